@@ -1,0 +1,39 @@
+"""`playground`: the app."""
+
+import sys
+from collections.abc import Sequence
+
+from playground import __version__
+from playground.cli.main import COMMANDS
+from playground.cli.options import Parser, add_shared_options, build_workbench
+from playground.core.errors import UsageError
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = Parser(
+        prog="playground",
+        usage="playground [-m MODEL]... [OPTIONS]\n       playground COMMAND [OPTIONS]",
+        description="Ask several models the same thing, and see how sure each was of every token."
+        "\n\ncommands:\n" + "\n".join(f"  {name:8}{what}" for name, what in COMMANDS.items()),
+    )
+    parser.add_argument("--version", action="version", version=f"playground {__version__}")
+    add_shared_options(parser)
+    arguments, extra = parser.parse_known_args(argv)
+    if command := next((word for word in extra if word in COMMANDS), None):
+        raise UsageError(f"Options follow the command: playground {command} [OPTIONS].")
+    if extra:
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+
+    from playground.store.config import load_config
+    from playground.tui.app import PlaygroundApp
+
+    config = load_config(arguments.config)
+    workbench = build_workbench(arguments, config)
+    if not workbench.panes:
+        for model in workbench.registry.starters():
+            workbench.add(model)
+    app = PlaygroundApp(workbench, config)
+    if not sys.stdin.isatty():
+        raise UsageError("The app needs a terminal. In a script, use playground run.")
+    app.run()
+    return app.return_code or 0

@@ -1,0 +1,137 @@
+"""What `run` writes to standard output, in each format."""
+
+import json
+import os
+import sys
+from collections import Counter
+from typing import Any
+
+from playground.analysis.confidence import ramp_step
+from playground.core.events import Status
+from playground.core.reply import Reply
+from playground.core.text import one_line, printable
+from playground.engine.pane import Pane
+from playground.engine.summary import figures, status_words
+from playground.engine.workbench import Workbench
+from playground.store import results
+from playground.store.config import Config
+from playground.store.themes import Theme, chosen_theme, load_themes
+
+FORMATS = ("text", "json", "jsonl")
+
+
+class Printer:
+    def __init__(self, workbench: Workbench) -> None:
+        self._workbench = workbench
+
+    @property
+    def mid_line(self) -> bool:
+        """Whether a message on standard error would now land inside a reply."""
+        return False
+
+    def update(self, pane: Pane) -> None:
+        """`pane` has changed."""
+
+    def finish(self) -> None:
+        """Every pane has ended."""
+
+
+def make_printer(name: str, workbench: Workbench, config: Config) -> Printer:
+    if name == "text":
+        return TextPrinter(workbench, chosen_theme(config, load_themes()))
+    return JsonPrinter(workbench) if name == "json" else JsonLinesPrinter(workbench)
+
+
+class JsonPrinter(Printer):
+    def finish(self) -> None:
+        replies = [pane.reply for pane in self._workbench.panes if pane.reply]
+        _write_json({"version": results.VERSION, "results": [*map(results.result_json, replies)]})
+
+
+class JsonLinesPrinter(Printer):
+    def __init__(self, workbench: Workbench) -> None:
+        super().__init__(workbench)
+        self._statuses: dict[Pane, Status] = {}
+        self._written: Counter[Pane] = Counter()
+
+    def update(self, pane: Pane) -> None:
+        if (reply := pane.reply) is None:
+            return
+        index = self._workbench.panes.index(pane)
+        changed = self._statuses.get(pane) != reply.status
+        self._statuses[pane] = reply.status
+        if changed and reply.running:
+            _write_json({"index": index, "event": "status", "status": reply.status})
+        for at in range(self._written[pane], len(reply.tokens)):
+            _write_json({"index": index, "event": "token", **results.token_json(reply.tokens[at])})
+        self._written[pane] = len(reply.tokens)
+        if changed and not reply.running:
+            _write_json({"index": index, "event": "done", **results.result_json(reply)})
+
+
+class TextPrinter(Printer):
+    """Streams one reply at a time, in order. The others run meanwhile, and catch up in turn."""
+
+    def __init__(self, workbench: Workbench, theme: Theme) -> None:
+        super().__init__(workbench)
+        self._terminal = sys.stdout.isatty()
+        self._escapes = _ramp_escapes(theme) if self._terminal else []
+        self._turn = 0
+        self._written = 0
+
+    @property
+    def mid_line(self) -> bool:
+        return self._terminal and self._written > 0
+
+    def update(self, pane: Pane) -> None:
+        panes = self._workbench.panes
+        while self._turn < len(panes) and (reply := panes[self._turn].reply):
+            if not self._written and (reply.tokens or not reply.running) and len(panes) > 1:
+                print("\n" * (self._turn > 0) + f"── {one_line(str(reply.model))} ──")
+            for at in range(self._written, len(reply.tokens)):
+                sys.stdout.write(self._paint(reply.tokens.texts[at], reply.tokens.logprob(at)))
+            self._written = len(reply.tokens)
+            if reply.running:
+                break
+            self._end(reply)
+            self._turn, self._written = self._turn + 1, 0
+        sys.stdout.flush()
+
+    def _end(self, reply: Reply) -> None:
+        if reply.tokens:
+            print(flush=True)
+            if self._terminal:
+                summary = [status_words(reply), *figures(reply, self._workbench.clock())]
+                print(f"[{' · '.join(summary)}]", file=sys.stderr)
+
+    def _paint(self, text: str, logprob: float | None) -> str:
+        if not self._terminal:
+            return text
+        step = 0 if logprob is None else ramp_step(logprob)
+        if not step or not self._escapes:
+            return printable(text)
+        # Each line on its own, or the tint would run to the edge of the screen.
+        lines = printable(text).split("\n")
+        return "\n".join(line and f"\x1b[{self._escapes[step - 1]}m{line}\x1b[0m" for line in lines)
+
+
+def _ramp_escapes(theme: Theme) -> list[str]:
+    """Text and background are both set, since the terminal's own colours are unknown."""
+    from rich.color import Color, ColorSystem
+
+    if os.environ.get("TERM") == "dumb":
+        return []
+    if os.environ.get("NO_COLOR"):
+        return ["0", "4", "4", "1;4", "1;4"]
+    truecolor = os.environ.get("COLORTERM", "").lower() in ("truecolor", "24bit")
+    system = ColorSystem.TRUECOLOR if truecolor else ColorSystem.EIGHT_BIT
+    ink = Color.parse(theme.colours["foreground"]).downgrade(system).get_ansi_codes()
+    return [
+        ";".join(ink + Color.parse(tint).downgrade(system).get_ansi_codes(foreground=False))
+        for tint in (theme.ramp if truecolor else theme.ramp_256)
+    ]
+
+
+def _write_json(value: dict[str, Any]) -> None:
+    # On a terminal, escaping everything keeps C1 controls and overrides from acting.
+    print(json.dumps(value, allow_nan=False, ensure_ascii=sys.stdout.isatty()), flush=True)

@@ -1,0 +1,54 @@
+"""What `run` writes to standard error: progress, notices and failures."""
+
+import sys
+from collections import Counter
+
+from playground.cli.printers import Printer
+from playground.core.events import Status
+from playground.core.text import format_bytes, one_line, printable
+from playground.engine.pane import Pane
+from playground.engine.summary import status_words
+from playground.engine.workbench import Workbench
+
+_CLEAR_LINE = "\r\x1b[K"
+
+
+class ProgressLog:
+    def __init__(self, workbench: Workbench, printer: Printer) -> None:
+        self._workbench = workbench
+        self._printer = printer
+        self._terminal = sys.stderr.isatty()
+        self._queued: list[str] = []
+        self._noticed: Counter[Pane] = Counter()
+        self._announced: set[tuple[Pane, Status]] = set()
+        self._ticker = ""
+
+    def clear_ticker(self) -> None:
+        self._show_ticker("")
+
+    def update(self, pane: Pane) -> None:
+        if (reply := pane.reply) is None:
+            return
+        news = reply.notices[self._noticed[pane] :]
+        self._noticed[pane] = len(reply.notices)
+        if (pane, reply.status) not in self._announced:
+            self._announced.add((pane, reply.status))
+            if reply.status is Status.DOWNLOADING:
+                news.append(f"Downloading {format_bytes(reply.progress.total)}.")
+            elif reply.error:
+                news.append(reply.error.message)
+        self._queued += [f"{one_line(str(pane.model))}: {printable(text)}" for text in news]
+        if self._printer.mid_line:
+            return
+        for line in self._queued:
+            print(line, file=sys.stderr)
+        self._queued.clear()
+        if self._terminal:
+            waiting = (p.reply for p in self._workbench.panes if p.reply and p.running)
+            self._show_ticker(" · ".join(map(status_words, waiting))[:78])
+
+    def _show_ticker(self, text: str) -> None:
+        if text or self._ticker:
+            sys.stderr.write(_CLEAR_LINE + text)
+            sys.stderr.flush()
+        self._ticker = text

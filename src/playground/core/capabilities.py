@@ -1,0 +1,41 @@
+"""What a model can do, which decides what is sent and which controls are live."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from playground.core.request import Mode
+
+
+class Probabilities(StrEnum):
+    """Which distribution a model's logprobs describe."""
+
+    RAW = "raw"
+    POST_SAMPLER = "post-sampler"
+    UNSTATED = "unstated"
+
+
+@dataclass(frozen=True, slots=True)
+class Support:
+    """How a model takes one parameter."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    default: float | None = None
+    """What the model does when the parameter is unset, where that is known."""
+
+
+@dataclass(frozen=True, slots=True)
+class Capabilities:
+    params: Mapping[str, Support]
+    """The parameters that the model takes. Any other is left out."""
+    probabilities: Probabilities = Probabilities.UNSTATED
+    modes: frozenset[Mode] = frozenset(Mode)
+    prefill: bool = True
+    title: str = ""
+    """A short name for the pane, where there is a better one than provider:name."""
+    summary: str = ""
+    """A line for the empty pane: what this model is and where it runs."""
+    download_bytes: int = 0
+    """What the first run has still to fetch."""

@@ -1,0 +1,49 @@
+"""Errors whose message is written for the user: the cause, then the cure."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import StrEnum
+
+
+class ErrorKind(StrEnum):
+    AUTH = "auth"
+    PERMISSION = "permission"
+    RATE_LIMIT = "rate_limit"
+    INVALID_REQUEST = "invalid_request"
+    CONTEXT_LENGTH = "context_length"
+    TIMEOUT = "timeout"
+    CONNECTION = "connection"
+    SERVER = "server"
+    PROTOCOL = "protocol"
+    LOCAL_MODEL = "local_model"
+    INTERNAL = "internal"
+
+
+class UsageError(Exception):
+    """A flag, a typed value or a file is wrong, so nothing was run."""
+
+
+class ModelError(Exception):
+    """One model could not answer. It fails that pane and no other."""
+
+    def __init__(self, kind: ErrorKind, message: str) -> None:
+        super().__init__(kind, message)  # both, so that it survives the trip from a worker
+        self.kind = kind
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+    @classmethod
+    def wrap(cls, error: Exception, kind: ErrorKind = ErrorKind.INTERNAL) -> "ModelError":
+        if isinstance(error, ModelError):
+            return error
+        return cls(kind, f"{type(error).__name__}: {error}".removesuffix(": "))
+
+
+def suggest(wrong: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest right spelling, or else every choice."""
+    names = sorted(choices)
+    if nearest := get_close_matches(wrong.lower(), names, n=1):
+        return f'Did you mean "{nearest[0]}"?'
+    return f"Choose from: {', '.join(names)}."

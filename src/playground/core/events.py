@@ -1,0 +1,87 @@
+"""What comes up from an adapter."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, TypeAlias
+
+from playground.core.capabilities import Capabilities
+
+
+class Status(StrEnum):
+    IDLE = "idle"
+    DOWNLOADING = "downloading"
+    LOADING = "loading"
+    WAITING = "waiting"
+    STREAMING = "streaming"
+    COMPLETED = "completed"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+
+
+class FinishReason(StrEnum):
+    STOP = "stop"
+    LENGTH = "length"
+    TOOL_CALLS = "tool_calls"
+    CONTENT_FILTER = "content_filter"
+
+
+class Alternative(NamedTuple):
+    text: str
+    logprob: float
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """A piece of the reply's text. Whatever the provider did not report is None."""
+
+    text: str
+    logprob: float | None = None
+    top: tuple[Alternative, ...] = ()
+    """Most likely first. Where `span` is above 1, these and the fields below are the first's."""
+    rank: int | None = None
+    """From 1, in the whole vocabulary."""
+    entropy: float | None = None
+    """Of the whole distribution, in nats."""
+    id: int | None = None
+    span: int | None = None
+    """How many of the model's own tokens this is: several where they split a character."""
+    note: str = ""
+    """Why `logprob` is unknown, where there is more to say than that none came."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """A step before the first token. The clock for that token starts at WAITING."""
+
+    status: Status
+    done: int = 0
+    total: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something was changed or left out, and the user should know."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    """The reply is whole. A stream that ends without this has failed."""
+
+    reason: FinishReason | None
+
+
+Event: TypeAlias = Token | Reasoning | Progress | Notice | Usage | Finish | Capabilities
+"""`Capabilities` in a stream replace the earlier ones: a run can teach an adapter more."""

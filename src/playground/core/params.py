@@ -1,0 +1,201 @@
+"""The one table of parameters. Sliders, flags and validation all come from it."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TypeAlias, TypedDict
+
+from playground.core.errors import UsageError
+
+Value: TypeAlias = float | int | tuple[str, ...] | Mapping[int, float]
+
+
+class Params(TypedDict, total=False):
+    """The values that are set. A missing key is unset, and is not sent."""
+
+    temperature: float
+    top_p: float
+    top_k: int
+    min_p: float
+    typical_p: float
+    repetition_penalty: float
+    presence_penalty: float
+    frequency_penalty: float
+    max_tokens: int
+    top_n: int
+    seed: int
+    stop: tuple[str, ...]
+    logit_bias: Mapping[int, float]
+
+
+class Kind(Enum):
+    FLOAT = auto()
+    INT = auto()
+    STRINGS = auto()
+    BIASES = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Slider:
+    """The stretch that a slider covers. A typed value may go beyond it."""
+
+    low: float
+    high: float
+    start: float
+    """Where an arrow key lands from "unset" when the model's default is unknown."""
+    step: float | None = None
+    """None spaces the stops geometrically, for counts."""
+
+
+@dataclass(frozen=True, slots=True)
+class Param:
+    name: str
+    label: str
+    kind: Kind
+    help: str
+    low: float = -math.inf
+    high: float = math.inf
+    slider: Slider | None = None
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    def parse(self, text: str) -> Value:
+        """The value that `text` spells, or a `UsageError` that says what would do."""
+        if self.kind is Kind.STRINGS:
+            return _parse_strings(text)
+        if self.kind is Kind.BIASES:
+            return self._parse_biases(text)
+        return self._parse_number(text)
+
+    def format(self, value: Value) -> str:
+        """The inverse of `parse`."""
+        if isinstance(value, tuple):
+            return ", ".join(map(_quote_if_needed, value))
+        if isinstance(value, Mapping):
+            return ", ".join(f"{token}={bias:g}" for token, bias in value.items())
+        if self.kind is Kind.INT:
+            return str(int(value))
+        return f"{value:.2f}" if round(value, 2) == value else repr(value)
+
+    def _parse_number(self, text: str) -> float:
+        whole = self.kind is Kind.INT
+        try:
+            number = int(text) if whole else float(text)
+        except ValueError:
+            number = math.nan
+        if not self.low <= number <= self.high:
+            noun = "a whole number" if whole else "a number"
+            raise UsageError(
+                f'{self.label} must be {noun} from {self.low} to {self.high}, not "{text.strip()}".'
+            )
+        return number
+
+    def _parse_biases(self, text: str) -> dict[int, float]:
+        biases = {}
+        for item in filter(str.strip, text.strip().strip("{}").split(",")):
+            match = re.fullmatch(r'\s*"?([0-9]{1,9})"?\s*[=:](.+)', item)
+            if match is None:
+                raise UsageError(
+                    f'{self.label} takes TOKEN_ID=BIAS, such as 504=-100, not "{item.strip()}".'
+                )
+            biases[int(match[1])] = self._parse_number(match[2])
+        return biases
+
+
+_LIST_ITEM = re.compile(r'\s*("(?:[^"\\]|\\.)*")\s*(?:,|$)|([^,]+)')
+
+
+def _parse_strings(text: str) -> tuple[str, ...]:
+    """Items between commas. Quotes keep commas and outer spaces; \\n and \\t work anywhere."""
+    items = []
+    for quoted, bare in _LIST_ITEM.findall(text):
+        try:
+            item = json.loads(quoted, strict=False) if quoted else _unescape(bare.strip())
+        except ValueError:
+            raise UsageError(f"{quoted} has a bad escape. Write a backslash as \\\\.") from None
+        if item:
+            items.append(item)
+    return tuple(items)
+
+
+def _unescape(text: str) -> str:
+    return text.replace("\\n", "\n").replace("\\t", "\t")
+
+
+def _quote_if_needed(item: str) -> str:
+    plain = item == item.strip() and item.isprintable() and not set(item) & set(',"\\')
+    return item if plain else json.dumps(item, ensure_ascii=False)
+
+
+DEFAULT_TOP_N = 10
+
+_TABLE = (
+    Param(
+        "temperature", "temperature", Kind.FLOAT,
+        "Divides the logits. 0 always takes the likeliest token; higher takes more risks.",
+        0, 5, Slider(0, 2, start=1, step=0.05),
+    ),
+    Param(
+        "top_p", "top-p", Kind.FLOAT,
+        "Keeps the fewest likely tokens whose probabilities add up to this.",
+        0, 1, Slider(0, 1, start=1, step=0.01),
+    ),
+    Param(
+        "top_k", "top-k", Kind.INT,
+        "Keeps this many of the likeliest tokens. 0 keeps all.",
+        0, 1_000_000, Slider(0, 500, start=40),
+    ),
+    Param(
+        "min_p", "min-p", Kind.FLOAT,
+        "Drops tokens less likely than this fraction of the likeliest.",
+        0, 1, Slider(0, 1, start=0, step=0.01),
+    ),
+    Param(
+        "typical_p", "typical-p", Kind.FLOAT,
+        "Keeps the tokens whose surprise is nearest the average, up to this mass.",
+        0, 1, Slider(0, 1, start=1, step=0.01),
+    ),
+    Param(
+        "repetition_penalty", "repetition", Kind.FLOAT,
+        "Scales down tokens already in the prompt or reply. 1 is off.",
+        0.01, 10, Slider(0.5, 2, start=1, step=0.01),
+    ),
+    Param(
+        "presence_penalty", "presence", Kind.FLOAT,
+        "Subtracted once from the logit of each token already in the reply.",
+        -2, 2, Slider(-2, 2, start=0, step=0.05),
+    ),
+    Param(
+        "frequency_penalty", "frequency", Kind.FLOAT,
+        "Subtracted from a token's logit for each time it is in the reply.",
+        -2, 2, Slider(-2, 2, start=0, step=0.05),
+    ),
+    Param(
+        "max_tokens", "max tokens", Kind.INT,
+        "Ends the reply after this many tokens.",
+        1, 10_000_000, Slider(1, 32768, start=256),
+    ),
+    Param(
+        "top_n", "top-N", Kind.INT,
+        "Alternatives to record for each token. 0 asks for no probabilities.",
+        0, 100, Slider(0, 20, start=DEFAULT_TOP_N, step=1),
+    ),
+    Param(
+        "seed", "seed", Kind.INT,
+        "The same seed and settings give the same reply.",
+        0, 2**63 - 1,
+    ),
+    Param("stop", "stop", Kind.STRINGS, "Ends the reply just before this text."),
+    Param(
+        "logit_bias", "logit bias", Kind.BIASES,
+        "Added to a token's logit, as TOKEN_ID=BIAS. -100 bans it.",
+        -100, 100,
+    ),
+)  # fmt: skip
+
+PARAMS: Mapping[str, Param] = {param.name: param for param in _TABLE}

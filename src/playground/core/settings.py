@@ -1,0 +1,81 @@
+"""Reading a table of the config, with errors that name the file and the key."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from playground.core.errors import UsageError, suggest
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    values: Mapping[str, Any]
+    file: str = ""
+    path: str = ""
+    """The table's dotted name, such as providers.lab."""
+
+    def error(self, key: str, problem: str) -> UsageError:
+        return UsageError(f"{self.file}: {self._dotted(key)} {problem}")
+
+    def allow_only(self, keys: Collection[str]) -> None:
+        for key in self.values:
+            if key not in keys:
+                raise self.error(key, f"is not a known key. {suggest(key, keys)}")
+
+    def table(self, key: str) -> "Table":
+        values = self.values.get(key, {})
+        if not isinstance(values, Mapping):
+            raise self.error(key, f"must be a table. Start it with [{self._dotted(key)}].")
+        return Table(values, self.file, self._dotted(key))
+
+    def text(self, key: str, default: str | None = None) -> str:
+        value = self._get(key, default)
+        if not isinstance(value, str):
+            raise self.error(key, "must be text in quotes.")
+        return value.strip()
+
+    def choice(self, key: str, choices: Collection[str], default: str | None = None) -> str:
+        if key not in self.values and default is None:
+            raise self.error(key, f"is missing. {suggest('', choices)}")
+        value = self.text(key, default).lower()
+        if value not in choices:
+            raise self.error(key, f'cannot be "{value}". {suggest(value, choices)}')
+        return value
+
+    def flag(self, key: str, default: bool | None = None) -> bool:
+        value = str(self._get(key, default)).strip().lower()
+        if value not in ("true", "false"):
+            raise self.error(key, "must be true or false.")
+        return value == "true"
+
+    def number(self, key: str, default: float, low: float, high: float) -> float:
+        try:
+            number = float(str(self._get(key, default)))
+        except ValueError:
+            number = None
+        if number is None or not low <= number <= high:
+            raise self.error(key, f"must be a number from {low} to {high}.")
+        return number
+
+    def integer(self, key: str, default: int, low: int, high: int) -> int:
+        number = self.number(key, default, low, high)
+        if not number.is_integer():
+            raise self.error(key, f"must be a whole number from {low} to {high}.")
+        return int(number)
+
+    def texts(self, key: str) -> list[str]:
+        values = self._get(key, [])
+        if isinstance(values, str):
+            values = [values]
+        if not isinstance(values, list) or not all(isinstance(v, str) for v in values):
+            raise self.error(key, 'must be a list of texts, such as ["a", "b"].')
+        return [value.strip() for value in values]
+
+    def _get(self, key: str, default: object) -> object:
+        value = self.values.get(key, default)
+        if value is None:
+            raise self.error(key, "is missing.")
+        return value
+
+    def _dotted(self, key: str) -> str:
+        return f"{self.path}.{key}" if self.path else key

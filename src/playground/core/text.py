@@ -1,0 +1,44 @@
+"""Making any text safe and legible on a terminal."""
+
+# Each maps one character to one, so that offsets into the original text still hold.
+_CONTROLS = {code: 0x2400 + code for code in range(0x20)} | {0x7F: ord("␡")}
+_UNPRINTABLE = dict.fromkeys(
+    [
+        *range(0x80, 0xA0),  # C1 controls, which hold a one-byte CSI
+        *range(0x2028, 0x202F),  # line separators and bidirectional overrides
+        *range(0x2066, 0x206A),  # bidirectional isolates
+        *range(0xD800, 0xE000),  # lone surrogates, which cannot be encoded
+    ],
+    0xFFFD,
+)
+_ONE_LINE = _CONTROLS | _UNPRINTABLE | {ord("\n"): ord("↵"), ord("\t"): ord("⇥")}
+_MANY_LINES = {code: symbol for code, symbol in _ONE_LINE.items() if chr(code) not in "\n\t"}
+
+
+def printable(text: str) -> str:
+    """`text` with a symbol for each control character other than newline and tab."""
+    return text.translate(_MANY_LINES)
+
+
+def one_line(text: str) -> str:
+    """As `printable`, with symbols for newline and tab too."""
+    return text.translate(_ONE_LINE)
+
+
+def spell_out(token: str) -> str:
+    """A token's text with nothing invisible left in it."""
+    shown = one_line(token).replace(" ", "·")
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown) or "∅"
+
+
+def well_formed(text: str) -> str:
+    """`text` with U+FFFD for any lone surrogate, so that it can be encoded."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def format_bytes(count: int) -> str:
+    if count >= 999_500_000:
+        return f"{count / 1e9:.1f} GB"
+    return f"{count / 1e6:.0f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB"

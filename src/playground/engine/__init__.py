@@ -1,0 +1,1 @@
+"""Panes and their runs, shared by the app and the command line."""

@@ -1,0 +1,125 @@
+"""A pane: one model, its own settings, and the task that runs it."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import aclosing
+from typing import Any, TypeAlias
+
+from playground.core.capabilities import Capabilities
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.events import Event, Finish, Notice, Status
+from playground.core.params import Value
+from playground.core.reply import Reply
+from playground.core.request import ModelRef, Request
+from playground.engine.fitting import fit_request
+from playground.providers.registry import Registry
+
+Listener: TypeAlias = Callable[["Pane"], None]
+"""Called after every change, so it has to be cheap."""
+
+
+class Pane:
+    def __init__(
+        self, model: ModelRef, registry: Registry, changed: Listener, clock: Callable[[], float]
+    ) -> None:
+        self.model = model
+        self.enabled = True
+        self.overrides: dict[str, Value | None] = {}
+        """This pane's own parameters. None unsets one that the other panes have."""
+        self.capabilities: Capabilities | None = None
+        self.problem: ModelError | None = None
+        """Why the model could not be described, known before anything is run."""
+        self.reply: Reply | None = None
+        self.tasks: set[asyncio.Task[None]] = set()
+        self._registry = registry
+        self._changed = changed
+        self._clock = clock
+        self._running: asyncio.Task[None] | None = None
+
+    @property
+    def status(self) -> Status:
+        return self.reply.status if self.reply else Status.IDLE
+
+    @property
+    def running(self) -> bool:
+        return self.reply is not None and self.reply.running
+
+    @property
+    def title(self) -> str:
+        return (self.capabilities and self.capabilities.title) or str(self.model)
+
+    def describe(self) -> None:
+        """Find out, in the background, what the model can do."""
+        self._start(self._describe())
+
+    def run(self, request: Request) -> None:
+        self.cancel()
+        self.reply = Reply(self.model, request)
+        self._running = self._start(self._run(self.reply))
+        self._changed(self)
+
+    def cancel(self) -> None:
+        """The reply is cancelled at once; its task then closes the stream on its own."""
+        if self.reply and self._running and self.reply.running:
+            self.reply.cancel()
+            self._running.cancel()
+            self._changed(self)
+
+    def close(self) -> None:
+        self.cancel()
+        for task in self.tasks:
+            if not task.cancelling():  # a second cancel would break into its cleaning up
+                task.cancel()
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+        return task
+
+    async def _describe(self) -> None:
+        try:
+            adapter = await self._registry.adapter(self.model.provider)
+            self.capabilities = await adapter.capabilities(self.model.name)
+        except Exception as error:
+            self.problem = ModelError.wrap(error)
+        self._changed(self)
+
+    async def _run(self, reply: Reply) -> None:
+        try:
+            await self._stream(reply)
+        except Exception as error:  # whatever an adapter does, it fails this pane alone
+            reply.fail(ModelError.wrap(error))
+            self._changed(self)
+
+    async def _stream(self, reply: Reply) -> None:
+        adapter = await self._registry.adapter(self.model.provider)
+        capabilities = await adapter.capabilities(self.model.name)
+        self._apply(reply, capabilities)
+        reply.request, notices = fit_request(reply.request, capabilities)
+        for notice in notices:
+            self._apply(reply, Notice(notice))
+
+        finish = None
+        async with aclosing(adapter.stream(reply.request)) as events:
+            async for event in events:
+                if not reply.running:
+                    return
+                if isinstance(event, Finish):
+                    finish = event
+                else:
+                    self._apply(reply, event)
+        if finish is None:
+            raise ModelError(
+                ErrorKind.PROTOCOL, "The stream ended before the reply did. Run again."
+            )
+        if reply.request.params.get("top_n") and reply.tokens and reply.perplexity is None:
+            self._apply(reply, Notice("The server sent no probabilities, so the text is plain."))
+        self._apply(reply, finish)
+
+    def _apply(self, reply: Reply, event: Event) -> None:
+        if isinstance(event, Capabilities):
+            self.capabilities, self.problem = event, None
+        if reply.running:
+            reply.apply(event, self._clock())
+        self._changed(self)

@@ -1,0 +1,1 @@
+"""Adapters, and the only layer that knows a provider by name."""

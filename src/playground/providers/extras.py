@@ -1,0 +1,36 @@
+"""Telling the user how to install an optional backend."""
+
+import importlib.util
+import re
+import shlex
+import sys
+
+from playground.core.errors import ErrorKind, ModelError
+
+_DISTRIBUTION = "playground-tui"
+
+
+def require_extra(extra: str, installed: bool) -> None:
+    if not installed:
+        raise ModelError(
+            ErrorKind.LOCAL_MODEL,
+            f'This needs the "{extra}" extra, which is not installed. Install it, then start '
+            f"again:\n{install_command(extra)}",
+        )
+
+
+def install_command(extra: str) -> str:
+    """Names the extra's packages, not this project, whose name finds nothing on an index."""
+    from importlib.metadata import requires
+
+    marker = re.compile(rf"""\s*;\s*extra == ['"]{extra}['"]""")
+    packages = [
+        marker.sub("", line) for line in requires(_DISTRIBUTION) or () if marker.search(line)
+    ]
+    if importlib.util.find_spec("pip"):
+        return shlex.join([sys.executable, "-m", "pip", "install", *packages])
+    # uv and pipx make environments without pip.
+    installer = ["uv", "pip", "install", "--python", sys.executable]
+    if "pipx" in sys.prefix:
+        installer = ["pipx", "inject", _DISTRIBUTION]
+    return shlex.join([*installer, *packages])

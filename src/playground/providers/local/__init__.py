@@ -1,0 +1,1 @@
+"""Models on this machine, each in a worker process."""

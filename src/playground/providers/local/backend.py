@@ -1,0 +1,89 @@
+"""What the decode loop needs from a model. Everything here lives in the worker process."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+from playground.analysis.sampling import Logits
+from playground.core.capabilities import Capabilities, Support
+from playground.core.events import Event
+from playground.core.params import PARAMS
+from playground.core.request import Request
+
+Emit: TypeAlias = Callable[[Event], None]
+
+_DEFAULTS = {
+    "temperature": 1,
+    "top_p": 1,
+    "top_k": 0,
+    "min_p": 0,
+    "typical_p": 1,
+    "repetition_penalty": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    # Small models can loop for ever, and a whole context of that takes minutes on a CPU.
+    "max_tokens": 1024,
+}
+
+
+class Abandoned(BaseException):
+    """Raised inside a forward pass whose reply is no longer wanted.
+
+    Not an `Exception`, so that no handler in a model's own code swallows it.
+    """
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    ids: Sequence[int]
+    """What the decoder reads before the reply."""
+    opens_text: bool
+    """Whether the reply begins a text of its own, rather than going on from the prompt's."""
+    encoder_ids: Sequence[int] = ()
+    """For an encoder-decoder, whose prompt and reply each have a context to themselves."""
+    notices: Sequence[str] = ()
+
+    @property
+    def length(self) -> int:
+        return len(self.encoder_ids or self.ids)
+
+
+class Context(Protocol):
+    """One reply's cache."""
+
+    def feed(self, ids: Sequence[int]) -> Logits:
+        """Read `ids`, and give the logits of the token after them."""
+
+
+class Backend(Protocol):
+    capabilities: Capabilities
+    context_length: int
+    chunk_size: int
+    """How much of a prompt to read before other replies get their turn."""
+    end_ids: Collection[int]
+
+    def encode(self, request: Request) -> Prompt: ...
+
+    def piece(self, token: int, opening: bool) -> bytes:
+        """A token's bytes. At the opening of a text, some tokenizers drop a leading space."""
+
+    def open(self, prompt: Prompt, abandoned: Callable[[], bool]) -> Context: ...
+
+    def share_cores(self, busy_workers: int) -> None: ...
+
+
+class Loader(Protocol):
+    def describe(self) -> Capabilities:
+        """What can be known quickly, without the weights."""
+
+    def load(self, emit: Emit) -> Backend: ...
+
+
+def sampler_support(context_length: int | None, own: Mapping[str, float]) -> dict[str, Support]:
+    """Our sampler takes every parameter. `own` holds the defaults that the model brings."""
+    defaults = {**_DEFAULTS, **own}
+    support = {name: Support(default=defaults.get(name)) for name in PARAMS}
+    if context_length:
+        longest = min(defaults["max_tokens"], context_length)
+        support["max_tokens"] = Support(high=context_length, default=longest)
+    return support

@@ -1,0 +1,106 @@
+"""Fetching files from the Hugging Face Hub, with progress and plain errors."""
+
+import io
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import httpx2
+from huggingface_hub import HfApi, RepoFile, constants, errors, hf_hub_download
+from huggingface_hub import try_to_load_from_cache as cached_path
+from tqdm import tqdm
+
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.events import Progress, Status
+from playground.providers.local.backend import Emit
+
+_REPORT_EVERY_S = 0.05
+# The default of 10 MB would leave the bar still for seconds on a slow line.
+constants.DOWNLOAD_CHUNK_SIZE = 256 * 1024
+
+
+def list_files(repo: str) -> dict[str, int]:
+    """Each file of a repository, with its size."""
+    with _plain_errors(repo):
+        entries = HfApi().list_repo_tree(repo, recursive=True)
+        return {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
+
+
+def find_cached(repo: str, name: str) -> str | None:
+    with _plain_errors(repo):
+        path = cached_path(repo, name)
+    return path if isinstance(path, str) else None
+
+
+def download(repo: str, sizes: Mapping[str, int], emit: Emit) -> None:
+    """Fetch these files into the cache, in this order, as one bar of progress."""
+    total, finished, reported_at = sum(sizes.values()), 0, 0.0
+
+    class Meter(tqdm):  # type: ignore[misc]
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**options | {"file": io.StringIO(), "disable": False})
+            self.received = 0
+
+        def update(self, count: int = 1) -> None:
+            self.n += count
+            self.report()
+
+        # With these two, Xet storage reports to this bar instead of opening a second.
+        def update_transfer(self, count: int) -> None:
+            self.received += count
+            self.report()
+
+        def set_transfer_postfix_str(self, *_: Any, **__: Any) -> None:
+            pass
+
+        def report(self) -> None:
+            nonlocal reported_at
+            if (now := time.monotonic()) - reported_at >= _REPORT_EVERY_S:
+                reported_at = now
+                done = finished + max(self.n, self.received)
+                emit(Progress(Status.DOWNLOADING, min(done, total), total))
+
+    for name, size in sizes.items():
+        emit(Progress(Status.DOWNLOADING, finished, total))
+        with _plain_errors(repo):
+            hf_hub_download(repo, name, tqdm_class=Meter)
+        finished += size
+
+
+@contextmanager
+def _plain_errors(repo: str) -> Iterator[None]:
+    try:
+        yield
+    except errors.HFValidationError:
+        raise ModelError(
+            ErrorKind.INVALID_REQUEST,
+            f'"{repo}" is neither a folder nor a name on the Hugging Face Hub, like owner/model.',
+        ) from None
+    except errors.GatedRepoError:
+        raise ModelError(
+            ErrorKind.PERMISSION,
+            f"{repo} is gated. Accept its terms at huggingface.co/{repo}, then set HF_TOKEN.",
+        ) from None
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        if status in (401, 403, 404):
+            raise ModelError(
+                ErrorKind.INVALID_REQUEST,
+                f'The Hugging Face Hub offers no model "{repo}" (HTTP {status}). '
+                "Check the spelling, or set HF_TOKEN if it is private.",
+            ) from None
+        raise ModelError(
+            ErrorKind.SERVER, f"The Hugging Face Hub answered HTTP {status}. Try again later."
+        ) from None
+    except errors.OfflineModeIsEnabled:
+        raise ModelError(
+            ErrorKind.CONNECTION,
+            f"{repo} is not in the Hugging Face cache. Unset HF_HUB_OFFLINE to download it.",
+        ) from None
+    except (httpx2.TransportError, errors.LocalEntryNotFoundError):
+        raise ModelError(
+            ErrorKind.CONNECTION,
+            f"{repo} has to be downloaded, and the Hugging Face Hub cannot be reached. "
+            "Check the network and run again.",
+        ) from None

@@ -1,0 +1,172 @@
+"""The app's end of a worker process."""
+
+import asyncio
+import itertools
+import os
+import pickle
+import signal
+import sys
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from typing import TypeAlias
+
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.events import Event, Progress, Status
+from playground.providers.local.messages import (
+    HEADER,
+    Cancel,
+    Command,
+    Job,
+    Report,
+    Setup,
+    Share,
+    frame,
+)
+
+_Outcomes: TypeAlias = asyncio.Queue[list[Event] | ModelError | None]
+
+_EXIT_S = 1.0
+_STDERR_KEPT = 4096
+# NumPy's own thread pool would spin against the model's, and the sampler has no use for it.
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+
+
+class CoreShare:
+    """Tells busy workers how many they are. Oversubscribed cores are slower than shared ones."""
+
+    def __init__(self) -> None:
+        self._busy: set[WorkerProcess] = set()
+
+    def mark(self, worker: "WorkerProcess", busy: bool) -> None:
+        if busy == (worker in self._busy):
+            return
+        self._busy ^= {worker}
+        for other in self._busy:
+            other.send(Share(len(self._busy)))
+
+
+class WorkerProcess:
+    def __init__(self, setup: Setup, cores: CoreShare) -> None:
+        self._cores = cores
+        self._jobs: dict[int, _Outcomes] = {}
+        self._numbers = itertools.count()
+        self._unsent = [frame(setup)]
+        self._stdin: asyncio.StreamWriter | None = None
+        self._loading: Progress | None = None
+        self._closing = asyncio.Event()
+        self._stderr = b""
+        self.task = asyncio.create_task(self._supervise())
+
+    @property
+    def usable(self) -> bool:
+        return not self._closing.is_set()
+
+    def close(self) -> None:
+        """Ask the worker to end. `task` is done once it has."""
+        self._closing.set()
+
+    def send(self, command: Command) -> None:
+        if self._stdin is None:
+            self._unsent.append(frame(command))
+        elif not self._stdin.is_closing():
+            self._stdin.write(frame(command))
+
+    async def run(self, make_job: Callable[[int], Job]) -> AsyncGenerator[Event, None]:
+        number = next(self._numbers)
+        outcomes = self._jobs[number] = _Outcomes()
+        try:
+            self._cores.mark(self, busy=True)
+            self.send(make_job(number))
+            if self._loading:
+                yield self._loading
+            while (outcome := await outcomes.get()) is not None:
+                if isinstance(outcome, ModelError):
+                    self._loading = None
+                    raise outcome
+                for event in outcome:
+                    yield event
+        finally:
+            del self._jobs[number]
+            self.send(Cancel(number))
+            self._cores.mark(self, busy=bool(self._jobs))
+            self._stop_unwanted_download()
+
+    def _stop_unwanted_download(self) -> None:
+        # Loading goes on for the next run's sake, but a download uses the user's line.
+        if not self._jobs and self._loading and self._loading.status is Status.DOWNLOADING:
+            self.close()
+
+    async def _supervise(self) -> None:
+        try:
+            cause = await self._run_process()
+        except OSError as error:
+            cause = f"could not be started: {error}"
+        self.close()
+        failure = ModelError(ErrorKind.LOCAL_MODEL, f"The model's process {cause}")
+        for outcomes in self._jobs.values():
+            outcomes.put_nowait(failure)
+
+    async def _run_process(self) -> str:
+        process = await asyncio.create_subprocess_exec(
+            sys.executable,
+            "-P",  # a torch.py in the user's folder is not torch
+            "-m",
+            "playground.providers.local.worker",
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+            env=_ENVIRONMENT | dict(os.environ),
+            start_new_session=True,  # out of reach of the terminal and its Ctrl-C
+        )
+        assert process.stdin and process.stdout and process.stderr
+        self._stdin = process.stdin
+        self._stdin.writelines(self._unsent)
+        self._unsent.clear()
+        readers = asyncio.gather(self._read_reports(process.stdout), self._keep(process.stderr))
+        try:
+            await self._closing.wait()
+        finally:
+            self._stdin.close()
+            try:
+                await asyncio.wait_for(readers, _EXIT_S)
+                await asyncio.wait_for(process.wait(), _EXIT_S)
+            except TimeoutError:
+                with suppress(ProcessLookupError):
+                    process.kill()
+        return _explain_exit(await process.wait(), self._stderr)
+
+    async def _read_reports(self, pipe: asyncio.StreamReader) -> None:
+        try:
+            while True:
+                (size,) = HEADER.unpack(await pipe.readexactly(HEADER.size))
+                self._deliver(pickle.loads(await pipe.readexactly(size)))
+        except asyncio.IncompleteReadError:
+            pass
+        finally:
+            self.close()
+
+    def _deliver(self, report: Report) -> None:
+        if report.job is not None:
+            if outcomes := self._jobs.get(report.job):
+                outcomes.put_nowait(report.outcome)
+            return
+        match report.outcome:
+            case [Progress(status) as progress]:
+                self._loading = None if status is Status.WAITING else progress
+        for outcomes in self._jobs.values():
+            outcomes.put_nowait(report.outcome)
+        self._stop_unwanted_download()
+
+    async def _keep(self, pipe: asyncio.StreamReader) -> None:
+        while data := await pipe.read(65536):
+            self._stderr = (self._stderr + data)[-_STDERR_KEPT:]
+
+
+def _explain_exit(code: int, stderr: bytes) -> str:
+    again = "Run again to load the model afresh."
+    if code < 0 and -code == getattr(signal, "SIGKILL", None):
+        return f"was killed, perhaps for lack of memory. {again}"
+    if code < 0:
+        return f"was ended by a signal ({signal.strsignal(-code)}). {again}"
+    last_words = stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return f"ended with status {code}{f' ({last_words})' if last_words else ''}. {again}"

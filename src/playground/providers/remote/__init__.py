@@ -1,0 +1,1 @@
+"""Models behind HTTP: one module per wire protocol, over one transport."""

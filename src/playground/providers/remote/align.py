@@ -1,0 +1,168 @@
+"""Matching logprob entries with a reply's text. The text is the authority.
+
+Entries may come several to a chunk, before their text, after it, or as parts of a character.
+Whatever happens, the tokens that come out join to exactly the text that went in, and text that
+no entry accounts for has no probability.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+from playground.core.events import Token
+from playground.providers.remote.logprobs import Entry
+from playground.providers.tokens import join_tokens
+
+_LOST = "\ufffd"
+_MOST_HELD = 64
+_SHORT_WAIT_S, _LONG_WAIT_S = 0.1, 2.0
+
+
+class Aligner:
+    def __init__(self, expect_entries: bool) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._parts: list[Token] = []
+        self._entries: list[Token] = []
+        self._chunks: list[str] = []
+        self._unclaimed = ""
+        """Text that went out without a probability, in case its entries still come."""
+        self._expecting = expect_entries
+        self._lagging = False
+        self._started = False
+
+    @property
+    def patience(self) -> float | None:
+        """How long the text now held may wait for its entries before `release` is due."""
+        if not self._chunks:
+            return None
+        return _LONG_WAIT_S if self._lagging or self._entries else _SHORT_WAIT_S
+
+    def feed(self, text: str, entries: Sequence[Entry]) -> list[Token]:
+        waiting = bool(self._entries)
+        fresh = self._whole_characters(entries)
+        if text and not (waiting or self._lagging) and "".join(t.text for t in fresh) == text:
+            released = self.release()
+            self._expecting, self._started, self._unclaimed = True, True, ""
+            return released + fresh
+
+        if fresh:
+            self._lagging |= bool(self._chunks and not waiting)
+            self._expecting = True
+            self._entries += self._drop_claims_on_released(fresh)
+        if text:
+            self._chunks.append(text)
+        tokens = self._resolve()
+        may_wait = _MOST_HELD if self._lagging or self._entries else int(self._expecting)
+        if len(self._chunks) > may_wait:
+            tokens += self.release()
+        del self._entries[:-_MOST_HELD]
+        return tokens
+
+    def release(self) -> list[Token]:
+        """Stop waiting: what is held goes out without probabilities."""
+        if not self._chunks:
+            return []
+        self._expecting = self._lagging = False
+        self._entries.clear()
+        tokens = self._skip(len(self._held))
+        self._unclaimed = (self._unclaimed + "".join(token.text for token in tokens))[-4096:]
+        return tokens
+
+    def finish(self) -> list[Token]:
+        if self._chunks and self._entries and self._entries[0].text.startswith(self._held):
+            return [self._take(1, len(self._held))]  # a stop sequence cut this token short
+        return self.release()
+
+    @property
+    def _held(self) -> str:
+        return "".join(self._chunks)
+
+    def _whole_characters(self, entries: Sequence[Entry]) -> list[Token]:
+        whole = []
+        for piece, token in entries:
+            self._parts.append(replace(token, text=self._decoder.decode(piece)))
+            if self._parts[-1].text and not self._decoder.getstate()[0]:
+                whole.append(join_tokens(self._parts))
+                self._parts = []
+        return whole
+
+    def _drop_claims_on_released(self, fresh: list[Token]) -> list[Token]:
+        while fresh and self._unclaimed.startswith(fresh[0].text):
+            self._unclaimed = self._unclaimed[len(fresh.pop(0).text) :]
+            self._lagging = True
+        return fresh
+
+    def _resolve(self) -> list[Token]:
+        tokens = []
+        while self._chunks and self._entries:
+            held = self._held
+            if found := self._match(0, held):
+                tokens.append(self._take(*found))
+            elif self._may_match(0, held) or not (gap := self._find_gap(held)):
+                break
+            else:
+                del self._entries[: gap[0]]
+                tokens += self._skip(gap[1])
+        return tokens
+
+    def _match(self, first: int, text: str) -> tuple[int, int] | None:
+        """How many entries from `first` on spell how many characters at the start of `text`."""
+        spelt = self._entries[first].text
+        if text.startswith(spelt):
+            return 1, len(spelt)
+        if not self._started and (bare := spelt.lstrip()) and text.startswith(bare):
+            return 1, len(bare)  # servers trim the start of a reply
+        # Entries whose bytes were lost stand for the next characters outside ASCII.
+        end = first
+        while end < len(self._entries) and _LOST in self._entries[end].text:
+            end += 1
+        if end == first:
+            return None
+        known = re.split(f"{_LOST}+", "".join(e.text for e in self._entries[first:end]))
+        if end < len(self._entries):
+            gap, after = r"[^\x00-\x7f]+?", f"(?={re.escape(self._entries[end].text[0])}|\\Z)"
+        else:
+            gap, after = r"[^\x00-\x7f]+", ""
+        match = re.match(gap.join(map(re.escape, known[:8])) + after, text)
+        return (end - first, match.end()) if match and len(known) <= 8 else None
+
+    def _may_match(self, first: int, text: str) -> bool:
+        return self._entries[first].text.startswith(text)
+
+    def _find_gap(self, held: str) -> tuple[int, int] | None:
+        """The fewest entries and characters to pass over for the two to agree again."""
+        starts = list(accumulate(map(len, self._chunks[:-1]), initial=0))
+        for first, start in self._places(held, starts):
+            if self._match(first, held[start:]) or self._may_match(first, held[start:]):
+                return first, start
+        return None
+
+    def _places(self, held: str, starts: list[int]) -> Iterator[tuple[int, int]]:
+        # A short token occurs in any text by chance, so a match must touch a chunk's edge.
+        for first in range(min(len(self._entries), _MOST_HELD)):
+            yield from ((first, start) for start in starts)
+            rest = "".join(entry.text for entry in self._entries[first:])
+            if held.endswith(rest):
+                yield first, len(held) - len(rest)
+
+    def _take(self, count: int, length: int) -> Token:
+        token = join_tokens(self._entries[:count])
+        del self._entries[:count]
+        self._started, self._unclaimed = True, ""
+        return replace(token, text="".join(self._cut(length)))
+
+    def _skip(self, length: int) -> list[Token]:
+        return [Token(text) for text in self._cut(length)]
+
+    def _cut(self, length: int) -> list[str]:
+        taken = []
+        while length:
+            taken.append(self._chunks[0][:length])
+            if rest := self._chunks[0][length:]:
+                self._chunks[0] = rest
+            else:
+                del self._chunks[0]
+            length -= len(taken[-1])
+        return taken

@@ -1,0 +1,78 @@
+"""From a protocol's chunks to events, the same way for every protocol."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
+from typing import NamedTuple, TypeAlias
+
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.events import Event, Finish
+from playground.providers.remote.align import Aligner
+from playground.providers.remote.logprobs import Entry
+
+
+class Text(NamedTuple):
+    """A chunk's text and logprob entries, which need not belong together."""
+
+    text: str
+    entries: Sequence[Entry] = ()
+
+
+Chunk: TypeAlias = Text | Event
+
+
+async def assemble(
+    provider: str, chunks: AsyncGenerator[Chunk, None], expect_entries: bool
+) -> AsyncGenerator[Event, None]:
+    """Text becomes tokens, and `Finish` is kept for last. A failure loses no text."""
+    aligner = Aligner(expect_entries)
+    finish: Finish | None = None
+    coming: asyncio.Future[Chunk | None] | None = None
+    failure: ModelError | None = None
+    async with aclosing(chunks):
+        try:
+            while True:
+                if (patience := aligner.patience) is None:
+                    chunk = await anext(chunks, None)
+                else:
+                    coming = asyncio.ensure_future(anext(chunks, None))
+                    if not (await asyncio.wait([coming], timeout=patience))[0]:
+                        for token in aligner.release():
+                            yield token
+                    chunk, coming = await coming, None
+                if isinstance(chunk, Text):
+                    for token in aligner.feed(*chunk):
+                        yield token
+                elif isinstance(chunk, Finish):
+                    finish = chunk
+                elif chunk is None:
+                    break
+                else:
+                    yield chunk
+        except (ModelError, AttributeError, LookupError, TypeError, ValueError) as error:
+            failure = _explain(provider, error)
+        finally:
+            await _abandon(coming)
+    for token in aligner.finish():
+        yield token
+    if failure:
+        raise failure
+    if finish:
+        yield finish
+
+
+def _explain(provider: str, error: Exception) -> ModelError:
+    if isinstance(error, ModelError):
+        return error
+    return ModelError(
+        ErrorKind.PROTOCOL,
+        f"{provider} sent an event of a shape that its protocol does not have "
+        f"({type(error).__name__}). Check the provider's kind in the config.",
+    )
+
+
+async def _abandon(coming: "asyncio.Future[Chunk | None] | None") -> None:
+    if coming is not None:
+        coming.cancel()
+        with suppress(asyncio.CancelledError, Exception):
+            await coming

@@ -1,0 +1,122 @@
+"""One reader for the shapes in which servers report logprobs."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from playground.core.events import Alternative, Token
+from playground.core.text import well_formed
+from playground.providers.tokens import piece_text
+
+# Servers pad with -3000, -9999 and the like. No real token is this unlikely.
+_SENTINEL = -1000
+_ROUNDING = 1e-3
+_SPELT_BYTES = re.compile(r"(?:bytes:)((?:\\x[0-9a-fA-F]{2}|[ -~])+)")
+
+_PLACEHOLDER = "The server sent a placeholder instead of a probability."
+_LAST_ONLY = "The server joined several tokens here, and gave only the last one's probability."
+
+
+class Entry(NamedTuple):
+    """What a server said of one token, before it is matched with the reply's text."""
+
+    piece: bytes
+    token: Token
+
+
+def read_logprobs(logprobs: Any, text: str, stops: Sequence[str] = ()) -> list[Entry]:
+    """`text` is that of the same chunk, for the shape that does not name its token."""
+    if not isinstance(logprobs, Mapping):
+        return []
+    if logprobs.get("content"):
+        return [_read_object(item, stops) for item in logprobs["content"]]
+    tops = logprobs.get("top_logprobs") or []
+    if tokens := logprobs.get("tokens"):
+        values = logprobs.get("token_logprobs") or []
+        return [
+            entry(_encode(token), _at(values, index), _read_top(_at(tops, index)))
+            for index, token in enumerate(tokens)
+        ]
+    if len(tops) == 1 and text:
+        top = _read_top(tops[0])
+        return [entry(text.encode(), dict(top).get(text.encode()), top)]
+    return []
+
+
+def entry(
+    piece: bytes,
+    logprob: Any,
+    top: Sequence[tuple[bytes, Any]] = (),
+    token_id: int | None = None,
+    span: int = 1,
+) -> Entry:
+    known = [
+        Alternative(piece_text(other), value)
+        for other, raw in top
+        if (value := _real(raw)) is not None
+    ]
+    known.sort(key=lambda alternative: -alternative.logprob)
+    value = _real(logprob)
+    # Servers that have no figure say 0: with no alternatives, or with padding for all the others.
+    if value == 0 and len(top) != 1 and len(known) <= 1:
+        value, known = None, []
+    note = _PLACEHOLDER if value is None and logprob is not None else ""
+    spelt = piece_text(piece)
+    rank = next((row for row, other in enumerate(known, 1) if other == (spelt, value)), None)
+    return Entry(piece, Token("", value, tuple(known), rank, id=token_id, span=span, note=note))
+
+
+def _read_object(item: Mapping[str, Any], stops: Sequence[str]) -> Entry:
+    piece, others = _piece(item), item.get("top_logprobs") or []
+    token_id = item.get("id")
+    if type(token_id) is not int or not 0 <= token_id < 2**31:
+        token_id = None
+    elif piece and _is_joined(piece, token_id, others, stops):
+        return Entry(piece, Token("", note=_LAST_ONLY))
+    return entry(piece, item.get("logprob"), _read_top(others), token_id)
+
+
+def _is_joined(
+    piece: bytes, token_id: int, others: Iterable[Mapping[str, Any]], stops: Sequence[str]
+) -> bool:
+    """llama-server sends a split character, or a held-back stop prefix, as its last token."""
+    for other in others:
+        if other.get("id") == token_id:
+            return _piece(other) != piece
+    # The token is outside the top N, so there is nothing to compare: go by the circumstances.
+    if any(b"\x80" <= _piece(other)[:1] <= b"\xbf" for other in others):
+        return True
+    return any(stop.encode()[:1] in piece[:-1] for stop in stops)
+
+
+def _read_top(top: Any) -> list[tuple[bytes, Any]]:
+    if isinstance(top, Mapping):
+        return [(_encode(text), value) for text, value in top.items()]
+    return [(_piece(item), item.get("logprob")) for item in top or ()]
+
+
+def _piece(item: Mapping[str, Any]) -> bytes:
+    return (
+        bytes(data) if isinstance(data := item.get("bytes"), list) else _encode(item.get("token"))
+    )
+
+
+def _encode(token: str | None) -> bytes:
+    if token and "\\x" in token and (spelt := _SPELT_BYTES.fullmatch(token)):
+        return re.sub(rb"\\x([0-9a-fA-F]{2})", _unspell, spelt[1].encode())
+    return well_formed(token or "").encode()
+
+
+def _unspell(escape: re.Match[bytes]) -> bytes:
+    return bytes.fromhex(escape[1].decode())
+
+
+def _real(value: Any) -> float | None:
+    if type(value) in (int, float) and _SENTINEL < value <= _ROUNDING and math.isfinite(value):
+        return min(float(value), 0.0)
+    return None
+
+
+def _at(values: Sequence[Any], index: int) -> Any:
+    return values[index] if index < len(values) else None

@@ -1,0 +1,75 @@
+"""Work on tokens that local and remote providers share."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from playground.core.events import Token
+
+
+def join_tokens(parts: Sequence[Token]) -> Token:
+    """One entry for several tokens: their joint logprob, and the first one's alternatives."""
+    if len(parts) == 1:
+        return parts[0]
+    logprobs = [part.logprob for part in parts if part.logprob is not None]
+    spans = [part.span for part in parts if part.span is not None]
+    return replace(
+        parts[0],
+        text="".join(part.text for part in parts),
+        logprob=sum(logprobs) if len(logprobs) == len(parts) else None,
+        span=sum(spans) if len(spans) == len(parts) else None,
+        note=next((part.note for part in parts if part.note), ""),
+    )
+
+
+def piece_text(piece: bytes) -> str:
+    """An alternative's text. Part of a character has none, so its bytes are spelt as \\xNN."""
+    return piece.decode("utf-8", "backslashreplace")
+
+
+class StopMatcher:
+    """Holds tokens back for as long as they might be the start of a stop sequence."""
+
+    def __init__(self, stops: Iterable[str]) -> None:
+        self._stops = [stop for stop in stops if stop]
+        self._held: list[Token] = []
+        self.stopped = False
+
+    def push(self, token: Token) -> list[Token]:
+        """The tokens now known to be part of the reply."""
+        if self.stopped:
+            return []
+        if not self._stops:
+            return [token]
+        self._held.append(token)
+        text = "".join(held.text for held in self._held)
+        if matches := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
+            self.stopped = True
+            return self._cut(min(matches))
+        return self._release(self._undecided_from(text))
+
+    def flush(self) -> list[Token]:
+        """The reply ended some other way, so what was held is no stop sequence."""
+        held, self._held = self._held, []
+        return held
+
+    def _undecided_from(self, text: str) -> int:
+        earliest = max(0, len(text) - max(map(len, self._stops)))
+        for start in range(earliest, len(text)):
+            if any(stop.startswith(text[start:]) for stop in self._stops):
+                return start
+        return len(text)
+
+    def _release(self, length: int) -> list[Token]:
+        """The held tokens that lie wholly within the first `length` characters."""
+        released = []
+        while self._held and len(self._held[0].text) <= length:
+            length -= len(self._held[0].text)
+            released.append(self._held.pop(0))
+        return released
+
+    def _cut(self, length: int) -> list[Token]:
+        released = self._release(length)
+        if rest := length - sum(len(token.text) for token in released):
+            released.append(replace(self._held[0], text=self._held[0].text[:rest]))
+        self._held.clear()
+        return released

@@ -1,0 +1,1 @@
+"""What lives on disk: config and themes."""

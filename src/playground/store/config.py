@@ -1,0 +1,46 @@
+"""The config file. None is needed to start."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import platformdirs
+
+from playground.core.settings import Table
+from playground.store.files import read_toml
+
+VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    """Tables that another layer understands are checked there."""
+
+    root: Table = field(default_factory=lambda: Table({}))
+
+    @property
+    def providers(self) -> Table:
+        return self.root.table("providers")
+
+    @property
+    def keys(self) -> Table:
+        return self.root.table("keys")
+
+
+def config_folder() -> Path:
+    if home := os.environ.get("XDG_CONFIG_HOME", "").strip():  # on macOS and Windows too
+        return Path(home) / "playground"
+    return platformdirs.user_config_path("playground", appauthor=False)
+
+
+def load_config(path: Path | None = None) -> Config:
+    """A file that the user named has to exist; the default one need not."""
+    if path is None and (named := os.environ.get("PLAYGROUND_CONFIG", "").strip()):
+        path = Path(named)
+    if path is None:
+        path = config_folder() / "config.toml"
+        if not path.exists():
+            return Config(Table({}, str(path)))
+    root = read_toml(path, VERSION)
+    root.allow_only(["version", "theme", "providers", "keys"])
+    return Config(root)

@@ -1,0 +1,43 @@
+"""Replies as JSON. Scripts depend on these fields: add to them, but change none."""
+
+from typing import Any
+
+from playground.core.events import Token
+from playground.core.reply import Reply
+
+VERSION = 1
+
+
+def token_json(token: Token) -> dict[str, Any]:
+    return {
+        "text": token.text,
+        "logprob": token.logprob,
+        "top": [{"text": text, "logprob": logprob} for text, logprob in token.top],
+        "rank": token.rank,
+        "entropy": token.entropy,
+        "id": token.id,
+        "span": token.span,
+    }
+
+
+def result_json(reply: Reply) -> dict[str, Any]:
+    error, completion_tokens = reply.error, reply.usage.completion_tokens
+    if completion_tokens is None and reply.usage.prompt_tokens is not None:
+        completion_tokens = reply.token_count  # cut short before the final count
+    return {
+        "model": str(reply.model),
+        "status": reply.status,
+        "finish_reason": reply.finish_reason,
+        "error": error and {"kind": error.kind, "message": error.message},
+        "text": reply.text,
+        "reasoning": "".join(reply.reasoning),
+        "tokens": [token_json(token) for token in reply.tokens],
+        "probabilities": reply.probabilities,
+        "perplexity": reply.perplexity,
+        "usage": {
+            "prompt_tokens": reply.usage.prompt_tokens,
+            "completion_tokens": completion_tokens,
+        },
+        "timing": {"ttft_s": reply.ttft_s, "tokens_per_s": reply.tokens_per_s},
+        "notices": reply.notices,
+    }
