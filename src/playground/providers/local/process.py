@@ -118,7 +118,9 @@ class WorkerProcess:
             env=_ENVIRONMENT | dict(os.environ),
             start_new_session=True,  # out of reach of the terminal and its Ctrl-C
         )
-        assert process.stdin and process.stdout and process.stderr
+        assert process.stdin
+        assert process.stdout
+        assert process.stderr
         self._stdin = process.stdin
         self._stdin.writelines(self._unsent)
         self._unsent.clear()

@@ -40,15 +40,13 @@ async def assemble(
                         for token in aligner.release():
                             yield token
                     chunk, coming = await coming, None
-                if isinstance(chunk, Text):
-                    for token in aligner.feed(*chunk):
-                        yield token
-                elif isinstance(chunk, Finish):
-                    finish = chunk
-                elif chunk is None:
+                if chunk is None:
                     break
-                else:
-                    yield chunk
+                if isinstance(chunk, Finish):
+                    finish = chunk
+                    continue
+                for event in aligner.feed(*chunk) if isinstance(chunk, Text) else [chunk]:
+                    yield event
         except (ModelError, AttributeError, LookupError, TypeError, ValueError) as error:
             failure = _explain(provider, error)
         finally:

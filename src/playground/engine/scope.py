@@ -1,0 +1,98 @@
+"""Parameters as the sidebar sees them: for all panes, or for one."""
+
+from dataclasses import dataclass
+
+from playground.core.capabilities import Support
+from playground.core.params import DEFAULT_TOP_N, Param, Value
+from playground.engine.pane import Pane
+from playground.engine.workbench import Workbench
+
+
+@dataclass
+class Scope:
+    workbench: Workbench
+    pane: Pane | None = None
+    """None for all panes."""
+
+    def value(self, param: Param) -> Value | None:
+        params = self.workbench.params_for(self.pane) if self.pane else self.workbench.params
+        return params.get(param.name)
+
+    def is_own(self, param: Param) -> bool:
+        """Whether the value was chosen in this scope."""
+        return param.name in (self.pane.overrides if self.pane else self.workbench.params)
+
+    def set(self, param: Param, value: Value | None) -> None:
+        if value is None and (self.pane is None or param.name not in self.workbench.params):
+            self.reset(param)
+        elif self.pane:
+            self.pane.overrides[param.name] = value
+        elif value is not None:
+            self.workbench.params[param.name] = value
+
+    def reset(self, param: Param) -> None:
+        """Unset it for all panes, or make one pane follow the others again."""
+        (self.pane.overrides if self.pane else self.workbench.params).pop(param.name, None)
+
+    def support(self, param: Param) -> Support | None:
+        """The models' widest range, and their default if they agree. None if all refuse it."""
+        taken = list(self._takers(param).values())
+        if not taken:
+            return None
+        defaults = {self._default(param, support) for support in taken}
+        return Support(
+            max(param.low, min(support.low for support in taken)),
+            min(param.high, max(support.high for support in taken)),
+            defaults.pop() if len(defaults) == 1 else None,
+        )
+
+    def remark(self, param: Param) -> str:
+        """What the value alone does not tell."""
+        takers = self._takers(param)
+        if not takers:
+            return f"{'This model takes no' if self.pane else 'No model here takes'} {param.label}."
+        remarks = [
+            f"Pane {self._number(pane)} takes no {param.label}."
+            for pane in self._panes
+            if pane not in takers
+        ]
+        if self.value(param) is None and param.slider:
+            remarks.insert(0, self._describe_unset(param, takers))
+        if self.pane is None:
+            remarks += [
+                f"Pane {self._number(pane)} has its own value."
+                for pane in self._panes
+                if param.name in pane.overrides
+            ]
+        elif not self.is_own(param) and self.value(param) is not None:
+            remarks.append("As for all panes.")
+        return " ".join(remarks)
+
+    @property
+    def _panes(self) -> list[Pane]:
+        enabled = [pane for pane in self.workbench.panes if pane.enabled]
+        return [self.pane] if self.pane else enabled or self.workbench.panes
+
+    def _number(self, pane: Pane) -> int:
+        return self.workbench.panes.index(pane) + 1
+
+    def _takers(self, param: Param) -> dict[Pane, Support]:
+        """A model that has not been described yet is taken to allow anything."""
+        return {
+            pane: pane.capabilities.params[param.name] if pane.capabilities else Support()
+            for pane in self._panes
+            if pane.capabilities is None or param.name in pane.capabilities.params
+        }
+
+    def _default(self, param: Param, support: Support) -> float | None:
+        return min(DEFAULT_TOP_N, support.high) if param.name == "top_n" else support.default
+
+    def _describe_unset(self, param: Param, takers: dict[Pane, Support]) -> str:
+        defaults = {pane: self._default(param, support) for pane, support in takers.items()}
+        known = {pane: param.format(value) for pane, value in defaults.items() if value is not None}
+        if not known:
+            return "Unset: each model uses its own default."
+        if len(set(defaults.values())) == 1:
+            return f"Unset: the default is {next(iter(known.values()))}."
+        each = ", ".join(f"{value} in pane {self._number(pane)}" for pane, value in known.items())
+        return f"Unset: the default is {each}."

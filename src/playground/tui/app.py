@@ -1,0 +1,77 @@
+"""The application object, which only wires the parts together."""
+
+import asyncio
+import os
+import signal
+from contextlib import suppress
+from typing import ClassVar
+
+from textual import events
+from textual.app import App
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+
+from playground.engine.workbench import Workbench
+from playground.store.config import Config
+from playground.store.themes import chosen_theme, load_themes
+from playground.tui.context import Context
+from playground.tui.keys import ACTIONS, Keymap
+from playground.tui.look import Look, textual_theme
+from playground.tui.main_screen import MainScreen
+
+_CATCH_UP_S = 0.5
+
+
+class PlaygroundApp(App[None], inherit_bindings=False):
+    TITLE = "playground"
+    CSS_PATH = "app.tcss"
+    ENABLE_COMMAND_PALETTE = False  # ours shows keys, and starts faster
+    VERTICAL_BREAKPOINTS: ClassVar = [(0, "-short"), (28, "-medium"), (42, "-tall")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(ACTIONS["quit"].keys, "quit", priority=True, id="quit"),
+        Binding("ctrl+c", "help_quit"),
+    ]
+
+    def __init__(self, workbench: Workbench, config: Config) -> None:
+        # With ANSI colours, NO_COLOR removes them all instead of turning them grey.
+        super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
+        self._themes = load_themes()
+        for theme in self._themes.values():
+            self.register_theme(textual_theme(theme))
+        self.theme = chosen_theme(config, self._themes).name
+        self.shared = Context(workbench, Keymap(config.keys), self._look())
+        self._main = MainScreen(self.shared)
+
+    def get_default_screen(self) -> Screen[None]:
+        return self._main
+
+    def on_mount(self) -> None:
+        self.set_keymap(self.shared.keymap.changes)
+        if not self.is_headless:
+            with suppress(NotImplementedError):  # leave the terminal as we found it
+                asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
+
+    async def on_unmount(self) -> None:
+        await self.shared.workbench.aclose()
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key) and not event.is_forwarded:
+            await self._let_focus_catch_up()
+        await super().on_event(event)
+
+    def action_next_theme(self) -> None:
+        names = list(self._themes)
+        self.theme = names[(names.index(self.theme) + 1) % len(names)]
+        self.shared.look = self._look()
+        self._main.repaint()
+
+    def _look(self) -> Look:
+        truecolor = self.is_headless or self.console.color_system == "truecolor"
+        return Look(self._themes[self.theme], truecolor, self.no_color)
+
+    async def _let_focus_catch_up(self) -> None:
+        """Keys that arrive together act in order: enter may not overtake the text before it."""
+        caught_up = asyncio.Event()
+        if self.focused and self.focused.call_later(caught_up.set):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(caught_up.wait(), _CATCH_UP_S)

@@ -1,0 +1,128 @@
+"""A dialog that narrows a list as the user types."""
+
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple, TypeVar
+
+from rich.cells import cell_len
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.content import Content
+from textual.events import Click
+from textual.screen import ModalScreen
+from textual.widgets import OptionList, Static
+from textual.widgets.option_list import Option
+
+from playground.core.text import printable
+from playground.tui.bar import clip
+from playground.tui.controls import text_input
+
+Result = TypeVar("Result")
+
+_MOST_SHOWN = 200
+
+
+class Item(NamedTuple):
+    label: str
+    aside: str = ""
+
+
+def match_rank(query: str, text: str) -> tuple[int, int] | None:
+    """Lower is better: whole words first, then letters in order. None if it does not match."""
+    words, text = query.lower().split(), text.lower()
+    if all(word in text for word in words):
+        return 0, sum(text.index(word) for word in words)
+    at = start = text.find(words[0][0])
+    for letter in "".join(words):
+        if (at := text.find(letter, at) + 1) == 0:
+            return None
+    return 1, at - start
+
+
+class Chooser(ModalScreen[Result | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "dismiss", priority=True),
+        Binding("enter", "accept", priority=True),
+        Binding("up", "list('cursor_up')", priority=True),
+        Binding("down", "list('cursor_down')", priority=True),
+        Binding("pageup", "list('page_up')", priority=True),
+        Binding("pagedown", "list('page_down')", priority=True),
+    ]
+
+    def __init__(self, title: str, placeholder: str) -> None:
+        super().__init__()
+        self._heading = title
+        self._input = text_input(placeholder)
+        self._list = OptionList(compact=True)
+        self._list.can_focus = False
+        self._message = Static(id="message")
+        self._listed: str | None = None
+
+    def items(self, query: str) -> Mapping[str, Item]:
+        """What to offer for `query`, in order, by id."""
+        raise NotImplementedError
+
+    def accept(self, chosen: str | None, query: str) -> None:
+        raise NotImplementedError
+
+    def complain(self, text: str) -> None:
+        self._message.update(Content(printable(text)))
+        self._message.display = bool(text)
+
+    def compose(self) -> ComposeResult:
+        with Vertical(classes="dialog") as dialog:
+            dialog.border_title = Content(self._heading)
+            dialog.border_subtitle = "↑↓ choose · enter accept · esc close"
+            yield from (self._input, self._message, self._list)
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self.refill)
+
+    def on_input_changed(self) -> None:
+        if self._input.value != self._listed:
+            self.refill()
+
+    def on_click(self, event: Click) -> None:
+        if event.widget is self:
+            self.dismiss(None)
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.accept(event.option.id, self._input.value)
+
+    async def action_list(self, action: str) -> None:
+        self.on_input_changed()
+        await self._list.run_action(action)
+
+    def action_accept(self) -> None:
+        self.on_input_changed()
+        self.accept(self._highlighted, self._input.value)
+
+    @property
+    def _highlighted(self) -> str | None:
+        return self._list.highlighted_option.id if self._list.highlighted_option else None
+
+    def refill(self) -> None:
+        # More items may come while the user is moving down the list.
+        kept = (
+            self._highlighted
+            if self._input.value == self._listed and self._list.highlighted
+            else None
+        )
+        self._listed = self._input.value
+        items = dict(list(self.items(self._listed.strip()).items())[:_MOST_SHOWN])
+        self.complain("")
+        self._list.set_options(Option(self._row(item), id=name) for name, item in items.items())
+        if items:
+            self._list.highlighted = list(items).index(kept) if kept in items else 0
+
+    def _row(self, item: Item) -> Content:
+        room = max(20, self._list.size.width - 2) - cell_len(item.aside)
+        label = clip(item.label, room - 1)
+        return Content.assemble(label, " " * (room - cell_len(label)), (item.aside, "dim"))
+
+
+def narrowed(items: Mapping[str, Item], query: str) -> dict[str, Item]:
+    if not query:
+        return dict(items)
+    ranks = {name: rank for name, item in items.items() if (rank := match_rank(query, item.label))}
+    return {name: items[name] for name in sorted(ranks, key=ranks.__getitem__)}

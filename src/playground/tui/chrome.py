@@ -1,0 +1,111 @@
+"""The rows around the panes: the top bar with the legend, and the hints under the prompt."""
+
+from collections.abc import Callable
+
+from rich.style import Style
+
+from playground.analysis.confidence import RAMP_FLOORS
+from playground.core.params import PARAMS
+from playground.tui.bar import Bar, Piece, clip, spread, width_of
+from playground.tui.context import Context
+from playground.tui.keys import Where
+
+
+def legend(context: Context) -> list[Piece]:
+    look = context.look
+    if not context.coloured:
+        return [Piece("colours off", look.muted, "screen.colours")]
+    labels = [f" ≥{floor:.0%} " for floor in RAMP_FLOORS] + [f" <{RAMP_FLOORS[-1]:.0%} "]
+    return [Piece(*swatch, "screen.colours") for swatch in zip(labels, look.ramp, strict=True)]
+
+
+class TopBar(Bar):
+    def __init__(self, context: Context, sidebar_shown: Callable[[], bool]) -> None:
+        super().__init__(context)
+        self._sidebar_shown = sidebar_shown
+
+    def pieces(self, width: int) -> list[Piece]:
+        look, workbench = self.shared.look, self.shared.workbench
+        left = [
+            Piece(" playground ", look.primary + Style(bold=True)),
+            Piece(f" {workbench.mode} ", look.muted),
+        ]
+        key = self.shared.keymap.label("help")
+        right = [
+            Piece(f"  {key}", look.text, "screen.help"),
+            Piece(" help ", look.muted, "screen.help"),
+        ]
+        for extra in (legend(self.shared), [Piece("probability ", look.muted)]):
+            if width_of([*left, *extra, *right]) > width or (width < 100 and len(right) > 2):
+                break
+            right = [*extra, *right]
+        if not self._sidebar_shown():  # settings that are out of sight still shape the replies
+            settings = [
+                f"{PARAMS[n].label} {PARAMS[n].format(v)}" for n, v in workbench.params.items()
+            ]
+            settings += [name for name in ("system", "prefill") if getattr(workbench, name)]
+            room = width - width_of([*left, *right]) - 2
+            left.append(
+                Piece(f" {clip(' · '.join(settings), room)}", look.text, "screen.parameters")
+            )
+        return spread(left, Piece(" ", look.text), right, width)
+
+
+_HINTS = {
+    Where.PROMPT: [
+        ("run", "run"), ("new_line", "new line"), ("next_area", "panes"),
+        ("parameters", "parameters"), ("add_pane", "add pane"), ("palette", "commands"),
+        ("quit", "quit"),
+    ],
+    Where.PANE: [
+        ("token_left token_right", "inspect"), ("run_pane", "run"), ("copy", "copy"),
+        ("pane_parameters", "parameters"), ("maximise", "maximise"), ("to_prompt", "prompt"),
+        ("change_model", "model"), ("duplicate", "duplicate"), ("close", "close"),
+        ("enable", "on/off"), ("move_back move_on", "move"),
+    ],
+    Where.SLIDER: [
+        ("decrease increase", "adjust"), ("", "or type"), ("control_up control_down", "choose"),
+        ("unset", "unset"), ("apply", "run again"), ("leave_parameters", "prompt"),
+        ("parameters", "hide"),
+    ],
+    Where.SIDEBAR: [
+        ("control_up control_down", "choose"), ("apply", "run again"),
+        ("leave_parameters", "prompt"), ("parameters", "hide"),
+    ],
+}  # fmt: skip
+
+
+class Hints(Bar):
+    """The prompt's lower border, which names the keys that matter where the focus is."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.where = Where.PROMPT
+        self.cancellable = False
+        self.maximised = False
+
+    def pieces(self, width: int) -> list[Piece]:
+        look, hints = self.shared.look, list(_HINTS[self.where])
+        frame = look.primary if self.where is Where.PROMPT else look.border
+        if self.maximised and self.where is Where.PANE:
+            hints.remove(("maximise", "maximise"))
+            hints.insert(0, ("maximise", "show all panes"))
+        if self.cancellable and self.where is Where.PANE:
+            hints.insert(0, ("cancel", "cancel"))
+        elif self.cancellable and self.where is Where.PROMPT:
+            hints.insert(0, ("cancel_all", "cancel all"))
+
+        shown = [Piece("╰", frame)]
+        for names, words in hints:
+            actions = names.split()
+            click = f"screen.perform('{names}')" if len(actions) == 1 else ""
+            keys = "".join(map(self.shared.keymap.label, actions))
+            hint = [
+                Piece("·" if len(shown) > 1 and keys else "", look.border),
+                Piece(keys and f" {keys} ", look.text, click),
+                Piece(f"{words} ", look.muted, click),
+            ]
+            if width_of([*shown, *hint]) >= width:
+                break
+            shown += hint
+        return spread(shown, Piece("─", frame), [Piece("╯", frame)], width)

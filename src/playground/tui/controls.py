@@ -1,0 +1,166 @@
+"""The sidebar's controls other than sliders, and what all of them have in common."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+from rich.highlighter import Highlighter
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal
+from textual.message import Message
+from textual.widgets import Input, Label
+
+from playground.core.errors import UsageError
+from playground.core.params import Kind, Param
+from playground.core.text import one_line
+from playground.engine.scope import Scope
+from playground.tui.bar import Bar, Piece, width_of
+from playground.tui.context import Context
+from playground.tui.keys import Where, bindings
+
+LABEL_CELLS = 12
+
+
+class Adjusted(Message):
+    """A control has changed a setting, or has something new to say."""
+
+
+class Control:
+    """A row of the sidebar."""
+
+    problem = ""
+
+    def explain(self) -> str:
+        raise NotImplementedError
+
+    def sync(self) -> None:
+        raise NotImplementedError
+
+
+class Choice(Bar, Control, can_focus=True):
+    """A few options on one row."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        binding
+        for binding in bindings(Where.SLIDER)
+        if isinstance(binding, Binding) and binding.id != "unset"
+    ]
+
+    def __init__(
+        self,
+        context: Context,
+        label: str,
+        options: Callable[[], tuple[Sequence[str], int]],
+        choose: Callable[[int], None],
+        explain: Callable[[], str],
+    ) -> None:
+        """`options` gives their names, and the number of the one in force."""
+        super().__init__(context)
+        self._label = label
+        self._options = options
+        self._choose = choose
+        self._explain = explain
+
+    def explain(self) -> str:
+        return self._explain()
+
+    def pieces(self, width: int) -> list[Piece]:
+        look, (names, chosen) = self.shared.look, self._options()
+        chips = [
+            Piece(f" {name} ", look.selected if number == chosen else look.muted, f"pick({number})")
+            for number, name in enumerate(names)
+        ]
+        first = 0
+        while first < chosen and width_of(chips[first : chosen + 1]) > width - LABEL_CELLS:
+            first += 1
+        label = Piece(self._label.ljust(LABEL_CELLS), look.primary if self.has_focus else look.text)
+        return [label, *chips[first:]]
+
+    def action_pick(self, number: int) -> None:
+        self._choose(number)
+        self.post_message(Adjusted())
+
+    def action_nudge(self, by: int) -> None:
+        names, chosen = self._options()
+        self.action_pick((chosen + by) % len(names))
+
+
+class _Printable(Highlighter):
+    def highlight(self, text: Text) -> None:
+        text.plain = one_line(text.plain)
+
+
+def text_input(placeholder: str) -> Input:
+    """One line, on which a pasted control character is shown and not obeyed."""
+    field = Input(placeholder=placeholder, highlighter=_Printable(), compact=True)
+    field.cursor_blink = False
+    return field
+
+
+class Field(Horizontal, Control):
+    """Text that takes effect as it is typed."""
+
+    def __init__(
+        self,
+        label: str,
+        placeholder: str,
+        read: Callable[[], str],
+        write: Callable[[str], None],
+        explain: Callable[[], str],
+    ) -> None:
+        super().__init__()
+        self.input = text_input(placeholder)
+        self._label = label
+        self._read = read
+        self._write = write
+        self._explain = explain
+        self._known: str | None = None
+        self._committed = ""
+
+    def compose(self) -> ComposeResult:
+        yield Label(self._label)
+        yield self.input
+
+    def explain(self) -> str:
+        return self._explain()
+
+    def sync(self) -> None:
+        # Only on a change from elsewhere: what the user typed may be spelt differently.
+        if (value := self._read()) != self._known:
+            self._known, self._committed, self.problem = value, value, ""
+            with self.input.prevent(Input.Changed):
+                self.input.value = value
+        self.set_class(bool(self.problem), "-wrong")
+
+    def commit(self) -> None:
+        if self.input.value == self._committed:
+            return
+        self._committed = self.input.value
+        try:
+            self._write(self.input.value)
+            self.problem = ""
+        except UsageError as error:
+            self._write("")
+            self.problem = f"{error} Until then it is unset."
+        self._known = self._read()
+        self.post_message(Adjusted())
+
+    def on_input_changed(self) -> None:
+        self.commit()
+
+
+def param_field(param: Param, scope: Scope) -> Field:
+    def read() -> str:
+        value = scope.value(param)
+        return "" if value is None else param.format(value)
+
+    def write(text: str) -> None:
+        value = param.parse(text) if text.strip() else None
+        scope.set(param, None if value in ((), {}) else value)
+
+    syntax = ' Separate several with commas; \\n is a new line; "quotes" keep spaces.'
+    help_text = param.help + (syntax if param.kind is Kind.STRINGS else "")
+    return Field(
+        param.label, "unset", read, write, lambda: f"{scope.remark(param)} {help_text}".strip()
+    )

@@ -1,0 +1,164 @@
+"""The screen: puts the parts together, and moves the focus between them."""
+
+from typing import ClassVar
+
+from textual import events, on
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import Horizontal
+from textual.screen import Screen
+from textual.widget import Widget
+
+from playground.tui.chrome import Hints, TopBar
+from playground.tui.context import Context
+from playground.tui.controls import Adjusted
+from playground.tui.inspector import Inspector
+from playground.tui.keys import ACTIONS, Where, bindings
+from playground.tui.pane_grid import PaneGrid
+from playground.tui.prompt import Prompt
+from playground.tui.sidebar import Sidebar
+from playground.tui.slider import Slider
+from playground.tui.token_view import TokenView
+
+_ROOM_FOR_SIDEBAR = 110
+
+
+class MainScreen(Screen[None], inherit_bindings=False):
+    AUTO_FOCUS = "Prompt"
+    BINDINGS: ClassVar[list[BindingType]] = bindings(Where.ANYWHERE)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self._shared = context
+        self._sidebar_wanted: bool | None = None
+        """None until the user chooses: it then shows where there is room."""
+        self.inspector = Inspector(context)
+        self.grid = PaneGrid(context, self.inspector.attend)
+        self.sidebar = Sidebar(context)
+        self.prompt = Prompt(context)
+        self._top_bar = TopBar(context, lambda: self.sidebar.display)
+        self._hints = Hints(context)
+
+    def compose(self) -> ComposeResult:
+        self._fold_sidebar()
+        yield self._top_bar
+        yield Horizontal(self.grid, self.sidebar, id="body")
+        yield self.prompt
+        yield self._hints
+        yield self.inspector
+
+    def on_resize(self) -> None:
+        self._fold_sidebar()
+
+    @on(Adjusted)
+    @on(PaneGrid.Changed)
+    @on(events.DescendantFocus)
+    @on(events.ScreenResume)
+    def sync(self) -> None:
+        hints, where = self._hints, self._where()
+        panes = [self.grid.current.pane] if where is Where.PANE else self._shared.workbench.panes
+        hints.where, hints.maximised = where, self.grid.maximised
+        hints.cancellable = any(pane.running for pane in panes)
+        for part in (hints, self._top_bar, self.sidebar, self.grid):
+            part.sync()
+
+    def repaint(self) -> None:
+        self.grid.repaint()
+        self.sync()
+
+    def on_pane_grid_tune_pane(self, message: PaneGrid.TunePane) -> None:
+        self.sidebar.tune(message.pane)
+        self._show_sidebar(True)
+
+    async def action_perform(self, name: str) -> None:
+        """Do an action of the table, wherever the focus is."""
+        action = ACTIONS[name]
+        targets: dict[Where, Widget] = {
+            Where.ANYWHERE: self,
+            Where.PROMPT: self.prompt,
+            Where.PANE: self.grid,
+            Where.REPLY: self.grid.current.body,
+            Where.SIDEBAR: self.sidebar,
+            Where.SLIDER: self.sidebar.current,
+        }
+        if action.where is Where.REPLY:
+            self.grid.go(self.grid.current.pane)
+        elif action.where in (Where.SIDEBAR, Where.SLIDER):
+            self._show_sidebar(True)
+        await targets[action.where].run_action(action.call or action.id)
+
+    def action_run_again(self) -> None:
+        workbench = self._shared.workbench
+        if not self.sidebar.settle():
+            return
+        if workbench.prompt and any(pane.enabled for pane in workbench.panes):
+            workbench.run(workbench.prompt)
+        elif workbench.prompt or self.prompt.text.strip():
+            self.prompt.action_run()
+        else:
+            self.action_to_prompt()
+
+    def action_add_pane(self) -> None:
+        self.grid.action_add_pane()
+
+    def action_to_prompt(self) -> None:
+        self.set_focus(self.prompt)
+
+    def action_cycle(self, by: int) -> None:
+        views = [self.grid.current] if self.grid.maximised else self.grid.views
+        areas: list[Widget] = [self.prompt, *views, *[self.sidebar] * self.sidebar.display]
+        inside = self.focused.ancestors_with_self if self.focused else []
+        place = next((at for at, area in enumerate(areas) if area in inside), 0)
+        place = (place + by) % len(areas)
+        if place == 0:
+            self.action_to_prompt()
+        elif place <= len(views):
+            self.grid.go(views[place - 1].pane)
+        else:
+            self.sidebar.enter()
+
+    def action_parameters(self) -> None:
+        self._show_sidebar(self._where() not in (Where.SIDEBAR, Where.SLIDER))
+
+    def action_colours(self) -> None:
+        self._shared.coloured = not self._shared.coloured
+        self.repaint()
+
+    def action_help(self) -> None:
+        from playground.tui.help import HelpScreen
+
+        self.app.push_screen(HelpScreen(self._shared))
+
+    def action_palette(self) -> None:
+        from playground.tui.palette import Palette
+
+        async def chosen(name: str | None) -> None:
+            if name:
+                await self.action_perform(name)
+
+        self.app.push_screen(Palette(self._shared), chosen)
+
+    def _where(self) -> Where:
+        if isinstance(self.focused, TokenView):
+            return Where.PANE
+        if isinstance(self.focused, Slider):
+            return Where.SLIDER
+        return (
+            Where.SIDEBAR
+            if self.focused and self.sidebar in self.focused.ancestors
+            else Where.PROMPT
+        )
+
+    def _show_sidebar(self, shown: bool) -> None:
+        self._sidebar_wanted = shown
+        self._fold_sidebar()
+        if shown:
+            self.sidebar.enter()
+
+    def _fold_sidebar(self) -> None:
+        wanted = self._sidebar_wanted
+        shown = self.app.size.width >= _ROOM_FOR_SIDEBAR if wanted is None else wanted
+        if not shown and self._where() in (Where.SIDEBAR, Where.SLIDER):
+            self.action_to_prompt()
+        self.sidebar.display = shown
+        self._top_bar.sync()

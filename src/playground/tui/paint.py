@@ -1,0 +1,63 @@
+"""One row of a block, as styled segments."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from rich.segment import Segment
+from rich.style import Style
+
+from playground.analysis.confidence import ramp_step
+from playground.tui.blocks import Block, TokenBlock, cluster_start
+from playground.tui.look import Look
+
+
+class Mark(NamedTuple):
+    """Characters of a block that are drawn in another style: the cursor, or a selection."""
+
+    start: int
+    end: int
+    style: Style
+
+
+def paint_row(
+    block: Block, row: int, look: Look, coloured: bool, marks: Sequence[Mark]
+) -> list[Segment]:
+    text, base = block.wrapped.rows[row], block.wrapped.starts[row]
+    shown = list(block.glyphs(row).shown)
+    tone: Style = getattr(look, block.tone)
+    styles = [tone] * len(text)
+    if isinstance(block, TokenBlock):
+        for start, end, style in _tints(block, base, base + len(text), look, coloured):
+            styles[start - base : end - base] = [style] * (end - start)
+    for mark in marks:
+        start, end = max(0, mark.start - base), min(len(text), mark.end - base)
+        if start < end:
+            start = cluster_start(shown, start)
+            styles[start:end] = [mark.style] * (end - start)
+    if text.endswith("\n") and styles[-1] not in (tone, look.ramp[0]):
+        shown[-1] = "↵"  # a doubt about a line break is worth seeing too
+
+    segments = [Segment(" " * len(block.marker) if row else block.marker, tone)]
+    at = 0
+    for _, run in groupby(styles, id):
+        end = at + len(list(run))
+        segments.append(Segment("".join(shown[at:end]), styles[at]))
+        at = end
+    return segments
+
+
+def _tints(
+    block: TokenBlock, start: int, end: int, look: Look, coloured: bool
+) -> Iterator[tuple[int, int, Style]]:
+    first = block.token_at(max(start, block.bounds[0]))
+    for index in range(block.count if first is None else first, block.count):
+        begins, ends = block.span(index)
+        if begins >= end:
+            return
+        logprob = block.tokens.logprob(index) if coloured else None
+        if logprob is None or (ends > end and block.word_span(index)[0] >= end):
+            style = look.ramp[0]
+        else:
+            style = look.ramp[ramp_step(logprob)]
+        yield max(begins, start), min(ends, end), style

@@ -1,0 +1,129 @@
+"""A transcript on screen: scrolling, following the stream, and repainting only what changed.
+
+It scrolls by itself rather than as a `ScrollView`, whose every new row lays the screen out again.
+"""
+
+from collections.abc import Sequence
+
+from rich.segment import Segment
+from textual import events
+from textual.geometry import Region
+from textual.strip import Strip
+from textual.widget import Widget
+
+from playground.core.events import Status
+from playground.engine.pane import Pane
+from playground.tui.blocks import Block
+from playground.tui.context import Context
+from playground.tui.paint import Mark, paint_row
+from playground.tui.transcript import Transcript
+
+MARGIN = 2
+"""The border and one blank cell, on each side."""
+_WHEEL_ROWS = 2
+
+
+class RowsView(Widget):
+    ALLOW_SELECT = False
+
+    def __init__(self, context: Context, pane: Pane) -> None:
+        super().__init__()
+        self.auto_links = False
+        self.shared = context
+        self.pane = pane
+        self.transcript = Transcript(pane)
+        self.top = 0
+        self.following = True
+        self._strips: dict[int, Strip] = {}
+        self._thumb = range(0)
+        self._caret = False
+
+    @property
+    def last_top(self) -> int:
+        return max(0, self.transcript.height - self.size.height)
+
+    def marks(self, block: Block) -> Sequence[Mark]:
+        return ()
+
+    def moved(self) -> None:
+        """The text has changed, or moved under the pointer."""
+
+    def sync(self) -> None:
+        if not self.size:
+            return
+        if self.pane.reply is not self.transcript.reply:
+            self.following = True
+        height_before = self.transcript.height
+        changed = self.transcript.sync(self.size.width - 2 * MARGIN)
+        if self._caret != (caret := self.pane.status in (Status.WAITING, Status.STREAMING)):
+            self._caret, changed = caret, 0
+        if changed is not None:
+            self._strips = {row: strip for row, strip in self._strips.items() if row < changed}
+            end = max(height_before, self.transcript.height)
+            self._repaint_rows(range(changed - self.top, end - self.top))
+        self._place(self.last_top if self.following else self.top)
+
+    def repaint(self) -> None:
+        self._strips.clear()
+        self.refresh()
+
+    def scroll_rows(self, top: int) -> None:
+        self._place(top)
+        self.following = self.top == self.last_top
+
+    def on_resize(self) -> None:
+        # Hold the reader's place by its text, since row numbers change with the width.
+        place = self.transcript.point_at(self.top, 0)
+        self.sync()
+        if place and not self.following and place.block in self.transcript.blocks:
+            row = place.block.wrapped.row_at(place.offset)
+            self._place(self.transcript.top_of(place.block) + row)
+        self.repaint()
+
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        self._wheel(event, -_WHEEL_ROWS)
+
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        self._wheel(event, _WHEEL_ROWS)
+
+    def render_line(self, y: int) -> Strip:
+        look, row = self.shared.look, self.top + y
+        if row not in self._strips:
+            self._strips[row] = self._paint(row)
+        frame = look.primary if self.has_focus else look.border
+        edge = Segment("│", frame)
+        if y in self._thumb:
+            edge = Segment("┃", look.primary if self.has_focus else look.muted)
+        return Strip([Segment("│ ", frame), *self._strips[row], edge], self.size.width)
+
+    def _paint(self, row: int) -> Strip:
+        look, segments = self.shared.look, []
+        if found := self.transcript.locate(row):
+            block, own_row = found
+            segments = paint_row(block, own_row, look, self.shared.coloured, self.marks(block))
+            if self._caret and block is self.transcript.answer and own_row == block.height - 1:
+                segments.append(Segment("▌", look.primary))
+        return Strip(segments).adjust_cell_length(max(0, self.size.width - MARGIN - 1), look.text)
+
+    def _place(self, top: int) -> None:
+        top, height = min(max(0, top), self.last_top), self.size.height
+        thumb = range(0)
+        if self.last_top:
+            length = max(1, height * height // self.transcript.height)
+            start = (height - length) * top // self.last_top
+            thumb = range(start, start + length)
+        if (top, thumb) != (self.top, self._thumb):
+            self.top, self._thumb = top, thumb
+            self._strips = {r: strip for r, strip in self._strips.items() if 0 <= r - top < height}
+            self.refresh()
+        self.moved()
+
+    def _repaint_rows(self, rows: range) -> None:
+        start, stop = max(0, rows.start), min(self.size.height, rows.stop)
+        if start < stop:
+            self.refresh(Region(0, start, self.size.width, stop - start))
+
+    def _wheel(self, event: events.MouseEvent, rows: int) -> None:
+        if self.last_top:
+            event.stop()
+            self.scroll_rows(self.top + rows)

@@ -1,0 +1,145 @@
+"""The parameters, for all panes or for one."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import Vertical, VerticalScroll
+from textual.content import Content
+from textual.widget import Widget
+from textual.widgets import Static
+
+from playground.core.params import PARAMS
+from playground.core.request import Mode
+from playground.core.text import printable
+from playground.engine.pane import Pane
+from playground.engine.scope import Scope
+from playground.tui.context import Context
+from playground.tui.controls import Choice, Control, Field, param_field
+from playground.tui.keys import Where, bindings
+from playground.tui.slider import Slider
+
+_MODES = list(Mode)
+
+
+class Sidebar(Vertical):
+    BINDINGS: ClassVar[list[BindingType]] = bindings(Where.SIDEBAR)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self._workbench = context.workbench
+        self.scope = Scope(context.workbench)
+        self._explanation = Static(id="explanation")
+        self._chooser = Choice(
+            context, "Parameters", self._scopes, self._pick_scope, self._scope_help
+        )
+        self._params: list[Slider | Field] = [
+            Slider(context, param, param.slider, self.scope)
+            if param.slider
+            else param_field(param, self.scope)
+            for param in PARAMS.values()
+        ]
+        self._common: list[Choice | Field] = [
+            Choice(context, "mode", self._modes, self._pick_mode, self._mode_help),
+            self._text_field("system", "The system prompt, for all panes."),
+            self._text_field("prefill", "Every reply starts with this text, and goes on from it."),
+        ]
+        self._controls = [self._chooser, *self._params, *self._common]
+        self._last: Slider | Field | Choice = self._params[0]
+
+    def compose(self) -> ComposeResult:
+        yield self._chooser
+        with VerticalScroll(can_focus=False):
+            yield from self._params
+            self._common[0].add_class("-section")
+            yield from self._common
+        yield self._explanation
+
+    @property
+    def current(self) -> Slider | Field | Choice:
+        """The control that has focus, or had it last."""
+        focused = self.screen.focused
+        self._last = next((c for c in self._controls if _focusable(c) is focused), self._last)
+        return self._last
+
+    def enter(self) -> None:
+        self.screen.set_focus(_focusable(self.current))
+
+    def tune(self, pane: Pane | None) -> None:
+        self.scope.pane = pane
+        self.sync()
+
+    def settle(self) -> bool:
+        """Take what is being typed, before it is needed. False if it is no value."""
+        control = self.current
+        if isinstance(control, Field):
+            control.commit()
+        problem = control.problem
+        if isinstance(control, Slider):
+            control.finish_typing(keep=True)
+        elif problem:
+            self.notify(problem, severity="warning", markup=False)
+        return not problem
+
+    def sync(self) -> None:
+        if self.scope.pane not in self._workbench.panes:
+            self.scope.pane = None
+        for control in self._controls:
+            control.sync()
+        explained: Control = self.current if self.has_focus_within else self._chooser
+        text = Content(printable(explained.problem or explained.explain()))
+        if text != self._explanation.content:
+            self._explanation.update(text)
+        self._explanation.set_class(bool(explained.problem), "-wrong")
+
+    def action_walk(self, by: int) -> None:
+        place = self._controls.index(self.current) + by
+        self._last = self._controls[place % len(self._controls)]
+        self.screen.set_focus(_focusable(self._last))
+
+    async def action_leave(self) -> None:
+        control = self.current
+        if not (isinstance(control, Slider) and control.finish_typing(keep=False)):
+            await self.run_action("screen.to_prompt")
+
+    async def action_apply(self) -> None:
+        control = self.current
+        if not (isinstance(control, Slider) and control.finish_typing(keep=True)):
+            await self.run_action("screen.run_again")
+
+    def _scopes(self) -> tuple[Sequence[str], int]:
+        panes = self._workbench.panes
+        chosen = panes.index(self.scope.pane) + 1 if self.scope.pane in panes else 0
+        names = [f"{'pane ' * (n == chosen)}{n}" for n in range(1, len(panes) + 1)]
+        return ["all" if chosen else "all panes", *names], chosen
+
+    def _pick_scope(self, number: int) -> None:
+        self.tune(self._workbench.panes[number - 1] if number else None)
+
+    def _scope_help(self) -> str:
+        if self.scope.pane:
+            return f"Changes are for {self.scope.pane.title} alone. The rest follows all panes."
+        return "Changes are for all panes. Brackets show a default that is in force."
+
+    def _modes(self) -> tuple[Sequence[str], int]:
+        return _MODES, _MODES.index(self._workbench.mode)
+
+    def _pick_mode(self, number: int) -> None:
+        self._workbench.mode = _MODES[number]
+
+    def _mode_help(self) -> str:
+        return "Chat uses each model's template. Completion continues the raw text."
+
+    def _text_field(self, name: str, explanation: str) -> Field:
+        return Field(
+            name,
+            "none",
+            read=lambda: getattr(self._workbench, name),
+            write=lambda text: setattr(self._workbench, name, text),
+            explain=lambda: explanation,
+        )
+
+
+def _focusable(control: Widget) -> Widget:
+    return control.input if isinstance(control, Field) else control
