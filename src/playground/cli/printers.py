@@ -101,8 +101,8 @@ class TextPrinter(Printer):
         if reply.tokens:
             print(flush=True)
             if self._terminal:
-                summary = [status_words(reply), *figures(reply, self._workbench.clock())]
-                print(f"[{' · '.join(summary)}]", file=sys.stderr)
+                summary = f"{status_words(reply)} · {figures(reply, self._workbench.clock())}"
+                print(f"[{summary}]", file=sys.stderr)
 
     def _paint(self, text: str, logprob: float | None) -> str:
         if not self._terminal:
@@ -125,10 +125,11 @@ def _ramp_escapes(theme: Theme) -> list[str]:
         return ["0", "4", "4", "1;4", "1;4"]
     truecolor = os.environ.get("COLORTERM", "").lower() in ("truecolor", "24bit")
     system = ColorSystem.TRUECOLOR if truecolor else ColorSystem.EIGHT_BIT
+    theme = theme if truecolor else theme.for_256_colours()
     ink = Color.parse(theme.colours["foreground"]).downgrade(system).get_ansi_codes()
     return [
         ";".join(ink + Color.parse(tint).downgrade(system).get_ansi_codes(foreground=False))
-        for tint in (theme.ramp if truecolor else theme.ramp_256)
+        for tint in theme.ramp
     ]
 
 

@@ -4,6 +4,9 @@ from playground.core.events import Status
 from playground.core.reply import Reply
 from playground.core.text import format_bytes
 
+# A reply that came in one read has no speed to speak of.
+_SHORTEST_TIMED_S = 0.002
+
 
 def status_words(reply: Reply) -> str:
     if reply.status is Status.COMPLETED and reply.finish_reason:
@@ -17,21 +20,31 @@ def download_words(reply: Reply) -> str:
     return f"{format_bytes(reply.progress.done)} of {format_bytes(reply.progress.total)}"
 
 
-def figures(reply: Reply, now: float, terse: bool = False) -> list[str]:
-    """Time to first token, rate, length and perplexity: those that are known."""
-    gap = "" if terse else " "
+def figures(reply: Reply, now: float, width: int = 80) -> str:
+    """Time to first token, rate, length and perplexity: those that are known, and fit."""
     if reply.status is Status.WAITING and reply.sent_at is not None:
-        return [f"{now - reply.sent_at:.1f}{gap}s"]
+        return f"{now - reply.sent_at:.1f} s"
+    for precise, gap in ((True, " · "), (False, " · "), (False, " ")):
+        parts = _figures(reply, precise)
+        if len(text := gap.join(parts)) <= width:
+            return text
+    parts = [part.replace(" tok/s", "/s").replace(" ", "") for part in parts]
+    while len(text := " ".join(parts)) > width and parts:
+        del parts[0]
+    return text
+
+
+def _figures(reply: Reply, precise: bool) -> list[str]:
     parts = []
     if (ttft := reply.ttft_s) is not None:
-        parts.append(f"{ttft:.1f}s" if terse else f"{ttft:.2f} s")
-    if (rate := reply.tokens_per_s) is not None:
-        parts.append(f"{rate:.{int(rate < 10)}f}{'/s' if terse else ' tok/s'}")
+        parts.append(f"{ttft:.2f} s" if precise else f"{ttft:.{1 + (ttft < 1)}f}s")
+    if (rate := reply.tokens_per_s) and (reply.token_count or 0) / rate >= _SHORTEST_TIMED_S:
+        parts.append(f"{rate:.{int(rate < 10)}f} tok/s")
     if reply.token_count:
-        parts.append(f"{reply.token_count}{gap}tok")
+        parts.append(f"{reply.token_count} tok")
     elif reply.tokens:
         parts.append(f"{len(reply.tokens)} chunk{'s' * (len(reply.tokens) > 1)}")
     if (perplexity := reply.perplexity) is not None:
-        decimals = 0 if perplexity >= 100 else 1 if terse or perplexity >= 10 else 2
-        parts.append(f"ppl{gap}{perplexity:.{decimals}f}")
+        decimals = 0 if perplexity >= 100 else 2 if precise and perplexity < 10 else 1
+        parts.append(f"ppl {perplexity:.{decimals}f}")
     return parts

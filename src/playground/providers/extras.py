@@ -8,10 +8,15 @@ import sys
 from playground.core.errors import ErrorKind, ModelError
 
 _DISTRIBUTION = "playground-tui"
+_MODULES = {"transformers": ("torch", "transformers")}
 
 
-def require_extra(extra: str, installed: bool) -> None:
-    if not installed:
+def is_installed(extra: str) -> bool:
+    return all(importlib.util.find_spec(name) for name in _MODULES[extra])
+
+
+def require_extra(extra: str) -> None:
+    if not is_installed(extra):
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
             f'This needs the "{extra}" extra, which is not installed. Install it, then start '

@@ -1,6 +1,5 @@
 """The kinds of provider: each checks its table of the config at once, and imports later."""
 
-import importlib.util
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -28,10 +27,6 @@ class Setting:
     cores: CoreShare
 
 
-def has_transformers() -> bool:
-    return all(importlib.util.find_spec(name) for name in ("torch", "transformers"))
-
-
 def _demo(setting: Setting) -> Factory:
     setting.table.allow_only(["kind"])
     return lambda: LocalAdapter(f"{_LOCAL}.demo_backend:DemoLoader", {}, setting.cores, demo_models)
@@ -47,7 +42,7 @@ def _transformers(setting: Setting) -> Factory:
     table.allow_only(["kind", *options])
 
     def build() -> Adapter:
-        require_extra("transformers", has_transformers())
+        require_extra("transformers")
         loader = f"{_LOCAL}.transformers_loader:TransformersLoader"
         return LocalAdapter(loader, options, setting.cores, hub_models)
 

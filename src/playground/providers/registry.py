@@ -7,7 +7,8 @@ from playground.core.adapter import Adapter, HoldsModels
 from playground.core.errors import ErrorKind, ModelError, UsageError, suggest
 from playground.core.request import ModelRef
 from playground.core.settings import Table
-from playground.providers.kinds import KINDS, Factory, Setting, has_transformers
+from playground.providers.extras import is_installed
+from playground.providers.kinds import KINDS, Factory, Setting
 from playground.providers.local.known_models import DEMO_ORDERS, STARTER_MODELS
 from playground.providers.local.process import CoreShare
 
@@ -45,7 +46,7 @@ class Registry:
 
     def starters(self) -> list[ModelRef]:
         """What to open when the user names no model."""
-        if has_transformers():
+        if is_installed("transformers"):
             return [ModelRef("transformers", name) for name in STARTER_MODELS]
         return [ModelRef("demo", name) for name in DEMO_ORDERS]
 

@@ -1,8 +1,9 @@
 """Themes: a few colours, and the ramp that tokens are tinted with."""
 
+import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from playground.analysis.confidence import RAMP_STEPS
@@ -28,6 +29,10 @@ class Theme:
     ramp_256: tuple[str, ...]
     """The same for a terminal of 256 colours, where rounding would merge steps."""
 
+    def for_256_colours(self) -> "Theme":
+        colours = {name: _nearest_of_256(colour) for name, colour in self.colours.items()}
+        return replace(self, colours=colours, ramp=self.ramp_256)
+
 
 def load_themes() -> dict[str, Theme]:
     return {path.stem: _read_theme(path) for path in sorted(bundled("themes").glob("*.toml"))}
@@ -35,6 +40,14 @@ def load_themes() -> dict[str, Theme]:
 
 def chosen_theme(config: Config, themes: Mapping[str, Theme]) -> Theme:
     return themes[config.root.choice("theme", themes, "dark")]
+
+
+def _nearest_of_256(colour: str) -> str:
+    """Rich rounds a tinted grey into the colour cube, where dark backgrounds all turn black."""
+    rgb = bytes.fromhex(colour[1:])
+    cube = [min((0, 95, 135, 175, 215, 255), key=lambda level: abs(level - c)) for c in rgb]
+    greys = ([level] * 3 for level in range(8, 248, 10))
+    return "#" + bytes(min(cube, *greys, key=lambda other: math.dist(other, rgb))).hex()
 
 
 def _read_theme(path: Path) -> Theme:

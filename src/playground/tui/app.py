@@ -36,6 +36,8 @@ class PlaygroundApp(App[None], inherit_bindings=False):
         # With ANSI colours, NO_COLOR removes them all instead of turning them grey.
         super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
         self._themes = load_themes()
+        if self.console.color_system != "truecolor":
+            self._themes = {name: theme.for_256_colours() for name, theme in self._themes.items()}
         for theme in self._themes.values():
             self.register_theme(textual_theme(theme))
         self.theme = chosen_theme(config, self._themes).name
@@ -66,8 +68,7 @@ class PlaygroundApp(App[None], inherit_bindings=False):
         self._main.repaint()
 
     def _look(self) -> Look:
-        truecolor = self.is_headless or self.console.color_system == "truecolor"
-        return Look(self._themes[self.theme], truecolor, self.no_color)
+        return Look(self._themes[self.theme], self.no_color)
 
     async def _let_focus_catch_up(self) -> None:
         """Keys that arrive together act in order: enter may not overtake the text before it."""

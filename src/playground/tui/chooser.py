@@ -116,7 +116,7 @@ class Chooser(ModalScreen[Result | None]):
             self._list.highlighted = list(items).index(kept) if kept in items else 0
 
     def _row(self, item: Item) -> Content:
-        room = max(20, self._list.size.width - 2) - cell_len(item.aside)
+        room = max(20, self._list.size.width - 3) - cell_len(item.aside)
         label = clip(item.label, room - 1)
         return Content.assemble(label, " " * (room - cell_len(label)), (item.aside, "dim"))
 

@@ -59,7 +59,7 @@ _HINTS = {
     ],
     Where.PANE: [
         ("token_left token_right", "inspect"), ("run_pane", "run"), ("copy", "copy"),
-        ("pane_parameters", "parameters"), ("maximise", "maximise"), ("to_prompt", "prompt"),
+        ("tune", "parameters"), ("maximise", "maximise"), ("to_prompt", "prompt"),
         ("change_model", "model"), ("duplicate", "duplicate"), ("close", "close"),
         ("enable", "on/off"), ("move_back move_on", "move"),
     ],

@@ -65,7 +65,7 @@ class Inspector(Widget):
         return next((v for v in self.screen.query(TokenView) if v.region.contains(*pointer)), None)
 
     def _update(self) -> None:
-        view, look, screen = self._owner, self._shared.look, self.screen.size
+        view, look, screen = self._owner, self._shared.look.raised, self.screen.size
         index = view.inspected if view else None
         reply = view.transcript.reply if view else None
         anchor = view.token_region(index) if view and index is not None else None

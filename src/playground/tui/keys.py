@@ -51,7 +51,7 @@ _TABLE = (
     Action("cancel", Where.PANE, "x,escape", "Cancel this pane"),
     Action("run_pane", Where.PANE, "r", "Run this pane again"),
     Action("change_model", Where.PANE, "m", "Change this pane's model"),
-    Action("pane_parameters", Where.PANE, "p", "Set parameters for this pane alone"),
+    Action("tune", Where.PANE, "p", "Set parameters for this pane alone", "screen.tune"),
     Action("duplicate", Where.PANE, "d", "Duplicate this pane"),
     Action("close", Where.PANE, "w", "Close this pane"),
     Action("enable", Where.PANE, "e", "Disable or enable this pane"),

@@ -44,8 +44,12 @@ def textual_theme(theme: Theme) -> TextualTheme:
 class Look:
     """Made once per theme, so that painting a token only looks a style up."""
 
-    def __init__(self, theme: Theme, truecolor: bool, no_color: bool) -> None:
-        colours = theme.colours
+    def __init__(self, theme: Theme, no_color: bool, raised: bool = False) -> None:
+        colours = dict(theme.colours)
+        if raised:
+            colours |= {"background": colours["surface"], "surface": colours["background"]}
+        self.raised: Look = self if raised else Look(theme, no_color, raised=True)
+        """The same on the surface colour, for what floats above the panes."""
 
         def ink(name: str, plain: str = "none", on: str = colours["background"]) -> Style:
             return Style.parse(plain) if no_color else Style(color=colours[name], bgcolor=on)
@@ -62,7 +66,7 @@ class Look:
         self.selected = ink("background", "reverse", on=colours["primary"])
         self.cursor = ink("background", "reverse", on=colours["foreground"])
         self.surface = Style() if no_color else Style(bgcolor=colours["surface"])
-        tints = (colours["background"], *(theme.ramp if truecolor else theme.ramp_256))
+        tints = (colours["background"], *theme.ramp)
         self.ramp = [
             ink("foreground", plain, on=tint)
             for plain, tint in zip(_RAMP_WITHOUT_COLOUR, tints, strict=True)

@@ -66,12 +66,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.grid.repaint()
         self.sync()
 
-    def on_pane_grid_tune_pane(self, message: PaneGrid.TunePane) -> None:
-        self.sidebar.tune(message.pane)
+    def action_tune(self) -> None:
+        self.sidebar.tune(self.grid.current.pane)
         self._show_sidebar(True)
 
-    async def action_perform(self, name: str) -> None:
-        """Do an action of the table, wherever the focus is."""
+    async def action_perform(self, name: str) -> bool:
+        """Do an action of the table, wherever the focus is. False if nothing took it."""
         action = ACTIONS[name]
         targets: dict[Where, Widget] = {
             Where.ANYWHERE: self,
@@ -85,7 +85,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.grid.go(self.grid.current.pane)
         elif action.where in (Where.SIDEBAR, Where.SLIDER):
             self._show_sidebar(True)
-        await targets[action.where].run_action(action.call or action.id)
+        return await self.app.run_action(action.call or action.id, targets[action.where])
 
     def action_run_again(self) -> None:
         workbench = self._shared.workbench

@@ -38,11 +38,6 @@ class PaneGrid(Container):
     class Changed(Message):
         """Something that the rest of the screen shows has changed, other than a reply's text."""
 
-    class TunePane(Message):
-        def __init__(self, pane: Pane) -> None:
-            super().__init__()
-            self.pane = pane
-
     def __init__(self, context: Context, attend: Callable[[TokenView], None]) -> None:
         super().__init__()
         self._shared = context
@@ -113,9 +108,6 @@ class PaneGrid(Container):
             self._workbench.run(self._workbench.prompt, [self.current.pane])
         else:
             self.notify("There is no prompt to run again yet.")
-
-    def action_pane_parameters(self) -> None:
-        self.post_message(self.TunePane(self.current.pane))
 
     def action_enable(self) -> None:
         self._workbench.toggle(self.current.pane)

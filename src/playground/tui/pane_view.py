@@ -97,13 +97,7 @@ class PaneTitle(PaneEdge):
 
 class PaneFooter(PaneEdge):
     def pieces(self, width: int) -> list[Piece]:
-        look, reply, text = self.shared.look, self.pane.reply, ""
-        if reply:
-            now = self.shared.workbench.clock()
-            text = " · ".join(figures(reply, now))
-            if len(text) > width - 4:
-                terse = figures(reply, now, terse=True)
-                while len(text := " ".join(terse)) > width - 4 and terse:
-                    del terse[0]
+        look, reply = self.shared.look, self.pane.reply
+        text = figures(reply, self.shared.workbench.clock(), width - 4) if reply else ""
         start = [Piece("╰", self.frame), Piece(text and f" {text} ", look.muted)]
         return spread(start, Piece("─", self.frame), [Piece("╯", self.frame)], width)

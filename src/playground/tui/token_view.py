@@ -215,7 +215,11 @@ class TokenView(RowsView, can_focus=True):
         return answer.token_at(answer.wrapped.starts[max(0, row)] - 2 * (direction < 0)) or 0
 
     def _token_under(self, pointer: Offset) -> int | None:
-        return self.transcript.token_at(*self._cell(pointer)) if self.region.contains(*pointer) else None
+        return (
+            self.transcript.token_at(*self._cell(pointer))
+            if self.region.contains(*pointer)
+            else None
+        )
 
     def _point_under(self, pointer: Offset) -> Point | None:
         return self.transcript.point_at(*self._cell(pointer))

@@ -115,6 +115,8 @@ def _break_clusters(line: str, width: int) -> int | None:
 def _clusters(line: str, width: int) -> Iterator[tuple[int, str, int]]:
     """The start, appearance and width of each grapheme cluster."""
     safe = printable(line).replace("\t", " ")
+    if safe.startswith("\u200d"):  # with nothing to join, it would hide the next character
+        safe = "\u200b" + safe[1:]
     spans, _ = split_graphemes(safe)
     column = index = 0
     while index < len(spans):

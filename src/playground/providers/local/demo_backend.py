@@ -11,6 +11,7 @@ from playground.analysis.sampling import Logits
 from playground.core.capabilities import Capabilities, Probabilities
 from playground.core.errors import ErrorKind, ModelError, suggest
 from playground.core.request import Mode, Request
+from playground.providers.extras import install_command, is_installed
 from playground.providers.local.backend import Emit, Prompt, sampler_support
 from playground.providers.local.known_models import DEMO_ORDERS
 
@@ -33,12 +34,14 @@ class DemoLoader:
                 ErrorKind.INVALID_REQUEST,
                 f'There is no demo model "{self._model}". {suggest(self._model, DEMO_ORDERS)}',
             )
-        return Capabilities(
-            sampler_support(_CONTEXT_LENGTH, {"temperature": 0.8}),
-            Probabilities.RAW,
-            summary="A toy that chains words from a short story. Its probabilities are real, "
-            "but it cannot answer questions.",
+        summary = (
+            "A toy that chains words from a short story. Its probabilities are real, but it "
+            "cannot answer questions."
         )
+        if not is_installed("transformers"):
+            summary += f"\n\nTo run real models here:\n{install_command('transformers')}"
+        support = sampler_support(_CONTEXT_LENGTH, {"temperature": 0.8})
+        return Capabilities(support, Probabilities.RAW, summary=summary)
 
     def load(self, emit: Emit) -> "DemoBackend":
         return DemoBackend(self.describe(), DEMO_ORDERS[self._model])

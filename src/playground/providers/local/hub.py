@@ -7,14 +7,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import httpx2
-from huggingface_hub import HfApi, RepoFile, constants, errors, hf_hub_download
+from huggingface_hub import constants, errors, get_session, hf_hub_download, hf_raise_for_status
 from huggingface_hub import try_to_load_from_cache as cached_path
+from huggingface_hub.utils import build_hf_headers
 from tqdm import tqdm
 
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Progress, Status
 from playground.providers.local.backend import Emit
 
+_TIMEOUT_S = 30
 _REPORT_EVERY_S = 0.05
 # The default of 10 MB would leave the bar still for seconds on a slow line.
 constants.DOWNLOAD_CHUNK_SIZE = 256 * 1024
@@ -22,9 +24,16 @@ constants.DOWNLOAD_CHUNK_SIZE = 256 * 1024
 
 def list_files(repo: str) -> dict[str, int]:
     """Each file of a repository, with its size."""
+    # Not HfApi.list_repo_tree, which retries for 23 s before it admits to being offline.
+    sizes: dict[str, int] = {}
+    url: str | None = f"{constants.ENDPOINT}/api/models/{repo}/tree/main?recursive=true"
     with _plain_errors(repo):
-        entries = HfApi().list_repo_tree(repo, recursive=True)
-        return {entry.path: entry.size for entry in entries if isinstance(entry, RepoFile)}
+        while url:
+            response = get_session().get(url, headers=build_hf_headers(), timeout=_TIMEOUT_S)
+            hf_raise_for_status(response)
+            sizes |= {e["path"]: e["size"] for e in response.json() if e["type"] == "file"}
+            url = response.links.get("next", {}).get("url")
+    return sizes
 
 
 def find_cached(repo: str, name: str) -> str | None:
