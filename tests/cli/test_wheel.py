@@ -1,0 +1,53 @@
+"""The package as someone who never cloned it gets it."""
+
+import shlex
+import subprocess
+import sys
+import venv
+import zipfile
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_a_wheel_works_alone_and_says_how_to_get_an_extra(home):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", home],
+        cwd=ROOT,
+        check=True,
+    )
+    (wheel,) = home.glob("*.whl")
+    assert "playground/bundled/config.example.toml" in zipfile.ZipFile(wheel).namelist()
+
+    venv.create(home / "env", with_pip=True)
+    python = home / "env/bin/python"
+    subprocess.run([python, "-m", "pip", "install", "--no-deps", "--no-index", wheel], check=True)
+    # Lend it what the base install would bring for this command, and so not torch.
+    (site,) = (home / "env/lib").glob("python*/site-packages")
+    for name in ("numpy", "platformdirs"):
+        for source in Path(__import__(name).__file__).parents[1].glob(f"{name}*"):
+            (site / source.name).symlink_to(source)
+
+    models = ["-m", "demo:trigram", "-m", "transformers:gpt2"]
+    done = subprocess.run(
+        [
+            home / "env/bin/playground",
+            "run",
+            *models,
+            "--temperature",
+            "0",
+            "--max-tokens",
+            "2",
+            "x",
+        ],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1
+    assert "\nThe keeper\n" in done.stdout
+    command = shlex.split(done.stderr.splitlines()[-1])
+    assert command[:4] == [str(python), "-m", "pip", "install"]
+    names = {Requirement(package).name for package in command[4:]}
+    assert names == {"huggingface-hub", "torch", "tqdm", "transformers"}

@@ -1,0 +1,136 @@
+import os
+import re
+import shutil
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import httpx2
+import pytest
+from huggingface_hub import snapshot_download  # now, while the Hub is not switched off
+from hypothesis import settings
+
+from tests.support.bench import SMOL, make_workbench
+from tests.support.server import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Models stay in the real cache, though each test gets a home of its own.
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+os.environ.setdefault("HF_HOME", str(_CACHE / "huggingface"))
+os.environ["COLORTERM"] = "truecolor"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test sees the user's config or keys, and only fixtures that fetch models see the Hub."""
+    for name in list(os.environ):
+        if re.fullmatch(r"XDG_.*|PLAYGROUND_CONFIG|NO_COLOR|.*_API_KEY|HF_TOKEN|TMUX", name):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / ".config"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def server():
+    server = Server()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def lab(server):
+    return {"lab": {"kind": "openai-compatible", "base_url": f"{server.url}/v1"}}
+
+
+@pytest.fixture
+def lab_config(lab, home):
+    path = home / "lab.toml"
+    path.write_text(
+        f'[providers.lab]\nkind="openai-compatible"\nbase_url="{lab["lab"]["base_url"]}"'
+    )
+    return str(path)
+
+
+@pytest.fixture
+def refusing_url():
+    """A port that is ours, and that nothing listens on."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}/v1"
+
+
+@pytest.fixture
+async def bench(lab):
+    """Makes workbenches that know the scripted server as lab, and closes them."""
+    made = []
+
+    def make(*models, providers=None, **options):
+        made.append(make_workbench(*models, providers=lab | (providers or {}), **options))
+        return made[-1]
+
+    yield make
+    for workbench in made:
+        await workbench.aclose()
+
+
+@pytest.fixture(scope="session")
+def fetch():
+    """Gives the folder of a model on the Hub, downloading it if need be."""
+    patterns = ["*.json", "*.txt", "*.model", "model.safetensors"]
+    return lambda name: Path(
+        snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"])
+    )
+
+
+@pytest.fixture(scope="session")
+def smol(fetch):
+    return fetch(SMOL)
+
+
+@pytest.fixture(scope="session")
+def smol_gguf(smol, tmp_path_factory):
+    from tests.support.gguf_file import write_gguf
+
+    path = tmp_path_factory.mktemp("gguf") / "smol-q8.gguf"
+    write_gguf(smol, path)
+    return path
+
+
+def need(thing, reason):
+    """What a newcomer may lack, CI must have."""
+    if not thing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return thing
+
+
+@pytest.fixture(scope="session")
+def llama_server(request, tmp_path_factory):
+    program = need(
+        os.environ.get("LLAMA_SERVER") or shutil.which("llama-server"),
+        "llama-server is not on PATH, and LLAMA_SERVER does not name it (see docs/development.md)",
+    )
+    model = request.getfixturevalue("smol_gguf")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    log = tmp_path_factory.mktemp("llama") / "server.log"
+    command = [program, "-m", model, "--host", "127.0.0.1", "--port", str(port), "-c", "1024"]
+    with log.open("wb") as output:
+        process = subprocess.Popen([*command, "-np", "1"], stdout=output, stderr=output)
+    url = f"http://127.0.0.1:{port}"
+    try:
+        deadline = time.monotonic() + 120
+        while b"listening" not in log.read_bytes() or httpx2.get(f"{url}/health").is_error:
+            assert process.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        yield url
+    finally:
+        process.kill()
+        process.wait()

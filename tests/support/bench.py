@@ -1,0 +1,51 @@
+"""Short ways to drive the engine."""
+
+import asyncio
+import time
+
+import psutil
+
+from playground.core.settings import Table
+from playground.engine.workbench import Workbench
+from playground.providers.registry import Registry
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def make_workbench(*models, providers=None, clock=time.perf_counter, **params):
+    workbench = Workbench(Registry(Table(providers or {}, "config.toml", "providers")), clock)
+    workbench.params.update(params)
+    for model in models:
+        workbench.add(workbench.registry.resolve(model))
+    return workbench
+
+
+async def ask(workbench, prompt="Hi"):
+    """Run every pane to its end, and give the first one's reply."""
+    workbench.run(prompt)
+    await workbench.wait()
+    return workbench.panes[0].reply
+
+
+async def until(condition, timeout=60):  # noqa: ASYNC109
+    async with asyncio.timeout(timeout):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+
+
+def workers(parent=None):
+    found = []
+    for child in psutil.Process(parent).children(recursive=True):
+        try:
+            if "playground.providers.local.worker" in child.cmdline():
+                found.append(child)
+        except psutil.NoSuchProcess:
+            pass
+    return found
+
+
+def ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
