@@ -73,7 +73,7 @@ def test_pointing_at_a_tokens_cell_finds_that_token(texts, width):
 def test_the_inspector_stays_on_screen_and_off_its_token(x, y, length, height):
     screen, size = Size(80, 24), Size(40, height)
     token = Region(x, y, length, 1).intersection(screen.region)
-    card = Region(*place(size, token, screen), *size)
+    card = Region(*place(size, token, Region(x // 20 * 20, 0, 20, 24), screen), *size)
     assert screen.region.contains_region(card)
     assert not card.overlaps(token)
 

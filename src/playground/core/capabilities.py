@@ -33,6 +33,8 @@ class Capabilities:
     probabilities: Probabilities = Probabilities.UNSTATED
     modes: frozenset[Mode] = frozenset(Mode)
     prefill: bool = True
+    continues_prompt: bool = True
+    """False where even a completion is a text of its own, as an encoder-decoder's is."""
     title: str = ""
     """A short name for the pane, where there is a better one than provider:name."""
     summary: str = ""

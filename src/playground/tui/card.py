@@ -117,9 +117,10 @@ class Card:
         return spread(start, Piece("─", frame), end, self._width)
 
 
-def place(size: Size, token: Region, screen: Size) -> Offset | None:
+def place(size: Size, token: Region, pane: Region, screen: Size) -> Offset | None:
     """Below the token, above it or beside it: wholly on the screen, and never over it."""
-    x = min(max(0, token.x - 2), screen.width - size.width)
+    x = max(pane.x, min(token.x - 2, pane.right - size.width))  # clear of other panes if it can be
+    x = min(x, screen.width - size.width)
     y = min(max(0, token.y - size.height // 2), screen.height - size.height)
     for corner in (
         Offset(x, token.bottom),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from rich.cells import cell_len
 from rich.style import Style
 
 from playground.analysis.confidence import RAMP_FLOORS
@@ -45,9 +46,10 @@ class TopBar(Bar):
             ]
             settings += [name for name in ("system", "prefill") if getattr(workbench, name)]
             room = width - width_of([*left, *right]) - 2
-            left.append(
-                Piece(f" {clip(' · '.join(settings), room)}", look.text, "screen.parameters")
-            )
+            text = " · ".join(settings)
+            if cell_len(text) > room:
+                text = f"{len(settings)} setting{'s' * (len(settings) > 1)}"
+            left.append(Piece(f" {clip(text, room)}", look.text, "screen.parameters"))
         return spread(left, Piece(" ", look.text), right, width)
 
 

@@ -72,12 +72,14 @@ class Inspector(Widget):
         if self._shown == (shown := (reply, index, anchor, look, screen)):
             return
         self._shown = shown
-        if reply and anchor and index is not None:
+        if view and reply and anchor and index is not None:
             token, width = reply.tokens[index], min(WIDTH, screen.width)
             card = Card(reply, token, look, width)
             for count in range(min(len(token.top), screen.height), -1, -1):
                 lines = card.lines(count)
-                if (corner := place(Size(width, len(lines)), anchor, screen)) is not None:
+                if (
+                    corner := place(Size(width, len(lines)), anchor, view.region, screen)
+                ) is not None:
                     self._lines = [to_strip(line, width, look.text) for line in lines]
                     self.styles.width, self.styles.height = width, len(lines)
                     self.styles.offset = corner

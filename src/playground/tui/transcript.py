@@ -35,6 +35,7 @@ class Transcript:
         self._fixed: dict[tuple[int, Fixed], Block] = {}
         self._reasoning: GrowingBlock | None = None
         self._tops = [0]
+        self._lead = ("", "")
         self.reply: Reply | None = None
         self.answer: TokenBlock | None = None
         self.blocks: list[Block] = []
@@ -45,8 +46,8 @@ class Transcript:
 
     def sync(self, width: int) -> int | None:
         """Catch up with the pane, and return the first row that changed."""
-        if self._pane.reply is not self.reply and self._pane.reply:
-            self._begin(self._pane.reply, width)
+        if reply := self._pane.reply:
+            self._follow(reply, width)
         resized, self._width = width != self._width, width
         if resized:
             self._fixed.clear()
@@ -100,12 +101,16 @@ class Transcript:
             if first <= index <= last
         }
 
-    def _begin(self, reply: Reply, width: int) -> None:
-        request = reply.request
-        lead = request.messages[-1].text if request.mode is Mode.COMPLETION else ""
-        self.reply = reply
+    def _follow(self, reply: Reply, width: int) -> None:
+        # What leads into a reply is settled only as the model is described: a prefill may go.
+        request, capabilities = reply.request, self._pane.capabilities
+        continues = capabilities is None or capabilities.continues_prompt
+        prompt = request.messages[-1].text if request.mode is Mode.COMPLETION and continues else ""
+        if reply is self.reply and (prompt, request.prefill) == self._lead:
+            return
+        self.reply, self._lead = reply, (prompt, request.prefill)
         self._reasoning = GrowingBlock("", reply.reasoning, "reasoning", width, "┊ ")
-        self.answer = TokenBlock(lead + request.prefill, reply.tokens, width)
+        self.answer = TokenBlock(prompt + request.prefill, reply.tokens, width)
 
     def _arrange(self) -> list[Block]:
         parts = self._reply_parts(self.reply) if self.reply else self._welcome()
@@ -130,7 +135,7 @@ class Transcript:
                 yield from (Fixed(), Fixed(text, "warning", "↓ "))
 
     def _reply_parts(self, reply: Reply) -> Iterator[Block | Fixed]:
-        if reply.request.mode is Mode.CHAT:
+        if not self._lead[0]:
             yield Fixed(_shorten(reply.request.messages[-1].text), "primary", "› ")
         if reply.reasoning and self._reasoning:
             yield self._reasoning

@@ -33,6 +33,7 @@ def decode(
     params = _with_defaults(request.params, backend)
     prompt = fit_prompt(request, backend.encode, backend.context_length, params["max_tokens"])
     limit, notices = _fit_max_tokens(params["max_tokens"], prompt, backend.context_length)
+    notices = notices if "max_tokens" in request.params else []  # the default is "what fits"
     yield [*map(Notice, prompt.notices), *notices, Usage(prompt_tokens=prompt.length)]
 
     context = backend.open(prompt, abandoned)

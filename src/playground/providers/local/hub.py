@@ -9,7 +9,7 @@ from typing import Any
 import httpx2
 from huggingface_hub import constants, errors, get_session, hf_hub_download, hf_raise_for_status
 from huggingface_hub import try_to_load_from_cache as cached_path
-from huggingface_hub.utils import build_hf_headers
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from tqdm import tqdm
 
 from playground.core.errors import ErrorKind, ModelError

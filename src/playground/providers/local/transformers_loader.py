@@ -95,11 +95,12 @@ class TransformersLoader:
         )
 
     def _read_capabilities(self, folder: Path) -> Capabilities:
-        context_length = _context_length(_read_json(folder / _CONFIG))
+        config = _read_json(folder / _CONFIG)
         defaults = _generation_defaults(_read_json(folder / "generation_config.json"))
         return Capabilities(
-            sampler_support(context_length, defaults),
+            sampler_support(_context_length(config), defaults),
             Probabilities.RAW,
+            continues_prompt=not config.get("is_encoder_decoder"),
             title=self._title,
             summary="Runs on this machine, through transformers.",
         )
