@@ -18,7 +18,7 @@ from playground.store.config import Config
 from playground.tui.app import PlaygroundApp
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
-PROMPT = "Why is the sky blue? Answer like a pirate."
+PROMPT = "List the planets in order, with one fact about each."
 BROWSER_FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync --hide-scrollbars --force-device-scale-factor=1.25 "
@@ -29,7 +29,7 @@ BROWSER_FLAGS = (
 async def overview():
     config = Config()
     workbench = Workbench(Registry(config.providers))
-    workbench.params |= {"temperature": 0.7, "max_tokens": 200, "seed": 4}
+    workbench.params |= {"temperature": 0.4, "max_tokens": 200, "seed": 4}
     for model in workbench.registry.starters():
         workbench.add(model)
     app = PlaygroundApp(workbench, config)

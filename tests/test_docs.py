@@ -1,0 +1,48 @@
+"""The reference tables say what the code does."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from playground.core.params import PARAMS, Kind
+from playground.store.results import result_json
+from playground.tui.keys import ACTIONS, key_label
+from tests.support.bench import ask
+
+ROOT = Path(__file__).parents[1]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text(encoding="utf-8")
+
+
+def test_every_key_is_listed():
+    rows = re.findall(r"^\| (`.*`) \| `(\w+)` \| (.*) \|$", page("keys.md"), re.MULTILINE)
+    assert rows == [
+        (", ".join(f"`{key_label(key)}`" for key in a.keys.split(",")), a.id, a.description)
+        for a in ACTIONS.values()
+    ]
+
+
+@pytest.mark.parametrize("param", PARAMS.values(), ids=PARAMS)
+def test_every_parameter_is_listed_with_its_limits(param):
+    limits = "" if param.kind is Kind.STRINGS else f"{param.low} to {param.high} |"
+    assert f"| `{param.flag}` | {limits}" in page("command-line.md")
+
+
+async def test_the_json_example_has_the_real_fields(bench):
+    text = re.search(r"```json\n(.*?)```", page("command-line.md"), re.DOTALL)[1]
+    (example,) = json.loads(text)["results"]
+    real = result_json(await ask(bench("demo:bigram", max_tokens=1, temperature=0)))
+    assert set(example) == set(real)
+    assert set(example["tokens"][0]) == set(real["tokens"][0])
+
+
+@pytest.mark.parametrize(
+    "path", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(path):
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", path.read_text(encoding="utf-8"))
+    assert [link for link in links if not (path.parent / link).exists()] == []
