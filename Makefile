@@ -3,13 +3,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test lint format screenshots pins
+.PHONY: run test llama lint format screenshots pins
 
 run: .venv/.run
 	@$(BIN)/playground $(ARGS)
 
 test: lint
 	$(BIN)/pytest $(ARGS)
+
+# Compiles llama.cpp, which takes minutes, so nothing else depends on it.
+llama: | $(BIN)/pip
+	$(INSTALL) -e '.[llama]'
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

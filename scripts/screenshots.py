@@ -12,8 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from playground.cli.options import build_registry
 from playground.engine.workbench import Workbench
-from playground.providers.registry import Registry
 from playground.store.config import Config
 from playground.tui.app import PlaygroundApp
 
@@ -28,7 +28,7 @@ BROWSER_FLAGS = (
 
 async def overview():
     config = Config()
-    workbench = Workbench(Registry(config.providers))
+    workbench = Workbench(build_registry(config))
     workbench.params |= {"temperature": 0.4, "max_tokens": 200, "seed": 4}
     for model in workbench.registry.starters():
         workbench.add(model)

@@ -8,7 +8,11 @@ from collections.abc import Sequence
 from playground.core.errors import UsageError, suggest
 from playground.core.text import printable
 
-COMMANDS = {"run": "print the replies to one prompt, with no interface"}
+COMMANDS = {
+    "run": "print the replies to one prompt, with no interface",
+    "models": "list the providers' models",
+    "doctor": "check the set-up, or find out what a model's numbers are",
+}
 
 FAILED, BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 

@@ -12,6 +12,7 @@ from playground.core.text import well_formed
 
 if TYPE_CHECKING:
     from playground.engine.workbench import Workbench
+    from playground.providers.registry import Registry
     from playground.store.config import Config
 
 
@@ -26,10 +27,14 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message.rstrip('.')}. See {self.prog} --help.")
 
 
+def add_config_option(parser: Parser) -> None:
+    parser.add_argument("--config", type=Path, metavar="FILE", help="instead of the default one")
+
+
 def add_shared_options(parser: Parser) -> None:
     add = parser.add_argument
     add("-m", "--model", action="append", default=[], help="provider:name; repeat for more panes")
-    add("--config", type=Path, metavar="FILE", help="instead of the default config file")
+    add_config_option(parser)
     add("--mode", choices=[mode.value for mode in Mode], default=Mode.CHAT.value,
         help="completion continues the raw text, with no chat template")  # fmt: skip
     add("--system", default="", type=well_formed, metavar="TEXT", help="the system prompt")
@@ -42,16 +47,26 @@ def add_shared_options(parser: Parser) -> None:
             param.flag,
             type=_reader(param),
             action="append" if repeatable else "store",
-            metavar={Kind.STRINGS: "TEXT", Kind.BIASES: "ID=BIAS"}.get(param.kind, "N"),
+            metavar={
+                Kind.STRINGS: "TEXT",
+                Kind.BIASES: "ID=BIAS",
+                Kind.CHOICE: "|".join(param.choices),
+            }.get(param.kind, "N"),
             help=param.help + default + (" Repeatable." if repeatable else ""),
         )
 
 
+def build_registry(config: "Config") -> "Registry":
+    from playground.providers.registry import Registry
+    from playground.store.keys import Keys
+
+    return Registry(config.providers, Keys())
+
+
 def build_workbench(arguments: argparse.Namespace, config: "Config") -> "Workbench":
     from playground.engine.workbench import Workbench
-    from playground.providers.registry import Registry
 
-    workbench = Workbench(Registry(config.providers))
+    workbench = Workbench(build_registry(config))
     workbench.mode = Mode(arguments.mode)
     workbench.system, workbench.prefill = arguments.system, arguments.prefill
     for param in PARAMS.values():

@@ -7,7 +7,7 @@ from playground.cli.printers import Printer
 from playground.core.events import Status
 from playground.core.text import format_bytes, one_line, printable
 from playground.engine.pane import Pane
-from playground.engine.summary import status_words
+from playground.engine.summary import call_words, status_words
 from playground.engine.workbench import Workbench
 
 _CLEAR_LINE = "\r\x1b[K"
@@ -35,8 +35,10 @@ class ProgressLog:
             self._announced.add((pane, reply.status))
             if reply.status is Status.DOWNLOADING:
                 news.append(f"Downloading {format_bytes(reply.progress.total)}.")
-            elif reply.error:
-                news.append(reply.error.message)
+            elif not reply.running:
+                news += [f"Tool call: {call_words(call)}" for call in reply.tool_calls.values()]
+                news += [f"Refused: {reply.refusal}"] if reply.refusal else []
+                news += [reply.error.message] if reply.error else []
         self._queued += [f"{one_line(str(pane.model))}: {printable(text)}" for text in news]
         if self._printer.mid_line:
             return

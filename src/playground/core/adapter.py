@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator
 from typing import Protocol, runtime_checkable
 
-from playground.core.capabilities import Capabilities
+from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.events import Event
 from playground.core.request import Request
 
@@ -23,7 +23,7 @@ class Adapter(Protocol):
 
 @runtime_checkable
 class ListsModels(Protocol):
-    async def list_models(self) -> list[str]: ...
+    async def list_models(self) -> list[ModelInfo]: ...
 
 
 @runtime_checkable

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from playground.core.request import Mode
@@ -22,8 +22,12 @@ class Support:
 
     low: float = -math.inf
     high: float = math.inf
-    default: float | None = None
+    """For stop sequences, how many."""
+    default: float | str | None = None
     """What the model does when the parameter is unset, where that is known."""
+    choices: tuple[str, ...] = ()
+    needs_effort: str = ""
+    """The parameter works only while the reasoning effort is this."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,3 +45,14 @@ class Capabilities:
     """A line for the empty pane: what this model is and where it runs."""
     download_bytes: int = 0
     """What the first run has still to fetch."""
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    """Parameters that the server has turned down, with its words."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    """A row of a provider's list of models."""
+
+    name: str
+    gives_probabilities: bool | None = None
+    """None where only asking would tell."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import StrEnum
+from typing import NamedTuple
 
 
 class ErrorKind(StrEnum):
@@ -19,6 +20,14 @@ class ErrorKind(StrEnum):
     INTERNAL = "internal"
 
 
+class Retry(NamedTuple):
+    reason: str
+    most: int
+    after_s: float | None = None
+    """The server's own wish. Without one, the wait doubles each time."""
+    loading: bool = False
+
+
 class UsageError(Exception):
     """A flag, a typed value or a file is wrong, so nothing was run."""
 
@@ -30,6 +39,10 @@ class ModelError(Exception):
         super().__init__(kind, message)  # both, so that it survives the trip from a worker
         self.kind = kind
         self.message = message
+        self.retry: Retry | None = None
+        """Set where the same request may succeed later."""
+        self.refused = ""
+        """The parameter that the server objected to, if it named one."""
 
     def __str__(self) -> str:
         return self.message

@@ -52,6 +52,24 @@ class Token:
 @dataclass(frozen=True, slots=True)
 class Reasoning:
     text: str
+    """Empty to say that the prompt opened a <think> tag, which the reply will close."""
+    span: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """Part of a call. Parts with the same index add up."""
+
+    index: int
+    name: str = ""
+    arguments: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """Part of the model's explanation of why it will not answer."""
+
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,5 +101,7 @@ class Finish:
     reason: FinishReason | None
 
 
-Event: TypeAlias = Token | Reasoning | Progress | Notice | Usage | Finish | Capabilities
+Event: TypeAlias = (
+    Token | Reasoning | ToolCall | Refusal | Progress | Notice | Usage | Finish | Capabilities
+)
 """`Capabilities` in a stream replace the earlier ones: a run can teach an adapter more."""

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeAlias, TypedDict
 
-from playground.core.errors import UsageError
+from playground.core.errors import UsageError, suggest
 
-Value: TypeAlias = float | int | tuple[str, ...] | Mapping[int, float]
+Value: TypeAlias = float | int | str | tuple[str, ...] | Mapping[int, float]
 
 
 class Params(TypedDict, total=False):
@@ -26,6 +26,7 @@ class Params(TypedDict, total=False):
     frequency_penalty: float
     max_tokens: int
     top_n: int
+    reasoning_effort: str
     seed: int
     stop: tuple[str, ...]
     logit_bias: Mapping[int, float]
@@ -34,6 +35,7 @@ class Params(TypedDict, total=False):
 class Kind(Enum):
     FLOAT = auto()
     INT = auto()
+    CHOICE = auto()
     STRINGS = auto()
     BIASES = auto()
 
@@ -59,6 +61,7 @@ class Param:
     low: float = -math.inf
     high: float = math.inf
     slider: Slider | None = None
+    choices: tuple[str, ...] = ()
 
     @property
     def flag(self) -> str:
@@ -66,6 +69,10 @@ class Param:
 
     def parse(self, text: str) -> Value:
         """The value that `text` spells, or a `UsageError` that says what would do."""
+        if self.kind is Kind.CHOICE:
+            if (choice := text.strip().lower()) not in self.choices:
+                raise UsageError(f'{self.label} cannot be "{text}". {suggest(text, self.choices)}')
+            return choice
         if self.kind is Kind.STRINGS:
             return _parse_strings(text)
         if self.kind is Kind.BIASES:
@@ -74,6 +81,8 @@ class Param:
 
     def format(self, value: Value) -> str:
         """The inverse of `parse`."""
+        if isinstance(value, str):
+            return value
         if isinstance(value, tuple):
             return ", ".join(map(_quote_if_needed, value))
         if isinstance(value, Mapping):
@@ -184,6 +193,11 @@ _TABLE = (
         "top_n", "top-N", Kind.INT,
         "Alternatives to record for each token. 0 asks for no probabilities.",
         0, 100, Slider(0, 20, start=DEFAULT_TOP_N, step=1),
+    ),
+    Param(
+        "reasoning_effort", "reasoning", Kind.CHOICE,
+        "How hard the model thinks before it answers. Some have only none and on.",
+        choices=("none", "on", "minimal", "low", "medium", "high", "xhigh", "max"),
     ),
     Param(
         "seed", "seed", Kind.INT,

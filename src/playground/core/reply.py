@@ -11,8 +11,10 @@ from playground.core.events import (
     Notice,
     Progress,
     Reasoning,
+    Refusal,
     Status,
     Token,
+    ToolCall,
     Usage,
 )
 from playground.core.request import ModelRef, Request
@@ -31,12 +33,16 @@ class Reply:
         self.progress = Progress(Status.LOADING)
         self.tokens = TokenList()
         self.reasoning: list[str] = []
+        self.tool_calls: dict[int, ToolCall] = {}
+        self.refusal = ""
         self.notices: list[str] = []
         self.usage = Usage()
         self.probabilities = Probabilities.UNSTATED
         self.finish_reason: FinishReason | None = None
         self.error: ModelError | None = None
         self.sent_at: float | None = None
+        self.retry_at: float | None = None
+        """When the request will be sent again, while it is waiting to be."""
         self._first_at: float | None = None
         self._last_at = 0.0
         self._counted: int | None = 0
@@ -45,15 +51,10 @@ class Reply:
 
     def apply(self, event: Event, now: float) -> None:
         match event:
-            case Token():
-                self._add_token(event)
-                self._note_output(now)
-            case Reasoning(text):
-                self.reasoning.append(text)
-                self._counted = None
-                self._note_output(now)
+            case Token() | Reasoning() | ToolCall() | Refusal():
+                self._add_output(event, now)
             case Progress(status):
-                self.progress = event
+                self.progress, self.retry_at = event, None
                 self.sent_at = now if status is Status.WAITING else None
             case Notice(text) if text not in self.notices:
                 self.notices.append(text)
@@ -81,6 +82,10 @@ class Reply:
     @property
     def running(self) -> bool:
         return self.status not in _ENDED
+
+    @property
+    def has_output(self) -> bool:
+        return self._first_at is not None
 
     @property
     def text(self) -> str:
@@ -113,15 +118,24 @@ class Reply:
         surprisal = -self._logprob_sum / self._scored
         return math.exp(surprisal) if surprisal < _LARGEST_EXPONENT else None
 
-    def _add_token(self, token: Token) -> None:
-        self.tokens.append(token)
-        if self._counted is not None:
-            self._counted = None if token.span is None else self._counted + token.span
-        if token.logprob is not None:
-            self._scored += token.span or 1
-            self._logprob_sum += token.logprob
-
-    def _note_output(self, now: float) -> None:
+    def _add_output(self, output: Token | Reasoning | ToolCall | Refusal, now: float) -> None:
+        span: int | None = None
+        match output:
+            case Token(logprob=logprob, span=span):
+                self.tokens.append(output)
+                if logprob is not None:
+                    self._scored += span or 1
+                    self._logprob_sum += logprob
+            case Reasoning(text, span):
+                self.reasoning.append(text)
+            case ToolCall(index, name, arguments):
+                call = self.tool_calls.get(index, ToolCall(index))
+                self.tool_calls[index] = ToolCall(
+                    index, call.name or name, call.arguments + arguments
+                )
+            case Refusal(text):
+                self.refusal += text
+        self._counted = None if span is None or self._counted is None else self._counted + span
         if self._first_at is None:
             self._first_at = now
             self.progress = Progress(Status.STREAMING)

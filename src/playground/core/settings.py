@@ -1,7 +1,9 @@
 """Reading a table of the config, with errors that name the file and the key."""
 
+import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from playground.core.errors import UsageError, suggest
@@ -70,6 +72,19 @@ class Table:
         if not isinstance(values, list) or not all(isinstance(v, str) for v in values):
             raise self.error(key, 'must be a list of texts, such as ["a", "b"].')
         return [value.strip() for value in values]
+
+    def path_to(self, key: str, written: str) -> Path:
+        """A relative path starts at the config file's folder."""
+        try:
+            return Path(self.file).parent / Path(written).expanduser()
+        except RuntimeError:
+            raise self.error(key, f'has "{written}", whose home folder is unknown.') from None
+
+    def json_table(self, key: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads(json.dumps(self.table(key).values, allow_nan=False)))
+        except (TypeError, ValueError):
+            raise self.error(key, "cannot be sent as JSON. Put dates in quotes.") from None
 
     def _get(self, key: str, default: object) -> object:
         value = self.values.get(key, default)

@@ -1,15 +1,74 @@
 """Fitting a request to what a model takes, and saying what that changed."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from playground.core.capabilities import Capabilities
+from playground.core.capabilities import Capabilities, Support
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.params import DEFAULT_TOP_N, PARAMS, Params
+from playground.core.params import DEFAULT_TOP_N, PARAMS, Param, Params
 from playground.core.request import Mode, Request
+
+EFFORT = "reasoning_effort"
 
 
 def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, list[str]]:
+    request, notices = _fit_text(request, capabilities)
+    asked: dict[str, Any] = dict(request.params)
+    if "top_n" not in asked:
+        cap = capabilities.params.get("top_n", Support()).high
+        asked["top_n"] = int(min(DEFAULT_TOP_N, cap))
+    params: dict[str, Any] = {}
+    for name, value in asked.items():
+        param = PARAMS[name]
+        if reason := why_not(name, asked, capabilities):
+            notice = f"{param.label} was left out: {reason}."
+            if name == "top_n":
+                notice = why_no_probabilities(asked, capabilities)
+        else:
+            params[name], notice = _clamp(param, value, capabilities.params[name])
+        notices += [notice] if notice else []
+    return replace(request, params=cast(Params, params)), notices
+
+
+def why_not(name: str, params: Mapping[str, Any], capabilities: Capabilities) -> str:
+    """Why a model will not take a parameter, given the others. Empty if it will."""
+    if said := capabilities.refusals.get(name):
+        return f'the server refused it ("{said}")'
+    support = capabilities.params.get(name)
+    if support is None:
+        return "this model does not take it"
+    if name in params and support.choices and params[name] not in support.choices:
+        return f"this model has only {', '.join(support.choices)}"
+    if support.needs_effort and _effort_in_force(params, capabilities) != support.needs_effort:
+        return f"this model takes it only with reasoning set to {support.needs_effort}"
+    return ""
+
+
+def effort_for_probabilities(params: Mapping[str, Any], capabilities: Capabilities) -> str:
+    """The reasoning effort that would bring probabilities where there are none now, if any."""
+    support = capabilities.params.get("top_n")
+    if support and EFFORT in capabilities.params and why_not("top_n", params, capabilities):
+        return support.needs_effort
+    return ""
+
+
+def why_no_probabilities(params: Mapping[str, Any], capabilities: Capabilities) -> str:
+    if params.get("top_n") == 0:
+        return ""
+    if effort := effort_for_probabilities(params, capabilities):
+        return f"No probabilities: this model gives them only with reasoning effort {effort}."
+    if said := capabilities.refusals.get("top_n"):
+        return f'No probabilities: the server refused them ("{said}").'
+    return "This model gives no probabilities." if why_not("top_n", params, capabilities) else ""
+
+
+def _effort_in_force(params: Mapping[str, Any], capabilities: Capabilities) -> object:
+    support = capabilities.params.get(EFFORT, Support())
+    return params[EFFORT] if params.get(EFFORT) in support.choices else support.default
+
+
+def _fit_text(request: Request, capabilities: Capabilities) -> tuple[Request, list[str]]:
     if request.mode not in capabilities.modes:
         other = Mode.CHAT if request.mode is Mode.COMPLETION else Mode.COMPLETION
         raise ModelError(
@@ -18,24 +77,22 @@ def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, 
     notices = []
     if request.mode is Mode.COMPLETION and request.messages[0].role == "system":
         request = replace(request, messages=request.messages[1:])
-        notices.append("Completion mode has no system prompt, so it was left out.")
+        notices.append("The system prompt was left out: completion mode has none.")
     if request.prefill and request.mode is Mode.CHAT and not capabilities.prefill:
         request = replace(request, prefill="")
-        notices.append("This model takes no prefill, so it was left out.")
+        notices.append("The prefill was left out: this model takes none.")
+    return request, notices
 
-    params: dict[str, Any] = {}
-    asked: dict[str, Any] = {"top_n": DEFAULT_TOP_N, **request.params}
-    for name, value in asked.items():
-        param, support = PARAMS[name], capabilities.params.get(name)
-        if support is None:
-            if name != "top_n":
-                notices.append(f"This model takes no {param.label}, so it was left out.")
-            continue
-        params[name] = value
-        if isinstance(value, int | float) and not support.low <= value <= support.high:
-            params[name] = type(value)(min(max(value, support.low), support.high))
-            notices.append(
-                f"{param.label} was {'lowered' if params[name] < value else 'raised'} from "
-                f"{param.format(value)} to {param.format(params[name])}, this model's limit."
-            )
-    return replace(request, params=cast(Params, params)), notices
+
+def _clamp(param: Param, value: Any, support: Support) -> tuple[Any, str]:
+    if isinstance(value, tuple) and len(value) > support.high:
+        most = int(support.high)
+        left_out = param.format(value[most:])
+        return value[:most], f"stop {left_out} was left out: this model takes only {most}."
+    if not isinstance(value, int | float) or support.low <= value <= support.high:
+        return value, ""
+    fitted = type(value)(min(max(value, support.low), support.high))
+    return fitted, (
+        f"{param.label} was {'lowered' if fitted < value else 'raised'} from "
+        f"{param.format(value)} to {param.format(fitted)}, this model's limit."
+    )

@@ -2,16 +2,16 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from contextlib import aclosing
+from functools import partial
 from typing import Any, TypeAlias
 
 from playground.core.capabilities import Capabilities
-from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Finish, Notice, Status
+from playground.core.errors import ModelError
+from playground.core.events import Event, Status
 from playground.core.params import Value
 from playground.core.reply import Reply
 from playground.core.request import ModelRef, Request
-from playground.engine.fitting import fit_request
+from playground.engine.run import Run
 from playground.providers.registry import Registry
 
 Listener: TypeAlias = Callable[["Pane"], None]
@@ -52,11 +52,16 @@ class Pane:
         """Find out, in the background, what the model can do."""
         self._start(self._describe())
 
-    def run(self, request: Request) -> None:
+    def run(self, request: Request) -> Reply:
         self.cancel()
         self.reply = Reply(self.model, request)
         self._running = self._start(self._run(self.reply))
         self._changed(self)
+        return self.reply
+
+    async def wait(self) -> None:
+        while self.tasks:
+            await asyncio.wait(self.tasks)
 
     def cancel(self) -> None:
         """The reply is cancelled at once; its task then closes the stream on its own."""
@@ -80,42 +85,18 @@ class Pane:
     async def _describe(self) -> None:
         try:
             adapter = await self._registry.adapter(self.model.provider)
-            self.capabilities = await adapter.capabilities(self.model.name)
+            self.capabilities, self.problem = await adapter.capabilities(self.model.name), None
         except Exception as error:
             self.problem = ModelError.wrap(error)
         self._changed(self)
 
     async def _run(self, reply: Reply) -> None:
         try:
-            await self._stream(reply)
+            adapter = await self._registry.adapter(self.model.provider)
+            await Run(adapter, reply, partial(self._apply, reply), self._clock).go()
         except Exception as error:  # whatever an adapter does, it fails this pane alone
             reply.fail(ModelError.wrap(error))
             self._changed(self)
-
-    async def _stream(self, reply: Reply) -> None:
-        adapter = await self._registry.adapter(self.model.provider)
-        capabilities = await adapter.capabilities(self.model.name)
-        self._apply(reply, capabilities)
-        reply.request, notices = fit_request(reply.request, capabilities)
-        for notice in notices:
-            self._apply(reply, Notice(notice))
-
-        finish = None
-        async with aclosing(adapter.stream(reply.request)) as events:
-            async for event in events:
-                if not reply.running:
-                    return
-                if isinstance(event, Finish):
-                    finish = event
-                else:
-                    self._apply(reply, event)
-        if finish is None:
-            raise ModelError(
-                ErrorKind.PROTOCOL, "The stream ended before the reply did. Run again."
-            )
-        if reply.request.params.get("top_n") and reply.tokens and reply.perplexity is None:
-            self._apply(reply, Notice("The server sent no probabilities, so the text is plain."))
-        self._apply(reply, finish)
 
     def _apply(self, reply: Reply, event: Event) -> None:
         if isinstance(event, Capabilities):

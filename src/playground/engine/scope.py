@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from playground.core.capabilities import Support
 from playground.core.params import DEFAULT_TOP_N, Param, Value
+from playground.engine.fitting import why_not
 from playground.engine.pane import Pane
 from playground.engine.workbench import Workbench
 
@@ -44,20 +45,20 @@ class Scope:
             max(param.low, min(support.low for support in taken)),
             min(param.high, max(support.high for support in taken)),
             defaults.pop() if len(defaults) == 1 else None,
+            tuple(c for c in param.choices if any(c in s.choices for s in taken)),
         )
 
     def remark(self, param: Param) -> str:
         """What the value alone does not tell."""
-        takers = self._takers(param)
-        if not takers:
-            return f"{'This model takes no' if self.pane else 'No model here takes'} {param.label}."
+        takers, refusers = self._takers(param), self._refusers(param)
+        if not takers and len(set(refusers.values())) == 1:
+            return f"Not sent: {next(iter(refusers.values()))}."
         remarks = [
-            f"Pane {self._number(pane)} takes no {param.label}."
-            for pane in self._panes
-            if pane not in takers
+            f"Not for {self._name([p for p in refusers if refusers[p] == why])}: {why}."
+            for why in dict.fromkeys(refusers.values())
         ]
-        if self.value(param) is None and param.slider:
-            remarks.insert(0, self._describe_unset(param, takers))
+        if takers and self.value(param) is None and (param.slider or param.choices):
+            remarks.append(self._describe_unset(param, takers))
         if self.pane is None:
             remarks += [
                 f"Pane {self._number(pane)} has its own value."
@@ -76,15 +77,29 @@ class Scope:
     def _number(self, pane: Pane) -> int:
         return self.workbench.panes.index(pane) + 1
 
-    def _takers(self, param: Param) -> dict[Pane, Support]:
+    def _name(self, panes: list[Pane]) -> str:
+        return f"pane{'s' * (len(panes) > 1)} {', '.join(str(self._number(p)) for p in panes)}"
+
+    def _refusers(self, param: Param) -> dict[Pane, str]:
         """A model that has not been described yet is taken to allow anything."""
+        reasons = {
+            pane: why_not(param.name, self.workbench.params_for(pane), pane.capabilities)
+            for pane in self._panes
+            if pane.capabilities
+        }
+        return {pane: reason for pane, reason in reasons.items() if reason}
+
+    def _takers(self, param: Param) -> dict[Pane, Support]:
+        # A choice that a model lacks must not lock the control that could change it.
+        refusers = {} if param.choices else self._refusers(param)
         return {
             pane: pane.capabilities.params[param.name] if pane.capabilities else Support()
             for pane in self._panes
-            if pane.capabilities is None or param.name in pane.capabilities.params
+            if pane not in refusers
+            and (pane.capabilities is None or param.name in pane.capabilities.params)
         }
 
-    def _default(self, param: Param, support: Support) -> float | None:
+    def _default(self, param: Param, support: Support) -> float | str | None:
         return min(DEFAULT_TOP_N, support.high) if param.name == "top_n" else support.default
 
     def _describe_unset(self, param: Param, takers: dict[Pane, Support]) -> str:

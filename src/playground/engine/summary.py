@@ -1,6 +1,6 @@
 """A reply's state in a few words, the same in the app and on the command line."""
 
-from playground.core.events import Status
+from playground.core.events import Status, ToolCall
 from playground.core.reply import Reply
 from playground.core.text import format_bytes
 
@@ -11,9 +11,15 @@ _SHORTEST_TIMED_S = 0.002
 def status_words(reply: Reply) -> str:
     if reply.status is Status.COMPLETED and reply.finish_reason:
         return reply.finish_reason.replace("_", " ")
+    if reply.status is Status.WAITING and reply.retry_at is not None:
+        return "retrying"
     if reply.status is Status.DOWNLOADING and reply.progress.total:
         return f"downloading {reply.progress.done * 100 // reply.progress.total}%"
     return reply.status
+
+
+def call_words(call: ToolCall) -> str:
+    return f"{call.name}({call.arguments})"
 
 
 def download_words(reply: Reply) -> str:
@@ -22,6 +28,8 @@ def download_words(reply: Reply) -> str:
 
 def figures(reply: Reply, now: float, width: int = 80) -> str:
     """Time to first token, rate, length and perplexity: those that are known, and fit."""
+    if reply.running and reply.retry_at is not None:
+        return f"again in {max(0, reply.retry_at - now):.0f} s"
     if reply.status is Status.WAITING and reply.sent_at is not None:
         return f"{now - reply.sent_at:.1f} s"
     for precise, gap in ((True, " · "), (False, " · "), (False, " ")):

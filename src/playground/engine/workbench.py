@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Iterable
 from typing import cast
 
-from playground.core.adapter import ListsModels
-from playground.core.errors import ModelError, UsageError
+from playground.core.errors import UsageError
 from playground.core.params import Params, Value
 from playground.core.request import Message, Mode, ModelRef, Request
+from playground.engine.fitting import effort_for_probabilities
 from playground.engine.pane import Listener, Pane
 from playground.providers.registry import Registry
 
@@ -86,14 +86,12 @@ class Workbench:
         for pane in self.panes:
             pane.cancel()
 
-    async def list_models(self, provider: str) -> list[ModelRef]:
-        """Nothing, where a provider has no list or cannot be reached: any name can be typed."""
-        try:
-            adapter = await self.registry.adapter(provider)
-            names = await adapter.list_models() if isinstance(adapter, ListsModels) else []
-        except ModelError:
-            return []
-        return [ModelRef(provider, name) for name in names]
+    def effort_for_probabilities(self, pane: Pane) -> str:
+        """The reasoning effort that would bring this pane probabilities, if any would."""
+        params = self.params_for(pane)
+        if pane.capabilities is None or params.get("top_n") == 0:
+            return ""
+        return effort_for_probabilities(params, pane.capabilities)
 
     async def wait(self) -> None:
         """Until nothing is running or cleaning up."""

@@ -8,11 +8,11 @@ import sys
 from playground.core.errors import ErrorKind, ModelError
 
 _DISTRIBUTION = "playground-tui"
-_MODULES = {"transformers": ("torch", "transformers")}
+EXTRAS = {"transformers": ("torch", "transformers"), "llama": ("llama_cpp", "huggingface_hub")}
 
 
 def is_installed(extra: str) -> bool:
-    return all(importlib.util.find_spec(name) for name in _MODULES[extra])
+    return all(importlib.util.find_spec(name) for name in EXTRAS[extra])
 
 
 def require_extra(extra: str) -> None:

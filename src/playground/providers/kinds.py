@@ -1,21 +1,25 @@
 """The kinds of provider: each checks its table of the config at once, and imports later."""
 
+import os
+import pkgutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from playground.core.adapter import Adapter
+from playground.core.keys import Key, KeySlot
 from playground.core.settings import Table
+from playground.providers.catalog import catalog
+from playground.providers.chat_format import read_template
 from playground.providers.extras import require_extra
 from playground.providers.local.adapter import LocalAdapter
-from playground.providers.local.known_models import demo_models, hub_models
+from playground.providers.local.known_models import demo_models, gguf_models, hub_models
 from playground.providers.local.process import CoreShare
-from playground.providers.remote import endpoint
+from playground.providers.remote import endpoint, traits
 
-Factory: TypeAlias = Callable[[], Adapter]
-"""Slow: it is called off the event loop."""
-
-_LOCAL = "playground.providers.local"
+_LOCAL, _REMOTE = "playground.providers.local", "playground.providers.remote"
+_LLAMA_KEYS = ("template", "context", "threads", "gpu_layers")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,16 +27,30 @@ class Setting:
     """What a kind is given to make one provider."""
 
     name: str
+    kind: str
     table: Table
     cores: CoreShare
 
 
-def _demo(setting: Setting) -> Factory:
+@dataclass(frozen=True, slots=True)
+class Provider:
+    build: Callable[[Key | None], Adapter]
+    """Slow: it is called off the event loop."""
+    address: str = ""
+    """Empty for one that runs on this machine, or is a plugin."""
+    on_loopback: bool = False
+    slot: KeySlot | None = None
+    needs_key: bool = False
+    extra: str = ""
+
+
+def _demo(setting: Setting) -> Provider:
     setting.table.allow_only(["kind"])
-    return lambda: LocalAdapter(f"{_LOCAL}.demo_backend:DemoLoader", {}, setting.cores, demo_models)
+    loader = f"{_LOCAL}.demo_backend:DemoLoader"
+    return Provider(lambda _: LocalAdapter(loader, {}, setting.cores, demo_models))
 
 
-def _transformers(setting: Setting) -> Factory:
+def _transformers(setting: Setting) -> Provider:
     table = setting.table
     options = {
         "device": table.text("device", "auto").lower(),
@@ -40,29 +58,91 @@ def _transformers(setting: Setting) -> Factory:
         "trust_remote_code": table.flag("trust_remote_code", False),
     }
     table.allow_only(["kind", *options])
-
-    def build() -> Adapter:
-        require_extra("transformers")
-        loader = f"{_LOCAL}.transformers_loader:TransformersLoader"
-        return LocalAdapter(loader, options, setting.cores, hub_models)
-
-    return build
+    return _local(setting, "transformers_loader:TransformersLoader", options, hub_models)
 
 
-def _openai_compatible(setting: Setting) -> Factory:
-    setting.table.allow_only(["kind", *endpoint.KEYS])
-    server = endpoint.Endpoint.from_table(setting.name, setting.table)
+def _llama(setting: Setting) -> Provider:
+    table, models = setting.table, setting.table.table("models")
+    table.allow_only(["kind", "folders", "models", *_LLAMA_KEYS])
+    aliases = {}
+    for alias in models.values:
+        own = models.table(alias)
+        own.allow_only(["path", "hub", *_LLAMA_KEYS])
+        source = own.text("hub", "") or own.path_to("path", own.text("path")).absolute()
+        aliases[alias] = {"source": str(source), **_llama_options(own)}
+    folders = [table.path_to("folders", folder).absolute() for folder in table.texts("folders")]
+    options = {"options": _llama_options(table), "aliases": aliases, "folders": folders}
+    return _local(
+        setting, "llama_loader:LlamaLoader", options, partial(gguf_models, aliases, folders)
+    )
 
-    def build() -> Adapter:
-        from playground.providers.remote.openai_compatible import OpenAICompatibleAdapter
 
-        return OpenAICompatibleAdapter(server)
+def _llama_options(table: Table) -> dict[str, Any]:
+    limits = {"context": (16, 2**24), "threads": (1, 1024), "gpu_layers": (-1, 10_000)}
+    options: dict[str, Any] = {
+        key: table.integer(key, 0, *limits[key]) for key in limits if key in table.values
+    }
+    return options | ({"template": read_template(table)} if "template" in table.values else {})
 
-    return build
+
+def _local(
+    setting: Setting, loader: str, options: Mapping[str, Any], find: Callable[[], list[str]]
+) -> Provider:
+    def build(_: Key | None) -> Adapter:
+        require_extra(setting.kind)
+        return LocalAdapter(f"{_LOCAL}.{loader}", options, setting.cores, find)
+
+    return Provider(build, extra=setting.kind)
 
 
-KINDS: Mapping[str, Callable[[Setting], Factory]] = {
+def _remote(adapter: str, setting: Setting, ends_in_v1: bool = False) -> Provider:
+    table, kind = setting.table, setting.kind
+    table.allow_only(["kind", "like", "models", *endpoint.KEYS, *traits.KEYS])
+    traits.check_traits(table)
+    family = [name for name, entry in catalog().items() if entry.values["kind"] == kind]
+    like = table.choice("like", family, setting.name if setting.name in family else kind)
+    built_in = catalog()[like]
+
+    # A key goes only to its own provider: another name at another address does not inherit it.
+    inherited = _built_in_address(built_in) if "base_url" not in table.values else {}
+    if like == setting.name or "base_url" not in table.values:
+        inherited["api_key_env"] = built_in.texts("api_key_env")
+    merged = replace(table, values={**inherited, **table.values})
+    server = endpoint.Endpoint.from_table(setting.name, merged, ends_in_v1)
+    hosted = server.base_url == built_in.text("base_url", "") and not server.is_loopback
+    server = replace(server, needs_key=hosted and not server.headers)
+    layers = [catalog()[name] for name in dict.fromkeys([kind, like])]
+
+    def build(key: Key | None) -> Adapter:
+        built: Adapter = pkgutil.resolve_name(f"{_REMOTE}.{adapter}")(
+            replace(server, key=key), layers, table
+        )
+        return built
+
+    return Provider(build, server.base_url, server.is_loopback, server.slot, server.needs_key)
+
+
+def _built_in_address(entry: Table) -> dict[str, Any]:
+    default = entry.text("base_url", "")
+    url = os.environ.get(entry.text("base_url_env", ""), "").strip() or default
+    if url and "://" not in url:  # OLLAMA_HOST may be a bare host, with or without a port
+        port = default.rpartition(":")[2]
+        url = f"http://{url}" + (f":{port}" if ":" not in url and port.isdigit() else "")
+    return {"base_url": url} if url else {}
+
+
+KINDS: Mapping[str, Callable[[Setting], Provider]] = {
     "demo": _demo,
     "transformers": _transformers,
-    "openai-compatible": _openai_compatible,
+    "llama": _llama,
+    "openai": partial(_remote, "openai_sdk:OpenAIAdapter", ends_in_v1=True),
+    "openai-compatible": partial(
+        _remote, "openai_compatible:OpenAICompatibleAdapter", ends_in_v1=True
+    ),
+    "anthropic": partial(_remote, "anthropic_sdk:AnthropicAdapter"),
+    "cohere": partial(_remote, "cohere_sdk:CohereAdapter"),
+    "ollama": partial(_remote, "ollama:OllamaAdapter"),
+    "tgi": partial(_remote, "tgi:TGIAdapter"),
+    "aleph-alpha": partial(_remote, "aleph_alpha:AlephAlphaAdapter"),
 }
+LOCAL_KINDS = ("transformers", "llama", "demo")

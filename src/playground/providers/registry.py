@@ -1,47 +1,73 @@
-"""Providers by name: the built-in ones, and those that the config adds or changes."""
+"""Providers by name: the catalog's, the config's and the plugins'."""
 
 import asyncio
 import re
 
 from playground.core.adapter import Adapter, HoldsModels
 from playground.core.errors import ErrorKind, ModelError, UsageError, suggest
+from playground.core.keys import Key, KeyStore
 from playground.core.request import ModelRef
 from playground.core.settings import Table
+from playground.providers.catalog import catalog
 from playground.providers.extras import is_installed
-from playground.providers.kinds import KINDS, Factory, Setting
+from playground.providers.kinds import KINDS, LOCAL_KINDS, Provider, Setting
 from playground.providers.local.known_models import DEMO_ORDERS, STARTER_MODELS
 from playground.providers.local.process import CoreShare
-
-_BUILT_IN = ("transformers", "demo")
+from playground.providers.plugins import installed_plugins, plugin_provider
 
 
 class Registry:
-    def __init__(self, providers: Table) -> None:
-        """Raises `UsageError` for a fault in any provider's table."""
-        cores = CoreShare()
-        self._factories: dict[str, Factory] = {}
+    def __init__(self, config: Table, keys: KeyStore) -> None:
+        """Raises `UsageError` for a fault in any table of `config`."""
+        self._config = config
+        self._keys = keys
+        self._cores = CoreShare()
+        self._providers: dict[str, Provider] = {}
         self._building: dict[str, asyncio.Future[Adapter]] = {}
-        for name in dict.fromkeys([*providers.values, *_BUILT_IN]):
+        self._retired: list[asyncio.Future[Adapter]] = []
+        self.configured = list(config.values)
+        for name in self.configured:
             if not re.fullmatch(r"[\w.-]+", name):
-                raise providers.error(name, "needs a name of letters, digits, dots and dashes.")
-            table = providers.table(name)
-            kind = table.choice("kind", KINDS, name if name in _BUILT_IN else None)
-            self._factories[name] = KINDS[kind](Setting(name, table, cores))
+                raise config.error(name, "needs a name of letters, digits, dots and dashes.")
+            self.provider(name)
 
-    @property
     def names(self) -> list[str]:
-        return list(self._factories)
+        """Slow the first time, when it looks for plugins."""
+        return list(dict.fromkeys([*self._own_names(), *installed_plugins()]))
+
+    def provider(self, name: str) -> Provider:
+        if name not in self._providers:
+            table = self._config.table(name)
+            default = catalog()[name].text("kind") if name in catalog() else None
+            if "like" in table.values:
+                default = catalog()[table.choice("like", catalog())].text("kind")
+            kind = table.text("kind", default or "").lower()
+            if kind not in KINDS:
+                plugins = installed_plugins()
+                kind = table.choice("kind", [*KINDS, *plugins], name if name in plugins else None)
+            make = KINDS.get(kind, plugin_provider)
+            self._providers[name] = make(Setting(name, kind, table, self._cores))
+        return self._providers[name]
+
+    def check_name(self, provider: str) -> None:
+        if provider in self._own_names() or provider in self.names():
+            return
+        if provider in catalog():
+            raise UsageError(
+                f"{provider} has no address. Set base_url under [providers.{provider}]."
+            )
+        raise UsageError(
+            f'There is no provider "{provider}". {suggest(provider, self.names())} '
+            "Add a server under [providers] in the config."
+        )
 
     def resolve(self, text: str) -> ModelRef:
         """The model that `text` names, or a `UsageError`."""
-        if ":" not in text and "/" in text:
-            raise UsageError(f'"{text}" names no provider. Did you mean "transformers:{text}"?')
+        if ":" not in text and ("/" in text or text.endswith(".gguf")):
+            guess = "llama" if text.endswith(".gguf") else "transformers"
+            raise UsageError(f'"{text}" names no provider. Did you mean "{guess}:{text}"?')
         model = ModelRef.parse(text)
-        if model.provider not in self._factories:
-            raise UsageError(
-                f'There is no provider "{model.provider}". {suggest(model.provider, self.names)} '
-                "Add a server under [providers] in the config."
-            )
+        self.check_name(model.provider)
         return model
 
     def starters(self) -> list[ModelRef]:
@@ -50,17 +76,39 @@ class Registry:
             return [ModelRef("transformers", name) for name in STARTER_MODELS]
         return [ModelRef("demo", name) for name in DEMO_ORDERS]
 
-    async def adapter(self, provider: str) -> Adapter:
-        if provider not in self._building:
-            self._building[provider] = asyncio.get_running_loop().run_in_executor(
-                None, self._factories[provider]
+    def find_key(self, name: str) -> Key | None:
+        """Blocks."""
+        slot = self.provider(name).slot
+        return self._keys.find(slot) if slot else None
+
+    async def save_key(self, name: str, secret: str) -> str:
+        """Returns a sentence that says what became of it."""
+        if (slot := self.provider(name).slot) is None:
+            raise UsageError(f"{name} runs on this machine and takes no key.")
+        place = await asyncio.to_thread(self._keys.save, slot, secret)
+        if building := self._building.pop(name, None):
+            self._retired.append(building)  # a pane may still be streaming from it
+        found = await asyncio.to_thread(self._keys.find, slot)
+        outcome = f"The key is in {place}." if secret.strip() else "The saved key is forgotten."
+        if found and found.source != place:
+            outcome += f" The one from {found.source} is used, since it comes first."
+        return outcome
+
+    async def adapter(self, name: str) -> Adapter:
+        if name not in self._building:
+            self._building[name] = asyncio.get_running_loop().run_in_executor(
+                None, lambda: self.provider(name).build(self.find_key(name))
             )
+        building = self._building[name]
         try:
             # Shielded: one pane's cancel must not fail the others that wait for the same import.
-            return await asyncio.shield(self._building[provider])
+            return await asyncio.shield(building)
         except Exception as error:
-            self._building.pop(provider, None)
-            raise ModelError.wrap(error, ErrorKind.INTERNAL) from None
+            if self._building.get(name) is building:
+                del self._building[name]
+            if isinstance(error, UsageError):
+                raise ModelError(ErrorKind.INVALID_REQUEST, str(error)) from None
+            raise ModelError.wrap(error) from None
 
     def release(self, model: ModelRef) -> None:
         building = self._building.get(model.provider)
@@ -70,6 +118,13 @@ class Registry:
                 adapter.release(model.name)
 
     async def aclose(self) -> None:
-        built = await asyncio.gather(*self._building.values(), return_exceptions=True)
-        self._building.clear()
-        await asyncio.gather(*(a.aclose() for a in built if not isinstance(a, BaseException)))
+        built = await asyncio.gather(
+            *self._building.values(), *self._retired, return_exceptions=True
+        )
+        self._building, self._retired = {}, []
+        closing = (a.aclose() for a in built if not isinstance(a, BaseException))
+        await asyncio.gather(*closing, return_exceptions=True)
+
+    def _own_names(self) -> list[str]:
+        ready = [n for n, t in catalog().items() if n in LOCAL_KINDS or "base_url" in t.values]
+        return [*self.configured, *ready]

@@ -1,9 +1,11 @@
 """Work on tokens that local and remote providers share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from contextlib import aclosing
 from dataclasses import replace
 
-from playground.core.events import Token
+from playground.core.errors import ModelError
+from playground.core.events import Event, Finish, FinishReason, Token
 
 
 def join_tokens(parts: Sequence[Token]) -> Token:
@@ -73,3 +75,31 @@ class StopMatcher:
             released.append(replace(self._held[0], text=self._held[0].text[:rest]))
         self._held.clear()
         return released
+
+
+async def cut_at_stops(
+    events: AsyncGenerator[Event, None], stops: Iterable[str]
+) -> AsyncGenerator[Event, None]:
+    """For a provider that sends its stop sequences, or has none."""
+    matcher = StopMatcher(stops)
+    finish: Finish | None = None
+    failure: ModelError | None = None
+    try:
+        async with aclosing(events):
+            async for event in events:
+                if isinstance(event, Finish):
+                    finish = event
+                    continue
+                for passed in matcher.push(event) if isinstance(event, Token) else [event]:
+                    yield passed
+                if matcher.stopped:
+                    finish = Finish(FinishReason.STOP)
+                    break
+    except ModelError as error:
+        failure = error
+    for token in matcher.flush():
+        yield token
+    if failure:
+        raise failure
+    if finish:
+        yield finish

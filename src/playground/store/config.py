@@ -17,6 +17,7 @@ class Config:
     """Tables that another layer understands are checked there."""
 
     root: Table = field(default_factory=lambda: Table({}))
+    found: bool = False
 
     @property
     def providers(self) -> Table:
@@ -33,6 +34,12 @@ def config_folder() -> Path:
     return platformdirs.user_config_path("playground", appauthor=False)
 
 
+def cache_folder() -> Path:
+    if home := os.environ.get("XDG_CACHE_HOME", "").strip():
+        return Path(home) / "playground"
+    return platformdirs.user_cache_path("playground", appauthor=False)
+
+
 def load_config(path: Path | None = None) -> Config:
     """A file that the user named has to exist; the default one need not."""
     if path is None and (named := os.environ.get("PLAYGROUND_CONFIG", "").strip()):
@@ -43,4 +50,4 @@ def load_config(path: Path | None = None) -> Config:
             return Config(Table({}, str(path)))
     root = read_toml(path, VERSION)
     root.allow_only(["version", "theme", "providers", "keys"])
-    return Config(root)
+    return Config(root, found=True)

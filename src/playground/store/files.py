@@ -1,6 +1,8 @@
 """Reading files as people save them, and finding those that ship with the package."""
 
 import codecs
+import os
+import tempfile
 import tomllib
 from pathlib import Path
 
@@ -34,6 +36,18 @@ def read_text(path: Path) -> str:
         return decode_text(path.expanduser().read_bytes(), str(path))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {(error.strerror or '').lower()}.") from None
+
+
+def write_privately(path: Path, text: str) -> None:
+    """All or nothing, and from its first byte readable by the user alone."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            file.write(text)
+        Path(temporary).replace(path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
 
 
 def read_toml(path: Path, version: int) -> Table:

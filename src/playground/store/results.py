@@ -31,6 +31,10 @@ def result_json(reply: Reply) -> dict[str, Any]:
         "error": error and {"kind": error.kind, "message": error.message},
         "text": reply.text,
         "reasoning": "".join(reply.reasoning),
+        "refusal": reply.refusal or None,
+        "tool_calls": [
+            {"name": c.name, "arguments": c.arguments} for c in reply.tool_calls.values()
+        ],
         "tokens": [token_json(token) for token in reply.tokens],
         "probabilities": reply.probabilities,
         "perplexity": reply.perplexity,

@@ -26,7 +26,7 @@ class PlaygroundApp(App[None], inherit_bindings=False):
     TITLE = "playground"
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False  # ours shows keys, and starts faster
-    VERTICAL_BREAKPOINTS = [(0, "-short"), (28, "-medium"), (42, "-tall")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (28, "-medium"), (48, "-tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(ACTIONS["quit"].keys, "quit", priority=True, id="quit"),
         Binding("ctrl+c", "help_quit"),

@@ -89,7 +89,7 @@ class Card:
     def _why_unknown(self) -> str:
         top_n = self._reply.request.params.get("top_n")
         if top_n is None:
-            return "This model gives no probabilities."
+            return "This model gave no probabilities. The note under its reply says why."
         if top_n == 0:
             return "No probabilities were asked for: top-N was 0."
         return "The server gave no probability for this text."

@@ -65,6 +65,13 @@ class Chooser(ModalScreen[Result | None]):
     def accept(self, chosen: str | None, query: str) -> None:
         raise NotImplementedError
 
+    def remark(self, query: str) -> str:
+        return ""
+
+    def search_for(self, query: str) -> None:
+        self._input.value = query
+        self._input.cursor_position = len(query)
+
     def complain(self, text: str) -> None:
         self._message.update(Content(printable(text)))
         self._message.display = bool(text)
@@ -110,15 +117,17 @@ class Chooser(ModalScreen[Result | None]):
         )
         self._listed = self._input.value
         items = dict(list(self.items(self._listed.strip()).items())[:_MOST_SHOWN])
-        self.complain("")
+        self.complain(self.remark(self._listed.strip()))
         self._list.set_options(Option(self._row(item), id=name) for name, item in items.items())
         if items:
             self._list.highlighted = list(items).index(kept) if kept in items else 0
 
     def _row(self, item: Item) -> Content:
-        room = max(20, self._list.size.width - 3) - cell_len(item.aside)
+        width = max(20, self._list.size.width - 3)
+        aside = clip(item.aside, max(16, width - cell_len(item.label) - 2))
+        room = width - cell_len(aside)
         label = clip(item.label, room - 1)
-        return Content.assemble(label, " " * (room - cell_len(label)), (item.aside, "dim"))
+        return Content.assemble(label, " " * (room - cell_len(label)), (aside, "dim"))
 
 
 def narrowed(items: Mapping[str, Item], query: str) -> dict[str, Item]:

@@ -71,11 +71,18 @@ class Choice(Bar, Control, can_focus=True):
             Piece(f" {name} ", look.selected if number == chosen else look.muted, f"pick({number})")
             for number, name in enumerate(names)
         ]
-        first = 0
-        while first < chosen and width_of(chips[first : chosen + 1]) > width - LABEL_CELLS:
-            first += 1
+        first, end, room = 0, len(chips), width - LABEL_CELLS
+        while (
+            end - first > 1 and width_of(chips[first:end]) + (first > 0) + (end < len(chips)) > room
+        ):
+            if end > chosen + 2 or first == chosen:
+                end -= 1
+            else:
+                first += 1
+        before = [Piece("‹", look.muted, f"pick({first - 1})")] * (first > 0)
+        after = [Piece("›", look.muted, f"pick({end})")] * (end < len(chips))
         label = Piece(self._label.ljust(LABEL_CELLS), look.primary if self.has_focus else look.text)
-        return [label, *chips[first:]]
+        return [label, *before, *chips[first:end], *after]
 
     def action_pick(self, number: int) -> None:
         self._choose(number)
@@ -115,6 +122,7 @@ class Field(Horizontal, Control):
         self._read = read
         self._write = write
         self._explain = explain
+        self.unused: Callable[[], bool] = lambda: False
         self._known: str | None = None
         self._committed = ""
 
@@ -132,6 +140,7 @@ class Field(Horizontal, Control):
             with self.input.prevent(Input.Changed):
                 self.input.value = value
         self.set_class(bool(self.problem), "-wrong")
+        self.set_class(self.unused(), "-unused")
 
     def commit(self) -> None:
         if self.input.value == self._committed:
@@ -161,6 +170,36 @@ def param_field(param: Param, scope: Scope) -> Field:
 
     syntax = ' Separate several with commas; \\n is a new line; "quotes" keep spaces.'
     help_text = param.help + (syntax if param.kind is Kind.STRINGS else "")
-    return Field(
+    field = Field(
         param.label, "unset", read, write, lambda: f"{scope.remark(param)} {help_text}".strip()
     )
+    field.unused = lambda: scope.support(param) is None
+    return field
+
+
+class ParamChoice(Choice):
+    """Shown only where a model has it."""
+
+    def __init__(self, context: Context, param: Param, scope: Scope) -> None:
+        super().__init__(
+            context,
+            param.label,
+            lambda: (["unset", *self._values[1:]], self._values.index(self._value)),
+            lambda number: scope.set(param, self._values[number] or None),
+            lambda: f"{scope.remark(param)} {param.help}".strip(),
+        )
+        self._param = param
+        self._scope = scope
+
+    def sync(self) -> None:
+        self.display = len(self._values) > 1
+        super().sync()
+
+    @property
+    def _value(self) -> str:
+        return str(self._scope.value(self._param) or "")
+
+    @property
+    def _values(self) -> list[str]:
+        support = self._scope.support(self._param)
+        return list(dict.fromkeys(["", *(support.choices if support else ()), self._value]))

@@ -52,6 +52,8 @@ _TABLE = (
     Action("run_pane", Where.PANE, "r", "Run this pane again"),
     Action("change_model", Where.PANE, "m", "Change this pane's model"),
     Action("tune", Where.PANE, "p", "Set parameters for this pane alone", "screen.tune"),
+    Action("enter_key", Where.PANE, "k", "Enter a key for this pane's provider"),
+    Action("get_probabilities", Where.PANE, "o", "Set what gives this pane probabilities"),
     Action("duplicate", Where.PANE, "d", "Duplicate this pane"),
     Action("close", Where.PANE, "w", "Close this pane"),
     Action("enable", Where.PANE, "e", "Disable or enable this pane"),
@@ -71,6 +73,7 @@ _TABLE = (
     Action("page_down", Where.REPLY, "pagedown", "Scroll down a page", "page(1)"),
     Action("first_token", Where.REPLY, "home", "Inspect the first token"),
     Action("follow", Where.REPLY, "end", "Go to the end and follow the stream"),
+    Action("fold", Where.REPLY, "t", "Show or fold the reasoning"),
     Action("copy", Where.REPLY, "c,ctrl+c", "Copy the selection, or else the reply"),
 
     Action("control_up", Where.SIDEBAR, "up", "Go to the control above", "walk(-1)"),

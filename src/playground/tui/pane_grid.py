@@ -12,6 +12,7 @@ from textual.message import Message
 
 from playground.core.errors import UsageError
 from playground.core.request import ModelRef
+from playground.engine.fitting import EFFORT
 from playground.engine.pane import Pane
 from playground.tui.context import Context
 from playground.tui.keys import Where, bindings
@@ -108,6 +109,35 @@ class PaneGrid(Container):
             self._workbench.run(self._workbench.prompt, [self.current.pane])
         else:
             self.notify("There is no prompt to run again yet.")
+
+    def action_get_probabilities(self) -> None:
+        pane = self.current.pane
+        if effort := self._workbench.effort_for_probabilities(pane):
+            pane.overrides[EFFORT] = effort
+            self.post_message(self.Changed())
+            if self._workbench.prompt:
+                self.action_run_pane()
+        else:
+            self.notify("No setting would change this pane's probabilities.")
+
+    def action_enter_key(self) -> None:
+        from playground.tui.key_dialog import KeyDialog
+
+        registry, provider = self._workbench.registry, self.current.pane.model.provider
+
+        def entered(saved: bool | None) -> None:
+            for pane in self._workbench.panes:
+                if saved and pane.model.provider == provider:
+                    pane.describe()
+
+        try:
+            takes_key = registry.provider(provider).slot is not None
+        except UsageError:
+            takes_key = False
+        if takes_key:
+            self.app.push_screen(KeyDialog(registry, provider), entered)
+        else:
+            self.notify(f"{provider} takes no key.", markup=False)
 
     def action_enable(self) -> None:
         self._workbench.toggle(self.current.pane)

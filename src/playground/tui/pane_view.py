@@ -7,6 +7,7 @@ from rich.style import Style
 from textual.app import ComposeResult
 from textual.containers import Vertical
 
+from playground.core.errors import ErrorKind
 from playground.core.events import Status
 from playground.core.params import PARAMS
 from playground.engine.pane import Pane
@@ -98,6 +99,25 @@ class PaneTitle(PaneEdge):
 class PaneFooter(PaneEdge):
     def pieces(self, width: int) -> list[Piece]:
         look, reply = self.shared.look, self.pane.reply
-        text = figures(reply, self.shared.workbench.clock(), width - 4) if reply else ""
+        end = [*self._offer(), Piece("╯", self.frame)]
+        room = width - 3 - width_of(end)
+        text = figures(reply, self.shared.workbench.clock(), room) if reply else ""
         start = [Piece("╰", self.frame), Piece(text and f" {text} ", look.muted)]
-        return spread(start, Piece("─", self.frame), [Piece("╯", self.frame)], width)
+        return spread(start, Piece("─", self.frame), end, width)
+
+    async def action_accept_offer(self, action: str) -> None:
+        self.screen.set_focus(self.body)
+        await self.run_action(f"screen.perform('{action}')")
+
+    def _offer(self) -> list[Piece]:
+        """A button for what would mend this pane."""
+        look, pane = self.shared.look, self.pane
+        error = pane.reply.error if pane.reply else pane.problem
+        if error and error.kind is ErrorKind.AUTH:
+            action, words = "enter_key", "enter a key"
+        elif self.shared.workbench.effort_for_probabilities(pane):
+            action, words = "get_probabilities", "probabilities"
+        else:
+            return []
+        label = f" {self.shared.keymap.label(action)} {words} "
+        return [Piece(label, look.primary + look.surface, f"accept_offer('{action}')")]

@@ -4,39 +4,86 @@ from collections.abc import Mapping
 
 from playground.core.errors import UsageError
 from playground.core.request import ModelRef
+from playground.engine.directory import Models, Standing, models_of, probability_mark, survey
 from playground.tui.chooser import Chooser, Item, narrowed
 from playground.tui.context import Context
+from playground.tui.key_dialog import KeyDialog
 
 
 class ModelPicker(Chooser[ModelRef]):
     def __init__(self, context: Context, title: str) -> None:
         super().__init__(title, "Search, or type provider:name")
-        self._workbench = context.workbench
-        self._lists: dict[str, list[ModelRef]] = {n: [] for n in self._workbench.registry.names}
+        self._registry = context.workbench.registry
+        self._standings: dict[str, Standing] = {}
+        self._lists: dict[str, Models | None] = {}
+        """None while it is being fetched."""
 
     def on_mount(self) -> None:
-        for provider in self._lists:
-            self.run_worker(self._fetch(provider))
+        self.run_worker(self._survey())
 
     def items(self, query: str) -> Mapping[str, Item]:
         known = {
-            str(model): Item(str(model)) for models in self._lists.values() for model in models
+            f"{provider}:{model.name}": Item(f"{provider}:{model.name}", probability_mark(model))
+            for provider in self._standings
+            for model in (self._lists.get(provider) or Models([])).models
         }
-        items = narrowed(known, query)
-        provider, _, name = query.partition(":")
-        if provider in self._lists and name:
-            # A name that is typed in full wins over a listed one that only resembles it.
-            typed = {query: known.get(query, Item(query, "as typed"))}
-            prefixes = {n: item for n, item in items.items() if n.startswith(query)}
-            return (typed if query in known else {}) | prefixes | typed | items
-        return items
+        known |= {f"{s.name}:": Item(f"{s.name}:", s.remark) for s in self._standings.values()}
+        provider, colon, name = query.partition(":")
+        if not colon or provider not in self._standings:
+            return narrowed(known, query)
+        self._open(provider)
+        own = {n: item for n, item in known.items() if n.startswith(f"{provider}:")}
+        if not self._standings[provider].lacks_key:
+            del own[f"{provider}:"]
+        items = narrowed(own, query)
+        if not name:
+            return items
+        # A name that is typed in full wins over a listed one that only resembles it.
+        typed = {query: known.get(query, Item(query, "as typed"))}
+        containing = {n: item for n, item in items.items() if name.lower() in n.lower()}
+        return (typed if query in known else {}) | containing | typed | items
+
+    def remark(self, query: str) -> str:
+        provider = query.partition(":")[0]
+        if ":" not in query or provider not in self._lists:
+            return ""
+        models = self._lists[provider]
+        return models.problem if models else f"Asking {provider} for its models…"
 
     def accept(self, chosen: str | None, query: str) -> None:
-        try:
-            self.dismiss(self._workbench.registry.resolve(chosen or query))
-        except UsageError as error:
-            self.complain(str(error))
+        text = chosen or query
+        standing = self._standings.get(text.partition(":")[0])
+        if standing and standing.lacks_key:
+            self._ask_for_key(standing.name, text)
+        elif standing and text == f"{standing.name}:":
+            self.search_for(text)
+        else:
+            try:
+                self.dismiss(self._registry.resolve(text))
+            except UsageError as error:
+                self.complain(str(error))
+
+    def _ask_for_key(self, provider: str, text: str) -> None:
+        async def entered(saved: bool | None) -> None:
+            if saved:
+                self._lists.pop(provider, None)
+                self.search_for(text)
+                await self._survey()
+
+        self.app.push_screen(KeyDialog(self._registry, provider), entered)
+
+    async def _survey(self) -> None:
+        self._standings = {standing.name: standing for standing in await survey(self._registry)}
+        for standing in self._standings.values():
+            if standing.set_up:
+                self._open(standing.name)
+        self.refill()
+
+    def _open(self, provider: str) -> None:
+        if provider not in self._lists and not self._standings[provider].lacks_key:
+            self._lists[provider] = None
+            self.run_worker(self._fetch(provider))
 
     async def _fetch(self, provider: str) -> None:
-        self._lists[provider] = await self._workbench.list_models(provider)
+        self._lists[provider] = await models_of(self._registry, provider)
         self.refill()

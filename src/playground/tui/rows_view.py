@@ -31,7 +31,7 @@ class RowsView(Widget):
         self.auto_links = False
         self.shared = context
         self.pane = pane
-        self.transcript = Transcript(pane)
+        self.transcript = Transcript(pane, context)
         self.top = 0
         self.following = True
         self._strips: dict[int, Strip] = {}

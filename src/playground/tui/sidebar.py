@@ -10,13 +10,13 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
-from playground.core.params import PARAMS
+from playground.core.params import PARAMS, Param
 from playground.core.request import Mode
 from playground.core.text import printable
 from playground.engine.pane import Pane
 from playground.engine.scope import Scope
 from playground.tui.context import Context
-from playground.tui.controls import Choice, Control, Field, param_field
+from playground.tui.controls import Choice, Control, Field, ParamChoice, param_field
 from playground.tui.keys import Where, bindings
 from playground.tui.slider import Slider
 
@@ -34,12 +34,7 @@ class Sidebar(Vertical):
         self._chooser = Choice(
             context, "Parameters", self._scopes, self._pick_scope, self._scope_help
         )
-        self._params: list[Slider | Field] = [
-            Slider(context, param, param.slider, self.scope)
-            if param.slider
-            else param_field(param, self.scope)
-            for param in PARAMS.values()
-        ]
+        self._params = [_control(context, param, self.scope) for param in PARAMS.values()]
         self._common: list[Choice | Field] = [
             Choice(context, "mode", self._modes, self._pick_mode, self._mode_help),
             self._text_field("system", "The system prompt, for all panes."),
@@ -64,7 +59,7 @@ class Sidebar(Vertical):
         return self._last
 
     def enter(self) -> None:
-        self.screen.set_focus(_focusable(self.current))
+        self.screen.set_focus(_focusable(self.current if self.current.display else self._params[0]))
 
     def tune(self, pane: Pane | None) -> None:
         self.scope.pane = pane
@@ -94,8 +89,8 @@ class Sidebar(Vertical):
         self._explanation.set_class(bool(explained.problem), "-wrong")
 
     def action_walk(self, by: int) -> None:
-        place = self._controls.index(self.current) + by
-        self._last = self._controls[place % len(self._controls)]
+        shown = [c for c in self._controls if c.display or c is self.current]
+        self._last = shown[(shown.index(self.current) + by) % len(shown)]
         self.screen.set_focus(_focusable(self._last))
 
     async def action_leave(self) -> None:
@@ -139,6 +134,12 @@ class Sidebar(Vertical):
             write=lambda text: setattr(self._workbench, name, text),
             explain=lambda: explanation,
         )
+
+
+def _control(context: Context, param: Param, scope: Scope) -> Slider | Field | Choice:
+    if param.slider:
+        return Slider(context, param, param.slider, scope)
+    return ParamChoice(context, param, scope) if param.choices else param_field(param, scope)
 
 
 def _focusable(control: Widget) -> Widget:

@@ -93,7 +93,9 @@ class Slider(Bar, Control, can_focus=True):
             return
         values, value = stops(self._span, support), self._value
         if value is None:
-            start = self._span.start if support.default is None else support.default
+            start = (
+                support.default if isinstance(support.default, int | float) else self._span.start
+            )
             self._set(min(max(start, support.low), support.high))
         elif by > 0:
             self._set(

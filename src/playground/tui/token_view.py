@@ -126,6 +126,11 @@ class TokenView(RowsView, can_focus=True):
         self.clear_cursor()
         self.scroll_rows(self.last_top)
 
+    def action_fold(self) -> None:
+        self.transcript.toggle_reasoning()
+        self.following = self.following and self.pane.running
+        self.sync()
+
     def action_copy(self) -> None:
         if text := self.selected_text:
             copy(self, text, "the selection")
@@ -161,7 +166,9 @@ class TokenView(RowsView, can_focus=True):
     def on_mouse_up(self, event: events.MouseUp) -> None:
         self.release_mouse()
         if self._pressed and not self._selection:
-            if (token := self._token_under(event.screen_offset)) is None:
+            if self.transcript.folds_reasoning(self._pressed.block):
+                self.action_fold()
+            elif (token := self._token_under(event.screen_offset)) is None:
                 self.clear_cursor()
             else:
                 self._go(token)

@@ -9,12 +9,15 @@ from playground.core.events import Status
 from playground.core.reply import Reply
 from playground.core.request import Mode
 from playground.core.text import format_bytes
+from playground.engine.fitting import why_no_probabilities
 from playground.engine.pane import Pane
-from playground.engine.summary import download_words
+from playground.engine.summary import call_words, download_words
 from playground.tui.blocks import Block, GrowingBlock, TokenBlock, Tone
+from playground.tui.context import Context
 
 _ECHO_CHARACTERS, _ECHO_LINES = 240, 4
 _BAR_CELLS = 40
+_FOLD_MARKERS = ("▸ ", "▾ ")
 
 
 class Fixed(NamedTuple):
@@ -29,13 +32,16 @@ class Point(NamedTuple):
 
 
 class Transcript:
-    def __init__(self, pane: Pane) -> None:
+    def __init__(self, pane: Pane, context: Context) -> None:
+        self._shared = context
         self._pane = pane
         self._width = 0
         self._fixed: dict[tuple[int, Fixed], Block] = {}
         self._reasoning: GrowingBlock | None = None
         self._tops = [0]
         self._lead = ("", "")
+        self._unfolded: bool | None = None
+        """None until the user chooses: reasoning then shows until the answer begins."""
         self.reply: Reply | None = None
         self.answer: TokenBlock | None = None
         self.blocks: list[Block] = []
@@ -65,6 +71,17 @@ class Transcript:
             if row is not None:
                 return int(top + row)
         return None
+
+    def toggle_reasoning(self) -> None:
+        self._unfolded = not self._shows_reasoning
+
+    def folds_reasoning(self, block: Block) -> bool:
+        return block.marker in _FOLD_MARKERS
+
+    @property
+    def _shows_reasoning(self) -> bool:
+        answering = bool(self.reply and self.reply.tokens)
+        return not answering if self._unfolded is None else self._unfolded
 
     def locate(self, row: int) -> tuple[Block, int] | None:
         """The block on a row of the transcript, and its own number for that row."""
@@ -108,7 +125,7 @@ class Transcript:
         prompt = request.messages[-1].text if request.mode is Mode.COMPLETION and continues else ""
         if reply is self.reply and (prompt, request.prefill) == self._lead:
             return
-        self.reply, self._lead = reply, (prompt, request.prefill)
+        self.reply, self._lead, self._unfolded = reply, (prompt, request.prefill), None
         self._reasoning = GrowingBlock("", reply.reasoning, "reasoning", width, "┊ ")
         self.answer = TokenBlock(prompt + request.prefill, reply.tokens, width)
 
@@ -130,6 +147,9 @@ class Transcript:
             yield from (Fixed(), Fixed(pane.problem.message, "error", "✗ "))
         elif pane.capabilities:
             yield Fixed(pane.capabilities.summary)
+            params = self._shared.workbench.params_for(pane)
+            if why := why_no_probabilities(params, pane.capabilities):
+                yield from (Fixed(), Fixed(why, "warning", "! "))
             if size := pane.capabilities.download_bytes:
                 text = f"The first run will download {format_bytes(size)} from huggingface.co."
                 yield from (Fixed(), Fixed(text, "warning", "↓ "))
@@ -138,9 +158,15 @@ class Transcript:
         if not self._lead[0]:
             yield Fixed(_shorten(reply.request.messages[-1].text), "primary", "› ")
         if reply.reasoning and self._reasoning:
-            yield self._reasoning
+            key, shown = self._shared.keymap.label("fold"), self._shows_reasoning
+            heading = f"reasoning · {key} {'folds' if shown else 'shows'} it"
+            yield Fixed(heading, "muted", _FOLD_MARKERS[shown])
+            yield from [self._reasoning] * shown
         if self.answer:
             yield self.answer
+        yield from (Fixed(call_words(call), "primary", "→ ") for call in reply.tool_calls.values())
+        if reply.refusal:
+            yield Fixed(f"Refused: {reply.refusal}", "warning", "! ")
         if reply.status is Status.DOWNLOADING and reply.progress.total:
             cells = min(self._width, _BAR_CELLS)
             filled = cells * reply.progress.done // reply.progress.total

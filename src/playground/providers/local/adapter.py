@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from typing import Any, TypeVar
 
-from playground.core.capabilities import Capabilities
+from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.events import Event, Usage
 from playground.core.request import Request
 from playground.providers.local.messages import Count, Describe, Generate, Job, Setup
@@ -39,8 +39,8 @@ class LocalAdapter:
         usage = await self._ask(request.model, lambda job: Count(job, request), Usage)
         return usage.prompt_tokens or 0
 
-    async def list_models(self) -> list[str]:
-        return await asyncio.to_thread(self._find_models)
+    async def list_models(self) -> list[ModelInfo]:
+        return [ModelInfo(name, True) for name in await asyncio.to_thread(self._find_models)]
 
     def release(self, model: str) -> None:
         if worker := self._workers.pop(model, None):

@@ -42,6 +42,8 @@ class Prompt:
     encoder_ids: Sequence[int] = ()
     """For an encoder-decoder, whose prompt and reply each have a context to themselves."""
     notices: Sequence[str] = ()
+    thinking: bool = False
+    """Whether it ends inside a <think> tag."""
 
     @property
     def length(self) -> int:
@@ -53,6 +55,8 @@ class Context(Protocol):
 
     def feed(self, ids: Sequence[int]) -> Logits:
         """Read `ids`, and give the logits of the token after them."""
+
+    def close(self) -> None: ...
 
 
 class Backend(Protocol):
@@ -80,9 +84,10 @@ class Loader(Protocol):
 
 
 def sampler_support(context_length: int | None, own: Mapping[str, float]) -> dict[str, Support]:
-    """Our sampler takes every parameter. `own` holds the defaults that the model brings."""
+    """What our sampler takes. `own` holds the defaults that the model brings."""
     defaults = {**_DEFAULTS, **own}
     support = {name: Support(default=defaults.get(name)) for name in PARAMS}
+    del support["reasoning_effort"]
     if context_length:
         longest = min(defaults["max_tokens"], context_length)
         support["max_tokens"] = Support(high=context_length, default=longest)

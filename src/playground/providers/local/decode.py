@@ -1,6 +1,7 @@
 """The decode loop that every local backend shares."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from typing import cast
 
@@ -15,12 +16,13 @@ from playground.core.events import (
     Finish,
     FinishReason,
     Notice,
+    Reasoning,
     Token,
     Usage,
 )
 from playground.core.params import Params
 from playground.core.request import Request
-from playground.providers.local.backend import Backend, Prompt
+from playground.providers.local.backend import Backend, Context, Prompt
 from playground.providers.local.detokenizer import Detokenizer
 from playground.providers.local.prompt_fit import fit_prompt
 from playground.providers.tokens import StopMatcher, piece_text
@@ -36,7 +38,15 @@ def decode(
     notices = notices if "max_tokens" in request.params else []  # the default is "what fits"
     yield [*map(Notice, prompt.notices), *notices, Usage(prompt_tokens=prompt.length)]
 
-    context = backend.open(prompt, abandoned)
+    if prompt.thinking:
+        yield [Reasoning("")]
+    with closing(backend.open(prompt, abandoned)) as context:
+        yield from _generate(backend, context, prompt, params, limit)
+
+
+def _generate(
+    backend: Backend, context: Context, prompt: Prompt, params: Params, limit: int
+) -> Iterator[list[Event]]:
     unread = list(prompt.ids)
     while len(unread) > backend.chunk_size:
         context.feed(unread[: backend.chunk_size])

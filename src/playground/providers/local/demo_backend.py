@@ -109,3 +109,6 @@ class DemoContext:
     def feed(self, ids: Sequence[int]) -> Logits:
         self._history += ids
         return self._model.predict(self._history, self._topic)
+
+    def close(self) -> None:
+        self._history.clear()

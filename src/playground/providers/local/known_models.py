@@ -1,10 +1,13 @@
 """Local models that can be named without loading anything."""
 
 import os
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
 DEMO_ORDERS = {"bigram": 2, "trigram": 3}
 STARTER_MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
+_NO_MODEL = re.compile(r"mmproj|-(?!00001)\d{5}-of-\d{5}\.gguf$")  # projectors, and later shards
 
 
 def demo_models() -> list[str]:
@@ -18,6 +21,18 @@ def hub_models() -> list[str]:
         for config in _hub_cache().glob("models--*/snapshots/*/config.json")
     }
     return [*STARTER_MODELS, *sorted(cached.difference(STARTER_MODELS))]
+
+
+def gguf_models(aliases: Iterable[str], folders: Iterable[Path]) -> list[str]:
+    """The config's aliases, then the files in its folders, in this one, and in the Hub's cache."""
+    paths = [str(path) for folder in folders for path in sorted(folder.rglob("*.gguf"))]
+    paths += [
+        f"./{path.name}" for path in sorted(Path.cwd().glob("*.gguf")) if str(path) not in paths
+    ]
+    for snapshot in sorted(_hub_cache().glob("models--*/snapshots/*")):
+        repo = snapshot.parents[1].name.removeprefix("models--").replace("--", "/")
+        paths += [f"{repo}/{p.relative_to(snapshot).as_posix()}" for p in snapshot.rglob("*.gguf")]
+    return list(dict.fromkeys([*aliases, *(path for path in paths if not _NO_MODEL.search(path))]))
 
 
 def _hub_cache() -> Path:

@@ -12,8 +12,8 @@ from playground.analysis.sampling import Logits
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.request import Request
+from playground.providers.chat_format import opens_thought, render
 from playground.providers.local.backend import Abandoned, Prompt
-from playground.providers.local.chat_format import render
 from playground.providers.local.token_bytes import TokenBytes
 
 _ASSUMED_CONTEXT = 4096
@@ -66,7 +66,8 @@ class TransformersBackend:
         ids = self._tokenize(text + request.prefill, special=not templated)
         if not ids:
             raise ModelError(ErrorKind.INVALID_REQUEST, "The prompt has no tokens. Type some text.")
-        return Prompt(ids, templated and not request.prefill, notices=notices)
+        thinking = templated and opens_thought(text + request.prefill)
+        return Prompt(ids, templated and not request.prefill, (), notices, thinking)
 
     def open(self, prompt: Prompt, abandoned: Callable[[], bool]) -> "TransformersContext":
         return TransformersContext(self, prompt.encoder_ids, abandoned)
@@ -136,6 +137,9 @@ class TransformersContext:
         self._read += ids
         # A model that keeps no cache has to read everything again.
         return self._backend.forward(self._read if self.cache is None else ids, self)
+
+    def close(self) -> None:
+        self.cache = self.encoded = None
 
 
 def best_device() -> str:

@@ -11,7 +11,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import BinaryIO
 
 from playground.core.errors import ErrorKind, ModelError
@@ -41,7 +41,7 @@ class Worker:
         self._writing = threading.Lock()  # downloads report from threads of their own
         self._inbox: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self._wanted: set[int] = set()
-        self._running: dict[int, Iterator[list[Event]]] = {}
+        self._running: dict[int, Generator[list[Event], None, None]] = {}
         self._busy_workers = 1
         self._backend: Backend | None = None
         setup = self._read()
@@ -63,6 +63,7 @@ class Worker:
     def _advance(self, job: int) -> bool:
         """Take one step of a job, and say whether it has more."""
         if job not in self._wanted:
+            self._running[job].close()
             return False
         try:
             if self._backend:
@@ -77,7 +78,7 @@ class Worker:
             self._send(Report(job, events))
         return events is not None
 
-    def _steps(self, job: Job) -> Iterator[list[Event]]:
+    def _steps(self, job: Job) -> Generator[list[Event], None, None]:
         match job:
             case Describe():
                 yield [self._backend.capabilities if self._backend else self._loader.describe()]

@@ -21,14 +21,15 @@ _SHORT_WAIT_S, _LONG_WAIT_S = 0.1, 2.0
 
 
 class Aligner:
-    def __init__(self, expect_entries: bool) -> None:
+    def __init__(self, top_n: int) -> None:
+        self._top_n = top_n
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._parts: list[Token] = []
         self._entries: list[Token] = []
         self._chunks: list[str] = []
         self._unclaimed = ""
         """Text that went out without a probability, in case its entries still come."""
-        self._expecting = expect_entries
+        self._expecting = top_n > 0
         self._lagging = False
         self._started = False
 
@@ -82,6 +83,10 @@ class Aligner:
     def _whole_characters(self, entries: Sequence[Entry]) -> list[Token]:
         whole = []
         for piece, token in entries:
+            if 0 < self._top_n < len(token.top):
+                # Servers add the chosen token to the top N, where its place is not its rank.
+                rank = token.rank if (token.rank or 0) <= self._top_n else None
+                token = replace(token, top=token.top[: self._top_n], rank=rank)
             self._parts.append(replace(token, text=self._decoder.decode(piece)))
             if self._parts[-1].text and not self._decoder.getstate()[0]:
                 whole.append(join_tokens(self._parts))

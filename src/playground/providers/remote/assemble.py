@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from typing import NamedTuple, TypeAlias
 
-from playground.core.errors import ErrorKind, ModelError
+from playground.core.errors import ModelError
 from playground.core.events import Event, Finish
 from playground.providers.remote.align import Aligner
 from playground.providers.remote.logprobs import Entry
@@ -21,11 +21,9 @@ class Text(NamedTuple):
 Chunk: TypeAlias = Text | Event
 
 
-async def assemble(
-    provider: str, chunks: AsyncGenerator[Chunk, None], expect_entries: bool
-) -> AsyncGenerator[Event, None]:
+async def assemble(chunks: AsyncGenerator[Chunk, None], top_n: int) -> AsyncGenerator[Event, None]:
     """Text becomes tokens, and `Finish` is kept for last. A failure loses no text."""
-    aligner = Aligner(expect_entries)
+    aligner = Aligner(top_n)
     finish: Finish | None = None
     coming: asyncio.Future[Chunk | None] | None = None
     failure: ModelError | None = None
@@ -47,8 +45,8 @@ async def assemble(
                     continue
                 for event in aligner.feed(*chunk) if isinstance(chunk, Text) else [chunk]:
                     yield event
-        except (ModelError, AttributeError, LookupError, TypeError, ValueError) as error:
-            failure = _explain(provider, error)
+        except ModelError as error:
+            failure = error
         finally:
             await _abandon(coming)
     for token in aligner.finish():
@@ -57,16 +55,6 @@ async def assemble(
         raise failure
     if finish:
         yield finish
-
-
-def _explain(provider: str, error: Exception) -> ModelError:
-    if isinstance(error, ModelError):
-        return error
-    return ModelError(
-        ErrorKind.PROTOCOL,
-        f"{provider} sent an event of a shape that its protocol does not have "
-        f"({type(error).__name__}). Check the provider's kind in the config.",
-    )
 
 
 async def _abandon(coming: "asyncio.Future[Chunk | None] | None") -> None:

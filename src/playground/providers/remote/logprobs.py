@@ -27,6 +27,8 @@ class Entry(NamedTuple):
 
 def read_logprobs(logprobs: Any, text: str, stops: Sequence[str] = ()) -> list[Entry]:
     """`text` is that of the same chunk, for the shape that does not name its token."""
+    if isinstance(logprobs, list):  # Ollama and OpenAI's Responses
+        logprobs = {"content": logprobs}
     if not isinstance(logprobs, Mapping):
         return []
     if logprobs.get("content"):
@@ -35,13 +37,18 @@ def read_logprobs(logprobs: Any, text: str, stops: Sequence[str] = ()) -> list[E
     if tokens := logprobs.get("tokens"):
         values = logprobs.get("token_logprobs") or []
         return [
-            entry(_encode(token), _at(values, index), _read_top(_at(tops, index)))
+            entry(encode(token), _at(values, index), read_top(_at(tops, index)))
             for index, token in enumerate(tokens)
         ]
     if len(tops) == 1 and text:
-        top = _read_top(tops[0])
+        top = read_top(tops[0])
         return [entry(text.encode(), dict(top).get(text.encode()), top)]
     return []
+
+
+def joint_logprob(values: Sequence[Any]) -> float | None:
+    real = [value for value in map(_real, values) if value is not None]
+    return sum(real) if real and len(real) == len(values) else None
 
 
 def entry(
@@ -50,7 +57,9 @@ def entry(
     top: Sequence[tuple[bytes, Any]] = (),
     token_id: int | None = None,
     span: int = 1,
+    trust_zero: bool = False,
 ) -> Entry:
+    """`trust_zero` is for protocols that never have alternatives to check a 0 against."""
     known = [
         Alternative(piece_text(other), value)
         for other, raw in top
@@ -59,22 +68,22 @@ def entry(
     known.sort(key=lambda alternative: -alternative.logprob)
     value = _real(logprob)
     # Servers that have no figure say 0: with no alternatives, or with padding for all the others.
-    if value == 0 and len(top) != 1 and len(known) <= 1:
+    if value == 0 and len(top) != 1 and len(known) <= 1 and not trust_zero:
         value, known = None, []
     note = _PLACEHOLDER if value is None and logprob is not None else ""
     spelt = piece_text(piece)
     rank = next((row for row, other in enumerate(known, 1) if other == (spelt, value)), None)
+    if type(token_id) is not int or not 0 <= token_id < 2**31:
+        token_id = None
     return Entry(piece, Token("", value, tuple(known), rank, id=token_id, span=span, note=note))
 
 
 def _read_object(item: Mapping[str, Any], stops: Sequence[str]) -> Entry:
     piece, others = _piece(item), item.get("top_logprobs") or []
     token_id = item.get("id")
-    if type(token_id) is not int or not 0 <= token_id < 2**31:
-        token_id = None
-    elif piece and _is_joined(piece, token_id, others, stops):
+    if token_id is not None and piece and _is_joined(piece, token_id, others, stops):
         return Entry(piece, Token("", note=_LAST_ONLY))
-    return entry(piece, item.get("logprob"), _read_top(others), token_id)
+    return entry(piece, item.get("logprob"), read_top(others), token_id)
 
 
 def _is_joined(
@@ -90,19 +99,17 @@ def _is_joined(
     return any(stop.encode()[:1] in piece[:-1] for stop in stops)
 
 
-def _read_top(top: Any) -> list[tuple[bytes, Any]]:
+def read_top(top: Any) -> list[tuple[bytes, Any]]:
     if isinstance(top, Mapping):
-        return [(_encode(text), value) for text, value in top.items()]
+        return [(encode(text), value) for text, value in top.items()]
     return [(_piece(item), item.get("logprob")) for item in top or ()]
 
 
 def _piece(item: Mapping[str, Any]) -> bytes:
-    return (
-        bytes(data) if isinstance(data := item.get("bytes"), list) else _encode(item.get("token"))
-    )
+    return bytes(data) if isinstance(data := item.get("bytes"), list) else encode(item.get("token"))
 
 
-def _encode(token: str | None) -> bytes:
+def encode(token: str | None) -> bytes:
     if token and "\\x" in token and (spelt := _SPELT_BYTES.fullmatch(token)):
         return re.sub(rb"\\x([0-9a-fA-F]{2})", _unspell, spelt[1].encode())
     return well_formed(token or "").encode()

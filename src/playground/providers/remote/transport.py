@@ -1,10 +1,11 @@
-"""HTTP for every remote adapter: JSON in, JSON or server-sent events out, and plain errors."""
+"""HTTP for every remote adapter, the SDKs' too: keys, timeouts, streams and plain errors."""
 
 import importlib
 import json
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import Any
 
 import httpx2
@@ -14,22 +15,30 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.faults import quote, refusal
 
+DONE = "[DONE]"
 _LARGEST_EVENT = 16 * 2**20
 _LARGEST_ERROR = 64 * 2**10
-_LOOKUP_TIMEOUT_S = 3
+_LOOKUP_TIMEOUT_S = 5
+# SDKs add keys and headers from the environment on their own, whatever server they are pointed at.
+_OWN_HEADERS = (
+    "host", "accept", "connection", "content-", "user-agent", "anthropic-version", "x-stainless-",
+)  # fmt: skip
 
 
 class Transport:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
+        if not (endpoint.authorization.isascii() and endpoint.authorization.isprintable()):
+            raise ModelError(ErrorKind.AUTH, f"No key has such characters. {endpoint.key_cure}")
         # anyio would otherwise import this during the first request, on the event loop.
         with suppress(ImportError):
             importlib.import_module("anyio._backends._asyncio")
         try:
-            self._client = httpx2.AsyncClient(
+            self.client = httpx2.AsyncClient(
                 headers={"User-Agent": f"playground/{__version__}"},
-                timeout=httpx2.Timeout(endpoint.idle_timeout_s, connect=endpoint.connect_timeout_s),
+                verify=self._trusted_certificates(),
                 trust_env=not endpoint.is_loopback,  # no proxy can reach this machine for us
+                event_hooks={"request": [self._prepare], "response": [self._check]},
             )
         except (ValueError, ImportError, httpx2.InvalidURL):
             raise ModelError(
@@ -39,67 +48,134 @@ class Transport:
             ) from None
 
     async def aclose(self) -> None:
-        await self._client.aclose()
+        await self.client.aclose()
 
-    async def get(self, url: str) -> Any:
-        async with self._request("GET", url, timeout=_LOOKUP_TIMEOUT_S) as response:
-            return self.parse(await _read_at_most(response, _LARGEST_EVENT))
+    async def get(self, path: str, **query: str) -> Any:
+        url = path if "://" in path else self.endpoint.base_url + path
+        async with self.client.stream("GET", url, params=query or None) as response:
+            return await self.json(response)
 
-    async def events(
-        self, url: str, body: Mapping[str, Any]
-    ) -> AsyncGenerator[httpx2.ServerSentEvent, None]:
-        async with self._request("POST", url, json=body) as response:
-            if "text/event-stream" not in response.headers.get("content-type", "").lower():
-                raise self._unreadable("no event stream", await _read_at_most(response))
-            response.encoding = "utf-8-sig"  # the specification's, whatever the header says
-            async for event in httpx2.EventSource(response, _LARGEST_EVENT):
-                if event.data:
-                    yield event
+    def post(
+        self, path: str, body: Mapping[str, Any]
+    ) -> AbstractAsyncContextManager[httpx2.Response]:
+        return self.client.stream("POST", self.endpoint.base_url + path, json=body)
 
-    def parse(self, data: str | bytes) -> Any:
+    async def json(self, response: httpx2.Response) -> Any:
+        return self._parse(await _read_at_most(response, _LARGEST_EVENT))
+
+    async def events(self, response: httpx2.Response) -> AsyncGenerator[Any, None]:
+        """The JSON of each server-sent event, up to and with DONE. One with an error raises it."""
+        if not is_event_stream(response):
+            raise self._unreadable("no event stream", await _read_at_most(response))
+        response.encoding = "utf-8-sig"  # the specification's, whatever the header says
+        async for event in httpx2.EventSource(response, _LARGEST_EVENT):
+            if event.event == "error":
+                raise refusal(self.endpoint, event.data)
+            if event.data.strip() == DONE:
+                yield DONE
+                return
+            if event.data and event.event != "ping":
+                yield self._parse(event.data)
+
+    async def lines(self, response: httpx2.Response) -> AsyncIterator[Any]:
+        """The JSON of each line. httpx's own iterator would also split at U+2028 in a string."""
+        pending = bytearray()
+        async for data in response.aiter_bytes():
+            pending += data
+            if b"\n" in data:
+                *lines, pending = pending.split(b"\n")
+                for line in filter(bytearray.strip, lines):
+                    yield self._parse(bytes(line))
+            if len(pending) > _LARGEST_EVENT:
+                raise self._unreadable("a line of over 16 MB", "")
+        if pending.strip():
+            yield self._parse(bytes(pending))
+
+    @contextmanager
+    def plain_errors(self) -> Iterator[None]:
+        """SDKs wrap what went wrong in errors of their own, so look through to the cause."""
         try:
-            return json.loads(data)
+            yield
+        except Exception as error:
+            for cause in _causes(error):
+                if isinstance(cause, ModelError):
+                    raise cause from None
+                if isinstance(cause, httpx2.RequestError):
+                    raise self._explain(cause) from None
+            raise ModelError(
+                ErrorKind.PROTOCOL,
+                f"{self.endpoint.provider} sent something of a shape that its protocol does not "
+                f"have ({type(error).__name__}). Check the provider's kind in the config.",
+            ) from None
+
+    async def _prepare(self, request: httpx2.Request) -> None:
+        endpoint = self.endpoint
+        for name in [name for name in request.headers if not name.startswith(_OWN_HEADERS)]:
+            del request.headers[name]
+        if endpoint.authorization:
+            request.headers["Authorization"] = endpoint.authorization
+        request.headers.update(endpoint.headers)
+        idle = endpoint.idle_timeout_s
+        idle = min(idle, _LOOKUP_TIMEOUT_S) if request.method == "GET" else idle
+        timeout = httpx2.Timeout(idle, connect=endpoint.connect_timeout_s)
+        request.extensions["timeout"] = timeout.as_dict()
+
+    async def _check(self, response: httpx2.Response) -> None:
+        """A redirect is refused too: it could lead the key elsewhere."""
+        if not response.is_success:
+            body = await _read_at_most(response)
+            raise refusal(self.endpoint, body, response.status_code, response.headers)
+
+    def _parse(self, data: str | bytes) -> Any:
+        try:
+            value = json.loads(data)
         except (ValueError, RecursionError):
             raise self._unreadable("something other than JSON", data) from None
+        if isinstance(value, dict) and (value.get("error") or value.get("type") == "error"):
+            raise refusal(self.endpoint, value)
+        return value
+
+    def _trusted_certificates(self) -> ssl.SSLContext:
+        if self.endpoint.ca_file is None:
+            return httpx2.create_ssl_context()
+        try:
+            return ssl.create_default_context(cafile=self.endpoint.ca_file)
+        except OSError:
+            raise ModelError(
+                ErrorKind.CONNECTION,
+                f"Cannot read certificates from {self.endpoint.ca_file}. Check ca_file.",
+            ) from None
 
     def _unreadable(self, what: str, body: str | bytes) -> ModelError:
-        said = quote(body, self.endpoint.key())
+        said = quote(body, self.endpoint)
         return ModelError(
             ErrorKind.PROTOCOL,
             f"{self.endpoint.provider} sent {what}{f' ({said})' if said else ''}. "
             f"Check that {self.endpoint.base_url} is the address of its API.",
         )
 
-    @asynccontextmanager
-    async def _request(
-        self, method: str, url: str, **options: Any
-    ) -> AsyncIterator[httpx2.Response]:
-        key = self.endpoint.key()
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
-        try:
-            async with self._client.stream(method, url, headers=headers, **options) as response:
-                if not response.is_success:
-                    raise refusal(
-                        self.endpoint, response.status_code, await _read_at_most(response)
-                    )
-                yield response
-        except httpx2.RequestError as error:
-            raise self._explain(error) from None
-
     def _explain(self, error: httpx2.RequestError) -> ModelError:
-        endpoint = self.endpoint
-        where, why = endpoint.base_url, quote(_root_cause(error), endpoint.key())
+        where, why = self.endpoint.base_url, quote(_root_cause(error), self.endpoint)
         check = "Check that the server is running, and that base_url is right."
+        if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error)):
+            check = "If the server has a certificate of its own, name it in ca_file."
         match error:
             case httpx2.ConnectTimeout():
-                return ModelError(ErrorKind.TIMEOUT, f"{where} did not answer in time. {check}")
+                return ModelError(ErrorKind.TIMEOUT, f"Cannot reach {where} in time. {check}")
             case httpx2.TimeoutException():
-                return ModelError(ErrorKind.TIMEOUT, f"{where} went silent. Run again.")
-            case httpx2.ConnectError() | httpx2.ProxyError():
+                cure = "Run again, or raise idle_timeout."
+                return ModelError(ErrorKind.TIMEOUT, f"{where} went silent. {cure}")
+            case httpx2.ProxyError():
+                return ModelError(ErrorKind.CONNECTION, f"The proxy will not reach {where}: {why}.")
+            case httpx2.ConnectError():
                 return ModelError(ErrorKind.CONNECTION, f"Cannot reach {where}: {why}. {check}")
             case httpx2.SSEError() | httpx2.DecodingError():
                 return ModelError(ErrorKind.PROTOCOL, f"{where} sent a bad stream: {why}.")
         return ModelError(ErrorKind.CONNECTION, f"The connection to {where} was lost. Run again.")
+
+
+def is_event_stream(response: httpx2.Response) -> bool:
+    return "text/event-stream" in response.headers.get("content-type", "").lower()
 
 
 async def _read_at_most(response: httpx2.Response, limit: int = _LARGEST_ERROR) -> bytes:
@@ -111,14 +187,18 @@ async def _read_at_most(response: httpx2.Response, limit: int = _LARGEST_ERROR) 
     return bytes(body)
 
 
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        grouped = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None
+        error = grouped or error.__cause__ or error.__context__
+
+
 def _root_cause(error: BaseException) -> str:
     """The system's own words, which "All connection attempts failed" hides."""
-    while True:
-        if isinstance(error, ConnectionError) and error.errno:
-            return os.strerror(error.errno).lower()
-        if isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        elif cause := error.__cause__ or error.__context__:
-            error = cause
-        else:
-            return str(error) or type(error).__name__
+    for cause in _causes(error):
+        if isinstance(cause, ConnectionError) and cause.errno:
+            return os.strerror(cause.errno).lower()
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return str(cause.verify_message)
+    return str(error) or type(error).__name__

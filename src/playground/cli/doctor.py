@@ -1,0 +1,82 @@
+"""`playground doctor`: checks the set-up, or probes a model."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+
+from playground.cli.main import FAILED
+from playground.cli.options import Parser, add_config_option, build_registry
+from playground.core.text import printable
+from playground.engine.directory import models_of, survey
+from playground.engine.probes import Finding, probe
+from playground.engine.workbench import Workbench
+from playground.providers.extras import EXTRAS, install_command, is_installed
+from playground.providers.registry import Registry
+from playground.store.config import Config, load_config
+from playground.store.themes import chosen_theme, load_themes
+from playground.tui.keys import Keymap
+
+_MARKS = {True: "✓", False: "✗", None: "·"}
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = Parser(
+        prog="playground doctor",
+        description="Check the config, the extras, the keys and the servers that are set up.",
+    )
+    parser.add_argument(
+        "-m", "--model", action="append", default=[],
+        help="instead, send this model three tiny requests to learn what its numbers are",
+    )  # fmt: skip
+    add_config_option(parser)
+    arguments = parser.parse_args(argv)
+    config = load_config(arguments.config)
+    chosen_theme(config, load_themes())
+    Keymap(config.keys)
+    workbench = Workbench(build_registry(config))
+    for model in arguments.model:
+        workbench.add(workbench.registry.resolve(model))
+    return asyncio.run(_examine(workbench, config))
+
+
+async def _examine(workbench: Workbench, config: Config) -> int:
+    reports = {str(pane.model): probe(pane) for pane in workbench.panes}
+    status = 0
+    try:
+        for title, findings in (reports or {"": _check_set_up(workbench.registry, config)}).items():
+            if title:
+                print(printable(title))
+            async for topic, answer, good in findings:
+                print(f"{_MARKS[good]} {topic:22} {printable(answer)}", flush=True)
+                status = FAILED if good is False else status
+    finally:
+        await workbench.aclose()
+    return status
+
+
+async def _check_set_up(registry: Registry, config: Config) -> AsyncIterator[Finding]:
+    file, exists = config.root.file, config.found
+    yield Finding(
+        "config", file if exists else f"none, which is fine; it would be {file}", exists or None
+    )
+    for extra in EXTRAS:
+        if is_installed(extra):
+            yield Finding(f"{extra} extra", "installed", True)
+        else:
+            yield Finding(f"{extra} extra", f"not installed: {install_command(extra)}")
+    standings = await survey(registry)
+    lists = {
+        s.name: asyncio.create_task(models_of(registry, s.name, refresh=True))
+        for s in standings
+        if s.set_up
+    }
+    for standing in standings:
+        name, remark = standing.name, standing.remark
+        if name not in lists:
+            wanted = standing.broken or name in registry.configured
+            asked = "" if standing.lacks_key or wanted or "extra" in remark else "; not asked"
+            yield Finding(name, remark + asked, False if wanted else None)
+        elif problem := (await lists[name]).problem:
+            yield Finding(name, problem, False)
+        else:
+            count = len((await lists[name]).models)
+            yield Finding(name, f"{remark}; {count} model{'s' * (count != 1)}", True)

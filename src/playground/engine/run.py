@@ -1,0 +1,116 @@
+"""One run of one model: fit the request, stream it, and try again where that may help."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any, cast
+
+from playground.core.adapter import Adapter
+from playground.core.errors import ErrorKind, ModelError, Retry
+from playground.core.events import Event, Finish, Notice, Progress, Status
+from playground.core.params import PARAMS, Params
+from playground.core.reply import Reply
+from playground.core.request import Mode
+from playground.engine.fitting import fit_request
+from playground.engine.thinking import ThinkSplitter
+
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 30
+
+
+class Run:
+    def __init__(
+        self,
+        adapter: Adapter,
+        reply: Reply,
+        apply: Callable[[Event], None],
+        clock: Callable[[], float],
+    ) -> None:
+        self._adapter = adapter
+        self._reply = reply
+        self._apply = apply
+        self._clock = clock
+        self._asked = reply.request
+        self._refused: set[str] = set()
+        self._tries = {False: 0, True: 0}
+        """Failures, and apart from them, polls of a model that is loading."""
+
+    async def go(self) -> None:
+        await self._fit()
+        while True:
+            try:
+                return await self._stream()
+            except ModelError as error:
+                # After the first token a retry would be another reply, not the rest of this one.
+                if self._reply.has_output or not await self._recover(error):
+                    raise
+
+    async def _fit(self) -> None:
+        capabilities = await self._adapter.capabilities(self._asked.model)
+        self._reply.request, notices = fit_request(self._asked, capabilities)
+        self._apply(capabilities)
+        for notice in notices:
+            self._apply(Notice(notice))
+
+    async def _stream(self) -> None:
+        reply, finish = self._reply, None
+        splitter = ThinkSplitter(active=reply.request.mode is Mode.CHAT)
+        try:
+            async with aclosing(self._adapter.stream(reply.request)) as events:
+                async for event in events:
+                    if not reply.running:
+                        return
+                    if isinstance(event, Finish):
+                        finish = event
+                        continue
+                    for part in splitter.push(event):
+                        self._apply(part)
+        finally:
+            for part in splitter.flush():
+                self._apply(part)
+        if finish is None:
+            raise ModelError(
+                ErrorKind.PROTOCOL, "The stream ended before the reply did. Run again."
+            )
+        if reply.request.params.get("top_n") and reply.tokens and reply.perplexity is None:
+            self._apply(Notice("The server sent no probabilities, so the text is plain."))
+        self._apply(finish)
+
+    async def _recover(self, error: ModelError) -> bool:
+        if error.refused and error.refused not in self._refused:
+            self._refused.add(error.refused)
+            await self._do_without(error)
+        elif error.retry and self._tries[error.retry.loading] < error.retry.most:
+            await self._wait(error.retry)
+        else:
+            return False
+        return True
+
+    async def _do_without(self, error: ModelError) -> None:
+        """What the adapter has learnt, fitting applies. A bad value is dropped for this run."""
+        name, before = error.refused, self._reply.request
+        await self._fit()
+        if self._reply.request != before:
+            if name == "top_n" and (top_n := self._reply.request.params.get("top_n")):
+                self._apply(Notice(f"The server gives at most {top_n} alternatives."))
+            return
+        label = PARAMS[name].label if name in PARAMS else name
+        said = error.message.partition(". Check ")[0]
+        self._apply(Notice(f"{label} was left out on a second try, after {said}."))
+        params: dict[str, Any] = {n: v for n, v in self._asked.params.items() if n != name}
+        params |= {"top_n": 0} if name == "top_n" else {}
+        self._asked = replace(self._asked, params=cast(Params, params))
+        await self._fit()
+
+    async def _wait(self, retry: Retry) -> None:
+        tries = self._tries[retry.loading] = self._tries[retry.loading] + 1
+        wait = retry.after_s
+        if wait is None:
+            wait = min(_FIRST_WAIT_S * 2 ** (tries - 1), _LONGEST_WAIT_S)
+        self._apply(Progress(Status.LOADING if retry.loading else Status.WAITING))
+        self._reply.retry_at = self._clock() + wait
+        again = (
+            "waiting for it" if retry.loading else f"retry {tries} of {retry.most} in {wait:.3g} s"
+        )
+        self._apply(Notice(f"{retry.reason}; {again}."))
+        await asyncio.sleep(wait)

@@ -1,0 +1,27 @@
+"""What a plugin may import. These names are public, and documented in docs/plugins.md."""
+
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.events import (
+    Alternative,
+    Finish,
+    FinishReason,
+    Notice,
+    Reasoning,
+    Token,
+    Usage,
+)
+from playground.core.request import Message, Request
+
+__all__ = [
+    "Alternative",
+    "ErrorKind",
+    "Finish",
+    "FinishReason",
+    "Message",
+    "ModelError",
+    "Notice",
+    "Reasoning",
+    "Request",
+    "Token",
+    "Usage",
+]

@@ -1,0 +1,139 @@
+"""Providers from other packages: finding them, and making a whole adapter of a small class."""
+
+import asyncio
+import inspect
+import math
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from contextlib import aclosing, contextmanager
+from dataclasses import replace
+from functools import cache
+from typing import Any, get_args
+
+from playground.core.capabilities import Capabilities, ModelInfo, Probabilities, Support
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.events import Alternative, Event, Finish, FinishReason, Progress, Status, Token
+from playground.core.keys import Key, KeySlot, redact
+from playground.core.params import PARAMS
+from playground.core.request import Request
+from playground.core.text import well_formed
+from playground.providers.kinds import Provider, Setting
+from playground.providers.remote.endpoint import read_variables
+from playground.providers.tokens import cut_at_stops
+
+GROUP = "playground.providers"
+_END = object()
+
+
+@cache
+def installed_plugins() -> Mapping[str, Callable[[], Any]]:
+    """Each name, with what imports its class. The search is slow, so start-up avoids it."""
+    from importlib.metadata import entry_points
+
+    return {point.name: point.load for point in entry_points(group=GROUP)}
+
+
+def plugin_provider(setting: Setting) -> Provider:
+    table = setting.table
+    slot = KeySlot(setting.name, read_variables(table, "api_key_env"), table.text("base_url", ""))
+    options = {k: v for k, v in table.values.items() if k not in ("kind", "api_key_env")}
+
+    def build(key: Key | None) -> PluginAdapter:
+        secret = key.secret if key else ""
+        with _blame(setting.kind, secret, "could not be loaded"):
+            plugin = installed_plugins()[setting.kind]()
+            takes_settings = inspect.signature(plugin).parameters
+            made = plugin({**options, "api_key": secret}) if takes_settings else plugin()
+            return PluginAdapter(setting.kind, made, secret)
+
+    return Provider(build, slot=slot)
+
+
+class PluginAdapter:
+    def __init__(self, name: str, plugin: Any, secret: str) -> None:
+        self._name = name
+        self._plugin = plugin
+        self._stream = plugin.stream
+        self._secret = secret
+        taken = {PARAMS[param].name for param in getattr(plugin, "parameters", ())} | {"stop"}
+        self._capabilities = Capabilities(
+            {param: Support(choices=PARAMS[param].choices) for param in taken},
+            Probabilities(getattr(plugin, "probabilities", Probabilities.UNSTATED)),
+            prefill=bool(getattr(plugin, "prefill", False)),
+            summary=f"From the {name} plugin.",
+        )
+
+    async def capabilities(self, model: str) -> Capabilities:
+        return self._capabilities
+
+    async def list_models(self) -> list[ModelInfo]:
+        names = await self._call("list_models") or ()
+        return [ModelInfo(str(name), "top_n" in self._capabilities.params) for name in names]
+
+    def stream(self, request: Request) -> AsyncGenerator[Event, None]:
+        return cut_at_stops(self._events(request), request.params.get("stop", ()))
+
+    async def aclose(self) -> None:
+        await self._call("aclose")
+
+    async def _call(self, name: str) -> Any:
+        method = getattr(self._plugin, name, lambda: None)
+        with _blame(self._name, self._secret, "failed"):
+            if inspect.iscoroutinefunction(method):
+                return await method()
+            return await asyncio.to_thread(method)
+
+    async def _events(self, request: Request) -> AsyncGenerator[Event, None]:
+        yield Progress(Status.WAITING)
+        finish = Finish(FinishReason.STOP)
+        with _blame(self._name, self._secret, "failed"):
+            asynchronous = inspect.isasyncgenfunction(self._stream)
+            source = self._stream(request) if asynchronous else _in_threads(self._stream, request)
+            async with aclosing(source) as items:
+                async for item in items:
+                    event = _checked(Token(item) if isinstance(item, str) else item)
+                    if isinstance(event, Finish):
+                        finish = event
+                    elif not isinstance(event, Token) or event.text:
+                        yield event
+                    await asyncio.sleep(0)  # a plugin that never waits must not hold up the rest
+        yield finish
+
+
+async def _in_threads(
+    stream: Callable[[Request], Any], request: Request
+) -> AsyncGenerator[Any, None]:
+    """A plain generator may block, so each of its steps runs off the event loop."""
+    items = await asyncio.to_thread(lambda: iter(stream(request)))
+    while (item := await asyncio.to_thread(next, items, _END)) is not _END:
+        yield item
+
+
+def _checked(event: Any) -> Event:
+    if not isinstance(event, get_args(Event)):
+        raise TypeError(f"stream yielded a {type(event).__name__}, not text or an event")
+    if not isinstance(event, Token):
+        return event  # type: ignore[no-any-return]
+    top = [Alternative(well_formed(text), value) for text, value in event.top if _is_real(value)]
+    return replace(
+        event,
+        text=well_formed(event.text),
+        logprob=event.logprob if _is_real(event.logprob) else None,
+        top=tuple(sorted(top, key=lambda alternative: -alternative.logprob)),
+        span=event.span or (1 if _is_real(event.logprob) else None),
+    )
+
+
+def _is_real(logprob: float | None) -> bool:
+    return logprob is not None and -math.inf < logprob <= 0
+
+
+@contextmanager
+def _blame(name: str, secret: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(ErrorKind(error.kind), redact(error.message, [secret])) from None
+    except (Exception, SystemExit) as error:
+        cause = f"{type(error).__name__}: {error}"
+        message = f"The {name} plugin {what} ({cause}). Upgrade it, or tell its author."
+        raise ModelError(ErrorKind.INTERNAL, redact(message, [secret])) from None
