@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from playground.core.params import PARAMS, Kind
+from playground.providers.catalog import catalog
+from playground.providers.remote import endpoint, traits
 from playground.store.results import result_json
 from playground.tui.keys import ACTIONS, key_label
 from tests.support.bench import ask
@@ -28,7 +30,7 @@ def test_every_key_is_listed():
 
 @pytest.mark.parametrize("param", PARAMS.values(), ids=PARAMS)
 def test_every_parameter_is_listed_with_its_limits(param):
-    limits = "" if param.kind is Kind.STRINGS else f"{param.low} to {param.high} |"
+    limits = "" if param.kind in (Kind.STRINGS, Kind.CHOICE) else f"{param.low} to {param.high} |"
     assert f"| `{param.flag}` | {limits}" in page("command-line.md")
 
 
@@ -46,3 +48,10 @@ async def test_the_json_example_has_the_real_fields(bench):
 def test_links_lead_somewhere(path):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", path.read_text(encoding="utf-8"))
     assert [link for link in links if not (path.parent / link).exists()] == []
+
+
+def test_every_provider_and_key_of_a_server_is_listed():
+    providers = catalog().keys() - {"openai-compatible"}
+    assert set(re.findall(r"^\| \[?`([\w-]+)`", page("providers.md"), re.MULTILINE)) == providers
+    keys = (*endpoint.KEYS, *traits.KEYS)
+    assert [key for key in keys if f"`{key}`" not in page("servers.md")] == []

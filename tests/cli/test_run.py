@@ -118,6 +118,7 @@ def test_a_closed_pipe_ends_quietly():
 def test_nothing_heavy_is_imported_before_the_first_frame():
     script = (
         "import sys, playground.cli.app, playground.tui.app;"
-        "print({'torch', 'transformers', 'numpy', 'httpx2', 'huggingface_hub'} & set(sys.modules))"
+        "heavy = 'torch transformers numpy httpx2 huggingface_hub openai keyring jinja2'.split();"
+        "print(set(heavy) & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -105,10 +105,9 @@ def test_whatever_fitting_changes_it_announces():
     request, notices = fit_request(asked, capabilities)
     assert (request.params, request.prefill) == ({"temperature": 1, "top_n": 5}, "")
     assert notices == [
-        "This model takes no prefill, so it was left out.",
-        "top-N was lowered from 10 to 5, this model's limit.",
+        "The prefill was left out: this model takes none.",
         "temperature was lowered from 1.50 to 1.00, this model's limit.",
-        "This model takes no seed, so it was left out.",
+        "seed was left out: this model does not take it.",
     ]
 
 

@@ -11,7 +11,7 @@ def said(piece, logprob=-1.0):
 
 
 def align(*chunks):
-    aligner = Aligner(expect_entries=True)
+    aligner = Aligner(top_n=5)
     tokens = [token for text, entries in chunks for token in aligner.feed(text, entries)]
     return [(token.text, token.logprob) for token in tokens + aligner.finish()]
 

@@ -3,6 +3,7 @@
 import pytest
 
 from playground.core.request import Mode
+from playground.engine.probes import probe
 from tests.support.bench import SMOL, ask, until
 
 pytestmark = pytest.mark.models
@@ -60,3 +61,37 @@ async def test_cancelling_frees_the_servers_only_slot(served):
     await until(lambda: workbench.panes[0].reply.tokens)
     workbench.params["max_tokens"] = 2
     assert (await ask(workbench)).status == "completed"
+
+
+@pytest.mark.parametrize(
+    ("table", "mode", "scored"),
+    [
+        ({"kind": "openai"}, Mode.CHAT, True),
+        ({"kind": "openai", "modes": ["completion"]}, Mode.COMPLETION, True),
+        ({"kind": "openai", "api": "responses"}, Mode.CHAT, False),
+        ({"kind": "anthropic", "params": ["temperature", "max_tokens"]}, Mode.CHAT, False),
+    ],
+)
+async def test_through_the_official_sdks(table, mode, scored, llama_server, bench):
+    providers = {"sdk": {**table, "base_url": llama_server}}
+    workbench = bench("sdk:smol", providers=providers, temperature=0, max_tokens=7)
+    workbench.mode = mode
+    prompt = "What is the capital of France?" if mode is Mode.CHAT else "The capital of France is"
+    reply = await ask(workbench, prompt)
+    assert (reply.error, reply.usage.completion_tokens) == (None, 7)
+    assert "Paris" in reply.text
+    assert (reply.perplexity is not None) == scored
+
+
+async def test_its_own_defaults_and_context_reach_the_sliders(served):
+    workbench = served(max_tokens=1)
+    await ask(workbench)
+    params = workbench.panes[0].capabilities.params
+    assert (params["temperature"].default, params["max_tokens"].high) == (0.8, 1024)
+
+
+async def test_the_doctors_probe(served):
+    findings = {finding.topic: finding.answer async for finding in probe(served().panes[0])}
+    assert findings["alternatives"].startswith("up to 100")
+    assert "raw" in findings["temperature"]
+    assert findings["prefill"].startswith("works")

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from playground.core.errors import ModelError
 from playground.core.events import Token
 from playground.core.request import Message, Request
+from playground.providers.chat_format import render
 from playground.providers.local.backend import Prompt
-from playground.providers.local.chat_format import render
 from playground.providers.local.detokenizer import Detokenizer
 from playground.providers.local.prompt_fit import fit_prompt
 from playground.providers.local.token_bytes import TokenBytes

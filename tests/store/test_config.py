@@ -1,8 +1,8 @@
 import pytest
 from rich.color import Color, ColorSystem
 
+from playground.cli.options import build_registry
 from playground.core.errors import UsageError
-from playground.providers.registry import Registry
 from playground.store.config import load_config
 from playground.store.files import bundled
 from playground.store.themes import chosen_theme, load_themes
@@ -14,31 +14,31 @@ LAB = '[providers.lab]\nkind = "openai-compatible"\nbase_url = "http://127.0.0.1
 def load_all(path=None):
     config = load_config(path)
     chosen_theme(config, load_themes())
-    return Registry(config.providers), Keymap(config.keys)
+    return build_registry(config), Keymap(config.keys)
 
 
 def test_the_example_loads():
     registry, keymap = load_all(bundled("config.example.toml"))
-    assert {"lab", "exact"} <= set(registry.names)
+    assert {"lab", "exact"} <= set(registry.names())
     assert keymap.keys("run_again") == ["ctrl+r", "f5"]
 
 
 def test_where_the_config_is_looked_for(home, monkeypatch):
-    assert "lab" not in load_all()[0].names
+    assert "lab" not in load_all()[0].names()
     default = home / ".config/playground/config.toml"
     default.parent.mkdir(parents=True)
     default.write_text(LAB)
-    assert "lab" in load_all()[0].names
+    assert "lab" in load_all()[0].names()
     (home / "other.toml").write_text(LAB.replace("lab", "other"))
     monkeypatch.setenv("PLAYGROUND_CONFIG", "~/other.toml")
-    assert "other" in load_all()[0].names
-    assert "lab" in load_all(default)[0].names
+    assert "other" in load_all()[0].names()
+    assert "lab" in load_all(default)[0].names()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows(encoding, home):
     (home / "c.toml").write_bytes(LAB.replace("\n", "\r\n").encode(encoding))
-    assert "lab" in load_all(home / "c.toml")[0].names
+    assert "lab" in load_all(home / "c.toml")[0].names()
 
 
 @pytest.mark.parametrize(

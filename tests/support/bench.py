@@ -8,12 +8,15 @@ import psutil
 from playground.core.settings import Table
 from playground.engine.workbench import Workbench
 from playground.providers.registry import Registry
+from playground.store.keys import Keys
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def make_workbench(*models, providers=None, clock=time.perf_counter, **params):
-    workbench = Workbench(Registry(Table(providers or {}, "config.toml", "providers")), clock)
+    workbench = Workbench(
+        Registry(Table(providers or {}, "config.toml", "providers"), Keys()), clock
+    )
     workbench.params.update(params)
     for model in models:
         workbench.add(workbench.registry.resolve(model))
@@ -27,7 +30,7 @@ async def ask(workbench, prompt="Hi"):
     return workbench.panes[0].reply
 
 
-async def until(condition, timeout=60):  # noqa: ASYNC109
+async def until(condition, timeout=30):  # noqa: ASYNC109
     async with asyncio.timeout(timeout):
         while not condition():  # noqa: ASYNC110
             await asyncio.sleep(0.005)

@@ -213,9 +213,9 @@ async def test_parameters_for_one_pane_and_the_text_fields(server, open_app):
     server.script("b", CAPITAL)
     async with open_app("lab:a", "lab:b", temperature=0.5) as user:
         await user.ask()
-        await user.press("f2", *["down"] * 11, *"END, \\n", "up", *"4x")
+        await user.press("f2", *["down"] * 12, *"END, \\n", "up", *"4x")
         await user.see("whole number")
-        await user.press("backspace", "escape", "tab", "2", "p", *["up"] * 10, *"1.5", "ctrl+r")
+        await user.press("backspace", "escape", "tab", "2", "p", *["up"] * 11, *"1.5", "ctrl+r")
         await user.settle()
         bodies = {seen.body["model"]: seen.body for seen in server.posts[2:]}
         assert (bodies["a"]["temperature"], bodies["b"]["temperature"]) == (0.5, 1.5)

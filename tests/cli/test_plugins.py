@@ -1,0 +1,114 @@
+"""Plugins as users get them: installed packages with entry points."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+
+from tests.cli.test_run import run
+from tests.support.server import Answer, json_answer, sse
+
+ROOT = Path(__file__).parents[2]
+MORE = """
+class Leaky:
+    def __init__(self, settings):
+        self.key = settings["api_key"]
+
+    async def stream(self, request):
+        yield "Part"
+        raise RuntimeError(f"bad {self.key}")
+"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """The worked example, installed by pip, beside the example in the docs and some faulty ones."""
+    site = tmp_path_factory.mktemp("site")
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--no-build-isolation",
+    ]
+    subprocess.run([*pip, "--target", site, ROOT / "examples/forefront"], check=True)
+    documented = re.search(
+        r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL
+    )
+    (site / "mine.py").write_text(documented[1] + MORE)
+    (site / "broken.py").write_text("raise SystemExit('no licence')")
+    (site / "mine-1.dist-info").mkdir()
+    (site / "mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
+    points = (
+        "[playground.providers]\necho = mine:Echo\nleaky = mine:Leaky\nbroken = broken:Nothing\n"
+    )
+    (site / "mine-1.dist-info/entry_points.txt").write_text(points)
+    return site
+
+
+@pytest.fixture(autouse=True)
+def _installed(site, server, home, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    monkeypatch.setenv("ITS_KEY", "sk-plugin-secret")
+    monkeypatch.setenv("PLAYGROUND_CONFIG", str(home / "c.toml"))
+    (home / "c.toml").write_text(
+        f'[providers.forefront]\nbase_url = "{server.url}"\napi_key_env = "ITS_KEY"\n'
+        '[providers.leaky]\napi_key_env = "ITS_KEY"'
+    )
+
+
+def results(*arguments):
+    return json.loads(run("run", "--format", "json", *arguments).stdout)["results"]
+
+
+def test_a_class_that_only_yields_text_gets_stops_a_finish_and_timing():
+    (echo,) = results("-m", "echo:any", "--stop", "o th", "--seed", "1", "one two three")
+    assert (echo["text"], echo["finish_reason"]) == ("one tw", "stop")
+    assert echo["timing"]["ttft_s"] > 0
+    assert "seed was left out: this model does not take it." in echo["notices"]
+
+
+def test_a_broken_plugin_is_reported_and_the_rest_go_on():
+    broken, leaky, echo = results("-m", "broken:m", "-m", "leaky:m", "-m", "echo:m", "Hi")
+    assert "could not be loaded (SystemExit: no licence)" in broken["error"]["message"]
+    assert (leaky["text"], "bad [key]" in leaky["error"]["message"]) == ("Part", True)
+    assert echo["status"] == "completed"
+    listed = run("models")
+    assert (listed.returncode, "demo:trigram" in listed.stdout) == (0, True)
+    assert "broken: The broken plugin could not be loaded" in listed.stderr
+    assert re.search(r"✗ broken", run("doctor").stdout)
+
+
+def forefront_events(*texts):
+    for count in range(1, len(texts) + 1):
+        so_far = texts[:count]
+        tops = [{"other": -2.0, text: -0.5, "pad": -3000} for text in so_far]
+        columns = {"tokens": so_far, "token_logprobs": [-0.5] * count, "top_logprobs": tops}
+        yield sse(quote("".join(so_far)), "update") + sse({"logprobs": [columns]}, "message")
+
+
+@pytest.mark.parametrize("top_n", [0, 2])
+def test_forefront(top_n, server):
+    events = [*forefront_events("Hi", " é%\n"), sse("", "end")]
+    server.script("/gpt-j/completions/v1", Answer(events))
+    (result,) = results("-m", "forefront:gpt-j/v1", "--max-tokens", "9", "--top-n", str(top_n), "P")
+    assert server.posts[0].body == {"text": "P", "length": 9, "logprobs": top_n, "stream": True}
+    assert server.posts[0].headers["authorization"] == "Bearer sk-plugin-secret"
+    assert (result["status"], result["text"]) == ("completed", "Hi é%\n")
+    assert [other["text"] for other in result["tokens"][0]["top"]] == ["Hi", "other"][:top_n]
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind", "text"),
+    [(json_answer({}, 401), "auth", ""), (Answer([*forefront_events("Hi")]), "protocol", "Hi")],
+)
+def test_forefronts_faults(answer, kind, text, server):
+    server.script("/gpt-j/completions/v1", answer)
+    (result,) = results("-m", "forefront:gpt-j/v1", "P")
+    assert (result["error"]["kind"], result["text"]) == (kind, text)
