@@ -52,6 +52,11 @@ def test_chunks_are_not_counted_as_tokens():
     assert (reply.token_count, reply.tokens_per_s) == (5, 4)
 
 
+def test_hidden_reasoning_does_not_inflate_the_rate():
+    reply = reply_after((50, Token("a b")), (52, Token(" c")), (52, Usage(3, 1005, 1000)))
+    assert (reply.token_count, reply.tokens_per_s) == (1005, 2)
+
+
 def test_perplexity_is_per_token_of_the_model_and_skips_the_unknown():
     half = math.log(0.5)
     reply = reply_after(

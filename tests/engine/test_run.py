@@ -67,6 +67,13 @@ async def test_a_refused_field_is_left_out_aloud_and_remembered(said, field, not
     assert server.posts[2].body["temperature"] == 0.5
 
 
+@pytest.mark.parametrize("status", [403, 404, 500])
+async def test_logprobs_refused_with_another_status(status, server, bench):
+    server.script("m", no("You are not allowed to request logprobs", status), chat_answer("Hi"))
+    assert (await ask(bench("lab:m"))).text == "Hi"
+    assert ["logprobs" in seen.body for seen in server.posts] == [True, False]
+
+
 async def test_a_refused_value_is_left_out_but_its_control_stays(server, bench):
     server.script("m", no("temperature must be less than 1"), chat_answer("Hi"))
     workbench = bench("lab:m", temperature=1.5)

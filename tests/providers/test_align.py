@@ -46,8 +46,14 @@ def test_entries_one_chunk_late():
 
 
 def test_an_entry_too_late_for_its_text_is_not_given_to_other_text():
-    chunks = [("a", []), ("b", []), ("a", [said("a", -1), said("b", -2)]), ("", [said("a", -3)])]
-    assert align(*chunks) == [("a", None), ("b", None), ("a", -3)]
+    chunks = [*((c, []) for c in "abcde"), ("a", [*map(said, "abcde")]), ("", [said("a", -3)])]
+    assert align(*chunks) == [*((c, None) for c in "abcde"), ("a", -3)]
+
+
+@given(st.lists(st.text("abcdefgh", min_size=1, max_size=4), min_size=1, max_size=8, unique=True))
+def test_text_that_dribbles_in_before_its_entry(texts):
+    chunks = [(c, [said(t)] * (at == len(t) - 1)) for t in texts for at, c in enumerate(t)]
+    assert align(*chunks) == [(text, -1) for text in texts]
 
 
 def test_parts_of_a_character_are_summed():

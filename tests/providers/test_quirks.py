@@ -172,6 +172,7 @@ async def test_tgi_greedy_and_its_stop_sequence(server, built_in):
         "stop": ["END"], "do_sample": False, "top_n_tokens": 5, "details": True,
     }  # fmt: skip
     assert (reply.text, reply.finish_reason, reply.probabilities) == ("Hi ", "stop", "post-sampler")
+    assert reply.usage.prompt_tokens == 7
 
 
 async def test_a_plain_endpoint_answers_whole_and_repeats_the_prompt(server, built_in):

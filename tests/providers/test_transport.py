@@ -8,7 +8,15 @@ from playground.core.settings import Table
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.faults import refusal
 from tests.support.bench import ask
-from tests.support.server import Answer, Server, chat_answer, chat_chunk, chat_end, json_answer
+from tests.support.server import (
+    RESET,
+    Answer,
+    Server,
+    chat_answer,
+    chat_chunk,
+    chat_end,
+    json_answer,
+)
 
 
 async def test_a_stream_as_odd_as_the_specification_allows(server, bench):
@@ -45,6 +53,12 @@ async def test_a_proxy_is_used_for_a_server_elsewhere(server, bench, monkeypatch
     table = {"kind": "openai-compatible", "base_url": "http://models.invalid/v1"}
     assert (await ask(bench("it:m", providers={"it": table}))).text == "Hi"
     assert server.posts[0].path == "http://models.invalid/v1/chat/completions"
+
+
+async def test_a_line_that_drops_after_the_finish_loses_nothing(server, bench):
+    server.script("m", Answer([chat_chunk("Hi", 0.5, finish="length"), RESET]))
+    reply = await ask(bench("lab:m"))
+    assert (reply.status, reply.finish_reason, reply.text) == ("completed", "length", "Hi")
 
 
 async def test_a_redirect_is_not_followed(server, bench):

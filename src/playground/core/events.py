@@ -74,7 +74,7 @@ class Refusal:
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """A step before the first token. The clock for that token starts at WAITING."""
+    """A step before the first token. Its clock runs from WAITING, to STREAMING if not to it."""
 
     status: Status
     done: int = 0
@@ -92,6 +92,8 @@ class Notice:
 class Usage:
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    """Those of the completion's that were thought, which may be hidden or summarised."""
 
 
 @dataclass(frozen=True, slots=True)

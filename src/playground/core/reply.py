@@ -44,6 +44,7 @@ class Reply:
         self.retry_at: float | None = None
         """When the request will be sent again, while it is waiting to be."""
         self._first_at: float | None = None
+        self._answer_at: float | None = None
         self._last_at = 0.0
         self._counted: int | None = 0
         self._scored = 0
@@ -53,6 +54,8 @@ class Reply:
         match event:
             case Token() | Reasoning() | ToolCall() | Refusal():
                 self._add_output(event, now)
+            case Progress(Status.STREAMING):
+                self._note_arrival(now)
             case Progress(status):
                 self.progress, self.retry_at = event, None
                 self.sent_at = now if status is Status.WAITING else None
@@ -105,10 +108,12 @@ class Reply:
     @property
     def tokens_per_s(self) -> float | None:
         """The rate after the first token, so that reading the prompt does not count."""
-        count = self.token_count
-        if count is None or count < 2 or self._first_at is None or self._last_at <= self._first_at:
+        count, since = self.token_count, self._first_at
+        if count and self._counted is None and self.usage.reasoning_tokens:
+            count, since = count - self.usage.reasoning_tokens, self._answer_at  # what we saw come
+        if count is None or count < 2 or since is None or self._last_at <= since:
             return None
-        return (count - 1) / (self._last_at - self._first_at)
+        return (count - 1) / (self._last_at - since)
 
     @property
     def perplexity(self) -> float | None:
@@ -122,6 +127,7 @@ class Reply:
         span: int | None = None
         match output:
             case Token(logprob=logprob, span=span):
+                self._answer_at = self._answer_at if self.tokens else now
                 self.tokens.append(output)
                 if logprob is not None:
                     self._scored += span or 1
@@ -136,6 +142,9 @@ class Reply:
             case Refusal(text):
                 self.refusal += text
         self._counted = None if span is None or self._counted is None else self._counted + span
+        self._note_arrival(now)
+
+    def _note_arrival(self, now: float) -> None:
         if self._first_at is None:
             self._first_at = now
             self.progress = Progress(Status.STREAMING)

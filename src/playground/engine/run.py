@@ -95,7 +95,7 @@ class Run:
                 self._apply(Notice(f"The server gives at most {top_n} alternatives."))
             return
         label = PARAMS[name].label if name in PARAMS else name
-        said = error.message.partition(". Check ")[0]
+        said = error.message.rpartition(". ")[0]  # without its cure
         self._apply(Notice(f"{label} was left out on a second try, after {said}."))
         params: dict[str, Any] = {n: v for n, v in self._asked.params.items() if n != name}
         params |= {"top_n": 0} if name == "top_n" else {}

@@ -78,7 +78,7 @@ class StopMatcher:
 
 
 async def cut_at_stops(
-    events: AsyncGenerator[Event, None], stops: Iterable[str]
+    events: AsyncGenerator[Event, None], stops: Iterable[str], stops_itself: bool = False
 ) -> AsyncGenerator[Event, None]:
     """For a provider that sends its stop sequences, or has none."""
     matcher = StopMatcher(stops)
@@ -92,8 +92,7 @@ async def cut_at_stops(
                     continue
                 for passed in matcher.push(event) if isinstance(event, Token) else [event]:
                     yield passed
-                if matcher.stopped:
-                    finish = Finish(FinishReason.STOP)
+                if matcher.stopped and not stops_itself:  # if it does, its usage is still to come
                     break
     except ModelError as error:
         failure = error
@@ -101,5 +100,7 @@ async def cut_at_stops(
         yield token
     if failure:
         raise failure
-    if finish:
+    if matcher.stopped:
+        yield Finish(FinishReason.STOP)
+    elif finish:
         yield finish

@@ -141,6 +141,7 @@ class Field(Horizontal, Control):
                 self.input.value = value
         self.set_class(bool(self.problem), "-wrong")
         self.set_class(self.unused(), "-unused")
+        self.set_class(self.screen.focused is self.input, "-current")
 
     def commit(self) -> None:
         if self.input.value == self._committed:

@@ -16,7 +16,7 @@ from playground.providers.remote.logprobs import Entry
 from playground.providers.tokens import join_tokens
 
 _LOST = "\ufffd"
-_MOST_HELD = 64
+_USUALLY_HELD, _MOST_HELD = 4, 64
 _SHORT_WAIT_S, _LONG_WAIT_S = 0.1, 2.0
 
 
@@ -55,7 +55,7 @@ class Aligner:
         if text:
             self._chunks.append(text)
         tokens = self._resolve()
-        may_wait = _MOST_HELD if self._lagging or self._entries else int(self._expecting)
+        may_wait = _MOST_HELD if self._lagging or self._entries else _USUALLY_HELD * self._expecting
         if len(self._chunks) > may_wait:
             tokens += self.release()
         del self._entries[:-_MOST_HELD]

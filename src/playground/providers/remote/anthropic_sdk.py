@@ -17,6 +17,7 @@ from playground.providers.remote.base import (
     count,
     longest_reply,
     messages_of,
+    usage_of,
 )
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.traits import Traits, merge
@@ -53,7 +54,7 @@ class AnthropicAdapter(RemoteAdapter):
         body, messages = merge(traits.wire(request.params), traits.body), messages_of(request)
         if messages[0]["role"] == "system":
             body["system"] = messages.pop(0)["content"]
-        longest = min(traits.defaults["max_tokens"], traits.support()["max_tokens"].high)
+        longest = min((traits.defaults["max_tokens"], *traits.ranges.get("max_tokens", ())[1:]))
         samples = body.keys() & {"temperature", "top_p", "top_k"}
         counts: dict[str, int] = {}
         async with self._create(
@@ -112,6 +113,8 @@ def _read_event(event: Mapping[str, Any], counts: dict[str, int]) -> Iterator[Ch
             yield Refusal(well_formed(explanation))
         if reason := event["delta"].get("stop_reason"):
             yield Finish(_FINISH_REASONS.get(reason))
+    elif kind == "message_stop":
+        yield Finish(None)
 
 
 def _read_content(part: Mapping[str, Any], index: int) -> Iterator[Chunk]:
@@ -129,4 +132,5 @@ def _tally(usage: Mapping[str, Any] | None, counts: dict[str, int]) -> Usage:
     """Later events repeat some counts and omit others. Cached tokens are counted apart."""
     counts |= {k: n for k, value in (usage or {}).items() if (n := count(value)) is not None}
     prompt = [counts[key] for key in _PROMPT_COUNTS if key in counts]
-    return Usage(sum(prompt) if prompt else None, counts.get("output_tokens"))
+    thought = usage_of(usage, "input_tokens", "output_tokens").reasoning_tokens
+    return Usage(sum(prompt) if prompt else None, counts.get("output_tokens"), thought)

@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from typing import NamedTuple, TypeAlias
 
-from playground.core.errors import ModelError
-from playground.core.events import Event, Finish
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.events import Event, Finish, Progress, Status
 from playground.providers.remote.align import Aligner
 from playground.providers.remote.logprobs import Entry
 
@@ -25,30 +25,18 @@ async def assemble(chunks: AsyncGenerator[Chunk, None], top_n: int) -> AsyncGene
     """Text becomes tokens, and `Finish` is kept for last. A failure loses no text."""
     aligner = Aligner(top_n)
     finish: Finish | None = None
-    coming: asyncio.Future[Chunk | None] | None = None
     failure: ModelError | None = None
-    async with aclosing(chunks):
-        try:
-            while True:
-                if (patience := aligner.patience) is None:
-                    chunk = await anext(chunks, None)
-                else:
-                    coming = asyncio.ensure_future(anext(chunks, None))
-                    if not (await asyncio.wait([coming], timeout=patience))[0]:
-                        for token in aligner.release():
-                            yield token
-                    chunk, coming = await coming, None
-                if chunk is None:
-                    break
-                if isinstance(chunk, Finish):
-                    finish = chunk
-                    continue
-                for event in aligner.feed(*chunk) if isinstance(chunk, Text) else [chunk]:
+    try:
+        async with aclosing(_aligned(chunks, aligner)) as events:
+            async for event in events:
+                if not isinstance(event, Finish):
                     yield event
-        except ModelError as error:
+                elif finish is None or event.reason:  # an end marker has no reason of its own
+                    finish = event
+    except ModelError as error:
+        # A line that drops after the reply has ended has lost nothing.
+        if finish is None or error.kind not in (ErrorKind.CONNECTION, ErrorKind.TIMEOUT):
             failure = error
-        finally:
-            await _abandon(coming)
     for token in aligner.finish():
         yield token
     if failure:
@@ -57,8 +45,28 @@ async def assemble(chunks: AsyncGenerator[Chunk, None], top_n: int) -> AsyncGene
         yield finish
 
 
-async def _abandon(coming: "asyncio.Future[Chunk | None] | None") -> None:
-    if coming is not None:
-        coming.cancel()
-        with suppress(asyncio.CancelledError, Exception):
-            await coming
+async def _aligned(
+    chunks: AsyncGenerator[Chunk, None], aligner: Aligner
+) -> AsyncGenerator[Event, None]:
+    coming: asyncio.Future[Chunk | None] | None = None
+    try:
+        while True:
+            if (patience := aligner.patience) is None:
+                chunk = await anext(chunks, None)
+            else:
+                yield Progress(Status.STREAMING)  # holding text back must not count as the server's
+                coming = asyncio.ensure_future(anext(chunks, None))
+                if not (await asyncio.wait([coming], timeout=patience))[0]:
+                    for token in aligner.release():
+                        yield token
+                chunk, coming = await coming, None
+            if chunk is None:
+                return
+            for event in aligner.feed(*chunk) if isinstance(chunk, Text) else [chunk]:
+                yield event
+    finally:
+        if coming is not None:
+            coming.cancel()
+            with suppress(asyncio.CancelledError, Exception):
+                await coming
+        await chunks.aclose()

@@ -121,7 +121,10 @@ def messages_of(request: Request) -> list[dict[str, str]]:
 
 
 def usage_of(counts: Mapping[str, Any] | None, prompt: str, completion: str) -> Usage:
-    return Usage(*(count((counts or {}).get(key)) for key in (prompt, completion)))
+    counts = counts or {}
+    details = counts.get(f"{completion}_details") or {}
+    thought = details.get("reasoning_tokens") or details.get("thinking_tokens")
+    return Usage(count(counts.get(prompt)), count(counts.get(completion)), count(thought))
 
 
 def count(value: Any) -> int | None:

@@ -34,7 +34,7 @@ class Lessons:
 
     def learn(self, error: RefusedError, sent: Params, traits: Traits) -> None:
         """Mark the error with the parameter that it is about, if it is about one."""
-        if error.kind is not ErrorKind.INVALID_REQUEST or error.status not in (400, 422):
+        if error.kind not in (ErrorKind.INVALID_REQUEST, ErrorKind.PERMISSION, ErrorKind.SERVER):
             return
         names = [SUMMARY, STREAM_OPTIONS, *(n for n, v in sent.items() if n != "top_n" or v)]
         found = {

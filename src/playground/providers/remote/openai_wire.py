@@ -43,14 +43,10 @@ def build_body(request: Request, traits: Traits, lessons: Lessons) -> dict[str, 
 
 
 async def read_stream(events: AsyncIterator[Any], request: Request) -> AsyncIterator[Chunk]:
-    stops, finished = request.params.get("stop", ()), False
+    stops = request.params.get("stop", ())
     async for event in events:
-        if event is not DONE:
-            for chunk in _read_event(event, stops):
-                finished |= isinstance(chunk, Finish)
-                yield chunk
-        elif not finished:
-            yield Finish(None)
+        for chunk in [Finish(None)] if event is DONE else _read_event(event, stops):
+            yield chunk
 
 
 def _read_event(event: Mapping[str, Any], stops: Sequence[str]) -> Iterator[Chunk]:

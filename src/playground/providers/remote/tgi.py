@@ -32,7 +32,9 @@ _FINISH_REASONS = {
 class TGIAdapter(RemoteAdapter):
     def stream(self, request: Request) -> AsyncGenerator[Event, None]:
         # TGI stops only after it has sent the stop sequence.
-        return cut_at_stops(super().stream(request), request.params.get("stop", ()))
+        return cut_at_stops(
+            super().stream(request), request.params.get("stop", ()), stops_itself=True
+        )
 
     async def chunks(self, request: Request, traits: Traits) -> AsyncGenerator[Chunk, None]:
         prompt, notices = plain_prompt(request, traits)
