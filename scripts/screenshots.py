@@ -29,7 +29,7 @@ BROWSER_FLAGS = (
 async def overview():
     config = Config()
     workbench = Workbench(build_registry(config))
-    workbench.params |= {"temperature": 0.4, "max_tokens": 200, "seed": 4}
+    workbench.params |= {"temperature": 0.4, "max_tokens": 110, "seed": 4}
     for model in workbench.registry.starters():
         workbench.add(model)
     app = PlaygroundApp(workbench, config)

@@ -60,10 +60,13 @@ async def test_an_alias_with_its_own_template_and_settings(template, gguf, bench
     assert "the context holds 64" in (await ask(workbench, "word " * 99)).notices[0]
 
 
-async def test_a_template_that_opens_a_thought(gguf, bench):
-    providers = {"llama": {"template": "{prompt}<think>\n"}}
-    reply = await ask(bench(f"llama:{gguf}", providers=providers, temperature=0, max_tokens=8))
-    assert (bool(reply.reasoning), reply.text) == (True, "")
+async def test_a_template_with_a_switch_for_thinking(gguf, bench):
+    template = "{{ messages[0].content }}{% if enable_thinking %}<think>{% endif %}"
+    workbench = bench(f"llama:{gguf}", providers={"llama": {"template": template}}, temperature=0)
+    for effort, thinks in (("on", True), ("none", False)):
+        workbench.params |= {"reasoning_effort": effort, "max_tokens": 8}
+        reply = await ask(workbench)
+        assert (bool(reply.reasoning), bool(reply.text)) == (thinks, not thinks)
 
 
 async def test_files_in_a_folder_are_listed_and_found_by_name(gguf, bench):

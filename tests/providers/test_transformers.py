@@ -158,6 +158,16 @@ async def test_a_folder_with_defaults_of_its_own(using, fetch, tmp_path):
     assert workbench.panes[0].capabilities.params["temperature"].default == 0.6
 
 
+async def test_a_template_with_a_switch_for_thinking(using, fetch, tmp_path):
+    folder = shutil.copytree(fetch(GPT2), tmp_path / "thinker", copy_function=os.symlink)
+    template = "{{ messages[0].content }}{% if enable_thinking %}<think>{% endif %}"
+    (folder / "chat_template.jinja").write_text(template)
+    for effort, thinks in (("on", True), ("none", False)):
+        workbench = using(str(folder), reasoning_effort=effort, max_tokens=8, temperature=1, seed=1)
+        reply = await ask(workbench)
+        assert (bool(reply.reasoning), bool(reply.text)) == (thinks, not thinks)
+
+
 async def test_a_models_own_code_runs_only_if_the_config_allows_it(using, tmp_path, monkeypatch):
     ran = tmp_path / "ran"
     config = {"model_type": "homemade", "auto_map": {"AutoConfig": "homemade.Config"}}

@@ -19,6 +19,13 @@ async def test_a_pane_offers_the_setting_that_brings_probabilities(server, open_
         assert "(1.00)" in user.lines[user.find("temperature")[1]]
 
 
+async def test_a_mode_or_a_prefill_that_no_model_has_is_not_offered(server, open_app):
+    async with open_app("openai:m", providers={"openai": {"base_url": server.url}}) as user:
+        assert "completion" not in user.text
+        await user.press("f2", "up", "up")
+        await user.see("No prefill for pane 1.")
+
+
 async def test_the_reasoning_control_is_there_only_where_it_exists(open_app):
     async with open_app("demo:bigram") as user:
         assert "reasoning" not in user.text

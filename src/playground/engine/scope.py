@@ -1,8 +1,9 @@
 """Parameters as the sidebar sees them: for all panes, or for one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from playground.core.capabilities import Support
+from playground.core.capabilities import Capabilities, Support
 from playground.core.params import DEFAULT_TOP_N, Param, Value
 from playground.engine.fitting import why_not
 from playground.engine.pane import Pane
@@ -69,10 +70,21 @@ class Scope:
             remarks.append("As for all panes.")
         return " ".join(remarks)
 
+    def lacking(self, has: Callable[[Capabilities], bool]) -> str:
+        """The enabled panes whose models lack something, as "pane 2" or "panes 1, 3"."""
+        panes = [p for p in self._enabled if p.capabilities and not has(p.capabilities)]
+        return self._name(panes) if panes else ""
+
+    def all_lack(self, has: Callable[[Capabilities], bool]) -> bool:
+        return all(p.capabilities and not has(p.capabilities) for p in self._enabled)
+
+    @property
+    def _enabled(self) -> list[Pane]:
+        return [pane for pane in self.workbench.panes if pane.enabled] or self.workbench.panes
+
     @property
     def _panes(self) -> list[Pane]:
-        enabled = [pane for pane in self.workbench.panes if pane.enabled]
-        return [self.pane] if self.pane else enabled or self.workbench.panes
+        return [self.pane] if self.pane else self._enabled
 
     def _number(self, pane: Pane) -> int:
         return self.workbench.panes.index(pane) + 1

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
@@ -11,7 +12,10 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.request import Message, Mode, Request
 from playground.core.settings import Table
 
-Template: TypeAlias = Callable[[list[dict[str, str]]], str]
+Template: TypeAlias = Callable[..., str]
+"""Takes the messages, and any variables of the template's own as keywords."""
+
+THINKING_SWITCH = "enable_thinking"
 
 _TRAINING_TAGS = re.compile(r"\{%-?\s*(end)?generation\s*-?%\}")
 
@@ -30,8 +34,10 @@ def render(request: Request, template: Template | None) -> Rendered:
         notice = "This model has no chat template, so it was given the plain text."
         return Rendered(text, False, (notice,) if request.mode is Mode.CHAT else ())
     first, *rest = request.messages
+    effort = request.params.get("reasoning_effort")
+    variables = {THINKING_SWITCH: effort != "none"} if effort else {}
     try:
-        return Rendered(template(_as_dicts(request.messages)), True)
+        return Rendered(template(_as_dicts(request.messages), **variables), True)
     except Exception as error:  # a template is a program, and may raise anything
         if first.role != "system":
             raise ModelError(
@@ -39,7 +45,7 @@ def render(request: Request, template: Template | None) -> Rendered:
                 f"The model's chat template failed: {error}. Completion mode needs no template.",
             ) from None
     folded = Message("user", f"{first.text}\n\n{rest[0].text}")
-    text = render(Request(request.model, (folded, *rest[1:])), template).text
+    text = render(replace(request, messages=(folded, *rest[1:])), template).text
     notice = "The chat template takes no system prompt, so it was put before the first message."
     return Rendered(text, True, (notice,))
 
@@ -71,12 +77,12 @@ def make_template(source: str, bos: str = "", eos: str = "") -> Template:
     environment.filters["tojson"] = lambda value, **options: json.dumps(value, **options)
     environment.globals |= {"raise_exception": _raise, "strftime_now": time.strftime}
     compile_once = cache(lambda: environment.from_string(_TRAINING_TAGS.sub("", source)))
-    return lambda messages: compile_once().render(
-        messages=messages, add_generation_prompt=True, bos_token=bos, eos_token=eos
+    return lambda messages, **variables: compile_once().render(
+        messages=messages, add_generation_prompt=True, bos_token=bos, eos_token=eos, **variables
     )
 
 
-def _fill_slots(source: str, messages: list[dict[str, str]]) -> str:
+def _fill_slots(source: str, messages: list[dict[str, str]], **_: object) -> str:
     has_system = "{system}" in source and messages[0]["role"] == "system"
     texts = [message["content"] for message in messages]
     slots = {"system": texts.pop(0) if has_system else "", "prompt": "\n\n".join(texts)}

@@ -1,6 +1,6 @@
 """The parameters, for all panes or for one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -10,6 +10,7 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
+from playground.core.capabilities import Capabilities
 from playground.core.params import PARAMS, Param
 from playground.core.request import Mode
 from playground.core.text import printable
@@ -19,8 +20,6 @@ from playground.tui.context import Context
 from playground.tui.controls import Choice, Control, Field, ParamChoice, param_field
 from playground.tui.keys import Where, bindings
 from playground.tui.slider import Slider
-
-_MODES = list(Mode)
 
 
 class Sidebar(Vertical):
@@ -35,10 +34,12 @@ class Sidebar(Vertical):
             context, "Parameters", self._scopes, self._pick_scope, self._scope_help
         )
         self._params = [_control(context, param, self.scope) for param in PARAMS.values()]
+        prefill = self._text_field("prefill", self._prefill_help)
+        prefill.unused = lambda: self.scope.all_lack(self._takes_prefill)
         self._common: list[Choice | Field] = [
             Choice(context, "mode", self._modes, self._pick_mode, self._mode_help),
-            self._text_field("system", "The system prompt, for all panes."),
-            self._text_field("prefill", "Every reply starts with this text, and goes on from it."),
+            self._text_field("system", lambda: "The system prompt, for all panes."),
+            prefill,
         ]
         self._controls = [self._chooser, *self._params, *self._common]
         self._last: Slider | Field | Choice = self._params[0]
@@ -118,21 +119,38 @@ class Sidebar(Vertical):
         return "Changes are for all panes. Brackets show a default that is in force."
 
     def _modes(self) -> tuple[Sequence[str], int]:
-        return _MODES, _MODES.index(self._workbench.mode)
+        modes = self._offered_modes()
+        return modes, modes.index(self._workbench.mode)
+
+    def _offered_modes(self) -> list[Mode]:
+        def offered(mode: Mode) -> bool:
+            return not self.scope.all_lack(lambda model: mode in model.modes)
+
+        return [mode for mode in Mode if mode is self._workbench.mode or offered(mode)]
 
     def _pick_mode(self, number: int) -> None:
-        self._workbench.mode = _MODES[number]
+        self._workbench.mode = self._offered_modes()[number]
 
     def _mode_help(self) -> str:
-        return "Chat uses each model's template. Completion continues the raw text."
+        text = "Chat uses each model's template. Completion continues the raw text."
+        panes = self.scope.lacking(lambda model: Mode.COMPLETION in model.modes)
+        return f"No completion mode for {panes}. {text}" if panes else text
 
-    def _text_field(self, name: str, explanation: str) -> Field:
+    def _takes_prefill(self, model: Capabilities) -> bool:
+        return model.prefill or self._workbench.mode is Mode.COMPLETION
+
+    def _prefill_help(self) -> str:
+        text = "Every reply starts with this text, and goes on from it."
+        panes = self.scope.lacking(self._takes_prefill)
+        return f"No prefill for {panes}. {text}" if panes else text
+
+    def _text_field(self, name: str, explain: Callable[[], str]) -> Field:
         return Field(
             name,
             "none",
             read=lambda: getattr(self._workbench, name),
             write=lambda text: setattr(self._workbench, name, text),
-            explain=lambda: explanation,
+            explain=explain,
         )
 
 

@@ -9,6 +9,7 @@ from playground.core.capabilities import Capabilities, Support
 from playground.core.events import Event
 from playground.core.params import PARAMS
 from playground.core.request import Request
+from playground.providers.chat_format import THINKING_SWITCH
 
 Emit: TypeAlias = Callable[[Event], None]
 
@@ -83,11 +84,15 @@ class Loader(Protocol):
     def load(self, emit: Emit) -> Backend: ...
 
 
-def sampler_support(context_length: int | None, own: Mapping[str, float]) -> dict[str, Support]:
+def sampler_support(
+    context_length: int | None, own: Mapping[str, float], template: str = ""
+) -> dict[str, Support]:
     """What our sampler takes. `own` holds the defaults that the model brings."""
     defaults = {**_DEFAULTS, **own}
     support = {name: Support(default=defaults.get(name)) for name in PARAMS}
-    del support["reasoning_effort"]
+    support["reasoning_effort"] = Support(choices=("none", "on"))
+    if THINKING_SWITCH not in template:
+        del support["reasoning_effort"]
     if context_length:
         longest = min(defaults["max_tokens"], context_length)
         support["max_tokens"] = Support(high=context_length, default=longest)

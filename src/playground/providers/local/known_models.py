@@ -7,6 +7,7 @@ from pathlib import Path
 
 DEMO_ORDERS = {"bigram": 2, "trigram": 3}
 STARTER_MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
+_WRITERS = re.compile(r"ForCausalLM|LMHeadModel|(?<!Whisper)ForConditionalGeneration")
 _NO_MODEL = re.compile(r"mmproj|-(?!00001)\d{5}-of-\d{5}\.gguf$")  # projectors, and later shards
 
 
@@ -15,10 +16,11 @@ def demo_models() -> list[str]:
 
 
 def hub_models() -> list[str]:
-    """The starters, then each model in the Hugging Face cache."""
+    """The starters, then each model in the Hugging Face cache that writes text."""
     cached = {
         config.parents[2].name.removeprefix("models--").replace("--", "/")
         for config in _hub_cache().glob("models--*/snapshots/*/config.json")
+        if _writes_text(config)
     }
     return [*STARTER_MODELS, *sorted(cached.difference(STARTER_MODELS))]
 
@@ -33,6 +35,13 @@ def gguf_models(aliases: Iterable[str], folders: Iterable[Path]) -> list[str]:
         repo = snapshot.parents[1].name.removeprefix("models--").replace("--", "/")
         paths += [f"{repo}/{p.relative_to(snapshot).as_posix()}" for p in snapshot.rglob("*.gguf")]
     return list(dict.fromkeys([*aliases, *(path for path in paths if not _NO_MODEL.search(path))]))
+
+
+def _writes_text(config: Path) -> bool:
+    try:
+        return bool(_WRITERS.search(config.read_text(encoding="utf-8", errors="replace")))
+    except OSError:
+        return False
 
 
 def _hub_cache() -> Path:

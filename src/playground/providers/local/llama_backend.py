@@ -43,9 +43,10 @@ llama.llama_log_set(_keep_complaints, ctypes.c_void_p(0))
 llama.llama_backend_init()
 
 
-def describe(path: Path, title: str, context: int | None) -> Capabilities:
+def describe(path: Path, title: str, context: int | None, template: str) -> Capabilities:
     model = _load(path, vocab_only=True)
     try:
+        template = template or _own_template(model)
         trained = _metadata(model, f"{_metadata(model, 'general.architecture')}.context_length")
         defaults = {"temperature": _DEFAULT_TEMPERATURE}
         for key, name in _SAMPLING_KEYS.items():
@@ -57,7 +58,7 @@ def describe(path: Path, title: str, context: int | None) -> Capabilities:
     length = context or min(int(trained or _DEFAULT_CONTEXT), _DEFAULT_CONTEXT)
     summary = f"Runs on this machine, through llama.cpp, with a context of {length} tokens."
     return Capabilities(
-        sampler_support(length, defaults), Probabilities.RAW, title=title, summary=summary
+        sampler_support(length, defaults, template), Probabilities.RAW, title=title, summary=summary
     )
 
 
@@ -91,8 +92,7 @@ class LlamaBackend:
         self._all_threads = self.threads = threads or _usable_cores()
         self._spare: list[Any] = []
 
-        own = llama.llama_model_chat_template(self._model, None) or b""
-        source = template or own.decode(errors="replace")
+        source = template or _own_template(self._model)
         marks = (llama.llama_vocab_bos(self._vocabulary), llama.llama_vocab_eos(self._vocabulary))
         bos, eos = (self.piece(t, False).decode(errors="replace") if t >= 0 else "" for t in marks)
         self._template = make_template(source, bos, eos) if source else None
@@ -193,6 +193,10 @@ def _load(path: Path, vocab_only: bool = False, gpu_layers: int = 0) -> Any:
             "again; if its architecture is new, upgrade llama-cpp-python.",
         )
     return model
+
+
+def _own_template(model: Any) -> str:
+    return bytes(llama.llama_model_chat_template(model, None) or b"").decode(errors="replace")
 
 
 def _metadata(model: Any, key: str) -> str:

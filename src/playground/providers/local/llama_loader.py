@@ -32,7 +32,8 @@ class LlamaLoader:
         if path := self._local_file():
             from playground.providers.local.llama_backend import describe
 
-            return describe(path, self._title, self._options.get("context"))
+            context, template = self._options.get("context"), self._options.get("template", "")
+            return describe(path, self._title, context, template)
         return Capabilities(
             sampler_support(None, {}),
             Probabilities.RAW,

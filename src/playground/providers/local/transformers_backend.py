@@ -102,10 +102,10 @@ class TransformersBackend:
         if self._abandoned():
             raise Abandoned
 
-    def _template(self, messages: list[dict[str, str]]) -> str:
+    def _template(self, messages: list[dict[str, str]], **variables: object) -> str:
         return str(
             self._tokenizer.apply_chat_template(
-                messages, add_generation_prompt=True, tokenize=False
+                messages, add_generation_prompt=True, tokenize=False, **variables
             )
         )
 

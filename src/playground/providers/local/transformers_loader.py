@@ -98,12 +98,18 @@ class TransformersLoader:
         config = _read_json(folder / _CONFIG)
         defaults = _generation_defaults(_read_json(folder / "generation_config.json"))
         return Capabilities(
-            sampler_support(_context_length(config), defaults),
+            sampler_support(_context_length(config), defaults, _chat_template(folder)),
             Probabilities.RAW,
             continues_prompt=not config.get("is_encoder_decoder"),
             title=self._title,
             summary="Runs on this machine, through transformers.",
         )
+
+
+def _chat_template(folder: Path) -> str:
+    if (own_file := folder / "chat_template.jinja").is_file():
+        return own_file.read_text(encoding="utf-8", errors="replace")
+    return str(_read_json(folder / "tokenizer_config.json").get("chat_template"))
 
 
 def _is_shard(name: str, start: str, end: str) -> bool:
