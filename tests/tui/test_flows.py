@@ -1,5 +1,6 @@
 import threading
 
+import pytest
 from textual import events
 
 from playground.tui.keys import ACTIONS
@@ -288,3 +289,66 @@ async def test_keys_can_be_rebound_and_the_hints_follow(open_app):
         await user.press("a", "enter", "b", "ctrl+g", "f9")
         assert user.workbench.prompt == "a\nb"
         await user.see("A token's tint")
+
+
+async def test_undoing_a_long_paste_and_pasting_from_a_pane(open_app):
+    async with open_app("demo:bigram") as user:
+        await user.press("tab")
+        user.app.post_message(events.Paste("line\n" * 40))
+        await until(lambda: user.main.prompt.text == "line\n" * 40)
+        await user.pilot.pause()
+        await user.press("ctrl+z")
+        assert user.main.prompt.text == ""
+
+
+async def test_edits_to_a_recalled_prompt_survive_browsing(open_app):
+    async with open_app("demo:bigram", max_tokens=1) as user:
+        await user.ask("a")
+        await user.press("up", "b", "down", "up")
+        assert user.main.prompt.text == "ab"
+
+
+@pytest.mark.parametrize("key", ["f1", "ctrl+p", "ctrl+n"])
+async def test_two_clicks_outside_close_only_the_dialog(key, open_app):
+    async with open_app("demo:bigram") as user:
+        await user.press(key)
+        dialog = user.app.screen
+        for _ in range(2):
+            dialog.post_message(events.Click(dialog, 0, 0, 0, 0, 1, False, False, False))
+        await until(lambda: user.app.screen is user.main)
+        await user.press("a")
+        assert user.main.prompt.text == "a"
+
+
+async def test_a_drag_ends_when_its_pane_closes_or_a_dialog_opens(open_app):
+    async with open_app("demo:bigram", "demo:bigram") as user:
+        await user.pilot.mouse_down(offset=user.find("A toy"))
+        await user.press("w")
+        assert user.app.mouse_captured is None
+
+        x, y = user.find("temperature")
+        await user.pilot.mouse_down(offset=(x + 15, y))
+        await user.press("f1", "escape")
+        before = dict(user.workbench.params)
+        await user.pilot.hover(offset=(x + 25, y))
+        assert user.workbench.params == before != {}
+
+
+async def test_the_wheel_scrolls_through_the_inspector(server, open_app):
+    server.script("m", Answer([*lines(0, 60), chat_end()]))
+    async with open_app("lab:m") as user:
+        await user.ask()
+        await user.press("tab", "home")
+        card = user.main.inspector
+        x, y = card.region.offset + (2, 1)  # noqa: RUF005
+        card.post_message(events.MouseScrollDown(card, 2, 1, 0, 0, 0, False, False, False, x, y))
+        await until(lambda: user.body().top > 0)
+
+
+async def test_a_field_drops_bad_text_with_its_scope_and_unsets_from_the_palette(open_app):
+    async with open_app("demo:bigram", seed=12) as user:
+        await user.press("f2", *["down"] * 10)
+        await user.main.action_perform("unset")
+        await until(lambda: not user.workbench.params)
+        await user.press(*"1x", "escape", "tab", "p")
+        assert "1x" not in user.text

@@ -8,14 +8,13 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.content import Content
-from textual.events import Click
-from textual.screen import ModalScreen
 from textual.widgets import OptionList, Static
 from textual.widgets.option_list import Option
 
 from playground.core.text import printable
 from playground.tui.bar import clip
 from playground.tui.controls import text_input
+from playground.tui.dialog import Dialog
 
 Result = TypeVar("Result")
 
@@ -39,9 +38,8 @@ def match_rank(query: str, text: str) -> tuple[int, int] | None:
     return 1, at - start
 
 
-class Chooser(ModalScreen[Result | None]):
+class Chooser(Dialog[Result]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape", "dismiss", priority=True),
         Binding("enter", "accept", priority=True),
         Binding("up", "list('cursor_up')", priority=True),
         Binding("down", "list('cursor_down')", priority=True),
@@ -88,10 +86,6 @@ class Chooser(ModalScreen[Result | None]):
     def on_input_changed(self) -> None:
         if self._input.value != self._listed:
             self.refill()
-
-    def on_click(self, event: Click) -> None:
-        if event.widget is self:
-            self.dismiss(None)
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.accept(event.option.id, self._input.value)

@@ -143,6 +143,13 @@ class Field(Horizontal, Control):
         self.set_class(self.unused(), "-unused")
         self.set_class(self.screen.focused is self.input, "-current")
 
+    def reload(self) -> None:
+        """Drop what was typed, even if the value in force is the same as before."""
+        self._known = None
+
+    def action_unset(self) -> None:
+        self.input.clear()
+
     def commit(self) -> None:
         if self.input.value == self._committed:
             return

@@ -8,12 +8,11 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.content import Content
-from textual.events import Click
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from playground.tui.chrome import legend
 from playground.tui.context import Context
+from playground.tui.dialog import Dialog
 from playground.tui.keys import ACTIONS, Where, key_label
 
 _KEY_CELLS = 21
@@ -24,9 +23,9 @@ _INTRODUCTION = (
 )
 
 
-class HelpScreen(ModalScreen[None]):
+class HelpScreen(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape,q", "dismiss"),
+        Binding("q", "dismiss"),
         Binding(ACTIONS["help"].keys, "dismiss", id="help"),
     ]
 
@@ -43,10 +42,6 @@ class HelpScreen(ModalScreen[None]):
             for where in Where:
                 yield Static(where.value, classes="heading")
                 yield Static(Content("\n").join(self._rows(where)))
-
-    def on_click(self, event: Click) -> None:
-        if event.widget is self:
-            self.dismiss()
 
     def _rows(self, where: Where) -> Iterator[Content]:
         keymap = self._shared.keymap

@@ -48,6 +48,14 @@ class Inspector(Widget):
             view.focus()
             view.press(event.screen_offset)
 
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        if view := self._view_at(event.screen_offset):
+            view.on_mouse_scroll_up(event)
+
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        if view := self._view_at(event.screen_offset):
+            view.on_mouse_scroll_down(event)
+
     def on_leave(self) -> None:
         if self._beneath and self.app.mouse_over is not self._beneath:
             self._beneath.point(None)

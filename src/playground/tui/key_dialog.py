@@ -1,23 +1,18 @@
 """Entering a provider's key. It is never shown."""
 
-from typing import ClassVar
-
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.content import Content
-from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
 from playground.core.errors import UsageError
 from playground.core.text import printable
 from playground.providers.registry import Registry
 from playground.tui.controls import text_input
+from playground.tui.dialog import Dialog
 
 
-class KeyDialog(ModalScreen[bool]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", priority=True)]
-
+class KeyDialog(Dialog[bool]):
     def __init__(self, registry: Registry, provider: str) -> None:
         super().__init__()
         self._registry = registry

@@ -66,6 +66,11 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.grid.repaint()
         self.sync()
 
+    def on_paste(self, event: events.Paste) -> None:
+        if isinstance(self.focused, TokenView):
+            self.action_to_prompt()
+            self.prompt.post_message(events.Paste(event.text))
+
     def action_tune(self) -> None:
         self.sidebar.tune(self.grid.current.pane)
         self._show_sidebar(True)

@@ -204,6 +204,7 @@ class PaneGrid(Container):
                 self.go(current)
             for view in gone:
                 view.body.clear_cursor()
+                view.body.release_mouse()
             await self.remove_children(gone)
             self.sort_children(key=lambda view: self.views.index(view))  # type: ignore[arg-type]
             self._lay_out()

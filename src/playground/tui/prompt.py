@@ -6,6 +6,7 @@ from typing import ClassVar
 from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
+from textual.geometry import Offset
 from textual.widgets import TextArea
 
 from playground.core.text import printable, well_formed
@@ -30,7 +31,8 @@ class Prompt(TextArea):
         self._shared = context
         self._history: list[str] = []
         self._recalled = 0
-        self._draft = ""
+        self._drafts: dict[int, str] = {}
+        """What was typed at each place of the history, and after it, since the last run."""
 
     def on_mount(self) -> None:
         self.placeholder = "Type a prompt for every pane"
@@ -42,6 +44,12 @@ class Prompt(TextArea):
     def get_line(self, line_index: int) -> Text:
         return Text(printable(self.document.get_line(line_index)), end="", no_wrap=True)
 
+    def scroll_cursor_visible(self, center: bool = False, animate: bool = False) -> Offset:
+        # Undo shortens the text before it moves the cursor, and TextArea comes here in between.
+        if self.cursor_location[0] >= self.document.line_count:
+            return Offset(0, 0)
+        return super().scroll_cursor_visible(center, animate)
+
     def action_run(self) -> None:
         workbench, keymap = self._shared.workbench, self._shared.keymap
         typed = well_formed(self.text) if self.text.strip() else ""
@@ -52,7 +60,7 @@ class Prompt(TextArea):
             workbench.run(typed or workbench.prompt)
             if self._history[-1:] != [workbench.prompt]:
                 self._history.append(workbench.prompt)
-            self._recalled = len(self._history)
+            self._recalled, self._drafts = len(self._history), {}
             self.clear()
             self.placeholder = (
                 f"Type a new prompt · {keymap.label('run')} runs the last one again · "
@@ -79,8 +87,7 @@ class Prompt(TextArea):
             self.action_cursor_down()
 
     def _recall(self, number: int) -> None:
-        if self._recalled == len(self._history):
-            self._draft = self.text
+        self._drafts[self._recalled] = self.text
         self._recalled = number
-        text = [*self._history, self._draft][number]
+        text = self._drafts[number] if number in self._drafts else self._history[number]
         self.replace(text, (0, 0), self.document.end, maintain_selection_offset=False)

@@ -64,6 +64,8 @@ class Sidebar(Vertical):
 
     def tune(self, pane: Pane | None) -> None:
         self.scope.pane = pane
+        for field in self.query(Field):
+            field.reload()
         self.sync()
 
     def settle(self) -> bool:

@@ -138,6 +138,9 @@ class Slider(Bar, Control, can_focus=True):
         self._dragging = False
         self.release_mouse()
 
+    def on_mouse_release(self) -> None:
+        self._dragging = False
+
     @property
     def _value(self) -> float | None:
         value = self._scope.value(self.param)

@@ -172,6 +172,10 @@ class TokenView(RowsView, can_focus=True):
                 self.clear_cursor()
             else:
                 self._go(token)
+        self.on_mouse_release()
+
+    def on_mouse_release(self) -> None:
+        """Also when a dialog takes the mouse, and the button's release will never come."""
         self._pressed, self._dragging_thumb = None, False
 
     def _drag(self, pointer: Offset) -> None:

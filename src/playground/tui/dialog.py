@@ -1,0 +1,22 @@
+"""What every dialog does: it closes on escape or a click outside, and only once."""
+
+from typing import ClassVar, TypeVar
+
+from textual.await_complete import AwaitComplete
+from textual.binding import Binding, BindingType
+from textual.events import Click
+from textual.screen import ModalScreen
+
+Result = TypeVar("Result")
+
+
+class Dialog(ModalScreen[Result | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", priority=True)]
+
+    def dismiss(self, result: Result | None = None) -> AwaitComplete:
+        # A second click may already be queued, and would close the screen beneath.
+        return super().dismiss(result) if self.is_active else AwaitComplete()
+
+    def on_click(self, event: Click) -> None:
+        if event.widget is self:
+            self.dismiss()
