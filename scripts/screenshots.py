@@ -33,7 +33,7 @@ async def overview():
     for model in workbench.registry.starters():
         workbench.add(model)
     app = PlaygroundApp(workbench, config)
-    async with app.run_test(size=(140, 32)) as pilot:
+    async with app.run_test(size=(140, 37)) as pilot:
         await pilot.pause()
         workbench.run("Hi")  # so that the figures are those of loaded models
         await _until(lambda: all(len(pane.reply.tokens) > 1 for pane in workbench.panes))

@@ -4,6 +4,7 @@ import shutil
 import socket
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
@@ -114,17 +115,25 @@ def need(thing, reason):
     return thing
 
 
-@pytest.fixture(scope="session")
-def llama_server(request, tmp_path_factory):
-    program = need(
+def llama_server_program():
+    return need(
         os.environ.get("LLAMA_SERVER") or shutil.which("llama-server"),
         "llama-server is not on PATH, and LLAMA_SERVER does not name it (see docs/development.md)",
     )
-    model = request.getfixturevalue("smol_gguf")
+
+
+@pytest.fixture(scope="session")
+def llama_server(request):
+    with serving(llama_server_program(), request.getfixturevalue("smol_gguf")) as url:
+        yield url
+
+
+@contextmanager
+def serving(program, model):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    log = tmp_path_factory.mktemp("llama") / "server.log"
+    log = model.with_suffix(".log")
     command = [program, "-m", model, "--host", "127.0.0.1", "--port", str(port), "-c", "1024"]
     with log.open("wb") as output:
         process = subprocess.Popen([*command, "-np", "1"], stdout=output, stderr=output)

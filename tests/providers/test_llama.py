@@ -5,9 +5,10 @@ import pytest
 from playground.core.request import Mode
 from playground.engine.directory import models_of
 from playground.providers.extras import is_installed
-from tests.conftest import need
+from tests.conftest import llama_server_program, need, serving
 from tests.providers.test_download import serve
 from tests.support.bench import ask, until
+from tests.support.gguf_file import write_gguf
 from tests.support.server import json_answer
 
 pytestmark = pytest.mark.models
@@ -34,6 +35,23 @@ async def test_logprobs_agree_with_llama_servers(mode, prompt, gguf, llama_serve
     assert (ours.text, ours.usage) == (theirs.text, theirs.usage)
     assert [t.logprob for t in ours.tokens] == pytest.approx(
         [t.logprob for t in theirs.tokens], abs=0.1
+    )
+
+
+@pytest.mark.usefixtures("gguf")
+async def test_a_long_reply_agrees_too_where_no_quantisation_adds_noise(smol, bench, home):
+    write_gguf(smol, exact := home / "f32.gguf", quantise=False)
+    with serving(llama_server_program(), exact) as url:
+        providers = {"llama-server": {"base_url": url}}
+        workbench = bench(
+            f"llama:{exact}", "llama-server:m", providers=providers, temperature=0, max_tokens=40
+        )
+        ours, theirs = await ask(workbench, "Why is the sky blue?"), workbench.panes[1].reply
+    exact.unlink()
+    assert (ours.text, len(ours.tokens)) == (theirs.text, 40)
+    assert (
+        max(abs(a.logprob - b.logprob) for a, b in zip(ours.tokens, theirs.tokens, strict=True))
+        < 0.1
     )
 
 

@@ -1,4 +1,4 @@
-"""Writes SmolLM2 as a Q8_0 GGUF, so that llama.cpp runs the same weights as transformers."""
+"""Writes SmolLM2 as a GGUF, in Q8_0 or float32, so that llama.cpp has the same model."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ import gguf
 from safetensors.torch import load_file
 
 
-def write_gguf(checkpoint: Path, target: Path):
+def write_gguf(checkpoint: Path, target: Path, quantise=True):
     config = json.loads((checkpoint / "config.json").read_bytes())
     layers = config["num_hidden_layers"]
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
@@ -31,7 +31,7 @@ def write_gguf(checkpoint: Path, target: Path):
             halves = values.reshape(count, 2, -1, values.shape[1])
             values = halves.swapaxes(1, 2).reshape(values.shape)
         name = rename(name, try_suffixes=(".weight",))
-        if values.ndim > 1:
+        if quantise and values.ndim > 1:
             writer.add_tensor(name, gguf.quantize(values, q8), raw_dtype=q8)
         else:
             writer.add_tensor(name, values)
