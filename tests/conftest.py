@@ -87,11 +87,12 @@ async def bench(lab):
 
 @pytest.fixture(scope="session")
 def fetch():
-    """Gives the folder of a model on the Hub, downloading it if need be."""
+    """Gives a test model's folder. All are fetched now, before `home` takes the proxies away."""
     patterns = ["*.json", "*.txt", "*.model", "model.safetensors"]
-    return lambda name: Path(
-        snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"])
-    )
+    return {
+        name: Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+        for name in (SMOL, "distilbert/distilgpt2", "google/flan-t5-small")
+    }.__getitem__
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,8 @@ def test_a_wheel_works_alone_and_says_how_to_get_an_extra(home):
         check=True,
     )
     (wheel,) = home.glob("*.whl")
-    assert "playground/bundled/config.example.toml" in zipfile.ZipFile(wheel).namelist()
+    data = ("bundled/config.example.toml", "bundled/themes/dark.toml", "tui/app.tcss")
+    assert {f"playground/{name}" for name in data} <= set(zipfile.ZipFile(wheel).namelist())
 
     venv.create(home / "env", with_pip=True)
     python = home / "env/bin/python"

@@ -1,19 +1,21 @@
+import re
+
 import pytest
-from rich.color import Color, ColorSystem
 
 from playground.cli.options import build_registry
 from playground.core.errors import UsageError
+from playground.providers.remote import endpoint, traits
 from playground.store.config import load_config
 from playground.store.files import bundled
-from playground.store.themes import chosen_theme, load_themes
 from playground.tui.keys import Keymap
+from playground.tui.themes import Themes
 
 LAB = '[providers.lab]\nkind = "openai-compatible"\nbase_url = "http://127.0.0.1:1/v1"\n'
 
 
 def load_all(path=None):
     config = load_config(path)
-    chosen_theme(config, load_themes())
+    Themes().chosen(config)
     return build_registry(config), Keymap(config.keys)
 
 
@@ -45,6 +47,12 @@ def test_a_file_saved_on_windows(encoding, home):
     ("text", "words"),
     [
         ("[providers.lab", "not valid TOML"),
+        ("theme = dark\n", 'in "quotes"'),
+        ("theme: dark\n", "key = value"),
+        ("[providers.transformers]\ntrust_remote_code = True\n", "lower case"),
+        ('[providers.llama]\nfolders = ["C:\\models"]\n', "single quotes"),
+        ('[providers.llama]\nfolders = ["C:\\new"]\n', "single quotes"),
+        ('theme = "dark"\nTheme = "light"', "a second time"),
         ("version = 2", "Upgrade playground"),
         ("[provider.lab]", 'Did you mean "providers"'),
         ("providers = 3", "must be a table"),
@@ -71,24 +79,24 @@ def test_a_fault_names_the_file_and_the_cure(text, words, home):
     assert "sk-secret" not in str(raised.value)
 
 
-def luminance(colour):
-    linear = [((c / 255 + 0.055) / 1.055) ** 2.4 for c in bytes.fromhex(colour[1:])]
-    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
+def test_keys_in_any_case_and_text_from_a_word_processor(home):
+    (home / "c.toml").write_text(
+        'Theme = " High Contrast "\n[Providers.Lab]\nKIND\u00a0= \u201cOpenAI-Compatible\u201d\n'
+        'Base-URL = " HTTP://box:1/ "\nretries = "2"\nBody = { camelCase = 1 }\n'
+        "[providers.OpenAI]\nretries = 0"
+    )
+    registry, _ = load_all(home / "c.toml")
+    lab = registry.provider(registry.resolve("LAB:m").provider).settings
+    assert (lab["base_url"], lab["retries"], lab["body"]) == (
+        "http://box:1/v1",
+        2,
+        {"camelCase": 1},
+    )
+    assert registry.provider("openai").settings["retries"] == 0
 
 
-def contrast(one, other):
-    low, high = sorted(map(luminance, (one, other)))
-    return (high + 0.05) / (low + 0.05)
-
-
-@pytest.mark.parametrize("reduced", [False, True])
-@pytest.mark.parametrize("theme", load_themes().values(), ids=lambda theme: theme.name)
-def test_the_ramp_is_legible_and_ordered_by_lightness_alone(theme, reduced):
-    theme = theme.for_256_colours() if reduced else theme
-    steps = [theme.colours["background"], *theme.ramp]
-    contrasts = [contrast(theme.colours["foreground"], step) for step in steps]
-    assert min(contrasts) >= 4.5
-    assert contrasts == sorted(contrasts, reverse=True)
-    if reduced:
-        numbers = {Color.parse(step).downgrade(ColorSystem.EIGHT_BIT).number for step in steps}
-        assert len(numbers) == len(steps)
+def test_the_example_has_every_key():
+    text = bundled("config.example.toml").read_text()
+    local = ("device", "dtype", "trust_remote_code", "folders", "context", "threads", "gpu_layers")
+    keys = ("kind", "like", "theme", "path", "hub", *local, *endpoint.KEYS, *traits.KEYS)
+    assert [key for key in keys if not re.search(rf"\b{key} = ", text)] == []

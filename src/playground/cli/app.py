@@ -9,20 +9,39 @@ from playground.cli.options import Parser, add_shared_options, build_workbench
 from playground.core.errors import UsageError
 
 
-def main(argv: Sequence[str]) -> int:
+def build_parser() -> Parser:
     parser = Parser(
         prog="playground",
         usage="playground [-m MODEL]... [OPTIONS]\n       playground COMMAND [OPTIONS]",
         description="Ask several models the same thing, and see how sure each was of every token."
         "\n\ncommands:\n" + "\n".join(f"  {name:8}{what}" for name, what in COMMANDS.items()),
+        epilog="examples:\n"
+        "  playground                                     two small local models\n"
+        "  playground -m openai:gpt-4.1 -m ollama:qwen3:4b\n"
+        '  playground run -m demo:trigram --format json "The keeper"',
     )
     parser.add_argument("--version", action="version", version=f"playground {__version__}")
+    parser.add_argument(
+        "--completion",
+        choices=("bash", "zsh", "fish"),
+        help="print a script that completes these commands",
+    )
     add_shared_options(parser)
+    return parser
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = build_parser()
     arguments, extra = parser.parse_known_args(argv)
     if command := next((word for word in extra if word in COMMANDS), None):
         raise UsageError(f"Options follow the command: playground {command} [OPTIONS].")
     if extra:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    if arguments.completion:
+        from playground.cli.completion import completion_script
+
+        print(completion_script(parser, arguments.completion))
+        return 0
 
     from playground.store.config import load_config
     from playground.tui.app import PlaygroundApp

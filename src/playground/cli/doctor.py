@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from playground.cli.main import FAILED
 from playground.cli.options import Parser, add_config_option, build_registry
+from playground.core.errors import UsageError
 from playground.core.text import printable
 from playground.engine.directory import models_of, survey
 from playground.engine.probes import Finding, probe
@@ -12,13 +13,14 @@ from playground.engine.workbench import Workbench
 from playground.providers.extras import EXTRAS, install_command, is_installed
 from playground.providers.registry import Registry
 from playground.store.config import Config, load_config
-from playground.store.themes import chosen_theme, load_themes
+from playground.store.themes import read_theme, theme_files
 from playground.tui.keys import Keymap
+from playground.tui.themes import Themes
 
 _MARKS = {True: "✓", False: "✗", None: "·"}
 
 
-def main(argv: Sequence[str]) -> int:
+def build_parser() -> Parser:
     parser = Parser(
         prog="playground doctor",
         description="Check the config, the extras, the keys and the servers that are set up.",
@@ -28,9 +30,13 @@ def main(argv: Sequence[str]) -> int:
         help="instead, send this model three tiny requests to learn what its numbers are",
     )  # fmt: skip
     add_config_option(parser)
-    arguments = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str]) -> int:
+    arguments = build_parser().parse_args(argv)
     config = load_config(arguments.config)
-    chosen_theme(config, load_themes())
+    Themes().chosen(config)
     Keymap(config.keys)
     workbench = Workbench(build_registry(config))
     for model in arguments.model:
@@ -58,6 +64,11 @@ async def _check_set_up(registry: Registry, config: Config) -> AsyncIterator[Fin
     yield Finding(
         "config", file if exists else f"none, which is fine; it would be {file}", exists or None
     )
+    for name, path in theme_files().items():
+        try:
+            read_theme(path)
+        except UsageError as error:
+            yield Finding(f"theme {name}", str(error), False)
     for extra in EXTRAS:
         if is_installed(extra):
             yield Finding(f"{extra} extra", "installed", True)

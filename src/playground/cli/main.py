@@ -12,6 +12,7 @@ COMMANDS = {
     "run": "print the replies to one prompt, with no interface",
     "models": "list the providers' models",
     "doctor": "check the set-up, or find out what a model's numbers are",
+    "config": "show the config in force, or write a starter file",
 }
 
 FAILED, BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141

@@ -15,7 +15,7 @@ from playground.store.config import load_config
 VERSION = 1
 
 
-def main(argv: Sequence[str]) -> int:
+def build_parser() -> Parser:
     parser = Parser(
         prog="playground models",
         description="List the models of every provider that is set up, or of those named.",
@@ -24,9 +24,13 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--refresh", action="store_true", help="ask again, whatever is cached")
     parser.add_argument("--format", choices=("text", "json"), default="text")
     add_config_option(parser)
-    arguments = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str]) -> int:
+    arguments = build_parser().parse_args(argv)
     registry = build_registry(load_config(arguments.config))
-    named = [name.removesuffix(":") for name in arguments.providers]
+    named = [name.removesuffix(":").lower() for name in arguments.providers]
     for name in named:
         registry.check_name(name)
 

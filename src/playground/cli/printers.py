@@ -15,7 +15,7 @@ from playground.engine.summary import figures, status_words
 from playground.engine.workbench import Workbench
 from playground.store import results
 from playground.store.config import Config
-from playground.store.themes import Theme, chosen_theme, load_themes
+from playground.store.themes import Theme
 
 FORMATS = ("text", "json", "jsonl")
 
@@ -38,7 +38,7 @@ class Printer:
 
 def make_printer(name: str, workbench: Workbench, config: Config) -> Printer:
     if name == "text":
-        return TextPrinter(workbench, chosen_theme(config, load_themes()))
+        return TextPrinter(workbench, _theme(config) if sys.stdout.isatty() else None)
     return JsonPrinter(workbench) if name == "json" else JsonLinesPrinter(workbench)
 
 
@@ -72,7 +72,7 @@ class JsonLinesPrinter(Printer):
 class TextPrinter(Printer):
     """Streams one reply at a time, in order. The others run meanwhile, and catch up in turn."""
 
-    def __init__(self, workbench: Workbench, theme: Theme) -> None:
+    def __init__(self, workbench: Workbench, theme: Theme | None) -> None:
         super().__init__(workbench)
         self._terminal = sys.stdout.isatty()
         self._escapes = _ramp_escapes(theme) if self._terminal else []
@@ -115,13 +115,20 @@ class TextPrinter(Printer):
         return "\n".join(line and f"\x1b[{self._escapes[step - 1]}m{line}\x1b[0m" for line in lines)
 
 
-def _ramp_escapes(theme: Theme) -> list[str]:
+def _theme(config: Config) -> Theme | None:
+    from playground.tui.themes import Themes
+
+    themes = Themes()
+    return themes.colours(themes.chosen(config))
+
+
+def _ramp_escapes(theme: Theme | None) -> list[str]:
     """Text and background are both set, since the terminal's own colours are unknown."""
     from rich.color import Color, ColorSystem
 
     if os.environ.get("TERM") == "dumb":
         return []
-    if os.environ.get("NO_COLOR"):
+    if theme is None or os.environ.get("NO_COLOR"):
         return ["0", "4", "4", "1;4", "1;4"]
     truecolor = os.environ.get("COLORTERM", "").lower() in ("truecolor", "24bit")
     system = ColorSystem.TRUECOLOR if truecolor else ColorSystem.EIGHT_BIT

@@ -22,7 +22,7 @@ from playground.store.config import load_config
 from playground.store.files import decode_text, read_text
 
 
-def main(argv: Sequence[str]) -> int:
+def build_parser() -> Parser:
     parser = Parser(
         prog="playground run",
         usage="playground run -m MODEL... [OPTIONS] [PROMPT]",
@@ -31,9 +31,14 @@ def main(argv: Sequence[str]) -> int:
         "130 interrupted",
     )
     parser.add_argument("prompt", nargs="?", metavar="PROMPT", help="or --file, or standard input")
-    parser.add_argument("--file", type=Path, help="read the prompt from this file")
+    parser.add_argument("--file", type=Path, metavar="FILE", help="read the prompt from this file")
     parser.add_argument("--format", choices=FORMATS, default="text", help="default: text")
     add_shared_options(parser)
+    return parser
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = build_parser()
     arguments = parser.parse_args(argv)
     if not arguments.model:
         parser.error("Name a model with -m, such as -m demo:trigram")

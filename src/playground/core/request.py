@@ -25,7 +25,7 @@ class ModelRef:
             raise UsageError(
                 f'"{text}" does not name a model. Write provider:name, such as demo:trigram.'
             )
-        return cls(provider, name)
+        return cls(provider.lower(), name)
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.name}"

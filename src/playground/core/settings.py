@@ -1,12 +1,15 @@
 """Reading a table of the config, with errors that name the file and the key."""
 
 import json
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from playground.core.errors import UsageError, suggest
+
+_SPELLINGS = {"colors": "colours", "truecolour": "truecolor"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +27,18 @@ class Table:
             if key not in keys:
                 raise self.error(key, f"is not a known key. {suggest(key, keys)}")
 
+    def tidied(self) -> "Table":
+        """With our own keys as we spell them, whatever their case or their dashes."""
+        return self._respelt(lambda key: _SPELLINGS.get(tidy := re.sub(r"[-\s]", "_", key), tidy))
+
+    def lowered(self) -> "Table":
+        return self._respelt(lambda key: key)
+
     def table(self, key: str) -> "Table":
+        return self.verbatim(key).tidied()
+
+    def verbatim(self, key: str) -> "Table":
+        """A table whose keys are the user's own: headers, fields of a body, models' names."""
         values = self.values.get(key, {})
         if not isinstance(values, Mapping):
             raise self.error(key, f"must be a table. Start it with [{self._dotted(key)}].")
@@ -75,6 +89,8 @@ class Table:
 
     def path_to(self, key: str, written: str) -> Path:
         """A relative path starts at the config file's folder."""
+        if not written.isprintable():
+            raise self.error(key, "has a \\ that TOML read as an escape. Use 'single quotes'.")
         try:
             return Path(self.file).parent / Path(written).expanduser()
         except RuntimeError:
@@ -82,9 +98,21 @@ class Table:
 
     def json_table(self, key: str) -> dict[str, Any]:
         try:
-            return dict(json.loads(json.dumps(self.table(key).values, allow_nan=False)))
+            return dict(json.loads(json.dumps(self.verbatim(key).values, allow_nan=False)))
         except (TypeError, ValueError):
             raise self.error(key, "cannot be sent as JSON. Put dates in quotes.") from None
+
+    def _respelt(self, spell: Callable[[str], str]) -> "Table":
+        values: dict[str, Any] = {}
+        for written, value in self.values.items():
+            key = spell(written.strip().lower())
+            if key in values:
+                halves = (values[key], value)
+                if not all(isinstance(h, Mapping) for h in halves) or value.keys() & values[key]:
+                    raise self.error(written, "is set a second time. Remove one of them.")
+                value = {**values[key], **value}  # [Providers.a] beside [providers.b]
+            values[key] = value
+        return replace(self, values=values)
 
     def _get(self, key: str, default: object) -> object:
         value = self.values.get(key, default)

@@ -11,4 +11,4 @@ from playground.core.settings import Table
 def catalog() -> dict[str, Table]:
     path = Path(__file__).with_name("catalog.toml")
     root = Table(tomllib.loads(path.read_text(encoding="utf-8")), str(path))
-    return {name: root.table(name) for name in root.values}
+    return {name: root.verbatim(name) for name in root.values}

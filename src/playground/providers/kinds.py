@@ -3,7 +3,7 @@
 import os
 import pkgutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -42,12 +42,16 @@ class Provider:
     slot: KeySlot | None = None
     needs_key: bool = False
     extra: str = ""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Its table of the config, with the defaults filled in."""
 
 
 def _demo(setting: Setting) -> Provider:
     setting.table.allow_only(["kind"])
     loader = f"{_LOCAL}.demo_backend:DemoLoader"
-    return Provider(lambda _: LocalAdapter(loader, {}, setting.cores, demo_models))
+    return Provider(
+        lambda _: LocalAdapter(loader, {}, setting.cores, demo_models), settings={"kind": "demo"}
+    )
 
 
 def _transformers(setting: Setting) -> Provider:
@@ -62,7 +66,7 @@ def _transformers(setting: Setting) -> Provider:
 
 
 def _llama(setting: Setting) -> Provider:
-    table, models = setting.table, setting.table.table("models")
+    table, models = setting.table, setting.table.verbatim("models")
     table.allow_only(["kind", "folders", "models", *_LLAMA_KEYS])
     aliases = {}
     for alias in models.values:
@@ -92,7 +96,9 @@ def _local(
         require_extra(setting.kind)
         return LocalAdapter(f"{_LOCAL}.{loader}", options, setting.cores, find)
 
-    return Provider(build, extra=setting.kind)
+    plain = {key: value for key, value in options.items() if isinstance(value, str | bool)}
+    settings = {"kind": setting.kind, **setting.table.values, **plain}
+    return Provider(build, extra=setting.kind, settings=settings)
 
 
 def _remote(adapter: str, setting: Setting, ends_in_v1: bool = False) -> Provider:
@@ -119,7 +125,10 @@ def _remote(adapter: str, setting: Setting, ends_in_v1: bool = False) -> Provide
         )
         return built
 
-    return Provider(build, server.base_url, server.is_loopback, server.slot, server.needs_key)
+    settings = {"kind": kind, **table.values, **server.settings}
+    return Provider(
+        build, server.base_url, server.is_loopback, server.slot, server.needs_key, settings=settings
+    )
 
 
 def _built_in_address(entry: Table) -> dict[str, Any]:

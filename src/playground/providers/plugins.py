@@ -29,13 +29,13 @@ def installed_plugins() -> Mapping[str, Callable[[], Any]]:
     """Each name, with what imports its class. The search is slow, so start-up avoids it."""
     from importlib.metadata import entry_points
 
-    return {point.name: point.load for point in entry_points(group=GROUP)}
+    return {point.name.lower(): point.load for point in entry_points(group=GROUP)}
 
 
 def plugin_provider(setting: Setting) -> Provider:
-    table = setting.table
+    table = setting.table.tidied()
     slot = KeySlot(setting.name, read_variables(table, "api_key_env"), table.text("base_url", ""))
-    options = {k: v for k, v in table.values.items() if k not in ("kind", "api_key_env")}
+    options = {k: v for k, v in setting.table.values.items() if k not in ("kind", "api_key_env")}
 
     def build(key: Key | None) -> PluginAdapter:
         secret = key.secret if key else ""
@@ -45,7 +45,7 @@ def plugin_provider(setting: Setting) -> Provider:
             made = plugin({**options, "api_key": secret}) if takes_settings else plugin()
             return PluginAdapter(setting.kind, made, secret)
 
-    return Provider(build, slot=slot)
+    return Provider(build, slot=slot, settings={"kind": setting.kind, **setting.table.values})
 
 
 class PluginAdapter:

@@ -45,6 +45,7 @@ class Registry:
             if kind not in KINDS:
                 plugins = installed_plugins()
                 kind = table.choice("kind", [*KINDS, *plugins], name if name in plugins else None)
+                table = self._config.verbatim(name)  # a plugin spells its keys as it likes
             make = KINDS.get(kind, plugin_provider)
             self._providers[name] = make(Setting(name, kind, table, self._cores))
         return self._providers[name]

@@ -21,7 +21,7 @@ class Config:
 
     @property
     def providers(self) -> Table:
-        return self.root.table("providers")
+        return self.root.verbatim("providers").lowered()
 
     @property
     def keys(self) -> Table:
@@ -40,14 +40,16 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("playground", appauthor=False)
 
 
-def load_config(path: Path | None = None) -> Config:
+def config_path(named: Path | None = None) -> Path:
+    from_variable = os.environ.get("PLAYGROUND_CONFIG", "").strip()
+    return Path(named or from_variable or config_folder() / "config.toml").expanduser()
+
+
+def load_config(named: Path | None = None) -> Config:
     """A file that the user named has to exist; the default one need not."""
-    if path is None and (named := os.environ.get("PLAYGROUND_CONFIG", "").strip()):
-        path = Path(named)
-    if path is None:
-        path = config_folder() / "config.toml"
-        if not path.exists():
-            return Config(Table({}, str(path)))
+    path = config_path(named)
+    if not (path.exists() or named or os.environ.get("PLAYGROUND_CONFIG", "").strip()):
+        return Config(Table({}, str(path)))
     root = read_toml(path, VERSION)
     root.allow_only(["version", "theme", "providers", "keys"])
     return Config(root, found=True)

@@ -2,14 +2,19 @@
 
 import codecs
 import os
+import re
 import tempfile
 import tomllib
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from playground.core.errors import UsageError
 from playground.core.settings import Table
 
 _PACKAGE = Path(__file__).parents[1]
+# What a word processor or a web page makes of spaces and quotes. Tried only if the file is invalid.
+_TYPOGRAPHY = str.maketrans("\u00a0\u201c\u201d\u2018\u2019", " \"\"''", "\u200b")
 
 
 def bundled(name: str) -> Path:
@@ -52,10 +57,29 @@ def write_privately(path: Path, text: str) -> None:
 
 def read_toml(path: Path, version: int) -> Table:
     """`version` is the newest of this format that we can read. A file without one is version 1."""
-    try:
-        table = Table(tomllib.loads(read_text(path)), str(path))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    table = Table(_parse_toml(read_text(path), path), str(path)).tidied()
     if table.integer("version", 1, 1, 1000) > version:
         raise table.error("version", f"is newer than {version}. Upgrade playground to read it.")
     return table
+
+
+def _parse_toml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        with suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(text.translate(_TYPOGRAPHY))
+        raise UsageError(f"{path} is not valid TOML: {error}.{_toml_hint(text, error)}") from None
+
+
+def _toml_hint(text: str, error: Exception) -> str:
+    """The line is not quoted, since it may hold a key."""
+    number = re.search(r"line (\d+)", str(error))
+    line = text.split("\n")[int(number[1]) - 1 if number else -1]
+    if "\\" in line:
+        return " Put text that has a \\ in 'single quotes'."
+    if re.search(r"=\s*(True|False|TRUE|FALSE)\b", line):
+        return " Write true and false in lower case."
+    if re.search(r"=\s*[^\s\"'\[{]", line):
+        return ' Put text in "quotes".'
+    return " Write key = value." if re.match(r"\s*[\w-]+\s*:", line) else ""

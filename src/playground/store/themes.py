@@ -1,6 +1,5 @@
 """Themes: a few colours, and the ramp that tokens are tinted with."""
 
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,72 +7,95 @@ from pathlib import Path
 
 from playground.analysis.confidence import RAMP_STEPS
 from playground.core.settings import Table
-from playground.store.config import Config
+from playground.store.colours import blend, blend_until, is_dark, legible_on, nearest_of_256
+from playground.store.config import config_folder
 from playground.store.files import bundled, read_toml
 
 VERSION = 1
+DEFAULT_THEME = "dark"
 
 _COLOURS = (
     "background", "surface", "foreground", "muted", "border", "primary", "success", "warning",
     "error",
 )  # fmt: skip
+# How far each step of a derived ramp stands out from the background.
+_STEP_CONTRASTS = (1.12, 1.32, 1.58, 1.9, 2.3)
 
 
 @dataclass(frozen=True, slots=True)
 class Theme:
     name: str
-    dark: bool
     colours: Mapping[str, str]
     ramp: tuple[str, ...]
     """Backgrounds for text, from the second step on: the surest tokens have none."""
-    ramp_256: tuple[str, ...]
+    ramp_256: tuple[str, ...] = ()
     """The same for a terminal of 256 colours, where rounding would merge steps."""
 
+    @property
+    def dark(self) -> bool:
+        return is_dark(self.colours["background"])
+
     def for_256_colours(self) -> "Theme":
-        colours = {name: _nearest_of_256(colour) for name, colour in self.colours.items()}
-        return replace(self, colours=colours, ramp=self.ramp_256)
+        colours = {name: nearest_of_256(colour) for name, colour in self.colours.items()}
+        ramp = self.ramp_256 or tuple(nearest_of_256(c, colours["foreground"]) for c in self.ramp)
+        return replace(self, colours=colours, ramp=ramp)
 
 
-def load_themes() -> dict[str, Theme]:
-    return {path.stem: _read_theme(path) for path in sorted(bundled("themes").glob("*.toml"))}
+def derive_theme(name: str, given: Mapping[str, str]) -> Theme:
+    """A whole theme from a background, a foreground and whatever else is given."""
+    paper, ink = given["background"], given["foreground"]
+    accents = {"primary": "#3d8bfd", "success": "#2fa86b", "warning": "#d49a1a", "error": "#e5484d"}
+    colours = {
+        "surface": blend(paper, ink, 0.07),
+        "border": blend(paper, ink, 0.28),
+        "muted": legible_on(paper, blend(paper, ink, 0.6)),
+        **{role: legible_on(paper, colour) for role, colour in accents.items()},
+        **given,
+    }
+    hue = legible_on(paper, colours["error"], ratio=3)
+    ramp = tuple(blend_until(paper, hue, paper, ratio) for ratio in _STEP_CONTRASTS)
+    return Theme(name, colours | {"foreground": legible_on(ramp[-1], ink)}, ramp)
 
 
-def chosen_theme(config: Config, themes: Mapping[str, Theme]) -> Theme:
-    return themes[config.root.choice("theme", themes, "dark")]
-
-
-def _nearest_of_256(colour: str) -> str:
-    """Rich rounds a tinted grey into the colour cube, where dark backgrounds all turn black."""
-    rgb = bytes.fromhex(colour[1:])
-    cube = [min((0, 95, 135, 175, 215, 255), key=lambda level: abs(level - c)) for c in rgb]
-    greys = ([level] * 3 for level in range(8, 248, 10))
-    return "#" + bytes(min(cube, *greys, key=lambda other: math.dist(other, rgb))).hex()
-
-
-def _read_theme(path: Path) -> Theme:
-    root = read_toml(path, VERSION)
-    root.allow_only(["version", "dark", "colours", "ramp"])
-    colours, ramps = root.table("colours"), root.table("ramp")
-    colours.allow_only(_COLOURS)
-    ramps.allow_only(["truecolor", "256"])
-    ramp = _read_ramp(ramps, "truecolor")
-    return Theme(
-        path.stem,
-        root.flag("dark"),
-        {name: _check_colour(colours, name, colours.text(name)) for name in _COLOURS},
-        ramp,
-        _read_ramp(ramps, "256") if "256" in ramps.values else ramp,
+def theme_name(written: str) -> str:
+    return (
+        re.sub(r"[\s_]+", "-", written.strip().lower())
+        .removesuffix(".toml")
+        .replace("color", "colour")
     )
 
 
+def theme_files() -> dict[str, Path]:
+    """The bundled themes, then the user's, which may take their names."""
+    folders = (bundled("themes"), config_folder() / "themes")
+    paths = [path for folder in folders for path in sorted(folder.glob("*.[tT][oO][mM][lL]"))]
+    return {theme_name(path.name): path for path in paths}
+
+
+def read_theme(path: Path) -> Theme:
+    root = read_toml(path, VERSION)
+    root.allow_only(["version", "colours", "ramp"])
+    table, ramps = root.table("colours"), root.table("ramp")
+    table.allow_only(_COLOURS)
+    ramps.allow_only(["truecolor", "256"])
+    roles = dict.fromkeys(["background", "foreground", *table.values])
+    given = {role: _colour(table, role, table.text(role)) for role in roles}
+    theme = derive_theme(theme_name(path.name), given)
+    if "truecolor" in ramps.values:  # the author has chosen the text's colour to suit it
+        colours = {**theme.colours, **given}
+        theme = replace(theme, colours=colours, ramp=_read_ramp(ramps, "truecolor"))
+    return replace(theme, ramp_256=_read_ramp(ramps, "256")) if "256" in ramps.values else theme
+
+
 def _read_ramp(table: Table, key: str) -> tuple[str, ...]:
-    ramp = tuple(_check_colour(table, key, colour) for colour in table.texts(key))
+    ramp = tuple(_colour(table, key, colour) for colour in table.texts(key))
     if len(ramp) != RAMP_STEPS - 1:
         raise table.error(key, f"must list {RAMP_STEPS - 1} colours, from sure to unsure.")
     return ramp
 
 
-def _check_colour(table: Table, key: str, colour: str) -> str:
-    if not re.fullmatch(r"#[0-9a-fA-F]{6}", colour):
-        raise table.error(key, f'has "{colour}" where a colour such as "#1e2030" should be.')
-    return colour.lower()
+def _colour(table: Table, key: str, written: str) -> str:
+    if (match := re.fullmatch(r"#?([0-9a-f]{6}|[0-9a-f]{3})", written.lower())) is None:
+        raise table.error(key, f'has "{written}" where a colour such as "#1e2030" should be.')
+    digits = match[1]
+    return "#" + (digits if len(digits) == 6 else "".join(digit * 2 for digit in digits))

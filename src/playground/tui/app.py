@@ -10,14 +10,15 @@ from textual import events
 from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
+from textual.theme import Theme
 
 from playground.engine.workbench import Workbench
 from playground.store.config import Config
-from playground.store.themes import chosen_theme, load_themes
 from playground.tui.context import Context
 from playground.tui.keys import ACTIONS, Keymap
-from playground.tui.look import Look, textual_theme
+from playground.tui.look import Look
 from playground.tui.main_screen import MainScreen
+from playground.tui.themes import Themes
 
 _CATCH_UP_S = 0.5
 
@@ -35,13 +36,11 @@ class PlaygroundApp(App[None], inherit_bindings=False):
     def __init__(self, workbench: Workbench, config: Config) -> None:
         # With ANSI colours, NO_COLOR removes them all instead of turning them grey.
         super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
-        self._themes = load_themes()
-        if self.console.color_system != "truecolor":
-            self._themes = {name: theme.for_256_colours() for name, theme in self._themes.items()}
-        for theme in self._themes.values():
-            self.register_theme(textual_theme(theme))
-        self.theme = chosen_theme(config, self._themes).name
-        self.shared = Context(workbench, Keymap(config.keys), self._look())
+        themes = self._find_themes()
+        theme, look = themes.load(themes.chosen(config))
+        self.register_theme(theme)
+        self.theme = theme.name
+        self.shared = Context(workbench, Keymap(config.keys), look)
         self._main = MainScreen(self.shared)
 
     def get_default_screen(self) -> Screen[None]:
@@ -61,14 +60,28 @@ class PlaygroundApp(App[None], inherit_bindings=False):
             await self._let_focus_catch_up()
         await super().on_event(event)
 
-    def action_next_theme(self) -> None:
-        names = list(self._themes)
-        self.theme = names[(names.index(self.theme) + 1) % len(names)]
-        self.shared.look = self._look()
-        self._main.repaint()
+    async def action_pick_theme(self) -> None:
+        from playground.tui.theme_picker import ThemePicker
 
-    def _look(self) -> Look:
-        return Look(self._themes[self.theme], self.no_color)
+        before = (self.current_theme, self.shared.look)
+
+        def picked(name: str | None) -> None:
+            if name is None:
+                self._wear(*before)
+            elif name != before[0].name:
+                self.notify(f'To start with it, put theme = "{name}" in the config.', markup=False)
+
+        themes = await asyncio.to_thread(self._find_themes)  # afresh, for a file just written
+        self.push_screen(ThemePicker(themes, self.theme, self._wear), picked)
+
+    def _find_themes(self) -> Themes:
+        return Themes(self.console.color_system == "truecolor", self.no_color)
+
+    def _wear(self, theme: Theme, look: Look) -> None:
+        self.register_theme(theme)
+        self.theme, self.shared.look = theme.name, look
+        self.mutate_reactive(App.theme)  # its file may have changed under the same name
+        self._main.repaint()
 
     async def _let_focus_catch_up(self) -> None:
         """Keys that arrive together act in order: enter may not overtake the text before it."""

@@ -38,7 +38,7 @@ _TABLE = (
     Action("help", Where.ANYWHERE, "f1", "Show the keys"),
     Action("parameters", Where.ANYWHERE, "f2", "Show or hide the parameters"),
     Action("colours", Where.ANYWHERE, "f3", "Switch token colours on or off"),
-    Action("theme", Where.ANYWHERE, "f4", "Switch to the next theme", "app.next_theme"),
+    Action("theme", Where.ANYWHERE, "f4", "Choose a theme", "app.pick_theme"),
     Action("palette", Where.ANYWHERE, "ctrl+p", "Open the command palette"),
     Action("quit", Where.ANYWHERE, "ctrl+q", "Quit", "app.quit"),
 

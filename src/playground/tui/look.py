@@ -30,6 +30,9 @@ def textual_theme(theme: Theme) -> TextualTheme:
         surface=colours["surface"],
         panel=colours["surface"],
         variables={
+            # Textual would round these, and they have to match what our own widgets paint.
+            "background": colours["background"],
+            "surface": colours["surface"],
             "border": colours["primary"],
             "border-blurred": colours["border"],
             "text-muted": colours["muted"],

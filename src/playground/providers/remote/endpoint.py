@@ -55,6 +55,17 @@ class Endpoint:
         )
 
     @property
+    def settings(self) -> dict[str, object]:
+        variables = list(self.key_variables)
+        return {
+            "base_url": self.base_url,
+            "api_key_env": variables[0] if len(variables) == 1 else variables,
+            "connect_timeout": self.connect_timeout_s,
+            "idle_timeout": self.idle_timeout_s,
+            "retries": self.retries,
+        }
+
+    @property
     def slot(self) -> KeySlot:
         parts = urlsplit(self.base_url)
         return KeySlot(self.provider, self.key_variables, f"{parts.scheme}://{parts.netloc}")
@@ -104,6 +115,7 @@ def read_variables(table: Table, key: str) -> tuple[str, ...]:
 
 def _read_url(table: Table, ends_in_v1: bool) -> str:
     url = _ROUTES.sub("", table.text("base_url").rstrip("/"))
+    url = re.sub(r"^https?://", lambda scheme: scheme[0].lower(), url, flags=re.IGNORECASE)
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -121,7 +133,7 @@ def _read_url(table: Table, ends_in_v1: bool) -> str:
 def _read_headers(table: Table) -> dict[str, str]:
     headers = {}
     for key in ("headers", "headers_env"):
-        source = table.table(key)
+        source = table.verbatim(key)
         for name in source.values:
             if key == "headers":
                 value = source.text(name)

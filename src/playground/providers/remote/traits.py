@@ -84,7 +84,7 @@ def traits_for(model: str, layers: Iterable[Table]) -> Traits:
     traits = Traits()
     for layer in layers:
         traits = _overlay(traits, layer)
-        models = layer.table("models")
+        models = layer.verbatim("models")
         for pattern in models.values:
             if matches(model, pattern.split("|")):
                 traits = _overlay(traits, models.table(pattern))
@@ -94,7 +94,7 @@ def traits_for(model: str, layers: Iterable[Table]) -> Traits:
 def check_traits(layer: Table) -> None:
     """Raise now what `traits_for` would raise only once a pattern matched."""
     _overlay(Traits(), layer)
-    models = layer.table("models")
+    models = layer.verbatim("models")
     for pattern in models.values:
         models.table(pattern).allow_only(KEYS)
         _overlay(Traits(), models.table(pattern))

@@ -1,0 +1,77 @@
+"""`playground config`: where the file is, what is in force, and a file to start from."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from playground.cli.options import Parser, add_config_option, build_registry
+from playground.core.errors import UsageError
+from playground.core.text import one_line, printable
+from playground.store.config import VERSION, config_path, load_config
+from playground.store.files import bundled
+from playground.tui.keys import ACTIONS, Keymap
+from playground.tui.themes import Themes
+
+_SECRET = re.compile(r"^headers$|(key|token|secret|password)$", re.IGNORECASE)
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="playground config",
+        description="Show the config file's path, and the settings in force, as TOML.",
+    )
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--path", action="store_true", help="print only the path")
+    only.add_argument("--init", action="store_true", help="write a starter file, if there is none")
+    add_config_option(parser)
+    return parser
+
+
+def main(argv: Sequence[str]) -> int:
+    arguments = build_parser().parse_args(argv)
+    path = config_path(arguments.config)
+    if arguments.init:
+        _write_starter(path)
+    if arguments.init or arguments.path:
+        print(path)
+        return 0
+    config = load_config(arguments.config)
+    registry, keymap = build_registry(config), Keymap(config.keys)
+    settings = {
+        "version": VERSION,
+        "theme": Themes().chosen(config),
+        "providers": {name: _masked(registry.provider(name).settings) for name in registry.names()},
+        "keys": {name: keys if len(keys := keymap.keys(name)) > 1 else keys[0] for name in ACTIONS},
+    }
+    print(f"# {one_line(str(path))}" + ("" if config.found else " (not there; --init writes it)"))
+    print(printable(tomli_w.dumps(settings)), end="")
+    return 0
+
+
+def _masked(table: Mapping[str, Any], secret: bool = False) -> dict[str, Any]:
+    masked: dict[str, Any] = {}
+    for key, value in table.items():
+        hide = secret or bool(_SECRET.search(key))
+        if isinstance(value, Mapping) and key != "headers_env":
+            masked[key] = _masked(value, secret or key == "headers")
+        else:
+            masked[key] = "[hidden]" if hide and isinstance(value, str) else value
+    return masked
+
+
+def _write_starter(path: Path) -> None:
+    """The example, with everything but its version switched off."""
+    example = bundled("config.example.toml").read_text(encoding="utf-8")
+    body = example[example.index("version =") :]
+    starter = re.sub(r"^(?!version|#|$)", "# ", body, flags=re.MULTILINE)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write("# Remove the # before the lines that you want.\n\n" + starter)
+    except FileExistsError:
+        raise UsageError(f"{path} is there already, and was left as it is.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {(error.strerror or '').lower()}.") from None

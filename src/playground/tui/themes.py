@@ -1,0 +1,62 @@
+"""Every theme by name: the files, then Textual's own. Each is read only when it is wanted."""
+
+from dataclasses import replace
+
+from textual.color import Color
+from textual.theme import BUILTIN_THEMES
+from textual.theme import Theme as TextualTheme
+
+from playground.store.config import Config
+from playground.store.files import bundled
+from playground.store.themes import (
+    DEFAULT_THEME,
+    Theme,
+    derive_theme,
+    read_theme,
+    theme_files,
+    theme_name,
+)
+from playground.tui.look import Look, textual_theme
+
+_ROLES = ("background", "foreground", "primary", "success", "warning", "error")
+
+
+class Themes:
+    def __init__(self, truecolor: bool = True, no_color: bool = False) -> None:
+        self._truecolor = truecolor
+        self._no_color = no_color
+        self._files = theme_files()
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self._files, *BUILTIN_THEMES]))
+
+    def origin(self, name: str) -> str:
+        if name not in self._files:
+            return "Textual"
+        return "" if self._files[name].parent == bundled("themes") else "yours"
+
+    def chosen(self, config: Config) -> str:
+        name = theme_name(config.root.text("theme", DEFAULT_THEME))
+        return name if name in self.names else config.root.choice("theme", self.names)
+
+    def colours(self, name: str) -> Theme | None:
+        """None for a theme that takes the terminal's own, which we cannot know. May read a file."""
+        if name in self._files:
+            theme = read_theme(self._files[name])
+        elif BUILTIN_THEMES[name].ansi:
+            return None
+        else:
+            made = BUILTIN_THEMES[name].to_color_system().generate()
+            theme = derive_theme(
+                name, {role: Color.parse(made[role]).hex6.lower() for role in _ROLES}
+            )
+        return theme if self._truecolor else theme.for_256_colours()
+
+    def load(self, name: str) -> tuple[TextualTheme, Look]:
+        if theme := self.colours(name):
+            return textual_theme(theme), Look(theme, self._no_color)
+        # No tint is sure to be legible on unknown colours, so doubt is underlined instead.
+        own = BUILTIN_THEMES[name]
+        own = replace(own, variables={**own.variables, "border": "ansi_default"})
+        return own, Look(read_theme(bundled("themes") / "dark.toml"), no_color=True)
