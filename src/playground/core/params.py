@@ -142,6 +142,7 @@ def _quote_if_needed(item: str) -> str:
 
 
 DEFAULT_TOP_N = 10
+EFFORT = "reasoning_effort"
 
 _TABLE = (
     Param(

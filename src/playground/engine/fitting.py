@@ -6,10 +6,8 @@ from typing import Any, cast
 
 from playground.core.capabilities import Capabilities, Support
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.params import DEFAULT_TOP_N, PARAMS, Param, Params
+from playground.core.params import DEFAULT_TOP_N, EFFORT, PARAMS, Param, Params
 from playground.core.request import Mode, Request
-
-EFFORT = "reasoning_effort"
 
 
 def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, list[str]]:

@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple, cast
 
 from playground.core.events import Token
-from playground.core.params import PARAMS, Params
+from playground.core.params import EFFORT, PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import Message, Mode, Request
-from playground.engine.fitting import EFFORT, why_no_probabilities
+from playground.engine.fitting import why_no_probabilities
 from playground.engine.pane import Pane
 
 _OPEN_QUESTION = "Name an animal."

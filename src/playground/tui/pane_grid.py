@@ -11,8 +11,8 @@ from textual.containers import Container
 from textual.message import Message
 
 from playground.core.errors import UsageError
+from playground.core.params import EFFORT
 from playground.core.request import ModelRef
-from playground.engine.fitting import EFFORT
 from playground.engine.pane import Pane
 from playground.tui.context import Context
 from playground.tui.keys import Where, bindings

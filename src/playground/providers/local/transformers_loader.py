@@ -11,6 +11,7 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Progress, Status
 from playground.providers.local.backend import Backend, Emit, sampler_support
 
+_SUMMARY = "Runs on this machine, through transformers."
 _CONFIG = "config.json"
 _SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".spm")
 _WEIGHTS = (("model", ".safetensors"), ("pytorch_model", ".bin"))
@@ -32,7 +33,7 @@ class TransformersLoader:
             sampler_support(None, {}),
             Probabilities.RAW,
             title=self._title,
-            summary="Runs on this machine, through transformers.",
+            summary=_SUMMARY,
             download_bytes=sum(self._missing_files().values()),
         )
 
@@ -102,7 +103,7 @@ class TransformersLoader:
             Probabilities.RAW,
             continues_prompt=not config.get("is_encoder_decoder"),
             title=self._title,
-            summary="Runs on this machine, through transformers.",
+            summary=_SUMMARY,
         )
 
 

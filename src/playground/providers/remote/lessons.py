@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from playground.core.capabilities import Support
 from playground.core.errors import ErrorKind
-from playground.core.params import Params
+from playground.core.params import EFFORT, Params
 from playground.providers.remote.faults import RefusedError
-from playground.providers.remote.traits import EFFORT, Traits
+from playground.providers.remote.traits import Traits
 
 # Fields that we add unasked, and can do without.
 STREAM_OPTIONS, SUMMARY = "stream_options", "reasoning summary"

@@ -5,13 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 from playground.core.errors import ModelError
-from playground.core.params import PARAMS
+from playground.core.params import EFFORT, PARAMS
 from playground.core.request import Request
 from playground.providers.catalog import catalog
 from playground.providers.remote.assemble import Chunk
 from playground.providers.remote.base import MOST_PAGES, Listing, RemoteAdapter, longest_reply
 from playground.providers.remote.openai_wire import PATHS, build_body, read_stream
-from playground.providers.remote.traits import EFFORT, Traits, merge
+from playground.providers.remote.traits import Traits, merge
 
 _NOT_TEXT = ("embedding", "image", "audio", "rerank", "moderation", "transcribe", "video")
 _OPENROUTER_NAMES = {"top_n": "logprobs", EFFORT: "reasoning"}

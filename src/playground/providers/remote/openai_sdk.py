@@ -11,6 +11,7 @@ import openai
 
 from playground.core.capabilities import Capabilities
 from playground.core.events import Finish, FinishReason, Reasoning, Refusal, ToolCall
+from playground.core.params import EFFORT
 from playground.core.request import Mode, Request
 from playground.core.settings import Table
 from playground.core.text import well_formed
@@ -22,7 +23,7 @@ from playground.providers.remote.lessons import SUMMARY
 from playground.providers.remote.logprobs import read_logprobs
 from playground.providers.remote.openai_compatible import OpenAICompatibleAdapter
 from playground.providers.remote.openai_wire import build_body, read_stream
-from playground.providers.remote.traits import EFFORT, Traits, merge
+from playground.providers.remote.traits import Traits, merge
 from playground.providers.remote.transport import DONE
 
 _RESPONSES_NAMES = {"max_tokens": "max_output_tokens", EFFORT: "reasoning.effort"}

@@ -7,12 +7,11 @@ from typing import Any
 
 from playground.core.capabilities import Probabilities, Support
 from playground.core.errors import UsageError, suggest
-from playground.core.params import PARAMS, Params
+from playground.core.params import EFFORT, PARAMS, Params
 from playground.core.request import Mode
 from playground.core.settings import Table
 from playground.providers.chat_format import read_template
 
-EFFORT = "reasoning_effort"
 _EFFORTS = PARAMS[EFFORT].choices
 _NOT_SAMPLING = ("max_tokens", "stop")
 
