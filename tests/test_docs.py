@@ -11,6 +11,7 @@ from playground.providers.catalog import catalog
 from playground.providers.remote import endpoint, traits
 from playground.store.results import result_json
 from playground.tui.keys import ACTIONS, key_label
+from tests.store.test_config import load_all
 from tests.support.bench import ask
 
 ROOT = Path(__file__).parents[1]
@@ -55,3 +56,11 @@ def test_every_provider_and_key_of_a_server_is_listed():
     assert set(re.findall(r"^\| \[?`([\w-]+)`", page("providers.md"), re.MULTILINE)) == providers
     keys = (*endpoint.KEYS, *traits.KEYS)
     assert [key for key in keys if f"`{key}`" not in page("servers.md")] == []
+
+
+@pytest.mark.parametrize("name", ["keys.md", "servers.md"])
+def test_the_config_examples_load(name, home):
+    (example,) = re.findall(r"```toml\n(.*?)```", page(name), re.DOTALL)
+    (home / "c.toml").write_text(example)
+    registry, keymap = load_all(home / "c.toml")
+    assert registry.configured or keymap.changes
