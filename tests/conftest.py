@@ -29,13 +29,14 @@ def home(tmp_path, monkeypatch):
     """No test sees the user's config or keys, and only fixtures that fetch models see the Hub."""
     for name in list(os.environ):
         if re.fullmatch(
-            r"XDG_.*|PLAYGROUND_CONFIG|NO_COLOR|TMUX|(?i:.*_PROXY)|.*_(KEY|TOKEN)|(OPENAI|ANTHROPIC|CO|OLLAMA)_.*",
+            r"XDG_.*|PLAYGROUND_CONFIG|NO_COLOR|TMUX|VISUAL|EDITOR|(?i:.*_PROXY)|.*_(KEY|TOKEN)|(OPENAI|ANTHROPIC|CO|OLLAMA)_.*",
             name,
         ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / ".config"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / ".data"))
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.chdir(tmp_path)

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playground.core.events import Reasoning, Token
-from playground.engine.summary import status_words
+from playground.core.summary import status_words
 from playground.engine.thinking import ThinkSplitter
-from tests.support.bench import ask, until
+from tests.support.bench import ask, start, until
 from tests.support.server import chat_answer, json_answer
 
 
@@ -37,7 +37,7 @@ async def test_a_loading_model_outlasts_the_retries(server, bench):
 async def test_a_wait_is_visible_and_can_be_cancelled(server, bench):
     server.script("m", no("busy", 429, **{"Retry-After": "100"}))
     workbench = bench("lab:m")
-    workbench.run("Hi")
+    start(workbench, "Hi")
     await until(lambda: status_words(workbench.panes[0].reply) == "retrying")
     workbench.cancel_all()
     await workbench.wait()

@@ -10,7 +10,7 @@ from playground.core.params import PARAMS
 from playground.core.request import Message, Mode, Request
 from playground.engine.fitting import fit_request
 from playground.engine.scope import Scope
-from tests.support.bench import ask, until, workers
+from tests.support.bench import ask, start, until, workers
 from tests.support.server import HANG, chat_answer
 
 ENDLESS = {"logit_bias": {0: -100.0}, "max_tokens": 4000}
@@ -21,7 +21,7 @@ async def test_one_panes_stall_failure_or_cancel_touches_no_other(server, bench)
     server.script("stalls", chat_answer("Part", end=HANG))
     server.script("works", chat_answer("Fine"))
     workbench = bench("lab:stalls", "lab:absent", "demo:absent", "lab:works", "demo:trigram")
-    workbench.run("Hi")
+    start(workbench, "Hi")
     stalled, *others = workbench.panes
     await until(lambda: stalled.reply.text and not any(pane.running for pane in others))
     assert [pane.status for pane in others] == ["failed", "failed", "completed", "completed"]
@@ -39,7 +39,7 @@ async def test_the_demo_is_a_real_distribution_under_the_real_sampler(bench):
 
 async def test_a_cancel_before_anything_has_started(bench):
     workbench = bench("demo:bigram", "demo:bigram")
-    workbench.run("Hi")
+    start(workbench, "Hi")
     await asyncio.sleep(0)
     workbench.panes[0].cancel()
     await workbench.wait()
@@ -48,11 +48,11 @@ async def test_a_cancel_before_anything_has_started(bench):
 
 async def test_a_new_run_gets_none_of_the_old_ones_tokens(bench):
     workbench = bench("demo:bigram", seed=1, **ENDLESS)
-    workbench.run("Hi")
+    start(workbench, "Hi")
     old = workbench.panes[0].reply
     await until(lambda: len(old.tokens) >= 5)
     workbench.params["max_tokens"] = 5
-    workbench.run("Hi")
+    start(workbench, "Hi")
     length = len(old.tokens)
     await workbench.wait()
     assert workbench.panes[0].reply.tokens.texts == old.tokens.texts[:5]
@@ -65,7 +65,7 @@ async def test_a_new_run_gets_none_of_the_old_ones_tokens(bench):
 async def test_a_dead_worker_fails_its_panes_and_the_next_run_works(how, words, server, bench):
     server.script("m", chat_answer("Fine"))
     workbench = bench("demo:bigram", "lab:m", **ENDLESS)
-    workbench.run("Hi")
+    start(workbench, "Hi")
     pane = workbench.panes[0]
     await until(lambda: pane.reply.tokens)
     (worker,) = workers()

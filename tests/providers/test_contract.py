@@ -7,7 +7,7 @@ import pytest
 
 from playground.core.request import Mode
 from playground.store.results import result_json
-from tests.support.bench import ask, until
+from tests.support.bench import ask, start, until
 from tests.support.protocols import COMPLETION_TOKENS, LOGPROB, OTHER, PROMPT_TOKENS, PROTOCOLS
 from tests.support.server import HANG, RESET, Answer, json_answer
 
@@ -166,7 +166,7 @@ async def test_cancelling_closes_the_connection(when, protocol, serve, server):
     texts = ["Hi"] * (when == "after it")
     stalled = HANG if when == "before the headers" else protocol.answer(*texts, then=[HANG])
     workbench = serve(stalled, whole(protocol))
-    workbench.run("Hi")
+    start(workbench, "Hi")
     reply = workbench.panes[0].reply
     await until(lambda: server.posts and reply.tokens.texts == texts)
     workbench.cancel_all()

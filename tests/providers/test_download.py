@@ -5,7 +5,7 @@ import hashlib
 import pytest
 import transformers
 
-from tests.support.bench import ask, until, workers
+from tests.support.bench import ask, start, until, workers
 from tests.support.server import HANG, Answer, json_answer
 
 pytestmark = pytest.mark.models
@@ -55,7 +55,7 @@ async def test_the_size_is_known_first_and_a_download_can_be_cancelled(server, f
     assert pane.capabilities.download_bytes == total
     assert not cache.exists()
 
-    workbench.run("Hi")
+    start(workbench, "Hi")
     await until(lambda: pane.reply.progress.done > total - len(weights) + 2**19)
     assert (pane.status, pane.reply.progress.total) == ("downloading", total)
     pane.cancel()

@@ -7,7 +7,7 @@ from playground.engine.directory import models_of
 from playground.providers.extras import is_installed
 from tests.conftest import llama_server_program, need, serving
 from tests.providers.test_download import serve
-from tests.support.bench import ask, until
+from tests.support.bench import ask, start, until
 from tests.support.gguf_file import write_gguf
 from tests.support.server import json_answer
 
@@ -60,7 +60,7 @@ async def test_panes_share_the_weights_but_not_their_state(gguf, bench):
     workbench.panes[2].overrides["seed"] = 4
     first = await ask(workbench, "Tell me a story.")
     assert first.text == workbench.panes[1].reply.text != workbench.panes[2].reply.text
-    workbench.run("word " * 3000)
+    start(workbench, "word " * 3000)
     await until(lambda: workbench.panes[0].reply.usage.prompt_tokens)
     assert (await ask(workbench, "Tell me a story.")).text == first.text
 

@@ -4,7 +4,8 @@ import pytest
 
 from playground.core.request import Mode
 from playground.engine.probes import probe
-from tests.support.bench import SMOL, ask, until
+from playground.store.results import result_json
+from tests.support.bench import SMOL, ask, start, until
 
 pytestmark = pytest.mark.models
 
@@ -21,7 +22,7 @@ async def test_chat_gives_nearly_the_figures_of_the_same_weights_in_transformers
     local = workbench.panes[1].reply
     assert reply.text == local.text == "The capital of France is Paris."
     assert (reply.finish_reason, reply.probabilities) == ("length", "raw")
-    assert reply.usage == local.usage
+    assert result_json(reply)["usage"] == result_json(local)["usage"]
     for ours, theirs in zip(local.tokens, reply.tokens, strict=True):
         assert (theirs.id, theirs.rank, len(theirs.top)) == (ours.id, 1, 5)
         assert theirs.logprob == pytest.approx(ours.logprob, abs=0.15)  # Q8_0 against float32
@@ -57,7 +58,7 @@ async def test_a_prompt_beyond_the_context(served):
 
 async def test_cancelling_frees_the_servers_only_slot(served):
     workbench = served(logit_bias={2: -100.0})  # bans the end token
-    workbench.run("Tell me a story.")
+    start(workbench, "Tell me a story.")
     await until(lambda: workbench.panes[0].reply.tokens)
     workbench.params["max_tokens"] = 2
     assert (await ask(workbench)).status == "completed"

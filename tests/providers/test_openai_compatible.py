@@ -6,7 +6,7 @@ import pytest
 
 from playground.core.request import Mode
 from playground.store.results import result_json
-from tests.support.bench import ask, until
+from tests.support.bench import ask, start, until
 from tests.support.server import (
     RESET,
     Answer,
@@ -121,7 +121,7 @@ async def test_text_without_probabilities_is_shown_without_waiting_for_more(serv
     go_on = threading.Event()
     server.script("m", Answer([chat_chunk("Hi"), go_on, chat_end()]))
     workbench = bench("lab:m")
-    workbench.run("Hi")
+    start(workbench, "Hi")
     reply = workbench.panes[0].reply
     await until(lambda: reply.text == "Hi", timeout=10)
     go_on.set()

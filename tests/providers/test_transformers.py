@@ -9,8 +9,8 @@ import pytest_asyncio
 import torch
 import transformers
 
-from playground.core.request import Message, Mode, Request
-from tests.support.bench import SMOL, ask, make_workbench, until, workers
+from playground.core.request import Mode
+from tests.support.bench import SMOL, ask, make_workbench, start, until, workers
 
 pytestmark = [pytest.mark.models, pytest.mark.asyncio(loop_scope="module")]
 
@@ -136,16 +136,9 @@ async def test_a_long_prompt_is_cut_and_max_tokens_fitted(using):
 async def test_cancelling_in_the_middle_of_a_long_prompt_frees_the_worker(using):
     workbench = using(SMOL, temperature=0, max_tokens=3)
     before = (await ask(workbench)).text
-    workbench.run("word " * 8000)
+    start(workbench, "word " * 8000)
     await until(lambda: workbench.panes[0].reply.usage.prompt_tokens)
     assert (await ask(workbench)).text == before
-
-
-async def test_counting_tokens(using):
-    reply = await ask(using(SMOL, max_tokens=1))
-    adapter = await using().registry.adapter("exact")
-    assert await adapter.count_tokens(Request(SMOL, (Message("user", "Hi"),))) == 31
-    assert reply.usage.prompt_tokens == 31
 
 
 async def test_a_folder_with_defaults_of_its_own(using, fetch, tmp_path):

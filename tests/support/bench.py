@@ -5,7 +5,10 @@ import time
 
 import psutil
 
+from playground.core.reply import Reply
+from playground.core.request import Message, ModelRef, Request
 from playground.core.settings import Table
+from playground.engine import conversation
 from playground.engine.workbench import Workbench
 from playground.providers.registry import Registry
 from playground.store.keys import Keys
@@ -23,9 +26,22 @@ def make_workbench(*models, providers=None, clock=time.perf_counter, **params):
     return workbench
 
 
+def reply_of(*events, model="lab:m", prompt="Hi"):
+    reply = Reply(ModelRef.parse(model), Request("m", (Message("user", prompt),)))
+    for event in events:
+        reply.apply(event, 0)
+    return reply
+
+
+def start(workbench, prompt="Hi"):
+    """As a first turn, whatever was asked before."""
+    for pane in workbench.enabled:
+        conversation.ask(workbench, pane, prompt, None)
+
+
 async def ask(workbench, prompt="Hi"):
     """Run every pane to its end, and give the first one's reply."""
-    workbench.run(prompt)
+    start(workbench, prompt)
     await workbench.wait()
     return workbench.panes[0].reply
 

@@ -287,7 +287,7 @@ async def test_keys_can_be_rebound_and_the_hints_follow(open_app):
     async with open_app("demo:bigram", config=config, max_tokens=3) as user:
         assert "ctrl+g run" in user.text
         await user.press("a", "enter", "b", "ctrl+g", "f9")
-        assert user.workbench.prompt == "a\nb"
+        assert user.panes[0].thread.current.prompt == "a\nb"
         await user.see("A token's tint")
 
 

@@ -8,11 +8,12 @@ from rich.cells import cell_len
 from textual.geometry import Region, Size
 
 from playground.core.events import Token
-from playground.core.token_list import TokenList
+from playground.core.thread import Turn
 from playground.tui.blocks import TokenBlock
 from playground.tui.card import place
 from playground.tui.pane_grid import grid_columns
 from playground.tui.wrap import Wrapped, glyphs
+from tests.support.bench import reply_of
 
 AWKWARD = [*"ab \n\t\x1b日。😀\u0301\u200d\ufe0f❤", "🇦", "🇺", "word", "  ", "👩\u200d💻"]
 pieces = st.lists(
@@ -58,10 +59,7 @@ def test_words_stay_whole_and_clusters_too():
     st.integers(4, 14),
 )
 def test_pointing_at_a_tokens_cell_finds_that_token(texts, width):
-    tokens = TokenList()
-    for text in texts:
-        tokens.append(Token(text))
-    block = TokenBlock("lead ", tokens, width)
+    block = TokenBlock("lead ", Turn(reply_of(*map(Token, texts))), width)
     block.catch_up()
     for index in range(len(texts)):
         for row, column, cells in block.cells(*block.span(index)):

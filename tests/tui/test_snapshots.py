@@ -6,6 +6,8 @@ from playground.core.events import Progress, Status
 from playground.core.reply import Reply
 from playground.core.request import Message, Request
 from playground.core.settings import Table
+from playground.core.thread import Turn
+from playground.engine.conversation import ask
 from playground.store.config import Config
 from playground.tui.app import PlaygroundApp
 from tests.support.bench import make_workbench
@@ -80,14 +82,15 @@ def test_statuses(compare, server):
     server.script("locked", json_answer({"error": "bad key"}, 401))
 
     async def steps(user):
-        user.workbench.run("Hi", user.panes[:3])
+        for pane in user.panes[:3]:
+            ask(user.workbench, pane, "Hi", None)
         await user.see("✗ failed")
         await user.see("Half a reply")
         while len(user.panes[1].reply.tokens) < 3:
             await user.pilot.pause()
         user.panes[1].cancel()
         fetching = user.panes[3]
-        fetching.reply = Reply(fetching.model, Request("m", (Message("user", "Hi"),)))
+        fetching.thread.add(Turn(Reply(fetching.model, Request("m", (Message("user", "Hi"),)))))
         fetching.reply.apply(Progress(Status.DOWNLOADING, 120_000_000, 272_000_000), 0)
         user.main.sync()
         await user.see("3 tok")

@@ -1,15 +1,22 @@
 """From logprobs to what is shown: steps of the colour ramp, and the mass left over."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
+from enum import StrEnum
+from typing import NamedTuple
 
 from playground.core.events import Token
+from playground.core.token_list import TokenList
 
 RAMP_FLOORS = (0.9, 0.6, 0.3, 0.1, 0.02)
 """A token is on the first step whose floor its probability reaches, else on the last."""
 RAMP_STEPS = len(RAMP_FLOORS) + 1
+RAMP_LABELS = (*(f"≥{floor:.0%}" for floor in RAMP_FLOORS), f"<{RAMP_FLOORS[-1]:.0%}")
 
+_ENTROPY_CEILINGS = (0.5, 1, 2, 3, 4)
+_RANK_CEILINGS = (1, 2, 3, 5, 10)
+_UNSURE_STEP = 3
 _ASCENDING_LOG_FLOORS = [math.log(floor) for floor in reversed(RAMP_FLOORS)]
 
 
@@ -18,11 +25,54 @@ def ramp_step(logprob: float) -> int:
     return len(RAMP_FLOORS) - bisect_right(_ASCENDING_LOG_FLOORS, logprob)
 
 
+class Measure(StrEnum):
+    """What a token's tint shows."""
+
+    PROBABILITY = "probability"
+    ENTROPY = "entropy"
+    RANK = "rank"
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        if self is Measure.PROBABILITY:
+            return RAMP_LABELS
+        tops = _ENTROPY_CEILINGS if self is Measure.ENTROPY else _RANK_CEILINGS
+        return (*(f"≤{top:g}" for top in tops), f">{tops[-1]:g}")
+
+    def step(self, tokens: TokenList, index: int) -> int | None:
+        """On the ramp. None where it is unknown."""
+        if self is Measure.PROBABILITY:
+            return None if (logprob := tokens.logprob(index)) is None else ramp_step(logprob)
+        if self is Measure.ENTROPY:
+            entropy = tokens.entropy(index)
+            return None if entropy is None else bisect_left(_ENTROPY_CEILINGS, entropy)
+        rank = tokens.least_rank(index)
+        return None if rank is None else bisect_left(_RANK_CEILINGS, rank)
+
+    def is_unsure(self, tokens: TokenList, index: int) -> bool:
+        return (self.step(tokens, index) or 0) >= (1 if self is Measure.RANK else _UNSURE_STEP)
+
+
 def chosen_row(token: Token) -> int | None:
     """Where the chosen token stands among its alternatives, if it is one of them."""
     if token.rank is not None:
         return token.rank - 1 if token.rank <= len(token.top) else None
     return next((row for row, other in enumerate(token.top) if other.text == token.text), None)
+
+
+class Row(NamedTuple):
+    text: str
+    logprob: float
+    chosen: bool
+
+
+def listed_rows(token: Token, most: int | None = None) -> list[Row]:
+    """Its alternatives, then the token itself if it is not among them."""
+    chosen = chosen_row(token)
+    rows = [Row(*other, row == chosen) for row, other in enumerate(token.top[:most])]
+    if token.logprob is not None and (chosen is None or chosen >= len(rows)):
+        rows.append(Row(token.text, token.logprob, True))
+    return rows
 
 
 def remaining_mass(logprobs: Iterable[float]) -> float:

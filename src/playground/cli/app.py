@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from playground import __version__
-from playground.cli.main import COMMANDS
-from playground.cli.options import Parser, add_shared_options, build_workbench
+from playground.cli.main import COMMANDS, complain
+from playground.cli.options import Parser, add_shared_options, apply_settings, build_workbench
 from playground.core.errors import UsageError
 
 
@@ -14,7 +15,7 @@ def build_parser() -> Parser:
         prog="playground",
         usage="playground [-m MODEL]... [OPTIONS]\n       playground COMMAND [OPTIONS]",
         description="Ask several models the same thing, and see how sure each was of every token."
-        "\n\ncommands:\n" + "\n".join(f"  {name:8}{what}" for name, what in COMMANDS.items()),
+        "\n\ncommands:\n" + "\n".join(f"  {name:9}{what}" for name, what in COMMANDS.items()),
         epilog="examples:\n"
         "  playground                                     two small local models\n"
         "  playground -m openai:gpt-4.1 -m ollama:qwen3:4b\n"
@@ -26,6 +27,8 @@ def build_parser() -> Parser:
         choices=("bash", "zsh", "fish"),
         help="print a script that completes these commands",
     )
+    parser.add_argument("--open", metavar="ID", help="from history, or last, or a JSON export")
+    parser.add_argument("--file", type=Path, metavar="FILE", help="start with this as the prompt")
     add_shared_options(parser)
     return parser
 
@@ -43,16 +46,26 @@ def main(argv: Sequence[str]) -> int:
         print(completion_script(parser, arguments.completion))
         return 0
 
+    from playground.cli.resume import resume
     from playground.store.config import load_config
+    from playground.store.files import read_prompt
     from playground.tui.app import PlaygroundApp
 
     config = load_config(arguments.config)
     workbench = build_workbench(arguments, config)
+    app = PlaygroundApp(workbench, config)
+    prompt = read_prompt(arguments.file) if arguments.file else ""
+    if not sys.stdin.isatty():
+        raise UsageError("The app needs a terminal. In a script, use playground run.")
+    recorder, welcome = resume(arguments, workbench, config.history and not arguments.no_history)
     if not workbench.panes:
         for model in workbench.registry.starters():
             workbench.add(model)
-    app = PlaygroundApp(workbench, config)
-    if not sys.stdin.isatty():
-        raise UsageError("The app needs a terminal. In a script, use playground run.")
+    apply_settings(arguments, config, workbench)
+    if prompt:  # the draft is then one press of ↑ away
+        welcome.earlier, welcome.draft = welcome.draft, prompt
+    app.shared.recorder, app.shared.welcome = recorder, welcome
     app.run()
+    if recorder and recorder.problem:
+        complain(f"The last changes were not saved. {recorder.problem}")
     return app.return_code or 0

@@ -9,9 +9,12 @@ import tomli_w
 
 from playground.cli.options import Parser, add_config_option, build_registry
 from playground.core.errors import UsageError
+from playground.core.params import plain_params
 from playground.core.text import one_line, printable
 from playground.store.config import VERSION, config_path, load_config
-from playground.store.files import bundled
+from playground.store.files import bundled, reason
+from playground.store.lineups import lineup_table
+from playground.store.presets import lineups_of, presets_of
 from playground.tui.keys import ACTIONS, Keymap
 from playground.tui.themes import Themes
 
@@ -40,11 +43,19 @@ def main(argv: Sequence[str]) -> int:
         return 0
     config = load_config(arguments.config)
     registry, keymap = build_registry(config), Keymap(config.keys)
+    presets, lineups = presets_of(config), lineups_of(config)
     settings = {
         "version": VERSION,
         "theme": Themes().chosen(config),
+        "history": config.history,
+        "presets": {name: plain_params(presets.load(name)) for name in presets.names()},
+        "lineups": {name: lineup_table(lineups.load(name)) for name in lineups.names()},
         "providers": {name: _masked(registry.provider(name).settings) for name in registry.names()},
-        "keys": {name: keys if len(keys := keymap.keys(name)) > 1 else keys[0] for name in ACTIONS},
+        "keys": {
+            name: keys if len(keys) > 1 else keys[0]
+            for name in ACTIONS
+            if (keys := keymap.keys(name))
+        },
     }
     print(f"# {one_line(str(path))}" + ("" if config.found else " (not there; --init writes it)"))
     print(printable(tomli_w.dumps(settings)), end="")
@@ -74,4 +85,4 @@ def _write_starter(path: Path) -> None:
     except FileExistsError:
         raise UsageError(f"{path} is there already, and was left as it is.") from None
     except OSError as error:
-        raise UsageError(f"Cannot write {path}: {(error.strerror or '').lower()}.") from None
+        raise UsageError(f"Cannot write {path}: {reason(error)}.") from None

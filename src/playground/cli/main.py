@@ -4,18 +4,27 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from playground.core.errors import UsageError, suggest
 from playground.core.text import printable
 
 COMMANDS = {
     "run": "print the replies to one prompt, with no interface",
+    "score": "print how likely each model finds a given text",
+    "history": "list and search saved comparisons",
+    "export": "write one as HTML, JSON, Markdown or CSV",
     "models": "list the providers' models",
     "doctor": "check the set-up, or find out what a model's numbers are",
     "config": "show the config in force, or write a starter file",
 }
 
 FAILED, BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+
+
+def complain(text: str) -> None:
+    with suppress(OSError):  # the terminal may have gone
+        print(f"playground: {printable(text)}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = importlib.import_module(f"playground.cli.{command}").main(arguments)
         sys.stdout.flush()
     except UsageError as error:
-        print(f"playground: {printable(str(error))}", file=sys.stderr)
+        complain(str(error))
         return BAD_USAGE
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -37,4 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Or Python would complain as it flushes on the way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
+    except OSError as error:  # a full disk under standard output, or a terminal that has gone
+        complain(f"{error}.")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
     return status

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from playground.core.errors import UsageError
-from playground.core.params import DEFAULT_TOP_N, PARAMS, Kind, Param
+from playground.core.params import DEFAULT_TOP_N, PARAMS, Kind, Param, Value
 from playground.core.request import Mode
 from playground.core.text import well_formed
 
@@ -34,11 +34,17 @@ def add_config_option(parser: Parser) -> None:
 def add_shared_options(parser: Parser) -> None:
     add = parser.add_argument
     add("-m", "--model", action="append", default=[], help="provider:name; repeat for more panes")
+    add("--lineup", metavar="NAME", help="a saved line-up of panes, with its settings")
+    add("--sequential", action="store_true", help="run one model at a time, unloading the others")
+    add("--no-history", action="store_true", help="save nothing")
     add_config_option(parser)
-    add("--mode", choices=[mode.value for mode in Mode], default=Mode.CHAT.value,
+    add("--preset", metavar="NAME", help="a saved set of parameters")
+    add("--sweep", action="append", default=[], metavar="NAME=A,B",
+        help="a pane for each value, such as temperature=0,0.7 or seed=1..4")  # fmt: skip
+    add("--mode", choices=[mode.value for mode in Mode],
         help="completion continues the raw text, with no chat template")  # fmt: skip
-    add("--system", default="", type=well_formed, metavar="TEXT", help="the system prompt")
-    add("--prefill", default="", type=well_formed, metavar="TEXT", help="the start of the reply")
+    add("--system", type=well_formed, metavar="TEXT", help="the system prompt")
+    add("--prefill", type=well_formed, metavar="TEXT", help="the start of the reply")
     group = parser.add_argument_group("parameters (one that is not given is not sent)")
     for param in PARAMS.values():
         repeatable = param.kind in (Kind.STRINGS, Kind.BIASES)
@@ -64,22 +70,43 @@ def build_registry(config: "Config") -> "Registry":
 
 
 def build_workbench(arguments: argparse.Namespace, config: "Config") -> "Workbench":
+    """With the panes that the options name, if any. `apply_settings` does the rest."""
     from playground.engine.workbench import Workbench
 
     workbench = Workbench(build_registry(config))
-    workbench.mode = Mode(arguments.mode)
-    workbench.system, workbench.prefill = arguments.system, arguments.prefill
-    for param in PARAMS.values():
-        if (value := getattr(arguments, param.name)) is None:
-            continue
-        if param.kind is Kind.STRINGS:
-            value = tuple(value)
-        elif param.kind is Kind.BIASES:
-            value = {token: bias for biases in value for token, bias in biases.items()}
-        workbench.params[param.name] = value
+    if arguments.lineup is not None:
+        from playground.store.presets import lineups_of
+
+        workbench.line_up(lineups_of(config).load(arguments.lineup))
     for model in arguments.model:
         workbench.add(workbench.registry.resolve(model))
     return workbench
+
+
+def apply_settings(arguments: argparse.Namespace, config: "Config", workbench: "Workbench") -> None:
+    """A flag outranks the preset, which outranks the line-up."""
+    from playground.engine.sweep import Sweep, fan_out
+
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
+    if "preset" in given:
+        from playground.store.presets import presets_of
+
+        workbench.params = dict(presets_of(config).load(given["preset"]))
+    workbench.params |= {n: _joined(PARAMS[n], given[n]) for n in PARAMS if n in given}
+    workbench.mode = Mode(given.get("mode", workbench.mode))
+    workbench.system = given.get("system", workbench.system)
+    workbench.prefill = given.get("prefill", workbench.prefill)
+    workbench.turnstile.sequential |= arguments.sequential
+    for text in given.get("sweep", ()):
+        sweep = Sweep.parse(well_formed(text))
+        for pane in workbench.enabled:
+            fan_out(workbench, pane, sweep)
+
+
+def _joined(param: Param, value: Any) -> Value:
+    if param.kind is Kind.BIASES:
+        return {token: bias for biases in value for token, bias in biases.items()}
+    return tuple(value) if param.kind is Kind.STRINGS else value
 
 
 def _reader(param: Param) -> Callable[[str], object]:

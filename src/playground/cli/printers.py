@@ -8,10 +8,11 @@ from typing import Any
 
 from playground.analysis.confidence import ramp_step
 from playground.core.events import Status
+from playground.core.params import describe_params
 from playground.core.reply import Reply
+from playground.core.summary import figures, score_words, status_words
 from playground.core.text import one_line, printable
 from playground.engine.pane import Pane
-from playground.engine.summary import figures, status_words
 from playground.engine.workbench import Workbench
 from playground.store import results
 from playground.store.config import Config
@@ -34,6 +35,10 @@ class Printer:
 
     def finish(self) -> None:
         """Every pane has ended."""
+
+
+def pane_name(pane: Pane) -> str:
+    return one_line(" · ".join([str(pane.model), *describe_params(pane.overrides)]))
 
 
 def make_printer(name: str, workbench: Workbench, config: Config) -> Printer:
@@ -87,7 +92,7 @@ class TextPrinter(Printer):
         panes = self._workbench.panes
         while self._turn < len(panes) and (reply := panes[self._turn].reply):
             if not self._written and (reply.tokens or not reply.running) and len(panes) > 1:
-                print("\n" * (self._turn > 0) + f"── {one_line(str(reply.model))} ──")
+                print("\n" * (self._turn > 0) + f"── {pane_name(panes[self._turn])} ──")
             for at in range(self._written, len(reply.tokens)):
                 sys.stdout.write(self._paint(reply.tokens.texts[at], reply.tokens.logprob(at)))
             self._written = len(reply.tokens)
@@ -100,7 +105,9 @@ class TextPrinter(Printer):
     def _end(self, reply: Reply) -> None:
         if reply.tokens:
             print(flush=True)
-            if self._terminal:
+            if reply.is_score and reply.perplexity:
+                print(f"[perplexity {reply.perplexity:.3f} · {score_words(reply)}]")
+            elif self._terminal:
                 summary = f"{status_words(reply)} · {figures(reply, self._workbench.clock())}"
                 print(f"[{summary}]", file=sys.stderr)
 

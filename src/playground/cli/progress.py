@@ -3,11 +3,11 @@
 import sys
 from collections import Counter
 
-from playground.cli.printers import Printer
+from playground.cli.printers import Printer, pane_name
 from playground.core.events import Status
-from playground.core.text import format_bytes, one_line, printable
+from playground.core.summary import call_words
+from playground.core.text import format_bytes, printable
 from playground.engine.pane import Pane
-from playground.engine.summary import call_words, status_words
 from playground.engine.workbench import Workbench
 
 _CLEAR_LINE = "\r\x1b[K"
@@ -39,15 +39,15 @@ class ProgressLog:
                 news += [f"Tool call: {call_words(call)}" for call in reply.tool_calls.values()]
                 news += [f"Refused: {reply.refusal}"] if reply.refusal else []
                 news += [reply.error.message] if reply.error else []
-        self._queued += [f"{one_line(str(pane.model))}: {printable(text)}" for text in news]
+        self._queued += [f"{pane_name(pane)}: {printable(text)}" for text in news]
         if self._printer.mid_line:
             return
         for line in self._queued:
             print(line, file=sys.stderr)
         self._queued.clear()
         if self._terminal:
-            waiting = (p.reply for p in self._workbench.panes if p.reply and p.running)
-            self._show_ticker(" · ".join(map(status_words, waiting))[:78])
+            busy = (each for each in self._workbench.panes if each.running)
+            self._show_ticker(" · ".join(each.status_words for each in busy)[:78])
 
     def _show_ticker(self, text: str) -> None:
         if text or self._ticker:

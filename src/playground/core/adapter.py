@@ -1,11 +1,16 @@
 """The one interface between the engine and any provider."""
 
 from collections.abc import AsyncGenerator
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from playground.core.capabilities import Capabilities, ModelInfo
-from playground.core.events import Event
+from playground.core.events import Event, Usage
 from playground.core.request import Request
+
+
+class Cost(NamedTuple):
+    dollars: float
+    source: str
 
 
 class Adapter(Protocol):
@@ -27,18 +32,27 @@ class ListsModels(Protocol):
 
 
 @runtime_checkable
-class CountsTokens(Protocol):
-    async def count_tokens(self, request: Request) -> int:
-        """The length of the prompt, as the model would be given it before any truncation."""
-
-
-@runtime_checkable
 class Scores(Protocol):
     def score(self, request: Request, text: str) -> AsyncGenerator[Event, None]:
         """The events that `stream` would give had the model replied with `text`."""
 
 
 @runtime_checkable
+class ShowsLogits(Protocol):
+    async def logits(self, request: Request) -> bytes | None:
+        """Those after the request's start, as float32. None unless the model is loaded."""
+
+
+@runtime_checkable
 class HoldsModels(Protocol):
     def release(self, model: str) -> None:
-        """No pane uses `model` any longer, so its memory can go."""
+        """No pane needs `model` now, so its memory can go once it is idle."""
+
+    async def make_room(self, keep: str | None) -> None:
+        """Release every other model, and wait until its memory is free."""
+
+
+@runtime_checkable
+class HasPrices(Protocol):
+    def cost(self, model: str, usage: Usage, when: float) -> Cost | None:
+        """Slow the first time: call it off the event loop."""

@@ -37,6 +37,10 @@ class Capabilities:
     probabilities: Probabilities = Probabilities.UNSTATED
     modes: frozenset[Mode] = frozenset(Mode)
     prefill: bool = True
+    resumes: bool = False
+    """Whether it takes a request's `start` as it is, and measures the given words."""
+    scores: bool = False
+    """Whether it may be able to rate a given text. For a server, only asking tells."""
     continues_prompt: bool = True
     """False where even a completion is a text of its own, as an encoder-decoder's is."""
     title: str = ""

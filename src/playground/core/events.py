@@ -5,10 +5,12 @@ from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
 from playground.core.capabilities import Capabilities
+from playground.core.exchange import Exchange
 
 
 class Status(StrEnum):
     IDLE = "idle"
+    QUEUED = "queued"
     DOWNLOADING = "downloading"
     LOADING = "loading"
     WAITING = "waiting"
@@ -47,6 +49,21 @@ class Token:
     """How many of the model's own tokens this is: several where they split a character."""
     note: str = ""
     """Why `logprob` is unknown, where there is more to say than that none came."""
+    more_ids: tuple[int, ...] = ()
+    """The ids after the first, where `span` is above 1 and they are known."""
+    top_ids: tuple[int, ...] = ()
+    """Those of `top`, where they are known."""
+
+    @property
+    def ids(self) -> tuple[int, ...]:
+        return () if self.id is None else (self.id, *self.more_ids)
+
+
+@dataclass(frozen=True, slots=True)
+class Given:
+    """A token that the reply was made to have. It took no time to write."""
+
+    token: Token
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +71,8 @@ class Reasoning:
     text: str
     """Empty to say that the prompt opened a <think> tag, which the reply will close."""
     span: int | None = None
+    ids: tuple[int, ...] = ()
+    """The model's own tokens, tags and all, where they are known."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +113,8 @@ class Usage:
     completion_tokens: int | None = None
     reasoning_tokens: int | None = None
     """Those of the completion's that were thought, which may be hidden or summarised."""
+    cached_tokens: int | None = None
+    """Those of the prompt's that did not have to be read again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +125,7 @@ class Finish:
 
 
 Event: TypeAlias = (
-    Token | Reasoning | ToolCall | Refusal | Progress | Notice | Usage | Finish | Capabilities
-)
+    Token | Given | Reasoning | ToolCall | Refusal | Progress | Notice | Usage | Finish
+    | Capabilities | Exchange
+)  # fmt: skip
 """`Capabilities` in a stream replace the earlier ones: a run can teach an adapter more."""

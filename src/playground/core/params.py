@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 from playground.core.errors import UsageError, suggest
 
@@ -78,6 +78,17 @@ class Param:
         if self.kind is Kind.BIASES:
             return self._parse_biases(text)
         return self._parse_number(text)
+
+    def read(self, value: object) -> Value:
+        """As `parse`, for a value out of TOML or JSON."""
+        if self.kind is Kind.STRINGS:
+            items = value if isinstance(value, list | tuple) else [value]
+            if not all(isinstance(item, str) and item for item in items):
+                raise UsageError(f'{self.label} must be a list of texts, such as ["END"].')
+            return tuple(map(str, items))
+        if self.kind is Kind.BIASES and isinstance(value, Mapping):
+            value = ",".join(f"{token}={bias}" for token, bias in value.items())
+        return self.parse(str(value))
 
     def format(self, value: Value) -> str:
         """The inverse of `parse`."""
@@ -214,3 +225,18 @@ _TABLE = (
 )  # fmt: skip
 
 PARAMS: Mapping[str, Param] = {param.name: param for param in _TABLE}
+
+
+def plain_params(params: Mapping[str, object]) -> dict[str, object]:
+    """As TOML and JSON can hold them, and `Param.read` takes them back."""
+    return {
+        name: {str(k): v for k, v in value.items()} if isinstance(value, Mapping) else value
+        for name, value in params.items()
+    }
+
+
+def describe_params(params: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{PARAMS[name].label} {'unset' if value is None else PARAMS[name].format(value)}"
+        for name, value in params.items()
+    ]

@@ -1,6 +1,8 @@
 """One model's answer to one request, built up from events."""
 
 import math
+import time
+from typing import NamedTuple
 
 from playground.core.capabilities import Capabilities, Probabilities
 from playground.core.errors import ModelError
@@ -8,6 +10,7 @@ from playground.core.events import (
     Event,
     Finish,
     FinishReason,
+    Given,
     Notice,
     Progress,
     Reasoning,
@@ -17,11 +20,17 @@ from playground.core.events import (
     ToolCall,
     Usage,
 )
+from playground.core.exchange import Exchange, Fed, Sent
 from playground.core.request import ModelRef, Request
 from playground.core.token_list import TokenList
 
 _ENDED = frozenset({Status.COMPLETED, Status.CANCELLED, Status.FAILED})
 _LARGEST_EXPONENT = 700
+
+
+class Timing(NamedTuple):
+    ttft_s: float | None
+    tokens_per_s: float | None
 
 
 class Reply:
@@ -30,9 +39,12 @@ class Reply:
     def __init__(self, model: ModelRef, request: Request) -> None:
         self.model = model
         self.request = request
+        self.created = time.time()
+        self.exchange: Exchange | None = None
         self.progress = Progress(Status.LOADING)
         self.tokens = TokenList()
         self.reasoning: list[str] = []
+        self.reasoning_ids: list[int] = []
         self.tool_calls: dict[int, ToolCall] = {}
         self.refusal = ""
         self.notices: list[str] = []
@@ -43,17 +55,27 @@ class Reply:
         self.sent_at: float | None = None
         self.retry_at: float | None = None
         """When the request will be sent again, while it is waiting to be."""
+        self.saved_timing: Timing | None = None
+        """For a reply read back from a file, whose clock is gone."""
+        self.expected: Token | None = None
+        """What an earlier attempt told of the given words, for a model that cannot rate them."""
+        self.characters = 0
+        self.given = 0
+        """How many of its tokens this run did not have to write."""
         self._first_at: float | None = None
         self._answer_at: float | None = None
         self._last_at = 0.0
         self._counted: int | None = 0
         self._scored = 0
+        self._scored_bytes = self._scored_characters = 0
         self._logprob_sum = 0.0
 
     def apply(self, event: Event, now: float) -> None:
         match event:
             case Token() | Reasoning() | ToolCall() | Refusal():
                 self._add_output(event, now)
+            case Given(token):
+                self.give(token)
             case Progress(Status.STREAMING):
                 self._note_arrival(now)
             case Progress(status):
@@ -65,9 +87,16 @@ class Reply:
                 self.usage = event
             case Capabilities():
                 self.probabilities = event.probabilities
+            case Sent() | Fed():
+                self.exchange = event
             case Finish(reason):
                 self.finish_reason = reason
                 self.progress = Progress(Status.COMPLETED)
+
+    def give(self, token: Token) -> None:
+        """Add a token that this run did not have to write."""
+        self._add_token(token)
+        self.given += token.span or 0
 
     def cancel(self) -> None:
         if self.running:
@@ -87,6 +116,15 @@ class Reply:
         return self.status not in _ENDED
 
     @property
+    def is_score(self) -> bool:
+        return self.request.start is not None and self.request.start.alone
+
+    @property
+    def share_scored(self) -> float:
+        given = self.request.start.given if self.request.start else ""
+        return min(1, self.characters / max(1, len(given)))
+
+    @property
     def has_output(self) -> bool:
         return self._first_at is not None
 
@@ -97,10 +135,24 @@ class Reply:
     @property
     def token_count(self) -> int | None:
         """None while a server sends bare text: its chunks need not be tokens."""
+        return None if self.written is None else self.written + self.given
+
+    @property
+    def written(self) -> int | None:
         return self.usage.completion_tokens if self._counted is None else self._counted
 
     @property
+    def context_use(self) -> tuple[int, int] | None:
+        """The tokens that a local model has in its context, and the most that it can."""
+        if not isinstance(self.exchange, Fed) or self.usage.prompt_tokens is None:
+            return None
+        most = self.exchange.context_length
+        return min(most, self.usage.prompt_tokens + (self.written or 0)), most
+
+    @property
     def ttft_s(self) -> float | None:
+        if self.saved_timing:
+            return self.saved_timing.ttft_s
         if self._first_at is None or self.sent_at is None:
             return None
         return self._first_at - self.sent_at
@@ -108,7 +160,9 @@ class Reply:
     @property
     def tokens_per_s(self) -> float | None:
         """The rate after the first token, so that reading the prompt does not count."""
-        count, since = self.token_count, self._first_at
+        if self.saved_timing:
+            return self.saved_timing.tokens_per_s
+        count, since = self.written, self._first_at
         if count and self._counted is None and self.usage.reasoning_tokens:
             count, since = count - self.usage.reasoning_tokens, self._answer_at  # what we saw come
         if count is None or count < 2 or since is None or self._last_at <= since:
@@ -123,17 +177,40 @@ class Reply:
         surprisal = -self._logprob_sum / self._scored
         return math.exp(surprisal) if surprisal < _LARGEST_EXPONENT else None
 
+    @property
+    def bits_per_byte(self) -> float | None:
+        """Over the same tokens. Unlike perplexity, it can be compared across tokenizers."""
+        if not self._scored_bytes:
+            return None
+        return abs(self._logprob_sum) / math.log(2) / self._scored_bytes
+
+    @property
+    def coverage(self) -> float:
+        """The share of its text that has a probability."""
+        return self._scored_characters / self.characters if self.characters else 0
+
+    def restore(self, written: int | None, given: int, timing: Timing) -> None:
+        """Set the figures that cannot be worked out from the tokens of a saved reply."""
+        self._counted, self.given, self.saved_timing = written, given, timing
+
+    def _add_token(self, token: Token) -> None:
+        self.tokens.append(token)
+        self.characters += len(token.text)
+        if token.logprob is not None:
+            self._scored += token.span or 1
+            self._scored_bytes += len(token.text.encode())
+            self._scored_characters += len(token.text)
+            self._logprob_sum += token.logprob
+
     def _add_output(self, output: Token | Reasoning | ToolCall | Refusal, now: float) -> None:
         span: int | None = None
         match output:
-            case Token(logprob=logprob, span=span):
-                self._answer_at = self._answer_at if self.tokens else now
-                self.tokens.append(output)
-                if logprob is not None:
-                    self._scored += span or 1
-                    self._logprob_sum += logprob
-            case Reasoning(text, span):
-                self.reasoning.append(text)
+            case Token(span=span):
+                self._answer_at = now if self._answer_at is None else self._answer_at
+                self._add_token(output)
+            case Reasoning(text, span, ids):
+                self.reasoning += [text] * bool(text)
+                self.reasoning_ids += ids
             case ToolCall(index, name, arguments):
                 call = self.tool_calls.get(index, ToolCall(index))
                 self.tool_calls[index] = ToolCall(

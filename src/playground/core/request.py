@@ -6,6 +6,7 @@ from typing import Literal
 
 from playground.core.errors import UsageError
 from playground.core.params import Params
+from playground.core.text import well_formed
 
 
 class Mode(StrEnum):
@@ -20,7 +21,7 @@ class ModelRef:
 
     @classmethod
     def parse(cls, text: str) -> "ModelRef":
-        provider, _, name = (part.strip() for part in text.partition(":"))
+        provider, _, name = (part.strip() for part in well_formed(text).partition(":"))
         if not provider or not name:
             raise UsageError(
                 f'"{text}" does not name a model. Write provider:name, such as demo:trigram.'
@@ -38,6 +39,23 @@ class Message:
 
 
 @dataclass(frozen=True, slots=True)
+class Start:
+    """Words that a reply goes on from. Unlike a prefill, they count as part of it."""
+
+    kept: str = ""
+    """From an earlier attempt, whose tokens the reply already holds."""
+    kept_ids: tuple[int, ...] = ()
+    """The model's own tokens for that and for the reasoning before it, if all are known."""
+    given: str = ""
+    """What must come next."""
+    given_ids: tuple[int, ...] = ()
+    thinking: bool = False
+    """Whether what is kept ends in the middle of the reasoning."""
+    alone: bool = False
+    """Whether the given words are all, and are only to be rated."""
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     model: str
     """The name after the provider's colon."""
@@ -47,3 +65,5 @@ class Request:
     prefill: str = ""
     """The start of the reply, which the model continues and the events do not repeat."""
     params: Params = field(default_factory=Params)
+    start: Start | None = None
+    """Only for an adapter that `resumes`. Any other finds these words in `prefill`."""

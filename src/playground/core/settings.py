@@ -37,6 +37,15 @@ class Table:
     def table(self, key: str) -> "Table":
         return self.verbatim(key).tidied()
 
+    def tables(self, key: str, shorthand: str) -> list["Table"]:
+        """A list of tables. A bare text in it is a table that has only the key `shorthand`."""
+        items = self.values.get(key, [])
+        if not isinstance(items, list) or not all(isinstance(i, str | Mapping) for i in items):
+            raise self.error(key, "must be a list.")
+        tables = ({shorthand: item} if isinstance(item, str) else item for item in items)
+        path = self._dotted(key)
+        return [Table(t, self.file, f"{path}[{n}]").tidied() for n, t in enumerate(tables, 1)]
+
     def verbatim(self, key: str) -> "Table":
         """A table whose keys are the user's own: headers, fields of a body, models' names."""
         values = self.values.get(key, {})
@@ -45,10 +54,13 @@ class Table:
         return Table(values, self.file, self._dotted(key))
 
     def text(self, key: str, default: str | None = None) -> str:
+        return self.exact_text(key, default).strip()
+
+    def exact_text(self, key: str, default: str | None = None) -> str:
         value = self._get(key, default)
         if not isinstance(value, str):
             raise self.error(key, "must be text in quotes.")
-        return value.strip()
+        return value
 
     def choice(self, key: str, choices: Collection[str], default: str | None = None) -> str:
         if key not in self.values and default is None:

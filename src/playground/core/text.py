@@ -31,6 +31,12 @@ def spell_out(token: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown) or "∅"
 
 
+def excerpt(text: str, length: int) -> str:
+    """Its first words, on one line."""
+    words = " ".join(text[: 8 * length].split())
+    return words if len(words) <= length else words[: length - 1].rstrip() + "…"
+
+
 def well_formed(text: str) -> str:
     """`text` with U+FFFD for any lone surrogate, so that it can be encoded."""
     if text.isascii():

@@ -3,10 +3,45 @@
 import math
 from array import array
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from playground.core.events import Alternative, Token
 
 _UNKNOWN = -1
+_STRETCH = 1024
+
+
+class Columns(NamedTuple):
+    """A stretch of tokens, as history stores it. -1 and NaN stand for what is unknown."""
+
+    texts: list[str]
+    logprobs: list[float]
+    entropies: list[float]
+    ranks: list[int]
+    ids: list[int]
+    spans: list[int]
+    notes: dict[int, str]
+    more_ids: dict[int, tuple[int, ...]]
+    top_bounds: list[int]
+    top_ids: list[int]
+    top_texts: list[str]
+    top_logprobs: list[float]
+
+    def tokens(self) -> Iterator[Token]:
+        for index, text in enumerate(self.texts):
+            top = slice(self.top_bounds[index], self.top_bounds[index + 1])
+            yield Token(
+                text,
+                _known_float(self.logprobs[index]),
+                tuple(map(Alternative, self.top_texts[top], self.top_logprobs[top])),
+                _known_int(self.ranks[index]),
+                _known_float(self.entropies[index]),
+                _known_int(self.ids[index]),
+                _known_int(self.spans[index]),
+                self.notes.get(index, ""),
+                self.more_ids.get(index, ()),
+                () if _UNKNOWN in self.top_ids[top] else tuple(self.top_ids[top]),
+            )
 
 
 class TokenList:
@@ -18,7 +53,9 @@ class TokenList:
         self._ids = array("q")
         self._spans = array("q")
         self._notes: dict[int, str] = {}
+        self._more_ids: dict[int, tuple[int, ...]] = {}
         self._top_bounds = array("Q", [0])
+        self._top_ids = array("i")
         self._top_texts: list[str] = []
         self._top_logprobs = array("d")
         self._shared_texts: dict[str, str] = {}
@@ -27,6 +64,8 @@ class TokenList:
         share = self._shared_texts.setdefault
         if token.note:
             self._notes[len(self)] = token.note
+        if token.more_ids:
+            self._more_ids[len(self)] = token.more_ids
         self.texts.append(share(token.text, token.text))
         self._logprobs.append(math.nan if token.logprob is None else token.logprob)
         self._entropies.append(math.nan if token.entropy is None else token.entropy)
@@ -36,30 +75,63 @@ class TokenList:
         for text, logprob in token.top:
             self._top_texts.append(share(text, text))
             self._top_logprobs.append(logprob)
+        if token.top_ids:  # most servers give none, so the column is filled only when needed
+            self._top_ids.extend([_UNKNOWN] * (self._top_bounds[-1] - len(self._top_ids)))
+            self._top_ids.extend(token.top_ids[: len(token.top)])
         self._top_bounds.append(len(self._top_texts))
 
     def logprob(self, index: int) -> float | None:
         return _known_float(self._logprobs[index])
+
+    def entropy(self, index: int) -> float | None:
+        return _known_float(self._entropies[index])
+
+    def rank(self, index: int) -> int | None:
+        return _known_int(self._ranks[index])
+
+    def least_rank(self, index: int) -> int | None:
+        """Its rank, or else the first past its alternatives, which it is not among."""
+        listed = self._top_bounds[index + 1] - self._top_bounds[index]
+        return self.rank(index) or (listed + 1 if listed and self.logprob(index) else None)
+
+    def ids_before(self, end: int) -> list[int] | None:
+        """The model's own tokens, or None unless all are known."""
+        ids: list[int] = []
+        for index in range(end):
+            own = (self._ids[index], *self._more_ids.get(index, ()))
+            if own[0] == _UNKNOWN or len(own) != self._spans[index]:
+                return None
+            ids += own
+        return ids
+
+    def columns(self, start: int, end: int) -> Columns:
+        own, first = slice(start, end), self._top_bounds[start]
+        top = slice(first, self._top_bounds[end])
+        return Columns(
+            self.texts[own],
+            self._logprobs[own].tolist(),
+            self._entropies[own].tolist(),
+            self._ranks[own].tolist(),
+            self._ids[own].tolist(),
+            self._spans[own].tolist(),
+            {at - start: self._notes[at] for at in range(start, end) if at in self._notes},
+            {at - start: self._more_ids[at] for at in range(start, end) if at in self._more_ids},
+            [bound - first for bound in self._top_bounds[start : end + 1]],
+            self._top_ids[top].tolist(),
+            self._top_texts[top],
+            self._top_logprobs[top].tolist(),
+        )
 
     def __len__(self) -> int:
         return len(self.texts)
 
     def __getitem__(self, index: int) -> Token:
         index = range(len(self))[index]
-        top = slice(self._top_bounds[index], self._top_bounds[index + 1])
-        return Token(
-            text=self.texts[index],
-            logprob=self.logprob(index),
-            top=tuple(map(Alternative, self._top_texts[top], self._top_logprobs[top])),
-            rank=_known_int(self._ranks[index]),
-            entropy=_known_float(self._entropies[index]),
-            id=_known_int(self._ids[index]),
-            span=_known_int(self._spans[index]),
-            note=self._notes.get(index, ""),
-        )
+        return next(self.columns(index, index + 1).tokens())
 
     def __iter__(self) -> Iterator[Token]:
-        return (self[index] for index in range(len(self)))
+        for start in range(0, len(self), _STRETCH):
+            yield from self.columns(start, min(len(self), start + _STRETCH)).tokens()
 
 
 def _known_float(value: float) -> float | None:

@@ -9,6 +9,11 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.params import DEFAULT_TOP_N, EFFORT, PARAMS, Param, Params
 from playground.core.request import Mode, Request
 
+CANNOT_SCORE = (
+    "This provider cannot score a given text. Local models can, and servers that take echo or "
+    "prompt_logprobs."
+)
+
 
 def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, list[str]]:
     request, notices = _fit_text(request, capabilities)
@@ -27,6 +32,19 @@ def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, 
             params[name], notice = _clamp(param, value, capabilities.params[name])
         notices += [notice] if notice else []
     return replace(request, params=cast(Params, params)), notices
+
+
+def fit_scoring(request: Request, capabilities: Capabilities) -> tuple[Request, list[str]]:
+    """Nothing is sampled, so only the number of alternatives matters."""
+    if not capabilities.scores:
+        raise ModelError(ErrorKind.INVALID_REQUEST, CANNOT_SCORE)
+    support = capabilities.params.get("top_n", Support())
+    asked = request.params.get("top_n") or int(min(DEFAULT_TOP_N, support.high))
+    top_n, notice = _clamp(PARAMS["top_n"], asked, support)
+    params = Params(top_n=top_n)
+    if EFFORT in request.params and not why_not(EFFORT, request.params, capabilities):
+        params["reasoning_effort"] = request.params["reasoning_effort"]  # it shapes the template
+    return replace(request, params=params), [notice] * bool(notice)
 
 
 def why_not(name: str, params: Mapping[str, Any], capabilities: Capabilities) -> str:
@@ -61,6 +79,13 @@ def why_no_probabilities(params: Mapping[str, Any], capabilities: Capabilities) 
     return "This model gives no probabilities." if why_not("top_n", params, capabilities) else ""
 
 
+def why_no_resuming(request: Request, capabilities: Capabilities) -> str:
+    if request.mode is Mode.COMPLETION or capabilities.prefill:
+        return ""
+    cure = " It can in completion mode." if Mode.COMPLETION in capabilities.modes else ""
+    return f"This model takes no prefill, so it cannot go on from given words.{cure}"
+
+
 def _effort_in_force(params: Mapping[str, Any], capabilities: Capabilities) -> object:
     support = capabilities.params.get(EFFORT, Support())
     return params[EFFORT] if params.get(EFFORT) in support.choices else support.default
@@ -72,6 +97,8 @@ def _fit_text(request: Request, capabilities: Capabilities) -> tuple[Request, li
         raise ModelError(
             ErrorKind.INVALID_REQUEST, f"This model has no {request.mode} mode. Use {other} mode."
         )
+    if request.start and (why := why_no_resuming(request, capabilities)):
+        raise ModelError(ErrorKind.INVALID_REQUEST, why)
     notices = []
     if request.mode is Mode.COMPLETION and request.messages[0].role == "system":
         request = replace(request, messages=request.messages[1:])

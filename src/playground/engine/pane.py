@@ -1,4 +1,4 @@
-"""A pane: one model, its own settings, and the task that runs it."""
+"""A pane: one model, its own settings, its conversation, and the tasks that run it."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -6,12 +6,15 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from playground.core.capabilities import Capabilities
+from playground.core.comparison import PaneSetup
 from playground.core.errors import ModelError
 from playground.core.events import Event, Status
 from playground.core.params import Value
 from playground.core.reply import Reply
-from playground.core.request import ModelRef, Request
+from playground.core.summary import status_words
+from playground.core.thread import Thread, Turn
 from playground.engine.run import Run
+from playground.engine.turnstile import Turnstile
 from playground.providers.registry import Registry
 
 Listener: TypeAlias = Callable[["Pane"], None]
@@ -20,29 +23,56 @@ Listener: TypeAlias = Callable[["Pane"], None]
 
 class Pane:
     def __init__(
-        self, model: ModelRef, registry: Registry, changed: Listener, clock: Callable[[], float]
+        self,
+        setup: PaneSetup,
+        registry: Registry,
+        turnstile: Turnstile,
+        changed: Listener,
+        clock: Callable[[], float],
     ) -> None:
-        self.model = model
-        self.enabled = True
-        self.overrides: dict[str, Value | None] = {}
+        self.model = setup.model
+        self.enabled = setup.enabled
+        self.overrides: dict[str, Value | None] = dict(setup.overrides)
         """This pane's own parameters. None unsets one that the other panes have."""
+        self.system = setup.system
+        self.thread = Thread()
         self.capabilities: Capabilities | None = None
         self.problem: ModelError | None = None
         """Why the model could not be described, known before anything is run."""
-        self.reply: Reply | None = None
         self.tasks: set[asyncio.Task[None]] = set()
         self._registry = registry
+        self._turnstile = turnstile
         self._changed = changed
         self._clock = clock
-        self._running: asyncio.Task[None] | None = None
+        self._live: dict[Reply, asyncio.Task[None]] = {}
+
+    @property
+    def setup(self) -> PaneSetup:
+        return PaneSetup(self.model, self.enabled, dict(self.overrides), self.system)
+
+    @property
+    def reply(self) -> Reply | None:
+        """The last one on show."""
+        return self.thread.path[-1].reply if self.thread.path else None
+
+    @property
+    def busy_with(self) -> Reply | None:
+        """What is being written or scored here, on show or not."""
+        return next((reply for reply in self._live if reply.running), None)
 
     @property
     def status(self) -> Status:
-        return self.reply.status if self.reply else Status.IDLE
+        reply = self.busy_with or self.reply
+        return reply.status if reply else Status.IDLE
+
+    @property
+    def status_words(self) -> str:
+        reply = self.busy_with or self.reply
+        return status_words(reply) if reply else Status.IDLE
 
     @property
     def running(self) -> bool:
-        return self.reply is not None and self.reply.running
+        return self.busy_with is not None
 
     @property
     def title(self) -> str:
@@ -52,23 +82,29 @@ class Pane:
         """Find out, in the background, what the model can do."""
         self._start(self._describe())
 
-    def run(self, request: Request) -> Reply:
+    def run(self, turn: Turn) -> Reply:
+        """Add `turn` to the conversation, and fill in its reply."""
         self.cancel()
-        self.reply = Reply(self.model, request)
-        self._running = self._start(self._run(self.reply))
+        self.thread.add(turn)
+        self.fill(turn.reply)
+        return turn.reply
+
+    def fill(self, reply: Reply) -> None:
+        task = self._live[reply] = self._start(self._fill(reply))
+        task.add_done_callback(lambda _: self._live.pop(reply))
         self._changed(self)
-        return self.reply
 
     async def wait(self) -> None:
         while self.tasks:
             await asyncio.wait(self.tasks)
 
     def cancel(self) -> None:
-        """The reply is cancelled at once; its task then closes the stream on its own."""
-        if self.reply and self._running and self.reply.running:
-            self.reply.cancel()
-            self._running.cancel()
-            self._changed(self)
+        """A reply is cancelled at once; its task then closes the stream on its own."""
+        for reply, task in self._live.items():
+            if reply.running:
+                reply.cancel()
+                task.cancel()
+                self._changed(self)
 
     def close(self) -> None:
         self.cancel()
@@ -90,16 +126,18 @@ class Pane:
             self.problem = ModelError.wrap(error)
         self._changed(self)
 
-    async def _run(self, reply: Reply) -> None:
+    async def _fill(self, reply: Reply) -> None:
+        apply = partial(self._apply, reply)
         try:
-            adapter = await self._registry.adapter(self.model.provider)
-            await Run(adapter, reply, partial(self._apply, reply), self._clock).go()
+            async with self._turnstile.admit(reply.model, apply):
+                adapter = await self._registry.adapter(reply.model.provider)
+                await Run(adapter, reply, apply, self._clock).go()
         except Exception as error:  # whatever an adapter does, it fails this pane alone
             reply.fail(ModelError.wrap(error))
             self._changed(self)
 
     def _apply(self, reply: Reply, event: Event) -> None:
-        if isinstance(event, Capabilities):
+        if isinstance(event, Capabilities) and reply.model == self.model:
             self.capabilities, self.problem = event, None
         if reply.running:
             reply.apply(event, self._clock())

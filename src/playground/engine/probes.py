@@ -7,6 +7,7 @@ from playground.core.events import Token
 from playground.core.params import EFFORT, PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import Message, Mode, Request
+from playground.core.thread import Turn
 from playground.engine.fitting import why_no_probabilities
 from playground.engine.pane import Pane
 
@@ -83,6 +84,7 @@ async def _ask(pane: Pane, prompt: str, prefill: str = "", **values: float) -> R
         params[EFFORT] = "none"
     mode = Mode.CHAT if Mode.CHAT in modes else Mode.COMPLETION
     messages = (Message("user", prompt),)
-    reply = pane.run(Request(pane.model.name, messages, mode, prefill, cast(Params, params)))
+    request = Request(pane.model.name, messages, mode, prefill, cast(Params, params))
+    reply = pane.run(Turn(Reply(pane.model, request)))
     await pane.wait()
     return reply

@@ -1,21 +1,23 @@
 """One run of one model: fit the request, stream it, and try again where that may help."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, cast
 
-from playground.core.adapter import Adapter
+from playground.core.adapter import Adapter, Scores
 from playground.core.errors import ErrorKind, ModelError, Retry
-from playground.core.events import Event, Finish, Notice, Progress, Status
+from playground.core.events import Event, Finish, Given, Notice, Progress, Status, Token
+from playground.core.exchange import witness
 from playground.core.params import PARAMS, Params
 from playground.core.reply import Reply
-from playground.core.request import Mode
-from playground.engine.fitting import fit_request
+from playground.core.request import Mode, Request, Start
+from playground.engine.fitting import CANNOT_SCORE, fit_request, fit_scoring
 from playground.engine.thinking import ThinkSplitter
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 30
+_UNRATED = "These words were given to the model, and its provider does not rate them."
 
 
 class Run:
@@ -26,6 +28,8 @@ class Run:
         apply: Callable[[Event], None],
         clock: Callable[[], float],
     ) -> None:
+        self._scoring = reply.is_score
+        self._resumes = False
         self._adapter = adapter
         self._reply = reply
         self._apply = apply
@@ -36,7 +40,10 @@ class Run:
         """Failures, and apart from them, polls of a model that is loading."""
 
     async def go(self) -> None:
+        witness.set(self._apply)
         await self._fit()
+        if (start := self._asked.start) and not (self._resumes or self._scoring):
+            self._stand_in_for(start)
         while True:
             try:
                 return await self._stream()
@@ -47,16 +54,42 @@ class Run:
 
     async def _fit(self) -> None:
         capabilities = await self._adapter.capabilities(self._asked.model)
-        self._reply.request, notices = fit_request(self._asked, capabilities)
+        self._resumes = capabilities.resumes
+        if self._scoring:
+            self._reply.request, notices = fit_scoring(self._asked, capabilities)
+        else:
+            self._reply.request, notices = fit_request(self._asked, capabilities)
         self._apply(capabilities)
         for notice in notices:
             self._apply(Notice(notice))
 
+    def _stand_in_for(self, start: Start) -> None:
+        """The words go as a prefill, which the adapter will not repeat."""
+        if start.given:
+            token = self._reply.expected or Token(start.given)
+            self._apply(Given(replace(token, note=_UNRATED) if token.logprob is None else token))
+        if self._reply.reasoning:
+            self._apply(Notice("The model goes on from the answer alone, without its reasoning."))
+
+    def _events(self, request: Request) -> AsyncGenerator[Event, None]:
+        start = request.start
+        if start and self._scoring:
+            if not isinstance(self._adapter, Scores):
+                raise ModelError(ErrorKind.INVALID_REQUEST, CANNOT_SCORE)
+            return self._adapter.score(replace(request, start=None), start.given)
+        if start and not self._resumes:
+            prefill = request.prefill + start.kept + start.given
+            request = replace(request, prefill=prefill, start=None)
+        return self._adapter.stream(request)
+
     async def _stream(self) -> None:
-        reply, finish = self._reply, None
-        splitter = ThinkSplitter(active=reply.request.mode is Mode.CHAT)
+        reply, finish, start = self._reply, None, self._asked.start or Start()
+        opening = not (start.kept or start.given or reply.reasoning)
+        splitter = ThinkSplitter(
+            reply.request.mode is Mode.CHAT and opening, start.thinking and self._resumes
+        )
         try:
-            async with aclosing(self._adapter.stream(reply.request)) as events:
+            async with aclosing(self._events(reply.request)) as events:
                 async for event in events:
                     if not reply.running:
                         return

@@ -1,6 +1,6 @@
 """Parameters as the sidebar sees them: for all panes, or for one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from playground.core.capabilities import Capabilities, Support
@@ -17,8 +17,17 @@ class Scope:
     """None for all panes."""
 
     def value(self, param: Param) -> Value | None:
-        params = self.workbench.params_for(self.pane) if self.pane else self.workbench.params
-        return params.get(param.name)
+        return self.values().get(param.name)
+
+    def values(self) -> Mapping[str, Value]:
+        return self.workbench.params_for(self.pane) if self.pane else self.workbench.params
+
+    def take_all(self, params: Mapping[str, Value]) -> None:
+        """These values, and no others."""
+        if self.pane:
+            self.pane.overrides = {**dict.fromkeys(self.workbench.params), **params}
+        else:
+            self.workbench.params = dict(params)
 
     def is_own(self, param: Param) -> bool:
         """Whether the value was chosen in this scope."""
@@ -35,6 +44,16 @@ class Scope:
     def reset(self, param: Param) -> None:
         """Unset it for all panes, or make one pane follow the others again."""
         (self.pane.overrides if self.pane else self.workbench.params).pop(param.name, None)
+
+    def system(self) -> str:
+        return self.workbench.system_for(self.pane) if self.pane else self.workbench.system
+
+    def set_system(self, text: str) -> None:
+        """A pane that is given the shared one follows it again."""
+        if self.pane:
+            self.pane.system = None if text == self.workbench.system else text
+        else:
+            self.workbench.system = text
 
     def support(self, param: Param) -> Support | None:
         """The models' widest range, and their default if they agree. None if all refuse it."""
@@ -80,7 +99,7 @@ class Scope:
 
     @property
     def _enabled(self) -> list[Pane]:
-        return [pane for pane in self.workbench.panes if pane.enabled] or self.workbench.panes
+        return self.workbench.enabled or self.workbench.panes
 
     @property
     def _panes(self) -> list[Pane]:

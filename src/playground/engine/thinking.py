@@ -18,12 +18,15 @@ class _State(Enum):
 class ThinkSplitter:
     """Only a tag at the very start counts: a later one is the model writing about tags."""
 
-    def __init__(self, active: bool) -> None:
+    def __init__(self, active: bool, midway: bool = False) -> None:
+        """`midway` takes up a thought that an earlier attempt left unfinished."""
         self._state = _State.UNDECIDED if active else _State.ANSWERING
+        self._state = _State.THINKING if midway else self._state
         self._held: list[Token] = []
+        self._ids: list[int] = []
         self._thought = ""
         self._span: int | None = 0
-        self._opening = True
+        self._opening = not midway
 
     def push(self, event: Event) -> list[Event]:
         if isinstance(event, Reasoning) and not event.text:
@@ -36,7 +39,7 @@ class ThinkSplitter:
         return self._think(event) if self._state is _State.THINKING else self._leave(event)
 
     def flush(self) -> list[Event]:
-        rest: list[Event] = [*self._held, *self._reasoning(self._thought)]
+        rest: list[Event] = [*self._held, *self._reasoning(self._thought, last=True)]
         self._held, self._thought = [], ""
         return rest
 
@@ -71,13 +74,17 @@ class ThinkSplitter:
             self._count(token)
             return []
         self._state = _State.ANSWERING
-        return [replace(token, text=text)]
+        return [*self._reasoning("", last=True), replace(token, text=text)]
 
     def _count(self, token: Token) -> None:
+        self._ids += token.ids
         self._span = None if self._span is None or token.span is None else self._span + token.span
 
-    def _reasoning(self, text: str) -> list[Event]:
-        if not (text := text.lstrip() if self._opening else text):
+    def _reasoning(self, text: str, last: bool = False) -> list[Event]:
+        """The `last` may have no text: the closing tag's ids are needed to go on from a reply."""
+        text = text.lstrip() if self._opening else text
+        if not (text or (last and self._ids)):
             return []
-        span, self._span, self._opening = self._span, 0, False
-        return [Reasoning(text, span)]
+        event = Reasoning(text, self._span, tuple(self._ids))
+        self._span, self._ids, self._opening = 0, [], False
+        return [event]

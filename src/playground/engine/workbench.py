@@ -2,61 +2,119 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
-from typing import cast
+from collections.abc import Callable
+from dataclasses import replace
 
+from playground.core.comparison import MOST_PANES, Comparison, Lineup, PaneSetup
 from playground.core.errors import UsageError
-from playground.core.params import Params, Value
-from playground.core.request import Message, Mode, ModelRef, Request
+from playground.core.params import Value
+from playground.core.request import Mode, ModelRef
+from playground.core.thread import Thread
 from playground.engine.fitting import effort_for_probabilities
 from playground.engine.pane import Listener, Pane
+from playground.engine.turnstile import Turnstile
 from playground.providers.registry import Registry
-
-MOST_PANES = 32
 
 
 class Workbench:
     def __init__(self, registry: Registry, clock: Callable[[], float] = time.perf_counter) -> None:
         self.registry = registry
         self.clock = clock
+        self.turnstile = Turnstile(registry)
         self.panes: list[Pane] = []
+        self.closed: list[tuple[PaneSetup, Thread]] = []
         self.listeners: list[Listener] = []
+        self.leaving: list[Callable[[Comparison], None]] = []
+        """Given each comparison as another takes its place."""
         self.params: dict[str, Value] = {}
         self.mode = Mode.CHAT
         self.system = ""
         self.prefill = ""
-        self.prompt = ""
-        """The last one that was run."""
-        self._leaving: set[asyncio.Task[None]] = set()
+        self.name = ""
+        self.created = time.time()
+        self._dismissed: set[asyncio.Task[None]] = set()
 
-    def add(self, model: ModelRef, after: Pane | None = None) -> Pane:
+    @property
+    def enabled(self) -> list[Pane]:
+        return [pane for pane in self.panes if pane.enabled]
+
+    @property
+    def running(self) -> bool:
+        return any(pane.running for pane in self.panes)
+
+    @property
+    def lineup(self) -> Lineup:
+        panes = [pane.setup for pane in self.panes]
+        sequential = self.turnstile.sequential
+        return Lineup(panes, dict(self.params), self.mode, self.system, self.prefill, sequential)
+
+    @property
+    def comparison(self) -> Comparison:
+        lineup = self.lineup
+        panes = [*lineup.panes, *(replace(setup, closed=True) for setup, _ in self.closed)]
+        threads = [*(pane.thread for pane in self.panes), *(thread for _, thread in self.closed)]
+        return Comparison(replace(lineup, panes=panes), threads, self.name, self.created)
+
+    def open(self, comparison: Comparison) -> None:
+        """In place of everything here. A model that stays in use stays loaded."""
+        self._leave()
+        lineup, before = comparison.lineup, self.panes
+        self.params, self.mode = dict(lineup.params), lineup.mode
+        self.system, self.prefill = lineup.system, lineup.prefill
+        self.turnstile.sequential = lineup.sequential
+        self.name, self.created = comparison.name, comparison.created
+        self.panes, self.closed = [], []
+        for setup, thread in zip(lineup.panes, comparison.threads, strict=True):
+            if setup.closed:
+                self.closed.append((replace(setup, closed=False), thread))
+            else:
+                self.add(setup).thread = thread
+        for pane in before:
+            self._dismiss(pane)
+
+    def line_up(self, lineup: Lineup) -> None:
+        self.open(Comparison(lineup, [Thread() for _ in lineup.panes]))
+
+    def start_afresh(self) -> None:
+        self._leave()
+        self.closed, self.name, self.created = [], "", time.time()
+        for pane in self.panes:
+            pane.thread = Thread()
+            self.announce(pane)
+
+    def add(self, setup: ModelRef | PaneSetup, after: Pane | None = None) -> Pane:
         if len(self.panes) >= MOST_PANES:
             raise UsageError(f"There can be at most {MOST_PANES} panes.")
-        pane = self._make_pane(model)
+        pane = self._make_pane(setup if isinstance(setup, PaneSetup) else PaneSetup(setup))
         self.panes.insert(self.panes.index(after) + 1 if after else len(self.panes), pane)
         return pane
 
     def duplicate(self, pane: Pane) -> Pane:
-        twin = self.add(pane.model, after=pane)
-        twin.overrides = dict(pane.overrides)
+        twin = self.add(replace(pane.setup, enabled=True), after=pane)
+        last = pane.thread.current
+        twin.thread.take_up(last.parent if last and last.reply.running else last)
         return twin
 
     def replace(self, pane: Pane, model: ModelRef) -> Pane:
-        """Another model in the same place, with the same settings."""
-        successor = self._make_pane(model)
-        successor.overrides = pane.overrides
-        self.panes.insert(self.panes.index(pane), successor)
-        self.remove(pane)
+        """Another model in the same place, with the same settings and conversation."""
+        successor = self._make_pane(replace(pane.setup, model=model, enabled=True))
+        successor.thread = pane.thread
+        self.panes[self.panes.index(pane)] = successor
+        self._dismiss(pane)
         return successor
 
     def remove(self, pane: Pane) -> None:
         self.panes.remove(pane)
-        pane.close()
-        for task in pane.tasks:
-            self._leaving.add(task)
-            task.add_done_callback(self._leaving.discard)
-        if all(other.model != pane.model for other in self.panes):
-            self.registry.release(pane.model)
+        if pane.thread.turns:
+            self.closed.append((pane.setup, pane.thread))
+        self._dismiss(pane)
+
+    def reopen(self) -> Pane:
+        if not self.closed:
+            raise UsageError("No pane with a reply has been closed in this conversation.")
+        pane = self.add(self.closed[-1][0])
+        pane.thread = self.closed.pop()[1]
+        return pane
 
     def move(self, pane: Pane, by: int) -> None:
         place = max(0, self.panes.index(pane) + by)
@@ -67,20 +125,18 @@ class Workbench:
         pane.enabled = not pane.enabled
         if not pane.enabled:
             pane.cancel()
-        self._announce(pane)
+            self._unload_if_unused(pane.model)
+        self.announce(pane)
 
     def params_for(self, pane: Pane) -> dict[str, Value]:
         merged = {**self.params, **pane.overrides}
         return {name: value for name, value in merged.items() if value is not None}
 
-    def run(self, prompt: str, panes: Iterable[Pane] | None = None) -> None:
-        """Start `panes`, or else every enabled one. Any reply still running there is cancelled."""
-        self.prompt = prompt
-        system = [Message("system", self.system)] if self.system else []
-        messages = (*system, Message("user", prompt))
-        for pane in [p for p in self.panes if p.enabled] if panes is None else panes:
-            params = cast(Params, self.params_for(pane))
-            pane.run(Request(pane.model.name, messages, self.mode, self.prefill, params))
+    def system_for(self, pane: Pane) -> str:
+        return self.system if pane.system is None else pane.system
+
+    def title_of(self, model: ModelRef) -> str:
+        return next((pane.title for pane in self.panes if pane.model == model), str(model))
 
     def cancel_all(self) -> None:
         for pane in self.panes:
@@ -93,9 +149,13 @@ class Workbench:
             return ""
         return effort_for_probabilities(params, pane.capabilities)
 
+    def announce(self, pane: Pane) -> None:
+        for listener in self.listeners:
+            listener(pane)
+
     async def wait(self) -> None:
         """Until nothing is running or cleaning up."""
-        while tasks := self._leaving.union(*(pane.tasks for pane in self.panes)):
+        while tasks := self._dismissed.union(*(pane.tasks for pane in self.panes)):
             await asyncio.wait(tasks)
 
     async def aclose(self) -> None:
@@ -104,9 +164,21 @@ class Workbench:
         await self.wait()
         await self.registry.aclose()
 
-    def _make_pane(self, model: ModelRef) -> Pane:
-        return Pane(model, self.registry, self._announce, self.clock)
+    def _leave(self) -> None:
+        self.cancel_all()
+        for listener in self.leaving:
+            listener(self.comparison)
 
-    def _announce(self, pane: Pane) -> None:
-        for listener in self.listeners:
-            listener(pane)
+    def _make_pane(self, setup: PaneSetup) -> Pane:
+        return Pane(setup, self.registry, self.turnstile, self.announce, self.clock)
+
+    def _dismiss(self, pane: Pane) -> None:
+        pane.close()
+        for task in pane.tasks:
+            self._dismissed.add(task)
+            task.add_done_callback(self._dismissed.discard)
+        self._unload_if_unused(pane.model)
+
+    def _unload_if_unused(self, model: ModelRef) -> None:
+        if all(pane.model != model for pane in self.enabled):
+            self.registry.release(model)

@@ -55,10 +55,10 @@ def opens_thought(prompt: str) -> bool:
 
 
 def read_template(table: Table) -> str:
-    source = table.text("template") and table.values["template"]  # its outer spaces matter
+    source = table.exact_text("template")
     if not is_jinja(source) and "{prompt}" not in source:
         raise table.error("template", "must be Jinja, or text with a {prompt} slot.")
-    return str(source)
+    return source
 
 
 def is_jinja(source: str) -> bool:

@@ -37,6 +37,7 @@ class Registry:
 
     def provider(self, name: str) -> Provider:
         if name not in self._providers:
+            self.check_name(name)  # history may name one that has since left the config
             table = self._config.table(name)
             default = catalog()[name].text("kind") if name in catalog() else None
             if "like" in table.values:
@@ -112,11 +113,15 @@ class Registry:
             raise ModelError.wrap(error) from None
 
     def release(self, model: ModelRef) -> None:
-        building = self._building.get(model.provider)
-        if building and building.done() and not building.exception():
-            adapter = building.result()
-            if isinstance(adapter, HoldsModels):
-                adapter.release(model.name)
+        if holder := self._holders().get(model.provider):
+            holder.release(model.name)
+
+    async def make_room(self, model: ModelRef) -> None:
+        """Unload every other local model. A server on this machine may want the room too."""
+        provider = self.provider(model.provider)
+        if provider.on_loopback or not provider.address:
+            for name, holder in self._holders().items():
+                await holder.make_room(model.name if name == model.provider else None)
 
     async def aclose(self) -> None:
         built = await asyncio.gather(
@@ -125,6 +130,10 @@ class Registry:
         self._building, self._retired = {}, []
         closing = (a.aclose() for a in built if not isinstance(a, BaseException))
         await asyncio.gather(*closing, return_exceptions=True)
+
+    def _holders(self) -> dict[str, HoldsModels]:
+        built = {n: b.result() for n, b in self._building.items() if b.done() and not b.exception()}
+        return {name: each for name, each in built.items() if isinstance(each, HoldsModels)}
 
     def _own_names(self) -> list[str]:
         ready = [n for n, t in catalog().items() if n in LOCAL_KINDS or "base_url" in t.values]

@@ -7,6 +7,8 @@ from dataclasses import replace
 from playground.core.errors import ModelError
 from playground.core.events import Event, Finish, FinishReason, Token
 
+NO_CONTEXT = "Nothing comes before this token, so the model gives it no probability."
+
 
 def join_tokens(parts: Sequence[Token]) -> Token:
     """One entry for several tokens: their joint logprob, and the first one's alternatives."""
@@ -20,6 +22,7 @@ def join_tokens(parts: Sequence[Token]) -> Token:
         logprob=sum(logprobs) if len(logprobs) == len(parts) else None,
         span=sum(spans) if len(spans) == len(parts) else None,
         note=next((part.note for part in parts if part.note), ""),
+        more_ids=tuple(token for part in parts for token in part.ids)[1:],
     )
 
 

@@ -24,6 +24,10 @@ class Config:
         return self.root.verbatim("providers").lowered()
 
     @property
+    def history(self) -> bool:
+        return self.root.flag("history", True)
+
+    @property
     def keys(self) -> Table:
         return self.root.table("keys")
 
@@ -40,6 +44,12 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("playground", appauthor=False)
 
 
+def data_folder() -> Path:
+    if home := os.environ.get("XDG_DATA_HOME", "").strip():
+        return Path(home) / "playground"
+    return platformdirs.user_data_path("playground", appauthor=False)
+
+
 def config_path(named: Path | None = None) -> Path:
     from_variable = os.environ.get("PLAYGROUND_CONFIG", "").strip()
     return Path(named or from_variable or config_folder() / "config.toml").expanduser()
@@ -51,5 +61,5 @@ def load_config(named: Path | None = None) -> Config:
     if not (path.exists() or named or os.environ.get("PLAYGROUND_CONFIG", "").strip()):
         return Config(Table({}, str(path)))
     root = read_toml(path, VERSION)
-    root.allow_only(["version", "theme", "providers", "keys"])
+    root.allow_only(["version", "theme", "history", "providers", "presets", "lineups", "keys"])
     return Config(root, found=True)

@@ -7,10 +7,12 @@ import tempfile
 import tomllib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from playground.core.errors import UsageError
 from playground.core.settings import Table
+
+LARGEST_TEXT = 16 * 2**20
 
 _PACKAGE = Path(__file__).parents[1]
 # What a word processor or a web page makes of spaces and quotes. Tried only if the file is invalid.
@@ -37,10 +39,39 @@ def decode_text(data: bytes, source: str) -> str:
 
 
 def read_text(path: Path) -> str:
+    return decode_text(read_bytes(path, LARGEST_TEXT), str(path))
+
+
+def read_prompt(path: Path) -> str:
+    # A file's last newline is the editor's, and would change what a model predicts.
+    return read_text(path).removesuffix("\n")
+
+
+def read_bytes(path: Path, most: int) -> bytes:
     try:
-        return decode_text(path.expanduser().read_bytes(), str(path))
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {(error.strerror or '').lower()}.") from None
+        with path.expanduser().open("rb") as file:
+            _check_size(os.fstat(file.fileno()).st_size, most, str(path))
+            return read_at_most(file, most, str(path))
+    except (OSError, RuntimeError, ValueError) as error:
+        raise UsageError(f"Cannot read {path}: {reason(error)}.") from None
+
+
+def read_at_most(file: BinaryIO, most: int, source: str) -> bytes:
+    """A pipe or a device has no size to check beforehand."""
+    parts, size = [], 0
+    while part := file.read(2**20):
+        parts.append(part)
+        _check_size(size := size + len(part), most, source)
+    return b"".join(parts)
+
+
+def reason(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error).lower().rstrip(".")
+
+
+def _check_size(size: int, most: int, source: str) -> None:
+    if size > most:
+        raise UsageError(f"{source} is larger than the limit of {most >> 20} MiB. Use less of it.")
 
 
 def write_privately(path: Path, text: str) -> None:
@@ -48,7 +79,7 @@ def write_privately(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent)
     try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+        with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as file:
             file.write(text)
         Path(temporary).replace(path)
     finally:

@@ -14,6 +14,7 @@ from textual.theme import Theme
 
 from playground.engine.workbench import Workbench
 from playground.store.config import Config
+from playground.tui import editor
 from playground.tui.context import Context
 from playground.tui.keys import ACTIONS, Keymap
 from playground.tui.look import Look
@@ -40,19 +41,24 @@ class PlaygroundApp(App[None], inherit_bindings=False):
         theme, look = themes.load(themes.chosen(config))
         self.register_theme(theme)
         self.theme = theme.name
-        self.shared = Context(workbench, Keymap(config.keys), look)
-        self._main = MainScreen(self.shared)
+        self.shared = Context(workbench, config, Keymap(config.keys), look)
 
     def get_default_screen(self) -> Screen[None]:
+        self._main = MainScreen(self.shared)
         return self._main
 
     def on_mount(self) -> None:
         self.set_keymap(self.shared.keymap.changes)
         if not self.is_headless:
-            with suppress(NotImplementedError):  # leave the terminal as we found it
-                asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
+            for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+                with suppress(NotImplementedError, AttributeError):  # not on Windows
+                    loop, number = asyncio.get_running_loop(), getattr(signal, name)
+                    loop.add_signal_handler(number, self._stop, number)
 
     async def on_unmount(self) -> None:
+        self.shared.workbench.cancel_all()
+        if recorder := self.shared.recorder:
+            await recorder.aclose(tidy=self.return_code == 0)
         await self.shared.workbench.aclose()
 
     async def on_event(self, event: events.Event) -> None:
@@ -73,6 +79,16 @@ class PlaygroundApp(App[None], inherit_bindings=False):
 
         themes = await asyncio.to_thread(self._find_themes)  # afresh, for a file just written
         self.push_screen(ThemePicker(themes, self.theme, self._wear), picked)
+
+    def _stop(self, number: int) -> None:
+        """Leave the terminal as we found it. A ctrl+c in the user's editor is not meant for us."""
+        editors = [worker for worker in self.workers if worker.group == editor.GROUP]
+        if not editors:
+            self.exit(return_code=128 + number)
+        elif number != signal.SIGINT:
+            for worker in editors:
+                worker.cancel()
+            self.call_later(self.exit, return_code=128 + number)
 
     def _find_themes(self) -> Themes:
         return Themes(self.console.color_system == "truecolor", self.no_color)

@@ -40,6 +40,13 @@ def spread(left: Sequence[Piece], fill: Piece, right: Sequence[Piece], width: in
     return [*left, fill._replace(text=fill.text * gap), *right]
 
 
+def action_at(pieces: Iterable[Piece], column: int) -> str:
+    for piece in pieces:
+        if (column := column - cell_len(piece.text)) < 0:
+            return piece.action
+    return ""
+
+
 def to_strip(pieces: Iterable[Piece], width: int, fill: Style) -> Strip:
     return Strip([Segment(p.text, p.style) for p in pieces]).adjust_cell_length(width, fill)
 
@@ -66,11 +73,6 @@ class Bar(Widget):
         return to_strip(self._shown, self.size.width, self.shared.look.text)
 
     async def on_click(self, event: events.Click) -> None:
-        edge = 0
-        for piece in self._shown:
-            edge += cell_len(piece.text)
-            if event.x < edge:
-                if piece.action:
-                    event.stop()
-                    await self.run_action(piece.action)
-                return
+        if action := action_at(self._shown, event.x):
+            event.stop()
+            await self.run_action(action)

@@ -3,9 +3,13 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Literal, TypeAlias
 
-from playground.core.token_list import TokenList
+from rich.style import Style
+
+from playground.core.thread import Turn
+from playground.tui.bar import Piece
 from playground.tui.wrap import Glyphs, Wrapped, glyphs
 
 Tone: TypeAlias = Literal["text", "strong", "muted", "reasoning", "primary", "warning", "error"]
@@ -75,12 +79,33 @@ class GrowingBlock(Block):
         return self.wrapped.append("".join(fresh)) if fresh else None
 
 
-class TokenBlock(GrowingBlock):
-    """A reply, after the text that it continues."""
+class StyledBlock(Block):
+    """Pieces, of which some can be clicked."""
 
-    def __init__(self, lead: str, tokens: TokenList, width: int) -> None:
-        super().__init__(lead, tokens.texts, "muted", width, "")
-        self.tokens = tokens
+    def __init__(self, pieces: Sequence[Piece], width: int) -> None:
+        super().__init__("".join(piece.text for piece in pieces), "text", width)
+        self.pieces = pieces
+        self.bounds = list(accumulate((len(piece.text) for piece in pieces), initial=0))
+
+    def styles(self, start: int, end: int) -> Iterator[tuple[int, int, Style]]:
+        for index in range(bisect_right(self.bounds, start) - 1, len(self.pieces)):
+            begins, ends = self.bounds[index : index + 2]
+            if begins >= end:
+                return
+            yield max(begins, start), min(ends, end), self.pieces[index].style
+
+    def action_at(self, offset: int) -> str:
+        index = bisect_right(self.bounds, offset) - 1
+        return self.pieces[index].action if index < len(self.pieces) else ""
+
+
+class TokenBlock(GrowingBlock):
+    """A reply or a score of it, after the text that it continues."""
+
+    def __init__(self, lead: str, turn: Turn, width: int) -> None:
+        self.turn, self.reply, self.tokens = turn, turn.shown, turn.shown.tokens
+        super().__init__(lead, self.tokens.texts, "muted", width, "")
+        self.branch_points: set[int] = set()
 
     def token_at(self, offset: int) -> int | None:
         index = bisect_right(self.bounds, offset) - 1

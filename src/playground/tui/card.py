@@ -2,17 +2,24 @@
 
 import math
 import textwrap
+from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
 from rich.style import Style
 from textual.geometry import Offset, Region, Size
 
-from playground.analysis.confidence import chosen_row, format_percent, ramp_step, remaining_mass
+from playground.analysis.confidence import (
+    Row,
+    format_percent,
+    listed_rows,
+    ramp_step,
+    remaining_mass,
+)
 from playground.core.capabilities import Probabilities
 from playground.core.events import Token
 from playground.core.reply import Reply
-from playground.core.text import spell_out
-from playground.tui.bar import Piece, clip, spread
+from playground.core.text import one_line, spell_out
+from playground.tui.bar import Piece, clip, spread, width_of
 from playground.tui.look import Look
 
 WIDTH = 40
@@ -31,32 +38,53 @@ class Card:
         self._token = token
         self._look = look
         self._width = width
+        self.scorer = ""
+        """The model whose figures these are, if it did not write the text."""
+        self.buttons: list[Piece] = []
+        """Only a card that stays in its place can be clicked."""
 
     def lines(self, most_alternatives: int) -> list[list[Piece]]:
         """Alternatives that are cut for lack of room count among the others."""
-        token, look = self._token, self._look
-        top, chosen = token.top[:most_alternatives], chosen_row(token)
-        rows = [(text, logprob, row == chosen) for row, (text, logprob) in enumerate(top)]
-        if token.logprob is not None and (chosen is None or chosen >= len(top)):
-            rows.append((token.text, token.logprob, True))
-        body = [self._row(spell_out(text), math.exp(p), marked) for text, p, marked in rows]
-        if rows:
-            others = remaining_mass(logprob for _, logprob, _ in rows)
-            body.append(self._row("all others", others, marked=False, style=look.muted))
-        for remark in self._remarks():
-            wrapped = textwrap.wrap(remark, max(1, self._width - 4))
+        look, rows = self._look, listed_rows(self._token, most_alternatives)
+        body = self._table(rows) if rows else []
+        for remark in (*self._remarks(), self.scorer and f"Scored by {self.scorer}."):
+            wrapped = textwrap.wrap(one_line(remark), max(1, self._width - 4))
             body += [[Piece(line, look.muted)] for line in wrapped]
+        body += [self.buttons] * (0 < width_of(self.buttons) < self._width - 2)
 
         side = Piece("│", look.muted)
         inner = [
             spread([side, Piece(" ", look.text), *line], Piece(" ", look.text), [side], self._width)
             for line in body
         ]
-        source = _SOURCES[self._reply.probabilities] if rows else ""
+        source = self._source() if rows else ""
         bottom = self._edge(
             "╰╯", [Piece(source and f" {clip(source, self._width - 4)} ", look.muted)]
         )
         return [self._edge("╭╮", self._title()), *inner, bottom]
+
+    def _source(self) -> str:
+        return _SOURCES[self._reply.probabilities]
+
+    def _table(self, rows: Sequence[Row]) -> list[list[Piece]]:
+        lines = [self._row(spell_out(row.text), math.exp(row.logprob), row.chosen) for row in rows]
+        others = remaining_mass(row.logprob for row in rows)
+        return [
+            *self._clickable(rows, lines),
+            self._row("all others", others, False, self._look.muted),
+        ]
+
+    def _clickable(self, rows: Sequence[Row], lines: list[list[Piece]]) -> list[list[Piece]]:
+        if not self.buttons:
+            return lines
+        numbers = map(listed_rows(self._token).index, rows)
+        return [
+            [
+                piece._replace(action=f"screen.command('study:branch_to', {number})")
+                for piece in line
+            ]
+            for number, line in zip(numbers, lines, strict=True)
+        ]
 
     def _title(self) -> list[Piece]:
         token, look = self._token, self._look
@@ -100,14 +128,14 @@ class Card:
         look = self._look
         bar_cells = min(_BAR_CELLS, max(0, self._width - 24))
         room = max(1, self._width - 7 - bar_cells - _PERCENT_CELLS)
-        whole, part = divmod(round(share * bar_cells * 8), 8)
-        bar = set_cell_size("█" * whole + _EIGHTHS[part], bar_cells)
         name = clip(name, room)
         style = style or (look.strong if marked else look.text)
         return [
             Piece("▸ " if marked else "  ", look.primary),
             Piece(name + " " * (room - cell_len(name) + 1), style),
-            Piece(bar, (look.primary if marked else look.muted) + look.surface),
+            Piece(
+                share_bar(share, bar_cells), (look.primary if marked else look.muted) + look.surface
+            ),
             Piece(format_percent(share).rjust(_PERCENT_CELLS), style),
         ]
 
@@ -115,6 +143,11 @@ class Card:
         frame = self._look.muted
         start, end = [Piece(corners[0], frame), *label], [Piece(corners[1], frame)]
         return spread(start, Piece("─", frame), end, self._width)
+
+
+def share_bar(share: float, cells: int) -> str:
+    whole, part = divmod(round(min(1, share) * cells * 8), 8)
+    return set_cell_size("█" * whole + _EIGHTHS[part], cells)
 
 
 def place(size: Size, token: Region, pane: Region, screen: Size) -> Offset | None:

@@ -1,6 +1,6 @@
 """A dialog that narrows a list as the user types."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping, Sequence
 from typing import ClassVar, NamedTuple, TypeVar
 
 from rich.cells import cell_len
@@ -11,7 +11,9 @@ from textual.content import Content
 from textual.widgets import OptionList, Static
 from textual.widgets.option_list import Option
 
-from playground.core.text import printable
+from playground.core.errors import UsageError
+from playground.core.text import one_line, printable
+from playground.tui.background import start_latest
 from playground.tui.bar import clip
 from playground.tui.controls import text_input
 from playground.tui.dialog import Dialog
@@ -24,6 +26,8 @@ _MOST_SHOWN = 200
 class Item(NamedTuple):
     label: str
     aside: str = ""
+    detail: str = ""
+    """A second row."""
 
 
 def match_rank(query: str, text: str) -> tuple[int, int] | None:
@@ -39,6 +43,7 @@ def match_rank(query: str, text: str) -> tuple[int, int] | None:
 
 
 class Chooser(Dialog[Result]):
+    HINTS: ClassVar[str] = "↑↓ choose · enter accept · esc close"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "accept", priority=True),
         Binding("up", "list('cursor_up')", priority=True),
@@ -55,6 +60,8 @@ class Chooser(Dialog[Result]):
         self._list.can_focus = False
         self._message = Static(id="message")
         self._listed: str | None = None
+        self._first: str | None = None
+        """What to highlight until something is typed."""
 
     def items(self, query: str) -> Mapping[str, Item]:
         """What to offer for `query`, in order, by id."""
@@ -76,27 +83,34 @@ class Chooser(Dialog[Result]):
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
-            dialog.border_title = Content(self._heading)
-            dialog.border_subtitle = "↑↓ choose · enter accept · esc close"
+            dialog.border_title = Content(one_line(self._heading))
+            dialog.border_subtitle = self.HINTS
             yield from (self._input, self._message, self._list)
 
     def on_resize(self) -> None:
         self.call_after_refresh(self.refill)
 
-    def on_input_changed(self) -> None:
-        if self._input.value != self._listed:
-            self.refill()
+    async def on_input_changed(self) -> None:
+        await self.typed()
+
+    async def typed(self) -> None:
+        await self.settled()
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.accept(event.option.id, self._input.value)
 
     async def action_list(self, action: str) -> None:
-        self.on_input_changed()
+        await self.settled()
         await self._list.run_action(action)
 
-    def action_accept(self) -> None:
-        self.on_input_changed()
-        self.accept(self._highlighted, self._input.value)
+    async def action_accept(self) -> None:
+        self.accept(await self.settled(), self._input.value)
+
+    async def settled(self) -> str | None:
+        """What is highlighted, once the list has caught up with the typing."""
+        if self._input.value != self._listed:
+            self.refill()
+        return self._highlighted
 
     @property
     def _highlighted(self) -> str | None:
@@ -109,8 +123,12 @@ class Chooser(Dialog[Result]):
             if self._input.value == self._listed and self._list.highlighted
             else None
         )
+        if self._first and not self._input.value and self._listed is None:
+            kept = self._first
         self._listed = self._input.value
-        items = dict(list(self.items(self._listed.strip()).items())[:_MOST_SHOWN])
+        every = list(self.items(self._listed.strip()).items())
+        place = next((at for at, (name, _) in enumerate(every) if name == kept), 0)
+        items = dict(every[max(0, place + 1 - _MOST_SHOWN) :][:_MOST_SHOWN])
         self.complain(self.remark(self._listed.strip()))
         self._list.set_options(Option(self._row(item), id=name) for name, item in items.items())
         if items:
@@ -121,7 +139,84 @@ class Chooser(Dialog[Result]):
         aside = clip(item.aside, max(16, width - cell_len(item.label) - 2))
         room = width - cell_len(aside)
         label = clip(item.label, room - 1)
-        return Content.assemble(label, " " * (room - cell_len(label)), (aside, "dim"))
+        detail = (item.detail and f"\n  {clip(item.detail, width - 2)}", "dim")
+        return Content.assemble(label, " " * (room - cell_len(label)), (aside, "dim"), detail)
+
+
+class Menu(Chooser[Result]):
+    """A fixed list."""
+
+    def __init__(self, title: str, options: Sequence[tuple[Item, Result]], first: int = 0) -> None:
+        super().__init__(title, "Search")
+        self._options = options
+        self._first = str(first)
+
+    def items(self, query: str) -> Mapping[str, Item]:
+        return narrowed({str(n): item for n, (item, _) in enumerate(self._options)}, query)
+
+    def accept(self, chosen: str | None, query: str) -> None:
+        if chosen:
+            self.dismiss(self._options[int(chosen)][1])
+
+
+class Finder(Chooser[Result]):
+    """A list that takes a while to get, since it comes from the disk."""
+
+    def __init__(self, title: str, placeholder: str) -> None:
+        super().__init__(title, placeholder)
+        self._found: Mapping[str, Item] = {}
+        self._found_for: str | None = None
+        self._trouble = ""
+        self._confirming: object = None
+
+    async def find(self, query: str) -> Mapping[str, Item]:
+        raise NotImplementedError
+
+    def items(self, query: str) -> Mapping[str, Item]:
+        return self._found
+
+    def remark(self, query: str) -> str:
+        return self._trouble
+
+    async def on_mount(self) -> None:
+        await self.typed()
+
+    async def typed(self) -> None:
+        if self._input.value != self._found_for:
+            start_latest(self, "finding", self.look_again)
+
+    async def look_again(self) -> None:
+        query = self._input.value
+        try:
+            self._found, self._trouble = await self.find(query.strip()), ""
+        except UsageError as error:
+            self._found, self._trouble = {}, str(error)
+        if query == self._input.value:
+            self._found_for = query
+            self.refill()
+
+    async def settled(self) -> str | None:
+        if self._input.value != self._found_for:
+            self.workers.cancel_group(self, "finding")
+            await self.look_again()
+        return self._highlighted
+
+    async def change(self, work: Awaitable[object]) -> None:
+        """Do something that alters the list."""
+        try:
+            await work
+        except UsageError as error:
+            self.complain(str(error))
+        else:
+            await self.look_again()
+
+    def confirmed(self, deed: object, question: str) -> bool:
+        """True the second time in a row that it is asked."""
+        again, self._confirming = deed == self._confirming, deed
+        if again:
+            self._confirming = None
+        self.complain("" if again else question)
+        return again
 
 
 def narrowed(items: Mapping[str, Item], query: str) -> dict[str, Item]:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from rich.cells import cell_len
 from rich.style import Style
 
-from playground.analysis.confidence import RAMP_FLOORS
-from playground.core.params import PARAMS
+from playground.analysis.confidence import Measure
+from playground.core.params import describe_params
+from playground.engine.conversation import last_prompt
 from playground.tui.bar import Bar, Piece, clip, spread, width_of
 from playground.tui.context import Context
 from playground.tui.keys import Where
@@ -16,7 +17,7 @@ def legend(context: Context) -> list[Piece]:
     look = context.look
     if not context.coloured:
         return [Piece("colours off", look.muted, "screen.colours")]
-    labels = [f" ≥{floor:.0%} " for floor in RAMP_FLOORS] + [f" <{RAMP_FLOORS[-1]:.0%} "]
+    labels = [f" {label} " for label in context.measure.labels]
     return [Piece(*swatch, "screen.colours") for swatch in zip(labels, look.ramp, strict=True)]
 
 
@@ -31,20 +32,24 @@ class TopBar(Bar):
             Piece(" playground ", look.primary + Style(bold=True)),
             Piece(f" {workbench.mode} ", look.muted),
         ]
+        if self.shared.recorder and self.shared.recorder.problem:
+            left.append(Piece(" not saving ", look.error, "screen.perform('history')"))
+        measure = self.shared.measure
+        name = [Piece(f"{measure} ", look.muted, "screen.perform('measure')")]
         key = self.shared.keymap.label("help")
         right = [
             Piece(f"  {key}", look.text, "screen.help"),
             Piece(" help ", look.muted, "screen.help"),
         ]
-        for extra in (legend(self.shared), [Piece("probability ", look.muted)]):
-            if width_of([*left, *extra, *right]) > width or (width < 100 and len(right) > 2):
+        named = width >= 100 or measure is not Measure.PROBABILITY
+        for extra in (legend(self.shared), name * named):
+            if width_of([*left, *extra, *right]) > width:
                 break
             right = [*extra, *right]
         if not self._sidebar_shown():  # settings that are out of sight still shape the replies
-            settings = [
-                f"{PARAMS[n].label} {PARAMS[n].format(v)}" for n, v in workbench.params.items()
-            ]
+            settings = describe_params(workbench.params)
             settings += [name for name in ("system", "prefill") if getattr(workbench, name)]
+            settings += ["in turn"] * workbench.turnstile.sequential
             room = width - width_of([*left, *right]) - 2
             text = " · ".join(settings)
             if cell_len(text) > room:
@@ -53,26 +58,35 @@ class TopBar(Bar):
         return spread(left, Piece(" ", look.text), right, width)
 
 
+_FOLLOWING_UP = [
+    ("run", "send"), ("run_again", "again"), ("edit", "edit"), ("afresh", "afresh"),
+    ("next_area", "panes"), ("palette", "commands"), ("parameters", "parameters"),
+    ("history", "history"), ("export", "export"), ("score", "score"), ("presets", "presets"),
+    ("add_pane", "add pane"), ("quit", "quit"),
+]  # fmt: skip
 _HINTS = {
     Where.PROMPT: [
         ("run", "run"), ("new_line", "new line"), ("next_area", "panes"),
-        ("parameters", "parameters"), ("add_pane", "add pane"), ("palette", "commands"),
-        ("quit", "quit"),
+        ("parameters", "parameters"), ("palette", "commands"), ("add_pane", "add pane"),
+        ("history", "history"), ("presets", "presets"), ("editor", "editor"),
+        ("insert_file", "file"), ("score", "score"), ("quit", "quit"),
     ],
     Where.PANE: [
         ("token_left token_right", "inspect"), ("run_pane", "run"), ("copy", "copy"),
-        ("tune", "parameters"), ("maximise", "maximise"), ("to_prompt", "prompt"),
-        ("change_model", "model"), ("duplicate", "duplicate"), ("close", "close"),
-        ("enable", "on/off"), ("move_back move_on", "move"),
+        ("markdown", "Markdown"), ("details", "details"), ("palette", "commands"),
+        ("next_doubt", "doubt"), ("cross_score", "cross-score"), ("disagreement", "differ"),
+        ("adopt", "adopt"), ("tune", "parameters"), ("maximise", "maximise"),
+        ("to_prompt", "prompt"), ("change_model", "model"), ("sweep", "sweep"),
+        ("duplicate", "duplicate"), ("close", "close"),
     ],
     Where.SLIDER: [
         ("decrease increase", "adjust"), ("", "or type"), ("control_up control_down", "choose"),
-        ("unset", "unset"), ("apply", "run again"), ("leave_parameters", "prompt"),
+        ("unset", "unset"), ("apply", "run again"), ("leave_parameters", "leave"),
         ("parameters", "hide"),
     ],
     Where.SIDEBAR: [
         ("control_up control_down", "choose"), ("apply", "run again"),
-        ("leave_parameters", "prompt"), ("parameters", "hide"),
+        ("leave_parameters", "leave"), ("parameters", "hide"),
     ],
 }  # fmt: skip
 
@@ -88,6 +102,8 @@ class Hints(Bar):
 
     def pieces(self, width: int) -> list[Piece]:
         look, hints = self.shared.look, list(_HINTS[self.where])
+        if self.where is Where.PROMPT and last_prompt(self.shared.workbench):
+            hints = list(_FOLLOWING_UP)
         frame = look.primary if self.where is Where.PROMPT else look.border
         if self.maximised and self.where is Where.PANE:
             hints.remove(("maximise", "maximise"))

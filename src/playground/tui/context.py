@@ -1,15 +1,42 @@
 """What every widget is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from playground.analysis.confidence import Measure
+from playground.core.reply import Reply
+from playground.engine.recorder import Recorder
 from playground.engine.workbench import Workbench
+from playground.store.config import Config
 from playground.tui.keys import Keymap
 from playground.tui.look import Look
 
 
 @dataclass
+class Welcome:
+    """What the last visit left."""
+
+    draft: str = ""
+    earlier: str = ""
+    news: str = ""
+    warning: str = ""
+
+
+@dataclass
 class Context:
     workbench: Workbench
+    config: Config
     keymap: Keymap
     look: Look
+    recorder: Recorder | None = None
+    welcome: Welcome = field(default_factory=Welcome)
     coloured: bool = True
+    measure: Measure = Measure.PROBABILITY
+    strips: bool = False
+    lens: bool = False
+    disputed: dict[Reply, int] = field(default_factory=dict)
+    """The token at which each reply first differs from the others, while that is on show."""
+
+    def touch(self) -> None:
+        """Something worth saving may have changed."""
+        if self.recorder:
+            self.recorder.touch()

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from rich.highlighter import Highlighter
 from rich.text import Text
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
@@ -98,9 +99,18 @@ class _Printable(Highlighter):
         text.plain = one_line(text.plain)
 
 
+class _Line(Input):
+    def _on_paste(self, event: events.Paste) -> None:
+        """Input would drop all but the first line."""
+        event.stop()
+        event.prevent_default()
+        text = event.text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
+        self.replace(text, *self.selection)
+
+
 def text_input(placeholder: str) -> Input:
     """One line, on which a pasted control character is shown and not obeyed."""
-    field = Input(placeholder=placeholder, highlighter=_Printable(), compact=True)
+    field = _Line(placeholder=placeholder, highlighter=_Printable(), compact=True)
     field.cursor_blink = False
     return field
 

@@ -28,10 +28,19 @@ class Action:
     description: str
     call: str = ""
     """The Textual action, where it is not named like the id."""
+    yields: bool = False
+    """Whether it gives its key up to the config. A new action must, or it would break one."""
+
+
+def _command(name: str, where: Where, keys: str, description: str, function: str) -> Action:
+    """`function` is in the package `commands`."""
+    return Action(name, where, keys, description, f"screen.command('{function}')", yields=True)
 
 
 _TABLE = (
     Action("run_again", Where.ANYWHERE, "ctrl+r", "Run the last prompt again"),
+    _command("edit", Where.ANYWHERE, "f9", "Edit an earlier prompt, and run it", "turns:edit"),
+    _command("afresh", Where.ANYWHERE, "ctrl+l", "Start a new conversation", "turns:afresh"),
     Action("add_pane", Where.ANYWHERE, "ctrl+n", "Add a pane"),
     Action("next_area", Where.ANYWHERE, "tab", "Go to the next pane or area", "cycle(1)"),
     Action("previous_area", Where.ANYWHERE, "shift+tab", "Go to the previous one", "cycle(-1)"),
@@ -39,6 +48,15 @@ _TABLE = (
     Action("parameters", Where.ANYWHERE, "f2", "Show or hide the parameters"),
     Action("colours", Where.ANYWHERE, "f3", "Switch token colours on or off"),
     Action("theme", Where.ANYWHERE, "f4", "Choose a theme", "app.pick_theme"),
+    _command("presets", Where.ANYWHERE, "f5", "Use or save a preset or line-up", "keeping:presets"),
+    _command("score", Where.ANYWHERE, "f6", "Score the text in the prompt box", "study:score"),
+    _command("measure", Where.ANYWHERE, "f8", "Colour by probability, entropy or rank",
+             "study:measure"),
+    _command("history", Where.ANYWHERE, "ctrl+o", "Browse and search history", "keeping:history"),
+    _command("export", Where.ANYWHERE, "ctrl+s", "Export this comparison", "keeping:export"),
+    _command("editor", Where.ANYWHERE, "ctrl+g", "Write in $EDITOR", "writing:editor"),
+    _command("insert_file", Where.ANYWHERE, "ctrl+t", "Put a file into the prompt",
+             "writing:insert_file"),
     Action("palette", Where.ANYWHERE, "ctrl+p", "Open the command palette"),
     Action("quit", Where.ANYWHERE, "ctrl+q", "Quit", "app.quit"),
 
@@ -50,12 +68,29 @@ _TABLE = (
 
     Action("cancel", Where.PANE, "x,escape", "Cancel this pane"),
     Action("run_pane", Where.PANE, "r", "Run this pane again"),
+    _command("continue", Where.PANE, "g", "Continue a reply that was cut short", "turns:go_on"),
+    _command("earlier_attempt", Where.PANE, "left_square_bracket",
+             "Show the previous attempt or branch", "turns:earlier"),
+    _command("later_attempt", Where.PANE, "right_square_bracket",
+             "Show the next attempt or branch", "turns:later"),
+    _command("tree", Where.PANE, "h", "See the tree of turns and branches", "turns:tree"),
+    _command("adopt", Where.PANE, "a", "Adopt this conversation in all panes", "turns:adopt"),
+    _command("markdown", Where.PANE, "v", "Switch between tokens and Markdown", "turns:markdown"),
+    _command("details", Where.PANE, "y", "Show the request, usage and cost", "turns:details"),
+    _command("cross_score", Where.PANE, "s", "Recolour this reply by another model",
+             "study:cross_score"),
+    _command("matrix", Where.PANE, "M", "Score every reply under every model", "study:matrix"),
+    _command("disagreement", Where.PANE, "equals_sign", "Show where the replies first differ",
+             "study:disagreement"),
+    _command("strip", Where.PANE, "u", "Show or hide the surprisal strips", "study:strip"),
+    _command("sweep", Where.PANE, "S", "Sweep a parameter over several panes", "study:sweep"),
     Action("change_model", Where.PANE, "m", "Change this pane's model"),
     Action("tune", Where.PANE, "p", "Set parameters for this pane alone", "screen.tune"),
     Action("enter_key", Where.PANE, "k", "Enter a key for this pane's provider"),
     Action("get_probabilities", Where.PANE, "o", "Set what gives this pane probabilities"),
     Action("duplicate", Where.PANE, "d", "Duplicate this pane"),
     Action("close", Where.PANE, "w", "Close this pane"),
+    Action("reopen", Where.PANE, "W", "Reopen the last closed pane", yields=True),
     Action("enable", Where.PANE, "e", "Disable or enable this pane"),
     Action("maximise", Where.PANE, "z", "Maximise or restore this pane"),
     Action("move_back", Where.PANE, "less_than_sign", "Move this pane back", "move(-1)"),
@@ -73,6 +108,12 @@ _TABLE = (
     Action("page_down", Where.REPLY, "pagedown", "Scroll down a page", "page(1)"),
     Action("first_token", Where.REPLY, "home", "Inspect the first token"),
     Action("follow", Where.REPLY, "end", "Go to the end and follow the stream"),
+    Action("next_doubt", Where.REPLY, "n", "Go to the next unsure token", "doubt(1)", yields=True),
+    Action("previous_doubt", Where.REPLY, "N", "Go to the previous unsure token", "doubt(-1)",
+           yields=True),
+    _command("branch", Where.REPLY, "b", "Branch from this token", "study:branch"),
+    _command("fork", Where.REPLY, "f", "Fork from this token into every pane", "study:fork"),
+    _command("lens", Where.REPLY, "l", "Show or hide the sampler lens", "study:lens"),
     Action("fold", Where.REPLY, "t", "Show or fold the reasoning"),
     Action("copy", Where.REPLY, "c,ctrl+c", "Copy the selection, or else the reply"),
 
@@ -109,25 +150,34 @@ class Keymap:
 
     def __init__(self, table: Table) -> None:
         table.allow_only(ACTIONS)
-        self.changes = {name: ",".join(_read_keys(table, name)) for name in table.values}
-        for name in self.changes:
-            self._refuse_clash(table, ACTIONS[name])
+        self._keys = {name: _read_keys(table, name) for name in table.values}
+        for name in table.values:
+            self._settle_clashes(table, ACTIONS[name])
+
+    @property
+    def changes(self) -> dict[str, str]:
+        """For Textual, which cannot take an empty list: it is given a key that nobody has."""
+        return {name: ",".join(keys) or f"no_key_{name}" for name, keys in self._keys.items()}
 
     def keys(self, action: str) -> list[str]:
-        return self.changes.get(action, ACTIONS[action].keys).split(",")
+        return self._keys.get(action, ACTIONS[action].keys.split(","))
 
     def label(self, action: str) -> str:
-        return key_label(self.keys(action)[0])
+        """Without a key, an action is still in the palette."""
+        return key_label((self.keys(action) or self.keys("palette"))[0])
 
-    def _refuse_clash(self, table: Table, action: Action) -> None:
+    def _settle_clashes(self, table: Table, action: Action) -> None:
         nested = ({Where.PANE, Where.REPLY}, {Where.SIDEBAR, Where.SLIDER})
         for other in _TABLE:
             places = {action.where, other.where}
             meet = len(places) == 1 or Where.ANYWHERE in places or places in nested
             shared = set(self.keys(action.id)) & set(self.keys(other.id))
-            if other is not action and meet and shared:
+            if other is action or not (meet and shared):
+                continue
+            if other.id in table.values or not other.yields:
                 problem = f'takes "{min(shared)}", which {other.id} has. Rebind that as well.'
                 raise table.error(action.id, problem)
+            self._keys[other.id] = [key for key in self.keys(other.id) if key not in shared]
 
 
 def key_label(key: str) -> str:

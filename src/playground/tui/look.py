@@ -68,6 +68,7 @@ class Look:
         self.error = ink("error", "bold")
         self.selected = ink("background", "reverse", on=colours["primary"])
         self.cursor = ink("background", "reverse", on=colours["foreground"])
+        self.branch = Style(underline=True, bold=True, italic=no_color or None)
         self.surface = Style() if no_color else Style(bgcolor=colours["surface"])
         tints = (colours["background"], *theme.ramp)
         self.ramp = [

@@ -1,17 +1,27 @@
 """The screen: puts the parts together, and moves the focus between them."""
 
-from typing import ClassVar
+import asyncio
+import inspect
+import pkgutil
+from collections.abc import Callable
+from typing import ClassVar, TypeVar
 
 from textual import events, on
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Horizontal
+from textual.geometry import Size
 from textual.screen import Screen
 from textual.widget import Widget
 
+from playground.core.errors import UsageError
+from playground.core.text import printable, well_formed
+from playground.engine.conversation import last_prompt, run_again
 from playground.tui.chrome import Hints, TopBar
 from playground.tui.context import Context
 from playground.tui.controls import Adjusted
+from playground.tui.dialog import Dialog
+from playground.tui.drawer import Drawer
 from playground.tui.inspector import Inspector
 from playground.tui.keys import ACTIONS, Where, bindings
 from playground.tui.pane_grid import PaneGrid
@@ -19,6 +29,8 @@ from playground.tui.prompt import Prompt
 from playground.tui.sidebar import Sidebar
 from playground.tui.slider import Slider
 from playground.tui.token_view import TokenView
+
+Answer = TypeVar("Answer")
 
 _ROOM_FOR_SIDEBAR = 110
 
@@ -29,11 +41,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def __init__(self, context: Context) -> None:
         super().__init__()
-        self._shared = context
+        self.shared = context
         self._sidebar_wanted: bool | None = None
         """None until the user chooses: it then shows where there is room."""
-        self.inspector = Inspector(context)
-        self.grid = PaneGrid(context, self.inspector.attend)
+        self.inspector = Inspector(context, self._room_for_card)
+        self.drawer = Drawer(context)
+        self.grid = PaneGrid(context, self.inspector.attend, self.drawer.sync)
         self.sidebar = Sidebar(context)
         self.prompt = Prompt(context)
         self._top_bar = TopBar(context, lambda: self.sidebar.display)
@@ -43,9 +56,20 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._fold_sidebar()
         yield self._top_bar
         yield Horizontal(self.grid, self.sidebar, id="body")
+        yield self.drawer
         yield self.prompt
         yield self._hints
         yield self.inspector
+
+    def on_mount(self) -> None:
+        welcome, recorder = self.shared.welcome, self.shared.recorder
+        if recorder:
+            recorder.warn = self._warn_of_history
+            recorder.draft = lambda: well_formed(self.prompt.text)
+        if welcome.news:
+            self.notify(welcome.news, markup=False)
+        if welcome.warning:
+            self._warn_of_history(welcome.warning)
 
     def on_resize(self) -> None:
         self._fold_sidebar()
@@ -56,11 +80,14 @@ class MainScreen(Screen[None], inherit_bindings=False):
     @on(events.ScreenResume)
     def sync(self) -> None:
         hints, where = self._hints, self._where()
-        panes = [self.grid.current.pane] if where is Where.PANE else self._shared.workbench.panes
+        panes = [self.grid.current.pane] if where is Where.PANE else self.shared.workbench.panes
         hints.where, hints.maximised = where, self.grid.maximised
         hints.cancellable = any(pane.running for pane in panes)
-        for part in (hints, self._top_bar, self.sidebar, self.grid):
+        for view in self.grid.views:
+            view.body.held = where is Where.SLIDER and view is self.grid.current
+        for part in (hints, self._top_bar, self.sidebar, self.grid, self.drawer, self.prompt):
             part.sync()
+        self.shared.touch()
 
     def repaint(self) -> None:
         self.grid.repaint()
@@ -73,7 +100,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def action_tune(self) -> None:
         self.sidebar.tune(self.grid.current.pane)
-        self._show_sidebar(True)
+        self.show_sidebar(True)
 
     async def action_perform(self, name: str) -> bool:
         """Do an action of the table, wherever the focus is. False if nothing took it."""
@@ -89,17 +116,50 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if action.where is Where.REPLY:
             self.grid.go(self.grid.current.pane)
         elif action.where in (Where.SIDEBAR, Where.SLIDER):
-            self._show_sidebar(True)
+            self.show_sidebar(True)
         return await self.app.run_action(action.call or action.id, targets[action.where])
 
     def action_run_again(self) -> None:
-        workbench = self._shared.workbench
+        workbench = self.shared.workbench
         if not self.sidebar.settle():
             return
-        if workbench.prompt and any(pane.enabled for pane in workbench.panes):
-            workbench.run(workbench.prompt)
-        elif workbench.prompt or self.prompt.text.strip():
+        if last_prompt(workbench) and workbench.enabled:
+            run_again(workbench)
+        elif last_prompt(workbench) or self.prompt.text.strip():
             self.prompt.action_run()
+        else:
+            self.action_to_prompt()
+
+    async def action_command(self, name: str, *arguments: object) -> None:
+        command = await asyncio.to_thread(pkgutil.resolve_name, f"playground.tui.commands.{name}")
+        await self.attempt(lambda: command(self, *arguments))
+
+    async def attempt(self, work: Callable[[], object]) -> None:
+        """Do it, or say why it cannot be done."""
+        try:
+            if inspect.isawaitable(outcome := work()):
+                await outcome
+        except UsageError as error:
+            self.notify(printable(str(error)), severity="warning", markup=False)
+        self.sync()
+
+    def ask(self, dialog: Dialog[Answer], then: Callable[[Answer], object]) -> None:
+        async def answered(answer: Answer | None) -> None:
+            if answer is not None:
+                await self.attempt(lambda: then(answer))
+
+        self.app.push_screen(dialog, answered)
+
+    async def show_other_panes(self) -> None:
+        """The workbench has been given another comparison or line-up."""
+        self.drawer.show(None)
+        self.grid.maximised = False
+        await self.grid.reconcile()
+
+    def action_leave_parameters(self) -> None:
+        view = self.grid.current
+        if view.body.cursor and view.body.held:
+            self.grid.go(view.pane)
         else:
             self.action_to_prompt()
 
@@ -123,16 +183,16 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.sidebar.enter()
 
     def action_parameters(self) -> None:
-        self._show_sidebar(self._where() not in (Where.SIDEBAR, Where.SLIDER))
+        self.show_sidebar(self._where() not in (Where.SIDEBAR, Where.SLIDER))
 
     def action_colours(self) -> None:
-        self._shared.coloured = not self._shared.coloured
+        self.shared.coloured = not self.shared.coloured
         self.repaint()
 
     def action_help(self) -> None:
         from playground.tui.help import HelpScreen
 
-        self.app.push_screen(HelpScreen(self._shared))
+        self.app.push_screen(HelpScreen(self.shared))
 
     def action_palette(self) -> None:
         from playground.tui.palette import Palette
@@ -141,7 +201,16 @@ class MainScreen(Screen[None], inherit_bindings=False):
             if name:
                 await self.action_perform(name)
 
-        self.app.push_screen(Palette(self._shared), chosen)
+        self.app.push_screen(Palette(self.shared), chosen)
+
+    def _warn_of_history(self, text: str) -> None:
+        self.notify(printable(text), severity="warning", timeout=15, markup=False)
+        self.call_later(self._top_bar.sync)
+
+    def _room_for_card(self) -> Size:
+        """The lens is of no use on top of its sliders."""
+        tuning = self._where() is Where.SLIDER
+        return self.size.with_width(self.grid.region.right) if tuning else self.size
 
     def _where(self) -> Where:
         if isinstance(self.focused, TokenView):
@@ -154,7 +223,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             else Where.PROMPT
         )
 
-    def _show_sidebar(self, shown: bool) -> None:
+    def show_sidebar(self, shown: bool) -> None:
         self._sidebar_wanted = shown
         self._fold_sidebar()
         if shown:

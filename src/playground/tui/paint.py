@@ -1,14 +1,14 @@
 """One row of a block, as styled segments."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from rich.segment import Segment
 from rich.style import Style
 
-from playground.analysis.confidence import ramp_step
-from playground.tui.blocks import Block, TokenBlock, cluster_start
+from playground.analysis.confidence import Measure
+from playground.tui.blocks import Block, StyledBlock, TokenBlock, cluster_start
 from playground.tui.look import Look
 
 
@@ -18,23 +18,30 @@ class Mark(NamedTuple):
     start: int
     end: int
     style: Style
+    over: bool = False
+    """Whether it adds to the tint instead of hiding it."""
 
 
 def paint_row(
-    block: Block, row: int, look: Look, coloured: bool, marks: Sequence[Mark]
+    block: Block, row: int, look: Look, measure: Measure | None, marks: Sequence[Mark]
 ) -> list[Segment]:
     text, base = block.wrapped.rows[row], block.wrapped.starts[row]
     shown = list(block.glyphs(row).shown)
     tone: Style = getattr(look, block.tone)
     styles = [tone] * len(text)
+    runs: Iterable[tuple[int, int, Style]] = ()
     if isinstance(block, TokenBlock):
-        for start, end, style in _tints(block, base, base + len(text), look, coloured):
-            styles[start - base : end - base] = [style] * (end - start)
+        runs = _tints(block, base, base + len(text), look, measure)
+    elif isinstance(block, StyledBlock):
+        runs = block.styles(base, base + len(text))
+    for start, end, style in runs:
+        styles[start - base : end - base] = [style] * (end - start)
     for mark in marks:
         start, end = max(0, mark.start - base), min(len(text), mark.end - base)
         if start < end:
             start = cluster_start(shown, start)
-            styles[start:end] = [mark.style] * (end - start)
+            style = styles[end - 1] + mark.style if mark.over else mark.style
+            styles[start:end] = [style] * (end - start)
     if text.endswith("\n") and styles[-1] not in (tone, look.ramp[0]):
         shown[-1] = "↵"  # a doubt about a line break is worth seeing too
 
@@ -48,16 +55,14 @@ def paint_row(
 
 
 def _tints(
-    block: TokenBlock, start: int, end: int, look: Look, coloured: bool
+    block: TokenBlock, start: int, end: int, look: Look, measure: Measure | None
 ) -> Iterator[tuple[int, int, Style]]:
     first = block.token_at(max(start, block.bounds[0]))
     for index in range(block.count if first is None else first, block.count):
         begins, ends = block.span(index)
         if begins >= end:
             return
-        logprob = block.tokens.logprob(index) if coloured else None
-        if logprob is None or (ends > end and block.word_span(index)[0] >= end):
-            style = look.ramp[0]
-        else:
-            style = look.ramp[ramp_step(logprob)]
-        yield max(begins, start), min(ends, end), style
+        step = measure.step(block.tokens, index) if measure else None
+        if step is None or (ends > end and block.word_span(index)[0] >= end):
+            step = 0
+        yield max(begins, start), min(ends, end), look.ramp[step]

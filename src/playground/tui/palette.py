@@ -15,7 +15,7 @@ class Palette(Chooser[str]):
             name: Item(
                 ("" if action.where is Where.ANYWHERE else f"{action.where}: ")
                 + action.description,
-                context.keymap.label(name),
+                context.keymap.label(name) if context.keymap.keys(name) else "",
             )
             for name, action in ACTIONS.items()
             if name not in absent

@@ -13,6 +13,7 @@ from textual.message import Message
 from playground.core.errors import UsageError
 from playground.core.params import EFFORT
 from playground.core.request import ModelRef
+from playground.engine.conversation import last_prompt, retry, run_again
 from playground.engine.pane import Pane
 from playground.tui.context import Context
 from playground.tui.keys import Where, bindings
@@ -39,8 +40,11 @@ class PaneGrid(Container):
     class Changed(Message):
         """Something that the rest of the screen shows has changed, other than a reply's text."""
 
-    def __init__(self, context: Context, attend: Callable[[TokenView], None]) -> None:
+    def __init__(
+        self, context: Context, attend: Callable[[TokenView], None], painted: Callable[[], None]
+    ) -> None:
         super().__init__()
+        self._painted = painted
         self._shared = context
         self._workbench = context.workbench
         self._attend = attend
@@ -52,7 +56,7 @@ class PaneGrid(Container):
 
     @property
     def views(self) -> list[PaneView]:
-        return [self._views[pane] for pane in self._workbench.panes]
+        return [self._views[pane] for pane in self._workbench.panes if pane in self._views]
 
     @property
     def current(self) -> PaneView:
@@ -105,17 +109,21 @@ class PaneGrid(Container):
             view.body.clear_cursor()
 
     def action_run_pane(self) -> None:
-        if self._workbench.prompt:
-            self._workbench.run(self._workbench.prompt, [self.current.pane])
-        else:
-            self.notify("There is no prompt to run again yet.")
+        view = self.current
+        try:
+            if turn := view.body.chosen_turn:
+                retry(self._workbench, view.pane, turn)
+            else:
+                run_again(self._workbench, [view.pane])
+        except UsageError as error:
+            self.notify(str(error), markup=False)
 
     def action_get_probabilities(self) -> None:
         pane = self.current.pane
         if effort := self._workbench.effort_for_probabilities(pane):
             pane.overrides[EFFORT] = effort
             self.post_message(self.Changed())
-            if self._workbench.prompt:
+            if last_prompt(self._workbench):
                 self.action_run_pane()
         else:
             self.notify("No setting would change this pane's probabilities.")
@@ -150,10 +158,13 @@ class PaneGrid(Container):
     async def action_move(self, by: int) -> None:
         pane = self.current.pane
         self._workbench.move(pane, by)
-        await self._reconcile(pane)
+        await self.reconcile(pane)
 
     async def action_duplicate(self) -> None:
         await self._open(lambda: self._workbench.duplicate(self.current.pane))
+
+    async def action_reopen(self) -> None:
+        await self._open(self._workbench.reopen)
 
     def action_add_pane(self) -> None:
         self._pick("Add a pane", self._workbench.add)
@@ -170,7 +181,7 @@ class PaneGrid(Container):
             return
         place = panes.index(pane)
         self._workbench.remove(pane)
-        await self._reconcile(panes[min(place, len(panes) - 1)])
+        await self.reconcile(panes[min(place, len(panes) - 1)])
 
     def _pick(self, title: str, make: Callable[[ModelRef], Pane]) -> None:
         from playground.tui.picker import ModelPicker
@@ -188,16 +199,18 @@ class PaneGrid(Container):
             self.notify(str(error), severity="warning", markup=False)
             return
         self.maximised = False
-        pane.describe()
-        await self._reconcile(pane)
+        await self.reconcile(pane)
 
-    async def _reconcile(self, current: Pane) -> None:
+    async def reconcile(self, current: Pane | None = None) -> None:
         """Make the widgets match the workbench's panes."""
+        current = current or self._workbench.panes[0]
         panes, had_focus = self._workbench.panes, isinstance(self.screen.focused, TokenView)
         gone = [self._views.pop(pane) for pane in list(self._views) if pane not in panes]
         new = {p: PaneView(self._shared, p, self._attend) for p in panes if p not in self._views}
         self._views |= new
         self._current = current
+        for pane in new:
+            pane.describe()
         async with self.batch():
             await self.mount_all(new.values())
             if had_focus:
@@ -236,7 +249,8 @@ class PaneGrid(Container):
         for pane, view in self._views.items():
             if pane in stale or pane.running:  # a waiting pane's clock ticks without events
                 view.sync()
-        outline = [(pane.running, pane.enabled, pane.capabilities) for pane in panes]
+        self._painted()
+        outline = [(p.running, p.enabled, p.capabilities, p.thread.current) for p in panes]
         if outline != self._outline:
             self._outline = outline
             self.post_message(self.Changed())

@@ -7,17 +7,24 @@ from rich.style import Style
 from textual.app import ComposeResult
 from textual.containers import Vertical
 
+from playground.analysis.peaks import Peaks
 from playground.core.errors import ErrorKind
 from playground.core.events import Status
-from playground.core.params import PARAMS
+from playground.core.params import describe_params
+from playground.core.summary import figures
+from playground.engine.branching import can_go_on
+from playground.engine.fitting import why_no_resuming
 from playground.engine.pane import Pane
-from playground.engine.summary import figures, status_words
 from playground.tui.bar import Bar, Piece, clip, spread, width_of
 from playground.tui.context import Context
+from playground.tui.rows_view import MARGIN
 from playground.tui.token_view import TokenView
 
+_BARS = "▁▂▃▄▅▆▇█"
+"""A step for each bit of surprisal."""
 _STATUS_MARKS = {
     Status.IDLE: ("○", "muted"),
+    Status.QUEUED: ("…", "muted"),
     Status.DOWNLOADING: ("↓", "warning"),
     Status.LOADING: ("◌", "warning"),
     Status.WAITING: ("◌", "primary"),
@@ -32,11 +39,13 @@ class PaneView(Vertical):
     def __init__(self, context: Context, pane: Pane, attend: Callable[[TokenView], None]) -> None:
         super().__init__()
         self.pane = pane
-        self.body = TokenView(context, pane, attend)
-        self._edges = (PaneTitle(context, self.body), PaneFooter(context, self.body))
+        self.body = TokenView(context, pane, self._moved)
+        self._attend = attend
+        self._cursor: object = None
+        self._edges = [edge(context, self.body) for edge in (PaneTitle, SurprisalStrip, PaneFooter)]
 
     def compose(self) -> ComposeResult:
-        yield from (self._edges[0], self.body, self._edges[1])
+        yield from (self._edges[0], self.body, *self._edges[1:])
 
     def sync(self) -> None:
         self.body.sync()
@@ -45,6 +54,13 @@ class PaneView(Vertical):
 
     def on_click(self) -> None:
         self.body.focus()
+
+    def _moved(self, body: TokenView) -> None:
+        self._attend(body)
+        if body.cursor != self._cursor:  # the edges speak of the turn that it is in
+            self._cursor = body.cursor
+            for edge in self._edges:
+                edge.sync()
 
 
 class PaneEdge(Bar):
@@ -63,14 +79,20 @@ class PaneTitle(PaneEdge):
         look, pane, panes = self.shared.look, self.pane, self.shared.workbench.panes
         number = f" {panes.index(pane) + 1} " if pane in panes else " "
         start = [Piece("╭", self.frame), Piece(number, look.primary)]
+        wanted = cell_len(pane.title) + 1
         for brevity in range(3):
             end = [*self._status(brevity), Piece("╮", self.frame)]
             room = width - width_of(start) - width_of(end) - 1
-            if room >= min(cell_len(pane.title) + 1, (28, 9, 0)[brevity]):
+            if room >= min(wanted, (28, 9, 0)[brevity]):
                 break
-        name = clip(pane.title, room)
+        own = self._own_parameters()
+        # Twins are told apart by their own values, so there the name gives way.
+        twins = sum(other.model == pane.model for other in panes) > 1
+        name = clip(
+            pane.title, max(min(room, 4), room - cell_len(own) - 1) if twins and own else room
+        )
         start.append(Piece(f"{name} ", look.strong if pane.enabled else look.muted))
-        if (own := self._own_parameters()) and (room := room - cell_len(name) - 1) > 0:
+        if own and (room := room - cell_len(name) - 1) > 0:
             start.append(Piece(f"{clip(own, room) if room > 5 else '*'} ", look.warning))
         return spread(start, Piece("─", self.frame), end, width)
 
@@ -80,7 +102,7 @@ class PaneTitle(PaneEdge):
     def _status(self, brevity: int) -> list[Piece]:
         look, pane = self.shared.look, self.pane
         mark, tone = _STATUS_MARKS[pane.status]
-        words = status_words(pane.reply) if pane.reply else pane.status.value
+        words = pane.status_words
         if not pane.enabled and not pane.running:
             mark, tone, words = "–", "muted", "disabled"
         pieces = [Piece(f" {mark} {words} " if brevity < 2 else f" {mark} ", getattr(look, tone))]
@@ -90,24 +112,65 @@ class PaneTitle(PaneEdge):
         return pieces
 
     def _own_parameters(self) -> str:
-        return " · ".join(
-            f"{PARAMS[name].label} {'unset' if value is None else PARAMS[name].format(value)}"
-            for name, value in self.pane.overrides.items()
-        )
+        own = describe_params(self.pane.overrides)
+        return " · ".join(own + ["own system"] * (self.pane.system is not None))
+
+
+class SurprisalStrip(PaneEdge):
+    _peaks: Peaks | None = None
+
+    def __init__(self, context: Context, body: TokenView) -> None:
+        super().__init__(context, body)
+        self.display = context.strips
+
+    def sync(self) -> None:
+        self.display = self.shared.strips
+        if self.display:
+            super().sync()
+
+    def pieces(self, width: int) -> list[Piece]:
+        look, turn, cursor, bars = self.shared.look, self.body.turn, self.body.cursor, []
+        if turn:
+            tokens, room = turn.shown.tokens, width - 2 * MARGIN
+            if not (self._peaks and self._peaks.tokens is tokens and self._peaks.most == room):
+                self._peaks = Peaks(tokens, room)
+            self._peaks.catch_up()
+            for cell, (bits, token) in enumerate(self._peaks.cells):
+                here = cursor and cursor.at // self._peaks.span == cell
+                bar = " " if bits < 0 else _BARS[min(int(bits), len(_BARS) - 1)]
+                style = (
+                    look.text + look.surface if here else look.primary if bits >= 1 else look.border
+                )
+                bars.append(Piece(bar, style, f"go({token})"))
+        start = [Piece("│ ", self.frame), *bars]
+        return spread(start, Piece(" ", look.text), [Piece("│", self.frame)], width)
+
+    def action_go(self, token: int) -> None:
+        self.screen.set_focus(self.body)
+        if turn := self.body.turn:
+            self.body.go(self.body.spot(turn, token))
 
 
 class PaneFooter(PaneEdge):
     def pieces(self, width: int) -> list[Piece]:
-        look, reply = self.shared.look, self.pane.reply
+        look, reply = self.shared.look, self.body.turn.shown if self.body.turn else None
         end = [*self._offer(), Piece("╯", self.frame)]
         room = width - 3 - width_of(end)
         text = figures(reply, self.shared.workbench.clock(), room) if reply else ""
-        start = [Piece("╰", self.frame), Piece(text and f" {text} ", look.muted)]
+        start = [
+            Piece("╰", self.frame),
+            Piece(text and f" {text} ", look.muted, "accept_offer('details')"),
+        ]
         return spread(start, Piece("─", self.frame), end, width)
 
     async def action_accept_offer(self, action: str) -> None:
         self.screen.set_focus(self.body)
         await self.run_action(f"screen.perform('{action}')")
+
+    @property
+    def _resumable(self) -> bool:
+        turn, model = self.body.turn, self.pane.capabilities
+        return bool(turn and model and not why_no_resuming(turn.reply.request, model))
 
     def _offer(self) -> list[Piece]:
         """A button for what would mend this pane."""
@@ -117,6 +180,8 @@ class PaneFooter(PaneEdge):
             action, words = "enter_key", "enter a key"
         elif self.shared.workbench.effort_for_probabilities(pane):
             action, words = "get_probabilities", "probabilities"
+        elif self.body.turn and can_go_on(self.body.turn.reply) and self._resumable:
+            action, words = "continue", "continue"
         else:
             return []
         label = f" {self.shared.keymap.label(action)} {words} "

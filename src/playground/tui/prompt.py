@@ -1,93 +1,95 @@
 """Where the prompt is typed."""
 
-from dataclasses import replace
+from contextlib import suppress
 from typing import ClassVar
 
-from rich.text import Text
-from textual import events
-from textual.binding import Binding, BindingType
-from textual.geometry import Offset
-from textual.widgets import TextArea
+from textual.binding import BindingType
 
-from playground.core.text import printable, well_formed
+from playground.core.errors import UsageError
+from playground.core.request import Mode
+from playground.core.text import well_formed
+from playground.engine.conversation import follow_up, last_prompt, run_again
+from playground.store.history import History
 from playground.tui.context import Context
 from playground.tui.keys import Where, bindings
+from playground.tui.text_box import TextBox
 
 
-class Prompt(TextArea):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        # TextArea's own, with priority like ours, so that fast typing stays in order.
-        *(
-            replace(binding, priority=True)
-            for binding in Binding.make_bindings(TextArea.BINDINGS)
-            if binding.key not in ("up", "down")
-        ),
-        *bindings(Where.PROMPT),
-    ]
+class Prompt(TextBox):
+    BINDINGS: ClassVar[list[BindingType]] = bindings(Where.PROMPT)
 
     def __init__(self, context: Context) -> None:
-        super().__init__(highlight_cursor_line=False)
-        self.cursor_blink = False  # an idle app should draw nothing
+        super().__init__(context.welcome.draft)
         self._shared = context
-        self._history: list[str] = []
-        self._recalled = 0
+        self._history = [context.welcome.earlier] * bool(context.welcome.earlier)
+        self._back = 0
+        """How many prompts before the draft the one on show is."""
         self._drafts: dict[int, str] = {}
-        """What was typed at each place of the history, and after it, since the last run."""
+        """What was typed at each of those places since the last run."""
 
     def on_mount(self) -> None:
-        self.placeholder = "Type a prompt for every pane"
+        self.move_cursor(self.document.end)
+        self.sync()
+        self.call_after_refresh(self.run_worker, self._load_history)
 
-    def on_paste(self, event: events.Paste) -> None:
-        # Terminals paste line breaks as \r, and TextArea would keep them so.
-        event.text = event.text.replace("\r\n", "\n").replace("\r", "\n")
+    def on_text_area_changed(self) -> None:
+        self._shared.touch()
 
-    def get_line(self, line_index: int) -> Text:
-        return Text(printable(self.document.get_line(line_index)), end="", no_wrap=True)
+    def sync(self) -> None:
+        workbench, keymap = self._shared.workbench, self._shared.keymap
+        chat = workbench.mode is Mode.CHAT
+        text = "Type a prompt for every pane" if chat else "Type a text for every pane to continue"
+        if last_prompt(workbench):
+            text = (
+                "Follow up"
+                if chat
+                else f"Type another text, or {keymap.label('earlier_prompt')} for the last"
+            )
+            text += f" · {keymap.label('run')} alone runs the last prompt again"
+        self.placeholder = text
 
-    def scroll_cursor_visible(self, center: bool = False, animate: bool = False) -> Offset:
-        # Undo shortens the text before it moves the cursor, and TextArea comes here in between.
-        if self.cursor_location[0] >= self.document.line_count:
-            return Offset(0, 0)
-        return super().scroll_cursor_visible(center, animate)
+    def remember(self, prompt: str) -> None:
+        self._history = [*(other for other in self._history if other != prompt), prompt]
 
     def action_run(self) -> None:
         workbench, keymap = self._shared.workbench, self._shared.keymap
-        typed = well_formed(self.text) if self.text.strip() else ""
-        if not any(pane.enabled for pane in workbench.panes):
-            text = f"Every pane is disabled. Press {keymap.label('enable')} in one to enable it."
-            self.notify(text, severity="warning", markup=False)
-        elif typed or workbench.prompt:
-            workbench.run(typed or workbench.prompt)
-            if self._history[-1:] != [workbench.prompt]:
-                self._history.append(workbench.prompt)
-            self._recalled, self._drafts = len(self._history), {}
-            self.clear()
-            self.placeholder = (
-                f"Type a new prompt · {keymap.label('run')} runs the last one again · "
-                f"{keymap.label('earlier_prompt')} edits it"
-            )
-
-    def action_new_line(self) -> None:
-        self.replace("\n", *self.selection, maintain_selection_offset=False)
+        try:
+            if not workbench.enabled:
+                key = keymap.label("enable")
+                raise UsageError(f"Every pane is disabled. Press {key} in one to enable it.")
+            if self.text.strip():
+                follow_up(workbench, well_formed(self.text))
+                self.remember(self.text)
+                self._back, self._drafts = 0, {}
+                self.clear()
+            elif last_prompt(workbench):
+                run_again(workbench)
+        except UsageError as error:
+            self.notify(str(error), severity="warning", markup=False)
 
     def action_cancel_all(self) -> None:
         self._shared.workbench.cancel_all()
 
     def action_earlier_prompt(self) -> None:
-        if self._recalled and self.navigator.is_first_wrapped_line(self.cursor_location):
-            self._recall(self._recalled - 1)
+        at_start = self.navigator.is_first_wrapped_line(self.cursor_location)
+        if at_start and self._back < len(self._history):
+            self._recall(self._back + 1)
         else:
             self.action_cursor_up()
 
     def action_later_prompt(self) -> None:
-        at_end = self.navigator.is_last_wrapped_line(self.cursor_location)
-        if at_end and self._recalled < len(self._history):
-            self._recall(self._recalled + 1)
+        if self._back and self.navigator.is_last_wrapped_line(self.cursor_location):
+            self._recall(self._back - 1)
         else:
             self.action_cursor_down()
 
-    def _recall(self, number: int) -> None:
-        self._drafts[self._recalled] = self.text
-        self._recalled = number
-        text = self._drafts[number] if number in self._drafts else self._history[number]
-        self.replace(text, (0, 0), self.document.end, maintain_selection_offset=False)
+    def _recall(self, back: int) -> None:
+        self._drafts[self._back] = self.text
+        self._back = back
+        self.rewrite(self._drafts[back] if back in self._drafts else self._history[-back])
+
+    async def _load_history(self) -> None:
+        if recorder := self._shared.recorder:
+            with suppress(UsageError):  # the recorder has said what is wrong
+                saved = await recorder.ask(History.prompts)
+                self._history[:0] = [prompt for prompt in saved if prompt not in self._history]

@@ -3,6 +3,7 @@
 It scrolls by itself rather than as a `ScrollView`, whose every new row lays the screen out again.
 """
 
+import asyncio
 from collections.abc import Sequence
 
 from rich.segment import Segment
@@ -12,8 +13,10 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from playground.core.events import Status
+from playground.core.thread import Turn
 from playground.engine.pane import Pane
-from playground.tui.blocks import Block
+from playground.tui.background import start_latest
+from playground.tui.blocks import Block, StyledBlock
 from playground.tui.context import Context
 from playground.tui.paint import Mark, paint_row
 from playground.tui.transcript import Transcript
@@ -36,7 +39,9 @@ class RowsView(Widget):
         self.following = True
         self._strips: dict[int, Strip] = {}
         self._thumb = range(0)
-        self._caret = False
+        self._caret: Block | None = None
+        self._turn: Turn | None = None
+        self._rendering: object = None
 
     @property
     def last_top(self) -> int:
@@ -51,12 +56,16 @@ class RowsView(Widget):
     def sync(self) -> None:
         if not self.size:
             return
-        if self.pane.reply is not self.transcript.reply:
-            self.following = True
+        if (turn := self.pane.thread.current) is not self._turn:
+            self._turn, self.following = turn, True
         height_before = self.transcript.height
         changed = self.transcript.sync(self.size.width - 2 * MARGIN)
-        if self._caret != (caret := self.pane.status in (Status.WAITING, Status.STREAMING)):
+        writing = turn and turn.reply.status in (Status.WAITING, Status.STREAMING)
+        caret = self.transcript.passages[turn].answer if turn and writing else None
+        if caret is not self._caret:
             self._caret, changed = caret, 0
+        if self.transcript.markdown:
+            self._render_markdown()
         if changed is not None:
             self._strips = {row: strip for row, strip in self._strips.items() if row < changed}
             end = max(height_before, self.transcript.height)
@@ -70,6 +79,10 @@ class RowsView(Widget):
     def scroll_rows(self, top: int) -> None:
         self._place(top)
         self.following = self.top == self.last_top
+
+    def scroll_to_turn(self, turn: Turn) -> None:
+        if passage := self.transcript.passages.get(turn):
+            self.scroll_rows(self.transcript.top_of(passage.blocks[0]) + bool(turn.parent))
 
     def on_resize(self) -> None:
         # Hold the reader's place by its text, since row numbers change with the width.
@@ -96,12 +109,33 @@ class RowsView(Widget):
             edge = Segment("┃", look.primary if self.has_focus else look.muted)
         return Strip([Segment("│ ", frame), *self._strips[row], edge], self.size.width)
 
+    def _render_markdown(self) -> None:
+        form = (self.transcript.width, self.shared.look)
+        finished = (p for p in self.transcript.passages.values() if not p.turn.reply.running)
+        stale = [p for p in finished if p.rendered is None or p.rendered[0] != form]
+
+        def render(text: str) -> StyledBlock:
+            from playground.tui.markdown import render_markdown
+
+            return render_markdown(text, *form)
+
+        async def render_all() -> None:
+            for passage in stale:
+                passage.rendered = form, await asyncio.to_thread(render, passage.source)
+            self._rendering = None
+            self.sync()
+
+        if stale and (form, stale) != self._rendering:
+            self._rendering = (form, stale)
+            start_latest(self, "markdown", render_all)
+
     def _paint(self, row: int) -> Strip:
         look, segments = self.shared.look, []
         if found := self.transcript.locate(row):
             block, own_row = found
-            segments = paint_row(block, own_row, look, self.shared.coloured, self.marks(block))
-            if self._caret and block is self.transcript.answer and own_row == block.height - 1:
+            measure = self.shared.measure if self.shared.coloured else None
+            segments = paint_row(block, own_row, look, measure, self.marks(block))
+            if block is self._caret and own_row == block.height - 1:
                 segments.append(Segment("▌", look.primary))
         return Strip(segments).adjust_cell_length(max(0, self.size.width - MARGIN - 1), look.text)
 

@@ -1,6 +1,6 @@
 """The parameters, for all panes or for one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -21,6 +21,8 @@ from playground.tui.controls import Choice, Control, Field, ParamChoice, param_f
 from playground.tui.keys import Where, bindings
 from playground.tui.slider import Slider
 
+_ORDER_HELP = "In turn, one model runs at a time and other local ones are unloaded."
+
 
 class Sidebar(Vertical):
     BINDINGS: ClassVar[list[BindingType]] = bindings(Where.SIDEBAR)
@@ -34,12 +36,20 @@ class Sidebar(Vertical):
             context, "Parameters", self._scopes, self._pick_scope, self._scope_help
         )
         self._params = [_control(context, param, self.scope) for param in PARAMS.values()]
-        prefill = self._text_field("prefill", self._prefill_help)
+        prefill = Field(
+            "prefill",
+            "none",
+            read=lambda: self._workbench.prefill,
+            write=lambda text: setattr(self._workbench, "prefill", text),
+            explain=self._prefill_help,
+        )
+        self._editor_key = context.keymap.label("editor")
         prefill.unused = lambda: self.scope.all_lack(self._takes_prefill)
         self._common: list[Choice | Field] = [
             Choice(context, "mode", self._modes, self._pick_mode, self._mode_help),
-            self._text_field("system", lambda: "The system prompt, for all panes."),
+            Field("system", "none", self.scope.system, self.scope.set_system, self._system_help),
             prefill,
+            Choice(context, "run", self._orders, self._pick_order, lambda: _ORDER_HELP),
         ]
         self._controls = [self._chooser, *self._params, *self._common]
         self._last: Slider | Field | Choice = self._params[0]
@@ -99,12 +109,27 @@ class Sidebar(Vertical):
     async def action_leave(self) -> None:
         control = self.current
         if not (isinstance(control, Slider) and control.finish_typing(keep=False)):
-            await self.run_action("screen.to_prompt")
+            await self.run_action("screen.leave_parameters")
 
     async def action_apply(self) -> None:
         control = self.current
         if not (isinstance(control, Slider) and control.finish_typing(keep=True)):
             await self.run_action("screen.run_again")
+
+    def aim_at(self, name: str) -> None:
+        self._last = self._params[list(PARAMS).index(name)]
+
+    def _orders(self) -> tuple[Sequence[str], int]:
+        return ["together", "in turn"], self._workbench.turnstile.sequential
+
+    def _pick_order(self, number: int) -> None:
+        self._workbench.turnstile.sequential = bool(number)
+
+    def _system_help(self) -> str:
+        own = [str(n) for n, pane in enumerate(self._workbench.panes, 1) if pane.system is not None]
+        whom = f"all panes but {', '.join(own)}" if own else "all panes"
+        whom = "this pane alone" if self.scope.pane else whom
+        return f"The system prompt, for {whom}. {self._editor_key} opens it in your editor."
 
     def _scopes(self) -> tuple[Sequence[str], int]:
         panes = self._workbench.panes
@@ -145,15 +170,6 @@ class Sidebar(Vertical):
         text = "Every reply starts with this text, and goes on from it."
         panes = self.scope.lacking(self._takes_prefill)
         return f"No prefill for {panes}. {text}" if panes else text
-
-    def _text_field(self, name: str, explain: Callable[[], str]) -> Field:
-        return Field(
-            name,
-            "none",
-            read=lambda: getattr(self._workbench, name),
-            write=lambda text: setattr(self._workbench, name, text),
-            explain=explain,
-        )
 
 
 def _control(context: Context, param: Param, scope: Scope) -> Slider | Field | Choice:

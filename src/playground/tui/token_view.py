@@ -1,20 +1,23 @@
 """A reply that can be pointed at: hover, the token cursor, selection and copying."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import ClassVar
 
 from textual import events
 from textual.binding import BindingType
 from textual.geometry import Offset, Region
 
+from playground.core.thread import Turn
 from playground.engine.pane import Pane
-from playground.tui.blocks import Block
+from playground.tui.blocks import Block, StyledBlock, TokenBlock
 from playground.tui.clipboard import copy
 from playground.tui.context import Context
 from playground.tui.keys import Where, bindings
 from playground.tui.paint import Mark
+from playground.tui.passage import FOLD_MARKERS
 from playground.tui.rows_view import MARGIN, RowsView
-from playground.tui.transcript import Point
+from playground.tui.transcript import Point, Spot
 
 
 class TokenView(RowsView, can_focus=True):
@@ -23,19 +26,31 @@ class TokenView(RowsView, can_focus=True):
     def __init__(self, context: Context, pane: Pane, attend: Callable[["TokenView"], None]) -> None:
         """`attend` is told whenever the token to inspect, or its place, may have changed."""
         super().__init__(context, pane)
-        self.cursor: int | None = None
+        self.cursor: Spot | None = None
+        self.held = False
+        """Whether its cursor stays on show without the focus, for the sliders to act on."""
         self._attend = attend
         self._pointer: Offset | None = None
-        self._inspected: int | None = None
+        self._inspected: Spot | None = None
         self._selection: tuple[Point, Point] | None = None
-        self._selecting_from: int | None = None
+        self._selecting_from: Spot | None = None
         self._pressed: Point | None = None
         self._dragging_thumb = False
+        self._clicked: Turn | None = None
 
     @property
-    def inspected(self) -> int | None:
+    def inspected(self) -> Spot | None:
         """The token under the pointer, or else under the cursor."""
         return self._inspected
+
+    @property
+    def turn(self) -> Turn | None:
+        """The one that an action is meant for: that of a click or the cursor, or else the last."""
+        return self.chosen_turn or self.pane.thread.current
+
+    @property
+    def chosen_turn(self) -> Turn | None:
+        return self._clicked or (self.cursor.block.turn if self.cursor else None)
 
     @property
     def pointed_at(self) -> bool:
@@ -46,13 +61,35 @@ class TokenView(RowsView, can_focus=True):
         spans = self.transcript.between(*self._selection) if self._selection else {}
         return "\n".join(block.wrapped.slice(*span) for block, span in spans.items())
 
-    def token_region(self, index: int) -> Region | None:
+    def spot(self, turn: Turn, at: int) -> Spot | None:
+        """The nearest to that token of that turn, if its tokens are on show."""
+        block = next((each for each in self.transcript.answers if each.turn is turn), None)
+        return Spot(block, min(at, block.count - 1)) if block else None
+
+    def token_region(self, spot: Spot) -> Region | None:
         """Where a token is on the screen, if it is in view."""
-        if (answer := self.transcript.answer) is None:
-            return None
-        corner = self.region.offset + Offset(MARGIN, self.transcript.top_of(answer) - self.top)
-        parts = [Region(x, y, cells, 1) for y, x, cells in answer.cells(*answer.word_span(index))]
+        corner = self.region.offset + Offset(MARGIN, self.transcript.top_of(spot.block) - self.top)
+        parts = [Region(x, y, cells, 1) for y, x, cells in spot.block.cells(*spot.span)]
         return Region.from_union(parts).translate(corner).intersection(self.region) or None
+
+    def reveal(self, spot: Spot) -> None:
+        row = self.transcript.row_of(spot)
+        self.following = False
+        self._place(min(max(self.top, row - self.size.height + 1), row))
+
+    def go(self, spot: Spot | None, select: bool = False) -> None:
+        if spot is None:
+            return
+        origin = self._selecting_from or self.cursor or spot
+        self.cursor, self._pointer = spot, None
+        self.reveal(spot)
+        if select:
+            first, last = sorted((origin, spot), key=lambda s: (self.transcript.row_of(s), s.at))
+            start, end = first.block.span(first.at)[0], last.block.span(last.at)[1]
+            self._select((Point(first.block, start), Point(last.block, end)))
+            self._selecting_from = origin
+        else:
+            self._select(None)
 
     def point(self, pointer: Offset | None) -> None:
         """The mouse is at this place on the screen, or has gone."""
@@ -64,26 +101,33 @@ class TokenView(RowsView, can_focus=True):
         self._select(None)
 
     def sync(self) -> None:
-        if self.pane.reply is not self.transcript.reply:
-            self.cursor = self._inspected = self._selection = self._selecting_from = None
+        if self.pane.thread.current is not self._turn:
+            self.cursor = self._selection = self._selecting_from = None
         super().sync()
 
     def marks(self, block: Block) -> Sequence[Mark]:
         look, marks = self.shared.look, []
+        if isinstance(block, TokenBlock):
+            points = (at for at in block.branch_points if at < block.count)
+            marks += [Mark(*block.word_span(at), look.branch, over=True) for at in points]
+            if (at := self.shared.disputed.get(block.reply, block.count)) < block.count:
+                marks.append(Mark(*block.word_span(at), look.selected))
         if self._selection and (span := self.transcript.between(*self._selection).get(block)):
             marks.append(Mark(*span, look.selected))
-        if (answer := self.transcript.answer) is block and answer and self._inspected is not None:
-            marks.append(Mark(*answer.word_span(self._inspected), look.cursor))
+        if self._inspected and self._inspected.block is block:
+            marks.append(Mark(*self._inspected.span, look.cursor))
         return marks
 
     def moved(self) -> None:
-        token = self._token_under(self._pointer) if self._pointer else None
-        if token is None and self.has_focus:
-            token = self.cursor
+        if self.cursor and self.cursor.block not in self.transcript.blocks:
+            self.cursor = self._selecting_from = None
+        spot = self._spot_under(self._pointer) if self._pointer else None
+        if spot is None and (self.has_focus or self.held):
+            spot = self.cursor
         if self._selection:
-            token = None
-        if token != self._inspected:
-            self._inspected = token
+            spot = None
+        if spot != self._inspected:
+            self._inspected = spot
             self.repaint()
         self._attend(self)
 
@@ -92,27 +136,43 @@ class TokenView(RowsView, can_focus=True):
         self.moved()
 
     def action_step(self, by: int, select: bool = False) -> None:
-        start = self.cursor
-        self._go(self._first_in_view(by) if start is None else start + by, select)
+        if self.cursor is None:
+            self.go(self._first_in_view(by), select)
+        else:
+            self.go(next(self.transcript.onward(self.cursor, by), self.cursor), select)
+
+    def action_doubt(self, by: int) -> None:
+        start, measure = self.cursor or self._first_in_view(by), self.shared.measure
+        spots = (
+            chain([start] * (not self.cursor), self.transcript.onward(start, by)) if start else ()
+        )
+        if spot := next((s for s in spots if measure.is_unsure(s.block.tokens, s.at)), None):
+            self.go(spot)
+        else:
+            self.notify(f"No {'later' if by > 0 else 'earlier'} token is unsure.", timeout=2)
 
     def action_climb(self, by: int) -> None:
-        answer = self.transcript.answer
-        if answer is None or not answer.count:
+        if not self.transcript.answers:
             self.action_page(by)
         elif self.cursor is None:
-            self._go(self._first_in_view(by))
+            self.go(self._first_in_view(by))
         else:
-            places = list(answer.cells(*answer.word_span(self.cursor)))
-            row, column, cells = places[0 if by < 0 else -1]
-            token = None
-            if 0 <= (row := row + by) < answer.height:
-                offset, _ = answer.offset_at(row, column + cells // 2)
-                row_end = answer.wrapped.starts[row] + len(answer.wrapped.rows[row].rstrip(" "))
-                token = answer.token_at(max(answer.wrapped.starts[row], min(offset, row_end - 1)))
-            if token is None:
+            block = self.cursor.block
+            row, column, cells = list(block.cells(*self.cursor.span))[0 if by < 0 else -1]
+            beyond = Spot(block, 0 if by < 0 else block.count - 1)
+            spot = next(self.transcript.onward(beyond, by), None)
+            if 0 <= (row := row + by) < block.height:
+                start, (offset, _) = (
+                    block.wrapped.starts[row],
+                    block.offset_at(row, column + cells // 2),
+                )
+                row_end = start + len(block.wrapped.rows[row].rstrip(" "))
+                found = block.token_at(max(start, min(offset, row_end - 1)))
+                spot = spot if found is None else Spot(block, found)
+            if spot is None:
                 self.scroll_rows(self.top + by)  # there may be a prompt or notices to read
             else:
-                self._go(token)
+                self.go(spot)
 
     def action_page(self, by: int) -> None:
         self.cursor = None
@@ -120,23 +180,25 @@ class TokenView(RowsView, can_focus=True):
 
     def action_first_token(self) -> None:
         self.scroll_rows(0)
-        self._go(0)
+        self.go(self._first_in_view(1))
 
     def action_follow(self) -> None:
         self.clear_cursor()
         self.scroll_rows(self.last_top)
 
     def action_fold(self) -> None:
-        self.transcript.toggle_reasoning()
+        if self.turn and (passage := self.transcript.passages.get(self.turn)):
+            passage.toggle_reasoning()
         self.following = self.following and self.pane.running
         self.sync()
 
     def action_copy(self) -> None:
+        reply = self.turn.reply if self.turn else None
         if text := self.selected_text:
             copy(self, text, "the selection")
-        elif self.pane.reply and self.pane.reply.tokens:
-            copy(self, self.pane.reply.text, "the reply")
-        elif error := (self.pane.reply and self.pane.reply.error) or self.pane.problem:
+        elif reply and reply.tokens:
+            copy(self, reply.text, "the reply")
+        elif error := (reply and reply.error) or self.pane.problem:
             copy(self, error.message, "the message")
 
     def on_leave(self) -> None:
@@ -163,16 +225,23 @@ class TokenView(RowsView, can_focus=True):
         else:
             self.point(event.screen_offset)
 
-    def on_mouse_up(self, event: events.MouseUp) -> None:
+    async def on_mouse_up(self, event: events.MouseUp) -> None:
+        pressed = None if self._selection else self._pressed
         self.release_mouse()
-        if self._pressed and not self._selection:
-            if self.transcript.folds_reasoning(self._pressed.block):
-                self.action_fold()
-            elif (token := self._token_under(event.screen_offset)) is None:
-                self.clear_cursor()
-            else:
-                self._go(token)
         self.on_mouse_release()
+        if pressed is None:
+            return
+        block, offset = pressed
+        action = block.action_at(offset) if isinstance(block, StyledBlock) else ""
+        action = "fold" if block.marker in FOLD_MARKERS else action
+        if action and (passage := self.transcript.passage_of(block)):
+            self._clicked = passage.turn
+            await self.run_action(f"screen.perform('{action}')")
+            self._clicked = None
+        elif spot := self._spot_under(event.screen_offset):
+            self.go(spot)
+        else:
+            self.clear_cursor()
 
     def on_mouse_release(self) -> None:
         """Also when a dialog takes the mouse, and the button's release will never come."""
@@ -187,24 +256,6 @@ class TokenView(RowsView, can_focus=True):
             self.cursor = None
             self._select(None if here == self._pressed else (self._pressed, here))
 
-    def _go(self, token: int, select: bool = False) -> None:
-        answer = self.transcript.answer
-        if answer is None or not answer.count:
-            return
-        token = min(max(0, token), answer.count - 1)
-        origin = next(t for t in (self._selecting_from, self.cursor, token) if t is not None)
-        self.cursor, self._pointer, self.following = token, None, False
-        row = self.transcript.top_of(answer) + answer.wrapped.row_at(answer.word_span(token)[0])
-        self._place(min(max(self.top, row - self.size.height + 1), row))
-        if select:
-            first, last = sorted((origin, token))
-            self._select(
-                (Point(answer, answer.span(first)[0]), Point(answer, answer.span(last)[1]))
-            )
-            self._selecting_from = origin
-        else:
-            self._select(None)
-
     def _select(self, selection: tuple[Point, Point] | None) -> None:
         self._selecting_from = None
         if selection != self._selection:
@@ -216,21 +267,22 @@ class TokenView(RowsView, can_focus=True):
             self.following = self.top == self.last_top
         self.moved()
 
-    def _first_in_view(self, direction: int) -> int:
+    def _first_in_view(self, direction: int) -> Spot | None:
         """The cursor appears at the top if it moves on, and at the bottom if it goes back."""
-        if (answer := self.transcript.answer) is None:
-            return 0
-        row = self.top - self.transcript.top_of(answer) + (self.size.height if direction < 0 else 0)
-        if row >= answer.height:
-            return answer.count - 1
-        return answer.token_at(answer.wrapped.starts[max(0, row)] - 2 * (direction < 0)) or 0
+        edge = self.top + (self.size.height if direction < 0 else 0)
+        answers = self.transcript.answers[::direction]
+        for block in answers:
+            row = edge - self.transcript.top_of(block)
+            if (row < block.height if direction > 0 else row > 0) or block is answers[-1]:
+                if row >= block.height:
+                    return Spot(block, block.count - 1)
+                offset = block.wrapped.starts[max(0, row)] - 2 * (direction < 0)
+                return Spot(block, block.token_at(offset) or 0)
+        return None
 
-    def _token_under(self, pointer: Offset) -> int | None:
-        return (
-            self.transcript.token_at(*self._cell(pointer))
-            if self.region.contains(*pointer)
-            else None
-        )
+    def _spot_under(self, pointer: Offset) -> Spot | None:
+        inside = self.region.contains(*pointer)
+        return self.transcript.spot_at(*self._cell(pointer)) if inside else None
 
     def _point_under(self, pointer: Offset) -> Point | None:
         return self.transcript.point_at(*self._cell(pointer))

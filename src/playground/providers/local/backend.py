@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from playground.analysis.sampling import Logits
-from playground.core.capabilities import Capabilities, Support
+from playground.core.capabilities import Capabilities, Probabilities, Support
 from playground.core.events import Event
 from playground.core.params import PARAMS
 from playground.core.request import Request
@@ -45,34 +45,53 @@ class Prompt:
     notices: Sequence[str] = ()
     thinking: bool = False
     """Whether it ends inside a <think> tag."""
+    text: str = ""
 
     @property
     def length(self) -> int:
         return len(self.encoder_ids or self.ids)
 
 
-class Context(Protocol):
-    """One reply's cache."""
+class Piece(NamedTuple):
+    id: int
+    data: bytes
 
-    def feed(self, ids: Sequence[int]) -> Logits:
-        """Read `ids`, and give the logits of the token after them."""
+
+class Context(Protocol):
+    """What a model remembers of the tokens that it has read."""
+
+    def feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
+        """Read `ids`. A row of logits for what follows `every` one, or else just the last."""
+
+    def rewind(self, length: int) -> bool:
+        """Forget all but the first tokens. False if it cannot, and is now of no use."""
 
     def close(self) -> None: ...
 
 
 class Backend(Protocol):
     capabilities: Capabilities
+    placement: str
+    """The device and the precision."""
     context_length: int
     chunk_size: int
     """How much of a prompt to read before other replies get their turn."""
+    size: int
+    """Of the vocabulary."""
     end_ids: Collection[int]
 
     def encode(self, request: Request) -> Prompt: ...
 
+    def split(self, text: str, opening: bool) -> list[Piece]:
+        """`text` as part of a reply. The pieces spell something else if the tokenizer must."""
+
     def piece(self, token: int, opening: bool) -> bytes:
         """A token's bytes. At the opening of a text, some tokenizers drop a leading space."""
 
-    def open(self, prompt: Prompt, abandoned: Callable[[], bool]) -> Context: ...
+    def open(self, prompt: Prompt) -> Context: ...
+
+    def step(self, contexts: Sequence[Any], tokens: Sequence[int]) -> list[Logits]:
+        """Feed one token to each of its own contexts, in one pass if it can."""
 
     def share_cores(self, busy_workers: int) -> None: ...
 
@@ -82,6 +101,35 @@ class Loader(Protocol):
         """What can be known quickly, without the weights."""
 
     def load(self, emit: Emit) -> Backend: ...
+
+
+def never() -> bool:
+    return False
+
+
+def step_in_turn(contexts: Sequence[Context], tokens: Sequence[int]) -> list[Logits]:
+    pairs = zip(contexts, tokens, strict=True)
+    return [context.feed([token], never, every=False)[0] for context, token in pairs]
+
+
+def spell(backend: Backend, ids: Sequence[int], opening: bool) -> list[Piece]:
+    return [Piece(token, backend.piece(token, opening and not at)) for at, token in enumerate(ids)]
+
+
+def split_exactly(
+    backend: Backend, tokenize: Callable[[str], list[int]], text: str, opening: bool
+) -> list[Piece]:
+    """SentencePiece puts a space before any text, unless something else comes first."""
+    for lead in ("", "\n", "="):
+        ids = tokenize(lead + text)[len(tokenize(lead)) :]
+        pieces = spell(backend, ids, opening)
+        if b"".join(piece.data for piece in pieces) == text.encode():
+            return pieces
+    return spell(backend, tokenize(text), opening)
+
+
+def local_capabilities(params: Mapping[str, Support], **details: Any) -> Capabilities:
+    return Capabilities(params, Probabilities.RAW, resumes=True, scores=True, **details)
 
 
 def sampler_support(

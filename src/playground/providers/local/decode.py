@@ -1,76 +1,97 @@
 """The decode loop that every local backend shares."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing
-from functools import partial
-from typing import cast
+from collections.abc import Callable, Generator
+from typing import Any, TypeAlias, TypeVar, cast
 
-import numpy as np
-
-from playground.analysis.distribution import measure
 from playground.analysis.sampling import Logits, Sampler
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import (
-    Alternative,
-    Event,
-    Finish,
-    FinishReason,
-    Notice,
-    Reasoning,
-    Token,
-    Usage,
-)
+from playground.core.events import Event, Finish, FinishReason, Given, Notice, Reasoning, Usage
 from playground.core.params import Params
 from playground.core.request import Request
-from playground.providers.local.backend import Backend, Context, Prompt
+from playground.providers.local.backend import Backend
+from playground.providers.local.caches import Cache, Shelf, Step
 from playground.providers.local.detokenizer import Detokenizer
-from playground.providers.local.prompt_fit import fit_prompt
-from playground.providers.tokens import StopMatcher, piece_text
+from playground.providers.local.figures import check_logits, record
+from playground.providers.local.lead_in import LeadIn, lead_in
+from playground.providers.tokens import StopMatcher
+
+Outcome = TypeVar("Outcome")
+Steps: TypeAlias = Generator[list[Event] | Step, Any, Outcome]
+"""Work that takes turns with other work. A `Step` is answered with logits."""
 
 
-def decode(
-    backend: Backend, request: Request, abandoned: Callable[[], bool]
-) -> Iterator[list[Event]]:
-    """One reply. Each item is the events of one forward pass, so that replies can take turns."""
+def decode(shelf: Shelf, request: Request, abandoned: Callable[[], bool]) -> Steps[None]:
+    backend = shelf.backend
     params = _with_defaults(request.params, backend)
-    prompt = fit_prompt(request, backend.encode, backend.context_length, params["max_tokens"])
-    limit, notices = _fit_max_tokens(params["max_tokens"], prompt, backend.context_length)
+    _check_biases(params, backend.size)
+    lead = _lead_in(backend, request, params)
+    limit, notices = _fit_max_tokens(params["max_tokens"], lead, backend.context_length)
     notices = notices if "max_tokens" in request.params else []  # the default is "what fits"
-    yield [*map(Notice, prompt.notices), *notices, Usage(prompt_tokens=prompt.length)]
-
-    if prompt.thinking:
+    length = lead.prompt.length + len(lead.kept) + len(lead.given)
+    yield [*lead.news, *notices, Usage(prompt_tokens=length)]
+    if lead.prompt.thinking and not lead.kept:
         yield [Reasoning("")]
-    with closing(backend.open(prompt, abandoned)) as context:
-        yield from _generate(backend, context, prompt, params, limit)
+
+    with shelf.lend(lead.prompt, lead.ids[:-1], abandoned) as cache:
+        cached = len(cache.ids)
+        yield from cache.catch_up(lead.ids[:-1])
+        count, reason = yield from _write(backend, cache, lead, params, limit)
+    yield [Usage(length, count, cached_tokens=cached), Finish(reason)]
 
 
-def _generate(
-    backend: Backend, context: Context, prompt: Prompt, params: Params, limit: int
-) -> Iterator[list[Event]]:
-    unread = list(prompt.ids)
-    while len(unread) > backend.chunk_size:
-        context.feed(unread[: backend.chunk_size])
-        del unread[: backend.chunk_size]
-        yield []
+def next_logits(shelf: Shelf, request: Request, abandoned: Callable[[], bool]) -> Steps[Logits]:
+    lead = _lead_in(shelf.backend, request, _with_defaults(request.params, shelf.backend))
+    _fit_max_tokens(1, lead, shelf.backend.context_length)
+    with shelf.lend(lead.prompt, lead.ids[:-1], abandoned) as cache:
+        yield from cache.catch_up(lead.ids[:-1])
+        logits: Logits = yield Step(cache, lead.ids[-1], [])
+    return logits
 
-    sampler = Sampler(params, prompt.ids)
+
+def _lead_in(backend: Backend, request: Request, params: Params) -> LeadIn:
+    lead = lead_in(backend, request, params["max_tokens"])
+    if not lead.ids:
+        raise ModelError(ErrorKind.INVALID_REQUEST, "The prompt has no tokens. Type some text.")
+    return lead
+
+
+def _write(
+    backend: Backend, cache: Cache, lead: LeadIn, params: Params, limit: int
+) -> Steps[tuple[int, FinishReason]]:
+    top_n, opening, last = params.get("top_n", 0), lead.opening, lead.ids[-1]
     detokenizer, stops = Detokenizer(), StopMatcher(params.get("stop", ()))
-    count, reason = 0, FinishReason.LENGTH
+    sampler = Sampler(params, lead.prompt.ids)
+    for token in (*lead.kept, *(piece.id for piece in lead.given)):
+        sampler.accept(token)
+
+    given = iter(lead.given)
+    for rows in cache.rows([last, *(piece.id for piece in lead.given)][:-1]):
+        check_logits(rows)
+        events: list[Event] = []
+        for logits, (last, data) in zip(rows, given, strict=False):
+            if last in backend.end_ids:
+                yield events
+                return 0, FinishReason.STOP
+            figures = record(backend, logits, last, top_n, opening)
+            events += map(Given, detokenizer.push(data, figures))
+            opening = False
+        yield events
+
+    count, reason, events = 0, FinishReason.LENGTH, []
     while count < limit and not stops.stopped:
-        logits = context.feed(unread)
-        _check(logits, params)
-        chosen = sampler.sample(logits)
-        if chosen in backend.end_ids:
+        logits = yield Step(cache, last, events)
+        check_logits(logits)
+        last, events = sampler.sample(logits), []
+        if last in backend.end_ids:
             reason = FinishReason.STOP
             break
-        piece = partial(backend.piece, opening=prompt.opens_text and count == 0)
-        token = _record(logits, chosen, params.get("top_n", 0), piece)
-        count, unread = count + 1, [chosen]
-        yield [t for whole in detokenizer.push(piece(chosen), token) for t in stops.push(whole)]
-
-    rest = [t for whole in detokenizer.flush() for t in stops.push(whole)] + stops.flush()
-    finish = Finish(FinishReason.STOP if stops.stopped else reason)
-    yield [*rest, Usage(prompt.length, count), finish]
+        figures = record(backend, logits, last, top_n, opening)
+        for whole in detokenizer.push(backend.piece(last, opening), figures):
+            events += stops.push(whole)
+        count, opening = count + 1, False
+    yield [*events, *(t for whole in detokenizer.flush() for t in stops.push(whole))]
+    yield [*stops.flush()]
+    return count, FinishReason.STOP if stops.stopped else reason
 
 
 def _with_defaults(params: Params, backend: Backend) -> Params:
@@ -79,12 +100,16 @@ def _with_defaults(params: Params, backend: Backend) -> Params:
     return cast(Params, {**defaults, **params})
 
 
-def _fit_max_tokens(wanted: int, prompt: Prompt, context_length: int) -> tuple[int, list[Notice]]:
-    room = context_length - len(prompt.ids) + bool(prompt.encoder_ids)  # the start token is free
+def _fit_max_tokens(wanted: int, lead: LeadIn, context_length: int) -> tuple[int, list[Notice]]:
+    room = context_length - len(lead.ids) - len(lead.given)
+    room += bool(lead.prompt.encoder_ids)  # the start token is free
     if room <= 0:
+        what, cure = "The prefill", "Shorten it."
+        if lead.kept or lead.given:
+            what, cure = "The reply so far", "Go on from an earlier token, or start afresh."
         raise ModelError(
             ErrorKind.CONTEXT_LENGTH,
-            f"The prefill fills this model's context of {context_length} tokens. Shorten it.",
+            f"{what} fills this model's context of {context_length} tokens. {cure}",
         )
     if wanted <= room:
         return wanted, []
@@ -93,23 +118,9 @@ def _fit_max_tokens(wanted: int, prompt: Prompt, context_length: int) -> tuple[i
     ]
 
 
-def _check(logits: Logits, params: Params) -> None:
-    if not np.isfinite(logits.max()):
-        raise ModelError(
-            ErrorKind.LOCAL_MODEL,
-            'The model gave logits that are not numbers. Try dtype = "float32" for its provider.',
-        )
-    if (highest := max(params.get("logit_bias", ()), default=0)) >= len(logits):
+def _check_biases(params: Params, size: int) -> None:
+    if (highest := max(params.get("logit_bias", ()), default=0)) >= size:
         raise ModelError(
             ErrorKind.INVALID_REQUEST,
-            f"logit bias names token {highest}, but this model's ids end at {len(logits) - 1}.",
+            f"logit bias names token {highest}, but this model's ids end at {size - 1}.",
         )
-
-
-def _record(logits: Logits, chosen: int, top_n: int, piece: Callable[[int], bytes]) -> Token:
-    """The figures of the model's own distribution, untouched by the sampler."""
-    if top_n == 0:
-        return Token("", id=chosen, span=1)
-    logprob, rank, entropy, top = measure(logits, chosen, top_n)
-    alternatives = tuple(Alternative(piece_text(piece(other)), value) for other, value in top)
-    return Token("", logprob, alternatives, rank, entropy, id=chosen, span=1)

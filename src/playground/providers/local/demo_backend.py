@@ -8,14 +8,22 @@ from importlib.resources import files
 import numpy as np
 
 from playground.analysis.sampling import Logits
-from playground.core.capabilities import Capabilities, Probabilities
+from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError, suggest
 from playground.core.request import Mode, Request
 from playground.providers.extras import install_command, is_installed
-from playground.providers.local.backend import Emit, Prompt, sampler_support
+from playground.providers.local.backend import (
+    Emit,
+    Piece,
+    Prompt,
+    local_capabilities,
+    sampler_support,
+    step_in_turn,
+)
 from playground.providers.local.known_models import DEMO_ORDERS
 
 _WORD = re.compile(r" ?[\w']+|[^\w\s]|\n")
+_WORD_OR_SPACE = re.compile(rf"{_WORD.pattern}|\s")
 _END, _UNKNOWN = 0, 1
 _CONTEXT_LENGTH = 4096
 _DISCOUNT = 0.12
@@ -41,7 +49,7 @@ class DemoLoader:
         if not is_installed("transformers"):
             summary += f"\n\nTo run real models here:\n{install_command('transformers')}"
         support = sampler_support(_CONTEXT_LENGTH, {"temperature": 0.8})
-        return Capabilities(support, Probabilities.RAW, summary=summary)
+        return local_capabilities(support, summary=summary)
 
     def load(self, emit: Emit) -> "DemoBackend":
         return DemoBackend(self.describe(), DEMO_ORDERS[self._model])
@@ -50,6 +58,8 @@ class DemoLoader:
 class DemoBackend:
     context_length = chunk_size = _CONTEXT_LENGTH
     end_ids: Collection[int] = (_END,)
+    placement = "cpu, word counts"
+    step = staticmethod(step_in_turn)
 
     def __init__(self, capabilities: Capabilities, order: int) -> None:
         self.capabilities = capabilities
@@ -58,6 +68,7 @@ class DemoBackend:
         paragraphs = [_WORD.findall(" " + " ".join(part.split())) for part in text.split("\n\n")]
         self._words = ["<end>", "<unknown>", *sorted({w for words in paragraphs for w in words})]
         self._ids = {word: number for number, word in enumerate(self._words)}
+        self.size = len(self._words)
         self._followers: dict[tuple[int, ...], Counter[int]] = defaultdict(Counter)
         for words in paragraphs:
             ids = [_END, *(self._ids[word] for word in words), _END]
@@ -66,16 +77,26 @@ class DemoBackend:
                     self._followers[tuple(ids[at - length : at])][ids[at]] += 1
 
     def encode(self, request: Request) -> Prompt:
-        ids = self._tokenize(" ".join(message.text for message in request.messages))
+        text = " ".join(message.text for message in request.messages)
+        ids = self._tokenize(text)
         chat = request.mode is Mode.CHAT
         ids = [*ids, _END] if chat else [_END, *ids]
-        return Prompt(ids + self._tokenize(request.prefill), chat and not request.prefill)
+        opens = (chat or not text) and not request.prefill
+        return Prompt(ids + self._tokenize(request.prefill), opens, text=text + request.prefill)
+
+    def split(self, text: str, opening: bool) -> list[Piece]:
+        words = _WORD_OR_SPACE.findall(text)
+        spellings = (
+            [" " + words[0], *words[1:]] if opening and _WORD.fullmatch(f" {words[0]}") else words
+        )
+        pairs = zip(spellings, words, strict=True)
+        return [Piece(self._ids.get(known, _UNKNOWN), word.encode()) for known, word in pairs]
 
     def piece(self, token: int, opening: bool) -> bytes:
         word = self._words[token]
         return (word.lstrip(" ") if opening else word).encode()
 
-    def open(self, prompt: Prompt, abandoned: Callable[[], bool]) -> "DemoContext":
+    def open(self, prompt: Prompt) -> "DemoContext":
         counts = self._followers[()]
         return DemoContext(self, [token for token in set(prompt.ids) if counts[token] <= _COMMON])
 
@@ -106,9 +127,16 @@ class DemoContext:
         self._topic = topic
         self._history: list[int] = []
 
-    def feed(self, ids: Sequence[int]) -> Logits:
-        self._history += ids
-        return self._model.predict(self._history, self._topic)
+    def feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
+        rows = []
+        for count, token in enumerate(ids, 1):
+            self._history.append(token)
+            if every or count == len(ids):
+                rows.append(self._model.predict(self._history, self._topic))
+        return np.stack(rows)
+
+    def rewind(self, length: int) -> bool:
+        return False  # its topic is that of one prompt
 
     def close(self) -> None:
         self._history.clear()

@@ -15,11 +15,19 @@ import llama_cpp as llama
 import numpy as np
 
 from playground.analysis.sampling import Logits
-from playground.core.capabilities import Capabilities, Probabilities
+from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.request import Request
 from playground.providers.chat_format import make_template, opens_thought, render
-from playground.providers.local.backend import Abandoned, Prompt, sampler_support
+from playground.providers.local.backend import (
+    Abandoned,
+    Piece,
+    Prompt,
+    local_capabilities,
+    sampler_support,
+    split_exactly,
+    step_in_turn,
+)
 
 # A model's whole context can take more memory than its weights.
 _DEFAULT_CONTEXT = 4096
@@ -57,13 +65,14 @@ def describe(path: Path, title: str, context: int | None, template: str) -> Capa
         llama.llama_model_free(model)
     length = context or min(int(trained or _DEFAULT_CONTEXT), _DEFAULT_CONTEXT)
     summary = f"Runs on this machine, through llama.cpp, with a context of {length} tokens."
-    return Capabilities(
-        sampler_support(length, defaults, template), Probabilities.RAW, title=title, summary=summary
+    return local_capabilities(
+        sampler_support(length, defaults, template), title=title, summary=summary
     )
 
 
 class LlamaBackend:
     chunk_size = 256
+    step = staticmethod(step_in_turn)
 
     def __init__(
         self,
@@ -90,7 +99,7 @@ class LlamaBackend:
         self._pieces: dict[int, bytes] = {}
         self._drops_space = llama.llama_vocab_type(self._vocabulary) in _SENTENCEPIECE
         self._all_threads = self.threads = threads or _usable_cores()
-        self._spare: list[Any] = []
+        self.placement = _placement(self._model, gpu_layers)
 
         source = template or _own_template(self._model)
         marks = (llama.llama_vocab_bos(self._vocabulary), llama.llama_vocab_eos(self._vocabulary))
@@ -100,18 +109,14 @@ class LlamaBackend:
     def encode(self, request: Request) -> Prompt:
         text, templated, notices = render(request, self._template)
         text += request.prefill
-        data = text.encode()
-        buffer = (llama.llama_token * (len(data) + 8))()
-        count = llama.llama_tokenize(
-            self._vocabulary, data, len(data), buffer, len(buffer), True, True
-        )
-        ids = list(buffer[: max(0, count)])
+        ids = self._tokenize(text, special=True)
         if ids[:2] == [llama.llama_vocab_bos(self._vocabulary)] * 2:  # the template wrote one too
             del ids[0]
-        if not ids:
-            raise ModelError(ErrorKind.INVALID_REQUEST, "The prompt has no tokens. Type some text.")
-        thinking = templated and opens_thought(text)
-        return Prompt(ids, templated and not request.prefill, (), notices, thinking)
+        opens = (templated and not request.prefill) or not text
+        return Prompt(ids, opens, (), notices, templated and opens_thought(text), text)
+
+    def split(self, text: str, opening: bool) -> list[Piece]:
+        return split_exactly(self, self._tokenize, text, opening)
 
     def piece(self, token: int, opening: bool) -> bytes:
         if token not in self._pieces:
@@ -122,21 +127,19 @@ class LlamaBackend:
         piece = self._pieces[token]
         return piece.removeprefix(b" ") if opening and self._drops_space else piece
 
-    def open(self, prompt: Prompt, abandoned: Callable[[], bool]) -> "LlamaContext":
-        return LlamaContext(
-            self, self._spare.pop() if self._spare else self._new_context(), abandoned
-        )
-
-    def give_back(self, handle: Any) -> None:
-        """One is kept, since making a context takes a while."""
-        if self._spare:
-            llama.llama_free(handle)
-        else:
-            llama.llama_memory_clear(llama.llama_get_memory(handle), False)
-            self._spare.append(handle)
+    def open(self, prompt: Prompt) -> "LlamaContext":
+        return LlamaContext(self, self._new_context())
 
     def share_cores(self, busy_workers: int) -> None:
         self.threads = max(1, self._all_threads // busy_workers)
+
+    def _tokenize(self, text: str, special: bool = False) -> list[int]:
+        data = text.encode()
+        buffer = (llama.llama_token * (len(data) + 8))()
+        count = llama.llama_tokenize(
+            self._vocabulary, data, len(data), buffer, len(buffer), special, True
+        )
+        return list(buffer[: max(0, count)])
 
     def _new_context(self) -> Any:
         params = llama.llama_context_default_params()
@@ -152,33 +155,45 @@ class LlamaBackend:
 
 
 class LlamaContext:
-    def __init__(self, backend: LlamaBackend, handle: Any, abandoned: Callable[[], bool]) -> None:
+    def __init__(self, backend: LlamaBackend, handle: Any) -> None:
         self._backend = backend
         self._handle = handle
-        self._abort: Any = llama.ggml_abort_callback(lambda _: abandoned())
+        self._abandoned: Callable[[], bool] = lambda: False
+        self._abort: Any = llama.ggml_abort_callback(lambda _: self._abandoned())
         self._never: Any = llama.ggml_abort_callback()
 
-    def feed(self, ids: Sequence[int]) -> Logits:
-        handle, threads = self._handle, self._backend.threads
+    def feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
+        handle, threads, self._abandoned = self._handle, self._backend.threads, abandoned
         llama.llama_set_n_threads(handle, threads, threads)
         # Asked at every node of the graph, which is worth it only while reading a prompt.
         abort = self._abort if len(ids) > 1 else self._never
         llama.llama_set_abort_callback(handle, abort, ctypes.c_void_p(0))
         tokens = (llama.llama_token * len(ids))(*ids)
-        code = llama.llama_decode(handle, llama.llama_batch_get_one(tokens, len(ids)))
+        batch = llama.llama_batch_get_one(tokens, len(ids))
+        if every:
+            batch.logits = (ctypes.c_int8 * len(ids))(*[1] * len(ids))
+        code = llama.llama_decode(handle, batch)
         if code == _ABORTED:
             raise Abandoned
         if code:
             raise ModelError(
                 ErrorKind.LOCAL_MODEL, f"llama.cpp failed with code {code}. Run again."
             )
-        row = llama.llama_get_logits_ith(handle, -1)
-        logits: Logits = np.ctypeslib.as_array(row, (self._backend.size,)).copy()
+        shape = (len(ids) if every else 1, self._backend.size)
+        logits: Logits = np.ctypeslib.as_array(llama.llama_get_logits(handle), shape).copy()
         return logits
 
+    def rewind(self, length: int) -> bool:
+        memory = llama.llama_get_memory(self._handle)
+        if not length:
+            llama.llama_memory_clear(memory, True)
+            return True
+        # A recurrent model refuses, and a sliding window may have dropped what is now needed.
+        removed = llama.llama_memory_seq_rm(memory, 0, length, -1)
+        return bool(removed) and llama.llama_memory_seq_pos_min(memory, 0) == 0
+
     def close(self) -> None:
-        llama.llama_set_abort_callback(self._handle, self._never, ctypes.c_void_p(0))
-        self._backend.give_back(self._handle)
+        llama.llama_free(self._handle)
 
 
 def _load(path: Path, vocab_only: bool = False, gpu_layers: int = 0) -> Any:
@@ -193,6 +208,15 @@ def _load(path: Path, vocab_only: bool = False, gpu_layers: int = 0) -> Any:
             "again; if its architecture is new, upgrade llama-cpp-python.",
         )
     return model
+
+
+def _placement(model: Any, gpu_layers: int) -> str:
+    buffer = ctypes.create_string_buffer(256)
+    llama.llama_model_desc(model, buffer, len(buffer))
+    layers = "all" if gpu_layers < 0 else gpu_layers
+    on_gpu = gpu_layers and llama.llama_supports_gpu_offload()
+    device = f"{layers} layers on the GPU" if on_gpu else "cpu"
+    return f"{device}, {buffer.value.decode(errors='replace')}"
 
 
 def _own_template(model: Any) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from playground.core.capabilities import Capabilities, Probabilities
+from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError, suggest
 from playground.core.events import Progress, Status
-from playground.providers.local.backend import Backend, Emit, sampler_support
+from playground.providers.local.backend import Backend, Emit, local_capabilities, sampler_support
 
 _ON_HUB = re.compile(r"(\w[\w.-]*/[\w.-]+)(?:[/:](.+))?")
 _SHARD = re.compile(r"-\d{5}(-of-(\d{5})\.gguf)$")
@@ -34,9 +34,8 @@ class LlamaLoader:
 
             context, template = self._options.get("context"), self._options.get("template", "")
             return describe(path, self._title, context, template)
-        return Capabilities(
+        return local_capabilities(
             sampler_support(None, {}),
-            Probabilities.RAW,
             title=self._title,
             summary="Runs on this machine, through llama.cpp.",
             download_bytes=sum(self._missing_files().values()),

@@ -33,7 +33,16 @@ class Generate:
 
 
 @dataclass(frozen=True, slots=True)
-class Count:
+class Score:
+    job: int
+    request: Request
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Peek:
+    """Asks for the logits after the request's start, if the model is loaded."""
+
     job: int
     request: Request
 
@@ -50,16 +59,17 @@ class Share:
     busy_workers: int
 
 
-Job: TypeAlias = Describe | Generate | Count
+Job: TypeAlias = Describe | Generate | Score | Peek
 Command: TypeAlias = Setup | Job | Cancel | Share
+Outcome: TypeAlias = list[Event] | bytes | ModelError | None
+"""Bytes are the logits that `Peek` asked for. None ends the job."""
 
 
 @dataclass(frozen=True, slots=True)
 class Report:
     job: int | None
     """None for news of loading, which concerns every job."""
-    outcome: list[Event] | ModelError | None
-    """None ends the job."""
+    outcome: Outcome
 
 
 def frame(message: Command | Report) -> bytes:

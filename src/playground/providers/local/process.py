@@ -8,22 +8,23 @@ import signal
 import sys
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Progress, Status
+from playground.core.events import Progress, Status
 from playground.providers.local.messages import (
     HEADER,
     Cancel,
     Command,
     Job,
+    Outcome,
     Report,
     Setup,
     Share,
     frame,
 )
 
-_Outcomes: TypeAlias = asyncio.Queue[list[Event] | ModelError | None]
+_Outcomes: TypeAlias = asyncio.Queue[Outcome]
 
 _EXIT_S = 1.0
 _STDERR_KEPT = 4096
@@ -54,6 +55,7 @@ class WorkerProcess:
         self._stdin: asyncio.StreamWriter | None = None
         self._loading: Progress | None = None
         self._closing = asyncio.Event()
+        self._retired = False
         self._stderr = b""
         self.task = asyncio.create_task(self._supervise())
 
@@ -65,13 +67,19 @@ class WorkerProcess:
         """Ask the worker to end. `task` is done once it has."""
         self._closing.set()
 
+    def retire(self) -> None:
+        """End it once it has no job."""
+        self._retired = True
+        self._close_if_unwanted()
+
     def send(self, command: Command) -> None:
         if self._stdin is None:
             self._unsent.append(frame(command))
         elif not self._stdin.is_closing():
             self._stdin.write(frame(command))
 
-    async def run(self, make_job: Callable[[int], Job]) -> AsyncGenerator[Event, None]:
+    async def run(self, make_job: Callable[[int], Job]) -> AsyncGenerator[Any, None]:
+        """The job's events, or its logits."""
         number = next(self._numbers)
         outcomes = self._jobs[number] = _Outcomes()
         try:
@@ -83,17 +91,18 @@ class WorkerProcess:
                 if isinstance(outcome, ModelError):
                     self._loading = None
                     raise outcome
-                for event in outcome:
+                for event in [outcome] if isinstance(outcome, bytes) else outcome:
                     yield event
         finally:
             del self._jobs[number]
             self.send(Cancel(number))
             self._cores.mark(self, busy=bool(self._jobs))
-            self._stop_unwanted_download()
+            self._close_if_unwanted()
 
-    def _stop_unwanted_download(self) -> None:
+    def _close_if_unwanted(self) -> None:
         # Loading goes on for the next run's sake, but a download uses the user's line.
-        if not self._jobs and self._loading and self._loading.status is Status.DOWNLOADING:
+        downloading = self._loading and self._loading.status is Status.DOWNLOADING
+        if not self._jobs and (downloading or self._retired):
             self.close()
 
     async def _supervise(self) -> None:
@@ -157,7 +166,7 @@ class WorkerProcess:
                 self._loading = None if status is Status.WAITING else progress
         for outcomes in self._jobs.values():
             outcomes.put_nowait(report.outcome)
-        self._stop_unwanted_download()
+        self._close_if_unwanted()
 
     async def _keep(self, pipe: asyncio.StreamReader) -> None:
         while data := await pipe.read(65536):

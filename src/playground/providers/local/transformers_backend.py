@@ -1,4 +1,4 @@
-"""transformers models as a source of logits. The only module that imports torch."""
+"""transformers models as a source of logits."""
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
@@ -6,15 +6,27 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
 from playground.analysis.sampling import Logits
 from playground.core.capabilities import Capabilities
-from playground.core.errors import ErrorKind, ModelError
 from playground.core.request import Request
 from playground.providers.chat_format import opens_thought, render
-from playground.providers.local.backend import Abandoned, Prompt
+from playground.providers.local.backend import (
+    Abandoned,
+    Piece,
+    Prompt,
+    never,
+    split_exactly,
+    step_in_turn,
+)
 from playground.providers.local.token_bytes import TokenBytes
+from playground.providers.local.transformers_batch import Batch, can_join
+from playground.providers.local.transformers_weights import (
+    best_device,
+    best_dtype,
+    load_weights,
+    out_of_memory,
+)
 
 _ASSUMED_CONTEXT = 4096
 _NO_LIMIT = 10**9  # tokenizers without a limit claim a huge one
@@ -34,8 +46,12 @@ class TransformersBackend:
         self._device = best_device() if device == "auto" else device
         dtype = best_dtype(self._device) if dtype == "auto" else dtype
         self.placement = f"{self._device}, {dtype}"
-        self._tokenizer, self._model = _load(folder, self._device, dtype, trust_remote_code)
-        self.piece = TokenBytes(self._tokenizer).piece
+        self._tokenizer, self._model = load_weights(folder, self._device, dtype, trust_remote_code)
+        self._bytes = TokenBytes(self._tokenizer)
+        self.size: int = self._model.config.get_text_config(decoder=True).vocab_size
+        # For good, since this process does nothing else, and caches outlive any one pass.
+        self._inference = torch.inference_mode()
+        self._inference.__enter__()
 
         claimed = self._tokenizer.model_max_length
         self.context_length = context_length or (
@@ -48,10 +64,13 @@ class TransformersBackend:
 
         self._all_threads = torch.get_num_threads()
         accepted = inspect.signature(self._model.forward).parameters
-        self._last_only = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
+        self._takes_rows = "logits_to_keep" in accepted
+        self._takes_positions = "position_ids" in accepted
+        self._batch: Batch | None = None
+        self._members: list[TransformersContext] = []
         # Custom model code may still use the older name.
         self._cache_name = "past_key_values" if "past_key_values" in accepted else "cache"
-        self._abandoned: Callable[[], bool] = lambda: False
+        self._abandoned: Callable[[], bool] = never
         for module in self._model.modules():
             if isinstance(module, torch.nn.ModuleList):
                 for layer in module:
@@ -61,38 +80,81 @@ class TransformersBackend:
         has_template = self._tokenizer.chat_template is not None
         text, templated, notices = render(request, self._template if has_template else None)
         if self._model.config.is_encoder_decoder:
-            ids = [*self._decoder_start(), *self._tokenize(request.prefill, special=False)]
-            return Prompt(ids, not request.prefill, self._tokenize(text, not templated), notices)
-        ids = self._tokenize(text + request.prefill, special=not templated)
-        if not ids:
-            raise ModelError(ErrorKind.INVALID_REQUEST, "The prompt has no tokens. Type some text.")
-        thinking = templated and opens_thought(text + request.prefill)
-        return Prompt(ids, templated and not request.prefill, (), notices, thinking)
+            ids = [*self._decoder_start(), *self._tokenize(request.prefill)]
+            encoder_ids = self._tokenize(text, special=not templated)
+            return Prompt(ids, not request.prefill, encoder_ids, notices, text=text)
+        text += request.prefill
+        ids = self._tokenize(text, special=not templated)
+        opens = (templated and not request.prefill) or not text
+        return Prompt(ids, opens, (), notices, templated and opens_thought(text), text)
 
-    def open(self, prompt: Prompt, abandoned: Callable[[], bool]) -> "TransformersContext":
-        return TransformersContext(self, prompt.encoder_ids, abandoned)
+    def split(self, text: str, opening: bool) -> list[Piece]:
+        return split_exactly(self, self._tokenize, text, opening)
+
+    def piece(self, token: int, opening: bool) -> bytes:
+        return self._bytes.piece(token, opening)
+
+    def open(self, prompt: Prompt) -> "TransformersContext":
+        return TransformersContext(self, prompt.encoder_ids)
+
+    def step(
+        self, contexts: Sequence["TransformersContext"], tokens: Sequence[int]
+    ) -> list[Logits]:
+        if self._batch and list(contexts) != self._members:
+            self.set_apart(self._members[0])
+        if not self._batch:
+            caches = [context.cache for context in contexts]
+            if len(contexts) < 2 or not (self._takes_positions and all(map(can_join, caches))):
+                return step_in_turn(contexts, tokens)
+            self._batch, self._members = Batch(caches), list(contexts)
+            for context in contexts:
+                context.cache = None
+        for context, token in zip(contexts, tokens, strict=True):
+            context.read.append(token)
+        inputs = self._batch.inputs(tokens) | {self._cache_name: self._batch.cache}
+        return list(self._call(inputs, never, rows=1).logits[:, -1].float().cpu().numpy())
+
+    def set_apart(self, context: "TransformersContext") -> None:
+        """Give it its own cache back, if it is in the batch, and so every other member."""
+        if self._batch and context in self._members:
+            for member, cache in zip(self._members, self._batch.split(), strict=True):
+                member.cache = cache
+            self._batch, self._members = None, []
 
     def share_cores(self, busy_workers: int) -> None:
         threads = max(1, self._all_threads // busy_workers)
         if threads != torch.get_num_threads():
             torch.set_num_threads(threads)
 
-    @torch.inference_mode()
-    def forward(self, ids: Sequence[int], context: "TransformersContext") -> Logits:
-        self._abandoned = context.abandoned
-        inputs: dict[str, Any] = {self._cache_name: context.cache, **self._last_only}
-        try:
-            if context.encoder_ids:
-                if context.encoded is None:
-                    context.encoded = self._model.get_encoder()(self._tensor(context.encoder_ids))
-                inputs |= {"encoder_outputs": context.encoded}
-            name = "decoder_input_ids" if context.encoder_ids else "input_ids"
-            output = self._model(**{name: self._tensor(ids)}, **inputs, use_cache=True)
-        except torch.OutOfMemoryError:
-            raise _out_of_memory(self._device) from None
+    def forward(
+        self,
+        ids: Sequence[int],
+        context: "TransformersContext",
+        abandoned: Callable[[], bool],
+        rows: int,
+    ) -> Logits:
+        inputs: dict[str, Any] = {self._cache_name: context.cache}
+        if not context.encoder_ids:
+            inputs["input_ids"] = self._tensor(ids)
+        elif context.encoded is None:
+            inputs["input_ids"] = self._tensor(context.encoder_ids)
+        else:
+            inputs["encoder_outputs"] = (context.encoded,)
+        if context.encoder_ids:
+            inputs["decoder_input_ids"] = self._tensor(ids)
+        output = self._call(inputs, abandoned, rows)
         context.cache = output.get("cache")
-        logits: Logits = output.logits[0, -1].float().cpu().numpy()
+        context.encoded = output.get("encoder_last_hidden_state")
+        logits: Logits = output.logits[0, -rows:].float().cpu().numpy()
         return logits
+
+    def _call(self, inputs: dict[str, Any], abandoned: Callable[[], bool], rows: int) -> Any:
+        self._abandoned = abandoned
+        fewer = {"logits_to_keep": rows} if self._takes_rows else {}
+        try:
+            return self._model(**inputs, **fewer, use_cache=True)
+        except torch.OutOfMemoryError:
+            raise out_of_memory(self._device) from None
 
     def _tensor(self, ids: Sequence[int]) -> torch.Tensor:
         return torch.tensor([ids], device=self._device)
@@ -109,7 +171,7 @@ class TransformersBackend:
             )
         )
 
-    def _tokenize(self, text: str, special: bool) -> list[int]:
+    def _tokenize(self, text: str, special: bool = False) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=special, verbose=False))
 
     def _decoder_start(self) -> list[int]:
@@ -120,101 +182,32 @@ class TransformersBackend:
 
 
 class TransformersContext:
-    def __init__(
-        self,
-        backend: TransformersBackend,
-        encoder_ids: Sequence[int],
-        abandoned: Callable[[], bool],
-    ) -> None:
+    def __init__(self, backend: TransformersBackend, encoder_ids: Sequence[int]) -> None:
         self._backend = backend
-        self._read: list[int] = []
         self.encoder_ids = encoder_ids
-        self.abandoned = abandoned
         self.encoded: Any = None
         self.cache: Any = None
+        self.read: list[int] = []
 
-    def feed(self, ids: Sequence[int]) -> Logits:
-        self._read += ids
+    def feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
+        self._backend.set_apart(self)
+        self.read += ids
         # A model that keeps no cache has to read everything again.
-        return self._backend.forward(self._read if self.cache is None else ids, self)
+        unread = self.read if self.cache is None else ids
+        return self._backend.forward(unread, self, abandoned, len(ids) if every else 1)
+
+    def rewind(self, length: int) -> bool:
+        self._backend.set_apart(self)
+        if not length or self.encoder_ids or not getattr(self.cache, "is_croppable", False):
+            return False
+        try:
+            if length < len(self.read):
+                self.cache.crop(length - len(self.read))
+        except RuntimeError:  # a sliding window has dropped what is now needed
+            return False
+        del self.read[length:]
+        return True
 
     def close(self) -> None:
+        self._backend.set_apart(self)
         self.cache = self.encoded = None
-
-
-def best_device() -> str:
-    if torch.cuda.is_available():
-        return "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
-
-
-def best_dtype(device: str) -> str:
-    if device == "cpu":
-        # On most CPUs half precision reads a prompt several times slower, and it blurs logprobs.
-        return "float32"
-    if device.startswith("cuda") and not torch.cuda.is_bf16_supported(including_emulation=False):
-        return "float16"
-    return "bfloat16"
-
-
-def _load(folder: Path, device: str, dtype: str, trust_remote_code: bool) -> tuple[Any, Any]:
-    transformers.logging.disable_progress_bar()
-    options = {"trust_remote_code": trust_remote_code}
-    try:
-        torch.empty(1, device=device)
-    except (RuntimeError, AssertionError):
-        raise ModelError(
-            ErrorKind.LOCAL_MODEL,
-            f'torch cannot use the device "{device}" here. Set device = "auto" for this provider.',
-        ) from None
-    try:
-        config = transformers.AutoConfig.from_pretrained(folder, **options)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **options)
-        model, report = _auto_class(config).from_pretrained(
-            folder, config=config, dtype=getattr(torch, dtype), output_loading_info=True, **options
-        )
-        model = model.to(device).eval()
-    except torch.OutOfMemoryError:
-        raise _out_of_memory(device) from None
-    except ModelError:
-        raise
-    except Exception as error:
-        raise ModelError(ErrorKind.LOCAL_MODEL, _explain_load_failure(error)) from None
-    if missing := sorted(report["missing_keys"]):
-        # transformers fills the gaps with random weights, whose probabilities would mean nothing.
-        raise ModelError(
-            ErrorKind.LOCAL_MODEL,
-            f"The checkpoint lacks weights that generating needs, such as {missing[0]}. "
-            "Choose a model that was trained to write text.",
-        )
-    return tokenizer, model
-
-
-def _auto_class(config: Any) -> Any:
-    architecture = (config.architectures or [""])[0]
-    if architecture.endswith("ForMaskedLM"):
-        raise ModelError(
-            ErrorKind.LOCAL_MODEL,
-            f"This is a {architecture}, which fills gaps and cannot write. "
-            "Choose a causal or an encoder-decoder model.",
-        )
-    if config.is_encoder_decoder:
-        return transformers.AutoModelForSeq2SeqLM
-    return transformers.AutoModelForCausalLM
-
-
-def _explain_load_failure(error: Exception) -> str:
-    if "trust_remote_code" in str(error):
-        return (
-            "This model needs to run Python code of its own. If you trust its author, set "
-            "trust_remote_code = true for its provider in the config."
-        )
-    reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-    return f"transformers could not load this model: {reason}."
-
-
-def _out_of_memory(device: str) -> ModelError:
-    return ModelError(
-        ErrorKind.LOCAL_MODEL,
-        f"{device} ran out of memory. Close other models' panes, or choose a smaller model.",
-    )

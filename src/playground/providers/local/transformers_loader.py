@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from playground.core.capabilities import Capabilities, Probabilities
+from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Progress, Status
-from playground.providers.local.backend import Backend, Emit, sampler_support
+from playground.providers.local.backend import Backend, Emit, local_capabilities, sampler_support
 
 _SUMMARY = "Runs on this machine, through transformers."
 _CONFIG = "config.json"
@@ -29,9 +29,8 @@ class TransformersLoader:
     def describe(self) -> Capabilities:
         if folder := self._local_folder():
             return self._read_capabilities(folder)
-        return Capabilities(
+        return local_capabilities(
             sampler_support(None, {}),
-            Probabilities.RAW,
             title=self._title,
             summary=_SUMMARY,
             download_bytes=sum(self._missing_files().values()),
@@ -98,9 +97,8 @@ class TransformersLoader:
     def _read_capabilities(self, folder: Path) -> Capabilities:
         config = _read_json(folder / _CONFIG)
         defaults = _generation_defaults(_read_json(folder / "generation_config.json"))
-        return Capabilities(
+        return local_capabilities(
             sampler_support(_context_length(config), defaults, _chat_template(folder)),
-            Probabilities.RAW,
             continues_prompt=not config.get("is_encoder_decoder"),
             title=self._title,
             summary=_SUMMARY,

@@ -11,25 +11,28 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Generator
 from typing import BinaryIO
 
+from playground.analysis.sampling import Logits
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Progress, Status, Usage
-from playground.providers.local.backend import Abandoned, Backend, Loader
-from playground.providers.local.decode import decode
+from playground.core.events import Progress, Status
+from playground.providers.local.backend import Abandoned, Loader
+from playground.providers.local.caches import Shelf, Step
+from playground.providers.local.decode import Steps, decode, next_logits
 from playground.providers.local.messages import (
     HEADER,
     Cancel,
-    Count,
     Describe,
     Generate,
     Job,
+    Peek,
     Report,
+    Score,
     Setup,
     Share,
     frame,
 )
+from playground.providers.local.score import score
 
 _CLEAN_UP_S = 0.5
 
@@ -41,9 +44,10 @@ class Worker:
         self._writing = threading.Lock()  # downloads report from threads of their own
         self._inbox: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self._wanted: set[int] = set()
-        self._running: dict[int, Generator[list[Event], None, None]] = {}
+        self._running: dict[int, Steps[None]] = {}
+        self._waiting: dict[int, Step] = {}
         self._busy_workers = 1
-        self._backend: Backend | None = None
+        self._shelf: Shelf | None = None
         setup = self._read()
         if not isinstance(setup, Setup):
             sys.exit()
@@ -55,45 +59,67 @@ class Worker:
             while not self._running or not self._inbox.empty():
                 job = self._inbox.get()
                 self._running[job.job] = self._steps(job)
+            for number in self._running.keys() - self._wanted.copy():
+                self._end(number)
+            answers = self._step_together()
             for number in list(self._running):
-                if not self._advance(number):
-                    del self._running[number]
-                    self._wanted.discard(number)
+                self._advance(number, answers.get(number))
 
-    def _advance(self, job: int) -> bool:
-        """Take one step of a job, and say whether it has more."""
-        if job not in self._wanted:
-            self._running[job].close()
-            return False
+    def _step_together(self) -> dict[int, Logits]:
+        steps, self._waiting = self._waiting, {}
+        if self._shelf is None:
+            return {}
+        self._shelf.backend.share_cores(self._busy_workers)
         try:
-            if self._backend:
-                self._backend.share_cores(self._busy_workers)
-            events = next(self._running[job], None)
-        except Abandoned:
-            return False
+            logits = self._shelf.step(list(steps.values())) if steps else []
         except Exception as error:
-            self._send(Report(job, ModelError.wrap(error, ErrorKind.LOCAL_MODEL)))
-            return False
-        if events != []:
-            self._send(Report(job, events))
-        return events is not None
+            for job in steps:
+                self._end(job, error)
+            return {}
+        return dict(zip(steps, logits, strict=True))
 
-    def _steps(self, job: Job) -> Generator[list[Event], None, None]:
+    def _advance(self, job: int, answer: Logits | None) -> None:
+        try:
+            made = self._running[job].send(answer)
+        except (StopIteration, Abandoned):
+            return self._end(job)
+        except Exception as error:
+            return self._end(job, error)
+        if isinstance(made, Step):
+            self._waiting[job], made = made, made.events
+        if made:
+            self._send(Report(job, made))
+        return None
+
+    def _end(self, job: int, error: Exception | None = None) -> None:
+        self._running.pop(job).close()
+        self._waiting.pop(job, None)
+        self._wanted.discard(job)
+        self._send(Report(job, ModelError.wrap(error, ErrorKind.LOCAL_MODEL) if error else None))
+
+    def _steps(self, job: Job) -> Steps[None]:
+        def abandoned() -> bool:
+            return job.job not in self._wanted
+
         match job:
             case Describe():
-                yield [self._backend.capabilities if self._backend else self._loader.describe()]
-            case Count(_, request):
-                yield [Usage(prompt_tokens=self._load().encode(request).length)]
-            case Generate(number, request):
-                backend = self._load()
-                yield [backend.capabilities, Progress(Status.WAITING)]
-                yield from decode(backend, request, lambda: number not in self._wanted)
+                yield [self._shelf.backend.capabilities if self._shelf else self._loader.describe()]
+            case Peek(_, request) if self._shelf:
+                logits = yield from next_logits(self._shelf, request, abandoned)
+                self._send(Report(job.job, logits.tobytes()))
+            case Generate(_, request) | Score(_, request, _):
+                shelf = self._load()
+                yield [shelf.backend.capabilities, Progress(Status.WAITING)]
+                if isinstance(job, Score):
+                    yield from score(shelf, request, job.text, abandoned)
+                else:
+                    yield from decode(shelf, request, abandoned)
 
-    def _load(self) -> Backend:
-        if self._backend is None:
-            self._backend = self._loader.load(lambda event: self._send(Report(None, [event])))
+    def _load(self) -> Shelf:
+        if self._shelf is None:
+            self._shelf = Shelf(self._loader.load(lambda event: self._send(Report(None, [event]))))
             self._send(Report(None, [Progress(Status.WAITING)]))
-        return self._backend
+        return self._shelf
 
     def _listen(self) -> None:
         """Runs beside the model, so that a cancel or the app's death is seen in mid-step."""
@@ -103,10 +129,10 @@ class Worker:
                     self._wanted.discard(job)
                 case Share(busy_workers):
                     self._busy_workers = busy_workers
-                case Describe() | Generate() | Count():
+                case Describe() | Generate() | Score() | Peek():
                     self._wanted.add(command.job)
                     self._inbox.put(command)
-        if self._backend is None and sys.platform != "win32":
+        if self._shelf is None and sys.platform != "win32":
             # Unwinding the main thread lets a download remove its partial file.
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
             time.sleep(_CLEAN_UP_S)

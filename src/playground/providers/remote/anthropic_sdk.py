@@ -133,4 +133,5 @@ def _tally(usage: Mapping[str, Any] | None, counts: dict[str, int]) -> Usage:
     counts |= {k: n for k, value in (usage or {}).items() if (n := count(value)) is not None}
     prompt = [counts[key] for key in _PROMPT_COUNTS if key in counts]
     thought = usage_of(usage, "input_tokens", "output_tokens").reasoning_tokens
-    return Usage(sum(prompt) if prompt else None, counts.get("output_tokens"), thought)
+    cached = counts.get("cache_read_input_tokens")
+    return Usage(sum(prompt) if prompt else None, counts.get("output_tokens"), thought, cached)

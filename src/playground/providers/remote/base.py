@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, ClassVar, TypeAlias
 
+from playground.core.adapter import Cost
 from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Notice, Progress, Status, Usage
@@ -77,6 +78,11 @@ class RemoteAdapter(ABC):
     def stream(self, request: Request) -> AsyncGenerator[Event, None]:
         return assemble(self._guarded_chunks(request), request.params.get("top_n", 0))
 
+    def cost(self, model: str, usage: Usage, when: float) -> Cost | None:
+        from playground.providers.remote.prices import cost_of
+
+        return cost_of(model, self.endpoint.base_url, self._traits(model).price, usage, when)
+
     async def aclose(self) -> None:
         await self.transport.aclose()
 
@@ -124,7 +130,8 @@ def usage_of(counts: Mapping[str, Any] | None, prompt: str, completion: str) -> 
     counts = counts or {}
     details = counts.get(f"{completion}_details") or {}
     thought = details.get("reasoning_tokens") or details.get("thinking_tokens")
-    return Usage(count(counts.get(prompt)), count(counts.get(completion)), count(thought))
+    cached = (counts.get(f"{prompt}_details") or {}).get("cached_tokens")
+    return Usage(*map(count, (counts.get(prompt), counts.get(completion), thought, cached)))
 
 
 def count(value: Any) -> int | None:

@@ -33,6 +33,7 @@ class Endpoint:
     connect_timeout_s: float
     idle_timeout_s: float
     retries: int
+    header_variables: Mapping[str, str]
     needs_key: bool = False
     key: Key | None = None
 
@@ -52,6 +53,10 @@ class Endpoint:
             # Long, because a server may load the model before it answers.
             table.number("idle_timeout", 600, 0.01, 86400),
             table.integer("retries", 3, 0, 100),
+            {
+                name: "".join(read_variables(table.verbatim("headers_env"), name)[:1])
+                for name in table.verbatim("headers_env").values
+            },
         )
 
     @property

@@ -2,15 +2,19 @@
 
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+from playground.core.capabilities import Capabilities
 from playground.core.errors import ModelError
+from playground.core.events import Event
 from playground.core.params import EFFORT, PARAMS
-from playground.core.request import Request
+from playground.core.request import Mode, Request
 from playground.providers.catalog import catalog
 from playground.providers.remote.assemble import Chunk
 from playground.providers.remote.base import MOST_PAGES, Listing, RemoteAdapter, longest_reply
 from playground.providers.remote.openai_wire import PATHS, build_body, read_stream
+from playground.providers.remote.scoring import Scorer
 from playground.providers.remote.traits import Traits, merge
 
 _NOT_TEXT = ("embedding", "image", "audio", "rerank", "moderation", "transcribe", "video")
@@ -18,6 +22,14 @@ _OPENROUTER_NAMES = {"top_n": "logprobs", EFFORT: "reasoning"}
 
 
 class OpenAICompatibleAdapter(RemoteAdapter):
+    async def capabilities(self, model: str) -> Capabilities:
+        capabilities = await super().capabilities(model)
+        may_echo = Mode.COMPLETION in capabilities.modes and "top_n" in capabilities.params
+        return replace(capabilities, scores=may_echo)
+
+    def score(self, request: Request, text: str) -> AsyncGenerator[Event, None]:
+        return Scorer(self.transport, request, self._traits(request.model)).events(text)
+
     async def chunks(self, request: Request, traits: Traits) -> AsyncGenerator[Chunk, None]:
         body = build_body(request, traits, self.lessons[request.model])
         async with self.transport.post(PATHS[request.mode], body) as response:

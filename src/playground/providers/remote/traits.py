@@ -37,6 +37,7 @@ class Traits:
     api: str = "chat"
     template: str = ""
     hidden: tuple[str, ...] = ()
+    price: Mapping[str, float] = field(default_factory=dict)
 
     def support(self) -> dict[str, Support]:
         needs = self.sampling_needs_effort
@@ -129,6 +130,7 @@ def _read(table: Table, key: str) -> Any:
         "probabilities": lambda: Probabilities(table.choice(key, list(Probabilities))),
         "api": lambda: table.choice(key, ["chat", "responses"]),
         "template": lambda: read_template(table),
+        "price": lambda: _price(table.table(key)),
         "hidden": lambda: tuple(table.texts(key)),
     }
     return readers[key]() if key in readers else table.flag(key)
@@ -152,6 +154,13 @@ def _range(table: Table, name: str) -> tuple[float, float]:
         case [int() | float() as low, int() | float() as high] if low <= high:
             return low, high
     raise table.error(name, "must be the lowest and the highest value, such as [0, 2].")
+
+
+def _price(table: Table) -> dict[str, float]:
+    table.allow_only(["input", "cached_input", "output"])
+    for key in {"input", "output"} - table.values.keys():
+        raise table.error(key, "is missing. Give it in dollars per million tokens.")
+    return {key: table.number(key, 0, 0, 1e6) for key in table.values}
 
 
 def _default(table: Table, name: str) -> object:

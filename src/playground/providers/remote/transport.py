@@ -12,8 +12,10 @@ import httpx2
 
 from playground import __version__
 from playground.core.errors import ErrorKind, ModelError
+from playground.core.exchange import witness
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.faults import quote, refusal
+from playground.providers.remote.sent import without_secrets
 
 DONE = "[DONE]"
 _LARGEST_EVENT = 16 * 2**20
@@ -115,6 +117,8 @@ class Transport:
         if endpoint.authorization:
             request.headers["Authorization"] = endpoint.authorization
         request.headers.update(endpoint.headers)
+        if request.method == "POST":
+            witness.get()(without_secrets(request, endpoint))
         idle = endpoint.idle_timeout_s
         idle = min(idle, _LOOKUP_TIMEOUT_S) if request.method == "GET" else idle
         timeout = httpx2.Timeout(idle, connect=endpoint.connect_timeout_s)

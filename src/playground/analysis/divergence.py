@@ -1,0 +1,66 @@
+"""Where replies first differ, by their bytes, since their tokens need not line up."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from playground.core.events import Alternative, Token
+from playground.core.token_list import TokenList
+
+
+class Side(NamedTuple):
+    at: int
+    """The token that holds the first differing byte. Past the last, if the reply ends there."""
+    token: Token | None
+    start: int
+    """The byte at which that token starts."""
+    offers: list[Alternative | None]
+    """For each reply, the alternative here that leads into its words, if one is listed."""
+
+
+class Divergence(NamedTuple):
+    offset: int
+    sides: list[Side]
+
+
+def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
+
+
+def first_difference(replies: Sequence[TokenList]) -> Divergence | None:
+    texts = ["".join(tokens.texts).encode() for tokens in replies]
+    if len(set(texts)) < 2:
+        return None
+    offset = shared_length(min(texts), max(texts))
+    starts = [[*accumulate((len(t.encode()) for t in r.texts), initial=0)] for r in replies]
+    sides = []
+    for own, (tokens, bounds) in enumerate(zip(replies, starts, strict=True)):
+        index = bisect_right(bounds, offset) - 1
+        token, start = tokens[index] if index < len(tokens) else None, bounds[index]
+        offers = [
+            _offer(token, text[start:], offset - start, _next_piece(other, start), n == own)
+            if token
+            else None
+            for n, (text, other) in enumerate(zip(texts, starts, strict=True))
+        ]
+        sides.append(Side(index, token, start, offers))
+    return Divergence(offset, sides)
+
+
+def _next_piece(bounds: Sequence[int], start: int) -> int:
+    """The length of the token that starts at this byte, or 0 if none does."""
+    index = bisect_right(bounds, start)
+    return bounds[index] - start if index < len(bounds) and bounds[index - 1] == start else 0
+
+
+def _offer(token: Token, rest: bytes, shared: int, piece: int, own: bool) -> Alternative | None:
+    """The other's very token if it is listed, else the likeliest to get past the shared bytes."""
+    chosen = [] if token.logprob is None else [Alternative(token.text, token.logprob)]
+    if own:
+        return next(iter(chosen), None)
+    fitting = [each for each in (*chosen, *token.top) if rest.startswith(each.text.encode())]
+    same = [each for each in fitting if 0 < len(each.text.encode()) == piece]
+    beyond = [each for each in fitting if len(each.text.encode()) > shared]
+    return same[0] if same else max(beyond, key=lambda each: each.logprob, default=None)

@@ -1,0 +1,58 @@
+"""What the sampler would make of one token's distribution."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from playground.analysis.confidence import remaining_mass
+from playground.analysis.sampling import Logits, truncate
+from playground.core.params import Params
+
+_LONGEST_GUESSED_TAIL = 50_000
+
+
+class Spread(NamedTuple):
+    """A whole distribution, as logprobs: the listed tokens, then all the others."""
+
+    logprobs: Logits
+    listed: int
+    exact: bool
+
+
+class Sampled(NamedTuple):
+    shares: list[float | None]
+    """Of each listed token, then of all the others together. None for what is cut off."""
+    survivors: int
+
+
+def guessed_spread(listed: Sequence[float], floor: float) -> Spread:
+    """The unknown mass goes to as few equal tokens as can hold it without passing `floor`."""
+    mass = remaining_mass(listed)
+    count = math.ceil(min(_LONGEST_GUESSED_TAIL, mass / max(math.exp(floor), 1e-300)))
+    each = min(math.log(mass / count), floor) if count else floor
+    return Spread(np.array([*listed, *[each] * count], np.float32), len(listed), exact=False)
+
+
+def known_spread(listed: Sequence[float], ids: Sequence[int], logits: Logits) -> Spread:
+    """The listed figures stay as they were recorded: a second pass may round differently."""
+    tail = np.delete(logits.astype(np.float64), list(ids))
+    mass = remaining_mass(listed)
+    if mass and len(tail) and np.isfinite(tail.max()):
+        tail += math.log(mass) - np.logaddexp.reduce(tail)
+    else:
+        tail = tail[:0]
+    # Just under, or rounding could put an unlisted token first.
+    tail = np.minimum(tail, max(listed) - 1e-4)
+    return Spread(np.concatenate([listed, tail]).astype(np.float32), len(listed), exact=True)
+
+
+def sample_shares(spread: Spread, params: Params) -> Sampled:
+    ids, weights = truncate(spread.logprobs, params)
+    own = dict(
+        zip(ids[ids < spread.listed].tolist(), weights[ids < spread.listed].tolist(), strict=True)
+    )
+    others = weights[ids >= spread.listed]
+    rest = float(others.sum(dtype=np.float64)) if len(others) else None
+    return Sampled([*map(own.get, range(spread.listed)), rest], len(ids))

@@ -1,0 +1,115 @@
+"""What `run` and `score` share: reading the text, running every pane, and the exit status."""
+
+import argparse
+import asyncio
+import io
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from playground.cli.main import FAILED, INTERRUPTED, complain
+from playground.cli.options import Parser, apply_settings, build_workbench
+from playground.cli.printers import FORMATS, Printer, make_printer
+from playground.cli.progress import ProgressLog
+from playground.core.errors import UsageError
+from playground.core.events import Status
+from playground.core.text import well_formed
+from playground.engine.pane import Pane
+from playground.engine.recorder import Recorder
+from playground.engine.workbench import Workbench
+from playground.store.config import load_config
+from playground.store.files import LARGEST_TEXT, decode_text, read_at_most, read_prompt
+from playground.store.history import History, history_path
+
+EXIT_STATUSES = (
+    "exit status: 0 all completed, 1 a model failed, 2 bad usage or config, 130 interrupted"
+)
+_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
+
+
+def add_text_options(parser: Parser, noun: str) -> None:
+    add = parser.add_argument
+    add("text", nargs="?", metavar=noun.upper(), help="or --file, or standard input")
+    add("--file", type=Path, metavar="FILE", help=f"read the {noun} from this file")
+    add("--format", choices=FORMATS, default="text", help="default: text")
+
+
+def run_headless(
+    parser: Parser,
+    arguments: argparse.Namespace,
+    noun: str,
+    start: Callable[[Workbench, str], None],
+) -> int:
+    if not arguments.model and arguments.lineup is None:
+        parser.error("Name a model with -m, such as -m demo:trigram")
+    config = load_config(arguments.config)
+    workbench = build_workbench(arguments, config)
+    apply_settings(arguments, config, workbench)
+    workbench.panes = workbench.enabled
+    if not workbench.panes:
+        raise UsageError("Every pane of this line-up is disabled. Enable one, or add one with -m.")
+    text = _read_text(arguments, noun)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    printer = make_printer(arguments.format, workbench, config)
+    saves = config.history and not arguments.no_history
+    recorder = Recorder(workbench, History(history_path())) if saves else None
+    return asyncio.run(_run(workbench, lambda: start(workbench, text), printer, recorder))
+
+
+def _read_text(arguments: argparse.Namespace, noun: str) -> str:
+    if arguments.file and arguments.text is not None:
+        raise UsageError(f"Give the {noun} as an argument or with --file, not both.")
+    if arguments.text not in (None, "-"):
+        text = well_formed(arguments.text)
+    elif arguments.file:
+        text = read_prompt(arguments.file)
+    elif arguments.text == "-" or not sys.stdin.isatty():
+        data = read_at_most(sys.stdin.buffer, LARGEST_TEXT, "standard input")
+        text = decode_text(data, "standard input").removesuffix("\n")
+    else:
+        text = ""
+    if not text.strip():
+        raise UsageError(f"There is no {noun}. Give one as an argument, with --file, or in a pipe.")
+    return text
+
+
+async def _run(
+    workbench: Workbench, start: Callable[[], None], printer: Printer, recorder: Recorder | None
+) -> int:
+    log = ProgressLog(workbench, printer)
+    write_failures: list[OSError] = []
+
+    def show(pane: Pane) -> None:
+        if write_failures:
+            return
+        try:
+            log.clear_ticker()
+            printer.update(pane)
+            log.update(pane)
+        except OSError as error:  # nobody is reading any more, which is no fault of the model's
+            write_failures.append(error)
+            workbench.cancel_all()
+
+    workbench.listeners.append(show)
+    if recorder:
+        recorder.warn = complain
+    for number in _SIGNALS:
+        with suppress(NotImplementedError):  # on Windows, asyncio cancels this task instead
+            asyncio.get_running_loop().add_signal_handler(number, workbench.cancel_all)
+    try:
+        start()
+        await workbench.wait()
+    finally:
+        await workbench.aclose()
+        if recorder:
+            await recorder.aclose()
+        if write_failures:
+            raise write_failures[0]
+        printer.finish()
+    statuses = {pane.status for pane in workbench.panes}
+    if Status.CANCELLED in statuses:
+        return INTERRUPTED
+    return FAILED if Status.FAILED in statuses else 0

@@ -1,0 +1,73 @@
+"""`playground history`: listing, searching, renaming and deleting."""
+
+import json
+import shutil
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from playground.cli.options import Parser
+from playground.core.errors import UsageError
+from playground.core.text import excerpt, one_line, well_formed
+from playground.store.history import Entry, History, history_path
+
+VERSION = 1
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="playground history",
+        description="List saved comparisons, the latest first. Open one with playground --open ID.",
+    )
+    add = parser.add_argument
+    add("words", nargs="*", metavar="WORD", type=well_formed, help="only those that have them all")
+    add("--limit", type=int, default=20, metavar="N", help="default: 20; 0 lists all")
+    add("--format", choices=("text", "json"), default="text", help="default: text")
+    only = parser.add_mutually_exclusive_group().add_argument
+    only("--rename", type=int, metavar="ID", help="give this one the words as its name")
+    only("--delete", type=int, metavar="ID", help="delete this one")
+    only("--path", action="store_true", help="print where history is kept")
+    return parser
+
+
+@contextmanager
+def saved_history() -> Iterator[History]:
+    history = History(history_path())
+    with closing(history.database):
+        yield history
+
+
+def main(argv: Sequence[str]) -> int:
+    arguments = build_parser().parse_intermixed_args(argv)
+    words = " ".join(arguments.words)
+    if not 0 <= arguments.limit < 2**31:
+        raise UsageError("--limit takes a count, or 0 for all.")
+    with saved_history() as history:
+        if arguments.path:
+            print(history_path())
+        elif arguments.rename is not None:
+            history.rename(arguments.rename, words)
+        elif arguments.delete is not None:
+            if words:
+                raise UsageError("--delete takes one ID, and no words.")
+            history.delete(arguments.delete)
+        else:
+            found = history.find(words, arguments.limit or -1) if history_path().exists() else []
+            _print(found, arguments.format)
+    return 0
+
+
+def _print(entries: list[Entry], form: str) -> None:
+    if form == "json":
+        print(json.dumps({"version": VERSION, "comparisons": [e._asdict() for e in entries]}))
+        return
+    if not entries:
+        print("Nothing was found.", file=sys.stderr)
+    digits = len(str(max((entry.id for entry in entries), default=0)))
+    room = max(20, shutil.get_terminal_size((120, 0)).columns - digits - 20)
+    for entry in entries:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.updated))
+        print(f"{entry.id:>{digits}}  {when}  {one_line(excerpt(entry.title, room))}")
+        for line in filter(None, (entry.match, ", ".join(entry.models))):
+            print(" " * (digits + 20) + one_line(excerpt(line, room)))

@@ -1,0 +1,50 @@
+"""What the app opens with, when there is something to go back to."""
+
+import argparse
+from pathlib import Path
+
+from playground.core.errors import UsageError
+from playground.engine.recorder import Recorder
+from playground.engine.workbench import Workbench
+from playground.store.desk import Desk
+from playground.store.history import History, history_path
+from playground.tui.context import Welcome
+
+
+def resume(
+    arguments: argparse.Namespace, workbench: Workbench, saves: bool
+) -> tuple[Recorder | None, Welcome]:
+    history, welcome = History(history_path()), Welcome()
+    desk = Desk(history.database)
+    recorder = Recorder(workbench, history, desk) if saves else None
+
+    def reopen(number: int) -> None:
+        comparison, ledger = history.load(number)
+        workbench.open(comparison)
+        if recorder:
+            recorder.ledger = ledger
+
+    if arguments.open is not None:
+        from playground.cli.export import entry_number
+        from playground.store.document import open_document
+
+        if workbench.panes:
+            raise UsageError("--open brings its own panes. Leave out -m and --lineup.")
+        if (number := entry_number(arguments.open, history)) is None:
+            workbench.open(open_document(Path(arguments.open)))
+        else:
+            reopen(number)
+    try:
+        if not saves or (left := desk.take()) is None:
+            return recorder, welcome
+        welcome.draft, named = left.draft, [pane.model for pane in workbench.panes]
+        before = [pane.model for pane in left.lineup.panes] if left.lineup else []
+        cut_off = not left.tidy and arguments.open is None and named in ([], before)
+        if left.lineup and (cut_off or not named) and not arguments.sweep:
+            workbench.line_up(left.lineup)
+            if cut_off and left.comparison:
+                reopen(left.comparison)
+                welcome.news = "playground was cut off last time. This is where you were."
+    except UsageError as error:
+        welcome.warning = str(error)
+    return recorder, welcome

@@ -1,0 +1,60 @@
+"""Several replies' caches as one, so that a pass over the weights serves them all."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from transformers.cache_utils import DynamicCache, DynamicLayer
+
+
+def can_join(cache: Any) -> bool:
+    """Sliding windows and recurrent states do not line up by padding."""
+    return type(cache) is DynamicCache and all(type(x) is DynamicLayer for x in cache.layers)
+
+
+class Batch:
+    """The shorter ones are padded at the start, and the padding is masked."""
+
+    def __init__(self, caches: Sequence[Any]) -> None:
+        self._lengths = [int(cache.get_seq_length()) for cache in caches]
+        self._device = caches[0].layers[0].keys.device
+        self.cache = _cache_of(
+            [
+                (self._stack([x.keys for x in layers]), self._stack([x.values for x in layers]))
+                for layers in zip(*(cache.layers for cache in caches), strict=True)
+            ]
+        )
+
+    def inputs(self, tokens: Sequence[int]) -> dict[str, torch.Tensor]:
+        """For the pass that reads one more token in each."""
+        positions = torch.tensor(self._lengths, device=self._device)[:, None]
+        longest = max(self._lengths)
+        columns = torch.arange(longest + 1, device=self._device)
+        self._lengths = [length + 1 for length in self._lengths]
+        return {
+            "input_ids": torch.tensor(tokens, device=self._device)[:, None],
+            "position_ids": positions,
+            "attention_mask": (columns >= longest - positions).long(),
+        }
+
+    def split(self) -> list[Any]:
+        return [
+            _cache_of(
+                [
+                    (x.keys[row : row + 1, :, -length:], x.values[row : row + 1, :, -length:])
+                    for x in self.cache.layers
+                ]
+            )
+            for row, length in enumerate(self._lengths)
+        ]
+
+    def _stack(self, states: Sequence[torch.Tensor]) -> torch.Tensor:
+        longest, pad = max(self._lengths), torch.nn.functional.pad
+        return torch.cat([pad(each, (0, 0, longest - each.shape[-2], 0)) for each in states])
+
+
+def _cache_of(layers: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> Any:
+    cache = DynamicCache()
+    for number, (keys, values) in enumerate(layers):
+        cache.update(keys, values, number)
+    return cache

@@ -1,0 +1,32 @@
+"""What a reply cost, by the config's price or else by the list that genai-prices ships."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+import genai_prices
+
+from playground.core.adapter import Cost
+from playground.core.events import Usage
+
+
+def cost_of(
+    model: str, base_url: str, price: Mapping[str, float], usage: Usage, when: float
+) -> Cost | None:
+    read, written = usage.prompt_tokens, usage.completion_tokens
+    if read is None or written is None:
+        return None
+    cached = min(usage.cached_tokens or 0, read)
+    if price:
+        cached_price = price.get("cached_input", price["input"])
+        total = (read - cached) * price["input"] + cached * cached_price + written * price["output"]
+        return Cost(total / 1e6, "the config")
+    try:
+        listed = genai_prices.calc_price(
+            genai_prices.Usage(input_tokens=read, output_tokens=written, cache_read_tokens=cached),
+            model,
+            provider_api_url=base_url,
+            genai_request_timestamp=datetime.fromtimestamp(when, UTC),
+        )
+    except (LookupError, ValueError):
+        return None
+    return Cost(float(listed.total_price), "genai-prices")

@@ -1,0 +1,35 @@
+"""A request as it left, with a variable's name wherever it held a secret."""
+
+import re
+
+import httpx2
+
+from playground.core.exchange import Header, Sent
+from playground.providers.remote.endpoint import Endpoint
+
+_TELLING = ("content-type", "anthropic-version")
+# A field that the config's `body` added. In a prompt, the quotes would be escaped.
+_SECRET_FIELD = re.compile(
+    r'([{,]\s*"[\w-]*(?:key|token|secret|password)":\s*)"(?:[^"\\]|\\.)*"', re.IGNORECASE
+)
+
+
+def without_secrets(request: httpx2.Request, endpoint: Endpoint) -> Sent:
+    headers = [Header(name, request.headers[name]) for name in _TELLING if name in request.headers]
+    if key := endpoint.key:
+        own = [name for name in endpoint.key_variables if name in key.source]
+        variable = next(iter([*own, *endpoint.key_variables]), f"{endpoint.provider}_key".upper())
+        user = endpoint.username and f"{endpoint.username}:"
+        headers.append(
+            Header("Authorization", user if endpoint.basic else "Bearer ", _name(variable))
+        )
+    headers += [
+        Header(name, "", _name(endpoint.header_variables.get(name) or name.upper()))
+        for name in endpoint.headers
+    ]
+    body = _SECRET_FIELD.sub(r'\1"[hidden]"', request.content.decode(errors="replace"))
+    return Sent(str(request.url), tuple(headers), body, bool(key) and endpoint.basic)
+
+
+def _name(text: str) -> str:
+    return re.sub(r"^(?=\d)|\W", "_", text, flags=re.ASCII)

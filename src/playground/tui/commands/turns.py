@@ -1,0 +1,121 @@
+"""Commands on a conversation and its turns."""
+
+from playground.core.errors import UsageError
+from playground.core.summary import origin_words, settings_words
+from playground.core.text import excerpt
+from playground.core.thread import Origin, Turn
+from playground.engine import branching, conversation
+from playground.tui.chooser import Item, Menu
+from playground.tui.details_dialog import DetailsDialog
+from playground.tui.edit_dialog import EditDialog
+from playground.tui.main_screen import MainScreen
+
+_DEEPEST_INDENT = 12
+
+
+class TreeChooser(Menu[Turn]):
+    pass
+
+
+def turn_in_hand(screen: MainScreen) -> Turn:
+    if (turn := screen.grid.current.body.turn) is None:
+        raise UsageError("This pane has no reply yet.")
+    return turn
+
+
+def afresh(screen: MainScreen) -> None:
+    shared = screen.shared
+    had_replies = any(shared.workbench.comparison.replies())
+    shared.workbench.start_afresh()
+    screen.drawer.show(None)
+    screen.action_to_prompt()
+    if had_replies and shared.recorder and not shared.recorder.problem:
+        key = shared.keymap.label("history")
+        screen.notify(f"That conversation is in history ({key}).", timeout=3, markup=False)
+
+
+def edit(screen: MainScreen) -> None:
+    workbench, view = screen.shared.workbench, screen.grid.current
+    threads = (pane.thread for pane in (view.pane, *workbench.enabled) if pane.enabled)
+    path = next((thread.path for thread in threads if thread.last_asked), [])
+    turns = [turn for turn in path if turn.origin is not Origin.SCORED]
+
+    def reword(turn: Turn) -> None:
+        def run(prompt: str) -> None:
+            conversation.edit(workbench, turn, prompt)
+            screen.prompt.remember(prompt)
+
+        screen.ask(EditDialog(screen.shared, f"Edit turn {len(turn.lineage)}", turn.prompt), run)
+
+    if not turns:
+        raise UsageError("No enabled pane has a prompt to edit yet.")
+    if (chosen := view.body.chosen_turn) in turns or len(turns) == 1:
+        reword(chosen if chosen and chosen in turns else turns[0])
+    else:
+        options = [(Item(excerpt(t.prompt, 200), f"turn {len(t.lineage)}"), t) for t in turns]
+        screen.ask(Menu("Edit which prompt?", options, len(turns) - 1), reword)
+
+
+def go_on(screen: MainScreen) -> None:
+    branching.go_on(screen.shared.workbench, screen.grid.current.pane, turn_in_hand(screen))
+
+
+def earlier(screen: MainScreen) -> None:
+    _flip(screen, -1)
+
+
+def later(screen: MainScreen) -> None:
+    _flip(screen, 1)
+
+
+def _flip(screen: MainScreen, by: int) -> None:
+    """At the turn in hand, or the nearest before it that has a rival."""
+    view, lineage = screen.grid.current, turn_in_hand(screen).lineage
+    thread, cursor = view.pane.thread, view.body.cursor
+    turn = next((each for each in reversed(lineage) if len(thread.attempts(each)) > 1), None)
+    if turn is None:
+        key = screen.shared.keymap.label("run_pane")
+        raise UsageError(f"There is only one attempt. {key} makes another, and keeps this one.")
+    at = cursor.at if cursor and cursor.block.turn is turn else None
+    other = thread.flip(turn, by, at)
+    view.sync()
+    if at is not None:
+        view.body.go(view.body.spot(other, at))
+    else:
+        view.body.scroll_to_turn(other)
+
+
+def tree(screen: MainScreen) -> None:
+    view, shown = screen.grid.current, turn_in_hand(screen)
+    thread, options = view.pane.thread, []
+    for depth, turn in thread.walk():
+        new_words = "".join(turn.reply.tokens.texts[turn.at : turn.at + 60])
+        start = "…" if turn.source else f"› {excerpt(turn.prompt, 30)}  " * bool(turn.prompt)
+        indent = "  " * min(depth, _DEEPEST_INDENT) + "└ " * bool(turn.source)
+        label = f"{'●' if turn in thread.path else ' '} {indent}{start}{excerpt(new_words, 200)}"
+        aside = origin_words(turn) or " · ".join(settings_words(turn.reply))
+        options.append((Item(label, excerpt(aside, 40)), turn))
+
+    def show(turn: Turn) -> None:
+        thread.show(turn)
+        view.sync()
+        view.body.scroll_to_turn(turn)
+
+    first = [turn for _, turn in options].index(shown)
+    screen.ask(TreeChooser(f"Turns of {view.pane.title}", options, first), show)
+
+
+def adopt(screen: MainScreen) -> None:
+    conversation.adopt(screen.shared.workbench, screen.grid.current.pane, turn_in_hand(screen))
+    screen.notify("Every pane now goes on from this reply. Theirs are kept as attempts.", timeout=3)
+
+
+def markdown(screen: MainScreen) -> None:
+    body = screen.grid.current.body
+    body.transcript.markdown = not body.transcript.markdown
+    if body.transcript.markdown and body.pane.running:
+        screen.notify("This reply will be rendered once it is finished.", timeout=3)
+
+
+def details(screen: MainScreen) -> None:
+    screen.app.push_screen(DetailsDialog(screen.shared, turn_in_hand(screen).shown))

@@ -1,0 +1,75 @@
+"""Lending the terminal to the user's editor, while the streams go on."""
+
+import asyncio
+import os
+import shlex
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from textual.app import App, SuspendNotSupported
+from textual.widget import Widget
+
+from playground.core.errors import UsageError
+from playground.core.text import printable, well_formed
+from playground.store.files import read_prompt, reason, write_privately
+
+GROUP = "editor"
+"""Of the worker that waits for it."""
+
+
+def edit_outside(widget: Widget, text: str, take: Callable[[str], object]) -> None:
+    async def work() -> None:
+        try:
+            take(await _edit(widget.app, well_formed(text)))
+        except UsageError as error:
+            widget.notify(printable(str(error)), severity="warning", timeout=10, markup=False)
+
+    widget.run_worker(work(), group=GROUP)
+
+
+async def _edit(app: App[object], text: str) -> str:
+    command = await asyncio.to_thread(_command)
+    try:
+        path = Path(await asyncio.to_thread(tempfile.mkdtemp, None, "playground-")) / "prompt.md"
+        await asyncio.to_thread(write_privately, path, text + "\n" * bool(text))
+        # Nothing may be painted meanwhile, and an exception in here would skip the return.
+        with app.batch_update(), app.suspend():
+            status = await _run(*command, str(path))
+    except (OSError, SuspendNotSupported) as error:
+        raise UsageError(f"Cannot open the editor: {reason(error)}.") from None
+    app.screen.refresh(layout=True)
+    edited = await asyncio.to_thread(read_prompt, path)
+    if status and edited != text:
+        raise UsageError(f"{command[0]} failed, so nothing changed here. Its text is in {path}.")
+    await asyncio.to_thread(shutil.rmtree, path.parent, True)
+    if status:
+        raise UsageError(f"{command[0]} failed ({status}), so nothing changed.")
+    return edited
+
+
+async def _run(*command: str) -> int | str:
+    """0, or what went wrong."""
+    try:
+        process = await asyncio.create_subprocess_exec(*command)
+    except OSError as error:
+        return reason(error)
+    try:
+        return await process.wait()
+    except asyncio.CancelledError:  # the app is ending, and needs its terminal back to restore it
+        with suppress(ProcessLookupError):
+            process.terminate()
+        return "ended"
+
+
+def _command() -> list[str]:
+    written = os.environ.get("VISUAL", "").strip() or os.environ.get("EDITOR", "").strip()
+    if not written:
+        written = next(filter(shutil.which, ("sensible-editor", "nano", "vi", "notepad")), "vi")
+    with suppress(ValueError):
+        words = [written] if shutil.which(written) else shlex.split(written, posix=os.name != "nt")
+        if program := shutil.which(str(Path(words[0]).expanduser())):
+            return [program, *words[1:]]
+    raise UsageError(f'There is no editor "{written}". Name yours in VISUAL or EDITOR.')

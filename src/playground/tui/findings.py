@@ -1,0 +1,165 @@
+"""The drawer's tables: the matrix of scores, and the first disagreement."""
+
+import math
+import textwrap
+from collections.abc import Callable, Sequence
+
+from rich.cells import cell_len, set_cell_size
+
+from playground.analysis.confidence import format_percent, ramp_step
+from playground.analysis.divergence import Divergence, Side, first_difference
+from playground.core.events import Status
+from playground.core.params import describe_params
+from playground.core.reply import Reply
+from playground.core.summary import WHOLE_ENOUGH, status_words
+from playground.core.text import one_line, spell_out
+from playground.core.thread import Turn
+from playground.engine.pane import Pane
+from playground.tui.bar import Piece, clip
+from playground.tui.context import Context
+
+
+def table(rows: Sequence[Sequence[Piece]], width: int) -> list[list[Piece]]:
+    """The widest columns give way first."""
+    widths = [max(cell_len(cell.text) for cell in column) for column in zip(*rows, strict=True)]
+    while sum(widths) + 2 * (len(widths) - 1) > width and max(widths) > 1:
+        widths[widths.index(max(widths))] -= 1
+    lines = []
+    for row in rows:
+        line: list[Piece] = []
+        for cell, room in zip(row, widths, strict=True):
+            text = clip(cell.text, room)
+            gap = set_cell_size(text, room + 2 * (len(line) < 2 * len(row) - 2))[len(text) :]
+            line += [cell._replace(text=text), Piece(gap, rows[0][0].style, cell.action)]
+        lines.append(line)
+    return lines
+
+
+def _label(context: Context, pane: Pane, turn: Turn) -> Piece:
+    workbench = context.workbench
+    words = [workbench.title_of(turn.reply.model), *describe_params(pane.overrides)]
+    return Piece(f"{workbench.panes.index(pane) + 1} {' · '.join(words)}", context.look.text)
+
+
+def _remark(context: Context, text: str, width: int) -> list[list[Piece]]:
+    return [
+        [Piece(line, context.look.muted)] for line in textwrap.wrap(one_line(text), max(1, width))
+    ]
+
+
+class Matrix:
+    title = "Bits per byte: lower is likelier"
+
+    def __init__(
+        self, context: Context, rows: list[tuple[Pane, Turn]], scorers: list[Pane]
+    ) -> None:
+        self._shared = context
+        self._rows = rows
+        self._models = [scorer.model for scorer in scorers]
+
+    def lines(self, width: int) -> list[list[Piece]]:
+        look, workbench = self._shared.look, self._shared.workbench
+        shown = [(p, t) for p, t in self._rows if p in workbench.panes and t is p.thread.current]
+        if not shown:
+            key = self._shared.keymap.label("matrix")
+            return _remark(
+                self._shared, f"These replies are no longer on show. {key} closes this.", width
+            )
+        heads = [Piece(workbench.title_of(model), look.text) for model in self._models]
+        rows = [[Piece("reply of ↓  scored by →", look.muted), *heads]]
+        for pane, turn in shown:
+            cells = (self._cell(pane, turn, number) for number in range(len(self._models)))
+            rows.append([_label(self._shared, pane, turn), *cells])
+        scores = [turn.scores[model] for _, turn in shown for model in self._models]
+        remarks = [f"✗ {score.error.message}" for score in scores if score.error]
+        if any(score.bits_per_byte and score.coverage < WHOLE_ENOUGH for score in scores):
+            remarks.append("* The model gave no probability for much of this text.")
+        remarks.append("Click a figure to colour that reply by that model.")
+        notes = (_remark(self._shared, text, width) for text in dict.fromkeys(remarks))
+        return table(rows, width) + [line for note in notes for line in note]
+
+    def close(self) -> None:
+        """The scores stay with their turns."""
+
+    def _cell(self, pane: Pane, turn: Turn, number: int) -> Piece:
+        look, score = self._shared.look, turn.scores[self._models[number]]
+        if score.status is not Status.COMPLETED or score.bits_per_byte is None:
+            return Piece("✗" if score.error else status_words(score), look.muted)
+        text = f"{score.bits_per_byte:.3f}" + "*" * (score.coverage < WHOLE_ENOUGH)
+        place = self._shared.workbench.panes.index(pane)
+        click = f"screen.command('study:tint', {place}, {[*turn.scores].index(score.model)})"
+        return Piece(text, look.selected if turn.shown is score else look.strong, click)
+
+
+class Disagreement:
+    title = "First disagreement"
+
+    def __init__(self, context: Context, marks_moved: Callable[[], object]) -> None:
+        self._shared = context
+        self._marks_moved = marks_moved
+        self._state: object = None
+        self._found: Divergence | None = None
+
+    def compared(self) -> list[tuple[Pane, Turn]]:
+        turns = ((pane, pane.thread.current) for pane in self._shared.workbench.enabled)
+        return [(pane, turn) for pane, turn in turns if turn and turn.shown.tokens]
+
+    def lines(self, width: int) -> list[list[Piece]]:
+        look, compared = self._shared.look, self.compared()
+        found = self._find([turn.shown for _, turn in compared])
+        if found is None:
+            self.title = Disagreement.title
+            running = self._shared.workbench.running
+            same = "The replies are the same" + (" so far." if running else ".")
+            return _remark(
+                self._shared, same if len(compared) > 1 else "This takes two replies.", width
+            )
+        self.title = f"{Disagreement.title}, after {found.offset:,} byte{'s' * (found.offset != 1)}"
+        panes = self._shared.workbench.panes
+        heads = [
+            Piece(
+                f"{panes.index(pane) + 1} {spell_out(side.token.text) if side.token else 'ends'}",
+                look.strong,
+            )
+            for (pane, _), side in zip(compared, found.sides, strict=True)
+        ]
+        rows = [[Piece("model ↓  gave the choice of →", look.muted), *heads]]
+        for (pane, turn), side in zip(compared, found.sides, strict=True):
+            label = _label(self._shared, pane, turn)
+            if turn.shown is not turn.reply:
+                scorer = self._shared.workbench.title_of(turn.shown.model)
+                label = label._replace(text=f"{panes.index(pane) + 1} scored by {scorer}")
+            cells = (self._cell(side, other, n) for n, other in enumerate(found.sides))
+            rows.append([label, *cells])
+        return table(rows, width)
+
+    def close(self) -> None:
+        self._mark({})
+
+    def _find(self, replies: list[Reply]) -> Divergence | None:
+        settled = self._found and all(side.token for side in self._found.sides)
+        state = [(reply, reply.running, 0 if settled else len(reply.tokens)) for reply in replies]
+        if state != self._state:
+            self._state, found = state, first_difference([reply.tokens for reply in replies])
+            pairs = list(zip(replies, found.sides, strict=True)) if found else []
+            if any(reply.running and side.token is None for reply, side in pairs):
+                found, pairs = None, []  # it is only behind the others
+            self._found = found
+            self._mark({reply: side.at for reply, side in pairs})
+        return self._found
+
+    def _mark(self, disputed: dict[Reply, int]) -> None:
+        if disputed != self._shared.disputed:
+            self._shared.disputed = disputed
+            self._marks_moved()
+
+    def _cell(self, side: Side, other: Side, number: int) -> Piece:
+        look, offer = self._shared.look, side.offers[number]
+        if side.token is None or other.token is None:
+            return Piece("–", look.muted)
+        if offer is None:
+            listed = len(side.token.top)
+            return Piece(f"outside its top {listed}" if listed else "unknown", look.muted)
+        own_words = f" as {spell_out(offer.text)}" * (offer.text != other.token.text)
+        text = format_percent(math.exp(offer.logprob)) + own_words
+        return Piece(text, look.ramp[ramp_step(offer.logprob)])

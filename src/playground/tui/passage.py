@@ -1,0 +1,184 @@
+"""One turn of a pane, as blocks."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from playground.core.events import Status
+from playground.core.reply import Reply
+from playground.core.request import Mode
+from playground.core.summary import (
+    call_words,
+    download_words,
+    origin_words,
+    score_words,
+    settings_words,
+    status_words,
+)
+from playground.core.thread import Origin, Turn
+from playground.engine.pane import Pane
+from playground.tui.bar import Piece
+from playground.tui.blocks import Block, GrowingBlock, StyledBlock, TokenBlock, Tone
+from playground.tui.context import Context
+
+FOLD_MARKERS = ("▸ ", "▾ ")
+_ECHO_CHARACTERS, _ECHO_LINES = 240, 4
+_BAR_CELLS = 40
+
+
+class Fixed(NamedTuple):
+    text: str = ""
+    tone: Tone = "muted"
+    marker: str = ""
+
+
+Part: TypeAlias = Block | Fixed | list[Piece]
+
+
+class Arrangement:
+    """Makes blocks of parts. A part that has not changed keeps its block, and is not repainted."""
+
+    def __init__(self) -> None:
+        self._made: dict[object, Block] = {}
+
+    def blocks(self, parts: Iterable[Part], width: int) -> list[Block]:
+        known, self._made, blocks = self._made, {}, []
+        for place, part in enumerate(parts):
+            if isinstance(part, Block):
+                blocks.append(part)
+                continue
+            key = (place, width, tuple(part))
+            if key in known:
+                block = known[key]
+            elif isinstance(part, Fixed):
+                block = Block(part.text, part.tone, width, part.marker)
+            else:
+                block = StyledBlock(part, width)
+            blocks.append(self._made.setdefault(key, block))
+        return blocks
+
+
+class Passage:
+    def __init__(self, pane: Pane, turn: Turn, context: Context, width: int) -> None:
+        self.turn = turn
+        self.blocks: list[Block] = []
+        self.rendered: tuple[object, StyledBlock] | None = None
+        """Its Markdown, after the width and look that it was made for."""
+        self._pane = pane
+        self._shared = context
+        self._width = width
+        self._arrangement = Arrangement()
+        self._state: object = None
+        self._unfolded: bool | None = None
+        """None until the user chooses: reasoning then shows until the answer begins."""
+        self._lead = self._find_lead()
+        self._reasoning = GrowingBlock("", turn.reply.reasoning, "reasoning", width, "┊ ")
+        self.answer = TokenBlock("".join(self._lead), turn, width)
+
+    @property
+    def source(self) -> str:
+        return "".join(self._lead) + self.turn.reply.text
+
+    def sync(self, width: int, markdown: bool) -> None:
+        turn, thread = self.turn, self._pane.thread
+        rendered = self.rendered[1] if markdown and self.rendered else None
+        state = (
+            (width, self._shared.look, rendered, self._unfolded, len(thread.attempts(turn))),
+            (turn.shown, turn.shown.status, self._pane.capabilities, self._is_last),
+        )
+        if state == self._state and not turn.shown.running:
+            return
+        # What leads into a reply is settled only as the model is described: a prefill may go.
+        if (lead := self._find_lead()) != self._lead or self.answer.reply is not turn.shown:
+            self._lead, self.answer = lead, TokenBlock("".join(lead), turn, width)
+        elif width != self._width:
+            self.answer.resize(width)
+        if width != self._width:
+            self._reasoning.resize(width)
+        if state != self._state:
+            own = turn.shown is turn.reply
+            self.answer.branch_points = thread.branch_points(turn) if own else set()
+        self._width, self._state = width, state
+        self.blocks = self._arrangement.blocks(self._parts(rendered), width)
+
+    def toggle_reasoning(self) -> None:
+        self._unfolded = not self._shows_reasoning
+
+    @property
+    def _is_last(self) -> bool:
+        return self.turn is self._pane.thread.current
+
+    @property
+    def _shows_reasoning(self) -> bool:
+        return not self.turn.reply.tokens if self._unfolded is None else self._unfolded
+
+    def _find_lead(self) -> tuple[str, str]:
+        request, capabilities = self.turn.reply.request, self._pane.capabilities
+        continues = capabilities is None or capabilities.continues_prompt
+        joined = request.mode is Mode.COMPLETION and continues
+        return self.turn.prompt if joined else "", request.prefill
+
+    def _parts(self, rendered: Block | None) -> Iterator[Part]:
+        turn, reply = self.turn, self.turn.reply
+        if turn.parent:
+            yield Fixed()
+        if turn.prompt and not self._lead[0]:
+            yield Fixed(_shorten(turn.prompt), "primary", "› ")
+        if caption := self._caption():
+            yield caption
+        if reply.reasoning:
+            key, shown = self._shared.keymap.label("fold"), self._shows_reasoning
+            heading = f"reasoning · {key} {'folds' if shown else 'shows'} it"
+            yield Fixed(heading, "muted", FOLD_MARKERS[shown])
+            yield from [self._reasoning] * shown
+        if turn.shown is not reply:
+            words = score_words(turn.shown) or status_words(turn.shown)
+            yield Fixed(f"scored by {self._name(turn.shown)} · {words}", "warning", "◆ ")
+        yield rendered or self.answer
+        yield from (Fixed(call_words(call), "primary", "→ ") for call in reply.tool_calls.values())
+        if reply.refusal:
+            yield Fixed(f"Refused: {reply.refusal}", "warning", "! ")
+        yield from self._remarks(turn.shown)
+
+    def _caption(self) -> list[Piece]:
+        """Which attempt this is and what made it, where there is more than one."""
+        look, turn = self._shared.look, self.turn
+        attempts, foreign = self._pane.thread.attempts(turn), turn.reply.model != self._pane.model
+        words = [origin_words(turn), *[f"from {self._name(turn.reply)}"] * foreign]
+        arrows = []
+        if len(attempts) > 1:
+            words += settings_words(turn.reply) if turn.origin is not Origin.SCORED else []
+            arrows = [
+                Piece("‹ ", look.primary, "earlier_attempt"),
+                Piece(f"{attempts.index(turn) + 1}/{len(attempts)}", look.text, "tree"),
+                Piece(" › ", look.primary, "later_attempt"),
+            ]
+        text = " · ".join(filter(None, words))
+        return arrows + [Piece(text, look.muted, "details")] * bool(text)
+
+    def _remarks(self, reply: Reply) -> Iterator[Fixed]:
+        if reply.status is Status.DOWNLOADING and reply.progress.total:
+            yield self._bar(reply.progress.done / reply.progress.total)
+            yield Fixed(download_words(reply))
+        elif reply.is_score and reply.running:
+            yield self._bar(reply.share_scored)
+        elif reply.status is Status.CANCELLED and not self._is_last:  # the title speaks of that
+            yield Fixed("cancelled", "muted", "■ ")
+        if (reply.notices or reply.error) and reply.tokens:
+            yield Fixed()
+        yield from (Fixed(notice, "warning", "! ") for notice in reply.notices)
+        if reply.error:
+            yield Fixed(reply.error.message, "error", "✗ ")
+
+    def _bar(self, share: float) -> Fixed:
+        cells = min(self._width, _BAR_CELLS)
+        filled = int(cells * share)
+        return Fixed("█" * filled + "░" * (cells - filled), "primary")
+
+    def _name(self, reply: Reply) -> str:
+        return self._shared.workbench.title_of(reply.model)
+
+
+def _shorten(prompt: str) -> str:
+    """Every pane repeats the prompt, and the room is for the replies."""
+    start = "\n".join(prompt[:_ECHO_CHARACTERS].split("\n")[:_ECHO_LINES])
+    return start.rstrip() + (" …" if len(start) < len(prompt) else "")
