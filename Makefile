@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test llama lint format screenshots pins
+.PHONY: run test llama lint format screenshots benchmarks pins
 
 run: .venv/.run
 	@$(BIN)/playground $(ARGS)
@@ -27,6 +27,9 @@ format: .venv/.dev
 
 screenshots: .venv/.dev
 	$(BIN)/python scripts/screenshots.py
+
+benchmarks: .venv/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
 
 pins: .venv/.dev
 	{ head -n 1 constraints.txt; $(BIN)/python -m pip freeze --exclude-editable | sed 's/+[a-z0-9]*$$//'; } > .venv/pins

@@ -22,18 +22,22 @@ class _Screen(pyte.Screen):
 
 
 class Terminal:
-    def __init__(self, *arguments, size=(80, 24), env=None):
+    def __init__(self, *arguments, size=(80, 24), env=None, program=COMMAND, inherit=True):
         self._fd, child = pty.openpty()
-        fcntl.ioctl(child, termios.TIOCSWINSZ, struct.pack("4H", size[1], size[0], 0, 0))
-        self.screen = _Screen(*size)
-        self.output = b""
-        self._emulator = pyte.ByteStream(self.screen)
+        self._screen = _Screen(*size)
+        self._emulator = pyte.ByteStream(self._screen)
+        self._emulated = 0
+        self.output = bytearray()
+        self.resize(*size)
+        self.modes_before = self.modes
+        self.started = time.monotonic()
         self.process = subprocess.Popen(
-            [COMMAND, *arguments],
+            [program, *arguments],
             stdin=child,
             stdout=child,
             stderr=child,
-            env=os.environ | {"TERM": "xterm-256color"} | (env or {}),
+            env=(dict(os.environ) if inherit else {}) | {"TERM": "xterm-256color"} | (env or {}),
+            cwd=None if inherit else env["HOME"],
             start_new_session=True,
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
         )
@@ -45,39 +49,69 @@ class Terminal:
     def __exit__(self, *_):
         self.process.kill()
         self.process.wait()
-        os.close(self._fd)
+        self.hang_up()
+
+    @property
+    def screen(self):
+        """Emulating is slow, so it waits until somebody looks."""
+        self._emulator.feed(bytes(self.output[self._emulated :]))
+        self._emulated = len(self.output)
+        return self._screen
 
     @property
     def text(self):
         return "\n".join(self.screen.display)
 
+    @property
+    def modes(self):
+        return termios.tcgetattr(self._fd)
+
+    def resize(self, width, height):
+        self._screen.resize(height, width)
+        fcntl.ioctl(self._fd, termios.TIOCSWINSZ, struct.pack("4H", height, width, 0, 0))
+
+    def hang_up(self):
+        if self._fd is not None:
+            os.close(self._fd)
+        self._fd = None
+
     def type(self, keys):
-        os.write(self._fd, keys.encode())
+        data = keys if isinstance(keys, bytes) else keys.encode()
+        for at in range(0, len(data), 1024):
+            while not select.select([], [self._fd], [], 0)[1]:
+                self.read()
+            os.write(self._fd, data[at : at + 1024])
+
+    def point(self, x, y):
+        self.type(f"\x1b[<35;{x + 1};{y + 1}M")
 
     def hover(self, text):
         y, line = next((y, line) for y, line in enumerate(self.screen.display) if text in line)
-        self.type(f"\x1b[<35;{line.index(text) + 1};{y + 1}M")
+        self.point(line.index(text), y)
 
     def wait_for(self, text):
         self.wait_until(lambda: text in self.text)
 
     def wait_for_exit(self):
         self.wait_until(lambda: self.process.poll() is not None)
-        while self._read():
+        while self.read():
             pass
         return self.process.returncode
 
-    def wait_until(self, condition):
-        deadline = time.monotonic() + 45
+    def wait_until(self, condition, timeout=45):
+        deadline = time.monotonic() + timeout
         while not condition():
             assert time.monotonic() < deadline, f"Gave up waiting. The screen:\n{self.text}"
-            self._read()
+            self.read()
 
-    def _read(self):
+    def read(self, timeout=0.02):
+        if self._fd is None:
+            time.sleep(timeout)
+            return False
         try:
-            data = os.read(self._fd, 1 << 16) if select.select([self._fd], [], [], 0.02)[0] else b""
+            ready = select.select([self._fd], [], [], timeout)[0]
+            data = os.read(self._fd, 1 << 20) if ready else b""
         except OSError:
             return False
         self.output += data
-        self._emulator.feed(data)
         return bool(data)

@@ -10,6 +10,7 @@ from playground.core.thread import Origin, Thread, Turn
 
 # A reply that came in one read has no speed to speak of.
 _SHORTEST_TIMED_S = 0.002
+_NARROW = 22
 WHOLE_ENOUGH = 0.9
 """A score that rates less of its text than this is no fair match for another."""
 
@@ -75,7 +76,8 @@ def figures(reply: Reply, now: float, width: int = 80) -> str:
         parts = _figures(reply, precise)
         if len(text := gap.join(parts)) <= width:
             return text
-    parts = [part.replace(" tok/s", "/s").replace(" ", "") for part in parts]
+    if width < _NARROW:
+        parts = [part.replace(" tok/s", "/s").replace(" ", "") for part in parts]
     while len(text := " ".join(parts)) > width and parts:
         del parts[0]
     return text

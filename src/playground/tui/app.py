@@ -9,6 +9,7 @@ from typing import ClassVar
 from textual import events
 from textual.app import App
 from textual.binding import Binding, BindingType
+from textual.driver import Driver
 from textual.screen import Screen
 from textual.theme import Theme
 
@@ -28,7 +29,7 @@ class PlaygroundApp(App[None], inherit_bindings=False):
     TITLE = "playground"
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False  # ours shows keys, and starts faster
-    VERTICAL_BREAKPOINTS = [(0, "-short"), (28, "-medium"), (48, "-tall")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (28, "-medium"), (50, "-tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(ACTIONS["quit"].keys, "quit", priority=True, id="quit"),
         Binding("ctrl+c", "help_quit"),
@@ -42,6 +43,14 @@ class PlaygroundApp(App[None], inherit_bindings=False):
         self.register_theme(theme)
         self.theme = theme.name
         self.shared = Context(workbench, config, Keymap(config.keys), look)
+
+    def get_driver_class(self) -> type[Driver]:
+        standard = super().get_driver_class()
+        if standard.__name__ != "LinuxDriver":
+            return standard
+        from playground.tui import driver
+
+        return driver.Driver
 
     def get_default_screen(self) -> Screen[None]:
         self._main = MainScreen(self.shared)

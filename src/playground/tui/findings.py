@@ -114,7 +114,7 @@ class Disagreement:
             return _remark(
                 self._shared, same if len(compared) > 1 else "This takes two replies.", width
             )
-        self.title = f"{Disagreement.title}, after {found.offset:,} byte{'s' * (found.offset != 1)}"
+        self.title = f"{Disagreement.title}, at byte {found.offset + 1:,}"
         panes = self._shared.workbench.panes
         heads = [
             Piece(
@@ -131,7 +131,10 @@ class Disagreement:
                 label = label._replace(text=f"{panes.index(pane) + 1} scored by {scorer}")
             cells = (self._cell(side, other, n) for n, other in enumerate(found.sides))
             rows.append([label, *cells])
-        return table(rows, width)
+        lines = table(rows, width)
+        if len({turn.reply.request.messages for _, turn in compared}) > 1:
+            lines += _remark(self._shared, "The conversations before them differ too.", width)
+        return lines
 
     def close(self) -> None:
         self._mark({})

@@ -216,7 +216,7 @@ def _placement(model: Any, gpu_layers: int) -> str:
     layers = "all" if gpu_layers < 0 else gpu_layers
     on_gpu = gpu_layers and llama.llama_supports_gpu_offload()
     device = f"{layers} layers on the GPU" if on_gpu else "cpu"
-    return f"{device}, {buffer.value.decode(errors='replace')}"
+    return f"{device}, {buffer.value.decode(errors='replace').replace(' (guessed)', '')}"
 
 
 def _own_template(model: Any) -> str:

@@ -32,6 +32,7 @@ from playground.providers.local.messages import (
     Share,
     frame,
 )
+from playground.providers.local.pace import Pace
 from playground.providers.local.score import score
 
 _CLEAN_UP_S = 0.5
@@ -47,6 +48,7 @@ class Worker:
         self._running: dict[int, Steps[None]] = {}
         self._waiting: dict[int, Step] = {}
         self._busy_workers = 1
+        self._pace = Pace()
         self._shelf: Shelf | None = None
         setup = self._read()
         if not isinstance(setup, Setup):
@@ -69,13 +71,17 @@ class Worker:
         steps, self._waiting = self._waiting, {}
         if self._shelf is None:
             return {}
-        self._shelf.backend.share_cores(self._busy_workers)
+        self._shelf.backend.share_cores(self._busy_workers * (1 + self._pace.eased))
+        if not steps:
+            return {}
+        began = time.perf_counter()
         try:
-            logits = self._shelf.step(list(steps.values())) if steps else []
+            logits = self._shelf.step(list(steps.values()))
         except Exception as error:
             for job in steps:
                 self._end(job, error)
             return {}
+        self._pace.note(time.perf_counter() - began, (len(steps), self._busy_workers))
         return dict(zip(steps, logits, strict=True))
 
     def _advance(self, job: int, answer: Logits | None) -> None:

@@ -1,0 +1,38 @@
+"""Runs the benchmarks, and prints a Markdown table."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import history, interface, local
+from benchmarks.rig import Rig
+
+ALL = {
+    "launch": interface.launch,
+    "cpu": interface.cpu_per_token,
+    "load": interface.under_load,
+    "long": interface.long_reply,
+    "idle": interface.idle,
+    "history": history.search,
+    "gguf": local.gguf,
+    "transformers": local.transformers,
+    "batch": local.batch,
+    "two": local.two_models,
+    "cache": local.cache,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(ALL)}")
+    names = parser.parse_args().names or list(ALL)
+    if unknown := set(names) - set(ALL):
+        parser.error(f"There is no benchmark {min(unknown)}. Choose from {', '.join(ALL)}.")
+    print("| Measure | playground | Beside | Target | Met |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
+        for name in names:
+            for *cells, met in ALL[name](rig):
+                print(f"| {' | '.join(cells)} | {'yes' if met else '**no**'} |", flush=True)
+
+
+main()

@@ -1,0 +1,160 @@
+"""Local models, run in the app. Their times are read back from its history."""
+
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+from functools import cache as once
+from pathlib import Path
+from statistics import median
+
+from huggingface_hub import snapshot_download
+
+from benchmarks.rig import WORDS, command
+from tests.support.bench import SMOL
+from tests.support.gguf_file import write_gguf
+
+PROMPT, ROUNDS = "Once upon a time", 5
+LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+def gguf(rig):
+    path, count = _gguf(rig), 200
+    with (
+        _peer(rig, "llama", path, PROMPT, count, "") as bare,
+        _peer(rig, "llama", path, PROMPT, count // 4, 10) as with_logprobs,
+        _app(rig, [f"llama:{path}"], count) as app,
+    ):
+        own, fast, slow = _medians(lambda: _rate(app), bare, with_logprobs)
+    yield (
+        "GGUF with top 10",
+        f"{own:.0f} tokens/s ({own / fast:.2f}×; {own / slow:.1f}×)",
+        f"llama-cpp-python: {fast:.0f} without; {slow:.0f} with",
+        "0.85×; 4×",
+        own >= 0.85 * fast and own >= 4 * slow,
+    )
+
+
+def transformers(rig):
+    for provider, dtype in (("transformers", "float32"), ("half", "bfloat16")):
+        with (
+            _peer(rig, "transformers", _folder(SMOL), PROMPT, 64, dtype) as generate,
+            _app(rig, [f"{provider}:{SMOL}"], 64) as app,
+        ):
+            own, theirs = _medians(lambda app=app: _rate(app), generate)
+        figure, beside = f"{own:.1f} tokens/s ({own / theirs:.2f}×)", f"`generate` {theirs:.1f}"
+        yield f"transformers with top 10, {dtype}", figure, beside, "1.1×", own >= 1.1 * theirs
+
+
+def batch(rig):
+    _folder(SMOL)
+    gain, figures = _together_and_in_turn(rig, [f"transformers:{SMOL}"] * 4, 48)
+    yield "Four panes on one transformers model", *figures, "1.6×", gain >= 1.6
+
+
+def two_models(rig):
+    for name in (SMOL, LARGER):
+        _folder(name)
+    for what, other in (("360M", f"transformers:{LARGER}"), ("a GGUF", f"llama:{_gguf(rig)}")):
+        gain, figures = _together_and_in_turn(rig, [f"transformers:{SMOL}", other], 48)
+        yield f"Two models at once: 135M and {what}", *figures, "1×", gain >= 1
+
+
+def cache(rig):
+    text = " ".join(WORDS[n * 5 % len(WORDS)] for n in range(1000))
+    for name, model in (("transformers", f"transformers:{SMOL}"), ("GGUF", f"llama:{_gguf(rig)}")):
+        with _app(rig, [model], 8, mode="chat") as app:
+
+            def first_token_s(keys):
+                return _run(app, keys)[0]["timing"]["ttft_s"]
+
+            times = []
+            for number in range(3):
+                app.type(f"\x0c\x1b[200~{number}. {text}\x1b[201~")
+                app.pause(0.5)
+                afresh, following = first_token_s("\r"), first_token_s("Go on.\r")
+                app.type("\t\x1b[D\x1b[D\x1b[Db")
+                app.pause(0.5)
+                times.append((afresh, following, first_token_s("\r")))
+        afresh, following, branching = map(median, zip(*times, strict=True))
+        for what, own in (("Follow up", following), ("Branch", branching)):
+            figure, beside = f"{own:.2f} s ({afresh / own:.0f}×)", f"afresh {afresh:.2f} s"
+            yield f"{what} after 1,000 tokens, {name}", figure, beside, "10×", afresh >= 10 * own
+
+
+@once
+def _folder(name):
+    patterns = ["*.json", "*.txt", "model.safetensors"]
+    return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+
+
+def _gguf(rig):
+    if not (path := rig.folder / "smol-q8.gguf").exists():
+        write_gguf(_folder(SMOL), path)
+    return path
+
+
+@contextmanager
+def _peer(rig, *arguments):
+    line = [sys.executable, Path(__file__).with_name("peers_local.py"), *map(str, arguments)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(line, env=rig.home(), text=True, **pipes) as process:
+
+        def rate():
+            print(file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+
+        rate()
+        yield rate
+
+
+@contextmanager
+def _app(rig, models, count, mode="completion"):
+    flags = ["--mode", mode, "--temperature", "0", "--max-tokens", str(count)]
+    with rig.playground(
+        *models, flags=[*flags, "--logit-bias", "2=-100", "--logit-bias", "0=-100"]
+    ) as app:
+        _run(app, f"{PROMPT}\r", len(models))  # loads them
+        yield app
+
+
+def _run(app, keys, replies=1):
+    """The results that these keys bring."""
+    app.answer_s(keys, "× ")
+    while True:
+        while app.read(1.5):  # a running pane's clock ticks, unless it is loading
+            pass
+        results = json.loads(command(app.env, "export"))["results"]
+        latest = sorted(results, key=lambda result: result["request"]["created"])[-replies:]
+        if all(result["status"] == "completed" for result in latest):
+            return latest
+        assert not any(result["error"] for result in latest), latest
+
+
+def _rate(app):
+    return _run(app, "\x12")[0]["timing"]["tokens_per_s"]
+
+
+def _span_s(results):
+    """From the request to the last token of any."""
+    return max(
+        r["timing"]["ttft_s"] + (r["usage"]["completion_tokens"] - 1) / r["timing"]["tokens_per_s"]
+        for r in results
+    )
+
+
+def _together_and_in_turn(rig, models, count):
+    with _app(rig, models, count) as app:
+        app.type("\t")
+        together, in_turn = _medians(
+            lambda: _span_s(_run(app, "\x12", len(models))),
+            lambda: sum(_span_s(_run(app, f"{n}r")) for n in range(1, len(models) + 1)),
+        )
+    gain = in_turn / together
+    return gain, (f"{together:.1f} s ({gain:.2f}×)", f"in turn {in_turn:.1f} s")
+
+
+def _medians(*measures):
+    """They take turns, so that a slow spell of the machine falls on all alike."""
+    rounds = [[measure() for measure in measures] for _ in range(ROUNDS)]
+    return [median(each) for each in zip(*rounds, strict=True)]

@@ -1,0 +1,199 @@
+"""The scripted server, and each program on a pseudo-terminal of its own."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from huggingface_hub.constants import HF_HOME
+
+from tests.support.server import Answer, Server, chat_chunk, chat_end, json_answer
+from tests.support.terminal import COMMAND, Terminal
+
+SIZE = (160, 48)
+LAST = "FINIS"
+PEERS = {"oterm": "oterm==0.26.1", "elia": "elia-chat==1.10.0"}
+WORDS = "a lamp burned all night above the harbour and small boats came home through fog".split()  # noqa: SIM905
+
+_PEERS_HOME = Path(__file__).parents[1] / ".tools" / "peers"
+_CYCLE = 240
+_OTERM_CHAT = """
+import asyncio
+from oterm.store.store import Store
+from oterm.types import ChatModel
+
+async def add():
+    store = await Store.get_store()
+    await store.save_chat(ChatModel(name="timed", model="m", provider="openai-compat/lab"))
+
+asyncio.run(add())
+"""
+
+
+class Flow:
+    """`count` tokens at `rate` a second, each with its top 5, and then `last`."""
+
+    def __init__(self, count, rate):
+        self.count, self.rate, self.last = count, rate, LAST
+        self._chunks = [self._chunk(number) for number in range(_CYCLE)]
+
+    def __iter__(self):
+        began = time.monotonic()
+        for number in range(self.count):
+            if (wait := began + number / self.rate - time.monotonic()) > 0:
+                yield wait
+            yield self._chunks[number % _CYCLE]
+        # When it was due, not when it left: a slow reader holds the server up.
+        self.due = began + self.count / self.rate
+        yield chat_chunk(f" {self.last}", 0.5) + chat_end()
+
+    def _chunk(self, number):
+        text = ".\n\n" if number % 80 == 79 else f" {WORDS[number * 5 % len(WORDS)]}"
+        share = 0.08 + 0.9 * (number * 7 % 20) / 20
+        others = [(f" other{n}", (1 - share) / 2**n) for n in range(1, 5)]
+        return chat_chunk(text, share, others)
+
+
+class Program(Terminal):
+    def __init__(self, program, arguments, env, ready):
+        super().__init__(*arguments, size=SIZE, env=env, program=program, inherit=False)
+        self.env = env
+        self.launch_s = self.written(ready) - self.started
+
+    def written(self, text, since=0, timeout=90):
+        """The moment at which `text` reaches the terminal."""
+        needle, seen = text.encode(), since
+
+        def arrived():
+            nonlocal seen
+            start, seen = max(since, seen - len(needle)), len(self.output)
+            return self.output.find(needle, start) >= 0
+
+        self.wait_until(arrived, timeout)
+        return time.monotonic()
+
+    def answer_s(self, keys, text):
+        """From sending `keys` until `text` is painted."""
+        since, began = len(self.output), time.monotonic()
+        self.type(keys)
+        return self.written(text, since) - began
+
+    def pause(self, seconds):
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self.read(left)
+
+    def ask(self, prompt="Hi"):
+        self.type(prompt)
+        self.pause(0.3)
+        self.answer_s("\r", LAST)
+
+    def cpu_s(self):
+        return sum(sum(process.cpu_times()[:2]) for process in self._processes())
+
+    def memory_mb(self):
+        return sum(process.memory_info().rss for process in self._processes()) / 1e6
+
+    def _processes(self):
+        own = psutil.Process(self.process.pid)
+        return [own, *own.children(recursive=True)]
+
+
+class Rig:
+    def __init__(self, folder):
+        self.folder = folder
+        self.server = Server()
+        self.server.script("/v1/models", json_answer({"data": [{"id": "m", "object": "model"}]}))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.server.close()
+
+    def flow(self, count, rate, model="m"):
+        flow = Flow(count, rate)
+        self.server.script(model, Answer(flow))
+        return flow
+
+    def home(self):
+        """A new one. The server is also the proxy, so nothing gets past loopback."""
+        fence = dict.fromkeys(("http_proxy", "https_proxy"), self.server.url)
+        fence["no_proxy"] = "127.0.0.1"
+        return {
+            **fence,
+            **{name.upper(): value for name, value in fence.items()},
+            "HOME": tempfile.mkdtemp(dir=self.folder),
+            "PATH": os.environ["PATH"],
+            "LANG": "C.UTF-8",
+            "COLORTERM": "truecolor",
+            "HF_HOME": HF_HOME,
+            "HF_HUB_OFFLINE": "1",
+        }
+
+    def playground_home(self):
+        env = self.home()
+        _write(
+            env,
+            ".config/playground/config.toml",
+            f'[providers.lab]\nkind = "openai-compatible"\nbase_url = "{self.server.url}/v1"\n'
+            '[providers.half]\nkind = "transformers"\ndtype = "bfloat16"\n',
+        )
+        return env
+
+    def playground(self, *models, flags=("--top-n", "5"), env=None):
+        arguments = [*(word for model in models or ["lab:m"] for word in ("-m", model)), *flags]
+        return Program(COMMAND, arguments, env or self.playground_home(), "a prompt")
+
+    def oterm(self):
+        program, env = _peer("oterm"), self.home()
+        env |= {"OTERM_DATA_DIR": env["HOME"], "OLLAMA_URL": self.server.url}
+        servers = {"lab": {"base_url": f"{self.server.url}/v1"}}
+        _write(
+            env, "config.json", json.dumps({"splash-screen": False, "openaiCompatible": servers})
+        )
+        subprocess.run([program.with_name("python"), "-c", _OTERM_CHAT], env=env, check=True)
+        return Program(program, [], env, "timed")
+
+    def elia(self):
+        env = self.home() | {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+        _write(
+            env,
+            ".config/elia/config.toml",
+            'default_model = "lab"\n[[models]]\nid = "lab"\nname = "openai/m"\n'
+            f'api_base = "{self.server.url}/v1"\napi_key = "none"\n',
+        )
+        return Program(_peer("elia"), [], env, "History")
+
+
+def command(env, *arguments):
+    done = subprocess.run([COMMAND, *arguments], env=env, capture_output=True, check=True)
+    return done.stdout
+
+
+def p95(values):
+    return statistics.quantiles(values, n=20, method="inclusive")[-1]
+
+
+def ms(seconds):
+    return f"{seconds * 1000:.{2 if seconds < 0.001 else 1 if seconds < 0.01 else 0}f} ms"
+
+
+def _write(env, name, text):
+    path = Path(env["HOME"], name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def _peer(name):
+    """Each in an environment of its own, since they want other versions of Textual."""
+    folder = _PEERS_HOME / PEERS[name].partition("=")[0]
+    if not (folder / "bin" / name).exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", PEERS[name]], check=True)
+    return folder / "bin" / name
