@@ -44,7 +44,7 @@ def under_load(rig):
         program.wait_until(lambda: all(hasattr(flow, "due") for flow in flows))
         lag = _all_ended(program, len(models)) - max(flow.due for flow in flows)
         for model in models:
-            rig.flow(10**6, 500, model)
+            rig.flow(10**6, 500, model, paragraphs=False)  # so that every row has a token
         program.type("\x12")
         program.pause(2)
         hover, cancel = p95(_hovering(program)), p95(_cancelling(rig, program, models))

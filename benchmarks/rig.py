@@ -38,9 +38,9 @@ asyncio.run(add())
 class Flow:
     """`count` tokens at `rate` a second, each with its top 5, and then `last`."""
 
-    def __init__(self, count, rate):
+    def __init__(self, count, rate, paragraphs):
         self.count, self.rate, self.last = count, rate, LAST
-        self._chunks = [self._chunk(number) for number in range(_CYCLE)]
+        self._chunks = [self._chunk(number, paragraphs and number % 80 == 79) for number in range(_CYCLE)]
 
     def __iter__(self):
         began = time.monotonic()
@@ -52,8 +52,8 @@ class Flow:
         self.due = began + self.count / self.rate
         yield chat_chunk(f" {self.last}", 0.5) + chat_end()
 
-    def _chunk(self, number):
-        text = ".\n\n" if number % 80 == 79 else f" {WORDS[number * 5 % len(WORDS)]}"
+    def _chunk(self, number, ends_paragraph):
+        text = ".\n\n" if ends_paragraph else f" {WORDS[number * 5 % len(WORDS)]}"
         share = 0.08 + 0.9 * (number * 7 % 20) / 20
         others = [(f" other{n}", (1 - share) / 2**n) for n in range(1, 5)]
         return chat_chunk(text, share, others)
@@ -116,8 +116,8 @@ class Rig:
     def __exit__(self, *_):
         self.server.close()
 
-    def flow(self, count, rate, model="m"):
-        flow = Flow(count, rate)
+    def flow(self, count, rate, model="m", paragraphs=True):
+        flow = Flow(count, rate, paragraphs)
         self.server.script(model, Answer(flow))
         return flow
 

@@ -1,5 +1,6 @@
 """`playground`: the app."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,9 @@ from playground import __version__
 from playground.cli.main import COMMANDS, complain
 from playground.cli.options import Parser, add_shared_options, apply_settings, build_workbench
 from playground.core.errors import UsageError
+
+# At Python's 700, every painted row lives long enough to be looked through three times.
+_ALLOCATIONS_PER_COLLECTION = 5000
 
 
 def build_parser() -> Parser:
@@ -46,6 +50,7 @@ def main(argv: Sequence[str]) -> int:
         print(completion_script(parser, arguments.completion))
         return 0
 
+    gc.disable()  # starting makes no garbage, and each collection would look through all of it
     from playground.cli.resume import resume
     from playground.store.config import load_config
     from playground.store.files import read_prompt
@@ -65,6 +70,9 @@ def main(argv: Sequence[str]) -> int:
     if prompt:  # the draft is then one press of ↑ away
         welcome.earlier, welcome.draft = welcome.draft, prompt
     app.shared.recorder, app.shared.welcome = recorder, welcome
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    gc.enable()
     app.run()
     if recorder and recorder.problem:
         complain(f"The last changes were not saved. {recorder.problem}")

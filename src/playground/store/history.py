@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -15,8 +15,10 @@ from playground.core.reply import Reply
 from playground.store import records, search
 from playground.store.config import data_folder
 from playground.store.database import Database
-from playground.store.ledger import Change, Growth, Ledger, Stretch, Ticket
+from playground.store.ledger import Change, Growth, Ledger, Stretch, Ticket, Words
 from playground.store.search import rows_of
+
+View = TypeVar("View", Stretch, Words)
 
 _RECALLED, _LONGEST_RECALLED = 500, 100_000
 
@@ -151,7 +153,7 @@ def _grow(db: sqlite3.Connection, row: int, growth: Growth) -> None:
 def _index(db: sqlite3.Connection, row: int) -> None:
     asked, outcome = _read_ends(db, row)
     text, reasoning = [], []
-    for stretch in _stretches(db, row):
+    for stretch in _stretches(db, row, Words):
         text.append("".join(stretch.tokens.texts))
         reasoning.append(stretch.reasoning)
     system = [message.text for message in asked.messages if message.role == "system"]
@@ -167,13 +169,13 @@ def _read_ends(db: sqlite3.Connection, row: int) -> tuple[records.Asked, records
     return decode(asked, type=records.Asked), decode(outcome, type=records.Outcome)
 
 
-def _stretches(db: sqlite3.Connection, row: int) -> Iterator[Stretch]:
+def _stretches(db: sqlite3.Connection, row: int, view: type[View]) -> Iterator[View]:
     for (data,) in db.execute("SELECT data FROM stretches WHERE reply = ? ORDER BY id", (row,)):
-        yield msgspec.msgpack.decode(data, type=Stretch)
+        yield msgspec.msgpack.decode(data, type=view)
 
 
 def _read_reply(db: sqlite3.Connection, row: int) -> Reply:
-    thoughts = [(s.reasoning, s.reasoning_ids) for s in _stretches(db, row)]
-    tokens = (token for stretch in _stretches(db, row) for token in stretch.tokens.tokens())
+    thoughts = [(s.reasoning, s.reasoning_ids) for s in _stretches(db, row, Words)]
+    tokens = (token for stretch in _stretches(db, row, Stretch) for token in stretch.tokens.tokens())
     reasoning, ids = "".join(t for t, _ in thoughts), [i for _, ids in thoughts for i in ids]
     return records.read_reply(*_read_ends(db, row), tokens, reasoning, ids)

@@ -21,6 +21,18 @@ class Stretch(msgspec.Struct):
     reasoning_ids: list[int]
 
 
+class _Texts(msgspec.Struct, array_like=True):
+    texts: list[str]
+
+
+class Words(msgspec.Struct):
+    """A stretch without its figures, which is far quicker to read."""
+
+    tokens: _Texts
+    reasoning: str
+    reasoning_ids: list[int]
+
+
 class _Mark(NamedTuple):
     tokens: int = 0
     reasoning: int = 0

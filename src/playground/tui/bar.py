@@ -7,10 +7,11 @@ from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
+from textual.geometry import Region
 from textual.strip import Strip
-from textual.widget import Widget
 
 from playground.core.text import one_line
+from playground.tui.canvas import Canvas
 from playground.tui.context import Context
 
 
@@ -48,29 +49,45 @@ def action_at(pieces: Iterable[Piece], column: int) -> str:
 
 
 def to_strip(pieces: Iterable[Piece], width: int, fill: Style) -> Strip:
-    return Strip([Segment(p.text, p.style) for p in pieces]).adjust_cell_length(width, fill)
+    return Strip(
+        Segment.adjust_line_length(
+            [Segment(p.text, p.style) for p in pieces if p.text], width, fill
+        ),
+        width,
+    )
 
 
-class Bar(Widget):
-    ALLOW_SELECT = False
+class Bar(Canvas):
     DEFAULT_CSS = "Bar { height: 1; }"
 
     def __init__(self, context: Context) -> None:
         super().__init__()
-        self.auto_links = False
         self.shared = context
         self._shown: list[Piece] = []
+        self._strip: Strip | None = None
 
     def pieces(self, width: int) -> list[Piece]:
         raise NotImplementedError
 
     def sync(self) -> None:
-        if self.size and self.pieces(self.size.width) != self._shown:
-            self.refresh()
+        if width := self.size.width:
+            self._show(self.pieces(width), width)
+
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        self.sync()
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        if self._strip is None or self._strip.cell_length != crop.right:
+            self._show(self.pieces(self.size.width), self.size.width)
+        return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        self._shown = self.pieces(self.size.width)
-        return to_strip(self._shown, self.size.width, self.shared.look.text)
+        return self._strip or Strip.blank(0)
+
+    def _show(self, pieces: list[Piece], width: int) -> None:
+        if self._strip is None or (pieces, width) != (self._shown, self._strip.cell_length):
+            self._shown, self._strip = pieces, to_strip(pieces, width, self.shared.look.text)
+            self.refresh()
 
     async def on_click(self, event: events.Click) -> None:
         if action := action_at(self._shown, event.x):

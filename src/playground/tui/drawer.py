@@ -4,9 +4,9 @@ from typing import Protocol
 
 from textual import events
 from textual.strip import Strip
-from textual.widget import Widget
 
 from playground.tui.bar import Piece, action_at, clip, spread, to_strip, width_of
+from playground.tui.canvas import Canvas
 from playground.tui.context import Context
 
 
@@ -18,15 +18,14 @@ class Finding(Protocol):
     def close(self) -> None: ...
 
 
-class Drawer(Widget):
-    ALLOW_SELECT = False
-
+class Drawer(Canvas):
     def __init__(self, context: Context) -> None:
         super().__init__()
-        self.auto_links = self.display = False
+        self.display = False
         self.finding: Finding | None = None
         self._shared = context
         self._lines: list[list[Piece]] = []
+        self._strips: list[Strip] = []
         self._top = 0
 
     def show(self, finding: Finding | None) -> None:
@@ -60,11 +59,11 @@ class Drawer(Widget):
         ]
         if lines != self._lines:
             self._lines, self.styles.height = lines, len(lines)
+            self._strips = [to_strip(line, width, look.text) for line in lines]
             self.refresh()
 
     def render_line(self, y: int) -> Strip:
-        line = self._lines[y] if y < len(self._lines) else []
-        return to_strip(line, self.size.width, self._shared.look.text)
+        return self._strips[y] if y < len(self._strips) else Strip.blank(self.size.width)
 
     def action_close(self) -> None:
         self.show(None)

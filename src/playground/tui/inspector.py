@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from textual import events
 from textual.geometry import Offset, Region, Size
 from textual.strip import Strip
-from textual.widget import Widget
 
 from playground.engine.lens import shaping_params, spreads, why_no_lens
 from playground.tui.background import start_latest
 from playground.tui.bar import Piece, action_at, to_strip
+from playground.tui.canvas import Canvas
 from playground.tui.card import WIDTH, Card, place
 from playground.tui.context import Context
 from playground.tui.token_view import TokenView
@@ -21,20 +21,18 @@ if TYPE_CHECKING:
     from playground.analysis.lens import Spread
 
 
-class Inspector(Widget):
-    ALLOW_SELECT = False
-
+class Inspector(Canvas):
     def __init__(self, context: Context, room: Callable[[], Size]) -> None:
         """`room` is the part of the screen that it may cover."""
         super().__init__()
         self._room = room
-        self.auto_links = False
         self.display = False
         self._shared = context
         self._owner: TokenView | None = None
         self._beneath: TokenView | None = None
         self._shown: object = None
         self._lines: list[list[Piece]] = []
+        self._strips: list[Strip] = []
         self._box = Region()
         self._pinned = False
         self._hovered = ""
@@ -53,14 +51,19 @@ class Inspector(Widget):
         self._update()
 
     def render_line(self, y: int) -> Strip:
+        return self._strips[y] if y < len(self._strips) else Strip.blank(self._box.width)
+
+    def _draw(self) -> None:
         look = self._shared.look.raised
-        line = [
-            piece._replace(style=piece.style + look.surface)
-            if piece.action and piece.action == self._hovered
-            else piece
-            for piece in (self._lines[y] if y < len(self._lines) else ())
+
+        def lit(piece: Piece) -> Piece:
+            hovered = piece.action and piece.action == self._hovered
+            return piece._replace(style=piece.style + look.surface) if hovered else piece
+
+        self._strips = [
+            to_strip(map(lit, line), self._box.width, look.text) for line in self._lines
         ]
-        return to_strip(line, self.size.width, look.text)
+        self.refresh()
 
     # The card hides other tokens. The mouse goes through it, so that they can still be reached,
     # unless the cursor has pinned it to its token.
@@ -100,7 +103,7 @@ class Inspector(Widget):
     def _hover(self, action: str) -> None:
         if action != self._hovered:
             self._hovered = action
-            self.refresh()
+            self._draw()
 
     def _pass_pointer(self, pointer: Offset) -> None:
         view = self._view_at(pointer)
@@ -135,7 +138,7 @@ class Inspector(Widget):
                 self.styles.width, self.styles.height = size
                 self.styles.offset = corner
                 self.display = True
-                self.refresh()
+                self._draw()
                 return
         self._pinned = self.display = False
 

@@ -36,6 +36,7 @@ _ROOM_FOR_SIDEBAR = 110
 
 
 class MainScreen(Screen[None], inherit_bindings=False):
+    BLANK = True
     AUTO_FOCUS = "Prompt"
     BINDINGS: ClassVar[list[BindingType]] = bindings(Where.ANYWHERE)
 

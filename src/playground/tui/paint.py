@@ -45,7 +45,8 @@ def paint_row(
     if text.endswith("\n") and styles[-1] not in (tone, look.ramp[0]):
         shown[-1] = "↵"  # a doubt about a line break is worth seeing too
 
-    segments = [Segment(" " * len(block.marker) if row else block.marker, tone)]
+    marker = " " * len(block.marker) if row else block.marker
+    segments = [Segment(marker, tone)] if marker else []
     at = 0
     for _, run in groupby(styles, id):
         end = at + len(list(run))

@@ -21,6 +21,8 @@ from playground.tui.pane_view import PaneView
 from playground.tui.token_view import TokenView
 
 _FRAME_S = 1 / 30
+# A key waits for the frame in hand, so many running panes take turns, and skip every other frame.
+_PANES_PER_FRAME = 4
 _COMFORTABLE_WIDTH, _COMFORTABLE_HEIGHT, _LEAST_HEIGHT = 34, 8, 4
 
 
@@ -35,6 +37,7 @@ def grid_columns(count: int, width: int, height: int) -> int:
 
 
 class PaneGrid(Container):
+    BLANK = True
     BINDINGS: ClassVar[list[BindingType]] = bindings(Where.PANE)
 
     class Changed(Message):
@@ -50,8 +53,10 @@ class PaneGrid(Container):
         self._attend = attend
         self._views = {pane: PaneView(context, pane, attend) for pane in self._workbench.panes}
         self._current = self._workbench.panes[0]
-        self._stale: set[Pane] = set()
+        self._stale: dict[Pane, None] = {}
+        """In the order in which they are to be painted."""
         self._outline: object = None
+        self._resting = False
         self.maximised = False
 
     @property
@@ -241,18 +246,22 @@ class PaneGrid(Container):
     def _note_change(self, pane: Pane) -> None:
         if not self._stale:
             self._frames.resume()
-        self._stale.add(pane)
+        self._stale[pane] = None
 
     def _paint_frame(self) -> None:
-        panes = self._workbench.panes
-        stale, self._stale = self._stale, set()
-        for pane, view in self._views.items():
-            if pane in stale or pane.running:  # a waiting pane's clock ticks without events
+        panes, self._resting = self._workbench.panes, not self._resting
+        if self._resting and len(self._stale) > _PANES_PER_FRAME:
+            return
+        for pane in list(self._stale)[: max(_PANES_PER_FRAME, len(self._stale) // 4)]:
+            del self._stale[pane]
+            if view := self._views.get(pane):
                 view.sync()
+                if pane.running:  # a waiting pane's clock ticks without events
+                    self._stale[pane] = None
         self._painted()
         outline = [(p.running, p.enabled, p.capabilities, p.thread.current) for p in panes]
         if outline != self._outline:
             self._outline = outline
             self.post_message(self.Changed())
-        if not any(pane.running for pane in panes):
+        if not self._stale:
             self._frames.pause()

@@ -36,6 +36,8 @@ _STATUS_MARKS = {
 
 
 class PaneView(Vertical):
+    BLANK = True
+
     def __init__(self, context: Context, pane: Pane, attend: Callable[[TokenView], None]) -> None:
         super().__init__()
         self.pane = pane

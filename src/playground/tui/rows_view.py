@@ -10,13 +10,13 @@ from rich.segment import Segment
 from textual import events
 from textual.geometry import Region
 from textual.strip import Strip
-from textual.widget import Widget
 
 from playground.core.events import Status
 from playground.core.thread import Turn
 from playground.engine.pane import Pane
 from playground.tui.background import start_latest
 from playground.tui.blocks import Block, StyledBlock
+from playground.tui.canvas import Canvas
 from playground.tui.context import Context
 from playground.tui.paint import Mark, paint_row
 from playground.tui.transcript import Transcript
@@ -26,18 +26,18 @@ MARGIN = 2
 _WHEEL_ROWS = 2
 
 
-class RowsView(Widget):
-    ALLOW_SELECT = False
-
+class RowsView(Canvas):
     def __init__(self, context: Context, pane: Pane) -> None:
         super().__init__()
-        self.auto_links = False
         self.shared = context
         self.pane = pane
         self.transcript = Transcript(pane, context)
         self.top = 0
+        self._width = self._height = 0
+        """Textual takes a while to find a widget's size."""
         self.following = True
-        self._strips: dict[int, Strip] = {}
+        self._strips: dict[int, tuple[bool, Strip]] = {}
+        """Each row in view as it was painted, and whether the scroll bar's thumb was on it."""
         self._thumb = range(0)
         self._caret: Block | None = None
         self._turn: Turn | None = None
@@ -45,7 +45,7 @@ class RowsView(Widget):
 
     @property
     def last_top(self) -> int:
-        return max(0, self.transcript.height - self.size.height)
+        return max(0, self.transcript.height - self._height)
 
     def marks(self, block: Block) -> Sequence[Mark]:
         return ()
@@ -54,12 +54,13 @@ class RowsView(Widget):
         """The text has changed, or moved under the pointer."""
 
     def sync(self) -> None:
-        if not self.size:
+        if not (size := self.size):
             return
+        self._width, self._height = size
         if (turn := self.pane.thread.current) is not self._turn:
             self._turn, self.following = turn, True
         height_before = self.transcript.height
-        changed = self.transcript.sync(self.size.width - 2 * MARGIN)
+        changed = self.transcript.sync(self._width - 2 * MARGIN)
         writing = turn and turn.reply.status in (Status.WAITING, Status.STREAMING)
         caret = self.transcript.passages[turn].answer if turn and writing else None
         if caret is not self._caret:
@@ -100,14 +101,20 @@ class RowsView(Widget):
         self._wheel(event, _WHEEL_ROWS)
 
     def render_line(self, y: int) -> Strip:
-        look, row = self.shared.look, self.top + y
-        if row not in self._strips:
-            self._strips[row] = self._paint(row)
-        frame = look.primary if self.has_focus else look.border
-        edge = Segment("│", frame)
-        if y in self._thumb:
-            edge = Segment("┃", look.primary if self.has_focus else look.muted)
-        return Strip([Segment("│ ", frame), *self._strips[row], edge], self.size.width)
+        row, thumb = self.top + y, y in self._thumb
+        had_thumb, strip = self._strips.get(row, (thumb, None))
+        if strip is None or had_thumb != thumb:
+            strip = self._frame(list(strip)[1:-1] if strip else self._paint(row), thumb)
+            self._strips[row] = thumb, strip
+        return strip
+
+    def _frame(self, segments: list[Segment], thumb: bool) -> Strip:
+        look, focused, width = self.shared.look, self.has_focus, self._width
+        frame = look.primary if focused else look.border
+        edge = (
+            Segment("┃", look.primary if focused else look.muted) if thumb else Segment("│", frame)
+        )
+        return Strip([Segment("│ ", frame), *segments, edge], max(width, MARGIN + 1))
 
     def _render_markdown(self) -> None:
         form = (self.transcript.width, self.shared.look)
@@ -129,7 +136,7 @@ class RowsView(Widget):
             self._rendering = (form, stale)
             start_latest(self, "markdown", render_all)
 
-    def _paint(self, row: int) -> Strip:
+    def _paint(self, row: int) -> list[Segment]:
         look, segments = self.shared.look, []
         if found := self.transcript.locate(row):
             block, own_row = found
@@ -137,10 +144,10 @@ class RowsView(Widget):
             segments = paint_row(block, own_row, look, measure, self.marks(block))
             if block is self._caret and own_row == block.height - 1:
                 segments.append(Segment("▌", look.primary))
-        return Strip(segments).adjust_cell_length(max(0, self.size.width - MARGIN - 1), look.text)
+        return Segment.adjust_line_length(segments, max(0, self._width - MARGIN - 1), look.text)
 
     def _place(self, top: int) -> None:
-        top, height = min(max(0, top), self.last_top), self.size.height
+        top, height = min(max(0, top), self.last_top), self._height
         thumb = range(0)
         if self.last_top:
             length = max(1, height * height // self.transcript.height)
@@ -153,9 +160,9 @@ class RowsView(Widget):
         self.moved()
 
     def _repaint_rows(self, rows: range) -> None:
-        start, stop = max(0, rows.start), min(self.size.height, rows.stop)
+        start, stop = max(0, rows.start), min(self._height, rows.stop)
         if start < stop:
-            self.refresh(Region(0, start, self.size.width, stop - start))
+            self.refresh(Region(0, start, self._width, stop - start))
 
     def _wheel(self, event: events.MouseEvent, rows: int) -> None:
         if self.last_top:

@@ -132,7 +132,7 @@ class TokenView(RowsView, can_focus=True):
         self._attend(self)
 
     def watch_has_focus(self, _has_focus: bool) -> None:
-        self.refresh()
+        self.repaint()
         self.moved()
 
     def action_step(self, by: int, select: bool = False) -> None:

@@ -87,7 +87,8 @@ class Aligner:
                 # Servers add the chosen token to the top N, where its place is not its rank.
                 rank = token.rank if (token.rank or 0) <= self._top_n else None
                 token = replace(token, top=token.top[: self._top_n], rank=rank)
-            self._parts.append(replace(token, text=self._decoder.decode(piece)))
+            text = self._decoder.decode(piece)
+            self._parts.append(token if text == token.text else replace(token, text=text))
             if self._parts[-1].text and not self._decoder.getstate()[0]:
                 whole.append(join_tokens(self._parts))
                 self._parts = []

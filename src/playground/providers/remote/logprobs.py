@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from playground.core.events import Alternative, Token
@@ -12,6 +13,7 @@ from playground.providers.tokens import piece_text
 # Servers pad with -3000, -9999 and the like. No real token is this unlikely.
 _SENTINEL = -1000
 _ROUNDING = 1e-3
+_LOGPROB = itemgetter(1)
 _SPELT_BYTES = re.compile(r"(?:bytes:)((?:\\x[0-9a-fA-F]{2}|[ -~])+)")
 
 _PLACEHOLDER = "The server sent a placeholder instead of a probability."
@@ -65,17 +67,18 @@ def entry(
         for other, raw in top
         if (value := _real(raw)) is not None
     ]
-    known.sort(key=lambda alternative: -alternative.logprob)
+    known.sort(key=_LOGPROB, reverse=True)
     value = _real(logprob)
     # Servers that have no figure say 0: with no alternatives, or with padding for all the others.
     if value == 0 and len(top) != 1 and len(known) <= 1 and not trust_zero:
         value, known = None, []
     note = _PLACEHOLDER if value is None and logprob is not None else ""
     spelt = piece_text(piece)
-    rank = next((row for row, other in enumerate(known, 1) if other == (spelt, value)), None)
+    own = Alternative(spelt, math.nan if value is None else value)
+    rank = known.index(own) + 1 if own in known else None
     if type(token_id) is not int or not 0 <= token_id < 2**31:
         token_id = None
-    return Entry(piece, Token("", value, tuple(known), rank, id=token_id, span=span, note=note))
+    return Entry(piece, Token(spelt, value, tuple(known), rank, id=token_id, span=span, note=note))
 
 
 def _read_object(item: Mapping[str, Any], stops: Sequence[str]) -> Entry:
@@ -120,8 +123,8 @@ def _unspell(escape: re.Match[bytes]) -> bytes:
 
 
 def _real(value: Any) -> float | None:
-    if type(value) in (int, float) and _SENTINEL < value <= _ROUNDING and math.isfinite(value):
-        return min(float(value), 0.0)
+    if type(value) in (int, float) and _SENTINEL < value <= _ROUNDING:  # and so is finite
+        return float(value) if value < 0 else 0.0
     return None
 
 

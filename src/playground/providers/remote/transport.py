@@ -9,12 +9,14 @@ from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from typing import Any
 
 import httpx2
+import msgspec
 
 from playground import __version__
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.exchange import witness
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.faults import quote, refusal
+from playground.providers.remote.gathering import Gathering
 from playground.providers.remote.sent import without_secrets
 
 DONE = "[DONE]"
@@ -129,10 +131,12 @@ class Transport:
         if not response.is_success:
             body = await _read_at_most(response)
             raise refusal(self.endpoint, body, response.status_code, response.headers)
+        if isinstance(response.stream, httpx2.AsyncByteStream):
+            response.stream = Gathering(response.stream)
 
     def _parse(self, data: str | bytes) -> Any:
         try:
-            value = json.loads(data)
+            value = _load_json(data)
         except (ValueError, RecursionError):
             raise self._unreadable("something other than JSON", data) from None
         if isinstance(value, dict) and (value.get("error") or value.get("type") == "error"):
@@ -176,6 +180,14 @@ class Transport:
             case httpx2.SSEError() | httpx2.DecodingError():
                 return ModelError(ErrorKind.PROTOCOL, f"{where} sent a bad stream: {why}.")
         return ModelError(ErrorKind.CONNECTION, f"The connection to {where} was lost. Run again.")
+
+
+def _load_json(data: str | bytes) -> Any:
+    """With the faster reader, where it will do."""
+    try:
+        return msgspec.json.decode(data)
+    except (msgspec.DecodeError, ValueError):
+        return json.loads(data)  # servers send -Infinity and half surrogates, which it refuses
 
 
 def is_event_stream(response: httpx2.Response) -> bool:
