@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils import disable_progress_bars
 
 from benchmarks.rig import WORDS, command
 from tests.support.bench import SMOL
@@ -84,6 +85,7 @@ def cache(rig):
 
 @once
 def _folder(name):
+    disable_progress_bars()
     patterns = ["*.json", "*.txt", "model.safetensors"]
     return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
 

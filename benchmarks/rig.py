@@ -40,7 +40,9 @@ class Flow:
 
     def __init__(self, count, rate, paragraphs):
         self.count, self.rate, self.last = count, rate, LAST
-        self._chunks = [self._chunk(number, paragraphs and number % 80 == 79) for number in range(_CYCLE)]
+        self._chunks = [
+            self._chunk(number, paragraphs and number % 80 == 79) for number in range(_CYCLE)
+        ]
 
     def __iter__(self):
         began = time.monotonic()
@@ -148,7 +150,7 @@ class Rig:
 
     def playground(self, *models, flags=("--top-n", "5"), env=None):
         arguments = [*(word for model in models or ["lab:m"] for word in ("-m", model)), *flags]
-        return Program(COMMAND, arguments, env or self.playground_home(), "a prompt")
+        return Program(COMMAND, arguments, env or self.playground_home(), "every pane")
 
     def oterm(self):
         program, env = _peer("oterm"), self.home()

@@ -123,14 +123,18 @@ class Server(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def script(self, key, *answers):
-        """`key` is a path, or a posted model's name. The last answer repeats."""
+        """`key` is a path, or a posted model's name. The last answer repeats.
+
+        An answer may be a function of the request.
+        """
         self._scripts[key] = list(answers)
 
     def answer_for(self, seen):
         model = seen.body.get("model") if isinstance(seen.body, dict) else None
         for key in (seen.path, seen.path.partition("?")[0], model):
             if answers := self._scripts.get(key):
-                return answers.pop(0) if len(answers) > 1 else answers[0]
+                answer = answers.pop(0) if len(answers) > 1 else answers[0]
+                return answer(seen) if callable(answer) else answer
         return json_answer({"error": {"message": "no such model"}}, 404)
 
     @property

@@ -6,6 +6,7 @@ from playground.core.settings import Table
 from playground.store.config import Config
 from playground.tui.app import PlaygroundApp
 from tests.support.bench import until
+from tests.support.keeping import recording
 
 
 class User:
@@ -75,8 +76,10 @@ class User:
 @pytest.fixture
 def open_app(bench):
     @asynccontextmanager
-    async def open_app(*models, size=(120, 30), config=None, **options):
+    async def open_app(*models, size=(120, 30), config=None, history=False, **options):
         app = PlaygroundApp(bench(*models, **options), Config(Table(config or {})))
+        if history:
+            app.shared.recorder = recording(app.shared.workbench, desk=True)
         async with app.run_test(size=size, notifications=True) as pilot:
             user = User(pilot)
             await pilot.pause()

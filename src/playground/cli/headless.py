@@ -15,12 +15,13 @@ from playground.cli.printers import FORMATS, Printer, make_printer
 from playground.cli.progress import ProgressLog
 from playground.core.errors import UsageError
 from playground.core.events import Status
+from playground.core.limits import LONGEST_PROMPT
 from playground.core.text import well_formed
 from playground.engine.pane import Pane
 from playground.engine.recorder import Recorder
 from playground.engine.workbench import Workbench
 from playground.store.config import load_config
-from playground.store.files import LARGEST_TEXT, decode_text, read_at_most, read_prompt
+from playground.store.files import decode_text, read_at_most, read_prompt
 from playground.store.history import History, history_path
 
 EXIT_STATUSES = (
@@ -67,7 +68,7 @@ def _read_text(arguments: argparse.Namespace, noun: str) -> str:
     elif arguments.file:
         text = read_prompt(arguments.file)
     elif arguments.text == "-" or not sys.stdin.isatty():
-        data = read_at_most(sys.stdin.buffer, LARGEST_TEXT, "standard input")
+        data = read_at_most(sys.stdin.buffer, LONGEST_PROMPT, "standard input")
         text = decode_text(data, "standard input").removesuffix("\n")
     else:
         text = ""

@@ -10,7 +10,6 @@ from playground.core.request import Mode, ModelRef
 from playground.core.text import excerpt
 from playground.core.thread import Thread
 
-MOST_PANES = 32
 _TITLE_LENGTH = 80
 
 

@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from playground.core.capabilities import Capabilities, Probabilities
-from playground.core.errors import ModelError
+from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import (
     Event,
     Finish,
@@ -21,11 +21,16 @@ from playground.core.events import (
     Usage,
 )
 from playground.core.exchange import Exchange, Fed, Sent
+from playground.core.limits import LONGEST_REPLY, MOST_TOKENS
 from playground.core.request import ModelRef, Request
 from playground.core.token_list import TokenList
 
 _ENDED = frozenset({Status.COMPLETED, Status.CANCELLED, Status.FAILED})
 _LARGEST_EXPONENT = 700
+_TOO_LONG = (
+    f"The reply passed the limit of {MOST_TOKENS:,} tokens or {LONGEST_REPLY:,} characters, and "
+    "was cut off there. Set max tokens."
+)
 
 
 class Timing(NamedTuple):
@@ -66,7 +71,7 @@ class Reply:
         self._answer_at: float | None = None
         self._last_at = 0.0
         self._counted: int | None = 0
-        self._scored = 0
+        self._pieces = self._size = self._scored = 0
         self._scored_bytes = self._scored_characters = 0
         self._logprob_sum = 0.0
 
@@ -204,6 +209,10 @@ class Reply:
 
     def _add_output(self, output: Token | Reasoning | ToolCall | Refusal, now: float) -> None:
         span: int | None = None
+        text = output.name + output.arguments if isinstance(output, ToolCall) else output.text
+        self._pieces, self._size = self._pieces + 1, self._size + len(text)
+        if self._pieces > MOST_TOKENS or self._size > LONGEST_REPLY:
+            return self.fail(ModelError(ErrorKind.CONTEXT_LENGTH, _TOO_LONG))
         match output:
             case Token(span=span):
                 self._answer_at = now if self._answer_at is None else self._answer_at
@@ -219,7 +228,7 @@ class Reply:
             case Refusal(text):
                 self.refusal += text
         self._counted = None if span is None or self._counted is None else self._counted + span
-        self._note_arrival(now)
+        return self._note_arrival(now)
 
     def _note_arrival(self, now: float) -> None:
         if self._first_at is None:

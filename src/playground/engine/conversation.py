@@ -4,15 +4,13 @@ from collections.abc import Iterable
 from typing import cast
 
 from playground.core.errors import UsageError
+from playground.core.limits import LONGEST_PROMPT
 from playground.core.params import Params
 from playground.core.reply import Reply
 from playground.core.request import Message, Mode, Request
 from playground.core.thread import Origin, Turn
 from playground.engine.pane import Pane
 from playground.engine.workbench import Workbench
-
-LONGEST_PROMPT = 16 * 2**20
-"""In characters."""
 
 
 def follow_up(workbench: Workbench, prompt: str) -> None:
@@ -102,9 +100,8 @@ def new_reply(workbench: Workbench, pane: Pane, prompt: str, parent: Turn | None
     return reply
 
 
-def check_length(text: str) -> None:
-    if len(text) > LONGEST_PROMPT:
+def check_length(text: str, most: int = LONGEST_PROMPT) -> None:
+    if len(text) > most:
         raise UsageError(
-            f"This text has {len(text):,} characters, and the limit is {LONGEST_PROMPT:,}. "
-            "Shorten it."
+            f"This text has {len(text):,} characters, and the limit is {most:,}. Shorten it."
         )

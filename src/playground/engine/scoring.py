@@ -5,6 +5,7 @@ from typing import cast
 
 from playground.core.errors import UsageError
 from playground.core.events import Status
+from playground.core.limits import LONGEST_SCORED
 from playground.core.params import Params
 from playground.core.reply import Reply
 from playground.core.request import Message, Mode, ModelRef, Request, Start
@@ -19,7 +20,7 @@ ADD_A_SCORER = "Add a pane with a local model, or a server that takes echo."
 
 def score_text(workbench: Workbench, text: str, prompt: str = "") -> None:
     """In every enabled pane: as the reply to `prompt`, or else with nothing before it."""
-    check_length(text)
+    check_length(text, LONGEST_SCORED)
     bare = Request("", (Message("user", ""),), Mode.COMPLETION)
     for pane in workbench.enabled:
         parent = pane.thread.current if workbench.mode is Mode.CHAT else None

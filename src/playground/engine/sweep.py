@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from playground.core.comparison import MOST_PANES
 from playground.core.errors import UsageError, suggest
+from playground.core.limits import MOST_PANES
 from playground.core.params import PARAMS, Kind, Param, Value
 from playground.engine.pane import Pane
 from playground.engine.workbench import Workbench

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from playground.core.comparison import MOST_PANES, Comparison, Lineup, PaneSetup
+from playground.core.comparison import Comparison, Lineup, PaneSetup
 from playground.core.errors import UsageError
+from playground.core.limits import MOST_PANES
 from playground.core.params import Value
 from playground.core.request import Mode, ModelRef
 from playground.core.thread import Thread

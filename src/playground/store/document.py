@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
 from playground.core.events import Alternative, Token
+from playground.core.limits import LARGEST_IMPORT
 from playground.core.reply import Reply
 from playground.store import records
 from playground.store.files import decode_text, read_bytes
@@ -16,7 +17,6 @@ from playground.store.records import Count
 from playground.store.results import token_json
 
 VERSION = 1
-LARGEST_FILE = 512 * 2**20
 
 _Logprob: TypeAlias = Annotated[float, Meta(le=0)]
 
@@ -72,7 +72,7 @@ def write_document(comparison: Comparison) -> str:
 
 
 def open_document(path: Path) -> Comparison:
-    return read_document(read_bytes(path, LARGEST_FILE), str(path))
+    return read_document(read_bytes(path, LARGEST_IMPORT), str(path))
 
 
 def read_document(data: bytes, source: str) -> Comparison:

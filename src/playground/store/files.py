@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from playground.core.errors import UsageError
+from playground.core.limits import LONGEST_PROMPT
 from playground.core.settings import Table
-
-LARGEST_TEXT = 16 * 2**20
 
 _PACKAGE = Path(__file__).parents[1]
 # What a word processor or a web page makes of spaces and quotes. Tried only if the file is invalid.
@@ -39,7 +38,7 @@ def decode_text(data: bytes, source: str) -> str:
 
 
 def read_text(path: Path) -> str:
-    return decode_text(read_bytes(path, LARGEST_TEXT), str(path))
+    return decode_text(read_bytes(path, LONGEST_PROMPT), str(path))
 
 
 def read_prompt(path: Path) -> str:

@@ -176,6 +176,8 @@ def _stretches(db: sqlite3.Connection, row: int, view: type[View]) -> Iterator[V
 
 def _read_reply(db: sqlite3.Connection, row: int) -> Reply:
     thoughts = [(s.reasoning, s.reasoning_ids) for s in _stretches(db, row, Words)]
-    tokens = (token for stretch in _stretches(db, row, Stretch) for token in stretch.tokens.tokens())
+    tokens = (
+        token for stretch in _stretches(db, row, Stretch) for token in stretch.tokens.tokens()
+    )
     reasoning, ids = "".join(t for t, _ in thoughts), [i for _, ids in thoughts for i in ids]
     return records.read_reply(*_read_ends(db, row), tokens, reasoning, ids)

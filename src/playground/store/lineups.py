@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from playground.core.comparison import MOST_PANES, Lineup, PaneSetup
+from playground.core.comparison import Lineup, PaneSetup
 from playground.core.errors import UsageError, suggest
+from playground.core.limits import MOST_PANES
 from playground.core.params import PARAMS, Value, plain_params
 from playground.core.request import Mode, ModelRef
 from playground.core.settings import Table

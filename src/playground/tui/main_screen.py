@@ -33,6 +33,8 @@ from playground.tui.token_view import TokenView
 Answer = TypeVar("Answer")
 
 _ROOM_FOR_SIDEBAR = 110
+_COMMANDS = "playground.tui.commands"
+_SETTLED_S = 0.7
 
 
 class MainScreen(Screen[None], inherit_bindings=False):
@@ -67,6 +69,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if recorder:
             recorder.warn = self._warn_of_history
             recorder.draft = lambda: well_formed(self.prompt.text)
+        self.set_timer(_SETTLED_S, self._import_commands)
         if welcome.news:
             self.notify(welcome.news, markup=False)
         if welcome.warning:
@@ -132,7 +135,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.action_to_prompt()
 
     async def action_command(self, name: str, *arguments: object) -> None:
-        command = await asyncio.to_thread(pkgutil.resolve_name, f"playground.tui.commands.{name}")
+        command = await asyncio.to_thread(pkgutil.resolve_name, f"{_COMMANDS}.{name}")
         await self.attempt(lambda: command(self, *arguments))
 
     async def attempt(self, work: Callable[[], object]) -> None:
@@ -203,6 +206,11 @@ class MainScreen(Screen[None], inherit_bindings=False):
                 await self.action_perform(name)
 
         self.app.push_screen(Palette(self.shared), chosen)
+
+    async def _import_commands(self) -> None:
+        """While the user is still reading, so that no key has to wait for an import."""
+        for name in ("keeping", "study", "writing"):
+            await asyncio.to_thread(pkgutil.resolve_name, f"{_COMMANDS}.{name}")
 
     def _warn_of_history(self, text: str) -> None:
         self.notify(printable(text), severity="warning", timeout=15, markup=False)

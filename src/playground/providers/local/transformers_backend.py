@@ -21,6 +21,7 @@ from playground.providers.local.backend import (
 )
 from playground.providers.local.token_bytes import TokenBytes
 from playground.providers.local.transformers_batch import Batch, can_join
+from playground.providers.local.transformers_cpu import streamline
 from playground.providers.local.transformers_weights import (
     best_device,
     best_dtype,
@@ -47,6 +48,8 @@ class TransformersBackend:
         dtype = best_dtype(self._device) if dtype == "auto" else dtype
         self.placement = f"{self._device}, {dtype}"
         self._tokenizer, self._model = load_weights(folder, self._device, dtype, trust_remote_code)
+        if self._device == "cpu" and not trust_remote_code:  # such code may rely on hooks
+            streamline(self._model)
         self._bytes = TokenBytes(self._tokenizer)
         self.size: int = self._model.config.get_text_config(decoder=True).vocab_size
         # For good, since this process does nothing else, and caches outlive any one pass.

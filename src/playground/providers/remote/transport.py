@@ -14,13 +14,13 @@ import msgspec
 from playground import __version__
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.exchange import witness
+from playground.core.limits import LARGEST_EVENT
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.faults import quote, refusal
 from playground.providers.remote.gathering import Gathering
 from playground.providers.remote.sent import without_secrets
 
 DONE = "[DONE]"
-_LARGEST_EVENT = 16 * 2**20
 _LARGEST_ERROR = 64 * 2**10
 _LOOKUP_TIMEOUT_S = 5
 # SDKs add keys and headers from the environment on their own, whatever server they are pointed at.
@@ -65,14 +65,14 @@ class Transport:
         return self.client.stream("POST", self.endpoint.base_url + path, json=body)
 
     async def json(self, response: httpx2.Response) -> Any:
-        return self._parse(await _read_at_most(response, _LARGEST_EVENT))
+        return self._parse(await _read_at_most(response, LARGEST_EVENT))
 
     async def events(self, response: httpx2.Response) -> AsyncGenerator[Any, None]:
         """The JSON of each server-sent event, up to and with DONE. One with an error raises it."""
         if not is_event_stream(response):
             raise self._unreadable("no event stream", await _read_at_most(response))
         response.encoding = "utf-8-sig"  # the specification's, whatever the header says
-        async for event in httpx2.EventSource(response, _LARGEST_EVENT):
+        async for event in httpx2.EventSource(response, LARGEST_EVENT):
             if event.event == "error":
                 raise refusal(self.endpoint, event.data)
             if event.data.strip() == DONE:
@@ -90,7 +90,7 @@ class Transport:
                 *lines, pending = pending.split(b"\n")
                 for line in filter(bytearray.strip, lines):
                     yield self._parse(bytes(line))
-            if len(pending) > _LARGEST_EVENT:
+            if len(pending) > LARGEST_EVENT:
                 raise self._unreadable("a line of over 16 MB", "")
         if pending.strip():
             yield self._parse(bytes(pending))

@@ -1,0 +1,68 @@
+"""The same arithmetic in fewer steps, for decoding on a CPU, where a step has only a row or a few.
+
+torch's own layers are made for many rows. Nothing here is chosen by timing, so that a seed gives
+the same reply at every start.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+_FEW_ROWS = 16
+_Forward: TypeAlias = Callable[[Tensor], Tensor]
+
+
+def streamline(model: Any) -> None:
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            vars(parent)[name] = child  # found at once, not through Module.__getattr__
+            if forward := _linear(child) or _rms_norm(child):
+                # It stays a module of its kind, but is called without the search for hooks.
+                members = {"__call__": staticmethod(forward)}
+                child.__class__ = type(type(child).__name__, (type(child),), members)
+
+
+def _linear(layer: Any) -> _Forward | None:
+    if type(layer) is not torch.nn.Linear or type(layer.weight.data) is not Tensor:
+        return None
+    weight, bias = layer.weight.data, None if layer.bias is None else layer.bias.data
+    outputs, inputs = weight.shape
+    # MKL multiplies by one row on one thread, and by a few rows badly unless they come second.
+    mkl = weight.dtype is torch.float32 and torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
+    parts = max(n for n in range(1, torch.get_num_threads() + 1) if outputs % n == 0)
+    slabs = weight.reshape(parts, -1, inputs).mT
+
+    def forward(x: Tensor) -> Tensor:
+        rows = x.numel() // inputs
+        if rows == 1 and mkl:
+            y = torch.bmm(x.reshape(1, 1, inputs).expand(parts, 1, inputs), slabs)
+        elif rows == 1:
+            y = torch.mv(weight, x.reshape(inputs))
+        elif rows <= _FEW_ROWS and mkl:
+            y = (weight @ x.reshape(rows, inputs).T).T.contiguous()
+        else:
+            return torch.nn.functional.linear(x, weight, bias)
+        y = y.view(*x.shape[:-1], outputs)
+        return y if bias is None else y + bias
+
+    return forward
+
+
+def _rms_norm(layer: Any) -> _Forward | None:
+    """Each model has a class of its own for this, so it is replaced only if the two agree."""
+    weight, epsilon = getattr(layer, "weight", None), getattr(layer, "variance_epsilon", None)
+    if not type(layer).__name__.endswith("RMSNorm") or weight is None or epsilon is None:
+        return None
+    if weight.ndim != 1 or len(inspect.signature(layer.forward).parameters) != 1:
+        return None
+    scale: Tensor = weight.data
+    shape = scale.shape
+
+    def forward(x: Tensor) -> Tensor:
+        return torch.rms_norm(x, shape, None, epsilon) * scale
+
+    sample = torch.linspace(-3, 5, 2 * len(weight)).reshape(1, 2, -1).to(weight.dtype)
+    return forward if torch.allclose(forward(sample), layer(sample)) else None

@@ -1,0 +1,114 @@
+"""A thousand cycles of everything at random, against a server that stalls, drops and garbles."""
+
+import asyncio
+import gc
+import random
+import threading
+from itertools import count
+
+import psutil
+
+from playground.core.reply import Reply
+from playground.core.request import Start
+from playground.engine.conversation import follow_up
+from playground.tui.pane_view import PaneView
+from tests.support.bench import until, workers
+from tests.support.server import HANG, RESET, Answer, chat_chunk, chat_end, json_answer
+
+CYCLES = 1000
+
+
+def unruly(seen):
+    """Every token names the request that it answers, by its model and its seed."""
+    name = f"{seen.body['model']}.{seen.body['seed']}"
+    dice = random.Random(name)
+    tokens = [
+        chat_chunk(f"<{name}:{n}>", 0.5, [("<alt>", 0.2)]) for n in range(dice.randint(0, 12))
+    ]
+    data = b"".join(tokens)
+    cut = dice.randint(0, len(data))
+    ending = dice.choice(
+        [chat_end(), chat_end(), HANG, RESET, b"", b"data: {\xff\n\n", b"data: [1]\n\n"]
+    )
+    if dice.random() < 0.05:
+        return json_answer({"error": "busy"}, dice.choice([400, 503]))
+    return Answer([data[:cut], dice.random() / 50, data[cut:], ending])
+
+
+def check(workbench):
+    for reply in workbench.comparison.replies():
+        assert reply.error is None or reply.error.kind != "internal", reply.error
+        if reply.model.provider == "lab":
+            start = reply.request.start or Start()
+            own = reply.text[len(start.kept + start.given) :]
+            name = f"{reply.model.name}.{reply.request.params['seed']}"
+            assert own == "".join(f"<{name}:{n}>" for n in range(own.count("<")))
+
+
+async def memory_at_rest(user):
+    await user.main.action_perform("afresh")
+    await user.workbench.wait()
+    await user.app.shared.recorder.save()
+    user.app.clear_notifications()
+    await user.pilot.pause(0.3)
+    gc.collect()
+    things = gc.get_objects()
+    assert [task for task in asyncio.all_tasks() if "Pane." in repr(task)] == []
+    return psutil.Process().memory_info().rss, *(
+        sum(type(thing) is kind for thing in things) for kind in (Reply, PaneView)
+    )
+
+
+async def test_soak(server, open_app):
+    server.script("/v1/chat/completions", unruly)
+    dice, names, process = random.Random(6), count(), psutil.Process()
+    async with open_app("lab:a", "lab:b", "demo:bigram", history=True, max_tokens=9) as user:
+        workbench, main = user.workbench, user.main
+
+        async def press(*actions):
+            for action in actions:
+                await main.action_perform(action)
+
+        async def run():
+            follow_up(workbench, "the sea")
+
+        async def branch():
+            await press("token_left", "token_left")
+            await main.action_command("study:branch_to", 0)
+
+        async def add():
+            if len(workbench.panes) < 4:
+                workbench.add(workbench.registry.resolve(f"lab:m{next(names)}"))
+                await main.grid.reconcile()
+
+        async def resize():
+            await user.pilot.resize_terminal(dice.randint(20, 120), dice.randint(5, 30))
+
+        keys = "cancel cancel_all run_pane run_again close continue fork earlier_attempt adopt"
+        keys += " disagreement strip markdown next_doubt enable"
+        deeds = [run, run, run, branch, branch, add, *[lambda k=k: press(k) for k in keys.split()]]
+        memory = []
+        for cycle in range(CYCLES):
+            workbench.params["seed"] = cycle
+            main.grid.go(dice.choice(workbench.panes))
+            await dice.choice([run, lambda: press("run_again")])()
+            await asyncio.sleep(dice.random() / 50)
+            await (resize if cycle % 20 == 0 else dice.choice(deeds))()
+            check(workbench)
+            if cycle % 10 == 9:
+                await press("afresh")
+                for pane in workbench.panes:
+                    pane.enabled = True
+            if cycle % 250 == 249:
+                memory.append(await memory_at_rest(user))
+        size, replies, views = (
+            last - first for first, last in zip(memory[1], memory[-1], strict=True)
+        )
+        assert (size < 20e6, replies < 10, views < 5) == (True, True, True), memory
+        assert len(server.posts) > CYCLES / 2
+        port = server.server_port
+        await until(
+            lambda: not [c for c in process.net_connections() if c.raddr and c.raddr.port == port]
+        )
+    assert workers() == []
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("history")]
