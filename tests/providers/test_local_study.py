@@ -127,7 +127,7 @@ async def test_a_score_is_one_teacher_forced_pass(model, using, smol):
 
 
 async def test_a_text_longer_than_the_context_goes_in_windows(using, fetch):
-    text = " ".join(f"item {n}" for n in range(700))
+    text = " ".join(f"item {n}" for n in range(550))
     reply = await scored(using(f"exact:{GPT2}", top_n=1), text)
     assert (reply.text, figures(reply).count(None)) == (text, 1)
     assert "windows of 1024" in reply.notices[0]

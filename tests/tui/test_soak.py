@@ -74,7 +74,7 @@ async def test_soak(server, open_app):
 
         async def branch():
             await press("token_left", "token_left")
-            await main.action_command("study:branch_to", 0)
+            await main.action_command("study:branch_to", [0])
 
         async def add():
             if len(workbench.panes) < 4:

@@ -80,7 +80,7 @@ class Card:
         numbers = map(listed_rows(self._token).index, rows)
         return [
             [
-                piece._replace(action=f"screen.command('study:branch_to', {number})")
+                piece._replace(action=f"screen.command('study:branch_to', [{number}])")
                 for piece in line
             ]
             for number, line in zip(numbers, lines, strict=True)

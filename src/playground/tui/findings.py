@@ -87,7 +87,7 @@ class Matrix:
             return Piece("✗" if score.error else status_words(score), look.muted)
         text = f"{score.bits_per_byte:.3f}" + "*" * (score.coverage < WHOLE_ENOUGH)
         place = self._shared.workbench.panes.index(pane)
-        click = f"screen.command('study:tint', {place}, {[*turn.scores].index(score.model)})"
+        click = f"screen.command('study:tint', [{place}, {[*turn.scores].index(score.model)}])"
         return Piece(text, look.selected if turn.shown is score else look.strong, click)
 
 

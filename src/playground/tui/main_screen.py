@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar, TypeVar
 
 from textual import events, on
@@ -134,7 +134,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         else:
             self.action_to_prompt()
 
-    async def action_command(self, name: str, *arguments: object) -> None:
+    async def action_command(self, name: str, arguments: Sequence[object] = ()) -> None:
         command = await asyncio.to_thread(pkgutil.resolve_name, f"{_COMMANDS}.{name}")
         await self.attempt(lambda: command(self, *arguments))
 
