@@ -26,7 +26,7 @@ format: .venv/.dev
 	$(BIN)/ruff check --fix .
 
 screenshots: .venv/.dev
-	$(BIN)/python scripts/screenshots.py
+	$(BIN)/python -m scripts.screenshots
 
 benchmarks: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -10,48 +10,88 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import asynccontextmanager
 from pathlib import Path
+
+from huggingface_hub import snapshot_download
 
 from playground.cli.options import build_registry
 from playground.engine.workbench import Workbench
+from playground.providers.local.known_models import STARTER_MODELS
 from playground.store.config import Config
 from playground.tui.app import PlaygroundApp
+from tests.support.bench import SMOL
+from tests.support.gguf_file import write_gguf
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
-PROMPT = "List the planets in order, with one fact about each."
 BROWSER_FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --hide-scrollbars --force-device-scale-factor=1.25 "
+    "--disable-component-update --disable-sync --hide-scrollbars --force-device-scale-factor=1 "
     "--default-background-color=00000000"
 )
 
 
-async def overview():
+@asynccontextmanager
+async def visit(models, size, **params):
     config = Config()
     workbench = Workbench(build_registry(config))
-    workbench.params |= {"temperature": 0.4, "max_tokens": 110, "seed": 4}
-    for model in workbench.registry.starters():
-        workbench.add(model)
-    app = PlaygroundApp(workbench, config)
-    async with app.run_test(size=(140, 37)) as pilot:
-        await pilot.pause()
-        workbench.run("Hi")  # so that the figures are those of loaded models
-        await _until(lambda: all(len(pane.reply.tokens) > 1 for pane in workbench.panes))
-        app.screen.prompt.text = PROMPT
-        await pilot.press("enter")
-        await _until(lambda: not workbench.panes[0].running)
-        await pilot.pause(0.1)
-        view = app.screen.grid.views[0].body
+    workbench.params |= params
+    for model in models:
+        workbench.add(workbench.registry.resolve(model))
+    async with PlaygroundApp(workbench, config).run_test(size=size) as pilot:
+        await ask(pilot, "Hi")  # so that the figures are those of loaded models
+        await press(pilot, "ctrl+l")
+        yield pilot
+
+
+async def press(pilot, *keys):
+    await pilot.press(*keys)
+    await pilot.pause(0.2)
+    await pilot.app.shared.workbench.wait()
+    await pilot.pause(0.6)
+
+
+async def ask(pilot, prompt):
+    await pilot.pause()
+    pilot.app.screen.prompt.text = prompt
+    await press(pilot, "enter")
+
+
+async def overview():
+    models = [f"transformers:{name}" for name in STARTER_MODELS]
+    async with visit(models, (140, 37), temperature=0.4, max_tokens=110, seed=4) as pilot:
+        await ask(pilot, "List the planets in order, with one fact about each.")
+        view = pilot.app.screen.grid.views[0].body
         tokens = view.pane.reply.tokens
         doubt = min(range(len(tokens))[-12:], key=lambda at: abs(tokens.logprob(at) + 1.8))
-        await pilot.hover(offset=view.token_region(doubt).offset)
+        await pilot.hover(offset=view.token_region(view.spot(view.turn, doubt)).offset)
         await pilot.pause(0.1)
-        return app.export_screenshot()
+        return {"overview": pilot.app.export_screenshot()}
 
 
-async def _until(condition):
-    while not condition():  # noqa: ASYNC110
-        await asyncio.sleep(0.05)
+async def study(gguf):
+    pictures, models = {}, [f"transformers:{SMOL}", f"llama:{gguf}"]
+    async with visit(models, (120, 27), temperature=0, max_tokens=90) as pilot:
+
+        async def take(name, *keys):
+            await press(pilot, *keys)
+            pictures[name] = pilot.app.export_screenshot()
+
+        await ask(pilot, "Why is the sea salty?")
+        await take("disagreement", "tab", "equals_sign")
+        await press(pilot, "equals_sign", "escape", "s", "M")
+        await take("matrix")
+        await press(pilot, "M", "s", "u", "n", "b", "enter")
+        await take("branch", "home", *["right"] * pilot.app.screen.grid.current.body.turn.at)
+        await press(
+            pilot, "u", "left_square_bracket", "l", *"0.8", "enter", "down", *"0.7", "enter"
+        )
+        await take("lens")
+        await press(pilot, "backspace", "f2", "tab", "w", "ctrl+l")
+        pilot.app.shared.workbench.params["seed"] = 1
+        await ask(pilot, "Describe a lighthouse.")
+        await take("sweep", "tab", "S", "enter")
+    return pictures
 
 
 def write_png(svg, target):
@@ -74,4 +114,9 @@ def write_png(svg, target):
 if __name__ == "__main__":
     os.environ["COLORTERM"] = "truecolor"
     IMAGES.mkdir(exist_ok=True)
-    write_png(asyncio.run(overview()), IMAGES / "overview.png")
+    with tempfile.TemporaryDirectory() as scratch:
+        pictures = asyncio.run(overview())  # fetches the model too
+        path = Path(scratch, "smol-q8.gguf")
+        write_gguf(Path(snapshot_download(SMOL, allow_patterns=["config.json"])), path)
+        for name, picture in (pictures | asyncio.run(study(path))).items():
+            write_png(picture, IMAGES / f"{name}.png")

@@ -9,6 +9,8 @@ import pytest
 from playground.core.params import PARAMS, Kind
 from playground.providers.catalog import catalog
 from playground.providers.remote import endpoint, traits
+from playground.store.config import load_config
+from playground.store.presets import lineups_of, presets_of
 from playground.store.results import result_json
 from playground.tui.keys import ACTIONS, key_label
 from tests.store.test_config import load_all
@@ -24,7 +26,11 @@ def page(name):
 def test_every_key_is_listed():
     rows = re.findall(r"^\| (`.*`) \| `(\w+)` \| (.*) \|$", page("keys.md"), re.MULTILINE)
     assert rows == [
-        (", ".join(f"`{key_label(key)}`" for key in a.keys.split(",")), a.id, a.description)
+        (
+            ", ".join(f"`{key_label(key)}`" for key in a.keys.split(",")),
+            a.id,
+            a.description + " †" * a.yields,
+        )
         for a in ACTIONS.values()
     ]
 
@@ -58,9 +64,13 @@ def test_every_provider_and_key_of_a_server_is_listed():
     assert [key for key in keys if f"`{key}`" not in page("servers.md")] == []
 
 
-@pytest.mark.parametrize("name", ["keys.md", "servers.md"])
+@pytest.mark.parametrize("name", ["conversations.md", "keys.md", "servers.md"])
 def test_the_config_examples_load(name, home):
     (example,) = re.findall(r"```toml\n(.*?)```", page(name), re.DOTALL)
     (home / "c.toml").write_text(example)
     registry, keymap = load_all(home / "c.toml")
-    assert registry.configured or keymap.changes
+    config = load_config(home / "c.toml")
+    named = [
+        each.load(n) for each in (presets_of(config), lineups_of(config)) for n in each.names()
+    ]
+    assert registry.configured or keymap.changes or named

@@ -37,6 +37,16 @@ def settings_words(reply: Reply, with_model: bool = False) -> list[str]:
     return words
 
 
+def telling_words(thread: Thread, turn: Turn) -> tuple[list[str], list[str]]:
+    """The settings in which it differs from the attempts beside it, and the rest."""
+    attempts = thread.attempts(turn)
+    place = attempts.index(turn)
+    rivals = [settings_words(other.reply) for other in attempts[max(0, place - 8) : place + 8]]
+    own = settings_words(turn.reply)
+    shared = [words for words in own if all(words in rival for rival in rivals)]
+    return [words for words in own if words not in shared], shared
+
+
 def origin_words(turn: Turn) -> str:
     start = turn.reply.request.start
     if turn.origin is Origin.BRANCHED and start:

@@ -10,7 +10,7 @@ from textual.containers import Vertical
 from playground.analysis.peaks import Peaks
 from playground.core.errors import ErrorKind
 from playground.core.events import Status
-from playground.core.params import describe_params
+from playground.core.params import PARAMS, describe_params
 from playground.core.summary import figures
 from playground.engine.branching import can_go_on
 from playground.engine.fitting import why_no_resuming
@@ -81,21 +81,21 @@ class PaneTitle(PaneEdge):
         look, pane, panes = self.shared.look, self.pane, self.shared.workbench.panes
         number = f" {panes.index(pane) + 1} " if pane in panes else " "
         start = [Piece("╭", self.frame), Piece(number, look.primary)]
-        wanted = cell_len(pane.title) + 1
+        own, telling = self._own_parameters()
+        # Twins are told apart by their own values, so there the name gives way.
+        wanted = cell_len(telling[1]) + 6 if telling else cell_len(pane.title) + 1
         for brevity in range(3):
             end = [*self._status(brevity), Piece("╮", self.frame)]
             room = width - width_of(start) - width_of(end) - 1
-            if room >= min(wanted, (28, 9, 0)[brevity]):
+            if room >= min(wanted, (28, 16 if telling else 9, 0)[brevity]):
                 break
-        own = self._own_parameters()
-        # Twins are told apart by their own values, so there the name gives way.
-        twins = sum(other.model == pane.model for other in panes) > 1
-        name = clip(
-            pane.title, max(min(room, 4), room - cell_len(own) - 1) if twins and own else room
-        )
-        start.append(Piece(f"{name} ", look.strong if pane.enabled else look.muted))
-        if own and (room := room - cell_len(name) - 1) > 0:
-            start.append(Piece(f"{clip(own, room) if room > 5 else '*'} ", look.warning))
+        name = clip(pane.title, room)
+        if telling and cell_len(pane.title + own) >= room:
+            own = next((text for text in telling if cell_len(text) + 5 <= room), telling[-1])
+            name = clip(pane.title, left) if (left := room - cell_len(own) - 1) > 2 else ""
+        start.append(Piece(name and f"{name} ", look.strong if pane.enabled else look.muted))
+        if own and (room := room - cell_len(start[-1].text)) > 0:
+            start.append(Piece(f"{clip(own, room) if room > 5 or telling else '*'} ", look.warning))
         return spread(start, Piece("─", self.frame), end, width)
 
     def action_cancel(self) -> None:
@@ -113,9 +113,26 @@ class PaneTitle(PaneEdge):
             pieces.append(Piece(label, look.text + look.surface, "cancel"))
         return pieces
 
-    def _own_parameters(self) -> str:
-        own = describe_params(self.pane.overrides)
-        return " · ".join(own + ["own system"] * (self.pane.system is not None))
+    def _own_parameters(self) -> tuple[str, list[str]]:
+        """All of them, and ever shorter ways to say those that its twins do not share."""
+        pane = self.pane
+        twins = [other for other in self.shared.workbench.panes if other.model == pane.model]
+        own = " · ".join(
+            describe_params(pane.overrides) + ["own system"] * (pane.system is not None)
+        )
+        differing = [
+            (PARAMS[name].label, "unset" if value is None else PARAMS[name].format(value))
+            for name, value in pane.overrides.items()
+            if any(other.overrides.get(name, ...) != value for other in twins)
+        ]
+        return own, [
+            " · ".join(
+                f"{label if most and '-' in label else label[:most]} {value}".lstrip()
+                for label, value in differing
+            )
+            for most in (None, 4, 0)
+            if differing
+        ]
 
 
 class SurprisalStrip(PaneEdge):

@@ -1,6 +1,7 @@
 """One turn of a pane, as blocks."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from playground.core.events import Status
@@ -11,12 +12,12 @@ from playground.core.summary import (
     download_words,
     origin_words,
     score_words,
-    settings_words,
     status_words,
+    telling_words,
 )
-from playground.core.thread import Origin, Turn
+from playground.core.thread import Turn
 from playground.engine.pane import Pane
-from playground.tui.bar import Piece
+from playground.tui.bar import Piece, clip, width_of
 from playground.tui.blocks import Block, GrowingBlock, StyledBlock, TokenBlock, Tone
 from playground.tui.context import Context
 
@@ -146,13 +147,13 @@ class Passage:
         words = [origin_words(turn), *[f"from {self._name(turn.reply)}"] * foreign]
         arrows = []
         if len(attempts) > 1:
-            words += settings_words(turn.reply) if turn.origin is not Origin.SCORED else []
+            words += chain(*telling_words(self._pane.thread, turn))
             arrows = [
                 Piece("‹ ", look.primary, "earlier_attempt"),
                 Piece(f"{attempts.index(turn) + 1}/{len(attempts)}", look.text, "tree"),
                 Piece(" › ", look.primary, "later_attempt"),
             ]
-        text = " · ".join(filter(None, words))
+        text = clip(" · ".join(filter(None, words)), self._width - width_of(arrows))
         return arrows + [Piece(text, look.muted, "details")] * bool(text)
 
     def _remarks(self, reply: Reply) -> Iterator[Fixed]:

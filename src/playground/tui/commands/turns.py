@@ -1,7 +1,7 @@
 """Commands on a conversation and its turns."""
 
 from playground.core.errors import UsageError
-from playground.core.summary import settings_words
+from playground.core.summary import telling_words
 from playground.core.text import excerpt
 from playground.core.thread import Origin, Turn
 from playground.engine import branching, conversation
@@ -93,8 +93,7 @@ def tree(screen: MainScreen) -> None:
         start = "…" if turn.source else f"› {excerpt(turn.prompt, 22)}  " * bool(turn.prompt)
         indent = "  " * min(depth, _DEEPEST_INDENT) + "└ " * bool(turn.source)
         label = f"{'●' if turn in thread.path else ' '} {indent}{start}{excerpt(new_words, 200)}"
-        rivals = [settings_words(other.reply, True) for other in thread.attempts(turn)[:20]]
-        own = [w for w in settings_words(turn.reply, True) if any(w not in r for r in rivals)]
+        own, _ = telling_words(thread, turn)
         aside = " · ".join(filter(None, [turn.origin * (turn.origin is not Origin.ASKED), *own]))
         options.append((Item(label, excerpt(aside, 40)), turn))
 
