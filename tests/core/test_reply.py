@@ -1,4 +1,5 @@
 import math
+import sys
 
 import pytest
 from hypothesis import given
@@ -74,3 +75,18 @@ def test_nothing_that_a_terminal_obeys_gets_through(text):
 
 def test_whitespace_is_made_visible():
     assert spell_out(" a\n\t\xa0\x1b") == "·a↵⇥\\xa0␛"
+
+
+def test_another_thread_may_read_tokens_as_they_are_added():
+    tokens, token = TokenList(), Token("a", -1.0, (Alternative("a", -1.0),) * 20)
+
+    def look(frame, *_):  # between every two lines of an append
+        assert all(each == token for each in tokens)
+        return look
+
+    sys.settrace(lambda frame, *_: look if frame.f_code.co_name == "append" else None)
+    try:
+        tokens.append(token)
+        tokens.append(token)
+    finally:
+        sys.settrace(None)

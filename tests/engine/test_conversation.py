@@ -171,9 +171,10 @@ async def test_curl_repeats_the_request_and_holds_no_secret(server, bench, lab, 
 
 
 async def test_a_secret_in_the_configs_body_is_not_kept(server, bench, lab):
+    body = {"api_key": "hush", "api_keys": ["hush"], "extra_headers": {"X": "hush"}, "n": "1"}
     server.script("m", chat_answer("Hi"))
-    reply = await ask(bench("lab:m", providers={"lab": lab["lab"] | {"body": {"api_key": "hush"}}}))
-    assert json.loads(reply.exchange.body)["api_key"] == "[hidden]"
+    reply = await ask(bench("lab:m", providers={"lab": lab["lab"] | {"body": body}}))
+    assert ("hush" in reply.exchange.body, json.loads(reply.exchange.body)["n"]) == (False, "1")
 
 
 async def test_cost_is_from_the_config_or_the_price_list_or_unknown(server, bench, lab):

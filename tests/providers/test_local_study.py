@@ -9,11 +9,12 @@ import torch
 import transformers
 
 from playground.core.request import Mode
+from playground.core.thread import Turn
 from playground.engine import branching, scoring
 from playground.engine.conversation import follow_up
 from playground.engine.lens import spreads
 from tests.conftest import need
-from tests.support.bench import SMOL, ask, make_workbench, start, until, workers
+from tests.support.bench import SMOL, ask, make_workbench, reply_of, start, until, workers
 
 pytestmark = [pytest.mark.models, pytest.mark.asyncio(loop_scope="module")]
 
@@ -236,3 +237,16 @@ async def test_a_worker_killed_while_it_loads_fails_its_pane_and_the_next_run_wo
     await workbench.wait()
     assert ("was killed" in doomed.reply.error.message, bystander.status) == (True, "completed")
     assert (await ask(workbench)).status == "completed"
+
+
+@pytest.mark.parametrize("closed", [False, True])
+async def test_a_thought_is_taken_up_only_if_it_was_left_open(closed, using, smol):
+    workbench = using(f"exact:{SMOL}", max_tokens=3, logit_bias={2: -100.0})
+    reply, pane = reply_of(model=f"exact:{SMOL}"), workbench.panes[0]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(smol)
+    reply.reasoning_ids = tokenizer("<think>Let me" + "</think>" * closed).input_ids
+    reply.reasoning = ["Let me"]
+    reply.cancel()
+    after = branching.go_on(workbench, pane, pane.thread.add(Turn(reply))).reply
+    await workbench.wait()
+    assert (bool(after.text), len(after.reasoning) > 1) == (closed, not closed)

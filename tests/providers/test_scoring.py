@@ -117,3 +117,11 @@ def test_the_pace_settles_on_the_faster_way_and_follows_a_change(full, half):
             pace.note(now[-1] - now[-2], load=1)
         last = [after - before for before, after in pairwise(now[-4000:])]
         assert sum(last) / len(last) < 1.05 * min(costs)
+
+
+async def test_a_reply_that_the_template_trims_is_not_mistaken_for_the_prompts_words(server, bench):
+    texts = [("it", -1), (" Paris", -9), ("?\n", -1), ("Paris", -0.1)]
+    places = [{"1": {"logprob": value, "decoded_token": text}} for text, value in texts]
+    server.script("m", json_answer({"prompt_logprobs": [None, *places]}))
+    reply = await scored(bench("lab:m"), " Paris", "Is it Paris?")
+    assert [(token.text, token.logprob) for token in reply.tokens] == [(" ", None), ("Paris", -0.1)]

@@ -21,7 +21,7 @@ from playground.store.document import open_document
 from playground.store.history import History, history_path
 from tests.support.bench import ask, reply_of, until
 from tests.support.keeping import everything, recording, rich_comparison
-from tests.support.server import HANG, chat_answer
+from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, sse
 from tests.support.terminal import COMMAND
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -213,3 +213,24 @@ async def test_a_search_that_is_cancelled_doubles_no_token(bench):
         search.cancel()
     await recorder.aclose()
     assert ([reply.text for reply in load(1).replies()], titles()) == (["a"] * 5, ["Hi"])
+
+
+async def test_damage_that_a_search_finds_is_announced_and_what_is_open_saved_again(bench):
+    workbench = bench("lab:m")
+    recorder = recording(workbench)
+    say(workbench, "Open", "a")
+    await recorder.save()
+    with closing(sqlite3.connect(history_path())) as db:
+        db.execute("DROP TABLE requests")
+    with pytest.raises(UsageError, match="damaged"):
+        await recorder.ask(History.prompts)
+    await recorder.aclose()
+    assert (len(recorder.warnings), titles()) == (1, ["Open"])
+
+
+async def test_an_absurd_count_from_a_server_does_not_stop_the_saving(server, bench):
+    usage = sse({"usage": {"completion_tokens": 2**31}})
+    server.script("m", Answer([chat_chunk("Bare"), usage, chat_end()]))
+    await ask(workbench := bench("lab:m"))
+    await recording(workbench).aclose()
+    assert [reply.text for reply in load(1).replies()] == ["Bare"]

@@ -76,6 +76,7 @@ async def test_tints_are_absolute_and_can_be_switched_off(server, open_app):
         ramp = [style.bgcolor for style in user.app.shared.look.ramp]
         tints = [user.style_at(word).bgcolor for word in ("sure", "lonely", "unknown")]
         assert tints == [ramp[0], ramp[4], ramp[0]]
+        assert [bool(user.style_at(word).italic) for word in ("sure", "unknown")] == [False, True]
         await user.hover("unknown")
         await user.see("The server gave no probability")
         await user.hover("playground")

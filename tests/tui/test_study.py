@@ -61,6 +61,18 @@ async def test_a_local_lens_is_exact(open_app):
         await user.ask()
         await user.press("tab", "right", "l")
         await user.see("sampler lens · exact")
+        await user.press(*["down"] * 6, "1", "enter")
+        await user.see("Not applied: presence.")
+        assert "exact" not in user.text
+
+
+async def test_a_score_that_fails_leaves_the_reply_on_show(server, open_app):
+    server.script("m", CAPITAL)
+    async with open_app("lab:m", "lab:absent") as user:
+        await user.ask()
+        await user.press("tab", "s")
+        await user.see("not scored by lab:absent · failed")
+        assert "It is Sydney" in user.text
 
 
 async def test_score_cross_score_and_the_matrix(server, open_app):
@@ -80,7 +92,8 @@ async def test_score_cross_score_and_the_matrix(server, open_app):
         await user.click(f"{score.bits_per_byte:.3f}")
         await user.see("scored by demo:bigram")
 
-        await user.press("M", "enter", *"The sea", "f6")
+        await user.press("escape", "enter", *"The sea", "f6")
+        assert not user.main.drawer.display
         await user.see("✓ scored")
         await user.see("cannot score")
         assert user.panes[1].reply.text == user.main.prompt.text == "The sea"
@@ -94,7 +107,7 @@ async def test_first_disagreement(server, open_app):
         await user.press("tab", "equals_sign")
         await user.see("at byte 7")
         assert row(user, "41.2%").split()[1:5] == ["1", "lab:a", "41.2%", "35.0%"]
-        assert "outside its top 2  50.0%" in user.text
+        assert row(user, "outside its top 2").split()[-2] == "50.0%"
         await until(
             lambda: user.style_at("Sydney").bgcolor == user.app.shared.look.selected.bgcolor
         )

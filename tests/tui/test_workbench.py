@@ -87,9 +87,9 @@ async def test_markdown_is_rendered_and_nothing_in_it_is_obeyed(server, open_app
         assert user.style_at("bold").bold
         assert user.style_at("import").color != user.style_at("os ").color
         assert not user.style_at("x (http").link
-        await user.press("right", "down", "c")
-        assert user.app.clipboard == text
-        await user.press("v")
+        await user.press("down", "c")
+        assert (user.app.clipboard, "v tokens" in user.text) == (text, True)
+        await user.press("right", "escape")
         await user.see("**bold**")
 
 
@@ -180,3 +180,10 @@ async def test_a_config_keeps_a_key_that_a_later_action_would_have(open_app):
         await user.press("f5", "tab", "g")
         assert (user.app.screen, len(user.panes[0].thread.turns)) == (user.main, 2)
         assert user.app.shared.keymap.keys("presets") == []
+
+
+async def test_looking_at_an_earlier_prompt_does_not_lose_the_draft(open_app):
+    async with open_app("demo:bigram", max_tokens=1) as user:
+        await user.ask("a")
+        await user.press(*"mine", "up")
+        assert (user.main.prompt.text, user.main.prompt.draft) == ("a", "mine")

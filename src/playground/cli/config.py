@@ -1,14 +1,14 @@
 """`playground config`: where the file is, what is in force, and a file to start from."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import tomli_w
 
 from playground.cli.options import Parser, add_config_option, build_registry
 from playground.core.errors import UsageError
+from playground.core.keys import hide_secrets
 from playground.core.params import plain_params
 from playground.core.text import one_line, printable
 from playground.store.config import VERSION, config_path, load_config
@@ -17,8 +17,6 @@ from playground.store.lineups import lineup_table
 from playground.store.presets import lineups_of, presets_of
 from playground.tui.keys import ACTIONS, Keymap
 from playground.tui.themes import Themes
-
-_SECRET = re.compile(r"^headers$|(key|token|secret|password)$", re.IGNORECASE)
 
 
 def build_parser() -> Parser:
@@ -50,7 +48,9 @@ def main(argv: Sequence[str]) -> int:
         "history": config.history,
         "presets": {name: plain_params(presets.load(name)) for name in presets.names()},
         "lineups": {name: lineup_table(lineups.load(name)) for name in lineups.names()},
-        "providers": {name: _masked(registry.provider(name).settings) for name in registry.names()},
+        "providers": {
+            name: hide_secrets(registry.provider(name).settings) for name in registry.names()
+        },
         "keys": {
             name: keys if len(keys) > 1 else keys[0]
             for name in ACTIONS
@@ -60,17 +60,6 @@ def main(argv: Sequence[str]) -> int:
     print(f"# {one_line(str(path))}" + ("" if config.found else " (not there; --init writes it)"))
     print(printable(tomli_w.dumps(settings)), end="")
     return 0
-
-
-def _masked(table: Mapping[str, Any], secret: bool = False) -> dict[str, Any]:
-    masked: dict[str, Any] = {}
-    for key, value in table.items():
-        hide = secret or bool(_SECRET.search(key))
-        if isinstance(value, Mapping) and key != "headers_env":
-            masked[key] = _masked(value, secret or key == "headers")
-        else:
-            masked[key] = "[hidden]" if hide and isinstance(value, str) else value
-    return masked
 
 
 def _write_starter(path: Path) -> None:

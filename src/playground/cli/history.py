@@ -48,10 +48,13 @@ def main(argv: Sequence[str]) -> int:
             print(history_path())
         elif arguments.rename is not None:
             history.rename(arguments.rename, words)
+            name = f'"{one_line(words)}"' if words else "by its first prompt again"
+            print(f"Entry {arguments.rename} is called {name}.", file=sys.stderr)
         elif arguments.delete is not None:
             if words:
                 raise UsageError("--delete takes one ID, and no words.")
             history.delete(arguments.delete)
+            print(f"Entry {arguments.delete} is deleted.", file=sys.stderr)
         else:
             found = history.find(words, arguments.limit or -1) if history_path().exists() else []
             _print(found, arguments.format)

@@ -1,7 +1,7 @@
 """The options that the app and `run` share, and the workbench that they describe."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -31,7 +31,7 @@ def add_config_option(parser: Parser) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="instead of the default one")
 
 
-def add_shared_options(parser: Parser) -> None:
+def add_shared_options(parser: Parser, explained: Collection[str] = PARAMS) -> None:
     add = parser.add_argument
     add("-m", "--model", action="append", default=[], help="provider:name; repeat for more panes")
     add("--lineup", metavar="NAME", help="a saved line-up of panes, with its settings")
@@ -49,6 +49,7 @@ def add_shared_options(parser: Parser) -> None:
     for param in PARAMS.values():
         repeatable = param.kind in (Kind.STRINGS, Kind.BIASES)
         default = f" Default: {DEFAULT_TOP_N}." if param.name == "top_n" else ""
+        words = param.help + default + (" Repeatable." if repeatable else "")
         group.add_argument(
             param.flag,
             type=_reader(param),
@@ -58,7 +59,7 @@ def add_shared_options(parser: Parser) -> None:
                 Kind.BIASES: "ID=BIAS",
                 Kind.CHOICE: "|".join(param.choices),
             }.get(param.kind, "N"),
-            help=param.help + default + (" Repeatable." if repeatable else ""),
+            help=words if param.name in explained else argparse.SUPPRESS,
         )
 
 

@@ -38,13 +38,18 @@ def resume(
         if not saves or (left := desk.take()) is None:
             return recorder, welcome
         welcome.draft, named = left.draft, [pane.model for pane in workbench.panes]
+        welcome.stale = left.tidy and bool(left.draft) and not arguments.file
         before = [pane.model for pane in left.lineup.panes] if left.lineup else []
-        cut_off = not left.tidy and arguments.open is None and named in ([], before)
+        cut_off = not left.tidy and arguments.open is None and set(named) <= set(before)
         if left.lineup and (cut_off or not named) and not arguments.sweep:
             workbench.line_up(left.lineup)
             if cut_off and left.comparison:
                 reopen(left.comparison)
                 welcome.news = "playground was cut off last time. This is where you were."
+        elif not left.tidy and left.comparison and arguments.open is None:
+            welcome.news = (
+                f"The conversation that was cut off is entry {left.comparison} of history."
+            )
     except UsageError as error:
         welcome.warning = str(error)
     return recorder, welcome

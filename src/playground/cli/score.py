@@ -14,7 +14,7 @@ def build_parser() -> Parser:
         prog="playground score",
         usage="playground score -m MODEL... [OPTIONS] [TEXT]",
         description="Print how likely each model finds a text: by token, as perplexity, and in\n"
-        "bits per byte. Nothing is sampled, so of the parameters only --top-n matters.",
+        "bits per byte.",
         epilog=EXIT_STATUSES,
     )
     add_text_options(parser, "text")
@@ -25,7 +25,7 @@ def build_parser() -> Parser:
         metavar="TEXT",
         help="score the text as the reply to this; without it, the text stands alone",
     )
-    add_shared_options(parser)
+    add_shared_options(parser, explained=["top_n"])
     return parser
 
 

@@ -1,10 +1,14 @@
 """Where providers get their keys, without knowing where they are kept."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 _SHORTEST_REDACTED = 4
+_SECRET_NAME = re.compile(
+    r"(?i)(headers|keys?|token|secrets?|password|auth|authorization|credentials?)$"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +34,20 @@ class KeyStore(Protocol):
 
     def save(self, slot: KeySlot, secret: str) -> str:
         """Returns where it went. An empty secret forgets the key."""
+
+
+def hide_secrets(value: Any, secret: bool = False) -> Any:
+    """A table of the config or a request's body, without any text whose name suggests a secret."""
+    if isinstance(value, Mapping):
+        return {
+            name: item
+            if name == "headers_env"
+            else hide_secrets(item, secret or bool(_SECRET_NAME.search(name)))
+            for name, item in value.items()
+        }
+    if isinstance(value, list):
+        return [hide_secrets(item, secret) for item in value]
+    return "[hidden]" if secret and isinstance(value, str) else value
 
 
 def redact(text: str, secrets: Sequence[str]) -> str:

@@ -49,8 +49,6 @@ class Start:
     given: str = ""
     """What must come next."""
     given_ids: tuple[int, ...] = ()
-    thinking: bool = False
-    """Whether what is kept ends in the middle of the reasoning."""
     alone: bool = False
     """Whether the given words are all, and are only to be rated."""
 

@@ -3,7 +3,7 @@
 import math
 
 from playground.core.events import Status, ToolCall
-from playground.core.params import describe_params
+from playground.core.params import PARAMS, describe_params
 from playground.core.reply import Reply
 from playground.core.text import excerpt, format_bytes, spell_out
 from playground.core.thread import Origin, Thread, Turn
@@ -27,14 +27,19 @@ def status_words(reply: Reply) -> str:
     return reply.status
 
 
-def settings_words(reply: Reply, with_model: bool = False) -> list[str]:
+def settings_words(reply: Reply) -> list[str]:
     """What made this attempt, in short. The number of alternatives changes no reply."""
     request = reply.request
-    words = [str(reply.model)] * with_model
-    words += describe_params({n: v for n, v in request.params.items() if n != "top_n"})
+    words = describe_params(
+        {n: v for n, v in sorted(request.params.items(), key=_place) if n != "top_n"}
+    )
     if request.messages[0].role == "system":
         words.append(f'system "{excerpt(request.messages[0].text, 24)}"')
     return words
+
+
+def _place(setting: tuple[str, object]) -> int:
+    return list(PARAMS).index(setting[0])
 
 
 def telling_words(thread: Thread, turn: Turn) -> tuple[list[str], list[str]]:
@@ -64,7 +69,7 @@ def place_words(thread: Thread, turn: Turn) -> str:
 def score_words(reply: Reply) -> str:
     if reply.bits_per_byte is None:
         return ""
-    part = f" over {reply.coverage:.0%} of the text" if reply.coverage < WHOLE_ENOUGH else ""
+    part = f" ({reply.coverage:.0%} rated)" if reply.coverage < WHOLE_ENOUGH else ""
     return f"{reply.bits_per_byte:.3f} bits/byte{part}"
 
 
@@ -86,7 +91,7 @@ def figures(reply: Reply, now: float, width: int = 80) -> str:
         parts = _figures(reply, precise)
         if len(text := gap.join(parts)) <= width:
             return text
-    if width < _NARROW:
+    if width < _NARROW and not reply.is_score:
         parts = [part.replace(" tok/s", "/s").replace(" ", "") for part in parts]
     while len(text := " ".join(parts)) > width and parts:
         del parts[0]
@@ -98,7 +103,7 @@ def _figures(reply: Reply, precise: bool) -> list[str]:
     if reply.is_score:
         parts += [f"{reply.token_count} tok"] * bool(reply.token_count)
         if reply.perplexity and reply.bits_per_byte is not None:
-            parts += [f"ppl {reply.perplexity:.2f}", f"{reply.bits_per_byte:.3f} bits/byte"]
+            parts += [f"ppl {reply.perplexity:.2f}", score_words(reply)]
         return parts
     if (ttft := reply.ttft_s) is not None:
         parts.append(f"{ttft:.2f} s" if precise else f"{ttft:.{1 + (ttft < 1)}f}s")

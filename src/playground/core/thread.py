@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from playground.core.events import Status
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
 
@@ -40,8 +41,12 @@ class Turn:
 
     @property
     def shown(self) -> Reply:
-        """The reply whose tokens are on show: its own, or a score of it."""
-        return self.scores.get(self.tinted_by, self.reply) if self.tinted_by else self.reply
+        """The reply whose tokens are on show: its own, or a whole score of it."""
+        return self.tint if self.tint and self.tint.status is Status.COMPLETED else self.reply
+
+    @property
+    def tint(self) -> Reply | None:
+        return self.scores.get(self.tinted_by) if self.tinted_by else None
 
     @property
     def lineage(self) -> list["Turn"]:
@@ -140,7 +145,7 @@ class Thread:
     def walk(self) -> Iterator[tuple[int, Turn]]:
         """Every turn with its depth, each under the one that it follows or branches from."""
         under: dict[Turn | None, list[Turn]] = defaultdict(list)
-        for turn in self.turns:
+        for turn in sorted(self.turns, key=lambda turn: turn.source is None):  # branches first
             under[turn.source or turn.parent].append(turn)
         waiting = [(0, turn) for turn in reversed(under[None])]
         while waiting:

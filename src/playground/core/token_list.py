@@ -66,7 +66,6 @@ class TokenList:
             self._notes[len(self)] = token.note
         if token.more_ids:
             self._more_ids[len(self)] = token.more_ids
-        self.texts.append(share(token.text, token.text))
         self._logprobs.append(math.nan if token.logprob is None else token.logprob)
         self._entropies.append(math.nan if token.entropy is None else token.entropy)
         self._ranks.append(_UNKNOWN if token.rank is None else token.rank)
@@ -79,6 +78,7 @@ class TokenList:
             self._top_ids.extend([_UNKNOWN] * (self._top_bounds[-1] - len(self._top_ids)))
             self._top_ids.extend(token.top_ids[: len(token.top)])
         self._top_bounds.append(len(self._top_texts))
+        self.texts.append(share(token.text, token.text))  # last: an export's thread counts these
 
     def logprob(self, index: int) -> float | None:
         return _known_float(self._logprobs[index])

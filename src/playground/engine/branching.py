@@ -100,8 +100,7 @@ def _resumed(
 
     ids = old.tokens.ids_before(at)
     ids = [] if ids is None else old.reasoning_ids + ids
-    thinking = bool(old.reasoning_ids) and not old.tokens
-    start = Start(kept, tuple(ids), text, given.ids if given else (), thinking)
+    start = Start(kept, tuple(ids), text, given.ids if given else ())
     reply = _blank(workbench, pane, turn, start)
     reply.reasoning, reply.reasoning_ids = list(old.reasoning), list(old.reasoning_ids)
     reply.probabilities = old.probabilities

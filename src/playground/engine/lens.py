@@ -12,7 +12,7 @@ from playground.core.adapter import ShowsLogits
 from playground.core.capabilities import Probabilities
 from playground.core.errors import ModelError
 from playground.core.exchange import Fed
-from playground.core.params import Params
+from playground.core.params import PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import Start
 from playground.engine.pane import Pane
@@ -22,6 +22,12 @@ if TYPE_CHECKING:
     from playground.analysis.lens import Spread
 
 SHAPING = ("temperature", "top_k", "top_p", "min_p", "typical_p")
+_UNSHOWN = {
+    "repetition_penalty": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "logit_bias": None,
+}
 # Further apart than a quantised model's rounding: it is not the model that wrote the reply.
 _MISMATCH = 1.0
 
@@ -37,11 +43,24 @@ def why_no_lens(reply: Reply, index: int) -> str:
 
 
 def shaping_params(workbench: Workbench, pane: Pane) -> Params:
-    """As the sliders stand, with the model's defaults where they are unset."""
-    support = pane.capabilities.params if pane.capabilities else {}
-    params: dict[str, Any] = {name: each.default for name, each in support.items()}
-    params |= workbench.params_for(pane)
+    params = _in_force(workbench, pane)
     return cast(Params, {name: params[name] for name in SHAPING if params.get(name) is not None})
+
+
+def left_out(workbench: Workbench, pane: Pane) -> list[str]:
+    """Settings in force that also shape a draw, but depend on more than one distribution."""
+    params = _in_force(workbench, pane)
+    return [
+        PARAMS[name].label for name, off in _UNSHOWN.items() if params.get(name) not in (None, off)
+    ]
+
+
+def _in_force(workbench: Workbench, pane: Pane) -> dict[str, Any]:
+    """As the sliders stand, with the model's defaults where they are unset."""
+    params: dict[str, Any] = workbench.params_for(pane)
+    if pane.capabilities is None:
+        return params
+    return {name: params.get(name, each.default) for name, each in pane.capabilities.params.items()}
 
 
 async def spreads(workbench: Workbench, reply: Reply, index: int) -> AsyncIterator["Spread"]:

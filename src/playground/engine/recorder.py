@@ -52,7 +52,12 @@ class Recorder:
     async def ask(self, work: Callable[[History], Result]) -> Result:
         """Use history, once all that is on the workbench is in it."""
         await asyncio.shield(self._spawn_save())  # a save that broke off would be written twice
-        return await self._on_thread(lambda: work(self.history))
+        try:
+            return await self._on_thread(lambda: work(self.history))
+        except DamageError as error:
+            self._begin_again(error)
+            self.touch()
+            raise
 
     async def open(self, number: int) -> None:
         if number != self.number:
@@ -76,8 +81,7 @@ class Recorder:
                 try:
                     await self._save_all(tidy)
                 except DamageError as error:
-                    self.warn(str(error))
-                    self.ledger.forget()
+                    self._begin_again(error)
                     await self._save_all(tidy)
             except Exception as error:  # history may fail, but never the app
                 cause = error if isinstance(error, UsageError) else f"{ModelError.wrap(error)}."
@@ -101,6 +105,11 @@ class Recorder:
         if self._desk:
             self._desk.leave()
         self._thread.shutdown()
+
+    def _begin_again(self, error: DamageError) -> None:
+        self.warn(str(error))
+        self.ledger.forget()
+        self._desk_saved = None
 
     def _leave(self, comparison: Comparison) -> None:
         self._left.append((self.ledger, comparison))
@@ -134,6 +143,7 @@ class Recorder:
         if ticket := await self._on_thread(lambda: self.history.save(change)):
             ledger.settle(change, ticket)
         else:  # someone else has gone on with it, so neither of us may overwrite the other
+            self.warn("This conversation was changed elsewhere, so it is saved as a new entry.")
             ledger.forget()
             await self._save_one(ledger, comparison)
 

@@ -17,6 +17,8 @@ from playground.engine.fitting import CANNOT_SCORE, fit_request, fit_scoring
 from playground.engine.thinking import ThinkSplitter
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 30
+_NONE_SENT = "The server sent no probabilities, so the text is plain."
+_NOTHING_RATED = "No token of this text has a probability, so it has no score. Try a longer one."
 _UNRATED = "These words were given to the model, and its provider does not rate them."
 
 
@@ -85,9 +87,7 @@ class Run:
     async def _stream(self) -> None:
         reply, finish, start = self._reply, None, self._asked.start or Start()
         opening = not (start.kept or start.given or reply.reasoning)
-        splitter = ThinkSplitter(
-            reply.request.mode is Mode.CHAT and opening, start.thinking and self._resumes
-        )
+        splitter = ThinkSplitter(reply.request.mode is Mode.CHAT and opening, bool(reply.reasoning))
         try:
             async with aclosing(self._events(reply.request)) as events:
                 async for event in events:
@@ -106,7 +106,7 @@ class Run:
                 ErrorKind.PROTOCOL, "The stream ended before the reply did. Run again."
             )
         if reply.request.params.get("top_n") and reply.tokens and reply.perplexity is None:
-            self._apply(Notice("The server sent no probabilities, so the text is plain."))
+            self._apply(Notice(_NOTHING_RATED if self._scoring else _NONE_SENT))
         self._apply(finish)
 
     async def _recover(self, error: ModelError) -> bool:

@@ -19,9 +19,8 @@ class ThinkSplitter:
     """Only a tag at the very start counts: a later one is the model writing about tags."""
 
     def __init__(self, active: bool, midway: bool = False) -> None:
-        """`midway` takes up a thought that an earlier attempt left unfinished."""
+        """`midway`, any more of a thought joins what an earlier attempt left."""
         self._state = _State.UNDECIDED if active else _State.ANSWERING
-        self._state = _State.THINKING if midway else self._state
         self._held: list[Token] = []
         self._ids: list[int] = []
         self._thought = ""

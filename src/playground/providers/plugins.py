@@ -5,13 +5,22 @@ import inspect
 import math
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import aclosing, contextmanager
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import cache
 from typing import Any, get_args
 
 from playground.core.capabilities import Capabilities, ModelInfo, Probabilities, Support
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Alternative, Event, Finish, FinishReason, Progress, Status, Token
+from playground.core.events import (
+    Alternative,
+    Event,
+    Finish,
+    FinishReason,
+    Progress,
+    Status,
+    Token,
+    Usage,
+)
 from playground.core.keys import Key, KeySlot, redact
 from playground.core.params import PARAMS
 from playground.core.request import Request
@@ -111,6 +120,8 @@ async def _in_threads(
 def _checked(event: Any) -> Event:
     if not isinstance(event, get_args(Event)):
         raise TypeError(f"stream yielded a {type(event).__name__}, not text or an event")
+    if isinstance(event, Usage):  # history could not read anything else back
+        return Usage(*(n if type(n) is int and 0 <= n < 2**31 else None for n in astuple(event)))
     if not isinstance(event, Token):
         return event  # type: ignore[no-any-return]
     top = [Alternative(well_formed(text), value) for text, value in event.top if _is_real(value)]

@@ -42,7 +42,7 @@ def outcome_json(reply: Reply) -> dict[str, Any]:
         "error": error and {"kind": error.kind, "message": error.message},
         "refusal": reply.refusal or None,
         "tool_calls": [
-            {"name": c.name, "arguments": c.arguments} for c in reply.tool_calls.values()
+            {"name": c.name, "arguments": c.arguments} for c in list(reply.tool_calls.values())
         ],
         "probabilities": reply.probabilities,
         "perplexity": reply.perplexity,

@@ -75,8 +75,9 @@ _HINTS = {
         ("token_left token_right", "inspect"), ("run_pane", "run"), ("copy", "copy"),
         ("markdown", "Markdown"), ("details", "details"), ("palette", "commands"),
         ("next_doubt", "doubt"), ("cross_score", "cross-score"), ("disagreement", "differ"),
-        ("adopt", "adopt"), ("tune", "parameters"), ("maximise", "maximise"),
-        ("to_prompt", "prompt"), ("change_model", "model"), ("sweep", "sweep"),
+        ("tree", "tree"), ("matrix", "matrix"), ("sweep", "sweep"), ("adopt", "adopt"),
+        ("tune", "parameters"), ("maximise", "maximise"),
+        ("to_prompt", "prompt"), ("change_model", "model"),
         ("duplicate", "duplicate"), ("close", "close"),
     ],
     Where.SLIDER: [

@@ -17,6 +17,9 @@ class Welcome:
 
     draft: str = ""
     earlier: str = ""
+    """The draft that it really left, where a file has taken its place."""
+    stale: bool = False
+    """Whether the user quit with that draft unsent, and may have no more use for it."""
     news: str = ""
     warning: str = ""
 

@@ -17,6 +17,9 @@ class Dialog(ModalScreen[Result | None]):
         # A second click may already be queued, and would close the screen beneath.
         return super().dismiss(result) if self.is_active else AwaitComplete()
 
+    def on_mount(self) -> None:
+        self.app.clear_notifications()
+
     def on_click(self, event: Click) -> None:
         if event.widget is self:
             self.dismiss()

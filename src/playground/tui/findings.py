@@ -71,10 +71,11 @@ class Matrix:
             cells = (self._cell(pane, turn, number) for number in range(len(self._models)))
             rows.append([_label(self._shared, pane, turn), *cells])
         scores = [turn.scores[model] for _, turn in shown for model in self._models]
+        key = self._shared.keymap.label("cross_score")
         remarks = [f"✗ {score.error.message}" for score in scores if score.error]
         if any(score.bits_per_byte and score.coverage < WHOLE_ENOUGH for score in scores):
-            remarks.append("* The model gave no probability for much of this text.")
-        remarks.append("Click a figure to colour that reply by that model.")
+            remarks.append("A figure over only part of a text cannot be compared with others.")
+        remarks.append(f"Click a figure, or press {key} in a pane, to colour by that model.")
         notes = (_remark(self._shared, text, width) for text in dict.fromkeys(remarks))
         return table(rows, width) + [line for note in notes for line in note]
 
@@ -85,7 +86,8 @@ class Matrix:
         look, score = self._shared.look, turn.scores[self._models[number]]
         if score.status is not Status.COMPLETED or score.bits_per_byte is None:
             return Piece("✗" if score.error else status_words(score), look.muted)
-        text = f"{score.bits_per_byte:.3f}" + "*" * (score.coverage < WHOLE_ENOUGH)
+        part = f" ({score.coverage:.0%} rated)" * (score.coverage < WHOLE_ENOUGH)
+        text = f"{score.bits_per_byte:.3f}{part}"
         place = self._shared.workbench.panes.index(pane)
         click = f"screen.command('study:tint', [{place}, {[*turn.scores].index(score.model)}])"
         return Piece(text, look.selected if turn.shown is score else look.strong, click)
@@ -112,18 +114,20 @@ class Disagreement:
             running = self._shared.workbench.running
             same = "The replies are the same" + (" so far." if running else ".")
             return _remark(
-                self._shared, same if len(compared) > 1 else "This takes two replies.", width
+                self._shared,
+                same if len(compared) > 1 else "This takes two enabled panes with replies.",
+                width,
             )
         self.title = f"{Disagreement.title}, at byte {found.offset + 1:,}"
         panes = self._shared.workbench.panes
         heads = [
             Piece(
-                f"{panes.index(pane) + 1} {spell_out(side.token.text) if side.token else 'ends'}",
+                f"pane {panes.index(pane) + 1}: {spell_out(side.token.text) if side.token else 'the end'}",
                 look.strong,
             )
             for (pane, _), side in zip(compared, found.sides, strict=True)
         ]
-        rows = [[Piece("model ↓  gave the choice of →", look.muted), *heads]]
+        rows = [[Piece("each model's chance for →", look.muted), *heads]]
         for (pane, turn), side in zip(compared, found.sides, strict=True):
             label = _label(self._shared, pane, turn)
             if turn.shown is not turn.reply:
@@ -163,6 +167,6 @@ class Disagreement:
         if offer is None:
             listed = len(side.token.top)
             return Piece(f"outside its top {listed}" if listed else "unknown", look.muted)
-        own_words = f" as {spell_out(offer.text)}" * (offer.text != other.token.text)
+        own_words = f" for {spell_out(offer.text)}" * (offer.text != other.token.text)
         text = format_percent(math.exp(offer.logprob)) + own_words
         return Piece(text, look.ramp[ramp_step(offer.logprob)])

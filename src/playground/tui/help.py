@@ -19,7 +19,8 @@ _KEY_CELLS = 21
 _INTRODUCTION = (
     "A token's tint is the probability that the model gave it. Point at a token, or press "
     "the arrows in a pane, to see what else it might have been. Under each reply are the time "
-    "to its first token, its speed, its length and its perplexity."
+    "to its first token, its speed, its length and its perplexity. Grey italics have no "
+    "probability."
 )
 
 

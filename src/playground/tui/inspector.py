@@ -8,7 +8,7 @@ from textual import events
 from textual.geometry import Offset, Region, Size
 from textual.strip import Strip
 
-from playground.engine.lens import shaping_params, spreads, why_no_lens
+from playground.engine.lens import left_out, shaping_params, spreads, why_no_lens
 from playground.tui.background import start_latest
 from playground.tui.bar import Piece, action_at, to_strip
 from playground.tui.canvas import Canvas
@@ -125,9 +125,9 @@ class Inspector(Canvas):
             return
         lens = spot == view.cursor and (shared.lens or view.held)
         self._aim_lens(spot if lens else None)
-        params = shaping_params(shared.workbench, view.pane) if lens else None
+        params = (shared.workbench.params_for(view.pane), view.pane.capabilities) if lens else None
         room, pinned = self._room(), spot == view.cursor
-        if self._shown == (shown := (spot, anchor, shared.look, room, pinned, params)):
+        if self._shown == (shown := (spot, anchor, shared.look, room, pinned, params, view.held)):
             return
         self._shown, width = shown, min(WIDTH, room.width)
         card = self._card(view, spot, width)
@@ -151,15 +151,24 @@ class Inspector(Canvas):
 
             params = shaping_params(shared.workbench, view.pane)
             card = LensCard(reply, token, look, width, self._spread, params)
+            card.left_out = left_out(shared.workbench, view.pane)
         if reply is not spot.block.turn.reply:
             card.scorer = shared.workbench.title_of(reply.model)
-        if spot == view.cursor and not spot.block.turn.reply.is_score:
-            for name in ("branch", "fork", "lens"):
+        if spot == view.cursor:
+            buttons = (
+                {"branch": "branch", "fork": "fork"} if not spot.block.turn.reply.is_score else {}
+            )
+            buttons = (
+                {"leave_parameters": "back to the reply"}
+                if view.held
+                else buttons | {"lens": "lens"}
+            )
+            for name, words in buttons.items():
                 click = f"screen.perform('{name}')"
                 card.buttons += [
                     Piece("  " * bool(card.buttons), look.text),
                     Piece(shared.keymap.label(name), look.primary, click),
-                    Piece(f" {name}", look.muted, click),
+                    Piece(f" {words}", look.muted, click),
                 ]
         return card
 

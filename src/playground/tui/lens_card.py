@@ -28,10 +28,13 @@ class LensCard(Card):
         super().__init__(reply, token, look, width)
         self._exact = spread.exact
         self._params = params
+        self.left_out: list[str] = []
         self._sampled = sample_shares(spread, params)
 
     def _source(self) -> str:
-        return "sampler lens · " + ("exact" if self._exact else "an approximation")
+        return "sampler lens · " + (
+            "exact" if self._exact and not self.left_out else "an approximation"
+        )
 
     def _table(self, rows: Sequence[Row]) -> list[list[Piece]]:
         shares, every = dict(enumerate(self._sampled.shares)), listed_rows(self._token)
@@ -59,6 +62,8 @@ class LensCard(Card):
             remarks.append(f"{count:,} token{'s' * (count > 1)} can be drawn.")
         else:
             remarks.append(f"Only the top {len(self._token.top)} are known.")
+        if self.left_out:
+            remarks.append(f"Not applied: {', '.join(self.left_out)}.")
         if self._reply.probabilities is Probabilities.UNSTATED:
             remarks.append("They are taken to be raw.")
         return remarks

@@ -68,7 +68,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         welcome, recorder = self.shared.welcome, self.shared.recorder
         if recorder:
             recorder.warn = self._warn_of_history
-            recorder.draft = lambda: well_formed(self.prompt.text)
+            recorder.draft = lambda: well_formed(self.prompt.draft)
         self.set_timer(_SETTLED_S, self._import_commands)
         if welcome.news:
             self.notify(welcome.news, markup=False)
@@ -144,7 +144,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
             if inspect.isawaitable(outcome := work()):
                 await outcome
         except UsageError as error:
-            self.notify(printable(str(error)), severity="warning", markup=False)
+            self.app.clear_notifications()  # or a few wrong keys would fill the screen
+            self.notify(printable(str(error)), severity="warning", timeout=4, markup=False)
         self.sync()
 
     def ask(self, dialog: Dialog[Answer], then: Callable[[Answer], object]) -> None:
@@ -159,6 +160,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.drawer.show(None)
         self.grid.maximised = False
         await self.grid.reconcile()
+
+    def action_close_drawer(self) -> None:
+        self.drawer.show(None)
 
     def action_leave_parameters(self) -> None:
         view = self.grid.current
@@ -232,7 +236,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
             else Where.PROMPT
         )
 
-    def show_sidebar(self, shown: bool) -> None:
+    def show_sidebar(self, shown: bool | None) -> None:
+        """None shows it where there is room."""
         self._sidebar_wanted = shown
         self._fold_sidebar()
         if shown:

@@ -42,7 +42,7 @@ def paint_row(
             start = cluster_start(shown, start)
             style = styles[end - 1] + mark.style if mark.over else mark.style
             styles[start:end] = [style] * (end - start)
-    if text.endswith("\n") and styles[-1] not in (tone, look.ramp[0]):
+    if text.endswith("\n") and styles[-1] not in (tone, look.ramp[0], look.reasoning):
         shown[-1] = "↵"  # a doubt about a line break is worth seeing too
 
     marker = " " * len(block.marker) if row else block.marker
@@ -58,12 +58,17 @@ def paint_row(
 def _tints(
     block: TokenBlock, start: int, end: int, look: Look, measure: Measure | None
 ) -> Iterator[tuple[int, int, Style]]:
+    # Among rated tokens, a plain one would pass for a sure one.
+    gaps_show = measure and (block.reply.is_score or block.reply.coverage)
     first = block.token_at(max(start, block.bounds[0]))
     for index in range(block.count if first is None else first, block.count):
         begins, ends = block.span(index)
         if begins >= end:
             return
         step = measure.step(block.tokens, index) if measure else None
+        if step is None and gaps_show and block.tokens.logprob(index) is None:
+            yield max(begins, start), min(ends, end), look.reasoning
+            continue
         if step is None or (ends > end and block.word_span(index)[0] >= end):
             step = 0
         yield max(begins, start), min(ends, end), look.ramp[step]

@@ -24,6 +24,9 @@ class Palette(Chooser[str]):
     def items(self, query: str) -> Mapping[str, Item]:
         return narrowed(self._items, query)
 
+    def remark(self, query: str) -> str:
+        return "" if self.items(query) else "No command matches. Modes are among the parameters."
+
     def accept(self, chosen: str | None, query: str) -> None:
         if chosen:
             self.dismiss(chosen)

@@ -106,12 +106,14 @@ class PaneGrid(Container):
         if number <= len(self._workbench.panes):
             self.go(self._workbench.panes[number - 1])
 
-    def action_cancel(self) -> None:
+    async def action_cancel(self) -> None:
         view = self.current
         if view.pane.running:
             view.pane.cancel()
-        else:
+        elif view.body.inspected or view.body.selected_text:
             view.body.clear_cursor()
+        else:
+            await self.run_action("screen.close_drawer")
 
     def action_run_pane(self) -> None:
         view = self.current

@@ -174,7 +174,8 @@ class PaneFooter(PaneEdge):
     def pieces(self, width: int) -> list[Piece]:
         look, reply = self.shared.look, self.body.turn.shown if self.body.turn else None
         end = [*self._offer(), Piece("╯", self.frame)]
-        room = width - 3 - width_of(end)
+        label = clip(self._label(), width - 4 - width_of(end))
+        room = width - 3 - width_of(end) - cell_len(label)
         text = figures(reply, self.shared.workbench.clock(), room) if reply else ""
         start = [
             Piece("╰", self.frame),
@@ -185,6 +186,12 @@ class PaneFooter(PaneEdge):
     async def action_accept_offer(self, action: str) -> None:
         self.screen.set_focus(self.body)
         await self.run_action(f"screen.perform('{action}')")
+
+    def _label(self) -> str:
+        """Its line in the text may have scrolled away."""
+        if (turn := self.body.turn) and turn.shown is not turn.reply:
+            return f" ◆ {self.shared.workbench.title_of(turn.shown.model)}"
+        return ""
 
     @property
     def _resumable(self) -> bool:
@@ -199,6 +206,8 @@ class PaneFooter(PaneEdge):
             action, words = "enter_key", "enter a key"
         elif self.shared.workbench.effort_for_probabilities(pane):
             action, words = "get_probabilities", "probabilities"
+        elif self.body.transcript.markdown:
+            action, words = "markdown", "tokens"
         elif self.body.turn and can_go_on(self.body.turn.reply) and self._resumable:
             action, words = "continue", "continue"
         else:

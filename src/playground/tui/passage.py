@@ -84,9 +84,15 @@ class Passage:
         rendered = self.rendered[1] if markdown and self.rendered else None
         state = (
             (width, self._shared.look, rendered, self._unfolded, len(thread.attempts(turn))),
-            (turn.shown, turn.shown.status, self._pane.capabilities, self._is_last),
+            (
+                turn.reply.status,
+                turn.tint,
+                turn.tint and turn.tint.status,
+                self._pane.capabilities,
+                self._is_last,
+            ),
         )
-        if state == self._state and not turn.shown.running:
+        if state == self._state and not (turn.tint or turn.reply).running:
             return
         # What leads into a reply is settled only as the model is described: a prefill may go.
         if (lead := self._find_lead()) != self._lead or self.answer.reply is not turn.shown:
@@ -131,14 +137,21 @@ class Passage:
             heading = f"reasoning · {key} {'folds' if shown else 'shows'} it"
             yield Fixed(heading, "muted", FOLD_MARKERS[shown])
             yield from [self._reasoning] * shown
-        if turn.shown is not reply:
-            words = score_words(turn.shown) or status_words(turn.shown)
-            yield Fixed(f"scored by {self._name(turn.shown)} · {words}", "warning", "◆ ")
+        if (tint := turn.tint) is turn.shown:
+            yield Fixed(
+                f"scored by {self._name(turn.shown)} · {score_words(turn.shown)}", "warning", "◆ "
+            )
+        elif tint:
+            words = (
+                f"not {'yet ' * tint.running}scored by {self._name(tint)} · {status_words(tint)}"
+            )
+            yield Fixed(words, "muted", "◇ ")
         yield rendered or self.answer
         yield from (Fixed(call_words(call), "primary", "→ ") for call in reply.tool_calls.values())
         if reply.refusal:
             yield Fixed(f"Refused: {reply.refusal}", "warning", "! ")
-        yield from self._remarks(turn.shown)
+        yield from self._remarks(reply)
+        yield from self._remarks(tint) if tint else ()
 
     def _caption(self) -> list[Piece]:
         """Which attempt this is and what made it, where there is more than one."""

@@ -27,8 +27,19 @@ class Prompt(TextBox):
         self._drafts: dict[int, str] = {}
         """What was typed at each of those places since the last run."""
 
+    @property
+    def draft(self) -> str:
+        """What would be lost: a prompt from history or a file is on show, but is safe there."""
+        welcome = self._shared.welcome
+        safe = {*self._history, welcome.earlier and welcome.draft} - {welcome.earlier}
+        texts = (self.text, self._drafts.get(0, ""), welcome.earlier)
+        return next((text for text in texts if text and text not in safe), self.text)
+
     def on_mount(self) -> None:
         self.move_cursor(self.document.end)
+        if self._shared.welcome.stale:  # typing replaces it, and ↑ still has it
+            self.remember(self.text)
+            self.select_all()
         self.sync()
         self.call_after_refresh(self.run_worker, self._load_history)
 
@@ -45,10 +56,13 @@ class Prompt(TextBox):
                 if chat
                 else f"Type another text, or {keymap.label('earlier_prompt')} for the last"
             )
+            text = "Follow up now, which stops the replies" if chat and workbench.running else text
             text += f" · {keymap.label('run')} alone runs the last prompt again"
         self.placeholder = text
 
     def remember(self, prompt: str) -> None:
+        if prompt == self._shared.welcome.earlier:
+            self._shared.welcome.earlier = ""
         self._history = [*(other for other in self._history if other != prompt), prompt]
 
     def action_run(self) -> None:

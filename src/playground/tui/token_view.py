@@ -136,12 +136,14 @@ class TokenView(RowsView, can_focus=True):
         self.moved()
 
     def action_step(self, by: int, select: bool = False) -> None:
+        self._show_tokens()
         if self.cursor is None:
             self.go(self._first_in_view(by), select)
         else:
             self.go(next(self.transcript.onward(self.cursor, by), self.cursor), select)
 
     def action_doubt(self, by: int) -> None:
+        self._show_tokens()
         start, measure = self.cursor or self._first_in_view(by), self.shared.measure
         spots = (
             chain([start] * (not self.cursor), self.transcript.onward(start, by)) if start else ()
@@ -255,6 +257,11 @@ class TokenView(RowsView, can_focus=True):
             self._place(self.top + min(0, y) + max(0, y - last))
             self.cursor = None
             self._select(None if here == self._pressed else (self._pressed, here))
+
+    def _show_tokens(self) -> None:
+        if self.transcript.markdown:
+            self.transcript.markdown = False
+            self.sync()
 
     def _select(self, selection: tuple[Point, Point] | None) -> None:
         self._selecting_from = None

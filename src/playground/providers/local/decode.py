@@ -5,7 +5,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from playground.analysis.sampling import Logits, Sampler
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Finish, FinishReason, Given, Notice, Reasoning, Usage
+from playground.core.events import Event, Finish, FinishReason, Given, Notice, Usage
 from playground.core.params import Params
 from playground.core.request import Request
 from playground.providers.local.backend import Backend
@@ -29,8 +29,6 @@ def decode(shelf: Shelf, request: Request, abandoned: Callable[[], bool]) -> Ste
     notices = notices if "max_tokens" in request.params else []  # the default is "what fits"
     length = lead.prompt.length + len(lead.kept) + len(lead.given)
     yield [*lead.news, *notices, Usage(prompt_tokens=length)]
-    if lead.prompt.thinking and not lead.kept:
-        yield [Reasoning("")]
 
     with shelf.lend(lead.prompt, lead.ids[:-1], abandoned) as cache:
         cached = len(cache.ids)

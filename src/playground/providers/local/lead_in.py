@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from playground.core.events import Event, Notice
+from playground.core.events import Event, Notice, Reasoning
 from playground.core.exchange import Fed
-from playground.core.request import Request, Start
+from playground.core.request import Mode, Request, Start
 from playground.providers.local.backend import Backend, Piece, Prompt, spell
 from playground.providers.local.prompt_fit import fit_prompt
 
@@ -52,6 +52,12 @@ def lead_in(backend: Backend, request: Request, room: int) -> LeadIn:
         given = spell(backend, start.given_ids, opening)
     else:
         given = split(start.given, opening)
+    thought = _text_of(spell(backend, kept, False))
+    opened = prompt.thinking or (
+        request.mode is Mode.CHAT and thought.lstrip().startswith("<think>")
+    )
+    if opened and "</think>" not in thought:
+        news.append(Reasoning(""))
     news.append(Fed(prompt.text + start.kept, backend.placement, backend.context_length))
     return LeadIn(prompt, kept, given, news)
 

@@ -135,7 +135,7 @@ def usage_of(counts: Mapping[str, Any] | None, prompt: str, completion: str) -> 
 
 
 def count(value: Any) -> int | None:
-    return int(value) if type(value) in (int, float) and 0 <= value < 2**40 else None
+    return int(value) if type(value) in (int, float) and 0 <= value < 2**31 else None
 
 
 def longest_reply(value: Any) -> dict[str, Any]:

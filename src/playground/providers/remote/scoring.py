@@ -19,6 +19,7 @@ from playground.providers.tokens import NO_CONTEXT
 
 # In characters, since the server's tokenizer is out of reach.
 _WIDEST_WINDOW, _NARROWEST_WINDOW = 16384, 256
+_LONGEST_CLOSING = 96
 _STRADDLES = "The model reads this as one token with the text before it."
 
 
@@ -94,10 +95,10 @@ class Scorer:
             )
         entries = list(_read_prompt_logprobs(answer))
         spelt = b"".join(each.piece for each in entries)
-        # Templates trim messages, and may close them.
-        core = text if text.encode() in spelt else text.strip()
-        start = spelt.rfind(core.encode())
-        if start < 0:
+        # Templates trim messages, and may close them. The prompt may hold the same words.
+        core = max((text, text.strip()), key=lambda form: _end_of(form, spelt))
+        start = _end_of(core, spelt) - len(core.encode())
+        if len(spelt) - _end_of(core, spelt) > _LONGEST_CLOSING:
             start = len(spelt) - len(core.encode())
         while entries and start >= len(entries[0].piece) and start > 0:
             start -= len(entries.pop(0).piece)
@@ -131,6 +132,11 @@ def _read_prompt_logprobs(answer: Mapping[str, Any]) -> Iterator[Entry]:
             top = [(encode(o.get("decoded_token")), o.get("logprob")) for o in options.values()]
             own = options[own_id]
             yield entry(encode(own.get("decoded_token")), own.get("logprob"), top, int(own_id))
+
+
+def _end_of(text: str, spelt: bytes) -> int:
+    start = spelt.rfind(text.encode())
+    return start + len(text.encode()) if start >= 0 else -_LONGEST_CLOSING - 1
 
 
 def _word_edge(text: str, after: int, most: int) -> int:

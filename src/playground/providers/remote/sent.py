@@ -3,15 +3,13 @@
 import re
 
 import httpx2
+import msgspec
 
 from playground.core.exchange import Header, Sent
+from playground.core.keys import hide_secrets
 from playground.providers.remote.endpoint import Endpoint
 
 _TELLING = ("content-type", "anthropic-version")
-# A field that the config's `body` added. In a prompt, the quotes would be escaped.
-_SECRET_FIELD = re.compile(
-    r'([{,]\s*"[\w-]*(?:key|token|secret|password)":\s*)"(?:[^"\\]|\\.)*"', re.IGNORECASE
-)
 
 
 def without_secrets(request: httpx2.Request, endpoint: Endpoint) -> Sent:
@@ -27,7 +25,7 @@ def without_secrets(request: httpx2.Request, endpoint: Endpoint) -> Sent:
         Header(name, "", _name(endpoint.header_variables.get(name) or name.upper()))
         for name in endpoint.headers
     ]
-    body = _SECRET_FIELD.sub(r'\1"[hidden]"', request.content.decode(errors="replace"))
+    body = msgspec.json.encode(hide_secrets(msgspec.json.decode(request.content))).decode()
     return Sent(str(request.url), tuple(headers), body, bool(key) and endpoint.basic)
 
 

@@ -15,7 +15,7 @@ from playground.core.summary import (
     settings_words,
     status_words,
 )
-from playground.core.thread import Origin, Thread, Turn
+from playground.core.thread import Thread, Turn
 
 
 class Section(NamedTuple):
@@ -55,13 +55,12 @@ def score_line(score: Reply) -> str:
 def _section(thread: Thread, turn: Turn, other_model: bool) -> Section:
     reply, request = turn.reply, turn.reply.request
     chat = request.mode is Mode.CHAT
-    facts = [status_words(reply), figures(reply, 0), *settings_words(reply, other_model)]
-    facts += [score_words(reply)] * (turn.origin is Origin.SCORED)
-    remarks = [f"Tool call: {call_words(call)}" for call in reply.tool_calls.values()]
+    facts = [status_words(reply), figures(reply, 0), *settings_words(reply)]
+    remarks = [f"Tool call: {call_words(call)}" for call in list(reply.tool_calls.values())]
     remarks += [f"Refused: {reply.refusal}"] * bool(reply.refusal) + reply.notices
     return Section(
         turn,
-        place_words(thread, turn),
+        place_words(thread, turn) + f" · from {reply.model}" * other_model,
         turn in thread.path,
         request.messages[0].text if request.messages[0].role == "system" else "",
         turn.prompt * chat,

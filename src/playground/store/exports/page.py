@@ -43,12 +43,13 @@ def write_page(comparison: Comparison) -> str:
     )
 
 
-def _spans(reply: Reply) -> Iterator[tuple[str, int, str]]:
-    """Each token's text, its step of the ramp, and what its card says."""
+def _spans(reply: Reply) -> Iterator[tuple[str, str, str]]:
+    """Each token's text, its class, and what its card says."""
     for token in reply.tokens:
         step = 0 if token.logprob is None else ramp_step(token.logprob)
         text = printable(token.text)
-        yield text.replace("\n", "↵\n") if step else text, step, _card(token)
+        kind = "unrated" if token.logprob is None and reply.coverage else f"s{step}"
+        yield text.replace("\n", "↵\n") if step else text, kind, _card(token)
 
 
 def _card(token: Token) -> str:

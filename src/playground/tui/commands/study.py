@@ -103,6 +103,7 @@ def lens(screen: MainScreen) -> None:
     shared, view = screen.shared, screen.grid.current
     if shared.lens and view.body.cursor:
         shared.lens = False
+        screen.show_sidebar(None)
         return
     spot = _cursor(screen)
     if why := why_no_lens(spot.block.reply, spot.at):
@@ -125,13 +126,13 @@ def score(screen: MainScreen) -> None:
 def cross_score(screen: MainScreen) -> None:
     workbench, pane, turn = screen.shared.workbench, screen.grid.current.pane, turn_in_hand(screen)
     scorers = [
-        s for s in scoring.scorers(workbench) if s.model not in (turn.reply.model, turn.tinted_by)
+        s for s in scoring.scorers(workbench) if s.model not in (turn.reply.model, turn.shown.model)
     ]
     options: list[tuple[Item, Pane | bool]] = [
         (Item(scorer.title, f"pane {workbench.panes.index(scorer) + 1}"), scorer)
         for scorer in scorers
     ]
-    if turn.shown is not turn.reply:
+    if turn.tint:
         options.insert(0, (Item("Its own colours"), False))
 
     def recolour(scorer: Pane | bool) -> None:

@@ -113,6 +113,7 @@ def adopt(screen: MainScreen) -> None:
 
 def markdown(screen: MainScreen) -> None:
     body = screen.grid.current.body
+    turn_in_hand(screen)
     body.transcript.markdown = not body.transcript.markdown
     if body.transcript.markdown and body.pane.running:
         screen.notify("This reply will be rendered once it is finished.", timeout=3)
