@@ -84,6 +84,7 @@ async def test_score_cross_score_and_the_matrix(server, open_app):
         await user.press("tab", "s")
         await user.see("scored by demo:bigram")
         await user.settle()
+        assert "╰ ◆ demo:bigram" in user.text
         assert user.style_at("keeper of the boats").bgcolor != plain
         await user.press("s", "M")
         await user.settle()

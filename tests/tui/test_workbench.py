@@ -87,8 +87,9 @@ async def test_markdown_is_rendered_and_nothing_in_it_is_obeyed(server, open_app
         assert user.style_at("bold").bold
         assert user.style_at("import").color != user.style_at("os ").color
         assert not user.style_at("x (http").link
+        assert "v tokens" in user.text
         await user.press("down", "c")
-        assert (user.app.clipboard, "v tokens" in user.text) == (text, True)
+        assert user.app.clipboard == text
         await user.press("right", "escape")
         await user.see("**bold**")
 

@@ -2,9 +2,10 @@
 
 from typing import ClassVar, TypeVar
 
+from textual import on
 from textual.await_complete import AwaitComplete
 from textual.binding import Binding, BindingType
-from textual.events import Click
+from textual.events import Click, Mount
 from textual.screen import ModalScreen
 
 Result = TypeVar("Result")
@@ -17,7 +18,8 @@ class Dialog(ModalScreen[Result | None]):
         # A second click may already be queued, and would close the screen beneath.
         return super().dismiss(result) if self.is_active else AwaitComplete()
 
-    def on_mount(self) -> None:
+    @on(Mount)
+    def clear_the_way(self) -> None:
         self.app.clear_notifications()
 
     def on_click(self, event: Click) -> None:

@@ -41,6 +41,10 @@ def _label(context: Context, pane: Pane, turn: Turn) -> Piece:
     return Piece(f"{workbench.panes.index(pane) + 1} {' · '.join(words)}", context.look.text)
 
 
+def _choice(side: Side) -> str:
+    return spell_out(side.token.text) if side.token else "the end"
+
+
 def _remark(context: Context, text: str, width: int) -> list[list[Piece]]:
     return [
         [Piece(line, context.look.muted)] for line in textwrap.wrap(one_line(text), max(1, width))
@@ -122,7 +126,7 @@ class Disagreement:
         panes = self._shared.workbench.panes
         heads = [
             Piece(
-                f"pane {panes.index(pane) + 1}: {spell_out(side.token.text) if side.token else 'the end'}",
+                f"pane {panes.index(pane) + 1}: {_choice(side)}",
                 look.strong,
             )
             for (pane, _), side in zip(compared, found.sides, strict=True)

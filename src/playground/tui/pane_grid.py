@@ -257,7 +257,7 @@ class PaneGrid(Container):
         for pane in list(self._stale)[: max(_PANES_PER_FRAME, len(self._stale) // 4)]:
             del self._stale[pane]
             if view := self._views.get(pane):
-                view.sync()
+                view.paint_frame()
                 if pane.running:  # a waiting pane's clock ticks without events
                     self._stale[pane] = None
         self._painted()

@@ -1,5 +1,6 @@
 """One pane: its title and status above, its reply, and its figures below."""
 
+import time
 from collections.abc import Callable
 
 from rich.cells import cell_len
@@ -20,6 +21,7 @@ from playground.tui.context import Context
 from playground.tui.rows_view import MARGIN
 from playground.tui.token_view import TokenView
 
+_FIGURES_S = 0.2
 _BARS = "▁▂▃▄▅▆▇█"
 """A step for each bit of surprisal."""
 _STATUS_MARKS = {
@@ -44,6 +46,7 @@ class PaneView(Vertical):
         self.body = TokenView(context, pane, self._moved)
         self._attend = attend
         self._cursor: object = None
+        self._moment: object = None
         self._edges = [edge(context, self.body) for edge in (PaneTitle, SurprisalStrip, PaneFooter)]
 
     def compose(self) -> ComposeResult:
@@ -53,6 +56,15 @@ class PaneView(Vertical):
         self.body.sync()
         for edge in self._edges:
             edge.sync()
+
+    def paint_frame(self) -> None:
+        """Figures that changed with every token could not be read, and cost more than the text."""
+        moment = (self.pane.status, self.pane.reply, time.monotonic() // _FIGURES_S)
+        if moment == self._moment and self.pane.running:
+            self.body.sync()
+        else:
+            self._moment = moment
+            self.sync()
 
     def on_click(self) -> None:
         self.body.focus()
@@ -179,6 +191,7 @@ class PaneFooter(PaneEdge):
         text = figures(reply, self.shared.workbench.clock(), room) if reply else ""
         start = [
             Piece("╰", self.frame),
+            Piece(label, look.warning),
             Piece(text and f" {text} ", look.muted, "accept_offer('details')"),
         ]
         return spread(start, Piece("─", self.frame), end, width)

@@ -56,7 +56,9 @@ class RowsView(Canvas):
     def sync(self) -> None:
         if not (size := self.size):
             return
-        self._width, self._height = size
+        if size != (self._width, self._height):
+            self._width, self._height = size
+            self._strips.clear()
         if (turn := self.pane.thread.current) is not self._turn:
             self._turn, self.following = turn, True
         height_before = self.transcript.height
@@ -68,8 +70,8 @@ class RowsView(Canvas):
         if self.transcript.markdown:
             self._render_markdown()
         if changed is not None:
-            self._strips = {row: strip for row, strip in self._strips.items() if row < changed}
             end = max(height_before, self.transcript.height)
+            self._strips = {r: strip for r, strip in self._strips.items() if not changed <= r < end}
             self._repaint_rows(range(changed - self.top, end - self.top))
         self._place(self.last_top if self.following else self.top)
 
