@@ -113,3 +113,9 @@ def capped(*arguments):
 
     options = {"input": "", "capture_output": True, "text": True, "timeout": 60}
     return subprocess.run([COMMAND, *arguments], preexec_fn=cap, **options)
+
+
+def test_output_is_utf8_whatever_the_locale(monkeypatch):
+    run("run", *DEMO, "café")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "café" in run("history").stdout

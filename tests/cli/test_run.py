@@ -113,6 +113,7 @@ def test_a_closed_pipe_ends_quietly():
         process.stdout.readline()
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+    assert json.loads(run("export").stdout)["results"][0]["status"] == "cancelled"
 
 
 def test_nothing_heavy_is_imported_before_the_first_frame():

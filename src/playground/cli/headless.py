@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import io
 import signal
 import sys
 from collections.abc import Callable
@@ -52,8 +51,6 @@ def run_headless(
     if not workbench.panes:
         raise UsageError("Every pane of this line-up is disabled. Enable one, or add one with -m.")
     text = _read_text(arguments, noun)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     printer = make_printer(arguments.format, workbench, config)
     saves = config.history and not arguments.no_history
     recorder = Recorder(workbench, History(history_path())) if saves else None

@@ -192,7 +192,9 @@ class PaneFooter(PaneEdge):
         start = [
             Piece("╰", self.frame),
             Piece(label, look.warning),
-            Piece(text and f" {text} ", look.muted, "accept_offer('details')"),
+            Piece(
+                f" {text} " if text else " " * bool(label), look.muted, "accept_offer('details')"
+            ),
         ]
         return spread(start, Piece("─", self.frame), end, width)
 

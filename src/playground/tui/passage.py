@@ -158,6 +158,7 @@ class Passage:
         look, turn = self._shared.look, self.turn
         attempts, foreign = self._pane.thread.attempts(turn), turn.reply.model != self._pane.model
         words = [origin_words(turn), *[f"from {self._name(turn.reply)}"] * foreign]
+        words += [score_words(turn.reply)] * (turn.reply.is_score and not turn.reply.running)
         arrows = []
         if len(attempts) > 1:
             words += chain(*telling_words(self._pane.thread, turn))

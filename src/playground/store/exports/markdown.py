@@ -39,7 +39,7 @@ def _blocks(section: Section, new_system: bool) -> Iterator[str]:
 def _span(text: str) -> str:
     """Bare if it is harmless. Otherwise as code, since even a bare address may become a link."""
     text = one_line(text)
-    if re.fullmatch(r"[^\W\d_](?:[^\W_]|[ ·,;?\"'-]|\.(?![^\W\d])|:(?= )|(?<=\w)/)*", text):
+    if re.fullmatch(r"[^\W\d_](?:[^\W_]|[ ·,;?%()\"'-]|\.(?![^\W\d])|:(?= )|(?<=\w)/)*", text):
         return text
     return f"{(ticks := _ticks(text, least=1))} {text} {ticks}"
 
