@@ -57,6 +57,7 @@ async def test_continue_adopt_and_reopen(server, open_app):
     numbered(server, "b")
     async with open_app("lab:a", "lab:b") as user:
         await user.ask()
+        await user.press("tab")
         await user.click("g continue")
         await user.see("Cut short")
         await user.settle()

@@ -40,7 +40,8 @@ def resume(
         welcome.draft, named = left.draft, [pane.model for pane in workbench.panes]
         welcome.stale = left.tidy and bool(left.draft) and not arguments.file
         before = [pane.model for pane in left.lineup.panes] if left.lineup else []
-        cut_off = not left.tidy and arguments.open is None and set(named) <= set(before)
+        same = set(named) <= set(before) if arguments.lineup is None else named == before
+        cut_off = not left.tidy and arguments.open is None and same
         if left.lineup and (cut_off or not named) and not arguments.sweep:
             workbench.line_up(left.lineup)
             if cut_off and left.comparison:

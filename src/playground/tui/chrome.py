@@ -100,6 +100,7 @@ class Hints(Bar):
         self.where = Where.PROMPT
         self.cancellable = False
         self.maximised = False
+        self.continuable = False
 
     def pieces(self, width: int) -> list[Piece]:
         look, hints = self.shared.look, list(_HINTS[self.where])
@@ -109,6 +110,8 @@ class Hints(Bar):
         if self.maximised and self.where is Where.PANE:
             hints.remove(("maximise", "maximise"))
             hints.insert(0, ("maximise", "show all panes"))
+        if self.continuable and self.where is Where.PANE:
+            hints.insert(0, ("continue", "continue"))
         if self.cancellable and self.where is Where.PANE:
             hints.insert(0, ("cancel", "cancel"))
         elif self.cancellable and self.where is Where.PROMPT:

@@ -86,6 +86,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         hints, where = self._hints, self._where()
         panes = [self.grid.current.pane] if where is Where.PANE else self.shared.workbench.panes
         hints.where, hints.maximised = where, self.grid.maximised
+        hints.continuable = self.grid.current.body.can_continue
         hints.cancellable = any(pane.running for pane in panes)
         for view in self.grid.views:
             view.body.held = where is Where.SLIDER and view is self.grid.current

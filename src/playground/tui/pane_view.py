@@ -13,8 +13,6 @@ from playground.core.errors import ErrorKind
 from playground.core.events import Status
 from playground.core.params import PARAMS, describe_params
 from playground.core.summary import figures
-from playground.engine.branching import can_go_on
-from playground.engine.fitting import why_no_resuming
 from playground.engine.pane import Pane
 from playground.tui.bar import Bar, Piece, clip, spread, width_of
 from playground.tui.context import Context
@@ -185,10 +183,12 @@ class SurprisalStrip(PaneEdge):
 class PaneFooter(PaneEdge):
     def pieces(self, width: int) -> list[Piece]:
         look, reply = self.shared.look, self.body.turn.shown if self.body.turn else None
-        end = [*self._offer(), Piece("╯", self.frame)]
+        now = self.shared.workbench.clock()
+        crowded = bool(reply and len(figures(reply, now)) > width - 6)
+        end = [*self._offer(crowded), Piece("╯", self.frame)]
         label = clip(self._label(), width - 4 - width_of(end))
         room = width - 3 - width_of(end) - cell_len(label)
-        text = figures(reply, self.shared.workbench.clock(), room) if reply else ""
+        text = figures(reply, now, room) if reply else ""
         start = [
             Piece("╰", self.frame),
             Piece(label, look.warning),
@@ -208,13 +208,8 @@ class PaneFooter(PaneEdge):
             return f" ◆ {self.shared.workbench.title_of(turn.shown.model)}"
         return ""
 
-    @property
-    def _resumable(self) -> bool:
-        turn, model = self.body.turn, self.pane.capabilities
-        return bool(turn and model and not why_no_resuming(turn.reply.request, model))
-
-    def _offer(self) -> list[Piece]:
-        """A button for what would mend this pane."""
+    def _offer(self, crowded: bool) -> list[Piece]:
+        """A button for what would mend this pane. Continuing is too common to hide the figures."""
         look, pane = self.shared.look, self.pane
         error = pane.reply.error if pane.reply else pane.problem
         if error and error.kind is ErrorKind.AUTH:
@@ -223,7 +218,7 @@ class PaneFooter(PaneEdge):
             action, words = "get_probabilities", "probabilities"
         elif self.body.transcript.markdown:
             action, words = "markdown", "tokens"
-        elif self.body.turn and can_go_on(self.body.turn.reply) and self._resumable:
+        elif not crowded and self.body.can_continue:
             action, words = "continue", "continue"
         else:
             return []

@@ -9,6 +9,8 @@ from textual.binding import BindingType
 from textual.geometry import Offset, Region
 
 from playground.core.thread import Turn
+from playground.engine.branching import can_go_on
+from playground.engine.fitting import why_no_resuming
 from playground.engine.pane import Pane
 from playground.tui.blocks import Block, StyledBlock, TokenBlock
 from playground.tui.clipboard import copy
@@ -51,6 +53,13 @@ class TokenView(RowsView, can_focus=True):
     @property
     def chosen_turn(self) -> Turn | None:
         return self._clicked or (self.cursor.block.turn if self.cursor else None)
+
+    @property
+    def can_continue(self) -> bool:
+        turn, model = self.turn, self.pane.capabilities
+        if turn is None or model is None:
+            return False
+        return can_go_on(turn.reply) and not why_no_resuming(turn.reply.request, model)
 
     @property
     def pointed_at(self) -> bool:
