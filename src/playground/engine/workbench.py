@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from playground.core.comparison import Comparison, Lineup, PaneSetup
 from playground.core.errors import UsageError
@@ -17,13 +18,19 @@ from playground.engine.turnstile import Turnstile
 from playground.providers.registry import Registry
 
 
+class Closed(NamedTuple):
+    setup: PaneSetup
+    thread: Thread
+    place: int
+
+
 class Workbench:
     def __init__(self, registry: Registry, clock: Callable[[], float] = time.perf_counter) -> None:
         self.registry = registry
         self.clock = clock
         self.turnstile = Turnstile(registry)
         self.panes: list[Pane] = []
-        self.closed: list[tuple[PaneSetup, Thread]] = []
+        self.closed: list[Closed] = []
         self.listeners: list[Listener] = []
         self.leaving: list[Callable[[Comparison], None]] = []
         """Given each comparison as another takes its place."""
@@ -52,8 +59,8 @@ class Workbench:
     @property
     def comparison(self) -> Comparison:
         lineup = self.lineup
-        panes = [*lineup.panes, *(replace(setup, closed=True) for setup, _ in self.closed)]
-        threads = [*(pane.thread for pane in self.panes), *(thread for _, thread in self.closed)]
+        panes = [*lineup.panes, *(replace(pane.setup, closed=True) for pane in self.closed)]
+        threads = [*(pane.thread for pane in self.panes), *(pane.thread for pane in self.closed)]
         return Comparison(replace(lineup, panes=panes), threads, self.name, self.created)
 
     def open(self, comparison: Comparison) -> None:
@@ -67,7 +74,7 @@ class Workbench:
         self.panes, self.closed = [], []
         for setup, thread in zip(lineup.panes, comparison.threads, strict=True):
             if setup.closed:
-                self.closed.append((replace(setup, closed=False), thread))
+                self.closed.append(Closed(replace(setup, closed=False), thread, MOST_PANES))
             else:
                 self.add(setup).thread = thread
         for pane in before:
@@ -105,16 +112,17 @@ class Workbench:
         return successor
 
     def remove(self, pane: Pane) -> None:
-        self.panes.remove(pane)
         if pane.thread.turns:
-            self.closed.append((pane.setup, pane.thread))
+            self.closed.append(Closed(pane.setup, pane.thread, self.panes.index(pane)))
+        self.panes.remove(pane)
         self._dismiss(pane)
 
     def reopen(self) -> Pane:
         if not self.closed:
             raise UsageError("No pane with a reply has been closed in this conversation.")
-        pane = self.add(self.closed[-1][0])
-        pane.thread = self.closed.pop()[1]
+        pane = self.add(self.closed[-1].setup)
+        _, pane.thread, place = self.closed.pop()
+        self.move(pane, place - self.panes.index(pane))
         return pane
 
     def move(self, pane: Pane, by: int) -> None:
