@@ -27,10 +27,14 @@ from tests.support.terminal import COMMAND
 FORMATS = Path(__file__).parents[1] / "formats"
 
 
-def titles(query=""):
+def find(query):
     history = History(history_path())
     with closing(history.database):
-        return [entry.title for entry in history.find(query)]
+        return history.find(query)
+
+
+def titles(query=""):
+    return [entry.title for entry in find(query)]
 
 
 def load(number):
@@ -97,6 +101,33 @@ async def test_search_takes_word_starts_across_turns_and_any_script(bench):
         assert set(titles(query)) <= {"Other", "Café menu"}
 
     no_query_is_syntax()
+
+
+@pytest.mark.parametrize(
+    ("query", "word"), [("ELAN", "élan"), ("élan", "Elan"), ("привет", "Привет"), ("날씨", "날씨")]
+)
+async def test_a_match_is_shown_whatever_its_case_and_accents(query, word, bench):
+    say(workbench := bench("lab:m"), "İ" * 200, f"{'나 시 ' * 60}then {word} follows")
+    await recording(workbench).aclose()
+    (entry,) = find(query)
+    assert entry.match.startswith("…")
+    assert f"then {word} follows" in entry.match
+
+
+async def test_one_damaged_reply_does_not_stop_a_search(bench):
+    workbench = bench("lab:m")
+    recorder = recording(workbench)
+    say(workbench, "Broken", "soup")
+    workbench.start_afresh()
+    say(workbench, "Whole", "soup")
+    await recorder.aclose()
+    with closing(sqlite3.connect(history_path())) as db, db:
+        db.execute("UPDATE replies SET indexed = 0")
+        db.execute("DELETE FROM words")
+        db.execute("UPDATE stretches SET data = x'c1' WHERE id = 1")
+    assert titles("soup") == ["Whole"]
+    with pytest.raises(UsageError, match="Entry 1 of history is damaged"):
+        load(1)
 
 
 async def test_rename_and_delete(bench):

@@ -3,7 +3,8 @@ import pytest
 from playground.core.comparison import Lineup, PaneSetup
 from playground.core.errors import UsageError
 from playground.core.request import Mode, ModelRef
-from playground.store.config import config_folder, load_config
+from playground.store.config import load_config
+from playground.store.folders import config_folder
 from playground.store.presets import lineups_of, presets_of
 
 PARAMS = {"temperature": 0.3, "seed": 2**63 - 1, "stop": ("\n", "# a, b"), "logit_bias": {5: -1.5}}

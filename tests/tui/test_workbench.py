@@ -4,7 +4,7 @@ import json
 
 from textual import events
 
-from playground.store.config import config_folder
+from playground.store.folders import config_folder
 from tests.support.bench import until
 from tests.support.server import chat_answer, chat_end
 
@@ -65,6 +65,8 @@ async def test_continue_adopt_and_reopen(server, open_app):
         await user.see("from lab:a")
         await user.press("2", "w", "W", "[")
         await user.see("Reply1")
+        await user.press("1", "w", "W")
+        assert [str(pane.model) for pane in user.panes] == ["lab:a", "lab:b"]
 
 
 async def test_a_system_prompt_for_one_pane_keeps_its_lines(server, open_app):

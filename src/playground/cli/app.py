@@ -7,7 +7,8 @@ from pathlib import Path
 
 from playground import __version__
 from playground.cli.main import COMMANDS, complain
-from playground.cli.options import Parser, add_shared_options, apply_settings, build_workbench
+from playground.cli.options import add_shared_options, apply_settings, build_workbench
+from playground.cli.parser import Parser
 from playground.core.errors import UsageError
 
 # At Python's 700, every painted row lives long enough to be looked through three times.

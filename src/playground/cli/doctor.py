@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 
 from playground.cli.main import FAILED
-from playground.cli.options import Parser, add_config_option, build_registry
+from playground.cli.options import add_config_option, build_registry
+from playground.cli.parser import Parser
 from playground.core.errors import UsageError
 from playground.core.text import printable
 from playground.engine.directory import models_of, survey

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from playground.cli.history import saved_history
-from playground.cli.options import Parser
+from playground.cli.parser import Parser
 from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
 from playground.core.text import printable

@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from playground.cli.main import FAILED, INTERRUPTED, complain
-from playground.cli.options import Parser, apply_settings, build_workbench
+from playground.cli.options import apply_settings, build_workbench
+from playground.cli.parser import Parser
 from playground.cli.printers import FORMATS, Printer, make_printer
 from playground.cli.progress import ProgressLog
 from playground.core.errors import UsageError

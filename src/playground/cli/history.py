@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
-from playground.cli.options import Parser
+from playground.cli.parser import Parser
 from playground.core.errors import UsageError
 from playground.core.text import excerpt, one_line, well_formed
 from playground.store.history import Entry, History, history_path

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from playground.cli.main import FAILED
-from playground.cli.options import Parser, add_config_option, build_registry
+from playground.cli.options import add_config_option, build_registry
+from playground.cli.parser import Parser
 from playground.core.text import one_line, printable
 from playground.engine.directory import Models, Standing, models_of, probability_mark, survey
 from playground.providers.registry import Registry

@@ -3,8 +3,9 @@
 import argparse
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
+from playground.cli.parser import Parser
 from playground.core.errors import UsageError
 from playground.core.params import DEFAULT_TOP_N, PARAMS, Kind, Param, Value
 from playground.core.request import Mode
@@ -14,17 +15,6 @@ if TYPE_CHECKING:
     from playground.engine.workbench import Workbench
     from playground.providers.registry import Registry
     from playground.store.config import Config
-
-
-class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        # An abbreviation that works today would break when a later flag shares its start.
-        super().__init__(
-            allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options
-        )
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message.rstrip('.')}. See {self.prog} --help.")
 
 
 def add_config_option(parser: Parser) -> None:

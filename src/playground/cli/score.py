@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from playground.cli.headless import EXIT_STATUSES, add_text_options, run_headless
-from playground.cli.options import Parser, add_shared_options
+from playground.cli.options import add_shared_options
+from playground.cli.parser import Parser
 from playground.core.text import well_formed
 from playground.engine.scoring import score_text
 

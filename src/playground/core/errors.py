@@ -60,3 +60,7 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
     if nearest := get_close_matches(wrong.lower(), names, n=1):
         return f'Did you mean "{nearest[0]}"?'
     return f"Choose from: {', '.join(names)}."
+
+
+def reason(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error).lower().rstrip(".")

@@ -4,10 +4,9 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import platformdirs
-
 from playground.core.settings import Table
 from playground.store.files import read_toml
+from playground.store.folders import config_folder
 
 VERSION = 1
 
@@ -30,24 +29,6 @@ class Config:
     @property
     def keys(self) -> Table:
         return self.root.table("keys")
-
-
-def config_folder() -> Path:
-    if home := os.environ.get("XDG_CONFIG_HOME", "").strip():  # on macOS and Windows too
-        return Path(home) / "playground"
-    return platformdirs.user_config_path("playground", appauthor=False)
-
-
-def cache_folder() -> Path:
-    if home := os.environ.get("XDG_CACHE_HOME", "").strip():
-        return Path(home) / "playground"
-    return platformdirs.user_cache_path("playground", appauthor=False)
-
-
-def data_folder() -> Path:
-    if home := os.environ.get("XDG_DATA_HOME", "").strip():
-        return Path(home) / "playground"
-    return platformdirs.user_data_path("playground", appauthor=False)
 
 
 def config_path(named: Path | None = None) -> Path:

@@ -6,10 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import msgspec
-
-from playground.core.errors import UsageError
-from playground.store.files import reason
+from playground.core.errors import UsageError, reason
 
 _MAGIC = b"SQLite format 3\0"
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -71,8 +68,6 @@ class Database:
             if code in _DAMAGE or str(error).startswith("no such table"):
                 raise self._put_aside() from None
             raise HistoryError(f"Cannot use {self.path}: {reason(error)}.") from None
-        except msgspec.DecodeError as error:
-            raise HistoryError(f"A part of {self.path} is damaged ({error}).") from None
 
     def close(self) -> None:
         if self._connection:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from playground.core.errors import UsageError
+from playground.core.errors import UsageError, reason
 from playground.core.limits import LONGEST_PROMPT
 from playground.core.settings import Table
 
@@ -62,10 +62,6 @@ def read_at_most(file: BinaryIO, most: int, source: str) -> bytes:
         parts.append(part)
         _check_size(size := size + len(part), most, source)
     return b"".join(parts)
-
-
-def reason(error: Exception) -> str:
-    return str(getattr(error, "strerror", None) or error).lower().rstrip(".")
 
 
 def _check_size(size: int, most: int, source: str) -> None:

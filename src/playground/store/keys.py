@@ -9,8 +9,8 @@ from typing import Any
 
 from playground.core.errors import UsageError
 from playground.core.keys import Key, KeySlot
-from playground.store.config import config_folder
 from playground.store.files import read_text, write_privately
+from playground.store.folders import config_folder
 
 VERSION = 1
 _SERVICE = "playground"

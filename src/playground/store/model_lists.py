@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from playground.core.capabilities import ModelInfo
-from playground.store.config import cache_folder
 from playground.store.files import write_privately
+from playground.store.folders import cache_folder
 
 VERSION = 1
 

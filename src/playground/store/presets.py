@@ -13,11 +13,12 @@ from typing import Any, Generic, TypeVar
 import tomli_w
 
 from playground.core.comparison import Lineup
-from playground.core.errors import UsageError, suggest
+from playground.core.errors import UsageError, reason, suggest
 from playground.core.params import Value, plain_params
 from playground.core.settings import Table
-from playground.store.config import Config, config_folder
-from playground.store.files import read_text, read_toml, reason, write_privately
+from playground.store.config import Config
+from playground.store.files import read_text, read_toml, write_privately
+from playground.store.folders import config_folder
 from playground.store.lineups import lineup_table, read_lineup, read_params
 
 VERSION = 1

@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import unicodedata
 from collections.abc import Sequence
 
 _ROW_BITS = 20
@@ -9,11 +10,29 @@ _MOST_WORDS = 32
 # These scripts put no spaces between words, so each character is indexed as a word.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _GAP = "\u200b"
+_BEFORE, _SHOWN = 24, 160
+
+
+class _Folding(dict[int, str]):
+    """Drops case and accents as the index does, a character for a character, so offsets hold."""
+
+    def __missing__(self, code: int) -> str:
+        base, *marks = unicodedata.normalize("NFD", chr(code))
+        self[code] = (base if all(map(unicodedata.combining, marks)) else chr(code)).lower()[0]
+        return self[code]
+
+
+_FOLDED = _Folding()
 
 
 def rows_of(comparison: int) -> range:
     """A row's id holds its comparison's, so that a search needs no join."""
     return range(comparison << _ROW_BITS, (comparison + 1) << _ROW_BITS)
+
+
+def span_of(comparison: int) -> tuple[int, int]:
+    """For BETWEEN."""
+    return rows_of(comparison)[0], rows_of(comparison)[-1]
 
 
 def index(db: sqlite3.Connection, row: int, text: str) -> None:
@@ -34,18 +53,18 @@ def condition(words: Sequence[str]) -> tuple[str, list[str]]:
 
 
 def excerpt(db: sqlite3.Connection, comparison: int, words: Sequence[str]) -> str:
+    """Around the longest word. FTS5's own `snippet` would run the search again for each entry."""
     if not words:
         return ""
+    sought = _spaced(max(words, key=len)).translate(_FOLDED)
     rows = rows_of(comparison)
-    found = db.execute(
-        "SELECT at, substr(text, max(1, at - 24), 160) FROM"
-        " (SELECT text, instr(lower(text), ?) AS at FROM words WHERE rowid BETWEEN ? AND ?)"
-        " WHERE at LIMIT 1",
-        (_spaced(max(words, key=len)).lower(), rows[1], rows[-1]),
-    ).fetchone()
-    if found is None:
-        return ""
-    return ("…" if found[0] > 25 else "") + " ".join(found[1].replace(_GAP, "").split())
+    query = "SELECT text FROM words WHERE rowid BETWEEN ? AND ?"
+    for (text,) in db.execute(query, (rows[1], rows[-1])):
+        if (at := text.translate(_FOLDED).find(sought)) >= 0:
+            start = max(0, at - _BEFORE)
+            shown = " ".join(text[start : start + _SHOWN].replace(_GAP, "").split())
+            return f"…{shown}" if start else shown
+    return ""
 
 
 def _spaced(text: str) -> str:

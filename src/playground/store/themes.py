@@ -8,8 +8,8 @@ from pathlib import Path
 from playground.analysis.confidence import RAMP_STEPS
 from playground.core.settings import Table
 from playground.store.colours import blend, blend_until, is_dark, legible_on, nearest_of_256
-from playground.store.config import config_folder
 from playground.store.files import bundled, read_toml
+from playground.store.folders import config_folder
 
 VERSION = 1
 DEFAULT_THEME = "dark"

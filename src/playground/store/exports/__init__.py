@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from playground.core.comparison import Comparison
-from playground.core.errors import UsageError
-from playground.store.files import reason, write_privately
+from playground.core.errors import UsageError, reason
+from playground.store.files import write_privately
 
 
 class TakenError(UsageError):

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Mapping
 from pathlib import Path
 
-from playground.core.errors import UsageError
+from playground.core.errors import UsageError, reason
 from playground.core.text import format_bytes
-from playground.store.files import read_prompt, reason
+from playground.store.files import read_prompt
 from playground.tui.chooser import Finder, Item
 from playground.tui.controls import Field
 from playground.tui.editor import edit_outside
