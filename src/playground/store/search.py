@@ -17,7 +17,7 @@ class _Folding(dict[int, str]):
     """Drops case and accents as the index does, a character for a character, so offsets hold."""
 
     def __missing__(self, code: int) -> str:
-        base, *marks = unicodedata.normalize("NFD", chr(code))
+        base, *marks = list(unicodedata.normalize("NFD", chr(code)))
         self[code] = (base if all(map(unicodedata.combining, marks)) else chr(code)).lower()[0]
         return self[code]
 
