@@ -40,7 +40,7 @@ def _linear(layer: Any) -> _Forward | None:
         if rows == 1 and mkl:
             y = torch.bmm(x.reshape(1, 1, inputs).expand(parts, 1, inputs), slabs)
         elif rows == 1:
-            y = torch.mv(weight, x.reshape(inputs))
+            y = _times_one_row(weight, x.reshape(inputs))
         elif rows <= _FEW_ROWS and mkl:
             y = (weight @ x.reshape(rows, inputs).T).T.contiguous()
         else:
@@ -49,6 +49,16 @@ def _linear(layer: Any) -> _Forward | None:
         return y if bias is None else y + bias
 
     return forward
+
+
+def _times_one_row(weight: Tensor, row: Tensor) -> Tensor:
+    """Given bfloat16 instructions, torch would use oneDNN, which takes three times as long."""
+    onednn: Any = torch.backends.mkldnn
+    before, onednn.enabled = onednn.enabled, False
+    try:
+        return torch.mv(weight, row)
+    finally:
+        onednn.enabled = before
 
 
 def _rms_norm(layer: Any) -> _Forward | None:
