@@ -20,7 +20,9 @@ def test_a_streamlined_model_gives_the_stock_ones_logits(dtype, tolerance, rows)
         if weight.ndim == 1:  # biases begin as 0 and scales as 1, where leaving them out is unseen
             weight.data += torch.rand_like(weight) / 4
     streamline(own := copy.deepcopy(stock.to(dtype)))
-    ids = torch.arange(rows)[None]
+    stock.set_attn_implementation("eager")
+    ids = torch.arange(20 + rows)[None]
     with torch.inference_mode():
-        torch.testing.assert_close(own(ids).logits, stock(ids).logits, atol=tolerance, rtol=0)
+        logits = own(ids[:, 20:], cache=own(ids[:, :20]).cache).logits
+        torch.testing.assert_close(logits, stock(ids).logits[:, 20:], atol=tolerance, rtol=0)
     assert torch.backends.mkldnn.enabled  # many rows are faster with it

@@ -10,12 +10,15 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from transformers import AttentionInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 _FEW_ROWS = 16
 _Forward: TypeAlias = Callable[[Tensor], Tensor]
 
 
 def streamline(model: Any) -> None:
+    AttentionInterface.register("sdpa", _attend)  # for the process, which has no other model
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             vars(parent)[name] = child  # found at once, not through Module.__getattr__
@@ -23,6 +26,18 @@ def streamline(model: Any) -> None:
                 # It stays a module of its kind, but is called without the search for hooks.
                 members = {"__call__": staticmethod(forward)}
                 child.__class__ = type(type(child).__name__, (type(child),), members)
+
+
+def _attend(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
+) -> Any:
+    """Given a mask, transformers takes the heads that share keys together.
+
+    In half precision that is several times faster, so one that hides nothing is supplied.
+    """
+    if attention_mask is None and query.shape[2] == 1 and query.dtype is not torch.float32:
+        attention_mask = query.new_zeros(1, 1, 1, key.shape[2])
+    return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
 
 
 def _linear(layer: Any) -> _Forward | None:
@@ -69,10 +84,13 @@ def _rms_norm(layer: Any) -> _Forward | None:
     if weight.ndim != 1 or len(inspect.signature(layer.forward).parameters) != 1:
         return None
     scale: Tensor = weight.data
-    shape = scale.shape
+    shape, width = scale.shape, len(scale)
 
     def forward(x: Tensor) -> Tensor:
-        return torch.rms_norm(x, shape, None, epsilon) * scale
+        if x.numel() != width:
+            return torch.rms_norm(x, shape, None, epsilon) * scale
+        length = torch.linalg.vector_norm(x, dtype=torch.float32).item()
+        return x.mul((length * length / width + epsilon) ** -0.5).mul_(scale)
 
-    sample = torch.linspace(-3, 5, 2 * len(weight)).reshape(1, 2, -1).to(weight.dtype)
+    sample = torch.linspace(-3, 5, 2 * width).reshape(1, 2, -1).to(weight.dtype)
     return forward if torch.allclose(forward(sample), layer(sample)) else None
