@@ -31,6 +31,11 @@ class Registry:
                 raise config.error(name, "needs a name of letters, digits, dots and dashes.")
             self.provider(name)
 
+    @property
+    def decoding(self) -> bool:
+        """Whether a local model is at work, and so slowed by whatever else uses the cores."""
+        return self._cores.in_use
+
     def names(self) -> list[str]:
         """Slow the first time, when it looks for plugins."""
         return list(dict.fromkeys([*self._own_names(), *installed_plugins()]))

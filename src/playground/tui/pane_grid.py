@@ -252,7 +252,8 @@ class PaneGrid(Container):
 
     def _paint_frame(self) -> None:
         panes, self._resting = self._workbench.panes, not self._resting
-        if self._resting and len(self._stale) > _PANES_PER_FRAME:
+        crowded = len(self._stale) > _PANES_PER_FRAME
+        if self._resting and (crowded or self._workbench.registry.decoding):
             return
         for pane in list(self._stale)[: max(_PANES_PER_FRAME, len(self._stale) // 4)]:
             del self._stale[pane]

@@ -38,6 +38,10 @@ class CoreShare:
     def __init__(self) -> None:
         self._busy: set[WorkerProcess] = set()
 
+    @property
+    def in_use(self) -> bool:
+        return bool(self._busy)
+
     def mark(self, worker: "WorkerProcess", busy: bool) -> None:
         if busy == (worker in self._busy):
             return
