@@ -2,7 +2,9 @@
 
 import threading
 
-from tests.support.bench import until
+import pytest
+
+from tests.support.bench import SMOL, until
 from tests.support.server import Answer, chat_answer, chat_chunk, chat_end, json_answer, sse
 
 
@@ -107,3 +109,15 @@ async def test_the_picker_asks_a_provider_only_once_it_is_set_up_or_opened(
         assert "probabilities" in user.lines[user.find("ollama:gemma3:4b")[1]]
         await user.press(*"gem", "enter")
         await until(lambda: str(user.panes[-1].model) == "ollama:gemma3:4b")
+
+
+@pytest.mark.models
+async def test_one_model_under_two_providers_is_told_apart(open_app, fetch):
+    fetch(SMOL)
+    half = {"half": {"kind": "transformers", "dtype": "bfloat16"}}
+    models = (f"transformers:{SMOL}", f"half:{SMOL}")
+    async with open_app(*models, size=(160, 30), providers=half) as user:
+        await user.see("1 transformers:SmolLM2-135M-Instruct")
+        await user.see("2 half:SmolLM2-135M-Instruct")
+        await user.press("tab", "w")
+        await user.see("1 SmolLM2-135M-Instruct")

@@ -145,7 +145,12 @@ class Workbench:
         return self.system if pane.system is None else pane.system
 
     def title_of(self, model: ModelRef) -> str:
-        return next((pane.title for pane in self.panes if pane.model == model), str(model))
+        """As short as tells it from the other panes' models."""
+        title = next((pane.title for pane in self.panes if pane.model == model), str(model))
+        namesakes = [p.model for p in self.panes if p.title == title and p.model != model]
+        if any(other.provider == model.provider for other in namesakes):
+            return str(model)
+        return f"{model.provider}:{title}" if namesakes else title
 
     def cancel_all(self) -> None:
         for pane in self.panes:

@@ -91,18 +91,19 @@ class PaneTitle(PaneEdge):
         look, pane, panes = self.shared.look, self.pane, self.shared.workbench.panes
         number = f" {panes.index(pane) + 1} " if pane in panes else " "
         start = [Piece("╭", self.frame), Piece(number, look.primary)]
+        title = self.shared.workbench.title_of(pane.model)
         own, telling = self._own_parameters()
         # Twins are told apart by their own values, so there the name gives way.
-        wanted = cell_len(telling[1]) + 6 if telling else cell_len(pane.title) + 1
+        wanted = cell_len(telling[1]) + 6 if telling else cell_len(title) + 1
         for brevity in range(3):
             end = [*self._status(brevity), Piece("╮", self.frame)]
             room = width - width_of(start) - width_of(end) - 1
             if room >= min(wanted, (28, 16 if telling else 9, 0)[brevity]):
                 break
-        name = clip(pane.title, room)
-        if telling and cell_len(pane.title + own) >= room:
+        name = clip(title, room)
+        if telling and cell_len(title + own) >= room:
             own = next((text for text in telling if cell_len(text) + 5 <= room), telling[-1])
-            name = clip(pane.title, left) if (left := room - cell_len(own) - 1) > 2 else ""
+            name = clip(title, left) if (left := room - cell_len(own) - 1) > 2 else ""
         start.append(Piece(name and f"{name} ", look.strong if pane.enabled else look.muted))
         if own and (room := room - cell_len(start[-1].text)) > 0:
             start.append(Piece(f"{clip(own, room) if room > 5 or telling else '*'} ", look.warning))

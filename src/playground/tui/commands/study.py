@@ -129,7 +129,10 @@ def cross_score(screen: MainScreen) -> None:
         s for s in scoring.scorers(workbench) if s.model not in (turn.reply.model, turn.shown.model)
     ]
     options: list[tuple[Item, Pane | bool]] = [
-        (Item(scorer.title, f"pane {workbench.panes.index(scorer) + 1}"), scorer)
+        (
+            Item(workbench.title_of(scorer.model), f"pane {workbench.panes.index(scorer) + 1}"),
+            scorer,
+        )
         for scorer in scorers
     ]
     if turn.tint:
