@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 from transformers import Qwen2Config, Qwen2ForCausalLM
+from transformers.models.qwen2.modeling_qwen2 import Qwen2RMSNorm
 
 from playground.providers.local.transformers_cpu import streamline
 
@@ -26,3 +27,11 @@ def test_a_streamlined_model_gives_the_stock_ones_logits(dtype, tolerance, rows)
         logits = own(ids[:, 20:], cache=own(ids[:, :20]).cache).logits
         torch.testing.assert_close(logits, stock(ids).logits[:, 20:], atol=tolerance, rtol=0)
     assert torch.backends.mkldnn.enabled  # many rows are faster with it
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_norm_kept_in_float32_gives_the_stock_ones_precision(rows):
+    stock = torch.nn.Sequential(Qwen2RMSNorm(8))
+    streamline(own := copy.deepcopy(stock))
+    x = torch.linspace(-2, 3, rows * 8, dtype=torch.bfloat16).reshape(1, rows, 8)
+    torch.testing.assert_close(own(x), stock(x))

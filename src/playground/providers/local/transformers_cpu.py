@@ -90,7 +90,7 @@ def _rms_norm(layer: Any) -> _Forward | None:
         if x.numel() != width:
             return torch.rms_norm(x, shape, None, epsilon) * scale
         length = torch.linalg.vector_norm(x, dtype=torch.float32).item()
-        return x.mul((length * length / width + epsilon) ** -0.5).mul_(scale)
+        return x.mul((length * length / width + epsilon) ** -0.5) * scale
 
     sample = torch.linspace(-3, 5, 2 * width).reshape(1, 2, -1).to(weight.dtype)
     return forward if torch.allclose(forward(sample), layer(sample)) else None
