@@ -146,7 +146,7 @@ async def test_a_folder_with_defaults_of_its_own(using, fetch, tmp_path):
     (folder / "generation_config.json").unlink()
     generation = {"do_sample": True, "temperature": 0.6, "max_new_tokens": 3}
     (folder / "generation_config.json").write_text(json.dumps(generation))
-    workbench = using(str(folder))
+    workbench = using(str(folder), seed=1)
     assert (await ask(workbench)).usage.completion_tokens == 3
     assert workbench.panes[0].capabilities.params["temperature"].default == 0.6
 
