@@ -50,13 +50,15 @@ async def memory_at_rest(user):
     await user.workbench.wait()
     await user.app.shared.recorder.save()
     user.app.clear_notifications()
-    await user.pilot.pause(0.3)
+    await user.pilot.pause(1)  # the timer of a save keeps the pane that started it
+    grid = user.main.grid
+    assert list(grid.displayed_children) == grid.views  # asking drops Textual's stale copy
     gc.collect()
     things = gc.get_objects()
     assert [task for task in asyncio.all_tasks() if "Pane." in repr(task)] == []
-    return psutil.Process().memory_info().rss, *(
-        sum(type(thing) is kind for thing in things) for kind in (Reply, PaneView)
-    )
+    replies, views = (sum(type(thing) is kind for thing in things) for kind in (Reply, PaneView))
+    widgets = len(user.main.query("*")) - len(grid.query("*"))
+    return psutil.Process().memory_info().rss, replies, views, widgets
 
 
 async def test_soak(server, open_app):
@@ -101,10 +103,11 @@ async def test_soak(server, open_app):
                     pane.enabled = True
             if cycle % 250 == 249:
                 memory.append(await memory_at_rest(user))
-        size, replies, views = (
+        size, replies, views, widgets = (
             last - first for first, last in zip(memory[1], memory[-1], strict=True)
         )
-        assert (size < 20e6, replies < 10, views < 5) == (True, True, True), memory
+        # Freed room in the heap can hide growth in size, so objects are counted too.
+        assert (size < 20e6, replies < 1, views < 5, widgets < 30) == (True,) * 4, memory
         assert len(server.posts) > CYCLES / 2
         port = server.server_port
         await until(

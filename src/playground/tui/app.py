@@ -75,6 +75,12 @@ class PlaygroundApp(App[None], inherit_bindings=False):
             await self._let_focus_catch_up()
         await super().on_event(event)
 
+    def on_notify(self) -> None:
+        """Textual leaves a toast's holder behind, unless the toast's own timer removes it."""
+        for holder in self.screen.query("ToastHolder"):
+            if holder.is_mounted and not holder.children:
+                holder.remove()
+
     async def action_pick_theme(self) -> None:
         from playground.tui.theme_picker import ThemePicker
 
