@@ -8,10 +8,10 @@ from statistics import median
 
 from benchmarks.rig import command, ms
 from playground.core.comparison import Comparison, Lineup, PaneSetup
+from playground.core.conversation_tree import ConversationTree, Turn
 from playground.core.events import Alternative, Finish, FinishReason, Token
-from playground.core.thread import Thread, Turn
-from playground.store.history import History
-from playground.store.ledger import Ledger
+from playground.storage.history import History
+from playground.storage.save_tracker import SaveTracker
 from tests.support.bench import reply_of
 
 RUNS, PANES, TOKENS, VOCABULARY = 10_000, 2, 150, 20_000
@@ -53,12 +53,12 @@ def _fill(history):
     top = tuple(Alternative(f" {word}", -1.0 - rank) for rank, word in enumerate(words[:5]))
     tokens = [Token(f" {word}", -1.0, top, span=1) for word in words]
     for number in range(RUNS):
-        threads = [Thread() for _ in range(PANES)]
-        for thread in threads:
+        trees = [ConversationTree() for _ in range(PANES)]
+        for tree in trees:
             events = dice.choices(tokens, cum_weights=weights, k=TOKENS)
             reply = reply_of(*events, Finish(FinishReason.STOP), prompt=f"question {number}")
-            thread.add(Turn(reply))
+            tree.add(Turn(reply))
         lineup = Lineup([PaneSetup(reply.model)] * PANES)
-        history.save(Ledger().change(Comparison(lineup, threads)))
+        history.save(SaveTracker().change(Comparison(lineup, trees)))
     history.database.close()
     return words

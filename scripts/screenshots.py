@@ -16,9 +16,9 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 from playground.cli.options import build_registry
-from playground.engine.workbench import Workbench
+from playground.config.settings import Config
 from playground.providers.local.known_models import STARTER_MODELS
-from playground.store.config import Config
+from playground.session.workbench import Workbench
 from playground.tui.app import PlaygroundApp
 from tests.support.bench import SMOL
 from tests.support.gguf_file import write_gguf
@@ -47,7 +47,7 @@ async def visit(models, size, **params):
 async def press(pilot, *keys):
     await pilot.press(*keys)
     await pilot.pause(0.2)
-    await pilot.app.shared.workbench.wait()
+    await pilot.app.state.workbench.wait()
     await pilot.pause(0.6)
 
 
@@ -64,7 +64,7 @@ async def overview():
         view = pilot.app.screen.grid.views[0].body
         tokens = view.pane.reply.tokens
         doubt = min(range(len(tokens))[-12:], key=lambda at: abs(tokens.logprob(at) + 1.8))
-        await pilot.hover(offset=view.token_region(view.spot(view.turn, doubt)).offset)
+        await pilot.hover(offset=view.token_region(view.position(view.turn, doubt)).offset)
         await pilot.pause(0.1)
         return {"overview": pilot.app.export_screenshot()}
 
@@ -88,7 +88,7 @@ async def study(gguf):
         )
         await take("lens")
         await press(pilot, "backspace", "f2", "tab", "w", "ctrl+l")
-        pilot.app.shared.workbench.params["seed"] = 1
+        pilot.app.state.workbench.params["seed"] = 1
         await ask(pilot, "Describe a lighthouse.")
         await take("sweep", "tab", "S", "enter")
     return pictures

@@ -5,20 +5,20 @@ import time
 
 import psutil
 
+from playground.config.credentials import Credentials
+from playground.config.table import Table
 from playground.core.reply import Reply
 from playground.core.request import Message, ModelRef, Request
-from playground.core.settings import Table
-from playground.engine import conversation
-from playground.engine.workbench import Workbench
 from playground.providers.registry import Registry
-from playground.store.keys import Keys
+from playground.session import conversation
+from playground.session.workbench import Workbench
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def make_workbench(*models, providers=None, clock=time.perf_counter, **params):
     workbench = Workbench(
-        Registry(Table(providers or {}, "config.toml", "providers"), Keys()), clock
+        Registry(Table(providers or {}, "config.toml", "providers"), Credentials()), clock
     )
     workbench.params.update(params)
     for model in models:

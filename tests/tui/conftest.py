@@ -2,11 +2,11 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from playground.core.settings import Table
-from playground.store.config import Config
+from playground.config.settings import Config
+from playground.config.table import Table
 from playground.tui.app import PlaygroundApp
 from tests.support.bench import until
-from tests.support.keeping import recording
+from tests.support.comparisons import recording
 
 
 class User:
@@ -15,7 +15,7 @@ class User:
     def __init__(self, pilot):
         self.pilot = pilot
         self.app = pilot.app
-        self.workbench = pilot.app.shared.workbench
+        self.workbench = pilot.app.state.workbench
         self.main = pilot.app.screen
 
     @property
@@ -79,7 +79,7 @@ def open_app(bench):
     async def open_app(*models, size=(120, 30), config=None, history=False, **options):
         app = PlaygroundApp(bench(*models, **options), Config(Table(config or {})))
         if history:
-            app.shared.recorder = recording(app.shared.workbench, desk=True)
+            app.state.recorder = recording(app.state.workbench, slot=True)
         async with app.run_test(size=size, notifications=True) as pilot:
             user = User(pilot)
             await pilot.pause()

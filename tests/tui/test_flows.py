@@ -3,7 +3,7 @@ import threading
 import pytest
 from textual import events
 
-from playground.tui.keys import ACTIONS
+from playground.tui.keymap import ACTIONS
 from tests.support.bench import until
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, sse
 
@@ -73,7 +73,7 @@ async def test_tints_are_absolute_and_can_be_switched_off(server, open_app):
     )
     async with open_app("lab:m") as user:
         await user.ask()
-        ramp = [style.bgcolor for style in user.app.shared.look.ramp]
+        ramp = [style.bgcolor for style in user.app.state.styles.ramp]
         tints = [user.style_at(word).bgcolor for word in ("sure", "lonely", "unknown")]
         assert tints == [ramp[0], ramp[4], ramp[0]]
         assert [bool(user.style_at(word).italic) for word in ("sure", "unknown")] == [False, True]
@@ -288,7 +288,7 @@ async def test_keys_can_be_rebound_and_the_hints_follow(open_app):
     async with open_app("demo:bigram", config=config, max_tokens=3) as user:
         assert "ctrl+g run" in user.text
         await user.press("a", "enter", "b", "ctrl+g", "f9")
-        assert user.panes[0].thread.current.prompt == "a\nb"
+        assert user.panes[0].tree.current.prompt == "a\nb"
         await user.see("A token's tint")
 
 

@@ -2,13 +2,13 @@
 
 import pytest
 
+from playground.config.settings import Config
+from playground.config.table import Table
+from playground.core.conversation_tree import Turn
 from playground.core.events import Progress, Status
 from playground.core.reply import Reply
 from playground.core.request import Message, Request
-from playground.core.settings import Table
-from playground.core.thread import Turn
-from playground.engine.conversation import ask
-from playground.store.config import Config
+from playground.session.conversation import ask
 from playground.tui.app import PlaygroundApp
 from tests.support.bench import make_workbench
 from tests.support.server import HANG, chat_answer, json_answer
@@ -90,7 +90,7 @@ def test_statuses(compare, server):
             await user.pilot.pause()
         user.panes[1].cancel()
         fetching = user.panes[3]
-        fetching.thread.add(Turn(Reply(fetching.model, Request("m", (Message("user", "Hi"),)))))
+        fetching.tree.add(Turn(Reply(fetching.model, Request("m", (Message("user", "Hi"),)))))
         fetching.reply.apply(Progress(Status.DOWNLOADING, 120_000_000, 272_000_000), 0)
         user.main.sync()
         await user.see("3 tok")

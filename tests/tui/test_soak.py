@@ -9,9 +9,9 @@ from itertools import count
 import psutil
 
 from playground.core.reply import Reply
-from playground.core.request import Start
-from playground.engine.conversation import follow_up
-from playground.tui.pane_view import PaneView
+from playground.core.request import Continuation
+from playground.session.conversation import follow_up
+from playground.tui.widgets.pane_view import PaneView
 from tests.support.bench import until, workers
 from tests.support.server import HANG, RESET, Answer, chat_chunk, chat_end, json_answer
 
@@ -39,7 +39,7 @@ def check(workbench):
     for reply in workbench.comparison.replies():
         assert reply.error is None or reply.error.kind != "internal", reply.error
         if reply.model.provider == "lab":
-            start = reply.request.start or Start()
+            start = reply.request.start or Continuation()
             own = reply.text[len(start.kept + start.given) :]
             name = f"{reply.model.name}.{reply.request.params['seed']}"
             assert own == "".join(f"<{name}:{n}>" for n in range(own.count("<")))
@@ -48,7 +48,7 @@ def check(workbench):
 async def memory_at_rest(user):
     await user.main.action_perform("afresh")
     await user.workbench.wait()
-    await user.app.shared.recorder.save()
+    await user.app.state.recorder.save()
     user.app.clear_notifications()
     await user.pilot.pause(1)  # the timer of a save keeps the pane that started it
     grid = user.main.grid
@@ -76,7 +76,7 @@ async def test_soak(server, open_app):
 
         async def branch():
             await press("token_left", "token_left")
-            await main.action_command("study:branch_to", [0])
+            await main.action_command("analysis:branch_to", [0])
 
         async def add():
             if len(workbench.panes) < 4:
@@ -114,4 +114,4 @@ async def test_soak(server, open_app):
             lambda: not [c for c in process.net_connections() if c.raddr and c.raddr.port == port]
         )
     assert workers() == []
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("history")]
+    assert not [tree for tree in threading.enumerate() if tree.name.startswith("history")]

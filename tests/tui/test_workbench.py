@@ -4,7 +4,7 @@ import json
 
 from textual import events
 
-from playground.store.folders import config_folder
+from playground.config.folders import config_folder
 from tests.support.bench import until
 from tests.support.server import chat_answer, chat_end
 
@@ -182,8 +182,8 @@ async def test_a_config_keeps_a_key_that_a_later_action_would_have(open_app):
     async with open_app("demo:bigram", config={"keys": {"run_again": "f5", "cancel": "g"}}) as user:
         await user.ask()
         await user.press("f5", "tab", "g")
-        assert (user.app.screen, len(user.panes[0].thread.turns)) == (user.main, 2)
-        assert user.app.shared.keymap.keys("presets") == []
+        assert (user.app.screen, len(user.panes[0].tree.turns)) == (user.main, 2)
+        assert user.app.state.keymap.keys("presets") == []
 
 
 async def test_looking_at_an_earlier_prompt_does_not_lose_the_draft(open_app):

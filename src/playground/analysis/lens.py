@@ -13,7 +13,7 @@ from playground.core.params import Params
 _LONGEST_GUESSED_TAIL = 50_000
 
 
-class Spread(NamedTuple):
+class Distribution(NamedTuple):
     """A whole distribution, as logprobs: the listed tokens, then all the others."""
 
     logprobs: Logits
@@ -27,15 +27,15 @@ class Sampled(NamedTuple):
     survivors: int
 
 
-def guessed_spread(listed: Sequence[float], floor: float) -> Spread:
+def estimate_distribution(listed: Sequence[float], floor: float) -> Distribution:
     """The unknown mass goes to as few equal tokens as can hold it without passing `floor`."""
     mass = remaining_mass(listed)
     count = math.ceil(min(_LONGEST_GUESSED_TAIL, mass / max(math.exp(floor), 1e-300)))
     each = min(math.log(mass / count), floor) if count else floor
-    return Spread(np.array([*listed, *[each] * count], np.float32), len(listed), exact=False)
+    return Distribution(np.array([*listed, *[each] * count], np.float32), len(listed), exact=False)
 
 
-def known_spread(listed: Sequence[float], ids: Sequence[int], logits: Logits) -> Spread:
+def exact_distribution(listed: Sequence[float], ids: Sequence[int], logits: Logits) -> Distribution:
     """The listed figures stay as they were recorded: a second pass may round differently."""
     tail = np.delete(logits.astype(np.float64), list(ids))
     mass = remaining_mass(listed)
@@ -45,14 +45,18 @@ def known_spread(listed: Sequence[float], ids: Sequence[int], logits: Logits) ->
         tail = tail[:0]
     # Just under, or rounding could put an unlisted token first.
     tail = np.minimum(tail, max(listed) - 1e-4)
-    return Spread(np.concatenate([listed, tail]).astype(np.float32), len(listed), exact=True)
+    return Distribution(np.concatenate([listed, tail]).astype(np.float32), len(listed), exact=True)
 
 
-def sample_shares(spread: Spread, params: Params) -> Sampled:
-    ids, weights = truncate(spread.logprobs, params)
+def sample_shares(distribution: Distribution, params: Params) -> Sampled:
+    ids, weights = truncate(distribution.logprobs, params)
     own = dict(
-        zip(ids[ids < spread.listed].tolist(), weights[ids < spread.listed].tolist(), strict=True)
+        zip(
+            ids[ids < distribution.listed].tolist(),
+            weights[ids < distribution.listed].tolist(),
+            strict=True,
+        )
     )
-    others = weights[ids >= spread.listed]
+    others = weights[ids >= distribution.listed]
     rest = float(others.sum(dtype=np.float64)) if len(others) else None
-    return Sampled([*map(own.get, range(spread.listed)), rest], len(ids))
+    return Sampled([*map(own.get, range(distribution.listed)), rest], len(ids))

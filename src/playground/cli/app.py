@@ -53,8 +53,8 @@ def main(argv: Sequence[str]) -> int:
 
     gc.disable()  # starting makes no garbage, and each collection would look through all of it
     from playground.cli.resume import resume
-    from playground.store.config import load_config
-    from playground.store.files import read_prompt
+    from playground.config.files import read_prompt
+    from playground.config.settings import load_config
     from playground.tui.app import PlaygroundApp
 
     config = load_config(arguments.config)
@@ -70,7 +70,7 @@ def main(argv: Sequence[str]) -> int:
     apply_settings(arguments, config, workbench)
     if prompt:  # the draft is then one press of ↑ away
         welcome.earlier, welcome.draft = welcome.draft, prompt
-    app.shared.recorder, app.shared.welcome = recorder, welcome
+    app.state.recorder, app.state.welcome = recorder, welcome
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     gc.enable()

@@ -8,15 +8,15 @@ import tomli_w
 
 from playground.cli.options import add_config_option, build_registry
 from playground.cli.parser import Parser
+from playground.config.files import bundled
+from playground.config.lineups import lineup_table
+from playground.config.presets import lineups_of, presets_of
+from playground.config.settings import VERSION, config_path, load_config
 from playground.core.errors import UsageError, reason
-from playground.core.keys import hide_secrets
 from playground.core.params import plain_params
+from playground.core.secrets import hide_secrets
 from playground.core.text import one_line, printable
-from playground.store.config import VERSION, config_path, load_config
-from playground.store.files import bundled
-from playground.store.lineups import lineup_table
-from playground.store.presets import lineups_of, presets_of
-from playground.tui.keys import ACTIONS, Keymap
+from playground.tui.keymap import ACTIONS, Keymap
 from playground.tui.themes import Themes
 
 

@@ -6,16 +6,16 @@ from collections.abc import AsyncIterator, Sequence
 from playground.cli.main import FAILED
 from playground.cli.options import add_config_option, build_registry
 from playground.cli.parser import Parser
+from playground.client.directory import models_of, survey
+from playground.client.probes import Finding, probe
+from playground.config.settings import Config, load_config
+from playground.config.themes import read_theme, theme_files
 from playground.core.errors import UsageError
 from playground.core.text import printable
-from playground.engine.directory import models_of, survey
-from playground.engine.probes import Finding, probe
-from playground.engine.workbench import Workbench
 from playground.providers.extras import EXTRAS, install_command, is_installed
 from playground.providers.registry import Registry
-from playground.store.config import Config, load_config
-from playground.store.themes import read_theme, theme_files
-from playground.tui.keys import Keymap
+from playground.session.workbench import Workbench
+from playground.tui.keymap import Keymap
 from playground.tui.themes import Themes
 
 _MARKS = {True: "✓", False: "✗", None: "·"}
@@ -47,17 +47,17 @@ def main(argv: Sequence[str]) -> int:
 
 async def _examine(workbench: Workbench, config: Config) -> int:
     reports = {str(pane.model): probe(pane) for pane in workbench.panes}
-    status = 0
+    exit_status = 0
     try:
         for title, findings in (reports or {"": _check_set_up(workbench.registry, config)}).items():
             if title:
                 print(printable(title))
             async for topic, answer, good in findings:
                 print(f"{_MARKS[good]} {topic:22} {printable(answer)}", flush=True)
-                status = FAILED if good is False else status
+                exit_status = FAILED if good is False else exit_status
     finally:
         await workbench.aclose()
-    return status
+    return exit_status
 
 
 async def _check_set_up(registry: Registry, config: Config) -> AsyncIterator[Finding]:
@@ -75,17 +75,17 @@ async def _check_set_up(registry: Registry, config: Config) -> AsyncIterator[Fin
             yield Finding(f"{extra} extra", "installed", True)
         else:
             yield Finding(f"{extra} extra", f"not installed: {install_command(extra)}")
-    standings = await survey(registry)
+    statuses = await survey(registry)
     lists = {
         s.name: asyncio.create_task(models_of(registry, s.name, refresh=True))
-        for s in standings
+        for s in statuses
         if s.set_up
     }
-    for standing in standings:
-        name, remark = standing.name, standing.remark
+    for status in statuses:
+        name, remark = status.name, status.remark
         if name not in lists:
-            wanted = standing.broken or name in registry.configured
-            asked = "" if standing.lacks_key or wanted or "extra" in remark else "; not asked"
+            wanted = status.broken or name in registry.configured
+            asked = "" if status.lacks_key or wanted or "extra" in remark else "; not asked"
             yield Finding(name, remark + asked, False if wanted else None)
         elif problem := (await lists[name]).problem:
             yield Finding(name, problem, False)

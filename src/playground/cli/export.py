@@ -9,9 +9,9 @@ from playground.cli.parser import Parser
 from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
 from playground.core.text import printable
-from playground.store.document import open_document
-from playground.store.exports import FORMATS, export, format_of, render
-from playground.store.history import History, history_path
+from playground.formatting.exports import FORMATS, export, format_of, render
+from playground.formatting.exports.document import open_document
+from playground.storage.history import History, history_path
 
 
 def build_parser() -> Parser:

@@ -13,16 +13,16 @@ from playground.cli.options import apply_settings, build_workbench
 from playground.cli.parser import Parser
 from playground.cli.printers import FORMATS, Printer, make_printer
 from playground.cli.progress import ProgressLog
+from playground.config.files import decode_text, read_at_most, read_prompt
+from playground.config.settings import load_config
 from playground.core.errors import UsageError
 from playground.core.events import Status
 from playground.core.limits import LONGEST_PROMPT
 from playground.core.text import well_formed
-from playground.engine.pane import Pane
-from playground.engine.recorder import Recorder
-from playground.engine.workbench import Workbench
-from playground.store.config import load_config
-from playground.store.files import decode_text, read_at_most, read_prompt
-from playground.store.history import History, history_path
+from playground.session.pane import Pane
+from playground.session.recorder import Recorder
+from playground.session.workbench import Workbench
+from playground.storage.history import History, history_path
 
 EXIT_STATUSES = (
     "exit status: 0 all completed, 1 a model failed, 2 bad usage or config, 130 interrupted"

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from playground.cli.parser import Parser
 from playground.core.errors import UsageError
 from playground.core.text import excerpt, one_line, well_formed
-from playground.store.history import Entry, History, history_path
+from playground.storage.history import Entry, History, history_path
 
 VERSION = 1
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from playground.cli.main import FAILED
 from playground.cli.options import add_config_option, build_registry
 from playground.cli.parser import Parser
+from playground.client.directory import Models, ProviderStatus, models_of, probability_mark, survey
+from playground.config.settings import load_config
 from playground.core.text import one_line, printable
-from playground.engine.directory import Models, Standing, models_of, probability_mark, survey
 from playground.providers.registry import Registry
-from playground.store.config import load_config
 
 VERSION = 1
 
@@ -45,28 +45,28 @@ def main(argv: Sequence[str]) -> int:
 
 async def _gather(
     registry: Registry, named: list[str], refresh: bool
-) -> dict[Standing, Models | None]:
+) -> dict[ProviderStatus, Models | None]:
     try:
-        standings = [s for s in await survey(registry) if s.name in named or not named]
-        asked = [standing for standing in standings if standing.set_up or named]
+        statuses = [s for s in await survey(registry) if s.name in named or not named]
+        asked = [status for status in statuses if status.set_up or named]
         lists = await asyncio.gather(*(models_of(registry, s.name, refresh) for s in asked))
-        return {**dict.fromkeys(standings), **dict(zip(asked, lists, strict=True))}
+        return {**dict.fromkeys(statuses), **dict(zip(asked, lists, strict=True))}
     finally:
         await registry.aclose()
 
 
-def _print_text(found: dict[Standing, Models | None]) -> None:
+def _print_text(found: dict[ProviderStatus, Models | None]) -> None:
     rows = [
-        (one_line(f"{standing.name}:{model.name}"), probability_mark(model))
-        for standing, models in found.items()
+        (one_line(f"{status.name}:{model.name}"), probability_mark(model))
+        for status, models in found.items()
         for model in (models.models if models else ())
     ]
     rows += [
         (
-            f"{standing.name}:",
-            one_line(standing.remark) + ("" if standing.lacks_key else "; not asked"),
+            f"{status.name}:",
+            one_line(status.remark) + ("" if status.lacks_key else "; not asked"),
         )
-        for standing, models in found.items()
+        for status, models in found.items()
         if models is None
     ]
     width = min(60, max((len(name) for name, _ in rows), default=0))
@@ -74,18 +74,18 @@ def _print_text(found: dict[Standing, Models | None]) -> None:
         print(f"{name:{width}}  {remark}".rstrip())
 
 
-def _print_json(found: dict[Standing, Models | None]) -> None:
+def _print_json(found: dict[ProviderStatus, Models | None]) -> None:
     providers = [
         {
-            "name": standing.name,
-            "lacks_key": standing.lacks_key,
+            "name": status.name,
+            "lacks_key": status.lacks_key,
             "error": (models and models.problem) or None,
             "models": models
             and [
-                {"model": f"{standing.name}:{m.name}", "probabilities": m.gives_probabilities}
+                {"model": f"{status.name}:{m.name}", "probabilities": m.gives_probabilities}
                 for m in models.models
             ],
         }
-        for standing, models in found.items()
+        for status, models in found.items()
     ]
     print(json.dumps({"version": VERSION, "providers": providers}))

@@ -12,9 +12,9 @@ from playground.core.request import Mode
 from playground.core.text import well_formed
 
 if TYPE_CHECKING:
-    from playground.engine.workbench import Workbench
+    from playground.config.settings import Config
     from playground.providers.registry import Registry
-    from playground.store.config import Config
+    from playground.session.workbench import Workbench
 
 
 def add_config_option(parser: Parser) -> None:
@@ -54,19 +54,19 @@ def add_shared_options(parser: Parser, explained: Collection[str] = PARAMS) -> N
 
 
 def build_registry(config: "Config") -> "Registry":
+    from playground.config.credentials import Credentials
     from playground.providers.registry import Registry
-    from playground.store.keys import Keys
 
-    return Registry(config.providers, Keys())
+    return Registry(config.providers, Credentials())
 
 
 def build_workbench(arguments: argparse.Namespace, config: "Config") -> "Workbench":
     """With the panes that the options name, if any. `apply_settings` does the rest."""
-    from playground.engine.workbench import Workbench
+    from playground.session.workbench import Workbench
 
     workbench = Workbench(build_registry(config))
     if arguments.lineup is not None:
-        from playground.store.presets import lineups_of
+        from playground.config.presets import lineups_of
 
         workbench.line_up(lineups_of(config).load(arguments.lineup))
     for model in arguments.model:
@@ -76,18 +76,18 @@ def build_workbench(arguments: argparse.Namespace, config: "Config") -> "Workben
 
 def apply_settings(arguments: argparse.Namespace, config: "Config", workbench: "Workbench") -> None:
     """A flag outranks the preset, which outranks the line-up."""
-    from playground.engine.sweep import Sweep, fan_out
+    from playground.session.sweep import Sweep, fan_out
 
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     if "preset" in given:
-        from playground.store.presets import presets_of
+        from playground.config.presets import presets_of
 
         workbench.params = dict(presets_of(config).load(given["preset"]))
     workbench.params |= {n: _joined(PARAMS[n], given[n]) for n in PARAMS if n in given}
     workbench.mode = Mode(given.get("mode", workbench.mode))
     workbench.system = given.get("system", workbench.system)
     workbench.prefill = given.get("prefill", workbench.prefill)
-    workbench.turnstile.sequential |= arguments.sequential
+    workbench.limiter.sequential |= arguments.sequential
     for text in given.get("sweep", ()):
         sweep = Sweep.parse(well_formed(text))
         for pane in workbench.enabled:

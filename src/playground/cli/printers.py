@@ -7,16 +7,16 @@ from collections import Counter
 from typing import Any
 
 from playground.analysis.confidence import ramp_step
+from playground.config.settings import Config
+from playground.config.themes import Theme
 from playground.core.events import Status
 from playground.core.params import describe_params
 from playground.core.reply import Reply
-from playground.core.summary import figures, score_words, status_words
 from playground.core.text import one_line, printable
-from playground.engine.pane import Pane
-from playground.engine.workbench import Workbench
-from playground.store import results
-from playground.store.config import Config
-from playground.store.themes import Theme
+from playground.formatting import results
+from playground.formatting.summary import figures, score_words, status_words
+from playground.session.pane import Pane
+from playground.session.workbench import Workbench
 
 FORMATS = ("text", "json", "jsonl")
 

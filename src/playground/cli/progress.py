@@ -5,10 +5,10 @@ from collections import Counter
 
 from playground.cli.printers import Printer, pane_name
 from playground.core.events import Status
-from playground.core.summary import call_words
 from playground.core.text import format_bytes, printable
-from playground.engine.pane import Pane
-from playground.engine.workbench import Workbench
+from playground.formatting.summary import call_words
+from playground.session.pane import Pane
+from playground.session.workbench import Workbench
 
 _CLEAR_LINE = "\r\x1b[K"
 

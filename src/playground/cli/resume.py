@@ -4,29 +4,29 @@ import argparse
 from pathlib import Path
 
 from playground.core.errors import UsageError
-from playground.engine.recorder import Recorder
-from playground.engine.workbench import Workbench
-from playground.store.desk import Desk
-from playground.store.history import History, history_path
-from playground.tui.context import Welcome
+from playground.session.recorder import Recorder
+from playground.session.workbench import Workbench
+from playground.storage.history import History, history_path
+from playground.storage.sessions import SessionSlot
+from playground.tui.state import Startup
 
 
 def resume(
     arguments: argparse.Namespace, workbench: Workbench, saves: bool
-) -> tuple[Recorder | None, Welcome]:
-    history, welcome = History(history_path()), Welcome()
-    desk = Desk(history.database)
-    recorder = Recorder(workbench, history, desk) if saves else None
+) -> tuple[Recorder | None, Startup]:
+    history, welcome = History(history_path()), Startup()
+    slot = SessionSlot(history.database)
+    recorder = Recorder(workbench, history, slot) if saves else None
 
     def reopen(number: int) -> None:
-        comparison, ledger = history.load(number)
+        comparison, tracker = history.load(number)
         workbench.open(comparison)
         if recorder:
-            recorder.ledger = ledger
+            recorder.tracker = tracker
 
     if arguments.open is not None:
         from playground.cli.export import entry_number
-        from playground.store.document import open_document
+        from playground.formatting.exports.document import open_document
 
         if workbench.panes:
             raise UsageError("--open brings its own panes. Leave out -m and --lineup.")
@@ -35,7 +35,7 @@ def resume(
         else:
             reopen(number)
     try:
-        if not saves or (left := desk.take()) is None:
+        if not saves or (left := slot.take()) is None:
             return recorder, welcome
         welcome.draft, named = left.draft, [pane.model for pane in workbench.panes]
         welcome.stale = left.tidy and bool(left.draft) and not arguments.file

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from playground.cli.headless import EXIT_STATUSES, add_text_options, run_headless
 from playground.cli.options import add_shared_options
 from playground.cli.parser import Parser
-from playground.engine.conversation import follow_up
+from playground.session.conversation import follow_up
 
 
 def build_parser() -> Parser:

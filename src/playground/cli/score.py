@@ -7,7 +7,7 @@ from playground.cli.headless import EXIT_STATUSES, add_text_options, run_headles
 from playground.cli.options import add_shared_options
 from playground.cli.parser import Parser
 from playground.core.text import well_formed
-from playground.engine.scoring import score_text
+from playground.session.scoring import score_text
 
 
 def build_parser() -> Parser:

@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from playground.core.conversation_tree import ConversationTree
 from playground.core.params import Value
 from playground.core.reply import Reply
 from playground.core.request import Mode, ModelRef
 from playground.core.text import excerpt
-from playground.core.thread import Thread
 
 _TITLE_LENGTH = 80
 
@@ -37,7 +37,7 @@ class Lineup:
 @dataclass(frozen=True)
 class Comparison:
     lineup: Lineup
-    threads: Sequence[Thread]
+    trees: Sequence[ConversationTree]
     """One for each of the line-up's panes."""
     name: str = ""
     """The user's own."""
@@ -52,13 +52,13 @@ class Comparison:
         text = first.request.messages[-1].text or (start.given if start else "")
         return excerpt(text, _TITLE_LENGTH)
 
-    def open_panes(self) -> list[tuple[PaneSetup, Thread]]:
-        pairs = zip(self.lineup.panes, self.threads, strict=True)
-        return [(pane, thread) for pane, thread in pairs if not pane.closed]
+    def open_panes(self) -> list[tuple[PaneSetup, ConversationTree]]:
+        pairs = zip(self.lineup.panes, self.trees, strict=True)
+        return [(pane, tree) for pane, tree in pairs if not pane.closed]
 
     def replies(self) -> Iterator[Reply]:
         """One that several panes share comes several times."""
-        for thread in self.threads:
-            for turn in thread.turns:
+        for tree in self.trees:
+            for turn in tree.turns:
                 yield turn.reply
                 yield from turn.scores.values()

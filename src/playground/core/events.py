@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
 from playground.core.capabilities import Capabilities
-from playground.core.exchange import Exchange
+from playground.core.request_record import RequestRecord
 
 
 class Status(StrEnum):
@@ -60,7 +60,7 @@ class Token:
 
 
 @dataclass(frozen=True, slots=True)
-class Given:
+class ForcedToken:
     """A token that the reply was made to have. It took no time to write."""
 
     token: Token
@@ -125,7 +125,7 @@ class Finish:
 
 
 Event: TypeAlias = (
-    Token | Given | Reasoning | ToolCall | Refusal | Progress | Notice | Usage | Finish
-    | Capabilities | Exchange
+    Token | ForcedToken | Reasoning | ToolCall | Refusal | Progress | Notice | Usage | Finish
+    | Capabilities | RequestRecord
 )  # fmt: skip
 """`Capabilities` in a stream replace the earlier ones: a run can teach an adapter more."""

@@ -41,7 +41,7 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Slider:
+class SliderRange:
     """The stretch that a slider covers. A typed value may go beyond it."""
 
     low: float
@@ -60,7 +60,7 @@ class Param:
     help: str
     low: float = -math.inf
     high: float = math.inf
-    slider: Slider | None = None
+    slider: SliderRange | None = None
     choices: tuple[str, ...] = ()
 
     @property
@@ -159,52 +159,52 @@ _TABLE = (
     Param(
         "temperature", "temperature", Kind.FLOAT,
         "Divides the logits. 0 always takes the likeliest token; higher takes more risks.",
-        0, 5, Slider(0, 2, start=1, step=0.05),
+        0, 5, SliderRange(0, 2, start=1, step=0.05),
     ),
     Param(
         "top_p", "top-p", Kind.FLOAT,
         "Keeps the fewest likely tokens whose probabilities add up to this.",
-        0, 1, Slider(0, 1, start=1, step=0.01),
+        0, 1, SliderRange(0, 1, start=1, step=0.01),
     ),
     Param(
         "top_k", "top-k", Kind.INT,
         "Keeps this many of the likeliest tokens. 0 keeps all.",
-        0, 1_000_000, Slider(0, 500, start=40),
+        0, 1_000_000, SliderRange(0, 500, start=40),
     ),
     Param(
         "min_p", "min-p", Kind.FLOAT,
         "Drops tokens less likely than this fraction of the likeliest.",
-        0, 1, Slider(0, 1, start=0, step=0.01),
+        0, 1, SliderRange(0, 1, start=0, step=0.01),
     ),
     Param(
         "typical_p", "typical-p", Kind.FLOAT,
         "Keeps the tokens whose surprise is nearest the average, up to this mass.",
-        0, 1, Slider(0, 1, start=1, step=0.01),
+        0, 1, SliderRange(0, 1, start=1, step=0.01),
     ),
     Param(
         "repetition_penalty", "repetition", Kind.FLOAT,
         "Scales down tokens already in the prompt or reply. 1 is off.",
-        0.01, 10, Slider(0.5, 2, start=1, step=0.01),
+        0.01, 10, SliderRange(0.5, 2, start=1, step=0.01),
     ),
     Param(
         "presence_penalty", "presence", Kind.FLOAT,
         "Subtracted once from the logit of each token already in the reply.",
-        -2, 2, Slider(-2, 2, start=0, step=0.05),
+        -2, 2, SliderRange(-2, 2, start=0, step=0.05),
     ),
     Param(
         "frequency_penalty", "frequency", Kind.FLOAT,
         "Subtracted from a token's logit for each time it is in the reply.",
-        -2, 2, Slider(-2, 2, start=0, step=0.05),
+        -2, 2, SliderRange(-2, 2, start=0, step=0.05),
     ),
     Param(
         "max_tokens", "max tokens", Kind.INT,
         "Ends the reply after this many tokens.",
-        1, 10_000_000, Slider(1, 32768, start=256),
+        1, 10_000_000, SliderRange(1, 32768, start=256),
     ),
     Param(
         "top_n", "top-N", Kind.INT,
         "Alternatives to record for each token. 0 asks for no probabilities.",
-        0, 100, Slider(0, 20, start=DEFAULT_TOP_N, step=1),
+        0, 100, SliderRange(0, 20, start=DEFAULT_TOP_N, step=1),
     ),
     Param(
         "reasoning_effort", "reasoning", Kind.CHOICE,

@@ -10,7 +10,7 @@ from playground.core.events import (
     Event,
     Finish,
     FinishReason,
-    Given,
+    ForcedToken,
     Notice,
     Progress,
     Reasoning,
@@ -20,9 +20,9 @@ from playground.core.events import (
     ToolCall,
     Usage,
 )
-from playground.core.exchange import Exchange, Fed, Sent
 from playground.core.limits import LONGEST_REPLY, MOST_TOKENS
 from playground.core.request import ModelRef, Request
+from playground.core.request_record import HttpRequestRecord, LocalPromptRecord, RequestRecord
 from playground.core.token_list import TokenList
 
 _ENDED = frozenset({Status.COMPLETED, Status.CANCELLED, Status.FAILED})
@@ -45,7 +45,7 @@ class Reply:
         self.model = model
         self.request = request
         self.created = time.time()
-        self.exchange: Exchange | None = None
+        self.request_record: RequestRecord | None = None
         self.progress = Progress(Status.LOADING)
         self.tokens = TokenList()
         self.reasoning: list[str] = []
@@ -79,7 +79,7 @@ class Reply:
         match event:
             case Token() | Reasoning() | ToolCall() | Refusal():
                 self._add_output(event, now)
-            case Given(token):
+            case ForcedToken(token):
                 self.give(token)
             case Progress(Status.STREAMING):
                 self._note_arrival(now)
@@ -92,8 +92,8 @@ class Reply:
                 self.usage = event
             case Capabilities():
                 self.probabilities = event.probabilities
-            case Sent() | Fed():
-                self.exchange = event
+            case HttpRequestRecord() | LocalPromptRecord():
+                self.request_record = event
             case Finish(reason):
                 self.finish_reason = reason
                 self.progress = Progress(Status.COMPLETED)
@@ -149,9 +149,12 @@ class Reply:
     @property
     def context_use(self) -> tuple[int, int] | None:
         """The tokens that a local model has in its context, and the most that it can."""
-        if not isinstance(self.exchange, Fed) or self.usage.prompt_tokens is None:
+        if (
+            not isinstance(self.request_record, LocalPromptRecord)
+            or self.usage.prompt_tokens is None
+        ):
             return None
-        most = self.exchange.context_length
+        most = self.request_record.context_length
         return min(most, self.usage.prompt_tokens + (self.written or 0)), most
 
     @property

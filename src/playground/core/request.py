@@ -39,7 +39,7 @@ class Message:
 
 
 @dataclass(frozen=True, slots=True)
-class Start:
+class Continuation:
     """Words that a reply goes on from. Unlike a prefill, they count as part of it."""
 
     kept: str = ""
@@ -63,5 +63,5 @@ class Request:
     prefill: str = ""
     """The start of the reply, which the model continues and the events do not repeat."""
     params: Params = field(default_factory=Params)
-    start: Start | None = None
+    start: Continuation | None = None
     """Only for an adapter that `resumes`. Any other finds these words in `prefill`."""

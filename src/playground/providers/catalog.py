@@ -4,7 +4,7 @@ import tomllib
 from functools import cache
 from pathlib import Path
 
-from playground.core.settings import Table
+from playground.config.table import Table
 
 
 @cache

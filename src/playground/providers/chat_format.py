@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
+from playground.config.table import Table
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.request import Message, Mode, Request
-from playground.core.settings import Table
 
 Template: TypeAlias = Callable[..., str]
 """Takes the messages, and any variables of the template's own as keywords."""

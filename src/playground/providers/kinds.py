@@ -7,18 +7,18 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from playground.config.table import Table
 from playground.core.adapter import Adapter
-from playground.core.keys import Key, KeySlot
-from playground.core.settings import Table
+from playground.core.secrets import Key, KeySlot
 from playground.providers.catalog import catalog
 from playground.providers.chat_format import read_template
 from playground.providers.extras import require_extra
 from playground.providers.local.adapter import LocalAdapter
 from playground.providers.local.known_models import demo_models, gguf_models, hub_models
 from playground.providers.local.process import CoreShare
-from playground.providers.remote import endpoint, traits
+from playground.providers.remote import endpoint, profile
 
-_LOCAL, _REMOTE = "playground.providers.local", "playground.providers.remote"
+_LOCAL, _REMOTE = "playground.providers.local", "playground.providers.remote.protocols"
 _LLAMA_KEYS = ("template", "context", "threads", "gpu_layers")
 
 
@@ -48,7 +48,7 @@ class Provider:
 
 def _demo(setting: Setting) -> Provider:
     setting.table.allow_only(["kind"])
-    loader = f"{_LOCAL}.demo_backend:DemoLoader"
+    loader = f"{_LOCAL}.demo.backend:DemoLoader"
     return Provider(
         lambda _: LocalAdapter(loader, {}, setting.cores, demo_models), settings={"kind": "demo"}
     )
@@ -62,7 +62,7 @@ def _transformers(setting: Setting) -> Provider:
         "trust_remote_code": table.flag("trust_remote_code", False),
     }
     table.allow_only(["kind", *options])
-    return _local(setting, "transformers_loader:TransformersLoader", options, hub_models)
+    return _local(setting, "transformers.loader:TransformersLoader", options, hub_models)
 
 
 def _llama(setting: Setting) -> Provider:
@@ -77,7 +77,7 @@ def _llama(setting: Setting) -> Provider:
     folders = [table.path_to("folders", folder).absolute() for folder in table.texts("folders")]
     options = {"options": _llama_options(table), "aliases": aliases, "folders": folders}
     return _local(
-        setting, "llama_loader:LlamaLoader", options, partial(gguf_models, aliases, folders)
+        setting, "gguf.loader:LlamaLoader", options, partial(gguf_models, aliases, folders)
     )
 
 
@@ -103,8 +103,8 @@ def _local(
 
 def _remote(adapter: str, setting: Setting, ends_in_v1: bool = False) -> Provider:
     table, kind = setting.table, setting.kind
-    table.allow_only(["kind", "like", "models", *endpoint.KEYS, *traits.KEYS])
-    traits.check_traits(table)
+    table.allow_only(["kind", "like", "models", *endpoint.KEYS, *profile.KEYS])
+    profile.check_profile(table)
     family = [name for name, entry in catalog().items() if entry.values["kind"] == kind]
     like = table.choice("like", family, setting.name if setting.name in family else kind)
     built_in = catalog()[like]
@@ -144,12 +144,12 @@ KINDS: Mapping[str, Callable[[Setting], Provider]] = {
     "demo": _demo,
     "transformers": _transformers,
     "llama": _llama,
-    "openai": partial(_remote, "openai_sdk:OpenAIAdapter", ends_in_v1=True),
+    "openai": partial(_remote, "openai:OpenAIAdapter", ends_in_v1=True),
     "openai-compatible": partial(
         _remote, "openai_compatible:OpenAICompatibleAdapter", ends_in_v1=True
     ),
-    "anthropic": partial(_remote, "anthropic_sdk:AnthropicAdapter"),
-    "cohere": partial(_remote, "cohere_sdk:CohereAdapter"),
+    "anthropic": partial(_remote, "anthropic:AnthropicAdapter"),
+    "cohere": partial(_remote, "cohere:CohereAdapter"),
     "ollama": partial(_remote, "ollama:OllamaAdapter"),
     "tgi": partial(_remote, "tgi:TGIAdapter"),
     "aleph-alpha": partial(_remote, "aleph_alpha:AlephAlphaAdapter"),

@@ -21,9 +21,9 @@ from playground.core.events import (
     Token,
     Usage,
 )
-from playground.core.keys import Key, KeySlot, redact
 from playground.core.params import PARAMS
 from playground.core.request import Request
+from playground.core.secrets import Key, KeySlot, redact
 from playground.core.text import well_formed
 from playground.providers.kinds import Provider, Setting
 from playground.providers.remote.endpoint import read_variables

@@ -3,11 +3,11 @@
 import asyncio
 import re
 
+from playground.config.table import Table
 from playground.core.adapter import Adapter, HoldsModels
 from playground.core.errors import ErrorKind, ModelError, UsageError, suggest
-from playground.core.keys import Key, KeyStore
 from playground.core.request import ModelRef
-from playground.core.settings import Table
+from playground.core.secrets import Key, KeyStore
 from playground.providers.catalog import catalog
 from playground.providers.extras import is_installed
 from playground.providers.kinds import KINDS, LOCAL_KINDS, Provider, Setting

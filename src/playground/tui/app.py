@@ -13,13 +13,13 @@ from textual.driver import Driver
 from textual.screen import Screen
 from textual.theme import Theme
 
-from playground.engine.workbench import Workbench
-from playground.store.config import Config
+from playground.config.settings import Config
+from playground.session.workbench import Workbench
 from playground.tui import editor
-from playground.tui.context import Context
-from playground.tui.keys import ACTIONS, Keymap
-from playground.tui.look import Look
-from playground.tui.main_screen import MainScreen
+from playground.tui.keymap import ACTIONS, Keymap
+from playground.tui.screens.main import MainScreen
+from playground.tui.state import AppState
+from playground.tui.styles import Styles
 from playground.tui.themes import Themes
 
 _CATCH_UP_S = 0.5
@@ -39,25 +39,25 @@ class PlaygroundApp(App[None], inherit_bindings=False):
         # With ANSI colours, NO_COLOR removes them all instead of turning them grey.
         super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
         themes = self._find_themes()
-        theme, look = themes.load(themes.chosen(config))
+        theme, styles = themes.load(themes.chosen(config))
         self.register_theme(theme)
         self.theme = theme.name
-        self.shared = Context(workbench, config, Keymap(config.keys), look)
+        self.state = AppState(workbench, config, Keymap(config.keys), styles)
 
     def get_driver_class(self) -> type[Driver]:
         standard = super().get_driver_class()
         if standard.__name__ != "LinuxDriver":
             return standard
-        from playground.tui import driver
+        from playground.tui import compat
 
-        return driver.Driver
+        return compat.Driver
 
     def get_default_screen(self) -> Screen[None]:
-        self._main = MainScreen(self.shared)
+        self._main = MainScreen(self.state)
         return self._main
 
     def on_mount(self) -> None:
-        self.set_keymap(self.shared.keymap.changes)
+        self.set_keymap(self.state.keymap.changes)
         if not self.is_headless:
             for name in ("SIGINT", "SIGTERM", "SIGHUP"):
                 with suppress(NotImplementedError, AttributeError):  # not on Windows
@@ -65,10 +65,10 @@ class PlaygroundApp(App[None], inherit_bindings=False):
                     loop.add_signal_handler(number, self._stop, number)
 
     async def on_unmount(self) -> None:
-        self.shared.workbench.cancel_all()
-        if recorder := self.shared.recorder:
+        self.state.workbench.cancel_all()
+        if recorder := self.state.recorder:
             await recorder.aclose(tidy=self.return_code == 0)
-        await self.shared.workbench.aclose()
+        await self.state.workbench.aclose()
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key) and not event.is_forwarded:
@@ -82,9 +82,9 @@ class PlaygroundApp(App[None], inherit_bindings=False):
                 holder.remove()
 
     async def action_pick_theme(self) -> None:
-        from playground.tui.theme_picker import ThemePicker
+        from playground.tui.dialogs.theme_picker import ThemePicker
 
-        before = (self.current_theme, self.shared.look)
+        before = (self.current_theme, self.state.styles)
 
         def picked(name: str | None) -> None:
             if name is None:
@@ -108,9 +108,9 @@ class PlaygroundApp(App[None], inherit_bindings=False):
     def _find_themes(self) -> Themes:
         return Themes(self.console.color_system == "truecolor", self.no_color)
 
-    def _wear(self, theme: Theme, look: Look) -> None:
+    def _wear(self, theme: Theme, styles: Styles) -> None:
         self.register_theme(theme)
-        self.theme, self.shared.look = theme.name, look
+        self.theme, self.state.styles = theme.name, styles
         self.mutate_reactive(App.theme)  # its file may have changed under the same name
         self._main.repaint()
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from textual.app import App, SuspendNotSupported
 from textual.widget import Widget
 
+from playground.config.files import read_prompt, write_privately
 from playground.core.errors import UsageError, reason
 from playground.core.text import printable, well_formed
-from playground.store.files import read_prompt, write_privately
 
 GROUP = "editor"
 """Of the worker that waits for it."""

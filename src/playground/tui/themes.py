@@ -6,9 +6,9 @@ from textual.color import Color
 from textual.theme import BUILTIN_THEMES
 from textual.theme import Theme as TextualTheme
 
-from playground.store.config import Config
-from playground.store.files import bundled
-from playground.store.themes import (
+from playground.config.files import bundled
+from playground.config.settings import Config
+from playground.config.themes import (
     DEFAULT_THEME,
     Theme,
     derive_theme,
@@ -16,7 +16,7 @@ from playground.store.themes import (
     theme_files,
     theme_name,
 )
-from playground.tui.look import Look, textual_theme
+from playground.tui.styles import Styles, textual_theme
 
 _ROLES = ("background", "foreground", "primary", "success", "warning", "error")
 
@@ -53,10 +53,10 @@ class Themes:
             )
         return theme if self._truecolor else theme.for_256_colours()
 
-    def load(self, name: str) -> tuple[TextualTheme, Look]:
+    def load(self, name: str) -> tuple[TextualTheme, Styles]:
         if theme := self.colours(name):
-            return textual_theme(theme), Look(theme, self._no_color)
+            return textual_theme(theme), Styles(theme, self._no_color)
         # No tint is sure to be legible on unknown colours, so doubt is underlined instead.
         own = BUILTIN_THEMES[name]
         own = replace(own, variables={**own.variables, "border": "ansi_default"})
-        return own, Look(read_theme(bundled("themes") / "dark.toml"), no_color=True)
+        return own, Styles(read_theme(bundled("themes") / "dark.toml"), no_color=True)

@@ -8,7 +8,7 @@ from typing import Any
 from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.events import Event
 from playground.core.request import Request
-from playground.providers.local.messages import Describe, Generate, Job, Peek, Score, Setup
+from playground.providers.local.ipc import Describe, Generate, Job, NextLogits, Score, Setup
 from playground.providers.local.process import CoreShare, WorkerProcess
 
 
@@ -40,7 +40,9 @@ class LocalAdapter:
     async def logits(self, request: Request) -> bytes | None:
         if request.model not in self._workers:
             return None
-        answers = [each async for each in self._run(request.model, lambda job: Peek(job, request))]
+        answers = [
+            each async for each in self._run(request.model, lambda job: NextLogits(job, request))
+        ]
         return next((answer for answer in answers if isinstance(answer, bytes)), None)
 
     async def list_models(self) -> list[ModelInfo]:

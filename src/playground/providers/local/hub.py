@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Progress, Status
-from playground.providers.local.backend import Emit
+from playground.providers.local.decoding.backend import Emit
 
 _TIMEOUT_S = 30
 _REPORT_EVERY_S = 0.05

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Progress, Status
-from playground.providers.local.messages import (
+from playground.providers.local.ipc import (
     HEADER,
     Cancel,
     Command,

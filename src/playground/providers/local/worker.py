@@ -16,24 +16,24 @@ from typing import BinaryIO
 from playground.analysis.sampling import Logits
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Progress, Status
-from playground.providers.local.backend import Abandoned, Loader
-from playground.providers.local.caches import Shelf, Step
-from playground.providers.local.decode import Steps, decode, next_logits
-from playground.providers.local.messages import (
+from playground.providers.local.decoding.backend import Abandoned, Loader
+from playground.providers.local.decoding.generate import Steps, decode, next_logits
+from playground.providers.local.decoding.kv_cache import KVCachePool, Step
+from playground.providers.local.decoding.score import score
+from playground.providers.local.ipc import (
     HEADER,
     Cancel,
     Describe,
     Generate,
     Job,
-    Peek,
+    NextLogits,
     Report,
     Score,
     Setup,
     Share,
     frame,
 )
-from playground.providers.local.pace import Pace
-from playground.providers.local.score import score
+from playground.providers.local.thread_tuner import ThreadTuner
 
 _CLEAN_UP_S = 0.5
 
@@ -48,8 +48,8 @@ class Worker:
         self._running: dict[int, Steps[None]] = {}
         self._waiting: dict[int, Step] = {}
         self._busy_workers = 1
-        self._pace = Pace()
-        self._shelf: Shelf | None = None
+        self._tuner = ThreadTuner()
+        self._pool: KVCachePool | None = None
         setup = self._read()
         if not isinstance(setup, Setup):
             sys.exit()
@@ -69,19 +69,19 @@ class Worker:
 
     def _step_together(self) -> dict[int, Logits]:
         steps, self._waiting = self._waiting, {}
-        if self._shelf is None:
+        if self._pool is None:
             return {}
-        self._shelf.backend.share_cores(self._busy_workers * (1 + self._pace.eased))
+        self._pool.backend.share_cores(self._busy_workers * (1 + self._tuner.eased))
         if not steps:
             return {}
         began = time.perf_counter()
         try:
-            logits = self._shelf.step(list(steps.values()))
+            logits = self._pool.step(list(steps.values()))
         except Exception as error:
             for job in steps:
                 self._end(job, error)
             return {}
-        self._pace.note(time.perf_counter() - began, (len(steps), self._busy_workers))
+        self._tuner.note(time.perf_counter() - began, (len(steps), self._busy_workers))
         return dict(zip(steps, logits, strict=True))
 
     def _advance(self, job: int, answer: Logits | None) -> None:
@@ -109,23 +109,25 @@ class Worker:
 
         match job:
             case Describe():
-                yield [self._shelf.backend.capabilities if self._shelf else self._loader.describe()]
-            case Peek(_, request) if self._shelf:
-                logits = yield from next_logits(self._shelf, request, abandoned)
+                yield [self._pool.backend.capabilities if self._pool else self._loader.describe()]
+            case NextLogits(_, request) if self._pool:
+                logits = yield from next_logits(self._pool, request, abandoned)
                 self._send(Report(job.job, logits.tobytes()))
             case Generate(_, request) | Score(_, request, _):
-                shelf = self._load()
-                yield [shelf.backend.capabilities, Progress(Status.WAITING)]
+                pool = self._load()
+                yield [pool.backend.capabilities, Progress(Status.WAITING)]
                 if isinstance(job, Score):
-                    yield from score(shelf, request, job.text, abandoned)
+                    yield from score(pool, request, job.text, abandoned)
                 else:
-                    yield from decode(shelf, request, abandoned)
+                    yield from decode(pool, request, abandoned)
 
-    def _load(self) -> Shelf:
-        if self._shelf is None:
-            self._shelf = Shelf(self._loader.load(lambda event: self._send(Report(None, [event]))))
+    def _load(self) -> KVCachePool:
+        if self._pool is None:
+            self._pool = KVCachePool(
+                self._loader.load(lambda event: self._send(Report(None, [event])))
+            )
             self._send(Report(None, [Progress(Status.WAITING)]))
-        return self._shelf
+        return self._pool
 
     def _listen(self) -> None:
         """Runs beside the model, so that a cancel or the app's death is seen in mid-step."""
@@ -135,10 +137,10 @@ class Worker:
                     self._wanted.discard(job)
                 case Share(busy_workers):
                     self._busy_workers = busy_workers
-                case Describe() | Generate() | Score() | Peek():
+                case Describe() | Generate() | Score() | NextLogits():
                     self._wanted.add(command.job)
                     self._inbox.put(command)
-        if self._shelf is None and sys.platform != "win32":
+        if self._pool is None and sys.platform != "win32":
             # Unwinding the main thread lets a download remove its partial file.
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
             time.sleep(_CLEAN_UP_S)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from playground.core.keys import Key, KeySlot
-from playground.core.settings import Table
+from playground.config.table import Table
+from playground.core.secrets import Key, KeySlot
 
 KEYS = (
     "base_url", "api_key_env", "auth", "username", "headers", "headers_env", "ca_file",

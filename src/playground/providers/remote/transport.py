@@ -13,12 +13,12 @@ import msgspec
 
 from playground import __version__
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.exchange import witness
 from playground.core.limits import LARGEST_EVENT
+from playground.core.request_record import witness
+from playground.providers.remote.coalescing import CoalescingStream
 from playground.providers.remote.endpoint import Endpoint
-from playground.providers.remote.faults import quote, refusal
-from playground.providers.remote.gathering import Gathering
-from playground.providers.remote.sent import without_secrets
+from playground.providers.remote.errors import quote, refusal
+from playground.providers.remote.request_record import without_secrets
 
 DONE = "[DONE]"
 _LARGEST_ERROR = 64 * 2**10
@@ -132,7 +132,7 @@ class Transport:
             body = await _read_at_most(response)
             raise refusal(self.endpoint, body, response.status_code, response.headers)
         if isinstance(response.stream, httpx2.AsyncByteStream):
-            response.stream = Gathering(response.stream)
+            response.stream = CoalescingStream(response.stream)
 
     def _parse(self, data: str | bytes) -> Any:
         try:

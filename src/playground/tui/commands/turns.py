@@ -1,14 +1,14 @@
 """Commands on a conversation and its turns."""
 
+from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import UsageError
-from playground.core.summary import telling_words
 from playground.core.text import excerpt
-from playground.core.thread import Origin, Turn
-from playground.engine import branching, conversation
-from playground.tui.chooser import Item, Menu
-from playground.tui.details_dialog import DetailsDialog
-from playground.tui.edit_dialog import EditDialog
-from playground.tui.main_screen import MainScreen
+from playground.formatting.summary import telling_words
+from playground.session import branching, conversation
+from playground.tui.dialogs.chooser import Item, Menu
+from playground.tui.dialogs.details import DetailsDialog
+from playground.tui.dialogs.edit import EditDialog
+from playground.tui.screens.main import MainScreen
 
 _DEEPEST_INDENT = 12
 
@@ -24,20 +24,20 @@ def turn_in_hand(screen: MainScreen) -> Turn:
 
 
 def afresh(screen: MainScreen) -> None:
-    shared = screen.shared
-    had_replies = any(shared.workbench.comparison.replies())
-    shared.workbench.start_afresh()
+    state = screen.state
+    had_replies = any(state.workbench.comparison.replies())
+    state.workbench.start_afresh()
     screen.drawer.show(None)
     screen.action_to_prompt()
-    if had_replies and shared.recorder and not shared.recorder.problem:
-        key = shared.keymap.label("history")
+    if had_replies and state.recorder and not state.recorder.problem:
+        key = state.keymap.label("history")
         screen.notify(f"That conversation is in history ({key}).", timeout=3, markup=False)
 
 
 def edit(screen: MainScreen) -> None:
-    workbench, view = screen.shared.workbench, screen.grid.current
-    threads = (pane.thread for pane in (view.pane, *workbench.enabled) if pane.enabled)
-    path = next((thread.path for thread in threads if thread.last_asked), [])
+    workbench, view = screen.state.workbench, screen.grid.current
+    trees = (pane.tree for pane in (view.pane, *workbench.enabled) if pane.enabled)
+    path = next((tree.path for tree in trees if tree.last_asked), [])
     turns = [turn for turn in path if turn.origin is not Origin.SCORED]
 
     def reword(turn: Turn) -> None:
@@ -45,7 +45,7 @@ def edit(screen: MainScreen) -> None:
             conversation.edit(workbench, turn, prompt)
             screen.prompt.remember(prompt)
 
-        screen.ask(EditDialog(screen.shared, f"Edit turn {len(turn.lineage)}", turn.prompt), run)
+        screen.ask(EditDialog(screen.state, f"Edit turn {len(turn.lineage)}", turn.prompt), run)
 
     if not turns:
         raise UsageError("No enabled pane has a prompt to edit yet.")
@@ -57,7 +57,7 @@ def edit(screen: MainScreen) -> None:
 
 
 def go_on(screen: MainScreen) -> None:
-    branching.go_on(screen.shared.workbench, screen.grid.current.pane, turn_in_hand(screen))
+    branching.go_on(screen.state.workbench, screen.grid.current.pane, turn_in_hand(screen))
 
 
 def earlier(screen: MainScreen) -> None:
@@ -71,34 +71,34 @@ def later(screen: MainScreen) -> None:
 def _flip(screen: MainScreen, by: int) -> None:
     """At the turn in hand, or the nearest before it that has a rival."""
     view, lineage = screen.grid.current, turn_in_hand(screen).lineage
-    thread, cursor = view.pane.thread, view.body.cursor
-    turn = next((each for each in reversed(lineage) if len(thread.attempts(each)) > 1), None)
+    tree, cursor = view.pane.tree, view.body.cursor
+    turn = next((each for each in reversed(lineage) if len(tree.attempts(each)) > 1), None)
     if turn is None:
-        key = screen.shared.keymap.label("run_pane")
+        key = screen.state.keymap.label("run_pane")
         raise UsageError(f"There is only one attempt. {key} makes another, and keeps this one.")
     at = cursor.at if cursor and cursor.block.turn is turn else None
-    other = thread.flip(turn, by, at)
+    other = tree.flip(turn, by, at)
     view.sync()
     if at is not None:
-        view.body.go(view.body.spot(other, at))
+        view.body.go(view.body.position(other, at))
     else:
         view.body.scroll_to_turn(other)
 
 
-def tree(screen: MainScreen) -> None:
+def show_tree(screen: MainScreen) -> None:
     view, shown = screen.grid.current, turn_in_hand(screen)
-    thread, options = view.pane.thread, []
-    for depth, turn in thread.walk():
+    tree, options = view.pane.tree, []
+    for depth, turn in tree.walk():
         new_words = "".join(turn.reply.tokens.texts[turn.at : turn.at + 60])
         start = "…" if turn.source else f"› {excerpt(turn.prompt, 22)}  " * bool(turn.prompt)
         indent = "  " * min(depth, _DEEPEST_INDENT) + "└ " * bool(turn.source)
-        label = f"{'●' if turn in thread.path else ' '} {indent}{start}{excerpt(new_words, 200)}"
-        own, _ = telling_words(thread, turn)
+        label = f"{'●' if turn in tree.path else ' '} {indent}{start}{excerpt(new_words, 200)}"
+        own, _ = telling_words(tree, turn)
         aside = " · ".join(filter(None, [turn.origin * (turn.origin is not Origin.ASKED), *own]))
         options.append((Item(label, excerpt(aside, 40)), turn))
 
     def show(turn: Turn) -> None:
-        thread.show(turn)
+        tree.show(turn)
         view.sync()
         view.body.scroll_to_turn(turn)
 
@@ -107,7 +107,7 @@ def tree(screen: MainScreen) -> None:
 
 
 def adopt(screen: MainScreen) -> None:
-    conversation.adopt(screen.shared.workbench, screen.grid.current.pane, turn_in_hand(screen))
+    conversation.adopt(screen.state.workbench, screen.grid.current.pane, turn_in_hand(screen))
     screen.notify("Every pane now goes on from this reply. Theirs are kept as attempts.", timeout=3)
 
 
@@ -120,4 +120,4 @@ def markdown(screen: MainScreen) -> None:
 
 
 def details(screen: MainScreen) -> None:
-    screen.app.push_screen(DetailsDialog(screen.shared, turn_in_hand(screen).shown))
+    screen.app.push_screen(DetailsDialog(screen.state, turn_in_hand(screen).shown))

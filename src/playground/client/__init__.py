@@ -1,0 +1,1 @@
+"""One request to one model: fitting, retries, limits on concurrency, and cancellation."""

@@ -1,0 +1,77 @@
+"""Which providers are set up, and which models they have."""
+
+import asyncio
+from dataclasses import dataclass
+
+from playground.core.adapter import ListsModels
+from playground.core.capabilities import ModelInfo
+from playground.core.errors import ModelError, UsageError
+from playground.providers.extras import is_installed
+from playground.providers.registry import Registry
+from playground.storage.model_lists import load_list, save_list
+
+# A server on this machine is quick to ask, and its models change while the user works.
+_FRESH_S, _FRESH_ON_LOOPBACK_S = 24 * 3600, 60
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderStatus:
+    name: str
+    set_up: bool
+    """Only then is its list fetched unasked."""
+    remark: str
+    lacks_key: bool = False
+    broken: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Models:
+    models: list[ModelInfo]
+    problem: str = ""
+    """Why they could not be fetched. The models are then those of an earlier time, if any."""
+
+
+async def survey(registry: Registry) -> list[ProviderStatus]:
+    """Asks no server."""
+    return await asyncio.to_thread(lambda: [_status(registry, n) for n in registry.names()])
+
+
+def _status(registry: Registry, name: str) -> ProviderStatus:
+    try:
+        provider, key = registry.provider(name), registry.find_key(name)
+    except UsageError as error:
+        return ProviderStatus(name, False, str(error), broken=True)
+    if provider.extra and not is_installed(provider.extra):
+        return ProviderStatus(name, False, f"needs the {provider.extra} extra")
+    if provider.needs_key and key is None:
+        variables = provider.slot.variables if provider.slot else ()
+        return ProviderStatus(
+            name, False, " ".join(["no key", *(f"({v})" for v in variables[:1])]), True
+        )
+    set_up = name in registry.configured or key is not None or not provider.address
+    place = provider.address or ("plugin" if provider.slot else "on this machine")
+    return ProviderStatus(name, set_up, f"key from {key.source}" if key else place)
+
+
+async def models_of(registry: Registry, name: str, refresh: bool = False) -> Models:
+    try:
+        provider = registry.provider(name)
+    except UsageError as error:
+        return Models([], str(error))
+    source = f"{name} {provider.address}"
+    cached = await asyncio.to_thread(load_list, source) if provider.address else None
+    fresh_s = _FRESH_ON_LOOPBACK_S if provider.on_loopback else _FRESH_S
+    if cached and cached[1] < fresh_s and not refresh:
+        return Models(cached[0])
+    try:
+        adapter = await registry.adapter(name)
+        models = await adapter.list_models() if isinstance(adapter, ListsModels) else []
+    except Exception as error:
+        return Models(cached[0] if cached else [], ModelError.wrap(error).message)
+    if provider.address:
+        await asyncio.to_thread(save_list, source, models)
+    return Models(models)
+
+
+def probability_mark(model: ModelInfo) -> str:
+    return {True: "probabilities", False: "no probabilities", None: ""}[model.gives_probabilities]

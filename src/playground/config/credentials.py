@@ -1,0 +1,99 @@
+"""Keys: from the environment, a .env file, the system keyring, or a file of the user's own."""
+
+import io
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from playground.config.files import read_text, write_privately
+from playground.config.folders import config_folder
+from playground.core.errors import UsageError
+from playground.core.secrets import Key, KeySlot
+
+VERSION = 1
+_SERVICE = "playground"
+_KEYRING = "the system keyring"
+
+
+class Credentials:
+    def find(self, slot: KeySlot) -> Key | None:
+        return self._from_variables(slot) or self._from_saved(slot)
+
+    def save(self, slot: KeySlot, secret: str) -> str:
+        import keyring
+
+        saved, secret = self._read(), _trim(secret)
+        if saved.pop(slot.provider, {}).get("keyring"):
+            with suppress(Exception):
+                keyring.delete_password(_SERVICE, slot.provider)
+        place = str(self._path)
+        if secret:
+            try:
+                keyring.set_password(_SERVICE, slot.provider, secret)
+                in_keyring = keyring.get_password(_SERVICE, slot.provider) == secret
+            except Exception:  # there is none, or it is locked; each backend has its own errors
+                in_keyring = False
+            place = _KEYRING if in_keyring else place
+            where = {"keyring": True} if in_keyring else {"key": secret}
+            saved[slot.provider] = {"origin": slot.origin, **where}
+        try:
+            write_privately(self._path, json.dumps({"version": VERSION, "keys": saved}, indent=2))
+        except OSError as error:
+            raise UsageError(f"Cannot write {self._path}: {error.strerror}.") from None
+        return place
+
+    @property
+    def _path(self) -> Path:
+        return config_folder() / "keys.json"
+
+    def _from_variables(self, slot: KeySlot) -> Key | None:
+        for name in slot.variables:
+            if secret := _trim(os.environ.get(name, "")):
+                return Key(secret, name)
+        for path in (Path(".env"), config_folder() / ".env") if slot.variables else ():
+            values = _read_dotenv(path)
+            for name in slot.variables:
+                if secret := _trim(values.get(name.upper(), "")):
+                    return Key(secret, f"{name} in {path}")
+        return None
+
+    def _from_saved(self, slot: KeySlot) -> Key | None:
+        # The file also lists what is in the keyring, which may prompt whenever it is asked.
+        saved = self._read().get(slot.provider, {})
+        if saved.get("origin") != slot.origin:
+            return None
+        if not saved.get("keyring"):
+            return Key(str(saved.get("key", "")), str(self._path))
+        import keyring
+
+        with suppress(Exception):
+            if secret := keyring.get_password(_SERVICE, slot.provider):
+                return Key(secret, _KEYRING)
+        return None
+
+    def _read(self) -> dict[str, dict[str, Any]]:
+        if not self._path.exists():
+            return {}
+        try:
+            content = json.loads(read_text(self._path))
+            if content["version"] > VERSION:
+                raise UsageError(f"{self._path} is from a newer playground. Upgrade to read it.")
+            return {provider: dict(saved) for provider, saved in content["keys"].items()}
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise UsageError(f"{self._path} is damaged. Mend it or delete it.") from None
+
+
+def _read_dotenv(path: Path) -> dict[str, str]:
+    if not path.is_file():
+        return {}
+    # The parser alone: dotenv_values would log each odd line over the interface.
+    from dotenv.parser import parse_stream
+
+    lines = parse_stream(io.StringIO(read_text(path)))
+    return {line.key.upper(): line.value for line in lines if line.key and line.value}
+
+
+def _trim(secret: str) -> str:
+    return secret.strip().strip("\"'\u200b\ufeff").strip()

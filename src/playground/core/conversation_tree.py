@@ -1,0 +1,154 @@
+"""A pane's conversation: a tree of turns, with one path through it on show."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from playground.core.events import Status
+from playground.core.reply import Reply
+from playground.core.request import ModelRef
+
+
+class Origin(StrEnum):
+    ASKED = "asked"
+    CONTINUED = "continued"
+    BRANCHED = "branched"
+    FORKED = "forked"
+    """Made to begin with another pane's words."""
+    SCORED = "scored"
+    """A given text, which is no part of the conversation."""
+
+
+@dataclass(eq=False)
+class Turn:
+    """A prompt and one attempt to answer it. Turns with the same parent are each other's rivals."""
+
+    reply: Reply
+    parent: "Turn | None" = None
+    origin: Origin = Origin.ASKED
+    source: "Turn | None" = None
+    """The attempt that it continues or branches from."""
+    at: int = 0
+    """How many of the source's tokens it kept."""
+    scores: dict[ModelRef, Reply] = field(default_factory=dict)
+    """The same text, as other models rate it."""
+    tinted_by: ModelRef | None = None
+
+    @property
+    def prompt(self) -> str:
+        return self.reply.request.messages[-1].text
+
+    @property
+    def shown(self) -> Reply:
+        """The reply whose tokens are on show: its own, or a whole score of it."""
+        return self.tint if self.tint and self.tint.status is Status.COMPLETED else self.reply
+
+    @property
+    def tint(self) -> Reply | None:
+        return self.scores.get(self.tinted_by) if self.tinted_by else None
+
+    @property
+    def lineage(self) -> list["Turn"]:
+        """From the first turn to this one."""
+        turns = [self]
+        while parent := turns[-1].parent:
+            turns.append(parent)
+        return turns[::-1]
+
+
+class ConversationTree:
+    def __init__(self) -> None:
+        self.turns: list[Turn] = []
+        """In the order of their making, so a parent comes before its children."""
+        self.path: list[Turn] = []
+        self._children: dict[Turn | None, list[Turn]] = defaultdict(list)
+        self._last_shown: dict[Turn | None, Turn] = {}
+
+    @property
+    def current(self) -> Turn | None:
+        return self.path[-1] if self.path else None
+
+    @property
+    def last_asked(self) -> Turn | None:
+        return next((t for t in reversed(self.path) if t.origin is not Origin.SCORED), None)
+
+    def add(self, turn: Turn, show: bool = True) -> Turn:
+        self.turns.append(turn)
+        self._children[turn.parent].append(turn)
+        self._last_shown[turn.parent] = turn
+        if show:
+            self.show(turn)
+        return turn
+
+    def show(self, turn: Turn) -> None:
+        """With whatever followed it when it was last on show."""
+        self.path = turn.lineage
+        self._last_shown |= {each.parent: each for each in self.path}
+        while following := self._last_shown.get(self.path[-1]):
+            self.path.append(following)
+
+    def end_at(self, turn: Turn) -> None:
+        """Show it, and nothing after it."""
+        self._last_shown.pop(turn, None)
+        self.show(turn)
+
+    def children(self, parent: Turn | None) -> Sequence[Turn]:
+        return self._children.get(parent, ())
+
+    def attempts(self, turn: Turn) -> Sequence[Turn]:
+        return self.children(turn.parent)
+
+    def flip(self, turn: Turn, by: int, at: int | None = None) -> Turn:
+        """To another attempt. At a branch point, only to those that part there."""
+        attempts = self.attempts(turn)
+        if at in self.branch_points(turn):
+            same = (
+                t for t in attempts if t.reply.tokens.texts[:at] == turn.reply.tokens.texts[:at]
+            )
+            attempts = [other for other in same if at in self.branch_points(other)]
+        other = attempts[(attempts.index(turn) + by) % len(attempts)]
+        self.show(other)
+        return other
+
+    def take_up(self, turn: Turn | None) -> Turn | None:
+        """Copy another thread's conversation up to `turn`, where this one lacks it, and show it."""
+        own = None
+        for other in turn.lineage if turn else ():
+            own = next((t for t in self.children(own) if t.reply is other.reply), None) or self.add(
+                Turn(other.reply, own, other.origin, at=other.at), show=False
+            )
+        if own:
+            self.end_at(own)
+        return own
+
+    def branch_points(self, turn: Turn) -> set[int]:
+        """The tokens of `turn` at which another attempt parts from it."""
+        shared: dict[Turn, int] = {}  # with each attempt that it descends from
+        ancestor, length = turn, len(turn.reply.tokens) + 1
+        points = set()
+        while True:
+            shared[ancestor] = length
+            if ancestor.source is None:
+                break
+            if ancestor.origin is Origin.BRANCHED and ancestor.at < length:
+                points.add(ancestor.at)
+            ancestor, length = ancestor.source, min(length, ancestor.at)
+        return points | {
+            other.at
+            for other in self.attempts(turn)
+            if other.origin is Origin.BRANCHED
+            and other.source
+            and other.at < shared.get(other.source, 0)
+        }
+
+    def walk(self) -> Iterator[tuple[int, Turn]]:
+        """Every turn with its depth, each under the one that it follows or branches from."""
+        under: dict[Turn | None, list[Turn]] = defaultdict(list)
+        for turn in sorted(self.turns, key=lambda turn: turn.source is None):  # branches first
+            under[turn.source or turn.parent].append(turn)
+        waiting = [(0, turn) for turn in reversed(under[None])]
+        while waiting:
+            depth, turn = waiting.pop()
+            yield depth, turn
+            waiting += [(depth + 1, child) for child in reversed(under[turn])]

@@ -1,1 +1,0 @@
-"""Panes and their runs, shared by the app and the command line."""

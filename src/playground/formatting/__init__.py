@@ -1,0 +1,1 @@
+"""Replies as people and scripts read them: summaries, JSON and exports."""

@@ -1,0 +1,1 @@
+"""Generating and scoring, on any backend that turns token ids into logits."""

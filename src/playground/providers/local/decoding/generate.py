@@ -1,0 +1,128 @@
+"""The decode loop that every local backend shares."""
+
+from collections.abc import Callable, Generator
+from typing import Any, TypeAlias, TypeVar, cast
+
+from playground.analysis.sampling import Logits, Sampler
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.events import Event, Finish, FinishReason, ForcedToken, Notice, Usage
+from playground.core.params import Params
+from playground.core.request import Request
+from playground.providers.local.decoding.backend import Backend
+from playground.providers.local.decoding.detokenizer import Detokenizer
+from playground.providers.local.decoding.figures import check_logits, record
+from playground.providers.local.decoding.kv_cache import KVCache, KVCachePool, Step
+from playground.providers.local.decoding.prompt import PreparedPrompt, prepare_prompt
+from playground.providers.tokens import StopMatcher
+
+Outcome = TypeVar("Outcome")
+Steps: TypeAlias = Generator[list[Event] | Step, Any, Outcome]
+"""Work that takes turns with other work. A `Step` is answered with logits."""
+
+
+def decode(pool: KVCachePool, request: Request, abandoned: Callable[[], bool]) -> Steps[None]:
+    backend = pool.backend
+    params = _with_defaults(request.params, backend)
+    _check_biases(params, backend.size)
+    prepared = _prepare(backend, request, params)
+    limit, notices = _fit_max_tokens(params["max_tokens"], prepared, backend.context_length)
+    notices = notices if "max_tokens" in request.params else []  # the default is "what fits"
+    length = prepared.prompt.length + len(prepared.kept) + len(prepared.given)
+    yield [*prepared.news, *notices, Usage(prompt_tokens=length)]
+
+    with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned) as cache:
+        cached = len(cache.ids)
+        yield from cache.catch_up(prepared.ids[:-1])
+        count, reason = yield from _write(backend, cache, prepared, params, limit)
+    yield [Usage(length, count, cached_tokens=cached), Finish(reason)]
+
+
+def next_logits(
+    pool: KVCachePool, request: Request, abandoned: Callable[[], bool]
+) -> Steps[Logits]:
+    prepared = _prepare(pool.backend, request, _with_defaults(request.params, pool.backend))
+    _fit_max_tokens(1, prepared, pool.backend.context_length)
+    with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned) as cache:
+        yield from cache.catch_up(prepared.ids[:-1])
+        logits: Logits = yield Step(cache, prepared.ids[-1], [])
+    return logits
+
+
+def _prepare(backend: Backend, request: Request, params: Params) -> PreparedPrompt:
+    prepared = prepare_prompt(backend, request, params["max_tokens"])
+    if not prepared.ids:
+        raise ModelError(ErrorKind.INVALID_REQUEST, "The prompt has no tokens. Type some text.")
+    return prepared
+
+
+def _write(
+    backend: Backend, cache: KVCache, prepared: PreparedPrompt, params: Params, limit: int
+) -> Steps[tuple[int, FinishReason]]:
+    top_n, opening, last = params.get("top_n", 0), prepared.opening, prepared.ids[-1]
+    detokenizer, stops = Detokenizer(), StopMatcher(params.get("stop", ()))
+    sampler = Sampler(params, prepared.prompt.ids)
+    for token in (*prepared.kept, *(piece.id for piece in prepared.given)):
+        sampler.accept(token)
+
+    given = iter(prepared.given)
+    for rows in cache.rows([last, *(piece.id for piece in prepared.given)][:-1]):
+        check_logits(rows)
+        events: list[Event] = []
+        for logits, (last, data) in zip(rows, given, strict=False):
+            if last in backend.end_ids:
+                yield events
+                return 0, FinishReason.STOP
+            figures = record(backend, logits, last, top_n, opening)
+            events += map(ForcedToken, detokenizer.push(data, figures))
+            opening = False
+        yield events
+
+    count, reason, events = 0, FinishReason.LENGTH, []
+    while count < limit and not stops.stopped:
+        logits = yield Step(cache, last, events)
+        check_logits(logits)
+        last, events = sampler.sample(logits), []
+        if last in backend.end_ids:
+            reason = FinishReason.STOP
+            break
+        figures = record(backend, logits, last, top_n, opening)
+        for whole in detokenizer.push(backend.piece(last, opening), figures):
+            events += stops.push(whole)
+        count, opening = count + 1, False
+    yield [*events, *(t for whole in detokenizer.flush() for t in stops.push(whole))]
+    yield [*stops.flush()]
+    return count, FinishReason.STOP if stops.stopped else reason
+
+
+def _with_defaults(params: Params, backend: Backend) -> Params:
+    support = backend.capabilities.params
+    defaults = {name: s.default for name, s in support.items() if s.default is not None}
+    return cast(Params, {**defaults, **params})
+
+
+def _fit_max_tokens(
+    wanted: int, prepared: PreparedPrompt, context_length: int
+) -> tuple[int, list[Notice]]:
+    room = context_length - len(prepared.ids) - len(prepared.given)
+    room += bool(prepared.prompt.encoder_ids)  # the start token is free
+    if room <= 0:
+        what, cure = "The prefill", "Shorten it."
+        if prepared.kept or prepared.given:
+            what, cure = "The reply so far", "Go on from an earlier token, or start afresh."
+        raise ModelError(
+            ErrorKind.CONTEXT_LENGTH,
+            f"{what} fills this model's context of {context_length} tokens. {cure}",
+        )
+    if wanted <= room:
+        return wanted, []
+    return room, [
+        Notice(f"max tokens was lowered from {wanted} to the {room} left in the context.")
+    ]
+
+
+def _check_biases(params: Params, size: int) -> None:
+    if (highest := max(params.get("logit_bias", ()), default=0)) >= size:
+        raise ModelError(
+            ErrorKind.INVALID_REQUEST,
+            f"logit bias names token {highest}, but this model's ids end at {size - 1}.",
+        )

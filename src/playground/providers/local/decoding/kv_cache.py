@@ -1,0 +1,99 @@
+"""Keeping what a model has read, so that a branch or a follow-up need not read it again."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from playground.analysis.divergence import shared_length
+from playground.analysis.sampling import Logits
+from playground.core.events import Event
+from playground.providers.local.decoding.backend import Backend, Prompt, SequenceState
+
+# Reading in other portions rounds differently, which a quantised model shows. So a short prompt
+# is read the same way whatever ran before it, and a seed repeats its reply.
+_LEAST_WORTH_REUSING = 128
+# Each row is a whole vocabulary of floats.
+_MOST_ROWS = 128
+
+
+class KVCache:
+    def __init__(self, sequence: SequenceState, chunk_size: int) -> None:
+        self.sequence = sequence
+        self.ids: list[int] = []
+        self.whole = True
+        """False after a pass that broke off, when some layers hold more than others."""
+        self.abandoned: Callable[[], bool] = lambda: False
+        self._chunk_size = chunk_size
+
+    def catch_up(self, ids: Sequence[int]) -> Generator[list[Event], object, None]:
+        """Read what it lacks of `ids`, giving other replies their turn between chunks."""
+        while unread := ids[len(self.ids) : len(self.ids) + self._chunk_size]:
+            self.feed(unread, every=False)
+            yield []
+
+    def rows(self, ids: Sequence[int]) -> Iterator[Logits]:
+        """Read `ids`, and give the logits after each, a bounded number at a time."""
+        size = min(self._chunk_size, _MOST_ROWS)
+        for start in range(0, len(ids), size):
+            yield self.feed(ids[start : start + size], every=True)
+
+    def feed(self, ids: Sequence[int], every: bool) -> Logits:
+        self.whole = False
+        logits = self.sequence.feed(ids, self.abandoned, every)
+        self.ids += ids
+        self.whole = True
+        return logits
+
+
+class Step(NamedTuple):
+    """A reply's wish for the logits after one more token. Those of a round are met together."""
+
+    cache: KVCache
+    token: int
+    events: list[Event]
+
+
+class KVCachePool:
+    """Holds no more caches than were once in use together, so it takes no extra memory."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._idle: list[KVCache] = []
+
+    @contextmanager
+    def lend(
+        self, prompt: Prompt, ids: Sequence[int], abandoned: Callable[[], bool]
+    ) -> Iterator[KVCache]:
+        """A cache that has read some start of `ids`, and nothing else."""
+        cache = self._reuse(ids) or KVCache(self.backend.open(prompt), self.backend.chunk_size)
+        cache.abandoned = abandoned
+        try:
+            yield cache
+        finally:
+            if cache.whole:
+                self._idle.append(cache)
+            else:
+                cache.sequence.close()
+
+    def step(self, steps: Sequence[Step]) -> list[Logits]:
+        for step in steps:
+            step.cache.whole = False
+        logits = self.backend.step([s.cache.sequence for s in steps], [s.token for s in steps])
+        for step in steps:
+            step.cache.ids.append(step.token)
+            step.cache.whole = True
+        return logits
+
+    def _reuse(self, ids: Sequence[int]) -> KVCache | None:
+        if not self._idle:
+            return None
+        shared = [shared_length(cache.ids, ids) for cache in self._idle]
+        length = max(shared)
+        if length < min(len(ids), _LEAST_WORTH_REUSING):
+            length = 0
+        cache = self._idle.pop(shared.index(length) if length else 0)
+        if not cache.sequence.rewind(length):
+            cache.sequence.close()
+            return None
+        del cache.ids[length:]
+        return cache

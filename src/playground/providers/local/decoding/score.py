@@ -1,0 +1,65 @@
+"""Rating a given text: the figures that the model would have had, had it written it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from playground.core.events import Event, Finish, Notice, Token, Usage
+from playground.core.request import Continuation, Request
+from playground.providers.local.decoding.detokenizer import Detokenizer
+from playground.providers.local.decoding.figures import check_logits, record
+from playground.providers.local.decoding.generate import Steps
+from playground.providers.local.decoding.kv_cache import KVCachePool
+from playground.providers.local.decoding.prompt import prepare_prompt
+from playground.providers.tokens import NO_CONTEXT
+
+# A longer window takes more memory than a small model's weights, and changes little.
+_WIDEST_WINDOW = 8192
+
+
+def score(
+    pool: KVCachePool, request: Request, text: str, abandoned: Callable[[], bool]
+) -> Steps[None]:
+    backend, top_n = pool.backend, request.params.get("top_n", 1)
+    prepared = prepare_prompt(backend, replace(request, start=Continuation(given=text)), len(text))
+    ids, first = [*prepared.ids, *(piece.id for piece in prepared.given)], len(prepared.ids)
+    width = min(backend.context_length, max(_WIDEST_WINDOW, 2 * first))
+    yield [*prepared.news, Usage(prompt_tokens=prepared.prompt.length)]
+    if len(ids) > width + 1:
+        yield [
+            Notice(
+                f"The text was read in windows of {width} tokens. Past the first, each token "
+                f"had at least the {width // 2} before it."
+            )
+        ]
+
+    detokenizer = Detokenizer()
+    if not first and ids:
+        unrated = Token("", id=ids[0], span=1, note=NO_CONTEXT)
+        yield [*detokenizer.push(prepared.given[0].data, unrated)]
+    for start, at, end in windows(max(1, first), len(ids), width):
+        # Models lean on the token that opens every text, where they have one.
+        before = [ids[0] if first else ids[start], *ids[start + 1 : at]]
+        with pool.lend(prepared.prompt, before[:-1], abandoned) as cache:
+            yield from cache.catch_up(before[:-1])
+            for rows in cache.rows([before[-1], *ids[at : end - 1]]):
+                check_logits(rows)
+                events: list[Event] = []
+                for logits in rows:
+                    figures = record(
+                        backend, logits, ids[at], top_n, prepared.opening and at == first
+                    )
+                    events += detokenizer.push(prepared.given[at - first].data, figures)
+                    at += 1
+                yield events
+    yield [*detokenizer.flush(), Usage(prepared.prompt.length, len(prepared.given)), Finish(None)]
+
+
+def windows(first: int, length: int, width: int) -> Iterator[tuple[int, int, int]]:
+    """Where each starts to read, starts to rate, and ends. The last token is rated, not read."""
+    start, at = 0, first
+    while at < length:
+        if at > start + width:
+            start = at - max(1, width // 2)
+        end = min(length, start + width + 1)
+        yield start, at, end
+        at = end

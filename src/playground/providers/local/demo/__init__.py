@@ -1,0 +1,1 @@
+"""The built-in n-gram models, which need no download."""

@@ -1,0 +1,237 @@
+"""GGUF models as a source of raw logits, through llama.cpp's C interface.
+
+llama-cpp-python's own logprobs need the logits of every position, and are several times slower.
+"""
+
+import ctypes
+import os
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import llama_cpp as llama
+import numpy as np
+
+from playground.analysis.sampling import Logits
+from playground.core.capabilities import Capabilities
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.request import Request
+from playground.providers.chat_format import make_template, opens_thought, render
+from playground.providers.local.decoding.backend import (
+    Abandoned,
+    Prompt,
+    TokenPiece,
+    local_capabilities,
+    sampler_support,
+    split_exactly,
+    step_in_turn,
+)
+
+# A model's whole context can take more memory than its weights.
+_DEFAULT_CONTEXT = 4096
+_DEFAULT_TEMPERATURE = 0.8  # llama.cpp's
+_SAMPLING_KEYS = {
+    "temp": "temperature", "top_p": "top_p", "top_k": "top_k", "min_p": "min_p",
+    "penalty_repeat": "repetition_penalty",
+}  # fmt: skip
+_ABORTED = 2
+_SENTENCEPIECE = (llama.LLAMA_VOCAB_TYPE_SPM, llama.LLAMA_VOCAB_TYPE_UGM)
+_complaints: list[str] = []
+
+
+@llama.llama_log_callback  # type: ignore[untyped-decorator]
+def _keep_complaints(level: int, text: bytes, _: Any) -> None:
+    if b"error" in text and len(_complaints) < 8:
+        _complaints.append(text.decode(errors="replace").strip())
+
+
+llama.llama_log_set(_keep_complaints, ctypes.c_void_p(0))
+llama.llama_backend_init()
+
+
+def describe(path: Path, title: str, context: int | None, template: str) -> Capabilities:
+    model = _load(path, vocab_only=True)
+    try:
+        template = template or _own_template(model)
+        trained = _metadata(model, f"{_metadata(model, 'general.architecture')}.context_length")
+        defaults = {"temperature": _DEFAULT_TEMPERATURE}
+        for key, name in _SAMPLING_KEYS.items():
+            with suppress(ValueError):
+                value = float(_metadata(model, f"general.sampling.{key}"))
+                defaults[name] = int(value) if name == "top_k" else round(value, 4)
+    finally:
+        llama.llama_model_free(model)
+    length = context or min(int(trained or _DEFAULT_CONTEXT), _DEFAULT_CONTEXT)
+    summary = f"Runs on this machine, through llama.cpp, with a context of {length} tokens."
+    return local_capabilities(
+        sampler_support(length, defaults, template), title=title, summary=summary
+    )
+
+
+class LlamaBackend:
+    chunk_size = 256
+    step = staticmethod(step_in_turn)
+
+    def __init__(
+        self,
+        path: Path,
+        capabilities: Capabilities,
+        template: str = "",
+        context: int | None = None,
+        threads: int | None = None,
+        gpu_layers: int = -1,
+    ) -> None:
+        self.capabilities = capabilities
+        self.context_length = context or int(capabilities.params["max_tokens"].high)
+        self._model = _load(path, gpu_layers=gpu_layers)
+        if llama.llama_model_has_encoder(self._model):
+            raise ModelError(
+                ErrorKind.LOCAL_MODEL,
+                f"{path.name} has an encoder. Run such a model with the transformers provider.",
+            )
+        self._vocabulary: Any = llama.llama_model_get_vocab(self._model)
+        self.size: int = llama.llama_vocab_n_tokens(self._vocabulary)
+        self.end_ids: Collection[int] = {
+            token for token in range(self.size) if llama.llama_vocab_is_eog(self._vocabulary, token)
+        }
+        self._pieces: dict[int, bytes] = {}
+        self._drops_space = llama.llama_vocab_type(self._vocabulary) in _SENTENCEPIECE
+        self._all_threads = self.threads = threads or _usable_cores()
+        self.placement = _placement(self._model, gpu_layers)
+
+        source = template or _own_template(self._model)
+        marks = (llama.llama_vocab_bos(self._vocabulary), llama.llama_vocab_eos(self._vocabulary))
+        bos, eos = (self.piece(t, False).decode(errors="replace") if t >= 0 else "" for t in marks)
+        self._template = make_template(source, bos, eos) if source else None
+
+    def encode(self, request: Request) -> Prompt:
+        text, templated, notices = render(request, self._template)
+        text += request.prefill
+        ids = self._tokenize(text, special=True)
+        if ids[:2] == [llama.llama_vocab_bos(self._vocabulary)] * 2:  # the template wrote one too
+            del ids[0]
+        opens = (templated and not request.prefill) or not text
+        return Prompt(ids, opens, (), notices, templated and opens_thought(text), text)
+
+    def split(self, text: str, opening: bool) -> list[TokenPiece]:
+        return split_exactly(self, self._tokenize, text, opening)
+
+    def piece(self, token: int, opening: bool) -> bytes:
+        if token not in self._pieces:
+            size = -llama.llama_token_to_piece(self._vocabulary, token, b"", 0, 0, True)
+            buffer = ctypes.create_string_buffer(size)
+            llama.llama_token_to_piece(self._vocabulary, token, buffer, size, 0, True)
+            self._pieces[token] = buffer.raw
+        piece = self._pieces[token]
+        return piece.removeprefix(b" ") if opening and self._drops_space else piece
+
+    def open(self, prompt: Prompt) -> "LlamaSequence":
+        return LlamaSequence(self, self._new_context())
+
+    def share_cores(self, busy_workers: int) -> None:
+        self.threads = max(1, self._all_threads // busy_workers)
+
+    def _tokenize(self, text: str, special: bool = False) -> list[int]:
+        data = text.encode()
+        buffer = (llama.llama_token * (len(data) + 8))()
+        count = llama.llama_tokenize(
+            self._vocabulary, data, len(data), buffer, len(buffer), special, True
+        )
+        return list(buffer[: max(0, count)])
+
+    def _new_context(self) -> Any:
+        params = llama.llama_context_default_params()
+        params.n_ctx = self.context_length
+        params.n_batch = params.n_ubatch = self.chunk_size
+        if (handle := llama.llama_init_from_model(self._model, params)) is None:
+            raise ModelError(
+                ErrorKind.LOCAL_MODEL,
+                f"llama.cpp has no room for a context of {self.context_length} tokens. "
+                "Lower context or gpu_layers for this provider.",
+            )
+        return handle
+
+
+class LlamaSequence:
+    def __init__(self, backend: LlamaBackend, handle: Any) -> None:
+        self._backend = backend
+        self._handle = handle
+        self._abandoned: Callable[[], bool] = lambda: False
+        self._abort: Any = llama.ggml_abort_callback(lambda _: self._abandoned())
+        self._never: Any = llama.ggml_abort_callback()
+
+    def feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
+        handle, threads, self._abandoned = self._handle, self._backend.threads, abandoned
+        llama.llama_set_n_threads(handle, threads, threads)
+        # Asked at every node of the graph, which is worth it only while reading a prompt.
+        abort = self._abort if len(ids) > 1 else self._never
+        llama.llama_set_abort_callback(handle, abort, ctypes.c_void_p(0))
+        tokens = (llama.llama_token * len(ids))(*ids)
+        batch = llama.llama_batch_get_one(tokens, len(ids))
+        if every:
+            batch.logits = (ctypes.c_int8 * len(ids))(*[1] * len(ids))
+        code = llama.llama_decode(handle, batch)
+        if code == _ABORTED:
+            raise Abandoned
+        if code:
+            raise ModelError(
+                ErrorKind.LOCAL_MODEL, f"llama.cpp failed with code {code}. Run again."
+            )
+        shape = (len(ids) if every else 1, self._backend.size)
+        logits: Logits = np.ctypeslib.as_array(llama.llama_get_logits(handle), shape).copy()
+        return logits
+
+    def rewind(self, length: int) -> bool:
+        memory = llama.llama_get_memory(self._handle)
+        if not length:
+            llama.llama_memory_clear(memory, True)
+            return True
+        # A recurrent model refuses, and a sliding window may have dropped what is now needed.
+        removed = llama.llama_memory_seq_rm(memory, 0, length, -1)
+        return bool(removed) and llama.llama_memory_seq_pos_min(memory, 0) == 0
+
+    def close(self) -> None:
+        llama.llama_free(self._handle)
+
+
+def _load(path: Path, vocab_only: bool = False, gpu_layers: int = 0) -> Any:
+    params = llama.llama_model_default_params()
+    params.vocab_only, params.n_gpu_layers = vocab_only, gpu_layers
+    _complaints.clear()
+    if (model := llama.llama_model_load_from_file(os.fsencode(path), params)) is None:
+        why = re.sub(r"^\w+: (error loading model: )?", "", _complaints[0]) if _complaints else ""
+        raise ModelError(
+            ErrorKind.LOCAL_MODEL,
+            f"llama.cpp cannot load {path.name}{why and f' ({why})'}. If it is cut short, fetch it "
+            "again; if its architecture is new, upgrade llama-cpp-python.",
+        )
+    return model
+
+
+def _placement(model: Any, gpu_layers: int) -> str:
+    buffer = ctypes.create_string_buffer(256)
+    llama.llama_model_desc(model, buffer, len(buffer))
+    layers = "all" if gpu_layers < 0 else gpu_layers
+    on_gpu = gpu_layers and llama.llama_supports_gpu_offload()
+    device = f"{layers} layers on the GPU" if on_gpu else "cpu"
+    return f"{device}, {buffer.value.decode(errors='replace').replace(' (guessed)', '')}"
+
+
+def _own_template(model: Any) -> str:
+    return bytes(llama.llama_model_chat_template(model, None) or b"").decode(errors="replace")
+
+
+def _metadata(model: Any, key: str) -> str:
+    buffer = ctypes.create_string_buffer(256)
+    llama.llama_model_meta_val_str(model, key.encode(), buffer, len(buffer))
+    return buffer.value.decode(errors="replace")
+
+
+def _usable_cores() -> int:
+    """Beyond a few, half of the logical cores: two threads on one core only slow llama.cpp."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    return cores if cores <= 4 else cores // 2

@@ -1,0 +1,98 @@
+"""Finding a GGUF file: by path, by alias, in the config's folders, or on the Hub."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from playground.core.capabilities import Capabilities
+from playground.core.errors import ErrorKind, ModelError, suggest
+from playground.core.events import Progress, Status
+from playground.providers.local.decoding.backend import (
+    Backend,
+    Emit,
+    local_capabilities,
+    sampler_support,
+)
+
+_ON_HUB = re.compile(r"(\w[\w.-]*/[\w.-]+)(?:[/:](.+))?")
+_SHARD = re.compile(r"-\d{5}(-of-(\d{5})\.gguf)$")
+
+
+class LlamaLoader:
+    def __init__(
+        self,
+        model: str,
+        options: Mapping[str, Any],
+        aliases: Mapping[str, Mapping[str, Any]],
+        folders: Sequence[Path],
+    ) -> None:
+        self._options = {**options, **aliases.get(model, {})}
+        self._source: str = self._options.pop("source", model)
+        self._title = model if model in aliases else Path(model.rpartition(":")[2]).stem
+        self._aliases = list(aliases)
+        self._folders = folders
+
+    def describe(self) -> Capabilities:
+        if path := self._local_file():
+            from playground.providers.local.gguf.backend import describe
+
+            context, template = self._options.get("context"), self._options.get("template", "")
+            return describe(path, self._title, context, template)
+        return local_capabilities(
+            sampler_support(None, {}),
+            title=self._title,
+            summary="Runs on this machine, through llama.cpp.",
+            download_bytes=sum(self._missing_files().values()),
+        )
+
+    def load(self, emit: Emit) -> Backend:
+        if self._local_file() is None:
+            from playground.providers.local import hub
+
+            hub.download(self._on_hub()[0], self._missing_files(), emit)
+        emit(Progress(Status.LOADING))
+
+        from playground.providers.local.gguf.backend import LlamaBackend
+
+        return LlamaBackend(self._local_file() or Path(), self.describe(), **self._options)
+
+    def _local_file(self) -> Path | None:
+        written = Path(self._source).expanduser()
+        for path in (written, *(folder / written for folder in self._folders)):
+            if path.is_file():
+                return path
+        repo, name = self._on_hub()
+        from playground.providers.local import hub
+
+        cached = [hub.find_cached(repo, part) for part in _shards(name)] if name else [None]
+        return Path(cached[0]) if cached[0] and all(cached) else None
+
+    def _on_hub(self) -> tuple[str, str]:
+        """The repository and the file."""
+        match = _ON_HUB.fullmatch(self._source)
+        if match and not match[1].endswith(".gguf") and not Path(match[1]).parent.is_dir():
+            return match[1], match[2] or ""
+        alias = f" {suggest(self._source, self._aliases)}" if self._aliases else ""
+        raise ModelError(
+            ErrorKind.INVALID_REQUEST,
+            f"There is no file {self._source}. Name a GGUF file, an alias of the config, or "
+            f"OWNER/REPO/FILE.gguf on the Hugging Face Hub.{alias}",
+        )
+
+    def _missing_files(self) -> dict[str, int]:
+        from playground.providers.local import hub
+
+        repo, name = self._on_hub()
+        sizes = {n: size for n, size in hub.list_files(repo).items() if n.endswith(".gguf")}
+        if not set(_shards(name)) <= set(sizes):
+            cure = suggest(name, sizes) if sizes else "It has no GGUF files."
+            what = f'has no file "{name}"' if name else "is a repository: add /FILE.gguf"
+            raise ModelError(ErrorKind.INVALID_REQUEST, f"{repo} {what}. {cure}")
+        return {part: sizes[part] for part in _shards(name) if not hub.find_cached(repo, part)}
+
+
+def _shards(name: str) -> list[str]:
+    if (match := _SHARD.search(name)) is None:
+        return [name]
+    return [f"{name[: match.start()]}-{n:05}{match[1]}" for n in range(1, int(match[2]) + 1)]

@@ -1,0 +1,77 @@
+"""What the app and a worker say to each other: pickles, each after its length."""
+
+import pickle
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from playground.core.errors import ModelError
+from playground.core.events import Event
+from playground.core.request import Request
+
+HEADER = struct.Struct("!I")
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """The first message: the `Loader` class, as module:name, and its arguments."""
+
+    loader: str
+    arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Describe:
+    job: int
+
+
+@dataclass(frozen=True, slots=True)
+class Generate:
+    job: int
+    request: Request
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    job: int
+    request: Request
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class NextLogits:
+    """Asks for the logits after the request's start, if the model is loaded."""
+
+    job: int
+    request: Request
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    job: int
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """How many workers are busy, so that each takes its share of the cores."""
+
+    busy_workers: int
+
+
+Job: TypeAlias = Describe | Generate | Score | NextLogits
+Command: TypeAlias = Setup | Job | Cancel | Share
+Outcome: TypeAlias = list[Event] | bytes | ModelError | None
+"""Bytes are the logits that `NextLogits` asked for. None ends the job."""
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    job: int | None
+    """None for news of loading, which concerns every job."""
+    outcome: Outcome
+
+
+def frame(message: Command | Report) -> bytes:
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return HEADER.pack(len(data)) + data

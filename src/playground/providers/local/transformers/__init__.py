@@ -1,0 +1,1 @@
+"""Hugging Face checkpoints, run by transformers and torch."""

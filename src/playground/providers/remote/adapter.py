@@ -1,0 +1,143 @@
+"""What every remote adapter does alike. A protocol adds its chunks and its list of models."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any, ClassVar, TypeAlias
+
+from playground.config.table import Table
+from playground.core.adapter import Cost
+from playground.core.capabilities import Capabilities, ModelInfo
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.events import Event, Notice, Progress, Status, Usage
+from playground.core.request import Request
+from playground.core.text import well_formed
+from playground.providers.chat_format import make_template, render
+from playground.providers.remote.assemble import Chunk, assemble
+from playground.providers.remote.endpoint import Endpoint
+from playground.providers.remote.errors import RefusedError
+from playground.providers.remote.learned_limits import LearnedLimits
+from playground.providers.remote.profile import ModelProfile, matches, profile_for
+from playground.providers.remote.transport import Transport
+
+Listing: TypeAlias = dict[str, dict[str, Any]]
+"""Each model's name, and the traits that the server's list gives it."""
+
+MOST_PAGES = 100
+
+
+class RemoteAdapter(ABC):
+    listing_has_profiles: ClassVar[bool] = True
+    """If not, a run need not wait for the list."""
+
+    def __init__(self, endpoint: Endpoint, built_in: Sequence[Table], config: Table) -> None:
+        if endpoint.needs_key and endpoint.key is None:
+            raise ModelError(
+                ErrorKind.AUTH, f"{endpoint.provider} needs a key. {endpoint.key_cure}"
+            )
+        self.endpoint = endpoint
+        self.transport = Transport(endpoint)
+        self.built_in = list(built_in)
+        self.limits: defaultdict[str, LearnedLimits] = defaultdict(LearnedLimits)
+        self._config = config
+        self._listing: Listing | None = None
+        self._asking = asyncio.Lock()
+
+    @abstractmethod
+    def chunks(self, request: Request, profile: ModelProfile) -> AsyncGenerator[Chunk, None]:
+        """Send the request, and read its stream."""
+
+    @abstractmethod
+    async def fetch_listing(self) -> Listing: ...
+
+    async def capabilities(self, model: str) -> Capabilities:
+        async with self._asking:
+            if self._listing is None and self.listing_has_profiles:
+                try:
+                    await self.list_models()
+                except ModelError as error:  # the run itself will say what is wrong, if anything
+                    if error.kind not in (ErrorKind.CONNECTION, ErrorKind.SERVER):
+                        self._listing = {}
+        profile, limits = self._profile(model), self.limits[model]
+        return Capabilities(
+            limits.narrow(profile.support()),
+            profile.probabilities,
+            profile.modes,
+            profile.prefill,
+            summary=f"Served at {self.endpoint.base_url}.",
+            refusals=dict(limits.refusals),
+        )
+
+    async def list_models(self) -> list[ModelInfo]:
+        with self.transport.plain_errors():
+            self._listing = await self.fetch_listing()
+        return await asyncio.to_thread(self._mark, list(self._listing))
+
+    def stream(self, request: Request) -> AsyncGenerator[Event, None]:
+        return assemble(self._guarded_chunks(request), request.params.get("top_n", 0))
+
+    def cost(self, model: str, usage: Usage, when: float) -> Cost | None:
+        from playground.providers.remote.prices import cost_of
+
+        return cost_of(model, self.endpoint.base_url, self._profile(model).price, usage, when)
+
+    async def aclose(self) -> None:
+        await self.transport.aclose()
+
+    async def _guarded_chunks(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        profile = self._profile(request.model)
+        yield Progress(Status.WAITING)
+        try:
+            with self.transport.plain_errors():
+                async with aclosing(self.chunks(request, profile)) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+        except RefusedError as error:
+            self.limits[request.model].learn(error, request.params, profile)
+            raise
+
+    def _profile(self, model: str) -> ModelProfile:
+        listing = self._listing or {}
+        # A server with one model answers to any name.
+        listed = listing.get(model) or (next(iter(listing.values())) if len(listing) == 1 else {})
+        source = f"{self.endpoint.provider}'s list of models"
+        return profile_for(model, [*self.built_in, Table(listed, source), self._config])
+
+    def _mark(self, names: list[str]) -> list[ModelInfo]:
+        models = []
+        for name in names:
+            profile = self._profile(name)
+            if not matches(name, profile.hidden):
+                gives = "top_n" in profile.support() and (profile.known_logprobs or None)
+                models.append(ModelInfo(well_formed(name), gives))
+        return models
+
+
+def plain_prompt(request: Request, profile: ModelProfile) -> tuple[str, list[Notice]]:
+    """For protocols that take only text."""
+    rendered = render(request, make_template(profile.template) if profile.template else None)
+    return rendered.text + request.prefill, [*map(Notice, rendered.notices)]
+
+
+def messages_of(request: Request) -> list[dict[str, str]]:
+    messages = [{"role": message.role, "content": message.text} for message in request.messages]
+    return messages + [{"role": "assistant", "content": request.prefill}] * bool(request.prefill)
+
+
+def usage_of(counts: Mapping[str, Any] | None, prompt: str, completion: str) -> Usage:
+    counts = counts or {}
+    details = counts.get(f"{completion}_details") or {}
+    thought = details.get("reasoning_tokens") or details.get("thinking_tokens")
+    cached = (counts.get(f"{prompt}_details") or {}).get("cached_tokens")
+    return Usage(*map(count, (counts.get(prompt), counts.get(completion), thought, cached)))
+
+
+def count(value: Any) -> int | None:
+    return int(value) if type(value) in (int, float) and 0 <= value < 2**31 else None
+
+
+def longest_reply(value: Any) -> dict[str, Any]:
+    """A limit from a list of models, as traits."""
+    return {"ranges": {"max_tokens": [1, most]}} if (most := count(value)) else {}

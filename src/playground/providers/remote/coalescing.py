@@ -1,0 +1,38 @@
+"""Reading a fast stream in fewer reads: one costs several times what its token does."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+import httpx2
+
+_FAST_S, _PAUSE_S = 0.01, 0.03
+# Until then every read is timed as it comes, so that no figure is out by more than 3%.
+_SETTLED_S, _SETTLED_READS = 1, 64
+
+
+class CoalescingStream(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+        self._waited = False
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        loop = asyncio.get_running_loop()
+        asked = settled_at = loop.time()
+        reads = 0
+        async for data in self._stream:
+            now, reads = loop.time(), reads + 1
+            if reads == _SETTLED_READS:
+                settled_at = now + _SETTLED_S
+            # What was buffered comes without a turn of the loop, and needs no pause.
+            fast = self._waited and now - asked < _FAST_S
+            yield data
+            if fast and reads > _SETTLED_READS and now > settled_at:
+                await asyncio.sleep(_PAUSE_S)
+            self._waited, asked = False, loop.time()
+            loop.call_soon(self._note_turn)
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+    def _note_turn(self) -> None:
+        self._waited = True

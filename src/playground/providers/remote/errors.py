@@ -1,0 +1,133 @@
+"""From what a server said when it failed, to an error with a kind and a cure."""
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from playground.core.errors import ErrorKind, ModelError, Retry
+from playground.core.secrets import redact
+from playground.core.text import well_formed
+from playground.providers.remote.endpoint import Endpoint
+
+_LONGEST_QUOTE = 400
+_LONGEST_WAIT_S = 120
+_LOADING_POLL_S, _LOADING_POLLS = 2, 300
+_ABOUT_CONTEXT = re.compile(
+    r"context[ _](length|size|window)|too many tokens|prompt is too long"
+    r"|`inputs` (tokens|must have)",
+    re.IGNORECASE,
+)
+_ABOUT_LOADING = re.compile(r"loading model|is (currently |still )?loading", re.IGNORECASE)
+_ABOUT_MONEY = re.compile(r"insufficient_quota|billing", re.IGNORECASE)
+# An error inside a stream has no status of its own, but most protocols give it a type.
+_STATUS_BY_TYPE = {
+    "authentication_error": 401, "permission_error": 403, "rate_limit_error": 429,
+    "rate_limit_exceeded": 429, "overloaded": 429, "invalid_request_error": 400,
+    "validation": 422, "context_length_exceeded": 413,
+}  # fmt: skip
+
+
+class RefusedError(ModelError):
+    """The server answered, and said no."""
+
+    def __init__(self, kind: ErrorKind, message: str, status: int | None, said: str) -> None:
+        super().__init__(kind, message)
+        self.status = status
+        self.said = said
+
+
+def server_message(body: Any) -> str:
+    """The human part of an error body, wherever this server keeps it."""
+    body = _parsed(body)
+    if isinstance(body, str):
+        title = re.search(r"<title>([^<]*)</title>", body, re.IGNORECASE)
+        return " ".join((title[1] if title else body).split())
+    if isinstance(body, list) and body:
+        return server_message(body[0])
+    if isinstance(body, dict):
+        for key in ("error", "message", "detail", "msg"):
+            if body.get(key):
+                where = body["loc"][-1:] if isinstance(body.get("loc"), list) else []
+                return ": ".join([*map(str, where), server_message(body[key])])
+    return json.dumps(body) if body else ""
+
+
+def quote(body: Any, endpoint: Endpoint) -> str:
+    """A server's words, short and without the key. Redacting comes first: a cut could split it."""
+    message = well_formed(redact(server_message(body), endpoint.secrets))
+    if len(message) > _LONGEST_QUOTE:
+        return message[:_LONGEST_QUOTE] + "…"
+    return message.rstrip(".")
+
+
+def refusal(
+    endpoint: Endpoint,
+    body: Any,
+    status: int | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> RefusedError:
+    """`status` is None for an error that came inside a stream."""
+    said = quote(body, endpoint)
+    kind, cure = _diagnose(endpoint, status or _embedded_status(_parsed(body)), said)
+    what = f"{endpoint.provider} " + (f"answered HTTP {status}" if status else "reported an error")
+    retry = None
+    if status and (status == 429 or status >= 500) and kind is not ErrorKind.CONTEXT_LENGTH:
+        after = _retry_after(headers or {})
+        if after is not None and after > _LONGEST_WAIT_S:
+            cure = f"It asks for a wait of {after:.0f} s."
+        elif _ABOUT_LOADING.search(said) and endpoint.retries:
+            reason = f"{endpoint.provider} is loading the model"
+            retry = Retry(reason, _LOADING_POLLS, after or _LOADING_POLL_S, loading=True)
+        elif not _ABOUT_MONEY.search(str(body)):
+            retry = Retry(what, endpoint.retries, after)
+    error = RefusedError(kind, f"{what}{f': {said}' if said else ''}. {cure}", status, said)
+    error.retry = retry
+    return error
+
+
+def _parsed(body: Any) -> Any:
+    text = body.decode(errors="replace") if isinstance(body, bytes) else body
+    if isinstance(text, str) and text.lstrip()[:1] in ("{", "["):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+    return text
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    value = headers.get("retry-after", "").strip()
+    if re.fullmatch(r"\d+(\.\d+)?", value):
+        return float(value)
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+    return None
+
+
+def _embedded_status(body: Any) -> int:
+    outer = body if isinstance(body, dict) else {}
+    error = outer["error"] if isinstance(outer.get("error"), dict) else outer
+    if isinstance(code := error.get("code"), int) and 400 <= code < 600:
+        return code
+    types = (str(error.get(key)) for key in ("code", "type", "error_type"))
+    return next((_STATUS_BY_TYPE[name] for name in types if name in _STATUS_BY_TYPE), 500)
+
+
+def _diagnose(endpoint: Endpoint, status: int, said: str) -> tuple[ErrorKind, str]:
+    if status in (401, 498):
+        return ErrorKind.AUTH, endpoint.key_cure
+    if status in (402, 403):
+        return ErrorKind.PERMISSION, "Check that your account may use this model."
+    if status == 429:
+        return ErrorKind.RATE_LIMIT, "Wait a little, or check your quota."
+    if status in (408, 504):
+        return ErrorKind.TIMEOUT, "Run again."
+    if status == 413 or _ABOUT_CONTEXT.search(said):
+        return ErrorKind.CONTEXT_LENGTH, "Shorten the prompt, or lower max tokens."
+    if status >= 500:
+        return ErrorKind.SERVER, "Run again, or look at the server's log."
+    if status in (404, 405) or status < 400:
+        return ErrorKind.INVALID_REQUEST, f"Check the model's name, and {endpoint.base_url}."
+    return ErrorKind.INVALID_REQUEST, "Check the model's name and the parameters."

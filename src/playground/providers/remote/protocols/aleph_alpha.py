@@ -1,0 +1,71 @@
+"""Aleph Alpha's /complete."""
+
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from typing import Any
+
+from playground.core.events import Finish, FinishReason
+from playground.core.request import Request
+from playground.core.text import well_formed
+from playground.providers.remote.adapter import (
+    Listing,
+    RemoteAdapter,
+    longest_reply,
+    plain_prompt,
+    usage_of,
+)
+from playground.providers.remote.assemble import Chunk, Text
+from playground.providers.remote.logprobs import Entry, encode, entry
+from playground.providers.remote.profile import ModelProfile, merge
+from playground.providers.remote.transport import DONE
+
+# Tokens may come as the vocabulary spells them.
+_WHITESPACE = str.maketrans("Ġ▁Ċĉ", "  \n\t")
+_FINISH_REASONS = {
+    "maximum_tokens": FinishReason.LENGTH,
+    "length": FinishReason.LENGTH,
+    "end_of_text": FinishReason.STOP,
+    "stop_sequence_reached": FinishReason.STOP,
+    "stop": FinishReason.STOP,
+}
+
+
+class AlephAlphaAdapter(RemoteAdapter):
+    async def chunks(self, request: Request, profile: ModelProfile) -> AsyncGenerator[Chunk, None]:
+        prompt, notices = plain_prompt(request, profile)
+        for notice in notices:
+            yield notice
+        body = profile.wire(request.params) | {
+            "model": request.model,
+            "prompt": prompt,
+            "stream": True,
+            "disable_optimizations": True,  # or the server would trim the prompt unasked
+        }
+        if top_n := request.params.get("top_n"):
+            body |= {"log_probs": top_n, "tokens": True}
+        async with self.transport.post("/complete", merge(body, profile.body)) as response:
+            async for event in self.transport.events(response):
+                for chunk in _read_event(event) if event is not DONE else ():
+                    yield chunk
+
+    async def fetch_listing(self) -> Listing:
+        models = await self.transport.get("/models_available")
+        return {str(m["name"]): longest_reply(m.get("max_context_size")) for m in models}
+
+
+def _read_event(event: Mapping[str, Any]) -> Iterator[Chunk]:
+    match event.get("type"):
+        case "stream_chunk":
+            text = well_formed(event["completion"])
+            pairs = zip(
+                event.get("completion_tokens") or (), event.get("log_probs") or (), strict=False
+            )
+            yield Text(text, [_read_token(token, top) for token, top in pairs])
+        case "stream_summary":
+            yield Finish(_FINISH_REASONS.get(event.get("finish_reason", "")))
+        case "completion_summary":
+            yield usage_of(event, "num_tokens_prompt_total", "num_tokens_generated")
+
+
+def _read_token(token: str, logprobs: Mapping[str, Any]) -> Entry:
+    top = [(encode(other.translate(_WHITESPACE)), value) for other, value in logprobs.items()]
+    return entry(encode(token.translate(_WHITESPACE)), logprobs.get(token), top)

@@ -1,0 +1,87 @@
+"""Any server that speaks OpenAI's chat and completions protocol."""
+
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from playground.core.capabilities import Capabilities
+from playground.core.errors import ModelError
+from playground.core.events import Event
+from playground.core.params import EFFORT, PARAMS
+from playground.core.request import Mode, Request
+from playground.providers.catalog import catalog
+from playground.providers.remote.adapter import MOST_PAGES, Listing, RemoteAdapter, longest_reply
+from playground.providers.remote.assemble import Chunk
+from playground.providers.remote.profile import ModelProfile, merge
+from playground.providers.remote.protocols.openai_scoring import Scorer
+from playground.providers.remote.protocols.openai_wire import PATHS, build_body, read_stream
+
+_NOT_TEXT = ("embedding", "image", "audio", "rerank", "moderation", "transcribe", "video")
+_OPENROUTER_NAMES = {"top_n": "logprobs", EFFORT: "reasoning"}
+
+
+class OpenAICompatibleAdapter(RemoteAdapter):
+    async def capabilities(self, model: str) -> Capabilities:
+        capabilities = await super().capabilities(model)
+        may_echo = Mode.COMPLETION in capabilities.modes and "top_n" in capabilities.params
+        return replace(capabilities, scores=may_echo)
+
+    def score(self, request: Request, text: str) -> AsyncGenerator[Event, None]:
+        return Scorer(self.transport, request, self._profile(request.model)).events(text)
+
+    async def chunks(self, request: Request, profile: ModelProfile) -> AsyncGenerator[Chunk, None]:
+        body = build_body(request, profile, self.limits[request.model])
+        async with self.transport.post(PATHS[request.mode], body) as response:
+            async for chunk in read_stream(self.transport.events(response), request):
+                yield chunk
+
+    async def fetch_listing(self) -> Listing:
+        models: list[Mapping[str, Any]] = []
+        for _ in range(MOST_PAGES):
+            query = {"after": models[-1]["id"]} if models else {}
+            page = await self.transport.get("/models", **query)
+            models += page if isinstance(page, list) else page["data"] or ()
+            if isinstance(page, list) or not (page.get("has_more") and page["data"]):
+                break
+        shared = await self._recognise(models[0].get("owned_by")) if models else {}
+        return {
+            str(model["id"]): merge(_listed_profile(model), shared)
+            for model in models
+            if model.get("type") not in _NOT_TEXT
+        }
+
+    async def _recognise(self, owner: object) -> dict[str, Any]:
+        """Some servers sign their list, so a plain config gets their quirks too."""
+        generic = self.built_in == [catalog()["openai-compatible"]]
+        for table in catalog().values():
+            if owner and table.values.get("owned_by") == owner and generic:
+                self.built_in.append(table)
+        if owner == "llamacpp":
+            with suppress(ModelError, LookupError, TypeError):
+                return await self._llama_server_profile()
+        return {}
+
+    async def _llama_server_profile(self) -> dict[str, Any]:
+        props = await self.transport.get(self.endpoint.base_url.removesuffix("/v1") + "/props")
+        settings = props["default_generation_settings"]
+        own = settings["params"] | {"repetition_penalty": settings["params"].get("repeat_penalty")}
+        defaults = {
+            name: round(own[name], 4)
+            for name, param in PARAMS.items()
+            if param.slider and type(own.get(name)) in (int, float)
+            and param.low <= own[name] <= param.high
+        }  # fmt: skip
+        return {"defaults": defaults, **longest_reply(settings.get("n_ctx"))}
+
+
+def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
+    profile = longest_reply(
+        (model.get("top_provider") or {}).get("max_completion_tokens")
+        or model.get("context_length")
+        or model.get("max_model_len")
+    )
+    if isinstance(supported := model.get("supported_parameters"), list):
+        profile["without"] = [n for n in PARAMS if _OPENROUTER_NAMES.get(n, n) not in supported]
+        profile["known_logprobs"] = True
+    return profile

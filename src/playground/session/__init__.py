@@ -1,0 +1,1 @@
+"""Panes, their conversations, and branching."""

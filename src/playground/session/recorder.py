@@ -1,0 +1,153 @@
+"""Saving the workbench to history as it changes, on a thread of its own."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+from playground.core.comparison import Comparison
+from playground.core.errors import ModelError, UsageError
+from playground.session.workbench import Workbench
+from playground.storage.database import DamageError
+from playground.storage.history import History
+from playground.storage.save_tracker import SaveTracker
+from playground.storage.sessions import SessionSlot
+
+Result = TypeVar("Result")
+
+_EVERY_S, _RETRY_S = 0.4, 3
+
+
+class Recorder:
+    def __init__(
+        self, workbench: Workbench, history: History, slot: SessionSlot | None = None
+    ) -> None:
+        self.history = history
+        self.warn: Callable[[str], None] = lambda _: None
+        self.draft: Callable[[], str] = lambda: ""
+        self.problem = ""
+        """Why the last save failed. What it lacked is still in memory, and is tried again."""
+        self.tracker = SaveTracker()
+        self._workbench = workbench
+        self._slot = slot
+        self._slot_saved: object = None
+        self._left: list[tuple[SaveTracker, Comparison]] = []
+        self._thread = ThreadPoolExecutor(1, "history")
+        self._timer: asyncio.TimerHandle | None = None
+        self._saving = asyncio.Lock()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._closed = False
+        workbench.listeners.append(lambda _: self.touch())
+        workbench.leaving.append(self._leave)
+
+    @property
+    def number(self) -> int | None:
+        """The open comparison's place in history, once it has one."""
+        return self.tracker.ticket.id if self.tracker.ticket else None
+
+    def touch(self, delay_s: float = _EVERY_S) -> None:
+        """Something may have changed."""
+        if self._timer is None and not self._closed:
+            self._timer = asyncio.get_running_loop().call_later(delay_s, self._start_saving)
+
+    async def ask(self, work: Callable[[History], Result]) -> Result:
+        """Use history, once all that is on the workbench is in it."""
+        await asyncio.shield(self._spawn_save())  # a save that broke off would be written twice
+        try:
+            return await self._on_thread(lambda: work(self.history))
+        except DamageError as error:
+            self._begin_again(error)
+            self.touch()
+            raise
+
+    async def open(self, number: int) -> None:
+        if number != self.number:
+            comparison, tracker = await self.ask(lambda history: history.load(number))
+            self._workbench.open(comparison)
+            self.tracker = tracker
+
+    async def rename(self, number: int, name: str) -> None:
+        await self.ask(lambda history: history.rename(number, name))
+        if number == self.number:
+            self._workbench.name = name
+
+    async def delete(self, number: int) -> None:
+        if number == self.number:
+            self._workbench.start_afresh()
+        await self.ask(lambda history: history.delete(number))
+
+    async def save(self, tidy: bool = False) -> None:
+        async with self._saving:
+            try:
+                try:
+                    await self._save_all(tidy)
+                except DamageError as error:
+                    self._begin_again(error)
+                    await self._save_all(tidy)
+            except Exception as error:  # history may fail, but never the app
+                cause = error if isinstance(error, UsageError) else f"{ModelError.wrap(error)}."
+                if not self.problem:
+                    self.warn(f"Nothing is being saved. {cause}")
+                self.problem = str(cause)
+                self.touch(_RETRY_S)
+            else:
+                if self.problem:
+                    self.problem = ""
+                    self.warn("History works again, and has caught up.")
+
+    async def aclose(self, tidy: bool = True) -> None:
+        """`tidy` is false when the user did not choose to stop, and will want it all back."""
+        self._closed = True
+        if self._timer:
+            self._timer.cancel()
+        await asyncio.gather(*self._tasks)
+        await self.save(tidy)
+        await self._on_thread(self.history.database.close)
+        if self._slot:
+            self._slot.leave()
+        self._thread.shutdown()
+
+    def _begin_again(self, error: DamageError) -> None:
+        self.warn(str(error))
+        self.tracker.forget()
+        self._slot_saved = None
+
+    def _leave(self, comparison: Comparison) -> None:
+        self._left.append((self.tracker, comparison))
+        self.tracker = SaveTracker()
+        with suppress(RuntimeError):  # before the loop starts, there is nothing to lose yet
+            self.touch()
+
+    def _start_saving(self) -> None:
+        self._timer = None
+        if len(self._tasks) < 2:  # one that is waiting will take this change too
+            self._spawn_save()
+
+    def _spawn_save(self) -> asyncio.Task[None]:
+        self._tasks.add(task := asyncio.create_task(self.save()))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _save_all(self, tidy: bool) -> None:
+        while self._left:
+            await self._save_one(*self._left[0])
+            del self._left[0]
+        await self._save_one(self.tracker, self._workbench.comparison)
+        state = (self._workbench.lineup, self.draft(), self.number, tidy)
+        if (slot := self._slot) and state != self._slot_saved:
+            await self._on_thread(lambda: slot.save(*state))
+            self._slot_saved = state
+
+    async def _save_one(self, tracker: SaveTracker, comparison: Comparison) -> None:
+        if (change := tracker.change(comparison)) is None:
+            return
+        if ticket := await self._on_thread(lambda: self.history.save(change)):
+            tracker.settle(change, ticket)
+        else:  # someone else has gone on with it, so neither of us may overwrite the other
+            self.warn("This conversation was changed elsewhere, so it is saved as a new entry.")
+            tracker.forget()
+            await self._save_one(tracker, comparison)
+
+    async def _on_thread(self, work: Callable[[], Result]) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)

@@ -1,0 +1,198 @@
+"""The panes, and the settings that they share."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from playground.client.fitting import effort_for_probabilities
+from playground.client.limiter import ConcurrencyLimiter
+from playground.core.comparison import Comparison, Lineup, PaneSetup
+from playground.core.conversation_tree import ConversationTree
+from playground.core.errors import UsageError
+from playground.core.limits import MOST_PANES
+from playground.core.params import Value
+from playground.core.request import Mode, ModelRef
+from playground.providers.registry import Registry
+from playground.session.pane import Listener, Pane
+
+
+class Closed(NamedTuple):
+    setup: PaneSetup
+    tree: ConversationTree
+    place: int
+
+
+class Workbench:
+    def __init__(self, registry: Registry, clock: Callable[[], float] = time.perf_counter) -> None:
+        self.registry = registry
+        self.clock = clock
+        self.limiter = ConcurrencyLimiter(registry)
+        self.panes: list[Pane] = []
+        self.closed: list[Closed] = []
+        self.listeners: list[Listener] = []
+        self.leaving: list[Callable[[Comparison], None]] = []
+        """Given each comparison as another takes its place."""
+        self.params: dict[str, Value] = {}
+        self.mode = Mode.CHAT
+        self.system = ""
+        self.prefill = ""
+        self.name = ""
+        self.created = time.time()
+        self._dismissed: set[asyncio.Task[None]] = set()
+
+    @property
+    def enabled(self) -> list[Pane]:
+        return [pane for pane in self.panes if pane.enabled]
+
+    @property
+    def running(self) -> bool:
+        return any(pane.running for pane in self.panes)
+
+    @property
+    def lineup(self) -> Lineup:
+        panes = [pane.setup for pane in self.panes]
+        sequential = self.limiter.sequential
+        return Lineup(panes, dict(self.params), self.mode, self.system, self.prefill, sequential)
+
+    @property
+    def comparison(self) -> Comparison:
+        lineup = self.lineup
+        panes = [*lineup.panes, *(replace(pane.setup, closed=True) for pane in self.closed)]
+        trees = [*(pane.tree for pane in self.panes), *(pane.tree for pane in self.closed)]
+        return Comparison(replace(lineup, panes=panes), trees, self.name, self.created)
+
+    def open(self, comparison: Comparison) -> None:
+        """In place of everything here. A model that stays in use stays loaded."""
+        self._leave()
+        lineup, before = comparison.lineup, self.panes
+        self.params, self.mode = dict(lineup.params), lineup.mode
+        self.system, self.prefill = lineup.system, lineup.prefill
+        self.limiter.sequential = lineup.sequential
+        self.name, self.created = comparison.name, comparison.created
+        self.panes, self.closed = [], []
+        for setup, tree in zip(lineup.panes, comparison.trees, strict=True):
+            if setup.closed:
+                self.closed.append(Closed(replace(setup, closed=False), tree, MOST_PANES))
+            else:
+                self.add(setup).tree = tree
+        for pane in before:
+            self._dismiss(pane)
+
+    def line_up(self, lineup: Lineup) -> None:
+        self.open(Comparison(lineup, [ConversationTree() for _ in lineup.panes]))
+
+    def start_afresh(self) -> None:
+        self._leave()
+        self.closed, self.name, self.created = [], "", time.time()
+        for pane in self.panes:
+            pane.tree = ConversationTree()
+            self.announce(pane)
+
+    def add(self, setup: ModelRef | PaneSetup, after: Pane | None = None) -> Pane:
+        if len(self.panes) >= MOST_PANES:
+            raise UsageError(f"There can be at most {MOST_PANES} panes.")
+        pane = self._make_pane(setup if isinstance(setup, PaneSetup) else PaneSetup(setup))
+        self.panes.insert(self.panes.index(after) + 1 if after else len(self.panes), pane)
+        return pane
+
+    def duplicate(self, pane: Pane) -> Pane:
+        twin = self.add(replace(pane.setup, enabled=True), after=pane)
+        last = pane.tree.current
+        twin.tree.take_up(last.parent if last and last.reply.running else last)
+        return twin
+
+    def replace(self, pane: Pane, model: ModelRef) -> Pane:
+        """Another model in the same place, with the same settings and conversation."""
+        successor = self._make_pane(replace(pane.setup, model=model, enabled=True))
+        successor.tree = pane.tree
+        self.panes[self.panes.index(pane)] = successor
+        self._dismiss(pane)
+        return successor
+
+    def remove(self, pane: Pane) -> None:
+        if pane.tree.turns:
+            self.closed.append(Closed(pane.setup, pane.tree, self.panes.index(pane)))
+        self.panes.remove(pane)
+        self._dismiss(pane)
+
+    def reopen(self) -> Pane:
+        if not self.closed:
+            raise UsageError("No pane with a reply has been closed in this conversation.")
+        pane = self.add(self.closed[-1].setup)
+        _, pane.tree, place = self.closed.pop()
+        self.move(pane, place - self.panes.index(pane))
+        return pane
+
+    def move(self, pane: Pane, by: int) -> None:
+        place = max(0, self.panes.index(pane) + by)
+        self.panes.remove(pane)
+        self.panes.insert(place, pane)
+
+    def toggle(self, pane: Pane) -> None:
+        pane.enabled = not pane.enabled
+        if not pane.enabled:
+            pane.cancel()
+            self._unload_if_unused(pane.model)
+        self.announce(pane)
+
+    def params_for(self, pane: Pane) -> dict[str, Value]:
+        merged = {**self.params, **pane.overrides}
+        return {name: value for name, value in merged.items() if value is not None}
+
+    def system_for(self, pane: Pane) -> str:
+        return self.system if pane.system is None else pane.system
+
+    def title_of(self, model: ModelRef) -> str:
+        """As short as tells it from the other panes' models."""
+        title = next((pane.title for pane in self.panes if pane.model == model), str(model))
+        namesakes = [p.model for p in self.panes if p.title == title and p.model != model]
+        if any(other.provider == model.provider for other in namesakes):
+            return str(model)
+        return f"{model.provider}:{title}" if namesakes else title
+
+    def cancel_all(self) -> None:
+        for pane in self.panes:
+            pane.cancel()
+
+    def effort_for_probabilities(self, pane: Pane) -> str:
+        """The reasoning effort that would bring this pane probabilities, if any would."""
+        params = self.params_for(pane)
+        if pane.capabilities is None or params.get("top_n") == 0:
+            return ""
+        return effort_for_probabilities(params, pane.capabilities)
+
+    def announce(self, pane: Pane) -> None:
+        for listener in self.listeners:
+            listener(pane)
+
+    async def wait(self) -> None:
+        """Until nothing is running or cleaning up."""
+        while tasks := self._dismissed.union(*(pane.tasks for pane in self.panes)):
+            await asyncio.wait(tasks)
+
+    async def aclose(self) -> None:
+        for pane in self.panes:
+            pane.close()
+        await self.wait()
+        await self.registry.aclose()
+
+    def _leave(self) -> None:
+        self.cancel_all()
+        for listener in self.leaving:
+            listener(self.comparison)
+
+    def _make_pane(self, setup: PaneSetup) -> Pane:
+        return Pane(setup, self.registry, self.limiter, self.announce, self.clock)
+
+    def _dismiss(self, pane: Pane) -> None:
+        pane.close()
+        for task in pane.tasks:
+            self._dismissed.add(task)
+            task.add_done_callback(self._dismissed.discard)
+        self._unload_if_unused(pane.model)
+
+    def _unload_if_unused(self, model: ModelRef) -> None:
+        if all(pane.model != model for pane in self.enabled):
+            self.registry.release(model)

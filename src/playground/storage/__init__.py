@@ -1,0 +1,1 @@
+"""History: the database, the runs in it, and their records."""

@@ -1,0 +1,70 @@
+"""What an instance of the app has in front of it, to put back at the next start."""
+
+import sqlite3
+import time
+from contextlib import suppress
+from itertools import chain, count
+from typing import NamedTuple
+
+import msgspec
+
+from playground.config.lineups import lineup_table, read_lineup
+from playground.config.table import Table
+from playground.core.comparison import Lineup
+from playground.core.errors import UsageError
+from playground.storage.database import Database, HistoryError
+
+
+class SavedSession(NamedTuple):
+    lineup: Lineup | None
+    draft: str
+    comparison: int | None
+    tidy: bool
+    """Whether the user quit, rather than being cut off."""
+
+
+class SessionSlot:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._number = 0
+        self._lock: sqlite3.Connection | None = None
+
+    def take(self) -> SavedSession | None:
+        """Sit at one that no running instance has. One that was cut off comes first."""
+        with self._database.transaction() as db:
+            query = "SELECT id, lineup, draft, comparison, tidy FROM desks"
+            rows = {r[0]: r[1:] for r in db.execute(f"{query} ORDER BY tidy, updated DESC")}
+        self._number = next(number for number in chain(rows, count(1)) if self._claim(number))
+        if self._number not in rows:
+            return None
+        table, draft, comparison, tidy = rows[self._number]
+        lineup = None
+        with suppress(UsageError, msgspec.DecodeError):  # the draft is still worth having
+            lineup = read_lineup(Table(msgspec.json.decode(table, type=dict)))
+        return SavedSession(lineup, draft, comparison, bool(tidy))
+
+    def save(self, lineup: Lineup, draft: str, comparison: int | None, tidy: bool) -> None:
+        if self._lock is None:
+            self.take()
+        table = msgspec.json.encode(lineup_table(lineup))
+        with self._database.transaction(write=True) as db:
+            values = (self._number, time.time(), tidy, comparison, table, draft)
+            db.execute("REPLACE INTO desks VALUES (?, ?, ?, ?, ?, ?)", values)
+
+    def leave(self) -> None:
+        if self._lock:
+            self._lock.close()
+        self._lock = None
+
+    def _claim(self, number: int) -> bool:
+        """SQLite's lock on an empty file works on every platform, and ends with its process."""
+        path = self._database.path.with_name(f"desk-{number}.lock")
+        try:
+            self._lock = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
+            self._lock.execute("PRAGMA journal_mode = OFF")
+            self._lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.Error as error:
+            self.leave()
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise HistoryError(f"Cannot use {path}: {error}.") from None
+        return self._lock is not None

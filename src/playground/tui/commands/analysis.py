@@ -1,0 +1,219 @@
+"""Commands that ask "what if" and "why"."""
+
+import math
+from collections.abc import Mapping
+
+from playground.analysis.confidence import Measure, format_percent, listed_rows
+from playground.core.errors import UsageError
+from playground.core.events import Token
+from playground.core.params import PARAMS
+from playground.core.text import spell_out, well_formed
+from playground.session import branching, scoring
+from playground.session.conversation import ask_alike, last_prompt
+from playground.session.lens import SHAPING, why_no_lens
+from playground.session.pane import Pane
+from playground.session.sweep import Sweep, fan_out
+from playground.tui.commands.turns import turn_in_hand
+from playground.tui.dialogs.chooser import Chooser, Item, Menu, narrowed
+from playground.tui.screens.main import MainScreen
+from playground.tui.transcript.layout import TokenPosition
+from playground.tui.widgets.reports import Disagreement, Matrix
+
+_SWEEPS = ("temperature=0,0.7,1.4", "seed=1..4", "top_p=0.5,0.9,1", "repetition_penalty=1,1.1,1.3")
+
+
+class BranchChooser(Chooser[int | str]):
+    def __init__(self, token: Token) -> None:
+        super().__init__(f"In place of {spell_out(token.text)}", "Choose, or type your own text")
+        self._rows = listed_rows(token)
+        self._space = " " * token.text.startswith(" ")
+        self._first = next((str(n) for n, row in enumerate(self._rows) if not row.chosen), None)
+
+    def items(self, query: str) -> Mapping[str, Item]:
+        listed = {
+            str(number): Item(
+                ("▸ " if row.chosen else "  ") + spell_out(row.text),
+                format_percent(math.exp(row.logprob)),
+            )
+            for number, row in enumerate(self._rows)
+            if query.lower() in row.text.lower()
+        }
+        typed = well_formed(self._input.value).replace("\\n", "\n")
+        # Most tokens begin with their space, which few people would think to type.
+        texts = dict.fromkeys([self._space + typed, typed] if typed[:1].isalnum() else [typed])
+        return {f"={t}": Item(f"  {spell_out(t)}", "your text") for t in texts if t} | listed
+
+    def accept(self, chosen: str | None, query: str) -> None:
+        if chosen:
+            self.dismiss(chosen[1:] if chosen.startswith("=") else int(chosen))
+
+
+class SweepDialog(Chooser[Sweep]):
+    def __init__(self, title: str) -> None:
+        super().__init__(f"Sweep {title}", "parameter=value,value,…")
+
+    def items(self, query: str) -> Mapping[str, Item]:
+        if "=" in query:
+            return {query: Item(query, "a pane for each value")}
+        names = {f"{name}=": Item(f"{name}=") for name in PARAMS}
+        return narrowed({text: Item(text) for text in _SWEEPS} | names, query)
+
+    def accept(self, chosen: str | None, query: str) -> None:
+        if chosen and chosen.endswith("=") and chosen != query:
+            self.search_for(chosen)
+            return
+        try:
+            self.dismiss(Sweep.parse(well_formed(chosen or query)))
+        except UsageError as error:
+            self.complain(str(error))
+
+
+class ScorerChooser(Menu[Pane | bool]):
+    pass
+
+
+def _cursor(screen: MainScreen) -> TokenPosition:
+    body = screen.grid.current.body
+    if (position := body.cursor or body.inspected) is None:
+        raise UsageError("Choose a token first: click one, or press the arrows in a pane.")
+    return position
+
+
+def branch(screen: MainScreen) -> None:
+    (block, at), pane = _cursor(screen), screen.grid.current.pane
+    workbench = screen.state.workbench
+    branching.check_can_resume(pane, block.turn)
+    screen.ask(
+        BranchChooser(block.tokens[at]),
+        lambda choice: branching.branch(workbench, pane, block.turn, at, choice),
+    )
+
+
+def branch_to(screen: MainScreen, row: int) -> None:
+    block, at = _cursor(screen)
+    branching.branch(screen.state.workbench, screen.grid.current.pane, block.turn, at, row)
+
+
+def fork(screen: MainScreen) -> None:
+    block, at = _cursor(screen)
+    branching.fork(screen.state.workbench, screen.grid.current.pane, block.turn, at)
+
+
+def lens(screen: MainScreen) -> None:
+    state, view = screen.state, screen.grid.current
+    if state.lens and view.body.cursor:
+        state.lens = False
+        screen.show_sidebar(None)
+        return
+    position = _cursor(screen)
+    if why := why_no_lens(position.block.reply, position.at):
+        raise UsageError(why)
+    view.body.go(position)
+    state.lens = True
+    # Its own value would hide a change to the shared one.
+    screen.sidebar.tune(view.pane if view.pane.overrides.keys() & SHAPING else None)
+    screen.sidebar.aim_at("temperature")
+    screen.show_sidebar(True)
+
+
+def score(screen: MainScreen) -> None:
+    workbench, typed = screen.state.workbench, well_formed(screen.prompt.text)
+    if not (text := typed if typed.strip() else last_prompt(workbench)):
+        raise UsageError("Type or paste a text into the prompt box, and then score it.")
+    scoring.score_text(workbench, text)
+
+
+def cross_score(screen: MainScreen) -> None:
+    workbench, pane, turn = screen.state.workbench, screen.grid.current.pane, turn_in_hand(screen)
+    scorers = [
+        s for s in scoring.scorers(workbench) if s.model not in (turn.reply.model, turn.shown.model)
+    ]
+    options: list[tuple[Item, Pane | bool]] = [
+        (
+            Item(workbench.title_of(scorer.model), f"pane {workbench.panes.index(scorer) + 1}"),
+            scorer,
+        )
+        for scorer in scorers
+    ]
+    if turn.tint:
+        options.insert(0, (Item("Its own colours"), False))
+
+    def recolour(scorer: Pane | bool) -> None:
+        if isinstance(scorer, Pane):
+            scoring.cross_score(workbench, pane, turn, scorer)
+        turn.tinted_by = scorer.model if isinstance(scorer, Pane) else None
+
+    if not options:
+        raise UsageError(f"No other pane's model can score. {scoring.ADD_A_SCORER}")
+    if len(options) == 1:
+        recolour(options[0][1])
+    else:
+        screen.ask(ScorerChooser("Colour this reply by", options), recolour)
+
+
+def tint(screen: MainScreen, place: int, number: int) -> None:
+    if turn := screen.state.workbench.panes[place].tree.current:
+        model = next(iter([*turn.scores][number:]), None)
+        turn.tinted_by = None if model == turn.tinted_by else model
+
+
+def matrix(screen: MainScreen) -> None:
+    workbench = screen.state.workbench
+    if isinstance(screen.drawer.report, Matrix):
+        screen.drawer.show(None)
+    else:
+        rows = scoring.score_all(workbench)
+        screen.drawer.show(Matrix(screen.state, rows, scoring.scorers(workbench)))
+
+
+def disagreement(screen: MainScreen) -> None:
+    def reveal() -> None:
+        screen.grid.repaint()
+        for view in screen.grid.views:
+            turn = view.pane.tree.current
+            at = screen.state.disputed.get(turn.shown) if turn else None
+            if turn and at is not None and (position := view.body.position(turn, at)):
+                view.body.reveal(position)
+
+    if not isinstance(screen.drawer.report, Disagreement):
+        screen.drawer.show(Disagreement(screen.state, lambda: screen.call_after_refresh(reveal)))
+        return
+    # The table goes, and the cursor is left where it pointed.
+    view = screen.grid.current
+    turn = view.pane.tree.current
+    if turn and (at := screen.state.disputed.get(turn.shown)) is not None:
+        view.body.go(view.body.position(turn, at))
+    screen.drawer.show(None)
+
+
+def measure(screen: MainScreen) -> None:
+    state, measures = screen.state, [*Measure, Measure.PROBABILITY]
+    state.measure, state.coloured = measures[measures.index(state.measure) + 1], True
+    screen.repaint()
+    lacking = [
+        str(number)
+        for number, pane in enumerate(state.workbench.panes, 1)
+        if (turn := pane.tree.current)
+        and (tokens := turn.shown.tokens)
+        and all(state.measure.step(tokens, at) is None for at in range(len(tokens))[-64:])
+    ]
+    if lacking and state.measure is not Measure.PROBABILITY:
+        where = f"pane{'s' * (len(lacking) > 1)} {', '.join(lacking)}"
+        screen.notify(f"No {state.measure} was reported in {where}, so the text there is plain.")
+
+
+def strip(screen: MainScreen) -> None:
+    screen.state.strips = not screen.state.strips
+
+
+def sweep(screen: MainScreen) -> None:
+    workbench, pane = screen.state.workbench, screen.grid.current.pane
+
+    async def fan(chosen: Sweep) -> None:
+        turn, panes = pane.tree.last_asked, fan_out(workbench, pane, chosen)
+        if turn:
+            ask_alike(workbench, panes, turn)
+        screen.grid.maximised = False
+        await screen.grid.reconcile(pane)
+
+    screen.ask(SweepDialog(pane.title), fan)

@@ -1,0 +1,55 @@
+"""Choosing a file name and a format."""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from playground.core.comparison import Comparison
+from playground.core.errors import UsageError
+from playground.core.text import printable
+from playground.formatting.exports import FORMATS, TakenError, export, format_of, render
+from playground.tui.clipboard import copy
+from playground.tui.dialogs.chooser import Finder, Item
+
+_COPY = "clipboard"
+
+
+class ExportDialog(Finder[None]):
+    def __init__(self, comparison: Comparison) -> None:
+        self._stem = "-".join(re.findall(r"\w+", comparison.title.lower())[:5])[:50] or "playground"
+        super().__init__("Export", f"A name or a path, in place of {self._stem}")
+        self._comparison = comparison
+        self._taken: Path | None = None
+        self._paths: dict[str, Path] = {}
+
+    async def find(self, query: str) -> Mapping[str, Item]:
+        stem = query + self._stem if query.endswith("/") else query or self._stem
+        if named := format_of(Path(stem)):
+            self._paths = {named: Path(stem)}
+        else:
+            self._paths = {name: Path(stem + form.endings[0]) for name, form in FORMATS.items()}
+        items = {name: Item(str(path), FORMATS[name].summary) for name, path in self._paths.items()}
+        return items | {_COPY: Item("Copy as Markdown")}
+
+    def accept(self, chosen: str | None, query: str) -> None:
+        if chosen:
+            self.run_worker(self._write(chosen), group="writing", exclusive=True)
+
+    async def _write(self, name: str) -> None:
+        if name == _COPY:
+            copy(self, await asyncio.to_thread(render, self._comparison, "markdown"), "as Markdown")
+        else:
+            path = self._paths[name]
+            try:
+                again = path == self._taken
+                written = await asyncio.to_thread(export, self._comparison, name, path, again)
+            except TakenError:
+                self._taken = path
+                self.complain(f"{path} is there already. Accept again to replace it.")
+                return
+            except UsageError as error:
+                self.complain(str(error))
+                return
+            self.app.notify(printable(f"Wrote {written}."), markup=False)
+        self.dismiss()

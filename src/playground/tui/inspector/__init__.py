@@ -1,0 +1,1 @@
+"""The card that shows a token's alternatives."""

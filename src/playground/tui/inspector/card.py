@@ -1,0 +1,167 @@
+"""What the inspector says about a token, and where it goes."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+
+from rich.cells import cell_len, set_cell_size
+from rich.style import Style
+from textual.geometry import Offset, Region, Size
+
+from playground.analysis.confidence import (
+    Row,
+    format_percent,
+    listed_rows,
+    ramp_step,
+    remaining_mass,
+)
+from playground.core.capabilities import Probabilities
+from playground.core.events import Token
+from playground.core.reply import Reply
+from playground.core.text import one_line, spell_out
+from playground.tui.styles import Styles
+from playground.tui.widgets.bar import Span, clip, spread, width_of
+
+WIDTH = 40
+_BAR_CELLS, _PERCENT_CELLS = 12, 7
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+_SOURCES = {
+    Probabilities.RAW: "raw, before the sampler",
+    Probabilities.POST_SAMPLER: "post-sampler",
+    Probabilities.UNSTATED: "raw or post-sampler: not stated",
+}
+
+
+class Card:
+    def __init__(self, reply: Reply, token: Token, styles: Styles, width: int) -> None:
+        self._reply = reply
+        self._token = token
+        self._styles = styles
+        self._width = width
+        self.scorer = ""
+        """The model whose figures these are, if it did not write the text."""
+        self.buttons: list[Span] = []
+        """Only a card that stays in its place can be clicked."""
+
+    def lines(self, most_alternatives: int) -> list[list[Span]]:
+        """Alternatives that are cut for lack of room count among the others."""
+        styles, rows = self._styles, listed_rows(self._token, most_alternatives)
+        body = self._table(rows) if rows else []
+        for remark in (*self._remarks(), self.scorer and f"Scored by {self.scorer}."):
+            wrapped = textwrap.wrap(one_line(remark), max(1, self._width - 4))
+            body += [[Span(line, styles.muted)] for line in wrapped]
+        body += [self.buttons] * (0 < width_of(self.buttons) < self._width - 2)
+
+        side = Span("│", styles.muted)
+        inner = [
+            spread(
+                [side, Span(" ", styles.text), *line], Span(" ", styles.text), [side], self._width
+            )
+            for line in body
+        ]
+        source = self._source() if rows else ""
+        bottom = self._edge(
+            "╰╯", [Span(source and f" {clip(source, self._width - 4)} ", styles.muted)]
+        )
+        return [self._edge("╭╮", self._title()), *inner, bottom]
+
+    def _source(self) -> str:
+        return _SOURCES[self._reply.probabilities]
+
+    def _table(self, rows: Sequence[Row]) -> list[list[Span]]:
+        lines = [self._row(spell_out(row.text), math.exp(row.logprob), row.chosen) for row in rows]
+        others = remaining_mass(row.logprob for row in rows)
+        return [
+            *self._clickable(rows, lines),
+            self._row("all others", others, False, self._styles.muted),
+        ]
+
+    def _clickable(self, rows: Sequence[Row], lines: list[list[Span]]) -> list[list[Span]]:
+        if not self.buttons:
+            return lines
+        numbers = map(listed_rows(self._token).index, rows)
+        return [
+            [
+                span._replace(action=f"screen.command('analysis:branch_to', [{number}])")
+                for span in line
+            ]
+            for number, line in zip(numbers, lines, strict=True)
+        ]
+
+    def _title(self) -> list[Span]:
+        token, styles = self._token, self._styles
+        facts = [f"rank {token.rank}"] if token.rank else []
+        facts += [f"id {token.id}"] if token.id is not None and token.span == 1 else []
+        after = f" {' · '.join(facts)} " if facts and self._width >= WIDTH else " "
+        step = 0 if token.logprob is None else ramp_step(token.logprob)
+        name = clip(spell_out(token.text), self._width - 4 - len(after))
+        style = styles.ramp[step] + Style(bold=True)
+        return [Span(" ", styles.text), Span(name, style), Span(after, styles.muted)]
+
+    def _remarks(self) -> list[str]:
+        token = self._token
+        if token.logprob is None:
+            return [token.note or self._why_unknown()]
+        figures = f"logprob {token.logprob:.3f}" if token.logprob <= -0.001 else ""
+        figures = figures or f"logprob {token.logprob:.2g}"
+        if token.entropy is not None:
+            figures += f" · entropy {token.entropy:.2f} nats"
+        remarks = [figures]
+        if token.span and token.span > 1:
+            remarks.append(
+                f"{token.span} tokens together, {format_percent(math.exp(token.logprob))}."
+                + (" The alternatives are the first one's." if token.top else "")
+            )
+        elif not token.top:
+            remarks.append("No alternatives were reported.")
+        return remarks
+
+    def _why_unknown(self) -> str:
+        top_n = self._reply.request.params.get("top_n")
+        if top_n is None:
+            return "This model gave no probabilities. The note under its reply says why."
+        if top_n == 0:
+            return "No probabilities were asked for: top-N was 0."
+        return "The server gave no probability for this text."
+
+    def _row(self, name: str, share: float, marked: bool, style: Style | None = None) -> list[Span]:
+        styles = self._styles
+        bar_cells = min(_BAR_CELLS, max(0, self._width - 24))
+        room = max(1, self._width - 7 - bar_cells - _PERCENT_CELLS)
+        name = clip(name, room)
+        style = style or (styles.strong if marked else styles.text)
+        return [
+            Span("▸ " if marked else "  ", styles.primary),
+            Span(name + " " * (room - cell_len(name) + 1), style),
+            Span(
+                share_bar(share, bar_cells),
+                (styles.primary if marked else styles.muted) + styles.surface,
+            ),
+            Span(format_percent(share).rjust(_PERCENT_CELLS), style),
+        ]
+
+    def _edge(self, corners: str, label: list[Span]) -> list[Span]:
+        frame = self._styles.muted
+        start, end = [Span(corners[0], frame), *label], [Span(corners[1], frame)]
+        return spread(start, Span("─", frame), end, self._width)
+
+
+def share_bar(share: float, cells: int) -> str:
+    whole, part = divmod(round(min(1, share) * cells * 8), 8)
+    return set_cell_size("█" * whole + _EIGHTHS[part], cells)
+
+
+def place(size: Size, token: Region, pane: Region, screen: Size) -> Offset | None:
+    """Below the token, above it or beside it: wholly on the screen, and never over it."""
+    x = max(pane.x, min(token.x - 2, pane.right - size.width))  # clear of other panes if it can be
+    x = min(x, screen.width - size.width)
+    y = min(max(0, token.y - size.height // 2), screen.height - size.height)
+    for corner in (
+        Offset(x, token.bottom),
+        Offset(x, token.y - size.height),
+        Offset(token.right + 1, y),
+        Offset(token.x - size.width - 1, y),
+    ):
+        if screen.region.contains_region(Region(*corner, *size)):
+            return corner
+    return None

@@ -1,0 +1,90 @@
+"""The inspector's card as the sampler lens: raw beside sampled, and what is cut off struck out."""
+
+import math
+from collections.abc import Sequence
+
+from rich.cells import set_cell_size
+from rich.style import Style
+
+from playground.analysis.confidence import Row, format_percent, listed_rows, remaining_mass
+from playground.analysis.lens import Distribution, sample_shares
+from playground.core.capabilities import Probabilities
+from playground.core.events import Token
+from playground.core.params import Params, describe_params
+from playground.core.reply import Reply
+from playground.core.text import spell_out
+from playground.tui.inspector.card import Card, share_bar
+from playground.tui.styles import Styles
+from playground.tui.widgets.bar import Span, clip
+
+_FIGURE_CELLS, _BAR_CELLS = 7, 7
+_OFF = {"top_k": 0, "top_p": 1, "min_p": 0, "typical_p": 1}
+
+
+class LensCard(Card):
+    def __init__(
+        self,
+        reply: Reply,
+        token: Token,
+        styles: Styles,
+        width: int,
+        distribution: Distribution,
+        params: Params,
+    ) -> None:
+        super().__init__(reply, token, styles, width)
+        self._exact = distribution.exact
+        self._params = params
+        self.left_out: list[str] = []
+        self._sampled = sample_shares(distribution, params)
+
+    def _source(self) -> str:
+        return "sampler lens · " + (
+            "exact" if self._exact and not self.left_out else "an approximation"
+        )
+
+    def _table(self, rows: Sequence[Row]) -> list[list[Span]]:
+        shares, every = dict(enumerate(self._sampled.shares)), listed_rows(self._token)
+        lines = [
+            self._pair(
+                spell_out(row.text), math.exp(row.logprob), shares.pop(number, None), row.chosen
+            )
+            for number, row in zip(map(every.index, rows), rows, strict=True)
+        ]
+        rest = [share for share in shares.values() if share is not None]
+        name = "all others" if self._exact else "unknown"
+        others = remaining_mass(row.logprob for row in rows)
+        heading = "raw" + "sampled".rjust(1 + _BAR_CELLS + _FIGURE_CELLS)
+        return [
+            [Span(heading.rjust(self._width - 4), self._styles.muted)],
+            *self._clickable(rows, lines),
+            self._pair(name, others, sum(rest) if rest else None, False),
+        ]
+
+    def _remarks(self) -> list[str]:
+        active = {name: value for name, value in self._params.items() if _OFF.get(name) != value}
+        remarks = [" · ".join(describe_params({"temperature": 1, **active}))]
+        if self._exact:
+            count = self._sampled.survivors
+            remarks.append(f"{count:,} token{'s' * (count > 1)} can be drawn.")
+        else:
+            remarks.append(f"Only the top {len(self._token.top)} are known.")
+        if self.left_out:
+            remarks.append(f"Not applied: {', '.join(self.left_out)}.")
+        if self._reply.probabilities is Probabilities.UNSTATED:
+            remarks.append("They are taken to be raw.")
+        return remarks
+
+    def _pair(self, name: str, raw: float, sampled: float | None, chosen: bool) -> list[Span]:
+        styles = self._styles
+        room = max(1, self._width - 7 - _BAR_CELLS - 2 * _FIGURE_CELLS)
+        style = styles.muted if sampled is None else styles.strong if chosen else styles.text
+        struck = style + Style(strike=sampled is None)
+        name, percent = clip(name, room), format_percent(raw)
+        gap = set_cell_size(name, room + _FIGURE_CELLS - len(percent))[len(name) :]
+        outcome = "cut" if sampled is None else format_percent(sampled)
+        return [
+            Span("▸ " if chosen else "  ", styles.primary),
+            *(Span(name, struck), Span(gap, style), Span(percent, struck), Span(" ", style)),
+            Span(share_bar(sampled or 0, _BAR_CELLS), styles.primary + styles.surface),
+            Span(outcome.rjust(_FIGURE_CELLS), style),
+        ]

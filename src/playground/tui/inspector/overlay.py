@@ -1,0 +1,192 @@
+"""The card that floats beside the token under the pointer or the cursor."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from textual import events
+from textual.geometry import Offset, Region, Size
+from textual.strip import Strip
+
+from playground.session.lens import distributions, left_out, shaping_params, why_no_lens
+from playground.tui.background import start_latest
+from playground.tui.inspector.card import WIDTH, Card, place
+from playground.tui.state import AppState
+from playground.tui.transcript.layout import TokenPosition
+from playground.tui.transcript.token_view import TokenView
+from playground.tui.widgets.bar import Span, action_at, to_strip
+from playground.tui.widgets.canvas import Canvas
+
+if TYPE_CHECKING:
+    from playground.analysis.lens import Distribution
+
+
+class Inspector(Canvas):
+    def __init__(self, state: AppState, room: Callable[[], Size]) -> None:
+        """`room` is the part of the screen that it may cover."""
+        super().__init__()
+        self._room = room
+        self.display = False
+        self._state = state
+        self._owner: TokenView | None = None
+        self._beneath: TokenView | None = None
+        self._shown: object = None
+        self._lines: list[list[Span]] = []
+        self._strips: list[Strip] = []
+        self._box = Region()
+        self._pinned = False
+        self._hovered = ""
+        self._lens_on: TokenPosition | None = None
+        self._distribution: Distribution | None = None
+
+    def attend(self, view: TokenView) -> None:
+        """Show what `view` is inspecting. A view under the pointer outranks one with a cursor."""
+        owner = self._owner
+        if view.inspected is not None:
+            if view.pointed_at or not (owner and owner.pointed_at and owner.inspected is not None):
+                self._owner = view
+        elif view is owner:
+            focused = self.screen.focused
+            self._owner = focused if isinstance(focused, TokenView) else None
+        self._update()
+
+    def render_line(self, y: int) -> Strip:
+        return self._strips[y] if y < len(self._strips) else Strip.blank(self._box.width)
+
+    def _draw(self) -> None:
+        styles = self._state.styles.raised
+
+        def lit(span: Span) -> Span:
+            hovered = span.action and span.action == self._hovered
+            return span._replace(style=span.style + styles.surface) if hovered else span
+
+        self._strips = [
+            to_strip(map(lit, line), self._box.width, styles.text) for line in self._lines
+        ]
+        self.refresh()
+
+    # The card hides other tokens. The mouse goes through it, so that they can still be reached,
+    # unless the cursor has pinned it to its token.
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if (action := self._action_at(event.screen_offset)) is None:
+            self._pass_pointer(event.screen_offset)
+        self._hover(action or "")
+
+    async def on_mouse_down(self, event: events.MouseDown) -> None:
+        if (action := self._action_at(event.screen_offset)) is not None:
+            if action:
+                await self.run_action(action)
+        elif view := self._view_at(event.screen_offset):
+            view.focus()
+            view.press(event.screen_offset)
+
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        if view := self._view_at(event.screen_offset):
+            view.on_mouse_scroll_up(event)
+
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        if view := self._view_at(event.screen_offset):
+            view.on_mouse_scroll_down(event)
+
+    def on_leave(self) -> None:
+        if self._beneath and self.app.mouse_over is not self._beneath:
+            self._beneath.point(None)
+        self._beneath = None
+        self._hover("")
+
+    def _action_at(self, pointer: Offset) -> str | None:
+        if not (self._pinned and self._box.contains(*pointer)):
+            return None
+        return action_at(self._lines[pointer.y - self._box.y], pointer.x - self._box.x)
+
+    def _hover(self, action: str) -> None:
+        if action != self._hovered:
+            self._hovered = action
+            self._draw()
+
+    def _pass_pointer(self, pointer: Offset) -> None:
+        view = self._view_at(pointer)
+        if self._beneath and self._beneath is not view:
+            self._beneath.point(None)
+        self._beneath = view
+        if view:
+            view.point(pointer)
+
+    def _view_at(self, pointer: Offset) -> TokenView | None:
+        return next((v for v in self.screen.query(TokenView) if v.region.contains(*pointer)), None)
+
+    def _update(self) -> None:
+        view, state = self._owner, self._state
+        position = view.inspected if view else None
+        anchor = view.token_region(position) if view and position else None
+        if not (view and position and anchor):
+            self._shown, self._pinned, self.display = None, False, False
+            return
+        lens = position == view.cursor and (state.lens or view.held)
+        self._aim_lens(position if lens else None)
+        params = (state.workbench.params_for(view.pane), view.pane.capabilities) if lens else None
+        room, pinned = self._room(), position == view.cursor
+        if self._shown == (
+            shown := (position, anchor, state.styles, room, pinned, params, view.held)
+        ):
+            return
+        self._shown, width = shown, min(WIDTH, room.width)
+        card = self._card(view, position, width)
+        for count in range(min(len(position.block.tokens[position.at].top), room.height), -1, -1):
+            size = Size(width, len(lines := card.lines(count)))
+            if (corner := place(size, anchor, view.region, room)) is not None:
+                self._lines, self._box, self._pinned = lines, Region(*corner, *size), pinned
+                self.styles.width, self.styles.height = size
+                self.styles.offset = corner
+                self.display = True
+                self._draw()
+                return
+        self._pinned = self.display = False
+
+    def _card(self, view: TokenView, position: TokenPosition, width: int) -> Card:
+        state, reply = self._state, position.block.reply
+        styles, token = state.styles.raised, reply.tokens[position.at]
+        card = Card(reply, token, styles, width)
+        if self._distribution:
+            from playground.tui.inspector.lens_card import LensCard
+
+            params = shaping_params(state.workbench, view.pane)
+            card = LensCard(reply, token, styles, width, self._distribution, params)
+            card.left_out = left_out(state.workbench, view.pane)
+        if reply is not position.block.turn.reply:
+            card.scorer = state.workbench.title_of(reply.model)
+        if position == view.cursor:
+            buttons = (
+                {"branch": "branch", "fork": "fork"}
+                if not position.block.turn.reply.is_score
+                else {}
+            )
+            buttons = (
+                {"leave_parameters": "back to the reply"}
+                if view.held
+                else buttons | {"lens": "lens"}
+            )
+            for name, words in buttons.items():
+                click = f"screen.perform('{name}')"
+                card.buttons += [
+                    Span("  " * bool(card.buttons), styles.text),
+                    Span(state.keymap.label(name), styles.primary, click),
+                    Span(f" {words}", styles.muted, click),
+                ]
+        return card
+
+    def _aim_lens(self, position: TokenPosition | None) -> None:
+        if position == self._lens_on:
+            return
+        self._lens_on, self._distribution = position, None
+        self.workers.cancel_node(self)
+        if position and not why_no_lens(position.block.reply, position.at):
+            start_latest(self, "lens", partial(self._focus_lens, position))
+
+    async def _focus_lens(self, position: TokenPosition) -> None:
+        async for distribution in distributions(
+            self._state.workbench, position.block.reply, position.at
+        ):
+            self._distribution, self._shown = distribution, None
+            self._update()

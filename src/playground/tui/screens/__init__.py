@@ -1,0 +1,1 @@
+"""The main screen, and the bars at its top and bottom."""

@@ -1,0 +1,133 @@
+"""The rows around the panes: the top bar with the legend, and the hints under the prompt."""
+
+from collections.abc import Callable
+
+from rich.cells import cell_len
+from rich.style import Style
+
+from playground.analysis.confidence import Measure
+from playground.core.params import describe_params
+from playground.session.conversation import last_prompt
+from playground.tui.keymap import Where
+from playground.tui.state import AppState
+from playground.tui.widgets.bar import Bar, Span, clip, spread, width_of
+
+
+def legend(state: AppState) -> list[Span]:
+    styles = state.styles
+    if not state.coloured:
+        return [Span("colours off", styles.muted, "screen.colours")]
+    labels = [f" {label} " for label in state.measure.labels]
+    return [Span(*swatch, "screen.colours") for swatch in zip(labels, styles.ramp, strict=True)]
+
+
+class TopBar(Bar):
+    def __init__(self, state: AppState, sidebar_shown: Callable[[], bool]) -> None:
+        super().__init__(state)
+        self._sidebar_shown = sidebar_shown
+
+    def spans(self, width: int) -> list[Span]:
+        styles, workbench = self.state.styles, self.state.workbench
+        left = [
+            Span(" playground ", styles.primary + Style(bold=True)),
+            Span(f" {workbench.mode} ", styles.muted),
+        ]
+        if self.state.recorder and self.state.recorder.problem:
+            left.append(Span(" not saving ", styles.error, "screen.perform('history')"))
+        measure = self.state.measure
+        name = [Span(f"{measure} ", styles.muted, "screen.perform('measure')")]
+        key = self.state.keymap.label("help")
+        right = [
+            Span(f"  {key}", styles.text, "screen.help"),
+            Span(" help ", styles.muted, "screen.help"),
+        ]
+        named = width >= 100 or measure is not Measure.PROBABILITY
+        for extra in (legend(self.state), name * named):
+            if width_of([*left, *extra, *right]) > width:
+                break
+            right = [*extra, *right]
+        if not self._sidebar_shown():  # settings that are out of sight still shape the replies
+            settings = describe_params(workbench.params)
+            settings += [name for name in ("system", "prefill") if getattr(workbench, name)]
+            settings += ["in turn"] * workbench.limiter.sequential
+            room = width - width_of([*left, *right]) - 2
+            text = " · ".join(settings)
+            if cell_len(text) > room:
+                text = f"{len(settings)} setting{'s' * (len(settings) > 1)}"
+            left.append(Span(f" {clip(text, room)}", styles.text, "screen.parameters"))
+        return spread(left, Span(" ", styles.text), right, width)
+
+
+_FOLLOWING_UP = [
+    ("run", "send"), ("run_again", "again"), ("edit", "edit"), ("afresh", "afresh"),
+    ("next_area", "panes"), ("palette", "commands"), ("parameters", "parameters"),
+    ("history", "history"), ("export", "export"), ("score", "score"), ("presets", "presets"),
+    ("add_pane", "add pane"), ("quit", "quit"),
+]  # fmt: skip
+_HINTS = {
+    Where.PROMPT: [
+        ("run", "run"), ("new_line", "new line"), ("next_area", "panes"),
+        ("parameters", "parameters"), ("palette", "commands"), ("add_pane", "add pane"),
+        ("history", "history"), ("presets", "presets"), ("editor", "editor"),
+        ("insert_file", "file"), ("score", "score"), ("quit", "quit"),
+    ],
+    Where.PANE: [
+        ("token_left token_right", "inspect"), ("run_pane", "run"), ("copy", "copy"),
+        ("markdown", "Markdown"), ("details", "details"), ("palette", "commands"),
+        ("next_doubt", "doubt"), ("cross_score", "cross-score"), ("disagreement", "differ"),
+        ("tree", "tree"), ("matrix", "matrix"), ("sweep", "sweep"), ("adopt", "adopt"),
+        ("tune", "parameters"), ("maximise", "maximise"),
+        ("to_prompt", "prompt"), ("change_model", "model"),
+        ("duplicate", "duplicate"), ("close", "close"),
+    ],
+    Where.SLIDER: [
+        ("decrease increase", "adjust"), ("", "or type"), ("control_up control_down", "choose"),
+        ("unset", "unset"), ("apply", "run again"), ("leave_parameters", "leave"),
+        ("parameters", "hide"),
+    ],
+    Where.SIDEBAR: [
+        ("control_up control_down", "choose"), ("apply", "run again"),
+        ("leave_parameters", "leave"), ("parameters", "hide"),
+    ],
+}  # fmt: skip
+
+
+class Hints(Bar):
+    """The prompt's lower border, which names the keys that matter where the focus is."""
+
+    def __init__(self, state: AppState) -> None:
+        super().__init__(state)
+        self.where = Where.PROMPT
+        self.cancellable = False
+        self.maximised = False
+        self.continuable = False
+
+    def spans(self, width: int) -> list[Span]:
+        styles, hints = self.state.styles, list(_HINTS[self.where])
+        if self.where is Where.PROMPT and last_prompt(self.state.workbench):
+            hints = list(_FOLLOWING_UP)
+        frame = styles.primary if self.where is Where.PROMPT else styles.border
+        if self.maximised and self.where is Where.PANE:
+            hints.remove(("maximise", "maximise"))
+            hints.insert(0, ("maximise", "show all panes"))
+        if self.continuable and self.where is Where.PANE:
+            hints.insert(0, ("continue", "continue"))
+        if self.cancellable and self.where is Where.PANE:
+            hints.insert(0, ("cancel", "cancel"))
+        elif self.cancellable and self.where is Where.PROMPT:
+            hints.insert(0, ("cancel_all", "cancel all"))
+
+        shown = [Span("╰", frame)]
+        for names, words in hints:
+            actions = names.split()
+            click = f"screen.perform('{names}')" if len(actions) == 1 else ""
+            keys = "".join(map(self.state.keymap.label, actions))
+            hint = [
+                Span("·" if len(shown) > 1 and keys else "", styles.border),
+                Span(keys and f" {keys} ", styles.text, click),
+                Span(f"{words} ", styles.muted, click),
+            ]
+            if width_of([*shown, *hint]) >= width:
+                break
+            shown += hint
+        return spread(shown, Span("─", frame), [Span("╯", frame)], width)

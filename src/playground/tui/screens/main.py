@@ -1,0 +1,253 @@
+"""The screen: puts the parts together, and moves the focus between them."""
+
+import asyncio
+import inspect
+import pkgutil
+from collections.abc import Callable, Sequence
+from typing import ClassVar, TypeVar
+
+from textual import events, on
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import Horizontal
+from textual.geometry import Size
+from textual.screen import Screen
+from textual.widget import Widget
+
+from playground.core.errors import UsageError
+from playground.core.text import printable, well_formed
+from playground.session.conversation import last_prompt, run_again
+from playground.tui.dialogs.dialog import Dialog
+from playground.tui.inspector.overlay import Inspector
+from playground.tui.keymap import ACTIONS, Where, bindings
+from playground.tui.screens.chrome import Hints, TopBar
+from playground.tui.sidebar.controls import Adjusted
+from playground.tui.sidebar.panel import Sidebar
+from playground.tui.sidebar.slider import Slider
+from playground.tui.state import AppState
+from playground.tui.transcript.token_view import TokenView
+from playground.tui.widgets.drawer import Drawer
+from playground.tui.widgets.pane_grid import PaneGrid
+from playground.tui.widgets.prompt import Prompt
+
+Answer = TypeVar("Answer")
+
+_ROOM_FOR_SIDEBAR = 110
+_COMMANDS = "playground.tui.commands"
+_SETTLED_S = 0.7
+
+
+class MainScreen(Screen[None], inherit_bindings=False):
+    BLANK = True
+    AUTO_FOCUS = "Prompt"
+    BINDINGS: ClassVar[list[BindingType]] = bindings(Where.ANYWHERE)
+
+    def __init__(self, state: AppState) -> None:
+        super().__init__()
+        self.state = state
+        self._sidebar_wanted: bool | None = None
+        """None until the user chooses: it then shows where there is room."""
+        self.inspector = Inspector(state, self._room_for_card)
+        self.drawer = Drawer(state)
+        self.grid = PaneGrid(state, self.inspector.attend, self.drawer.sync)
+        self.sidebar = Sidebar(state)
+        self.prompt = Prompt(state)
+        self._top_bar = TopBar(state, lambda: self.sidebar.display)
+        self._hints = Hints(state)
+
+    def compose(self) -> ComposeResult:
+        self._fold_sidebar()
+        yield self._top_bar
+        yield Horizontal(self.grid, self.sidebar, id="body")
+        yield self.drawer
+        yield self.prompt
+        yield self._hints
+        yield self.inspector
+
+    def on_mount(self) -> None:
+        welcome, recorder = self.state.welcome, self.state.recorder
+        if recorder:
+            recorder.warn = self._warn_of_history
+            recorder.draft = lambda: well_formed(self.prompt.draft)
+        self.set_timer(_SETTLED_S, self._import_commands)
+        if welcome.news:
+            self.notify(welcome.news, markup=False)
+        if welcome.warning:
+            self._warn_of_history(welcome.warning)
+
+    def on_resize(self) -> None:
+        self._fold_sidebar()
+
+    @on(Adjusted)
+    @on(PaneGrid.Changed)
+    @on(events.DescendantFocus)
+    @on(events.ScreenResume)
+    def sync(self) -> None:
+        hints, where = self._hints, self._where()
+        panes = [self.grid.current.pane] if where is Where.PANE else self.state.workbench.panes
+        hints.where, hints.maximised = where, self.grid.maximised
+        hints.continuable = self.grid.current.body.can_continue
+        hints.cancellable = any(pane.running for pane in panes)
+        for view in self.grid.views:
+            view.body.held = where is Where.SLIDER and view is self.grid.current
+        for part in (hints, self._top_bar, self.sidebar, self.grid, self.drawer, self.prompt):
+            part.sync()
+        self.state.touch()
+
+    def repaint(self) -> None:
+        self.grid.repaint()
+        self.sync()
+
+    def on_paste(self, event: events.Paste) -> None:
+        if isinstance(self.focused, TokenView):
+            self.action_to_prompt()
+            self.prompt.post_message(events.Paste(event.text))
+
+    def action_tune(self) -> None:
+        self.sidebar.tune(self.grid.current.pane)
+        self.show_sidebar(True)
+
+    async def action_perform(self, name: str) -> bool:
+        """Do an action of the table, wherever the focus is. False if nothing took it."""
+        action = ACTIONS[name]
+        targets: dict[Where, Widget] = {
+            Where.ANYWHERE: self,
+            Where.PROMPT: self.prompt,
+            Where.PANE: self.grid,
+            Where.REPLY: self.grid.current.body,
+            Where.SIDEBAR: self.sidebar,
+            Where.SLIDER: self.sidebar.current,
+        }
+        if action.where is Where.REPLY:
+            self.grid.go(self.grid.current.pane)
+        elif action.where in (Where.SIDEBAR, Where.SLIDER):
+            self.show_sidebar(True)
+        return await self.app.run_action(action.call or action.id, targets[action.where])
+
+    def action_run_again(self) -> None:
+        workbench = self.state.workbench
+        if not self.sidebar.settle():
+            return
+        if last_prompt(workbench) and workbench.enabled:
+            run_again(workbench)
+        elif last_prompt(workbench) or self.prompt.text.strip():
+            self.prompt.action_run()
+        else:
+            self.action_to_prompt()
+
+    async def action_command(self, name: str, arguments: Sequence[object] = ()) -> None:
+        command = await asyncio.to_thread(pkgutil.resolve_name, f"{_COMMANDS}.{name}")
+        await self.attempt(lambda: command(self, *arguments))
+
+    async def attempt(self, work: Callable[[], object]) -> None:
+        """Do it, or say why it cannot be done."""
+        try:
+            if inspect.isawaitable(outcome := work()):
+                await outcome
+        except UsageError as error:
+            self.app.clear_notifications()  # or a few wrong keys would fill the screen
+            self.notify(printable(str(error)), severity="warning", timeout=4, markup=False)
+        self.sync()
+
+    def ask(self, dialog: Dialog[Answer], then: Callable[[Answer], object]) -> None:
+        async def answered(answer: Answer | None) -> None:
+            if answer is not None:
+                await self.attempt(lambda: then(answer))
+
+        self.app.push_screen(dialog, answered)
+
+    async def show_other_panes(self) -> None:
+        """The workbench has been given another comparison or line-up."""
+        self.drawer.show(None)
+        self.grid.maximised = False
+        await self.grid.reconcile()
+
+    def action_close_drawer(self) -> None:
+        self.drawer.show(None)
+
+    def action_leave_parameters(self) -> None:
+        view = self.grid.current
+        if view.body.cursor and view.body.held:
+            self.grid.go(view.pane)
+        else:
+            self.action_to_prompt()
+
+    def action_add_pane(self) -> None:
+        self.grid.action_add_pane()
+
+    def action_to_prompt(self) -> None:
+        self.set_focus(self.prompt)
+
+    def action_cycle(self, by: int) -> None:
+        views = [self.grid.current] if self.grid.maximised else self.grid.views
+        areas: list[Widget] = [self.prompt, *views, *[self.sidebar] * self.sidebar.display]
+        inside = self.focused.ancestors_with_self if self.focused else []
+        place = next((at for at, area in enumerate(areas) if area in inside), 0)
+        place = (place + by) % len(areas)
+        if place == 0:
+            self.action_to_prompt()
+        elif place <= len(views):
+            self.grid.go(views[place - 1].pane)
+        else:
+            self.sidebar.enter()
+
+    def action_parameters(self) -> None:
+        self.show_sidebar(self._where() not in (Where.SIDEBAR, Where.SLIDER))
+
+    def action_colours(self) -> None:
+        self.state.coloured = not self.state.coloured
+        self.repaint()
+
+    def action_help(self) -> None:
+        from playground.tui.dialogs.help import HelpScreen
+
+        self.app.push_screen(HelpScreen(self.state))
+
+    def action_palette(self) -> None:
+        from playground.tui.dialogs.palette import Palette
+
+        async def chosen(name: str | None) -> None:
+            if name:
+                await self.action_perform(name)
+
+        self.app.push_screen(Palette(self.state), chosen)
+
+    async def _import_commands(self) -> None:
+        """While the user is still reading, so that no key has to wait for an import."""
+        for name in ("history", "analysis", "prompt"):
+            await asyncio.to_thread(pkgutil.resolve_name, f"{_COMMANDS}.{name}")
+
+    def _warn_of_history(self, text: str) -> None:
+        self.notify(printable(text), severity="warning", timeout=15, markup=False)
+        self.call_later(self._top_bar.sync)
+
+    def _room_for_card(self) -> Size:
+        """The lens is of no use on top of its sliders."""
+        tuning = self._where() is Where.SLIDER
+        return self.size.with_width(self.grid.region.right) if tuning else self.size
+
+    def _where(self) -> Where:
+        if isinstance(self.focused, TokenView):
+            return Where.PANE
+        if isinstance(self.focused, Slider):
+            return Where.SLIDER
+        return (
+            Where.SIDEBAR
+            if self.focused and self.sidebar in self.focused.ancestors
+            else Where.PROMPT
+        )
+
+    def show_sidebar(self, shown: bool | None) -> None:
+        """None shows it where there is room."""
+        self._sidebar_wanted = shown
+        self._fold_sidebar()
+        if shown:
+            self.sidebar.enter()
+
+    def _fold_sidebar(self) -> None:
+        wanted = self._sidebar_wanted
+        shown = self.app.size.width >= _ROOM_FOR_SIDEBAR if wanted is None else wanted
+        if not shown and self._where() in (Where.SIDEBAR, Where.SLIDER):
+            self.action_to_prompt()
+        self.sidebar.display = shown
+        self._top_bar.sync()

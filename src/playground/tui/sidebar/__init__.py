@@ -1,0 +1,1 @@
+"""The sidebar of parameters, and its controls."""

@@ -1,0 +1,229 @@
+"""The sidebar's controls other than sliders, and what all of them have in common."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+from rich.highlighter import Highlighter
+from rich.text import Text
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal
+from textual.message import Message
+from textual.widgets import Input, Label
+
+from playground.core.errors import UsageError
+from playground.core.params import Kind, Param
+from playground.core.text import one_line
+from playground.session.parameter_scope import ParameterScope
+from playground.tui.keymap import Where, bindings
+from playground.tui.state import AppState
+from playground.tui.widgets.bar import Bar, Span, width_of
+
+LABEL_CELLS = 12
+
+
+class Adjusted(Message):
+    """A control has changed a setting, or has something new to say."""
+
+
+class Control:
+    """A row of the sidebar."""
+
+    problem = ""
+
+    def explain(self) -> str:
+        raise NotImplementedError
+
+    def sync(self) -> None:
+        raise NotImplementedError
+
+
+class Choice(Bar, Control, can_focus=True):
+    """A few options on one row."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        binding
+        for binding in bindings(Where.SLIDER)
+        if isinstance(binding, Binding) and binding.id != "unset"
+    ]
+
+    def __init__(
+        self,
+        state: AppState,
+        label: str,
+        options: Callable[[], tuple[Sequence[str], int]],
+        choose: Callable[[int], None],
+        explain: Callable[[], str],
+    ) -> None:
+        """`options` gives their names, and the number of the one in force."""
+        super().__init__(state)
+        self._label = label
+        self._options = options
+        self._choose = choose
+        self._explain = explain
+
+    def explain(self) -> str:
+        return self._explain()
+
+    def spans(self, width: int) -> list[Span]:
+        styles, (names, chosen) = self.state.styles, self._options()
+        chips = [
+            Span(
+                f" {name} ",
+                styles.selected if number == chosen else styles.muted,
+                f"pick({number})",
+            )
+            for number, name in enumerate(names)
+        ]
+        first, end, room = 0, len(chips), width - LABEL_CELLS
+        while (
+            end - first > 1 and width_of(chips[first:end]) + (first > 0) + (end < len(chips)) > room
+        ):
+            if end > chosen + 2 or first == chosen:
+                end -= 1
+            else:
+                first += 1
+        before = [Span("‹", styles.muted, f"pick({first - 1})")] * (first > 0)
+        after = [Span("›", styles.muted, f"pick({end})")] * (end < len(chips))
+        label = Span(
+            self._label.ljust(LABEL_CELLS), styles.primary if self.has_focus else styles.text
+        )
+        return [label, *before, *chips[first:end], *after]
+
+    def action_pick(self, number: int) -> None:
+        self._choose(number)
+        self.post_message(Adjusted())
+
+    def action_nudge(self, by: int) -> None:
+        names, chosen = self._options()
+        self.action_pick((chosen + by) % len(names))
+
+
+class _Printable(Highlighter):
+    def highlight(self, text: Text) -> None:
+        text.plain = one_line(text.plain)
+
+
+class _Line(Input):
+    def _on_paste(self, event: events.Paste) -> None:
+        """Input would drop all but the first line."""
+        event.stop()
+        event.prevent_default()
+        text = event.text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
+        self.replace(text, *self.selection)
+
+
+def text_input(placeholder: str) -> Input:
+    """One line, on which a pasted control character is shown and not obeyed."""
+    field = _Line(placeholder=placeholder, highlighter=_Printable(), compact=True)
+    field.cursor_blink = False
+    return field
+
+
+class Field(Horizontal, Control):
+    """Text that takes effect as it is typed."""
+
+    def __init__(
+        self,
+        label: str,
+        placeholder: str,
+        read: Callable[[], str],
+        write: Callable[[str], None],
+        explain: Callable[[], str],
+    ) -> None:
+        super().__init__()
+        self.input = text_input(placeholder)
+        self._label = label
+        self._read = read
+        self._write = write
+        self._explain = explain
+        self.unused: Callable[[], bool] = lambda: False
+        self._known: str | None = None
+        self._committed = ""
+
+    def compose(self) -> ComposeResult:
+        yield Label(self._label)
+        yield self.input
+
+    def explain(self) -> str:
+        return self._explain()
+
+    def sync(self) -> None:
+        # Only on a change from elsewhere: what the user typed may be spelt differently.
+        if (value := self._read()) != self._known:
+            self._known, self._committed, self.problem = value, value, ""
+            with self.input.prevent(Input.Changed):
+                self.input.value = value
+        self.set_class(bool(self.problem), "-wrong")
+        self.set_class(self.unused(), "-unused")
+        self.set_class(self.screen.focused is self.input, "-current")
+
+    def reload(self) -> None:
+        """Drop what was typed, even if the value in force is the same as before."""
+        self._known = None
+
+    def action_unset(self) -> None:
+        self.input.clear()
+
+    def commit(self) -> None:
+        if self.input.value == self._committed:
+            return
+        self._committed = self.input.value
+        try:
+            self._write(self.input.value)
+            self.problem = ""
+        except UsageError as error:
+            self._write("")
+            self.problem = f"{error} Until then it is unset."
+        self._known = self._read()
+        self.post_message(Adjusted())
+
+    def on_input_changed(self) -> None:
+        self.commit()
+
+
+def param_field(param: Param, scope: ParameterScope) -> Field:
+    def read() -> str:
+        value = scope.value(param)
+        return "" if value is None else param.format(value)
+
+    def write(text: str) -> None:
+        value = param.parse(text) if text.strip() else None
+        scope.set(param, None if value in ((), {}) else value)
+
+    syntax = ' Separate several with commas; \\n is a new line; "quotes" keep spaces.'
+    help_text = param.help + (syntax if param.kind is Kind.STRINGS else "")
+    field = Field(
+        param.label, "unset", read, write, lambda: f"{scope.remark(param)} {help_text}".strip()
+    )
+    field.unused = lambda: scope.support(param) is None
+    return field
+
+
+class ParamChoice(Choice):
+    """Shown only where a model has it."""
+
+    def __init__(self, state: AppState, param: Param, scope: ParameterScope) -> None:
+        super().__init__(
+            state,
+            param.label,
+            lambda: (["unset", *self._values[1:]], self._values.index(self._value)),
+            lambda number: scope.set(param, self._values[number] or None),
+            lambda: f"{scope.remark(param)} {param.help}".strip(),
+        )
+        self._param = param
+        self._scope = scope
+
+    def sync(self) -> None:
+        self.display = len(self._values) > 1
+        super().sync()
+
+    @property
+    def _value(self) -> str:
+        return str(self._scope.value(self._param) or "")
+
+    @property
+    def _values(self) -> list[str]:
+        support = self._scope.support(self._param)
+        return list(dict.fromkeys(["", *(support.choices if support else ()), self._value]))

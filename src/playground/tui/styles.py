@@ -1,0 +1,77 @@
+"""A theme as Textual's colours, and as the few styles that our own widgets paint with."""
+
+from rich.style import Style
+from textual.theme import Theme as TextualTheme
+
+from playground.config.themes import Theme
+
+_RAMP_WITHOUT_COLOUR = (
+    "none",
+    "none",
+    "underline",
+    "underline",
+    "bold underline",
+    "bold underline",
+)
+
+
+def textual_theme(theme: Theme) -> TextualTheme:
+    colours = theme.colours
+    return TextualTheme(
+        name=theme.name,
+        dark=theme.dark,
+        primary=colours["primary"],
+        accent=colours["primary"],
+        success=colours["success"],
+        warning=colours["warning"],
+        error=colours["error"],
+        foreground=colours["foreground"],
+        background=colours["background"],
+        surface=colours["surface"],
+        panel=colours["surface"],
+        variables={
+            # Textual would round these, and they have to match what our own widgets paint.
+            "background": colours["background"],
+            "surface": colours["surface"],
+            "border": colours["primary"],
+            "border-blurred": colours["border"],
+            "text-muted": colours["muted"],
+            "block-cursor-background": colours["primary"],
+            "block-cursor-foreground": colours["background"],
+            "scrollbar": colours["border"],
+            "scrollbar-background": colours["background"],
+        },
+    )
+
+
+class Styles:
+    """Made once per theme, so that painting a token only looks a style up."""
+
+    def __init__(self, theme: Theme, no_color: bool, raised: bool = False) -> None:
+        colours = dict(theme.colours)
+        if raised:
+            colours |= {"background": colours["surface"], "surface": colours["background"]}
+        self.raised: Styles = self if raised else Styles(theme, no_color, raised=True)
+        """The same on the surface colour, for what floats above the panes."""
+
+        def ink(name: str, plain: str = "none", on: str = colours["background"]) -> Style:
+            return Style.parse(plain) if no_color else Style(color=colours[name], bgcolor=on)
+
+        self.text = ink("foreground")
+        self.strong = self.text + Style(bold=True)
+        self.muted = ink("muted", "dim")
+        self.reasoning = self.muted + Style(italic=True)
+        self.border = ink("border", "dim")
+        self.primary = ink("primary", "bold")
+        self.success = ink("success")
+        self.warning = ink("warning")
+        self.error = ink("error", "bold")
+        self.selected = ink("background", "reverse", on=colours["primary"])
+        self.cursor = ink("background", "reverse", on=colours["foreground"])
+        self.branch = Style(underline=True, bold=True, italic=no_color or None)
+        self.surface = Style() if no_color else Style(bgcolor=colours["surface"])
+        tints = (colours["background"], *theme.ramp)
+        self.ramp = [
+            ink("foreground", plain, on=tint)
+            for plain, tint in zip(_RAMP_WITHOUT_COLOUR, tints, strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""A pane's conversation on screen: layout, wrapping, painting and pointing."""

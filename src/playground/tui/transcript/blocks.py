@@ -1,0 +1,133 @@
+"""The paragraphs of a pane: fixed text, text that streams, and tokens."""
+
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Literal, TypeAlias
+
+from rich.style import Style
+
+from playground.core.conversation_tree import Turn
+from playground.tui.transcript.wrap import Glyphs, Wrapped, glyphs
+from playground.tui.widgets.bar import Span
+
+Tone: TypeAlias = Literal["text", "strong", "muted", "reasoning", "primary", "warning", "error"]
+"""The name of a style of `Styles`."""
+
+
+class Block:
+    def __init__(self, text: str, tone: Tone, width: int, marker: str = "") -> None:
+        self.tone = tone
+        self.marker = marker
+        """Stands before the first row. The other rows are indented to match."""
+        self.wrapped = Wrapped(width - len(marker), text)
+
+    @property
+    def height(self) -> int:
+        return len(self.wrapped.rows)
+
+    def resize(self, width: int) -> None:
+        self.wrapped = Wrapped(width - len(self.marker), "".join(self.wrapped.rows))
+
+    def catch_up(self) -> int | None:
+        """Take in what has arrived, and return the first row that changed."""
+        return None
+
+    def glyphs(self, row: int) -> Glyphs:
+        return glyphs(self.wrapped.rows[row], self.wrapped.width)
+
+    def offset_at(self, row: int, column: int) -> tuple[int, bool]:
+        """The character at a cell, and whether there is one. If not, the row's nearest end."""
+        start, edge = self.wrapped.starts[row], len(self.marker)
+        widths = self.glyphs(row).widths
+        for index, cells in enumerate(widths):
+            edge += cells
+            if column < edge:
+                return start + index, column >= len(self.marker)
+        return start + len(widths), False
+
+    def cells(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+        """The row, first column and width of each stretch that these characters take up."""
+        wrapped = self.wrapped
+        for row in range(wrapped.row_at(start), wrapped.row_at(max(start, end - 1)) + 1):
+            shown, widths = self.glyphs(row)
+            first = cluster_start(shown, max(0, start - wrapped.starts[row]))
+            column = len(self.marker) + sum(widths[:first])
+            yield row, column, max(1, sum(widths[first : end - wrapped.starts[row]]))
+
+
+class GrowingBlock(Block):
+    """Follows a list of texts that is only ever appended to."""
+
+    def __init__(
+        self, lead: str, texts: Sequence[str], tone: Tone, width: int, marker: str
+    ) -> None:
+        super().__init__(lead, tone, width, marker)
+        self._texts = texts
+        self.bounds = array("q", [len(lead)])
+        """Text number `i` runs from `bounds[i]` to `bounds[i + 1]`."""
+
+    @property
+    def count(self) -> int:
+        return len(self.bounds) - 1
+
+    def catch_up(self) -> int | None:
+        fresh = self._texts[self.count :]
+        for text in fresh:
+            self.bounds.append(self.bounds[-1] + len(text))
+        return self.wrapped.append("".join(fresh)) if fresh else None
+
+
+class StyledBlock(Block):
+    """Pieces, of which some can be clicked."""
+
+    def __init__(self, spans: Sequence[Span], width: int) -> None:
+        super().__init__("".join(span.text for span in spans), "text", width)
+        self.spans = spans
+        self.bounds = list(accumulate((len(span.text) for span in spans), initial=0))
+
+    def style_runs(self, start: int, end: int) -> Iterator[tuple[int, int, Style]]:
+        for index in range(bisect_right(self.bounds, start) - 1, len(self.spans)):
+            begins, ends = self.bounds[index : index + 2]
+            if begins >= end:
+                return
+            yield max(begins, start), min(ends, end), self.spans[index].style
+
+    def action_at(self, offset: int) -> str:
+        index = bisect_right(self.bounds, offset) - 1
+        return self.spans[index].action if index < len(self.spans) else ""
+
+
+class TokenBlock(GrowingBlock):
+    """A reply or a score of it, after the text that it continues."""
+
+    def __init__(self, lead: str, turn: Turn, width: int) -> None:
+        self.turn, self.reply, self.tokens = turn, turn.shown, turn.shown.tokens
+        super().__init__(lead, self.tokens.texts, "muted", width, "")
+        self.branch_points: set[int] = set()
+
+    def token_at(self, offset: int) -> int | None:
+        index = bisect_right(self.bounds, offset) - 1
+        return index if 0 <= index < self.count else None
+
+    def span(self, index: int) -> tuple[int, int]:
+        return self.bounds[index], self.bounds[index + 1]
+
+    def word_span(self, index: int) -> tuple[int, int]:
+        """Without the space that opens most tokens, which may hang on the row before."""
+        start, end = self.span(index)
+        text = self.tokens.texts[index]
+        if (
+            text[:1] == " "
+            and text[1:]
+            and self.wrapped.row_at(start) < self.wrapped.row_at(start + 1)
+        ):
+            start += 1
+        return start, end
+
+
+def cluster_start(shown: Sequence[str], index: int) -> int:
+    while 0 < index < len(shown) and not shown[index]:
+        index -= 1
+    return index

@@ -1,0 +1,314 @@
+"""A reply that can be pointed at: hover, the token cursor, selection and copying."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import ClassVar
+
+from textual import events
+from textual.binding import BindingType
+from textual.geometry import Offset, Region
+
+from playground.client.fitting import why_no_resuming
+from playground.core.conversation_tree import Turn
+from playground.session.branching import can_go_on
+from playground.session.pane import Pane
+from playground.tui.clipboard import copy
+from playground.tui.keymap import Where, bindings
+from playground.tui.state import AppState
+from playground.tui.transcript.blocks import Block, StyledBlock, TokenBlock
+from playground.tui.transcript.layout import Point, TokenPosition
+from playground.tui.transcript.paint import Mark
+from playground.tui.transcript.rows_view import MARGIN, RowsView
+from playground.tui.transcript.turn_layout import FOLD_MARKERS
+
+
+class TokenView(RowsView, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = bindings(Where.REPLY)
+
+    def __init__(self, state: AppState, pane: Pane, attend: Callable[["TokenView"], None]) -> None:
+        """`attend` is told whenever the token to inspect, or its place, may have changed."""
+        super().__init__(state, pane)
+        self.cursor: TokenPosition | None = None
+        self.held = False
+        """Whether its cursor stays on show without the focus, for the sliders to act on."""
+        self._attend = attend
+        self._pointer: Offset | None = None
+        self._inspected: TokenPosition | None = None
+        self._selection: tuple[Point, Point] | None = None
+        self._selecting_from: TokenPosition | None = None
+        self._pressed: Point | None = None
+        self._dragging_thumb = False
+        self._clicked: Turn | None = None
+
+    @property
+    def inspected(self) -> TokenPosition | None:
+        """The token under the pointer, or else under the cursor."""
+        return self._inspected
+
+    @property
+    def turn(self) -> Turn | None:
+        """The one that an action is meant for: that of a click or the cursor, or else the last."""
+        return self.chosen_turn or self.pane.tree.current
+
+    @property
+    def chosen_turn(self) -> Turn | None:
+        return self._clicked or (self.cursor.block.turn if self.cursor else None)
+
+    @property
+    def can_continue(self) -> bool:
+        turn, model = self.turn, self.pane.capabilities
+        if turn is None or model is None:
+            return False
+        return can_go_on(turn.reply) and not why_no_resuming(turn.reply.request, model)
+
+    @property
+    def pointed_at(self) -> bool:
+        return self._pointer is not None
+
+    @property
+    def selected_text(self) -> str:
+        ranges = self.transcript.between(*self._selection) if self._selection else {}
+        return "\n".join(block.wrapped.slice(*span) for block, span in ranges.items())
+
+    def position(self, turn: Turn, at: int) -> TokenPosition | None:
+        """The nearest to that token of that turn, if its tokens are on show."""
+        block = next((each for each in self.transcript.answers if each.turn is turn), None)
+        return TokenPosition(block, min(at, block.count - 1)) if block else None
+
+    def token_region(self, position: TokenPosition) -> Region | None:
+        """Where a token is on the screen, if it is in view."""
+        corner = self.region.offset + Offset(
+            MARGIN, self.transcript.top_of(position.block) - self.top
+        )
+        parts = [Region(x, y, cells, 1) for y, x, cells in position.block.cells(*position.span)]
+        return Region.from_union(parts).translate(corner).intersection(self.region) or None
+
+    def reveal(self, position: TokenPosition) -> None:
+        row = self.transcript.row_of(position)
+        self.following = False
+        self._place(min(max(self.top, row - self.size.height + 1), row))
+
+    def go(self, position: TokenPosition | None, select: bool = False) -> None:
+        if position is None:
+            return
+        origin = self._selecting_from or self.cursor or position
+        self.cursor, self._pointer = position, None
+        self.reveal(position)
+        if select:
+            first, last = sorted(
+                (origin, position), key=lambda s: (self.transcript.row_of(s), s.at)
+            )
+            start, end = first.block.span(first.at)[0], last.block.span(last.at)[1]
+            self._select((Point(first.block, start), Point(last.block, end)))
+            self._selecting_from = origin
+        else:
+            self._select(None)
+
+    def point(self, pointer: Offset | None) -> None:
+        """The mouse is at this place on the screen, or has gone."""
+        self._pointer = pointer
+        self.moved()
+
+    def clear_cursor(self) -> None:
+        self.cursor = self._pointer = None
+        self._select(None)
+
+    def sync(self) -> None:
+        if self.pane.tree.current is not self._turn:
+            self.cursor = self._selection = self._selecting_from = None
+        super().sync()
+
+    def marks(self, block: Block) -> Sequence[Mark]:
+        styles, marks = self.state.styles, []
+        if isinstance(block, TokenBlock):
+            points = (at for at in block.branch_points if at < block.count)
+            marks += [Mark(*block.word_span(at), styles.branch, over=True) for at in points]
+            if (at := self.state.disputed.get(block.reply, block.count)) < block.count:
+                marks.append(Mark(*block.word_span(at), styles.selected))
+        if self._selection and (span := self.transcript.between(*self._selection).get(block)):
+            marks.append(Mark(*span, styles.selected))
+        if self._inspected and self._inspected.block is block:
+            marks.append(Mark(*self._inspected.span, styles.cursor))
+        return marks
+
+    def moved(self) -> None:
+        if self.cursor and self.cursor.block not in self.transcript.blocks:
+            self.cursor = self._selecting_from = None
+        position = self._position_under(self._pointer) if self._pointer else None
+        if position is None and (self.has_focus or self.held):
+            position = self.cursor
+        if self._selection:
+            position = None
+        if position != self._inspected:
+            self._inspected = position
+            self.repaint()
+        self._attend(self)
+
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        self.repaint()
+        self.moved()
+
+    def action_step(self, by: int, select: bool = False) -> None:
+        self._show_tokens()
+        if self.cursor is None:
+            self.go(self._first_in_view(by), select)
+        else:
+            self.go(next(self.transcript.onward(self.cursor, by), self.cursor), select)
+
+    def action_doubt(self, by: int) -> None:
+        self._show_tokens()
+        start, measure = self.cursor or self._first_in_view(by), self.state.measure
+        positions = (
+            chain([start] * (not self.cursor), self.transcript.onward(start, by)) if start else ()
+        )
+        if position := next(
+            (s for s in positions if measure.is_unsure(s.block.tokens, s.at)), None
+        ):
+            self.go(position)
+        else:
+            self.notify(f"No {'later' if by > 0 else 'earlier'} token is unsure.", timeout=2)
+
+    def action_climb(self, by: int) -> None:
+        if not self.transcript.answers:
+            self.action_page(by)
+        elif self.cursor is None:
+            self.go(self._first_in_view(by))
+        else:
+            block = self.cursor.block
+            row, column, cells = list(block.cells(*self.cursor.span))[0 if by < 0 else -1]
+            beyond = TokenPosition(block, 0 if by < 0 else block.count - 1)
+            position = next(self.transcript.onward(beyond, by), None)
+            if 0 <= (row := row + by) < block.height:
+                start, (offset, _) = (
+                    block.wrapped.starts[row],
+                    block.offset_at(row, column + cells // 2),
+                )
+                row_end = start + len(block.wrapped.rows[row].rstrip(" "))
+                found = block.token_at(max(start, min(offset, row_end - 1)))
+                position = position if found is None else TokenPosition(block, found)
+            if position is None:
+                self.scroll_rows(self.top + by)  # there may be a prompt or notices to read
+            else:
+                self.go(position)
+
+    def action_page(self, by: int) -> None:
+        self.cursor = None
+        self.scroll_rows(self.top + by * max(1, self.size.height - 1))
+
+    def action_first_token(self) -> None:
+        self.scroll_rows(0)
+        self.go(self._first_in_view(1))
+
+    def action_follow(self) -> None:
+        self.clear_cursor()
+        self.scroll_rows(self.last_top)
+
+    def action_fold(self) -> None:
+        if self.turn and (passage := self.transcript.passages.get(self.turn)):
+            passage.toggle_reasoning()
+        self.following = self.following and self.pane.running
+        self.sync()
+
+    def action_copy(self) -> None:
+        reply = self.turn.reply if self.turn else None
+        if text := self.selected_text:
+            copy(self, text, "the selection")
+        elif reply and reply.tokens:
+            copy(self, reply.text, "the reply")
+        elif error := (reply and reply.error) or self.pane.problem:
+            copy(self, error.message, "the message")
+
+    def on_leave(self) -> None:
+        self.point(None)
+
+    def on_hide(self) -> None:
+        self.point(None)
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        self.press(event.screen_offset)
+
+    def press(self, pointer: Offset) -> None:
+        self.capture_mouse()
+        self._select(None)
+        self._dragging_thumb = bool(self.last_top) and pointer.x == self.region.right - 1
+        if self._dragging_thumb:
+            self._drag(pointer)
+        else:
+            self._pressed = self._point_under(pointer)
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self._dragging_thumb or self._pressed:
+            self._drag(event.screen_offset)
+        else:
+            self.point(event.screen_offset)
+
+    async def on_mouse_up(self, event: events.MouseUp) -> None:
+        pressed = None if self._selection else self._pressed
+        self.release_mouse()
+        self.on_mouse_release()
+        if pressed is None:
+            return
+        block, offset = pressed
+        action = block.action_at(offset) if isinstance(block, StyledBlock) else ""
+        action = "fold" if block.marker in FOLD_MARKERS else action
+        if action and (passage := self.transcript.passage_of(block)):
+            self._clicked = passage.turn
+            await self.run_action(f"screen.perform('{action}')")
+            self._clicked = None
+        elif position := self._position_under(event.screen_offset):
+            self.go(position)
+        else:
+            self.clear_cursor()
+
+    def on_mouse_release(self) -> None:
+        """Also when a dialog takes the mouse, and the button's release will never come."""
+        self._pressed, self._dragging_thumb = None, False
+
+    def _drag(self, pointer: Offset) -> None:
+        y, last = pointer.y - self.region.y, self.size.height - 1
+        if self._dragging_thumb:
+            self.scroll_rows(round(self.last_top * y / max(1, last)))
+        elif self._pressed and (here := self._point_under(pointer)):
+            self._place(self.top + min(0, y) + max(0, y - last))
+            self.cursor = None
+            self._select(None if here == self._pressed else (self._pressed, here))
+
+    def _show_tokens(self) -> None:
+        if self.transcript.markdown:
+            self.transcript.markdown = False
+            self.sync()
+
+    def _select(self, selection: tuple[Point, Point] | None) -> None:
+        self._selecting_from = None
+        if selection != self._selection:
+            self._selection = selection
+            self.repaint()
+        if selection:
+            self.following = False
+        elif self.cursor is None:
+            self.following = self.top == self.last_top
+        self.moved()
+
+    def _first_in_view(self, direction: int) -> TokenPosition | None:
+        """The cursor appears at the top if it moves on, and at the bottom if it goes back."""
+        edge = self.top + (self.size.height if direction < 0 else 0)
+        answers = self.transcript.answers[::direction]
+        for block in answers:
+            row = edge - self.transcript.top_of(block)
+            if (row < block.height if direction > 0 else row > 0) or block is answers[-1]:
+                if row >= block.height:
+                    return TokenPosition(block, block.count - 1)
+                offset = block.wrapped.starts[max(0, row)] - 2 * (direction < 0)
+                return TokenPosition(block, block.token_at(offset) or 0)
+        return None
+
+    def _position_under(self, pointer: Offset) -> TokenPosition | None:
+        inside = self.region.contains(*pointer)
+        return self.transcript.position_at(*self._cell(pointer)) if inside else None
+
+    def _point_under(self, pointer: Offset) -> Point | None:
+        return self.transcript.point_at(*self._cell(pointer))
+
+    def _cell(self, pointer: Offset) -> tuple[int, int]:
+        x, y = pointer - self.region.offset
+        return self.top + y, x - MARGIN

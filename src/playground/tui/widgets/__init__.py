@@ -1,0 +1,1 @@
+"""The widgets that the main screen is built from."""

@@ -1,0 +1,95 @@
+"""One row of styled pieces, some of which can be clicked."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len, set_cell_size
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.geometry import Region
+from textual.strip import Strip
+
+from playground.core.text import one_line
+from playground.tui.state import AppState
+from playground.tui.widgets.canvas import Canvas
+
+
+class Span(NamedTuple):
+    text: str
+    style: Style
+    action: str = ""
+    """The Textual action that a click runs."""
+
+
+def width_of(spans: Iterable[Span]) -> int:
+    return sum(cell_len(span.text) for span in spans)
+
+
+def clip(text: str, width: int) -> str:
+    """Any text on one line, cut to fit."""
+    text = one_line(text)
+    return (
+        text
+        if cell_len(text) <= width
+        else set_cell_size(text, max(0, width - 1)) + "…" * (width > 0)
+    )
+
+
+def spread(left: Sequence[Span], fill: Span, right: Sequence[Span], width: int) -> list[Span]:
+    gap = max(0, width - width_of(left) - width_of(right))
+    return [*left, fill._replace(text=fill.text * gap), *right]
+
+
+def action_at(spans: Iterable[Span], column: int) -> str:
+    for span in spans:
+        if (column := column - cell_len(span.text)) < 0:
+            return span.action
+    return ""
+
+
+def to_strip(spans: Iterable[Span], width: int, fill: Style) -> Strip:
+    return Strip(
+        Segment.adjust_line_length(
+            [Segment(p.text, p.style) for p in spans if p.text], width, fill
+        ),
+        width,
+    )
+
+
+class Bar(Canvas):
+    DEFAULT_CSS = "Bar { height: 1; }"
+
+    def __init__(self, state: AppState) -> None:
+        super().__init__()
+        self.state = state
+        self._shown: list[Span] = []
+        self._strip: Strip | None = None
+
+    def spans(self, width: int) -> list[Span]:
+        raise NotImplementedError
+
+    def sync(self) -> None:
+        if width := self.size.width:
+            self._show(self.spans(width), width)
+
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        self.sync()
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        if self._strip is None or self._strip.cell_length != crop.right:
+            self._show(self.spans(self.size.width), self.size.width)
+        return super().render_lines(crop)
+
+    def render_line(self, y: int) -> Strip:
+        return self._strip or Strip.blank(0)
+
+    def _show(self, spans: list[Span], width: int) -> None:
+        if self._strip is None or (spans, width) != (self._shown, self._strip.cell_length):
+            self._shown, self._strip = spans, to_strip(spans, width, self.state.styles.text)
+            self.refresh()
+
+    async def on_click(self, event: events.Click) -> None:
+        if action := action_at(self._shown, event.x):
+            event.stop()
+            await self.run_action(action)

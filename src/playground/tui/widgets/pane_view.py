@@ -1,0 +1,233 @@
+"""One pane: its title and status above, its reply, and its figures below."""
+
+import time
+from collections.abc import Callable
+
+from rich.cells import cell_len
+from rich.style import Style
+from textual.app import ComposeResult
+from textual.containers import Vertical
+
+from playground.analysis.peaks import Peaks
+from playground.core.errors import ErrorKind
+from playground.core.events import Status
+from playground.core.params import PARAMS, describe_params
+from playground.formatting.summary import figures
+from playground.session.pane import Pane
+from playground.tui.state import AppState
+from playground.tui.transcript.rows_view import MARGIN
+from playground.tui.transcript.token_view import TokenView
+from playground.tui.widgets.bar import Bar, Span, clip, spread, width_of
+
+_FIGURES_S = 0.2
+_BARS = "▁▂▃▄▅▆▇█"
+"""A step for each bit of surprisal."""
+_STATUS_MARKS = {
+    Status.IDLE: ("○", "muted"),
+    Status.QUEUED: ("…", "muted"),
+    Status.DOWNLOADING: ("↓", "warning"),
+    Status.LOADING: ("◌", "warning"),
+    Status.WAITING: ("◌", "primary"),
+    Status.STREAMING: ("●", "primary"),
+    Status.COMPLETED: ("✓", "success"),
+    Status.CANCELLED: ("■", "warning"),
+    Status.FAILED: ("✗", "error"),
+}
+
+
+class PaneView(Vertical):
+    BLANK = True
+
+    def __init__(self, state: AppState, pane: Pane, attend: Callable[[TokenView], None]) -> None:
+        super().__init__()
+        self.pane = pane
+        self.body = TokenView(state, pane, self._moved)
+        self._attend = attend
+        self._cursor: object = None
+        self._moment: object = None
+        self._edges = [edge(state, self.body) for edge in (PaneTitle, SurprisalStrip, PaneFooter)]
+
+    def compose(self) -> ComposeResult:
+        yield from (self._edges[0], self.body, *self._edges[1:])
+
+    def sync(self) -> None:
+        self.body.sync()
+        for edge in self._edges:
+            edge.sync()
+
+    def paint_frame(self) -> None:
+        """Figures that changed with every token could not be read, and cost more than the text."""
+        moment = (self.pane.status, self.pane.reply, time.monotonic() // _FIGURES_S)
+        if moment == self._moment and self.pane.running:
+            self.body.sync()
+        else:
+            self._moment = moment
+            self.sync()
+
+    def on_click(self) -> None:
+        self.body.focus()
+
+    def _moved(self, body: TokenView) -> None:
+        self._attend(body)
+        if body.cursor != self._cursor:  # the edges speak of the turn that it is in
+            self._cursor = body.cursor
+            for edge in self._edges:
+                edge.sync()
+
+
+class PaneEdge(Bar):
+    def __init__(self, state: AppState, body: TokenView) -> None:
+        super().__init__(state)
+        self.body = body
+        self.pane = body.pane
+
+    @property
+    def frame(self) -> Style:
+        return self.state.styles.primary if self.body.has_focus else self.state.styles.border
+
+
+class PaneTitle(PaneEdge):
+    def spans(self, width: int) -> list[Span]:
+        styles, pane, panes = self.state.styles, self.pane, self.state.workbench.panes
+        number = f" {panes.index(pane) + 1} " if pane in panes else " "
+        start = [Span("╭", self.frame), Span(number, styles.primary)]
+        title = self.state.workbench.title_of(pane.model)
+        own, telling = self._own_parameters()
+        # Twins are told apart by their own values, so there the name gives way.
+        wanted = cell_len(telling[1]) + 6 if telling else cell_len(title) + 1
+        for brevity in range(3):
+            end = [*self._status(brevity), Span("╮", self.frame)]
+            room = width - width_of(start) - width_of(end) - 1
+            if room >= min(wanted, (28, 16 if telling else 9, 0)[brevity]):
+                break
+        name = clip(title, room)
+        if telling and cell_len(title + own) >= room:
+            own = next((text for text in telling if cell_len(text) + 5 <= room), telling[-1])
+            name = clip(title, left) if (left := room - cell_len(own) - 1) > 2 else ""
+        start.append(Span(name and f"{name} ", styles.strong if pane.enabled else styles.muted))
+        if own and (room := room - cell_len(start[-1].text)) > 0:
+            start.append(
+                Span(f"{clip(own, room) if room > 5 or telling else '*'} ", styles.warning)
+            )
+        return spread(start, Span("─", self.frame), end, width)
+
+    def action_cancel(self) -> None:
+        self.pane.cancel()
+
+    def _status(self, brevity: int) -> list[Span]:
+        styles, pane = self.state.styles, self.pane
+        mark, tone = _STATUS_MARKS[pane.status]
+        words = pane.status_words
+        if not pane.enabled and not pane.running:
+            mark, tone, words = "–", "muted", "disabled"
+        spans = [Span(f" {mark} {words} " if brevity < 2 else f" {mark} ", getattr(styles, tone))]
+        if pane.running:
+            label = " × " if brevity else " × cancel "
+            spans.append(Span(label, styles.text + styles.surface, "cancel"))
+        return spans
+
+    def _own_parameters(self) -> tuple[str, list[str]]:
+        """All of them, and ever shorter ways to say those that its twins do not share."""
+        pane = self.pane
+        twins = [other for other in self.state.workbench.panes if other.model == pane.model]
+        own = " · ".join(
+            describe_params(pane.overrides) + ["own system"] * (pane.system is not None)
+        )
+        differing = [
+            (PARAMS[name].label, "unset" if value is None else PARAMS[name].format(value))
+            for name, value in pane.overrides.items()
+            if any(other.overrides.get(name, ...) != value for other in twins)
+        ]
+        return own, [
+            " · ".join(
+                f"{label if most and '-' in label else label[:most]} {value}".lstrip()
+                for label, value in differing
+            )
+            for most in (None, 4, 0)
+            if differing
+        ]
+
+
+class SurprisalStrip(PaneEdge):
+    _peaks: Peaks | None = None
+
+    def __init__(self, state: AppState, body: TokenView) -> None:
+        super().__init__(state, body)
+        self.display = state.strips
+
+    def sync(self) -> None:
+        self.display = self.state.strips
+        if self.display:
+            super().sync()
+
+    def spans(self, width: int) -> list[Span]:
+        styles, turn, cursor, bars = self.state.styles, self.body.turn, self.body.cursor, []
+        if turn:
+            tokens, room = turn.shown.tokens, width - 2 * MARGIN
+            if not (self._peaks and self._peaks.tokens is tokens and self._peaks.most == room):
+                self._peaks = Peaks(tokens, room)
+            self._peaks.catch_up()
+            for cell, (bits, token) in enumerate(self._peaks.cells):
+                here = cursor and cursor.at // self._peaks.span == cell
+                bar = " " if bits < 0 else _BARS[min(int(bits), len(_BARS) - 1)]
+                style = (
+                    styles.text + styles.surface
+                    if here
+                    else styles.primary
+                    if bits >= 1
+                    else styles.border
+                )
+                bars.append(Span(bar, style, f"go({token})"))
+        start = [Span("│ ", self.frame), *bars]
+        return spread(start, Span(" ", styles.text), [Span("│", self.frame)], width)
+
+    def action_go(self, token: int) -> None:
+        self.screen.set_focus(self.body)
+        if turn := self.body.turn:
+            self.body.go(self.body.position(turn, token))
+
+
+class PaneFooter(PaneEdge):
+    def spans(self, width: int) -> list[Span]:
+        styles, reply = self.state.styles, self.body.turn.shown if self.body.turn else None
+        now = self.state.workbench.clock()
+        crowded = bool(reply and len(figures(reply, now)) > width - 6)
+        end = [*self._offer(crowded), Span("╯", self.frame)]
+        label = clip(self._label(), width - 4 - width_of(end))
+        room = width - 3 - width_of(end) - cell_len(label)
+        text = figures(reply, now, room) if reply else ""
+        start = [
+            Span("╰", self.frame),
+            Span(label, styles.warning),
+            Span(
+                f" {text} " if text else " " * bool(label), styles.muted, "accept_offer('details')"
+            ),
+        ]
+        return spread(start, Span("─", self.frame), end, width)
+
+    async def action_accept_offer(self, action: str) -> None:
+        self.screen.set_focus(self.body)
+        await self.run_action(f"screen.perform('{action}')")
+
+    def _label(self) -> str:
+        """Its line in the text may have scrolled away."""
+        if (turn := self.body.turn) and turn.shown is not turn.reply:
+            return f" ◆ {self.state.workbench.title_of(turn.shown.model)}"
+        return ""
+
+    def _offer(self, crowded: bool) -> list[Span]:
+        """A button for what would mend this pane. Continuing is too common to hide the figures."""
+        styles, pane = self.state.styles, self.pane
+        error = pane.reply.error if pane.reply else pane.problem
+        if error and error.kind is ErrorKind.AUTH:
+            action, words = "enter_key", "enter a key"
+        elif self.state.workbench.effort_for_probabilities(pane):
+            action, words = "get_probabilities", "probabilities"
+        elif self.body.transcript.markdown:
+            action, words = "markdown", "tokens"
+        elif not crowded and self.body.can_continue:
+            action, words = "continue", "continue"
+        else:
+            return []
+        label = f" {self.state.keymap.label(action)} {words} "
+        return [Span(label, styles.primary + styles.surface, f"accept_offer('{action}')")]

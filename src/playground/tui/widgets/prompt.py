@@ -1,0 +1,109 @@
+"""Where the prompt is typed."""
+
+from contextlib import suppress
+from typing import ClassVar
+
+from textual.binding import BindingType
+
+from playground.core.errors import UsageError
+from playground.core.request import Mode
+from playground.core.text import well_formed
+from playground.session.conversation import follow_up, last_prompt, run_again
+from playground.storage.history import History
+from playground.tui.keymap import Where, bindings
+from playground.tui.state import AppState
+from playground.tui.widgets.text_box import TextBox
+
+
+class Prompt(TextBox):
+    BINDINGS: ClassVar[list[BindingType]] = bindings(Where.PROMPT)
+
+    def __init__(self, state: AppState) -> None:
+        super().__init__(state.welcome.draft)
+        self._state = state
+        self._history = [state.welcome.earlier] * bool(state.welcome.earlier)
+        self._back = 0
+        """How many prompts before the draft the one on show is."""
+        self._drafts: dict[int, str] = {}
+        """What was typed at each of those places since the last run."""
+
+    @property
+    def draft(self) -> str:
+        """What would be lost: a prompt from history or a file is on show, but is safe there."""
+        welcome = self._state.welcome
+        safe = {*self._history, welcome.earlier and welcome.draft} - {welcome.earlier}
+        texts = (self.text, self._drafts.get(0, ""), welcome.earlier)
+        return next((text for text in texts if text and text not in safe), self.text)
+
+    def on_mount(self) -> None:
+        self.move_cursor(self.document.end)
+        if self._state.welcome.stale:  # typing replaces it, and ↑ still has it
+            self.remember(self.text)
+            self.select_all()
+        self.sync()
+        self.call_after_refresh(self.run_worker, self._load_history)
+
+    def on_text_area_changed(self) -> None:
+        self._state.touch()
+
+    def sync(self) -> None:
+        workbench, keymap = self._state.workbench, self._state.keymap
+        chat = workbench.mode is Mode.CHAT
+        text = "Type a prompt for every pane" if chat else "Type a text for every pane to continue"
+        if last_prompt(workbench):
+            text = (
+                "Follow up"
+                if chat
+                else f"Type another text, or {keymap.label('earlier_prompt')} for the last"
+            )
+            text = "Follow up now, which stops the replies" if chat and workbench.running else text
+            text += f" · {keymap.label('run')} alone runs the last prompt again"
+        self.placeholder = text
+
+    def remember(self, prompt: str) -> None:
+        if prompt == self._state.welcome.earlier:
+            self._state.welcome.earlier = ""
+        self._history = [*(other for other in self._history if other != prompt), prompt]
+
+    def action_run(self) -> None:
+        workbench, keymap = self._state.workbench, self._state.keymap
+        try:
+            if not workbench.enabled:
+                key = keymap.label("enable")
+                raise UsageError(f"Every pane is disabled. Press {key} in one to enable it.")
+            if self.text.strip():
+                follow_up(workbench, well_formed(self.text))
+                self.remember(self.text)
+                self._back, self._drafts = 0, {}
+                self.clear()
+            elif last_prompt(workbench):
+                run_again(workbench)
+        except UsageError as error:
+            self.notify(str(error), severity="warning", markup=False)
+
+    def action_cancel_all(self) -> None:
+        self._state.workbench.cancel_all()
+
+    def action_earlier_prompt(self) -> None:
+        at_start = self.navigator.is_first_wrapped_line(self.cursor_location)
+        if at_start and self._back < len(self._history):
+            self._recall(self._back + 1)
+        else:
+            self.action_cursor_up()
+
+    def action_later_prompt(self) -> None:
+        if self._back and self.navigator.is_last_wrapped_line(self.cursor_location):
+            self._recall(self._back - 1)
+        else:
+            self.action_cursor_down()
+
+    def _recall(self, back: int) -> None:
+        self._drafts[self._back] = self.text
+        self._back = back
+        self.rewrite(self._drafts[back] if back in self._drafts else self._history[-back])
+
+    async def _load_history(self) -> None:
+        if recorder := self._state.recorder:
+            with suppress(UsageError):  # the recorder has said what is wrong
+                saved = await recorder.ask(History.prompts)
+                self._history[:0] = [prompt for prompt in saved if prompt not in self._history]

@@ -1,0 +1,98 @@
+"""The openai-compatible adapter against a real llama-server."""
+
+import pytest
+
+from playground.client.probes import probe
+from playground.core.request import Mode
+from playground.formatting.results import result_json
+from tests.support.bench import SMOL, ask, start, until
+
+pytestmark = pytest.mark.models
+
+
+@pytest.fixture
+def served(llama_server, bench):
+    providers = {"real": {"kind": "openai-compatible", "base_url": llama_server}}
+    return lambda *more, **params: bench("real:smol", *more, providers=providers, **params)
+
+
+async def test_chat_gives_nearly_the_figures_of_the_same_weights_in_transformers(served):
+    workbench = served(f"transformers:{SMOL}", temperature=0, max_tokens=7, top_n=5)
+    reply = await ask(workbench, "What is the capital of France?")
+    local = workbench.panes[1].reply
+    assert reply.text == local.text == "The capital of France is Paris."
+    assert (reply.finish_reason, reply.probabilities) == ("length", "raw")
+    assert result_json(reply)["usage"] == result_json(local)["usage"]
+    for ours, theirs in zip(local.tokens, reply.tokens, strict=True):
+        assert (theirs.id, theirs.rank, len(theirs.top)) == (ours.id, 1, 5)
+        assert theirs.logprob == pytest.approx(ours.logprob, abs=0.15)  # Q8_0 against float32
+
+
+async def test_completion_with_a_stop_sequence(served):
+    workbench = served(temperature=0, max_tokens=20, stop=(".",))
+    workbench.mode = Mode.COMPLETION
+    reply = await ask(workbench, "The capital of France is")
+    assert (reply.text, reply.finish_reason) == (" Paris", "stop")
+    assert -1 < reply.tokens[0].logprob < -0.5
+
+
+async def test_a_prefill_is_continued_and_not_repeated(served):
+    workbench = served(temperature=0, max_tokens=1)
+    workbench.prefill = "The capital of France is"
+    reply = await ask(workbench, "What is the capital of France?")
+    assert reply.text == " Paris"
+    assert reply.tokens[0].logprob is not None
+
+
+async def test_the_repetition_penalty_reaches_it_under_its_own_name(served):
+    prompt, params = "Repeat after me: cat cat cat cat cat", {"temperature": 0, "max_tokens": 12}
+    plain = await ask(served(**params), prompt)
+    penalised = await ask(served(**params, repetition_penalty=2.0), prompt)
+    assert plain.text != penalised.text
+
+
+async def test_a_prompt_beyond_the_context(served):
+    reply = await ask(served(), "word " * 2000)
+    assert reply.error.kind == "context_length"
+
+
+async def test_cancelling_frees_the_servers_only_slot(served):
+    workbench = served(logit_bias={2: -100.0})  # bans the end token
+    start(workbench, "Tell me a story.")
+    await until(lambda: workbench.panes[0].reply.tokens)
+    workbench.params["max_tokens"] = 2
+    assert (await ask(workbench)).status == "completed"
+
+
+@pytest.mark.parametrize(
+    ("table", "mode", "scored"),
+    [
+        ({"kind": "openai"}, Mode.CHAT, True),
+        ({"kind": "openai", "modes": ["completion"]}, Mode.COMPLETION, True),
+        ({"kind": "openai", "api": "responses"}, Mode.CHAT, False),
+        ({"kind": "anthropic", "params": ["temperature", "max_tokens"]}, Mode.CHAT, False),
+    ],
+)
+async def test_through_the_official_sdks(table, mode, scored, llama_server, bench):
+    providers = {"sdk": {**table, "base_url": llama_server}}
+    workbench = bench("sdk:smol", providers=providers, temperature=0, max_tokens=7)
+    workbench.mode = mode
+    prompt = "What is the capital of France?" if mode is Mode.CHAT else "The capital of France is"
+    reply = await ask(workbench, prompt)
+    assert (reply.error, reply.usage.completion_tokens) == (None, 7)
+    assert "Paris" in reply.text
+    assert (reply.perplexity is not None) == scored
+
+
+async def test_its_own_defaults_and_context_reach_the_sliders(served):
+    workbench = served(max_tokens=1)
+    await ask(workbench)
+    params = workbench.panes[0].capabilities.params
+    assert (params["temperature"].default, params["max_tokens"].high) == (0.8, 1024)
+
+
+async def test_the_doctors_probe(served):
+    findings = {finding.topic: finding.answer async for finding in probe(served().panes[0])}
+    assert findings["alternatives"].startswith("up to 100")
+    assert "raw" in findings["temperature"]
+    assert findings["prefill"].startswith("works")

@@ -1,0 +1,62 @@
+"""Comparisons to save, and a way to tell whether one came back whole."""
+
+import json
+
+from playground.formatting.exports.document import write_document
+from playground.session import branching, conversation, scoring
+from playground.session.recorder import Recorder
+from playground.storage.history import History, history_path
+from playground.storage.sessions import SessionSlot
+from tests.support.server import Answer, chat_chunk, chat_end, sse
+
+HOSTILE = [
+    "<script>document.title='pwned'</script>",
+    "</span><img src=x onerror=\"document.title='pwned'\">",
+    "\n```\n# heading\n````",
+    "=1+1",
+    " -2",
+    "'quoted",
+    "\x1b[2J",
+    "日本語\u2028",
+    "{{ 7 * 7 }}",
+]
+
+
+def recording(workbench, slot=False):
+    history = History(history_path())
+    recorder = Recorder(workbench, history, SessionSlot(history.database) if slot else None)
+    recorder.warnings = []
+    recorder.warn = recorder.warnings.append
+    return recorder
+
+
+def everything(comparison):
+    return json.loads(write_document(comparison))
+
+
+async def rich_comparison(server, bench):
+    """With some of everything that can be saved."""
+    call = {"index": 0, "function": {"name": "look", "arguments": "{}"}}
+    asides = {"reasoning_content": "Hm.", "refusal": "No.", "tool_calls": [call]}
+    chunks = [chat_chunk(text, 0.25, [("<b>", 0.5)]) for text in HOSTILE]
+    aside = sse({"choices": [{"delta": asides}]})
+    server.script("m", Answer([aside, *chunks, chat_chunk(" bare"), chat_end()]))
+    params = {"seed": 2**63 - 1, "max_tokens": 6, "stop": ("zz", "a, b"), "logit_bias": {0: -9.0}}
+    workbench = bench("demo:bigram", "lab:m", "lab:absent", "demo:trigram", **params)
+    local, remote, _, closed = workbench.panes
+    workbench.system, remote.system, remote.overrides = (
+        "Be brief.",
+        "",
+        {"seed": None, "top_p": 0.5},
+    )
+    for prompt in ("<i>the keeper</i> `x`", "and then?"):
+        conversation.follow_up(workbench, prompt)
+        await workbench.wait()
+    branching.branch(workbench, local, local.tree.current, 2, 1)
+    scoring.cross_score(workbench, remote, remote.tree.current, local)
+    remote.tree.current.tinted_by = local.model
+    await workbench.wait()
+    conversation.adopt(workbench, local, local.tree.path[0])
+    remote.tree.show(remote.tree.turns[0])
+    workbench.remove(closed)
+    return workbench
