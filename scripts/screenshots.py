@@ -17,6 +17,7 @@ from huggingface_hub import snapshot_download
 
 from playground.cli.options import build_registry
 from playground.config.settings import Config
+from playground.config.validation import Section
 from playground.providers.local.known_models import STARTER_MODELS
 from playground.session.workbench import Workbench
 from playground.tui.app import PlaygroundApp
@@ -33,7 +34,7 @@ BROWSER_FLAGS = (
 
 @asynccontextmanager
 async def visit(models, size, **params):
-    config = Config()
+    config = Section().read(Config)
     workbench = Workbench(build_registry(config))
     workbench.params |= params
     for model in models:

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from playground.config.presets import lineups_of, presets_of
+from playground.config.providers import ServerConfig
 from playground.config.settings import load_config
 from playground.core.params import PARAMS, Kind
 from playground.formatting.results import result_json
 from playground.providers.catalog import catalog
-from playground.providers.remote import endpoint, profile
 from playground.tui.keymap import ACTIONS, key_label
 from tests.config.test_settings import load_all
 from tests.support.bench import ask
@@ -60,7 +60,7 @@ def test_links_lead_somewhere(path):
 def test_every_provider_and_key_of_a_server_is_listed():
     providers = catalog().keys() - {"openai-compatible"}
     assert set(re.findall(r"^\| \[?`([\w-]+)`", page("providers.md"), re.MULTILINE)) == providers
-    keys = (*endpoint.KEYS, *profile.KEYS)
+    keys = set(ServerConfig.__struct_fields__) - {"models"}
     assert [key for key in keys if f"`{key}`" not in page("servers.md")] == []
 
 

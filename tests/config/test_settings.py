@@ -4,9 +4,9 @@ import pytest
 
 from playground.cli.options import build_registry
 from playground.config.files import bundled
+from playground.config.providers import ServerConfig
 from playground.config.settings import load_config
 from playground.core.errors import UsageError
-from playground.providers.remote import endpoint, profile
 from playground.tui.keymap import Keymap
 from playground.tui.themes import Themes
 
@@ -98,5 +98,5 @@ def test_keys_in_any_case_and_text_from_a_word_processor(home):
 def test_the_example_has_every_key():
     text = bundled("config.example.toml").read_text()
     local = ("device", "dtype", "trust_remote_code", "folders", "context", "threads", "gpu_layers")
-    keys = ("kind", "like", "theme", "path", "hub", *local, *endpoint.KEYS, *profile.KEYS)
-    assert [key for key in keys if not re.search(rf"\b{key} = ", text)] == []
+    keys = ("kind", "like", "theme", "path", "hub", *local, *ServerConfig.__struct_fields__)
+    assert [key for key in keys if not re.search(rf"\b{key}( = |\.)", text)] == []

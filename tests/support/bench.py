@@ -6,7 +6,8 @@ import time
 import psutil
 
 from playground.config.credentials import Credentials
-from playground.config.table import Table
+from playground.config.settings import Config
+from playground.config.validation import Location, Section
 from playground.core.reply import Reply
 from playground.core.request import Message, ModelRef, Request
 from playground.providers.registry import Registry
@@ -16,10 +17,12 @@ from playground.session.workbench import Workbench
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+def config_of(**values):
+    return Section(values, Location("config.toml")).read(Config)
+
+
 def make_workbench(*models, providers=None, clock=time.perf_counter, **params):
-    workbench = Workbench(
-        Registry(Table(providers or {}, "config.toml", "providers"), Credentials()), clock
-    )
+    workbench = Workbench(Registry(config_of(providers=providers).providers, Credentials()), clock)
     workbench.params.update(params)
     for model in models:
         workbench.add(workbench.registry.resolve(model))

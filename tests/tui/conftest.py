@@ -2,10 +2,8 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from playground.config.settings import Config
-from playground.config.table import Table
 from playground.tui.app import PlaygroundApp
-from tests.support.bench import until
+from tests.support.bench import config_of, until
 from tests.support.comparisons import recording
 
 
@@ -77,7 +75,7 @@ class User:
 def open_app(bench):
     @asynccontextmanager
     async def open_app(*models, size=(120, 30), config=None, history=False, **options):
-        app = PlaygroundApp(bench(*models, **options), Config(Table(config or {})))
+        app = PlaygroundApp(bench(*models, **options), config_of(**config or {}))
         if history:
             app.state.recorder = recording(app.state.workbench, slot=True)
         async with app.run_test(size=size, notifications=True) as pilot:

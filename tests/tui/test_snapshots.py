@@ -2,15 +2,13 @@
 
 import pytest
 
-from playground.config.settings import Config
-from playground.config.table import Table
 from playground.core.conversation_tree import Turn
 from playground.core.events import Progress, Status
 from playground.core.reply import Reply
 from playground.core.request import Message, Request
 from playground.session.conversation import ask
 from playground.tui.app import PlaygroundApp
-from tests.support.bench import make_workbench
+from tests.support.bench import config_of, make_workbench
 from tests.support.server import HANG, chat_answer, json_answer
 from tests.tui.conftest import User
 
@@ -30,7 +28,7 @@ def compare(snap_compare, lab):
             await user.settle()
             await steps(user)
 
-        app = PlaygroundApp(workbench, Config(Table({"theme": theme})))
+        app = PlaygroundApp(workbench, config_of(theme=theme))
         return snap_compare(app, terminal_size=size, run_before=before)
 
     return compare

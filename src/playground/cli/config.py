@@ -58,7 +58,7 @@ def main(argv: Sequence[str]) -> int:
             if (keys := keymap.keys(name))
         },
     }
-    print(f"# {one_line(str(path))}" + ("" if config.found else " (not there; --init writes it)"))
+    print(f"# {one_line(str(path))}" + ("" if path.exists() else " (not there; --init writes it)"))
     print(printable(tomli_w.dumps(settings)), end="")
     return 0
 

@@ -61,7 +61,7 @@ async def _examine(workbench: Workbench, config: Config) -> int:
 
 
 async def _check_set_up(registry: Registry, config: Config) -> AsyncIterator[Finding]:
-    file, exists = config.root.file, config.found
+    file, exists = str(config.path), config.path.exists()
     yield Finding(
         "config", file if exists else f"none, which is fine; it would be {file}", exists or None
     )

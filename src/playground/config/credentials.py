@@ -1,11 +1,11 @@
 """Keys: from the environment, a .env file, the system keyring, or a file of the user's own."""
 
 import io
-import json
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from playground.config.files import read_text, write_privately
 from playground.config.folders import config_folder
@@ -17,15 +17,33 @@ _SERVICE = "playground"
 _KEYRING = "the system keyring"
 
 
+class _SavedKey(msgspec.Struct, omit_defaults=True):
+    origin: str | None = None
+    keyring: bool = False
+    key: str = ""
+    """Empty if it is in the keyring."""
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class _KeysFile(_Versioned):
+    keys: dict[str, _SavedKey]
+
+
 class Credentials:
+    """Finds and saves providers' keys. Both block, so call them off the event loop."""
+
     def find(self, slot: KeySlot) -> Key | None:
         return self._from_variables(slot) or self._from_saved(slot)
 
     def save(self, slot: KeySlot, secret: str) -> str:
+        """Save a key, or forget it if `secret` is empty. Return where it went."""
         import keyring
 
         saved, secret = self._read(), _trim(secret)
-        if saved.pop(slot.provider, {}).get("keyring"):
+        if saved.pop(slot.provider, _SavedKey()).keyring:
             with suppress(Exception):
                 keyring.delete_password(_SERVICE, slot.provider)
         place = str(self._path)
@@ -36,10 +54,10 @@ class Credentials:
             except Exception:  # there is none, or it is locked; each backend has its own errors
                 in_keyring = False
             place = _KEYRING if in_keyring else place
-            where = {"keyring": True} if in_keyring else {"key": secret}
-            saved[slot.provider] = {"origin": slot.origin, **where}
+            saved[slot.provider] = _SavedKey(slot.origin, in_keyring, "" if in_keyring else secret)
+        content = msgspec.json.format(msgspec.json.encode(_KeysFile(VERSION, saved)))
         try:
-            write_privately(self._path, json.dumps({"version": VERSION, "keys": saved}, indent=2))
+            write_privately(self._path, content.decode())
         except OSError as error:
             raise UsageError(f"Cannot write {self._path}: {error.strerror}.") from None
         return place
@@ -61,11 +79,11 @@ class Credentials:
 
     def _from_saved(self, slot: KeySlot) -> Key | None:
         # The file also lists what is in the keyring, which may prompt whenever it is asked.
-        saved = self._read().get(slot.provider, {})
-        if saved.get("origin") != slot.origin:
+        saved = self._read().get(slot.provider, _SavedKey())
+        if saved.origin != slot.origin:
             return None
-        if not saved.get("keyring"):
-            return Key(str(saved.get("key", "")), str(self._path))
+        if not saved.keyring:
+            return Key(saved.key, str(self._path))
         import keyring
 
         with suppress(Exception):
@@ -73,15 +91,15 @@ class Credentials:
                 return Key(secret, _KEYRING)
         return None
 
-    def _read(self) -> dict[str, dict[str, Any]]:
+    def _read(self) -> dict[str, _SavedKey]:
         if not self._path.exists():
             return {}
+        text = read_text(self._path)
         try:
-            content = json.loads(read_text(self._path))
-            if content["version"] > VERSION:
+            if msgspec.json.decode(text, type=_Versioned).version > VERSION:
                 raise UsageError(f"{self._path} is from a newer playground. Upgrade to read it.")
-            return {provider: dict(saved) for provider, saved in content["keys"].items()}
-        except (ValueError, LookupError, TypeError, AttributeError):
+            return msgspec.json.decode(text, type=_KeysFile, strict=False).keys
+        except (msgspec.DecodeError, RecursionError):
             raise UsageError(f"{self._path} is damaged. Mend it or delete it.") from None
 
 

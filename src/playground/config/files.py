@@ -1,6 +1,5 @@
 """Reading files as people save them, and finding those that ship with the package."""
 
-import codecs
 import os
 import re
 import tempfile
@@ -9,28 +8,35 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from playground.config.table import Table
+import webencodings
+from msgspec import Struct
+
+from playground.config.validation import Location, Section
+from playground.config.values import Version
 from playground.core.errors import UsageError, reason
-from playground.core.limits import LONGEST_PROMPT
+from playground.core.limits import DEEPEST_NESTING, LONGEST_PROMPT
 
 _PACKAGE = Path(__file__).parents[1]
 # What a word processor or a web page makes of spaces and quotes. Tried only if the file is invalid.
 _TYPOGRAPHY = str.maketrans("\u00a0\u201c\u201d\u2018\u2019", " \"\"''", "\u200b")
 
 
+class _Versioned(Struct):
+    version: Version = 1
+
+
 def bundled(name: str) -> Path:
-    """A wheel carries these inside the package; in a checkout they are at the top level."""
+    """Return a shipped file's path: inside the package in a wheel, at the top in a checkout."""
     inside = _PACKAGE / "bundled" / name
     return inside if inside.exists() else _PACKAGE.parents[1] / name
 
 
 def decode_text(data: bytes, source: str) -> str:
-    """UTF-8, or UTF-16 as Windows writes it, with every line ending made \\n."""
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """Decode UTF-8, or what a byte order mark names, and make every line ending \\n."""
     try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        text: str = webencodings.decode(data, webencodings.UTF8, errors="strict")[0]
     except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
+        line = error.object[: error.start].count(b"\n") + 1
         raise UsageError(f"{source}: line {line} is not UTF-8 text. Save it as UTF-8.") from None
     if "\0" in text:
         raise UsageError(f"{source} is not UTF-8 text. Save it as UTF-8.")
@@ -51,12 +57,14 @@ def read_bytes(path: Path, most: int) -> bytes:
         with path.expanduser().open("rb") as file:
             _check_size(os.fstat(file.fileno()).st_size, most, str(path))
             return read_at_most(file, most, str(path))
+    except UsageError:
+        raise
     except (OSError, RuntimeError, ValueError) as error:
         raise UsageError(f"Cannot read {path}: {reason(error)}.") from None
 
 
 def read_at_most(file: BinaryIO, most: int, source: str) -> bytes:
-    """A pipe or a device has no size to check beforehand."""
+    """Read a pipe or a device, which has no size to check beforehand, up to a limit."""
     parts, size = [], 0
     while part := file.read(2**20):
         parts.append(part)
@@ -70,7 +78,7 @@ def _check_size(size: int, most: int, source: str) -> None:
 
 
 def write_privately(path: Path, text: str) -> None:
-    """All or nothing, and from its first byte readable by the user alone."""
+    """Write a file atomically, and readable by the user alone from its first byte."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent)
     try:
@@ -81,12 +89,26 @@ def write_privately(path: Path, text: str) -> None:
         Path(temporary).unlink(missing_ok=True)
 
 
-def read_toml(path: Path, version: int) -> Table:
-    """`version` is the newest of this format that we can read. A file without one is version 1."""
-    table = Table(_parse_toml(read_text(path), path), str(path)).tidied()
-    if table.integer("version", 1, 1, 1000) > version:
-        raise table.error("version", f"is newer than {version}. Upgrade playground to read it.")
-    return table
+def read_toml(path: Path, version: int) -> Section:
+    """Read a TOML file whose format is at most `version`. A file that names none is version 1."""
+    try:
+        values = _parse_toml(read_text(path), path)
+    except RecursionError:
+        values = None
+    if values is None or _is_too_deep(values):
+        raise UsageError(f"{path} is nested more than {DEEPEST_NESTING} levels deep. Flatten it.")
+    root = Section(values, Location(str(path)))
+    if root.read(_Versioned).version > version:
+        problem = f"is newer than {version}. Upgrade playground to read it."
+        raise root.location.at("version").error(problem)
+    return root
+
+
+def _is_too_deep(value: object, depth: int = 0) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return depth > DEEPEST_NESTING or any(_is_too_deep(item, depth + 1) for item in items)
 
 
 def _parse_toml(text: str, path: Path) -> dict[str, Any]:
@@ -99,7 +121,7 @@ def _parse_toml(text: str, path: Path) -> dict[str, Any]:
 
 
 def _toml_hint(text: str, error: Exception) -> str:
-    """The line is not quoted, since it may hold a key."""
+    """Return a likely cure. It does not quote the line, which may hold a key."""
     number = re.search(r"line (\d+)", str(error))
     line = text.split("\n")[int(number[1]) - 1 if number else -1]
     if "\\" in line:

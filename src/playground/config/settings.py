@@ -1,34 +1,33 @@
 """The config file. None is needed to start."""
 
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from playground.config.files import read_toml
 from playground.config.folders import config_folder
-from playground.config.table import Table
+from playground.config.validation import Location, Section
+from playground.config.values import Flag, Version
 
 VERSION = 1
 
 
-@dataclass(frozen=True, slots=True)
-class Config:
-    """Tables that another layer understands are checked there."""
+class Config(Struct, frozen=True, forbid_unknown_fields=True):
+    """The file's top level. Each section is checked by the code that knows its choices."""
 
-    root: Table = field(default_factory=lambda: Table({}))
-    found: bool = False
-
-    @property
-    def providers(self) -> Table:
-        return self.root.verbatim("providers").lowered()
-
-    @property
-    def history(self) -> bool:
-        return self.root.flag("history", True)
+    theme: Section
+    providers: Section
+    presets: Section
+    lineups: Section
+    keys: Section
+    history: Flag = True
+    version: Version = VERSION
 
     @property
-    def keys(self) -> Table:
-        return self.root.table("keys")
+    def path(self) -> Path:
+        """The file that was read, or that would have been if it were there."""
+        return Path(self.providers.location.file)
 
 
 def config_path(named: Path | None = None) -> Path:
@@ -37,10 +36,8 @@ def config_path(named: Path | None = None) -> Path:
 
 
 def load_config(named: Path | None = None) -> Config:
-    """A file that the user named has to exist; the default one need not."""
+    """Read the config. A file that the user named has to exist; the default one need not."""
     path = config_path(named)
-    if not (path.exists() or named or os.environ.get("PLAYGROUND_CONFIG", "").strip()):
-        return Config(Table({}, str(path)))
-    root = read_toml(path, VERSION)
-    root.allow_only(["version", "theme", "history", "providers", "presets", "lineups", "keys"])
-    return Config(root, found=True)
+    if path.exists() or named or os.environ.get("PLAYGROUND_CONFIG", "").strip():
+        return read_toml(path, VERSION).read(Config)
+    return Section({}, Location(str(path))).read(Config)

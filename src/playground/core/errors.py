@@ -28,8 +28,8 @@ class Retry(NamedTuple):
     loading: bool = False
 
 
-class UsageError(Exception):
-    """A flag, a typed value or a file is wrong, so nothing was run."""
+class UsageError(ValueError):
+    """An argument, a typed value or a file is wrong, so nothing was run."""
 
 
 class ModelError(Exception):

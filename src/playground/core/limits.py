@@ -9,4 +9,6 @@ LONGEST_REPLY = 16 * 2**20
 MOST_TOKENS = 2_000_000
 """In one reply."""
 LARGEST_EVENT = 16 * 2**20
+DEEPEST_NESTING = 100
+"""Of the tables and lists in a TOML file."""
 LARGEST_IMPORT = 512 * 2**20

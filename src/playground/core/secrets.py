@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 _SHORTEST_REDACTED = 4
 _SECRET_NAME = re.compile(
@@ -25,15 +25,6 @@ class KeySlot:
 class Key:
     secret: str = field(repr=False)
     source: str
-
-
-class KeyStore(Protocol):
-    """Both methods block, so call them off the event loop."""
-
-    def find(self, slot: KeySlot) -> Key | None: ...
-
-    def save(self, slot: KeySlot, secret: str) -> str:
-        """Returns where it went. An empty secret forgets the key."""
 
 
 def hide_secrets(value: Any, secret: bool = False) -> Any:

@@ -4,11 +4,19 @@ import tomllib
 from functools import cache
 from pathlib import Path
 
-from playground.config.table import Table
+import msgspec
+
+from playground.config.providers import ServerConfig
+
+
+class CatalogEntry(ServerConfig):
+    base_url_env: str = ""
+    """The environment variable that may hold another address."""
+    owned_by: str = ""
+    """What this server writes in its list of models, by which it is recognised."""
 
 
 @cache
-def catalog() -> dict[str, Table]:
-    path = Path(__file__).with_name("catalog.toml")
-    root = Table(tomllib.loads(path.read_text(encoding="utf-8")), str(path))
-    return {name: root.verbatim(name) for name in root.values}
+def catalog() -> dict[str, CatalogEntry]:
+    text = Path(__file__).with_name("catalog.toml").read_text(encoding="utf-8")
+    return msgspec.convert(tomllib.loads(text), dict[str, CatalogEntry])

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
-from playground.config.table import Table
+from playground.config.values import is_jinja
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.request import Message, Mode, Request
 
@@ -52,17 +52,6 @@ def render(request: Request, template: Template | None) -> Rendered:
 
 def opens_thought(prompt: str) -> bool:
     return prompt.rstrip().endswith("<think>")
-
-
-def read_template(table: Table) -> str:
-    source = table.exact_text("template")
-    if not is_jinja(source) and "{prompt}" not in source:
-        raise table.error("template", "must be Jinja, or text with a {prompt} slot.")
-    return source
-
-
-def is_jinja(source: str) -> bool:
-    return "{%" in source or "{{" in source
 
 
 def make_template(source: str, bos: str = "", eos: str = "") -> Template:

@@ -1,4 +1,4 @@
-"""The kinds of provider: each checks its table of the config at once, and imports later."""
+"""The kinds of provider. Each checks its table of the config at once, and is imported later."""
 
 import os
 import pkgutil
@@ -7,143 +7,150 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from playground.config.table import Table
+import msgspec
+
+from playground.config.providers import (
+    GgufConfig,
+    GgufOptions,
+    LocalConfig,
+    ServerConfig,
+    TransformersConfig,
+)
+from playground.config.validation import Section
 from playground.core.adapter import Adapter
+from playground.core.limits import MOST_PANES
 from playground.core.secrets import Key, KeySlot
-from playground.providers.catalog import catalog
-from playground.providers.chat_format import read_template
-from playground.providers.extras import require_extra
+from playground.providers.catalog import CatalogEntry, catalog
+from playground.providers.extras import EXTRAS, require_extra
 from playground.providers.local.adapter import LocalAdapter
 from playground.providers.local.known_models import demo_models, gguf_models, hub_models
 from playground.providers.local.process import CoreShare
-from playground.providers.remote import endpoint, profile
+from playground.providers.remote.endpoint import Endpoint
 
-_LOCAL, _REMOTE = "playground.providers.local", "playground.providers.remote.protocols"
-_LLAMA_KEYS = ("template", "context", "threads", "gpu_layers")
+_LOCAL, _PROTOCOLS = "playground.providers.local", "playground.providers.remote.protocols"
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class ProviderSpec:
     """What a kind is given to make one provider."""
 
     name: str
     kind: str
-    table: Table
+    section: Section
     cores: CoreShare
 
 
 @dataclass(frozen=True, slots=True)
 class Provider:
+    """What is known of a provider before its adapter is imported."""
+
     build: Callable[[Key | None], Adapter]
-    """Slow: it is called off the event loop."""
+    """Makes the adapter. It is slow, so it is called off the event loop."""
     address: str = ""
-    """Empty for one that runs on this machine, or is a plugin."""
+    """Empty for a provider that runs on this machine, or is a plugin."""
     on_loopback: bool = False
     slot: KeySlot | None = None
     needs_key: bool = False
     extra: str = ""
+    max_concurrency: int = MOST_PANES
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Its table of the config, with the defaults filled in."""
 
 
-def _demo(setting: Setting) -> Provider:
-    setting.table.allow_only(["kind"])
-    loader = f"{_LOCAL}.demo.backend:DemoLoader"
-    return Provider(
-        lambda _: LocalAdapter(loader, {}, setting.cores, demo_models), settings={"kind": "demo"}
-    )
+def _demo(spec: ProviderSpec) -> Provider:
+    config = spec.section.read(LocalConfig)
+    return _local(spec, config, "demo.backend:DemoLoader", {}, demo_models)
 
 
-def _transformers(setting: Setting) -> Provider:
-    table = setting.table
-    options = {
-        "device": table.text("device", "auto").lower(),
-        "dtype": table.choice("dtype", ["auto", "float32", "bfloat16", "float16"], "auto"),
-        "trust_remote_code": table.flag("trust_remote_code", False),
-    }
-    table.allow_only(["kind", *options])
-    return _local(setting, "transformers.loader:TransformersLoader", options, hub_models)
+def _transformers(spec: ProviderSpec) -> Provider:
+    config = spec.section.read(TransformersConfig)
+    options = {name: getattr(config, name) for name in ("device", "dtype", "trust_remote_code")}
+    return _local(spec, config, "transformers.loader:TransformersLoader", options, hub_models)
 
 
-def _llama(setting: Setting) -> Provider:
-    table, models = setting.table, setting.table.verbatim("models")
-    table.allow_only(["kind", "folders", "models", *_LLAMA_KEYS])
+def _gguf(spec: ProviderSpec) -> Provider:
+    config, location = spec.section.read(GgufConfig), spec.section.location
     aliases = {}
-    for alias in models.values:
-        own = models.table(alias)
-        own.allow_only(["path", "hub", *_LLAMA_KEYS])
-        source = own.text("hub", "") or own.path_to("path", own.text("path")).absolute()
-        aliases[alias] = {"source": str(source), **_llama_options(own)}
-    folders = [table.path_to("folders", folder).absolute() for folder in table.texts("folders")]
-    options = {"options": _llama_options(table), "aliases": aliases, "folders": folders}
-    return _local(
-        setting, "gguf.loader:LlamaLoader", options, partial(gguf_models, aliases, folders)
-    )
+    for name, alias in config.models.items():
+        path_key = location.at("models").at(name).at("path")
+        if not alias.hub and alias.path is None:
+            raise path_key.error("is missing. Give the file's path, or hub in its place.")
+        source = alias.hub or path_key.resolve(alias.path or "").absolute()
+        aliases[name] = {"source": str(source), **_gguf_options(alias)}
+    folders = [location.at("folders").resolve(folder).absolute() for folder in config.folders]
+    options = {"options": _gguf_options(config), "aliases": aliases, "folders": folders}
+    find_models = partial(gguf_models, aliases, folders)
+    return _local(spec, config, "gguf.loader:LlamaLoader", options, find_models)
 
 
-def _llama_options(table: Table) -> dict[str, Any]:
-    limits = {"context": (16, 2**24), "threads": (1, 1024), "gpu_layers": (-1, 10_000)}
-    options: dict[str, Any] = {
-        key: table.integer(key, 0, *limits[key]) for key in limits if key in table.values
-    }
-    return options | ({"template": read_template(table)} if "template" in table.values else {})
+def _gguf_options(config: GgufOptions) -> dict[str, Any]:
+    options = {name: getattr(config, name) for name in GgufOptions.__struct_fields__}
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _local(
-    setting: Setting, loader: str, options: Mapping[str, Any], find: Callable[[], list[str]]
+    spec: ProviderSpec,
+    config: LocalConfig | GgufConfig,
+    loader: str,
+    options: Mapping[str, Any],
+    find_models: Callable[[], list[str]],
 ) -> Provider:
+    extra = spec.kind if spec.kind in EXTRAS else ""
+
     def build(_: Key | None) -> Adapter:
-        require_extra(setting.kind)
-        return LocalAdapter(f"{_LOCAL}.{loader}", options, setting.cores, find)
+        if extra:
+            require_extra(extra)
+        return LocalAdapter(f"{_LOCAL}.{loader}", options, spec.cores, find_models)
 
     plain = {key: value for key, value in options.items() if isinstance(value, str | bool)}
-    settings = {"kind": setting.kind, **setting.table.values, **plain}
-    return Provider(build, extra=setting.kind, settings=settings)
+    settings = {"kind": spec.kind, **spec.section.normalised(), **plain}
+    return Provider(build, extra=extra, max_concurrency=config.max_concurrency, settings=settings)
 
 
-def _remote(adapter: str, setting: Setting, ends_in_v1: bool = False) -> Provider:
-    table, kind = setting.table, setting.kind
-    table.allow_only(["kind", "like", "models", *endpoint.KEYS, *profile.KEYS])
-    profile.check_profile(table)
-    family = [name for name, entry in catalog().items() if entry.values["kind"] == kind]
-    like = table.choice("like", family, setting.name if setting.name in family else kind)
-    built_in = catalog()[like]
+def _remote(adapter: str, spec: ProviderSpec, ends_in_v1: bool = False) -> Provider:
+    config, location = spec.section.read(ServerConfig), spec.section.location
+    family = [name for name, entry in catalog().items() if entry.kind == spec.kind]
+    like = config.like or (spec.name if spec.name in family else spec.kind)
+    built_in = catalog()[location.at("like").choose(like, family)]
 
     # A key goes only to its own provider: another name at another address does not inherit it.
-    inherited = _built_in_address(built_in) if "base_url" not in table.values else {}
-    if like == setting.name or "base_url" not in table.values:
-        inherited["api_key_env"] = built_in.texts("api_key_env")
-    merged = replace(table, values={**inherited, **table.values})
-    server = endpoint.Endpoint.from_table(setting.name, merged, ends_in_v1)
-    hosted = server.base_url == built_in.text("base_url", "") and not server.is_loopback
+    if config.api_key_env is None and (like == spec.name or config.base_url is None):
+        config = msgspec.structs.replace(config, api_key_env=built_in.api_key_env)
+    if config.base_url is None:
+        config = msgspec.structs.replace(config, base_url=_built_in_address(built_in))
+    server = Endpoint.from_config(spec.name, config, location, ends_in_v1)
+    hosted = server.base_url == built_in.base_url and not server.is_loopback
     server = replace(server, needs_key=hosted and not server.headers)
-    layers = [catalog()[name] for name in dict.fromkeys([kind, like])]
+    layers = [catalog()[name] for name in dict.fromkeys([spec.kind, like])]
 
     def build(key: Key | None) -> Adapter:
-        built: Adapter = pkgutil.resolve_name(f"{_REMOTE}.{adapter}")(
-            replace(server, key=key), layers, table
-        )
-        return built
+        make: Callable[..., Adapter] = pkgutil.resolve_name(f"{_PROTOCOLS}.{adapter}")
+        return make(replace(server, key=key), layers, config)
 
-    settings = {"kind": kind, **table.values, **server.settings}
     return Provider(
-        build, server.base_url, server.is_loopback, server.slot, server.needs_key, settings=settings
+        build,
+        server.base_url,
+        server.is_loopback,
+        server.slot,
+        server.needs_key,
+        max_concurrency=config.max_concurrency,
+        settings={"kind": spec.kind, **spec.section.normalised(), **server.settings},
     )
 
 
-def _built_in_address(entry: Table) -> dict[str, Any]:
-    default = entry.text("base_url", "")
-    url = os.environ.get(entry.text("base_url_env", ""), "").strip() or default
+def _built_in_address(entry: CatalogEntry) -> str | None:
+    default = entry.base_url or ""
+    url = os.environ.get(entry.base_url_env, "").strip() or default
     if url and "://" not in url:  # OLLAMA_HOST may be a bare host, with or without a port
         port = default.rpartition(":")[2]
         url = f"http://{url}" + (f":{port}" if ":" not in url and port.isdigit() else "")
-    return {"base_url": url} if url else {}
+    return url or None
 
 
-KINDS: Mapping[str, Callable[[Setting], Provider]] = {
+KINDS: Mapping[str, Callable[[ProviderSpec], Provider]] = {
     "demo": _demo,
     "transformers": _transformers,
-    "llama": _llama,
+    "llama": _gguf,
     "openai": partial(_remote, "openai:OpenAIAdapter", ends_in_v1=True),
     "openai-compatible": partial(
         _remote, "openai_compatible:OpenAICompatibleAdapter", ends_in_v1=True

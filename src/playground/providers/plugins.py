@@ -9,6 +9,7 @@ from dataclasses import astuple, replace
 from functools import cache
 from typing import Any, get_args
 
+from playground.config.providers import PluginConfig
 from playground.core.capabilities import Capabilities, ModelInfo, Probabilities, Support
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import (
@@ -25,8 +26,7 @@ from playground.core.params import PARAMS
 from playground.core.request import Request
 from playground.core.secrets import Key, KeySlot, redact
 from playground.core.text import well_formed
-from playground.providers.kinds import Provider, Setting
-from playground.providers.remote.endpoint import read_variables
+from playground.providers.kinds import Provider, ProviderSpec
 from playground.providers.tokens import cut_at_stops
 
 GROUP = "playground.providers"
@@ -41,20 +41,20 @@ def installed_plugins() -> Mapping[str, Callable[[], Any]]:
     return {point.name.lower(): point.load for point in entry_points(group=GROUP)}
 
 
-def plugin_provider(setting: Setting) -> Provider:
-    table = setting.table.tidied()
-    slot = KeySlot(setting.name, read_variables(table, "api_key_env"), table.text("base_url", ""))
-    options = {k: v for k, v in setting.table.values.items() if k not in ("kind", "api_key_env")}
+def plugin_provider(spec: ProviderSpec) -> Provider:
+    config, table = spec.section.read(PluginConfig), spec.section.verbatim()
+    slot = KeySlot(spec.name, config.api_key_env, config.base_url)
+    options = {key: value for key, value in table.items() if key not in ("kind", "api_key_env")}
 
     def build(key: Key | None) -> PluginAdapter:
         secret = key.secret if key else ""
-        with _blame(setting.kind, secret, "could not be loaded"):
-            plugin = installed_plugins()[setting.kind]()
+        with _blame(spec.kind, secret, "could not be loaded"):
+            plugin = installed_plugins()[spec.kind]()
             takes_settings = inspect.signature(plugin).parameters
             made = plugin({**options, "api_key": secret}) if takes_settings else plugin()
-            return PluginAdapter(setting.kind, made, secret)
+            return PluginAdapter(spec.kind, made, secret)
 
-    return Provider(build, slot=slot, settings={"kind": setting.kind, **setting.table.values})
+    return Provider(build, slot=slot, settings={"kind": spec.kind, **table})
 
 
 class PluginAdapter:

@@ -3,32 +3,37 @@
 import asyncio
 import re
 
-from playground.config.table import Table
+from playground.config.credentials import Credentials
+from playground.config.providers import ProviderHeader
+from playground.config.validation import Section
 from playground.core.adapter import Adapter, HoldsModels
 from playground.core.errors import ErrorKind, ModelError, UsageError, suggest
 from playground.core.request import ModelRef
-from playground.core.secrets import Key, KeyStore
+from playground.core.secrets import Key
 from playground.providers.catalog import catalog
 from playground.providers.extras import is_installed
-from playground.providers.kinds import KINDS, LOCAL_KINDS, Provider, Setting
+from playground.providers.kinds import KINDS, LOCAL_KINDS, Provider, ProviderSpec
 from playground.providers.local.known_models import DEMO_ORDERS, STARTER_MODELS
 from playground.providers.local.process import CoreShare
 from playground.providers.plugins import installed_plugins, plugin_provider
 
 
 class Registry:
-    def __init__(self, config: Table, keys: KeyStore) -> None:
-        """Raises `UsageError` for a fault in any table of `config`."""
-        self._config = config
-        self._keys = keys
+    """Finds providers by name, and builds each one's adapter when it is first needed."""
+
+    def __init__(self, config: Section, credentials: Credentials) -> None:
+        """Check every table under [providers], and raise `UsageError` for a fault in any."""
+        self._location = config.location
+        self._sections = config.entries()
+        self._credentials = credentials
         self._cores = CoreShare()
         self._providers: dict[str, Provider] = {}
         self._building: dict[str, asyncio.Future[Adapter]] = {}
         self._retired: list[asyncio.Future[Adapter]] = []
-        self.configured = list(config.values)
-        for name in self.configured:
+        self.configured = list(self._sections)
+        for name, section in self._sections.items():
             if not re.fullmatch(r"[\w.-]+", name):
-                raise config.error(name, "needs a name of letters, digits, dots and dashes.")
+                raise section.location.error("needs a name of letters, digits, dots and dashes.")
             self.provider(name)
 
     @property
@@ -37,23 +42,16 @@ class Registry:
         return self._cores.in_use
 
     def names(self) -> list[str]:
-        """Slow the first time, when it looks for plugins."""
+        """Return every provider's name. The first call is slow: it looks for plugins."""
         return list(dict.fromkeys([*self._own_names(), *installed_plugins()]))
 
     def provider(self, name: str) -> Provider:
         if name not in self._providers:
             self.check_name(name)  # history may name one that has since left the config
-            table = self._config.table(name)
-            default = catalog()[name].text("kind") if name in catalog() else None
-            if "like" in table.values:
-                default = catalog()[table.choice("like", catalog())].text("kind")
-            kind = table.text("kind", default or "").lower()
-            if kind not in KINDS:
-                plugins = installed_plugins()
-                kind = table.choice("kind", [*KINDS, *plugins], name if name in plugins else None)
-                table = self._config.verbatim(name)  # a plugin spells its keys as it likes
+            section = self._sections.get(name) or Section(None, self._location.at(name))
+            kind = _kind_of(name, section)
             make = KINDS.get(kind, plugin_provider)
-            self._providers[name] = make(Setting(name, kind, table, self._cores))
+            self._providers[name] = make(ProviderSpec(name, kind, section, self._cores))
         return self._providers[name]
 
     def check_name(self, provider: str) -> None:
@@ -69,7 +67,7 @@ class Registry:
         )
 
     def resolve(self, text: str) -> ModelRef:
-        """The model that `text` names, or a `UsageError`."""
+        """Return the model that `text` names, or raise `UsageError`."""
         if ":" not in text and ("/" in text or text.endswith(".gguf")):
             guess = "llama" if text.endswith(".gguf") else "transformers"
             raise UsageError(f'"{text}" names no provider. Did you mean "{guess}:{text}"?')
@@ -78,24 +76,24 @@ class Registry:
         return model
 
     def starters(self) -> list[ModelRef]:
-        """What to open when the user names no model."""
+        """Return the models to open when the user names no model."""
         if is_installed("transformers"):
             return [ModelRef("transformers", name) for name in STARTER_MODELS]
         return [ModelRef("demo", name) for name in DEMO_ORDERS]
 
     def find_key(self, name: str) -> Key | None:
-        """Blocks."""
+        """Return the provider's key. This blocks, since it may read files and the keyring."""
         slot = self.provider(name).slot
-        return self._keys.find(slot) if slot else None
+        return self._credentials.find(slot) if slot else None
 
     async def save_key(self, name: str, secret: str) -> str:
-        """Returns a sentence that says what became of it."""
+        """Save the provider's key, and return a sentence that says where it went."""
         if (slot := self.provider(name).slot) is None:
             raise UsageError(f"{name} runs on this machine and takes no key.")
-        place = await asyncio.to_thread(self._keys.save, slot, secret)
+        place = await asyncio.to_thread(self._credentials.save, slot, secret)
         if building := self._building.pop(name, None):
             self._retired.append(building)  # a pane may still be streaming from it
-        found = await asyncio.to_thread(self._keys.find, slot)
+        found = await asyncio.to_thread(self._credentials.find, slot)
         outcome = f"The key is in {place}." if secret.strip() else "The saved key is forgotten."
         if found and found.source != place:
             outcome += f" The one from {found.source} is used, since it comes first."
@@ -141,5 +139,18 @@ class Registry:
         return {name: each for name, each in built.items() if isinstance(each, HoldsModels)}
 
     def _own_names(self) -> list[str]:
-        ready = [n for n, t in catalog().items() if n in LOCAL_KINDS or "base_url" in t.values]
+        ready = [n for n, t in catalog().items() if n in LOCAL_KINDS or t.base_url]
         return [*self.configured, *ready]
+
+
+def _kind_of(name: str, section: Section) -> str:
+    """Return the kind that a provider's table names, or that its name or its `like` implies."""
+    header, location = section.read(ProviderHeader), section.location
+    like = name if header.like is None else location.at("like").choose(header.like, catalog())
+    kind = header.kind or (catalog()[like].kind if like in catalog() else "")
+    if kind in KINDS:  # without the slow search for plugins
+        return kind
+    kinds = [*KINDS, *installed_plugins()]
+    if not kind and name not in installed_plugins():
+        raise location.at("kind").error(f"is missing. {suggest('', kinds)}")
+    return location.at("kind").choose(kind or name, kinds)

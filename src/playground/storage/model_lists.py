@@ -1,33 +1,40 @@
 """The cache of providers' model lists. It is only a cache: one that cannot be used is ignored."""
 
 import hashlib
-import json
 import time
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from playground.config.files import write_privately
 from playground.config.folders import cache_folder
 from playground.core.capabilities import ModelInfo
+from playground.core.text import well_formed
 
 VERSION = 1
 
 
+class _CachedList(msgspec.Struct):
+    version: int
+    fetched: float
+    models: list[tuple[str, bool | None]]
+
+
 def load_list(source: str) -> tuple[list[ModelInfo], float] | None:
-    """The list, and its age in seconds."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        content = json.loads(_path(source).read_bytes())
-        if content["version"] == VERSION:
-            models = [ModelInfo(str(name), mark) for name, mark in content["models"]]
-            return models, abs(time.time() - content["fetched"])
+    """Return the cached list and its age in seconds, or None if there is none to use."""
+    with suppress(OSError, msgspec.DecodeError):
+        cached = msgspec.json.decode(_path(source).read_bytes(), type=_CachedList)
+        if cached.version == VERSION:
+            return [ModelInfo(*row) for row in cached.models], abs(time.time() - cached.fetched)
     return None
 
 
 def save_list(source: str, models: list[ModelInfo]) -> None:
-    rows = [(model.name, model.gives_probabilities) for model in models]
+    rows = [(well_formed(model.name), model.gives_probabilities) for model in models]
+    content = msgspec.json.encode(_CachedList(VERSION, time.time(), rows))
     with suppress(OSError):
-        content = {"version": VERSION, "fetched": time.time(), "models": rows}
-        write_privately(_path(source), json.dumps(content))
+        write_privately(_path(source), content.decode())
 
 
 def _path(source: str) -> Path:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar, cast
 from msgspec import Meta, Struct
 
 from playground.config.lineups import lineup_table, read_lineup, read_params
-from playground.config.table import Table
+from playground.config.validation import Location, Section
 from playground.core.capabilities import Probabilities
 from playground.core.comparison import Comparison
 from playground.core.conversation_tree import ConversationTree, Origin, Turn
@@ -130,7 +130,7 @@ def read_reply(
     asked: Asked, outcome: Outcome, tokens: Iterable[Token], reasoning: str, ids: Sequence[int]
 ) -> Reply:
     model = ModelRef.parse(outcome.model)
-    params = cast(Params, read_params(Table(outcome.params, "a result", "params")))
+    params = cast(Params, read_params(Section(outcome.params, Location("a result", "params"))))
     request = Request(model.name, asked.messages, asked.mode, asked.prefill, params, asked.start)
     reply = Reply(model, request)
     for token in tokens:
@@ -155,7 +155,7 @@ def read_comparison(
     outline: Outline, replies: Sequence[Reply], name: str, created: float
 ) -> Comparison:
     """Raises `ValueError` or `UsageError` where the parts do not fit together."""
-    lineup = read_lineup(Table(outline.lineup, "its line-up"))
+    lineup = read_lineup(Section(outline.lineup, Location("its line-up")))
     if len(lineup.panes) != len(outline.threads):
         raise ValueError("it does not have one thread for each pane")
     return Comparison(lineup, [_read_thread(t, replies) for t in outline.threads], name, created)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from playground.config.lineups import lineup_table, read_lineup
-from playground.config.table import Table
+from playground.config.validation import Section
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
 from playground.storage.database import Database, HistoryError
@@ -40,7 +40,7 @@ class SessionSlot:
         table, draft, comparison, tidy = rows[self._number]
         lineup = None
         with suppress(UsageError, msgspec.DecodeError):  # the draft is still worth having
-            lineup = read_lineup(Table(msgspec.json.decode(table, type=dict)))
+            lineup = read_lineup(Section(msgspec.json.decode(table, type=dict)))
         return SavedSession(lineup, draft, comparison, bool(tidy))
 
     def save(self, lineup: Lineup, draft: str, comparison: int | None, tidy: bool) -> None:

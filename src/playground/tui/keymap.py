@@ -3,11 +3,13 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Annotated, TypeAlias
 
 from textual.binding import Binding, BindingType
 from textual.keys import Keys, key_to_character
 
-from playground.config.table import Table
+from playground.config.validation import Location, OwnKeys, Section
+from playground.config.values import Texts
 from playground.core.errors import suggest
 
 
@@ -33,7 +35,7 @@ class Action:
 
 
 def _command(name: str, where: Where, keys: str, description: str, function: str) -> Action:
-    """`function` is in the package `commands`."""
+    """Make an action that calls `function`, given as module:name in the package `commands`."""
     return Action(name, where, keys, description, f"screen.command('{function}')", yields=True)
 
 
@@ -135,6 +137,7 @@ _TABLE = (
 )  # fmt: skip
 
 ACTIONS = {action.id: action for action in _TABLE}
+_KeysTable: TypeAlias = Annotated[dict[str, Texts], OwnKeys(tuple(ACTIONS))]
 
 _SHORT_NAMES = {"escape": "esc", "left": "←", "right": "→", "up": "↑", "down": "↓"}
 _SPELLINGS = {"esc": "escape", "return": "enter", "del": "delete", ",": "comma"}
@@ -153,25 +156,28 @@ def bindings(where: Where) -> list[BindingType]:
 class Keymap:
     """The keys in force: the defaults, with the config's changes."""
 
-    def __init__(self, table: Table) -> None:
-        table.allow_only(ACTIONS)
-        self._keys = {name: _read_keys(table, name) for name in table.values}
-        for name in table.values:
-            self._settle_clashes(table, ACTIONS[name])
+    def __init__(self, section: Section) -> None:
+        self._rebound: dict[str, tuple[str, ...]] = section.read(_KeysTable)
+        self._keys = {
+            name: _read_keys(written, section.location.at(name))
+            for name, written in self._rebound.items()
+        }
+        for name in self._rebound:
+            self._settle_clashes(ACTIONS[name], section.location.at(name))
 
     @property
     def changes(self) -> dict[str, str]:
-        """For Textual, which cannot take an empty list: it is given a key that nobody has."""
+        """The rebound keys, for Textual. It takes no empty list, so that is a key nobody has."""
         return {name: ",".join(keys) or f"no_key_{name}" for name, keys in self._keys.items()}
 
     def keys(self, action: str) -> list[str]:
         return self._keys.get(action, ACTIONS[action].keys.split(","))
 
     def label(self, action: str) -> str:
-        """Without a key, an action is still in the palette."""
+        """Return the action's first key as it is shown, or the palette's if it has none."""
         return key_label((self.keys(action) or self.keys("palette"))[0])
 
-    def _settle_clashes(self, table: Table, action: Action) -> None:
+    def _settle_clashes(self, action: Action, location: Location) -> None:
         nested = ({Where.PANE, Where.REPLY}, {Where.SIDEBAR, Where.SLIDER})
         for other in _TABLE:
             places = {action.where, other.where}
@@ -179,9 +185,9 @@ class Keymap:
             clashing = set(self.keys(action.id)) & set(self.keys(other.id))
             if other is action or not (meet and clashing):
                 continue
-            if other.id in table.values or not other.yields:
+            if other.id in self._rebound or not other.yields:
                 problem = f'takes "{min(clashing)}", which {other.id} has. Rebind that as well.'
-                raise table.error(action.id, problem)
+                raise location.error(problem)
             self._keys[other.id] = [key for key in self.keys(other.id) if key not in clashing]
 
 
@@ -194,9 +200,9 @@ def key_label(key: str) -> str:
     return "+".join([*modifiers, _SHORT_NAMES.get(name, name)])
 
 
-def _read_keys(table: Table, action: str) -> list[str]:
+def _read_keys(spellings: tuple[str, ...], location: Location) -> list[str]:
     keys = []
-    for written in table.texts(action):
+    for written in spellings:
         if len(written) > 1:
             written = written.lower().replace(" ", "")
         *modifiers, name = re.split(r"(?<=\w)[+-](?=.)", written)
@@ -204,9 +210,9 @@ def _read_keys(table: Table, action: str) -> list[str]:
         known = len(name) == 1 or name in _NAMED_KEYS or key_to_character(name)
         if not known or not set(modifiers) <= {"ctrl", "shift", "alt", "super"}:
             hint = suggest(name, _NAMED_KEYS) if not known else 'Write it like "ctrl+r".'
-            raise table.error(action, f'has "{written}", which is no key. {hint}')
+            raise location.error(f'has "{written}", which is no key. {hint}')
         (binding,) = Binding.make_bindings([(name, "")])  # spells "?" as question_mark
         keys.append("+".join([*sorted(modifiers), binding.key]))
     if not keys:
-        raise table.error(action, "needs at least one key.")
+        raise location.error("needs at least one key.")
     return keys

@@ -37,11 +37,12 @@ class Themes:
         return "" if self._files[name].parent == bundled("themes") else "yours"
 
     def chosen(self, config: Config) -> str:
-        name = theme_name(config.root.text("theme", DEFAULT_THEME))
-        return name if name in self.names else config.root.choice("theme", self.names)
+        if config.theme.value is None:
+            return DEFAULT_THEME
+        return config.theme.location.choose(theme_name(config.theme.read(str)), self.names)
 
     def colours(self, name: str) -> Theme | None:
-        """None for a theme that takes the terminal's own, which we cannot know. May read a file."""
+        """Read a theme's colours. Return None if it takes the terminal's, which are unknown."""
         if name in self._files:
             theme = read_theme(self._files[name])
         elif BUILTIN_THEMES[name].ansi:

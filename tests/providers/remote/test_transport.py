@@ -4,7 +4,8 @@ from email.utils import formatdate
 import pytest
 import trustme
 
-from playground.config.table import Table
+from playground.config.providers import ServerConfig
+from playground.config.validation import Location
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import refusal
 from tests.support.bench import ask
@@ -88,6 +89,8 @@ async def test_a_header_from_the_environment_is_redacted_too(server, lab, bench,
     ],
 )
 def test_when_to_try_again(status, body, header, wait):
-    endpoint = Endpoint.from_table("it", Table({"base_url": "http://models.invalid"}), True)
+    endpoint = Endpoint.from_config(
+        "it", ServerConfig(base_url="http://models.invalid"), Location(), True
+    )
     retry = refusal(endpoint, body, status, {"retry-after": header}).retry
     assert (retry.after_s if retry else "never") == wait

@@ -45,6 +45,8 @@ def export(comparison: Comparison, name: str, path: Path, replace: bool = False)
         if path.exists() and not replace:
             raise TakenError(f"{path} is there already. --force replaces it.")
         write_privately(path, render(comparison, name))
+    except UsageError:
+        raise
     except (OSError, RuntimeError, ValueError) as error:
         raise UsageError(f"Cannot write {path}: {reason(error)}.") from None
     return path

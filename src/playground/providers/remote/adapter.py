@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, ClassVar, TypeAlias
 
-from playground.config.table import Table
+from playground.config.providers import ProfileConfig, ServerConfig
 from playground.core.adapter import Cost
 from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.errors import ErrorKind, ModelError
@@ -32,7 +32,9 @@ class RemoteAdapter(ABC):
     listing_has_profiles: ClassVar[bool] = True
     """If not, a run need not wait for the list."""
 
-    def __init__(self, endpoint: Endpoint, built_in: Sequence[Table], config: Table) -> None:
+    def __init__(
+        self, endpoint: Endpoint, built_in: Sequence[ServerConfig], config: ServerConfig
+    ) -> None:
         if endpoint.needs_key and endpoint.key is None:
             raise ModelError(
                 ErrorKind.AUTH, f"{endpoint.provider} needs a key. {endpoint.key_cure}"
@@ -102,8 +104,7 @@ class RemoteAdapter(ABC):
         listing = self._listing or {}
         # A server with one model answers to any name.
         listed = listing.get(model) or (next(iter(listing.values())) if len(listing) == 1 else {})
-        source = f"{self.endpoint.provider}'s list of models"
-        return profile_for(model, [*self.built_in, Table(listed, source), self._config])
+        return profile_for(model, [*self.built_in, ProfileConfig(**listed), self._config])
 
     def _mark(self, names: list[str]) -> list[ModelInfo]:
         models = []

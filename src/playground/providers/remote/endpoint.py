@@ -9,13 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from playground.config.table import Table
+from playground.config.providers import ServerConfig
+from playground.config.validation import Location
 from playground.core.secrets import Key, KeySlot
-
-KEYS = (
-    "base_url", "api_key_env", "auth", "username", "headers", "headers_env", "ca_file",
-    "connect_timeout", "idle_timeout", "retries",
-)  # fmt: skip
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _ROUTES = re.compile(r"/(chat/completions|completions|messages|generate_stream|generate)$")
@@ -38,25 +34,22 @@ class Endpoint:
     key: Key | None = None
 
     @classmethod
-    def from_table(cls, provider: str, table: Table, ends_in_v1: bool) -> "Endpoint":
-        """`ends_in_v1` says whether this protocol's routes hang from /v1 or from the root."""
-        ca_file = table.text("ca_file", "")
+    def from_config(
+        cls, provider: str, config: ServerConfig, location: Location, ends_in_v1: bool
+    ) -> "Endpoint":
+        """Make a provider's endpoint. `ends_in_v1` says whether its routes hang from /v1."""
         return cls(
             provider,
-            _read_url(table, ends_in_v1),
-            read_variables(table, "api_key_env"),
-            table.choice("auth", ["bearer", "basic"], "bearer") == "basic",
-            table.text("username", ""),
-            _read_headers(table),
-            table.path_to("ca_file", ca_file) if ca_file else None,
-            table.number("connect_timeout", 10, 0.01, 86400),
-            # Long, because a server may load the model before it answers.
-            table.number("idle_timeout", 600, 0.01, 86400),
-            table.integer("retries", 3, 0, 100),
-            {
-                name: "".join(read_variables(table.verbatim("headers_env"), name)[:1])
-                for name in table.verbatim("headers_env").values
-            },
+            _read_url(config.base_url, location.at("base_url"), ends_in_v1),
+            config.api_key_env or (),
+            config.auth == "basic",
+            config.username,
+            _read_headers(config, location),
+            location.at("ca_file").resolve(config.ca_file) if config.ca_file else None,
+            config.connect_timeout,
+            config.idle_timeout,
+            config.retries,
+            {name: "".join(variables[:1]) for name, variables in config.headers_env.items()},
         )
 
     @property
@@ -95,7 +88,7 @@ class Endpoint:
 
     @property
     def secrets(self) -> list[str]:
-        """Headers count too, since gateways take their keys in them."""
+        """What must be redacted. Headers count, since gateways take their keys in them."""
         values = [self.authorization, *(v for v in self.headers.values() if len(v) >= 8)]
         secret = self.key.secret if self.key else ""
         password = secret.partition(":")[2] if self.basic else ""
@@ -110,16 +103,10 @@ class Endpoint:
         return "Set api_key_env for this provider, or enter a key in the app."
 
 
-def read_variables(table: Table, key: str) -> tuple[str, ...]:
-    names = tuple(name.removeprefix("$") for name in table.texts(key) if name)
-    if not all(name.isidentifier() for name in names):
-        # The value is not repeated: it is most likely the key itself.
-        raise table.error(key, "must name an environment variable, such as LAB_KEY.")
-    return names
-
-
-def _read_url(table: Table, ends_in_v1: bool) -> str:
-    url = _ROUTES.sub("", table.text("base_url").rstrip("/"))
+def _read_url(written: str | None, location: Location, ends_in_v1: bool) -> str:
+    if written is None:
+        raise location.error("is missing. Give the address of the server's API.")
+    url = _ROUTES.sub("", written.rstrip("/"))
     url = re.sub(r"^https?://", lambda scheme: scheme[0].lower(), url, flags=re.IGNORECASE)
     try:
         parts = urlsplit(url)
@@ -127,25 +114,24 @@ def _read_url(table: Table, ends_in_v1: bool) -> str:
     except ValueError:
         valid = False
     if not valid or " " in url or not url.isprintable():
-        raise table.error("base_url", 'must be a URL, such as "http://127.0.0.1:8080/v1".')
+        raise location.error('must be a URL, such as "http://127.0.0.1:8080/v1".')
     if parts.username or parts.query:
-        raise table.error("base_url", "cannot hold a password or a query. Use api_key_env.")
+        raise location.error("cannot hold a password or a query. Use api_key_env.")
     if ends_in_v1:
         return url if parts.path else f"{url}/v1"
     return url.removesuffix("/v1").removesuffix("/v2")
 
 
-def _read_headers(table: Table) -> dict[str, str]:
+def _read_headers(config: ServerConfig, location: Location) -> dict[str, str]:
+    from_variables = {
+        name: "".join(os.environ.get(variable, "") for variable in variables).strip()
+        for name, variables in config.headers_env.items()
+    }
     headers = {}
-    for key in ("headers", "headers_env"):
-        source = table.verbatim(key)
-        for name in source.values:
-            if key == "headers":
-                value = source.text(name)
-            else:
-                value = "".join(os.environ.get(v, "") for v in read_variables(source, name)).strip()
+    for key, table in (("headers", config.headers), ("headers_env", from_variables)):
+        for name, value in table.items():
             if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
-                raise source.error(name, "is no header. Use plain ASCII, on one line.")
+                raise location.at(key).at(name).error("is no header. Use plain ASCII, on one line.")
             if value:
                 headers[name] = value
     return headers

@@ -1,15 +1,20 @@
 """What each provider does its own way."""
 
+import tomllib
+from importlib.resources import files
+
 import pytest
 
 from playground.client.directory import models_of, survey
+from playground.config.validation import Section
 from playground.core.request import Mode
 from playground.formatting.results import result_json
-from playground.providers.catalog import catalog
-from playground.providers.remote.profile import check_profile
+from playground.providers.catalog import CatalogEntry, catalog
 from tests.support.bench import ask
 from tests.support.protocols import PROTOCOLS, line, typed
 from tests.support.server import Answer, chat_answer, chat_chunk, chat_end, json_answer, sse
+
+CATALOG = tomllib.loads(files("playground.providers").joinpath("catalog.toml").read_text())
 
 
 @pytest.fixture
@@ -30,9 +35,9 @@ def script(server, name, *before, texts=("Hi",), end=None):
     server.script(protocol.path, answer)
 
 
-@pytest.mark.parametrize("name", [n for n, t in catalog().items() if "base_url" in t.values])
+@pytest.mark.parametrize("name", [n for n, t in catalog().items() if t.base_url])
 async def test_every_built_in_entry_is_sound_and_needs_at_most_a_key(name, bench):
-    check_profile(catalog()[name])
+    assert Section(CATALOG[name]).read(CatalogEntry) == catalog()[name]  # as a config is checked
     workbench = bench(f"{name}:m")
     provider = workbench.registry.provider(name)
     assert provider.needs_key == provider.address.startswith("https://")

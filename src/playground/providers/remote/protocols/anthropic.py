@@ -5,7 +5,7 @@ from typing import Any
 
 import anthropic
 
-from playground.config.table import Table
+from playground.config.providers import ServerConfig
 from playground.core.events import Finish, FinishReason, Reasoning, Refusal, ToolCall, Usage
 from playground.core.request import Request
 from playground.core.text import well_formed
@@ -37,7 +37,9 @@ _FINISH_REASONS = {
 
 
 class AnthropicAdapter(RemoteAdapter):
-    def __init__(self, endpoint: Endpoint, built_in: Sequence[Table], config: Table) -> None:
+    def __init__(
+        self, endpoint: Endpoint, built_in: Sequence[ServerConfig], config: ServerConfig
+    ) -> None:
         super().__init__(endpoint, built_in, config)
         # The transport signs each request. A key here keeps the SDK from looking for its own.
         sdk = anthropic.AsyncAnthropic(
@@ -90,8 +92,9 @@ def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
         if "adaptive" in types:
             efforts = [e for e in ("low", "medium", "high", "xhigh", "max") if e in levels]
         else:
-            efforts = ["on"] * ("enabled" in types)
-        profile["efforts"] = ["none"] * bool({"disabled", "enabled"} & types) + efforts
+            efforts = ["on"] if "enabled" in types else []
+        can_be_off = {"disabled", "enabled"} & types
+        profile["efforts"] = ("none", *efforts) if can_be_off else tuple(efforts)
     return profile
 
 

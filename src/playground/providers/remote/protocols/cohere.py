@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import cohere
 
-from playground.config.table import Table
+from playground.config.providers import ServerConfig
 from playground.core.events import Finish, FinishReason, Reasoning, ToolCall
 from playground.core.request import Request
 from playground.core.text import well_formed
@@ -34,7 +34,9 @@ _FAILURES = {"ERROR": 500, "TIMEOUT": 504}
 
 
 class CohereAdapter(RemoteAdapter):
-    def __init__(self, endpoint: Endpoint, built_in: Sequence[Table], config: Table) -> None:
+    def __init__(
+        self, endpoint: Endpoint, built_in: Sequence[ServerConfig], config: ServerConfig
+    ) -> None:
         super().__init__(endpoint, built_in, config)
         # The transport signs each request. Its httpx2 client does all that the SDK asks of httpx.
         sdk = cohere.AsyncClientV2(
@@ -115,5 +117,5 @@ def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
     profile = longest_reply(model.get("context_length"))
     if features := model.get("features"):
         profile["without"] = [] if "logprobs" in features else ["top_n"]
-        profile["efforts"] = ["none", "on"] if "reasoning" in features else []
+        profile["efforts"] = ("none", "on") if "reasoning" in features else ()
     return profile

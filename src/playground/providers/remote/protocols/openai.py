@@ -9,7 +9,7 @@ from typing import Any
 
 import openai
 
-from playground.config.table import Table
+from playground.config.providers import ServerConfig
 from playground.core.capabilities import Capabilities
 from playground.core.events import Finish, FinishReason, Reasoning, Refusal, ToolCall
 from playground.core.params import EFFORT
@@ -37,7 +37,9 @@ _INCOMPLETE = {
 class OpenAIAdapter(OpenAICompatibleAdapter):
     listing_has_profiles = False
 
-    def __init__(self, endpoint: Endpoint, built_in: Sequence[Table], config: Table) -> None:
+    def __init__(
+        self, endpoint: Endpoint, built_in: Sequence[ServerConfig], config: ServerConfig
+    ) -> None:
         super().__init__(endpoint, built_in, config)
         # The transport signs each request. A key here keeps the SDK from looking for its own.
         sdk = openai.AsyncOpenAI(

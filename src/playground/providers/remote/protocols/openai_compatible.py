@@ -54,9 +54,9 @@ class OpenAICompatibleAdapter(RemoteAdapter):
     async def _recognise(self, owner: object) -> dict[str, Any]:
         """Some servers sign their list, so a plain config gets their quirks too."""
         generic = self.built_in == [catalog()["openai-compatible"]]
-        for table in catalog().values():
-            if owner and table.values.get("owned_by") == owner and generic:
-                self.built_in.append(table)
+        for entry in catalog().values():
+            if owner and entry.owned_by == owner and generic:
+                self.built_in.append(entry)
         if owner == "llamacpp":
             with suppress(ModelError, LookupError, TypeError):
                 return await self._llama_server_profile()
