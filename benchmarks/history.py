@@ -11,6 +11,7 @@ from playground.core.comparison import Comparison, Lineup, PaneSetup
 from playground.core.conversation_tree import ConversationTree, Turn
 from playground.core.events import Alternative, Finish, FinishReason, Token
 from playground.storage.history import History
+from playground.storage.outline import as_run
 from playground.storage.save_tracker import SaveTracker
 from tests.support.bench import reply_of
 
@@ -59,6 +60,6 @@ def _fill(history):
             reply = reply_of(*events, Finish(FinishReason.STOP), prompt=f"question {number}")
             tree.add(Turn(reply))
         lineup = Lineup([PaneSetup(reply.model)] * PANES)
-        history.save(SaveTracker().change(Comparison(lineup, trees)))
+        history.save(SaveTracker().unsaved(as_run(Comparison(lineup, trees))))
     history.database.close()
     return words

@@ -16,6 +16,7 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 from playground.cli.options import build_registry
+from playground.client.model_client import ModelClient
 from playground.config.settings import Config
 from playground.config.validation import Section
 from playground.providers.local.known_models import STARTER_MODELS
@@ -35,7 +36,7 @@ BROWSER_FLAGS = (
 @asynccontextmanager
 async def visit(models, size, **params):
     config = Section().read(Config)
-    workbench = Workbench(build_registry(config))
+    workbench = Workbench(ModelClient(build_registry(config)))
     workbench.params |= params
     for model in models:
         workbench.add(workbench.registry.resolve(model))

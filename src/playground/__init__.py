@@ -1,3 +1,49 @@
-"""Compare language models side by side, token by token."""
+"""The debugger for language models. Start with `Client`; docs/python.md describes these names."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from playground.api.client import AsyncClient, Client
+    from playground.api.reply import Part, Reply
+    from playground.api.stream import AsyncStream, Stream
+    from playground.core.errors import ModelError, UsageError
+    from playground.core.events import Alternative, Token
 
 __version__ = "0.1.0"
+__all__ = [
+    "Alternative",
+    "AsyncClient",
+    "AsyncStream",
+    "Client",
+    "ModelError",
+    "Part",
+    "Reply",
+    "Stream",
+    "Token",
+    "UsageError",
+]
+
+# Every command and every worker imports this package, so a name is imported at its first use.
+_MODULES = {
+    "Alternative": "core.events",
+    "AsyncClient": "api.client",
+    "AsyncStream": "api.stream",
+    "Client": "api.client",
+    "ModelError": "core.errors",
+    "Part": "api.reply",
+    "Reply": "api.reply",
+    "Stream": "api.stream",
+    "Token": "core.events",
+    "UsageError": "core.errors",
+}
+
+if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -6,11 +6,10 @@ from playground.core.events import (
     Finish,
     FinishReason,
     Notice,
-    Reasoning,
     Token,
     Usage,
 )
-from playground.core.request import Message, Request
+from playground.providers.plugin_types import Message, Reasoning, Request
 
 __all__ = [
     "Alternative",

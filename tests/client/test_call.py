@@ -126,5 +126,5 @@ def test_a_tag_that_the_prompt_opened():
 async def test_the_answer_after_a_thought_keeps_its_probabilities(server, bench):
     server.script("m", chat_answer("<think>", "Hm", ".", "</think>", "Yes"))
     reply = await ask(bench("lab:m"))
-    assert ("".join(reply.reasoning), reply.text) == ("Hm.", "Yes")
+    assert (reply.reasoning_text, reply.text) == ("Hm.", "Yes")
     assert reply.perplexity == pytest.approx(2)

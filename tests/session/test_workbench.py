@@ -7,8 +7,9 @@ import pytest
 from playground.client.fitting import fit_request
 from playground.core.capabilities import Capabilities, Support
 from playground.core.errors import ModelError
+from playground.core.messages import Message
 from playground.core.params import PARAMS
-from playground.core.request import Message, Mode, Request
+from playground.core.request import Mode, Request
 from playground.session.parameter_scope import ParameterScope
 from tests.support.bench import ask, start, until, workers
 from tests.support.server import HANG, chat_answer
@@ -100,7 +101,7 @@ def test_whatever_fitting_changes_it_announces():
         {"temperature": Support(high=1), "top_n": Support(high=5)}, prefill=False
     )
     asked = Request(
-        "m", (Message("user", "Hi"),), prefill="So", params={"temperature": 1.5, "seed": 1}
+        "m", (Message.of("user", "Hi"),), prefill="So", params={"temperature": 1.5, "seed": 1}
     )
     request, notices = fit_request(asked, capabilities)
     assert (request.params, request.prefill) == ({"temperature": 1, "top_n": 5}, "")

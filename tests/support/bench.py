@@ -5,11 +5,13 @@ import time
 
 import psutil
 
+from playground.client.model_client import ModelClient
 from playground.config.credentials import Credentials
 from playground.config.settings import Config
 from playground.config.validation import Location, Section
+from playground.core.messages import Message
 from playground.core.reply import Reply
-from playground.core.request import Message, ModelRef, Request
+from playground.core.request import ModelRef, Request
 from playground.providers.registry import Registry
 from playground.session import conversation
 from playground.session.workbench import Workbench
@@ -22,7 +24,8 @@ def config_of(**values):
 
 
 def make_workbench(*models, providers=None, clock=time.perf_counter, **params):
-    workbench = Workbench(Registry(config_of(providers=providers).providers, Credentials()), clock)
+    registry = Registry(config_of(providers=providers).providers, Credentials())
+    workbench = Workbench(ModelClient(registry, clock))
     workbench.params.update(params)
     for model in models:
         workbench.add(workbench.registry.resolve(model))
@@ -30,7 +33,7 @@ def make_workbench(*models, providers=None, clock=time.perf_counter, **params):
 
 
 def reply_of(*events, model="lab:m", prompt="Hi"):
-    reply = Reply(ModelRef.parse(model), Request("m", (Message("user", prompt),)))
+    reply = Reply(ModelRef.parse(model), Request("m", (Message.of("user", prompt),)))
     for event in events:
         reply.apply(event, 0)
     return reply
@@ -39,7 +42,7 @@ def reply_of(*events, model="lab:m", prompt="Hi"):
 def start(workbench, prompt="Hi"):
     """As a first turn, whatever was asked before."""
     for pane in workbench.enabled:
-        conversation.ask(workbench, pane, prompt, None)
+        conversation.ask(workbench, pane, Message.of("user", prompt), None)
 
 
 async def ask(workbench, prompt="Hi"):

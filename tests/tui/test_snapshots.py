@@ -4,8 +4,9 @@ import pytest
 
 from playground.core.conversation_tree import Turn
 from playground.core.events import Progress, Status
+from playground.core.messages import Message
 from playground.core.reply import Reply
-from playground.core.request import Message, Request
+from playground.core.request import Request
 from playground.session.conversation import ask
 from playground.tui.app import PlaygroundApp
 from tests.support.bench import config_of, make_workbench
@@ -88,7 +89,7 @@ def test_statuses(compare, server):
             await user.pilot.pause()
         user.panes[1].cancel()
         fetching = user.panes[3]
-        fetching.tree.add(Turn(Reply(fetching.model, Request("m", (Message("user", "Hi"),)))))
+        fetching.tree.add(Turn(Reply(fetching.model, Request("m", (Message.of("user", "Hi"),)))))
         fetching.reply.apply(Progress(Status.DOWNLOADING, 120_000_000, 272_000_000), 0)
         user.main.sync()
         await user.see("3 tok")

@@ -21,7 +21,7 @@ _ASCENDING_LOG_FLOORS = [math.log(floor) for floor in reversed(RAMP_FLOORS)]
 
 
 def ramp_step(logprob: float) -> int:
-    """0 for the surest tokens, up to RAMP_STEPS - 1."""
+    """Return a logprob's step of the colour ramp, from 0 for the surest to RAMP_STEPS - 1."""
     return len(RAMP_FLOORS) - bisect_right(_ASCENDING_LOG_FLOORS, logprob)
 
 
@@ -40,7 +40,7 @@ class Measure(StrEnum):
         return (*(f"≤{top:g}" for top in tops), f">{tops[-1]:g}")
 
     def step(self, tokens: TokenList, index: int) -> int | None:
-        """On the ramp. None where it is unknown."""
+        """Return a token's step of the colour ramp by this measure, or None if it is unknown."""
         if self is Measure.PROBABILITY:
             return None if (logprob := tokens.logprob(index)) is None else ramp_step(logprob)
         if self is Measure.ENTROPY:
@@ -54,7 +54,7 @@ class Measure(StrEnum):
 
 
 def chosen_row(token: Token) -> int | None:
-    """Where the chosen token stands among its alternatives, if it is one of them."""
+    """Return where the chosen token stands among its alternatives, if it is one of them."""
     if token.rank is not None:
         return token.rank - 1 if token.rank <= len(token.top) else None
     return next((row for row, other in enumerate(token.top) if other.text == token.text), None)
@@ -67,7 +67,7 @@ class Row(NamedTuple):
 
 
 def listed_rows(token: Token, most: int | None = None) -> list[Row]:
-    """Its alternatives, then the token itself if it is not among them."""
+    """Return a token's alternatives, then the token itself if it is not among them."""
     chosen = chosen_row(token)
     rows = [Row(*other, row == chosen) for row, other in enumerate(token.top[:most])]
     if token.logprob is not None and (chosen is None or chosen >= len(rows)):
@@ -80,7 +80,7 @@ def remaining_mass(logprobs: Iterable[float]) -> float:
 
 
 def format_percent(probability: float) -> str:
-    """Never rounds to a certainty that was not reported."""
+    """Format a probability, never rounding to a certainty that was not reported."""
     if 0 < probability < 0.0001:
         return "<0.01%"
     if 0.9995 <= probability < 1:

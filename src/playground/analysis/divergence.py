@@ -10,8 +10,10 @@ from playground.core.token_list import TokenList
 
 
 class Side(NamedTuple):
+    """One reply, at the place where the replies first differ."""
+
     at: int
-    """The token that holds the first differing byte. Past the last, if the reply ends there."""
+    """The index of the token with the first differing byte, or the length if the reply ended."""
     token: Token | None
     start: int
     """The byte at which that token starts."""
@@ -50,13 +52,13 @@ def first_difference(replies: Sequence[TokenList]) -> Divergence | None:
 
 
 def _next_piece(bounds: Sequence[int], start: int) -> int:
-    """The length of the token that starts at this byte, or 0 if none does."""
+    """Return the length of the token that starts at this byte, or 0 if none does."""
     index = bisect_right(bounds, start)
     return bounds[index] - start if index < len(bounds) and bounds[index - 1] == start else 0
 
 
 def _offer(token: Token, rest: bytes, shared: int, piece: int, own: bool) -> Alternative | None:
-    """The other's very token if it is listed, else the likeliest to get past the shared bytes."""
+    """Return the other reply's token if it is listed, or else the likeliest that agrees with it."""
     chosen = [] if token.logprob is None else [Alternative(token.text, token.logprob)]
     if own:
         return next(iter(chosen), None)

@@ -23,12 +23,12 @@ class Distribution(NamedTuple):
 
 class Sampled(NamedTuple):
     shares: list[float | None]
-    """Of each listed token, then of all the others together. None for what is cut off."""
+    """The chance of drawing each listed token, then any other. None for what is cut off."""
     survivors: int
 
 
 def estimate_distribution(listed: Sequence[float], floor: float) -> Distribution:
-    """The unknown mass goes to as few equal tokens as can hold it without passing `floor`."""
+    """Share the unlisted mass among as few equal tokens as can hold it, each under `floor`."""
     mass = remaining_mass(listed)
     count = math.ceil(min(_LONGEST_GUESSED_TAIL, mass / max(math.exp(floor), 1e-300)))
     each = min(math.log(mass / count), floor) if count else floor
@@ -36,7 +36,7 @@ def estimate_distribution(listed: Sequence[float], floor: float) -> Distribution
 
 
 def exact_distribution(listed: Sequence[float], ids: Sequence[int], logits: Logits) -> Distribution:
-    """The listed figures stay as they were recorded: a second pass may round differently."""
+    """Fill in the unlisted tokens from `logits`. The listed keep their recorded figures."""
     tail = np.delete(logits.astype(np.float64), list(ids))
     mass = remaining_mass(listed)
     if mass and len(tail) and np.isfinite(tail.max()):

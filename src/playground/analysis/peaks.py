@@ -8,7 +8,7 @@ from playground.core.token_list import TokenList
 
 class Peak(NamedTuple):
     bits: float
-    """-1 where no token has a probability."""
+    """The highest surprisal in the cell, or -1 if none of its tokens has a probability."""
     token: int
 
 

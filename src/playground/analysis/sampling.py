@@ -46,7 +46,7 @@ class Sampler:
         self._replied[token] += 1
 
     def candidates(self, logits: Logits) -> tuple[Ids, Logits]:
-        """The tokens that could be drawn now, and their probabilities."""
+        """Return the tokens that could be drawn now, and their probabilities."""
         return truncate(self._penalise(logits), self._params)
 
     def _penalise(self, raw: Logits) -> Logits:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from playground import __version__
-from playground.cli.main import COMMANDS, complain
+from playground.cli.main import COMMANDS, print_error
 from playground.cli.options import add_shared_options, apply_settings, build_workbench
 from playground.cli.parser import Parser
 from playground.core.errors import UsageError
@@ -76,5 +76,5 @@ def main(argv: Sequence[str]) -> int:
     gc.enable()
     app.run()
     if recorder and recorder.problem:
-        complain(f"The last changes were not saved. {recorder.problem}")
+        print_error(f"The last changes were not saved. {recorder.problem}")
     return app.return_code or 0

@@ -64,7 +64,7 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _write_starter(path: Path) -> None:
-    """The example, with everything but its version switched off."""
+    """Write the example config, with everything but its version commented out."""
     example = bundled("config.example.toml").read_text(encoding="utf-8")
     body = example[example.index("version =") :]
     starter = re.sub(r"^(?!version|#|$)", "# ", body, flags=re.MULTILINE)

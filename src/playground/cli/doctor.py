@@ -7,14 +7,15 @@ from playground.cli.main import FAILED
 from playground.cli.options import add_config_option, build_registry
 from playground.cli.parser import Parser
 from playground.client.directory import models_of, survey
+from playground.client.model_client import ModelClient
 from playground.client.probes import Finding, probe
 from playground.config.settings import Config, load_config
 from playground.config.themes import read_theme, theme_files
 from playground.core.errors import UsageError
+from playground.core.request import ModelRef
 from playground.core.text import printable
 from playground.providers.extras import EXTRAS, install_command, is_installed
 from playground.providers.registry import Registry
-from playground.session.workbench import Workbench
 from playground.tui.keymap import Keymap
 from playground.tui.themes import Themes
 
@@ -39,24 +40,23 @@ def main(argv: Sequence[str]) -> int:
     config = load_config(arguments.config)
     Themes().chosen(config)
     Keymap(config.keys)
-    workbench = Workbench(build_registry(config))
-    for model in arguments.model:
-        workbench.add(workbench.registry.resolve(model))
-    return asyncio.run(_examine(workbench, config))
+    client = ModelClient(build_registry(config))
+    models = [client.registry.resolve(model) for model in arguments.model]
+    return asyncio.run(_examine(client, models, config))
 
 
-async def _examine(workbench: Workbench, config: Config) -> int:
-    reports = {str(pane.model): probe(pane) for pane in workbench.panes}
+async def _examine(client: ModelClient, models: list[ModelRef], config: Config) -> int:
+    reports = {str(model): probe(client, model) for model in models}
     exit_status = 0
     try:
-        for title, findings in (reports or {"": _check_set_up(workbench.registry, config)}).items():
+        for title, findings in (reports or {"": _check_set_up(client.registry, config)}).items():
             if title:
                 print(printable(title))
             async for topic, answer, good in findings:
                 print(f"{_MARKS[good]} {topic:22} {printable(answer)}", flush=True)
                 exit_status = FAILED if good is False else exit_status
     finally:
-        await workbench.aclose()
+        await client.aclose()
     return exit_status
 
 
@@ -91,4 +91,4 @@ async def _check_set_up(registry: Registry, config: Config) -> AsyncIterator[Fin
             yield Finding(name, problem, False)
         else:
             count = len((await lists[name]).models)
-            yield Finding(name, f"{remark}; {count} model{'s' * (count != 1)}", True)
+            yield Finding(name, f"{remark}; {count} model{'' if count == 1 else 's'}", True)

@@ -30,7 +30,7 @@ def build_parser() -> Parser:
 
 
 def entry_number(source: str, history: History) -> int | None:
-    """None if `source` names a file."""
+    """Return the entry of history that `source` names, or None if it names a file."""
     if source != "last":
         return int(source) if source.isdecimal() and len(source) < 20 else None
     if not (history_path().exists() and (latest := history.find(limit=1))):

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from playground.cli.main import FAILED, INTERRUPTED, complain
+from playground.cli.history import open_history
+from playground.cli.main import FAILED, INTERRUPTED, print_error
 from playground.cli.options import apply_settings, build_workbench
 from playground.cli.parser import Parser
 from playground.cli.printers import FORMATS, Printer, make_printer
@@ -22,7 +23,6 @@ from playground.core.text import well_formed
 from playground.session.pane import Pane
 from playground.session.recorder import Recorder
 from playground.session.workbench import Workbench
-from playground.storage.history import History, history_path
 
 EXIT_STATUSES = (
     "exit status: 0 all completed, 1 a model failed, 2 bad usage or config, 130 interrupted"
@@ -54,7 +54,7 @@ def run_headless(
     text = _read_text(arguments, noun)
     printer = make_printer(arguments.format, workbench, config)
     saves = config.history and not arguments.no_history
-    recorder = Recorder(workbench, History(history_path())) if saves else None
+    recorder = Recorder(workbench, open_history()) if saves else None
     return asyncio.run(_run(workbench, lambda: start(workbench, text), printer, recorder))
 
 
@@ -94,7 +94,7 @@ async def _run(
 
     workbench.listeners.append(show)
     if recorder:
-        recorder.warn = complain
+        recorder.warn = print_error
     for number in _SIGNALS:
         with suppress(NotImplementedError):  # on Windows, asyncio cancels this task instead
             asyncio.get_running_loop().add_signal_handler(number, workbench.cancel_all)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
+from playground.cli.main import print_error
 from playground.cli.parser import Parser
 from playground.core.errors import UsageError
 from playground.core.text import excerpt, one_line, well_formed
@@ -31,9 +32,17 @@ def build_parser() -> Parser:
     return parser
 
 
+def open_history() -> History:
+    """Return the user's history, which says on a terminal when it has to be upgraded."""
+    history = History(history_path())
+    if sys.stderr.isatty():
+        history.database.on_upgrade = lambda: print_error("Upgrading history. This is done once.")
+    return history
+
+
 @contextmanager
 def saved_history() -> Iterator[History]:
-    history = History(history_path())
+    history = open_history()
     with closing(history.database):
         yield history
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from playground.core.errors import UsageError, suggest
+from playground.core.log import get_logger
 from playground.core.text import printable
 
 COMMANDS = {
@@ -21,9 +22,10 @@ COMMANDS = {
 }
 
 FAILED, BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+_log = get_logger(__name__)
 
 
-def complain(text: str) -> None:
+def print_error(text: str) -> None:
     with suppress(OSError):  # the terminal may have gone
         print(f"playground: {printable(text)}", file=sys.stderr)
 
@@ -41,7 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = importlib.import_module(f"playground.cli.{command}").main(arguments)
         sys.stdout.flush()
     except UsageError as error:
-        complain(str(error))
+        _log.error("bad usage", exc_info=error)
+        print_error(str(error))
         return BAD_USAGE
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -50,7 +53,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
     except OSError as error:  # a full disk under standard output, or a terminal that has gone
-        complain(f"{error}.")
+        _log.error("output failed", exc_info=error)
+        print_error(f"{error}.")
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
+    except Exception:
+        _log.exception("playground crashed")
+        raise
     return status

@@ -61,10 +61,11 @@ def build_registry(config: "Config") -> "Registry":
 
 
 def build_workbench(arguments: argparse.Namespace, config: "Config") -> "Workbench":
-    """With the panes that the options name, if any. `apply_settings` does the rest."""
+    """Make a workbench with the panes that the options name. `apply_settings` does the rest."""
+    from playground.client.model_client import ModelClient
     from playground.session.workbench import Workbench
 
-    workbench = Workbench(build_registry(config))
+    workbench = Workbench(ModelClient(build_registry(config)))
     if arguments.lineup is not None:
         from playground.config.presets import lineups_of
 
@@ -75,7 +76,7 @@ def build_workbench(arguments: argparse.Namespace, config: "Config") -> "Workben
 
 
 def apply_settings(arguments: argparse.Namespace, config: "Config", workbench: "Workbench") -> None:
-    """A flag outranks the preset, which outranks the line-up."""
+    """Apply the options. A flag outranks the preset, which outranks the line-up."""
     from playground.session.sweep import Sweep, fan_out
 
     given = {name: value for name, value in vars(arguments).items() if value is not None}

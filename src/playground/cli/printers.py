@@ -31,10 +31,10 @@ class Printer:
         return False
 
     def update(self, pane: Pane) -> None:
-        """`pane` has changed."""
+        """Print what is new in `pane`."""
 
     def finish(self) -> None:
-        """Every pane has ended."""
+        """Print whatever is left, now that every pane has ended."""
 
 
 def pane_name(pane: Pane) -> str:
@@ -92,7 +92,8 @@ class TextPrinter(Printer):
         panes = self._workbench.panes
         while self._turn < len(panes) and (reply := panes[self._turn].reply):
             if not self._written and (reply.tokens or not reply.running) and len(panes) > 1:
-                print("\n" * (self._turn > 0) + f"── {pane_name(panes[self._turn])} ──")
+                heading = f"── {pane_name(panes[self._turn])} ──"
+                print(f"\n{heading}" if self._turn else heading)
             for at in range(self._written, len(reply.tokens)):
                 sys.stdout.write(self._paint(reply.tokens.texts[at], reply.tokens.logprob(at)))
             self._written = len(reply.tokens)
@@ -130,7 +131,7 @@ def _theme(config: Config) -> Theme | None:
 
 
 def _ramp_escapes(theme: Theme | None) -> list[str]:
-    """Text and background are both set, since the terminal's own colours are unknown."""
+    """Return each tint's escape. It sets the text's colour too: the terminal's is unknown."""
     from rich.color import Color, ColorSystem
 
     if os.environ.get("TERM") == "dumb":

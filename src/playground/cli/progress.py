@@ -36,9 +36,11 @@ class ProgressLog:
             if reply.status is Status.DOWNLOADING:
                 news.append(f"Downloading {format_bytes(reply.progress.total)}.")
             elif not reply.running:
-                news += [f"Tool call: {call_words(call)}" for call in reply.tool_calls.values()]
-                news += [f"Refused: {reply.refusal}"] if reply.refusal else []
-                news += [reply.error.message] if reply.error else []
+                news += [f"Tool call: {call_words(call)}" for call in reply.tool_calls]
+                if reply.refusal:
+                    news.append(f"Refused: {reply.refusal}")
+                if reply.error:
+                    news.append(reply.error.message)
         self._queued += [f"{pane_name(pane)}: {printable(text)}" for text in news]
         if self._printer.mid_line:
             return

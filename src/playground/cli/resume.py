@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
+from playground.cli.history import open_history
 from playground.core.errors import UsageError
 from playground.session.recorder import Recorder
 from playground.session.workbench import Workbench
-from playground.storage.history import History, history_path
 from playground.storage.sessions import SessionSlot
 from playground.tui.state import Startup
 
@@ -14,7 +14,7 @@ from playground.tui.state import Startup
 def resume(
     arguments: argparse.Namespace, workbench: Workbench, saves: bool
 ) -> tuple[Recorder | None, Startup]:
-    history, welcome = History(history_path()), Startup()
+    history, welcome = open_history(), Startup()
     slot = SessionSlot(history.database)
     recorder = Recorder(workbench, history, slot) if saves else None
 
@@ -35,21 +35,21 @@ def resume(
         else:
             reopen(number)
     try:
-        if not saves or (left := slot.take()) is None:
+        if not saves or (saved := slot.take()) is None:
             return recorder, welcome
-        welcome.draft, named = left.draft, [pane.model for pane in workbench.panes]
-        welcome.stale = left.tidy and bool(left.draft) and not arguments.file
-        before = [pane.model for pane in left.lineup.panes] if left.lineup else []
+        welcome.draft, named = saved.draft, [pane.model for pane in workbench.panes]
+        welcome.stale = saved.tidy and bool(saved.draft) and not arguments.file
+        before = [pane.model for pane in saved.lineup.panes] if saved.lineup else []
         same = set(named) <= set(before) if arguments.lineup is None else named == before
-        cut_off = not left.tidy and arguments.open is None and same
-        if left.lineup and (cut_off or not named) and not arguments.sweep:
-            workbench.line_up(left.lineup)
-            if cut_off and left.comparison:
-                reopen(left.comparison)
+        cut_off = not saved.tidy and arguments.open is None and same
+        if saved.lineup and (cut_off or not named) and not arguments.sweep:
+            workbench.line_up(saved.lineup)
+            if cut_off and saved.comparison:
+                reopen(saved.comparison)
                 welcome.news = "playground was cut off last time. This is where you were."
-        elif not left.tidy and left.comparison and arguments.open is None:
+        elif not saved.tidy and saved.comparison and arguments.open is None:
             welcome.news = (
-                f"The conversation that was cut off is entry {left.comparison} of history."
+                f"The conversation that was cut off is entry {saved.comparison} of history."
             )
     except UsageError as error:
         welcome.warning = str(error)

@@ -1,151 +1,91 @@
-"""One run of one model: fit the request, stream it, and try again where that may help."""
+"""One request in flight."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
-from dataclasses import replace
-from typing import Any, cast
+import itertools
+from collections.abc import Callable
+from typing import TypeAlias
 
-from playground.client.fitting import CANNOT_SCORE, fit_request, fit_scoring
-from playground.client.thinking import ThinkSplitter
-from playground.core.adapter import Adapter, Scores
-from playground.core.errors import ErrorKind, ModelError, Retry
-from playground.core.events import Event, Finish, ForcedToken, Notice, Progress, Status, Token
-from playground.core.params import PARAMS, Params
+from playground.client.limiter import ConcurrencyLimiter
+from playground.client.retries import RetryLoop
+from playground.core.errors import ModelError
+from playground.core.events import Event, Notice
+from playground.core.log import get_logger
 from playground.core.reply import Reply
-from playground.core.request import Continuation, Mode, Request
-from playground.core.request_record import witness
+from playground.core.request_record import HttpRequestRecord, LocalPromptRecord
 
-_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 30
-_NONE_SENT = "The server sent no probabilities, so the text is plain."
-_NOTHING_RATED = "No token of this text has a probability, so it has no score. Try a longer one."
-_UNRATED = "These words were given to the model, and its provider does not rate them."
+OnEvent: TypeAlias = Callable[[Event], None]
+"""Called after every change to a reply, its end included, so it has to be cheap."""
+
+_log = get_logger(__name__)
+_numbers = itertools.count(1)
 
 
-class Run:
+class Call:
+    """Fills in a reply, in a task of its own. A failure ends up in the reply, and is not raised."""
+
     def __init__(
         self,
-        adapter: Adapter,
         reply: Reply,
-        apply: Callable[[Event], None],
+        limiter: ConcurrencyLimiter,
+        on_event: OnEvent,
         clock: Callable[[], float],
     ) -> None:
-        self._scoring = reply.is_score
-        self._resumes = False
-        self._adapter = adapter
-        self._reply = reply
-        self._apply = apply
+        self.reply = reply
+        self._number = next(_numbers)
+        self._on_event = on_event
         self._clock = clock
-        self._asked = reply.request
-        self._refused: set[str] = set()
-        self._tries = {False: 0, True: 0}
-        """Failures, and apart from them, polls of a model that is loading."""
+        self.task = asyncio.create_task(self._run(limiter))
+        """Done once the connection is closed, which can be later than the reply's end."""
+        self.task.add_done_callback(self._finish)
 
-    async def go(self) -> None:
-        witness.set(self._apply)
-        await self._fit()
-        if (start := self._asked.start) and not (self._resumes or self._scoring):
-            self._stand_in_for(start)
-        while True:
-            try:
-                return await self._stream()
-            except ModelError as error:
-                # After the first token a retry would be another reply, not the rest of this one.
-                if self._reply.has_output or not await self._recover(error):
-                    raise
+    def cancel(self) -> None:
+        """Cancel the reply at once, keeping what has come. The task then closes the stream."""
+        if self.reply.running:
+            self.reply.cancel()
+            self.task.cancel()
+            self._on_event(self.reply.progress)
 
-    async def _fit(self) -> None:
-        capabilities = await self._adapter.capabilities(self._asked.model)
-        self._resumes = capabilities.resumes
-        if self._scoring:
-            self._reply.request, notices = fit_scoring(self._asked, capabilities)
-        else:
-            self._reply.request, notices = fit_request(self._asked, capabilities)
-        self._apply(capabilities)
-        for notice in notices:
-            self._apply(Notice(notice))
-
-    def _stand_in_for(self, start: Continuation) -> None:
-        """The words go as a prefill, which the adapter will not repeat."""
-        if start.given:
-            token = self._reply.expected or Token(start.given)
-            self._apply(
-                ForcedToken(replace(token, note=_UNRATED) if token.logprob is None else token)
-            )
-        if self._reply.reasoning:
-            self._apply(Notice("The model goes on from the answer alone, without its reasoning."))
-
-    def _events(self, request: Request) -> AsyncGenerator[Event, None]:
-        start = request.start
-        if start and self._scoring:
-            if not isinstance(self._adapter, Scores):
-                raise ModelError(ErrorKind.INVALID_REQUEST, CANNOT_SCORE)
-            return self._adapter.score(replace(request, start=None), start.given)
-        if start and not self._resumes:
-            prefill = request.prefill + start.kept + start.given
-            request = replace(request, prefill=prefill, start=None)
-        return self._adapter.stream(request)
-
-    async def _stream(self) -> None:
-        reply, finish, start = self._reply, None, self._asked.start or Continuation()
-        opening = not (start.kept or start.given or reply.reasoning)
-        splitter = ThinkSplitter(reply.request.mode is Mode.CHAT and opening, bool(reply.reasoning))
+    async def wait(self) -> Reply:
+        """Return the reply once it has ended. Cancelling the wait cancels the call."""
         try:
-            async with aclosing(self._events(reply.request)) as events:
-                async for event in events:
-                    if not reply.running:
-                        return
-                    if isinstance(event, Finish):
-                        finish = event
-                        continue
-                    for part in splitter.push(event):
-                        self._apply(part)
+            await asyncio.wait([self.task])
         finally:
-            for part in splitter.flush():
-                self._apply(part)
-        if finish is None:
-            raise ModelError(
-                ErrorKind.PROTOCOL, "The stream ended before the reply did. Run again."
-            )
-        if reply.request.params.get("top_n") and reply.tokens and reply.perplexity is None:
-            self._apply(Notice(_NOTHING_RATED if self._scoring else _NONE_SENT))
-        self._apply(finish)
+            self.cancel()
+        return self.reply
 
-    async def _recover(self, error: ModelError) -> bool:
-        if error.refused and error.refused not in self._refused:
-            self._refused.add(error.refused)
-            await self._do_without(error)
-        elif error.retry and self._tries[error.retry.loading] < error.retry.most:
-            await self._wait(error.retry)
-        else:
-            return False
-        return True
-
-    async def _do_without(self, error: ModelError) -> None:
-        """What the adapter has learnt, fitting applies. A bad value is dropped for this run."""
-        name, before = error.refused, self._reply.request
-        await self._fit()
-        if self._reply.request != before:
-            if name == "top_n" and (top_n := self._reply.request.params.get("top_n")):
-                self._apply(Notice(f"The server gives at most {top_n} alternatives."))
-            return
-        label = PARAMS[name].label if name in PARAMS else name
-        said = error.message.rpartition(". ")[0]  # without its cure
-        self._apply(Notice(f"{label} was left out on a second try, after {said}."))
-        params: dict[str, Any] = {n: v for n, v in self._asked.params.items() if n != name}
-        params |= {"top_n": 0} if name == "top_n" else {}
-        self._asked = replace(self._asked, params=cast(Params, params))
-        await self._fit()
-
-    async def _wait(self, retry: Retry) -> None:
-        tries = self._tries[retry.loading] = self._tries[retry.loading] + 1
-        wait = retry.after_s
-        if wait is None:
-            wait = min(_FIRST_WAIT_S * 2 ** (tries - 1), _LONGEST_WAIT_S)
-        self._apply(Progress(Status.LOADING if retry.loading else Status.WAITING))
-        self._reply.retry_at = self._clock() + wait
-        again = (
-            "waiting for it" if retry.loading else f"retry {tries} of {retry.most} in {wait:.3g} s"
+    async def _run(self, limiter: ConcurrencyLimiter) -> None:
+        reply, request = self.reply, self.reply.request
+        characters = sum(len(part.text) for message in request.messages for part in message.parts)
+        _log.info(
+            "request %d: %s %s, %s mode, %d messages of %d characters, %s",
+            *(self._number, "score" if reply.is_score else "generate", reply.model, request.mode),
+            *(len(request.messages), characters, request.params),
         )
-        self._apply(Notice(f"{retry.reason}; {again}."))
-        await asyncio.sleep(wait)
+        try:
+            async with limiter.admit(reply.model, self._apply) as adapter:
+                await RetryLoop(adapter, reply, self._apply, self._clock, self._number).run()
+        except Exception as error:  # whatever an adapter does, it fails this request alone
+            _log.error("request %d failed", self._number, exc_info=error)
+            reply.fail(ModelError.wrap(error))
+            self._on_event(reply.progress)
+
+    def _apply(self, event: Event) -> None:
+        if self.reply.running:
+            self.reply.apply(event, self._clock())
+        match event:
+            case Notice(text):
+                _log.info("request %d: %s", self._number, text)
+            case HttpRequestRecord(url, _, body):
+                url = url.partition("#")[0]
+                _log.debug("request %d: POST %s, %d characters", self._number, url, len(body))
+            case LocalPromptRecord(_, placement, length):
+                _log.debug("request %d: on %s, context of %d", self._number, placement, length)
+        self._on_event(event)
+
+    def _finish(self, _: object) -> None:
+        self.cancel()  # the event loop may have cancelled the task, as it shut down
+        reply = self.reply
+        _log.info(
+            "request %d: %s, finish reason %s, %s",
+            *(self._number, reply.status, reply.finish_reason, reply.usage),
+        )

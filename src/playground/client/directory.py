@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from playground.core.adapter import ListsModels
 from playground.core.capabilities import ModelInfo
 from playground.core.errors import ModelError, UsageError
+from playground.core.log import get_logger
 from playground.providers.extras import is_installed
 from playground.providers.registry import Registry
 from playground.storage.model_lists import load_list, save_list
+
+_log = get_logger(__name__)
 
 # A server on this machine is quick to ask, and its models change while the user works.
 _FRESH_S, _FRESH_ON_LOOPBACK_S = 24 * 3600, 60
@@ -18,7 +21,7 @@ _FRESH_S, _FRESH_ON_LOOPBACK_S = 24 * 3600, 60
 class ProviderStatus:
     name: str
     set_up: bool
-    """Only then is its list fetched unasked."""
+    """Whether the user has set it up. Only then is its list of models fetched unasked."""
     remark: str
     lacks_key: bool = False
     broken: bool = False
@@ -32,7 +35,7 @@ class Models:
 
 
 async def survey(registry: Registry) -> list[ProviderStatus]:
-    """Asks no server."""
+    """Return the status of every provider, without asking any server."""
     return await asyncio.to_thread(lambda: [_status(registry, n) for n in registry.names()])
 
 
@@ -67,6 +70,7 @@ async def models_of(registry: Registry, name: str, refresh: bool = False) -> Mod
         adapter = await registry.adapter(name)
         models = await adapter.list_models() if isinstance(adapter, ListsModels) else []
     except Exception as error:
+        _log.error("%s could not list its models", name, exc_info=error)
         return Models(cached[0] if cached else [], ModelError.wrap(error).message)
     if provider.address:
         await asyncio.to_thread(save_list, source, models)

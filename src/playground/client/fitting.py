@@ -6,17 +6,25 @@ from typing import Any, cast
 
 from playground.core.capabilities import Capabilities, Support
 from playground.core.errors import ErrorKind, ModelError
+from playground.core.messages import Message, Part, PartKind
 from playground.core.params import DEFAULT_TOP_N, EFFORT, PARAMS, Param, Params
-from playground.core.request import Mode, Request
+from playground.core.request import BaseRequest, Mode, Request, ScoreRequest
 
 CANNOT_SCORE = (
     "This provider cannot score a given text. Local models can, and servers that take echo or "
     "prompt_logprobs."
 )
+_REASONING_LEFT_OUT = "The reasoning of earlier replies was left out: this model does not take it."
+_NOUNS = {
+    PartKind.IMAGE: "images",
+    PartKind.TOOL_CALL: "tool calls",
+    PartKind.TOOL_RESULT: "tool results",
+}
 
 
 def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, list[str]]:
-    request, notices = _fit_text(request, capabilities)
+    """Return the request that the model can take, and a notice for each change."""
+    request, notices = _fit_prompt(request, capabilities)
     asked: dict[str, Any] = dict(request.params)
     if "top_n" not in asked:
         cap = capabilities.params.get("top_n", Support()).high
@@ -30,25 +38,31 @@ def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, 
                 notice = why_no_probabilities(asked, capabilities)
         else:
             params[name], notice = _clamp(param, value, capabilities.params[name])
-        notices += [notice] if notice else []
+        if notice:
+            notices.append(notice)
     return replace(request, params=cast(Params, params)), notices
 
 
-def fit_scoring(request: Request, capabilities: Capabilities) -> tuple[Request, list[str]]:
-    """Nothing is sampled, so only the number of alternatives matters."""
+def fit_scoring(
+    request: ScoreRequest, capabilities: Capabilities
+) -> tuple[ScoreRequest, list[str]]:
+    """Fit a request to score. Nothing is sampled, so only the number of alternatives matters."""
     if not capabilities.scores:
         raise ModelError(ErrorKind.INVALID_REQUEST, CANNOT_SCORE)
+    messages, notices = _fit_parts(request.messages, capabilities)
     support = capabilities.params.get("top_n", Support())
     asked = request.params.get("top_n") or int(min(DEFAULT_TOP_N, support.high))
     top_n, notice = _clamp(PARAMS["top_n"], asked, support)
+    if notice:
+        notices.append(notice)
     params = Params(top_n=top_n)
     if EFFORT in request.params and not why_not(EFFORT, request.params, capabilities):
         params["reasoning_effort"] = request.params["reasoning_effort"]  # it shapes the template
-    return replace(request, params=params), [notice] * bool(notice)
+    return replace(request, messages=messages, params=params), notices
 
 
 def why_not(name: str, params: Mapping[str, Any], capabilities: Capabilities) -> str:
-    """Why a model will not take a parameter, given the others. Empty if it will."""
+    """Return why a model will not take a parameter, given the others, or nothing if it will."""
     if said := capabilities.refusals.get(name):
         return f'the server refused it ("{said}")'
     support = capabilities.params.get(name)
@@ -62,7 +76,7 @@ def why_not(name: str, params: Mapping[str, Any], capabilities: Capabilities) ->
 
 
 def effort_for_probabilities(params: Mapping[str, Any], capabilities: Capabilities) -> str:
-    """The reasoning effort that would bring probabilities where there are none now, if any."""
+    """Return the reasoning effort that would bring probabilities where there are none, if any."""
     support = capabilities.params.get("top_n")
     if support and EFFORT in capabilities.params and why_not("top_n", params, capabilities):
         return support.needs_effort
@@ -79,7 +93,7 @@ def why_no_probabilities(params: Mapping[str, Any], capabilities: Capabilities) 
     return "This model gives no probabilities." if why_not("top_n", params, capabilities) else ""
 
 
-def why_no_resuming(request: Request, capabilities: Capabilities) -> str:
+def why_no_resuming(request: BaseRequest, capabilities: Capabilities) -> str:
     if request.mode is Mode.COMPLETION or capabilities.prefill:
         return ""
     cure = " It can in completion mode." if Mode.COMPLETION in capabilities.modes else ""
@@ -91,15 +105,16 @@ def _effort_in_force(params: Mapping[str, Any], capabilities: Capabilities) -> o
     return params[EFFORT] if params.get(EFFORT) in support.choices else support.default
 
 
-def _fit_text(request: Request, capabilities: Capabilities) -> tuple[Request, list[str]]:
+def _fit_prompt(request: Request, capabilities: Capabilities) -> tuple[Request, list[str]]:
     if request.mode not in capabilities.modes:
         other = Mode.CHAT if request.mode is Mode.COMPLETION else Mode.COMPLETION
         raise ModelError(
             ErrorKind.INVALID_REQUEST, f"This model has no {request.mode} mode. Use {other} mode."
         )
-    if request.start and (why := why_no_resuming(request, capabilities)):
+    if request.continuation and (why := why_no_resuming(request, capabilities)):
         raise ModelError(ErrorKind.INVALID_REQUEST, why)
-    notices = []
+    messages, notices = _fit_parts(request.messages, capabilities)
+    request = replace(request, messages=messages)
     if request.mode is Mode.COMPLETION and request.messages[0].role == "system":
         request = replace(request, messages=request.messages[1:])
         notices.append("The system prompt was left out: completion mode has none.")
@@ -107,6 +122,30 @@ def _fit_text(request: Request, capabilities: Capabilities) -> tuple[Request, li
         request = replace(request, prefill="")
         notices.append("The prefill was left out: this model takes none.")
     return request, notices
+
+
+def _fit_parts(
+    messages: tuple[Message, ...], capabilities: Capabilities
+) -> tuple[tuple[Message, ...], list[str]]:
+    """Leave out reasoning that cannot go back. Any other part changes the question, so it fails."""
+    kinds = {part.kind for message in messages for part in message.parts}
+    for kind, noun in _NOUNS.items():
+        if kind in kinds and kind not in capabilities.parts:
+            problem = f"This model takes no {noun}. Leave them out, or choose another model."
+            raise ModelError(ErrorKind.INVALID_REQUEST, problem)
+
+    def goes_back(part: Part) -> bool:
+        if part.kind is not PartKind.REASONING:
+            return True
+        keys = capabilities.reasoning_keys
+        recognised = not keys or any(key in part.provider_data for key in keys)
+        return part.kind in capabilities.parts and recognised
+
+    dropped = [part for message in messages for part in message.parts if not goes_back(part)]
+    if not dropped:
+        return messages, []
+    fitted = tuple(Message(each.role, tuple(filter(goes_back, each.parts))) for each in messages)
+    return fitted, [_REASONING_LEFT_OUT] if any(part.text for part in dropped) else []
 
 
 def _clamp(param: Param, value: Any, support: Support) -> tuple[Any, str]:

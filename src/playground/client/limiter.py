@@ -1,28 +1,50 @@
-"""Letting replies run all at once, or one after another for a GPU that holds one model."""
+"""Limits on how many requests run at once."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
+from playground.core.adapter import Adapter
 from playground.core.events import Event, Progress, Status
 from playground.core.request import ModelRef
 from playground.providers.registry import Registry
 
 
 class ConcurrencyLimiter:
+    """Holds each provider to its `max_concurrency`, and lets requests through in their order."""
+
     def __init__(self, registry: Registry) -> None:
         self.sequential = False
+        """Whether only one request runs at a time, for a GPU that holds only one model."""
         self._registry = registry
-        self._lock = asyncio.Lock()
+        self._one_at_a_time = asyncio.Semaphore(1)
+        self._by_provider: dict[str, asyncio.Semaphore] = {}
 
     @asynccontextmanager
-    async def admit(self, model: ModelRef, report: Callable[[Event], None]) -> AsyncIterator[None]:
-        if not self.sequential:
-            yield
-            return
-        if self._lock.locked():
-            report(Progress(Status.QUEUED))
-        async with self._lock:
+    async def admit(
+        self, model: ModelRef, report: Callable[[Event], None]
+    ) -> AsyncIterator[Adapter]:
+        """Wait for the request's turn, then lend it the model's adapter."""
+        if self.sequential:
+            async with _in_turn(self._one_at_a_time, report):
+                adapter = await self._registry.adapter(model.provider)
+                await self._registry.make_room(model)
+                yield adapter
+        else:
+            adapter = await self._registry.adapter(model.provider)
+            most = self._registry.provider(model.provider).max_concurrency
+            slots = self._by_provider.setdefault(model.provider, asyncio.Semaphore(most))
+            async with _in_turn(slots, report):
+                yield adapter
+
+
+@asynccontextmanager
+async def _in_turn(
+    slots: asyncio.Semaphore, report: Callable[[Event], None]
+) -> AsyncIterator[None]:
+    if queued := slots.locked():
+        report(Progress(Status.QUEUED))
+    async with slots:
+        if queued:
             report(Progress(Status.LOADING))
-            await self._registry.make_room(model)
-            yield
+        yield

@@ -1,15 +1,18 @@
 """Finding out, with a few tiny requests, what a model's numbers really are."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import NamedTuple, cast
 
 from playground.client.fitting import why_no_probabilities
-from playground.core.conversation_tree import Turn
+from playground.client.model_client import ModelClient
+from playground.core.capabilities import Capabilities
+from playground.core.errors import ModelError
 from playground.core.events import Token
+from playground.core.messages import Message
 from playground.core.params import EFFORT, PARAMS, Params
 from playground.core.reply import Reply
-from playground.core.request import Message, Mode, Request
-from playground.session.pane import Pane
+from playground.core.request import Mode, ModelRef, Request
 
 _OPEN_QUESTION = "Name an animal."
 _COLD, _WARM = 0.5, 1.0
@@ -21,33 +24,37 @@ class Finding(NamedTuple):
     topic: str
     answer: str
     good: bool | None = None
-    """False is a fault. None is only a fact."""
+    """Whether all is well, or None for a fact that is neither good nor bad."""
 
 
-async def probe(pane: Pane) -> AsyncIterator[Finding]:
-    pane.describe()
-    await pane.wait()
-    warm = await _ask(pane, _OPEN_QUESTION, temperature=_WARM, top_n=PARAMS["top_n"].high)
-    if warm.error or pane.capabilities is None:
-        yield Finding("answers", warm.error.message if warm.error else "no", False)
+async def probe(client: ModelClient, model: ModelRef) -> AsyncIterator[Finding]:
+    try:
+        ask = partial(_ask, client, model, await client.capabilities(model))
+    except ModelError as error:
+        yield Finding("answers", error.message, False)
+        return
+    warm = await ask(_OPEN_QUESTION, temperature=_WARM, top_n=PARAMS["top_n"].high)
+    if warm.error:
+        yield Finding("answers", warm.error.message, False)
         return
     yield Finding("answers", "yes", True)
     first = warm.tokens[0] if warm.tokens else Token("")
     if first.logprob is None:
-        why = why_no_probabilities({}, pane.capabilities) or "The server sent none."
+        why = why_no_probabilities({}, await client.capabilities(model))
+        why = why or "The server sent none."
         yield Finding("logprobs", f"no. {why}")
     else:
         yield Finding("logprobs", "yes", True)
         asked = warm.request.params.get("top_n", 0)
         more = "all that were asked for" if len(first.top) >= asked else f"of {asked} asked for"
         yield Finding("alternatives", f"up to {len(first.top)} ({more})")
-        cold = await _ask(pane, _OPEN_QUESTION, temperature=_COLD, top_n=asked)
+        cold = await ask(_OPEN_QUESTION, temperature=_COLD, top_n=asked)
         yield Finding("temperature", _scaling(warm, cold))
-    yield await _prefill(pane)
+    yield _prefill(await ask(_COUNT, _COUNTED, temperature=0, top_n=0))
 
 
 def _scaling(warm: Reply, cold: Reply) -> str:
-    """Scaled logprobs lie twice as far apart at half the temperature. Raw ones do not move."""
+    """Say whether logprobs are raw. Scaled ones lie twice as far apart at half the temperature."""
     if "temperature" not in cold.request.params or not cold.tokens:
         return "unknown: a second temperature could not be tried"
     at_warm, at_cold = dict(warm.tokens[0].top), dict(cold.tokens[0].top)
@@ -63,8 +70,7 @@ def _scaling(warm: Reply, cold: Reply) -> str:
     return f"unknown: at half the temperature their spread changed {ratio:.2f} times"
 
 
-async def _prefill(pane: Pane) -> Finding:
-    reply = await _ask(pane, _COUNT, _COUNTED, temperature=0, top_n=0)
+def _prefill(reply: Reply) -> Finding:
     if not reply.request.prefill:
         return Finding("prefill", "no: this model takes none")
     if reply.error:
@@ -74,17 +80,21 @@ async def _prefill(pane: Pane) -> Finding:
     return Finding("prefill", f"{'works' if went_on else 'not shown'}: {answer}", went_on or None)
 
 
-async def _ask(pane: Pane, prompt: str, prefill: str = "", **values: float) -> Reply:
+async def _ask(
+    client: ModelClient,
+    model: ModelRef,
+    capabilities: Capabilities,
+    prompt: str,
+    prefill: str = "",
+    **values: float,
+) -> Reply:
     params: dict[str, object] = {"max_tokens": 16, **values}
     if "top_n" in params:
         params["top_n"] = int(values["top_n"])
-    modes = pane.capabilities.modes if pane.capabilities else frozenset(Mode)
-    effort = pane.capabilities.params.get(EFFORT) if pane.capabilities else None
+    effort = capabilities.params.get(EFFORT)
     if effort and "none" in effort.choices:  # or the few tokens would all go on thinking
         params[EFFORT] = "none"
-    mode = Mode.CHAT if Mode.CHAT in modes else Mode.COMPLETION
-    messages = (Message("user", prompt),)
-    request = Request(pane.model.name, messages, mode, prefill, cast(Params, params))
-    reply = pane.run(Turn(Reply(pane.model, request)))
-    await pane.wait()
-    return reply
+    mode = Mode.CHAT if Mode.CHAT in capabilities.modes else Mode.COMPLETION
+    messages = (Message.of("user", prompt),)
+    request = Request(model.name, messages, mode, prefill, cast(Params, params))
+    return await client.start(Reply(model, request)).wait()

@@ -25,7 +25,7 @@ def blend(start: str, end: str, share: float) -> str:
 
 
 def blend_until(start: str, end: str, against: str, ratio: float) -> str:
-    """The first colour on the way from `start` to `end` with this contrast, or else `end`."""
+    """Return the first colour from `start` towards `end` with this contrast, or else `end`."""
     way = (blend(start, end, step / 100) for step in range(101))
     return next((colour for colour in way if contrast(colour, against) >= ratio), end)
 
@@ -35,9 +35,9 @@ def legible_on(background: str, colour: str, ratio: float = LEGIBLE) -> str:
 
 
 def nearest_of_256(colour: str, ink: str | None = None) -> str:
-    """Rich rounds a tinted grey into the colour cube, where dark backgrounds all turn black.
+    """Return the nearest of a terminal's 256 colours on which `ink`, if given, is legible.
 
-    With `ink`, the nearest on which that is still legible.
+    Rich's own rounding puts a tinted grey in the colour cube, where dark backgrounds turn black.
     """
     rgb = _rgb(colour)
     nearest = sorted(_XTERM, key=lambda other: math.dist(_rgb(other), rgb))

@@ -113,6 +113,10 @@ class _ThemeFile(Struct, forbid_unknown_fields=True):
     version: Version = VERSION
 
 
+def bundled_theme(name: str) -> Theme:
+    return read_theme(bundled("themes") / f"{name}.toml")
+
+
 def read_theme(path: Path) -> Theme:
     file = read_toml(path, VERSION).read(_ThemeFile)
     given = to_builtins(file.colours)

@@ -1,27 +1,23 @@
-"""The one interface between the engine and any provider."""
+"""The one interface between the client and any provider."""
 
 from collections.abc import AsyncGenerator
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from playground.core.capabilities import Capabilities, ModelInfo
-from playground.core.events import Event, Usage
-from playground.core.request import Request
-
-
-class Cost(NamedTuple):
-    dollars: float
-    source: str
+from playground.core.events import Cost, Event, Usage
+from playground.core.request import Request, ScoreRequest
+from playground.core.request_record import OnSend
 
 
 class Adapter(Protocol):
-    """Built off the event loop, then used on it, by any number of panes at once.
+    """A provider's models. It is built off the event loop, then serves many requests at once.
 
     Methods raise `ModelError`. Cancelling the task that reads a stream must stop the work.
     """
 
     async def capabilities(self, model: str) -> Capabilities: ...
 
-    def stream(self, request: Request) -> AsyncGenerator[Event, None]: ...
+    def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]: ...
 
     async def aclose(self) -> None: ...
 
@@ -33,20 +29,20 @@ class ListsModels(Protocol):
 
 @runtime_checkable
 class Scores(Protocol):
-    def score(self, request: Request, text: str) -> AsyncGenerator[Event, None]:
-        """The events that `stream` would give had the model replied with `text`."""
+    def score(self, request: ScoreRequest, on_send: OnSend) -> AsyncGenerator[Event, None]:
+        """Yield the events that `stream` would, had the model replied with the request's text."""
 
 
 @runtime_checkable
 class ShowsLogits(Protocol):
     async def logits(self, request: Request) -> bytes | None:
-        """Those after the request's start, as float32. None unless the model is loaded."""
+        """Return the next token's logits, as float32, or None unless the model is loaded."""
 
 
 @runtime_checkable
 class HoldsModels(Protocol):
     def release(self, model: str) -> None:
-        """No pane needs `model` now, so its memory can go once it is idle."""
+        """Unload `model` once it is idle, since nothing needs it now."""
 
     async def make_room(self, keep: str | None) -> None:
         """Release every other model, and wait until its memory is free."""
@@ -55,4 +51,4 @@ class HoldsModels(Protocol):
 @runtime_checkable
 class HasPrices(Protocol):
     def cost(self, model: str, usage: Usage, when: float) -> Cost | None:
-        """Slow the first time: call it off the event loop."""
+        """Return what a reply cost. The first call is slow, so make it off the event loop."""

@@ -5,7 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from playground.core.messages import PartKind
 from playground.core.request import Mode
+
+TEXT_PARTS = frozenset({PartKind.TEXT, PartKind.REFUSAL})
+"""The kinds of part that every model takes."""
 
 
 class Probabilities(StrEnum):
@@ -22,7 +26,7 @@ class Support:
 
     low: float = -math.inf
     high: float = math.inf
-    """For stop sequences, how many."""
+    """The highest value or, for stop sequences, the most of them."""
     default: float | str | None = None
     """What the model does when the parameter is unset, where that is known."""
     choices: tuple[str, ...] = ()
@@ -37,10 +41,14 @@ class Capabilities:
     probabilities: Probabilities = Probabilities.UNSTATED
     modes: frozenset[Mode] = frozenset(Mode)
     prefill: bool = True
+    parts: frozenset[PartKind] = TEXT_PARTS
+    """The kinds of part that a request's messages may hold."""
+    reasoning_keys: tuple[str, ...] = ()
+    """If any are named, earlier reasoning goes back only with provider data under one of them."""
     resumes: bool = False
-    """Whether it takes a request's `start` as it is, and measures the given words."""
+    """Whether it takes a request's `continuation` as it is, and measures the forced text."""
     scores: bool = False
-    """Whether it may be able to rate a given text. For a server, only asking tells."""
+    """Whether it may be able to score a text. For a server, only asking tells."""
     continues_prompt: bool = True
     """False where even a completion is a text of its own, as an encoder-decoder's is."""
     title: str = ""
@@ -59,4 +67,4 @@ class ModelInfo:
 
     name: str
     gives_probabilities: bool | None = None
-    """None where only asking would tell."""
+    """Whether it gives logprobs, or None where only a request would tell."""

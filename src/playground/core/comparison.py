@@ -1,4 +1,4 @@
-"""What is worth keeping of a workbench: how it is set up, and what was said."""
+"""A comparison: how the panes were set up, and the conversation in each. History saves these."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from playground.core.conversation_tree import ConversationTree
 from playground.core.params import Value
 from playground.core.reply import Reply
-from playground.core.request import Mode, ModelRef
+from playground.core.request import Mode, ModelRef, ScoreRequest
 from playground.core.text import excerpt
 
 _TITLE_LENGTH = 80
@@ -19,9 +19,9 @@ class PaneSetup:
     enabled: bool = True
     overrides: Mapping[str, Value | None] = field(default_factory=dict)
     system: str | None = None
-    """None follows the shared one."""
+    """The pane's own system prompt, or None if it has the shared one."""
     closed: bool = False
-    """Out of sight, but its replies are kept."""
+    """Whether the pane was closed. Its replies are kept all the same."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ class Lineup:
 class Comparison:
     lineup: Lineup
     trees: Sequence[ConversationTree]
-    """One for each of the line-up's panes."""
+    """The conversation of each of the line-up's panes."""
     name: str = ""
-    """The user's own."""
+    """The name that the user gave it, if any."""
     created: float = field(default_factory=time.time)
 
     @property
@@ -48,8 +48,9 @@ class Comparison:
         first = min(self.replies(), key=lambda reply: reply.created, default=None)
         if self.name or first is None:
             return self.name
-        start = first.request.start
-        text = first.request.messages[-1].text or (start.given if start else "")
+        text = first.request.messages[-1].text
+        if not text and isinstance(first.request, ScoreRequest):
+            text = first.request.text
         return excerpt(text, _TITLE_LENGTH)
 
     def open_panes(self) -> list[tuple[PaneSetup, ConversationTree]]:
@@ -57,7 +58,7 @@ class Comparison:
         return [(pane, tree) for pane, tree in pairs if not pane.closed]
 
     def replies(self) -> Iterator[Reply]:
-        """One that several panes share comes several times."""
+        """Yield every reply and score. One that several panes share comes several times."""
         for tree in self.trees:
             for turn in tree.turns:
                 yield turn.reply

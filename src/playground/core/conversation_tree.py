@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from playground.core.events import Status
+from playground.core.messages import Message
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
 
@@ -15,14 +16,14 @@ class Origin(StrEnum):
     CONTINUED = "continued"
     BRANCHED = "branched"
     FORKED = "forked"
-    """Made to begin with another pane's words."""
+    """The reply was made to begin with another pane's text."""
     SCORED = "scored"
-    """A given text, which is no part of the conversation."""
+    """The reply is the score of a text, which is no part of the conversation."""
 
 
 @dataclass(eq=False)
 class Turn:
-    """A prompt and one attempt to answer it. Turns with the same parent are each other's rivals."""
+    """A prompt and one attempt to answer it. Turns with the same parent are its other attempts."""
 
     reply: Reply
     parent: "Turn | None" = None
@@ -32,12 +33,26 @@ class Turn:
     at: int = 0
     """How many of the source's tokens it kept."""
     scores: dict[ModelRef, Reply] = field(default_factory=dict)
-    """The same text, as other models rate it."""
+    """The reply's text as other models score it."""
     tinted_by: ModelRef | None = None
 
     @property
+    def message(self) -> Message:
+        """The message that the reply answers."""
+        return self.reply.request.messages[-1]
+
+    @property
     def prompt(self) -> str:
-        return self.reply.request.messages[-1].text
+        return self.message.text
+
+    @property
+    def earlier_messages(self) -> tuple[Message, ...]:
+        """The messages before a first turn's prompt, less the system prompt.
+
+        Only a request that came whole, as from a script, has any.
+        """
+        request = self.reply.request
+        return () if self.parent else request.messages[1 if request.system else 0 : -1]
 
     @property
     def shown(self) -> Reply:
@@ -50,7 +65,7 @@ class Turn:
 
     @property
     def lineage(self) -> list["Turn"]:
-        """From the first turn to this one."""
+        """The turns from the first to this one."""
         turns = [self]
         while parent := turns[-1].parent:
             turns.append(parent)
@@ -58,9 +73,11 @@ class Turn:
 
 
 class ConversationTree:
+    """All the turns and attempts of one pane, and the `path` through them that is on show."""
+
     def __init__(self) -> None:
         self.turns: list[Turn] = []
-        """In the order of their making, so a parent comes before its children."""
+        """Every turn in the order of its making, so a parent comes before its children."""
         self.path: list[Turn] = []
         self._children: dict[Turn | None, list[Turn]] = defaultdict(list)
         self._last_shown: dict[Turn | None, Turn] = {}
@@ -82,14 +99,14 @@ class ConversationTree:
         return turn
 
     def show(self, turn: Turn) -> None:
-        """With whatever followed it when it was last on show."""
+        """Show `turn`, and whatever followed it when it was last on show."""
         self.path = turn.lineage
         self._last_shown |= {each.parent: each for each in self.path}
         while following := self._last_shown.get(self.path[-1]):
             self.path.append(following)
 
     def end_at(self, turn: Turn) -> None:
-        """Show it, and nothing after it."""
+        """Show `turn`, and nothing after it."""
         self._last_shown.pop(turn, None)
         self.show(turn)
 
@@ -100,7 +117,7 @@ class ConversationTree:
         return self.children(turn.parent)
 
     def flip(self, turn: Turn, by: int, at: int | None = None) -> Turn:
-        """To another attempt. At a branch point, only to those that part there."""
+        """Show a neighbouring attempt. At a branch point, only those that part there count."""
         attempts = self.attempts(turn)
         if at in self.branch_points(turn):
             same = (
@@ -112,7 +129,7 @@ class ConversationTree:
         return other
 
     def take_up(self, turn: Turn | None) -> Turn | None:
-        """Copy another thread's conversation up to `turn`, where this one lacks it, and show it."""
+        """Copy another tree's conversation up to `turn`, where this one lacks it, and show it."""
         own = None
         for other in turn.lineage if turn else ():
             own = next((t for t in self.children(own) if t.reply is other.reply), None) or self.add(
@@ -123,7 +140,7 @@ class ConversationTree:
         return own
 
     def branch_points(self, turn: Turn) -> set[int]:
-        """The tokens of `turn` at which another attempt parts from it."""
+        """Return the tokens of `turn` at which another attempt parts from it."""
         shared: dict[Turn, int] = {}  # with each attempt that it descends from
         ancestor, length = turn, len(turn.reply.tokens) + 1
         points = set()
@@ -143,7 +160,7 @@ class ConversationTree:
         }
 
     def walk(self) -> Iterator[tuple[int, Turn]]:
-        """Every turn with its depth, each under the one that it follows or branches from."""
+        """Yield every turn with its depth, each under the one that it follows or branches from."""
         under: dict[Turn | None, list[Turn]] = defaultdict(list)
         for turn in sorted(self.turns, key=lambda turn: turn.source is None):  # branches first
             under[turn.source or turn.parent].append(turn)

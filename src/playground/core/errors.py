@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class ErrorKind(StrEnum):
@@ -24,7 +24,7 @@ class Retry(NamedTuple):
     reason: str
     most: int
     after_s: float | None = None
-    """The server's own wish. Without one, the wait doubles each time."""
+    """The wait that the server asked for. Without one, the wait doubles each time."""
     loading: bool = False
 
 
@@ -33,7 +33,7 @@ class UsageError(ValueError):
 
 
 class ModelError(Exception):
-    """One model could not answer. It fails that pane and no other."""
+    """One model could not answer. It fails that request and no other."""
 
     def __init__(self, kind: ErrorKind, message: str) -> None:
         super().__init__(kind, message)  # both, so that it survives the trip from a worker
@@ -43,6 +43,8 @@ class ModelError(Exception):
         """Set where the same request may succeed later."""
         self.refused = ""
         """The parameter that the server objected to, if it named one."""
+        self.reply: Any = None
+        """When the Python API raises it, the `playground.Reply` with what had come."""
 
     def __str__(self) -> str:
         return self.message
@@ -51,11 +53,13 @@ class ModelError(Exception):
     def wrap(cls, error: Exception, kind: ErrorKind = ErrorKind.INTERNAL) -> "ModelError":
         if isinstance(error, ModelError):
             return error
-        return cls(kind, f"{type(error).__name__}: {error}".removesuffix(": "))
+        wrapped = cls(kind, f"{type(error).__name__}: {error}".removesuffix(": "))
+        wrapped.__context__ = error  # for the log
+        return wrapped
 
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest right spelling, or else every choice."""
+    """Return a sentence that offers the nearest right spelling, or else every choice."""
     names = sorted(choices)
     if nearest := get_close_matches(wrong.lower(), names, n=1):
         return f'Did you mean "{nearest[0]}"?'
@@ -63,4 +67,5 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
 
 
 def reason(error: Exception) -> str:
+    """Return the system's words for an error, to be used inside a sentence."""
     return str(getattr(error, "strerror", None) or error).lower().rstrip(".")

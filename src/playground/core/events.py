@@ -1,10 +1,12 @@
-"""What comes up from an adapter."""
+"""The events that an adapter streams, from which a reply is built."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from playground.core.capabilities import Capabilities
+from playground.core.messages import PartKind
 from playground.core.request_record import RequestRecord
 
 
@@ -39,11 +41,12 @@ class Token:
     text: str
     logprob: float | None = None
     top: tuple[Alternative, ...] = ()
-    """Most likely first. Where `span` is above 1, these and the fields below are the first's."""
+    """The alternatives, most likely first. If `span` > 1, they are the first token's, like the
+    rank, the entropy and the id."""
     rank: int | None = None
-    """From 1, in the whole vocabulary."""
+    """The token's place in the whole vocabulary, from 1 for the likeliest."""
     entropy: float | None = None
-    """Of the whole distribution, in nats."""
+    """The entropy of the whole distribution, in nats."""
     id: int | None = None
     span: int | None = None
     """How many of the model's own tokens this is: several where they split a character."""
@@ -52,7 +55,12 @@ class Token:
     more_ids: tuple[int, ...] = ()
     """The ids after the first, where `span` is above 1 and they are known."""
     top_ids: tuple[int, ...] = ()
-    """Those of `top`, where they are known."""
+    """The ids of the alternatives, where they are known."""
+
+    @classmethod
+    def unscored(cls, text: str, ids: Sequence[int] = ()) -> "Token":
+        """Make one entry of a text that has no figures, with its token ids if they are known."""
+        return cls(text, id=ids[0], more_ids=tuple(ids[1:]), span=len(ids)) if ids else cls(text)
 
     @property
     def ids(self) -> tuple[int, ...]:
@@ -61,39 +69,40 @@ class Token:
 
 @dataclass(frozen=True, slots=True)
 class ForcedToken:
-    """A token that the reply was made to have. It took no time to write."""
+    """A token of the answer that the request dictated. It took no time to write."""
 
     token: Token
 
 
 @dataclass(frozen=True, slots=True)
-class Reasoning:
-    text: str
-    """Empty to say that the prompt opened a <think> tag, which the reply will close."""
-    span: int | None = None
-    ids: tuple[int, ...] = ()
-    """The model's own tokens, tags and all, where they are known."""
+class PartDelta:
+    """More of a reply's reasoning, tool call or refusal, or provider data for any of its parts.
 
+    The answer's own tokens come bare, as `Token` events.
+    """
 
-@dataclass(frozen=True, slots=True)
-class ToolCall:
-    """Part of a call. Parts with the same index add up."""
-
-    index: int
+    kind: PartKind
+    token: Token | None = None
+    index: int = 0
+    """Tells parts of one kind apart, such as two tool calls whose deltas are interleaved."""
+    id: str = ""
     name: str = ""
-    arguments: str = ""
+    provider_data: Mapping[str, Any] | None = None
+    span: int | None = None
+    """How many of the model's tokens this stands for, where that is known of every delta.
+
+    A server that splits the stream itself drops its markers, so its deltas cannot be counted.
+    """
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
-    """Part of the model's explanation of why it will not answer."""
-
-    text: str
+class ReasoningOpened:
+    """The prompt ended inside a <think> tag, so the tokens are reasoning until it is closed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """A step before the first token. Its clock runs from WAITING, to STREAMING if not to it."""
+    """A change of status. The time to first token runs from WAITING to STREAMING or a token."""
 
     status: Status
     done: int = 0
@@ -112,9 +121,15 @@ class Usage:
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     reasoning_tokens: int | None = None
-    """Those of the completion's that were thought, which may be hidden or summarised."""
+    """How many completion tokens were reasoning, which may be hidden or summarised."""
     cached_tokens: int | None = None
-    """Those of the prompt's that did not have to be read again."""
+    """How many prompt tokens were cached, and did not have to be read again."""
+
+
+class Cost(NamedTuple):
+    dollars: float
+    source: str
+    """Where the prices came from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +140,7 @@ class Finish:
 
 
 Event: TypeAlias = (
-    Token | ForcedToken | Reasoning | ToolCall | Refusal | Progress | Notice | Usage | Finish
+    Token | ForcedToken | PartDelta | ReasoningOpened | Progress | Notice | Usage | Finish
     | Capabilities | RequestRecord
 )  # fmt: skip
 """`Capabilities` in a stream replace the earlier ones: a run can teach an adapter more."""

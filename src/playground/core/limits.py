@@ -1,14 +1,23 @@
-"""Far above real use, and low enough that nothing past them can use up the memory."""
+"""Limits on input: far above real use, and low enough that nothing can use up the memory."""
+
+from playground.core.errors import UsageError
 
 MOST_PANES = 32
 LONGEST_PROMPT = 16 * 2**20
-"""In characters; in bytes for a file."""
+"""The longest prompt, in characters, or in bytes for a file."""
 LONGEST_SCORED = 4 * 2**20
 LONGEST_REPLY = 16 * 2**20
-"""In characters, with its reasoning and tool calls."""
+"""The longest reply, in characters, with its reasoning and tool calls."""
 MOST_TOKENS = 2_000_000
-"""In one reply."""
+"""The most tokens in one reply."""
 LARGEST_EVENT = 16 * 2**20
 DEEPEST_NESTING = 100
-"""Of the tables and lists in a TOML file."""
+"""The most levels of tables and lists in a TOML file."""
 LARGEST_IMPORT = 512 * 2**20
+
+
+def check_length(length: int, most: int = LONGEST_PROMPT) -> None:
+    if length > most:
+        raise UsageError(
+            f"This text has {length:,} characters, and the limit is {most:,}. Shorten it."
+        )

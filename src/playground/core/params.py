@@ -42,14 +42,14 @@ class Kind(Enum):
 
 @dataclass(frozen=True, slots=True)
 class SliderRange:
-    """The stretch that a slider covers. A typed value may go beyond it."""
+    """The range that a slider covers. A typed value may go beyond it."""
 
     low: float
     high: float
     start: float
     """Where an arrow key lands from "unset" when the model's default is unknown."""
     step: float | None = None
-    """None spaces the stops geometrically, for counts."""
+    """The gap between two stops, or None to space them geometrically, as counts need."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,7 @@ class Param:
         return "--" + self.name.replace("_", "-")
 
     def parse(self, text: str) -> Value:
-        """The value that `text` spells, or a `UsageError` that says what would do."""
+        """Return the value that `text` spells, or raise a `UsageError` that says what would do."""
         if self.kind is Kind.CHOICE:
             if (choice := text.strip().lower()) not in self.choices:
                 raise UsageError(f'{self.label} cannot be "{text}". {suggest(text, self.choices)}')
@@ -80,7 +80,7 @@ class Param:
         return self._parse_number(text)
 
     def read(self, value: object) -> Value:
-        """As `parse`, for a value out of TOML or JSON."""
+        """Check and return a value that came from TOML, JSON or Python."""
         if self.kind is Kind.STRINGS:
             items = value if isinstance(value, list | tuple) else [value]
             if not all(isinstance(item, str) and item for item in items):
@@ -91,7 +91,7 @@ class Param:
         return self.parse(str(value))
 
     def format(self, value: Value) -> str:
-        """The inverse of `parse`."""
+        """Return the text that `parse` would read as `value`."""
         if isinstance(value, str):
             return value
         if isinstance(value, tuple):
@@ -131,7 +131,7 @@ _LIST_ITEM = re.compile(r'\s*("(?:[^"\\]|\\.)*")\s*(?:,|$)|([^,]+)')
 
 
 def _parse_strings(text: str) -> tuple[str, ...]:
-    """Items between commas. Quotes keep commas and outer spaces; \\n and \\t work anywhere."""
+    """Split at commas. Quotes keep commas and outer spaces; \\n and \\t work anywhere."""
     items = []
     for quoted, bare in _LIST_ITEM.findall(text):
         try:
@@ -228,11 +228,14 @@ PARAMS: Mapping[str, Param] = {param.name: param for param in _TABLE}
 
 
 def plain_params(params: Mapping[str, object]) -> dict[str, object]:
-    """As TOML and JSON can hold them, and `Param.read` takes them back."""
-    return {
-        name: {str(k): v for k, v in value.items()} if isinstance(value, Mapping) else value
-        for name, value in params.items()
-    }
+    """Return the parameters as TOML and JSON can hold them, and `Param.read` takes them back."""
+    return {name: _plain(value) for name, value in params.items()}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {str(token): bias for token, bias in value.items()}
+    return list(value) if isinstance(value, tuple) else value
 
 
 def describe_params(params: Mapping[str, Any]) -> list[str]:

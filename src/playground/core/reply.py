@@ -12,20 +12,21 @@ from playground.core.events import (
     FinishReason,
     ForcedToken,
     Notice,
+    PartDelta,
     Progress,
-    Reasoning,
-    Refusal,
     Status,
     Token,
-    ToolCall,
     Usage,
 )
 from playground.core.limits import LONGEST_REPLY, MOST_TOKENS
-from playground.core.request import ModelRef, Request
+from playground.core.messages import Message, PartKind
+from playground.core.reply_part import ReplyPart
+from playground.core.request import AnyRequest, Continuation, ModelRef, ScoreRequest
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord, RequestRecord
 from playground.core.token_list import TokenList
 
 _ENDED = frozenset({Status.COMPLETED, Status.CANCELLED, Status.FAILED})
+_IN_SHARED_LISTS = (PartKind.TEXT, PartKind.REASONING)
 _LARGEST_EXPONENT = 700
 _TOO_LONG = (
     f"The reply passed the limit of {MOST_TOKENS:,} tokens or {LONGEST_REPLY:,} characters, and "
@@ -39,19 +40,21 @@ class Timing(NamedTuple):
 
 
 class Reply:
-    """Every figure is a running total, so reading one costs the same at any length."""
+    """A model's answer. Every figure is a running total, so it costs the same at any length."""
 
-    def __init__(self, model: ModelRef, request: Request) -> None:
+    def __init__(self, model: ModelRef, request: AnyRequest) -> None:
         self.model = model
         self.request = request
         self.created = time.time()
         self.request_record: RequestRecord | None = None
         self.progress = Progress(Status.LOADING)
+        self.parts: list[ReplyPart] = []
+        """Every part, in the order in which they began."""
         self.tokens = TokenList()
-        self.reasoning: list[str] = []
-        self.reasoning_ids: list[int] = []
-        self.tool_calls: dict[int, ToolCall] = {}
-        self.refusal = ""
+        """The answer: the tokens of all the text parts."""
+        self.reasoning = TokenList()
+        """The tokens of all the reasoning parts. One that only marks them out has no text."""
+        self.has_reasoning = False
         self.notices: list[str] = []
         self.usage = Usage()
         self.probabilities = Probabilities.UNSTATED
@@ -61,24 +64,29 @@ class Reply:
         self.retry_at: float | None = None
         """When the request will be sent again, while it is waiting to be."""
         self.saved_timing: Timing | None = None
-        """For a reply read back from a file, whose clock is gone."""
-        self.expected: Token | None = None
-        """What an earlier attempt told of the given words, for a model that cannot rate them."""
+        """The timing of a reply that was read back from a file, whose clock is gone."""
+        self.forced_token: Token | None = None
+        """An earlier attempt's figures for the forced text, for a model that cannot score it."""
         self.characters = 0
         self.given = 0
-        """How many of its tokens this run did not have to write."""
+        """How many of the answer's tokens were kept or forced, and not written by this run."""
+        self._latest_parts: dict[tuple[PartKind, int], ReplyPart] = {}
         self._first_at: float | None = None
         self._answer_at: float | None = None
         self._last_at = 0.0
         self._counted: int | None = 0
-        self._pieces = self._size = self._scored = 0
+        self._deltas = self._size = self._scored = 0
         self._scored_bytes = self._scored_characters = 0
         self._logprob_sum = 0.0
 
     def apply(self, event: Event, now: float) -> None:
         match event:
-            case Token() | Reasoning() | ToolCall() | Refusal():
-                self._add_output(event, now)
+            case Token():
+                if self._count_output(len(event.text), event.span, now):
+                    self._answer_at = now if self._answer_at is None else self._answer_at
+                    self.add_token(self._growing_part(PartKind.TEXT), event)
+            case PartDelta():
+                self._add_delta(event, now)
             case ForcedToken(token):
                 self.give(token)
             case Progress(Status.STREAMING):
@@ -99,9 +107,37 @@ class Reply:
                 self.progress = Progress(Status.COMPLETED)
 
     def give(self, token: Token) -> None:
-        """Add a token that this run did not have to write."""
-        self._add_token(token)
+        """Add a token to the answer that this run did not have to write."""
+        self.add_token(self._growing_part(PartKind.TEXT), token)
         self.given += token.span or 0
+
+    def keep_reasoning(self, earlier: "Reply") -> None:
+        """Copy in the reasoning of the attempt that this one goes on from."""
+        for old in earlier.parts:
+            if old.kind is PartKind.REASONING:
+                part = self.add_part(old.kind)
+                part.provider_data = dict(old.provider_data)
+                for token in old.tokens():
+                    self.add_token(part, token)
+
+    def add_part(self, kind: PartKind, index: int = 0) -> ReplyPart:
+        shared = {PartKind.TEXT: self.tokens, PartKind.REASONING: self.reasoning}
+        part = self._latest_parts[kind, index] = ReplyPart(kind, shared.get(kind, TokenList()))
+        self.parts.append(part)
+        return part
+
+    def add_token(self, part: ReplyPart, token: Token) -> None:
+        """Add a token to a part without timing it. Only the answer's count towards perplexity."""
+        part.append(token)
+        if part.kind is PartKind.TEXT:
+            self.characters += len(token.text)
+            if token.logprob is not None:
+                self._scored += token.span or 1
+                self._scored_bytes += len(token.text.encode())
+                self._scored_characters += len(token.text)
+                self._logprob_sum += token.logprob
+        elif part.kind is PartKind.REASONING and token.text:
+            self.has_reasoning = True
 
     def cancel(self) -> None:
         if self.running:
@@ -122,12 +158,17 @@ class Reply:
 
     @property
     def is_score(self) -> bool:
-        return self.request.start is not None and self.request.start.alone
+        return isinstance(self.request, ScoreRequest)
+
+    @property
+    def continuation(self) -> Continuation | None:
+        return None if isinstance(self.request, ScoreRequest) else self.request.continuation
 
     @property
     def share_scored(self) -> float:
-        given = self.request.start.given if self.request.start else ""
-        return min(1, self.characters / max(1, len(given)))
+        """How much of the text to score has been done, from 0 to 1."""
+        length = len(self.request.text) if isinstance(self.request, ScoreRequest) else 0
+        return min(1, self.characters / max(1, length))
 
     @property
     def has_output(self) -> bool:
@@ -138,12 +179,35 @@ class Reply:
         return "".join(self.tokens.texts)
 
     @property
+    def reasoning_text(self) -> str:
+        return "".join(self.reasoning.texts)
+
+    @property
+    def reasoning_ids(self) -> list[int]:
+        """The ids that are known of the reasoning's tokens, with those of its markers."""
+        return [token_id for token in self.reasoning for token_id in token.ids]
+
+    @property
+    def tool_calls(self) -> list[ReplyPart]:
+        return [part for part in self.parts if part.kind is PartKind.TOOL_CALL]
+
+    @property
+    def refusal(self) -> str:
+        return "".join(part.text for part in self.parts if part.kind is PartKind.REFUSAL)
+
+    @property
+    def message(self) -> Message:
+        """The reply as the assistant's message in a later request, without its prefill."""
+        return Message("assistant", tuple(part.as_message_part() for part in self.parts))
+
+    @property
     def token_count(self) -> int | None:
-        """None while a server sends bare text: its chunks need not be tokens."""
+        """The reply's length. It is unknown while a server sends chunks that may not be tokens."""
         return None if self.written is None else self.written + self.given
 
     @property
     def written(self) -> int | None:
+        """How many tokens this run wrote, by our count or else by the provider's."""
         return self.usage.completion_tokens if self._counted is None else self._counted
 
     @property
@@ -179,7 +243,7 @@ class Reply:
 
     @property
     def perplexity(self) -> float | None:
-        """Per token of the model's own, over those with a logprob."""
+        """The answer's perplexity per token of the model's own, over those with a logprob."""
         if not self._scored:
             return None
         surprisal = -self._logprob_sum / self._scored
@@ -187,51 +251,49 @@ class Reply:
 
     @property
     def bits_per_byte(self) -> float | None:
-        """Over the same tokens. Unlike perplexity, it can be compared across tokenizers."""
+        """The answer's surprisal per byte. Unlike perplexity, it compares across tokenizers."""
         if not self._scored_bytes:
             return None
         return abs(self._logprob_sum) / math.log(2) / self._scored_bytes
 
     @property
     def coverage(self) -> float:
-        """The share of its text that has a probability."""
+        """The share of the answer's text that has a probability."""
         return self._scored_characters / self.characters if self.characters else 0
 
     def restore(self, written: int | None, given: int, timing: Timing) -> None:
         """Set the figures that cannot be worked out from the tokens of a saved reply."""
         self._counted, self.given, self.saved_timing = written, given, timing
 
-    def _add_token(self, token: Token) -> None:
-        self.tokens.append(token)
-        self.characters += len(token.text)
-        if token.logprob is not None:
-            self._scored += token.span or 1
-            self._scored_bytes += len(token.text.encode())
-            self._scored_characters += len(token.text)
-            self._logprob_sum += token.logprob
+    def _growing_part(self, kind: PartKind, index: int = 0) -> ReplyPart:
+        """Return the part for the next token. Interrupted text or reasoning starts anew."""
+        part = self._latest_parts.get((kind, index))
+        if part is None or (part is not self.parts[-1] and kind in _IN_SHARED_LISTS):
+            return self.add_part(kind, index)
+        return part
 
-    def _add_output(self, output: Token | Reasoning | ToolCall | Refusal, now: float) -> None:
-        span: int | None = None
-        text = output.name + output.arguments if isinstance(output, ToolCall) else output.text
-        self._pieces, self._size = self._pieces + 1, self._size + len(text)
-        if self._pieces > MOST_TOKENS or self._size > LONGEST_REPLY:
-            return self.fail(ModelError(ErrorKind.CONTEXT_LENGTH, _TOO_LONG))
-        match output:
-            case Token(span=span):
-                self._answer_at = now if self._answer_at is None else self._answer_at
-                self._add_token(output)
-            case Reasoning(text, span, ids):
-                self.reasoning += [text] * bool(text)
-                self.reasoning_ids += ids
-            case ToolCall(index, name, arguments):
-                call = self.tool_calls.get(index, ToolCall(index))
-                self.tool_calls[index] = ToolCall(
-                    index, call.name or name, call.arguments + arguments
-                )
-            case Refusal(text):
-                self.refusal += text
+    def _add_delta(self, delta: PartDelta, now: float) -> None:
+        token, data = delta.token, delta.provider_data
+        size = len(token.text if token else "") + len(delta.name) + len(delta.id)
+        if not self._count_output(size + len(str(data or "")), delta.span, now):
+            return
+        latest = self._latest_parts.get((delta.kind, delta.index))
+        part = latest if latest and not token else self._growing_part(delta.kind, delta.index)
+        part.id, part.name = part.id or delta.id, part.name or delta.name
+        if data:
+            part.provider_data = {**part.provider_data, **data}  # a new dict: history may hold it
+        if token:
+            self.add_token(part, token)
+
+    def _count_output(self, size: int, span: int | None, now: float) -> bool:
+        """Count one more piece of output. Past the limits, fail the reply and return False."""
+        self._deltas, self._size = self._deltas + 1, self._size + size
+        if self._deltas > MOST_TOKENS or self._size > LONGEST_REPLY:
+            self.fail(ModelError(ErrorKind.CONTEXT_LENGTH, _TOO_LONG))
+            return False
         self._counted = None if span is None or self._counted is None else self._counted + span
-        return self._note_arrival(now)
+        self._note_arrival(now)
+        return True
 
     def _note_arrival(self, now: float) -> None:
         if self._first_at is None:

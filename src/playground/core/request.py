@@ -1,10 +1,11 @@
-"""What goes down to an adapter."""
+"""Requests: what a model is asked to generate or to score."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal
+from typing import TypeAlias
 
 from playground.core.errors import UsageError
+from playground.core.messages import Message
 from playground.core.params import Params
 from playground.core.text import well_formed
 
@@ -33,28 +34,22 @@ class ModelRef:
 
 
 @dataclass(frozen=True, slots=True)
-class Message:
-    role: Literal["system", "user", "assistant"]
-    text: str
-
-
-@dataclass(frozen=True, slots=True)
 class Continuation:
-    """Words that a reply goes on from. Unlike a prefill, they count as part of it."""
+    """The text that a reply goes on from, in a branch or a fork. Unlike a prefill, it is output."""
 
     kept: str = ""
-    """From an earlier attempt, whose tokens the reply already holds."""
+    """Text from an earlier attempt, whose tokens the reply already holds."""
     kept_ids: tuple[int, ...] = ()
-    """The model's own tokens for that and for the reasoning before it, if all are known."""
-    given: str = ""
-    """What must come next."""
-    given_ids: tuple[int, ...] = ()
-    alone: bool = False
-    """Whether the given words are all, and are only to be rated."""
+    """The token ids of that text and of the reasoning before it, if all are known."""
+    forced: str = ""
+    """The text that must come next."""
+    forced_ids: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class BaseRequest:
+    """The prompt and the parameters, which generating and scoring have in common."""
+
     model: str
     """The name after the provider's colon."""
     messages: tuple[Message, ...]
@@ -63,5 +58,40 @@ class Request:
     prefill: str = ""
     """The start of the reply, which the model continues and the events do not repeat."""
     params: Params = field(default_factory=Params)
-    start: Continuation | None = None
-    """Only for an adapter that `resumes`. Any other finds these words in `prefill`."""
+
+    @property
+    def system(self) -> str:
+        """The system prompt, or nothing if the first message is not one."""
+        return self.messages[0].text if self.messages[0].role == "system" else ""
+
+    def continuing(self, continuation: Continuation | None) -> "Request":
+        """Return a request to generate after this prompt, going on from `continuation`."""
+        return Request(
+            self.model, self.messages, self.mode, self.prefill, self.params, continuation
+        )
+
+    def scoring(self, text: str) -> "ScoreRequest":
+        """Return a request to score `text` as the reply to this prompt."""
+        return ScoreRequest(self.model, self.messages, self.mode, self.prefill, self.params, text)
+
+
+@dataclass(frozen=True, slots=True)
+class Request(BaseRequest):
+    """A request to generate a reply."""
+
+    continuation: Continuation | None = None
+    """Reaches only an adapter that `resumes`. Any other finds this text in `prefill`."""
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreRequest(BaseRequest):
+    """A request for the probabilities of a text, as if the model had replied with it."""
+
+    text: str = ""
+
+    @classmethod
+    def without_prompt(cls, model: str, text: str, params: Params) -> "ScoreRequest":
+        return cls(model, (Message.of("user", ""),), Mode.COMPLETION, "", params, text)
+
+
+AnyRequest: TypeAlias = Request | ScoreRequest

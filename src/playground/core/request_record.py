@@ -1,14 +1,13 @@
 """What a model was really given, after every default, rename and template."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeAlias
 
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """Its value is `text` and then the value of `variable`, so that no secret is kept."""
+    """A header whose value is `text`, then the value of `variable`, so that no secret is kept."""
 
     name: str
     text: str
@@ -17,6 +16,8 @@ class Header:
 
 @dataclass(frozen=True, slots=True)
 class HttpRequestRecord:
+    """The request that a server was sent, without its secrets."""
+
     url: str
     headers: tuple[Header, ...]
     body: str
@@ -26,7 +27,7 @@ class HttpRequestRecord:
 
 @dataclass(frozen=True, slots=True)
 class LocalPromptRecord:
-    """To a model on this machine."""
+    """The prompt that a model on this machine read."""
 
     prompt: str
     placement: str
@@ -36,7 +37,5 @@ class LocalPromptRecord:
 
 RequestRecord: TypeAlias = HttpRequestRecord | LocalPromptRecord
 
-witness: ContextVar[Callable[[HttpRequestRecord], None]] = ContextVar(
-    "witness", default=lambda _: None
-)
-"""Told of each request as it leaves. A stream cannot yield it: it is waiting inside an SDK."""
+OnSend: TypeAlias = Callable[[HttpRequestRecord], None]
+"""Called with each request as it leaves. A stream cannot yield it while it waits in an SDK."""

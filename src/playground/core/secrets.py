@@ -1,11 +1,15 @@
-"""Where providers get their keys, without knowing where they are kept."""
+"""Providers' keys, and keeping them out of everything that is shown, saved or logged."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 _SHORTEST_REDACTED = 4
+_SHORTEST_GUESSED = 8
+_IN_URL = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_remembered: set[str] = set()
 _SECRET_NAME = re.compile(
     r"(?i)(headers|keys?|token|secrets?|password|auth|authorization|credentials?)$"
 )
@@ -13,7 +17,7 @@ _SECRET_NAME = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class KeySlot:
-    """One provider's key."""
+    """Where to look for one provider's key."""
 
     provider: str
     variables: tuple[str, ...] = ()
@@ -28,7 +32,7 @@ class Key:
 
 
 def hide_secrets(value: Any, secret: bool = False) -> Any:
-    """A table of the config or a request's body, without any text whose name suggests a secret."""
+    """Return a config table or a request's body without any text whose name suggests a secret."""
     if isinstance(value, Mapping):
         return {
             name: item
@@ -41,8 +45,32 @@ def hide_secrets(value: Any, secret: bool = False) -> Any:
     return "[hidden]" if secret and isinstance(value, str) else value
 
 
-def redact(text: str, secrets: Sequence[str]) -> str:
+def redact(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_REDACTED:
             text = text.replace(secret, "[key]")
     return text
+
+
+def remember_secrets(*secrets: str) -> None:
+    """Have `redact_all` remove these for as long as the program runs."""
+    _remembered.update(secrets)
+
+
+def secrets_in(value: Any, secret: bool = False) -> Iterator[str]:
+    """Yield the texts that `hide_secrets` hides, if they are long enough to be keys."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            if name != "headers_env":
+                yield from secrets_in(item, secret or bool(_SECRET_NAME.search(name)))
+    elif isinstance(value, list):
+        for item in value:
+            yield from secrets_in(item, secret)
+    elif secret and isinstance(value, str) and len(value) >= _SHORTEST_GUESSED:
+        yield value.strip()
+
+
+def redact_all(text: str) -> str:
+    """Remove every key that the program has met or the environment holds, and any in a URL."""
+    secrets = [*_remembered.copy(), *secrets_in(dict(os.environ))]
+    return _IN_URL.sub("[key]", redact(text, secrets))

@@ -16,29 +16,29 @@ _MANY_LINES = {code: symbol for code, symbol in _ONE_LINE.items() if chr(code) n
 
 
 def printable(text: str) -> str:
-    """`text` with a symbol for each control character other than newline and tab."""
+    """Return `text` with a symbol for each control character other than newline and tab."""
     return text.translate(_MANY_LINES)
 
 
 def one_line(text: str) -> str:
-    """As `printable`, with symbols for newline and tab too."""
+    """Return `text` with a symbol for every control character, newline and tab included."""
     return text.translate(_ONE_LINE)
 
 
 def spell_out(token: str) -> str:
-    """A token's text with nothing invisible left in it."""
+    """Return a token's text with nothing invisible left in it."""
     shown = one_line(token).replace(" ", "·")
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown) or "∅"
 
 
 def excerpt(text: str, length: int) -> str:
-    """Its first words, on one line."""
+    """Return the first words of `text`, on one line."""
     words = " ".join(text[: 8 * length].split())
     return words if len(words) <= length else words[: length - 1].rstrip() + "…"
 
 
 def well_formed(text: str) -> str:
-    """`text` with U+FFFD for any lone surrogate, so that it can be encoded."""
+    """Return `text` with U+FFFD for any lone surrogate, so that it can be encoded."""
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -2,17 +2,17 @@
 
 import math
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from playground.core.events import Alternative, Token
 
 _UNKNOWN = -1
-_STRETCH = 1024
+_TOKENS_AT_ONCE = 1024
 
 
 class Columns(NamedTuple):
-    """A stretch of tokens, as history stores it. -1 and NaN stand for what is unknown."""
+    """Consecutive tokens, as history stores it. -1 and NaN stand for what is unknown."""
 
     texts: list[str]
     logprobs: list[float]
@@ -45,7 +45,7 @@ class Columns(NamedTuple):
 
 
 class TokenList:
-    def __init__(self) -> None:
+    def __init__(self, tokens: Iterable[Token] = ()) -> None:
         self.texts: list[str] = []
         self._logprobs = array("d")
         self._entropies = array("d")
@@ -59,6 +59,8 @@ class TokenList:
         self._top_texts: list[str] = []
         self._top_logprobs = array("d")
         self._shared_texts: dict[str, str] = {}
+        for token in tokens:
+            self.append(token)
 
     def append(self, token: Token) -> None:
         share = self._shared_texts.setdefault
@@ -78,7 +80,7 @@ class TokenList:
             self._top_ids.extend([_UNKNOWN] * (self._top_bounds[-1] - len(self._top_ids)))
             self._top_ids.extend(token.top_ids[: len(token.top)])
         self._top_bounds.append(len(self._top_texts))
-        self.texts.append(share(token.text, token.text))  # last: an export's thread counts these
+        self.texts.append(share(token.text, token.text))  # last: other threads count these
 
     def logprob(self, index: int) -> float | None:
         return _known_float(self._logprobs[index])
@@ -90,12 +92,12 @@ class TokenList:
         return _known_int(self._ranks[index])
 
     def least_rank(self, index: int) -> int | None:
-        """Its rank, or else the first past its alternatives, which it is not among."""
+        """Return the token's rank or, if it is outside its top N, the least that can be: N + 1."""
         listed = self._top_bounds[index + 1] - self._top_bounds[index]
         return self.rank(index) or (listed + 1 if listed and self.logprob(index) else None)
 
     def ids_before(self, end: int) -> list[int] | None:
-        """The model's own tokens, or None unless all are known."""
+        """Return the ids of the tokens before `end`, or None unless all are known."""
         ids: list[int] = []
         for index in range(end):
             own = (self._ids[index], *self._more_ids.get(index, ()))
@@ -122,6 +124,10 @@ class TokenList:
             self._top_logprobs[top].tolist(),
         )
 
+    def between(self, start: int, end: int) -> Iterator[Token]:
+        for at in range(start, end, _TOKENS_AT_ONCE):
+            yield from self.columns(at, min(end, at + _TOKENS_AT_ONCE)).tokens()
+
     def __len__(self) -> int:
         return len(self.texts)
 
@@ -130,8 +136,7 @@ class TokenList:
         return next(self.columns(index, index + 1).tokens())
 
     def __iter__(self) -> Iterator[Token]:
-        for start in range(0, len(self), _STRETCH):
-            yield from self.columns(start, min(len(self), start + _STRETCH)).tokens()
+        return self.between(0, len(self))
 
 
 def _known_float(value: float) -> float | None:

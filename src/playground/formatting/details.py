@@ -1,22 +1,19 @@
 """All that is known of how a reply came about."""
 
-import asyncio
 import json
 import shlex
 import time
 from contextlib import suppress
 
-from playground.core.adapter import Cost, HasPrices
-from playground.core.errors import ModelError
+from playground.core.events import Cost
 from playground.core.params import describe_params
 from playground.core.reply import Reply
 from playground.core.request_record import Header, HttpRequestRecord, LocalPromptRecord
 from playground.formatting.summary import score_words, status_words
-from playground.providers.registry import Registry
 
 
 def facts(reply: Reply) -> dict[str, str]:
-    """One that is unknown is empty."""
+    """Return the rows of the details dialog by their labels. An unknown one is empty."""
     usage, use, record = reply.usage, reply.context_use, reply.request_record
     counts = (
         (usage.prompt_tokens, "in the prompt"),
@@ -42,30 +39,20 @@ def facts(reply: Reply) -> dict[str, str]:
     }
 
 
-async def cost(registry: Registry, reply: Reply) -> Cost | None:
-    if isinstance(reply.request_record, HttpRequestRecord):
-        with suppress(ModelError):  # its provider may have left the config, or lost its key
-            adapter = await registry.adapter(reply.model.provider)
-            if isinstance(adapter, HasPrices):
-                name = reply.model.name
-                return await asyncio.to_thread(adapter.cost, name, reply.usage, reply.created)
-    return None
-
-
 def cost_words(known: Cost) -> str:
     decimals = 2 if known.dollars >= 1 else 4 if known.dollars >= 0.001 else 6
     return f"${known.dollars:.{decimals}f}, by the prices in {known.source}"
 
 
-def as_curl(sent: HttpRequestRecord) -> str:
-    """For a POSIX shell. Secrets are read from variables as it runs."""
-    lines = [f"curl --no-buffer {shlex.quote(sent.url)}"]
-    for header in sent.headers:
-        if sent.basic and header.name == "Authorization":
+def as_curl(request: HttpRequestRecord) -> str:
+    """Return a request as a command for a POSIX shell, which reads its secrets from variables."""
+    lines = [f"curl --no-buffer {shlex.quote(request.url)}"]
+    for header in request.headers:
+        if request.basic and header.name == "Authorization":
             lines.append(f"--user {_word('', header)}")
         else:
             lines.append(f"--header {_word(f'{header.name}: ', header)}")
-    body = sent.body
+    body = request.body
     with suppress(ValueError, RecursionError):
         body = json.dumps(json.loads(body), indent=2, ensure_ascii=False)
     # Escaped, or the terminal that it is pasted into might obey them.

@@ -1,10 +1,15 @@
 """Replies as JSON. Scripts depend on these fields: add to them, but change none."""
 
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
-from playground.core.events import Token
+from playground.core.events import Token, Usage
+from playground.core.messages import PartKind
 from playground.core.params import plain_params
 from playground.core.reply import Reply
+from playground.core.reply_part import ReplyPart
 
 VERSION = 1
 
@@ -22,34 +27,51 @@ def token_json(token: Token) -> dict[str, Any]:
 
 
 def result_json(reply: Reply) -> dict[str, Any]:
+    """Return one result of `run --format json`, made only of JSON's own types."""
     return outcome_json(reply) | {
         "text": reply.text,
-        "reasoning": "".join(reply.reasoning),
+        "reasoning": reply.reasoning_text,
         "tokens": [token_json(token) for token in reply.tokens],
+        "parts": [part_json(part) for part in reply.parts],
     }
 
 
+def part_json(part: ReplyPart, encode: Callable[[Token], Any] = token_json) -> dict[str, Any]:
+    tokens = list(part.tokens())  # once, since the part may still be growing
+    fields: dict[str, Any] = {"kind": part.kind.value}
+    if part.kind is PartKind.TOOL_CALL:
+        fields |= {"id": part.id or None, "name": part.name}
+    fields |= {"text": "".join(token.text for token in tokens), "tokens": [*map(encode, tokens)]}
+    if part.provider_data:
+        fields["provider_data"] = deepcopy(part.provider_data)
+    return fields
+
+
+def usage_of(reply: Reply) -> Usage:
+    """Return the provider's counts, with our own if the reply was cut short before its last."""
+    usage = reply.usage
+    if usage.completion_tokens is None and usage.prompt_tokens is not None:
+        return replace(usage, completion_tokens=reply.written)
+    return usage
+
+
 def outcome_json(reply: Reply) -> dict[str, Any]:
-    """All of a result that does not grow as it streams."""
-    error, completion_tokens = reply.error, reply.usage.completion_tokens
-    if completion_tokens is None and reply.usage.prompt_tokens is not None:
-        completion_tokens = reply.written  # cut short before the final count
+    """Return a result's fields other than its text and its tokens."""
+    error, usage = reply.error, usage_of(reply)
     return {
         "model": str(reply.model),
         "params": plain_params(reply.request.params),
-        "status": reply.status,
-        "finish_reason": reply.finish_reason,
-        "error": error and {"kind": error.kind, "message": error.message},
+        "status": reply.status.value,
+        "finish_reason": reply.finish_reason and reply.finish_reason.value,
+        "error": error and {"kind": error.kind.value, "message": error.message},
         "refusal": reply.refusal or None,
-        "tool_calls": [
-            {"name": c.name, "arguments": c.arguments} for c in list(reply.tool_calls.values())
-        ],
-        "probabilities": reply.probabilities,
+        "tool_calls": [{"name": call.name, "arguments": call.text} for call in reply.tool_calls],
+        "probabilities": reply.probabilities.value,
         "perplexity": reply.perplexity,
         "bits_per_byte": reply.bits_per_byte,
         "usage": {
-            "prompt_tokens": reply.usage.prompt_tokens,
-            "completion_tokens": completion_tokens,
+            "prompt_tokens": usage.prompt_tokens,
+            "completion_tokens": usage.completion_tokens,
         },
         "timing": {"ttft_s": reply.ttft_s, "tokens_per_s": reply.tokens_per_s},
         "notices": list(reply.notices),

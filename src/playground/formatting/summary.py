@@ -1,11 +1,14 @@
 """A reply's state in a few words, the same in the app and on the command line."""
 
 import math
+import time
 
 from playground.core.conversation_tree import ConversationTree, Origin, Turn
-from playground.core.events import Status, ToolCall
+from playground.core.events import Status
+from playground.core.messages import ImagePart, Message, ToolCallPart
 from playground.core.params import PARAMS, describe_params
 from playground.core.reply import Reply
+from playground.core.reply_part import ReplyPart
 from playground.core.text import excerpt, format_bytes, spell_out
 
 # A reply that came in one read has no speed to speak of.
@@ -28,13 +31,13 @@ def status_words(reply: Reply) -> str:
 
 
 def settings_words(reply: Reply) -> list[str]:
-    """What made this attempt, in short. The number of alternatives changes no reply."""
+    """Return the settings that made a reply, less top-N, which changes no reply."""
     request = reply.request
     words = describe_params(
         {n: v for n, v in sorted(request.params.items(), key=_place) if n != "top_n"}
     )
-    if request.messages[0].role == "system":
-        words.append(f'system "{excerpt(request.messages[0].text, 24)}"')
+    if request.system:
+        words.append(f'system "{excerpt(request.system, 24)}"')
     return words
 
 
@@ -43,7 +46,7 @@ def _place(setting: tuple[str, object]) -> int:
 
 
 def telling_words(tree: ConversationTree, turn: Turn) -> tuple[list[str], list[str]]:
-    """The settings in which it differs from the attempts beside it, and the rest."""
+    """Return the settings in which `turn` differs from the attempts beside it, then the rest."""
     attempts = tree.attempts(turn)
     place = attempts.index(turn)
     rivals = [settings_words(other.reply) for other in attempts[max(0, place - 8) : place + 8]]
@@ -53,16 +56,17 @@ def telling_words(tree: ConversationTree, turn: Turn) -> tuple[list[str], list[s
 
 
 def origin_words(turn: Turn) -> str:
-    start = turn.reply.request.start
-    if turn.origin is Origin.BRANCHED and start:
-        return f'branched to "{excerpt(start.given, 24) or spell_out(start.given[:8])}"'
+    if turn.origin is Origin.BRANCHED and (continuation := turn.reply.continuation):
+        forced = continuation.forced
+        return f'branched to "{excerpt(forced, 24) or spell_out(forced[:8])}"'
     return "" if turn.origin is Origin.ASKED else turn.origin.value
 
 
 def place_words(tree: ConversationTree, turn: Turn) -> str:
     attempts = tree.attempts(turn)
     words = [f"Turn {len(turn.lineage)}"]
-    words += [f"attempt {attempts.index(turn) + 1} of {len(attempts)}"] * (len(attempts) > 1)
+    if len(attempts) > 1:
+        words.append(f"attempt {attempts.index(turn) + 1} of {len(attempts)}")
     return " · ".join(filter(None, [*words, origin_words(turn)]))
 
 
@@ -73,8 +77,30 @@ def score_words(reply: Reply) -> str:
     return f"{reply.bits_per_byte:.3f} bits/byte{part}"
 
 
-def call_words(call: ToolCall) -> str:
-    return f"{call.name}({call.arguments})"
+def call_words(call: ReplyPart | ToolCallPart) -> str:
+    return f"{call.name}({call.text})"
+
+
+def message_words(message: Message) -> str:
+    """Return what a message says, then a line for each of its images and tool calls."""
+    lines = [message.text, *("[image]" for _ in message.parts_of(ImagePart))]
+    lines += (f"→ {call_words(call)}" for call in message.parts_of(ToolCallPart))
+    return "\n".join(filter(None, lines))
+
+
+def remarks(reply: Reply) -> list[str]:
+    """Return a line for each of a reply's tool calls and notices, its refusal and its error."""
+    lines = [f"Tool call: {call_words(call)}" for call in reply.tool_calls]
+    if reply.refusal:
+        lines.append(f"Refused: {reply.refusal}")
+    lines += reply.notices
+    return [*lines, reply.error.message] if reply.error else lines
+
+
+def caption(reply: Reply) -> str:
+    """Return one line with a reply's model, status and figures."""
+    words = (str(reply.model), status_words(reply), figures(reply, time.perf_counter()))
+    return " · ".join(filter(None, words))
 
 
 def download_words(reply: Reply) -> str:
@@ -82,7 +108,7 @@ def download_words(reply: Reply) -> str:
 
 
 def figures(reply: Reply, now: float, width: int = 80) -> str:
-    """Time to first token, rate, length, perplexity and context: those that are known, and fit."""
+    """Return the time to first token, rate, length, perplexity and context, as far as they fit."""
     if reply.running and reply.retry_at is not None:
         return f"again in {max(0, reply.retry_at - now):.0f} s"
     if reply.status is Status.WAITING and reply.sent_at is not None:
@@ -101,18 +127,19 @@ def figures(reply: Reply, now: float, width: int = 80) -> str:
 def _figures(reply: Reply, precise: bool) -> list[str]:
     parts = []
     if reply.is_score:
-        parts += [f"{reply.token_count} tok"] * bool(reply.token_count)
+        if reply.token_count:
+            parts.append(f"{reply.token_count} tok")
         if reply.perplexity and reply.bits_per_byte is not None:
             parts += [f"ppl {reply.perplexity:.2f}", score_words(reply)]
         return parts
     if (ttft := reply.ttft_s) is not None:
-        parts.append(f"{ttft:.2f} s" if precise else f"{ttft:.{1 + (ttft < 1)}f}s")
+        parts.append(f"{ttft:.2f} s" if precise else f"{ttft:.{2 if ttft < 1 else 1}f}s")
     if (rate := reply.tokens_per_s) and (reply.token_count or 0) / rate >= _SHORTEST_TIMED_S:
-        parts.append(f"{rate:.{int(rate < 10)}f} tok/s")
+        parts.append(f"{rate:.{1 if rate < 10 else 0}f} tok/s")
     if reply.token_count:
         parts.append(f"{reply.token_count} tok")
     elif reply.tokens:
-        parts.append(f"{len(reply.tokens)} chunk{'s' * (len(reply.tokens) > 1)}")
+        parts.append(f"{len(reply.tokens)} chunk{'s' if len(reply.tokens) > 1 else ''}")
     if (perplexity := reply.perplexity) is not None:
         decimals = 0 if perplexity >= 100 else 2 if precise and perplexity < 10 else 1
         parts.append(f"ppl {perplexity:.{decimals}f}")

@@ -3,49 +3,67 @@
 import json
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from playground.config.values import is_jinja
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.request import Message, Mode, Request
+from playground.core.messages import Message, PartKind, ToolCallPart
+from playground.core.request import BaseRequest, Mode
+from playground.providers.chat_messages import chat_message, parsed_arguments, reasoning_of
 
 Template: TypeAlias = Callable[..., str]
-"""Takes the messages, and any variables of the template's own as keywords."""
+"""A chat template. It takes the messages, and any variables of the template's own as keywords."""
 
 THINKING_SWITCH = "enable_thinking"
+TEMPLATE_PARTS = frozenset(PartKind) - {PartKind.IMAGE}
+"""The kinds of part that a chat template can be given."""
 
 _TRAINING_TAGS = re.compile(r"\{%-?\s*(end)?generation\s*-?%\}")
 
 
 class Rendered(NamedTuple):
     text: str
-    """Without the prefill."""
+    """The prompt, without the prefill."""
     templated: bool
-    """A template writes its own special tokens, so the tokenizer must add none."""
+    """Whether a template wrote it, special tokens and all, so that the tokenizer must add none."""
     notices: tuple[str, ...] = ()
 
 
-def render(request: Request, template: Template | None) -> Rendered:
+def render(request: BaseRequest, template: Template | None) -> Rendered:
     if request.mode is Mode.COMPLETION or template is None:
         text = "\n\n".join(message.text for message in request.messages)
         notice = "This model has no chat template, so it was given the plain text."
-        return Rendered(text, False, (notice,) if request.mode is Mode.CHAT else ())
-    first, *rest = request.messages
+        rendered = Rendered(text, False, (notice,) if request.mode is Mode.CHAT else ())
+    else:
+        rendered = _apply_template(request, template)
+    for message in request.messages:
+        if any(call.name not in rendered.text for call in message.parts_of(ToolCallPart)):
+            raise ModelError(
+                ErrorKind.INVALID_REQUEST,
+                "This model has no chat template with a place for tool calls. Leave them out, "
+                "or choose another model.",
+            )
+    return rendered
+
+
+def _apply_template(request: BaseRequest, template: Template) -> Rendered:
     effort = request.params.get("reasoning_effort")
     variables = {THINKING_SWITCH: effort != "none"} if effort else {}
+    messages = [_for_template(message) for message in request.messages]
     try:
-        return Rendered(template(_as_dicts(request.messages), **variables), True)
+        return Rendered(template(messages, **variables), True)
     except Exception as error:  # a template is a program, and may raise anything
-        if first.role != "system":
+        if [message["role"] for message in messages[:2]] != ["system", "user"]:
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
                 f"The model's chat template failed: {error}. Completion mode needs no template.",
             ) from None
-    folded = Message("user", f"{first.text}\n\n{rest[0].text}")
-    text = render(replace(request, messages=(folded, *rest[1:])), template).text
+    system, first, *rest = request.messages
+    folded = Message.of("user", f"{system.text}\n\n{first.text}")
+    text = _apply_template(replace(request, messages=(folded, *rest)), template).text
     notice = "The chat template takes no system prompt, so it was put before the first message."
     return Rendered(text, True, (notice,))
 
@@ -55,7 +73,7 @@ def opens_thought(prompt: str) -> bool:
 
 
 def make_template(source: str, bos: str = "", eos: str = "") -> Template:
-    """Jinja as in a tokenizer's config, or plain text with {prompt}, and {system} if wanted."""
+    """Compile Jinja as in a tokenizer's config, or plain text with {prompt} and maybe {system}."""
     if not is_jinja(source):
         return partial(_fill_slots, source)
     from jinja2.sandbox import ImmutableSandboxedEnvironment  # a model's file is not trusted
@@ -82,5 +100,13 @@ def _raise(message: str) -> None:
     raise ValueError(message)
 
 
-def _as_dicts(messages: Sequence[Message]) -> list[dict[str, str]]:
-    return [{"role": message.role, "content": message.text} for message in messages]
+def _for_template(message: Message) -> dict[str, Any]:
+    """Return a message as transformers gives it to a template: its arguments are objects."""
+    fields = chat_message(message)
+    fields["content"] = message.text
+    calls = zip(fields.get("tool_calls", ()), message.parts_of(ToolCallPart), strict=True)
+    for call, part in calls:
+        call["function"]["arguments"] = parsed_arguments(part)
+    if reasoning := reasoning_of(message):
+        fields["reasoning_content"] = reasoning
+    return fields

@@ -25,7 +25,7 @@ def require_extra(extra: str) -> None:
 
 
 def install_command(extra: str) -> str:
-    """Names the extra's packages, not this project, whose name finds nothing on an index."""
+    """Return a command that names the extra's packages, since no index has this project."""
     from importlib.metadata import requires
 
     marker = re.compile(rf"""\s*;\s*extra == ['"]{extra}['"]""")

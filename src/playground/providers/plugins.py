@@ -17,15 +17,20 @@ from playground.core.events import (
     Event,
     Finish,
     FinishReason,
+    PartDelta,
     Progress,
+    ReasoningOpened,
     Status,
     Token,
     Usage,
 )
+from playground.core.messages import PartKind
 from playground.core.params import PARAMS
 from playground.core.request import Request
+from playground.core.request_record import OnSend
 from playground.core.secrets import Key, KeySlot, redact
 from playground.core.text import well_formed
+from playground.providers import plugin_types
 from playground.providers.kinds import Provider, ProviderSpec
 from playground.providers.tokens import cut_at_stops
 
@@ -35,7 +40,7 @@ _END = object()
 
 @cache
 def installed_plugins() -> Mapping[str, Callable[[], Any]]:
-    """Each name, with what imports its class. The search is slow, so start-up avoids it."""
+    """Return each plugin's loader by name. The search is slow, so start-up avoids it."""
     from importlib.metadata import entry_points
 
     return {point.name.lower(): point.load for point in entry_points(group=GROUP)}
@@ -48,7 +53,7 @@ def plugin_provider(spec: ProviderSpec) -> Provider:
 
     def build(key: Key | None) -> PluginAdapter:
         secret = key.secret if key else ""
-        with _blame(spec.kind, secret, "could not be loaded"):
+        with _plugin_errors(spec.kind, secret, "could not be loaded"):
             plugin = installed_plugins()[spec.kind]()
             takes_settings = inspect.signature(plugin).parameters
             made = plugin({**options, "api_key": secret}) if takes_settings else plugin()
@@ -58,6 +63,8 @@ def plugin_provider(spec: ProviderSpec) -> Provider:
 
 
 class PluginAdapter:
+    """Makes a whole adapter of a plugin's class, which may do no more than yield text."""
+
     def __init__(self, name: str, plugin: Any, secret: str) -> None:
         self._name = name
         self._plugin = plugin
@@ -78,23 +85,23 @@ class PluginAdapter:
         names = await self._call("list_models") or ()
         return [ModelInfo(str(name), "top_n" in self._capabilities.params) for name in names]
 
-    def stream(self, request: Request) -> AsyncGenerator[Event, None]:
-        return cut_at_stops(self._events(request), request.params.get("stop", ()))
+    def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
+        return cut_at_stops(self._events(_for_plugin(request)), request.params.get("stop", ()))
 
     async def aclose(self) -> None:
         await self._call("aclose")
 
     async def _call(self, name: str) -> Any:
         method = getattr(self._plugin, name, lambda: None)
-        with _blame(self._name, self._secret, "failed"):
+        with _plugin_errors(self._name, self._secret, "failed"):
             if inspect.iscoroutinefunction(method):
                 return await method()
             return await asyncio.to_thread(method)
 
-    async def _events(self, request: Request) -> AsyncGenerator[Event, None]:
+    async def _events(self, request: plugin_types.Request) -> AsyncGenerator[Event, None]:
         yield Progress(Status.WAITING)
         finish = Finish(FinishReason.STOP)
-        with _blame(self._name, self._secret, "failed"):
+        with _plugin_errors(self._name, self._secret, "failed"):
             asynchronous = inspect.isasyncgenfunction(self._stream)
             source = self._stream(request) if asynchronous else _in_threads(self._stream, request)
             async with aclosing(source) as items:
@@ -109,15 +116,32 @@ class PluginAdapter:
 
 
 async def _in_threads(
-    stream: Callable[[Request], Any], request: Request
+    stream: Callable[[plugin_types.Request], Any], request: plugin_types.Request
 ) -> AsyncGenerator[Any, None]:
-    """A plain generator may block, so each of its steps runs off the event loop."""
+    """Run each step of a plain generator off the event loop, since it may block."""
     items = await asyncio.to_thread(lambda: iter(stream(request)))
     while (item := await asyncio.to_thread(next, items, _END)) is not _END:
         yield item
 
 
+def _for_plugin(request: Request) -> plugin_types.Request:
+    messages = tuple(
+        plugin_types.Message(message.role, message.text)
+        for message in request.messages
+        if message.role != "tool"  # fitting has refused a request that has any
+    )
+    return plugin_types.Request(
+        request.model, messages, request.mode, request.prefill, request.params
+    )
+
+
 def _checked(event: Any) -> Event:
+    """Return what a plugin yielded as an event that the rest of the program can trust."""
+    if isinstance(event, plugin_types.Reasoning):
+        if not event.text:
+            return ReasoningOpened()
+        token = Token.unscored(well_formed(event.text), event.ids)
+        return PartDelta(PartKind.REASONING, token, span=event.span)
     if not isinstance(event, get_args(Event)):
         raise TypeError(f"stream yielded a {type(event).__name__}, not text or an event")
     if isinstance(event, Usage):  # history could not read anything else back
@@ -139,7 +163,7 @@ def _is_real(logprob: float | None) -> bool:
 
 
 @contextmanager
-def _blame(name: str, secret: str, what: str) -> Iterator[None]:
+def _plugin_errors(name: str, secret: str, what: str) -> Iterator[None]:
     try:
         yield
     except ModelError as error:

@@ -9,7 +9,7 @@ from playground.config.validation import Section
 from playground.core.adapter import Adapter, HoldsModels
 from playground.core.errors import ErrorKind, ModelError, UsageError, suggest
 from playground.core.request import ModelRef
-from playground.core.secrets import Key
+from playground.core.secrets import Key, remember_secrets, secrets_in
 from playground.providers.catalog import catalog
 from playground.providers.extras import is_installed
 from playground.providers.kinds import KINDS, LOCAL_KINDS, Provider, ProviderSpec
@@ -49,6 +49,7 @@ class Registry:
         if name not in self._providers:
             self.check_name(name)  # history may name one that has since left the config
             section = self._sections.get(name) or Section(None, self._location.at(name))
+            remember_secrets(*secrets_in(section.value))
             kind = _kind_of(name, section)
             make = KINDS.get(kind, plugin_provider)
             self._providers[name] = make(ProviderSpec(name, kind, section, self._cores))
@@ -84,12 +85,15 @@ class Registry:
     def find_key(self, name: str) -> Key | None:
         """Return the provider's key. This blocks, since it may read files and the keyring."""
         slot = self.provider(name).slot
-        return self._credentials.find(slot) if slot else None
+        if key := self._credentials.find(slot) if slot else None:
+            remember_secrets(key.secret)
+        return key
 
     async def save_key(self, name: str, secret: str) -> str:
         """Save the provider's key, and return a sentence that says where it went."""
         if (slot := self.provider(name).slot) is None:
             raise UsageError(f"{name} runs on this machine and takes no key.")
+        remember_secrets(secret.strip())
         place = await asyncio.to_thread(self._credentials.save, slot, secret)
         if building := self._building.pop(name, None):
             self._retired.append(building)  # a pane may still be streaming from it

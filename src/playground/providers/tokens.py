@@ -11,7 +11,7 @@ NO_CONTEXT = "Nothing comes before this token, so the model gives it no probabil
 
 
 def join_tokens(parts: Sequence[Token]) -> Token:
-    """One entry for several tokens: their joint logprob, and the first one's alternatives."""
+    """Join tokens into one entry, with their joint logprob, and the first one's alternatives."""
     if len(parts) == 1:
         return parts[0]
     logprobs = [part.logprob for part in parts if part.logprob is not None]
@@ -27,7 +27,7 @@ def join_tokens(parts: Sequence[Token]) -> Token:
 
 
 def piece_text(piece: bytes) -> str:
-    """An alternative's text. Part of a character has none, so its bytes are spelt as \\xNN."""
+    """Return an alternative's text. The bytes of part of a character are spelt as \\xNN."""
     return piece.decode("utf-8", "backslashreplace")
 
 
@@ -40,7 +40,7 @@ class StopMatcher:
         self.stopped = False
 
     def push(self, token: Token) -> list[Token]:
-        """The tokens now known to be part of the reply."""
+        """Take a token, and return those now known to be part of the reply."""
         if self.stopped:
             return []
         if not self._stops:
@@ -53,7 +53,7 @@ class StopMatcher:
         return self._release(self._undecided_from(text))
 
     def flush(self) -> list[Token]:
-        """The reply ended some other way, so what was held is no stop sequence."""
+        """Return what was held: the reply has ended some other way, so it is no stop sequence."""
         held, self._held = self._held, []
         return held
 
@@ -65,7 +65,7 @@ class StopMatcher:
         return len(text)
 
     def _release(self, length: int) -> list[Token]:
-        """The held tokens that lie wholly within the first `length` characters."""
+        """Remove and return the held tokens that lie within the first `length` characters."""
         released = []
         while self._held and len(self._held[0].text) <= length:
             length -= len(self._held[0].text)
@@ -83,7 +83,7 @@ class StopMatcher:
 async def cut_at_stops(
     events: AsyncGenerator[Event, None], stops: Iterable[str], stops_itself: bool = False
 ) -> AsyncGenerator[Event, None]:
-    """For a provider that sends its stop sequences, or has none."""
+    """End a stream before its first stop sequence, for a provider that does not do so itself."""
     matcher = StopMatcher(stops)
     finish: Finish | None = None
     failure: ModelError | None = None

@@ -22,7 +22,7 @@ def can_go_on(reply: Reply) -> bool:
     return (
         cut_short
         and not (reply.running or reply.is_score)
-        and bool(reply.tokens or reply.reasoning_ids)
+        and bool(reply.tokens or (reply.reasoning and reply.reasoning[0].ids))
     )
 
 
@@ -46,29 +46,29 @@ def go_on(workbench: Workbench, pane: Pane, turn: Turn) -> Turn:
 
 
 def branch(workbench: Workbench, pane: Pane, turn: Turn, at: int, choice: int | str) -> Turn:
-    """In place of token `at`, one of its alternatives by its row, or the user's own text."""
+    """Go on with `choice` in place of token `at`: the row of an alternative, or any text."""
     token = turn.shown.tokens[at]
     if turn.shown is not turn.reply:  # the tokens on show are another model's
         before = "".join(turn.shown.tokens.texts[:at])
         ends = list(accumulate(map(len, turn.reply.tokens.texts), initial=0))
         at = bisect_right(ends, len(before)) - 1
         text = choice if isinstance(choice, str) else listed_rows(token)[choice].text
-        given = Token(before[ends[at] :] + text)
+        forced = Token(before[ends[at] :] + text)
     elif isinstance(choice, str):
-        given = Token(choice)
+        forced = Token(choice)
     elif choice == len(token.top):  # the token itself, from outside its top N
-        given = token
+        forced = token
     else:
         text, logprob = token.top[choice]
         own_id = token.top_ids[choice] if token.top_ids else None
-        given = Token(
+        forced = Token(
             text, logprob, token.top, choice + 1, token.entropy, own_id, 1, top_ids=token.top_ids
         )
-    return _resume(workbench, pane, turn, at, Origin.BRANCHED, given)
+    return _resume(workbench, pane, turn, at, Origin.BRANCHED, forced)
 
 
 def fork(workbench: Workbench, source: Pane, turn: Turn, at: int) -> None:
-    """Every enabled pane goes on from the words before token `at`, in the same conversation."""
+    """Have every enabled pane go on from the text before token `at`, in the same conversation."""
     _check_asked(turn)
     prefix = "".join(turn.shown.tokens.texts[:at])
     for pane in workbench.enabled:
@@ -76,45 +76,45 @@ def fork(workbench: Workbench, source: Pane, turn: Turn, at: int) -> None:
         if pane is source and turn.shown is turn.reply:
             pane.run(_resumed(workbench, pane, turn, at, Origin.FORKED, None))
             continue
-        reply = _blank(workbench, pane, turn, Continuation(given=prefix))
+        reply = _empty_reply(workbench, pane, turn, Continuation(forced=prefix))
         pane.run(Turn(reply, pane.tree.take_up(turn.parent), Origin.FORKED))
 
 
 def _resume(
-    workbench: Workbench, pane: Pane, turn: Turn, at: int, origin: Origin, given: Token | None
+    workbench: Workbench, pane: Pane, turn: Turn, at: int, origin: Origin, forced: Token | None
 ) -> Turn:
     check_can_resume(pane, turn)
-    resumed = _resumed(workbench, pane, turn, at, origin, given)
+    resumed = _resumed(workbench, pane, turn, at, origin, forced)
     pane.run(resumed)
     return resumed
 
 
 def _resumed(
-    workbench: Workbench, pane: Pane, turn: Turn, at: int, origin: Origin, given: Token | None
+    workbench: Workbench, pane: Pane, turn: Turn, at: int, origin: Origin, forced: Token | None
 ) -> Turn:
-    old, text = turn.reply, given.text if given else ""
+    old, text = turn.reply, forced.text if forced else ""
     kept = "".join(old.tokens.texts[:at])
     if old.model != pane.model:  # its figures and its ids are another model's
-        reply = _blank(workbench, pane, turn, Continuation(given=kept + text))
+        reply = _empty_reply(workbench, pane, turn, Continuation(forced=kept + text))
         return Turn(reply, turn.parent, origin)
 
     ids = old.tokens.ids_before(at)
     ids = [] if ids is None else old.reasoning_ids + ids
-    start = Continuation(kept, tuple(ids), text, given.ids if given else ())
-    reply = _blank(workbench, pane, turn, start)
-    reply.reasoning, reply.reasoning_ids = list(old.reasoning), list(old.reasoning_ids)
+    continuation = Continuation(kept, tuple(ids), text, forced.ids if forced else ())
+    reply = _empty_reply(workbench, pane, turn, continuation)
+    reply.keep_reasoning(old)
     reply.probabilities = old.probabilities
     for index in range(at):
         reply.give(old.tokens[index])
-    reply.expected = given
+    reply.forced_token = forced
     return Turn(reply, turn.parent, origin, turn, at)
 
 
-def _blank(workbench: Workbench, pane: Pane, turn: Turn, start: Continuation) -> Reply:
-    """The conversation as `turn` had it, with the pane's model and its parameters of now."""
+def _empty_reply(workbench: Workbench, pane: Pane, turn: Turn, continuation: Continuation) -> Reply:
+    """Return a reply to the conversation of `turn`, with the pane's model and parameters."""
     params = cast(Params, workbench.params_for(pane))
-    request = replace(turn.reply.request, model=pane.model.name, params=params, start=start)
-    return Reply(pane.model, request)
+    request = replace(turn.reply.request, model=pane.model.name, params=params)
+    return Reply(pane.model, request.continuing(continuation))
 
 
 def _check_asked(turn: Turn) -> None:

@@ -3,14 +3,10 @@
 import asyncio
 import importlib
 from collections.abc import AsyncIterator
-from contextlib import suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from playground.analysis.confidence import listed_rows
-from playground.core.adapter import ShowsLogits
 from playground.core.capabilities import Probabilities
-from playground.core.errors import ModelError
 from playground.core.params import PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import Continuation
@@ -48,7 +44,7 @@ def shaping_params(workbench: Workbench, pane: Pane) -> Params:
 
 
 def left_out(workbench: Workbench, pane: Pane) -> list[str]:
-    """Settings in force that also shape a draw, but depend on more than one distribution."""
+    """Return the settings in force that shape a draw, but that the lens cannot apply."""
     params = _in_force(workbench, pane)
     return [
         PARAMS[name].label for name, off in _UNSHOWN.items() if params.get(name) not in (None, off)
@@ -56,7 +52,7 @@ def left_out(workbench: Workbench, pane: Pane) -> list[str]:
 
 
 def _in_force(workbench: Workbench, pane: Pane) -> dict[str, Any]:
-    """As the sliders stand, with the model's defaults where they are unset."""
+    """Return the parameters as the sliders stand, with the model's defaults for the unset."""
     params: dict[str, Any] = workbench.params_for(pane)
     if pane.capabilities is None:
         return params
@@ -66,7 +62,7 @@ def _in_force(workbench: Workbench, pane: Pane) -> dict[str, Any]:
 async def distributions(
     workbench: Workbench, reply: Reply, index: int
 ) -> AsyncIterator["Distribution"]:
-    """One from the top N at once, then the whole distribution if its model is loaded here."""
+    """Yield an estimate from the top N, then the whole distribution if the model is loaded."""
     await asyncio.to_thread(importlib.import_module, "playground.analysis.lens")  # NumPy is slow
     import numpy as np
 
@@ -88,9 +84,5 @@ async def _logits(workbench: Workbench, reply: Reply, index: int) -> bytes | Non
     ids = reply.tokens.ids_before(index)
     if not isinstance(reply.request_record, LocalPromptRecord) or ids is None:
         return None
-    start = Continuation("".join(reply.tokens.texts[:index]), (*reply.reasoning_ids, *ids))
-    with suppress(ModelError):
-        adapter = await workbench.registry.adapter(reply.model.provider)
-        if isinstance(adapter, ShowsLogits):
-            return await adapter.logits(replace(reply.request, start=start))
-    return None
+    kept = Continuation("".join(reply.tokens.texts[:index]), (*reply.reasoning_ids, *ids))
+    return await workbench.client.next_logits(reply.model, reply.request.continuing(kept))

@@ -1,12 +1,12 @@
 """A pane: one model, its own settings, its conversation, and the tasks that run it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from playground.client.call import Run
-from playground.client.limiter import ConcurrencyLimiter
+from playground.client.call import Call
+from playground.client.model_client import ModelClient
 from playground.core.capabilities import Capabilities
 from playground.core.comparison import PaneSetup
 from playground.core.conversation_tree import ConversationTree, Turn
@@ -15,21 +15,13 @@ from playground.core.events import Event, Status
 from playground.core.params import Value
 from playground.core.reply import Reply
 from playground.formatting.summary import status_words
-from playground.providers.registry import Registry
 
 Listener: TypeAlias = Callable[["Pane"], None]
 """Called after every change, so it has to be cheap."""
 
 
 class Pane:
-    def __init__(
-        self,
-        setup: PaneSetup,
-        registry: Registry,
-        limiter: ConcurrencyLimiter,
-        changed: Listener,
-        clock: Callable[[], float],
-    ) -> None:
+    def __init__(self, setup: PaneSetup, client: ModelClient, changed: Listener) -> None:
         self.model = setup.model
         self.enabled = setup.enabled
         self.overrides: dict[str, Value | None] = dict(setup.overrides)
@@ -40,11 +32,9 @@ class Pane:
         self.problem: ModelError | None = None
         """Why the model could not be described, known before anything is run."""
         self.tasks: set[asyncio.Task[None]] = set()
-        self._registry = registry
-        self._limiter = limiter
+        self._client = client
         self._changed = changed
-        self._clock = clock
-        self._live: dict[Reply, asyncio.Task[None]] = {}
+        self._calls: list[Call] = []
 
     @property
     def setup(self) -> PaneSetup:
@@ -52,13 +42,13 @@ class Pane:
 
     @property
     def reply(self) -> Reply | None:
-        """The last one on show."""
+        """The last reply of the conversation on show."""
         return self.tree.path[-1].reply if self.tree.path else None
 
     @property
     def busy_with(self) -> Reply | None:
-        """What is being written or scored here, on show or not."""
-        return next((reply for reply in self._live if reply.running), None)
+        """The reply that is being written or scored here, whether it is on show or not."""
+        return next((call.reply for call in self._calls if call.reply.running), None)
 
     @property
     def status(self) -> Status:
@@ -80,7 +70,7 @@ class Pane:
 
     def describe(self) -> None:
         """Find out, in the background, what the model can do."""
-        self._start(self._describe())
+        self._track(asyncio.create_task(self._describe()))
 
     def run(self, turn: Turn) -> Reply:
         """Add `turn` to the conversation, and fill in its reply."""
@@ -90,21 +80,16 @@ class Pane:
         return turn.reply
 
     def fill(self, reply: Reply) -> None:
-        task = self._live[reply] = self._start(self._fill(reply))
-        task.add_done_callback(lambda _: self._live.pop(reply))
+        """Send a reply's request. The reply may be a score, which is no turn of its own."""
+        call = self._client.start(reply, partial(self._note_event, reply))
+        self._calls.append(call)
+        call.task.add_done_callback(lambda _: self._calls.remove(call))
+        self._track(call.task)
         self._changed(self)
 
-    async def wait(self) -> None:
-        while self.tasks:
-            await asyncio.wait(self.tasks)
-
     def cancel(self) -> None:
-        """A reply is cancelled at once; its task then closes the stream on its own."""
-        for reply, task in self._live.items():
-            if reply.running:
-                reply.cancel()
-                task.cancel()
-                self._changed(self)
+        for call in self._calls:
+            call.cancel()
 
     def close(self) -> None:
         self.cancel()
@@ -112,33 +97,18 @@ class Pane:
             if not task.cancelling():  # a second cancel would break into its cleaning up
                 task.cancel()
 
-    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
+    def _track(self, task: asyncio.Task[None]) -> None:
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
-        return task
 
     async def _describe(self) -> None:
         try:
-            adapter = await self._registry.adapter(self.model.provider)
-            self.capabilities, self.problem = await adapter.capabilities(self.model.name), None
-        except Exception as error:
-            self.problem = ModelError.wrap(error)
+            self.capabilities, self.problem = await self._client.capabilities(self.model), None
+        except ModelError as error:
+            self.problem = error
         self._changed(self)
 
-    async def _fill(self, reply: Reply) -> None:
-        apply = partial(self._apply, reply)
-        try:
-            async with self._limiter.admit(reply.model, apply):
-                adapter = await self._registry.adapter(reply.model.provider)
-                await Run(adapter, reply, apply, self._clock).go()
-        except Exception as error:  # whatever an adapter does, it fails this pane alone
-            reply.fail(ModelError.wrap(error))
-            self._changed(self)
-
-    def _apply(self, reply: Reply, event: Event) -> None:
+    def _note_event(self, reply: Reply, event: Event) -> None:
         if isinstance(event, Capabilities) and reply.model == self.model:
             self.capabilities, self.problem = event, None
-        if reply.running:
-            reply.apply(event, self._clock())
         self._changed(self)

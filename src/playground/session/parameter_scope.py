@@ -14,7 +14,7 @@ from playground.session.workbench import Workbench
 class ParameterScope:
     workbench: Workbench
     pane: Pane | None = None
-    """None for all panes."""
+    """The pane that changes apply to, or None for all panes."""
 
     def value(self, param: Param) -> Value | None:
         return self.values().get(param.name)
@@ -23,14 +23,14 @@ class ParameterScope:
         return self.workbench.params_for(self.pane) if self.pane else self.workbench.params
 
     def take_all(self, params: Mapping[str, Value]) -> None:
-        """These values, and no others."""
+        """Set these values, and unset all others."""
         if self.pane:
             self.pane.overrides = {**dict.fromkeys(self.workbench.params), **params}
         else:
             self.workbench.params = dict(params)
 
     def is_own(self, param: Param) -> bool:
-        """Whether the value was chosen in this scope."""
+        """Return whether the value was chosen in this scope."""
         return param.name in (self.pane.overrides if self.pane else self.workbench.params)
 
     def set(self, param: Param, value: Value | None) -> None:
@@ -42,21 +42,21 @@ class ParameterScope:
             self.workbench.params[param.name] = value
 
     def reset(self, param: Param) -> None:
-        """Unset it for all panes, or make one pane follow the others again."""
+        """Unset a parameter for all panes, or make one pane follow the others again."""
         (self.pane.overrides if self.pane else self.workbench.params).pop(param.name, None)
 
     def system(self) -> str:
         return self.workbench.system_for(self.pane) if self.pane else self.workbench.system
 
     def set_system(self, text: str) -> None:
-        """A pane that is given the shared one follows it again."""
+        """Set the system prompt. A pane that is given the shared one follows it again."""
         if self.pane:
             self.pane.system = None if text == self.workbench.system else text
         else:
             self.workbench.system = text
 
     def support(self, param: Param) -> Support | None:
-        """The models' widest range, and their default if they agree. None if all refuse it."""
+        """Return the models' widest range and common default, or None if none takes `param`."""
         taken = list(self._takers(param).values())
         if not taken:
             return None
@@ -69,7 +69,7 @@ class ParameterScope:
         )
 
     def remark(self, param: Param) -> str:
-        """What the value alone does not tell."""
+        """Return what the sidebar says of a parameter: who ignores it, and its default."""
         takers, refusers = self._takers(param), self._refusers(param)
         if not takers and len(set(refusers.values())) == 1:
             return f"Not sent: {next(iter(refusers.values()))}."
@@ -90,7 +90,7 @@ class ParameterScope:
         return " ".join(remarks)
 
     def lacking(self, has: Callable[[Capabilities], bool]) -> str:
-        """The enabled panes whose models lack something, as "pane 2" or "panes 1, 3"."""
+        """Name the enabled panes whose models lack something, as "pane 2" or "panes 1, 3"."""
         panes = [p for p in self._enabled if p.capabilities and not has(p.capabilities)]
         return self._name(panes) if panes else ""
 
@@ -109,10 +109,12 @@ class ParameterScope:
         return self.workbench.panes.index(pane) + 1
 
     def _name(self, panes: list[Pane]) -> str:
-        return f"pane{'s' * (len(panes) > 1)} {', '.join(str(self._number(p)) for p in panes)}"
+        return (
+            f"pane{'s' if len(panes) > 1 else ''} {', '.join(str(self._number(p)) for p in panes)}"
+        )
 
     def _refusers(self, param: Param) -> dict[Pane, str]:
-        """A model that has not been described yet is taken to allow anything."""
+        """Return why each pane's model refuses `param`. One not yet described refuses nothing."""
         reasons = {
             pane: why_not(param.name, self.workbench.params_for(pane), pane.capabilities)
             for pane in self._panes

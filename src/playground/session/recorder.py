@@ -8,18 +8,23 @@ from typing import TypeVar
 
 from playground.core.comparison import Comparison
 from playground.core.errors import ModelError, UsageError
+from playground.core.log import get_logger
 from playground.session.workbench import Workbench
 from playground.storage.database import DamageError
 from playground.storage.history import History
+from playground.storage.outline import as_run
 from playground.storage.save_tracker import SaveTracker
 from playground.storage.sessions import SessionSlot
 
 Result = TypeVar("Result")
 
 _EVERY_S, _RETRY_S = 0.4, 3
+_log = get_logger(__name__)
 
 
 class Recorder:
+    """Saves what is new on the workbench a few times a second, and catches up after a failure."""
+
     def __init__(
         self, workbench: Workbench, history: History, slot: SessionSlot | None = None
     ) -> None:
@@ -32,27 +37,27 @@ class Recorder:
         self._workbench = workbench
         self._slot = slot
         self._slot_saved: object = None
-        self._left: list[tuple[SaveTracker, Comparison]] = []
+        self._replaced: list[tuple[SaveTracker, Comparison]] = []
         self._thread = ThreadPoolExecutor(1, "history")
         self._timer: asyncio.TimerHandle | None = None
         self._saving = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed = False
         workbench.listeners.append(lambda _: self.touch())
-        workbench.leaving.append(self._leave)
+        workbench.leaving.append(self._note_replaced)
 
     @property
     def number(self) -> int | None:
         """The open comparison's place in history, once it has one."""
-        return self.tracker.ticket.id if self.tracker.ticket else None
+        return self.tracker.version.id if self.tracker.version else None
 
     def touch(self, delay_s: float = _EVERY_S) -> None:
-        """Something may have changed."""
+        """Save soon, since something may have changed."""
         if self._timer is None and not self._closed:
             self._timer = asyncio.get_running_loop().call_later(delay_s, self._start_saving)
 
     async def ask(self, work: Callable[[History], Result]) -> Result:
-        """Use history, once all that is on the workbench is in it."""
+        """Run `work` on history's thread, once all that is on the workbench is saved."""
         await asyncio.shield(self._spawn_save())  # a save that broke off would be written twice
         try:
             return await self._on_thread(lambda: work(self.history))
@@ -88,6 +93,7 @@ class Recorder:
             except Exception as error:  # history may fail, but never the app
                 cause = error if isinstance(error, UsageError) else f"{ModelError.wrap(error)}."
                 if not self.problem:
+                    _log.error("history could not be saved", exc_info=error)
                     self.warn(f"Nothing is being saved. {cause}")
                 self.problem = str(cause)
                 self.touch(_RETRY_S)
@@ -97,7 +103,7 @@ class Recorder:
                     self.warn("History works again, and has caught up.")
 
     async def aclose(self, tidy: bool = True) -> None:
-        """`tidy` is false when the user did not choose to stop, and will want it all back."""
+        """Save and close. `tidy` is false if the user did not choose to stop, and wants it back."""
         self._closed = True
         if self._timer:
             self._timer.cancel()
@@ -105,16 +111,17 @@ class Recorder:
         await self.save(tidy)
         await self._on_thread(self.history.database.close)
         if self._slot:
-            self._slot.leave()
+            self._slot.release()
         self._thread.shutdown()
 
     def _begin_again(self, error: DamageError) -> None:
+        _log.error("history was damaged", exc_info=error)
         self.warn(str(error))
         self.tracker.forget()
         self._slot_saved = None
 
-    def _leave(self, comparison: Comparison) -> None:
-        self._left.append((self.tracker, comparison))
+    def _note_replaced(self, comparison: Comparison) -> None:
+        self._replaced.append((self.tracker, comparison))
         self.tracker = SaveTracker()
         with suppress(RuntimeError):  # before the loop starts, there is nothing to lose yet
             self.touch()
@@ -130,9 +137,9 @@ class Recorder:
         return task
 
     async def _save_all(self, tidy: bool) -> None:
-        while self._left:
-            await self._save_one(*self._left[0])
-            del self._left[0]
+        while self._replaced:
+            await self._save_one(*self._replaced[0])
+            del self._replaced[0]
         await self._save_one(self.tracker, self._workbench.comparison)
         state = (self._workbench.lineup, self.draft(), self.number, tidy)
         if (slot := self._slot) and state != self._slot_saved:
@@ -140,10 +147,10 @@ class Recorder:
             self._slot_saved = state
 
     async def _save_one(self, tracker: SaveTracker, comparison: Comparison) -> None:
-        if (change := tracker.change(comparison)) is None:
+        if (update := tracker.unsaved(as_run(comparison))) is None:
             return
-        if ticket := await self._on_thread(lambda: self.history.save(change)):
-            tracker.settle(change, ticket)
+        if version := await self._on_thread(lambda: self.history.save(update)):
+            tracker.mark_saved(update, version)
         else:  # someone else has gone on with it, so neither of us may overwrite the other
             self.warn("This conversation was changed elsewhere, so it is saved as a new entry.")
             tracker.forget()

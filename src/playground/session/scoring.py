@@ -1,4 +1,4 @@
-"""Having models rate words that they did not write: a given text, or each other's replies."""
+"""Scoring, in the panes, text that a model did not write: the user's, or another model's."""
 
 from dataclasses import replace
 from typing import cast
@@ -7,11 +7,12 @@ from playground.client.fitting import CANNOT_SCORE
 from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import UsageError
 from playground.core.events import Status
-from playground.core.limits import LONGEST_SCORED
+from playground.core.limits import LONGEST_SCORED, check_length
+from playground.core.messages import Message
 from playground.core.params import Params
 from playground.core.reply import Reply
-from playground.core.request import Continuation, Message, Mode, ModelRef, Request
-from playground.session.conversation import check_length, new_reply
+from playground.core.request import BaseRequest, Mode, ModelRef, ScoreRequest
+from playground.session.conversation import new_reply
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
@@ -19,17 +20,18 @@ ADD_A_SCORER = "Add a pane with a local model, or a server that takes echo."
 
 
 def score_text(workbench: Workbench, text: str, prompt: str = "") -> None:
-    """In every enabled pane: as the reply to `prompt`, or else with nothing before it."""
-    check_length(text, LONGEST_SCORED)
-    bare = Request("", (Message("user", ""),), Mode.COMPLETION)
+    """Score `text` in every enabled pane: as the reply to `prompt`, or with nothing before it."""
+    check_length(len(text), LONGEST_SCORED)
     for pane in workbench.enabled:
         parent = pane.tree.current if workbench.mode is Mode.CHAT else None
-        request = new_reply(workbench, pane, prompt, parent).request if prompt else bare
-        pane.run(Turn(_blank(workbench, pane, request, text), parent, Origin.SCORED))
+        request: BaseRequest = ScoreRequest.without_prompt(pane.model.name, text, {})
+        if prompt:
+            request = new_reply(workbench, pane, Message.of("user", prompt), parent).request
+        pane.run(Turn(_empty_score(workbench, pane, request, text), parent, Origin.SCORED))
 
 
 def scorers(workbench: Workbench) -> list[Pane]:
-    """One enabled pane for each model that may be able to score."""
+    """Return one enabled pane for each model that may be able to score."""
     found: dict[ModelRef, Pane] = {}
     for pane in workbench.enabled:
         if pane.capabilities and pane.capabilities.scores:
@@ -38,7 +40,7 @@ def scorers(workbench: Workbench) -> list[Pane]:
 
 
 def cross_score(workbench: Workbench, pane: Pane, turn: Turn, scorer: Pane) -> Reply:
-    """The reply of `turn`, in the conversation that it had, under the model of `scorer`."""
+    """Score the reply of `turn`, in the conversation that it had, under the model of `scorer`."""
     if turn.reply.running:
         raise UsageError("This reply is still being written. Wait for it, or cancel it.")
     if not turn.reply.tokens:
@@ -47,14 +49,14 @@ def cross_score(workbench: Workbench, pane: Pane, turn: Turn, scorer: Pane) -> R
         raise UsageError(CANNOT_SCORE)
     score = turn.scores.get(scorer.model)
     if score is None or score.status in (Status.FAILED, Status.CANCELLED):
-        score = _blank(workbench, scorer, turn.reply.request, turn.reply.text)
+        score = _empty_score(workbench, scorer, turn.reply.request, turn.reply.text)
         turn.scores[scorer.model] = score
         pane.fill(score)
     return score
 
 
 def score_all(workbench: Workbench) -> list[tuple[Pane, Turn]]:
-    """Each enabled pane's last reply, under every model that can score. Returns those replies."""
+    """Score each enabled pane's last reply under every model that can, and return those turns."""
     if not scorers(workbench):
         raise UsageError(f"No model here can score. {ADD_A_SCORER}")
     turns = [(pane, pane.tree.current) for pane in workbench.enabled]
@@ -67,9 +69,7 @@ def score_all(workbench: Workbench) -> list[tuple[Pane, Turn]]:
     return rows
 
 
-def _blank(workbench: Workbench, scorer: Pane, request: Request, text: str) -> Reply:
+def _empty_score(workbench: Workbench, scorer: Pane, request: BaseRequest, text: str) -> Reply:
     params = cast(Params, workbench.params_for(scorer))
-    request = replace(
-        request, model=scorer.model.name, params=params, start=Continuation(given=text, alone=True)
-    )
-    return Reply(scorer.model, request)
+    request = replace(request, model=scorer.model.name, params=params)
+    return Reply(scorer.model, request.scoring(text))

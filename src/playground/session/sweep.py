@@ -19,7 +19,7 @@ class Sweep(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Sweep":
-        """As temperature=0,0.7,unset or seed=1..4."""
+        """Read a sweep such as temperature=0,0.7,unset or seed=1..4."""
         written, _, listed = text.partition("=")
         name = re.sub(r"[-\s]", "_", written.strip().lower().lstrip("-"))
         name = next((p.name for p in PARAMS.values() if p.label == name), name)
@@ -32,7 +32,7 @@ class Sweep(NamedTuple):
 
 
 def fan_out(workbench: Workbench, pane: Pane, sweep: Sweep) -> list[Pane]:
-    """`pane` takes the first value, and a twin beside it each of the others."""
+    """Give `pane` the first value, and a new copy of it each of the others."""
     if (count := len(workbench.panes) + len(sweep.values) - 1) > MOST_PANES:
         raise UsageError(f"That would make {count} panes, and there can be at most {MOST_PANES}.")
     panes = [pane]

@@ -7,33 +7,33 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from playground.client.fitting import effort_for_probabilities
-from playground.client.limiter import ConcurrencyLimiter
+from playground.client.model_client import ModelClient
 from playground.core.comparison import Comparison, Lineup, PaneSetup
 from playground.core.conversation_tree import ConversationTree
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_PANES
 from playground.core.params import Value
 from playground.core.request import Mode, ModelRef
-from playground.providers.registry import Registry
 from playground.session.pane import Listener, Pane
 
 
-class Closed(NamedTuple):
+class ClosedPane(NamedTuple):
     setup: PaneSetup
     tree: ConversationTree
     place: int
 
 
 class Workbench:
-    def __init__(self, registry: Registry, clock: Callable[[], float] = time.perf_counter) -> None:
-        self.registry = registry
-        self.clock = clock
-        self.limiter = ConcurrencyLimiter(registry)
+    """The panes side by side, the settings that they share, and the client that they use."""
+
+    def __init__(self, client: ModelClient) -> None:
+        self.client = client
+        self.registry, self.limiter, self.clock = client.registry, client.limiter, client.clock
         self.panes: list[Pane] = []
-        self.closed: list[Closed] = []
+        self.closed: list[ClosedPane] = []
         self.listeners: list[Listener] = []
         self.leaving: list[Callable[[Comparison], None]] = []
-        """Given each comparison as another takes its place."""
+        """Callbacks that are given each comparison as another takes its place."""
         self.params: dict[str, Value] = {}
         self.mode = Mode.CHAT
         self.system = ""
@@ -64,7 +64,7 @@ class Workbench:
         return Comparison(replace(lineup, panes=panes), trees, self.name, self.created)
 
     def open(self, comparison: Comparison) -> None:
-        """In place of everything here. A model that stays in use stays loaded."""
+        """Replace everything here with `comparison`. A model that stays in use stays loaded."""
         self._leave()
         lineup, before = comparison.lineup, self.panes
         self.params, self.mode = dict(lineup.params), lineup.mode
@@ -74,7 +74,7 @@ class Workbench:
         self.panes, self.closed = [], []
         for setup, tree in zip(lineup.panes, comparison.trees, strict=True):
             if setup.closed:
-                self.closed.append(Closed(replace(setup, closed=False), tree, MOST_PANES))
+                self.closed.append(ClosedPane(replace(setup, closed=False), tree, MOST_PANES))
             else:
                 self.add(setup).tree = tree
         for pane in before:
@@ -104,7 +104,7 @@ class Workbench:
         return twin
 
     def replace(self, pane: Pane, model: ModelRef) -> Pane:
-        """Another model in the same place, with the same settings and conversation."""
+        """Put another model in a pane's place, with the same settings and conversation."""
         successor = self._make_pane(replace(pane.setup, model=model, enabled=True))
         successor.tree = pane.tree
         self.panes[self.panes.index(pane)] = successor
@@ -113,7 +113,7 @@ class Workbench:
 
     def remove(self, pane: Pane) -> None:
         if pane.tree.turns:
-            self.closed.append(Closed(pane.setup, pane.tree, self.panes.index(pane)))
+            self.closed.append(ClosedPane(pane.setup, pane.tree, self.panes.index(pane)))
         self.panes.remove(pane)
         self._dismiss(pane)
 
@@ -145,7 +145,7 @@ class Workbench:
         return self.system if pane.system is None else pane.system
 
     def title_of(self, model: ModelRef) -> str:
-        """As short as tells it from the other panes' models."""
+        """Return the shortest name that tells `model` from the other panes' models."""
         title = next((pane.title for pane in self.panes if pane.model == model), str(model))
         namesakes = [p.model for p in self.panes if p.title == title and p.model != model]
         if any(other.provider == model.provider for other in namesakes):
@@ -157,7 +157,7 @@ class Workbench:
             pane.cancel()
 
     def effort_for_probabilities(self, pane: Pane) -> str:
-        """The reasoning effort that would bring this pane probabilities, if any would."""
+        """Return the reasoning effort that would bring this pane probabilities, if any would."""
         params = self.params_for(pane)
         if pane.capabilities is None or params.get("top_n") == 0:
             return ""
@@ -168,7 +168,7 @@ class Workbench:
             listener(pane)
 
     async def wait(self) -> None:
-        """Until nothing is running or cleaning up."""
+        """Wait until nothing is running or cleaning up."""
         while tasks := self._dismissed.union(*(pane.tasks for pane in self.panes)):
             await asyncio.wait(tasks)
 
@@ -176,7 +176,7 @@ class Workbench:
         for pane in self.panes:
             pane.close()
         await self.wait()
-        await self.registry.aclose()
+        await self.client.aclose()
 
     def _leave(self) -> None:
         self.cancel_all()
@@ -184,7 +184,7 @@ class Workbench:
             listener(self.comparison)
 
     def _make_pane(self, setup: PaneSetup) -> Pane:
-        return Pane(setup, self.registry, self.limiter, self.announce, self.clock)
+        return Pane(setup, self.client, self.announce)
 
     def _dismiss(self, pane: Pane) -> None:
         pane.close()

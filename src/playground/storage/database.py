@@ -1,43 +1,20 @@
-"""The SQLite file: opening it, its schema, and what to do when it cannot be used."""
+"""The SQLite file: opening it, upgrading it, and what to do when it cannot be used."""
 
 import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from playground.core.errors import UsageError, reason
+from playground.core.log import get_logger
+from playground.storage.schema import MIGRATIONS, VERSION
 
-_MAGIC = b"SQLite format 3\0"
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-_PATIENCE_S = 5
+_TIMEOUT_S = 5
 
-# Step N leads from version N to N + 1. Add steps; never change a released one.
-_MIGRATIONS = (
-    (
-        """CREATE TABLE comparisons (
-            id INTEGER PRIMARY KEY AUTOINCREMENT, created REAL NOT NULL, updated REAL NOT NULL,
-            revision INTEGER NOT NULL, name TEXT NOT NULL, title TEXT NOT NULL,
-            models TEXT NOT NULL, outline BLOB NOT NULL)""",
-        "CREATE INDEX newest ON comparisons (updated)",
-        """CREATE TABLE replies (
-            id INTEGER PRIMARY KEY, indexed INTEGER NOT NULL, outcome BLOB NOT NULL)""",
-        "CREATE INDEX unindexed ON replies (id) WHERE NOT indexed",
-        """CREATE TABLE requests (
-            id INTEGER PRIMARY KEY, created REAL NOT NULL, prompt TEXT NOT NULL,
-            asked BLOB NOT NULL)""",
-        "CREATE INDEX latest ON requests (created)",
-        """CREATE TABLE stretches (
-            id INTEGER PRIMARY KEY, reply INTEGER NOT NULL, data BLOB NOT NULL)""",
-        "CREATE INDEX by_reply ON stretches (reply)",
-        """CREATE VIRTUAL TABLE words USING fts5 (
-            text, tokenize = 'unicode61 remove_diacritics 2', prefix = '1 2')""",
-        """CREATE TABLE desks (
-            id INTEGER PRIMARY KEY, updated REAL NOT NULL, tidy INTEGER NOT NULL,
-            comparison INTEGER, lineup BLOB NOT NULL, draft TEXT NOT NULL)""",
-    ),
-)
-VERSION = len(_MIGRATIONS)
+_WORTH_SHRINKING = 0.25
+_log = get_logger(__name__)
 
 
 class HistoryError(UsageError):
@@ -49,10 +26,12 @@ class DamageError(HistoryError):
 
 
 class Database:
-    """One thread at a time may use it. Other processes may use the same file."""
+    """The connection to history. One thread at a time may use it, and other processes its file."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.on_upgrade: Callable[[], None] = lambda: None
+        """Called before an older file is migrated, which can take seconds."""
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
 
@@ -61,6 +40,7 @@ class Database:
         try:
             with (connection := self._connect()):
                 connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                self._refuse_newer(_version(connection))  # it may have been upgraded meanwhile
                 yield connection
         except (sqlite3.Error, OSError) as error:
             self.close()
@@ -79,9 +59,13 @@ class Database:
         # Another instance may have put the file aside, or the user deleted it.
         if not (self._connection and self.path.exists() and self._inode == self.path.stat().st_ino):
             self.close()
-            self._connection = self._open()
-            self._migrate(self._connection)
-        self._refuse_newer(_version(self._connection))
+            connection = self._open()
+            try:
+                self._migrate(connection)
+            except BaseException:
+                connection.close()
+                raise
+            self._connection = connection
         return self._connection
 
     def _open(self) -> sqlite3.Connection:
@@ -89,25 +73,28 @@ class Database:
         if not self.path.exists():
             self.path.touch(0o600)
         self._inode = self.path.stat().st_ino
-        with self.path.open("rb") as file:  # SQLite itself would leave its marks on the file
-            header = file.read(64)
-        if header.startswith(_MAGIC):
-            self._refuse_newer(int.from_bytes(header[60:]))
-        return sqlite3.connect(
-            self.path, _PATIENCE_S, isolation_level=None, check_same_thread=False
-        )
+        # An ordinary connection would leave its marks on a file that we may have to refuse.
+        untouched = f"{self.path.absolute().as_uri()}?immutable=1"
+        with suppress(sqlite3.Error), closing(sqlite3.connect(untouched, uri=True)) as probe:
+            self._refuse_newer(_version(probe))
+        return sqlite3.connect(self.path, _TIMEOUT_S, isolation_level=None, check_same_thread=False)
 
     def _migrate(self, connection: sqlite3.Connection) -> None:
+        """Bring the file to the current version, in one transaction."""
         connection.execute("PRAGMA synchronous = NORMAL")  # with WAL, whole after any crash
-        if _version(connection) >= VERSION:
+        if (found := _version(connection)) >= VERSION:
             return
+        if found:
+            _log.info("upgrading %s from version %d to %d", self.path, found, VERSION)
+            self.on_upgrade()
         _switch_to_wal(connection)
         with connection:
             connection.execute("BEGIN IMMEDIATE")
             for version in range(_version(connection), VERSION):
-                for statement in _MIGRATIONS[version]:
-                    connection.execute(statement)
+                MIGRATIONS[version](connection)
                 connection.execute(f"PRAGMA user_version = {version + 1}")
+        if found:
+            _shrink(connection)
 
     def _refuse_newer(self, version: int) -> None:
         if version > VERSION:
@@ -131,9 +118,19 @@ def _version(connection: sqlite3.Connection) -> int:
     return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
+def _shrink(connection: sqlite3.Connection) -> None:
+    """Give back the room that a migration freed. If that fails, later runs will use it."""
+    with suppress(sqlite3.OperationalError):
+        query = "SELECT * FROM pragma_freelist_count, pragma_page_count"
+        free, pages = connection.execute(query).fetchone()
+        if free > pages * _WORTH_SHRINKING:
+            connection.execute("VACUUM")
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
 def _switch_to_wal(connection: sqlite3.Connection) -> None:
-    """This alone does not wait its turn when two instances start together."""
-    deadline = time.monotonic() + _PATIENCE_S
+    """Switch to write-ahead logging. SQLite does not wait for the lock here, so we do."""
+    deadline = time.monotonic() + _TIMEOUT_S
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL")

@@ -1,4 +1,4 @@
-"""Saved comparisons. Every method blocks, and raises `HistoryError` when the file is of no use.
+"""Saved runs. Every method blocks, and raises `HistoryError` when the file is of no use.
 
 The records of replies are imported only when needed: that takes longer than a search.
 """
@@ -15,7 +15,7 @@ from playground.storage.search import rows_of, span_of
 
 if TYPE_CHECKING:
     from playground.core.comparison import Comparison
-    from playground.storage.save_tracker import Change, SaveTracker, Ticket
+    from playground.storage.save_tracker import RunUpdate, RunVersion, SaveTracker
 
 _RECALLED = 500
 
@@ -37,22 +37,32 @@ class History:
     def __init__(self, path: Path) -> None:
         self.database = Database(path)
 
-    def save(self, change: "Change") -> "Ticket | None":
-        """None if the entry has been deleted, or written by another instance, since the ticket."""
+    def save(self, update: "RunUpdate") -> "RunVersion | None":
+        """Write an update. Return None if another instance has changed or deleted the run since."""
         from playground.storage import run_rows
 
         with self.database.transaction(write=True) as db:
-            return run_rows.write(db, change)
+            return run_rows.write(db, update)
 
     def load(self, number: int) -> "tuple[Comparison, SaveTracker]":
+        import msgspec
+
         from playground.storage import run_rows
+        from playground.storage.outline import Outline, read_comparison
+        from playground.storage.save_tracker import SaveTracker
 
         with self.database.transaction() as db:
-            _check_exists(db, number)
-            return run_rows.read(db, number)
+            _check_exists(db, number, "comparisons")
+            try:
+                run = run_rows.read(db, number)
+                outline = msgspec.json.decode(run.outline, type=Outline)
+                comparison = read_comparison(outline, run.replies, run.name, run.created)
+            except (msgspec.DecodeError, ValueError, LookupError, TypeError) as error:
+                raise UsageError(f"Entry {number} of history is damaged ({error}).") from None
+        return comparison, SaveTracker.of_saved(run.version, run.replies, run.outline)
 
     def find(self, query: str = "", limit: int = 100) -> list[Entry]:
-        """The latest that have a word beginning with each word of `query`."""
+        """Return the latest comparisons that have a word beginning with each word of `query`."""
         words = query.split()
         if words:
             self._index_unfinished()
@@ -71,28 +81,30 @@ class History:
     def rename(self, number: int, name: str) -> None:
         with self.database.transaction(write=True) as db:
             _check_exists(db, number)
-            db.execute("UPDATE comparisons SET name = ? WHERE id = ?", (name, number))
+            db.execute("UPDATE runs SET name = ? WHERE id = ?", (name, number))
             search.index(db, rows_of(number).start, name)
 
     def delete(self, number: int) -> None:
+        """Delete a run, and those of its messages that no other run holds."""
         with self.database.transaction(write=True) as db:
             _check_exists(db, number)
-            db.execute("DELETE FROM comparisons WHERE id = ?", (number,))
-            db.execute("DELETE FROM stretches WHERE reply BETWEEN ? AND ?", span_of(number))
+            db.execute("DELETE FROM runs WHERE id = ?", (number,))
+            db.execute("DELETE FROM token_chunks WHERE reply BETWEEN ? AND ?", span_of(number))
             for table in ("replies", "requests", "words"):
                 db.execute(f"DELETE FROM {table} WHERE rowid BETWEEN ? AND ?", span_of(number))
+            query = "DELETE FROM run_messages WHERE run = ? RETURNING message"
+            for (message,) in db.execute(query, (number,)).fetchall():
+                _delete_if_unused(db, message)
 
     def prompts(self) -> list[str]:
-        """Each once, the latest last."""
+        """Return the latest prompts that were typed, each once, with the newest last."""
         with self.database.transaction() as db:
-            rows = db.execute(
-                "SELECT prompt FROM requests WHERE prompt != '' ORDER BY created DESC LIMIT ?",
-                (_RECALLED,),
-            )
-            return list(dict.fromkeys(prompt for (prompt,) in rows))[::-1]
+            query = "SELECT prompt FROM requests WHERE recalled ORDER BY created DESC LIMIT ?"
+            messages = dict.fromkeys(prompt for (prompt,) in db.execute(query, (_RECALLED,)))
+            return [search.message_text(db, message) for message in reversed(messages)]
 
     def _index_unfinished(self) -> None:
-        """A reply is indexed as it ends, which one that is running or was killed has not."""
+        """Index the replies that are running or were killed. The others were as they ended."""
         query = "SELECT id FROM replies WHERE NOT indexed"
         with self.database.transaction() as db:
             if db.execute(query).fetchone() is None:
@@ -104,7 +116,14 @@ class History:
                 run_rows.index(db, row)
 
 
-def _check_exists(db: sqlite3.Connection, number: int) -> None:
-    query = "SELECT 1 FROM comparisons WHERE id = ?"
+def _check_exists(db: sqlite3.Connection, number: int, among: str = "runs") -> None:
+    query = f"SELECT 1 FROM {among} WHERE id = ?"
     if not 0 < number < 2**40 or db.execute(query, (number,)).fetchone() is None:
         raise UsageError(f"History has no entry {number}. playground history lists them.")
+
+
+def _delete_if_unused(db: sqlite3.Connection, message: int) -> None:
+    if db.execute("SELECT 1 FROM run_messages WHERE message = ?", (message,)).fetchone() is None:
+        search.unindex_message(db, message)
+        db.execute("DELETE FROM message_parts WHERE message = ?", (message,))
+        db.execute("DELETE FROM messages WHERE id = ?", (message,))

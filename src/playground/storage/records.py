@@ -1,52 +1,80 @@
-"""The parts of a saved comparison, which history and the JSON export share.
+"""The records of a saved reply, which history and the JSON export share.
 
 Users keep these for good: add fields with defaults, and change none. That goes for the classes
 of `core` that are named here too.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, TypeAlias, TypeVar, cast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Any, Literal, TypeAlias, cast
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
-from playground.config.lineups import lineup_table, read_lineup, read_params
+from playground.config.lineups import read_params
 from playground.config.validation import Location, Section
 from playground.core.capabilities import Probabilities
-from playground.core.comparison import Comparison
-from playground.core.conversation_tree import ConversationTree, Origin, Turn
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import FinishReason, Progress, Status, Token, ToolCall, Usage
-from playground.core.params import Params
+from playground.core.events import FinishReason, Progress, Status, Token, Usage
+from playground.core.messages import Message, PartKind
+from playground.core.params import Params, plain_params
 from playground.core.reply import Reply, Timing
-from playground.core.request import Continuation, Message, Mode, ModelRef, Request
+from playground.core.reply_part import ReplyPart
+from playground.core.request import (
+    AnyRequest,
+    BaseRequest,
+    Continuation,
+    Mode,
+    ModelRef,
+    ScoreRequest,
+)
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord
-from playground.formatting.results import outcome_json
 
-Item = TypeVar("Item")
 Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**31)]
 Moment: TypeAlias = Annotated[float, Meta(ge=0, lt=2**35)]
 
 _UNFINISHED = "This reply was still being written when it was last saved."
 
 
-class Asked(Struct):
+class SavedStart(Struct):
+    """A request's continuation or, if `alone`, the text that it scores."""
+
+    kept: str = ""
+    kept_ids: tuple[int, ...] = ()
+    given: str = ""
+    given_ids: tuple[int, ...] = ()
+    alone: bool = False
+
+
+class SavedRequest(Struct):
+    """A request without its messages, which each format keeps in its own way."""
+
     created: Moment
-    messages: Annotated[tuple[Message, ...], Meta(min_length=1)]
     mode: Mode
     prefill: str
-    start: Continuation | None
+    start: SavedStart | None
     sent: HttpRequestRecord | None
     fed: LocalPromptRecord | None
+
+
+class PartHeader(Struct, omit_defaults=True):
+    """A part of a reply, without its tokens."""
+
+    kind: Literal["text", "reasoning", "tool_call", "refusal"]
+    id: str | None = None
+    name: str = ""
+    provider_data: dict[str, Any] = field(default_factory=dict)
+
+
+SavedPart: TypeAlias = tuple[PartHeader, Iterable[Token]]
+
+
+class SavedCall(Struct):
+    name: str
+    arguments: str
 
 
 class _Error(Struct):
     kind: ErrorKind
     message: str
-
-
-class _Call(Struct):
-    name: str
-    arguments: str
 
 
 class _Timing(Struct):
@@ -55,15 +83,13 @@ class _Timing(Struct):
 
 
 class Outcome(Struct):
-    """A result of `run`, with more counts."""
+    """How a reply ended, and its figures that cannot be worked out from its tokens."""
 
     model: str
     params: dict[str, Any]
     status: Status
     finish_reason: FinishReason | None
     error: _Error | None
-    refusal: str | None
-    tool_calls: list[_Call]
     probabilities: Probabilities
     usage: Usage
     timing: _Timing
@@ -72,77 +98,72 @@ class Outcome(Struct):
     given_tokens: Count
 
 
-class _Turn(Struct):
-    result: Count
-    parent: Count | None
-    origin: Origin
-    source: Count | None
-    at: Count
-    scores: list[Count]
-    tinted_by: str | None
-
-
-class _Thread(Struct):
-    turns: list[_Turn]
-    shown: Count | None
-
-
-class Outline(Struct):
-    lineup: dict[str, Any]
-    threads: list[_Thread]
-
-
-def asked_record(reply: Reply) -> Asked:
-    request, record = reply.request, reply.request_record
+def request_of(reply: Reply) -> SavedRequest:
+    request, record, start = reply.request, reply.request_record, None
+    if isinstance(request, ScoreRequest):
+        start = SavedStart(given=request.text, alone=True)
+    elif text := request.continuation:
+        start = SavedStart(text.kept, text.kept_ids, text.forced, text.forced_ids)
     sent = record if isinstance(record, HttpRequestRecord) else None
     fed = record if isinstance(record, LocalPromptRecord) else None
-    return Asked(
-        reply.created, request.messages, request.mode, request.prefill, request.start, sent, fed
+    return SavedRequest(reply.created, request.mode, request.prefill, start, sent, fed)
+
+
+def outcome_of(reply: Reply) -> Outcome:
+    return Outcome(
+        str(reply.model),
+        plain_params(reply.request.params),
+        reply.status,
+        reply.finish_reason,
+        _Error(reply.error.kind, reply.error.message) if reply.error else None,
+        reply.probabilities,
+        reply.usage,
+        _Timing(reply.ttft_s, reply.tokens_per_s),
+        list(reply.notices),
+        reply.written,
+        reply.given,
     )
 
 
-def outcome_record(reply: Reply) -> dict[str, Any]:
-    counts = {"usage": reply.usage, "written_tokens": reply.written, "given_tokens": reply.given}
-    return outcome_json(reply) | counts
+def header_of(part: ReplyPart) -> PartHeader:
+    return PartHeader(cast(Any, part.kind.value), part.id or None, part.name, part.provider_data)
 
 
-def outline_record(comparison: Comparison, numbers: Mapping[Reply, int]) -> Outline:
-    threads = []
-    for tree in comparison.trees:
-        places: dict[Turn | None, int] = {turn: at for at, turn in enumerate(tree.turns)}
-        turns = [
-            _Turn(
-                numbers[turn.reply],
-                places.get(turn.parent),
-                turn.origin,
-                places.get(turn.source),
-                turn.at,
-                [numbers[score] for score in turn.scores.values()],
-                str(turn.tinted_by) if turn.tinted_by else None,
-            )
-            for turn in tree.turns
-        ]
-        threads.append(_Thread(turns, places.get(tree.current)))
-    return Outline(lineup_table(comparison.lineup), threads)
+def parts_before_typing(
+    reasoning: str,
+    reasoning_ids: Sequence[int],
+    answer: Iterable[Token] | None,
+    calls: Sequence[SavedCall],
+    refusal: str | None,
+) -> Iterator[SavedPart]:
+    """Yield the parts of a reply that was saved as separate fields, before it had any."""
+    if reasoning or reasoning_ids:
+        yield PartHeader("reasoning"), [Token.unscored(reasoning, reasoning_ids)]
+    if answer is not None:
+        yield PartHeader("text"), answer
+    for call in calls:
+        yield PartHeader("tool_call", name=call.name), [Token(call.arguments)]
+    if refusal:
+        yield PartHeader("refusal"), [Token(refusal)]
 
 
 def read_reply(
-    asked: Asked, outcome: Outcome, tokens: Iterable[Token], reasoning: str, ids: Sequence[int]
+    saved: SavedRequest, messages: Sequence[Message], outcome: Outcome, parts: Iterable[SavedPart]
 ) -> Reply:
     model = ModelRef.parse(outcome.model)
     params = cast(Params, read_params(Section(outcome.params, Location("a result", "params"))))
-    request = Request(model.name, asked.messages, asked.mode, asked.prefill, params, asked.start)
-    reply = Reply(model, request)
-    for token in tokens:
-        reply.give(token)
+    base = BaseRequest(model.name, tuple(messages), saved.mode, saved.prefill, params)
+    reply = Reply(model, _with_start(base, saved.start))
+    for header, tokens in parts:
+        part = reply.add_part(PartKind(header.kind))
+        part.id, part.name, part.provider_data = header.id or "", header.name, header.provider_data
+        for token in tokens:
+            reply.add_token(part, token)
     timing = Timing(outcome.timing.ttft_s, outcome.timing.tokens_per_s)
     reply.restore(outcome.written_tokens, outcome.given_tokens, timing)
-    reply.created, reply.request_record = asked.created, asked.sent or asked.fed
-    reply.reasoning, reply.reasoning_ids = [reasoning] * bool(reasoning), list(ids)
-    calls = enumerate(outcome.tool_calls)
-    reply.tool_calls = {at: ToolCall(at, call.name, call.arguments) for at, call in calls}
-    reply.refusal, reply.notices = outcome.refusal or "", outcome.notices
-    reply.usage, reply.probabilities = outcome.usage, outcome.probabilities
+    reply.created, reply.request_record = saved.created, saved.sent or saved.fed
+    reply.notices, reply.usage = outcome.notices, outcome.usage
+    reply.probabilities = outcome.probabilities
     reply.progress, reply.finish_reason = Progress(outcome.status), outcome.finish_reason
     reply.error = ModelError(outcome.error.kind, outcome.error.message) if outcome.error else None
     if reply.running:
@@ -151,35 +172,9 @@ def read_reply(
     return reply
 
 
-def read_comparison(
-    outline: Outline, replies: Sequence[Reply], name: str, created: float
-) -> Comparison:
-    """Raises `ValueError` or `UsageError` where the parts do not fit together."""
-    lineup = read_lineup(Section(outline.lineup, Location("its line-up")))
-    if len(lineup.panes) != len(outline.threads):
-        raise ValueError("it does not have one thread for each pane")
-    return Comparison(lineup, [_read_thread(t, replies) for t in outline.threads], name, created)
-
-
-def _read_thread(record: _Thread, replies: Sequence[Reply]) -> ConversationTree:
-    tree = ConversationTree()
-    for saved in record.turns:
-        parent, source = (
-            None if at is None else _pick(tree.turns, at) for at in (saved.parent, saved.source)
-        )
-        if source and source.parent is not parent:
-            raise ValueError("a turn branches from another conversation")
-        scores = {(score := _pick(replies, at)).model: score for at in saved.scores}
-        tinted_by = ModelRef.parse(saved.tinted_by) if saved.tinted_by else None
-        reply = _pick(replies, saved.result)
-        turn = Turn(reply, parent, saved.origin, source, saved.at, scores, tinted_by)
-        tree.add(turn, show=False)
-    if record.shown is not None:
-        tree.end_at(_pick(tree.turns, record.shown))
-    return tree
-
-
-def _pick(items: Sequence[Item], number: int) -> Item:
-    if number >= len(items):
-        raise ValueError(f"it refers to a turn or result {number} that does not come before")
-    return items[number]
+def _with_start(base: BaseRequest, start: SavedStart | None) -> AnyRequest:
+    if start is None:
+        return base.continuing(None)
+    if start.alone:
+        return base.scoring(start.given)
+    return base.continuing(Continuation(start.kept, start.kept_ids, start.given, start.given_ids))

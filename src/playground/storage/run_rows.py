@@ -1,106 +1,195 @@
-"""A comparison as rows of the history's tables, and back. The caller holds the transaction."""
+"""A run as rows of history's tables, and back. The caller holds the transaction."""
 
 import random
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 import msgspec
+from msgspec import Struct
 
-from playground.core.comparison import Comparison
-from playground.core.errors import UsageError
+from playground.core.events import Token
+from playground.core.messages import Message
 from playground.core.reply import Reply
+from playground.core.token_list import Columns
 from playground.storage import records, search
-from playground.storage.save_tracker import Change, Growth, SaveTracker, Ticket, TokenChunk, Words
+from playground.storage.message_rows import MessageRows
+from playground.storage.quoting import QuotedText, quote, unquote
+from playground.storage.save_tracker import ReplyUpdate, RunUpdate, RunVersion
 from playground.storage.search import rows_of, span_of
-
-View = TypeVar("View", TokenChunk, Words)
 
 _LONGEST_RECALLED = 100_000
 
 
-def write(db: sqlite3.Connection, change: Change) -> Ticket | None:
-    revision, now, models = random.getrandbits(62), time.time(), "\n".join(change.models)
-    if change.ticket is None:
+class TokenChunk(Struct):
+    """The tokens that one part of a reply gained between two saves."""
+
+    tokens: Columns
+
+
+class _Texts(Struct, array_like=True):
+    texts: list[str]
+
+
+class TextChunk(Struct):
+    """A `TokenChunk` read without its figures, which is far quicker."""
+
+    tokens: _Texts
+
+
+class _RequestRow(Struct):
+    request: records.SavedRequest
+    """The request, with the text of its `sent` or `fed` left empty."""
+    messages: list[int]
+    text: QuotedText
+
+
+class _ReplyRow(Struct):
+    outcome: records.Outcome
+    parts: list[records.PartHeader]
+
+
+class SavedRun(NamedTuple):
+    version: RunVersion
+    name: str
+    created: float
+    outline: str
+    replies: list[Reply]
+
+
+Chunk = TypeVar("Chunk", TokenChunk, TextChunk)
+
+
+def write(db: sqlite3.Connection, update: RunUpdate) -> RunVersion | None:
+    """Write an update, unless the run has been deleted or written to since it was last saved."""
+    run, revision, now = update.run, random.getrandbits(62), time.time()
+    models = "\n".join(run.models)
+    if update.version is None:
         (number,) = db.execute(
-            "INSERT INTO comparisons VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
-            (change.created, now, revision, change.name, change.title, models, change.outline),
+            "INSERT INTO runs (kind, created, updated, revision, name, title, models, outline)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, '') RETURNING id",
+            (run.kind, run.created, now, revision, run.name, run.title, models),
         ).fetchone()
-        search.index(db, rows_of(number).start, change.name)
+        search.index(db, rows_of(number).start, run.name)
     elif db.execute(
-        "UPDATE comparisons SET revision = ?, models = ?, outline = ?,"
-        " updated = iif(?, ?, updated) WHERE id = ? AND revision = ?",
-        (revision, models, change.outline, bool(change.growth), now, *change.ticket),
+        "UPDATE runs SET revision = ?, models = ?, updated = iif(?, ?, updated)"
+        " WHERE id = ? AND revision = ?",
+        (revision, models, bool(update.replies), now, *update.version),
     ).rowcount:
-        number = change.ticket.id
+        number = update.version.id
     else:
         return None
-    for growth in change.growth:
-        _grow(db, rows_of(number)[growth.number + 1], growth)
-    return Ticket(number, revision)
+    messages = MessageRows(db)
+    for reply in update.replies:
+        _write_update(db, messages, rows_of(number)[reply.number + 1], reply)
+    write_outline(db, messages, number, update.outline)
+    return RunVersion(number, revision)
 
 
-def read(db: sqlite3.Connection, number: int) -> tuple[Comparison, SaveTracker]:
-    query = "SELECT revision, name, created, outline FROM comparisons WHERE id = ?"
-    revision, name, created, outline = db.execute(query, (number,)).fetchone()
-    try:
-        ids = db.execute("SELECT id FROM replies WHERE id BETWEEN ? AND ?", span_of(number))
-        replies = [_read_reply(db, row) for (row,) in ids.fetchall()]
-        decoded = msgspec.json.decode(outline, type=records.Outline)
-        comparison = records.read_comparison(decoded, replies, name, created)
-    except (msgspec.DecodeError, ValueError, LookupError, TypeError) as error:
-        raise UsageError(f"Entry {number} of history is damaged ({error}).") from None
-    return comparison, SaveTracker.of_saved(Ticket(number, revision), replies, outline)
+def write_outline(db: sqlite3.Connection, messages: MessageRows, run: int, outline: str) -> None:
+    quoted = quote(outline, messages.sources(messages.system_prompts(run)), in_json=True)
+    db.execute("UPDATE runs SET outline = ? WHERE id = ?", (msgspec.json.encode(quoted), run))
 
 
-def _grow(db: sqlite3.Connection, row: int, growth: Growth) -> None:
-    if asked := growth.asked:
-        prompt = asked.messages[-1].text
-        recalled = prompt if len(prompt) <= _LONGEST_RECALLED and not asked.start else ""
-        values = (row, asked.created, recalled, msgspec.json.encode(asked))
-        db.execute("REPLACE INTO requests VALUES (?, ?, ?, ?)", values)
-    db.execute("REPLACE INTO replies VALUES (?, 0, ?)", (row, msgspec.json.encode(growth.outcome)))
-    stretches = ((row, msgspec.msgpack.encode(stretch)) for stretch in growth.stretches)
-    db.executemany("INSERT INTO stretches VALUES (NULL, ?, ?)", stretches)
-    if growth.ended:
-        index(db, row)
+def write_request(
+    db: sqlite3.Connection,
+    messages: MessageRows,
+    row: int,
+    request: records.SavedRequest,
+    conversation: Sequence[Message],
+) -> None:
+    ids, text = messages.add(search.run_of(row), conversation), ""
+    if sent := request.sent:
+        text, request = sent.body, msgspec.structs.replace(request, sent=replace(sent, body=""))
+    elif fed := request.fed:
+        text, request = fed.prompt, msgspec.structs.replace(request, fed=replace(fed, prompt=""))
+    record = _RequestRow(request, ids, quote(text, messages.sources(ids), in_json=bool(sent)))
+    prompt = conversation[-1]
+    typed = prompt.role == "user" and not request.start
+    recalled = typed and 0 < len(prompt.text) <= _LONGEST_RECALLED
+    values = (row, request.created, ids[-1], recalled, msgspec.json.encode(record))
+    db.execute("REPLACE INTO requests VALUES (?, ?, ?, ?, ?)", values)
+
+
+def write_outcome(
+    db: sqlite3.Connection, row: int, outcome: records.Outcome, parts: list[records.PartHeader]
+) -> None:
+    record = msgspec.json.encode(_ReplyRow(outcome, parts))
+    db.execute("REPLACE INTO replies VALUES (?, 0, ?)", (row, record))
+
+
+def write_tokens(db: sqlite3.Connection, row: int, part: int, tokens: Columns) -> None:
+    values = (row, part, msgspec.msgpack.encode(TokenChunk(tokens)))
+    db.execute("INSERT INTO token_chunks (reply, part, data) VALUES (?, ?, ?)", values)
 
 
 def index(db: sqlite3.Connection, row: int) -> None:
-    with suppress(msgspec.DecodeError):  # opening it will say so, and the others can still be found
+    """Put a reply into the search index."""
+    # Opening a damaged reply will say so, and the others can still be found.
+    with suppress(msgspec.DecodeError):
         search.index(db, row, _searchable(db, row))
     db.execute("UPDATE replies SET indexed = 1 WHERE id = ?", (row,))
 
 
+def read(db: sqlite3.Connection, number: int) -> SavedRun:
+    query = "SELECT revision, name, created, outline FROM runs WHERE id = ?"
+    revision, name, created, quoted = db.execute(query, (number,)).fetchone()
+    messages = MessageRows(db)
+    rows = db.execute("SELECT id FROM replies WHERE id BETWEEN ? AND ?", span_of(number))
+    replies = [_read_reply(db, messages, row) for (row,) in rows.fetchall()]
+    outline = unquote(msgspec.json.decode(quoted, type=QuotedText), messages.content_of, True)
+    return SavedRun(RunVersion(number, revision), name, created, outline, replies)
+
+
+def _write_update(
+    db: sqlite3.Connection, messages: MessageRows, row: int, update: ReplyUpdate
+) -> None:
+    if update.request:
+        write_request(db, messages, row, *update.request)
+    write_outcome(db, row, update.outcome, update.parts)
+    for part, tokens in update.new_tokens:
+        write_tokens(db, row, part, tokens)
+    if update.ended:
+        index(db, row)
+
+
 def _searchable(db: sqlite3.Connection, row: int) -> str:
-    asked, outcome = _read_ends(db, row)
-    text, reasoning = [], []
-    for stretch in _stretches(db, row, Words):
-        text.append("".join(stretch.tokens.texts))
-        reasoning.append(stretch.reasoning)
-    system = [message.text for message in asked.messages if message.role == "system"]
-    parts = (asked.messages[-1].text, asked.prefill + "".join(text), "".join(reasoning), *system)
-    return "\n".join((*parts, outcome.model))
+    request, reply = _read_records(db, row)
+    texts = {"text": request.request.prefill}
+    for number, header in enumerate(reply.parts):
+        chunks = _chunks(db, row, number, TextChunk)
+        text = "".join("".join(chunk.tokens.texts) for chunk in chunks)
+        called = f" {header.name} " if header.name else ""
+        texts[header.kind] = texts.get(header.kind, "") + called + text
+    return "\n".join((*texts.values(), reply.outcome.model))
 
 
-def _read_ends(db: sqlite3.Connection, row: int) -> tuple[records.Asked, records.Outcome]:
-    query = "SELECT asked, outcome FROM requests JOIN replies USING (id) WHERE id = ?"
-    asked, outcome = db.execute(query, (row,)).fetchone()
+def _read_records(db: sqlite3.Connection, row: int) -> tuple[_RequestRow, _ReplyRow]:
+    query = "SELECT record, outcome FROM requests JOIN replies USING (id) WHERE id = ?"
+    request, reply = db.execute(query, (row,)).fetchone()
     decode = msgspec.json.decode
-    return decode(asked, type=records.Asked), decode(outcome, type=records.Outcome)
+    return decode(request, type=_RequestRow), decode(reply, type=_ReplyRow)
 
 
-def _stretches(db: sqlite3.Connection, row: int, view: type[View]) -> Iterator[View]:
-    for (data,) in db.execute("SELECT data FROM stretches WHERE reply = ? ORDER BY id", (row,)):
+def _chunks(db: sqlite3.Connection, row: int, part: int, view: type[Chunk]) -> Iterator[Chunk]:
+    query = "SELECT data FROM token_chunks WHERE reply = ? AND part = ? ORDER BY id"
+    for (data,) in db.execute(query, (row, part)):
         yield msgspec.msgpack.decode(data, type=view)
 
 
-def _read_reply(db: sqlite3.Connection, row: int) -> Reply:
-    thoughts = [(s.reasoning, s.reasoning_ids) for s in _stretches(db, row, Words)]
-    tokens = (
-        token for stretch in _stretches(db, row, TokenChunk) for token in stretch.tokens.tokens()
-    )
-    reasoning, ids = "".join(t for t, _ in thoughts), [i for _, ids in thoughts for i in ids]
-    return records.read_reply(*_read_ends(db, row), tokens, reasoning, ids)
+def _read_reply(db: sqlite3.Connection, messages: MessageRows, row: int) -> Reply:
+    def tokens_of(part: int) -> Iterator[Token]:
+        for chunk in _chunks(db, row, part, TokenChunk):
+            yield from chunk.tokens.tokens()
+
+    stored, reply = _read_records(db, row)
+    request = stored.request
+    text = unquote(stored.text, messages.content_of, in_json=bool(request.sent))
+    request.sent = replace(request.sent, body=text) if request.sent else None
+    request.fed = replace(request.fed, prompt=text) if request.fed else None
+    conversation = [messages.get(message_id) for message_id in stored.messages]
+    parts = ((header, tokens_of(number)) for number, header in enumerate(reply.parts))
+    return records.read_reply(request, conversation, reply.outcome, parts)

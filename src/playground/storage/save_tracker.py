@@ -1,125 +1,124 @@
-"""What history already has of a comparison, so that only the rest is written."""
+"""Tracking what history already has of a run, so that only the rest is written."""
 
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import zip_longest
+from typing import NamedTuple
 
-import msgspec
-
-from playground.core.comparison import Comparison
+from playground.core.messages import Message
 from playground.core.reply import Reply
 from playground.core.token_list import Columns
 from playground.storage import records
 
-_MOST_TOKENS = 4096
+_MOST_TOKENS_IN_A_CHUNK = 4096
 
 
-class TokenChunk(msgspec.Struct):
-    """What a reply gained between two saves."""
+class Run(NamedTuple):
+    """One entry of history: some replies, and an outline of how they belong together."""
 
-    tokens: Columns
-    reasoning: str
-    reasoning_ids: list[int]
-
-
-class _Texts(msgspec.Struct, array_like=True):
-    texts: list[str]
-
-
-class Words(msgspec.Struct):
-    """A stretch without its figures, which is far quicker to read."""
-
-    tokens: _Texts
-    reasoning: str
-    reasoning_ids: list[int]
+    kind: str
+    """Says how to read the outline. The panes' runs are of the kind "comparison"."""
+    name: str
+    title: str
+    """What the run is listed as while it has no name."""
+    models: list[str]
+    created: float
+    replies: Iterable[Reply]
+    outline: Callable[[Mapping[Reply, int]], str]
+    """Writes the outline as JSON, given the number under which each reply is saved."""
 
 
-class _Mark(NamedTuple):
-    tokens: int = 0
-    reasoning: int = 0
-    reasoning_ids: int = 0
-    asked: object = None
+class RunVersion(NamedTuple):
+    id: int
+    revision: int
+    """Changes with every write, and so tells whether anyone else has written there since."""
+
+
+class _Extent(NamedTuple):
+    """How far a reply has got. It only ever grows, so two extents tell what is new."""
+
+    token_counts: tuple[int, ...] = ()
+    request: object = None
     state: object = None
 
 
-class Growth(NamedTuple):
+class ReplyUpdate(NamedTuple):
     number: int
-    asked: records.Asked | None
-    """None if it has not changed."""
-    outcome: dict[str, Any]
-    stretches: list[TokenChunk]
+    request: tuple[records.SavedRequest, tuple[Message, ...]] | None
+    """The request and its messages, or None if they have not changed."""
+    outcome: records.Outcome
+    parts: list[records.PartHeader]
+    new_tokens: list[tuple[int, Columns]]
+    """Chunks of tokens, each after the number of its part."""
     ended: bool
 
 
-class Ticket(NamedTuple):
-    id: int
-    revision: int
-    """Tells whether anyone else has written there since."""
-
-
 @dataclass(frozen=True)
-class Change:
-    """Shares nothing that can still change, so another thread may write it."""
+class RunUpdate:
+    """What is to be written. It shares nothing that can still change, so any thread may do it."""
 
-    ticket: Ticket | None
-    name: str
-    title: str
-    models: list[str]
-    created: float
-    outline: bytes
-    growth: list[Growth]
-    marks: dict[Reply, _Mark]
+    version: RunVersion | None
+    run: Run
+    outline: str
+    replies: list[ReplyUpdate]
+    extents: dict[Reply, _Extent]
 
 
 @dataclass
 class SaveTracker:
-    ticket: Ticket | None = None
+    version: RunVersion | None = None
+    """The run's place in history, or None until it has been saved."""
     _numbers: dict[Reply, int] = field(default_factory=dict)
-    _marks: dict[Reply, _Mark] = field(default_factory=dict)
-    _outline: bytes = b""
+    _extents: dict[Reply, _Extent] = field(default_factory=dict)
+    _outline: str = ""
 
     @classmethod
-    def of_saved(cls, ticket: Ticket, replies: list[Reply], outline: bytes) -> "SaveTracker":
+    def of_saved(cls, version: RunVersion, replies: list[Reply], outline: str) -> "SaveTracker":
         numbers = {reply: number for number, reply in enumerate(replies)}
-        return cls(ticket, numbers, {reply: _mark(reply) for reply in replies}, outline)
+        return cls(version, numbers, {reply: _extent(reply) for reply in replies}, outline)
 
-    def change(self, comparison: Comparison) -> Change | None:
-        for reply in comparison.replies():
+    def unsaved(self, run: Run) -> RunUpdate | None:
+        """Return what history lacks of `run`, or None if it lacks nothing."""
+        for reply in run.replies:
             self._numbers.setdefault(reply, len(self._numbers))
-        marks = {r: mark for r in self._numbers if (mark := _mark(r)) != self._marks.get(r)}
-        outline = msgspec.json.encode(records.outline_record(comparison, self._numbers))
-        if not self._numbers or (not marks and outline == self._outline):
+        extents = {r: now for r in self._numbers if (now := _extent(r)) != self._extents.get(r)}
+        outline = run.outline(self._numbers)
+        if not self._numbers or (not extents and outline == self._outline):
             return None
-        models = [*dict.fromkeys(str(pane.model) for pane, _ in comparison.open_panes())]
-        growth = [self._growth(reply, mark) for reply, mark in marks.items()]
-        title = Comparison(comparison.lineup, comparison.trees).title
-        return Change(
-            self.ticket, comparison.name, title, models, comparison.created, outline, growth, marks
-        )
+        replies = [self._update_of(reply, extent) for reply, extent in extents.items()]
+        return RunUpdate(self.version, run, outline, replies, extents)
 
-    def settle(self, change: Change, ticket: Ticket) -> None:
-        self.ticket, self._outline = ticket, change.outline
-        self._marks |= change.marks
+    def mark_saved(self, update: RunUpdate, version: RunVersion) -> None:
+        self.version, self._outline = version, update.outline
+        self._extents |= update.extents
 
     def forget(self) -> None:
-        """The next change will be all of it, as a new entry."""
-        self.ticket, self._marks, self._outline = None, {}, b""
+        """Have the next update hold the whole run, as a new entry."""
+        self.version, self._extents, self._outline = None, {}, ""
 
-    def _growth(self, reply: Reply, now: _Mark) -> Growth:
-        before = self._marks.get(reply, _Mark())
-        stretches = [
-            TokenChunk(reply.tokens.columns(at, min(now.tokens, at + _MOST_TOKENS)), "", [])
-            for at in range(before.tokens, now.tokens, _MOST_TOKENS)
+    def _update_of(self, reply: Reply, now: _Extent) -> ReplyUpdate:
+        before = self._extents.get(reply, _Extent())
+        counts = zip_longest(before.token_counts, now.token_counts, fillvalue=0)
+        new_tokens = [
+            (number, reply.parts[number].columns(at, min(end, at + _MOST_TOKENS_IN_A_CHUNK)))
+            for number, (start, end) in enumerate(counts)
+            for at in range(start, end, _MOST_TOKENS_IN_A_CHUNK)
         ]
-        reasoning = "".join(reply.reasoning[before.reasoning :])
-        if (ids := reply.reasoning_ids[before.reasoning_ids :]) or reasoning:
-            stretches.append(TokenChunk(reply.tokens.columns(0, 0), reasoning, ids))
-        asked = None if now.asked == before.asked else records.asked_record(reply)
-        outcome = records.outcome_record(reply)
-        return Growth(self._numbers[reply], asked, outcome, stretches, not reply.running)
+        request = (records.request_of(reply), reply.request.messages)
+        return ReplyUpdate(
+            self._numbers[reply],
+            None if now.request == before.request else request,
+            records.outcome_of(reply),
+            [records.header_of(part) for part in reply.parts],
+            new_tokens,
+            not reply.running,
+        )
 
 
-def _mark(reply: Reply) -> _Mark:
-    calls = tuple(reply.tool_calls.values())
-    state = (reply.status, reply.usage, len(reply.notices), reply.refusal, calls)
-    asked = (reply.request, reply.request_record)
-    return _Mark(len(reply.tokens), len(reply.reasoning), len(reply.reasoning_ids), asked, state)
+def _extent(reply: Reply) -> _Extent:
+    headers = [(part.id, part.name, part.provider_data) for part in reply.parts]
+    return _Extent(
+        tuple(part.token_count for part in reply.parts),
+        (reply.request, reply.request_record),
+        (reply.status, reply.usage, len(reply.notices), headers),
+    )

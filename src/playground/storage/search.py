@@ -1,9 +1,9 @@
-"""The full-text index of history: a row for each comparison's name, and one for each reply."""
+"""The full-text index of history: a row for each run's name, each reply and each message."""
 
 import re
 import sqlite3
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 _ROW_BITS = 20
 _MOST_WORDS = 32
@@ -25,46 +25,84 @@ class _Folding(dict[int, str]):
 _FOLDED = _Folding()
 
 
-def rows_of(comparison: int) -> range:
-    """A row's id holds its comparison's, so that a search needs no join."""
-    return range(comparison << _ROW_BITS, (comparison + 1) << _ROW_BITS)
+def rows_of(run: int) -> range:
+    """Return the ids of a run's rows. Each holds the run's own id, so a search needs no join."""
+    return range(run << _ROW_BITS, (run + 1) << _ROW_BITS)
 
 
-def span_of(comparison: int) -> tuple[int, int]:
-    """For BETWEEN."""
-    return rows_of(comparison)[0], rows_of(comparison)[-1]
+def span_of(run: int) -> tuple[int, int]:
+    """Return the first and the last id of a run's rows, for BETWEEN."""
+    return rows_of(run)[0], rows_of(run)[-1]
+
+
+def run_of(row: int) -> int:
+    return row >> _ROW_BITS
 
 
 def index(db: sqlite3.Connection, row: int, text: str) -> None:
+    """Put a run's name or a reply's text into the index, in place of what the row had."""
     db.execute("DELETE FROM words WHERE rowid = ?", (row,))
     if text:
         db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (row, _spaced(text)))
 
 
+def index_message(db: sqlite3.Connection, message: int) -> None:
+    values = (message, _spaced(message_text(db, message)))
+    db.execute("INSERT INTO message_words (rowid, text) VALUES (?, ?)", values)
+
+
+def unindex_message(db: sqlite3.Connection, message: int) -> None:
+    """Take a message out of the index, which keeps no text and so has to be given it again."""
+    query = "INSERT INTO message_words (message_words, rowid, text) VALUES ('delete', ?, ?)"
+    db.execute(query, (message, _spaced(message_text(db, message))))
+
+
+def message_text(db: sqlite3.Connection, message: int) -> str:
+    query = "SELECT content FROM message_parts WHERE message = ? AND kind != 'image' ORDER BY id"
+    return "\n".join(content for (content,) in db.execute(query, (message,)))
+
+
 def condition(words: Sequence[str]) -> tuple[str, list[str]]:
-    """SQL on a comparison's `id`. The words are quoted, so none is an operator."""
+    """Return SQL on a run's `id`, and its arguments. Words are quoted, so none is an operator."""
     if not words:
         return "1", []
     # Punctuation alone is not indexed, so it would match nothing.
     sought = [word for word in words if re.search(r"[^\W_]", word)] or words
     phrases = ['"' + _spaced(word).replace('"', '""') + '"*' for word in sought[:_MOST_WORDS]]
-    select = f"SELECT rowid >> {_ROW_BITS} FROM words WHERE words MATCH ?"
-    return f"id IN ({' INTERSECT '.join([select] * len(phrases))})", phrases
+    has_word = (
+        f"id IN (SELECT rowid >> {_ROW_BITS} FROM words WHERE words MATCH ? UNION ALL"
+        " SELECT run FROM message_words JOIN run_messages ON message = message_words.rowid"
+        " WHERE message_words MATCH ?)"
+    )
+    arguments = [phrase for phrase in phrases for _ in range(2)]
+    return " AND ".join([has_word] * len(phrases)), arguments
 
 
-def excerpt(db: sqlite3.Connection, comparison: int, words: Sequence[str]) -> str:
-    """Around the longest word. FTS5's own `snippet` would run the search again for each entry."""
+def excerpt(db: sqlite3.Connection, run: int, words: Sequence[str]) -> str:
+    """Return the text around the longest word. FTS5's `snippet` would search again for each run."""
     if not words:
         return ""
     sought = _spaced(max(words, key=len)).translate(_FOLDED)
-    rows = rows_of(comparison)
-    query = "SELECT text FROM words WHERE rowid BETWEEN ? AND ?"
-    for (text,) in db.execute(query, (rows[1], rows[-1])):
+    for text in _texts(db, run):
         if (at := text.translate(_FOLDED).find(sought)) >= 0:
             start = max(0, at - _BEFORE)
             shown = " ".join(text[start : start + _SHOWN].replace(_GAP, "").split())
             return f"…{shown}" if start else shown
     return ""
+
+
+def _texts(db: sqlite3.Connection, run: int) -> Iterator[str]:
+    """Yield each reply of a run, after its prompt if that is new, and then its other messages."""
+    seen = set()
+    query = (
+        "SELECT prompt, text FROM requests JOIN words ON words.rowid = id WHERE id BETWEEN ? AND ?"
+    )
+    for prompt, reply in db.execute(query, span_of(run)):
+        yield reply if prompt in seen else f"{_spaced(message_text(db, prompt))}\n{reply}"
+        seen.add(prompt)
+    for (message,) in db.execute("SELECT message FROM run_messages WHERE run = ?", (run,)):
+        if message not in seen:
+            yield _spaced(message_text(db, message))
 
 
 def _spaced(text: str) -> str:

@@ -1,4 +1,4 @@
-"""What an instance of the app has in front of it, to put back at the next start."""
+"""The panes and the draft prompt of an instance of the app, to put back at the next start."""
 
 import sqlite3
 import time
@@ -24,13 +24,15 @@ class SavedSession(NamedTuple):
 
 
 class SessionSlot:
+    """One running instance's row of the table `desks`."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._number = 0
         self._lock: sqlite3.Connection | None = None
 
     def take(self) -> SavedSession | None:
-        """Sit at one that no running instance has. One that was cut off comes first."""
+        """Take a slot that no running instance has, a crashed one first, and return it."""
         with self._database.transaction() as db:
             query = "SELECT id, lineup, draft, comparison, tidy FROM desks"
             rows = {r[0]: r[1:] for r in db.execute(f"{query} ORDER BY tidy, updated DESC")}
@@ -51,20 +53,20 @@ class SessionSlot:
             values = (self._number, time.time(), tidy, comparison, table, draft)
             db.execute("REPLACE INTO desks VALUES (?, ?, ?, ?, ?, ?)", values)
 
-    def leave(self) -> None:
+    def release(self) -> None:
         if self._lock:
             self._lock.close()
         self._lock = None
 
     def _claim(self, number: int) -> bool:
-        """SQLite's lock on an empty file works on every platform, and ends with its process."""
+        """Lock a slot. SQLite's lock on a file works everywhere, and ends with its process."""
         path = self._database.path.with_name(f"desk-{number}.lock")
         try:
             self._lock = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
             self._lock.execute("PRAGMA journal_mode = OFF")
             self._lock.execute("BEGIN EXCLUSIVE")
         except sqlite3.Error as error:
-            self.leave()
+            self.release()
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
                 raise HistoryError(f"Cannot use {path}: {error}.") from None
         return self._lock is not None

@@ -11,6 +11,7 @@ from playground.config.settings import Config
 from playground.config.themes import (
     DEFAULT_THEME,
     Theme,
+    bundled_theme,
     derive_theme,
     read_theme,
     theme_files,
@@ -60,4 +61,4 @@ class Themes:
         # No tint is sure to be legible on unknown colours, so doubt is underlined instead.
         own = BUILTIN_THEMES[name]
         own = replace(own, variables={**own.variables, "border": "ansi_default"})
-        return own, Styles(read_theme(bundled("themes") / "dark.toml"), no_color=True)
+        return own, Styles(bundled_theme(DEFAULT_THEME), no_color=True)

@@ -1,19 +1,23 @@
 """A whole comparison as one JSON file, which loses nothing and can be opened again."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from playground.config.files import decode_text, read_bytes
 from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
 from playground.core.events import Alternative, Token
 from playground.core.limits import LARGEST_IMPORT
+from playground.core.messages import Message, Part, Role
 from playground.core.reply import Reply
-from playground.formatting.results import token_json
+from playground.formatting.results import outcome_json, part_json, token_json
 from playground.storage import records
+from playground.storage.outline import Outline, outline_of, read_comparison
 from playground.storage.records import Count
 
 VERSION = 1
@@ -39,15 +43,32 @@ class _Token(Struct, gc=False):
     top_ids: tuple[Count, ...] = ()
 
 
+class _Message(Struct):
+    role: Role
+    text: str
+    parts: tuple[Part, ...] | None = None
+
+
+class _Request(records.SavedRequest):
+    messages: Annotated[list[_Message], Meta(min_length=1)]
+
+
+class _Part(records.PartHeader, kw_only=True):
+    tokens: list[msgspec.Raw]
+
+
 class _Result(records.Outcome):
-    request: records.Asked
+    request: _Request
+    refusal: str | None
+    tool_calls: list[records.SavedCall]
     reasoning: str
     reasoning_ids: list[Count]
     tokens: list[msgspec.Raw]
-    """Read one at a time: all at once, they would take several times the file's size."""
+    """The answer's tokens. Decoded all at once, they would take several times the file's size."""
+    parts: list[_Part] | None = None
 
 
-class _Document(records.Outline):
+class _Document(Outline):
     name: str
     created: records.Moment
     results: list[_Result]
@@ -60,12 +81,12 @@ class _Versioned(Struct):
 
 def write_document(comparison: Comparison) -> str:
     replies = list(dict.fromkeys(comparison.replies()))
-    outline = records.outline_record(comparison, {reply: at for at, reply in enumerate(replies)})
+    outline = outline_of(comparison, {reply: at for at, reply in enumerate(replies)})
     document = {
         "version": VERSION,
         "name": comparison.name,
         "created": comparison.created,
-        **msgspec.structs.asdict(outline),
+        **asdict(outline),
         "results": [_result(reply) for reply in replies],
     }
     return msgspec.json.encode(document).decode() + "\n"
@@ -76,47 +97,62 @@ def open_document(path: Path) -> Comparison:
 
 
 def read_document(data: bytes, source: str) -> Comparison:
-    if not data.startswith(b"{") or b"\0" in data[:2]:  # an editor or a shell has encoded it
-        data = decode_text(data, source).encode()
+    text = decode_text(data, source)
     try:
-        head = msgspec.json.decode(data, type=_Versioned)
+        head = msgspec.json.decode(text, type=_Versioned)
         if head.version > VERSION:
             raise ValueError(f"its version is newer than {VERSION}. Upgrade playground to read it")
         if not head.lineup:
             raise ValueError("it has no line-up. Open a file that playground export wrote")
-        document = msgspec.json.decode(data, type=_Document)
+        document = msgspec.json.decode(text, type=_Document)
         replies = [_read_result(result) for result in document.results]
-        return records.read_comparison(document, replies, document.name, document.created)
-    except (msgspec.DecodeError, ValueError, RecursionError, UsageError) as error:
+        return read_comparison(document, replies, document.name, document.created)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise UsageError(f"Cannot open {source}: {str(error).rstrip('.')}.") from None
 
 
 def _result(reply: Reply) -> dict[str, Any]:
-    tokens = list(reply.tokens)  # first, since the reply may still be growing
-    return records.outcome_record(reply) | {
-        "request": records.asked_record(reply),
-        "text": "".join(token.text for token in tokens),
-        "reasoning": "".join(reply.reasoning),
+    parts = [part_json(part, _token) for part in list(reply.parts)]  # first: it may be growing
+    answer = [part for part in parts if part["kind"] == "text"]
+    messages = [_Message(each.role, each.text, each.parts) for each in reply.request.messages]
+    return {
+        **outcome_json(reply),
+        **asdict(records.outcome_of(reply)),
+        "request": _Request(**asdict(records.request_of(reply)), messages=messages),
+        "text": "".join(part["text"] for part in answer),
+        "reasoning": reply.reasoning_text,
         "reasoning_ids": reply.reasoning_ids,
-        "tokens": [msgspec.Raw(msgspec.json.encode(_token(token))) for token in tokens],
+        "tokens": [token for part in answer for token in part["tokens"]],
+        "parts": parts,
     }
 
 
-def _token(token: Token) -> dict[str, Any]:
+def _token(token: Token) -> msgspec.Raw:
     rest = {"note": token.note, "more_ids": token.more_ids, "top_ids": token.top_ids}
-    return token_json(token) | {key: value for key, value in rest.items() if value}
+    fields = token_json(token) | {key: value for key, value in rest.items() if value}
+    return msgspec.Raw(msgspec.json.encode(fields))
 
 
 def _read_result(result: _Result) -> Reply:
-    tokens = (_read_token(msgspec.json.decode(raw, type=_Token)) for raw in result.tokens)
-    return records.read_reply(
-        result.request, result, tokens, result.reasoning, result.reasoning_ids
-    )
+    messages = [
+        Message.of(each.role, each.text) if each.parts is None else Message(each.role, each.parts)
+        for each in result.request.messages
+    ]
+    parts: Iterable[records.SavedPart]
+    if result.parts is None:
+        answer = map(_read_token, result.tokens) if result.tokens else None
+        parts = records.parts_before_typing(
+            result.reasoning, result.reasoning_ids, answer, result.tool_calls, result.refusal
+        )
+    else:
+        parts = ((part, map(_read_token, part.tokens)) for part in result.parts)
+    return records.read_reply(result.request, messages, result, parts)
 
 
-def _read_token(saved: _Token) -> Token:
+def _read_token(raw: msgspec.Raw) -> Token:
+    saved = msgspec.json.decode(raw, type=_Token)
     if saved.top_ids and len(saved.top_ids) != len(saved.top):
         raise ValueError("a token does not have one id for each alternative")
     top = tuple(Alternative(other.text, other.logprob) for other in saved.top)
-    fields: dict[str, Any] = msgspec.structs.asdict(saved) | {"top": top}
+    fields: dict[str, Any] = asdict(saved) | {"top": top}
     return Token(**fields)

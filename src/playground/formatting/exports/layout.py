@@ -9,9 +9,10 @@ from playground.core.params import describe_params
 from playground.core.reply import Reply
 from playground.core.request import Mode
 from playground.formatting.summary import (
-    call_words,
     figures,
+    message_words,
     place_words,
+    remarks,
     score_words,
     settings_words,
     status_words,
@@ -24,9 +25,11 @@ class Section(NamedTuple):
     shown: bool
     """Whether it is on the path that the pane showed."""
     system: str
+    earlier: list[tuple[str, str]]
+    """The role and the text of each message that came with the prompt, before it."""
     prompt: str
     lead: str
-    """What the reply goes on from."""
+    """The text that the reply goes on from: a prefill, or a completion's prompt."""
     facts: str
     remarks: list[str]
 
@@ -40,7 +43,9 @@ class Column(NamedTuple):
 def columns(comparison: Comparison) -> Iterator[Column]:
     pairs = zip(comparison.lineup.panes, comparison.trees, strict=True)
     for number, (pane, tree) in enumerate(pairs, 1):
-        words = [str(pane.model), *describe_params(pane.overrides), *["closed"] * pane.closed]
+        words = [str(pane.model), *describe_params(pane.overrides)]
+        if pane.closed:
+            words.append("closed")
         turns = sorted(tree.turns, key=lambda turn: len(turn.lineage))
         if turns:
             sections = [_section(tree, turn, turn.reply.model != pane.model) for turn in turns]
@@ -55,16 +60,16 @@ def score_line(score: Reply) -> str:
 def _section(tree: ConversationTree, turn: Turn, other_model: bool) -> Section:
     reply, request = turn.reply, turn.reply.request
     chat = request.mode is Mode.CHAT
+    heading = place_words(tree, turn)
     facts = [status_words(reply), figures(reply, 0), *settings_words(reply)]
-    remarks = [f"Tool call: {call_words(call)}" for call in list(reply.tool_calls.values())]
-    remarks += [f"Refused: {reply.refusal}"] * bool(reply.refusal) + reply.notices
     return Section(
         turn,
-        place_words(tree, turn) + f" · from {reply.model}" * other_model,
+        f"{heading} · from {reply.model}" if other_model else heading,
         turn in tree.path,
-        request.messages[0].text if request.messages[0].role == "system" else "",
-        turn.prompt * chat,
-        turn.prompt * (not chat) + request.prefill,
+        request.system,
+        [(message.role, message_words(message)) for message in turn.earlier_messages],
+        message_words(turn.message) if chat else "",
+        request.prefill if chat else turn.prompt + request.prefill,
         " · ".join(filter(None, facts)),
-        remarks + ([reply.error.message] if reply.error else []),
+        remarks(reply),
     )

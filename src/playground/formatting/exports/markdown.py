@@ -23,10 +23,11 @@ def _blocks(section: Section, new_system: bool) -> Iterator[str]:
     reply = section.turn.reply
     yield f"### {_span(section.heading)}"
     for label, text in (
-        ("System", section.system * new_system),
+        ("System", section.system if new_system else ""),
+        *((f"Earlier, {role}", text) for role, text in section.earlier),
         ("Prompt", section.prompt),
         ("Going on from", section.lead),
-        ("Reasoning", "".join(reply.reasoning)),
+        ("Reasoning", reply.reasoning_text),
         ("Reply", reply.text),
     ):
         if text:
@@ -37,7 +38,7 @@ def _blocks(section: Section, new_system: bool) -> Iterator[str]:
 
 
 def _span(text: str) -> str:
-    """Bare if it is harmless. Otherwise as code, since even a bare address may become a link."""
+    """Return `text` bare if it is harmless, or else as code: even an address may become a link."""
     text = one_line(text)
     if re.fullmatch(r"[^\W\d_](?:[^\W_]|[ ·,;?%()\"'-]|\.(?![^\W\d])|:(?= )|(?<=\w)/)*", text):
         return text

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,17 +11,15 @@ import jinja2
 from playground.analysis.confidence import (
     RAMP_LABELS,
     format_percent,
-    listed_rows,
     ramp_step,
-    remaining_mass,
 )
-from playground.config.files import bundled
-from playground.config.themes import read_theme
+from playground.config.themes import bundled_theme
 from playground.core.comparison import Comparison
 from playground.core.events import Token
 from playground.core.reply import Reply
-from playground.core.text import printable, spell_out
+from playground.core.text import printable
 from playground.formatting.exports.layout import columns, score_line
+from playground.formatting.token_card import facts, shares
 
 _HERE = Path(__file__).parent
 
@@ -36,7 +33,7 @@ def write_page(comparison: Comparison) -> str:
     return environment.from_string((_HERE / "page.html").read_text(encoding="utf-8")).render(
         title=comparison.title or "playground",
         columns=list(columns(comparison)),
-        themes={name: read_theme(bundled("themes") / f"{name}.toml") for name in ("light", "dark")},
+        themes={name: bundled_theme(name) for name in ("light", "dark")},
         legend=RAMP_LABELS,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -44,7 +41,7 @@ def write_page(comparison: Comparison) -> str:
 
 
 def _spans(reply: Reply) -> Iterator[tuple[str, str, str]]:
-    """Each token's text, its class, and what its card says."""
+    """Yield each token's text, its class, and what its card says."""
     for token in reply.tokens:
         step = 0 if token.logprob is None else ramp_step(token.logprob)
         text = printable(token.text)
@@ -53,12 +50,7 @@ def _spans(reply: Reply) -> Iterator[tuple[str, str, str]]:
 
 
 def _card(token: Token) -> str:
-    rows = listed_rows(token)
-    shares = [(spell_out(text), math.exp(logprob), marked) for text, logprob, marked in rows]
-    shares += [("all others", remaining_mass(row.logprob for row in rows), False)] * bool(rows)
-    facts = [token.note or "No probability was reported."]
-    if token.logprob is not None:
-        facts = [f"logprob {token.logprob:.3f}", *[f"rank {token.rank}"] * bool(token.rank)]
-        facts += [] if token.entropy is None else [f"entropy {token.entropy:.2f} nats"]
-    lines = [(name, format_percent(p), round(p, 3), int(marked)) for name, p, marked in shares]
-    return json.dumps([" · ".join(facts), *lines], ensure_ascii=False, separators=(",", ":"))
+    rows = [
+        (name, format_percent(p), round(p, 3), int(chosen)) for name, p, chosen in shares(token)
+    ]
+    return json.dumps([facts(token), *rows], ensure_ascii=False, separators=(",", ":"))

@@ -35,6 +35,6 @@ def write_csv(comparison: Comparison) -> str:
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet would run these as formulas. Dropping one leading ' gives the text back."""
+    """Put a ' before text that a spreadsheet would run. Dropping one gives the text back."""
     risky = text.startswith(("'", "\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
-    return "'" * risky + text
+    return f"'{text}" if risky else text

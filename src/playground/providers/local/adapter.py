@@ -1,4 +1,4 @@
-"""The adapter for every local backend: one worker per model, shared by the panes that use it."""
+"""The adapter for every local backend: one worker per model, shared by all of its requests."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
@@ -7,7 +7,8 @@ from typing import Any
 
 from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.events import Event
-from playground.core.request import Request
+from playground.core.request import Request, ScoreRequest
+from playground.core.request_record import OnSend
 from playground.providers.local.ipc import Describe, Generate, Job, NextLogits, Score, Setup
 from playground.providers.local.process import CoreShare, WorkerProcess
 
@@ -31,11 +32,11 @@ class LocalAdapter:
         answers = [event async for event in self._run(model, Describe)]
         return next(answer for answer in answers if isinstance(answer, Capabilities))
 
-    def stream(self, request: Request) -> AsyncGenerator[Event, None]:
+    def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
         return self._run(request.model, lambda job: Generate(job, request))
 
-    def score(self, request: Request, text: str) -> AsyncGenerator[Event, None]:
-        return self._run(request.model, lambda job: Score(job, request, text))
+    def score(self, request: ScoreRequest, on_send: OnSend) -> AsyncGenerator[Event, None]:
+        return self._run(request.model, lambda job: Score(job, request))
 
     async def logits(self, request: Request) -> bytes | None:
         if request.model not in self._workers:

@@ -23,7 +23,7 @@ constants.DOWNLOAD_CHUNK_SIZE = 256 * 1024
 
 
 def list_files(repo: str) -> dict[str, int]:
-    """Each file of a repository, with its size."""
+    """Return the size of each file of a repository."""
     # Not HfApi.list_repo_tree, which retries for 23 s before it admits to being offline.
     sizes: dict[str, int] = {}
     url: str | None = f"{constants.ENDPOINT}/api/models/{repo}/tree/main?recursive=true"

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from playground.core.errors import ModelError
 from playground.core.events import Event
-from playground.core.request import Request
+from playground.core.request import Request, ScoreRequest
 
 HEADER = struct.Struct("!I")
 
@@ -35,13 +35,12 @@ class Generate:
 @dataclass(frozen=True, slots=True)
 class Score:
     job: int
-    request: Request
-    text: str
+    request: ScoreRequest
 
 
 @dataclass(frozen=True, slots=True)
 class NextLogits:
-    """Asks for the logits after the request's start, if the model is loaded."""
+    """Asks for the next token's logits, if the model is loaded."""
 
     job: int
     request: Request
@@ -53,22 +52,22 @@ class Cancel:
 
 
 @dataclass(frozen=True, slots=True)
-class Share:
+class ShareCores:
     """How many workers are busy, so that each takes its share of the cores."""
 
     busy_workers: int
 
 
 Job: TypeAlias = Describe | Generate | Score | NextLogits
-Command: TypeAlias = Setup | Job | Cancel | Share
+Command: TypeAlias = Setup | Job | Cancel | ShareCores
 Outcome: TypeAlias = list[Event] | bytes | ModelError | None
-"""Bytes are the logits that `NextLogits` asked for. None ends the job."""
+"""A job's events, the logits that `NextLogits` asked for, its failure, or None for its end."""
 
 
 @dataclass(frozen=True, slots=True)
 class Report:
     job: int | None
-    """None for news of loading, which concerns every job."""
+    """The job's number, or None for the progress of loading, which concerns every job."""
     outcome: Outcome
 
 

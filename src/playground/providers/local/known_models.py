@@ -16,7 +16,7 @@ def demo_models() -> list[str]:
 
 
 def hub_models() -> list[str]:
-    """The starters, then each model in the Hugging Face cache that writes text."""
+    """Return the starters, then each model in the Hugging Face cache that writes text."""
     cached = {
         config.parents[2].name.removeprefix("models--").replace("--", "/")
         for config in _hub_cache().glob("models--*/snapshots/*/config.json")
@@ -26,7 +26,7 @@ def hub_models() -> list[str]:
 
 
 def gguf_models(aliases: Iterable[str], folders: Iterable[Path]) -> list[str]:
-    """The config's aliases, then the files in its folders, in this one, and in the Hub's cache."""
+    """Return the config's aliases, then the files in its folders, here, and in the Hub's cache."""
     paths = [str(path) for folder in folders for path in sorted(folder.rglob("*.gguf"))]
     paths += [
         f"./{path.name}" for path in sorted(Path.cwd().glob("*.gguf")) if str(path) not in paths

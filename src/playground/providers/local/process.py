@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Progress, Status
+from playground.core.log import get_logger
 from playground.providers.local.ipc import (
     HEADER,
     Cancel,
@@ -20,10 +21,11 @@ from playground.providers.local.ipc import (
     Outcome,
     Report,
     Setup,
-    Share,
+    ShareCores,
     frame,
 )
 
+_log = get_logger(__name__)
 _Outcomes: TypeAlias = asyncio.Queue[Outcome]
 
 _EXIT_S = 1.0
@@ -47,11 +49,14 @@ class CoreShare:
             return
         self._busy ^= {worker}
         for other in self._busy:
-            other.send(Share(len(self._busy)))
+            other.send(ShareCores(len(self._busy)))
 
 
 class WorkerProcess:
+    """Starts a worker, sends it jobs, and hands each job its reports."""
+
     def __init__(self, setup: Setup, cores: CoreShare) -> None:
+        self._model = setup.arguments["model"]
         self._cores = cores
         self._jobs: dict[int, _Outcomes] = {}
         self._numbers = itertools.count()
@@ -72,7 +77,7 @@ class WorkerProcess:
         self._closing.set()
 
     def retire(self) -> None:
-        """End it once it has no job."""
+        """End the worker once it has no job."""
         self._retired = True
         self._close_if_unwanted()
 
@@ -83,7 +88,7 @@ class WorkerProcess:
             self._stdin.write(frame(command))
 
     async def run(self, make_job: Callable[[int], Job]) -> AsyncGenerator[Any, None]:
-        """The job's events, or its logits."""
+        """Send a job, and yield its events or its logits."""
         number = next(self._numbers)
         outcomes = self._jobs[number] = _Outcomes()
         try:
@@ -131,13 +136,16 @@ class WorkerProcess:
             env=_ENVIRONMENT | dict(os.environ),
             start_new_session=True,  # out of reach of the terminal and its Ctrl-C
         )
+        _log.info("worker %d started for %s", process.pid, self._model)
         assert process.stdin
         assert process.stdout
         assert process.stderr
         self._stdin = process.stdin
         self._stdin.writelines(self._unsent)
         self._unsent.clear()
-        readers = asyncio.gather(self._read_reports(process.stdout), self._keep(process.stderr))
+        readers = asyncio.gather(
+            self._read_reports(process.stdout), self._read_stderr(process.stderr)
+        )
         try:
             await self._closing.wait()
         finally:
@@ -148,7 +156,9 @@ class WorkerProcess:
             except TimeoutError:
                 with suppress(ProcessLookupError):
                     process.kill()
-        return _explain_exit(await process.wait(), self._stderr)
+        status = await process.wait()
+        _log.info("worker %d exited with status %d", process.pid, status)
+        return _explain_exit(status, self._stderr)
 
     async def _read_reports(self, pipe: asyncio.StreamReader) -> None:
         try:
@@ -172,8 +182,9 @@ class WorkerProcess:
             outcomes.put_nowait(report.outcome)
         self._close_if_unwanted()
 
-    async def _keep(self, pipe: asyncio.StreamReader) -> None:
+    async def _read_stderr(self, pipe: asyncio.StreamReader) -> None:
         while data := await pipe.read(65536):
+            _log.debug("worker for %s: %s", self._model, data.decode(errors="replace").rstrip())
             self._stderr = (self._stderr + data)[-_STDERR_KEPT:]
 
 

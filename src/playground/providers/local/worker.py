@@ -1,4 +1,4 @@
-"""The worker process: holds one model, and decodes for every pane that uses it.
+"""The worker process: holds one model, and decodes every request for it.
 
 It lives exactly as long as its standard input is open, so it cannot outlast the app.
 """
@@ -16,6 +16,7 @@ from typing import BinaryIO
 from playground.analysis.sampling import Logits
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Progress, Status
+from playground.core.log import full_traceback
 from playground.providers.local.decoding.backend import Abandoned, Loader
 from playground.providers.local.decoding.generate import Steps, decode, next_logits
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
@@ -30,7 +31,7 @@ from playground.providers.local.ipc import (
     Report,
     Score,
     Setup,
-    Share,
+    ShareCores,
     frame,
 )
 from playground.providers.local.thread_tuner import ThreadTuner
@@ -71,7 +72,7 @@ class Worker:
         steps, self._waiting = self._waiting, {}
         if self._pool is None:
             return {}
-        self._pool.backend.share_cores(self._busy_workers * (1 + self._tuner.eased))
+        self._pool.backend.share_cores(self._busy_workers * (1 + self._tuner.halved))
         if not steps:
             return {}
         began = time.perf_counter()
@@ -101,7 +102,12 @@ class Worker:
         self._running.pop(job).close()
         self._waiting.pop(job, None)
         self._wanted.discard(job)
-        self._send(Report(job, ModelError.wrap(error, ErrorKind.LOCAL_MODEL) if error else None))
+        failure = None
+        if error:
+            failure = ModelError.wrap(error, ErrorKind.LOCAL_MODEL)
+            # A traceback cannot be pickled, and the app's log needs it.
+            failure.add_note(f"In the worker process:\n{full_traceback(error)}")
+        self._send(Report(job, failure))
 
     def _steps(self, job: Job) -> Steps[None]:
         def abandoned() -> bool:
@@ -113,13 +119,13 @@ class Worker:
             case NextLogits(_, request) if self._pool:
                 logits = yield from next_logits(self._pool, request, abandoned)
                 self._send(Report(job.job, logits.tobytes()))
-            case Generate(_, request) | Score(_, request, _):
+            case Generate() | Score():
                 pool = self._load()
                 yield [pool.backend.capabilities, Progress(Status.WAITING)]
                 if isinstance(job, Score):
-                    yield from score(pool, request, job.text, abandoned)
+                    yield from score(pool, job.request, abandoned)
                 else:
-                    yield from decode(pool, request, abandoned)
+                    yield from decode(pool, job.request, abandoned)
 
     def _load(self) -> KVCachePool:
         if self._pool is None:
@@ -130,12 +136,12 @@ class Worker:
         return self._pool
 
     def _listen(self) -> None:
-        """Runs beside the model, so that a cancel or the app's death is seen in mid-step."""
+        """Read commands on a thread, so that a cancel or the app's death is seen in mid-step."""
         while (command := self._read()) is not None:
             match command:
                 case Cancel(job):
                     self._wanted.discard(job)
-                case Share(busy_workers):
+                case ShareCores(busy_workers):
                     self._busy_workers = busy_workers
                 case Describe() | Generate() | Score() | NextLogits():
                     self._wanted.add(command.job)

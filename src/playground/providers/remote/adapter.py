@@ -8,11 +8,12 @@ from contextlib import aclosing
 from typing import Any, ClassVar, TypeAlias
 
 from playground.config.providers import ProfileConfig, ServerConfig
-from playground.core.adapter import Cost
 from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Notice, Progress, Status, Usage
-from playground.core.request import Request
+from playground.core.events import Cost, Event, Notice, Progress, Status, Usage
+from playground.core.messages import PartKind
+from playground.core.request import BaseRequest, Request
+from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.providers.chat_format import make_template, render
 from playground.providers.remote.assemble import Chunk, assemble
@@ -23,14 +24,16 @@ from playground.providers.remote.profile import ModelProfile, matches, profile_f
 from playground.providers.remote.transport import Transport
 
 Listing: TypeAlias = dict[str, dict[str, Any]]
-"""Each model's name, and the traits that the server's list gives it."""
+"""Each model's name, and the layer of its profile that the server's list gives."""
 
 MOST_PAGES = 100
 
 
 class RemoteAdapter(ABC):
     listing_has_profiles: ClassVar[bool] = True
-    """If not, a run need not wait for the list."""
+    """Whether the list of models says what they take. If not, a request need not wait for it."""
+    parts: ClassVar[frozenset[PartKind]] = frozenset(PartKind)
+    reasoning_keys: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self, endpoint: Endpoint, built_in: Sequence[ServerConfig], config: ServerConfig
@@ -48,7 +51,9 @@ class RemoteAdapter(ABC):
         self._asking = asyncio.Lock()
 
     @abstractmethod
-    def chunks(self, request: Request, profile: ModelProfile) -> AsyncGenerator[Chunk, None]:
+    def chunks(
+        self, request: Request, profile: ModelProfile, on_send: OnSend
+    ) -> AsyncGenerator[Chunk, None]:
         """Send the request, and read its stream."""
 
     @abstractmethod
@@ -68,6 +73,8 @@ class RemoteAdapter(ABC):
             profile.probabilities,
             profile.modes,
             profile.prefill,
+            self.parts,
+            self.reasoning_keys,
             summary=f"Served at {self.endpoint.base_url}.",
             refusals=dict(limits.refusals),
         )
@@ -75,10 +82,10 @@ class RemoteAdapter(ABC):
     async def list_models(self) -> list[ModelInfo]:
         with self.transport.plain_errors():
             self._listing = await self.fetch_listing()
-        return await asyncio.to_thread(self._mark, list(self._listing))
+        return await asyncio.to_thread(self._listed_models, list(self._listing))
 
-    def stream(self, request: Request) -> AsyncGenerator[Event, None]:
-        return assemble(self._guarded_chunks(request), request.params.get("top_n", 0))
+    def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
+        return assemble(self._guarded_chunks(request, on_send), request.params.get("top_n", 0))
 
     def cost(self, model: str, usage: Usage, when: float) -> Cost | None:
         from playground.providers.remote.prices import cost_of
@@ -88,12 +95,14 @@ class RemoteAdapter(ABC):
     async def aclose(self) -> None:
         await self.transport.aclose()
 
-    async def _guarded_chunks(self, request: Request) -> AsyncGenerator[Chunk, None]:
+    async def _guarded_chunks(
+        self, request: Request, on_send: OnSend
+    ) -> AsyncGenerator[Chunk, None]:
         profile = self._profile(request.model)
         yield Progress(Status.WAITING)
         try:
             with self.transport.plain_errors():
-                async with aclosing(self.chunks(request, profile)) as chunks:
+                async with aclosing(self.chunks(request, profile, on_send)) as chunks:
                     async for chunk in chunks:
                         yield chunk
         except RefusedError as error:
@@ -106,7 +115,7 @@ class RemoteAdapter(ABC):
         listed = listing.get(model) or (next(iter(listing.values())) if len(listing) == 1 else {})
         return profile_for(model, [*self.built_in, ProfileConfig(**listed), self._config])
 
-    def _mark(self, names: list[str]) -> list[ModelInfo]:
+    def _listed_models(self, names: list[str]) -> list[ModelInfo]:
         models = []
         for name in names:
             profile = self._profile(name)
@@ -116,15 +125,10 @@ class RemoteAdapter(ABC):
         return models
 
 
-def plain_prompt(request: Request, profile: ModelProfile) -> tuple[str, list[Notice]]:
-    """For protocols that take only text."""
+def plain_prompt(request: BaseRequest, profile: ModelProfile) -> tuple[str, list[Notice]]:
+    """Return the prompt as one text, with the prefill, for a protocol that takes no messages."""
     rendered = render(request, make_template(profile.template) if profile.template else None)
     return rendered.text + request.prefill, [*map(Notice, rendered.notices)]
-
-
-def messages_of(request: Request) -> list[dict[str, str]]:
-    messages = [{"role": message.role, "content": message.text} for message in request.messages]
-    return messages + [{"role": "assistant", "content": request.prefill}] * bool(request.prefill)
 
 
 def usage_of(counts: Mapping[str, Any] | None, prompt: str, completion: str) -> Usage:
@@ -140,5 +144,5 @@ def count(value: Any) -> int | None:
 
 
 def longest_reply(value: Any) -> dict[str, Any]:
-    """A limit from a list of models, as traits."""
+    """Return a limit from a list of models as a layer of a profile."""
     return {"ranges": {"max_tokens": [1, most]}} if (most := count(value)) else {}

@@ -34,7 +34,7 @@ class Aligner:
         self._started = False
 
     @property
-    def patience(self) -> float | None:
+    def max_wait_s(self) -> float | None:
         """How long the text now held may wait for its entries before `release` is due."""
         if not self._chunks:
             return None
@@ -62,7 +62,7 @@ class Aligner:
         return tokens
 
     def release(self) -> list[Token]:
-        """Stop waiting: what is held goes out without probabilities."""
+        """Stop waiting, and return the held text without probabilities."""
         if not self._chunks:
             return []
         self._expecting = self._lagging = False
@@ -114,7 +114,7 @@ class Aligner:
         return tokens
 
     def _match(self, first: int, text: str) -> tuple[int, int] | None:
-        """How many entries from `first` on spell how many characters at the start of `text`."""
+        """Return how many entries from `first` on spell how many characters of `text`."""
         spelt = self._entries[first].text
         if text.startswith(spelt):
             return 1, len(spelt)
@@ -138,7 +138,7 @@ class Aligner:
         return self._entries[first].text.startswith(text)
 
     def _find_gap(self, held: str) -> tuple[int, int] | None:
-        """The fewest entries and characters to pass over for the two to agree again."""
+        """Return the fewest entries and characters to pass over for the two to agree again."""
         starts = list(accumulate(map(len, self._chunks[:-1]), initial=0))
         for first, start in self._places(held, starts):
             if self._match(first, held[start:]) or self._may_match(first, held[start:]):

@@ -1,12 +1,14 @@
 """From a protocol's chunks to events, the same way for every protocol."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing, suppress
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Finish, Progress, Status
+from playground.core.events import Event, Finish, PartDelta, Progress, Status, Token
+from playground.core.messages import PartKind
+from playground.core.text import well_formed
 from playground.providers.remote.align import Aligner
 from playground.providers.remote.logprobs import Entry
 
@@ -21,8 +23,28 @@ class Text(NamedTuple):
 Chunk: TypeAlias = Text | Event
 
 
+def part_deltas(
+    kind: PartKind,
+    text: str,
+    entries: Sequence[Entry] = (),
+    top_n: int = 0,
+    *,
+    index: int = 0,
+    call_id: str = "",
+    name: str = "",
+    provider_data: Mapping[str, Any] | None = None,
+) -> Iterator[PartDelta]:
+    """Yield a chunk of a part that is not the answer, with the figures of its own `entries`."""
+    tokens: Sequence[Token | None] = [Token(well_formed(text)) if text else None]
+    if text and entries:
+        aligner = Aligner(top_n)
+        tokens = aligner.feed(well_formed(text), entries) + aligner.finish()
+    for token in tokens:
+        yield PartDelta(kind, token, index, well_formed(call_id), well_formed(name), provider_data)
+
+
 async def assemble(chunks: AsyncGenerator[Chunk, None], top_n: int) -> AsyncGenerator[Event, None]:
-    """Text becomes tokens, and `Finish` is kept for last. A failure loses no text."""
+    """Turn text into tokens, and keep `Finish` for last. A failure loses no text."""
     aligner = Aligner(top_n)
     finish: Finish | None = None
     failure: ModelError | None = None
@@ -51,12 +73,12 @@ async def _aligned(
     coming: asyncio.Future[Chunk | None] | None = None
     try:
         while True:
-            if (patience := aligner.patience) is None:
+            if (max_wait_s := aligner.max_wait_s) is None:
                 chunk = await anext(chunks, None)
             else:
                 yield Progress(Status.STREAMING)  # holding text back must not count as the server's
                 coming = asyncio.ensure_future(anext(chunks, None))
-                if not (await asyncio.wait([coming], timeout=patience))[0]:
+                if not (await asyncio.wait([coming], timeout=max_wait_s))[0]:
                     for token in aligner.release():
                         yield token
                 chunk, coming = await coming, None

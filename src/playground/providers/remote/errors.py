@@ -41,7 +41,7 @@ class RefusedError(ModelError):
 
 
 def server_message(body: Any) -> str:
-    """The human part of an error body, wherever this server keeps it."""
+    """Return the human part of an error body, wherever this server keeps it."""
     body = _parsed(body)
     if isinstance(body, str):
         title = re.search(r"<title>([^<]*)</title>", body, re.IGNORECASE)
@@ -57,7 +57,7 @@ def server_message(body: Any) -> str:
 
 
 def quote(body: Any, endpoint: Endpoint) -> str:
-    """A server's words, short and without the key. Redacting comes first: a cut could split it."""
+    """Return a server's words, shortened. The key goes first, since a cut could split it."""
     message = well_formed(redact(server_message(body), endpoint.secrets))
     if len(message) > _LONGEST_QUOTE:
         return message[:_LONGEST_QUOTE] + "…"
@@ -70,7 +70,7 @@ def refusal(
     status: int | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> RefusedError:
-    """`status` is None for an error that came inside a stream."""
+    """Return the error that a body stands for. `status` is None if it came inside a stream."""
     said = quote(body, endpoint)
     kind, cure = _diagnose(endpoint, status or _embedded_status(_parsed(body)), said)
     what = f"{endpoint.provider} " + (f"answered HTTP {status}" if status else "reported an error")

@@ -1,4 +1,4 @@
-"""What a server's refusals teach about one model, for as long as the program runs."""
+"""The limits of one model that its server's refusals have shown, kept until the program ends."""
 
 import re
 from collections.abc import Mapping

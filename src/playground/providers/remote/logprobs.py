@@ -28,7 +28,7 @@ class Entry(NamedTuple):
 
 
 def read_logprobs(logprobs: Any, text: str, stops: Sequence[str] = ()) -> list[Entry]:
-    """`text` is that of the same chunk, for the shape that does not name its token."""
+    """Return a chunk's entries. `text` is the chunk's, for the shape that names no token."""
     if isinstance(logprobs, list):  # Ollama and OpenAI's Responses
         logprobs = {"content": logprobs}
     if not isinstance(logprobs, Mapping):
@@ -61,7 +61,7 @@ def entry(
     span: int = 1,
     trust_zero: bool = False,
 ) -> Entry:
-    """`trust_zero` is for protocols that never have alternatives to check a 0 against."""
+    """Make an entry. `trust_zero` is for protocols with no alternatives to check a 0 against."""
     known = [
         Alternative(piece_text(other), value)
         for other, raw in top
@@ -92,7 +92,7 @@ def _read_object(item: Mapping[str, Any], stops: Sequence[str]) -> Entry:
 def _is_joined(
     piece: bytes, token_id: int, others: Iterable[Mapping[str, Any]], stops: Sequence[str]
 ) -> bool:
-    """llama-server sends a split character, or a held-back stop prefix, as its last token."""
+    """Return whether llama-server has joined several tokens here, and described only the last."""
     for other in others:
         if other.get("id") == token_id:
             return _piece(other) != piece

@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 
 import genai_prices
 
-from playground.core.adapter import Cost
-from playground.core.events import Usage
+from playground.core.events import Cost, Usage
 
 
 def cost_of(

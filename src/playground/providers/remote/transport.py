@@ -1,11 +1,12 @@
 """HTTP for every remote adapter, the SDKs' too: keys, timeouts, streams and plain errors."""
 
 import importlib
+import itertools
 import json
 import os
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 import httpx2
@@ -14,13 +15,15 @@ import msgspec
 from playground import __version__
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.limits import LARGEST_EVENT
-from playground.core.request_record import witness
+from playground.core.request_record import OnSend
+from playground.core.secrets import remember_secrets
 from playground.providers.remote.coalescing import CoalescingStream
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import quote, refusal
 from playground.providers.remote.request_record import without_secrets
 
 DONE = "[DONE]"
+_TAG = "x-playground-watcher"
 _LARGEST_ERROR = 64 * 2**10
 _LOOKUP_TIMEOUT_S = 5
 # SDKs add keys and headers from the environment on their own, whatever server they are pointed at.
@@ -30,8 +33,13 @@ _OWN_HEADERS = (
 
 
 class Transport:
+    """One endpoint's HTTP client, which signs every request and checks every response."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
+        self._watchers: dict[str, OnSend] = {}
+        self._tags = map(str, itertools.count())
+        remember_secrets(*endpoint.secrets)
         if not (endpoint.authorization.isascii() and endpoint.authorization.isprintable()):
             raise ModelError(ErrorKind.AUTH, f"No key has such characters. {endpoint.key_cure}")
         # anyio would otherwise import this during the first request, on the event loop.
@@ -59,16 +67,32 @@ class Transport:
         async with self.client.stream("GET", url, params=query or None) as response:
             return await self.json(response)
 
-    def post(
-        self, path: str, body: Mapping[str, Any]
-    ) -> AbstractAsyncContextManager[httpx2.Response]:
-        return self.client.stream("POST", self.endpoint.base_url + path, json=body)
+    @asynccontextmanager
+    async def post(
+        self, path: str, body: Mapping[str, Any], on_send: OnSend
+    ) -> AsyncIterator[httpx2.Response]:
+        url = self.endpoint.base_url + path
+        with self.watch(on_send) as headers:
+            async with self.client.stream("POST", url, json=body, headers=headers) as response:
+                yield response
+
+    @contextmanager
+    def watch(self, on_send: OnSend) -> Iterator[dict[str, str]]:
+        """Lend a header that has its request reported to `on_send`. The header is not sent.
+
+        An SDK builds the request itself, and a header is all that each of them lets through.
+        """
+        self._watchers[tag := next(self._tags)] = on_send
+        try:
+            yield {_TAG: tag}
+        finally:
+            del self._watchers[tag]
 
     async def json(self, response: httpx2.Response) -> Any:
         return self._parse(await _read_at_most(response, LARGEST_EVENT))
 
     async def events(self, response: httpx2.Response) -> AsyncGenerator[Any, None]:
-        """The JSON of each server-sent event, up to and with DONE. One with an error raises it."""
+        """Yield the JSON of each server-sent event, and DONE. An event with an error raises it."""
         if not is_event_stream(response):
             raise self._unreadable("no event stream", await _read_at_most(response))
         response.encoding = "utf-8-sig"  # the specification's, whatever the header says
@@ -82,7 +106,7 @@ class Transport:
                 yield self._parse(event.data)
 
     async def lines(self, response: httpx2.Response) -> AsyncIterator[Any]:
-        """The JSON of each line. httpx's own iterator would also split at U+2028 in a string."""
+        """Yield each line's JSON. httpx's own iterator would also split at U+2028 in a string."""
         pending = bytearray()
         async for data in response.aiter_bytes():
             pending += data
@@ -97,7 +121,7 @@ class Transport:
 
     @contextmanager
     def plain_errors(self) -> Iterator[None]:
-        """SDKs wrap what went wrong in errors of their own, so look through to the cause."""
+        """Turn any failure into a `ModelError`, looking through the SDKs' own wrappers."""
         try:
             yield
         except Exception as error:
@@ -113,21 +137,21 @@ class Transport:
             ) from None
 
     async def _prepare(self, request: httpx2.Request) -> None:
-        endpoint = self.endpoint
+        endpoint, on_send = self.endpoint, self._watchers.get(request.headers.get(_TAG, ""))
         for name in [name for name in request.headers if not name.startswith(_OWN_HEADERS)]:
             del request.headers[name]
         if endpoint.authorization:
             request.headers["Authorization"] = endpoint.authorization
         request.headers.update(endpoint.headers)
-        if request.method == "POST":
-            witness.get()(without_secrets(request, endpoint))
+        if on_send:
+            on_send(without_secrets(request, endpoint))
         idle = endpoint.idle_timeout_s
         idle = min(idle, _LOOKUP_TIMEOUT_S) if request.method == "GET" else idle
         timeout = httpx2.Timeout(idle, connect=endpoint.connect_timeout_s)
         request.extensions["timeout"] = timeout.as_dict()
 
     async def _check(self, response: httpx2.Response) -> None:
-        """A redirect is refused too: it could lead the key elsewhere."""
+        """Raise for any status but success. A redirect could lead the key elsewhere."""
         if not response.is_success:
             body = await _read_at_most(response)
             raise refusal(self.endpoint, body, response.status_code, response.headers)
@@ -183,7 +207,7 @@ class Transport:
 
 
 def _load_json(data: str | bytes) -> Any:
-    """With the faster reader, where it will do."""
+    """Parse JSON with msgspec, which is faster, unless it is JSON that only Python accepts."""
     try:
         return msgspec.json.decode(data)
     except (msgspec.DecodeError, ValueError):
@@ -211,7 +235,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _root_cause(error: BaseException) -> str:
-    """The system's own words, which "All connection attempts failed" hides."""
+    """Return the system's own words, which "All connection attempts failed" hides."""
     for cause in _causes(error):
         if isinstance(cause, ConnectionError) and cause.errno:
             return os.strerror(cause.errno).lower()

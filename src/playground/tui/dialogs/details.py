@@ -12,7 +12,7 @@ from textual.widgets import Static
 from playground.core.reply import Reply
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord
 from playground.core.text import one_line, printable
-from playground.formatting.details import as_curl, cost, cost_words, facts
+from playground.formatting.details import as_curl, cost_words, facts
 from playground.tui.clipboard import copy
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.keymap import ACTIONS
@@ -72,7 +72,7 @@ class DetailsDialog(Dialog[None]):
         if (more := len(text) - _LONGEST_SHOWN) > 0:
             text = f"{text[:_LONGEST_SHOWN]}\n… and {more:,} more characters, which a copy has."
         self._request.update(Content(printable(text)))
-        if known := await cost(self._state.workbench.registry, self._reply):
+        if known := await self._state.workbench.client.cost(self._reply):
             self._cost.update(_fact("cost", cost_words(known)))
 
 

@@ -11,6 +11,7 @@ from playground.core.request import Mode
 from playground.formatting.summary import (
     call_words,
     download_words,
+    message_words,
     origin_words,
     score_words,
     status_words,
@@ -32,47 +33,49 @@ class Paragraph(NamedTuple):
     marker: str = ""
 
 
-Part: TypeAlias = Block | Paragraph | list[Span]
+Element: TypeAlias = Block | Paragraph | list[Span]
 
 
 class BlockCache:
-    """Makes blocks of parts. A part that has not changed keeps its block, and is not repainted."""
+    """Makes blocks of elements. One that has not changed keeps its block, and is not repainted."""
 
     def __init__(self) -> None:
         self._made: dict[object, Block] = {}
 
-    def blocks(self, parts: Iterable[Part], width: int) -> list[Block]:
+    def blocks(self, elements: Iterable[Element], width: int) -> list[Block]:
         known, self._made, blocks = self._made, {}, []
-        for place, part in enumerate(parts):
-            if isinstance(part, Block):
-                blocks.append(part)
+        for place, element in enumerate(elements):
+            if isinstance(element, Block):
+                blocks.append(element)
                 continue
-            key = (place, width, tuple(part))
+            key = (place, width, tuple(element))
             if key in known:
                 block = known[key]
-            elif isinstance(part, Paragraph):
-                block = Block(part.text, part.tone, width, part.marker)
+            elif isinstance(element, Paragraph):
+                block = Block(element.text, element.tone, width, element.marker)
             else:
-                block = StyledBlock(part, width)
+                block = StyledBlock(element, width)
             blocks.append(self._made.setdefault(key, block))
         return blocks
 
 
 class TurnLayout:
+    """The blocks that show one turn: its prompt, reasoning, answer and remarks."""
+
     def __init__(self, pane: Pane, turn: Turn, state: AppState, width: int) -> None:
         self.turn = turn
         self.blocks: list[Block] = []
         self.rendered: tuple[object, StyledBlock] | None = None
-        """Its Markdown, after the width and look that it was made for."""
+        """The width and styles that the reply's Markdown was rendered for, and the result."""
         self._pane = pane
         self._state = state
         self._width = width
         self._block_cache = BlockCache()
         self._signature: object = None
         self._unfolded: bool | None = None
-        """None until the user chooses: reasoning then shows until the answer begins."""
+        """Whether the user unfolded the reasoning. If None, it shows until the answer begins."""
         self._lead = self._find_lead()
-        self._reasoning = GrowingBlock("", turn.reply.reasoning, "reasoning", width, "┊ ")
+        self._reasoning = GrowingBlock("", turn.reply.reasoning.texts, "reasoning", width, "┊ ")
         self.answer = TokenBlock("".join(self._lead), turn, width)
 
     @property
@@ -105,7 +108,7 @@ class TurnLayout:
             own = turn.shown is turn.reply
             self.answer.branch_points = tree.branch_points(turn) if own else set()
         self._width, self._signature = width, signature
-        self.blocks = self._block_cache.blocks(self._parts(rendered), width)
+        self.blocks = self._block_cache.blocks(self._elements(rendered), width)
 
     def toggle_reasoning(self) -> None:
         self._unfolded = not self._shows_reasoning
@@ -124,43 +127,48 @@ class TurnLayout:
         joined = request.mode is Mode.COMPLETION and continues
         return self.turn.prompt if joined else "", request.prefill
 
-    def _parts(self, rendered: Block | None) -> Iterator[Part]:
+    def _elements(self, rendered: Block | None) -> Iterator[Element]:
         turn, reply = self.turn, self.turn.reply
         if turn.parent:
             yield Paragraph()
-        if turn.prompt and not self._lead[0]:
-            yield Paragraph(_shorten(turn.prompt), "primary", "› ")
+        yield from self._prompt()
         if caption := self._caption():
             yield caption
-        if reply.reasoning:
+        if reply.has_reasoning:
             key, shown = self._state.keymap.label("fold"), self._shows_reasoning
             heading = f"reasoning · {key} {'folds' if shown else 'shows'} it"
             yield Paragraph(heading, "muted", FOLD_MARKERS[shown])
-            yield from [self._reasoning] * shown
+            if shown:
+                yield self._reasoning
         if (tint := turn.tint) is turn.shown:
             yield Paragraph(
                 f"scored by {self._name(turn.shown)} · {score_words(turn.shown)}", "warning", "◆ "
             )
         elif tint:
-            words = (
-                f"not {'yet ' * tint.running}scored by {self._name(tint)} · {status_words(tint)}"
-            )
-            yield Paragraph(words, "muted", "◇ ")
+            state = "not yet scored" if tint.running else "not scored"
+            yield Paragraph(f"{state} by {self._name(tint)} · {status_words(tint)}", "muted", "◇ ")
         yield rendered or self.answer
-        yield from (
-            Paragraph(call_words(call), "primary", "→ ") for call in reply.tool_calls.values()
-        )
+        yield from (Paragraph(call_words(call), "primary", "→ ") for call in reply.tool_calls)
         if reply.refusal:
             yield Paragraph(f"Refused: {reply.refusal}", "warning", "! ")
         yield from self._remarks(reply)
         yield from self._remarks(tint) if tint else ()
 
+    def _prompt(self) -> Iterator[Paragraph]:
+        for message in self.turn.earlier_messages:
+            yield Paragraph(f"{message.role}: {_shorten(message_words(message))}", "muted", "  ")
+        if not self._lead[0] and (prompt := message_words(self.turn.message)):
+            yield Paragraph(_shorten(prompt), "primary", "› ")
+
     def _caption(self) -> list[Span]:
-        """Which attempt this is and what made it, where there is more than one."""
+        """Return the row that says which attempt this is and what made it, if that is needed."""
         styles, turn = self._state.styles, self.turn
         attempts, foreign = self._pane.tree.attempts(turn), turn.reply.model != self._pane.model
-        words = [origin_words(turn), *[f"from {self._name(turn.reply)}"] * foreign]
-        words += [score_words(turn.reply)] * (turn.reply.is_score and not turn.reply.running)
+        words = [origin_words(turn)]
+        if foreign:
+            words.append(f"from {self._name(turn.reply)}")
+        if turn.reply.is_score and not turn.reply.running:
+            words.append(score_words(turn.reply))
         arrows = []
         if len(attempts) > 1:
             words += chain(*telling_words(self._pane.tree, turn))
@@ -170,7 +178,7 @@ class TurnLayout:
                 Span(" › ", styles.primary, "later_attempt"),
             ]
         text = clip(" · ".join(filter(None, words)), self._width - width_of(arrows))
-        return arrows + [Span(text, styles.muted, "details")] * bool(text)
+        return [*arrows, Span(text, styles.muted, "details")] if text else arrows
 
     def _remarks(self, reply: Reply) -> Iterator[Paragraph]:
         if reply.status is Status.DOWNLOADING and reply.progress.total:
@@ -196,6 +204,6 @@ class TurnLayout:
 
 
 def _shorten(prompt: str) -> str:
-    """Every pane repeats the prompt, and the room is for the replies."""
+    """Return a prompt's first lines. Every pane repeats it, and the room is for the replies."""
     start = "\n".join(prompt[:_ECHO_CHARACTERS].split("\n")[:_ECHO_LINES])
     return start.rstrip() + (" …" if len(start) < len(prompt) else "")

@@ -10,8 +10,8 @@ from textual.geometry import Offset
 from textual.widgets import TextArea
 
 from playground.core.errors import UsageError
+from playground.core.limits import check_length
 from playground.core.text import printable
-from playground.session.conversation import check_length
 
 
 class TextBox(TextArea):
@@ -30,7 +30,7 @@ class TextBox(TextArea):
         # Terminals paste line breaks as \r, and TextArea would keep them so.
         event.text = event.text.replace("\r\n", "\n").replace("\r", "\n")
         try:
-            check_length(event.text)
+            check_length(len(event.text))
         except UsageError as error:
             event.stop().prevent_default()
             self.notify(str(error), severity="warning", markup=False)

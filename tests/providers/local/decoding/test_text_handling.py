@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from playground.core.errors import ModelError
 from playground.core.events import Token
-from playground.core.request import Message, Request
+from playground.core.messages import Message
+from playground.core.request import Request
 from playground.providers.chat_format import render
 from playground.providers.local.decoding.backend import Prompt
 from playground.providers.local.decoding.detokenizer import Detokenizer
@@ -92,7 +93,7 @@ def by_character(request):
 
 def fitted(*messages, context=40):
     prompt = fit_prompt(
-        Request("m", tuple(Message(*m) for m in messages)), by_character, context, 99
+        Request("m", tuple(Message.of(*m) for m in messages)), by_character, context, 99
     )
     return "".join(map(chr, prompt.ids)), prompt.notices
 
@@ -124,7 +125,7 @@ def test_a_template_that_refuses_a_system_prompt_gets_it_in_the_first_message():
         return f"<user>{messages[0]['content']}"
 
     rendered = render(
-        Request("m", (Message("system", "Be brief."), Message("user", "Hi"))), template
+        Request("m", (Message.of("system", "Be brief."), Message.of("user", "Hi"))), template
     )
     assert rendered.text == "<user>Be brief.\n\nHi"
     assert "no system prompt" in rendered.notices[0]

@@ -113,7 +113,7 @@ def test_the_pace_settles_on_the_faster_way_and_follows_a_change(full, half):
     for costs in ((full, half), (half, full)):
         now[:] = now[-1:]
         for _ in range(8000):
-            now.append(now[-1] + costs[pace.eased])
+            now.append(now[-1] + costs[pace.halved])
             pace.note(now[-1] - now[-2], load=1)
         last = [after - before for before, after in pairwise(now[-4000:])]
         assert sum(last) / len(last) < 1.05 * min(costs)

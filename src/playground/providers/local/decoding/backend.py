@@ -8,8 +8,8 @@ from playground.analysis.sampling import Logits
 from playground.core.capabilities import Capabilities, Probabilities, Support
 from playground.core.events import Event
 from playground.core.params import PARAMS
-from playground.core.request import Request
-from playground.providers.chat_format import THINKING_SWITCH
+from playground.core.request import BaseRequest
+from playground.providers.chat_format import TEMPLATE_PARTS, THINKING_SWITCH
 
 Emit: TypeAlias = Callable[[Event], None]
 
@@ -41,10 +41,10 @@ class Prompt:
     opens_text: bool
     """Whether the reply begins a text of its own, rather than going on from the prompt's."""
     encoder_ids: Sequence[int] = ()
-    """For an encoder-decoder, whose prompt and reply each have a context to themselves."""
+    """The prompt of an encoder-decoder, which has a context apart from the reply's."""
     notices: Sequence[str] = ()
     thinking: bool = False
-    """Whether it ends inside a <think> tag."""
+    """Whether the prompt ends inside a <think> tag."""
     text: str = ""
 
     @property
@@ -58,13 +58,13 @@ class TokenPiece(NamedTuple):
 
 
 class SequenceState(Protocol):
-    """What a model remembers of the tokens that it has read."""
+    """What a model keeps of one sequence of tokens that it has read, such as its KV cache."""
 
     def feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
-        """Read `ids`. A row of logits for what follows `every` one, or else just the last."""
+        """Read `ids`, and return the logits after `every` one of them, or only after the last."""
 
     def rewind(self, length: int) -> bool:
-        """Forget all but the first tokens. False if it cannot, and is now of no use."""
+        """Keep only the first `length` tokens. Return False if that fails, and spoils the state."""
 
     def close(self) -> None: ...
 
@@ -77,28 +77,28 @@ class Backend(Protocol):
     chunk_size: int
     """How much of a prompt to read before other replies get their turn."""
     size: int
-    """Of the vocabulary."""
+    """The size of the vocabulary."""
     end_ids: Collection[int]
 
-    def encode(self, request: Request) -> Prompt: ...
+    def encode(self, request: BaseRequest) -> Prompt: ...
 
     def split(self, text: str, opening: bool) -> list[TokenPiece]:
-        """`text` as part of a reply. The pieces spell something else if the tokenizer must."""
+        """Tokenize `text` as part of a reply. A lossy tokenizer's pieces spell something else."""
 
     def piece(self, token: int, opening: bool) -> bytes:
-        """A token's bytes. At the opening of a text, some tokenizers drop a leading space."""
+        """Return a token's bytes. At a text's opening, some tokenizers drop a leading space."""
 
     def open(self, prompt: Prompt) -> SequenceState: ...
 
     def step(self, sequences: Sequence[Any], tokens: Sequence[int]) -> list[Logits]:
-        """Feed one token to each of its own contexts, in one pass if it can."""
+        """Feed one token to each sequence, in one pass if that can be done."""
 
     def share_cores(self, busy_workers: int) -> None: ...
 
 
 class Loader(Protocol):
     def describe(self) -> Capabilities:
-        """What can be known quickly, without the weights."""
+        """Return what can be known of the model quickly, without its weights."""
 
     def load(self, emit: Emit) -> Backend: ...
 
@@ -109,7 +109,7 @@ def never() -> bool:
 
 def step_in_turn(sequences: Sequence[SequenceState], tokens: Sequence[int]) -> list[Logits]:
     pairs = zip(sequences, tokens, strict=True)
-    return [context.feed([token], never, every=False)[0] for context, token in pairs]
+    return [sequence.feed([token], never, every=False)[0] for sequence, token in pairs]
 
 
 def spell(backend: Backend, ids: Sequence[int], opening: bool) -> list[TokenPiece]:
@@ -121,9 +121,9 @@ def spell(backend: Backend, ids: Sequence[int], opening: bool) -> list[TokenPiec
 def split_exactly(
     backend: Backend, tokenize: Callable[[str], list[int]], text: str, opening: bool
 ) -> list[TokenPiece]:
-    """SentencePiece puts a space before any text, unless something else comes first."""
-    for prepared in ("", "\n", "="):
-        ids = tokenize(prepared + text)[len(tokenize(prepared)) :]
+    """Tokenize `text` without the space that SentencePiece puts before the start of any text."""
+    for lead in ("", "\n", "="):
+        ids = tokenize(lead + text)[len(tokenize(lead)) :]
         pieces = spell(backend, ids, opening)
         if b"".join(piece.data for piece in pieces) == text.encode():
             return pieces
@@ -131,13 +131,15 @@ def split_exactly(
 
 
 def local_capabilities(params: Mapping[str, Support], **details: Any) -> Capabilities:
-    return Capabilities(params, Probabilities.RAW, resumes=True, scores=True, **details)
+    return Capabilities(
+        params, Probabilities.RAW, parts=TEMPLATE_PARTS, resumes=True, scores=True, **details
+    )
 
 
 def sampler_support(
     context_length: int | None, own: Mapping[str, float], template: str = ""
 ) -> dict[str, Support]:
-    """What our sampler takes. `own` holds the defaults that the model brings."""
+    """Return the parameters that our sampler takes. `own` holds the model's own defaults."""
     defaults = {**_DEFAULTS, **own}
     support = {name: Support(default=defaults.get(name)) for name in PARAMS}
     support["reasoning_effort"] = Support(choices=("none", "on"))

@@ -19,7 +19,7 @@ class Detokenizer:
         return [] if unfinished else self._release()
 
     def flush(self) -> list[Token]:
-        """At the end of the reply, an unfinished character becomes U+FFFD."""
+        """Return what is held as the reply ends. An unfinished character becomes U+FFFD."""
         if self._held:
             last = self._held[-1]
             self._held[-1] = replace(last, text=last.text + self._decoder.decode(b"", final=True))

@@ -20,8 +20,10 @@ def check_logits(logits: Logits) -> None:
         )
 
 
-def record(backend: Backend, logits: Logits, chosen: int, top_n: int, opening: bool) -> Token:
-    """Without its text, which the detokenizer gives it."""
+def measure_token(
+    backend: Backend, logits: Logits, chosen: int, top_n: int, opening: bool
+) -> Token:
+    """Return the chosen token with its figures. The detokenizer gives it its text."""
     if top_n == 0:
         return Token("", id=chosen, span=1)
     logprob, rank, entropy, top = measure(logits, chosen, top_n)

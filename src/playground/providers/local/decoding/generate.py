@@ -7,10 +7,10 @@ from playground.analysis.sampling import Logits, Sampler
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Finish, FinishReason, ForcedToken, Notice, Usage
 from playground.core.params import Params
-from playground.core.request import Request
+from playground.core.request import Continuation, Request
 from playground.providers.local.decoding.backend import Backend
 from playground.providers.local.decoding.detokenizer import Detokenizer
-from playground.providers.local.decoding.figures import check_logits, record
+from playground.providers.local.decoding.figures import check_logits, measure_token
 from playground.providers.local.decoding.kv_cache import KVCache, KVCachePool, Step
 from playground.providers.local.decoding.prompt import PreparedPrompt, prepare_prompt
 from playground.providers.tokens import StopMatcher
@@ -27,8 +27,8 @@ def decode(pool: KVCachePool, request: Request, abandoned: Callable[[], bool]) -
     prepared = _prepare(backend, request, params)
     limit, notices = _fit_max_tokens(params["max_tokens"], prepared, backend.context_length)
     notices = notices if "max_tokens" in request.params else []  # the default is "what fits"
-    length = prepared.prompt.length + len(prepared.kept) + len(prepared.given)
-    yield [*prepared.news, *notices, Usage(prompt_tokens=length)]
+    length = prepared.prompt.length + len(prepared.kept) + len(prepared.forced)
+    yield [*prepared.events, *notices, Usage(prompt_tokens=length)]
 
     with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned) as cache:
         cached = len(cache.ids)
@@ -49,7 +49,9 @@ def next_logits(
 
 
 def _prepare(backend: Backend, request: Request, params: Params) -> PreparedPrompt:
-    prepared = prepare_prompt(backend, request, params["max_tokens"])
+    prepared = prepare_prompt(
+        backend, request, request.continuation or Continuation(), params["max_tokens"]
+    )
     if not prepared.ids:
         raise ModelError(ErrorKind.INVALID_REQUEST, "The prompt has no tokens. Type some text.")
     return prepared
@@ -61,18 +63,18 @@ def _write(
     top_n, opening, last = params.get("top_n", 0), prepared.opening, prepared.ids[-1]
     detokenizer, stops = Detokenizer(), StopMatcher(params.get("stop", ()))
     sampler = Sampler(params, prepared.prompt.ids)
-    for token in (*prepared.kept, *(piece.id for piece in prepared.given)):
+    for token in (*prepared.kept, *(piece.id for piece in prepared.forced)):
         sampler.accept(token)
 
-    given = iter(prepared.given)
-    for rows in cache.rows([last, *(piece.id for piece in prepared.given)][:-1]):
+    forced = iter(prepared.forced)
+    for rows in cache.rows([last, *(piece.id for piece in prepared.forced)][:-1]):
         check_logits(rows)
         events: list[Event] = []
-        for logits, (last, data) in zip(rows, given, strict=False):
+        for logits, (last, data) in zip(rows, forced, strict=False):
             if last in backend.end_ids:
                 yield events
                 return 0, FinishReason.STOP
-            figures = record(backend, logits, last, top_n, opening)
+            figures = measure_token(backend, logits, last, top_n, opening)
             events += map(ForcedToken, detokenizer.push(data, figures))
             opening = False
         yield events
@@ -85,7 +87,7 @@ def _write(
         if last in backend.end_ids:
             reason = FinishReason.STOP
             break
-        figures = record(backend, logits, last, top_n, opening)
+        figures = measure_token(backend, logits, last, top_n, opening)
         for whole in detokenizer.push(backend.piece(last, opening), figures):
             events += stops.push(whole)
         count, opening = count + 1, False
@@ -103,11 +105,11 @@ def _with_defaults(params: Params, backend: Backend) -> Params:
 def _fit_max_tokens(
     wanted: int, prepared: PreparedPrompt, context_length: int
 ) -> tuple[int, list[Notice]]:
-    room = context_length - len(prepared.ids) - len(prepared.given)
+    room = context_length - len(prepared.ids) - len(prepared.forced)
     room += bool(prepared.prompt.encoder_ids)  # the start token is free
     if room <= 0:
         what, cure = "The prefill", "Shorten it."
-        if prepared.kept or prepared.given:
+        if prepared.kept or prepared.forced:
             what, cure = "The reply so far", "Go on from an earlier token, or start afresh."
         raise ModelError(
             ErrorKind.CONTEXT_LENGTH,

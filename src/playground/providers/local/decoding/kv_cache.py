@@ -17,16 +17,18 @@ _MOST_ROWS = 128
 
 
 class KVCache:
+    """A backend's state for one sequence, with the token ids that it holds."""
+
     def __init__(self, sequence: SequenceState, chunk_size: int) -> None:
         self.sequence = sequence
         self.ids: list[int] = []
         self.whole = True
-        """False after a pass that broke off, when some layers hold more than others."""
+        """Whether every layer holds the same tokens, which is not so after a pass broke off."""
         self.abandoned: Callable[[], bool] = lambda: False
         self._chunk_size = chunk_size
 
     def catch_up(self, ids: Sequence[int]) -> Generator[list[Event], object, None]:
-        """Read what it lacks of `ids`, giving other replies their turn between chunks."""
+        """Read the rest of `ids`, giving other replies their turn between chunks."""
         while unread := ids[len(self.ids) : len(self.ids) + self._chunk_size]:
             self.feed(unread, every=False)
             yield []
@@ -46,7 +48,7 @@ class KVCache:
 
 
 class Step(NamedTuple):
-    """A reply's wish for the logits after one more token. Those of a round are met together."""
+    """A request for the logits after one more token. Those of one round run as a batch."""
 
     cache: KVCache
     token: int
@@ -54,7 +56,7 @@ class Step(NamedTuple):
 
 
 class KVCachePool:
-    """Holds no more caches than were once in use together, so it takes no extra memory."""
+    """Keeps idle caches for reuse: no more than were once in use together, so no extra memory."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -64,7 +66,7 @@ class KVCachePool:
     def lend(
         self, prompt: Prompt, ids: Sequence[int], abandoned: Callable[[], bool]
     ) -> Iterator[KVCache]:
-        """A cache that has read some start of `ids`, and nothing else."""
+        """Lend a cache that holds a prefix of `ids`, which may be empty, and nothing else."""
         cache = self._reuse(ids) or KVCache(self.backend.open(prompt), self.backend.chunk_size)
         cache.abandoned = abandoned
         try:

@@ -1,12 +1,11 @@
-"""Rating a given text: the figures that the model would have had, had it written it."""
+"""Scoring a text: the figures that the model would have had, had it written it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from playground.core.events import Event, Finish, Notice, Token, Usage
-from playground.core.request import Continuation, Request
+from playground.core.request import Continuation, ScoreRequest
 from playground.providers.local.decoding.detokenizer import Detokenizer
-from playground.providers.local.decoding.figures import check_logits, record
+from playground.providers.local.decoding.figures import check_logits, measure_token
 from playground.providers.local.decoding.generate import Steps
 from playground.providers.local.decoding.kv_cache import KVCachePool
 from playground.providers.local.decoding.prompt import prepare_prompt
@@ -16,14 +15,14 @@ from playground.providers.tokens import NO_CONTEXT
 _WIDEST_WINDOW = 8192
 
 
-def score(
-    pool: KVCachePool, request: Request, text: str, abandoned: Callable[[], bool]
-) -> Steps[None]:
+def score(pool: KVCachePool, request: ScoreRequest, abandoned: Callable[[], bool]) -> Steps[None]:
     backend, top_n = pool.backend, request.params.get("top_n", 1)
-    prepared = prepare_prompt(backend, replace(request, start=Continuation(given=text)), len(text))
-    ids, first = [*prepared.ids, *(piece.id for piece in prepared.given)], len(prepared.ids)
+    prepared = prepare_prompt(
+        backend, request, Continuation(forced=request.text), len(request.text)
+    )
+    ids, first = [*prepared.ids, *(piece.id for piece in prepared.forced)], len(prepared.ids)
     width = min(backend.context_length, max(_WIDEST_WINDOW, 2 * first))
-    yield [*prepared.news, Usage(prompt_tokens=prepared.prompt.length)]
+    yield [*prepared.events, Usage(prompt_tokens=prepared.prompt.length)]
     if len(ids) > width + 1:
         yield [
             Notice(
@@ -35,7 +34,7 @@ def score(
     detokenizer = Detokenizer()
     if not first and ids:
         unrated = Token("", id=ids[0], span=1, note=NO_CONTEXT)
-        yield [*detokenizer.push(prepared.given[0].data, unrated)]
+        yield [*detokenizer.push(prepared.forced[0].data, unrated)]
     for start, at, end in windows(max(1, first), len(ids), width):
         # Models lean on the token that opens every text, where they have one.
         before = [ids[0] if first else ids[start], *ids[start + 1 : at]]
@@ -45,17 +44,17 @@ def score(
                 check_logits(rows)
                 events: list[Event] = []
                 for logits in rows:
-                    figures = record(
+                    figures = measure_token(
                         backend, logits, ids[at], top_n, prepared.opening and at == first
                     )
-                    events += detokenizer.push(prepared.given[at - first].data, figures)
+                    events += detokenizer.push(prepared.forced[at - first].data, figures)
                     at += 1
                 yield events
-    yield [*detokenizer.flush(), Usage(prepared.prompt.length, len(prepared.given)), Finish(None)]
+    yield [*detokenizer.flush(), Usage(prepared.prompt.length, len(prepared.forced)), Finish(None)]
 
 
 def windows(first: int, length: int, width: int) -> Iterator[tuple[int, int, int]]:
-    """Where each starts to read, starts to rate, and ends. The last token is rated, not read."""
+    """Yield where each window starts to read, starts to score, and ends."""
     start, at = 0, first
     while at < length:
         if at > start + width:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.request import Message, Request
+from playground.core.messages import Message
+from playground.core.request import BaseRequest
 from playground.providers.local.decoding.backend import Prompt
 
 # Bounds the search, so that a huge paste is not tokenized twenty times over.
@@ -13,9 +14,12 @@ _MOST_CHARACTERS_PER_TOKEN = 16
 
 
 def fit_prompt(
-    request: Request, encode: Callable[[Request], Prompt], context_length: int, max_tokens: int
+    request: BaseRequest,
+    encode: Callable[[BaseRequest], Prompt],
+    context_length: int,
+    max_tokens: int,
 ) -> Prompt:
-    """The whole prompt if it fits. Otherwise its oldest part goes, but never the system prompt."""
+    """Return the prompt, without its oldest part if it is too long. The system prompt stays."""
     whole = encode(request)
     if whole.encoder_ids:
         limit = budget = context_length
@@ -32,13 +36,19 @@ def fit_prompt(
         return encode(replace(request, messages=(*system, *kept)))
 
     def ending(count: int) -> Prompt:
-        return encoded(replace(turns[-1], text=turns[-1].text[-count:]))
+        return encoded(Message.of("user", turns[-1].text[-count:]))
 
     # Whole turns go first. Templates want the conversation to open with the user.
     for start in range(1, len(turns)):
         if turns[start].role == "user" and (prompt := encoded(*turns[start:])).length <= budget:
             break
     else:
+        if turns[-1].role != "user":  # the end of a tool's result means nothing without its call
+            raise ModelError(
+                ErrorKind.CONTEXT_LENGTH,
+                f"The last turn does not fit this model's context of {context_length} tokens. "
+                "Shorten it.",
+            )
         counts = range(1, min(len(turns[-1].text), budget * _MOST_CHARACTERS_PER_TOKEN) + 1)
         count = bisect_left(counts, True, key=lambda count: ending(count).length > budget)
         if count == 0:

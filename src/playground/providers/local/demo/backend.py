@@ -3,14 +3,15 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from importlib.resources import files
 
 import numpy as np
 
 from playground.analysis.sampling import Logits
-from playground.core.capabilities import Capabilities
+from playground.core.capabilities import TEXT_PARTS, Capabilities
 from playground.core.errors import ErrorKind, ModelError, suggest
-from playground.core.request import Mode, Request
+from playground.core.request import BaseRequest, Mode
 from playground.providers.extras import install_command, is_installed
 from playground.providers.local.decoding.backend import (
     Emit,
@@ -49,7 +50,7 @@ class DemoLoader:
         if not is_installed("transformers"):
             summary += f"\n\nTo run real models here:\n{install_command('transformers')}"
         support = sampler_support(_CONTEXT_LENGTH, {"temperature": 0.8})
-        return local_capabilities(support, summary=summary)
+        return replace(local_capabilities(support, summary=summary), parts=TEXT_PARTS)
 
     def load(self, emit: Emit) -> "DemoBackend":
         return DemoBackend(self.describe(), DEMO_ORDERS[self._model])
@@ -76,7 +77,7 @@ class DemoBackend:
                 for length in range(min(order, at + 1)):
                     self._followers[tuple(ids[at - length : at])][ids[at]] += 1
 
-    def encode(self, request: Request) -> Prompt:
+    def encode(self, request: BaseRequest) -> Prompt:
         text = " ".join(message.text for message in request.messages)
         ids = self._tokenize(text)
         chat = request.mode is Mode.CHAT
@@ -104,7 +105,7 @@ class DemoBackend:
         """Counting words takes one thread."""
 
     def predict(self, history: Sequence[int], topic: list[int]) -> Logits:
-        """Absolute discounting: each longer context gives up some mass to the shorter one."""
+        """Return logits by absolute discounting: a longer n-gram gives some mass to the shorter."""
         probabilities = np.full(len(self._words), 1 / len(self._words))
         for length in range(min(self._order, len(history) + 1)):
             if counts := self._followers.get(tuple(history[len(history) - length :])):

@@ -17,7 +17,7 @@ import numpy as np
 from playground.analysis.sampling import Logits
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.request import Request
+from playground.core.request import BaseRequest
 from playground.providers.chat_format import make_template, opens_thought, render
 from playground.providers.local.decoding.backend import (
     Abandoned,
@@ -38,16 +38,16 @@ _SAMPLING_KEYS = {
 }  # fmt: skip
 _ABORTED = 2
 _SENTENCEPIECE = (llama.LLAMA_VOCAB_TYPE_SPM, llama.LLAMA_VOCAB_TYPE_UGM)
-_complaints: list[str] = []
+_errors: list[str] = []
 
 
 @llama.llama_log_callback  # type: ignore[untyped-decorator]
-def _keep_complaints(level: int, text: bytes, _: Any) -> None:
-    if b"error" in text and len(_complaints) < 8:
-        _complaints.append(text.decode(errors="replace").strip())
+def _keep_errors(level: int, text: bytes, _: Any) -> None:
+    if b"error" in text and len(_errors) < 8:
+        _errors.append(text.decode(errors="replace").strip())
 
 
-llama.llama_log_set(_keep_complaints, ctypes.c_void_p(0))
+llama.llama_log_set(_keep_errors, ctypes.c_void_p(0))
 llama.llama_backend_init()
 
 
@@ -106,7 +106,7 @@ class LlamaBackend:
         bos, eos = (self.piece(t, False).decode(errors="replace") if t >= 0 else "" for t in marks)
         self._template = make_template(source, bos, eos) if source else None
 
-    def encode(self, request: Request) -> Prompt:
+    def encode(self, request: BaseRequest) -> Prompt:
         text, templated, notices = render(request, self._template)
         text += request.prefill
         ids = self._tokenize(text, special=True)
@@ -199,9 +199,9 @@ class LlamaSequence:
 def _load(path: Path, vocab_only: bool = False, gpu_layers: int = 0) -> Any:
     params = llama.llama_model_default_params()
     params.vocab_only, params.n_gpu_layers = vocab_only, gpu_layers
-    _complaints.clear()
+    _errors.clear()
     if (model := llama.llama_model_load_from_file(os.fsencode(path), params)) is None:
-        why = re.sub(r"^\w+: (error loading model: )?", "", _complaints[0]) if _complaints else ""
+        why = re.sub(r"^\w+: (error loading model: )?", "", _errors[0]) if _errors else ""
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
             f"llama.cpp cannot load {path.name}{why and f' ({why})'}. If it is cut short, fetch it "
@@ -230,7 +230,7 @@ def _metadata(model: Any, key: str) -> str:
 
 
 def _usable_cores() -> int:
-    """Beyond a few, half of the logical cores: two threads on one core only slow llama.cpp."""
+    """Return how many threads to use. Two on one physical core only slow llama.cpp down."""
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )

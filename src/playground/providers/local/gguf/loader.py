@@ -69,7 +69,7 @@ class LlamaLoader:
         return Path(cached[0]) if cached[0] and all(cached) else None
 
     def _on_hub(self) -> tuple[str, str]:
-        """The repository and the file."""
+        """Return the Hub repository and the file that the source names."""
         match = _ON_HUB.fullmatch(self._source)
         if match and not match[1].endswith(".gguf") and not Path(match[1]).parent.is_dir():
             return match[1], match[2] or ""

@@ -9,7 +9,7 @@ import torch
 
 from playground.analysis.sampling import Logits
 from playground.core.capabilities import Capabilities
-from playground.core.request import Request
+from playground.core.request import BaseRequest
 from playground.providers.chat_format import opens_thought, render
 from playground.providers.local.decoding.backend import (
     Abandoned,
@@ -79,7 +79,7 @@ class TransformersBackend:
                 for layer in module:
                     layer.register_forward_pre_hook(self._stop_if_abandoned)
 
-    def encode(self, request: Request) -> Prompt:
+    def encode(self, request: BaseRequest) -> Prompt:
         has_template = self._tokenizer.chat_template is not None
         text, templated, notices = render(request, self._template if has_template else None)
         if self._model.config.is_encoder_decoder:

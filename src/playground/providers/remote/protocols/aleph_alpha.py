@@ -5,7 +5,9 @@ from typing import Any
 
 from playground.core.events import Finish, FinishReason
 from playground.core.request import Request
+from playground.core.request_record import OnSend
 from playground.core.text import well_formed
+from playground.providers.chat_format import TEMPLATE_PARTS
 from playground.providers.remote.adapter import (
     Listing,
     RemoteAdapter,
@@ -30,7 +32,11 @@ _FINISH_REASONS = {
 
 
 class AlephAlphaAdapter(RemoteAdapter):
-    async def chunks(self, request: Request, profile: ModelProfile) -> AsyncGenerator[Chunk, None]:
+    parts = TEMPLATE_PARTS
+
+    async def chunks(
+        self, request: Request, profile: ModelProfile, on_send: OnSend
+    ) -> AsyncGenerator[Chunk, None]:
         prompt, notices = plain_prompt(request, profile)
         for notice in notices:
             yield notice
@@ -42,7 +48,7 @@ class AlephAlphaAdapter(RemoteAdapter):
         }
         if top_n := request.params.get("top_n"):
             body |= {"log_probs": top_n, "tokens": True}
-        async with self.transport.post("/complete", merge(body, profile.body)) as response:
+        async with self.transport.post("/complete", merge(body, profile.body), on_send) as response:
             async for event in self.transport.events(response):
                 for chunk in _read_event(event) if event is not DONE else ():
                     yield chunk

@@ -1,30 +1,46 @@
 """Anthropic's messages protocol, through its SDK. It has no probabilities."""
 
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from itertools import groupby, takewhile
 from typing import Any
 
 import anthropic
 
 from playground.config.providers import ServerConfig
-from playground.core.events import Finish, FinishReason, Reasoning, Refusal, ToolCall, Usage
+from playground.core.events import Finish, FinishReason, Usage
+from playground.core.messages import (
+    ImagePart,
+    Message,
+    Part,
+    PartKind,
+    ReasoningPart,
+    ToolCallPart,
+    ToolResultPart,
+)
 from playground.core.request import Request
+from playground.core.request_record import OnSend
 from playground.core.text import well_formed
+from playground.providers.chat_messages import (
+    inline_image,
+    parsed_arguments,
+    with_prefill,
+)
 from playground.providers.remote.adapter import (
     MOST_PAGES,
     Listing,
     RemoteAdapter,
     count,
     longest_reply,
-    messages_of,
     usage_of,
 )
-from playground.providers.remote.assemble import Chunk, Text
+from playground.providers.remote.assemble import Chunk, Text, part_deltas
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.transport import DONE
 
 # The SDK's own version of the API refuses sampling parameters.
 _VERSION_WITH_SAMPLING = {"anthropic-version": "2023-06-01"}
+_SIGNATURE, _REDACTED = "signature", "redacted_thinking"
 _PROMPT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _FINISH_REASONS = {
     "end_turn": FinishReason.STOP,
@@ -37,6 +53,8 @@ _FINISH_REASONS = {
 
 
 class AnthropicAdapter(RemoteAdapter):
+    reasoning_keys = (_SIGNATURE, _REDACTED)
+
     def __init__(
         self, endpoint: Endpoint, built_in: Sequence[ServerConfig], config: ServerConfig
     ) -> None:
@@ -52,24 +70,27 @@ class AnthropicAdapter(RemoteAdapter):
         self._create: Any = sdk.messages.with_streaming_response.create
         self._list: Any = sdk.models.with_streaming_response.list
 
-    async def chunks(self, request: Request, profile: ModelProfile) -> AsyncGenerator[Chunk, None]:
-        body, messages = merge(profile.wire(request.params), profile.body), messages_of(request)
-        if messages[0]["role"] == "system":
-            body["system"] = messages.pop(0)["content"]
+    async def chunks(
+        self, request: Request, profile: ModelProfile, on_send: OnSend
+    ) -> AsyncGenerator[Chunk, None]:
+        body, messages = merge(profile.wire(request.params), profile.body), with_prefill(request)
+        if system := list(takewhile(lambda message: message.role == "system", messages)):
+            body["system"] = "\n\n".join(message.text for message in system)
         longest = min((profile.defaults["max_tokens"], *profile.ranges.get("max_tokens", ())[1:]))
         samples = body.keys() & {"temperature", "top_p", "top_k"}
         counts: dict[str, int] = {}
-        async with self._create(
-            model=request.model,
-            messages=messages,
-            max_tokens=body.pop("max_tokens", longest),
-            stream=True,
-            extra_body=body,
-            extra_headers=_VERSION_WITH_SAMPLING if samples else None,
-        ) as response:
-            async for event in self.transport.events(response.http_response):
-                for chunk in _read_event(event, counts) if event is not DONE else ():
-                    yield chunk
+        with self.transport.watch(on_send) as headers:
+            async with self._create(
+                model=request.model,
+                messages=_write_messages(messages[len(system) :]),
+                max_tokens=body.pop("max_tokens", longest),
+                stream=True,
+                extra_body=body,
+                extra_headers=headers | (_VERSION_WITH_SAMPLING if samples else {}),
+            ) as response:
+                async for event in self.transport.events(response.http_response):
+                    for chunk in _read_event(event, counts) if event is not DONE else ():
+                        yield chunk
 
     async def fetch_listing(self) -> Listing:
         listing: Listing = {}
@@ -81,6 +102,43 @@ class AnthropicAdapter(RemoteAdapter):
             if not (page.get("has_more") and page["data"]):
                 break
         return listing
+
+
+def _write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    written: list[dict[str, Any]] = []
+    for role, group in groupby(messages, lambda message: message.role):
+        if role == "tool":  # the results of one reply's calls go together, as the user's
+            blocks = [_write_block(part) for message in group for part in message.parts]
+            written.append({"role": "user", "content": blocks})
+        else:
+            written += ({"role": role, "content": _write_content(message)} for message in group)
+    return written
+
+
+def _write_content(message: Message) -> str | list[dict[str, Any]]:
+    if message.is_plain:
+        return message.text
+    # The API refuses a text block that is empty.
+    return [block for block in map(_write_block, message.parts) if block.get("text") != ""]
+
+
+def _write_block(part: Part) -> dict[str, Any]:
+    match part:
+        case ReasoningPart(provider_data=data) if _REDACTED in data:
+            return {"type": "redacted_thinking", "data": data[_REDACTED]}
+        case ReasoningPart(provider_data=data):
+            return {"type": "thinking", "thinking": part.text, "signature": data[_SIGNATURE]}
+        case ToolCallPart():
+            arguments = parsed_arguments(part)
+            return {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments}
+        case ToolResultPart():
+            return {"type": "tool_result", "tool_use_id": part.call_id, "content": part.text}
+        case ImagePart():
+            source = {"type": "url", "url": part.url}
+            if inline := inline_image(part):
+                source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
+            return {"type": "image", "source": source}
+    return {"type": "text", "text": part.text}
 
 
 def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
@@ -113,26 +171,33 @@ def _read_event(event: Mapping[str, Any], counts: dict[str, int]) -> Iterator[Ch
     elif kind == "message_delta":
         yield _tally(event.get("usage"), counts)
         if explanation := (event["delta"].get("stop_details") or {}).get("explanation"):
-            yield Refusal(well_formed(explanation))
+            yield from part_deltas(PartKind.REFUSAL, explanation)
         if reason := event["delta"].get("stop_reason"):
             yield Finish(_FINISH_REASONS.get(reason))
     elif kind == "message_stop":
         yield Finish(None)
 
 
-def _read_content(part: Mapping[str, Any], index: int) -> Iterator[Chunk]:
-    if text := part.get("text"):
+def _read_content(block: Mapping[str, Any], index: int) -> Iterator[Chunk]:
+    kind = block.get("type", "")
+    if text := block.get("text"):
         yield Text(well_formed(text))
-    elif thinking := part.get("thinking"):
-        yield Reasoning(well_formed(thinking))
-    elif part.get("type", "").endswith("tool_use"):
-        yield ToolCall(index, well_formed(part["name"]))
-    elif arguments := part.get("partial_json"):
-        yield ToolCall(index, arguments=well_formed(arguments))
+    elif kind == "redacted_thinking":
+        data = {_REDACTED: block["data"]}
+        yield from part_deltas(PartKind.REASONING, "", index=index, provider_data=data)
+    elif block.get("thinking") or block.get(_SIGNATURE):
+        signed = {_SIGNATURE: block[_SIGNATURE]} if block.get(_SIGNATURE) else None
+        thinking = block.get("thinking") or ""
+        yield from part_deltas(PartKind.REASONING, thinking, index=index, provider_data=signed)
+    elif kind.endswith("tool_use"):
+        call_id, name = block.get("id") or "", block["name"]
+        yield from part_deltas(PartKind.TOOL_CALL, "", index=index, call_id=call_id, name=name)
+    elif arguments := block.get("partial_json"):
+        yield from part_deltas(PartKind.TOOL_CALL, arguments, index=index)
 
 
 def _tally(usage: Mapping[str, Any] | None, counts: dict[str, int]) -> Usage:
-    """Later events repeat some counts and omit others. Cached tokens are counted apart."""
+    """Add an event's usage to `counts`. Events omit some, and count cached tokens apart."""
     counts |= {k: n for k, value in (usage or {}).items() if (n := count(value)) is not None}
     prompt = [counts[key] for key in _PROMPT_COUNTS if key in counts]
     thought = usage_of(usage, "input_tokens", "output_tokens").reasoning_tokens

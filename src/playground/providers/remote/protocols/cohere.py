@@ -6,18 +6,27 @@ from typing import Any, cast
 import cohere
 
 from playground.config.providers import ServerConfig
-from playground.core.events import Finish, FinishReason, Reasoning, ToolCall
+from playground.core.events import Finish, FinishReason
+from playground.core.messages import (
+    Message,
+    PartKind,
+    ReasoningPart,
+)
 from playground.core.request import Request
+from playground.core.request_record import OnSend
 from playground.core.text import well_formed
+from playground.providers.chat_messages import (
+    chat_message,
+    with_prefill,
+)
 from playground.providers.remote.adapter import (
     MOST_PAGES,
     Listing,
     RemoteAdapter,
     longest_reply,
-    messages_of,
     usage_of,
 )
-from playground.providers.remote.assemble import Chunk, Text
+from playground.providers.remote.assemble import Chunk, Text, part_deltas
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import refusal
 from playground.providers.remote.logprobs import Entry, encode, entry, joint_logprob
@@ -30,6 +39,7 @@ _FINISH_REASONS = {
     "MAX_TOKENS": FinishReason.LENGTH,
     "TOOL_CALL": FinishReason.TOOL_CALLS,
 }
+_TOOL_PLAN = "tool_plan"
 _FAILURES = {"ERROR": 500, "TIMEOUT": 504}
 
 
@@ -48,19 +58,23 @@ class CohereAdapter(RemoteAdapter):
         )
         self._chat: Any = sdk.v2.with_raw_response.chat_stream
 
-    async def chunks(self, request: Request, profile: ModelProfile) -> AsyncGenerator[Chunk, None]:
+    async def chunks(
+        self, request: Request, profile: ModelProfile, on_send: OnSend
+    ) -> AsyncGenerator[Chunk, None]:
         body = profile.wire(request.params) | (
             {"logprobs": True} if request.params.get("top_n") else {}
         )
-        options = {"additional_body_parameters": merge(body, profile.body)}
-        messages = messages_of(request)
-        async with self._chat(
-            model=request.model, messages=messages, request_options=options
-        ) as raw:
-            # The SDK's own reader skips an event that it cannot parse, which would lose text.
-            async for event in self.transport.events(raw._response):
-                for chunk in self._read_event(event) if event is not DONE else ():
-                    yield chunk
+        body = merge(body, profile.body)
+        messages = [_write_message(message) for message in with_prefill(request)]
+        with self.transport.watch(on_send) as headers:
+            options = {"additional_body_parameters": body, "additional_headers": headers}
+            async with self._chat(
+                model=request.model, messages=messages, request_options=options
+            ) as raw:
+                # The SDK's own reader skips an event that it cannot parse, which would lose text.
+                async for event in self.transport.events(raw._response):
+                    for chunk in self._read_event(event) if event is not DONE else ():
+                        yield chunk
 
     async def fetch_listing(self) -> Listing:
         listing: Listing = {}
@@ -80,18 +94,23 @@ class CohereAdapter(RemoteAdapter):
             case "content-start" | "content-delta":
                 content = message.get("content") or {}
                 if thinking := content.get("thinking"):
-                    yield Reasoning(well_formed(thinking))
+                    yield from part_deltas(PartKind.REASONING, thinking)
                 else:
                     text = well_formed(content.get("text") or "")
                     yield Text(text, _read_logprobs(event.get("logprobs"), text))
             case "tool-plan-delta" if message.get("tool_plan"):
-                yield Reasoning(well_formed(message["tool_plan"]))
+                plan, data = message["tool_plan"], {_TOOL_PLAN: True}
+                # Its own index keeps the plan apart from the thinking before it.
+                yield from part_deltas(PartKind.REASONING, plan, index=1, provider_data=data)
             case "tool-call-start" | "tool-call-delta":
-                call = message["tool_calls"]["function"]
-                name, arguments = (
-                    well_formed(call.get(key) or "") for key in ("name", "arguments")
+                call, function = message["tool_calls"], message["tool_calls"]["function"]
+                yield from part_deltas(
+                    PartKind.TOOL_CALL,
+                    function.get("arguments") or "",
+                    index=int(event.get("index") or 0),
+                    call_id=call.get("id") or "",
+                    name=function.get("name") or "",
                 )
-                yield ToolCall(int(event.get("index") or 0), name, arguments)
             case "message-end":
                 usage, reason = delta.get("usage") or {}, delta.get("finish_reason")
                 counts = usage.get("tokens") or usage.get("billed_units")
@@ -104,8 +123,21 @@ class CohereAdapter(RemoteAdapter):
                 yield Finish(_FINISH_REASONS.get(str(reason)))
 
 
+def _write_message(message: Message) -> dict[str, Any]:
+    known = ("role", "content", "tool_calls", "tool_call_id")
+    fields = {k: v for k, v in chat_message(message).items() if k in known and v is not None}
+    reasoning = message.parts_of(ReasoningPart)
+    if plan := "".join(part.text for part in reasoning if _TOOL_PLAN in part.provider_data):
+        fields["tool_plan"] = plan
+    if thinking := "".join(part.text for part in reasoning if _TOOL_PLAN not in part.provider_data):
+        fields["content"] = [{"type": "thinking", "thinking": thinking}]
+        if message.text:
+            fields["content"].append({"type": "text", "text": message.text})
+    return fields
+
+
 def _read_logprobs(item: Mapping[str, Any] | None, text: str) -> list[Entry]:
-    """One text can span several tokens."""
+    """Return the entry of one text, which can span several tokens."""
     if not item or not (values := item.get("logprobs")):
         return []
     first = next(iter(item.get("token_ids") or ()), None)

@@ -1,14 +1,29 @@
 """Ollama's native API. Its /v1 ignores top-k, min-p and more."""
 
 import json
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from typing import Any
 
-from playground.core.events import Finish, FinishReason, Reasoning, ToolCall
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.events import Finish, FinishReason
+from playground.core.messages import (
+    ImagePart,
+    Message,
+    PartKind,
+    ToolCallPart,
+    ToolResultPart,
+)
 from playground.core.request import Mode, Request
+from playground.core.request_record import OnSend
 from playground.core.text import well_formed
-from playground.providers.remote.adapter import Listing, RemoteAdapter, messages_of, usage_of
-from playground.providers.remote.assemble import Chunk, Text
+from playground.providers.chat_messages import (
+    inline_image,
+    parsed_arguments,
+    reasoning_of,
+    with_prefill,
+)
+from playground.providers.remote.adapter import Listing, RemoteAdapter, usage_of
+from playground.providers.remote.assemble import Chunk, Text, part_deltas
 from playground.providers.remote.logprobs import read_logprobs
 from playground.providers.remote.profile import ModelProfile, merge
 
@@ -18,19 +33,21 @@ _FINISH_REASONS = {"stop": FinishReason.STOP, "length": FinishReason.LENGTH}
 class OllamaAdapter(RemoteAdapter):
     listing_has_profiles = False
 
-    async def chunks(self, request: Request, profile: ModelProfile) -> AsyncGenerator[Chunk, None]:
+    async def chunks(
+        self, request: Request, profile: ModelProfile, on_send: OnSend
+    ) -> AsyncGenerator[Chunk, None]:
         body = profile.wire(request.params) | {"model": request.model, "stream": True}
         if top_n := request.params.get("top_n"):
             body |= {"logprobs": True, "top_logprobs": top_n}
         if request.mode is Mode.CHAT:
-            path, body["messages"] = "/api/chat", messages_of(request)
+            path, body["messages"] = "/api/chat", _write_messages(with_prefill(request))
         else:
             path = "/api/generate"
             body |= {"prompt": request.messages[-1].text + request.prefill, "raw": True}
-        calls: list[ToolCall] = []
-        async with self.transport.post(path, merge(body, profile.body)) as response:
+        calls: list[object] = []
+        async with self.transport.post(path, merge(body, profile.body), on_send) as response:
             async for line in self.transport.lines(response):
-                for chunk in _read_line(line, calls):
+                for chunk in _read_line(line, calls, top_n or 0):
                     yield chunk
 
     async def fetch_listing(self) -> Listing:
@@ -39,19 +56,49 @@ class OllamaAdapter(RemoteAdapter):
         }
 
 
-def _read_line(line: Mapping[str, Any], calls: list[ToolCall]) -> Iterator[Chunk]:
+def _write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    written, names = [], {}
+    for message in messages:
+        fields: dict[str, Any] = {"role": message.role, "content": message.text}
+        if thinking := reasoning_of(message):
+            fields["thinking"] = thinking
+        if images := message.parts_of(ImagePart):
+            fields["images"] = [_base64_of(image) for image in images]
+        for call in message.parts_of(ToolCallPart):
+            names[call.id] = call.name
+            function = {"name": call.name, "arguments": parsed_arguments(call)}
+            fields.setdefault("tool_calls", []).append({"id": call.id, "function": function})
+        for result in message.parts_of(ToolResultPart):
+            fields |= {"tool_call_id": result.call_id, "tool_name": names.get(result.call_id, "")}
+        written.append(fields)
+    return written
+
+
+def _base64_of(image: ImagePart) -> str:
+    if inline := inline_image(image):
+        return inline[1]
+    problem = "Ollama cannot fetch an image from an address. Give it as a base64 data URL."
+    raise ModelError(ErrorKind.INVALID_REQUEST, problem)
+
+
+def _read_line(line: Mapping[str, Any], calls: list[object], top_n: int) -> Iterator[Chunk]:
+    """Yield a line's chunks. `calls` gathers the stream's tool calls, which come whole."""
     message = line.get("message") or {"content": line.get("response"), **line}
     text, thinking = well_formed(message.get("content") or ""), message.get("thinking")
+    entries = read_logprobs(line.get("logprobs"), text)
     if thinking:
-        yield Reasoning(well_formed(thinking))
+        yield from part_deltas(PartKind.REASONING, thinking, () if text else entries, top_n)
     if text or not thinking:
-        yield Text(text, read_logprobs(line.get("logprobs"), text))
+        yield Text(text, entries)
     for call in message.get("tool_calls") or ():
-        arguments = json.dumps(call["function"].get("arguments"), ensure_ascii=False)
-        calls.append(
-            ToolCall(len(calls), well_formed(call["function"]["name"]), well_formed(arguments))
+        yield from part_deltas(
+            PartKind.TOOL_CALL,
+            json.dumps(call["function"].get("arguments"), ensure_ascii=False),
+            index=len(calls),
+            call_id=call.get("id") or "",
+            name=call["function"]["name"],
         )
-        yield calls[-1]
+        calls.append(call)
     if line.get("done"):
         yield usage_of(line, "prompt_eval_count", "eval_count")
         reason = _FINISH_REASONS.get(line.get("done_reason", ""))

@@ -9,8 +9,12 @@ from playground.core.capabilities import Capabilities
 from playground.core.errors import ModelError
 from playground.core.events import Event
 from playground.core.params import EFFORT, PARAMS
-from playground.core.request import Mode, Request
+from playground.core.request import Mode, Request, ScoreRequest
+from playground.core.request_record import OnSend
 from playground.providers.catalog import catalog
+from playground.providers.chat_messages import (
+    REASONING_FIELD,
+)
 from playground.providers.remote.adapter import MOST_PAGES, Listing, RemoteAdapter, longest_reply
 from playground.providers.remote.assemble import Chunk
 from playground.providers.remote.profile import ModelProfile, merge
@@ -22,17 +26,21 @@ _OPENROUTER_NAMES = {"top_n": "logprobs", EFFORT: "reasoning"}
 
 
 class OpenAICompatibleAdapter(RemoteAdapter):
+    reasoning_keys = (REASONING_FIELD,)
+
     async def capabilities(self, model: str) -> Capabilities:
         capabilities = await super().capabilities(model)
         may_echo = Mode.COMPLETION in capabilities.modes and "top_n" in capabilities.params
         return replace(capabilities, scores=may_echo)
 
-    def score(self, request: Request, text: str) -> AsyncGenerator[Event, None]:
-        return Scorer(self.transport, request, self._profile(request.model)).events(text)
+    def score(self, request: ScoreRequest, on_send: OnSend) -> AsyncGenerator[Event, None]:
+        return Scorer(self.transport, request, self._profile(request.model), on_send).events()
 
-    async def chunks(self, request: Request, profile: ModelProfile) -> AsyncGenerator[Chunk, None]:
+    async def chunks(
+        self, request: Request, profile: ModelProfile, on_send: OnSend
+    ) -> AsyncGenerator[Chunk, None]:
         body = build_body(request, profile, self.limits[request.model])
-        async with self.transport.post(PATHS[request.mode], body) as response:
+        async with self.transport.post(PATHS[request.mode], body, on_send) as response:
             async for chunk in read_stream(self.transport.events(response), request):
                 yield chunk
 
@@ -52,7 +60,7 @@ class OpenAICompatibleAdapter(RemoteAdapter):
         }
 
     async def _recognise(self, owner: object) -> dict[str, Any]:
-        """Some servers sign their list, so a plain config gets their quirks too."""
+        """Recognise a server by its list's `owned_by`, so that a plain config gets its quirks."""
         generic = self.built_in == [catalog()["openai-compatible"]]
         for entry in catalog().values():
             if owner and entry.owned_by == owner and generic:

@@ -1,4 +1,4 @@
-"""Rating a given text on a server, through `echo` or vLLM's `prompt_logprobs`."""
+"""Scoring a text on a server, through `echo` or vLLM's `prompt_logprobs`."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
@@ -7,9 +7,11 @@ from typing import Any
 
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Finish, Notice, Progress, Status, Token
-from playground.core.request import Mode, Request
+from playground.core.request import Mode, ScoreRequest
+from playground.core.request_record import OnSend
 from playground.core.text import well_formed
-from playground.providers.remote.adapter import messages_of, plain_prompt
+from playground.providers.chat_messages import chat_messages
+from playground.providers.remote.adapter import plain_prompt
 from playground.providers.remote.align import Aligner
 from playground.providers.remote.logprobs import Entry, encode, entry, read_logprobs
 from playground.providers.remote.profile import ModelProfile, merge
@@ -24,13 +26,17 @@ _STRADDLES = "The model reads this as one token with the text before it."
 
 
 class Scorer:
-    def __init__(self, transport: Transport, request: Request, profile: ModelProfile) -> None:
+    def __init__(
+        self, transport: Transport, request: ScoreRequest, profile: ModelProfile, on_send: OnSend
+    ) -> None:
         self._transport = transport
         self._request = request
         self._profile = profile
+        self._on_send = on_send
         self._top_n = request.params.get("top_n", 1)
 
-    async def events(self, text: str) -> AsyncGenerator[Event, None]:
+    async def events(self) -> AsyncGenerator[Event, None]:
+        text = self._request.text
         yield Progress(Status.WAITING)
         with self._transport.plain_errors():
             if self._request.mode is Mode.CHAT and not self._profile.template:
@@ -80,7 +86,7 @@ class Scorer:
         answer = await self._post(
             Mode.CHAT,
             {
-                "messages": messages_of(
+                "messages": chat_messages(
                     replace(self._request, prefill=self._request.prefill + text)
                 ),
                 "prompt_logprobs": self._top_n,
@@ -110,7 +116,7 @@ class Scorer:
         # Not every server takes a length of 0.
         body = {"model": self._request.model, **self._profile.wire(self._request.params), **fields}
         body = merge(body | self._profile.wire({"max_tokens": 1}), self._profile.body)
-        async with self._transport.post(PATHS[mode], body) as response:
+        async with self._transport.post(PATHS[mode], body, self._on_send) as response:
             return await self._transport.json(response)
 
     def _align(self, text: str, entries: Sequence[Entry]) -> list[Token]:
@@ -124,7 +130,7 @@ class Scorer:
 
 
 def _read_prompt_logprobs(answer: Mapping[str, Any]) -> Iterator[Entry]:
-    """Each place maps ids to figures. The prompt's own token comes first."""
+    """Yield the prompt's entries. Each place maps ids to figures, its own token's first."""
     ids = answer.get("prompt_token_ids")
     for place, options in enumerate(answer["prompt_logprobs"]):
         if options:
@@ -140,7 +146,7 @@ def _end_of(text: str, spelt: bytes) -> int:
 
 
 def _word_edge(text: str, after: int, most: int) -> int:
-    """Just before a space, where nearly every tokenizer would split too."""
+    """Return a place just before a space, where nearly every tokenizer would split too."""
     if most >= len(text):
         return len(text)
     space = text.rfind(" ", after + 1, most)

@@ -4,13 +4,20 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Finish, FinishReason, Reasoning, Refusal, ToolCall
+from playground.core.events import Finish, FinishReason, PartDelta
+from playground.core.messages import PartKind
+from playground.core.params import Params
 from playground.core.request import Mode, Request
 from playground.core.text import well_formed
-from playground.providers.remote.adapter import count, messages_of, usage_of
-from playground.providers.remote.assemble import Chunk, Text
+from playground.providers.chat_messages import (
+    EXTRA_CONTENT,
+    REASONING_FIELD,
+    chat_messages,
+)
+from playground.providers.remote.adapter import count, usage_of
+from playground.providers.remote.assemble import Chunk, Text, part_deltas
 from playground.providers.remote.learned_limits import STREAM_OPTIONS, LearnedLimits
-from playground.providers.remote.logprobs import encode, entry, read_logprobs, read_top
+from playground.providers.remote.logprobs import Entry, encode, entry, read_logprobs, read_top
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.transport import DONE
 
@@ -34,7 +41,7 @@ def build_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -
         body |= {"logprobs": top_n} if as_count else {"logprobs": True, "top_logprobs": top_n}
     if chat:
         body |= {
-            "messages": messages_of(request),
+            "messages": chat_messages(request),
             **(profile.prefill_body if request.prefill else {}),
         }
     else:
@@ -43,17 +50,16 @@ def build_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -
 
 
 async def read_stream(events: AsyncIterator[Any], request: Request) -> AsyncIterator[Chunk]:
-    stops = request.params.get("stop", ())
     async for event in events:
-        for chunk in [Finish(None)] if event is DONE else _read_event(event, stops):
+        for chunk in [Finish(None)] if event is DONE else _read_event(event, request.params):
             yield chunk
 
 
-def _read_event(event: Mapping[str, Any], stops: Sequence[str]) -> Iterator[Chunk]:
+def _read_event(event: Mapping[str, Any], params: Params) -> Iterator[Chunk]:
     for choice in event.get("choices") or ():
         if choice.get("index"):  # a second reply, which n in the config's body would bring
             continue
-        yield from _read_choice(choice, stops)
+        yield from _read_choice(choice, params)
         reason = choice.get("finish_reason")
         if reason == "error":
             raise ModelError(ErrorKind.SERVER, "The server gave up on this reply. Run again.")
@@ -63,24 +69,37 @@ def _read_event(event: Mapping[str, Any], stops: Sequence[str]) -> Iterator[Chun
         yield usage_of(usage, "prompt_tokens", "completion_tokens")
 
 
-def _read_choice(choice: Mapping[str, Any], stops: Sequence[str]) -> Iterator[Chunk]:
+def _read_choice(choice: Mapping[str, Any], params: Params) -> Iterator[Chunk]:
     delta, logprobs = choice.get("delta") or {}, choice.get("logprobs")
-    aside = list(_read_asides(delta))
-    yield from aside
     text = well_formed(delta.get("content") or choice.get("text") or "")
+    entries = read_logprobs(logprobs, text, params.get("stop", ()))
     if type(logprobs) in (int, float) and text:  # Together: a bare number, beside a map
         top = read_top(choice.get("top_logprobs"))
-        yield Text(text, [entry(encode(text), logprobs, top, delta.get("token_id"))])
-    elif text or not aside:  # otherwise the logprobs are not the answer's
-        yield Text(text, read_logprobs(logprobs, text, stops))
+        entries = [entry(encode(text), logprobs, top, delta.get("token_id"))]
+    # The logprobs of a chunk that has no text of the answer's are those of its other parts.
+    others = list(_read_other_parts(delta, () if text else entries, params.get("top_n", 0)))
+    yield from others
+    if text or not others:
+        yield Text(text, entries)
 
 
-def _read_asides(delta: Mapping[str, Any]) -> Iterator[Chunk]:
-    if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
-        yield Reasoning(well_formed(reasoning))
+def _read_other_parts(
+    delta: Mapping[str, Any], entries: Sequence[Entry], top_n: int
+) -> Iterator[PartDelta]:
+    if field := next((name for name in ("reasoning_content", "reasoning") if delta.get(name)), ""):
+        data = {REASONING_FIELD: field}
+        yield from part_deltas(PartKind.REASONING, delta[field], entries, top_n, provider_data=data)
     if refusal := delta.get("refusal"):
-        yield Refusal(well_formed(refusal))
+        yield from part_deltas(PartKind.REFUSAL, refusal, entries, top_n)
     for place, call in enumerate(delta.get("tool_calls") or ()):
         index, function = count(call.get("index")), call.get("function") or {}
-        name, arguments = (well_formed(function.get(key) or "") for key in ("name", "arguments"))
-        yield ToolCall(place if index is None else index, name, arguments)
+        yield from part_deltas(
+            PartKind.TOOL_CALL,
+            function.get("arguments") or "",
+            entries,
+            top_n,
+            index=place if index is None else index,
+            call_id=str(call.get("id") or ""),
+            name=function.get("name") or "",
+            provider_data={EXTRA_CONTENT: call[EXTRA_CONTENT]} if EXTRA_CONTENT in call else None,
+        )

@@ -5,7 +5,9 @@ from typing import Any
 
 from playground.core.events import Event, Finish, FinishReason, Usage
 from playground.core.request import Request
+from playground.core.request_record import OnSend
 from playground.core.text import well_formed
+from playground.providers.chat_format import TEMPLATE_PARTS
 from playground.providers.remote.adapter import (
     Listing,
     RemoteAdapter,
@@ -30,13 +32,17 @@ _FINISH_REASONS = {
 
 
 class TGIAdapter(RemoteAdapter):
-    def stream(self, request: Request) -> AsyncGenerator[Event, None]:
+    parts = TEMPLATE_PARTS
+
+    def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
         # TGI stops only after it has sent the stop sequence.
         return cut_at_stops(
-            super().stream(request), request.params.get("stop", ()), stops_itself=True
+            super().stream(request, on_send), request.params.get("stop", ()), stops_itself=True
         )
 
-    async def chunks(self, request: Request, profile: ModelProfile) -> AsyncGenerator[Chunk, None]:
+    async def chunks(
+        self, request: Request, profile: ModelProfile, on_send: OnSend
+    ) -> AsyncGenerator[Chunk, None]:
         prompt, notices = plain_prompt(request, profile)
         for notice in notices:
             yield notice
@@ -45,7 +51,7 @@ class TGIAdapter(RemoteAdapter):
         # A plain endpoint has only its root.
         for path, extra in (("/generate_stream", {}), ("", {"stream": True})):
             try:
-                async with self.transport.post(path, body | extra) as response:
+                async with self.transport.post(path, body | extra, on_send) as response:
                     if is_event_stream(response):
                         async for event in self.transport.events(response):
                             for chunk in _read_event(event, scored) if event is not DONE else ():

@@ -1,0 +1,124 @@
+"""`Client` and `AsyncClient`."""
+
+import asyncio
+import os
+import weakref
+from pathlib import Path
+from typing import Self, Unpack
+
+from playground.api.options import Options, to_generate, to_score
+from playground.api.prompts import Prompt
+from playground.api.reply import Reply
+from playground.api.runner import Job, Runner
+from playground.api.stream import AsyncStream, Stream
+from playground.config.settings import load_config
+from playground.core.request import ModelRef
+
+
+class _BaseClient:
+    def __init__(
+        self,
+        config: str | os.PathLike[str] | None = None,
+        *,
+        history: bool = False,
+        sequential: bool = False,
+    ) -> None:
+        """Read the config, and get ready to make requests. No model is loaded until it is used.
+
+        Args:
+            config: The config file. The default is the one that the command line reads.
+            history: Whether to save each call to history, from where the app can open it.
+            sequential: Whether to run one request at a time, unloading the other local models.
+        """
+        path = None if config is None else Path(config)
+        self._runner = Runner(load_config(path), history, sequential)
+        weakref.finalize(self, self._runner.close)  # when it is dropped, or else at exit
+
+    def _generate(self, model: str, prompt: Prompt, options: Options) -> Job:
+        runner = self._runner
+        return runner.start(to_generate(self._resolve(model), prompt, options, runner.config))
+
+    def _score(self, model: str, text: str, prompt: Prompt, options: Options) -> Job:
+        runner = self._runner
+        return runner.start(to_score(self._resolve(model), text, prompt, options, runner.config))
+
+    def _resolve(self, model: str) -> ModelRef:
+        if not isinstance(model, str):
+            raise TypeError(f'A model is named by text, such as "demo:trigram", not by {model!r}.')
+        return self._runner.client.registry.resolve(model)
+
+
+class Client(_BaseClient):
+    """Generates and scores with any model, and keeps local ones loaded until it is closed.
+
+    A model is named as after -m, and keyword arguments as the flags of `playground run`. A bad
+    argument raises `UsageError`. A failure raises `ModelError`, whose `reply` has what had come.
+    """
+
+    def generate(self, model: str, prompt: Prompt, **options: Unpack[Options]) -> Reply:
+        """Return the model's reply to a prompt, which is text or a list of messages."""
+        return _wait(self._generate(model, prompt, options))
+
+    def stream(self, model: str, prompt: Prompt, **options: Unpack[Options]) -> Stream:
+        """Start a reply, and return a stream of its answer's tokens."""
+        return Stream(self._generate(model, prompt, options), self)
+
+    def score(
+        self, model: str, text: str, prompt: Prompt = "", **options: Unpack[Options]
+    ) -> Reply:
+        """Return the model's probabilities for `text`, as the reply to `prompt` or alone."""
+        return _wait(self._score(model, text, prompt, options))
+
+    def close(self) -> None:
+        """Cancel any call that is running, and unload the models."""
+        self._runner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_BaseClient):
+    """A `Client` whose methods are awaited. Cancelling the task cancels its request."""
+
+    async def generate(self, model: str, prompt: Prompt, **options: Unpack[Options]) -> Reply:
+        """Return the model's reply to a prompt, which is text or a list of messages."""
+        return await _await(self._generate(model, prompt, options))
+
+    def stream(self, model: str, prompt: Prompt, **options: Unpack[Options]) -> AsyncStream:
+        """Start a reply, and return a stream of its answer's tokens."""
+        return AsyncStream(self._generate(model, prompt, options), self)
+
+    async def score(
+        self, model: str, text: str, prompt: Prompt = "", **options: Unpack[Options]
+    ) -> Reply:
+        """Return the model's probabilities for `text`, as the reply to `prompt` or alone."""
+        return await _await(self._score(model, text, prompt, options))
+
+    async def aclose(self) -> None:
+        """Cancel any call that is running, and unload the models."""
+        await asyncio.to_thread(self._runner.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+def _wait(job: Job) -> Reply:
+    try:
+        job.done.result()
+    finally:
+        job.cancel()  # after Ctrl+C, the model stops and stays loaded
+    return job.result()
+
+
+async def _await(job: Job) -> Reply:
+    try:
+        await asyncio.wrap_future(job.done)
+    finally:
+        job.cancel()
+    return job.result()

@@ -1,0 +1,114 @@
+"""The tokens of an answer, as they come."""
+
+import asyncio
+import weakref
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
+from typing import Any, Self
+
+from playground.api.reply import Reply
+from playground.api.runner import Job
+from playground.core.events import Token
+
+
+class _BaseStream:
+    def __init__(self, job: Job, client: object) -> None:
+        self._job = job
+        self._client = client  # which would close if nothing held it
+        self._ready: deque[Token] = deque()
+        self._taken = 0
+        weakref.finalize(self, job.cancel).atexit = False
+
+    @property
+    def reply(self) -> Reply:
+        """The reply so far, and the whole result once the stream has ended."""
+        if self._job.cancelled:
+            self._job.done.result()  # a moment, in which it comes to its end
+        return self._job.reply
+
+    def _has_token(self) -> bool:
+        if not self._ready:
+            self._ready += self._job.tokens_after(self._taken)
+            self._taken += len(self._ready)
+        return bool(self._ready)
+
+
+class Stream(_BaseStream):
+    """Yields the answer's tokens. Leaving the loop early cancels the rest of the reply."""
+
+    def __iter__(self) -> Iterator[Token]:
+        try:
+            while (token := next(self, None)) is not None:
+                yield token
+        finally:
+            self._job.cancel()
+
+    def __next__(self) -> Token:
+        try:
+            while not (self._has_token() or self._job.done.done()):
+                self._job.more_than(self._taken).result()
+        except KeyboardInterrupt:
+            self._job.cancel()
+            raise
+        if self._has_token():
+            return self._ready.popleft()
+        self._job.result()
+        raise StopIteration
+
+    def close(self) -> None:
+        """Cancel the rest of the reply. `reply` keeps what had come."""
+        self._job.cancel()
+        self._job.done.result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncStream(_BaseStream):
+    """A `Stream` for `async for`."""
+
+    def __aiter__(self) -> AsyncIterator[Token]:
+        # Not an async generator: Python closes one only some time after the loop is left.
+        loop = _AsyncLoop(self.__anext__)
+        weakref.finalize(loop, self._job.cancel).atexit = False
+        return loop
+
+    async def __anext__(self) -> Token:
+        try:
+            while not (self._has_token() or self._job.done.done()):
+                await asyncio.wrap_future(self._job.more_than(self._taken))
+        except asyncio.CancelledError:
+            self._job.cancel()
+            raise
+        if self._has_token():
+            return self._ready.popleft()
+        self._job.result()
+        raise StopAsyncIteration
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        """Return the stream itself, for callers who await every method of the client."""
+        return self.__aenter__().__await__()
+
+    async def aclose(self) -> None:
+        """Cancel the rest of the reply. `reply` keeps what had come."""
+        self._job.cancel()
+        await asyncio.wrap_future(self._job.done)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+class _AsyncLoop(AsyncIterator[Token]):
+    """The iterator of one `async for`, which is freed as soon as that loop is left."""
+
+    def __init__(self, next_token: Callable[[], Awaitable[Token]]) -> None:
+        self._next_token = next_token
+
+    def __anext__(self) -> Awaitable[Token]:
+        return self._next_token()

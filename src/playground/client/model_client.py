@@ -1,0 +1,72 @@
+"""The one way to a model. Panes, the command line and the Python API all come through here."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from playground.client.call import Call, OnEvent
+from playground.client.limiter import ConcurrencyLimiter
+from playground.core.adapter import HasPrices, ShowsLogits
+from playground.core.capabilities import Capabilities
+from playground.core.errors import ModelError
+from playground.core.events import Cost
+from playground.core.log import get_logger
+from playground.core.reply import Reply
+from playground.core.request import ModelRef, Request
+from playground.core.request_record import HttpRequestRecord
+from playground.providers.registry import Registry
+
+_log = get_logger(__name__)
+
+
+class ModelClient:
+    """Makes requests to any of a registry's models, and keeps them loaded until it is closed."""
+
+    def __init__(self, registry: Registry, clock: Callable[[], float] = time.perf_counter) -> None:
+        self.registry = registry
+        self.limiter = ConcurrencyLimiter(registry)
+        self.clock = clock
+        self._calls: set[Call] = set()
+
+    def start(self, reply: Reply, on_event: OnEvent = lambda _: None) -> Call:
+        """Send the reply's request, and fill the reply in as the answer streams."""
+        call = Call(reply, self.limiter, on_event, self.clock)
+        self._calls.add(call)
+        call.task.add_done_callback(lambda _: self._calls.discard(call))
+        return call
+
+    async def capabilities(self, model: ModelRef) -> Capabilities:
+        """Return what a model can do, or raise `ModelError`. It loads no weights."""
+        try:
+            adapter = await self.registry.adapter(model.provider)
+            return await adapter.capabilities(model.name)
+        except Exception as error:
+            _log.error("%s could not be described", model, exc_info=error)
+            raise ModelError.wrap(error) from None
+
+    async def next_logits(self, model: ModelRef, request: Request) -> bytes | None:
+        """Return the next token's logits, as float32, if the model is loaded on this machine."""
+        with suppress(ModelError):
+            adapter = await self.registry.adapter(model.provider)
+            if isinstance(adapter, ShowsLogits):
+                return await adapter.logits(request)
+        return None
+
+    async def cost(self, reply: Reply) -> Cost | None:
+        """Return what a server's reply cost, if its price is known."""
+        if isinstance(reply.request_record, HttpRequestRecord):
+            with suppress(ModelError):  # its provider may have left the config, or lost its key
+                adapter = await self.registry.adapter(reply.model.provider)
+                if isinstance(adapter, HasPrices):
+                    name = reply.model.name
+                    return await asyncio.to_thread(adapter.cost, name, reply.usage, reply.created)
+        return None
+
+    async def aclose(self) -> None:
+        """Cancel every call, close every connection, and end every worker."""
+        for call in list(self._calls):
+            call.cancel()
+        if self._calls:
+            await asyncio.wait([call.task for call in self._calls])
+        await self.registry.aclose()

@@ -1,0 +1,161 @@
+"""Sending one request: fit it to the model, stream it, and try again where that may help."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any, cast
+
+from playground.client.fitting import CANNOT_SCORE, fit_request, fit_scoring
+from playground.client.thinking import ThinkSplitter
+from playground.core.adapter import Adapter, Scores
+from playground.core.errors import ErrorKind, ModelError, Retry
+from playground.core.events import Event, Finish, ForcedToken, Notice, Progress, Status, Token
+from playground.core.log import get_logger
+from playground.core.params import PARAMS, Params
+from playground.core.reply import Reply
+from playground.core.request import Continuation, Mode, ScoreRequest
+
+_log = get_logger(__name__)
+
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 30
+_NONE_SENT = "The server sent no probabilities, so the text is plain."
+_NOTHING_RATED = "No token of this text has a probability, so it has no score. Try a longer one."
+_UNRATED = "These words were given to the model, and its provider does not rate them."
+
+
+class RetryLoop:
+    """Tries a reply's request until it streams, or fails in a way that no retry would mend."""
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        reply: Reply,
+        apply: Callable[[Event], None],
+        clock: Callable[[], float],
+        log_number: int,
+    ) -> None:
+        self._adapter = adapter
+        self._reply = reply
+        self._apply = apply
+        self._clock = clock
+        self._log_number = log_number
+        self._asked = reply.request
+        """The request before it was fitted. The reply holds the one that is sent."""
+        self._resumes = False
+        self._refused: set[str] = set()
+        self._tries = {False: 0, True: 0}
+        """The retries so far, by whether they only polled a model that is loading."""
+
+    async def run(self) -> None:
+        await self._fit()
+        if (continuation := self._reply.continuation) and not self._resumes:
+            self._add_forced_text(continuation)
+        while True:
+            try:
+                return await self._stream()
+            except ModelError as error:
+                # After the first token a retry would be another reply, not the rest of this one.
+                if self._reply.has_output or not await self._recover(error):
+                    raise
+
+    async def _fit(self) -> None:
+        capabilities = await self._adapter.capabilities(self._asked.model)
+        self._resumes = capabilities.resumes
+        if isinstance(self._asked, ScoreRequest):
+            self._reply.request, notices = fit_scoring(self._asked, capabilities)
+        else:
+            self._reply.request, notices = fit_request(self._asked, capabilities)
+        self._apply(capabilities)
+        for notice in notices:
+            self._apply(Notice(notice))
+
+    def _add_forced_text(self, continuation: Continuation) -> None:
+        """Add the forced text to the reply. It goes as a prefill, which no adapter repeats."""
+        if continuation.forced:
+            token = self._reply.forced_token or Token(continuation.forced)
+            if token.logprob is None:
+                token = replace(token, note=_UNRATED)
+            self._apply(ForcedToken(token))
+        if self._reply.has_reasoning:
+            self._apply(Notice("The model goes on from the answer alone, without its reasoning."))
+
+    def _events(self) -> AsyncGenerator[Event, None]:
+        request = self._reply.request
+        if isinstance(request, ScoreRequest):
+            if not isinstance(self._adapter, Scores):
+                raise ModelError(ErrorKind.INVALID_REQUEST, CANNOT_SCORE)
+            return self._adapter.score(request, self._apply)
+        if (continuation := request.continuation) and not self._resumes:
+            prefill = request.prefill + continuation.kept + continuation.forced
+            request = replace(request, prefill=prefill, continuation=None)
+        return self._adapter.stream(request, self._apply)
+
+    async def _stream(self) -> None:
+        reply, finish = self._reply, None
+        continuation = reply.continuation or Continuation()
+        begun = reply.is_score or continuation.kept or continuation.forced or reply.has_reasoning
+        splitter = ThinkSplitter(reply.request.mode is Mode.CHAT and not begun, reply.has_reasoning)
+        try:
+            async with aclosing(self._events()) as events:
+                async for event in events:
+                    if not reply.running:
+                        return
+                    if isinstance(event, Finish):
+                        finish = event
+                        continue
+                    for part in splitter.push(event):
+                        self._apply(part)
+        finally:
+            for part in splitter.flush():
+                self._apply(part)
+        if finish is None:
+            raise ModelError(
+                ErrorKind.PROTOCOL, "The stream ended before the reply did. Run again."
+            )
+        if reply.request.params.get("top_n") and reply.tokens and reply.perplexity is None:
+            self._apply(Notice(_NOTHING_RATED if reply.is_score else _NONE_SENT))
+        self._apply(finish)
+
+    async def _recover(self, error: ModelError) -> bool:
+        """Prepare another try, and return False if there is to be none."""
+        if error.refused and error.refused not in self._refused:
+            self._refused.add(error.refused)
+            _log.warning("request %d: %s was refused: %s", self._log_number, error.refused, error)
+            await self._drop_refused(error)
+        elif error.retry and self._tries[error.retry.loading] < error.retry.most:
+            _log.warning("request %d will be retried: %s", self._log_number, error)
+            await self._wait(error.retry)
+        else:
+            return False
+        return True
+
+    async def _drop_refused(self, error: ModelError) -> None:
+        """Fit again to the limits that the adapter has learnt, or else drop the refused value."""
+        name, before = error.refused, self._reply.request
+        await self._fit()
+        if self._reply.request != before:
+            if name == "top_n" and (top_n := self._reply.request.params.get("top_n")):
+                self._apply(Notice(f"The server gives at most {top_n} alternatives."))
+            return
+        label = PARAMS[name].label if name in PARAMS else name
+        said = error.message.rpartition(". ")[0]  # without its cure
+        self._apply(Notice(f"{label} was left out on a second try, after {said}."))
+        params: dict[str, Any] = {n: v for n, v in self._asked.params.items() if n != name}
+        if name == "top_n":
+            params["top_n"] = 0  # unset, it would be the default again
+        self._asked = replace(self._asked, params=cast(Params, params))
+        await self._fit()
+
+    async def _wait(self, retry: Retry) -> None:
+        tries = self._tries[retry.loading] = self._tries[retry.loading] + 1
+        wait = retry.after_s
+        if wait is None:
+            wait = min(_FIRST_WAIT_S * 2 ** (tries - 1), _LONGEST_WAIT_S)
+        self._apply(Progress(Status.LOADING if retry.loading else Status.WAITING))
+        self._reply.retry_at = self._clock() + wait
+        again = (
+            "waiting for it" if retry.loading else f"retry {tries} of {retry.most} in {wait:.3g} s"
+        )
+        self._apply(Notice(f"{retry.reason}; {again}."))
+        await asyncio.sleep(wait)

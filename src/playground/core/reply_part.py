@@ -1,0 +1,60 @@
+"""One part of a reply, as it streams in."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from playground.core.events import Token
+from playground.core.messages import (
+    Part,
+    PartKind,
+    ReasoningPart,
+    RefusalPart,
+    TextPart,
+    ToolCallPart,
+)
+from playground.core.token_list import Columns, TokenList
+
+
+class ReplyPart:
+    """A run of consecutive tokens in a `TokenList`.
+
+    A reply's text parts all share one list, and so do its reasoning parts, so that the answer and
+    the reasoning can each be painted and measured as a whole.
+    """
+
+    def __init__(self, kind: PartKind, tokens: TokenList) -> None:
+        self.kind = kind
+        self.id = ""
+        self.name = ""
+        self.provider_data: dict[str, Any] = {}
+        self._tokens = tokens
+        self._start = self._end = len(tokens)
+
+    def append(self, token: Token) -> None:
+        self._tokens.append(token)
+        self._end += 1
+
+    @property
+    def token_count(self) -> int:
+        return self._end - self._start
+
+    @property
+    def text(self) -> str:
+        return "".join(self._tokens.texts[self._start : self._end])
+
+    def tokens(self) -> Iterator[Token]:
+        return self._tokens.between(self._start, self._end)
+
+    def columns(self, start: int, end: int) -> Columns:
+        return self._tokens.columns(self._start + start, self._start + end)
+
+    def as_message_part(self) -> Part:
+        """Return the part as a later request holds it: its text and provider data, no tokens."""
+        data = dict(self.provider_data)
+        if self.kind is PartKind.TOOL_CALL:
+            return ToolCallPart(self.text, self.name, self.id, provider_data=data)
+        if self.kind is PartKind.REASONING:
+            return ReasoningPart(self.text, provider_data=data)
+        if self.kind is PartKind.REFUSAL:
+            return RefusalPart(self.text, provider_data=data)
+        return TextPart(self.text, provider_data=data)

@@ -1,0 +1,33 @@
+"""What hovering over a token shows, in an exported page and in a notebook."""
+
+import math
+from typing import NamedTuple
+
+from playground.analysis.confidence import listed_rows, remaining_mass
+from playground.core.events import Token
+from playground.core.text import spell_out
+
+
+class Share(NamedTuple):
+    name: str
+    probability: float
+    chosen: bool
+
+
+def shares(token: Token) -> list[Share]:
+    """Return a row for each of a token's alternatives, and one for all the others together."""
+    rows = listed_rows(token)
+    listed = [Share(spell_out(row.text), math.exp(row.logprob), row.chosen) for row in rows]
+    others = Share("all others", remaining_mass(row.logprob for row in rows), False)
+    return [*listed, others] if rows else []
+
+
+def facts(token: Token) -> str:
+    if token.logprob is None:
+        return token.note or "No probability was reported."
+    words = [f"logprob {token.logprob:.3f}"]
+    if token.rank:
+        words.append(f"rank {token.rank}")
+    if token.entropy is not None:
+        words.append(f"entropy {token.entropy:.2f} nats")
+    return " · ".join(words)

@@ -1,0 +1,85 @@
+"""Messages in the shape of OpenAI's chat, which other protocols and chat templates build on."""
+
+import json
+from typing import Any
+
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.messages import (
+    ImagePart,
+    Message,
+    Part,
+    ReasoningPart,
+    ToolCallPart,
+    ToolResultPart,
+)
+from playground.core.request import BaseRequest
+
+REASONING_FIELD = "chat_field"
+"""The key of provider data that names the field in which reasoning came, and goes back."""
+EXTRA_CONTENT = "extra_content"
+"""The field of a tool call in which Gemini keeps its thought signature."""
+
+
+def with_prefill(request: BaseRequest) -> tuple[Message, ...]:
+    """Return the request's messages, and its prefill as an unfinished reply after them."""
+    if request.prefill:
+        return (*request.messages, Message.of("assistant", request.prefill))
+    return request.messages
+
+
+def chat_messages(request: BaseRequest) -> list[dict[str, Any]]:
+    return [chat_message(message) for message in with_prefill(request)]
+
+
+def chat_message(message: Message) -> dict[str, Any]:
+    fields: dict[str, Any] = {"role": message.role, "content": message.text}
+    if message.parts_of(ImagePart):
+        fields["content"] = [_content_part(part) for part in message.parts]
+    if results := message.parts_of(ToolResultPart):
+        fields["tool_call_id"] = results[0].call_id
+    if calls := message.parts_of(ToolCallPart):
+        fields |= {"content": message.text or None, "tool_calls": [*map(_tool_call, calls)]}
+    for part in message.parts_of(ReasoningPart):
+        if name := part.provider_data.get(REASONING_FIELD):
+            fields[name] = fields.get(name, "") + part.text
+    return fields
+
+
+def reasoning_of(message: Message) -> str:
+    return "".join(part.text for part in message.parts_of(ReasoningPart))
+
+
+def parsed_arguments(call: ToolCallPart) -> dict[str, Any]:
+    """Return a call's arguments as an object, for the protocols and templates that want one."""
+    try:
+        arguments = json.loads(call.text or "{}")
+    except (ValueError, RecursionError):
+        arguments = None
+    if not isinstance(arguments, dict):
+        raise ModelError(
+            ErrorKind.INVALID_REQUEST,
+            f"The arguments of the call to {call.name} are not a JSON object, which this model "
+            "needs them to be. Mend them, or leave the call out.",
+        )
+    return arguments
+
+
+def inline_image(image: ImagePart) -> tuple[str, str] | None:
+    """Return the media type and the base64 of an image that is a data URL."""
+    head, marker, data = image.url.partition(";base64,")
+    return (head.removeprefix("data:"), data) if marker and head.startswith("data:") else None
+
+
+def _content_part(part: Part) -> dict[str, Any]:
+    if not isinstance(part, ImagePart):
+        return {"type": "text", "text": part.text}
+    detail = {"detail": part.detail} if part.detail else {}
+    return {"type": "image_url", "image_url": {"url": part.url, **detail}}
+
+
+def _tool_call(call: ToolCallPart) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": call.text}
+    fields = {"id": call.id, "type": "function", "function": function}
+    if EXTRA_CONTENT in call.provider_data:
+        fields[EXTRA_CONTENT] = call.provider_data[EXTRA_CONTENT]
+    return fields

@@ -1,0 +1,39 @@
+"""The request and the reasoning event of `playground.plugin`.
+
+They stand apart from those of `core`, so that the core can change while plugins run as they are.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from playground.core.params import Params
+from playground.core.request import Mode
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Literal["system", "user", "assistant"]
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    model: str
+    """The name after the provider's colon."""
+    messages: tuple[Message, ...]
+    """In completion mode, one user message that holds the raw text."""
+    mode: Mode = Mode.CHAT
+    prefill: str = ""
+    """The start of the reply, which the plugin continues and does not repeat."""
+    params: Params = field(default_factory=Params)
+    start: None = None
+    """Always None: the text that a branch goes on from reaches a plugin in `prefill`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    text: str
+    """Empty to say that the prompt opened a <think> tag, which the reply will close."""
+    span: int | None = None
+    """How many of the model's tokens the text is, if that is known."""
+    ids: tuple[int, ...] = ()

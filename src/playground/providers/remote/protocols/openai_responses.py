@@ -1,0 +1,122 @@
+"""OpenAI's Responses protocol: request bodies, and reading events."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from playground.core.events import Finish, FinishReason
+from playground.core.messages import (
+    ImagePart,
+    Message,
+    Part,
+    PartKind,
+    ReasoningPart,
+    ToolCallPart,
+    ToolResultPart,
+)
+from playground.core.params import EFFORT
+from playground.core.request import Request
+from playground.core.text import well_formed
+from playground.providers.chat_messages import with_prefill
+from playground.providers.remote.adapter import usage_of
+from playground.providers.remote.assemble import Chunk, Text, part_deltas
+from playground.providers.remote.endpoint import Endpoint
+from playground.providers.remote.errors import refusal
+from playground.providers.remote.learned_limits import SUMMARY, LearnedLimits
+from playground.providers.remote.logprobs import read_logprobs
+from playground.providers.remote.profile import ModelProfile, merge
+
+REASONING_ITEM = "responses_item"
+"""The key of provider data that holds a whole reasoning item, with its encrypted content."""
+
+_NAMES = {"max_tokens": "max_output_tokens", EFFORT: "reasoning.effort"}
+PARAMS_TAKEN = frozenset({"temperature", "top_p", "top_n", *_NAMES})
+_INCOMPLETE = {
+    "max_output_tokens": FinishReason.LENGTH,
+    "content_filter": FinishReason.CONTENT_FILTER,
+}
+
+
+def build_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -> dict[str, Any]:
+    body = replace(profile, rename=_NAMES).wire(request.params)
+    items = [item for message in with_prefill(request) for item in _write_items(message)]
+    body |= {"model": request.model, "input": items, "stream": True, "store": False}
+    if top_n := request.params.get("top_n"):
+        body |= {"include": ["message.output_text.logprobs"], "top_logprobs": top_n}
+    thinks = profile.efforts and request.params.get("reasoning_effort") != "none"
+    if thinks and SUMMARY not in limits.refusals:
+        body = merge(body, {"reasoning": {"summary": "auto"}})
+    return merge(body, profile.body)
+
+
+def _write_items(message: Message) -> Iterator[dict[str, Any]]:
+    if message.parts_of(ImagePart):
+        yield {"role": message.role, "content": [*map(_write_content, message.parts)]}
+    elif message.role in ("system", "user"):
+        yield {"role": message.role, "content": message.text}
+    else:
+        yield from map(_write_item, message.parts)
+
+
+def _write_content(part: Part) -> dict[str, Any]:
+    if isinstance(part, ImagePart):
+        return {"type": "input_image", "image_url": part.url, "detail": part.detail or "auto"}
+    return {"type": "input_text", "text": part.text}
+
+
+def _write_item(part: Part) -> dict[str, Any]:
+    match part:
+        case ReasoningPart():
+            return dict(part.provider_data[REASONING_ITEM])
+        case ToolCallPart():
+            call = {"call_id": part.id, "name": part.name, "arguments": part.text}
+            return {"type": "function_call", **call}
+        case ToolResultPart():
+            return {"type": "function_call_output", "call_id": part.call_id, "output": part.text}
+    phase = {"phase": part.provider_data["phase"]} if "phase" in part.provider_data else {}
+    return {"role": "assistant", "content": part.text, **phase}
+
+
+def read_event(event: Mapping[str, Any], endpoint: Endpoint) -> Iterator[Chunk]:
+    index = int(event.get("output_index") or 0)
+    match event.get("type", "").removeprefix("response."):
+        case "output_text.delta":
+            text = well_formed(event["delta"])
+            yield Text(text, read_logprobs(event.get("logprobs"), text))
+        case "reasoning_summary_text.delta" | "reasoning_text.delta" if event["delta"]:
+            yield from part_deltas(PartKind.REASONING, event["delta"], index=index)
+        case "reasoning_summary_part.added" if event.get("summary_index"):
+            yield from part_deltas(PartKind.REASONING, "\n\n", index=index)
+        case "refusal.delta":
+            yield from part_deltas(PartKind.REFUSAL, event["delta"])
+        case "output_item.done":
+            yield from _read_item(event["item"], index)
+        case "failed":
+            raise refusal(endpoint, {"error": event["response"].get("error")})
+        case "completed" | "incomplete":
+            yield usage_of(event["response"].get("usage"), "input_tokens", "output_tokens")
+            yield Finish(_finish_reason(event["response"]))
+
+
+def _read_item(item: Mapping[str, Any], index: int) -> Iterator[Chunk]:
+    kind = item.get("type", "")
+    if kind.endswith("_call"):
+        yield from part_deltas(
+            PartKind.TOOL_CALL,
+            item.get("arguments") or "",
+            index=index,
+            call_id=item.get("call_id") or "",
+            name=item.get("name") or kind,
+        )
+    elif kind == "reasoning" and item.get("encrypted_content"):
+        data = {REASONING_ITEM: item}
+        yield from part_deltas(PartKind.REASONING, "", index=index, provider_data=data)
+    elif kind == "message" and item.get("phase"):
+        yield from part_deltas(PartKind.TEXT, "", provider_data={"phase": item["phase"]})
+
+
+def _finish_reason(response: Mapping[str, Any]) -> FinishReason | None:
+    if details := response.get("incomplete_details"):
+        return _INCOMPLETE.get(details.get("reason"))
+    called = any(item.get("type") == "function_call" for item in response.get("output") or ())
+    return FinishReason.TOOL_CALLS if called else FinishReason.STOP

@@ -1,0 +1,80 @@
+"""The tables of history.db, as the steps that lead from each version to the next.
+
+A new database takes every step too, so there is only one way to the current schema. Add steps, and
+never change a released one.
+"""
+
+import sqlite3
+from collections.abc import Callable
+
+_FTS = "fts5 (text, tokenize = 'unicode61 remove_diacritics 2', prefix = '1 2'"
+
+_VERSION_1 = (
+    """CREATE TABLE comparisons (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, created REAL NOT NULL, updated REAL NOT NULL,
+        revision INTEGER NOT NULL, name TEXT NOT NULL, title TEXT NOT NULL,
+        models TEXT NOT NULL, outline BLOB NOT NULL)""",
+    "CREATE INDEX newest ON comparisons (updated)",
+    """CREATE TABLE replies (
+        id INTEGER PRIMARY KEY, indexed INTEGER NOT NULL, outcome BLOB NOT NULL)""",
+    "CREATE INDEX unindexed ON replies (id) WHERE NOT indexed",
+    """CREATE TABLE requests (
+        id INTEGER PRIMARY KEY, created REAL NOT NULL, prompt TEXT NOT NULL,
+        asked BLOB NOT NULL)""",
+    "CREATE INDEX latest ON requests (created)",
+    "CREATE TABLE stretches (id INTEGER PRIMARY KEY, reply INTEGER NOT NULL, data BLOB NOT NULL)",
+    "CREATE INDEX by_reply ON stretches (reply)",
+    f"CREATE VIRTUAL TABLE words USING {_FTS})",
+    """CREATE TABLE desks (
+        id INTEGER PRIMARY KEY, updated REAL NOT NULL, tidy INTEGER NOT NULL,
+        comparison INTEGER, lineup BLOB NOT NULL, draft TEXT NOT NULL)""",
+)
+
+# Version 1 takes a missing table for damage, and puts the file aside. One of its instances may be
+# waiting to write while this step runs, so the names `comparisons` and `desks` stay.
+_VERSION_2 = (
+    "ALTER TABLE comparisons RENAME TO runs",
+    "ALTER TABLE runs ADD COLUMN kind TEXT NOT NULL DEFAULT 'comparison'",
+    "CREATE VIEW comparisons AS SELECT * FROM runs WHERE kind = 'comparison'",
+    """CREATE TABLE messages (
+        id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, role TEXT NOT NULL)""",
+    """CREATE TABLE message_parts (
+        id INTEGER PRIMARY KEY, message INTEGER NOT NULL, kind TEXT NOT NULL,
+        content TEXT NOT NULL, details BLOB)""",
+    "CREATE INDEX parts_by_message ON message_parts (message)",
+    """CREATE TABLE run_messages (
+        message INTEGER NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (message, run))
+        WITHOUT ROWID""",
+    "CREATE INDEX messages_by_run ON run_messages (run)",
+    f"CREATE VIRTUAL TABLE message_words USING {_FTS}, content = '')",
+    "DROP INDEX latest",
+    "ALTER TABLE requests RENAME TO requests_1",
+    """CREATE TABLE requests (
+        id INTEGER PRIMARY KEY, created REAL NOT NULL, prompt INTEGER,
+        recalled INTEGER NOT NULL, record BLOB NOT NULL)""",
+    "CREATE INDEX latest ON requests (created) WHERE recalled",
+    "ALTER TABLE stretches RENAME TO token_chunks",
+    "ALTER TABLE token_chunks ADD COLUMN part INTEGER NOT NULL DEFAULT 0",
+    "DROP INDEX by_reply",
+    "CREATE INDEX chunks_by_part ON token_chunks (reply, part)",
+    "DROP TABLE words",
+    f"CREATE VIRTUAL TABLE words USING {_FTS})",
+)
+
+
+def _to_version_1(db: sqlite3.Connection) -> None:
+    for statement in _VERSION_1:
+        db.execute(statement)
+
+
+def _to_version_2(db: sqlite3.Connection) -> None:
+    from playground.storage.from_version_1 import convert_rows
+
+    for statement in _VERSION_2:
+        db.execute(statement)
+    convert_rows(db)
+    db.execute("DROP TABLE requests_1")
+
+
+MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (_to_version_1, _to_version_2)
+VERSION = len(MIGRATIONS)
