@@ -4,14 +4,16 @@ import shutil
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx2
 import pytest
+import tomli_w
 from huggingface_hub import snapshot_download  # now, while the Hub is not switched off
 from hypothesis import settings
 
+import playground
 from tests.support.bench import SMOL, make_workbench
 from tests.support.server import Server
 
@@ -84,6 +86,18 @@ async def bench(lab):
     yield make
     for workbench in made:
         await workbench.aclose()
+
+
+@pytest.fixture
+def python_client(lab, home):
+    """Makes Python clients that know the scripted server as lab, and closes them."""
+    with ExitStack() as stack:
+
+        def make(history=False, **providers):
+            (home / "client.toml").write_text(tomli_w.dumps({"providers": lab | providers}))
+            return stack.enter_context(playground.Client(home / "client.toml", history=history))
+
+        yield make
 
 
 @pytest.fixture(scope="session")

@@ -46,6 +46,7 @@ async def test_the_json_example_has_the_real_fields(bench):
     (example,) = json.loads(text)["results"]
     real = result_json(await ask(bench("demo:bigram", max_tokens=1, temperature=0)))
     assert set(example) == set(real)
+    assert set(example["parts"][0]) == set(real["parts"][0])
     assert set(example["tokens"][0]) == set(real["tokens"][0])
 
 
@@ -64,9 +65,9 @@ def test_every_provider_and_key_of_a_server_is_listed():
     assert [key for key in keys if f"`{key}`" not in page("servers.md")] == []
 
 
-@pytest.mark.parametrize("name", ["conversations.md", "keys.md", "servers.md"])
+@pytest.mark.parametrize("name", ["config.md", "conversations.md", "keys.md", "servers.md"])
 def test_the_config_examples_load(name, home):
-    (example,) = re.findall(r"```toml\n(.*?)```", page(name), re.DOTALL)
+    example = "\n".join(re.findall(r"```toml\n(.*?)```", page(name), re.DOTALL))
     (home / "c.toml").write_text(example)
     registry, keymap = load_all(home / "c.toml")
     config = load_config(home / "c.toml")

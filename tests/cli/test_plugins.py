@@ -13,7 +13,7 @@ from tests.cli.test_run import run
 from tests.support.server import Answer, json_answer, sse
 
 ROOT = Path(__file__).parents[2]
-MORE = """
+MORE = '''
 class Leaky:
     def __init__(self, settings):
         self.key = settings["api_key"]
@@ -21,7 +21,19 @@ class Leaky:
     async def stream(self, request):
         yield "Part"
         raise RuntimeError(f"bad {self.key}")
-"""
+
+class Released:
+    """Uses the plugin's types as the dataclasses that they were released as."""
+
+    def stream(self, request):
+        import dataclasses, json
+        from playground.plugin import Message, Reasoning, Request
+
+        first = dataclasses.replace(request.messages[0], text="changed")
+        again = Request(request.model, (first, Message("user", "more")), request.mode, "", {})
+        yield Reasoning("Hm.")
+        yield json.dumps([dataclasses.asdict(each) for each in (request, again)])
+'''
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +59,7 @@ def site(tmp_path_factory):
     (site / "mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
     points = (
         "[playground.providers]\necho = mine:Echo\nleaky = mine:Leaky\nbroken = broken:Nothing\n"
+        "released = mine:Released\n"
     )
     (site / "mine-1.dist-info/entry_points.txt").write_text(points)
     return site
@@ -65,6 +78,15 @@ def _installed(site, server, home, monkeypatch):
 
 def results(*arguments):
     return json.loads(run("run", "--format", "json", *arguments).stdout)["results"]
+
+
+def test_a_request_reaches_a_plugin_in_the_shape_that_was_released():
+    (result,) = results("-m", "released:any", "--system", "S", "P")
+    request, made = json.loads(result["text"])
+    messages = [{"role": "system", "text": "S"}, {"role": "user", "text": "P"}]
+    rest = {"model": "any", "mode": "chat", "prefill": "", "params": {}, "start": None}
+    assert (request, result["reasoning"]) == ({"messages": messages, **rest}, "Hm.")
+    assert [message["text"] for message in made["messages"]] == ["changed", "more"]
 
 
 def test_a_class_that_only_yields_text_gets_stops_a_finish_and_timing():

@@ -1,5 +1,6 @@
 """The package as someone who never cloned it gets it."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -33,9 +34,12 @@ def test_a_wheel_works_alone_and_says_how_to_get_an_extra(home):
     subprocess.run([python, "-m", "pip", "install", "--no-deps", "--no-index", wheel], check=True)
     # Lend it what the base install would bring for this command, and so not torch.
     (site,) = (home / "env/lib").glob("python*/site-packages")
-    for name in ("msgspec", "numpy", "platformdirs", "webencodings"):
+    for name in ("msgspec", "numpy", "platformdirs", "tomli_w", "webencodings"):
         for source in Path(__import__(name).__file__).parents[1].glob(f"{name}*"):
             (site / source.name).symlink_to(source)
+
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1]
+    assert subprocess.run([python, "-c", example], capture_output=True, check=True).stdout
 
     models = ["-m", "demo:trigram", "-m", "transformers:gpt2"]
     done = subprocess.run(

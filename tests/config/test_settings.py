@@ -37,9 +37,9 @@ def test_where_the_config_is_looked_for(home, monkeypatch):
     assert "lab" in load_all(default)[0].names()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_a_file_saved_on_windows(encoding, home):
-    (home / "c.toml").write_bytes(LAB.replace("\n", "\r\n").encode(encoding))
+    (home / "c.toml").write_bytes(f"\ufeff{LAB}".replace("\n", "\r\n").encode(encoding))
     assert "lab" in load_all(home / "c.toml")[0].names()
 
 
@@ -47,6 +47,11 @@ def test_a_file_saved_on_windows(encoding, home):
     ("text", "words"),
     [
         ("[providers.lab", "not valid TOML"),
+        ("a = " + "[" * 900 + "]" * 900, "nested more than 100"),
+        (LAB + "body" + ".a" * 900 + " = 1", "nested more than 100"),
+        (LAB + "retries = 1.5", "retries must be a whole number from 0 to 100"),
+        (LAB + "headers = { X-Key = 7 }", "headers.X-Key must be text in quotes"),
+        (LAB + "price = { input = 1 }", "price.output is missing"),
         ("theme = dark\n", 'in "quotes"'),
         ("theme: dark\n", "key = value"),
         ("[providers.transformers]\ntrust_remote_code = True\n", "lower case"),

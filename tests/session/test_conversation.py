@@ -190,8 +190,8 @@ async def test_cost_is_from_the_config_or_the_price_list_or_unknown(server, benc
     priced = lab["lab"] | {"price": {"input": 2, "cached_input": "0.5", "output": 8}}
     workbench = bench("priced:m", "lab:m", providers={"priced": priced})
     reply = await ask(workbench)
-    assert (await details.cost(workbench.registry, reply)).dollars == pytest.approx(0.0022)
-    assert await details.cost(workbench.registry, workbench.panes[1].reply) is None
+    assert (await workbench.client.cost(reply)).dollars == pytest.approx(0.0022)
+    assert await workbench.client.cost(workbench.panes[1].reply) is None
     listed = cost_of("gpt-4.1", "https://api.openai.com/v1", {}, reply.usage, 1.75e9)
     assert listed == (pytest.approx(0.0022), "genai-prices")
 

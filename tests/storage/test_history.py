@@ -1,5 +1,5 @@
 import asyncio
-import json
+import random
 import resource
 import shutil
 import signal
@@ -16,31 +16,17 @@ from hypothesis import strategies as st
 from playground.core.conversation_tree import Turn
 from playground.core.errors import UsageError
 from playground.core.events import Token
-from playground.formatting.exports.document import open_document
+from playground.core.messages import Message
 from playground.session.conversation import follow_up
+from playground.storage import run_rows
 from playground.storage.history import History, history_path
+from playground.storage.save_tracker import Run, SaveTracker
 from tests.support.bench import ask, reply_of, until
-from tests.support.comparisons import everything, recording, rich_comparison
+from tests.support.comparisons import everything, find, load, recording, rich_comparison, titles
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, sse
 from tests.support.terminal import COMMAND
 
 FORMATS = Path(__file__).parents[1] / "formats"
-
-
-def find(query):
-    history = History(history_path())
-    with closing(history.database):
-        return history.find(query)
-
-
-def titles(query=""):
-    return [entry.title for entry in find(query)]
-
-
-def load(number):
-    history = History(history_path())
-    with closing(history.database):
-        return history.load(number)[0]
 
 
 def say(workbench, prompt, text):
@@ -52,15 +38,6 @@ async def test_everything_comes_back(server, bench):
     await recording(workbench).aclose()
     assert everything(load(1)) == everything(workbench.comparison)
     assert stat.S_IMODE(history_path().stat().st_mode) == 0o600
-
-
-def test_the_first_versions_files_still_open_whole():
-    expected = json.loads((FORMATS / "export-1.json").read_bytes())
-    history_path().parent.mkdir(parents=True)
-    shutil.copy(FORMATS / "history-1.db", history_path())
-    assert everything(load(1)) == expected
-    assert everything(open_document(FORMATS / "export-1.json")) == expected
-    assert titles("keeper 本語") == ["<i>the keeper</i> `x`"]
 
 
 async def test_a_reply_is_saved_and_found_while_it_streams(server, bench):
@@ -124,7 +101,7 @@ async def test_one_damaged_reply_does_not_stop_a_search(bench):
     with closing(sqlite3.connect(history_path())) as db, db:
         db.execute("UPDATE replies SET indexed = 0")
         db.execute("DELETE FROM words")
-        db.execute("UPDATE stretches SET data = x'c1' WHERE id = 1")
+        db.execute("UPDATE token_chunks SET data = x'c1' WHERE id = 1")
     assert titles("soup") == ["Whole"]
     with pytest.raises(UsageError, match="Entry 1 of history is damaged"):
         load(1)
@@ -265,3 +242,57 @@ async def test_an_absurd_count_from_a_server_does_not_stop_the_saving(server, be
     await ask(workbench := bench("lab:m"))
     await recording(workbench).aclose()
     assert [reply.text for reply in load(1).replies()] == ["Bare"]
+
+
+def prose(size):
+    """Text that neither repeats nor is JSON as it stands, and that a template would trim."""
+    dice = random.Random(1)
+    words = ["".join(dice.choices("etaoinshrdlü", k=dice.randint(2, 9))) for _ in range(20_000)]
+    return " ".join(dice.choices([*words, *['"\n'] * 1000], k=size // 6))[:size] + "\n"
+
+
+@pytest.mark.parametrize("role", ["user", "system"])
+async def test_a_long_prompt_is_stored_once_however_many_turns_repeat_it(role, server, bench):
+    server.script("m", chat_answer("Fine"))
+    workbench, long = bench(*["lab:m"] * 4), prose(10**6)
+    workbench.system = long if role == "system" else ""
+    recorder = recording(workbench)
+    for turn in range(20):
+        follow_up(workbench, long if role == "user" and not turn else f"Turn {turn}")
+        await workbench.wait()
+        server.seen.clear()
+    await recorder.aclose()
+    assert sum(path.stat().st_size for path in history_path().parent.iterdir()) < 10**7
+    saved = load(1)
+    assert saved.lineup == workbench.lineup
+    for before, after in zip(workbench.comparison.replies(), saved.replies(), strict=True):
+        assert (after.request, after.request_record) == (before.request, before.request_record)
+
+
+async def test_a_message_goes_with_the_last_run_that_holds_it(bench):
+    workbench = bench("lab:m")
+    recorder = recording(workbench)
+    for answer in ("first", "second"):
+        say(workbench, "Shared secret", answer)
+        workbench.start_afresh()
+    await recorder.delete(1)
+    assert [reply.request.messages for reply in load(2).replies()] == [
+        (Message.of("user", "Shared secret"),)
+    ]
+    assert [entry.id for entry in find("secret")] == [2]
+    await recorder.delete(2)
+    say(workbench, "Other", "words")  # it takes the deleted message's id
+    await recorder.aclose()
+    assert titles("secret") == []
+    with closing(sqlite3.connect(history_path())) as db:
+        assert db.execute("SELECT content FROM message_parts").fetchall() == [("Other",)]
+
+
+def test_a_run_of_another_kind_is_saved_but_is_no_comparison():
+    run = Run("set", "", "Tickets", ["lab:m"], 0, [reply_of(Token("billing"))], lambda _: "{}")
+    history = History(history_path())
+    with closing(history.database):
+        number = history.save(SaveTracker().unsaved(run)).id
+        with history.database.transaction() as db:
+            assert [reply.text for reply in run_rows.read(db, number).replies] == ["billing"]
+    assert titles() == titles("billing") == []

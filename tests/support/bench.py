@@ -1,4 +1,4 @@
-"""Short ways to drive the engine."""
+"""Short ways to drive the panes."""
 
 import asyncio
 import time
@@ -23,9 +23,12 @@ def config_of(**values):
     return Section(values, Location("config.toml")).read(Config)
 
 
+def make_client(providers=None, clock=time.perf_counter):
+    return ModelClient(Registry(config_of(providers=providers).providers, Credentials()), clock)
+
+
 def make_workbench(*models, providers=None, clock=time.perf_counter, **params):
-    registry = Registry(config_of(providers=providers).providers, Credentials())
-    workbench = Workbench(ModelClient(registry, clock))
+    workbench = Workbench(make_client(providers, clock))
     workbench.params.update(params)
     for model in models:
         workbench.add(workbench.registry.resolve(model))

@@ -1,6 +1,7 @@
 """Comparisons to save, and a way to tell whether one came back whole."""
 
 import json
+from contextlib import closing
 
 from playground.formatting.exports.document import write_document
 from playground.session import branching, conversation, scoring
@@ -28,6 +29,22 @@ def recording(workbench, slot=False):
     recorder.warnings = []
     recorder.warn = recorder.warnings.append
     return recorder
+
+
+def find(query):
+    history = History(history_path())
+    with closing(history.database):
+        return history.find(query, limit=-1)
+
+
+def titles(query=""):
+    return [entry.title for entry in find(query)]
+
+
+def load(number):
+    history = History(history_path())
+    with closing(history.database):
+        return history.load(number)[0]
 
 
 def everything(comparison):

@@ -198,7 +198,7 @@ async def test_ollama_completes_raw_and_thinks(server, built_in):
     reply = await ask(workbench)
     body = server.posts[0].body
     assert (body["model"], body["raw"], body["think"]) == ("qwen3:4b", True, True)
-    assert (body["options"], reply.reasoning, reply.text) == ({"min_p": 0.1}, ["Hm."], "Hi")
+    assert (body["options"], reply.reasoning.texts, reply.text) == ({"min_p": 0.1}, ["Hm."], "Hi")
 
 
 async def test_openrouters_list_decides_the_controls(server, built_in):

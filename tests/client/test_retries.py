@@ -1,11 +1,7 @@
-"""Trying again, doing without, and telling thought from answer."""
+"""Trying again, and doing without what a server refuses."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from playground.client.thinking import ThinkSplitter
-from playground.core.events import Reasoning, Token
 from playground.formatting.summary import status_words
 from tests.support.bench import ask, start, until
 from tests.support.server import chat_answer, json_answer
@@ -95,36 +91,3 @@ async def test_doing_without_is_tried_once_and_only_for_a_named_parameter(
     server.script("m", no(said))
     reply = await ask(bench("lab:m", seed=1, reasoning_effort="low"))
     assert (reply.error.kind, len(server.posts)) == ("invalid_request", posts)
-
-
-def split(pieces, opened=False):
-    splitter = ThinkSplitter(active=True)
-    events = [Reasoning("")] * opened + [Token(piece) for piece in pieces]
-    out = [part for event in events for part in splitter.push(event)] + splitter.flush()
-    return tuple("".join(e.text for e in out if type(e) is kind) for kind in (Reasoning, Token))
-
-
-@pytest.mark.parametrize(
-    ("text", "parts"),
-    [
-        ("\n<think>\na < b </th\n</think>\n\nYes <think>", ("a < b </th", "Yes <think>")),
-        ("<think>cut short </thi", ("cut short </thi", "")),
-        ("<thing> is <think>", ("", "<thing> is <think>")),
-        (" <th", ("", " <th")),
-    ],
-)
-@given(cuts=st.sets(st.integers(1, 45)))
-def test_think_tags_however_they_are_cut(text, parts, cuts):
-    edges = sorted({0, len(text), *(cut for cut in cuts if cut < len(text))})
-    assert split(map(text.__getitem__, map(slice, edges, edges[1:]))) == parts
-
-
-def test_a_tag_that_the_prompt_opened():
-    assert split(["Hm.", "</think>", "\n", "Yes"], opened=True) == ("Hm.", "Yes")
-
-
-async def test_the_answer_after_a_thought_keeps_its_probabilities(server, bench):
-    server.script("m", chat_answer("<think>", "Hm", ".", "</think>", "Yes"))
-    reply = await ask(bench("lab:m"))
-    assert (reply.reasoning_text, reply.text) == ("Hm.", "Yes")
-    assert reply.perplexity == pytest.approx(2)

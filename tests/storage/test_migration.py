@@ -1,0 +1,135 @@
+"""What earlier versions saved opens whole, however the upgrade goes."""
+
+import json
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from playground.core.errors import UsageError
+from playground.formatting.exports.document import open_document
+from playground.storage.history import History, history_path
+from playground.storage.schema import VERSION
+from tests.support.bench import until
+from tests.support.comparisons import everything, load, titles
+from tests.support.terminal import COMMAND
+
+FORMATS = Path(__file__).parents[1] / "formats"
+FIRST_EXPORT = json.loads((FORMATS / "export-1.json").read_bytes())
+
+
+def install(name):
+    history_path().parent.mkdir(parents=True)
+    shutil.copy(FORMATS / name, history_path())
+
+
+def version_1_file():
+    install("history-1.db")
+    return closing(sqlite3.connect(history_path()))
+
+
+def without_parts(value):
+    """Return an export as it was before it had parts. Nothing else may differ."""
+    if isinstance(value, dict):
+        return {key: without_parts(item) for key, item in value.items() if key != "parts"}
+    return [*map(without_parts, value)] if isinstance(value, list) else value
+
+
+def version():
+    with closing(sqlite3.connect(history_path())) as db:
+        return db.execute("PRAGMA user_version").fetchone()[0]
+
+
+def multiply(db, runs):
+    """Add runs to a version 1 file, each with one of its replies and a prompt of its own."""
+    outline = {
+        "lineup": {"panes": ["lab:m"]},
+        "threads": [{"turns": FIRST_EXPORT["threads"][0]["turns"][:1], "shown": 0}],
+    }
+    source = (1 << 20) + 4
+    with db:
+        for run in range(2, runs + 1):
+            values = (run, run, f"question {run}", json.dumps(outline).encode())
+            db.execute("INSERT INTO comparisons VALUES (?, 0, ?, 0, '', ?, 'lab:m', ?)", values)
+            ids = {"row": (run << 20) + 1, "source": source, "prompt": f"question {run}"}
+            for statement in (
+                "replies SELECT :row, 1, outcome FROM replies WHERE id = :source",
+                "stretches SELECT NULL, :row, data FROM stretches WHERE reply = :source",
+                "requests SELECT :row, created, :prompt, CAST(replace(asked, prompt, :prompt)"
+                " AS BLOB) FROM requests WHERE id = :source",
+            ):
+                db.execute(f"INSERT INTO {statement}", ids)
+
+
+def test_the_files_of_version_1_open_whole():
+    install("history-1.db")
+    migrated = everything(load(1))
+    assert without_parts(migrated) == FIRST_EXPORT
+    assert everything(open_document(FORMATS / "export-1.json")) == migrated
+    kinds = [part["kind"] for part in migrated["results"][3]["parts"]]
+    assert kinds == ["reasoning", "text", "tool_call", "refusal"]
+    assert titles("keeper 本語 brief hm") == ["<i>the keeper</i> `x`"]
+    history = History(history_path())
+    with closing(history.database):
+        assert history.prompts() == ["<i>the keeper</i> `x`", "and then?"]
+    assert version() == VERSION
+
+
+def test_the_files_of_version_2_open_whole():
+    install("history-2.db")
+    expected = json.loads((FORMATS / "export-1-parts.json").read_bytes())
+    assert everything(load(2)) == expected
+    assert everything(open_document(FORMATS / "export-1-parts.json")) == expected
+    assert without_parts(everything(load(1))) == FIRST_EXPORT
+
+
+async def test_a_kill_in_the_middle_of_upgrading_10000_runs_loses_none():
+    with version_1_file() as db:
+        multiply(db, 10_000)
+        before = list(db.iterdump())
+    log = Path(f"{history_path()}-wal")
+    with subprocess.Popen([COMMAND, "history"]) as upgrade:  # noqa: ASYNC220
+        await until(lambda: log.exists() and log.stat().st_size > 2**20)
+        upgrade.kill()
+    assert version() == 1
+    with closing(sqlite3.connect(history_path())) as db:
+        assert list(db.iterdump()) == before
+
+    assert (len(titles()), titles("question 9999"), version()) == (10_000, ["question 9999"], 2)
+    assert without_parts(everything(load(1))) == FIRST_EXPORT
+    (last,) = everything(load(10_000))["results"]
+    assert last["request"]["messages"][-1]["text"] == "question 10000"
+    assert last["tokens"] == FIRST_EXPORT["results"][3]["tokens"]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE requests SET asked = x'ff7b' WHERE id >> 20 = 2",
+        "UPDATE replies SET outcome = '[]' WHERE id >> 20 = 2",
+        "UPDATE stretches SET data = x'c1' WHERE reply >> 20 = 2",
+        "UPDATE comparisons SET outline = x'ff' WHERE id = 2",
+    ],
+)
+def test_one_damaged_run_does_not_stop_the_upgrade(damage):
+    with version_1_file() as db, db:
+        multiply(db, 3)
+        db.execute(damage)
+    assert titles("question 3") == ["question 3"]
+    assert load(3).title == "question 3"
+    with pytest.raises(UsageError, match="Entry 2 of history is damaged"):
+        load(2)
+
+
+def test_the_upgrade_gives_back_the_room_of_repeated_prompts():
+    with version_1_file() as db, db:
+        long = " ".join(map(str, range(100_000)))
+        db.execute(
+            "UPDATE requests SET asked = CAST(replace(asked, 'Be brief.', ?) AS BLOB)", [long]
+        )
+    before = history_path().stat().st_size
+    assert next(load(1).replies()).request.system == long
+    assert history_path().stat().st_size < before / 3
