@@ -31,11 +31,15 @@ def version_1_file():
     return closing(sqlite3.connect(history_path()))
 
 
-def without_parts(value):
-    """Return an export as it was before it had parts. Nothing else may differ."""
+def as_first_released(value):
+    """Return an export without the fields that were added to the first. No other may differ."""
     if isinstance(value, dict):
-        return {key: without_parts(item) for key, item in value.items() if key != "parts"}
-    return [*map(without_parts, value)] if isinstance(value, list) else value
+        return {
+            key: as_first_released(item)
+            for key, item in value.items()
+            if key not in ("parts", "billing")
+        }
+    return [*map(as_first_released, value)] if isinstance(value, list) else value
 
 
 def version():
@@ -67,7 +71,7 @@ def multiply(db, runs):
 def test_the_files_of_version_1_open_whole():
     install("history-1.db")
     migrated = everything(load(1))
-    assert without_parts(migrated) == FIRST_EXPORT
+    assert as_first_released(migrated) == FIRST_EXPORT
     assert everything(open_document(FORMATS / "export-1.json")) == migrated
     kinds = [part["kind"] for part in migrated["results"][3]["parts"]]
     assert kinds == ["reasoning", "text", "tool_call", "refusal"]
@@ -83,7 +87,7 @@ def test_the_files_of_version_2_open_whole():
     expected = json.loads((FORMATS / "export-1-parts.json").read_bytes())
     assert everything(load(2)) == expected
     assert everything(open_document(FORMATS / "export-1-parts.json")) == expected
-    assert without_parts(everything(load(1))) == FIRST_EXPORT
+    assert as_first_released(everything(load(1))) == FIRST_EXPORT
 
 
 async def test_a_kill_in_the_middle_of_upgrading_10000_runs_loses_none():
@@ -99,7 +103,7 @@ async def test_a_kill_in_the_middle_of_upgrading_10000_runs_loses_none():
         assert list(db.iterdump()) == before
 
     assert (len(titles()), titles("question 9999"), version()) == (10_000, ["question 9999"], 2)
-    assert without_parts(everything(load(1))) == FIRST_EXPORT
+    assert as_first_released(everything(load(1))) == FIRST_EXPORT
     (last,) = everything(load(10_000))["results"]
     assert last["request"]["messages"][-1]["text"] == "question 10000"
     assert last["tokens"] == FIRST_EXPORT["results"][3]["tokens"]

@@ -74,6 +74,8 @@ class Reply:
     def tokens(self) -> list[Token]:
         """The answer's tokens. Their texts, joined, equal `text`."""
         tokens = self._reply.tokens
+        if self._reply.running:
+            return list(tokens)
         if len(self._tokens) != len(tokens):
             self._tokens = list(tokens)
         return self._tokens

@@ -17,6 +17,7 @@ from playground.config.settings import Config
 from playground.core.errors import UsageError
 from playground.core.events import Event, Status, Token
 from playground.core.reply import Reply
+from playground.core.token_list import TokenList
 from playground.providers.registry import Registry
 
 _CLOSED = "This client is closed, or was made in another process. Make a new one."
@@ -78,13 +79,15 @@ class Job:
             with suppress(RuntimeError):  # the loop has just closed, and cancelled it already
                 self._runner.loop.call(self._cancel_call)
 
-    def tokens_after(self, count: int) -> list[Token]:
-        return list(self._reply.tokens.between(count, len(self._reply.tokens)))
+    @property
+    def answer(self) -> TokenList:
+        """The answer's tokens. It is a new list if what had come turns out to be reasoning."""
+        return self._reply.tokens
 
-    def more_than(self, count: int) -> Future[None]:
-        """Return a future that is set once there are over `count` tokens, or the job is done."""
+    def more_than(self, answer: TokenList, count: int) -> Future[None]:
+        """Return a future that is set once there is more to read than `count` of `answer`."""
         self._waiters.append(waiter := _uncancellable())
-        if len(self._reply.tokens) > count or self.done.done():
+        if self.answer is not answer or len(answer) > count or self.done.done():
             self._wake_waiters()
         return waiter
 

@@ -16,7 +16,7 @@ class _BaseStream:
         self._job = job
         self._client = client  # which would close if nothing held it
         self._ready: deque[Token] = deque()
-        self._taken = 0
+        self._answer, self._taken = job.answer, 0
         weakref.finalize(self, job.cancel).atexit = False
 
     @property
@@ -28,7 +28,9 @@ class _BaseStream:
 
     def _has_token(self) -> bool:
         if not self._ready:
-            self._ready += self._job.tokens_after(self._taken)
+            if self._job.answer is not self._answer:
+                self._answer, self._taken = self._job.answer, 0
+            self._ready += self._answer.between(self._taken, len(self._answer))
             self._taken += len(self._ready)
         return bool(self._ready)
 
@@ -46,7 +48,7 @@ class Stream(_BaseStream):
     def __next__(self) -> Token:
         try:
             while not (self._has_token() or self._job.done.done()):
-                self._job.more_than(self._taken).result()
+                self._job.more_than(self._answer, self._taken).result()
         except KeyboardInterrupt:
             self._job.cancel()
             raise
@@ -79,7 +81,7 @@ class AsyncStream(_BaseStream):
     async def __anext__(self) -> Token:
         try:
             while not (self._has_token() or self._job.done.done()):
-                await asyncio.wrap_future(self._job.more_than(self._taken))
+                await asyncio.wrap_future(self._job.more_than(self._answer, self._taken))
         except asyncio.CancelledError:
             self._job.cancel()
             raise

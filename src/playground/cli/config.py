@@ -14,7 +14,7 @@ from playground.config.presets import lineups_of, presets_of
 from playground.config.settings import VERSION, config_path, load_config
 from playground.core.errors import UsageError, reason
 from playground.core.params import plain_params
-from playground.core.secrets import hide_secrets
+from playground.core.secrets import hide_secrets, redact_all
 from playground.core.text import one_line, printable
 from playground.tui.keymap import ACTIONS, Keymap
 from playground.tui.themes import Themes
@@ -59,7 +59,7 @@ def main(argv: Sequence[str]) -> int:
         },
     }
     print(f"# {one_line(str(path))}" + ("" if path.exists() else " (not there; --init writes it)"))
-    print(printable(tomli_w.dumps(settings)), end="")
+    print(printable(redact_all(tomli_w.dumps(settings))), end="")
     return 0
 
 

@@ -14,11 +14,12 @@ from playground.cli.options import apply_settings, build_workbench
 from playground.cli.parser import Parser
 from playground.cli.printers import FORMATS, Printer, make_printer
 from playground.cli.progress import ProgressLog
-from playground.config.files import decode_text, read_at_most, read_prompt
+from playground.cli.standard_input import has_unread_input, read_standard_input
+from playground.config.files import read_prompt
 from playground.config.settings import load_config
 from playground.core.errors import UsageError
 from playground.core.events import Status
-from playground.core.limits import LONGEST_PROMPT
+from playground.core.limits import check_length
 from playground.core.text import well_formed
 from playground.session.pane import Pane
 from playground.session.recorder import Recorder
@@ -34,6 +35,7 @@ def add_text_options(parser: Parser, noun: str) -> None:
     add = parser.add_argument
     add("text", nargs="?", metavar=noun.upper(), help="or --file, or standard input")
     add("--file", type=Path, metavar="FILE", help=f"read the {noun} from this file")
+    add("--stdin", action="store_true", help=f"put standard input after the {noun}")
     add("--format", choices=FORMATS, default="text", help="default: text")
 
 
@@ -52,22 +54,32 @@ def run_headless(
     if not workbench.panes:
         raise UsageError("Every pane of this line-up is disabled. Enable one, or add one with -m.")
     text = _read_text(arguments, noun)
+    if arguments.text and _names_a_model(arguments.text, workbench):
+        print_error(f'"{text}" is taken as the {noun}. If it is a model, put -m before it.')
     printer = make_printer(arguments.format, workbench, config)
     saves = config.history and not arguments.no_history
     recorder = Recorder(workbench, open_history()) if saves else None
     return asyncio.run(_run(workbench, lambda: start(workbench, text), printer, recorder))
 
 
+def _names_a_model(text: str, workbench: Workbench) -> bool:
+    provider, _, name = text.partition(":")
+    looks_like_one = name and provider.isascii() and not any(map(str.isspace, text))
+    return bool(looks_like_one) and provider.lower() in workbench.registry.names()
+
+
 def _read_text(arguments: argparse.Namespace, noun: str) -> str:
     if arguments.file and arguments.text is not None:
         raise UsageError(f"Give the {noun} as an argument or with --file, not both.")
-    if arguments.text not in (None, "-"):
-        text = well_formed(arguments.text)
-    elif arguments.file:
-        text = read_prompt(arguments.file)
-    elif arguments.text == "-" or not sys.stdin.isatty():
-        data = read_at_most(sys.stdin.buffer, LONGEST_PROMPT, "standard input")
-        text = decode_text(data, "standard input").removesuffix("\n")
+    if arguments.text not in (None, "-") or arguments.file:
+        text = read_prompt(arguments.file) if arguments.file else well_formed(arguments.text)
+        if arguments.stdin:
+            text = "\n\n".join(filter(None, (text, read_standard_input())))
+            check_length(len(text))
+        elif has_unread_input():
+            print_error(f"Standard input was not read. Add --stdin to put it after the {noun}.")
+    elif arguments.text == "-" or arguments.stdin or (sys.stdin and not sys.stdin.isatty()):
+        text = read_standard_input()
     else:
         text = ""
     if not text.strip():

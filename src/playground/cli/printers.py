@@ -58,6 +58,7 @@ class JsonLinesPrinter(Printer):
         super().__init__(workbench)
         self._statuses: dict[Pane, Status] = {}
         self._written: Counter[Pane] = Counter()
+        self._revisions: Counter[Pane] = Counter()
 
     def update(self, pane: Pane) -> None:
         if (reply := pane.reply) is None:
@@ -67,6 +68,9 @@ class JsonLinesPrinter(Printer):
         self._statuses[pane] = reply.status
         if changed and reply.running:
             _write_json({"index": index, "event": "status", "status": reply.status})
+        if reply.revision != self._revisions[pane]:
+            _write_json({"index": index, "event": "reclassify", "tokens": self._written[pane]})
+            self._revisions[pane], self._written[pane] = reply.revision, 0
         for at in range(self._written[pane], len(reply.tokens)):
             _write_json({"index": index, "event": "token", **results.token_json(reply.tokens[at])})
         self._written[pane] = len(reply.tokens)
@@ -83,6 +87,8 @@ class TextPrinter(Printer):
         self._escapes = _ramp_escapes(theme) if self._terminal else []
         self._turn = 0
         self._written = 0
+        self._revision = 0
+        self._headed = False
 
     @property
     def mid_line(self) -> bool:
@@ -91,7 +97,12 @@ class TextPrinter(Printer):
     def update(self, pane: Pane) -> None:
         panes = self._workbench.panes
         while self._turn < len(panes) and (reply := panes[self._turn].reply):
-            if not self._written and (reply.tokens or not reply.running) and len(panes) > 1:
+            if reply.revision != self._revision and self._written:
+                print("\n")  # what was printed is reasoning, and the answer starts here
+                self._written = 0
+            self._revision = reply.revision
+            if not self._headed and (reply.tokens or not reply.running) and len(panes) > 1:
+                self._headed = True
                 heading = f"── {pane_name(panes[self._turn])} ──"
                 print(f"\n{heading}" if self._turn else heading)
             for at in range(self._written, len(reply.tokens)):
@@ -100,7 +111,7 @@ class TextPrinter(Printer):
             if reply.running:
                 break
             self._end(reply)
-            self._turn, self._written = self._turn + 1, 0
+            self._turn, self._written, self._headed = self._turn + 1, 0, False
         sys.stdout.flush()
 
     def _end(self, reply: Reply) -> None:

@@ -76,7 +76,6 @@ class Call:
             case Notice(text):
                 _log.info("request %d: %s", self._number, text)
             case HttpRequestRecord(url, _, body):
-                url = url.partition("#")[0]
                 _log.debug("request %d: POST %s, %d characters", self._number, url, len(body))
             case LocalPromptRecord(_, placement, length):
                 _log.debug("request %d: on %s, context of %d", self._number, placement, length)

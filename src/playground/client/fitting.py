@@ -1,5 +1,6 @@
 """Fitting a request to what a model takes, and saying what that changed."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
@@ -11,10 +12,16 @@ from playground.core.params import DEFAULT_TOP_N, EFFORT, PARAMS, Param, Params
 from playground.core.request import BaseRequest, Mode, Request, ScoreRequest
 
 CANNOT_SCORE = (
-    "This provider cannot score a given text. Local models can, and servers that take echo or "
-    "prompt_logprobs."
+    "This provider cannot score a given text. Local models can, and so can llama-server and "
+    "servers that take echo or prompt_logprobs."
 )
 _REASONING_LEFT_OUT = "The reasoning of earlier replies was left out: this model does not take it."
+_NO_SYSTEM = "The system prompt was left out: completion mode has none."
+_TRAILING_SPACE = (
+    "The {} ends in a space. Most words' tokens begin with theirs, so this one stands alone, and "
+    "the model is unlikely to go on with an ordinary word. Remove it, unless that is the test."
+)
+_CONTROL_TOKEN = re.compile(r"<[|\uff5c][^\s<>]{1,40}[|\uff5c]>|<(?:start|end)_of_turn>|\[/?INST\]")
 _NOUNS = {
     PartKind.IMAGE: "images",
     PartKind.TOOL_CALL: "tool calls",
@@ -50,6 +57,14 @@ def fit_scoring(
     if not capabilities.scores:
         raise ModelError(ErrorKind.INVALID_REQUEST, CANNOT_SCORE)
     messages, notices = _fit_parts(request.messages, capabilities)
+    request = replace(request, messages=messages)
+    if not request.of_a_reply:
+        notices += _unused_in_scoring(request.params)
+        request, moved = _move_trailing_space(request, capabilities)
+        notices += moved
+    if request.mode is Mode.COMPLETION and request.system:
+        request = replace(request, messages=request.messages[1:])
+        notices.append(_NO_SYSTEM)
     support = capabilities.params.get("top_n", Support())
     asked = request.params.get("top_n") or int(min(DEFAULT_TOP_N, support.high))
     top_n, notice = _clamp(PARAMS["top_n"], asked, support)
@@ -58,7 +73,7 @@ def fit_scoring(
     params = Params(top_n=top_n)
     if EFFORT in request.params and not why_not(EFFORT, request.params, capabilities):
         params["reasoning_effort"] = request.params["reasoning_effort"]  # it shapes the template
-    return replace(request, messages=messages, params=params), notices
+    return replace(request, params=params), notices
 
 
 def why_not(name: str, params: Mapping[str, Any], capabilities: Capabilities) -> str:
@@ -70,6 +85,8 @@ def why_not(name: str, params: Mapping[str, Any], capabilities: Capabilities) ->
         return "this model does not take it"
     if name in params and support.choices and params[name] not in support.choices:
         return f"this model has only {', '.join(support.choices)}"
+    if support.refused_with in params:
+        return f"this model does not take it with {PARAMS[support.refused_with].label}"
     if support.needs_effort and _effort_in_force(params, capabilities) != support.needs_effort:
         return f"this model takes it only with reasoning set to {support.needs_effort}"
     return ""
@@ -117,11 +134,50 @@ def _fit_prompt(request: Request, capabilities: Capabilities) -> tuple[Request, 
     request = replace(request, messages=messages)
     if request.mode is Mode.COMPLETION and request.messages[0].role == "system":
         request = replace(request, messages=request.messages[1:])
-        notices.append("The system prompt was left out: completion mode has none.")
+        notices.append(_NO_SYSTEM)
     if request.prefill and request.mode is Mode.CHAT and not capabilities.prefill:
         request = replace(request, prefill="")
         notices.append("The prefill was left out: this model takes none.")
+    if not request.continuation and (part := _ending_in_space(request, capabilities)):
+        notices.append(_TRAILING_SPACE.format(part))
+    if capabilities.hidden_template and request.mode is Mode.CHAT:
+        typed = (_CONTROL_TOKEN.search(message.text) for message in request.messages)
+        if found := next(filter(None, typed), None):
+            notices.append(f"The server may read {found[0]} as a control token, and not as text.")
     return request, notices
+
+
+def _ending_in_space(request: BaseRequest, capabilities: Capabilities) -> str:
+    """Return "prefill" or "prompt" if the model goes straight on from one that ends in a space."""
+    if request.prefill:
+        return "prefill" if request.prefill.endswith(" ") else ""
+    continued = request.mode is Mode.COMPLETION and capabilities.continues_prompt
+    return "prompt" if continued and request.messages[-1].text.endswith(" ") else ""
+
+
+def _move_trailing_space(
+    request: ScoreRequest, capabilities: Capabilities
+) -> tuple[ScoreRequest, list[str]]:
+    """Score a prompt's last spaces with the text, since a word's token begins with its space."""
+    if not (part := _ending_in_space(request, capabilities)):
+        return request, []
+    before = request.prefill or request.messages[-1].text
+    kept = before.rstrip(" ")
+    request = replace(request, text=before[len(kept) :] + request.text)
+    if request.prefill:
+        request = replace(request, prefill=kept)
+    else:
+        request = replace(request, messages=(*request.messages[:-1], Message.of("user", kept)))
+    return request, [f"The space that ends the {part} was moved to the start of the scored text."]
+
+
+def _unused_in_scoring(params: Params) -> list[str]:
+    notices = []
+    if unused := [PARAMS[name].label for name in params if name not in ("top_n", EFFORT)]:
+        notices.append(f"A score is of raw probabilities, so it ignores {', '.join(unused)}.")
+    if params.get("top_n") == 0:
+        notices.append("top-N 0 would ask for no probabilities, so the default was used.")
+    return notices
 
 
 def _fit_parts(

@@ -10,7 +10,7 @@ from playground.client.limiter import ConcurrencyLimiter
 from playground.core.adapter import HasPrices, ShowsLogits
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ModelError
-from playground.core.events import Cost
+from playground.core.events import Billing, Cost
 from playground.core.log import get_logger
 from playground.core.reply import Reply
 from playground.core.request import ModelRef, Request
@@ -55,12 +55,15 @@ class ModelClient:
 
     async def cost(self, reply: Reply) -> Cost | None:
         """Return what a server's reply cost, if its price is known."""
+        billing = reply.billing or Billing()
+        if billing.dollars is not None:
+            return Cost(billing.dollars, f"{reply.model.provider}'s reply")
         if isinstance(reply.request_record, HttpRequestRecord):
             with suppress(ModelError):  # its provider may have left the config, or lost its key
                 adapter = await self.registry.adapter(reply.model.provider)
                 if isinstance(adapter, HasPrices):
-                    name = reply.model.name
-                    return await asyncio.to_thread(adapter.cost, name, reply.usage, reply.created)
+                    name, usage = reply.model.name, billing.usage or reply.usage
+                    return await asyncio.to_thread(adapter.cost, name, usage, reply.created)
         return None
 
     async def aclose(self) -> None:

@@ -9,8 +9,18 @@ from typing import Any, cast
 from playground.client.fitting import CANNOT_SCORE, fit_request, fit_scoring
 from playground.client.thinking import ThinkSplitter
 from playground.core.adapter import Adapter, Scores
+from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError, Retry
-from playground.core.events import Event, Finish, ForcedToken, Notice, Progress, Status, Token
+from playground.core.events import (
+    Event,
+    Finish,
+    FinishReason,
+    ForcedToken,
+    Notice,
+    Progress,
+    Status,
+    Token,
+)
 from playground.core.log import get_logger
 from playground.core.params import PARAMS, Params
 from playground.core.reply import Reply
@@ -21,6 +31,7 @@ _log = get_logger(__name__)
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 30
 _NONE_SENT = "The server sent no probabilities, so the text is plain."
 _NOTHING_RATED = "No token of this text has a probability, so it has no score. Try a longer one."
+_CUT_BY_DEFAULT = "The reply was cut off{}, at a default limit. Set max tokens to choose another."
 _UNRATED = "These words were given to the model, and its provider does not rate them."
 
 
@@ -42,14 +53,14 @@ class RetryLoop:
         self._log_number = log_number
         self._asked = reply.request
         """The request before it was fitted. The reply holds the one that is sent."""
-        self._resumes = False
+        self._capabilities = Capabilities({})
         self._refused: set[str] = set()
         self._tries = {False: 0, True: 0}
         """The retries so far, by whether they only polled a model that is loading."""
 
     async def run(self) -> None:
         await self._fit()
-        if (continuation := self._reply.continuation) and not self._resumes:
+        if (continuation := self._reply.continuation) and not self._capabilities.resumes:
             self._add_forced_text(continuation)
         while True:
             try:
@@ -60,8 +71,7 @@ class RetryLoop:
                     raise
 
     async def _fit(self) -> None:
-        capabilities = await self._adapter.capabilities(self._asked.model)
-        self._resumes = capabilities.resumes
+        capabilities = self._capabilities = await self._adapter.capabilities(self._asked.model)
         if isinstance(self._asked, ScoreRequest):
             self._reply.request, notices = fit_scoring(self._asked, capabilities)
         else:
@@ -86,7 +96,7 @@ class RetryLoop:
             if not isinstance(self._adapter, Scores):
                 raise ModelError(ErrorKind.INVALID_REQUEST, CANNOT_SCORE)
             return self._adapter.score(request, self._apply)
-        if (continuation := request.continuation) and not self._resumes:
+        if (continuation := request.continuation) and not self._capabilities.resumes:
             prefill = request.prefill + continuation.kept + continuation.forced
             request = replace(request, prefill=prefill, continuation=None)
         return self._adapter.stream(request, self._apply)
@@ -95,7 +105,11 @@ class RetryLoop:
         reply, finish = self._reply, None
         continuation = reply.continuation or Continuation()
         begun = reply.is_score or continuation.kept or continuation.forced or reply.has_reasoning
-        splitter = ThinkSplitter(reply.request.mode is Mode.CHAT and not begun, reply.has_reasoning)
+        splitter = ThinkSplitter(
+            may_open=reply.request.mode is Mode.CHAT and not begun,
+            has_reasoning=reply.has_reasoning,
+            hidden_template=self._capabilities.hidden_template,
+        )
         try:
             async with aclosing(self._events()) as events:
                 async for event in events:
@@ -115,6 +129,9 @@ class RetryLoop:
             )
         if reply.request.params.get("top_n") and reply.tokens and reply.perplexity is None:
             self._apply(Notice(_NOTHING_RATED if reply.is_score else _NONE_SENT))
+        if finish.reason is FinishReason.LENGTH and "max_tokens" not in reply.request.params:
+            length = f" after {reply.written} tokens" if reply.written else ""
+            self._apply(Notice(_CUT_BY_DEFAULT.format(length)))
         self._apply(finish)
 
     async def _recover(self, error: ModelError) -> bool:

@@ -1,43 +1,76 @@
-"""Splitting a reply's opening <think> block from its answer, token by token."""
+"""Splitting a reply's reasoning from its answer, token by token."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
 
-from playground.core.events import Event, PartDelta, ReasoningOpened, Token
+from playground.core.events import (
+    AnswerWasReasoning,
+    Event,
+    Notice,
+    PartDelta,
+    ReasoningFormat,
+    Token,
+)
+from playground.core.markers import KNOWN_MARKERS, Markers
 from playground.core.messages import PartKind
 
-_OPEN, _CLOSE = "<think>", "</think>"
 _MOST_HELD = 64
+_CLOSINGS = "|".join(re.escape(closing) for each in KNOWN_MARKERS for closing in each.closings)
+_OPENINGS = "|".join(re.escape(each.opening) for each in KNOWN_MARKERS if each.closings)
+# A marker in quotes, or in the middle of a sentence, is one that the model is writing about.
+# A server that drops special tokens leaves "assistantfinal" of the channels' marker.
+_LATE_CLOSING = re.compile(
+    rf"(?<![`'\"( ])(?:{_CLOSINGS})|(?<= )(?:{_CLOSINGS})(?=\n)|(?P<bare>assistantfinal)"
+)
+_BARE_OPENING = "analysis"
+_LOOK_BACK = 64
+_MOVED = "The reply began with reasoning that the server did not mark, so it was moved there."
 
 
 class _State(Enum):
     UNDECIDED = auto()
     THINKING = auto()
     CLOSED = auto()
+    ANSWERING_SO_FAR = auto()
     ANSWERING = auto()
 
 
 class ThinkSplitter:
-    """Turns the tokens between the tags into reasoning, with their figures.
+    """Turns the tokens between a model's reasoning markers into reasoning, with their figures.
 
-    The tags and the blank space around them become reasoning tokens with no text: their ids are
-    needed to go on from the reply. Only a tag at the very start counts, since a later one is the
-    model writing about tags.
+    The markers and the blank space around them become reasoning tokens with no text: their ids are
+    needed to go on from the reply. An opening marker counts only at the very start, since a later
+    one is the model writing about markers.
     """
 
-    def __init__(self, may_open: bool, has_reasoning: bool = False) -> None:
-        """`has_reasoning` says that an earlier attempt left some, which this one goes on with."""
+    def __init__(
+        self, may_open: bool, has_reasoning: bool = False, hidden_template: bool = False
+    ) -> None:
+        """Get ready to split one reply.
+
+        Args:
+            may_open: Whether the reply is at its start, where reasoning can begin.
+            has_reasoning: Whether an earlier attempt left reasoning, which this one goes on with.
+            hidden_template: Whether the prompt may have opened reasoning without our knowing.
+        """
         self._state = _State.UNDECIDED if may_open else _State.ANSWERING
+        self._markers: Sequence[Markers] = KNOWN_MARKERS
+        self._closings: Sequence[str] = ()
         self._held: list[Token] = []
         self._has_reasoning = has_reasoning
+        self._hidden_template = hidden_template
+        self._answer: list[str] = []
+        self._tail = ""
 
     def push(self, event: Event) -> Sequence[Event]:
-        if isinstance(event, ReasoningOpened):
-            self._state = _State.THINKING
-            return []
-        if self._state is _State.ANSWERING or not isinstance(event, Token):
+        if not isinstance(event, Token):
+            return self._note(event)
+        if self._state is _State.ANSWERING:
             return [event]
+        if self._state is _State.ANSWERING_SO_FAR:
+            return self._watch(event)
         if self._state is _State.CLOSED:
             return self._after_closing(event)
         self._held.append(event)
@@ -52,34 +85,75 @@ class ThinkSplitter:
     def _held_text(self) -> str:
         return "".join(token.text for token in self._held)
 
+    def _note(self, event: Event) -> list[Event]:
+        if isinstance(event, ReasoningFormat):
+            self._markers, self._hidden_template = (*event.own, *KNOWN_MARKERS), False
+            if event.opened:
+                self._state, self._closings = _State.THINKING, event.opened.closings
+            return []
+        if isinstance(event, PartDelta) and event.kind is PartKind.REASONING:
+            self._hidden_template = False  # the server splits the reasoning off itself
+        return [event]
+
     def _decide(self) -> Sequence[Event]:
         start = self._held_text.lstrip()
-        if start.startswith(_OPEN):
-            *markers, last = self._held
-            self._state = _State.THINKING
-            self._held = [replace(last, text=start.removeprefix(_OPEN))]
-            return [*(self._reasoning(token, 0) for token in markers), *self._think()]
-        if _OPEN.startswith(start) and len(self._held) < 2 * len(_OPEN):
+        if markers := next((m for m in self._markers if start.startswith(m.opening)), None):
+            after = start.removeprefix(markers.opening)
+            if not markers.closings:
+                return self._close(0, after)
+            *opening, last = self._held
+            self._state, self._closings = _State.THINKING, markers.closings
+            self._held = [replace(last, text=after)]
+            return [*(self._reasoning(token, 0) for token in opening), *self._think()]
+        if len(self._held) < _MOST_HELD and any(m.opening.startswith(start) for m in self._markers):
             return []
-        self._state = _State.ANSWERING
-        return self.flush()
+        self._state = _State.ANSWERING_SO_FAR
+        return [event for token in self.flush() for event in self.push(token)]
 
     def _think(self) -> list[Event]:
-        thought, closed, after = self._held_text.partition(_CLOSE)
-        if closed:
-            return self._close(len(thought.rstrip()), after)
-        tag = thought.rfind("<")
-        before_tag = thought[:tag] if tag >= 0 and _CLOSE.startswith(thought[tag:]) else thought
-        # Blank space is held too, in case the closing tag follows it.
-        decided = len(before_tag if len(self._held) > _MOST_HELD else before_tag.rstrip())
+        text = self._held_text
+        for closing in self._closings:
+            thought, closed, after = text.partition(closing)
+            if closed:
+                return self._close(len(thought.rstrip()), after)
+        starts = range(max(0, len(text) - max(map(len, self._closings))), len(text))
+        undecided = (at for at in starts if any(c.startswith(text[at:]) for c in self._closings))
+        thought = text[: next(undecided, None)]
+        # Blank space is held too, in case the closing marker follows it.
+        decided = len(thought if len(self._held) > _MOST_HELD else thought.rstrip())
         events: list[Event] = []
         while self._held and len(self._held[0].text) <= decided:
             decided -= len(self._held[0].text)
             events.append(self._reasoning(self._held.pop(0)))
         return events
 
+    def _watch(self, token: Token) -> list[Event]:
+        """Pass on a token of the answer, unless it closes reasoning that nothing had opened."""
+        if not self._hidden_template:
+            self._state = _State.ANSWERING
+            return [token]
+        recent = self._tail + token.text
+        match = _LATE_CLOSING.search(recent, 1 if len(self._tail) == _LOOK_BACK else 0)
+        if match is None:
+            self._answer.append(token.text)
+            self._tail = recent[-_LOOK_BACK:]
+            return [token]
+        so_far, self._answer = "".join(self._answer), []
+        thought = (so_far + token.text)[: len(so_far) - len(self._tail) + match.start()].rstrip()
+        quoted = thought.count("```") % 2 or re.search(_OPENINGS, thought)
+        if quoted or (match["bare"] and not thought.startswith(_BARE_OPENING)):
+            self._state = _State.ANSWERING
+            return [token]
+        bare = thought.removeprefix(_BARE_OPENING) if match["bare"] else thought
+        start = len(thought) - len(bare.lstrip())
+        self._held, self._has_reasoning = [token], start < min(len(so_far), len(thought))
+        rest = self._close(len(thought) - len(so_far), recent[match.end() :])
+        if not so_far:
+            return rest
+        return [AnswerWasReasoning(start, len(thought)), Notice(_MOVED), *rest]
+
     def _close(self, length: int, after: str) -> list[Event]:
-        """Release the first `length` characters as reasoning. `after` follows the closing tag."""
+        """Release the first `length` characters as reasoning. `after` follows the last marker."""
         self._state = _State.CLOSED
         held, self._held = self._held, []
         answer: list[Event] = []

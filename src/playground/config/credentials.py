@@ -36,12 +36,19 @@ class Credentials:
     """Finds and saves providers' keys. Both block, so call them off the event loop."""
 
     def find(self, slot: KeySlot) -> Key | None:
+        if slot.env_file:
+            return _from_dotenv(slot.env_file, slot)
         return self._from_variables(slot) or self._from_saved(slot)
 
     def save(self, slot: KeySlot, secret: str) -> str:
         """Save a key, or forget it if `secret` is empty. Return where it went."""
         import keyring
 
+        if slot.env_file and secret.strip():
+            raise UsageError(
+                f"The address of {slot.provider} comes from {slot.env_file}, so its key has to "
+                "come from there too. Put it in that file, or set the address in the config."
+            )
         saved, secret = self._read(), _trim(secret)
         if saved.pop(slot.provider, _SavedKey()).keyring:
             with suppress(Exception):
@@ -70,12 +77,7 @@ class Credentials:
         for name in slot.variables:
             if secret := _trim(os.environ.get(name, "")):
                 return Key(secret, name)
-        for path in (Path(".env"), config_folder() / ".env") if slot.variables else ():
-            values = _read_dotenv(path)
-            for name in slot.variables:
-                if secret := _trim(values.get(name.upper(), "")):
-                    return Key(secret, f"{name} in {path}")
-        return None
+        return next(filter(None, (_from_dotenv(path, slot) for path in _dotenv_files())), None)
 
     def _from_saved(self, slot: KeySlot) -> Key | None:
         # The file also lists what is in the keyring, which may prompt whenever it is asked.
@@ -101,6 +103,27 @@ class Credentials:
             return msgspec.json.decode(text, type=_KeysFile, strict=False).keys
         except (msgspec.DecodeError, RecursionError):
             raise UsageError(f"{self._path} is damaged. Mend it or delete it.") from None
+
+
+def find_in_dotenv(name: str) -> tuple[str, Path] | None:
+    """Return a variable's value in the first .env file that has it, and that file."""
+    for path in _dotenv_files():
+        with suppress(UsageError):  # a file that cannot be read is reported when a key is needed
+            if value := _read_dotenv(path).get(name.upper(), "").strip():
+                return value, path
+    return None
+
+
+def _dotenv_files() -> tuple[Path, Path]:
+    return Path(".env"), config_folder() / ".env"
+
+
+def _from_dotenv(path: Path, slot: KeySlot) -> Key | None:
+    values = _read_dotenv(path) if slot.variables else {}
+    for name in slot.variables:
+        if secret := _trim(values.get(name.upper(), "")):
+            return Key(secret, f"{name} in {path}")
+    return None
 
 
 def _read_dotenv(path: Path) -> dict[str, str]:

@@ -32,6 +32,8 @@ class Support:
     choices: tuple[str, ...] = ()
     needs_effort: str = ""
     """The parameter works only while the reasoning effort is this."""
+    refused_with: str = ""
+    """The parameter is refused in a request that has this other one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,8 @@ class Capabilities:
     """The kinds of part that a request's messages may hold."""
     reasoning_keys: tuple[str, ...] = ()
     """If any are named, earlier reasoning goes back only with provider data under one of them."""
+    hidden_template: bool = False
+    """Whether a server applies an open model's chat template, whose result we cannot see."""
     resumes: bool = False
     """Whether it takes a request's `continuation` as it is, and measures the forced text."""
     scores: bool = False

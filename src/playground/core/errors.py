@@ -5,6 +5,8 @@ from difflib import get_close_matches
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from playground.core.secrets import redact_all
+
 
 class ErrorKind(StrEnum):
     AUTH = "auth"
@@ -31,11 +33,15 @@ class Retry(NamedTuple):
 class UsageError(ValueError):
     """An argument, a typed value or a file is wrong, so nothing was run."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(redact_all(message))
+
 
 class ModelError(Exception):
     """One model could not answer. It fails that request and no other."""
 
     def __init__(self, kind: ErrorKind, message: str) -> None:
+        message = redact_all(str(message))
         super().__init__(kind, message)  # both, so that it survives the trip from a worker
         self.kind = kind
         self.message = message

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple, TypeAlias
 
 from playground.core.capabilities import Capabilities
+from playground.core.markers import Markers
 from playground.core.messages import PartKind
 from playground.core.request_record import RequestRecord
 
@@ -96,8 +97,22 @@ class PartDelta:
 
 
 @dataclass(frozen=True, slots=True)
-class ReasoningOpened:
-    """The prompt ended inside a <think> tag, so the tokens are reasoning until it is closed."""
+class ReasoningFormat:
+    """What the chat template says of the reply to come. It is sent before the first token."""
+
+    own: tuple[Markers, ...] = ()
+    """The template's markers, where they are not among the known ones."""
+    opened: Markers | None = None
+    """The markers of the reasoning that the prompt has opened, if it has."""
+
+
+@dataclass(frozen=True, slots=True)
+class AnswerWasReasoning:
+    """All that has come as the answer was reasoning, whose opening marker was in the prompt."""
+
+    start: int
+    end: int
+    """The characters of that text which are the reasoning itself. The rest only mark it out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +141,14 @@ class Usage:
     """How many prompt tokens were cached, and did not have to be read again."""
 
 
+@dataclass(frozen=True, slots=True)
+class Billing:
+    """What a provider says that it charges, where that is not the usage at its list price."""
+
+    dollars: float | None = None
+    usage: Usage | None = None
+
+
 class Cost(NamedTuple):
     dollars: float
     source: str
@@ -140,7 +163,7 @@ class Finish:
 
 
 Event: TypeAlias = (
-    Token | ForcedToken | PartDelta | ReasoningOpened | Progress | Notice | Usage | Finish
-    | Capabilities | RequestRecord
+    Token | ForcedToken | PartDelta | ReasoningFormat | AnswerWasReasoning | Progress | Notice
+    | Usage | Billing | Finish | Capabilities | RequestRecord
 )  # fmt: skip
 """`Capabilities` in a stream replace the earlier ones: a run can teach an adapter more."""

@@ -2,11 +2,14 @@
 
 import math
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 from playground.core.capabilities import Capabilities, Probabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import (
+    AnswerWasReasoning,
+    Billing,
     Event,
     Finish,
     FinishReason,
@@ -23,6 +26,7 @@ from playground.core.messages import Message, PartKind
 from playground.core.reply_part import ReplyPart
 from playground.core.request import AnyRequest, Continuation, ModelRef, ScoreRequest
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord, RequestRecord
+from playground.core.secrets import redact_all
 from playground.core.token_list import TokenList
 
 _ENDED = frozenset({Status.COMPLETED, Status.CANCELLED, Status.FAILED})
@@ -55,8 +59,11 @@ class Reply:
         self.reasoning = TokenList()
         """The tokens of all the reasoning parts. One that only marks them out has no text."""
         self.has_reasoning = False
+        self.revision = 0
+        """Goes up when the answer turns out to be reasoning. Otherwise a reply only grows."""
         self.notices: list[str] = []
         self.usage = Usage()
+        self.billing: Billing | None = None
         self.probabilities = Probabilities.UNSTATED
         self.finish_reason: FinishReason | None = None
         self.error: ModelError | None = None
@@ -89,15 +96,24 @@ class Reply:
                 self._add_delta(event, now)
             case ForcedToken(token):
                 self.give(token)
+            case AnswerWasReasoning(start, end):
+                self._move_answer_to_reasoning(start, end)
+            case _:
+                self._apply_metadata(event, now)
+
+    def _apply_metadata(self, event: Event, now: float) -> None:
+        match event:
             case Progress(Status.STREAMING):
                 self._note_arrival(now)
             case Progress(status):
                 self.progress, self.retry_at = event, None
                 self.sent_at = now if status is Status.WAITING else None
-            case Notice(text) if text not in self.notices:
-                self.notices.append(text)
+            case Notice(text) if redact_all(text) not in self.notices:
+                self.notices.append(redact_all(text))
             case Usage():
                 self.usage = event
+            case Billing():
+                self.billing = event
             case Capabilities():
                 self.probabilities = event.probabilities
             case HttpRequestRecord() | LocalPromptRecord():
@@ -284,6 +300,19 @@ class Reply:
             part.provider_data = {**part.provider_data, **data}  # a new dict: history may hold it
         if token:
             self.add_token(part, token)
+
+    def _move_answer_to_reasoning(self, start: int, end: int) -> None:
+        """Start the answer again in a new list, so that whoever reads the old one can go on."""
+        moved, self.tokens = self.tokens, TokenList()
+        self.parts = [part for part in self.parts if part.kind is not PartKind.TEXT]
+        self._latest_parts.pop((PartKind.TEXT, 0), None)
+        self.characters = self._scored = self._scored_bytes = self._scored_characters = 0
+        self._logprob_sum, self._answer_at = 0.0, None
+        part = self.add_part(PartKind.REASONING)
+        for token in moved:
+            self.add_token(part, replace(token, text=token.text[max(0, start) : max(0, end)]))
+            start, end = start - len(token.text), end - len(token.text)
+        self.revision += 1
 
     def _count_output(self, size: int, span: int | None, now: float) -> bool:
         """Count one more piece of output. Past the limits, fail the reply and return False."""

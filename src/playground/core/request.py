@@ -88,6 +88,8 @@ class ScoreRequest(BaseRequest):
     """A request for the probabilities of a text, as if the model had replied with it."""
 
     text: str = ""
+    of_a_reply: bool = field(default=False, compare=False)
+    """Whether a model wrote the text after this very prompt, so that both stay as they are."""
 
     @classmethod
     def without_prompt(cls, model: str, text: str, params: Params) -> "ScoreRequest":

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from playground.core.secrets import redact_all
+
 
 @dataclass(frozen=True, slots=True)
 class Header:
@@ -23,6 +25,9 @@ class HttpRequestRecord:
     body: str
     basic: bool = False
     """Whether the Authorization header holds a user and password, before their encoding."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "url", redact_all(self.url))  # also as it is read from a file
 
 
 @dataclass(frozen=True, slots=True)

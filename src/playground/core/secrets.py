@@ -4,11 +4,17 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 _SHORTEST_REDACTED = 4
 _SHORTEST_GUESSED = 8
-_IN_URL = re.compile(r"(?<=://)[^/\s]+(?=@)")
+_URL = re.compile(r"://[^\s\"'<>]*[^\s\"'<>.,:;)]")
+# A URL's user and password, its fragment, and any field of its query that is named like a key.
+_IN_URL = re.compile(
+    r"(?<=^://)[^/]+(?=@)|(?<=#).+|(?:(?<=key=)|(?<=token=)|(?<=secret=)|(?<=password=))[^&#]+",
+    re.IGNORECASE,
+)
 _remembered: set[str] = set()
 _SECRET_NAME = re.compile(
     r"(?i)(headers|keys?|token|secrets?|password|auth|authorization|credentials?)$"
@@ -23,6 +29,8 @@ class KeySlot:
     variables: tuple[str, ...] = ()
     origin: str = ""
     """The server. A saved key is not given to another that takes over the provider's name."""
+    env_file: Path | None = None
+    """The .env file that alone gave the server's address. Only its own key may go there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +79,10 @@ def secrets_in(value: Any, secret: bool = False) -> Iterator[str]:
 
 
 def redact_all(text: str) -> str:
-    """Remove every key that the program has met or the environment holds, and any in a URL."""
-    secrets = [*_remembered.copy(), *secrets_in(dict(os.environ))]
-    return _IN_URL.sub("[key]", redact(text, secrets))
+    """Remove every key that the program has met or the environment holds, and any in a URL.
+
+    Errors, notices, request records, the log and `playground config` all pass through here.
+    """
+    known = (*_remembered.copy(), *secrets_in(dict(os.environ)))
+    text = redact(text, (secret for secret in known if len(secret) >= _SHORTEST_GUESSED))
+    return _URL.sub(lambda url: _IN_URL.sub("[key]", url[0]), text)

@@ -12,6 +12,8 @@ from playground.config.providers import ServerConfig
 class CatalogEntry(ServerConfig):
     base_url_env: str = ""
     """The environment variable that may hold another address."""
+    older_base_url: str = ""
+    """Where older builds of this server listen, which is tried if nothing is at `base_url`."""
     owned_by: str = ""
     """What this server writes in its list of models, by which it is recognised."""
 

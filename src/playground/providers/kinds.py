@@ -1,6 +1,5 @@
 """The kinds of provider. Each checks its table of the config at once, and is imported later."""
 
-import os
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -20,11 +19,12 @@ from playground.config.validation import Section
 from playground.core.adapter import Adapter
 from playground.core.limits import MOST_PANES
 from playground.core.secrets import Key, KeySlot
-from playground.providers.catalog import CatalogEntry, catalog
+from playground.providers.catalog import catalog
 from playground.providers.extras import EXTRAS, require_extra
 from playground.providers.local.adapter import LocalAdapter
 from playground.providers.local.known_models import demo_models, gguf_models, hub_models
 from playground.providers.local.process import CoreShare
+from playground.providers.remote.addresses import Address, built_in_address, first_listening
 from playground.providers.remote.endpoint import Endpoint
 
 _LOCAL, _PROTOCOLS = "playground.providers.local", "playground.providers.remote.protocols"
@@ -116,35 +116,34 @@ def _remote(adapter: str, spec: ProviderSpec, ends_in_v1: bool = False) -> Provi
     # A key goes only to its own provider: another name at another address does not inherit it.
     if config.api_key_env is None and (like == spec.name or config.base_url is None):
         config = msgspec.structs.replace(config, api_key_env=built_in.api_key_env)
-    if config.base_url is None:
-        config = msgspec.structs.replace(config, base_url=_built_in_address(built_in))
+    address = (
+        Address(config.base_url) if config.base_url is not None else built_in_address(built_in)
+    )
+    moved = built_in.older_base_url if config.base_url is None else ""
+    config = msgspec.structs.replace(config, base_url=address.url)
+    if address.env_file:  # headers may hold keys too
+        config = msgspec.structs.replace(config, headers={}, headers_env={})
     server = Endpoint.from_config(spec.name, config, location, ends_in_v1)
     hosted = server.base_url == built_in.base_url and not server.is_loopback
-    server = replace(server, needs_key=hosted and not server.headers)
+    server = replace(server, needs_key=hosted and not server.headers, env_file=address.env_file)
+    # A key that was saved for the older port is the same server's.
+    slot = replace(server, base_url=moved).slot if moved else server.slot
     layers = [catalog()[name] for name in dict.fromkeys([spec.kind, like])]
 
     def build(key: Key | None) -> Adapter:
         make: Callable[..., Adapter] = pkgutil.resolve_name(f"{_PROTOCOLS}.{adapter}")
-        return make(replace(server, key=key), layers, config)
+        url = first_listening(server.base_url, moved) if moved else server.base_url
+        return make(replace(server, key=key, base_url=url), layers, config)
 
     return Provider(
         build,
         server.base_url,
         server.is_loopback,
-        server.slot,
+        slot,
         server.needs_key,
         max_concurrency=config.max_concurrency,
         settings={"kind": spec.kind, **spec.section.normalised(), **server.settings},
     )
-
-
-def _built_in_address(entry: CatalogEntry) -> str | None:
-    default = entry.base_url or ""
-    url = os.environ.get(entry.base_url_env, "").strip() or default
-    if url and "://" not in url:  # OLLAMA_HOST may be a bare host, with or without a port
-        port = default.rpartition(":")[2]
-        url = f"http://{url}" + (f":{port}" if ":" not in url and port.isdigit() else "")
-    return url or None
 
 
 KINDS: Mapping[str, Callable[[ProviderSpec], Provider]] = {

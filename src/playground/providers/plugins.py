@@ -19,11 +19,12 @@ from playground.core.events import (
     FinishReason,
     PartDelta,
     Progress,
-    ReasoningOpened,
+    ReasoningFormat,
     Status,
     Token,
     Usage,
 )
+from playground.core.markers import THINK
 from playground.core.messages import PartKind
 from playground.core.params import PARAMS
 from playground.core.request import Request
@@ -139,7 +140,7 @@ def _checked(event: Any) -> Event:
     """Return what a plugin yielded as an event that the rest of the program can trust."""
     if isinstance(event, plugin_types.Reasoning):
         if not event.text:
-            return ReasoningOpened()
+            return ReasoningFormat(opened=THINK)
         token = Token.unscored(well_formed(event.text), event.ids)
         return PartDelta(PartKind.REASONING, token, span=event.span)
     if not isinstance(event, get_args(Event)):

@@ -1,5 +1,6 @@
 """Work on tokens that local and remote providers share."""
 
+import re
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -7,7 +8,28 @@ from dataclasses import replace
 from playground.core.errors import ModelError
 from playground.core.events import Event, Finish, FinishReason, Token
 
+RESPELT = "This model's tokenizer cannot spell the given text exactly. Its own spelling was used."
 NO_CONTEXT = "Nothing comes before this token, so the model gives it no probability."
+_BYTE_FALLBACK = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+
+
+def _byte_level_alphabet() -> dict[str, int]:
+    """Byte-level BPE spells a visible byte as itself, and the others from U+0100 upwards."""
+    visible = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
+    hidden = [byte for byte in range(256) if byte not in visible]
+    return {chr(b): b for b in visible} | {chr(0x100 + at): b for at, b in enumerate(hidden)}
+
+
+_BYTE_LEVEL = _byte_level_alphabet()
+
+
+def vocabulary_bytes(spelling: str, byte_level: bool = True) -> bytes:
+    """Return the bytes of a token as a vocabulary spells it: "Ġfox", "▁fox" or "<0x0A>"."""
+    if byte := _BYTE_FALLBACK.fullmatch(spelling):
+        return bytes.fromhex(byte[1])
+    if byte_level and all(character in _BYTE_LEVEL for character in spelling):
+        return bytes(_BYTE_LEVEL[character] for character in spelling)
+    return spelling.replace("▁", " ").encode()
 
 
 def join_tokens(parts: Sequence[Token]) -> Token:

@@ -16,7 +16,7 @@ from playground.session.conversation import new_reply
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
-ADD_A_SCORER = "Add a pane with a local model, or a server that takes echo."
+ADD_A_SCORER = "Add a pane with a local model, llama-server, or a server that takes echo."
 
 
 def score_text(workbench: Workbench, text: str, prompt: str = "") -> None:
@@ -27,7 +27,8 @@ def score_text(workbench: Workbench, text: str, prompt: str = "") -> None:
         request: BaseRequest = ScoreRequest.without_prompt(pane.model.name, text, {})
         if prompt:
             request = new_reply(workbench, pane, Message.of("user", prompt), parent).request
-        pane.run(Turn(_empty_score(workbench, pane, request, text), parent, Origin.SCORED))
+        score = Reply(pane.model, _score_request(workbench, pane, request, text))
+        pane.run(Turn(score, parent, Origin.SCORED))
 
 
 def scorers(workbench: Workbench) -> list[Pane]:
@@ -49,7 +50,8 @@ def cross_score(workbench: Workbench, pane: Pane, turn: Turn, scorer: Pane) -> R
         raise UsageError(CANNOT_SCORE)
     score = turn.scores.get(scorer.model)
     if score is None or score.status in (Status.FAILED, Status.CANCELLED):
-        score = _empty_score(workbench, scorer, turn.reply.request, turn.reply.text)
+        request = _score_request(workbench, scorer, turn.reply.request, turn.reply.text)
+        score = Reply(scorer.model, replace(request, of_a_reply=True))
         turn.scores[scorer.model] = score
         pane.fill(score)
     return score
@@ -69,7 +71,8 @@ def score_all(workbench: Workbench) -> list[tuple[Pane, Turn]]:
     return rows
 
 
-def _empty_score(workbench: Workbench, scorer: Pane, request: BaseRequest, text: str) -> Reply:
+def _score_request(
+    workbench: Workbench, scorer: Pane, request: BaseRequest, text: str
+) -> ScoreRequest:
     params = cast(Params, workbench.params_for(scorer))
-    request = replace(request, model=scorer.model.name, params=params)
-    return Reply(scorer.model, request.scoring(text))
+    return replace(request, model=scorer.model.name, params=params).scoring(text)

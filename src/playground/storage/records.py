@@ -13,7 +13,7 @@ from playground.config.lineups import read_params
 from playground.config.validation import Location, Section
 from playground.core.capabilities import Probabilities
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import FinishReason, Progress, Status, Token, Usage
+from playground.core.events import Billing, FinishReason, Progress, Status, Token, Usage
 from playground.core.messages import Message, PartKind
 from playground.core.params import Params, plain_params
 from playground.core.reply import Reply, Timing
@@ -27,6 +27,7 @@ from playground.core.request import (
     ScoreRequest,
 )
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord
+from playground.core.secrets import redact_all
 
 Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**31)]
 Moment: TypeAlias = Annotated[float, Meta(ge=0, lt=2**35)]
@@ -82,7 +83,11 @@ class _Timing(Struct):
     tokens_per_s: float | None
 
 
-class Outcome(Struct):
+class _Added(Struct, kw_only=True):
+    billing: Billing | None = None
+
+
+class Outcome(_Added):
     """How a reply ended, and its figures that cannot be worked out from its tokens."""
 
     model: str
@@ -122,6 +127,7 @@ def outcome_of(reply: Reply) -> Outcome:
         list(reply.notices),
         reply.written,
         reply.given,
+        billing=reply.billing,
     )
 
 
@@ -162,7 +168,8 @@ def read_reply(
     timing = Timing(outcome.timing.ttft_s, outcome.timing.tokens_per_s)
     reply.restore(outcome.written_tokens, outcome.given_tokens, timing)
     reply.created, reply.request_record = saved.created, saved.sent or saved.fed
-    reply.notices, reply.usage = outcome.notices, outcome.usage
+    reply.notices = [*map(redact_all, outcome.notices)]
+    reply.usage, reply.billing = outcome.usage, outcome.billing
     reply.probabilities = outcome.probabilities
     reply.progress, reply.finish_reason = Progress(outcome.status), outcome.finish_reason
     reply.error = ModelError(outcome.error.kind, outcome.error.message) if outcome.error else None

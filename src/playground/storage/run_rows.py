@@ -150,6 +150,8 @@ def _write_update(
     if update.request:
         write_request(db, messages, row, *update.request)
     write_outcome(db, row, update.outcome, update.parts)
+    if update.replaces_tokens:
+        db.execute("DELETE FROM token_chunks WHERE reply = ?", (row,))
     for part, tokens in update.new_tokens:
         write_tokens(db, row, part, tokens)
     if update.ended:

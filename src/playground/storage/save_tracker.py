@@ -35,8 +35,9 @@ class RunVersion(NamedTuple):
 
 
 class _Extent(NamedTuple):
-    """How far a reply has got. It only ever grows, so two extents tell what is new."""
+    """How far a reply has got. Within one revision it only grows, so two tell what is new."""
 
+    revision: int = 0
     token_counts: tuple[int, ...] = ()
     request: object = None
     state: object = None
@@ -50,6 +51,8 @@ class ReplyUpdate(NamedTuple):
     parts: list[records.PartHeader]
     new_tokens: list[tuple[int, Columns]]
     """Chunks of tokens, each after the number of its part."""
+    replaces_tokens: bool
+    """Whether those are all of the reply's tokens, in place of the ones that were saved."""
     ended: bool
 
 
@@ -98,7 +101,8 @@ class SaveTracker:
 
     def _update_of(self, reply: Reply, now: _Extent) -> ReplyUpdate:
         before = self._extents.get(reply, _Extent())
-        counts = zip_longest(before.token_counts, now.token_counts, fillvalue=0)
+        revised = before.revision != now.revision
+        counts = zip_longest(() if revised else before.token_counts, now.token_counts, fillvalue=0)
         new_tokens = [
             (number, reply.parts[number].columns(at, min(end, at + _MOST_TOKENS_IN_A_CHUNK)))
             for number, (start, end) in enumerate(counts)
@@ -111,6 +115,7 @@ class SaveTracker:
             records.outcome_of(reply),
             [records.header_of(part) for part in reply.parts],
             new_tokens,
+            revised,
             not reply.running,
         )
 
@@ -118,7 +123,8 @@ class SaveTracker:
 def _extent(reply: Reply) -> _Extent:
     headers = [(part.id, part.name, part.provider_data) for part in reply.parts]
     return _Extent(
+        reply.revision,
         tuple(part.token_count for part in reply.parts),
         (reply.request, reply.request_record),
-        (reply.status, reply.usage, len(reply.notices), headers),
+        (reply.status, reply.usage, reply.billing, len(reply.notices), headers),
     )

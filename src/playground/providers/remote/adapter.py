@@ -15,7 +15,8 @@ from playground.core.messages import PartKind
 from playground.core.request import BaseRequest, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
-from playground.providers.chat_format import make_template, render
+from playground.providers.chat_format import render
+from playground.providers.chat_template import make_template
 from playground.providers.remote.assemble import Chunk, assemble
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import RefusedError
@@ -34,6 +35,7 @@ class RemoteAdapter(ABC):
     """Whether the list of models says what they take. If not, a request need not wait for it."""
     parts: ClassVar[frozenset[PartKind]] = frozenset(PartKind)
     reasoning_keys: ClassVar[tuple[str, ...]] = ()
+    hidden_template: ClassVar[bool] = False
 
     def __init__(
         self, endpoint: Endpoint, built_in: Sequence[ServerConfig], config: ServerConfig
@@ -75,6 +77,7 @@ class RemoteAdapter(ABC):
             profile.prefill,
             self.parts,
             self.reasoning_keys,
+            self.hidden_template,
             summary=f"Served at {self.endpoint.base_url}.",
             refusals=dict(limits.refusals),
         )
@@ -99,6 +102,8 @@ class RemoteAdapter(ABC):
         self, request: Request, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
         profile = self._profile(request.model)
+        if self.endpoint.notice:
+            yield Notice(self.endpoint.notice)
         yield Progress(Status.WAITING)
         try:
             with self.transport.plain_errors():
@@ -125,10 +130,13 @@ class RemoteAdapter(ABC):
         return models
 
 
-def plain_prompt(request: BaseRequest, profile: ModelProfile) -> tuple[str, list[Notice]]:
-    """Return the prompt as one text, with the prefill, for a protocol that takes no messages."""
-    rendered = render(request, make_template(profile.template) if profile.template else None)
-    return rendered.text + request.prefill, [*map(Notice, rendered.notices)]
+def plain_prompt(
+    request: BaseRequest, profile: ModelProfile, answering: bool = False
+) -> tuple[str, list[Event]]:
+    """Return the prompt as one text, for a protocol that takes no messages, and what to report."""
+    template = make_template(profile.template) if profile.template else None
+    rendered = render(request, template, answering)
+    return rendered.text + request.prefill, [*map(Notice, rendered.notices), rendered.reasoning]
 
 
 def usage_of(counts: Mapping[str, Any] | None, prompt: str, completion: str) -> Usage:
@@ -136,7 +144,10 @@ def usage_of(counts: Mapping[str, Any] | None, prompt: str, completion: str) -> 
     details = counts.get(f"{completion}_details") or {}
     thought = details.get("reasoning_tokens") or details.get("thinking_tokens")
     cached = (counts.get(f"{prompt}_details") or {}).get("cached_tokens")
-    return Usage(*map(count, (counts.get(prompt), counts.get(completion), thought, cached)))
+    read, written, total = (count(counts.get(key)) for key in (prompt, completion, "total_tokens"))
+    if read is not None and written is not None and total and total > read + written:
+        thought, written = total - read - written, total - read  # Gemini counts its thinking apart
+    return Usage(read, written, count(thought), count(cached))
 
 
 def count(value: Any) -> int | None:

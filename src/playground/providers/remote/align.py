@@ -13,6 +13,7 @@ from itertools import accumulate
 
 from playground.core.events import Token
 from playground.providers.remote.logprobs import Entry
+from playground.providers.remote.spelling import Respeller
 from playground.providers.tokens import join_tokens
 
 _LOST = "\ufffd"
@@ -23,6 +24,7 @@ _SHORT_WAIT_S, _LONG_WAIT_S = 0.1, 2.0
 class Aligner:
     def __init__(self, top_n: int) -> None:
         self._top_n = top_n
+        self._respeller = Respeller()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._parts: list[Token] = []
         self._entries: list[Token] = []
@@ -42,7 +44,7 @@ class Aligner:
 
     def feed(self, text: str, entries: Sequence[Entry]) -> list[Token]:
         waiting = bool(self._entries)
-        fresh = self._whole_characters(entries)
+        fresh = self._whole_characters(self._respeller.respell(text, entries))
         if text and not (waiting or self._lagging) and "".join(t.text for t in fresh) == text:
             released = self.release()
             self._expecting, self._started, self._unclaimed = True, True, ""
@@ -70,6 +72,11 @@ class Aligner:
         tokens = self._skip(len(self._held))
         self._unclaimed = (self._unclaimed + "".join(token.text for token in tokens))[-4096:]
         return tokens
+
+    def forget_early_entries(self) -> None:
+        """Drop the entries that wait for text. Another part has come, so they were its own."""
+        if not self._chunks:
+            self._entries.clear()
 
     def finish(self) -> list[Token]:
         if self._chunks and self._entries and self._entries[0].text.startswith(self._held):

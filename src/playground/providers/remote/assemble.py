@@ -1,12 +1,24 @@
 """From a protocol's chunks to events, the same way for every protocol."""
 
 import asyncio
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing, suppress
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Finish, PartDelta, Progress, Status, Token
+from playground.core.events import (
+    Event,
+    Finish,
+    FinishReason,
+    Notice,
+    PartDelta,
+    Progress,
+    Status,
+    Token,
+)
 from playground.core.messages import PartKind
 from playground.core.text import well_formed
 from playground.providers.remote.align import Aligner
@@ -21,6 +33,32 @@ class Text(NamedTuple):
 
 
 Chunk: TypeAlias = Text | Event
+
+
+_ABANDONED = re.compile(r"abort|cancel|error|fail|time_?out|insufficient|interrupt|unload")
+
+
+def finish_chunks(reason: object, known: Mapping[str, FinishReason]) -> Iterator[Chunk]:
+    """Yield the end of a reply, or raise if the server's reason is that it gave up."""
+    name = well_formed(str(reason.get("type") if isinstance(reason, Mapping) else reason or ""))
+    if name in known or name.lower() in known or not name:
+        yield Finish(known.get(name) or known.get(name.lower()))
+    elif _ABANDONED.search(name.lower()):
+        problem = f'The server gave up on this reply ("{name[:80]}"). Run again.'
+        raise ModelError(ErrorKind.SERVER, problem)
+    else:
+        yield Notice(f'The server ended the reply for a reason of its own: "{name[:80]}".')
+        yield Finish(None)
+
+
+def take_entries(text: str, entries: Sequence[Entry]) -> tuple[Sequence[Entry], Sequence[Entry]]:
+    """Return the run of entries that spells `text`, and the entries that come after it."""
+    spelt, sought = b"".join(entry.piece for entry in entries), well_formed(text).encode()
+    if not sought or (start := spelt.find(sought)) < 0:
+        return (), ()
+    ends = list(accumulate(len(entry.piece) for entry in entries))
+    first, last = bisect_right(ends, start), bisect_left(ends, start + len(sought))
+    return entries[first : last + 1], entries[last + 1 :]
 
 
 def part_deltas(
@@ -84,6 +122,8 @@ async def _aligned(
                 chunk, coming = await coming, None
             if chunk is None:
                 return
+            if isinstance(chunk, PartDelta) and chunk.token:
+                aligner.forget_early_entries()
             for event in aligner.feed(*chunk) if isinstance(chunk, Text) else [chunk]:
                 yield event
     finally:

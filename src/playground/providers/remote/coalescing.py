@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 import httpx2
 
 _FAST_S, _PAUSE_S = 0.01, 0.03
+_BACKLOG = 8192
 # Until then every read is timed as it comes, so that no figure is out by more than 3%.
 _SETTLED_S, _SETTLED_READS = 1, 64
 
@@ -18,15 +19,17 @@ class CoalescingStream(httpx2.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         loop = asyncio.get_running_loop()
         asked = settled_at = loop.time()
-        reads = 0
+        reads = read_size = 0
         async for data in self._stream:
             now, reads = loop.time(), reads + 1
             if reads == _SETTLED_READS:
                 settled_at = now + _SETTLED_S
-            # What was buffered comes without a turn of the loop, and needs no pause.
-            fast = self._waited and now - asked < _FAST_S
+            # What was buffered comes without a turn of the loop, and needs no pause. Nor does a
+            # backlog, which a large read shows: a pause after each would cap the rate.
+            pause = self._waited and now - asked < _FAST_S and read_size + len(data) < _BACKLOG
+            read_size = len(data) if self._waited else read_size + len(data)
             yield data
-            if fast and reads > _SETTLED_READS and now > settled_at:
+            if pause and reads > _SETTLED_READS and now > settled_at:
                 await asyncio.sleep(_PAUSE_S)
             self._waited, asked = False, loop.time()
             loop.call_soon(self._note_turn)

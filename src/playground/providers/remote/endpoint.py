@@ -14,7 +14,10 @@ from playground.config.validation import Location
 from playground.core.secrets import Key, KeySlot
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_NEVER_SENT = re.compile(r"(?<=://):?(?:(?<=://:)[^/?#]*)?@|#.*", re.DOTALL)
+"""A password with no user, and a fragment. Either may be a key, and neither reaches a server."""
 _ROUTES = re.compile(r"/(chat/completions|completions|messages|generate_stream|generate)$")
+_LEFT_OUT = "The password or fragment in base_url is not sent. Put a key in api_key_env."
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +35,10 @@ class Endpoint:
     header_variables: Mapping[str, str]
     needs_key: bool = False
     key: Key | None = None
+    notice: str = ""
+    """What every reply from this endpoint should say of how it is set up."""
+    env_file: Path | None = None
+    """The .env file that gave the address, if nothing else did."""
 
     @classmethod
     def from_config(
@@ -50,6 +57,7 @@ class Endpoint:
             config.idle_timeout,
             config.retries,
             {name: "".join(variables[:1]) for name, variables in config.headers_env.items()},
+            notice=_LEFT_OUT if _NEVER_SENT.search(config.base_url or "") else "",
         )
 
     @property
@@ -66,7 +74,8 @@ class Endpoint:
     @property
     def slot(self) -> KeySlot:
         parts = urlsplit(self.base_url)
-        return KeySlot(self.provider, self.key_variables, f"{parts.scheme}://{parts.netloc}")
+        origin = f"{parts.scheme}://{parts.netloc}"
+        return KeySlot(self.provider, self.key_variables, origin, self.env_file)
 
     @property
     def is_loopback(self) -> bool:
@@ -98,6 +107,11 @@ class Endpoint:
     def key_cure(self) -> str:
         if self.key:
             return f"Check the key from {self.key.source}."
+        if self.env_file:
+            return (
+                f"Its address comes from {self.env_file}, so only a key from there is sent. Put "
+                f"{self.key_variables[0]} in that file, or set the address in the config."
+            )
         if self.key_variables:
             return f"Put your key in {self.key_variables[0]}, or enter it in the app."
         return "Set api_key_env for this provider, or enter a key in the app."
@@ -106,7 +120,7 @@ class Endpoint:
 def _read_url(written: str | None, location: Location, ends_in_v1: bool) -> str:
     if written is None:
         raise location.error("is missing. Give the address of the server's API.")
-    url = _ROUTES.sub("", written.rstrip("/"))
+    url = _ROUTES.sub("", _NEVER_SENT.sub("", written).rstrip("/"))
     url = re.sub(r"^https?://", lambda scheme: scheme[0].lower(), url, flags=re.IGNORECASE)
     try:
         parts = urlsplit(url)

@@ -23,6 +23,8 @@ _ABOUT_CONTEXT = re.compile(
 )
 _ABOUT_LOADING = re.compile(r"loading model|is (currently |still )?loading", re.IGNORECASE)
 _ABOUT_MONEY = re.compile(r"insufficient_quota|billing", re.IGNORECASE)
+# Groq links to its billing page from a limit that lifts in seconds.
+_ABOUT_WAITING = re.compile(r"try again in \d|retry in \d", re.IGNORECASE)
 # An error inside a stream has no status of its own, but most protocols give it a type.
 _STATUS_BY_TYPE = {
     "authentication_error": 401, "permission_error": 403, "rate_limit_error": 429,
@@ -40,6 +42,27 @@ class RefusedError(ModelError):
         self.said = said
 
 
+def find_error(value: Any) -> Any:
+    """Return the part of a body or an event that reports an error, or None if none does."""
+    if isinstance(value, list):
+        return find_error(value[0]) if value and isinstance(value[0], dict) else None
+    if not isinstance(value, dict):
+        return None
+    if (
+        value.get("error")
+        or value.get("errors")
+        or "error" in (value.get("type"), value.get("object"))
+    ):
+        return value
+    if "choices" in value:
+        choices = value["choices"] if isinstance(value["choices"], list) else ()
+        return next((c for c in choices if isinstance(c, dict) and c.get("error")), None)
+    bare = value.keys() <= {"detail", "message", "code", "status"}
+    return (
+        value if bare and (value.get("detail") or isinstance(value.get("message"), str)) else None
+    )
+
+
 def server_message(body: Any) -> str:
     """Return the human part of an error body, wherever this server keeps it."""
     body = _parsed(body)
@@ -49,7 +72,12 @@ def server_message(body: Any) -> str:
     if isinstance(body, list) and body:
         return server_message(body[0])
     if isinstance(body, dict):
-        for key in ("error", "message", "detail", "msg"):
+        metadata = body.get("metadata")
+        if isinstance(metadata, dict) and metadata.get("raw"):  # OpenRouter's upstream said this
+            return ": ".join(
+                filter(None, map(server_message, (body.get("message"), metadata["raw"])))
+            )
+        for key in ("error", "errors", "message", "detail", "msg"):
             if body.get(key):
                 where = body["loc"][-1:] if isinstance(body.get("loc"), list) else []
                 return ": ".join([*map(str, where), server_message(body[key])])
@@ -82,7 +110,7 @@ def refusal(
         elif _ABOUT_LOADING.search(said) and endpoint.retries:
             reason = f"{endpoint.provider} is loading the model"
             retry = Retry(reason, _LOADING_POLLS, after or _LOADING_POLL_S, loading=True)
-        elif not _ABOUT_MONEY.search(str(body)):
+        elif _ABOUT_WAITING.search(said) or not _ABOUT_MONEY.search(str(body)):
             retry = Retry(what, endpoint.retries, after)
     error = RefusedError(kind, f"{what}{f': {said}' if said else ''}. {cure}", status, said)
     error.retry = retry

@@ -14,6 +14,7 @@ from playground.providers.tokens import piece_text
 _SENTINEL = -1000
 _ROUNDING = 1e-3
 _LOGPROB = itemgetter(1)
+_LOST = "\ufffd".encode()
 _SPELT_BYTES = re.compile(r"(?:bytes:)((?:\\x[0-9a-fA-F]{2}|[ -~])+)")
 
 _PLACEHOLDER = "The server sent a placeholder instead of a probability."
@@ -27,14 +28,19 @@ class Entry(NamedTuple):
     token: Token
 
 
-def read_logprobs(logprobs: Any, text: str, stops: Sequence[str] = ()) -> list[Entry]:
-    """Return a chunk's entries. `text` is the chunk's, for the shape that names no token."""
+def read_logprobs(
+    logprobs: Any, text: str, stops: Sequence[str] = (), joins: bool = False
+) -> list[Entry]:
+    """Return a chunk's entries. `text` is the chunk's, for the shape that names no token.
+
+    `joins` says that the server is known to send a split character as one entry.
+    """
     if isinstance(logprobs, list):  # Ollama and OpenAI's Responses
         logprobs = {"content": logprobs}
     if not isinstance(logprobs, Mapping):
         return []
     if logprobs.get("content"):
-        return [_read_object(item, stops) for item in logprobs["content"]]
+        return [_read_object(item, stops, joins) for item in logprobs["content"]]
     tops = logprobs.get("top_logprobs") or []
     if tokens := logprobs.get("tokens"):
         values = logprobs.get("token_logprobs") or []
@@ -81,10 +87,14 @@ def entry(
     return Entry(piece, Token(spelt, value, tuple(known), rank, id=token_id, span=span, note=note))
 
 
-def _read_object(item: Mapping[str, Any], stops: Sequence[str]) -> Entry:
+def _read_object(item: Mapping[str, Any], stops: Sequence[str], joins: bool) -> Entry:
     piece, others = _piece(item), item.get("top_logprobs") or []
     token_id = item.get("id")
-    if token_id is not None and piece and _is_joined(piece, token_id, others, stops):
+    if token_id is None:
+        joined = _is_joined_without_ids(piece, item.get("logprob"), others, joins)
+    else:
+        joined = _is_joined(piece, token_id, others, stops)
+    if piece and joined:
         return Entry(piece, Token("", note=_LAST_ONLY))
     return entry(piece, item.get("logprob"), read_top(others), token_id)
 
@@ -100,6 +110,22 @@ def _is_joined(
     if any(b"\x80" <= _piece(other)[:1] <= b"\xbf" for other in others):
         return True
     return any(stop.encode()[:1] in piece[:-1] for stop in stops)
+
+
+def _is_joined_without_ids(
+    piece: bytes, logprob: Any, others: Sequence[Mapping[str, Any]], joins: bool
+) -> bool:
+    """Return the same where the ids are gone, as they are behind Ollama."""
+    if not others or _LOST in piece or _piece(others[0]) == piece:
+        return False
+    listed = [(_piece(other), other.get("logprob")) for other in others]
+    if any(other == piece for other, _ in listed):
+        return False
+    for other, value in listed:
+        fragment = not piece.isascii() and (_LOST in other or not other or 0x80 <= other[0] <= 0xBF)
+        if (fragment and joins) or (value == logprob and other and piece.endswith(other)):
+            return True
+    return False
 
 
 def read_top(top: Any) -> list[tuple[bytes, Any]]:

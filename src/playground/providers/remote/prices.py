@@ -22,7 +22,7 @@ def cost_of(
     try:
         listed = genai_prices.calc_price(
             genai_prices.Usage(input_tokens=read, output_tokens=written, cache_read_tokens=cached),
-            model,
+            model.removeprefix("models/"),  # as Gemini lists them
             provider_api_url=base_url,
             genai_request_timestamp=datetime.fromtimestamp(when, UTC),
         )

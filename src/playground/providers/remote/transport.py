@@ -1,5 +1,6 @@
 """HTTP for every remote adapter, the SDKs' too: keys, timeouts, streams and plain errors."""
 
+import asyncio
 import importlib
 import itertools
 import json
@@ -19,11 +20,13 @@ from playground.core.request_record import OnSend
 from playground.core.secrets import remember_secrets
 from playground.providers.remote.coalescing import CoalescingStream
 from playground.providers.remote.endpoint import Endpoint
-from playground.providers.remote.errors import quote, refusal
+from playground.providers.remote.errors import find_error, quote, refusal
+from playground.providers.remote.framing import StalledError, json_lines, server_events, whole_body
 from playground.providers.remote.request_record import without_secrets
 
 DONE = "[DONE]"
 _TAG = "x-playground-watcher"
+_SHORT = 16
 _LARGEST_ERROR = 64 * 2**10
 _LOOKUP_TIMEOUT_S = 5
 # SDKs add keys and headers from the environment on their own, whatever server they are pointed at.
@@ -32,12 +35,27 @@ _OWN_HEADERS = (
 )  # fmt: skip
 
 
+class _Client(httpx2.AsyncClient):
+    """A client with a deadline for a response's head, which a server could trickle for ever."""
+
+    def __init__(self, deadline_s: float, **options: Any) -> None:
+        super().__init__(**options)
+        self._deadline_s = deadline_s
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        try:
+            async with asyncio.timeout(self._deadline_s):
+                return await super().send(request, **options)
+        except TimeoutError:
+            raise StalledError("no progress", request=request) from None
+
+
 class Transport:
     """One endpoint's HTTP client, which signs every request and checks every response."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self._watchers: dict[str, OnSend] = {}
+        self._watchers: dict[str, OnSend | None] = {}
         self._tags = map(str, itertools.count())
         remember_secrets(*endpoint.secrets)
         if not (endpoint.authorization.isascii() and endpoint.authorization.isprintable()):
@@ -46,7 +64,8 @@ class Transport:
         with suppress(ImportError):
             importlib.import_module("anyio._backends._asyncio")
         try:
-            self.client = httpx2.AsyncClient(
+            self.client = _Client(
+                endpoint.connect_timeout_s + 2 * endpoint.idle_timeout_s,
                 headers={"User-Agent": f"playground/{__version__}"},
                 verify=self._trusted_certificates(),
                 trust_env=not endpoint.is_loopback,  # no proxy can reach this machine for us
@@ -63,21 +82,21 @@ class Transport:
         await self.client.aclose()
 
     async def get(self, path: str, **query: str) -> Any:
-        url = path if "://" in path else self.endpoint.base_url + path
+        url = self._url(path)
         async with self.client.stream("GET", url, params=query or None) as response:
             return await self.json(response)
 
     @asynccontextmanager
     async def post(
-        self, path: str, body: Mapping[str, Any], on_send: OnSend
+        self, path: str, body: Mapping[str, Any], on_send: OnSend | None
     ) -> AsyncIterator[httpx2.Response]:
-        url = self.endpoint.base_url + path
+        url = self._url(path)
         with self.watch(on_send) as headers:
             async with self.client.stream("POST", url, json=body, headers=headers) as response:
                 yield response
 
     @contextmanager
-    def watch(self, on_send: OnSend) -> Iterator[dict[str, str]]:
+    def watch(self, on_send: OnSend | None) -> Iterator[dict[str, str]]:
         """Lend a header that has its request reported to `on_send`. The header is not sent.
 
         An SDK builds the request itself, and a header is all that each of them lets through.
@@ -89,35 +108,27 @@ class Transport:
             del self._watchers[tag]
 
     async def json(self, response: httpx2.Response) -> Any:
-        return self._parse(await _read_at_most(response, LARGEST_EVENT))
+        return self._parse(await self._body(response, LARGEST_EVENT))
 
     async def events(self, response: httpx2.Response) -> AsyncGenerator[Any, None]:
         """Yield the JSON of each server-sent event, and DONE. An event with an error raises it."""
         if not is_event_stream(response):
-            raise self._unreadable("no event stream", await _read_at_most(response))
-        response.encoding = "utf-8-sig"  # the specification's, whatever the header says
-        async for event in httpx2.EventSource(response, LARGEST_EVENT):
-            if event.event == "error":
-                raise refusal(self.endpoint, event.data)
-            if event.data.strip() == DONE:
+            body = await self._body(response)
+            with suppress(ValueError, RecursionError):
+                self._raise_if_error(_load_json(body))
+            raise self._unreadable("no event stream", body)
+        async for name, data in server_events(response, self.endpoint.idle_timeout_s):
+            if name == b"error":
+                raise refusal(self.endpoint, data)
+            if len(data) < _SHORT and data.strip() == b"[DONE]":
                 yield DONE
                 return
-            if event.data and event.event != "ping":
-                yield self._parse(event.data)
+            yield self._parse(data)
 
     async def lines(self, response: httpx2.Response) -> AsyncIterator[Any]:
-        """Yield each line's JSON. httpx's own iterator would also split at U+2028 in a string."""
-        pending = bytearray()
-        async for data in response.aiter_bytes():
-            pending += data
-            if b"\n" in data:
-                *lines, pending = pending.split(b"\n")
-                for line in filter(bytearray.strip, lines):
-                    yield self._parse(bytes(line))
-            if len(pending) > LARGEST_EVENT:
-                raise self._unreadable("a line of over 16 MB", "")
-        if pending.strip():
-            yield self._parse(bytes(pending))
+        """Yield the JSON of each line. A line with an error raises it."""
+        async for line in json_lines(response, self.endpoint.idle_timeout_s):
+            yield self._parse(line)
 
     @contextmanager
     def plain_errors(self) -> Iterator[None]:
@@ -136,6 +147,9 @@ class Transport:
                 f"have ({type(error).__name__}). Check the provider's kind in the config.",
             ) from None
 
+    def _url(self, path: str) -> str:
+        return path if "://" in path else self.endpoint.base_url + path
+
     async def _prepare(self, request: httpx2.Request) -> None:
         endpoint, on_send = self.endpoint, self._watchers.get(request.headers.get(_TAG, ""))
         for name in [name for name in request.headers if not name.startswith(_OWN_HEADERS)]:
@@ -153,19 +167,25 @@ class Transport:
     async def _check(self, response: httpx2.Response) -> None:
         """Raise for any status but success. A redirect could lead the key elsewhere."""
         if not response.is_success:
-            body = await _read_at_most(response)
+            body = await self._body(response)
             raise refusal(self.endpoint, body, response.status_code, response.headers)
         if isinstance(response.stream, httpx2.AsyncByteStream):
             response.stream = CoalescingStream(response.stream)
 
-    def _parse(self, data: str | bytes) -> Any:
+    def _parse(self, data: bytes) -> Any:
         try:
             value = _load_json(data)
         except (ValueError, RecursionError):
             raise self._unreadable("something other than JSON", data) from None
-        if isinstance(value, dict) and (value.get("error") or value.get("type") == "error"):
-            raise refusal(self.endpoint, value)
+        self._raise_if_error(value)
         return value
+
+    def _raise_if_error(self, value: Any) -> None:
+        if error := find_error(value):
+            raise refusal(self.endpoint, error)
+
+    async def _body(self, response: httpx2.Response, limit: int = _LARGEST_ERROR) -> bytes:
+        return await whole_body(response, response.request.extensions["timeout"]["read"], limit)
 
     def _trusted_certificates(self) -> ssl.SSLContext:
         if self.endpoint.ca_file is None:
@@ -194,6 +214,9 @@ class Transport:
         match error:
             case httpx2.ConnectTimeout():
                 return ModelError(ErrorKind.TIMEOUT, f"Cannot reach {where} in time. {check}")
+            case StalledError():
+                cure = "Run again, or raise idle_timeout."
+                return ModelError(ErrorKind.TIMEOUT, f"{where} made no progress. {cure}")
             case httpx2.TimeoutException():
                 cure = "Run again, or raise idle_timeout."
                 return ModelError(ErrorKind.TIMEOUT, f"{where} went silent. {cure}")
@@ -201,30 +224,22 @@ class Transport:
                 return ModelError(ErrorKind.CONNECTION, f"The proxy will not reach {where}: {why}.")
             case httpx2.ConnectError():
                 return ModelError(ErrorKind.CONNECTION, f"Cannot reach {where}: {why}. {check}")
-            case httpx2.SSEError() | httpx2.DecodingError():
+            case httpx2.DecodingError():
                 return ModelError(ErrorKind.PROTOCOL, f"{where} sent a bad stream: {why}.")
         return ModelError(ErrorKind.CONNECTION, f"The connection to {where} was lost. Run again.")
 
 
-def _load_json(data: str | bytes) -> Any:
+def _load_json(data: bytes) -> Any:
     """Parse JSON with msgspec, which is faster, unless it is JSON that only Python accepts."""
     try:
         return msgspec.json.decode(data)
     except (msgspec.DecodeError, ValueError):
-        return json.loads(data)  # servers send -Infinity and half surrogates, which it refuses
+        # Servers send -Infinity, half surrogates and broken UTF-8, all of which msgspec refuses.
+        return json.loads(data.decode("utf-8-sig", "replace"))
 
 
 def is_event_stream(response: httpx2.Response) -> bool:
     return "text/event-stream" in response.headers.get("content-type", "").lower()
-
-
-async def _read_at_most(response: httpx2.Response, limit: int = _LARGEST_ERROR) -> bytes:
-    body = bytearray()
-    async for data in response.aiter_bytes():
-        body += data
-        if len(body) >= limit:
-            break
-    return bytes(body)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

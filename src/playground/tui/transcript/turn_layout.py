@@ -98,7 +98,7 @@ class TurnLayout:
         if signature == self._signature and not (turn.tint or turn.reply).running:
             return
         # What leads into a reply is settled only as the model is described: a prefill may go.
-        if (lead := self._find_lead()) != self._lead or self.answer.reply is not turn.shown:
+        if (lead := self._find_lead()) != self._lead or self.answer.tokens is not turn.shown.tokens:
             self._lead, self.answer = lead, TokenBlock("".join(lead), turn, width)
         elif width != self._width:
             self.answer.resize(width)

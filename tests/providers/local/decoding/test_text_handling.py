@@ -13,8 +13,8 @@ from playground.core.events import Token
 from playground.core.messages import Message
 from playground.core.request import Request
 from playground.providers.chat_format import render
+from playground.providers.detokenizer import Detokenizer
 from playground.providers.local.decoding.backend import Prompt
-from playground.providers.local.decoding.detokenizer import Detokenizer
 from playground.providers.local.decoding.truncation import fit_prompt
 from playground.providers.local.transformers.token_bytes import TokenBytes
 from playground.providers.tokens import StopMatcher

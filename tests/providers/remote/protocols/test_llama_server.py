@@ -92,7 +92,9 @@ async def test_its_own_defaults_and_context_reach_the_sliders(served):
 
 
 async def test_the_doctors_probe(served):
-    findings = {finding.topic: finding.answer async for finding in probe(served().panes[0])}
+    workbench = served()
+    found = probe(workbench.client, workbench.panes[0].model)
+    findings = {finding.topic: finding.answer async for finding in found}
     assert findings["alternatives"].startswith("up to 100")
     assert "raw" in findings["temperature"]
     assert findings["prefill"].startswith("works")

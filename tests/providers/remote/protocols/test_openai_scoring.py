@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from playground.providers.local.decoding.score import windows
 from playground.providers.local.thread_tuner import ThreadTuner
+from playground.providers.windows import windows
 from playground.session import scoring
 from tests.support.bench import ask
 from tests.support.server import chat_answer, json_answer

@@ -1,15 +1,15 @@
 """What the decode loop needs from a model. Everything here lives in the worker process."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from playground.analysis.sampling import Logits
 from playground.core.capabilities import Capabilities, Probabilities, Support
-from playground.core.events import Event
+from playground.core.events import Event, ReasoningFormat
 from playground.core.params import PARAMS
 from playground.core.request import BaseRequest
-from playground.providers.chat_format import TEMPLATE_PARTS, THINKING_SWITCH
+from playground.providers.chat_format import TEMPLATE_PARTS, THINKING_SWITCH, Rendered
 
 Emit: TypeAlias = Callable[[Event], None]
 
@@ -43,9 +43,10 @@ class Prompt:
     encoder_ids: Sequence[int] = ()
     """The prompt of an encoder-decoder, which has a context apart from the reply's."""
     notices: Sequence[str] = ()
-    thinking: bool = False
-    """Whether the prompt ends inside a <think> tag."""
+    reasoning: ReasoningFormat = field(default_factory=ReasoningFormat)
     text: str = ""
+    gap: str = ""
+    """A space that ends the template. It is not in `ids`, but in the answer's first token."""
 
     @property
     def length(self) -> int:
@@ -80,7 +81,11 @@ class Backend(Protocol):
     """The size of the vocabulary."""
     end_ids: Collection[int]
 
-    def encode(self, request: BaseRequest) -> Prompt: ...
+    def encode(self, request: BaseRequest, answering: bool) -> Prompt:
+        """Tokenize a request's prompt. If `answering`, it ends where the answer begins."""
+
+    def control_tokens(self, text: str) -> list[str]:
+        """Return the parts of `text` that the tokenizer reads as control tokens."""
 
     def split(self, text: str, opening: bool) -> list[TokenPiece]:
         """Tokenize `text` as part of a reply. A lossy tokenizer's pieces spell something else."""
@@ -101,6 +106,13 @@ class Loader(Protocol):
         """Return what can be known of the model quickly, without its weights."""
 
     def load(self, emit: Emit) -> Backend: ...
+
+
+def split_gap(rendered: Rendered, request: BaseRequest, answering: bool) -> tuple[str, str]:
+    """Return a prompt's text with its prefill, and apart from it, its `Prompt.gap`."""
+    text = rendered.text + request.prefill
+    has_gap = rendered.templated and answering and not request.prefill and text.endswith(" ")
+    return (text[:-1], " ") if has_gap else (text, "")
 
 
 def never() -> bool:

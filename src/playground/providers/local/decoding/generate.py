@@ -8,8 +8,8 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Finish, FinishReason, ForcedToken, Notice, Usage
 from playground.core.params import Params
 from playground.core.request import Continuation, Request
+from playground.providers.detokenizer import Detokenizer
 from playground.providers.local.decoding.backend import Backend
-from playground.providers.local.decoding.detokenizer import Detokenizer
 from playground.providers.local.decoding.figures import check_logits, measure_token
 from playground.providers.local.decoding.kv_cache import KVCache, KVCachePool, Step
 from playground.providers.local.decoding.prompt import PreparedPrompt, prepare_prompt

@@ -1,17 +1,18 @@
 """All that a model reads before it writes: the prompt, and the text that a reply starts with."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from playground.core.events import Event, Notice, ReasoningOpened
+from playground.core.events import Event, Notice
 from playground.core.request import BaseRequest, Continuation, Mode
 from playground.core.request_record import LocalPromptRecord
+from playground.providers.chat_format import still_open
 from playground.providers.local.decoding.backend import Backend, Prompt, TokenPiece, spell
 from playground.providers.local.decoding.truncation import fit_prompt
+from playground.providers.tokens import RESPELT
 
-_NO_THOUGHT = "</think>\n\n"
-_RESPELT = "This model's tokenizer cannot spell the given text exactly. Its own spelling was used."
+_MOST_NAMED = 4
 
 
 class PreparedPrompt(NamedTuple):
@@ -36,52 +37,58 @@ def prepare_prompt(
     backend: Backend, request: BaseRequest, continuation: Continuation, room: int
 ) -> PreparedPrompt:
     """Tokenize a prompt and its continuation, leaving up to `room` tokens for the reply."""
-    prompt = fit_prompt(request, backend.encode, backend.context_length, room)
+    kept_exactly = _still_spell(backend, continuation.kept_ids, continuation.kept)
+    forced_exactly = _still_spell(
+        backend, continuation.forced_ids, continuation.forced, "backslashreplace"
+    )
+    # The model's own tokens follow the prompt that it had. Any other text is put where answers go.
+    own_tokens = kept_exactly or (forced_exactly and not continuation.kept)
+    answering = bool(continuation.kept or continuation.forced) and not own_tokens
+    encode = partial(backend.encode, answering=answering)
+    prompt = fit_prompt(request, encode, backend.context_length, room)
     events: list[Event] = [*map(Notice, prompt.notices)]
-    exact = _still_spell(backend, continuation.kept_ids, continuation.kept, prompt.opens_text)
-    if prompt.thinking and (continuation.kept or continuation.forced) and not exact:
-        ids = [*prompt.ids, *(piece.id for piece in backend.split(_NO_THOUGHT, False))]
-        prompt = replace(prompt, ids=ids, text=prompt.text + _NO_THOUGHT, thinking=False)
+    events += _control_token_notices(backend, request, "" if own_tokens else continuation.forced)
 
-    def split(text: str, opening: bool) -> list[TokenPiece]:
-        pieces = backend.split(text, opening) if text else []
+    def split(text: str, first: bool) -> list[TokenPiece]:
+        gap = prompt.gap if first and not text.startswith(" ") else ""
+        opening = prompt.opens_text and first and not prompt.gap
+        pieces = backend.split(gap + text, opening) if text else []
+        if pieces:
+            pieces[0] = pieces[0]._replace(data=pieces[0].data.removeprefix(gap.encode()))
         if _text_of(pieces) != text:
-            events.append(Notice(_RESPELT))
+            events.append(Notice(RESPELT))
         return pieces
 
     kept = (
         list(continuation.kept_ids)
-        if exact
-        else [p.id for p in split(continuation.kept, prompt.opens_text)]
+        if kept_exactly
+        else [p.id for p in split(continuation.kept, True)]
     )
-    opening = prompt.opens_text and not kept
-    if _still_spell(
-        backend, continuation.forced_ids, continuation.forced, opening, "backslashreplace"
-    ):
-        forced = spell(backend, continuation.forced_ids, opening)
+    if forced_exactly:
+        forced = spell(backend, continuation.forced_ids, prompt.opens_text and not kept)
     else:
-        forced = split(continuation.forced, opening)
-    thought = _text_of(spell(backend, kept, False))
-    opened = prompt.thinking or (
-        request.mode is Mode.CHAT and thought.lstrip().startswith("<think>")
-    )
-    if opened and "</think>" not in thought:
-        events.append(ReasoningOpened())
-    events.append(
-        LocalPromptRecord(
-            prompt.text + continuation.kept, backend.placement, backend.context_length
-        )
-    )
+        forced = split(continuation.forced, not kept)
+    if request.mode is Mode.CHAT:
+        written = _text_of(spell(backend, kept, False)) if kept_exactly else ""
+        events.append(still_open(prompt.reasoning, written))
+    text = prompt.text + prompt.gap + continuation.kept
+    events.append(LocalPromptRecord(text, backend.placement, backend.context_length))
     return PreparedPrompt(prompt, kept, forced, events)
 
 
-def _still_spell(
-    backend: Backend, ids: Sequence[int], text: str, opening: bool, errors: str = "replace"
-) -> bool:
+def _control_token_notices(backend: Backend, request: BaseRequest, forced: str) -> list[Notice]:
+    texts = [*(message.text for message in request.messages), request.prefill, forced]
+    if found := backend.control_tokens("\n".join(texts)):
+        tokens = ", ".join(sorted(found)[:_MOST_NAMED])
+        return [Notice(f"The model reads {tokens} here as a control token, and not as text.")]
+    return []
+
+
+def _still_spell(backend: Backend, ids: Sequence[int], text: str, errors: str = "replace") -> bool:
     """Return whether `ids` end in `text`. Those from history may be another model's."""
     if not ids or not all(0 <= token < backend.size for token in ids):
         return False
-    return _text_of(spell(backend, ids, opening), errors).endswith(text)
+    return _text_of(spell(backend, ids, False), errors).endswith(text)
 
 
 def _text_of(pieces: Iterable[TokenPiece], errors: str = "replace") -> str:

@@ -1,15 +1,16 @@
 """Scoring a text: the figures that the model would have had, had it written it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from playground.core.events import Event, Finish, Notice, Token, Usage
+from playground.core.events import Event, Finish, Token, Usage
 from playground.core.request import Continuation, ScoreRequest
-from playground.providers.local.decoding.detokenizer import Detokenizer
+from playground.providers.detokenizer import Detokenizer
 from playground.providers.local.decoding.figures import check_logits, measure_token
 from playground.providers.local.decoding.generate import Steps
 from playground.providers.local.decoding.kv_cache import KVCachePool
 from playground.providers.local.decoding.prompt import prepare_prompt
 from playground.providers.tokens import NO_CONTEXT
+from playground.providers.windows import windows, windows_notice
 
 # A longer window takes more memory than a small model's weights, and changes little.
 _WIDEST_WINDOW = 8192
@@ -24,12 +25,7 @@ def score(pool: KVCachePool, request: ScoreRequest, abandoned: Callable[[], bool
     width = min(backend.context_length, max(_WIDEST_WINDOW, 2 * first))
     yield [*prepared.events, Usage(prompt_tokens=prepared.prompt.length)]
     if len(ids) > width + 1:
-        yield [
-            Notice(
-                f"The text was read in windows of {width} tokens. Past the first, each token "
-                f"had at least the {width // 2} before it."
-            )
-        ]
+        yield [windows_notice(width)]
 
     detokenizer = Detokenizer()
     if not first and ids:
@@ -51,14 +47,3 @@ def score(pool: KVCachePool, request: ScoreRequest, abandoned: Callable[[], bool
                     at += 1
                 yield events
     yield [*detokenizer.flush(), Usage(prepared.prompt.length, len(prepared.forced)), Finish(None)]
-
-
-def windows(first: int, length: int, width: int) -> Iterator[tuple[int, int, int]]:
-    """Yield where each window starts to read, starts to score, and ends."""
-    start, at = 0, first
-    while at < length:
-        if at > start + width:
-            start = at - max(1, width // 2)
-        end = min(length, start + width + 1)
-        yield start, at, end
-        at = end

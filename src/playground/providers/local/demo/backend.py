@@ -77,13 +77,16 @@ class DemoBackend:
                 for length in range(min(order, at + 1)):
                     self._followers[tuple(ids[at - length : at])][ids[at]] += 1
 
-    def encode(self, request: BaseRequest) -> Prompt:
+    def encode(self, request: BaseRequest, answering: bool) -> Prompt:
         text = " ".join(message.text for message in request.messages)
         ids = self._tokenize(text)
         chat = request.mode is Mode.CHAT
         ids = [*ids, _END] if chat else [_END, *ids]
         opens = (chat or not text) and not request.prefill
         return Prompt(ids + self._tokenize(request.prefill), opens, text=text + request.prefill)
+
+    def control_tokens(self, text: str) -> list[str]:
+        return []  # no text can spell the end token
 
     def split(self, text: str, opening: bool) -> list[TokenPiece]:
         words = _WORD_OR_SPACE.findall(text)

@@ -18,7 +18,8 @@ from playground.analysis.sampling import Logits
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.request import BaseRequest
-from playground.providers.chat_format import make_template, opens_thought, render
+from playground.providers.chat_format import render
+from playground.providers.chat_template import make_template
 from playground.providers.local.decoding.backend import (
     Abandoned,
     Prompt,
@@ -26,6 +27,7 @@ from playground.providers.local.decoding.backend import (
     local_capabilities,
     sampler_support,
     split_exactly,
+    split_gap,
     step_in_turn,
 )
 
@@ -102,18 +104,30 @@ class LlamaBackend:
         self.placement = _placement(self._model, gpu_layers)
 
         source = template or _own_template(self._model)
-        marks = (llama.llama_vocab_bos(self._vocabulary), llama.llama_vocab_eos(self._vocabulary))
+        self._eos: int = llama.llama_vocab_eos(self._vocabulary)
+        marks = (llama.llama_vocab_bos(self._vocabulary), self._eos)
         bos, eos = (self.piece(t, False).decode(errors="replace") if t >= 0 else "" for t in marks)
         self._template = make_template(source, bos, eos) if source else None
 
-    def encode(self, request: BaseRequest) -> Prompt:
-        text, templated, notices = render(request, self._template)
-        text += request.prefill
+    def encode(self, request: BaseRequest, answering: bool) -> Prompt:
+        rendered = render(request, self._template, answering)
+        text, gap = split_gap(rendered, request, answering)
         ids = self._tokenize(text, special=True)
-        if ids[:2] == [llama.llama_vocab_bos(self._vocabulary)] * 2:  # the template wrote one too
+        if ids[:2] == [llama.llama_vocab_bos(self._vocabulary)] * 2:  # the text has one too
             del ids[0]
-        opens = (templated and not request.prefill) or not text
-        return Prompt(ids, opens, (), notices, templated and opens_thought(text), text)
+        if llama.llama_vocab_get_add_eos(self._vocabulary) and ids[-1:] == [self._eos]:
+            del ids[-1]  # the tokenizer ends every text, but this one is to go on
+        opens = (rendered.templated and not request.prefill) or not text
+        return Prompt(ids, opens, (), rendered.notices, rendered.reasoning, text, gap)
+
+    def control_tokens(self, text: str) -> list[str]:
+        found = (
+            t
+            for t in set(self._tokenize(text))
+            if llama.llama_vocab_is_control(self._vocabulary, t)
+        )
+        spellings = (self.piece(token, False).decode(errors="replace") for token in found)
+        return [spelling for spelling in spellings if spelling in text]
 
     def split(self, text: str, opening: bool) -> list[TokenPiece]:
         return split_exactly(self, self._tokenize, text, opening)

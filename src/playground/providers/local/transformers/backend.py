@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,14 @@ import torch
 from playground.analysis.sampling import Logits
 from playground.core.capabilities import Capabilities
 from playground.core.request import BaseRequest
-from playground.providers.chat_format import opens_thought, render
+from playground.providers.chat_format import render
 from playground.providers.local.decoding.backend import (
     Abandoned,
     Prompt,
     TokenPiece,
     never,
     split_exactly,
+    split_gap,
     step_in_turn,
 )
 from playground.providers.local.transformers.batch import Batch, can_join
@@ -79,17 +81,26 @@ class TransformersBackend:
                 for layer in module:
                     layer.register_forward_pre_hook(self._stop_if_abandoned)
 
-    def encode(self, request: BaseRequest) -> Prompt:
+    def encode(self, request: BaseRequest, answering: bool) -> Prompt:
         has_template = self._tokenizer.chat_template is not None
-        text, templated, notices = render(request, self._template if has_template else None)
+        template = self._template if has_template else None
         if self._model.config.is_encoder_decoder:
+            text, templated, notices, _ = render(replace(request, prefill=""), template)
             ids = [*self._decoder_start(), *self._tokenize(request.prefill)]
             encoder_ids = self._tokenize(text, special=not templated)
             return Prompt(ids, not request.prefill, encoder_ids, notices, text=text)
-        text += request.prefill
-        ids = self._tokenize(text, special=not templated)
-        opens = (templated and not request.prefill) or not text
-        return Prompt(ids, opens, (), notices, templated and opens_thought(text), text)
+        rendered = render(request, template, answering)
+        text, gap = split_gap(rendered, request, answering)
+        ids = self._tokenize(text)
+        if not rendered.templated:
+            opening = self._opening_ids()
+            ids = ids if ids[: len(opening)] == opening else [*opening, *ids]
+        opens = (rendered.templated and not request.prefill) or not text
+        return Prompt(ids, opens, (), rendered.notices, rendered.reasoning, text, gap)
+
+    def control_tokens(self, text: str) -> list[str]:
+        added = self._tokenizer.added_tokens_decoder.values()
+        return [token.content for token in added if token.special and token.content in text]
 
     def split(self, text: str, opening: bool) -> list[TokenPiece]:
         return split_exactly(self, self._tokenize, text, opening)
@@ -167,15 +178,17 @@ class TransformersBackend:
         if self._abandoned():
             raise Abandoned
 
-    def _template(self, messages: list[dict[str, str]], **variables: object) -> str:
-        return str(
-            self._tokenizer.apply_chat_template(
-                messages, add_generation_prompt=True, tokenize=False, **variables
-            )
-        )
+    def _template(self, messages: list[dict[str, Any]], **variables: object) -> str:
+        return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **variables))
 
     def _tokenize(self, text: str, special: bool = False) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=special, verbose=False))
+
+    def _opening_ids(self) -> list[int]:
+        """Return the tokens that the tokenizer puts before any text. Those after would end it."""
+        bare, whole = self._tokenize("a"), self._tokenize("a", special=True)
+        start = next((at for at in range(len(whole)) if whole[at : at + len(bare)] == bare), 0)
+        return whole[:start]
 
     def _decoder_start(self) -> list[int]:
         generation = self._model.generation_config

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from typing import Any
 
-from playground.core.events import Finish, FinishReason
+from playground.core.events import FinishReason
 from playground.core.request import Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
@@ -15,7 +15,7 @@ from playground.providers.remote.adapter import (
     plain_prompt,
     usage_of,
 )
-from playground.providers.remote.assemble import Chunk, Text
+from playground.providers.remote.assemble import Chunk, Text, finish_chunks
 from playground.providers.remote.logprobs import Entry, encode, entry
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.transport import DONE
@@ -37,9 +37,9 @@ class AlephAlphaAdapter(RemoteAdapter):
     async def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
-        prompt, notices = plain_prompt(request, profile)
-        for notice in notices:
-            yield notice
+        prompt, events = plain_prompt(request, profile)
+        for each in events:
+            yield each
         body = profile.wire(request.params) | {
             "model": request.model,
             "prompt": prompt,
@@ -67,7 +67,7 @@ def _read_event(event: Mapping[str, Any]) -> Iterator[Chunk]:
             )
             yield Text(text, [_read_token(token, top) for token, top in pairs])
         case "stream_summary":
-            yield Finish(_FINISH_REASONS.get(event.get("finish_reason", "")))
+            yield from finish_chunks(event.get("finish_reason"), _FINISH_REASONS)
         case "completion_summary":
             yield usage_of(event, "num_tokens_prompt_total", "num_tokens_generated")
 

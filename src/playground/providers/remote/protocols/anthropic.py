@@ -1,13 +1,15 @@
 """Anthropic's messages protocol, through its SDK. It has no probabilities."""
 
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby, takewhile
 from typing import Any
 
 import anthropic
 
 from playground.config.providers import ServerConfig
-from playground.core.events import Finish, FinishReason, Usage
+from playground.core.capabilities import Capabilities
+from playground.core.events import Event, Finish, FinishReason, Notice, Usage
 from playground.core.messages import (
     ImagePart,
     Message,
@@ -17,6 +19,7 @@ from playground.core.messages import (
     ToolCallPart,
     ToolResultPart,
 )
+from playground.core.params import Params
 from playground.core.request import Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
@@ -33,14 +36,16 @@ from playground.providers.remote.adapter import (
     longest_reply,
     usage_of,
 )
-from playground.providers.remote.assemble import Chunk, Text, part_deltas
+from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_deltas
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.transport import DONE
+from playground.providers.tokens import cut_at_stops
 
 # The SDK's own version of the API refuses sampling parameters.
 _VERSION_WITH_SAMPLING = {"anthropic-version": "2023-06-01"}
 _SIGNATURE, _REDACTED = "signature", "redacted_thinking"
+_LEAST_BUDGET = 1024
 _PROMPT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _FINISH_REASONS = {
     "end_turn": FinishReason.STOP,
@@ -70,13 +75,36 @@ class AnthropicAdapter(RemoteAdapter):
         self._create: Any = sdk.messages.with_streaming_response.create
         self._list: Any = sdk.models.with_streaming_response.list
 
+    async def capabilities(self, model: str) -> Capabilities:
+        capabilities = await super().capabilities(model)
+        if not model.startswith("claude") or "top_p" not in capabilities.params:
+            return capabilities
+        top_p = replace(capabilities.params["top_p"], refused_with="temperature")
+        return replace(capabilities, params={**capabilities.params, "top_p": top_p})
+
+    def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
+        """Stream a reply. The API refuses a stop sequence of only white space, so we match it."""
+        stops = request.params.get("stop", ())
+        if not (blank := [stop for stop in stops if stop.isspace()]):
+            return super().stream(request, on_send)
+        params = request.params | Params(stop=tuple(stop for stop in stops if stop not in blank))
+        if not params["stop"]:
+            del params["stop"]
+        return cut_at_stops(super().stream(replace(request, params=params), on_send), blank)
+
     async def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
-        body, messages = merge(profile.wire(request.params), profile.body), with_prefill(request)
+        prefill = request.prefill.rstrip()
+        if trimmed := request.prefill[len(prefill) :]:
+            yield Notice("The white space that ends the prefill was not sent: the API refuses it.")
+        body = merge(profile.wire(request.params), profile.body)
+        messages = with_prefill(replace(request, prefill=prefill))
         if system := list(takewhile(lambda message: message.role == "system", messages)):
             body["system"] = "\n\n".join(message.text for message in system)
         longest = min((profile.defaults["max_tokens"], *profile.ranges.get("max_tokens", ())[1:]))
+        if notice := _fit_thinking(body, body.get("max_tokens", longest)):
+            yield Notice(notice)
         samples = body.keys() & {"temperature", "top_p", "top_k"}
         counts: dict[str, int] = {}
         with self.transport.watch(on_send) as headers:
@@ -90,6 +118,8 @@ class AnthropicAdapter(RemoteAdapter):
             ) as response:
                 async for event in self.transport.events(response.http_response):
                     for chunk in _read_event(event, counts) if event is not DONE else ():
+                        if trimmed and isinstance(chunk, Text):  # the model writes it again
+                            chunk, trimmed = Text(chunk.text.removeprefix(trimmed)), ""
                         yield chunk
 
     async def fetch_listing(self) -> Listing:
@@ -102,6 +132,20 @@ class AnthropicAdapter(RemoteAdapter):
             if not (page.get("has_more") and page["data"]):
                 break
         return listing
+
+
+def _fit_thinking(body: dict[str, Any], max_tokens: int) -> str:
+    """Bring a thinking budget under max tokens, as the API needs, and return what was done."""
+    thinking = body.get("thinking")
+    budget = count(thinking.get("budget_tokens")) if isinstance(thinking, Mapping) else None
+    if budget is None or budget < max_tokens:
+        return ""
+    if max_tokens <= _LEAST_BUDGET:
+        del body["thinking"]
+        return f"Thinking was left out: it needs max tokens above {_LEAST_BUDGET}."
+    lowered = max(_LEAST_BUDGET, max_tokens // 2)
+    body["thinking"] = {**body["thinking"], "budget_tokens": lowered}
+    return f"The thinking budget was lowered from {budget} to {lowered}, to be under max tokens."
 
 
 def _write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
@@ -152,6 +196,9 @@ def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
         else:
             efforts = ["on"] if "enabled" in types else []
         can_be_off = {"disabled", "enabled"} & types
+        if not can_be_off and "between_tools" in types:  # which also turns thinking off
+            can_be_off = {"between_tools"}
+            profile["effort_bodies"] = {"none": {"thinking": {"type": "between_tools"}}}
         profile["efforts"] = ("none", *efforts) if can_be_off else tuple(efforts)
     return profile
 
@@ -173,7 +220,7 @@ def _read_event(event: Mapping[str, Any], counts: dict[str, int]) -> Iterator[Ch
         if explanation := (event["delta"].get("stop_details") or {}).get("explanation"):
             yield from part_deltas(PartKind.REFUSAL, explanation)
         if reason := event["delta"].get("stop_reason"):
-            yield Finish(_FINISH_REASONS.get(reason))
+            yield from finish_chunks(reason, _FINISH_REASONS)
     elif kind == "message_stop":
         yield Finish(None)
 

@@ -6,7 +6,7 @@ from typing import Any, cast
 import cohere
 
 from playground.config.providers import ServerConfig
-from playground.core.events import Finish, FinishReason
+from playground.core.events import Billing, FinishReason
 from playground.core.messages import (
     Message,
     PartKind,
@@ -26,7 +26,7 @@ from playground.providers.remote.adapter import (
     longest_reply,
     usage_of,
 )
-from playground.providers.remote.assemble import Chunk, Text, part_deltas
+from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_deltas
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import refusal
 from playground.providers.remote.logprobs import Entry, encode, entry, joint_logprob
@@ -113,14 +113,21 @@ class CohereAdapter(RemoteAdapter):
                 )
             case "message-end":
                 usage, reason = delta.get("usage") or {}, delta.get("finish_reason")
-                counts = usage.get("tokens") or usage.get("billed_units")
-                yield usage_of(counts, "input_tokens", "output_tokens")
+                yield from _read_usage(usage)
                 if delta.get("error") or reason in _FAILURES:
                     said = delta.get("error") or reason
                     raise refusal(
                         self.endpoint, {"message": said, "code": _FAILURES.get(str(reason))}
                     )
-                yield Finish(_FINISH_REASONS.get(str(reason)))
+                yield from finish_chunks(reason, _FINISH_REASONS)
+
+
+def _read_usage(usage: Mapping[str, Any]) -> Iterator[Chunk]:
+    """Yield the tokens that the model saw, and those that are billed, which leave out its own."""
+    billed = usage.get("billed_units")
+    yield usage_of(usage.get("tokens") or billed, "input_tokens", "output_tokens")
+    if billed:
+        yield Billing(usage=usage_of(billed, "input_tokens", "output_tokens"))
 
 
 def _write_message(message: Message) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from typing import Any
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Finish, FinishReason
+from playground.core.events import Finish, FinishReason, Notice
 from playground.core.messages import (
     ImagePart,
     Message,
@@ -23,15 +23,27 @@ from playground.providers.chat_messages import (
     with_prefill,
 )
 from playground.providers.remote.adapter import Listing, RemoteAdapter, usage_of
-from playground.providers.remote.assemble import Chunk, Text, part_deltas
-from playground.providers.remote.logprobs import read_logprobs
+from playground.providers.remote.assemble import (
+    Chunk,
+    Text,
+    finish_chunks,
+    part_deltas,
+    take_entries,
+)
+from playground.providers.remote.errors import RefusedError
+from playground.providers.remote.logprobs import Entry, read_logprobs
 from playground.providers.remote.profile import ModelProfile, merge
 
 _FINISH_REASONS = {"stop": FinishReason.STOP, "length": FinishReason.LENGTH}
+_TRUNCATED = (
+    "The prompt does not fit Ollama's context, so Ollama left out its oldest part. To keep it all, "
+    "raise num_ctx in this provider's body."
+)
 
 
 class OllamaAdapter(RemoteAdapter):
     listing_has_profiles = False
+    hidden_template = True
 
     async def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
@@ -44,16 +56,27 @@ class OllamaAdapter(RemoteAdapter):
         else:
             path = "/api/generate"
             body |= {"prompt": request.messages[-1].text + request.prefill, "raw": True}
-        calls: list[object] = []
-        async with self.transport.post(path, merge(body, profile.body), on_send) as response:
-            async for line in self.transport.lines(response):
-                for chunk in _read_line(line, calls, top_n or 0):
-                    yield chunk
+        # Left to itself, Ollama drops the oldest turns of a long conversation and does not say so.
+        for truncation in ({"truncate": False}, {}):
+            try:
+                calls: list[object] = []
+                whole = merge(body | truncation, profile.body)
+                async with self.transport.post(path, whole, on_send) as response:
+                    async for line in self.transport.lines(response):
+                        for chunk in _read_line(line, calls, top_n or 0):
+                            yield chunk
+                return
+            except RefusedError as error:
+                too_long = error.status and error.kind is ErrorKind.CONTEXT_LENGTH
+                if not (too_long and truncation) or "truncate" in profile.body:
+                    raise
+            yield Notice(_TRUNCATED)
 
     async def fetch_listing(self) -> Listing:
-        return {
-            str(model["name"]): {} for model in (await self.transport.get("/api/tags"))["models"]
-        }
+        models = (await self.transport.get("/api/tags"))["models"]
+        # An older server lists no capabilities.
+        writers = (m for m in models if "completion" in (m.get("capabilities") or ["completion"]))
+        return {str(model["name"]): {} for model in writers}
 
 
 def _write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
@@ -85,10 +108,12 @@ def _read_line(line: Mapping[str, Any], calls: list[object], top_n: int) -> Iter
     """Yield a line's chunks. `calls` gathers the stream's tool calls, which come whole."""
     message = line.get("message") or {"content": line.get("response"), **line}
     text, thinking = well_formed(message.get("content") or ""), message.get("thinking")
-    entries = read_logprobs(line.get("logprobs"), text)
+    entries: Sequence[Entry] = read_logprobs(line.get("logprobs"), text, joins=True)
     if thinking:
-        yield from part_deltas(PartKind.REASONING, thinking, () if text else entries, top_n)
-    if text or not thinking:
+        own, after = take_entries(thinking, entries)
+        yield from part_deltas(PartKind.REASONING, thinking, own, top_n)
+        entries = after if own or not text else entries
+    if text or entries:
         yield Text(text, entries)
     for call in message.get("tool_calls") or ():
         yield from part_deltas(
@@ -101,5 +126,8 @@ def _read_line(line: Mapping[str, Any], calls: list[object], top_n: int) -> Iter
         calls.append(call)
     if line.get("done"):
         yield usage_of(line, "prompt_eval_count", "eval_count")
-        reason = _FINISH_REASONS.get(line.get("done_reason", ""))
-        yield Finish(FinishReason.TOOL_CALLS if calls else reason)
+        reason = line.get("done_reason") or ""
+        if calls and reason in ("", "stop"):
+            yield Finish(FinishReason.TOOL_CALLS)
+        else:
+            yield from finish_chunks(reason, _FINISH_REASONS)

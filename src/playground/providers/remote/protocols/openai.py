@@ -45,6 +45,8 @@ class OpenAIAdapter(OpenAICompatibleAdapter):
 
     async def capabilities(self, model: str) -> Capabilities:
         capabilities = await super().capabilities(model)
+        if self.endpoint.needs_key:  # OpenAI itself, and not another server with its protocol
+            capabilities = replace(capabilities, hidden_template=False)
         if self._profile(model).api != "responses":
             return capabilities
         params = {n: s for n, s in capabilities.params.items() if n in responses.PARAMS_TAKEN}

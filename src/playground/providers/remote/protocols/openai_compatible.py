@@ -1,6 +1,6 @@
 """Any server that speaks OpenAI's chat and completions protocol."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -18,6 +18,7 @@ from playground.providers.chat_messages import (
 from playground.providers.remote.adapter import MOST_PAGES, Listing, RemoteAdapter, longest_reply
 from playground.providers.remote.assemble import Chunk
 from playground.providers.remote.profile import ModelProfile, merge
+from playground.providers.remote.protocols.llama_server_scoring import ForcingScorer
 from playground.providers.remote.protocols.openai_scoring import Scorer
 from playground.providers.remote.protocols.openai_wire import PATHS, build_body, read_stream
 
@@ -27,6 +28,8 @@ _OPENROUTER_NAMES = {"top_n": "logprobs", EFFORT: "reasoning"}
 
 class OpenAICompatibleAdapter(RemoteAdapter):
     reasoning_keys = (REASONING_FIELD,)
+    hidden_template = True
+    _is_llama_server = False
 
     async def capabilities(self, model: str) -> Capabilities:
         capabilities = await super().capabilities(model)
@@ -34,6 +37,10 @@ class OpenAICompatibleAdapter(RemoteAdapter):
         return replace(capabilities, scores=may_echo)
 
     def score(self, request: ScoreRequest, on_send: OnSend) -> AsyncGenerator[Event, None]:
+        if self._is_llama_server:
+            return ForcingScorer(
+                self.transport, request, self._profile(request.model), on_send
+            ).events()
         return Scorer(self.transport, request, self._profile(request.model), on_send).events()
 
     async def chunks(
@@ -66,6 +73,7 @@ class OpenAICompatibleAdapter(RemoteAdapter):
             if owner and entry.owned_by == owner and generic:
                 self.built_in.append(entry)
         if owner == "llamacpp":
+            self._is_llama_server = True
             with suppress(ModelError, LookupError, TypeError):
                 return await self._llama_server_profile()
         return {}
@@ -80,7 +88,10 @@ class OpenAICompatibleAdapter(RemoteAdapter):
             if param.slider and type(own.get(name)) in (int, float)
             and param.low <= own[name] <= param.high
         }  # fmt: skip
-        return {"defaults": defaults, **longest_reply(settings.get("n_ctx"))}
+        profile = {"defaults": defaults, **longest_reply(settings.get("n_ctx"))}
+        if levels := (props.get("chat_template_caps") or {}).get("reasoning_effort_levels"):
+            profile["efforts"] = _efforts_among(["none", "on", *levels])
+        return profile
 
 
 def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,4 +103,13 @@ def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(supported := model.get("supported_parameters"), list):
         profile["without"] = [n for n in PARAMS if _OPENROUTER_NAMES.get(n, n) not in supported]
         profile["known_logprobs"] = True
+    reasoning = model.get("reasoning")
+    if isinstance(reasoning, Mapping) and (levels := reasoning.get("supported_efforts")):
+        profile["efforts"] = _efforts_among(
+            levels if reasoning.get("mandatory") else ["none", *levels]
+        )
     return profile
+
+
+def _efforts_among(levels: Sequence[object]) -> tuple[str, ...]:
+    return tuple(effort for effort in PARAMS[EFFORT].choices if effort in levels)

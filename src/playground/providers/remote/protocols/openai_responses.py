@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from playground.core.events import Finish, FinishReason
+from playground.core.events import FinishReason
 from playground.core.messages import (
     ImagePart,
     Message,
@@ -19,7 +19,7 @@ from playground.core.request import Request
 from playground.core.text import well_formed
 from playground.providers.chat_messages import with_prefill
 from playground.providers.remote.adapter import usage_of
-from playground.providers.remote.assemble import Chunk, Text, part_deltas
+from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_deltas
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import refusal
 from playground.providers.remote.learned_limits import SUMMARY, LearnedLimits
@@ -31,7 +31,9 @@ REASONING_ITEM = "responses_item"
 
 _NAMES = {"max_tokens": "max_output_tokens", EFFORT: "reasoning.effort"}
 PARAMS_TAKEN = frozenset({"temperature", "top_p", "top_n", *_NAMES})
-_INCOMPLETE = {
+_FINISH_REASONS = {
+    "completed": FinishReason.STOP,
+    "function_call": FinishReason.TOOL_CALLS,
     "max_output_tokens": FinishReason.LENGTH,
     "content_filter": FinishReason.CONTENT_FILTER,
 }
@@ -95,7 +97,7 @@ def read_event(event: Mapping[str, Any], endpoint: Endpoint) -> Iterator[Chunk]:
             raise refusal(endpoint, {"error": event["response"].get("error")})
         case "completed" | "incomplete":
             yield usage_of(event["response"].get("usage"), "input_tokens", "output_tokens")
-            yield Finish(_finish_reason(event["response"]))
+            yield from finish_chunks(_finish_reason(event["response"]), _FINISH_REASONS)
 
 
 def _read_item(item: Mapping[str, Any], index: int) -> Iterator[Chunk]:
@@ -115,8 +117,9 @@ def _read_item(item: Mapping[str, Any], index: int) -> Iterator[Chunk]:
         yield from part_deltas(PartKind.TEXT, "", provider_data={"phase": item["phase"]})
 
 
-def _finish_reason(response: Mapping[str, Any]) -> FinishReason | None:
+def _finish_reason(response: Mapping[str, Any]) -> object:
     if details := response.get("incomplete_details"):
-        return _INCOMPLETE.get(details.get("reason"))
+        return details.get("reason")
     called = any(item.get("type") == "function_call" for item in response.get("output") or ())
-    return FinishReason.TOOL_CALLS if called else FinishReason.STOP
+    status = response.get("status") or "completed"
+    return "function_call" if called and status == "completed" else status

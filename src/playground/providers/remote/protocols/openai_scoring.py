@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Finish, Notice, Progress, Status, Token
+from playground.core.events import Event, Finish, Progress, Status, Token
 from playground.core.request import Mode, ScoreRequest
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
@@ -18,6 +18,7 @@ from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.protocols.openai_wire import PATHS
 from playground.providers.remote.transport import Transport
 from playground.providers.tokens import NO_CONTEXT
+from playground.providers.windows import windows_notice
 
 # In characters, since the server's tokenizer is out of reach.
 _WIDEST_WINDOW, _NARROWEST_WINDOW = 16384, 256
@@ -48,7 +49,7 @@ class Scorer:
         yield Finish(None)
 
     async def _in_windows(self, text: str) -> AsyncGenerator[Event, None]:
-        prompt, _ = plain_prompt(self._request, self._profile)
+        prompt, _ = plain_prompt(self._request, self._profile, answering=True)
         whole, at, width = prompt + text, len(prompt), _WIDEST_WINDOW
         while at < len(whole):
             start = 0 if len(whole) <= width else max(0, at - width // 2)
@@ -61,10 +62,7 @@ class Scorer:
                 width //= 2
                 continue
             if start:
-                yield Notice(
-                    f"The text was read in windows of {width} characters. Past the first, each "
-                    f"token had at least the {width // 2} before it."
-                )
+                yield windows_notice(width, "characters")
             for token in _from(tokens, at - start):
                 yield token
             at = end

@@ -1,10 +1,11 @@
 """The OpenAI chat and completions protocol: request bodies, and reading chunks."""
 
+import json
+import math
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
 
-from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Finish, FinishReason, PartDelta
+from playground.core.events import Billing, Finish, FinishReason
 from playground.core.messages import PartKind
 from playground.core.params import Params
 from playground.core.request import Mode, Request
@@ -15,7 +16,13 @@ from playground.providers.chat_messages import (
     chat_messages,
 )
 from playground.providers.remote.adapter import count, usage_of
-from playground.providers.remote.assemble import Chunk, Text, part_deltas
+from playground.providers.remote.assemble import (
+    Chunk,
+    Text,
+    finish_chunks,
+    part_deltas,
+    take_entries,
+)
 from playground.providers.remote.learned_limits import STREAM_OPTIONS, LearnedLimits
 from playground.providers.remote.logprobs import Entry, encode, entry, read_logprobs, read_top
 from playground.providers.remote.profile import ModelProfile, merge
@@ -23,10 +30,14 @@ from playground.providers.remote.transport import DONE
 
 PATHS = {Mode.CHAT: "/chat/completions", Mode.COMPLETION: "/completions"}
 
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 _FINISH_REASONS = {reason.value: reason for reason in FinishReason} | {
     "eos": FinishReason.STOP,
     "eos_token": FinishReason.STOP,
     "stop_sequence": FinishReason.STOP,
+    "end_turn": FinishReason.STOP,
+    "max_tokens": FinishReason.LENGTH,
+    "model_length": FinishReason.LENGTH,
     "function_call": FinishReason.TOOL_CALLS,
 }
 
@@ -50,56 +61,90 @@ def build_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -
 
 
 async def read_stream(events: AsyncIterator[Any], request: Request) -> AsyncIterator[Chunk]:
+    reader = _Reader(request.params)
     async for event in events:
-        for chunk in [Finish(None)] if event is DONE else _read_event(event, request.params):
+        for chunk in [Finish(None)] if event is DONE else reader.read(event):
             yield chunk
 
 
-def _read_event(event: Mapping[str, Any], params: Params) -> Iterator[Chunk]:
-    for choice in event.get("choices") or ():
-        if choice.get("index"):  # a second reply, which n in the config's body would bring
-            continue
-        yield from _read_choice(choice, params)
-        reason = choice.get("finish_reason")
-        if reason == "error":
-            raise ModelError(ErrorKind.SERVER, "The server gave up on this reply. Run again.")
+class _Reader:
+    """Reads the events of one stream."""
+
+    def __init__(self, params: Params) -> None:
+        self._stops = params.get("stop", ())
+        self._top_n = params.get("top_n", 0)
+        self._calls: dict[int | None, tuple[int, str]] = {}
+        """Our number and the id of the latest tool call under each of the server's indexes."""
+        self._call_count = 0
+
+    def read(self, event: Mapping[str, Any]) -> Iterator[Chunk]:
+        usage, reason = event.get("usage") or (event.get("x_groq") or {}).get("usage"), None
+        for choice in event.get("choices") or ():
+            if not choice.get("index"):  # any other is a second reply, from n in the config's body
+                yield from self._read_choice(choice)
+                usage, reason = usage or choice.get("usage"), choice.get("finish_reason")
+        if usage:
+            yield usage_of(usage, "prompt_tokens", "completion_tokens")
+            if type(cost := usage.get("cost")) in (int, float) and 0 <= cost < math.inf:
+                yield Billing(float(cost))
         if reason:
-            yield Finish(_FINISH_REASONS.get(reason))
-    if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
-        yield usage_of(usage, "prompt_tokens", "completion_tokens")
+            yield from finish_chunks(reason, _FINISH_REASONS)
+
+    def _read_choice(self, choice: Mapping[str, Any]) -> Iterator[Chunk]:
+        delta, logprobs = choice.get("delta") or {}, choice.get("logprobs")
+        content = delta.get("content") or choice.get("text") or ""
+        text = well_formed(_text_in(content, "text"))
+        entries: Sequence[Entry] = read_logprobs(logprobs, text, self._stops)
+        if type(logprobs) in (int, float) and text:  # Together: a bare number, beside a map
+            top = read_top(choice.get("top_logprobs"))
+            entries = [entry(encode(text), logprobs, top, delta.get("token_id"))]
+        # A chunk's entries cover all of its parts in turn, and may run on into the next chunk's.
+        for kind, own_text, details in self._other_parts(delta, content):
+            own, after = take_entries(own_text, entries)
+            yield from part_deltas(kind, own_text, own, self._top_n, **details)
+            if own or not text:
+                entries = after
+        if text or entries:
+            yield Text(text, entries)
+
+    def _other_parts(
+        self, delta: Mapping[str, Any], content: Any
+    ) -> Iterator[tuple[PartKind, str, dict[str, Any]]]:
+        if len(delta) <= 1 and "content" in delta and isinstance(content, str):
+            return
+        if field := next((name for name in _REASONING_FIELDS if delta.get(name)), ""):
+            yield PartKind.REASONING, delta[field], {"provider_data": {REASONING_FIELD: field}}
+        elif not isinstance(content, str) and (thinking := _text_in(content, "thinking")):
+            yield PartKind.REASONING, thinking, {}
+        if refusal := delta.get("refusal"):
+            yield PartKind.REFUSAL, refusal, {}
+        legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else ()
+        for call in delta.get("tool_calls") or legacy:
+            function, call_id = call.get("function") or {}, str(call.get("id") or "")
+            arguments, name = function.get("arguments") or "", function.get("name") or ""
+            details = {
+                "index": self._number_of(count(call.get("index")), call_id, name),
+                "call_id": call_id,
+                "name": name,
+                "provider_data": {key: call[key] for key in call.keys() & {EXTRA_CONTENT}},
+            }
+            as_text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+            yield PartKind.TOOL_CALL, as_text, details
+
+    def _number_of(self, index: int | None, call_id: str, name: str) -> int:
+        """Return which call a delta belongs to. Some servers give all one index, or none."""
+        number, known_id = self._calls.get(index, (None, ""))
+        another = call_id != known_id if call_id and known_id else index is None and bool(name)
+        if number is None or another:
+            number, known_id, self._call_count = self._call_count, "", self._call_count + 1
+        self._calls[index] = number, call_id or known_id
+        return number
 
 
-def _read_choice(choice: Mapping[str, Any], params: Params) -> Iterator[Chunk]:
-    delta, logprobs = choice.get("delta") or {}, choice.get("logprobs")
-    text = well_formed(delta.get("content") or choice.get("text") or "")
-    entries = read_logprobs(logprobs, text, params.get("stop", ()))
-    if type(logprobs) in (int, float) and text:  # Together: a bare number, beside a map
-        top = read_top(choice.get("top_logprobs"))
-        entries = [entry(encode(text), logprobs, top, delta.get("token_id"))]
-    # The logprobs of a chunk that has no text of the answer's are those of its other parts.
-    others = list(_read_other_parts(delta, () if text else entries, params.get("top_n", 0)))
-    yield from others
-    if text or not others:
-        yield Text(text, entries)
-
-
-def _read_other_parts(
-    delta: Mapping[str, Any], entries: Sequence[Entry], top_n: int
-) -> Iterator[PartDelta]:
-    if field := next((name for name in ("reasoning_content", "reasoning") if delta.get(name)), ""):
-        data = {REASONING_FIELD: field}
-        yield from part_deltas(PartKind.REASONING, delta[field], entries, top_n, provider_data=data)
-    if refusal := delta.get("refusal"):
-        yield from part_deltas(PartKind.REFUSAL, refusal, entries, top_n)
-    for place, call in enumerate(delta.get("tool_calls") or ()):
-        index, function = count(call.get("index")), call.get("function") or {}
-        yield from part_deltas(
-            PartKind.TOOL_CALL,
-            function.get("arguments") or "",
-            entries,
-            top_n,
-            index=place if index is None else index,
-            call_id=str(call.get("id") or ""),
-            name=function.get("name") or "",
-            provider_data={EXTRA_CONTENT: call[EXTRA_CONTENT]} if EXTRA_CONTENT in call else None,
-        )
+def _text_in(content: Any, kind: str) -> str:
+    """Return the text of one kind in `content`, which may be a list of typed parts."""
+    if isinstance(content, str):
+        return content
+    parts = [content] if isinstance(content, Mapping) else content
+    own = (part.get(kind) or "" for part in parts if part.get("type", "text") == kind)
+    return "".join(_text_in(each, "text") for each in own)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from typing import Any
 
-from playground.core.events import Event, Finish, FinishReason, Usage
+from playground.core.events import Event, FinishReason, Usage
 from playground.core.request import Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
@@ -15,7 +15,7 @@ from playground.providers.remote.adapter import (
     longest_reply,
     plain_prompt,
 )
-from playground.providers.remote.assemble import Chunk, Text
+from playground.providers.remote.assemble import Chunk, Text, finish_chunks
 from playground.providers.remote.errors import RefusedError
 from playground.providers.remote.logprobs import encode, entry
 from playground.providers.remote.profile import ModelProfile, merge
@@ -43,9 +43,9 @@ class TGIAdapter(RemoteAdapter):
     async def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
-        prompt, notices = plain_prompt(request, profile)
-        for notice in notices:
-            yield notice
+        prompt, events = plain_prompt(request, profile)
+        for each in events:
+            yield each
         body = merge({"inputs": prompt, "parameters": _parameters(request, profile)}, profile.body)
         scored = bool(request.params.get("top_n"))
         # A plain endpoint has only its root.
@@ -103,4 +103,4 @@ def _read_whole(answer: Any, prompt: str) -> Iterator[Chunk]:
 
 def _read_details(details: Mapping[str, Any]) -> Iterator[Chunk]:
     yield Usage(count(details.get("input_length")), count(details.get("generated_tokens")))
-    yield Finish(_FINISH_REASONS.get(str(details.get("finish_reason"))))
+    yield from finish_chunks(details.get("finish_reason"), _FINISH_REASONS)

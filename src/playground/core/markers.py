@@ -1,0 +1,27 @@
+"""The markers that models write around their reasoning."""
+
+from typing import NamedTuple
+
+
+class Markers(NamedTuple):
+    opening: str
+    closings: tuple[str, ...] = ()
+    """Any of these ends the reasoning. With none, `opening` is only the header of the answer."""
+
+
+THINK = Markers("<think>", ("</think>",))
+_FINAL = "<|channel|>final<|message|>"
+CHANNELS = Markers(
+    "<|channel|>analysis<|message|>", (f"<|end|><|start|>assistant{_FINAL}", f"<|end|>{_FINAL}")
+)
+
+KNOWN_MARKERS = (
+    THINK,
+    CHANNELS,
+    Markers(_FINAL),
+    Markers("[THINK]", ("[/THINK]",)),
+    Markers("<seed:think>", ("</seed:think>",)),
+    Markers("◁think▷", ("◁/think▷",)),
+    Markers("<|channel>thought", ("<channel|>",)),
+)
+"""What to look for where the template is out of sight. A template that we have tells its own."""

@@ -1,0 +1,49 @@
+"""Logprob entries that are spelt as in the vocabulary, such as "Ġfox" for " fox"."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from playground.core.events import Alternative
+from playground.providers.remote.logprobs import Entry
+from playground.providers.tokens import piece_text, vocabulary_bytes
+
+_SPACES = ("Ġ", "Ċ", "▁")
+
+
+class Respeller:
+    """Respells a stream's entries as in its text, once the stream has shown that they need it.
+
+    Until then nothing is changed, because Ġ is also a letter.
+    """
+
+    def __init__(self) -> None:
+        self._byte_level: bool | None = None
+        """Whether the vocabulary is byte-level BPE or SentencePiece, or None if neither showed."""
+
+    def respell(self, text: str, entries: Sequence[Entry]) -> Sequence[Entry]:
+        if self._byte_level is None and entries and (sign := _sign_of_vocabulary(text, entries)):
+            self._byte_level = "▁" not in sign and "<0x" not in sign
+        if self._byte_level is None:
+            return entries
+        return [_respelt(entry, self._byte_level) for entry in entries]
+
+
+def _sign_of_vocabulary(text: str, entries: Sequence[Entry]) -> str:
+    """Return a token's spelling that can only be the vocabulary's, if there is one."""
+    written = "".join([entry.token.text for entry in entries])
+    if written not in text:
+        meant = b"".join(vocabulary_bytes(each.token.text, "▁" not in written) for each in entries)
+        ahead = not text and written.startswith(_SPACES) and len(written) > 1 and meant.isascii()
+        fits = text and meant.strip() in text.encode()
+        if ahead or (fits and meant != written.encode()):
+            return written
+    # A token that is spelt the same either way can still have alternatives that are not.
+    marked = [other for other, _ in entries[0].token.top if other.startswith(_SPACES)]
+    return marked[0] if len(marked) > 1 and not any(space in text for space in _SPACES) else ""
+
+
+def _respelt(entry: Entry, byte_level: bool) -> Entry:
+    token = entry.token
+    piece = vocabulary_bytes(token.text, byte_level) if token.text else entry.piece
+    top = (Alternative(piece_text(vocabulary_bytes(t, byte_level)), p) for t, p in token.top)
+    return Entry(piece, replace(token, text=piece_text(piece), top=tuple(top)))
