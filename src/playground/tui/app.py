@@ -6,26 +6,23 @@ import signal
 from contextlib import suppress
 from typing import ClassVar
 
-from textual import events
 from textual.app import App
 from textual.binding import Binding, BindingType
-from textual.driver import Driver
 from textual.screen import Screen
 from textual.theme import Theme
 
 from playground.config.settings import Config
 from playground.session.workbench import Workbench
 from playground.tui import editor
+from playground.tui.compat import PatchedApp
 from playground.tui.keymap import ACTIONS, Keymap
 from playground.tui.screens.main import MainScreen
 from playground.tui.state import AppState
 from playground.tui.styles import Styles
 from playground.tui.themes import Themes
 
-_CATCH_UP_S = 0.5
 
-
-class PlaygroundApp(App[None], inherit_bindings=False):
+class PlaygroundApp(PatchedApp, inherit_bindings=False):
     TITLE = "playground"
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False  # ours shows keys, and starts faster
@@ -44,14 +41,6 @@ class PlaygroundApp(App[None], inherit_bindings=False):
         self.theme = theme.name
         self.state = AppState(workbench, config, Keymap(config.keys), styles)
 
-    def get_driver_class(self) -> type[Driver]:
-        standard = super().get_driver_class()
-        if standard.__name__ != "LinuxDriver":
-            return standard
-        from playground.tui import compat
-
-        return compat.Driver
-
     def get_default_screen(self) -> Screen[None]:
         self._main = MainScreen(self.state)
         return self._main
@@ -69,17 +58,6 @@ class PlaygroundApp(App[None], inherit_bindings=False):
         if recorder := self.state.recorder:
             await recorder.aclose(tidy=self.return_code == 0)
         await self.state.workbench.aclose()
-
-    async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key) and not event.is_forwarded:
-            await self._let_focus_catch_up()
-        await super().on_event(event)
-
-    def on_notify(self) -> None:
-        """Textual leaves a toast's holder behind, unless the toast's own timer removes it."""
-        for holder in self.screen.query("ToastHolder"):
-            if holder.is_mounted and not holder.children:
-                holder.remove()
 
     async def action_pick_theme(self) -> None:
         from playground.tui.dialogs.theme_picker import ThemePicker
@@ -113,10 +91,3 @@ class PlaygroundApp(App[None], inherit_bindings=False):
         self.theme, self.state.styles = theme.name, styles
         self.mutate_reactive(App.theme)  # its file may have changed under the same name
         self._main.repaint()
-
-    async def _let_focus_catch_up(self) -> None:
-        """Keys that arrive together act in order: enter may not overtake the text before it."""
-        caught_up = asyncio.Event()
-        if self.focused and self.focused.call_later(caught_up.set):
-            with suppress(TimeoutError):
-                await asyncio.wait_for(caught_up.wait(), _CATCH_UP_S)

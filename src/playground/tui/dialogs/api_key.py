@@ -9,7 +9,7 @@ from playground.core.errors import UsageError
 from playground.core.text import printable
 from playground.providers.registry import Registry
 from playground.tui.dialogs.dialog import Dialog
-from playground.tui.sidebar.controls import text_input
+from playground.tui.widgets.text_input import text_input
 
 
 class ApiKeyDialog(Dialog[bool]):

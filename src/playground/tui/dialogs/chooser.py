@@ -15,8 +15,8 @@ from playground.core.errors import UsageError
 from playground.core.text import one_line, printable
 from playground.tui.background import start_latest
 from playground.tui.dialogs.dialog import Dialog
-from playground.tui.sidebar.controls import text_input
 from playground.tui.widgets.bar import clip
+from playground.tui.widgets.text_input import text_input
 
 Result = TypeVar("Result")
 

@@ -3,9 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
-from rich.highlighter import Highlighter
-from rich.text import Text
-from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
@@ -14,11 +11,11 @@ from textual.widgets import Input, Label
 
 from playground.core.errors import UsageError
 from playground.core.params import Kind, Param
-from playground.core.text import one_line
 from playground.session.parameter_scope import ParameterScope
 from playground.tui.keymap import Where, bindings
 from playground.tui.state import AppState
 from playground.tui.widgets.bar import Bar, Span, width_of
+from playground.tui.widgets.text_input import text_input
 
 LABEL_CELLS = 12
 
@@ -98,27 +95,6 @@ class Choice(Bar, Control, can_focus=True):
     def action_nudge(self, by: int) -> None:
         names, chosen = self._options()
         self.action_pick((chosen + by) % len(names))
-
-
-class _Printable(Highlighter):
-    def highlight(self, text: Text) -> None:
-        text.plain = one_line(text.plain)
-
-
-class _Line(Input):
-    def _on_paste(self, event: events.Paste) -> None:
-        """Input would drop all but the first line."""
-        event.stop()
-        event.prevent_default()
-        text = event.text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
-        self.replace(text, *self.selection)
-
-
-def text_input(placeholder: str) -> Input:
-    """One line, on which a pasted control character is shown and not obeyed."""
-    field = _Line(placeholder=placeholder, highlighter=_Printable(), compact=True)
-    field.cursor_blink = False
-    return field
 
 
 class Field(Horizontal, Control):
