@@ -6,19 +6,65 @@ Check each of them when Textual is upgraded.
 import asyncio
 import codecs
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import IO, Any, ClassVar, cast
+from typing import IO, Any, ClassVar, TypeVar, cast
 
 from textual import events
 from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.driver import Driver
 from textual.geometry import Offset
+from textual.message_pump import MessagePump
+from textual.screen import ModalScreen, Screen
+from textual.widget import Widget
 from textual.widgets import Input, TextArea
+from textual.worker import Worker
 
-_CATCH_UP_S = 0.5
+Result = TypeVar("Result")
+
+_LONGEST_KEY_DELAY_S = 5
+"""After this, a key goes ahead of stalled work, so that the user can still quit."""
+
+
+def is_busy(node: MessagePump) -> bool:
+    """Return whether a widget or app is starting, handling a message or has one queued."""
+    queue: Any = node._message_queue
+    return not queue.empty() or not queue.ready_event._waiters
+
+
+async def wait_for_workers(workers: Iterable[Worker[Any]]) -> None:
+    """Wait a limited time for workers to end. `Worker.wait` would cancel them on a timeout."""
+    if tasks := [worker._task for worker in workers if worker._task]:
+        await asyncio.wait(tasks, timeout=_LONGEST_KEY_DELAY_S)
+
+
+async def _drain(node: MessagePump) -> None:
+    """Wait until a widget has handled the messages that it has now."""
+    drained = asyncio.Event()
+    if is_busy(node) and node.call_later(drained.set):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_KEY_DELAY_S):
+                await drained.wait()
+
+
+async def _lay_out_now(screen: Screen[Any]) -> bool:
+    """Do any layout that is waiting for the next frame, and return whether there was one."""
+    for widget in screen.walk_children(Widget):
+        if widget._layout_required:
+            widget._check_refresh()
+    await _drain(screen)
+    if not screen._layout_required:
+        return False
+    screen._on_timer_update()
+    return True
+
+
+def _with_priority(bindings: Iterable[BindingType]) -> list[BindingType]:
+    """Make bindings act at once. Others bubble back to the app, behind the keys typed since."""
+    return [replace(binding, priority=True) for binding in Binding.make_bindings(bindings)]
 
 
 class PatchedApp(App[None]):
@@ -31,8 +77,8 @@ class PatchedApp(App[None]):
         return standard
 
     async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key) and not event.is_forwarded:
-            await self._let_focus_catch_up()
+        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
+            await self._finish_earlier_input()
         await super().on_event(event)
 
     def on_notify(self) -> None:
@@ -41,16 +87,40 @@ class PatchedApp(App[None]):
             if holder.is_mounted and not holder.children:
                 holder.remove()
 
-    async def _let_focus_catch_up(self) -> None:
-        """Keys that arrive together act in order: enter may not overtake the text before it."""
-        caught_up = asyncio.Event()
-        if self.focused and self.focused.call_later(caught_up.set):
-            with suppress(TimeoutError):
-                await asyncio.wait_for(caught_up.wait(), _CATCH_UP_S)
+    async def _finish_earlier_input(self) -> None:
+        """Wait until earlier input has taken effect, and the focus is where it left it.
+
+        Each widget has a queue of its own, so enter could otherwise overtake the text before it,
+        and a key could reach a dialog that is not yet open, or a pane that has no size yet.
+        """
+        target = None
+        while self._next_callbacks or target != (self.screen, self.focused):
+            await self._flush_next_callbacks()  # dialogs mount, close and answer here
+            target = (self.screen, self.focused)
+            await self._drain_focus_chain()
+            # Typing needs no layout, and one for each character would be slow.
+            if not isinstance(self.focused, Input | TextArea) and await _lay_out_now(self.screen):
+                await self._drain_focus_chain()
+
+    async def _drain_focus_chain(self) -> None:
+        for node in (self.focused or self.screen).ancestors_with_self:  # as messages bubble
+            if node is not self:
+                await _drain(node)
+
+
+class PatchedModalScreen(ModalScreen[Result]):
+    """A `ModalScreen` whose result is handled by the app, and so before the next key."""
+
+    def _push_result_callback(
+        self, requester: MessagePump, *arguments: Any, **options: Any
+    ) -> None:
+        super()._push_result_callback(self.app, *arguments, **options)
 
 
 class PatchedInput(Input):
-    """An `Input` that keeps every line of a paste, where Textual's keeps only the first."""
+    """An `Input` that edits in the order typed, and keeps every line of a paste."""
+
+    BINDINGS: ClassVar[list[BindingType]] = _with_priority(Input.BINDINGS)
 
     def _on_paste(self, event: events.Paste) -> None:
         event.stop()
@@ -61,12 +131,7 @@ class PatchedInput(Input):
 class PatchedTextArea(TextArea):
     """A `TextArea` that edits in the order typed, pastes newlines and can undo a long paste."""
 
-    # TextArea's own, with priority like ours, so that fast typing stays in order.
-    BINDINGS: ClassVar[list[BindingType]] = [
-        replace(binding, priority=True)
-        for binding in Binding.make_bindings(TextArea.BINDINGS)
-        if binding.key not in ("up", "down")
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = _with_priority(TextArea.BINDINGS)
 
     def on_paste(self, event: events.Paste) -> None:
         event.text = pasted_text(event)

@@ -14,6 +14,7 @@ from textual.widgets.option_list import Option
 from playground.core.errors import UsageError
 from playground.core.text import one_line, printable
 from playground.tui.background import start_latest
+from playground.tui.compat import wait_for_workers
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.widgets.bar import clip
 from playground.tui.widgets.text_input import text_input
@@ -59,6 +60,7 @@ class Chooser(Dialog[Result]):
         self._list = OptionList(compact=True)
         self._list.can_focus = False
         self._message = Static(id="message")
+        self._error = ""
         self._listed: str | None = None
         self._first: str | None = None
         """What to highlight until something is typed."""
@@ -78,6 +80,11 @@ class Chooser(Dialog[Result]):
         self._input.cursor_position = len(query)
 
     def complain(self, text: str) -> None:
+        """Show an error or a question above the list, until the query changes."""
+        self._error = text
+        self._show_message(text)
+
+    def _show_message(self, text: str) -> None:
         self._message.update(Content(printable(text)))
         self._message.display = bool(text)
 
@@ -104,7 +111,11 @@ class Chooser(Dialog[Result]):
         await self._list.run_action(action)
 
     async def action_accept(self) -> None:
-        self.accept(await self.settled(), self._input.value)
+        chosen = await self.settled()
+        running = set(self.workers)
+        self.accept(chosen, self._input.value)
+        # A worker may be about to close the dialog, and the next key is meant for what follows.
+        await wait_for_workers(set(self.workers) - running)
 
     async def settled(self) -> str | None:
         """What is highlighted, once the list has caught up with the typing."""
@@ -125,11 +136,13 @@ class Chooser(Dialog[Result]):
         )
         if self._first and not self._input.value and self._listed is None:
             kept = self._first
+        if self._input.value != self._listed:
+            self._error = ""
         self._listed = self._input.value
         every = list(self.items(self._listed.strip()).items())
         place = next((at for at, (name, _) in enumerate(every) if name == kept), 0)
         items = dict(every[max(0, place + 1 - _MOST_SHOWN) :][:_MOST_SHOWN])
-        self.complain(self.remark(self._listed.strip()))
+        self._show_message(self._error or self.remark(self._listed.strip()))
         self._list.set_options(Option(self._row(item), id=name) for name, item in items.items())
         if items:
             self._list.highlighted = list(items).index(kept) if kept in items else 0
@@ -208,6 +221,7 @@ class Finder(Chooser[Result]):
         except UsageError as error:
             self.complain(str(error))
         else:
+            self.complain("")
             await self.look_again()
 
     def confirmed(self, deed: object, question: str) -> bool:

@@ -6,12 +6,13 @@ from textual import on
 from textual.await_complete import AwaitComplete
 from textual.binding import Binding, BindingType
 from textual.events import Click, Mount
-from textual.screen import ModalScreen
+
+from playground.tui.compat import PatchedModalScreen
 
 Result = TypeVar("Result")
 
 
-class Dialog(ModalScreen[Result | None]):
+class Dialog(PatchedModalScreen[Result | None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", priority=True)]
 
     def dismiss(self, result: Result | None = None) -> AwaitComplete:

@@ -26,8 +26,8 @@ _INTRODUCTION = (
 
 class HelpScreen(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("q", "dismiss"),
-        Binding(ACTIONS["help"].keys, "dismiss", id="help"),
+        Binding("q", "dismiss", priority=True),
+        Binding(ACTIONS["help"].keys, "dismiss", priority=True, id="help"),
     ]
 
     def __init__(self, state: AppState) -> None:

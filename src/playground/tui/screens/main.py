@@ -17,6 +17,7 @@ from textual.widget import Widget
 from playground.core.errors import UsageError
 from playground.core.text import printable, well_formed
 from playground.session.conversation import last_prompt, run_again
+from playground.tui.background import start_latest
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.inspector.overlay import Inspector
 from playground.tui.keymap import ACTIONS, Where, bindings
@@ -34,7 +35,7 @@ Answer = TypeVar("Answer")
 
 _ROOM_FOR_SIDEBAR = 110
 _COMMANDS = "playground.tui.commands"
-_SETTLED_S = 0.7
+_PRELOAD_DELAY_S = 0.7
 
 
 class MainScreen(Screen[None], inherit_bindings=False):
@@ -69,7 +70,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if recorder:
             recorder.warn = self._warn_of_history
             recorder.draft = lambda: well_formed(self.prompt.draft)
-        self.set_timer(_SETTLED_S, self._import_commands)
+        self.set_timer(_PRELOAD_DELAY_S, self._start_imports)
         if welcome.news:
             self.notify(welcome.news, markup=False)
         if welcome.warning:
@@ -212,10 +213,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
         self.app.push_screen(Palette(self.state), chosen)
 
-    async def _import_commands(self) -> None:
-        """While the user is still reading, so that no key has to wait for an import."""
-        for name in ("history", "analysis", "prompt"):
-            await asyncio.to_thread(pkgutil.resolve_name, f"{_COMMANDS}.{name}")
+    def _start_imports(self) -> None:
+        # In a worker, since keys and painting wait for the screen's own handlers.
+        start_latest(self, "imports", _import_commands)
 
     def _warn_of_history(self, text: str) -> None:
         self.notify(printable(text), severity="warning", timeout=15, markup=False)
@@ -251,3 +251,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.action_to_prompt()
         self.sidebar.display = shown
         self._top_bar.sync()
+
+
+async def _import_commands() -> None:
+    """Import the commands while the user is still reading, so that no key waits for an import."""
+    for name in ("history", "analysis", "prompt"):
+        await asyncio.to_thread(pkgutil.resolve_name, f"{_COMMANDS}.{name}")
