@@ -8,13 +8,16 @@ import struct
 import threading
 import time
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import psutil
 
 HANG = object()
 """In a body: send nothing more, and wait for the client to go."""
 RESET = object()
-"""In a body: drop the connection."""
+"""In a body: drop the connection, once a client in this process has read what came before."""
 
 
 @dataclass
@@ -42,7 +45,8 @@ class Seen:
 
 def sse(value, event=None):
     data = value if isinstance(value, str) else json.dumps(value)
-    return (f"event: {event}\n" * bool(event) + f"data: {data}\n\n").encode()
+    heading = f"event: {event}\n" if event else ""
+    return f"{heading}data: {data}\n\n".encode()
 
 
 def chat_chunk(text, probability=None, others=(), finish=None):
@@ -94,7 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _play(self, body, seen):
         for part in body:
             if part is RESET:
-                time.sleep(0.2)  # a reset discards what the client has not read yet
+                self._wait_until_read()  # a reset may discard what the client has not read
                 self.connection.setsockopt(
                     socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
                 )
@@ -108,6 +112,20 @@ class _Handler(BaseHTTPRequestHandler):
                 seen.closed.set()
                 return
 
+    def _wait_until_read(self):
+        deadline = time.monotonic() + 60
+        while _has_unread_data(self.client_address) and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+
+def _has_unread_data(address):
+    """Return whether this process's socket at `address` has bytes waiting to be read."""
+    with suppress(OSError):  # the client has closed it
+        connections = psutil.Process().net_connections("tcp4")
+        sockets = [connection.fd for connection in connections if connection.laddr == address]
+        return bool(select.select(sockets, [], [], 0)[0])
+    return False
+
 
 class Server(ThreadingHTTPServer):
     daemon_threads = True
@@ -117,7 +135,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.seen = []
         self._scripts = defaultdict(list)
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()

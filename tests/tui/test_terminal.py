@@ -3,11 +3,13 @@
 import base64
 import json
 import signal
+import sqlite3
 import threading
-import time
+from contextlib import closing
 
 import pytest
 
+from playground.storage.history import history_path
 from tests.cli.test_run import run
 from tests.support.bench import SMOL, ended, workers
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end
@@ -66,6 +68,12 @@ def saved():
     return json.loads(run("export").stdout)["results"]
 
 
+def session_is_saved(draft):
+    with closing(sqlite3.connect(history_path())) as database:
+        query = "SELECT 1 FROM desks WHERE draft = ? AND comparison IS NOT NULL"
+        return bool(database.execute(query, [draft]).fetchall())
+
+
 def halfway(server, lab_config, **options):
     server.script("m", chat_answer("Half", "way", end=HANG))
     terminal = Terminal("-m", "lab:m", "-m", "demo:bigram", "--config", lab_config, **options)
@@ -79,7 +87,8 @@ def test_after_a_kill_the_reply_the_panes_and_the_draft_come_back(server, lab_co
     with halfway(server, lab_config) as terminal:
         terminal.type("a draft")
         terminal.wait_for("a draft")
-        time.sleep(1)
+        terminal.wait_until(lambda: session_is_saved("a draft"))
+        terminal.wait_until(lambda: saved()[0]["text"] == "Halfway")
     with Terminal("--config", lab_config) as again:
         for text in ("1 lab:m", "2 demo:bigram", "Halfway", "a draft"):
             again.wait_for(text)
@@ -123,12 +132,12 @@ def test_streams_go_on_and_are_saved_while_the_editor_is_open(server, lab_config
         terminal.wait_for("Type a prompt")
         terminal.type("Hi\rdraft\x07")
         terminal.wait_for("EDITING")
+        terminal.type("\x03")  # the app handles this while it is saving the stream below
+        terminal.wait_for("^C")
         quiet_from = len(terminal.output)
         go_on.set()
         terminal.wait_until(lambda: run("history", "w99").stdout)
         assert terminal.output[quiet_from:].strip() == b""
-        terminal.type("\x03")
-        time.sleep(0.2)
         terminal.type("edited\r")
         terminal.wait_for("w99")
         terminal.wait_for("│ edited")
