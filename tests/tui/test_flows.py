@@ -121,7 +121,7 @@ async def test_the_mouse_reaches_tokens_under_the_inspector(server, open_app):
         x, y = user.find("line2")
         await user.hover("line0")
         assert user.main.inspector.region.contains(x, y)
-        await user.pilot.hover(offset=(x, y))
+        await user.hover((x, y))
         await user.see("▸ line2")
 
 
@@ -150,7 +150,7 @@ async def test_the_cursor_holds_its_token_through_streaming_and_resizing(server,
         await user.press("tab", "down", "down", "down")
         more.set()
         await user.see("80 tok")
-        await user.pilot.resize_terminal(60, 20)
+        await user.resize(60, 20)
         await user.see("▸ line2")
 
 
@@ -171,7 +171,7 @@ async def test_copying_gives_the_original_text_not_the_wrapped_rows(server, open
 async def test_text_is_never_markup_or_escapes(server, open_app):
     server.script("[/b]", chat_answer("[/INST] [bold]x \x1b[2J"))
     async with open_app("lab:[/b]", "lab:[red]") as user:
-        user.app.post_message(events.Paste("[i]one\rtwo\x1b[31m"))
+        await user.paste("[i]one\rtwo\x1b[31m")
         await user.see("two␛[31m")
         assert not server.posts
         await user.ask("")
@@ -218,7 +218,7 @@ async def test_parameters_for_one_pane_and_the_text_fields(server, open_app):
         await user.press("f2", *["down"] * 12, *"END, \\n", "up", *"4x")
         await user.see("whole number")
         await user.press("backspace", "escape", "tab", "2", "p", *["up"] * 11, *"1.5", "ctrl+r")
-        await user.settle()
+        await user.wait_for_replies()
         bodies = {seen.body["model"]: seen.body for seen in server.posts[2:]}
         assert (bodies["a"]["temperature"], bodies["b"]["temperature"]) == (0.5, 1.5)
         assert (bodies["b"]["stop"], bodies["b"]["seed"]) == (["END", "\n"], 4)
@@ -245,7 +245,7 @@ async def test_adding_moving_disabling_maximising_and_closing_panes(open_app):
         await user.press("tab", "w", "w", "w")
         await user.see("The last pane stays")
         await user.press("m", *"demo:trigram", "enter")
-        await until(lambda: names() == ["t"])
+        assert names() == ["t"]
         assert user.app.focused is user.body()
 
 
@@ -254,7 +254,7 @@ async def test_eight_panes_fit_a_small_terminal(open_app):
         await user.ask()
         assert not user.main.sidebar.display
         assert user.text.count("✓") == 8
-        await user.pilot.resize_terminal(20, 5)
+        await user.resize(20, 5)
         await user.press("tab", "8", "right", "f2", "f1")
 
 
@@ -274,11 +274,11 @@ async def test_every_action_can_be_done_from_the_palette(open_app):
     async with open_app("demo:bigram", "demo:trigram", max_tokens=9) as user:
         await user.ask()
         await user.press("ctrl+p", *"duplicate", "enter")
-        await until(lambda: len(user.panes) == 3)
+        assert len(user.panes) == 3
         for name, action in ACTIONS.items():
             if name != "quit":
                 assert await user.main.action_perform(name), action
-                await user.pilot.pause()
+                await user.wait_until_idle()
             if user.app.screen is not user.main:
                 await user.press("escape")
 
@@ -295,9 +295,8 @@ async def test_keys_can_be_rebound_and_the_hints_follow(open_app):
 async def test_undoing_a_long_paste_and_pasting_from_a_pane(open_app):
     async with open_app("demo:bigram") as user:
         await user.press("tab")
-        user.app.post_message(events.Paste("line\n" * 40))
-        await until(lambda: user.main.prompt.text == "line\n" * 40)
-        await user.pilot.pause()
+        await user.paste("line\n" * 40)
+        assert user.main.prompt.text == "line\n" * 40
         await user.press("ctrl+z")
         assert user.main.prompt.text == ""
 
@@ -323,15 +322,15 @@ async def test_two_clicks_outside_close_only_the_dialog(key, open_app):
 
 async def test_a_drag_ends_when_its_pane_closes_or_a_dialog_opens(open_app):
     async with open_app("demo:bigram", "demo:bigram") as user:
-        await user.pilot.mouse_down(offset=user.find("A toy"))
+        await user.mouse_down("A toy")
         await user.press("w")
         assert user.app.mouse_captured is None
 
         x, y = user.find("temperature")
-        await user.pilot.mouse_down(offset=(x + 15, y))
+        await user.mouse_down((x + 15, y))
         await user.press("f1", "escape")
         before = dict(user.workbench.params)
-        await user.pilot.hover(offset=(x + 25, y))
+        await user.hover((x + 25, y))
         assert user.workbench.params == before != {}
 
 

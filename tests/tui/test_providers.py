@@ -15,7 +15,7 @@ async def test_a_pane_offers_the_setting_that_brings_probabilities(server, open_
         assert "No probabilities" in user.text
         await user.ask()
         await user.click(" o probabilities")
-        await user.settle()
+        await user.wait_for_replies()
         assert server.posts[1].body["reasoning_effort"] == "none"
         assert server.posts[1].body["logprobs"] is True
         assert "(1.00)" in user.lines[user.find("temperature")[1]]

@@ -10,7 +10,7 @@ from playground.core.reply import Reply
 from playground.core.request import Message, Request
 from playground.session.conversation import ask
 from playground.tui.app import PlaygroundApp
-from tests.support.bench import make_workbench
+from tests.support.bench import make_workbench, until
 from tests.support.server import HANG, chat_answer, json_answer
 from tests.tui.conftest import User
 
@@ -25,9 +25,8 @@ def compare(snap_compare, lab):
         workbench = make_workbench(*models, providers=lab, clock=lambda: 0.0, **params)
 
         async def before(pilot):
-            user = User(pilot)
-            await pilot.pause()
-            await user.settle()
+            user = User(pilot.app)
+            await user.wait_until_idle()
             await steps(user)
 
         app = PlaygroundApp(workbench, Config(Table({"theme": theme})))
@@ -86,8 +85,7 @@ def test_statuses(compare, server):
             ask(user.workbench, pane, "Hi", None)
         await user.see("✗ failed")
         await user.see("Half a reply")
-        while len(user.panes[1].reply.tokens) < 3:
-            await user.pilot.pause()
+        await until(lambda: all(len(pane.reply.tokens) == 3 for pane in user.panes[:2]))
         user.panes[1].cancel()
         fetching = user.panes[3]
         fetching.tree.add(Turn(Reply(fetching.model, Request("m", (Message("user", "Hi"),)))))

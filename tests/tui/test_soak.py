@@ -7,6 +7,7 @@ import threading
 from itertools import count
 
 import psutil
+import pytest
 
 from playground.core.reply import Reply
 from playground.core.request import Continuation
@@ -16,6 +17,11 @@ from tests.support.bench import until, workers
 from tests.support.server import HANG, RESET, Answer, chat_chunk, chat_end, json_answer
 
 CYCLES = 1000
+
+
+@pytest.fixture
+def lasting_toasts():
+    """Let toasts expire here, since what they leave behind is counted."""
 
 
 def unruly(seen):
@@ -48,9 +54,13 @@ def check(workbench):
 async def memory_at_rest(user):
     await user.main.action_perform("afresh")
     await user.workbench.wait()
-    await user.app.state.recorder.save()
+    recorder = user.app.state.recorder
+    await recorder.save()
     user.app.clear_notifications()
-    await user.pilot.pause(1)  # the timer of a save keeps the pane that started it
+    await user.wait_until_idle()
+    # A pending save holds on to the pane that asked for it.
+    await until(lambda: not (recorder._timer or recorder._tasks))
+    await user.wait_until_idle()
     grid = user.main.grid
     assert list(grid.displayed_children) == grid.views  # asking drops Textual's stale copy
     gc.collect()
@@ -84,18 +94,18 @@ async def test_soak(server, open_app):
                 await main.grid.reconcile()
 
         async def resize():
-            await user.pilot.resize_terminal(dice.randint(20, 120), dice.randint(5, 30))
+            await user.resize(dice.randint(20, 120), dice.randint(5, 30))
 
         keys = "cancel cancel_all run_pane run_again close continue fork earlier_attempt adopt"
         keys += " disagreement strip markdown next_doubt enable"
-        deeds = [run, run, run, branch, branch, add, *[lambda k=k: press(k) for k in keys.split()]]
+        steps = [run, run, run, branch, branch, add, *[lambda k=k: press(k) for k in keys.split()]]
         memory = []
         for cycle in range(CYCLES):
             workbench.params["seed"] = cycle
             main.grid.go(dice.choice(workbench.panes))
             await dice.choice([run, lambda: press("run_again")])()
             await asyncio.sleep(dice.random() / 50)
-            await (resize if cycle % 20 == 0 else dice.choice(deeds))()
+            await (resize if cycle % 20 == 0 else dice.choice(steps))()
             check(workbench)
             if cycle % 10 == 9:
                 await press("afresh")
@@ -114,4 +124,4 @@ async def test_soak(server, open_app):
             lambda: not [c for c in process.net_connections() if c.raddr and c.raddr.port == port]
         )
     assert workers() == []
-    assert not [tree for tree in threading.enumerate() if tree.name.startswith("history")]
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("history")]

@@ -1,6 +1,3 @@
-from tests.support.bench import until
-
-
 def background(user):
     return user.main.get_style_at(3, 10).bgcolor.triplet.hex
 
@@ -9,7 +6,7 @@ async def test_a_theme_is_tried_on_then_kept_or_taken_off(open_app):
     async with open_app("demo:bigram", config={"theme": "Nord"}) as user:
         assert background(user) == "#2e3440"
         await user.press("f4", *"light")
-        await until(lambda: user.app.theme == "light")
+        assert user.app.theme == "light"
         await user.press("escape")
         assert (user.app.theme, background(user)) == ("nord", "#2e3440")
         await user.press("f4", *"high", "enter")
@@ -28,8 +25,7 @@ async def test_a_users_theme_is_read_afresh_and_a_broken_one_only_complains(open
         for colour in ("#102030", "#302010"):
             path.write_text(f'[colours]\nbackground = "{colour}"\nforeground = "#fff"')
             await user.press("f4", *"mine", "enter")
-            await until(lambda: user.app.screen is user.main)
-            await user.pilot.pause()
+            assert user.app.screen is user.main
             assert background(user) == user.main.styles.background.hex.lower() == colour
 
 

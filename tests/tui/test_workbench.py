@@ -2,8 +2,6 @@
 
 import json
 
-from textual import events
-
 from playground.config.folders import config_folder
 from tests.support.bench import until
 from tests.support.server import chat_answer, chat_end
@@ -60,7 +58,7 @@ async def test_continue_adopt_and_reopen(server, open_app):
         await user.press("tab")
         await user.click("g continue")
         await user.see("Cut short")
-        await user.settle()
+        await user.wait_for_replies()
         await user.press("a")
         await user.see("from lab:a")
         await user.press("2", "w", "W", "[")
@@ -73,7 +71,7 @@ async def test_a_system_prompt_for_one_pane_keeps_its_lines(server, open_app):
     numbered(server)
     async with open_app("lab:m", "lab:m") as user:
         await user.press("tab", "2", "p", *["up"] * 4)
-        user.app.post_message(events.Paste("Be\rbrief"))
+        await user.paste("Be\rbrief")
         await user.see("own system")
         assert [user.workbench.system_for(pane) for pane in user.panes] == ["", "Be\nbrief"]
 
@@ -134,7 +132,6 @@ async def test_history_reopens_with_colours_and_goes_on(server, open_app):
         await user.press("ctrl+l")
         await user.ask("otters")
     async with open_app("demo:bigram", history=True) as user:
-        await until(lambda: user.main.prompt._history)
         await user.press("up")
         assert user.main.prompt.text == "otters"
         await user.press("down", "ctrl+o", *"reply1", "ctrl+r", *"Birds", "enter")

@@ -83,11 +83,11 @@ async def test_score_cross_score_and_the_matrix(server, open_app):
         plain = user.style_at("keeper of the boats").bgcolor
         await user.press("tab", "s")
         await user.see("scored by demo:bigram")
-        await user.settle()
+        await user.wait_for_replies()
         assert "╰ ◆ demo:bigram" in user.text
         assert user.style_at("keeper of the boats").bgcolor != plain
         await user.press("s", "M")
-        await user.settle()
+        await user.wait_for_replies()
         assert "scored by demo" not in user.text
         (score,) = user.panes[0].tree.current.scores.values()
         await user.click(f"{score.bits_per_byte:.3f}")
@@ -139,7 +139,7 @@ async def test_sweep(server, open_app):
         await user.ask("one")
         await user.ask("two")
         await user.press("tab", "S", *"seed=1..3", "enter")
-        await user.settle()
+        await user.wait_for_replies()
         bodies = [post.body for post in server.posts[2:]]
         assert sorted((b["seed"], len(b["messages"])) for b in bodies) == [(1, 3), (2, 3), (3, 3)]
         assert all(f"seed {n}" in user.text for n in (1, 2, 3))
