@@ -22,10 +22,10 @@ def lines(first, last):
 
 
 async def test_stop_one_pane_while_the_other_goes_on_then_run_again(server, open_app):
-    go_on = threading.Event()
+    resume = threading.Event()
     server.script("a", chat_answer("Alpha", end=HANG), chat_answer("Afresh"))
     server.script(
-        "b", Answer([chat_chunk("Beta", 0.5), go_on, chat_chunk(" more", 0.5), chat_end()])
+        "b", Answer([chat_chunk("Beta", 0.5), resume, chat_chunk(" more", 0.5), chat_end()])
     )
     async with open_app("lab:a", "lab:b") as user:
         await user.press(*"Hi", "enter")
@@ -35,7 +35,7 @@ async def test_stop_one_pane_while_the_other_goes_on_then_run_again(server, open
         await user.press("tab", "x")
         await user.see("■ cancelled")
         assert [pane.status for pane in user.panes] == ["cancelled", "streaming"]
-        go_on.set()
+        resume.set()
         await user.see("✓ stop")
         assert "Alpha" in user.text
         assert "Beta more" in user.text

@@ -102,7 +102,7 @@ async def test_soak(server, open_app):
         memory = []
         for cycle in range(CYCLES):
             workbench.params["seed"] = cycle
-            main.grid.go(dice.choice(workbench.panes))
+            main.grid.focus_pane(dice.choice(workbench.panes))
             await dice.choice([run, lambda: press("run_again")])()
             await asyncio.sleep(dice.random() / 50)
             await (resize if cycle % 20 == 0 else dice.choice(steps))()

@@ -124,9 +124,9 @@ def test_every_ending_saves_the_reply_and_leaves_nothing_behind(ending, server, 
 
 
 def test_streams_go_on_and_are_saved_while_the_editor_is_open(server, lab_config, home):
-    go_on = threading.Event()
+    resume = threading.Event()
     many = [part for n in range(100) for part in (chat_chunk(f" w{n}", 0.5), 0.02)]
-    server.script("m", Answer([chat_chunk("Start", 0.5), go_on, *many, chat_end()]))
+    server.script("m", Answer([chat_chunk("Start", 0.5), resume, *many, chat_end()]))
     (home / "edit.sh").write_text('trap "" INT; echo EDITING; read more; echo "$more" >> "$1"')
     with Terminal("-m", "lab:m", "--config", lab_config, env={"EDITOR": "sh edit.sh"}) as terminal:
         terminal.wait_for("Type a prompt")
@@ -135,7 +135,7 @@ def test_streams_go_on_and_are_saved_while_the_editor_is_open(server, lab_config
         terminal.type("\x03")  # the app handles this while it is saving the stream below
         terminal.wait_for("^C")
         quiet_from = len(terminal.output)
-        go_on.set()
+        resume.set()
         terminal.wait_until(lambda: run("history", "w99").stdout)
         assert terminal.output[quiet_from:].strip() == b""
         terminal.type("edited\r")

@@ -23,6 +23,8 @@ from playground.tui.themes import Themes
 
 
 class PlaygroundApp(PatchedApp, inherit_bindings=False):
+    """The terminal app: it owns the shared state, the theme and the signal handlers."""
+
     TITLE = "playground"
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False  # ours shows keys, and starts faster
@@ -51,7 +53,7 @@ class PlaygroundApp(PatchedApp, inherit_bindings=False):
             for name in ("SIGINT", "SIGTERM", "SIGHUP"):
                 with suppress(NotImplementedError, AttributeError):  # not on Windows
                     loop, number = asyncio.get_running_loop(), getattr(signal, name)
-                    loop.add_signal_handler(number, self._stop, number)
+                    loop.add_signal_handler(number, self._exit_on_signal, number)
 
     async def on_unmount(self) -> None:
         self.state.workbench.cancel_all()
@@ -62,19 +64,19 @@ class PlaygroundApp(PatchedApp, inherit_bindings=False):
     async def action_pick_theme(self) -> None:
         from playground.tui.dialogs.theme_picker import ThemePicker
 
-        before = (self.current_theme, self.state.styles)
+        original = (self.current_theme, self.state.styles)
 
         def picked(name: str | None) -> None:
             if name is None:
-                self._wear(*before)
-            elif name != before[0].name:
+                self._apply_theme(*original)
+            elif name != original[0].name:
                 self.notify(f'To start with it, put theme = "{name}" in the config.', markup=False)
 
-        themes = await asyncio.to_thread(self._find_themes)  # afresh, for a file just written
-        self.push_screen(ThemePicker(themes, self.theme, self._wear), picked)
+        themes = await asyncio.to_thread(self._find_themes)  # again: a file may be new
+        self.push_screen(ThemePicker(themes, self.theme, self._apply_theme), picked)
 
-    def _stop(self, number: int) -> None:
-        """Leave the terminal as we found it. A ctrl+c in the user's editor is not meant for us."""
+    def _exit_on_signal(self, number: int) -> None:
+        """Exit cleanly on a signal, except for a ctrl+c that was typed in the user's editor."""
         editors = [worker for worker in self.workers if worker.group == editor.GROUP]
         if not editors:
             self.exit(return_code=128 + number)
@@ -86,7 +88,7 @@ class PlaygroundApp(PatchedApp, inherit_bindings=False):
     def _find_themes(self) -> Themes:
         return Themes(self.console.color_system == "truecolor", self.no_color)
 
-    def _wear(self, theme: Theme, styles: Styles) -> None:
+    def _apply_theme(self, theme: Theme, styles: Styles) -> None:
         self.register_theme(theme)
         self.theme, self.state.styles = theme.name, styles
         self.mutate_reactive(App.theme)  # its file may have changed under the same name

@@ -1,4 +1,4 @@
-"""Work that a widget starts, of which only the latest counts."""
+"""Background work in which a new job cancels the one before it."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -7,6 +7,9 @@ from textual.widget import Widget
 
 
 def start_latest(widget: Widget, group: str, work: Callable[[], Awaitable[None]]) -> None:
-    """It takes a function, since a coroutine that is cancelled before it starts would warn."""
+    """Run `work` in a worker, and cancel the widget's earlier workers in `group`.
+
+    `work` is a function because a coroutine that is cancelled before it starts gives a warning.
+    """
     untyped: Any = work
     widget.run_worker(untyped, group=group, exclusive=True)

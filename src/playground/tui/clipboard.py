@@ -1,4 +1,4 @@
-"""Copying, by every route that might reach the user's clipboard."""
+"""Copying to the clipboard, through both the terminal and the system's clipboard programs."""
 
 import os
 import shutil
@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from textual.widget import Widget
 
-# Each program, after the variable that shows it has a clipboard to write to. They cover the
-# terminals that ignore the escape sequence: tmux as it comes, Terminal.app and GNOME's.
+# A program is tried if its environment variable is set. They are needed where the escape
+# sequence is ignored: tmux with default settings, Terminal.app and GNOME Terminal.
 _PROGRAMS = (
     ("TMUX", ("tmux", "load-buffer", "-w", "-")),
     ("TERM_PROGRAM", ("pbcopy",)),
@@ -18,14 +18,15 @@ _PROGRAMS = (
 
 
 def copy(widget: Widget, text: str, what: str) -> None:
+    """Copy `text`, and tell the user that `what` was copied."""
     app = widget.app
     app.copy_to_clipboard(text)
     if not app.is_headless:
-        app.run_worker(lambda: _hand_to_programs(text), thread=True)
+        app.run_worker(lambda: _pipe_to_programs(text), thread=True)
     app.notify(f"Copied {what}.", timeout=2, markup=False)
 
 
-def _hand_to_programs(text: str) -> None:
+def _pipe_to_programs(text: str) -> None:
     quiet = subprocess.DEVNULL
     for variable, command in _PROGRAMS:
         if os.environ.get(variable) and shutil.which(command[0]):

@@ -1,4 +1,4 @@
-"""Lending the terminal to the user's editor, while the streams go on."""
+"""Editing text in the user's $EDITOR, while replies keep streaming."""
 
 import asyncio
 import os
@@ -17,13 +17,15 @@ from playground.core.errors import UsageError, reason
 from playground.core.text import printable, well_formed
 
 GROUP = "editor"
-"""Of the worker that waits for it."""
+"""The group of the worker that waits for the editor."""
 
 
-def edit_outside(widget: Widget, text: str, take: Callable[[str], object]) -> None:
+def edit_outside(widget: Widget, text: str, use_result: Callable[[str], object]) -> None:
+    """Open `text` in the user's editor, and pass the edited text to `use_result`."""
+
     async def work() -> None:
         try:
-            take(await _edit(widget.app, well_formed(text)))
+            use_result(await _edit(widget.app, well_formed(text)))
         except UsageError as error:
             widget.notify(printable(str(error)), severity="warning", timeout=10, markup=False)
 
@@ -34,8 +36,8 @@ async def _edit(app: App[object], text: str) -> str:
     command = await asyncio.to_thread(_command)
     try:
         path = Path(await asyncio.to_thread(tempfile.mkdtemp, None, "playground-")) / "prompt.md"
-        await asyncio.to_thread(write_privately, path, text + "\n" * bool(text))
-        # Nothing may be painted meanwhile, and an exception in here would skip the return.
+        await asyncio.to_thread(write_privately, path, f"{text}\n" if text else "")
+        # Nothing may be painted meanwhile. An exception in here would leave the app suspended.
         with app.batch_update(), app.suspend():
             status = await _run(*command, str(path))
     except (OSError, SuspendNotSupported) as error:
@@ -51,7 +53,7 @@ async def _edit(app: App[object], text: str) -> str:
 
 
 async def _run(*command: str) -> int | str:
-    """0, or what went wrong."""
+    """Run the editor, and return its exit status or the reason that it has none."""
     try:
         process = await asyncio.create_subprocess_exec(*command)
     except OSError as error:

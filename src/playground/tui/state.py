@@ -1,4 +1,4 @@
-"""What every widget is given."""
+"""The state that all widgets share."""
 
 from dataclasses import dataclass, field
 
@@ -13,19 +13,21 @@ from playground.tui.styles import Styles
 
 @dataclass
 class Startup:
-    """What the last visit left."""
+    """The draft and the messages that the app starts with."""
 
     draft: str = ""
     earlier: str = ""
-    """The draft that it really left, where a file has taken its place."""
+    """The last session's draft, when a file has replaced it in the prompt box."""
     stale: bool = False
-    """Whether the user quit with that draft unsent, and may have no more use for it."""
+    """Whether the draft is left over from a normal quit, so that typing should replace it."""
     news: str = ""
     warning: str = ""
 
 
 @dataclass
 class AppState:
+    """The workbench, the configuration and the display settings."""
+
     workbench: Workbench
     config: Config
     keymap: Keymap
@@ -36,10 +38,10 @@ class AppState:
     measure: Measure = Measure.PROBABILITY
     strips: bool = False
     lens: bool = False
-    disputed: dict[Reply, int] = field(default_factory=dict)
-    """The token at which each reply first differs from the others, while that is on show."""
+    first_differences: dict[Reply, int] = field(default_factory=dict)
+    """The index of each reply's first differing token, while the disagreement report is open."""
 
     def touch(self) -> None:
-        """Something worth saving may have changed."""
+        """Schedule a save to history, since something may have changed."""
         if self.recorder:
             self.recorder.touch()

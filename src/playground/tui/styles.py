@@ -45,33 +45,33 @@ def textual_theme(theme: Theme) -> TextualTheme:
 
 
 class Styles:
-    """Made once per theme, so that painting a token only looks a style up."""
+    """A theme's Rich styles, built once so that painting a token is only a lookup."""
 
     def __init__(self, theme: Theme, no_color: bool, raised: bool = False) -> None:
         colours = dict(theme.colours)
         if raised:
             colours |= {"background": colours["surface"], "surface": colours["background"]}
         self.raised: Styles = self if raised else Styles(theme, no_color, raised=True)
-        """The same on the surface colour, for what floats above the panes."""
+        """The same styles on the surface colour, for cards that float above the panes."""
 
-        def ink(name: str, plain: str = "none", on: str = colours["background"]) -> Style:
+        def style(name: str, plain: str = "none", on: str = colours["background"]) -> Style:
             return Style.parse(plain) if no_color else Style(color=colours[name], bgcolor=on)
 
-        self.text = ink("foreground")
+        self.text = style("foreground")
         self.strong = self.text + Style(bold=True)
-        self.muted = ink("muted", "dim")
+        self.muted = style("muted", "dim")
         self.reasoning = self.muted + Style(italic=True)
-        self.border = ink("border", "dim")
-        self.primary = ink("primary", "bold")
-        self.success = ink("success")
-        self.warning = ink("warning")
-        self.error = ink("error", "bold")
-        self.selected = ink("background", "reverse", on=colours["primary"])
-        self.cursor = ink("background", "reverse", on=colours["foreground"])
+        self.border = style("border", "dim")
+        self.primary = style("primary", "bold")
+        self.success = style("success")
+        self.warning = style("warning")
+        self.error = style("error", "bold")
+        self.selected = style("background", "reverse", on=colours["primary"])
+        self.cursor = style("background", "reverse", on=colours["foreground"])
         self.branch = Style(underline=True, bold=True, italic=no_color or None)
         self.surface = Style() if no_color else Style(bgcolor=colours["surface"])
         tints = (colours["background"], *theme.ramp)
         self.ramp = [
-            ink("foreground", plain, on=tint)
+            style("foreground", plain, on=tint)
             for plain, tint in zip(_RAMP_WITHOUT_COLOUR, tints, strict=True)
         ]

@@ -1,4 +1,4 @@
-"""What the keys do that takes more than one widget. Each is imported when it is first used.
+"""Actions that involve more than one widget. Each module is imported when it is first used.
 
 A command takes the main screen, and raises `UsageError` to say why it cannot be done.
 """

@@ -1,4 +1,4 @@
-"""Commands that ask "what if" and "why"."""
+"""Commands that analyse replies: branching, scoring, the sampler lens and sweeps."""
 
 import math
 from collections.abc import Mapping
@@ -13,8 +13,8 @@ from playground.session.conversation import ask_alike, last_prompt
 from playground.session.lens import SHAPING, why_no_lens
 from playground.session.pane import Pane
 from playground.session.sweep import Sweep, fan_out
-from playground.tui.commands.turns import turn_in_hand
-from playground.tui.dialogs.chooser import Chooser, Item, Menu, narrowed
+from playground.tui.commands.turns import selected_turn
+from playground.tui.dialogs.chooser import Chooser, Item, Menu, filter_items
 from playground.tui.screens.main import MainScreen
 from playground.tui.transcript.layout import TokenPosition
 from playground.tui.widgets.reports import Disagreement, Matrix
@@ -23,10 +23,12 @@ _SWEEPS = ("temperature=0,0.7,1.4", "seed=1..4", "top_p=0.5,0.9,1", "repetition_
 
 
 class BranchChooser(Chooser[int | str]):
+    """Chooses a token's replacement: the index of an alternative, or typed text."""
+
     def __init__(self, token: Token) -> None:
         super().__init__(f"In place of {spell_out(token.text)}", "Choose, or type your own text")
         self._rows = listed_rows(token)
-        self._space = " " * token.text.startswith(" ")
+        self._space = " " if token.text.startswith(" ") else ""
         self._first = next((str(n) for n, row in enumerate(self._rows) if not row.chosen), None)
 
     def items(self, query: str) -> Mapping[str, Item]:
@@ -49,6 +51,8 @@ class BranchChooser(Chooser[int | str]):
 
 
 class SweepDialog(Chooser[Sweep]):
+    """Asks for a parameter and the values to sweep it over."""
+
     def __init__(self, title: str) -> None:
         super().__init__(f"Sweep {title}", "parameter=value,value,…")
 
@@ -56,7 +60,7 @@ class SweepDialog(Chooser[Sweep]):
         if "=" in query:
             return {query: Item(query, "a pane for each value")}
         names = {f"{name}=": Item(f"{name}=") for name in PARAMS}
-        return narrowed({text: Item(text) for text in _SWEEPS} | names, query)
+        return filter_items({text: Item(text) for text in _SWEEPS} | names, query)
 
     def accept(self, chosen: str | None, query: str) -> None:
         if chosen and chosen.endswith("=") and chosen != query:
@@ -69,7 +73,7 @@ class SweepDialog(Chooser[Sweep]):
 
 
 class ScorerChooser(Menu[Pane | bool]):
-    pass
+    """Chooses the pane whose model colours a reply, or False for the reply's own colours."""
 
 
 def _cursor(screen: MainScreen) -> TokenPosition:
@@ -90,6 +94,7 @@ def branch(screen: MainScreen) -> None:
 
 
 def branch_to(screen: MainScreen, row: int) -> None:
+    """Branch to the alternative on this row of the inspector's card."""
     block, at = _cursor(screen)
     branching.branch(screen.state.workbench, screen.grid.current.pane, block.turn, at, row)
 
@@ -108,11 +113,11 @@ def lens(screen: MainScreen) -> None:
     position = _cursor(screen)
     if why := why_no_lens(position.block.reply, position.at):
         raise UsageError(why)
-    view.body.go(position)
+    view.body.move_cursor(position)
     state.lens = True
-    # Its own value would hide a change to the shared one.
-    screen.sidebar.tune(view.pane if view.pane.overrides.keys() & SHAPING else None)
-    screen.sidebar.aim_at("temperature")
+    # If the pane overrides a sampling parameter, changing the shared value would show nothing.
+    screen.sidebar.set_scope(view.pane if view.pane.overrides.keys() & SHAPING else None)
+    screen.sidebar.select_param("temperature")
     screen.show_sidebar(True)
 
 
@@ -124,7 +129,7 @@ def score(screen: MainScreen) -> None:
 
 
 def cross_score(screen: MainScreen) -> None:
-    workbench, pane, turn = screen.state.workbench, screen.grid.current.pane, turn_in_hand(screen)
+    workbench, pane, turn = screen.state.workbench, screen.grid.current.pane, selected_turn(screen)
     scorers = [
         s for s in scoring.scorers(workbench) if s.model not in (turn.reply.model, turn.shown.model)
     ]
@@ -152,6 +157,7 @@ def cross_score(screen: MainScreen) -> None:
 
 
 def tint(screen: MainScreen, place: int, number: int) -> None:
+    """Colour the reply in pane `place` by its score `number`, or undo that. Both count from 0."""
     if turn := screen.state.workbench.panes[place].tree.current:
         model = next(iter([*turn.scores][number:]), None)
         turn.tinted_by = None if model == turn.tinted_by else model
@@ -171,18 +177,18 @@ def disagreement(screen: MainScreen) -> None:
         screen.grid.repaint()
         for view in screen.grid.views:
             turn = view.pane.tree.current
-            at = screen.state.disputed.get(turn.shown) if turn else None
+            at = screen.state.first_differences.get(turn.shown) if turn else None
             if turn and at is not None and (position := view.body.position(turn, at)):
                 view.body.reveal(position)
 
     if not isinstance(screen.drawer.report, Disagreement):
         screen.drawer.show(Disagreement(screen.state, lambda: screen.call_after_refresh(reveal)))
         return
-    # The table goes, and the cursor is left where it pointed.
+    # Close the report, and leave the cursor on the differing token.
     view = screen.grid.current
     turn = view.pane.tree.current
-    if turn and (at := screen.state.disputed.get(turn.shown)) is not None:
-        view.body.go(view.body.position(turn, at))
+    if turn and (at := screen.state.first_differences.get(turn.shown)) is not None:
+        view.body.move_cursor(view.body.position(turn, at))
     screen.drawer.show(None)
 
 
@@ -198,7 +204,7 @@ def measure(screen: MainScreen) -> None:
         and all(state.measure.step(tokens, at) is None for at in range(len(tokens))[-64:])
     ]
     if lacking and state.measure is not Measure.PROBABILITY:
-        where = f"pane{'s' * (len(lacking) > 1)} {', '.join(lacking)}"
+        where = f"{'panes' if len(lacking) > 1 else 'pane'} {', '.join(lacking)}"
         screen.notify(f"No {state.measure} was reported in {where}, so the text there is plain.")
 
 
@@ -209,11 +215,11 @@ def strip(screen: MainScreen) -> None:
 def sweep(screen: MainScreen) -> None:
     workbench, pane = screen.state.workbench, screen.grid.current.pane
 
-    async def fan(chosen: Sweep) -> None:
+    async def run_sweep(chosen: Sweep) -> None:
         turn, panes = pane.tree.last_asked, fan_out(workbench, pane, chosen)
         if turn:
             ask_alike(workbench, panes, turn)
         screen.grid.maximised = False
         await screen.grid.reconcile(pane)
 
-    screen.ask(SweepDialog(pane.title), fan)
+    screen.ask(SweepDialog(pane.title), run_sweep)

@@ -1,4 +1,4 @@
-"""Commands that keep things, and bring them back."""
+"""Commands that open the history, export and presets dialogs."""
 
 import asyncio
 from pathlib import Path

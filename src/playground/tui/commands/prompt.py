@@ -16,6 +16,8 @@ _MOST_LISTED = 200
 
 
 class FileChooser(Finder[Path]):
+    """Chooses a file by its path, listing the folder as it is typed."""
+
     def __init__(self) -> None:
         super().__init__("Put a file into the prompt", "Type a path")
 
@@ -61,7 +63,7 @@ def insert_file(screen: MainScreen) -> None:
 
 
 def editor(screen: MainScreen) -> None:
-    """The text field that has the focus, or else the prompt."""
+    """Open the focused sidebar field, or else the prompt, in the user's editor."""
     field = screen.sidebar.current
     if isinstance(field, Field) and screen.focused is field.input:
         edit_outside(screen, field.input.value, lambda text: setattr(field.input, "value", text))

@@ -14,16 +14,18 @@ _DEEPEST_INDENT = 12
 
 
 class TreeChooser(Menu[Turn]):
-    pass
+    """Chooses a turn from a pane's conversation tree."""
 
 
-def turn_in_hand(screen: MainScreen) -> Turn:
+def selected_turn(screen: MainScreen) -> Turn:
+    """Return the turn that an action in the current pane applies to."""
     if (turn := screen.grid.current.body.turn) is None:
         raise UsageError("This pane has no reply yet.")
     return turn
 
 
 def afresh(screen: MainScreen) -> None:
+    """Start a new conversation in every pane."""
     state = screen.state
     had_replies = any(state.workbench.comparison.replies())
     state.workbench.start_afresh()
@@ -40,7 +42,7 @@ def edit(screen: MainScreen) -> None:
     path = next((tree.path for tree in trees if tree.last_asked), [])
     turns = [turn for turn in path if turn.origin is not Origin.SCORED]
 
-    def reword(turn: Turn) -> None:
+    def edit_turn(turn: Turn) -> None:
         def run(prompt: str) -> None:
             conversation.edit(workbench, turn, prompt)
             screen.prompt.remember(prompt)
@@ -50,27 +52,28 @@ def edit(screen: MainScreen) -> None:
     if not turns:
         raise UsageError("No enabled pane has a prompt to edit yet.")
     if (chosen := view.body.chosen_turn) in turns or len(turns) == 1:
-        reword(chosen if chosen and chosen in turns else turns[0])
+        edit_turn(chosen if chosen and chosen in turns else turns[0])
     else:
         options = [(Item(excerpt(t.prompt, 200), f"turn {len(t.lineage)}"), t) for t in turns]
-        screen.ask(Menu("Edit which prompt?", options, len(turns) - 1), reword)
+        screen.ask(Menu("Edit which prompt?", options, len(turns) - 1), edit_turn)
 
 
 def go_on(screen: MainScreen) -> None:
-    branching.go_on(screen.state.workbench, screen.grid.current.pane, turn_in_hand(screen))
+    """Continue a reply that was cut short."""
+    branching.go_on(screen.state.workbench, screen.grid.current.pane, selected_turn(screen))
 
 
 def earlier(screen: MainScreen) -> None:
-    _flip(screen, -1)
+    _switch_attempt(screen, -1)
 
 
 def later(screen: MainScreen) -> None:
-    _flip(screen, 1)
+    _switch_attempt(screen, 1)
 
 
-def _flip(screen: MainScreen, by: int) -> None:
-    """At the turn in hand, or the nearest before it that has a rival."""
-    view, lineage = screen.grid.current, turn_in_hand(screen).lineage
+def _switch_attempt(screen: MainScreen, by: int) -> None:
+    """Show another attempt at the selected turn, or at the nearest earlier turn that has one."""
+    view, lineage = screen.grid.current, selected_turn(screen).lineage
     tree, cursor = view.pane.tree, view.body.cursor
     turn = next((each for each in reversed(lineage) if len(tree.attempts(each)) > 1), None)
     if turn is None:
@@ -80,21 +83,25 @@ def _flip(screen: MainScreen, by: int) -> None:
     other = tree.flip(turn, by, at)
     view.sync()
     if at is not None:
-        view.body.go(view.body.position(other, at))
+        view.body.move_cursor(view.body.position(other, at))
     else:
         view.body.scroll_to_turn(other)
 
 
 def show_tree(screen: MainScreen) -> None:
-    view, shown = screen.grid.current, turn_in_hand(screen)
+    view, shown = screen.grid.current, selected_turn(screen)
     tree, options = view.pane.tree, []
     for depth, turn in tree.walk():
         new_words = "".join(turn.reply.tokens.texts[turn.at : turn.at + 60])
-        start = "…" if turn.source else f"› {excerpt(turn.prompt, 22)}  " * bool(turn.prompt)
-        indent = "  " * min(depth, _DEEPEST_INDENT) + "└ " * bool(turn.source)
-        label = f"{'●' if turn in tree.path else ' '} {indent}{start}{excerpt(new_words, 200)}"
+        start = "  " * min(depth, _DEEPEST_INDENT)
+        if turn.source:
+            start += "└ …"
+        elif turn.prompt:
+            start += f"› {excerpt(turn.prompt, 22)}  "
+        label = f"{'●' if turn in tree.path else ' '} {start}{excerpt(new_words, 200)}"
         own, _ = telling_words(tree, turn)
-        aside = " · ".join(filter(None, [turn.origin * (turn.origin is not Origin.ASKED), *own]))
+        origin = "" if turn.origin is Origin.ASKED else turn.origin
+        aside = " · ".join(filter(None, [origin, *own]))
         options.append((Item(label, excerpt(aside, 40)), turn))
 
     def show(turn: Turn) -> None:
@@ -107,17 +114,17 @@ def show_tree(screen: MainScreen) -> None:
 
 
 def adopt(screen: MainScreen) -> None:
-    conversation.adopt(screen.state.workbench, screen.grid.current.pane, turn_in_hand(screen))
+    conversation.adopt(screen.state.workbench, screen.grid.current.pane, selected_turn(screen))
     screen.notify("Every pane now goes on from this reply. Theirs are kept as attempts.", timeout=3)
 
 
 def markdown(screen: MainScreen) -> None:
     body = screen.grid.current.body
-    turn_in_hand(screen)
+    selected_turn(screen)
     body.transcript.markdown = not body.transcript.markdown
     if body.transcript.markdown and body.pane.running:
         screen.notify("This reply will be rendered once it is finished.", timeout=3)
 
 
 def details(screen: MainScreen) -> None:
-    screen.app.push_screen(DetailsDialog(screen.state, turn_in_hand(screen).shown))
+    screen.app.push_screen(DetailsDialog(screen.state, selected_turn(screen).shown))

@@ -1,4 +1,4 @@
-"""Entering a provider's key. It is never shown."""
+"""The dialog for entering a provider's API key, which is never shown."""
 
 from textual.app import ComposeResult
 from textual.containers import Vertical
@@ -13,6 +13,8 @@ from playground.tui.widgets.text_input import text_input
 
 
 class ApiKeyDialog(Dialog[bool]):
+    """Asks for a provider's API key and saves it. Its result is True once that is done."""
+
     def __init__(self, registry: Registry, provider: str) -> None:
         super().__init__()
         self._registry = registry

@@ -25,14 +25,16 @@ _MOST_SHOWN = 200
 
 
 class Item(NamedTuple):
+    """One entry of a chooser's list."""
+
     label: str
     aside: str = ""
     detail: str = ""
-    """A second row."""
+    """Text for a second row, under the label."""
 
 
 def match_rank(query: str, text: str) -> tuple[int, int] | None:
-    """Lower is better: whole words first, then letters in order. None if it does not match."""
+    """Return a sort key that puts whole words before scattered letters, or None for no match."""
     words, text = query.lower().split(), text.lower()
     if all(word in text for word in words):
         return 0, sum(text.index(word) for word in words)
@@ -44,6 +46,8 @@ def match_rank(query: str, text: str) -> tuple[int, int] | None:
 
 
 class Chooser(Dialog[Result]):
+    """A dialog with a search field above a list. Subclasses define `items` and `accept`."""
+
     HINTS: ClassVar[str] = "↑↓ choose · enter accept · esc close"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "accept", priority=True),
@@ -61,18 +65,20 @@ class Chooser(Dialog[Result]):
         self._list.can_focus = False
         self._message = Static(id="message")
         self._error = ""
-        self._listed: str | None = None
+        self._listed_query: str | None = None
         self._first: str | None = None
-        """What to highlight until something is typed."""
+        """The id of the item to highlight until something is typed."""
 
     def items(self, query: str) -> Mapping[str, Item]:
-        """What to offer for `query`, in order, by id."""
+        """Return the items to list for `query`, in order, keyed by id."""
         raise NotImplementedError
 
     def accept(self, chosen: str | None, query: str) -> None:
+        """Act on the chosen item's id, which is None if the list is empty."""
         raise NotImplementedError
 
-    def remark(self, query: str) -> str:
+    def status_message(self, query: str) -> str:
+        """Return the message to show above the list when there is no error."""
         return ""
 
     def search_for(self, query: str) -> None:
@@ -98,9 +104,9 @@ class Chooser(Dialog[Result]):
         self.call_after_refresh(self.refill)
 
     async def on_input_changed(self) -> None:
-        await self.typed()
+        await self._query_changed()
 
-    async def typed(self) -> None:
+    async def _query_changed(self) -> None:
         await self.settled()
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
@@ -118,8 +124,8 @@ class Chooser(Dialog[Result]):
         await wait_for_workers(set(self.workers) - running)
 
     async def settled(self) -> str | None:
-        """What is highlighted, once the list has caught up with the typing."""
-        if self._input.value != self._listed:
+        """Bring the list up to date with the query, and return the highlighted item's id."""
+        if self._input.value != self._listed_query:
             self.refill()
         return self._highlighted
 
@@ -128,21 +134,22 @@ class Chooser(Dialog[Result]):
         return self._list.highlighted_option.id if self._list.highlighted_option else None
 
     def refill(self) -> None:
+        """Rebuild the list for the current query."""
         # More items may come while the user is moving down the list.
         kept = (
             self._highlighted
-            if self._input.value == self._listed and self._list.highlighted
+            if self._input.value == self._listed_query and self._list.highlighted
             else None
         )
-        if self._first and not self._input.value and self._listed is None:
+        if self._first and not self._input.value and self._listed_query is None:
             kept = self._first
-        if self._input.value != self._listed:
+        if self._input.value != self._listed_query:
             self._error = ""
-        self._listed = self._input.value
-        every = list(self.items(self._listed.strip()).items())
+        self._listed_query = self._input.value
+        every = list(self.items(self._listed_query.strip()).items())
         place = next((at for at, (name, _) in enumerate(every) if name == kept), 0)
         items = dict(every[max(0, place + 1 - _MOST_SHOWN) :][:_MOST_SHOWN])
-        self._show_message(self._error or self.remark(self._listed.strip()))
+        self._show_message(self._error or self.status_message(self._listed_query.strip()))
         self._list.set_options(Option(self._row(item), id=name) for name, item in items.items())
         if items:
             self._list.highlighted = list(items).index(kept) if kept in items else 0
@@ -157,7 +164,7 @@ class Chooser(Dialog[Result]):
 
 
 class Menu(Chooser[Result]):
-    """A fixed list."""
+    """A chooser over a fixed list of options."""
 
     def __init__(self, title: str, options: Sequence[tuple[Item, Result]], first: int = 0) -> None:
         super().__init__(title, "Search")
@@ -165,7 +172,7 @@ class Menu(Chooser[Result]):
         self._first = str(first)
 
     def items(self, query: str) -> Mapping[str, Item]:
-        return narrowed({str(n): item for n, (item, _) in enumerate(self._options)}, query)
+        return filter_items({str(n): item for n, (item, _) in enumerate(self._options)}, query)
 
     def accept(self, chosen: str | None, query: str) -> None:
         if chosen:
@@ -173,67 +180,69 @@ class Menu(Chooser[Result]):
 
 
 class Finder(Chooser[Result]):
-    """A list that takes a while to get, since it comes from the disk."""
+    """A chooser whose items are loaded in the background, such as from the disk."""
 
     def __init__(self, title: str, placeholder: str) -> None:
         super().__init__(title, placeholder)
         self._found: Mapping[str, Item] = {}
-        self._found_for: str | None = None
-        self._trouble = ""
+        self._found_query: str | None = None
+        self._find_error = ""
         self._confirming: object = None
 
     async def find(self, query: str) -> Mapping[str, Item]:
+        """Load the items for `query`, or raise `UsageError` to say why there are none."""
         raise NotImplementedError
 
     def items(self, query: str) -> Mapping[str, Item]:
         return self._found
 
-    def remark(self, query: str) -> str:
-        return self._trouble
+    def status_message(self, query: str) -> str:
+        return self._find_error
 
     async def on_mount(self) -> None:
-        await self.typed()
+        await self._query_changed()
 
-    async def typed(self) -> None:
-        if self._input.value != self._found_for:
-            start_latest(self, "finding", self.look_again)
+    async def _query_changed(self) -> None:
+        if self._input.value != self._found_query:
+            start_latest(self, "finding", self._reload)
 
-    async def look_again(self) -> None:
+    async def _reload(self) -> None:
         query = self._input.value
         try:
-            self._found, self._trouble = await self.find(query.strip()), ""
+            self._found, self._find_error = await self.find(query.strip()), ""
         except UsageError as error:
-            self._found, self._trouble = {}, str(error)
+            self._found, self._find_error = {}, str(error)
         if query == self._input.value:
-            self._found_for = query
+            self._found_query = query
             self.refill()
 
     async def settled(self) -> str | None:
-        if self._input.value != self._found_for:
+        if self._input.value != self._found_query:
             self.workers.cancel_group(self, "finding")
-            await self.look_again()
+            await self._reload()
         return self._highlighted
 
     async def change(self, work: Awaitable[object]) -> None:
-        """Do something that alters the list."""
+        """Await work that alters the items, then reload them or show its error."""
         try:
             await work
         except UsageError as error:
             self.complain(str(error))
         else:
             self.complain("")
-            await self.look_again()
+            await self._reload()
 
-    def confirmed(self, deed: object, question: str) -> bool:
-        """True the second time in a row that it is asked."""
-        again, self._confirming = deed == self._confirming, deed
+    def confirmed(self, target: object, question: str) -> bool:
+        """Ask `question`, and return True when called for the same `target` twice in a row."""
+        again, self._confirming = target == self._confirming, target
         if again:
             self._confirming = None
         self.complain("" if again else question)
         return again
 
 
-def narrowed(items: Mapping[str, Item], query: str) -> dict[str, Item]:
+def filter_items(items: Mapping[str, Item], query: str) -> dict[str, Item]:
+    """Return the items whose labels match `query`, best first."""
     if not query:
         return dict(items)
     ranks = {name: rank for name, item in items.items() if (rank := match_rank(query, item.label))}

@@ -1,4 +1,4 @@
-"""What every dialog does: it closes on escape or a click outside, and only once."""
+"""The base class of dialogs."""
 
 from typing import ClassVar, TypeVar
 
@@ -13,6 +13,8 @@ Result = TypeVar("Result")
 
 
 class Dialog(PatchedModalScreen[Result | None]):
+    """A modal screen that closes, with the result None, on escape or a click outside it."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", priority=True)]
 
     def dismiss(self, result: Result | None = None) -> AwaitComplete:
@@ -20,7 +22,7 @@ class Dialog(PatchedModalScreen[Result | None]):
         return super().dismiss(result) if self.is_active else AwaitComplete()
 
     @on(Mount)
-    def clear_the_way(self) -> None:
+    def _clear_toasts(self) -> None:
         self.app.clear_notifications()
 
     def on_click(self, event: Click) -> None:

@@ -1,4 +1,4 @@
-"""Rewording a prompt that has been sent."""
+"""The dialog for editing a prompt that has been sent."""
 
 from typing import ClassVar
 
@@ -18,6 +18,8 @@ _KEYS = {"run": "run", "new_line": "new line", "editor": "editor"}
 
 
 class EditDialog(Dialog[str]):
+    """Edits an earlier prompt. Its result is the new text."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(ACTIONS[name].keys, name, priority=True, id=name) for name in _KEYS
     ]

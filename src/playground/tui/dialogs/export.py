@@ -16,11 +16,13 @@ _COPY = "clipboard"
 
 
 class ExportDialog(Finder[None]):
+    """Writes a comparison to a file, or copies it as Markdown."""
+
     def __init__(self, comparison: Comparison) -> None:
         self._stem = "-".join(re.findall(r"\w+", comparison.title.lower())[:5])[:50] or "playground"
         super().__init__("Export", f"A name or a path, in place of {self._stem}")
         self._comparison = comparison
-        self._taken: Path | None = None
+        self._existing_path: Path | None = None
         self._paths: dict[str, Path] = {}
 
     async def find(self, query: str) -> Mapping[str, Item]:
@@ -42,10 +44,10 @@ class ExportDialog(Finder[None]):
         else:
             path = self._paths[name]
             try:
-                again = path == self._taken
-                written = await asyncio.to_thread(export, self._comparison, name, path, again)
+                overwrite = path == self._existing_path
+                written = await asyncio.to_thread(export, self._comparison, name, path, overwrite)
             except TakenError:
-                self._taken = path
+                self._existing_path = path
                 self.complain(f"{path} is there already. Accept again to replace it.")
                 return
             except UsageError as error:

@@ -14,10 +14,12 @@ from playground.storage.history import Entry
 from playground.tui.dialogs.chooser import Chooser, Finder, Item
 
 _FILE = "file"
-_MOST = 60
+_MOST_LISTED = 60
 
 
 class NameDialog(Chooser[str]):
+    """Asks for a history entry's new name."""
+
     def __init__(self, title: str) -> None:
         super().__init__("Rename", title)
 
@@ -29,6 +31,8 @@ class NameDialog(Chooser[str]):
 
 
 class HistoryBrowser(Finder[int | Path]):
+    """Chooses a comparison to open: the id of a history entry, or the path of a JSON export."""
+
     HINTS = "enter open · ctrl+r rename · ctrl+d delete · esc close"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+r", "rename", priority=True),
@@ -44,14 +48,16 @@ class HistoryBrowser(Finder[int | Path]):
             return {_FILE: Item(query, "open this file")}
         if self._recorder is None:
             raise UsageError("History is switched off. A JSON export can still be opened.")
-        entries = await self._recorder.ask(lambda history: history.find(well_formed(query), _MOST))
+        entries = await self._recorder.ask(
+            lambda history: history.find(well_formed(query), _MOST_LISTED)
+        )
         if not entries:
             raise UsageError("Nothing has all these words." if query else "Nothing is saved yet.")
         return {str(entry.id): self._item(entry) for entry in entries}
 
-    def remark(self, query: str) -> str:
+    def status_message(self, query: str) -> str:
         problem = self._recorder.problem if self._recorder else ""
-        return f"Nothing is being saved. {problem}" if problem else super().remark(query)
+        return f"Nothing is being saved. {problem}" if problem else super().status_message(query)
 
     def accept(self, chosen: str | None, query: str) -> None:
         if chosen:

@@ -6,7 +6,7 @@ from playground.client.directory import Models, ProviderStatus, models_of, proba
 from playground.core.errors import UsageError
 from playground.core.request import ModelRef
 from playground.tui.dialogs.api_key import ApiKeyDialog
-from playground.tui.dialogs.chooser import Chooser, Item, narrowed
+from playground.tui.dialogs.chooser import Chooser, Item, filter_items
 from playground.tui.state import AppState
 
 
@@ -16,7 +16,7 @@ class ModelPicker(Chooser[ModelRef]):
         self._registry = state.workbench.registry
         self._statuses: dict[str, ProviderStatus] = {}
         self._lists: dict[str, Models | None] = {}
-        """None while it is being fetched."""
+        """Each provider's models, or None while they are being fetched."""
 
     def on_mount(self) -> None:
         self.run_worker(self._survey())
@@ -30,12 +30,12 @@ class ModelPicker(Chooser[ModelRef]):
         known |= {f"{s.name}:": Item(f"{s.name}:", s.remark) for s in self._statuses.values()}
         provider, colon, name = query.partition(":")
         if not colon or provider not in self._statuses:
-            return narrowed(known, query)
-        self._open(provider)
+            return filter_items(known, query)
+        self._start_fetching(provider)
         own = {n: item for n, item in known.items() if n.startswith(f"{provider}:")}
         if not self._statuses[provider].lacks_key:
             del own[f"{provider}:"]
-        items = narrowed(own, query)
+        items = filter_items(own, query)
         if not name:
             return items
         # A name that is typed in full wins over a listed one that only resembles it.
@@ -43,7 +43,7 @@ class ModelPicker(Chooser[ModelRef]):
         containing = {n: item for n, item in items.items() if name.lower() in n.lower()}
         return (typed if query in known else {}) | containing | typed | items
 
-    def remark(self, query: str) -> str:
+    def status_message(self, query: str) -> str:
         provider = query.partition(":")[0]
         if ":" not in query or provider not in self._lists:
             return ""
@@ -76,10 +76,10 @@ class ModelPicker(Chooser[ModelRef]):
         self._statuses = {status.name: status for status in await survey(self._registry)}
         for status in self._statuses.values():
             if status.set_up:
-                self._open(status.name)
+                self._start_fetching(status.name)
         self.refill()
 
-    def _open(self, provider: str) -> None:
+    def _start_fetching(self, provider: str) -> None:
         if provider not in self._lists and not self._statuses[provider].lacks_key:
             self._lists[provider] = None
             self.run_worker(self._fetch(provider))

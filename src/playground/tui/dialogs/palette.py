@@ -1,8 +1,8 @@
-"""The command palette: every action of the table, with its key."""
+"""The command palette: every action in the keymap, with its key."""
 
 from collections.abc import Mapping
 
-from playground.tui.dialogs.chooser import Chooser, Item, narrowed
+from playground.tui.dialogs.chooser import Chooser, Item, filter_items
 from playground.tui.keymap import ACTIONS, Where
 from playground.tui.state import AppState
 
@@ -22,9 +22,9 @@ class Palette(Chooser[str]):
         }
 
     def items(self, query: str) -> Mapping[str, Item]:
-        return narrowed(self._items, query)
+        return filter_items(self._items, query)
 
-    def remark(self, query: str) -> str:
+    def status_message(self, query: str) -> str:
         return "" if self.items(query) else "No command matches. Modes are among the parameters."
 
     def accept(self, chosen: str | None, query: str) -> None:

@@ -1,4 +1,4 @@
-"""What the inspector says about a token, and where it goes."""
+"""The contents of the inspector's card, and its place on the screen."""
 
 import math
 import textwrap
@@ -33,6 +33,8 @@ _SOURCES = {
 
 
 class Card:
+    """A token's probability and its alternatives, as rows of spans."""
+
     def __init__(self, reply: Reply, token: Token, styles: Styles, width: int) -> None:
         self._reply = reply
         self._token = token
@@ -41,16 +43,17 @@ class Card:
         self.scorer = ""
         """The model whose figures these are, if it did not write the text."""
         self.buttons: list[Span] = []
-        """Only a card that stays in its place can be clicked."""
+        """The row of buttons, which a card has only while the cursor pins it in place."""
 
     def lines(self, most_alternatives: int) -> list[list[Span]]:
-        """Alternatives that are cut for lack of room count among the others."""
+        """Return the card's rows. Alternatives beyond the limit are added to "all others"."""
         styles, rows = self._styles, listed_rows(self._token, most_alternatives)
         body = self._table(rows) if rows else []
         for remark in (*self._remarks(), self.scorer and f"Scored by {self.scorer}."):
             wrapped = textwrap.wrap(one_line(remark), max(1, self._width - 4))
             body += [[Span(line, styles.muted)] for line in wrapped]
-        body += [self.buttons] * (0 < width_of(self.buttons) < self._width - 2)
+        if 0 < width_of(self.buttons) < self._width - 2:
+            body.append(self.buttons)
 
         side = Span("│", styles.muted)
         inner = [
@@ -152,7 +155,7 @@ def share_bar(share: float, cells: int) -> str:
 
 
 def place(size: Size, token: Region, pane: Region, screen: Size) -> Offset | None:
-    """Below the token, above it or beside it: wholly on the screen, and never over it."""
+    """Return where a card fits on the screen below, above or beside the token, if anywhere."""
     x = max(pane.x, min(token.x - 2, pane.right - size.width))  # clear of other panes if it can be
     x = min(x, screen.width - size.width)
     y = min(max(0, token.y - size.height // 2), screen.height - size.height)

@@ -1,4 +1,4 @@
-"""The inspector's card as the sampler lens: raw beside sampled, and what is cut off struck out."""
+"""The inspector's card while the sampler lens is on."""
 
 import math
 from collections.abc import Sequence
@@ -22,6 +22,8 @@ _OFF = {"top_k": 0, "top_p": 1, "min_p": 0, "typical_p": 1}
 
 
 class LensCard(Card):
+    """A card with raw and sampled probabilities side by side, and cut tokens struck out."""
+
     def __init__(
         self,
         reply: Reply,
@@ -65,7 +67,7 @@ class LensCard(Card):
         remarks = [" · ".join(describe_params({"temperature": 1, **active}))]
         if self._exact:
             count = self._sampled.survivors
-            remarks.append(f"{count:,} token{'s' * (count > 1)} can be drawn.")
+            remarks.append(f"{count:,} {'tokens' if count > 1 else 'token'} can be drawn.")
         else:
             remarks.append(f"Only the top {len(self._token.top)} are known.")
         if self.left_out:

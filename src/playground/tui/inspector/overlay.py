@@ -22,24 +22,26 @@ if TYPE_CHECKING:
 
 
 class Inspector(Canvas):
+    """The floating widget that draws the inspected token's card."""
+
     def __init__(self, state: AppState, room: Callable[[], Size]) -> None:
-        """`room` is the part of the screen that it may cover."""
+        """`room` returns the part of the screen that the card may cover."""
         super().__init__()
         self._room = room
         self.display = False
         self._state = state
         self._owner: TokenView | None = None
-        self._beneath: TokenView | None = None
+        self._view_beneath: TokenView | None = None
         self._shown: object = None
         self._lines: list[list[Span]] = []
         self._strips: list[Strip] = []
         self._box = Region()
         self._pinned = False
         self._hovered = ""
-        self._lens_on: TokenPosition | None = None
+        self._lens_position: TokenPosition | None = None
         self._distribution: Distribution | None = None
 
-    def attend(self, view: TokenView) -> None:
+    def follow(self, view: TokenView) -> None:
         """Show what `view` is inspecting. A view under the pointer outranks one with a cursor."""
         owner = self._owner
         if view.inspected is not None:
@@ -56,12 +58,12 @@ class Inspector(Canvas):
     def _draw(self) -> None:
         styles = self._state.styles.raised
 
-        def lit(span: Span) -> Span:
+        def highlight(span: Span) -> Span:
             hovered = span.action and span.action == self._hovered
             return span._replace(style=span.style + styles.surface) if hovered else span
 
         self._strips = [
-            to_strip(map(lit, line), self._box.width, styles.text) for line in self._lines
+            to_strip(map(highlight, line), self._box.width, styles.text) for line in self._lines
         ]
         self.refresh()
 
@@ -90,9 +92,9 @@ class Inspector(Canvas):
             view.on_mouse_scroll_down(event)
 
     def on_leave(self) -> None:
-        if self._beneath and self.app.mouse_over is not self._beneath:
-            self._beneath.point(None)
-        self._beneath = None
+        if self._view_beneath and self.app.mouse_over is not self._view_beneath:
+            self._view_beneath.point(None)
+        self._view_beneath = None
         self._hover("")
 
     def _action_at(self, pointer: Offset) -> str | None:
@@ -107,9 +109,9 @@ class Inspector(Canvas):
 
     def _pass_pointer(self, pointer: Offset) -> None:
         view = self._view_at(pointer)
-        if self._beneath and self._beneath is not view:
-            self._beneath.point(None)
-        self._beneath = view
+        if self._view_beneath and self._view_beneath is not view:
+            self._view_beneath.point(None)
+        self._view_beneath = view
         if view:
             view.point(pointer)
 
@@ -123,12 +125,12 @@ class Inspector(Canvas):
         if not (view and position and anchor):
             self._shown, self._pinned, self.display = None, False, False
             return
-        lens = position == view.cursor and (state.lens or view.held)
-        self._aim_lens(position if lens else None)
+        lens = position == view.cursor and (state.lens or view.keeps_cursor)
+        self._set_lens_position(position if lens else None)
         params = (state.workbench.params_for(view.pane), view.pane.capabilities) if lens else None
         room, pinned = self._room(), position == view.cursor
         if self._shown == (
-            shown := (position, anchor, state.styles, room, pinned, params, view.held)
+            shown := (position, anchor, state.styles, room, pinned, params, view.keeps_cursor)
         ):
             return
         self._shown, width = shown, min(WIDTH, room.width)
@@ -164,27 +166,27 @@ class Inspector(Canvas):
             )
             buttons = (
                 {"leave_parameters": "back to the reply"}
-                if view.held
+                if view.keeps_cursor
                 else buttons | {"lens": "lens"}
             )
             for name, words in buttons.items():
                 click = f"screen.perform('{name}')"
                 card.buttons += [
-                    Span("  " * bool(card.buttons), styles.text),
+                    Span("  " if card.buttons else "", styles.text),
                     Span(state.keymap.label(name), styles.primary, click),
                     Span(f" {words}", styles.muted, click),
                 ]
         return card
 
-    def _aim_lens(self, position: TokenPosition | None) -> None:
-        if position == self._lens_on:
+    def _set_lens_position(self, position: TokenPosition | None) -> None:
+        if position == self._lens_position:
             return
-        self._lens_on, self._distribution = position, None
+        self._lens_position, self._distribution = position, None
         self.workers.cancel_node(self)
         if position and not why_no_lens(position.block.reply, position.at):
-            start_latest(self, "lens", partial(self._focus_lens, position))
+            start_latest(self, "lens", partial(self._load_distributions, position))
 
-    async def _focus_lens(self, position: TokenPosition) -> None:
+    async def _load_distributions(self, position: TokenPosition) -> None:
         async for distribution in distributions(
             self._state.workbench, position.block.reply, position.at
         ):

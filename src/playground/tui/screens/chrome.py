@@ -14,6 +14,7 @@ from playground.tui.widgets.bar import Bar, Span, clip, spread, width_of
 
 
 def legend(state: AppState) -> list[Span]:
+    """Return the swatches that explain the token colours."""
     styles = state.styles
     if not state.coloured:
         return [Span("colours off", styles.muted, "screen.colours")]
@@ -22,6 +23,8 @@ def legend(state: AppState) -> list[Span]:
 
 
 class TopBar(Bar):
+    """The top row: the mode, the colour legend and any settings that are out of sight."""
+
     def __init__(self, state: AppState, sidebar_shown: Callable[[], bool]) -> None:
         super().__init__(state)
         self._sidebar_shown = sidebar_shown
@@ -42,23 +45,24 @@ class TopBar(Bar):
             Span(" help ", styles.muted, "screen.help"),
         ]
         named = width >= 100 or measure is not Measure.PROBABILITY
-        for extra in (legend(self.state), name * named):
+        for extra in (legend(self.state), name if named else []):
             if width_of([*left, *extra, *right]) > width:
                 break
             right = [*extra, *right]
         if not self._sidebar_shown():  # settings that are out of sight still shape the replies
             settings = describe_params(workbench.params)
             settings += [name for name in ("system", "prefill") if getattr(workbench, name)]
-            settings += ["in turn"] * workbench.limiter.sequential
+            if workbench.limiter.sequential:
+                settings.append("in turn")
             room = width - width_of([*left, *right]) - 2
             text = " · ".join(settings)
             if cell_len(text) > room:
-                text = f"{len(settings)} setting{'s' * (len(settings) > 1)}"
+                text = f"{len(settings)} {'settings' if len(settings) > 1 else 'setting'}"
             left.append(Span(f" {clip(text, room)}", styles.text, "screen.parameters"))
         return spread(left, Span(" ", styles.text), right, width)
 
 
-_FOLLOWING_UP = [
+_FOLLOW_UP_HINTS = [
     ("run", "send"), ("run_again", "again"), ("edit", "edit"), ("afresh", "afresh"),
     ("next_area", "panes"), ("palette", "commands"), ("parameters", "parameters"),
     ("history", "history"), ("export", "export"), ("score", "score"), ("presets", "presets"),
@@ -105,7 +109,7 @@ class Hints(Bar):
     def spans(self, width: int) -> list[Span]:
         styles, hints = self.state.styles, list(_HINTS[self.where])
         if self.where is Where.PROMPT and last_prompt(self.state.workbench):
-            hints = list(_FOLLOWING_UP)
+            hints = list(_FOLLOW_UP_HINTS)
         frame = styles.primary if self.where is Where.PROMPT else styles.border
         if self.maximised and self.where is Where.PANE:
             hints.remove(("maximise", "maximise"))

@@ -1,4 +1,4 @@
-"""The screen: puts the parts together, and moves the focus between them."""
+"""The main screen, which lays out the parts and moves the focus between them."""
 
 import asyncio
 import inspect
@@ -33,12 +33,14 @@ from playground.tui.widgets.prompt import Prompt
 
 Answer = TypeVar("Answer")
 
-_ROOM_FOR_SIDEBAR = 110
+_MIN_WIDTH_FOR_SIDEBAR = 110
 _COMMANDS = "playground.tui.commands"
 _PRELOAD_DELAY_S = 0.7
 
 
 class MainScreen(Screen[None], inherit_bindings=False):
+    """The panes, the prompt, the sidebar and the actions that involve more than one of them."""
+
     BLANK = True
     AUTO_FOCUS = "Prompt"
     BINDINGS: ClassVar[list[BindingType]] = bindings(Where.ANYWHERE)
@@ -47,17 +49,17 @@ class MainScreen(Screen[None], inherit_bindings=False):
         super().__init__()
         self.state = state
         self._sidebar_wanted: bool | None = None
-        """None until the user chooses: it then shows where there is room."""
+        """Whether the user wants the sidebar. With None, it shows if there is room."""
         self.inspector = Inspector(state, self._room_for_card)
         self.drawer = Drawer(state)
-        self.grid = PaneGrid(state, self.inspector.attend, self.drawer.sync)
+        self.grid = PaneGrid(state, self.inspector.follow, self.drawer.sync)
         self.sidebar = Sidebar(state)
         self.prompt = Prompt(state)
         self._top_bar = TopBar(state, lambda: self.sidebar.display)
         self._hints = Hints(state)
 
     def compose(self) -> ComposeResult:
-        self._fold_sidebar()
+        self._update_sidebar_visibility()
         yield self._top_bar
         yield Horizontal(self.grid, self.sidebar, id="body")
         yield self.drawer
@@ -77,20 +79,21 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self._warn_of_history(welcome.warning)
 
     def on_resize(self) -> None:
-        self._fold_sidebar()
+        self._update_sidebar_visibility()
 
     @on(Adjusted)
     @on(PaneGrid.Changed)
     @on(events.DescendantFocus)
     @on(events.ScreenResume)
     def sync(self) -> None:
+        """Bring every part of the screen up to date with the state."""
         hints, where = self._hints, self._where()
         panes = [self.grid.current.pane] if where is Where.PANE else self.state.workbench.panes
         hints.where, hints.maximised = where, self.grid.maximised
         hints.continuable = self.grid.current.body.can_continue
         hints.cancellable = any(pane.running for pane in panes)
         for view in self.grid.views:
-            view.body.held = where is Where.SLIDER and view is self.grid.current
+            view.body.keeps_cursor = where is Where.SLIDER and view is self.grid.current
         for part in (hints, self._top_bar, self.sidebar, self.grid, self.drawer, self.prompt):
             part.sync()
         self.state.touch()
@@ -105,11 +108,11 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.prompt.post_message(events.Paste(event.text))
 
     def action_tune(self) -> None:
-        self.sidebar.tune(self.grid.current.pane)
+        self.sidebar.set_scope(self.grid.current.pane)
         self.show_sidebar(True)
 
     async def action_perform(self, name: str) -> bool:
-        """Do an action of the table, wherever the focus is. False if nothing took it."""
+        """Run an action from the keymap, wherever the focus is. Return whether it was handled."""
         action = ACTIONS[name]
         targets: dict[Where, Widget] = {
             Where.ANYWHERE: self,
@@ -120,14 +123,14 @@ class MainScreen(Screen[None], inherit_bindings=False):
             Where.SLIDER: self.sidebar.current,
         }
         if action.where is Where.REPLY:
-            self.grid.go(self.grid.current.pane)
+            self.grid.focus_pane(self.grid.current.pane)
         elif action.where in (Where.SIDEBAR, Where.SLIDER):
             self.show_sidebar(True)
         return await self.app.run_action(action.call or action.id, targets[action.where])
 
     def action_run_again(self) -> None:
         workbench = self.state.workbench
-        if not self.sidebar.settle():
+        if not self.sidebar.commit_input():
             return
         if last_prompt(workbench) and workbench.enabled:
             run_again(workbench)
@@ -137,11 +140,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.action_to_prompt()
 
     async def action_command(self, name: str, arguments: Sequence[object] = ()) -> None:
+        """Import and run a function of the `commands` package, named as "module:function"."""
         command = await asyncio.to_thread(pkgutil.resolve_name, f"{_COMMANDS}.{name}")
-        await self.attempt(lambda: command(self, *arguments))
+        await self._run_or_warn(lambda: command(self, *arguments))
 
-    async def attempt(self, work: Callable[[], object]) -> None:
-        """Do it, or say why it cannot be done."""
+    async def _run_or_warn(self, work: Callable[[], object]) -> None:
+        """Run `work`, and show a `UsageError` from it as a warning."""
         try:
             if inspect.isawaitable(outcome := work()):
                 await outcome
@@ -151,14 +155,16 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.sync()
 
     def ask(self, dialog: Dialog[Answer], then: Callable[[Answer], object]) -> None:
+        """Open a dialog, and pass its answer to `then` unless the user cancels."""
+
         async def answered(answer: Answer | None) -> None:
             if answer is not None:
-                await self.attempt(lambda: then(answer))
+                await self._run_or_warn(lambda: then(answer))
 
         self.app.push_screen(dialog, answered)
 
     async def show_other_panes(self) -> None:
-        """The workbench has been given another comparison or line-up."""
+        """Rebuild the grid after the workbench has opened another comparison or line-up."""
         self.drawer.show(None)
         self.grid.maximised = False
         await self.grid.reconcile()
@@ -168,8 +174,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def action_leave_parameters(self) -> None:
         view = self.grid.current
-        if view.body.cursor and view.body.held:
-            self.grid.go(view.pane)
+        if view.body.cursor and view.body.keeps_cursor:
+            self.grid.focus_pane(view.pane)
         else:
             self.action_to_prompt()
 
@@ -181,16 +187,18 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def action_cycle(self, by: int) -> None:
         views = [self.grid.current] if self.grid.maximised else self.grid.views
-        areas: list[Widget] = [self.prompt, *views, *[self.sidebar] * self.sidebar.display]
+        areas: list[Widget] = [self.prompt, *views]
+        if self.sidebar.display:
+            areas.append(self.sidebar)
         inside = self.focused.ancestors_with_self if self.focused else []
         place = next((at for at, area in enumerate(areas) if area in inside), 0)
         place = (place + by) % len(areas)
         if place == 0:
             self.action_to_prompt()
         elif place <= len(views):
-            self.grid.go(views[place - 1].pane)
+            self.grid.focus_pane(views[place - 1].pane)
         else:
-            self.sidebar.enter()
+            self.sidebar.focus_current()
 
     def action_parameters(self) -> None:
         self.show_sidebar(self._where() not in (Where.SIDEBAR, Where.SLIDER))
@@ -222,7 +230,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.call_later(self._top_bar.sync)
 
     def _room_for_card(self) -> Size:
-        """The lens is of no use on top of its sliders."""
+        """Return the area that the inspector may cover, which excludes a slider in use."""
         tuning = self._where() is Where.SLIDER
         return self.size.with_width(self.grid.region.right) if tuning else self.size
 
@@ -238,15 +246,15 @@ class MainScreen(Screen[None], inherit_bindings=False):
         )
 
     def show_sidebar(self, shown: bool | None) -> None:
-        """None shows it where there is room."""
+        """Show or hide the sidebar. With None, show it if there is room."""
         self._sidebar_wanted = shown
-        self._fold_sidebar()
+        self._update_sidebar_visibility()
         if shown:
-            self.sidebar.enter()
+            self.sidebar.focus_current()
 
-    def _fold_sidebar(self) -> None:
+    def _update_sidebar_visibility(self) -> None:
         wanted = self._sidebar_wanted
-        shown = self.app.size.width >= _ROOM_FOR_SIDEBAR if wanted is None else wanted
+        shown = self.app.size.width >= _MIN_WIDTH_FOR_SIDEBAR if wanted is None else wanted
         if not shown and self._where() in (Where.SIDEBAR, Where.SLIDER):
             self.action_to_prompt()
         self.sidebar.display = shown

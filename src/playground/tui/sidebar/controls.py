@@ -21,7 +21,7 @@ LABEL_CELLS = 12
 
 
 class Adjusted(Message):
-    """A control has changed a setting, or has something new to say."""
+    """A control has changed a setting, or its explanation has changed."""
 
 
 class Control:
@@ -30,6 +30,7 @@ class Control:
     problem = ""
 
     def explain(self) -> str:
+        """Return the help text to show under the controls."""
         raise NotImplementedError
 
     def sync(self) -> None:
@@ -37,7 +38,7 @@ class Control:
 
 
 class Choice(Bar, Control, can_focus=True):
-    """A few options on one row."""
+    """A control that offers a few options on one row."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         binding
@@ -53,7 +54,7 @@ class Choice(Bar, Control, can_focus=True):
         choose: Callable[[int], None],
         explain: Callable[[], str],
     ) -> None:
-        """`options` gives their names, and the number of the one in force."""
+        """`options` returns the options' names and the index of the selected one."""
         super().__init__(state)
         self._label = label
         self._options = options
@@ -81,8 +82,8 @@ class Choice(Bar, Control, can_focus=True):
                 end -= 1
             else:
                 first += 1
-        before = [Span("‹", styles.muted, f"pick({first - 1})")] * (first > 0)
-        after = [Span("›", styles.muted, f"pick({end})")] * (end < len(chips))
+        before = [Span("‹", styles.muted, f"pick({first - 1})")] if first > 0 else []
+        after = [Span("›", styles.muted, f"pick({end})")] if end < len(chips) else []
         label = Span(
             self._label.ljust(LABEL_CELLS), styles.primary if self.has_focus else styles.text
         )
@@ -98,7 +99,7 @@ class Choice(Bar, Control, can_focus=True):
 
 
 class Field(Horizontal, Control):
-    """Text that takes effect as it is typed."""
+    """A labelled text field whose value takes effect as it is typed."""
 
     def __init__(
         self,
@@ -136,7 +137,7 @@ class Field(Horizontal, Control):
         self.set_class(self.screen.focused is self.input, "-current")
 
     def reload(self) -> None:
-        """Drop what was typed, even if the value in force is the same as before."""
+        """Make the next `sync` discard what was typed, even if the setting has not changed."""
         self._known = None
 
     def action_unset(self) -> None:
@@ -178,7 +179,7 @@ def param_field(param: Param, scope: ParameterScope) -> Field:
 
 
 class ParamChoice(Choice):
-    """Shown only where a model has it."""
+    """A choice among a parameter's values, shown only if some model has that parameter."""
 
     def __init__(self, state: AppState, param: Param, scope: ParameterScope) -> None:
         super().__init__(

@@ -1,4 +1,4 @@
-"""The parameters, for all panes or for one."""
+"""The sidebar, which sets parameters for all panes or for one."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -25,6 +25,8 @@ _ORDER_HELP = "In turn, one model runs at a time and other local ones are unload
 
 
 class Sidebar(Vertical):
+    """The column of controls, with an explanation of the current one beneath."""
+
     BINDINGS: ClassVar[list[BindingType]] = bindings(Where.SIDEBAR)
 
     def __init__(self, state: AppState) -> None:
@@ -69,17 +71,18 @@ class Sidebar(Vertical):
         self._last = next((c for c in self._controls if _focusable(c) is focused), self._last)
         return self._last
 
-    def enter(self) -> None:
+    def focus_current(self) -> None:
         self.screen.set_focus(_focusable(self.current if self.current.display else self._params[0]))
 
-    def tune(self, pane: Pane | None) -> None:
+    def set_scope(self, pane: Pane | None) -> None:
+        """Make the controls apply to one pane, or with None to all of them."""
         self.scope.pane = pane
         for field in self.query(Field):
             field.reload()
         self.sync()
 
-    def settle(self) -> bool:
-        """Take what is being typed, before it is needed. False if it is no value."""
+    def commit_input(self) -> bool:
+        """Apply what is being typed in the current control. Return whether it is valid."""
         control = self.current
         if isinstance(control, Field):
             control.commit()
@@ -116,7 +119,8 @@ class Sidebar(Vertical):
         if not (isinstance(control, Slider) and control.finish_typing(keep=True)):
             await self.run_action("screen.run_again")
 
-    def aim_at(self, name: str) -> None:
+    def select_param(self, name: str) -> None:
+        """Make a parameter's control the one that the sidebar focuses next."""
         self._last = self._params[list(PARAMS).index(name)]
 
     def _orders(self) -> tuple[Sequence[str], int]:
@@ -134,11 +138,11 @@ class Sidebar(Vertical):
     def _scopes(self) -> tuple[Sequence[str], int]:
         panes = self._workbench.panes
         chosen = panes.index(self.scope.pane) + 1 if self.scope.pane in panes else 0
-        names = [f"{'pane ' * (n == chosen)}{n}" for n in range(1, len(panes) + 1)]
+        names = [f"pane {n}" if n == chosen else str(n) for n in range(1, len(panes) + 1)]
         return ["all" if chosen else "all panes", *names], chosen
 
     def _pick_scope(self, number: int) -> None:
-        self.tune(self._workbench.panes[number - 1] if number else None)
+        self.set_scope(self._workbench.panes[number - 1] if number else None)
 
     def _scope_help(self) -> str:
         if self.scope.pane:

@@ -20,7 +20,7 @@ _COUNTS = (0, 1, 2, 3, 4, 5, 8, 10, 16, 20, 32, 40, 50, 64, 100, 128, 200, 256, 
 
 
 def stops(extent: SliderRange, support: Support) -> list[float]:
-    """The values that a slider can rest on, within what the models take."""
+    """Return the values that a slider can rest on, within the range that the models accept."""
     low, high = max(extent.low, support.low), min(extent.high, support.high)
     if extent.step is None:
         inner: list[float] = [*_COUNTS, *(base << n for n in range(12) for base in (1024, 1536))]
@@ -59,16 +59,16 @@ class Slider(Bar, Control, can_focus=True):
             ]
 
         own = self._scope.is_own(self.param)
-        ink = (styles.warning if self._scope.pane else styles.primary) if own else styles.muted
+        style = (styles.warning if self._scope.pane else styles.primary) if own else styles.muted
         if value is None:
-            track_pieces = [Span("○", ink), Span("─" * cells, styles.border)]
+            track_spans = [Span("○", style), Span("─" * cells, styles.border)]
             text = "unset" if support.default is None else f"({self.param.format(support.default)})"
         else:
             values = stops(self._extent, support)
             index = min(bisect_left(values, value), len(values) - 1)
             at = round(index / max(1, len(values) - 1) * (cells - 1))
             rest = Span("─" * (cells - at - 1), styles.border)
-            track_pieces = [Span("·", styles.border), Span("━" * at + "●", ink), rest]
+            track_spans = [Span("·", styles.border), Span("━" * at + "●", style), rest]
             text = self.param.format(value)
         figure = Span(text.rjust(_VALUE_CELLS), styles.strong if own else styles.muted)
         if self._typed is not None:
@@ -76,12 +76,12 @@ class Slider(Bar, Control, can_focus=True):
             figure = Span(typed, (styles.error if self.problem else styles.strong) + styles.surface)
         return [
             Span(label, styles.primary if self.has_focus else styles.text),
-            *track_pieces,
+            *track_spans,
             figure,
         ]
 
     def finish_typing(self, keep: bool) -> bool:
-        """Take or drop the number being typed. False if there was none."""
+        """Apply or discard the number being typed. Return whether there was one."""
         if self._typed is None:
             return False
         if keep and self.problem:

@@ -17,10 +17,12 @@ Tone: TypeAlias = Literal["text", "strong", "muted", "reasoning", "primary", "wa
 
 
 class Block:
+    """A paragraph of wrapped text in one style."""
+
     def __init__(self, text: str, tone: Tone, width: int, marker: str = "") -> None:
         self.tone = tone
         self.marker = marker
-        """Stands before the first row. The other rows are indented to match."""
+        """The prefix of the first row. The other rows are indented to match."""
         self.wrapped = Wrapped(width - len(marker), text)
 
     @property
@@ -31,14 +33,14 @@ class Block:
         self.wrapped = Wrapped(width - len(self.marker), "".join(self.wrapped.rows))
 
     def catch_up(self) -> int | None:
-        """Take in what has arrived, and return the first row that changed."""
+        """Append any new text, and return the first row that changed."""
         return None
 
     def glyphs(self, row: int) -> Glyphs:
         return glyphs(self.wrapped.rows[row], self.wrapped.width)
 
     def offset_at(self, row: int, column: int) -> tuple[int, bool]:
-        """The character at a cell, and whether there is one. If not, the row's nearest end."""
+        """Return the text offset nearest to a cell, and whether a character is in that cell."""
         start, edge = self.wrapped.starts[row], len(self.marker)
         widths = self.glyphs(row).widths
         for index, cells in enumerate(widths):
@@ -48,7 +50,7 @@ class Block:
         return start + len(widths), False
 
     def cells(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
-        """The row, first column and width of each stretch that these characters take up."""
+        """Yield the row, first column and width that these characters take up on each row."""
         wrapped = self.wrapped
         for row in range(wrapped.row_at(start), wrapped.row_at(max(start, end - 1)) + 1):
             shown, widths = self.glyphs(row)
@@ -58,7 +60,7 @@ class Block:
 
 
 class GrowingBlock(Block):
-    """Follows a list of texts that is only ever appended to."""
+    """A block that shows a list of texts which is only ever appended to."""
 
     def __init__(
         self, lead: str, texts: Sequence[str], tone: Tone, width: int, marker: str
@@ -80,7 +82,7 @@ class GrowingBlock(Block):
 
 
 class StyledBlock(Block):
-    """Pieces, of which some can be clicked."""
+    """A block of styled spans, some of which can be clicked."""
 
     def __init__(self, spans: Sequence[Span], width: int) -> None:
         super().__init__("".join(span.text for span in spans), "text", width)
@@ -100,7 +102,7 @@ class StyledBlock(Block):
 
 
 class TokenBlock(GrowingBlock):
-    """A reply or a score of it, after the text that it continues."""
+    """A block of the tokens of a reply or its score, after the text that they continue."""
 
     def __init__(self, lead: str, turn: Turn, width: int) -> None:
         self.turn, self.reply, self.tokens = turn, turn.shown, turn.shown.tokens
@@ -115,7 +117,7 @@ class TokenBlock(GrowingBlock):
         return self.bounds[index], self.bounds[index + 1]
 
     def word_span(self, index: int) -> tuple[int, int]:
-        """Without the space that opens most tokens, which may hang on the row before."""
+        """Return a token's offsets, without its leading space if that hangs on the row before."""
         start, end = self.span(index)
         text = self.tokens.texts[index]
         if (
@@ -128,6 +130,7 @@ class TokenBlock(GrowingBlock):
 
 
 def cluster_start(shown: Sequence[str], index: int) -> int:
+    """Return the index at which the grapheme cluster that contains `index` starts."""
     while 0 < index < len(shown) and not shown[index]:
         index -= 1
     return index

@@ -15,12 +15,14 @@ from playground.tui.transcript.turn_layout import BlockCache, Paragraph, TurnLay
 
 
 class Point(NamedTuple):
+    """A place in a transcript's text: a block, and a character offset in it."""
+
     block: Block
     offset: int
 
 
 class TokenPosition(NamedTuple):
-    """A token on show."""
+    """A token in a transcript: its block, and its index in that block."""
 
     block: TokenBlock
     at: int
@@ -31,14 +33,16 @@ class TokenPosition(NamedTuple):
 
 
 class Transcript:
+    """A pane's conversation as a column of blocks, with lookups between rows and tokens."""
+
     def __init__(self, pane: Pane, state: AppState) -> None:
         self._state = state
         self._pane = pane
-        self._greeting = BlockCache()
+        self._welcome_blocks = BlockCache()
         self._tops = [0]
         self.width = 0
         self.markdown = False
-        self.passages: dict[Turn, TurnLayout] = {}
+        self.turn_layouts: dict[Turn, TurnLayout] = {}
         self.blocks: list[Block] = []
 
     @property
@@ -47,20 +51,23 @@ class Transcript:
 
     @property
     def answers(self) -> list[TokenBlock]:
-        """Those that have a token to point at."""
+        """The token blocks that have at least one token."""
         return [block for block in self.blocks if isinstance(block, TokenBlock) and block.count]
 
     def sync(self, width: int) -> int | None:
-        """Catch up with the pane, and return the first row that changed."""
+        """Update the blocks from the pane, and return the first row that changed."""
         resized, self.width = width != self.width, width
-        self.passages = {
-            turn: self.passages.get(turn) or TurnLayout(self._pane, turn, self._state, width)
+        self.turn_layouts = {
+            turn: self.turn_layouts.get(turn) or TurnLayout(self._pane, turn, self._state, width)
             for turn in self._pane.tree.path
         }
-        for passage in self.passages.values():
-            passage.sync(width, self.markdown)
-        before, self.blocks = self.blocks, [b for p in self.passages.values() for b in p.blocks]
-        self.blocks = self.blocks or self._greeting.blocks(self._welcome(), width)
+        for layout in self.turn_layouts.values():
+            layout.sync(width, self.markdown)
+        before, self.blocks = (
+            self.blocks,
+            [block for layout in self.turn_layouts.values() for block in layout.blocks],
+        )
+        self.blocks = self.blocks or self._welcome_blocks.blocks(self._welcome(), width)
         grown = [block.catch_up() for block in self.blocks]
         self._tops = list(accumulate((block.height for block in self.blocks), initial=0))
         if resized:
@@ -72,14 +79,14 @@ class Transcript:
                 return int(top + row)
         return None
 
-    def passage_of(self, block: Block) -> TurnLayout | None:
-        return next((each for each in self.passages.values() if block in each.blocks), None)
+    def turn_layout_of(self, block: Block) -> TurnLayout | None:
+        return next((each for each in self.turn_layouts.values() if block in each.blocks), None)
 
     def row_of(self, position: TokenPosition) -> int:
         return self.top_of(position.block) + position.block.wrapped.row_at(position.span[0])
 
-    def onward(self, position: TokenPosition, by: int) -> Iterator[TokenPosition]:
-        """The tokens after it, or before it, through every turn."""
+    def tokens_from(self, position: TokenPosition, by: int) -> Iterator[TokenPosition]:
+        """Yield the tokens after `position` (`by` is 1) or before it (-1), across all turns."""
         answers = self.answers[::by]
         for block in answers[answers.index(position.block) :]:
             first, end = (0, block.count) if by > 0 else (block.count - 1, -1)
@@ -87,7 +94,7 @@ class Transcript:
             yield from (TokenPosition(block, at) for at in range(first, end, by))
 
     def locate(self, row: int) -> tuple[Block, int] | None:
-        """The block on a row of the transcript, and its own number for that row."""
+        """Return the block on a row of the transcript, and the row's index within that block."""
         if not 0 <= row < self.height:
             return None
         index = bisect_right(self._tops, row) - 1
@@ -97,7 +104,7 @@ class Transcript:
         return self._tops[self.blocks.index(block)]
 
     def point_at(self, row: int, column: int) -> Point | None:
-        """The place in the text nearest to a cell."""
+        """Return the place in the text that is nearest to a cell."""
         if row >= self.height and self.blocks:
             return Point(self.blocks[-1], len(self.blocks[-1].wrapped))
         found = self.locate(max(0, row))
@@ -112,7 +119,7 @@ class Transcript:
         return None
 
     def between(self, one: Point, other: Point) -> dict[Block, tuple[int, int]]:
-        """The stretch of each block that lies between two points."""
+        """Return, for each block, the start and end offsets that lie between two points."""
         if one.block not in self.blocks or other.block not in self.blocks:
             return {}
         (first, start), (last, end) = sorted((self.blocks.index(b), at) for b, at in (one, other))

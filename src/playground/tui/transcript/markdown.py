@@ -55,7 +55,7 @@ def render_markdown(text: str, width: int, styles: Styles) -> StyledBlock:
 
     def spans() -> Iterator[Span]:
         for row, line in enumerate(console.render_lines(markdown, pad=False)):
-            yield Span("\n" * bool(row), styles.text)
+            yield Span("\n" if row else "", styles.text)
             for part, style, _ in line:
                 yield Span(
                     part, styles.text + style.clear_meta_and_links() if style else styles.text

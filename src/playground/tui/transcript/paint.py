@@ -43,7 +43,7 @@ def paint_row(
             style = cell_styles[end - 1] + mark.style if mark.over else mark.style
             cell_styles[start:end] = [style] * (end - start)
     if text.endswith("\n") and cell_styles[-1] not in (tone, styles.ramp[0], styles.reasoning):
-        shown[-1] = "↵"  # a doubt about a line break is worth seeing too
+        shown[-1] = "↵"  # or a line break's tint would be invisible
 
     marker = " " * len(block.marker) if row else block.marker
     segments = [Segment(marker, tone)] if marker else []

@@ -22,11 +22,13 @@ from playground.tui.transcript.paint import Mark, paint_row
 from playground.tui.widgets.canvas import Canvas
 
 MARGIN = 2
-"""The border and one blank cell, on each side."""
+"""The cells on each side of the text: the border and one blank."""
 _WHEEL_ROWS = 2
 
 
 class RowsView(Canvas):
+    """A scrolling view of a pane's transcript."""
+
     def __init__(self, state: AppState, pane: Pane) -> None:
         super().__init__()
         self.state = state
@@ -34,7 +36,7 @@ class RowsView(Canvas):
         self.transcript = Transcript(pane, state)
         self.top = 0
         self._width = self._height = 0
-        """Textual takes a while to find a widget's size."""
+        """The widget's size, cached because Textual is slow to look it up."""
         self.following = True
         self._strips: dict[int, tuple[bool, Strip]] = {}
         """Each row in view as it was painted, and whether the scroll bar's thumb was on it."""
@@ -45,13 +47,14 @@ class RowsView(Canvas):
 
     @property
     def last_top(self) -> int:
+        """The top row when the view is scrolled to the end."""
         return max(0, self.transcript.height - self._height)
 
     def marks(self, block: Block) -> Sequence[Mark]:
         return ()
 
-    def moved(self) -> None:
-        """The text has changed, or moved under the pointer."""
+    def content_changed(self) -> None:
+        """React to text that has changed or scrolled. Subclasses override this."""
 
     def sync(self) -> None:
         if not (size := self.size):
@@ -64,7 +67,7 @@ class RowsView(Canvas):
         height_before = self.transcript.height
         changed = self.transcript.sync(self._width - 2 * MARGIN)
         writing = turn and turn.reply.status in (Status.WAITING, Status.STREAMING)
-        caret = self.transcript.passages[turn].answer if turn and writing else None
+        caret = self.transcript.turn_layouts[turn].answer if turn and writing else None
         if caret is not self._caret:
             self._caret, changed = caret, 0
         if self.transcript.markdown:
@@ -84,8 +87,8 @@ class RowsView(Canvas):
         self.following = self.top == self.last_top
 
     def scroll_to_turn(self, turn: Turn) -> None:
-        if passage := self.transcript.passages.get(turn):
-            self.scroll_rows(self.transcript.top_of(passage.blocks[0]) + bool(turn.parent))
+        if layout := self.transcript.turn_layouts.get(turn):
+            self.scroll_rows(self.transcript.top_of(layout.blocks[0]) + bool(turn.parent))
 
     def on_resize(self) -> None:
         # Hold the reader's place by its text, since row numbers change with the width.
@@ -121,23 +124,29 @@ class RowsView(Canvas):
         return Strip([Segment("│ ", frame), *segments, edge], max(width, MARGIN + 1))
 
     def _render_markdown(self) -> None:
-        form = (self.transcript.width, self.state.styles)
-        finished = (p for p in self.transcript.passages.values() if not p.turn.reply.running)
-        stale = [p for p in finished if p.rendered is None or p.rendered[0] != form]
+        width_and_styles = (self.transcript.width, self.state.styles)
+        finished = (
+            each for each in self.transcript.turn_layouts.values() if not each.turn.reply.running
+        )
+        stale = [
+            each
+            for each in finished
+            if each.rendered is None or each.rendered[0] != width_and_styles
+        ]
 
         def render(text: str) -> StyledBlock:
             from playground.tui.transcript.markdown import render_markdown
 
-            return render_markdown(text, *form)
+            return render_markdown(text, *width_and_styles)
 
         async def render_all() -> None:
-            for passage in stale:
-                passage.rendered = form, await asyncio.to_thread(render, passage.source)
+            for layout in stale:
+                layout.rendered = width_and_styles, await asyncio.to_thread(render, layout.source)
             self._rendering = None
             self.sync()
 
-        if stale and (form, stale) != self._rendering:
-            self._rendering = (form, stale)
+        if stale and (width_and_styles, stale) != self._rendering:
+            self._rendering = (width_and_styles, stale)
             start_latest(self, "markdown", render_all)
 
     def _paint(self, row: int) -> list[Segment]:
@@ -161,7 +170,7 @@ class RowsView(Canvas):
             self.top, self._thumb = top, thumb
             self._strips = {r: strip for r, strip in self._strips.items() if 0 <= r - top < height}
             self.refresh()
-        self.moved()
+        self.content_changed()
 
     def _repaint_rows(self, rows: range) -> None:
         start, stop = max(0, rows.start), min(self._height, rows.stop)

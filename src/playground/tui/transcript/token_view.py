@@ -1,6 +1,6 @@
 """A reply that can be pointed at: hover, the token cursor, selection and copying."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import ClassVar
 
@@ -23,15 +23,19 @@ from playground.tui.transcript.turn_layout import FOLD_MARKERS
 
 
 class TokenView(RowsView, can_focus=True):
+    """A transcript view with a token cursor, hovering and text selection."""
+
     BINDINGS: ClassVar[list[BindingType]] = bindings(Where.REPLY)
 
-    def __init__(self, state: AppState, pane: Pane, attend: Callable[["TokenView"], None]) -> None:
-        """`attend` is told whenever the token to inspect, or its place, may have changed."""
+    def __init__(
+        self, state: AppState, pane: Pane, inspection_changed: Callable[["TokenView"], None]
+    ) -> None:
+        """`inspection_changed` is called when the inspected token or its place may have changed."""
         super().__init__(state, pane)
         self.cursor: TokenPosition | None = None
-        self.held = False
-        """Whether its cursor stays on show without the focus, for the sliders to act on."""
-        self._attend = attend
+        self.keeps_cursor = False
+        """Whether the cursor stays visible without the focus, as it does while a slider is used."""
+        self._inspection_changed = inspection_changed
         self._pointer: Offset | None = None
         self._inspected: TokenPosition | None = None
         self._selection: tuple[Point, Point] | None = None
@@ -47,11 +51,12 @@ class TokenView(RowsView, can_focus=True):
 
     @property
     def turn(self) -> Turn | None:
-        """The one that an action is meant for: that of a click or the cursor, or else the last."""
+        """The turn that an action applies to: the chosen turn, or else the last one."""
         return self.chosen_turn or self.pane.tree.current
 
     @property
     def chosen_turn(self) -> Turn | None:
+        """The turn that is being clicked, or else the one that has the cursor."""
         return self._clicked or (self.cursor.block.turn if self.cursor else None)
 
     @property
@@ -71,12 +76,12 @@ class TokenView(RowsView, can_focus=True):
         return "\n".join(block.wrapped.slice(*span) for block, span in ranges.items())
 
     def position(self, turn: Turn, at: int) -> TokenPosition | None:
-        """The nearest to that token of that turn, if its tokens are on show."""
+        """Return the position nearest to token `at` of a turn, if its tokens are displayed."""
         block = next((each for each in self.transcript.answers if each.turn is turn), None)
         return TokenPosition(block, min(at, block.count - 1)) if block else None
 
     def token_region(self, position: TokenPosition) -> Region | None:
-        """Where a token is on the screen, if it is in view."""
+        """Return a token's region on the screen, if it is in view."""
         corner = self.region.offset + Offset(
             MARGIN, self.transcript.top_of(position.block) - self.top
         )
@@ -84,11 +89,12 @@ class TokenView(RowsView, can_focus=True):
         return Region.from_union(parts).translate(corner).intersection(self.region) or None
 
     def reveal(self, position: TokenPosition) -> None:
+        """Scroll a token into view, and stop following the stream."""
         row = self.transcript.row_of(position)
         self.following = False
         self._place(min(max(self.top, row - self.size.height + 1), row))
 
-    def go(self, position: TokenPosition | None, select: bool = False) -> None:
+    def move_cursor(self, position: TokenPosition | None, select: bool = False) -> None:
         if position is None:
             return
         origin = self._selecting_from or self.cursor or position
@@ -96,7 +102,7 @@ class TokenView(RowsView, can_focus=True):
         self.reveal(position)
         if select:
             first, last = sorted(
-                (origin, position), key=lambda s: (self.transcript.row_of(s), s.at)
+                (origin, position), key=lambda end: (self.transcript.row_of(end), end.at)
             )
             start, end = first.block.span(first.at)[0], last.block.span(last.at)[1]
             self._select((Point(first.block, start), Point(last.block, end)))
@@ -105,9 +111,9 @@ class TokenView(RowsView, can_focus=True):
             self._select(None)
 
     def point(self, pointer: Offset | None) -> None:
-        """The mouse is at this place on the screen, or has gone."""
+        """Record the mouse's place on the screen, or None when it has left."""
         self._pointer = pointer
-        self.moved()
+        self.content_changed()
 
     def clear_cursor(self) -> None:
         self.cursor = self._pointer = None
@@ -123,7 +129,7 @@ class TokenView(RowsView, can_focus=True):
         if isinstance(block, TokenBlock):
             points = (at for at in block.branch_points if at < block.count)
             marks += [Mark(*block.word_span(at), styles.branch, over=True) for at in points]
-            if (at := self.state.disputed.get(block.reply, block.count)) < block.count:
+            if (at := self.state.first_differences.get(block.reply, block.count)) < block.count:
                 marks.append(Mark(*block.word_span(at), styles.selected))
         if self._selection and (span := self.transcript.between(*self._selection).get(block)):
             marks.append(Mark(*span, styles.selected))
@@ -131,40 +137,42 @@ class TokenView(RowsView, can_focus=True):
             marks.append(Mark(*self._inspected.span, styles.cursor))
         return marks
 
-    def moved(self) -> None:
+    def content_changed(self) -> None:
         if self.cursor and self.cursor.block not in self.transcript.blocks:
             self.cursor = self._selecting_from = None
         position = self._position_under(self._pointer) if self._pointer else None
-        if position is None and (self.has_focus or self.held):
+        if position is None and (self.has_focus or self.keeps_cursor):
             position = self.cursor
         if self._selection:
             position = None
         if position != self._inspected:
             self._inspected = position
             self.repaint()
-        self._attend(self)
+        self._inspection_changed(self)
 
     def watch_has_focus(self, _has_focus: bool) -> None:
         self.repaint()
-        self.moved()
+        self.content_changed()
 
     def action_step(self, by: int, select: bool = False) -> None:
         self._show_tokens()
         if self.cursor is None:
-            self.go(self._first_in_view(by), select)
+            self.move_cursor(self._first_in_view(by), select)
         else:
-            self.go(next(self.transcript.onward(self.cursor, by), self.cursor), select)
+            self.move_cursor(
+                next(self.transcript.tokens_from(self.cursor, by), self.cursor), select
+            )
 
     def action_doubt(self, by: int) -> None:
         self._show_tokens()
         start, measure = self.cursor or self._first_in_view(by), self.state.measure
-        positions = (
-            chain([start] * (not self.cursor), self.transcript.onward(start, by)) if start else ()
-        )
+        positions: Iterable[TokenPosition] = self.transcript.tokens_from(start, by) if start else ()
+        if start and not self.cursor:
+            positions = chain([start], positions)
         if position := next(
-            (s for s in positions if measure.is_unsure(s.block.tokens, s.at)), None
+            (each for each in positions if measure.is_unsure(each.block.tokens, each.at)), None
         ):
-            self.go(position)
+            self.move_cursor(position)
         else:
             self.notify(f"No {'later' if by > 0 else 'earlier'} token is unsure.", timeout=2)
 
@@ -172,12 +180,12 @@ class TokenView(RowsView, can_focus=True):
         if not self.transcript.answers:
             self.action_page(by)
         elif self.cursor is None:
-            self.go(self._first_in_view(by))
+            self.move_cursor(self._first_in_view(by))
         else:
             block = self.cursor.block
             row, column, cells = list(block.cells(*self.cursor.span))[0 if by < 0 else -1]
             beyond = TokenPosition(block, 0 if by < 0 else block.count - 1)
-            position = next(self.transcript.onward(beyond, by), None)
+            position = next(self.transcript.tokens_from(beyond, by), None)
             if 0 <= (row := row + by) < block.height:
                 start, (offset, _) = (
                     block.wrapped.starts[row],
@@ -189,7 +197,7 @@ class TokenView(RowsView, can_focus=True):
             if position is None:
                 self.scroll_rows(self.top + by)  # there may be a prompt or notices to read
             else:
-                self.go(position)
+                self.move_cursor(position)
 
     def action_page(self, by: int) -> None:
         self.cursor = None
@@ -197,15 +205,15 @@ class TokenView(RowsView, can_focus=True):
 
     def action_first_token(self) -> None:
         self.scroll_rows(0)
-        self.go(self._first_in_view(1))
+        self.move_cursor(self._first_in_view(1))
 
     def action_follow(self) -> None:
         self.clear_cursor()
         self.scroll_rows(self.last_top)
 
     def action_fold(self) -> None:
-        if self.turn and (passage := self.transcript.passages.get(self.turn)):
-            passage.toggle_reasoning()
+        if self.turn and (layout := self.transcript.turn_layouts.get(self.turn)):
+            layout.toggle_reasoning()
         self.following = self.following and self.pane.running
         self.sync()
 
@@ -251,17 +259,17 @@ class TokenView(RowsView, can_focus=True):
         block, offset = pressed
         action = block.action_at(offset) if isinstance(block, StyledBlock) else ""
         action = "fold" if block.marker in FOLD_MARKERS else action
-        if action and (passage := self.transcript.passage_of(block)):
-            self._clicked = passage.turn
+        if action and (layout := self.transcript.turn_layout_of(block)):
+            self._clicked = layout.turn
             await self.run_action(f"screen.perform('{action}')")
             self._clicked = None
         elif position := self._position_under(event.screen_offset):
-            self.go(position)
+            self.move_cursor(position)
         else:
             self.clear_cursor()
 
     def on_mouse_release(self) -> None:
-        """Also when a dialog takes the mouse, and the button's release will never come."""
+        """End a drag. This also runs when a dialog takes the mouse before the button is up."""
         self._pressed, self._dragging_thumb = None, False
 
     def _drag(self, pointer: Offset) -> None:
@@ -287,10 +295,10 @@ class TokenView(RowsView, can_focus=True):
             self.following = False
         elif self.cursor is None:
             self.following = self.top == self.last_top
-        self.moved()
+        self.content_changed()
 
     def _first_in_view(self, direction: int) -> TokenPosition | None:
-        """The cursor appears at the top if it moves on, and at the bottom if it goes back."""
+        """Return the first token in view going forward, or the last one going backward."""
         edge = self.top + (self.size.height if direction < 0 else 0)
         answers = self.transcript.answers[::direction]
         for block in answers:
@@ -298,7 +306,7 @@ class TokenView(RowsView, can_focus=True):
             if (row < block.height if direction > 0 else row > 0) or block is answers[-1]:
                 if row >= block.height:
                     return TokenPosition(block, block.count - 1)
-                offset = block.wrapped.starts[max(0, row)] - 2 * (direction < 0)
+                offset = block.wrapped.starts[max(0, row)] - (2 if direction < 0 else 0)
                 return TokenPosition(block, block.token_at(offset) or 0)
         return None
 

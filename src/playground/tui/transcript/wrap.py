@@ -20,6 +20,8 @@ _MOST_CHARACTERS_PER_CELL = 16
 
 
 class Wrapped:
+    """Text wrapped into rows, with the offset at which each row starts."""
+
     def __init__(self, width: int, text: str = "") -> None:
         self.width = max(2, width)
         self.rows = [""]
@@ -30,7 +32,7 @@ class Wrapped:
         return self.starts[-1] + len(self.rows[-1])
 
     def append(self, text: str) -> int:
-        """Returns the first row that may have changed."""
+        """Add text, and return the first row that may have changed."""
         changed = len(self.rows) - 1
         tail, base, at = self.rows.pop() + text, self.starts[-1], 0
         while length := _row_length(tail, at, self.width):
@@ -50,14 +52,14 @@ class Wrapped:
 
 
 class Glyphs(NamedTuple):
-    """Per character of a row. A cluster belongs to its first character; the rest are empty."""
+    """Each character's text and width. A grapheme cluster is all in its first character."""
 
     shown: Sequence[str]
     widths: Sequence[int]
 
 
 def glyphs(row: str, width: int) -> Glyphs:
-    """How a row appears. Its newline is one blank cell, so that it can be pointed at."""
+    """Return a row's glyphs. A newline is one blank cell, so that it can be pointed at."""
     line = row.removesuffix("\n")
     newline = len(row) - len(line)
     if line.isascii() and "\t" not in line:
@@ -69,7 +71,7 @@ def glyphs(row: str, width: int) -> Glyphs:
 
 
 def _row_length(text: str, at: int, width: int) -> int | None:
-    """The length of the row that starts at `at`, or None if it is still open."""
+    """Return the length of the row that starts at `at`, or None if more text could join it."""
     size = width + 2
     while True:
         window = text[at : at + size]
@@ -113,7 +115,7 @@ def _break_clusters(line: str, width: int) -> int | None:
 
 
 def _clusters(line: str, width: int) -> Iterator[tuple[int, str, int]]:
-    """The start, appearance and width of each grapheme cluster."""
+    """Yield the start, displayed text and width of each grapheme cluster."""
     safe = printable(line).replace("\t", " ")
     if safe.startswith("\u200d"):  # with nothing to join, it would hide the next character
         safe = "\u200b" + safe[1:]

@@ -1,4 +1,4 @@
-"""One row of styled pieces, some of which can be clicked."""
+"""One row of styled spans, some of which can be clicked."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -16,6 +16,8 @@ from playground.tui.widgets.canvas import Canvas
 
 
 class Span(NamedTuple):
+    """A run of text in one style."""
+
     text: str
     style: Style
     action: str = ""
@@ -27,16 +29,15 @@ def width_of(spans: Iterable[Span]) -> int:
 
 
 def clip(text: str, width: int) -> str:
-    """Any text on one line, cut to fit."""
+    """Return `text` on one line, cut with an ellipsis to fit `width` cells."""
     text = one_line(text)
-    return (
-        text
-        if cell_len(text) <= width
-        else set_cell_size(text, max(0, width - 1)) + "…" * (width > 0)
-    )
+    if cell_len(text) <= width:
+        return text
+    return set_cell_size(text, width - 1) + "…" if width > 0 else ""
 
 
 def spread(left: Sequence[Span], fill: Span, right: Sequence[Span], width: int) -> list[Span]:
+    """Align `left` and `right` to the ends of a row, with `fill` repeated between them."""
     gap = max(0, width - width_of(left) - width_of(right))
     return [*left, fill._replace(text=fill.text * gap), *right]
 
@@ -51,13 +52,15 @@ def action_at(spans: Iterable[Span], column: int) -> str:
 def to_strip(spans: Iterable[Span], width: int, fill: Style) -> Strip:
     return Strip(
         Segment.adjust_line_length(
-            [Segment(p.text, p.style) for p in spans if p.text], width, fill
+            [Segment(span.text, span.style) for span in spans if span.text], width, fill
         ),
         width,
     )
 
 
 class Bar(Canvas):
+    """A one-row widget that draws its `spans`, and repaints only when they change."""
+
     DEFAULT_CSS = "Bar { height: 1; }"
 
     def __init__(self, state: AppState) -> None:

@@ -6,6 +6,8 @@ from textual.widget import Widget
 
 
 class Canvas(Widget):
+    """The base class of widgets that draw each row in `render_line`."""
+
     ALLOW_SELECT = False
 
     def __init__(self) -> None:
@@ -13,7 +15,7 @@ class Canvas(Widget):
         self.auto_links = False  # or every move of the mouse would repaint it
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """Textual would copy each row several times over, which is most of a frame's cost."""
+        # Textual's version copies each row several times, which is most of a frame's cost.
         rows = [self.render_line(y) for y in crop.line_range]
         return [
             row if row.cell_length == crop.width else row.crop(*crop.column_span) for row in rows

@@ -1,4 +1,4 @@
-"""A table under the panes that is there only when asked for, and keeps up with them."""
+"""The drawer under the panes, which shows a report on request."""
 
 from typing import Protocol
 
@@ -11,6 +11,8 @@ from playground.tui.widgets.canvas import Canvas
 
 
 class Report(Protocol):
+    """A table for the drawer. Its `lines` are asked for again whenever the panes change."""
+
     title: str
 
     def lines(self, width: int) -> list[list[Span]]: ...
@@ -19,6 +21,8 @@ class Report(Protocol):
 
 
 class Drawer(Canvas):
+    """Shows one report at a time in a scrolling frame, and is hidden without one."""
+
     def __init__(self, state: AppState) -> None:
         super().__init__()
         self.display = False
@@ -40,7 +44,7 @@ class Drawer(Canvas):
         styles, (width, height) = self._state.styles, self.screen.size
         body, room = self.report.lines(width - 4), max(1, height // 2 - 2)
         self._top = max(0, min(self._top, len(body) - room))
-        more = " scroll for more " * (len(body) > room)
+        more = " scroll for more " if len(body) > room else ""
         rule, side, blank = (
             Span("─", styles.border),
             Span("│", styles.border),

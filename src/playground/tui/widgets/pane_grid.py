@@ -21,13 +21,13 @@ from playground.tui.transcript.token_view import TokenView
 from playground.tui.widgets.pane_view import PaneView
 
 _FRAME_S = 1 / 30
-# A key waits for the frame in hand, so many running panes take turns, and skip every other frame.
+# A key has to wait while a frame is painted, so a frame paints only a few panes.
 _PANES_PER_FRAME = 4
 _COMFORTABLE_WIDTH, _COMFORTABLE_HEIGHT, _LEAST_HEIGHT = 34, 8, 4
 
 
 def grid_columns(count: int, width: int, height: int) -> int:
-    """As many side by side as stay readable."""
+    """Return the most columns at which `count` panes stay readable."""
 
     def comfort(columns: int) -> float:
         rows = math.ceil(count / columns)
@@ -37,6 +37,8 @@ def grid_columns(count: int, width: int, height: int) -> int:
 
 
 class PaneGrid(Container):
+    """Holds a `PaneView` for each of the workbench's panes."""
+
     BLANK = True
     BINDINGS: ClassVar[list[BindingType]] = bindings(Where.PANE)
 
@@ -44,19 +46,24 @@ class PaneGrid(Container):
         """Something that the rest of the screen shows has changed, other than a reply's text."""
 
     def __init__(
-        self, state: AppState, attend: Callable[[TokenView], None], painted: Callable[[], None]
+        self,
+        state: AppState,
+        inspection_changed: Callable[[TokenView], None],
+        frame_painted: Callable[[], None],
     ) -> None:
         super().__init__()
-        self._painted = painted
+        self._frame_painted = frame_painted
         self._state = state
         self._workbench = state.workbench
-        self._attend = attend
-        self._views = {pane: PaneView(state, pane, attend) for pane in self._workbench.panes}
+        self._inspection_changed = inspection_changed
+        self._views = {
+            pane: PaneView(state, pane, inspection_changed) for pane in self._workbench.panes
+        }
         self._current = self._workbench.panes[0]
         self._stale: dict[Pane, None] = {}
-        """In the order in which they are to be painted."""
-        self._outline: object = None
-        self._resting = False
+        """The panes that need painting, in order."""
+        self._pane_states: object = None
+        self._odd_frame = False
         self.maximised = False
 
     @property
@@ -65,7 +72,7 @@ class PaneGrid(Container):
 
     @property
     def current(self) -> PaneView:
-        """The pane that has focus, or had it last."""
+        """The view of the pane that has focus, or had it last."""
         focused = self.screen.focused
         if isinstance(focused, TokenView) and focused.pane in self._views:
             self._current = focused.pane
@@ -76,12 +83,12 @@ class PaneGrid(Container):
 
     def on_mount(self) -> None:
         self._frames = self.set_interval(_FRAME_S, self._paint_frame, pause=True)
-        self._workbench.listeners.append(self._note_change)
+        self._workbench.listeners.append(self._mark_stale)
         for pane in self._workbench.panes:
             self.call_after_refresh(pane.describe)  # the first frame comes before any import
 
     def on_unmount(self) -> None:
-        self._workbench.listeners.remove(self._note_change)
+        self._workbench.listeners.remove(self._mark_stale)
 
     def on_resize(self) -> None:
         self._lay_out()
@@ -97,14 +104,14 @@ class PaneGrid(Container):
         for view in self.views:
             view.body.repaint()
 
-    def go(self, pane: Pane) -> None:
+    def focus_pane(self, pane: Pane) -> None:
         self._current = pane
         self.screen.set_focus(self._views[pane].body)
         self._lay_out()
 
     def action_go(self, number: int) -> None:
         if number <= len(self._workbench.panes):
-            self.go(self._workbench.panes[number - 1])
+            self.focus_pane(self._workbench.panes[number - 1])
 
     async def action_cancel(self) -> None:
         view = self.current
@@ -159,7 +166,7 @@ class PaneGrid(Container):
 
     def action_maximise(self) -> None:
         self.maximised = not self.maximised
-        self.go(self.current.pane)
+        self.focus_pane(self.current.pane)
         self.post_message(self.Changed())
 
     async def action_move(self, by: int) -> None:
@@ -168,17 +175,17 @@ class PaneGrid(Container):
         await self.reconcile(pane)
 
     async def action_duplicate(self) -> None:
-        await self._open(lambda: self._workbench.duplicate(self.current.pane))
+        await self._open_pane(lambda: self._workbench.duplicate(self.current.pane))
 
     async def action_reopen(self) -> None:
-        await self._open(self._workbench.reopen)
+        await self._open_pane(self._workbench.reopen)
 
     def action_add_pane(self) -> None:
-        self._pick("Add a pane", self._workbench.add)
+        self._pick_model("Add a pane", self._workbench.add)
 
     def action_change_model(self) -> None:
         pane = self.current.pane
-        self._pick("Change the model", lambda model: self._workbench.replace(pane, model))
+        self._pick_model("Change the model", lambda model: self._workbench.replace(pane, model))
 
     async def action_close(self) -> None:
         panes, pane = self._workbench.panes, self.current.pane
@@ -190,16 +197,16 @@ class PaneGrid(Container):
         self._workbench.remove(pane)
         await self.reconcile(panes[min(place, len(panes) - 1)])
 
-    def _pick(self, title: str, make: Callable[[ModelRef], Pane]) -> None:
+    def _pick_model(self, title: str, make: Callable[[ModelRef], Pane]) -> None:
         from playground.tui.dialogs.model_picker import ModelPicker
 
         async def picked(model: ModelRef | None) -> None:
             if model:
-                await self._open(lambda: make(model))
+                await self._open_pane(lambda: make(model))
 
         self.app.push_screen(ModelPicker(self._state, title), picked)
 
-    async def _open(self, make: Callable[[], Pane]) -> None:
+    async def _open_pane(self, make: Callable[[], Pane]) -> None:
         try:
             pane = make()
         except UsageError as error:
@@ -213,7 +220,11 @@ class PaneGrid(Container):
         current = current or self._workbench.panes[0]
         panes, had_focus = self._workbench.panes, isinstance(self.screen.focused, TokenView)
         gone = [self._views.pop(pane) for pane in list(self._views) if pane not in panes]
-        new = {p: PaneView(self._state, p, self._attend) for p in panes if p not in self._views}
+        new = {
+            p: PaneView(self._state, p, self._inspection_changed)
+            for p in panes
+            if p not in self._views
+        }
         self._views |= new
         self._current = current
         for pane in new:
@@ -221,7 +232,7 @@ class PaneGrid(Container):
         async with self.batch():
             await self.mount_all(new.values())
             if had_focus:
-                self.go(current)
+                self.focus_pane(current)
             for view in gone:
                 view.body.clear_cursor()
                 view.body.release_mouse()
@@ -245,15 +256,16 @@ class PaneGrid(Container):
             share = in_last_row if view in shown[-in_last_row:] else columns
             view.styles.column_span = tracks // share
 
-    def _note_change(self, pane: Pane) -> None:
+    def _mark_stale(self, pane: Pane) -> None:
         if not self._stale:
             self._frames.resume()
         self._stale[pane] = None
 
     def _paint_frame(self) -> None:
-        panes, self._resting = self._workbench.panes, not self._resting
+        panes, self._odd_frame = self._workbench.panes, not self._odd_frame
         crowded = len(self._stale) > _PANES_PER_FRAME
-        if self._resting and (crowded or self._workbench.registry.decoding):
+        # Under load, paint only every other frame.
+        if self._odd_frame and (crowded or self._workbench.registry.decoding):
             return
         for pane in list(self._stale)[: max(_PANES_PER_FRAME, len(self._stale) // 4)]:
             del self._stale[pane]
@@ -261,10 +273,10 @@ class PaneGrid(Container):
                 view.paint_frame()
                 if pane.running:  # a waiting pane's clock ticks without events
                     self._stale[pane] = None
-        self._painted()
-        outline = [(p.running, p.enabled, p.capabilities, p.tree.current) for p in panes]
-        if outline != self._outline:
-            self._outline = outline
+        self._frame_painted()
+        pane_states = [(p.running, p.enabled, p.capabilities, p.tree.current) for p in panes]
+        if pane_states != self._pane_states:
+            self._pane_states = pane_states
             self.post_message(self.Changed())
         if not self._stale:
             self._frames.pause()

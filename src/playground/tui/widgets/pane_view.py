@@ -21,7 +21,7 @@ from playground.tui.widgets.bar import Bar, Span, clip, spread, width_of
 
 _FIGURES_S = 0.2
 _BARS = "▁▂▃▄▅▆▇█"
-"""A step for each bit of surprisal."""
+"""The bars of the surprisal strip, one step taller for each bit."""
 _STATUS_MARKS = {
     Status.IDLE: ("○", "muted"),
     Status.QUEUED: ("…", "muted"),
@@ -36,15 +36,19 @@ _STATUS_MARKS = {
 
 
 class PaneView(Vertical):
+    """A pane's transcript between its title, surprisal strip and footer."""
+
     BLANK = True
 
-    def __init__(self, state: AppState, pane: Pane, attend: Callable[[TokenView], None]) -> None:
+    def __init__(
+        self, state: AppState, pane: Pane, inspection_changed: Callable[[TokenView], None]
+    ) -> None:
         super().__init__()
         self.pane = pane
-        self.body = TokenView(state, pane, self._moved)
-        self._attend = attend
+        self.body = TokenView(state, pane, self._body_changed)
+        self._inspection_changed = inspection_changed
         self._cursor: object = None
-        self._moment: object = None
+        self._edges_key: object = None
         self._edges = [edge(state, self.body) for edge in (PaneTitle, SurprisalStrip, PaneFooter)]
 
     def compose(self) -> ComposeResult:
@@ -56,26 +60,28 @@ class PaneView(Vertical):
             edge.sync()
 
     def paint_frame(self) -> None:
-        """Figures that changed with every token could not be read, and cost more than the text."""
-        moment = (self.pane.status, self.pane.reply, time.monotonic() // _FIGURES_S)
-        if moment == self._moment and self.pane.running:
+        """Paint new text. The title and figures update less often, to be readable and cheap."""
+        edges_key = (self.pane.status, self.pane.reply, time.monotonic() // _FIGURES_S)
+        if edges_key == self._edges_key and self.pane.running:
             self.body.sync()
         else:
-            self._moment = moment
+            self._edges_key = edges_key
             self.sync()
 
     def on_click(self) -> None:
         self.body.focus()
 
-    def _moved(self, body: TokenView) -> None:
-        self._attend(body)
-        if body.cursor != self._cursor:  # the edges speak of the turn that it is in
+    def _body_changed(self, body: TokenView) -> None:
+        self._inspection_changed(body)
+        if body.cursor != self._cursor:  # the edges describe the turn that the cursor is in
             self._cursor = body.cursor
             for edge in self._edges:
                 edge.sync()
 
 
 class PaneEdge(Bar):
+    """A row of a pane's frame."""
+
     def __init__(self, state: AppState, body: TokenView) -> None:
         super().__init__(state)
         self.body = body
@@ -87,27 +93,31 @@ class PaneEdge(Bar):
 
 
 class PaneTitle(PaneEdge):
+    """The top edge: the pane's number, model, own parameters and status."""
+
     def spans(self, width: int) -> list[Span]:
         styles, pane, panes = self.state.styles, self.pane, self.state.workbench.panes
         number = f" {panes.index(pane) + 1} " if pane in panes else " "
         start = [Span("╭", self.frame), Span(number, styles.primary)]
         title = self.state.workbench.title_of(pane.model)
-        own, telling = self._own_parameters()
-        # Twins are told apart by their own values, so there the name gives way.
-        wanted = cell_len(telling[1]) + 6 if telling else cell_len(title) + 1
+        own, differences = self._describe_overrides()
+        # Panes of one model differ only by their parameters, so those get room before the name.
+        wanted = cell_len(differences[1]) + 6 if differences else cell_len(title) + 1
         for brevity in range(3):
             end = [*self._status(brevity), Span("╮", self.frame)]
             room = width - width_of(start) - width_of(end) - 1
-            if room >= min(wanted, (28, 16 if telling else 9, 0)[brevity]):
+            if room >= min(wanted, (28, 16 if differences else 9, 0)[brevity]):
                 break
         name = clip(title, room)
-        if telling and cell_len(title + own) >= room:
-            own = next((text for text in telling if cell_len(text) + 5 <= room), telling[-1])
+        if differences and cell_len(title + own) >= room:
+            own = next(
+                (text for text in differences if cell_len(text) + 5 <= room), differences[-1]
+            )
             name = clip(title, left) if (left := room - cell_len(own) - 1) > 2 else ""
         start.append(Span(name and f"{name} ", styles.strong if pane.enabled else styles.muted))
         if own and (room := room - cell_len(start[-1].text)) > 0:
             start.append(
-                Span(f"{clip(own, room) if room > 5 or telling else '*'} ", styles.warning)
+                Span(f"{clip(own, room) if room > 5 or differences else '*'} ", styles.warning)
             )
         return spread(start, Span("─", self.frame), end, width)
 
@@ -126,19 +136,23 @@ class PaneTitle(PaneEdge):
             spans.append(Span(label, styles.text + styles.surface, "cancel"))
         return spans
 
-    def _own_parameters(self) -> tuple[str, list[str]]:
-        """All of them, and ever shorter ways to say those that its twins do not share."""
+    def _describe_overrides(self) -> tuple[str, list[str]]:
+        """Describe the pane's own parameters.
+
+        Return all of them as text, and ever shorter texts for only those that differ from other
+        panes of the same model.
+        """
         pane = self.pane
-        twins = [other for other in self.state.workbench.panes if other.model == pane.model]
-        own = " · ".join(
-            describe_params(pane.overrides) + ["own system"] * (pane.system is not None)
-        )
+        same_model = [other for other in self.state.workbench.panes if other.model == pane.model]
+        own = describe_params(pane.overrides)
+        if pane.system is not None:
+            own.append("own system")
         differing = [
             (PARAMS[name].label, "unset" if value is None else PARAMS[name].format(value))
             for name, value in pane.overrides.items()
-            if any(other.overrides.get(name, ...) != value for other in twins)
+            if any(other.overrides.get(name, ...) != value for other in same_model)
         ]
-        return own, [
+        return " · ".join(own), [
             " · ".join(
                 f"{label if most and '-' in label else label[:most]} {value}".lstrip()
                 for label, value in differing
@@ -149,6 +163,8 @@ class PaneTitle(PaneEdge):
 
 
 class SurprisalStrip(PaneEdge):
+    """A bar chart of the surprisal along the reply. A click goes to that token."""
+
     _peaks: Peaks | None = None
 
     def __init__(self, state: AppState, body: TokenView) -> None:
@@ -184,39 +200,40 @@ class SurprisalStrip(PaneEdge):
     def action_go(self, token: int) -> None:
         self.screen.set_focus(self.body)
         if turn := self.body.turn:
-            self.body.go(self.body.position(turn, token))
+            self.body.move_cursor(self.body.position(turn, token))
 
 
 class PaneFooter(PaneEdge):
+    """The bottom edge: the reply's figures, and a button for the likeliest next step."""
+
     def spans(self, width: int) -> list[Span]:
         styles, reply = self.state.styles, self.body.turn.shown if self.body.turn else None
         now = self.state.workbench.clock()
         crowded = bool(reply and len(figures(reply, now)) > width - 6)
-        end = [*self._offer(crowded), Span("╯", self.frame)]
-        label = clip(self._label(), width - 4 - width_of(end))
+        end = [*self._suggestion(crowded), Span("╯", self.frame)]
+        label = clip(self._scorer_label(), width - 4 - width_of(end))
         room = width - 3 - width_of(end) - cell_len(label)
         text = figures(reply, now, room) if reply else ""
+        gap = " " if label else ""
         start = [
             Span("╰", self.frame),
             Span(label, styles.warning),
-            Span(
-                f" {text} " if text else " " * bool(label), styles.muted, "accept_offer('details')"
-            ),
+            Span(f" {text} " if text else gap, styles.muted, "perform('details')"),
         ]
         return spread(start, Span("─", self.frame), end, width)
 
-    async def action_accept_offer(self, action: str) -> None:
+    async def action_perform(self, action: str) -> None:
         self.screen.set_focus(self.body)
         await self.run_action(f"screen.perform('{action}')")
 
-    def _label(self) -> str:
-        """Its line in the text may have scrolled away."""
+    def _scorer_label(self) -> str:
+        """Name the model that scored the reply, as its line in the text may be out of view."""
         if (turn := self.body.turn) and turn.shown is not turn.reply:
             return f" ◆ {self.state.workbench.title_of(turn.shown.model)}"
         return ""
 
-    def _offer(self, crowded: bool) -> list[Span]:
-        """A button for what would mend this pane. Continuing is too common to hide the figures."""
+    def _suggestion(self, crowded: bool) -> list[Span]:
+        """Return a button for the likeliest next step. "Continue" never hides the figures."""
         styles, pane = self.state.styles, self.pane
         error = pane.reply.error if pane.reply else pane.problem
         if error and error.kind is ErrorKind.AUTH:
@@ -230,4 +247,4 @@ class PaneFooter(PaneEdge):
         else:
             return []
         label = f" {self.state.keymap.label(action)} {words} "
-        return [Span(label, styles.primary + styles.surface, f"accept_offer('{action}')")]
+        return [Span(label, styles.primary + styles.surface, f"perform('{action}')")]

@@ -1,4 +1,4 @@
-"""Where the prompt is typed."""
+"""The prompt box."""
 
 from contextlib import suppress
 from typing import ClassVar
@@ -16,20 +16,22 @@ from playground.tui.widgets.text_box import TextBox
 
 
 class Prompt(TextBox):
+    """The text box that sends a prompt to every enabled pane, and recalls earlier prompts."""
+
     BINDINGS: ClassVar[list[BindingType]] = bindings(Where.PROMPT)
 
     def __init__(self, state: AppState) -> None:
         super().__init__(state.welcome.draft)
         self._state = state
-        self._history = [state.welcome.earlier] * bool(state.welcome.earlier)
-        self._back = 0
-        """How many prompts before the draft the one on show is."""
+        self._history = [state.welcome.earlier] if state.welcome.earlier else []
+        self._steps_back = 0
+        """How many steps back in the prompt history the box is. The new draft is at 0."""
         self._drafts: dict[int, str] = {}
-        """What was typed at each of those places since the last run."""
+        """The text at each step of the history, with any edits made since the last run."""
 
     @property
     def draft(self) -> str:
-        """What would be lost: a prompt from history or a file is on show, but is safe there."""
+        """The unsent text to save. Text from history or a file gives way, as it cannot be lost."""
         welcome = self._state.welcome
         safe = {*self._history, welcome.earlier and welcome.draft} - {welcome.earlier}
         texts = (self.text, self._drafts.get(0, ""), welcome.earlier)
@@ -74,7 +76,7 @@ class Prompt(TextBox):
             if self.text.strip():
                 follow_up(workbench, well_formed(self.text))
                 self.remember(self.text)
-                self._back, self._drafts = 0, {}
+                self._steps_back, self._drafts = 0, {}
                 self.clear()
             elif last_prompt(workbench):
                 run_again(workbench)
@@ -86,21 +88,23 @@ class Prompt(TextBox):
 
     def action_earlier_prompt(self) -> None:
         at_start = self.navigator.is_first_wrapped_line(self.cursor_location)
-        if at_start and self._back < len(self._history):
-            self._recall(self._back + 1)
+        if at_start and self._steps_back < len(self._history):
+            self._recall(self._steps_back + 1)
         else:
             self.action_cursor_up()
 
     def action_later_prompt(self) -> None:
-        if self._back and self.navigator.is_last_wrapped_line(self.cursor_location):
-            self._recall(self._back - 1)
+        if self._steps_back and self.navigator.is_last_wrapped_line(self.cursor_location):
+            self._recall(self._steps_back - 1)
         else:
             self.action_cursor_down()
 
-    def _recall(self, back: int) -> None:
-        self._drafts[self._back] = self.text
-        self._back = back
-        self.rewrite(self._drafts[back] if back in self._drafts else self._history[-back])
+    def _recall(self, steps_back: int) -> None:
+        self._drafts[self._steps_back] = self.text
+        self._steps_back = steps_back
+        self.rewrite(
+            self._drafts[steps_back] if steps_back in self._drafts else self._history[-steps_back]
+        )
 
     async def _load_history(self) -> None:
         if recorder := self._state.recorder:

@@ -20,16 +20,17 @@ from playground.tui.widgets.bar import Span, clip
 
 
 def table(rows: Sequence[Sequence[Span]], width: int) -> list[list[Span]]:
-    """The widest columns give way first."""
+    """Lay cells out in columns, narrowing the widest ones until the table fits."""
     widths = [max(cell_len(cell.text) for cell in column) for column in zip(*rows, strict=True)]
     while sum(widths) + 2 * (len(widths) - 1) > width and max(widths) > 1:
         widths[widths.index(max(widths))] -= 1
     lines = []
     for row in rows:
         line: list[Span] = []
-        for cell, room in zip(row, widths, strict=True):
+        for column, (cell, room) in enumerate(zip(row, widths, strict=True)):
             text = clip(cell.text, room)
-            gap = set_cell_size(text, room + 2 * (len(line) < 2 * len(row) - 2))[len(text) :]
+            is_last = column == len(row) - 1
+            gap = set_cell_size(text, room if is_last else room + 2)[len(text) :]
             line += [cell._replace(text=text), Span(gap, rows[0][0].style, cell.action)]
         lines.append(line)
     return lines
@@ -45,13 +46,15 @@ def _choice(side: Side) -> str:
     return spell_out(side.token.text) if side.token else "the end"
 
 
-def _remark(state: AppState, text: str, width: int) -> list[list[Span]]:
+def _note_lines(state: AppState, text: str, width: int) -> list[list[Span]]:
     return [
         [Span(line, state.styles.muted)] for line in textwrap.wrap(one_line(text), max(1, width))
     ]
 
 
 class Matrix:
+    """A report of every reply's bits per byte under every model."""
+
     title = "Bits per byte: lower is likelier"
 
     def __init__(self, state: AppState, rows: list[tuple[Pane, Turn]], scorers: list[Pane]) -> None:
@@ -64,7 +67,7 @@ class Matrix:
         shown = [(p, t) for p, t in self._rows if p in workbench.panes and t is p.tree.current]
         if not shown:
             key = self._state.keymap.label("matrix")
-            return _remark(
+            return _note_lines(
                 self._state, f"These replies are no longer on show. {key} closes this.", width
             )
         heads = [Span(workbench.title_of(model), styles.text) for model in self._models]
@@ -78,17 +81,17 @@ class Matrix:
         if any(score.bits_per_byte and score.coverage < WHOLE_ENOUGH for score in scores):
             remarks.append("A figure over only part of a text cannot be compared with others.")
         remarks.append(f"Click a figure, or press {key} in a pane, to colour by that model.")
-        notes = (_remark(self._state, text, width) for text in dict.fromkeys(remarks))
+        notes = (_note_lines(self._state, text, width) for text in dict.fromkeys(remarks))
         return table(rows, width) + [line for note in notes for line in note]
 
     def close(self) -> None:
-        """The scores stay with their turns."""
+        """Do nothing, since the scores belong to their turns."""
 
     def _cell(self, pane: Pane, turn: Turn, number: int) -> Span:
         styles, score = self._state.styles, turn.scores[self._models[number]]
         if score.status is not Status.COMPLETED or score.bits_per_byte is None:
             return Span("✗" if score.error else status_words(score), styles.muted)
-        part = f" ({score.coverage:.0%} rated)" * (score.coverage < WHOLE_ENOUGH)
+        part = f" ({score.coverage:.0%} rated)" if score.coverage < WHOLE_ENOUGH else ""
         text = f"{score.bits_per_byte:.3f}{part}"
         place = self._state.workbench.panes.index(pane)
         click = f"screen.command('analysis:tint', [{place}, {[*turn.scores].index(score.model)}])"
@@ -96,13 +99,15 @@ class Matrix:
 
 
 class Disagreement:
+    """A report of the first token at which the replies differ, and its probabilities."""
+
     title = "First disagreement"
 
     def __init__(self, state: AppState, marks_moved: Callable[[], object]) -> None:
         self._state = state
         self._marks_moved = marks_moved
         self._signature: object = None
-        self._found: Divergence | None = None
+        self._divergence: Divergence | None = None
 
     def compared(self) -> list[tuple[Pane, Turn]]:
         turns = ((pane, pane.tree.current) for pane in self._state.workbench.enabled)
@@ -115,7 +120,7 @@ class Disagreement:
             self.title = Disagreement.title
             running = self._state.workbench.running
             same = "The replies are the same" + (" so far." if running else ".")
-            return _remark(
+            return _note_lines(
                 self._state,
                 same if len(compared) > 1 else "This takes two enabled panes with replies.",
                 width,
@@ -139,17 +144,15 @@ class Disagreement:
             rows.append([label, *cells])
         lines = table(rows, width)
         if len({turn.reply.request.messages for _, turn in compared}) > 1:
-            lines += _remark(self._state, "The conversations before them differ too.", width)
+            lines += _note_lines(self._state, "The conversations before them differ too.", width)
         return lines
 
     def close(self) -> None:
         self._mark({})
 
     def _find(self, replies: list[Reply]) -> Divergence | None:
-        settled = self._found and all(side.token for side in self._found.sides)
-        signature = [
-            (reply, reply.running, 0 if settled else len(reply.tokens)) for reply in replies
-        ]
+        final = self._divergence and all(side.token for side in self._divergence.sides)
+        signature = [(reply, reply.running, 0 if final else len(reply.tokens)) for reply in replies]
         if signature != self._signature:
             self._signature, found = (
                 signature,
@@ -157,23 +160,25 @@ class Disagreement:
             )
             pairs = list(zip(replies, found.sides, strict=True)) if found else []
             if any(reply.running and side.token is None for reply, side in pairs):
-                found, pairs = None, []  # it is only behind the others
-            self._found = found
+                found, pairs = None, []  # a running reply has not got this far yet
+            self._divergence = found
             self._mark({reply: side.at for reply, side in pairs})
-        return self._found
+        return self._divergence
 
-    def _mark(self, disputed: dict[Reply, int]) -> None:
-        if disputed != self._state.disputed:
-            self._state.disputed = disputed
+    def _mark(self, first_differences: dict[Reply, int]) -> None:
+        if first_differences != self._state.first_differences:
+            self._state.first_differences = first_differences
             self._marks_moved()
 
     def _cell(self, side: Side, other: Side, number: int) -> Span:
-        styles, offer = self._state.styles, side.offers[number]
+        styles, candidate = self._state.styles, side.offers[number]
         if side.token is None or other.token is None:
             return Span("–", styles.muted)
-        if offer is None:
+        if candidate is None:
             listed = len(side.token.top)
             return Span(f"outside its top {listed}" if listed else "unknown", styles.muted)
-        own_words = f" for {spell_out(offer.text)}" * (offer.text != other.token.text)
-        text = format_percent(math.exp(offer.logprob)) + own_words
-        return Span(text, styles.ramp[ramp_step(offer.logprob)])
+        own_words = (
+            f" for {spell_out(candidate.text)}" if candidate.text != other.token.text else ""
+        )
+        text = format_percent(math.exp(candidate.logprob)) + own_words
+        return Span(text, styles.ramp[ramp_step(candidate.logprob)])

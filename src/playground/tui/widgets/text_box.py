@@ -10,6 +10,8 @@ from playground.tui.compat import PatchedTextArea, pasted_text
 
 
 class TextBox(PatchedTextArea):
+    """The multi-line editor of the prompt box and the edit dialog."""
+
     def __init__(self, text: str = "") -> None:
         super().__init__(text, highlight_cursor_line=False)
         self.cursor_blink = False  # an idle app should draw nothing
@@ -25,10 +27,11 @@ class TextBox(PatchedTextArea):
         return Text(printable(self.document.get_line(line_index)), end="", no_wrap=True)
 
     def rewrite(self, text: str) -> None:
-        """As one step that can be undone."""
+        """Replace the whole text, as one step that can be undone."""
         self.replace(text, (0, 0), self.document.end, maintain_selection_offset=False)
 
     def write(self, text: str) -> None:
+        """Insert text at the cursor, in place of any selection."""
         self.replace(text, *self.selection, maintain_selection_offset=False)
 
     def action_new_line(self) -> None:
