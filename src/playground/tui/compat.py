@@ -82,6 +82,8 @@ class PatchedApp(App[None]):
         await super().on_event(event)
 
     def on_notify(self) -> None:
+        if not self.screen_stack:  # the app is shutting down
+            return
         # Textual leaves a toast's holder behind, unless the toast's own timer removes it.
         for holder in self.screen.query("ToastHolder"):
             if holder.is_mounted and not holder.children:
