@@ -51,29 +51,55 @@ def check(workbench):
             assert own == "".join(f"<{name}:{n}>" for n in range(own.count("<")))
 
 
-async def memory_at_rest(user):
+async def let_requests_arrive(workbench, server, cycle):
+    """Wait in two cycles of three, or a slow machine would cancel most requests unsent."""
+
+    def arrived():
+        bodies = (post.body for post in server.posts if post.body)  # some are cancelled midway
+        seen = {(body["model"], body["seed"]) for body in bodies}
+        return all(
+            (reply.model.name, reply.request.params["seed"]) in seen
+            for reply in (pane.busy_with for pane in workbench.enabled if pane.running)
+            if reply.model.provider == "lab"
+        )
+
+    if cycle % 3:
+        await until(arrived)
+
+
+def count_alive(kind):
+    # asyncio keeps a cancelled timeout, with its request's context, while an earlier timer is set.
+    for timer in asyncio.get_running_loop()._scheduled:
+        if timer.cancelled():
+            timer._context = None
+    gc.collect()
+    return sum(type(thing) is kind for thing in gc.get_objects())
+
+
+async def memory_at_rest(user, replies_before):
+    """Start a new conversation, wait for every reply to be freed, and measure what is left."""
     await user.main.action_perform("afresh")
-    await user.workbench.wait()
+    await user.wait_for_replies()
     recorder = user.app.state.recorder
     await recorder.save()
     user.app.clear_notifications()
+    for widget in user.main.query("*"):
+        widget.call_later(lambda: None)  # each keeps its last message, which may lead to a reply
     await user.wait_until_idle()
-    # A pending save holds on to the pane that asked for it.
+    # A pending save keeps the pane that asked for it.
     await until(lambda: not (recorder._timer or recorder._tasks))
-    await user.wait_until_idle()
     grid = user.main.grid
     assert list(grid.displayed_children) == grid.views  # asking drops Textual's stale copy
-    gc.collect()
-    things = gc.get_objects()
+    await until(lambda: count_alive(Reply) <= replies_before)
     assert [task for task in asyncio.all_tasks() if "Pane." in repr(task)] == []
-    replies, views = (sum(type(thing) is kind for thing in things) for kind in (Reply, PaneView))
-    widgets = len(user.main.query("*")) - len(grid.query("*"))
-    return psutil.Process().memory_info().rss, replies, views, widgets
+    views, widgets = count_alive(PaneView), len(user.main.query("*")) - len(grid.query("*"))
+    return psutil.Process().memory_info().rss, views, widgets
 
 
 async def test_soak(server, open_app):
     server.script("/v1/chat/completions", unruly)
     dice, names, process = random.Random(6), count(), psutil.Process()
+    replies_before = count_alive(Reply)
     async with open_app("lab:a", "lab:b", "demo:bigram", history=True, max_tokens=9) as user:
         workbench, main = user.workbench, user.main
 
@@ -104,6 +130,7 @@ async def test_soak(server, open_app):
             workbench.params["seed"] = cycle
             main.grid.focus_pane(dice.choice(workbench.panes))
             await dice.choice([run, lambda: press("run_again")])()
+            await let_requests_arrive(workbench, server, cycle)
             await asyncio.sleep(dice.random() / 50)
             await (resize if cycle % 20 == 0 else dice.choice(steps))()
             check(workbench)
@@ -112,12 +139,12 @@ async def test_soak(server, open_app):
                 for pane in workbench.panes:
                     pane.enabled = True
             if cycle % 250 == 249:
-                memory.append(await memory_at_rest(user))
-        size, replies, views, widgets = (
+                memory.append(await memory_at_rest(user, replies_before))
+        size, views, widgets = (
             last - first for first, last in zip(memory[1], memory[-1], strict=True)
         )
         # Freed room in the heap can hide growth in size, so objects are counted too.
-        assert (size < 20e6, replies < 1, views < 5, widgets < 30) == (True,) * 4, memory
+        assert (size < 20e6, views < 5, widgets < 30) == (True,) * 3, memory
         assert len(server.posts) > CYCLES / 2
         port = server.server_port
         await until(
