@@ -50,7 +50,7 @@ async def test_attempts_keep_their_settings_and_what_followed_them(talk, server)
     await talk.wait()
     assert sent(server, "b") == ["uno"]
     assert [turn.reply.request.params.get("seed") for turn in tree.path] == [4]
-    tree.flip(tree.path[0], -1)
+    tree.show_sibling(tree.path[0], -1)
     assert [(t.prompt, t.reply.request.params.get("seed")) for t in tree.path] == [
         ("one", None),
         ("two", None),
@@ -63,7 +63,7 @@ async def test_adopting_gives_all_panes_one_history_and_loses_none(talk, server)
     conversation.adopt(talk, first, first.tree.current)
     await say(talk, "two")
     assert sent(server, "b") == ["one", "a1 and so", "two"]
-    assert second.tree.flip(second.tree.path[0], 1).reply.text == "b1 and so"
+    assert second.tree.show_sibling(second.tree.path[0], 1).reply.text == "b1 and so"
 
 
 async def test_a_turn_without_a_reply_is_left_out_and_announced(server, bench):
@@ -81,12 +81,12 @@ async def test_a_server_continues_through_a_prefill_and_the_prefix_keeps_its_fig
     workbench = bench("lab:m")
     workbench.prefill = "So: "
     before, pane = await ask(workbench), workbench.panes[0]
-    after = branching.go_on(workbench, pane, pane.tree.current).reply
+    after = branching.continue_reply(workbench, pane, pane.tree.current).reply
     await workbench.wait()
     assert sent(server, "m") == ["Hi", "So: One two"]
     assert (after.text, list(after.tokens)[:2]) == ("One two three", list(before.tokens))
     with pytest.raises(UsageError, match="ended this reply itself"):
-        branching.go_on(workbench, pane, pane.tree.current)
+        branching.continue_reply(workbench, pane, pane.tree.current)
 
 
 async def test_branching_on_a_server(talk, server):
@@ -102,8 +102,8 @@ async def test_branching_on_a_server(talk, server):
     assert (typed.reply.tokens[2].text, typed.reply.tokens[2].logprob) == (" mine", None)
     points = [pane.tree.branch_points(turn) for turn in (original, picked, typed)]
     assert points == [{1, 2}, {1}, {1, 2}]
-    assert pane.tree.flip(typed, 1, at=2) is original
-    assert pane.tree.flip(original, 1, at=2) is typed
+    assert pane.tree.show_sibling(typed, 1, at=2) is original
+    assert pane.tree.show_sibling(original, 1, at=2) is typed
 
 
 async def test_a_fork_reaches_every_pane_and_one_that_cannot_says_so(talk, server, bench):

@@ -63,14 +63,14 @@ def main(argv: Sequence[str]) -> int:
     prompt = read_prompt(arguments.file) if arguments.file else ""
     if not sys.stdin.isatty():
         raise UsageError("The app needs a terminal. In a script, use playground run.")
-    recorder, welcome = resume(arguments, workbench, config.history and not arguments.no_history)
+    recorder, startup = resume(arguments, workbench, config.history and not arguments.no_history)
     if not workbench.panes:
         for model in workbench.registry.starters():
             workbench.add(model)
     apply_settings(arguments, config, workbench)
     if prompt:  # the draft is then one press of ↑ away
-        welcome.earlier, welcome.draft = welcome.draft, prompt
-    app.state.recorder, app.state.welcome = recorder, welcome
+        startup.earlier, startup.draft = startup.draft, prompt
+    app.state.recorder, app.state.startup = recorder, startup
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     gc.enable()

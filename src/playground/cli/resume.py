@@ -14,7 +14,7 @@ from playground.tui.state import Startup
 def resume(
     arguments: argparse.Namespace, workbench: Workbench, saves: bool
 ) -> tuple[Recorder | None, Startup]:
-    history, welcome = open_history(), Startup()
+    history, startup = open_history(), Startup()
     slot = SessionSlot(history.database)
     recorder = Recorder(workbench, history, slot) if saves else None
 
@@ -36,21 +36,21 @@ def resume(
             reopen(number)
     try:
         if not saves or (saved := slot.take()) is None:
-            return recorder, welcome
-        welcome.draft, named = saved.draft, [pane.model for pane in workbench.panes]
-        welcome.stale = saved.tidy and bool(saved.draft) and not arguments.file
+            return recorder, startup
+        startup.draft, named = saved.draft, [pane.model for pane in workbench.panes]
+        startup.stale = saved.clean_exit and bool(saved.draft) and not arguments.file
         before = [pane.model for pane in saved.lineup.panes] if saved.lineup else []
         same = set(named) <= set(before) if arguments.lineup is None else named == before
-        cut_off = not saved.tidy and arguments.open is None and same
+        cut_off = not saved.clean_exit and arguments.open is None and same
         if saved.lineup and (cut_off or not named) and not arguments.sweep:
             workbench.line_up(saved.lineup)
             if cut_off and saved.comparison:
                 reopen(saved.comparison)
-                welcome.news = "playground was cut off last time. This is where you were."
-        elif not saved.tidy and saved.comparison and arguments.open is None:
-            welcome.news = (
+                startup.news = "playground was cut off last time. This is where you were."
+        elif not saved.clean_exit and saved.comparison and arguments.open is None:
+            startup.news = (
                 f"The conversation that was cut off is entry {saved.comparison} of history."
             )
     except UsageError as error:
-        welcome.warning = str(error)
-    return recorder, welcome
+        startup.warning = str(error)
+    return recorder, startup

@@ -116,7 +116,7 @@ class ConversationTree:
     def attempts(self, turn: Turn) -> Sequence[Turn]:
         return self.children(turn.parent)
 
-    def flip(self, turn: Turn, by: int, at: int | None = None) -> Turn:
+    def show_sibling(self, turn: Turn, by: int, at: int | None = None) -> Turn:
         """Show a neighbouring attempt. At a branch point, only those that part there count."""
         attempts = self.attempts(turn)
         if at in self.branch_points(turn):
@@ -128,7 +128,7 @@ class ConversationTree:
         self.show(other)
         return other
 
-    def take_up(self, turn: Turn | None) -> Turn | None:
+    def copy_path(self, turn: Turn | None) -> Turn | None:
         """Copy another tree's conversation up to `turn`, where this one lacks it, and show it."""
         own = None
         for other in turn.lineage if turn else ():

@@ -14,7 +14,7 @@ from playground.core.text import excerpt, format_bytes, spell_out
 # A reply that came in one read has no speed to speak of.
 _SHORTEST_TIMED_S = 0.002
 _NARROW = 22
-WHOLE_ENOUGH = 0.9
+MIN_SCORE_COVERAGE = 0.9
 """A score that rates less of its text than this is no fair match for another."""
 
 
@@ -45,7 +45,7 @@ def _place(setting: tuple[str, object]) -> int:
     return list(PARAMS).index(setting[0])
 
 
-def telling_words(tree: ConversationTree, turn: Turn) -> tuple[list[str], list[str]]:
+def differing_settings(tree: ConversationTree, turn: Turn) -> tuple[list[str], list[str]]:
     """Return the settings in which `turn` differs from the attempts beside it, then the rest."""
     attempts = tree.attempts(turn)
     place = attempts.index(turn)
@@ -73,7 +73,7 @@ def place_words(tree: ConversationTree, turn: Turn) -> str:
 def score_words(reply: Reply) -> str:
     if reply.bits_per_byte is None:
         return ""
-    part = f" ({reply.coverage:.0%} rated)" if reply.coverage < WHOLE_ENOUGH else ""
+    part = f" ({reply.coverage:.0%} rated)" if reply.coverage < MIN_SCORE_COVERAGE else ""
     return f"{reply.bits_per_byte:.3f} bits/byte{part}"
 
 

@@ -17,7 +17,7 @@ from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
 
-def can_go_on(reply: Reply) -> bool:
+def can_continue(reply: Reply) -> bool:
     cut_short = reply.finish_reason is FinishReason.LENGTH or reply.status is not Status.COMPLETED
     return (
         cut_short
@@ -32,12 +32,12 @@ def check_can_resume(pane: Pane, turn: Turn) -> None:
         raise UsageError(why)
 
 
-def go_on(workbench: Workbench, pane: Pane, turn: Turn) -> Turn:
+def continue_reply(workbench: Workbench, pane: Pane, turn: Turn) -> Turn:
     _check_asked(turn)
     reply = turn.reply
     if reply.running:
         raise UsageError("This reply is still being written.")
-    if not can_go_on(reply):
+    if not can_continue(reply):
         why = "The model ended this reply itself" if reply.tokens else "This reply has no text"
         raise UsageError(f"{why}, so there is nothing to continue.")
     # The limit may have fallen inside a character, which is then written again, whole.
@@ -77,7 +77,7 @@ def fork(workbench: Workbench, source: Pane, turn: Turn, at: int) -> None:
             pane.run(_resumed(workbench, pane, turn, at, Origin.FORKED, None))
             continue
         reply = _empty_reply(workbench, pane, turn, Continuation(forced=prefix))
-        pane.run(Turn(reply, pane.tree.take_up(turn.parent), Origin.FORKED))
+        pane.run(Turn(reply, pane.tree.copy_path(turn.parent), Origin.FORKED))
 
 
 def _resume(

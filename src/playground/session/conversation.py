@@ -59,14 +59,14 @@ def adopt(workbench: Workbench, source: Pane, turn: Turn) -> None:
     for pane in workbench.enabled:
         if pane is not source:
             pane.cancel()
-        pane.tree.take_up(turn)
+        pane.tree.copy_path(turn)
         workbench.announce(pane)
 
 
 def ask_alike(workbench: Workbench, panes: Iterable[Pane], turn: Turn) -> None:
     """Give each of `panes` the prompt of `turn`, after the same conversation."""
     for pane in panes:
-        ask(workbench, pane, turn.message, pane.tree.take_up(turn.parent))
+        ask(workbench, pane, turn.message, pane.tree.copy_path(turn.parent))
 
 
 def last_prompt(workbench: Workbench) -> str | None:

@@ -22,7 +22,7 @@ class ParameterScope:
     def values(self) -> Mapping[str, Value]:
         return self.workbench.params_for(self.pane) if self.pane else self.workbench.params
 
-    def take_all(self, params: Mapping[str, Value]) -> None:
+    def replace_all(self, params: Mapping[str, Value]) -> None:
         """Set these values, and unset all others."""
         if self.pane:
             self.pane.overrides = {**dict.fromkeys(self.workbench.params), **params}

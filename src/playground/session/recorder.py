@@ -82,14 +82,14 @@ class Recorder:
             self._workbench.start_afresh()
         await self.ask(lambda history: history.delete(number))
 
-    async def save(self, tidy: bool = False) -> None:
+    async def save(self, clean_exit: bool = False) -> None:
         async with self._saving:
             try:
                 try:
-                    await self._save_all(tidy)
+                    await self._save_all(clean_exit)
                 except DamageError as error:
                     self._begin_again(error)
-                    await self._save_all(tidy)
+                    await self._save_all(clean_exit)
             except Exception as error:  # history may fail, but never the app
                 cause = error if isinstance(error, UsageError) else f"{ModelError.wrap(error)}."
                 if not self.problem:
@@ -102,13 +102,13 @@ class Recorder:
                     self.problem = ""
                     self.warn("History works again, and has caught up.")
 
-    async def aclose(self, tidy: bool = True) -> None:
-        """Save and close. `tidy` is false if the user did not choose to stop, and wants it back."""
+    async def aclose(self, clean_exit: bool = True) -> None:
+        """Save and close. Unless it is a `clean_exit`, the next start brings it all back."""
         self._closed = True
         if self._timer:
             self._timer.cancel()
         await asyncio.gather(*self._tasks)
-        await self.save(tidy)
+        await self.save(clean_exit)
         await self._on_thread(self.history.database.close)
         if self._slot:
             self._slot.release()
@@ -136,12 +136,12 @@ class Recorder:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _save_all(self, tidy: bool) -> None:
+    async def _save_all(self, clean_exit: bool) -> None:
         while self._replaced:
             await self._save_one(*self._replaced[0])
             del self._replaced[0]
         await self._save_one(self.tracker, self._workbench.comparison)
-        state = (self._workbench.lineup, self.draft(), self.number, tidy)
+        state = (self._workbench.lineup, self.draft(), self.number, clean_exit)
         if (slot := self._slot) and state != self._slot_saved:
             await self._on_thread(lambda: slot.save(*state))
             self._slot_saved = state

@@ -100,7 +100,7 @@ class Workbench:
     def duplicate(self, pane: Pane) -> Pane:
         twin = self.add(replace(pane.setup, enabled=True), after=pane)
         last = pane.tree.current
-        twin.tree.take_up(last.parent if last and last.reply.running else last)
+        twin.tree.copy_path(last.parent if last and last.reply.running else last)
         return twin
 
     def replace(self, pane: Pane, model: ModelRef) -> Pane:

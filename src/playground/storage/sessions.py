@@ -19,7 +19,7 @@ class SavedSession(NamedTuple):
     lineup: Lineup | None
     draft: str
     comparison: int | None
-    tidy: bool
+    clean_exit: bool
     """Whether the user quit, rather than being cut off."""
 
 
@@ -39,18 +39,18 @@ class SessionSlot:
         self._number = next(number for number in chain(rows, count(1)) if self._claim(number))
         if self._number not in rows:
             return None
-        table, draft, comparison, tidy = rows[self._number]
+        table, draft, comparison, clean_exit = rows[self._number]
         lineup = None
         with suppress(UsageError, msgspec.DecodeError):  # the draft is still worth having
             lineup = read_lineup(Section(msgspec.json.decode(table, type=dict)))
-        return SavedSession(lineup, draft, comparison, bool(tidy))
+        return SavedSession(lineup, draft, comparison, bool(clean_exit))
 
-    def save(self, lineup: Lineup, draft: str, comparison: int | None, tidy: bool) -> None:
+    def save(self, lineup: Lineup, draft: str, comparison: int | None, clean_exit: bool) -> None:
         if self._lock is None:
             self.take()
         table = msgspec.json.encode(lineup_table(lineup))
         with self._database.transaction(write=True) as db:
-            values = (self._number, time.time(), tidy, comparison, table, draft)
+            values = (self._number, time.time(), clean_exit, comparison, table, draft)
             db.execute("REPLACE INTO desks VALUES (?, ?, ?, ?, ?, ?)", values)
 
     def release(self) -> None:

@@ -6,26 +6,25 @@ import signal
 from contextlib import suppress
 from typing import ClassVar
 
-from textual import events
 from textual.app import App
 from textual.binding import Binding, BindingType
-from textual.driver import Driver
 from textual.screen import Screen
 from textual.theme import Theme
 
 from playground.config.settings import Config
 from playground.session.workbench import Workbench
 from playground.tui import editor
+from playground.tui.compat import PatchedApp
 from playground.tui.keymap import ACTIONS, Keymap
 from playground.tui.screens.main import MainScreen
 from playground.tui.state import AppState
 from playground.tui.styles import Styles
 from playground.tui.themes import Themes
 
-_CATCH_UP_S = 0.5
 
+class PlaygroundApp(PatchedApp, inherit_bindings=False):
+    """The terminal app: it owns the shared state, the theme and the signal handlers."""
 
-class PlaygroundApp(App[None], inherit_bindings=False):
     TITLE = "playground"
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False  # ours shows keys, and starts faster
@@ -44,14 +43,6 @@ class PlaygroundApp(App[None], inherit_bindings=False):
         self.theme = theme.name
         self.state = AppState(workbench, config, Keymap(config.keys), styles)
 
-    def get_driver_class(self) -> type[Driver]:
-        standard = super().get_driver_class()
-        if standard.__name__ != "LinuxDriver":
-            return standard
-        from playground.tui import compat
-
-        return compat.Driver
-
     def get_default_screen(self) -> Screen[None]:
         self._main = MainScreen(self.state)
         return self._main
@@ -62,41 +53,30 @@ class PlaygroundApp(App[None], inherit_bindings=False):
             for name in ("SIGINT", "SIGTERM", "SIGHUP"):
                 with suppress(NotImplementedError, AttributeError):  # not on Windows
                     loop, number = asyncio.get_running_loop(), getattr(signal, name)
-                    loop.add_signal_handler(number, self._stop, number)
+                    loop.add_signal_handler(number, self._exit_on_signal, number)
 
     async def on_unmount(self) -> None:
         self.state.workbench.cancel_all()
         if recorder := self.state.recorder:
-            await recorder.aclose(tidy=self.return_code == 0)
+            await recorder.aclose(clean_exit=self.return_code == 0)
         await self.state.workbench.aclose()
-
-    async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key) and not event.is_forwarded:
-            await self._let_focus_catch_up()
-        await super().on_event(event)
-
-    def on_notify(self) -> None:
-        """Textual leaves a toast's holder behind, unless the toast's own timer removes it."""
-        for holder in self.screen.query("ToastHolder"):
-            if holder.is_mounted and not holder.children:
-                holder.remove()
 
     async def action_pick_theme(self) -> None:
         from playground.tui.dialogs.theme_picker import ThemePicker
 
-        before = (self.current_theme, self.state.styles)
+        original = (self.current_theme, self.state.styles)
 
         def picked(name: str | None) -> None:
             if name is None:
-                self._wear(*before)
-            elif name != before[0].name:
+                self._apply_theme(*original)
+            elif name != original[0].name:
                 self.notify(f'To start with it, put theme = "{name}" in the config.', markup=False)
 
-        themes = await asyncio.to_thread(self._find_themes)  # afresh, for a file just written
-        self.push_screen(ThemePicker(themes, self.theme, self._wear), picked)
+        themes = await asyncio.to_thread(self._find_themes)  # again: a file may be new
+        self.push_screen(ThemePicker(themes, self.theme, self._apply_theme), picked)
 
-    def _stop(self, number: int) -> None:
-        """Leave the terminal as we found it. A ctrl+c in the user's editor is not meant for us."""
+    def _exit_on_signal(self, number: int) -> None:
+        """Exit cleanly on a signal, except for a ctrl+c that was typed in the user's editor."""
         editors = [worker for worker in self.workers if worker.group == editor.GROUP]
         if not editors:
             self.exit(return_code=128 + number)
@@ -108,15 +88,8 @@ class PlaygroundApp(App[None], inherit_bindings=False):
     def _find_themes(self) -> Themes:
         return Themes(self.console.color_system == "truecolor", self.no_color)
 
-    def _wear(self, theme: Theme, styles: Styles) -> None:
+    def _apply_theme(self, theme: Theme, styles: Styles) -> None:
         self.register_theme(theme)
         self.theme, self.state.styles = theme.name, styles
         self.mutate_reactive(App.theme)  # its file may have changed under the same name
         self._main.repaint()
-
-    async def _let_focus_catch_up(self) -> None:
-        """Keys that arrive together act in order: enter may not overtake the text before it."""
-        caught_up = asyncio.Event()
-        if self.focused and self.focused.call_later(caught_up.set):
-            with suppress(TimeoutError):
-                await asyncio.wait_for(caught_up.wait(), _CATCH_UP_S)

@@ -42,7 +42,8 @@ def _command(name: str, where: Where, keys: str, description: str, function: str
 _TABLE = (
     Action("run_again", Where.ANYWHERE, "ctrl+r", "Run the last prompt again"),
     _command("edit", Where.ANYWHERE, "f9", "Edit an earlier prompt, and run it", "turns:edit"),
-    _command("afresh", Where.ANYWHERE, "ctrl+l", "Start a new conversation", "turns:afresh"),
+    _command("afresh", Where.ANYWHERE, "ctrl+l", "Start a new conversation",
+             "turns:new_conversation"),
     Action("add_pane", Where.ANYWHERE, "ctrl+n", "Add a pane"),
     Action("next_area", Where.ANYWHERE, "tab", "Go to the next pane or area", "cycle(1)"),
     Action("previous_area", Where.ANYWHERE, "shift+tab", "Go to the previous one", "cycle(-1)"),
@@ -72,7 +73,8 @@ _TABLE = (
 
     Action("cancel", Where.PANE, "x,escape", "Cancel this pane"),
     Action("run_pane", Where.PANE, "r", "Regenerate: run this pane again"),
-    _command("continue", Where.PANE, "g", "Continue a reply that was cut short", "turns:go_on"),
+    _command("continue", Where.PANE, "g", "Continue a reply that was cut short",
+             "turns:continue_reply"),
     _command("earlier_attempt", Where.PANE, "left_square_bracket",
              "Show the previous attempt or branch", "turns:earlier"),
     _command("later_attempt", Where.PANE, "right_square_bracket",

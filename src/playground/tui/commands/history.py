@@ -1,4 +1,4 @@
-"""Commands that keep things, and bring them back."""
+"""Commands that open the history, export and presets dialogs."""
 
 import asyncio
 from pathlib import Path
@@ -40,6 +40,6 @@ def presets(screen: MainScreen) -> None:
             workbench.line_up(choice)
             await screen.show_other_panes()
         else:
-            scope.take_all(choice)
+            scope.replace_all(choice)
 
     screen.ask(PresetsDialog(screen.state.config, scope), use)

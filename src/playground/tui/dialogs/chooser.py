@@ -14,9 +14,10 @@ from textual.widgets.option_list import Option
 from playground.core.errors import UsageError
 from playground.core.text import one_line, printable
 from playground.tui.background import start_latest
+from playground.tui.compat import wait_for_workers
 from playground.tui.dialogs.dialog import Dialog
-from playground.tui.sidebar.controls import text_input
 from playground.tui.widgets.bar import clip
+from playground.tui.widgets.text_input import text_input
 
 Result = TypeVar("Result")
 
@@ -24,14 +25,16 @@ _MOST_SHOWN = 200
 
 
 class Item(NamedTuple):
+    """One entry of a chooser's list."""
+
     label: str
     aside: str = ""
     detail: str = ""
-    """A second row."""
+    """Text for a second row, under the label."""
 
 
 def match_rank(query: str, text: str) -> tuple[int, int] | None:
-    """Lower is better: whole words first, then letters in order. None if it does not match."""
+    """Return a sort key that puts whole words before scattered letters, or None for no match."""
     words, text = query.lower().split(), text.lower()
     if all(word in text for word in words):
         return 0, sum(text.index(word) for word in words)
@@ -43,6 +46,8 @@ def match_rank(query: str, text: str) -> tuple[int, int] | None:
 
 
 class Chooser(Dialog[Result]):
+    """A dialog with a search field above a list. Subclasses define `items` and `accept`."""
+
     HINTS: ClassVar[str] = "↑↓ choose · enter accept · esc close"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "accept", priority=True),
@@ -59,25 +64,33 @@ class Chooser(Dialog[Result]):
         self._list = OptionList(compact=True)
         self._list.can_focus = False
         self._message = Static(id="message")
-        self._listed: str | None = None
+        self._error = ""
+        self._listed_query: str | None = None
         self._first: str | None = None
-        """What to highlight until something is typed."""
+        """The id of the item to highlight until something is typed."""
 
     def items(self, query: str) -> Mapping[str, Item]:
-        """What to offer for `query`, in order, by id."""
+        """Return the items to list for `query`, in order, keyed by id."""
         raise NotImplementedError
 
     def accept(self, chosen: str | None, query: str) -> None:
+        """Act on the chosen item's id, which is None if the list is empty."""
         raise NotImplementedError
 
-    def remark(self, query: str) -> str:
+    def status_message(self, query: str) -> str:
+        """Return the message to show above the list when there is no error."""
         return ""
 
     def search_for(self, query: str) -> None:
         self._input.value = query
         self._input.cursor_position = len(query)
 
-    def complain(self, text: str) -> None:
+    def show_error(self, text: str) -> None:
+        """Show an error or a question above the list, until the query changes."""
+        self._error = text
+        self._show_message(text)
+
+    def _show_message(self, text: str) -> None:
         self._message.update(Content(printable(text)))
         self._message.display = bool(text)
 
@@ -91,24 +104,28 @@ class Chooser(Dialog[Result]):
         self.call_after_refresh(self.refill)
 
     async def on_input_changed(self) -> None:
-        await self.typed()
+        await self._query_changed()
 
-    async def typed(self) -> None:
-        await self.settled()
+    async def _query_changed(self) -> None:
+        await self.current_choice()
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.accept(event.option.id, self._input.value)
 
     async def action_list(self, action: str) -> None:
-        await self.settled()
+        await self.current_choice()
         await self._list.run_action(action)
 
     async def action_accept(self) -> None:
-        self.accept(await self.settled(), self._input.value)
+        chosen = await self.current_choice()
+        running = set(self.workers)
+        self.accept(chosen, self._input.value)
+        # A worker may be about to close the dialog, and the next key is meant for what follows.
+        await wait_for_workers(set(self.workers) - running)
 
-    async def settled(self) -> str | None:
-        """What is highlighted, once the list has caught up with the typing."""
-        if self._input.value != self._listed:
+    async def current_choice(self) -> str | None:
+        """Bring the list up to date with the query, and return the highlighted item's id."""
+        if self._input.value != self._listed_query:
             self.refill()
         return self._highlighted
 
@@ -117,19 +134,22 @@ class Chooser(Dialog[Result]):
         return self._list.highlighted_option.id if self._list.highlighted_option else None
 
     def refill(self) -> None:
+        """Rebuild the list for the current query."""
         # More items may come while the user is moving down the list.
         kept = (
             self._highlighted
-            if self._input.value == self._listed and self._list.highlighted
+            if self._input.value == self._listed_query and self._list.highlighted
             else None
         )
-        if self._first and not self._input.value and self._listed is None:
+        if self._first and not self._input.value and self._listed_query is None:
             kept = self._first
-        self._listed = self._input.value
-        every = list(self.items(self._listed.strip()).items())
+        if self._input.value != self._listed_query:
+            self._error = ""
+        self._listed_query = self._input.value
+        every = list(self.items(self._listed_query.strip()).items())
         place = next((at for at, (name, _) in enumerate(every) if name == kept), 0)
         items = dict(every[max(0, place + 1 - _MOST_SHOWN) :][:_MOST_SHOWN])
-        self.complain(self.remark(self._listed.strip()))
+        self._show_message(self._error or self.status_message(self._listed_query.strip()))
         self._list.set_options(Option(self._row(item), id=name) for name, item in items.items())
         if items:
             self._list.highlighted = list(items).index(kept) if kept in items else 0
@@ -144,7 +164,7 @@ class Chooser(Dialog[Result]):
 
 
 class Menu(Chooser[Result]):
-    """A fixed list."""
+    """A chooser over a fixed list of options."""
 
     def __init__(self, title: str, options: Sequence[tuple[Item, Result]], first: int = 0) -> None:
         super().__init__(title, "Search")
@@ -152,7 +172,7 @@ class Menu(Chooser[Result]):
         self._first = str(first)
 
     def items(self, query: str) -> Mapping[str, Item]:
-        return narrowed({str(n): item for n, (item, _) in enumerate(self._options)}, query)
+        return filter_items({str(n): item for n, (item, _) in enumerate(self._options)}, query)
 
     def accept(self, chosen: str | None, query: str) -> None:
         if chosen:
@@ -160,66 +180,69 @@ class Menu(Chooser[Result]):
 
 
 class Finder(Chooser[Result]):
-    """A list that takes a while to get, since it comes from the disk."""
+    """A chooser whose items are loaded in the background, such as from the disk."""
 
     def __init__(self, title: str, placeholder: str) -> None:
         super().__init__(title, placeholder)
         self._found: Mapping[str, Item] = {}
-        self._found_for: str | None = None
-        self._trouble = ""
+        self._found_query: str | None = None
+        self._find_error = ""
         self._confirming: object = None
 
     async def find(self, query: str) -> Mapping[str, Item]:
+        """Load the items for `query`, or raise `UsageError` to say why there are none."""
         raise NotImplementedError
 
     def items(self, query: str) -> Mapping[str, Item]:
         return self._found
 
-    def remark(self, query: str) -> str:
-        return self._trouble
+    def status_message(self, query: str) -> str:
+        return self._find_error
 
     async def on_mount(self) -> None:
-        await self.typed()
+        await self._query_changed()
 
-    async def typed(self) -> None:
-        if self._input.value != self._found_for:
-            start_latest(self, "finding", self.look_again)
+    async def _query_changed(self) -> None:
+        if self._input.value != self._found_query:
+            start_latest(self, "finding", self._reload)
 
-    async def look_again(self) -> None:
+    async def _reload(self) -> None:
         query = self._input.value
         try:
-            self._found, self._trouble = await self.find(query.strip()), ""
+            self._found, self._find_error = await self.find(query.strip()), ""
         except UsageError as error:
-            self._found, self._trouble = {}, str(error)
+            self._found, self._find_error = {}, str(error)
         if query == self._input.value:
-            self._found_for = query
+            self._found_query = query
             self.refill()
 
-    async def settled(self) -> str | None:
-        if self._input.value != self._found_for:
+    async def current_choice(self) -> str | None:
+        if self._input.value != self._found_query:
             self.workers.cancel_group(self, "finding")
-            await self.look_again()
+            await self._reload()
         return self._highlighted
 
     async def change(self, work: Awaitable[object]) -> None:
-        """Do something that alters the list."""
+        """Await work that alters the items, then reload them or show its error."""
         try:
             await work
         except UsageError as error:
-            self.complain(str(error))
+            self.show_error(str(error))
         else:
-            await self.look_again()
+            self.show_error("")
+            await self._reload()
 
-    def confirmed(self, deed: object, question: str) -> bool:
-        """True the second time in a row that it is asked."""
-        again, self._confirming = deed == self._confirming, deed
+    def confirmed(self, target: object, question: str) -> bool:
+        """Ask `question`, and return True when called for the same `target` twice in a row."""
+        again, self._confirming = target == self._confirming, target
         if again:
             self._confirming = None
-        self.complain("" if again else question)
+        self.show_error("" if again else question)
         return again
 
 
-def narrowed(items: Mapping[str, Item], query: str) -> dict[str, Item]:
+def filter_items(items: Mapping[str, Item], query: str) -> dict[str, Item]:
+    """Return the items whose labels match `query`, best first."""
     if not query:
         return dict(items)
     ranks = {name: rank for name, item in items.items() if (rank := match_rank(query, item.label))}

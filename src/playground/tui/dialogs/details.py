@@ -25,7 +25,7 @@ _LABEL_CELLS = 12
 class DetailsDialog(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(ACTIONS["copy"].keys, "copy", priority=True, id="copy"),
-        Binding(ACTIONS["details"].keys, "dismiss", id="details"),
+        Binding(ACTIONS["details"].keys, "dismiss", priority=True, id="details"),
     ]
 
     def __init__(self, state: AppState, reply: Reply) -> None:

@@ -43,21 +43,21 @@ class PresetsDialog(Finder[Choice]):
             self.run_worker(self._do(*chosen.split(" ", 2)), group="doing", exclusive=True)
 
     async def action_delete(self) -> None:
-        deed, noun, name = (await self.settled() or "  ").split(" ", 2)
+        verb, noun, name = (await self.current_choice() or "  ").split(" ", 2)
         question = f'Press ctrl+d again to delete the {noun} "{name}".'
-        if deed == "use" and self.confirmed((noun, name), question):
+        if verb == "use" and self.confirmed((noun, name), question):
             await self.change(self._tell(lambda: self._stores[noun].delete(name)))
 
-    async def _do(self, deed: str, noun: str, name: str) -> None:
+    async def _do(self, verb: str, noun: str, name: str) -> None:
         store = self._stores[noun]
         try:
-            if deed == "use":
+            if verb == "use":
                 self.dismiss(await asyncio.to_thread(store.load, name))
             else:
                 await self._tell(lambda: store.save(name, self._present[noun]))
                 self.dismiss()
         except UsageError as error:
-            self.complain(str(error))
+            self.show_error(str(error))
 
     async def _tell(self, work: Callable[[], str]) -> None:
         self.app.notify(printable(await asyncio.to_thread(work)), markup=False)

@@ -3,9 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
-from rich.highlighter import Highlighter
-from rich.text import Text
-from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
@@ -14,17 +11,17 @@ from textual.widgets import Input, Label
 
 from playground.core.errors import UsageError
 from playground.core.params import Kind, Param
-from playground.core.text import one_line
 from playground.session.parameter_scope import ParameterScope
 from playground.tui.keymap import Where, bindings
 from playground.tui.state import AppState
 from playground.tui.widgets.bar import Bar, Span, width_of
+from playground.tui.widgets.text_input import text_input
 
 LABEL_CELLS = 12
 
 
 class Adjusted(Message):
-    """A control has changed a setting, or has something new to say."""
+    """A control has changed a setting, or its explanation has changed."""
 
 
 class Control:
@@ -33,6 +30,7 @@ class Control:
     problem = ""
 
     def explain(self) -> str:
+        """Return the help text to show under the controls."""
         raise NotImplementedError
 
     def sync(self) -> None:
@@ -40,7 +38,7 @@ class Control:
 
 
 class Choice(Bar, Control, can_focus=True):
-    """A few options on one row."""
+    """A control that offers a few options on one row."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         binding
@@ -56,7 +54,7 @@ class Choice(Bar, Control, can_focus=True):
         choose: Callable[[int], None],
         explain: Callable[[], str],
     ) -> None:
-        """`options` gives their names, and the number of the one in force."""
+        """`options` returns the options' names and the index of the selected one."""
         super().__init__(state)
         self._label = label
         self._options = options
@@ -84,8 +82,8 @@ class Choice(Bar, Control, can_focus=True):
                 end -= 1
             else:
                 first += 1
-        before = [Span("‹", styles.muted, f"pick({first - 1})")] * (first > 0)
-        after = [Span("›", styles.muted, f"pick({end})")] * (end < len(chips))
+        before = [Span("‹", styles.muted, f"pick({first - 1})")] if first > 0 else []
+        after = [Span("›", styles.muted, f"pick({end})")] if end < len(chips) else []
         label = Span(
             self._label.ljust(LABEL_CELLS), styles.primary if self.has_focus else styles.text
         )
@@ -100,29 +98,8 @@ class Choice(Bar, Control, can_focus=True):
         self.action_pick((chosen + by) % len(names))
 
 
-class _Printable(Highlighter):
-    def highlight(self, text: Text) -> None:
-        text.plain = one_line(text.plain)
-
-
-class _Line(Input):
-    def _on_paste(self, event: events.Paste) -> None:
-        """Input would drop all but the first line."""
-        event.stop()
-        event.prevent_default()
-        text = event.text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\n")
-        self.replace(text, *self.selection)
-
-
-def text_input(placeholder: str) -> Input:
-    """One line, on which a pasted control character is shown and not obeyed."""
-    field = _Line(placeholder=placeholder, highlighter=_Printable(), compact=True)
-    field.cursor_blink = False
-    return field
-
-
 class Field(Horizontal, Control):
-    """Text that takes effect as it is typed."""
+    """A labelled text field whose value takes effect as it is typed."""
 
     def __init__(
         self,
@@ -160,7 +137,7 @@ class Field(Horizontal, Control):
         self.set_class(self.screen.focused is self.input, "-current")
 
     def reload(self) -> None:
-        """Drop what was typed, even if the value in force is the same as before."""
+        """Make the next `sync` discard what was typed, even if the setting has not changed."""
         self._known = None
 
     def action_unset(self) -> None:
@@ -202,7 +179,7 @@ def param_field(param: Param, scope: ParameterScope) -> Field:
 
 
 class ParamChoice(Choice):
-    """Shown only where a model has it."""
+    """A choice among a parameter's values, shown only if some model has that parameter."""
 
     def __init__(self, state: AppState, param: Param, scope: ParameterScope) -> None:
         super().__init__(

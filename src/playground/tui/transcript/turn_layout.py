@@ -10,12 +10,12 @@ from playground.core.reply import Reply
 from playground.core.request import Mode
 from playground.formatting.summary import (
     call_words,
+    differing_settings,
     download_words,
     message_words,
     origin_words,
     score_words,
     status_words,
-    telling_words,
 )
 from playground.session.pane import Pane
 from playground.tui.state import AppState
@@ -171,7 +171,7 @@ class TurnLayout:
             words.append(score_words(turn.reply))
         arrows = []
         if len(attempts) > 1:
-            words += chain(*telling_words(self._pane.tree, turn))
+            words += chain(*differing_settings(self._pane.tree, turn))
             arrows = [
                 Span("‹ ", styles.primary, "earlier_attempt"),
                 Span(f"{attempts.index(turn) + 1}/{len(attempts)}", styles.text, "tree"),
