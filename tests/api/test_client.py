@@ -3,8 +3,10 @@
 import asyncio
 import gc
 import json
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import playground
@@ -133,6 +135,19 @@ def test_a_failure_raises_with_what_had_come(client, server):
     with pytest.raises(playground.ModelError):
         seen += (token.text for token in client.stream("lab:m", "Hi"))
     assert seen == ["Half"]
+
+
+def test_a_failure_can_be_sent_to_another_process(client):
+    with pytest.raises(playground.ModelError) as raised:
+        client.generate("lab:absent", "Hi")
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert (copy.message, copy.reply.to_dict()) == (str(raised.value), raised.value.reply.to_dict())
+
+
+def test_text_out_of_numpy_is_text(python_client):
+    client, (text,) = python_client(history=True), np.array(["The keeper"])
+    client.generate("demo:bigram", [{"role": "user", "content": text}], system=text, stop=text)
+    assert titles() == ["The keeper"]
 
 
 def test_leaving_a_stream_or_dropping_it_closes_the_connection(client, server):

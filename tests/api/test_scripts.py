@@ -85,3 +85,37 @@ def test_the_examples_in_the_docs_run_and_print_what_they_say(home):
     promised = re.findall(r"^ *print\(.*\)  # (.*)$", code, re.MULTILINE)
     assert len(promised) > 3
     assert [line for line in promised if line not in output.splitlines()] == []
+
+
+def test_a_thread_may_use_a_client_after_the_main_one_has_ended(home):
+    code = """
+import threading, playground
+client = playground.Client()
+
+def work():
+    threading.main_thread().join()
+    print(client.generate("demo:bigram", "Hi", max_tokens=1).status)
+
+threading.Thread(target=work).start()
+"""
+    assert python(code, home).communicate() == ("completed\n", "")
+
+
+def test_a_forked_child_keeps_no_worker_alive_and_is_told_to_make_its_own_client(home):
+    code = """
+import os, playground
+client = playground.Client()
+client.generate("demo:bigram", "Hi", max_tokens=1)
+if os.fork() == 0:
+    try:
+        client.generate("demo:bigram", "Hi")
+    except playground.UsageError as error:
+        print(error)
+input()
+"""
+    script = python(code, home)
+    assert "another process" in script.stdout.readline()
+    (worker,) = workers(script.pid)
+    script.kill()
+    asyncio.run(until(lambda: ended(worker)))
+    script.communicate("\n")

@@ -43,9 +43,10 @@ def test_the_log_has_requests_retries_workers_and_tracebacks_but_no_key(server, 
 @pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)])
 def test_every_command_logs_the_traceback_behind_bad_usage(command, home):
     (home / "debug.log").write_text("earlier\n")
-    assert run(*command, "--log", "debug.log", "--no-such-flag").returncode == 2
+    flags = ["--no-such-flag", "--api-key=sk-mistaken", "--log", "debug.log"]
+    assert run(*command, *flags).returncode == 2
     log = (home / "debug.log").read_text()
-    assert log.startswith("earlier\n")
+    assert (log.startswith("earlier\n"), "sk-mistaken" in log) == (True, False)
     assert all(words in log for words in (playground.__version__, "Traceback", "--no-such-flag"))
 
 

@@ -17,6 +17,7 @@ from playground.core.conversation_tree import Turn
 from playground.core.errors import UsageError
 from playground.core.events import Token
 from playground.core.messages import Message
+from playground.core.request import Mode
 from playground.session.conversation import follow_up
 from playground.storage import run_rows
 from playground.storage.history import History, history_path
@@ -116,9 +117,9 @@ async def test_rename_and_delete(bench):
     say(workbench, "More", "words")
     await recorder.save()
     assert titles("drop") == ["'); DROP TABLE comparisons; --"]
-    assert await recorder.ask(History.prompts) == ["Secret", "More"]
+    assert await recorder.query(History.prompts) == ["Secret", "More"]
     await recorder.delete(1)
-    assert await recorder.ask(History.prompts) == []
+    assert await recorder.query(History.prompts) == []
     await recorder.aclose()
     assert titles() == titles("words") == []
     with pytest.raises(UsageError, match="no entry 1"):
@@ -215,7 +216,7 @@ async def test_a_search_that_is_cancelled_doubles_no_token(bench):
     recorder = recording(workbench)
     for turns in range(1, 6):
         say(workbench, "Hi", "a")
-        search = asyncio.create_task(recorder.ask(History.find))
+        search = asyncio.create_task(recorder.query(History.find))
         for _ in range(turns):
             await asyncio.sleep(0)
         search.cancel()
@@ -231,7 +232,7 @@ async def test_damage_that_a_search_finds_is_announced_and_what_is_open_saved_ag
     with closing(sqlite3.connect(history_path())) as db:
         db.execute("DROP TABLE requests")
     with pytest.raises(UsageError, match="damaged"):
-        await recorder.ask(History.prompts)
+        await recorder.query(History.prompts)
     await recorder.aclose()
     assert (len(recorder.warnings), titles()) == (1, ["Open"])
 
@@ -251,11 +252,13 @@ def prose(size):
     return " ".join(dice.choices([*words, *['"\n'] * 1000], k=size // 6))[:size] + "\n"
 
 
-@pytest.mark.parametrize("role", ["user", "system"])
+@pytest.mark.parametrize("role", ["user", "system", "prefill"])
 async def test_a_long_prompt_is_stored_once_however_many_turns_repeat_it(role, server, bench):
     server.script("m", chat_answer("Fine"))
     workbench, long = bench(*["lab:m"] * 4), prose(10**6)
     workbench.system = long if role == "system" else ""
+    workbench.prefill = long if role == "prefill" else ""
+    workbench.mode = Mode.COMPLETION if role == "prefill" else Mode.CHAT
     recorder = recording(workbench)
     for turn in range(20):
         follow_up(workbench, long if role == "user" and not turn else f"Turn {turn}")

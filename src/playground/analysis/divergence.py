@@ -18,7 +18,7 @@ class Side(NamedTuple):
     start: int
     """The byte at which that token starts."""
     offers: list[Alternative | None]
-    """For each reply, the alternative here that leads into its words, if one is listed."""
+    """For each reply, the alternative listed here that matches how that reply goes on, if any."""
 
 
 class Divergence(NamedTuple):

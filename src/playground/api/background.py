@@ -3,10 +3,33 @@
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+
+
+class _DaemonThreads(ThreadPoolExecutor):
+    """Runs each job on a daemon thread of its own.
+
+    The standard pool takes no work once the main thread has ended, and waits at exit for a job
+    that blocks. asyncio accepts only a subclass of it.
+    """
+
+    def submit(
+        self, function: Callable[..., Result], /, *arguments: Any, **named: Any
+    ) -> Future[Result]:
+        future: Future[Result] = Future()
+
+        def work() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(*arguments, **named))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        return future
 
 
 class BackgroundLoop:
@@ -17,6 +40,7 @@ class BackgroundLoop:
 
     def __init__(self, name: str) -> None:
         self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(_DaemonThreads())
         # A daemon, since Python waits for other threads before it runs the clean-up at exit.
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._thread.start()

@@ -74,17 +74,30 @@ def read_prompt(prompt: Prompt) -> tuple[list[Message], list[str]]:
             messages.append(as_message(given))
             continue
         try:
-            chat = msgspec.convert(given, _ChatMessage)
+            chat = msgspec.convert(_plain(given), _ChatMessage)
             messages.append(_read_message(chat))
             msgspec.json.encode(messages[-1])  # half of a surrogate pair could not be sent
         except (ValueError, TypeError, msgspec.ValidationError) as error:
             raise UsageError(f"Message {number} is not an OpenAI chat message: {error}.") from None
         if chat.role == "developer":
             notices.append("A developer message was sent as a system message.")
-        unknown = (key for key in given if given[key] and key not in _ChatMessage.__struct_fields__)
-        notices += (f'The "{key}" of a message was left out.' for key in unknown)
+        unknown = (key for key in given if key not in _ChatMessage.__struct_fields__)
+        notices += (
+            f'The "{key}" of a message was left out.' for key in unknown if _is_set(given[key])
+        )
     _check_tool_results(messages)
     return messages, list(dict.fromkeys(notices))
+
+
+def _plain(message: object) -> object:
+    """Return a message whose texts are of the type str itself, and not NumPy's."""
+    if not isinstance(message, Mapping):
+        return message
+    return {key: well_formed(v) if isinstance(v, str) else v for key, v in message.items()}
+
+
+def _is_set(value: object) -> bool:
+    return value is not None and not (isinstance(value, str | list | dict) and not value)
 
 
 def _read_message(chat: _ChatMessage) -> Message:

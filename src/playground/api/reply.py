@@ -11,7 +11,7 @@ from playground.core.messages import Message, TextPart
 from playground.core.params import plain_params
 from playground.core.reply_part import ReplyPart
 from playground.core.text import excerpt
-from playground.formatting.results import result_json, usage_of
+from playground.formatting.results import final_usage, result_json
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -38,7 +38,7 @@ class Reply:
 
     def __init__(self, reply: core.Reply) -> None:
         self._reply = reply
-        self._tokens: list[Token] = []
+        self._tokens: tuple[Token, ...] | None = None
 
     @property
     def model(self) -> str:
@@ -73,12 +73,11 @@ class Reply:
     @property
     def tokens(self) -> list[Token]:
         """The answer's tokens. Their texts, joined, equal `text`."""
-        tokens = self._reply.tokens
         if self._reply.running:
-            return list(tokens)
-        if len(self._tokens) != len(tokens):
-            self._tokens = list(tokens)
-        return self._tokens
+            return list(self._reply.tokens)
+        if self._tokens is None:
+            self._tokens = tuple(self._reply.tokens)
+        return list(self._tokens)
 
     @property
     def reasoning(self) -> str:
@@ -113,7 +112,7 @@ class Reply:
     @property
     def usage(self) -> Usage:
         """The counts of `prompt_tokens` and `completion_tokens`."""
-        return usage_of(self._reply)
+        return final_usage(self._reply)
 
     @property
     def timing(self) -> core.Timing:

@@ -66,6 +66,7 @@ class Job:
         """Whether the caller cancelled it, and so expects no more of it."""
         self.done = _uncancellable()
         """Set once the reply has ended and is saved."""
+        self._ended = threading.Event()
         self._runner = runner
         self._reply = reply
         self._call: Call | None = None
@@ -79,6 +80,11 @@ class Job:
             with suppress(RuntimeError):  # the loop has just closed, and cancelled it already
                 self._runner.loop.call(self._cancel_call)
 
+    def wait_for_end(self) -> None:
+        """Block until a reply that was cancelled has ended, which takes a moment."""
+        if self.cancelled and self._runner.loop.running:
+            self._ended.wait()
+
     @property
     def answer(self) -> TokenList:
         """The answer's tokens. It is a new list if what had come turns out to be reasoning."""
@@ -86,6 +92,8 @@ class Job:
 
     def more_than(self, answer: TokenList, count: int) -> Future[None]:
         """Return a future that is set once there is more to read than `count` of `answer`."""
+        if not (self._runner.loop.running or self.done.done()):
+            raise UsageError(_CLOSED)
         self._waiters.append(waiter := _uncancellable())
         if self.answer is not answer or len(answer) > count or self.done.done():
             self._wake_waiters()
@@ -110,10 +118,12 @@ class Job:
             if not (runner.closed or self.cancelled):
                 self._call = runner.client.start(self._reply, self._note_event)
                 await self._call.wait()
+                self._ended.set()
                 if runner.history:
                     self._warning = await runner.history.save(self._reply)
         finally:
             self._reply.cancel()
+            self._ended.set()
             runner.jobs.discard(self)
             self.done.set_result(None)
             self._wake_waiters()

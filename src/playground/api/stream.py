@@ -22,8 +22,7 @@ class _BaseStream:
     @property
     def reply(self) -> Reply:
         """The reply so far, and the whole result once the stream has ended."""
-        if self._job.cancelled:
-            self._job.done.result()  # a moment, in which it comes to its end
+        self._job.wait_for_end()
         return self._job.reply
 
     def _has_token(self) -> bool:
@@ -60,7 +59,7 @@ class Stream(_BaseStream):
     def close(self) -> None:
         """Cancel the rest of the reply. `reply` keeps what had come."""
         self._job.cancel()
-        self._job.done.result()
+        self._job.wait_for_end()
 
     def __enter__(self) -> Self:
         return self
@@ -97,7 +96,8 @@ class AsyncStream(_BaseStream):
     async def aclose(self) -> None:
         """Cancel the rest of the reply. `reply` keeps what had come."""
         self._job.cancel()
-        await asyncio.wrap_future(self._job.done)
+        if self._job.cancelled:
+            await asyncio.wrap_future(self._job.done)
 
     async def __aenter__(self) -> Self:
         return self

@@ -6,7 +6,9 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
+from playground.cli.parser import Parser
 from playground.core.errors import UsageError, suggest
 from playground.core.log import get_logger
 from playground.core.text import printable
@@ -30,6 +32,16 @@ def print_error(text: str) -> None:
         print(f"playground: {printable(text)}", file=sys.stderr)
 
 
+def _start_log_if_asked(arguments: Sequence[str], command: str) -> None:
+    """Look for --log before the command reads its options, so that a fault in them is logged."""
+    parser = Parser(prog="playground", add_help=False)
+    parser.add_argument("--log", type=Path)
+    if path := parser.parse_known_args(arguments)[0].log:
+        from playground.cli.log_file import start_log
+
+        start_log(path, f"playground {command}")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -40,6 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             command = arguments.pop(0)
             if command not in COMMANDS:
                 raise UsageError(f'There is no command "{command}". {suggest(command, COMMANDS)}')
+        _start_log_if_asked(arguments, command)
         status: int = importlib.import_module(f"playground.cli.{command}").main(arguments)
         sys.stdout.flush()
     except UsageError as error:

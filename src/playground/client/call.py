@@ -65,7 +65,8 @@ class Call:
             async with limiter.admit(reply.model, self._apply) as adapter:
                 await RetryLoop(adapter, reply, self._apply, self._clock, self._number).run()
         except Exception as error:  # whatever an adapter does, it fails this request alone
-            _log.error("request %d failed", self._number, exc_info=error)
+            # Not as an error: the caller is told, and a plain logging set-up would print it.
+            _log.info("request %d failed", self._number, exc_info=error)
             reply.fail(ModelError.wrap(error))
             self._on_event(reply.progress)
 
@@ -85,6 +86,6 @@ class Call:
         self.cancel()  # the event loop may have cancelled the task, as it shut down
         reply = self.reply
         _log.info(
-            "request %d: %s, finish reason %s, %s",
-            *(self._number, reply.status, reply.finish_reason, reply.usage),
+            "request %d: %s, %s, %s",
+            *(self._number, reply.status, reply.error or reply.finish_reason, reply.usage),
         )

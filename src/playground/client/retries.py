@@ -138,10 +138,10 @@ class RetryLoop:
         """Prepare another try, and return False if there is to be none."""
         if error.refused and error.refused not in self._refused:
             self._refused.add(error.refused)
-            _log.warning("request %d: %s was refused: %s", self._log_number, error.refused, error)
+            _log.info("request %d: %s was refused: %s", self._log_number, error.refused, error)
             await self._drop_refused(error)
         elif error.retry and self._tries[error.retry.loading] < error.retry.most:
-            _log.warning("request %d will be retried: %s", self._log_number, error)
+            _log.info("request %d will be retried: %s", self._log_number, error)
             await self._wait(error.retry)
         else:
             return False

@@ -146,8 +146,9 @@ class ThinkSplitter:
             return [token]
         bare = thought.removeprefix(_BARE_OPENING) if match["bare"] else thought
         start = len(thought) - len(bare.lstrip())
-        self._held, self._has_reasoning = [token], start < min(len(so_far), len(thought))
-        rest = self._close(len(thought) - len(so_far), recent[match.end() :])
+        self._has_reasoning = start < min(len(so_far), len(thought))
+        self._held = [replace(token, text=token.text[max(0, start - len(so_far)) :])]
+        rest = self._close(len(thought) - max(start, len(so_far)), recent[match.end() :])
         if not so_far:
             return rest
         return [AnswerWasReasoning(start, len(thought)), Notice(_MOVED), *rest]

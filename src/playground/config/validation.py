@@ -19,6 +19,7 @@ from playground.core.errors import UsageError, suggest
 Schema = TypeVar("Schema")
 
 _SPELLINGS = {"colors": "colours", "truecolour": "truecolor"}
+_LONGEST_REPEATED = 20
 _struct_fields = cache(msgspec.structs.fields)
 
 
@@ -37,7 +38,9 @@ class Location(NamedTuple):
     def choose(self, value: str, choices: Collection[str]) -> str:
         """Return `value` if it is one of `choices`, or else raise an error that offers them."""
         if value not in choices:
-            raise self.error(f'cannot be "{value}". {suggest(value, choices)}')
+            # A long one is not repeated: it may be a key, written in the wrong place.
+            shown = f'"{value}"' if len(value) <= _LONGEST_REPEATED else "what it is"
+            raise self.error(f"cannot be {shown}. {suggest(value, choices)}")
         return value
 
     def resolve(self, written: str) -> Path:

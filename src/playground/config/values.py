@@ -1,6 +1,8 @@
 """The types of the config's values. Each takes what people really type, such as "2" for 2."""
 
 import json
+import os
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Annotated, Any, TypeAlias
@@ -10,6 +12,9 @@ from msgspec import Meta
 from playground.config.validation import After, Before, Location, OwnKeys
 from playground.core.errors import UsageError, suggest
 from playground.core.params import PARAMS, Value
+from playground.core.secrets import remember_secrets
+
+_LIKE_A_KEY = re.compile(r"(?=.*[a-z])(?=.*\d)\w{20,}")
 
 
 def _strip(value: object) -> object:
@@ -59,6 +64,8 @@ def _check_variables(written: tuple[str, ...], location: Location) -> tuple[str,
     if not all(name.isidentifier() for name in names):
         # The value is not repeated: it is most likely the key itself.
         raise location.error("must name an environment variable, such as LAB_KEY.")
+    # Some providers' keys are identifiers too.
+    remember_secrets(*(n for n in names if _LIKE_A_KEY.fullmatch(n) and n not in os.environ))
     return names
 
 

@@ -54,7 +54,7 @@ class Capabilities:
     scores: bool = False
     """Whether it may be able to score a text. For a server, only asking tells."""
     continues_prompt: bool = True
-    """False where even a completion is a text of its own, as an encoder-decoder's is."""
+    """Whether a completion continues its prompt, which an encoder-decoder's does not."""
     title: str = ""
     """A short name for the pane, where there is a better one than provider:name."""
     summary: str = ""

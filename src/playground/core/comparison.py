@@ -48,10 +48,11 @@ class Comparison:
         first = min(self.replies(), key=lambda reply: reply.created, default=None)
         if self.name or first is None:
             return self.name
-        text = first.request.messages[-1].text
+        asked = [message.text for message in first.request.messages if message.role == "user"]
+        text = asked[-1] if asked else ""
         if not text and isinstance(first.request, ScoreRequest):
             text = first.request.text
-        return excerpt(text, _TITLE_LENGTH)
+        return excerpt(text or first.text, _TITLE_LENGTH)
 
     def open_panes(self) -> list[tuple[PaneSetup, ConversationTree]]:
         pairs = zip(self.lineup.panes, self.trees, strict=True)

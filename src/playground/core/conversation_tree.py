@@ -117,7 +117,7 @@ class ConversationTree:
         return self.children(turn.parent)
 
     def show_sibling(self, turn: Turn, by: int, at: int | None = None) -> Turn:
-        """Show a neighbouring attempt. At a branch point, only those that part there count."""
+        """Show a neighbouring attempt. At a branch point, only those that diverge there count."""
         attempts = self.attempts(turn)
         if at in self.branch_points(turn):
             same = (

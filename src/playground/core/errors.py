@@ -1,6 +1,6 @@
 """Errors whose message is written for the user: the cause, then the cure."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -62,6 +62,17 @@ class ModelError(Exception):
         wrapped = cls(kind, f"{type(error).__name__}: {error}".removesuffix(": "))
         wrapped.__context__ = error  # for the log
         return wrapped
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """Yield an error, then what led to it, also through `raise ... from None` and groups."""
+    seen: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and cause not in seen:
+        yield cause
+        seen.append(cause)
+        grouped = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else None
+        cause = grouped or cause.__cause__ or cause.__context__
 
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:

@@ -3,6 +3,7 @@
 import logging
 import traceback
 
+from playground.core.errors import causes
 from playground.core.secrets import redact_all
 from playground.core.text import printable
 
@@ -30,10 +31,5 @@ def redact_record(record: logging.LogRecord) -> bool:
 
 def full_traceback(error: BaseException) -> str:
     """Format an error with its causes, also those that `raise ... from None` hides from users."""
-    chain: list[BaseException] = []
-    cause: BaseException | None = error
-    while cause is not None and cause not in chain:
-        chain.append(cause)
-        cause = cause.__cause__ or cause.__context__
-    formatted = ("".join(traceback.format_exception(each, chain=False)) for each in chain)
+    formatted = ("".join(traceback.format_exception(each, chain=False)) for each in causes(error))
     return "\nwhich came from:\n".join(formatted).rstrip()

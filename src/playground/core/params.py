@@ -9,6 +9,7 @@ from enum import Enum, auto
 from typing import Any, TypeAlias, TypedDict
 
 from playground.core.errors import UsageError, suggest
+from playground.core.text import well_formed
 
 Value: TypeAlias = float | int | str | tuple[str, ...] | Mapping[int, float]
 
@@ -85,7 +86,7 @@ class Param:
             items = value if isinstance(value, list | tuple) else [value]
             if not all(isinstance(item, str) and item for item in items):
                 raise UsageError(f'{self.label} must be a list of texts, such as ["END"].')
-            return tuple(map(str, items))
+            return tuple(well_formed(str(item)) for item in items)
         if self.kind is Kind.BIASES and isinstance(value, Mapping):
             value = ",".join(f"{token}={bias}" for token, bias in value.items())
         return self.parse(str(value))

@@ -95,7 +95,7 @@ class Reply:
             case PartDelta():
                 self._add_delta(event, now)
             case ForcedToken(token):
-                self.give(token)
+                self.add_given_token(token)
             case AnswerWasReasoning(start, end):
                 self._move_answer_to_reasoning(start, end)
             case _:
@@ -122,7 +122,7 @@ class Reply:
                 self.finish_reason = reason
                 self.progress = Progress(Status.COMPLETED)
 
-    def give(self, token: Token) -> None:
+    def add_given_token(self, token: Token) -> None:
         """Add a token to the answer that this run did not have to write."""
         self.add_token(self._growing_part(PartKind.TEXT), token)
         self.given += token.span or 0
@@ -161,7 +161,7 @@ class Reply:
 
     def fail(self, error: ModelError) -> None:
         if self.running:
-            self.error = error
+            self.error = ModelError(error.kind, error.message)  # plain, so that it can be pickled
             self.progress = Progress(Status.FAILED)
 
     @property

@@ -9,6 +9,7 @@ from typing import Any
 
 _SHORTEST_REDACTED = 4
 _SHORTEST_GUESSED = 8
+_HIDDEN = "[hidden]"
 _URL = re.compile(r"://[^\s\"'<>]*[^\s\"'<>.,:;)]")
 # A URL's user and password, its fragment, and any field of its query that is named like a key.
 _IN_URL = re.compile(
@@ -50,7 +51,7 @@ def hide_secrets(value: Any, secret: bool = False) -> Any:
         }
     if isinstance(value, list):
         return [hide_secrets(item, secret) for item in value]
-    return "[hidden]" if secret and isinstance(value, str) else value
+    return _HIDDEN if secret and isinstance(value, str) else value
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
@@ -83,6 +84,6 @@ def redact_all(text: str) -> str:
 
     Errors, notices, request records, the log and `playground config` all pass through here.
     """
-    known = (*_remembered.copy(), *secrets_in(dict(os.environ)))
+    known = {*_remembered.copy(), *secrets_in(dict(os.environ))} - {_HIDDEN}
     text = redact(text, (secret for secret in known if len(secret) >= _SHORTEST_GUESSED))
     return _URL.sub(lambda url: _IN_URL.sub("[key]", url[0]), text)

@@ -40,7 +40,7 @@ def excerpt(text: str, length: int) -> str:
 def well_formed(text: str) -> str:
     """Return `text` with U+FFFD for any lone surrogate, so that it can be encoded."""
     if text.isascii():
-        return text
+        return str.__str__(text)  # a plain str, whatever subclass it was
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 

@@ -47,7 +47,7 @@ def part_json(part: ReplyPart, encode: Callable[[Token], Any] = token_json) -> d
     return fields
 
 
-def usage_of(reply: Reply) -> Usage:
+def final_usage(reply: Reply) -> Usage:
     """Return the provider's counts, with our own if the reply was cut short before its last."""
     usage = reply.usage
     if usage.completion_tokens is None and usage.prompt_tokens is not None:
@@ -57,7 +57,7 @@ def usage_of(reply: Reply) -> Usage:
 
 def outcome_json(reply: Reply) -> dict[str, Any]:
     """Return a result's fields other than its text and its tokens."""
-    error, usage = reply.error, usage_of(reply)
+    error, usage = reply.error, final_usage(reply)
     return {
         "model": str(reply.model),
         "params": plain_params(reply.request.params),

@@ -15,7 +15,7 @@ from playground.core.text import excerpt, format_bytes, spell_out
 _SHORTEST_TIMED_S = 0.002
 _NARROW = 22
 MIN_SCORE_COVERAGE = 0.9
-"""A score that rates less of its text than this is no fair match for another."""
+"""A score that covers less of its text than this cannot be compared with another."""
 
 
 def status_words(reply: Reply) -> str:

@@ -5,7 +5,7 @@ reasoning and the answer, and what it does with those shows what it would do wit
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ ANSWER = "StandInAnswer7c1e"
 
 _THOUGHT, _MESSAGE = "StandInThought7c1e", "StandInMessage{}x7c1e"
 _LAST_TAG = re.compile(r"(<[^<>\s]+>|\[[^\[\]\s]+\])\w*$")
-_OF_REASONING = re.compile(r"^[<\[][^/]*(think|thought|reason)", re.IGNORECASE)
+_REASONING_TAG = re.compile(r"[<\[](?![/|]).*(think|thought|reason).*", re.IGNORECASE)
 _MOVED_SYSTEM = "The chat template takes no system prompt, so it was put before the first message."
 
 
@@ -118,18 +118,13 @@ class _Renderer:
         except ModelError:
             return ()
         answering = self.for_answer(chat).rstrip()
-        thinking = self.for_answer(chat, reasoning_content=_THOUGHT, thinking=_THOUGHT)
-        before, has_thought, between = thinking.partition(_THOUGHT)
-        opening, closing = _last_tag(before if has_thought else asking), between.strip()
-        if not has_thought and _OF_REASONING.match(opening) and not answering.endswith(opening):
-            closing = f"{opening[0]}/{opening[1:]}"
-        found = []
-        if opening and _last_tag(closing):
-            found.append(Markers(opening, (closing,)))
+        fields = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), _THOUGHT)
+        found = [*_reasoning_markers(asking, answering, self.for_answer(chat, **fields))]
         header = answering.removeprefix(asking).strip() if answering.startswith(asking) else ""
-        if header and _last_tag(header) and not any(header.startswith(m.opening) for m in found):
+        if _last_tag(header) and not any(header.startswith(each.opening) for each in found):
             found.append(Markers(header))
-        return tuple(markers for markers in found if not _is_known(markers, before))
+        known = tuple(each.opening for each in KNOWN_MARKERS)
+        return tuple(markers for markers in found if not markers.opening.startswith(known))
 
     def _check_shows_all(self, chat: list[dict[str, Any]]) -> None:
         stand_ins = [
@@ -167,10 +162,18 @@ def _last_tag(text: str) -> str:
     return match[0] if match else ""
 
 
-def _is_known(markers: Markers, before_thought: str) -> bool:
-    openings = tuple(known.opening for known in KNOWN_MARKERS)
-    ends_in_known = markers.closings and before_thought.rstrip().endswith(openings)
-    return bool(ends_in_known) or markers.opening.startswith(openings)
+def _reasoning_markers(asking: str, answering: str, thinking: str) -> Iterator[Markers]:
+    """Yield a template's reasoning markers, given its text before a reply and before an answer.
+
+    `thinking` is the text before an answer that has reasoning, which a template may leave out.
+    """
+    before, has_thought, closing = thinking.partition(_THOUGHT)
+    if has_thought and before.startswith(asking) and _last_tag(closing):
+        # If nothing stands between the prompt and the thought, the prompt's own tag opened it.
+        if opening := before.removeprefix(asking).strip() or _last_tag(asking):
+            yield Markers(opening, (closing.strip(),))
+    elif _REASONING_TAG.fullmatch(tag := _last_tag(asking)) and not answering.endswith(tag):
+        yield Markers(tag, (f"{tag[0]}/{tag[1:]}",))
 
 
 def _without_system(messages: Sequence[Message]) -> list[Message]:

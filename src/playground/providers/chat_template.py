@@ -27,10 +27,8 @@ def make_template(source: str, bos: str = "", eos: str = "") -> Template:
     environment.filters["tojson"] = _to_json
     environment.globals |= {"raise_exception": _raise, "strftime_now": time.strftime}
     compile_once = cache(lambda: environment.from_string(_TRAINING_TAGS.sub("", source)))
-    # transformers defines these two even when there are none, and some templates count on it.
-    given = {"bos_token": bos, "eos_token": eos, "tools": None, "documents": None}
     return lambda messages, **variables: compile_once().render(
-        messages=messages, **given, **variables
+        messages=messages, bos_token=bos, eos_token=eos, **variables
     )
 
 

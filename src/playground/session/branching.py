@@ -105,7 +105,7 @@ def _resumed(
     reply.keep_reasoning(old)
     reply.probabilities = old.probabilities
     for index in range(at):
-        reply.give(old.tokens[index])
+        reply.add_given_token(old.tokens[index])
     reply.forced_token = forced
     return Turn(reply, turn.parent, origin, turn, at)
 

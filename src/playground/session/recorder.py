@@ -56,7 +56,7 @@ class Recorder:
         if self._timer is None and not self._closed:
             self._timer = asyncio.get_running_loop().call_later(delay_s, self._start_saving)
 
-    async def ask(self, work: Callable[[History], Result]) -> Result:
+    async def query(self, work: Callable[[History], Result]) -> Result:
         """Run `work` on history's thread, once all that is on the workbench is saved."""
         await asyncio.shield(self._spawn_save())  # a save that broke off would be written twice
         try:
@@ -68,19 +68,19 @@ class Recorder:
 
     async def open(self, number: int) -> None:
         if number != self.number:
-            comparison, tracker = await self.ask(lambda history: history.load(number))
+            comparison, tracker = await self.query(lambda history: history.load(number))
             self._workbench.open(comparison)
             self.tracker = tracker
 
     async def rename(self, number: int, name: str) -> None:
-        await self.ask(lambda history: history.rename(number, name))
+        await self.query(lambda history: history.rename(number, name))
         if number == self.number:
             self._workbench.name = name
 
     async def delete(self, number: int) -> None:
         if number == self.number:
             self._workbench.start_afresh()
-        await self.ask(lambda history: history.delete(number))
+        await self.query(lambda history: history.delete(number))
 
     async def save(self, clean_exit: bool = False) -> None:
         async with self._saving:

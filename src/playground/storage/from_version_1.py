@@ -44,7 +44,7 @@ def convert_rows(db: sqlite3.Connection) -> None:
                 _convert_reply(db, row)
             except (msgspec.DecodeError, UnicodeDecodeError, TypeError):
                 # A damaged row keeps its bytes. Opening its run says so, and the others open.
-                query = "SELECT id, created, NULL, 0, asked FROM requests_1 WHERE id = ?"
+                query = "SELECT id, created, NULL, NULL, 0, asked FROM requests_1 WHERE id = ?"
                 db.execute(f"INSERT OR IGNORE INTO requests {query}", (row,))
         query = "SELECT CAST(outline AS BLOB) FROM runs WHERE id = ?"
         (outline,) = db.execute(query, (run,)).fetchone()
@@ -68,7 +68,7 @@ def _convert_reply(db: sqlite3.Connection, row: int) -> None:
     of_reasoning = {number: chunk for number, chunk in chunks.items() if not chunk.tokens.texts}
     db.executemany("DELETE FROM token_chunks WHERE id = ?", ((n,) for n in of_reasoning))
     parts = list(
-        records.parts_before_typing(
+        records.parts_of_version_1(
             "".join(chunk.reasoning for chunk in of_reasoning.values()),
             [token_id for chunk in of_reasoning.values() for token_id in chunk.reasoning_ids],
             () if len(chunks) > len(of_reasoning) else None,

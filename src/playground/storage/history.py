@@ -99,7 +99,9 @@ class History:
     def prompts(self) -> list[str]:
         """Return the latest prompts that were typed, each once, with the newest last."""
         with self.database.transaction() as db:
-            query = "SELECT prompt FROM requests WHERE recalled ORDER BY created DESC LIMIT ?"
+            query = (
+                "SELECT prompt FROM requests WHERE in_prompt_history ORDER BY created DESC LIMIT ?"
+            )
             messages = dict.fromkeys(prompt for (prompt,) in db.execute(query, (_RECALLED,)))
             return [search.message_text(db, message) for message in reversed(messages)]
 

@@ -43,12 +43,16 @@ class MessageRows:
             for position, part in enumerate(self.get(message_id).parts):
                 yield Source(message_id, position, _content(part))
 
-    def system_prompts(self, run: int) -> list[int]:
+    def settings_of(self, run: int) -> list[int]:
+        """Return the ids of a run's system prompts, and of the latest prefill that it has used."""
         query = (
             "SELECT id FROM run_messages JOIN messages ON id = message"
             " WHERE run = ? AND role = 'system'"
+            " UNION SELECT * FROM (SELECT prefill FROM requests WHERE id BETWEEN ? AND ?"
+            " AND prefill ORDER BY id DESC LIMIT 1)"
         )
-        return [message_id for (message_id,) in self._db.execute(query, (run,))]
+        rows = self._db.execute(query, (run, *search.span_of(run)))
+        return [message_id for (message_id,) in rows]
 
     def _find_or_insert(self, message: Message) -> int:
         digest = hashlib.sha256(msgspec.json.encode(message)).digest()

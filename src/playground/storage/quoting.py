@@ -1,4 +1,4 @@
-"""Storing a text that repeats a conversation's messages as quotes of them.
+"""Storing a text that repeats saved messages with quotes, which are references to those.
 
 A request's HTTP body, or the prompt that a local model read, holds the whole conversation again.
 Stored as they are, twenty turns after a long prompt would keep that prompt twenty times.
@@ -6,7 +6,9 @@ Stored as they are, twenty turns after a long prompt would keep that prompt twen
 
 import json
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 # Anything shorter takes less room than its quote would.
@@ -21,22 +23,37 @@ class Source(NamedTuple):
     content: str
 
 
-Quote: TypeAlias = tuple[int, int, int, int]
-"""A source's message and position, then the start and the end of what is quoted from it."""
+class Form(IntEnum):
+    """How a text spells a source."""
+
+    PLAIN = 0
+    JSON_STRING = 1
+    JSON_VALUE = 2
+    """A tool call's arguments, where a protocol sends them as an object."""
+
+    def of(self, content: str) -> str:
+        if self is Form.JSON_VALUE:
+            return json.dumps(json.loads(content), ensure_ascii=False, separators=(",", ":"))
+        return json.dumps(content, ensure_ascii=False)[1:-1] if self else content
+
+
+Quote: TypeAlias = tuple[int, int, Form, int, int]
+"""A source's message and position, its form, and the start and end of what is quoted of that."""
 QuotedText: TypeAlias = list[str | Quote]
 
 
 def quote(text: str, sources: Iterable[Source], in_json: bool) -> QuotedText:
-    """Return `text` with a quote for each source in it. `in_json` says that they are escaped."""
+    """Return `text` with a quote for each source in it. `in_json` says that it is JSON."""
     found: list[tuple[int, int, Quote]] = []
     cursor = 0
     for message, position, content in sources:
-        # Templates trim messages, so the space around one is left in the text.
-        whole, core = _spelt(content, in_json), _spelt(content.strip(), in_json)
-        if len(core) >= _SHORTEST_QUOTED and (match := _locate(core, text, cursor)):
-            start, cursor = match
-            end = whole.find(core) + len(core)
-            found.append((start, cursor, (message, position, end - (cursor - start), end)))
+        for form, whole, core in _spellings(content, in_json):
+            if len(core) >= _SHORTEST_QUOTED and (match := _locate(core, text, cursor)):
+                start, cursor = match
+                end = whole.find(core) + len(core)
+                found.append((start, cursor, (message, position, form, end - cursor + start, end)))
+                if cursor - start == len(core):
+                    break
     quoted: QuotedText = []
     done = 0
     for start, end, reference in sorted(found):
@@ -46,18 +63,22 @@ def quote(text: str, sources: Iterable[Source], in_json: bool) -> QuotedText:
     return [*quoted, text[done:]]
 
 
-def unquote(quoted: QuotedText, content_of: Callable[[int, int], str], in_json: bool) -> str:
+def unquote(quoted: QuotedText, content_of: Callable[[int, int], str]) -> str:
     """Return the text that was quoted. `content_of` takes a message and a position."""
-    return "".join(
-        piece
-        if isinstance(piece, str)
-        else _spelt(content_of(piece[0], piece[1]), in_json)[piece[2] : piece[3]]
-        for piece in quoted
-    )
+
+    def resolve(message: int, position: int, form: Form, start: int, end: int) -> str:
+        return form.of(content_of(message, position))[start:end]
+
+    return "".join(piece if isinstance(piece, str) else resolve(*piece) for piece in quoted)
 
 
-def _spelt(content: str, in_json: bool) -> str:
-    return json.dumps(content, ensure_ascii=False)[1:-1] if in_json else content
+def _spellings(content: str, in_json: bool) -> Iterator[tuple[Form, str, str]]:
+    """Yield each form that a source may have, with its text and the part of that to look for."""
+    form = Form.JSON_STRING if in_json else Form.PLAIN
+    yield form, form.of(content), form.of(content.strip())  # templates trim a message
+    if in_json and content.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            yield Form.JSON_VALUE, (value := Form.JSON_VALUE.of(content)), value
 
 
 def _locate(sought: str, text: str, cursor: int) -> tuple[int, int] | None:

@@ -135,7 +135,7 @@ def header_of(part: ReplyPart) -> PartHeader:
     return PartHeader(cast(Any, part.kind.value), part.id or None, part.name, part.provider_data)
 
 
-def parts_before_typing(
+def parts_of_version_1(
     reasoning: str,
     reasoning_ids: Sequence[int],
     answer: Iterable[Token] | None,

@@ -3,6 +3,7 @@
 import random
 import sqlite3
 import time
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -42,7 +43,7 @@ class TextChunk(Struct):
 
 class _RequestRow(Struct):
     request: records.SavedRequest
-    """The request, with the text of its `sent` or `fed` left empty."""
+    """The request, with its prefill and the text of its `sent` or `fed` left empty."""
     messages: list[int]
     text: QuotedText
 
@@ -90,7 +91,8 @@ def write(db: sqlite3.Connection, update: RunUpdate) -> RunVersion | None:
 
 
 def write_outline(db: sqlite3.Connection, messages: MessageRows, run: int, outline: str) -> None:
-    quoted = quote(outline, messages.sources(messages.system_prompts(run)), in_json=True)
+    """Write a run's outline. A line-up in it repeats the system prompts and the prefill."""
+    quoted = quote(outline, messages.sources(messages.settings_of(run)), in_json=True)
     db.execute("UPDATE runs SET outline = ? WHERE id = ?", (msgspec.json.encode(quoted), run))
 
 
@@ -106,12 +108,24 @@ def write_request(
         text, request = sent.body, msgspec.structs.replace(request, sent=replace(sent, body=""))
     elif fed := request.fed:
         text, request = fed.prompt, msgspec.structs.replace(request, fed=replace(fed, prompt=""))
-    record = _RequestRow(request, ids, quote(text, messages.sources(ids), in_json=bool(sent)))
+    # The prefill is stored as a message too, since every request of a run repeats it.
+    prefill = [Message.of("assistant", request.prefill)] if request.prefill else []
+    prefill_ids = messages.add(search.run_of(row), prefill)
+    quoted = quote(text, messages.sources([*ids, *prefill_ids]), in_json=bool(sent))
+    request = msgspec.structs.replace(request, prefill="")
+    record = _RequestRow(request, ids, quoted)
     prompt = conversation[-1]
     typed = prompt.role == "user" and not request.start
-    recalled = typed and 0 < len(prompt.text) <= _LONGEST_RECALLED
-    values = (row, request.created, ids[-1], recalled, msgspec.json.encode(record))
-    db.execute("REPLACE INTO requests VALUES (?, ?, ?, ?, ?)", values)
+    in_prompt_history = typed and 0 < len(prompt.text) <= _LONGEST_RECALLED
+    values = (
+        row,
+        request.created,
+        ids[-1],
+        next(iter(prefill_ids), None),
+        in_prompt_history,
+        _pack(record),
+    )
+    db.execute("REPLACE INTO requests VALUES (?, ?, ?, ?, ?, ?)", values)
 
 
 def write_outcome(
@@ -140,7 +154,7 @@ def read(db: sqlite3.Connection, number: int) -> SavedRun:
     messages = MessageRows(db)
     rows = db.execute("SELECT id FROM replies WHERE id BETWEEN ? AND ?", span_of(number))
     replies = [_read_reply(db, messages, row) for (row,) in rows.fetchall()]
-    outline = unquote(msgspec.json.decode(quoted, type=QuotedText), messages.content_of, True)
+    outline = unquote(msgspec.json.decode(quoted, type=QuotedText), messages.content_of)
     return SavedRun(RunVersion(number, revision), name, created, outline, replies)
 
 
@@ -159,8 +173,7 @@ def _write_update(
 
 
 def _searchable(db: sqlite3.Connection, row: int) -> str:
-    request, reply = _read_records(db, row)
-    texts = {"text": request.request.prefill}
+    reply, texts = _read_outcome(db, row), {"text": ""}
     for number, header in enumerate(reply.parts):
         chunks = _chunks(db, row, number, TextChunk)
         text = "".join("".join(chunk.tokens.texts) for chunk in chunks)
@@ -169,11 +182,21 @@ def _searchable(db: sqlite3.Connection, row: int) -> str:
     return "\n".join((*texts.values(), reply.outcome.model))
 
 
-def _read_records(db: sqlite3.Connection, row: int) -> tuple[_RequestRow, _ReplyRow]:
-    query = "SELECT record, outcome FROM requests JOIN replies USING (id) WHERE id = ?"
-    request, reply = db.execute(query, (row,)).fetchone()
-    decode = msgspec.json.decode
-    return decode(request, type=_RequestRow), decode(reply, type=_ReplyRow)
+def _pack(record: _RequestRow) -> bytes:
+    """Compress a request, which repeats the same few fields around each of its messages."""
+    return zlib.compress(msgspec.json.encode(record))
+
+
+def _unpack(data: bytes) -> _RequestRow:
+    try:
+        return msgspec.json.decode(zlib.decompress(data), type=_RequestRow)
+    except zlib.error as error:
+        raise ValueError(error) from None
+
+
+def _read_outcome(db: sqlite3.Connection, row: int) -> _ReplyRow:
+    (data,) = db.execute("SELECT outcome FROM replies WHERE id = ?", (row,)).fetchone()
+    return msgspec.json.decode(data, type=_ReplyRow)
 
 
 def _chunks(db: sqlite3.Connection, row: int, part: int, view: type[Chunk]) -> Iterator[Chunk]:
@@ -187,9 +210,13 @@ def _read_reply(db: sqlite3.Connection, messages: MessageRows, row: int) -> Repl
         for chunk in _chunks(db, row, part, TokenChunk):
             yield from chunk.tokens.tokens()
 
-    stored, reply = _read_records(db, row)
+    prefill, data = db.execute(
+        "SELECT prefill, record FROM requests WHERE id = ?", (row,)
+    ).fetchone()
+    stored, reply = _unpack(data), _read_outcome(db, row)
     request = stored.request
-    text = unquote(stored.text, messages.content_of, in_json=bool(request.sent))
+    request.prefill = "" if prefill is None else messages.get(prefill).text
+    text = unquote(stored.text, messages.content_of)
     request.sent = replace(request.sent, body=text) if request.sent else None
     request.fed = replace(request.fed, prompt=text) if request.fed else None
     conversation = [messages.get(message_id) for message_id in stored.messages]

@@ -34,8 +34,8 @@ class RunVersion(NamedTuple):
     """Changes with every write, and so tells whether anyone else has written there since."""
 
 
-class _Extent(NamedTuple):
-    """How far a reply has got. Within one revision it only grows, so two tell what is new."""
+class _SavedState(NamedTuple):
+    """A reply's token counts and status at a save. Within one revision, a reply only grows."""
 
     revision: int = 0
     token_counts: tuple[int, ...] = ()
@@ -64,7 +64,7 @@ class RunUpdate:
     run: Run
     outline: str
     replies: list[ReplyUpdate]
-    extents: dict[Reply, _Extent]
+    states: dict[Reply, _SavedState]
 
 
 @dataclass
@@ -72,35 +72,35 @@ class SaveTracker:
     version: RunVersion | None = None
     """The run's place in history, or None until it has been saved."""
     _numbers: dict[Reply, int] = field(default_factory=dict)
-    _extents: dict[Reply, _Extent] = field(default_factory=dict)
+    _states: dict[Reply, _SavedState] = field(default_factory=dict)
     _outline: str = ""
 
     @classmethod
     def of_saved(cls, version: RunVersion, replies: list[Reply], outline: str) -> "SaveTracker":
         numbers = {reply: number for number, reply in enumerate(replies)}
-        return cls(version, numbers, {reply: _extent(reply) for reply in replies}, outline)
+        return cls(version, numbers, {reply: _saved_state(reply) for reply in replies}, outline)
 
     def unsaved(self, run: Run) -> RunUpdate | None:
         """Return what history lacks of `run`, or None if it lacks nothing."""
         for reply in run.replies:
             self._numbers.setdefault(reply, len(self._numbers))
-        extents = {r: now for r in self._numbers if (now := _extent(r)) != self._extents.get(r)}
+        states = {r: now for r in self._numbers if (now := _saved_state(r)) != self._states.get(r)}
         outline = run.outline(self._numbers)
-        if not self._numbers or (not extents and outline == self._outline):
+        if not self._numbers or (not states and outline == self._outline):
             return None
-        replies = [self._update_of(reply, extent) for reply, extent in extents.items()]
-        return RunUpdate(self.version, run, outline, replies, extents)
+        replies = [self._update_of(reply, state) for reply, state in states.items()]
+        return RunUpdate(self.version, run, outline, replies, states)
 
     def mark_saved(self, update: RunUpdate, version: RunVersion) -> None:
         self.version, self._outline = version, update.outline
-        self._extents |= update.extents
+        self._states |= update.states
 
     def forget(self) -> None:
         """Have the next update hold the whole run, as a new entry."""
-        self.version, self._extents, self._outline = None, {}, ""
+        self.version, self._states, self._outline = None, {}, ""
 
-    def _update_of(self, reply: Reply, now: _Extent) -> ReplyUpdate:
-        before = self._extents.get(reply, _Extent())
+    def _update_of(self, reply: Reply, now: _SavedState) -> ReplyUpdate:
+        before = self._states.get(reply, _SavedState())
         revised = before.revision != now.revision
         counts = zip_longest(() if revised else before.token_counts, now.token_counts, fillvalue=0)
         new_tokens = [
@@ -120,9 +120,9 @@ class SaveTracker:
         )
 
 
-def _extent(reply: Reply) -> _Extent:
+def _saved_state(reply: Reply) -> _SavedState:
     headers = [(part.id, part.name, part.provider_data) for part in reply.parts]
-    return _Extent(
+    return _SavedState(
         reply.revision,
         tuple(part.token_count for part in reply.parts),
         (reply.request, reply.request_record),

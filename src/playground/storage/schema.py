@@ -50,9 +50,9 @@ _VERSION_2 = (
     "DROP INDEX latest",
     "ALTER TABLE requests RENAME TO requests_1",
     """CREATE TABLE requests (
-        id INTEGER PRIMARY KEY, created REAL NOT NULL, prompt INTEGER,
-        recalled INTEGER NOT NULL, record BLOB NOT NULL)""",
-    "CREATE INDEX latest ON requests (created) WHERE recalled",
+        id INTEGER PRIMARY KEY, created REAL NOT NULL, prompt INTEGER, prefill INTEGER,
+        in_prompt_history INTEGER NOT NULL, record BLOB NOT NULL)""",
+    "CREATE INDEX latest ON requests (created) WHERE in_prompt_history",
     "ALTER TABLE stretches RENAME TO token_chunks",
     "ALTER TABLE token_chunks ADD COLUMN part INTEGER NOT NULL DEFAULT 0",
     "DROP INDEX by_reply",

@@ -7,7 +7,7 @@ import trustme
 from playground.config.providers import ServerConfig
 from playground.config.validation import Location
 from playground.providers.remote.endpoint import Endpoint
-from playground.providers.remote.errors import refusal
+from playground.providers.remote.errors import server_error
 from tests.support.bench import ask
 from tests.support.server import (
     RESET,
@@ -92,5 +92,5 @@ def test_when_to_try_again(status, body, header, wait):
     endpoint = Endpoint.from_config(
         "it", ServerConfig(base_url="http://models.invalid"), Location(), True
     )
-    retry = refusal(endpoint, body, status, {"retry-after": header}).retry
+    retry = server_error(endpoint, body, status, {"retry-after": header}).retry
     assert (retry.after_s if retry else "never") == wait

@@ -141,7 +141,7 @@ def _read_result(result: _Result) -> Reply:
     parts: Iterable[records.SavedPart]
     if result.parts is None:
         answer = map(_read_token, result.tokens) if result.tokens else None
-        parts = records.parts_before_typing(
+        parts = records.parts_of_version_1(
             result.reasoning, result.reasoning_ids, answer, result.tool_calls, result.refusal
         )
     else:

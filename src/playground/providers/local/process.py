@@ -6,6 +6,7 @@ import os
 import pickle
 import signal
 import sys
+import weakref
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -32,6 +33,22 @@ _EXIT_S = 1.0
 _STDERR_KEPT = 4096
 # NumPy's own thread pool would spin against the model's, and the sampler has no use for it.
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+
+
+_input_pipes: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def _let_go_of_workers() -> None:
+    """Give up a forked child's copy of each worker's input, which would keep that worker alive."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    for pipe in list(_input_pipes):
+        if not pipe.closed:
+            os.dup2(nowhere, pipe.fileno())
+    os.close(nowhere)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_let_go_of_workers)
 
 
 class CoreShare:
@@ -141,6 +158,8 @@ class WorkerProcess:
         assert process.stdout
         assert process.stderr
         self._stdin = process.stdin
+        if pipe := process.stdin.get_extra_info("pipe"):
+            _input_pipes.add(pipe)
         self._stdin.writelines(self._unsent)
         self._unsent.clear()
         readers = asyncio.gather(

@@ -19,7 +19,7 @@ from playground.providers.chat_format import render
 from playground.providers.chat_template import make_template
 from playground.providers.remote.assemble import Chunk, assemble
 from playground.providers.remote.endpoint import Endpoint
-from playground.providers.remote.errors import RefusedError
+from playground.providers.remote.errors import ServerError
 from playground.providers.remote.learned_limits import LearnedLimits
 from playground.providers.remote.profile import ModelProfile, matches, profile_for
 from playground.providers.remote.transport import Transport
@@ -110,7 +110,7 @@ class RemoteAdapter(ABC):
                 async with aclosing(self.chunks(request, profile, on_send)) as chunks:
                     async for chunk in chunks:
                         yield chunk
-        except RefusedError as error:
+        except ServerError as error:
             self.limits[request.model].learn(error, request.params, profile)
             raise
 
@@ -154,6 +154,6 @@ def count(value: Any) -> int | None:
     return int(value) if type(value) in (int, float) and 0 <= value < 2**31 else None
 
 
-def longest_reply(value: Any) -> dict[str, Any]:
-    """Return a limit from a list of models as a layer of a profile."""
+def max_tokens_override(value: Any) -> dict[str, Any]:
+    """Return the profile's keys for a limit on output that a list of models gives."""
     return {"ranges": {"max_tokens": [1, most]}} if (most := count(value)) else {}

@@ -33,7 +33,7 @@ _STATUS_BY_TYPE = {
 }  # fmt: skip
 
 
-class RefusedError(ModelError):
+class ServerError(ModelError):
     """The server answered, and said no."""
 
     def __init__(self, kind: ErrorKind, message: str, status: int | None, said: str) -> None:
@@ -84,7 +84,7 @@ def server_message(body: Any) -> str:
     return json.dumps(body) if body else ""
 
 
-def quote(body: Any, endpoint: Endpoint) -> str:
+def server_words(body: Any, endpoint: Endpoint) -> str:
     """Return a server's words, shortened. The key goes first, since a cut could split it."""
     message = well_formed(redact(server_message(body), endpoint.secrets))
     if len(message) > _LONGEST_QUOTE:
@@ -92,14 +92,14 @@ def quote(body: Any, endpoint: Endpoint) -> str:
     return message.rstrip(".")
 
 
-def refusal(
+def server_error(
     endpoint: Endpoint,
     body: Any,
     status: int | None = None,
     headers: Mapping[str, str] | None = None,
-) -> RefusedError:
+) -> ServerError:
     """Return the error that a body stands for. `status` is None if it came inside a stream."""
-    said = quote(body, endpoint)
+    said = server_words(body, endpoint)
     kind, cure = _diagnose(endpoint, status or _embedded_status(_parsed(body)), said)
     what = f"{endpoint.provider} " + (f"answered HTTP {status}" if status else "reported an error")
     retry = None
@@ -112,7 +112,7 @@ def refusal(
             retry = Retry(reason, _LOADING_POLLS, after or _LOADING_POLL_S, loading=True)
         elif _ABOUT_WAITING.search(said) or not _ABOUT_MONEY.search(str(body)):
             retry = Retry(what, endpoint.retries, after)
-    error = RefusedError(kind, f"{what}{f': {said}' if said else ''}. {cure}", status, said)
+    error = ServerError(kind, f"{what}{f': {said}' if said else ''}. {cure}", status, said)
     error.retry = retry
     return error
 

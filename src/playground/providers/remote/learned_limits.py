@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from playground.core.capabilities import Support
 from playground.core.errors import ErrorKind
 from playground.core.params import EFFORT, Params
-from playground.providers.remote.errors import RefusedError
+from playground.providers.remote.errors import ServerError
 from playground.providers.remote.profile import ModelProfile
 
 # Fields that we add unasked, and can do without.
@@ -33,7 +33,7 @@ class LearnedLimits:
     top_n_cap: int | None = None
     refused_efforts: set[str] = field(default_factory=set)
 
-    def learn(self, error: RefusedError, sent: Params, profile: ModelProfile) -> None:
+    def learn(self, error: ServerError, sent: Params, profile: ModelProfile) -> None:
         """Mark the error with the parameter that it is about, if it is about one."""
         if error.kind not in (ErrorKind.INVALID_REQUEST, ErrorKind.PERMISSION, ErrorKind.SERVER):
             return
@@ -77,7 +77,9 @@ def _names_value(said: str, value: str) -> bool:
 
 
 def _mention(name: str, profile: ModelProfile, said: str) -> re.Match[str] | None:
-    wire = profile.rename.get(name, name).rpartition(".")[2]
-    plain = {re.escape(name), re.escape(wire)} - {"p", "k"}
-    spelling = _SPELLINGS.get(name) or "|".join([*sorted(plain), rf"(?<=['\"`]){re.escape(wire)}"])
+    on_the_wire = profile.rename.get(name, name).rpartition(".")[2]
+    plain = {re.escape(name), re.escape(on_the_wire)} - {"p", "k"}
+    spelling = _SPELLINGS.get(name) or "|".join(
+        [*sorted(plain), rf"(?<=['\"`]){re.escape(on_the_wire)}"]
+    )
     return re.search(rf"(?<![\w/-])({spelling})(?![\w/-])", said, re.IGNORECASE)

@@ -48,7 +48,7 @@ class ModelProfile:
             support[EFFORT] = Support(default=self.defaults.get(EFFORT), choices=self.efforts)
         return support
 
-    def wire(self, params: Params) -> dict[str, Any]:
+    def body_fields(self, params: Params) -> dict[str, Any]:
         """Return the parameters as a body's fields, less top_n, which each protocol spells."""
         body: dict[str, Any] = {}
         for name, value in params.items():

@@ -9,11 +9,13 @@ from playground.core.request_record import Header, HttpRequestRecord
 from playground.core.secrets import hide_secrets
 from playground.providers.remote.endpoint import Endpoint
 
-_TELLING = ("content-type", "anthropic-version")
+_RECORDED_HEADERS = ("content-type", "anthropic-version")
 
 
 def without_secrets(request: httpx2.Request, endpoint: Endpoint) -> HttpRequestRecord:
-    headers = [Header(name, request.headers[name]) for name in _TELLING if name in request.headers]
+    headers = [
+        Header(name, request.headers[name]) for name in _RECORDED_HEADERS if name in request.headers
+    ]
     if key := endpoint.key:
         own = [name for name in endpoint.key_variables if name in key.source]
         variable = next(iter([*own, *endpoint.key_variables]), f"{endpoint.provider}_key".upper())

@@ -14,13 +14,13 @@ import httpx2
 import msgspec
 
 from playground import __version__
-from playground.core.errors import ErrorKind, ModelError
+from playground.core.errors import ErrorKind, ModelError, causes
 from playground.core.limits import LARGEST_EVENT
 from playground.core.request_record import OnSend
 from playground.core.secrets import remember_secrets
 from playground.providers.remote.coalescing import CoalescingStream
 from playground.providers.remote.endpoint import Endpoint
-from playground.providers.remote.errors import find_error, quote, refusal
+from playground.providers.remote.errors import find_error, server_error, server_words
 from playground.providers.remote.framing import StalledError, json_lines, server_events, whole_body
 from playground.providers.remote.request_record import without_secrets
 
@@ -97,7 +97,7 @@ class Transport:
 
     @contextmanager
     def watch(self, on_send: OnSend | None) -> Iterator[dict[str, str]]:
-        """Lend a header that has its request reported to `on_send`. The header is not sent.
+        """Yield a marker header. A request with it goes to `on_send`, and is sent without it.
 
         An SDK builds the request itself, and a header is all that each of them lets through.
         """
@@ -119,7 +119,7 @@ class Transport:
             raise self._unreadable("no event stream", body)
         async for name, data in server_events(response, self.endpoint.idle_timeout_s):
             if name == b"error":
-                raise refusal(self.endpoint, data)
+                raise server_error(self.endpoint, data)
             if len(data) < _SHORT and data.strip() == b"[DONE]":
                 yield DONE
                 return
@@ -136,7 +136,7 @@ class Transport:
         try:
             yield
         except Exception as error:
-            for cause in _causes(error):
+            for cause in causes(error):
                 if isinstance(cause, ModelError):
                     raise cause from None
                 if isinstance(cause, httpx2.RequestError):
@@ -168,7 +168,7 @@ class Transport:
         """Raise for any status but success. A redirect could lead the key elsewhere."""
         if not response.is_success:
             body = await self._body(response)
-            raise refusal(self.endpoint, body, response.status_code, response.headers)
+            raise server_error(self.endpoint, body, response.status_code, response.headers)
         if isinstance(response.stream, httpx2.AsyncByteStream):
             response.stream = CoalescingStream(response.stream)
 
@@ -182,7 +182,7 @@ class Transport:
 
     def _raise_if_error(self, value: Any) -> None:
         if error := find_error(value):
-            raise refusal(self.endpoint, error)
+            raise server_error(self.endpoint, error)
 
     async def _body(self, response: httpx2.Response, limit: int = _LARGEST_ERROR) -> bytes:
         return await whole_body(response, response.request.extensions["timeout"]["read"], limit)
@@ -199,7 +199,7 @@ class Transport:
             ) from None
 
     def _unreadable(self, what: str, body: str | bytes) -> ModelError:
-        said = quote(body, self.endpoint)
+        said = server_words(body, self.endpoint)
         return ModelError(
             ErrorKind.PROTOCOL,
             f"{self.endpoint.provider} sent {what}{f' ({said})' if said else ''}. "
@@ -207,9 +207,9 @@ class Transport:
         )
 
     def _explain(self, error: httpx2.RequestError) -> ModelError:
-        where, why = self.endpoint.base_url, quote(_root_cause(error), self.endpoint)
+        where, why = self.endpoint.base_url, server_words(_root_cause(error), self.endpoint)
         check = "Check that the server is running, and that base_url is right."
-        if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error)):
+        if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes(error)):
             check = "If the server has a certificate of its own, name it in ca_file."
         match error:
             case httpx2.ConnectTimeout():
@@ -242,16 +242,9 @@ def is_event_stream(response: httpx2.Response) -> bool:
     return "text/event-stream" in response.headers.get("content-type", "").lower()
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        grouped = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None
-        error = grouped or error.__cause__ or error.__context__
-
-
 def _root_cause(error: BaseException) -> str:
     """Return the system's own words, which "All connection attempts failed" hides."""
-    for cause in _causes(error):
+    for cause in causes(error):
         if isinstance(cause, ConnectionError) and cause.errno:
             return os.strerror(cause.errno).lower()
         if isinstance(cause, ssl.SSLCertVerificationError):

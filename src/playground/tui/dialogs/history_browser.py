@@ -48,7 +48,7 @@ class HistoryBrowser(Finder[int | Path]):
             return {_FILE: Item(query, "open this file")}
         if self._recorder is None:
             raise UsageError("History is switched off. A JSON export can still be opened.")
-        entries = await self._recorder.ask(
+        entries = await self._recorder.query(
             lambda history: history.find(well_formed(query), _MOST_LISTED)
         )
         if not entries:

@@ -109,5 +109,5 @@ class Prompt(TextBox):
     async def _load_history(self) -> None:
         if recorder := self._state.recorder:
             with suppress(UsageError):  # the recorder has said what is wrong
-                saved = await recorder.ask(History.prompts)
+                saved = await recorder.query(History.prompts)
                 self._history[:0] = [prompt for prompt in saved if prompt not in self._history]

@@ -119,7 +119,7 @@ def test_a_system_prompt_that_leaves_no_room_is_an_error():
 
 
 def test_a_template_that_refuses_a_system_prompt_gets_it_in_the_first_message():
-    def template(messages):
+    def template(messages, **_):
         if messages[0]["role"] == "system":
             raise ValueError("System role not supported")
         return f"<user>{messages[0]['content']}"

@@ -110,9 +110,11 @@ async def test_no_other_providers_key_or_proxy_is_used(protocol, serve, server, 
         (500, "it broke", "server"),
     ],
 )
-async def test_each_kind_of_refusal(status, said, kind, serve, server):
+async def test_each_kind_of_refusal(status, said, kind, serve, server, protocol):
     reply = await ask(serve(json_answer({"error": {"message": f"{said}: {KEY}"}}, status)))
-    assert (reply.status, reply.error.kind, len(server.posts)) == ("failed", kind, 1)
+    # Ollama is asked once more, with leave to shorten the prompt.
+    posts = 2 if (protocol.kind, kind) == ("ollama", "context_length") else 1
+    assert (reply.status, reply.error.kind, len(server.posts)) == ("failed", kind, posts)
     assert f"{said}: [key]. " in reply.error.message
 
 

@@ -26,7 +26,7 @@ def replay(name, step):
     return Answer([data[at : at + step] for at in range(0, len(data), step)])
 
 
-@pytest.mark.parametrize("step", [7, 10**6])
+@pytest.mark.parametrize("step", [1, 7, 10**6])
 @pytest.mark.parametrize("name", EXPECTED)
 async def test_recorded_streams(name, step, server, lab, bench):
     expected = dict(EXPECTED[name])

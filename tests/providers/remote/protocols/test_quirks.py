@@ -2,6 +2,7 @@
 
 import tomllib
 from importlib.resources import files
+from typing import get_args
 
 import pytest
 
@@ -50,7 +51,7 @@ async def test_every_built_in_entry_is_sound_and_needs_at_most_a_key(name, bench
 @pytest.mark.parametrize(
     ("value", "address"),
     [
-        ("0.0.0.0", "http://0.0.0.0:11434"),
+        ("0.0.0.0", "http://127.0.0.1:11434"),
         ("box:99", "http://box:99"),
         ("https://box/v1/", "https://box"),
     ],
@@ -262,3 +263,130 @@ async def test_only_what_the_user_has_set_up_counts_as_set_up(bench, monkeypatch
     remote = {name for name, s in statuses.items() if s.set_up} - {"transformers", "llama", "demo"}
     assert remote == {"lab", "groq"}
     assert (statuses["openai"].lacks_key, statuses["ollama"].lacks_key) == (True, False)
+
+
+def no(said, status=400, **headers):
+    return json_answer({"error": {"message": said}}, status, headers)
+
+
+async def test_ollama_says_when_it_has_to_cut_the_prompt(server, built_in):
+    whole = PROTOCOLS["ollama"].answer("Hi", then=[PROTOCOLS["ollama"].end(False)])
+    server.script("/api/chat", no("the input length exceeds the context length"), whole)
+    reply = await ask(built_in("ollama:m"))
+    assert [seen.body.get("truncate") for seen in server.posts] == [False, None]
+    assert (reply.text, "left out its oldest part" in reply.notices[0]) == ("Hi", True)
+
+
+async def test_ollamas_joined_character_is_not_given_its_last_tokens_probability(server, built_in):
+    def joined(text, other):
+        top = [{"token": other, "logprob": -0.001}]
+        entries = [{"token": text, "logprob": -0.001, "top_logprobs": top}]
+        return line(message={"content": text}, logprobs=entries)
+
+    script(server, "ollama", joined("😀", "\ufffd"), joined("\nA", "A"), joined("é", "é"), texts=())
+    reply = await ask(built_in("ollama:m"))
+    assert [token.logprob for token in reply.tokens] == [None, None, -0.001]
+
+
+async def test_ollamas_embedding_models_are_not_offered(server, built_in):
+    models = [{"name": "a", "capabilities": ["embedding"]}, {"name": "b"}]
+    server.script("/api/tags", json_answer({"models": models}))
+    adapter = await built_in("ollama:m").registry.adapter("ollama")
+    assert [model.name for model in await adapter.list_models()] == ["b"]
+
+
+async def test_every_model_that_the_sdk_has_only_for_responses_goes_there(server, built_in):
+    from openai.types.shared import ResponsesModel
+
+    script(server, "openai-responses")
+    names = get_args(get_args(ResponsesModel)[-1])
+    for name in names:
+        await ask(built_in(f"openai:{name}"))
+    assert [seen.path for seen in server.posts] == ["/v1/responses"] * len(names) != []
+
+
+async def test_an_effort_that_was_refused_is_not_advised_again(server, built_in):
+    said = "Unsupported value: 'reasoning_effort' does not support 'none' with this model."
+    server.script("/v1/chat/completions", no(said), chat_answer("Hi"))
+    workbench = built_in("openai:gpt-7", reasoning_effort="none")
+    reply = await ask(workbench)
+    assert (reply.text, "reasoning_effort" in server.posts[1].body) == ("Hi", False)
+    assert [notice for notice in reply.notices if "effort none" in notice] == []
+    assert "low" in workbench.panes[0].capabilities.params["reasoning_effort"].choices
+
+
+@pytest.mark.parametrize(("most", "budget"), [(200, None), (3000, 1500), (5000, 4096)])
+async def test_anthropics_thinking_fits_under_max_tokens(most, budget, server, built_in):
+    script(server, "anthropic")
+    workbench = built_in("anthropic:claude-haiku-4-5", reasoning_effort="on", max_tokens=most)
+    notices, body = (await ask(workbench)).notices, server.posts[0].body
+    assert (body["max_tokens"], body.get("thinking", {}).get("budget_tokens")) == (most, budget)
+    assert any("hinking" in notice for notice in notices) == (budget != 4096)
+
+
+async def test_what_anthropic_refuses_is_done_without_and_no_more(server, built_in):
+    script(server, "anthropic", texts=(" Paris", ".\nMore"))
+    params = {"temperature": 0.5, "top_p": 0.9, "stop": ("\n", "END")}
+    workbench = built_in("anthropic:claude-haiku-4-5", **params)
+    workbench.prefill = "It is "
+    reply, body = await ask(workbench), server.posts[0].body
+    assert (body["temperature"], "top_p" in body, body["stop_sequences"]) == (0.5, False, ["END"])
+    assert (body["messages"][-1]["content"], reply.text) == ("It is", "Paris.")
+    assert "top-p was left out: this model does not take it with temperature." in reply.notices
+
+
+async def test_anthropic_turns_thinking_off_in_the_way_that_a_model_has(server, built_in):
+    thinking = {"types": {"adaptive": {"supported": True}, "between_tools": {"supported": True}}}
+    listing = {"data": [{"id": "claude-x", "capabilities": {"thinking": thinking}}]}
+    server.script("/v1/models", json_answer(listing))
+    script(server, "anthropic")
+    await ask(built_in("anthropic:claude-x", reasoning_effort="none"))
+    assert server.posts[0].body["thinking"] == {"type": "between_tools"}
+
+
+async def test_openrouter_is_held_to_the_parameters_and_its_cost_is_believed(server, built_in):
+    reasoning = {"mandatory": True, "supported_efforts": ["high", "low", None]}
+    server.script("/v1/models", json_answer({"data": [{"id": "m", "reasoning": reasoning}]}))
+    usage = sse({"usage": {"prompt_tokens": 1, "completion_tokens": 1, "cost": 0.25}})
+    server.script("m", Answer([chat_chunk("Hi"), usage, chat_end()]))
+    reply = await ask(workbench := built_in("openrouter:m"))
+    assert server.posts[0].body["provider"] == {"require_parameters": True}
+    assert workbench.panes[0].capabilities.params["reasoning_effort"].choices == ("low", "high")
+    assert (await workbench.client.cost(reply)).dollars == 0.25
+
+
+async def test_cohere_is_costed_by_what_it_bills(server, built_in):
+    counts = {"tokens": (500, 3), "billed_units": (5, 2)}
+    usage = {k: {"input_tokens": i, "output_tokens": o} for k, (i, o) in counts.items()}
+    script(
+        server,
+        "cohere",
+        end=typed("message-end", delta={"finish_reason": "COMPLETE", "usage": usage}),
+    )
+    workbench = built_in("cohere:m", {"price": {"input": 10**6, "output": 10**6}})
+    reply = await ask(workbench)
+    assert (reply.usage.prompt_tokens, (await workbench.client.cost(reply)).dollars) == (500, 7)
+
+
+async def test_geminis_thinking_is_counted(server, built_in):
+    usage = sse({"usage": {"prompt_tokens": 5, "completion_tokens": 2, "total_tokens": 107}})
+    server.script("m", Answer([chat_chunk("Hi"), usage, chat_end()]))
+    usage = (await ask(built_in("gemini:m"))).usage
+    assert (usage.completion_tokens, usage.reasoning_tokens) == (102, 100)
+
+
+async def test_groqs_short_limit_is_waited_out_though_it_links_to_billing(server, built_in):
+    said = "Rate limit reached. Please try again in 1.2s. Upgrade at console.groq.com/billing"
+    server.script("m", no(said, 429, **{"Retry-After": "0"}), chat_answer("Hi"))
+    assert (await ask(built_in("groq:m"))).text == "Hi"
+
+
+async def test_calls_that_share_an_index_are_told_apart_by_their_ids(server, bench):
+    def call(call_id, name, arguments):
+        fields = {"index": 0, "id": call_id, "function": {"name": name, "arguments": arguments}}
+        return sse({"choices": [{"delta": {"tool_calls": [fields]}}]})
+
+    calls = [call("a", "tide", "{"), call(None, None, "}"), call("b", "wind", {"at": 1})]
+    server.script("m", Answer([*calls, chat_end()]))
+    reply = await ask(bench("lab:m"))
+    assert [(c.name, c.text) for c in reply.tool_calls] == [("tide", "{}"), ("wind", '{"at": 1}')]

@@ -37,8 +37,8 @@ def prepare_prompt(
     backend: Backend, request: BaseRequest, continuation: Continuation, room: int
 ) -> PreparedPrompt:
     """Tokenize a prompt and its continuation, leaving up to `room` tokens for the reply."""
-    kept_exactly = _still_spell(backend, continuation.kept_ids, continuation.kept)
-    forced_exactly = _still_spell(
+    kept_exactly = _ids_end_with(backend, continuation.kept_ids, continuation.kept)
+    forced_exactly = _ids_end_with(
         backend, continuation.forced_ids, continuation.forced, "backslashreplace"
     )
     # The model's own tokens follow the prompt that it had. Any other text is put where answers go.
@@ -84,7 +84,7 @@ def _control_token_notices(backend: Backend, request: BaseRequest, forced: str) 
     return []
 
 
-def _still_spell(backend: Backend, ids: Sequence[int], text: str, errors: str = "replace") -> bool:
+def _ids_end_with(backend: Backend, ids: Sequence[int], text: str, errors: str = "replace") -> bool:
     """Return whether `ids` end in `text`. Those from history may be another model's."""
     if not ids or not all(0 <= token < backend.size for token in ids):
         return False

@@ -11,7 +11,7 @@ from playground.providers.chat_format import TEMPLATE_PARTS
 from playground.providers.remote.adapter import (
     Listing,
     RemoteAdapter,
-    longest_reply,
+    max_tokens_override,
     plain_prompt,
     usage_of,
 )
@@ -40,7 +40,7 @@ class AlephAlphaAdapter(RemoteAdapter):
         prompt, events = plain_prompt(request, profile)
         for each in events:
             yield each
-        body = profile.wire(request.params) | {
+        body = profile.body_fields(request.params) | {
             "model": request.model,
             "prompt": prompt,
             "stream": True,
@@ -55,7 +55,7 @@ class AlephAlphaAdapter(RemoteAdapter):
 
     async def fetch_listing(self) -> Listing:
         models = await self.transport.get("/models_available")
-        return {str(m["name"]): longest_reply(m.get("max_context_size")) for m in models}
+        return {str(m["name"]): max_tokens_override(m.get("max_context_size")) for m in models}
 
 
 def _read_event(event: Mapping[str, Any]) -> Iterator[Chunk]:

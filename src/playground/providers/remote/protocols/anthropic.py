@@ -33,7 +33,7 @@ from playground.providers.remote.adapter import (
     Listing,
     RemoteAdapter,
     count,
-    longest_reply,
+    max_tokens_override,
     usage_of,
 )
 from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_deltas
@@ -98,7 +98,7 @@ class AnthropicAdapter(RemoteAdapter):
         prefill = request.prefill.rstrip()
         if trimmed := request.prefill[len(prefill) :]:
             yield Notice("The white space that ends the prefill was not sent: the API refuses it.")
-        body = merge(profile.wire(request.params), profile.body)
+        body = merge(profile.body_fields(request.params), profile.body)
         messages = with_prefill(replace(request, prefill=prefill))
         if system := list(takewhile(lambda message: message.role == "system", messages)):
             body["system"] = "\n\n".join(message.text for message in system)
@@ -186,7 +186,7 @@ def _write_block(part: Part) -> dict[str, Any]:
 
 
 def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
-    profile = longest_reply(model.get("max_tokens"))
+    profile = max_tokens_override(model.get("max_tokens"))
     if isinstance(capabilities := model.get("capabilities"), Mapping):
         types = _supported((capabilities.get("thinking") or {}).get("types"))
         levels = _supported(capabilities.get("effort"))

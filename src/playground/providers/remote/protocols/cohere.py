@@ -23,12 +23,12 @@ from playground.providers.remote.adapter import (
     MOST_PAGES,
     Listing,
     RemoteAdapter,
-    longest_reply,
+    max_tokens_override,
     usage_of,
 )
 from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_deltas
 from playground.providers.remote.endpoint import Endpoint
-from playground.providers.remote.errors import refusal
+from playground.providers.remote.errors import server_error
 from playground.providers.remote.logprobs import Entry, encode, entry, joint_logprob
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.transport import DONE
@@ -61,7 +61,7 @@ class CohereAdapter(RemoteAdapter):
     async def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
-        body = profile.wire(request.params) | (
+        body = profile.body_fields(request.params) | (
             {"logprobs": True} if request.params.get("top_n") else {}
         )
         body = merge(body, profile.body)
@@ -116,7 +116,7 @@ class CohereAdapter(RemoteAdapter):
                 yield from _read_usage(usage)
                 if delta.get("error") or reason in _FAILURES:
                     said = delta.get("error") or reason
-                    raise refusal(
+                    raise server_error(
                         self.endpoint, {"message": said, "code": _FAILURES.get(str(reason))}
                     )
                 yield from finish_chunks(reason, _FINISH_REASONS)
@@ -153,7 +153,7 @@ def _read_logprobs(item: Mapping[str, Any] | None, text: str) -> list[Entry]:
 
 
 def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
-    profile = longest_reply(model.get("context_length"))
+    profile = max_tokens_override(model.get("context_length"))
     if features := model.get("features"):
         profile["without"] = [] if "logprobs" in features else ["top_n"]
         profile["efforts"] = ("none", "on") if "reasoning" in features else ()

@@ -24,7 +24,7 @@ from playground.core.request_record import OnSend
 from playground.providers.chat_format import ANSWER
 from playground.providers.chat_messages import chat_messages
 from playground.providers.detokenizer import Detokenizer
-from playground.providers.remote.errors import RefusedError
+from playground.providers.remote.errors import ServerError
 from playground.providers.remote.logprobs import joint_logprob
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.transport import Transport
@@ -140,7 +140,7 @@ class ForcingScorer:
             return request.messages[-1].text + request.prefill
         try:
             before, found, _ = (await self._apply_template(ANSWER)).rpartition(ANSWER)
-        except RefusedError:  # some builds take no prefill while the model may think
+        except ServerError:  # some builds take no prefill while the model may think
             before = found = ""
         if not found:
             before = await self._apply_template("")
@@ -151,7 +151,7 @@ class ForcingScorer:
         return before + request.prefill
 
     async def _apply_template(self, prefill: str) -> str:
-        fields = merge(self._profile.wire(self._request.params), self._profile.body)
+        fields = merge(self._profile.body_fields(self._request.params), self._profile.body)
         fields["messages"] = chat_messages(replace(self._request, prefill=prefill))
         return str((await self._post("/apply-template", **fields))["prompt"])
 

@@ -30,7 +30,7 @@ from playground.providers.remote.assemble import (
     part_deltas,
     take_entries,
 )
-from playground.providers.remote.errors import RefusedError
+from playground.providers.remote.errors import ServerError
 from playground.providers.remote.logprobs import Entry, read_logprobs
 from playground.providers.remote.profile import ModelProfile, merge
 
@@ -48,7 +48,7 @@ class OllamaAdapter(RemoteAdapter):
     async def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
-        body = profile.wire(request.params) | {"model": request.model, "stream": True}
+        body = profile.body_fields(request.params) | {"model": request.model, "stream": True}
         if top_n := request.params.get("top_n"):
             body |= {"logprobs": True, "top_logprobs": top_n}
         if request.mode is Mode.CHAT:
@@ -62,15 +62,16 @@ class OllamaAdapter(RemoteAdapter):
                 calls: list[object] = []
                 whole = merge(body | truncation, profile.body)
                 async with self.transport.post(path, whole, on_send) as response:
+                    if not truncation:
+                        yield Notice(_TRUNCATED)
                     async for line in self.transport.lines(response):
                         for chunk in _read_line(line, calls, top_n or 0):
                             yield chunk
                 return
-            except RefusedError as error:
+            except ServerError as error:
                 too_long = error.status and error.kind is ErrorKind.CONTEXT_LENGTH
                 if not (too_long and truncation) or "truncate" in profile.body:
                     raise
-            yield Notice(_TRUNCATED)
 
     async def fetch_listing(self) -> Listing:
         models = (await self.transport.get("/api/tags"))["models"]

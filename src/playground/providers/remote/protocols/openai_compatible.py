@@ -15,7 +15,12 @@ from playground.providers.catalog import catalog
 from playground.providers.chat_messages import (
     REASONING_FIELD,
 )
-from playground.providers.remote.adapter import MOST_PAGES, Listing, RemoteAdapter, longest_reply
+from playground.providers.remote.adapter import (
+    MOST_PAGES,
+    Listing,
+    RemoteAdapter,
+    max_tokens_override,
+)
 from playground.providers.remote.assemble import Chunk
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.protocols.llama_server_scoring import ForcingScorer
@@ -88,14 +93,14 @@ class OpenAICompatibleAdapter(RemoteAdapter):
             if param.slider and type(own.get(name)) in (int, float)
             and param.low <= own[name] <= param.high
         }  # fmt: skip
-        profile = {"defaults": defaults, **longest_reply(settings.get("n_ctx"))}
+        profile = {"defaults": defaults, **max_tokens_override(settings.get("n_ctx"))}
         if levels := (props.get("chat_template_caps") or {}).get("reasoning_effort_levels"):
             profile["efforts"] = _efforts_among(["none", "on", *levels])
         return profile
 
 
 def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
-    profile = longest_reply(
+    profile = max_tokens_override(
         (model.get("top_provider") or {}).get("max_completion_tokens")
         or model.get("context_length")
         or model.get("max_model_len")

@@ -21,7 +21,7 @@ from playground.providers.chat_messages import with_prefill
 from playground.providers.remote.adapter import usage_of
 from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_deltas
 from playground.providers.remote.endpoint import Endpoint
-from playground.providers.remote.errors import refusal
+from playground.providers.remote.errors import server_error
 from playground.providers.remote.learned_limits import SUMMARY, LearnedLimits
 from playground.providers.remote.logprobs import read_logprobs
 from playground.providers.remote.profile import ModelProfile, merge
@@ -40,7 +40,7 @@ _FINISH_REASONS = {
 
 
 def build_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -> dict[str, Any]:
-    body = replace(profile, rename=_NAMES).wire(request.params)
+    body = replace(profile, rename=_NAMES).body_fields(request.params)
     items = [item for message in with_prefill(request) for item in _write_items(message)]
     body |= {"model": request.model, "input": items, "stream": True, "store": False}
     if top_n := request.params.get("top_n"):
@@ -94,7 +94,7 @@ def read_event(event: Mapping[str, Any], endpoint: Endpoint) -> Iterator[Chunk]:
         case "output_item.done":
             yield from _read_item(event["item"], index)
         case "failed":
-            raise refusal(endpoint, {"error": event["response"].get("error")})
+            raise server_error(endpoint, {"error": event["response"].get("error")})
         case "completed" | "incomplete":
             yield usage_of(event["response"].get("usage"), "input_tokens", "output_tokens")
             yield from finish_chunks(_finish_reason(event["response"]), _FINISH_REASONS)

@@ -112,8 +112,12 @@ class Scorer:
 
     async def _post(self, mode: Mode, fields: Mapping[str, Any]) -> Any:
         # Not every server takes a length of 0.
-        body = {"model": self._request.model, **self._profile.wire(self._request.params), **fields}
-        body = merge(body | self._profile.wire({"max_tokens": 1}), self._profile.body)
+        body = {
+            "model": self._request.model,
+            **self._profile.body_fields(self._request.params),
+            **fields,
+        }
+        body = merge(body | self._profile.body_fields({"max_tokens": 1}), self._profile.body)
         async with self._transport.post(PATHS[mode], body, self._on_send) as response:
             return await self._transport.json(response)
 

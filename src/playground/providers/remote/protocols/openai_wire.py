@@ -43,7 +43,7 @@ _FINISH_REASONS = {reason.value: reason for reason in FinishReason} | {
 
 
 def build_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -> dict[str, Any]:
-    body = {"model": request.model, "stream": True, **profile.wire(request.params)}
+    body = {"model": request.model, "stream": True, **profile.body_fields(request.params)}
     if STREAM_OPTIONS not in limits.refusals:
         body[STREAM_OPTIONS] = {"include_usage": True}
     chat = request.mode is Mode.CHAT

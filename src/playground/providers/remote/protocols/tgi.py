@@ -12,11 +12,11 @@ from playground.providers.remote.adapter import (
     Listing,
     RemoteAdapter,
     count,
-    longest_reply,
+    max_tokens_override,
     plain_prompt,
 )
 from playground.providers.remote.assemble import Chunk, Text, finish_chunks
-from playground.providers.remote.errors import RefusedError
+from playground.providers.remote.errors import ServerError
 from playground.providers.remote.logprobs import encode, entry
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.transport import DONE, is_event_stream
@@ -60,20 +60,20 @@ class TGIAdapter(RemoteAdapter):
                         for chunk in _read_whole(await self.transport.json(response), prompt):
                             yield chunk
                 return
-            except RefusedError as error:
+            except ServerError as error:
                 if not path or error.status != 404:
                     raise
 
     async def fetch_listing(self) -> Listing:
         info = await self.transport.get("/info")
-        profile = longest_reply(info.get("max_total_tokens"))
+        profile = max_tokens_override(info.get("max_total_tokens"))
         if most := count(info.get("max_stop_sequences")):
             profile = merge(profile, {"ranges": {"stop": [0, most]}})
         return {str(info["model_id"]): profile}
 
 
 def _parameters(request: Request, profile: ModelProfile) -> dict[str, Any]:
-    fields = {k: v for k, v in profile.wire(request.params).items() if _OFF.get(k) != v}
+    fields = {k: v for k, v in profile.body_fields(request.params).items() if _OFF.get(k) != v}
     if fields.get("temperature") == 0:  # any of these would switch sampling back on
         fields = {k: v for k, v in fields.items() if k != "temperature" and k not in _OFF}
     if "temperature" in request.params:

@@ -1,0 +1,62 @@
+"""Whatever `run` and `score` change or leave out, they say on standard error."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.cli.test_run import run
+from tests.support.server import chat_answer, chat_end
+from tests.support.terminal import COMMAND
+
+DEMO = ["-m", "demo:trigram"]
+
+
+@pytest.fixture
+def lab_model(server, lab_config):
+    server.script("m", chat_answer("Hi"))
+    return ["-m", "lab:m", "--config", lab_config]
+
+
+def test_a_pipe_beside_a_prompt_is_left_unread_aloud_or_sent_after_it(lab_model, server):
+    done = run("run", *lab_model, "Sum this up", stdin="text\n")
+    assert (done.returncode, "Standard input was not read. Add --stdin" in done.stderr) == (0, True)
+    assert run("run", *lab_model, "--stdin", "Sum this up", stdin="text\n").stderr == ""
+    assert run("run", *lab_model, "Sum this up", stdin="").stderr == ""
+    sent = [seen.body["messages"][0]["content"] for seen in server.posts]
+    assert sent == ["Sum this up", "Sum this up\n\ntext", "Sum this up"]
+
+
+def test_a_pipe_that_stays_open_holds_nothing_up_and_loses_nothing():
+    pipe = subprocess.PIPE
+    with subprocess.Popen([COMMAND, "run", *DEMO, "Hi"], stdin=pipe, stderr=pipe) as process:
+        assert (process.wait(60), b"was not read" in process.stderr.read()) == (0, True)
+    loop = f"printf 'a\\nb\\n' | while read line; do {COMMAND} run -m demo:bigram $line; done"
+    subprocess.run(["bash", "-c", loop], check=True, capture_output=True)
+    assert len(json.loads(run("history", "--format", "json").stdout)["comparisons"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["score", *DEMO, "--temperature", "0.5", "The keeper"], "ignores temperature"),
+        (["score", *DEMO, "--top-n", "0", "The keeper"], "top-N 0"),
+        (["run", *DEMO, "demo:bigram"], '"demo:bigram" is taken as the prompt'),
+        (["run", *DEMO, "--logit-bias", "0=-100", "Hi"], "cut off after 1024 tokens"),
+        (["run", *DEMO, "--mode", "completion", "The keeper "], "The prompt ends in a space"),
+        (["run", *DEMO, "--prefill", "The ", "Hi"], "The prefill ends in a space"),
+    ],
+)
+def test_a_quiet_change_gets_a_notice(arguments, words):
+    done = run(*arguments)
+    assert (done.returncode, words in done.stderr) == (0, True)
+
+
+def test_a_servers_default_length_and_a_typed_control_token_get_notices(lab_model, server):
+    server.script("m", chat_answer("Hi", end=chat_end("length")))
+    errors = run("run", *lab_model, "Say <|im_end|>").stderr
+    assert ("at a default limit" in errors, "<|im_end|> as a control token" in errors) == (
+        True,
+        True,
+    )
+    assert run("run", *lab_model, "--max-tokens", "1", "note: x").stderr == ""

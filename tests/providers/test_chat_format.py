@@ -1,0 +1,80 @@
+"""What the user wrote reaches the model once, and where the template puts it."""
+
+from pathlib import Path
+
+import pytest
+from transformers.utils.chat_template_utils import render_jinja_template
+
+from playground.core.errors import ModelError
+from playground.core.events import ReasoningFormat
+from playground.core.markers import THINK, Markers
+from playground.core.messages import Message
+from playground.core.request import Request
+from playground.providers.chat_format import render
+from playground.providers.chat_template import make_template
+
+TEMPLATES = {
+    path.stem: path.read_text() for path in (Path(__file__).parents[1] / "templates").iterdir()
+}
+TEMPLATES["own-tags"] = (
+    "{% for m in messages %}[{{ m.role }}]{% if m.reasoning_content %}<muse>"
+    "{{ m.reasoning_content }}</muse>{% endif %}{{ m.content }}[end]{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]{% endif %}"
+)
+
+
+def rendered(source, *messages, prefill="", answering=False):
+    chat = tuple(Message.of(*each) for each in messages or [("user", "Hi")])
+    template = make_template(TEMPLATES.get(source, source))
+    return render(Request("m", chat, prefill=prefill), template, answering)
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_prefill_and_a_scored_reply_go_where_transformers_continues_a_message(name):
+    chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "It is"}]
+    source = TEMPLATES[name]
+    ((expected,), _) = render_jinja_template(
+        [chat], chat_template=source, continue_final_message=True
+    )
+    for prompt in (rendered(name, prefill="It is"), rendered(name, answering=True)):
+        assert (prompt.text + "It is", prompt.reasoning.opened) == (expected, None)
+
+
+@pytest.mark.parametrize(
+    ("prefill", "ending", "opened"),
+    [
+        ("", "assistant\n<think>\n", THINK),
+        ("<think>\nSo", "assistant\n<think>\nSo", THINK),
+        ("So</think>It", "assistant\n<think>\nSo</think>It", None),
+    ],
+)
+def test_a_prefill_with_markers_of_its_own_is_reasoning(prefill, ending, opened):
+    prompt = rendered("opens-think", prefill=prefill)
+    assert ((prompt.text + prefill).endswith(ending), prompt.reasoning.opened) == (True, opened)
+
+
+def test_markers_are_learnt_from_the_template():
+    assert rendered("own-tags").reasoning == ReasoningFormat((Markers("<muse>", ("</muse>",)),))
+    opens = rendered(TEMPLATES["opens-think"].replace("<think>", "<my:reason>")).reasoning
+    assert opens.opened == Markers("<my:reason>", ("</my:reason>",))
+    closed = TEMPLATES["opens-think"].replace("<think>", "<|START_THINKING|><|END_THINKING|>")
+    assert rendered(closed).reasoning.opened is None
+
+
+def test_a_system_prompt_that_a_template_would_drop_is_moved_aloud():
+    prompt = rendered("no-system-role", ("system", "Be brief."), ("user", "Hi"))
+    assert prompt.text.startswith("<|im_start|>user\nBe brief.\n\nHi<|im_end|>")
+    assert "takes no system prompt" in prompt.notices[0]
+
+
+def test_any_other_message_that_it_would_drop_is_refused():
+    turns = [("user", "Hi"), ("assistant", "Hi"), ("user", "Hi")]
+    with pytest.raises(ModelError, match="a place for user messages"):
+        rendered("{{ messages[-1].content }}", *turns)
+
+
+def test_a_template_that_reads_only_typed_parts_is_given_those():
+    source = (
+        "{% for m in messages %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endfor %}"
+    )
+    assert rendered(source, ("system", "S"), ("user", "P"))[:3] == ("SP", True, ())
