@@ -9,6 +9,8 @@ import torch
 import transformers
 
 from playground.core.conversation_tree import Turn
+from playground.core.events import PartDelta, Token
+from playground.core.messages import PartKind
 from playground.core.request import Mode
 from playground.session import branching, scoring
 from playground.session.conversation import follow_up
@@ -99,7 +101,7 @@ async def test_typed_text_is_rated_and_a_continuation_is_the_longer_reply(model,
     long, pane = await ask(workbench, STORY), workbench.panes[0]
     workbench.params["max_tokens"] = 6
     await ask(workbench, STORY)
-    continued = branching.go_on(workbench, pane, pane.tree.current)
+    continued = branching.continue_reply(workbench, pane, pane.tree.current)
     await workbench.wait()
     assert (continued.reply.text, continued.reply.token_count) == (long.text, 12)
     typed = branching.branch(workbench, pane, continued, 3, " purple 東").reply
@@ -131,7 +133,7 @@ async def test_a_text_longer_than_the_context_goes_in_windows(using, fetch):
     text = " ".join(f"item {n}" for n in range(550))
     reply = await scored(using(f"exact:{GPT2}", top_n=1), text)
     assert (reply.text, figures(reply).count(None)) == (text, 1)
-    assert "windows of 1024" in reply.notices[0]
+    assert "windows of 1024" in reply.notices[-1]
     past = len(reply.tokens) - 1025
     expected = teacher_forced(fetch(GPT2), text, last=past + 512)[-past:]
     assert figures(reply)[-past:] == pytest.approx(expected, abs=1e-3)
@@ -150,7 +152,7 @@ async def test_a_model_scores_its_own_reply_as_it_wrote_it(name, using):
 
 
 async def test_a_tokenizer_that_cannot_spell_the_text_says_so(using):
-    assert "cannot spell" in (await scored(using(f"exact:{T5}"), TEXT)).notices[0]
+    assert "cannot spell" in (await scored(using(f"exact:{T5}"), TEXT)).notices[-1]
 
 
 async def test_the_lens_gets_the_whole_distribution(model, using):
@@ -229,7 +231,7 @@ async def test_a_worker_killed_while_it_loads_fails_its_pane_and_the_next_run_wo
     workbench = using(f"transformers:{GPT2}", f"exact:{SMOL}", max_tokens=2)
     doomed, bystander = workbench.panes
     doomed.describe()
-    await doomed.wait()
+    await workbench.wait()
     (worker,) = set(workers()) - others
     start(workbench)
     await until(lambda: any("torch" in part.path for part in worker.memory_maps()))
@@ -244,9 +246,11 @@ async def test_a_thought_is_taken_up_only_if_it_was_left_open(closed, using, smo
     workbench = using(f"exact:{SMOL}", max_tokens=3, logit_bias={2: -100.0})
     reply, pane = reply_of(model=f"exact:{SMOL}"), workbench.panes[0]
     tokenizer = transformers.AutoTokenizer.from_pretrained(smol)
-    reply.reasoning_ids = tokenizer("<think>Let me" + "</think>" * closed).input_ids
-    reply.reasoning = ["Let me"]
+    for text, shown in (("<think>", ""), ("Let", "Let"), (" me", " me"), ("</think>" * closed, "")):
+        for token_id in tokenizer(text).input_ids:
+            token = Token(shown, id=token_id, span=1)
+            reply.apply(PartDelta(PartKind.REASONING, token, span=1), now=0.0)
     reply.cancel()
-    after = branching.go_on(workbench, pane, pane.tree.add(Turn(reply))).reply
+    after = branching.continue_reply(workbench, pane, pane.tree.add(Turn(reply))).reply
     await workbench.wait()
-    assert (bool(after.text), len(after.reasoning) > 1) == (closed, not closed)
+    assert (bool(after.text), after.reasoning_text != "Let me") == (closed, not closed)

@@ -75,7 +75,7 @@ async def test_an_alias_with_its_own_template_and_settings(template, gguf, bench
     chat = await ask(workbench, QUESTION)
     workbench.mode = Mode.COMPLETION
     assert list(chat.tokens) == list((await ask(workbench, f"Q: {QUESTION}\nA:")).tokens)
-    assert "the context holds 64" in (await ask(workbench, "word " * 99)).notices[0]
+    assert "the context holds 64" in (await ask(workbench, " word" * 99)).notices[0]
 
 
 async def test_a_template_with_a_switch_for_thinking(gguf, bench):

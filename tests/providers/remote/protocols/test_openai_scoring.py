@@ -60,13 +60,9 @@ async def test_a_server_that_ignores_echo_is_not_trusted(text, server, bench):
     assert ("ignored echo" in reply.error.message, reply.text) == (True, "")
 
 
-@pytest.mark.models
-@pytest.mark.parametrize(
-    ("prompt", "words"), [("", "ignored echo"), ("Hi", "ignored prompt_logprobs")]
-)
-async def test_a_real_llama_server_is_found_out(prompt, words, llama_server, bench):
-    workbench = bench("llama-server:m", providers={"llama-server": {"base_url": llama_server}})
-    assert words in (await scored(workbench, "The sea is wide.", prompt)).error.message
+async def test_a_server_that_ignores_prompt_logprobs_is_not_trusted(server, bench):
+    server.script("m", json_answer({"choices": [{"message": {"content": "Hi"}}]}))
+    assert "ignored prompt_logprobs" in (await scored(bench("lab:m"), "a", "Hi")).error.message
 
 
 async def test_a_reply_without_probabilities_is_scored_in_its_conversation(server, bench, lab):
