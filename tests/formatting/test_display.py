@@ -33,6 +33,13 @@ class Page(HTMLParser):
         self.text += data
 
 
+def test_the_html_tints_reasoning_that_has_probabilities(python_client, server):
+    chunks = [chat_chunk(text, 0.25, []) for text in ("<think>", "Hm", "</think>", "Yes")]
+    server.script("m", Answer([*chunks, chat_end()]))
+    reasoning = python_client().generate("lab:m", "Hi")._repr_html_().partition("</details>")[0]
+    assert [tag for tag, attributes in Page(reasoning).tags if "title" in attributes] == ["span"]
+
+
 def test_the_html_tints_each_token_and_holds_all_text_as_text(reply):
     page = Page(reply._repr_html_())
     assert {tag for tag, _ in page.tags} == {"div", "span", "details", "summary"}

@@ -73,7 +73,7 @@ def test_a_changed_file_is_refused_in_words_or_is_fit_for_use(path, value):
         (SAMPLE.read_bytes()[:999], "truncated"),
         (b'{"version": 2}', "Upgrade playground"),
         (b'{"version": 1, "results": []}', "playground export"),
-        (b'{"version": 1, "lineup": ' + b"[" * 10**6, "Cannot open"),
+        (b'{"version": 1, "lineup": ' + b"[" * 10**6, "nested too deeply"),
         (b"\x89PNG", "not UTF-8"),
     ],
     ids=range(5),

@@ -10,6 +10,7 @@ from playground.config.themes import Theme, bundled_theme
 from playground.core.events import Token
 from playground.core.reply import Reply
 from playground.core.text import printable
+from playground.core.token_list import TokenList
 from playground.formatting.summary import caption, remarks
 from playground.formatting.token_card import facts, shares
 
@@ -24,19 +25,16 @@ def reply_html(reply: Reply) -> str:
     muted, small = f"color:{colours['muted']}", "font-size:.85em;margin-top:.4em"
     blocks = []
     if reply.has_reasoning:
-        reasoning = _text(reply.reasoning_text)
+        reasoning = _tinted(reply.reasoning, theme)
         blocks.append(f'<details style="{muted}"><summary>Reasoning</summary>{reasoning}</details>')
-    tinted = reply.tokens.between(0, min(len(reply.tokens), _MOST_TINTED))
-    answer = "".join(_token(token, theme, rated=bool(reply.coverage)) for token in tinted)
-    if rest := "".join(reply.tokens.texts[_MOST_TINTED:]):
-        title = f"Only the first {_MOST_TINTED:,} tokens are tinted here."
-        answer += f'<span style="{muted};font-style:italic" title="{title}">{_text(rest)}</span>'
+    answer = _tinted(reply.tokens, theme)
     prefill = f'<span style="{muted}">{_text(reply.request.prefill)}</span>'
     blocks.append(f'<div dir="auto">{prefill}{answer}</div>')
     warning = f"color:{colours['warning']}"
     blocks += (f'<div style="{warning};{small}">{_text(line)}</div>' for line in remarks(reply))
-    legend = _legend(theme) if reply.coverage else ""
-    blocks.append(f'<div style="{muted};{small}">{_text(caption(reply))} {legend}</div>')
+    blocks.append(f'<div style="{muted};{small}">{_text(caption(reply))}</div>')
+    if reply.coverage:
+        blocks.append(f'<div style="{small}">{_legend(theme)}</div>')
     box = (
         f"background:{colours['background']};color:{colours['foreground']};padding:.6em .8em;"
         "border-radius:.4em;font-family:ui-monospace,monospace;line-height:1.6;"
@@ -46,10 +44,25 @@ def reply_html(reply: Reply) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore" style="{box}">{"".join(blocks)}</div>'
 
 
-def _token(token: Token, theme: Theme, rated: bool) -> str:
+def _tinted(tokens: TokenList, theme: Theme) -> str:
+    shown = [token for token in tokens.between(0, min(len(tokens), _MOST_TINTED)) if token.text]
+    if all(token.logprob is None for token in shown):
+        return _text("".join(tokens.texts))
+    html = "".join(_token(token, theme) for token in shown)
+    if rest := "".join(tokens.texts[_MOST_TINTED:]):
+        title = f"Only the first {_MOST_TINTED:,} tokens are tinted here."
+        html += f'<span style="{_unrated(theme)}" title="{title}">{_text(rest)}</span>'
+    return html
+
+
+def _unrated(theme: Theme) -> str:
+    return f"color:{theme.colours['muted']};font-style:italic"
+
+
+def _token(token: Token, theme: Theme) -> str:
     text, style = _text(token.text), ""
     if token.logprob is None:
-        style = f"color:{theme.colours['muted']};font-style:italic" if rated else ""
+        style = _unrated(theme)
     elif step := ramp_step(token.logprob):
         text, style = text.replace("\n", "↵\n"), f"background:{theme.ramp[step - 1]}"
     rows = [f"{'▸' if c else ' '} {format_percent(p):>6}  {name}" for name, p, c in shares(token)]

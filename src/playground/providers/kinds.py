@@ -123,7 +123,7 @@ def _remote(adapter: str, spec: ProviderSpec, ends_in_v1: bool = False) -> Provi
     config = msgspec.structs.replace(config, base_url=address.url)
     if address.env_file:  # headers may hold keys too
         config = msgspec.structs.replace(config, headers={}, headers_env={})
-    server = Endpoint.from_config(spec.name, config, location, ends_in_v1)
+    server = Endpoint.from_config(spec.name, config, location, ends_in_v1, address.location)
     hosted = server.base_url == built_in.base_url and not server.is_loopback
     server = replace(server, needs_key=hosted and not server.headers, env_file=address.env_file)
     # A key that was saved for the older port is the same server's.

@@ -30,6 +30,12 @@ def test_ollamas_host_is_read_as_ollama_reads_it(written, address, monkeypatch):
     assert make_client().registry.provider("ollama").address == address
 
 
+def test_a_bad_address_is_blamed_on_the_variable_that_gave_it(monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", "box:99999")
+    with pytest.raises(UsageError, match="environment: OLLAMA_HOST must be a URL"):
+        make_client().registry.provider("ollama")
+
+
 @pytest.mark.parametrize("field", ["base_url", "older_base_url"])
 async def test_llama_server_is_found_at_either_of_its_ports(
     field, server, refusing_url, bench, monkeypatch

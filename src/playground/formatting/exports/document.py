@@ -107,7 +107,11 @@ def read_document(data: bytes, source: str) -> Comparison:
         document = msgspec.json.decode(text, type=_Document)
         replies = [_read_result(result) for result in document.results]
         return read_comparison(document, replies, document.name, document.created)
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+    except RecursionError:
+        raise UsageError(
+            f"Cannot open {source}: it is nested too deeply to be an export."
+        ) from None
+    except (msgspec.DecodeError, ValueError) as error:
         raise UsageError(f"Cannot open {source}: {str(error).rstrip('.')}.") from None
 
 

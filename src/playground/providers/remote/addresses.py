@@ -9,6 +9,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from playground.config.credentials import find_in_dotenv
+from playground.config.validation import Location
 from playground.providers.catalog import CatalogEntry
 
 _CONNECT_S = 0.5
@@ -16,18 +17,20 @@ _CONNECT_S = 0.5
 
 class Address(NamedTuple):
     url: str | None
+    location: Location | None = None
+    """The variable that gave it, for an error to name."""
     env_file: Path | None = None
     """The .env file that gave it, if nothing else did."""
 
 
 def built_in_address(entry: CatalogEntry) -> Address:
     if written := os.environ.get(entry.base_url_env, "").strip(" \t\n\"'"):
-        return Address(_as_url(written, entry))
+        return Address(_as_url(written, entry), Location("environment", entry.base_url_env))
     # Only beside a key: OLLAMA_HOST in a project's .env is usually meant for its containers.
     if entry.base_url_env and entry.api_key_env and (found := find_in_dotenv(entry.base_url_env)):
         url = _as_url(found[0], entry)
         if urlsplit(entry.base_url or "")[:2] != tuple(url.replace("://", "/").split("/")[:2]):
-            return Address(url, found[1])
+            return Address(url, Location(str(found[1]), entry.base_url_env), found[1])
     return Address(entry.base_url)
 
 

@@ -42,12 +42,20 @@ class Endpoint:
 
     @classmethod
     def from_config(
-        cls, provider: str, config: ServerConfig, location: Location, ends_in_v1: bool
+        cls,
+        provider: str,
+        config: ServerConfig,
+        location: Location,
+        ends_in_v1: bool,
+        url_location: Location | None = None,
     ) -> "Endpoint":
-        """Make a provider's endpoint. `ends_in_v1` says whether its routes hang from /v1."""
+        """Make a provider's endpoint. `ends_in_v1` says whether its routes hang from /v1.
+
+        `url_location` is where the address was written, if that was not in the config.
+        """
         return cls(
             provider,
-            _read_url(config.base_url, location.at("base_url"), ends_in_v1),
+            _read_url(config.base_url, url_location or location.at("base_url"), ends_in_v1),
             config.api_key_env or (),
             config.auth == "basic",
             config.username,
