@@ -17,14 +17,15 @@ from playground.core.markers import KNOWN_MARKERS, Markers
 from playground.core.messages import PartKind
 
 _MOST_HELD = 64
-_CLOSINGS = "|".join(re.escape(closing) for each in KNOWN_MARKERS for closing in each.closings)
+_CLOSINGS = [closing for each in KNOWN_MARKERS for closing in each.closings]
+_ANY_CLOSING = "|".join(map(re.escape, _CLOSINGS))
 _OPENINGS = "|".join(re.escape(each.opening) for each in KNOWN_MARKERS if each.closings)
+# A server that drops special tokens leaves these of the channels' markers.
+_BARE_OPENING, _BARE_CLOSING = "analysis", "assistantfinal"
 # A marker in quotes, or in the middle of a sentence, is one that the model is writing about.
-# A server that drops special tokens leaves "assistantfinal" of the channels' marker.
 _LATE_CLOSING = re.compile(
-    rf"(?<![`'\"( ])(?:{_CLOSINGS})|(?<= )(?:{_CLOSINGS})(?=\n)|(?P<bare>assistantfinal)"
+    rf"(?<![`'\"( ])(?:{_ANY_CLOSING})|(?<= )(?:{_ANY_CLOSING})(?=\n)|(?P<bare>{_BARE_CLOSING})"
 )
-_BARE_OPENING = "analysis"
 _LOOK_BACK = 64
 _MOVED = "The reply began with reasoning that the server did not mark, so it was moved there."
 
@@ -133,7 +134,7 @@ class ThinkSplitter:
             self._state = _State.ANSWERING
             return [token]
         recent = self._tail + token.text
-        match = _LATE_CLOSING.search(recent, 1 if len(self._tail) == _LOOK_BACK else 0)
+        match = _late_closing(recent, 1 if len(self._tail) == _LOOK_BACK else 0)
         if match is None:
             self._answer.append(token.text)
             self._tail = recent[-_LOOK_BACK:]
@@ -178,3 +179,10 @@ class ThinkSplitter:
         text = token.text[:length] if self._has_reasoning else token.text[:length].lstrip()
         self._has_reasoning |= bool(text)
         return PartDelta(PartKind.REASONING, replace(token, text=text), span=token.span)
+
+
+def _late_closing(text: str, start: int) -> re.Match[str] | None:
+    # This runs for every token, and the pattern alone is many times slower than `in`.
+    if _BARE_CLOSING in text or any(map(text.__contains__, _CLOSINGS)):
+        return _LATE_CLOSING.search(text, start)
+    return None
