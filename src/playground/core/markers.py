@@ -20,6 +20,8 @@ KNOWN_MARKERS = (
     CHANNELS,
     Markers(_FINAL),
     Markers("[THINK]", ("[/THINK]",)),
+    Markers("<thought>", ("</thought>",)),
+    Markers("<|START_THINKING|>", ("<|END_THINKING|><|START_RESPONSE|>",)),
     Markers("<seed:think>", ("</seed:think>",)),
     Markers("◁think▷", ("◁/think▷",)),
     Markers("<|channel>thought", ("<channel|>",)),

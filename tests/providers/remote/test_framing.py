@@ -37,14 +37,34 @@ def test_lines_are_the_same_however_the_bytes_come(data, choices):
         sse({"errors": [ERROR]}) + chat_end(),
         sse({"detail": "it broke"}) + chat_end(),
         chat_chunk("", finish="stop") + sse({"error": ERROR}),
+        sse({"choices": [], "x_groq": {"error": "it broke"}}) + chat_end(),
+        sse({"choices": [], "base_resp": {"status_code": 1, "status_msg": "it broke"}})
+        + chat_end(),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 async def test_an_error_is_found_wherever_it_stands(ending, server, bench):
     server.script("m", Answer([chat_chunk("Hi"), ending]))
     reply = await ask(bench("lab:m"))
     assert (reply.status, reply.text) == ("failed", "Hi")
     assert "reported an error: it broke" in reply.error.message
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        [{"message": {"reasoning_content": "Hm", "content": "Hi"}}],
+        [{"delta": {"reasoning": "Hm", "content": "Hi"}}, {"message": {"content": "Hi"}}],
+        [{"delta": {"reasoning_details": [{"text": "Hm"}, {"data": "x"}], "content": "Hi"}}],
+        [{"delta": {"reasoning": "Hm", "reasoning_details": [{"text": "Hm"}], "content": "Hi"}}],
+        [{"delta": {"content": "<thought>Hm</thought>Hi"}, "finish_reason": "null"}],
+    ],
+    ids=range(5),
+)
+async def test_each_part_is_read_once_however_it_is_sent(choices, server, bench):
+    server.script("m", Answer([*(sse({"choices": [each]}) for each in choices), chat_end()]))
+    reply = await ask(bench("lab:m", top_n=0))
+    assert (reply.reasoning_text, reply.text, reply.notices) == ("Hm", "Hi", [])
 
 
 async def test_an_error_in_place_of_a_stream_keeps_its_kind(server, bench):

@@ -54,6 +54,10 @@ def find_error(value: Any) -> Any:
         or "error" in (value.get("type"), value.get("object"))
     ):
         return value
+    if isinstance(groq := value.get("x_groq"), dict) and groq.get("error"):
+        return groq
+    if isinstance(minimax := value.get("base_resp"), dict) and minimax.get("status_code"):
+        return {"message": minimax.get("status_msg")}
     if "choices" in value:
         choices = value["choices"] if isinstance(value["choices"], list) else ()
         return next((c for c in choices if isinstance(c, dict) and c.get("error")), None)

@@ -76,6 +76,7 @@ class _Reader:
         self._calls: dict[int | None, tuple[int, str]] = {}
         """Our number and the id of the latest tool call under each of the server's indexes."""
         self._call_count = 0
+        self._has_deltas = False
 
     def read(self, event: Mapping[str, Any]) -> Iterator[Chunk]:
         usage, reason = event.get("usage") or (event.get("x_groq") or {}).get("usage"), None
@@ -87,11 +88,15 @@ class _Reader:
             yield usage_of(usage, "prompt_tokens", "completion_tokens")
             if type(cost := usage.get("cost")) in (int, float) and 0 <= cost < math.inf:
                 yield Billing(float(cost))
-        if reason:
+        if reason and reason != "null":  # as some gateways spell "not yet"
             yield from finish_chunks(reason, _FINISH_REASONS)
 
     def _read_choice(self, choice: Mapping[str, Any]) -> Iterator[Chunk]:
         delta, logprobs = choice.get("delta") or {}, choice.get("logprobs")
+        # Some servers send the whole message in place of deltas, and some repeat it after them.
+        self._has_deltas = self._has_deltas or bool(delta.keys() - {"role"})
+        if not self._has_deltas:
+            delta = choice.get("message") or delta
         content = delta.get("content") or choice.get("text") or ""
         text = well_formed(_text_in(content, "text"))
         entries: Sequence[Entry] = read_logprobs(logprobs, text, self._stops)
@@ -116,6 +121,10 @@ class _Reader:
             yield PartKind.REASONING, delta[field], {"provider_data": {REASONING_FIELD: field}}
         elif not isinstance(content, str) and (thinking := _text_in(content, "thinking")):
             yield PartKind.REASONING, thinking, {}
+        elif steps := delta.get("reasoning_details"):
+            texts = (each.get("text") or each.get("summary") or "" for each in steps)
+            if thinking := "".join(texts):
+                yield PartKind.REASONING, thinking, {}
         if refusal := delta.get("refusal"):
             yield PartKind.REFUSAL, refusal, {}
         legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else ()
