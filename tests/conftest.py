@@ -124,6 +124,17 @@ def smol_gguf(smol, tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="session")
+def exact_gguf(smol, tmp_path_factory):
+    """SmolLM2 in float32, where no quantisation adds noise, for tests of the llama backend."""
+    from playground.providers.extras import is_installed
+    from tests.support.gguf_file import write_gguf
+
+    need(is_installed("llama"), "llama-cpp-python is not installed (make llama)")
+    write_gguf(smol, path := tmp_path_factory.mktemp("gguf") / "smol-f32.gguf", quantise=False)
+    return path
+
+
 def need(thing, reason):
     """What a newcomer may lack, CI must have."""
     if not thing:

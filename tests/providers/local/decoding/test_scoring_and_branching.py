@@ -15,7 +15,6 @@ from playground.core.request import Mode
 from playground.session import branching, scoring
 from playground.session.conversation import follow_up
 from playground.session.lens import distributions
-from tests.conftest import need
 from tests.support.bench import SMOL, ask, make_workbench, reply_of, start, until, workers
 
 pytestmark = [pytest.mark.models, pytest.mark.asyncio(loop_scope="module")]
@@ -34,22 +33,12 @@ async def shared():
     await workbench.aclose()
 
 
-@pytest.fixture(scope="module")
-def exact_gguf(smol, tmp_path_factory):
-    from playground.providers.extras import is_installed
-    from tests.support.gguf_file import write_gguf
-
-    need(is_installed("llama"), "llama-cpp-python is not installed (make llama)")
-    write_gguf(smol, path := tmp_path_factory.mktemp("gguf") / "smol-f32.gguf", quantise=False)
-    return f"llama:{path}"
-
-
 @pytest.fixture(params=["transformers", "llama"])
 def model(request):
     return (
         f"exact:{SMOL}"
         if request.param == "transformers"
-        else request.getfixturevalue("exact_gguf")
+        else f"llama:{request.getfixturevalue('exact_gguf')}"
     )
 
 

@@ -8,7 +8,6 @@ from playground.providers.extras import is_installed
 from tests.conftest import llama_server_program, need, serving
 from tests.providers.local.test_hub import serve
 from tests.support.bench import ask, start, until
-from tests.support.gguf_file import write_gguf
 from tests.support.server import json_answer
 
 pytestmark = pytest.mark.models
@@ -38,16 +37,17 @@ async def test_logprobs_agree_with_llama_servers(mode, prompt, gguf, llama_serve
     )
 
 
-@pytest.mark.usefixtures("gguf")
-async def test_a_long_reply_agrees_too_where_no_quantisation_adds_noise(smol, bench, home):
-    write_gguf(smol, exact := home / "f32.gguf", quantise=False)
-    with serving(llama_server_program(), exact) as url:
+async def test_a_long_reply_agrees_too_where_no_quantisation_adds_noise(exact_gguf, bench):
+    with serving(llama_server_program(), exact_gguf) as url:
         providers = {"llama-server": {"base_url": url}}
         workbench = bench(
-            f"llama:{exact}", "llama-server:m", providers=providers, temperature=0, max_tokens=40
+            f"llama:{exact_gguf}",
+            "llama-server:m",
+            providers=providers,
+            temperature=0,
+            max_tokens=40,
         )
         ours, theirs = await ask(workbench, "Why is the sky blue?"), workbench.panes[1].reply
-    exact.unlink()
     assert (ours.text, len(ours.tokens)) == (theirs.text, 40)
     assert (
         max(abs(a.logprob - b.logprob) for a, b in zip(ours.tokens, theirs.tokens, strict=True))

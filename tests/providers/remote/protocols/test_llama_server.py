@@ -6,6 +6,7 @@ from playground.client.probes import probe
 from playground.core.request import Mode
 from playground.formatting.results import result_json
 from playground.session import scoring
+from tests.conftest import llama_server_program, serving
 from tests.support.bench import SMOL, ask, start, until
 
 pytestmark = pytest.mark.models
@@ -102,19 +103,17 @@ async def test_the_doctors_probe(served):
 
 
 @pytest.mark.parametrize("prompt", ["What is the capital of France?", ""])
-def test_it_scores_a_text_as_the_same_file_does_here(
-    prompt, llama_server, smol_gguf, python_client
-):
-    pytest.importorskip("llama_cpp")
-    client = python_client(served={"kind": "openai-compatible", "base_url": llama_server})
-    text = "The capital is Paris, café 😀 and zebras."
-    served = client.score("served:smol", text, prompt, top_n=3)
-    local = client.score(f"llama:{smol_gguf}", text, prompt, top_n=3)
+def test_it_scores_a_text_as_the_same_file_does_here(prompt, exact_gguf, python_client):
+    text = "The capital is Paris, café 😀 東京 and zebras."
+    with serving(llama_server_program(), exact_gguf) as url:
+        client = python_client(served={"kind": "openai-compatible", "base_url": url})
+        served = client.score("served:smol", text, prompt, top_n=3)
+    local = client.score(f"llama:{exact_gguf}", text, prompt, top_n=3)
     assert [(t.text, t.id) for t in served.tokens] == [(t.text, t.id) for t in local.tokens]
-    pairs = [(a, b) for a, b in zip(served.tokens, local.tokens, strict=True) if a.text != " 😀"]
-    # Q8_0 moves by this much with the order of its sums.
-    assert [a.logprob for a, _ in pairs] == pytest.approx([b.logprob for _, b in pairs], abs=0.35)
-    assert {len(a.top) for a, _ in pairs[1:]} == {3}
+    # llama.cpp's cache is in half precision.
+    expected = pytest.approx([token.logprob for token in local.tokens], abs=0.03)
+    assert [token.logprob for token in served.tokens] == expected
+    assert {len(token.top) for token in served.tokens[1:]} == {3}
 
 
 async def test_it_scores_its_own_reply_as_it_wrote_it(served):

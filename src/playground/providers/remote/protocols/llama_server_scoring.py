@@ -33,8 +33,10 @@ from playground.providers.windows import windows, windows_notice
 
 # Enough to outweigh any logit. It is not capped at 100, as OpenAI's is.
 _FORCING_BIAS = 1000
-_DEEPEST_SEARCH = 2000
+# The longer list is about 10 MB, near the most that one answer may be.
+_SEARCH_DEPTHS = (2000, 100_000)
 _UNREPORTED = "llama-server gave no probability for part of this character."
+_LEFT_OUT = "llama-server did not report some very unlikely tokens, so the totals are too good."
 
 
 class ForcingScorer:
@@ -90,24 +92,34 @@ class ForcingScorer:
                     [ids[0] if first else ids[start], *ids[start + 1 : at]],
                     pieces[at - first][1],
                 )
-                measured = await self._measure(before, ids[at], None if _is_text(data) else letter)
+                if _is_text(data):
+                    measured = await self._measure(before, ids[at], ids[at], self._top_n)
+                else:
+                    measured = await self._search(before, ids[at], letter)
+                if measured.logprob is None:
+                    yield Notice(_LEFT_OUT)
                 for token in detokenizer.push(data, measured):
                     yield token
         for token in detokenizer.flush():
             yield token
 
-    async def _measure(self, before: list[int], token: int, stand_in: int | None) -> Token:
-        """Return a token's figures.
+    async def _search(self, before: list[int], token: int, stand_in: int) -> Token:
+        """Return the figures of part of a character, for which the server reports nothing.
 
-        The server reports nothing for part of a character. Then `stand_in` is forced, and the
-        token is looked for among a long list of alternatives.
+        `stand_in` is forced instead, and the token is looked for among its alternatives.
         """
-        forced = token if stand_in is None else stand_in
+        for depth in _SEARCH_DEPTHS:
+            measured = await self._measure(before, token, stand_in, depth)
+            if measured.logprob is not None:
+                break
+        return measured
+
+    async def _measure(self, before: list[int], token: int, forced: int, depth: int) -> Token:
         answer = await self._post(
             "/completion",
             prompt=before,
             n_predict=1,
-            n_probs=self._top_n if stand_in is None else _DEEPEST_SEARCH,
+            n_probs=depth,
             logit_bias=[[forced, _FORCING_BIAS]],
             temperature=0,
             post_sampling_probs=False,
