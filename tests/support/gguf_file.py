@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import gguf
+import numpy as np
 from safetensors.torch import load_file
 
 
@@ -35,6 +36,35 @@ def write_gguf(checkpoint: Path, target: Path, quantise=True):
             writer.add_tensor(name, gguf.quantize(values, q8), raw_dtype=q8)
         else:
             writer.add_tensor(name, values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def write_sliding_gguf(checkpoint: Path, target: Path, window: int):
+    """Write a tiny random Gemma 2, whose first layer has a sliding window."""
+    writer, width = gguf.GGUFWriter(target, "gemma2"), 64
+    writer.add_block_count(2)
+    writer.add_context_length(2048)
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(width)
+    writer.add_head_count(2)
+    writer.add_head_count_kv(2)
+    writer.add_layer_norm_rms_eps(1e-6)
+    writer.add_sliding_window(window)
+    _add_vocabulary(writer, checkpoint)
+
+    random = np.random.default_rng(0)
+    size = json.loads((checkpoint / "config.json").read_bytes())["vocab_size"]
+    tensors = {"token_embd": random.normal(0, 0.1, (size, width)), "output_norm": np.ones(width)}
+    for layer in range(2):
+        for name in ("attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm"):
+            tensors[f"blk.{layer}.{name}"] = np.ones(width)
+        for name in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"):
+            tensors[f"blk.{layer}.{name}"] = random.normal(0, 0.15, (width, width))
+    for name, values in tensors.items():
+        writer.add_tensor(f"{name}.weight", values.astype(np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -159,6 +159,8 @@ class LlamaBackend:
         params = llama.llama_context_default_params()
         params.n_ctx = self.context_length
         params.n_batch = params.n_ubatch = self.chunk_size
+        # As in llama-server, a sliding layer keeps little more than its window, to save memory.
+        params.swa_full = False
         if (handle := llama.llama_init_from_model(self._model, params)) is None:
             raise ModelError(
                 ErrorKind.LOCAL_MODEL,
@@ -204,7 +206,9 @@ class LlamaSequence:
             return True
         # A recurrent model refuses, and a sliding window may have dropped what is now needed.
         removed = llama.llama_memory_seq_rm(memory, 0, length, -1)
-        return bool(removed) and llama.llama_memory_seq_pos_min(memory, 0) == 0
+        window = llama.llama_model_n_swa(llama.llama_get_model(self._handle))
+        needed_from = max(0, length - window) if window else 0
+        return bool(removed and 0 <= llama.llama_memory_seq_pos_min(memory, 0) <= needed_from)
 
     def close(self) -> None:
         llama.llama_free(self._handle)
