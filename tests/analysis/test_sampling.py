@@ -108,3 +108,9 @@ def test_the_ramp_goes_by_absolute_probability():
 def test_percentages_never_round_to_certainty():
     shown = [format_percent(p) for p in (1, 0.99999, 0.412, 0.0042, 1e-9)]
     assert shown == ["100.0%", ">99.9%", "41.2%", "0.42%", "<0.01%"]
+
+
+def test_suppressed_tokens_are_never_drawn_and_some_only_at_the_start():
+    sampler = Sampler({"temperature": 0}, suppressed=[0, 99], suppressed_first=[1])
+    logits = np.array([3, 2, 1], np.float32)
+    assert [sampler.sample(logits) for _ in range(3)] == [2, 1, 1]

@@ -1,7 +1,7 @@
 """The sampler: from a model's logits to the distribution that a token is drawn from.
 
-The steps run in the order that transformers uses: bias, penalties, temperature, top-k, top-p,
-min-p, typical-p.
+The steps run in the order that transformers uses: bias, penalties, suppression, temperature,
+top-k, top-p, min-p, typical-p.
 """
 
 from collections import Counter
@@ -23,11 +23,20 @@ _COLDEST = 1e-6
 class Sampler:
     """Draws the tokens of one reply, and remembers them for the penalties."""
 
-    def __init__(self, params: Params, prompt: Iterable[int] = ()) -> None:
+    def __init__(
+        self,
+        params: Params,
+        prompt: Iterable[int] = (),
+        suppressed: Iterable[int] = (),
+        suppressed_first: Iterable[int] = (),
+    ) -> None:
+        """`suppressed` tokens are never drawn, and `suppressed_first` do not open the reply."""
         self._params = params
         self._random = np.random.default_rng(params.get("seed"))
         self._seen = set(prompt)
         self._replied: Counter[int] = Counter()
+        self._suppressed_later = set(suppressed)
+        self._suppressed = self._suppressed_later | set(suppressed_first)
 
     def sample(self, logits: Logits) -> int:
         ids, weights = self.candidates(logits)
@@ -44,6 +53,10 @@ class Sampler:
     def accept(self, token: int) -> None:
         self._seen.add(token)
         self._replied[token] += 1
+        self._suppressed = self._suppressed_later
+
+    def suppresses_likeliest(self, logits: Logits) -> bool:
+        return bool(self._suppressed) and int(logits.argmax()) in self._suppressed
 
     def candidates(self, logits: Logits) -> tuple[Ids, Logits]:
         """Return the tokens that could be drawn now, and their probabilities."""
@@ -60,6 +73,8 @@ class Sampler:
         if (presence or frequency) and self._replied:
             counts = np.fromiter(self._replied.values(), np.float32)
             logits[np.fromiter(self._replied, np.intp)] -= presence + frequency * counts
+        if self._suppressed:
+            logits[[token for token in self._suppressed if 0 <= token < len(logits)]] = -np.inf
         return logits
 
 

@@ -1,7 +1,7 @@
 """The decode loop that every local backend shares."""
 
-from collections.abc import Callable, Generator
-from typing import Any, TypeAlias, TypeVar, cast
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, Protocol, TypeAlias, TypeVar, cast, runtime_checkable
 
 from playground.analysis.sampling import Logits, Sampler
 from playground.core.errors import ErrorKind, ModelError
@@ -18,6 +18,19 @@ from playground.providers.tokens import StopMatcher
 Outcome = TypeVar("Outcome")
 Steps: TypeAlias = Generator[list[Event] | Step, Any, Outcome]
 """Work that takes turns with other work. A `Step` is answered with logits."""
+_SUPPRESSED = (
+    "The model's generation config suppresses its likeliest token here, so that could not be "
+    "chosen. The probabilities are the model's own, from before that."
+)
+
+
+@runtime_checkable
+class SuppressesTokens(Protocol):
+    """A backend whose model asks that some tokens never be sampled."""
+
+    suppressed_ids: Sequence[int]
+    suppressed_first_ids: Sequence[int]
+    """Those that may not open a reply."""
 
 
 def decode(pool: KVCachePool, request: Request, abandoned: Callable[[], bool]) -> Steps[None]:
@@ -62,7 +75,7 @@ def _write(
 ) -> Steps[tuple[int, FinishReason]]:
     top_n, opening, last = params.get("top_n", 0), prepared.opening, prepared.ids[-1]
     detokenizer, stops = Detokenizer(), StopMatcher(params.get("stop", ()))
-    sampler = Sampler(params, prepared.prompt.ids)
+    sampler = _make_sampler(backend, params, prepared.prompt.ids)
     for token in (*prepared.kept, *(piece.id for piece in prepared.forced)):
         sampler.accept(token)
 
@@ -80,9 +93,12 @@ def _write(
         yield events
 
     count, reason, events = 0, FinishReason.LENGTH, []
+    told = False
     while count < limit and not stops.stopped:
         logits = yield Step(cache, last, events)
         check_logits(logits)
+        if not told and (told := sampler.suppresses_likeliest(logits)):
+            yield [Notice(_SUPPRESSED)]
         last, events = sampler.sample(logits), []
         if last in backend.end_ids:
             reason = FinishReason.STOP
@@ -94,6 +110,12 @@ def _write(
     yield [*events, *(t for whole in detokenizer.flush() for t in stops.push(whole))]
     yield [*stops.flush()]
     return count, FinishReason.STOP if stops.stopped else reason
+
+
+def _make_sampler(backend: Backend, params: Params, prompt_ids: Sequence[int]) -> Sampler:
+    if isinstance(backend, SuppressesTokens):
+        return Sampler(params, prompt_ids, backend.suppressed_ids, backend.suppressed_first_ids)
+    return Sampler(params, prompt_ids)
 
 
 def _with_defaults(params: Params, backend: Backend) -> Params:
