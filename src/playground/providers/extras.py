@@ -4,6 +4,7 @@ import importlib.util
 import re
 import shlex
 import sys
+from collections.abc import Sequence
 
 from playground.core.errors import ErrorKind, ModelError
 
@@ -24,6 +25,15 @@ def require_extra(extra: str) -> None:
         )
 
 
+def require_package(name: str, needed_by: str) -> None:
+    if importlib.util.find_spec(name) is None:
+        raise ModelError(
+            ErrorKind.LOCAL_MODEL,
+            f"{needed_by} needs {name}, which is not installed. Install it, then start again:\n"
+            f"{package_command([name])}",
+        )
+
+
 def install_command(extra: str) -> str:
     """Return a command that names the extra's packages, since no index has this project."""
     from importlib.metadata import requires
@@ -32,6 +42,11 @@ def install_command(extra: str) -> str:
     packages = [
         marker.sub("", line) for line in requires(_DISTRIBUTION) or () if marker.search(line)
     ]
+    return package_command(packages)
+
+
+def package_command(packages: Sequence[str]) -> str:
+    """Return the command that installs packages into the environment that we run in."""
     if importlib.util.find_spec("pip"):
         return shlex.join([sys.executable, "-m", "pip", "install", *packages])
     # uv and pipx make environments without pip.

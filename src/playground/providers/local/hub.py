@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import quote
 
 import httpx2
 from huggingface_hub import constants, errors, get_session, hf_hub_download, hf_raise_for_status
@@ -22,12 +23,13 @@ _REPORT_EVERY_S = 0.05
 constants.DOWNLOAD_CHUNK_SIZE = 256 * 1024
 
 
-def list_files(repo: str) -> dict[str, int]:
+def list_files(repo: str, revision: str = "main") -> dict[str, int]:
     """Return the size of each file of a repository."""
     # Not HfApi.list_repo_tree, which retries for 23 s before it admits to being offline.
     sizes: dict[str, int] = {}
-    url: str | None = f"{constants.ENDPOINT}/api/models/{repo}/tree/main?recursive=true"
-    with _plain_errors(repo):
+    tree = f"{constants.ENDPOINT}/api/models/{repo}/tree/{quote(revision, safe='')}"
+    url: str | None = f"{tree}?recursive=true"
+    with _plain_errors(repo, revision):
         while url:
             response = get_session().get(url, headers=build_hf_headers(), timeout=_TIMEOUT_S)
             hf_raise_for_status(response)
@@ -36,13 +38,13 @@ def list_files(repo: str) -> dict[str, int]:
     return sizes
 
 
-def find_cached(repo: str, name: str) -> str | None:
-    with _plain_errors(repo):
-        path = cached_path(repo, name)
+def find_cached(repo: str, name: str, revision: str = "main") -> str | None:
+    with _plain_errors(repo, revision):
+        path = cached_path(repo, name, revision=revision)
     return path if isinstance(path, str) else None
 
 
-def download(repo: str, sizes: Mapping[str, int], emit: Emit) -> None:
+def download(repo: str, sizes: Mapping[str, int], emit: Emit, revision: str = "main") -> None:
     """Fetch these files into the cache, in this order, as one bar of progress."""
     total, finished, reported_at = sum(sizes.values()), 0, 0.0
 
@@ -72,13 +74,14 @@ def download(repo: str, sizes: Mapping[str, int], emit: Emit) -> None:
 
     for name, size in sizes.items():
         emit(Progress(Status.DOWNLOADING, finished, total))
-        with _plain_errors(repo):
-            hf_hub_download(repo, name, tqdm_class=Meter)
+        with _plain_errors(repo, revision):
+            hf_hub_download(repo, name, revision=revision, tqdm_class=Meter)
         finished += size
 
 
 @contextmanager
-def _plain_errors(repo: str) -> Iterator[None]:
+def _plain_errors(repo: str, revision: str) -> Iterator[None]:
+    name = repo if revision == "main" else f"{repo}@{revision}"
     try:
         yield
     except errors.HFValidationError:
@@ -91,12 +94,17 @@ def _plain_errors(repo: str) -> Iterator[None]:
             ErrorKind.PERMISSION,
             f"{repo} is gated. Accept its terms at huggingface.co/{repo}, then set HF_TOKEN.",
         ) from None
+    except errors.RevisionNotFoundError:
+        raise ModelError(
+            ErrorKind.INVALID_REQUEST,
+            f'{repo} has no revision "{revision}". Name one of its branches, tags or commits.',
+        ) from None
     except errors.HfHubHTTPError as error:
         status = error.response.status_code
         if status in (401, 403, 404):
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
-                f'The Hugging Face Hub offers no model "{repo}" (HTTP {status}). '
+                f'The Hugging Face Hub offers no model "{name}" (HTTP {status}). '
                 "Check the spelling, or set HF_TOKEN if it is private.",
             ) from None
         raise ModelError(
@@ -105,11 +113,11 @@ def _plain_errors(repo: str) -> Iterator[None]:
     except errors.OfflineModeIsEnabled:
         raise ModelError(
             ErrorKind.CONNECTION,
-            f"{repo} is not in the Hugging Face cache. Unset HF_HUB_OFFLINE to download it.",
+            f"{name} is not in the Hugging Face cache. Unset HF_HUB_OFFLINE to download it.",
         ) from None
     except (httpx2.TransportError, errors.LocalEntryNotFoundError):
         raise ModelError(
             ErrorKind.CONNECTION,
-            f"{repo} has to be downloaded, and the Hugging Face Hub cannot be reached. "
+            f"{name} has to be downloaded, and the Hugging Face Hub cannot be reached. "
             "Check the network and run again.",
         ) from None

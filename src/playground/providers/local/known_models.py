@@ -3,11 +3,14 @@
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 DEMO_ORDERS = {"bigram": 2, "trigram": 3}
 STARTER_MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
-_WRITERS = re.compile(r"ForCausalLM|LMHeadModel|(?<!Whisper)ForConditionalGeneration")
+_WRITERS = re.compile(
+    r"ForCausalLM|LMHeadModel|(?<!Whisper)ForConditionalGeneration|CAUSAL_LM|SEQ_2_SEQ_LM"
+)
 _NO_MODEL = re.compile(r"mmproj|-(?!00001)\d{5}-of-\d{5}\.gguf$")  # projectors, and later shards
 
 
@@ -16,13 +19,31 @@ def demo_models() -> list[str]:
 
 
 def hub_models() -> list[str]:
-    """Return the starters, then each model in the Hugging Face cache that writes text."""
+    """Return the starters, then each model and adapter in the Hugging Face cache that writes."""
+    repos = [_repo_of(folder) for folder in _hub_cache().glob("models--*")]
     cached = {
-        config.parents[2].name.removeprefix("models--").replace("--", "/")
-        for config in _hub_cache().glob("models--*/snapshots/*/config.json")
-        if _writes_text(config)
+        name
+        for repo in repos
+        for name, snapshot in cached_snapshots(repo).items()
+        if _writes_text(snapshot / "config.json") or _writes_text(snapshot / "adapter_config.json")
     }
     return [*STARTER_MODELS, *sorted(cached.difference(STARTER_MODELS))]
+
+
+def cached_snapshots(repo: str) -> dict[str, Path]:
+    """Return a repository's folders in the Hugging Face cache, by the names that load them."""
+    folder = _hub_cache() / f"models--{repo.replace('/', '--')}"
+    snapshots = {snapshot.name: snapshot for snapshot in sorted(folder.glob("snapshots/*"))}
+    named = {}
+    for ref in sorted(folder.glob("refs/**/*")):
+        revision = ref.relative_to(folder / "refs").as_posix()
+        with suppress(OSError, ValueError, KeyError):
+            snapshot = snapshots[ref.read_text(encoding="ascii").strip()]
+            named[repo if revision == "main" else f"{repo}@{revision}"] = snapshot
+    unnamed = {
+        f"{repo}@{commit}": at for commit, at in snapshots.items() if at not in named.values()
+    }
+    return named | unnamed
 
 
 def gguf_models(aliases: Iterable[str], folders: Iterable[Path]) -> list[str]:
@@ -32,9 +53,13 @@ def gguf_models(aliases: Iterable[str], folders: Iterable[Path]) -> list[str]:
         f"./{path.name}" for path in sorted(Path.cwd().glob("*.gguf")) if str(path) not in paths
     ]
     for snapshot in sorted(_hub_cache().glob("models--*/snapshots/*")):
-        repo = snapshot.parents[1].name.removeprefix("models--").replace("--", "/")
+        repo = _repo_of(snapshot.parents[1])
         paths += [f"{repo}/{p.relative_to(snapshot).as_posix()}" for p in snapshot.rglob("*.gguf")]
     return list(dict.fromkeys([*aliases, *(path for path in paths if not _NO_MODEL.search(path))]))
+
+
+def _repo_of(folder: Path) -> str:
+    return folder.name.removeprefix("models--").replace("--", "/")
 
 
 def _writes_text(config: Path) -> bool:

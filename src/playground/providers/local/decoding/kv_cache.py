@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from playground.analysis.divergence import shared_length
 from playground.analysis.sampling import Logits
@@ -16,6 +16,23 @@ _LEAST_WORTH_REUSING = 128
 _MOST_ROWS = 128
 
 
+@runtime_checkable
+class WholeReader(Protocol):
+    """A `SequenceState` whose logits can depend on how its text is cut into chunks."""
+
+    @property
+    def sees_ahead(self) -> bool:
+        """Whether one pass would show each position the tokens after it."""
+
+    def can_read_in_chunks(self, length: int) -> bool:
+        """Return whether chunks give the logits of one pass, for a text of `length` in all."""
+
+    def read_whole(
+        self, ids: Sequence[int], after: Sequence[int], abandoned: Callable[[], bool], rows: int
+    ) -> Iterator[Logits]:
+        """Read `ids`, and give their logits, at most `rows` at a time. `after` ends the text."""
+
+
 class KVCache:
     """A backend's state for one sequence, with the token ids that it holds."""
 
@@ -27,15 +44,29 @@ class KVCache:
         self.abandoned: Callable[[], bool] = lambda: False
         self._chunk_size = chunk_size
 
+    @property
+    def sees_ahead(self) -> bool:
+        return isinstance(self.sequence, WholeReader) and self.sequence.sees_ahead
+
     def catch_up(self, ids: Sequence[int]) -> Generator[list[Event], object, None]:
         """Read the rest of `ids`, giving other replies their turn between chunks."""
         while unread := ids[len(self.ids) : len(self.ids) + self._chunk_size]:
             self.feed(unread, every=False)
             yield []
 
-    def rows(self, ids: Sequence[int]) -> Iterator[Logits]:
-        """Read `ids`, and give the logits after each, a bounded number at a time."""
-        size = min(self._chunk_size, _MOST_ROWS)
+    def rows(self, ids: Sequence[int], after: Sequence[int] = ()) -> Iterator[Logits]:
+        """Read `ids`, and give the logits after each, a bounded number at a time.
+
+        `after` is the end of a finished text. It is not kept, but a model can depend on its length.
+        """
+        size, sequence = min(self._chunk_size, _MOST_ROWS), self.sequence
+        length = len(self.ids) + len(ids) + len(after)
+        if ids and isinstance(sequence, WholeReader) and not sequence.can_read_in_chunks(length):
+            self.whole = False
+            yield from sequence.read_whole(ids, after, self.abandoned, size)
+            self.ids += ids
+            self.whole = True
+            return
         for start in range(0, len(ids), size):
             yield self.feed(ids[start : start + size], every=True)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from playground.core.events import Event, Finish, Token, Usage
+from playground.core.events import Event, Finish, Notice, Token, Usage
 from playground.core.request import Continuation, ScoreRequest
 from playground.providers.detokenizer import Detokenizer
 from playground.providers.local.decoding.figures import check_logits, measure_token
@@ -14,6 +14,10 @@ from playground.providers.windows import windows, windows_notice
 
 # A longer window takes more memory than a small model's weights, and changes little.
 _WIDEST_WINDOW = 8192
+_SEES_AHEAD = (
+    "This model attends to later tokens too, so each token was scored in a pass of its own, "
+    "over only those before it."
+)
 
 
 def score(pool: KVCachePool, request: ScoreRequest, abandoned: Callable[[], bool]) -> Steps[None]:
@@ -35,8 +39,10 @@ def score(pool: KVCachePool, request: ScoreRequest, abandoned: Callable[[], bool
         # Models lean on the token that opens every text, where they have one.
         before = [ids[0] if first else ids[start], *ids[start + 1 : at]]
         with pool.lend(prepared.prompt, before[:-1], abandoned) as cache:
+            if cache.sees_ahead and at == max(1, first):
+                yield [Notice(_SEES_AHEAD)]
             yield from cache.catch_up(before[:-1])
-            for rows in cache.rows([before[-1], *ids[at : end - 1]]):
+            for rows in cache.rows([before[-1], *ids[at : end - 1]], after=[ids[end - 1]]):
                 check_logits(rows)
                 events: list[Event] = []
                 for logits in rows:

@@ -1,15 +1,18 @@
 """transformers models as a source of logits."""
 
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import torch
+from transformers.cache_utils import DynamicCache
+from transformers.modeling_outputs import BaseModelOutput
 
 from playground.analysis.sampling import Logits
 from playground.core.capabilities import Capabilities
+from playground.core.errors import ErrorKind, ModelError
 from playground.core.request import BaseRequest
 from playground.providers.chat_format import render
 from playground.providers.local.decoding.backend import (
@@ -21,24 +24,26 @@ from playground.providers.local.decoding.backend import (
     split_gap,
     step_in_turn,
 )
-from playground.providers.local.transformers.batch import Batch, can_join
+from playground.providers.local.transformers import devices
+from playground.providers.local.transformers.architectures import Level
+from playground.providers.local.transformers.batch import Batch, can_crop, can_join
+from playground.providers.local.transformers.checkpoint import Checkpoint
 from playground.providers.local.transformers.cpu_kernels import streamline
+from playground.providers.local.transformers.shortcuts import find_shortcuts
 from playground.providers.local.transformers.token_bytes import TokenBytes
-from playground.providers.local.transformers.weights import (
-    best_device,
-    best_dtype,
-    load_weights,
-    out_of_memory,
-)
+from playground.providers.local.transformers.weights import load_weights
 
 _ASSUMED_CONTEXT = 4096
 _NO_LIMIT = 10**9  # tokenizers without a limit claim a huge one
+_PROBE = "The keeper of the light counted the boats, and wrote each name in a book."
+# How far rounding alone can move a logprob, when the experts of a layer are given other rows.
+_FLOAT32_NOISE, _ROUNDED_NOISE = 1e-3, 0.5
 
 
 class TransformersBackend:
     def __init__(
         self,
-        folder: Path,
+        checkpoint: Checkpoint,
         capabilities: Capabilities,
         context_length: int | None,
         device: str,
@@ -46,14 +51,20 @@ class TransformersBackend:
         trust_remote_code: bool,
     ) -> None:
         self.capabilities = capabilities
-        self._device = best_device() if device == "auto" else device
-        dtype = best_dtype(self._device) if dtype == "auto" else dtype
-        self.placement = f"{self._device}, {dtype}"
-        self._tokenizer, self._model = load_weights(folder, self._device, dtype, trust_remote_code)
-        if self._device == "cpu" and not trust_remote_code:  # such code may rely on hooks
+        self._device = devices.choose_device(device)
+        dtype = devices.best_dtype(self._device) if dtype == "auto" else dtype
+        loaded = load_weights(checkpoint, self._device, dtype, trust_remote_code)
+        self._tokenizer, self._model, self.placement, dispatched = loaded
+        self._noise = _FLOAT32_NOISE if dtype == "float32" and not dispatched else _ROUNDED_NOISE
+        self.shortcuts = find_shortcuts(self._model)
+        # Our kernels skip the hooks that accelerate relies on.
+        if self._device == "cpu" and self.shortcuts.level >= Level.STEPS and not dispatched:
             streamline(self._model)
         self._bytes = TokenBytes(self._tokenizer)
         self.size: int = self._model.config.get_text_config(decoder=True).vocab_size
+        # Some read ids that they never write, such as an image's.
+        tables = (each for each in self._model.modules() if isinstance(each, torch.nn.Embedding))
+        self._readable = max([self.size, *(table.num_embeddings for table in tables)])
         # For good, since this process does nothing else, and caches outlive any one pass.
         self._inference = torch.inference_mode()
         self._inference.__enter__()
@@ -63,18 +74,21 @@ class TransformersBackend:
             claimed if claimed < _NO_LIMIT else _ASSUMED_CONTEXT
         )
         self.chunk_size = 128 if self._device == "cpu" else 2048
-        ends = self._model.generation_config.eos_token_id
+        if self.shortcuts.level < Level.CHUNKS:
+            self.chunk_size = self.context_length
+        generation = self._model.generation_config
+        self.suppressed_ids: Sequence[int] = generation.suppress_tokens or ()
+        self.suppressed_first_ids: Sequence[int] = generation.begin_suppress_tokens or ()
+        ends = generation.eos_token_id
         ends = [*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id]
         self.end_ids: Collection[int] = {end for end in ends if end is not None}
 
         self._all_threads = torch.get_num_threads()
         accepted = inspect.signature(self._model.forward).parameters
         self._takes_rows = "logits_to_keep" in accepted
-        self._takes_positions = "position_ids" in accepted
         self._batch: Batch | None = None
         self._members: list[TransformersSequence] = []
-        # Custom model code may still use the older name.
-        self._cache_name = "past_key_values" if "past_key_values" in accepted else "cache"
+        self._cache_name = "state" if "state" in accepted else "cache"  # the first is RWKV's
         self._abandoned: Callable[[], bool] = never
         for module in self._model.modules():
             if isinstance(module, torch.nn.ModuleList):
@@ -114,18 +128,21 @@ class TransformersBackend:
     def step(
         self, sequences: Sequence["TransformersSequence"], tokens: Sequence[int]
     ) -> list[Logits]:
+        if not self._at_one_scale(sequences):
+            return step_in_turn(sequences, tokens)
         if self._batch and list(sequences) != self._members:
             self.set_apart(self._members[0])
         if not self._batch:
             caches = [sequence.cache for sequence in sequences]
-            if len(sequences) < 2 or not (self._takes_positions and all(map(can_join, caches))):
+            batches = self.shortcuts.level >= Level.BATCH and len(sequences) > 1
+            if not batches or not all(map(can_join, caches)):
                 return step_in_turn(sequences, tokens)
             self._batch, self._members = Batch(caches), list(sequences)
             for sequence in sequences:
                 sequence.cache = None
         for sequence, token in zip(sequences, tokens, strict=True):
             sequence.read.append(token)
-        inputs = self._batch.inputs(tokens) | {self._cache_name: self._batch.cache}
+        inputs = self._batch.inputs(tokens) | {"cache": self._batch.cache, "use_cache": True}
         return list(self._call(inputs, never, rows=1).logits[:, -1].float().cpu().numpy())
 
     def set_apart(self, sequence: "TransformersSequence") -> None:
@@ -146,31 +163,76 @@ class TransformersBackend:
         sequence: "TransformersSequence",
         abandoned: Callable[[], bool],
         rows: int,
-    ) -> Logits:
-        inputs: dict[str, Any] = {self._cache_name: sequence.cache}
+    ) -> torch.Tensor:
+        """Read `ids` after what the sequence's cache holds, and return the last rows of logits."""
+        cached = self.shortcuts.level >= Level.STEPS
+        inputs: dict[str, Any] = {"use_cache": cached}
+        if cached:
+            if sequence.cache is None and self.shortcuts.full_cache:
+                sequence.cache = DynamicCache()
+            inputs[self._cache_name] = sequence.cache
+        if self.shortcuts.is_dynamic_at(len(sequence.read)):
+            # Dynamic RoPE keeps the frequencies of the longest text, until it sees a short one.
+            self.forward(ids[:1], TransformersSequence(self, sequence.encoder_ids), abandoned, 1)
         if not sequence.encoder_ids:
             inputs["input_ids"] = self._tensor(ids)
         elif sequence.encoded is None:
             inputs["input_ids"] = self._tensor(sequence.encoder_ids)
         else:
-            inputs["encoder_outputs"] = (sequence.encoded,)
+            inputs["encoder_outputs"] = BaseModelOutput(sequence.encoded)
         if sequence.encoder_ids:
             inputs["decoder_input_ids"] = self._tensor(ids)
         output = self._call(inputs, abandoned, rows)
-        sequence.cache = output.get("cache")
-        sequence.encoded = output.get("encoder_last_hidden_state")
-        logits: Logits = output.logits[0, -rows:].float().cpu().numpy()
+        if cached:
+            sequence.cache = output.get(self._cache_name)
+            sequence.encoded = output.get("encoder_last_hidden_state")
+        logits: torch.Tensor = output.logits[0, -rows:]
         return logits
+
+    @cached_property
+    def sees_ahead(self) -> bool:
+        """Whether later tokens change earlier logits, as they do through a bidirectional layer."""
+        if self.shortcuts.level >= Level.STEPS:
+            return False
+        ids = [token % self.size for token in self._tokenize(_PROBE)][: self.context_length]
+        half = len(ids) // 2
+        encoder_ids = ids if self._model.config.is_encoder_decoder else ()
+        first, second = (
+            self.forward(text, TransformersSequence(self, encoder_ids), never, len(text))[:half]
+            .float()
+            .log_softmax(-1)
+            for text in (ids, [*ids[:half], *((token + 1) % self.size for token in ids[half:])])
+        )
+        return not torch.allclose(first, second, rtol=0, atol=self._noise)
+
+    def _at_one_scale(self, sequences: Sequence["TransformersSequence"]) -> bool:
+        """Return whether all the caches stay good for one more token, at the same RoPE scale."""
+        if not self.shortcuts.long_past and not self.shortcuts.dynamic_past:
+            return True
+        lengths = [len(each.read) + 1 for each in sequences]
+        if self.shortcuts.is_dynamic_at(max(lengths)):
+            return False
+        scales = set(map(self.shortcuts.rope_scale, lengths))
+        return len(scales | {each.rope_scale for each in sequences}) == 1
 
     def _call(self, inputs: dict[str, Any], abandoned: Callable[[], bool], rows: int) -> Any:
         self._abandoned = abandoned
         fewer = {"logits_to_keep": rows} if self._takes_rows else {}
         try:
-            return self._model(**inputs, **fewer, use_cache=True)
-        except torch.OutOfMemoryError:
-            raise out_of_memory(self._device) from None
+            return self._model(**inputs, **fewer)
+        except (RuntimeError, MemoryError) as error:
+            if devices.is_out_of_memory(error):
+                raise devices.out_of_memory(self._device) from None
+            raise
 
     def _tensor(self, ids: Sequence[int]) -> torch.Tensor:
+        # On a GPU, such an id would end every pane with an assertion that names no cause.
+        if (highest := max(ids)) >= self._readable:
+            raise ModelError(
+                ErrorKind.INVALID_REQUEST,
+                f"The tokenizer gave token {highest}, but this model's ids end at "
+                f"{self._readable - 1}. Use the tokenizer that the model was trained with.",
+            )
         return torch.tensor([ids], device=self._device)
 
     def _stop_if_abandoned(self, *_: object) -> None:
@@ -203,27 +265,68 @@ class TransformersSequence:
         self.encoder_ids = encoder_ids
         self.encoded: Any = None
         self.cache: Any = None
+        self.rope_scale = 0
+        """The scale that the cache was read at."""
         self.read: list[int] = []
 
+    @property
+    def sees_ahead(self) -> bool:
+        return self._backend.sees_ahead
+
     def feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
-        self._backend.set_apart(self)
-        self.read += ids
-        # A model that keeps no cache has to read everything again.
-        unread = self.read if self.cache is None else ids
-        return self._backend.forward(unread, self, abandoned, len(ids) if every else 1)
+        return _to_numpy(self._read(ids, abandoned, len(ids) if every else 1))
+
+    def can_read_in_chunks(self, length: int) -> bool:
+        return self._backend.shortcuts.level >= Level.CHUNKS and not self._scale_at(length)
+
+    def read_whole(
+        self, ids: Sequence[int], after: Sequence[int], abandoned: Callable[[], bool], rows: int
+    ) -> Iterator[Logits]:
+        # A reply's text is still growing, so each of its tokens is read as if it were the last.
+        if self.sees_ahead or not after:
+            for token in ids:
+                yield self.feed([token], abandoned, every=False)
+            return
+        if len(self.read) + len(ids) + len(after) > self._backend.context_length:
+            after = ()
+        logits = self._read([*ids, *after], abandoned, len(ids) + len(after))
+        if after:
+            del self.read[-len(after) :]
+            self.cache = None
+        for block in logits[: len(ids)].split(rows):  # type: ignore[no-untyped-call]
+            yield _to_numpy(block)
 
     def rewind(self, length: int) -> bool:
         self._backend.set_apart(self)
-        if not length or self.encoder_ids or not getattr(self.cache, "is_croppable", False):
+        if self._backend.shortcuts.level < Level.CHUNKS or self.cache is None:
             return False
-        try:
-            if length < len(self.read):
-                self.cache.crop(length - len(self.read))
-        except RuntimeError:  # a sliding window has dropped what is now needed
+        if not length or self.encoder_ids or self.rope_scale != self._scale_at(length):
             return False
+        if length < len(self.read):
+            if not can_crop(self.cache):
+                return False
+            self.cache.crop(length - len(self.read))
         del self.read[length:]
         return True
 
     def close(self) -> None:
         self._backend.set_apart(self)
         self.cache = self.encoded = None
+
+    def _read(self, ids: Sequence[int], abandoned: Callable[[], bool], rows: int) -> torch.Tensor:
+        self._backend.set_apart(self)
+        self.read += ids
+        scale = self._scale_at(len(self.read))
+        too_many = len(ids) > 1 and self._backend.shortcuts.level < Level.CHUNKS
+        if too_many or scale != self.rope_scale:
+            self.cache, self.rope_scale = None, scale
+        # Without a cache, everything is read again.
+        unread = self.read if self.cache is None else ids
+        return self._backend.forward(unread, self, abandoned, rows)
+
+    def _scale_at(self, length: int) -> int:
+        return self._backend.shortcuts.rope_scale(length)
+
+
+def _to_numpy(logits: torch.Tensor) -> Logits:
+    return logits.float().cpu().numpy()

@@ -4,12 +4,23 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from transformers.cache_utils import DynamicCache, DynamicLayer
+from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 
 def can_join(cache: Any) -> bool:
     """Sliding windows and recurrent states do not line up by padding."""
-    return type(cache) is DynamicCache and all(type(x) is DynamicLayer for x in cache.layers)
+    if type(cache) is not DynamicCache:
+        return False
+    return all(type(x) is DynamicLayer and x.is_initialized for x in cache.layers)
+
+
+def can_crop(cache: Any) -> bool:
+    """Return whether a cache still has each token's keys and values, and holds nothing else."""
+    return type(cache) is DynamicCache and all(
+        type(x) is DynamicLayer
+        or (type(x) is DynamicSlidingWindowLayer and x.get_seq_length() < x.sliding_window)
+        for x in cache.layers
+    )
 
 
 class Batch:

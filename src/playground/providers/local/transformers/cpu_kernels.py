@@ -79,7 +79,9 @@ def _times_one_row(weight: Tensor, row: Tensor) -> Tensor:
 def _rms_norm(layer: Any) -> _Forward | None:
     """Each model has a class of its own for this, so it is replaced only if the two agree."""
     weight, epsilon = getattr(layer, "weight", None), getattr(layer, "variance_epsilon", None)
-    if not type(layer).__name__.endswith("RMSNorm") or weight is None or epsilon is None:
+    if not type(layer).__name__.endswith("RMSNorm") or epsilon is None:
+        return None
+    if not isinstance(weight, torch.nn.Parameter):  # FalconMamba has a dummy, of another width
         return None
     if weight.ndim != 1 or len(inspect.signature(layer.forward).parameters) != 1:
         return None

@@ -1,6 +1,5 @@
-"""Finding a transformers model's files, and learning what we can before torch is imported."""
+"""Loading a transformers model, and learning what we can of it before torch is imported."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,11 +14,19 @@ from playground.providers.local.decoding.backend import (
     local_capabilities,
     sampler_support,
 )
+from playground.providers.local.transformers.architectures import Level
+from playground.providers.local.transformers.checkpoint import (
+    CONFIG,
+    Checkpoint,
+    Source,
+    base_of,
+    is_adapter,
+    read_json,
+)
+from playground.providers.local.transformers.shortcuts import rope_settings, rope_type
 
 _SUMMARY = "Runs on this machine, through transformers."
-_CONFIG = "config.json"
-_SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".spm")
-_WEIGHTS = (("model", ".safetensors"), ("pytorch_model", ".bin"))
+_SLOW = " No cache is known to be exact for it, so it reads everything again for each token."
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 _SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "typical_p")
 
@@ -32,118 +39,75 @@ class TransformersLoader:
     trust_remote_code: bool
 
     def describe(self) -> Capabilities:
-        if folder := self._local_folder():
-            return self._read_capabilities(folder)
+        source, adapter = Source(self.model, self.trust_remote_code), None
+        if (folder := source.folder()) and is_adapter(folder):
+            source, adapter = base_of(folder, self.trust_remote_code), folder
+            folder = source.folder()
+        if folder:
+            return self._read_capabilities(Checkpoint(folder, adapter))
         return local_capabilities(
             sampler_support(None, {}),
             title=self._title,
             summary=_SUMMARY,
-            download_bytes=sum(self._missing_files().values()),
+            download_bytes=sum(source.missing_files().values()),
         )
 
     def load(self, emit: Emit) -> Backend:
-        folder = self._local_folder()
-        if folder is None:
-            from playground.providers.local import hub
-
-            hub.download(self.model, self._missing_files(), emit)
-            folder = Path(hub.find_cached(self.model, _CONFIG) or "").parent
+        checkpoint = self._fetch(emit)
         emit(Progress(Status.LOADING))
-        capabilities = self._read_capabilities(folder)
-        config = _read_json(folder / _CONFIG)
+        capabilities = self._read_capabilities(checkpoint)
+        config = read_json(checkpoint.base / CONFIG)
 
         from playground.providers.local.transformers.backend import TransformersBackend
 
         backend = TransformersBackend(
-            folder, capabilities, _context_length(config), self.device, self.dtype,
+            checkpoint, capabilities, _context_length(config), self.device, self.dtype,
             self.trust_remote_code,
         )  # fmt: skip
         summary = f"Runs on this machine: {backend.placement}."
+        if backend.shortcuts.level is Level.PLAIN:
+            summary += _SLOW
         backend.capabilities = replace(capabilities, summary=summary)
         return backend
 
     @property
     def _title(self) -> str:
-        return Path(self.model).name
+        if Path(self.model).expanduser().is_dir():
+            return Path(self.model).name
+        repo, at, revision = self.model.partition("@")  # a revision can have slashes: refs/pr/1
+        return Path(repo).name + at + revision
 
-    def _local_folder(self) -> Path | None:
-        """The user's folder, or a whole copy in the cache. Neither needs the network."""
-        folder = Path(self.model).expanduser()
-        if (folder / _CONFIG).is_file():
-            return folder
-        if folder.exists() or self.model.startswith((".", "/", "~")):
+    def _fetch(self, emit: Emit) -> Checkpoint:
+        folder = Source(self.model, self.trust_remote_code).fetch(emit)
+        if not is_adapter(folder):
+            return Checkpoint(folder)
+        source = base_of(folder, self.trust_remote_code)
+        if is_adapter(base := source.fetch(emit)):
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
-                f"There is no {folder / _CONFIG}. Name the folder that save_pretrained wrote.",
+                f"This adapter's base, {source.name}, is itself an adapter. Merge that one into "
+                "its own base with merge_and_unload, and name the result as this one's base.",
             )
-        from playground.providers.local import hub
+        return Checkpoint(base, folder)
 
-        config = hub.find_cached(self.model, _CONFIG)
-        return Path(config).parent if config and _is_whole(Path(config).parent) else None
-
-    def _missing_files(self) -> dict[str, int]:
-        from playground.providers.local import hub
-
-        sizes = {name: size for name, size in hub.list_files(self.model).items() if "/" not in name}
-        endings = (*_SMALL_FILES, ".py") if self.trust_remote_code else _SMALL_FILES
-        small = [name for name in sizes if name.endswith(endings)]
-        for start, end in _WEIGHTS:
-            # Not model.fp16.safetensors and its like: those are second copies.
-            weights = [n for n in sizes if n == start + end or _is_shard(n, start, end)]
-            if weights and _CONFIG in sizes:
-                # Weights come last, so that having them means having everything.
-                names = [*small, *weights]
-                return {n: sizes[n] for n in names if not hub.find_cached(self.model, n)}
-        raise ModelError(
-            ErrorKind.INVALID_REQUEST,
-            f"{self.model} has no {_CONFIG} and weights that transformers can load.",
-        )
-
-    def _read_capabilities(self, folder: Path) -> Capabilities:
-        config = _read_json(folder / _CONFIG)
-        defaults = _generation_defaults(_read_json(folder / "generation_config.json"))
+    def _read_capabilities(self, checkpoint: Checkpoint) -> Capabilities:
+        config = read_json(checkpoint.base / CONFIG)
+        defaults = _generation_defaults(read_json(checkpoint.base / "generation_config.json"))
         return local_capabilities(
-            sampler_support(_context_length(config), defaults, _chat_template(folder)),
+            sampler_support(_context_length(config), defaults, checkpoint.chat_template()),
             continues_prompt=not config.get("is_encoder_decoder"),
             title=self._title,
             summary=_SUMMARY,
         )
 
 
-def _chat_template(folder: Path) -> str:
-    if (own_file := folder / "chat_template.jinja").is_file():
-        return own_file.read_text(encoding="utf-8", errors="replace")
-    return str(_read_json(folder / "tokenizer_config.json").get("chat_template"))
-
-
-def _is_shard(name: str, start: str, end: str) -> bool:
-    return name.startswith(start) and name.endswith(end) and "-of-" in name
-
-
-def _is_whole(folder: Path) -> bool:
-    if not any(any(folder.glob(pattern)) for pattern in ("tokenizer*", "vocab*", "*.model")):
-        return False
-    for start, end in _WEIGHTS:
-        shards = _read_json(folder / f"{start}{end}.index.json").get("weight_map", {}).values()
-        if all((folder / name).exists() for name in set(shards) or [start + end]):
-            return True
-    return False
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except FileNotFoundError:
-        return {}
-    except (ValueError, TypeError) as error:
-        raise ModelError(
-            ErrorKind.LOCAL_MODEL, f"{path} is damaged ({error}). Fetch the model again."
-        ) from None
-
-
 def _context_length(config: Mapping[str, Any]) -> int | None:
     config = config.get("text_config") or config
-    return next((config[key] for key in _CONTEXT_KEYS if isinstance(config.get(key), int)), None)
+    length = next((config[k] for k in _CONTEXT_KEYS if isinstance(config.get(k), int)), 0)
+    ropes = rope_settings(config.get("rope_parameters") or config.get("rope_scaling"))
+    # Dynamic scaling only begins at the length that the config gives.
+    factors = [rope.get("factor") or 1 for rope in ropes if rope_type(rope) == "dynamic"]
+    return int(length * min(factors, default=1)) if length > 0 else None
 
 
 def _generation_defaults(generation: Mapping[str, Any]) -> dict[str, float]:

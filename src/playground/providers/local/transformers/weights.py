@@ -1,63 +1,126 @@
-"""Loading a transformers model onto a device."""
+"""Loading a transformers model and its tokenizer."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
+from huggingface_hub import constants
 
 from playground.core.errors import ErrorKind, ModelError
+from playground.providers.extras import require_package
+from playground.providers.local.transformers import devices
+from playground.providers.local.transformers.checkpoint import (
+    ADAPTER_CONFIG,
+    Checkpoint,
+    tokenizer_files,
+    weight_files,
+)
+from playground.providers.local.transformers.load_errors import explain_load_failure
+
+_TEXT_CLASSES = ("AutoModelForCausalLM", "AutoModelForSeq2SeqLM")
+_WRAPPER_CLASSES = ("AutoModelForImageTextToText", "AutoModelForMultimodalLM")
 
 
-def best_device() -> str:
-    if torch.cuda.is_available():
-        return "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
+class Loaded(NamedTuple):
+    tokenizer: Any
+    model: Any
+    placement: str
+    dispatched: bool
+    """Whether accelerate placed the weights, and so may have hooks on any layer."""
 
 
-def best_dtype(device: str) -> str:
-    if device == "cpu":
-        # On most CPUs half precision reads a prompt several times slower, and it blurs logprobs.
-        return "float32"
-    if device.startswith("cuda") and not torch.cuda.is_bf16_supported(including_emulation=False):
-        return "float16"
-    return "bfloat16"
-
-
-def load_weights(folder: Path, device: str, dtype: str, trust_remote_code: bool) -> tuple[Any, Any]:
+def load_weights(checkpoint: Checkpoint, device: str, dtype: str, trust: bool) -> Loaded:
     transformers.logging.disable_progress_bar()
-    options = {"trust_remote_code": trust_remote_code}
     try:
-        torch.empty(1, device=device)
-    except (RuntimeError, AssertionError):
-        raise ModelError(
-            ErrorKind.LOCAL_MODEL,
-            f'torch cannot use the device "{device}" here. Set device = "auto" for this provider.',
-        ) from None
-    try:
-        config = transformers.AutoConfig.from_pretrained(folder, **options)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **options)
-        model, report = _auto_class(config).from_pretrained(
-            folder, config=config, dtype=getattr(torch, dtype), output_loading_info=True, **options
-        )
-        model = model.to(device).eval()
-    except torch.OutOfMemoryError:
-        raise out_of_memory(device) from None
+        return _load(checkpoint, device, dtype, trust)
     except ModelError:
         raise
     except Exception as error:
-        raise ModelError(ErrorKind.LOCAL_MODEL, _explain_load_failure(error)) from None
-    if missing := sorted(report["missing_keys"]):
-        # transformers fills the gaps with random weights, whose probabilities would mean nothing.
+        if devices.is_out_of_memory(error):
+            raise devices.out_of_memory(device) from None
+        raise explain_load_failure(error) from None
+
+
+def _load(checkpoint: Checkpoint, device: str, dtype: str, trust: bool) -> Loaded:
+    # Without PEFT, transformers ignores an adapter that lies among a model's own files.
+    if checkpoint.adapter or (checkpoint.base / ADAPTER_CONFIG).is_file():
+        require_package("peft", "An adapter")
+    adapter = None
+    if checkpoint.adapter:
+        from playground.providers.local.transformers.adapters import Adapter
+
+        adapter = Adapter(checkpoint.adapter)
+    config = transformers.AutoConfig.from_pretrained(checkpoint.base, trust_remote_code=trust)
+    classes = _model_classes(config, bool(adapter and adapter.is_for_wrapper))
+    tokenizer = _load_tokenizer(checkpoint, config, trust)
+    quantisation = _quantisation(config)
+    placing = _placing(checkpoint, config, device, dtype, bool(quantisation))
+    options = {"config": config, "dtype": getattr(torch, dtype), "trust_remote_code": trust}
+    # Quantised layers can need kernels from the Hub, and remote code another repository.
+    with nullcontext() if quantisation or trust else _offline():
+        model = _load_whole(classes, checkpoint.base, options | placing)
+    if not placing:
+        model = model.to(device)
+    details = (devices.describe_placement(model, device), dtype, quantisation)
+    if adapter:
+        model = adapter.apply(model, device)
+    return Loaded(tokenizer, model.eval(), ", ".join(filter(None, details)), bool(placing))
+
+
+def _load_whole(classes: Sequence[Any], folder: Path, options: dict[str, Any]) -> Any:
+    """Return the model as the first of `classes` that finds all of its weights."""
+    for model_class in classes:
+        model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
+        if not report["missing_keys"]:
+            return model
+        del model
+    # transformers fills the gaps with random weights, whose probabilities would mean nothing.
+    raise ModelError(
+        ErrorKind.LOCAL_MODEL,
+        "The checkpoint lacks weights that generating needs, such as "
+        f"{min(report['missing_keys'])}. Choose a model that was trained to write text.",
+    )
+
+
+@contextmanager
+def _offline() -> Iterator[None]:
+    """Keep transformers from the Hub, which it asks for kernels as it imports GPT-Neo."""
+    before, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
+    try:
+        yield
+    finally:
+        constants.HF_HUB_OFFLINE = before
+
+
+def _load_tokenizer(checkpoint: Checkpoint, config: Any, trust: bool) -> Any:
+    folder = checkpoint.tokenizer_folder
+    tokenizer = None
+    if tokenizer_files(folder):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            folder, config=config, trust_remote_code=trust
+        )
+    # Without a vocabulary, transformers makes up a tokenizer that has only special tokens.
+    if tokenizer is None or not _has_vocabulary(tokenizer):
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
-            f"The checkpoint lacks weights that generating needs, such as {missing[0]}. "
-            "Choose a model that was trained to write text.",
+            f"{folder} has no tokenizer. Save the model's there, with tokenizer.save_pretrained.",
         )
-    return tokenizer, model
+    if tokenizer.chat_template is None:
+        tokenizer.chat_template = checkpoint.chat_template() or None
+    return tokenizer
 
 
-def _auto_class(config: Any) -> Any:
+def _has_vocabulary(tokenizer: Any) -> bool:
+    ids = tokenizer.encode("abc 123", add_special_tokens=False)
+    spelt = tokenizer.decode(ids, skip_special_tokens=True).strip()
+    return bool(spelt) or len(tokenizer) > len(tokenizer.all_special_tokens) + 1  # T5's has "▁"
+
+
+def _model_classes(config: Any, whole_wrapper: bool) -> list[Any]:
+    """Return the classes that may load a checkpoint as a writer of text, the best first."""
     architecture = (config.architectures or [""])[0]
     if architecture.endswith("ForMaskedLM"):
         raise ModelError(
@@ -66,22 +129,65 @@ def _auto_class(config: Any) -> Any:
             "Choose a causal or an encoder-decoder model.",
         )
     if config.is_encoder_decoder:
-        return transformers.AutoModelForSeq2SeqLM
-    return transformers.AutoModelForCausalLM
-
-
-def _explain_load_failure(error: Exception) -> str:
-    if "trust_remote_code" in str(error):
-        return (
-            "This model needs to run Python code of its own. If you trust its author, set "
-            "trust_remote_code = true for its provider in the config."
-        )
-    reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-    return f"transformers could not load this model: {reason}."
-
-
-def out_of_memory(device: str) -> ModelError:
-    return ModelError(
+        return [transformers.AutoModelForSeq2SeqLM]
+    text, wrapper = _auto_class(config, _TEXT_CLASSES), _auto_class(config, _WRAPPER_CLASSES)
+    # A wrapper's text model takes less memory alone, but cannot always be read from its weights.
+    if classes := [*filter(None, (wrapper, text) if whole_wrapper else (text, wrapper))]:
+        return classes
+    named = getattr(transformers, architecture, None)  # such as a wrapper's text model, saved alone
+    if named and named.config_class is type(config) and named.can_generate():
+        return [named]
+    raise ModelError(
         ErrorKind.LOCAL_MODEL,
-        f"{device} ran out of memory. Close other models' panes, or choose a smaller model.",
+        f'transformers has no class that writes text with a "{config.model_type}" model. '
+        "Choose a causal or an encoder-decoder model.",
     )
+
+
+def _auto_class(config: Any, names: Sequence[str]) -> Any:
+    for name in names:
+        auto_class = getattr(transformers, name)
+        if name in getattr(config, "auto_map", ()) or type(config) in auto_class._model_mapping:
+            return auto_class
+    return None
+
+
+def _quantisation(config: Any) -> str:
+    """Return the name of the method that the checkpoint was quantised by, if any."""
+    settings = getattr(config, "quantization_config", None) or getattr(
+        config.get_text_config(decoder=True), "quantization_config", None
+    )
+    if not settings:
+        return ""
+    from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
+
+    if settings.get("load_in_4bit") or settings.get("load_in_8bit"):
+        return "bitsandbytes"
+    method = settings.get("quant_method")
+    if method not in AUTO_QUANTIZATION_CONFIG_MAPPING:
+        # transformers would only warn, and take the stored numbers for the weights themselves.
+        raise ModelError(
+            ErrorKind.LOCAL_MODEL,
+            f"This checkpoint is quantised by {method or 'an unnamed method'}, which transformers "
+            "cannot read. Choose the original model, or a GGUF of it with the llama provider.",
+        )
+    return str(method)
+
+
+def _placing(
+    checkpoint: Checkpoint, config: Any, device: str, dtype: str, quantised: bool
+) -> dict[str, Any]:
+    """Return the options that leave placing to accelerate, for a model that `to` cannot move."""
+    size = sum(file.stat().st_size for file in weight_files(checkpoint.base))
+    if not quantised:
+        size = size * getattr(torch, dtype).itemsize // (config.dtype or torch.float32).itemsize
+    if limits := devices.spread_over(device, size):
+        require_package("accelerate", f"A model too large for {device}")
+        from accelerate.utils import get_max_memory
+
+        limits = {"cpu": get_max_memory()["cpu"]} | limits
+        return {"device_map": "sequential", "max_memory": limits}
+    if quantised:
+        require_package("accelerate", "A quantised model")
+        return {"device_map": device}
+    return {}

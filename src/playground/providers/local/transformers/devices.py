@@ -1,0 +1,75 @@
+"""Choosing where a model's weights go, and in what precision."""
+
+from typing import Any
+
+import torch
+
+from playground.core.errors import ErrorKind, ModelError
+
+# The rest is for caches and activations.
+_SHARE_FOR_WEIGHTS = 0.9
+
+
+def choose_device(device: str) -> str:
+    if device == "auto":
+        if torch.cuda.is_available():
+            return "cuda"
+        return "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        torch.empty(1, device=device)
+    except (RuntimeError, AssertionError, ImportError):
+        raise ModelError(
+            ErrorKind.LOCAL_MODEL,
+            f'torch cannot use the device "{device}" here. Set device = "auto" for this provider.',
+        ) from None
+    return device
+
+
+def best_dtype(device: str) -> str:
+    if device == "cpu":
+        # On most CPUs half precision reads a prompt several times slower, and it blurs logprobs.
+        return "float32"
+    if device.startswith("cuda"):
+        with torch.cuda.device(device):  # torch answers for the current one
+            if not torch.cuda.is_bf16_supported(including_emulation=False):
+                return "float16"
+    return "bfloat16"
+
+
+def spread_over(device: str, weight_bytes: int) -> dict[int | str, int] | None:
+    """Return the bytes that each device may take of a model too large for its GPU, or else None.
+
+    A GPU named by its number is the only one used. What the GPUs cannot hold stays in main memory.
+    """
+    if not device.startswith("cuda") or weight_bytes <= _room_on(device):
+        return None
+    named = torch.device(device).index
+    gpus = range(torch.cuda.device_count()) if named is None else [named]
+    return {gpu: _room_on(f"cuda:{gpu}") for gpu in gpus}
+
+
+def describe_placement(model: Any, device: str) -> str:
+    places = dict.fromkeys(getattr(model, "hf_device_map", {}).values())
+    if len(places) < 2:
+        return device
+    return " + ".join(f"cuda:{place}" if isinstance(place, int) else str(place) for place in places)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Return whether an allocation failed. For MPS and the CPU, torch has no class that says so."""
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    signs = ("out of memory", "can't allocate memory", "Invalid buffer size")
+    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+
+
+def out_of_memory(device: str) -> ModelError:
+    return ModelError(
+        ErrorKind.LOCAL_MODEL,
+        f"{device} ran out of memory. Close other models' panes, or choose a smaller model.",
+    )
+
+
+def _room_on(gpu: str) -> int:
+    free, _ = torch.cuda.mem_get_info(gpu)
+    return int(free * _SHARE_FOR_WEIGHTS)
