@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test llama lint format screenshots benchmarks pins
+.PHONY: run test llama lint format screenshots benchmarks sweep pins
 
 run: .venv/.run
 	@$(BIN)/playground $(ARGS)
@@ -30,6 +30,9 @@ screenshots: .venv/.dev
 
 benchmarks: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+sweep: .venv/.dev
+	$(BIN)/python -m scripts.sweep_architectures $(ARGS)
 
 pins: .venv/.dev
 	{ head -n 1 constraints.txt; $(BIN)/python -m pip freeze --exclude-editable | sed 's/+[a-z0-9]*$$//'; } > .venv/pins

@@ -1,0 +1,189 @@
+"""Checkpoints that are quantised, too large, or not loadable at all."""
+
+import json
+import sys
+from contextlib import contextmanager
+
+import peft
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from playground.core.errors import ModelError
+from playground.core.events import Notice, Token
+from playground.core.messages import Message
+from playground.core.request import Mode, Request
+from playground.providers.local.decoding.backend import never
+from playground.providers.local.decoding.generate import decode
+from playground.providers.local.decoding.kv_cache import KVCachePool
+from playground.providers.local.transformers import devices
+from tests.support.plain_pass import (
+    TOLERANCE,
+    PlainModel,
+    compare,
+    load_plain,
+    loaded,
+    run_together,
+)
+from tests.support.tiny_models import save_adapter, save_tiny
+
+LLAMA = "LlamaForCausalLM"
+
+
+@pytest.fixture
+def folder(home):
+    return save_tiny(LLAMA, home / "m")
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def refusal(folder):
+    with pytest.raises(ModelError) as caught, loaded(folder):
+        pass
+    return caught.value.message
+
+
+def generate(backend, prompt="Hello", mode=Mode.COMPLETION):
+    params = {"max_tokens": 4, "top_n": 2, "temperature": 0}
+    request, pool = (
+        Request("", (Message.of("user", prompt),), mode, "", params),
+        KVCachePool(backend),
+    )
+    return run_together(pool, [decode(pool, request, never)])[0]
+
+
+def test_an_fp8_checkpoint_gives_the_figures_of_its_scaled_weights(folder):
+    stored, scaled = load_file(folder / "model.safetensors"), {}
+    for name in [name for name in stored if name.endswith("_proj.weight")]:
+        stored[name] = (stored[name] * 64).to(torch.float8_e4m3fn)
+        blocks = [side // 32 for side in stored[name].shape]
+        stored[f"{name}_scale_inv"] = torch.full(blocks, 1 / 64)
+        scaled[name] = stored[name].float() / 64
+    plain = load_plain(LLAMA, folder)
+    plain.model.load_state_dict(scaled, strict=False)
+    save_file(stored, folder / "model.safetensors")
+    settings = {"quant_method": "fp8", "weight_block_size": [32, 32]}
+    edit(folder / "config.json", quantization_config=settings)
+    with loaded(folder) as backend:
+        assert backend.placement == "cpu, float32, fp8"
+        assert compare(backend, plain).worst < TOLERANCE
+
+
+@pytest.mark.parametrize("adapted", [False, True])
+def test_a_model_too_large_for_its_device_is_spread(adapted, folder, home, monkeypatch):
+    """Main memory stands in for the GPU here, and the disk for main memory."""
+    plain = load_plain(LLAMA, folder)
+    if adapted:
+        folder = home / "adapter"
+        plain = PlainModel(save_adapter(plain.model, peft.LoraConfig(), folder))
+    monkeypatch.setattr(devices, "spread_over", lambda device, size: {"cpu": size * 3 // 4})
+    with loaded(folder) as backend:
+        assert backend.placement == "cpu + disk, float32"
+        assert compare(backend, plain).worst < TOLERANCE
+
+
+def test_an_adapter_that_replaces_offloaded_weights_is_refused(folder, home, monkeypatch):
+    config = peft.LoraConfig(modules_to_save=["lm_head"])
+    save_adapter(load_plain(LLAMA, folder).model, config, home / "adapter")
+    monkeypatch.setattr(devices, "spread_over", lambda device, size: {"cpu": size * 3 // 4})
+    assert "Merge it" in refusal(home / "adapter")
+
+
+def test_only_a_model_too_large_is_spread_and_only_over_the_gpus_named(monkeypatch):
+    free = {"cuda": 1000, "cuda:0": 1000, "cuda:1": 2000}
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda gpu: (free[gpu], 4000))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert devices.spread_over("cuda", 800) is None
+    assert devices.spread_over("cuda", 950) == {0: 900, 1: 1800}
+    assert devices.spread_over("cuda:1", 950) is None
+    assert devices.spread_over("cuda:1", 5000) == {1: 1800}
+
+
+def test_the_precision_is_that_of_the_gpu_named(monkeypatch):
+    current = ["cuda:0"]
+
+    @contextmanager
+    def device(name):
+        current.append(name)
+        yield
+        current.pop()
+
+    monkeypatch.setattr(torch.cuda, "device", device)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: current[-1] == "cuda:0")
+    assert [devices.best_dtype(gpu) for gpu in ("cuda:0", "cuda:1")] == ["bfloat16", "float16"]
+
+
+def test_running_out_of_memory_on_mps_is_said_plainly(folder):
+    def fail(*_):
+        raise RuntimeError(
+            "MPS backend out of memory (MPS allocated: 9.01 GB, max allowed: 9.07 GB)"
+        )
+
+    with loaded(folder) as backend:
+        backend._model.register_forward_pre_hook(fail)
+        with pytest.raises(ModelError, match="ran out of memory"):
+            generate(backend)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"quantization_config": {"quant_method": "exl9"}}, "quantised by exl9"),
+        ({"quantization_config": {"bits": 4, "group_size": 64}}, "by an unnamed method"),
+        ({"quantization_config": {"quant_method": "aqlm"}}, "Install aqlm"),
+        ({"quantization_config": {"quant_method": "gptq", "bits": 4}}, "Install "),
+        ({"quantization_config": {"quant_method": "compressed-tensors"}}, "Install compressed"),
+        ({"quantization_config": {"load_in_4bit": True}}, "Install bitsandbytes"),
+        ({"model_type": "next_year"}, 'does not know the architecture "next_year"'),
+        ({"model_type": "vit"}, 'no class that writes text with a "vit" model'),
+    ],
+)
+def test_what_cannot_load_says_why(changes, words, folder):
+    edit(folder / "config.json", **changes)
+    assert words in refusal(folder)
+
+
+def test_a_quantised_model_asks_for_accelerate(folder, monkeypatch):
+    edit(folder / "config.json", quantization_config={"quant_method": "fp8"})
+    monkeypatch.setitem(sys.modules, "accelerate", None)
+    assert "A quantised model needs accelerate" in refusal(folder)
+
+
+def test_a_folder_without_a_tokenizer_is_refused(folder):
+    (folder / "tokenizer.json").unlink()
+    edit(folder / "tokenizer_config.json", tokenizer_class="GPT2Tokenizer")
+    assert "has no tokenizer" in refusal(folder)
+    (folder / "tokenizer_config.json").unlink()
+    assert "has no tokenizer" in refusal(folder)
+
+
+def test_a_token_that_the_model_lacks_is_named(home):
+    words = "gave token 94, but this model's ids end at 59"
+    folder = save_tiny(LLAMA, home / "m", vocab_size=60)
+    with loaded(folder) as backend, pytest.raises(ModelError, match=words):
+        generate(backend, "zz")
+
+
+def test_a_wrappers_template_is_found_among_its_processors_files(home):
+    folder = save_tiny("Mistral3ForConditionalGeneration", home / "m")
+    (folder / "chat_template.json").write_text('{"chat_template": "Q:{{ messages[0].content }}"}')
+    with loaded(folder) as backend:
+        assert backend.encode(Request("", (Message.of("user", "Hi"),)), False).text == "Q:Hi"
+
+
+@pytest.mark.parametrize("key", ["suppress_tokens", "begin_suppress_tokens"])
+def test_suppressed_tokens_are_not_drawn_and_figures_stay_raw(key, folder):
+    def first_token_and_notices():
+        with loaded(folder) as backend:
+            events = generate(backend)
+        notices = [event.text for event in events if isinstance(event, Notice)]
+        return next(event for event in events if isinstance(event, Token)), notices
+
+    free, notices = first_token_and_notices()
+    assert not notices
+    edit(folder / "generation_config.json", **{key: [free.id]})
+    token, (notice,) = first_token_and_notices()
+    assert (token.id, token.rank, token.top) == (free.top_ids[1], 2, free.top)
+    assert "suppresses its likeliest token" in notice

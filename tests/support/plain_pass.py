@@ -1,0 +1,177 @@
+"""Comparing what the worker's loop gives with plain forward passes of transformers."""
+
+import random
+import string
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import torch
+import transformers
+
+from playground.core.events import ForcedToken, Notice, Token, Usage
+from playground.core.messages import Message
+from playground.core.request import Continuation, Mode, Request
+from playground.providers.local.decoding.backend import never
+from playground.providers.local.decoding.generate import decode
+from playground.providers.local.decoding.kv_cache import KVCachePool, Step
+from playground.providers.local.decoding.score import score
+from playground.providers.local.transformers.loader import TransformersLoader
+
+TOLERANCE = 2e-3
+_TOP = 5
+
+
+@dataclass
+class Comparison:
+    errors: dict = field(default_factory=dict)
+    """The largest difference in a logprob, by the kind of request."""
+    stepped: bool = False
+    reused: bool = False
+    batched: bool = False
+    saw_ahead: bool = False
+
+    @property
+    def worst(self):
+        return max(self.errors.values())
+
+
+class PlainModel:
+    """The reference: a new pass over all the tokens, with nothing kept from the one before."""
+
+    def __init__(self, model):
+        self.model = model.eval()
+        self._is_dynamic = "dynamic" in str(model.config.to_dict())
+
+    def logprobs(self, ids, encoder_ids=()):
+        if self._is_dynamic and len(ids) > 1:  # a short text resets dynamic RoPE
+            self.logprobs(ids[:1], encoder_ids)
+        inputs = {"input_ids": torch.tensor([encoder_ids or ids])}
+        if encoder_ids:
+            # Asked for a cache, FSMT leaves out its causal mask.
+            inputs |= {"decoder_input_ids": torch.tensor([ids]), "use_cache": False}
+        with torch.inference_mode():
+            return self.model(**inputs).logits[0, -len(ids) :].float().log_softmax(-1)
+
+    def context_effect(self):
+        """Return how far the last logprobs move when the tokens before the last are changed."""
+        encoder_ids = [9, 8, 7] if self.model.config.is_encoder_decoder else ()
+        first, second = (self.logprobs([*range(n, n + 12), 5], encoder_ids)[-1] for n in (10, 40))
+        return (first - second).nan_to_num(0).abs().max().item()
+
+
+def load_plain(name, folder):
+    return PlainModel(getattr(transformers, name).from_pretrained(folder, dtype=torch.float32))
+
+
+@contextmanager
+def loaded(name, trust_remote_code=False, dtype="float32"):
+    """Load a backend in this process, as a worker does."""
+    backend = TransformersLoader(str(name), "cpu", dtype, trust_remote_code).load(lambda _: None)
+    try:
+        yield backend
+    finally:
+        backend._inference.__exit__(None, None, None)  # a worker never leaves inference mode
+
+
+def text_of(length, seed=0):
+    return "".join(random.Random(seed).choices(string.ascii_letters + string.digits, k=length))
+
+
+def compare(backend, plain):
+    """Score, decode, branch and run panes together, and measure each against `plain`."""
+    runner = _Runner(backend, plain)
+    long, short = text_of(140), text_of(9, 1)
+    runner.score("", text_of(70, 2) + "<pad>" + text_of(80, 3))
+    runner.score(long, text_of(12, 4))
+    runner.score("", text_of(65, 5))  # only its last token is past a tiny LongRoPE's original 64
+    for prompt in (long, short):
+        (first,) = runner.decode("decoding", runner.request(prompt, 4))
+        kept = Continuation(first[0].text, (first[0].id,), "x<pad>z")
+        runner.decode("branch", runner.request(prompt, 2).continuing(kept))
+        follow_up = prompt + first[0].text + "x<pad>z" + text_of(20, 6)
+        runner.decode("branch", runner.request(follow_up, 2))
+    # These cross the window of 24 and the original context of 64, and end at different times.
+    panes = [("a", 3), (text_of(10, 7) + "<pad>" + text_of(11, 8), 5), (text_of(62, 9), 5)]
+    runner.decode("panes", *(runner.request(*pane) for pane in [*panes, (text_of(90, 10), 2)]))
+    return runner.comparison
+
+
+def run_together(pool, jobs):
+    """Give each job its turn, as the worker does, and return the events of each."""
+    events, running, steps = [[] for _ in jobs], dict(enumerate(jobs)), {}
+    while running:
+        answers = dict(zip(steps, pool.step([*steps.values()]), strict=True)) if steps else {}
+        steps = {}
+        for number, job in list(running.items()):
+            try:
+                made = job.send(answers.get(number))
+            except StopIteration:
+                del running[number]
+                continue
+            if isinstance(made, Step):
+                steps[number], made = made, made.events
+            events[number] += made
+    return events
+
+
+class _Runner:
+    def __init__(self, backend, plain):
+        self._backend, self._plain, self._pool = backend, plain, KVCachePool(backend)
+        self.comparison = Comparison()
+        backend._model.register_forward_pre_hook(self._note_shortcuts, with_kwargs=True)
+        unspelt = [token for token in range(backend.size) if not backend.piece(token, False)]
+        self._banned = dict.fromkeys([*unspelt, *backend.end_ids], -1e9)
+
+    def request(self, prompt, count):
+        banned = {token: bias for token, bias in self._banned.items() if token < self._backend.size}
+        params = {"max_tokens": count, "top_n": _TOP, "temperature": 3, "seed": len(prompt)}
+        return Request(
+            "", (Message.of("user", prompt),), Mode.COMPLETION, "", params | {"logit_bias": banned}
+        )
+
+    def score(self, prompt, text):
+        if not prompt and self._plain.model.config.is_encoder_decoder:
+            prompt = "Go"
+        request = self.request(prompt, 1).scoring(text)
+        (events,) = run_together(self._pool, [score(self._pool, request, never)])
+        before, tokens = self._backend.encode(request, True), _tokens(events)
+        assert "".join(token.text for token in tokens) == text
+        ids = [*before.ids, *(token.id for token in tokens)]
+        saw_ahead = any(isinstance(e, Notice) and "later tokens" in e.text for e in events)
+        self.comparison.saw_ahead |= saw_ahead
+        rows = self._plain.logprobs(ids, before.encoder_ids)
+        for at, token in list(enumerate(tokens, len(before.ids)))[not before.ids :]:
+            if not saw_ahead:
+                self._note("scoring", token, rows[at - 1])
+            elif at % 8 == 1:
+                self._note("scoring", token, self._plain.logprobs(ids[:at], before.encoder_ids)[-1])
+
+    def decode(self, kind, *requests):
+        replies = run_together(self._pool, [decode(self._pool, r, never) for r in requests])
+        for request, events in zip(requests, replies, strict=True):
+            before = self._backend.encode(request, True)
+            ids = [*before.ids, *(request.continuation or Continuation()).kept_ids]
+            assert len(_tokens(events)) >= request.params["max_tokens"]
+            for token in _tokens(events):
+                self._note(kind, token, self._plain.logprobs(ids, before.encoder_ids)[-1])
+                ids.append(token.id)
+            if kind == "branch":
+                self.comparison.reused |= any(e.cached_tokens for e in events if type(e) is Usage)
+        return [_tokens(events) for events in replies]
+
+    def _note(self, kind, token, row):
+        ours = torch.tensor([token.logprob, *(other.logprob for other in token.top)])
+        theirs = torch.cat([row[token.id][None], row.topk(_TOP).values])
+        error = (ours - theirs).abs().nan_to_num(torch.inf).max().item()
+        self.comparison.errors[kind] = max(self.comparison.errors.get(kind, 0), error)
+
+    def _note_shortcuts(self, _model, _arguments, inputs):
+        ids = inputs.get("decoder_input_ids", inputs.get("input_ids"))
+        self.comparison.batched |= len(ids) > 1
+        has_cache = any(inputs.get(name) is not None for name in ("cache", "state"))
+        self.comparison.stepped |= has_cache and ids.shape[1] == 1
+
+
+def _tokens(events):
+    found = [event.token if isinstance(event, ForcedToken) else event for event in events]
+    return [each for each in found if isinstance(each, Token)]
