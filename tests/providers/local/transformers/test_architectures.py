@@ -7,6 +7,8 @@ import pytest
 import torch
 import transformers
 
+from playground.core.messages import Message
+from playground.core.request import Mode, Request
 from playground.providers.local.transformers.architectures import LEVELS, Level
 from tests.support.plain_pass import TOLERANCE, PlainModel, compare, load_plain, loaded, text_of
 from tests.support.tiny_models import save_tiny
@@ -75,6 +77,14 @@ def test_a_model_type_that_was_never_swept_takes_no_shortcut(home):
         found = compare(backend, plain)
     assert (found.worst < TOLERANCE, taken(found)) == (True, set())
     assert "reads everything again" in backend.capabilities.summary
+
+
+def test_a_model_that_rounds_by_the_pass_says_so(home):
+    request = Request("", (Message.of("user", "abc"),), Mode.COMPLETION)
+    with loaded(save_tiny("LlamaForCausalLM", home / "m")) as backend:
+        assert not backend.encode(request, answering=False).notices
+        backend._model.is_loaded_in_8bit = True  # as transformers marks one from bitsandbytes
+        assert "8-bit" in backend.encode(request, answering=False).notices[0]
 
 
 OWN_CODE = """

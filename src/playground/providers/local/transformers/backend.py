@@ -38,6 +38,10 @@ _NO_LIMIT = 10**9  # tokenizers without a limit claim a huge one
 _PROBE = "The keeper of the light counted the boats, and wrote each name in a book."
 # How far rounding alone can move a logprob, when the experts of a layer are given other rows.
 _FLOAT32_NOISE, _ROUNDED_NOISE = 1e-3, 0.5
+_ROUNDS_BY_PASS = (
+    "8-bit bitsandbytes rounds by all the tokens that it reads together, so a reply's figures "
+    "can differ a little from a score of the same text."
+)
 
 
 class TransformersBackend:
@@ -96,6 +100,12 @@ class TransformersBackend:
                     layer.register_forward_pre_hook(self._stop_if_abandoned)
 
     def encode(self, request: BaseRequest, answering: bool) -> Prompt:
+        prompt = self._encode(request, answering)
+        if getattr(self._model, "is_loaded_in_8bit", False):
+            return replace(prompt, notices=(*prompt.notices, _ROUNDS_BY_PASS))
+        return prompt
+
+    def _encode(self, request: BaseRequest, answering: bool) -> Prompt:
         has_template = self._tokenizer.chat_template is not None
         template = self._template if has_template else None
         if self._model.config.is_encoder_decoder:

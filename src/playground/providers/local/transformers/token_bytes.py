@@ -1,19 +1,8 @@
 """The bytes of each token of a Hugging Face tokenizer, which itself only decodes to text."""
 
-import re
 from typing import Any
 
-_BYTE_FALLBACK = re.compile(r"<0x([0-9A-Fa-f]{2})>")
-
-
-def _byte_level_alphabet() -> dict[str, int]:
-    """Byte-level BPE spells a visible byte as itself, and the others from U+0100 upwards."""
-    visible = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
-    hidden = [byte for byte in range(256) if byte not in visible]
-    return {chr(b): b for b in visible} | {chr(0x100 + at): b for at, b in enumerate(hidden)}
-
-
-_BYTE_LEVEL = _byte_level_alphabet()
+from playground.providers.tokens import vocabulary_bytes
 
 
 class TokenBytes:
@@ -37,12 +26,8 @@ class TokenBytes:
             text = self._decode([token])
         else:
             text = self._decode([*self._anchor, token])[self._anchor_length :]
-        if "\ufffd" in text:
-            if byte := _BYTE_FALLBACK.fullmatch(spelling):
-                return bytes.fromhex(byte[1])
-            if all(character in _BYTE_LEVEL for character in spelling):
-                return bytes(_BYTE_LEVEL[character] for character in spelling)
-        return text.encode()
+        # Part of a character decodes to U+FFFD, so only its spelling tells its bytes.
+        return vocabulary_bytes(spelling) if "\ufffd" in text else text.encode()
 
     def _decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))
