@@ -63,12 +63,12 @@ async def distributions(
     workbench: Workbench, reply: Reply, index: int
 ) -> AsyncIterator["Distribution"]:
     """Yield an estimate from the top N, then the whole distribution if the model is loaded."""
+    token = reply.tokens[index]  # before any wait, in which it may turn out to be reasoning
     await asyncio.to_thread(importlib.import_module, "playground.analysis.lens")  # NumPy is slow
     import numpy as np
 
     from playground.analysis.lens import estimate_distribution, exact_distribution
 
-    token = reply.tokens[index]
     listed = [row.logprob for row in listed_rows(token)]
     yield estimate_distribution(listed, token.top[-1].logprob)
 
@@ -81,8 +81,9 @@ async def distributions(
 
 
 async def _logits(workbench: Workbench, reply: Reply, index: int) -> bytes | None:
-    ids = reply.tokens.ids_before(index)
-    if not isinstance(reply.request_record, LocalPromptRecord) or ids is None:
+    if not isinstance(reply.request_record, LocalPromptRecord):
+        return None
+    if (ids := reply.tokens.ids_before(index)) is None:
         return None
     kept = Continuation("".join(reply.tokens.texts[:index]), (*reply.reasoning_ids, *ids))
     return await workbench.client.next_logits(reply.model, reply.request.continuing(kept))

@@ -82,14 +82,18 @@ class Card:
     def _clickable(self, rows: Sequence[Row], lines: list[list[Span]]) -> list[list[Span]]:
         if not self.buttons:
             return lines
-        numbers = map(listed_rows(self._token).index, rows)
         return [
             [
                 span._replace(action=f"screen.command('analysis:branch_to', [{number}])")
                 for span in line
             ]
-            for number, line in zip(numbers, lines, strict=True)
+            for number, line in zip(self._row_numbers(rows), lines, strict=True)
         ]
+
+    def _row_numbers(self, rows: Sequence[Row]) -> list[int]:
+        """Return each row's place in the full list. A shortened list moves the chosen token up."""
+        chosen = next((n for n, row in enumerate(listed_rows(self._token)) if row.chosen), 0)
+        return [chosen if row.chosen else number for number, row in enumerate(rows)]
 
     def _title(self) -> list[Span]:
         token, styles = self._token, self._styles

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rich.cells import set_cell_size
 from rich.style import Style
 
-from playground.analysis.confidence import Row, format_percent, listed_rows, remaining_mass
+from playground.analysis.confidence import Row, format_percent, remaining_mass
 from playground.analysis.lens import Distribution, sample_shares
 from playground.core.capabilities import Probabilities
 from playground.core.events import Token
@@ -45,12 +45,12 @@ class LensCard(Card):
         )
 
     def _table(self, rows: Sequence[Row]) -> list[list[Span]]:
-        shares, every = dict(enumerate(self._sampled.shares)), listed_rows(self._token)
+        shares = dict(enumerate(self._sampled.shares))
         lines = [
             self._pair(
                 spell_out(row.text), math.exp(row.logprob), shares.pop(number, None), row.chosen
             )
-            for number, row in zip(map(every.index, rows), rows, strict=True)
+            for number, row in zip(self._row_numbers(rows), rows, strict=True)
         ]
         rest = [share for share in shares.values() if share is not None]
         name = "all others" if self._exact else "unknown"

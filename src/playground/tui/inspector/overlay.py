@@ -187,6 +187,8 @@ class Inspector(Canvas):
             start_latest(self, "lens", partial(self._load_distributions, position))
 
     async def _load_distributions(self, position: TokenPosition) -> None:
+        if not position.in_answer:
+            return
         async for distribution in distributions(
             self._state.workbench, position.block.reply, position.at
         ):

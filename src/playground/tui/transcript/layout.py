@@ -31,6 +31,11 @@ class TokenPosition(NamedTuple):
     def span(self) -> tuple[int, int]:
         return self.block.word_span(self.at)
 
+    @property
+    def in_answer(self) -> bool:
+        """Whether the token is still the answer's. It may have turned out to be reasoning."""
+        return self.block.tokens is self.block.reply.tokens
+
 
 class Transcript:
     """A pane's conversation as a column of blocks, with lookups between rows and tokens."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from rich.segment import Segment
 from textual import events
-from textual.geometry import Region
+from textual.geometry import Region, Size
 from textual.strip import Strip
 
 from playground.core.conversation_tree import Turn
@@ -57,7 +57,8 @@ class RowsView(Canvas):
         """React to text that has changed or scrolled. Subclasses override this."""
 
     def sync(self) -> None:
-        if not (size := self.size):
+        # A view with no room still takes keys, so it keeps up at the size that it last had.
+        if not (size := self.size or Size(self._width, self._height)):
             return
         if size != (self._width, self._height):
             self._width, self._height = size

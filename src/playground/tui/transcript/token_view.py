@@ -32,7 +32,7 @@ class TokenView(RowsView, can_focus=True):
     ) -> None:
         """`inspection_changed` is called when the inspected token or its place may have changed."""
         super().__init__(state, pane)
-        self.cursor: TokenPosition | None = None
+        self._cursor: TokenPosition | None = None
         self.keeps_cursor = False
         """Whether the cursor stays visible without the focus, as it does while a slider is used."""
         self._inspection_changed = inspection_changed
@@ -44,10 +44,16 @@ class TokenView(RowsView, can_focus=True):
         self._dragging_thumb = False
         self._clicked: Turn | None = None
 
+    # The rows can be a frame behind the reply, so these two check that their token is still there.
+
+    @property
+    def cursor(self) -> TokenPosition | None:
+        return self._cursor if self._cursor and self._cursor.in_answer else None
+
     @property
     def inspected(self) -> TokenPosition | None:
         """The token under the pointer, or else under the cursor."""
-        return self._inspected
+        return self._inspected if self._inspected and self._inspected.in_answer else None
 
     @property
     def turn(self) -> Turn | None:
@@ -98,7 +104,7 @@ class TokenView(RowsView, can_focus=True):
         if position is None:
             return
         origin = self._selecting_from or self.cursor or position
-        self.cursor, self._pointer = position, None
+        self._cursor, self._pointer = position, None
         self.reveal(position)
         if select:
             first, last = sorted(
@@ -116,12 +122,12 @@ class TokenView(RowsView, can_focus=True):
         self.content_changed()
 
     def clear_cursor(self) -> None:
-        self.cursor = self._pointer = None
+        self._cursor = self._pointer = None
         self._select(None)
 
     def sync(self) -> None:
         if self.pane.tree.current is not self._turn:
-            self.cursor = self._selection = self._selecting_from = None
+            self._cursor = self._selection = self._selecting_from = None
         super().sync()
 
     def marks(self, block: Block) -> Sequence[Mark]:
@@ -138,8 +144,9 @@ class TokenView(RowsView, can_focus=True):
         return marks
 
     def content_changed(self) -> None:
-        if self.cursor and self.cursor.block not in self.transcript.blocks:
-            self.cursor = self._selecting_from = None
+        ends = (self._cursor, self._selecting_from)
+        if any(end and end.block not in self.transcript.blocks for end in ends):
+            self._cursor = self._selecting_from = None
         position = self._position_under(self._pointer) if self._pointer else None
         if position is None and (self.has_focus or self.keeps_cursor):
             position = self.cursor
@@ -200,7 +207,7 @@ class TokenView(RowsView, can_focus=True):
                 self.move_cursor(position)
 
     def action_page(self, by: int) -> None:
-        self.cursor = None
+        self._cursor = None
         self.scroll_rows(self.top + by * max(1, self.size.height - 1))
 
     def action_first_token(self) -> None:
@@ -278,7 +285,7 @@ class TokenView(RowsView, can_focus=True):
             self.scroll_rows(round(self.last_top * y / max(1, last)))
         elif self._pressed and (here := self._point_under(pointer)):
             self._place(self.top + min(0, y) + max(0, y - last))
-            self.cursor = None
+            self._cursor = None
             self._select(None if here == self._pressed else (self._pressed, here))
 
     def _show_tokens(self) -> None:

@@ -152,7 +152,10 @@ class Disagreement:
 
     def _find(self, replies: list[Reply]) -> Divergence | None:
         final = self._divergence and all(side.token for side in self._divergence.sides)
-        signature = [(reply, reply.running, 0 if final else len(reply.tokens)) for reply in replies]
+        signature = [
+            (reply, reply.revision, reply.running, 0 if final else len(reply.tokens))
+            for reply in replies
+        ]
         if signature != self._signature:
             self._signature, found = (
                 signature,
