@@ -53,7 +53,7 @@ class User:
 
     async def type_ahead(self, *keys):
         """Send keys and pastes all at once, as they arrive over a slow connection."""
-        await self._send(*(_key_event(key) if isinstance(key, str) else key for key in keys))
+        await self._send(*(key_event(key) if isinstance(key, str) else key for key in keys))
 
     async def paste(self, text):
         await self._send(events.Paste(text))
@@ -133,7 +133,7 @@ class User:
         await self._send(kind(None, x, y, 0, 0, button, False, False, False))
 
 
-def _key_event(key):
+def key_event(key):
     if len(key) == 1:
         return events.Key(_character_to_key(key), key)
     return events.Key(key, key_to_character(key))
@@ -148,11 +148,12 @@ def lasting_toasts(monkeypatch):
 @pytest.fixture
 def open_app(bench):
     @asynccontextmanager
-    async def open_app(*models, size=(120, 30), config=None, history=False, **options):
+    async def open_app(*models, size=(120, 30), config=None, history=False, driver=None, **options):
         app = PlaygroundApp(bench(*models, **options), config_of(**config or {}))
         if history:
             app.state.recorder = recording(app.state.workbench, slot=True)
-        async with app.run_test(size=size, notifications=True):
+        app.driver_class = driver or app.driver_class
+        async with app.run_test(headless=driver is None, size=size, notifications=True):
             user = User(app)
             await user.wait_until_idle()
             yield user

@@ -3,16 +3,27 @@
 import gc
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from playground import __version__
-from playground.cli.main import COMMANDS, print_error
+from playground.cli.main import COMMANDS, FAILED, print_error
 from playground.cli.options import add_shared_options, apply_settings, build_workbench
 from playground.cli.parser import Parser
 from playground.core.errors import UsageError
+from playground.core.log import get_logger
+
+if TYPE_CHECKING:
+    from playground.tui.app import PlaygroundApp
 
 # At Python's 700, every painted row lives long enough to be looked through three times.
 _ALLOCATIONS_PER_COLLECTION = 5000
+_CRASHED = (
+    "The interface crashed, which is a bug. To report it, run with --log FILE until it happens "
+    "again, and send that file."
+)
+_log = get_logger(__name__)
 
 
 def build_parser() -> Parser:
@@ -56,6 +67,7 @@ def main(argv: Sequence[str]) -> int:
     from playground.config.files import read_prompt
     from playground.config.settings import load_config
     from playground.tui.app import PlaygroundApp
+    from playground.tui.errors import short_traceback
 
     config = load_config(arguments.config)
     workbench = build_workbench(arguments, config)
@@ -74,7 +86,23 @@ def main(argv: Sequence[str]) -> int:
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     gc.enable()
-    app.run()
+    crash = _run(app)
+    if crash:
+        with suppress(OSError):  # the terminal may have gone
+            print(short_traceback(crash), file=sys.stderr)
+        print_error(_CRASHED)
     if recorder and recorder.problem:
         print_error(f"The last changes were not saved. {recorder.problem}")
-    return app.return_code or 0
+    elif recorder and crash:
+        print_error("Start it again to go on where you were.")
+    return FAILED if crash else app.return_code or 0
+
+
+def _run(app: "PlaygroundApp") -> BaseException | None:
+    """Run the app, and return the exception that ended it, if one did."""
+    try:
+        app.run()
+    except Exception as error:  # Textual lets through those that come as it shuts down
+        _log.exception("the interface crashed as it closed")
+        return app.crash or error
+    return app.crash

@@ -58,7 +58,7 @@ class PlaygroundApp(PatchedApp, inherit_bindings=False):
     async def on_unmount(self) -> None:
         self.state.workbench.cancel_all()
         if recorder := self.state.recorder:
-            await recorder.aclose(clean_exit=self.return_code == 0)
+            await recorder.aclose(clean_exit=self.return_code == 0 and not self.crash)
         await self.state.workbench.aclose()
 
     async def action_pick_theme(self) -> None:
@@ -70,7 +70,7 @@ class PlaygroundApp(PatchedApp, inherit_bindings=False):
             if name is None:
                 self._apply_theme(*original)
             elif name != original[0].name:
-                self.notify(f'To start with it, put theme = "{name}" in the config.', markup=False)
+                self.notify(f'To start with it, put theme = "{name}" in the config.')
 
         themes = await asyncio.to_thread(self._find_themes)  # again: a file may be new
         self.push_screen(ThemePicker(themes, self.theme, self._apply_theme), picked)

@@ -23,7 +23,7 @@ def copy(widget: Widget, text: str, what: str) -> None:
     app.copy_to_clipboard(text)
     if not app.is_headless:
         app.run_worker(lambda: _pipe_to_programs(text), thread=True)
-    app.notify(f"Copied {what}.", timeout=2, markup=False)
+    app.notify(f"Copied {what}.", timeout=2)
 
 
 def _pipe_to_programs(text: str) -> None:

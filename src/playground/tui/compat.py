@@ -7,26 +7,34 @@ import asyncio
 import codecs
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import replace
 from functools import partial
-from typing import IO, Any, ClassVar, TypeVar, cast
+from typing import IO, Any, ClassVar, Literal, TypeVar, cast
 
+from rich.console import RenderableType
+from rich.segment import Segment
 from textual import events
+from textual._compositor import ChopsUpdate, LayoutUpdate
 from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.driver import Driver
 from textual.geometry import Offset
 from textual.message_pump import MessagePump
 from textual.screen import ModalScreen, Screen
+from textual.strip import Strip
 from textual.widget import Widget
-from textual.widgets import Input, TextArea
-from textual.worker import Worker
+from textual.widgets import Input, OptionList, TextArea
+from textual.worker import Worker, WorkerFailed
+
+from playground.core.log import get_logger
+from playground.core.text import one_line, printable
 
 Result = TypeVar("Result")
 
 _LONGEST_KEY_DELAY_S = 5
 """After this, a key goes ahead of stalled work, so that the user can still quit."""
+_log = get_logger(__name__)
 
 
 def is_busy(node: MessagePump) -> bool:
@@ -62,13 +70,27 @@ async def _lay_out_now(screen: Screen[Any]) -> bool:
     return True
 
 
+def _forget_removed_widgets(screen: Screen[Any]) -> None:
+    """Lay a screen out if a widget has gone, since the mouse finds it until the next layout."""
+    if not all(widget.is_attached for widget in screen._compositor.visible_widgets):
+        screen._refresh_layout()
+
+
+def _without_controls(strip: Strip) -> Strip:
+    """Return a painted row, as wide as before, with a symbol for each control character."""
+    if strip.text.isprintable():
+        return strip
+    segments = [Segment(one_line(segment.text), segment.style) for segment in strip]
+    return Strip(Segment.adjust_line_length(segments, strip.cell_length), strip.cell_length)
+
+
 def _with_priority(bindings: Iterable[BindingType]) -> list[BindingType]:
     """Make bindings act at once. Others bubble back to the app, behind the keys typed since."""
     return [replace(binding, priority=True) for binding in Binding.make_bindings(bindings)]
 
 
 class PatchedApp(App[None]):
-    """An app that handles keys in the order typed, and survives a failing terminal."""
+    """An app that handles keys in order, shows text as text, and survives a failing terminal."""
 
     def get_driver_class(self) -> type[Driver]:
         standard = super().get_driver_class()
@@ -76,10 +98,52 @@ class PatchedApp(App[None]):
             return _PosixDriver
         return standard
 
+    def run(self, **options: Any) -> None:
+        # An app that crashes while it is suspended would leave both streams captured.
+        with redirect_stdout(sys.stdout), redirect_stderr(sys.stderr):
+            return super().run(**options)
+
     async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
-            await self._finish_earlier_input()
+        if not event.is_forwarded:
+            pressed = isinstance(event, events.Key | events.Paste | events.MouseDown)
+            if pressed and self._mouse_down_widget:
+                await _drain(self._mouse_down_widget)  # a click acts from that widget's own queue
+            if isinstance(event, events.Key | events.Paste):
+                await self._finish_earlier_input()
+            elif isinstance(event, events.MouseEvent):
+                _forget_removed_widgets(self.screen)
         await super().on_event(event)
+
+    @property
+    def crash(self) -> BaseException | None:
+        """The first exception that a handler, timer, worker or painter did not catch."""
+        return self._exception
+
+    def _handle_exception(self, error: Exception) -> None:
+        # Textual's version prints every local variable, and one may hold a key.
+        if isinstance(error, WorkerFailed) and isinstance(error.error, Exception):
+            error = error.error  # the wrapper has no traceback
+        _log.error("the interface crashed", exc_info=error)
+        self._return_code = 1
+        self._exception = self._exception or error
+        self._exception_event.set()
+        self._close_messages_no_wait()
+
+    def _display(self, screen: Screen[Any], renderable: RenderableType | None) -> None:
+        # Every widget's rows pass through here, and Textual sends on any escape that is in them.
+        if isinstance(renderable, LayoutUpdate):
+            renderable.strips = [map(_without_controls, row) for row in renderable.strips]
+        elif isinstance(renderable, ChopsUpdate):
+            renderable.chops = [
+                {x: _without_controls(strip) if strip else strip for x, strip in row.items()}
+                for row in renderable.chops
+            ]
+        super()._display(screen, renderable)
+
+    def notify(self, message: str, **options: Any) -> None:
+        """Show a notice as plain text. Textual would read it as markup unless told not to."""
+        options["markup"] = False
+        super().notify(printable(message), **options)
 
     def on_notify(self) -> None:
         if not self.screen_stack:  # the app is shutting down
@@ -130,6 +194,18 @@ class PatchedInput(Input):
         self.replace(pasted_text(event).rstrip("\n"), *self.selection)
 
 
+class PatchedOptionList(OptionList):
+    """An `OptionList` that can be paged while it has no room, and clicked while it changes."""
+
+    def on_click(self, event: events.Click) -> None:
+        if event.style.meta.get("option", 0) >= self.option_count:
+            event.prevent_default()
+
+    def _move_page(self, direction: Literal[-1, 1]) -> None:
+        if self.scrollable_content_region:
+            super()._move_page(direction)
+
+
 class PatchedTextArea(TextArea):
     """A `TextArea` that edits in the order typed, pastes newlines and can undo a long paste."""
 
@@ -137,6 +213,10 @@ class PatchedTextArea(TextArea):
 
     def on_paste(self, event: events.Paste) -> None:
         event.text = pasted_text(event)
+
+    def render_line(self, y: int) -> Strip:
+        # TextArea fails to wrap its placeholder to no width.
+        return super().render_line(y) if self.content_size.width else Strip.blank(0)
 
     def scroll_cursor_visible(self, center: bool = False, animate: bool = False) -> Offset:
         # Undo shortens the text before it moves the cursor, and TextArea comes here in between.
@@ -178,6 +258,11 @@ if sys.platform != "win32":  # the module needs termios
             vars(linux_driver)["getincrementaldecoder"] = lambda name: partial(
                 codecs.getincrementaldecoder(name), "replace"
             )
+
+        def resume_application_mode(self) -> None:
+            # An app that crashed while an editor was open has already given the terminal back.
+            if self._app.is_running:
+                super().resume_application_mode()
 
         def _sigcont_application(self, *arguments: object) -> None:
             # A closing terminal sends SIGCONT too. Resuming then starts a reader that never ends.

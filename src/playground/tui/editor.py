@@ -14,7 +14,8 @@ from textual.widget import Widget
 
 from playground.config.files import read_prompt, write_privately
 from playground.core.errors import UsageError, reason
-from playground.core.text import printable, well_formed
+from playground.core.text import well_formed
+from playground.tui.errors import logged
 
 GROUP = "editor"
 """The group of the worker that waits for the editor."""
@@ -27,7 +28,7 @@ def edit_outside(widget: Widget, text: str, use_result: Callable[[str], object])
         try:
             use_result(await _edit(widget.app, well_formed(text)))
         except UsageError as error:
-            widget.notify(printable(str(error)), severity="warning", timeout=10, markup=False)
+            widget.notify(logged(error), severity="warning", timeout=10)
 
     widget.run_worker(work(), group=GROUP)
 

@@ -15,6 +15,7 @@ from playground.session.pane import Pane
 from playground.session.sweep import Sweep, fan_out
 from playground.tui.commands.turns import selected_turn
 from playground.tui.dialogs.chooser import Chooser, Item, Menu, filter_items
+from playground.tui.errors import logged
 from playground.tui.screens.main import MainScreen
 from playground.tui.transcript.layout import TokenPosition
 from playground.tui.widgets.reports import Disagreement, Matrix
@@ -69,7 +70,7 @@ class SweepDialog(Chooser[Sweep]):
         try:
             self.dismiss(Sweep.parse(well_formed(chosen or query)))
         except UsageError as error:
-            self.show_error(str(error))
+            self.show_error(logged(error))
 
 
 class ScorerChooser(Menu[Pane | bool]):
@@ -84,13 +85,16 @@ def _cursor(screen: MainScreen) -> TokenPosition:
 
 
 def branch(screen: MainScreen) -> None:
-    (block, at), pane = _cursor(screen), screen.grid.current.pane
-    workbench = screen.state.workbench
+    position, pane = _cursor(screen), screen.grid.current.pane
+    block, at = position
     branching.check_can_resume(pane, block.turn)
-    screen.ask(
-        BranchChooser(block.tokens[at]),
-        lambda choice: branching.branch(workbench, pane, block.turn, at, choice),
-    )
+
+    def chosen(choice: int | str) -> None:
+        if not position.in_answer:
+            raise UsageError("That token has turned out to be reasoning. Choose one of the answer.")
+        branching.branch(screen.state.workbench, pane, block.turn, at, choice)
+
+    screen.ask(BranchChooser(block.tokens[at]), chosen)
 
 
 def branch_to(screen: MainScreen, row: int) -> None:

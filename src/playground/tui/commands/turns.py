@@ -33,7 +33,7 @@ def new_conversation(screen: MainScreen) -> None:
     screen.action_to_prompt()
     if had_replies and state.recorder and not state.recorder.problem:
         key = state.keymap.label("history")
-        screen.notify(f"That conversation is in history ({key}).", timeout=3, markup=False)
+        screen.notify(f"That conversation is in history ({key}).", timeout=3)
 
 
 def edit(screen: MainScreen) -> None:

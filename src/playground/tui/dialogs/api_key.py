@@ -6,9 +6,9 @@ from textual.content import Content
 from textual.widgets import Input, Static
 
 from playground.core.errors import UsageError
-from playground.core.text import printable
 from playground.providers.registry import Registry
 from playground.tui.dialogs.dialog import Dialog
+from playground.tui.errors import logged
 from playground.tui.widgets.text_input import text_input
 
 
@@ -42,7 +42,7 @@ class ApiKeyDialog(Dialog[bool]):
         try:
             outcome = await self._registry.save_key(self._provider, secret)
         except UsageError as error:
-            self.notify(printable(str(error)), severity="error", markup=False)
+            self.notify(logged(error), severity="error")
         else:
-            self.notify(printable(outcome), markup=False)
+            self.notify(outcome)
             self.dismiss(True)

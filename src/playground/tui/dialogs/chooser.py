@@ -14,8 +14,9 @@ from textual.widgets.option_list import Option
 from playground.core.errors import UsageError
 from playground.core.text import one_line, printable
 from playground.tui.background import start_latest
-from playground.tui.compat import wait_for_workers
+from playground.tui.compat import PatchedOptionList, wait_for_workers
 from playground.tui.dialogs.dialog import Dialog
+from playground.tui.errors import logged
 from playground.tui.widgets.bar import clip
 from playground.tui.widgets.text_input import text_input
 
@@ -61,7 +62,7 @@ class Chooser(Dialog[Result]):
         super().__init__()
         self._heading = title
         self._input = text_input(placeholder)
-        self._list = OptionList(compact=True)
+        self._list = PatchedOptionList(compact=True)
         self._list.can_focus = False
         self._message = Static(id="message")
         self._error = ""
@@ -110,7 +111,8 @@ class Chooser(Dialog[Result]):
         await self.current_choice()
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        self.accept(event.option.id, self._input.value)
+        if event.option in self._list.options:  # unless the list has changed since the click
+            self.accept(event.option.id, self._input.value)
 
     async def action_list(self, action: str) -> None:
         await self.current_choice()
@@ -209,11 +211,11 @@ class Finder(Chooser[Result]):
     async def _reload(self) -> None:
         query = self._input.value
         try:
-            self._found, self._find_error = await self.find(query.strip()), ""
+            found, problem = await self.find(query.strip()), ""
         except UsageError as error:
-            self._found, self._find_error = {}, str(error)
+            found, problem = {}, logged(error)
         if query == self._input.value:
-            self._found_query = query
+            self._found, self._find_error, self._found_query = found, problem, query
             self.refill()
 
     async def current_choice(self) -> str | None:
@@ -227,7 +229,7 @@ class Finder(Chooser[Result]):
         try:
             await work
         except UsageError as error:
-            self.show_error(str(error))
+            self.show_error(logged(error))
         else:
             self.show_error("")
             await self._reload()

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
-from playground.core.text import printable
 from playground.formatting.exports import FORMATS, TakenError, export, format_of, render
 from playground.tui.clipboard import copy
 from playground.tui.dialogs.chooser import Finder, Item
+from playground.tui.errors import logged
 
 _COPY = "clipboard"
 
@@ -36,13 +36,13 @@ class ExportDialog(Finder[None]):
 
     def accept(self, chosen: str | None, query: str) -> None:
         if chosen:
-            self.run_worker(self._write(chosen), group="writing", exclusive=True)
+            self.run_worker(self._write(chosen, self._paths), group="writing", exclusive=True)
 
-    async def _write(self, name: str) -> None:
+    async def _write(self, name: str, paths: Mapping[str, Path]) -> None:
         if name == _COPY:
             copy(self, await asyncio.to_thread(render, self._comparison, "markdown"), "as Markdown")
         else:
-            path = self._paths[name]
+            path = paths[name]
             try:
                 overwrite = path == self._existing_path
                 written = await asyncio.to_thread(export, self._comparison, name, path, overwrite)
@@ -51,7 +51,7 @@ class ExportDialog(Finder[None]):
                 self.show_error(f"{path} is there already. Accept again to replace it.")
                 return
             except UsageError as error:
-                self.show_error(str(error))
+                self.show_error(logged(error))
                 return
-            self.app.notify(printable(f"Wrote {written}."), markup=False)
+            self.app.notify(f"Wrote {written}.")
         self.dismiss()

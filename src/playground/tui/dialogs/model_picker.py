@@ -7,6 +7,7 @@ from playground.core.errors import UsageError
 from playground.core.request import ModelRef
 from playground.tui.dialogs.api_key import ApiKeyDialog
 from playground.tui.dialogs.chooser import Chooser, Item, filter_items
+from playground.tui.errors import logged
 from playground.tui.state import AppState
 
 
@@ -61,7 +62,7 @@ class ModelPicker(Chooser[ModelRef]):
             try:
                 self.dismiss(self._registry.resolve(text))
             except UsageError as error:
-                self.show_error(str(error))
+                self.show_error(logged(error))
 
     def _ask_for_key(self, provider: str, text: str) -> None:
         async def entered(saved: bool | None) -> None:

@@ -11,9 +11,9 @@ from playground.config.settings import Config
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
 from playground.core.params import Value, describe_params
-from playground.core.text import printable
 from playground.session.parameter_scope import ParameterScope
 from playground.tui.dialogs.chooser import Finder, Item
+from playground.tui.errors import logged
 
 Choice: TypeAlias = Lineup | Mapping[str, Value]
 
@@ -57,10 +57,10 @@ class PresetsDialog(Finder[Choice]):
                 await self._tell(lambda: store.save(name, self._present[noun]))
                 self.dismiss()
         except UsageError as error:
-            self.show_error(str(error))
+            self.show_error(logged(error))
 
     async def _tell(self, work: Callable[[], str]) -> None:
-        self.app.notify(printable(await asyncio.to_thread(work)), markup=False)
+        self.app.notify(await asyncio.to_thread(work))
 
     def _offer(self, query: str) -> dict[str, Item]:
         saved, saving = {}, {}
@@ -69,7 +69,7 @@ class PresetsDialog(Finder[Choice]):
                 try:
                     words = _describe(store.load(name))
                 except UsageError as error:
-                    words = str(error)
+                    words = logged(error)
                 saved[f"use {noun} {name}"] = Item(name, noun, words)
             if query:
                 label = f'{"Replace" if query in store.names() else "Save as"} {noun} "{query}"'

@@ -8,6 +8,7 @@ from textual.widgets import OptionList
 
 from playground.core.errors import UsageError
 from playground.tui.dialogs.chooser import Chooser, Item, filter_items
+from playground.tui.errors import logged
 from playground.tui.styles import Styles
 from playground.tui.themes import Themes
 
@@ -37,7 +38,7 @@ class ThemePicker(Chooser[str]):
         try:
             theme, styles = await asyncio.to_thread(self._themes.load, name)
         except UsageError as error:
-            self.show_error(str(error))
+            self.show_error(logged(error))
             return
         if self.is_active:
             self.show_error("")

@@ -15,10 +15,11 @@ from textual.screen import Screen
 from textual.widget import Widget
 
 from playground.core.errors import UsageError
-from playground.core.text import printable, well_formed
+from playground.core.text import well_formed
 from playground.session.conversation import last_prompt, run_again
 from playground.tui.background import start_latest
 from playground.tui.dialogs.dialog import Dialog
+from playground.tui.errors import logged
 from playground.tui.inspector.overlay import Inspector
 from playground.tui.keymap import ACTIONS, Where, bindings
 from playground.tui.screens.chrome import Hints, TopBar
@@ -74,7 +75,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             recorder.draft = lambda: well_formed(self.prompt.draft)
         self.set_timer(_PRELOAD_DELAY_S, self._start_imports)
         if startup.news:
-            self.notify(startup.news, markup=False)
+            self.notify(startup.news)
         if startup.warning:
             self._warn_of_history(startup.warning)
 
@@ -151,7 +152,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
                 await outcome
         except UsageError as error:
             self.app.clear_notifications()  # or a few wrong keys would fill the screen
-            self.notify(printable(str(error)), severity="warning", timeout=4, markup=False)
+            self.notify(logged(error), severity="warning", timeout=4)
         self.sync()
 
     def ask(self, dialog: Dialog[Answer], then: Callable[[Answer], object]) -> None:
@@ -226,7 +227,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         start_latest(self, "imports", _import_commands)
 
     def _warn_of_history(self, text: str) -> None:
-        self.notify(printable(text), severity="warning", timeout=15, markup=False)
+        self.notify(text, severity="warning", timeout=15)
         self.call_later(self._top_bar.sync)
 
     def _room_for_card(self) -> Size:

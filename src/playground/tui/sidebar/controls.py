@@ -12,6 +12,7 @@ from textual.widgets import Input, Label
 from playground.core.errors import UsageError
 from playground.core.params import Kind, Param
 from playground.session.parameter_scope import ParameterScope
+from playground.tui.errors import logged
 from playground.tui.keymap import Where, bindings
 from playground.tui.state import AppState
 from playground.tui.widgets.bar import Bar, Span, width_of
@@ -152,7 +153,7 @@ class Field(Horizontal, Control):
             self.problem = ""
         except UsageError as error:
             self._write("")
-            self.problem = f"{error} Until then it is unset."
+            self.problem = f"{logged(error)} Until then it is unset."
         self._known = self._read()
         self.post_message(Adjusted())
 

@@ -90,7 +90,7 @@ class Sidebar(Vertical):
         if isinstance(control, Slider):
             control.finish_typing(keep=True)
         elif problem:
-            self.notify(problem, severity="warning", markup=False)
+            self.notify(problem, severity="warning")
         return not problem
 
     def sync(self) -> None:

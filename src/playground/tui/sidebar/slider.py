@@ -10,6 +10,7 @@ from playground.core.capabilities import Support
 from playground.core.errors import UsageError
 from playground.core.params import Kind, Param, SliderRange
 from playground.session.parameter_scope import ParameterScope
+from playground.tui.errors import logged
 from playground.tui.keymap import Where, bindings
 from playground.tui.sidebar.controls import LABEL_CELLS, Adjusted, Control
 from playground.tui.state import AppState
@@ -85,7 +86,7 @@ class Slider(Bar, Control, can_focus=True):
         if self._typed is None:
             return False
         if keep and self.problem:
-            self.notify(self.problem, severity="warning", markup=False)
+            self.notify(self.problem, severity="warning")
         elif keep and self._typed:
             self._scope.set(self.param, self.param.parse(self._typed))
         self._typed, self.problem = None, ""
@@ -175,5 +176,5 @@ class Slider(Bar, Control, can_focus=True):
             elif text:
                 self.problem = "Type the rest of the number."
         except UsageError as error:
-            self.problem = str(error)
+            self.problem = logged(error)
         self.post_message(Adjusted())

@@ -93,6 +93,7 @@ class Bar(Canvas):
             self.refresh()
 
     async def on_click(self, event: events.Click) -> None:
+        self.sync()  # an action may name a pane that has just closed
         if action := action_at(self._shown, event.x):
             event.stop()
             await self.run_action(action)

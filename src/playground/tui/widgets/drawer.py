@@ -77,6 +77,7 @@ class Drawer(Canvas):
         self.show(None)
 
     async def on_click(self, event: events.Click) -> None:
+        self.sync()  # an action may name a pane that has just closed
         if event.y < len(self._lines) and (action := action_at(self._lines[event.y], event.x)):
             await self.run_action(action)
 

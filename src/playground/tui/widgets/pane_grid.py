@@ -15,6 +15,7 @@ from playground.core.params import EFFORT
 from playground.core.request import ModelRef
 from playground.session.conversation import last_prompt, retry, run_again
 from playground.session.pane import Pane
+from playground.tui.errors import logged
 from playground.tui.keymap import Where, bindings
 from playground.tui.state import AppState
 from playground.tui.transcript.token_view import TokenView
@@ -130,7 +131,7 @@ class PaneGrid(Container):
             else:
                 run_again(self._workbench, [view.pane])
         except UsageError as error:
-            self.notify(str(error), markup=False)
+            self.notify(logged(error))
 
     def action_get_probabilities(self) -> None:
         pane = self.current.pane
@@ -159,7 +160,7 @@ class PaneGrid(Container):
         if takes_key:
             self.app.push_screen(ApiKeyDialog(registry, provider), entered)
         else:
-            self.notify(f"{provider} takes no key.", markup=False)
+            self.notify(f"{provider} takes no key.")
 
     def action_enable(self) -> None:
         self._workbench.toggle(self.current.pane)
@@ -191,7 +192,7 @@ class PaneGrid(Container):
         panes, pane = self._workbench.panes, self.current.pane
         if len(panes) == 1:
             key = self._state.keymap.label("change_model")
-            self.notify(f"The last pane stays. Press {key} to change its model.", markup=False)
+            self.notify(f"The last pane stays. Press {key} to change its model.")
             return
         place = panes.index(pane)
         self._workbench.remove(pane)
@@ -210,7 +211,7 @@ class PaneGrid(Container):
         try:
             pane = make()
         except UsageError as error:
-            self.notify(str(error), severity="warning", markup=False)
+            self.notify(logged(error), severity="warning")
             return
         self.maximised = False
         await self.reconcile(pane)

@@ -4,12 +4,14 @@ from contextlib import suppress
 from typing import ClassVar
 
 from textual.binding import BindingType
+from textual.content import Content
 
 from playground.core.errors import UsageError
 from playground.core.request import Mode
 from playground.core.text import well_formed
 from playground.session.conversation import follow_up, last_prompt, run_again
 from playground.storage.history import History
+from playground.tui.errors import logged
 from playground.tui.keymap import Where, bindings
 from playground.tui.state import AppState
 from playground.tui.widgets.text_box import TextBox
@@ -60,7 +62,7 @@ class Prompt(TextBox):
             )
             text = "Follow up now, which stops the replies" if chat and workbench.running else text
             text += f" · {keymap.label('run')} alone runs the last prompt again"
-        self.placeholder = text
+        self.placeholder = Content(text)  # a key may be a bracket, which is not markup
 
     def remember(self, prompt: str) -> None:
         if prompt == self._state.startup.earlier:
@@ -81,7 +83,7 @@ class Prompt(TextBox):
             elif last_prompt(workbench):
                 run_again(workbench)
         except UsageError as error:
-            self.notify(str(error), severity="warning", markup=False)
+            self.notify(logged(error), severity="warning")
 
     def action_cancel_all(self) -> None:
         self._state.workbench.cancel_all()

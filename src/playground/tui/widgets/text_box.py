@@ -7,6 +7,7 @@ from playground.core.errors import UsageError
 from playground.core.limits import check_length
 from playground.core.text import printable
 from playground.tui.compat import PatchedTextArea, pasted_text
+from playground.tui.errors import logged
 
 
 class TextBox(PatchedTextArea):
@@ -21,7 +22,7 @@ class TextBox(PatchedTextArea):
             check_length(len(pasted_text(event)))
         except UsageError as error:
             event.stop().prevent_default()
-            self.notify(str(error), severity="warning", markup=False)
+            self.notify(logged(error), severity="warning")
 
     def get_line(self, line_index: int) -> Text:
         return Text(printable(self.document.get_line(line_index)), end="", no_wrap=True)

@@ -17,6 +17,6 @@ class _Printable(Highlighter):
 
 def text_input(placeholder: str) -> Input:
     """Return a one-line field that shows a pasted control character instead of obeying it."""
-    field = PatchedInput(placeholder=placeholder, highlighter=_Printable(), compact=True)
+    field = PatchedInput(placeholder=one_line(placeholder), highlighter=_Printable(), compact=True)
     field.cursor_blink = False
     return field
