@@ -46,3 +46,8 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --prefer-binary -e '.[transformers,dev]'
 	@touch $@ .venv/.run
+
+SEEDS ?= 1-200
+.PHONY: monkey
+monkey: .venv/.dev
+	MONKEY_SEEDS=$(SEEDS) $(BIN)/pytest tests/tui/monkey $(ARGS)

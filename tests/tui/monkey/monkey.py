@@ -1,0 +1,188 @@
+"""A user who presses, pastes, points and resizes at random."""
+
+import asyncio
+import random
+from collections import deque
+
+from textual import events
+from textual.geometry import Size
+
+from playground.tui.compat import is_busy
+from playground.tui.keymap import ACTIONS, Where
+from tests.tui.conftest import User, key_event
+from tests.tui.monkey.world import HOSTILE, TEXTS
+
+_BOUND = [key for action in ACTIONS.values() for key in action.keys.split(",")]
+_IN_PANES = [
+    action.keys.split(",")[0]
+    for action in ACTIONS.values()
+    if action.where in (Where.PANE, Where.REPLY)
+]
+_EDITING = (
+    "enter enter escape escape tab tab up down left right pageup pagedown home end backspace "
+    "delete space ctrl+a ctrl+d ctrl+k ctrl+u ctrl+v ctrl+w ctrl+x ctrl+y ctrl+z ctrl+left "
+    "ctrl+pageup ctrl+pagedown shift+home shift+down f7 0 . - é 日"
+)
+_KEYS = [*_BOUND, *_EDITING.split()]
+_WIDTHS = (1, 2, 3, 5, 10, 20, 40, 80, 80, 80, 120, 120, 120, 160)
+_HEIGHTS = (1, 2, 3, 4, 6, 10, 24, 24, 24, 30, 30, 30, 55)
+
+# Chance alone seldom gets this far. A step is a key, or text to paste after a "+".
+_ASK = ["+the sea", "enter"]
+_ERRANDS = [
+    _ASK,
+    [f"+{HOSTILE}", "enter"],
+    [*_ASK, "tab", "u", "equals_sign", "left", "l"],
+    [*_ASK, "tab", "left", "shift+left"],
+    [*_ASK, *_ASK, "f9"],
+    [*_ASK, "f9", "enter"],
+    ["tab", "left", "b"],
+    ["tab", "left", "left", "b", "enter", "h"],
+    ["tab", "left", "f"],
+    ["tab", "M"],
+    ["tab", "s"],
+    ["tab", "S"],
+    ["tab", "y"],
+    ["tab", "k"],
+    ["tab", "v"],
+    ["tab", "p", "up", "up", "up", "up", f"+{HOSTILE}"],
+    ["ctrl+n", "+lab:late", "enter"],
+    ["ctrl+n", "+demo:bigram", "enter"],
+    ["ctrl+o", "ctrl+r"],
+    ["ctrl+l", "ctrl+o", "enter"],
+    ["ctrl+s", "+saved.json", "enter", "enter"],
+    ["ctrl+o", "+saved.json", "enter"],
+    ["ctrl+t"],
+    ["ctrl+p"],
+    ["f1"],
+    ["f4"],
+    ["f5", "down", "down", "enter"],
+    [f"+{HOSTILE}", "f6"],
+]
+
+
+class Monkey(User):
+    """Its seed decides what it does. The streams' timing is the machine's, so runs can differ."""
+
+    def __init__(self, app, seed):
+        super().__init__(app)
+        self.dice = random.Random(seed)
+        self.trail = deque(maxlen=40)
+        """The latest events, for the report of a failure."""
+        self._errands = []
+        weights = {
+            self._key: 30, self._burst: 8, self._paste: 5, self._click: 14, self._double_click: 7,
+            self._drag: 6, self._scroll: 5, self._hover: 11, self._resize: 6, self.run_errand: 6,
+            self._stray_button: 2, self._go_to_a_pane: 5,
+        }  # fmt: skip
+        # Each seed has habits of its own, and so goes deeper into some part of the app.
+        self._moves = list(weights)
+        self._weights = [weight * self.dice.choice([0.3, 1, 2]) for weight in weights.values()]
+        self._keys = self.dice.choice([_KEYS, _KEYS + _IN_PANES * 3])
+
+    async def act(self):
+        """Do one thing, and wait for the app to take it in, to finish with it, or not at all."""
+        await self.dice.choices(self._moves, self._weights)[0]()
+        patience = self.dice.random()
+        if patience < 0.15:
+            await self.wait_until_idle()
+        elif patience < 0.8:
+            await self._taken_in()
+
+    async def run_errand(self):
+        """Go back to the prompt and take the next of the errands, which come in shuffled rounds."""
+        self._errands = self._errands or self.dice.sample(_ERRANDS, len(_ERRANDS))
+        await self._go_to_the_prompt()
+        for step in self._errands.pop():
+            self._post(events.Paste(step[1:]) if step.startswith("+") else key_event(step))
+        await self._taken_in()
+
+    async def _go_to_the_prompt(self):
+        await self._taken_in()
+        while self.app.screen is not self.main:
+            self._post(key_event("escape"))
+            await self._taken_in()
+        self.main.action_to_prompt()
+
+    async def _go_to_a_pane(self):
+        await self._go_to_the_prompt()
+        self._post(*map(key_event, ["tab", self.dice.choice("123"), "left"]))
+
+    async def _taken_in(self):
+        def done():
+            if self.app._exception:
+                raise self.app._exception
+            return not is_busy(self.app)
+
+        await asyncio.sleep(0)
+        await self._wait(done, lambda: "The app stopped taking input")
+
+    def _post(self, *messages):
+        for message in messages:
+            self.trail.append(message)
+            self.app.post_message(message)
+
+    def _point(self, kind, cell, button=1):
+        self._post(kind(None, *cell, 0, 0, button, False, False, False))
+
+    def _cell(self):
+        """Choose a cell. Most are in a widget chosen evenly, or small ones would seldom be hit."""
+        region = self.app.size.region
+        widgets = self.app.screen._compositor.visible_widgets
+        if widgets and self.dice.random() < 0.8:
+            toasts = [widget for widget in widgets if type(widget).__name__ == "Toast"]
+            bodies = [view.body for view in self.main.grid.views if view.body in widgets]
+            chosen = self.dice.choice(self.dice.choice([toasts, bodies, []]) or list(widgets))
+            region = widgets[chosen][0].intersection(region) or region
+        # Text is mostly at the top left.
+        x, y = (int(self.dice.random() ** 1.5 * length) for length in region.size)
+        return region.x + x, region.y + y
+
+    async def _key(self):
+        self._post(key_event(self.dice.choice(self._keys)))
+
+    async def _burst(self):
+        keys = self.dice.choices(self._keys, k=self.dice.randint(2, 6))
+        self._post(*map(key_event, self.dice.choice([keys, [keys[0], keys[0], keys[0]]])))
+
+    async def _paste(self):
+        self._post(events.Paste(self.dice.choice(TEXTS)))
+
+    async def _click(self):
+        self._click_at(self._cell())
+
+    async def _double_click(self):
+        cell = self._cell()
+        for _ in range(self.dice.choice([2, 2, 3])):
+            self._click_at(cell)
+            for _ in range(self.dice.choice([0, 1, 3, 10, 30])):  # the first may be half handled
+                await asyncio.sleep(0)
+
+    def _click_at(self, cell):
+        self._point(events.MouseDown, cell)
+        self._point(events.MouseUp, cell)
+
+    async def _drag(self):
+        self._point(events.MouseDown, self._cell())
+        for _ in range(self.dice.randint(1, 3)):
+            self._point(events.MouseMove, end := self._cell())
+        self._point(events.MouseUp, end)
+
+    async def _stray_button(self):
+        """Press or release alone, so that other things happen in the middle of a drag."""
+        kind = self.dice.choice([events.MouseDown, events.MouseUp])
+        self._point(kind, self._cell(), self.dice.randint(1, 3))
+
+    async def _scroll(self):
+        kind, cell = self.dice.choice([events.MouseScrollUp, events.MouseScrollDown]), self._cell()
+        for _ in range(self.dice.randint(1, 4)):
+            self._point(kind, cell, 0)
+
+    async def _hover(self):
+        self._point(events.MouseMove, self._cell(), 0)
+
+    async def _resize(self):
+        size = Size(self.dice.choice(_WIDTHS), self.dice.choice(_HEIGHTS))
+        if size != self.app._driver._size:  # Textual never finishes with one that changes nothing
+            self.app._driver._size = size
+            self._post(events.Resize(size, size))
