@@ -143,3 +143,18 @@ async def test_a_selection_that_began_in_what_became_reasoning(closing_marker, o
         await user.see("42")
         await user.press("shift+right")
         assert user.body().selected_text == "42"
+
+
+@pytest.mark.parametrize("keys", ["y", "k", "f9", "S", "f2", "left l", "u = left"])
+async def test_every_small_size_is_drawn_and_comes_to_rest(keys, server, open_app):
+    server.script("m", chat_answer("One", " 日本語"))
+    async with open_app("lab:m", size=(14, 12)) as user:
+        await user.paste("word 日本 " * 9)
+        await user.press("enter", "up", "tab")
+        await user.wait_for_replies()
+        await user.press(*keys.split())
+        sizes = [(width, 30) for width in range(12, 0, -1)] + [(40, n) for n in range(8, 0, -1)]
+        for size in sizes:
+            user.app.notify("A notice")
+            await user.resize(*size)
+            assert len(user.lines) == size[1]

@@ -195,14 +195,19 @@ class PatchedInput(Input):
 
 
 class PatchedOptionList(OptionList):
-    """An `OptionList` that can be paged while it has no room, and clicked while it changes."""
+    """An `OptionList` that survives having no room, and being clicked while it changes."""
 
     def on_click(self, event: events.Click) -> None:
         if event.style.meta.get("option", 0) >= self.option_count:
             event.prevent_default()
 
+    def _update_lines(self) -> None:
+        room = self.scrollable_content_region  # a list that has been removed has no styles to ask
+        if room and room.width > self.get_component_styles("option-list--option").padding.width:
+            super()._update_lines()
+
     def _move_page(self, direction: Literal[-1, 1]) -> None:
-        if self.scrollable_content_region:
+        if (self.highlighted or 0) in self._index_to_line:  # with no room, it has no lines
             super()._move_page(direction)
 
 

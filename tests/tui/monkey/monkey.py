@@ -24,8 +24,8 @@ _EDITING = (
     "ctrl+pageup ctrl+pagedown shift+home shift+down f7 0 . - é 日"
 )
 _KEYS = [*_BOUND, *_EDITING.split()]
-_WIDTHS = (1, 2, 3, 5, 10, 20, 40, 80, 80, 80, 120, 120, 120, 160)
-_HEIGHTS = (1, 2, 3, 4, 6, 10, 24, 24, 24, 30, 30, 30, 55)
+_WIDTHS = (*range(1, 14), 20, 27, 40, 41, 60, *[80, 120] * 8, 109, 160)
+_HEIGHTS = (*range(1, 11), 14, *[24, 30] * 6, 55)
 
 # Chance alone seldom gets this far. A step is a key, or text to paste after a "+".
 _ASK = ["+the sea", "enter"]
