@@ -158,3 +158,11 @@ async def test_every_small_size_is_drawn_and_comes_to_rest(keys, server, open_ap
             user.app.notify("A notice")
             await user.resize(*size)
             assert len(user.lines) == size[1]
+
+
+async def test_a_frame_that_is_due_while_the_app_closes(open_app):
+    async with open_app("demo:bigram") as user:
+        await user.press("tab", "=")
+        user.app._running = False  # as it is while the widgets are removed, in no set order
+        await user.main.drawer.remove()
+        user.main.grid._paint_frame()

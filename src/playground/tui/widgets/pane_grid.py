@@ -263,6 +263,8 @@ class PaneGrid(Container):
         self._stale[pane] = None
 
     def _paint_frame(self) -> None:
+        if not self.app.is_running:  # it is closing, and the drawer or the card may have gone
+            return
         panes, self._odd_frame = self._workbench.panes, not self._odd_frame
         crowded = len(self._stale) > _PANES_PER_FRAME
         # Under load, paint only every other frame.
