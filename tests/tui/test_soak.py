@@ -45,8 +45,8 @@ def check(workbench):
     for reply in workbench.comparison.replies():
         assert reply.error is None or reply.error.kind != "internal", reply.error
         if reply.model.provider == "lab":
-            start = reply.request.start or Continuation()
-            own = reply.text[len(start.kept + start.given) :]
+            continuation = reply.request.continuation or Continuation()
+            own = reply.text[len(continuation.kept + continuation.forced) :]
             name = f"{reply.model.name}.{reply.request.params['seed']}"
             assert own == "".join(f"<{name}:{n}>" for n in range(own.count("<")))
 

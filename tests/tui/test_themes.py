@@ -20,7 +20,7 @@ async def test_a_users_theme_is_read_afresh_and_a_broken_one_only_complains(open
     path.write_text("[colours]")
     async with open_app("demo:bigram") as user:
         await user.press("f4", *"mine", "enter")
-        await user.see("is missing")
+        await user.see("missing.")  # one word, since the path before it decides where lines wrap
         await user.press("escape")
         for colour in ("#102030", "#302010"):
             path.write_text(f'[colours]\nbackground = "{colour}"\nforeground = "#fff"')
