@@ -36,6 +36,15 @@ class Options(TypedDict, total=False):
     seed: int | None
     stop: str | Sequence[str] | None
     logit_bias: Mapping[int, float] | Mapping[str, float] | None
+    bias_text: Mapping[str, float] | None
+    top_n_sigma: float | None
+    xtc_probability: float | None
+    xtc_threshold: float | None
+    dry_multiplier: float | None
+    dry_base: float | None
+    dry_allowed_length: int | None
+    dry_penalty_last_n: int | None
+    dry_sequence_breakers: str | Sequence[str] | None
 
 
 def to_generate(model: ModelRef, prompt: Prompt, options: Options, config: Config) -> Reply:

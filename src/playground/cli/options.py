@@ -37,7 +37,7 @@ def add_shared_options(parser: Parser, explained: Collection[str] = PARAMS) -> N
     add("--prefill", type=well_formed, metavar="TEXT", help="the start of the reply")
     group = parser.add_argument_group("parameters (one that is not given is not sent)")
     for param in PARAMS.values():
-        repeatable = param.kind in (Kind.STRINGS, Kind.BIASES)
+        repeatable = param.kind in (Kind.STRINGS, Kind.BIASES, Kind.TEXT_BIASES)
         default = f" Default: {DEFAULT_TOP_N}." if param.name == "top_n" else ""
         words = param.help + default + (" Repeatable." if repeatable else "")
         group.add_argument(
@@ -47,6 +47,7 @@ def add_shared_options(parser: Parser, explained: Collection[str] = PARAMS) -> N
             metavar={
                 Kind.STRINGS: "TEXT",
                 Kind.BIASES: "ID=BIAS",
+                Kind.TEXT_BIASES: "TEXT=BIAS",
                 Kind.CHOICE: "|".join(param.choices),
             }.get(param.kind, "N"),
             help=words if param.name in explained else argparse.SUPPRESS,
@@ -98,6 +99,8 @@ def apply_settings(arguments: argparse.Namespace, config: "Config", workbench: "
 def _joined(param: Param, value: Any) -> Value:
     if param.kind is Kind.BIASES:
         return {token: bias for biases in value for token, bias in biases.items()}
+    if param.kind is Kind.TEXT_BIASES:
+        return dict(value)
     return tuple(value) if param.kind is Kind.STRINGS else value
 
 
@@ -108,7 +111,7 @@ def _reader(param: Param) -> Callable[[str], object]:
                 raise argparse.ArgumentTypeError("cannot be empty")
             return well_formed(text)
         try:
-            return param.parse(text)
+            return (param.parse_text_bias if param.kind is Kind.TEXT_BIASES else param.parse)(text)
         except UsageError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from playground.client.fitting import CANNOT_SCORE, fit_request, fit_scoring
-from playground.client.thinking import ThinkSplitter
+from playground.client.splitting import ReplySplitter
 from playground.core.adapter import Adapter, Scores
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError, Retry
@@ -24,7 +24,7 @@ from playground.core.events import (
 from playground.core.log import get_logger
 from playground.core.params import PARAMS, Params
 from playground.core.reply import Reply
-from playground.core.request import Continuation, Mode, ScoreRequest
+from playground.core.request import Continuation, ScoreRequest
 
 _log = get_logger(__name__)
 
@@ -103,13 +103,7 @@ class RetryLoop:
 
     async def _stream(self) -> None:
         reply, finish = self._reply, None
-        continuation = reply.continuation or Continuation()
-        begun = reply.is_score or continuation.kept or continuation.forced or reply.has_reasoning
-        splitter = ThinkSplitter(
-            may_open=reply.request.mode is Mode.CHAT and not begun,
-            has_reasoning=reply.has_reasoning,
-            hidden_template=self._capabilities.hidden_template,
-        )
+        splitter = ReplySplitter(reply, self._capabilities)
         try:
             async with aclosing(self._events()) as events:
                 async for event in events:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from enum import Enum, auto
 
 from playground.core.events import (
@@ -104,7 +103,7 @@ class ThinkSplitter:
                 return self._close(0, after)
             *opening, last = self._held
             self._state, self._closings = _State.THINKING, markers.closings
-            self._held = [replace(last, text=after)]
+            self._held = [last.with_text(after)]
             return [*(self._reasoning(token, 0) for token in opening), *self._think()]
         if len(self._held) < _MOST_HELD and any(m.opening.startswith(start) for m in self._markers):
             return []
@@ -148,7 +147,7 @@ class ThinkSplitter:
         bare = thought.removeprefix(_BARE_OPENING) if match["bare"] else thought
         start = len(thought) - len(bare.lstrip())
         self._has_reasoning = start < min(len(so_far), len(thought))
-        self._held = [replace(token, text=token.text[max(0, start - len(so_far)) :])]
+        self._held = [token.with_text(token.text[max(0, start - len(so_far)) :])]
         rest = self._close(len(thought) - max(start, len(so_far)), recent[match.end() :])
         if not so_far:
             return rest
@@ -160,8 +159,8 @@ class ThinkSplitter:
         held, self._held = self._held, []
         answer: list[Event] = []
         if after.lstrip("\n"):  # the last token's figures go with the answer that it begins
-            answer = self._after_closing(replace(held[-1], text=after))
-            held[-1] = Token(held[-1].text, span=0)
+            answer = self._after_closing(held[-1].with_text(after))
+            held[-1] = Token(held[-1].text, span=0, raw="")
         events: list[Event] = []
         for token in held:
             events.append(self._reasoning(token, max(0, length)))
@@ -172,13 +171,13 @@ class ThinkSplitter:
         if not (text := token.text.lstrip("\n")):
             return [self._reasoning(token, 0)]
         self._state = _State.ANSWERING
-        return [replace(token, text=text)]
+        return [token.with_text(text)]
 
     def _reasoning(self, token: Token, length: int | None = None) -> PartDelta:
         """Return `token` as reasoning, with only the first `length` characters of its text."""
         text = token.text[:length] if self._has_reasoning else token.text[:length].lstrip()
         self._has_reasoning |= bool(text)
-        return PartDelta(PartKind.REASONING, replace(token, text=text), span=token.span)
+        return PartDelta(PartKind.REASONING, token.with_text(text), span=token.span)
 
 
 def _late_closing(text: str, start: int) -> re.Match[str] | None:

@@ -5,7 +5,8 @@ from typing import Protocol, runtime_checkable
 
 from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.events import Cost, Event, Usage
-from playground.core.request import Request, ScoreRequest
+from playground.core.prompt_tokens import PromptTokens
+from playground.core.request import BaseRequest, Request, ScoreRequest
 from playground.core.request_record import OnSend
 
 
@@ -37,6 +38,12 @@ class Scores(Protocol):
 class ShowsLogits(Protocol):
     async def logits(self, request: Request) -> bytes | None:
         """Return the next token's logits, as float32, or None unless the model is loaded."""
+
+
+@runtime_checkable
+class ShowsPrompt(Protocol):
+    async def prompt_tokens(self, request: BaseRequest, measured: bool) -> PromptTokens | None:
+        """Return the prompt's tokens, with figures if `measured`, or None if they are hidden."""
 
 
 @runtime_checkable

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from playground.core.messages import PartKind
-from playground.core.request import Mode
+from playground.core.request import Api, Mode
 
+NAMED_TOOL = "named"
 TEXT_PARTS = frozenset({PartKind.TEXT, PartKind.REFUSAL})
 """The kinds of part that every model takes."""
 
@@ -47,6 +48,14 @@ class Capabilities:
     """The kinds of part that a request's messages may hold."""
     reasoning_keys: tuple[str, ...] = ()
     """If any are named, earlier reasoning goes back only with provider data under one of them."""
+    tools: bool = False
+    """Whether it takes tools."""
+    tool_choices: frozenset[str] = frozenset()
+    """The `TOOL_CHOICES` that it takes, and `NAMED_TOOL` if it can be made to call a given one."""
+    schemas: bool = False
+    """Whether its answer can be held to a JSON Schema."""
+    apis: frozenset[Api] = frozenset()
+    """The protocols that it speaks itself, whose logged requests it is sent unchanged."""
     hidden_template: bool = False
     """Whether a server applies an open model's chat template, whose result we cannot see."""
     resumes: bool = False

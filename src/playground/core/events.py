@@ -1,7 +1,7 @@
 """The events that an adapter streams, from which a reply is built."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeAlias
 
@@ -28,6 +28,13 @@ class FinishReason(StrEnum):
     LENGTH = "length"
     TOOL_CALLS = "tool_calls"
     CONTENT_FILTER = "content_filter"
+
+
+class EndCause(StrEnum):
+    END_TOKEN = "end_token"
+    STOP_SEQUENCE = "stop_sequence"
+    MAX_TOKENS = "max_tokens"
+    CONTEXT = "context"
 
 
 class Alternative(NamedTuple):
@@ -57,6 +64,12 @@ class Token:
     """The ids after the first, where `span` is above 1 and they are known."""
     top_ids: tuple[int, ...] = ()
     """The ids of the alternatives, where they are known."""
+    raw: str | None = None
+    """What the model wrote, where `text` is only part of that or none of it, as for a marker."""
+    forced: bool = False
+    """Whether a schema or a forced tool call ruled out the model's likeliest token here."""
+    ruled_out: tuple[int, ...] = ()
+    """The places in `top` of the alternatives that a schema or a forced tool call ruled out."""
 
     @classmethod
     def unscored(cls, text: str, ids: Sequence[int] = ()) -> "Token":
@@ -66,6 +79,15 @@ class Token:
     @property
     def ids(self) -> tuple[int, ...]:
         return () if self.id is None else (self.id, *self.more_ids)
+
+    @property
+    def as_written(self) -> str:
+        return self.text if self.raw is None else self.raw
+
+    def with_text(self, text: str) -> "Token":
+        """Return this token with only `text` of it in its part. `raw` keeps what was written."""
+        written = self.as_written
+        return replace(self, text=text, raw=None if text == written else written)
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,6 +182,10 @@ class Finish:
     """The reply is whole. A stream that ends without this has failed."""
 
     reason: FinishReason | None
+    cause: EndCause | None = None
+    """What ended it, where the provider says. The client works out what follows from `reason`."""
+    token: Token | None = None
+    """The end token with its figures, or else the stop sequence, where either is known."""
 
 
 Event: TypeAlias = (

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypedDict
 from playground.core.errors import UsageError, suggest
 from playground.core.text import well_formed
 
-Value: TypeAlias = float | int | str | tuple[str, ...] | Mapping[int, float]
+Value: TypeAlias = float | int | str | tuple[str, ...] | Mapping[int, float] | Mapping[str, float]
 
 
 class Params(TypedDict, total=False):
@@ -31,6 +31,15 @@ class Params(TypedDict, total=False):
     seed: int
     stop: tuple[str, ...]
     logit_bias: Mapping[int, float]
+    bias_text: Mapping[str, float]
+    top_n_sigma: float
+    xtc_probability: float
+    xtc_threshold: float
+    dry_multiplier: float
+    dry_base: float
+    dry_allowed_length: int
+    dry_penalty_last_n: int
+    dry_sequence_breakers: tuple[str, ...]
 
 
 class Kind(Enum):
@@ -39,6 +48,7 @@ class Kind(Enum):
     CHOICE = auto()
     STRINGS = auto()
     BIASES = auto()
+    TEXT_BIASES = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +73,8 @@ class Param:
     high: float = math.inf
     slider: SliderRange | None = None
     choices: tuple[str, ...] = ()
+    rare: bool = False
+    """Whether few servers take it. A provider opts into it, and the sidebar tucks it away."""
 
     @property
     def flag(self) -> str:
@@ -78,6 +90,8 @@ class Param:
             return _parse_strings(text)
         if self.kind is Kind.BIASES:
             return self._parse_biases(text)
+        if self.kind is Kind.TEXT_BIASES:
+            return self._parse_text_biases(text)
         return self._parse_number(text)
 
     def read(self, value: object) -> Value:
@@ -89,6 +103,8 @@ class Param:
             return tuple(well_formed(str(item)) for item in items)
         if self.kind is Kind.BIASES and isinstance(value, Mapping):
             value = ",".join(f"{token}={bias}" for token, bias in value.items())
+        if self.kind is Kind.TEXT_BIASES and isinstance(value, Mapping):
+            value = ",".join(f"{json.dumps(str(text))}={bias}" for text, bias in value.items())
         return self.parse(str(value))
 
     def format(self, value: Value) -> str:
@@ -98,7 +114,9 @@ class Param:
         if isinstance(value, tuple):
             return ", ".join(map(_quote_if_needed, value))
         if isinstance(value, Mapping):
-            return ", ".join(f"{token}={bias:g}" for token, bias in value.items())
+            spell = _quote_if_needed if self.kind is Kind.TEXT_BIASES else str
+            biases: Mapping[Any, float] = value
+            return ", ".join(f"{spell(token)}={bias:g}" for token, bias in biases.items())
         if self.kind is Kind.INT:
             return str(int(value))
         return f"{value:.2f}" if round(value, 2) == value else repr(value)
@@ -127,7 +145,25 @@ class Param:
             biases[int(match[1])] = self._parse_number(match[2])
         return biases
 
+    def parse_text_bias(self, item: str) -> tuple[str, float]:
+        """Read one TEXT=BIAS, whose text is taken as it stands, spaces and commas included."""
+        text, _, bias = item.rpartition("=")
+        if not text:
+            raise UsageError(f'{self.label} takes TEXT=BIAS, such as " Paris"=-100, not "{item}".')
+        return well_formed(text), self._parse_number(bias)
 
+    def _parse_text_biases(self, text: str) -> dict[str, float]:
+        biases: dict[str, float] = {}
+        for quoted, bias, bare in _BIAS_ITEM.findall(text):
+            if quoted or bare.strip():
+                word = "".join(_parse_strings(quoted))
+                biases.update(
+                    [self.parse_text_bias(f"{word}={bias}" if quoted else _unescape(bare.strip()))]
+                )
+        return biases
+
+
+_BIAS_ITEM = re.compile(r'\s*("(?:[^"\\]|\\.)*")\s*=([^,=]*)(?:,|$)|([^,]+)')
 _LIST_ITEM = re.compile(r'\s*("(?:[^"\\]|\\.)*")\s*(?:,|$)|([^,]+)')
 
 
@@ -222,6 +258,50 @@ _TABLE = (
         "logit_bias", "logit bias", Kind.BIASES,
         "Added to a token's logit, as TOKEN_ID=BIAS. -100 bans it.",
         -100, 100,
+    ),
+    Param(
+        "bias_text", "text bias", Kind.TEXT_BIASES,
+        "Added to the logit of the token that spells a text, as TEXT=BIAS. -100 bans it.",
+        -100, 100, rare=True,
+    ),
+    Param(
+        "top_n_sigma", "top-nσ", Kind.FLOAT,
+        "Keeps tokens within this many standard deviations of the highest logit. 0 is off.",
+        0, 100, SliderRange(0, 5, start=1, step=0.05), rare=True,
+    ),
+    Param(
+        "xtc_probability", "XTC chance", Kind.FLOAT,
+        "How often XTC drops the likeliest tokens, all but the last above its threshold. 0 is off.",
+        0, 1, SliderRange(0, 1, start=0.5, step=0.05), rare=True,
+    ),
+    Param(
+        "xtc_threshold", "XTC above", Kind.FLOAT,
+        "The probability from which XTC may drop a token. Above 0.5 it drops none.",
+        0, 1, SliderRange(0, 0.5, start=0.1, step=0.01), rare=True,
+    ),
+    Param(
+        "dry_multiplier", "DRY", Kind.FLOAT,
+        "Penalises a token that would extend a repeated sequence, by this much at first. 0 is off.",
+        0, 100, SliderRange(0, 3, start=0.8, step=0.05), rare=True,
+    ),
+    Param(
+        "dry_base", "DRY base", Kind.FLOAT,
+        "Multiplies DRY's penalty for each further token of the repeat.",
+        1, 100, SliderRange(1, 4, start=1.75, step=0.05), rare=True,
+    ),
+    Param(
+        "dry_allowed_length", "DRY length", Kind.INT,
+        "The longest repeat, in tokens, that DRY lets pass.",
+        0, 1_000_000, SliderRange(1, 20, start=2, step=1), rare=True,
+    ),
+    Param(
+        "dry_penalty_last_n", "DRY range", Kind.INT,
+        "How many tokens back DRY looks. -1 is the whole context.",
+        -1, 10_000_000, rare=True,
+    ),
+    Param(
+        "dry_sequence_breakers", "DRY breaks", Kind.STRINGS,
+        "Texts across which DRY sees no repeat.", rare=True,
     ),
 )  # fmt: skip
 

@@ -2,7 +2,6 @@
 
 import math
 import time
-from dataclasses import replace
 from typing import NamedTuple
 
 from playground.core.capabilities import Capabilities, Probabilities
@@ -10,6 +9,7 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import (
     AnswerWasReasoning,
     Billing,
+    EndCause,
     Event,
     Finish,
     FinishReason,
@@ -66,6 +66,9 @@ class Reply:
         self.billing: Billing | None = None
         self.probabilities = Probabilities.UNSTATED
         self.finish_reason: FinishReason | None = None
+        self.end_cause: EndCause | None = None
+        self.end_token: Token | None = None
+        """The end token or the stop sequence, where it is known. It is in none of the parts."""
         self.error: ModelError | None = None
         self.sent_at: float | None = None
         self.retry_at: float | None = None
@@ -118,8 +121,8 @@ class Reply:
                 self.probabilities = event.probabilities
             case HttpRequestRecord() | LocalPromptRecord():
                 self.request_record = event
-            case Finish(reason):
-                self.finish_reason = reason
+            case Finish(reason, cause, token):
+                self.finish_reason, self.end_cause, self.end_token = reason, cause, token
                 self.progress = Progress(Status.COMPLETED)
 
     def add_given_token(self, token: Token) -> None:
@@ -310,7 +313,7 @@ class Reply:
         self._logprob_sum, self._answer_at = 0.0, None
         part = self.add_part(PartKind.REASONING)
         for token in moved:
-            self.add_token(part, replace(token, text=token.text[max(0, start) : max(0, end)]))
+            self.add_token(part, token.with_text(token.text[max(0, start) : max(0, end)]))
             start, end = start - len(token.text), end - len(token.text)
         self.revision += 1
 

@@ -1,18 +1,37 @@
 """Requests: what a model is asked to generate or to score."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from enum import StrEnum
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from msgspec import Struct
 
 from playground.core.errors import UsageError
 from playground.core.messages import Message
 from playground.core.params import Params
 from playground.core.text import well_formed
+from playground.core.tools import OutputSchema, Tool
 
 
 class Mode(StrEnum):
     CHAT = "chat"
     COMPLETION = "completion"
+
+
+class Api(StrEnum):
+    """The protocols whose logged requests can be read."""
+
+    CHAT = "openai-chat"
+    RESPONSES = "openai-responses"
+    ANTHROPIC = "anthropic"
+
+
+class LoggedBody(Struct, frozen=True):
+    """The body of a logged request. History stores it: add fields with defaults, change none."""
+
+    api: Api
+    text: str
+    """The body's JSON, which holds no key."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +63,11 @@ class Continuation:
     forced: str = ""
     """The text that must come next."""
     forced_ids: tuple[int, ...] = ()
+    verbatim: bool = False
+    """Whether `kept` is all that the model wrote, markers included, and not the answer alone.
+
+    So it is in a branch from reasoning or from a tool call, which is split into parts afresh.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +82,13 @@ class BaseRequest:
     prefill: str = ""
     """The start of the reply, which the model continues and the events do not repeat."""
     params: Params = field(default_factory=Params)
+    _: KW_ONLY
+    tools: tuple[Tool, ...] = ()
+    tool_choice: str = ""
+    """One of `TOOL_CHOICES` or a tool's name. Empty if it is unset."""
+    schema: OutputSchema | None = None
+    logged: LoggedBody | None = None
+    """The logged request that this one replays. What is unchanged of it goes out as it was."""
 
     @property
     def system(self) -> str:
@@ -66,13 +97,14 @@ class BaseRequest:
 
     def continuing(self, continuation: Continuation | None) -> "Request":
         """Return a request to generate after this prompt, going on from `continuation`."""
-        return Request(
-            self.model, self.messages, self.mode, self.prefill, self.params, continuation
-        )
+        return Request(**self._base_fields(), continuation=continuation)
 
     def scoring(self, text: str) -> "ScoreRequest":
         """Return a request to score `text` as the reply to this prompt."""
-        return ScoreRequest(self.model, self.messages, self.mode, self.prefill, self.params, text)
+        return ScoreRequest(**self._base_fields(), text=text)
+
+    def _base_fields(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(BaseRequest)}
 
 
 @dataclass(frozen=True, slots=True)

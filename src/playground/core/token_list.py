@@ -2,13 +2,25 @@
 
 import math
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from playground.core.events import Alternative, Token
 
 _UNKNOWN = -1
 _TOKENS_AT_ONCE = 1024
+
+
+class Marks(NamedTuple):
+    """The fields that few tokens have."""
+
+    raw: str | None = None
+    forced: bool = False
+    ruled_out: tuple[int, ...] = ()
+
+
+_UNMARKED = Marks()
+_NO_MARKS: Mapping[int, Marks] = {}
 
 
 class Columns(NamedTuple):
@@ -26,6 +38,7 @@ class Columns(NamedTuple):
     top_ids: list[int]
     top_texts: list[str]
     top_logprobs: list[float]
+    marks: Mapping[int, Marks] = _NO_MARKS
 
     def tokens(self) -> Iterator[Token]:
         for index, text in enumerate(self.texts):
@@ -41,6 +54,7 @@ class Columns(NamedTuple):
                 self.notes.get(index, ""),
                 self.more_ids.get(index, ()),
                 () if _UNKNOWN in self.top_ids[top] else tuple(self.top_ids[top]),
+                *self.marks.get(index, _UNMARKED),
             )
 
 
@@ -54,6 +68,7 @@ class TokenList:
         self._spans = array("q")
         self._notes: dict[int, str] = {}
         self._more_ids: dict[int, tuple[int, ...]] = {}
+        self._marks: dict[int, Marks] = {}
         self._top_bounds = array("Q", [0])
         self._top_ids = array("i")
         self._top_texts: list[str] = []
@@ -68,6 +83,8 @@ class TokenList:
             self._notes[len(self)] = token.note
         if token.more_ids:
             self._more_ids[len(self)] = token.more_ids
+        if token.raw is not None or token.forced or token.ruled_out:
+            self._marks[len(self)] = Marks(token.raw, token.forced, token.ruled_out)
         self._logprobs.append(math.nan if token.logprob is None else token.logprob)
         self._entropies.append(math.nan if token.entropy is None else token.entropy)
         self._ranks.append(_UNKNOWN if token.rank is None else token.rank)
@@ -90,6 +107,9 @@ class TokenList:
 
     def rank(self, index: int) -> int | None:
         return _known_int(self._ranks[index])
+
+    def is_forced(self, index: int) -> bool:
+        return self._marks.get(index, _UNMARKED).forced
 
     def least_rank(self, index: int) -> int | None:
         """Return the token's rank or, if it is outside its top N, the least that can be: N + 1."""
@@ -122,6 +142,7 @@ class TokenList:
             self._top_ids[top].tolist(),
             self._top_texts[top],
             self._top_logprobs[top].tolist(),
+            {at - start: self._marks[at] for at in range(start, end) if at in self._marks},
         )
 
     def between(self, start: int, end: int) -> Iterator[Token]:

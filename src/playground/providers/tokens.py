@@ -6,10 +6,11 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from playground.core.errors import ModelError
-from playground.core.events import Event, Finish, FinishReason, Token
+from playground.core.events import EndCause, Event, Finish, FinishReason, Token
 
 RESPELT = "This model's tokenizer cannot spell the given text exactly. Its own spelling was used."
 NO_CONTEXT = "Nothing comes before this token, so the model gives it no probability."
+_STOP_INSIDE_A_TOKEN = "This stop sequence begins or ends inside a token, so it has no probability."
 _BYTE_FALLBACK = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
@@ -44,6 +45,7 @@ def join_tokens(parts: Sequence[Token]) -> Token:
         logprob=sum(logprobs) if len(logprobs) == len(parts) else None,
         span=sum(spans) if len(spans) == len(parts) else None,
         note=next((part.note for part in parts if part.note), ""),
+        forced=any(part.forced for part in parts),
         more_ids=tuple(token for part in parts for token in part.ids)[1:],
     )
 
@@ -59,7 +61,12 @@ class StopMatcher:
     def __init__(self, stops: Iterable[str]) -> None:
         self._stops = [stop for stop in stops if stop]
         self._held: list[Token] = []
-        self.stopped = False
+        self.finish: Finish | None = None
+        """The reply's end, once a stop sequence has come."""
+
+    @property
+    def stopped(self) -> bool:
+        return self.finish is not None
 
     def push(self, token: Token) -> list[Token]:
         """Take a token, and return those now known to be part of the reply."""
@@ -69,9 +76,14 @@ class StopMatcher:
             return [token]
         self._held.append(token)
         text = "".join(held.text for held in self._held)
-        if matches := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
-            self.stopped = True
-            return self._cut(min(matches))
+        if matches := [(at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]:
+            at, stop = min(matches)
+            released = self._release(at)
+            at -= sum(len(token.text) for token in released)
+            if (end := join_tokens(self._held)).text != stop:
+                end = Token(stop, note=_STOP_INSIDE_A_TOKEN)
+            self.finish = Finish(FinishReason.STOP, EndCause.STOP_SEQUENCE, end)
+            return released + self._cut(at)
         return self._release(self._undecided_from(text))
 
     def flush(self) -> list[Token]:
@@ -125,7 +137,5 @@ async def cut_at_stops(
         yield token
     if failure:
         raise failure
-    if matcher.stopped:
-        yield Finish(FinishReason.STOP)
-    elif finish:
+    if finish := matcher.finish or finish:
         yield finish

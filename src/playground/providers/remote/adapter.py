@@ -77,7 +77,7 @@ class RemoteAdapter(ABC):
             profile.prefill,
             self.parts,
             self.reasoning_keys,
-            self.hidden_template,
+            hidden_template=self.hidden_template,
             summary=f"Served at {self.endpoint.base_url}.",
             refusals=dict(limits.refusals),
         )

@@ -17,7 +17,7 @@ _NOT_SAMPLING = ("max_tokens", "stop")
 class ModelProfile:
     """What a served model takes. Each field is a key of the catalog and of the config."""
 
-    params: frozenset[str] = frozenset(PARAMS) - {EFFORT}
+    params: frozenset[str] = frozenset(n for n, p in PARAMS.items() if not p.rare) - {EFFORT}
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=lambda: {"top_n": (0, 20)})
     defaults: Mapping[str, Any] = field(default_factory=dict)
     rename: Mapping[str, str] = field(default_factory=dict)

@@ -1,11 +1,21 @@
 """The decode loop that every local backend shares."""
 
-from collections.abc import Callable, Generator, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar, cast, runtime_checkable
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from typing import Any, TypeAlias, TypeVar
 
-from playground.analysis.sampling import Logits, Sampler
+from playground.analysis.sampling import Logits
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Finish, FinishReason, ForcedToken, Notice, Usage
+from playground.core.events import (
+    EndCause,
+    Event,
+    Finish,
+    FinishReason,
+    ForcedToken,
+    Notice,
+    Token,
+    Usage,
+)
 from playground.core.params import Params
 from playground.core.request import Continuation, Request
 from playground.providers.detokenizer import Detokenizer
@@ -13,7 +23,8 @@ from playground.providers.local.decoding.backend import Backend
 from playground.providers.local.decoding.figures import check_logits, measure_token
 from playground.providers.local.decoding.kv_cache import KVCache, KVCachePool, Step
 from playground.providers.local.decoding.prompt import PreparedPrompt, prepare_prompt
-from playground.providers.tokens import StopMatcher
+from playground.providers.local.decoding.sampler_setup import make_sampler, settle_params
+from playground.providers.tokens import StopMatcher, piece_text
 
 Outcome = TypeVar("Outcome")
 Steps: TypeAlias = Generator[list[Event] | Step, Any, Outcome]
@@ -24,36 +35,26 @@ _SUPPRESSED = (
 )
 
 
-@runtime_checkable
-class SuppressesTokens(Protocol):
-    """A backend whose model asks that some tokens never be sampled."""
-
-    suppressed_ids: Sequence[int]
-    suppressed_first_ids: Sequence[int]
-    """Those that may not open a reply."""
-
-
 def decode(pool: KVCachePool, request: Request, abandoned: Callable[[], bool]) -> Steps[None]:
     backend = pool.backend
-    params = _with_defaults(request.params, backend)
-    _check_biases(params, backend.size)
+    params, param_notices = settle_params(request.params, backend)
     prepared = _prepare(backend, request, params)
     limit, notices = _fit_max_tokens(params["max_tokens"], prepared, backend.context_length)
     notices = notices if "max_tokens" in request.params else []  # the default is "what fits"
     length = prepared.prompt.length + len(prepared.kept) + len(prepared.forced)
-    yield [*prepared.events, *notices, Usage(prompt_tokens=length)]
+    yield [*prepared.events, *param_notices, *notices, Usage(prompt_tokens=length)]
 
     with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned) as cache:
         cached = len(cache.ids)
         yield from cache.catch_up(prepared.ids[:-1])
-        count, reason = yield from _write(backend, cache, prepared, params, limit)
-    yield [Usage(length, count, cached_tokens=cached), Finish(reason)]
+        count, finish = yield from _write(backend, cache, prepared, params, limit)
+    yield [Usage(length, count, cached_tokens=cached), finish]
 
 
 def next_logits(
     pool: KVCachePool, request: Request, abandoned: Callable[[], bool]
 ) -> Steps[Logits]:
-    prepared = _prepare(pool.backend, request, _with_defaults(request.params, pool.backend))
+    prepared = _prepare(pool.backend, request, settle_params(request.params, pool.backend)[0])
     _fit_max_tokens(1, prepared, pool.backend.context_length)
     with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned) as cache:
         yield from cache.catch_up(prepared.ids[:-1])
@@ -72,10 +73,10 @@ def _prepare(backend: Backend, request: Request, params: Params) -> PreparedProm
 
 def _write(
     backend: Backend, cache: KVCache, prepared: PreparedPrompt, params: Params, limit: int
-) -> Steps[tuple[int, FinishReason]]:
+) -> Steps[tuple[int, Finish]]:
     top_n, opening, last = params.get("top_n", 0), prepared.opening, prepared.ids[-1]
     detokenizer, stops = Detokenizer(), StopMatcher(params.get("stop", ()))
-    sampler = _make_sampler(backend, params, prepared.prompt.ids)
+    sampler = make_sampler(backend, params, prepared.prompt.ids)
     for token in (*prepared.kept, *(piece.id for piece in prepared.forced)):
         sampler.accept(token)
 
@@ -84,15 +85,16 @@ def _write(
         check_logits(rows)
         events: list[Event] = []
         for logits, (last, data) in zip(rows, forced, strict=False):
+            figures = measure_token(backend, logits, last, top_n, opening)
             if last in backend.end_ids:
                 yield events
-                return 0, FinishReason.STOP
-            figures = measure_token(backend, logits, last, top_n, opening)
+                return 0, _at_end_token(backend, last, figures)
             events += map(ForcedToken, detokenizer.push(data, figures))
             opening = False
         yield events
 
-    count, reason, events = 0, FinishReason.LENGTH, []
+    cause = EndCause.MAX_TOKENS if limit == params["max_tokens"] else EndCause.CONTEXT
+    count, finish, events = 0, Finish(FinishReason.LENGTH, cause), []
     told = False
     while count < limit and not stops.stopped:
         logits = yield Step(cache, last, events)
@@ -100,28 +102,21 @@ def _write(
         if not told and (told := sampler.suppresses_likeliest(logits)):
             yield [Notice(_SUPPRESSED)]
         last, events = sampler.sample(logits), []
-        if last in backend.end_ids:
-            reason = FinishReason.STOP
-            break
         figures = measure_token(backend, logits, last, top_n, opening)
+        if last in backend.end_ids:
+            finish = _at_end_token(backend, last, figures)
+            break
         for whole in detokenizer.push(backend.piece(last, opening), figures):
             events += stops.push(whole)
         count, opening = count + 1, False
     yield [*events, *(t for whole in detokenizer.flush() for t in stops.push(whole))]
     yield [*stops.flush()]
-    return count, FinishReason.STOP if stops.stopped else reason
+    return count, stops.finish or finish
 
 
-def _make_sampler(backend: Backend, params: Params, prompt_ids: Sequence[int]) -> Sampler:
-    if isinstance(backend, SuppressesTokens):
-        return Sampler(params, prompt_ids, backend.suppressed_ids, backend.suppressed_first_ids)
-    return Sampler(params, prompt_ids)
-
-
-def _with_defaults(params: Params, backend: Backend) -> Params:
-    support = backend.capabilities.params
-    defaults = {name: s.default for name, s in support.items() if s.default is not None}
-    return cast(Params, {**defaults, **params})
+def _at_end_token(backend: Backend, token: int, figures: Token) -> Finish:
+    text = piece_text(backend.piece(token, False))
+    return Finish(FinishReason.STOP, EndCause.END_TOKEN, replace(figures, text=text))
 
 
 def _fit_max_tokens(
@@ -142,11 +137,3 @@ def _fit_max_tokens(
     return room, [
         Notice(f"max tokens was lowered from {wanted} to the {room} left in the context.")
     ]
-
-
-def _check_biases(params: Params, size: int) -> None:
-    if (highest := max(params.get("logit_bias", ()), default=0)) >= size:
-        raise ModelError(
-            ErrorKind.INVALID_REQUEST,
-            f"logit bias names token {highest}, but this model's ids end at {size - 1}.",
-        )

@@ -70,7 +70,7 @@ def prepare_prompt(
         forced = split(continuation.forced, not kept)
     if request.mode is Mode.CHAT:
         written = _text_of(spell(backend, kept, False)) if kept_exactly else ""
-        events.append(still_open(prompt.reasoning, written))
+        events.append(still_open(prompt.reasoning, "" if continuation.verbatim else written))
     text = prompt.text + prompt.gap + continuation.kept
     events.append(LocalPromptRecord(text, backend.placement, backend.context_length))
     return PreparedPrompt(prompt, kept, forced, events)

@@ -1,0 +1,21 @@
+"""A prompt as the model reads it: its tokens, after the chat template."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from playground.core.events import Token
+
+
+@dataclass(frozen=True, slots=True)
+class PromptTokens:
+    tokens: Sequence[Token]
+    """Each has its ids, and its figures too if they were asked for."""
+    special: frozenset[int]
+    """The places in `tokens` of the special ones."""
+    context_length: int | None
+    notices: Sequence[str] = ()
+
+    @property
+    def count(self) -> int:
+        """The number of the model's own tokens, of which one entry can join several."""
+        return sum(token.span or 1 for token in self.tokens)

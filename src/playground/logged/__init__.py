@@ -1,0 +1,1 @@
+"""Reading requests as programs send and log them: bodies, curl commands, logs, tools, schemas."""
