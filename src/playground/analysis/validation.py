@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from playground.core.text import well_formed
 
@@ -58,7 +58,7 @@ def _problems(value: object, schema: dict[str, Any]) -> list[str]:
 
 def _sentence(error: "ValidationError") -> str:
     where = _pointer(error.absolute_path) or "The top level"
-    keyword, wanted = error.validator, error.validator_value
+    keyword, wanted = error.validator, cast(Any, error.validator_value)
     if keyword in ("required", "additionalProperties"):
         return f"{where}: {_short(error.message)}."  # Only the message names the property.
     if keyword is None:

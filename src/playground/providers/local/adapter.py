@@ -3,13 +3,23 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
 from playground.core.capabilities import Capabilities, ModelInfo
-from playground.core.events import Event
-from playground.core.request import Request, ScoreRequest
+from playground.core.events import Event, Token
+from playground.core.prompt_tokens import PromptTokens
+from playground.core.request import BaseRequest, Request, ScoreRequest
 from playground.core.request_record import OnSend
-from playground.providers.local.ipc import Describe, Generate, Job, NextLogits, Score, Setup
+from playground.providers.local.ipc import (
+    Describe,
+    Generate,
+    Job,
+    NextLogits,
+    Score,
+    Setup,
+    ShowPrompt,
+)
 from playground.providers.local.process import CoreShare, WorkerProcess
 
 
@@ -45,6 +55,12 @@ class LocalAdapter:
             each async for each in self._run(request.model, lambda job: NextLogits(job, request))
         ]
         return next((answer for answer in answers if isinstance(answer, bytes)), None)
+
+    async def prompt_tokens(self, request: BaseRequest, measured: bool) -> PromptTokens:
+        events = self._run(request.model, lambda job: ShowPrompt(job, request, measured))
+        answers = [answer async for answer in events]
+        shown = next(answer for answer in answers if isinstance(answer, PromptTokens))
+        return replace(shown, tokens=[answer for answer in answers if isinstance(answer, Token)])
 
     async def list_models(self) -> list[ModelInfo]:
         return [ModelInfo(name, True) for name in await asyncio.to_thread(self._find_models)]

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 from playground.core.errors import ModelError
 from playground.core.events import Event
-from playground.core.request import Request, ScoreRequest
+from playground.core.prompt_tokens import PromptTokens
+from playground.core.request import BaseRequest, Request, ScoreRequest
 
 HEADER = struct.Struct("!I")
 
@@ -47,6 +48,15 @@ class NextLogits:
 
 
 @dataclass(frozen=True, slots=True)
+class ShowPrompt:
+    """Asks for a prompt's tokens. They come as events, and then a `PromptTokens` without them."""
+
+    job: int
+    request: BaseRequest
+    measured: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Cancel:
     job: int
 
@@ -58,10 +68,10 @@ class ShareCores:
     busy_workers: int
 
 
-Job: TypeAlias = Describe | Generate | Score | NextLogits
+Job: TypeAlias = Describe | Generate | Score | NextLogits | ShowPrompt
 Command: TypeAlias = Setup | Job | Cancel | ShareCores
-Outcome: TypeAlias = list[Event] | bytes | ModelError | None
-"""A job's events, the logits that `NextLogits` asked for, its failure, or None for its end."""
+Outcome: TypeAlias = list[Event] | bytes | PromptTokens | ModelError | None
+"""A job's events, the logits or the prompt that it asked for, its failure, or None for its end."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -105,7 +105,7 @@ class WorkerProcess:
             self._stdin.write(frame(command))
 
     async def run(self, make_job: Callable[[int], Job]) -> AsyncGenerator[Any, None]:
-        """Send a job, and yield its events or its logits."""
+        """Send a job, and yield its events, and any other answer that it gets."""
         number = next(self._numbers)
         outcomes = self._jobs[number] = _Outcomes()
         try:
@@ -117,7 +117,7 @@ class WorkerProcess:
                 if isinstance(outcome, ModelError):
                     self._loading = None
                     raise outcome
-                for event in [outcome] if isinstance(outcome, bytes) else outcome:
+                for event in outcome if isinstance(outcome, list) else [outcome]:
                     yield event
         finally:
             del self._jobs[number]

@@ -20,6 +20,7 @@ from playground.core.log import full_traceback
 from playground.providers.local.decoding.backend import Abandoned, Loader
 from playground.providers.local.decoding.generate import Steps, decode, next_logits
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
+from playground.providers.local.decoding.prompt_tokens import prompt_tokens
 from playground.providers.local.decoding.score import score
 from playground.providers.local.ipc import (
     HEADER,
@@ -32,6 +33,7 @@ from playground.providers.local.ipc import (
     Score,
     Setup,
     ShareCores,
+    ShowPrompt,
     frame,
 )
 from playground.providers.local.thread_tuner import ThreadTuner
@@ -119,6 +121,9 @@ class Worker:
             case NextLogits(_, request) if self._pool:
                 logits = yield from next_logits(self._pool, request, abandoned)
                 self._send(Report(job.job, logits.tobytes()))
+            case ShowPrompt(_, prompt, measured):
+                shown = yield from prompt_tokens(self._load(), prompt, measured, abandoned)
+                self._send(Report(job.job, shown))
             case Generate() | Score():
                 pool = self._load()
                 yield [pool.backend.capabilities, Progress(Status.WAITING)]
@@ -143,7 +148,7 @@ class Worker:
                     self._wanted.discard(job)
                 case ShareCores(busy_workers):
                     self._busy_workers = busy_workers
-                case Describe() | Generate() | Score() | NextLogits():
+                case Describe() | Generate() | Score() | NextLogits() | ShowPrompt():
                     self._wanted.add(command.job)
                     self._inbox.put(command)
         if self._pool is None and sys.platform != "win32":

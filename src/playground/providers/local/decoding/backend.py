@@ -87,6 +87,9 @@ class Backend(Protocol):
     def control_tokens(self, text: str) -> list[str]:
         """Return the parts of `text` that the tokenizer reads as control tokens."""
 
+    def is_special(self, token: int) -> bool:
+        """Return whether a token is one of control, such as the end token, and not of text."""
+
     def split(self, text: str, opening: bool) -> list[TokenPiece]:
         """Tokenize `text` as part of a reply. A lossy tokenizer's pieces spell something else."""
 

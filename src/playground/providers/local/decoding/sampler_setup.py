@@ -21,10 +21,14 @@ class SuppressesTokens(Protocol):
 
 def settle_params(params: Params, backend: Backend) -> tuple[Params, list[Notice]]:
     """Return the parameters that the sampler works with, the model's defaults among them."""
+    _check_biases(params, backend.size)
+    return with_defaults(params, backend), []
+
+
+def with_defaults(params: Params, backend: Backend) -> Params:
     support = backend.capabilities.params
     defaults = {name: s.default for name, s in support.items() if s.default is not None}
-    _check_biases(params, backend.size)
-    return cast(Params, {**defaults, **params}), []
+    return cast(Params, {**defaults, **params})
 
 
 def make_sampler(backend: Backend, params: Params, prompt_ids: Sequence[int]) -> Sampler:

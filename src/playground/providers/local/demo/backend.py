@@ -88,6 +88,9 @@ class DemoBackend:
     def control_tokens(self, text: str) -> list[str]:
         return []  # no text can spell the end token
 
+    def is_special(self, token: int) -> bool:
+        return token in (_END, _UNKNOWN)
+
     def split(self, text: str, opening: bool) -> list[TokenPiece]:
         words = _WORD_OR_SPACE.findall(text)
         spellings = (

@@ -40,6 +40,7 @@ _SAMPLING_KEYS = {
 }  # fmt: skip
 _ABORTED = 2
 _SENTENCEPIECE = (llama.LLAMA_VOCAB_TYPE_SPM, llama.LLAMA_VOCAB_TYPE_UGM)
+_SPECIAL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 _errors: list[str] = []
 
 
@@ -128,6 +129,9 @@ class LlamaBackend:
         )
         spellings = (self.piece(token, False).decode(errors="replace") for token in found)
         return [spelling for spelling in spellings if spelling in text]
+
+    def is_special(self, token: int) -> bool:
+        return bool(llama.llama_vocab_get_attr(self._vocabulary, token) & _SPECIAL)
 
     def split(self, text: str, opening: bool) -> list[TokenPiece]:
         return split_exactly(self, self._tokenize, text, opening)

@@ -126,6 +126,9 @@ class TransformersBackend:
         added = self._tokenizer.added_tokens_decoder.values()
         return [token.content for token in added if token.special and token.content in text]
 
+    def is_special(self, token: int) -> bool:
+        return token in self._bytes.special_ids
+
     def split(self, text: str, opening: bool) -> list[TokenPiece]:
         return split_exactly(self, self._tokenize, text, opening)
 

@@ -12,6 +12,8 @@ class TokenBytes:
         self._anchor: list[int] = tokenizer.encode("a", add_special_tokens=False)
         self._anchor_length = len(self._decode(self._anchor))
         self._known: dict[tuple[int, bool], bytes] = {}
+        added = tokenizer.added_tokens_decoder.items()
+        self.special_ids = {*tokenizer.all_special_ids, *(i for i, each in added if each.special)}
 
     def piece(self, token: int, opening: bool) -> bytes:
         if (token, opening) not in self._known:
