@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from playground.analysis.confidence import format_percent, ramp_step
 from playground.analysis.distribution import measure
 from playground.analysis.sampling import Sampler
+from playground.core.errors import ModelError
 
 VOCABULARY = 300
 settings = st.fixed_dictionaries(
@@ -114,3 +115,65 @@ def test_suppressed_tokens_are_never_drawn_and_some_only_at_the_start():
     sampler = Sampler({"temperature": 0}, suppressed=[0, 99], suppressed_first=[1])
     logits = np.array([3, 2, 1], np.float32)
     assert [sampler.sample(logits) for _ in range(3)] == [2, 1, 1]
+
+
+EVERY_STAGE = st.fixed_dictionaries(
+    {"temperature": st.sampled_from([0, 1e-5, 0.7, 5])},
+    optional={
+        "repetition_penalty": st.sampled_from([0.01, 10]),
+        "frequency_penalty": st.just(2),
+        "top_k": st.sampled_from([1, 50]),
+        "top_p": st.sampled_from([0, 0.9]),
+        "min_p": st.just(0.1),
+        "typical_p": st.sampled_from([0, 0.5]),
+        "top_n_sigma": st.sampled_from([-1, 0.01, 2]),
+        "xtc_probability": st.sampled_from([0.5, 1]),
+        "xtc_threshold": st.sampled_from([0, 0.1]),
+        "dry_multiplier": st.sampled_from([0.8, 100]),
+        "dry_base": st.sampled_from([1, 100]),
+        "dry_allowed_length": st.sampled_from([0, 2]),
+    },
+)
+
+
+@pytest.mark.filterwarnings("error")
+@given(st.sets(st.integers(1, VOCABULARY - 1), min_size=1, max_size=4), EVERY_STAGE)
+def test_no_stage_draws_a_token_that_is_masked_or_banned(allowed, params):
+    logits = np.full(VOCABULARY, -np.inf, np.float32)
+    logits[[0, *allowed]] = [80, *random_logits(1)[list(allowed)]]
+    sampler = Sampler(params | {"logit_bias": {0: -100}, "seed": 1}, [0, *[min(allowed)] * 200])
+    ids, shares = sampler.candidates(logits)
+    assert shares.sum() == pytest.approx(1, abs=1e-5)
+    assert {*ids, *(sampler.sample(logits) for _ in range(10))} <= allowed
+
+
+def test_banning_every_possible_token_is_an_error():
+    with pytest.raises(ModelError, match="Lift a ban"):
+        Sampler({"logit_bias": {0: -100}}).sample(np.array([1, -np.inf], np.float32))
+
+
+def test_dry_finds_a_breaker_however_the_tokens_split_it():
+    pieces = [b"a", b"xE", b"N", b"Dx", b"b", b"c"]
+
+    def penalty(*breakers):
+        params = {"dry_multiplier": 1, "dry_base": 2, "dry_sequence_breakers": breakers}
+        sampler = Sampler(params, [0, 1, 2, 3, 4, 4, 5, 0, 1, 2, 3, 4, 4], piece=pieces.__getitem__)
+        shares = dense(sampler, np.zeros(6, np.float32))
+        return round(np.log(shares[0] / shares[5]))
+
+    assert [penalty("none"), penalty("END"), penalty("c")] == [2**4, 2**0, 0]
+
+
+@pytest.mark.parametrize(
+    ("params", "drawn"),
+    [
+        ({}, [219, 183, 198, 9, 266, 199, 170, 103]),
+        (
+            {"top_k": 5, "min_p": 0.3, "repetition_penalty": 1.3, "logit_bias": {183: -100}},
+            [219, 273, 291, 9, 266, 220, 170, 103],
+        ),
+    ],
+)
+def test_a_seed_gives_the_tokens_that_it_always_has(params, drawn):
+    sampler = Sampler(params | {"seed": 7})
+    assert [sampler.sample(random_logits(step)) for step in range(8)] == drawn

@@ -15,6 +15,7 @@ from playground.core.log import get_logger
 from playground.core.reply import Reply
 from playground.core.request import ModelRef, Request
 from playground.core.request_record import HttpRequestRecord
+from playground.core.sampler_inputs import SamplerInputs
 from playground.providers.registry import Registry
 
 _log = get_logger(__name__)
@@ -45,12 +46,12 @@ class ModelClient:
             _log.error("%s could not be described", model, exc_info=error)
             raise ModelError.wrap(error) from None
 
-    async def next_logits(self, model: ModelRef, request: Request) -> bytes | None:
-        """Return the next token's logits, as float32, if the model is loaded on this machine."""
+    async def sampler_inputs(self, model: ModelRef, request: Request) -> SamplerInputs | None:
+        """Return the next token's logits and history, if the model is loaded on this machine."""
         with suppress(ModelError):
             adapter = await self.registry.adapter(model.provider)
             if isinstance(adapter, ShowsLogits):
-                return await adapter.logits(request)
+                return await adapter.sampler_inputs(request)
         return None
 
     async def cost(self, reply: Reply) -> Cost | None:

@@ -8,6 +8,7 @@ from playground.core.events import Cost, Event, Usage
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
 from playground.core.request_record import OnSend
+from playground.core.sampler_inputs import SamplerInputs
 
 
 class Adapter(Protocol):
@@ -36,8 +37,8 @@ class Scores(Protocol):
 
 @runtime_checkable
 class ShowsLogits(Protocol):
-    async def logits(self, request: Request) -> bytes | None:
-        """Return the next token's logits, as float32, or None unless the model is loaded."""
+    async def sampler_inputs(self, request: Request) -> SamplerInputs | None:
+        """Return the next token's logits and history, or None unless the model is loaded."""
 
 
 @runtime_checkable

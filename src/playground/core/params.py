@@ -267,7 +267,7 @@ _TABLE = (
     Param(
         "top_n_sigma", "top-nσ", Kind.FLOAT,
         "Keeps tokens within this many standard deviations of the highest logit. 0 is off.",
-        0, 100, SliderRange(0, 5, start=1, step=0.05), rare=True,
+        -1, 100, SliderRange(0, 5, start=1, step=0.05), rare=True,
     ),
     Param(
         "xtc_probability", "XTC chance", Kind.FLOAT,
@@ -301,11 +301,19 @@ _TABLE = (
     ),
     Param(
         "dry_sequence_breakers", "DRY breaks", Kind.STRINGS,
-        "Texts across which DRY sees no repeat.", rare=True,
+        "Texts across which DRY sees no repeat, or none.", rare=True,
     ),
 )  # fmt: skip
 
 PARAMS: Mapping[str, Param] = {param.name: param for param in _TABLE}
+SWITCHES: Mapping[str, str] = {
+    "xtc_threshold": "xtc_probability",
+    **dict.fromkeys(
+        ["dry_base", "dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers"],
+        "dry_multiplier",
+    ),
+}
+"""The parameters that only tune another, each with the one that turns it on."""
 
 
 def plain_params(params: Mapping[str, object]) -> dict[str, object]:

@@ -62,8 +62,16 @@ async def test_a_local_lens_is_exact(open_app):
         await user.press("tab", "right", "l")
         await user.see("sampler lens · exact")
         await user.press(*["down"] * 6, "1", "enter")
-        await user.see("Not applied: presence.")
-        assert "exact" not in user.text
+        await user.see("presence 1.00")
+        assert "sampler lens · exact" in user.text
+
+
+async def test_a_remote_lens_names_what_it_cannot_apply(server, open_app):
+    server.script("m", CAPITAL)
+    async with open_app("lab:m", logit_bias={7: -100.0}) as user:
+        await user.ask()
+        await user.press("tab", "left", "l")
+        await user.see("Not applied: logit bias.")
 
 
 async def test_a_score_that_fails_leaves_the_reply_on_show(server, open_app):

@@ -11,6 +11,7 @@ from playground.core.events import Event, Token
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
 from playground.core.request_record import OnSend
+from playground.core.sampler_inputs import SamplerInputs
 from playground.providers.local.ipc import (
     Describe,
     Generate,
@@ -48,13 +49,13 @@ class LocalAdapter:
     def score(self, request: ScoreRequest, on_send: OnSend) -> AsyncGenerator[Event, None]:
         return self._run(request.model, lambda job: Score(job, request))
 
-    async def logits(self, request: Request) -> bytes | None:
+    async def sampler_inputs(self, request: Request) -> SamplerInputs | None:
         if request.model not in self._workers:
             return None
         answers = [
             each async for each in self._run(request.model, lambda job: NextLogits(job, request))
         ]
-        return next((answer for answer in answers if isinstance(answer, bytes)), None)
+        return next((answer for answer in answers if isinstance(answer, SamplerInputs)), None)
 
     async def prompt_tokens(self, request: BaseRequest, measured: bool) -> PromptTokens:
         events = self._run(request.model, lambda job: ShowPrompt(job, request, measured))

@@ -10,6 +10,7 @@ from playground.core.errors import ModelError
 from playground.core.events import Event
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
+from playground.core.sampler_inputs import SamplerInputs
 
 HEADER = struct.Struct("!I")
 
@@ -41,7 +42,7 @@ class Score:
 
 @dataclass(frozen=True, slots=True)
 class NextLogits:
-    """Asks for the next token's logits, if the model is loaded."""
+    """Asks for the next token's logits and the sampler's other inputs, if the model is loaded."""
 
     job: int
     request: Request
@@ -70,7 +71,7 @@ class ShareCores:
 
 Job: TypeAlias = Describe | Generate | Score | NextLogits | ShowPrompt
 Command: TypeAlias = Setup | Job | Cancel | ShareCores
-Outcome: TypeAlias = list[Event] | bytes | PromptTokens | ModelError | None
+Outcome: TypeAlias = list[Event] | SamplerInputs | PromptTokens | ModelError | None
 """A job's events, the logits or the prompt that it asked for, its failure, or None for its end."""
 
 

@@ -119,8 +119,8 @@ class Worker:
             case Describe():
                 yield [self._pool.backend.capabilities if self._pool else self._loader.describe()]
             case NextLogits(_, request) if self._pool:
-                logits = yield from next_logits(self._pool, request, abandoned)
-                self._send(Report(job.job, logits.tobytes()))
+                inputs = yield from next_logits(self._pool, request, abandoned)
+                self._send(Report(job.job, inputs))
             case ShowPrompt(_, prompt, measured):
                 shown = yield from prompt_tokens(self._load(), prompt, measured, abandoned)
                 self._send(Report(job.job, shown))

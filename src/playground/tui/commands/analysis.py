@@ -115,7 +115,7 @@ def lens(screen: MainScreen) -> None:
         screen.show_sidebar(None)
         return
     position = _cursor(screen)
-    if why := why_no_lens(position.block.reply, position.at):
+    if why := why_no_lens(position.block.reply, position.block.tokens[position.at]):
         raise UsageError(why)
     view.body.move_cursor(position)
     state.lens = True

@@ -7,18 +7,23 @@ from rich.cells import set_cell_size
 from rich.style import Style
 
 from playground.analysis.confidence import Row, format_percent, remaining_mass
-from playground.analysis.lens import Distribution, sample_shares
+from playground.analysis.lens import Distribution, left_out, sample_shares
 from playground.core.capabilities import Probabilities
 from playground.core.events import Token
-from playground.core.params import Params, describe_params
+from playground.core.params import PARAMS, SWITCHES, Params, describe_params
 from playground.core.reply import Reply
 from playground.core.text import spell_out
+from playground.core.tools import named_tool
 from playground.tui.inspector.card import Card, share_bar
 from playground.tui.styles import Styles
 from playground.tui.widgets.bar import Span, clip
 
 _FIGURE_CELLS, _BAR_CELLS = 7, 7
-_OFF = {"top_k": 0, "top_p": 1, "min_p": 0, "typical_p": 1}
+_OFF = {
+    "top_k": 0, "top_p": 1, "min_p": 0, "typical_p": 1, "top_n_sigma": 0, "xtc_probability": 0,
+    "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0, "dry_multiplier": 0,
+}  # fmt: skip
+_BIASES = ("logit_bias", "bias_text")
 
 
 class LensCard(Card):
@@ -36,13 +41,13 @@ class LensCard(Card):
         super().__init__(reply, token, styles, width)
         self._exact = distribution.exact
         self._params = params
-        self.left_out: list[str] = []
+        self._left_out = left_out(distribution, params)
+        self._masked = _may_be_masked(reply, token)
         self._sampled = sample_shares(distribution, params)
 
     def _source(self) -> str:
-        return "sampler lens · " + (
-            "exact" if self._exact and not self.left_out else "an approximation"
-        )
+        exact = self._exact and not self._left_out and not self._masked
+        return "sampler lens · " + ("exact" if exact else "an approximation")
 
     def _table(self, rows: Sequence[Row]) -> list[list[Span]]:
         shares = dict(enumerate(self._sampled.shares))
@@ -63,15 +68,16 @@ class LensCard(Card):
         ]
 
     def _remarks(self) -> list[str]:
-        active = {name: value for name, value in self._params.items() if _OFF.get(name) != value}
-        remarks = [" · ".join(describe_params({"temperature": 1, **active}))]
-        if self._exact:
-            count = self._sampled.survivors
-            remarks.append(f"{count:,} {'tokens' if count > 1 else 'token'} can be drawn.")
-        else:
+        remarks = [" · ".join(_settings(self._params))]
+        if not self._exact:
             remarks.append(f"Only the top {len(self._token.top)} are known.")
-        if self.left_out:
-            remarks.append(f"Not applied: {', '.join(self.left_out)}.")
+        elif not self._masked:
+            count = self._sampled.survivors
+            remarks.append(f"{count:,} {'token' if count == 1 else 'tokens'} can be drawn.")
+        if self._masked:
+            remarks.append("The schema may rule out more than is cut here.")
+        if self._left_out:
+            remarks.append(f"Not applied: {', '.join(self._left_out)}.")
         if self._reply.probabilities is Probabilities.UNSTATED:
             remarks.append("They are taken to be raw.")
         return remarks
@@ -90,3 +96,21 @@ class LensCard(Card):
             Span(share_bar(sampled or 0, _BAR_CELLS), styles.primary + styles.surface),
             Span(outcome.rjust(_FIGURE_CELLS), style),
         ]
+
+
+def _settings(params: Params) -> list[str]:
+    """Describe the parameters that are on. Biases can be many, so they are only named."""
+    shown = {
+        name: value
+        for name, value in params.items()
+        if _OFF.get(name) != value and name not in SWITCHES and name not in _BIASES
+    }
+    biases = [PARAMS[name].label for name in _BIASES if params.get(name)]
+    return [*describe_params({"temperature": 1, **shown}), *biases]
+
+
+def _may_be_masked(reply: Reply, token: Token) -> bool:
+    """Return whether a schema or a forced tool call may have ruled tokens out at `token`."""
+    request = reply.request
+    forces_call = request.tool_choice == "required" or named_tool(request.tool_choice)
+    return bool(token.ruled_out or token.forced or request.schema or forces_call)

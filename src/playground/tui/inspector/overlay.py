@@ -8,7 +8,7 @@ from textual import events
 from textual.geometry import Offset, Region, Size
 from textual.strip import Strip
 
-from playground.session.lens import distributions, left_out, shaping_params, why_no_lens
+from playground.session.lens import distributions, shaping_params, why_no_lens
 from playground.tui.background import start_latest
 from playground.tui.inspector.card import WIDTH, Card, place
 from playground.tui.state import AppState
@@ -155,7 +155,6 @@ class Inspector(Canvas):
 
             params = shaping_params(state.workbench, view.pane)
             card = LensCard(reply, token, styles, width, self._distribution, params)
-            card.left_out = left_out(state.workbench, view.pane)
         if reply is not position.block.turn.reply:
             card.scorer = state.workbench.title_of(reply.model)
         if position == view.cursor:
@@ -183,14 +182,18 @@ class Inspector(Canvas):
             return
         self._lens_position, self._distribution = position, None
         self.workers.cancel_node(self)
-        if position and not why_no_lens(position.block.reply, position.at):
+        if position and not why_no_lens(position.block.reply, position.block.tokens[position.at]):
             start_latest(self, "lens", partial(self._load_distributions, position))
 
     async def _load_distributions(self, position: TokenPosition) -> None:
         if not position.in_answer:
             return
+        reply, at = position.block.reply, position.at
         async for distribution in distributions(
-            self._state.workbench, position.block.reply, position.at
+            self._state.workbench,
+            reply,
+            reply.tokens[at],
+            lambda: [*reply.reasoning, *reply.tokens.between(0, at)],
         ):
             self._distribution, self._shown = distribution, None
             self._update()

@@ -147,7 +147,8 @@ async def test_a_tokenizer_that_cannot_spell_the_text_says_so(using):
 async def test_the_lens_gets_the_whole_distribution(model, using):
     workbench = using(model)
     reply = await ask(workbench, STORY)
-    guessed, known = [spread async for spread in distributions(workbench, reply, 5)]
+    spreads = distributions(workbench, reply, reply.tokens[5], lambda: [*reply.tokens][:5])
+    guessed, known = [spread async for spread in spreads]
     assert (guessed.exact, known.exact, len(known.logprobs)) == (False, True, 49152)
     entropy = -float(np.sum(np.exp(known.logprobs) * known.logprobs))
     assert entropy == pytest.approx(reply.tokens[5].entropy, abs=0.01)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from playground.analysis.sampling import Logits
+from playground.analysis import dry
+from playground.analysis.sampling import XTC_THRESHOLD, Logits
 from playground.core.capabilities import Capabilities, Probabilities, Support
 from playground.core.events import Event, ReasoningFormat
 from playground.core.params import PARAMS
@@ -22,6 +23,13 @@ _DEFAULTS = {
     "repetition_penalty": 1,
     "presence_penalty": 0,
     "frequency_penalty": 0,
+    "top_n_sigma": 0,
+    "xtc_probability": 0,
+    "xtc_threshold": XTC_THRESHOLD,
+    "dry_multiplier": 0,
+    "dry_base": dry.BASE,
+    "dry_allowed_length": dry.ALLOWED_LENGTH,
+    "dry_penalty_last_n": dry.WHOLE_CONTEXT,
     # Small models can loop for ever, and a whole context of that takes minutes on a CPU.
     "max_tokens": 1024,
 }

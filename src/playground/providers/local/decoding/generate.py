@@ -18,12 +18,17 @@ from playground.core.events import (
 )
 from playground.core.params import Params
 from playground.core.request import Continuation, Request
+from playground.core.sampler_inputs import SamplerInputs
 from playground.providers.detokenizer import Detokenizer
 from playground.providers.local.decoding.backend import Backend
 from playground.providers.local.decoding.figures import check_logits, measure_token
 from playground.providers.local.decoding.kv_cache import KVCache, KVCachePool, Step
 from playground.providers.local.decoding.prompt import PreparedPrompt, prepare_prompt
-from playground.providers.local.decoding.sampler_setup import make_sampler, settle_params
+from playground.providers.local.decoding.sampler_setup import (
+    make_sampler,
+    sampler_inputs,
+    settle_params,
+)
 from playground.providers.tokens import StopMatcher, piece_text
 
 Outcome = TypeVar("Outcome")
@@ -53,13 +58,13 @@ def decode(pool: KVCachePool, request: Request, abandoned: Callable[[], bool]) -
 
 def next_logits(
     pool: KVCachePool, request: Request, abandoned: Callable[[], bool]
-) -> Steps[Logits]:
+) -> Steps[SamplerInputs]:
     prepared = _prepare(pool.backend, request, settle_params(request.params, pool.backend)[0])
     _fit_max_tokens(1, prepared, pool.backend.context_length)
     with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned) as cache:
         yield from cache.catch_up(prepared.ids[:-1])
         logits: Logits = yield Step(cache, prepared.ids[-1], [])
-    return logits
+    return sampler_inputs(pool.backend, request.params, prepared.prompt.ids, prepared.kept, logits)
 
 
 def _prepare(backend: Backend, request: Request, params: Params) -> PreparedPrompt:

@@ -1,13 +1,20 @@
 """From a request's parameters to a sampler for one model."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import Protocol, cast, runtime_checkable
 
-from playground.analysis.sampling import Sampler
+from playground.analysis.bias import BiasTarget, bias_target, biases_by_id
+from playground.analysis.sampling import Logits, Sampler
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Notice
-from playground.core.params import Params
+from playground.core.params import PARAMS, SWITCHES, Params
+from playground.core.sampler_inputs import SamplerInputs
 from playground.providers.local.decoding.backend import Backend
+from playground.providers.tokens import piece_text
+
+_MOST_NAMED = 6
 
 
 @runtime_checkable
@@ -20,9 +27,18 @@ class SuppressesTokens(Protocol):
 
 
 def settle_params(params: Params, backend: Backend) -> tuple[Params, list[Notice]]:
-    """Return the parameters that the sampler works with, the model's defaults among them."""
+    """Return the parameters that the sampler works with, the model's defaults among them.
+
+    Biases by text become biases by id.
+    """
     _check_biases(params, backend.size)
-    return with_defaults(params, backend), []
+    settled, notices = with_defaults(params, backend), [*_idle_notices(params)]
+    if by_text := settled.pop("bias_text", None):
+        spell = cache(partial(_spelling, backend))
+        settled["logit_bias"] = biases_by_id(params, spell)
+        for text in by_text:
+            notices += _bias_notices(backend, text, bias_target(text, by_text, spell))
+    return settled, [*map(Notice, notices)]
 
 
 def with_defaults(params: Params, backend: Backend) -> Params:
@@ -32,9 +48,69 @@ def with_defaults(params: Params, backend: Backend) -> Params:
 
 
 def make_sampler(backend: Backend, params: Params, prompt_ids: Sequence[int]) -> Sampler:
+    return Sampler(params, prompt_ids, *_suppressed(backend), lambda t: backend.piece(t, False))
+
+
+def sampler_inputs(
+    backend: Backend,
+    params: Params,
+    prompt_ids: Sequence[int],
+    reply_ids: Sequence[int],
+    logits: Logits,
+) -> SamplerInputs:
+    """Return what another process needs to build the sampler that `make_sampler` would."""
+    always, first = _suppressed(backend)
+    texts = [form for text in params.get("bias_text", ()) for form in (text, f" {text}")]
+    return SamplerInputs(
+        logits.tobytes(),
+        prompt_ids,
+        reply_ids,
+        {token: backend.piece(token, False) for token in {*prompt_ids, *reply_ids}},
+        always if reply_ids else [*always, *first],
+        {text: _spelling(backend, text) for text in texts},
+    )
+
+
+def _suppressed(backend: Backend) -> tuple[Sequence[int], Sequence[int]]:
     if isinstance(backend, SuppressesTokens):
-        return Sampler(params, prompt_ids, backend.suppressed_ids, backend.suppressed_first_ids)
-    return Sampler(params, prompt_ids)
+        return backend.suppressed_ids, backend.suppressed_first_ids
+    return (), ()
+
+
+def _spelling(backend: Backend, text: str) -> list[int]:
+    """Return the tokens of `text` within a reply, or none if the first is not truly its start."""
+    data = text.encode()
+    if ends := [end for end in backend.end_ids if backend.piece(end, False) == data]:
+        return ends[:1]
+    ids = [piece.id for piece in backend.split(text, False)]
+    first = backend.piece(ids[0], False) if ids and ids[0] < backend.size else b""
+    return ids if first and data.startswith(first) else []
+
+
+def _bias_notices(backend: Backend, text: str, target: BiasTarget) -> Iterator[str]:
+    bias, spaced = f"The text bias on {_quoted(text)}", _quoted(f" {text}")
+    if not target.ids:
+        yield f"{bias} was left out, since this model has no token that begins it."
+    if len(target.spelling) > 1:
+        names = [_quoted(piece_text(backend.piece(t, False))) for t in target.spelling]
+        listed = " ".join(names[:_MOST_NAMED]) + (" …" if len(names) > _MOST_NAMED else "")
+        yield f"{bias} falls on {names[0]}, wherever that comes: it is the first of {listed}."
+    if target.takes_spaced and target.spelling:
+        yield f"{bias} falls on {spaced} too, the word after a space. {spaced}=0 would spare that."
+    elif target.takes_spaced:
+        yield f"{bias} falls on {spaced}, since this model has the word only after a space."
+    elif target.spaced is not None:
+        yield f"{bias} does not fall on {spaced}, the word after a space, which is another token."
+
+
+def _idle_notices(params: Params) -> Iterator[str]:
+    for name, switch in SWITCHES.items():
+        if name in params and switch not in params:
+            yield f"{PARAMS[name].label} does nothing until {PARAMS[switch].label} is set."
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def _check_biases(params: Params, size: int) -> None:

@@ -1,0 +1,18 @@
+"""What a local model's sampler would work from at one token, apart from its parameters."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class SamplerInputs:
+    logits: bytes = b""
+    """The raw logits, as float32."""
+    prompt_ids: Sequence[int] = ()
+    reply_ids: Sequence[int] = ()
+    pieces: Mapping[int, bytes] = field(default_factory=dict)
+    """The bytes of each token of the prompt and the reply."""
+    suppressed: Sequence[int] = ()
+    """The tokens that the model's generation config forbids here."""
+    spellings: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The tokens of each text of the request's `bias_text`, as it is and after a space."""
