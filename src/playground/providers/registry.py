@@ -14,6 +14,7 @@ from playground.providers.catalog import catalog
 from playground.providers.extras import is_installed
 from playground.providers.kinds import KINDS, LOCAL_KINDS, Provider, ProviderSpec
 from playground.providers.local.known_models import DEMO_ORDERS, STARTER_MODELS
+from playground.providers.local.placement import split_placement
 from playground.providers.local.process import CoreShare
 from playground.providers.plugins import installed_plugins, plugin_provider
 
@@ -69,8 +70,9 @@ class Registry:
 
     def resolve(self, text: str) -> ModelRef:
         """Return the model that `text` names, or raise `UsageError`."""
-        if ":" not in text and ("/" in text or text.endswith(".gguf")):
-            guess = "llama" if text.endswith(".gguf") else "transformers"
+        bare = split_placement(text)[0]
+        if ":" not in bare and ("/" in bare or bare.endswith(".gguf")):
+            guess = "llama" if bare.endswith(".gguf") else "transformers"
             raise UsageError(f'"{text}" names no provider. Did you mean "{guess}:{text}"?')
         model = ModelRef.parse(text)
         self.check_name(model.provider)

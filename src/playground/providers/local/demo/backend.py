@@ -22,6 +22,7 @@ from playground.providers.local.decoding.backend import (
     step_in_turn,
 )
 from playground.providers.local.known_models import DEMO_ORDERS
+from playground.providers.local.placement import split_placement
 
 _WORD = re.compile(r" ?[\w']+|[^\w\s]|\n")
 _WORD_OR_SPACE = re.compile(rf"{_WORD.pattern}|\s")
@@ -38,6 +39,11 @@ class DemoLoader:
         self._model = model
 
     def describe(self) -> Capabilities:
+        if split_placement(self._model)[1]:
+            raise ModelError(
+                ErrorKind.INVALID_REQUEST,
+                "A demo model only counts words, so it takes no device or dtype. Leave them out.",
+            )
         if self._model not in DEMO_ORDERS:
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,

@@ -73,6 +73,14 @@ def describe(path: Path, title: str, context: int | None, template: str) -> Capa
     )
 
 
+def require_gpu() -> None:
+    if not llama.llama_supports_gpu_offload():
+        raise ModelError(
+            ErrorKind.LOCAL_MODEL,
+            "llama.cpp can use no GPU here. Use device=cpu, or build llama-cpp-python for one.",
+        )
+
+
 class LlamaBackend:
     chunk_size = 256
     step = staticmethod(step_in_turn)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from playground.providers.local.decoding.backend import (
     local_capabilities,
     sampler_support,
 )
+from playground.providers.local.placement import Placement, read_placement
 
 _ON_HUB = re.compile(r"(\w[\w.-]*/[\w.-]+)(?:[/:](.+))?")
 _SHARD = re.compile(r"-\d{5}(-of-(\d{5})\.gguf)$")
@@ -27,10 +29,9 @@ class LlamaLoader:
         aliases: Mapping[str, Mapping[str, Any]],
         folders: Sequence[Path],
     ) -> None:
-        self._options = {**options, **aliases.get(model, {})}
-        self._source: str = self._options.pop("source", model)
-        self._title = model if model in aliases else Path(model.rpartition(":")[2]).stem
-        self._aliases = list(aliases)
+        self._model = model
+        self._shared_options = options
+        self._aliases = aliases
         self._folders = folders
 
     def describe(self) -> Capabilities:
@@ -47,6 +48,10 @@ class LlamaLoader:
         )
 
     def load(self, emit: Emit) -> Backend:
+        if self._placement.options.get("device") == "gpu":
+            from playground.providers.local.gguf.backend import require_gpu
+
+            require_gpu()
         if self._local_file() is None:
             from playground.providers.local import hub
 
@@ -57,11 +62,48 @@ class LlamaLoader:
 
         return LlamaBackend(self._local_file() or Path(), self.describe(), **self._options)
 
+    @cached_property
+    def _placement(self) -> Placement:
+        def exists(name: str) -> bool:
+            return name in self._aliases or self._on_disk(name) is not None
+
+        placement = read_placement(self._model, exists, {"device": ("auto", "cpu", "gpu")})
+        if "dtype" in placement.options:
+            raise ModelError(
+                ErrorKind.INVALID_REQUEST,
+                "A GGUF model takes no dtype, since its precision is its file's. Leave dtype out, "
+                "and name a file of the quantisation that you want.",
+            )
+        return placement
+
+    @property
+    def _source(self) -> str:
+        name = self._placement.name
+        return str(self._aliases.get(name, {}).get("source", name))
+
+    @property
+    def _title(self) -> str:
+        name = self._placement.name
+        title = name if name in self._aliases else Path(name.rpartition(":")[2]).stem
+        return self._placement.titled(title)
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        options = {**self._shared_options, **self._aliases.get(self._placement.name, {})}
+        options.pop("source", None)
+        if device := self._placement.options.get("device"):
+            # A number in the config may be all that the GPU has room for.
+            options["gpu_layers"] = 0 if device == "cpu" else options.get("gpu_layers") or -1
+        return options
+
+    def _on_disk(self, name: str) -> Path | None:
+        written = Path(name).expanduser()
+        paths = (written, *(folder / written for folder in self._folders))
+        return next((path for path in paths if path.is_file()), None)
+
     def _local_file(self) -> Path | None:
-        written = Path(self._source).expanduser()
-        for path in (written, *(folder / written for folder in self._folders)):
-            if path.is_file():
-                return path
+        if path := self._on_disk(self._source):
+            return path
         repo, name = self._on_hub()
         from playground.providers.local import hub
 

@@ -11,16 +11,20 @@ _SHARE_FOR_WEIGHTS = 0.9
 
 
 def choose_device(device: str) -> str:
-    if device == "auto":
+    if device in ("auto", "gpu"):
         if torch.cuda.is_available():
             return "cuda"
-        return "mps" if torch.backends.mps.is_available() else "cpu"
+        if torch.backends.mps.is_available():
+            return "mps"
+        if device == "auto":
+            return "cpu"
     try:
         torch.empty(1, device=device)
     except (RuntimeError, AssertionError, ImportError):
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
-            f'torch cannot use the device "{device}" here. Set device = "auto" for this provider.',
+            f'torch cannot use the device "{device}" here. Set device = "auto" for this provider, '
+            "or end the model's name with ,device=auto.",
         ) from None
     return device
 

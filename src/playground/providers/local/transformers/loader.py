@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from playground.providers.local.decoding.backend import (
     local_capabilities,
     sampler_support,
 )
+from playground.providers.local.placement import DTYPES, Placement, read_placement
 from playground.providers.local.transformers.architectures import Level
 from playground.providers.local.transformers.checkpoint import (
     CONFIG,
@@ -26,6 +28,7 @@ from playground.providers.local.transformers.checkpoint import (
 from playground.providers.local.transformers.shortcuts import rope_settings, rope_type
 
 _SUMMARY = "Runs on this machine, through transformers."
+_CHOICES = {"dtype": DTYPES, "device": ("auto", "cpu", "gpu", "cuda", "mps", "xpu")}
 _SLOW = " No cache is known to be exact for it, so it reads everything again for each token."
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 _SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "typical_p")
@@ -39,7 +42,7 @@ class TransformersLoader:
     trust_remote_code: bool
 
     def describe(self) -> Capabilities:
-        source, adapter = Source(self.model, self.trust_remote_code), None
+        source, adapter = Source(self._placement.name, self.trust_remote_code), None
         if (folder := source.folder()) and is_adapter(folder):
             source, adapter = base_of(folder, self.trust_remote_code), folder
             folder = source.folder()
@@ -60,8 +63,9 @@ class TransformersLoader:
 
         from playground.providers.local.transformers.backend import TransformersBackend
 
+        options = {"device": self.device, "dtype": self.dtype, **self._placement.options}
         backend = TransformersBackend(
-            checkpoint, capabilities, _context_length(config), self.device, self.dtype,
+            checkpoint, capabilities, _context_length(config), options["device"], options["dtype"],
             self.trust_remote_code,
         )  # fmt: skip
         summary = f"Runs on this machine: {backend.placement}."
@@ -70,15 +74,20 @@ class TransformersLoader:
         backend.capabilities = replace(capabilities, summary=summary)
         return backend
 
+    @cached_property
+    def _placement(self) -> Placement:
+        return read_placement(self.model, _is_folder, _CHOICES)
+
     @property
     def _title(self) -> str:
-        if Path(self.model).expanduser().is_dir():
-            return Path(self.model).name
-        repo, at, revision = self.model.partition("@")  # a revision can have slashes: refs/pr/1
-        return Path(repo).name + at + revision
+        name = self._placement.name
+        if _is_folder(name):
+            return self._placement.titled(Path(name).name)
+        repo, at, revision = name.partition("@")  # a revision can have slashes: refs/pr/1
+        return self._placement.titled(Path(repo).name + at + revision)
 
     def _fetch(self, emit: Emit) -> Checkpoint:
-        folder = Source(self.model, self.trust_remote_code).fetch(emit)
+        folder = Source(self._placement.name, self.trust_remote_code).fetch(emit)
         if not is_adapter(folder):
             return Checkpoint(folder)
         source = base_of(folder, self.trust_remote_code)
@@ -99,6 +108,10 @@ class TransformersLoader:
             title=self._title,
             summary=_SUMMARY,
         )
+
+
+def _is_folder(name: str) -> bool:
+    return Path(name).expanduser().is_dir()
 
 
 def _context_length(config: Mapping[str, Any]) -> int | None:
