@@ -1,10 +1,12 @@
 """Input that once ended the app: with no room to draw in, or just after the screen has changed."""
 
 import asyncio
+import inspect
 import threading
 
 import pytest
 from textual import events
+from textual.scrollbar import ScrollBar
 
 from playground.analysis.confidence import listed_rows
 from tests.support.bench import until
@@ -166,3 +168,24 @@ async def test_a_frame_that_is_due_while_the_app_closes(open_app):
         user.app._running = False  # as it is while the widgets are removed, in no set order
         await user.main.drawer.remove()
         user.main.grid._paint_frame()
+
+
+@pytest.mark.parametrize("keys", ["f1", "tab y", "ctrl+p", "f4", "f2"])
+async def test_a_dragged_scroll_bar_arrives_at_once(keys, open_app, monkeypatch):
+    async with open_app("demo:bigram", size=(40, 10), max_tokens=1) as user:
+        await user.ask()
+        await user.press(*keys.split())
+        monkeypatch.setattr(user.app.animator, "_get_time", lambda: 0.0)  # so no glide can end
+        widgets = user.app.screen._compositor.visible_widgets
+        (bar,) = (widget for widget in widgets if isinstance(widget, ScrollBar))
+        x, y = bar.region.offset
+        await user.drag((x, y), (x, 9))
+        assert bar.parent.scroll_y == bar.parent.max_scroll_y > 0
+
+
+async def test_a_worker_that_is_cancelled_before_it_starts_closes_its_coroutine(open_app):
+    async with open_app("demo:bigram") as user:
+        first, second = asyncio.sleep(0), asyncio.sleep(0, "done")
+        user.main.run_worker(first, exclusive=True)
+        assert await user.main.run_worker(second, exclusive=True).wait() == "done"
+        assert inspect.getcoroutinestate(first) == inspect.CORO_CLOSED

@@ -7,9 +7,6 @@ from textual.widget import Widget
 
 
 def start_latest(widget: Widget, group: str, work: Callable[[], Awaitable[None]]) -> None:
-    """Run `work` in a worker, and cancel the widget's earlier workers in `group`.
-
-    `work` is a function because a coroutine that is cancelled before it starts gives a warning.
-    """
+    """Run `work` in a worker, and cancel the widget's earlier workers in `group`."""
     untyped: Any = work
     widget.run_worker(untyped, group=group, exclusive=True)

@@ -5,6 +5,7 @@ Check each of them when Textual is upgraded.
 
 import asyncio
 import codecs
+import inspect
 import sys
 from collections.abc import Iterable
 from contextlib import redirect_stderr, redirect_stdout, suppress
@@ -26,6 +27,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 from textual.widgets import Input, OptionList, TextArea
 from textual.worker import Worker, WorkerFailed
+from textual.worker_manager import WorkerManager
 
 from playground.core.log import get_logger
 from playground.core.text import one_line, printable
@@ -89,8 +91,23 @@ def _with_priority(bindings: Iterable[BindingType]) -> list[BindingType]:
     return [replace(binding, priority=True) for binding in Binding.make_bindings(bindings)]
 
 
+class _PatchedWorkerManager(WorkerManager):
+    """A `WorkerManager` that closes the coroutine of a worker cancelled before it began."""
+
+    def _remove_worker(self, worker: Worker[Any]) -> None:
+        super()._remove_worker(worker)
+        if inspect.iscoroutine(worker._work) and not worker._thread_worker:
+            worker._work.close()  # or Python warns that it was never awaited
+
+
 class PatchedApp(App[None]):
     """An app that handles keys in order, shows text as text, and survives a failing terminal."""
+
+    def __init__(self, ansi_color: bool | None = None) -> None:
+        super().__init__(ansi_color=ansi_color)
+        self._workers = _PatchedWorkerManager(self)
+        # Textual scrolls 50 rows a second however far it has to go, which can take a minute.
+        self.animation_level = "none"
 
     def get_driver_class(self) -> type[Driver]:
         standard = super().get_driver_class()
