@@ -11,6 +11,7 @@ from playground.cli.parser import Parser
 from playground.config.files import bundled
 from playground.config.lineups import lineup_table
 from playground.config.presets import lineups_of, presets_of
+from playground.config.saved_theme import saved_theme_path
 from playground.config.settings import VERSION, config_path, load_config
 from playground.core.errors import UsageError, reason
 from playground.core.params import plain_params
@@ -43,9 +44,10 @@ def main(argv: Sequence[str]) -> int:
     config = load_config(arguments.config)
     registry, keymap = build_registry(config), Keymap(config.keys)
     presets, lineups = presets_of(config), lineups_of(config)
+    theme = Themes().chosen(config)
     settings = {
         "version": VERSION,
-        "theme": Themes().chosen(config),
+        "theme": theme.name,
         "history": config.history,
         "presets": {name: plain_params(presets.load(name)) for name in presets.names()},
         "lineups": {name: lineup_table(lineups.load(name)) for name in lineups.names()},
@@ -59,6 +61,10 @@ def main(argv: Sequence[str]) -> int:
         },
     }
     print(f"# {one_line(str(path))}" + ("" if path.exists() else " (not there; --init writes it)"))
+    if theme.saved:
+        print(f"# The theme was chosen in the app, and is in {one_line(str(saved_theme_path()))}")
+    elif theme.notice:
+        print(f"# {one_line(theme.notice)}")
     print(printable(redact_all(tomli_w.dumps(settings))), end="")
     return 0
 

@@ -138,7 +138,7 @@ def _theme(config: Config) -> Theme | None:
     from playground.tui.themes import Themes
 
     themes = Themes()
-    return themes.colours(themes.chosen(config))
+    return themes.colours(themes.chosen(config).name)
 
 
 def _ramp_escapes(theme: Theme | None) -> list[str]:

@@ -11,10 +11,13 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.theme import Theme
 
+from playground.config.saved_theme import note_config_edit, save_theme
 from playground.config.settings import Config
+from playground.core.errors import UsageError
 from playground.session.workbench import Workbench
 from playground.tui import editor
 from playground.tui.compat import PatchedApp
+from playground.tui.errors import logged
 from playground.tui.keymap import ACTIONS, Keymap
 from playground.tui.screens.main import MainScreen
 from playground.tui.state import AppState
@@ -38,7 +41,8 @@ class PlaygroundApp(PatchedApp, inherit_bindings=False):
         # With ANSI colours, NO_COLOR removes them all instead of turning them grey.
         super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
         themes = self._find_themes()
-        theme, styles = themes.load(themes.chosen(config))
+        self._first_theme = themes.chosen(config)
+        theme, styles = themes.load(self._first_theme.name)
         self.register_theme(theme)
         self.theme = theme.name
         self.state = AppState(workbench, config, Keymap(config.keys), styles)
@@ -49,6 +53,9 @@ class PlaygroundApp(PatchedApp, inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.set_keymap(self.state.keymap.changes)
+        if notice := self._first_theme.notice:
+            self.notify(notice, severity="warning", timeout=10)
+        self.run_worker(asyncio.to_thread(note_config_edit, self.state.config))
         if not self.is_headless:
             for name in ("SIGINT", "SIGTERM", "SIGHUP"):
                 with suppress(NotImplementedError, AttributeError):  # not on Windows
@@ -66,14 +73,24 @@ class PlaygroundApp(PatchedApp, inherit_bindings=False):
 
         original = (self.current_theme, self.state.styles)
 
-        def picked(name: str | None) -> None:
+        async def picked(name: str | None) -> None:
             if name is None:
                 self._apply_theme(*original)
-            elif name != original[0].name:
-                self.notify(f'To start with it, put theme = "{name}" in the config.')
+            else:
+                await self._save_theme(name)
 
         themes = await asyncio.to_thread(self._find_themes)  # again: a file may be new
         self.push_screen(ThemePicker(themes, self.theme, self._apply_theme), picked)
+
+    async def _save_theme(self, name: str) -> None:
+        try:
+            overruled = await asyncio.to_thread(save_theme, name, self.state.config)
+        except UsageError as error:
+            problem = f"The theme is not saved, and lasts until you quit. {logged(error)}"
+            self.notify(problem, severity="warning", timeout=10)
+            return
+        aside = f' It replaces the config\'s "{overruled}" until you change that.'
+        self.notify(f'Saved the theme "{name}".' + ("" if overruled in (None, name) else aside))
 
     def _exit_on_signal(self, number: int) -> None:
         """Exit cleanly on a signal, except for a ctrl+c that was typed in the user's editor."""

@@ -1,12 +1,14 @@
 """Every theme by name: the files, then Textual's own. Each is read only when it is wanted."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from textual.color import Color
 from textual.theme import BUILTIN_THEMES
 from textual.theme import Theme as TextualTheme
 
 from playground.config.files import bundled
+from playground.config.saved_theme import configured_theme, read_saved_theme
 from playground.config.settings import Config
 from playground.config.themes import (
     DEFAULT_THEME,
@@ -15,11 +17,21 @@ from playground.config.themes import (
     derive_theme,
     read_theme,
     theme_files,
-    theme_name,
 )
+from playground.core.errors import UsageError
 from playground.tui.styles import Styles, textual_theme
 
 _ROLES = ("background", "foreground", "primary", "success", "warning", "error")
+
+
+class ChosenTheme(NamedTuple):
+    """The theme to start with."""
+
+    name: str
+    saved: bool = False
+    """Whether it was chosen in the app, and not in the config."""
+    notice: str = ""
+    """Why it is not the one that was last chosen in the app, if that is news."""
 
 
 class Themes:
@@ -37,10 +49,23 @@ class Themes:
             return "Textual"
         return "" if self._files[name].parent == bundled("themes") else "yours"
 
-    def chosen(self, config: Config) -> str:
-        if config.theme.value is None:
-            return DEFAULT_THEME
-        return config.theme.location.choose(theme_name(config.theme.read(str)), self.names)
+    def chosen(self, config: Config) -> ChosenTheme:
+        """Return the later of the app's and the config's choice. Only a faulty config raises."""
+        named = configured_theme(config)
+        name = DEFAULT_THEME if named is None else config.theme.location.choose(named, self.names)
+        try:
+            saved = read_saved_theme()
+            if saved and saved.outranks(config):
+                if saved.name not in self.names:
+                    raise UsageError(f'There is no theme "{saved.name}" any more.')
+                self.colours(saved.name)  # a broken file must not stop the launch
+                return ChosenTheme(saved.name, saved=True)
+        except UsageError as error:
+            return ChosenTheme(name, notice=f"The saved theme is not used. {error}")
+        if saved and saved.is_out_of_date(config) and saved.name != name:
+            notice = f'The config\'s theme has changed, so "{name}" replaces "{saved.name}".'
+            return ChosenTheme(name, notice=notice)
+        return ChosenTheme(name)
 
     def colours(self, name: str) -> Theme | None:
         """Read a theme's colours. Return None if it takes the terminal's, which are unknown."""
