@@ -71,6 +71,10 @@ def test_help(compare):
     assert compare(lambda user: user.press("f1"), SMALL)
 
 
+def test_help_large(compare):
+    assert compare(lambda user: user.press("f1"), LARGE)
+
+
 def test_palette(compare):
     assert compare(lambda user: user.press("ctrl+p", *"pane"), SMALL)
 

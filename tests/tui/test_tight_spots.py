@@ -147,7 +147,7 @@ async def test_a_selection_that_began_in_what_became_reasoning(closing_marker, o
         assert user.body().selected_text == "42"
 
 
-@pytest.mark.parametrize("keys", ["y", "k", "f9", "S", "f2", "left l", "u = left"])
+@pytest.mark.parametrize("keys", ["f1", "f1 s t", "y", "k", "f9", "S", "f2", "left l", "u = left"])
 async def test_every_small_size_is_drawn_and_comes_to_rest(keys, server, open_app):
     server.script("m", chat_answer("One", " 日本語"))
     async with open_app("lab:m", size=(14, 12)) as user:

@@ -48,7 +48,7 @@ async def test_keys_wait_for_the_result_of_a_dialog_that_a_click_opened(open_app
 
 async def test_keys_after_a_dialog_closes_reach_the_prompt(open_app):
     async with open_app("demo:bigram") as user:
-        await user.type_ahead("f1", "q", "a")
+        await user.type_ahead("f1", "q", "escape", "a")
         assert user.main.prompt.text == "a"
         await user.type_ahead("f5", *"mine", "enter", "b")
         assert user.main.prompt.text == "ab"

@@ -70,6 +70,8 @@ class Styles:
         self.cursor = style("background", "reverse", on=colours["foreground"])
         self.branch = Style(underline=True, bold=True, italic=no_color or None)
         self.surface = Style() if no_color else Style(bgcolor=colours["surface"])
+        self.tinted = not no_color
+        """Whether the ramp is of tints, and not of underlines."""
         tints = (colours["background"], *theme.ramp)
         self.ramp = [
             style("foreground", plain, on=tint)

@@ -1,54 +1,66 @@
-"""The help screen: what the colours mean, and every key."""
+"""The help screen: what the colours mean, and every key, with a search."""
 
-from collections.abc import Iterator
 from typing import ClassVar
 
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import VerticalScroll
-from textual.content import Content
-from textual.widgets import Static
+from textual.containers import Vertical, VerticalScroll
+from textual.widgets import Input, Static
 
 from playground.tui.dialogs.dialog import Dialog
-from playground.tui.keymap import ACTIONS, Where, key_label
+from playground.tui.key_search import search_actions
+from playground.tui.keymap import ACTIONS
 from playground.tui.screens.chrome import legend
 from playground.tui.state import AppState
+from playground.tui.widgets.key_list import KeyList
+from playground.tui.widgets.text_input import text_input
 
-_KEY_CELLS = 21
 _INTRODUCTION = (
-    "A token's tint is the probability that the model gave it. Point at a token, or press "
+    "A token's {mark} shows its {measure}; {unrated} italics have none. Point at a token, or press "
     "the arrows in a pane, to see what else it might have been. Under each reply are the time "
-    "to its first token, its speed, its length and its perplexity. Grey italics have no "
-    "probability."
+    "to its first token, its speed, its length and its perplexity."
 )
+_SCROLL_KEYS = {
+    "up": "scroll_up",
+    "down": "scroll_down",
+    "pageup": "page_up",
+    "pagedown": "page_down",
+    "home": "scroll_home",
+    "end": "scroll_end",
+}
 
 
 class HelpScreen(Dialog[None]):
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (136, "-wide")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("q", "dismiss", priority=True),
         Binding(ACTIONS["help"].keys, "dismiss", priority=True, id="help"),
+        *(Binding(key, f"scroll('{how}')", priority=True) for key, how in _SCROLL_KEYS.items()),
     ]
 
     def __init__(self, state: AppState) -> None:
         super().__init__()
         self._state = state
+        self._introduction = Static(_introduction(state), id="introduction")
+        self._keys = KeyList(state.keymap)
+        self._page = VerticalScroll(self._introduction, self._keys, can_focus=False)
 
     def compose(self) -> ComposeResult:
-        with VerticalScroll(classes="dialog") as dialog:
+        with Vertical(classes="dialog") as dialog:
             dialog.border_title, dialog.border_subtitle = "Help", "↑↓ scroll · esc close"
-            yield Static(_INTRODUCTION)
-            swatches = Text.assemble(*(span[:2] for span in legend(self._state)))
-            yield Static(swatches, id="legend")
-            for where in Where:
-                yield Static(where.value, classes="heading")
-                yield Static(Content("\n").join(self._rows(where)))
+            yield text_input("Search for a key, or for what you want to do")
+            yield self._page
 
-    def _rows(self, where: Where) -> Iterator[Content]:
-        keymap = self._state.keymap
-        for name, action in ACTIONS.items():
-            keys, what = ", ".join(map(key_label, keymap.keys(name))), action.description
-            if name == "pane_1":
-                keys, what = f"{keys} … {keymap.label('pane_9')}", "Go to that pane"
-            if action.where is where and not (name[-1].isdigit() and name != "pane_1"):
-                yield Content.assemble((keys.ljust(_KEY_CELLS), "$primary"), what)
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self._introduction.display = not event.value.strip()
+        self._keys.show(search_actions(self._state.keymap, event.value))
+        self._page.scroll_home(animate=False, immediate=True)
+
+    async def action_scroll(self, how: str) -> None:
+        await self._page.run_action(how)
+
+
+def _introduction(state: AppState) -> Text:
+    mark, unrated = ("tint", "grey") if state.styles.tinted else ("underline", "faint")
+    words = _INTRODUCTION.format(mark=mark, measure=state.measure, unrated=unrated)
+    return Text.assemble(words, "\n\n", *(span[:2] for span in legend(state)))

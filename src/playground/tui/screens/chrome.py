@@ -1,6 +1,7 @@
 """The rows around the panes: the top bar with the legend, and the hints under the prompt."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 from rich.cells import cell_len
 from rich.style import Style
@@ -12,14 +13,26 @@ from playground.tui.keymap import Where
 from playground.tui.state import AppState
 from playground.tui.widgets.bar import Bar, Span, clip, spread, width_of
 
+_OPPOSITES = str.maketrans("≥≤", "<>")
+
 
 def legend(state: AppState) -> list[Span]:
-    """Return the swatches that explain the token colours."""
+    """Return the swatches that explain the token colours. Steps that look alike share one."""
     styles = state.styles
     if not state.coloured:
         return [Span("colours off", styles.muted, "screen.colours")]
-    labels = [f" {label} " for label in state.measure.labels]
-    return [Span(*swatch, "screen.colours") for swatch in zip(labels, styles.ramp, strict=True)]
+    ramp, labels = styles.ramp, state.measure.labels
+    swatches = [
+        (label, style)
+        for label, (style, following) in zip(labels, pairwise(ramp), strict=False)
+        if style != following
+    ]
+    rest = swatches[-1][0].translate(_OPPOSITES) if swatches else "any"
+    spans = []
+    for label, style in [*swatches, (rest, ramp[-1])]:
+        margin = Span(" ", styles.text if style.underline else style)  # or underlines would join
+        spans += [margin, Span(label, style), margin]
+    return [span._replace(action="screen.colours") for span in spans]
 
 
 class TopBar(Bar):

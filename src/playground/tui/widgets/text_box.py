@@ -1,17 +1,25 @@
 """A text area that shows control characters as symbols, and refuses a paste that is too long."""
 
+from typing import ClassVar
+
 from rich.text import Text
 from textual import events
+from textual.binding import Binding, BindingType
 
 from playground.core.errors import UsageError
 from playground.core.limits import check_length
 from playground.core.text import printable
 from playground.tui.compat import PatchedTextArea, pasted_text
 from playground.tui.errors import logged
+from playground.tui.keymap import ACTIONS
 
 
 class TextBox(PatchedTextArea):
     """The multi-line editor of the prompt box and the edit dialog."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(ACTIONS["select_all"].keys, "select_all", priority=True, id="select_all")
+    ]
 
     def __init__(self, text: str = "") -> None:
         super().__init__(text, highlight_cursor_line=False)
@@ -34,6 +42,10 @@ class TextBox(PatchedTextArea):
     def write(self, text: str) -> None:
         """Insert text at the cursor, in place of any selection."""
         self.replace(text, *self.selection, maintain_selection_offset=False)
+
+    def action_select_all(self) -> None:
+        self.screen.set_focus(self)  # the palette may have been opened from a pane
+        self.select_all()
 
     def action_new_line(self) -> None:
         self.write("\n")
