@@ -117,3 +117,10 @@ async def test_without_tints_the_legend_has_three_steps(how, open_app, monkeypat
         for legend in ("probability ≥60% ≥10% <10%", "entropy ≤1 ≤3 >3", "rank ≤2 ≤5 >5"):
             assert f"{legend} F1" in " ".join(user.lines[0].split())
             await user.press("f8")
+
+
+async def test_a_search_box_has_a_cursor_without_colour(open_app, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    async with open_app("demo:bigram") as user:
+        await user.press("f1")
+        assert user.style_at("Search for").reverse

@@ -63,14 +63,12 @@ class KeyList(Widget):
 
     def _rows(self, task: Task, width: int) -> Iterator[Content]:
         room = width - _PLACE_CELLS - _KEY_CELLS
-        above = ""
         for place, keys, description in self._entries(task):
             cells = (
-                [place if place != above else ""],
+                [place],
                 wrap(keys, _KEY_CELLS - 1),
                 wrap(description, max(room, _NARROWEST_TEXT)),
             )
-            above = place
             for where, key, text in zip_longest(*cells, fillvalue=""):
                 yield Content.assemble(
                     (where.ljust(_PLACE_CELLS), "$text-muted"),
