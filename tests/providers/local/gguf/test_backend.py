@@ -1,5 +1,6 @@
 """GGUF through llama-cpp-python, in the real worker."""
 
+import httpx2
 import pytest
 
 from playground.client.directory import models_of
@@ -118,3 +119,20 @@ async def test_a_missing_or_truncated_file(size, words, gguf, bench, home):
         with gguf.open("rb") as whole:
             (home / "m.gguf").write_bytes(whole.read(size))
     assert words in (await ask(bench("llama:./m.gguf"))).error.message
+
+
+async def test_a_greedy_reply_under_dry_and_xtc_is_llama_servers(exact_gguf, bench):
+    prompt = "red fish, blue fish, " * 5 + "red"
+    settings = [{}, {"dry_multiplier": 2.0}, {"xtc_probability": 1.0, "xtc_threshold": 0.01}]
+    workbench = bench(*[f"llama:{exact_gguf}"] * 3, temperature=0, max_tokens=12)
+    workbench.mode = Mode.COMPLETION
+    for pane, overrides in zip(workbench.panes, settings, strict=True):
+        pane.overrides = overrides
+    await ask(workbench, prompt)
+    ours = [pane.reply.text for pane in workbench.panes]
+    body = {"prompt": prompt, "n_predict": 12, "temperature": 0, "top_k": 0, "top_p": 1, "min_p": 0}
+    with serving(llama_server_program(), exact_gguf) as url:
+        async with httpx2.AsyncClient(base_url=url, timeout=60) as server:
+            theirs = [await server.post("/completion", json=body | each) for each in settings]
+    assert ours == [answer.json()["content"] for answer in theirs]
+    assert len(set(ours)) == 3
