@@ -57,7 +57,7 @@ def test_problems_are_few_and_short():
     ("text", "schema", "cause"),
     [
         ("{}", {"properties": {"a": {"type": "text"}}}, "invalid at /properties/a/type"),
-        ('"a"', {"pattern": "("}, "invalid at /pattern"),
+        ('"a"', {"pattern": r"\p{L}"}, "pattern at /pattern"),
         ("{}", {"$ref": "#"}, "refers to itself"),
         ("{}", {"$ref": "#/$defs/gone"}, "/$defs/gone"),
         ("{}", {"$schema": []}, "schema"),

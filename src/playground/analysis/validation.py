@@ -48,6 +48,8 @@ def _problems(value: object, schema: dict[str, Any]) -> list[str]:
         problems = [_sentence(error) for error in islice(errors, MAX_PROBLEMS + 1)]
     except SchemaError as error:
         where = _pointer(error.absolute_path) or "its top level"
+        if error.validator == "format" and error.validator_value == "regex":
+            return [f"Not checked: Python cannot read the schema's pattern at {where}."]
         return [f"Not checked: the schema is invalid at {where} ({_short(error.message)})."]
     except Unresolvable as error:
         return [f"Not checked: the schema refers to {_quote(error.ref)}, which it does not hold."]
