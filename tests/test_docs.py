@@ -24,10 +24,10 @@ def page(name):
 
 
 def test_every_key_is_listed():
-    rows = re.findall(r"^\| (`.*`) \| `(\w+)` \| (.*) \|$", page("keys.md"), re.MULTILINE)
+    rows = re.findall(r"^\| (`.*`|none) \| `(\w+)` \| (.*) \|$", page("keys.md"), re.MULTILINE)
     assert rows == [
         (
-            ", ".join(f"`{key_label(key)}`" for key in a.keys.split(",")),
+            ", ".join(f"`{key_label(key)}`" for key in a.keys.split(",") if key) or "none",
             a.id,
             a.description + " †" * a.yields,
         )

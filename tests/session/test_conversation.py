@@ -6,7 +6,8 @@ import pytest
 
 from playground.core.errors import UsageError
 from playground.core.request import Mode, ModelRef
-from playground.formatting import details
+from playground.core.token_place import ANSWER, TokenPlace
+from playground.formatting import request_code
 from playground.session import branching, conversation
 from playground.session.conversation import follow_up
 from playground.session.sweep import Sweep, fan_out
@@ -93,11 +94,11 @@ async def test_branching_on_a_server(talk, server):
     await say(talk, "one")
     pane = talk.panes[0]
     original = pane.tree.current
-    picked = branching.branch(talk, pane, original, 1, 1)
+    picked = branching.branch(talk, pane, original, TokenPlace(ANSWER, 1), 1)
     await talk.wait()
     assert sent(server, "a") == ["one", "a1other"]
     assert picked.reply.tokens[1].logprob == original.reply.tokens[1].top[1].logprob
-    typed = branching.branch(talk, pane, original, 2, " mine")
+    typed = branching.branch(talk, pane, original, TokenPlace(ANSWER, 2), " mine")
     await talk.wait()
     assert (typed.reply.tokens[2].text, typed.reply.tokens[2].logprob) == (" mine", None)
     points = [pane.tree.branch_points(turn) for turn in (original, picked, typed)]
@@ -114,7 +115,7 @@ async def test_a_fork_reaches_every_pane_and_one_that_cannot_says_so(talk, serve
     )
     await say(workbench, "one", "two")
     first, _, stiff, local = workbench.panes
-    branching.fork(workbench, first, first.tree.current, 2)
+    branching.fork(workbench, first, first.tree.current, TokenPlace(ANSWER, 2))
     await workbench.wait()
     assert sent(server, "a") == sent(server, "b") == ["one", "a1 and so", "two", "a2 and"]
     assert "takes no prefill" in stiff.reply.error.message
@@ -160,7 +161,7 @@ async def test_curl_repeats_the_request_and_holds_no_secret(server, bench, lab, 
     reply = await ask(
         workbench, 'it\'s $(touch ran) `x`\nJSON\n\x1b\u202e😀 {"key": "v"}' + "a" * 200_000
     )
-    command = details.as_curl(reply.request_record)
+    command = request_code.as_curl(reply.request_record)
     assert "hush" not in command
     assert command.replace("\n", "").isprintable()
     environment = os.environ | {"X_TEAM": "hush"}

@@ -31,15 +31,17 @@ def version_1_file():
     return closing(sqlite3.connect(history_path()))
 
 
+def with_fields_of(sample, value):
+    """Return an export without the fields that were added since `sample`. No other may differ."""
+    if isinstance(value, dict) and isinstance(sample, dict):
+        return {key: with_fields_of(sample[key], value[key]) for key in sample}
+    if isinstance(value, list) and isinstance(sample, list) and len(value) == len(sample):
+        return [*map(with_fields_of, sample, value)]
+    return value
+
+
 def as_first_released(value):
-    """Return an export without the fields that were added to the first. No other may differ."""
-    if isinstance(value, dict):
-        return {
-            key: as_first_released(item)
-            for key, item in value.items()
-            if key not in ("parts", "billing")
-        }
-    return [*map(as_first_released, value)] if isinstance(value, list) else value
+    return with_fields_of(FIRST_EXPORT, value)
 
 
 def version():
@@ -85,8 +87,8 @@ def test_the_files_of_version_1_open_whole():
 def test_the_files_of_version_2_open_whole():
     install("history-2.db")
     expected = json.loads((FORMATS / "export-1-parts.json").read_bytes())
-    assert everything(load(2)) == expected
-    assert everything(open_document(FORMATS / "export-1-parts.json")) == expected
+    assert with_fields_of(expected, everything(load(2))) == expected
+    assert everything(open_document(FORMATS / "export-1-parts.json")) == everything(load(2))
     assert as_first_released(everything(load(1))) == FIRST_EXPORT
 
 

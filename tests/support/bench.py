@@ -45,7 +45,7 @@ def reply_of(*events, model="lab:m", prompt="Hi"):
 def start(workbench, prompt="Hi"):
     """As a first turn, whatever was asked before."""
     for pane in workbench.enabled:
-        conversation.ask(workbench, pane, Message.of("user", prompt), None)
+        conversation.ask(workbench, pane, [Message.of("user", prompt)], None)
 
 
 async def ask(workbench, prompt="Hi"):

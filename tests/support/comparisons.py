@@ -3,6 +3,7 @@
 import json
 from contextlib import closing
 
+from playground.core.token_place import ANSWER, TokenPlace
 from playground.formatting.exports.document import write_document
 from playground.session import branching, conversation, scoring
 from playground.session.recorder import Recorder
@@ -69,7 +70,7 @@ async def rich_comparison(server, bench):
     for prompt in ("<i>the keeper</i> `x`", "and then?"):
         conversation.follow_up(workbench, prompt)
         await workbench.wait()
-    branching.branch(workbench, local, local.tree.current, 2, 1)
+    branching.branch(workbench, local, local.tree.current, TokenPlace(ANSWER, 2), 1)
     scoring.cross_score(workbench, remote, remote.tree.current, local)
     remote.tree.current.tinted_by = local.model
     await workbench.wait()

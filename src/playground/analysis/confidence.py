@@ -57,21 +57,27 @@ def chosen_row(token: Token) -> int | None:
     """Return where the chosen token stands among its alternatives, if it is one of them."""
     if token.rank is not None:
         return token.rank - 1 if token.rank <= len(token.top) else None
-    return next((row for row, other in enumerate(token.top) if other.text == token.text), None)
+    return next(
+        (row for row, other in enumerate(token.top) if other.text == token.as_written), None
+    )
 
 
 class Row(NamedTuple):
     text: str
     logprob: float
     chosen: bool
+    ruled_out: bool = False
 
 
 def listed_rows(token: Token, most: int | None = None) -> list[Row]:
     """Return a token's alternatives, then the token itself if it is not among them."""
     chosen = chosen_row(token)
-    rows = [Row(*other, row == chosen) for row, other in enumerate(token.top[:most])]
+    rows = [
+        Row(*other, row == chosen, row in token.ruled_out)
+        for row, other in enumerate(token.top[:most])
+    ]
     if token.logprob is not None and (chosen is None or chosen >= len(rows)):
-        rows.append(Row(token.text, token.logprob, True))
+        rows.append(Row(token.as_written, token.logprob, True))
     return rows
 
 

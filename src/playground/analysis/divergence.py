@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from playground.core.events import Alternative, Token
+from playground.core.text import shared_length
 from playground.core.token_list import TokenList
 
 
@@ -24,11 +25,6 @@ class Side(NamedTuple):
 class Divergence(NamedTuple):
     offset: int
     sides: list[Side]
-
-
-def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
 
 
 def first_difference(replies: Sequence[TokenList]) -> Divergence | None:

@@ -43,7 +43,7 @@ class _Leaf(NamedTuple):
     end: int
 
 
-def fields_of(tokens: Sequence[Token], prefix: str = "") -> list[Field]:
+def fields_of(tokens: Iterable[Token], prefix: str = "") -> list[Field]:
     """Return the leaves of the JSON that `prefix` and the tokens' texts spell, in their order.
 
     The text must be one object or array, bare or in a Markdown fence that opens it. Anything else

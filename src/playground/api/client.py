@@ -6,7 +6,7 @@ import weakref
 from pathlib import Path
 from typing import Self, Unpack
 
-from playground.api.options import Options, to_generate, to_score
+from playground.api.options import Options, check_names, to_generate, to_score
 from playground.api.prompts import Prompt
 from playground.api.reply import Reply
 from playground.api.runner import Job, Runner
@@ -36,16 +36,23 @@ class _BaseClient:
 
     def _generate(self, model: str, prompt: Prompt, options: Options) -> Job:
         runner = self._runner
-        return runner.start(to_generate(self._resolve(model), prompt, options, runner.config))
+        return runner.start(
+            to_generate(self._resolve(model, options), prompt, options, runner.config)
+        )
 
     def _score(self, model: str, text: str, prompt: Prompt, options: Options) -> Job:
         runner = self._runner
-        return runner.start(to_score(self._resolve(model), text, prompt, options, runner.config))
+        return runner.start(
+            to_score(self._resolve(model, options), text, prompt, options, runner.config)
+        )
 
-    def _resolve(self, model: str) -> ModelRef:
+    def _resolve(self, model: str, options: Options) -> ModelRef:
+        check_names(options)
         if not isinstance(model, str):
             raise TypeError(f'A model is named by text, such as "demo:trigram", not by {model!r}.')
-        return self._runner.client.registry.resolve(model)
+        registry = self._runner.client.registry
+        placement = {"device": options.get("device"), "dtype": options.get("dtype")}
+        return registry.placed(registry.resolve(model), **{k: v for k, v in placement.items() if v})
 
 
 class Client(_BaseClient):
@@ -55,16 +62,16 @@ class Client(_BaseClient):
     argument raises `UsageError`. A failure raises `ModelError`, whose `reply` has what had come.
     """
 
-    def generate(self, model: str, prompt: Prompt, **options: Unpack[Options]) -> Reply:
+    def generate(self, model: str, prompt: Prompt = "", **options: Unpack[Options]) -> Reply:
         """Return the model's reply to a prompt, which is text or a list of messages."""
         return _wait(self._generate(model, prompt, options))
 
-    def stream(self, model: str, prompt: Prompt, **options: Unpack[Options]) -> Stream:
+    def stream(self, model: str, prompt: Prompt = "", **options: Unpack[Options]) -> Stream:
         """Start a reply, and return a stream of its answer's tokens."""
         return Stream(self._generate(model, prompt, options), self)
 
     def score(
-        self, model: str, text: str, prompt: Prompt = "", **options: Unpack[Options]
+        self, model: str, text: str = "", prompt: Prompt = "", **options: Unpack[Options]
     ) -> Reply:
         """Return the model's probabilities for `text`, as the reply to `prompt` or alone."""
         return _wait(self._score(model, text, prompt, options))
@@ -83,16 +90,16 @@ class Client(_BaseClient):
 class AsyncClient(_BaseClient):
     """A `Client` whose methods are awaited. Cancelling the task cancels its request."""
 
-    async def generate(self, model: str, prompt: Prompt, **options: Unpack[Options]) -> Reply:
+    async def generate(self, model: str, prompt: Prompt = "", **options: Unpack[Options]) -> Reply:
         """Return the model's reply to a prompt, which is text or a list of messages."""
         return await _await(self._generate(model, prompt, options))
 
-    def stream(self, model: str, prompt: Prompt, **options: Unpack[Options]) -> AsyncStream:
+    def stream(self, model: str, prompt: Prompt = "", **options: Unpack[Options]) -> AsyncStream:
         """Start a reply, and return a stream of its answer's tokens."""
         return AsyncStream(self._generate(model, prompt, options), self)
 
     async def score(
-        self, model: str, text: str, prompt: Prompt = "", **options: Unpack[Options]
+        self, model: str, text: str = "", prompt: Prompt = "", **options: Unpack[Options]
     ) -> Reply:
         """Return the model's probabilities for `text`, as the reply to `prompt` or alone."""
         return await _await(self._score(model, text, prompt, options))

@@ -53,5 +53,14 @@ def _comparison_of(reply: Reply) -> Comparison:
     request, tree = reply.request, ConversationTree()
     tree.add(Turn(reply, origin=Origin.SCORED if reply.is_score else Origin.ASKED))
     params: dict[str, Any] = dict(request.params)
-    lineup = Lineup([PaneSetup(reply.model)], params, request.mode, request.system, request.prefill)
+    lineup = Lineup(
+        [PaneSetup(reply.model, label=reply.label)],
+        params,
+        request.mode,
+        request.system,
+        request.prefill,
+        tools=request.tools,
+        tool_choice=request.tool_choice,
+        schema=request.schema,
+    )
     return Comparison(lineup, [tree], created=reply.created)

@@ -2,15 +2,16 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from playground.core import reply as core
 from playground.core.errors import ModelError
-from playground.core.events import Token, Usage
-from playground.core.messages import Message, TextPart
+from playground.core.events import Alternative, Token, Usage
+from playground.core.messages import Message
 from playground.core.params import plain_params
 from playground.core.reply_part import ReplyPart
 from playground.core.text import excerpt
+from playground.formatting.fields import reply_fields
 from playground.formatting.results import final_usage, result_json
 
 if TYPE_CHECKING:
@@ -31,6 +32,31 @@ class Part:
     name: str | None = None
     """The name of the tool that is called."""
     provider_data: dict[str, Any] = field(default_factory=dict, repr=False)
+    problems: tuple[str, ...] | None = None
+    """How a tool call's arguments fail its tool's schema, or None if they were not checked."""
+
+
+class End(NamedTuple):
+    """Why a reply ended. What is not known is None."""
+
+    cause: str | None
+    """One of "end_token", "stop_sequence", "max_tokens" and "context"."""
+    text: str | None
+    """The end token or the stop sequence."""
+    logprob: float | None
+    top: tuple[Alternative, ...]
+
+
+class Field(NamedTuple):
+    """A leaf of a JSON answer, or of a tool call's arguments."""
+
+    path: str
+    """Its JSON pointer."""
+    value: Any
+    logprob: float | None
+    """The sum over the tokens that spell the value."""
+    call: int | None
+    """Its place in `tool_calls`, or None if it is the answer's."""
 
 
 class Reply:
@@ -58,6 +84,32 @@ class Reply:
     def finish_reason(self) -> str | None:
         """Why the model stopped: "stop", "length", "tool_calls" or "content_filter"."""
         return self._reply.finish_reason.value if self._reply.finish_reason else None
+
+    @property
+    def end(self) -> End:
+        cause, token = self._reply.end_cause, self._reply.end_token
+        figures = (token.text, token.logprob, token.top) if token else (None, None, ())
+        return End(cause.value if cause else None, *figures)
+
+    @property
+    def fields(self) -> list[Field]:
+        """The leaves of a JSON answer and of the tool calls, in the order of writing."""
+        return [
+            Field(field.path, field.value, field.logprob, section - 1 if section else None)
+            for section, field in reply_fields(self._reply)
+        ]
+
+    @property
+    def label(self) -> str | None:
+        return self._reply.label or None
+
+    @property
+    def system(self) -> str | None:
+        return self._reply.request.system or None
+
+    @property
+    def prefill(self) -> str | None:
+        return self._reply.request.prefill or None
 
     @property
     def error(self) -> ModelError | None:
@@ -147,11 +199,12 @@ class Reply:
 
 def as_message(reply: Reply) -> Message:
     """Return a reply as the assistant's message in a later prompt, with its prefill."""
-    message, prefill = reply._reply.message, reply._reply.request.prefill
-    return Message("assistant", (TextPart(prefill), *message.parts)) if prefill else message
+    return reply._reply.message
 
 
 def _public_part(part: ReplyPart) -> Part:
     tokens, data = list(part.tokens()), deepcopy(part.provider_data)
     text = "".join(token.text for token in tokens)
-    return Part(part.kind.value, text, tokens, part.id or None, part.name or None, data)
+    return Part(
+        part.kind.value, text, tokens, part.id or None, part.name or None, data, part.problems
+    )

@@ -1,20 +1,29 @@
 """`playground`: the app."""
 
+import argparse
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from playground import __version__
 from playground.cli.main import COMMANDS, FAILED, print_error
-from playground.cli.options import add_shared_options, apply_settings, build_workbench
+from playground.cli.options import (
+    add_shared_options,
+    apply_settings,
+    apply_shared_settings,
+    build_workbench,
+)
 from playground.cli.parser import Parser
 from playground.core.errors import UsageError
 from playground.core.log import get_logger
 
 if TYPE_CHECKING:
+    from playground.logged.request import LoggedRequest
     from playground.tui.app import PlaygroundApp
 
 # At Python's 700, every painted row lives long enough to be looked through three times.
@@ -73,6 +82,7 @@ def main(argv: Sequence[str]) -> int:
     workbench = build_workbench(arguments, config)
     app = PlaygroundApp(workbench, config)
     prompt = read_prompt(arguments.file) if arguments.file else ""
+    requests = [] if arguments.request is None else _logged_requests(arguments)
     if not sys.stdin.isatty():
         raise UsageError("The app needs a terminal. In a script, use playground run.")
     recorder, startup = resume(arguments, workbench, config.history and not arguments.no_history)
@@ -82,6 +92,8 @@ def main(argv: Sequence[str]) -> int:
     apply_settings(arguments, config, workbench)
     if prompt:  # the draft is then one press of ↑ away
         startup.earlier, startup.draft = startup.draft, prompt
+    startup.requests = requests
+    startup.apply_flags = partial(apply_shared_settings, arguments, config, workbench)
     app.state.recorder, app.state.startup = recorder, startup
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
@@ -96,6 +108,16 @@ def main(argv: Sequence[str]) -> int:
     elif recorder and crash:
         print_error("Start it again to go on where you were.")
     return FAILED if crash else app.return_code or 0
+
+
+def _logged_requests(arguments: argparse.Namespace) -> "list[LoggedRequest]":
+    from playground.cli.request_options import logged_requests
+
+    requests = logged_requests(arguments)
+    if arguments.request == "-":  # the keys must now come from the terminal
+        with suppress(OSError), Path(os.ctermid()).open("rb") as terminal:
+            os.dup2(terminal.fileno(), sys.stdin.fileno())
+    return requests
 
 
 def _run(app: "PlaygroundApp") -> BaseException | None:

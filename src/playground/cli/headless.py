@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from playground.cli.history import open_history
 from playground.cli.main import FAILED, INTERRUPTED, print_error
@@ -24,6 +25,9 @@ from playground.core.text import well_formed
 from playground.session.pane import Pane
 from playground.session.recorder import Recorder
 from playground.session.workbench import Workbench
+
+if TYPE_CHECKING:
+    from playground.logged.draft import Draft
 
 EXIT_STATUSES = (
     "exit status: 0 all completed, 1 a model failed, 2 bad usage or config, 130 interrupted"
@@ -43,23 +47,41 @@ def run_headless(
     parser: Parser,
     arguments: argparse.Namespace,
     noun: str,
-    start: Callable[[Workbench, str], None],
+    start: Callable[[Workbench, str, "Draft | None"], None],
 ) -> int:
+    """Run every pane. `start` is given the text, and the conversation of any logged request."""
     if not arguments.model and arguments.lineup is None:
         parser.error("Name a model with -m, such as -m demo:trigram")
+    if arguments.entry is not None and arguments.request is None:
+        parser.error("--entry chooses from the log that --request names")
     config = load_config(arguments.config)
     workbench = build_workbench(arguments, config)
+    draft = None if arguments.request is None else _open_request(arguments, workbench)
     apply_settings(arguments, config, workbench)
     workbench.panes = workbench.enabled
     if not workbench.panes:
         raise UsageError("Every pane of this line-up is disabled. Enable one, or add one with -m.")
-    text = _read_text(arguments, noun)
+    optional = draft or (arguments.image and noun == "prompt")
+    text = _read_text(arguments, noun, required=not optional)
     if arguments.text and _names_a_model(arguments.text, workbench):
         print_error(f'"{text}" is taken as the {noun}. If it is a model, put -m before it.')
     printer = make_printer(arguments.format, workbench, config)
     saves = config.history and not arguments.no_history
     recorder = Recorder(workbench, open_history()) if saves else None
-    return asyncio.run(_run(workbench, lambda: start(workbench, text), printer, recorder))
+    return asyncio.run(_run(workbench, lambda: start(workbench, text, draft), printer, recorder))
+
+
+def _open_request(arguments: argparse.Namespace, workbench: Workbench) -> "Draft":
+    from playground.cli.request_options import logged_requests
+    from playground.logged.draft import Draft
+    from playground.logged.entries import choose_entry
+    from playground.session.drafts import use_settings
+
+    if arguments.request == "-" and (arguments.stdin or arguments.text == "-"):
+        raise UsageError("Standard input can give the request or the text, but not both.")
+    request = choose_entry(logged_requests(arguments), None, "--entry N")
+    use_settings(workbench, request)
+    return Draft.of_logged(request)
 
 
 def _names_a_model(text: str, workbench: Workbench) -> bool:
@@ -68,21 +90,22 @@ def _names_a_model(text: str, workbench: Workbench) -> bool:
     return bool(looks_like_one) and provider.lower() in workbench.registry.names()
 
 
-def _read_text(arguments: argparse.Namespace, noun: str) -> str:
+def _read_text(arguments: argparse.Namespace, noun: str, required: bool) -> str:
     if arguments.file and arguments.text is not None:
         raise UsageError(f"Give the {noun} as an argument or with --file, not both.")
+    piped = sys.stdin and not sys.stdin.isatty()
     if arguments.text not in (None, "-") or arguments.file:
         text = read_prompt(arguments.file) if arguments.file else well_formed(arguments.text)
         if arguments.stdin:
             text = "\n\n".join(filter(None, (text, read_standard_input())))
             check_length(len(text))
-        elif has_unread_input():
+        elif arguments.request != "-" and has_unread_input():
             print_error(f"Standard input was not read. Add --stdin to put it after the {noun}.")
-    elif arguments.text == "-" or arguments.stdin or (sys.stdin and not sys.stdin.isatty()):
+    elif arguments.text == "-" or arguments.stdin or (piped and arguments.request is None):
         text = read_standard_input()
     else:
         text = ""
-    if not text.strip():
+    if required and not text.strip():
         raise UsageError(f"There is no {noun}. Give one as an argument, with --file, or in a pipe.")
     return text
 
@@ -119,7 +142,8 @@ async def _run(
             await recorder.aclose()
         if write_failures:
             raise write_failures[0]
-        printer.finish()
+        if any(pane.reply for pane in workbench.panes):  # or else it could not start
+            printer.finish(recorder.number if recorder else None)
     statuses = {pane.status for pane in workbench.panes}
     if Status.CANCELLED in statuses:
         return INTERRUPTED

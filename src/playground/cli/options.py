@@ -17,6 +17,21 @@ if TYPE_CHECKING:
     from playground.session.workbench import Workbench
 
 
+_PLACEMENT = ("device", "dtype")
+
+
+class _OfLastModel(argparse.Action):
+    """An option that applies to the model before it. Its values are kept by that model's place."""
+
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None
+    ) -> None:
+        if not namespace.model:
+            parser.error(f"{flag} applies to the model before it, so put it after a -m")
+        earlier = getattr(namespace, self.dest) or {}
+        setattr(namespace, self.dest, earlier | {len(namespace.model) - 1: well_formed(value)})
+
+
 def add_config_option(parser: Parser) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="instead of the default one")
 
@@ -24,6 +39,11 @@ def add_config_option(parser: Parser) -> None:
 def add_shared_options(parser: Parser, explained: Collection[str] = PARAMS) -> None:
     add = parser.add_argument
     add("-m", "--model", action="append", default=[], help="provider:name; repeat for more panes")
+    add("--label", action=_OfLastModel, metavar="TEXT", help="a name for the model before it")
+    add("--device", action=_OfLastModel, metavar="NAME",
+        help="for the local model before it, such as cpu or cuda:1")  # fmt: skip
+    add("--dtype", action=_OfLastModel, metavar="NAME",
+        help="the precision of the transformers model before it, such as bfloat16")  # fmt: skip
     add("--lineup", metavar="NAME", help="a saved line-up of panes, with its settings")
     add("--sequential", action="store_true", help="run one model at a time, unloading the others")
     add("--no-history", action="store_true", help="save nothing")
@@ -34,7 +54,18 @@ def add_shared_options(parser: Parser, explained: Collection[str] = PARAMS) -> N
     add("--mode", choices=[mode.value for mode in Mode],
         help="completion continues the raw text, with no chat template")  # fmt: skip
     add("--system", type=well_formed, metavar="TEXT", help="the system prompt")
+    add("--system-file", type=Path, metavar="FILE", help="read the system prompt from this file")
     add("--prefill", type=well_formed, metavar="TEXT", help="the start of the reply")
+    add = parser.add_argument_group("a real request").add_argument
+    add("--request", metavar="FILE",
+        help="replay a logged body, messages, curl or JSONL log; - reads stdin")  # fmt: skip
+    add("--entry", type=int, metavar="N", help="which request of a log, from 1; -1 is the last")
+    add("--tools", type=Path, metavar="FILE", help="tools that the model may call; none is run")
+    add("--tool-choice", type=well_formed, metavar="CHOICE",
+        help="auto, none, required, or a tool's name")  # fmt: skip
+    add("--schema", type=Path, metavar="FILE", help="a JSON Schema that the answer must follow")
+    add("--image", action="append", default=[], metavar="FILE",
+        help="send this file or URL with the prompt; repeatable")  # fmt: skip
     group = parser.add_argument_group("parameters (one that is not given is not sent)")
     for param in PARAMS.values():
         repeatable = param.kind in (Kind.STRINGS, Kind.BIASES, Kind.TEXT_BIASES)
@@ -64,6 +95,7 @@ def build_registry(config: "Config") -> "Registry":
 def build_workbench(arguments: argparse.Namespace, config: "Config") -> "Workbench":
     """Make a workbench with the panes that the options name. `apply_settings` does the rest."""
     from playground.client.model_client import ModelClient
+    from playground.core.comparison import PaneSetup
     from playground.session.workbench import Workbench
 
     workbench = Workbench(ModelClient(build_registry(config)))
@@ -71,8 +103,13 @@ def build_workbench(arguments: argparse.Namespace, config: "Config") -> "Workben
         from playground.config.presets import lineups_of
 
         workbench.line_up(lineups_of(config).load(arguments.lineup))
-    for model in arguments.model:
-        workbench.add(workbench.registry.resolve(model))
+    for place, name in enumerate(arguments.model):
+        own = {
+            key: (getattr(arguments, key) or {}).get(place, "") for key in ("label", *_PLACEMENT)
+        }
+        placement = {key: own[key] for key in _PLACEMENT if own[key]}
+        model = workbench.registry.placed(workbench.registry.resolve(name), **placement)
+        workbench.add(PaneSetup(model, label=own["label"].strip()))
     return workbench
 
 
@@ -80,6 +117,18 @@ def apply_settings(arguments: argparse.Namespace, config: "Config", workbench: "
     """Apply the options. A flag outranks the preset, which outranks the line-up."""
     from playground.session.sweep import Sweep, fan_out
 
+    apply_shared_settings(arguments, config, workbench)
+    workbench.limiter.sequential |= arguments.sequential
+    for text in arguments.sweep:
+        sweep = Sweep.parse(well_formed(text))
+        for pane in workbench.enabled:
+            fan_out(workbench, pane, sweep)
+
+
+def apply_shared_settings(
+    arguments: argparse.Namespace, config: "Config", workbench: "Workbench"
+) -> None:
+    """Apply the options that outrank a logged request's settings too."""
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     if "preset" in given:
         from playground.config.presets import presets_of
@@ -89,11 +138,10 @@ def apply_settings(arguments: argparse.Namespace, config: "Config", workbench: "
     workbench.mode = Mode(given.get("mode", workbench.mode))
     workbench.system = given.get("system", workbench.system)
     workbench.prefill = given.get("prefill", workbench.prefill)
-    workbench.limiter.sequential |= arguments.sequential
-    for text in given.get("sweep", ()):
-        sweep = Sweep.parse(well_formed(text))
-        for pane in workbench.enabled:
-            fan_out(workbench, pane, sweep)
+    if given.keys() & {"system_file", "tools", "tool_choice", "schema"} or arguments.image:
+        from playground.cli.request_options import apply_files
+
+        apply_files(arguments, workbench)
 
 
 def _joined(param: Param, value: Any) -> Value:

@@ -10,11 +10,11 @@ from playground.analysis.confidence import ramp_step
 from playground.config.settings import Config
 from playground.config.themes import Theme
 from playground.core.events import Status
-from playground.core.params import describe_params
+from playground.core.pane_names import full_name
 from playground.core.reply import Reply
 from playground.core.text import one_line, printable
 from playground.formatting import results
-from playground.formatting.summary import figures, score_words, status_words
+from playground.formatting.summary import figures, forced_words, score_words, status_words
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
@@ -33,12 +33,12 @@ class Printer:
     def update(self, pane: Pane) -> None:
         """Print what is new in `pane`."""
 
-    def finish(self) -> None:
-        """Print whatever is left, now that every pane has ended."""
+    def finish(self, history_id: int | None) -> None:
+        """Print whatever is left, now that every pane has ended and the run is saved."""
 
 
-def pane_name(pane: Pane) -> str:
-    return one_line(" · ".join([str(pane.model), *describe_params(pane.overrides)]))
+def pane_name(workbench: Workbench, pane: Pane) -> str:
+    return one_line(full_name(pane.setup, workbench.setups))
 
 
 def make_printer(name: str, workbench: Workbench, config: Config) -> Printer:
@@ -48,9 +48,10 @@ def make_printer(name: str, workbench: Workbench, config: Config) -> Printer:
 
 
 class JsonPrinter(Printer):
-    def finish(self) -> None:
+    def finish(self, history_id: int | None) -> None:
         replies = [pane.reply for pane in self._workbench.panes if pane.reply]
-        _write_json({"version": results.VERSION, "results": [*map(results.result_json, replies)]})
+        listed = [results.result_json(reply) for reply in replies]
+        _write_json({"version": results.VERSION, "id": history_id, "results": listed})
 
 
 class JsonLinesPrinter(Printer):
@@ -103,7 +104,7 @@ class TextPrinter(Printer):
             self._revision = reply.revision
             if not self._headed and (reply.tokens or not reply.running) and len(panes) > 1:
                 self._headed = True
-                heading = f"── {pane_name(panes[self._turn])} ──"
+                heading = f"── {pane_name(self._workbench, panes[self._turn])} ──"
                 print(f"\n{heading}" if self._turn else heading)
             for at in range(self._written, len(reply.tokens)):
                 sys.stdout.write(self._paint(reply.tokens.texts[at], reply.tokens.logprob(at)))
@@ -121,6 +122,7 @@ class TextPrinter(Printer):
                 print(f"[perplexity {reply.perplexity:.3f} · {score_words(reply)}]")
             elif self._terminal:
                 summary = f"{status_words(reply)} · {figures(reply, self._workbench.clock())}"
+                summary += forced_words(reply) and f" · {forced_words(reply)}"
                 print(f"[{summary}]", file=sys.stderr)
 
     def _paint(self, text: str, logprob: float | None) -> str:

@@ -6,7 +6,7 @@ from collections import Counter
 from playground.cli.printers import Printer, pane_name
 from playground.core.events import Status
 from playground.core.text import format_bytes, printable
-from playground.formatting.summary import call_words
+from playground.formatting.summary import call_lines
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
@@ -36,12 +36,12 @@ class ProgressLog:
             if reply.status is Status.DOWNLOADING:
                 news.append(f"Downloading {format_bytes(reply.progress.total)}.")
             elif not reply.running:
-                news += [f"Tool call: {call_words(call)}" for call in reply.tool_calls]
+                news += call_lines(reply)
                 if reply.refusal:
                     news.append(f"Refused: {reply.refusal}")
                 if reply.error:
                     news.append(reply.error.message)
-        self._queued += [f"{pane_name(pane)}: {printable(text)}" for text in news]
+        self._queued += [f"{pane_name(self._workbench, pane)}: {printable(text)}" for text in news]
         if self._printer.mid_line:
             return
         for line in self._queued:

@@ -1,11 +1,16 @@
 """`playground run`: one prompt, no interface."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from playground.cli.headless import EXIT_STATUSES, add_text_options, run_headless
 from playground.cli.options import add_shared_options
 from playground.cli.parser import Parser
 from playground.session.conversation import follow_up
+from playground.session.workbench import Workbench
+
+if TYPE_CHECKING:
+    from playground.logged.draft import Draft
 
 
 def build_parser() -> Parser:
@@ -22,4 +27,14 @@ def build_parser() -> Parser:
 
 def main(argv: Sequence[str]) -> int:
     parser = build_parser()
-    return run_headless(parser, parser.parse_args(argv), "prompt", follow_up)
+    return run_headless(parser, parser.parse_args(argv), "prompt", _start)
+
+
+def _start(workbench: Workbench, prompt: str, draft: "Draft | None") -> None:
+    if draft is None:
+        follow_up(workbench, prompt)
+        return
+    from playground.session import drafts
+
+    drafts.add_prompt(workbench, draft, prompt)
+    drafts.send(workbench, draft)

@@ -2,12 +2,19 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from playground.cli.headless import EXIT_STATUSES, add_text_options, run_headless
 from playground.cli.options import add_shared_options
 from playground.cli.parser import Parser
+from playground.core.errors import UsageError
+from playground.core.messages import Message
 from playground.core.text import well_formed
 from playground.session.scoring import score_text
+from playground.session.workbench import Workbench
+
+if TYPE_CHECKING:
+    from playground.logged.draft import Draft
 
 
 def build_parser() -> Parser:
@@ -33,6 +40,22 @@ def build_parser() -> Parser:
 def main(argv: Sequence[str]) -> int:
     parser = build_parser()
     arguments = parser.parse_args(argv)
-    if not arguments.prompt and (arguments.system or arguments.prefill or arguments.mode == "chat"):
-        parser.error("--system, --prefill and --mode chat need --prompt")
-    return run_headless(parser, arguments, "text", partial(score_text, prompt=arguments.prompt))
+    if not arguments.prompt and arguments.request is None:
+        if arguments.system or arguments.prefill or arguments.mode == "chat":
+            parser.error("--system, --prefill and --mode chat need --prompt")
+        if arguments.system_file or arguments.tools or arguments.schema or arguments.image:
+            parser.error("--system-file, --tools, --schema and --image need --prompt or --request")
+    return run_headless(parser, arguments, "text", partial(_start, prompt=arguments.prompt))
+
+
+def _start(workbench: Workbench, text: str, draft: "Draft | None", prompt: str) -> None:
+    if draft is None:
+        score_text(workbench, text, prompt)
+        return
+    from playground.session import drafts
+
+    reply = Message.of("assistant", text) if text else None if prompt else draft.reply
+    if reply is None:
+        raise UsageError("The log holds no reply to this request. Give the text to score.")
+    drafts.add_prompt(workbench, draft, prompt)
+    drafts.score(workbench, draft, reply)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
+from playground.client.tool_fitting import fit_tools
 from playground.core.capabilities import Capabilities, Support
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.messages import Message, Part, PartKind
@@ -32,6 +33,8 @@ _NOUNS = {
 def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, list[str]]:
     """Return the request that the model can take, and a notice for each change."""
     request, notices = _fit_prompt(request, capabilities)
+    request, about_tools = fit_tools(request, capabilities)
+    notices += about_tools
     asked: dict[str, Any] = dict(request.params)
     if "top_n" not in asked:
         cap = capabilities.params.get("top_n", Support()).high
@@ -57,7 +60,8 @@ def fit_scoring(
     if not capabilities.scores:
         raise ModelError(ErrorKind.INVALID_REQUEST, CANNOT_SCORE)
     messages, notices = _fit_parts(request.messages, capabilities)
-    request = replace(request, messages=messages)
+    request, about_tools = fit_tools(replace(request, messages=messages), capabilities)
+    notices += about_tools
     if not request.of_a_reply:
         notices += _unused_in_scoring(request.params)
         request, moved = _move_trailing_space(request, capabilities)

@@ -4,14 +4,16 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from playground.client.call import Call, OnEvent
 from playground.client.limiter import ConcurrencyLimiter
-from playground.core.adapter import HasPrices, ShowsLogits
+from playground.core.adapter import HasPrices, ShowsLogits, ShowsPrompt
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ModelError
 from playground.core.events import Billing, Cost
 from playground.core.log import get_logger
+from playground.core.prompt_tokens import PromptTokens
 from playground.core.reply import Reply
 from playground.core.request import ModelRef, Request
 from playground.core.request_record import HttpRequestRecord
@@ -52,6 +54,18 @@ class ModelClient:
             adapter = await self.registry.adapter(model.provider)
             if isinstance(adapter, ShowsLogits):
                 return await adapter.sampler_inputs(request)
+        return None
+
+    async def prompt_tokens(self, reply: Reply, measured: bool) -> PromptTokens | None:
+        """Return the tokens of a reply's prompt, or None if its provider does not show them."""
+        try:
+            adapter = await self.registry.adapter(reply.model.provider)
+            if isinstance(adapter, ShowsPrompt):
+                prompt = await adapter.prompt_tokens(reply.request, measured)
+                return prompt and replace(prompt, measured=measured)
+        except Exception as error:
+            _log.error("the prompt of %s could not be read", reply.model, exc_info=error)
+            raise ModelError.wrap(error) from None
         return None
 
     async def cost(self, reply: Reply) -> Cost | None:

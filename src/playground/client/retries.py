@@ -6,6 +6,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, cast
 
+from playground.client.ending import check_reply, with_cause
 from playground.client.fitting import CANNOT_SCORE, fit_request, fit_scoring
 from playground.client.splitting import ReplySplitter
 from playground.core.adapter import Adapter, Scores
@@ -14,9 +15,9 @@ from playground.core.errors import ErrorKind, ModelError, Retry
 from playground.core.events import (
     Event,
     Finish,
-    FinishReason,
     ForcedToken,
     Notice,
+    PartDelta,
     Progress,
     Status,
     Token,
@@ -31,7 +32,6 @@ _log = get_logger(__name__)
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 30
 _NONE_SENT = "The server sent no probabilities, so the text is plain."
 _NOTHING_RATED = "No token of this text has a probability, so it has no score. Try a longer one."
-_CUT_BY_DEFAULT = "The reply was cut off{}, at a default limit. Set max tokens to choose another."
 _UNRATED = "These words were given to the model, and its provider does not rate them."
 
 
@@ -60,7 +60,8 @@ class RetryLoop:
 
     async def run(self) -> None:
         await self._fit()
-        if (continuation := self._reply.continuation) and not self._capabilities.resumes:
+        continuation = self._reply.continuation
+        if continuation and not (self._capabilities.resumes or continuation.verbatim):
             self._add_forced_text(continuation)
         while True:
             try:
@@ -83,12 +84,32 @@ class RetryLoop:
     def _add_forced_text(self, continuation: Continuation) -> None:
         """Add the forced text to the reply. It goes as a prefill, which no adapter repeats."""
         if continuation.forced:
-            token = self._reply.forced_token or Token(continuation.forced)
-            if token.logprob is None:
-                token = replace(token, note=_UNRATED)
-            self._apply(ForcedToken(token))
+            self._apply(ForcedToken(self._forced_token(continuation)))
         if self._reply.has_reasoning:
             self._apply(Notice("The model goes on from the answer alone, without its reasoning."))
+
+    def _forced_token(self, continuation: Continuation) -> Token:
+        token = self._reply.forced_token or Token(continuation.forced)
+        return replace(token, note=_UNRATED) if token.logprob is None else token
+
+    async def _after_kept_tokens(
+        self, events: AsyncGenerator[Event, None], continuation: Continuation
+    ) -> AsyncGenerator[Event, None]:
+        """Put a verbatim continuation's tokens before the first new one, to be split with it."""
+        given = list(self._reply.kept_tokens)
+        if continuation.forced and not self._capabilities.resumes:
+            given.append(self._forced_token(continuation))
+        async with aclosing(events):
+            async for event in events:
+                if not isinstance(event, Token | ForcedToken | PartDelta | Finish):
+                    yield event
+                    continue
+                for token in [*given, event.token] if isinstance(event, ForcedToken) else given:
+                    self._reply.count_as_given(token)
+                    yield token
+                given = []
+                if not isinstance(event, ForcedToken):
+                    yield event
 
     def _events(self) -> AsyncGenerator[Event, None]:
         request = self._reply.request
@@ -99,7 +120,10 @@ class RetryLoop:
         if (continuation := request.continuation) and not self._capabilities.resumes:
             prefill = request.prefill + continuation.kept + continuation.forced
             request = replace(request, prefill=prefill, continuation=None)
-        return self._adapter.stream(request, self._apply)
+        events = self._adapter.stream(request, self._apply)
+        if continuation and continuation.verbatim:
+            return self._after_kept_tokens(events, continuation)
+        return events
 
     async def _stream(self) -> None:
         reply, finish = self._reply, None
@@ -123,9 +147,9 @@ class RetryLoop:
             )
         if reply.request.params.get("top_n") and reply.tokens and reply.perplexity is None:
             self._apply(Notice(_NOTHING_RATED if reply.is_score else _NONE_SENT))
-        if finish.reason is FinishReason.LENGTH and "max_tokens" not in reply.request.params:
-            length = f" after {reply.written} tokens" if reply.written else ""
-            self._apply(Notice(_CUT_BY_DEFAULT.format(length)))
+        finish = with_cause(finish, reply)
+        for notice in await check_reply(reply, finish):
+            self._apply(notice)
         self._apply(finish)
 
     async def _recover(self, error: ModelError) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, Struct, field
 
 from playground.config.validation import Before, Location, Section
@@ -12,6 +13,7 @@ from playground.core.errors import UsageError
 from playground.core.limits import MOST_PANES
 from playground.core.params import Value, plain_params
 from playground.core.request import Mode, ModelRef
+from playground.core.tools import OutputSchema, Tool
 
 
 def _expand_shorthand(pane: object) -> object:
@@ -25,6 +27,8 @@ class _PaneTable(Struct, forbid_unknown_fields=True):
     params: ParamValues = field(default_factory=dict)
     unset: ParamNames = ()
     closed: Flag = False
+    label: Text = ""
+    prefill: str | None = None
 
 
 class _LineupTable(Struct, forbid_unknown_fields=True):
@@ -36,6 +40,10 @@ class _LineupTable(Struct, forbid_unknown_fields=True):
     system: str = ""
     prefill: str = ""
     sequential: Flag = False
+    # As JSON text, since a schema can hold null and TOML cannot.
+    tools: str = "[]"
+    tool_choice: Text = ""
+    schema: str = "null"
 
 
 def read_params(section: Section) -> dict[str, Value]:
@@ -52,7 +60,17 @@ def read_lineup(section: Section) -> Lineup:
         problem = f'must list 1 to {MOST_PANES} models, such as ["demo:bigram"].'
         raise location.at("panes").error(problem)
     mode = Mode(table.mode)
-    return Lineup(panes, table.params, mode, table.system, table.prefill, table.sequential)
+    return Lineup(
+        panes,
+        table.params,
+        mode,
+        table.system,
+        table.prefill,
+        table.sequential,
+        tools=_decode(table.tools, tuple[Tool, ...], location.at("tools")),
+        tool_choice=table.tool_choice,
+        schema=_decode(table.schema, OutputSchema | None, location.at("schema")),
+    )
 
 
 def lineup_table(lineup: Lineup) -> dict[str, Any]:
@@ -60,6 +78,8 @@ def lineup_table(lineup: Lineup) -> dict[str, Any]:
         "mode": lineup.mode.value,
         **_non_empty(system=lineup.system, prefill=lineup.prefill, sequential=lineup.sequential),
         **_non_empty(params=plain_params(lineup.params)),
+        **_non_empty(tools=_encode(lineup.tools), schema=_encode(lineup.schema)),
+        **_non_empty(tool_choice=lineup.tool_choice),
         "panes": [_pane_table(pane) for pane in lineup.panes],
     }
 
@@ -70,7 +90,9 @@ def _read_pane(table: _PaneTable, location: Location) -> PaneSetup:
     except UsageError as error:
         raise location.at("model").error(f"is wrong: {error}") from None
     overrides = {**table.params, **dict.fromkeys(table.unset)}
-    return PaneSetup(model, table.enabled, overrides, table.system, table.closed)
+    return PaneSetup(
+        model, table.enabled, overrides, table.system, table.closed, table.label, table.prefill
+    )
 
 
 def _pane_table(pane: PaneSetup) -> dict[str, Any]:
@@ -80,8 +102,21 @@ def _pane_table(pane: PaneSetup) -> dict[str, Any]:
         "model": str(pane.model),
         **({} if pane.enabled else {"enabled": False}),
         **({} if pane.system is None else {"system": pane.system}),
+        **({} if pane.prefill is None else {"prefill": pane.prefill}),
         **_non_empty(params=plain_params(params), unset=unset, closed=pane.closed),
+        **_non_empty(label=pane.label),
     }
+
+
+def _encode(value: object) -> str:
+    return msgspec.json.encode(value).decode() if value else ""
+
+
+def _decode(text: str, kind: Any, location: Location) -> Any:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise location.error(f"is not JSON as the app saves it: {error}.") from None
 
 
 def _non_empty(**values: object) -> Mapping[str, object]:

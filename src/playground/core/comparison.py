@@ -9,6 +9,7 @@ from playground.core.params import Value
 from playground.core.reply import Reply
 from playground.core.request import Mode, ModelRef, ScoreRequest
 from playground.core.text import excerpt
+from playground.core.tools import OutputSchema, Tool
 
 _TITLE_LENGTH = 80
 
@@ -22,6 +23,9 @@ class PaneSetup:
     """The pane's own system prompt, or None if it has the shared one."""
     closed: bool = False
     """Whether the pane was closed. Its replies are kept all the same."""
+    label: str = ""
+    prefill: str | None = None
+    """The pane's own prefill, or None if it has the shared one."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,9 @@ class Lineup:
     system: str = ""
     prefill: str = ""
     sequential: bool = False
+    tools: tuple[Tool, ...] = ()
+    tool_choice: str = ""
+    schema: OutputSchema | None = None
 
 
 @dataclass(frozen=True)

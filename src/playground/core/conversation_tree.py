@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import takewhile
+from typing import NamedTuple
 
 from playground.core.events import Status
 from playground.core.messages import Message
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
+from playground.core.token_place import ANSWER, TokenPlace
 
 
 class Origin(StrEnum):
@@ -19,6 +22,14 @@ class Origin(StrEnum):
     """The reply was made to begin with another pane's text."""
     SCORED = "scored"
     """The reply is the score of a text, which is no part of the conversation."""
+
+
+class MutedMessage(NamedTuple):
+    """A message that stays in a conversation, but is not sent."""
+
+    place: int
+    """How many sent messages come before it, after the system prompt. -1 is before that."""
+    message: Message
 
 
 @dataclass(eq=False)
@@ -35,6 +46,9 @@ class Turn:
     scores: dict[ModelRef, Reply] = field(default_factory=dict)
     """The reply's text as other models score it."""
     tinted_by: ModelRef | None = None
+    section: int = ANSWER
+    """The section of the source that `at` counts in."""
+    muted: tuple[MutedMessage, ...] = ()
 
     @property
     def message(self) -> Message:
@@ -46,13 +60,25 @@ class Turn:
         return self.message.text
 
     @property
-    def earlier_messages(self) -> tuple[Message, ...]:
-        """The messages before a first turn's prompt, less the system prompt.
+    def messages(self) -> tuple[Message, ...]:
+        """What this turn adds: its prompt, or the results of the last reply's tool calls.
 
-        Only a request that came whole, as from a script, has any.
+        A first turn adds all but the system prompt, which can be a whole conversation.
         """
-        request = self.reply.request
-        return () if self.parent else request.messages[1 if request.system else 0 : -1]
+        messages = self.reply.request.messages
+        if self.parent is None:
+            return messages[1:] if messages[0].role == "system" and messages[1:] else messages
+        results = takewhile(lambda message: message.role == "tool", reversed(messages))
+        return messages[-max(1, len(list(results))) :]
+
+    @property
+    def earlier_messages(self) -> tuple[Message, ...]:
+        return self.messages[:-1]
+
+    @property
+    def place(self) -> TokenPlace:
+        """Where it parts from its source."""
+        return TokenPlace(self.section, self.at)
 
     @property
     def shown(self) -> Reply:
@@ -133,31 +159,32 @@ class ConversationTree:
         own = None
         for other in turn.lineage if turn else ():
             own = next((t for t in self.children(own) if t.reply is other.reply), None) or self.add(
-                Turn(other.reply, own, other.origin, at=other.at), show=False
+                replace(other, parent=own, source=None, scores={}, tinted_by=None), show=False
             )
         if own:
             self.end_at(own)
         return own
 
-    def branch_points(self, turn: Turn) -> set[int]:
-        """Return the tokens of `turn` at which another attempt parts from it."""
-        shared: dict[Turn, int] = {}  # with each attempt that it descends from
-        ancestor, length = turn, len(turn.reply.tokens) + 1
+    def branch_points(self, turn: Turn, section: int = ANSWER) -> set[int]:
+        """Return the tokens in a section of `turn` at which another attempt parts from it."""
+        shared: dict[Turn, TokenPlace] = {}  # how far, with each attempt that it descends from
+        ancestor, reach = turn, TokenPlace(section + 1, 0)
         points = set()
         while True:
-            shared[ancestor] = length
+            shared[ancestor] = reach
             if ancestor.source is None:
                 break
-            if ancestor.origin is Origin.BRANCHED and ancestor.at < length:
-                points.add(ancestor.at)
-            ancestor, length = ancestor.source, min(length, ancestor.at)
-        return points | {
-            other.at
+            if ancestor.origin is Origin.BRANCHED and ancestor.place < reach:
+                points.add(ancestor.place)
+            ancestor, reach = ancestor.source, min(reach, ancestor.place)
+        points |= {
+            other.place
             for other in self.attempts(turn)
             if other.origin is Origin.BRANCHED
-            and other.source
-            and other.at < shared.get(other.source, 0)
+            and other.source in shared
+            and other.place < shared[other.source]
         }
+        return {place.at for place in points if place.section == section}
 
     def walk(self) -> Iterator[tuple[int, Turn]]:
         """Yield every turn with its depth, each under the one that it follows or branches from."""

@@ -78,7 +78,8 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 def suggest(wrong: str, choices: Iterable[str]) -> str:
     """Return a sentence that offers the nearest right spelling, or else every choice."""
     names = sorted(choices)
-    if nearest := get_close_matches(wrong.lower(), names, n=1):
+    begun = [name for name in names if len(wrong) > 2 and name.startswith(wrong.lower())]
+    if nearest := begun or get_close_matches(wrong.lower(), names, n=1):
         return f'Did you mean "{nearest[0]}"?'
     return f"Choose from: {', '.join(names)}."
 

@@ -12,8 +12,14 @@ MOST_TOKENS = 2_000_000
 """The most tokens in one reply."""
 LARGEST_EVENT = 16 * 2**20
 DEEPEST_NESTING = 100
-"""The most levels of tables and lists in a TOML file."""
+"""The most levels of tables and lists in a TOML file, a request or a schema."""
 LARGEST_IMPORT = 512 * 2**20
+LARGEST_LOG = 256 * 2**20
+MOST_LOGGED = 1_000_000
+"""The most records in one log."""
+LARGEST_REQUEST = 64 * 2**20
+"""The longest body of a logged request, in characters, with its images."""
+LARGEST_IMAGE = 20 * 2**20
 
 
 def check_length(length: int, most: int = LONGEST_PROMPT) -> None:

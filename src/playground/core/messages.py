@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 
@@ -89,6 +89,31 @@ class Message:
     @property
     def is_plain(self) -> bool:
         return all(isinstance(part, TextPart) for part in self.parts)
+
+    def after(self, text: str) -> "Message":
+        """Return this message with `text` at the start of what it says."""
+        first = next(iter(self.parts_of(TextPart)), None)
+        if not text:
+            return self
+        if first is None:
+            return Message(self.role, (TextPart(text), *self.parts))
+        longer = structs.replace(first, text=text + first.text)
+        return Message(self.role, tuple(longer if part is first else part for part in self.parts))
+
+    def reworded(self, text: str) -> "Message":
+        """Return this message saying `text`. Its reasoning, tool calls and images stay."""
+        if text == self.text:
+            return self
+        if results := self.parts_of(ToolResultPart):
+            said: tuple[Part, ...] = (structs.replace(results[0], text=text),)
+        else:
+            said = (TextPart(text),) if text else ()
+        rest = self.without(PartKind.TEXT, PartKind.REFUSAL, PartKind.TOOL_RESULT)
+        thought = tuple(self.parts_of(ReasoningPart))
+        return Message(self.role, (*thought, *said, *rest.without(PartKind.REASONING).parts))
+
+    def without(self, *kinds: PartKind) -> "Message":
+        return Message(self.role, tuple(part for part in self.parts if part.kind not in kinds))
 
     def parts_of(self, kind: type[SomePart]) -> list[SomePart]:
         return [part for part in self.parts if isinstance(part, kind)]

@@ -14,6 +14,8 @@ class PromptTokens:
     """The places in `tokens` of the special ones."""
     context_length: int | None
     notices: Sequence[str] = ()
+    measured: bool = False
+    """Whether figures were asked for. The client sets it."""
 
     @property
     def count(self) -> int:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from playground.core.capabilities import Capabilities, Probabilities
@@ -49,6 +50,8 @@ class Reply:
     def __init__(self, model: ModelRef, request: AnyRequest) -> None:
         self.model = model
         self.request = request
+        self.label = ""
+        """The user's name for whatever asked, or else how that differs from others on its model."""
         self.created = time.time()
         self.request_record: RequestRecord | None = None
         self.progress = Progress(Status.LOADING)
@@ -77,6 +80,8 @@ class Reply:
         """The timing of a reply that was read back from a file, whose clock is gone."""
         self.forced_token: Token | None = None
         """An earlier attempt's figures for the forced text, for a model that cannot score it."""
+        self.kept_tokens: Sequence[Token] = ()
+        """The tokens of a verbatim continuation's kept text, which the client splits afresh."""
         self.characters = 0
         self.given = 0
         """How many of the answer's tokens were kept or forced, and not written by this run."""
@@ -129,6 +134,12 @@ class Reply:
         """Add a token to the answer that this run did not have to write."""
         self.add_token(self._growing_part(PartKind.TEXT), token)
         self.given += token.span or 0
+
+    def count_as_given(self, token: Token) -> None:
+        """Note that a token which is about to be applied was not written by this run."""
+        self.given += token.span or 0
+        if self._counted is not None:
+            self._counted -= token.span or 0
 
     def keep_reasoning(self, earlier: "Reply") -> None:
         """Copy in the reasoning of the attempt that this one goes on from."""
@@ -216,8 +227,9 @@ class Reply:
 
     @property
     def message(self) -> Message:
-        """The reply as the assistant's message in a later request, without its prefill."""
-        return Message("assistant", tuple(part.as_message_part() for part in self.parts))
+        """The reply as the assistant's message in a later request, with its prefill."""
+        parts = [part.as_message_part() for part in self.parts]
+        return Message("assistant", tuple(parts)).after(self.request.prefill)
 
     @property
     def token_count(self) -> int | None:
@@ -227,7 +239,7 @@ class Reply:
     @property
     def written(self) -> int | None:
         """How many tokens this run wrote, by our count or else by the provider's."""
-        return self.usage.completion_tokens if self._counted is None else self._counted
+        return self.usage.completion_tokens if self._counted is None else max(0, self._counted)
 
     @property
     def context_use(self) -> tuple[int, int] | None:

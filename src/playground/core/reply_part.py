@@ -27,11 +27,13 @@ class ReplyPart:
         self.id = ""
         self.name = ""
         self.provider_data: dict[str, Any] = {}
-        self._tokens = tokens
+        self.problems: tuple[str, ...] | None = None
+        """What is wrong with a tool call, by its tool's schema. None until it has been checked."""
+        self.token_list = tokens
         self._start = self._end = len(tokens)
 
     def append(self, token: Token) -> None:
-        self._tokens.append(token)
+        self.token_list.append(token)
         self._end += 1
 
     @property
@@ -40,13 +42,13 @@ class ReplyPart:
 
     @property
     def text(self) -> str:
-        return "".join(self._tokens.texts[self._start : self._end])
+        return "".join(self.token_list.texts[self._start : self._end])
 
     def tokens(self) -> Iterator[Token]:
-        return self._tokens.between(self._start, self._end)
+        return self.token_list.between(self._start, self._end)
 
     def columns(self, start: int, end: int) -> Columns:
-        return self._tokens.columns(self._start + start, self._start + end)
+        return self.token_list.columns(self._start + start, self._start + end)
 
     def as_message_part(self) -> Part:
         """Return the part as a later request holds it: its text and provider data, no tokens."""

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 
 from playground.core.errors import UsageError
-from playground.core.messages import Message
+from playground.core.limits import LONGEST_SCORED, check_length
+from playground.core.messages import Message, ToolCallPart
 from playground.core.params import Params
 from playground.core.text import well_formed
 from playground.core.tools import OutputSchema, Tool
@@ -103,6 +104,12 @@ class BaseRequest:
         """Return a request to score `text` as the reply to this prompt."""
         return ScoreRequest(**self._base_fields(), text=text)
 
+    def scoring_reply(self, reply: Message) -> "ScoreRequest":
+        """Return a request to score a reply that some model gave to this very prompt."""
+        check_length(len(reply.text), LONGEST_SCORED)
+        calls = tuple(reply.parts_of(ToolCallPart))
+        return ScoreRequest(**self._base_fields(), text=reply.text, of_a_reply=True, calls=calls)
+
     def _base_fields(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(BaseRequest)}
 
@@ -122,6 +129,8 @@ class ScoreRequest(BaseRequest):
     text: str = ""
     of_a_reply: bool = field(default=False, compare=False)
     """Whether a model wrote the text after this very prompt, so that both stay as they are."""
+    calls: tuple[ToolCallPart, ...] = ()
+    """Tool calls that follow the text. They are scored as the model's template writes them."""
 
     @classmethod
     def without_prompt(cls, model: str, text: str, params: Params) -> "ScoreRequest":

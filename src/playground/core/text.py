@@ -1,5 +1,7 @@
 """Making any text safe and legible on a terminal."""
 
+from collections.abc import Sequence
+
 # Each maps one character to one, so that offsets into the original text still hold.
 _CONTROLS = {code: 0x2400 + code for code in range(0x20)} | {0x7F: ord("␡")}
 _UNPRINTABLE = dict.fromkeys(
@@ -35,6 +37,12 @@ def excerpt(text: str, length: int) -> str:
     """Return the first words of `text`, on one line."""
     words = " ".join(text[: 8 * length].split())
     return words if len(words) <= length else words[: length - 1].rstrip() + "…"
+
+
+def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
+    """Return the length of the start that two texts, or two lists of token ids, share."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
 
 
 def well_formed(text: str) -> str:

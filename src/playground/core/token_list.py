@@ -111,6 +111,13 @@ class TokenList:
     def is_forced(self, index: int) -> bool:
         return self._marks.get(index, _UNMARKED).forced
 
+    @property
+    def forced_count(self) -> int:
+        return sum(marks.forced for marks in list(self._marks.values()))
+
+    def raw(self, index: int) -> str | None:
+        return self._marks.get(index, _UNMARKED).raw
+
     def least_rank(self, index: int) -> int | None:
         """Return the token's rank or, if it is outside its top N, the least that can be: N + 1."""
         listed = self._top_bounds[index + 1] - self._top_bounds[index]

@@ -11,7 +11,7 @@ from playground.core.events import Token
 from playground.core.reply import Reply
 from playground.core.text import printable
 from playground.core.token_list import TokenList
-from playground.formatting.summary import caption, remarks
+from playground.formatting.summary import caption, warnings
 from playground.formatting.token_card import facts, shares
 
 # A notebook keeps its outputs in its file, and a token's hover takes about 300 bytes.
@@ -30,8 +30,13 @@ def reply_html(reply: Reply) -> str:
     answer = _tinted(reply.tokens, theme)
     prefill = f'<span style="{muted}">{_text(reply.request.prefill)}</span>'
     blocks.append(f'<div dir="auto">{prefill}{answer}</div>')
+    for call in reply.tool_calls:
+        name = f'<span style="color:{colours["primary"]}">→ {_text(call.name)}</span>'
+        blocks.append(f"<div>{name} {_tinted(call.token_list, theme)}</div>")
+    problems = (f"✗ {each}" for call in reply.tool_calls for each in call.problems or ())
+    lines = [*problems, *warnings(reply)]
     warning = f"color:{colours['warning']}"
-    blocks += (f'<div style="{warning};{small}">{_text(line)}</div>' for line in remarks(reply))
+    blocks += (f'<div style="{warning};{small}">{_text(line)}</div>' for line in lines)
     blocks.append(f'<div style="{muted};{small}">{_text(caption(reply))}</div>')
     if reply.coverage:
         blocks.append(f'<div style="{small}">{_legend(theme)}</div>')
@@ -65,6 +70,7 @@ def _token(token: Token, theme: Theme) -> str:
         style = _unrated(theme)
     elif step := ramp_step(token.logprob):
         text, style = text.replace("\n", "↵\n"), f"background:{theme.ramp[step - 1]}"
+    style += ";font-style:italic;text-decoration:underline" if token.forced else ""
     rows = [f"{'▸' if c else ' '} {format_percent(p):>6}  {name}" for name, p, c in shares(token)]
     title = _text("\n".join([*rows, facts(token)]))
     return f'<span style="{style}" title="{title}">{text}</span>'

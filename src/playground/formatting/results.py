@@ -10,19 +10,26 @@ from playground.core.messages import PartKind
 from playground.core.params import plain_params
 from playground.core.reply import Reply
 from playground.core.reply_part import ReplyPart
+from playground.core.token_place import ANSWER
+from playground.formatting.fields import reply_fields
 
 VERSION = 1
 
 
 def token_json(token: Token) -> dict[str, Any]:
+    top: list[dict[str, Any]] = [{"text": text, "logprob": logprob} for text, logprob in token.top]
+    for row in token.ruled_out:
+        top[row]["ruled_out"] = True
     return {
         "text": token.text,
         "logprob": token.logprob,
-        "top": [{"text": text, "logprob": logprob} for text, logprob in token.top],
+        "top": top,
         "rank": token.rank,
         "entropy": token.entropy,
         "id": token.id,
         "span": token.span,
+        **({} if token.raw is None else {"raw": token.raw}),
+        **({"forced": True} if token.forced else {}),
     }
 
 
@@ -41,10 +48,28 @@ def part_json(part: ReplyPart, encode: Callable[[Token], Any] = token_json) -> d
     fields: dict[str, Any] = {"kind": part.kind.value}
     if part.kind is PartKind.TOOL_CALL:
         fields |= {"id": part.id or None, "name": part.name}
+        fields["problems"] = None if part.problems is None else list(part.problems)
     fields |= {"text": "".join(token.text for token in tokens), "tokens": [*map(encode, tokens)]}
     if part.provider_data:
         fields["provider_data"] = deepcopy(part.provider_data)
     return fields
+
+
+def end_json(reply: Reply) -> dict[str, Any]:
+    token = token_json(reply.end_token or Token("")) | ({} if reply.end_token else {"text": None})
+    return {"cause": reply.end_cause and reply.end_cause.value, **token}
+
+
+def fields_json(reply: Reply) -> list[dict[str, Any]]:
+    return [
+        {
+            "path": field.path,
+            "value": field.value,
+            "logprob": field.logprob,
+            **({} if section == ANSWER else {"call": section - 1}),
+        }
+        for section, field in reply_fields(reply)
+    ]
 
 
 def final_usage(reply: Reply) -> Usage:
@@ -60,12 +85,17 @@ def outcome_json(reply: Reply) -> dict[str, Any]:
     error, usage = reply.error, final_usage(reply)
     return {
         "model": str(reply.model),
+        "label": reply.label or None,
+        "system": reply.request.system or None,
+        "prefill": reply.request.prefill or None,
         "params": plain_params(reply.request.params),
         "status": reply.status.value,
         "finish_reason": reply.finish_reason and reply.finish_reason.value,
+        "end": end_json(reply),
         "error": error and {"kind": error.kind.value, "message": error.message},
         "refusal": reply.refusal or None,
         "tool_calls": [{"name": call.name, "arguments": call.text} for call in reply.tool_calls],
+        "fields": fields_json(reply),
         "probabilities": reply.probabilities.value,
         "perplexity": reply.perplexity,
         "bits_per_byte": reply.bits_per_byte,

@@ -2,18 +2,28 @@
 
 import math
 import time
+from collections.abc import Mapping, Sequence
 
+from playground.analysis.confidence import format_percent
 from playground.core.conversation_tree import ConversationTree, Origin, Turn
-from playground.core.events import Status
+from playground.core.events import EndCause, Status
 from playground.core.messages import ImagePart, Message, ToolCallPart
 from playground.core.params import PARAMS, describe_params
 from playground.core.reply import Reply
 from playground.core.reply_part import ReplyPart
+from playground.core.secrets import redact_all
 from playground.core.text import excerpt, format_bytes, spell_out
+from playground.core.tools import OutputSchema, Tool
 
 # A reply that came in one read has no speed to speak of.
 _SHORTEST_TIMED_S = 0.002
 _NARROW = 22
+_END_WORDS: Mapping[EndCause | None, str] = {
+    EndCause.END_TOKEN: "end token",
+    EndCause.STOP_SEQUENCE: "stop sequence",
+    EndCause.MAX_TOKENS: "max tokens",
+    EndCause.CONTEXT: "the context is full",
+}
 MIN_SCORE_COVERAGE = 0.9
 """A score that covers less of its text than this cannot be compared with another."""
 
@@ -38,7 +48,7 @@ def settings_words(reply: Reply) -> list[str]:
     )
     if request.system:
         words.append(f'system "{excerpt(request.system, 24)}"')
-    return words
+    return words + tool_words(request.tools, request.tool_choice, request.schema)
 
 
 def _place(setting: tuple[str, object]) -> int:
@@ -56,8 +66,8 @@ def differing_settings(tree: ConversationTree, turn: Turn) -> tuple[list[str], l
 
 
 def origin_words(turn: Turn) -> str:
-    if turn.origin is Origin.BRANCHED and (continuation := turn.reply.continuation):
-        forced = continuation.forced
+    continuation = turn.reply.continuation
+    if turn.origin is Origin.BRANCHED and continuation and (forced := continuation.forced):
         return f'branched to "{excerpt(forced, 24) or spell_out(forced[:8])}"'
     return "" if turn.origin is Origin.ASKED else turn.origin.value
 
@@ -81,18 +91,60 @@ def call_words(call: ReplyPart | ToolCallPart) -> str:
     return f"{call.name}({call.text})"
 
 
+def end_words(reply: Reply) -> str:
+    """Return what ended a reply, to stand before the end token or the stop sequence."""
+    token, words = reply.end_token, _END_WORDS.get(reply.end_cause, "")
+    if reply.end_cause is EndCause.MAX_TOKENS and "max_tokens" in reply.request.params:
+        return f"{words} ({reply.request.params['max_tokens']:,})"
+    if token and token.logprob is not None:
+        return f"{words} {format_percent(math.exp(token.logprob))}"
+    return words
+
+
+def forced_words(reply: Reply) -> str:
+    """Return how many tokens a schema or a forced tool call made the model write, if any."""
+    sections = (reply.tokens, *(call.token_list for call in reply.tool_calls))
+    count = sum(tokens.forced_count for tokens in sections)
+    count += bool(reply.end_token and reply.end_token.forced)
+    by = "schema" if reply.request.schema and not reply.tool_calls else "tool choice"
+    return f"{count} token{'s' * (count > 1)} forced by the {by}" if count else ""
+
+
+def tool_words(tools: Sequence[Tool], tool_choice: str, schema: OutputSchema | None) -> list[str]:
+    words = [f"{len(tools)} tool{'s' * (len(tools) > 1)}"] if tools else []
+    if tool_choice not in ("", "auto"):
+        words.append(f"choice {tool_choice}")
+    return [*words, "schema"] if schema else words
+
+
+def image_words(image: ImagePart) -> str:
+    head, is_inline, data = image.url.partition(";base64,")
+    if is_inline:
+        return f"[{head.removeprefix('data:')[:20]}, {format_bytes(len(data) * 3 // 4)}]"
+    return f"[image at {excerpt(redact_all(image.url[:500]), 60)}]"
+
+
 def message_words(message: Message) -> str:
     """Return what a message says, then a line for each of its images and tool calls."""
-    lines = [message.text, *("[image]" for _ in message.parts_of(ImagePart))]
+    lines = [message.text, *map(image_words, message.parts_of(ImagePart))]
     lines += (f"→ {call_words(call)}" for call in message.parts_of(ToolCallPart))
     return "\n".join(filter(None, lines))
 
 
 def remarks(reply: Reply) -> list[str]:
     """Return a line for each of a reply's tool calls and notices, its refusal and its error."""
-    lines = [f"Tool call: {call_words(call)}" for call in reply.tool_calls]
-    if reply.refusal:
-        lines.append(f"Refused: {reply.refusal}")
+    return [*call_lines(reply), *warnings(reply)]
+
+
+def call_lines(reply: Reply) -> list[str]:
+    return [
+        " ".join([f"Tool call: {call_words(call)}", *(f"✗ {each}" for each in call.problems or ())])
+        for call in reply.tool_calls
+    ]
+
+
+def warnings(reply: Reply) -> list[str]:
+    lines = [f"Refused: {reply.refusal}"] if reply.refusal else []
     lines += reply.notices
     return [*lines, reply.error.message] if reply.error else lines
 

@@ -14,9 +14,11 @@ from playground.providers.catalog import catalog
 from playground.providers.extras import is_installed
 from playground.providers.kinds import KINDS, LOCAL_KINDS, Provider, ProviderSpec
 from playground.providers.local.known_models import DEMO_ORDERS, STARTER_MODELS
-from playground.providers.local.placement import split_placement
+from playground.providers.local.placement import split_placement, with_placement
 from playground.providers.local.process import CoreShare
 from playground.providers.plugins import installed_plugins, plugin_provider
+
+_PLACEABLE = ("transformers", "llama")
 
 
 class Registry:
@@ -77,6 +79,22 @@ class Registry:
         model = ModelRef.parse(text)
         self.check_name(model.provider)
         return model
+
+    def placed(self, model: ModelRef, **options: str) -> ModelRef:
+        """Return a local model on another device or in another precision. "" is the default."""
+        if not options:
+            return model
+        self.placeable_kind(model)
+        return ModelRef(model.provider, with_placement(model.name, **options))
+
+    def placeable_kind(self, model: ModelRef) -> str:
+        """Return the kind of a model's provider, or raise if it has no device to choose."""
+        kind: str = self.provider(model.provider).settings.get("kind", "")
+        if kind not in _PLACEABLE:
+            raise UsageError(
+                f"Only transformers and llama models have a device or a precision, and not {model}."
+            )
+        return kind
 
     def starters(self) -> list[ModelRef]:
         """Return the models to open when the user names no model."""

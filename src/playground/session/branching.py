@@ -1,35 +1,61 @@
 """Going on from part of a reply: continuing it, branching from a token, forking into all panes."""
 
 from bisect import bisect_right
+from collections.abc import Mapping
 from dataclasses import replace
-from itertools import accumulate
-from typing import cast
+from itertools import accumulate, takewhile
+from typing import Any, cast
 
 from playground.analysis.confidence import listed_rows
 from playground.client.fitting import why_no_resuming
 from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import UsageError
 from playground.core.events import FinishReason, Status, Token
-from playground.core.params import Params
+from playground.core.messages import PartKind
+from playground.core.params import PARAMS
 from playground.core.reply import Reply
 from playground.core.request import Continuation
+from playground.core.token_place import (
+    ANSWER,
+    REASONING,
+    TokenPlace,
+    end_place,
+    section_tokens,
+    token_at,
+    written_before,
+)
+from playground.session.conversation import retry
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
+
+_BAN = -100.0
+_MARKERS_HIDDEN = (
+    "This server does not show how the model marks out its reasoning and its tool calls, so "
+    "there is no going on from inside them. A local model can."
+)
 
 
 def can_continue(reply: Reply) -> bool:
     cut_short = reply.finish_reason is FinishReason.LENGTH or reply.status is not Status.COMPLETED
+    unanswered = [reply.reasoning, *(call.token_list for call in reply.tool_calls)]
     return (
         cut_short
         and not (reply.running or reply.is_score)
-        and bool(reply.tokens or (reply.reasoning and reply.reasoning[0].ids))
+        and bool(reply.tokens or any(tokens and tokens[0].ids for tokens in unanswered))
     )
 
 
-def check_can_resume(pane: Pane, turn: Turn) -> None:
+def check_can_resume(pane: Pane, turn: Turn, place: TokenPlace) -> None:
     _check_asked(turn)
-    if pane.capabilities and (why := why_no_resuming(turn.reply.request, pane.capabilities)):
+    model = pane.capabilities
+    if model and (why := why_no_resuming(turn.reply.request, model)):
         raise UsageError(why)
+    if place.section == ANSWER:
+        return
+    if turn.reply.model != pane.model:
+        raise UsageError("Another model wrote this, in its own form. Run this pane again first.")
+    if model and not model.resumes and not _shows_markers(turn.reply, place):
+        raise UsageError(_MARKERS_HIDDEN)
 
 
 def continue_reply(workbench: Workbench, pane: Pane, turn: Turn) -> Turn:
@@ -38,55 +64,117 @@ def continue_reply(workbench: Workbench, pane: Pane, turn: Turn) -> Turn:
     if reply.running:
         raise UsageError("This reply is still being written.")
     if not can_continue(reply):
-        why = "The model ended this reply itself" if reply.tokens else "This reply has no text"
+        why = "The model ended this reply itself" if reply.parts else "This reply has no text"
         raise UsageError(f"{why}, so there is nothing to continue.")
+    section, end = end_place(reply)
     # The limit may have fallen inside a character, which is then written again, whole.
-    at = len(reply.tokens) - "".join(reply.tokens.texts[-1:]).endswith("\ufffd")
-    return _resume(workbench, pane, turn, at, Origin.CONTINUED, None)
+    end -= "".join(section_tokens(reply, section).texts[-1:]).endswith("\ufffd")
+    return _resume(workbench, pane, turn, TokenPlace(section, end), Origin.CONTINUED, None)
 
 
-def branch(workbench: Workbench, pane: Pane, turn: Turn, at: int, choice: int | str) -> Turn:
-    """Go on with `choice` in place of token `at`: the row of an alternative, or any text."""
-    token = turn.shown.tokens[at]
-    if turn.shown is not turn.reply:  # the tokens on show are another model's
-        before = "".join(turn.shown.tokens.texts[:at])
-        ends = list(accumulate(map(len, turn.reply.tokens.texts), initial=0))
-        at = bisect_right(ends, len(before)) - 1
-        text = choice if isinstance(choice, str) else listed_rows(token)[choice].text
-        forced = Token(before[ends[at] :] + text)
+def branch(
+    workbench: Workbench, pane: Pane, turn: Turn, place: TokenPlace, choice: int | str
+) -> Turn:
+    """Go on with `choice` in place of a token on show: the row of an alternative, or any text."""
+    rescored = turn.shown is not turn.reply and place.section >= ANSWER
+    token = token_at(turn.shown if rescored else turn.reply, place)
+    if rescored:
+        place, begun = _own_place(turn, place)
+        forced = Token(
+            begun + (choice if isinstance(choice, str) else listed_rows(token)[choice].text)
+        )
     elif isinstance(choice, str):
         forced = Token(choice)
     elif choice == len(token.top):  # the token itself, from outside its top N
-        forced = token
+        forced = token.with_text(token.as_written)
     else:
         text, logprob = token.top[choice]
         own_id = token.top_ids[choice] if token.top_ids else None
         forced = Token(
             text, logprob, token.top, choice + 1, token.entropy, own_id, 1, top_ids=token.top_ids
         )
-    return _resume(workbench, pane, turn, at, Origin.BRANCHED, forced)
+    return _resume(workbench, pane, turn, place, Origin.BRANCHED, forced)
 
 
-def fork(workbench: Workbench, source: Pane, turn: Turn, at: int) -> None:
-    """Have every enabled pane go on from the text before token `at`, in the same conversation."""
+def ban(workbench: Workbench, pane: Pane, turn: Turn, place: TokenPlace) -> None:
+    """Ban a token in this pane, and go on from just before it. Failing that, start again."""
     _check_asked(turn)
-    prefix = "".join(turn.shown.tokens.texts[:at])
+    if turn.shown is not turn.reply or turn.reply.model != pane.model:
+        raise UsageError("This token is another model's. Ban one that this pane's model wrote.")
+    token, params = token_at(turn.reply, place), workbench.params_for(pane)
+    taken = pane.capabilities.params if pane.capabilities else PARAMS
+    if token.id is not None and "logit_bias" in taken:
+        name, banned = "logit_bias", {token.id: _BAN}
+    elif "bias_text" in taken and token.as_written:
+        name, banned = "bias_text", {token.as_written: _BAN}  # type: ignore[dict-item]
+    elif "logit_bias" in taken:
+        raise UsageError("This provider takes a bias only by id, and does not say this token's.")
+    else:
+        raise UsageError("This model takes no logit bias, so it cannot ban a token.")
+    pane.overrides[name] = {**cast(Mapping[Any, float], params.get(name, {})), **banned}
+    try:
+        _resume(workbench, pane, turn, place, Origin.BRANCHED, None)
+    except UsageError:
+        retry(workbench, pane, turn)
+
+
+def fork(workbench: Workbench, source: Pane, turn: Turn, place: TokenPlace) -> None:
+    """Have every enabled pane go on from the text before a token, in the same conversation."""
+    _check_asked(turn)
+    if place.section != ANSWER:
+        raise UsageError(
+            "Each model writes reasoning and tool calls in its own form, so a fork starts in the "
+            "answer. You can branch here."
+        )
+    prefix = "".join(turn.shown.tokens.texts[: place.at])
     for pane in workbench.enabled:
         pane.cancel()
         if pane is source and turn.shown is turn.reply:
-            pane.run(_resumed(workbench, pane, turn, at, Origin.FORKED, None))
+            pane.run(_resumed(workbench, pane, turn, place.at, Origin.FORKED, None))
             continue
         reply = _empty_reply(workbench, pane, turn, Continuation(forced=prefix))
-        pane.run(Turn(reply, pane.tree.copy_path(turn.parent), Origin.FORKED))
+        pane.run(Turn(reply, pane.tree.copy_path(turn.parent), Origin.FORKED, muted=turn.muted))
+
+
+def _own_place(turn: Turn, place: TokenPlace) -> tuple[TokenPlace, str]:
+    """Return the reply's token in which a token of its score begins, and that one's text so far."""
+    if place.section != ANSWER:
+        raise UsageError("These tokens are another model's. Give the reply its own colours first.")
+    before = "".join(turn.shown.tokens.texts[: place.at])
+    ends = list(accumulate(map(len, turn.reply.tokens.texts), initial=0))
+    at = bisect_right(ends, len(before)) - 1
+    return TokenPlace(ANSWER, at), before[ends[at] :]
+
+
+def _shows_markers(reply: Reply, place: TokenPlace) -> bool:
+    """Return whether a server sent the reasoning as it was written, and we split it off."""
+    return place.section == REASONING and reply.reasoning.raw(0) is not None
 
 
 def _resume(
-    workbench: Workbench, pane: Pane, turn: Turn, at: int, origin: Origin, forced: Token | None
+    workbench: Workbench,
+    pane: Pane,
+    turn: Turn,
+    place: TokenPlace,
+    origin: Origin,
+    forced: Token | None,
 ) -> Turn:
-    check_can_resume(pane, turn)
-    resumed = _resumed(workbench, pane, turn, at, origin, forced)
+    check_can_resume(pane, turn, place)
+    if place.section == ANSWER and not _follows_a_call(turn.reply, place, pane):
+        resumed = _resumed(workbench, pane, turn, place.at, origin, forced)
+    else:
+        resumed = _resumed_verbatim(workbench, pane, turn, place, origin, forced)
+    resumed.muted = turn.muted
     pane.run(resumed)
     return resumed
+
+
+def _follows_a_call(reply: Reply, place: TokenPlace, pane: Pane) -> bool:
+    """Return whether a local model wrote this token of the answer after a tool call."""
+    before = takewhile(lambda part: part.kind is not PartKind.TOOL_CALL, reply.parts)
+    count = sum(part.token_count for part in before if part.kind is PartKind.TEXT)
+    own = reply.model == pane.model and pane.capabilities and pane.capabilities.resumes
+    return bool(own and reply.tool_calls and place.at >= count)
 
 
 def _resumed(
@@ -97,7 +185,6 @@ def _resumed(
     if old.model != pane.model:  # its figures and its ids are another model's
         reply = _empty_reply(workbench, pane, turn, Continuation(forced=kept + text))
         return Turn(reply, turn.parent, origin)
-
     ids = old.tokens.ids_before(at)
     ids = [] if ids is None else old.reasoning_ids + ids
     continuation = Continuation(kept, tuple(ids), text, forced.ids if forced else ())
@@ -107,14 +194,36 @@ def _resumed(
     for index in range(at):
         reply.add_given_token(old.tokens[index])
     reply.forced_token = forced
-    return Turn(reply, turn.parent, origin, turn, at)
+    return Turn(reply, turn.parent, origin, turn, at, muted=turn.muted)
+
+
+def _resumed_verbatim(
+    workbench: Workbench,
+    pane: Pane,
+    turn: Turn,
+    place: TokenPlace,
+    origin: Origin,
+    forced: Token | None,
+) -> Turn:
+    continuation, kept = verbatim_before(turn.reply, place)
+    if forced:
+        continuation = replace(continuation, forced=forced.text, forced_ids=forced.ids)
+    reply = _empty_reply(workbench, pane, turn, continuation)
+    reply.kept_tokens, reply.forced_token = kept, forced
+    return Turn(reply, turn.parent, origin, turn, place.at, section=place.section)
+
+
+def verbatim_before(reply: Reply, place: TokenPlace) -> tuple[Continuation, list[Token]]:
+    """Return all that was written before a place: as a continuation, and as unsplit tokens."""
+    written = (token.with_text(token.as_written) for token in written_before(reply, place))
+    kept = [token for token in written if token.text or token.ids]
+    known = all(len(token.ids) == token.span for token in kept)
+    ids = tuple(each for token in kept for each in token.ids) if known else ()
+    return Continuation("".join(token.text for token in kept), ids, verbatim=True), kept
 
 
 def _empty_reply(workbench: Workbench, pane: Pane, turn: Turn, continuation: Continuation) -> Reply:
-    """Return a reply to the conversation of `turn`, with the pane's model and parameters."""
-    params = cast(Params, workbench.params_for(pane))
-    request = replace(turn.reply.request, model=pane.model.name, params=params)
-    return Reply(pane.model, request.continuing(continuation))
+    return workbench.empty_reply(pane, turn.reply.request.continuing(continuation))
 
 
 def _check_asked(turn: Turn) -> None:

@@ -1,43 +1,55 @@
 """The ways to make a new turn: following up, trying again, editing, and adopting."""
 
-from collections.abc import Iterable
-from typing import cast
+from collections.abc import Iterable, Sequence
 
-from playground.core.conversation_tree import Origin, Turn
+from playground.core.conversation_tree import MutedMessage, Origin, Turn
 from playground.core.errors import UsageError
 from playground.core.limits import check_length
-from playground.core.messages import Message
-from playground.core.params import Params
+from playground.core.messages import Message, PartKind, TextPart
 from playground.core.reply import Reply
-from playground.core.request import Mode, Request
+from playground.core.request import BaseRequest, Mode, Request
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
+
+_CHOICE_RELAXED = (
+    "The tool choice is auto now that the call has its result, so the model can answer."
+)
 
 
 def follow_up(workbench: Workbench, prompt: str) -> None:
     """Send `prompt` in every enabled pane. A completion has no history, so it is a first turn."""
-    check_length(len(prompt))
+    message = take_prompt(workbench, prompt)
     for pane in workbench.enabled:
         parent = pane.tree.current if workbench.mode is Mode.CHAT else None
-        ask(workbench, pane, Message.of("user", prompt), parent)
+        ask(workbench, pane, [message], parent)
+
+
+def take_prompt(workbench: Workbench, prompt: str) -> Message:
+    """Return `prompt` as the user's message, and move the attached images into it."""
+    check_length(len(prompt))
+    if workbench.images and workbench.mode is Mode.COMPLETION:
+        raise UsageError("Completion mode takes no images. Use chat mode, or leave them out.")
+    images, workbench.images = workbench.images, []
+    return Message("user", (*([TextPart(prompt)] if prompt or not images else []), *images))
 
 
 def run_again(workbench: Workbench, panes: Iterable[Pane] | None = None) -> None:
     """Try each pane's last prompt again. A pane that has none is given another pane's."""
-    fallback = last_prompt(workbench)
-    if fallback is None:
+    if (latest := latest_turn(workbench)) is None:
         raise UsageError("There is no prompt to run again yet.")
     for pane in workbench.enabled if panes is None else panes:
         if turn := pane.tree.last_asked:
             retry(workbench, pane, turn)
-        else:
-            ask(workbench, pane, Message.of("user", fallback), None)
+        elif latest.parent and latest.message.role == "user":
+            ask(workbench, pane, latest.messages, None)
+        else:  # a tool's result means nothing without the turns before it
+            ask_alike(workbench, [pane], latest)
 
 
 def retry(workbench: Workbench, pane: Pane, turn: Turn) -> None:
     if turn.origin is Origin.SCORED:
         raise UsageError("This text was scored, not asked for. There is nothing to run again.")
-    ask(workbench, pane, turn.message, turn.parent)
+    ask(workbench, pane, turn.messages, turn.parent, turn.reply.request, turn.muted)
 
 
 def edit(workbench: Workbench, turn: Turn, prompt: str) -> int:
@@ -47,7 +59,8 @@ def edit(workbench: Workbench, turn: Turn, prompt: str) -> int:
     for pane in workbench.enabled:
         for own in pane.tree.path[depth : depth + 1]:
             if own.prompt == turn.prompt:
-                ask(workbench, pane, Message.of("user", prompt), own.parent)
+                messages = (*own.earlier_messages, own.message.reworded(prompt))
+                ask(workbench, pane, messages, own.parent, own.reply.request, own.muted)
                 count += 1
     return count
 
@@ -66,38 +79,95 @@ def adopt(workbench: Workbench, source: Pane, turn: Turn) -> None:
 def ask_alike(workbench: Workbench, panes: Iterable[Pane], turn: Turn) -> None:
     """Give each of `panes` the prompt of `turn`, after the same conversation."""
     for pane in panes:
-        ask(workbench, pane, turn.message, pane.tree.copy_path(turn.parent))
+        parent = pane.tree.copy_path(turn.parent)
+        ask(workbench, pane, turn.messages, parent, turn.reply.request, turn.muted)
 
 
-def last_prompt(workbench: Workbench) -> str | None:
+def latest_turn(workbench: Workbench) -> Turn | None:
     turns = [turn for pane in workbench.panes if (turn := pane.tree.last_asked)]
-    return max(turns, key=lambda turn: turn.reply.created).prompt if turns else None
+    return max(turns, key=lambda turn: turn.reply.created, default=None)
 
 
-def ask(workbench: Workbench, pane: Pane, prompt: Message, parent: Turn | None) -> Reply:
-    """Send `prompt` as the turn after `parent`, or as a first turn."""
+def ask(
+    workbench: Workbench,
+    pane: Pane,
+    messages: Sequence[Message],
+    parent: Turn | None,
+    basis: BaseRequest | None = None,
+    muted: tuple[MutedMessage, ...] = (),
+) -> Reply:
+    """Send `messages` as the turn after `parent`, or as a first turn."""
     pane.cancel()  # first, so that the history holds all that will ever come of the last reply
-    return pane.run(Turn(new_reply(workbench, pane, prompt, parent), parent))
+    reply = new_reply(workbench, pane, messages, parent, basis)
+    return pane.run(Turn(reply, parent, muted=muted))
 
 
-def new_reply(workbench: Workbench, pane: Pane, prompt: Message, parent: Turn | None) -> Reply:
-    """Return an empty reply, whose request holds the conversation up to `parent`, then `prompt`."""
-    messages, notices = [], []
-    if system := workbench.system_for(pane):
-        messages.append(Message.of("system", system))
+def new_reply(
+    workbench: Workbench,
+    pane: Pane,
+    messages: Sequence[Message],
+    parent: Turn | None,
+    basis: BaseRequest | None = None,
+) -> Reply:
+    """Return an empty reply, whose request holds the conversation up to `parent`, then `messages`.
+
+    `basis` is the request that this one varies or follows. If that was logged, so is this one.
+    """
+    asked = [
+        turn for turn in (parent.lineage if parent else ()) if turn.origin is not Origin.SCORED
+    ]
+    basis = basis or (asked[-1].reply.request if asked else None)
     if workbench.mode is Mode.CHAT:
-        earlier = parent.lineage if parent else []
-        if first := next(iter(earlier or pane.tree.turns), None):
-            messages += first.earlier_messages
-        for number, turn in enumerate((t for t in earlier if t.origin is not Origin.SCORED), 1):
-            if (answer := turn.reply.request.prefill + turn.reply.text).strip():
-                messages += [turn.message, Message.of("assistant", answer)]
-            else:  # templates and APIs refuse an empty message, and two of the user's in a row
-                notices.append(f"Turn {number} has no reply, so it was left out.")
-    params = cast(Params, workbench.params_for(pane))
+        sent, notices = conversation_of(asked, messages)
+    else:
+        sent, notices = list(messages[-1:]), []
+        if messages[:-1]:
+            notices.append("Completion mode continues one text, so only the last message was sent.")
+    if system := workbench.system_for(pane):
+        # A logged system prompt may be in several parts, and goes out as it was.
+        sent.insert(
+            0,
+            basis.messages[0] if basis and basis.system == system else Message.of("system", system),
+        )
+    tool_choice = workbench.tool_choice
+    if parent and messages[-1].role == "tool" and tool_choice not in ("", "auto", "none"):
+        tool_choice = "auto"
+        notices.append(_CHOICE_RELAXED)
     request = Request(
-        pane.model.name, (*messages, prompt), workbench.mode, workbench.prefill, params
+        pane.model.name,
+        tuple(sent),
+        workbench.mode,
+        workbench.prefill_for(pane),
+        tools=workbench.tools,
+        tool_choice=tool_choice,
+        schema=workbench.schema,
+        logged=basis.logged if basis else None,
     )
-    reply = Reply(pane.model, request)
+    reply = workbench.empty_reply(pane, request)
     reply.notices += notices
     return reply
+
+
+def conversation_of(
+    turns: Sequence[Turn], then: Sequence[Message]
+) -> tuple[list[Message], list[str]]:
+    """Return the messages of `turns` and their replies, followed by `then`, and any notices."""
+    messages: list[Message] = []
+    notices = []
+    following = [*(turn.messages for turn in turns), then][1:]
+    for number, (turn, after) in enumerate(zip(turns, following, strict=True), 1):
+        answer = turn.reply.message
+        if after[0].role != "tool":
+            # Providers want reasoning back only with a call, and refuse a call with no result.
+            answer = answer.without(PartKind.REASONING, PartKind.TOOL_CALL)
+            if turn.reply.tool_calls:
+                notices.append(f"The tool call of turn {number} has no result, so it was left out.")
+        if answer.text.strip() or after[0].role == "tool":
+            messages += [*turn.messages, answer]
+        elif turn.message.role == "user":
+            # Templates and APIs refuse an empty message, and two of the user's in a row.
+            messages += turn.earlier_messages
+            notices.append(f"Turn {number} has no reply, so it was left out.")
+        else:
+            messages += turn.messages
+    return [*messages, *then], notices

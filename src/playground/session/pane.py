@@ -27,6 +27,8 @@ class Pane:
         self.overrides: dict[str, Value | None] = dict(setup.overrides)
         """This pane's own parameters. None unsets one that the other panes have."""
         self.system = setup.system
+        self.prefill = setup.prefill
+        self.label = setup.label
         self.tree = ConversationTree()
         self.capabilities: Capabilities | None = None
         self.problem: ModelError | None = None
@@ -38,7 +40,14 @@ class Pane:
 
     @property
     def setup(self) -> PaneSetup:
-        return PaneSetup(self.model, self.enabled, dict(self.overrides), self.system)
+        return PaneSetup(
+            self.model,
+            self.enabled,
+            dict(self.overrides),
+            self.system,
+            label=self.label,
+            prefill=self.prefill,
+        )
 
     @property
     def reply(self) -> Reply | None:

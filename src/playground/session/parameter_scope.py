@@ -55,6 +55,15 @@ class ParameterScope:
         else:
             self.workbench.system = text
 
+    def prefill(self) -> str:
+        return self.workbench.prefill_for(self.pane) if self.pane else self.workbench.prefill
+
+    def set_prefill(self, text: str) -> None:
+        if self.pane:
+            self.pane.prefill = None if text == self.workbench.prefill else text
+        else:
+            self.workbench.prefill = text
+
     def support(self, param: Param) -> Support | None:
         """Return the models' widest range and common default, or None if none takes `param`."""
         taken = list(self._takers(param).values())

@@ -1,18 +1,14 @@
 """Scoring, in the panes, text that a model did not write: the user's, or another model's."""
 
-from dataclasses import replace
-from typing import cast
-
 from playground.client.fitting import CANNOT_SCORE
 from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import UsageError
 from playground.core.events import Status
 from playground.core.limits import LONGEST_SCORED, check_length
-from playground.core.messages import Message
-from playground.core.params import Params
+from playground.core.messages import Message, PartKind
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode, ModelRef, ScoreRequest
-from playground.session.conversation import new_reply
+from playground.session.conversation import new_reply, take_prompt
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
@@ -22,12 +18,13 @@ ADD_A_SCORER = "Add a pane with a local model, llama-server, or a server that ta
 def score_text(workbench: Workbench, text: str, prompt: str = "") -> None:
     """Score `text` in every enabled pane: as the reply to `prompt`, or with nothing before it."""
     check_length(len(text), LONGEST_SCORED)
+    message = take_prompt(workbench, prompt) if prompt else None
     for pane in workbench.enabled:
         parent = pane.tree.current if workbench.mode is Mode.CHAT else None
         request: BaseRequest = ScoreRequest.without_prompt(pane.model.name, text, {})
-        if prompt:
-            request = new_reply(workbench, pane, Message.of("user", prompt), parent).request
-        score = Reply(pane.model, _score_request(workbench, pane, request, text))
+        if message:
+            request = new_reply(workbench, pane, [message], parent).request
+        score = workbench.empty_reply(pane, request.scoring(text))
         pane.run(Turn(score, parent, Origin.SCORED))
 
 
@@ -44,14 +41,16 @@ def cross_score(workbench: Workbench, pane: Pane, turn: Turn, scorer: Pane) -> R
     """Score the reply of `turn`, in the conversation that it had, under the model of `scorer`."""
     if turn.reply.running:
         raise UsageError("This reply is still being written. Wait for it, or cancel it.")
-    if not turn.reply.tokens:
+    if not (turn.reply.tokens or turn.reply.tool_calls):
         raise UsageError("This reply has no text to score.")
     if scorer.capabilities and not scorer.capabilities.scores:
         raise UsageError(CANNOT_SCORE)
     score = turn.scores.get(scorer.model)
     if score is None or score.status in (Status.FAILED, Status.CANCELLED):
-        request = _score_request(workbench, scorer, turn.reply.request, turn.reply.text)
-        score = Reply(scorer.model, replace(request, of_a_reply=True))
+        written = Message("assistant", tuple(part.as_message_part() for part in turn.reply.parts))
+        score = workbench.empty_reply(
+            scorer, turn.reply.request.scoring_reply(written.without(PartKind.REFUSAL))
+        )
         turn.scores[scorer.model] = score
         pane.fill(score)
     return score
@@ -62,17 +61,14 @@ def score_all(workbench: Workbench) -> list[tuple[Pane, Turn]]:
     if not scorers(workbench):
         raise UsageError(f"No model here can score. {ADD_A_SCORER}")
     turns = [(pane, pane.tree.current) for pane in workbench.enabled]
-    rows = [(p, turn) for p, turn in turns if turn and turn.reply.tokens and not turn.reply.running]
+    rows = [
+        (p, turn)
+        for p, turn in turns
+        if turn and (turn.reply.tokens or turn.reply.tool_calls) and not turn.reply.running
+    ]
     if not rows:
         raise UsageError("There is no finished reply to score yet.")
     for scorer in scorers(workbench):  # model by model, for when they are loaded in turn
         for pane, turn in rows:
             cross_score(workbench, pane, turn, scorer)
     return rows
-
-
-def _score_request(
-    workbench: Workbench, scorer: Pane, request: BaseRequest, text: str
-) -> ScoreRequest:
-    params = cast(Params, workbench.params_for(scorer))
-    return replace(request, model=scorer.model.name, params=params).scoring(text)

@@ -1,5 +1,6 @@
-"""Fanning a pane out over the values of a parameter."""
+"""Fanning a pane out over the values of a parameter, its system prompt or its prefill."""
 
+import json
 import re
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,9 +8,12 @@ from typing import NamedTuple
 from playground.core.errors import UsageError, suggest
 from playground.core.limits import MOST_PANES
 from playground.core.params import PARAMS, Kind, Param, Value
+from playground.core.text import well_formed
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
+TEXTS = ("system", "prefill")
+SWEEPABLE = (*PARAMS, *TEXTS)
 _RANGE = re.compile(r"\s*([0-9]{1,19})\s*\.\.\s*([0-9]{1,19})\s*")
 
 
@@ -19,13 +23,18 @@ class Sweep(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Sweep":
-        """Read a sweep such as temperature=0,0.7,unset or seed=1..4."""
+        """Read a sweep such as temperature=0,0.7,unset, seed=1..4 or system=["Yes, sir.", ""]."""
         written, _, listed = text.partition("=")
         name = re.sub(r"[-\s]", "_", written.strip().lower().lstrip("-"))
         name = next((p.name for p in PARAMS.values() if p.label == name), name)
-        if name not in PARAMS:
-            raise UsageError(f'There is no parameter "{written}". {suggest(name, PARAMS)}')
-        values = _read_values(PARAMS[name], listed)
+        if name not in SWEEPABLE:
+            raise UsageError(f'There is no parameter "{written}". {suggest(name, SWEEPABLE)}')
+        if (items := _json_list(listed, strict=name in TEXTS)) is not None:
+            values = [_read_item(name, item) for item in items]
+        elif name in TEXTS:
+            values = [None if each == "unset" else each for each in _texts(listed)]
+        else:
+            values = _read_values(PARAMS[name], listed)
         if not values:
             raise UsageError(f"Give the values after it, with commas: {name}=A,B,C.")
         return cls(name, values)
@@ -39,15 +48,46 @@ def fan_out(workbench: Workbench, pane: Pane, sweep: Sweep) -> list[Pane]:
     for _ in sweep.values[1:]:
         panes.append(workbench.add(replace(pane.setup, enabled=True), after=panes[-1]))
     for each, value in zip(panes, sweep.values, strict=True):
-        each.overrides[sweep.name] = value
+        if sweep.name in TEXTS:
+            setattr(each, sweep.name, value or "")
+        else:
+            each.overrides[sweep.name] = value
     return panes
+
+
+def _json_list(text: str, strict: bool) -> list[object] | None:
+    """Return the items if `text` is a JSON list. If `strict`, one that begins like it must be."""
+    try:
+        items = json.loads(text)
+    except json.JSONDecodeError as error:
+        if strict and re.match(r"\s*\[\s*[\"']", text):
+            problem = f"{error.msg} at character {error.pos + 1}"
+            raise UsageError(
+                f'These values are not a JSON list: {problem}. Write ["A", "B"].'
+            ) from None
+        return None
+    except (ValueError, RecursionError):
+        return None
+    return items if isinstance(items, list) else None
+
+
+def _read_item(name: str, item: object) -> Value | None:
+    if item is None or name not in TEXTS:
+        return None if item is None else PARAMS[name].read(item)
+    if not isinstance(item, str):
+        raise UsageError(f"Each {name} of a sweep must be text in quotes, or null.")
+    return well_formed(item)
+
+
+def _texts(text: str) -> tuple[str, ...]:
+    texts = PARAMS["stop"].parse(text)
+    assert isinstance(texts, tuple)
+    return texts
 
 
 def _read_values(param: Param, text: str) -> list[Value | None]:
     if param.kind is Kind.STRINGS:
-        stops = param.parse(text)
-        assert isinstance(stops, tuple)
-        return [None if stop == "unset" else (stop,) for stop in stops]
+        return [None if each == "unset" else (each,) for each in _texts(text)]
     values: list[Value | None] = []
     for item in filter(str.strip, text.split(",")):
         if param.kind is Kind.INT and (ends := _RANGE.fullmatch(item)):

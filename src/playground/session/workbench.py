@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from playground.client.fitting import effort_for_probabilities
 from playground.client.model_client import ModelClient
@@ -12,8 +12,12 @@ from playground.core.comparison import Comparison, Lineup, PaneSetup
 from playground.core.conversation_tree import ConversationTree
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_PANES
-from playground.core.params import Value
-from playground.core.request import Mode, ModelRef
+from playground.core.messages import ImagePart
+from playground.core.pane_names import label_of
+from playground.core.params import Params, Value
+from playground.core.reply import Reply
+from playground.core.request import AnyRequest, Mode, ModelRef
+from playground.core.tools import OutputSchema, Tool
 from playground.session.pane import Listener, Pane
 
 
@@ -38,6 +42,11 @@ class Workbench:
         self.mode = Mode.CHAT
         self.system = ""
         self.prefill = ""
+        self.tools: tuple[Tool, ...] = ()
+        self.tool_choice = ""
+        self.schema: OutputSchema | None = None
+        self.images: list[ImagePart] = []
+        """The images that will go with the next prompt."""
         self.name = ""
         self.created = time.time()
         self._dismissed: set[asyncio.Task[None]] = set()
@@ -52,9 +61,21 @@ class Workbench:
 
     @property
     def lineup(self) -> Lineup:
-        panes = [pane.setup for pane in self.panes]
-        sequential = self.limiter.sequential
-        return Lineup(panes, dict(self.params), self.mode, self.system, self.prefill, sequential)
+        return Lineup(
+            self.setups,
+            dict(self.params),
+            self.mode,
+            self.system,
+            self.prefill,
+            self.limiter.sequential,
+            self.tools,
+            self.tool_choice,
+            self.schema,
+        )
+
+    @property
+    def setups(self) -> list[PaneSetup]:
+        return [pane.setup for pane in self.panes]
 
     @property
     def comparison(self) -> Comparison:
@@ -67,9 +88,7 @@ class Workbench:
         """Replace everything here with `comparison`. A model that stays in use stays loaded."""
         self._leave()
         lineup, before = comparison.lineup, self.panes
-        self.params, self.mode = dict(lineup.params), lineup.mode
-        self.system, self.prefill = lineup.system, lineup.prefill
-        self.limiter.sequential = lineup.sequential
+        self.share(lineup)
         self.name, self.created = comparison.name, comparison.created
         self.panes, self.closed = [], []
         for setup, tree in zip(lineup.panes, comparison.trees, strict=True):
@@ -79,6 +98,13 @@ class Workbench:
                 self.add(setup).tree = tree
         for pane in before:
             self._dismiss(pane)
+
+    def share(self, lineup: Lineup) -> None:
+        """Take the settings that a line-up's panes share, and leave the panes as they are."""
+        self.params, self.mode = dict(lineup.params), lineup.mode
+        self.system, self.prefill = lineup.system, lineup.prefill
+        self.tools, self.tool_choice, self.schema = lineup.tools, lineup.tool_choice, lineup.schema
+        self.limiter.sequential = lineup.sequential
 
     def line_up(self, lineup: Lineup) -> None:
         self.open(Comparison(lineup, [ConversationTree() for _ in lineup.panes]))
@@ -130,6 +156,16 @@ class Workbench:
         self.panes.remove(pane)
         self.panes.insert(place, pane)
 
+    def label(self, pane: Pane, text: str) -> None:
+        """Label a pane, and the replies that its model has written there."""
+        pane.label = text
+        for turn in pane.tree.turns:
+            shared = any(
+                turn.reply is t.reply for p in self.panes if p is not pane for t in p.tree.turns
+            )
+            if turn.reply.model == pane.model and not shared:
+                turn.reply.label = label_of(pane.setup, self.setups)
+
     def toggle(self, pane: Pane) -> None:
         pane.enabled = not pane.enabled
         if not pane.enabled:
@@ -143,6 +179,16 @@ class Workbench:
 
     def system_for(self, pane: Pane) -> str:
         return self.system if pane.system is None else pane.system
+
+    def prefill_for(self, pane: Pane) -> str:
+        return self.prefill if pane.prefill is None else pane.prefill
+
+    def empty_reply(self, pane: Pane, request: AnyRequest) -> Reply:
+        """Return a reply to `request`, as the pane would send it: to its model, with its params."""
+        params = cast(Params, self.params_for(pane))
+        reply = Reply(pane.model, replace(request, model=pane.model.name, params=params))
+        reply.label = label_of(pane.setup, self.setups)
+        return reply
 
     def title_of(self, model: ModelRef) -> str:
         """Return the shortest name that tells `model` from the other panes' models."""

@@ -12,16 +12,17 @@ from msgspec import Struct
 from playground.config.lineups import lineup_table, read_lineup
 from playground.config.validation import Location, Section
 from playground.core.comparison import Comparison
-from playground.core.conversation_tree import ConversationTree, Origin, Turn
+from playground.core.conversation_tree import ConversationTree, MutedMessage, Origin, Turn
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
+from playground.core.token_place import ANSWER
 from playground.storage.records import Count
 from playground.storage.save_tracker import Run
 
 Item = TypeVar("Item")
 
 
-class _Turn(Struct):
+class _Turn(Struct, omit_defaults=True):
     result: Count
     parent: Count | None
     origin: Origin
@@ -29,6 +30,8 @@ class _Turn(Struct):
     at: Count
     scores: list[Count]
     tinted_by: str | None
+    section: int = ANSWER
+    muted: tuple[MutedMessage, ...] = ()
 
 
 class _Tree(Struct):
@@ -67,6 +70,8 @@ def outline_of(comparison: Comparison, numbers: Mapping[Reply, int]) -> Outline:
                 turn.at,
                 [numbers[score] for score in turn.scores.values()],
                 str(turn.tinted_by) if turn.tinted_by else None,
+                turn.section,
+                turn.muted,
             )
             for turn in tree.turns
         ]
@@ -97,6 +102,7 @@ def _read_tree(saved_tree: _Tree, replies: Sequence[Reply]) -> ConversationTree:
         tinted_by = ModelRef.parse(saved.tinted_by) if saved.tinted_by else None
         reply = _pick(replies, saved.result)
         turn = Turn(reply, parent, saved.origin, source, saved.at, scores, tinted_by)
+        turn.section, turn.muted = saved.section, saved.muted
         tree.add(turn, show=False)
     if saved_tree.shown is not None:
         tree.end_at(_pick(tree.turns, saved_tree.shown))

@@ -5,6 +5,7 @@ of `core` that are named here too.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeAlias, cast
 
 from msgspec import Meta, Struct, field
@@ -13,8 +14,8 @@ from playground.config.lineups import read_params
 from playground.config.validation import Location, Section
 from playground.core.capabilities import Probabilities
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Billing, FinishReason, Progress, Status, Token, Usage
-from playground.core.messages import Message, PartKind
+from playground.core.events import Billing, EndCause, FinishReason, Progress, Status, Token, Usage
+from playground.core.messages import Message, PartKind, ToolCallPart
 from playground.core.params import Params, plain_params
 from playground.core.reply import Reply, Timing
 from playground.core.reply_part import ReplyPart
@@ -22,12 +23,14 @@ from playground.core.request import (
     AnyRequest,
     BaseRequest,
     Continuation,
+    LoggedBody,
     Mode,
     ModelRef,
     ScoreRequest,
 )
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord
 from playground.core.secrets import redact_all
+from playground.core.tools import OutputSchema, Tool
 
 Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**31)]
 Moment: TypeAlias = Annotated[float, Meta(ge=0, lt=2**35)]
@@ -43,9 +46,18 @@ class SavedStart(Struct):
     given: str = ""
     given_ids: tuple[int, ...] = ()
     alone: bool = False
+    verbatim: bool = False
+    calls: tuple[ToolCallPart, ...] = ()
 
 
-class SavedRequest(Struct):
+class _AddedToRequest(Struct, kw_only=True):
+    tools: tuple[Tool, ...] = ()
+    tool_choice: str = ""
+    schema: OutputSchema | None = None
+    logged: LoggedBody | None = None
+
+
+class SavedRequest(_AddedToRequest):
     """A request without its messages, which each format keeps in its own way."""
 
     created: Moment
@@ -63,6 +75,7 @@ class PartHeader(Struct, omit_defaults=True):
     id: str | None = None
     name: str = ""
     provider_data: dict[str, Any] = field(default_factory=dict)
+    problems: tuple[str, ...] | None = None
 
 
 SavedPart: TypeAlias = tuple[PartHeader, Iterable[Token]]
@@ -85,6 +98,9 @@ class _Timing(Struct):
 
 class _Added(Struct, kw_only=True):
     billing: Billing | None = None
+    label: str | None = None
+    end_cause: EndCause | None = None
+    end_token: Token | None = None
 
 
 class Outcome(_Added):
@@ -106,12 +122,16 @@ class Outcome(_Added):
 def request_of(reply: Reply) -> SavedRequest:
     request, record, start = reply.request, reply.request_record, None
     if isinstance(request, ScoreRequest):
-        start = SavedStart(given=request.text, alone=True)
+        start = SavedStart(given=request.text, alone=True, calls=request.calls)
     elif text := request.continuation:
-        start = SavedStart(text.kept, text.kept_ids, text.forced, text.forced_ids)
+        start = SavedStart(
+            text.kept, text.kept_ids, text.forced, text.forced_ids, verbatim=text.verbatim
+        )
     sent = record if isinstance(record, HttpRequestRecord) else None
     fed = record if isinstance(record, LocalPromptRecord) else None
-    return SavedRequest(reply.created, request.mode, request.prefill, start, sent, fed)
+    return SavedRequest(
+        reply.created, request.mode, request.prefill, start, sent, fed, **_added(request)
+    )
 
 
 def outcome_of(reply: Reply) -> Outcome:
@@ -128,11 +148,15 @@ def outcome_of(reply: Reply) -> Outcome:
         reply.written,
         reply.given,
         billing=reply.billing,
+        label=reply.label or None,
+        end_cause=reply.end_cause,
+        end_token=reply.end_token,
     )
 
 
 def header_of(part: ReplyPart) -> PartHeader:
-    return PartHeader(cast(Any, part.kind.value), part.id or None, part.name, part.provider_data)
+    kind = cast(Any, part.kind.value)
+    return PartHeader(kind, part.id or None, part.name, part.provider_data, part.problems)
 
 
 def parts_of_version_1(
@@ -158,11 +182,14 @@ def read_reply(
 ) -> Reply:
     model = ModelRef.parse(outcome.model)
     params = cast(Params, read_params(Section(outcome.params, Location("a result", "params"))))
-    base = BaseRequest(model.name, tuple(messages), saved.mode, saved.prefill, params)
+    base = BaseRequest(
+        model.name, tuple(messages), saved.mode, saved.prefill, params, **_added(saved)
+    )
     reply = Reply(model, _with_start(base, saved.start))
     for header, tokens in parts:
         part = reply.add_part(PartKind(header.kind))
         part.id, part.name, part.provider_data = header.id or "", header.name, header.provider_data
+        part.problems = header.problems
         for token in tokens:
             reply.add_token(part, token)
     timing = Timing(outcome.timing.ttft_s, outcome.timing.tokens_per_s)
@@ -170,7 +197,8 @@ def read_reply(
     reply.created, reply.request_record = saved.created, saved.sent or saved.fed
     reply.notices = [*map(redact_all, outcome.notices)]
     reply.usage, reply.billing = outcome.usage, outcome.billing
-    reply.probabilities = outcome.probabilities
+    reply.probabilities, reply.label = outcome.probabilities, outcome.label or ""
+    reply.end_cause, reply.end_token = outcome.end_cause, outcome.end_token
     reply.progress, reply.finish_reason = Progress(outcome.status), outcome.finish_reason
     reply.error = ModelError(outcome.error.kind, outcome.error.message) if outcome.error else None
     if reply.running:
@@ -183,5 +211,11 @@ def _with_start(base: BaseRequest, start: SavedStart | None) -> AnyRequest:
     if start is None:
         return base.continuing(None)
     if start.alone:
-        return base.scoring(start.given)
-    return base.continuing(Continuation(start.kept, start.kept_ids, start.given, start.given_ids))
+        return replace(base.scoring(start.given), calls=start.calls)
+    return base.continuing(
+        Continuation(start.kept, start.kept_ids, start.given, start.given_ids, start.verbatim)
+    )
+
+
+def _added(request: BaseRequest | SavedRequest) -> dict[str, Any]:
+    return {name: getattr(request, name) for name in _AddedToRequest.__struct_fields__}

@@ -15,6 +15,7 @@ from msgspec import Struct
 from playground.core.events import Token
 from playground.core.messages import Message
 from playground.core.reply import Reply
+from playground.core.request import LoggedBody
 from playground.core.token_list import Columns
 from playground.storage import records, search
 from playground.storage.message_rows import MessageRows
@@ -43,9 +44,10 @@ class TextChunk(Struct):
 
 class _RequestRow(Struct):
     request: records.SavedRequest
-    """The request, with its prefill and the text of its `sent` or `fed` left empty."""
+    """The request, with its prefill and the texts of `sent`, `fed` and `logged` left empty."""
     messages: list[int]
     text: QuotedText
+    logged_text: QuotedText | None = None
 
 
 class _ReplyRow(Struct):
@@ -114,6 +116,9 @@ def write_request(
     quoted = quote(text, messages.sources([*ids, *prefill_ids]), in_json=bool(sent))
     request = msgspec.structs.replace(request, prefill="")
     record = _RequestRow(request, ids, quoted)
+    if logged := request.logged:
+        record.logged_text = quote(logged.text, messages.sources(ids), in_json=True)
+        request.logged = LoggedBody(logged.api, "")
     prompt = conversation[-1]
     typed = prompt.role == "user" and not request.start
     in_prompt_history = typed and 0 < len(prompt.text) <= _LONGEST_RECALLED
@@ -219,6 +224,9 @@ def _read_reply(db: sqlite3.Connection, messages: MessageRows, row: int) -> Repl
     text = unquote(stored.text, messages.content_of)
     request.sent = replace(request.sent, body=text) if request.sent else None
     request.fed = replace(request.fed, prompt=text) if request.fed else None
+    if request.logged and stored.logged_text:
+        logged_text = unquote(stored.logged_text, messages.content_of)
+        request.logged = LoggedBody(request.logged.api, logged_text)
     conversation = [messages.get(message_id) for message_id in stored.messages]
     parts = ((header, tokens_of(number)) for number, header in enumerate(reply.parts))
     return records.read_reply(request, conversation, reply.outcome, parts)

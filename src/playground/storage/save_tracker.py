@@ -121,10 +121,10 @@ class SaveTracker:
 
 
 def _saved_state(reply: Reply) -> _SavedState:
-    headers = [(part.id, part.name, part.provider_data) for part in reply.parts]
+    headers = [(part.id, part.name, part.provider_data, part.problems) for part in reply.parts]
     return _SavedState(
         reply.revision,
         tuple(part.token_count for part in reply.parts),
         (reply.request, reply.request_record),
-        (reply.status, reply.usage, reply.billing, len(reply.notices), headers),
+        (reply.status, reply.label, reply.usage, reply.billing, len(reply.notices), headers),
     )

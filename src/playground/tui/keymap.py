@@ -26,6 +26,7 @@ class Task(StrEnum):
     """The headings of the help screen, in its order."""
 
     RUN = "Write and run"
+    REQUEST = "Debug a request"
     INSPECT = "Inspect a reply"
     CONVERSE = "Edit and branch"
     COMPARE = "Compare and score"
@@ -41,13 +42,14 @@ class Action:
     where: Where
     task: Task
     keys: str
+    """Empty for an action that is reached through the palette."""
     description: str
     call: str = ""
     """The Textual action, where it is not named like the id."""
     yields: bool = False
     """Whether it gives its key up to the config. A new action must, or it would break one."""
     words: str = ""
-    """Other words that find it in the help screen."""
+    """Other words that find it in the help screen and the palette."""
 
 
 def _command(
@@ -95,6 +97,16 @@ _TABLE = (
              words="external vim nano emacs"),
     _command("insert_file", Where.ANYWHERE, Task.RUN, "ctrl+t", "Put a file into the prompt",
              "prompt:insert_file", words="insert attach load paste"),
+    _command("open_request", Where.ANYWHERE, Task.REQUEST, "",
+             "Open a request: a logged body, curl or a log", "requests:open_request",
+             words="load import replay json jsonl file messages"),
+    _command("tools", Where.ANYWHERE, Task.REQUEST, "", "Tools, tool choice, schema and images",
+             "tools:choose", words="function calling structured output json response format"),
+    _command("attach_image", Where.ANYWHERE, Task.REQUEST, "", "Attach an image to the prompt",
+             "tools:attach_image", words="picture photo vision file png"),
+    Action("more_samplers", Where.ANYWHERE, Task.TUNE, "",
+           "More parameters: text bias, DRY, XTC, top-n-sigma", yields=True,
+           words="logit sampling samplers repetition"),
     Action("palette", Where.ANYWHERE, Task.APP, "ctrl+p", "Open the command palette",
            words="menu actions find"),
     Action("quit", Where.ANYWHERE, Task.APP, "ctrl+q", "Quit", "app.quit",
@@ -130,8 +142,18 @@ _TABLE = (
     _command("markdown", Where.PANE, Task.INSPECT, "v", "Switch between tokens and Markdown",
              "turns:markdown", words="render raw format"),
     _command("details", Where.PANE, Task.INSPECT, "y",
-             "Details: the request as curl, usage and cost", "turns:details",
-             words="http json price latency"),
+             "Details: copy as curl, Python or JSON; usage, cost", "turns:details",
+             words="http request price latency"),
+    _command("conversation", Where.PANE, Task.REQUEST, "E",
+             "Edit the conversation: add, move or mute messages", "requests:edit_conversation",
+             words="few-shot examples delete reorder role history"),
+    _command("tool_result", Where.PANE, Task.REQUEST, "T", "Give a tool call its result",
+             "tools:give_results", words="answer function output respond"),
+    _command("fields", Where.PANE, Task.REQUEST, "F", "Fields of the JSON, the least sure first",
+             "tokens:fields", words="confidence values arguments structured"),
+    _command("prompt_tokens", Where.PANE, Task.REQUEST, "P",
+             "See the prompt as the model saw it, in tokens", "tokens:prompt_tokens",
+             words="template tokenizer ids special count context"),
     _command("cross_score", Where.PANE, Task.COMPARE, "s",
              "Cross-score: recolour this reply by another model", "analysis:cross_score",
              words="perplexity ppl"),
@@ -148,6 +170,10 @@ _TABLE = (
            words="switch pick provider"),
     Action("tune", Where.PANE, Task.TUNE, "p", "Set parameters for this pane alone", "screen.tune",
            words="settings override temperature"),
+    _command("label", Where.PANE, Task.PANES, "L", "Label this pane", "panes:label",
+             words="name rename title"),
+    _command("placement", Where.PANE, Task.PANES, "", "Set this pane's device and precision",
+             "panes:placement", words="dtype gpu cpu cuda bfloat16 float32"),
     Action("enter_key", Where.PANE, Task.PANES, "k", "Enter a key for this pane's provider",
            words="api credentials login secret"),
     Action("get_probabilities", Where.PANE, Task.TUNE, "o",
@@ -195,6 +221,8 @@ _TABLE = (
              words="alternative force replace what if"),
     _command("fork", Where.REPLY, Task.CONVERSE, "f", "Fork from this token into every pane",
              "analysis:fork", words="alternative force"),
+    _command("ban", Where.REPLY, Task.TUNE, "B", "Ban this token, and go on without it",
+             "analysis:ban", words="logit bias forbid block suppress"),
     _command("lens", Where.REPLY, Task.INSPECT, "l", "Show or hide the sampler lens",
              "analysis:lens", words="sampling distribution"),
     Action("fold", Where.REPLY, Task.INSPECT, "t", "Show or fold the reasoning",
@@ -232,10 +260,22 @@ _NAMED_KEYS = {key.value for key in Keys if key.value.isalnum()}
 def bindings(where: Where) -> list[BindingType]:
     # With priority they run in the order typed, not after a trip through the widget's queue.
     return [
-        Binding(a.keys, a.call or a.id, a.description, show=False, priority=True, id=a.id)
+        Binding(
+            a.keys or _no_key(a.id),
+            a.call or a.id,
+            a.description,
+            show=False,
+            priority=True,
+            id=a.id,
+        )
         for a in _TABLE
         if a.where is where
     ]
+
+
+def _no_key(action: str) -> str:
+    """Return a key that nobody has, since Textual takes no binding without one."""
+    return f"no_key_{action}"
 
 
 class Keymap:
@@ -252,11 +292,11 @@ class Keymap:
 
     @property
     def changes(self) -> dict[str, str]:
-        """The rebound keys, for Textual. It takes no empty list, so that is a key nobody has."""
-        return {name: ",".join(keys) or f"no_key_{name}" for name, keys in self._keys.items()}
+        """The rebound keys, for Textual."""
+        return {name: ",".join(keys) or _no_key(name) for name, keys in self._keys.items()}
 
     def keys(self, action: str) -> list[str]:
-        return self._keys.get(action, ACTIONS[action].keys.split(","))
+        return self._keys.get(action, list(filter(None, ACTIONS[action].keys.split(","))))
 
     def label(self, action: str) -> str:
         """Return the action's first key as it is shown, or the palette's if it has none."""

@@ -1,6 +1,8 @@
 """The state that all widgets share."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from playground.analysis.confidence import Measure
 from playground.config.settings import Config
@@ -9,6 +11,9 @@ from playground.session.recorder import Recorder
 from playground.session.workbench import Workbench
 from playground.tui.keymap import Keymap
 from playground.tui.styles import Styles
+
+if TYPE_CHECKING:
+    from playground.logged.request import LoggedRequest
 
 
 @dataclass
@@ -22,6 +27,10 @@ class Startup:
     """Whether the draft is left over from a normal quit, so that typing should replace it."""
     news: str = ""
     warning: str = ""
+    requests: "Sequence[LoggedRequest]" = ()
+    """The logged requests that the command line named."""
+    apply_flags: Callable[[], None] = lambda: None
+    """Applies the flags again, since they outrank the settings of such a request."""
 
 
 @dataclass

@@ -69,6 +69,8 @@ class Styles:
         self.selected = style("background", "reverse", on=colours["primary"])
         self.cursor = style("background", "reverse", on=colours["foreground"])
         self.branch = Style(underline=True, bold=True, italic=no_color or None)
+        self.forced = Style(underline=True, italic=True)
+        self.special = Style(bold=True) if no_color else Style(bold=True, color=colours["primary"])
         self.surface = Style() if no_color else Style(bgcolor=colours["surface"])
         self.tinted = not no_color
         """Whether the ramp is of tints, and not of underlines."""

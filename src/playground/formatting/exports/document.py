@@ -28,6 +28,7 @@ _Logprob: TypeAlias = Annotated[float, Meta(le=0)]
 class _Alternative(Struct, gc=False):
     text: str
     logprob: _Logprob
+    ruled_out: bool = False
 
 
 class _Token(Struct, gc=False):
@@ -41,6 +42,8 @@ class _Token(Struct, gc=False):
     note: str = ""
     more_ids: tuple[Count, ...] = ()
     top_ids: tuple[Count, ...] = ()
+    raw: str | None = None
+    forced: bool = False
 
 
 class _Message(Struct):
@@ -57,7 +60,7 @@ class _Part(records.PartHeader, kw_only=True):
     tokens: list[msgspec.Raw]
 
 
-class _Result(records.Outcome):
+class _Result(records.Outcome, kw_only=True):
     request: _Request
     refusal: str | None
     tool_calls: list[records.SavedCall]
@@ -66,6 +69,7 @@ class _Result(records.Outcome):
     tokens: list[msgspec.Raw]
     """The answer's tokens. Decoded all at once, they would take several times the file's size."""
     parts: list[_Part] | None = None
+    end_token: _Token | None = None  # type: ignore[assignment]
 
 
 class _Document(Outline):
@@ -123,6 +127,7 @@ def _result(reply: Reply) -> dict[str, Any]:
         **outcome_json(reply),
         **asdict(records.outcome_of(reply)),
         "request": _Request(**asdict(records.request_of(reply)), messages=messages),
+        "end_token": _token(reply.end_token) if reply.end_token else None,
         "text": "".join(part["text"] for part in answer),
         "reasoning": reply.reasoning_text,
         "reasoning_ids": reply.reasoning_ids,
@@ -150,13 +155,19 @@ def _read_result(result: _Result) -> Reply:
         )
     else:
         parts = ((part, map(_read_token, part.tokens)) for part in result.parts)
-    return records.read_reply(result.request, messages, result, parts)
+    reply = records.read_reply(result.request, messages, result, parts)
+    reply.end_token = _checked_token(result.end_token) if result.end_token else None
+    return reply
 
 
 def _read_token(raw: msgspec.Raw) -> Token:
-    saved = msgspec.json.decode(raw, type=_Token)
+    return _checked_token(msgspec.json.decode(raw, type=_Token))
+
+
+def _checked_token(saved: _Token) -> Token:
     if saved.top_ids and len(saved.top_ids) != len(saved.top):
         raise ValueError("a token does not have one id for each alternative")
     top = tuple(Alternative(other.text, other.logprob) for other in saved.top)
-    fields: dict[str, Any] = asdict(saved) | {"top": top}
+    ruled_out = tuple(row for row, other in enumerate(saved.top) if other.ruled_out)
+    fields: dict[str, Any] = asdict(saved) | {"top": top, "ruled_out": ruled_out}
     return Token(**fields)

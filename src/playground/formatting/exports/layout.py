@@ -3,19 +3,23 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
+
 from playground.core.comparison import Comparison
 from playground.core.conversation_tree import ConversationTree, Turn
-from playground.core.params import describe_params
+from playground.core.pane_names import full_name
 from playground.core.reply import Reply
 from playground.core.request import Mode
+from playground.formatting.fields import field_words, least_sure_first
 from playground.formatting.summary import (
     figures,
+    forced_words,
     message_words,
     place_words,
-    remarks,
     score_words,
     settings_words,
     status_words,
+    warnings,
 )
 
 
@@ -32,6 +36,11 @@ class Section(NamedTuple):
     """The text that the reply goes on from: a prefill, or a completion's prompt."""
     facts: str
     remarks: list[str]
+    """The refusal, the notices and the error."""
+    definitions: list[tuple[str, str]]
+    """The heading and the JSON of the tools and of the schema."""
+    fields: list[tuple[str, str, str]]
+    """The pointer, the value and the probability of each field, the least sure first."""
 
 
 class Column(NamedTuple):
@@ -43,7 +52,7 @@ class Column(NamedTuple):
 def columns(comparison: Comparison) -> Iterator[Column]:
     pairs = zip(comparison.lineup.panes, comparison.trees, strict=True)
     for number, (pane, tree) in enumerate(pairs, 1):
-        words = [str(pane.model), *describe_params(pane.overrides)]
+        words = [full_name(pane, comparison.lineup.panes)]
         if pane.closed:
             words.append("closed")
         turns = sorted(tree.turns, key=lambda turn: len(turn.lineage))
@@ -57,19 +66,32 @@ def score_line(score: Reply) -> str:
     return f"Scored by {score.model}: {outcome}"
 
 
+def _earlier(turn: Turn) -> list[tuple[str, str]]:
+    rows = [(str(message.role), message_words(message)) for message in turn.earlier_messages]
+    for place, message in reversed(turn.muted):
+        rows.insert(max(0, place), (f"{message.role} (muted)", message_words(message)))
+    return rows
+
+
 def _section(tree: ConversationTree, turn: Turn, other_model: bool) -> Section:
     reply, request = turn.reply, turn.reply.request
     chat = request.mode is Mode.CHAT
     heading = place_words(tree, turn)
-    facts = [status_words(reply), figures(reply, 0), *settings_words(reply)]
+    facts = [status_words(reply), figures(reply, 0), forced_words(reply), *settings_words(reply)]
     return Section(
         turn,
         f"{heading} · from {reply.model}" if other_model else heading,
         turn in tree.path,
         request.system,
-        [(message.role, message_words(message)) for message in turn.earlier_messages],
+        _earlier(turn),
         message_words(turn.message) if chat else "",
         request.prefill if chat else turn.prompt + request.prefill,
         " · ".join(filter(None, facts)),
-        remarks(reply),
+        warnings(reply),
+        [
+            (heading, msgspec.json.format(msgspec.json.encode(value)).decode())
+            for heading, value in (("Tools", request.tools), ("Schema", request.schema))
+            if value
+        ],
+        [field_words(reply, field) for field in least_sure_first(reply)],
     )

@@ -6,34 +6,42 @@ from collections.abc import Iterator
 from playground.core.comparison import Comparison
 from playground.core.text import one_line, printable
 from playground.formatting.exports.layout import Section, columns, score_line
+from playground.formatting.summary import end_words
 
 
 def write_markdown(comparison: Comparison) -> str:
     blocks = [f"# {_span(comparison.title or 'playground')}"]
     for column in columns(comparison):
         blocks.append(f"## {column.number}. {_span(column.title)}")
-        system = ""
+        before: Section | None = None
         for section in column.sections:
-            blocks += _blocks(section, section.system != system)
-            system = section.system
+            blocks += _blocks(section, before)
+            before = section
     return "\n\n".join(blocks) + "\n"
 
 
-def _blocks(section: Section, new_system: bool) -> Iterator[str]:
+def _blocks(section: Section, before: Section | None) -> Iterator[str]:
     reply = section.turn.reply
     yield f"### {_span(section.heading)}"
     for label, text in (
-        ("System", section.system if new_system else ""),
+        ("System", "" if before and before.system == section.system else section.system),
+        *(each for each in section.definitions if not (before and each in before.definitions)),
         *((f"Earlier, {role}", text) for role, text in section.earlier),
         ("Prompt", section.prompt),
         ("Going on from", section.lead),
         ("Reasoning", reply.reasoning_text),
         ("Reply", reply.text),
+        *((f"Call to {_span(call.name)}", call.text or "{}") for call in reply.tool_calls),
     ):
         if text:
             fence = _ticks(text, least=3)
             yield f"{label}:\n\n{fence}text\n{printable(text)}\n{fence}"
-    lines = [section.facts, *section.remarks, *map(score_line, section.turn.scores.values())]
+    lines = [section.facts]
+    if ended := end_words(reply):
+        lines.append(f"Ended by: {ended} {reply.end_token.text if reply.end_token else ''}".strip())
+    lines += (f"{call.name}: {each}" for call in reply.tool_calls for each in call.problems or ())
+    lines += (f"Field {path} = {value}: {chance}" for path, value, chance in section.fields)
+    lines += [*section.remarks, *map(score_line, section.turn.scores.values())]
     yield "\n".join(f"- {_span(line)}" for line in lines)
 
 

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import jinja2
@@ -16,10 +16,10 @@ from playground.analysis.confidence import (
 from playground.config.themes import bundled_theme
 from playground.core.comparison import Comparison
 from playground.core.events import Token
-from playground.core.reply import Reply
 from playground.core.text import printable
 from playground.formatting.exports.layout import columns, score_line
-from playground.formatting.token_card import facts, shares
+from playground.formatting.summary import end_words
+from playground.formatting.token_card import as_shown, facts, shares
 
 _HERE = Path(__file__).parent
 
@@ -29,6 +29,7 @@ def write_page(comparison: Comparison) -> str:
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"printable": printable, "spans": _spans, "score_line": score_line}
+    environment.filters["end_words"] = end_words
     script = (_HERE / "page.js").read_text(encoding="utf-8")
     return environment.from_string((_HERE / "page.html").read_text(encoding="utf-8")).render(
         title=comparison.title or "playground",
@@ -40,12 +41,15 @@ def write_page(comparison: Comparison) -> str:
     )
 
 
-def _spans(reply: Reply) -> Iterator[tuple[str, str, str]]:
-    """Yield each token's text, its class, and what its card says."""
-    for token in reply.tokens:
+def _spans(tokens: Iterable[Token], written: bool = False) -> Iterator[tuple[str, str, str]]:
+    """Yield each token's text, its class, and what its card says. `written` shows markers too."""
+    tokens = list(tokens)
+    rated = any(token.logprob is not None for token in tokens)
+    for token in tokens:
         step = 0 if token.logprob is None else ramp_step(token.logprob)
-        text = printable(token.text)
-        kind = "unrated" if token.logprob is None and reply.coverage else f"s{step}"
+        text = printable(as_shown(token) if written else token.text)
+        kind = "unrated" if token.logprob is None and rated else f"s{step}"
+        kind += " forced" if token.forced else ""
         yield text.replace("\n", "↵\n") if step else text, kind, _card(token)
 
 

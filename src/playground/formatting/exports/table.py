@@ -4,34 +4,69 @@ import csv
 import io
 import json
 import math
+from collections.abc import Iterator
 
 from playground.core.comparison import Comparison
+from playground.core.pane_names import label_of
+from playground.core.reply import Reply
+from playground.formatting.results import end_json, fields_json, part_json
 
-_HEADER = (
-    "pane", "model", "turn", "attempt", "origin", "shown", "scored_by", "position", "text",
-    "logprob", "probability", "rank", "entropy", "id", "span", "top",
-)  # fmt: skip
+_PLACE = ("pane", "model", "turn", "attempt", "origin", "shown", "scored_by")
+_TOKEN = ("position", "text", "logprob", "probability", "rank", "entropy", "id", "span", "top")
+_ADDED = ("forced", "label", "reasoning", "tool_calls", "fields", "end")
 
 
 def write_csv(comparison: Comparison) -> str:
     output = io.StringIO()
-    writer = csv.writer(output)
-    writer.writerow(_HEADER)
-    for pane, tree in enumerate(comparison.trees, 1):
+    writer = csv.DictWriter(output, (*_PLACE, *_TOKEN, *_ADDED))
+    writer.writeheader()
+    panes = comparison.lineup.panes
+    for number, (pane, tree) in enumerate(zip(panes, comparison.trees, strict=True), 1):
+        label = _inert(label_of(pane, panes))
         for turn in tree.turns:
             attempt, shown = tree.attempts(turn).index(turn) + 1, int(turn in tree.path)
-            where = (pane, _inert(str(turn.reply.model)), len(turn.lineage), attempt, turn.origin)
+            where = (number, _inert(str(turn.reply.model)), len(turn.lineage), attempt, turn.origin)
             for reply in (turn.reply, *turn.scores.values()):
                 scorer = "" if reply is turn.reply else _inert(str(reply.model))
-                writer.writerows(
-                    (
-                        *(*where, shown, scorer, position, _inert(t.text), t.logprob),
-                        None if t.logprob is None else math.exp(t.logprob),
-                        *(t.rank, t.entropy, t.id, t.span, json.dumps(t.top, ensure_ascii=False)),
-                    )
-                    for position, t in enumerate(reply.tokens)
-                )
+                place = dict(zip(_PLACE, (*where, shown, scorer), strict=True), label=label)
+                writer.writerows(place | row for row in _rows(reply))
     return output.getvalue()
+
+
+def _rows(reply: Reply) -> Iterator[dict[str, object]]:
+    """Yield a row for each token of the answer. The first has the reply's other parts too.
+
+    Those get no rows of their own, since scripts join a reply's rows to get its answer.
+    """
+    calls = [part_json(call, lambda t: (t.as_written, t.logprob)) for call in reply.tool_calls]
+    others: dict[str, object] = {
+        "reasoning": _inert(reply.reasoning_text),
+        "tool_calls": _json(calls),
+        "fields": _json(fields_json(reply)),
+        "end": _json(end_json(reply) if reply.end_cause else None),
+    }
+    for position, t in enumerate(reply.tokens):
+        probability = None if t.logprob is None else math.exp(t.logprob)
+        top = json.dumps(t.top, ensure_ascii=False)
+        values = (
+            position,
+            _inert(t.text),
+            t.logprob,
+            probability,
+            t.rank,
+            t.entropy,
+            t.id,
+            t.span,
+            top,
+        )
+        yield dict(zip(_TOKEN, values, strict=True), forced=int(t.forced)) | others
+        others = {}
+    if any(others.values()):
+        yield others
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False) if value else ""
 
 
 def _inert(text: str) -> str:

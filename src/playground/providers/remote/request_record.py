@@ -10,6 +10,17 @@ from playground.core.secrets import hide_secrets
 from playground.providers.remote.endpoint import Endpoint
 
 _RECORDED_HEADERS = ("content-type", "anthropic-version")
+# These go to the model, and a tool's argument may well be named "key" or "token".
+_CONTENT = (
+    "messages",
+    "input",
+    "tools",
+    "functions",
+    "response_format",
+    "text",
+    "output_config",
+    "format",
+)
 
 
 def without_secrets(request: httpx2.Request, endpoint: Endpoint) -> HttpRequestRecord:
@@ -27,7 +38,9 @@ def without_secrets(request: httpx2.Request, endpoint: Endpoint) -> HttpRequestR
         Header(name, "", _name(endpoint.header_variables.get(name) or name.upper()))
         for name in endpoint.headers
     ]
-    body = msgspec.json.encode(hide_secrets(msgspec.json.decode(request.content))).decode()
+    fields = msgspec.json.decode(request.content)
+    hidden = hide_secrets({name: value for name, value in fields.items() if name not in _CONTENT})
+    body = msgspec.json.encode(fields | hidden).decode()
     return HttpRequestRecord(str(request.url), tuple(headers), body, bool(key) and endpoint.basic)
 
 

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from playground.analysis.confidence import Measure, format_percent, listed_rows
 from playground.core.errors import UsageError
 from playground.core.events import Token
-from playground.core.params import PARAMS
 from playground.core.text import spell_out, well_formed
+from playground.core.token_place import TokenPlace
 from playground.session import branching, scoring
-from playground.session.conversation import ask_alike, last_prompt
+from playground.session.conversation import ask_alike, latest_turn
 from playground.session.lens import SHAPING, why_no_lens
 from playground.session.pane import Pane
-from playground.session.sweep import Sweep, fan_out
+from playground.session.sweep import SWEEPABLE, Sweep, fan_out
 from playground.tui.commands.turns import selected_turn
 from playground.tui.dialogs.chooser import Chooser, Item, Menu, filter_items
 from playground.tui.errors import logged
@@ -27,16 +27,20 @@ class BranchChooser(Chooser[int | str]):
     """Chooses a token's replacement: the index of an alternative, or typed text."""
 
     def __init__(self, token: Token) -> None:
-        super().__init__(f"In place of {spell_out(token.text)}", "Choose, or type your own text")
+        super().__init__(
+            f"In place of {spell_out(token.as_written)}", "Choose, or type your own text"
+        )
         self._rows = listed_rows(token)
-        self._space = " " if token.text.startswith(" ") else ""
-        self._first = next((str(n) for n, row in enumerate(self._rows) if not row.chosen), None)
+        self._space = " " if token.as_written.startswith(" ") else ""
+        self._first = next(
+            (str(n) for n, row in enumerate(self._rows) if not (row.chosen or row.ruled_out)), None
+        )
 
     def items(self, query: str) -> Mapping[str, Item]:
         listed = {
             str(number): Item(
                 ("▸ " if row.chosen else "  ") + spell_out(row.text),
-                format_percent(math.exp(row.logprob)),
+                "ruled out · " * row.ruled_out + format_percent(math.exp(row.logprob)),
             )
             for number, row in enumerate(self._rows)
             if query.lower() in row.text.lower()
@@ -60,7 +64,7 @@ class SweepDialog(Chooser[Sweep]):
     def items(self, query: str) -> Mapping[str, Item]:
         if "=" in query:
             return {query: Item(query, "a pane for each value")}
-        names = {f"{name}=": Item(f"{name}=") for name in PARAMS}
+        names = {f"{name}=": Item(f"{name}=") for name in SWEEPABLE}
         return filter_items({text: Item(text) for text in _SWEEPS} | names, query)
 
     def accept(self, chosen: str | None, query: str) -> None:
@@ -84,28 +88,43 @@ def _cursor(screen: MainScreen) -> TokenPosition:
     return position
 
 
+def _place(position: TokenPosition) -> TokenPlace:
+    if not position.is_current:
+        raise UsageError("That token has turned out to be reasoning. Choose it again there.")
+    if position.place is None:
+        raise UsageError("This token is in the prompt. To change it, edit the conversation.")
+    return position.place
+
+
 def branch(screen: MainScreen) -> None:
     position, pane = _cursor(screen), screen.grid.current.pane
-    block, at = position
-    branching.check_can_resume(pane, block.turn)
+    turn = position.block.turn
+    branching.check_can_resume(pane, turn, _place(position))
 
     def chosen(choice: int | str) -> None:
-        if not position.in_answer:
-            raise UsageError("That token has turned out to be reasoning. Choose one of the answer.")
-        branching.branch(screen.state.workbench, pane, block.turn, at, choice)
+        branching.branch(screen.state.workbench, pane, turn, _place(position), choice)
 
-    screen.ask(BranchChooser(block.tokens[at]), chosen)
+    screen.ask(BranchChooser(position.token), chosen)
 
 
 def branch_to(screen: MainScreen, row: int) -> None:
     """Branch to the alternative on this row of the inspector's card."""
-    block, at = _cursor(screen)
-    branching.branch(screen.state.workbench, screen.grid.current.pane, block.turn, at, row)
+    position, pane = _cursor(screen), screen.grid.current.pane
+    branching.branch(screen.state.workbench, pane, position.block.turn, _place(position), row)
 
 
 def fork(screen: MainScreen) -> None:
-    block, at = _cursor(screen)
-    branching.fork(screen.state.workbench, screen.grid.current.pane, block.turn, at)
+    position, pane = _cursor(screen), screen.grid.current.pane
+    branching.fork(screen.state.workbench, pane, position.block.turn, _place(position))
+
+
+def ban(screen: MainScreen) -> None:
+    position, pane = _cursor(screen), screen.grid.current.pane
+    branching.ban(screen.state.workbench, pane, position.block.turn, _place(position))
+    key, name = screen.state.keymap.label("tune"), spell_out(position.token.as_written)
+    screen.notify(
+        f"{name} is banned in this pane. Its parameters ({key}) have the bias.", timeout=4
+    )
 
 
 def lens(screen: MainScreen) -> None:
@@ -115,7 +134,9 @@ def lens(screen: MainScreen) -> None:
         screen.show_sidebar(None)
         return
     position = _cursor(screen)
-    if why := why_no_lens(position.block.reply, position.block.tokens[position.at]):
+    if position.place is None:
+        raise UsageError("A token of the prompt was not sampled, so it has no lens.")
+    if why := why_no_lens(position.block.reply, position.token):
         raise UsageError(why)
     view.body.move_cursor(position)
     state.lens = True
@@ -127,7 +148,8 @@ def lens(screen: MainScreen) -> None:
 
 def score(screen: MainScreen) -> None:
     workbench, typed = screen.state.workbench, well_formed(screen.prompt.text)
-    if not (text := typed if typed.strip() else last_prompt(workbench)):
+    turn = latest_turn(workbench)
+    if not (text := typed if typed.strip() else turn and turn.prompt):
         raise UsageError("Type or paste a text into the prompt box, and then score it.")
     scoring.score_text(workbench, text)
 

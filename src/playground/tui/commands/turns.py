@@ -3,11 +3,12 @@
 from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import UsageError
 from playground.core.text import excerpt
-from playground.formatting.summary import differing_settings
+from playground.core.token_place import ANSWER
+from playground.formatting.summary import call_words, differing_settings
 from playground.session import branching, conversation
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.details import DetailsDialog
-from playground.tui.dialogs.edit import EditDialog
+from playground.tui.dialogs.edit import EditDialog, not_blank
 from playground.tui.screens.main import MainScreen
 
 _DEEPEST_INDENT = 12
@@ -47,7 +48,8 @@ def edit(screen: MainScreen) -> None:
             conversation.edit(workbench, turn, prompt)
             screen.prompt.remember(prompt)
 
-        screen.ask(EditDialog(screen.state, f"Edit turn {len(turn.lineage)}", turn.prompt), run)
+        title = f"Edit turn {len(turn.lineage)}"
+        screen.ask(EditDialog(screen.state, title, turn.prompt, not_blank), run)
 
     if not turns:
         raise UsageError("No enabled pane has a prompt to edit yet.")
@@ -81,11 +83,11 @@ def _switch_attempt(screen: MainScreen, by: int) -> None:
     if turn is None:
         key = screen.state.keymap.label("run_pane")
         raise UsageError(f"There is only one attempt. {key} makes another, and keeps this one.")
-    at = cursor.at if cursor and cursor.block.turn is turn else None
-    other = tree.show_sibling(turn, by, at)
+    place = cursor.place if cursor and cursor.block.turn is turn else None
+    other = tree.show_sibling(turn, by, place.at if place and place.section == ANSWER else None)
     view.sync()
-    if at is not None:
-        view.body.move_cursor(view.body.position(other, at))
+    if place and (position := view.body.position(other, place.at, place.section)):
+        view.body.move_cursor(position)
     else:
         view.body.scroll_to_turn(other)
 
@@ -94,7 +96,9 @@ def show_tree(screen: MainScreen) -> None:
     view, shown = screen.grid.current, selected_turn(screen)
     tree, options = view.pane.tree, []
     for depth, turn in tree.walk():
-        new_words = "".join(turn.reply.tokens.texts[turn.at : turn.at + 60])
+        first = turn.at if turn.section == ANSWER else 0
+        new_words = "".join(turn.reply.tokens.texts[first : first + 60])
+        new_words = " → ".join([new_words, *map(call_words, turn.reply.tool_calls)])
         start = "  " * min(depth, _DEEPEST_INDENT)
         if turn.source:
             start += "└ …"

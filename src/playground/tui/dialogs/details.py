@@ -10,9 +10,11 @@ from textual.content import Content
 from textual.widgets import Static
 
 from playground.core.reply import Reply
-from playground.core.request_record import HttpRequestRecord, LocalPromptRecord
+from playground.core.request_record import LocalPromptRecord
 from playground.core.text import one_line, printable
-from playground.formatting.details import as_curl, cost_words, facts
+from playground.formatting.details import cost_words, facts
+from playground.formatting.request_code import FORMS
+from playground.tui.background import start_latest
 from playground.tui.clipboard import copy
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.keymap import ACTIONS
@@ -20,58 +22,67 @@ from playground.tui.state import AppState
 
 _LONGEST_SHOWN = 20_000
 _LABEL_CELLS = 12
+_AS_READ = "as the model read it"
 
 
 class DetailsDialog(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(ACTIONS["copy"].keys, "copy", priority=True, id="copy"),
         Binding(ACTIONS["details"].keys, "dismiss", priority=True, id="details"),
+        Binding("right,tab", "turn(1)", priority=True),
+        Binding("left,shift+tab", "turn(-1)", priority=True),
     ]
 
     def __init__(self, state: AppState, reply: Reply) -> None:
         super().__init__()
         self._state = state
         self._reply = reply
+        self._forms = dict(FORMS)
+        if isinstance(record := reply.request_record, LocalPromptRecord):
+            self._forms = {_AS_READ: lambda _: record.prompt, **FORMS}
+        self._form = next(iter(self._forms))
         self._cost = Static(_fact("cost", ""))
+        self._tabs = Static(classes="heading")
         self._request = Static(id="request")
 
     def compose(self) -> ComposeResult:
-        heading = {
-            HttpRequestRecord: "The request, as curl",
-            LocalPromptRecord: "What the model read",
-        }.get(type(self._reply.request_record), "No request was recorded.")
         with VerticalScroll(classes="dialog") as dialog:
             dialog.border_title = "Details"
             hint = Content(f"{self._state.keymap.label('copy')} copy").stylize("@click=screen.copy")
-            dialog.border_subtitle = hint + " · ↑↓ scroll · esc close"
+            dialog.border_subtitle = hint + " · ←→ another form · ↑↓ scroll · esc close"
             yield from (Static(_fact(*pair)) for pair in facts(self._reply).items())
-            yield self._cost
-            yield Static(heading, classes="heading")
-            yield self._request
+            yield from (self._cost, self._tabs, self._request)
 
     def on_mount(self) -> None:
-        self.run_worker(self._fill_in())
+        self._tabs.auto_links = False
+        self.action_turn(0)
+        self.run_worker(self._show_cost())
+
+    def action_turn(self, by: int) -> None:
+        self.action_form((list(self._forms).index(self._form) + by) % len(self._forms))
+
+    def action_form(self, number: int) -> None:
+        self._form = list(self._forms)[number]
+        tabs = (
+            Content(f" {name} ")
+            .stylize("reverse" if at == number else "$text-muted")
+            .stylize(f"@click=screen.form({at})")
+            for at, name in enumerate(self._forms)
+        )
+        self._tabs.update(Content("The request ") + Content(" ").join(tabs))
+        start_latest(self, "request", self._show_request)
 
     async def action_copy(self) -> None:
-        if text := await self._request_text():
-            copy(
-                self,
-                text,
-                "the command"
-                if isinstance(self._reply.request_record, HttpRequestRecord)
-                else "the prompt",
-            )
+        what = {_AS_READ: "the prompt", "curl": "the command"}.get(self._form, f"the {self._form}")
+        copy(self, await asyncio.to_thread(self._forms[self._form], self._reply), what)
 
-    async def _request_text(self) -> str:
-        if isinstance(record := self._reply.request_record, HttpRequestRecord):
-            return await asyncio.to_thread(as_curl, record)
-        return record.prompt if record else ""
-
-    async def _fill_in(self) -> None:
-        text = await self._request_text()
+    async def _show_request(self) -> None:
+        text = await asyncio.to_thread(self._forms[self._form], self._reply)
         if (more := len(text) - _LONGEST_SHOWN) > 0:
             text = f"{text[:_LONGEST_SHOWN]}\n… and {more:,} more characters, which a copy has."
         self._request.update(Content(printable(text)))
+
+    async def _show_cost(self) -> None:
         if known := await self._state.workbench.client.cost(self._reply):
             self._cost.update(_fact("cost", cost_words(known)))
 

@@ -1,50 +1,79 @@
-"""The dialog for editing a prompt that has been sent."""
+"""The dialog for writing a longer text: a prompt, a message, a tool's result, or JSON."""
 
-from typing import ClassVar
+import asyncio
+from collections.abc import Callable
+from typing import ClassVar, TypeVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.content import Content
+from textual.widgets import Static
 
-from playground.core.text import well_formed
+from playground.core.errors import UsageError
+from playground.core.text import one_line, printable, well_formed
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.editor import edit_outside
+from playground.tui.errors import logged
 from playground.tui.keymap import ACTIONS
 from playground.tui.state import AppState
 from playground.tui.widgets.text_box import TextBox
 
-_KEYS = {"run": "run", "new_line": "new line", "editor": "editor"}
+Result = TypeVar("Result")
 
 
-class EditDialog(Dialog[str]):
-    """Edits an earlier prompt. Its result is the new text."""
+class EditDialog(Dialog[Result]):
+    """Edits a text. Its result is what `read` makes of that, and it stays open if that fails."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(ACTIONS[name].keys, name, priority=True, id=name) for name in _KEYS
+        Binding(ACTIONS[name].keys, name, priority=True, id=name)
+        for name in ("run", "new_line", "editor")
     ]
 
-    def __init__(self, state: AppState, title: str, text: str) -> None:
+    def __init__(
+        self,
+        state: AppState,
+        title: str,
+        text: str,
+        read: Callable[[str], Result],
+        verb: str = "run",
+        about: str = "",
+    ) -> None:
+        """`read` runs on a thread, and may raise `UsageError`. `about` stands above the text."""
         super().__init__()
         self._heading = title
-        self._hints = [f"{state.keymap.label(name)} {words}" for name, words in _KEYS.items()]
+        self._read = read
+        hints = {"run": verb, "new_line": "new line", "editor": "editor"}
+        self._hints = [f"{state.keymap.label(name)} {words}" for name, words in hints.items()]
+        self._about = Static(Content(printable(about)), id="about")
+        self._about.display = bool(about)
+        self._error = Static(id="message")
         self._box = TextBox(text)
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
-            dialog.border_title = self._heading
+            dialog.border_title = Content(one_line(self._heading))
             dialog.border_subtitle = Content(" · ".join([*self._hints, "esc close"]))
-            yield self._box
+            yield from (self._about, self._error, self._box)
 
     def on_mount(self) -> None:
         self._box.move_cursor(self._box.document.end)
 
-    def action_run(self) -> None:
-        if self._box.text.strip():
-            self.dismiss(well_formed(self._box.text))
+    async def action_run(self) -> None:
+        try:
+            self.dismiss(await asyncio.to_thread(self._read, well_formed(self._box.text)))
+        except UsageError as error:
+            self._error.update(Content(printable(logged(error))))
+            self._error.display = True
 
     def action_new_line(self) -> None:
         self._box.action_new_line()
 
     def action_editor(self) -> None:
         edit_outside(self, self._box.text, self._box.rewrite)
+
+
+def not_blank(text: str) -> str:
+    if not text.strip():
+        raise UsageError("This cannot be empty. Type some text, or close it.")
+    return text

@@ -22,7 +22,16 @@ class Palette(Chooser[str]):
         }
 
     def items(self, query: str) -> Mapping[str, Item]:
-        return filter_items(self._items, query)
+        by_label = filter_items(self._items, query)
+        sought = query.lower().split()
+        # Whole words of the description first, then its other words, then scattered letters.
+        exact = [n for n, item in by_label.items() if all(w in item.label.lower() for w in sought)]
+        by_words = [
+            name
+            for name, item in self._items.items()
+            if all(word in f"{item.label.lower()} {ACTIONS[name].words}" for word in sought)
+        ]
+        return {name: self._items[name] for name in (*exact, *by_words, *by_label)}
 
     def status_message(self, query: str) -> str:
         return "" if self.items(query) else "No command matches. Modes are among the parameters."

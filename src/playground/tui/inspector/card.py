@@ -42,6 +42,7 @@ class Card:
         self._width = width
         self.scorer = ""
         """The model whose figures these are, if it did not write the text."""
+        self.can_branch = True
         self.buttons: list[Span] = []
         """The row of buttons, which a card has only while the cursor pins it in place."""
 
@@ -72,15 +73,21 @@ class Card:
         return _SOURCES[self._reply.probabilities]
 
     def _table(self, rows: Sequence[Row]) -> list[list[Span]]:
-        lines = [self._row(spell_out(row.text), math.exp(row.logprob), row.chosen) for row in rows]
+        lines = [self._alternative(row) for row in rows]
         others = remaining_mass(row.logprob for row in rows)
         return [
             *self._clickable(rows, lines),
             self._row("all others", others, False, self._styles.muted),
         ]
 
+    def _alternative(self, row: Row) -> list[Span]:
+        styles, name, share = self._styles, spell_out(row.text), math.exp(row.logprob)
+        if not row.ruled_out:
+            return self._row(name, share, row.chosen)
+        return [Span("✗ ", styles.warning), *self._row(name, share, False, styles.muted)[1:]]
+
     def _clickable(self, rows: Sequence[Row], lines: list[list[Span]]) -> list[list[Span]]:
-        if not self.buttons:
+        if not (self.buttons and self.can_branch):
             return lines
         return [
             [
@@ -101,19 +108,23 @@ class Card:
         facts += [f"id {token.id}"] if token.id is not None and token.span == 1 else []
         after = f" {' · '.join(facts)} " if facts and self._width >= WIDTH else " "
         step = 0 if token.logprob is None else ramp_step(token.logprob)
-        name = clip(spell_out(token.text), self._width - 4 - len(after))
+        name = clip(spell_out(token.as_written), self._width - 4 - len(after))
         style = styles.ramp[step] + Style(bold=True)
         return [Span(" ", styles.text), Span(name, style), Span(after, styles.muted)]
 
     def _remarks(self) -> list[str]:
         token = self._token
         if token.logprob is None:
-            return [token.note or self._why_unknown()]
+            return ["Forced. " * token.forced + (token.note or self._why_unknown())]
         figures = f"logprob {token.logprob:.3f}" if token.logprob <= -0.001 else ""
         figures = figures or f"logprob {token.logprob:.2g}"
         if token.entropy is not None:
             figures += f" · entropy {token.entropy:.2f} nats"
         remarks = [figures]
+        if token.forced or token.ruled_out:
+            by = "tool choice" if self._reply.tool_calls else "schema"
+            ruled_out = f"✗ The {by} ruled these out." if token.ruled_out else ""
+            remarks.append(f"Forced. {ruled_out}".strip() if token.forced else ruled_out)
         if token.span and token.span > 1:
             remarks.append(
                 f"{token.span} tokens together, {format_percent(math.exp(token.logprob))}."

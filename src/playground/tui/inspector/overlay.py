@@ -8,6 +8,7 @@ from textual import events
 from textual.geometry import Offset, Region, Size
 from textual.strip import Strip
 
+from playground.core.token_place import ANSWER, written_before
 from playground.session.lens import distributions, shaping_params, why_no_lens
 from playground.tui.background import start_latest
 from playground.tui.inspector.card import WIDTH, Card, place
@@ -135,7 +136,7 @@ class Inspector(Canvas):
             return
         self._shown, width = shown, min(WIDTH, room.width)
         card = self._card(view, position, width)
-        for count in range(min(len(position.block.tokens[position.at].top), room.height), -1, -1):
+        for count in range(min(len(position.token.top), room.height), -1, -1):
             size = Size(width, len(lines := card.lines(count)))
             if (corner := place(size, anchor, view.region, room)) is not None:
                 self._lines, self._box, self._pinned = lines, Region(*corner, *size), pinned
@@ -148,7 +149,7 @@ class Inspector(Canvas):
 
     def _card(self, view: TokenView, position: TokenPosition, width: int) -> Card:
         state, reply = self._state, position.block.reply
-        styles, token = state.styles.raised, reply.tokens[position.at]
+        styles, token = state.styles.raised, position.token
         card = Card(reply, token, styles, width)
         if self._distribution:
             from playground.tui.inspector.lens_card import LensCard
@@ -158,15 +159,11 @@ class Inspector(Canvas):
         if reply is not position.block.turn.reply:
             card.scorer = state.workbench.title_of(reply.model)
         if position == view.cursor:
-            buttons = (
-                {"branch": "branch", "fork": "fork"}
-                if not position.block.turn.reply.is_score
-                else {}
-            )
+            card.can_branch = position.place is not None and not position.block.turn.reply.is_score
             buttons = (
                 {"leave_parameters": "back to the reply"}
                 if view.keeps_cursor
-                else buttons | {"lens": "lens"}
+                else _buttons(position)
             )
             for name, words in buttons.items():
                 click = f"screen.perform('{name}')"
@@ -182,18 +179,22 @@ class Inspector(Canvas):
             return
         self._lens_position, self._distribution = position, None
         self.workers.cancel_node(self)
-        if position and not why_no_lens(position.block.reply, position.block.tokens[position.at]):
+        if position and not why_no_lens(position.block.reply, position.token):
             start_latest(self, "lens", partial(self._load_distributions, position))
 
     async def _load_distributions(self, position: TokenPosition) -> None:
-        if not position.in_answer:
+        if not position.is_current or (place := position.place) is None:
             return
-        reply, at = position.block.reply, position.at
-        async for distribution in distributions(
-            self._state.workbench,
-            reply,
-            reply.tokens[at],
-            lambda: [*reply.reasoning, *reply.tokens.between(0, at)],
-        ):
+        workbench, reply = self._state.workbench, position.block.reply
+        before = partial(written_before, reply, place)
+        async for distribution in distributions(workbench, reply, position.token, before):
             self._distribution, self._shown = distribution, None
             self._update()
+
+
+def _buttons(position: TokenPosition) -> dict[str, str]:
+    """Return the actions that apply to a token, with their words."""
+    if (place := position.place) is None:
+        return {}
+    names = ["branch", *(["fork"] if place.section == ANSWER else []), "ban"]
+    return {name: name for name in (*([] if position.block.turn.reply.is_score else names), "lens")}

@@ -8,7 +8,9 @@ from rich.style import Style
 
 from playground.analysis.confidence import Measure
 from playground.core.params import describe_params
-from playground.session.conversation import last_prompt
+from playground.core.text import one_line
+from playground.formatting.summary import tool_words
+from playground.session.conversation import latest_turn
 from playground.tui.keymap import Where
 from playground.tui.state import AppState
 from playground.tui.widgets.bar import Bar, Span, clip, spread, width_of
@@ -50,6 +52,17 @@ class TopBar(Bar):
         ]
         if self.state.recorder and self.state.recorder.problem:
             left.append(Span(" not saving ", styles.error, "screen.perform('history')"))
+        attached = tool_words(workbench.tools, workbench.tool_choice, workbench.schema)
+        if count := len(workbench.images):
+            attached.append(f"{count} image{'s' * (count > 1)}")
+        if attached:  # the sidebar has no place for these, so they outrank the legend
+            left.append(
+                Span(
+                    f" {' · '.join(map(one_line, attached))} ",
+                    styles.warning,
+                    "screen.perform('tools')",
+                )
+            )
         measure = self.state.measure
         name = [Span(f"{measure} ", styles.muted, "screen.perform('measure')")]
         key = self.state.keymap.label("help")
@@ -91,7 +104,9 @@ _HINTS = {
     Where.PANE: [
         ("token_left token_right", "inspect"), ("run_pane", "run"), ("copy", "copy"),
         ("markdown", "Markdown"), ("details", "details"), ("palette", "commands"),
-        ("next_doubt", "doubt"), ("cross_score", "cross-score"), ("disagreement", "differ"),
+        ("next_doubt", "doubt"), ("fields", "fields"), ("prompt_tokens", "prompt tokens"),
+        ("conversation", "conversation"), ("cross_score", "cross-score"),
+        ("disagreement", "differ"),
         ("tree", "tree"), ("matrix", "matrix"), ("sweep", "sweep"), ("adopt", "adopt"),
         ("tune", "parameters"), ("maximise", "maximise"),
         ("to_prompt", "prompt"), ("change_model", "model"),
@@ -121,7 +136,7 @@ class Hints(Bar):
 
     def spans(self, width: int) -> list[Span]:
         styles, hints = self.state.styles, list(_HINTS[self.where])
-        if self.where is Where.PROMPT and last_prompt(self.state.workbench):
+        if self.where is Where.PROMPT and latest_turn(self.state.workbench):
             hints = list(_FOLLOW_UP_HINTS)
         frame = styles.primary if self.where is Where.PROMPT else styles.border
         if self.maximised and self.where is Where.PANE:

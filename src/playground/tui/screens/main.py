@@ -16,7 +16,7 @@ from textual.widget import Widget
 
 from playground.core.errors import UsageError
 from playground.core.text import well_formed
-from playground.session.conversation import last_prompt, run_again
+from playground.session.conversation import latest_turn, run_again
 from playground.tui.background import start_latest
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.errors import logged
@@ -78,6 +78,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.notify(startup.news)
         if startup.warning:
             self._warn_of_history(startup.warning)
+        if startup.requests:
+            self.call_after_refresh(self.action_command, "requests:open_given")
 
     def on_resize(self) -> None:
         self._update_sidebar_visibility()
@@ -108,6 +110,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.action_to_prompt()
             self.prompt.post_message(events.Paste(event.text))
 
+    async def on_prompt_request_pasted(self, event: Prompt.RequestPasted) -> None:
+        await self.action_command("requests:open_pasted", [event.text])
+
     def action_tune(self) -> None:
         self.sidebar.set_scope(self.grid.current.pane)
         self.show_sidebar(True)
@@ -129,14 +134,14 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self.show_sidebar(True)
         return await self.app.run_action(action.call or action.id, targets[action.where])
 
-    def action_run_again(self) -> None:
+    async def action_run_again(self) -> None:
         workbench = self.state.workbench
         if not self.sidebar.commit_input():
             return
-        if last_prompt(workbench) and workbench.enabled:
+        if latest_turn(workbench) and workbench.enabled:
             run_again(workbench)
-        elif last_prompt(workbench) or self.prompt.text.strip():
-            self.prompt.action_run()
+        elif latest_turn(workbench) or self.prompt.text.strip():
+            await self.prompt.action_run()
         else:
             self.action_to_prompt()
 
@@ -204,6 +209,10 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def action_parameters(self) -> None:
         self.show_sidebar(self._where() not in (Where.SIDEBAR, Where.SLIDER))
 
+    def action_more_samplers(self) -> None:
+        self.sidebar.show_rare()
+        self.show_sidebar(True)
+
     def action_colours(self) -> None:
         self.state.coloured = not self.state.coloured
         self.repaint()
@@ -264,5 +273,5 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
 async def _import_commands() -> None:
     """Import the commands while the user is still reading, so that no key waits for an import."""
-    for name in ("history", "analysis", "prompt"):
+    for name in ("history", "analysis", "prompt", "requests"):
         await asyncio.to_thread(pkgutil.resolve_name, f"{_COMMANDS}.{name}")

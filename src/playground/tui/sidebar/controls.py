@@ -171,7 +171,7 @@ def param_field(param: Param, scope: ParameterScope) -> Field:
         scope.set(param, None if value in ((), {}) else value)
 
     syntax = ' Separate several with commas; \\n is a new line; "quotes" keep spaces.'
-    help_text = param.help + (syntax if param.kind is Kind.STRINGS else "")
+    help_text = param.help + (syntax if param.kind in (Kind.STRINGS, Kind.TEXT_BIASES) else "")
     field = Field(
         param.label, "unset", read, write, lambda: f"{scope.remark(param)} {help_text}".strip()
     )

@@ -22,6 +22,7 @@ from playground.tui.sidebar.slider import Slider
 from playground.tui.state import AppState
 
 _ORDER_HELP = "In turn, one model runs at a time and other local ones are unloaded."
+_MORE_HELP = "Bias by text, top-n-sigma, XTC and DRY. One that is set stays in view."
 
 
 class Sidebar(Vertical):
@@ -38,11 +39,14 @@ class Sidebar(Vertical):
             state, "Parameters", self._scopes, self._pick_scope, self._scope_help
         )
         self._params = [_control(state, param, self.scope) for param in PARAMS.values()]
+        pairs = zip(PARAMS.values(), self._params, strict=True)
+        self._rare = {param: control for param, control in pairs if param.rare}
+        self._shows_rare = False
         prefill = Field(
             "prefill",
             "none",
-            read=lambda: self._workbench.prefill,
-            write=lambda text: setattr(self._workbench, "prefill", text),
+            read=self.scope.prefill,
+            write=self.scope.set_prefill,
             explain=self._prefill_help,
         )
         self._editor_key = state.keymap.label("editor")
@@ -53,15 +57,16 @@ class Sidebar(Vertical):
             prefill,
             Choice(state, "run", self._orders, self._pick_order, lambda: _ORDER_HELP),
         ]
-        self._controls = [self._chooser, *self._params, *self._common]
+        usual = [control for control in self._params if control not in self._rare.values()]
+        more = Choice(state, "more", self._more, self._pick_more, lambda: _MORE_HELP)
+        self._controls = [self._chooser, *usual, *self._common, more, *self._rare.values()]
         self._last: Slider | Field | Choice = self._params[0]
 
     def compose(self) -> ComposeResult:
         yield self._chooser
         with VerticalScroll(can_focus=False):
-            yield from self._params
             self._common[0].add_class("-section")
-            yield from self._common
+            yield from self._controls[1:]
         yield self._explanation
 
     @property
@@ -96,6 +101,9 @@ class Sidebar(Vertical):
     def sync(self) -> None:
         if self.scope.pane not in self._workbench.panes:
             self.scope.pane = None
+        for param, control in self._rare.items():
+            in_use = self.scope.value(param) is not None or control is self.current
+            control.display = self._shows_rare or in_use
         for control in self._controls:
             control.sync()
         explained: Control = self.current if self.has_focus_within else self._chooser
@@ -122,6 +130,17 @@ class Sidebar(Vertical):
     def select_param(self, name: str) -> None:
         """Make a parameter's control the one that the sidebar focuses next."""
         self._last = self._params[list(PARAMS).index(name)]
+
+    def _more(self) -> tuple[Sequence[str], int]:
+        return ["hide", "show"], self._shows_rare
+
+    def _pick_more(self, number: int) -> None:
+        self._shows_rare = bool(number)
+        self.sync()
+
+    def show_rare(self) -> None:
+        self._pick_more(True)
+        self._last = next(iter(self._rare.values()))
 
     def _orders(self) -> tuple[Sequence[str], int]:
         return ["together", "in turn"], self._workbench.limiter.sequential

@@ -1,14 +1,18 @@
-"""The paragraphs of a pane: fixed text, text that streams, and tokens."""
+"""The paragraphs of a pane: fixed text, styled text, and tokens."""
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import accumulate
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from rich.style import Style
 
 from playground.core.conversation_tree import Turn
+from playground.core.reply import Reply
+from playground.core.token_list import TokenList
+from playground.core.token_place import TokenPlace
+from playground.formatting.token_card import marker_text
 from playground.tui.transcript.wrap import Glyphs, Wrapped, glyphs
 from playground.tui.widgets.bar import Span
 
@@ -59,28 +63,6 @@ class Block:
             yield row, column, max(1, sum(widths[first : end - wrapped.starts[row]]))
 
 
-class GrowingBlock(Block):
-    """A block that shows a list of texts which is only ever appended to."""
-
-    def __init__(
-        self, lead: str, texts: Sequence[str], tone: Tone, width: int, marker: str
-    ) -> None:
-        super().__init__(lead, tone, width, marker)
-        self._texts = texts
-        self.bounds = array("q", [len(lead)])
-        """Text number `i` runs from `bounds[i]` to `bounds[i + 1]`."""
-
-    @property
-    def count(self) -> int:
-        return len(self.bounds) - 1
-
-    def catch_up(self) -> int | None:
-        fresh = self._texts[self.count :]
-        for text in fresh:
-            self.bounds.append(self.bounds[-1] + len(text))
-        return self.wrapped.append("".join(fresh)) if fresh else None
-
-
 class StyledBlock(Block):
     """A block of styled spans, some of which can be clicked."""
 
@@ -101,13 +83,55 @@ class StyledBlock(Block):
         return self.spans[index].action if index < len(self.spans) else ""
 
 
-class TokenBlock(GrowingBlock):
-    """A block of the tokens of a reply or its score, after the text that they continue."""
+class TokenSource(NamedTuple):
+    """Some tokens of a turn: those of its reply, of a score of that, or of its prompt."""
 
-    def __init__(self, lead: str, turn: Turn, width: int) -> None:
-        self.turn, self.reply, self.tokens = turn, turn.shown, turn.shown.tokens
-        super().__init__(lead, self.tokens.texts, "muted", width, "")
+    turn: Turn
+    reply: Reply
+    tokens: TokenList
+    start: TokenPlace | None
+    """The place in the reply of the first token, or None for the prompt's."""
+
+
+class TokenBlock(Block):
+    """A block of tokens, after the text that they continue."""
+
+    def __init__(
+        self,
+        source: TokenSource,
+        width: int,
+        lead: str = "",
+        marker: str = "",
+        tone: Tone = "text",
+    ) -> None:
+        super().__init__(lead, "muted", width, marker)
+        self.turn, self.reply, self.tokens, self.start = source
+        self.revision = self.reply.revision
+        self.plain_tone = tone
+        """The tone of its tokens where they have no tint."""
+        self.bounds = array("q", [len(lead)])
+        """Token number `i` runs from `bounds[i]` to `bounds[i + 1]`."""
         self.branch_points: set[int] = set()
+        self.special: Container[int] = ()
+        self.has_figures = False
+
+    @property
+    def count(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def is_answer(self) -> bool:
+        return self.tokens is self.reply.tokens
+
+    def catch_up(self) -> int | None:
+        tokens, first = self.tokens, self.count
+        fresh = tokens.texts[first:]
+        for index, text in enumerate(fresh):
+            if not self.is_answer and (raw := tokens.raw(first + index)) is not None:
+                text = fresh[index] = marker_text(raw, text)
+            self.bounds.append(self.bounds[-1] + len(text))
+            self.has_figures = self.has_figures or tokens.logprob(first + index) is not None
+        return self.wrapped.append("".join(fresh)) if fresh else None
 
     def token_at(self, offset: int) -> int | None:
         index = bisect_right(self.bounds, offset) - 1

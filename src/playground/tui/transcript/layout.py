@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from playground.client.fitting import why_no_probabilities
 from playground.core.conversation_tree import Turn
+from playground.core.events import Token
 from playground.core.text import format_bytes
+from playground.core.token_place import TokenPlace
 from playground.session.pane import Pane
 from playground.tui.state import AppState
 from playground.tui.transcript.blocks import Block, TokenBlock
@@ -32,9 +34,19 @@ class TokenPosition(NamedTuple):
         return self.block.word_span(self.at)
 
     @property
-    def in_answer(self) -> bool:
-        """Whether the token is still the answer's. It may have turned out to be reasoning."""
-        return self.block.tokens is self.block.reply.tokens
+    def token(self) -> Token:
+        return self.block.tokens[self.at]
+
+    @property
+    def place(self) -> TokenPlace | None:
+        """The token's place in its reply, or None for a token of the prompt."""
+        start = self.block.start
+        return start and TokenPlace(start.section, start.at + self.at)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the token is still where it was. An answer may turn out to be reasoning."""
+        return self.block.revision == self.block.reply.revision
 
 
 class Transcript:
@@ -55,7 +67,7 @@ class Transcript:
         return self._tops[-1]
 
     @property
-    def answers(self) -> list[TokenBlock]:
+    def token_blocks(self) -> list[TokenBlock]:
         """The token blocks that have at least one token."""
         return [block for block in self.blocks if isinstance(block, TokenBlock) and block.count]
 
@@ -92,11 +104,12 @@ class Transcript:
 
     def tokens_from(self, position: TokenPosition, by: int) -> Iterator[TokenPosition]:
         """Yield the tokens after `position` (`by` is 1) or before it (-1), across all turns."""
-        answers = self.answers[::by]
-        for block in answers[answers.index(position.block) :]:
+        token_blocks = self.token_blocks[::by]
+        for block in token_blocks[token_blocks.index(position.block) :]:
             first, end = (0, block.count) if by > 0 else (block.count - 1, -1)
             first = position.at + by if block is position.block else first
-            yield from (TokenPosition(block, at) for at in range(first, end, by))
+            shown = (at for at in range(first, end, by) if block.bounds[at] < block.bounds[at + 1])
+            yield from (TokenPosition(block, at) for at in shown)
 
     def locate(self, row: int) -> tuple[Block, int] | None:
         """Return the block on a row of the transcript, and the row's index within that block."""

@@ -58,17 +58,28 @@ def paint_row(
 def _tints(
     block: TokenBlock, start: int, end: int, styles: Styles, measure: Measure | None
 ) -> Iterator[tuple[int, int, Style]]:
-    # Among rated tokens, a plain one would pass for a sure one.
-    gaps_show = measure and (block.reply.is_score or block.reply.coverage)
-    first = block.token_at(max(start, block.bounds[0]))
+    first, tokens = block.token_at(max(start, block.bounds[0])), block.tokens
+    plain = styles.ramp[0] if block.plain_tone == "text" else getattr(styles, block.plain_tone)
     for index in range(block.count if first is None else first, block.count):
         begins, ends = block.span(index)
         if begins >= end:
             return
-        step = measure.step(block.tokens, index) if measure else None
-        if step is None and gaps_show and block.tokens.logprob(index) is None:
-            yield max(begins, start), min(ends, end), styles.reasoning
-            continue
-        if step is None or (ends > end and block.word_span(index)[0] >= end):
-            step = 0
-        yield max(begins, start), min(ends, end), styles.ramp[step]
+        step = measure.step(tokens, index) if measure else None
+        if ends > end and block.word_span(index)[0] >= end:  # only its space is on this row
+            style = plain
+        elif step is not None:
+            style = styles.ramp[step] if step else plain
+        elif measure and (block.has_figures or (block.is_answer and block.reply.is_score)):
+            # Among rated tokens, a plain one would pass for a sure one.
+            style = styles.reasoning if tokens.logprob(index) is None else plain
+        elif (
+            block.start is None and index % 2 and not block.has_figures
+        ):  # a prompt's tokens are told apart by stripes
+            style = styles.raised.text
+        else:
+            style = plain
+        if tokens.is_forced(index):
+            style += styles.forced
+        elif index in block.special:
+            style += styles.special
+        yield max(begins, start), min(ends, end), style

@@ -68,7 +68,7 @@ class RowsView(Canvas):
         height_before = self.transcript.height
         changed = self.transcript.sync(self._width - 2 * MARGIN)
         writing = turn and turn.reply.status in (Status.WAITING, Status.STREAMING)
-        caret = self.transcript.turn_layouts[turn].answer if turn and writing else None
+        caret = self.transcript.turn_layouts[turn].growing if turn and writing else None
         if caret is not self._caret:
             self._caret, changed = caret, 0
         if self.transcript.markdown:

@@ -10,6 +10,8 @@ from textual.geometry import Offset, Region
 
 from playground.client.fitting import why_no_resuming
 from playground.core.conversation_tree import Turn
+from playground.core.token_place import ANSWER
+from playground.formatting.summary import call_words
 from playground.session import branching
 from playground.session.pane import Pane
 from playground.tui.clipboard import copy
@@ -19,7 +21,6 @@ from playground.tui.transcript.blocks import Block, StyledBlock, TokenBlock
 from playground.tui.transcript.layout import Point, TokenPosition
 from playground.tui.transcript.paint import Mark
 from playground.tui.transcript.rows_view import MARGIN, RowsView
-from playground.tui.transcript.turn_layout import FOLD_MARKERS
 
 
 class TokenView(RowsView, can_focus=True):
@@ -48,12 +49,12 @@ class TokenView(RowsView, can_focus=True):
 
     @property
     def cursor(self) -> TokenPosition | None:
-        return self._cursor if self._cursor and self._cursor.in_answer else None
+        return self._cursor if self._cursor and self._cursor.is_current else None
 
     @property
     def inspected(self) -> TokenPosition | None:
         """The token under the pointer, or else under the cursor."""
-        return self._inspected if self._inspected and self._inspected.in_answer else None
+        return self._inspected if self._inspected and self._inspected.is_current else None
 
     @property
     def turn(self) -> Turn | None:
@@ -81,9 +82,10 @@ class TokenView(RowsView, can_focus=True):
         ranges = self.transcript.between(*self._selection) if self._selection else {}
         return "\n".join(block.wrapped.slice(*span) for block, span in ranges.items())
 
-    def position(self, turn: Turn, at: int) -> TokenPosition | None:
-        """Return the position nearest to token `at` of a turn, if its tokens are displayed."""
-        block = next((each for each in self.transcript.answers if each.turn is turn), None)
+    def position(self, turn: Turn, at: int, section: int = ANSWER) -> TokenPosition | None:
+        """Return the position nearest to a token of a turn, if its section is displayed."""
+        own = (each for each in self.transcript.token_blocks if each.turn is turn)
+        block = next((each for each in own if each.start == (section, 0)), None)
         return TokenPosition(block, min(at, block.count - 1)) if block else None
 
     def token_region(self, position: TokenPosition) -> Region | None:
@@ -135,7 +137,8 @@ class TokenView(RowsView, can_focus=True):
         if isinstance(block, TokenBlock):
             points = (at for at in block.branch_points if at < block.count)
             marks += [Mark(*block.word_span(at), styles.branch, over=True) for at in points]
-            if (at := self.state.first_differences.get(block.reply, block.count)) < block.count:
+            at = self.state.first_differences.get(block.reply, block.count)
+            if block.is_answer and at < block.count:
                 marks.append(Mark(*block.word_span(at), styles.selected))
         if self._selection and (span := self.transcript.between(*self._selection).get(block)):
             marks.append(Mark(*span, styles.selected))
@@ -162,7 +165,7 @@ class TokenView(RowsView, can_focus=True):
         self.content_changed()
 
     def action_step(self, by: int, select: bool = False) -> None:
-        self._show_tokens()
+        self.show_tokens()
         if self.cursor is None:
             self.move_cursor(self._first_in_view(by), select)
         else:
@@ -171,7 +174,7 @@ class TokenView(RowsView, can_focus=True):
             )
 
     def action_doubt(self, by: int) -> None:
-        self._show_tokens()
+        self.show_tokens()
         start, measure = self.cursor or self._first_in_view(by), self.state.measure
         positions: Iterable[TokenPosition] = self.transcript.tokens_from(start, by) if start else ()
         if start and not self.cursor:
@@ -184,7 +187,7 @@ class TokenView(RowsView, can_focus=True):
             self.notify(f"No {'later' if by > 0 else 'earlier'} token is unsure.", timeout=2)
 
     def action_climb(self, by: int) -> None:
-        if not self.transcript.answers:
+        if not self.transcript.token_blocks:
             self.action_page(by)
         elif self.cursor is None:
             self.move_cursor(self._first_in_view(by))
@@ -230,6 +233,8 @@ class TokenView(RowsView, can_focus=True):
             copy(self, text, "the selection")
         elif reply and reply.tokens:
             copy(self, reply.text, "the reply")
+        elif reply and reply.tool_calls:
+            copy(self, "\n".join(map(call_words, reply.tool_calls)), "the tool call")
         elif error := (reply and reply.error) or self.pane.problem:
             copy(self, error.message, "the message")
 
@@ -265,7 +270,6 @@ class TokenView(RowsView, can_focus=True):
             return
         block, offset = pressed
         action = block.action_at(offset) if isinstance(block, StyledBlock) else ""
-        action = "fold" if block.marker in FOLD_MARKERS else action
         if action and (layout := self.transcript.turn_layout_of(block)):
             self._clicked = layout.turn
             await self.run_action(f"screen.perform('{action}')")
@@ -288,7 +292,7 @@ class TokenView(RowsView, can_focus=True):
             self._cursor = None
             self._select(None if here == self._pressed else (self._pressed, here))
 
-    def _show_tokens(self) -> None:
+    def show_tokens(self) -> None:
         if self.transcript.markdown:
             self.transcript.markdown = False
             self.sync()
@@ -307,10 +311,10 @@ class TokenView(RowsView, can_focus=True):
     def _first_in_view(self, direction: int) -> TokenPosition | None:
         """Return the first token in view going forward, or the last one going backward."""
         edge = self.top + (self.size.height if direction < 0 else 0)
-        answers = self.transcript.answers[::direction]
-        for block in answers:
+        token_blocks = self.transcript.token_blocks[::direction]
+        for block in token_blocks:
             row = edge - self.transcript.top_of(block)
-            if (row < block.height if direction > 0 else row > 0) or block is answers[-1]:
+            if (row < block.height if direction > 0 else row > 0) or block is token_blocks[-1]:
                 if row >= block.height:
                     return TokenPosition(block, block.count - 1)
                 offset = block.wrapped.starts[max(0, row)] - (2 if direction < 0 else 0)

@@ -5,13 +5,17 @@ from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from playground.core.conversation_tree import Turn
-from playground.core.events import Status
+from playground.core.events import EndCause, Status
+from playground.core.prompt_tokens import PromptTokens
 from playground.core.reply import Reply
 from playground.core.request import Mode
+from playground.core.text import excerpt, one_line
+from playground.core.token_place import REASONING
 from playground.formatting.summary import (
-    call_words,
     differing_settings,
     download_words,
+    end_words,
+    forced_words,
     message_words,
     origin_words,
     score_words,
@@ -19,11 +23,11 @@ from playground.formatting.summary import (
 )
 from playground.session.pane import Pane
 from playground.tui.state import AppState
-from playground.tui.transcript.blocks import Block, GrowingBlock, StyledBlock, TokenBlock, Tone
+from playground.tui.transcript.blocks import Block, StyledBlock, TokenBlock, Tone
+from playground.tui.transcript.token_blocks import END_MARKER, TokenBlocks
 from playground.tui.widgets.bar import Span, clip, width_of
 
-FOLD_MARKERS = ("▸ ", "▾ ")
-_ECHO_CHARACTERS, _ECHO_LINES = 240, 4
+_ECHO_CHARACTERS, _ECHO_LINES, _ECHO_MESSAGES = 240, 4, 3
 _BAR_CELLS = 40
 
 
@@ -60,55 +64,51 @@ class BlockCache:
 
 
 class TurnLayout:
-    """The blocks that show one turn: its prompt, reasoning, answer and remarks."""
+    """The blocks that show one turn: its prompt, reasoning, answer, tool calls, end and remarks."""
 
     def __init__(self, pane: Pane, turn: Turn, state: AppState, width: int) -> None:
         self.turn = turn
         self.blocks: list[Block] = []
         self.rendered: tuple[object, StyledBlock] | None = None
         """The width and styles that the reply's Markdown was rendered for, and the result."""
+        self.prompt_tokens: PromptTokens | None = None
+        """The prompt as the model read it, while that is on show."""
+        self.reading_prompt = False
         self._pane = pane
         self._state = state
         self._width = width
         self._block_cache = BlockCache()
+        self._token_blocks = TokenBlocks(turn)
         self._signature: object = None
         self._unfolded: bool | None = None
         """Whether the user unfolded the reasoning. If None, it shows until the answer begins."""
-        self._lead = self._find_lead()
-        self._reasoning = GrowingBlock("", turn.reply.reasoning.texts, "reasoning", width, "┊ ")
-        self.answer = TokenBlock("".join(self._lead), turn, width)
+        if turn.source and turn.section == REASONING:
+            self._unfolded = True  # what was changed is in there
 
     @property
     def source(self) -> str:
         return "".join(self._lead) + self.turn.reply.text
+
+    @property
+    def growing(self) -> Block | None:
+        """The block that the next token will most likely join."""
+        return next((b for b in reversed(self.blocks) if isinstance(b, TokenBlock)), None)
 
     def sync(self, width: int, markdown: bool) -> None:
         turn, tree = self.turn, self._pane.tree
         rendered = self.rendered[1] if markdown and self.rendered else None
         signature = (
             (width, self._state.styles, rendered, self._unfolded, len(tree.attempts(turn))),
-            (
-                turn.reply.status,
-                turn.tint,
-                turn.tint and turn.tint.status,
-                self._pane.capabilities,
-                self._is_last,
-            ),
+            (turn.reply.status, turn.tint, turn.tint and turn.tint.status, len(turn.reply.parts)),
+            (self._pane.capabilities, self._is_last, id(self.prompt_tokens), self.reading_prompt),
         )
         if signature == self._signature and not (turn.tint or turn.reply).running:
             return
-        # What leads into a reply is settled only as the model is described: a prefill may go.
-        if (lead := self._find_lead()) != self._lead or self.answer.tokens is not turn.shown.tokens:
-            self._lead, self.answer = lead, TokenBlock("".join(lead), turn, width)
-        elif width != self._width:
-            self.answer.resize(width)
-        if width != self._width:
-            self._reasoning.resize(width)
-        if signature != self._signature:
-            own = turn.shown is turn.reply
-            self.answer.branch_points = tree.branch_points(turn) if own else set()
-        self._width, self._signature = width, signature
+        self._width = width
         self.blocks = self._block_cache.blocks(self._elements(rendered), width)
+        if signature != self._signature:
+            self._token_blocks.mark_branch_points(tree)
+        self._signature = signature
 
     def toggle_reasoning(self) -> None:
         self._unfolded = not self._shows_reasoning
@@ -119,9 +119,12 @@ class TurnLayout:
 
     @property
     def _shows_reasoning(self) -> bool:
-        return not self.turn.reply.tokens if self._unfolded is None else self._unfolded
+        answering = self.turn.reply.tokens or self.turn.reply.tool_calls
+        return not answering if self._unfolded is None else self._unfolded
 
-    def _find_lead(self) -> tuple[str, str]:
+    @property
+    def _lead(self) -> tuple[str, str]:
+        """The prompt and the prefill that lead into the reply. Fitting may yet drop a prefill."""
         request, capabilities = self.turn.reply.request, self._pane.capabilities
         continues = capabilities is None or capabilities.continues_prompt
         joined = request.mode is Mode.COMPLETION and continues
@@ -131,15 +134,21 @@ class TurnLayout:
         turn, reply = self.turn, self.turn.reply
         if turn.parent:
             yield Paragraph()
-        yield from self._prompt()
+        if self.reading_prompt:
+            yield Paragraph("reading the prompt", "muted", "◌ ")
+        yield from (
+            self._prompt_as_read(self.prompt_tokens) if self.prompt_tokens else self._prompt()
+        )
         if caption := self._caption():
             yield caption
         if reply.has_reasoning:
             key, shown = self._state.keymap.label("fold"), self._shows_reasoning
-            heading = f"reasoning · {key} {'folds' if shown else 'shows'} it"
-            yield Paragraph(heading, "muted", FOLD_MARKERS[shown])
+            heading = (
+                f"{'▾' if shown else '▸'} reasoning · {key} {'folds' if shown else 'shows'} it"
+            )
+            yield [Span(heading, self._state.styles.muted, "fold")]
             if shown:
-                yield self._reasoning
+                yield self._token_blocks.reasoning(self._width)
         if (tint := turn.tint) is turn.shown:
             yield Paragraph(
                 f"scored by {self._name(turn.shown)} · {score_words(turn.shown)}", "warning", "◆ "
@@ -147,18 +156,70 @@ class TurnLayout:
         elif tint:
             state = "not yet scored" if tint.running else "not scored"
             yield Paragraph(f"{state} by {self._name(tint)} · {status_words(tint)}", "muted", "◇ ")
-        yield rendered or self.answer
-        yield from (Paragraph(call_words(call), "primary", "→ ") for call in reply.tool_calls)
+        lead = "".join(self._lead)
+        thinking = reply.running and reply.has_reasoning and self._shows_reasoning
+        if lead or turn.shown.tokens or not (reply.tool_calls or thinking):
+            yield rendered or self._token_blocks.answer(lead, self._width)
+        yield from self._calls()
         if reply.refusal:
             yield Paragraph(f"Refused: {reply.refusal}", "warning", "! ")
+        yield from self._ending()
         yield from self._remarks(reply)
         yield from self._remarks(tint) if tint else ()
 
-    def _prompt(self) -> Iterator[Paragraph]:
-        for message in self.turn.earlier_messages:
-            yield Paragraph(f"{message.role}: {_shorten(message_words(message))}", "muted", "  ")
+    def _prompt(self) -> Iterator[Element]:
+        earlier, styles = self.turn.earlier_messages, self._state.styles
+        if hidden := len(earlier[:-_ECHO_MESSAGES]):
+            words = f"  {hidden:,} earlier message{'s' * (hidden > 1)} …"
+            yield [Span(words, styles.muted, "conversation")]
+        for message in earlier[-_ECHO_MESSAGES:]:
+            words = excerpt(f"{message.role}: {message_words(message)}", 2 * self._width - 8)
+            yield Paragraph(words, "muted", "  ")
         if not self._lead[0] and (prompt := message_words(self.turn.message)):
-            yield Paragraph(_shorten(prompt), "primary", "› ")
+            yield Paragraph(
+                _shorten(prompt), "primary", "← " if self.turn.message.role == "tool" else "› "
+            )
+
+    def _prompt_as_read(self, prompt: PromptTokens) -> Iterator[Element]:
+        styles, key = self._state.styles, self._state.keymap.label("prompt_tokens")
+        block = self._token_blocks.prompt(prompt, self._width)
+        most = f" of {prompt.context_length:,}" if prompt.context_length else ""
+        step = "hides them" if prompt.measured else "adds probabilities"
+        yield [
+            Span(
+                f"▾ prompt · {prompt.count:,}{most} tokens · {key} {step}",
+                styles.muted,
+                "prompt_tokens",
+            )
+        ]
+        yield from (Paragraph(notice, "warning", "! ") for notice in prompt.notices)
+        yield block
+        yield Paragraph()
+
+    def _calls(self) -> Iterator[Element]:
+        styles, turn = self._state.styles, self.turn
+        reply = turn.shown if turn.shown.tool_calls else turn.reply
+        for section, call in enumerate(reply.tool_calls, 1):
+            verdict = [Span(" ✓ valid", styles.success)] if call.problems == () else []
+            yield [Span(f"→ {one_line(call.name)}", styles.primary), *verdict]
+            if call.token_count:
+                yield self._token_blocks.call(reply, section, self._width)
+            yield from (Paragraph(problem, "error", "✗ ") for problem in call.problems or ())
+
+    def _ending(self) -> Iterator[Element]:
+        reply = self.turn.reply
+        if reply.end_token and self.turn.shown is reply:
+            yield self._token_blocks.end(f"{end_words(reply)} ", self._width)
+        elif reply.end_cause not in (None, EndCause.END_TOKEN):  # the title says "stop" already
+            yield Paragraph(end_words(reply), "muted", END_MARKER)
+        if not reply.running and (forced := forced_words(reply)):
+            muted = self._state.styles.muted
+            count, _, rest = forced.partition(" forced ")
+            yield [
+                Span(f"  {count} ", muted),
+                Span("forced", muted + self._state.styles.forced),
+                Span(f" {rest}", muted),
+            ]
 
     def _caption(self) -> list[Span]:
         """Return the row that says which attempt this is and what made it, if that is needed."""

@@ -13,7 +13,7 @@ from textual.message import Message
 from playground.core.errors import UsageError
 from playground.core.params import EFFORT
 from playground.core.request import ModelRef
-from playground.session.conversation import last_prompt, retry, run_again
+from playground.session.conversation import latest_turn, retry, run_again
 from playground.session.pane import Pane
 from playground.tui.errors import logged
 from playground.tui.keymap import Where, bindings
@@ -138,7 +138,7 @@ class PaneGrid(Container):
         if effort := self._workbench.effort_for_probabilities(pane):
             pane.overrides[EFFORT] = effort
             self.post_message(self.Changed())
-            if last_prompt(self._workbench):
+            if latest_turn(self._workbench):
                 self.action_run_pane()
         else:
             self.notify("No setting would change this pane's probabilities.")

@@ -11,9 +11,10 @@ from textual.containers import Vertical
 from playground.analysis.peaks import Peaks
 from playground.core.errors import ErrorKind
 from playground.core.events import Status
-from playground.core.params import PARAMS, describe_params
+from playground.core.pane_names import own_settings
 from playground.formatting.summary import figures
 from playground.session.pane import Pane
+from playground.session.tool_results import open_calls
 from playground.tui.state import AppState
 from playground.tui.transcript.rows_view import MARGIN
 from playground.tui.transcript.token_view import TokenView
@@ -99,7 +100,7 @@ class PaneTitle(PaneEdge):
         styles, pane, panes = self.state.styles, self.pane, self.state.workbench.panes
         number = f" {panes.index(pane) + 1} " if pane in panes else " "
         start = [Span("╭", self.frame), Span(number, styles.primary)]
-        title = self.state.workbench.title_of(pane.model)
+        title = " · ".join(filter(None, [pane.label, self.state.workbench.title_of(pane.model)]))
         own, differences = self._describe_overrides()
         # Panes of one model differ only by their parameters, so those get room before the name.
         wanted = cell_len(differences[1]) + 6 if differences else cell_len(title) + 1
@@ -137,25 +138,17 @@ class PaneTitle(PaneEdge):
         return spans
 
     def _describe_overrides(self) -> tuple[str, list[str]]:
-        """Describe the pane's own parameters.
+        """Describe the pane's own settings.
 
         Return all of them as text, and ever shorter texts for only those that differ from other
         panes of the same model.
         """
-        pane = self.pane
-        same_model = [other for other in self.state.workbench.panes if other.model == pane.model]
-        own = describe_params(pane.overrides)
-        if pane.system is not None:
-            own.append("own system")
-        differing = [
-            (PARAMS[name].label, "unset" if value is None else PARAMS[name].format(value))
-            for name, value in pane.overrides.items()
-            if any(other.overrides.get(name, ...) != value for other in same_model)
-        ]
-        return " · ".join(own), [
+        own = own_settings(self.pane.setup, self.state.workbench.setups)
+        differing = [setting for setting in own if setting.differs]
+        return " · ".join(map(str, own)), [
             " · ".join(
-                f"{label if most and '-' in label else label[:most]} {value}".lstrip()
-                for label, value in differing
+                f"{name if most and '-' in name else name[:most]} {value}".lstrip()
+                for name, value, _ in differing
             )
             for most in (None, 4, 0)
             if differing
@@ -184,7 +177,7 @@ class SurprisalStrip(PaneEdge):
                 self._peaks = Peaks(tokens, room)
             self._peaks.catch_up()
             for cell, (bits, token) in enumerate(self._peaks.cells):
-                here = cursor and cursor.at // self._peaks.span == cell
+                here = cursor and cursor.block.is_answer and cursor.at // self._peaks.span == cell
                 bar = " " if bits < 0 else _BARS[min(int(bits), len(_BARS) - 1)]
                 style = (
                     styles.text + styles.surface
@@ -238,6 +231,8 @@ class PaneFooter(PaneEdge):
         error = pane.reply.error if pane.reply else pane.problem
         if error and error.kind is ErrorKind.AUTH:
             action, words = "enter_key", "enter a key"
+        elif open_calls(pane):
+            action, words = "tool_result", "give the result"
         elif self.state.workbench.effort_for_probabilities(pane):
             action, words = "get_probabilities", "probabilities"
         elif self.body.transcript.markdown:

@@ -1,26 +1,39 @@
 """The prompt box."""
 
+import asyncio
+import re
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import ClassVar
 
+from textual import events
 from textual.binding import BindingType
 from textual.content import Content
+from textual.message import Message
 
 from playground.core.errors import UsageError
 from playground.core.request import Mode
-from playground.core.text import well_formed
-from playground.session.conversation import follow_up, last_prompt, run_again
+from playground.core.text import excerpt, one_line, well_formed
+from playground.session.conversation import follow_up, latest_turn, run_again
+from playground.session.tool_results import waiting_calls
 from playground.storage.history import History
+from playground.tui.compat import pasted_text
 from playground.tui.errors import logged
 from playground.tui.keymap import Where, bindings
 from playground.tui.state import AppState
 from playground.tui.widgets.text_box import TextBox
+
+_MAY_BE_A_REQUEST = re.compile(r"[\s\ufeff]*([\[{`]|([$%>] *)?curl)")
 
 
 class Prompt(TextBox):
     """The text box that sends a prompt to every enabled pane, and recalls earlier prompts."""
 
     BINDINGS: ClassVar[list[BindingType]] = bindings(Where.PROMPT)
+
+    @dataclass
+    class RequestPasted(Message):
+        text: str = field(repr=False)
 
     def __init__(self, state: AppState) -> None:
         super().__init__(state.startup.draft)
@@ -47,6 +60,14 @@ class Prompt(TextBox):
         self.sync()
         self.call_after_refresh(self.run_worker, self._load_history)
 
+    async def _on_paste(self, event: events.Paste) -> None:
+        """Open a request that is pasted in place of a prompt. It may hold a key to drop."""
+        text = pasted_text(event)
+        may_be_one = self.selected_text == self.text and bool(_MAY_BE_A_REQUEST.match(text))
+        if may_be_one and await asyncio.to_thread(_is_request, text):
+            event.stop().prevent_default()
+            self.post_message(self.RequestPasted(text))
+
     def on_text_area_changed(self) -> None:
         self._state.touch()
 
@@ -54,7 +75,7 @@ class Prompt(TextBox):
         workbench, keymap = self._state.workbench, self._state.keymap
         chat = workbench.mode is Mode.CHAT
         text = "Type a prompt for every pane" if chat else "Type a text for every pane to continue"
-        if last_prompt(workbench):
+        if latest_turn(workbench):
             text = (
                 "Follow up"
                 if chat
@@ -62,6 +83,9 @@ class Prompt(TextBox):
             )
             text = "Follow up now, which stops the replies" if chat and workbench.running else text
             text += f" · {keymap.label('run')} alone runs the last prompt again"
+        if call := next(iter(waiting_calls(workbench)), None):
+            name = excerpt(one_line(call.name), 24)
+            text = f"{keymap.label('run')} alone gives {name} its result · or type a follow-up"
         self.placeholder = Content(text)  # a key may be a bracket, which is not markup
 
     def remember(self, prompt: str) -> None:
@@ -69,18 +93,20 @@ class Prompt(TextBox):
             self._state.startup.earlier = ""
         self._history = [*(other for other in self._history if other != prompt), prompt]
 
-    def action_run(self) -> None:
+    async def action_run(self) -> None:
         workbench, keymap = self._state.workbench, self._state.keymap
         try:
             if not workbench.enabled:
                 key = keymap.label("enable")
                 raise UsageError(f"Every pane is disabled. Press {key} in one to enable it.")
-            if self.text.strip():
+            if self.text.strip() or workbench.images:
                 follow_up(workbench, well_formed(self.text))
                 self.remember(self.text)
                 self._steps_back, self._drafts = 0, {}
                 self.clear()
-            elif last_prompt(workbench):
+            elif waiting_calls(workbench):
+                await self.run_action("screen.command('tools:give_results')")
+            elif latest_turn(workbench):
                 run_again(workbench)
         except UsageError as error:
             self.notify(logged(error), severity="warning")
@@ -113,3 +139,9 @@ class Prompt(TextBox):
             with suppress(UsageError):  # the recorder has said what is wrong
                 saved = await recorder.query(History.prompts)
                 self._history[:0] = [prompt for prompt in saved if prompt not in self._history]
+
+
+def _is_request(text: str) -> bool:
+    from playground.logged.reading import looks_like_request
+
+    return looks_like_request(text)

@@ -10,7 +10,7 @@ from playground.analysis.confidence import format_percent, ramp_step
 from playground.analysis.divergence import Divergence, Side, first_difference
 from playground.core.conversation_tree import Turn
 from playground.core.events import Status
-from playground.core.params import describe_params
+from playground.core.pane_names import full_name
 from playground.core.reply import Reply
 from playground.core.text import one_line, spell_out
 from playground.formatting.summary import MIN_SCORE_COVERAGE, status_words
@@ -38,8 +38,8 @@ def table(rows: Sequence[Sequence[Span]], width: int) -> list[list[Span]]:
 
 def _label(state: AppState, pane: Pane, turn: Turn) -> Span:
     workbench = state.workbench
-    words = [workbench.title_of(turn.reply.model), *describe_params(pane.overrides)]
-    return Span(f"{workbench.panes.index(pane) + 1} {' · '.join(words)}", state.styles.text)
+    name = full_name(pane.setup, workbench.setups, workbench.title_of(turn.reply.model))
+    return Span(f"{workbench.panes.index(pane) + 1} {name}", state.styles.text)
 
 
 def _choice(side: Side) -> str:

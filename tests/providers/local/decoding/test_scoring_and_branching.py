@@ -12,6 +12,7 @@ from playground.core.conversation_tree import Turn
 from playground.core.events import PartDelta, Token
 from playground.core.messages import PartKind
 from playground.core.request import Mode
+from playground.core.token_place import ANSWER, TokenPlace
 from playground.session import branching, scoring
 from playground.session.conversation import follow_up
 from playground.session.lens import distributions
@@ -78,7 +79,7 @@ async def test_branching_on_the_chosen_token_gives_the_original_from_the_cache(m
     original, pane = await ask(workbench, STORY), workbench.panes[0]
     workbench.params["max_tokens"] = 7
     row = original.tokens[4].rank - 1
-    again = branching.branch(workbench, pane, pane.tree.current, 4, row).reply
+    again = branching.branch(workbench, pane, pane.tree.current, TokenPlace(ANSWER, 4), row).reply
     await workbench.wait()
     assert [token.id for token in again.tokens] == [token.id for token in original.tokens]
     assert figures(again) == pytest.approx(figures(original), abs=0.01)
@@ -93,7 +94,7 @@ async def test_typed_text_is_rated_and_a_continuation_is_the_longer_reply(model,
     continued = branching.continue_reply(workbench, pane, pane.tree.current)
     await workbench.wait()
     assert (continued.reply.text, continued.reply.token_count) == (long.text, 12)
-    typed = branching.branch(workbench, pane, continued, 3, " purple 東").reply
+    typed = branching.branch(workbench, pane, continued, TokenPlace(ANSWER, 3), " purple 東").reply
     await workbench.wait()
     assert typed.text.startswith("".join(long.tokens.texts[:3]) + " purple 東")
     assert typed.tokens[3].logprob < -5
@@ -205,7 +206,7 @@ async def test_other_families_batch_and_branch_or_fall_back(family, more, using,
     )
     prompt, pane = "word " * 140 + "end", workbench.panes[0]
     await ask(workbench, prompt)
-    reply = branching.branch(workbench, pane, pane.tree.current, 3, 1).reply
+    reply = branching.branch(workbench, pane, pane.tree.current, TokenPlace(ANSWER, 3), 1).reply
     await workbench.wait()
     written = reply.tokens.ids_before(len(reply.tokens))
     ids = transformers.AutoTokenizer.from_pretrained(tmp_path)(prompt).input_ids + written

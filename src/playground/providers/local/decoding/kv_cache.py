@@ -4,9 +4,9 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from playground.analysis.divergence import shared_length
 from playground.analysis.sampling import Logits
 from playground.core.events import Event
+from playground.core.text import shared_length
 from playground.providers.local.decoding.backend import Backend, Prompt, SequenceState
 
 # Reading in other portions rounds differently, which a quantised model shows. So a short prompt

@@ -1,0 +1,50 @@
+"""What the client adds as a reply ends: why it ended, and whether its JSON follows the schemas."""
+
+import asyncio
+from dataclasses import replace
+
+from playground.analysis.validation import schema_problems
+from playground.core.events import EndCause, Finish, FinishReason, Notice
+from playground.core.reply import Reply
+from playground.core.reply_part import ReplyPart
+from playground.core.request import BaseRequest
+
+_CUT_BY_DEFAULT = "The reply was cut off{}, at a default limit. Set max tokens to choose another."
+
+
+def with_cause(finish: Finish, reply: Reply) -> Finish:
+    """Return the end with its cause, where the provider gave none and only one is possible."""
+    params, written = reply.request.params, reply.usage.completion_tokens
+    if finish.cause:
+        return finish
+    if finish.reason is FinishReason.LENGTH:
+        fell_short = written is not None and written < params.get("max_tokens", 0)
+        return finish if fell_short else replace(finish, cause=EndCause.MAX_TOKENS)
+    if finish.reason in (FinishReason.STOP, FinishReason.TOOL_CALLS) and not params.get("stop"):
+        return replace(finish, cause=EndCause.END_TOKEN)
+    return finish
+
+
+async def check_reply(reply: Reply, finish: Finish) -> list[Notice]:
+    """Note each tool call's problems on the call, and return the notices that the end needs."""
+    request, notices = reply.request, []
+    cut_off = finish.reason is FinishReason.LENGTH
+    if cut_off and "max_tokens" not in request.params and finish.cause is not EndCause.CONTEXT:
+        length = f" after {reply.written} tokens" if reply.written else ""
+        notices.append(Notice(_CUT_BY_DEFAULT.format(length)))
+    for call in reply.tool_calls:
+        call.problems = await asyncio.to_thread(_call_problems, call, request)
+    if request.schema and reply.tokens and not (cut_off or reply.tool_calls):
+        answer = request.prefill + reply.text
+        if problems := await asyncio.to_thread(schema_problems, answer, request.schema.schema):
+            notices.append(Notice(f"The answer does not follow the schema. {' '.join(problems)}"))
+    return notices
+
+
+def _call_problems(call: ReplyPart, request: BaseRequest) -> tuple[str, ...] | None:
+    tool = next((tool for tool in request.tools if tool.name == call.name), None)
+    if tool is None:
+        # A logged request may have tools of a provider's own, which we cannot check.
+        unknown = request.tools or not request.logged
+        return (f'The request has no tool "{call.name}".',) if unknown else None
+    return tuple(schema_problems(call.text or "{}", tool.parameters or None))

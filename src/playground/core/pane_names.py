@@ -1,0 +1,66 @@
+"""Telling panes apart: by their labels, or else by the settings in which they differ."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from playground.core.comparison import PaneSetup
+from playground.core.limits import MOST_PANES
+from playground.core.params import PARAMS
+from playground.core.text import excerpt, shared_length
+
+_EXCERPT_LENGTH = 24
+
+
+class Setting(NamedTuple):
+    name: str
+    value: str
+    differs: bool
+    """Whether another pane with the same model and label has something else."""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.value}"
+
+
+def own_settings(pane: PaneSetup, panes: Sequence[PaneSetup]) -> list[Setting]:
+    """Return the settings that a pane does not share with all of `panes`."""
+    twins = [other for other in panes if (other.model, other.label) == (pane.model, pane.label)]
+    settings = [
+        Setting(
+            PARAMS[name].label,
+            "unset" if value is None else PARAMS[name].format(value),
+            any(twin.overrides.get(name, ...) != value for twin in twins),
+        )
+        for name, value in pane.overrides.items()
+    ]
+    for name in ("system", "prefill"):
+        if (text := getattr(pane, name)) is not None:
+            others = {getattr(twin, name) for twin in twins} - {text}
+            settings.append(
+                Setting(name, _distinct_words(text, frozenset(others - {None})), bool(others))
+            )
+    return settings
+
+
+def label_of(pane: PaneSetup, panes: Sequence[PaneSetup]) -> str:
+    """Return a pane's label, with whatever else it takes to tell it from others on its model."""
+    differences = (str(setting) for setting in own_settings(pane, panes) if setting.differs)
+    return " · ".join(filter(None, [pane.label, *differences]))
+
+
+def full_name(pane: PaneSetup, panes: Sequence[PaneSetup], model: str = "") -> str:
+    """Return a pane's label, its model, or `model` in place of that, and all its own settings."""
+    settings = map(str, own_settings(pane, panes))
+    return " · ".join(filter(None, [pane.label, model or str(pane.model), *settings]))
+
+
+@lru_cache(MOST_PANES * 2)  # titles are painted often, and a system prompt can be long
+def _distinct_words(text: str, others: frozenset[str]) -> str:
+    """Quote a few words of `text`, from where it parts from `others` if they all begin alike."""
+    if not text:
+        return "none"
+    shared = max((shared_length(text, other) for other in others), default=0)
+    if shared < _EXCERPT_LENGTH - 4:
+        return f'"{excerpt(text, _EXCERPT_LENGTH)}"'
+    word_start = max(shared - 8, text.rfind(" ", 0, shared) + 1)
+    return f'"…{excerpt(text[word_start:], _EXCERPT_LENGTH)}"'

@@ -1,0 +1,97 @@
+"""A logged body, read into messages, tools and settings that remember their JSON."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, cast
+
+from playground.core.messages import Message
+from playground.core.params import PARAMS, Params
+from playground.core.request import Api, LoggedBody, Mode
+from playground.core.tools import Tool
+from playground.logged import anthropic, chat, responses
+from playground.logged.detection import apis_of
+from playground.logged.settings import read_settings
+from playground.logged.source import OUTSIDE, MessageSource, Setting, ToolSource, UnreadableError
+from playground.logged.tools import tool_sources
+
+SYSTEM_FIELDS = {Api.ANTHROPIC: "system", Api.RESPONSES: "instructions"}
+
+
+@dataclass(frozen=True, slots=True)
+class ParsedBody:
+    """A body and what it was read as. It is cached and shared, so nothing may change its JSON."""
+
+    fields: dict[str, Any]
+    apis: frozenset[Api]
+    """The protocols in which it is valid as it stands."""
+    mode: Mode
+    messages_field: str
+    messages: tuple[MessageSource, ...]
+    prefill: MessageSource | None
+    tools_field: str
+    tools: tuple[ToolSource, ...]
+    settings: dict[str, Setting]
+
+    @property
+    def params(self) -> Params:
+        values = {name: self.value(name) for name in self.settings if name in PARAMS}
+        return cast(Params, {name: value for name, value in values.items() if value is not None})
+
+    @property
+    def functions(self) -> tuple[Tool, ...]:
+        return tuple(source.tool for source in self.tools if source.tool)
+
+    def value(self, name: str) -> Any:
+        return self.settings[name].value if name in self.settings else None
+
+
+@lru_cache(maxsize=8)
+def parsed(logged: LoggedBody) -> ParsedBody:
+    return parse_body(json.loads(logged.text), logged.api)
+
+
+def parse_body(fields: dict[str, Any], api: Api) -> ParsedBody:
+    field = "input" if api is Api.RESPONSES else "messages" if "messages" in fields else "prompt"
+    messages = [*_system(fields, api), *_conversation(fields.get(field), field, api)]
+    last = messages[-1].message if messages else None
+    prefill = messages.pop() if last and last.role == "assistant" and last.is_plain else None
+    if not messages:
+        raise UnreadableError("the request has no messages to answer")
+    tools_field = "functions" if fields.get("functions") and not fields.get("tools") else "tools"
+    if not isinstance(listed := fields.get(tools_field) or [], list):
+        raise UnreadableError(f"`{tools_field}` is not a list")
+    tools = tuple(tool_sources(listed))
+    return ParsedBody(
+        fields,
+        apis_of(fields, api),
+        Mode.COMPLETION if field == "prompt" else Mode.CHAT,
+        field,
+        tuple(messages),
+        prefill,
+        tools_field,
+        tools,
+        read_settings(fields, [source.tool for source in tools if source.tool]),
+    )
+
+
+def _system(fields: dict[str, Any], api: Api) -> Iterator[MessageSource]:
+    # A chat body that has a `system` is of a server that takes one, such as Ollama.
+    if system := fields.get(SYSTEM_FIELDS.get(api, "system")):
+        yield anthropic.read_system(system)
+
+
+def _conversation(given: object, field: str, api: Api) -> Iterator[MessageSource]:
+    if field == "prompt":
+        text = given[0] if isinstance(given, list) and len(given) == 1 else given
+        if not isinstance(text, str):
+            raise UnreadableError("`prompt` is not one text. Give one prompt at a time, as text")
+        return iter([MessageSource(Message.of("user", text), (given,), OUTSIDE)])
+    if field == "input" and isinstance(given, str):
+        given = [{"role": "user", "content": given}]
+    if not isinstance(given, list):
+        raise UnreadableError(f"`{field}` is not a list of messages")
+    if api is Api.RESPONSES:
+        return responses.read_items(given)
+    return anthropic.read_messages(given) if api is Api.ANTHROPIC else chat.read_messages(given)

@@ -1,0 +1,32 @@
+"""Dropping the keys that a logged body holds."""
+
+import re
+from typing import Any
+
+KEY_DROPPED = "The key in the request was dropped. Each model is sent its own."
+
+_SECRET = re.compile(
+    r"(?i)(api[_-]?key|(secret|access|private)[_-]?key(_id)?|secret|password|authorization|headers"
+    r"|credentials?|(access|auth|authorization|bearer|session|refresh|api|hf|ad)[_-]?token)$"
+    r"|^(token|auth|cookie)$"
+)
+# What the model reads is not searched: a tool may well have an argument named "password".
+_READ_BY_THE_MODEL = frozenset({
+    "messages", "input", "system", "parameters", "input_schema", "inputSchema", "input_examples",
+    "schema", "json_schema", "guided_json", "structured_outputs", "variables",
+})  # fmt: skip
+
+
+def drop_keys(body: dict[str, Any]) -> bool:
+    """Remove every field that is named like a key, and return whether any held something."""
+    dropped = bool(body.pop("key", None))
+    waiting: list[Any] = [body]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, list):
+            waiting += value
+        elif isinstance(value, dict):
+            for name in [name for name in value if _SECRET.search(name)]:
+                dropped |= bool(value.pop(name))
+            waiting += (item for name, item in value.items() if name not in _READ_BY_THE_MODEL)
+    return dropped

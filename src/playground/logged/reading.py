@@ -1,0 +1,179 @@
+"""Reading the requests in a file or a paste: a body, a curl command or a log."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from playground.config.files import decode_text, read_bytes
+from playground.core.errors import UsageError
+from playground.core.limits import LARGEST_LOG, LARGEST_REQUEST, MOST_LOGGED
+from playground.core.messages import Message, ToolCallPart
+from playground.core.request import Api, LoggedBody
+from playground.core.secrets import redact_all
+from playground.core.text import well_formed
+from playground.logged.body import ParsedBody, parse_body
+from playground.logged.conversation import orphan_result
+from playground.logged.curl import curl_commands, is_curl, read_command
+from playground.logged.detection import api_of
+from playground.logged.json_text import dumps, unwrapped
+from playground.logged.keys import KEY_DROPPED, drop_keys
+from playground.logged.log import split_records
+from playground.logged.records import Found, find_request, read_reply
+from playground.logged.request import LoggedRequest
+from playground.logged.settings import SCHEMA, TOOL_CHOICE
+from playground.logged.source import UnreadableError, message_name
+
+_NO_REQUEST = "it holds no request"
+_CURE = "Give an OpenAI chat, Responses or Anthropic body, a list of messages, curl, or a log"
+_LAST_IS_REPLY = "The assistant's last message was taken as the logged reply, and is not sent."
+_MOST_REPORTED = 3
+_GLANCE = 2**18
+_Q = r"""[\\^]*["'\u201c\u201d]"""
+_FIELD = rf"{_Q}(?:%s){_Q}\s*:\s*"
+_CHAT = re.compile(_FIELD % "role" + rf"{_Q}(?:system|developer|user|assistant){_Q}")
+_CONTENT, _MODEL = re.compile(_FIELD % "content"), re.compile(_FIELD % "model")
+_PROMPT = re.compile(_FIELD % "messages|input|prompt")
+
+
+def open_requests(path: Path) -> list[LoggedRequest]:
+    return read_requests(decode_text(read_bytes(path, LARGEST_LOG), str(path)), str(path))
+
+
+def read_requests(text: str, source: str) -> list[LoggedRequest]:
+    """Return every request in a text. Each has a notice of any records that could not be read."""
+    if len(text) > LARGEST_LOG:
+        raise UsageError(f"{source} is larger than the limit of {LARGEST_LOG >> 20} MiB.")
+    requests: list[LoggedRequest] = []
+    problems: list[tuple[int, str]] = []
+    try:
+        for line, found in _find_all(unwrapped(text)):
+            if len(requests) + len(problems) == MOST_LOGGED:
+                raise UnreadableError(f"it has over {MOST_LOGGED:,} records. Use fewer of them")
+            try:
+                if isinstance(found, UnreadableError):
+                    raise found
+                requests.append(_read_request(found, line))
+            except UnreadableError as error:
+                problems.append((line, str(error)))
+    except UnreadableError as error:
+        raise UsageError(f"Cannot read {source}: {error}.") from None
+    if not requests:
+        telling = (each for each in problems if each[1] != _NO_REQUEST)
+        line, problem = next(telling, (0, f"{_NO_REQUEST}. {_CURE}"))
+        where = f"{source}, line {line}" if line and len(problems) > 1 else source
+        raise UsageError(f"Cannot read {where}: {problem}.")
+    if not (skipped := _skipped(problems, source)):
+        return requests
+    return [replace(request, notices=request.notices + skipped) for request in requests]
+
+
+def looks_like_request(text: str) -> bool:
+    """Return whether a paste is meant as a request, even a broken one, and not as a prompt."""
+    head = unwrapped(text[:_GLANCE]).strip()
+    if not is_curl(head):
+        if not re.match(r"""(\[\s*)*\{\s*["'\u201c\w]""", head):
+            return False
+        try:
+            end = json.JSONDecoder().raw_decode(head)[1]
+        except (ValueError, RecursionError):
+            pass
+        else:
+            if not (rest := head[end:].lstrip()):
+                return any(find_request(record) for _, record in split_records(head))
+            if rest[0] not in '{}[],"':  # a question about it, say
+                return False
+    return bool(
+        (_CHAT.search(head) and _CONTENT.search(head))
+        or (_MODEL.search(head) and _PROMPT.search(head) and "/embeddings" not in head)
+    )
+
+
+def _find_all(text: str) -> Iterator[tuple[int, Found | UnreadableError]]:
+    if not text or text.isspace():
+        raise UnreadableError("it is empty")
+    if not is_curl(text):
+        for line, record in split_records(text):
+            found = record if isinstance(record, UnreadableError) else find_request(record)
+            yield line, found or UnreadableError(_NO_REQUEST)
+        return
+    line, counted = 1, 0
+    for command in curl_commands(text):
+        start = command.words[0].offset_of(0)
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            yield line, read_command(command, text)
+        except UnreadableError as error:
+            yield line, error
+
+
+def _read_request(found: Found, line: int) -> LoggedRequest:
+    fields, notices = found.body, list(found.notices)
+    if drop_keys(fields):
+        notices.append(KEY_DROPPED)
+    text = dumps(fields)
+    if len(text) > LARGEST_REQUEST:
+        raise UnreadableError(f"the request is over the limit of {LARGEST_REQUEST >> 20} MiB")
+    if (mended := well_formed(text)) != text:
+        fields, text = json.loads(mended), mended
+        if "\ufffd" in mended:  # and not only pairs that a shell's escapes had left apart
+            notices.append("Half of a surrogate pair, which cannot be sent, became U+FFFD.")
+    api = api_of(fields, found.url)
+    body, reply = parse_body(fields, api), read_reply(found.response)
+    if found.response is None and (split := _split_reply(body, api, found.is_bare_list)):
+        body, reply = split
+        text = dumps(body.fields)
+        notices.append(_LAST_IS_REPLY)
+    messages = tuple(each.message for each in body.messages)
+    _check_results(body, messages)
+    if type(fields.get("n")) is int and fields["n"] > 1:
+        notices.append(f"The request asks for {fields['n']} replies. Only the first is shown.")
+    return LoggedRequest(
+        messages=messages,
+        prefill=body.prefill.message.text if body.prefill else "",
+        params=body.params,
+        tools=body.functions,
+        tool_choice=body.value(TOOL_CHOICE) or "",
+        schema=body.value(SCHEMA),
+        mode=body.mode,
+        model=model if isinstance(model := fields.get("model"), str) else "",
+        body=LoggedBody(api, text),
+        reply=reply,
+        notices=tuple(dict.fromkeys(notices)),
+        line=line,
+    )
+
+
+def _split_reply(
+    body: ParsedBody, api: Api, is_bare_list: bool
+) -> tuple[ParsedBody, Message] | None:
+    """Take off a last message that is a reply: an example's, or one that calls a tool."""
+    last = body.prefill or body.messages[-1]
+    is_example = not (is_bare_list or "model" in body.fields or body.params)
+    if last.message.role != "assistant" or not last.place:
+        return None
+    if not (is_example or last.message.parts_of(ToolCallPart)):
+        return None
+    items: list[Any] = body.fields[body.messages_field]
+    return parse_body(body.fields | {body.messages_field: items[: last.place]}, api), last.message
+
+
+def _check_results(body: ParsedBody, messages: tuple[Message, ...]) -> None:
+    if body.fields.get("previous_response_id") or body.fields.get("conversation"):
+        return  # the server holds the calls
+    if problem := orphan_result(
+        messages, lambda index: message_name(body.messages_field, body.messages[index].place)
+    ):
+        raise UnreadableError(problem)
+
+
+def _skipped(problems: list[tuple[int, str]], source: str) -> tuple[str, ...]:
+    notices = [
+        redact_all(f"Line {line} of {source} was skipped: {problem}.")
+        for line, problem in problems[:_MOST_REPORTED]
+    ]
+    if more := len(problems[_MOST_REPORTED:]):
+        notices.append(f"{more:,} more of its records could not be read.")
+    return tuple(notices)

@@ -1,0 +1,96 @@
+"""What was read from a logged body, each thing beside the JSON that it came from."""
+
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from playground.core.messages import Message
+from playground.core.tools import Tool
+
+FieldPath: TypeAlias = tuple[str, ...]
+
+OUTSIDE = -1
+"""The place of a system prompt that has a field of its own."""
+
+
+class UnreadableError(ValueError):
+    """A record is wrong. Its message is a clause, to follow the name of the file and the line."""
+
+
+@dataclass(frozen=True, slots=True)
+class MessageSource:
+    message: Message
+    items: tuple[Any, ...]
+    """The entries of the body's list that spell it."""
+    place: int
+    """The index of the first. Several messages may share one, as Anthropic's tool results do."""
+    extras: tuple[str, ...] = ()
+    """What the entries hold and the message does not, in words."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSource:
+    tool: Tool | None
+    """None for a tool that is not a function, such as a provider's own web search."""
+    item: Any
+    extras: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """A parameter, the tool choice or the schema."""
+
+    value: Any
+    """What it was read as, or None if it has a value that we have no way to hold."""
+    paths: tuple[FieldPath, ...]
+    extras: tuple[str, ...] = ()
+
+
+def is_set(value: object) -> bool:
+    return value is not None and not (isinstance(value, str | list | dict) and not value)
+
+
+def other_fields(given: Mapping[str, Any], known: Container[str]) -> list[str]:
+    return [key for key, value in given.items() if key not in known and is_set(value)]
+
+
+def extras_of(given: Mapping[str, Any], known: Container[str], holder: str) -> list[str]:
+    return [f'the "{key}" of {holder}' for key in other_fields(given, known)]
+
+
+def other_content(block: Mapping[str, Any]) -> str:
+    return f'content of type "{block.get("type")}"'
+
+
+def typed_blocks(content: object) -> list[dict[str, Any]]:
+    """Return a message's content as a list of objects that each have a type."""
+    blocks: list[Any] = (
+        content if isinstance(content, list) else [] if content is None else [content]
+    )
+    blocks = [{"text": each} if isinstance(each, str) else each for each in blocks]
+    if not all(isinstance(each, dict) and isinstance(each.get("type", ""), str) for each in blocks):
+        raise ValueError("its content is neither text nor a list of blocks")
+    return [{"type": "text", **each} if "text" in each else {"type": "", **each} for each in blocks]
+
+
+def text_at(given: Mapping[str, Any], key: str, default: str | None = None) -> str:
+    value = default if given.get(key) is None else given[key]
+    if not isinstance(value, str):
+        raise ValueError(f"it has no `{key}`" if value is None else f"its `{key}` is not text")
+    return value
+
+
+def message_name(field: str, index: int) -> str:
+    return f"message {index + 1} ({field}[{index}])"
+
+
+@contextmanager
+def reading_message(field: str, index: int, item: object) -> Iterator[None]:
+    """Name the message in any error that reading it raises."""
+    try:
+        if not isinstance(item, dict):
+            raise ValueError("it is not a JSON object")
+        yield
+    except ValueError as error:
+        raise UnreadableError(f"{message_name(field, index)} cannot be read: {error}") from None
