@@ -1,5 +1,6 @@
 """The schema of a [providers.NAME] table, for each kind of provider."""
 
+import re
 from typing import Annotated, Any, TypeAlias
 
 from msgspec import Meta, Struct, field
@@ -22,11 +23,12 @@ from playground.config.values import (
     some_of,
     whole_between,
 )
-from playground.core.capabilities import Probabilities
+from playground.core.capabilities import NAMED_TOOL, Probabilities
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_PANES
 from playground.core.params import EFFORT, PARAMS
 from playground.core.request import Mode
+from playground.core.tools import TOOL_CHOICES
 
 _EFFORTS = PARAMS[EFFORT].choices
 _RANGE = "the lowest and the highest value, such as [0, 2]"
@@ -54,6 +56,14 @@ def _check_price(price: dict[str, float], location: Location) -> dict[str, float
         if key not in price:
             raise location.at(key).error("is missing. Give it in dollars per million tokens.")
     return price
+
+
+def _check_pattern(pattern: str, location: Location) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise location.error(f"is no regular expression: {error}.") from None
+    return pattern
 
 
 _Bound: TypeAlias = int | float | bool  # version 1 takes true and false as 1 and 0
@@ -85,16 +95,24 @@ class ProfileConfig(Struct, forbid_unknown_fields=True):
     """One layer of a served model's profile. A key that is None leaves the layer below as it is."""
 
     params: ParamNames | None = None
+    extra_params: ParamNames = ()
     without: ParamNames = ()
     ranges: Annotated[dict[str, _Range], BY_PARAM] | None = None
     defaults: Annotated[dict[str, Any], BY_PARAM, After(_check_defaults)] | None = None
     rename: Annotated[dict[str, Text], BY_PARAM] | None = None
+    stringify: ParamNames | None = None
     efforts: Annotated[Texts, some_of(_EFFORTS)] | None = None
     effort_bodies: Annotated[dict[str, JsonTable], OwnKeys()] | None = None
     sampling_needs_effort: Annotated[Word, one_of("", *_EFFORTS)] | None = None
     modes: Annotated[Texts, some_of(list(Mode))] | None = None
     prefill: Flag | None = None
     prefill_body: JsonTable | None = None
+    tools: Flag | None = None
+    tool_choices: Annotated[Texts, some_of([*TOOL_CHOICES, NAMED_TOOL])] | None = None
+    chat_tools_need_effort: Annotated[Word, one_of("", *_EFFORTS)] | None = None
+    call_ids: Annotated[Text, After(_check_pattern)] | None = None
+    schemas: Annotated[Word, one_of("none", "json", "strict", "enforced")] | None = None
+    images: Flag | None = None
     body: JsonTable | None = None
     probabilities: Annotated[Word, one_of(*Probabilities)] | None = None
     known_logprobs: Flag | None = None

@@ -13,9 +13,12 @@ from playground.core.messages import (
     ToolResultPart,
 )
 from playground.core.request import BaseRequest
+from playground.core.tools import Tool
 
 REASONING_FIELD = "chat_field"
 """The key of provider data that names the field in which reasoning came, and goes back."""
+REASONING_DETAILS = "reasoning_details"
+"""The field of a message in which OpenRouter keeps its upstream's signed or encrypted reasoning."""
 EXTRA_CONTENT = "extra_content"
 """The field of a tool call in which Gemini keeps its thought signature."""
 
@@ -42,7 +45,27 @@ def chat_message(message: Message) -> dict[str, Any]:
     for part in message.parts_of(ReasoningPart):
         if name := part.provider_data.get(REASONING_FIELD):
             fields[name] = fields.get(name, "") + part.text
+        if details := part.provider_data.get(REASONING_DETAILS):
+            fields[REASONING_DETAILS] = [*fields.get(REASONING_DETAILS, ()), *details]
     return fields
+
+
+def function_fields(tool: Tool, schema_field: str = "parameters") -> dict[str, Any]:
+    """Return a tool's definition. One without arguments gets the schema of an empty object."""
+    fields: dict[str, Any] = {"name": tool.name}
+    if tool.description:
+        fields["description"] = tool.description
+    fields[schema_field] = tool.parameters or {"type": "object", "properties": {}}
+    if tool.strict is not None:
+        fields["strict"] = tool.strict
+    return fields
+
+
+def chat_tool(tool: Tool, with_strict: bool = True) -> dict[str, Any]:
+    function = function_fields(tool)
+    if not with_strict:
+        function.pop("strict", None)
+    return {"type": "function", "function": function}
 
 
 def reasoning_of(message: Message) -> str:
@@ -78,7 +101,7 @@ def _content_part(part: Part) -> dict[str, Any]:
 
 
 def _tool_call(call: ToolCallPart) -> dict[str, Any]:
-    function = {"name": call.name, "arguments": call.text}
+    function = {"name": call.name, "arguments": call.text or "{}"}
     fields = {"id": call.id, "type": "function", "function": function}
     if EXTRA_CONTENT in call.provider_data:
         fields[EXTRA_CONTENT] = call.provider_data[EXTRA_CONTENT]

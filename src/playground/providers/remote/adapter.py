@@ -22,6 +22,7 @@ from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.learned_limits import LearnedLimits
 from playground.providers.remote.profile import ModelProfile, matches, profile_for
+from playground.providers.remote.tool_fitting import fit_schema, fit_tools, tool_choices_of
 from playground.providers.remote.transport import Transport
 
 Listing: TypeAlias = dict[str, dict[str, Any]]
@@ -36,6 +37,8 @@ class RemoteAdapter(ABC):
     parts: ClassVar[frozenset[PartKind]] = frozenset(PartKind)
     reasoning_keys: ClassVar[tuple[str, ...]] = ()
     hidden_template: ClassVar[bool] = False
+    unique_call_ids: ClassVar[bool] = False
+    """Whether a conversation is refused if two of its calls have one id."""
 
     def __init__(
         self, endpoint: Endpoint, built_in: Sequence[ServerConfig], config: ServerConfig
@@ -75,8 +78,11 @@ class RemoteAdapter(ABC):
             profile.probabilities,
             profile.modes,
             profile.prefill,
-            self.parts,
+            self.parts if profile.images else self.parts - {PartKind.IMAGE},
             self.reasoning_keys,
+            tools=profile.tools,
+            tool_choices=tool_choices_of(profile),
+            schemas=profile.schemas != "none",
             hidden_template=self.hidden_template,
             summary=f"Served at {self.endpoint.base_url}.",
             refusals=dict(limits.refusals),
@@ -102,8 +108,10 @@ class RemoteAdapter(ABC):
         self, request: Request, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
         profile = self._profile(request.model)
-        if self.endpoint.notice:
-            yield Notice(self.endpoint.notice)
+        request, about_tools = fit_tools(request, profile, self.unique_call_ids)
+        request, about_schema = fit_schema(request, profile)
+        for notice in filter(None, (self.endpoint.notice, *about_tools, *about_schema)):
+            yield Notice(notice)
         yield Progress(Status.WAITING)
         try:
             with self.transport.plain_errors():
@@ -111,14 +119,16 @@ class RemoteAdapter(ABC):
                     async for chunk in chunks:
                         yield chunk
         except ServerError as error:
-            self.limits[request.model].learn(error, request.params, profile)
+            self.limits[request.model].learn(error, request, profile)
             raise
 
     def _profile(self, model: str) -> ModelProfile:
-        listing = self._listing or {}
-        # A server with one model answers to any name.
-        listed = listing.get(model) or (next(iter(listing.values())) if len(listing) == 1 else {})
+        listed = self._listed(model, self._listing or {})
         return profile_for(model, [*self.built_in, ProfileConfig(**listed), self._config])
+
+    def _listed(self, model: str, listing: Listing) -> dict[str, Any]:
+        """Return what the list says of a model. A server with one model answers to any name."""
+        return listing.get(model) or (next(iter(listing.values())) if len(listing) == 1 else {})
 
     def _listed_models(self, names: list[str]) -> list[ModelInfo]:
         models = []

@@ -15,6 +15,8 @@ from playground.providers.remote.endpoint import Endpoint
 
 _LONGEST_QUOTE = 400
 _LONGEST_WAIT_S = 120
+_CHECK_THE_REQUEST = "Check the model's name and the parameters."
+_SEE_THE_LOG = "Run again, or look at the server's log."
 _LOADING_POLL_S, _LOADING_POLLS = 2, 300
 _ABOUT_CONTEXT = re.compile(
     r"context[ _](length|size|window)|too many tokens|prompt is too long"
@@ -40,6 +42,11 @@ class ServerError(ModelError):
         super().__init__(kind, message)
         self.status = status
         self.said = said
+
+    def advise(self, cure: str) -> None:
+        """Replace the general cure for a refused request with one that fits what was sent."""
+        self.message = self.message.replace(_CHECK_THE_REQUEST, cure).replace(_SEE_THE_LOG, cure)
+        self.retry = None
 
 
 def find_error(value: Any) -> Any:
@@ -159,7 +166,7 @@ def _diagnose(endpoint: Endpoint, status: int, said: str) -> tuple[ErrorKind, st
     if status == 413 or _ABOUT_CONTEXT.search(said):
         return ErrorKind.CONTEXT_LENGTH, "Shorten the prompt, or lower max tokens."
     if status >= 500:
-        return ErrorKind.SERVER, "Run again, or look at the server's log."
+        return ErrorKind.SERVER, _SEE_THE_LOG
     if status in (404, 405) or status < 400:
         return ErrorKind.INVALID_REQUEST, f"Check the model's name, and {endpoint.base_url}."
-    return ErrorKind.INVALID_REQUEST, "Check the model's name and the parameters."
+    return ErrorKind.INVALID_REQUEST, _CHECK_THE_REQUEST

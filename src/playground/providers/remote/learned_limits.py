@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from playground.core.capabilities import Support
 from playground.core.errors import ErrorKind
-from playground.core.params import EFFORT, Params
+from playground.core.params import EFFORT
+from playground.core.request import BaseRequest
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.profile import ModelProfile
 
@@ -24,6 +25,13 @@ _ABOUT_THE_VALUE = re.compile(
     r"|(above|below) m|out of range|supported values|invalid value|must be one of",
     re.IGNORECASE,
 )
+_ABOUT_A_SCHEMA = re.compile(
+    r"schema|response_format|(text|output_config)\.format|grammar|structured out"
+    r"|function[ ._]parameters",
+    re.IGNORECASE,
+)
+_ABOUT_THE_CHOICE = re.compile(r"tool[ _-]choice", re.IGNORECASE)
+_ABOUT_TOOLS = re.compile(r"(?<![a-z])tools?(?![a-z])|function[ _]call", re.IGNORECASE)
 _CEILING = re.compile(r"(?:<=|or equal to|at most|between 0 and|max(?:imum)? allowed:?) (\d+)")
 
 
@@ -33,10 +41,11 @@ class LearnedLimits:
     top_n_cap: int | None = None
     refused_efforts: set[str] = field(default_factory=set)
 
-    def learn(self, error: ServerError, sent: Params, profile: ModelProfile) -> None:
+    def learn(self, error: ServerError, request: BaseRequest, profile: ModelProfile) -> None:
         """Mark the error with the parameter that it is about, if it is about one."""
         if error.kind not in (ErrorKind.INVALID_REQUEST, ErrorKind.PERMISSION, ErrorKind.SERVER):
             return
+        sent, cure = request.params, _cure_for_tools(request, error.said)
         names = [SUMMARY, STREAM_OPTIONS, *(n for n, v in sent.items() if n != "top_n" or v)]
         found = {
             name: match.start()
@@ -45,12 +54,20 @@ class LearnedLimits:
         }
         if "budget" in error.said:  # without max tokens, the reply would be far longer than asked
             found.pop("max_tokens", None)
+        if cure:  # any other name is one of a schema's properties, as "temperature" may well be
+            quotes_schema = re.search("schema|parameters", error.said, re.IGNORECASE)
+            clashing = ("top_n",) if quotes_schema else ("top_n", EFFORT)
+            found = {name: at for name, at in found.items() if name in clashing}
         if not found:
+            if cure:
+                error.advise(cure)
             return
         # "temperature is not supported with reasoning" is about the first that it names.
         error.refused = min(found, key=found.__getitem__)
         if error.refused == "top_n" and (ceiling := _CEILING.search(error.said)):
             self.top_n_cap = int(ceiling[1])
+        elif cure or (error.refused == "top_n" and (request.tools or request.schema)):
+            return  # it may be refused only beside these, so a later request asks again
         elif error.refused == EFFORT and _names_value(error.said, sent["reasoning_effort"]):
             self.refused_efforts.add(sent["reasoning_effort"])
         elif error.refused not in sent or not _ABOUT_THE_VALUE.search(error.said):
@@ -70,6 +87,19 @@ class LearnedLimits:
         if self.top_n_cap is not None and "top_n" in narrowed:
             narrowed["top_n"] = replace(narrowed["top_n"], high=self.top_n_cap)
         return narrowed
+
+
+def _cure_for_tools(request: BaseRequest, said: str) -> str:
+    """Return the cure if the server objects to the request's tools or schema, or else nothing."""
+    if (request.schema or request.tools) and _ABOUT_A_SCHEMA.search(said):
+        return "Change the schema to one that this provider takes, or choose another model."
+    if request.tools and "--" in said and _ABOUT_TOOLS.search(said):
+        return "Start the server with those options."
+    if request.tool_choice and _ABOUT_THE_CHOICE.search(said):
+        return "Leave the tool choice unset, or choose another model."
+    if request.tools and _ABOUT_TOOLS.search(said):
+        return "Check the tools and their results, or choose another model."
+    return ""
 
 
 def _names_value(said: str, value: str) -> bool:

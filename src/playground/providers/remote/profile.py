@@ -1,14 +1,16 @@
 """What a served model takes, built up in layers from the catalog, the server and the config."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 from playground.config.providers import ProfileConfig, ServerConfig
-from playground.core.capabilities import Probabilities, Support
+from playground.core.capabilities import NAMED_TOOL, Probabilities, Support
 from playground.core.params import EFFORT, PARAMS, Params
 from playground.core.request import Mode
+from playground.core.tools import TOOL_CHOICES
 
 _NOT_SAMPLING = ("max_tokens", "stop")
 
@@ -21,12 +23,19 @@ class ModelProfile:
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=lambda: {"top_n": (0, 20)})
     defaults: Mapping[str, Any] = field(default_factory=dict)
     rename: Mapping[str, str] = field(default_factory=dict)
+    stringify: tuple[str, ...] = ()
     efforts: tuple[str, ...] = ()
     effort_bodies: Mapping[str, Any] = field(default_factory=dict)
     sampling_needs_effort: str = ""
     modes: frozenset[Mode] = frozenset(Mode)
     prefill: bool = True
     prefill_body: Mapping[str, Any] = field(default_factory=dict)
+    tools: bool = True
+    tool_choices: tuple[str, ...] = (*TOOL_CHOICES, NAMED_TOOL)
+    chat_tools_need_effort: str = ""
+    call_ids: str = ""
+    schemas: str = "strict"
+    images: bool = True
     body: Mapping[str, Any] = field(default_factory=dict)
     probabilities: Probabilities = Probabilities.UNSTATED
     known_logprobs: bool = False
@@ -55,7 +64,7 @@ class ModelProfile:
             if name == EFFORT and value in self.effort_bodies:
                 body = merge(body, self.effort_bodies[str(value)])
             elif name != "top_n":
-                nested: Any = value
+                nested: Any = json.dumps(value) if name in self.stringify else value
                 for part in reversed(self.rename.get(name, name).split(".")):
                     nested = {part: nested}
                 body = merge(body, nested)
@@ -95,7 +104,8 @@ def _overlay(profile: ModelProfile, layer: ProfileConfig) -> ModelProfile:
         old, new = getattr(profile, key), getattr(layer, key)
         if new is not None:
             changes[key] = merge(old, new) if isinstance(old, Mapping) else new
-    changes["params"] = frozenset(changes.get("params", profile.params)) - {EFFORT, *layer.without}
+    taken = frozenset((*changes.get("params", profile.params), *layer.extra_params))
+    changes["params"] = taken - {EFFORT, *layer.without}
     if layer.modes is not None:
         changes["modes"] = frozenset(map(Mode, layer.modes))
     if layer.probabilities is not None:

@@ -2,30 +2,23 @@
 
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby, takewhile
+from itertools import takewhile
 from typing import Any
 
 import anthropic
 
 from playground.config.providers import ServerConfig
 from playground.core.capabilities import Capabilities
+from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Finish, FinishReason, Notice, Usage
 from playground.core.messages import (
-    ImagePart,
-    Message,
-    Part,
     PartKind,
-    ReasoningPart,
-    ToolCallPart,
-    ToolResultPart,
 )
 from playground.core.params import Params
 from playground.core.request import Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.providers.chat_messages import (
-    inline_image,
-    parsed_arguments,
     with_prefill,
 )
 from playground.providers.remote.adapter import (
@@ -39,13 +32,22 @@ from playground.providers.remote.adapter import (
 from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_deltas
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.profile import ModelProfile, merge
+from playground.providers.remote.protocols.anthropic_wire import (
+    REDACTED,
+    SIGNATURE,
+    tool_and_schema_fields,
+    write_messages,
+)
 from playground.providers.remote.transport import DONE
 from playground.providers.tokens import cut_at_stops
 
 # The SDK's own version of the API refuses sampling parameters.
 _VERSION_WITH_SAMPLING = {"anthropic-version": "2023-06-01"}
-_SIGNATURE, _REDACTED = "signature", "redacted_thinking"
 _LEAST_BUDGET = 1024
+_NOT_HELD_TO_THE_SCHEMA = (
+    "Anthropic could not hold this reply to its schema (schema_enforcement_failed), so neither its "
+    "text nor its tool calls can be relied on. Run again, or simplify the schema."
+)
 _PROMPT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _FINISH_REASONS = {
     "end_turn": FinishReason.STOP,
@@ -58,7 +60,8 @@ _FINISH_REASONS = {
 
 
 class AnthropicAdapter(RemoteAdapter):
-    reasoning_keys = (_SIGNATURE, _REDACTED)
+    reasoning_keys = (SIGNATURE, REDACTED)
+    unique_call_ids = True
 
     def __init__(
         self, endpoint: Endpoint, built_in: Sequence[ServerConfig], config: ServerConfig
@@ -98,7 +101,8 @@ class AnthropicAdapter(RemoteAdapter):
         prefill = request.prefill.rstrip()
         if trimmed := request.prefill[len(prefill) :]:
             yield Notice("The white space that ends the prefill was not sent: the API refuses it.")
-        body = merge(profile.body_fields(request.params), profile.body)
+        body = merge(profile.body_fields(request.params), tool_and_schema_fields(request))
+        body = merge(body, profile.body)
         messages = with_prefill(replace(request, prefill=prefill))
         if system := list(takewhile(lambda message: message.role == "system", messages)):
             body["system"] = "\n\n".join(message.text for message in system)
@@ -110,7 +114,7 @@ class AnthropicAdapter(RemoteAdapter):
         with self.transport.watch(on_send) as headers:
             async with self._create(
                 model=request.model,
-                messages=_write_messages(messages[len(system) :]),
+                messages=write_messages(messages[len(system) :]),
                 max_tokens=body.pop("max_tokens", longest),
                 stream=True,
                 extra_body=body,
@@ -148,43 +152,6 @@ def _fit_thinking(body: dict[str, Any], max_tokens: int) -> str:
     return f"The thinking budget was lowered from {budget} to {lowered}, to be under max tokens."
 
 
-def _write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    written: list[dict[str, Any]] = []
-    for role, group in groupby(messages, lambda message: message.role):
-        if role == "tool":  # the results of one reply's calls go together, as the user's
-            blocks = [_write_block(part) for message in group for part in message.parts]
-            written.append({"role": "user", "content": blocks})
-        else:
-            written += ({"role": role, "content": _write_content(message)} for message in group)
-    return written
-
-
-def _write_content(message: Message) -> str | list[dict[str, Any]]:
-    if message.is_plain:
-        return message.text
-    # The API refuses a text block that is empty.
-    return [block for block in map(_write_block, message.parts) if block.get("text") != ""]
-
-
-def _write_block(part: Part) -> dict[str, Any]:
-    match part:
-        case ReasoningPart(provider_data=data) if _REDACTED in data:
-            return {"type": "redacted_thinking", "data": data[_REDACTED]}
-        case ReasoningPart(provider_data=data):
-            return {"type": "thinking", "thinking": part.text, "signature": data[_SIGNATURE]}
-        case ToolCallPart():
-            arguments = parsed_arguments(part)
-            return {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments}
-        case ToolResultPart():
-            return {"type": "tool_result", "tool_use_id": part.call_id, "content": part.text}
-        case ImagePart():
-            source = {"type": "url", "url": part.url}
-            if inline := inline_image(part):
-                source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
-            return {"type": "image", "source": source}
-    return {"type": "text", "text": part.text}
-
-
 def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
     profile = max_tokens_override(model.get("max_tokens"))
     if isinstance(capabilities := model.get("capabilities"), Mapping):
@@ -195,6 +162,11 @@ def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
             efforts = [e for e in ("low", "medium", "high", "xhigh", "max") if e in levels]
         else:
             efforts = ["on"] if "enabled" in types else []
+        features = _supported(capabilities)
+        if "image_input" in capabilities:
+            profile["images"] = "image_input" in features
+        if "structured_outputs" in capabilities.keys() - features:
+            profile["schemas"] = "none"
         can_be_off = {"disabled", "enabled"} & types
         if not can_be_off and "between_tools" in types:  # which also turns thinking off
             can_be_off = {"between_tools"}
@@ -219,7 +191,9 @@ def _read_event(event: Mapping[str, Any], counts: dict[str, int]) -> Iterator[Ch
         yield _tally(event.get("usage"), counts)
         if explanation := (event["delta"].get("stop_details") or {}).get("explanation"):
             yield from part_deltas(PartKind.REFUSAL, explanation)
-        if reason := event["delta"].get("stop_reason"):
+        if (reason := event["delta"].get("stop_reason")) == "schema_enforcement_failed":
+            raise ModelError(ErrorKind.SERVER, _NOT_HELD_TO_THE_SCHEMA)
+        if reason:
             yield from finish_chunks(reason, _FINISH_REASONS)
     elif kind == "message_stop":
         yield Finish(None)
@@ -230,10 +204,10 @@ def _read_content(block: Mapping[str, Any], index: int) -> Iterator[Chunk]:
     if text := block.get("text"):
         yield Text(well_formed(text))
     elif kind == "redacted_thinking":
-        data = {_REDACTED: block["data"]}
+        data = {REDACTED: block["data"]}
         yield from part_deltas(PartKind.REASONING, "", index=index, provider_data=data)
-    elif block.get("thinking") or block.get(_SIGNATURE):
-        signed = {_SIGNATURE: block[_SIGNATURE]} if block.get(_SIGNATURE) else None
+    elif block.get("thinking") or block.get(SIGNATURE):
+        signed = {SIGNATURE: block[SIGNATURE]} if block.get(SIGNATURE) else None
         thinking = block.get("thinking") or ""
         yield from part_deltas(PartKind.REASONING, thinking, index=index, provider_data=signed)
     elif kind.endswith("tool_use"):

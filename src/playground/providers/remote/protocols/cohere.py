@@ -6,7 +6,7 @@ from typing import Any, cast
 import cohere
 
 from playground.config.providers import ServerConfig
-from playground.core.events import Billing, FinishReason
+from playground.core.events import Billing, FinishReason, Notice
 from playground.core.messages import (
     Message,
     PartKind,
@@ -17,6 +17,7 @@ from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.providers.chat_messages import (
     chat_message,
+    chat_tool,
     with_prefill,
 )
 from playground.providers.remote.adapter import (
@@ -64,7 +65,9 @@ class CohereAdapter(RemoteAdapter):
         body = profile.body_fields(request.params) | (
             {"logprobs": True} if request.params.get("top_n") else {}
         )
-        body = merge(body, profile.body)
+        if len({bool(tool.strict) for tool in request.tools}) > 1:
+            yield Notice("strict was left out of the tools: Cohere takes it for all or for none.")
+        body = merge(body | _tool_and_schema_fields(request), profile.body)
         messages = [_write_message(message) for message in with_prefill(request)]
         with self.transport.watch(on_send) as headers:
             options = {"additional_body_parameters": body, "additional_headers": headers}
@@ -122,6 +125,21 @@ class CohereAdapter(RemoteAdapter):
                 yield from finish_chunks(reason, _FINISH_REASONS)
 
 
+def _tool_and_schema_fields(request: Request) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    if request.tools:
+        fields["tools"] = [chat_tool(tool, with_strict=False) for tool in request.tools]
+        if request.tool_choice in ("none", "required"):
+            fields["tool_choice"] = request.tool_choice.upper()
+        if all(tool.strict for tool in request.tools):
+            fields["strict_tools"] = True
+    if request.schema:
+        fields["response_format"] = {"type": "json_object"}
+        if request.schema.schema is not None:
+            fields["response_format"]["json_schema"] = request.schema.schema
+    return fields
+
+
 def _read_usage(usage: Mapping[str, Any]) -> Iterator[Chunk]:
     """Yield the tokens that the model saw, and those that are billed, which leave out its own."""
     billed = usage.get("billed_units")
@@ -157,4 +175,9 @@ def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
     if features := model.get("features"):
         profile["without"] = [] if "logprobs" in features else ["top_n"]
         profile["efforts"] = ("none", "on") if "reasoning" in features else ()
+        profile |= {"tools": "tools" in features, "images": "vision" in features}
+        if "tool_choice" not in features:
+            profile["tool_choices"] = ("auto",)
+        if "json_schema" not in features:
+            profile["schemas"] = "json" if "json_mode" in features else "none"
     return profile

@@ -17,6 +17,7 @@ from playground.core.request import Mode, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.providers.chat_messages import (
+    chat_tool,
     inline_image,
     parsed_arguments,
     reasoning_of,
@@ -42,7 +43,6 @@ _TRUNCATED = (
 
 
 class OllamaAdapter(RemoteAdapter):
-    listing_has_profiles = False
     hidden_template = True
 
     async def chunks(
@@ -56,6 +56,12 @@ class OllamaAdapter(RemoteAdapter):
         else:
             path = "/api/generate"
             body |= {"prompt": request.messages[-1].text + request.prefill, "raw": True}
+        if request.tools:
+            body["tools"] = [chat_tool(tool, with_strict=False) for tool in request.tools]
+        if any(tool.strict for tool in request.tools):
+            yield Notice("strict was left out of the tools: Ollama does not enforce their schemas.")
+        if request.schema:
+            body["format"] = "json" if request.schema.schema is None else request.schema.schema
         # Left to itself, Ollama drops the oldest turns of a long conversation and does not say so.
         for truncation in ({"truncate": False}, {}):
             try:
@@ -77,7 +83,16 @@ class OllamaAdapter(RemoteAdapter):
         models = (await self.transport.get("/api/tags"))["models"]
         # An older server lists no capabilities.
         writers = (m for m in models if "completion" in (m.get("capabilities") or ["completion"]))
-        return {str(model["name"]): {} for model in writers}
+        return {str(model["name"]): _listed_profile(model) for model in writers}
+
+    def _listed(self, model: str, listing: Listing) -> dict[str, Any]:
+        return listing.get(model) or listing.get(f"{model}:latest") or {}
+
+
+def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
+    if capabilities := model.get("capabilities"):
+        return {"tools": "tools" in capabilities, "images": "vision" in capabilities}
+    return {}
 
 
 def _write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
@@ -119,7 +134,7 @@ def _read_line(line: Mapping[str, Any], calls: list[object], top_n: int) -> Iter
     for call in message.get("tool_calls") or ():
         yield from part_deltas(
             PartKind.TOOL_CALL,
-            json.dumps(call["function"].get("arguments"), ensure_ascii=False),
+            json.dumps(call["function"].get("arguments") or {}, ensure_ascii=False),
             index=len(calls),
             call_id=call.get("id") or "",
             name=call["function"]["name"],

@@ -5,7 +5,7 @@ The SDK makes the call. The stream is read raw, which is three times faster than
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import openai
 
@@ -13,6 +13,7 @@ from playground.config.providers import ServerConfig
 from playground.core.capabilities import Capabilities
 from playground.core.events import Notice
 from playground.core.messages import ReasoningPart
+from playground.core.params import EFFORT, PARAMS, Params
 from playground.core.request import Mode, Request
 from playground.core.request_record import OnSend
 from playground.providers.remote.assemble import Chunk
@@ -59,8 +60,9 @@ class OpenAIAdapter(OpenAICompatibleAdapter):
             return super().chunks(request, profile, on_send)
         limits = self.limits[request.model]
         thinks = request.params.get("reasoning_effort", "none") != "none" or _has_reasoning(request)
-        if profile.api == "responses" or (thinks and set(request.params) <= responses.PARAMS_TAKEN):
-            return self._responses_chunks(responses.build_body(request, profile, limits), on_send)
+        needed = profile.api == "responses" or _tools_need_responses(request, profile)
+        if needed or (thinks and set(request.params) <= responses.PARAMS_TAKEN):
+            return self._responses_chunks(request, profile, on_send)
         return self._chat_chunks(request, build_body(request, profile, limits), on_send)
 
     async def _chat_chunks(
@@ -75,8 +77,13 @@ class OpenAIAdapter(OpenAICompatibleAdapter):
                     yield chunk
 
     async def _responses_chunks(
-        self, body: dict[str, Any], on_send: OnSend
+        self, request: Request, profile: ModelProfile, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
+        taken = {n: value for n, value in request.params.items() if n in responses.PARAMS_TAKEN}
+        for name in (name for name in request.params if name not in taken):
+            yield Notice(f"{PARAMS[name].label} was left out: tools need the Responses API here.")
+        request = replace(request, params=cast(Params, taken))
+        body = responses.build_body(request, profile, self.limits[request.model])
         required = {key: body.pop(key) for key in ("model", "stream", "input")}
         with self.transport.watch(on_send) as headers:
             async with self._respond(**required, extra_body=body, extra_headers=headers) as raw:
@@ -85,6 +92,11 @@ class OpenAIAdapter(OpenAICompatibleAdapter):
                         () if event is DONE else responses.read_event(event, self.endpoint)
                     ):
                         yield chunk
+
+
+def _tools_need_responses(request: Request, profile: ModelProfile) -> bool:
+    effort = request.params.get(EFFORT, profile.defaults.get(EFFORT))
+    return bool(request.tools) and profile.chat_tools_need_effort not in ("", effort)
 
 
 def _has_reasoning(request: Request) -> bool:

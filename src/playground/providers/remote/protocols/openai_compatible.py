@@ -108,6 +108,14 @@ def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(supported := model.get("supported_parameters"), list):
         profile["without"] = [n for n in PARAMS if _OPENROUTER_NAMES.get(n, n) not in supported]
         profile["known_logprobs"] = True
+        profile["tools"] = "tools" in supported
+        if "tool_choice" not in supported:
+            profile["tool_choices"] = ()
+        if "structured_outputs" not in supported:
+            profile["schemas"] = "json" if "response_format" in supported else "none"
+    architecture = model.get("architecture")
+    if isinstance(architecture, Mapping) and (inputs := architecture.get("input_modalities")):
+        profile["images"] = "image" in inputs
     reasoning = model.get("reasoning")
     if isinstance(reasoning, Mapping) and (levels := reasoning.get("supported_efforts")):
         profile["efforts"] = _efforts_among(

@@ -17,7 +17,8 @@ from playground.core.messages import (
 from playground.core.params import EFFORT
 from playground.core.request import Request
 from playground.core.text import well_formed
-from playground.providers.chat_messages import with_prefill
+from playground.core.tools import named_tool
+from playground.providers.chat_messages import function_fields, with_prefill
 from playground.providers.remote.adapter import usage_of
 from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_deltas
 from playground.providers.remote.endpoint import Endpoint
@@ -25,6 +26,7 @@ from playground.providers.remote.errors import server_error
 from playground.providers.remote.learned_limits import SUMMARY, LearnedLimits
 from playground.providers.remote.logprobs import read_logprobs
 from playground.providers.remote.profile import ModelProfile, merge
+from playground.providers.remote.protocols.openai_wire import schema_fields
 
 REASONING_ITEM = "responses_item"
 """The key of provider data that holds a whole reasoning item, with its encrypted content."""
@@ -48,12 +50,33 @@ def build_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -
     thinks = profile.efforts and request.params.get("reasoning_effort") != "none"
     if thinks and SUMMARY not in limits.refusals:
         body = merge(body, {"reasoning": {"summary": "auto"}})
-    return merge(body, profile.body)
+    if request.schema and request.schema.schema is not None:
+        body["text"] = {"format": {"type": "json_schema", **schema_fields(request.schema)}}
+    elif request.schema:
+        body["text"] = {"format": {"type": "json_object"}}
+    return merge(body | _tool_fields(request), profile.body)
+
+
+def _tool_fields(request: Request) -> dict[str, Any]:
+    if not request.tools:
+        return {}
+    # Unless it is told otherwise, Responses rewrites a tool's schema to make it strict.
+    tools = [{"type": "function", "strict": False, **function_fields(t)} for t in request.tools]
+    fields: dict[str, Any] = {"tools": tools}
+    if name := named_tool(request.tool_choice):
+        fields["tool_choice"] = {"type": "function", "name": name}
+    elif request.tool_choice:
+        fields["tool_choice"] = request.tool_choice
+    return fields
 
 
 def _write_items(message: Message) -> Iterator[dict[str, Any]]:
     if message.parts_of(ImagePart):
-        yield {"role": message.role, "content": [*map(_write_content, message.parts)]}
+        content = [*map(_write_content, message.parts)]
+        if results := message.parts_of(ToolResultPart):
+            yield _write_item(results[0]) | {"output": content}
+        else:
+            yield {"role": message.role, "content": content}
     elif message.role in ("system", "user"):
         yield {"role": message.role, "content": message.text}
     else:
@@ -71,7 +94,7 @@ def _write_item(part: Part) -> dict[str, Any]:
         case ReasoningPart():
             return dict(part.provider_data[REASONING_ITEM])
         case ToolCallPart():
-            call = {"call_id": part.id, "name": part.name, "arguments": part.text}
+            call = {"call_id": part.id, "name": part.name, "arguments": part.text or "{}"}
             return {"type": "function_call", **call}
         case ToolResultPart():
             return {"type": "function_call_output", "call_id": part.call_id, "output": part.text}

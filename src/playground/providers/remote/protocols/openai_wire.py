@@ -8,12 +8,14 @@ from typing import Any
 from playground.core.events import Billing, Finish, FinishReason
 from playground.core.messages import PartKind
 from playground.core.params import Params
-from playground.core.request import Mode, Request
+from playground.core.request import BaseRequest, Mode, Request
 from playground.core.text import well_formed
+from playground.core.tools import OutputSchema, named_tool
 from playground.providers.chat_messages import (
     EXTRA_CONTENT,
     REASONING_FIELD,
     chat_messages,
+    chat_tool,
 )
 from playground.providers.remote.adapter import count, usage_of
 from playground.providers.remote.assemble import (
@@ -53,11 +55,33 @@ def build_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -
     if chat:
         body |= {
             "messages": chat_messages(request),
+            **tool_fields(request),
             **(profile.prefill_body if request.prefill else {}),
         }
     else:
         body["prompt"] = request.messages[-1].text + request.prefill
+    if request.schema and request.schema.schema is not None:
+        fields = schema_fields(request.schema)
+        body["response_format"] = {"type": "json_schema", "json_schema": fields}
+    elif request.schema:
+        body["response_format"] = {"type": "json_object"}
     return merge(body, profile.body)
+
+
+def tool_fields(request: BaseRequest) -> dict[str, Any]:
+    if not request.tools:
+        return {}
+    fields: dict[str, Any] = {"tools": [chat_tool(tool) for tool in request.tools]}
+    if name := named_tool(request.tool_choice):
+        fields["tool_choice"] = {"type": "function", "function": {"name": name}}
+    elif request.tool_choice:
+        fields["tool_choice"] = request.tool_choice
+    return fields
+
+
+def schema_fields(schema: OutputSchema) -> dict[str, Any]:
+    strict = {} if schema.strict is None else {"strict": schema.strict}
+    return {"name": schema.name, "schema": schema.schema, **strict}
 
 
 async def read_stream(events: AsyncIterator[Any], request: Request) -> AsyncIterator[Chunk]:

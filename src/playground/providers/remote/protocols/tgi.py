@@ -80,6 +80,9 @@ def _parameters(request: Request, profile: ModelProfile) -> dict[str, Any]:
         fields["do_sample"] = "temperature" in fields
     if top_n := request.params.get("top_n"):
         fields["top_n_tokens"] = top_n
+    if request.schema:
+        schema = {"type": "object"} if request.schema.schema is None else request.schema.schema
+        fields["grammar"] = {"type": "json", "value": schema}
     return fields | {"details": True}
 
 
