@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from playground.core.params import Params
+from playground.core.params import NO_BREAKERS, Params
 
 # llama.cpp's defaults.
 BASE, ALLOWED_LENGTH, WHOLE_CONTEXT = 1.75, 2, -1
 BREAKERS = ("\n", ":", '"', "*")
-NO_BREAKERS = ("none",)
 
 # More would overflow float32, and leave no token where a schema allows only a repeat.
 _MOST_PENALTY = 1e30

@@ -23,6 +23,7 @@ from playground.core.events import (
     Token,
 )
 from playground.core.log import get_logger
+from playground.core.messages import PartKind
 from playground.core.params import PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import Continuation, ScoreRequest
@@ -96,7 +97,7 @@ class RetryLoop:
         self, events: AsyncGenerator[Event, None], continuation: Continuation
     ) -> AsyncGenerator[Event, None]:
         """Put a verbatim continuation's tokens before the first new one, to be split with it."""
-        given = list(self._reply.kept_tokens)
+        given, thinks = list(self._reply.kept_tokens), continuation.in_reasoning
         if continuation.forced and not self._capabilities.resumes:
             given.append(self._forced_token(continuation))
         async with aclosing(events):
@@ -106,7 +107,7 @@ class RetryLoop:
                     continue
                 for token in [*given, event.token] if isinstance(event, ForcedToken) else given:
                     self._reply.count_as_given(token)
-                    yield token
+                    yield PartDelta(PartKind.REASONING, token) if thinks else token
                 given = []
                 if not isinstance(event, ForcedToken):
                     yield event
@@ -117,7 +118,8 @@ class RetryLoop:
             if not isinstance(self._adapter, Scores):
                 raise ModelError(ErrorKind.INVALID_REQUEST, CANNOT_SCORE)
             return self._adapter.score(request, self._apply)
-        if (continuation := request.continuation) and not self._capabilities.resumes:
+        continuation = request.continuation
+        if continuation and not (self._capabilities.resumes or continuation.in_reasoning):
             prefill = request.prefill + continuation.kept + continuation.forced
             request = replace(request, prefill=prefill, continuation=None)
         events = self._adapter.stream(request, self._apply)

@@ -112,6 +112,7 @@ class ProfileConfig(Struct, forbid_unknown_fields=True):
     chat_tools_need_effort: Annotated[Word, one_of("", *_EFFORTS)] | None = None
     call_ids: Annotated[Text, After(_check_pattern)] | None = None
     schemas: Annotated[Word, one_of("none", "json", "strict", "enforced")] | None = None
+    ignored_keywords: Texts | None = None
     images: Flag | None = None
     body: JsonTable | None = None
     probabilities: Annotated[Word, one_of(*Probabilities)] | None = None

@@ -60,6 +60,8 @@ class Capabilities:
     """Whether a server applies an open model's chat template, whose result we cannot see."""
     resumes: bool = False
     """Whether it takes a request's `continuation` as it is, and measures the forced text."""
+    continues_reasoning: bool = False
+    """Whether it goes on from inside reasoning that its server split off."""
     scores: bool = False
     """Whether it may be able to score a text. For a server, only asking tells."""
     continues_prompt: bool = True

@@ -191,6 +191,7 @@ def _quote_if_needed(item: str) -> str:
 
 DEFAULT_TOP_N = 10
 EFFORT = "reasoning_effort"
+NO_BREAKERS = ("none",)
 
 _TABLE = (
     Param(

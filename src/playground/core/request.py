@@ -69,6 +69,8 @@ class Continuation:
 
     So it is in a branch from reasoning or from a tool call, which is split into parts afresh.
     """
+    in_reasoning: bool = False
+    """Whether a verbatim text is reasoning without its markers, which a server kept to itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +121,7 @@ class Request(BaseRequest):
     """A request to generate a reply."""
 
     continuation: Continuation | None = None
-    """Reaches only an adapter that `resumes`. Any other finds this text in `prefill`."""
+    """Reaches only an adapter that `resumes`, unless `in_reasoning`. Else it is in `prefill`."""
 
 
 @dataclass(frozen=True, slots=True)

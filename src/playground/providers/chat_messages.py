@@ -68,6 +68,10 @@ def chat_tool(tool: Tool, with_strict: bool = True) -> dict[str, Any]:
     return {"type": "function", "function": function}
 
 
+def has_images(request: BaseRequest) -> bool:
+    return any(message.parts_of(ImagePart) for message in request.messages)
+
+
 def reasoning_of(message: Message) -> str:
     return "".join(part.text for part in message.parts_of(ReasoningPart))
 

@@ -55,6 +55,10 @@ def piece_text(piece: bytes) -> str:
     return piece.decode("utf-8", "backslashreplace")
 
 
+def is_whole_text(data: bytes) -> bool:
+    return data.decode(errors="ignore").encode() == data
+
+
 class StopMatcher:
     """Holds tokens back for as long as they might be the start of a stop sequence."""
 

@@ -54,7 +54,9 @@ def check_can_resume(pane: Pane, turn: Turn, place: TokenPlace) -> None:
         return
     if turn.reply.model != pane.model:
         raise UsageError("Another model wrote this, in its own form. Run this pane again first.")
-    if model and not model.resumes and not _shows_markers(turn.reply, place):
+    if not model or model.resumes or _shows_markers(turn.reply, place):
+        return
+    if not (place.section == REASONING and model.continues_reasoning):
         raise UsageError(_MARKERS_HIDDEN)
 
 
@@ -148,7 +150,12 @@ def _own_place(turn: Turn, place: TokenPlace) -> tuple[TokenPlace, str]:
 
 def _shows_markers(reply: Reply, place: TokenPlace) -> bool:
     """Return whether a server sent the reasoning as it was written, and we split it off."""
-    return place.section == REASONING and reply.reasoning.raw(0) is not None
+    marked = place.section == REASONING and reply.reasoning.raw(0) is not None
+    return marked and not _server_split(reply)
+
+
+def _server_split(reply: Reply) -> bool:
+    return any(part.provider_data for part in reply.parts if part.kind is PartKind.REASONING)
 
 
 def _resume(
@@ -206,6 +213,9 @@ def _resumed_verbatim(
     forced: Token | None,
 ) -> Turn:
     continuation, kept = verbatim_before(turn.reply, place)
+    if _server_split(turn.reply):
+        kept = list(turn.reply.reasoning.between(0, place.at))
+        continuation = Continuation("".join(t.text for t in kept), verbatim=True, in_reasoning=True)
     if forced:
         continuation = replace(continuation, forced=forced.text, forced_ids=forced.ids)
     reply = _empty_reply(workbench, pane, turn, continuation)

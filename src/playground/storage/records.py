@@ -48,6 +48,7 @@ class SavedStart(Struct):
     alone: bool = False
     verbatim: bool = False
     calls: tuple[ToolCallPart, ...] = ()
+    in_reasoning: bool = False
 
 
 class _AddedToRequest(Struct, kw_only=True):
@@ -125,7 +126,12 @@ def request_of(reply: Reply) -> SavedRequest:
         start = SavedStart(given=request.text, alone=True, calls=request.calls)
     elif text := request.continuation:
         start = SavedStart(
-            text.kept, text.kept_ids, text.forced, text.forced_ids, verbatim=text.verbatim
+            text.kept,
+            text.kept_ids,
+            text.forced,
+            text.forced_ids,
+            verbatim=text.verbatim,
+            in_reasoning=text.in_reasoning,
         )
     sent = record if isinstance(record, HttpRequestRecord) else None
     fed = record if isinstance(record, LocalPromptRecord) else None
@@ -213,7 +219,14 @@ def _with_start(base: BaseRequest, start: SavedStart | None) -> AnyRequest:
     if start.alone:
         return replace(base.scoring(start.given), calls=start.calls)
     return base.continuing(
-        Continuation(start.kept, start.kept_ids, start.given, start.given_ids, start.verbatim)
+        Continuation(
+            start.kept,
+            start.kept_ids,
+            start.given,
+            start.given_ids,
+            start.verbatim,
+            start.in_reasoning,
+        )
     )
 
 

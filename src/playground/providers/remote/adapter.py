@@ -20,6 +20,7 @@ from playground.providers.chat_template import make_template
 from playground.providers.remote.assemble import Chunk, assemble
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import ServerError
+from playground.providers.remote.forced import marked_forced, shows_forcing
 from playground.providers.remote.learned_limits import LearnedLimits
 from playground.providers.remote.profile import ModelProfile, matches, profile_for
 from playground.providers.remote.tool_fitting import fit_schema, fit_tools, tool_choices_of
@@ -94,7 +95,9 @@ class RemoteAdapter(ABC):
         return await asyncio.to_thread(self._listed_models, list(self._listing))
 
     def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
-        return assemble(self._guarded_chunks(request, on_send), request.params.get("top_n", 0))
+        events = assemble(self._guarded_chunks(request, on_send), request.params)
+        forcing = shows_forcing(request, self._profile(request.model))
+        return marked_forced(events) if forcing else events
 
     def cost(self, model: str, usage: Usage, when: float) -> Cost | None:
         from playground.providers.remote.prices import cost_of

@@ -12,7 +12,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from playground.core.events import Token
-from playground.providers.remote.logprobs import Entry
+from playground.providers.remote.logprobs import Entry, within_top
 from playground.providers.remote.spelling import Respeller
 from playground.providers.tokens import join_tokens
 
@@ -78,6 +78,11 @@ class Aligner:
         if not self._chunks:
             self._entries.clear()
 
+    @property
+    def early_entries(self) -> Sequence[Token]:
+        """The entries that wait for text. At the end, they spell what the server held back."""
+        return self._entries
+
     def finish(self) -> list[Token]:
         if self._chunks and self._entries and self._entries[0].text.startswith(self._held):
             return [self._take(1, len(self._held))]  # a stop sequence cut this token short
@@ -89,11 +94,8 @@ class Aligner:
 
     def _whole_characters(self, entries: Sequence[Entry]) -> list[Token]:
         whole = []
-        for piece, token in entries:
-            if 0 < self._top_n < len(token.top):
-                # Servers add the chosen token to the top N, where its place is not its rank.
-                rank = token.rank if (token.rank or 0) <= self._top_n else None
-                token = replace(token, top=token.top[: self._top_n], rank=rank)
+        for piece, listed in entries:
+            token = within_top(listed, self._top_n)
             text = self._decoder.decode(piece)
             self._parts.append(token if text == token.text else replace(token, text=text))
             if self._parts[-1].text and not self._decoder.getstate()[0]:

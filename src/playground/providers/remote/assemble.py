@@ -2,14 +2,14 @@
 
 import asyncio
 import re
-from bisect import bisect_left, bisect_right
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing, suppress
-from itertools import accumulate
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import (
+    EndCause,
     Event,
     Finish,
     FinishReason,
@@ -20,9 +20,12 @@ from playground.core.events import (
     Token,
 )
 from playground.core.messages import PartKind
+from playground.core.params import Params
 from playground.core.text import well_formed
 from playground.providers.remote.align import Aligner
-from playground.providers.remote.logprobs import Entry
+from playground.providers.remote.logprobs import Entry, within_top
+from playground.providers.remote.part_aligner import PartAligner
+from playground.providers.tokens import join_tokens
 
 
 class Text(NamedTuple):
@@ -30,19 +33,37 @@ class Text(NamedTuple):
 
     text: str
     entries: Sequence[Entry] = ()
+    parts: Sequence[PartDelta] = ()
+    """What the chunk has of other parts, before its text. The entries cover these too."""
+    whole_calls: bool = False
+    """Whether each call among the parts is whole, and in the server's spelling of its JSON."""
 
 
 Chunk: TypeAlias = Text | Event
 
 
 _ABANDONED = re.compile(r"abort|cancel|error|fail|time_?out|insufficient|interrupt|unload")
+_CAUSES = {
+    **dict.fromkeys(
+        ("end_turn", "complete", "eos", "eos_token", "end_of_text"), EndCause.END_TOKEN
+    ),
+    **dict.fromkeys(("stop_sequence", "stop_sequence_reached"), EndCause.STOP_SEQUENCE),
+    **dict.fromkeys(("model_context_window_exceeded", "model_length"), EndCause.CONTEXT),
+}
 
 
-def finish_chunks(reason: object, known: Mapping[str, FinishReason]) -> Iterator[Chunk]:
+def finish_chunks(
+    reason: object,
+    known: Mapping[str, FinishReason],
+    cause: EndCause | None = None,
+    token: Token | None = None,
+) -> Iterator[Chunk]:
     """Yield the end of a reply, or raise if the server's reason is that it gave up."""
     name = well_formed(str(reason.get("type") if isinstance(reason, Mapping) else reason or ""))
     if name in known or name.lower() in known or not name:
-        yield Finish(known.get(name) or known.get(name.lower()))
+        yield Finish(
+            known.get(name) or known.get(name.lower()), cause or _CAUSES.get(name.lower()), token
+        )
     elif _ABANDONED.search(name.lower()):
         problem = f'The server gave up on this reply ("{name[:80]}"). Run again.'
         raise ModelError(ErrorKind.SERVER, problem)
@@ -51,43 +72,30 @@ def finish_chunks(reason: object, known: Mapping[str, FinishReason]) -> Iterator
         yield Finish(None)
 
 
-def take_entries(text: str, entries: Sequence[Entry]) -> tuple[Sequence[Entry], Sequence[Entry]]:
-    """Return the run of entries that spells `text`, and the entries that come after it."""
-    spelt, sought = b"".join(entry.piece for entry in entries), well_formed(text).encode()
-    if not sought or (start := spelt.find(sought)) < 0:
-        return (), ()
-    ends = list(accumulate(len(entry.piece) for entry in entries))
-    first, last = bisect_right(ends, start), bisect_left(ends, start + len(sought))
-    return entries[first : last + 1], entries[last + 1 :]
-
-
-def part_deltas(
+def part_delta(
     kind: PartKind,
     text: str,
-    entries: Sequence[Entry] = (),
-    top_n: int = 0,
     *,
     index: int = 0,
     call_id: str = "",
     name: str = "",
     provider_data: Mapping[str, Any] | None = None,
-) -> Iterator[PartDelta]:
-    """Yield a chunk of a part that is not the answer, with the figures of its own `entries`."""
-    tokens: Sequence[Token | None] = [Token(well_formed(text)) if text else None]
-    if text and entries:
-        aligner = Aligner(top_n)
-        tokens = aligner.feed(well_formed(text), entries) + aligner.finish()
-    for token in tokens:
-        yield PartDelta(kind, token, index, well_formed(call_id), well_formed(name), provider_data)
+) -> PartDelta:
+    """Make a chunk of a part that is not the answer."""
+    token = Token(well_formed(text)) if text else None
+    return PartDelta(kind, token, index, well_formed(call_id), well_formed(name), provider_data)
 
 
-async def assemble(chunks: AsyncGenerator[Chunk, None], top_n: int) -> AsyncGenerator[Event, None]:
+async def assemble(
+    chunks: AsyncGenerator[Chunk, None], params: Params
+) -> AsyncGenerator[Event, None]:
     """Turn text into tokens, and keep `Finish` for last. A failure loses no text."""
-    aligner = Aligner(top_n)
+    top_n = params.get("top_n", 0)
+    aligner, parts = Aligner(top_n), PartAligner(top_n)
     finish: Finish | None = None
     failure: ModelError | None = None
     try:
-        async with aclosing(_aligned(chunks, aligner)) as events:
+        async with aclosing(_aligned(chunks, aligner, parts)) as events:
             async for event in events:
                 if not isinstance(event, Finish):
                     yield event
@@ -97,16 +105,44 @@ async def assemble(chunks: AsyncGenerator[Chunk, None], top_n: int) -> AsyncGene
         # A line that drops after the reply has ended has lost nothing.
         if finish is None or error.kind not in (ErrorKind.CONNECTION, ErrorKind.TIMEOUT):
             failure = error
-    for token in aligner.finish():
+    closing, entries = parts.finish()
+    for delta in closing:
+        yield delta
+    for token in aligner.feed("", entries) + aligner.finish():
         yield token
     if failure:
         raise failure
     if finish:
-        yield finish
+        yield _with_token(finish, aligner.early_entries, params)
+
+
+def _with_token(finish: Finish, unspelt: Sequence[Token], params: Params) -> Finish:
+    """Return the end with its stop sequence, if there can be only one, and with that's figures."""
+    token, stops = finish.token, params.get("stop", ())
+    if finish.cause is EndCause.STOP_SEQUENCE:
+        token = token or (Token(stops[0]) if len(stops) == 1 else None)
+        if token and unspelt and (held := join_tokens(unspelt)).text == token.text:
+            token = held
+    return replace(finish, token=token and within_top(token, params.get("top_n", 0)))
+
+
+def _feed(chunk: Text, aligner: Aligner, parts: PartAligner) -> list[Event]:
+    """Give a chunk's entries to the part whose text they spell."""
+    if not chunk.parts and parts.idle and (chunk.text or aligner.max_wait_s is not None):
+        return [*aligner.feed(chunk.text, chunk.entries)]
+    parts.add(chunk.entries)
+    events: list[Event] = []
+    for delta in chunk.parts:
+        aligner.forget_early_entries()
+        events += parts.align(delta, chunk.whole_calls and delta.kind is PartKind.TOOL_CALL)
+    if chunk.text:
+        closing, entries = parts.before_answer(chunk.text)
+        events += [*closing, *aligner.feed(chunk.text, entries)]
+    return events
 
 
 async def _aligned(
-    chunks: AsyncGenerator[Chunk, None], aligner: Aligner
+    chunks: AsyncGenerator[Chunk, None], aligner: Aligner, parts: PartAligner
 ) -> AsyncGenerator[Event, None]:
     coming: asyncio.Future[Chunk | None] | None = None
     try:
@@ -124,7 +160,7 @@ async def _aligned(
                 return
             if isinstance(chunk, PartDelta) and chunk.token:
                 aligner.forget_early_entries()
-            for event in aligner.feed(*chunk) if isinstance(chunk, Text) else [chunk]:
+            for event in _feed(chunk, aligner, parts) if isinstance(chunk, Text) else [chunk]:
                 yield event
     finally:
         if coming is not None:

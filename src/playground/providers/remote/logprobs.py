@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from playground.providers.tokens import piece_text
 _SENTINEL = -1000
 _ROUNDING = 1e-3
 _LOGPROB = itemgetter(1)
-_LOST = "\ufffd".encode()
+LOST = "\ufffd".encode()
 _SPELT_BYTES = re.compile(r"(?:bytes:)((?:\\x[0-9a-fA-F]{2}|[ -~])+)")
 
 _PLACEHOLDER = "The server sent a placeholder instead of a probability."
@@ -87,6 +88,15 @@ def entry(
     return Entry(piece, Token(spelt, value, tuple(known), rank, id=token_id, span=span, note=note))
 
 
+def within_top(token: Token, top_n: int) -> Token:
+    """Return a token with no more alternatives than were asked for."""
+    if not 0 < top_n < len(token.top):
+        return token
+    # Servers add the chosen token to the top N, where its place is not its rank.
+    rank = token.rank if (token.rank or 0) <= top_n else None
+    return replace(token, top=token.top[:top_n], rank=rank)
+
+
 def _read_object(item: Mapping[str, Any], stops: Sequence[str], joins: bool) -> Entry:
     piece, others = _piece(item), item.get("top_logprobs") or []
     token_id = item.get("id")
@@ -116,13 +126,13 @@ def _is_joined_without_ids(
     piece: bytes, logprob: Any, others: Sequence[Mapping[str, Any]], joins: bool
 ) -> bool:
     """Return the same where the ids are gone, as they are behind Ollama."""
-    if not others or _LOST in piece or _piece(others[0]) == piece:
+    if not others or LOST in piece or _piece(others[0]) == piece:
         return False
     listed = [(_piece(other), other.get("logprob")) for other in others]
     if any(other == piece for other, _ in listed):
         return False
     for other, value in listed:
-        fragment = not piece.isascii() and (_LOST in other or not other or 0x80 <= other[0] <= 0xBF)
+        fragment = not piece.isascii() and (LOST in other or not other or 0x80 <= other[0] <= 0xBF)
         if (fragment and joins) or (value == logprob and other and piece.endswith(other)):
             return True
     return False

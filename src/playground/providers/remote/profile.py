@@ -8,7 +8,7 @@ from typing import Any
 
 from playground.config.providers import ProfileConfig, ServerConfig
 from playground.core.capabilities import NAMED_TOOL, Probabilities, Support
-from playground.core.params import EFFORT, PARAMS, Params
+from playground.core.params import EFFORT, NO_BREAKERS, PARAMS, Params
 from playground.core.request import Mode
 from playground.core.tools import TOOL_CHOICES
 
@@ -35,6 +35,7 @@ class ModelProfile:
     chat_tools_need_effort: str = ""
     call_ids: str = ""
     schemas: str = "strict"
+    ignored_keywords: tuple[str, ...] = ()
     images: bool = True
     body: Mapping[str, Any] = field(default_factory=dict)
     probabilities: Probabilities = Probabilities.UNSTATED
@@ -64,7 +65,11 @@ class ModelProfile:
             if name == EFFORT and value in self.effort_bodies:
                 body = merge(body, self.effort_bodies[str(value)])
             elif name != "top_n":
-                nested: Any = json.dumps(value) if name in self.stringify else value
+                nested: Any = value
+                if name == "dry_sequence_breakers" and value == NO_BREAKERS:
+                    nested = ()
+                if name in self.stringify:
+                    nested = json.dumps(nested)
                 for part in reversed(self.rename.get(name, name).split(".")):
                     nested = {part: nested}
                 body = merge(body, nested)

@@ -1,7 +1,7 @@
 """What in a JSON Schema a server will not enforce."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 _MAPS_OF_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
@@ -31,6 +31,15 @@ def subschemas(schema: Mapping[str, Any]) -> Iterator[tuple[str, int, Any]]:
                 waiting += ((f"{place}/{keyword}/{n}", depth + 1, v) for n, v in enumerate(value))
             elif keyword in _HOLDERS and isinstance(value, Mapping):
                 waiting.append((f"{place}/{keyword}", depth + 1, value))
+
+
+def first_use(schema: Mapping[str, Any], keywords: Sequence[str]) -> str:
+    """Return the first of these keywords that a schema uses, with its place, or else nothing."""
+    for place, _, each in subschemas(schema) if keywords else ():
+        for keyword in keywords if isinstance(each, Mapping) else ():
+            if keyword in each and (keyword, each[keyword]) != ("uniqueItems", False):
+                return f'"{keyword}" at {place}'
+    return ""
 
 
 def why_not_strict(schema: Mapping[str, Any]) -> str:

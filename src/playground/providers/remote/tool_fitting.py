@@ -11,10 +11,10 @@ from msgspec import structs
 from playground.core.capabilities import NAMED_TOOL
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.messages import Message, Part, ToolCallPart, ToolResultPart
-from playground.core.request import BaseRequest, Mode
+from playground.core.request import BaseRequest
 from playground.core.tools import OutputSchema, named_tool
 from playground.providers.remote.profile import ModelProfile
-from playground.providers.remote.schemas import why_not_strict
+from playground.providers.remote.schemas import first_use, why_not_strict
 
 SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
 
@@ -32,17 +32,11 @@ def fit_tools(
     request: SomeRequest, profile: ModelProfile, unique_ids: bool = False
 ) -> tuple[SomeRequest, list[str]]:
     """Return the request as this server takes it, and a notice for each change."""
-    if request.tools and request.mode is Mode.COMPLETION:
-        raise refusal("Completion mode has no place for tools. Use chat mode.")
-    if request.tools and not profile.tools:
-        raise refusal("This model takes no tools. Leave them out, or choose another model.")
     messages, notices = _fit_call_ids(request.messages, profile.call_ids, unique_ids)
     request = replace(request, messages=messages)
     name = named_tool(request.tool_choice)
     if name and request.tools and NAMED_TOOL not in profile.tool_choices:
         only = tuple(tool for tool in request.tools if tool.name == name)
-        if not only:
-            raise refusal(f'No tool is named "{name}". Choose one of those given.')
         if len(only) < len(request.tools):
             notices.append(
                 f"This server cannot be told which tool to call, so it was given only {name}, "
@@ -55,11 +49,16 @@ def fit_tools(
 def fit_schema(request: SomeRequest, profile: ModelProfile) -> tuple[SomeRequest, list[str]]:
     """Return the request with `strict` set where that is needed and safe, and what to say."""
     schema = request.schema
-    if schema is None:
+    if schema is None or schema.schema is None:
         return request, []
-    if profile.schemas == "none":
-        raise refusal("This model takes no schema. Leave it out, or choose another model.")
-    if schema.schema is None or profile.schemas == "enforced":
+    if ignored := first_use(schema.schema, profile.ignored_keywords):
+        if request.logged:  # it goes as it was, since this may be the very fault that is sought
+            return request, [f"This server ignores {ignored} of the schema."]
+        raise refusal(
+            f"This server would ignore {ignored} of the schema. Take it out, or choose another "
+            "model."
+        )
+    if profile.schemas == "enforced":
         return request, []
     if profile.schemas == "json":
         raise refusal(

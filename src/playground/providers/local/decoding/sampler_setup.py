@@ -1,20 +1,17 @@
 """From a request's parameters to a sampler for one model."""
 
-import json
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import Protocol, cast, runtime_checkable
 
-from playground.analysis.bias import BiasTarget, bias_target, biases_by_id
+from playground.analysis.bias import biases_by_id
 from playground.analysis.sampling import Logits, Sampler
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Notice
 from playground.core.params import PARAMS, SWITCHES, Params
 from playground.core.sampler_inputs import SamplerInputs
+from playground.providers.bias_notices import bias_notices
 from playground.providers.local.decoding.backend import Backend
-from playground.providers.tokens import piece_text
-
-_MOST_NAMED = 6
 
 
 @runtime_checkable
@@ -36,8 +33,7 @@ def settle_params(params: Params, backend: Backend) -> tuple[Params, list[Notice
     if by_text := settled.pop("bias_text", None):
         spell = cache(partial(_spelling, backend))
         settled["logit_bias"] = biases_by_id(params, spell)
-        for text in by_text:
-            notices += _bias_notices(backend, text, bias_target(text, by_text, spell))
+        notices += bias_notices(by_text, spell, lambda token: backend.piece(token, False))
     return settled, [*map(Notice, notices)]
 
 
@@ -87,30 +83,10 @@ def _spelling(backend: Backend, text: str) -> list[int]:
     return ids if first and data.startswith(first) else []
 
 
-def _bias_notices(backend: Backend, text: str, target: BiasTarget) -> Iterator[str]:
-    bias, spaced = f"The text bias on {_quoted(text)}", _quoted(f" {text}")
-    if not target.ids:
-        yield f"{bias} was left out, since this model has no token that begins it."
-    if len(target.spelling) > 1:
-        names = [_quoted(piece_text(backend.piece(t, False))) for t in target.spelling]
-        listed = " ".join(names[:_MOST_NAMED]) + (" …" if len(names) > _MOST_NAMED else "")
-        yield f"{bias} falls on {names[0]}, wherever that comes: it is the first of {listed}."
-    if target.takes_spaced and target.spelling:
-        yield f"{bias} falls on {spaced} too, the word after a space. {spaced}=0 would spare that."
-    elif target.takes_spaced:
-        yield f"{bias} falls on {spaced}, since this model has the word only after a space."
-    elif target.spaced is not None:
-        yield f"{bias} does not fall on {spaced}, the word after a space, which is another token."
-
-
 def _idle_notices(params: Params) -> Iterator[str]:
     for name, switch in SWITCHES.items():
         if name in params and switch not in params:
             yield f"{PARAMS[name].label} does nothing until {PARAMS[switch].label} is set."
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
 
 
 def _check_biases(params: Params, size: int) -> None:

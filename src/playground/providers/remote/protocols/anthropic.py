@@ -10,17 +10,13 @@ import anthropic
 from playground.config.providers import ServerConfig
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Finish, FinishReason, Notice, Usage
-from playground.core.messages import (
-    PartKind,
-)
+from playground.core.events import Event, Finish, FinishReason, Notice, Token, Usage
+from playground.core.messages import PartKind
 from playground.core.params import Params
 from playground.core.request import Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
-from playground.providers.chat_messages import (
-    with_prefill,
-)
+from playground.providers.chat_messages import with_prefill
 from playground.providers.remote.adapter import (
     MOST_PAGES,
     Listing,
@@ -29,7 +25,7 @@ from playground.providers.remote.adapter import (
     max_tokens_override,
     usage_of,
 )
-from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_deltas
+from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_delta
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.protocols.anthropic_wire import (
@@ -190,11 +186,13 @@ def _read_event(event: Mapping[str, Any], counts: dict[str, int]) -> Iterator[Ch
     elif kind == "message_delta":
         yield _tally(event.get("usage"), counts)
         if explanation := (event["delta"].get("stop_details") or {}).get("explanation"):
-            yield from part_deltas(PartKind.REFUSAL, explanation)
+            yield part_delta(PartKind.REFUSAL, explanation)
         if (reason := event["delta"].get("stop_reason")) == "schema_enforcement_failed":
             raise ModelError(ErrorKind.SERVER, _NOT_HELD_TO_THE_SCHEMA)
         if reason:
-            yield from finish_chunks(reason, _FINISH_REASONS)
+            stop = event["delta"].get("stop_sequence")
+            token = Token(well_formed(stop)) if stop else None
+            yield from finish_chunks(reason, _FINISH_REASONS, token=token)
     elif kind == "message_stop":
         yield Finish(None)
 
@@ -205,16 +203,16 @@ def _read_content(block: Mapping[str, Any], index: int) -> Iterator[Chunk]:
         yield Text(well_formed(text))
     elif kind == "redacted_thinking":
         data = {REDACTED: block["data"]}
-        yield from part_deltas(PartKind.REASONING, "", index=index, provider_data=data)
+        yield part_delta(PartKind.REASONING, "", index=index, provider_data=data)
     elif block.get("thinking") or block.get(SIGNATURE):
         signed = {SIGNATURE: block[SIGNATURE]} if block.get(SIGNATURE) else None
         thinking = block.get("thinking") or ""
-        yield from part_deltas(PartKind.REASONING, thinking, index=index, provider_data=signed)
+        yield part_delta(PartKind.REASONING, thinking, index=index, provider_data=signed)
     elif kind.endswith("tool_use"):
         call_id, name = block.get("id") or "", block["name"]
-        yield from part_deltas(PartKind.TOOL_CALL, "", index=index, call_id=call_id, name=name)
+        yield part_delta(PartKind.TOOL_CALL, "", index=index, call_id=call_id, name=name)
     elif arguments := block.get("partial_json"):
-        yield from part_deltas(PartKind.TOOL_CALL, arguments, index=index)
+        yield part_delta(PartKind.TOOL_CALL, arguments, index=index)
 
 
 def _tally(usage: Mapping[str, Any] | None, counts: dict[str, int]) -> Usage:

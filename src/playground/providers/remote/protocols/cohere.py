@@ -27,7 +27,7 @@ from playground.providers.remote.adapter import (
     max_tokens_override,
     usage_of,
 )
-from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_deltas
+from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_delta
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import server_error
 from playground.providers.remote.logprobs import Entry, encode, entry, joint_logprob
@@ -96,18 +96,19 @@ class CohereAdapter(RemoteAdapter):
         match event.get("type"):
             case "content-start" | "content-delta":
                 content = message.get("content") or {}
-                if thinking := content.get("thinking"):
-                    yield from part_deltas(PartKind.REASONING, thinking)
+                if thinking := well_formed(content.get("thinking") or ""):
+                    entries = _read_logprobs(event.get("logprobs"), thinking)
+                    yield Text("", entries, [part_delta(PartKind.REASONING, thinking)])
                 else:
                     text = well_formed(content.get("text") or "")
                     yield Text(text, _read_logprobs(event.get("logprobs"), text))
             case "tool-plan-delta" if message.get("tool_plan"):
                 plan, data = message["tool_plan"], {_TOOL_PLAN: True}
                 # Its own index keeps the plan apart from the thinking before it.
-                yield from part_deltas(PartKind.REASONING, plan, index=1, provider_data=data)
+                yield part_delta(PartKind.REASONING, plan, index=1, provider_data=data)
             case "tool-call-start" | "tool-call-delta":
                 call, function = message["tool_calls"], message["tool_calls"]["function"]
-                yield from part_deltas(
+                yield part_delta(
                     PartKind.TOOL_CALL,
                     function.get("arguments") or "",
                     index=int(event.get("index") or 0),

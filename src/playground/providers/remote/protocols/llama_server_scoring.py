@@ -26,9 +26,10 @@ from playground.providers.chat_messages import chat_messages
 from playground.providers.detokenizer import Detokenizer
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.logprobs import joint_logprob
-from playground.providers.remote.profile import ModelProfile, merge
-from playground.providers.remote.transport import Transport
-from playground.providers.tokens import NO_CONTEXT, RESPELT, piece_text
+from playground.providers.remote.profile import merge
+from playground.providers.remote.protocols.known_server import KnownServer, Piece
+from playground.providers.remote.protocols.openai_wire import tool_fields
+from playground.providers.tokens import NO_CONTEXT, RESPELT, is_whole_text, piece_text
 from playground.providers.windows import windows, windows_notice
 
 # Enough to outweigh any logit. It is not capped at 100, as OpenAI's is.
@@ -39,48 +40,45 @@ _UNREPORTED = "llama-server gave no probability for part of this character."
 _LEFT_OUT = "llama-server did not report some very unlikely tokens, so the totals are too good."
 
 
+async def score_text(
+    server: KnownServer, request: ScoreRequest, on_send: OnSend
+) -> AsyncGenerator[Event, None]:
+    yield Progress(Status.WAITING)
+    with server.transport.plain_errors():
+        prompt, text = await _prompt(server, request), request.text
+        # A template may end in a space, which the model reads as part of the first word.
+        gap = " " if prompt.endswith(" ") and not text[:1].isspace() else ""
+        if request.prefill or request.mode is Mode.COMPLETION:
+            gap = ""
+        ids = [piece.id for piece in await server.tokenize(prompt.removesuffix(gap), True)]
+        pieces = await server.split(gap + text, opening=not prompt)
+        if b"".join(data for _, data in pieces).decode(errors="replace").strip() != text.strip():
+            yield Notice(RESPELT)
+        if pieces and not text.startswith(" "):
+            pieces[0] = pieces[0]._replace(data=pieces[0].data.removeprefix(b" "))
+        yield Usage(len(ids))
+        scorer = ForcingScorer(server, request.params.get("top_n", 1), on_send)
+        async for event in scorer.score(ids, pieces):
+            yield event
+    yield Usage(len(ids), len(pieces))
+    yield Finish(None)
+
+
 class ForcingScorer:
-    def __init__(
-        self, transport: Transport, request: ScoreRequest, profile: ModelProfile, on_send: OnSend
-    ) -> None:
-        self._transport = transport
-        self._request = request
-        self._profile = profile
-        self._on_send: OnSend | None = on_send
-        self._top_n = request.params.get("top_n", 1)
+    def __init__(self, server: KnownServer, top_n: int, on_send: OnSend | None = None) -> None:
+        self._server = server
+        self._top_n = top_n
+        self._on_send = on_send
 
-    async def events(self) -> AsyncGenerator[Event, None]:
-        yield Progress(Status.WAITING)
-        with self._transport.plain_errors():
-            prompt, text = await self._prompt(), self._request.text
-            # A template may end in a space, which the model reads as part of the first word.
-            gap = " " if prompt.endswith(" ") and not text[:1].isspace() else ""
-            if self._request.prefill or self._request.mode is Mode.COMPLETION:
-                gap = ""
-            ids = [token for token, _ in await self._tokenize(prompt.removesuffix(gap), True)]
-            pieces = await self._split(gap + text, opening=not prompt)
-            if (
-                b"".join(data for _, data in pieces).decode(errors="replace").strip()
-                != text.strip()
-            ):
-                yield Notice(RESPELT)
-            if pieces and not text.startswith(" "):
-                pieces[0] = (pieces[0][0], pieces[0][1].removeprefix(b" "))
-            yield Usage(len(ids))
-            async for event in self._score(ids, pieces):
-                yield event
-        yield Usage(len(ids), len(pieces))
-        yield Finish(None)
-
-    async def _score(
-        self, prompt: list[int], pieces: Sequence[tuple[int, bytes]]
+    async def score(
+        self, prompt: list[int], pieces: Sequence[Piece]
     ) -> AsyncGenerator[Event, None]:
         ids, first = [*prompt, *(token for token, _ in pieces)], len(prompt)
         # The server wants room for the token that it writes.
-        width = int(self._profile.ranges.get("max_tokens", (1, len(ids) + 2))[1]) - 2
+        width = (self._server.context_length or len(ids) + 2) - 2
         if len(ids) > width + 1:
             yield windows_notice(width)
-        detokenizer, ((letter, _), *_) = Detokenizer(), await self._tokenize("a", False)
+        detokenizer, ((letter, _), *_) = Detokenizer(), await self._server.tokenize("a")
         if not first and pieces:
             for token in detokenizer.push(
                 pieces[0][1], Token("", id=ids[0], span=1, note=NO_CONTEXT)
@@ -92,7 +90,7 @@ class ForcingScorer:
                     [ids[0] if first else ids[start], *ids[start + 1 : at]],
                     pieces[at - first][1],
                 )
-                if _is_text(data):
+                if is_whole_text(data):
                     measured = await self._measure(before, ids[at], ids[at], self._top_n)
                 else:
                     measured = await self._search(before, ids[at], letter)
@@ -115,17 +113,19 @@ class ForcingScorer:
         return measured
 
     async def _measure(self, before: list[int], token: int, forced: int, depth: int) -> Token:
-        answer = await self._post(
-            "/completion",
-            prompt=before,
-            n_predict=1,
-            n_probs=depth,
-            logit_bias=[[forced, _FORCING_BIAS]],
-            temperature=0,
-            post_sampling_probs=False,
-            cache_prompt=True,
-            response_fields=["completion_probabilities"],
-        )
+        fields = {
+            "prompt": before,
+            "n_predict": 1,
+            "n_probs": depth,
+            "logit_bias": [[forced, _FORCING_BIAS]],
+            "temperature": 0,
+            "post_sampling_probs": False,
+            "cache_prompt": True,
+            "response_fields": ["completion_probabilities"],
+        }
+        # The first request stands for them all in the reply's details.
+        on_send, self._on_send = self._on_send, None
+        answer = await self._server.post("/completion", fields, on_send)
         (step,) = answer.get("completion_probabilities") or [{}]
         listed = step.get("top_logprobs") or []
         own: Mapping[str, Any] = next(
@@ -145,57 +145,24 @@ class ForcingScorer:
             note=_UNREPORTED if logprob is None else "",
         )
 
-    async def _prompt(self) -> str:
-        """Return all that comes before the text: the server's own template, up to the answer."""
-        request = self._request
-        if request.mode is Mode.COMPLETION:
-            return request.messages[-1].text + request.prefill
-        try:
-            before, found, _ = (await self._apply_template(ANSWER)).rpartition(ANSWER)
-        except ServerError:  # some builds take no prefill while the model may think
-            before = found = ""
-        if not found:
-            before = await self._apply_template("")
-            opened = (
-                m for m in KNOWN_MARKERS if m.closings and before.rstrip().endswith(m.opening)
-            )
-            before += next((f"{markers.closings[0]}\n\n" for markers in opened), "")
-        return before + request.prefill
 
-    async def _apply_template(self, prefill: str) -> str:
-        fields = merge(self._profile.body_fields(self._request.params), self._profile.body)
-        fields["messages"] = chat_messages(replace(self._request, prefill=prefill))
-        return str((await self._post("/apply-template", **fields))["prompt"])
-
-    async def _split(self, text: str, opening: bool) -> list[tuple[int, bytes]]:
-        """Tokenize `text` without the space that SentencePiece puts before any text."""
-        for lead in () if opening else ("", "\n", "="):
-            skipped = len(await self._tokenize(lead, False))
-            pieces = (await self._tokenize(lead + text, False))[skipped:]
-            if b"".join(data for _, data in pieces) == text.encode():
-                return pieces
-        return await self._tokenize(text, False)
-
-    async def _tokenize(self, text: str, add_special: bool) -> list[tuple[int, bytes]]:
-        answer = await self._post(
-            "/tokenize", content=text, add_special=add_special, with_pieces=True
-        )
-        return [(int(token["id"]), _piece_bytes(token["piece"])) for token in answer["tokens"]]
-
-    async def _post(self, path: str, **fields: Any) -> Mapping[str, Any]:
-        url = self._transport.endpoint.base_url.removesuffix("/v1") + path
-        body = {"model": self._request.model, **fields}
-        on_send = None
-        if path == "/completion":  # the first stands for them all in the reply's details
-            on_send, self._on_send = self._on_send, None
-        async with self._transport.post(url, body, on_send) as response:
-            answer: Mapping[str, Any] = await self._transport.json(response)
-        return answer
+async def _prompt(server: KnownServer, request: ScoreRequest) -> str:
+    """Return all that comes before the text: the server's own template, up to the answer."""
+    if request.mode is Mode.COMPLETION:
+        return request.messages[-1].text + request.prefill
+    try:
+        before, found, _ = (await _apply_template(server, request, ANSWER)).rpartition(ANSWER)
+    except ServerError:  # some builds take no prefill while the model may think
+        before = found = ""
+    if not found:
+        before = await _apply_template(server, request, "")
+        opened = (m for m in KNOWN_MARKERS if m.closings and before.rstrip().endswith(m.opening))
+        before += next((f"{markers.closings[0]}\n\n" for markers in opened), "")
+    return before + request.prefill
 
 
-def _piece_bytes(piece: str | list[int]) -> bytes:
-    return piece.encode() if isinstance(piece, str) else bytes(piece)
-
-
-def _is_text(data: bytes) -> bool:
-    return data.decode(errors="ignore").encode() == data
+async def _apply_template(server: KnownServer, request: ScoreRequest, prefill: str) -> str:
+    fields = server.profile.body_fields(request.params) | tool_fields(request)
+    fields = merge(fields, server.profile.body)
+    fields["messages"] = chat_messages(replace(request, prefill=prefill))
+    return str((await server.post("/apply-template", fields))["prompt"])

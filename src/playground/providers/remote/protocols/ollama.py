@@ -28,14 +28,15 @@ from playground.providers.remote.assemble import (
     Chunk,
     Text,
     finish_chunks,
-    part_deltas,
-    take_entries,
+    part_delta,
 )
 from playground.providers.remote.errors import ServerError
-from playground.providers.remote.logprobs import Entry, read_logprobs
+from playground.providers.remote.logprobs import read_logprobs
 from playground.providers.remote.profile import ModelProfile, merge
 
 _FINISH_REASONS = {"stop": FinishReason.STOP, "length": FinishReason.LENGTH}
+_THOUGHT = {"thinking": True}
+"""The provider data of reasoning, which says that the server split it off."""
 _TRUNCATED = (
     "The prompt does not fit Ollama's context, so Ollama left out its oldest part. To keep it all, "
     "raise num_ctx in this provider's body."
@@ -71,7 +72,7 @@ class OllamaAdapter(RemoteAdapter):
                     if not truncation:
                         yield Notice(_TRUNCATED)
                     async for line in self.transport.lines(response):
-                        for chunk in _read_line(line, calls, top_n or 0):
+                        for chunk in _read_line(line, calls):
                             yield chunk
                 return
             except ServerError as error:
@@ -120,25 +121,23 @@ def _base64_of(image: ImagePart) -> str:
     raise ModelError(ErrorKind.INVALID_REQUEST, problem)
 
 
-def _read_line(line: Mapping[str, Any], calls: list[object], top_n: int) -> Iterator[Chunk]:
+def _read_line(line: Mapping[str, Any], calls: list[object]) -> Iterator[Chunk]:
     """Yield a line's chunks. `calls` gathers the stream's tool calls, which come whole."""
     message = line.get("message") or {"content": line.get("response"), **line}
     text, thinking = well_formed(message.get("content") or ""), message.get("thinking")
-    entries: Sequence[Entry] = read_logprobs(line.get("logprobs"), text, joins=True)
-    if thinking:
-        own, after = take_entries(thinking, entries)
-        yield from part_deltas(PartKind.REASONING, thinking, own, top_n)
-        entries = after if own or not text else entries
-    if text or entries:
-        yield Text(text, entries)
+    parts = [part_delta(PartKind.REASONING, thinking, provider_data=_THOUGHT)] if thinking else []
+    entries = read_logprobs(line.get("logprobs"), text, joins=True)
+    if text or entries or parts:
+        yield Text(text, entries, parts)
     for call in message.get("tool_calls") or ():
-        yield from part_deltas(
+        delta = part_delta(
             PartKind.TOOL_CALL,
             json.dumps(call["function"].get("arguments") or {}, ensure_ascii=False),
             index=len(calls),
             call_id=call.get("id") or "",
             name=call["function"]["name"],
         )
+        yield Text("", (), [delta], whole_calls=True)
         calls.append(call)
     if line.get("done"):
         yield usage_of(line, "prompt_eval_count", "eval_count")

@@ -1,20 +1,19 @@
 """Any server that speaks OpenAI's chat and completions protocol."""
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ModelError
-from playground.core.events import Event
+from playground.core.events import Event, Notice
 from playground.core.params import EFFORT, PARAMS
-from playground.core.request import Mode, Request, ScoreRequest
+from playground.core.prompt_tokens import PromptTokens
+from playground.core.request import BaseRequest, Mode, Request, ScoreRequest
 from playground.core.request_record import OnSend
 from playground.providers.catalog import catalog
-from playground.providers.chat_messages import (
-    REASONING_FIELD,
-)
+from playground.providers.chat_messages import REASONING_DETAILS, REASONING_FIELD
 from playground.providers.remote.adapter import (
     MOST_PAGES,
     Listing,
@@ -23,37 +22,75 @@ from playground.providers.remote.adapter import (
 )
 from playground.providers.remote.assemble import Chunk
 from playground.providers.remote.profile import ModelProfile, merge
-from playground.providers.remote.protocols.llama_server_scoring import ForcingScorer
+from playground.providers.remote.protocols.known_server import KnownServer
+from playground.providers.remote.protocols.llama_server import LlamaServer
+from playground.providers.remote.protocols.llama_server_scoring import score_text
 from playground.providers.remote.protocols.openai_scoring import Scorer
-from playground.providers.remote.protocols.openai_wire import PATHS, build_body, read_stream
+from playground.providers.remote.protocols.openai_wire import PATHS, build_body, post_and_read
+from playground.providers.remote.protocols.vllm import Vllm
+from playground.providers.remote.tool_fitting import fit_tools
 
 _NOT_TEXT = ("embedding", "image", "audio", "rerank", "moderation", "transcribe", "video")
 _OPENROUTER_NAMES = {"top_n": "logprobs", EFFORT: "reasoning"}
+_KNOWN_SERVERS: Mapping[str, type[KnownServer]] = {"llamacpp": LlamaServer, "vllm": Vllm}
+_CALLS_NOT_SCORED = "The reply's tool calls were not scored: a server scores only its text."
 
 
 class OpenAICompatibleAdapter(RemoteAdapter):
-    reasoning_keys = (REASONING_FIELD,)
+    reasoning_keys: ClassVar[tuple[str, ...]] = (REASONING_FIELD, REASONING_DETAILS)
     hidden_template = True
-    _is_llama_server = False
+    _server_kind: type[KnownServer] | None = None
 
     async def capabilities(self, model: str) -> Capabilities:
         capabilities = await super().capabilities(model)
         may_echo = Mode.COMPLETION in capabilities.modes and "top_n" in capabilities.params
-        return replace(capabilities, scores=may_echo)
+        params = dict(capabilities.params)
+        if self._server_kind is None:  # only a server's own tokenizer can turn a text into ids
+            params.pop("bias_text", None)
+        return replace(
+            capabilities,
+            params=params,
+            scores=may_echo,
+            continues_reasoning=self._server_kind is LlamaServer and capabilities.prefill,
+        )
 
-    def score(self, request: ScoreRequest, on_send: OnSend) -> AsyncGenerator[Event, None]:
-        if self._is_llama_server:
-            return ForcingScorer(
-                self.transport, request, self._profile(request.model), on_send
-            ).events()
-        return Scorer(self.transport, request, self._profile(request.model), on_send).events()
+    async def score(self, request: ScoreRequest, on_send: OnSend) -> AsyncGenerator[Event, None]:
+        profile, server = self._profile(request.model), self._server(request.model)
+        request, notices = fit_tools(request, profile)
+        for notice in (*notices, _CALLS_NOT_SCORED) if request.calls else notices:
+            yield Notice(notice)
+        if isinstance(server, LlamaServer):
+            events = score_text(server, request, on_send)
+        else:
+            events = Scorer(self.transport, request, profile, on_send).events()
+        async with aclosing(events):
+            async for event in events:
+                yield event
+
+    async def prompt_tokens(self, request: BaseRequest, measured: bool) -> PromptTokens | None:
+        if self.listing_has_profiles:
+            await self.capabilities(request.model)  # which recognises the server
+        if (server := self._server(request.model)) is None:
+            return None
+        asked, _ = fit_tools(request.continuing(None), server.profile)
+        body = build_body(asked, server.profile, self.limits[request.model])
+        with self.transport.plain_errors():
+            return await server.prompt_tokens(asked, body, measured)
 
     async def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
+        if server := self._server(request.model):
+            request, notices = await server.with_bias_by_id(request)
+            for notice in notices:
+                yield notice
         body = build_body(request, profile, self.limits[request.model])
-        async with self.transport.post(PATHS[request.mode], body, on_send) as response:
-            async for chunk in read_stream(self.transport.events(response), request):
+        if server:
+            chunks = server.chunks(request, body, on_send)
+        else:
+            chunks = post_and_read(self.transport, PATHS[request.mode], request, body, on_send)
+        async with aclosing(chunks):
+            async for chunk in chunks:
                 yield chunk
 
     async def fetch_listing(self) -> Listing:
@@ -71,14 +108,18 @@ class OpenAICompatibleAdapter(RemoteAdapter):
             if model.get("type") not in _NOT_TEXT
         }
 
+    def _server(self, model: str) -> KnownServer | None:
+        kind = self._server_kind
+        return kind(self.transport, model, self._profile(model)) if kind else None
+
     async def _recognise(self, owner: object) -> dict[str, Any]:
         """Recognise a server by its list's `owned_by`, so that a plain config gets its quirks."""
         generic = self.built_in == [catalog()["openai-compatible"]]
         for entry in catalog().values():
             if owner and entry.owned_by == owner and generic:
                 self.built_in.append(entry)
-        if owner == "llamacpp":
-            self._is_llama_server = True
+        self._server_kind = _KNOWN_SERVERS.get(str(owner))
+        if self._server_kind is LlamaServer:
             with suppress(ModelError, LookupError, TypeError):
                 return await self._llama_server_profile()
         return {}
@@ -94,7 +135,12 @@ class OpenAICompatibleAdapter(RemoteAdapter):
             and param.low <= own[name] <= param.high
         }  # fmt: skip
         profile = {"defaults": defaults, **max_tokens_override(settings.get("n_ctx"))}
-        if levels := (props.get("chat_template_caps") or {}).get("reasoning_effort_levels"):
+        template = props.get("chat_template_caps") or {}
+        if "supports_tools" in template:  # or it would drop them, and not say so
+            profile["tools"] = bool(template["supports_tools"])
+        if "vision" in (modalities := props.get("modalities") or {}):
+            profile["images"] = bool(modalities["vision"])
+        if levels := template.get("reasoning_effort_levels"):
             profile["efforts"] = _efforts_among(["none", "on", *levels])
         return profile
 

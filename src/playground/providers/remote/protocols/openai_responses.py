@@ -20,7 +20,7 @@ from playground.core.text import well_formed
 from playground.core.tools import named_tool
 from playground.providers.chat_messages import function_fields, with_prefill
 from playground.providers.remote.adapter import usage_of
-from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_deltas
+from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_delta
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import server_error
 from playground.providers.remote.learned_limits import SUMMARY, LearnedLimits
@@ -109,11 +109,11 @@ def read_event(event: Mapping[str, Any], endpoint: Endpoint) -> Iterator[Chunk]:
             text = well_formed(event["delta"])
             yield Text(text, read_logprobs(event.get("logprobs"), text))
         case "reasoning_summary_text.delta" | "reasoning_text.delta" if event["delta"]:
-            yield from part_deltas(PartKind.REASONING, event["delta"], index=index)
+            yield part_delta(PartKind.REASONING, event["delta"], index=index)
         case "reasoning_summary_part.added" if event.get("summary_index"):
-            yield from part_deltas(PartKind.REASONING, "\n\n", index=index)
+            yield part_delta(PartKind.REASONING, "\n\n", index=index)
         case "refusal.delta":
-            yield from part_deltas(PartKind.REFUSAL, event["delta"])
+            yield part_delta(PartKind.REFUSAL, event["delta"])
         case "output_item.done":
             yield from _read_item(event["item"], index)
         case "failed":
@@ -126,7 +126,7 @@ def read_event(event: Mapping[str, Any], endpoint: Endpoint) -> Iterator[Chunk]:
 def _read_item(item: Mapping[str, Any], index: int) -> Iterator[Chunk]:
     kind = item.get("type", "")
     if kind.endswith("_call"):
-        yield from part_deltas(
+        yield part_delta(
             PartKind.TOOL_CALL,
             item.get("arguments") or "",
             index=index,
@@ -135,9 +135,9 @@ def _read_item(item: Mapping[str, Any], index: int) -> Iterator[Chunk]:
         )
     elif kind == "reasoning" and item.get("encrypted_content"):
         data = {REASONING_ITEM: item}
-        yield from part_deltas(PartKind.REASONING, "", index=index, provider_data=data)
+        yield part_delta(PartKind.REASONING, "", index=index, provider_data=data)
     elif kind == "message" and item.get("phase"):
-        yield from part_deltas(PartKind.TEXT, "", provider_data={"phase": item["phase"]})
+        yield part_delta(PartKind.TEXT, "", provider_data={"phase": item["phase"]})
 
 
 def _finish_reason(response: Mapping[str, Any]) -> object:

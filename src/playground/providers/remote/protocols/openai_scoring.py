@@ -15,7 +15,7 @@ from playground.providers.remote.adapter import plain_prompt
 from playground.providers.remote.align import Aligner
 from playground.providers.remote.logprobs import Entry, encode, entry, read_logprobs
 from playground.providers.remote.profile import ModelProfile, merge
-from playground.providers.remote.protocols.openai_wire import PATHS
+from playground.providers.remote.protocols.openai_wire import PATHS, tool_fields
 from playground.providers.remote.transport import Transport
 from playground.providers.tokens import NO_CONTEXT
 from playground.providers.windows import windows_notice
@@ -87,6 +87,7 @@ class Scorer:
                 "messages": chat_messages(
                     replace(self._request, prefill=self._request.prefill + text)
                 ),
+                **tool_fields(self._request),
                 "prompt_logprobs": self._top_n,
                 "return_token_ids": True,
                 **self._profile.prefill_body,
@@ -97,7 +98,7 @@ class Scorer:
                 "ignored prompt_logprobs, so it cannot score a reply in a chat",
                 "If it takes echo, give it a template in the config, or use completion mode. ",
             )
-        entries = list(_read_prompt_logprobs(answer))
+        entries = list(read_prompt_logprobs(answer))
         spelt = b"".join(each.piece for each in entries)
         # Templates trim messages, and may close them. The prompt may hold the same words.
         core = max((text, text.strip()), key=lambda form: _end_of(form, spelt))
@@ -131,7 +132,7 @@ class Scorer:
         return ModelError(ErrorKind.INVALID_REQUEST, message)
 
 
-def _read_prompt_logprobs(answer: Mapping[str, Any]) -> Iterator[Entry]:
+def read_prompt_logprobs(answer: Mapping[str, Any]) -> Iterator[Entry]:
     """Yield the prompt's entries. Each place maps ids to figures, its own token's first."""
     ids = answer.get("prompt_token_ids")
     for place, options in enumerate(answer["prompt_logprobs"]):

@@ -2,17 +2,19 @@
 
 import json
 import math
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
 
-from playground.core.events import Billing, Finish, FinishReason
+from playground.core.events import Billing, EndCause, Finish, FinishReason, PartDelta, Token, Usage
 from playground.core.messages import PartKind
 from playground.core.params import Params
 from playground.core.request import BaseRequest, Mode, Request
+from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.core.tools import OutputSchema, named_tool
 from playground.providers.chat_messages import (
     EXTRA_CONTENT,
+    REASONING_DETAILS,
     REASONING_FIELD,
     chat_messages,
     chat_tool,
@@ -22,13 +24,12 @@ from playground.providers.remote.assemble import (
     Chunk,
     Text,
     finish_chunks,
-    part_deltas,
-    take_entries,
+    part_delta,
 )
 from playground.providers.remote.learned_limits import STREAM_OPTIONS, LearnedLimits
 from playground.providers.remote.logprobs import Entry, encode, entry, read_logprobs, read_top
 from playground.providers.remote.profile import ModelProfile, merge
-from playground.providers.remote.transport import DONE
+from playground.providers.remote.transport import DONE, Transport
 
 PATHS = {Mode.CHAT: "/chat/completions", Mode.COMPLETION: "/completions"}
 
@@ -58,6 +59,9 @@ def build_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -
             **tool_fields(request),
             **(profile.prefill_body if request.prefill else {}),
         }
+        if begun := request.continuation:  # any but one inside reasoning has become a prefill
+            thought = {"reasoning_content": begun.kept + begun.forced}
+            body["messages"].append({"role": "assistant", "content": "", **thought})
     else:
         body["prompt"] = request.messages[-1].text + request.prefill
     if request.schema and request.schema.schema is not None:
@@ -84,8 +88,23 @@ def schema_fields(schema: OutputSchema) -> dict[str, Any]:
     return {"name": schema.name, "schema": schema.schema, **strict}
 
 
-async def read_stream(events: AsyncIterator[Any], request: Request) -> AsyncIterator[Chunk]:
-    reader = _Reader(request.params)
+async def post_and_read(
+    transport: Transport,
+    path: str,
+    request: Request,
+    body: Mapping[str, Any],
+    on_send: OnSend,
+    context_length: int | None = None,
+) -> AsyncGenerator[Chunk, None]:
+    async with transport.post(path, body, on_send) as response:
+        async for chunk in read_stream(transport.events(response), request, context_length):
+            yield chunk
+
+
+async def read_stream(
+    events: AsyncIterator[Any], request: Request, context_length: int | None = None
+) -> AsyncIterator[Chunk]:
+    reader = _Reader(request.params, context_length)
     async for event in events:
         for chunk in [Finish(None)] if event is DONE else reader.read(event):
             yield chunk
@@ -94,28 +113,65 @@ async def read_stream(events: AsyncIterator[Any], request: Request) -> AsyncIter
 class _Reader:
     """Reads the events of one stream."""
 
-    def __init__(self, params: Params) -> None:
+    def __init__(self, params: Params, context_length: int | None) -> None:
         self._stops = params.get("stop", ())
-        self._top_n = params.get("top_n", 0)
+        self._max_tokens = params.get("max_tokens", math.inf)
+        self._context_length = context_length
+        self._cut_off = False
+        self._steps: list[dict[str, Any]] = []
+        """OpenRouter's reasoning details so far, which go back with a call's result."""
         self._calls: dict[int | None, tuple[int, str]] = {}
         """Our number and the id of the latest tool call under each of the server's indexes."""
         self._call_count = 0
         self._has_deltas = False
 
     def read(self, event: Mapping[str, Any]) -> Iterator[Chunk]:
-        usage, reason = event.get("usage") or (event.get("x_groq") or {}).get("usage"), None
+        usage = event.get("usage") or (event.get("x_groq") or {}).get("usage")
+        reason, cause, end = None, None, None
         for choice in event.get("choices") or ():
             if not choice.get("index"):  # any other is a second reply, from n in the config's body
-                yield from self._read_choice(choice)
                 usage, reason = usage or choice.get("usage"), choice.get("finish_reason")
-        if usage:
-            yield usage_of(usage, "prompt_tokens", "completion_tokens")
+                chunk = self._read_choice(choice)
+                if reason in ("stop", "tool_calls"):
+                    chunk, cause, end = self._read_stop(choice, chunk)
+                if chunk.text or chunk.entries or chunk.parts:
+                    yield chunk
+        counts = usage_of(usage, "prompt_tokens", "completion_tokens") if usage else None
+        if usage and counts:
+            yield counts
             if type(cost := usage.get("cost")) in (int, float) and 0 <= cost < math.inf:
                 yield Billing(float(cost))
         if reason and reason != "null":  # as some gateways spell "not yet"
-            yield from finish_chunks(reason, _FINISH_REASONS)
+            if self._steps:
+                data = {REASONING_DETAILS: self._steps}
+                yield part_delta(PartKind.REASONING, "", provider_data=data)
+            self._cut_off = reason == "length"
+            yield from finish_chunks(reason, _FINISH_REASONS, cause, end)
+        if self._cut_off and counts and self._filled_the_context(counts):
+            yield Finish(FinishReason.LENGTH, EndCause.CONTEXT)
 
-    def _read_choice(self, choice: Mapping[str, Any]) -> Iterator[Chunk]:
+    def _filled_the_context(self, usage: Usage) -> bool:
+        read, written = usage.prompt_tokens or 0, usage.completion_tokens or 0
+        return written < self._max_tokens and read + written >= (self._context_length or math.inf)
+
+    def _read_stop(
+        self, choice: Mapping[str, Any], chunk: Text
+    ) -> tuple[Text, EndCause | None, Token | None]:
+        """Return the last chunk without its end token, and what vLLM or SGLang say stopped it."""
+        stop = choice.get("stop_reason", choice.get("matched_stop") or "")
+        if isinstance(stop, str) and stop in self._stops:
+            return chunk, EndCause.STOP_SEQUENCE, Token(stop)
+        if stop is not None and type(stop) is not int:
+            return chunk, None, None
+        if not chunk.entries:
+            return chunk, EndCause.END_TOKEN, None
+        *before, (piece, end) = chunk.entries
+        texts = (*(part.token.text for part in chunk.parts if part.token), chunk.text)
+        if piece and "".join(texts).encode().endswith(piece):  # the end token has no entry
+            return chunk, EndCause.END_TOKEN, None
+        return chunk._replace(entries=before), EndCause.END_TOKEN, end if piece else None
+
+    def _read_choice(self, choice: Mapping[str, Any]) -> Text:
         delta, logprobs = choice.get("delta") or {}, choice.get("logprobs")
         # Some servers send the whole message in place of deltas, and some repeat it after them.
         self._has_deltas = self._has_deltas or bool(delta.keys() - {"role"})
@@ -127,42 +183,45 @@ class _Reader:
         if type(logprobs) in (int, float) and text:  # Together: a bare number, beside a map
             top = read_top(choice.get("top_logprobs"))
             entries = [entry(encode(text), logprobs, top, delta.get("token_id"))]
-        # A chunk's entries cover all of its parts in turn, and may run on into the next chunk's.
-        for kind, own_text, details in self._other_parts(delta, content):
-            own, after = take_entries(own_text, entries)
-            yield from part_deltas(kind, own_text, own, self._top_n, **details)
-            if own or not text:
-                entries = after
-        if text or entries:
-            yield Text(text, entries)
+        return Text(text, entries, [*self._other_parts(delta, content)])
 
-    def _other_parts(
-        self, delta: Mapping[str, Any], content: Any
-    ) -> Iterator[tuple[PartKind, str, dict[str, Any]]]:
+    def _other_parts(self, delta: Mapping[str, Any], content: Any) -> Iterator[PartDelta]:
         if len(delta) <= 1 and "content" in delta and isinstance(content, str):
             return
+        steps = delta.get(REASONING_DETAILS) or ()
+        for step in steps:
+            self._keep_step(step)
         if field := next((name for name in _REASONING_FIELDS if delta.get(name)), ""):
-            yield PartKind.REASONING, delta[field], {"provider_data": {REASONING_FIELD: field}}
-        elif not isinstance(content, str) and (thinking := _text_in(content, "thinking")):
-            yield PartKind.REASONING, thinking, {}
-        elif steps := delta.get("reasoning_details"):
-            texts = (each.get("text") or each.get("summary") or "" for each in steps)
-            if thinking := "".join(texts):
-                yield PartKind.REASONING, thinking, {}
+            data = {REASONING_FIELD: field}
+            yield part_delta(PartKind.REASONING, delta[field], provider_data=data)
+        elif (not isinstance(content, str) and (thinking := _text_in(content, "thinking"))) or (
+            thinking := "".join(each.get("text") or each.get("summary") or "" for each in steps)
+        ):
+            yield part_delta(PartKind.REASONING, thinking)
         if refusal := delta.get("refusal"):
-            yield PartKind.REFUSAL, refusal, {}
+            yield part_delta(PartKind.REFUSAL, refusal)
         legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else ()
         for call in delta.get("tool_calls") or legacy:
             function, call_id = call.get("function") or {}, str(call.get("id") or "")
             arguments, name = function.get("arguments") or "", function.get("name") or ""
-            details = {
-                "index": self._number_of(count(call.get("index")), call_id, name),
-                "call_id": call_id,
-                "name": name,
-                "provider_data": {key: call[key] for key in call.keys() & {EXTRA_CONTENT}},
-            }
-            as_text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-            yield PartKind.TOOL_CALL, as_text, details
+            yield part_delta(
+                PartKind.TOOL_CALL,
+                arguments if isinstance(arguments, str) else json.dumps(arguments),
+                index=self._number_of(count(call.get("index")), call_id, name),
+                call_id=call_id,
+                name=name,
+                provider_data={key: call[key] for key in call.keys() & {EXTRA_CONTENT}},
+            )
+
+    def _keep_step(self, step: Mapping[str, Any]) -> None:
+        """Keep a piece of reasoning details. A signature is of the joined pieces before it."""
+        last = self._steps[-1] if self._steps else {}
+        same = all(last.get(key) == step.get(key) for key in ("type", "index"))
+        if not (last and same) or "data" in step or last.get("signature"):
+            self._steps.append(dict(step))
+            return
+        joined = {k: (last.get(k) or "") + step[k] for k in ("text", "summary") if step.get(k)}
+        last |= {key: value for key, value in step.items() if value} | joined
 
     def _number_of(self, index: int | None, call_id: str, name: str) -> int:
         """Return which call a delta belongs to. Some servers give all one index, or none."""

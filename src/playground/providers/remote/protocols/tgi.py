@@ -1,13 +1,17 @@
 """Text Generation Inference, and Hugging Face's Inference Endpoints."""
 
 from collections.abc import AsyncGenerator, Iterator, Mapping
-from typing import Any
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any, cast
 
-from playground.core.events import Event, FinishReason, Usage
-from playground.core.request import Request
+from playground.core.events import Event, FinishReason, Notice, Token, Usage
+from playground.core.params import PARAMS, Params
+from playground.core.request import Mode, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
-from playground.providers.chat_format import TEMPLATE_PARTS
+from playground.core.tools import OutputSchema
+from playground.providers.chat_messages import has_images
 from playground.providers.remote.adapter import (
     Listing,
     RemoteAdapter,
@@ -19,11 +23,23 @@ from playground.providers.remote.assemble import Chunk, Text, finish_chunks
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.logprobs import encode, entry
 from playground.providers.remote.profile import ModelProfile, merge
+from playground.providers.remote.protocols.openai_wire import PATHS, build_body, post_and_read
+from playground.providers.remote.tool_fitting import refusal
 from playground.providers.remote.transport import DONE, is_event_stream
 from playground.providers.tokens import cut_at_stops
 
 # TGI refuses these values, which only mean "off".
 _OFF = {"top_p": 1, "top_k": 0, "typical_p": 1}
+_TAKEN_WITH_MESSAGES = (
+    "temperature",
+    "top_p",
+    "frequency_penalty",
+    "max_tokens",
+    "top_n",
+    "seed",
+    "stop",
+)
+_NEEDS_MESSAGES = "tools and images need TGI's Messages API."
 _FINISH_REASONS = {
     "length": FinishReason.LENGTH,
     "eos_token": FinishReason.STOP,
@@ -32,15 +48,41 @@ _FINISH_REASONS = {
 
 
 class TGIAdapter(RemoteAdapter):
-    parts = TEMPLATE_PARTS
-
     def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
         # TGI stops only after it has sent the stop sequence.
         return cut_at_stops(
             super().stream(request, on_send), request.params.get("stop", ()), stops_itself=True
         )
 
-    async def chunks(
+    def chunks(
+        self, request: Request, profile: ModelProfile, on_send: OnSend
+    ) -> AsyncGenerator[Chunk, None]:
+        needs_messages = request.tools or has_images(request)
+        ask = self._message_chunks if needs_messages else self._text_chunks
+        return ask(request, profile, on_send)
+
+    async def _message_chunks(
+        self, request: Request, profile: ModelProfile, on_send: OnSend
+    ) -> AsyncGenerator[Chunk, None]:
+        """Ask TGI's Messages API, which alone takes tools and images."""
+        for name in (name for name in request.params if name not in _TAKEN_WITH_MESSAGES):
+            yield Notice(f"{PARAMS[name].label} was left out: {_NEEDS_MESSAGES}")
+        if profile.template:
+            yield Notice(f"The server's own template was used: {_NEEDS_MESSAGES}")
+        if request.tools and request.schema:
+            raise refusal("TGI takes tools or a schema, but not both. Leave one out.")
+        params = {n: v for n, v in request.params.items() if n in _TAKEN_WITH_MESSAGES}
+        params = {name: value for name, value in params.items() if _OFF.get(name) != value}
+        asked = replace(request, params=cast(Params, params), schema=None)
+        body = build_body(asked, replace(profile, rename={}, body={}), self.limits[request.model])
+        if request.schema:
+            body["response_format"] = _grammar(request.schema)
+        path = "/v1" + PATHS[Mode.CHAT]
+        async with aclosing(post_and_read(self.transport, path, asked, body, on_send)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    async def _text_chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
         prompt, events = plain_prompt(request, profile)
@@ -81,21 +123,26 @@ def _parameters(request: Request, profile: ModelProfile) -> dict[str, Any]:
     if top_n := request.params.get("top_n"):
         fields["top_n_tokens"] = top_n
     if request.schema:
-        schema = {"type": "object"} if request.schema.schema is None else request.schema.schema
-        fields["grammar"] = {"type": "json", "value": schema}
+        fields["grammar"] = _grammar(request.schema)
     return fields | {"details": True}
 
 
+def _grammar(schema: OutputSchema) -> dict[str, Any]:
+    return {"type": "json", "value": {"type": "object"} if schema.schema is None else schema.schema}
+
+
 def _read_event(event: Mapping[str, Any], scored: bool) -> Iterator[Chunk]:
-    token = event["token"]
+    token, details = event["token"], event.get("details") or {}
+    text = well_formed(token["text"])
+    top = [(encode(t["text"]), t.get("logprob")) for t in event.get("top_tokens") or ()]
+    # After the sampler a 0 is common and true: every other token was cut off.
+    logprob = token.get("logprob") if scored else None
+    own = entry(text.encode(), logprob, top, token.get("id"), trust_zero=True)
     if not token.get("special"):
-        text = well_formed(token["text"])
-        top = [(encode(t["text"]), t.get("logprob")) for t in event.get("top_tokens") or ()]
-        # After the sampler a 0 is common and true: every other token was cut off.
-        logprob = token.get("logprob") if scored else None
-        yield Text(text, [entry(text.encode(), logprob, top, token.get("id"), trust_zero=True)])
-    if event.get("details") or event.get("generated_text") is not None:
-        yield from _read_details(event.get("details") or {})
+        yield Text(text, [own])
+    if details or event.get("generated_text") is not None:
+        is_end = token.get("special") and details.get("finish_reason") == "eos_token"
+        yield from _read_details(details, own.token if is_end else None)
 
 
 def _read_whole(answer: Any, prompt: str) -> Iterator[Chunk]:
@@ -104,6 +151,6 @@ def _read_whole(answer: Any, prompt: str) -> Iterator[Chunk]:
     yield from _read_details(result.get("details") or {})
 
 
-def _read_details(details: Mapping[str, Any]) -> Iterator[Chunk]:
+def _read_details(details: Mapping[str, Any], end: Token | None = None) -> Iterator[Chunk]:
     yield Usage(count(details.get("input_length")), count(details.get("generated_tokens")))
-    yield from finish_chunks(details.get("finish_reason"), _FINISH_REASONS)
+    yield from finish_chunks(details.get("finish_reason"), _FINISH_REASONS, token=end)

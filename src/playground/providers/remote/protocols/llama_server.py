@@ -1,0 +1,135 @@
+"""llama-server's quirks in a chat, its tokenizer and its template."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, suppress
+from typing import Any
+
+from playground.core.errors import ModelError
+from playground.core.events import EndCause, Finish, FinishReason, Notice, Token, Usage
+from playground.core.messages import PartKind
+from playground.core.prompt_tokens import PromptTokens
+from playground.core.request import Mode, Request
+from playground.core.request_record import OnSend
+from playground.providers.chat_messages import REASONING_FIELD, has_images
+from playground.providers.remote.assemble import Chunk, Text, part_delta
+from playground.providers.remote.protocols.known_server import KnownServer, Piece, spelt_tokens
+from playground.providers.remote.protocols.llama_server_ending import end_after, end_named
+from playground.providers.remote.protocols.llama_server_scoring import ForcingScorer
+from playground.providers.remote.tool_fitting import refusal
+
+# If other requests hold every slot, a reply that is whole does not wait long for its last figure.
+END_TOKEN_WAIT_S = 3.0
+
+_THOUGHT = {REASONING_FIELD: "reasoning_content"}
+_MAY_BE_SPECIAL = re.compile(r"\s*[<\[].+[>\]]\s*", re.DOTALL)
+_IMAGES_NOT_SHOWN = (
+    "An image stands here as llama-server's placeholder, not as the tokens that the model reads, "
+    "so the count is too low and there are no probabilities."
+)
+_SCHEMA_BARS_CALLS = "llama-server holds the whole reply to the schema, so no tool can be called."
+_CANNOT_GO_ON = (
+    "This llama-server, or its template, does not go on from inside reasoning. A newer build may, "
+    "and a local model can."
+)
+
+
+class LlamaServer(KnownServer):
+    async def tokenize(self, text: str, add_special: bool = False) -> list[Piece]:
+        return await self._tokenize(content=text, add_special=add_special)
+
+    async def chunks(
+        self, request: Request, body: dict[str, Any], on_send: OnSend
+    ) -> AsyncGenerator[Chunk, None]:
+        if body.get("tools") and body.pop("logprobs", None):  # refused, but not under its own name
+            body["n_probs"] = body.pop("top_logprobs")
+        if body.get("dry_sequence_breakers") == ():  # refused too, whereas an empty one is skipped
+            body["dry_sequence_breakers"] = [""]
+        if request.tools and request.schema and request.tool_choice != "none":
+            yield Notice(_SCHEMA_BARS_CALLS)
+        if request.continuation:
+            await self._check_goes_on(body)
+        written: list[Token] = []
+        usage, reason, resuming = Usage(), None, bool(request.continuation)
+        async with aclosing(super().chunks(request, body, on_send)) as chunks:
+            async for chunk in chunks:
+                if resuming:  # the reasoning that was kept goes back in its field, as any other
+                    yield part_delta(PartKind.REASONING, "", provider_data=_THOUGHT)
+                    resuming = False
+                if isinstance(chunk, Text):
+                    written += (entry.token for entry in chunk.entries)
+                usage = chunk if isinstance(chunk, Usage) else usage
+                reason = reason or (chunk.reason if isinstance(chunk, Finish) else None)
+                yield chunk
+        if reason is FinishReason.STOP and written:
+            with suppress(ModelError, TimeoutError), self.transport.plain_errors():
+                async with asyncio.timeout(END_TOKEN_WAIT_S):
+                    finish = await self._finish(request, body, written, usage)
+                if finish:
+                    yield finish
+
+    async def prompt_tokens(
+        self, request: Request, body: dict[str, Any], measured: bool
+    ) -> PromptTokens:
+        pieces = await self._prompt_pieces(body)
+        notices = [_IMAGES_NOT_SHOWN] if has_images(request) else []
+        if measured and not notices:
+            scorer = ForcingScorer(self, request.params.get("top_n") or 1)
+            events = [event async for event in scorer.score([], pieces)]
+            tokens = [event for event in events if isinstance(event, Token)]
+            notices += dict.fromkeys(event.text for event in events if isinstance(event, Notice))
+        else:
+            tokens = spelt_tokens(pieces)
+        names = {text for text in {token.text for token in tokens} if await self._is_special(text)}
+        special = frozenset(at for at, token in enumerate(tokens) if token.text in names)
+        return PromptTokens(tokens, special, self.context_length, notices)
+
+    async def _finish(
+        self, request: Request, body: dict[str, Any], written: list[Token], usage: Usage
+    ) -> Finish | None:
+        """Return the end of a reply that stopped, of which the protocol says no more than that."""
+        ids = [token.id for token in written if token.id is not None]
+        if request.mode is Mode.COMPLETION:  # here the last token has an entry, without its text
+            if written[-1].text or not written[-1].ids:
+                return None
+            end = await end_named(self, written[-1], request.params["top_n"])
+            if await self._is_special(end.text):
+                return Finish(FinishReason.STOP, EndCause.END_TOKEN, end)
+            stops = request.params.get("stop", ())
+            own = end if end.text in stops else None
+            return Finish(FinishReason.STOP, EndCause.STOP_SEQUENCE, own) if stops else None
+        if len(ids) + 1 != usage.completion_tokens or has_images(request):
+            return None  # some token is unknown, so any figure would be of another text
+        prompt = [piece.id for piece in await self._prompt_pieces(body)]
+        if len(prompt) != usage.prompt_tokens:
+            return None
+        return await end_after(self, prompt + ids, request.params)
+
+    async def _check_goes_on(self, body: dict[str, Any]) -> None:
+        """Raise unless the prompt ends inside the reasoning, with its very words."""
+        reasoning = body["messages"][-1]["reasoning_content"]
+        if not (await self._prompt(body)).endswith(reasoning):
+            raise refusal(_CANNOT_GO_ON)
+
+    async def _prompt(self, body: Mapping[str, Any]) -> str:
+        if "messages" in body:
+            body = await self.post("/apply-template", {**body, "stream": False})
+        return str(body["prompt"])
+
+    async def _prompt_pieces(self, body: Mapping[str, Any]) -> list[Piece]:
+        return await self.tokenize(await self._prompt(body), add_special=True)
+
+    async def _is_special(self, text: str) -> bool:
+        """Return whether a text names a special token, which it cannot as plain text."""
+        if not _MAY_BE_SPECIAL.fullmatch(text):
+            return False
+        return await self._tokenize(content=text, parse_special=False) != await self.tokenize(text)
+
+    async def _tokenize(self, **fields: Any) -> list[Piece]:
+        tokens = (await self.post("/tokenize", {**fields, "with_pieces": True}))["tokens"]
+        return [Piece(int(token["id"]), _piece_bytes(token["piece"])) for token in tokens]
+
+
+def _piece_bytes(piece: str | list[int]) -> bytes:
+    return piece.encode() if isinstance(piece, str) else bytes(piece)

@@ -1,0 +1,67 @@
+"""vLLM's tokenizer, and the prompt as it gives it to the model."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from playground.core.events import Token
+from playground.core.prompt_tokens import PromptTokens
+from playground.core.request import Request
+from playground.providers.chat_messages import has_images
+from playground.providers.remote.logprobs import within_top
+from playground.providers.remote.protocols.known_server import KnownServer, Piece, spelt_tokens
+from playground.providers.remote.protocols.openai_scoring import read_prompt_logprobs
+from playground.providers.tokens import NO_CONTEXT, vocabulary_bytes
+
+_PROMPT_FIELDS = (
+    "prompt", "messages", "tools", "chat_template", "chat_template_kwargs", "add_special_tokens",
+    "add_generation_prompt", "continue_final_message",
+)  # fmt: skip
+_LOOKS_SPECIAL = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]{3,}\]")
+_MARKED_BY_SHAPE = "vLLM does not say which tokens are special, so those spelt like one are marked."
+_NO_FIGURES_WITH_IMAGES = "A prompt with an image has no probabilities here."
+_EFFORT_NOT_SHOWN = "vLLM's tokenizer takes no reasoning effort, so this is the prompt without one."
+
+
+class Vllm(KnownServer):
+    async def tokenize(self, text: str, add_special: bool = False) -> list[Piece]:
+        return await self._tokenize({"prompt": text, "add_special_tokens": add_special})
+
+    async def prompt_tokens(
+        self, request: Request, body: dict[str, Any], measured: bool
+    ) -> PromptTokens:
+        pieces = await self._tokenize({key: body[key] for key in _PROMPT_FIELDS if key in body})
+        notices, figures = [_MARKED_BY_SHAPE], None
+        if "reasoning_effort" in body:
+            notices.append(_EFFORT_NOT_SHOWN)
+        if measured and has_images(request):
+            notices.append(_NO_FIGURES_WITH_IMAGES)
+        elif measured and pieces:
+            figures = await self._figures(pieces, request.params.get("top_n") or 1)
+        tokens = spelt_tokens(pieces, figures)
+        special = (at for at, token in enumerate(tokens) if _LOOKS_SPECIAL.fullmatch(token.text))
+        return PromptTokens(tokens, frozenset(special), self.context_length, notices)
+
+    async def _figures(self, pieces: list[Piece], top_n: int) -> list[Token]:
+        ids = [piece.id for piece in pieces]
+        fields = {"prompt": ids, "max_tokens": 1, "prompt_logprobs": top_n}
+        choice = (await self.post("/v1/completions", fields))["choices"][0]
+        entries = read_prompt_logprobs({**choice, "prompt_token_ids": ids})
+        later = (replace(within_top(entry.token, top_n), text="") for entry in entries)
+        return [Token("", id=ids[0], span=1, note=NO_CONTEXT), *later]
+
+    async def _tokenize(self, fields: Mapping[str, Any]) -> list[Piece]:
+        answer = await self.post("/tokenize", {**fields, "return_token_strs": True})
+        spellings: list[str] = answer["token_strs"]
+        # A special token's name may hold SentencePiece's sign for a space, in any vocabulary.
+        byte_level = not any(each.startswith(("▁", "<0x")) for each in spellings)
+        return [
+            Piece(int(token), _bytes_of(spelling, byte_level))
+            for token, spelling in zip(answer["tokens"], spellings, strict=True)
+        ]
+
+
+def _bytes_of(spelling: str, byte_level: bool) -> bytes:
+    is_name = _LOOKS_SPECIAL.fullmatch(spelling) and not spelling.startswith("<0x")
+    return spelling.encode() if is_name else vocabulary_bytes(spelling, byte_level)
