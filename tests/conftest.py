@@ -156,14 +156,14 @@ def llama_server(request):
 
 
 @contextmanager
-def serving(program, model):
+def serving(program, model, *options):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    log = model.with_suffix(".log")
+    log = model.with_suffix(f".{port}.log")
     command = [program, "-m", model, "--host", "127.0.0.1", "--port", str(port), "-c", "1024"]
     with log.open("wb") as output:
-        process = subprocess.Popen([*command, "-np", "1"], stdout=output, stderr=output)
+        process = subprocess.Popen([*command, "-np", "1", *options], stdout=output, stderr=output)
     url = f"http://127.0.0.1:{port}"
     try:
         deadline = time.monotonic() + 120

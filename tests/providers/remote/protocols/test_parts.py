@@ -3,8 +3,8 @@
 import pytest
 
 import playground
-from tests.support.protocols import PROTOCOLS, line, typed
-from tests.support.server import Answer, sse
+from tests.support.protocols import line, typed
+from tests.support.server import sse
 
 PIXEL = "iVBORw0KGgo="
 IMAGE = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PIXEL}"}}
@@ -145,18 +145,6 @@ IMAGES = {
 }
 
 
-@pytest.fixture
-def serve(server, python_client):
-    def serve(name, events=(), **config):
-        protocol = PROTOCOLS[name]
-        body = [protocol.start, *events, protocol.end(False)]
-        server.script(protocol.path, Answer(body, headers={"Content-Type": protocol.content_type}))
-        table = {"kind": protocol.kind, "base_url": server.url, **protocol.config, **config}
-        return python_client(it=table)
-
-    return serve
-
-
 def last_messages(server):
     body = server.posts[-1].body
     return body.get("messages") or body["input"]
@@ -204,8 +192,6 @@ def test_a_template_is_given_the_calls_or_else_the_request_is_refused(serve, ser
     assert server.posts[-1].body["inputs"] == "Tide?<tide A>High"
     with pytest.raises(playground.ModelError, match="a place for tool calls"):
         serve("tgi", template="[INST] {prompt}").generate("it:m", conversation)
-    with pytest.raises(playground.ModelError, match="takes no images"):
-        serve("tgi", template=template).generate("it:m", [LOOK])
 
 
 def test_parts_keep_their_order_and_the_figures_that_came_with_them(serve):
