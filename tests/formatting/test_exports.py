@@ -1,5 +1,6 @@
 import copy
 import csv
+import html
 import io
 import json
 import os
@@ -17,22 +18,47 @@ from playground.core.limits import LARGEST_IMPORT
 from playground.formatting.exports import FORMATS, export, render
 from playground.formatting.exports.document import open_document, read_document
 from tests.conftest import need
-from tests.support.comparisons import HOSTILE, everything, rich_comparison
+from tests.support.comparisons import HOSTILE, everything, request_comparison, rich_comparison
 
 SAMPLE = Path(__file__).parents[1] / "formats" / "export-1.json"
 DOCUMENT = json.loads(SAMPLE.read_bytes())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-async def test_json_loses_nothing(encoding, server, bench):
-    original = (await rich_comparison(server, bench)).comparison
+@pytest.mark.parametrize("make", [rich_comparison, request_comparison])
+async def test_json_loses_nothing(make, encoding, server, bench):
+    original = (await make(server, bench)).comparison
     again = read_document(render(original, "json").encode(encoding), "x")
     assert again.lineup == original.lineup
     for before, after in zip(original.replies(), again.replies(), strict=True):
         assert list(after.tokens) == list(before.tokens)
+        assert (after.end_token, after.end_cause) == (before.end_token, before.end_cause)
         for name in ("request", "request_record", "usage", "token_count", "ttft_s", "context_use"):
             assert getattr(after, name) == getattr(before, name)
     assert everything(again) == everything(original)
+
+
+@pytest.mark.parametrize("name", ["markdown", "html"])
+async def test_a_readable_export_has_every_part_of_a_request(name, server, bench):
+    text = render((await request_comparison(server, bench)).comparison, name)
+    assert "<i>" not in text or name == "markdown"
+    shown = html.unescape(re.sub(r"</?span\b[^>]*>", "", text))
+    expected = [
+        "=terse", "The next high tide.", "additionalProperties", "user (muted)", "[image/png",
+        '{"port": 7}', "is not of type", "12:04", "Tides", "/port", "50.0%", "end token 49.7%",
+        "<|end|>", "1 token forced",
+    ]  # fmt: skip
+    assert [words for words in expected if words not in shown] == []
+
+
+async def test_csv_has_the_other_parts_on_a_replys_first_row(server, bench):
+    text = render((await request_comparison(server, bench)).comparison, "csv")
+    called, answered, *_, forced = csv.DictReader(io.StringIO(text, newline=""))
+    assert (called["label"], called["text"]) == ("'=terse", "")
+    assert json.loads(called["tool_calls"])[0]["text"] == '{"port": 7}'
+    assert answered["reasoning"] == "Tides"
+    assert json.loads(answered["fields"])[0]["value"] == "<i>Hull"
+    assert (forced["forced"], json.loads(forced["end"])["logprob"]) == ("1", -0.7)
 
 
 def places(value, path=()):

@@ -18,12 +18,12 @@ from playground.core.errors import UsageError
 from playground.core.events import Token
 from playground.core.messages import Message
 from playground.core.request import Mode
-from playground.session.conversation import follow_up
+from playground.session.conversation import follow_up, run_again
 from playground.storage import run_rows
 from playground.storage.history import History, history_path
 from playground.storage.save_tracker import Run, SaveTracker
 from tests.support.bench import ask, reply_of, until
-from tests.support.comparisons import everything, find, load, recording, rich_comparison, titles
+from tests.support.comparisons import everything, find, load, recording, request_comparison, rich_comparison, titles
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, sse
 from tests.support.terminal import COMMAND
 
@@ -34,11 +34,21 @@ def say(workbench, prompt, text):
     workbench.panes[0].tree.add(Turn(reply_of(Token(text), prompt=prompt)))
 
 
-async def test_everything_comes_back(server, bench):
-    workbench = await rich_comparison(server, bench)
+@pytest.mark.parametrize("make", [rich_comparison, request_comparison])
+async def test_everything_comes_back(make, server, bench):
+    workbench = await make(server, bench)
     await recording(workbench).aclose()
     assert everything(load(1)) == everything(workbench.comparison)
     assert stat.S_IMODE(history_path().stat().st_mode) == 0o600
+
+
+async def test_a_reopened_request_goes_out_as_it_did(server, bench):
+    await recording(await request_comparison(server, bench)).aclose()
+    workbench = bench()
+    workbench.open(load(1))
+    run_again(workbench, workbench.panes[:1])
+    await workbench.wait()
+    assert server.posts[2].body == server.posts[1].body
 
 
 async def test_a_reply_is_saved_and_found_while_it_streams(server, bench):

@@ -1,14 +1,23 @@
 """Comparisons to save, and a way to tell whether one came back whole."""
 
+import base64
 import json
 from contextlib import closing
 
+from playground.core.conversation_tree import Turn
+from playground.core.events import Alternative, EndCause, Finish, FinishReason, Token
+from playground.core.messages import ImagePart
 from playground.core.token_place import ANSWER, TokenPlace
+from playground.core.tools import OutputSchema
 from playground.formatting.exports.document import write_document
-from playground.session import branching, conversation, scoring
+from playground.logged.draft import Draft
+from playground.logged.reading import read_requests
+from playground.session import branching, conversation, drafts, scoring, tool_results
 from playground.session.recorder import Recorder
 from playground.storage.history import History, history_path
 from playground.storage.sessions import SessionSlot
+from tests.support.bench import reply_of
+from tests.support.requests import BODY, PIXEL, PORT, call_answer, rated_answer
 from tests.support.server import Answer, chat_chunk, chat_end, sse
 
 HOSTILE = [
@@ -77,4 +86,33 @@ async def rich_comparison(server, bench):
     conversation.adopt(workbench, local, local.tree.path[0])
     remote.tree.show(remote.tree.turns[0])
     workbench.remove(closed)
+    return workbench
+
+
+async def request_comparison(server, bench):
+    """With all that a real request adds: tools, a schema, an image, a muted message and an end."""
+    thought = [("<think>", 1), ("Tides", 0.25), ("</think>", 1)]
+    answer = rated_answer(*thought, ('{"port": "', 1), ("<i>Hull", 0.5), ('"}', 1))
+    server.script("m", call_answer('{"port": 7}'), answer)
+    workbench = bench("lab:m")
+    workbench.label(workbench.panes[0], "=terse")
+    (request,) = read_requests(json.dumps(BODY), "the test")
+    drafts.use_settings(workbench, request)
+    workbench.tool_choice, workbench.schema = "auto", OutputSchema(PORT)
+    workbench.images = [ImagePart(f"data:image/png;base64,{base64.b64encode(PIXEL).decode()}")]
+    draft = Draft.of_logged(request)
+    draft.rows[1].muted = draft.rows[2].muted = True
+    drafts.add_prompt(workbench, draft, "")
+    drafts.send(workbench, draft)
+    await workbench.wait()
+    results = dict.fromkeys(tool_results.waiting_calls(workbench), "12:04")
+    tool_results.give_results(workbench, results, workbench.panes)
+    await workbench.wait()
+
+    local = workbench.add(workbench.registry.resolve("demo:bigram"))
+    local.prefill, local.overrides = "So", {"bias_text": {" sea": -100.0}, "dry_multiplier": 0.8}
+    top = (Alternative("Sure", -0.1), Alternative("{", -4.0))
+    end = Finish(FinishReason.STOP, EndCause.END_TOKEN, Token("<|end|>", -0.7, top[:1], id=2))
+    forced = Token("{", -4.0, top, forced=True, ruled_out=(0,))
+    local.tree.add(Turn(reply_of(forced, end, model="demo:bigram")))
     return workbench

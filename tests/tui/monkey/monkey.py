@@ -10,13 +10,13 @@ from textual.geometry import Size
 from playground.tui.compat import is_busy
 from playground.tui.keymap import ACTIONS, Where
 from tests.tui.conftest import User, key_event
-from tests.tui.monkey.world import HOSTILE, TEXTS
+from tests.tui.monkey.world import HOSTILE, LOG, REQUEST, TEXTS
 
-_BOUND = [key for action in ACTIONS.values() for key in action.keys.split(",")]
+_BOUND = [key for action in ACTIONS.values() for key in action.keys.split(",") if key]
 _IN_PANES = [
     action.keys.split(",")[0]
     for action in ACTIONS.values()
-    if action.where in (Where.PANE, Where.REPLY)
+    if action.keys and action.where in (Where.PANE, Where.REPLY)
 ]
 _EDITING = (
     "enter enter escape escape tab tab up down left right pageup pagedown home end backspace "
@@ -58,6 +58,19 @@ _ERRANDS = [
     ["f4"],
     ["f5", "down", "down", "enter"],
     [f"+{HOSTILE}", "f6"],
+    ["f7", f"+{REQUEST}", "enter"],
+    ["f7", f"+{REQUEST}", "down", "down", "a"],
+    ["f7", f"+{LOG}", "enter", "down"],
+    ["ctrl+p", "+replay", "enter"],
+    ["ctrl+p", "+tool choice", "enter"],
+    ["ctrl+p", "+picture", "enter"],
+    ["ctrl+n", "+lab:calls", "enter", "i", *_ASK, "enter"],
+    ["tab", "E", "down", "m"],
+    ["tab", "T"],
+    ["tab", "F"],
+    ["tab", "L"],
+    ["tab", "P", "home", "P"],
+    ["tab", "t", "left", "B"],
 ]
 
 

@@ -1,5 +1,6 @@
 """What the monkey plays with: hostile texts, a scripted server, and a home that it cannot leave."""
 
+import json
 import random
 import zlib
 from pathlib import Path
@@ -12,18 +13,25 @@ from playground.core.errors import UsageError
 from playground.providers.catalog import catalog
 from playground.tui import clipboard
 from playground.tui.app import PlaygroundApp
-from playground.tui.commands import history, prompt
-from playground.tui.dialogs import export
+from playground.tui.commands import history
+from playground.tui.dialogs import export, file_chooser
+from tests.support.requests import BODY, PIXEL, TIDE, log_line
 from tests.support.server import HANG, RESET, Answer, chat_chunk, chat_end, json_answer, sse
 
 HOSTILE = "\x1b]52;c;aGk=\x07\x1b[2J\x9b31m\x9d0;x\x9c[link=x]a[@click=app.bell]b[/bad]"
 """Escapes in their 7-bit and 8-bit forms, then markup that links, acts and fails to parse."""
 
 _WIDE = " 日本語 \U0001f469\u200d\U0001f467 e\u0301"
+REQUEST = json.dumps(
+    BODY | {"model": HOSTILE, "messages": [*BODY["messages"], {"role": "user", "content": HOSTILE}]}
+)
+LOG = log_line(HOSTILE, HOSTILE) + log_line("the sea", " is")
+_FIELDS = json.dumps({HOSTILE: [HOSTILE, 1], "port": "Hull"})
 TEXTS = [
     HOSTILE, _WIDE, "the keeper of the boats", "one\ntwo\r\n\tthree", "w" * 300, "a line\n" * 40,
     " ", "\u202eevil\x00", "0.7", "-1", "1e999", "nan", "seed=1..3", "5=-100", "lab:thinks",
     "lab:late", "demo:trigram", f"lab:{HOSTILE}", "saved.json", "broken.json", "notes/",
+    REQUEST, REQUEST[:-9], LOG, json.dumps(TIDE), "dot.png",
 ]  # fmt: skip
 _WORDS = [" the", " sea", " keeper", "\n", "\n\n", "\t", " **bold**", "\n```\n", _WIDE, HOSTILE]
 MODELS = ["plain", "thinks", "calls", "late", "breaks", HOSTILE]
@@ -48,7 +56,8 @@ def _stream(dice, model):
     if kind == "thinks":
         chunks[:0] = [_delta(reasoning_content=word) for word in dice.choices(_WORDS, k=8)]
     elif kind == "calls":
-        call = {"index": 0, "id": "c1", "function": {"name": HOSTILE, "arguments": HOSTILE}}
+        function = {"name": HOSTILE, "arguments": dice.choice([HOSTILE, _FIELDS, _FIELDS])}
+        call = {"index": 0, "id": "c1", "function": function}
         chunks += [_delta(tool_calls=[call]), _delta(refusal=HOSTILE)]
     elif kind == "late":  # the answer so far turns out to be reasoning, and the tokens get fewer
         thought = [_chunk(dice, text) for text in ("Six", " sevens", ".", "\n")]
@@ -71,6 +80,7 @@ def script(server, seed):
 def furnish(home):
     """Write files with hostile names and contents, and return a config that has some too."""
     (home / "notes").mkdir()
+    (home / "dot.png").write_bytes(PIXEL)
     name = HOSTILE.replace("/", "")
     for path in (home / f"{name}.txt", home / "notes" / "a.txt", home / "broken.json"):
         path.write_text(HOSTILE)
@@ -110,7 +120,7 @@ def fence_in(home, monkeypatch):
 
     confine(export, "export", lambda comparison, form, path, replace: path)
     confine(history, "open_document", lambda path: path)
-    confine(prompt, "_listing", lambda typed: typed)
+    confine(file_chooser, "_listing", lambda typed: typed)
     monkeypatch.setenv("EDITOR", "true")
     monkeypatch.setattr(clipboard, "_PROGRAMS", ())
     monkeypatch.setattr(PlaygroundApp, "action_quit", lambda app: None)
