@@ -38,7 +38,12 @@ def test_flags_outrank_a_piped_request(server, as_json):
     assert (body["temperature"], body["tools"]) == (0, [TIDE])
     assert body["tool_choice"]["function"] == {"name": "tide"}
     ((call,),) = (result["parts"] for result in output["results"])
-    assert (output["id"], call["id"], call["name"], call["text"]) == (1, "c0", "tide", '{"port": 7}')
+    assert (output["id"], call["id"], call["name"], call["text"]) == (
+        1,
+        "c0",
+        "tide",
+        '{"port": 7}',
+    )
     assert call["problems"][0].startswith("/port")
     assert output["results"][0]["fields"] == [
         {"path": "/port", "value": 7, "logprob": None, "call": 0}
@@ -66,7 +71,9 @@ def test_a_log_needs_an_entry_and_its_reply_is_scored(as_json, home):
     (logged,) = as_json("score", "-m", "demo:trigram", "--request", "l.jsonl", "--entry", "-1")[
         "results"
     ]
-    (typed,) = as_json("score", "-m", "demo:trigram", "--prompt", "The keeper", " of the")["results"]
+    (typed,) = as_json("score", "-m", "demo:trigram", "--prompt", "The keeper", " of the")[
+        "results"
+    ]
     assert logged["tokens"] == typed["tokens"]
 
 

@@ -23,7 +23,15 @@ from playground.storage import run_rows
 from playground.storage.history import History, history_path
 from playground.storage.save_tracker import Run, SaveTracker
 from tests.support.bench import ask, reply_of, until
-from tests.support.comparisons import everything, find, load, recording, request_comparison, rich_comparison, titles
+from tests.support.comparisons import (
+    everything,
+    find,
+    load,
+    recording,
+    request_comparison,
+    rich_comparison,
+    titles,
+)
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, sse
 from tests.support.terminal import COMMAND
 

@@ -69,6 +69,8 @@ def continue_reply(workbench: Workbench, pane: Pane, turn: Turn) -> Turn:
         why = "The model ended this reply itself" if reply.parts else "This reply has no text"
         raise UsageError(f"{why}, so there is nothing to continue.")
     section, end = end_place(reply)
+    if _cut_off_thinking(reply, pane):
+        section, end = REASONING, len(reply.reasoning)
     # The limit may have fallen inside a character, which is then written again, whole.
     end -= "".join(section_tokens(reply, section).texts[-1:]).endswith("\ufffd")
     return _resume(workbench, pane, turn, TokenPlace(section, end), Origin.CONTINUED, None)
@@ -152,6 +154,14 @@ def _shows_markers(reply: Reply, place: TokenPlace) -> bool:
     """Return whether a server sent the reasoning as it was written, and we split it off."""
     marked = place.section == REASONING and reply.reasoning.raw(0) is not None
     return marked and not _server_split(reply)
+
+
+def _cut_off_thinking(reply: Reply, pane: Pane) -> bool:
+    """Return whether a server's reply ends inside reasoning, from which it can go on."""
+    goes_on = (
+        reply.model == pane.model and pane.capabilities and pane.capabilities.continues_reasoning
+    )
+    return bool(goes_on and _server_split(reply) and not (reply.tokens or reply.tool_calls))
 
 
 def _server_split(reply: Reply) -> bool:

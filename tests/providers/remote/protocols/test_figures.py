@@ -194,3 +194,16 @@ def test_bias_by_text_is_left_out_where_there_is_no_tokenizer(server, lab, pytho
     client = python_client(it=lab["lab"] | {"like": "vllm"})
     assert "text bias was left out" in client.generate("it:m", "Hi", bias_text={"a": 1}).notices[0]
     assert "bias_text" not in server.posts[-1].body
+
+
+async def test_a_llama_server_that_would_close_the_reasoning_is_not_asked(server, bench):
+    server.script("/v1/models", json_answer({"data": [{"id": "m", "owned_by": "llamacpp"}]}))
+    server.script("/apply-template", json_answer({"prompt": "<think>So</think>"}))
+    thought = chunk("Hm", reasoning_content="Hm", end={"finish_reason": "length"})
+    server.script("/v1/chat/completions", Answer([thought]))
+    await ask(workbench := bench("lab:m"))
+    (pane,) = workbench.panes
+    turn = branching.branch(workbench, pane, pane.tree.current, TokenPlace(REASONING, 0), "So")
+    await workbench.wait()
+    assert "does not go on from inside reasoning" in turn.reply.error.message
+    assert server.posts[-1].path == "/apply-template"

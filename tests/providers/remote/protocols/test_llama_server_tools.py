@@ -195,3 +195,7 @@ async def test_a_branch_inside_reasoning_goes_on_from_its_words(table, bench):
     assert list(branched.reasoning)[:at] == list(reply.reasoning)[:at]
     assert all(token.logprob is not None for token in list(branched.reasoning)[at + 1 :])
     assert branched.message.parts[0].provider_data == reply.message.parts[0].provider_data
+
+    more = branching.continue_reply(free, free.panes[0], turn)
+    await free.wait()
+    assert more.reply.reasoning.texts[:-3] == branched.reasoning.texts

@@ -22,7 +22,7 @@ from playground.providers.remote.tool_fitting import refusal
 # If other requests hold every slot, a reply that is whole does not wait long for its last figure.
 END_TOKEN_WAIT_S = 3.0
 
-_THOUGHT = {REASONING_FIELD: "reasoning_content"}
+_THOUGHT = "reasoning_content"
 _MAY_BE_SPECIAL = re.compile(r"\s*[<\[].+[>\]]\s*", re.DOTALL)
 _IMAGES_NOT_SHOWN = (
     "An image stands here as llama-server's placeholder, not as the tokens that the model reads, "
@@ -43,19 +43,21 @@ class LlamaServer(KnownServer):
         self, request: Request, body: dict[str, Any], on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
         if body.get("tools") and body.pop("logprobs", None):  # refused, but not under its own name
-            body["n_probs"] = body.pop("top_logprobs")
+            body["n_probs"] = body.pop("top_logprobs", request.params.get("top_n"))
         if body.get("dry_sequence_breakers") == ():  # refused too, whereas an empty one is skipped
             body["dry_sequence_breakers"] = [""]
         if request.tools and request.schema and request.tool_choice != "none":
             yield Notice(_SCHEMA_BARS_CALLS)
-        if request.continuation:
-            await self._check_goes_on(body)
+        if begun := request.continuation:  # any but one inside reasoning has become a prefill
+            body = await self._going_on_from(begun.kept + begun.forced, body)
         written: list[Token] = []
         usage, reason, resuming = Usage(), None, bool(request.continuation)
         async with aclosing(super().chunks(request, body, on_send)) as chunks:
             async for chunk in chunks:
                 if resuming:  # the reasoning that was kept goes back in its field, as any other
-                    yield part_delta(PartKind.REASONING, "", provider_data=_THOUGHT)
+                    yield part_delta(
+                        PartKind.REASONING, "", provider_data={REASONING_FIELD: _THOUGHT}
+                    )
                     resuming = False
                 if isinstance(chunk, Text):
                     written += (entry.token for entry in chunk.entries)
@@ -106,11 +108,15 @@ class LlamaServer(KnownServer):
             return None
         return await end_after(self, prompt + ids, request.params)
 
-    async def _check_goes_on(self, body: dict[str, Any]) -> None:
-        """Raise unless the prompt ends inside the reasoning, with its very words."""
-        reasoning = body["messages"][-1]["reasoning_content"]
+    async def _going_on_from(self, reasoning: str, body: dict[str, Any]) -> dict[str, Any]:
+        """Return a body whose prompt ends inside reasoning, with these very words, or raise."""
+        if not reasoning:
+            return body
+        begun = {"role": "assistant", "content": "", _THOUGHT: reasoning}
+        body = {**body, "messages": [*body["messages"], begun]}
         if not (await self._prompt(body)).endswith(reasoning):
             raise refusal(_CANNOT_GO_ON)
+        return body
 
     async def _prompt(self, body: Mapping[str, Any]) -> str:
         if "messages" in body:

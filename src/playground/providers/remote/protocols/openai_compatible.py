@@ -73,7 +73,7 @@ class OpenAICompatibleAdapter(RemoteAdapter):
         if (server := self._server(request.model)) is None:
             return None
         asked, _ = fit_tools(request.continuing(None), server.profile)
-        body = build_body(asked, server.profile, self.limits[request.model])
+        body = self._body(asked, server.profile)
         with self.transport.plain_errors():
             return await server.prompt_tokens(asked, body, measured)
 
@@ -84,7 +84,7 @@ class OpenAICompatibleAdapter(RemoteAdapter):
             request, notices = await server.with_bias_by_id(request)
             for notice in notices:
                 yield notice
-        body = build_body(request, profile, self.limits[request.model])
+        body = self._body(request, profile)
         if server:
             chunks = server.chunks(request, body, on_send)
         else:
@@ -107,6 +107,9 @@ class OpenAICompatibleAdapter(RemoteAdapter):
             for model in models
             if model.get("type") not in _NOT_TEXT
         }
+
+    def _body(self, request: Request, profile: ModelProfile) -> dict[str, Any]:
+        return build_body(request, profile, self.limits[request.model])
 
     def _server(self, model: str) -> KnownServer | None:
         kind = self._server_kind

@@ -59,9 +59,6 @@ def build_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -
             **tool_fields(request),
             **(profile.prefill_body if request.prefill else {}),
         }
-        if begun := request.continuation:  # any but one inside reasoning has become a prefill
-            thought = {"reasoning_content": begun.kept + begun.forced}
-            body["messages"].append({"role": "assistant", "content": "", **thought})
     else:
         body["prompt"] = request.messages[-1].text + request.prefill
     if request.schema and request.schema.schema is not None:
@@ -194,9 +191,7 @@ class _Reader:
         if field := next((name for name in _REASONING_FIELDS if delta.get(name)), ""):
             data = {REASONING_FIELD: field}
             yield part_delta(PartKind.REASONING, delta[field], provider_data=data)
-        elif (not isinstance(content, str) and (thinking := _text_in(content, "thinking"))) or (
-            thinking := "".join(each.get("text") or each.get("summary") or "" for each in steps)
-        ):
+        elif thinking := _unnamed_reasoning(content, steps):
             yield part_delta(PartKind.REASONING, thinking)
         if refusal := delta.get("refusal"):
             yield part_delta(PartKind.REFUSAL, refusal)
@@ -231,6 +226,12 @@ class _Reader:
             number, known_id, self._call_count = self._call_count, "", self._call_count + 1
         self._calls[index] = number, call_id or known_id
         return number
+
+
+def _unnamed_reasoning(content: Any, steps: Sequence[Mapping[str, Any]]) -> str:
+    """Return the reasoning that a chunk has among its content's parts, or else in its details."""
+    typed = "" if isinstance(content, str) else _text_in(content, "thinking")
+    return typed or "".join(each.get("text") or each.get("summary") or "" for each in steps)
 
 
 def _text_in(content: Any, kind: str) -> str:
