@@ -21,6 +21,8 @@ from playground.providers.tokens import is_whole_text, join_tokens
 _CLOSINGS = "|".join(re.escape(closing) for each in KNOWN_MARKERS for closing in each.closings)
 _CLOSING = re.compile(rf"{_CLOSINGS}|</[^<>\s]+>|\[/[^\[\]\s]+\]".encode())
 _JSON_LEAF = re.compile(r'"((?:[^"\\]|\\.)*)"|([^\s"{}\[\],:]+)')
+_OBJECT = re.compile(r"\{.*\}", re.DOTALL)
+_MOST_UNMATCHED = 256
 _MOST_OBJECTS_TRIED = _LONGEST_SPLIT = 8
 
 
@@ -48,7 +50,7 @@ class PartAligner:
         self._fresh = sum(len(entry.piece) for entry in entries)
 
     def align(self, delta: PartDelta, whole: bool = False) -> Iterator[PartDelta]:
-        """Yield a delta as tokens. A `whole` one is a call that the server has written anew."""
+        """Yield a delta as tokens. A `whole` one is a call whose spelling is ours to choose."""
         part = PartDelta(delta.kind, None, delta.index)
         if part != self._part and (delta.token or delta.name):
             yield from self._close()
@@ -58,7 +60,13 @@ class PartAligner:
             yield delta
             return
         text = delta.token.text
-        for token in self._whole_call(text) if whole else self._next_text(text):
+        if whole and (own := self._as_written(text)):
+            tokens = own
+        elif self._name and _OBJECT.fullmatch(text) and self._find(text.encode()) < 0:
+            tokens = self._leaf_by_leaf(text)
+        else:
+            tokens = self._next_text(text)
+        for token in tokens:
             yield replace(delta, token=token)
 
     def before_answer(self, text: str) -> tuple[list[PartDelta], list[Entry]]:
@@ -102,21 +110,29 @@ class PartAligner:
             unrated, sought = sought[: len(sought) - shared], sought[len(sought) - shared :]
         self._in_step = bool(sought) and is_whole_text(sought)
         if not self._in_step:
-            # Entries whose bytes were lost on the way spelt this text, and are no markers.
-            self._waiting = [entry for entry in self._waiting if LOST not in entry.piece]
+            # A call's JSON may be the server's own, and its entries still wait for their values.
+            # Any other text is the model's, so these entries spelt it in a way that we cannot read.
+            in_call = self._part and self._part.kind is PartKind.TOOL_CALL
+            readable = [entry for entry in self._waiting if LOST not in entry.piece]
+            self._waiting = readable[-_MOST_UNMATCHED:] if in_call else []
             return [Token(text)]
         self._name = ""
         markers, own = self._take(start, start + len(sought))
         return [*markers, *([Token(unrated.decode())] if unrated else []), *own]
 
-    def _whole_call(self, arguments: str) -> list[Token]:
-        """Return a call's tokens: as the model wrote them if that was JSON, else leaf by leaf."""
+    def _as_written(self, arguments: str) -> list[Token]:
+        """Return a whole call's tokens as the model wrote them, if it wrote them as JSON."""
         written, at = self._written, self._after_name()
-        self._in_step, self._name = True, ""
         own = _own_spelling(arguments, written[at:].decode(errors="replace")).encode()
-        if own and (start := written.find(own, at)) >= 0:
-            return [*chain(*self._take(start, start + len(own)))]
-        tokens, done = [], 0
+        if not own or (start := written.find(own, at)) < 0:
+            return []
+        self._in_step, self._name = True, ""
+        return [*chain(*self._take(start, start + len(own)))]
+
+    def _leaf_by_leaf(self, arguments: str) -> list[Token]:
+        """Return the tokens of a call that the server wrote anew, with figures for its leaves."""
+        tokens, done, at = [], 0, self._after_name()
+        self._in_step, self._name = True, ""
         for leaf in _JSON_LEAF.finditer(arguments):
             start, end = leaf.span(leaf.lastindex or 0)
             if start < end and (found := _word(arguments[start:end]).search(self._written, at)):

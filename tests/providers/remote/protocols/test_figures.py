@@ -207,3 +207,10 @@ async def test_a_llama_server_that_would_close_the_reasoning_is_not_asked(server
     await workbench.wait()
     assert "does not go on from inside reasoning" in turn.reply.error.message
     assert server.posts[-1].path == "/apply-template"
+
+
+def test_a_call_that_vllm_sends_at_once_and_respaced_has_figures(vllm, python_client):
+    written = chunk("[TOOL_CALLS]", "tide", '{"', "port", '":"', "Dover", '"}')
+    vllm(written, chunk(tool_calls=arguments('{"port": "Dover"}', name="tide"), end=stop(None)))
+    reply = python_client().generate("lab:m", "Hi", tools=[TIDE])
+    assert (reply.tool_calls[0].text, reply.fields[0].logprob) == ('{"port": "Dover"}', -0.5)

@@ -64,7 +64,12 @@ def generate(table, python_client):
 
 @pytest.mark.parametrize(
     "config",
-    [{}, {"kind": "openai"}, {"kind": "anthropic", "params": ["temperature", "max_tokens"]}],
+    [
+        {},
+        {"kind": "openai"},
+        {"kind": "openai", "api": "responses"},
+        {"kind": "anthropic", "params": ["temperature", "max_tokens"]},
+    ],
 )
 def test_a_call_its_result_and_the_answer(config, table, python_client):
     client = python_client(real=table | config)
