@@ -147,7 +147,7 @@ class RetryLoop:
             )
         if reply.request.params.get("top_n") and reply.tokens and reply.perplexity is None:
             self._apply(Notice(_NOTHING_RATED if reply.is_score else _NONE_SENT))
-        finish = with_cause(finish, reply)
+        finish = with_cause(splitter.finish(finish), reply)
         for notice in await check_reply(reply, finish):
             self._apply(notice)
         self._apply(finish)

@@ -1,10 +1,13 @@
 """Splitting the one stream of tokens that a model writes into the parts of its reply."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from playground.client.calls import CallSplitter
 from playground.client.thinking import ThinkSplitter
+from playground.core.call_format import CallFormat
 from playground.core.capabilities import Capabilities
-from playground.core.events import Event
+from playground.core.events import Event, Finish, FinishReason, ReasoningFormat
 from playground.core.reply import Reply
 from playground.core.request import Continuation, Mode
 
@@ -21,10 +24,32 @@ class ReplySplitter:
             has_reasoning=reply.has_reasoning,
             hidden_template=capabilities.hidden_template,
         )
+        self._calls: CallSplitter | None = None
+        self._messages = reply.request.messages
+        self._prefill = reply.request.prefill
+        self._kept = "" if continuation.verbatim else continuation.kept
 
     def push(self, event: Event) -> Sequence[Event]:
-        return self._thinking.push(event)
+        if isinstance(event, CallFormat):
+            self._calls = CallSplitter(event, self._messages, self._prefill + self._kept)
+            self._thinking.also_close_at(event.after_reasoning)
+            return []
+        if isinstance(event, ReasoningFormat) and event.opened:
+            self._prefill = ""  # it is reasoning, in which no call begins
+        return self._split_calls(self._thinking.push(event))
 
     def flush(self) -> Sequence[Event]:
         """Return what was held back, now that the stream has ended."""
-        return self._thinking.flush()
+        events = self._split_calls(self._thinking.flush())
+        return [*events, *self._calls.flush()] if self._calls else events
+
+    def finish(self, finish: Finish) -> Finish:
+        """Return the stream's end, with the reason that its parts give it. Flush first."""
+        if finish.reason is FinishReason.STOP and self._calls and self._calls.ends_in_whole_calls:
+            return replace(finish, reason=FinishReason.TOOL_CALLS)
+        return finish
+
+    def _split_calls(self, events: Sequence[Event]) -> Sequence[Event]:
+        if self._calls is None:
+            return events
+        return [split for event in events for split in self._calls.push(event)]

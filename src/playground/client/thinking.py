@@ -58,6 +58,7 @@ class ThinkSplitter:
         self._state = _State.UNDECIDED if may_open else _State.ANSWERING
         self._markers: Sequence[Markers] = KNOWN_MARKERS
         self._closings: Sequence[str] = ()
+        self._before_call = ""
         self._held: list[Token] = []
         self._has_reasoning = has_reasoning
         self._hidden_template = hidden_template
@@ -75,6 +76,10 @@ class ThinkSplitter:
             return self._after_closing(event)
         self._held.append(event)
         return self._decide() if self._state is _State.UNDECIDED else self._think()
+
+    def also_close_at(self, before_call: str) -> None:
+        """Let reasoning end with what comes before a tool call, which can be a closing's start."""
+        self._before_call = before_call
 
     def flush(self) -> Sequence[Event]:
         """Return what was held back, now that the stream has ended."""
@@ -116,8 +121,12 @@ class ThinkSplitter:
             thought, closed, after = text.partition(closing)
             if closed:
                 return self._close(len(thought.rstrip()), after)
-        starts = range(max(0, len(text) - max(map(len, self._closings))), len(text))
-        undecided = (at for at in starts if any(c.startswith(text[at:]) for c in self._closings))
+        closings = [*self._closings, self._before_call] if self._before_call else self._closings
+        at = text.find(self._before_call) if self._before_call else -1
+        if at >= 0 and not any(closing.startswith(text[at:]) for closing in self._closings):
+            return self._close_before_call(len(text[:at].rstrip()), at + len(self._before_call))
+        starts = range(max(0, len(text) - max(map(len, closings))), len(text))
+        undecided = (at for at in starts if any(c.startswith(text[at:]) for c in closings))
         thought = text[: next(undecided, None)]
         # Blank space is held too, in case the closing marker follows it.
         decided = len(thought if len(self._held) > _MOST_HELD else thought.rstrip())
@@ -126,6 +135,14 @@ class ThinkSplitter:
             decided -= len(self._held[0].text)
             events.append(self._reasoning(self._held.pop(0)))
         return events
+
+    def _close_before_call(self, length: int, end: int) -> list[Event]:
+        """Close at character `end`. The tokens held after that are the call's."""
+        later: list[Token] = []
+        while len(self._held_text) - len(self._held[-1].text) >= end:
+            later.insert(0, self._held.pop())
+        events = self._close(length, self._held_text[end:])
+        return events + [event for token in later for event in self.push(token)]
 
     def _watch(self, token: Token) -> list[Event]:
         """Pass on a token of the answer, unless it closes reasoning that nothing had opened."""

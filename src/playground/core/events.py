@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeAlias
 
+from playground.core.call_format import CallFormat
 from playground.core.capabilities import Capabilities
 from playground.core.markers import Markers
 from playground.core.messages import PartKind
@@ -190,6 +191,6 @@ class Finish:
 
 Event: TypeAlias = (
     Token | ForcedToken | PartDelta | ReasoningFormat | AnswerWasReasoning | Progress | Notice
-    | Usage | Billing | Finish | Capabilities | RequestRecord
+    | Usage | Billing | Finish | Capabilities | RequestRecord | CallFormat
 )  # fmt: skip
 """`Capabilities` in a stream replace the earlier ones: a run can teach an adapter more."""

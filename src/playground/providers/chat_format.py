@@ -1,31 +1,32 @@
-"""From a request to the text that a model reads, where no server does it for us.
+"""From a request to the text that a model reads, where no server does it for us."""
 
-Nothing here knows a family of models. A template is rendered with stand-ins for the messages, the
-reasoning and the answer, and what it does with those shows what it would do with the real ones.
-"""
-
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from playground.core.errors import ErrorKind, ModelError
+from playground.core.call_format import COMMON_FORMAT, CallFormat
 from playground.core.events import ReasoningFormat
 from playground.core.markers import KNOWN_MARKERS, Markers
 from playground.core.messages import Message, PartKind, ToolCallPart
 from playground.core.request import BaseRequest, Mode
-from playground.providers.chat_messages import chat_message, parsed_arguments, reasoning_of
+from playground.providers.chat_renderer import ANSWER, Renderer, no_place_for
 from playground.providers.chat_template import Template
+from playground.providers.tool_calls.learning import learn_format, writes_calls
+from playground.providers.tool_calls.prompting import history_forms, with_tools_described
+
+__all__ = ["ANSWER", "TEMPLATE_PARTS", "THINKING_SWITCH", "Rendered", "render", "still_open"]
 
 THINKING_SWITCH = "enable_thinking"
 TEMPLATE_PARTS = frozenset(PartKind) - {PartKind.IMAGE}
 """The kinds of part that a chat template can be given."""
-ANSWER = "StandInAnswer7c1e"
 
-_THOUGHT, _MESSAGE = "StandInThought7c1e", "StandInMessage{}x7c1e"
-_LAST_TAG = re.compile(r"(<[^<>\s]+>|\[[^\[\]\s]+\])\w*$")
-_REASONING_TAG = re.compile(r"[<\[](?![/|]).*(think|thought|reason).*", re.IGNORECASE)
-_MOVED_SYSTEM = "The chat template takes no system prompt, so it was put before the first message."
+_NO_TEMPLATE = "This model has no chat template, so it was given the plain text."
+_NO_TOOLS = "The tools were left out: completion mode has none."
+_DESCRIBED = (
+    "This model has no chat template with a place for tools, so they were described in the "
+    "system prompt. It may not have been trained to call them."
+)
+_UNREADABLE = "The chat template shows no form of tool call that can be read, so calls stay as text."
 
 
 class Rendered(NamedTuple):
@@ -35,6 +36,8 @@ class Rendered(NamedTuple):
     """Whether a template wrote it, special tokens and all, so that the tokenizer must add none."""
     notices: tuple[str, ...] = ()
     reasoning: ReasoningFormat = ReasoningFormat()
+    calls: CallFormat | None = None
+    """How the reply writes its calls, if there are tools and that is known."""
 
 
 def render(request: BaseRequest, template: Template | None, answering: bool = False) -> Rendered:
@@ -43,16 +46,16 @@ def render(request: BaseRequest, template: Template | None, answering: bool = Fa
     With a prefill, or if `answering`, it ends where the template puts an answer. That can be past
     a header or an empty block of reasoning, or short of a tag that would open one.
     """
-    if request.mode is Mode.COMPLETION or template is None:
+    if request.mode is Mode.COMPLETION:
         if any(message.parts_of(ToolCallPart) for message in request.messages):
-            raise _no_place_for("tool calls")
-        text = "\n\n".join(message.text for message in request.messages)
-        notice = "This model has no chat template, so it was given the plain text."
-        return Rendered(text, False, (notice,) if request.mode is Mode.CHAT else ())
+            raise no_place_for("tool calls")
+        return Rendered(_plain(request.messages), False, (_NO_TOOLS,) if request.tools else ())
+    if template is None:
+        return _without_template(request)
 
     effort = request.params.get("reasoning_effort")
-    renderer = _Renderer(template, {THINKING_SWITCH: effort != "none"} if effort else {})
-    messages, notices = renderer.fit(request.messages)
+    renderer = Renderer(template, {THINKING_SWITCH: effort != "none"} if effort else {})
+    messages, notices, calls = _fit(request, renderer)
     text, own, prefill = renderer.for_generation(messages), renderer.own_markers(), request.prefill
     markers = [each for each in (*own, *KNOWN_MARKERS) if each.closings]
     opened = next((each for each in markers if text.rstrip().endswith(each.opening)), None)
@@ -64,7 +67,7 @@ def render(request: BaseRequest, template: Template | None, answering: bool = Fa
         text, opened = renderer.for_answer(messages) or closed, None
     if opened and _closes(opened, prefill):
         opened = None
-    return Rendered(text, True, notices, ReasoningFormat(own, opened))
+    return Rendered(text, True, notices, ReasoningFormat(own, opened), calls)
 
 
 def still_open(reasoning: ReasoningFormat, written: str) -> ReasoningFormat:
@@ -75,135 +78,46 @@ def still_open(reasoning: ReasoningFormat, written: str) -> ReasoningFormat:
     return ReasoningFormat(reasoning.own, opened if unclosed else None)
 
 
-class _Renderer:
-    def __init__(self, template: Template, variables: dict[str, bool]) -> None:
-        self._template = template
-        self._variables = variables
-        self._as_lists = False
-        """Whether the template reads a message's content only as a list of typed parts."""
+def _fit(
+    request: BaseRequest, renderer: Renderer
+) -> tuple[list[dict[str, Any]], tuple[str, ...], CallFormat | None]:
+    """Return the messages for the template, the notices, and the form of the reply's calls."""
+    messages, tools = list(request.messages), request.tools
+    if not tools and not any(each.role == "tool" or each.parts_of(ToolCallPart) for each in messages):
+        return *renderer.fit([(messages, ())]), None
+    about_tools = renderer.text_with_tools(messages[0])
+    described = not about_tools
+    form: CallFormat | None = None
+    if native := writes_calls(renderer.write_calls):
+        form = learn_format(renderer.write_calls)
+    elif described or "<tool_call>" in about_tools:
+        form = COMMON_FORMAT
+    notices: tuple[str, ...] = ()
+    if tools and described:
+        form = form or replace(COMMON_FORMAT, in_content=not native)
+        messages, notices = with_tools_described(messages, tools, form), (_DESCRIBED,)
+    elif tools:
+        renderer.tools = tools
+        notices = () if form else (_UNREADABLE,)
+    form = form and replace(form, tools=tools)
+    fallback = replace(COMMON_FORMAT, in_content=not native)
+    chat, changes = renderer.fit(history_forms(messages, form or fallback, described))
+    return chat, notices + changes, form if tools else None
 
-    def fit(self, messages: Sequence[Message]) -> tuple[list[dict[str, Any]], tuple[str, ...]]:
-        """Return the messages in a form in which the template shows every one, or raise."""
-        forms: list[tuple[Sequence[Message], tuple[str, ...]]] = [(messages, ())]
-        if any(message.role == "system" for message in messages):
-            forms.append((_without_system(messages), (_MOVED_SYSTEM,)))
-        failures = []
-        for form, notices in forms:
-            chat = [_for_template(message) for message in form]
-            for as_lists in (False, True):
-                self._as_lists = as_lists
-                try:
-                    self._check_shows_all(chat)
-                except ModelError as error:
-                    failures.append(error)
-                else:
-                    return chat, notices
-        raise failures[-2]  # the last form, as plain text
 
-    def for_generation(self, chat: list[dict[str, Any]]) -> str:
-        return self._render(chat, add_generation_prompt=True)
+def _without_template(request: BaseRequest) -> Rendered:
+    messages, notices, form = list(request.messages), (_NO_TEMPLATE,), None
+    if request.tools:
+        form = replace(COMMON_FORMAT, tools=request.tools)
+        messages = with_tools_described(messages, request.tools, form)
+    plain, changes = next(history_forms(messages, COMMON_FORMAT, described=True))
+    described = (_DESCRIBED,) if form else ()
+    return Rendered(_plain(plain), False, notices + described + changes, calls=form)
 
-    def for_answer(self, chat: list[dict[str, Any]], **fields: str) -> str:
-        """Return the text up to where the template puts an answer, or nothing if it does not."""
-        with suppress(ModelError):
-            reply = {"role": "assistant", "content": ANSWER, **fields}
-            return self._render([*chat, reply], add_generation_prompt=False).rpartition(ANSWER)[0]
-        return ""
 
-    def own_markers(self) -> tuple[Markers, ...]:
-        """Return the markers around the template's reasoning and before its answer, if unknown."""
-        chat = [{"role": "user", "content": _MESSAGE.format(0)}]
-        try:
-            asking = self.for_generation(chat).rstrip()
-        except ModelError:
-            return ()
-        answering = self.for_answer(chat).rstrip()
-        fields = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), _THOUGHT)
-        found = [*_reasoning_markers(asking, answering, self.for_answer(chat, **fields))]
-        header = answering.removeprefix(asking).strip() if answering.startswith(asking) else ""
-        if _last_tag(header) and not any(header.startswith(each.opening) for each in found):
-            found.append(Markers(header))
-        known = tuple(each.opening for each in KNOWN_MARKERS)
-        return tuple(markers for markers in found if not markers.opening.startswith(known))
-
-    def _check_shows_all(self, chat: list[dict[str, Any]]) -> None:
-        stand_ins = [
-            {**message, "content": _MESSAGE.format(number) if message["content"] else ""}
-            for number, message in enumerate(chat)
-        ]
-        text = self.for_generation(stand_ins)
-        shown = set(re.findall(_MESSAGE.format(r"\d+"), text))
-        for message in stand_ins:
-            if message["content"] and message["content"] not in shown:
-                raise _no_place_for(f"{message['role']} messages at this place in the conversation")
-            if any(call["function"]["name"] not in text for call in message.get("tool_calls", ())):
-                raise _no_place_for("tool calls")
-
-    def _render(self, chat: list[dict[str, Any]], add_generation_prompt: bool) -> str:
-        if self._as_lists:
-            chat = [{**m, "content": [{"type": "text", "text": m["content"]}]} for m in chat]
-        try:
-            return self._template(
-                chat, add_generation_prompt=add_generation_prompt, **self._variables
-            )
-        except Exception as error:  # a template is a program, and may raise anything
-            raise ModelError(
-                ErrorKind.INVALID_REQUEST,
-                f"The model's chat template failed: {error}. Completion mode needs no template.",
-            ) from None
+def _plain(messages: Sequence[Message]) -> str:
+    return "\n\n".join(message.text for message in messages)
 
 
 def _closes(markers: Markers, text: str) -> bool:
     return any(closing in text for closing in markers.closings)
-
-
-def _last_tag(text: str) -> str:
-    match = _LAST_TAG.search(text.rstrip()[-80:])
-    return match[0] if match else ""
-
-
-def _reasoning_markers(asking: str, answering: str, thinking: str) -> Iterator[Markers]:
-    """Yield a template's reasoning markers, given its text before a reply and before an answer.
-
-    `thinking` is the text before an answer that has reasoning, which a template may leave out.
-    """
-    before, has_thought, closing = thinking.partition(_THOUGHT)
-    if has_thought and before.startswith(asking) and _last_tag(closing):
-        # If nothing stands between the prompt and the thought, the prompt's own tag opened it.
-        if opening := before.removeprefix(asking).strip() or _last_tag(asking):
-            yield Markers(opening, (closing.strip(),))
-    elif _REASONING_TAG.fullmatch(tag := _last_tag(asking)) and not answering.endswith(tag):
-        yield Markers(tag, (f"{tag[0]}/{tag[1:]}",))
-
-
-def _without_system(messages: Sequence[Message]) -> list[Message]:
-    """Return the messages with each system message put at the start of the user's next."""
-    moved, waiting = [], []
-    for message in messages:
-        if message.role == "system":
-            waiting.append(message.text)
-        elif message.role == "user" and waiting:
-            moved.append(Message.of("user", "\n\n".join([*waiting, message.text])))
-            waiting = []
-        else:
-            moved.append(message)
-    return moved + [Message.of("system", text) for text in waiting]
-
-
-def _for_template(message: Message) -> dict[str, Any]:
-    """Return a message as transformers gives it to a template: its arguments are objects."""
-    fields = chat_message(message)
-    fields["content"] = message.text
-    calls = zip(fields.get("tool_calls", ()), message.parts_of(ToolCallPart), strict=True)
-    for call, part in calls:
-        call["function"]["arguments"] = parsed_arguments(part)
-    if reasoning := reasoning_of(message):
-        fields |= {"reasoning_content": reasoning, "thinking": reasoning}
-    return fields
-
-
-def _no_place_for(what: str) -> ModelError:
-    problem = f"This model has no chat template with a place for {what}."
-    return ModelError(
-        ErrorKind.INVALID_REQUEST, f"{problem} Leave them out, or choose another model."
-    )

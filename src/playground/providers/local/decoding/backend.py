@@ -6,10 +6,12 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from playground.analysis import dry
 from playground.analysis.sampling import XTC_THRESHOLD, Logits
-from playground.core.capabilities import Capabilities, Probabilities, Support
+from playground.core.call_format import CallFormat
+from playground.core.capabilities import NAMED_TOOL, Capabilities, Probabilities, Support
 from playground.core.events import Event, ReasoningFormat
 from playground.core.params import PARAMS
 from playground.core.request import BaseRequest
+from playground.core.tools import TOOL_CHOICES
 from playground.providers.chat_format import TEMPLATE_PARTS, THINKING_SWITCH, Rendered
 
 Emit: TypeAlias = Callable[[Event], None]
@@ -55,6 +57,7 @@ class Prompt:
     text: str = ""
     gap: str = ""
     """A space that ends the template. It is not in `ids`, but in the answer's first token."""
+    calls: CallFormat | None = None
 
     @property
     def length(self) -> int:
@@ -155,8 +158,9 @@ def split_exactly(
 
 def local_capabilities(params: Mapping[str, Support], **details: Any) -> Capabilities:
     return Capabilities(
-        params, Probabilities.RAW, parts=TEMPLATE_PARTS, resumes=True, scores=True, **details
-    )
+        params, Probabilities.RAW, parts=TEMPLATE_PARTS, resumes=True, scores=True, tools=True,
+        tool_choices=frozenset({*TOOL_CHOICES, NAMED_TOOL}), schemas=True, **details,
+    )  # fmt: skip
 
 
 def sampler_support(

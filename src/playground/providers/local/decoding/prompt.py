@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from playground.core.events import Event, Notice
-from playground.core.request import BaseRequest, Continuation, Mode
+from playground.core.request import BaseRequest, Continuation, Mode, Request
 from playground.core.request_record import LocalPromptRecord
 from playground.providers.chat_format import still_open
 from playground.providers.local.decoding.backend import Backend, Prompt, TokenPiece, spell
@@ -44,6 +44,7 @@ def prepare_prompt(
     # The model's own tokens follow the prompt that it had. Any other text is put where answers go.
     own_tokens = kept_exactly or (forced_exactly and not continuation.kept)
     answering = bool(continuation.kept or continuation.forced) and not own_tokens
+    answering &= not continuation.verbatim  # it has the markers, and so starts where a reply does
     encode = partial(backend.encode, answering=answering)
     prompt = fit_prompt(request, encode, backend.context_length, room)
     events: list[Event] = [*map(Notice, prompt.notices)]
@@ -71,6 +72,8 @@ def prepare_prompt(
     if request.mode is Mode.CHAT:
         written = _text_of(spell(backend, kept, False)) if kept_exactly else ""
         events.append(still_open(prompt.reasoning, "" if continuation.verbatim else written))
+    if prompt.calls and isinstance(request, Request) and request.tool_choice != "none":
+        events.append(prompt.calls)
     text = prompt.text + prompt.gap + continuation.kept
     events.append(LocalPromptRecord(text, backend.placement, backend.context_length))
     return PreparedPrompt(prompt, kept, forced, events)

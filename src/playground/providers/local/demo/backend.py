@@ -56,7 +56,9 @@ class DemoLoader:
         if not is_installed("transformers"):
             summary += f"\n\nTo run real models here:\n{install_command('transformers')}"
         support = sampler_support(_CONTEXT_LENGTH, {"temperature": 0.8})
-        return replace(local_capabilities(support, summary=summary), parts=TEXT_PARTS)
+        able = local_capabilities(support, summary=summary)
+        # Its words include no braces, so it can write neither JSON nor a call.
+        return replace(able, parts=TEXT_PARTS, tools=False, tool_choices=frozenset(), schemas=False)
 
     def load(self, emit: Emit) -> "DemoBackend":
         return DemoBackend(self.describe(), DEMO_ORDERS[self._model])

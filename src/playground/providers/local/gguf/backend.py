@@ -117,9 +117,12 @@ class LlamaBackend:
         marks = (llama.llama_vocab_bos(self._vocabulary), self._eos)
         bos, eos = (self.piece(t, False).decode(errors="replace") if t >= 0 else "" for t in marks)
         self._template = make_template(source, bos, eos) if source else None
+        for_tools = "" if template else _own_template(self._model, b"tool_use")
+        self._tool_template = make_template(for_tools, bos, eos) if for_tools else self._template
 
     def encode(self, request: BaseRequest, answering: bool) -> Prompt:
-        rendered = render(request, self._template, answering)
+        template = self._tool_template if request.tools else self._template
+        rendered = render(request, template, answering)
         text, gap = split_gap(rendered, request, answering)
         ids = self._tokenize(text, special=True)
         if ids[:2] == [llama.llama_vocab_bos(self._vocabulary)] * 2:  # the text has one too
@@ -127,7 +130,7 @@ class LlamaBackend:
         if llama.llama_vocab_get_add_eos(self._vocabulary) and ids[-1:] == [self._eos]:
             del ids[-1]  # the tokenizer ends every text, but this one is to go on
         opens = (rendered.templated and not request.prefill) or not text
-        return Prompt(ids, opens, (), rendered.notices, rendered.reasoning, text, gap)
+        return Prompt(ids, opens, (), rendered.notices, rendered.reasoning, text, gap, rendered.calls)
 
     def control_tokens(self, text: str) -> list[str]:
         found = (
@@ -249,8 +252,8 @@ def _placement(model: Any, gpu_layers: int) -> str:
     return f"{device}, {buffer.value.decode(errors='replace').replace(' (guessed)', '')}"
 
 
-def _own_template(model: Any) -> str:
-    return bytes(llama.llama_model_chat_template(model, None) or b"").decode(errors="replace")
+def _own_template(model: Any, name: bytes | None = None) -> str:
+    return bytes(llama.llama_model_chat_template(model, name) or b"").decode(errors="replace")
 
 
 def _metadata(model: Any, key: str) -> str:

@@ -109,10 +109,10 @@ class TransformersBackend:
         has_template = self._tokenizer.chat_template is not None
         template = self._template if has_template else None
         if self._model.config.is_encoder_decoder:
-            text, templated, notices, _ = render(replace(request, prefill=""), template)
+            text, templated, notices, _, calls = render(replace(request, prefill=""), template)
             ids = [*self._decoder_start(), *self._tokenize(request.prefill)]
             encoder_ids = self._tokenize(text, special=not templated)
-            return Prompt(ids, not request.prefill, encoder_ids, notices, text=text)
+            return Prompt(ids, not request.prefill, encoder_ids, notices, text=text, calls=calls)
         rendered = render(request, template, answering)
         text, gap = split_gap(rendered, request, answering)
         ids = self._tokenize(text)
@@ -120,7 +120,7 @@ class TransformersBackend:
             opening = self._opening_ids()
             ids = ids if ids[: len(opening)] == opening else [*opening, *ids]
         opens = (rendered.templated and not request.prefill) or not text
-        return Prompt(ids, opens, (), rendered.notices, rendered.reasoning, text, gap)
+        return Prompt(ids, opens, (), rendered.notices, rendered.reasoning, text, gap, rendered.calls)
 
     def control_tokens(self, text: str) -> list[str]:
         added = self._tokenizer.added_tokens_decoder.values()

@@ -1,0 +1,48 @@
+"""The form in which a model writes its tool calls, as learnt from its chat template."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from playground.core.tools import Tool
+
+NAME, ID, ARGUMENTS = "\ue000", "\ue001", "\ue002"
+"""Private-use characters that stand for what differs from call to call."""
+
+
+class ArgumentTags(NamedTuple):
+    """The text around each argument, where they are not written as one JSON object."""
+
+    before_key: str
+    before_string: str
+    before_other: str
+    """What comes between the key and a value that is not a string."""
+    after_value: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallFormat:
+    """How the reply to come writes its calls. As an event, it is sent before the first token."""
+
+    opening: str
+    """All that comes before the first call's arguments."""
+    closing: str = ""
+    """What follows each call's arguments."""
+    next_opening: str = ""
+    """All from there to the next call's arguments, or nothing if a reply has only one call."""
+    ending: str = ""
+    """What follows the last call. It can run on into the token that ends the turn."""
+    tags: ArgumentTags | None = None
+    after_reasoning: str = ""
+    """What closes the reasoning when a call follows it, where the template shows that."""
+    in_content: bool = False
+    """Whether the template writes no calls, so that earlier ones go back as a message's text."""
+    tools: tuple[Tool, ...] = ()
+
+
+COMMON_FORMAT = CallFormat(
+    opening=f'<tool_call>\n{{"name": "{NAME}", "arguments": ',
+    closing="}\n</tool_call>",
+    next_opening=f'\n<tool_call>\n{{"name": "{NAME}", "arguments": ',
+    in_content=True,
+)
+"""The form that most open models know, for a template that shows none."""

@@ -1,0 +1,216 @@
+"""Rendering a chat template, and finding out what it does.
+
+Nothing here knows a family of models. A template is rendered with stand-ins for the messages, the
+tools, the reasoning and the answer, and what it does with those shows what it would do with the
+real ones.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import product
+from typing import Any
+
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.markers import KNOWN_MARKERS, Markers
+from playground.core.messages import Message, ToolCallPart
+from playground.core.tools import Tool
+from playground.providers.chat_messages import chat_message, parsed_arguments, reasoning_of
+from playground.providers.chat_template import Template
+from playground.providers.tool_calls.learning import STAND_IN_TOOLS
+from playground.providers.tool_calls.patterns import shared_start
+from playground.providers.tool_calls.prompting import Form, tool_definition
+
+ANSWER = "StandInAnswer7c1e"
+
+_THOUGHT, _MESSAGE = "StandInThought7c1e", "StandInMessage{}x7c1e"
+_CALL = "StandInCall{}x{}x7c1e"
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+_LAST_TAG = re.compile(r"(<[^<>\s]+>|\[[^\[\]\s]+\])\w*$")
+_REASONING_TAG = re.compile(r"[<\[](?![/|]).*(think|thought|reason).*", re.IGNORECASE)
+_MOVED_SYSTEM = "The chat template takes no system prompt, so it was put before the first message."
+
+
+class Renderer:
+    def __init__(self, template: Template, variables: dict[str, bool]) -> None:
+        self.tools: Sequence[Tool] = ()
+        self._template = template
+        self._variables = variables
+        self._as_lists = False
+        """Whether the template reads a message's content only as a list of typed parts."""
+
+    def fit(self, forms: Iterable[Form]) -> tuple[list[dict[str, Any]], tuple[str, ...]]:
+        """Return the first form of the messages in which the template shows them all, or raise."""
+        failure = None
+        for messages, notices in _with_system_moved(forms):
+            has_calls = any(message.parts_of(ToolCallPart) for message in messages)
+            for as_text, as_lists in product((False, True)[: 1 + has_calls], (False, True)):
+                chat, self._as_lists = _for_template(messages, as_text), as_lists
+                try:
+                    self._check_shows_all(chat)
+                except ModelError as error:
+                    failure = failure if as_lists or as_text else error
+                else:
+                    return chat, notices
+        assert failure
+        raise failure
+
+    def text_with_tools(self, first: Message) -> str:
+        """Return a prompt that has stand-ins for tools, or nothing if the template leaves them out.
+
+        That can depend on the conversation's first message, if it is a system prompt.
+        """
+        question = Message.of("user", _MESSAGE.format(0))
+        chats = [[first, question], [question]] if first.role == "system" else [[question]]
+        for messages, as_lists in product(chats, (False, True)):
+            self._as_lists = as_lists
+            with suppress(ModelError):
+                text = self._render(_for_template(messages), True, STAND_IN_TOOLS)
+                if question.text in text:
+                    return text if all(tool.name in text for tool in STAND_IN_TOOLS) else ""
+        return ""
+
+    def write_calls(self, calls: Sequence[ToolCallPart], thought: str) -> str:
+        """Return what the template adds to a prompt for a reply of calls, or nothing if it fails."""
+        question = Message.of("user", _MESSAGE.format(0))
+        # Some templates insist on a field for the reasoning, even an empty one.
+        for always, as_text in product((False, True), repeat=2):
+            chat = _for_template([question, Message("assistant", tuple(calls))], as_text)
+            chat[1] |= dict.fromkeys(_REASONING_FIELDS, thought) if thought or always else {}
+            with suppress(ModelError):
+                asking = self._render(chat[:1], True, STAND_IN_TOOLS).rpartition(question.text)[2]
+                calling = self._render(chat, False, STAND_IN_TOOLS).rpartition(question.text)[2]
+                return calling.removeprefix(shared_start(asking, calling))
+        return ""
+
+    def for_generation(self, chat: list[dict[str, Any]]) -> str:
+        return self._render(chat, add_generation_prompt=True)
+
+    def for_answer(self, chat: list[dict[str, Any]], **fields: str) -> str:
+        """Return the text up to where the template puts an answer, or nothing if it does not."""
+        with suppress(ModelError):
+            reply = {"role": "assistant", "content": ANSWER, **fields}
+            return self._render([*chat, reply], add_generation_prompt=False).rpartition(ANSWER)[0]
+        return ""
+
+    def own_markers(self) -> tuple[Markers, ...]:
+        """Return the markers around the template's reasoning and before its answer, if unknown."""
+        chat = [{"role": "user", "content": _MESSAGE.format(0)}]
+        try:
+            asking = self.for_generation(chat).rstrip()
+        except ModelError:
+            return ()
+        answering = self.for_answer(chat).rstrip()
+        fields = dict.fromkeys(_REASONING_FIELDS, _THOUGHT)
+        found = [*_reasoning_markers(asking, answering, self.for_answer(chat, **fields))]
+        header = answering.removeprefix(asking).strip() if answering.startswith(asking) else ""
+        if _last_tag(header) and not any(header.startswith(each.opening) for each in found):
+            found.append(Markers(header))
+        known = tuple(each.opening for each in KNOWN_MARKERS)
+        return tuple(markers for markers in found if not markers.opening.startswith(known))
+
+    def _check_shows_all(self, chat: list[dict[str, Any]]) -> None:
+        stand_ins = [_stand_in(message, number) for number, message in enumerate(chat)]
+        text = self.for_generation(stand_ins)
+        shown = set(re.findall(r"StandIn\w+?x7c1e", text))
+        for message in stand_ins:
+            if message["content"] and message["content"] not in shown:
+                raise no_place_for(f"{message['role']} messages at this place in the conversation")
+            if any(call["function"]["name"] not in shown for call in message.get("tool_calls", ())):
+                raise no_place_for("tool calls")
+        if any(tool.name not in text for tool in self.tools):
+            raise no_place_for("tools in this conversation")
+
+    def _render(
+        self, chat: list[dict[str, Any]], add_generation_prompt: bool, tools: Sequence[Tool] = ()
+    ) -> str:
+        if self._as_lists:
+            chat = [{**m, "content": [{"type": "text", "text": m["content"]}]} for m in chat]
+        variables: dict[str, Any] = dict(self._variables)
+        if tools := tools or self.tools:
+            variables["tools"] = [*map(tool_definition, tools)]
+        try:
+            return self._template(chat, add_generation_prompt=add_generation_prompt, **variables)
+        except Exception as error:  # a template is a program, and may raise anything
+            raise ModelError(
+                ErrorKind.INVALID_REQUEST,
+                f"The model's chat template failed: {error}. Completion mode needs no template.",
+            ) from None
+
+
+def no_place_for(what: str) -> ModelError:
+    problem = f"This model has no chat template with a place for {what}."
+    return ModelError(
+        ErrorKind.INVALID_REQUEST, f"{problem} Leave them out, or choose another model."
+    )
+
+
+def _last_tag(text: str) -> str:
+    match = _LAST_TAG.search(text.rstrip()[-80:])
+    return match[0] if match else ""
+
+
+def _reasoning_markers(asking: str, answering: str, thinking: str) -> Iterator[Markers]:
+    """Yield a template's reasoning markers, given its text before a reply and before an answer.
+
+    `thinking` is the text before an answer that has reasoning, which a template may leave out.
+    """
+    before, has_thought, closing = thinking.partition(_THOUGHT)
+    if has_thought and before.startswith(asking) and _last_tag(closing):
+        # If nothing stands between the prompt and the thought, the prompt's own tag opened it.
+        if opening := before.removeprefix(asking).strip() or _last_tag(asking):
+            yield Markers(opening, (closing.strip(),))
+    elif _REASONING_TAG.fullmatch(tag := _last_tag(asking)) and not answering.endswith(tag):
+        yield Markers(tag, (f"{tag[0]}/{tag[1:]}",))
+
+
+def _without_system(messages: Sequence[Message]) -> list[Message]:
+    """Return the messages with each system message put at the start of the user's next."""
+    moved, waiting = [], []
+    for message in messages:
+        if message.role == "system":
+            waiting.append(message.text)
+        elif message.role == "user" and waiting:
+            moved.append(Message.of("user", "\n\n".join([*waiting, message.text])))
+            waiting = []
+        else:
+            moved.append(message)
+    return moved + [Message.of("system", text) for text in waiting]
+
+
+def _with_system_moved(forms: Iterable[Form]) -> Iterator[Form]:
+    for messages, notices in forms:
+        yield messages, notices
+        if any(message.role == "system" for message in messages):
+            yield _without_system(messages), (*notices, _MOVED_SYSTEM)
+
+
+def _for_template(messages: Sequence[Message], as_text: bool = False) -> list[dict[str, Any]]:
+    """Return messages as transformers gives them to a template.
+
+    A call's arguments are an object, or `as_text` for the templates that print them as they are.
+    """
+    chat, names = [], {}
+    for message in messages:
+        fields = chat_message(message)
+        fields["content"] = message.text
+        calls = zip(fields.get("tool_calls", ()), message.parts_of(ToolCallPart), strict=True)
+        for call, part in calls:
+            names[part.id] = part.name
+            call["function"]["arguments"] = part.text if as_text else parsed_arguments(part)
+        if name := names.get(fields.get("tool_call_id", "")):
+            fields["name"] = name
+        if reasoning := reasoning_of(message):
+            fields |= {"reasoning_content": reasoning, "thinking": reasoning}
+        chat.append(fields)
+    return chat
+
+
+def _stand_in(message: dict[str, Any], number: int) -> dict[str, Any]:
+    fields = {**message, "content": _MESSAGE.format(number) if message["content"] else ""}
+    if calls := message.get("tool_calls"):
+        fields["tool_calls"] = [
+            {**call, "function": {**call["function"], "name": _CALL.format(number, at)}}
+            for at, call in enumerate(calls)
+        ]
+    return fields
