@@ -1,14 +1,18 @@
 """Splitting a reply's tool calls from its answer, token by token."""
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import count, groupby
+from itertools import chain, count, groupby
 
-from playground.core.call_format import CallFormat
-from playground.core.events import Event, ForcedToken, PartDelta, Token
+from playground.core.call_format import ANSWER_IN_PREFILL, CallFormat
+from playground.core.events import Event, ForcedToken, Notice, PartDelta, Token
 from playground.core.messages import Message, PartKind, ToolCallPart
-from playground.providers.tool_calls.prompting import AS_WRITTEN, call_id, written_call
-from playground.providers.tool_calls.scanner import CallScanner, Span
+from playground.core.request import AnyRequest, ScoreRequest
+from playground.providers.tool_calls.patterns import TAG
+from playground.providers.tool_calls.prompting import AS_WRITTEN, after_text, call_id, written_calls
+from playground.providers.tool_calls.scanner import CallScanner, Span, divide
+
+_UNREAD = "The reply has {}, but no whole start of a tool call follows it, so it stays as text."
 
 
 class CallSplitter:
@@ -19,22 +23,23 @@ class CallSplitter:
     the text in an entry that has no figures.
     """
 
-    def __init__(self, form: CallFormat, messages: Sequence[Message], begun: str = "") -> None:
-        """`begun` is the text that the reply goes on from, whose tokens do not come again."""
+    def __init__(self, form: CallFormat, request: AnyRequest, prefill: str, kept: str = "") -> None:
+        """`prefill` and `kept` are the text that the reply goes on from, which has no tokens."""
+        scored = request if isinstance(request, ScoreRequest) else None
         self._form = form
-        self._scanner = CallScanner(form)
-        self._new_ids = _unused_ids(messages)
+        self._scanner = CallScanner(form, len(prefill + scored.text) if scored else 0)
+        self._ids = _call_ids(request.messages, scored.calls if scored else ())
         self._held: deque[Token | ForcedToken] = deque()
         self._spans: deque[Span] = deque()
+        """What has been decided of the text, until its tokens are released."""
         self._decided = 0
         """The length of what `_spans` cover."""
-        self._unseen = len(begun)
-        self._owed: dict[int, str] = {}
-        """The arguments that `begun` holds of each call."""
-        self._announced: set[int] = set()
-        self._all: defaultdict[int, list[Span]] = defaultdict(list)
+        self._all_spans: list[Span] = []
+        self._prefill, self._kept = prefill, kept
+        self._announced = 0
+        """How many calls have been given their parts."""
         self._last: int | None = None
-        self._note(self._scanner.feed(begun))
+        self._note(self._scanner.feed(prefill + kept))
 
     @property
     def ends_in_whole_calls(self) -> bool:
@@ -51,33 +56,40 @@ class CallSplitter:
         """Return what was held back, now that the stream has ended."""
         self._note(self._scanner.finish())
         events = self._release()
-        for call in sorted(self._announced) if self._form.in_content else ():
-            spans = self._all.pop(call, [])
-            written = "".join(span.written for span in spans).strip()
-            part = ToolCallPart("".join(span.text for span in spans), self._scanner.names[call])
-            if spans and written != written_call(part, self._form):
+        answer, calls = divide(self._all_spans, self._scanner.names)
+        if (tag := TAG.search(self._form.opening)) and tag[0] in answer:
+            events.append(Notice(_UNREAD.format(tag[0])))
+        if calls and self._form.in_content:
+            written = "".join(span.written for span in self._all_spans if span.call is not None)
+            usual = written_calls([ToolCallPart(text, name) for name, text in calls], self._form)
+            if written != after_text(answer, usual):
                 data = {AS_WRITTEN: written}
-                events.append(PartDelta(PartKind.TOOL_CALL, None, call, provider_data=data, span=0))
+                events.append(PartDelta(PartKind.TOOL_CALL, provider_data=data, span=0))
         return events
 
     def _note(self, spans: list[Span]) -> None:
-        for span in spans:
-            self._spans.append(span)
-            self._decided += len(span.written)
-            if span.call is not None:
-                self._all[span.call].append(span)
+        self._spans += spans
+        self._all_spans += spans
+        self._decided += sum(len(span.written) for span in spans)
 
     def _release(self) -> list[Event]:
-        if self._unseen > self._decided:
+        if len(self._prefill) + len(self._kept) > self._decided:
             return []
-        for call, text in self._shares(self._unseen) if self._unseen else ():
-            if call is not None:
-                self._owed[call] = text
-        self._unseen = 0
-        events: list[Event] = []
+        events = [*self._begun_calls()] if self._prefill or self._kept else []
         while self._held and len(_token_of(self._held[0]).text) <= self._decided:
             events += self._place(self._held.popleft())
         return events
+
+    def _begun_calls(self) -> Iterator[Event]:
+        """Yield what the text before the first token holds of any calls."""
+        in_prefill = self._shares(len(self._prefill))
+        for call, text in in_prefill + self._shares(len(self._kept)):
+            if call is not None:
+                yield from self._in_call(call, _without_figures(text))
+        if any(call is not None for call, _ in in_prefill):
+            data = {ANSWER_IN_PREFILL: "".join(text for call, text in in_prefill if call is None)}
+            yield PartDelta(PartKind.TOOL_CALL, provider_data=data, span=0)
+        self._prefill = self._kept = ""
 
     def _place(self, event: Token | ForcedToken) -> Iterator[Event]:
         token = _token_of(event)
@@ -86,16 +98,18 @@ class CallSplitter:
         for at, (call, text) in enumerate(shares):
             self._last = call
             piece = token.with_text(text) if at == owner else _without_figures(text)
-            if call is None:
-                if piece:
-                    yield ForcedToken(piece) if isinstance(event, ForcedToken) else piece
-                continue
-            if call not in self._announced:
-                self._announced.add(call)
-                owed, name = _without_figures(self._owed.get(call, "")), self._scanner.names[call]
-                yield PartDelta(PartKind.TOOL_CALL, owed, call, next(self._new_ids), name, span=0)
-            if piece:
-                yield PartDelta(PartKind.TOOL_CALL, piece, call, span=piece.span)
+            if call is not None:
+                yield from self._in_call(call, piece)
+            elif piece:
+                yield ForcedToken(piece) if isinstance(event, ForcedToken) else piece
+
+    def _in_call(self, call: int, token: Token | None) -> Iterator[PartDelta]:
+        if call == self._announced:
+            self._announced += 1
+            name = self._scanner.names[call]
+            yield PartDelta(PartKind.TOOL_CALL, None, call, next(self._ids), name, span=0)
+        if token:
+            yield PartDelta(PartKind.TOOL_CALL, token, call, span=token.span)
 
     def _shares(self, length: int) -> list[tuple[int | None, str]]:
         """Remove the spans of the next `length` characters, and return their text by part."""
@@ -122,9 +136,8 @@ def _without_figures(text: str) -> Token | None:
     return Token(text, span=0, raw="") if text else None
 
 
-def _unused_ids(messages: Sequence[Message]) -> Iterator[str]:
+def _call_ids(messages: Sequence[Message], scored: Sequence[ToolCallPart]) -> Iterator[str]:
+    """Return the ids of the calls that are being scored, and then ids that no message has."""
     used = {call.id for message in messages for call in message.parts_of(ToolCallPart)}
-    for number in count():
-        if (new := call_id(f"{len(messages)}.{number}")) not in used:
-            used.add(new)
-            yield new
+    new = (call_id(f"{len(messages)}.{number}") for number in count())
+    return chain((call.id for call in scored), (each for each in new if each not in used))

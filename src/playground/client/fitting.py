@@ -189,6 +189,8 @@ def _fit_parts(
 ) -> tuple[tuple[Message, ...], list[str]]:
     """Leave out reasoning that cannot go back. Any other part changes the question, so it fails."""
     kinds = {part.kind for message in messages for part in message.parts}
+    if PartKind.IMAGE in kinds and capabilities.why_no_images:
+        raise ModelError(ErrorKind.INVALID_REQUEST, capabilities.why_no_images)
     for kind, noun in _NOUNS.items():
         if kind in kinds and kind not in capabilities.parts:
             problem = f"This model takes no {noun}. Leave them out, or choose another model."

@@ -25,13 +25,13 @@ class ReplySplitter:
             hidden_template=capabilities.hidden_template,
         )
         self._calls: CallSplitter | None = None
-        self._messages = reply.request.messages
+        self._request = reply.request
         self._prefill = reply.request.prefill
         self._kept = "" if continuation.verbatim else continuation.kept
 
     def push(self, event: Event) -> Sequence[Event]:
         if isinstance(event, CallFormat):
-            self._calls = CallSplitter(event, self._messages, self._prefill + self._kept)
+            self._calls = CallSplitter(event, self._request, self._prefill, self._kept)
             self._thinking.also_close_at(event.after_reasoning)
             return []
         if isinstance(event, ReasoningFormat) and event.opened:

@@ -1,12 +1,16 @@
 """The form in which a model writes its tool calls, as learnt from its chat template."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from playground.core.messages import ToolCallPart
 from playground.core.tools import Tool
 
 NAME, ID, ARGUMENTS = "\ue000", "\ue001", "\ue002"
 """Private-use characters that stand for what differs from call to call."""
+ANSWER_IN_PREFILL = "answer_in_prefill"
+"""The key of provider data, on a call that a prefill began, for the rest of that prefill."""
 
 
 class ArgumentTags(NamedTuple):
@@ -37,6 +41,8 @@ class CallFormat:
     in_content: bool = False
     """Whether the template writes no calls, so that earlier ones go back as a message's text."""
     tools: tuple[Tool, ...] = ()
+    turn_end: str = ""
+    """The end of `closing` and `ending` that ends any turn, and so is no part of the calls."""
 
 
 COMMON_FORMAT = CallFormat(
@@ -46,3 +52,9 @@ COMMON_FORMAT = CallFormat(
     in_content=True,
 )
 """The form that most open models know, for a template that shows none."""
+
+
+def prefill_without(calls: Iterable[ToolCallPart], prefill: str) -> str:
+    """Return a reply's prefill without what its calls hold of it."""
+    rests = (call.provider_data.get(ANSWER_IN_PREFILL) for call in calls)
+    return next((rest for rest in rests if isinstance(rest, str)), prefill)

@@ -72,6 +72,8 @@ class Capabilities:
     """What the first run has still to fetch."""
     refusals: Mapping[str, str] = field(default_factory=dict)
     """Parameters that the server has turned down, with its words."""
+    why_no_images: str = ""
+    """The error for a request with an image, where there is more to say than that it takes none."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from playground.core.call_format import prefill_without
 from playground.core.capabilities import Capabilities, Probabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import (
@@ -23,7 +24,7 @@ from playground.core.events import (
     Usage,
 )
 from playground.core.limits import LONGEST_REPLY, MOST_TOKENS
-from playground.core.messages import Message, PartKind
+from playground.core.messages import Message, PartKind, ToolCallPart
 from playground.core.reply_part import ReplyPart
 from playground.core.request import AnyRequest, Continuation, ModelRef, ScoreRequest
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord, RequestRecord
@@ -228,8 +229,8 @@ class Reply:
     @property
     def message(self) -> Message:
         """The reply as the assistant's message in a later request, with its prefill."""
-        parts = [part.as_message_part() for part in self.parts]
-        return Message("assistant", tuple(parts)).after(self.request.prefill)
+        written = Message("assistant", tuple(part.as_message_part() for part in self.parts))
+        return written.after(prefill_without(written.parts_of(ToolCallPart), self.request.prefill))
 
     @property
     def token_count(self) -> int | None:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
+from playground.core.call_format import prefill_without
 from playground.core.errors import UsageError
 from playground.core.limits import LONGEST_SCORED, check_length
 from playground.core.messages import Message, ToolCallPart
@@ -108,7 +109,9 @@ class BaseRequest:
         """Return a request to score a reply that some model gave to this very prompt."""
         check_length(len(reply.text), LONGEST_SCORED)
         calls = tuple(reply.parts_of(ToolCallPart))
-        return ScoreRequest(**self._base_fields(), text=reply.text, of_a_reply=True, calls=calls)
+        base = self._base_fields()
+        base["prefill"] = prefill_without(calls, self.prefill)
+        return ScoreRequest(**base, text=reply.text, of_a_reply=True, calls=calls)
 
     def _base_fields(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(BaseRequest)}

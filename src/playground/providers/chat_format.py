@@ -8,11 +8,17 @@ from playground.core.call_format import COMMON_FORMAT, CallFormat
 from playground.core.events import ReasoningFormat
 from playground.core.markers import KNOWN_MARKERS, Markers
 from playground.core.messages import Message, PartKind, ToolCallPart
-from playground.core.request import BaseRequest, Mode
+from playground.core.request import BaseRequest, Mode, ScoreRequest
 from playground.providers.chat_renderer import ANSWER, Renderer, no_place_for
 from playground.providers.chat_template import Template
-from playground.providers.tool_calls.learning import learn_format, writes_calls
-from playground.providers.tool_calls.prompting import history_forms, with_tools_described
+from playground.providers.scored_calls import scored_calls
+from playground.providers.tool_calls.learning import format_asked_for
+from playground.providers.tool_calls.prompting import (
+    after_text,
+    history_forms,
+    with_tools_described,
+    written_calls,
+)
 
 __all__ = ["ANSWER", "TEMPLATE_PARTS", "THINKING_SWITCH", "Rendered", "render", "still_open"]
 
@@ -21,12 +27,13 @@ TEMPLATE_PARTS = frozenset(PartKind) - {PartKind.IMAGE}
 """The kinds of part that a chat template can be given."""
 
 _NO_TEMPLATE = "This model has no chat template, so it was given the plain text."
-_NO_TOOLS = "The tools were left out: completion mode has none."
 _DESCRIBED = (
     "This model has no chat template with a place for tools, so they were described in the "
     "system prompt. It may not have been trained to call them."
 )
-_UNREADABLE = "The chat template shows no form of tool call that can be read, so calls stay as text."
+_UNREADABLE = (
+    "The chat template shows no form of tool call that can be read, so calls stay as text."
+)
 
 
 class Rendered(NamedTuple):
@@ -38,6 +45,8 @@ class Rendered(NamedTuple):
     reasoning: ReasoningFormat = ReasoningFormat()
     calls: CallFormat | None = None
     """How the reply writes its calls, if there are tools and that is known."""
+    scored_calls: str = ""
+    """The calls of a request to score, as the text that follows its own."""
 
 
 def render(request: BaseRequest, template: Template | None, answering: bool = False) -> Rendered:
@@ -47,9 +56,9 @@ def render(request: BaseRequest, template: Template | None, answering: bool = Fa
     a header or an empty block of reasoning, or short of a tag that would open one.
     """
     if request.mode is Mode.COMPLETION:
-        if any(message.parts_of(ToolCallPart) for message in request.messages):
+        if _to_score(request) or any(each.parts_of(ToolCallPart) for each in request.messages):
             raise no_place_for("tool calls")
-        return Rendered(_plain(request.messages), False, (_NO_TOOLS,) if request.tools else ())
+        return Rendered(_plain(request.messages), False)
     if template is None:
         return _without_template(request)
 
@@ -67,6 +76,10 @@ def render(request: BaseRequest, template: Template | None, answering: bool = Fa
         text, opened = renderer.for_answer(messages) or closed, None
     if opened and _closes(opened, prefill):
         opened = None
+    if isinstance(request, ScoreRequest) and request.calls:
+        scored = scored_calls(request, renderer, messages, calls)
+        text, notices = scored.prompt or text, notices + scored.notices
+        return Rendered(text, True, notices, ReasoningFormat(own), scored.form, scored.text)
     return Rendered(text, True, notices, ReasoningFormat(own, opened), calls)
 
 
@@ -83,36 +96,47 @@ def _fit(
 ) -> tuple[list[dict[str, Any]], tuple[str, ...], CallFormat | None]:
     """Return the messages for the template, the notices, and the form of the reply's calls."""
     messages, tools = list(request.messages), request.tools
-    if not tools and not any(each.role == "tool" or each.parts_of(ToolCallPart) for each in messages):
+    reads_calls = bool(tools or _to_score(request))
+    if not reads_calls and not any(m.role == "tool" or m.parts_of(ToolCallPart) for m in messages):
         return *renderer.fit([(messages, ())]), None
-    about_tools = renderer.text_with_tools(messages[0])
-    described = not about_tools
-    form: CallFormat | None = None
-    if native := writes_calls(renderer.write_calls):
-        form = learn_format(renderer.write_calls)
-    elif described or "<tool_call>" in about_tools:
-        form = COMMON_FORMAT
+    # A template may say how to call a tool only in a system prompt of its own.
+    asked_for = format_asked_for(renderer.text_with_tools(Message.of("user", "")))
+    described = not renderer.text_with_tools(messages[0])
+    native, form = renderer.learn_calls()
+    fallback = replace(COMMON_FORMAT, in_content=not native)
+    if not native:
+        form = asked_for or (fallback if described or _to_score(request) else None)
     notices: tuple[str, ...] = ()
     if tools and described:
-        form = form or replace(COMMON_FORMAT, in_content=not native)
+        form = form or fallback
         messages, notices = with_tools_described(messages, tools, form), (_DESCRIBED,)
-    elif tools:
+    else:
         renderer.tools = tools
-        notices = () if form else (_UNREADABLE,)
+        notices = (_UNREADABLE,) if reads_calls and not form else ()
     form = form and replace(form, tools=tools)
-    fallback = replace(COMMON_FORMAT, in_content=not native)
     chat, changes = renderer.fit(history_forms(messages, form or fallback, described))
-    return chat, notices + changes, form if tools else None
+    return chat, notices + changes, form if reads_calls else None
 
 
 def _without_template(request: BaseRequest) -> Rendered:
-    messages, notices, form = list(request.messages), (_NO_TEMPLATE,), None
+    messages, calls = list(request.messages), _to_score(request)
+    form = replace(COMMON_FORMAT, tools=request.tools)
+    notices: tuple[str, ...] = (_NO_TEMPLATE,)
     if request.tools:
-        form = replace(COMMON_FORMAT, tools=request.tools)
         messages = with_tools_described(messages, request.tools, form)
+        notices += (_DESCRIBED,)
     plain, changes = next(history_forms(messages, COMMON_FORMAT, described=True))
-    described = (_DESCRIBED,) if form else ()
-    return Rendered(_plain(plain), False, notices + described + changes, calls=form)
+    rendered = Rendered(_plain(plain), False, notices + changes)
+    if isinstance(request, ScoreRequest) and calls:
+        written = after_text(
+            rendered.text + request.prefill + request.text, written_calls(calls, form)
+        )
+        return rendered._replace(calls=form, scored_calls=written)
+    return rendered._replace(calls=form if request.tools else None)
+
+
+def _to_score(request: BaseRequest) -> tuple[ToolCallPart, ...]:
+    return request.calls if isinstance(request, ScoreRequest) else ()
 
 
 def _plain(messages: Sequence[Message]) -> str:

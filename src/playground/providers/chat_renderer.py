@@ -9,15 +9,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
+from playground.core.call_format import CallFormat
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.markers import KNOWN_MARKERS, Markers
-from playground.core.messages import Message, ToolCallPart
+from playground.core.messages import Message, Part, ToolCallPart
 from playground.core.tools import Tool
 from playground.providers.chat_messages import chat_message, parsed_arguments, reasoning_of
 from playground.providers.chat_template import Template
-from playground.providers.tool_calls.learning import STAND_IN_TOOLS
+from playground.providers.tool_calls.learning import STAND_IN_TOOLS, learn_format, writes_calls
 from playground.providers.tool_calls.patterns import shared_start
 from playground.providers.tool_calls.prompting import Form, tool_definition
 
@@ -31,6 +32,19 @@ _REASONING_TAG = re.compile(r"[<\[](?![/|]).*(think|thought|reason).*", re.IGNOR
 _MOVED_SYSTEM = "The chat template takes no system prompt, so it was put before the first message."
 
 
+class _CallShape(NamedTuple):
+    """The ways in which templates differ over a message that has calls."""
+
+    arguments_as_text: bool = False
+    null_content: bool = False
+    """Whether the content must be None, and not empty, if the message has no text."""
+    needs_reasoning: bool = False
+    """Whether there must be a field for the reasoning, even an empty one."""
+
+
+_CALL_SHAPES = [_CallShape(*each[::-1]) for each in product((False, True), repeat=3)]
+
+
 class Renderer:
     def __init__(self, template: Template, variables: dict[str, bool]) -> None:
         self.tools: Sequence[Tool] = ()
@@ -38,18 +52,20 @@ class Renderer:
         self._variables = variables
         self._as_lists = False
         """Whether the template reads a message's content only as a list of typed parts."""
+        self._shape = _CallShape()
 
     def fit(self, forms: Iterable[Form]) -> tuple[list[dict[str, Any]], tuple[str, ...]]:
         """Return the first form of the messages in which the template shows them all, or raise."""
         failure = None
         for messages, notices in _with_system_moved(forms):
             has_calls = any(message.parts_of(ToolCallPart) for message in messages)
-            for as_text, as_lists in product((False, True)[: 1 + has_calls], (False, True)):
-                chat, self._as_lists = _for_template(messages, as_text), as_lists
+            shapes = dict.fromkeys([self._shape, *(_CALL_SHAPES if has_calls else ())])
+            for attempt, (shape, as_lists) in enumerate(product(shapes, (False, True))):
+                self._as_lists = as_lists
                 try:
-                    self._check_shows_all(chat)
+                    self._check_shows_all(chat := _for_template(messages, shape))
                 except ModelError as error:
-                    failure = failure if as_lists or as_text else error
+                    failure = failure if attempt else error
                 else:
                     return chat, notices
         assert failure
@@ -65,23 +81,33 @@ class Renderer:
         for messages, as_lists in product(chats, (False, True)):
             self._as_lists = as_lists
             with suppress(ModelError):
-                text = self._render(_for_template(messages), True, STAND_IN_TOOLS)
+                text = self._render(_for_template(messages, self._shape), True, STAND_IN_TOOLS)
                 if question.text in text:
                     return text if all(tool.name in text for tool in STAND_IN_TOOLS) else ""
         return ""
 
-    def write_calls(self, calls: Sequence[ToolCallPart], thought: str) -> str:
-        """Return what the template adds to a prompt for a reply of calls, or nothing if it fails."""
+    def learn_calls(self) -> tuple[bool, CallFormat | None]:
+        """Return whether the template writes tool calls, and their form if that can be read."""
+        for self._shape in _CALL_SHAPES:
+            if writes_calls(self.write):
+                return True, learn_format(self.write)
+        self._shape = _CallShape()
+        return False, None
+
+    def write(self, parts: Sequence[Part]) -> str:
+        """Return what the template adds to a prompt for a reply, or nothing if it fails."""
+        return self.replace_ending(parts)[1]
+
+    def replace_ending(self, parts: Sequence[Part]) -> tuple[str, str]:
+        """Return the end of a prompt that a reply does not keep, and what it has in its place."""
         question = Message.of("user", _MESSAGE.format(0))
-        # Some templates insist on a field for the reasoning, even an empty one.
-        for always, as_text in product((False, True), repeat=2):
-            chat = _for_template([question, Message("assistant", tuple(calls))], as_text)
-            chat[1] |= dict.fromkeys(_REASONING_FIELDS, thought) if thought or always else {}
-            with suppress(ModelError):
-                asking = self._render(chat[:1], True, STAND_IN_TOOLS).rpartition(question.text)[2]
-                calling = self._render(chat, False, STAND_IN_TOOLS).rpartition(question.text)[2]
-                return calling.removeprefix(shared_start(asking, calling))
-        return ""
+        with suppress(ModelError):
+            chat = _for_template([question, Message("assistant", tuple(parts))], self._shape)
+            asking = self._render(chat[:1], True, STAND_IN_TOOLS).rpartition(question.text)[2]
+            replying = self._render(chat, False, STAND_IN_TOOLS).partition(question.text)[2]
+            shared = len(shared_start(asking, replying))
+            return asking[shared:], replying[shared:]
+        return "", ""
 
     def for_generation(self, chat: list[dict[str, Any]]) -> str:
         return self._render(chat, add_generation_prompt=True)
@@ -125,10 +151,11 @@ class Renderer:
         self, chat: list[dict[str, Any]], add_generation_prompt: bool, tools: Sequence[Tool] = ()
     ) -> str:
         if self._as_lists:
-            chat = [{**m, "content": [{"type": "text", "text": m["content"]}]} for m in chat]
+            chat = [{**m, "content": [{"type": "text", "text": m["content"] or ""}]} for m in chat]
         variables: dict[str, Any] = dict(self._variables)
         if tools := tools or self.tools:
-            variables["tools"] = [*map(tool_definition, tools)]
+            # SmolLM3's first template knew them only by the second name.
+            variables["tools"] = variables["xml_tools"] = [*map(tool_definition, tools)]
         try:
             return self._template(chat, add_generation_prompt=add_generation_prompt, **variables)
         except Exception as error:  # a template is a program, and may raise anything
@@ -185,29 +212,28 @@ def _with_system_moved(forms: Iterable[Form]) -> Iterator[Form]:
             yield _without_system(messages), (*notices, _MOVED_SYSTEM)
 
 
-def _for_template(messages: Sequence[Message], as_text: bool = False) -> list[dict[str, Any]]:
-    """Return messages as transformers gives them to a template.
-
-    A call's arguments are an object, or `as_text` for the templates that print them as they are.
-    """
+def _for_template(messages: Sequence[Message], shape: _CallShape) -> list[dict[str, Any]]:
+    """Return messages as transformers gives them to a template."""
     chat, names = [], {}
     for message in messages:
         fields = chat_message(message)
-        fields["content"] = message.text
+        has_calls = "tool_calls" in fields
+        fields["content"] = message.text or (None if has_calls and shape.null_content else "")
         calls = zip(fields.get("tool_calls", ()), message.parts_of(ToolCallPart), strict=True)
         for call, part in calls:
             names[part.id] = part.name
-            call["function"]["arguments"] = part.text if as_text else parsed_arguments(part)
+            arguments = part.text or "{}" if shape.arguments_as_text else parsed_arguments(part)
+            call["function"]["arguments"] = arguments
         if name := names.get(fields.get("tool_call_id", "")):
             fields["name"] = name
-        if reasoning := reasoning_of(message):
-            fields |= {"reasoning_content": reasoning, "thinking": reasoning}
+        if (reasoning := reasoning_of(message)) or (has_calls and shape.needs_reasoning):
+            fields |= dict.fromkeys((*_REASONING_FIELDS, "tool_plan"), reasoning)
         chat.append(fields)
     return chat
 
 
 def _stand_in(message: dict[str, Any], number: int) -> dict[str, Any]:
-    fields = {**message, "content": _MESSAGE.format(number) if message["content"] else ""}
+    fields = {**message, "content": message["content"] and _MESSAGE.format(number)}
     if calls := message.get("tool_calls"):
         fields["tool_calls"] = [
             {**call, "function": {**call["function"], "name": _CALL.format(number, at)}}

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from typing import Any, cast
 
 from playground.analysis.confidence import listed_rows
@@ -11,7 +11,6 @@ from playground.client.fitting import why_no_resuming
 from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import UsageError
 from playground.core.events import FinishReason, Status, Token
-from playground.core.messages import PartKind
 from playground.core.params import PARAMS
 from playground.core.reply import Reply
 from playground.core.request import Continuation
@@ -160,7 +159,7 @@ def _resume(
     forced: Token | None,
 ) -> Turn:
     check_can_resume(pane, turn, place)
-    if place.section == ANSWER and not _follows_a_call(turn.reply, place, pane):
+    if place.section == ANSWER and not _needs_splitting(turn.reply, pane):
         resumed = _resumed(workbench, pane, turn, place.at, origin, forced)
     else:
         resumed = _resumed_verbatim(workbench, pane, turn, place, origin, forced)
@@ -169,12 +168,10 @@ def _resume(
     return resumed
 
 
-def _follows_a_call(reply: Reply, place: TokenPlace, pane: Pane) -> bool:
-    """Return whether a local model wrote this token of the answer after a tool call."""
-    before = takewhile(lambda part: part.kind is not PartKind.TOOL_CALL, reply.parts)
-    count = sum(part.token_count for part in before if part.kind is PartKind.TEXT)
+def _needs_splitting(reply: Reply, pane: Pane) -> bool:
+    """Return whether a local model's answer can have calls around it, or has not begun."""
     own = reply.model == pane.model and pane.capabilities and pane.capabilities.resumes
-    return bool(own and reply.tool_calls and place.at >= count)
+    return bool(own and (reply.request.tools or (reply.reasoning and not reply.tokens)))
 
 
 def _resumed(

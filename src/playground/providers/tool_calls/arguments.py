@@ -1,14 +1,16 @@
 """Reading a call's arguments as they are written, and giving them as JSON."""
 
+import ast
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
+from warnings import catch_warnings
 
 from playground.core.call_format import ArgumentTags
 from playground.providers.tool_calls.patterns import undecided_from
 
-_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _LONGEST_KEY = 256
 _JSON_TYPES = {
     bool: {"boolean"}, int: {"integer", "number"}, float: {"integer", "number"}, list: {"array"},
@@ -160,14 +162,24 @@ def referred(schema: Mapping[str, Any], root: Mapping[str, Any]) -> Any:
 
 def _typed(value: str, types: set[str]) -> list[Piece]:
     """Return a value as the JSON that it spells, unless it spells none or should be a string."""
-    text = _PYTHON_WORDS.get(value.strip(), value)
-    try:
-        spelt = _JSON_TYPES.get(type(json.loads(text, parse_constant=str)))
-    except (ValueError, RecursionError):
-        spelt = None
+    text = _as_json(value)
+    spelt = _JSON_TYPES.get(type(json.loads(text, parse_constant=str))) if text else None
     if spelt and ("string" not in types or spelt & types):
         return [Piece(value, text)]
     return [Piece("", '"'), *_escaped(value), Piece("", '"')]
+
+
+def _as_json(value: str) -> str:
+    """Return a value that is JSON or, as many templates print it, Python, as JSON. Else nothing."""
+    with suppress(ValueError, RecursionError):
+        json.loads(value)
+        return value
+    with (
+        suppress(ValueError, RecursionError, SyntaxError, TypeError, MemoryError),
+        catch_warnings(action="ignore"),
+    ):
+        return json.dumps(ast.literal_eval(value.strip()), ensure_ascii=False)
+    return ""
 
 
 def _escaped(text: str) -> list[Piece]:

@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from playground.core.call_format import ARGUMENTS, ID, NAME, ArgumentTags, CallFormat
-from playground.core.messages import ToolCallPart
+from playground.core.call_format import ARGUMENTS, COMMON_FORMAT, ID, NAME, ArgumentTags, CallFormat
+from playground.core.messages import Part, ReasoningPart, TextPart, ToolCallPart
 from playground.core.tools import Tool
 from playground.providers.tool_calls.patterns import TAG, shared_end, shared_start
 from playground.providers.tool_calls.scanner import read_calls
 
-Write: TypeAlias = Callable[[Sequence[ToolCallPart], str], str]
-"""Returns the text that a template gives a reply of these calls and this reasoning, or nothing."""
+Write: TypeAlias = Callable[[Sequence[Part]], str]
+"""Returns the text that a template gives a reply of these parts, or nothing."""
 
 _KEY, _VALUE, _OTHER_KEY, _OTHER_VALUE = "standinkeya", "StandInValueA", "standinkeyb", "StandInB"
-_THOUGHT = "StandInThought7c1e"
+_THOUGHT, _ANSWER = "StandInThought7c1e", "StandInAnswer7c1e"
 _PLAIN = {_KEY: _VALUE, _OTHER_KEY: _OTHER_VALUE}
 _AWKWARD = {
     "text": 'Say "a < b",\n  then {stop}.',
@@ -30,6 +30,7 @@ _PARAMETERS = {
     "type": "object",
     "properties": {
         key: {"type": _TYPES[type(value)], "description": "A value."}
+        | ({"additionalProperties": {"type": "string"}} if isinstance(value, dict) else {})
         for key, value in (_PLAIN | _AWKWARD).items()
     },
     "required": [],
@@ -37,20 +38,44 @@ _PARAMETERS = {
 STAND_IN_TOOLS = tuple(Tool(f"stand_in_tool_{x}", "A tool.", _PARAMETERS) for x in "abc")
 _IDS = [f"StandInI{x}" for x in "abc"]
 _REASONING_TAG = re.compile(r"(?s).*[<\[][^<>\[\]\s]*(think|thought|reason)[^<>\[\]\s]*[>\]]", re.I)
+_ASKED_FOR = {
+    "<tool_call>": COMMON_FORMAT,
+    "<|tool_call|>": CallFormat(
+        opening=f'<|tool_call|>[{{"name": "{NAME}", "arguments": ',
+        closing="}",
+        next_opening=f', {{"name": "{NAME}", "arguments": ',
+        ending="]",
+        in_content=True,
+    ),
+}
 
 
 def writes_calls(write: Write) -> bool:
-    return STAND_IN_TOOLS[0].name in write(_calls(_PLAIN), "")
+    """Return whether a template writes calls, and not with their arguments as Python's `repr`."""
+    text = write(_calls(_PLAIN))
+    return STAND_IN_TOOLS[0].name in text and repr(_PLAIN) not in text
+
+
+def format_asked_for(prompt: str) -> CallFormat | None:
+    """Return the form whose tag a prompt names, for a template that writes no calls itself."""
+    return next((form for tag, form in _ASKED_FOR.items() if tag in prompt), None)
+
+
+def before_calls(write: Write) -> str:
+    """Return what a template writes before a reply's first call, such as an empty thought."""
+    text = write(_calls(_PLAIN))
+    return text.removesuffix(_without_reasoning(text).lstrip())
 
 
 def learn_format(write: Write) -> CallFormat | None:
     """Return the template's form of a call, or None unless we can read back all that it writes."""
     for count in (3, 1):
-        text = _without_reasoning(write(_calls(_PLAIN, count), ""))
+        text = _without_reasoning(write(_calls(_PLAIN, count)))
         if form := _frame(text, count, write):
-            written = _without_reasoning(write(_calls(_AWKWARD, count), ""))
+            written = _without_reasoning(write(_calls(_AWKWARD, count)))
             if _reads_back(replace(form, tools=STAND_IN_TOOLS), written, count):
-                return replace(form, after_reasoning=_after_reasoning(write, form))
+                after, end = _after_reasoning(write, form), _turn_end(write, form)
+                return replace(form, after_reasoning=after, turn_end=end)
     return None
 
 
@@ -96,7 +121,7 @@ def _frame(text: str, count: int, write: Write) -> CallFormat | None:
 
 def _argument_tags(text: str, write: Write) -> ArgumentTags | None:
     found = re.search(rf"(?s){NAME}([^{NAME}]*?){_KEY}(.+?){_VALUE}(.+?){_OTHER_KEY}", text)
-    other = re.search(rf"(?s){_KEY}(.+?)7531", write(_calls({_KEY: 7531}), ""))
+    other = re.search(rf"(?s){_KEY}(.+?)7531", write(_calls({_KEY: 7531})))
     if not found or not other:
         return None
     before_key = shared_end(found[1], found[3])
@@ -115,7 +140,13 @@ def _reads_back(form: CallFormat, written: str, count: int) -> bool:
     return not answer and read == [(tool.name, _AWKWARD) for tool in STAND_IN_TOOLS[:count]]
 
 
+def _turn_end(write: Write, form: CallFormat) -> str:
+    after_calls = form.closing + form.ending
+    tags = TAG.findall(write([TextPart(_ANSWER)]).partition(_ANSWER)[2])
+    return next((after_calls[after_calls.index(tag) :] for tag in tags if tag in after_calls), "")
+
+
 def _after_reasoning(write: Write, form: CallFormat) -> str:
-    after = _with_slots(write(_calls(_PLAIN), _THOUGHT)).partition(_THOUGHT)[2]
+    after = _with_slots(write([ReasoningPart(_THOUGHT), *_calls(_PLAIN)])).partition(_THOUGHT)[2]
     closing, found, _ = after.partition(re.split(f"[{NAME}{ID}]", form.opening)[0].strip())
     return closing.strip() if found and TAG.search(closing) else ""

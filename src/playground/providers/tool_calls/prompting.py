@@ -9,17 +9,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from playground.core.call_format import COMMON_FORMAT, ID, NAME, CallFormat
-from playground.core.messages import Message, Part, TextPart, ToolCallPart, ToolResultPart
+from playground.core.messages import Message, Part, PartKind, TextPart, ToolCallPart, ToolResultPart
 from playground.core.tools import Tool
 from playground.providers.tool_calls.scanner import read_calls
 
 AS_WRITTEN = "as_written"
-"""The key of provider data that holds a call's own text, where its spacing is not the usual."""
+"""The key of provider data for the text of a reply's calls, where it is not in the usual form."""
 Form = tuple[Sequence[Message], tuple[str, ...]]
 """Messages, and the notices that say how they were changed."""
 
 _NEW_IDS = "The chat template refuses the ids of the earlier tool calls, so it was given others."
 _ONE_BY_ONE = "The chat template takes one tool call in a message, so each was given its own."
+_TEXT_APART = "The chat template takes no text beside a tool call, so that has its own message."
 _CALLS_AS_TEXT = "The chat template has no place for these tool calls, so they were given as text."
 _RESULTS_AS_TEXT = "The chat template has no place for tool results, so they are the user's text."
 
@@ -43,23 +44,31 @@ def with_tools_described(
     listed = (json.dumps(tool_definition(tool)["function"], ensure_ascii=False) for tool in tools)
     example = ToolCallPart('{"ARGUMENT": "VALUE"}', "TOOL_NAME", "0")
     lines = ["You can call these tools:", "<tools>", *listed, "</tools>", ""]
-    text = "\n".join([*lines, "To call one, write:", written_call(example, form)])
+    text = "\n".join([*lines, "To call one, write:", written_calls([example], form)])
     if messages[0].role == "system":
         return [Message.of("system", f"{messages[0].text}\n\n{text}"), *messages[1:]]
     return [Message.of("system", text), *messages]
 
 
-def written_call(call: ToolCallPart, form: CallFormat) -> str:
-    """Return a call as text: the model's own, if that is known and the call is unedited."""
-    own = call.provider_data.get(AS_WRITTEN)
-    if isinstance(own, str) and read_calls(form, own) == ("", [(call.name, call.text)]):
+def written_calls(calls: Sequence[ToolCallPart], form: CallFormat) -> str:
+    """Return a reply's calls as text: the model's own, if that is known and they are unedited."""
+    own = calls[0].provider_data.get(AS_WRITTEN)
+    if isinstance(own, str) and read_calls(form, own) == ("", [(c.name, c.text) for c in calls]):
         return own
-    form = COMMON_FORMAT if form.tags else form
-    arguments = call.text or "{}"
-    opening, closing = (
-        each.replace(ID, call.id).replace(NAME, call.name) for each in (form.opening, form.closing)
-    )
-    return (opening + arguments + closing).strip()
+    form, text = COMMON_FORMAT if form.tags else form, ""
+    for call in calls:
+        opening = form.next_opening or f"; {form.opening}" if text else form.opening
+        opening, closing = (
+            each.replace(ID, call.id).replace(NAME, call.name) for each in (opening, form.closing)
+        )
+        text = text if form.next_opening else text.removesuffix(form.turn_end)
+        text += opening + (call.text or "{}") + closing
+    return (text + form.ending).removesuffix(form.turn_end).strip()
+
+
+def after_text(text: str, calls: str) -> str:
+    """Return written calls with the line break that they need, if any, to follow `text`."""
+    return f"\n{calls}" if text[-1:].strip() and calls[:1].strip() else calls
 
 
 def history_forms(messages: Sequence[Message], form: CallFormat, described: bool) -> Iterator[Form]:
@@ -71,7 +80,13 @@ def history_forms(messages: Sequence[Message], form: CallFormat, described: bool
         yield messages, ()
         return
     if not form.in_content:
-        for each, notices in ((messages, ()), (_one_by_one(messages), (_ONE_BY_ONE,))):
+        apart = _text_apart(messages)
+        for each, notices in (
+            (messages, ()),
+            (_one_by_one(messages), (_ONE_BY_ONE,)),
+            (apart, (_TEXT_APART,)),
+            (_one_by_one(apart), (_TEXT_APART, _ONE_BY_ONE)),
+        ):
             yield each, notices
             yield _with_new_ids(each), (*notices, _NEW_IDS)
     as_text = [_calls_as_text(message, form) for message in messages]
@@ -108,19 +123,26 @@ def _one_by_one(messages: Sequence[Message]) -> list[Message]:
     return moved + [Message("assistant", (call,)) for call in waiting]
 
 
+def _text_apart(messages: Sequence[Message]) -> list[Message]:
+    apart: list[Message] = []
+    for message in messages:
+        if message.text and message.parts_of(ToolCallPart):
+            apart.append(Message.of("assistant", message.text))
+            apart.append(message.without(PartKind.TEXT, PartKind.REFUSAL))
+        else:
+            apart.append(message)
+    return apart
+
+
 def _calls_as_text(message: Message, form: CallFormat) -> Message:
-    parts: list[Part] = []
-    for part in message.parts:
-        if isinstance(part, ToolCallPart):
-            before = Message("assistant", tuple(parts)).text
-            gap = "\n" if before and not before[-1].isspace() else ""
-            part = TextPart(gap + written_call(part, form))
-        parts.append(part)
-    return Message(message.role, tuple(parts))
+    if not (calls := message.parts_of(ToolCallPart)):
+        return message
+    written = TextPart(after_text(message.text, written_calls(calls, form)))
+    return Message(message.role, (*message.without(PartKind.TOOL_CALL).parts, written))
 
 
 def _results_as_text(messages: Sequence[Message]) -> list[Message]:
-    """Return the messages with each run of results as one of the user's, so that roles alternate."""
+    """Return the messages with each run of results as one of the user's, so roles alternate."""
     changed: list[Message] = []
     for are_results, run in groupby(messages, lambda message: message.role == "tool"):
         if are_results:

@@ -1,6 +1,7 @@
 """Telling tool calls from the answer in a reply's text, as it grows."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -32,13 +33,16 @@ class CallScanner:
     A call begins once its whole opening has come, the name included. Anything less stays text.
     """
 
-    def __init__(self, form: CallFormat) -> None:
+    def __init__(self, form: CallFormat, answer_length: int = 0) -> None:
+        """`answer_length` is how much of the text is known to be the answer, whatever it says."""
         self.names: list[str] = []
         """The tool of each call so far."""
         self._form = form
         self._odd = "".join(sorted({*re.sub(r"[\w\s]", "", "".join(t.name for t in form.tools))}))
         self._wholes = self._patterns(whole_calls(form))
         self._first = self._patterns(openings(form.opening)) + self._wholes
+        if form.after_reasoning:  # the header of a new message, where the call has its own
+            self._first += self._patterns(form.after_reasoning + x for x in openings(form.opening))
         # Without a tag, an opening could be any JSON, so it counts only where no text came before.
         self._anywhere = [each for each in self._first if TAG.search(each.frame)]
         later = openings(form.next_opening) if form.next_opening else [f";{form.opening}"]
@@ -46,6 +50,7 @@ class CallScanner:
         self._end_tags = [piece for piece in closings(form) if TAG.fullmatch(piece)]
         self._closings: list[Pattern] = []
         self._arguments: JsonArguments | TaggedArguments | None = None
+        self._answer_left = answer_length
         self._step = self._at_start
         self._pending = ""
         self._ended = False
@@ -71,6 +76,10 @@ class CallScanner:
     # Each step returns False if it can decide nothing until more text comes.
 
     def _at_start(self) -> bool:
+        if known := self._pending[: self._answer_left]:
+            self._answer_left -= len(known)
+            self._take(len(known), known, in_call=False)
+            return True
         if self._open_call(self._first):
             return True
         if self._may_match(self._first):
@@ -81,7 +90,8 @@ class CallScanner:
     def _in_answer(self) -> bool:
         text = self._pending
         starts = (text.find(each.frame[0]) for each in self._anywhere)
-        length = min((at for at in starts if at >= 0), default=len(text))
+        start = min((at for at in starts if at >= 0), default=len(text))
+        length = len(text[:start].rstrip())  # the blank space before a call is part of its frame
         if not length:
             if self._open_call(self._anywhere):
                 return True
@@ -161,9 +171,12 @@ class CallScanner:
 def read_calls(form: CallFormat, text: str) -> tuple[str, list[tuple[str, str]]]:
     """Return the answer in a whole text, and each call's name and arguments."""
     scanner = CallScanner(form)
-    spans = scanner.feed(text) + scanner.finish()
+    return divide(scanner.feed(text) + scanner.finish(), scanner.names)
 
-    def text_of(call: int | None) -> str:
-        return "".join(span.text for span in spans if span.call == call)
 
-    return text_of(None), [(name, text_of(call)) for call, name in enumerate(scanner.names)]
+def divide(spans: Iterable[Span], names: Sequence[str]) -> tuple[str, list[tuple[str, str]]]:
+    """Return the answer that some spans spell, and each call's name and arguments."""
+    texts: defaultdict[int | None, list[str]] = defaultdict(list)
+    for span in spans:
+        texts[span.call].append(span.text)
+    return "".join(texts[None]), [(name, "".join(texts[call])) for call, name in enumerate(names)]

@@ -16,6 +16,10 @@ from playground.providers.chat_format import TEMPLATE_PARTS, THINKING_SWITCH, Re
 
 Emit: TypeAlias = Callable[[Event], None]
 
+_TEXT_ONLY = (
+    "A local model cannot take images: playground gives it only text, even if it has a vision "
+    "encoder. Leave them out, or use a server that takes them."
+)
 _DEFAULTS = {
     "temperature": 1,
     "top_p": 1,
@@ -58,6 +62,17 @@ class Prompt:
     gap: str = ""
     """A space that ends the template. It is not in `ids`, but in the answer's first token."""
     calls: CallFormat | None = None
+    scored_calls: str = ""
+    """The calls of a request to score, as the text that follows its own."""
+
+    @classmethod
+    def of(
+        cls, rendered: Rendered, ids: Sequence[int], opens_text: bool, text: str, gap: str = ""
+    ) -> "Prompt":
+        return cls(
+            ids, opens_text, (), rendered.notices, rendered.reasoning, text, gap, rendered.calls,
+            rendered.scored_calls,
+        )  # fmt: skip
 
     @property
     def length(self) -> int:
@@ -159,7 +174,8 @@ def split_exactly(
 def local_capabilities(params: Mapping[str, Support], **details: Any) -> Capabilities:
     return Capabilities(
         params, Probabilities.RAW, parts=TEMPLATE_PARTS, resumes=True, scores=True, tools=True,
-        tool_choices=frozenset({*TOOL_CHOICES, NAMED_TOOL}), schemas=True, **details,
+        tool_choices=frozenset({*TOOL_CHOICES, NAMED_TOOL}), schemas=True,
+        why_no_images=_TEXT_ONLY, **details,
     )  # fmt: skip
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from playground.core.events import Event, Notice
-from playground.core.request import BaseRequest, Continuation, Mode, Request
+from playground.core.request import BaseRequest, Continuation, Mode, ScoreRequest
 from playground.core.request_record import LocalPromptRecord
 from playground.providers.chat_format import still_open
 from playground.providers.local.decoding.backend import Backend, Prompt, TokenPiece, spell
@@ -45,6 +45,7 @@ def prepare_prompt(
     own_tokens = kept_exactly or (forced_exactly and not continuation.kept)
     answering = bool(continuation.kept or continuation.forced) and not own_tokens
     answering &= not continuation.verbatim  # it has the markers, and so starts where a reply does
+    answering |= isinstance(request, ScoreRequest) and bool(request.calls)
     encode = partial(backend.encode, answering=answering)
     prompt = fit_prompt(request, encode, backend.context_length, room)
     events: list[Event] = [*map(Notice, prompt.notices)]
@@ -68,15 +69,24 @@ def prepare_prompt(
     if forced_exactly:
         forced = spell(backend, continuation.forced_ids, prompt.opens_text and not kept)
     else:
-        forced = split(continuation.forced, not kept)
+        forced = split(continuation.forced + prompt.scored_calls, not kept)
+    if prompt.scored_calls and forced and forced[-1].id in backend.end_ids:
+        del forced[-1]  # a score leaves out the end token, after calls as after text
     if request.mode is Mode.CHAT:
         written = _text_of(spell(backend, kept, False)) if kept_exactly else ""
         events.append(still_open(prompt.reasoning, "" if continuation.verbatim else written))
-    if prompt.calls and isinstance(request, Request) and request.tool_choice != "none":
+    may_call = request.calls if isinstance(request, ScoreRequest) else request.tool_choice != "none"
+    if prompt.calls and may_call:
         events.append(prompt.calls)
     text = prompt.text + prompt.gap + continuation.kept
     events.append(LocalPromptRecord(text, backend.placement, backend.context_length))
     return PreparedPrompt(prompt, kept, forced, events)
+
+
+def prepare_score(backend: Backend, request: ScoreRequest) -> PreparedPrompt:
+    """Tokenize a prompt, with the text and the calls that are to be scored as its forced text."""
+    room = len(request.text) + sum(len(call.name + call.text) for call in request.calls)
+    return prepare_prompt(backend, request, Continuation(forced=request.text), room)
 
 
 def _control_token_notices(backend: Backend, request: BaseRequest, forced: str) -> list[Notice]:

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from playground.core.events import Event, Finish, Notice, Token, Usage
-from playground.core.request import Continuation, ScoreRequest
+from playground.core.request import ScoreRequest
 from playground.providers.detokenizer import Detokenizer
 from playground.providers.local.decoding.figures import check_logits, measure_token
 from playground.providers.local.decoding.generate import Steps
 from playground.providers.local.decoding.kv_cache import KVCachePool
-from playground.providers.local.decoding.prompt import prepare_prompt
+from playground.providers.local.decoding.prompt import prepare_score
 from playground.providers.tokens import NO_CONTEXT
 from playground.providers.windows import windows, windows_notice
 
@@ -22,9 +22,7 @@ _SEES_AHEAD = (
 
 def score(pool: KVCachePool, request: ScoreRequest, abandoned: Callable[[], bool]) -> Steps[None]:
     backend, top_n = pool.backend, request.params.get("top_n", 1)
-    prepared = prepare_prompt(
-        backend, request, Continuation(forced=request.text), len(request.text)
-    )
+    prepared = prepare_score(backend, request)
     ids, first = [*prepared.ids, *(piece.id for piece in prepared.forced)], len(prepared.ids)
     width = min(backend.context_length, max(_WIDEST_WINDOW, 2 * first))
     yield [*prepared.events, Usage(prompt_tokens=prepared.prompt.length)]

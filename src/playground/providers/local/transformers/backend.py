@@ -13,6 +13,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from playground.analysis.sampling import Logits
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
+from playground.core.events import ReasoningFormat
 from playground.core.request import BaseRequest
 from playground.providers.chat_format import render
 from playground.providers.local.decoding.backend import (
@@ -109,10 +110,11 @@ class TransformersBackend:
         has_template = self._tokenizer.chat_template is not None
         template = self._template if has_template else None
         if self._model.config.is_encoder_decoder:
-            text, templated, notices, _, calls = render(replace(request, prefill=""), template)
+            rendered = render(replace(request, prefill=""), template)
             ids = [*self._decoder_start(), *self._tokenize(request.prefill)]
-            encoder_ids = self._tokenize(text, special=not templated)
-            return Prompt(ids, not request.prefill, encoder_ids, notices, text=text, calls=calls)
+            encoder_ids = self._tokenize(rendered.text, special=not rendered.templated)
+            prompt = Prompt.of(rendered, ids, not request.prefill, rendered.text)
+            return replace(prompt, encoder_ids=encoder_ids, reasoning=ReasoningFormat())
         rendered = render(request, template, answering)
         text, gap = split_gap(rendered, request, answering)
         ids = self._tokenize(text)
@@ -120,7 +122,7 @@ class TransformersBackend:
             opening = self._opening_ids()
             ids = ids if ids[: len(opening)] == opening else [*opening, *ids]
         opens = (rendered.templated and not request.prefill) or not text
-        return Prompt(ids, opens, (), rendered.notices, rendered.reasoning, text, gap, rendered.calls)
+        return Prompt.of(rendered, ids, opens, text, gap)
 
     def control_tokens(self, text: str) -> list[str]:
         added = self._tokenizer.added_tokens_decoder.values()
