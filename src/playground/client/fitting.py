@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from playground.client.tool_fitting import fit_tools
+from playground.client.tool_fitting import SomeRequest, fit_tools
 from playground.core.capabilities import Capabilities, Support
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.messages import Message, Part, PartKind
 from playground.core.params import DEFAULT_TOP_N, EFFORT, PARAMS, Param, Params
 from playground.core.request import BaseRequest, Mode, Request, ScoreRequest
+from playground.logged.losses import replay_notices, translate
+from playground.logged.replay import Replay
 
 CANNOT_SCORE = (
     "This provider cannot score a given text. Local models can, and so can llama-server and "
@@ -18,6 +20,10 @@ CANNOT_SCORE = (
 )
 _REASONING_LEFT_OUT = "The reasoning of earlier replies was left out: this model does not take it."
 _NO_SYSTEM = "The system prompt was left out: completion mode has none."
+_PREFILL_AS_LOGGED = (
+    "The assistant's last message was sent as logged, but this model takes no prefill, and may "
+    "start a reply of its own."
+)
 _TRAILING_SPACE = (
     "The {} ends in a space. Most words' tokens begin with theirs, so this one stands alone, and "
     "the model is unlikely to go on with an ordinary word. Remove it, unless that is the test."
@@ -32,9 +38,16 @@ _NOUNS = {
 
 def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, list[str]]:
     """Return the request that the model can take, and a notice for each change."""
-    request, notices = _fit_prompt(request, capabilities)
-    request, about_tools = fit_tools(request, capabilities)
-    notices += about_tools
+    _check_mode(request, capabilities)
+    if replay := Replay.of(request, capabilities.apis):
+        request, notices = _fit_replay(replay, capabilities)
+    else:
+        request, lost = translate(request)
+        request, notices = _fit_content(request, capabilities)
+        notices = lost + notices
+    keeps_prefill = bool(replay and replay.keeps_prefill)
+    request, about_prompt = _fit_prompt(request, capabilities, keeps_prefill)
+    notices += about_prompt
     asked: dict[str, Any] = dict(request.params)
     if "top_n" not in asked:
         cap = capabilities.params.get("top_n", Support()).high
@@ -42,7 +55,9 @@ def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, 
     params: dict[str, Any] = {}
     for name, value in asked.items():
         param = PARAMS[name]
-        if reason := why_not(name, asked, capabilities):
+        if replay and replay.keeps(name) and name not in capabilities.refusals:
+            params[name], notice = value, ""
+        elif reason := why_not(name, asked, capabilities):
             notice = f"{param.label} was left out: {reason}."
             if name == "top_n":
                 notice = why_no_probabilities(asked, capabilities)
@@ -59,9 +74,9 @@ def fit_scoring(
     """Fit a request to score. Nothing is sampled, so only the number of alternatives matters."""
     if not capabilities.scores:
         raise ModelError(ErrorKind.INVALID_REQUEST, CANNOT_SCORE)
-    messages, notices = _fit_parts(request.messages, capabilities)
-    request, about_tools = fit_tools(replace(request, messages=messages), capabilities)
-    notices += about_tools
+    request, lost = translate(request)
+    request, notices = _fit_content(request, capabilities)
+    notices = lost + notices
     if not request.of_a_reply:
         notices += _unused_in_scoring(request.params)
         request, moved = _move_trailing_space(request, capabilities)
@@ -126,7 +141,7 @@ def _effort_in_force(params: Mapping[str, Any], capabilities: Capabilities) -> o
     return params[EFFORT] if params.get(EFFORT) in support.choices else support.default
 
 
-def _fit_prompt(request: Request, capabilities: Capabilities) -> tuple[Request, list[str]]:
+def _check_mode(request: Request, capabilities: Capabilities) -> None:
     if request.mode not in capabilities.modes:
         other = Mode.CHAT if request.mode is Mode.COMPLETION else Mode.COMPLETION
         raise ModelError(
@@ -134,14 +149,34 @@ def _fit_prompt(request: Request, capabilities: Capabilities) -> tuple[Request, 
         )
     if request.continuation and (why := why_no_resuming(request, capabilities)):
         raise ModelError(ErrorKind.INVALID_REQUEST, why)
-    messages, notices = _fit_parts(request.messages, capabilities)
-    request = replace(request, messages=messages)
+
+
+def _fit_replay(replay: Replay, capabilities: Capabilities) -> tuple[Request, list[str]]:
+    """Fit what differs from the log. The rest is for the server to take or refuse, as it was."""
+    changes, notices = _fit_content(replay.changes, capabilities)
+    request = replace(replay.with_changes(changes), params=replay.request.params)
+    return request, replay_notices(replay) + notices
+
+
+def _fit_content(request: SomeRequest, capabilities: Capabilities) -> tuple[SomeRequest, list[str]]:
+    messages, notices = _fit_parts(request, capabilities)
+    request, about_tools = fit_tools(replace(request, messages=messages), capabilities)
+    return request, notices + about_tools
+
+
+def _fit_prompt(
+    request: Request, capabilities: Capabilities, keeps_prefill: bool
+) -> tuple[Request, list[str]]:
+    notices = []
     if request.mode is Mode.COMPLETION and request.messages[0].role == "system":
         request = replace(request, messages=request.messages[1:])
         notices.append(_NO_SYSTEM)
     if request.prefill and request.mode is Mode.CHAT and not capabilities.prefill:
-        request = replace(request, prefill="")
-        notices.append("The prefill was left out: this model takes none.")
+        if keeps_prefill:
+            notices.append(_PREFILL_AS_LOGGED)
+        else:
+            request = replace(request, prefill="")
+            notices.append("The prefill was left out: this model takes none.")
     if not request.continuation and (part := _ending_in_space(request, capabilities)):
         notices.append(_TRAILING_SPACE.format(part))
     if capabilities.hidden_template and request.mode is Mode.CHAT:
@@ -185,9 +220,10 @@ def _unused_in_scoring(params: Params) -> list[str]:
 
 
 def _fit_parts(
-    messages: tuple[Message, ...], capabilities: Capabilities
+    request: BaseRequest, capabilities: Capabilities
 ) -> tuple[tuple[Message, ...], list[str]]:
     """Leave out reasoning that cannot go back. Any other part changes the question, so it fails."""
+    messages = request.messages
     kinds = {part.kind for message in messages for part in message.parts}
     for kind, noun in _NOUNS.items():
         if kind in kinds and kind not in capabilities.parts:
@@ -205,7 +241,8 @@ def _fit_parts(
     if not dropped:
         return messages, []
     fitted = tuple(Message(each.role, tuple(filter(goes_back, each.parts))) for each in messages)
-    return fitted, [_REASONING_LEFT_OUT] if any(part.text for part in dropped) else []
+    is_a_loss = request.logged or any(part.text for part in dropped)
+    return fitted, [_REASONING_LEFT_OUT] if is_a_loss else []
 
 
 def _clamp(param: Param, value: Any, support: Support) -> tuple[Any, str]:

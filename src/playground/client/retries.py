@@ -26,6 +26,8 @@ from playground.core.log import get_logger
 from playground.core.params import PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import Continuation, ScoreRequest
+from playground.logged.body import parsed
+from playground.logged.replay import Replay
 
 _log = get_logger(__name__)
 
@@ -73,6 +75,8 @@ class RetryLoop:
 
     async def _fit(self) -> None:
         capabilities = self._capabilities = await self._adapter.capabilities(self._asked.model)
+        if self._asked.logged:  # it is cached, and may be megabytes of images
+            await asyncio.to_thread(parsed, self._asked.logged)
         if isinstance(self._asked, ScoreRequest):
             self._reply.request, notices = fit_scoring(self._asked, capabilities)
         else:
@@ -154,7 +158,9 @@ class RetryLoop:
 
     async def _recover(self, error: ModelError) -> bool:
         """Prepare another try, and return False if there is to be none."""
-        if error.refused and error.refused not in self._refused:
+        if error.refused and (replay := self._replay_keeping(error.refused)):
+            await self._release_refused(replay, error)
+        elif error.refused and error.refused not in self._refused:
             self._refused.add(error.refused)
             _log.info("request %d: %s was refused: %s", self._log_number, error.refused, error)
             await self._drop_refused(error)
@@ -164,6 +170,21 @@ class RetryLoop:
         else:
             return False
         return True
+
+    def _replay_keeping(self, name: str) -> Replay | None:
+        """Return the replay that was sent, if it had this parameter as the log spells it."""
+        sent = self._reply.request
+        if isinstance(sent, ScoreRequest) or name not in sent.params:
+            return None
+        replay = Replay.of(sent, self._capabilities.apis)
+        return replay if replay and replay.keeps(name) else None
+
+    async def _release_refused(self, replay: Replay, error: ModelError) -> None:
+        """Fit a logged parameter to the model after all, since it was refused as it was."""
+        label, said = PARAMS[error.refused].label, error.message.rpartition(". ")[0]
+        self._apply(Notice(f"The logged {label} was fitted to this model, after {said}."))
+        self._asked = replace(self._asked, logged=replay.releasing(error.refused))
+        await self._fit()
 
     async def _drop_refused(self, error: ModelError) -> None:
         """Fit again to the limits that the adapter has learnt, or else drop the refused value."""

@@ -33,12 +33,12 @@ _BLOCK_FIELDS = frozenset(
 )
 
 
-def read_system(system: object) -> MessageSource:
+def read_system(system: object, field: str) -> MessageSource:
     extras: list[str] = []
     try:
         parts = _read_blocks(typed_blocks(system), extras)
     except ValueError as error:
-        raise UnreadableError(f"`system` cannot be read: {error}") from None
+        raise UnreadableError(f"`{field}` cannot be read: {error}") from None
     return MessageSource(Message("system", parts), (system,), OUTSIDE, tuple(extras))
 
 

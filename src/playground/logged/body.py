@@ -16,7 +16,10 @@ from playground.logged.settings import read_settings
 from playground.logged.source import OUTSIDE, MessageSource, Setting, ToolSource, UnreadableError
 from playground.logged.tools import tool_sources
 
-SYSTEM_FIELDS = {Api.ANTHROPIC: "system", Api.RESPONSES: "instructions"}
+PREFILL_FIELDS = ("continue_final_message", "add_generation_prompt", "continue_")
+"""The fields with which some servers are told to continue the last message."""
+SERVER_STATE = ("previous_response_id", "conversation")
+"""The fields that name earlier turns, which the server holds."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,7 @@ class ParsedBody:
     apis: frozenset[Api]
     """The protocols in which it is valid as it stands."""
     mode: Mode
+    system_field: str
     messages_field: str
     messages: tuple[MessageSource, ...]
     prefill: MessageSource | None
@@ -43,6 +47,15 @@ class ParsedBody:
     def functions(self) -> tuple[Tool, ...]:
         return tuple(source.tool for source in self.tools if source.tool)
 
+    @property
+    def content_fields(self) -> tuple[str, ...]:
+        return self.system_field, self.messages_field, self.tools_field
+
+    @property
+    def server_state(self) -> str:
+        """The field that names earlier turns on the server, if the body has one."""
+        return next((field for field in SERVER_STATE if self.fields.get(field)), "")
+
     def value(self, name: str) -> Any:
         return self.settings[name].value if name in self.settings else None
 
@@ -54,7 +67,11 @@ def parsed(logged: LoggedBody) -> ParsedBody:
 
 def parse_body(fields: dict[str, Any], api: Api) -> ParsedBody:
     field = "input" if api is Api.RESPONSES else "messages" if "messages" in fields else "prompt"
-    messages = [*_system(fields, api), *_conversation(fields.get(field), field, api)]
+    # A chat body that has a `system` is of a server that takes one, such as Ollama.
+    system_field = "instructions" if api is Api.RESPONSES else "system"
+    messages = list(_conversation(fields.get(field), field, api))
+    if system := fields.get(system_field):
+        messages.insert(0, anthropic.read_system(system, system_field))
     last = messages[-1].message if messages else None
     prefill = messages.pop() if last and last.role == "assistant" and last.is_plain else None
     if not messages:
@@ -67,6 +84,7 @@ def parse_body(fields: dict[str, Any], api: Api) -> ParsedBody:
         fields,
         apis_of(fields, api),
         Mode.COMPLETION if field == "prompt" else Mode.CHAT,
+        system_field,
         field,
         tuple(messages),
         prefill,
@@ -74,12 +92,6 @@ def parse_body(fields: dict[str, Any], api: Api) -> ParsedBody:
         tools,
         read_settings(fields, [source.tool for source in tools if source.tool]),
     )
-
-
-def _system(fields: dict[str, Any], api: Api) -> Iterator[MessageSource]:
-    # A chat body that has a `system` is of a server that takes one, such as Ollama.
-    if system := fields.get(SYSTEM_FIELDS.get(api, "system")):
-        yield anthropic.read_system(system)
 
 
 def _conversation(given: object, field: str, api: Api) -> Iterator[MessageSource]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from playground.logged.chat_message import MESSAGE_FIELDS, read_message
 from playground.logged.source import (
+    DEVELOPER_ROLE,
     MessageSource,
     extras_of,
     other_content,
@@ -13,8 +14,6 @@ from playground.logged.source import (
     text_at,
     typed_blocks,
 )
-
-DEVELOPER_ROLE = "the developer role (sent as system)"
 
 _FIELDS = MESSAGE_FIELDS | {"function_call"}
 _BLOCK_FIELDS = frozenset({"type", "text", "refusal", "image_url"})

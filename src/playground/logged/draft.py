@@ -6,6 +6,7 @@ from playground.core.errors import UsageError
 from playground.core.limits import check_length
 from playground.core.messages import ImagePart, Message, ToolCallPart
 from playground.core.request import LoggedBody
+from playground.logged.body import parsed
 from playground.logged.conversation import check_conversation
 from playground.logged.request import LoggedRequest
 
@@ -68,5 +69,6 @@ class Draft:
                 "The last message is the assistant's, so there is nothing to answer. Add one "
                 "after it, or mute it. A reply's first words belong in the prefill."
             )
-        check_conversation(self.sent)
+        if not (self.logged and parsed(self.logged).server_state):  # which holds the calls
+            check_conversation(self.sent)
         check_length(sum(len(part.text) for message in self.sent for part in message.parts))

@@ -128,8 +128,6 @@ def _read_request(found: Found, line: int) -> LoggedRequest:
         notices.append(_LAST_IS_REPLY)
     messages = tuple(each.message for each in body.messages)
     _check_results(body, messages)
-    if type(fields.get("n")) is int and fields["n"] > 1:
-        notices.append(f"The request asks for {fields['n']} replies. Only the first is shown.")
     return LoggedRequest(
         messages=messages,
         prefill=body.prefill.message.text if body.prefill else "",
@@ -161,7 +159,7 @@ def _split_reply(
 
 
 def _check_results(body: ParsedBody, messages: tuple[Message, ...]) -> None:
-    if body.fields.get("previous_response_id") or body.fields.get("conversation"):
+    if body.server_state:
         return  # the server holds the calls
     if problem := orphan_result(
         messages, lambda index: message_name(body.messages_field, body.messages[index].place)

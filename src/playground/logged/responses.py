@@ -16,9 +16,9 @@ from playground.core.messages import (
     ToolCallPart,
     ToolResultPart,
 )
-from playground.logged.chat import DEVELOPER_ROLE
 from playground.logged.provider_data import REASONING_ITEM
 from playground.logged.source import (
+    DEVELOPER_ROLE,
     MessageSource,
     extras_of,
     other_content,
@@ -93,7 +93,8 @@ def _read_item(item: dict[str, Any], extras: list[str]) -> Message:
             text = "\n".join(part.text for part in parts if isinstance(part, TextPart))
             return Message("tool", (ToolResultPart(text, text_at(item, "call_id")),))
     extras.append(f'an item of type "{"item_reference" if kind == "id" else kind}"')
-    return Message("assistant", ())
+    # The program's answer to a provider's own tool is its turn, and the model's is next.
+    return Message("user" if str(kind).endswith(("_output", "_response")) else "assistant", ())
 
 
 def _read_message(item: dict[str, Any], extras: list[str]) -> Message:

@@ -48,6 +48,16 @@ def read_settings(body: Mapping[str, Any], tools: Sequence[Tool]) -> dict[str, S
     return settings | {name: setting for name, setting in others.items() if setting}
 
 
+def remove_field(body: dict[str, Any], path: FieldPath) -> None:
+    """Remove a field, and an object that held nothing else. No object inside `body` is changed."""
+    if len(path) == 1:
+        body.pop(path[0], None)
+    elif isinstance(holder := body.get(path[0]), dict) and path[1] in holder:
+        body[path[0]] = {key: value for key, value in holder.items() if key != path[1]}
+        if not body[path[0]]:
+            del body[path[0]]
+
+
 def _found(body: Mapping[str, Any], paths: Sequence[FieldPath]) -> Iterator[tuple[FieldPath, Any]]:
     for path in paths:
         holder = body if len(path) == 1 else body.get(path[0])

@@ -12,6 +12,7 @@ FieldPath: TypeAlias = tuple[str, ...]
 
 OUTSIDE = -1
 """The place of a system prompt that has a field of its own."""
+DEVELOPER_ROLE = "the developer role"
 
 
 class UnreadableError(ValueError):

@@ -12,9 +12,10 @@ from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Cost, Event, Notice, Progress, Status, Usage
 from playground.core.messages import PartKind
-from playground.core.request import BaseRequest, Request
+from playground.core.request import Api, BaseRequest, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
+from playground.logged.replay import Replay
 from playground.providers.chat_format import render
 from playground.providers.chat_template import make_template
 from playground.providers.remote.assemble import Chunk, assemble
@@ -22,6 +23,7 @@ from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.learned_limits import LearnedLimits
 from playground.providers.remote.profile import ModelProfile, matches, profile_for
+from playground.providers.remote.replay import fit_replay, forget_logged_refusal
 from playground.providers.remote.tool_fitting import fit_schema, fit_tools, tool_choices_of
 from playground.providers.remote.transport import Transport
 
@@ -64,6 +66,10 @@ class RemoteAdapter(ABC):
     @abstractmethod
     async def fetch_listing(self) -> Listing: ...
 
+    def apis(self, profile: ModelProfile) -> frozenset[Api]:
+        """Return the protocols whose logged requests a model is sent as they were."""
+        return frozenset()
+
     async def capabilities(self, model: str) -> Capabilities:
         async with self._asking:
             if self._listing is None and self.listing_has_profiles:
@@ -83,6 +89,7 @@ class RemoteAdapter(ABC):
             tools=profile.tools,
             tool_choices=tool_choices_of(profile),
             schemas=profile.schemas != "none",
+            apis=self.apis(profile),
             hidden_template=self.hidden_template,
             summary=f"Served at {self.endpoint.base_url}.",
             refusals=dict(limits.refusals),
@@ -108,9 +115,13 @@ class RemoteAdapter(ABC):
         self, request: Request, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
         profile = self._profile(request.model)
-        request, about_tools = fit_tools(request, profile, self.unique_call_ids)
-        request, about_schema = fit_schema(request, profile)
-        for notice in filter(None, (self.endpoint.notice, *about_tools, *about_schema)):
+        if replay := Replay.of(request, self.apis(profile)):
+            request, notices = fit_replay(replay, profile, self.unique_call_ids)
+        else:
+            request, notices = fit_tools(request, profile, self.unique_call_ids)
+            request, about_schema = fit_schema(request, profile)
+            notices += about_schema
+        for notice in filter(None, (self.endpoint.notice, *notices)):
             yield Notice(notice)
         yield Progress(Status.WAITING)
         try:
@@ -120,6 +131,8 @@ class RemoteAdapter(ABC):
                         yield chunk
         except ServerError as error:
             self.limits[request.model].learn(error, request, profile)
+            if replay:
+                forget_logged_refusal(error, replay, profile, self.limits[request.model])
             raise
 
     def _profile(self, model: str) -> ModelProfile:

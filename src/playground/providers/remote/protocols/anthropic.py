@@ -14,10 +14,11 @@ from playground.core.events import Event, Finish, FinishReason, Notice, Usage
 from playground.core.messages import (
     PartKind,
 )
-from playground.core.params import Params
-from playground.core.request import Request
+from playground.core.params import EFFORT, Params
+from playground.core.request import Api, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
+from playground.logged.replay import Replay
 from playground.providers.chat_messages import (
     with_prefill,
 )
@@ -38,6 +39,7 @@ from playground.providers.remote.protocols.anthropic_wire import (
     tool_and_schema_fields,
     write_messages,
 )
+from playground.providers.remote.replay import body_of
 from playground.providers.remote.transport import DONE
 from playground.providers.tokens import cut_at_stops
 
@@ -78,6 +80,9 @@ class AnthropicAdapter(RemoteAdapter):
         self._create: Any = sdk.messages.with_streaming_response.create
         self._list: Any = sdk.models.with_streaming_response.list
 
+    def apis(self, profile: ModelProfile) -> frozenset[Api]:
+        return frozenset({Api.ANTHROPIC})
+
     async def capabilities(self, model: str) -> Capabilities:
         capabilities = await super().capabilities(model)
         if not model.startswith("claude") or "top_p" not in capabilities.params:
@@ -88,7 +93,8 @@ class AnthropicAdapter(RemoteAdapter):
     def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
         """Stream a reply. The API refuses a stop sequence of only white space, so we match it."""
         stops = request.params.get("stop", ())
-        if not (blank := [stop for stop in stops if stop.isspace()]):
+        blank = [stop for stop in stops if stop.isspace()]
+        if not blank or _as_logged(request, "stop"):
             return super().stream(request, on_send)
         params = request.params | Params(stop=tuple(stop for stop in stops if stop not in blank))
         if not params["stop"]:
@@ -101,22 +107,19 @@ class AnthropicAdapter(RemoteAdapter):
         prefill = request.prefill.rstrip()
         if trimmed := request.prefill[len(prefill) :]:
             yield Notice("The white space that ends the prefill was not sent: the API refuses it.")
-        body = merge(profile.body_fields(request.params), tool_and_schema_fields(request))
-        body = merge(body, profile.body)
-        messages = with_prefill(replace(request, prefill=prefill))
-        if system := list(takewhile(lambda message: message.role == "system", messages)):
-            body["system"] = "\n\n".join(message.text for message in system)
+        body = body_of(replace(request, prefill=prefill), Api.ANTHROPIC, profile, _build_body)
         longest = min((profile.defaults["max_tokens"], *profile.ranges.get("max_tokens", ())[1:]))
-        if notice := _fit_thinking(body, body.get("max_tokens", longest)):
+        as_logged = _as_logged(request, "max_tokens", EFFORT)
+        if not as_logged and (notice := _fit_thinking(body, body.get("max_tokens", longest))):
             yield Notice(notice)
         samples = body.keys() & {"temperature", "top_p", "top_k"}
         counts: dict[str, int] = {}
         with self.transport.watch(on_send) as headers:
             async with self._create(
-                model=request.model,
-                messages=write_messages(messages[len(system) :]),
+                model=body.pop("model"),
+                messages=body.pop("messages"),
                 max_tokens=body.pop("max_tokens", longest),
-                stream=True,
+                stream=body.pop("stream"),
                 extra_body=body,
                 extra_headers=headers | (_VERSION_WITH_SAMPLING if samples else {}),
             ) as response:
@@ -136,6 +139,21 @@ class AnthropicAdapter(RemoteAdapter):
             if not (page.get("has_more") and page["data"]):
                 break
         return listing
+
+
+def _build_body(request: Request, profile: ModelProfile) -> dict[str, Any]:
+    body = merge(profile.body_fields(request.params), tool_and_schema_fields(request))
+    body = merge(body, profile.body)
+    messages = with_prefill(request)
+    if system := list(takewhile(lambda message: message.role == "system", messages)):
+        body["system"] = "\n\n".join(message.text for message in system)
+    written = write_messages(messages[len(system) :])
+    return {"model": request.model, "stream": True, "messages": written} | body
+
+
+def _as_logged(request: Request, *names: str) -> bool:
+    replay = Replay.of(request, [Api.ANTHROPIC])
+    return replay is not None and all(map(replay.keeps, names))
 
 
 def _fit_thinking(body: dict[str, Any], max_tokens: int) -> str:

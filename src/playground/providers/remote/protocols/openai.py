@@ -5,6 +5,7 @@ The SDK makes the call. The stream is read raw, which is three times faster than
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import openai
@@ -14,14 +15,16 @@ from playground.core.capabilities import Capabilities
 from playground.core.events import Notice
 from playground.core.messages import ReasoningPart
 from playground.core.params import EFFORT, PARAMS, Params
-from playground.core.request import Mode, Request
+from playground.core.request import Api, Mode, Request
 from playground.core.request_record import OnSend
+from playground.logged.replay import Replay
 from playground.providers.remote.assemble import Chunk
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.profile import ModelProfile
 from playground.providers.remote.protocols import openai_responses as responses
 from playground.providers.remote.protocols.openai_compatible import OpenAICompatibleAdapter
 from playground.providers.remote.protocols.openai_wire import build_body, read_stream
+from playground.providers.remote.replay import body_of
 from playground.providers.remote.transport import DONE
 
 
@@ -44,6 +47,11 @@ class OpenAIAdapter(OpenAICompatibleAdapter):
         self._chat: Any = sdk.chat.completions.with_streaming_response.create
         self._respond: Any = sdk.responses.with_streaming_response.create
 
+    def apis(self, profile: ModelProfile) -> frozenset[Api]:
+        return frozenset(
+            {Api.RESPONSES} if profile.api == "responses" else {Api.CHAT, Api.RESPONSES}
+        )
+
     async def capabilities(self, model: str) -> Capabilities:
         capabilities = await super().capabilities(model)
         if self.endpoint.needs_key:  # OpenAI itself, and not another server with its protocol
@@ -58,17 +66,20 @@ class OpenAIAdapter(OpenAICompatibleAdapter):
     ) -> AsyncGenerator[Chunk, None]:
         if request.mode is Mode.COMPLETION:  # gone from OpenAI, and deprecated in its SDK
             return super().chunks(request, profile, on_send)
-        limits = self.limits[request.model]
         thinks = request.params.get("reasoning_effort", "none") != "none" or _has_reasoning(request)
         needed = profile.api == "responses" or _tools_need_responses(request, profile)
-        if needed or (thinks and set(request.params) <= responses.PARAMS_TAKEN):
-            return self._responses_chunks(request, profile, on_send)
-        return self._chat_chunks(request, build_body(request, profile, limits), on_send)
+        responds = needed or (thinks and set(request.params) <= responses.PARAMS_TAKEN)
+        replay = Replay.of(request, self.apis(profile))
+        if replay.api is Api.RESPONSES if replay else responds:
+            return self._responses_chunks(request, profile, replay, on_send)
+        return self._chat_chunks(request, profile, replay, on_send)
 
     async def _chat_chunks(
-        self, request: Request, body: dict[str, Any], on_send: OnSend
+        self, request: Request, profile: ModelProfile, replay: Replay | None, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
-        if _has_reasoning(request):
+        build = partial(build_body, limits=self.limits[request.model])
+        body = body_of(request, Api.CHAT, profile, build)
+        if _has_reasoning(replay.changes if replay else request):
             yield Notice("Earlier reasoning was left out: these parameters need the chat API.")
         required = {key: body.pop(key) for key in ("model", "stream", "messages")}
         with self.transport.watch(on_send) as headers:
@@ -77,13 +88,16 @@ class OpenAIAdapter(OpenAICompatibleAdapter):
                     yield chunk
 
     async def _responses_chunks(
-        self, request: Request, profile: ModelProfile, on_send: OnSend
+        self, request: Request, profile: ModelProfile, replay: Replay | None, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
-        taken = {n: value for n, value in request.params.items() if n in responses.PARAMS_TAKEN}
+        names = {*responses.PARAMS_TAKEN, *(filter(replay.keeps, request.params) if replay else ())}
+        taken = {name: value for name, value in request.params.items() if name in names}
+        needer = "the logged request needs" if replay else "tools need"
         for name in (name for name in request.params if name not in taken):
-            yield Notice(f"{PARAMS[name].label} was left out: tools need the Responses API here.")
+            yield Notice(f"{PARAMS[name].label} was left out: {needer} the Responses API here.")
         request = replace(request, params=cast(Params, taken))
-        body = responses.build_body(request, profile, self.limits[request.model])
+        build = partial(responses.build_body, limits=self.limits[request.model])
+        body = body_of(request, Api.RESPONSES, profile, build)
         required = {key: body.pop(key) for key in ("model", "stream", "input")}
         with self.transport.watch(on_send) as headers:
             async with self._respond(**required, extra_body=body, extra_headers=headers) as raw:

@@ -3,13 +3,14 @@
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ModelError
 from playground.core.events import Event
 from playground.core.params import EFFORT, PARAMS
-from playground.core.request import Mode, Request, ScoreRequest
+from playground.core.request import Api, Mode, Request, ScoreRequest
 from playground.core.request_record import OnSend
 from playground.providers.catalog import catalog
 from playground.providers.chat_messages import (
@@ -26,6 +27,7 @@ from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.protocols.llama_server_scoring import ForcingScorer
 from playground.providers.remote.protocols.openai_scoring import Scorer
 from playground.providers.remote.protocols.openai_wire import PATHS, build_body, read_stream
+from playground.providers.remote.replay import body_of
 
 _NOT_TEXT = ("embedding", "image", "audio", "rerank", "moderation", "transcribe", "video")
 _OPENROUTER_NAMES = {"top_n": "logprobs", EFFORT: "reasoning"}
@@ -35,6 +37,9 @@ class OpenAICompatibleAdapter(RemoteAdapter):
     reasoning_keys = (REASONING_FIELD,)
     hidden_template = True
     _is_llama_server = False
+
+    def apis(self, profile: ModelProfile) -> frozenset[Api]:
+        return frozenset({Api.CHAT})
 
     async def capabilities(self, model: str) -> Capabilities:
         capabilities = await super().capabilities(model)
@@ -51,7 +56,8 @@ class OpenAICompatibleAdapter(RemoteAdapter):
     async def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
-        body = build_body(request, profile, self.limits[request.model])
+        build = partial(build_body, limits=self.limits[request.model])
+        body = body_of(request, Api.CHAT, profile, build)
         async with self.transport.post(PATHS[request.mode], body, on_send) as response:
             async for chunk in read_stream(self.transport.events(response), request):
                 yield chunk

@@ -1,0 +1,108 @@
+"""What a logged request loses on its way to a model, in words."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.request import Api, BaseRequest
+from playground.core.text import excerpt
+from playground.logged.body import PREFILL_FIELDS, SERVER_STATE, ParsedBody, parsed
+from playground.logged.conversation import orphan_result
+from playground.logged.pairing import origins_of
+from playground.logged.replay import Replay
+from playground.logged.settings import SCHEMA, TOOL_CHOICE, remove_field
+from playground.logged.source import DEVELOPER_ROLE, is_set
+
+SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
+
+_OURS = ("model", "stream", "stream_options", "store", "anthropic_version")
+_DEFAULTS = {"n": 1, "parallel_tool_calls": True, "background": False, "echo": False}
+_MOST_NAMED, _LONGEST_NAME = 30, 80
+
+
+def translate(request: SomeRequest) -> tuple[SomeRequest, list[str]]:
+    """Return a request for a model that cannot be sent its logged body, and what that loses."""
+    if request.logged is None:
+        return request, []
+    body = parsed(request.logged)
+    origins = origins_of(request.messages, body.messages)
+    sources = [*filter(None, origins), *filter(None, [body.prefill])]
+    lost = [extra for source in sources for extra in source.extras]
+    notices = _about_server_state(request, body)
+    if DEVELOPER_ROLE in lost:
+        notices.append("A developer message was sent as a system message.")
+    lost = [*_lost_settings(request, body), *_lost_tools(request, body), *lost]
+    messages = tuple(message for message in request.messages if message.parts)
+    if len(messages) < len(request.messages):  # which APIs refuse
+        lost.append("a message with nothing else in it")
+    notices += _left_out("of the logged request, which was translated for this model", lost)
+    if all(message.role == "system" for message in messages):
+        raise _refusal("The logged messages hold nothing that this model can be sent.")
+    return replace(request, messages=messages), notices
+
+
+def replay_notices(replay: Replay) -> list[str]:
+    """Return what to say of a request that goes out in its own protocol."""
+    request, body, notices = replay.request, replay.body, []
+    if type(count := body.fields.get("n")) is int and count > 1:
+        notices.append(
+            f"The request asks for {count} replies. The first is shown, and the usage is of all."
+        )
+    if replay.api is Api.RESPONSES and body.fields.get("background"):
+        notices.append("background was left out: it needs the reply to be stored.")
+    if replay.api is Api.RESPONSES and body.fields.get("conversation"):
+        notices.append("The request names a conversation, to which the server may add this turn.")
+    pairs = zip(origins_of(request.messages, body.messages), replay.sources, strict=True)
+    lost = [extra for origin, source in pairs if origin and not source for extra in origin.extras]
+    notices += _left_out("of an edited message", lost)
+    if not replay.keeps_tools:
+        built_in = (extra for source in body.tools if not source.tool for extra in source.extras)
+        notices += _left_out("with the logged tools, which were replaced", built_in)
+    return notices
+
+
+def _about_server_state(request: BaseRequest, body: ParsedBody) -> list[str]:
+    if not (field := body.server_state):
+        return []
+    if orphan_result(request.messages, str):
+        raise _refusal(
+            f"A tool result answers a call that only OpenAI's server holds, under {field}."
+        )
+    return [f"The earlier turns that {field} names are on OpenAI's server. This model saw none."]
+
+
+def _lost_settings(request: BaseRequest, body: ParsedBody) -> Iterator[str]:
+    given = {**request.params, TOOL_CHOICE: request.tool_choice or None, SCHEMA: request.schema}
+    read = (*_OURS, *PREFILL_FIELDS, *SERVER_STATE, *body.content_fields)
+    others: dict[str, Any] = {key: value for key, value in body.fields.items() if key not in read}
+    holders: set[str] = set()
+    for name, setting in body.settings.items():
+        if given.get(name) == setting.value:  # or else a flag has replaced it
+            yield from setting.extras
+        for path in setting.paths:
+            remove_field(others, path)
+            holders.update(path[:-1])
+    for key, value in others.items():
+        if key in holders:
+            yield from (f"{key}.{inner}" for inner in value if is_set(value[inner]))
+        elif is_set(value) and value != _DEFAULTS.get(key):
+            yield key
+
+
+def _lost_tools(request: BaseRequest, body: ParsedBody) -> Iterator[str]:
+    for source in body.tools:
+        if source.tool is None or source.tool in request.tools:
+            yield from source.extras
+
+
+def _left_out(where: str, lost: Iterable[str]) -> list[str]:
+    names = [excerpt(name, _LONGEST_NAME) for name in dict.fromkeys(lost) if name != DEVELOPER_ROLE]
+    if more := len(names[_MOST_NAMED:]):
+        names[_MOST_NAMED:] = [f"and {more:,} more"]
+    return [f"Left out {where}: {', '.join(names)}."] if names else []
+
+
+def _refusal(problem: str) -> ModelError:
+    cure = "Choose a model that speaks the request's protocol, or edit the conversation."
+    return ModelError(ErrorKind.INVALID_REQUEST, f"{problem} {cure}")
