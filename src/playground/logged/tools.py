@@ -116,7 +116,8 @@ def _tool_source(item: object) -> ToolSource:
     if kind != "function" and not (kind == "custom" and key):
         if kind == "object":
             raise ValueError('it is a bare schema. Write {"name": NAME, "parameters": SCHEMA}')
-        return ToolSource(None, item, (f'the tool "{item.get("name") or kind}"',))
+        named = item["custom"] if isinstance(item.get("custom"), dict) else item
+        return ToolSource(None, item, (f'the tool "{named.get("name") or kind}"',))
     if not isinstance(parameters := function[key] if key else {}, dict):
         raise ValueError(f"its `{key}` is not a JSON object")
     if not (name := text_at(function, "name")):
