@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 from playground.core.capabilities import Capabilities
@@ -10,7 +11,7 @@ from playground.core.errors import ModelError
 from playground.core.events import Event, Notice
 from playground.core.params import EFFORT, PARAMS
 from playground.core.prompt_tokens import PromptTokens
-from playground.core.request import BaseRequest, Mode, Request, ScoreRequest
+from playground.core.request import Api, BaseRequest, Mode, Request, ScoreRequest
 from playground.core.request_record import OnSend
 from playground.providers.catalog import catalog
 from playground.providers.chat_messages import REASONING_DETAILS, REASONING_FIELD
@@ -28,6 +29,7 @@ from playground.providers.remote.protocols.llama_server_scoring import score_tex
 from playground.providers.remote.protocols.openai_scoring import Scorer
 from playground.providers.remote.protocols.openai_wire import PATHS, build_body, post_and_read
 from playground.providers.remote.protocols.vllm import Vllm
+from playground.providers.remote.replay import body_of
 from playground.providers.remote.tool_fitting import fit_tools
 
 _NOT_TEXT = ("embedding", "image", "audio", "rerank", "moderation", "transcribe", "video")
@@ -40,6 +42,9 @@ class OpenAICompatibleAdapter(RemoteAdapter):
     reasoning_keys: ClassVar[tuple[str, ...]] = (REASONING_FIELD, REASONING_DETAILS)
     hidden_template = True
     _server_kind: type[KnownServer] | None = None
+
+    def apis(self, profile: ModelProfile) -> frozenset[Api]:
+        return frozenset({Api.CHAT})
 
     async def capabilities(self, model: str) -> Capabilities:
         capabilities = await super().capabilities(model)
@@ -109,7 +114,8 @@ class OpenAICompatibleAdapter(RemoteAdapter):
         }
 
     def _body(self, request: Request, profile: ModelProfile) -> dict[str, Any]:
-        return build_body(request, profile, self.limits[request.model])
+        build = partial(build_body, limits=self.limits[request.model])
+        return body_of(request, Api.CHAT, profile, build)
 
     def _server(self, model: str) -> KnownServer | None:
         kind = self._server_kind
