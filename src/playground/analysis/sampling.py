@@ -1,8 +1,8 @@
 """The sampler: from a model's logits to the distribution that a token is drawn from.
 
-The steps are bias, penalties, DRY, suppression, top-n-sigma, temperature, top-k, top-p, min-p,
-typical-p and XTC. Those that transformers has are in its order, and the others where llama.cpp
-has them. A logit may be -inf at any step, for a token that cannot be drawn.
+The steps are a schema's mask, bias, penalties, DRY, suppression, top-n-sigma, temperature, top-k,
+top-p, min-p, typical-p and XTC. Those that transformers has are in its order, and the others where
+llama.cpp has them. A logit may be -inf at any step, for a token that cannot be drawn.
 """
 
 from collections import Counter
@@ -19,6 +19,7 @@ from playground.core.params import Params
 
 Logits: TypeAlias = NDArray[np.float32]
 Ids: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
 
 # Below this, dividing by the temperature overflows float32, and the outcome is greedy anyway.
 _COLDEST = 1e-6
@@ -50,8 +51,8 @@ class Sampler:
         if self._dry:
             self._dry.extend(prompt)
 
-    def sample(self, logits: Logits) -> int:
-        ids, weights = self.candidates(logits)
+    def sample(self, logits: Logits, allowed: Mask | None = None) -> int:
+        ids, weights = self.candidates(logits, allowed)
         if len(ids) == 0:
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
@@ -83,12 +84,16 @@ class Sampler:
     def suppresses_likeliest(self, logits: Logits) -> bool:
         return bool(self._suppressed) and int(logits.argmax()) in self._suppressed
 
-    def candidates(self, logits: Logits) -> tuple[Ids, Logits]:
+    def candidates(self, logits: Logits, allowed: Mask | None = None) -> tuple[Ids, Logits]:
         """Return the tokens that could be drawn now, and their probabilities."""
-        logits = self._penalise(logits)
-        if logits.max() == -np.inf:
+        logits, among = self._penalise(logits), None
+        if allowed is not None:
+            among = np.flatnonzero(allowed)
+            logits = logits[among]
+        if logits.max(initial=-np.inf) == -np.inf:
             return np.empty(0, np.intp), np.empty(0, np.float32)
-        return truncate(logits, self._params)
+        ids, shares = truncate(logits, self._params)
+        return ids if among is None else among[ids], shares
 
     def _penalise(self, raw: Logits) -> Logits:
         params, logits = self._params, raw.copy()

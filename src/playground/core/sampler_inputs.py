@@ -16,3 +16,5 @@ class SamplerInputs:
     """The tokens that the model's generation config forbids here."""
     spellings: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """The tokens of each text of the request's `bias_text`, as it is and after a space."""
+    allowed: bytes | None = None
+    """A byte for each token: 1 unless a schema or the tool choice rules it out. None if neither."""

@@ -26,7 +26,9 @@ _DESCRIBED = (
     "This model has no chat template with a place for tools, so they were described in the "
     "system prompt. It may not have been trained to call them."
 )
-_UNREADABLE = "The chat template shows no form of tool call that can be read, so calls stay as text."
+_UNREADABLE = (
+    "The chat template shows no form of tool call that can be read, so calls stay as text."
+)
 
 
 class Rendered(NamedTuple):
@@ -83,7 +85,9 @@ def _fit(
 ) -> tuple[list[dict[str, Any]], tuple[str, ...], CallFormat | None]:
     """Return the messages for the template, the notices, and the form of the reply's calls."""
     messages, tools = list(request.messages), request.tools
-    if not tools and not any(each.role == "tool" or each.parts_of(ToolCallPart) for each in messages):
+    if not tools and not any(
+        each.role == "tool" or each.parts_of(ToolCallPart) for each in messages
+    ):
         return *renderer.fit([(messages, ())]), None
     about_tools = renderer.text_with_tools(messages[0])
     described = not about_tools

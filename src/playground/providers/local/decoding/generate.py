@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
-from playground.analysis.sampling import Logits
+from playground.analysis.sampling import Logits, Mask
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import (
     EndCause,
@@ -20,6 +20,8 @@ from playground.core.params import Params
 from playground.core.request import Continuation, Request
 from playground.core.sampler_inputs import SamplerInputs
 from playground.providers.detokenizer import Detokenizer
+from playground.providers.local.constraints.constraint import Constraint, mark
+from playground.providers.local.constraints.setup import make_constraint
 from playground.providers.local.decoding.backend import Backend
 from playground.providers.local.decoding.figures import check_logits, measure_token
 from playground.providers.local.decoding.kv_cache import KVCache, KVCachePool, Step
@@ -48,11 +50,12 @@ def decode(pool: KVCachePool, request: Request, abandoned: Callable[[], bool]) -
     notices = notices if "max_tokens" in request.params else []  # the default is "what fits"
     length = prepared.prompt.length + len(prepared.kept) + len(prepared.forced)
     yield [*prepared.events, *param_notices, *notices, Usage(prompt_tokens=length)]
+    constraint = yield from make_constraint(backend, request, prepared)
 
     with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned) as cache:
         cached = len(cache.ids)
         yield from cache.catch_up(prepared.ids[:-1])
-        count, finish = yield from _write(backend, cache, prepared, params, limit)
+        count, finish = yield from _write(backend, cache, prepared, params, constraint, limit)
     yield [Usage(length, count, cached_tokens=cached), finish]
 
 
@@ -61,10 +64,16 @@ def next_logits(
 ) -> Steps[SamplerInputs]:
     prepared = _prepare(pool.backend, request, settle_params(request.params, pool.backend)[0])
     _fit_max_tokens(1, prepared, pool.backend.context_length)
+    constraint = yield from make_constraint(pool.backend, request, prepared)
     with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned) as cache:
         yield from cache.catch_up(prepared.ids[:-1])
         logits: Logits = yield Step(cache, prepared.ids[-1], [])
-    return sampler_inputs(pool.backend, request.params, prepared.prompt.ids, prepared.kept, logits)
+    inputs = sampler_inputs(
+        pool.backend, request.params, prepared.prompt.ids, prepared.kept, logits
+    )
+    return (
+        replace(inputs, allowed=constraint.allowed(len(logits)).tobytes()) if constraint else inputs
+    )
 
 
 def _prepare(backend: Backend, request: Request, params: Params) -> PreparedPrompt:
@@ -77,7 +86,12 @@ def _prepare(backend: Backend, request: Request, params: Params) -> PreparedProm
 
 
 def _write(
-    backend: Backend, cache: KVCache, prepared: PreparedPrompt, params: Params, limit: int
+    backend: Backend,
+    cache: KVCache,
+    prepared: PreparedPrompt,
+    params: Params,
+    constraint: Constraint | None,
+    limit: int,
 ) -> Steps[tuple[int, Finish]]:
     top_n, opening, last = params.get("top_n", 0), prepared.opening, prepared.ids[-1]
     detokenizer, stops = Detokenizer(), StopMatcher(params.get("stop", ()))
@@ -85,12 +99,23 @@ def _write(
     for token in (*prepared.kept, *(piece.id for piece in prepared.forced)):
         sampler.accept(token)
 
+    def allowed_among(logits: Logits) -> Mask | None:
+        return constraint.allowed(len(logits)) if constraint else None
+
+    def take(token: int, logits: Logits, allowed: Mask | None) -> Token:
+        """Move the constraint past a token, and return its figures, which no mask has touched."""
+        figures = measure_token(backend, logits, token, top_n, opening)
+        if constraint is None or allowed is None:
+            return figures
+        constraint.accept(token)
+        return mark(figures, logits, allowed)
+
     forced = iter(prepared.forced)
     for rows in cache.rows([last, *(piece.id for piece in prepared.forced)][:-1]):
         check_logits(rows)
         events: list[Event] = []
         for logits, (last, data) in zip(rows, forced, strict=False):
-            figures = measure_token(backend, logits, last, top_n, opening)
+            figures = take(last, logits, allowed_among(logits))
             if last in backend.end_ids:
                 yield events
                 return 0, _at_end_token(backend, last, figures)
@@ -106,8 +131,9 @@ def _write(
         check_logits(logits)
         if not told and (told := sampler.suppresses_likeliest(logits)):
             yield [Notice(_SUPPRESSED)]
-        last, events = sampler.sample(logits), []
-        figures = measure_token(backend, logits, last, top_n, opening)
+        allowed = allowed_among(logits)
+        last, events = sampler.sample(logits, allowed), []
+        figures = take(last, logits, allowed)
         if last in backend.end_ids:
             finish = _at_end_token(backend, last, figures)
             break

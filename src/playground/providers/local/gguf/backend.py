@@ -130,7 +130,9 @@ class LlamaBackend:
         if llama.llama_vocab_get_add_eos(self._vocabulary) and ids[-1:] == [self._eos]:
             del ids[-1]  # the tokenizer ends every text, but this one is to go on
         opens = (rendered.templated and not request.prefill) or not text
-        return Prompt(ids, opens, (), rendered.notices, rendered.reasoning, text, gap, rendered.calls)
+        return Prompt(
+            ids, opens, (), rendered.notices, rendered.reasoning, text, gap, rendered.calls
+        )
 
     def control_tokens(self, text: str) -> list[str]:
         found = (

@@ -120,7 +120,9 @@ class TransformersBackend:
             opening = self._opening_ids()
             ids = ids if ids[: len(opening)] == opening else [*opening, *ids]
         opens = (rendered.templated and not request.prefill) or not text
-        return Prompt(ids, opens, (), rendered.notices, rendered.reasoning, text, gap, rendered.calls)
+        return Prompt(
+            ids, opens, (), rendered.notices, rendered.reasoning, text, gap, rendered.calls
+        )
 
     def control_tokens(self, text: str) -> list[str]:
         added = self._tokenizer.added_tokens_decoder.values()

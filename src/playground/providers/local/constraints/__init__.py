@@ -1,0 +1,1 @@
+"""Holding a reply to a schema or to a tool choice, with llguidance."""

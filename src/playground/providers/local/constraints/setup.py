@@ -1,0 +1,116 @@
+"""From a request's schema and tool choice to the constraint on its reply."""
+
+import json
+from collections.abc import Generator, Sequence
+from typing import TypeAlias
+
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.events import Event, Notice
+from playground.core.request import Request
+from playground.core.tools import named_tool
+from playground.providers.local.constraints.calls import calls, check_tools, without_calls
+from playground.providers.local.constraints.constraint import Constraint
+from playground.providers.local.constraints.grammar import Grammar
+from playground.providers.local.constraints.reasoning import lead_in
+from playground.providers.local.constraints.schemas import check_schema, json_rule
+from playground.providers.local.constraints.vocabulary import Vocabulary, vocabulary_of
+from playground.providers.local.decoding.backend import Backend, Prompt
+from playground.providers.local.decoding.prompt import PreparedPrompt
+
+Setup: TypeAlias = Generator[list[Event], object, Constraint | None]
+
+_LAST_NEWLINE = r'"\n"?'  # some tokenizers join it to the closing brace
+_QUOTED_BEFORE = 24
+_NO_FORM = (
+    "A tool call cannot be forced, since this model's chat template shows no form of call that "
+    'can be read. Set the tool choice to "auto".'
+)
+_NOT_STRICT = (
+    "A local model is held to a strict tool's schema only when the call is forced. Its arguments "
+    "are checked afterwards."
+)
+
+
+def make_constraint(backend: Backend, request: Request, prepared: PreparedPrompt) -> Setup:
+    """Return the reply's constraint, if it has one, moved past the prefill and the kept tokens."""
+    forces, forbids = _forces_call(request), request.tool_choice == "none"
+    if forces and not prepared.prompt.calls:
+        raise ModelError(ErrorKind.INVALID_REQUEST, _NO_FORM)
+    if not (request.schema or forces or (forbids and prepared.prompt.calls)):
+        if not forbids and any(tool.strict for tool in request.tools):
+            yield [Notice(_NOT_STRICT)]
+        return None
+
+    vocabulary = vocabulary_of(backend)
+    yield from vocabulary.read()
+    prefill = [piece.id for piece in backend.split(request.prefill, False)]
+    begun = [*prefill, *prepared.kept]
+    given = [*begun, *(piece.id for piece in prepared.forced)]
+    constraint, notices = _build(vocabulary, request, prepared.prompt, _text_of(backend, given))
+    yield [*map(Notice, notices)]
+
+    if (count := constraint.count_allowed(given)) < len(given):
+        what, cure = "", "Choose another token, or run without it."
+        if count < len(prefill):
+            what, cure = " in the prefill", "Change the prefill, or leave it out."
+        elif count < len(begun):
+            what, cure = " in the reply so far", "Go on from an earlier token, or start afresh."
+        raise _ruled_out(backend, constraint.subject, given[: count + 1], what, cure)
+    for token in begun:
+        constraint.accept(token)
+    return constraint
+
+
+def _forces_call(request: Request) -> bool:
+    return bool(request.tools) and request.tool_choice not in ("", "auto", "none")
+
+
+def _build(
+    vocabulary: Vocabulary, request: Request, prompt: Prompt, given: str
+) -> tuple[Constraint, list[str]]:
+    form, forces = prompt.calls, _forces_call(request)
+    if form and request.tool_choice == "none" and not request.schema:
+        grammar = Grammar(vocabulary)
+        text = grammar.text(without_calls(grammar, form))
+        return Constraint(vocabulary, [text], [], 'The tool choice "none"'), []
+
+    texts, frames, notices = [], [], []
+    if request.schema and not forces:
+        schema = {"type": "object"} if request.schema.schema is None else request.schema.schema
+        notices += check_schema(schema, "The schema")
+        grammar = Grammar(vocabulary)
+        answer = grammar.rule(json_rule(schema))
+        lead = lead_in(grammar, request, prompt, given)
+        texts.append(grammar.text(f"{lead} {answer} {_LAST_NEWLINE}"))
+        frames += grammar.frames
+    if form and request.tool_choice != "none":
+        name = named_tool(request.tool_choice)
+        tools = [tool for tool in request.tools if name in ("", tool.name)]
+        notices += check_tools(form, tools)
+        grammar = Grammar(vocabulary)
+        made = calls(grammar, form, tools, several=not name)
+        lead = lead_in(grammar, request, prompt, given, form.after_reasoning)
+        texts.append(grammar.text(f"{lead} {made} {_LAST_NEWLINE}"))
+        frames += grammar.frames
+    subject = f'The tool choice "{request.tool_choice}"' if forces else "The schema"
+    return Constraint(vocabulary, texts, vocabulary.controls_outside(frames), subject), notices
+
+
+def _ruled_out(
+    backend: Backend, subject: str, tokens: Sequence[int], what: str, cure: str
+) -> ModelError:
+    """Return the error for the last of `tokens`."""
+    before, text = _text_of(backend, tokens[:-1]), _text_of(backend, tokens[-1:])
+    shown = before if len(before) <= _QUOTED_BEFORE else f"…{before[-_QUOTED_BEFORE:]}"
+    where = f"after {_quoted(shown)}" if before else "at the start"
+    return ModelError(
+        ErrorKind.INVALID_REQUEST, f"{subject} rules out {_quoted(text)} {where}{what}. {cure}"
+    )
+
+
+def _text_of(backend: Backend, tokens: Sequence[int]) -> str:
+    return b"".join(backend.piece(token, False) for token in tokens).decode(errors="replace")
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
