@@ -16,6 +16,7 @@ ALL = {
     "history": history.search,
     "gguf": local.gguf,
     "transformers": local.transformers,
+    "schema": local.schema,
     "batch": local.batch,
     "two": local.two_models,
     "cache": local.cache,

@@ -47,6 +47,27 @@ def transformers(rig):
         yield f"transformers with top 10, {dtype}", figure, beside, "1.1×", own >= 1.1 * theirs
 
 
+def schema(rig):
+    """The schema's list cannot end before max tokens, so both replies are as long."""
+    ship = {"name": {"type": "string", "maxLength": 30}, "crew": {"type": "integer"}}
+    items = {"type": "object", "properties": ship, "required": [*ship]}
+    (path := rig.folder / "ships.json").write_text(
+        json.dumps({"type": "array", "items": items, "minItems": 50})
+    )
+    _folder(SMOL)
+    for name, model, count in (
+        ("transformers", f"transformers:{SMOL}", 64),
+        ("GGUF", f"llama:{_gguf(rig)}", 200),
+    ):
+        with (
+            _app(rig, [model], count, more=["--schema", str(path)]) as held,
+            _app(rig, [model], count) as free,
+        ):
+            own, plain = _medians(lambda app=held: _rate(app), lambda app=free: _rate(app))
+        figure, beside = f"{own:.1f} tokens/s ({own / plain:.2f}×)", f"without {plain:.1f}"
+        yield f"Under a schema, {name}", figure, beside, "0.9×", own >= 0.9 * plain
+
+
 def batch(rig):
     _folder(SMOL)
     gain, figures = _together_and_in_turn(rig, [f"transformers:{SMOL}"] * 4, 48)
@@ -111,8 +132,8 @@ def _peer(rig, *arguments):
 
 
 @contextmanager
-def _app(rig, models, count, mode="completion"):
-    flags = ["--mode", mode, "--temperature", "0", "--max-tokens", str(count)]
+def _app(rig, models, count, mode="completion", more=()):
+    flags = ["--mode", mode, "--temperature", "0", "--max-tokens", str(count), *more]
     with rig.playground(
         *models, flags=[*flags, "--logit-bias", "2=-100", "--logit-bias", "0=-100"]
     ) as app:

@@ -408,9 +408,7 @@ TARGETS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("source", "target"), [(a, b) for a in BODIES for b in TARGETS if a != b]
-)
+@pytest.mark.parametrize(("source", "target"), [(a, b) for a in BODIES for b in TARGETS if a != b])
 async def test_each_protocol_is_translated_to_each_other(rig, source, target):
     provider, config = TARGETS[target]
     await rig.replay(provider, BODIES[source], config=config)

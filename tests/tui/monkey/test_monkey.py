@@ -15,6 +15,7 @@ import playground.tui
 from playground.providers.catalog import catalog
 from playground.tui import compat
 from playground.tui.app import PlaygroundApp
+from playground.tui.commands.panes import PlacementDialog
 from playground.tui.dialogs.chooser import Chooser, Finder
 from playground.tui.dialogs.dialog import Dialog
 from tests.support.bench import config_of
@@ -88,7 +89,8 @@ def dialog_classes(base=Dialog):
 async def test_the_monkey_reaches_every_dialog(let_loose):
     for module in pkgutil.walk_packages(playground.tui.__path__, "playground.tui."):
         importlib.import_module(module.name)
-    unseen = dialog_classes() - {Chooser, Finder}
+    # Placement is only for a real local model.
+    unseen = dialog_classes() - {Chooser, Finder, PlacementDialog}
     async with let_loose(4) as monkey:
         monkey.app.screen_change_signal.subscribe(
             monkey.main, lambda screen: unseen.discard(type(screen)), immediate=True

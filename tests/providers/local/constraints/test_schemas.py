@@ -1,0 +1,35 @@
+"""A schema that llguidance cannot hold is refused with the keyword at fault."""
+
+import pytest
+
+from playground.core.errors import ModelError
+from playground.providers.local.constraints.schemas import check_schema
+
+
+def nested(schema):
+    return {"type": "object", "properties": {"ok": {"type": "string"}, "a/b": schema}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "keyword"),
+    [
+        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"not": {"type": "null"}}, "not"),
+        ({"type": "string", "pattern": "(?<=a)b"}, "pattern"),
+        ({"type": "string", "format": "postcode"}, "format"),
+        ({"$ref": "other.json"}, "$ref"),
+    ],
+)
+def test_the_keyword_and_its_place_are_named(schema, keyword):
+    with pytest.raises(ModelError) as refusal:
+        check_schema(nested(schema), "The schema")
+    assert f'because of "{keyword}" at /properties/a~1b' in refusal.value.message
+
+
+def test_a_misspelt_keyword_is_pointed_out():
+    (notice,) = check_schema(nested({"type": "string", "maxlength": 3}), "The schema")
+    assert '"maxlength" at /properties/a~1b' in notice
+
+
+def test_a_field_may_have_a_keywords_name():
+    assert check_schema({"properties": {"not": {"type": "string"}}}, "The schema") == []
