@@ -55,7 +55,7 @@ def test_a_built_in_tool_is_left_out_and_announced(saved):
     ],
 )
 def test_faulty_tools_are_refused_with_the_cause(saved, value, said):
-    with pytest.raises(UsageError, match="Cannot read .*f.json") as raised:
+    with pytest.raises(UsageError, match=r"Cannot read .*f.json") as raised:
         open_tools(saved(value))
     assert said in str(raised.value)
 
@@ -91,7 +91,7 @@ def test_a_tool_choice_is_a_word_a_name_or_a_protocols_object():
     given = ["Auto", "any", "tide", '{"type": "tool", "name": "tide"}', {"type": "none"}]
     read = [read_tool_choice(each, tools) for each in given]
     assert read == ["auto", "required", "tide", "tide", "none"]
-    with pytest.raises(UsageError, match='No tool is named "tides".*tide'):
+    with pytest.raises(UsageError, match=r'No tool is named "tides".*tide'):
         read_tool_choice("tides", tools)
     with pytest.raises(UsageError, match="needs tools"):
         read_tool_choice("required", [])

@@ -11,6 +11,7 @@ from playground.client.fitting import why_no_resuming
 from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import UsageError
 from playground.core.events import FinishReason, Status, Token
+from playground.core.messages import PartKind
 from playground.core.params import PARAMS
 from playground.core.reply import Reply
 from playground.core.request import Continuation

@@ -79,7 +79,8 @@ def _arguments(grammar: Grammar, tags: ArgumentTags | None, tool: Tool) -> str:
     required = root.get("required", [])
     properties = root.get("properties", {})
     each = (
-        f"({_tagged(grammar, tags, key, properties.get(key), root)}){'' if key in required else '?'}"
+        f"({_tagged(grammar, tags, key, properties.get(key), root)})"
+        + ("" if key in required else "?")
         for key in dict.fromkeys([*properties, *required])
         if properties.get(key) is not False
     )

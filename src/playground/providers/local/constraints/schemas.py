@@ -102,13 +102,13 @@ def _locate(schema: Schema, error: str) -> str:
         for keyword in node
         if not fails_alike({key: node[key] for key in node if key != keyword}, pointer)
     ]
-    # A fault often shows only beside the type or the definitions, which are not to blame for it.
+    # A fault often shows only beside the type or the definitions, which are not to blame.
     needed = [keyword for keyword in needed if keyword not in ("type", *DEFINITIONS)] or needed
     return _place(needed, pointer) if needed else ""
 
 
 def _subschemas(schema: object, pointer: str = "") -> Iterator[tuple[str, Schema]]:
-    """Yield each subschema with its JSON pointer: definitions first, and children before parents."""
+    """Yield each subschema with its JSON pointer: definitions first, children before parents."""
     if isinstance(schema, list):
         for index, each in enumerate(schema):
             yield from _subschemas(each, f"{pointer}/{index}")
