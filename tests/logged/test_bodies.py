@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from playground.core.errors import UsageError
+from playground.core.errors import ModelError, UsageError
 from playground.core.limits import DEEPEST_NESTING
 from playground.core.messages import ImagePart, ReasoningPart, ToolCallPart, ToolResultPart
 from playground.core.request import Api, Mode, Request
@@ -325,7 +325,7 @@ def test_a_wrong_value_anywhere_is_read_or_refused_and_never_crashes(api):
                 logged = read(json.dumps(with_value(record, path, wrong)))
                 translate(Request("m", logged.messages, logged=logged.body))
                 outcomes.add("read")
-            except UsageError:
+            except (UsageError, ModelError):
                 outcomes.add("refused")
     assert outcomes == {"read", "refused"}
 

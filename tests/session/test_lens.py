@@ -33,8 +33,8 @@ def real_draws(request, monkeypatch):
     """Decode in this process, and return the probabilities that each token was drawn with."""
     draws, candidates = [], Sampler.candidates
 
-    def noting(sampler, logits):
-        ids, shares = candidates(sampler, logits)
+    def noting(sampler, *given):
+        ids, shares = candidates(sampler, *given)
         draws.append(dict(zip(ids.tolist(), shares.tolist(), strict=True)))
         return ids, shares
 

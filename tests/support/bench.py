@@ -36,7 +36,8 @@ def make_workbench(*models, providers=None, clock=time.perf_counter, **params):
 
 
 def reply_of(*events, model="lab:m", prompt="Hi"):
-    reply = Reply(ModelRef.parse(model), Request("m", (Message.of("user", prompt),)))
+    ref = ModelRef.parse(model)
+    reply = Reply(ref, Request(ref.name, (Message.of("user", prompt),)))
     for event in events:
         reply.apply(event, 0)
     return reply

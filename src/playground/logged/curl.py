@@ -6,16 +6,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from playground.logged.json_text import explain, loads, position
-from playground.logged.keys import KEY_DROPPED
+from playground.logged.keys import KEY_DROPPED, without_key
 from playground.logged.records import Found, find_request
 from playground.logged.shell import Command, Word, split_commands
 from playground.logged.source import UnreadableError
 
 _PROGRAM = re.compile(r"(?i)(\S*[/\\])?curl(\.exe)?")
-_BEFORE_PROGRAM = re.compile(r"[$%>!]|PS|PS>|[A-Z]:.*>|sudo|time|\w+=.*", re.DOTALL)
+_BEFORE_PROGRAM = re.compile(r"[$%>!]|sudo|time|\w+=.*", re.DOTALL)
+_PROMPT = re.compile(
+    r"(?m)^(?:\([\w.-]+\) )?(?:(?:PS|[A-Z]:\\)[^>\n]*>|\[?[\w.-]+@[^$#%\n]*[$#%]|[$%])(?= ?curl)"
+)
+# A program's name, a prompt, the end of a line or doubled quotes that only Windows has.
+_WINDOWS = re.compile(r'''(?m)^\s?curl\.exe |^(?:PS|[A-Z]:\\)|[ \t][`^][ \t]*$|\s"\{\s*""''')
 _START = re.compile(
     r"(?i)\s*+(?:(?:#|(?:\$ )?(?:export |set )?\w+=)[^\n]*+\n\s*+)*+"
-    r"(?:[$%>!] ?|PS[^>\n]*> ?)?(?:sudo |time |\w+=\S++ )*+"
+    r"(?:[$%>!] ?)?(?:sudo |time |\w+=\S++ )*+"
     r"(?:(?:\S*/)?curl(?:\.exe)?\s|(?:echo|cat) (?s:.*?)\|\s*curl\s)"
 )
 _DATA = ("-d", "--data", "--data-raw", "--data-binary", "--data-ascii", "--json")
@@ -24,7 +29,6 @@ _HEADER = ("-H", "--header")
 _JOINED = re.compile(r"(--[a-z0-9-]+)=|-[sSNLkvifg]*([dHub])")
 _SECRET_HEADER = re.compile(r"(?i)[\w-]*(auth|key|token|secret|cookie)[\w-]*\s*:")
 _BETA_HEADER = re.compile(r"(?i)(anthropic|openai)-beta(?=\s*:)")
-_SECRET_IN_URL = re.compile(r"(?i)://[^/]*@|[?&][\w-]*(key|token|secret|sig|code)=")
 
 
 @dataclass
@@ -36,11 +40,15 @@ class _Call:
 
 
 def is_curl(text: str) -> bool:
-    return bool(_START.match(text))
+    return bool(_START.match(_without_prompts(text)))
+
+
+def _without_prompts(text: str) -> str:
+    return _PROMPT.sub(lambda prompt: " " * len(prompt[0]), text)
 
 
 def curl_commands(text: str) -> Iterator[Command]:
-    for command in split_commands(text):
+    for command in split_commands(_without_prompts(text), windows=bool(_WINDOWS.search(text))):
         words = command.words
         start = next((i for i, w in enumerate(words) if not _BEFORE_PROGRAM.fullmatch(w.text)), 0)
         if _PROGRAM.fullmatch(words[start].text):
@@ -90,7 +98,7 @@ def _read_options(words: list[Word]) -> _Call:
             )
         elif option not in _HEADER and "/" in value and "://" not in call.url:
             call.url = value
-    if _SECRET_IN_URL.search(call.url):
+    if without_key(call.url) != call.url:
         call.notices.append(KEY_DROPPED)
     return call
 

@@ -13,8 +13,15 @@ _SECRET = re.compile(
 # What the model reads is not searched: a tool may well have an argument named "password".
 _READ_BY_THE_MODEL = frozenset({
     "messages", "input", "system", "parameters", "input_schema", "inputSchema", "input_examples",
-    "schema", "json_schema", "guided_json", "structured_outputs", "variables",
+    "schema", "json_schema", "guided_json", "structured_outputs", "variables", "properties",
 })  # fmt: skip
+_SECRET_IN_URL = re.compile(
+    r"(?i)(?<=://)[^/@]*@|(?<=[?&])[\w-]*(key|token|secret|sig|code)=[^&#]*&?"
+)
+
+
+def without_key(url: str) -> str:
+    return _SECRET_IN_URL.sub("", url)
 
 
 def drop_keys(body: dict[str, Any]) -> bool:
@@ -28,5 +35,9 @@ def drop_keys(body: dict[str, Any]) -> bool:
         elif isinstance(value, dict):
             for name in [name for name in value if _SECRET.search(name)]:
                 dropped |= bool(value.pop(name))
+            for name, item in value.items():
+                if name.endswith(("url", "base")) and isinstance(item, str):
+                    value[name] = without_key(item)
+                    dropped |= value[name] != item
             waiting += (item for name, item in value.items() if name not in _READ_BY_THE_MODEL)
     return dropped

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from playground.logged.json_text import explain, loads
-from playground.logged.records import find_request, is_conversation
+from playground.logged.records import find_request, is_conversation, is_exchange
 from playground.logged.source import UnreadableError
 
 Record: TypeAlias = tuple[int, Any]
@@ -32,7 +32,7 @@ def split_records(text: str) -> Iterator[Record]:
             raise
         return _lines(text)
     line = 1 + text.count("\n", 0, len(text) - len(text.lstrip()))
-    if isinstance(whole, list) and whole and not is_conversation(whole):
+    if isinstance(whole, list) and whole and not (is_conversation(whole) or is_exchange(whole)):
         return zip(_element_lines(text, len(whole)), whole, strict=True)
     if isinstance(whole, dict):
         holder = whole["log"] if isinstance(whole.get("log"), dict) else whole  # as in a HAR file
@@ -46,7 +46,7 @@ def _is_log(text: str) -> bool:
     """Return whether a text that is not one JSON value has a request on a line of its own."""
     lines = enumerate(_lines(text))
     return any(
-        (isinstance(record, dict) or index == 0) and find_request(record)
+        (isinstance(record, dict) or is_exchange(record) or index == 0) and find_request(record)
         for index, (_, record) in lines
     )
 

@@ -21,7 +21,7 @@ from playground.logged.detection import api_of
 from playground.logged.json_text import dumps, unwrapped
 from playground.logged.keys import KEY_DROPPED, drop_keys
 from playground.logged.log import split_records
-from playground.logged.records import Found, find_request, read_reply
+from playground.logged.records import Found, find_request, is_response, read_reply
 from playground.logged.request import LoggedRequest
 from playground.logged.settings import SCHEMA, TOOL_CHOICE
 from playground.logged.source import UnreadableError, message_name
@@ -95,9 +95,7 @@ def _find_all(text: str) -> Iterator[tuple[int, Found | UnreadableError]]:
     if not text or text.isspace():
         raise UnreadableError("it is empty")
     if not is_curl(text):
-        for line, record in split_records(text):
-            found = record if isinstance(record, UnreadableError) else find_request(record)
-            yield line, found or UnreadableError(_NO_REQUEST)
+        yield from _find_in_records(text)
         return
     line, counted = 1, 0
     for command in curl_commands(text):
@@ -107,6 +105,26 @@ def _find_all(text: str) -> Iterator[tuple[int, Found | UnreadableError]]:
             yield line, read_command(command, text)
         except UnreadableError as error:
             yield line, error
+
+
+def _find_in_records(text: str) -> Iterator[tuple[int, Found | UnreadableError]]:
+    """Yield each request. A response after it is its own only if no other was waiting for one."""
+    held: tuple[int, Found] | None = None
+    waiting = 0
+    for line, record in split_records(text):
+        found = record if isinstance(record, UnreadableError) else find_request(record)
+        answers = found is None and is_response(record)
+        if held:
+            yield held[0], replace(held[1], response=record) if answers else held[1]
+            held = None
+        if answers:
+            waiting = max(waiting - 1, 0)
+        elif isinstance(found, Found) and found.response is None and (waiting := waiting + 1) == 1:
+            held = line, found
+        else:
+            yield line, found or UnreadableError(_NO_REQUEST)
+    if held:
+        yield held
 
 
 def _read_request(found: Found, line: int) -> LoggedRequest:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 from playground.core.messages import Message
 from playground.logged import anthropic, chat, responses
@@ -31,6 +31,7 @@ _PARAMETER_HOLDERS = ("model_parameters", "modelParameters", "optional_params")
 _REQUEST_FIELDS = (CHAT_FIELDS | ANTHROPIC_FIELDS | SETTING_FIELDS) - {"user"} | {
     "model", "messages", "input", "prompt", "instructions", "tools", "previous_response_id",
 }  # fmt: skip
+_CLIENT_OPTIONS = ("timeout", "max_retries", "num_retries", "api_base", "base_url", "api_version")
 _DEEPEST_HOLDER = 4
 
 
@@ -48,12 +49,31 @@ def is_conversation(value: object) -> bool:
     return isinstance(value, list) and any(map(_is_message, value))
 
 
+def is_exchange(value: object) -> TypeGuard[list[Any]]:
+    """Return whether a value is a list of a request and its response, and perhaps a note."""
+    return (
+        isinstance(value, list)
+        and len(value) in (2, 3)
+        and all(isinstance(each, dict) for each in value[:2])
+        and _is_body(value[0])
+        and "choices" in value[1]
+    )
+
+
+def is_response(record: object) -> bool:
+    """Return whether a record is a model's response, which some logs give a line of its own."""
+    marks = {"choices", "stop_reason", *_REPLY_HOLDERS}
+    return isinstance(record, dict) and bool(record.keys() & marks and read_reply(record))
+
+
 def find_request(record: object, depth: int = 0) -> Found | None:
     """Return the request that a record is or holds."""
     record = _decoded(record)
     if isinstance(record, list) and is_conversation(record):
         field = "input" if are_responses_items(record) else "messages"
         return Found({field: record}, is_bare_list=True)
+    if is_exchange(record):
+        return find_request({"request": record[0], "response": record[1]}, depth + 1)
     if not isinstance(record, dict) or depth > _DEEPEST_HOLDER:
         return None
     response = next((record[key] for key in _REPLY_HOLDERS if record.get(key)), None)
@@ -109,7 +129,10 @@ def _as_body(record: dict[str, Any], response: object) -> Found:
     if isinstance(body.get("extra_body"), dict):  # as the SDKs' arguments are logged
         body |= body.pop("extra_body")
     if not body.keys() & {*_REPLY_HOLDERS, *_PARAMETER_HOLDERS}:
-        return Found(body)
+        options = [key for key in body if key in _CLIENT_OPTIONS]
+        notice = f"Taken to be the client's own options, and not sent: {', '.join(options)}."
+        body = {key: value for key, value in body.items() if key not in options}
+        return Found(body, notices=(notice,) if options else ())
     own = (*_REQUEST_FIELDS, *_REPLY_HOLDERS, *_PARAMETER_HOLDERS)
     passed_over = [key for key in body if key not in own]
     body = {key: value for key, value in body.items() if key in _REQUEST_FIELDS}

@@ -18,6 +18,12 @@ _SUBSTITUTION = re.compile(r"\$\((?:[^()]|\([^()]*\))*+\)?")
 _DOUBLE = re.compile(r'"((?:[^"\\]|\\.)*+)"', re.DOTALL)
 _ANSI = re.compile(r"\$'((?:[^'\\]|\\.)*+)'", re.DOTALL)
 _CARETS = re.compile(r'\^"((?:\^?\\\^?["\\]|\^[^"]|[^^])*+)\^"')
+_CURLY = re.compile(r"\u2018(\{[^\u2018]*\}|[^\u2018\u2019]*)\u2019")  # from a word processor
+_WINDOWS_SINGLE = re.compile(r"'((?:[^']|'')*+)'")
+_WINDOWS_DOUBLE = re.compile(r'"((?:[^"\\`]|""|`"?|\\.)*+)"', re.DOTALL)
+_DOUBLED_QUOTE = re.compile(r"'(')")
+_WINDOWS_ESCAPE = re.compile(r"""(?<!\\)(\\*)\1\\(")|["`](")""")
+_ESCAPED_JSON = re.compile(r'\s*\{\s*\\"')
 _DOUBLE_ESCAPE = re.compile(r'\\([$`"\\])|\\\n')
 _HEREDOC_ESCAPE = re.compile(r"\\([$`\\])|\\\n")
 _CARET_ESCAPE = re.compile(r'\^?\\\^?(["\\])|\^\n(\n)?|\^(.)')
@@ -61,13 +67,14 @@ class Command:
     """The offset of a quote that is never closed."""
 
 
-def split_commands(text: str) -> list[Command]:
-    return _Splitter(text).commands()
+def split_commands(text: str, *, windows: bool) -> list[Command]:
+    """Return the commands in a text, quoted as for PowerShell or cmd, or else for a POSIX shell."""
+    return _Splitter(text, windows).commands()
 
 
 class _Splitter:
-    def __init__(self, text: str) -> None:
-        self._text, self._at = text, 0
+    def __init__(self, text: str, windows: bool) -> None:
+        self._text, self._at, self._windows = text, 0, windows
         self._commands = [Command()]
         self._heredocs: list[tuple[Command, re.Match[str]]] = []
 
@@ -106,7 +113,9 @@ class _Splitter:
 
     def _extend(self, word: Word) -> bool:
         """Add the next run of a word, and return whether there was one."""
-        if found := self._take(_SINGLE):
+        if self._windows and self._extend_windows(word):
+            return True
+        if found := self._take(_SINGLE) or self._take(_CURLY):
             word.add(found[1], found.start(1))
         elif found := self._take(_ANSI):
             _unescape(word, found[1], found.start(1), _ANSI_ESCAPE, _ansi_character)
@@ -124,6 +133,17 @@ class _Splitter:
         else:
             return False
         return True
+
+    def _extend_windows(self, word: Word) -> bool:
+        if found := self._take(_WINDOWS_SINGLE):
+            if _ESCAPED_JSON.match(found[1]):  # as PowerShell needed before its version 7.3
+                _unescape(word, found[1].replace("''", "'"), found.start(1), _WINDOWS_ESCAPE)
+            else:
+                _unescape(word, found[1], found.start(1), _DOUBLED_QUOTE)
+        elif found := self._take(_WINDOWS_DOUBLE):
+            word.has_variable |= bool(_VARIABLE.search(found[1]))
+            _unescape(word, found[1], found.start(1), _WINDOWS_ESCAPE)
+        return bool(found)
 
     def _read_heredocs(self) -> None:
         for command, opening in self._heredocs:

@@ -2,7 +2,6 @@
 
 import pytest
 
-import playground
 from tests.support.protocols import line, typed
 from tests.support.server import sse
 
@@ -182,7 +181,7 @@ def test_an_image_goes_in_each_protocols_own_shape(name, serve, server):
     assert last_messages(server) == [IMAGES[name]]
 
 
-def test_a_template_is_given_the_calls_or_else_the_request_is_refused(serve, server):
+def test_a_template_is_given_the_calls_or_else_they_are_written_as_text(serve, server):
     conversation = [ASK, {"role": "assistant", "tool_calls": [CALL]}, RESULT]
     template = (
         "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls or [] %}"
@@ -190,8 +189,9 @@ def test_a_template_is_given_the_calls_or_else_the_request_is_refused(serve, ser
     )
     serve("tgi", template=template).generate("it:m", conversation)
     assert server.posts[-1].body["inputs"] == "Tide?<tide A>High"
-    with pytest.raises(playground.ModelError, match="a place for tool calls"):
-        serve("tgi", template="[INST] {prompt}").generate("it:m", conversation)
+    reply = serve("tgi", template="[INST] {prompt}").generate("it:m", conversation)
+    assert all(word in server.posts[-1].body["inputs"] for word in ("tide", '"A"', "High"))
+    assert any("tool" in notice for notice in reply.notices)
 
 
 def test_parts_keep_their_order_and_the_figures_that_came_with_them(serve):
