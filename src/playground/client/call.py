@@ -29,8 +29,12 @@ class Call:
         limiter: ConcurrencyLimiter,
         on_event: OnEvent,
         clock: Callable[[], float],
+        waits_out_rate_limits: bool,
     ) -> None:
         self.reply = reply
+        self.error: ModelError | None = None
+        """The failure, which says whether a later try could succeed."""
+        self._waits_out_rate_limits = waits_out_rate_limits
         self._number = next(_numbers)
         self._on_event = on_event
         self._clock = clock
@@ -63,11 +67,13 @@ class Call:
         )
         try:
             async with limiter.admit(reply.model, self._apply) as adapter:
-                await RetryLoop(adapter, reply, self._apply, self._clock, self._number).run()
+                tries = RetryLoop(adapter, reply, self._apply, self._clock, self._number)
+                await tries.run(self._waits_out_rate_limits)
         except Exception as error:  # whatever an adapter does, it fails this request alone
             # Not as an error: the caller is told, and a plain logging set-up would print it.
             _log.info("request %d failed", self._number, exc_info=error)
-            reply.fail(ModelError.wrap(error))
+            self.error = ModelError.wrap(error)
+            reply.fail(self.error)
             self._on_event(reply.progress)
 
     def _apply(self, event: Event) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -32,12 +32,27 @@ class ModelClient:
         self.clock = clock
         self._calls: set[Call] = set()
 
-    def start(self, reply: Reply, on_event: OnEvent = lambda _: None) -> Call:
+    def start(
+        self, reply: Reply, on_event: OnEvent = lambda _: None, waits_out_rate_limits: bool = True
+    ) -> Call:
         """Send the reply's request, and fill the reply in as the answer streams."""
-        call = Call(reply, self.limiter, on_event, self.clock)
+        call = Call(reply, self.limiter, on_event, self.clock, waits_out_rate_limits)
         self._calls.add(call)
         call.task.add_done_callback(lambda _: self._calls.discard(call))
         return call
+
+    async def scores_batches(self, model: ModelRef) -> bool:
+        """Return whether `score_batch` is quicker for this model than one score at a time."""
+        with suppress(ModelError):
+            return (await self.capabilities(model)).resumes
+        return False
+
+    async def score_batch(
+        self, replies: Sequence[Reply], on_end: Callable[[Reply], None], on_event: OnEvent
+    ) -> None:
+        """Fill in scores under one model, in any order. `on_event` hears of its loading."""
+        for reply in replies:
+            on_end(await self.start(reply, on_event).wait())
 
     async def capabilities(self, model: ModelRef) -> Capabilities:
         """Return what a model can do, or raise `ModelError`. It loads no weights."""

@@ -58,7 +58,7 @@ class RetryLoop:
         self._tries = {False: 0, True: 0}
         """The retries so far, by whether they only polled a model that is loading."""
 
-    async def run(self) -> None:
+    async def run(self, waits_out_rate_limits: bool) -> None:
         await self._fit()
         continuation = self._reply.continuation
         if continuation and not (self._capabilities.resumes or continuation.verbatim):
@@ -67,6 +67,8 @@ class RetryLoop:
             try:
                 return await self._stream()
             except ModelError as error:
+                if error.kind is ErrorKind.RATE_LIMIT and not waits_out_rate_limits:
+                    raise
                 # After the first token a retry would be another reply, not the rest of this one.
                 if self._reply.has_output or not await self._recover(error):
                     raise

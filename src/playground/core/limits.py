@@ -20,6 +20,13 @@ MOST_LOGGED = 1_000_000
 LARGEST_REQUEST = 64 * 2**20
 """The longest body of a logged request, in characters, with its images."""
 LARGEST_IMAGE = 20 * 2**20
+LARGEST_DATA = 2**30
+"""The largest file of rows, in bytes. A workbook counts as unpacked."""
+MOST_ROWS = 1_000_000
+MOST_CELLS = 10_000_000
+"""The most rows × variants × repeats in a set's run."""
+MOST_CHOICES = 1000
+MOST_JOBS = 1024
 
 
 def check_length(length: int, most: int = LONGEST_PROMPT) -> None:

@@ -49,6 +49,10 @@ class Database:
                 raise self._put_aside() from None
             raise HistoryError(f"Cannot use {self.path}: {reason(error)}.") from None
 
+    def shrink(self) -> None:
+        if self._connection:
+            _shrink(self._connection)
+
     def close(self) -> None:
         if self._connection:
             with suppress(sqlite3.Error):
@@ -119,7 +123,7 @@ def _version(connection: sqlite3.Connection) -> int:
 
 
 def _shrink(connection: sqlite3.Connection) -> None:
-    """Give back the room that a migration freed. If that fails, later runs will use it."""
+    """Give back the room that has been freed. If that fails, later runs will use it."""
     with suppress(sqlite3.OperationalError):
         query = "SELECT * FROM pragma_freelist_count, pragma_page_count"
         free, pages = connection.execute(query).fetchone()

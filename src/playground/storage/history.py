@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from playground.core.comparison import Comparison
     from playground.storage.save_tracker import RunUpdate, RunVersion, SaveTracker
 
+KINDS = ("comparison", "set")
 _RECALLED = 500
 
 
@@ -61,22 +62,28 @@ class History:
                 raise UsageError(f"Entry {number} of history is damaged ({error}).") from None
         return comparison, SaveTracker.of_saved(run.version, run.replies, run.outline)
 
-    def find(self, query: str = "", limit: int = 100) -> list[Entry]:
-        """Return the latest comparisons that have a word beginning with each word of `query`."""
+    def find(self, query: str = "", limit: int = 100, kind: str = "comparison") -> list[Entry]:
+        """Return the latest runs that have a word beginning with each word of `query`."""
         words = query.split()
         if words:
             self._index_unfinished()
         condition, arguments = search.condition(words)
         with self.database.transaction() as db:
             rows = db.execute(
-                "SELECT id, updated, iif(name = '', title, name), models FROM comparisons"
-                f" WHERE {condition} ORDER BY updated DESC LIMIT ?",
-                (*arguments, limit),
+                "SELECT id, updated, iif(name = '', title, name), models FROM runs"
+                f" WHERE kind = ? AND {condition} ORDER BY updated DESC LIMIT ?",
+                (kind, *arguments, limit),
             ).fetchall()
             return [
                 Entry(number, updated, title, models.split("\n"), search.excerpt(db, number, words))
                 for number, updated, title, models in rows
             ]
+
+    def kind_of(self, number: int) -> str:
+        """Return one of `KINDS`."""
+        with self.database.transaction() as db:
+            _check_exists(db, number)
+            return str(db.execute("SELECT kind FROM runs WHERE id = ?", (number,)).fetchone()[0])
 
     def rename(self, number: int, name: str) -> None:
         with self.database.transaction(write=True) as db:
@@ -88,13 +95,17 @@ class History:
         """Delete a run, and those of its messages that no other run holds."""
         with self.database.transaction(write=True) as db:
             _check_exists(db, number)
-            db.execute("DELETE FROM runs WHERE id = ?", (number,))
-            db.execute("DELETE FROM token_chunks WHERE reply BETWEEN ? AND ?", span_of(number))
-            for table in ("replies", "requests", "words"):
-                db.execute(f"DELETE FROM {table} WHERE rowid BETWEEN ? AND ?", span_of(number))
-            query = "DELETE FROM run_messages WHERE run = ? RETURNING message"
-            for (message,) in db.execute(query, (number,)).fetchall():
-                _delete_if_unused(db, message)
+            _delete(db, number)
+
+    def prune(self, kind: str, before: float) -> int:
+        """Delete the runs of a kind that have no name, and were last changed before a time."""
+        query = "SELECT id FROM runs WHERE kind = ? AND name = '' AND updated < ?"
+        with self.database.transaction(write=True) as db:
+            numbers = db.execute(query, (kind, before)).fetchall()
+            for (number,) in numbers:
+                _delete(db, number)
+        self.database.shrink()
+        return len(numbers)
 
     def prompts(self) -> list[str]:
         """Return the latest prompts that were typed, each once, with the newest last."""
@@ -122,6 +133,18 @@ def _check_exists(db: sqlite3.Connection, number: int, among: str = "runs") -> N
     query = f"SELECT 1 FROM {among} WHERE id = ?"
     if not 0 < number < 2**40 or db.execute(query, (number,)).fetchone() is None:
         raise UsageError(f"History has no entry {number}. playground history lists them.")
+
+
+def _delete(db: sqlite3.Connection, number: int) -> None:
+    db.execute("DELETE FROM runs WHERE id = ?", (number,))
+    db.execute("DELETE FROM token_chunks WHERE reply BETWEEN ? AND ?", span_of(number))
+    for table in ("replies", "requests", "words"):
+        db.execute(f"DELETE FROM {table} WHERE rowid BETWEEN ? AND ?", span_of(number))
+    for table in ("set_rows", "set_results", "set_votes"):
+        db.execute(f"DELETE FROM {table} WHERE run = ?", (number,))
+    query = "DELETE FROM run_messages WHERE run = ? RETURNING message"
+    for (message,) in db.execute(query, (number,)).fetchall():
+        _delete_if_unused(db, message)
 
 
 def _delete_if_unused(db: sqlite3.Connection, message: int) -> None:

@@ -61,6 +61,19 @@ _VERSION_2 = (
     f"CREATE VIRTUAL TABLE words USING {_FTS})",
 )
 
+_VERSION_3 = (
+    """CREATE TABLE set_rows (
+        run INTEGER NOT NULL, row INTEGER NOT NULL, key INTEGER NOT NULL, record BLOB NOT NULL,
+        UNIQUE (run, row))""",
+    # The replies come last, so that reading a result does not load them.
+    """CREATE TABLE set_results (
+        run INTEGER NOT NULL, row INTEGER NOT NULL, variant INTEGER NOT NULL,
+        repeat INTEGER NOT NULL, result BLOB NOT NULL, replies BLOB NOT NULL,
+        UNIQUE (run, row, variant, repeat))""",
+    """CREATE TABLE set_votes (
+        run INTEGER NOT NULL, row INTEGER NOT NULL, winner INTEGER, UNIQUE (run, row))""",
+)
+
 
 def _to_version_1(db: sqlite3.Connection) -> None:
     for statement in _VERSION_1:
@@ -76,5 +89,14 @@ def _to_version_2(db: sqlite3.Connection) -> None:
     db.execute("DROP TABLE requests_1")
 
 
-MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (_to_version_1, _to_version_2)
+def _to_version_3(db: sqlite3.Connection) -> None:
+    for statement in _VERSION_3:
+        db.execute(statement)
+
+
+MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (
+    _to_version_1,
+    _to_version_2,
+    _to_version_3,
+)
 VERSION = len(MIGRATIONS)

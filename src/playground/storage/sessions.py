@@ -12,7 +12,8 @@ from playground.config.lineups import lineup_table, read_lineup
 from playground.config.validation import Section
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
-from playground.storage.database import Database, HistoryError
+from playground.storage.database import Database
+from playground.storage.locks import try_lock
 
 
 class SavedSession(NamedTuple):
@@ -59,14 +60,5 @@ class SessionSlot:
         self._lock = None
 
     def _claim(self, number: int) -> bool:
-        """Lock a slot. SQLite's lock on a file works everywhere, and ends with its process."""
-        path = self._database.path.with_name(f"desk-{number}.lock")
-        try:
-            self._lock = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
-            self._lock.execute("PRAGMA journal_mode = OFF")
-            self._lock.execute("BEGIN EXCLUSIVE")
-        except sqlite3.Error as error:
-            self.release()
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                raise HistoryError(f"Cannot use {path}: {error}.") from None
+        self._lock = try_lock(self._database, f"desk-{number}")
         return self._lock is not None

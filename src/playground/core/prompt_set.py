@@ -1,0 +1,130 @@
+"""A prompt set: what is asked of each row, and what came of it.
+
+History stores these as they are: add fields with defaults, and change none.
+"""
+
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from playground.core.errors import ErrorKind
+from playground.core.messages import Message
+from playground.core.tools import Tool
+
+
+class Check(StrEnum):
+    EQUALS = "equals"
+    CONTAINS = "contains"
+    REGEX = "regex"
+    NUMBER = "number"
+    JSON = "json"
+
+
+class Task(Struct, frozen=True, omit_defaults=True):
+    """How a row becomes a prompt, and how the answer is judged. Fields are named like the flags."""
+
+    prompt: str = ""
+    """A template, or nothing for the column `prompt` or `messages`."""
+    expect: str = ""
+    expect_index: str = ""
+    check: Check | None = None
+    exact: bool = False
+    """Whether case and outer spaces count."""
+    choice: tuple[str, ...] = ()
+    choices: str = ""
+    """The column that lists each row's choices."""
+    target: str = ""
+    repeat: int = 1
+
+    @property
+    def ranks(self) -> bool:
+        return bool(self.choice or self.choices)
+
+    @property
+    def scores(self) -> bool:
+        """Whether the model scores given texts, and writes none."""
+        return self.ranks or bool(self.target)
+
+    @property
+    def judges(self) -> bool:
+        return bool(self.expect or self.expect_index or self.check or self.target)
+
+
+class DataFile(Struct, frozen=True, omit_defaults=True):
+    """Where a set's rows are, and how to read them."""
+
+    path: str = ""
+    """Nothing if they came from a pipe or from Python."""
+    encoding: str = ""
+    sheet: str = ""
+    limit: int | None = None
+
+
+class Case(Struct, frozen=True, omit_defaults=True):
+    """One row, with its templates filled in."""
+
+    line: int
+    cells: dict[str, Any]
+    messages: tuple[Message, ...]
+    expected: str | None = None
+    choices: tuple[str, ...] = ()
+    expected_index: int | None = None
+    target: str = ""
+    tools: tuple[Tool, ...] = ()
+
+    @property
+    def prompt(self) -> str:
+        return self.messages[-1].text
+
+
+class Cell(NamedTuple):
+    """One request of a set, or with choices, one for each. All three count from 0."""
+
+    row: int
+    variant: int
+    repeat: int = 0
+
+
+class Failure(Struct, frozen=True):
+    kind: ErrorKind
+    message: str
+
+
+class Result(Struct, frozen=True, omit_defaults=True):
+    """What came of one cell, without its tokens. What is not known is None."""
+
+    answer: str = ""
+    error: Failure | None = None
+    correct: bool | None = None
+    correct_norm: bool | None = None
+    """Whether the best choice by logprob per character is the expected one."""
+    logprob: float | None = None
+    confidence: float | None = None
+    """The best choice's share, the target's probability, or that of a reply's least sure token."""
+    logprobs: tuple[float, ...] = ()
+    """The logprob of each choice."""
+    labels: tuple[int, int] | None = None
+    """The places in the set's labels of what was expected and of the answer, which may be -1."""
+    cut_off: bool = False
+    seconds: float | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    dollars: float | None = None
+    notices: tuple[str, ...] = ()
+
+
+class SetOutline(Struct, frozen=True, omit_defaults=True):
+    """All of a set's run but its rows and its results."""
+
+    lineup: dict[str, Any]
+    task: Task
+    data: DataFile
+    rows: int
+    digest: str
+    """A hash of the rows' cells."""
+    labels: tuple[str, ...] = ()
+    """The few answers that the rows expect, or nothing if they do not recur."""
+    notices: tuple[str, ...] = ()
+    baseline: int | None = None
+    """The run that this one is compared with, row by row."""

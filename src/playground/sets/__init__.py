@@ -1,0 +1,1 @@
+"""Prompt sets: every row of a file under every variant, judged and summed up."""

@@ -1,0 +1,99 @@
+"""The checks on a reply that a model wrote."""
+
+import json
+import math
+import re
+import unicodedata
+from contextlib import suppress
+from typing import Any
+
+import regex
+
+from playground.analysis.validation import schema_problems
+from playground.core.prompt_set import Check
+from playground.core.reply import Reply
+from playground.formatting.summary import call_words
+
+_NUMBER = re.compile(
+    r"(?:(?<![\w)])[-\u2212][$€£]?)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))"
+    r"(?:\.\d+)?(?:[eE][-+]?\d+)?"
+)
+_FENCED = re.compile(r"```\w*\n(.*?)```", re.DOTALL)
+_LONGEST_SEARCH_S = 2
+_NOT_JSON = object()
+
+
+def folded(text: str, exact: bool = False) -> str:
+    """Return a text as it is compared: without its case and its outer spaces, unless `exact`."""
+    return text if exact else unicodedata.normalize("NFC", text.strip().casefold())
+
+
+def answer_of(reply: Reply) -> str:
+    """Return a reply's text, and then a line for each of its tool calls."""
+    return "\n".join(filter(None, [reply.text or reply.refusal, *map(call_words, reply.tool_calls)]))
+
+
+def why_unusable(check: Check, expected: str) -> str:
+    """Return why no reply could be checked against `expected`, as a clause, or else nothing."""
+    if check is Check.NUMBER and not _NUMBER.fullmatch(expected.strip().strip("$€£%+ ")):
+        return "is not a number. Write it like 1234.5"
+    if check is Check.JSON and _json_value(expected) is _NOT_JSON:
+        return "is not JSON"
+    if check is Check.REGEX:
+        try:
+            regex.compile(expected)
+        except (regex.error, RecursionError) as error:
+            return f"is not a regular expression: {error}"
+    return ""
+
+
+def passes(check: Check, reply: Reply, expected: str | None, exact: bool) -> bool:
+    """Return whether a reply passes. A pattern that takes too long raises `TimeoutError`."""
+    if expected is None or check is Check.JSON:
+        return _passes_json(reply, expected, exact)
+    answer, sought = folded(answer_of(reply), exact), folded(expected, exact)
+    match check:
+        case Check.EQUALS:
+            return sought in (answer, *(folded(call.name, exact) for call in reply.tool_calls[:1]))
+        case Check.CONTAINS:
+            return sought in answer
+        case Check.NUMBER:
+            given = _last_number(answer)
+            return math.isclose(given, _last_number(expected), rel_tol=1e-12)
+    text, flags = (answer, 0) if exact else (answer_of(reply).strip(), regex.IGNORECASE)
+    return bool(regex.search(expected, text, flags, timeout=_LONGEST_SEARCH_S))
+
+
+def _last_number(text: str) -> float:
+    found = _NUMBER.findall(text)
+    return float(re.sub("[,$€£]", "", found[-1]).replace("\u2212", "-")) if found else math.nan
+
+
+def _passes_json(reply: Reply, expected: str | None, exact: bool) -> bool:
+    request, call = reply.request, next(iter(reply.tool_calls), None)
+    text = (call.text or "{}") if call else request.prefill + reply.text
+    if not (exact or call) and _json_value(text) is _NOT_JSON and (fenced := _FENCED.search(text)):
+        text = fenced[1]
+    if (value := _json_value(text)) is _NOT_JSON:
+        return False
+    if expected is None:
+        schema = request.schema and request.schema.schema
+        return not (call.problems if call else schema and schema_problems(text, schema))
+    forms = [value, {"name": call.name, "arguments": value}] if call else [value]
+    return any(_same(form, _json_value(expected), exact) for form in forms)
+
+
+def _json_value(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text, parse_constant=int)  # which refuses NaN
+    return _NOT_JSON
+
+
+def _same(one: Any, other: Any, exact: bool) -> bool:
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_same(one[k], other[k], exact) for k in other)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_same, one, other, [exact] * len(one)))
+    if isinstance(one, str) and isinstance(other, str):
+        return folded(one, exact) == folded(other, exact)
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)

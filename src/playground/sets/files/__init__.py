@@ -1,0 +1,1 @@
+"""Reading the rows of a file, as people save it."""

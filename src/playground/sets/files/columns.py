@@ -1,0 +1,114 @@
+"""Rows, and finding their columns by the names that templates use."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain, islice
+from typing import Any, NamedTuple, TypeAlias
+
+from playground.core.errors import suggest
+from playground.core.text import excerpt
+
+LOOK_AHEAD = 50
+"""How many rows may stand above the header."""
+_MOST_NAMED = 20
+
+Wanted: TypeAlias = Sequence[tuple[str, ...]]
+"""The columns that the templates use. Each is a tuple of names, of which any one will do."""
+
+
+class DataError(Exception):
+    """The rows cannot be used. The message is a clause, to follow the file's name."""
+
+    def __init__(self, problem: str, line: int | None = None) -> None:
+        super().__init__(problem)
+        self.line = line
+
+
+class Row(NamedTuple):
+    line: int
+    """The line of the file on which it begins, from 1."""
+    cells: dict[str, Any]
+
+
+class Record(NamedTuple):
+    """A row of a table whose header is not known yet."""
+
+    line: int
+    values: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(value.strip()) for value in self.values)
+
+
+@lru_cache(4096)
+def variable_name(column: str) -> str:
+    """Return the name that a template knows a column by: ticket_text for " Ticket Text"."""
+    name = re.sub(r"\W+", "_", unicodedata.normalize("NFKC", column).casefold()).strip("_")
+    return f"_{name}" if name[:1].isdigit() else name
+
+
+def find_column(name: str, columns: Iterable[str]) -> str | None:
+    """Return the column that `name` means. Its exact spelling tells two alike apart."""
+    alike = [column for column in columns if variable_name(column) == variable_name(name)]
+    if len(alike) > 1 and len(alike := [c for c in alike if c.strip() == name] or alike) > 1:
+        both = " and ".join(f'"{column}"' for column in alike[:2])
+        raise DataError(f'the columns {both} could each be "{name}". Rename one')
+    return alike[0] if alike else None
+
+
+def lacking(wanted: Wanted, columns: Iterable[str]) -> list[str]:
+    have = {variable_name(column) for column in columns}
+    return [names[0] for names in wanted if have.isdisjoint(map(variable_name, names))]
+
+
+def no_column(name: str, columns: Iterable[str]) -> str:
+    """Return the clause for a column that is not there, with those that are."""
+    names = [excerpt(each, 30) for each in map(variable_name, columns) if each][:_MOST_NAMED]
+    hint = suggest(name, names) if names else "It has none."
+    if hint.startswith("Did"):
+        hint += f" The columns are: {', '.join(names)}."
+    if name == "prompt" and names:
+        hint = f"The columns are: {', '.join(names)}. Give a template, as in --prompt '{{{{ {names[0]} }}}}'"
+    return f'there is no column "{name}". {hint.removesuffix(".")}'
+
+
+def header_merit(record: Record, wanted: Wanted) -> tuple[int, int]:
+    """Return how like the header a row is: by the wanted columns in it, and then by its width."""
+    return -len(lacking(wanted, record.values)), record.filled
+
+
+def with_header(records: Iterable[Record], wanted: Wanted, notices: list[str]) -> Iterator[Row]:
+    """Find a table's header, and yield the rows under it. Empty ones are passed over."""
+    rest = (record for record in records if record.filled)
+    if not (first := list(islice(rest, LOOK_AHEAD))):
+        return
+    header = max(first, key=lambda record: header_merit(record, wanted))
+    if missing := lacking(wanted, header.values):
+        raise DataError(no_column(missing[0], header.values), header.line)
+    try:
+        for name in chain(*wanted):
+            find_column(name, header.values)
+    except DataError as error:
+        raise DataError(str(error), header.line) from None
+    if above := first.index(header):
+        notices.append(f"The header is on line {header.line}, and what is above it was left out.")
+    names = header.values
+    width = max(at for at, name in enumerate(names, 1) if name.strip())
+    for line, values in chain(first[above + 1 :], rest):
+        if values == names and width > 1:
+            notices.append(f"Line {line} repeats the header, and was left out.")
+        elif len(values) < width or any(value.strip() for value in values[len(names) :]):
+            problem = f"this row has {len(values)} cell{'s' * (len(values) > 1)}"
+            raise DataError(
+                f"{problem}, and the header on line {header.line} has {width}. Give it one for "
+                "each column, with quotes around any that holds the separator or a line break",
+                line,
+            )
+        elif any(value.strip() for value in values[width:]):
+            problem = "this row has a cell past the header's last name. Name that column"
+            raise DataError(f"{problem}, or put quotes around a cell with the separator", line)
+        else:
+            yield Row(line, {n: v for n, v in zip(names, values, strict=False) if n.strip()})

@@ -1,0 +1,79 @@
+"""CSV and TSV, with any of the usual separators."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from typing import NamedTuple
+
+from playground.core.limits import LONGEST_PROMPT
+from playground.sets.files.columns import (
+    LOOK_AHEAD,
+    DataError,
+    Record,
+    Row,
+    Wanted,
+    header_merit,
+    with_header,
+)
+
+_SEPARATORS = ",\t;|"
+_ONE_COLUMN = "\x1f"
+_DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_SAMPLED_LINES = 500
+
+
+class Dialect(NamedTuple):
+    separator: str
+    spaced: bool = False
+    """Whether a space follows every separator."""
+
+
+def read_delimited(lines: Iterator[str], wanted: Wanted, notices: list[str]) -> Iterator[Row]:
+    csv.field_size_limit(max(LONGEST_PROMPT, csv.field_size_limit()))
+    sample = list(islice(lines, _SAMPLED_LINES))
+    dialect = find_dialect(sample, wanted)
+    if sample and _DECLARED.fullmatch(sample[0]):
+        sample[0] = "\n"
+    return with_header(read_records(chain(sample, lines), dialect), wanted, notices)
+
+
+def find_dialect(sample: list[str], wanted: Wanted) -> Dialect:
+    """Choose the separator under which a header has the wanted columns, and the most of them."""
+    if sample and (declared := _DECLARED.fullmatch(sample[0])):
+        return Dialect(declared[1])
+    best: tuple[tuple[int, int, int], str, list[Record]] | None = None
+    for separator in _SEPARATORS:
+        records = _first_records(sample, separator)
+        for at, record in enumerate(records):
+            merit = (*header_merit(record, wanted), len(record.values))
+            if best is None or merit > best[0]:
+                best = merit, separator, records[at:]
+    if best is None or len(best[2][0].values) == 1:
+        return Dialect(_ONE_COLUMN)  # whose cells hold commas with no quotes around them
+    _, separator, records = best
+    spaced = all(value[:1] in ("", " ") for record in records for value in record.values[1:])
+    return Dialect(separator, spaced and records[0].values[1][:1] == " ")
+
+
+def read_records(lines: Iterable[str], dialect: Dialect, strict: bool = True) -> Iterator[Record]:
+    separator, spaced = dialect
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=strict)
+    line = 1
+    try:
+        for values in reader:
+            yield Record(line, values)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        problem = "a quote here is never closed, or has text after it. Write \"\" for one in a cell"
+        if "limit" in str(error):
+            problem = f"a cell is over the limit of {LONGEST_PROMPT >> 20} MiB"
+        raise DataError(problem, line) from None
+
+
+def _first_records(sample: list[str], separator: str) -> list[Record]:
+    with suppress(DataError):
+        records = read_records(sample, Dialect(separator), strict=False)
+        return list(islice((record for record in records if record.filled), LOOK_AHEAD))
+    return []

@@ -1,0 +1,97 @@
+"""JSONL, and a JSON list of rows."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from playground.logged.json_text import explain, loads, sendable
+from playground.logged.source import UnreadableError
+from playground.sets.files.columns import DataError, Row
+
+_GAP = re.compile(r"\s*")
+_DECODER = json.JSONDecoder()
+
+
+def read_json(lines: Iterator[str]) -> Iterator[Row]:
+    """Yield a row for each line, if the first is a whole row. Otherwise the file is read whole."""
+    head = []
+    for line in lines:
+        head.append(line)
+        if line.strip():
+            break
+    try:
+        is_a_row = not _rows_in(first := loads(head[-1])) or _is_conversation(first)
+    except (ValueError, UnreadableError):
+        is_a_row = False
+    whole = chain(head, lines)
+    for number, value in _each_line(whole) if is_a_row else _each_value("".join(whole)):
+        if value not in (None, {}, [], ""):
+            yield as_row(number, value)
+
+
+def as_row(line: int, value: object) -> Row:
+    """Return an object's fields. A text is a prompt, and a list is a conversation."""
+    if not isinstance(value, dict | str | list):
+        raise DataError('a row must be an object, such as {"prompt": "Hi"}', line)
+    if not isinstance(value, dict):
+        value = {"prompt" if isinstance(value, str) else "messages": value}
+    try:
+        return Row(line, sendable(_without_nan(value)))
+    except (UnreadableError, TypeError) as error:
+        raise DataError(str(error), line) from None
+
+
+def _each_line(lines: Iterable[str]) -> Iterator[tuple[int, object]]:
+    for number, line in enumerate(lines, 1):
+        try:
+            yield number, loads(line) if line.strip() else None
+        except json.JSONDecodeError as error:
+            where = f"column {min(error.pos, len(line.rstrip())) + 1}"
+            raise DataError(explain(error, where), number) from None
+        except UnreadableError as error:
+            raise DataError(str(error), number) from None
+
+
+def _each_value(text: str) -> Iterator[tuple[int, object]]:
+    """Yield the items of a list, or values that follow each other, each with its first line."""
+    at, line, counted = _skip(text, 0), 1, 0
+    in_list = text.startswith("[", at)
+    at = _skip(text, at + in_list)
+    try:
+        while not (text.startswith("]", at) if in_list else at == len(text)):
+            line, counted = line + text.count("\n", counted, at), at
+            value, at = _DECODER.raw_decode(text, at)
+            inside = [] if in_list or _skip(text, at) < len(text) else _rows_in(value)
+            yield from ((line, each) for each in inside or [value])
+            if in_list and not text.startswith((",", "]"), at := _skip(text, at)):
+                raise json.JSONDecodeError("Expecting ',' delimiter", text, at)
+            at = _skip(text, at + text.startswith(",", at))
+        if in_list and (at := _skip(text, at + 1)) < len(text):
+            raise json.JSONDecodeError("Extra data", text, at)
+    except json.JSONDecodeError as error:
+        raise DataError(explain(error)) from None
+    except (ValueError, RecursionError):
+        raise DataError("this row is nested too deeply, or has too long a number", line) from None
+
+
+def _rows_in(value: object) -> list[object]:
+    """Return the rows of a list, or of an object that only wraps one, as {"data": [...]} does."""
+    if isinstance(value, dict):
+        value = next((value[key] for key in ("data", "rows", "examples") if key in value), None)
+        return value if isinstance(value, list) and all(isinstance(v, dict) for v in value) else []
+    return value if isinstance(value, list) else []
+
+
+def _is_conversation(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(v, dict) and "role" in v for v in value)
+
+
+def _without_nan(cells: dict[str, object]) -> dict[str, object]:
+    """Return cells with None for NaN, which is how pandas writes an empty one."""
+    return {name: None if value != value else value for name, value in cells.items()}
+
+
+def _skip(text: str, at: int) -> int:
+    gap = _GAP.match(text, at)
+    return gap.end() if gap else at

@@ -1,0 +1,140 @@
+"""One run of a prompt set, open: its outline and its figures in memory, and the rest on disk."""
+
+import asyncio
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
+from msgspec import structs
+from numpy.typing import NDArray
+
+from playground.config.lineups import lineup_table, read_lineup
+from playground.config.validation import Location, Section
+from playground.core.comparison import Lineup
+from playground.core.errors import UsageError
+from playground.core.limits import MOST_CELLS
+from playground.core.prompt_set import Case, Cell, Result, SetOutline
+from playground.core.reply import Reply
+from playground.sets.baseline import earlier_scores
+from playground.sets.files.reading import PIPE
+from playground.sets.scoreboard import Scoreboard
+from playground.sets.spool import Spool
+from playground.sets.variants import variants_of
+from playground.storage.database import Database
+from playground.storage.history import history_path
+from playground.storage.set_store import SetStore
+
+Value = TypeVar("Value")
+
+_ROWS_AT_ONCE = 256
+
+
+class RowResults(NamedTuple):
+    row: int
+    case: Case
+    results: dict[Cell, Result]
+    """The cells that have a result, in the order of variants and repeats."""
+
+
+class SetRun:
+    """Its methods read the disk, and only one thread at a time may use them: see `on_thread`."""
+
+    def __init__(self, store: SetStore, saved: bool = True) -> None:
+        self.store = store
+        self.number = store.number if saved else None
+        """Its place in history, if it is kept there."""
+        self.title, self.outline = store.outline()
+        self.lineup = read_lineup(Section(self.outline.lineup, Location("its line-up")))
+        self.variants = variants_of(self.lineup)
+        self.board = Scoreboard(self.outline.rows, len(self.variants), self.outline.task.repeat)
+        for rows in self.pages():
+            for cell, result in store.results(rows):
+                self.board.add(cell, result)
+        self.votes = store.votes()
+        self.before: NDArray[np.float64] | None = None
+        """The baseline's `row_scores`, for this run's rows and variants."""
+        self._thread = ThreadPoolExecutor(1, "set")
+
+    @classmethod
+    def create(cls, lineup: Lineup, spool: Spool, saves: bool, baseline: Self | None = None) -> Self:
+        """Begin a run of a line-up's enabled panes. Unless it `saves`, its file is temporary."""
+        lineup = running_part(lineup)
+        if (cells := spool.count * len(lineup.panes) * spool.task.repeat) > MOST_CELLS:
+            raise UsageError(f"That is {cells:,} requests, and a run has at most {MOST_CELLS:,}.")
+        data = spool.data
+        path = "" if data.path in ("", PIPE) else str(Path(data.path).expanduser().absolute())
+        outline = SetOutline(
+            lineup_table(lineup),
+            spool.task,
+            structs.replace(data, path=path),
+            spool.count,
+            spool.digest,
+            spool.labels,
+            spool.notices,
+            baseline.number if baseline else None,
+        )
+        folder = None if saves else tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        database = Database(Path(folder.name, "set.db") if folder else history_path())
+        title = Path(path).name or (baseline.title if baseline else f"{spool.count:,} rows")
+        models = [*dict.fromkeys(str(pane.model) for pane in lineup.panes)]
+        run = cls(SetStore.create(database, title, models, outline, spool), saves)
+        if folder:
+            weakref.finalize(run, folder.cleanup)
+        if baseline:
+            run.compare_with(baseline)
+        return run
+
+    @classmethod
+    def open(cls, number: int) -> Self:
+        """Open a run from history, with its baseline if that is still there."""
+        run = cls(SetStore(Database(history_path()), number))
+        if run.outline.baseline:
+            store = SetStore(Database(history_path()), run.outline.baseline)
+            with suppress(UsageError), closing(store.database):
+                run.compare_with(cls(store))
+        return run
+
+    async def on_thread(self, work: Callable[[], Value]) -> Value:
+        """Do work that uses this run's methods, off the event loop and after any begun before."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self.store.database.close()
+
+    def compare_with(self, baseline: "SetRun") -> None:
+        keys, old_keys = (np.fromiter(run.store.keys(), np.int64) for run in (self, baseline))
+        old_scores = baseline.board.row_scores()
+        self.before = earlier_scores(keys, self.variants, old_keys, baseline.variants, old_scores)
+
+    def pages(self) -> Iterator[range]:
+        count = self.outline.rows
+        return (range(at, min(count, at + _ROWS_AT_ONCE)) for at in range(0, count, _ROWS_AT_ONCE))
+
+    def read(self, rows: range) -> list[RowResults]:
+        cases = zip(rows, self.store.cases(rows), strict=False)
+        read = [RowResults(row, case, {}) for row, case in cases]
+        for cell, result in self.store.results(rows):
+            read[cell.row - rows.start].results[cell] = result
+        return read
+
+    def rows(self) -> Iterator[RowResults]:
+        """Yield every row, holding only a few at a time."""
+        for rows in self.pages():
+            yield from self.read(rows)
+
+    def replies(self, cell: Cell, case: Case) -> list[Reply]:
+        """Return a cell's reply with its tokens, or the score of each of its choices."""
+        return self.store.replies(cell, self.variants[cell.variant].asked(case))
+
+
+def running_part(lineup: Lineup) -> Lineup:
+    if panes := [pane for pane in lineup.panes if pane.enabled and not pane.closed]:
+        return replace(lineup, panes=panes)
+    raise UsageError("Every pane is disabled. Enable one, or add a model.")

@@ -1,0 +1,27 @@
+"""Checking that the options of a task go together."""
+
+from playground.core.errors import UsageError
+from playground.core.limits import MOST_CHOICES
+from playground.core.prompt_set import Task
+
+_MOST_REPEATS = 1000
+
+
+def check_task(task: Task) -> None:
+    ways = [bool(task.check), task.ranks, bool(task.target)]
+    problems = {
+        "Judge in one way: --check, --choice or --choices, or --target.": sum(ways) > 1,
+        "Give the choices with --choice or --choices, not both.": task.choice and task.choices,
+        "Give --expect or --expect-index, not both.": task.expect and task.expect_index,
+        "--expect-index is a place among choices. Add --choice or --choices.": (
+            task.expect_index and not task.ranks
+        ),
+        "--target is what is expected, so leave out --expect.": task.target and task.expect,
+        f"Give --choice for each answer, from 2 to {MOST_CHOICES} times.": (
+            task.choice and not 2 <= len(task.choice) <= MOST_CHOICES
+        ),
+        f"--repeat takes a count from 1 to {_MOST_REPEATS}.": not 1 <= task.repeat <= _MOST_REPEATS,
+    }
+    for problem, applies in problems.items():
+        if applies:
+            raise UsageError(problem)
