@@ -23,9 +23,12 @@ from playground.core.events import (
     Token,
 )
 from playground.core.log import get_logger
+from playground.core.messages import PartKind
 from playground.core.params import PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import Continuation, ScoreRequest
+from playground.logged.body import parsed
+from playground.logged.replay import Replay
 
 _log = get_logger(__name__)
 
@@ -75,6 +78,8 @@ class RetryLoop:
 
     async def _fit(self) -> None:
         capabilities = self._capabilities = await self._adapter.capabilities(self._asked.model)
+        if self._asked.logged:  # it is cached, and may be megabytes of images
+            await asyncio.to_thread(parsed, self._asked.logged)
         if isinstance(self._asked, ScoreRequest):
             self._reply.request, notices = fit_scoring(self._asked, capabilities)
         else:
@@ -98,7 +103,7 @@ class RetryLoop:
         self, events: AsyncGenerator[Event, None], continuation: Continuation
     ) -> AsyncGenerator[Event, None]:
         """Put a verbatim continuation's tokens before the first new one, to be split with it."""
-        given = list(self._reply.kept_tokens)
+        given, thinks = list(self._reply.kept_tokens), continuation.in_reasoning
         if continuation.forced and not self._capabilities.resumes:
             given.append(self._forced_token(continuation))
         async with aclosing(events):
@@ -108,7 +113,7 @@ class RetryLoop:
                     continue
                 for token in [*given, event.token] if isinstance(event, ForcedToken) else given:
                     self._reply.count_as_given(token)
-                    yield token
+                    yield PartDelta(PartKind.REASONING, token) if thinks else token
                 given = []
                 if not isinstance(event, ForcedToken):
                     yield event
@@ -119,7 +124,8 @@ class RetryLoop:
             if not isinstance(self._adapter, Scores):
                 raise ModelError(ErrorKind.INVALID_REQUEST, CANNOT_SCORE)
             return self._adapter.score(request, self._apply)
-        if (continuation := request.continuation) and not self._capabilities.resumes:
+        continuation = request.continuation
+        if continuation and not (self._capabilities.resumes or continuation.in_reasoning):
             prefill = request.prefill + continuation.kept + continuation.forced
             request = replace(request, prefill=prefill, continuation=None)
         events = self._adapter.stream(request, self._apply)
@@ -149,14 +155,16 @@ class RetryLoop:
             )
         if reply.request.params.get("top_n") and reply.tokens and reply.perplexity is None:
             self._apply(Notice(_NOTHING_RATED if reply.is_score else _NONE_SENT))
-        finish = with_cause(finish, reply)
+        finish = with_cause(splitter.finish(finish), reply)
         for notice in await check_reply(reply, finish):
             self._apply(notice)
         self._apply(finish)
 
     async def _recover(self, error: ModelError) -> bool:
         """Prepare another try, and return False if there is to be none."""
-        if error.refused and error.refused not in self._refused:
+        if error.refused and (replay := self._replay_keeping(error.refused)):
+            await self._release_refused(replay, error)
+        elif error.refused and error.refused not in self._refused:
             self._refused.add(error.refused)
             _log.info("request %d: %s was refused: %s", self._log_number, error.refused, error)
             await self._drop_refused(error)
@@ -166,6 +174,21 @@ class RetryLoop:
         else:
             return False
         return True
+
+    def _replay_keeping(self, name: str) -> Replay | None:
+        """Return the replay that was sent, if it had this parameter as the log spells it."""
+        sent = self._reply.request
+        if isinstance(sent, ScoreRequest) or name not in sent.params:
+            return None
+        replay = Replay.of(sent, self._capabilities.apis)
+        return replay if replay and replay.keeps(name) else None
+
+    async def _release_refused(self, replay: Replay, error: ModelError) -> None:
+        """Fit a logged parameter to the model after all, since it was refused as it was."""
+        label, said = PARAMS[error.refused].label, error.message.rpartition(". ")[0]
+        self._apply(Notice(f"The logged {label} was fitted to this model, after {said}."))
+        self._asked = replace(self._asked, logged=replay.releasing(error.refused))
+        await self._fit()
 
     async def _drop_refused(self, error: ModelError) -> None:
         """Fit again to the limits that the adapter has learnt, or else drop the refused value."""

@@ -60,6 +60,8 @@ class Capabilities:
     """Whether a server applies an open model's chat template, whose result we cannot see."""
     resumes: bool = False
     """Whether it takes a request's `continuation` as it is, and measures the forced text."""
+    continues_reasoning: bool = False
+    """Whether it goes on from inside reasoning that its server split off."""
     scores: bool = False
     """Whether it may be able to score a text. For a server, only asking tells."""
     continues_prompt: bool = True
@@ -72,6 +74,8 @@ class Capabilities:
     """What the first run has still to fetch."""
     refusals: Mapping[str, str] = field(default_factory=dict)
     """Parameters that the server has turned down, with its words."""
+    why_no_images: str = ""
+    """The error for a request with an image, where there is more to say than that it takes none."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
+from playground.core.call_format import prefill_without
 from playground.core.errors import UsageError
 from playground.core.limits import LONGEST_SCORED, check_length
 from playground.core.messages import Message, ToolCallPart
@@ -69,6 +70,8 @@ class Continuation:
 
     So it is in a branch from reasoning or from a tool call, which is split into parts afresh.
     """
+    in_reasoning: bool = False
+    """Whether a verbatim text is reasoning without its markers, which a server kept to itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +111,9 @@ class BaseRequest:
         """Return a request to score a reply that some model gave to this very prompt."""
         check_length(len(reply.text), LONGEST_SCORED)
         calls = tuple(reply.parts_of(ToolCallPart))
-        return ScoreRequest(**self._base_fields(), text=reply.text, of_a_reply=True, calls=calls)
+        base = self._base_fields()
+        base["prefill"] = prefill_without(calls, self.prefill)
+        return ScoreRequest(**base, text=reply.text, of_a_reply=True, calls=calls)
 
     def _base_fields(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(BaseRequest)}
@@ -119,7 +124,7 @@ class Request(BaseRequest):
     """A request to generate a reply."""
 
     continuation: Continuation | None = None
-    """Reaches only an adapter that `resumes`. Any other finds this text in `prefill`."""
+    """Reaches only an adapter that `resumes`, unless `in_reasoning`. Else it is in `prefill`."""
 
 
 @dataclass(frozen=True, slots=True)

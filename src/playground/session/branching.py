@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from typing import Any, cast
 
 from playground.analysis.confidence import listed_rows
@@ -54,7 +54,9 @@ def check_can_resume(pane: Pane, turn: Turn, place: TokenPlace) -> None:
         return
     if turn.reply.model != pane.model:
         raise UsageError("Another model wrote this, in its own form. Run this pane again first.")
-    if model and not model.resumes and not _shows_markers(turn.reply, place):
+    if not model or model.resumes or _shows_markers(turn.reply, place):
+        return
+    if not (place.section == REASONING and model.continues_reasoning):
         raise UsageError(_MARKERS_HIDDEN)
 
 
@@ -67,6 +69,8 @@ def continue_reply(workbench: Workbench, pane: Pane, turn: Turn) -> Turn:
         why = "The model ended this reply itself" if reply.parts else "This reply has no text"
         raise UsageError(f"{why}, so there is nothing to continue.")
     section, end = end_place(reply)
+    if _cut_off_thinking(reply, pane):
+        section, end = REASONING, len(reply.reasoning)
     # The limit may have fallen inside a character, which is then written again, whole.
     end -= "".join(section_tokens(reply, section).texts[-1:]).endswith("\ufffd")
     return _resume(workbench, pane, turn, TokenPlace(section, end), Origin.CONTINUED, None)
@@ -148,7 +152,20 @@ def _own_place(turn: Turn, place: TokenPlace) -> tuple[TokenPlace, str]:
 
 def _shows_markers(reply: Reply, place: TokenPlace) -> bool:
     """Return whether a server sent the reasoning as it was written, and we split it off."""
-    return place.section == REASONING and reply.reasoning.raw(0) is not None
+    marked = place.section == REASONING and reply.reasoning.raw(0) is not None
+    return marked and not _server_split(reply)
+
+
+def _cut_off_thinking(reply: Reply, pane: Pane) -> bool:
+    """Return whether a server's reply ends inside reasoning, from which it can go on."""
+    goes_on = (
+        reply.model == pane.model and pane.capabilities and pane.capabilities.continues_reasoning
+    )
+    return bool(goes_on and _server_split(reply) and not (reply.tokens or reply.tool_calls))
+
+
+def _server_split(reply: Reply) -> bool:
+    return any(part.provider_data for part in reply.parts if part.kind is PartKind.REASONING)
 
 
 def _resume(
@@ -160,7 +177,7 @@ def _resume(
     forced: Token | None,
 ) -> Turn:
     check_can_resume(pane, turn, place)
-    if place.section == ANSWER and not _follows_a_call(turn.reply, place, pane):
+    if place.section == ANSWER and not _needs_splitting(turn.reply, pane):
         resumed = _resumed(workbench, pane, turn, place.at, origin, forced)
     else:
         resumed = _resumed_verbatim(workbench, pane, turn, place, origin, forced)
@@ -169,12 +186,10 @@ def _resume(
     return resumed
 
 
-def _follows_a_call(reply: Reply, place: TokenPlace, pane: Pane) -> bool:
-    """Return whether a local model wrote this token of the answer after a tool call."""
-    before = takewhile(lambda part: part.kind is not PartKind.TOOL_CALL, reply.parts)
-    count = sum(part.token_count for part in before if part.kind is PartKind.TEXT)
+def _needs_splitting(reply: Reply, pane: Pane) -> bool:
+    """Return whether a local model's answer can have calls around it, or has not begun."""
     own = reply.model == pane.model and pane.capabilities and pane.capabilities.resumes
-    return bool(own and reply.tool_calls and place.at >= count)
+    return bool(own and (reply.request.tools or (reply.reasoning and not reply.tokens)))
 
 
 def _resumed(
@@ -206,6 +221,9 @@ def _resumed_verbatim(
     forced: Token | None,
 ) -> Turn:
     continuation, kept = verbatim_before(turn.reply, place)
+    if _server_split(turn.reply):
+        kept = list(turn.reply.reasoning.between(0, place.at))
+        continuation = Continuation("".join(t.text for t in kept), verbatim=True, in_reasoning=True)
     if forced:
         continuation = replace(continuation, forced=forced.text, forced_ids=forced.ids)
     reply = _empty_reply(workbench, pane, turn, continuation)

@@ -12,16 +12,20 @@ from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Cost, Event, Notice, Progress, Status, Usage
 from playground.core.messages import PartKind
-from playground.core.request import BaseRequest, Request
+from playground.core.request import Api, BaseRequest, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
+from playground.logged.replay import Replay
 from playground.providers.chat_format import render
 from playground.providers.chat_template import make_template
 from playground.providers.remote.assemble import Chunk, assemble
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import ServerError
+from playground.providers.remote.forced import marked_forced, shows_forcing
 from playground.providers.remote.learned_limits import LearnedLimits
 from playground.providers.remote.profile import ModelProfile, matches, profile_for
+from playground.providers.remote.replay import fit_replay, forget_logged_refusal
+from playground.providers.remote.tool_fitting import fit_schema, fit_tools, tool_choices_of
 from playground.providers.remote.transport import Transport
 
 Listing: TypeAlias = dict[str, dict[str, Any]]
@@ -36,6 +40,8 @@ class RemoteAdapter(ABC):
     parts: ClassVar[frozenset[PartKind]] = frozenset(PartKind)
     reasoning_keys: ClassVar[tuple[str, ...]] = ()
     hidden_template: ClassVar[bool] = False
+    unique_call_ids: ClassVar[bool] = False
+    """Whether a conversation is refused if two of its calls have one id."""
 
     def __init__(
         self, endpoint: Endpoint, built_in: Sequence[ServerConfig], config: ServerConfig
@@ -61,6 +67,10 @@ class RemoteAdapter(ABC):
     @abstractmethod
     async def fetch_listing(self) -> Listing: ...
 
+    def apis(self, profile: ModelProfile) -> frozenset[Api]:
+        """Return the protocols whose logged requests a model is sent as they were."""
+        return frozenset()
+
     async def capabilities(self, model: str) -> Capabilities:
         async with self._asking:
             if self._listing is None and self.listing_has_profiles:
@@ -75,8 +85,12 @@ class RemoteAdapter(ABC):
             profile.probabilities,
             profile.modes,
             profile.prefill,
-            self.parts,
+            self.parts if profile.images else self.parts - {PartKind.IMAGE},
             self.reasoning_keys,
+            tools=profile.tools,
+            tool_choices=tool_choices_of(profile),
+            schemas=profile.schemas != "none",
+            apis=self.apis(profile),
             hidden_template=self.hidden_template,
             summary=f"Served at {self.endpoint.base_url}.",
             refusals=dict(limits.refusals),
@@ -88,7 +102,9 @@ class RemoteAdapter(ABC):
         return await asyncio.to_thread(self._listed_models, list(self._listing))
 
     def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
-        return assemble(self._guarded_chunks(request, on_send), request.params.get("top_n", 0))
+        events = assemble(self._guarded_chunks(request, on_send), request.params)
+        forcing = shows_forcing(request, self._profile(request.model))
+        return marked_forced(events) if forcing else events
 
     def cost(self, model: str, usage: Usage, when: float) -> Cost | None:
         from playground.providers.remote.prices import cost_of
@@ -102,8 +118,14 @@ class RemoteAdapter(ABC):
         self, request: Request, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
         profile = self._profile(request.model)
-        if self.endpoint.notice:
-            yield Notice(self.endpoint.notice)
+        if replay := Replay.of(request, self.apis(profile)):
+            request, notices = fit_replay(replay, profile, self.unique_call_ids)
+        else:
+            request, notices = fit_tools(request, profile, self.unique_call_ids)
+            request, about_schema = fit_schema(request, profile)
+            notices += about_schema
+        for notice in filter(None, (self.endpoint.notice, *notices)):
+            yield Notice(notice)
         yield Progress(Status.WAITING)
         try:
             with self.transport.plain_errors():
@@ -111,14 +133,18 @@ class RemoteAdapter(ABC):
                     async for chunk in chunks:
                         yield chunk
         except ServerError as error:
-            self.limits[request.model].learn(error, request.params, profile)
+            self.limits[request.model].learn(error, request, profile)
+            if replay:
+                forget_logged_refusal(error, replay, profile, self.limits[request.model])
             raise
 
     def _profile(self, model: str) -> ModelProfile:
-        listing = self._listing or {}
-        # A server with one model answers to any name.
-        listed = listing.get(model) or (next(iter(listing.values())) if len(listing) == 1 else {})
+        listed = self._listed(model, self._listing or {})
         return profile_for(model, [*self.built_in, ProfileConfig(**listed), self._config])
+
+    def _listed(self, model: str, listing: Listing) -> dict[str, Any]:
+        """Return what the list says of a model. A server with one model answers to any name."""
+        return listing.get(model) or (next(iter(listing.values())) if len(listing) == 1 else {})
 
     def _listed_models(self, names: list[str]) -> list[ModelInfo]:
         models = []

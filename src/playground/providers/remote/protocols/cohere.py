@@ -6,7 +6,7 @@ from typing import Any, cast
 import cohere
 
 from playground.config.providers import ServerConfig
-from playground.core.events import Billing, FinishReason
+from playground.core.events import Billing, FinishReason, Notice
 from playground.core.messages import (
     Message,
     PartKind,
@@ -17,6 +17,7 @@ from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.providers.chat_messages import (
     chat_message,
+    chat_tool,
     with_prefill,
 )
 from playground.providers.remote.adapter import (
@@ -26,7 +27,7 @@ from playground.providers.remote.adapter import (
     max_tokens_override,
     usage_of,
 )
-from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_deltas
+from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_delta
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import server_error
 from playground.providers.remote.logprobs import Entry, encode, entry, joint_logprob
@@ -64,7 +65,9 @@ class CohereAdapter(RemoteAdapter):
         body = profile.body_fields(request.params) | (
             {"logprobs": True} if request.params.get("top_n") else {}
         )
-        body = merge(body, profile.body)
+        if len({bool(tool.strict) for tool in request.tools}) > 1:
+            yield Notice("strict was left out of the tools: Cohere takes it for all or for none.")
+        body = merge(body | _tool_and_schema_fields(request), profile.body)
         messages = [_write_message(message) for message in with_prefill(request)]
         with self.transport.watch(on_send) as headers:
             options = {"additional_body_parameters": body, "additional_headers": headers}
@@ -93,18 +96,19 @@ class CohereAdapter(RemoteAdapter):
         match event.get("type"):
             case "content-start" | "content-delta":
                 content = message.get("content") or {}
-                if thinking := content.get("thinking"):
-                    yield from part_deltas(PartKind.REASONING, thinking)
+                if thinking := well_formed(content.get("thinking") or ""):
+                    entries = _read_logprobs(event.get("logprobs"), thinking)
+                    yield Text("", entries, [part_delta(PartKind.REASONING, thinking)])
                 else:
                     text = well_formed(content.get("text") or "")
                     yield Text(text, _read_logprobs(event.get("logprobs"), text))
             case "tool-plan-delta" if message.get("tool_plan"):
                 plan, data = message["tool_plan"], {_TOOL_PLAN: True}
                 # Its own index keeps the plan apart from the thinking before it.
-                yield from part_deltas(PartKind.REASONING, plan, index=1, provider_data=data)
+                yield part_delta(PartKind.REASONING, plan, index=1, provider_data=data)
             case "tool-call-start" | "tool-call-delta":
                 call, function = message["tool_calls"], message["tool_calls"]["function"]
-                yield from part_deltas(
+                yield part_delta(
                     PartKind.TOOL_CALL,
                     function.get("arguments") or "",
                     index=int(event.get("index") or 0),
@@ -120,6 +124,21 @@ class CohereAdapter(RemoteAdapter):
                         self.endpoint, {"message": said, "code": _FAILURES.get(str(reason))}
                     )
                 yield from finish_chunks(reason, _FINISH_REASONS)
+
+
+def _tool_and_schema_fields(request: Request) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    if request.tools:
+        fields["tools"] = [chat_tool(tool, with_strict=False) for tool in request.tools]
+        if request.tool_choice in ("none", "required"):
+            fields["tool_choice"] = request.tool_choice.upper()
+        if all(tool.strict for tool in request.tools):
+            fields["strict_tools"] = True
+    if request.schema:
+        fields["response_format"] = {"type": "json_object"}
+        if request.schema.schema is not None:
+            fields["response_format"]["json_schema"] = request.schema.schema
+    return fields
 
 
 def _read_usage(usage: Mapping[str, Any]) -> Iterator[Chunk]:
@@ -157,4 +176,9 @@ def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
     if features := model.get("features"):
         profile["without"] = [] if "logprobs" in features else ["top_n"]
         profile["efforts"] = ("none", "on") if "reasoning" in features else ()
+        profile |= {"tools": "tools" in features, "images": "vision" in features}
+        if "tool_choice" not in features:
+            profile["tool_choices"] = ("auto",)
+        if "json_schema" not in features:
+            profile["schemas"] = "json" if "json_mode" in features else "none"
     return profile

@@ -17,6 +17,7 @@ from playground.core.request import Mode, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.providers.chat_messages import (
+    chat_tool,
     inline_image,
     parsed_arguments,
     reasoning_of,
@@ -27,14 +28,15 @@ from playground.providers.remote.assemble import (
     Chunk,
     Text,
     finish_chunks,
-    part_deltas,
-    take_entries,
+    part_delta,
 )
 from playground.providers.remote.errors import ServerError
-from playground.providers.remote.logprobs import Entry, read_logprobs
+from playground.providers.remote.logprobs import read_logprobs
 from playground.providers.remote.profile import ModelProfile, merge
 
 _FINISH_REASONS = {"stop": FinishReason.STOP, "length": FinishReason.LENGTH}
+_THOUGHT = {"thinking": True}
+"""The provider data of reasoning, which says that the server split it off."""
 _TRUNCATED = (
     "The prompt does not fit Ollama's context, so Ollama left out its oldest part. To keep it all, "
     "raise num_ctx in this provider's body."
@@ -42,7 +44,6 @@ _TRUNCATED = (
 
 
 class OllamaAdapter(RemoteAdapter):
-    listing_has_profiles = False
     hidden_template = True
 
     async def chunks(
@@ -56,6 +57,12 @@ class OllamaAdapter(RemoteAdapter):
         else:
             path = "/api/generate"
             body |= {"prompt": request.messages[-1].text + request.prefill, "raw": True}
+        if request.tools:
+            body["tools"] = [chat_tool(tool, with_strict=False) for tool in request.tools]
+        if any(tool.strict for tool in request.tools):
+            yield Notice("strict was left out of the tools: Ollama does not enforce their schemas.")
+        if request.schema:
+            body["format"] = "json" if request.schema.schema is None else request.schema.schema
         # Left to itself, Ollama drops the oldest turns of a long conversation and does not say so.
         for truncation in ({"truncate": False}, {}):
             try:
@@ -65,7 +72,7 @@ class OllamaAdapter(RemoteAdapter):
                     if not truncation:
                         yield Notice(_TRUNCATED)
                     async for line in self.transport.lines(response):
-                        for chunk in _read_line(line, calls, top_n or 0):
+                        for chunk in _read_line(line, calls):
                             yield chunk
                 return
             except ServerError as error:
@@ -77,7 +84,16 @@ class OllamaAdapter(RemoteAdapter):
         models = (await self.transport.get("/api/tags"))["models"]
         # An older server lists no capabilities.
         writers = (m for m in models if "completion" in (m.get("capabilities") or ["completion"]))
-        return {str(model["name"]): {} for model in writers}
+        return {str(model["name"]): _listed_profile(model) for model in writers}
+
+    def _listed(self, model: str, listing: Listing) -> dict[str, Any]:
+        return listing.get(model) or listing.get(f"{model}:latest") or {}
+
+
+def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
+    if capabilities := model.get("capabilities"):
+        return {"tools": "tools" in capabilities, "images": "vision" in capabilities}
+    return {}
 
 
 def _write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
@@ -105,25 +121,23 @@ def _base64_of(image: ImagePart) -> str:
     raise ModelError(ErrorKind.INVALID_REQUEST, problem)
 
 
-def _read_line(line: Mapping[str, Any], calls: list[object], top_n: int) -> Iterator[Chunk]:
+def _read_line(line: Mapping[str, Any], calls: list[object]) -> Iterator[Chunk]:
     """Yield a line's chunks. `calls` gathers the stream's tool calls, which come whole."""
     message = line.get("message") or {"content": line.get("response"), **line}
     text, thinking = well_formed(message.get("content") or ""), message.get("thinking")
-    entries: Sequence[Entry] = read_logprobs(line.get("logprobs"), text, joins=True)
-    if thinking:
-        own, after = take_entries(thinking, entries)
-        yield from part_deltas(PartKind.REASONING, thinking, own, top_n)
-        entries = after if own or not text else entries
-    if text or entries:
-        yield Text(text, entries)
+    parts = [part_delta(PartKind.REASONING, thinking, provider_data=_THOUGHT)] if thinking else []
+    entries = read_logprobs(line.get("logprobs"), text, joins=True)
+    if text or entries or parts:
+        yield Text(text, entries, parts)
     for call in message.get("tool_calls") or ():
-        yield from part_deltas(
+        delta = part_delta(
             PartKind.TOOL_CALL,
-            json.dumps(call["function"].get("arguments"), ensure_ascii=False),
+            json.dumps(call["function"].get("arguments") or {}, ensure_ascii=False),
             index=len(calls),
             call_id=call.get("id") or "",
             name=call["function"]["name"],
         )
+        yield Text("", (), [delta], whole_calls=True)
         calls.append(call)
     if line.get("done"):
         yield usage_of(line, "prompt_eval_count", "eval_count")
