@@ -15,6 +15,7 @@ from playground.providers.local.decoding.backend import never
 from playground.providers.local.decoding.generate import decode
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.decoding.score import score
+from playground.providers.local.decoding.score_batch import score_batch
 from playground.providers.local.transformers.loader import TransformersLoader
 
 TOLERANCE = 2e-3
@@ -28,6 +29,7 @@ class Comparison:
     stepped: bool = False
     reused: bool = False
     batched: bool = False
+    branched: bool = False
     saw_ahead: bool = False
 
     @property
@@ -93,6 +95,11 @@ def compare(backend, plain):
     # These cross the window of 24 and the original context of 64, and end at different times.
     panes = [("a", 3), (text_of(10, 7) + "<pad>" + text_of(11, 8), 5), (text_of(62, 9), 5)]
     runner.decode("panes", *(runner.request(*pane) for pane in [*panes, (text_of(90, 10), 2)]))
+    # These share starts of every length, and the longest take several passes.
+    backend.pass_size = 20
+    prompts = ["a", short, short + "b", short + "bc", long, long + "d"]
+    runner.score_batch([(p, text) for p in prompts for text in ("x", "xy", "xz<pad>", "w")])
+    runner.decode("panes", *(runner.request(prompt, 2) for prompt in prompts))
     return runner.comparison
 
 
@@ -133,9 +140,17 @@ class _Runner:
         if not prompt and self._plain.model.config.is_encoder_decoder:
             prompt = "Go"
         request = self.request(prompt, 1).scoring(text)
-        (events,) = run_together(self._pool, [score(self._pool, request, never)])
+        self._check_score(request, *run_together(self._pool, [score(self._pool, request, never)]))
+
+    def score_batch(self, pairs):
+        requests = [self.request(prompt, 1).scoring(text) for prompt, text in pairs]
+        scored = dict(each for turn in score_batch(self._pool, requests, never) for each in turn)
+        for number, request in enumerate(requests):
+            self._check_score(request, scored[number])
+
+    def _check_score(self, request, events):
         before, tokens = self._backend.encode(request, True), _tokens(events)
-        assert "".join(token.text for token in tokens) == text
+        assert "".join(token.text for token in tokens) == request.text
         ids = [*before.ids, *(token.id for token in tokens)]
         saw_ahead = any(isinstance(e, Notice) and "later tokens" in e.text for e in events)
         self.comparison.saw_ahead |= saw_ahead
@@ -168,6 +183,9 @@ class _Runner:
     def _note_shortcuts(self, _model, _arguments, inputs):
         ids = inputs.get("decoder_input_ids", inputs.get("input_ids"))
         self.comparison.batched |= len(ids) > 1
+        mask = inputs.get("attention_mask")
+        probed = vars(self._backend).get("_obeys_a_tree")
+        self.comparison.branched |= bool(probed and mask is not None and mask.ndim == 4)
         has_cache = any(inputs.get(name) is not None for name in ("cache", "state"))
         self.comparison.stepped |= has_cache and ids.shape[1] == 1
 

@@ -7,6 +7,7 @@ import numpy as np
 from playground.analysis.sampling import Logits
 
 _LOWEST = np.float32(-1e30)
+_BLOCK = 256
 
 
 class Measurement(NamedTuple):
@@ -26,7 +27,10 @@ def measure(logits: Logits, token: int, top_n: int) -> Measurement:
     entropy = max(0.0, log_total - float((weights * shifted).sum()) / total)
 
     top_n = min(top_n, len(logits))
-    floor = max(np.partition(shifted, -top_n)[-top_n], _LOWEST / 2)
+    # The top N of the blocks' maxima bound the top N of all, and are far quicker to find.
+    maxima = shifted[: len(shifted) // _BLOCK * _BLOCK].reshape(-1, _BLOCK).max(axis=1)
+    among = maxima if len(maxima) >= top_n else shifted
+    floor = max(np.partition(among, -top_n)[-top_n], _LOWEST / 2)
     head = np.flatnonzero(shifted >= floor)
     order = head[np.argsort(-shifted[head], kind="stable")][:top_n]
 

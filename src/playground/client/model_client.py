@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from playground.client.batch import score_batch
 from playground.client.call import Call, OnEvent
 from playground.client.limiter import ConcurrencyLimiter
-from playground.core.adapter import HasPrices, ShowsLogits, ShowsPrompt
+from playground.core.adapter import HasPrices, ScoresBatches, ShowsLogits, ShowsPrompt
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ModelError
 from playground.core.events import Billing, Cost
@@ -42,17 +43,16 @@ class ModelClient:
         return call
 
     async def scores_batches(self, model: ModelRef) -> bool:
-        """Return whether `score_batch` is quicker for this model than one score at a time."""
+        """Return whether `score_batch` takes this model."""
         with suppress(ModelError):
-            return (await self.capabilities(model)).resumes
+            return isinstance(await self.registry.adapter(model.provider), ScoresBatches)
         return False
 
     async def score_batch(
         self, replies: Sequence[Reply], on_end: Callable[[Reply], None], on_event: OnEvent
     ) -> None:
         """Fill in scores under one model, in any order. `on_event` hears of its loading."""
-        for reply in replies:
-            on_end(await self.start(reply, on_event).wait())
+        await score_batch(self.limiter, replies, on_end, on_event)
 
     async def capabilities(self, model: ModelRef) -> Capabilities:
         """Return what a model can do, or raise `ModelError`. It loads no weights."""

@@ -1,9 +1,10 @@
 """The one interface between the client and any provider."""
 
-from collections.abc import AsyncGenerator
-from typing import Protocol, runtime_checkable
+from collections.abc import AsyncGenerator, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from playground.core.capabilities import Capabilities, ModelInfo
+from playground.core.errors import ModelError
 from playground.core.events import Cost, Event, Usage
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
@@ -33,6 +34,19 @@ class ListsModels(Protocol):
 class Scores(Protocol):
     def score(self, request: ScoreRequest, on_send: OnSend) -> AsyncGenerator[Event, None]:
         """Yield the events that `stream` would, had the model replied with the request's text."""
+
+
+class Scored(NamedTuple):
+    """One request of a batch, by its place, with all of its events or else its failure."""
+
+    number: int
+    outcome: list[Event] | ModelError
+
+
+@runtime_checkable
+class ScoresBatches(Protocol):
+    def score_batch(self, requests: Sequence[ScoreRequest]) -> AsyncGenerator[Event | Scored, None]:
+        """Score requests to one model, in any order. Bare events concern them all."""
 
 
 @runtime_checkable

@@ -187,6 +187,8 @@ class Finish:
     """What ended it, where the provider says. The client works out what follows from `reason`."""
     token: Token | None = None
     """The end token with its figures, or else the stop sequence, where either is known."""
+    all_likeliest: bool | None = None
+    """Whether every token of a scored text was the likeliest, even those inside a character."""
 
 
 Event: TypeAlias = (

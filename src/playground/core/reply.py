@@ -73,6 +73,8 @@ class Reply:
         self.end_cause: EndCause | None = None
         self.end_token: Token | None = None
         """The end token or the stop sequence, where it is known. It is in none of the parts."""
+        self.all_likeliest: bool | None = None
+        """What `Finish` says of a score. It is not saved."""
         self.error: ModelError | None = None
         self.sent_at: float | None = None
         self.retry_at: float | None = None
@@ -127,9 +129,9 @@ class Reply:
                 self.probabilities = event.probabilities
             case HttpRequestRecord() | LocalPromptRecord():
                 self.request_record = event
-            case Finish(reason, cause, token):
+            case Finish(reason, cause, token, all_likeliest):
                 self.finish_reason, self.end_cause, self.end_token = reason, cause, token
-                self.progress = Progress(Status.COMPLETED)
+                self.all_likeliest, self.progress = all_likeliest, Progress(Status.COMPLETED)
 
     def add_given_token(self, token: Token) -> None:
         """Add a token to the answer that this run did not have to write."""

@@ -92,14 +92,13 @@ class Judge:
 
 def _judge_target(score: Reply) -> Result:
     """Judge a target. The answer is the target up to its first miss, and the model's token there."""
-    answer, correct = "", True
-    for token in score.tokens:
-        if not (correct := _is_likeliest(token)):
-            answer += token.top[0].text if token.top else ""
-            break
-        answer += token.text
-    total = _total(score) or 0.0
-    return Result(answer, correct=correct, logprob=total, confidence=math.exp(total))
+    tokens, total = list(score.tokens), _total(score) or 0.0
+    miss = next((at for at, token in enumerate(tokens) if not _is_likeliest(token)), None)
+    instead = "" if miss is None or not tokens[miss].top else tokens[miss].top[0].text
+    if miss is None and score.all_likeliest is False:  # it went another way inside a character
+        miss, instead = next((at for at, t in enumerate(tokens) if t.span != 1), 0), "\ufffd"
+    answer = "".join(token.text for token in tokens[:miss]) + instead
+    return Result(answer, correct=miss is None, logprob=total, confidence=math.exp(total))
 
 
 def _is_likeliest(token: Token) -> bool:

@@ -1,11 +1,12 @@
 """The adapter for every local backend: one worker per model, shared by all of its requests."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
+from playground.core.adapter import Scored
 from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.events import Event, Token
 from playground.core.prompt_tokens import PromptTokens
@@ -18,6 +19,7 @@ from playground.providers.local.ipc import (
     Job,
     NextLogits,
     Score,
+    ScoreBatch,
     Setup,
     ShowPrompt,
 )
@@ -48,6 +50,9 @@ class LocalAdapter:
 
     def score(self, request: ScoreRequest, on_send: OnSend) -> AsyncGenerator[Event, None]:
         return self._run(request.model, lambda job: Score(job, request))
+
+    def score_batch(self, requests: Sequence[ScoreRequest]) -> AsyncGenerator[Event | Scored, None]:
+        return self._run(requests[0].model, lambda job: ScoreBatch(job, requests))
 
     async def sampler_inputs(self, request: Request) -> SamplerInputs | None:
         if request.model not in self._workers:

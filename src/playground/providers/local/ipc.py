@@ -2,10 +2,11 @@
 
 import pickle
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from playground.core.adapter import Scored
 from playground.core.errors import ModelError
 from playground.core.events import Event
 from playground.core.prompt_tokens import PromptTokens
@@ -41,6 +42,12 @@ class Score:
 
 
 @dataclass(frozen=True, slots=True)
+class ScoreBatch:
+    job: int
+    requests: Sequence[ScoreRequest]
+
+
+@dataclass(frozen=True, slots=True)
 class NextLogits:
     """Asks for the next token's logits and the sampler's other inputs, if the model is loaded."""
 
@@ -69,10 +76,10 @@ class ShareCores:
     busy_workers: int
 
 
-Job: TypeAlias = Describe | Generate | Score | NextLogits | ShowPrompt
+Job: TypeAlias = Describe | Generate | Score | ScoreBatch | NextLogits | ShowPrompt
 Command: TypeAlias = Setup | Job | Cancel | ShareCores
-Outcome: TypeAlias = list[Event] | SamplerInputs | PromptTokens | ModelError | None
-"""A job's events, the logits or the prompt that it asked for, its failure, or None for its end."""
+Outcome: TypeAlias = list[Event] | list[Scored] | SamplerInputs | PromptTokens | ModelError | None
+"""A job's events, whatever else it asked for, its failure, or None for its end."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,7 @@ from playground.providers.local.decoding.generate import Steps, decode, next_log
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.decoding.prompt_tokens import prompt_tokens
 from playground.providers.local.decoding.score import score
+from playground.providers.local.decoding.score_batch import score_batch
 from playground.providers.local.ipc import (
     HEADER,
     Cancel,
@@ -31,6 +32,7 @@ from playground.providers.local.ipc import (
     NextLogits,
     Report,
     Score,
+    ScoreBatch,
     Setup,
     ShareCores,
     ShowPrompt,
@@ -124,6 +126,11 @@ class Worker:
             case ShowPrompt(_, prompt, measured):
                 shown = yield from prompt_tokens(self._load(), prompt, measured, abandoned)
                 self._send(Report(job.job, shown))
+            case ScoreBatch(_, requests):
+                for finished in score_batch(self._load(), requests, abandoned):
+                    if finished:
+                        self._send(Report(job.job, finished))
+                    yield []
             case Generate() | Score():
                 pool = self._load()
                 yield [pool.backend.capabilities, Progress(Status.WAITING)]
@@ -148,7 +155,7 @@ class Worker:
                     self._wanted.discard(job)
                 case ShareCores(busy_workers):
                     self._busy_workers = busy_workers
-                case Describe() | Generate() | Score() | NextLogits() | ShowPrompt():
+                case Describe() | Generate() | Score() | ScoreBatch() | NextLogits() | ShowPrompt():
                     self._wanted.add(command.job)
                     self._inbox.put(command)
         if self._pool is None and sys.platform != "win32":

@@ -22,7 +22,8 @@ DYNAMIC = {"rope_parameters": ROPE | {"rope_type": "dynamic"}, "max_position_emb
 YARN = ROPE | ORIGINAL | {"rope_type": "yarn"}
 
 # The class, its settings, and the shortcuts that it must be seen to take.
-ALL, REUSE, STEPS, NONE = "stepped reused batched", "stepped reused", "stepped", ""
+STEPS, REUSE, BATCH, NONE = "stepped", "stepped reused", "stepped reused batched", ""
+ALL = f"{BATCH} branched"
 FAMILIES = {
     "llama": ("LlamaForCausalLM", {}, ALL),
     "yarn": ("Qwen3ForCausalLM", {"rope_parameters": YARN}, ALL),
@@ -30,7 +31,8 @@ FAMILIES = {
     "rope with two scales": ("PhimoeForCausalLM", {"rope_parameters": YARN | MSCALES}, ALL),
     "dynamic rope": ("LlamaForCausalLM", DYNAMIC, REUSE),
     "learned positions": ("GPT2LMHeadModel", {}, ALL),
-    "alibi": ("BloomForCausalLM", {}, ALL),
+    "alibi": ("BloomForCausalLM", {}, BATCH),
+    "a window over places": ("GPTNeoForCausalLM", {}, BATCH),
     "a window in every layer": ("MistralForCausalLM", {}, ALL),
     "a window that the model ignores": ("LlamaForCausalLM", {"sliding_window": 24}, ALL),
     "windows and soft caps": ("Gemma2ForCausalLM", {"final_logit_softcapping": 3.0}, REUSE),
@@ -51,7 +53,7 @@ FAMILIES = {
 
 
 def taken(found):
-    return {name for name in ("stepped", "reused", "batched", "saw_ahead") if getattr(found, name)}
+    return {name for name in (*ALL.split(), "saw_ahead") if getattr(found, name)}
 
 
 @pytest.mark.parametrize(("name", "settings", "shortcuts"), FAMILIES.values(), ids=FAMILIES)

@@ -54,7 +54,7 @@ def decode(pool: KVCachePool, request: Request, abandoned: Callable[[], bool]) -
 
     with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned) as cache:
         cached = len(cache.ids)
-        yield from cache.catch_up(prepared.ids[:-1])
+        yield from pool.read(cache, prepared.ids[:-1])
         count, finish = yield from _write(backend, cache, prepared, params, constraint, limit)
     yield [Usage(length, count, cached_tokens=cached), finish]
 

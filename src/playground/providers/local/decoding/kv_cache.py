@@ -1,5 +1,6 @@
 """Keeping what a model has read, so that a branch or a follow-up need not read it again."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -8,10 +9,13 @@ from playground.analysis.sampling import Logits
 from playground.core.events import Event
 from playground.core.text import shared_length
 from playground.providers.local.decoding.backend import Backend, Prompt, SequenceState
+from playground.providers.local.decoding.prefix_tree import PrefixTree, ReadsTrees
 
 # Reading in other portions rounds differently, which a quantised model shows. So a short prompt
 # is read the same way whatever ran before it, and a seed repeats its reply.
 _LEAST_WORTH_REUSING = 128
+# Reading so many tokens again costs less than a pass of its own.
+_MOST_REREAD = 16
 # Each row is a whole vocabulary of floats.
 _MOST_ROWS = 128
 
@@ -50,9 +54,12 @@ class KVCache:
 
     def catch_up(self, ids: Sequence[int]) -> Generator[list[Event], object, None]:
         """Read the rest of `ids`, giving other replies their turn between chunks."""
-        while unread := ids[len(self.ids) : len(self.ids) + self._chunk_size]:
-            self.feed(unread, every=False)
+        while len(self.ids) < len(ids):
+            self.read_chunk(ids)
             yield []
+
+    def read_chunk(self, ids: Sequence[int]) -> None:
+        self.feed(ids[len(self.ids) : len(self.ids) + self._chunk_size], every=False)
 
     def rows(self, ids: Sequence[int], after: Sequence[int] = ()) -> Iterator[Logits]:
         """Read `ids`, and give the logits after each, a bounded number at a time.
@@ -92,13 +99,20 @@ class KVCachePool:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self._idle: list[KVCache] = []
+        self._reading: dict[KVCache, Sequence[int]] = {}
+        """The caches that have a prompt to read, each with that prompt."""
 
     @contextmanager
     def lend(
-        self, prompt: Prompt, ids: Sequence[int], abandoned: Callable[[], bool]
+        self,
+        prompt: Prompt,
+        ids: Sequence[int],
+        abandoned: Callable[[], bool],
+        reuses_any: bool = False,
     ) -> Iterator[KVCache]:
         """Lend a cache that holds a prefix of `ids`, which may be empty, and nothing else."""
-        cache = self._reuse(ids) or KVCache(self.backend.open(prompt), self.backend.chunk_size)
+        reused = self._reuse(ids, 0 if reuses_any else _LEAST_WORTH_REUSING)
+        cache = reused or KVCache(self.backend.open(prompt), self.backend.chunk_size)
         cache.abandoned = abandoned
         try:
             yield cache
@@ -107,6 +121,18 @@ class KVCachePool:
                 self._idle.append(cache)
             else:
                 cache.sequence.close()
+
+    def read(self, cache: KVCache, ids: Sequence[int]) -> Generator[list[Event], object, None]:
+        """Catch up with a prompt. Prompts that wait at the same time share their passes."""
+        self._reading[cache] = ids
+        try:
+            yield []  # so that the others of this round can join
+            while len(cache.ids) < len(ids):
+                if not self._read_with_others(cache):
+                    cache.read_chunk(ids)
+                yield []
+        finally:
+            del self._reading[cache]
 
     def step(self, steps: Sequence[Step]) -> list[Logits]:
         for step in steps:
@@ -117,12 +143,37 @@ class KVCachePool:
             step.cache.whole = True
         return logits
 
-    def _reuse(self, ids: Sequence[int]) -> KVCache | None:
+    def _read_with_others(self, own: KVCache) -> bool:
+        """Read on in the prompts that begin with what `own` holds, if there are several."""
+        backend = self.backend
+        shared = {
+            cache: length
+            for cache, ids in self._reading.items()
+            if (length := shared_length(own.ids, ids)) < len(ids) > len(cache.ids)
+            and length >= max(len(own.ids), len(cache.ids)) - _MOST_REREAD
+        }
+        if len(shared) < 2 or not isinstance(backend, ReadsTrees):
+            return False
+        if not backend.can_branch(max(len(self._reading[cache]) for cache in shared)):
+            return False
+        tree, size = PrefixTree(own.ids[: min(shared.values())]), backend.pass_size
+        reached: dict[KVCache, list[int]] = {}
+        for cache in sorted(shared, key=lambda cache: list(self._reading[cache])):
+            path = tree.add(self._reading[cache])
+            if (length := bisect_left(path, size)) > len(cache.ids):
+                reached[cache] = path[:length]
+        ends = {cache.sequence: path[-1] for cache, path in reached.items()}
+        backend.read_tree(own.sequence, tree.nodes[:size], (), ends, own.abandoned)
+        for cache, path in reached.items():
+            cache.ids = list(self._reading[cache][: len(path)])
+        return True
+
+    def _reuse(self, ids: Sequence[int], least: int) -> KVCache | None:
         if not self._idle:
             return None
         shared = [shared_length(cache.ids, ids) for cache in self._idle]
         length = max(shared)
-        if length < min(len(ids), _LEAST_WORTH_REUSING):
+        if length < min(len(ids), least):
             length = 0
         cache = self._idle.pop(shared.index(length) if length else 0)
         if not cache.sequence.rewind(length):

@@ -1,10 +1,13 @@
 """Scoring a text: the figures that the model would have had, had it written it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import count
 
+from playground.analysis.sampling import Logits
 from playground.core.events import Event, Finish, Notice, Token, Usage
 from playground.core.request import ScoreRequest
 from playground.providers.detokenizer import Detokenizer
+from playground.providers.local.decoding.backend import Backend
 from playground.providers.local.decoding.figures import check_logits, measure_token
 from playground.providers.local.decoding.generate import Steps
 from playground.providers.local.decoding.kv_cache import KVCachePool
@@ -21,33 +24,57 @@ _SEES_AHEAD = (
 
 
 def score(pool: KVCachePool, request: ScoreRequest, abandoned: Callable[[], bool]) -> Steps[None]:
-    backend, top_n = pool.backend, request.params.get("top_n", 1)
-    prepared = prepare_score(backend, request)
-    ids, first = [*prepared.ids, *(piece.id for piece in prepared.forced)], len(prepared.ids)
-    width = min(backend.context_length, max(_WIDEST_WINDOW, 2 * first))
-    yield [*prepared.events, Usage(prompt_tokens=prepared.prompt.length)]
-    if len(ids) > width + 1:
-        yield [windows_notice(width)]
+    yield from Scoring(pool.backend, request).alone(pool, abandoned)
 
-    detokenizer = Detokenizer()
-    if not first and ids:
-        unrated = Token("", id=ids[0], span=1, note=NO_CONTEXT)
-        yield [*detokenizer.push(prepared.forced[0].data, unrated)]
-    for start, at, end in windows(max(1, first), len(ids), width):
-        # Models lean on the token that opens every text, where they have one.
-        before = [ids[0] if first else ids[start], *ids[start + 1 : at]]
-        with pool.lend(prepared.prompt, before[:-1], abandoned) as cache:
-            if cache.sees_ahead and at == max(1, first):
-                yield [Notice(_SEES_AHEAD)]
-            yield from cache.catch_up(before[:-1])
-            for rows in cache.rows([before[-1], *ids[at : end - 1]], after=[ids[end - 1]]):
-                check_logits(rows)
-                events: list[Event] = []
-                for logits in rows:
-                    figures = measure_token(
-                        backend, logits, ids[at], top_n, prepared.opening and at == first
-                    )
-                    events += detokenizer.push(prepared.forced[at - first].data, figures)
-                    at += 1
-                yield events
-    yield [*detokenizer.flush(), Usage(prepared.prompt.length, len(prepared.forced)), Finish(None)]
+
+class Scoring:
+    """One text to score, which turns the figures of its tokens into events as they come."""
+
+    def __init__(self, backend: Backend, request: ScoreRequest) -> None:
+        self.prepared = prepare_score(backend, request)
+        self.ids = [*self.prepared.ids, *(piece.id for piece in self.prepared.forced)]
+        self.first = len(self.prepared.ids)
+        """The place in `ids` of the text's first token."""
+        self.width = min(backend.context_length, max(_WIDEST_WINDOW, 2 * self.first))
+        self._backend = backend
+        self._top_n = request.params.get("top_n", 1)
+        self._detokenizer = Detokenizer()
+        self._all_likeliest = True
+
+    def begin(self) -> list[Event]:
+        return [*self.prepared.events, Usage(prompt_tokens=self.prepared.prompt.length)]
+
+    def rate(self, at: int, logits: Logits) -> Sequence[Event]:
+        """Measure the token at a place in `ids`, given the logits before it."""
+        opening = self.prepared.opening and at == self.first
+        figures = measure_token(self._backend, logits, self.ids[at], self._top_n, opening)
+        self._all_likeliest &= figures.rank == 1
+        return self._detokenizer.push(self.prepared.forced[at - self.first].data, figures)
+
+    def end(self) -> list[Event]:
+        usage = Usage(self.prepared.prompt.length, len(self.prepared.forced))
+        return [*self._detokenizer.flush(), usage, Finish(None, all_likeliest=self._all_likeliest)]
+
+    def alone(
+        self, pool: KVCachePool, abandoned: Callable[[], bool], reuses_any: bool = False
+    ) -> Steps[None]:
+        """Score it in passes of its own, and in windows if it is longer than the context."""
+        prepared, ids, first = self.prepared, self.ids, self.first
+        yield self.begin()
+        if len(ids) > self.width + 1:
+            yield [windows_notice(self.width)]
+        if not first and ids:
+            unrated = Token("", id=ids[0], span=1, note=NO_CONTEXT)
+            yield [*self._detokenizer.push(prepared.forced[0].data, unrated)]
+        for start, begin, end in windows(max(1, first), len(ids), self.width):
+            # Models lean on the token that opens every text, where they have one.
+            before = [ids[0] if first else ids[start], *ids[start + 1 : begin]]
+            with pool.lend(prepared.prompt, before[:-1], abandoned, reuses_any) as cache:
+                if cache.sees_ahead and begin == max(1, first):
+                    yield [Notice(_SEES_AHEAD)]
+                yield from cache.catch_up(before[:-1])
+                places = count(begin)
+                for rows in cache.rows([before[-1], *ids[begin : end - 1]], after=[ids[end - 1]]):
+                    check_logits(rows)
+                    yield [event for logits in rows for event in self.rate(next(places), logits)]
+        yield self.end()

@@ -1,7 +1,7 @@
 """transformers models as a source of logits."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -25,6 +25,7 @@ from playground.providers.local.decoding.backend import (
     split_gap,
     step_in_turn,
 )
+from playground.providers.local.decoding.prefix_tree import Node, PrefixTree, follow
 from playground.providers.local.transformers import devices
 from playground.providers.local.transformers.architectures import Level
 from playground.providers.local.transformers.batch import Batch, can_crop, can_join
@@ -32,6 +33,7 @@ from playground.providers.local.transformers.checkpoint import Checkpoint
 from playground.providers.local.transformers.cpu_kernels import streamline
 from playground.providers.local.transformers.shortcuts import find_shortcuts
 from playground.providers.local.transformers.token_bytes import TokenBytes
+from playground.providers.local.transformers.tree_pass import TreePass
 from playground.providers.local.transformers.weights import load_weights
 
 _ASSUMED_CONTEXT = 4096
@@ -79,6 +81,7 @@ class TransformersBackend:
             claimed if claimed < _NO_LIMIT else _ASSUMED_CONTEXT
         )
         self.chunk_size = 128 if self._device == "cpu" else 2048
+        self.pass_size = 256 if self._device == "cpu" else 1024
         if self.shortcuts.level < Level.CHUNKS:
             self.chunk_size = self.context_length
         generation = self._model.generation_config
@@ -160,6 +163,26 @@ class TransformersBackend:
         inputs = self._batch.inputs(tokens) | {"cache": self._batch.cache, "use_cache": True}
         return list(self._call(inputs, never, rows=1).logits[:, -1].float().cpu().numpy())
 
+    def can_branch(self, length: int) -> bool:
+        return length <= self.shortcuts.longest_branch and self._obeys_a_tree
+
+    def read_tree(
+        self,
+        trunk: "TransformersSequence",
+        nodes: Sequence[Node],
+        rows: Sequence[int],
+        ends: Mapping["TransformersSequence", int],
+        abandoned: Callable[[], bool],
+    ) -> Logits:
+        tree, held = TreePass(trunk.cache, nodes, self._device), trunk.read[: nodes[0].depth]
+        inputs = tree.inputs(self._model.dtype) | {"input_ids": self._tensor([n.token for n in nodes])}
+        wanted = torch.tensor(rows or [0], device=self._device)
+        logits = self._call(inputs, abandoned, wanted).logits[0]
+        for sequence, end in ends.items():
+            sequence.cache, sequence.read = tree.path_cache(end), [*held]
+            follow(sequence.read, nodes[: end + 1])
+        return _to_numpy((logits if self._takes_rows else logits[wanted])[: len(rows)])
+
     def set_apart(self, sequence: "TransformersSequence") -> None:
         """Give it its own cache back, if it is in the batch, and so every other member."""
         if self._batch and sequence in self._members:
@@ -220,6 +243,25 @@ class TransformersBackend:
         )
         return not torch.allclose(first, second, rtol=0, atol=self._noise)
 
+    @cached_property
+    def _obeys_a_tree(self) -> bool:
+        """Whether the model takes the mask and the positions that it is given. ALiBi does not."""
+        ids = [token % self.size for token in self._tokenize(_PROBE)][:16]
+        tree, branch = PrefixTree(), [*ids[:2], *ids[:-4:-1]]
+        tree.add(ids)
+        rows, alone = tree.add(branch), TransformersSequence(self, ())
+        try:
+            in_tree = self.read_tree(alone, tree.nodes, rows, {alone: rows[-1]}, never)
+        except ModelError:
+            raise
+        except Exception:  # each such model fails in a way of its own
+            return False
+        plain = self.forward(branch, TransformersSequence(self, ()), never, len(branch))
+        first, second = torch.from_numpy(in_tree), plain.float().cpu()
+        return first.shape == second.shape and torch.allclose(
+            first.log_softmax(-1), second.log_softmax(-1), rtol=0, atol=self._noise
+        )
+
     def _at_one_scale(self, sequences: Sequence["TransformersSequence"]) -> bool:
         """Return whether all the caches stay good for one more token, at the same RoPE scale."""
         if not self.shortcuts.long_past and not self.shortcuts.dynamic_past:
@@ -230,7 +272,7 @@ class TransformersBackend:
         scales = set(map(self.shortcuts.rope_scale, lengths))
         return len(scales | {each.rope_scale for each in sequences}) == 1
 
-    def _call(self, inputs: dict[str, Any], abandoned: Callable[[], bool], rows: int) -> Any:
+    def _call(self, inputs: dict[str, Any], abandoned: Callable[[], bool], rows: int | torch.Tensor) -> Any:
         self._abandoned = abandoned
         fewer = {"logits_to_keep": rows} if self._takes_rows else {}
         try:

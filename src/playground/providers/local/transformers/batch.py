@@ -29,7 +29,7 @@ class Batch:
     def __init__(self, caches: Sequence[Any]) -> None:
         self._lengths = [int(cache.get_seq_length()) for cache in caches]
         self._device = caches[0].layers[0].keys.device
-        self.cache = _cache_of(
+        self.cache = cache_of(
             [
                 (self._stack([x.keys for x in layers]), self._stack([x.values for x in layers]))
                 for layers in zip(*(cache.layers for cache in caches), strict=True)
@@ -50,7 +50,7 @@ class Batch:
 
     def split(self) -> list[Any]:
         return [
-            _cache_of(
+            cache_of(
                 [
                     (x.keys[row : row + 1, :, -length:], x.values[row : row + 1, :, -length:])
                     for x in self.cache.layers
@@ -64,7 +64,7 @@ class Batch:
         return torch.cat([pad(each, (0, 0, longest - each.shape[-2], 0)) for each in states])
 
 
-def _cache_of(layers: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> Any:
+def cache_of(layers: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> Any:
     cache = DynamicCache()
     for number, (keys, values) in enumerate(layers):
         cache.update(keys, values, number)

@@ -1,6 +1,7 @@
 """Deciding which shortcuts leave a loaded model's logits as one plain pass would give them."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from playground.providers.local.transformers.architectures import LEVELS, Level
 
 _FIXED_ROPES = {"default", "linear", "yarn", "llama3", "proportional"}
 _KNOWN_ROPES = {*_FIXED_ROPES, "longrope", "dynamic"}
+_WINDOWS = ("sliding_window", "attention_chunk_size")
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
@@ -19,6 +21,8 @@ class Shortcuts(NamedTuple):
     """The length past which dynamic RoPE has other frequencies for each length."""
     full_cache: bool = False
     """Whether the cache must keep every token, and leave any window to the attention mask."""
+    longest_branch: float = 0
+    """The longest text that may be read in a tree, whose mask takes the place of any window."""
 
     def is_dynamic_at(self, length: int) -> bool:
         return self.dynamic_past is not None and length >= self.dynamic_past
@@ -52,7 +56,12 @@ def find_shortcuts(model: Any) -> Shortcuts:
     if len(long_past) > 1 or None in long_past:
         return Shortcuts(Level.PLAIN, dynamic_past=dynamic_past)
     full_cache = level >= Level.CHUNKS and _takes_our_cache(model) and _window_is_guessed(text)
-    return Shortcuts(level, next(iter(long_past), None), dynamic_past, full_cache)
+    long_from = next(iter(long_past), None)
+    limits = (long_from, dynamic_past, *(getattr(text, key, None) for key in _WINDOWS))
+    # GPT-Neo lays its window over the places in a pass, and not over the positions in a text.
+    branches = level is Level.BATCH and not hasattr(text, "window_size")
+    longest_branch = min(filter(None, limits), default=math.inf) - 1 if branches else 0
+    return Shortcuts(level, long_from, dynamic_past, full_cache, longest_branch)
 
 
 def rope_settings(parameters: Any) -> list[Mapping[str, Any]]:
@@ -95,6 +104,6 @@ def _window_is_guessed(config: Any) -> bool:
     """
     layer_types = getattr(config, "layer_types", None)
     if layer_types is None:
-        return any(getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size"))
+        return any(getattr(config, key, None) for key in _WINDOWS)
     declared = any(field.name == "layer_types" for field in dataclasses.fields(config))
     return not declared and set(layer_types) <= _ATTENTION_LAYERS
