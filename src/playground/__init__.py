@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from playground.api.client import AsyncClient, Client
+    from playground.api.evaluation import Evaluation
     from playground.api.reply import Part, Reply
     from playground.api.stream import AsyncStream, Stream
     from playground.core.errors import ModelError, UsageError
@@ -16,6 +17,7 @@ __all__ = [
     "AsyncClient",
     "AsyncStream",
     "Client",
+    "Evaluation",
     "ModelError",
     "Part",
     "Reply",
@@ -30,6 +32,7 @@ _MODULES = {
     "AsyncClient": "api.client",
     "AsyncStream": "api.stream",
     "Client": "api.client",
+    "Evaluation": "api.evaluation",
     "ModelError": "core.errors",
     "Part": "api.reply",
     "Reply": "api.reply",

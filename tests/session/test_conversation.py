@@ -10,7 +10,8 @@ from playground.core.token_place import ANSWER, TokenPlace
 from playground.formatting import request_code
 from playground.session import branching, conversation
 from playground.session.conversation import follow_up
-from playground.session.sweep import Sweep, fan_out
+from playground.core.sweep import Sweep
+from playground.session.sweep import fan_out
 from tests.support.bench import ask, until, workers
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, sse
 

@@ -4,7 +4,10 @@ import asyncio
 import os
 import weakref
 from pathlib import Path
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
+from collections.abc import Sequence
+from concurrent.futures import CancelledError, Future
+from functools import partial
 
 from playground.api.options import Options, check_names, to_generate, to_score
 from playground.api.prompts import Prompt
@@ -13,6 +16,10 @@ from playground.api.runner import Job, Runner
 from playground.api.stream import AsyncStream, Stream
 from playground.config.settings import load_config
 from playground.core.request import ModelRef
+from playground.api.eval_options import Data, EvalOptions
+
+if TYPE_CHECKING:
+    from playground.api.evaluation import Evaluation
 
 
 class _BaseClient:
@@ -46,8 +53,18 @@ class _BaseClient:
             to_score(self._resolve(model, options), text, prompt, options, runner.config)
         )
 
-    def _resolve(self, model: str, options: Options) -> ModelRef:
-        check_names(options)
+    def _eval(
+        self, model: str | Sequence[str], data: Data | None, options: EvalOptions
+    ) -> "Future[Evaluation]":
+        from playground.api.eval_call import evaluate
+
+        check_names(options, EvalOptions)
+        names = [model] if isinstance(model, str) else model
+        models = [self._resolve(name, options, EvalOptions) for name in names]
+        return self._runner.submit(partial(evaluate, self._runner, models, data, options))
+
+    def _resolve(self, model: str, options: Options, kind: type = Options) -> ModelRef:
+        check_names(options, kind)
         if not isinstance(model, str):
             raise TypeError(f'A model is named by text, such as "demo:trigram", not by {model!r}.')
         registry = self._runner.client.registry
@@ -76,6 +93,18 @@ class Client(_BaseClient):
         """Return the model's probabilities for `text`, as the reply to `prompt` or alone."""
         return _wait(self._score(model, text, prompt, options))
 
+    def eval(
+        self, model: str | Sequence[str] = (), data: Data | None = None, **options: Unpack[EvalOptions]
+    ) -> "Evaluation":
+        """Run every row of `data` under each model, with the flags of `playground eval`."""
+        running = self._eval(model, data, options)
+        try:
+            return running.result()
+        except CancelledError:
+            raise UsageError("The client was closed before this set ended.") from None
+        finally:
+            running.cancel()  # after Ctrl+C
+
     def close(self) -> None:
         """Cancel any call that is running, and unload the models."""
         self._runner.close()
@@ -103,6 +132,12 @@ class AsyncClient(_BaseClient):
     ) -> Reply:
         """Return the model's probabilities for `text`, as the reply to `prompt` or alone."""
         return await _await(self._score(model, text, prompt, options))
+
+    async def eval(
+        self, model: str | Sequence[str] = (), data: Data | None = None, **options: Unpack[EvalOptions]
+    ) -> "Evaluation":
+        """Run every row of `data` under each model, with the flags of `playground eval`."""
+        return await asyncio.wrap_future(self._eval(model, data, options))
 
     async def aclose(self) -> None:
         """Cancel any call that is running, and unload the models."""

@@ -99,16 +99,16 @@ def to_score(model: ModelRef, text: str, prompt: Prompt, options: Options, confi
         raise UsageError('system, prefill and mode="chat" need a prompt.')
     if any(options.get(name) for name in ("system_file", "tools", "schema", "image")):
         raise UsageError("system_file, tools, schema and image need a prompt or a request.")
-    _read_mode(options, Mode.CHAT)
-    alone = ScoreRequest.without_prompt(model.name, text, _read_params(options, config))
+    read_mode(options, Mode.CHAT)
+    alone = ScoreRequest.without_prompt(model.name, text, read_params(options, config))
     return _empty_reply(model, alone, [], options)
 
 
-def check_names(options: Options) -> None:
+def check_names(options: Options, kind: type = Options) -> None:
     for name in options:
-        if name not in Options.__annotations__:
+        if name not in kind.__annotations__:
             raise TypeError(
-                f'There is no option "{name}". {suggest(name, Options.__annotations__)}'
+                f'There is no option "{name}". {suggest(name, kind.__annotations__)}'
             )
 
 
@@ -118,20 +118,20 @@ def _base_request(
     """Return the request that the options describe. They outrank a logged request's settings."""
     base = as_request(logged, model.name) if logged else BaseRequest(model.name, ())
     messages, notices = _read_messages(prompt, options, logged)
-    mode = _read_mode(options, base.mode)
+    mode = read_mode(options, base.mode)
     spoken = messages[1:] if messages[0].role == "system" else messages
     if not spoken:
         raise UsageError("The prompt is only a system message. Add one from the user.")
     if mode is Mode.COMPLETION and (len(spoken) > 1 or not spoken[0].is_plain):
         raise UsageError("Completion mode continues one text. For a conversation, use chat mode.")
     check_length(sum(len(part.text) for message in messages for part in message.parts))
-    params = _read_params(options, config)
+    params = read_params(options, config)
     if options.get("preset") is None:
         params = cast(Params, {**base.params, **params})
     request = replace(base, messages=tuple(messages), mode=mode, params=params)
     if (prefill := options.get("prefill")) is not None:
         request = replace(request, prefill=_read_text("prefill", prefill))
-    request, about_tools = _with_tools(request, options)
+    request, about_tools = with_tools(request, options)
     return request, [*(logged.notices if logged else ()), *notices, *about_tools]
 
 
@@ -151,7 +151,7 @@ def _read_messages(
     messages = draft.sent
     if not any(message.text or not message.is_plain for message in messages):
         raise UsageError("There is no prompt. Give some text, or a list of messages.")
-    if (system := _read_system(options)) is None:
+    if (system := read_system(options)) is None:
         return messages, notices
     if messages[0].role == "system" and logged:
         del messages[0]
@@ -160,7 +160,7 @@ def _read_messages(
     return [Message.of("system", system), *messages] if system else messages, notices
 
 
-def _read_system(options: Options) -> str | None:
+def read_system(options: Options) -> str | None:
     system, path = options.get("system"), options.get("system_file")
     if path is None:
         return None if system is None else _read_text("system", system)
@@ -182,7 +182,7 @@ def _read_logged(options: Options) -> LoggedRequest | None:
     return choose_entry(requests, options.get("entry"), "entry=N")
 
 
-def _with_tools(request: BaseRequest, options: Options) -> tuple[BaseRequest, list[str]]:
+def with_tools(request: BaseRequest, options: Options) -> tuple[BaseRequest, list[str]]:
     notices: list[str] = []
     if (given := options.get("tools")) is not None:
         is_path = isinstance(given, str | os.PathLike)
@@ -197,7 +197,7 @@ def _with_tools(request: BaseRequest, options: Options) -> tuple[BaseRequest, li
     return request, notices
 
 
-def _read_params(options: Options, config: Config) -> Params:
+def read_params(options: Options, config: Config) -> Params:
     preset = options.get("preset")
     params = {} if preset is None else dict(presets_of(config).load(_read_text("preset", preset)))
     given: Mapping[str, object] = options
@@ -207,7 +207,7 @@ def _read_params(options: Options, config: Config) -> Params:
     return cast(Params, {name: value for name, value in params.items() if value not in ((), {})})
 
 
-def _read_mode(options: Options, default: Mode) -> Mode:
+def read_mode(options: Options, default: Mode) -> Mode:
     mode = options.get("mode") or default
     if mode not in list(Mode):
         raise UsageError(f'mode cannot be "{mode}". {suggest(str(mode), Mode)}')

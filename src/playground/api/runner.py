@@ -4,6 +4,8 @@ import asyncio
 import threading
 import warnings
 from collections import deque
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 from concurrent.futures import Future
 from contextlib import suppress
 
@@ -20,6 +22,7 @@ from playground.core.reply import Reply
 from playground.core.token_list import TokenList
 from playground.providers.registry import Registry
 
+Result = TypeVar("Result")
 _CLOSED = "This client is closed, or was made in another process. Make a new one."
 
 
@@ -34,6 +37,7 @@ class Runner:
         self.loop = BackgroundLoop("playground")
         self.closed = False
         self.jobs: set[Job] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._closing = threading.Lock()
 
     def start(self, reply: Reply) -> "Job":
@@ -41,6 +45,19 @@ class Runner:
             if self.closed or not self.loop.running:
                 raise UsageError(_CLOSED)
             return Job(self, reply)
+
+    def submit(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Future[Result]:
+        """Start work that makes many requests. Closing the client cancels it."""
+
+        async def tracked() -> Result:
+            self._tasks.add(task := asyncio.create_task(work()))
+            task.add_done_callback(self._tasks.discard)
+            return await task
+
+        with self._closing:
+            if self.closed or not self.loop.running:
+                raise UsageError(_CLOSED)
+            return self.loop.submit(tracked())
 
     def close(self) -> None:
         """Cancel every call and end every worker, and return once that is done."""
@@ -51,6 +68,10 @@ class Runner:
         self.loop.join()
 
     async def _shut_down(self) -> None:
+        for task in self._tasks:
+            if not task.cancelling():  # a second cancel would break into its saving
+                task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.client.aclose()
         await asyncio.gather(*(asyncio.wrap_future(job.done) for job in self.jobs))
         if self.history:

@@ -1,7 +1,8 @@
 """`playground export`: a saved comparison as a file."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from playground.cli.history import saved_history
@@ -17,14 +18,15 @@ from playground.storage.history import History, history_path
 def build_parser() -> Parser:
     parser = Parser(
         prog="playground export",
-        description="Write a saved comparison to a file, or to standard output.\n\nformats:\n"
-        + "\n".join(f"  {name:10}{form.summary}" for name, form in FORMATS.items()),
+        description="Write a saved comparison or set to a file, or to standard output.\n\nformats:\n"
+        + "\n".join(f"  {name:10}{form.summary}" for name, form in FORMATS.items())
+        + "\n\nA set is written as html, json, jsonl or csv.",
     )
     add = parser.add_argument
     add("source", nargs="?", default="last", metavar="ID",
         help="from playground history, or a JSON export; default: last")  # fmt: skip
     add("-o", "--output", type=Path, metavar="FILE", help="its ending chooses the format")
-    add("--format", choices=FORMATS, help="default: by the file's ending, or else json")
+    add("--format", choices=[*FORMATS, "jsonl"], help="default: by the file's ending, or else json")
     add("--force", action="store_true", help="replace the file if it is there")
     return parser
 
@@ -38,23 +40,49 @@ def entry_number(source: str, history: History) -> int | None:
     return latest[0].id
 
 
-def load(source: str) -> Comparison:
-    with saved_history() as history:
-        number = entry_number(source, history)
-        return open_document(Path(source)) if number is None else history.load(number)[0]
+def is_set(number: int | None, history: History) -> bool:
+    return number is not None and history.kind_of(number) == "set"
+
+
+def print_pieces(pieces: Iterable[str]) -> None:
+    """Print a file's text as it is, or on a terminal with its control characters made harmless."""
+    terminal = sys.stdout.isatty()
+    for piece in pieces:
+        shown = printable(piece.replace("\r\n", "\n")) if terminal else piece
+        sys.stdout.buffer.write(shown.encode())
 
 
 def main(argv: Sequence[str]) -> int:
     arguments = build_parser().parse_args(argv)
     path = None if arguments.output == Path("-") else arguments.output
-    name = arguments.format or (format_of(path) if path else "json")
-    if name is None:
-        raise UsageError(f"The ending of {path} names no format. Choose one with --format.")
-    comparison = load(arguments.source)
+    with saved_history() as history:
+        number = entry_number(arguments.source, history)
+        if number is not None and is_set(number, history):
+            _export_set(number, arguments.format, path, arguments.force)
+            return 0
+        name = arguments.format or (format_of(path) if path else "json")
+        if name not in FORMATS:
+            what = f"A comparison is not written as {name}" if name else f"The ending of {path} names no format"
+            raise UsageError(f"{what}. Choose one with --format.")
+        source = Path(arguments.source)
+        comparison = open_document(source) if number is None else history.load(number)[0]
     if path:
         export(comparison, name, path, arguments.force)
     else:
-        text = render(comparison, name)
-        shown = printable(text.replace("\r\n", "\n")) if sys.stdout.isatty() else text
-        sys.stdout.buffer.write(shown.encode())
+        print_pieces([render(comparison, name)])
     return 0
+
+
+def _export_set(number: int, name: str | None, path: Path | None, replace: bool) -> None:
+    from playground.sets.reports import REPORTS, report, report_format, write_report
+    from playground.sets.set_run import SetRun
+    from playground.sets.summary import summarise
+
+    name = name or (report_format(path) if path else "json")
+    if name not in REPORTS:
+        raise UsageError(f"A set is not written as {name}. Choose from: {', '.join(REPORTS)}.")
+    with closing(SetRun.open(number)) as run:
+        if path:
+            write_report(run, summarise(run), name, path, replace)
+        else:
+            print_pieces(report(run, summarise(run), name))

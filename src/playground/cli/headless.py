@@ -71,6 +71,12 @@ def run_headless(
     return asyncio.run(_run(workbench, lambda: start(workbench, text, draft), printer, recorder))
 
 
+def on_interrupt(stop: Callable[[], object]) -> None:
+    for number in _SIGNALS:
+        with suppress(NotImplementedError):  # on Windows, asyncio cancels the main task instead
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+
+
 def _open_request(arguments: argparse.Namespace, workbench: Workbench) -> "Draft":
     from playground.cli.request_options import logged_requests
     from playground.logged.draft import Draft
@@ -130,9 +136,7 @@ async def _run(
     workbench.listeners.append(show)
     if recorder:
         recorder.warn = print_error
-    for number in _SIGNALS:
-        with suppress(NotImplementedError):  # on Windows, asyncio cancels this task instead
-            asyncio.get_running_loop().add_signal_handler(number, workbench.cancel_all)
+    on_interrupt(workbench.cancel_all)
     try:
         start()
         await workbench.wait()

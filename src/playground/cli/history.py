@@ -11,23 +11,27 @@ from playground.cli.main import print_error
 from playground.cli.parser import Parser
 from playground.core.errors import UsageError
 from playground.core.text import excerpt, one_line, well_formed
-from playground.storage.history import Entry, History, history_path
+from playground.storage.history import KINDS, Entry, History, history_path
 
 VERSION = 1
+_DAY_S = 86_400
 
 
 def build_parser() -> Parser:
     parser = Parser(
         prog="playground history",
-        description="List saved comparisons, the latest first. Open one with playground --open ID.",
+        description="List what is saved, the latest first. Open one with playground --open ID.",
     )
     add = parser.add_argument
     add("words", nargs="*", metavar="WORD", type=well_formed, help="only those that have them all")
+    add("--kind", choices=KINDS, default=KINDS[0], help=f"default: {KINDS[0]}")
     add("--limit", type=int, default=20, metavar="N", help="default: 20; 0 lists all")
     add("--format", choices=("text", "json"), default="text", help="default: text")
     only = parser.add_mutually_exclusive_group().add_argument
     only("--rename", type=int, metavar="ID", help="give this one the words as its name")
     only("--delete", type=int, metavar="ID", help="delete this one")
+    only("--prune", type=float, metavar="DAYS",
+         help="delete those of --kind that are older, and were not renamed")  # fmt: skip
     only("--path", action="store_true", help="print where history is kept")
     return parser
 
@@ -49,7 +53,7 @@ def saved_history() -> Iterator[History]:
 
 def main(argv: Sequence[str]) -> int:
     arguments = build_parser().parse_intermixed_args(argv)
-    words = " ".join(arguments.words)
+    words, kind = " ".join(arguments.words), arguments.kind
     if not 0 <= arguments.limit < 2**31:
         raise UsageError("--limit takes a count, or 0 for all.")
     with saved_history() as history:
@@ -64,15 +68,21 @@ def main(argv: Sequence[str]) -> int:
                 raise UsageError("--delete takes one ID, and no words.")
             history.delete(arguments.delete)
             print(f"Entry {arguments.delete} is deleted.", file=sys.stderr)
+        elif arguments.prune is not None:
+            if words or not arguments.prune >= 0:
+                raise UsageError("--prune takes an age in days, from 0, and no words.")
+            count = history.prune(kind, time.time() - arguments.prune * _DAY_S)
+            print(f"Deleted {count:,} {kind}{'' if count == 1 else 's'}.", file=sys.stderr)
         else:
-            found = history.find(words, arguments.limit or -1) if history_path().exists() else []
-            _print(found, arguments.format)
+            exists = history_path().exists()
+            found = history.find(words, arguments.limit or -1, kind) if exists else []
+            _print(found, arguments.format, kind)
     return 0
 
 
-def _print(entries: list[Entry], form: str) -> None:
+def _print(entries: list[Entry], form: str, kind: str) -> None:
     if form == "json":
-        print(json.dumps({"version": VERSION, "comparisons": [e._asdict() for e in entries]}))
+        print(json.dumps({"version": VERSION, f"{kind}s": [e._asdict() for e in entries]}))
         return
     if not entries:
         print("Nothing was found.", file=sys.stderr)

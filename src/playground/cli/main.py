@@ -16,14 +16,15 @@ from playground.core.text import printable
 COMMANDS = {
     "run": "print the replies to one prompt, with no interface",
     "score": "print how likely each model finds a given text",
-    "history": "list and search saved comparisons",
+    "eval": "run every row of a file under each model, and judge the answers",
+    "history": "list and search saved comparisons and sets",
     "export": "write one as HTML, JSON, Markdown or CSV",
     "models": "list the providers' models",
     "doctor": "check the set-up, or find out what a model's numbers are",
     "config": "show the config in force, or write a starter file",
 }
 
-FAILED, BAD_USAGE, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+FAILED, BAD_USAGE, TOO_LOW, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 130, 141
 _log = get_logger(__name__)
 
 

@@ -36,7 +36,9 @@ def add_config_option(parser: Parser) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="instead of the default one")
 
 
-def add_shared_options(parser: Parser, explained: Collection[str] = PARAMS) -> None:
+def add_shared_options(
+    parser: Parser, explained: Collection[str] = PARAMS, one_request: bool = True
+) -> None:
     add = parser.add_argument
     add("-m", "--model", action="append", default=[], help="provider:name; repeat for more panes")
     add("--label", action=_OfLastModel, metavar="TEXT", help="a name for the model before it")
@@ -57,15 +59,17 @@ def add_shared_options(parser: Parser, explained: Collection[str] = PARAMS) -> N
     add("--system-file", type=Path, metavar="FILE", help="read the system prompt from this file")
     add("--prefill", type=well_formed, metavar="TEXT", help="the start of the reply")
     add = parser.add_argument_group("a real request").add_argument
-    add("--request", metavar="FILE",
-        help="replay a logged body, messages, curl or JSONL log; - reads stdin")  # fmt: skip
-    add("--entry", type=int, metavar="N", help="which request of a log, from 1; -1 is the last")
+    if one_request:
+        add("--request", metavar="FILE",
+            help="replay a logged body, messages, curl or JSONL log; - reads stdin")  # fmt: skip
+        add("--entry", type=int, metavar="N", help="which request of a log, from 1; -1 is the last")
+        add("--image", action="append", metavar="FILE",
+            help="send this file or URL with the prompt; repeatable")  # fmt: skip
+    parser.set_defaults(image=[])
     add("--tools", type=Path, metavar="FILE", help="tools that the model may call; none is run")
     add("--tool-choice", type=well_formed, metavar="CHOICE",
         help="auto, none, required, or a tool's name")  # fmt: skip
     add("--schema", type=Path, metavar="FILE", help="a JSON Schema that the answer must follow")
-    add("--image", action="append", default=[], metavar="FILE",
-        help="send this file or URL with the prompt; repeatable")  # fmt: skip
     group = parser.add_argument_group("parameters (one that is not given is not sent)")
     for param in PARAMS.values():
         repeatable = param.kind in (Kind.STRINGS, Kind.BIASES, Kind.TEXT_BIASES)
@@ -115,7 +119,8 @@ def build_workbench(arguments: argparse.Namespace, config: "Config") -> "Workben
 
 def apply_settings(arguments: argparse.Namespace, config: "Config", workbench: "Workbench") -> None:
     """Apply the options. A flag outranks the preset, which outranks the line-up."""
-    from playground.session.sweep import Sweep, fan_out
+    from playground.core.sweep import Sweep
+    from playground.session.sweep import fan_out
 
     apply_shared_settings(arguments, config, workbench)
     workbench.limiter.sequential |= arguments.sequential

@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 import tomllib
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -77,13 +78,13 @@ def _check_size(size: int, most: int, source: str) -> None:
         raise UsageError(f"{source} is larger than the limit of {most >> 20} MiB. Use less of it.")
 
 
-def write_privately(path: Path, text: str) -> None:
+def write_privately(path: Path, text: str | Iterable[str]) -> None:
     """Write a file atomically, and readable by the user alone from its first byte."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent)
     try:
         with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as file:
-            file.write(text)
+            file.writelines([text] if isinstance(text, str) else text)
         Path(temporary).replace(path)
     finally:
         Path(temporary).unlink(missing_ok=True)

@@ -72,6 +72,8 @@ class Case(Struct, frozen=True, omit_defaults=True):
     expected_index: int | None = None
     target: str = ""
     tools: tuple[Tool, ...] = ()
+    gist: str = ""
+    """The first words of what sets its prompt apart from the other rows'."""
 
     @property
     def prompt(self) -> str:

@@ -38,5 +38,8 @@ def facts(reply: Reply) -> dict[str, str]:
 
 
 def cost_words(known: Cost) -> str:
-    decimals = 2 if known.dollars >= 1 else 4 if known.dollars >= 0.001 else 6
-    return f"${known.dollars:.{decimals}f}, by the prices in {known.source}"
+    return f"{format_dollars(known.dollars)}, by the prices in {known.source}"
+
+
+def format_dollars(dollars: float) -> str:
+    return f"${dollars:.{2 if dollars >= 1 else 4 if dollars >= 0.001 else 6}f}"

@@ -46,7 +46,8 @@ def can_continue(reply: Reply) -> bool:
 
 
 def check_can_resume(pane: Pane, turn: Turn, place: TokenPlace) -> None:
-    _check_asked(turn)
+    if not turn.prompt or place.section != ANSWER:  # a score that follows a prompt can go on
+        _check_asked(turn)
     model = pane.capabilities
     if model and (why := why_no_resuming(turn.reply.request, model)):
         raise UsageError(why)

@@ -1,13 +1,14 @@
 """The ways to make a new turn: following up, trying again, editing, and adopting."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from playground.core.conversation_tree import MutedMessage, Origin, Turn
 from playground.core.errors import UsageError
 from playground.core.limits import check_length
 from playground.core.messages import Message, PartKind, TextPart
 from playground.core.reply import Reply
-from playground.core.request import BaseRequest, Mode, Request
+from playground.core.request import BaseRequest, Mode, Request, ScoreRequest
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
@@ -60,9 +61,29 @@ def edit(workbench: Workbench, turn: Turn, prompt: str) -> int:
         for own in pane.tree.path[depth : depth + 1]:
             if own.prompt == turn.prompt:
                 messages = (*own.earlier_messages, own.message.reworded(prompt))
-                ask(workbench, pane, messages, own.parent, own.reply.request, own.muted)
+                if own.origin is Origin.SCORED:
+                    _score_again(workbench, pane, own, messages)
+                else:
+                    ask(workbench, pane, messages, own.parent, own.reply.request, own.muted)
                 count += 1
     return count
+
+
+def _score_again(workbench: Workbench, pane: Pane, turn: Turn, messages: Sequence[Message]) -> None:
+    """Score a turn's text after other messages, and the texts beside it too, such as choices."""
+    pane.cancel()
+    prompt = new_reply(workbench, pane, messages, turn.parent, turn.reply.request).request
+    beside = [each for each in pane.tree.attempts(turn) if each.messages == turn.messages]
+    scored = {
+        (old.text, old.calls): old
+        for each in (*beside, turn)
+        if isinstance(old := each.reply.request, ScoreRequest)
+    }
+    for old in scored.values():
+        request = replace(prompt.scoring(old.text), of_a_reply=old.of_a_reply, calls=old.calls)
+        score = workbench.empty_reply(pane, request)
+        pane.tree.add(Turn(score, turn.parent, Origin.SCORED, muted=turn.muted), old is turn.reply.request)
+        pane.fill(score)
 
 
 def adopt(workbench: Workbench, source: Pane, turn: Turn) -> None:

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
+from weakref import WeakSet
 
 from playground.core.comparison import Comparison
 from playground.core.errors import ModelError, UsageError
 from playground.core.log import get_logger
+from playground.core.reply import Reply
 from playground.session.workbench import Workbench
 from playground.storage.database import DamageError
 from playground.storage.history import History
@@ -34,6 +36,8 @@ class Recorder:
         self.problem = ""
         """Why the last save failed. What it lacked is still in memory, and is tried again."""
         self.tracker = SaveTracker()
+        self.saved_elsewhere: WeakSet[Reply] = WeakSet()
+        """The replies of a set's rows. A comparison that has no others needs no entry."""
         self._workbench = workbench
         self._slot = slot
         self._slot_saved: object = None
@@ -147,6 +151,8 @@ class Recorder:
             self._slot_saved = state
 
     async def _save_one(self, tracker: SaveTracker, comparison: Comparison) -> None:
+        if tracker.version is None and self.saved_elsewhere.issuperset(comparison.replies()):
+            return
         if (update := tracker.unsaved(as_run(comparison))) is None:
             return
         if version := await self._on_thread(lambda: self.history.save(update)):

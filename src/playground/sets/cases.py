@@ -26,6 +26,7 @@ from playground.sets.files.columns import DataError, Row, Wanted, find_column, n
 from playground.sets.tasks import check_task
 from playground.sets.templates import RowTemplate, cell_text
 
+_GIST_LENGTH = 160
 _LAST_IS_REPLY = "A conversation's last message is not sent where it is the assistant's."
 _TYPED_ESCAPE = r"--prompt has \n as two characters. For a line break, the shell needs $'…\n…'."
 _NO_GAP = "--target follows the prompt with no space between them. Begin it with one if it is a word."
@@ -81,7 +82,9 @@ class CaseMaker:
         if self._mode is Mode.COMPLETION:
             self._note_the_join(messages[-1].text, target)
         expected = target or (expected if expected.strip() else "")
-        return Case(row.line, cells, messages, expected or None, choices, index, target, tools)
+        used = [cell_text(_cell(cells, name)) for name in self._prompt.columns]
+        gist = excerpt(max(used, key=len, default="") or messages[-1].text, _GIST_LENGTH)
+        return Case(row.line, cells, messages, expected or None, choices, index, target, tools, gist)
 
     def _conversation(
         self, cells: Mapping[str, Any]

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from playground.client.model_client import ModelClient
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.events import Event, Progress, Status
-from playground.core.limits import MOST_JOBS
 from playground.core.prompt_set import Case, Cell, Check
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
@@ -21,6 +20,7 @@ from playground.sets.judging import Judge
 from playground.sets.saver import Saver
 from playground.sets.scoreboard import State
 from playground.sets.set_run import SetRun
+from playground.sets.tasks import check_jobs
 from playground.sets.throttle import Throttle
 from playground.storage.set_store import Answered
 
@@ -43,12 +43,11 @@ class SetRunner:
     """Fills in the cells of a run that have no answer yet. Cancelling `run` keeps the others."""
 
     def __init__(self, run: SetRun, client: ModelClient, jobs: int | None = None) -> None:
-        if jobs is not None and not 1 <= jobs <= MOST_JOBS:
-            raise UsageError(f"--jobs takes a count from 1 to {MOST_JOBS}.")
+        check_jobs(jobs)
         self.on_result: Callable[[Answered], None] = lambda _: None
         """Called once a result is saved and on the scoreboard."""
-        self.halts: list[str] = []
-        """Why it gave up on a model, or on the whole run."""
+        self.halts: list[Exception] = []
+        """The error for each model that it gave up on, or for the whole run."""
         self.loading: dict[ModelRef, Progress] = {}
         self._run = run
         self._client = client
@@ -85,14 +84,14 @@ class SetRunner:
                         if self._run.lineup.sequential:
                             await lane
             except* (UsageError, ModelError) as errors:
-                self.halts.append(str(_first(errors)))
+                self.halts.append(_first(errors))
             finally:
                 await self._saver.finish()
 
     async def _run_model(self, model: ModelRef) -> None:
-        in_batches = self._run.outline.task.scores and await self._client.scores_batches(model)
-        # Two batches, so that the model has one while the other is saved.
-        room = asyncio.Semaphore(min(2, self._jobs) if in_batches else self._jobs)
+        may_batch = self._run.outline.task.scores and self._jobs > 1
+        in_batches = may_batch and await self._client.scores_batches(model)
+        room = asyncio.Semaphore(1 if in_batches else self._jobs)
         try:
             async with asyncio.TaskGroup() as group:
                 async for batch in self._batches(model, _REPLIES_IN_A_BATCH if in_batches else 1):
@@ -100,7 +99,7 @@ class SetRunner:
                     job = self._score_batch(batch) if in_batches else self._answer(batch[0])
                     group.create_task(job).add_done_callback(lambda _: room.release())
         except* _HaltError as errors:
-            self.halts.append(f"{model} was given up. {_first(errors)}")
+            self.halts.append(_HaltError(f"{model} was given up. {_first(errors)}"))
         finally:
             self.loading.pop(model, None)
 
@@ -195,5 +194,5 @@ class SetRunner:
         self.on_result(answered)
 
 
-def _first(errors: BaseException) -> BaseException:
-    return _first(errors.exceptions[0]) if isinstance(errors, BaseExceptionGroup) else errors
+def _first(errors: Exception) -> Exception:
+    return _first(errors.exceptions[0]) if isinstance(errors, ExceptionGroup) else errors

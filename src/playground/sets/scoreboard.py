@@ -2,6 +2,7 @@
 
 import zlib
 from collections import Counter
+from copy import deepcopy
 from enum import IntEnum, StrEnum
 
 import numpy as np
@@ -22,11 +23,18 @@ class State(IntEnum):
     RIGHT = 4
 
 
+def state_of(result: Result | None) -> State:
+    if result is None or result.error:
+        return State.FAILED if result else State.PENDING
+    return {None: State.UNJUDGED, True: State.RIGHT, False: State.WRONG}[result.correct]
+
+
 class RowFilter(StrEnum):
     WRONG = "wrong"
     UNSURE = "unsure"
     DISAGREE = "disagree"
     FAILED = "failed"
+    CHANGED = "changed"
 
 
 class Totals:
@@ -77,13 +85,16 @@ class Scoreboard:
             self.last_errors[cell.variant] = result.error.message
             return
         self.answered += 1
-        judged = State.RIGHT if result.correct else State.WRONG
-        self.states[cell] = State.UNJUDGED if result.correct is None else judged
         self.right_by_character[cell] = bool(result.correct_norm)
         self.confidences[cell] = np.nan if result.confidence is None else result.confidence
         self.seconds[cell] = np.nan if result.seconds is None else result.seconds
         self.answers[cell] = zlib.crc32(folded(result.answer).encode())
         self.totals[cell.variant].add(result)
+        self.states[cell] = state_of(result)
+
+    def snapshot(self) -> "Scoreboard":
+        """Return a copy, which another thread can sum up while results go on arriving."""
+        return deepcopy(self)
 
     def row_scores(self, by_character: bool = False) -> NDArray[np.float64]:
         """Return the share of each row's repeats that each variant got right, or NaN for none."""

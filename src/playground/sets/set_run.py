@@ -23,7 +23,7 @@ from playground.core.prompt_set import Case, Cell, Result, SetOutline
 from playground.core.reply import Reply
 from playground.sets.baseline import earlier_scores
 from playground.sets.files.reading import PIPE
-from playground.sets.scoreboard import Scoreboard
+from playground.sets.scoreboard import RowFilter, Scoreboard, State
 from playground.sets.spool import Spool
 from playground.sets.variants import variants_of
 from playground.storage.database import Database
@@ -40,6 +40,9 @@ class RowResults(NamedTuple):
     case: Case
     results: dict[Cell, Result]
     """The cells that have a result, in the order of variants and repeats."""
+
+    def repeats(self, variant: int, count: int) -> list[Result | None]:
+        return [self.results.get(Cell(self.row, variant, repeat)) for repeat in range(count)]
 
 
 class SetRun:
@@ -60,6 +63,7 @@ class SetRun:
         self.before: NDArray[np.float64] | None = None
         """The baseline's `row_scores`, for this run's rows and variants."""
         self._thread = ThreadPoolExecutor(1, "set")
+        self._closed = False
 
     @classmethod
     def create(cls, lineup: Lineup, spool: Spool, saves: bool, baseline: Self | None = None) -> Self:
@@ -102,9 +106,12 @@ class SetRun:
 
     async def on_thread(self, work: Callable[[], Value]) -> Value:
         """Do work that uses this run's methods, off the event loop and after any begun before."""
+        if self._closed:
+            raise UsageError("This set has been closed.")
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     def close(self) -> None:
+        self._closed = True
         self._thread.shutdown()
         self.store.database.close()
 
@@ -112,6 +119,20 @@ class SetRun:
         keys, old_keys = (np.fromiter(run.store.keys(), np.int64) for run in (self, baseline))
         old_scores = baseline.board.row_scores()
         self.before = earlier_scores(keys, self.variants, old_keys, baseline.variants, old_scores)
+
+    def change(self, row: int, variant: int) -> str:
+        """Return "fixed" or "broke" if a variant did better or worse on a row than it had."""
+        states = self.board.states[row, variant].tolist()
+        if self.before is None or not (judged := [s for s in states if s >= State.WRONG]):
+            return ""
+        now, before = judged.count(State.RIGHT) / len(judged), self.before[row, variant]
+        return "fixed" if now > before else "broke" if now < before else ""
+
+    def rows_where(self, which: RowFilter) -> NDArray[np.bool_]:
+        if which is not RowFilter.CHANGED:
+            return self.board.rows_where(which)
+        now = self.board.row_scores()
+        return np.asarray((abs(now - (now if self.before is None else self.before)) > 0).any(axis=1))
 
     def pages(self) -> Iterator[range]:
         count = self.outline.rows

@@ -47,7 +47,7 @@ class Spool:
                 raise DataError("it has no rows")
         except DataError as error:
             self.close()
-            raise UsageError(_located(error, data, error.line or line)) from None
+            raise UsageError(located(error, data, error.line or line)) from None
         if self._unjudged:
             notices.append(f"{self._unjudged:,} of the rows expect nothing, and are not judged.")
         self.notices = (*maker.notices, *notices)[:_MOST_NOTICES]
@@ -89,7 +89,7 @@ class Spool:
                 self._labels.setdefault(folded(short, self.task.exact), short.strip())
 
 
-def _located(error: DataError, data: DataFile, line: int | None) -> str:
+def located(error: DataError, data: DataFile, line: int | None) -> str:
     source = {PIPE: "standard input", "": "the data"}.get(data.path, data.path)
     place = f", {'line' if data.path else 'row'} {line}" if line else ""
     problem = str(error)

@@ -17,7 +17,7 @@ from playground.analysis.statistics import (
 )
 from playground.core.params import plain_params
 from playground.sets.judging import OTHER_LABEL
-from playground.sets.scoreboard import State, Totals
+from playground.sets.scoreboard import Scoreboard, State, Totals
 from playground.sets.set_run import SetRun
 
 
@@ -100,27 +100,32 @@ class Summary(Struct):
     variants: list[VariantSummary]
     comparisons: list[PairedTest]
 
+    def under(self, accuracy: float | None) -> list[VariantSummary]:
+        """Return the variants that do not reach an accuracy, if one is given."""
+        return [each for each in self.variants if (each.accuracy or 0) < (accuracy or 0)]
+
     def beaten_by(self, variant: int) -> list[int]:
         """Return the variants that the rows show this one to be better than."""
         won = (test for test in self.comparisons if test.better == variant)
         return [sum(test.variants) - variant for test in won]
 
 
-def summarise(run: SetRun) -> Summary:
-    """Sum up the results so far. It reads only memory."""
-    scores = run.board.row_scores()
-    normed = run.board.row_scores(by_character=True) if run.outline.task.ranks else None
+def summarise(run: SetRun, board: Scoreboard | None = None) -> Summary:
+    """Sum up the results so far, or those of a snapshot of the board. It reads only memory."""
+    board = board or run.board
+    scores = board.row_scores()
+    normed = board.row_scores(by_character=True) if run.outline.task.ranks else None
     variants = [
-        _summarise_variant(run, at, scores[:, at], None if normed is None else normed[:, at])
+        _summarise_variant(run, board, at, scores[:, at], None if normed is None else normed[:, at])
         for at in range(len(run.variants))
     ]
     return Summary(variants, _paired_tests(scores))
 
 
 def _summarise_variant(
-    run: SetRun, at: int, scores: NDArray[np.float64], normed: NDArray[np.float64] | None
+    run: SetRun, board: Scoreboard, at: int, scores: NDArray[np.float64], normed: NDArray[np.float64] | None
 ) -> VariantSummary:
-    variant, board, task = run.variants[at], run.board, run.outline.task
+    variant, task = run.variants[at], run.outline.task
     states, totals, judged = board.states[:, at], board.totals[at], ~np.isnan(scores)
     count, failed = int(judged.sum()), int((states == State.FAILED).sum())
     answered = int((states >= State.UNJUDGED).sum())

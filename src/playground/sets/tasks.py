@@ -1,7 +1,7 @@
 """Checking that the options of a task go together."""
 
 from playground.core.errors import UsageError
-from playground.core.limits import MOST_CHOICES
+from playground.core.limits import MOST_CHOICES, MOST_JOBS
 from playground.core.prompt_set import Task
 
 _MOST_REPEATS = 1000
@@ -25,3 +25,15 @@ def check_task(task: Task) -> None:
     for problem, applies in problems.items():
         if applies:
             raise UsageError(problem)
+
+
+def check_jobs(jobs: int | None) -> None:
+    if jobs is not None and not 1 <= jobs <= MOST_JOBS:
+        raise UsageError(f"--jobs takes a count from 1 to {MOST_JOBS}.")
+
+
+def check_threshold(fail_under: float | None, task: Task) -> None:
+    if fail_under is not None and not 0 <= fail_under <= 1:
+        raise UsageError("--fail-under takes an accuracy from 0 to 1, such as 0.8.")
+    if fail_under is not None and not task.judges:
+        raise UsageError("--fail-under needs an accuracy, so add --expect or --target.")

@@ -20,6 +20,7 @@ class Where(StrEnum):
     REPLY = "Reply"
     SIDEBAR = "Parameters"
     SLIDER = "Slider"
+    SET = "Set"
 
 
 class Task(StrEnum):
@@ -30,6 +31,7 @@ class Task(StrEnum):
     INSPECT = "Inspect a reply"
     CONVERSE = "Edit and branch"
     COMPARE = "Compare and score"
+    SETS = "Run a prompt set"
     TUNE = "Set parameters"
     PANES = "Arrange panes"
     KEEP = "Copy, save and export"
@@ -58,6 +60,10 @@ def _command(
     """Make an action that calls `function`, given as module:name in the package `commands`."""
     call = f"screen.command('{function}')"
     return Action(name, where, task, keys, description, call, yields=True, words=words)
+
+
+def _in_set(name: str, keys: str, description: str, call: str = "", words: str = "") -> Action:
+    return Action(name, Where.SET, Task.SETS, keys, description, call, yields=True, words=words)
 
 
 _TABLE = (
@@ -104,6 +110,16 @@ _TABLE = (
              "tools:choose", words="function calling structured output json response format"),
     _command("attach_image", Where.ANYWHERE, Task.REQUEST, "", "Attach an image to the prompt",
              "tools:attach_image", words="picture photo vision file png"),
+    _command("sets", Where.ANYWHERE, Task.SETS, "f10,f12", "Go to the prompt set, or back",
+             "sets:show", words="eval evaluate dataset grid table benchmark batch"),
+    _command("new_set", Where.ANYWHERE, Task.SETS, "", "Run a file of prompts in these panes",
+             "sets:new", words="eval evaluate new start set dataset csv jsonl xlsx batch"),
+    _command("saved_sets", Where.ANYWHERE, Task.SETS, "", "Open a set from history",
+             "sets:choose", words="eval saved past runs results resume"),
+    _command("rerun_set", Where.ANYWHERE, Task.SETS, "",
+             "Rerun the set with these panes and this prompt", "sets:rerun", words="eval again"),
+    _command("add_to_set", Where.ANYWHERE, Task.SETS, "", "Add this prompt to a set",
+             "sets:add_prompt", words="eval append row save dataset test case"),
     Action("more_samplers", Where.ANYWHERE, Task.TUNE, "",
            "More parameters: text bias, DRY, XTC, top-n-sigma", yields=True,
            words="logit sampling samplers repetition"),
@@ -247,6 +263,22 @@ _TABLE = (
            "nudge(5)"),
     Action("unset", Where.SLIDER, Task.TUNE, "backspace,delete",
            "Unset it, or follow all panes again", words="reset default clear"),
+    _in_set("open_row", "enter", "Open this row in the panes", words="tokens inspect"),
+    _in_set("wrong_rows", "w", "Show only the wrong rows", "sift('wrong')", "filter"),
+    _in_set("unsure_rows", "u", "Show only the unsure rows", "sift('unsure')", "filter"),
+    _in_set("disagreeing_rows", "d", "Show only rows whose answers disagree", "sift('disagree')",
+            "filter"),
+    _in_set("failed_rows", "f", "Show only the rows that failed", "sift('failed')", "filter errors"),
+    _in_set("changed_rows", "c", "Show only the rows that were fixed or broke", "sift('changed')",
+            "filter regressions"),
+    _in_set("search_rows", "slash", "Search the rows, or go to one", words="find number"),
+    _in_set("set_summary", "s", "Summary: tests, confusion, calibration, cost",
+            words="statistics accuracy latency"),
+    _in_set("vote", "v", "Vote blind on the replies", words="preference win rate arena"),
+    _in_set("edit_set", "r", "Change the set, and run it again", "command('sets:rerun')", "rerun"),
+    _in_set("stop_set", "x", "Stop the run", words="cancel pause"),
+    _in_set("resume_set", "g", "Go on with what is missing or failed", words="resume retry"),
+    _in_set("other_set", "o", "Open or start another set", "command('sets:choose')", "new history"),
 )  # fmt: skip
 
 ACTIONS = {action.id: action for action in _TABLE}

@@ -14,6 +14,7 @@ from playground.tui.styles import Styles
 
 if TYPE_CHECKING:
     from playground.logged.request import LoggedRequest
+    from playground.tui.sets.open_set import OpenSet
 
 
 @dataclass
@@ -29,6 +30,8 @@ class Startup:
     warning: str = ""
     requests: "Sequence[LoggedRequest]" = ()
     """The logged requests that the command line named."""
+    set_number: int | None = None
+    """The set in history that the command line named."""
     apply_flags: Callable[[], None] = lambda: None
     """Applies the flags again, since they outrank the settings of such a request."""
 
@@ -43,6 +46,7 @@ class AppState:
     styles: Styles
     recorder: Recorder | None = None
     startup: Startup = field(default_factory=Startup)
+    open_set: "OpenSet | None" = None
     coloured: bool = True
     measure: Measure = Measure.PROBABILITY
     strips: bool = False

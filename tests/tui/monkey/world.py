@@ -13,7 +13,8 @@ from playground.core.errors import UsageError
 from playground.providers.catalog import catalog
 from playground.tui import clipboard
 from playground.tui.app import PlaygroundApp
-from playground.tui.commands import history
+from playground.tui.commands import history, sets
+from playground.tui.sets import choosers
 from playground.tui.dialogs import export, file_chooser
 from tests.support.requests import BODY, PIXEL, TIDE, log_line
 from tests.support.server import HANG, RESET, Answer, chat_chunk, chat_end, json_answer, sse
@@ -118,7 +119,9 @@ def fence_in(home, monkeypatch):
 
         monkeypatch.setattr(module, name, confined)
 
-    confine(export, "export", lambda comparison, form, path, replace: path)
+    confine(export, "write_file", lambda path, pieces, replace: path)
+    confine(choosers, "append_row", lambda data, cells: data.path)
+    confine(sets, "sample_rows", lambda data: data.path)
     confine(history, "open_document", lambda path: path)
     confine(file_chooser, "_listing", lambda typed: typed)
     monkeypatch.setenv("EDITOR", "true")

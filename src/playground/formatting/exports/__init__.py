@@ -1,6 +1,8 @@
 """A comparison as a file. Each format is imported only when it is wanted."""
 
 import pkgutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,8 +29,8 @@ FORMATS = {
 }
 
 
-def format_of(path: Path) -> str | None:
-    return next((name for name, f in FORMATS.items() if path.suffix.lower() in f.endings), None)
+def format_of(path: Path, formats: Mapping[str, Format] = FORMATS) -> str | None:
+    return next((name for name, f in formats.items() if path.suffix.lower() in f.endings), None)
 
 
 def render(comparison: Comparison, name: str) -> str:
@@ -38,15 +40,32 @@ def render(comparison: Comparison, name: str) -> str:
 
 
 def export(comparison: Comparison, name: str, path: Path, replace: bool = False) -> Path:
-    try:
+    return write_file(path, [render(comparison, name)], replace)
+
+
+def write_file(path: Path, pieces: Iterable[str], replace: bool) -> Path:
+    path = free_path(path, replace)
+    with _naming(path):
+        write_privately(path, pieces)
+    return path
+
+
+def free_path(path: Path, replace: bool) -> Path:
+    """Return the whole of a path, or raise `UsageError` if something is in the way."""
+    with _naming(path):
         path = path.expanduser().resolve()
         if path.exists() and not path.is_file():
             raise UsageError(f"{path} is not a file. Name one.")
         if path.exists() and not replace:
             raise TakenError(f"{path} is there already. --force replaces it.")
-        write_privately(path, render(comparison, name))
+    return path
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except UsageError:
         raise
     except (OSError, RuntimeError, ValueError) as error:
         raise UsageError(f"Cannot write {path}: {reason(error)}.") from None
-    return path

@@ -25,19 +25,28 @@ _HERE = Path(__file__).parent
 
 
 def write_page(comparison: Comparison) -> str:
+    title = comparison.title or "playground"
+    return "".join(fill_page(_HERE / "page.html", title=title, columns=list(columns(comparison))))
+
+
+def fill_page(template: Path, **variables: object) -> Iterator[str]:
+    """Yield a page in pieces. Its template extends base.html, and may import tokens.html."""
     environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.FileSystemLoader([template.parent, _HERE]),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"printable": printable, "spans": _spans, "score_line": score_line}
     environment.filters["end_words"] = end_words
     script = (_HERE / "page.js").read_text(encoding="utf-8")
-    return environment.from_string((_HERE / "page.html").read_text(encoding="utf-8")).render(
-        title=comparison.title or "playground",
-        columns=list(columns(comparison)),
+    return environment.get_template(template.name).generate(
         themes={name: bundled_theme(name) for name in ("light", "dark")},
         legend=RAMP_LABELS,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **variables,
     )
 
 

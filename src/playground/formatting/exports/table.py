@@ -22,12 +22,12 @@ def write_csv(comparison: Comparison) -> str:
     writer.writeheader()
     panes = comparison.lineup.panes
     for number, (pane, tree) in enumerate(zip(panes, comparison.trees, strict=True), 1):
-        label = _inert(label_of(pane, panes))
+        label = inert(label_of(pane, panes))
         for turn in tree.turns:
             attempt, shown = tree.attempts(turn).index(turn) + 1, int(turn in tree.path)
-            where = (number, _inert(str(turn.reply.model)), len(turn.lineage), attempt, turn.origin)
+            where = (number, inert(str(turn.reply.model)), len(turn.lineage), attempt, turn.origin)
             for reply in (turn.reply, *turn.scores.values()):
-                scorer = "" if reply is turn.reply else _inert(str(reply.model))
+                scorer = "" if reply is turn.reply else inert(str(reply.model))
                 place = dict(zip(_PLACE, (*where, shown, scorer), strict=True), label=label)
                 writer.writerows(place | row for row in _rows(reply))
     return output.getvalue()
@@ -40,7 +40,7 @@ def _rows(reply: Reply) -> Iterator[dict[str, object]]:
     """
     calls = [part_json(call, lambda t: (t.as_written, t.logprob)) for call in reply.tool_calls]
     others: dict[str, object] = {
-        "reasoning": _inert(reply.reasoning_text),
+        "reasoning": inert(reply.reasoning_text),
         "tool_calls": _json(calls),
         "fields": _json(fields_json(reply)),
         "end": _json(end_json(reply) if reply.end_cause else None),
@@ -50,7 +50,7 @@ def _rows(reply: Reply) -> Iterator[dict[str, object]]:
         top = json.dumps(t.top, ensure_ascii=False)
         values = (
             position,
-            _inert(t.text),
+            inert(t.text),
             t.logprob,
             probability,
             t.rank,
@@ -69,7 +69,10 @@ def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False) if value else ""
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """Put a ' before text that a spreadsheet would run. Dropping one gives the text back."""
-    risky = text.startswith(("'", "\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{text}" if risky else text
+    return f"'{text}" if text.startswith("'") or is_formula(text) else text
+
+
+def is_formula(text: str) -> bool:
+    return text.startswith(("\t", "\r")) or text.lstrip().startswith(("=", "+", "-", "@"))

@@ -21,7 +21,7 @@ from playground.sets.files.columns import (
 _SEPARATORS = ",\t;|"
 _ONE_COLUMN = "\x1f"
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
-_SAMPLED_LINES = 500
+SAMPLED_LINES = 500
 
 
 class Dialect(NamedTuple):
@@ -32,7 +32,7 @@ class Dialect(NamedTuple):
 
 def read_delimited(lines: Iterator[str], wanted: Wanted, notices: list[str]) -> Iterator[Row]:
     csv.field_size_limit(max(LONGEST_PROMPT, csv.field_size_limit()))
-    sample = list(islice(lines, _SAMPLED_LINES))
+    sample = list(islice(lines, SAMPLED_LINES))
     dialect = find_dialect(sample, wanted)
     if sample and _DECLARED.fullmatch(sample[0]):
         sample[0] = "\n"

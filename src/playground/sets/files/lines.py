@@ -17,8 +17,8 @@ _UNDECODED = re.compile("[\0\udc80-\udcff]")
 
 
 def read_lines(file: io.BufferedReader, encoding: str, longest: int = LARGEST_REQUEST) -> Iterator[str]:
-    """Yield lines that end in \\n. A byte order mark outranks `encoding`, which outranks UTF-8."""
-    found = webencodings.iter_decode([file.peek(3)[:3]], _named(encoding))[1]
+    """Yield lines that end in \\n."""
+    found = encoding_of(file.peek(3), encoding)
     text = io.TextIOWrapper(file, found.codec_info.name, "surrogateescape")
     read, size = partial(text.readline, longest + 1), 0
     for number in count(1):
@@ -40,6 +40,11 @@ def read_lines(file: io.BufferedReader, encoding: str, longest: int = LARGEST_RE
         if (size := size + len(line)) > LARGEST_DATA:
             raise DataError(f"it is over the limit of {LARGEST_DATA >> 20} MiB. Use less of it")
         yield line.removeprefix("\ufeff")  # on any line, since files get joined
+
+
+def encoding_of(start: bytes, name: str) -> webencodings.Encoding:
+    """Return a file's encoding. A byte order mark outranks `name`, which outranks UTF-8."""
+    return webencodings.iter_decode([start[:3]], _named(name))[1]
 
 
 def _named(name: str) -> webencodings.Encoding:

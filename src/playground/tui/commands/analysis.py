@@ -12,7 +12,8 @@ from playground.session import branching, scoring
 from playground.session.conversation import ask_alike, latest_turn
 from playground.session.lens import SHAPING, why_no_lens
 from playground.session.pane import Pane
-from playground.session.sweep import SWEEPABLE, Sweep, fan_out
+from playground.core.sweep import SWEEPABLE, Sweep
+from playground.session.sweep import fan_out
 from playground.tui.commands.turns import selected_turn
 from playground.tui.dialogs.chooser import Chooser, Item, Menu, filter_items
 from playground.tui.errors import logged

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
+from playground.formatting.exports import FORMATS, render
 from playground.formatting.exports.document import open_document
 from playground.tui.dialogs.export import ExportDialog
 from playground.tui.dialogs.history_browser import HistoryBrowser
@@ -29,7 +30,8 @@ def export(screen: MainScreen) -> None:
     comparison = screen.state.workbench.comparison
     if not any(comparison.replies()):
         raise UsageError("There is nothing to export yet.")
-    screen.app.push_screen(ExportDialog(comparison))
+    dialog = ExportDialog(comparison.title, FORMATS, lambda name: [render(comparison, name)])
+    screen.app.push_screen(dialog)
 
 
 def presets(screen: MainScreen) -> None:

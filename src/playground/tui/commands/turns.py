@@ -40,8 +40,8 @@ def new_conversation(screen: MainScreen) -> None:
 def edit(screen: MainScreen) -> None:
     workbench, view = screen.state.workbench, screen.grid.current
     trees = (pane.tree for pane in (view.pane, *workbench.enabled) if pane.enabled)
-    path = next((tree.path for tree in trees if tree.last_asked), [])
-    turns = [turn for turn in path if turn.origin is not Origin.SCORED]
+    paths = ([t for t in tree.path if t.prompt or t.origin is not Origin.SCORED] for tree in trees)
+    turns = next(filter(None, paths), [])
 
     def edit_turn(turn: Turn) -> None:
         def run(prompt: str) -> None:

@@ -2,12 +2,13 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
 from pathlib import Path
 
 from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
-from playground.formatting.exports import FORMATS, TakenError, export, format_of, render
+from playground.formatting.exports import Format, TakenError, format_of, write_file
 from playground.tui.clipboard import copy
 from playground.tui.dialogs.chooser import Finder, Item
 from playground.tui.errors import logged
@@ -16,23 +17,30 @@ _COPY = "clipboard"
 
 
 class ExportDialog(Finder[None]):
-    """Writes a comparison to a file, or copies it as Markdown."""
+    """Writes a comparison or a set to a file, or copies it as Markdown if it has that form."""
 
-    def __init__(self, comparison: Comparison) -> None:
-        self._stem = "-".join(re.findall(r"\w+", comparison.title.lower())[:5])[:50] or "playground"
+    def __init__(
+        self,
+        title: str,
+        formats: Mapping[str, Format],
+        render: Callable[[str], Iterable[str]],
+        on_thread: Callable[[Callable[[], Any]], Awaitable[Any]] = asyncio.to_thread,
+    ) -> None:
+        """`render` gives the pieces of a format's text, and is used only through `on_thread`."""
+        self._stem = "-".join(re.findall(r"\w+", title.lower())[:5])[:50] or "playground"
         super().__init__("Export", f"A name or a path, in place of {self._stem}")
-        self._comparison = comparison
+        self._formats, self._pieces, self._on_thread = formats, render, on_thread
         self._existing_path: Path | None = None
         self._paths: dict[str, Path] = {}
 
     async def find(self, query: str) -> Mapping[str, Item]:
         stem = query + self._stem if query.endswith("/") else query or self._stem
-        if named := format_of(Path(stem)):
+        if named := format_of(Path(stem), self._formats):
             self._paths = {named: Path(stem)}
         else:
-            self._paths = {name: Path(stem + form.endings[0]) for name, form in FORMATS.items()}
-        items = {name: Item(str(path), FORMATS[name].summary) for name, path in self._paths.items()}
-        return items | {_COPY: Item("Copy as Markdown")}
+            self._paths = {name: Path(stem + form.endings[0]) for name, form in self._formats.items()}
+        items = {name: Item(str(path), self._formats[name].summary) for name, path in self._paths.items()}
+        return items | ({_COPY: Item("Copy as Markdown")} if "markdown" in self._formats else {})
 
     def accept(self, chosen: str | None, query: str) -> None:
         if chosen:
@@ -40,12 +48,12 @@ class ExportDialog(Finder[None]):
 
     async def _write(self, name: str, paths: Mapping[str, Path]) -> None:
         if name == _COPY:
-            copy(self, await asyncio.to_thread(render, self._comparison, "markdown"), "as Markdown")
+            copy(self, await self._on_thread(lambda: "".join(self._pieces("markdown"))), "as Markdown")
         else:
             path = paths[name]
             try:
                 overwrite = path == self._existing_path
-                written = await asyncio.to_thread(export, self._comparison, name, path, overwrite)
+                written = await self._on_thread(lambda: write_file(path, self._pieces(name), overwrite))
             except TakenError:
                 self._existing_path = path
                 self.show_error(f"{path} is there already. Accept again to replace it.")

@@ -10,7 +10,7 @@ from textual.widgets import Input, Static
 
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.key_search import search_actions
-from playground.tui.keymap import ACTIONS
+from playground.tui.keymap import ACTIONS, Task
 from playground.tui.screens.chrome import legend
 from playground.tui.state import AppState
 from playground.tui.widgets.key_list import KeyList
@@ -38,11 +38,15 @@ class HelpScreen(Dialog[None]):
         *(Binding(key, f"scroll('{how}')", priority=True) for key, how in _SCROLL_KEYS.items()),
     ]
 
-    def __init__(self, state: AppState) -> None:
+    def __init__(self, state: AppState, first: Task | None = None) -> None:
+        """Given a task, it lists only that one's keys until something is typed."""
         super().__init__()
         self._state = state
         self._introduction = Static(_introduction(state), id="introduction")
         self._keys = KeyList(state.keymap)
+        if first:
+            self._introduction.display = False
+            self._keys.show([action for action in ACTIONS.values() if action.task is first])
         self._page = VerticalScroll(self._introduction, self._keys, can_focus=False)
 
     def compose(self) -> ComposeResult:

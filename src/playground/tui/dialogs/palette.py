@@ -1,6 +1,6 @@
 """The command palette: every action in the keymap, with its key."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from playground.tui.dialogs.chooser import Chooser, Item, filter_items
 from playground.tui.keymap import ACTIONS, Where
@@ -8,9 +8,12 @@ from playground.tui.state import AppState
 
 
 class Palette(Chooser[str]):
-    def __init__(self, state: AppState) -> None:
+    def __init__(self, state: AppState, offered: Container[str] | None = None) -> None:
+        """`offered` has the ids of the actions to list. The default is those of the main screen."""
         super().__init__("Commands", "Search the commands")
         absent = {f"pane_{n}" for n in range(len(state.workbench.panes) + 1, 10)} | {"palette"}
+        if offered is None:
+            offered = {name for name, action in ACTIONS.items() if action.where is not Where.SET}
         self._items = {
             name: Item(
                 ("" if action.where is Where.ANYWHERE else f"{action.where}: ")
@@ -18,7 +21,7 @@ class Palette(Chooser[str]):
                 state.keymap.label(name) if state.keymap.keys(name) else "",
             )
             for name, action in ACTIONS.items()
-            if name not in absent
+            if name in offered and name not in absent
         }
 
     def items(self, query: str) -> Mapping[str, Item]:

@@ -37,6 +37,17 @@ def legend(state: AppState) -> list[Span]:
     return [span._replace(action="screen.colours") for span in spans]
 
 
+def tabs(state: AppState, in_sets: bool) -> list[Span]:
+    """Return the way between the panes and the set, once there is one."""
+    if state.open_set is None:
+        return []
+    styles, switch = state.styles, "screen.perform('sets')"
+    if in_sets:
+        return [Span(" panes ", styles.muted, switch), Span(" set ", styles.selected)]
+    words = f" {state.keymap.label('sets')} set {state.open_set.tab_words}".rstrip()
+    return [Span(" panes ", styles.selected), Span(f"{words} ", styles.text, switch)]
+
+
 class TopBar(Bar):
     """The top row: the mode, the colour legend and any settings that are out of sight."""
 
@@ -48,6 +59,7 @@ class TopBar(Bar):
         styles, workbench = self.state.styles, self.state.workbench
         left = [
             Span(" playground ", styles.primary + Style(bold=True)),
+            *tabs(self.state, in_sets=False),
             Span(f" {workbench.mode} ", styles.muted),
         ]
         if self.state.recorder and self.state.recorder.problem:
@@ -149,17 +161,23 @@ class Hints(Bar):
         elif self.cancellable and self.where is Where.PROMPT:
             hints.insert(0, ("cancel_all", "cancel all"))
 
-        shown = [Span("╰", frame)]
-        for names, words in hints:
-            actions = names.split()
-            click = f"screen.perform('{names}')" if len(actions) == 1 else ""
-            keys = "".join(map(self.state.keymap.label, actions))
-            hint = [
-                Span("·" if len(shown) > 1 and keys else "", styles.border),
-                Span(keys and f" {keys} ", styles.text, click),
-                Span(f"{words} ", styles.muted, click),
-            ]
-            if width_of([*shown, *hint]) >= width:
-                break
-            shown += hint
+        shown = [Span("╰", frame), *hint_spans(self.state, hints, width - 2)]
         return spread(shown, Span("─", frame), [Span("╯", frame)], width)
+
+
+def hint_spans(state: AppState, hints: list[tuple[str, str]], width: int) -> list[Span]:
+    """Return as many hints as fit. Each is the ids of some actions, and words for what they do."""
+    styles, shown = state.styles, list[Span]()
+    for names, words in hints:
+        actions = names.split()
+        click = f"screen.perform('{names}')" if len(actions) == 1 else ""
+        keys = "".join(map(state.keymap.label, actions))
+        hint = [
+            Span("·" if shown and keys else "", styles.border),
+            Span(keys and f" {keys} ", styles.text, click),
+            Span(f"{words} ", styles.muted, click),
+        ]
+        if width_of([*shown, *hint]) > width:
+            break
+        shown += hint
+    return shown

@@ -56,12 +56,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.grid = PaneGrid(state, self.inspector.follow, self.drawer.sync)
         self.sidebar = Sidebar(state)
         self.prompt = Prompt(state)
-        self._top_bar = TopBar(state, lambda: self.sidebar.display)
+        self.top_bar = TopBar(state, lambda: self.sidebar.display)
         self._hints = Hints(state)
 
     def compose(self) -> ComposeResult:
         self._update_sidebar_visibility()
-        yield self._top_bar
+        yield self.top_bar
         yield Horizontal(self.grid, self.sidebar, id="body")
         yield self.drawer
         yield self.prompt
@@ -80,6 +80,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self._warn_of_history(startup.warning)
         if startup.requests:
             self.call_after_refresh(self.action_command, "requests:open_given")
+        elif startup.set_number:
+            self.call_after_refresh(self.action_command, "sets:open_saved", [startup.set_number])
 
     def on_resize(self) -> None:
         self._update_sidebar_visibility()
@@ -97,7 +99,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         hints.cancellable = any(pane.running for pane in panes)
         for view in self.grid.views:
             view.body.keeps_cursor = where is Where.SLIDER and view is self.grid.current
-        for part in (hints, self._top_bar, self.sidebar, self.grid, self.drawer, self.prompt):
+        for part in (hints, self.top_bar, self.sidebar, self.grid, self.drawer, self.prompt):
             part.sync()
         self.state.touch()
 
@@ -237,7 +239,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def _warn_of_history(self, text: str) -> None:
         self.notify(text, severity="warning", timeout=15)
-        self.call_later(self._top_bar.sync)
+        self.call_later(self.top_bar.sync)
 
     def _room_for_card(self) -> Size:
         """Return the area that the inspector may cover, which excludes a slider in use."""
@@ -268,7 +270,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if not shown and self._where() in (Where.SIDEBAR, Where.SLIDER):
             self.action_to_prompt()
         self.sidebar.display = shown
-        self._top_bar.sync()
+        self.top_bar.sync()
 
 
 async def _import_commands() -> None:

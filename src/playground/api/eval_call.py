@@ -1,0 +1,132 @@
+"""From the arguments of `Client.eval` to a run that has ended."""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from playground.api.eval_options import Data, EvalOptions
+from playground.api.evaluation import Evaluation
+from playground.api.options import read_mode, read_params, read_system, with_tools
+from playground.api.runner import Runner
+from playground.config.presets import lineups_of
+from playground.config.settings import Config
+from playground.core.comparison import Lineup, PaneSetup
+from playground.core.errors import ModelError, UsageError
+from playground.core.limits import MOST_PANES
+from playground.core.params import Value
+from playground.core.prompt_set import DataFile, Task
+from playground.core.request import BaseRequest, ModelRef
+from playground.core.sweep import Sweep
+from playground.sets.files.reading import given_rows
+from playground.sets.resuming import check_unchanged
+from playground.sets.runner import SetRunner
+from playground.sets.set_run import SetRun
+from playground.sets.spool import RowSource, Spool
+from playground.sets.starting import start_run
+from playground.sets.tasks import check_jobs, check_threshold
+
+Settings = TypeVar("Settings", bound=msgspec.Struct)
+
+
+async def evaluate(
+    runner: Runner, models: Sequence[ModelRef], data: Data | None, options: EvalOptions
+) -> Evaluation:
+    """Run a set on the runner's loop. A bad key raises `ModelError`; other failures are counted."""
+    for name in ("request", "entry", "image"):
+        if options.get(name) is not None:
+            raise UsageError(f'eval takes no {name}. Give each row a column "messages".')
+    check_jobs(options.get("jobs"))
+    with ExitStack() as unless_it_ends:
+        run = await _open_run(runner, models, data, options)
+        unless_it_ends.callback(run.close)
+        sender = SetRunner(run, runner.client, options.get("jobs"))
+        await sender.run()
+        for halt in sender.halts:
+            if isinstance(halt, ModelError | UsageError):
+                if run.number:
+                    halt.add_note(f"What was answered is saved. Go on with resume={run.number}.")
+                raise halt
+        unless_it_ends.pop_all()
+    return await asyncio.to_thread(Evaluation, run, options.get("fail_under"))
+
+
+async def _open_run(
+    runner: Runner, models: Sequence[ModelRef], data: Data | None, options: EvalOptions
+) -> SetRun:
+    resume, baseline = options.get("resume"), options.get("baseline")
+    earlier = baseline if resume is None else resume
+    with ExitStack() as stack:
+        old = None if earlier is None else await asyncio.to_thread(SetRun.open, earlier)
+        resumed = None if resume is None else old
+        if old:
+            stack.callback(old.close)
+        if data is None and not resumed:
+            raise UsageError("There are no rows. Give the path of a file, or a list of them.")
+        lineup = _line_up(models, options, runner.config, resumed)
+        is_path = isinstance(data, str | os.PathLike)
+        given = {**options, "path": os.fspath(cast(str, data)) if is_path else None}
+        task = _with(resumed.outline.task if resumed else Task(), given)
+        file = _with(resumed.outline.data if resumed else DataFile(), given)
+        rows = None if is_path or data is None else _row_source(data)
+        check_threshold(options.get("fail_under"), task)
+        if resumed:
+            await asyncio.to_thread(check_unchanged, resumed, lineup, task, file, rows)
+            stack.pop_all()
+            return resumed
+        spool = await asyncio.to_thread(Spool, task, lineup.mode, file, rows)
+        return await start_run(runner.client, lineup, spool, runner.history is not None, old)
+
+
+def _line_up(
+    models: Sequence[ModelRef], options: EvalOptions, config: Config, resumed: SetRun | None
+) -> Lineup:
+    """Return the variants. An option outranks the preset, which outranks the line-up."""
+    name, sweeps = options.get("lineup"), options.get("sweep") or ()
+    base = lineups_of(config).load(name) if name else resumed.lineup if resumed else Lineup()
+    panes = [pane for pane in base.panes if pane.enabled and (name or not models)]
+    panes += (PaneSetup(model, label=options.get("label") or "") for model in models)
+    for text in [sweeps] if isinstance(sweeps, str) else sweeps:
+        panes = [each for pane in panes for each in Sweep.parse(text).variations(pane)]
+        if len(panes) > MOST_PANES:
+            break
+    if not 1 <= len(panes) <= MOST_PANES:
+        raise UsageError(f'Name 1 to {MOST_PANES} variants, such as ["demo:bigram"].')
+    request = BaseRequest("", (), tools=base.tools, tool_choice=base.tool_choice, schema=base.schema)
+    request, _ = with_tools(request, options)
+    params = cast(Mapping[str, Value], read_params(options, config))
+    system, prefill = read_system(options), options.get("prefill")
+    return replace(
+        base,
+        panes=panes,
+        params=params if options.get("preset") else {**base.params, **params},
+        mode=read_mode(options, base.mode),
+        system=base.system if system is None else system,
+        prefill=base.prefill if prefill is None else prefill,
+        tools=request.tools,
+        tool_choice=request.tool_choice,
+        schema=request.schema,
+    )
+
+
+def _with(settings: Settings, options: Mapping[str, object]) -> Settings:
+    """Return settings with each option that is given and is named like a field."""
+    given = {n: options[n] for n in settings.__struct_fields__ if options.get(n) is not None}
+    try:
+        return msgspec.convert(msgspec.structs.asdict(settings) | given, type(settings))
+    except msgspec.ValidationError as error:
+        raise UsageError(f"An option of eval is wrong: {str(error).replace('$.', '')}.") from None
+
+
+def _row_source(data: Any) -> RowSource:
+    if isinstance(data, Mapping):
+        raise TypeError("The rows are a list, with a mapping of columns for each.")
+    if hasattr(data, "to_dicts"):  # a Polars frame
+        data = data.to_dicts()
+    elif hasattr(data, "iterrows"):  # a pandas frame, which would yield its columns' names
+        data = msgspec.json.decode(data.to_json(orient="records", date_format="iso"))
+    return lambda wanted, notices: given_rows(data)

@@ -1,0 +1,94 @@
+"""The outcome of `Client.eval`, as Python callers see it."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from playground.api.reply import Reply
+from playground.core.prompt_set import Cell
+from playground.sets.reports import report_format, write_report
+from playground.sets.reports.records import result_records, summary_record
+from playground.sets.set_run import SetRun
+from playground.sets.summary import summarise
+
+if TYPE_CHECKING:
+    from rich.console import Group
+
+
+class Evaluation:
+    """A prompt set that has been run. Its rows stay on disk until they are asked for."""
+
+    def __init__(self, run: SetRun, fail_under: float | None) -> None:
+        self._run, self._summary = run, summarise(run)
+        self._fail_under = fail_under
+        self._using = threading.Lock()
+        weakref.finalize(self, run.close)
+
+    @property
+    def id(self) -> int | None:
+        """Its place in history, if it was saved there."""
+        return self._run.number
+
+    @property
+    def variants(self) -> list[SimpleNamespace]:
+        """The figures of each variant, with the JSON's fields as attributes."""
+        return self._listed("variants")
+
+    @property
+    def comparisons(self) -> list[SimpleNamespace]:
+        """The paired test of each two variants, with the JSON's fields as attributes."""
+        return self._listed("comparisons")
+
+    @property
+    def rows(self) -> list[SimpleNamespace]:
+        """A result for each row, variant and repeat, with the JSON's fields as attributes."""
+        return [SimpleNamespace(**record) for record in self.records()]
+
+    @property
+    def passed(self) -> bool:
+        """Whether every request was answered, and every variant reached `fail_under`."""
+        board = self._run.board
+        return board.answered == board.states.size and not self._summary.under(self._fail_under)
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """Yield the JSON's rows, holding only a few in memory at a time."""
+        records = result_records(self._run)
+        while True:
+            with self._using:
+                if (record := next(records, None)) is None:
+                    return
+            yield record
+
+    def replies(self, row: int, variant: int = 0, repeat: int = 0) -> list[Reply]:
+        """Return a cell's reply with its tokens, or the score of each of its choices."""
+        cell, shape = Cell(row, variant, repeat), self._run.board.states.shape
+        if not all(0 <= place < size for place, size in zip(cell, shape, strict=True)):
+            raise IndexError("There are {} rows, {} variants and {} repeats.".format(*shape))
+        with self._using:
+            (case,) = self._run.store.cases(range(row, row + 1))
+            return [Reply(reply) for reply in self._run.replies(cell, case)]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `playground eval --format json` prints."""
+        return summary_record(self._run, self._summary) | {"rows": list(self.records())}
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write a report, in place of any file there. Its ending is .html, .json, .jsonl or .csv."""
+        with self._using:
+            write_report(self._run, self._summary, report_format(Path(path)), Path(path), True)
+
+    def __repr__(self) -> str:
+        figures = (f"{v.label}: {v.accuracy}, {v.failed} failed" for v in self._summary.variants)
+        return f"<Evaluation of {self._run.outline.rows:,} rows. {'; '.join(figures)}>"
+
+    def __rich__(self) -> "Group":
+        from playground.sets.reports.terminal import summary_view
+
+        return summary_view(self._run, self._summary)
+
+    def _listed(self, field: str) -> list[SimpleNamespace]:
+        return [SimpleNamespace(**each) for each in summary_record(self._run, self._summary)[field]]

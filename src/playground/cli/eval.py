@@ -1,0 +1,119 @@
+"""`playground eval`: every row of a file under every variant, with no interface."""
+
+import argparse
+import asyncio
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+
+from playground.cli.eval_options import build_parser, parse, with_flags
+from playground.cli.eval_output import EvalProgress, print_results
+from playground.cli.headless import on_interrupt
+from playground.cli.main import FAILED, INTERRUPTED, TOO_LOW, print_error
+from playground.cli.options import apply_settings, build_workbench
+from playground.client.model_client import ModelClient
+from playground.config.settings import Config, load_config
+from playground.core.comparison import Lineup
+from playground.core.errors import UsageError
+from playground.core.prompt_set import DataFile, Task
+from playground.formatting.exports import free_path
+from playground.sets.reports import report_format, write_report
+from playground.sets.reports.words import percent
+from playground.sets.resuming import check_unchanged
+from playground.sets.runner import SetRunner
+from playground.sets.set_run import SetRun
+from playground.sets.spool import Spool
+from playground.sets.starting import start_run
+from playground.sets.summary import summarise
+from playground.sets.tasks import check_jobs, check_threshold
+
+__all__ = ["build_parser", "main"]
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = build_parser()
+    arguments = parse(parser, list(argv))
+    resumes = arguments.resume is not None
+    if not (resumes or arguments.model or arguments.lineup is not None):
+        parser.error("Name a model with -m, such as -m demo:trigram")
+    if not (resumes or arguments.path):
+        parser.error("Name the file of rows, before any --choice")
+    if resumes and arguments.no_history:
+        parser.error("--resume adds to a run in history, so leave out --no-history")
+    check_jobs(arguments.jobs)
+    replaces = arguments.force or resumes
+    reports = {free_path(path, replaces): report_format(path) for path in arguments.output}
+
+    config = load_config(arguments.config)
+    with ExitStack() as stack, asyncio.Runner() as loop:
+        earlier = arguments.resume if resumes else arguments.baseline
+        old = None if earlier is None else stack.enter_context(closing(SetRun.open(earlier)))
+        client, lineup = _line_up(arguments, config, old if resumes else None)
+        try:
+            task = with_flags(old.outline.task if old and resumes else Task(), arguments)
+            data = with_flags(old.outline.data if old and resumes else DataFile(), arguments)
+            check_threshold(arguments.fail_under, task)
+            if old and resumes:
+                check_unchanged(run := old, lineup, task, data)
+            else:
+                spool, saves = Spool(task, lineup.mode, data), config.history and not arguments.no_history
+                run = loop.run(start_run(client, lineup, spool, saves, old))
+                stack.callback(run.close)
+            finished = loop.run(_send(run, client, arguments.jobs))
+        finally:
+            loop.run(client.aclose())
+        loop.close()  # which gives Ctrl+C back, for while the reports are written
+
+        summary = summarise(run)
+        for path, name in reports.items() if finished else ():
+            write_report(run, summary, name, path, replaces)
+        print_results(run, summary, arguments.format)
+        under = summary.under(arguments.fail_under)
+        if run.board.answered < run.board.states.size:
+            _say_how_to_resume(run)
+            return FAILED if finished else INTERRUPTED
+    for variant in under:
+        accuracy = "no accuracy" if variant.accuracy is None else percent(variant.accuracy)
+        print_error(f"{variant.label} has {accuracy}, under {percent(arguments.fail_under)}.")
+    return TOO_LOW if under else 0
+
+
+def _line_up(
+    arguments: argparse.Namespace, config: Config, resumed: SetRun | None
+) -> tuple[ModelClient, Lineup]:
+    """Return the variants that the options name. A resumed run supplies what they leave out."""
+    workbench = build_workbench(arguments, config)
+    if resumed and not workbench.panes:
+        if arguments.sweep:
+            raise UsageError("Leave out --sweep, or give the run's models with -m too.")
+        workbench.line_up(resumed.lineup)
+    elif resumed and arguments.lineup is None:
+        workbench.share(resumed.lineup)
+    apply_settings(arguments, config, workbench)
+    return workbench.client, workbench.lineup
+
+
+async def _send(run: SetRun, client: ModelClient, jobs: int | None) -> bool:
+    """Send what the run lacks, and return False if the user stopped it."""
+    runner = SetRunner(run, client, jobs)
+    sending = asyncio.create_task(runner.run())
+    on_interrupt(lambda: sending.cancelling() or sending.cancel())
+    with closing(EvalProgress(run, runner)) as progress:
+        while not sending.done():
+            progress.show()
+            await asyncio.wait([sending], timeout=progress.every_s)
+    with suppress(asyncio.CancelledError):
+        await sending
+    for halt in runner.halts:
+        print_error(f"The run was stopped. {halt}")
+    return not sending.cancelled()
+
+
+def _say_how_to_resume(run: SetRun) -> None:
+    if run.number:
+        lacking = run.board.states.size - run.board.answered
+        with suppress(OSError):  # the terminal may have gone
+            print(
+                f"To send the {lacking:,} that it lacks: playground eval --resume {run.number}",
+                file=sys.stderr,
+            )

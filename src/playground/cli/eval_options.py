@@ -1,0 +1,82 @@
+"""The options of `playground eval`."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec import Struct, structs
+
+from playground.cli.options import add_shared_options
+from playground.cli.parser import Parser
+from playground.core.prompt_set import Check
+from playground.core.text import well_formed
+
+Settings = TypeVar("Settings", bound=Struct)
+FORMATS = ("text", "json", "jsonl", "csv", "html")
+_EPILOG = """\
+examples:
+  playground eval -m demo:trigram examples/tickets.csv --prompt 'Ticket: {{ text }} Team:' \\
+    --mode completion --choice billing --choice account --choice technical --expect '{{ team }}'
+  playground eval --resume 7
+
+exit status: 0 all answered, 1 a request failed, 2 bad usage or data, 3 under --fail-under,
+130 interrupted"""
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="playground eval",
+        usage="playground eval -m MODEL... DATA [OPTIONS]",
+        description="Run every row of a file under each model, judge the answers, and sum them up."
+        "\nTemplates name a row's columns, as in '{{ text }}'.",
+        epilog=_EPILOG,
+    )
+    add = parser.add_argument_group("the rows").add_argument
+    add("path", nargs="?", metavar="DATA", help="CSV, TSV, JSONL, JSON or xlsx; - reads stdin")
+    add("--prompt", type=well_formed, metavar="TEMPLATE",
+        help="default: the column prompt, or messages")  # fmt: skip
+    add("--limit", type=int, metavar="N", help="only the first rows")
+    add("--encoding", metavar="NAME", help="of a file that is not UTF-8, such as windows-1252")
+    add("--sheet", type=well_formed, metavar="NAME", help="of a workbook")
+
+    add = parser.add_argument_group("judging (with none of these, replies are collected)").add_argument
+    add("--expect", type=well_formed, metavar="TEMPLATE", help="the right answer")
+    add("--expect-index", type=well_formed, metavar="TEMPLATE",
+        help="the right choice's place, from 0")  # fmt: skip
+    add("--check", type=Check, choices=list(Check), help="how a reply is checked; default: equals")
+    add("--exact", action="store_true", default=None, help="count case and outer spaces too")
+    add("--choice", type=well_formed, action="extend", nargs="+", metavar="TEXT",
+        help="answers to rank by logprob; repeatable")  # fmt: skip
+    add("--choices", type=well_formed, metavar="COLUMN", help="holds each row's list of them")
+    add("--target", type=well_formed, metavar="TEMPLATE", help="a continuation to score")
+
+    add = parser.add_argument_group("the run").add_argument
+    add("--repeat", type=int, metavar="N", help="ask each row so many times")
+    add("--jobs", type=int, metavar="N", help="the most requests in flight; default: 8")
+    add("--resume", type=int, metavar="ID", help="send only what that run lacks")
+    add("--baseline", type=int, metavar="ID", help="show what was fixed or broke since that run")
+    add("--fail-under", type=float, metavar="ACCURACY", help="exit with 3 below it, such as 0.8")
+    add("--format", choices=FORMATS, default="text", help="of standard output; default: text")
+    add("-o", "--output", type=Path, action="append", default=[], metavar="FILE",
+        help="write a report too, by its ending: html, json, jsonl or csv; repeatable")  # fmt: skip
+    add("--force", action="store_true", help="replace a report that is there")
+    add_shared_options(parser, one_request=False)
+    return parser
+
+
+def parse(parser: Parser, argv: list[str]) -> argparse.Namespace:
+    arguments = parser.parse_args(argv)
+    if arguments.path is None and arguments.choice and arguments.resume is None:
+        # --choice takes every word after it, and so the file too if that comes last.
+        last = arguments.choice[-1]
+        if last == "-" or Path(last).suffix or os.path.lexists(last):
+            arguments.path = arguments.choice.pop()
+    arguments.choice = arguments.choice and tuple(arguments.choice)
+    return arguments
+
+
+def with_flags(settings: Settings, arguments: argparse.Namespace) -> Settings:
+    """Return settings with the value of each flag that was given and is named like a field."""
+    given: dict[str, Any] = {name: getattr(arguments, name) for name in settings.__struct_fields__}
+    return structs.replace(settings, **{name: v for name, v in given.items() if v is not None})

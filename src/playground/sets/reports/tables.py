@@ -1,0 +1,137 @@
+"""A summary as tables of text, which the terminal, the app and the page each draw."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
+
+from playground.formatting.details import format_dollars
+from playground.sets.reports.words import count_words, interval_words, p_words, percent, verdict
+from playground.sets.set_run import SetRun
+from playground.sets.summary import PairedTest, Summary, VariantSummary
+
+_Figure: TypeAlias = Callable[[VariantSummary], object]
+_MOST_IN_A_MATRIX, _MOST_CONFUSIONS, _MOST_PAIRS = 8, 12, 28
+_OTHER = "(other)"
+
+_ACCURACY: Mapping[str, _Figure] = {
+    "accuracy": lambda v: None if v.accuracy is None else percent(v.accuracy),
+    "95% interval": lambda v: v.interval and interval_words(v.interval),
+    "normalised": lambda v: None if v.accuracy_norm is None else percent(v.accuracy_norm),
+    "perplexity": lambda v: v.perplexity and f"{v.perplexity:.2f}",
+    "rows": lambda v: v.judged or None,
+    "replies": lambda v: None if v.judged else v.answered,
+    "failed": lambda v: v.failed,
+    "to do": lambda v: v.pending or None,
+}
+_SPEED: Mapping[str, _Figure] = {
+    "median": lambda v: v.latency and f"{v.latency.median_s:.2f} s",
+    "p95": lambda v: v.latency and f"{v.latency.p95_s:.2f} s",
+    "tokens in": lambda v: v.prompt_tokens,
+    "tokens out": lambda v: v.completion_tokens,
+    "cost": lambda v: None if v.dollars is None else format_dollars(v.dollars),
+}
+_CHANGES: Mapping[str, _Figure] = {
+    "fixed": lambda v: v.changes and v.changes.fixed,
+    "broke": lambda v: v.changes and v.changes.broke,
+    "by chance": lambda v: v.changes and p_words(v.changes.p),
+}
+_VOTES: Mapping[str, _Figure] = {
+    "won": lambda v: v.votes and f"{v.votes.wins:,} of {v.votes.votes:,}",
+    "win rate": lambda v: percent(v.votes.rate) if v.votes and v.votes.rate is not None else None,
+    "95% interval": lambda v: v.votes and v.votes.interval and interval_words(v.votes.interval),
+    "ties": lambda v: v.votes and v.votes.ties,
+}
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    words: tuple[int, ...] = (0,)
+    """The columns that hold words. The others hold figures."""
+
+
+def summary_tables(run: SetRun, summary: Summary) -> Iterator[Table]:
+    """Yield the tables that have something to say, the accuracy first."""
+    names = [f"{at} {variant.name}" for at, variant in enumerate(run.variants, 1)]
+    yield _by_variant("", names, summary, _ACCURACY)
+    if summary.comparisons:
+        tests = sorted(summary.comparisons, key=lambda test: test.p)[:_MOST_PAIRS]
+        header = ["pair", "difference", "rows won", "by chance", "the rows show"]
+        rows = [_pair(test) for test in sorted(tests, key=lambda test: test.variants)]
+        yield Table("Paired test", header, rows, (0, 4))
+    since = f"Since set {run.outline.baseline}" if run.outline.baseline else "Since the last run"
+    for title, figures in ((since, _CHANGES), ("Blind votes", _VOTES), ("Speed and cost", _SPEED)):
+        if len((table := _by_variant(title, names, summary, figures)).header) > 1:
+            yield table
+    for name, variant in zip(names, summary.variants, strict=True):
+        if variant.confusion:
+            yield _confusion(name, variant, run.outline.labels)
+        if variant.calibration:
+            yield _calibration(name, variant)
+
+
+def findings(run: SetRun, summary: Summary) -> Iterator[str]:
+    """Yield a sentence for each thing that bears on how the figures are to be read."""
+    for at, variant in enumerate(summary.variants):
+        name = run.variants[at].name
+        if variant.error:
+            yield f"{name}: {count_words(variant.failed, 'request')} failed. {variant.error}"
+        if variant.cut_off:
+            yield f"{name}: {variant.cut_off:,} of the replies were cut off by max tokens."
+        yield from (f"{name}: {notice}" for notice in variant.notices)
+
+
+def _by_variant(
+    title: str, names: list[str], summary: Summary, figures: Mapping[str, _Figure]
+) -> Table:
+    """Return a row for each variant, without the columns in which none has a figure."""
+    columns = {"variant": names}
+    for heading, figure in figures.items():
+        values = [figure(variant) for variant in summary.variants]
+        if any(value is not None for value in values):
+            columns[heading] = [f"{v:,}" if isinstance(v, int) else str(v or "–") for v in values]
+    if figures is _ACCURACY and any(said := [verdict(summary, at) for at in range(len(names))]):
+        columns[""] = said
+    words = (0, len(columns) - 1) if "" in columns else (0,)
+    return Table(title, [*columns], [[*row] for row in zip(*columns.values(), strict=True)], words)
+
+
+def _pair(test: PairedTest) -> list[str]:
+    first, second = (at + 1 for at in test.variants)
+    return [
+        f"{first} and {second}",
+        f"{test.difference * 100:+.1f}",
+        f"{test.wins[0]:,} to {test.wins[1]:,}",
+        p_words(test.p),
+        "no clear difference" if test.better is None else f"{test.better + 1} is better",
+    ]
+
+
+def _confusion(name: str, variant: VariantSummary, labels: tuple[str, ...]) -> Table:
+    counts = Counter({(c.expected, c.answer or _OTHER): c.count for c in variant.confusion})
+    if len(labels) > _MOST_IN_A_MATRIX:
+        mistakes = [[*pair, f"{n:,}"] for pair, n in counts.most_common() if pair[0] != pair[1]]
+        header = ["expected", "answered", "times"]
+        return Table(f"Commonest mistakes · {name}", header, mistakes[:_MOST_CONFUSIONS], (0, 1))
+    answers = [*labels, _OTHER] if any(answer == _OTHER for _, answer in counts) else [*labels]
+    rows = [
+        [label, *(f"{counts[label, answer]:,}" if counts[label, answer] else "·" for answer in answers)]
+        for label in labels
+    ]
+    return Table(f"Confusion · {name}", ["expected ↓ answered →", *answers], rows)
+
+
+def _calibration(name: str, variant: VariantSummary) -> Table:
+    assert variant.calibration
+    rows = [
+        [
+            interval_words((each["low"], each["high"]), 0) + "%",
+            f"{each['answers']:,}",
+            percent(each["confidence"]),
+            percent(each["accuracy"]),
+        ]
+        for each in variant.calibration.bins
+    ]
+    title = f"Calibration · {name} · off by {variant.calibration.error * 100:.1f} points"
+    return Table(title, ["confidence", "answers", "mean", "right"], rows)

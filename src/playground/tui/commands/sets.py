@@ -1,0 +1,180 @@
+"""Commands that start, open or rerun a prompt set, and go between it and the panes."""
+
+import asyncio
+import os
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from playground.core.comparison import Lineup
+from playground.core.conversation_tree import Turn
+from playground.core.errors import UsageError
+from playground.core.prompt_set import Cell, DataFile, Task
+from playground.core.text import well_formed
+from playground.sets.drafting import guess_task, prompt_column, sample_rows, template_after_edit
+from playground.sets.files.appending import check_appendable
+from playground.sets.files.columns import variable_name
+from playground.sets.opening import OpenedRow, open_row
+from playground.sets.set_run import SetRun, running_part
+from playground.tui.dialogs.file_chooser import FileChooser
+from playground.tui.errors import logged
+from playground.tui.screens.main import MainScreen
+from playground.tui.sets.choosers import RowForm, SetChooser, SetFileChooser
+from playground.tui.sets.form import SetDraft, SetForm
+from playground.tui.sets.open_set import OpenSet
+from playground.tui.sets.screen import SetScreen
+
+_PANES, _AS_BEFORE = "the panes as they are now", "those of this run"
+_EDIT_NOT_TAKEN = (
+    "The edited prompt no longer holds the row's cells as they are, so it cannot be made a "
+    "template. Change the template here."
+)
+
+
+def show(screen: MainScreen) -> None:
+    if screen.state.open_set is None:
+        choose(screen)
+    elif shown := _set_screen(screen):
+        shown.sync()
+    else:
+        screen.ask(SetScreen(screen), partial(_open_in_panes, screen))
+
+
+def choose(screen: MainScreen) -> None:
+    screen.ask(
+        SetChooser(screen.state.recorder),
+        lambda chosen: open_saved(screen, chosen) if isinstance(chosen, int) else new(screen),
+    )
+
+
+async def open_saved(screen: MainScreen, number: int) -> None:
+    if not ((old := screen.state.open_set) and old.run.number == number):
+        await _adopt(screen, await asyncio.to_thread(SetRun.open, number))
+    show(screen)
+
+
+def new(screen: MainScreen) -> None:
+    async def draft_from(path: str) -> None:
+        data, lineups = DataFile(path), {_PANES: running_part(screen.state.workbench.lineup)}
+        try:
+            sample, note = await asyncio.to_thread(sample_rows, data), ""
+        except UsageError as error:  # the form has the cures: an encoding, or a sheet
+            sample, note = [], logged(error)
+        draft = SetDraft(guess_task(sample), data, sample, lineups)
+        _ask_to_run(screen, f"Run {Path(path).name}", draft, note)
+
+    screen.ask(FileChooser("Run a file of prompts"), draft_from)
+
+
+async def rerun(screen: MainScreen) -> None:
+    """Offer to run the open set again, with any changes that were made to its row in the panes."""
+    if (open_set := screen.state.open_set) is None:
+        raise UsageError(f"No set is open. Start or open one with {screen.state.keymap.label('sets')}.")
+    run, opened, note = open_set.run, open_set.opened, ""
+    task, panes, lineups = run.outline.task, screen.state.workbench.lineup, {_AS_BEFORE: run.lineup}
+    with suppress(UsageError):  # every pane may be disabled
+        own = {_PANES: running_part(opened.without_the_rows_own(panes) if opened else panes)}
+        lineups = own | lineups if opened or not _set_screen(screen) else lineups | own
+    if opened and (edited := _edited_prompt(screen, opened, task)):
+        template = template_after_edit(task, opened.case, edited)
+        task, note = (replace(task, prompt=template), "") if template else (task, _EDIT_NOT_TAKEN)
+    sample = [case.cells for case in await run.on_thread(partial(run.store.cases, next(run.pages())))]
+    draft = SetDraft(task, run.outline.data, sample, lineups, run, open_set.jobs)
+    _ask_to_run(screen, f"Run {run.title} again", draft, note)
+
+
+def add_prompt(screen: MainScreen) -> None:
+    turn, open_set = screen.grid.current.body.turn, screen.state.open_set
+    if not (prompt := well_formed(screen.prompt.text) or (turn.prompt if turn else "")).strip():
+        raise UsageError("There is no prompt to add. Type one, or run one.")
+    known = open_set.run.outline.data if open_set else DataFile()
+
+    async def fill_in(path: str) -> None:
+        check_appendable(Path(path))
+        data = replace(known, limit=None) if path == known.path else DataFile(path)
+        exists = await asyncio.to_thread(os.path.exists, os.path.expanduser(path))  # noqa: PTH111
+        sample = await asyncio.to_thread(sample_rows, data) if exists else []
+        cells: dict[str, Any] = {name: "" for row in sample for name in row} or {"prompt": "", "expected": ""}
+        column = prompt_column(sample)
+        for name in filter(lambda name: variable_name(name) == column, cells):
+            cells[name] = [{"role": "user", "content": prompt}] if column == "messages" else prompt
+        screen.ask(RowForm(screen.state, data, cells), lambda _: screen.notify(f"Added it to {path}."))
+
+    screen.ask(SetFileChooser(known.path), fill_in)
+
+
+def _ask_to_run(screen: MainScreen, title: str, draft: SetDraft, note: str) -> None:
+    async def begin(run: SetRun) -> None:
+        open_set = await _adopt(screen, run)
+        open_set.jobs = draft.jobs
+        open_set.start()
+        show(screen)
+        for notice in run.outline.notices[:3]:
+            screen.app.call_after_refresh(screen.notify, notice, timeout=8)
+
+    form = SetForm(screen.state, title, draft)
+    form.note = note
+    screen.ask(form, begin)
+
+
+async def _adopt(screen: MainScreen, run: SetRun) -> OpenSet:
+    """Make a run the open one. Another that was running stops, and can be resumed."""
+    state, workbench = screen.state, screen.state.workbench
+    open_set = OpenSet(run, workbench.client)
+
+    def tick() -> None:
+        screen.top_bar.sync()
+        if shown := _set_screen(screen):
+            shown.sync()
+
+    def ended(halts: list[Exception]) -> None:
+        for halt in halts:
+            screen.notify(f"The run was stopped. {halt}", severity="warning", timeout=15)
+        for model in {v.model for v in run.variants} - {pane.model for pane in workbench.enabled}:
+            workbench.registry.release(model)
+
+    open_set.on_tick, open_set.on_end = tick, ended
+    old, state.open_set = state.open_set, open_set
+    tick()
+    if old:
+        await old.aclose()
+    return open_set
+
+
+def _set_screen(screen: MainScreen) -> SetScreen | None:
+    return next((each for each in screen.app.screen_stack if isinstance(each, SetScreen)), None)
+
+
+async def _open_in_panes(screen: MainScreen, cell: Cell) -> None:
+    state, workbench = screen.state, screen.state.workbench
+    assert state.open_set
+    run, lineup = state.open_set.run, _settings_to_keep(state.open_set, workbench.lineup)
+    opened = state.open_set.opened = await run.on_thread(partial(open_row, run, cell.row, lineup))
+    if state.recorder:
+        state.recorder.saved_elsewhere.update(opened.comparison.replies())
+    workbench.open(opened.comparison)
+    await screen.show_other_panes()
+    screen.grid.focus_pane(workbench.panes[cell.variant])
+
+
+def _settings_to_keep(open_set: OpenSet, panes: Lineup) -> Lineup:
+    """Return the run's line-up, with what the user has changed of it since opening a row."""
+    own, opened = open_set.run.lineup, open_set.opened
+    if opened and [pane.model for pane in panes.panes] == [pane.model for pane in own.panes]:
+        return opened.without_the_rows_own(panes)
+    return own
+
+
+def _edited_prompt(screen: MainScreen, opened: OpenedRow, task: Task) -> str:
+    """Return the prompt that the opened row has in the panes, if the user has changed it."""
+    trees = [pane.tree for pane in screen.state.workbench.enabled]
+    turns: list[Turn] = [t.path[0] for t in trees if t.path and t in opened.comparison.trees]
+    prompt = opened.case.prompt
+    # The spaces that end a scored completion were moved to the start of what was scored.
+    moved = prompt[len(prompt.rstrip()) :] if task.scores else ""
+    edits = (turn for turn in turns if turn.prompt not in (prompt, prompt.removesuffix(moved)))
+    latest = max(edits, key=lambda turn: turn.reply.created, default=None)
+    return latest.prompt.removesuffix(moved) + moved if latest else ""

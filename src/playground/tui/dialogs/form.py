@@ -1,0 +1,82 @@
+"""A dialog that lists some settings, each of which opens a dialog of its own."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
+
+from playground.core.errors import UsageError
+from playground.tui.dialogs.chooser import Chooser, Item
+from playground.tui.dialogs.dialog import Dialog
+from playground.tui.dialogs.edit import EditDialog
+from playground.tui.errors import logged
+from playground.tui.state import AppState
+
+Result = TypeVar("Result")
+Answer = TypeVar("Answer")
+_SUBMIT = "submit"
+_LONGEST_SHOWN = 400
+
+
+class Field(NamedTuple):
+    name: str
+    value: str
+    change: Callable[[], None]
+    detail: str = ""
+
+
+class Form(Chooser[Result]):
+    """Subclasses define `fields` and `submit`. It stays open if that fails, and so loses nothing."""
+
+    HINTS = "↑↓ choose · enter change · esc close"
+
+    def __init__(self, state: AppState, title: str, verb: str) -> None:
+        super().__init__(title, "")
+        self.state = state
+        self.note = ""
+        self._verb = verb
+        self._submitting = False
+
+    def fields(self) -> list[Field]:
+        raise NotImplementedError
+
+    async def submit(self) -> Result:
+        """Return the dialog's result, or raise `UsageError` to say what must change."""
+        raise NotImplementedError
+
+    def items(self, query: str) -> Mapping[str, Item]:
+        return {_SUBMIT: Item(f"▸ {self._verb}")} | {
+            str(at): Item(f"  {field.name}", field.value[:_LONGEST_SHOWN], field.detail)
+            for at, field in enumerate(self.fields())
+        }
+
+    def status_message(self, query: str) -> str:
+        return self.note
+
+    def accept(self, chosen: str | None, query: str) -> None:
+        if self._submitting or not chosen:
+            return
+        if chosen == _SUBMIT:
+            self._submitting = True
+            self.run_worker(self._submit())
+        else:
+            self.fields()[int(chosen)].change()
+
+    def ask(self, dialog: Dialog[Answer], then: Callable[[Answer], object]) -> None:
+        def answered(answer: Answer | None) -> None:
+            if answer is not None:
+                then(answer)
+                self.show_error("")
+                self.refill()
+
+        self.app.push_screen(dialog, answered)
+
+    def edit(self, title: str, text: str, then: Callable[[str], object], about: str = "") -> None:
+        self.ask(EditDialog(self.state, title, text, str, "keep", about), then)
+
+    async def _submit(self) -> None:
+        self.show_error("One moment…")
+        try:
+            self.dismiss(await self.submit())
+        except UsageError as error:
+            self.show_error(logged(error))
+        finally:
+            self._submitting = False

@@ -1,0 +1,136 @@
+"""The lines of a set's grid: its heading, its rows, and the chosen cell in full."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rich.cells import cell_len, set_cell_size
+from rich.style import Style
+
+from playground.analysis.confidence import ramp_step
+from playground.core.prompt_set import Result
+from playground.core.text import excerpt
+from playground.sets.reports.words import MARKS, accuracy_words, cell_words, percent, verdict
+from playground.sets.scoreboard import State
+from playground.sets.set_run import RowResults, SetRun
+from playground.sets.summary import Summary
+from playground.tui.styles import Styles
+from playground.tui.widgets.bar import Span, clip
+
+_NARROWEST_CELL, _NARROWEST_PROMPT, _GAP = 18, 20, 2
+
+
+class Columns(NamedTuple):
+    number: int
+    prompt: int
+    cell: int
+    variants: range
+    """The variants that are in view."""
+
+    @classmethod
+    def fitting(cls, width: int, run: SetRun, first: int, chosen: int) -> "Columns":
+        """Return the widths, scrolled on from the variant `first` as far as shows `chosen`."""
+        number, count = len(str(run.outline.rows - 1)) + 4, len(run.variants)
+        room = width - number
+        shown = max(1, min(count, (room - _NARROWEST_PROMPT) // _NARROWEST_CELL))
+        cell = max(_NARROWEST_CELL, 2 * room // (2 * shown + 3))
+        first = min(max(first, chosen - shown + 1), chosen, count - shown)
+        return cls(number, max(0, room - shown * cell), cell, range(first, first + shown))
+
+    def variant_at(self, x: int) -> int | None:
+        place = (x - self.number - self.prompt) // self.cell
+        return self.variants[place] if 0 <= place < len(self.variants) else None
+
+
+def heading(
+    run: SetRun, summary: Summary | None, columns: Columns, styles: Styles
+) -> Iterator[list[Span]]:
+    """Yield the variants' names and their figures, less any line that none of them has."""
+    shown, variants = columns.variants, run.variants
+    models = [variant.model.name.rpartition("/")[2] for variant in variants]
+    hidden = len(variants) - len(shown)
+    lines = [
+        (
+            f"←→ {hidden} more" if hidden else "",
+            [f"{at + 1} {each.label or models[at]}" for at, each in enumerate(variants)],
+            styles.strong,
+        ),
+        ("", [f"  {models[at]}" if v.label else "" for at, v in enumerate(variants)], styles.muted),
+    ]
+    if summary:
+        each, since = summary.variants, f"since set {run.outline.baseline}"
+        changes = [f"{c.fixed} fixed {c.broke} broke" if (c := v.changes) else "" for v in each]
+        rates = [v.votes and v.votes.rate for v in each]
+        lines += [
+            ("accuracy (95% interval)", [*map(accuracy_words, each)], styles.strong),
+            ("", [f"{v.failed:,} failed" if v.failed else "" for v in each], styles.warning),
+            ("paired test", [verdict(summary, at) for at in range(len(each))], styles.success),
+            (since if run.outline.baseline else "since the last run", changes, styles.text),
+            ("votes won", ["" if rate is None else percent(rate, 0) for rate in rates], styles.text),
+        ]
+    for caption, cells, style in lines:
+        if any(cells):
+            lead = Span(_padded(f" {caption}", columns.number + columns.prompt), styles.muted)
+            yield [lead, *(Span(_padded(cells[at], columns.cell), style) for at in shown)]
+
+
+def grid_row(
+    run: SetRun, row: int, read: RowResults | None, columns: Columns, styles: Styles, chosen: int | None
+) -> list[Span]:
+    """Return a row, which is only a number until it has been read. `chosen` is a variant."""
+    lead = f" {' ' if chosen is None else '▸'}{row:>{columns.number - 4}}  "
+    spans = [
+        Span(lead, styles.muted if chosen is None else styles.primary),
+        Span(
+            _padded(read.case.gist if read else "", columns.prompt),
+            styles.text if chosen is None else styles.strong,
+        ),
+    ]
+    for at in columns.variants if read else ():
+        results = read.repeats(at, run.outline.task.repeat) if read else []
+        cell = _cell(results, run.change(row, at), columns.cell - _GAP, styles)
+        spans += (span._replace(style=styles.selected) if at == chosen else span for span in cell)
+        spans.append(Span(" " * _GAP, styles.text))
+    return spans
+
+
+def detail(run: SetRun, read: RowResults, variant: int, width: int, styles: Styles) -> list[list[Span]]:
+    """Return three lines on the chosen cell: its prompt, what was expected, and what came."""
+    case, results = read.case, read.repeats(variant, run.outline.task.repeat)
+    state, answer, _ = cell_words(results)
+    first = results[0]
+    if first and first.logprobs:
+        weights = [math.exp(logprob - max(first.logprobs)) for logprob in first.logprobs]
+        ranked = sorted(zip(weights, case.choices, strict=True), key=lambda pair: -pair[0])
+        length = max(12, width // min(4, len(ranked)) - 12)
+        answer = " · ".join(f"{excerpt(t, length)} {percent(w / sum(weights), 0)}" for w, t in ranked[:20])
+    lines = [("prompt", case.gist), ("expected", case.expected or "")]
+    lines.append(("failed" if state is State.FAILED else "answer", answer))
+    return [
+        [Span(f" {name:9}", styles.muted), Span(clip(text[: 4 * width], width - 11), styles.text)]
+        if text
+        else []
+        for name, text in lines
+    ]
+
+
+def _cell(results: list[Result | None], change: str, width: int, styles: Styles) -> list[Span]:
+    state, answer, figure = cell_words(results)
+    colours = {State.RIGHT: styles.success, State.WRONG: styles.error, State.FAILED: styles.warning}
+    colour = colours.get(state, styles.muted)
+    mark = "" if state is State.UNJUDGED else f"{MARKS[state]}{ {'fixed': '↑', 'broke': '↓'}.get(change, '') } "
+    room = width - cell_len(mark) - len(figure)
+    return [
+        Span(mark, colour + Style(bold=bool(change))),
+        Span(_padded(excerpt(answer, width), room, bool(figure)), styles.muted if state is State.FAILED else styles.text),
+        Span(figure, _tint(results, styles)),
+    ]
+
+
+def _tint(results: list[Result | None], styles: Styles) -> Style:
+    confidence = results[0].confidence if len(results) == 1 and results[0] else None
+    return styles.ramp[ramp_step(math.log(confidence))] if confidence else styles.text
+
+
+def _padded(text: str, width: int, gap: int = _GAP) -> str:
+    return set_cell_size(clip(text, width - gap), max(0, width))

@@ -1,0 +1,197 @@
+"""The form that starts a run: its variants, its templates and its way of judging."""
+
+import asyncio
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from playground.core.comparison import Lineup
+from playground.core.errors import UsageError
+from playground.core.prompt_set import Check, DataFile, Task
+from playground.core.text import excerpt
+from playground.sets.drafting import Cells, column_names, guess_task, labels_in, sample_rows
+from playground.sets.files.columns import DataError, Row
+from playground.sets.runner import DEFAULT_JOBS
+from playground.sets.set_run import SetRun, running_part
+from playground.sets.spool import Spool
+from playground.sets.starting import start_run
+from playground.sets.tasks import check_jobs
+from playground.sets.templates import RowTemplate
+from playground.sets.variants import variants_of
+from playground.tui.dialogs.chooser import Item, Menu
+from playground.tui.dialogs.edit import EditDialog
+from playground.tui.dialogs.form import Field, Form
+from playground.tui.state import AppState
+
+_WAYS = {
+    Check.EQUALS: Item("The reply equals what is expected"),
+    Check.CONTAINS: Item("The reply contains it"),
+    Check.REGEX: Item("The reply matches it, as a pattern"),
+    Check.NUMBER: Item("The reply's last number is it"),
+    Check.JSON: Item("The reply is the same JSON, or valid JSON"),
+    "choice": Item("Rank the same choices for every row", "by logprob"),
+    "choices": Item("Rank the choices in a column", "by logprob"),
+    "target": Item("Score a target", "by logprob"),
+    "collect": Item("Only collect the replies"),
+}
+
+
+@dataclass
+class SetDraft:
+    task: Task
+    data: DataFile
+    sample: Sequence[Cells]
+    lineups: dict[str, Lineup]
+    """The line-ups to choose from by their names, the chosen one first."""
+    baseline: SetRun | None = None
+    jobs: int | None = None
+
+
+class SetForm(Form[SetRun]):
+    def __init__(self, state: AppState, title: str, draft: SetDraft) -> None:
+        super().__init__(state, title, "Run")
+        self._draft, task = draft, draft.task
+        ways = {"choice": task.choice, "choices": task.choices, "target": task.target}
+        checked = (task.check or Check.EQUALS) if task.judges else "collect"
+        self._way: str = next((way for way, given in ways.items() if given), checked)
+
+    def fields(self) -> list[Field]:
+        draft, task, way = self._draft, self._draft.task, self._way
+        source, lineup = next(iter(draft.lineups.items()))
+        names = ", ".join(variant.name for variant in variants_of(running_part(lineup)))
+        fields = [
+            Field("Variants", f"{source} · {lineup.mode} mode", self._next_lineup, f"  {names}"),
+            self._template("Prompt", "prompt", "the column prompt, or messages"),
+            Field("Judging", _WAYS[way].label, self._choose_way),
+        ]
+        if way == "choice":
+            edit = partial(self.edit, "Choices", "\n".join(task.choice), self._set_choices)
+            fields.append(Field("Choices", ", ".join(task.choice), partial(edit, "One on each line.")))
+        elif way in ("choices", "target"):
+            fields.append(self._template("Column" if way == "choices" else "Target", way, "unset"))
+        if way not in ("target", "collect"):
+            fields.append(self._template("Expected", "expect", "nothing"))
+            forgiven = "count" if task.exact else "are forgiven"
+            fields.append(Field("Case and outer spaces", forgiven, partial(self._set, exact=not task.exact)))
+        if way in ("choice", "choices"):
+            fields.append(self._template("Or its place, from 0", "expect_index", "nothing"))
+        return [*fields, *self._run_fields()]
+
+    async def submit(self) -> SetRun:
+        draft, state = self._draft, self.state
+        lineup, old = next(iter(draft.lineups.values())), draft.baseline
+        check_jobs(draft.jobs)
+        spool = await (old.on_thread if old else asyncio.to_thread)(partial(self._spool, lineup))
+        saves = state.recorder is not None
+        return await start_run(state.workbench.client, lineup, spool, saves, old)
+
+    def _spool(self, lineup: Lineup) -> Spool:
+        draft, task, way = self._draft, self._draft.task, self._way
+        expects, ranks = way not in ("target", "collect"), way in ("choice", "choices")
+        if way in ("choice", "choices", "target") and not getattr(task, way):
+            raise UsageError("Give what is to be scored, or judge in another way.")
+        task = replace(
+            task,
+            check=Check(way) if way in list(Check) else None,
+            choice=task.choice if way == "choice" else (),
+            choices=task.choices.strip() if way == "choices" else "",
+            target=task.target if way == "target" else "",
+            expect=task.expect if expects else "",
+            expect_index=task.expect_index if ranks else "",
+        )
+        if draft.baseline and not (draft.data.path and Path(draft.data.path).is_file()):
+            return Spool(task, lineup.mode, draft.data, partial(_saved_rows, draft.baseline))
+        return Spool(task, lineup.mode, draft.data)
+
+    def _run_fields(self) -> list[Field]:
+        draft, data = self._draft, self._draft.data
+        fields = [
+            self._count("Rows", data.limit, "all", lambda count: self._set_data(limit=count)),
+            self._count("Repeats", draft.task.repeat, "1", lambda n: self._set(repeat=n or 1)),
+            self._count("Requests at once", draft.jobs, str(DEFAULT_JOBS), partial(setattr, draft, "jobs")),
+        ]
+        name = "sheet" if data.path.lower().endswith(".xlsx") else "encoding"
+        value: str = getattr(data, name)
+        edit = partial(self.edit, name.title(), value, lambda text: self._reread(name, text.strip()))
+        unset = "the one with these columns" if name == "sheet" else "UTF-8, or as the file marks"
+        return [*fields, Field(name.title(), value or unset, edit)] if data.path else fields
+
+    def _template(self, title: str, name: str, unset: str) -> Field:
+        text, sample, filled = getattr(self._draft.task, name), self._draft.sample, ""
+        with suppress(UsageError, DataError, IndexError):  # running it says what is wrong
+            filled = "" if name == "choices" else RowTemplate("", text).render(sample[0])
+        columns = " ".join(f"{{{{ {column} }}}}" for column in column_names(sample))
+        about = excerpt(f"The columns are {columns}" if columns else "", 280)
+        edit = partial(self.edit, title, text, lambda typed: self._set(**{name: typed}), about)
+        return Field(title, text or unset, edit, filled and f"  row 0: {filled[:400]}")
+
+    def _count(
+        self, title: str, count: int | None, unset: str, keep: Callable[[int | None], object]
+    ) -> Field:
+        def edit() -> None:
+            dialog = EditDialog(self.state, title, str(count or ""), _read_count, "keep")
+            self.ask(dialog, lambda typed: keep(typed or None))
+
+        return Field(title, f"{count:,}" if count else unset, edit)
+
+    def _set(self, **fields: Any) -> None:
+        other = {"expect": "expect_index", "expect_index": "expect"}
+        fields |= {other[name]: "" for name in other if fields.get(name)}
+        self._draft.task = replace(self._draft.task, **fields)
+        self.refill()
+
+    def _set_data(self, **fields: Any) -> None:
+        self._draft.data = replace(self._draft.data, **fields)
+
+    def _set_choices(self, text: str) -> None:
+        self._set(choice=tuple(filter(None, map(str.strip, text.split("\n")))))
+
+    def _reread(self, name: str, value: str) -> None:
+        async def reread() -> None:
+            draft, self.note = self._draft, ""
+            try:
+                was_unread, draft.sample = not draft.sample, await asyncio.to_thread(sample_rows, draft.data)
+            except UsageError as error:
+                self.note = str(error)
+            else:
+                if was_unread and draft.task == Task():
+                    draft.task = guess_task(draft.sample)
+                    self._way = Check.EQUALS if draft.task.expect else self._way
+            self.refill()
+
+        self._set_data(**{name: value})
+        self.run_worker(reread(), group="sample", exclusive=True)
+
+    def _next_lineup(self) -> None:
+        lineups = self._draft.lineups
+        first = next(iter(lineups))
+        lineups[first] = lineups.pop(first)
+        self.refill()
+
+    def _choose_way(self) -> None:
+        def chosen(way: str) -> None:
+            self._way, task = way, self._draft.task
+            if way == "choice" and not task.choice:
+                self._set(choice=labels_in(self._draft.sample, task.expect))
+            elif way == "choices" and not task.choices and "choices" in column_names(self._draft.sample):
+                self._set(choices="choices")
+
+        options = [(item, str(way)) for way, item in _WAYS.items()]
+        self.ask(Menu("Judging", options, list(_WAYS).index(self._way)), chosen)
+
+
+def _read_count(text: str) -> int:
+    digits = text.strip().replace(",", "")
+    if digits and not (digits.isdecimal() and len(digits) < 10 and int(digits)):
+        raise UsageError("Type a whole number from 1, or nothing for the default.")
+    return int(digits or 0)
+
+
+def _saved_rows(run: SetRun, *_: object) -> Generator[Row, None, None]:
+    for rows in run.pages():
+        yield from (Row(case.line, case.cells) for case in run.store.cases(rows))

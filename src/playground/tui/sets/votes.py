@@ -1,0 +1,115 @@
+"""Blind votes: a row's replies with no names, in a new order each time."""
+
+import random
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Grid, VerticalScroll
+from textual.content import Content
+from textual.widgets import Static
+
+from playground.core.errors import UsageError
+from playground.core.prompt_set import Cell
+from playground.core.text import printable
+from playground.formatting.summary import message_words
+from playground.sets.scoreboard import State
+from playground.sets.set_run import SetRun
+from playground.tui.dialogs.dialog import Dialog
+from playground.tui.errors import logged
+
+_MOST_VARIANTS, _LONGEST_SHOWN, _NARROWEST_REPLY = 9, 20_000, 36
+
+
+def rows_to_vote_on(run: SetRun, among: NDArray[np.intp]) -> list[int]:
+    """Return, in a random order, the rows with no vote whose first replies are in and differ."""
+    if run.outline.task.scores or not 2 <= len(run.variants) <= _MOST_VARIANTS:
+        raise UsageError(f"A vote is between the written replies of 2 to {_MOST_VARIANTS} variants.")
+    states, answers = run.board.states[among, :, 0], run.board.answers[among, :, 0]
+    ready = (states >= State.UNJUDGED).all(axis=1) & (answers != answers[:, :1]).any(axis=1)
+    if not (rows := [int(row) for row in among[ready] if row not in run.votes]):
+        raise UsageError("No row on show is waiting for a vote: each has one, or no replies that differ.")
+    return random.sample(rows, len(rows))
+
+
+class VoteDialog(Dialog[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *(Binding(str(n + 1), f"vote({n})", priority=True) for n in range(_MOST_VARIANTS)),
+        Binding("t", "vote(None)", priority=True),
+        Binding("s", "skip", priority=True),
+        Binding("u", "undo", priority=True),
+    ]
+
+    def __init__(self, run: SetRun, rows: list[int]) -> None:
+        super().__init__()
+        self._run, self._rows, self._place = run, rows, 0
+        self._order: list[int] = []
+        """The variant in each position. It is empty while no row is on show."""
+        self._page = VerticalScroll(classes="dialog")
+        self._prompt = Static(id="prompt")
+        self._replies = [Static(classes="reply") for _ in run.variants]
+        self._grid = Grid(*self._replies)
+
+    def compose(self) -> ComposeResult:
+        with self._page:
+            keys = "1 or 2" if len(self._replies) == 2 else f"1–{len(self._replies)}"
+            self._page.border_subtitle = f"{keys} is better · t tie · s skip · u undo · esc finish"
+            yield from (self._prompt, self._grid)
+
+    async def on_mount(self) -> None:
+        for number, reply in enumerate(self._replies, 1):
+            reply.border_title = str(number)
+        await self._go_to(0)
+
+    def on_resize(self) -> None:
+        fitting = self.size.width // _NARROWEST_REPLY
+        self._grid.styles.grid_size_columns = max(1, min(len(self._replies), fitting))
+
+    async def action_vote(self, position: int | None) -> None:
+        if self._order and (position or 0) < len(self._order):
+            row, winner = self._rows[self._place], None if position is None else self._order[position]
+            if await self._stored(partial(self._run.store.vote, row, winner)):
+                self._run.votes[row] = winner
+                await self._go_to(self._place + 1)
+
+    async def action_skip(self) -> None:
+        await self._go_to(self._place + 1)
+
+    async def action_undo(self) -> None:
+        row = self._rows[self._place - 1]
+        if self._place and await self._stored(partial(self._run.store.withdraw_vote, row)):
+            self._run.votes.pop(row, None)
+            await self._go_to(self._place - 1)
+
+    async def _stored(self, change: partial[None]) -> bool:
+        try:
+            await self._run.on_thread(change)
+        except UsageError as error:
+            self.notify(logged(error), severity="warning")
+            return False
+        return True
+
+    async def _go_to(self, place: int) -> None:
+        self._order, run = [], self._run
+        if place == len(self._rows):
+            self.dismiss()
+            return
+        self._place, row = place, self._rows[place]
+        try:
+            (read,) = await run.on_thread(partial(run.read, range(row, row + 1)))
+        except ValueError:  # history cannot be read, or has lost the run
+            self.notify("This row cannot be read from history.", severity="warning")
+            return
+        self._order = random.sample(range(len(self._replies)), len(self._replies))
+        self._page.border_title = f"Which reply is better? · {place + 1:,} of {len(self._rows):,}"
+        self._prompt.update(_shown("\n\n".join(map(message_words, read.case.messages))))
+        for box, variant in zip(self._replies, self._order, strict=True):
+            box.update(_shown(read.results[Cell(row, variant)].answer))
+        self._page.scroll_home(animate=False)
+
+
+def _shown(text: str) -> Content:
+    return Content(printable(text[:_LONGEST_SHOWN]) + "…" * (len(text) > _LONGEST_SHOWN))
