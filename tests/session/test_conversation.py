@@ -6,11 +6,11 @@ import pytest
 
 from playground.core.errors import UsageError
 from playground.core.request import Mode, ModelRef
+from playground.core.sweep import Sweep
 from playground.core.token_place import ANSWER, TokenPlace
 from playground.formatting import request_code
 from playground.session import branching, conversation
 from playground.session.conversation import follow_up
-from playground.core.sweep import Sweep
 from playground.session.sweep import fan_out
 from tests.support.bench import ask, until, workers
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, sse

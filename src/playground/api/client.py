@@ -3,20 +3,21 @@
 import asyncio
 import os
 import weakref
-from pathlib import Path
-from typing import TYPE_CHECKING, Self, Unpack
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, Unpack
 
+from playground.api.eval_options import Data, EvalOptions
 from playground.api.options import Options, check_names, to_generate, to_score
 from playground.api.prompts import Prompt
 from playground.api.reply import Reply
 from playground.api.runner import Job, Runner
 from playground.api.stream import AsyncStream, Stream
 from playground.config.settings import load_config
+from playground.core.errors import UsageError
 from playground.core.request import ModelRef
-from playground.api.eval_options import Data, EvalOptions
 
 if TYPE_CHECKING:
     from playground.api.evaluation import Evaluation
@@ -94,7 +95,10 @@ class Client(_BaseClient):
         return _wait(self._score(model, text, prompt, options))
 
     def eval(
-        self, model: str | Sequence[str] = (), data: Data | None = None, **options: Unpack[EvalOptions]
+        self,
+        model: str | Sequence[str] = (),
+        data: Data | None = None,
+        **options: Unpack[EvalOptions],
     ) -> "Evaluation":
         """Run every row of `data` under each model, with the flags of `playground eval`."""
         running = self._eval(model, data, options)
@@ -134,7 +138,10 @@ class AsyncClient(_BaseClient):
         return await _await(self._score(model, text, prompt, options))
 
     async def eval(
-        self, model: str | Sequence[str] = (), data: Data | None = None, **options: Unpack[EvalOptions]
+        self,
+        model: str | Sequence[str] = (),
+        data: Data | None = None,
+        **options: Unpack[EvalOptions],
     ) -> "Evaluation":
         """Run every row of `data` under each model, with the flags of `playground eval`."""
         return await asyncio.wrap_future(self._eval(model, data, options))

@@ -96,7 +96,9 @@ def _line_up(
             break
     if not 1 <= len(panes) <= MOST_PANES:
         raise UsageError(f'Name 1 to {MOST_PANES} variants, such as ["demo:bigram"].')
-    request = BaseRequest("", (), tools=base.tools, tool_choice=base.tool_choice, schema=base.schema)
+    request = BaseRequest(
+        "", (), tools=base.tools, tool_choice=base.tool_choice, schema=base.schema
+    )
     request, _ = with_tools(request, options)
     params = cast(Mapping[str, Value], read_params(options, config))
     system, prefill = read_system(options), options.get("prefill")

@@ -77,7 +77,7 @@ class Evaluation:
         return summary_record(self._run, self._summary) | {"rows": list(self.records())}
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Write a report, in place of any file there. Its ending is .html, .json, .jsonl or .csv."""
+        """Write a report, in place of any file there. It ends in .html, .json, .jsonl or .csv."""
         with self._using:
             write_report(self._run, self._summary, report_format(Path(path)), Path(path), True)
 

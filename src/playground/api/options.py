@@ -107,9 +107,7 @@ def to_score(model: ModelRef, text: str, prompt: Prompt, options: Options, confi
 def check_names(options: Options, kind: type = Options) -> None:
     for name in options:
         if name not in kind.__annotations__:
-            raise TypeError(
-                f'There is no option "{name}". {suggest(name, kind.__annotations__)}'
-            )
+            raise TypeError(f'There is no option "{name}". {suggest(name, kind.__annotations__)}')
 
 
 def _base_request(

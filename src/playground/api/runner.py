@@ -5,9 +5,9 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
 from concurrent.futures import Future
 from contextlib import suppress
+from typing import Any, TypeVar
 
 from playground.api import reply as public
 from playground.api.background import BackgroundLoop

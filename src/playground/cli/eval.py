@@ -56,7 +56,10 @@ def main(argv: Sequence[str]) -> int:
             if old and resumes:
                 check_unchanged(run := old, lineup, task, data)
             else:
-                spool, saves = Spool(task, lineup.mode, data), config.history and not arguments.no_history
+                spool, saves = (
+                    Spool(task, lineup.mode, data),
+                    config.history and not arguments.no_history,
+                )
                 run = loop.run(start_run(client, lineup, spool, saves, old))
                 stack.callback(run.close)
             finished = loop.run(_send(run, client, arguments.jobs))

@@ -40,7 +40,9 @@ def build_parser() -> Parser:
     add("--encoding", metavar="NAME", help="of a file that is not UTF-8, such as windows-1252")
     add("--sheet", type=well_formed, metavar="NAME", help="of a workbook")
 
-    add = parser.add_argument_group("judging (with none of these, replies are collected)").add_argument
+    add = parser.add_argument_group(
+        "judging (with none of these, replies are collected)"
+    ).add_argument
     add("--expect", type=well_formed, metavar="TEMPLATE", help="the right answer")
     add("--expect-index", type=well_formed, metavar="TEMPLATE",
         help="the right choice's place, from 0")  # fmt: skip

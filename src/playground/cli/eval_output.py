@@ -3,7 +3,6 @@
 import shutil
 import sys
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 
 from rich.console import Console

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from playground.cli.history import saved_history
 from playground.cli.parser import Parser
-from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
 from playground.core.text import printable
 from playground.formatting.exports import FORMATS, export, format_of, render
@@ -18,7 +17,7 @@ from playground.storage.history import History, history_path
 def build_parser() -> Parser:
     parser = Parser(
         prog="playground export",
-        description="Write a saved comparison or set to a file, or to standard output.\n\nformats:\n"
+        description="Write a comparison or a set to a file, or to standard output.\n\nformats:\n"
         + "\n".join(f"  {name:10}{form.summary}" for name, form in FORMATS.items())
         + "\n\nA set is written as html, json, jsonl or csv.",
     )
@@ -62,7 +61,11 @@ def main(argv: Sequence[str]) -> int:
             return 0
         name = arguments.format or (format_of(path) if path else "json")
         if name not in FORMATS:
-            what = f"A comparison is not written as {name}" if name else f"The ending of {path} names no format"
+            what = (
+                f"A comparison is not written as {name}"
+                if name
+                else f"The ending of {path} names no format"
+            )
             raise UsageError(f"{what}. Choose one with --format.")
         source = Path(arguments.source)
         comparison = open_document(source) if number is None else history.load(number)[0]

@@ -82,7 +82,9 @@ def _score_again(workbench: Workbench, pane: Pane, turn: Turn, messages: Sequenc
     for old in scored.values():
         request = replace(prompt.scoring(old.text), of_a_reply=old.of_a_reply, calls=old.calls)
         score = workbench.empty_reply(pane, request)
-        pane.tree.add(Turn(score, turn.parent, Origin.SCORED, muted=turn.muted), old is turn.reply.request)
+        pane.tree.add(
+            Turn(score, turn.parent, Origin.SCORED, muted=turn.muted), old is turn.reply.request
+        )
         pane.fill(score)
 
 

@@ -29,7 +29,9 @@ from playground.sets.templates import RowTemplate, cell_text
 _GIST_LENGTH = 160
 _LAST_IS_REPLY = "A conversation's last message is not sent where it is the assistant's."
 _TYPED_ESCAPE = r"--prompt has \n as two characters. For a line break, the shell needs $'…\n…'."
-_NO_GAP = "--target follows the prompt with no space between them. Begin it with one if it is a word."
+_NO_GAP = (
+    "--target follows the prompt with no space between them. Begin it with one if it is a word."
+)
 _TWO_SPACES = "A prompt ends in a space and a choice follows after another, so there are two."
 
 
@@ -48,12 +50,12 @@ class CaseMaker:
         self._target = RowTemplate("--target", task.target)
         if "\\n" in re.sub(r"\{[{%].*?[%}]\}", "", task.prompt):
             self.notices[_TYPED_ESCAPE] = None
-        for flag, text, template in (
+        for name, text, template in (
             ("--prompt", task.prompt, self._prompt),
             (flag, task.expect or task.expect_index, self._expect),
         ):
             if text and not template.columns:
-                same = f"{flag} is the same for every row. A column is written {{{{ name }}}}."
+                same = f"{name} is the same for every row. A column is written {{{{ name }}}}."
                 self.notices[same] = None
 
     @property
@@ -84,7 +86,9 @@ class CaseMaker:
         expected = target or (expected if expected.strip() else "")
         used = [cell_text(_cell(cells, name)) for name in self._prompt.columns]
         gist = excerpt(max(used, key=len, default="") or messages[-1].text, _GIST_LENGTH)
-        return Case(row.line, cells, messages, expected or None, choices, index, target, tools, gist)
+        return Case(
+            row.line, cells, messages, expected or None, choices, index, target, tools, gist
+        )
 
     def _conversation(
         self, cells: Mapping[str, Any]
@@ -169,7 +173,9 @@ class CaseMaker:
             if folded(expected, exact) in texts:
                 return texts.index(folded(expected, exact))
         cure = "For a choice's place, use --expect-index" if shown.isdecimal() else "Add it"
-        raise DataError(f'"{shown}" is none of the choices: {excerpt(", ".join(choices), 80)}. {cure}')
+        raise DataError(
+            f'"{shown}" is none of the choices: {excerpt(", ".join(choices), 80)}. {cure}'
+        )
 
     def _note_the_join(self, prompt: str, target: str) -> None:
         if target[:1].isalnum() and prompt[-1:].isascii() and not prompt[-1:].isspace():

@@ -30,7 +30,9 @@ def folded(text: str, exact: bool = False) -> str:
 
 def answer_of(reply: Reply) -> str:
     """Return a reply's text, and then a line for each of its tool calls."""
-    return "\n".join(filter(None, [reply.text or reply.refusal, *map(call_words, reply.tool_calls)]))
+    return "\n".join(
+        filter(None, [reply.text or reply.refusal, *map(call_words, reply.tool_calls)])
+    )
 
 
 def why_unusable(check: Check, expected: str) -> str:

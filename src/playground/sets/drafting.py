@@ -1,4 +1,4 @@
-"""First drafts of a task, for the user to check: from a file's columns, or from an edited prompt."""
+"""Drafts of a task, for the user to check: from a file's columns, or from an edited prompt."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -59,16 +59,21 @@ def labels_in(sample: Sequence[Cells], template: str) -> tuple[str, ...]:
 
 
 def template_after_edit(task: Task, case: Case, edited: str) -> str | None:
-    """Return a template that gives `edited` for this row, if the row's cells are all still in it."""
+    """Return a template that gives `edited` for this row, if all of its cells are still in it."""
     template = task.prompt or _placeholder("prompt")
-    uses = {name: len(re.findall(rf"\b{name}\b", template)) for name in RowTemplate("", template).columns}
+    uses = {
+        name: len(re.findall(rf"\b{name}\b", template))
+        for name in RowTemplate("", template).columns
+    }
     names = {_values([case.cells], name)[0]: name for name in uses}
     if len(names) < len(uses) or not names or "" in names:
         return None
     pieces = re.split(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})", edited)
     if any(not 1 <= pieces[1::2].count(value) <= uses[name] for value, name in names.items()):
         return None
-    pieces[::2] = (_JINJA.sub(lambda found: f"{{{{ '{found[0]}' }}}}", text) for text in pieces[::2])
+    pieces[::2] = (
+        _JINJA.sub(lambda found: f"{{{{ '{found[0]}' }}}}", text) for text in pieces[::2]
+    )
     pieces[1::2] = (_placeholder(names[value]) for value in pieces[1::2])
     return "".join(pieces)
 

@@ -91,7 +91,7 @@ class Judge:
 
 
 def _judge_target(score: Reply) -> Result:
-    """Judge a target. The answer is the target up to its first miss, and the model's token there."""
+    """Judge a target. The answer is its start up to the first miss, then the model's token."""
     tokens, total = list(score.tokens), _total(score) or 0.0
     miss = next((at for at, token in enumerate(tokens) if not _is_likeliest(token)), None)
     instead = "" if miss is None or not tokens[miss].top else tokens[miss].top[0].text

@@ -48,7 +48,7 @@ def open_row(run: SetRun, row: int, lineup: Lineup) -> OpenedRow:
 
 
 def _turns(replies: list[Reply], case: Case, result: Result) -> list[tuple[Turn, bool]]:
-    """Return a turn for each reply, and whether it is the one to show: the chosen, or a wrong one."""
+    """Return a turn for each reply, and whether to show it: the chosen one, or a wrong one."""
     turns = []
     for at, reply in enumerate(replies):
         chosen = bool(result.logprobs) and case.choices[at] == result.answer

@@ -100,7 +100,9 @@ class Scoreboard:
         """Return the share of each row's repeats that each variant got right, or NaN for none."""
         right = self.right_by_character if by_character else self.states == State.RIGHT
         judged = (self.states >= State.WRONG).sum(axis=2)
-        return np.divide(right.sum(axis=2), judged, np.full(judged.shape, np.nan), where=judged > 0)
+        scores = np.full(judged.shape, np.nan)
+        np.divide(right.sum(axis=2), judged, out=scores, where=judged > 0)
+        return scores
 
     def rows_where(self, which: RowFilter) -> NDArray[np.bool_]:
         """Return whether each row has a cell of this kind, or two that disagree."""

@@ -66,7 +66,9 @@ class SetRun:
         self._closed = False
 
     @classmethod
-    def create(cls, lineup: Lineup, spool: Spool, saves: bool, baseline: Self | None = None) -> Self:
+    def create(
+        cls, lineup: Lineup, spool: Spool, saves: bool, baseline: Self | None = None
+    ) -> Self:
         """Begin a run of a line-up's enabled panes. Unless it `saves`, its file is temporary."""
         lineup = running_part(lineup)
         if (cells := spool.count * len(lineup.panes) * spool.task.repeat) > MOST_CELLS:
@@ -132,7 +134,9 @@ class SetRun:
         if which is not RowFilter.CHANGED:
             return self.board.rows_where(which)
         now = self.board.row_scores()
-        return np.asarray((abs(now - (now if self.before is None else self.before)) > 0).any(axis=1))
+        return np.asarray(
+            (abs(now - (now if self.before is None else self.before)) > 0).any(axis=1)
+        )
 
     def pages(self) -> Iterator[range]:
         count = self.outline.rows

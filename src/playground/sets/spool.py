@@ -27,7 +27,9 @@ _MOST_LABELS, _LONGEST_LABEL, _MOST_NOTICES = 200, 80, 20
 class Spool:
     """A set's cases. Making it raises `UsageError` for the first row that will not do."""
 
-    def __init__(self, task: Task, mode: Mode, data: DataFile, rows: RowSource | None = None) -> None:
+    def __init__(
+        self, task: Task, mode: Mode, data: DataFile, rows: RowSource | None = None
+    ) -> None:
         if data.limit is not None and data.limit < 1:
             raise UsageError("--limit takes a count of rows, from 1.")
         self.task, self.data, self.count = task, data, 0

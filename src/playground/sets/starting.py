@@ -9,14 +9,13 @@ from playground.client.fitting import CANNOT_SCORE
 from playground.client.model_client import ModelClient
 from playground.core.capabilities import Capabilities, Support
 from playground.core.comparison import Lineup
+from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.messages import Message
+from playground.core.prompt_set import Case, Task
 from playground.core.request import ModelRef
 from playground.sets.set_run import SetRun, running_part
 from playground.sets.spool import Spool
-from playground.core.errors import ErrorKind, ModelError, UsageError
-from playground.core.prompt_set import Case, Task
 from playground.sets.variants import Variant, variants_of
-
 
 _PROBE = Case(0, {}, (Message.of("user", "Is the sea salty?"),), target=" Yes")
 
@@ -32,7 +31,9 @@ async def start_run(
         return await (baseline.on_thread(create) if baseline else asyncio.to_thread(create))
 
 
-async def _check_variants(client: ModelClient, variants: Sequence[Variant], task: Task) -> list[str]:
+async def _check_variants(
+    client: ModelClient, variants: Sequence[Variant], task: Task
+) -> list[str]:
     """Raise `UsageError` if a variant cannot do the task. Otherwise return any notices."""
     models = [*dict.fromkeys(variant.model for variant in variants)]
     answers = await asyncio.gather(*map(client.capabilities, models), return_exceptions=True)

@@ -123,7 +123,11 @@ def summarise(run: SetRun, board: Scoreboard | None = None) -> Summary:
 
 
 def _summarise_variant(
-    run: SetRun, board: Scoreboard, at: int, scores: NDArray[np.float64], normed: NDArray[np.float64] | None
+    run: SetRun,
+    board: Scoreboard,
+    at: int,
+    scores: NDArray[np.float64],
+    normed: NDArray[np.float64] | None,
 ) -> VariantSummary:
     variant, task = run.variants[at], run.outline.task
     states, totals, judged = board.states[:, at], board.totals[at], ~np.isnan(scores)
@@ -156,7 +160,9 @@ def _summarise_variant(
         prompt_tokens=total("prompt_tokens"),
         completion_tokens=total("completion_tokens"),
         dollars=total("dollars"),
-        calibration=_calibration(board.confidences[:, at], states) if task.ranks and count else None,
+        calibration=_calibration(board.confidences[:, at], states)
+        if task.ranks and count
+        else None,
         confusion=_confusion(totals, run.outline.labels),
         changes=None if run.before is None else _changes(scores, run.before[:, at]),
         votes=_votes(list(run.votes.values()), at) if run.votes else None,

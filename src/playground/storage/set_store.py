@@ -62,7 +62,9 @@ class SetStore:
 
     def outline(self) -> tuple[str, SetOutline]:
         """Return the run's name or else its title, and its outline."""
-        query = "SELECT iif(name = '', title, name), outline FROM runs WHERE id = ? AND kind = 'set'"
+        query = (
+            "SELECT iif(name = '', title, name), outline FROM runs WHERE id = ? AND kind = 'set'"
+        )
         with self._reading() as db:
             found = 0 < self.number < 2**40 and db.execute(query, (self.number,)).fetchone()
             if not found:
@@ -106,7 +108,12 @@ class SetStore:
 
     def save(self, answers: Iterable[Answered]) -> None:
         rows = [
-            (self.number, *cell, msgspec.msgpack.encode(result), packed_replies.pack(replies, asked))
+            (
+                self.number,
+                *cell,
+                msgspec.msgpack.encode(result),
+                packed_replies.pack(replies, asked),
+            )
             for cell, result, replies, asked in answers
         ]
         with self._writing() as db:

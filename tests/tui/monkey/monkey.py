@@ -29,6 +29,7 @@ _HEIGHTS = (*range(1, 11), 14, *[24, 30] * 6, 55)
 
 # Chance alone seldom gets this far. A step is a key, or text to paste after a "+".
 _ASK = ["+the sea", "enter"]
+_RUN_A_SET = ["ctrl+p", "+file of prompts", "enter", "+rows.jsonl", "enter", "enter"]
 _ERRANDS = [
     _ASK,
     [f"+{HOSTILE}", "enter"],
@@ -71,6 +72,14 @@ _ERRANDS = [
     ["tab", "L"],
     ["tab", "P", "home", "P"],
     ["tab", "t", "left", "B"],
+    _RUN_A_SET,
+    [*_RUN_A_SET, "s"],
+    [*_RUN_A_SET, "slash"],
+    ["f10", "down", "enter"],
+    ["f10", "v"],
+    ["f10", "r", "down", "down", "down", "enter"],
+    ["f10", "o"],
+    ["+the sea", "ctrl+p", "+add this prompt", "enter", "ctrl+u", "+rows.jsonl", "enter"],
 ]
 
 

@@ -14,10 +14,11 @@ from playground.providers.catalog import catalog
 from playground.tui import clipboard
 from playground.tui.app import PlaygroundApp
 from playground.tui.commands import history, sets
-from playground.tui.sets import choosers
 from playground.tui.dialogs import export, file_chooser
+from playground.tui.sets import choosers
 from tests.support.requests import BODY, PIXEL, TIDE, log_line
 from tests.support.server import HANG, RESET, Answer, chat_chunk, chat_end, json_answer, sse
+from tests.support.sets import write_rows
 
 HOSTILE = "\x1b]52;c;aGk=\x07\x1b[2J\x9b31m\x9d0;x\x9c[link=x]a[@click=app.bell]b[/bad]"
 """Escapes in their 7-bit and 8-bit forms, then markup that links, acts and fails to parse."""
@@ -32,7 +33,7 @@ TEXTS = [
     HOSTILE, _WIDE, "the keeper of the boats", "one\ntwo\r\n\tthree", "w" * 300, "a line\n" * 40,
     " ", "\u202eevil\x00", "0.7", "-1", "1e999", "nan", "seed=1..3", "5=-100", "lab:thinks",
     "lab:late", "demo:trigram", f"lab:{HOSTILE}", "saved.json", "broken.json", "notes/",
-    REQUEST, REQUEST[:-9], LOG, json.dumps(TIDE), "dot.png",
+    REQUEST, REQUEST[:-9], LOG, json.dumps(TIDE), "dot.png", "rows.jsonl",
 ]  # fmt: skip
 _WORDS = [" the", " sea", " keeper", "\n", "\n\n", "\t", " **bold**", "\n```\n", _WIDE, HOSTILE]
 MODELS = ["plain", "thinks", "calls", "late", "breaks", HOSTILE]
@@ -82,6 +83,7 @@ def furnish(home):
     """Write files with hostile names and contents, and return a config that has some too."""
     (home / "notes").mkdir()
     (home / "dot.png").write_bytes(PIXEL)
+    write_rows(home / "rows.jsonl", [{"prompt": text, "expected": HOSTILE} for text in TEXTS[:3]])
     name = HOSTILE.replace("/", "")
     for path in (home / f"{name}.txt", home / "notes" / "a.txt", home / "broken.json"):
         path.write_text(HOSTILE)

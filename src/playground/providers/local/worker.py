@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 from playground.analysis.sampling import Logits
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Progress, Status
+from playground.core.events import Event, Progress, Status
 from playground.core.log import full_traceback
 from playground.providers.local.decoding.backend import Abandoned, Loader
 from playground.providers.local.decoding.generate import Steps, decode, next_logits
@@ -141,11 +141,12 @@ class Worker:
 
     def _load(self) -> KVCachePool:
         if self._pool is None:
-            self._pool = KVCachePool(
-                self._loader.load(lambda event: self._send(Report(None, [event])))
-            )
-            self._send(Report(None, [Progress(Status.WAITING)]))
+            self._pool = KVCachePool(self._loader.load(self._report_loading))
+            self._report_loading(Progress(Status.WAITING))
         return self._pool
+
+    def _report_loading(self, event: Event) -> None:
+        self._send(Report(None, [event]))
 
     def _listen(self) -> None:
         """Read commands on a thread, so that a cancel or the app's death is seen in mid-step."""

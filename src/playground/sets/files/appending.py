@@ -63,7 +63,10 @@ def _table_lines(path: Path, encoding: str, cells: Mapping[str, Any], ending: st
         header = max(read_records(sample, dialect, False), key=lambda r: header_merit(r, wanted))
         separator, rows = dialect.separator, [[texts.get(name, "") for name in header.values]]
     else:
-        separator, rows = "," if path.suffix.lower() == ".csv" else "\t", [[*texts], [*texts.values()]]
+        separator, rows = (
+            "," if path.suffix.lower() == ".csv" else "\t",
+            [[*texts], [*texts.values()]],
+        )
     for row in rows:
         # The writer quotes a cell for a line break only if its own line ending has that character.
         csv.writer(output, delimiter=separator).writerow(row)

@@ -71,7 +71,8 @@ def no_column(name: str, columns: Iterable[str]) -> str:
     if hint.startswith("Did"):
         hint += f" The columns are: {', '.join(names)}."
     if name == "prompt" and names:
-        hint = f"The columns are: {', '.join(names)}. Give a template, as in --prompt '{{{{ {names[0]} }}}}'"
+        example = f"--prompt '{{{{ {names[0]} }}}}'"
+        hint = f"The columns are: {', '.join(names)}. Give a template, as in {example}"
     return f'there is no column "{name}". {hint.removesuffix(".")}'
 
 

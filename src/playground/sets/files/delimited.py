@@ -66,7 +66,7 @@ def read_records(lines: Iterable[str], dialect: Dialect, strict: bool = True) ->
             yield Record(line, values)
             line = reader.line_num + 1
     except csv.Error as error:
-        problem = "a quote here is never closed, or has text after it. Write \"\" for one in a cell"
+        problem = 'a quote here is never closed, or has text after it. Write "" for one in a cell'
         if "limit" in str(error):
             problem = f"a cell is over the limit of {LONGEST_PROMPT >> 20} MiB"
         raise DataError(problem, line) from None

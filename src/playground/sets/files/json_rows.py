@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
 from playground.logged.json_text import explain, loads, sendable
@@ -87,7 +87,7 @@ def _is_conversation(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(v, dict) and "role" in v for v in value)
 
 
-def _without_nan(cells: dict[str, object]) -> dict[str, object]:
+def _without_nan(cells: Mapping[str, object]) -> dict[str, object]:
     """Return cells with None for NaN, which is how pandas writes an empty one."""
     return {name: None if value != value else value for name, value in cells.items()}
 

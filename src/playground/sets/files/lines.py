@@ -16,7 +16,9 @@ from playground.sets.files.columns import DataError
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
 
 
-def read_lines(file: io.BufferedReader, encoding: str, longest: int = LARGEST_REQUEST) -> Iterator[str]:
+def read_lines(
+    file: io.BufferedReader, encoding: str, longest: int = LARGEST_REQUEST
+) -> Iterator[str]:
     """Yield lines that end in \\n."""
     found = encoding_of(file.peek(3), encoding)
     text = io.TextIOWrapper(file, found.codec_info.name, "surrogateescape")

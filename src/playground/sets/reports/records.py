@@ -96,7 +96,8 @@ def _record(run: SetRun, read: RowResults, cell: Cell) -> dict[str, Any]:
         "prompt_tokens": result.prompt_tokens,
         "completion_tokens": result.completion_tokens,
         "dollars": result.dollars,
-        "error": result.error and {"kind": result.error.kind.value, "message": result.error.message},
+        "error": result.error
+        and {"kind": result.error.kind.value, "message": result.error.message},
         "notices": list(result.notices),
         "data": case.cells,
     }

@@ -116,7 +116,10 @@ def _confusion(name: str, variant: VariantSummary, labels: tuple[str, ...]) -> T
         return Table(f"Commonest mistakes · {name}", header, mistakes[:_MOST_CONFUSIONS], (0, 1))
     answers = [*labels, _OTHER] if any(answer == _OTHER for _, answer in counts) else [*labels]
     rows = [
-        [label, *(f"{counts[label, answer]:,}" if counts[label, answer] else "·" for answer in answers)]
+        [
+            label,
+            *(f"{counts[label, answer]:,}" if counts[label, answer] else "·" for answer in answers),
+        ]
         for label in labels
     ]
     return Table(f"Confusion · {name}", ["expected ↓ answered →", *answers], rows)

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from playground.analysis.confidence import Measure, format_percent, listed_rows
 from playground.core.errors import UsageError
 from playground.core.events import Token
+from playground.core.sweep import SWEEPABLE, Sweep
 from playground.core.text import spell_out, well_formed
 from playground.core.token_place import TokenPlace
 from playground.session import branching, scoring
 from playground.session.conversation import ask_alike, latest_turn
 from playground.session.lens import SHAPING, why_no_lens
 from playground.session.pane import Pane
-from playground.core.sweep import SWEEPABLE, Sweep
 from playground.session.sweep import fan_out
 from playground.tui.commands.turns import selected_turn
 from playground.tui.dialogs.chooser import Chooser, Item, Menu, filter_items

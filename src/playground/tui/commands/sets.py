@@ -1,7 +1,6 @@
 """Commands that start, open or rerun a prompt set, and go between it and the panes."""
 
 import asyncio
-import os
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -72,7 +71,9 @@ def new(screen: MainScreen) -> None:
 async def rerun(screen: MainScreen) -> None:
     """Offer to run the open set again, with any changes that were made to its row in the panes."""
     if (open_set := screen.state.open_set) is None:
-        raise UsageError(f"No set is open. Start or open one with {screen.state.keymap.label('sets')}.")
+        raise UsageError(
+            f"No set is open. Start or open one with {screen.state.keymap.label('sets')}."
+        )
     run, opened, note = open_set.run, open_set.opened, ""
     task, panes, lineups = run.outline.task, screen.state.workbench.lineup, {_AS_BEFORE: run.lineup}
     with suppress(UsageError):  # every pane may be disabled
@@ -81,7 +82,9 @@ async def rerun(screen: MainScreen) -> None:
     if opened and (edited := _edited_prompt(screen, opened, task)):
         template = template_after_edit(task, opened.case, edited)
         task, note = (replace(task, prompt=template), "") if template else (task, _EDIT_NOT_TAKEN)
-    sample = [case.cells for case in await run.on_thread(partial(run.store.cases, next(run.pages())))]
+    sample = [
+        case.cells for case in await run.on_thread(partial(run.store.cases, next(run.pages())))
+    ]
     draft = SetDraft(task, run.outline.data, sample, lineups, run, open_set.jobs)
     _ask_to_run(screen, f"Run {run.title} again", draft, note)
 
@@ -95,13 +98,18 @@ def add_prompt(screen: MainScreen) -> None:
     async def fill_in(path: str) -> None:
         check_appendable(Path(path))
         data = replace(known, limit=None) if path == known.path else DataFile(path)
-        exists = await asyncio.to_thread(os.path.exists, os.path.expanduser(path))  # noqa: PTH111
+        exists = await asyncio.to_thread(lambda: Path(path).expanduser().exists())
         sample = await asyncio.to_thread(sample_rows, data) if exists else []
-        cells: dict[str, Any] = {name: "" for row in sample for name in row} or {"prompt": "", "expected": ""}
+        cells: dict[str, Any] = {name: "" for row in sample for name in row} or {
+            "prompt": "",
+            "expected": "",
+        }
         column = prompt_column(sample)
         for name in filter(lambda name: variable_name(name) == column, cells):
             cells[name] = [{"role": "user", "content": prompt}] if column == "messages" else prompt
-        screen.ask(RowForm(screen.state, data, cells), lambda _: screen.notify(f"Added it to {path}."))
+        screen.ask(
+            RowForm(screen.state, data, cells), lambda _: screen.notify(f"Added it to {path}.")
+        )
 
     screen.ask(SetFileChooser(known.path), fill_in)
 

@@ -3,10 +3,9 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any
 from pathlib import Path
+from typing import Any
 
-from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
 from playground.formatting.exports import Format, TakenError, format_of, write_file
 from playground.tui.clipboard import copy
@@ -38,8 +37,12 @@ class ExportDialog(Finder[None]):
         if named := format_of(Path(stem), self._formats):
             self._paths = {named: Path(stem)}
         else:
-            self._paths = {name: Path(stem + form.endings[0]) for name, form in self._formats.items()}
-        items = {name: Item(str(path), self._formats[name].summary) for name, path in self._paths.items()}
+            self._paths = {
+                name: Path(stem + form.endings[0]) for name, form in self._formats.items()
+            }
+        items = {
+            name: Item(str(path), self._formats[name].summary) for name, path in self._paths.items()
+        }
         return items | ({_COPY: Item("Copy as Markdown")} if "markdown" in self._formats else {})
 
     def accept(self, chosen: str | None, query: str) -> None:
@@ -48,12 +51,18 @@ class ExportDialog(Finder[None]):
 
     async def _write(self, name: str, paths: Mapping[str, Path]) -> None:
         if name == _COPY:
-            copy(self, await self._on_thread(lambda: "".join(self._pieces("markdown"))), "as Markdown")
+            copy(
+                self,
+                await self._on_thread(lambda: "".join(self._pieces("markdown"))),
+                "as Markdown",
+            )
         else:
             path = paths[name]
             try:
                 overwrite = path == self._existing_path
-                written = await self._on_thread(lambda: write_file(path, self._pieces(name), overwrite))
+                written = await self._on_thread(
+                    lambda: write_file(path, self._pieces(name), overwrite)
+                )
             except TakenError:
                 self._existing_path = path
                 self.show_error(f"{path} is there already. Accept again to replace it.")

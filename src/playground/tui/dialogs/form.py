@@ -24,7 +24,7 @@ class Field(NamedTuple):
 
 
 class Form(Chooser[Result]):
-    """Subclasses define `fields` and `submit`. It stays open if that fails, and so loses nothing."""
+    """Subclasses define `fields` and `submit`. If that fails it stays open, and loses nothing."""
 
     HINTS = "↑↓ choose · enter change · esc close"
 

@@ -31,9 +31,11 @@ class SetChooser(Finder[int | Literal["new"]]):
         self._recorder = recorder
 
     async def find(self, query: str) -> Mapping[str, Item]:
-        items = {_NEW: Item("Run a file of prompts in these panes", "CSV, TSV, JSONL, JSON, xlsx")}
+        items: dict[str, Item] = {
+            _NEW: Item("Run a file of prompts in these panes", "CSV, TSV, JSONL, JSON, xlsx")
+        }
         if self._recorder is None:
-            return {**items}
+            return items
         entries = await self._recorder.query(
             lambda history: history.find(well_formed(query), _MOST_LISTED, "set")
         )
@@ -73,7 +75,9 @@ class SetFileChooser(FileChooser):
     """Chooses the file to add a row to, which may be a new one."""
 
     def __init__(self, path: str) -> None:
-        super().__init__("Add this prompt to a set", "Type a path, or a new name such as cases.jsonl")
+        super().__init__(
+            "Add this prompt to a set", "Type a path, or a new name such as cases.jsonl"
+        )
         self.search_for(path)
 
     async def find(self, query: str) -> Mapping[str, Item]:

@@ -60,13 +60,17 @@ def heading(
     if summary:
         each, since = summary.variants, f"since set {run.outline.baseline}"
         changes = [f"{c.fixed} fixed {c.broke} broke" if (c := v.changes) else "" for v in each]
-        rates = [v.votes and v.votes.rate for v in each]
+        rates = [v.votes.rate if v.votes else None for v in each]
         lines += [
             ("accuracy (95% interval)", [*map(accuracy_words, each)], styles.strong),
             ("", [f"{v.failed:,} failed" if v.failed else "" for v in each], styles.warning),
             ("paired test", [verdict(summary, at) for at in range(len(each))], styles.success),
             (since if run.outline.baseline else "since the last run", changes, styles.text),
-            ("votes won", ["" if rate is None else percent(rate, 0) for rate in rates], styles.text),
+            (
+                "votes won",
+                ["" if rate is None else percent(rate, 0) for rate in rates],
+                styles.text,
+            ),
         ]
     for caption, cells, style in lines:
         if any(cells):
@@ -75,7 +79,12 @@ def heading(
 
 
 def grid_row(
-    run: SetRun, row: int, read: RowResults | None, columns: Columns, styles: Styles, chosen: int | None
+    run: SetRun,
+    row: int,
+    read: RowResults | None,
+    columns: Columns,
+    styles: Styles,
+    chosen: int | None,
 ) -> list[Span]:
     """Return a row, which is only a number until it has been read. `chosen` is a variant."""
     lead = f" {' ' if chosen is None else '▸'}{row:>{columns.number - 4}}  "
@@ -94,7 +103,9 @@ def grid_row(
     return spans
 
 
-def detail(run: SetRun, read: RowResults, variant: int, width: int, styles: Styles) -> list[list[Span]]:
+def detail(
+    run: SetRun, read: RowResults, variant: int, width: int, styles: Styles
+) -> list[list[Span]]:
     """Return three lines on the chosen cell: its prompt, what was expected, and what came."""
     case, results = read.case, read.repeats(variant, run.outline.task.repeat)
     state, answer, _ = cell_words(results)
@@ -103,7 +114,9 @@ def detail(run: SetRun, read: RowResults, variant: int, width: int, styles: Styl
         weights = [math.exp(logprob - max(first.logprobs)) for logprob in first.logprobs]
         ranked = sorted(zip(weights, case.choices, strict=True), key=lambda pair: -pair[0])
         length = max(12, width // min(4, len(ranked)) - 12)
-        answer = " · ".join(f"{excerpt(t, length)} {percent(w / sum(weights), 0)}" for w, t in ranked[:20])
+        answer = " · ".join(
+            f"{excerpt(t, length)} {percent(w / sum(weights), 0)}" for w, t in ranked[:20]
+        )
     lines = [("prompt", case.gist), ("expected", case.expected or "")]
     lines.append(("failed" if state is State.FAILED else "answer", answer))
     return [
@@ -118,11 +131,18 @@ def _cell(results: list[Result | None], change: str, width: int, styles: Styles)
     state, answer, figure = cell_words(results)
     colours = {State.RIGHT: styles.success, State.WRONG: styles.error, State.FAILED: styles.warning}
     colour = colours.get(state, styles.muted)
-    mark = "" if state is State.UNJUDGED else f"{MARKS[state]}{ {'fixed': '↑', 'broke': '↓'}.get(change, '') } "
+    mark = (
+        ""
+        if state is State.UNJUDGED
+        else f"{MARKS[state]}{ {'fixed': '↑', 'broke': '↓'}.get(change, '') } "
+    )
     room = width - cell_len(mark) - len(figure)
     return [
         Span(mark, colour + Style(bold=bool(change))),
-        Span(_padded(excerpt(answer, width), room, bool(figure)), styles.muted if state is State.FAILED else styles.text),
+        Span(
+            _padded(excerpt(answer, width), room, bool(figure)),
+            styles.muted if state is State.FAILED else styles.text,
+        ),
         Span(figure, _tint(results, styles)),
     ]
 

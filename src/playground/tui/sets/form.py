@@ -71,13 +71,17 @@ class SetForm(Form[SetRun]):
         ]
         if way == "choice":
             edit = partial(self.edit, "Choices", "\n".join(task.choice), self._set_choices)
-            fields.append(Field("Choices", ", ".join(task.choice), partial(edit, "One on each line.")))
+            fields.append(
+                Field("Choices", ", ".join(task.choice), partial(edit, "One on each line."))
+            )
         elif way in ("choices", "target"):
             fields.append(self._template("Column" if way == "choices" else "Target", way, "unset"))
         if way not in ("target", "collect"):
             fields.append(self._template("Expected", "expect", "nothing"))
             forgiven = "count" if task.exact else "are forgiven"
-            fields.append(Field("Case and outer spaces", forgiven, partial(self._set, exact=not task.exact)))
+            fields.append(
+                Field("Case and outer spaces", forgiven, partial(self._set, exact=not task.exact))
+            )
         if way in ("choice", "choices"):
             fields.append(self._template("Or its place, from 0", "expect_index", "nothing"))
         return [*fields, *self._run_fields()]
@@ -113,11 +117,15 @@ class SetForm(Form[SetRun]):
         fields = [
             self._count("Rows", data.limit, "all", lambda count: self._set_data(limit=count)),
             self._count("Repeats", draft.task.repeat, "1", lambda n: self._set(repeat=n or 1)),
-            self._count("Requests at once", draft.jobs, str(DEFAULT_JOBS), partial(setattr, draft, "jobs")),
+            self._count(
+                "Requests at once", draft.jobs, str(DEFAULT_JOBS), partial(setattr, draft, "jobs")
+            ),
         ]
         name = "sheet" if data.path.lower().endswith(".xlsx") else "encoding"
         value: str = getattr(data, name)
-        edit = partial(self.edit, name.title(), value, lambda text: self._reread(name, text.strip()))
+        edit = partial(
+            self.edit, name.title(), value, lambda text: self._reread(name, text.strip())
+        )
         unset = "the one with these columns" if name == "sheet" else "UTF-8, or as the file marks"
         return [*fields, Field(name.title(), value or unset, edit)] if data.path else fields
 
@@ -155,7 +163,10 @@ class SetForm(Form[SetRun]):
         async def reread() -> None:
             draft, self.note = self._draft, ""
             try:
-                was_unread, draft.sample = not draft.sample, await asyncio.to_thread(sample_rows, draft.data)
+                was_unread, draft.sample = (
+                    not draft.sample,
+                    await asyncio.to_thread(sample_rows, draft.data),
+                )
             except UsageError as error:
                 self.note = str(error)
             else:
@@ -178,7 +189,11 @@ class SetForm(Form[SetRun]):
             self._way, task = way, self._draft.task
             if way == "choice" and not task.choice:
                 self._set(choice=labels_in(self._draft.sample, task.expect))
-            elif way == "choices" and not task.choices and "choices" in column_names(self._draft.sample):
+            elif (
+                way == "choices"
+                and not task.choices
+                and "choices" in column_names(self._draft.sample)
+            ):
                 self._set(choices="choices")
 
         options = [(item, str(way)) for way, item in _WAYS.items()]

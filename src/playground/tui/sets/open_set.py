@@ -35,7 +35,9 @@ class OpenSet:
     @property
     def tab_words(self) -> str:
         board = self.run.board
-        return f"{100 * (board.answered + board.failed) // board.states.size}%" if self.runner else ""
+        return (
+            f"{100 * (board.answered + board.failed) // board.states.size}%" if self.runner else ""
+        )
 
     def start(self) -> None:
         if self.runner or not self.lacking:

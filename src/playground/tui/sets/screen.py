@@ -183,7 +183,9 @@ class SetScreen(Dialog[Cell]):
 
         run, before = self._set.run, dict(self._set.run.votes)
         try:
-            self.app.push_screen(VoteDialog(run, rows_to_vote_on(run, self._set.selection.rows)), voted)
+            self.app.push_screen(
+                VoteDialog(run, rows_to_vote_on(run, self._set.selection.rows)), voted
+            )
         except UsageError as error:
             self._warn(logged(error))
 
@@ -200,7 +202,9 @@ class SetScreen(Dialog[Cell]):
         run, board = self._set.run, self._set.run.board.snapshot()
         title = f"{run.title.rpartition('.')[0] or run.title} results"
         self.app.push_screen(
-            ExportDialog(title, REPORTS, lambda name: report(run, summarise(run, board), name), run.on_thread)
+            ExportDialog(
+                title, REPORTS, lambda name: report(run, summarise(run, board), name), run.on_thread
+            )
         )
 
     def action_help(self) -> None:

@@ -37,9 +37,10 @@ class Selection:
     def sift(self) -> None:
         """Apply the filter to the results so far, and stay on the chosen row or near it."""
         shown = np.ones(self._run.outline.rows, np.bool_)
-        for mask in (self._matches, self.filter and self._run.rows_where(self.filter)):
-            if mask is not None:
-                shown &= mask
+        if self._matches is not None:
+            shown &= self._matches
+        if self.filter:
+            shown &= self._run.rows_where(self.filter)
         self.rows = np.flatnonzero(shown)
         place = int(np.searchsorted(self.rows, self._wanted_row))
         self.place = max(0, min(place, len(self.rows) - 1))

@@ -27,11 +27,15 @@ _MOST_VARIANTS, _LONGEST_SHOWN, _NARROWEST_REPLY = 9, 20_000, 36
 def rows_to_vote_on(run: SetRun, among: NDArray[np.intp]) -> list[int]:
     """Return, in a random order, the rows with no vote whose first replies are in and differ."""
     if run.outline.task.scores or not 2 <= len(run.variants) <= _MOST_VARIANTS:
-        raise UsageError(f"A vote is between the written replies of 2 to {_MOST_VARIANTS} variants.")
+        raise UsageError(
+            f"A vote is between the written replies of 2 to {_MOST_VARIANTS} variants."
+        )
     states, answers = run.board.states[among, :, 0], run.board.answers[among, :, 0]
     ready = (states >= State.UNJUDGED).all(axis=1) & (answers != answers[:, :1]).any(axis=1)
     if not (rows := [int(row) for row in among[ready] if row not in run.votes]):
-        raise UsageError("No row on show is waiting for a vote: each has one, or no replies that differ.")
+        raise UsageError(
+            "No row on show is waiting for a vote: each has one, or no replies that differ."
+        )
     return random.sample(rows, len(rows))
 
 
@@ -70,7 +74,10 @@ class VoteDialog(Dialog[None]):
 
     async def action_vote(self, position: int | None) -> None:
         if self._order and (position or 0) < len(self._order):
-            row, winner = self._rows[self._place], None if position is None else self._order[position]
+            row, winner = (
+                self._rows[self._place],
+                None if position is None else self._order[position],
+            )
             if await self._stored(partial(self._run.store.vote, row, winner)):
                 self._run.votes[row] = winner
                 await self._go_to(self._place + 1)

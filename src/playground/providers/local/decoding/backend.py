@@ -1,6 +1,6 @@
 """What the decode loop needs from a model. Everything here lives in the worker process."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -96,7 +96,7 @@ class SequenceState(Protocol):
     def close(self) -> None: ...
 
 
-class Backend(Protocol):
+class Backend(Hashable, Protocol):
     capabilities: Capabilities
     placement: str
     """The device and the precision."""

@@ -175,7 +175,9 @@ class TransformersBackend:
         abandoned: Callable[[], bool],
     ) -> Logits:
         tree, held = TreePass(trunk.cache, nodes, self._device), trunk.read[: nodes[0].depth]
-        inputs = tree.inputs(self._model.dtype) | {"input_ids": self._tensor([n.token for n in nodes])}
+        inputs = tree.inputs(self._model.dtype) | {
+            "input_ids": self._tensor([n.token for n in nodes])
+        }
         wanted = torch.tensor(rows or [0], device=self._device)
         logits = self._call(inputs, abandoned, wanted).logits[0]
         for sequence, end in ends.items():
@@ -272,7 +274,9 @@ class TransformersBackend:
         scales = set(map(self.shortcuts.rope_scale, lengths))
         return len(scales | {each.rope_scale for each in sequences}) == 1
 
-    def _call(self, inputs: dict[str, Any], abandoned: Callable[[], bool], rows: int | torch.Tensor) -> Any:
+    def _call(
+        self, inputs: dict[str, Any], abandoned: Callable[[], bool], rows: int | torch.Tensor
+    ) -> Any:
         self._abandoned = abandoned
         fewer = {"logits_to_keep": rows} if self._takes_rows else {}
         try:

@@ -1,0 +1,167 @@
+"""`playground eval`, as scripts and people run it."""
+
+import csv
+import io
+import json
+import re
+import shutil
+import signal
+import subprocess
+from collections import Counter
+
+import pytest
+
+from tests.cli.test_run import run
+from tests.conftest import need
+from tests.support.bench import until
+from tests.support.comparisons import HOSTILE
+from tests.support.server import HANG, Answer, chat_answer, json_answer
+from tests.support.sets import TEAMS, TICKETS, answering, last_words, numbers, parity, write_rows
+from tests.support.terminal import COMMAND, Terminal
+from tests.test_docs import page
+
+RANKING = ["--prompt", "{{ text }}", "--expect", "{{ team }}", *(f"--choice={t}" for t in TEAMS)]
+
+
+@pytest.fixture
+def flags(home, server, lab_config):
+    server.script("m", answering(parity))
+    rows = write_rows(home / "rows.jsonl", numbers(30))
+    return ["eval", "-m", "lab:m", "--config", lab_config, rows, "--expect", "{{ expected }}"]
+
+
+def test_the_json_has_the_fields_that_the_manual_shows():
+    done = run(
+        "eval", "-m", "demo:bigram", "-m", "demo:trigram", TICKETS, *RANKING, "--format=json"
+    )
+    output = json.loads(done.stdout, parse_constant=pytest.fail)
+    example = json.loads(re.search(r"```json\n(.*?)```", page("sets.md"), re.DOTALL)[1])
+    assert (done.returncode, output["version"], output["id"], len(output["rows"])) == (0, 1, 1, 48)
+    assert set(example) == set(output)
+    for field in ("variants", "comparisons", "rows"):
+        assert set(example[field][0]) == set(output[field][0])
+    right = [row["correct"] for row in output["rows"] if row["variant"] == 1]
+    assert output["variants"][1]["accuracy"] == sum(right) / 24
+    assert json.loads(run("export", "1").stdout) == output
+
+
+def test_the_file_may_follow_the_choices_or_come_in_a_pipe():
+    words = [
+        "eval",
+        "-m",
+        "demo:bigram",
+        "--prompt",
+        "{{ text }}",
+        "--choice",
+        "a",
+        "--choice",
+        "b",
+    ]
+    with open(TICKETS) as file:  # noqa: PTH123
+        piped = run(*words, "-", "--format", "csv", "--no-history", stdin=file.read())
+    assert piped.stdout.count("\n") == 25
+    assert piped.stdout == run(*words, TICKETS, "--format", "csv", "--no-history").stdout
+
+
+def test_the_exit_status_is_a_check_for_ci(flags, server):
+    assert run(*flags, "--fail-under", "1").returncode == 0
+    server.script("m", chat_answer("odd"))
+    assert run(*flags, "--fail-under", "0.5").returncode == 0
+    low = run(*flags, "--fail-under", "0.51")
+    assert (low.returncode, "has 50.0%, under 51.0%" in low.stderr) == (3, True)
+    server.script("m", json_answer({"error": {"message": "no"}}, 400), chat_answer("odd"))
+    failed = run(*flags, "--fail-under", "0.9")
+    assert (failed.returncode, "--resume 4" in failed.stderr) == (1, True)
+    assert re.search(r"lab:m .*% .* 29 +1\n", failed.stdout)
+    assert run(*flags, "--fail-under", "80").returncode == 2
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+async def test_after_a_stop_only_what_was_in_flight_is_sent_again(
+    flags, server, home, stop, status
+):
+    server.script("m", *[answering(parity)] * 10, Answer([HANG]))
+    with subprocess.Popen([COMMAND, *flags, "--jobs", "4"], stdout=subprocess.DEVNULL) as process:  # noqa: ASYNC220
+        await until(lambda: len(server.posts) == 14)
+        process.send_signal(stop)
+    assert process.returncode == status
+
+    server.script("m", answering(parity))
+    rows, resume = home / "rows.jsonl", ["eval", "--resume", "1", *flags[3:5]]
+    write_rows(rows, numbers(31))
+    assert "have changed" in run(*resume).stderr
+    write_rows(rows, numbers(30))
+    assert "(system)" in run(*resume, "--system", "Hm").stderr
+    resumed = json.loads(run(*resume, "--format", "json").stdout)
+    assert (resumed["id"], resumed["variants"][0]["judged"]) == (1, 30)
+    assert run(*flags, "--resume", "1").returncode == 0
+    assert Counter(Counter(map(last_words, server.posts)).values()) == {1: 26, 2: 4}
+
+
+def test_nothing_is_sent_if_a_row_or_a_report_will_not_do(flags, server, home):
+    (home / "a.html").write_text("mine")
+    assert "there already" in run(*flags, "-o", "a.html").stderr
+    assert "names no report" in run(*flags, "-o", "a.pdf").stderr
+    write_rows(home / "rows.jsonl", [*numbers(30), {"prompt": "Hi"}])
+    done = run(*flags)
+    assert (done.returncode, "line 31" in done.stderr, server.posts) == (2, True, [])
+
+
+def test_a_terminal_shows_progress_and_takes_no_escape_from_a_reply(flags, server):
+    server.script("m", Answer([0.05, *chat_answer("\x1b[2J[/x]").body]))
+    with Terminal(*flags[:-2], "--jobs", "1") as terminal:
+        assert terminal.wait_for_exit() == 0
+    assert re.search(rb"\d+ of 30 \xc2\xb7 \d+ s left", terminal.output)
+    assert b"\x1b[2J" not in terminal.output
+    assert "␛[2J[/x]".encode() in terminal.output
+
+
+def test_sets_are_listed_and_pruned_apart_from_comparisons(flags):
+    run("run", "-m", "demo:bigram", "--max-tokens", "1", "Hi")
+    for _ in range(2):
+        run(*flags, "--limit", "1")
+
+    def listed(kind):
+        entries = json.loads(run("history", "--kind", kind, "--format", "json").stdout)[f"{kind}s"]
+        return [entry["id"] for entry in entries]
+
+    assert (listed("set"), listed("comparison")) == ([3, 2], [1])
+    assert "threads" in json.loads(run("export", "last").stdout)
+    run("history", "--rename", "2", "kept")
+    assert run("history", "--kind", "set", "--prune", "1").stderr == "Deleted 0 sets.\n"
+    run("history", "--kind", "set", "--prune", "0")
+    assert (listed("set"), listed("comparison")) == ([2], [1])
+
+
+def test_every_report_keeps_text_as_text(flags, server, home):
+    from playwright.sync_api import sync_playwright
+
+    server.script("m", answering(str))
+    rows = [{"prompt": text, "expected": HOSTILE[3], "=x": -1} for text in HOSTILE]
+    write_rows(home / "rows.jsonl", rows)
+    assert run(*flags, "-o", "a.html", "-o", "a.csv", "-o", "a.jsonl").returncode == 0
+    lines = (home / "a.jsonl").read_text().rstrip("\n").split("\n")
+    assert [json.loads(line)["answer"] for line in lines] == HOSTILE
+    table = list(csv.DictReader(io.StringIO((home / "a.csv").read_bytes().decode(), newline="")))
+    assert [row["answer"].removeprefix("'") for row in table] == HOSTILE
+    assert (table[3]["answer"], table[3]["data.prompt"], table[3]["data.=x"]) == (
+        "'=1+1",
+        "'=1+1",
+        "-1",
+    )
+
+    program = need(shutil.which("chromium") or shutil.which("google-chrome"), "no Chromium on PATH")
+    with sync_playwright() as playwright:
+        tab, fetched = playwright.chromium.launch(executable_path=program).new_page(), []
+        tab.on("request", lambda request: fetched.append(request.url))
+        tab.goto((home / "a.html").as_uri())
+        tab.get_by_text("wrong (8)").click()
+        assert tab.locator("#grid tbody tr:visible").count() == 8
+        tab.locator("td.wrong summary").first.click()
+        tab.locator("[data-card]").first.hover()
+        assert tab.locator("#card").inner_text().split("\n")[:2] == [HOSTILE[0], "50.0%"]
+        assert (tab.title().startswith("Set 1"), tab.locator("img").count(), len(fetched)) == (
+            True,
+            0,
+            1,
+        )

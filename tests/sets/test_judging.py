@@ -1,0 +1,157 @@
+"""The three ways to judge, and what the results add up to."""
+
+import json
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import playground
+from playground.core.events import Token
+from playground.core.messages import Message
+from playground.core.prompt_set import Case, Check, DataFile, Task
+from playground.sets.checks import passes
+from playground.sets.drafting import guess_task, sample_rows, template_after_edit
+from playground.sets.reports.words import percent
+from playground.sets.templates import RowTemplate
+from tests.support.bench import reply_of
+from tests.support.requests import TIDE, call_answer
+from tests.support.server import chat_answer, json_answer
+from tests.support.sets import TICKETS, answering, last_words, numbers, parity
+
+EXPECT = "{{ expected }}"
+
+
+@pytest.mark.parametrize(
+    ("check", "answer", "expected", "forgiving", "exact"),
+    [
+        ("equals", " Billing\n", "billing", True, False),
+        ("equals", "billing.", "billing", False, False),
+        ("contains", "It is STRASSE.", "straße", True, False),
+        ("regex", "Answer: B", r"^answer: [ab]$", True, False),
+        ("number", "12 + 30 is $1,042.50.", "1042.5", True, True),
+        ("number", "From 3-4", "4", True, True),
+        ("number", "It is -4", "4", False, False),
+        ("number", "None", "0", False, False),
+        ("json", '```json\n{"b": [1.0], "a": "X"}\n```', '{"a": "x", "b": [1]}', True, False),
+        ("json", '{"a": 1}', '{"a": true}', False, False),
+        ("json", '{"a": NaN}', None, False, False),
+        ("json", "[]", None, True, True),
+    ],
+)
+def test_a_check_forgives_case_and_outer_spaces(check, answer, expected, forgiving, exact):
+    reply = reply_of(Token(answer))
+    assert [passes(Check(check), reply, expected, e) for e in (False, True)] == [forgiving, exact]
+
+
+def test_choices_are_ranked_by_the_logprobs_that_score_gives(python_client):
+    client, choices = python_client(), ["the boats", "the sea", "a lamp"]
+    rows = [{"prompt": "The keeper of\n", "expected": "The Boats"}]
+    ran = client.eval("demo:trigram", rows, mode="completion", choice=choices, expect=EXPECT)
+    alone = [
+        client.score("demo:trigram", f"\n {text}", "The keeper of", mode="completion")
+        for text in choices
+    ]
+    logprobs, (row,) = [sum(t.logprob for t in each.tokens) for each in alone], ran.rows
+    assert [choice["logprob"] for choice in row.choices] == pytest.approx(logprobs)
+    assert (row.answer, row.correct) == ("the boats", True)
+    assert row.confidence == pytest.approx(math.exp(max(logprobs)) / sum(map(math.exp, logprobs)))
+    assert [reply.tokens for reply in ran.replies(0)] == [each.tokens for each in alone]
+    by_character = max(choices, key=lambda text: logprobs[choices.index(text)] / len(text))
+    assert ran.variants[0].accuracy_norm == (by_character == "the boats")
+
+
+def test_a_target_is_right_if_greedy_decoding_writes_it(python_client):
+    client, options = python_client(), {"mode": "completion"}
+    greedy = client.generate("demo:trigram", "The keeper", temperature=0, max_tokens=3, **options)
+    rows = [{"prompt": "The keeper", "next": text} for text in (greedy.text, " of the fog")]
+    ran = client.eval("demo:trigram", rows, target="{{ next }}", **options)
+    assert [row.correct for row in ran.rows] == [True, False]
+    mean = sum(row.logprob for row in ran.rows) / 2
+    assert ran.variants[0].perplexity == pytest.approx(math.exp(-mean))
+
+
+def test_a_model_that_cannot_score_says_so_before_any_row_is_sent(python_client, server):
+    server.script("m", json_answer({"error": {"message": "echo is not supported"}}, 400))
+    with pytest.raises(playground.UsageError, match="lab:m cannot rank choices"):
+        python_client().eval(["demo:bigram", "lab:m"], numbers(9), choice=["even", "odd"])
+    assert not any("Number" in json.dumps(post.body) for post in server.posts)
+
+
+def test_the_summary_counts_failures_apart_and_pairs_the_rows(python_client, server):
+    def shaky(seen):
+        number = int(last_words(seen).split()[-1])
+        refusal = json_answer({"error": {"message": "no"}}, 400)
+        return refusal if number >= 36 else chat_answer("even" if number % 4 else "hm")
+
+    server.script("good", answering(parity))
+    server.script(
+        "near", answering(lambda prompt: "odd" if prompt == "Number 0" else parity(prompt))
+    )
+    server.script("shaky", shaky)
+    ran = python_client().eval(["lab:good", "lab:near", "lab:shaky"], numbers(40), expect=EXPECT)
+    good, near, shaky = ran.variants
+    assert [(v.accuracy, v.failed) for v in ran.variants] == [(1, 0), (39 / 40, 0), (9 / 36, 4)]
+    assert shaky.interval == pytest.approx([*stats.binomtest(9, 36).proportion_ci(method="wilson")])
+    assert {(c["expected"], c["answer"]): c["count"] for c in shaky.confusion} == {
+        ("even", None): 9,
+        ("even", "even"): 9,
+        ("odd", "even"): 18,
+    }
+    assert [(test.wins, test.rows, test.better) for test in ran.comparisons] == [
+        ([1, 0], 40, None),
+        ([27, 0], 36, 0),
+        ([26, 0], 36, 1),
+    ]
+    assert ran.comparisons[1].p == pytest.approx(3 * stats.binomtest(27, 27).pvalue)
+    assert (good.latency["median_s"] > 0, near.dollars, ran.passed) == (True, None, False)
+
+
+def test_with_repeats_the_row_is_the_unit_and_each_has_its_own_seed(python_client, server):
+    server.script("m", lambda seen: chat_answer("even" if seen.body["seed"] < 13 else "odd"))
+    ran = python_client().eval("lab:m", numbers(4)[::2], expect=EXPECT, repeat=4, seed=10)
+    (variant,) = ran.variants
+    assert sorted(post.body["seed"] for post in server.posts) == [10, 10, 11, 11, 12, 12, 13, 13]
+    assert (variant.accuracy, variant.judged, len(ran.rows)) == (0.75, 2, 8)
+    assert variant.interval[0] < stats.binomtest(6, 8).proportion_ci(method="wilson").low - 0.1
+
+
+def test_a_row_may_hold_messages_and_a_variant_tools(python_client, server):
+    server.script("m", call_answer('{"port": "Hull"}'))
+    call = {"id": "c", "function": {"name": "tide", "arguments": '{"port": "hull"}'}}
+    asked = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Tide?"}]
+    rows = [{"messages": [*asked, {"role": "assistant", "tool_calls": [call]}]}]
+    ran = python_client().eval("lab:m", rows, check="json", tools=[TIDE], sweep='system=["", "Hm"]')
+    assert [row.correct for row in ran.rows] == [True, True]
+    assert {post.body["messages"][0]["content"] for post in server.posts} == {"Be brief.", "Hm"}
+    assert all(len(post.body["messages"]) == 2 and post.body["tools"] for post in server.posts)
+
+
+def test_a_new_run_says_which_rows_were_fixed_and_which_broke(python_client, server):
+    server.script("m", answering(lambda prompt: "even" if prompt[0] == "N" else "odd"))
+    client, rows = python_client(history=True), numbers(5)
+    first = client.eval("lab:m", rows[:4], expect=EXPECT)
+    second = client.eval(
+        "lab:m", rows[::-1], prompt="> {{ prompt }}", expect=EXPECT, baseline=first.id
+    )
+    assert [row.change for row in second.rows] == [None, "fixed", "broke", "fixed", "broke"]
+
+
+def test_a_percentage_is_never_rounded_to_none_or_all():
+    assert [percent(share, 0) for share in (0, 0.004, 0.5, 0.996, 1)] == [
+        "0%", "<1%", "50%", ">99%", "100%"
+    ]  # fmt: skip
+
+
+def test_a_task_is_guessed_from_the_columns():
+    assert guess_task(sample_rows(DataFile(TICKETS))) == Task("{{ text }}", "{{ team }}")
+
+
+@given(st.text("a {}%#'\n"), st.text("a {}%#'\n"))
+def test_an_edited_prompt_becomes_a_template_that_gives_it(before, after):
+    case, task = Case(1, {"Text": "Sea"}, (Message.of("user", "Q: Sea"),)), Task("Q: {{ text }}")
+    template = template_after_edit(task, case, f"{before}Sea{after}")
+    assert RowTemplate("", template).render({"text": "Fog"}) == f"{before}Fog{after}"
+    assert template_after_edit(task, case, before + after) is None

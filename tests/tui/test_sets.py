@@ -1,0 +1,160 @@
+"""A prompt set in the app: from the panes to the grid, from a cell to its tokens, and back."""
+
+import json
+import shutil
+
+import pytest
+
+from playground.sets.set_run import SetRun
+from tests.support.bench import until
+from tests.support.comparisons import titles
+from tests.support.server import HANG, Answer, chat_answer
+from tests.support.sets import TICKETS, answering, last_words, numbers, parity, write_rows
+
+
+@pytest.fixture(autouse=True)
+def models(server, home):
+    write_rows(home / "rows.jsonl", numbers(12))
+    server.script("good", answering(parity))
+    server.script("lazy", answering(lambda prompt: parity(prompt) if "Think" in prompt else "even"))
+
+
+async def choose_file(user, name="rows.jsonl"):
+    await user.press("f10", "enter")
+    await user.type_ahead(*name, "enter")
+    await user.see("▸ Run")
+
+
+async def run_it(user):
+    await user.press("enter")
+    await user.see("enter open")
+    await until(lambda: user.app.state.open_set.runner is None)
+    await user.see("accuracy")
+
+
+async def command(user, words):
+    await user.press("ctrl+p")
+    await user.type_ahead(*words, "enter")
+
+
+def rows_on_show(user):
+    return [int(line.split("Number ")[1].split()[0]) for line in user.lines if "✓" in line]
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 48)])
+async def test_from_an_accuracy_to_a_token_and_on_to_a_better_run(open_app, server, size):
+    async with open_app("lab:good", "lab:lazy", size=size, history=True) as user:
+        await choose_file(user)
+        await run_it(user)
+        assert all(words in user.text for words in ("100% (76–100)", "50% (25–75)", "better"))
+        await user.press("w")
+        assert rows_on_show(user) == [1, 3, 5, 7, 9, 11]
+
+        await user.press("down", "right", "enter")
+        await user.see("✗ Expected: odd")
+        await user.press("home")
+        await user.see("25.0%")
+        assert (user.main.grid.current.pane, len(server.posts)) == (user.panes[1], 24)
+        await user.app.state.recorder.save()
+        assert titles() == []
+
+        await user.press("escape", "f9", "home")
+        await user.type_ahead(*"Think. ", "enter")
+        await user.wait_for_replies()
+        await user.press("f10", "r")
+        await user.see("Think. {{ prompt }}")
+        await run_it(user)
+        await user.see("6 fixed 0 broke")
+        await user.press("c")
+        assert rows_on_show(user) == [1, 3, 5, 7, 9, 11]
+        await user.press("s")
+        await user.see("Since set 1")
+
+
+async def test_choices_open_as_attempts_that_can_be_branched_and_scored_again(open_app, home):
+    shutil.copy(TICKETS, home)
+    async with open_app("demo:trigram", max_tokens=4) as user:
+        await choose_file(user, "tickets.csv")
+        await user.press("down", "down", "down", "enter")
+        await user.type_ahead(*"same choices", "enter")
+        await user.see("billing, account, technical")
+        await user.press("up", "up", "up")
+        await run_it(user)
+        await user.press("enter")
+        await user.see("among the choices")
+        tree = user.panes[0].tree
+        assert [turn.reply.text for turn in tree.turns] == ["billing", "account", "technical"]
+
+        await user.press("f9", "!", "enter")
+        await user.wait_for_replies()
+        assert [(t.reply.text, t.prompt[-1]) for t in tree.turns[3:]] == [
+            (t.reply.text, "!") for t in tree.turns[:3]
+        ]
+        await user.press("home", "b", "enter")
+        await user.wait_for_replies()
+        assert (tree.current.origin, tree.current.reply.status) == ("branched", "completed")
+
+
+async def test_a_run_fills_in_as_it_goes_and_can_stop_and_go_on(open_app, server):
+    server.script("good", *[answering(parity)] * 3, Answer([HANG]))
+    async with open_app("lab:good", history=True) as user:
+        await choose_file(user)
+        await user.press("enter")
+        await user.see("3/12")
+        await user.press("escape")
+        await user.see("set 25%")
+        await user.press("f10", "x")
+        await user.see("stopped at 3/12")
+        server.script("good", answering(parity))
+        await user.press("g")
+        await user.see("12 rows")
+        await user.type_ahead("slash", *"number 7", "enter")
+        await user.see("1 row")
+        assert rows_on_show(user) == [7]
+
+
+async def test_a_faulty_form_stays_open_and_sends_nothing(open_app, server, home):
+    (home / "old.csv").write_bytes("prompt,expected\nÆ 1,odd\n".encode("cp1252"))
+    async with open_app("lab:good") as user:
+        await choose_file(user, "old.csv")
+        await user.press("enter")
+        await user.see("not UTF-8")
+        await user.press("up", "enter")
+        await user.type_ahead(*"cp1252", "enter")
+        await user.see("{{ expected }}")
+        await user.press("pageup")
+        await run_it(user)
+        assert [last_words(post) for post in server.posts] == ["Æ 1"]
+
+
+async def test_votes_are_blind_shuffled_and_kept(open_app, server, home):
+    write_rows(home / "rows.jsonl", [{"prompt": f"Number {n}"} for n in range(30)])
+    server.script("good", chat_answer("Fine words"))
+    async with open_app("lab:good", "lab:lazy", history=True) as user:
+        await choose_file(user)
+        await user.press("enter")
+        await user.see("30 rows")
+        await user.press("v", "t", "u", "t")
+        sides = []
+        for _ in range(29):
+            assert not any(name in user.text for name in ("good", "lazy"))
+            sides.append("1" if user.find("Fine words") < user.find("even") else "2")
+            await user.press(sides[-1])
+        assert set(sides) == {"1", "2"}
+        await user.see("29 of 29")
+        assert "88.3–100.0" in user.text
+    reopened = SetRun.open(1)
+    reopened.close()
+    assert list(reopened.votes.values()) == [None, *[0] * 29]
+
+
+async def test_the_prompt_can_be_added_to_a_set(open_app, home):
+    async with open_app("lab:good") as user:
+        await user.ask("Number 99")
+        await command(user, "add this prompt")
+        await user.type_ahead(*"rows.jsonl", "enter")
+        await user.press("down", "down", "enter")
+        await user.type_ahead(*"odd", "enter", "pageup", "enter")
+        await user.see("Added it")
+    last = (home / "rows.jsonl").read_text().splitlines()[12:]
+    assert [*map(json.loads, last)] == [{"prompt": "Number 99", "expected": "odd"}]
