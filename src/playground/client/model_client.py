@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from playground.client.batch import score_batch
 from playground.client.call import Call, OnEvent
 from playground.client.limiter import ConcurrencyLimiter
-from playground.core.adapter import HasPrices, ShowsLogits, ShowsPrompt
+from playground.core.adapter import HasPrices, ScoresBatches, ShowsLogits, ShowsPrompt
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ModelError
 from playground.core.events import Billing, Cost
@@ -32,12 +33,26 @@ class ModelClient:
         self.clock = clock
         self._calls: set[Call] = set()
 
-    def start(self, reply: Reply, on_event: OnEvent = lambda _: None) -> Call:
+    def start(
+        self, reply: Reply, on_event: OnEvent = lambda _: None, waits_out_rate_limits: bool = True
+    ) -> Call:
         """Send the reply's request, and fill the reply in as the answer streams."""
-        call = Call(reply, self.limiter, on_event, self.clock)
+        call = Call(reply, self.limiter, on_event, self.clock, waits_out_rate_limits)
         self._calls.add(call)
         call.task.add_done_callback(lambda _: self._calls.discard(call))
         return call
+
+    async def scores_batches(self, model: ModelRef) -> bool:
+        """Return whether `score_batch` takes this model."""
+        with suppress(ModelError):
+            return isinstance(await self.registry.adapter(model.provider), ScoresBatches)
+        return False
+
+    async def score_batch(
+        self, replies: Sequence[Reply], on_end: Callable[[Reply], None], on_event: OnEvent
+    ) -> None:
+        """Fill in scores under one model, in any order. `on_event` hears of its loading."""
+        await score_batch(self.limiter, replies, on_end, on_event)
 
     async def capabilities(self, model: ModelRef) -> Capabilities:
         """Return what a model can do, or raise `ModelError`. It loads no weights."""

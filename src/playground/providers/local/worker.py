@@ -15,13 +15,14 @@ from typing import BinaryIO
 
 from playground.analysis.sampling import Logits
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Progress, Status
+from playground.core.events import Event, Progress, Status
 from playground.core.log import full_traceback
 from playground.providers.local.decoding.backend import Abandoned, Loader
 from playground.providers.local.decoding.generate import Steps, decode, next_logits
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.decoding.prompt_tokens import prompt_tokens
 from playground.providers.local.decoding.score import score
+from playground.providers.local.decoding.score_batch import score_batch
 from playground.providers.local.ipc import (
     HEADER,
     Cancel,
@@ -31,6 +32,7 @@ from playground.providers.local.ipc import (
     NextLogits,
     Report,
     Score,
+    ScoreBatch,
     Setup,
     ShareCores,
     ShowPrompt,
@@ -124,6 +126,11 @@ class Worker:
             case ShowPrompt(_, prompt, measured):
                 shown = yield from prompt_tokens(self._load(), prompt, measured, abandoned)
                 self._send(Report(job.job, shown))
+            case ScoreBatch(_, requests):
+                for finished in score_batch(self._load(), requests, abandoned):
+                    if finished:
+                        self._send(Report(job.job, finished))
+                    yield []
             case Generate() | Score():
                 pool = self._load()
                 yield [pool.backend.capabilities, Progress(Status.WAITING)]
@@ -134,11 +141,12 @@ class Worker:
 
     def _load(self) -> KVCachePool:
         if self._pool is None:
-            self._pool = KVCachePool(
-                self._loader.load(lambda event: self._send(Report(None, [event])))
-            )
-            self._send(Report(None, [Progress(Status.WAITING)]))
+            self._pool = KVCachePool(self._loader.load(self._report_loading))
+            self._report_loading(Progress(Status.WAITING))
         return self._pool
+
+    def _report_loading(self, event: Event) -> None:
+        self._send(Report(None, [event]))
 
     def _listen(self) -> None:
         """Read commands on a thread, so that a cancel or the app's death is seen in mid-step."""
@@ -148,7 +156,7 @@ class Worker:
                     self._wanted.discard(job)
                 case ShareCores(busy_workers):
                     self._busy_workers = busy_workers
-                case Describe() | Generate() | Score() | NextLogits() | ShowPrompt():
+                case Describe() | Generate() | Score() | ScoreBatch() | NextLogits() | ShowPrompt():
                     self._wanted.add(command.job)
                     self._inbox.put(command)
         if self._pool is None and sys.platform != "win32":
