@@ -16,11 +16,19 @@ from tests.conftest import need
 from tests.support.bench import until
 from tests.support.comparisons import HOSTILE
 from tests.support.server import HANG, Answer, chat_answer, json_answer
-from tests.support.sets import TEAMS, TICKETS, answering, last_words, numbers, parity, write_rows
+from tests.support.sets import TICKETS, answering, last_words, numbers, parity, write_rows
 from tests.support.terminal import COMMAND, Terminal
 from tests.test_docs import page
 
-RANKING = ["--prompt", "{{ text }}", "--expect", "{{ team }}", *(f"--choice={t}" for t in TEAMS)]
+RANKING = [
+    "--prompt",
+    "{{ text }}",
+    "--expect-index",
+    "{{ id|int % 2 }}",
+    "--choice",
+    "sea",
+    "boats",
+]
 
 
 @pytest.fixture

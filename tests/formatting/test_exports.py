@@ -45,8 +45,8 @@ async def test_a_readable_export_has_every_part_of_a_request(name, server, bench
     shown = html.unescape(re.sub(r"</?span\b[^>]*>", "", text))
     expected = [
         "=terse", "The next high tide.", "additionalProperties", "user (muted)", "[image/png",
-        '{"port": 7}', "its type must be string", "12:04", "Tides", "/port", "50.0%", "end token 49.7%",
-        "<|end|>", "1 token forced",
+        '{"port": 7}', "its type must be string", "12:04", "Tides", "/port", "50.0%",
+        "end token 49.7%", "<|end|>", "1 token forced",
     ]  # fmt: skip
     assert [words for words in expected if words not in shown] == []
 

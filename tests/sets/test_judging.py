@@ -47,11 +47,11 @@ def test_a_check_forgives_case_and_outer_spaces(check, answer, expected, forgivi
 
 
 def test_choices_are_ranked_by_the_logprobs_that_score_gives(python_client):
-    client, choices = python_client(), ["the boats", "the sea", "a lamp"]
-    rows = [{"prompt": "The keeper of\n", "expected": "The Boats"}]
+    client, choices = python_client(), ["the boats", "the sea", "a light"]
+    rows = [{"prompt": "The keeper of", "expected": "The Boats"}]
     ran = client.eval("demo:trigram", rows, mode="completion", choice=choices, expect=EXPECT)
     alone = [
-        client.score("demo:trigram", f"\n {text}", "The keeper of", mode="completion")
+        client.score("demo:trigram", f" {text}", "The keeper of", mode="completion")
         for text in choices
     ]
     logprobs, (row,) = [sum(t.logprob for t in each.tokens) for each in alone], ran.rows
@@ -155,3 +155,15 @@ def test_an_edited_prompt_becomes_a_template_that_gives_it(before, after):
     template = template_after_edit(task, case, f"{before}Sea{after}")
     assert RowTemplate("", template).render({"text": "Fog"}) == f"{before}Fog{after}"
     assert template_after_edit(task, case, before + after) is None
+
+
+def test_the_spaces_that_end_a_completion_move_to_what_is_scored(python_client):
+    ran = python_client().eval("demo:bigram", ["The keeper "], mode="completion", target="of")
+    (score,) = ran.replies(0)
+    assert (score.text, score.usage.prompt_tokens) == (" of", 2)
+
+
+def test_a_choice_with_no_probability_fails_and_is_never_guessed_at(python_client):
+    (row,) = python_client().eval("demo:bigram", ["The"], choice=["sea", "zebra"]).rows
+    assert (row.status, row.answer) == ("failed", None)
+    assert 'no probability for "zebra"' in row.error["message"]

@@ -99,7 +99,8 @@ async def test_cancelling_keeps_what_had_come_and_a_run_is_sent_once_at_a_time(l
 @pytest.mark.models
 @pytest.mark.parametrize("backend", ["transformers", "llama"])
 def test_a_batch_gives_each_row_the_figures_that_it_has_alone(backend, request, python_client):
-    model = f"{backend}:{request.getfixturevalue('smol' if backend == 'transformers' else 'exact_gguf')}"
+    path = request.getfixturevalue("smol" if backend == "transformers" else "exact_gguf")
+    model = f"{backend}:{path}"
     starts = ["The sea is", "The sea is very", "A lamp in the fog is"]
     rows = [{"prompt": f"Notes on the coast.\n{start}"} for start in starts]
     client, choices = python_client(), ["deep", "deep and cold", "deep and 日本", "lit"]

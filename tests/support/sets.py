@@ -11,7 +11,6 @@ from playground.sets.spool import Spool
 from tests.support.server import chat_answer
 
 TICKETS = str(Path(__file__).parents[2] / "examples" / "tickets.csv")
-TEAMS = ["billing", "account", "technical"]
 
 
 def last_words(seen):

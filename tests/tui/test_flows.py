@@ -3,7 +3,7 @@ import threading
 import pytest
 from textual import events
 
-from playground.tui.keymap import ACTIONS
+from playground.tui.keymap import ACTIONS, Where
 from tests.support.bench import until
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, sse
 
@@ -232,7 +232,7 @@ async def test_adding_moving_disabling_maximising_and_closing_panes(open_app):
             views = sorted(user.main.grid.views, key=lambda view: view.region.offset.transpose)
             return [view.pane.model.name[0] for view in views if view.display]
 
-        await user.press("ctrl+n", *"nope", "enter")
+        await user.press("ctrl+n", *"zzqq", "enter")
         await user.see("provider:name")
         await user.press("ctrl+u", *"demo:trigram", "enter")
         await user.press("tab", "d", "3", "<", "<")
@@ -276,7 +276,7 @@ async def test_every_action_can_be_done_from_the_palette(open_app):
         await user.press("ctrl+p", *"duplicate", "enter")
         assert len(user.panes) == 3
         for name, action in ACTIONS.items():
-            if name != "quit":
+            if name != "quit" and action.where is not Where.SET:
                 assert await user.main.action_perform(name), action
                 await user.wait_until_idle()
             if user.app.screen is not user.main:

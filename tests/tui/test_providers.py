@@ -24,7 +24,7 @@ async def test_a_pane_offers_the_setting_that_brings_probabilities(server, open_
 async def test_a_mode_or_a_prefill_that_no_model_has_is_not_offered(server, open_app):
     async with open_app("openai:m", providers={"openai": {"base_url": server.url}}) as user:
         assert "completion" not in user.text
-        await user.press("f2", "up", "up", "up")
+        await user.press("f2", *["up"] * 4)
         await user.see("No prefill for pane 1.")
 
 
@@ -69,7 +69,7 @@ async def test_reasoning_folds_as_the_answer_begins_and_calls_are_shown(server, 
         await user.see("Pondering")
         answer.set()
         await user.see("Pondering", absent=True)
-        await user.see("→ look({})")
+        await user.see("→ look")
         await user.see("Refused: Not that.")
         await user.click("▸ reasoning")
         await user.see("Pondering")

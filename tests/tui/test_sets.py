@@ -1,7 +1,6 @@
 """A prompt set in the app: from the panes to the grid, from a cell to its tokens, and back."""
 
 import json
-import shutil
 
 import pytest
 
@@ -9,7 +8,7 @@ from playground.sets.set_run import SetRun
 from tests.support.bench import until
 from tests.support.comparisons import titles
 from tests.support.server import HANG, Answer, chat_answer
-from tests.support.sets import TICKETS, answering, last_words, numbers, parity, write_rows
+from tests.support.sets import answering, last_words, numbers, parity, write_rows
 
 
 @pytest.fixture(autouse=True)
@@ -72,18 +71,18 @@ async def test_from_an_accuracy_to_a_token_and_on_to_a_better_run(open_app, serv
 
 
 async def test_choices_open_as_attempts_that_can_be_branched_and_scored_again(open_app, home):
-    shutil.copy(TICKETS, home)
+    (home / "words.csv").write_text("start,next\n" + "Of the,sea\nBy the,boats\nIn the,light\n" * 2)
     async with open_app("demo:trigram", max_tokens=4) as user:
-        await choose_file(user, "tickets.csv")
+        await choose_file(user, "words.csv")
         await user.press("down", "down", "down", "enter")
         await user.type_ahead(*"same choices", "enter")
-        await user.see("billing, account, technical")
+        await user.see("sea, boats, light")
         await user.press("up", "up", "up")
         await run_it(user)
         await user.press("enter")
         await user.see("among the choices")
         tree = user.panes[0].tree
-        assert [turn.reply.text for turn in tree.turns] == ["billing", "account", "technical"]
+        assert [turn.reply.text for turn in tree.turns] == ["sea", "boats", "light"]
 
         await user.press("f9", "!", "enter")
         await user.wait_for_replies()

@@ -85,7 +85,7 @@ def test_statuses(compare, server):
 
     async def steps(user):
         for pane in user.panes[:3]:
-            ask(user.workbench, pane, Message.of("user", "Hi"), None)
+            ask(user.workbench, pane, [Message.of("user", "Hi")], None)
         await user.see("✗ failed")
         await user.see("Half a reply")
         await until(lambda: all(len(pane.reply.tokens) == 3 for pane in user.panes[:2]))

@@ -20,7 +20,7 @@ async def test_editing_keys_do_not_erase_what_is_typed_after_them(open_app):
             "ctrl+n", *"no", "ctrl+u", *"demo:trx", "backspace", *"igram", "enter"
         )
         assert models(user) == ["bigram", "trigram"]
-        await user.type_ahead("f2", *["up"] * 4, *"ac", "left", "b")
+        await user.type_ahead("f2", *["up"] * 5, *"ac", "left", "b")
         assert user.workbench.system == "abc"
 
 

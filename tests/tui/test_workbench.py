@@ -70,9 +70,9 @@ async def test_continue_adopt_and_reopen(server, open_app):
 async def test_a_system_prompt_for_one_pane_keeps_its_lines(server, open_app):
     numbered(server)
     async with open_app("lab:m", "lab:m") as user:
-        await user.press("tab", "2", "p", *["up"] * 4)
+        await user.press("tab", "2", "p", *["up"] * 5)
         await user.paste("Be\rbrief")
-        await user.see("own system")
+        await user.see('system "Be brief"')
         assert [user.workbench.system_for(pane) for pane in user.panes] == ["", "Be\nbrief"]
 
 

@@ -16,8 +16,10 @@ Settings = TypeVar("Settings", bound=Struct)
 FORMATS = ("text", "json", "jsonl", "csv", "html")
 _EPILOG = """\
 examples:
-  playground eval -m demo:trigram examples/tickets.csv --prompt 'Ticket: {{ text }} Team:' \\
-    --mode completion --choice billing --choice account --choice technical --expect '{{ team }}'
+  playground eval -m ollama:qwen3:4b tickets.csv --prompt 'Which team? {{ text }}' \\
+    --check contains --expect '{{ team }}' -o report.html
+  playground eval -m llama:./model.gguf tickets.csv --prompt 'Which team? {{ text }}' \\
+    --choice billing --choice account --choice technical --expect '{{ team }}'
   playground eval --resume 7
 
 exit status: 0 all answered, 1 a request failed, 2 bad usage or data, 3 under --fail-under,

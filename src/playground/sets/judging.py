@@ -9,11 +9,11 @@ from playground.core.errors import ErrorKind
 from playground.core.events import FinishReason, Token
 from playground.core.prompt_set import Case, Check, Failure, Result, Task
 from playground.core.reply import Reply
+from playground.core.text import excerpt
 from playground.formatting.results import final_usage
 from playground.sets.checks import answer_of, folded, passes
 
 OTHER_LABEL = -1
-_UNRATED = "The model gave no probability for some of this text, so it cannot be judged."
 _SLOW_PATTERN = "The expected pattern took too long on this reply. Simplify it."
 
 
@@ -27,7 +27,7 @@ class Judge:
         if error := next((reply.error for reply in replies if reply.error), None):
             result = Result(error=Failure(error.kind, error.message))
         elif self._task.scores and any(_total(reply) is None for reply in replies):
-            result = Result(error=Failure(ErrorKind.PROTOCOL, _UNRATED))
+            result = Result(error=Failure(ErrorKind.INVALID_REQUEST, _why_unrated(replies)))
         elif case.choices:
             result = self._rank(case, [_total(reply) or 0.0 for reply in replies])
         elif case.target:
@@ -88,6 +88,13 @@ class Judge:
         if case.expected is None or place(case.expected) == OTHER_LABEL:
             return None
         return place(case.expected), place(given[0]) if len(given) == 1 else OTHER_LABEL
+
+
+def _why_unrated(scores: Sequence[Reply]) -> str:
+    tokens = (token for score in scores for token in score.tokens if token.logprob is None)
+    token = next(tokens, Token("…"))
+    cause = f": {token.note.rstrip('.')}" if token.note else ""
+    return f'The model gave no probability for "{excerpt(token.text, 30)}"{cause}.'
 
 
 def _judge_target(score: Reply) -> Result:

@@ -99,7 +99,7 @@ async def test_any_message_can_be_added_edited_moved_muted_and_deleted(server, o
         ]
         await user.press("tab", "E")
         await user.see("(muted) Hello")
-        await user.press("down", "down", "m", "ctrl+r")
+        await user.press("down", "down", "down", "m", "ctrl+r")
         await user.wait_for_replies()
         assert said(server.posts[-1])[1] == ("user", "Hello")
         await user.see("‹ 2/2 ›")

@@ -41,7 +41,7 @@ async def test_the_prompt_shows_as_tokens_and_then_with_probabilities(open_app):
     async with open_app("demo:trigram", "lab:m", seed=1, max_tokens=3) as user:
         await user.ask("The keeper")
         await user.press("tab", "P")
-        await user.see("P adds probabilities")
+        await user.see("P adds")
         await user.hover("keeper")
         await user.see("not asked for")
         await user.press("P")

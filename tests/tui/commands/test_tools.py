@@ -70,5 +70,5 @@ async def test_an_image_goes_with_one_prompt_and_a_local_model_declines_it(serve
         (_, (text, image)), *_ = said(server.posts[0])
         assert text["text"] == "What is it?"
         assert image["image_url"]["url"].startswith("data:image/png;base64,iVBOR")
-        await user.see("takes no images")
+        await user.see("cannot take images")
         await user.see("1 image", absent=True)

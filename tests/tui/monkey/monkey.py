@@ -10,7 +10,7 @@ from textual.geometry import Size
 from playground.tui.compat import is_busy
 from playground.tui.keymap import ACTIONS, Where
 from tests.tui.conftest import User, key_event
-from tests.tui.monkey.world import HOSTILE, LOG, REQUEST, TEXTS
+from tests.tui.monkey.world import HOSTILE, LOG, REQUEST, SURE_MODELS, TEXTS
 
 _BOUND = [key for action in ACTIONS.values() for key in action.keys.split(",") if key]
 _IN_PANES = [
@@ -30,6 +30,8 @@ _HEIGHTS = (*range(1, 11), 14, *[24, 30] * 6, 55)
 # Chance alone seldom gets this far. A step is a key, or text to paste after a "+".
 _ASK = ["+the sea", "enter"]
 _RUN_A_SET = ["ctrl+p", "+file of prompts", "enter", "+rows.jsonl", "enter", "enter"]
+_LINE_UP_A_PAIR = ["f5", "+sure pair", "enter"]
+_UNTIL_DONE = "…"
 _ERRANDS = [
     _ASK,
     [f"+{HOSTILE}", "enter"],
@@ -69,6 +71,7 @@ _ERRANDS = [
     ["tab", "E", "down", "m"],
     ["tab", "T"],
     ["tab", "F"],
+    [*_LINE_UP_A_PAIR, *_ASK, _UNTIL_DONE, "tab", "F"],
     ["tab", "L"],
     ["tab", "P", "home", "P"],
     ["tab", "t", "left", "B"],
@@ -76,7 +79,7 @@ _ERRANDS = [
     [*_RUN_A_SET, "s"],
     [*_RUN_A_SET, "slash"],
     ["f10", "down", "enter"],
-    ["f10", "v"],
+    [*_LINE_UP_A_PAIR, *_RUN_A_SET, _UNTIL_DONE, "v"],
     ["f10", "r", "down", "down", "down", "enter"],
     ["f10", "o"],
     ["+the sea", "ctrl+p", "+add this prompt", "enter", "ctrl+u", "+rows.jsonl", "enter"],
@@ -116,8 +119,21 @@ class Monkey(User):
         self._errands = self._errands or self.dice.sample(_ERRANDS, len(_ERRANDS))
         await self._go_to_the_prompt()
         for step in self._errands.pop():
-            self._post(events.Paste(step[1:]) if step.startswith("+") else key_event(step))
+            if step == _UNTIL_DONE:
+                await self._taken_in()
+                await self._wait(self._are_sure_models_done, lambda: "A reply never ended")
+            else:
+                self._post(events.Paste(step[1:]) if step.startswith("+") else key_event(step))
         await self._taken_in()
+
+    def _are_sure_models_done(self):
+        """Return whether the models that never hang have ended, in the panes and in a set."""
+        open_set, busy = self.app.state.open_set, [p.model for p in self.panes if p.running]
+        if self.app.state.workbench.limiter.sequential:  # they may wait behind one that does
+            return True
+        if open_set and open_set.runner:
+            busy += [variant.model for variant in open_set.run.variants]
+        return not busy or any(model.name not in SURE_MODELS for model in busy)
 
     async def _go_to_the_prompt(self):
         await self._taken_in()

@@ -17,7 +17,16 @@ from playground.tui.commands import history, sets
 from playground.tui.dialogs import export, file_chooser
 from playground.tui.sets import choosers
 from tests.support.requests import BODY, PIXEL, TIDE, log_line
-from tests.support.server import HANG, RESET, Answer, chat_chunk, chat_end, json_answer, sse
+from tests.support.server import (
+    HANG,
+    RESET,
+    Answer,
+    chat_answer,
+    chat_chunk,
+    chat_end,
+    json_answer,
+    sse,
+)
 from tests.support.sets import write_rows
 
 HOSTILE = "\x1b]52;c;aGk=\x07\x1b[2J\x9b31m\x9d0;x\x9c[link=x]a[@click=app.bell]b[/bad]"
@@ -37,6 +46,8 @@ TEXTS = [
 ]  # fmt: skip
 _WORDS = [" the", " sea", " keeper", "\n", "\n\n", "\t", " **bold**", "\n```\n", _WIDE, HOSTILE]
 MODELS = ["plain", "thinks", "calls", "late", "breaks", HOSTILE]
+SURE_MODELS = ["json", "text"]
+"""These always give the same whole reply."""
 
 
 def _chunk(dice, text):
@@ -50,6 +61,8 @@ def _delta(**delta):
 
 def _stream(dice, model):
     """Answer as one of `MODELS`. Any other name, and sometimes these too, gets one at random."""
+    if model in SURE_MODELS:
+        return chat_answer(_FIELDS if model == "json" else HOSTILE)
     kind = model if model in MODELS and dice.random() < 0.7 else dice.choice(MODELS)
     if kind == "breaks" and dice.random() < 0.4:
         return json_answer({"error": {"message": HOSTILE}}, dice.choice([400, 401, 404, 503]))
@@ -93,6 +106,7 @@ def furnish(home):
         f"themes/{name}": (bundled("themes") / "light.toml").read_text(),
         "themes/broken": tomli_w.dumps({HOSTILE: HOSTILE}),
         f"lineups/{name}": tomli_w.dumps(lineup),
+        "lineups/sure pair": tomli_w.dumps({"panes": [f"lab:{name}" for name in SURE_MODELS]}),
         "presets/broken": tomli_w.dumps({HOSTILE: HOSTILE}),
     }
     for stem, text in files.items():

@@ -10,7 +10,7 @@ from textual.geometry import Region, Size
 from playground.core.conversation_tree import Turn
 from playground.core.events import Token
 from playground.tui.inspector.card import place
-from playground.tui.transcript.blocks import TokenBlock
+from playground.tui.transcript.blocks import TokenBlock, TokenSource
 from playground.tui.transcript.wrap import Wrapped, glyphs
 from playground.tui.widgets.pane_grid import grid_columns
 from tests.support.bench import reply_of
@@ -59,7 +59,8 @@ def test_words_stay_whole_and_clusters_too():
     st.integers(4, 14),
 )
 def test_pointing_at_a_tokens_cell_finds_that_token(texts, width):
-    block = TokenBlock("lead ", Turn(reply_of(*map(Token, texts))), width)
+    reply = reply_of(*map(Token, texts))
+    block = TokenBlock(TokenSource(Turn(reply), reply, reply.tokens, None), width, "lead ")
     block.catch_up()
     for index in range(len(texts)):
         for row, column, cells in block.cells(*block.span(index)):

@@ -1,6 +1,7 @@
 """The screen of a set: its grid, with its progress above and its keys below."""
 
 import asyncio
+from functools import partial
 from typing import ClassVar
 
 from rich.style import Style
@@ -166,7 +167,7 @@ class SetScreen(Dialog[Cell]):
                 selection.go_to(sought)
                 self.sync()
             else:
-                start_latest(self, "search", lambda: search(sought))
+                start_latest(self, "search", partial(search, sought))
 
         self._main.ask(SearchDialog(selection.query, self._set.run.outline.rows), chosen)
 

@@ -130,6 +130,8 @@ class Sidebar(Vertical):
     def select_param(self, name: str) -> None:
         """Make a parameter's control the one that the sidebar focuses next."""
         self._last = self._params[list(PARAMS).index(name)]
+        if self.has_focus_within:
+            self.screen.set_focus(_focusable(self._last))
 
     def _more(self) -> tuple[Sequence[str], int]:
         return ["hide", "show"], self._shows_rare
@@ -140,7 +142,7 @@ class Sidebar(Vertical):
 
     def show_rare(self) -> None:
         self._pick_more(True)
-        self._last = next(iter(self._rare.values()))
+        self.select_param(next(iter(self._rare)).name)
 
     def _orders(self) -> tuple[Sequence[str], int]:
         return ["together", "in turn"], self._workbench.limiter.sequential
