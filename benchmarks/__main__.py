@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import history, interface, local
+from benchmarks import history, interface, local, sets
 from benchmarks.rig import Rig
 
 ALL = {
@@ -20,17 +20,30 @@ ALL = {
     "batch": local.batch,
     "two": local.two_models,
     "cache": local.cache,
+    "harness": sets.harness,
+    "jobs": sets.jobs,
+    "rows": sets.many_rows,
 }
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(ALL)}")
-    names = parser.parse_args().names or list(ALL)
+    parser.add_argument(
+        "--data",
+        type=Path,
+        action="append",
+        default=[],
+        help="a JSONL file for harness; repeatable",
+    )
+    arguments = parser.parse_args()
+    if "harness" in arguments.names and not arguments.data:
+        parser.error("harness needs a file of rows. Name one with --data.")
+    names = arguments.names or list(ALL)
     if unknown := set(names) - set(ALL):
         parser.error(f"There is no benchmark {min(unknown)}. Choose from {', '.join(ALL)}.")
     print("| Measure | playground | Beside | Target | Met |\n|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
+    with tempfile.TemporaryDirectory() as folder, Rig(Path(folder), arguments.data) as rig:
         for name in names:
             for *cells, met in ALL[name](rig):
                 print(f"| {' | '.join(cells)} | {'yes' if met else '**no**'} |", flush=True)

@@ -39,7 +39,7 @@ def gguf(rig):
 def transformers(rig):
     for provider, dtype in (("transformers", "float32"), ("half", "bfloat16")):
         with (
-            _peer(rig, "transformers", _folder(SMOL), PROMPT, 64, dtype) as generate,
+            _peer(rig, "transformers", folder_of(SMOL), PROMPT, 64, dtype) as generate,
             _app(rig, [f"{provider}:{SMOL}"], 64) as app,
         ):
             own, theirs = _medians(lambda app=app: _rate(app), generate)
@@ -54,7 +54,7 @@ def schema(rig):
     (path := rig.folder / "ships.json").write_text(
         json.dumps({"type": "array", "items": items, "minItems": 50})
     )
-    _folder(SMOL)
+    folder_of(SMOL)
     for name, model, count in (
         ("transformers", f"transformers:{SMOL}", 64),
         ("GGUF", f"llama:{_gguf(rig)}", 200),
@@ -69,14 +69,14 @@ def schema(rig):
 
 
 def batch(rig):
-    _folder(SMOL)
+    folder_of(SMOL)
     gain, figures = _together_and_in_turn(rig, [f"transformers:{SMOL}"] * 4, 48)
     yield "Four panes on one transformers model", *figures, "1.6×", gain >= 1.6
 
 
 def two_models(rig):
     for name in (SMOL, LARGER):
-        _folder(name)
+        folder_of(name)
     for what, other in (("360M", f"transformers:{LARGER}"), ("a GGUF", f"llama:{_gguf(rig)}")):
         gain, figures = _together_and_in_turn(rig, [f"transformers:{SMOL}", other], 48)
         yield f"Two models at once: 135M and {what}", *figures, "1×", gain >= 1
@@ -105,7 +105,7 @@ def cache(rig):
 
 
 @once
-def _folder(name):
+def folder_of(name):
     disable_progress_bars()
     patterns = ["*.json", "*.txt", "model.safetensors"]
     return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
@@ -113,7 +113,7 @@ def _folder(name):
 
 def _gguf(rig):
     if not (path := rig.folder / "smol-q8.gguf").exists():
-        write_gguf(_folder(SMOL), path)
+        write_gguf(folder_of(SMOL), path)
     return path
 
 

@@ -5,6 +5,7 @@ import os
 import statistics
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from pathlib import Path
@@ -20,6 +21,7 @@ LAST = "FINIS"
 PEERS = {"oterm": "oterm==0.26.1", "elia": "elia-chat==1.10.0"}
 WORDS = "a lamp burned all night above the harbour and small boats came home through fog".split()  # noqa: SIM905
 
+HARNESS = "lm-eval==0.4.13"
 _PEERS_HOME = Path(__file__).parents[1] / ".tools" / "peers"
 _CYCLE = 240
 _OTERM_CHAT = """
@@ -107,8 +109,8 @@ class Program(Terminal):
 
 
 class Rig:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, data):
+        self.folder, self.data = folder, data
         self.server = Server()
         self.server.script("/v1/models", json_answer({"data": [{"id": "m", "object": "model"}]}))
 
@@ -150,7 +152,10 @@ class Rig:
 
     def playground(self, *models, flags=("--top-n", "5"), env=None):
         arguments = [*(word for model in models or ["lab:m"] for word in ("-m", model)), *flags]
-        return Program(COMMAND, arguments, env or self.playground_home(), "every pane")
+        return self.playground_with(arguments, env or self.playground_home(), "every pane")
+
+    def playground_with(self, arguments, env, ready):
+        return Program(COMMAND, arguments, env, ready)
 
     def oterm(self):
         program, env = _peer("oterm"), self.home()
@@ -199,3 +204,14 @@ def _peer(name):
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([folder / "bin/pip", "install", "--quiet", PEERS[name]], check=True)
     return folder / "bin" / name
+
+
+def harness_python():
+    """An environment that has lm-evaluation-harness, and borrows our torch and transformers."""
+    folder = _PEERS_HOME / "lm-eval"
+    if not (folder / "bin" / "lm-eval").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        (site,) = folder.glob("lib/python*/site-packages")
+        (site / "ours.pth").write_text(sysconfig.get_path("purelib"))
+        subprocess.run([folder / "bin/pip", "install", "--quiet", HARNESS], check=True)
+    return folder / "bin" / "python"

@@ -24,7 +24,7 @@ RANKING = [
     "--prompt",
     "{{ text }}",
     "--expect-index",
-    "{{ id|int % 2 }}",
+    "{{ id|int%2 }}",
     "--choice",
     "sea",
     "boats",

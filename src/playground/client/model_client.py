@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from playground.client.batch import score_batch
 from playground.client.call import Call, OnEvent
@@ -32,6 +33,7 @@ class ModelClient:
         self.limiter = ConcurrencyLimiter(registry)
         self.clock = clock
         self._calls: set[Call] = set()
+        self._priced: set[object] = set()
 
     def start(
         self, reply: Reply, on_event: OnEvent = lambda _: None, waits_out_rate_limits: bool = True
@@ -93,7 +95,12 @@ class ModelClient:
                 adapter = await self.registry.adapter(reply.model.provider)
                 if isinstance(adapter, HasPrices):
                     name, usage = reply.model.name, billing.usage or reply.usage
-                    return await asyncio.to_thread(adapter.cost, name, usage, reply.created)
+                    price = partial(adapter.cost, name, usage, reply.created)
+                    if adapter in self._priced:
+                        return price()
+                    cost = await asyncio.to_thread(price)  # the first imports the list of prices
+                    self._priced.add(adapter)
+                    return cost
         return None
 
     async def aclose(self) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -79,11 +80,17 @@ def secrets_in(value: Any, secret: bool = False) -> Iterator[str]:
         yield value.strip()
 
 
+@lru_cache(1)  # every request's address is redacted, and a set makes hundreds a second
+def _secret_names(names: tuple[str, ...]) -> list[str]:
+    return list(filter(_SECRET_NAME.search, names))
+
+
 def redact_all(text: str) -> str:
     """Remove every key that the program has met or the environment holds, and any in a URL.
 
     Errors, notices, request records, the log and `playground config` all pass through here.
     """
-    known = {*_remembered.copy(), *secrets_in(dict(os.environ))} - {_HIDDEN}
+    named = {name: os.environ.get(name, "") for name in _secret_names(tuple(os.environ))}
+    known = {*_remembered.copy(), *secrets_in(named)} - {_HIDDEN}
     text = redact(text, (secret for secret in known if len(secret) >= _SHORTEST_GUESSED))
     return _URL.sub(lambda url: _IN_URL.sub("[key]", url[0]), text)

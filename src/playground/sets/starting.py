@@ -1,6 +1,7 @@
 """Beginning a run, once all that can be known to fail before its first row has been checked."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
@@ -12,7 +13,7 @@ from playground.core.comparison import Lineup
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.messages import Message
 from playground.core.prompt_set import Case, Task
-from playground.core.request import ModelRef
+from playground.core.request import Mode, ModelRef
 from playground.sets.set_run import SetRun, running_part
 from playground.sets.spool import Spool
 from playground.sets.variants import Variant, variants_of
@@ -51,6 +52,8 @@ async def _check_variants(
             await _probe_scoring(client, variant)
         if task.repeat > 1 and not task.scores and _is_greedy(variant, able):
             notices.append(f"{variant.name} decodes greedily, so its repeats will not differ.")
+    if task.ranks and any(map(_runs_into_its_choices, variants)):
+        notices.append("A choice follows the prefill with no space. End the prefill with one.")
     if task.repeat > 1 and task.scores:
         notices.append("A score is not sampled, so its repeats will not differ.")
     return notices
@@ -65,6 +68,11 @@ async def _probe_scoring(client: ModelClient, variant: Variant) -> None:
     if reply.error.kind in unable if reply.error else reply.perplexity is None:
         why = reply.error.message if reply.error else CANNOT_SCORE
         raise UsageError(f"{variant.model} cannot rank choices or a target. {why}")
+
+
+def _runs_into_its_choices(variant: Variant) -> bool:
+    settings = variant.settings
+    return settings.mode is Mode.CHAT and bool(re.search(r"[A-Za-z0-9:.,]\Z", settings.prefill))
 
 
 def _is_greedy(variant: Variant, able: Capabilities) -> bool:

@@ -15,6 +15,8 @@ from playground.core.request import BaseRequest, Mode, ModelRef
 @dataclass(frozen=True)
 class Variant:
     model: ModelRef
+    title: str
+    """The model's name, without its provider and its folder if that tells it from the others."""
     label: str
     """The user's name for it, and how it differs from others on its model. It may be empty."""
     name: str
@@ -62,9 +64,16 @@ def variants_of(lineup: Lineup) -> list[Variant]:
             schema=lineup.schema,
         )
         system = lineup.system if pane.system is None else pane.system
-        label, name = label_of(pane, lineup.panes), full_name(pane, lineup.panes)
-        variants.append(Variant(pane.model, label, name, system, settings))
+        title = _title(pane.model, lineup)
+        label, name = label_of(pane, lineup.panes), full_name(pane, lineup.panes, title)
+        variants.append(Variant(pane.model, title, label, name, system, settings))
     return variants
+
+
+def _title(model: ModelRef, lineup: Lineup) -> str:
+    titles = {pane.model: str(pane.model).rpartition("/")[2] for pane in lineup.panes}
+    is_clear = titles[model] and list(titles.values()).count(titles[model]) == 1
+    return titles[model] if is_clear else str(model)
 
 
 def _scored_texts(case: Case, mode: Mode) -> list[str]:

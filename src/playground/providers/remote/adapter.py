@@ -56,6 +56,8 @@ class RemoteAdapter(ABC):
         self.limits: defaultdict[str, LearnedLimits] = defaultdict(LearnedLimits)
         self._config = config
         self._listing: Listing | None = None
+        self._profiles: dict[str, tuple[object, ModelProfile]] = {}
+        """Each model's profile, beside the layers that it was made from."""
         self._asking = asyncio.Lock()
 
     @abstractmethod
@@ -140,7 +142,11 @@ class RemoteAdapter(ABC):
 
     def _profile(self, model: str) -> ModelProfile:
         listed = self._listed(model, self._listing or {})
-        return profile_for(model, [*self.built_in, ProfileConfig(**listed), self._config])
+        known = self._profiles.get(model)
+        if known is None or known[0] != (self.built_in, listed):
+            profile = profile_for(model, [*self.built_in, ProfileConfig(**listed), self._config])
+            known = self._profiles[model] = (self.built_in.copy(), listed), profile
+        return known[1]
 
     def _listed(self, model: str, listing: Listing) -> dict[str, Any]:
         """Return what the list says of a model. A server with one model answers to any name."""

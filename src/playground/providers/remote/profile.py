@@ -48,11 +48,11 @@ class ModelProfile:
 
     def support(self) -> dict[str, Support]:
         needs = self.sampling_needs_effort
-        support = {}
+        support, free = {}, Support()
         for name in (name for name in PARAMS if name in self.params):
             needed = "" if name in _NOT_SAMPLING else needs
             if not needed or needed in self.efforts:
-                bounds = self.ranges.get(name, (Support().low, Support().high))
+                bounds = self.ranges.get(name, (free.low, free.high))
                 support[name] = Support(*bounds, self.defaults.get(name), needs_effort=needed)
         if self.efforts:
             support[EFFORT] = Support(default=self.defaults.get(EFFORT), choices=self.efforts)

@@ -32,7 +32,8 @@ def interval_words(interval: Sequence[float], decimals: int = 1) -> str:
 
 
 def p_words(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {math.floor(p * 1000) / 1000:.3f}"
+    """Return a p-value, rounded down so that one just under 0.05 does not look like 0.05."""
+    return "p < 0.001" if p < 0.001 else f"p = {math.floor(p * 1000 + 1e-6) / 1000:.3f}"
 
 
 def count_words(count: int, noun: str) -> str:

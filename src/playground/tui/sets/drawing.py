@@ -47,7 +47,7 @@ def heading(
 ) -> Iterator[list[Span]]:
     """Yield the variants' names and their figures, less any line that none of them has."""
     shown, variants = columns.variants, run.variants
-    models = [variant.model.name.rpartition("/")[2] for variant in variants]
+    models = [variant.title for variant in variants]
     hidden = len(variants) - len(shown)
     lines = [
         (

@@ -1,19 +1,22 @@
-"""The same arithmetic in fewer steps, for decoding on a CPU, where a step has only a row or a few.
+"""The same arithmetic in fewer steps or in faster ones, for a CPU.
 
-torch's own layers are made for many rows. Nothing here is chosen by timing, so that a seed gives
-the same reply at every start.
+torch's own layers are made for many rows, and a step of decoding has only a few. Nothing here is
+chosen by timing, so that a seed gives the same reply at every start.
 """
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 from transformers import AttentionInterface
+from transformers.activations import NewGELUActivation
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.pytorch_utils import Conv1D
 
-_FEW_ROWS = 16
+_FEW_ROWS, _TOO_FEW_FOR_ONEDNN = 16, 4
 _Forward: TypeAlias = Callable[[Tensor], Tensor]
 
 
@@ -22,7 +25,7 @@ def streamline(model: Any) -> None:
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             vars(parent)[name] = child  # found at once, not through Module.__getattr__
-            if forward := _linear(child) or _rms_norm(child):
+            if forward := _linear(child) or _conv1d(child) or _rms_norm(child) or _gelu(child):
                 # It stays a module of its kind, but is called without the search for hooks.
                 members = {"__call__": staticmethod(forward)}
                 child.__class__ = type(type(child).__name__, (type(child),), members)
@@ -49,6 +52,7 @@ def _linear(layer: Any) -> _Forward | None:
     mkl = weight.dtype is torch.float32 and torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
     parts = max(n for n in range(1, torch.get_num_threads() + 1) if outputs % n == 0)
     slabs = weight.reshape(parts, -1, inputs).mT
+    onednn = _is_onednn_faster(weight)
 
     def forward(x: Tensor) -> Tensor:
         rows = x.numel() // inputs
@@ -56,6 +60,8 @@ def _linear(layer: Any) -> _Forward | None:
             y = torch.bmm(x.reshape(1, 1, inputs).expand(parts, 1, inputs), slabs)
         elif rows == 1:
             y = _times_one_row(weight, x.reshape(inputs))
+        elif rows > _TOO_FEW_FOR_ONEDNN and onednn:
+            return _onednn_linear(x, weight, bias)
         elif rows <= _FEW_ROWS and mkl:
             y = (weight @ x.reshape(rows, inputs).T).T.contiguous()
         else:
@@ -64,6 +70,39 @@ def _linear(layer: Any) -> _Forward | None:
         return y if bias is None else y + bias
 
     return forward
+
+
+def _conv1d(layer: Any) -> _Forward | None:
+    """GPT-2 has this in place of a linear layer, with its weight transposed."""
+    if type(layer) is not Conv1D or not _is_onednn_faster(layer.weight.data):
+        return None
+    weight, bias, plain = layer.weight.data.T, layer.bias.data, layer.forward
+
+    def forward(x: Tensor) -> Tensor:
+        many = x.numel() // x.shape[-1] > _FEW_ROWS
+        return _onednn_linear(x, weight, bias) if many else plain(x)
+
+    return forward
+
+
+def _is_onednn_faster(weight: Tensor) -> bool:
+    """MKL leaves AVX-512 unused on AMD's processors, where oneDNN is twice as fast with it."""
+    cpu = getattr(torch.cpu, "get_capabilities", dict)()
+    suits = "AMD" in cpu.get("cpu_name", "") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return (
+        suits and weight.dtype is torch.float32 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    )
+
+
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return product
+
+
+def _gelu(layer: Any) -> _Forward | None:
+    """transformers spells this formula out in eight steps, which torch has as one."""
+    is_tanh_gelu = type(layer) is NewGELUActivation
+    return partial(torch.nn.functional.gelu, approximate="tanh") if is_tanh_gelu else None
 
 
 def _times_one_row(weight: Tensor, row: Tensor) -> Tensor:

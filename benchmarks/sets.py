@@ -1,0 +1,143 @@
+"""Prompt sets: beside lm-evaluation-harness, against a scripted server, and at 50,000 rows."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from itertools import islice
+from pathlib import Path
+from statistics import median
+
+import playground
+from benchmarks.local import folder_of
+from benchmarks.rig import command, harness_python, ms, p95
+from tests.support.bench import SMOL
+from tests.support.server import Answer, chat_answer
+from tests.support.sets import numbers, write_rows
+from tests.support.terminal import COMMAND
+
+BATCH_SIZES, ROWS, ROUNDS = (4, 8, 16), 100, 1
+CHOICES = {
+    "prompt": "{{ query|trim }}\nAnswer:",
+    "choices": "choices",
+    "expect_index": "{{ gold }}",
+}
+LAST_WORD = {"prompt": "{{ text.rpartition(' ')[0] }}", "target": " {{ text.rpartition(' ')[2] }}"}
+
+
+def harness(rig):
+    """Each file of --data has `query`, `choices` and `gold`, or else `text`, as LAMBADA does."""
+    model = folder_of(SMOL)
+    for path in rig.data:
+        with path.open(encoding="utf-8") as file:
+            rows = [json.loads(line) for line in islice(file, ROWS)]
+        task, target = (LAST_WORD, 1.2) if "text" in rows[0] else (CHOICES, 2)
+        own, (theirs, size), gap = _beside_the_harness(rig, model, rows, task)
+        figure, beside = (
+            f"{own:.1f} s ({theirs / own:.2f}×)",
+            f"lm-eval, batch {size}: {theirs:.1f} s",
+        )
+        yield (
+            f"{len(rows)} rows of {path.name}",
+            figure,
+            beside,
+            f"{target}×",
+            theirs >= target * own,
+        )
+        yield "… largest gap in a logprob", f"{gap:.4f}", "", "0.01", gap <= 0.01
+
+
+def jobs(rig):
+    count, at_once, reply_s = 3200, 32, 0.1
+    asked = []
+    rig.server.script("slow", lambda seen: asked.append(time.monotonic()) or _after(reply_s))
+    command(rig.playground_home(), *_evaluating(rig, "lab:slow", count), "--jobs", str(at_once))
+    rate, ideal = count / (asked[-1] + reply_s - asked[0]), at_once / reply_s
+    line = [sys.executable, Path(__file__).with_name("peers_http.py"), rig.server.url]
+    bare = float(subprocess.check_output([*line, str(count), str(at_once)], env=rig.home()))
+    figure, beside = (
+        f"{rate:.0f} rows/s ({rate / ideal:.2f}×)",
+        f"ideal {ideal:.0f}; bare httpx2 {bare:.0f}",
+    )
+    yield "32 jobs, 100 ms a reply", figure, beside, "0.9×", rate >= 0.9 * ideal
+
+
+def many_rows(rig):
+    rig.server.script("quick", chat_answer("even"))
+    env = rig.playground_home()
+    few, many = (_peak_mb(env, _evaluating(rig, "lab:quick", count)) for count in (5000, 50_000))
+    rig.server.seen.clear()
+    figure = f"{many:.0f} MB ({many / few:.2f}×)"
+    yield (
+        "A set of 50,000 rows: peak memory",
+        figure,
+        f"5,000 rows: {few:.0f} MB",
+        "1.2×",
+        many <= 1.2 * few,
+    )
+    with rig.playground_with(["--open", "2"], env, "Number 9") as app:
+        pages = []
+        for _ in range(30):
+            app.pause(0.1)
+            pages.append(app.answer_s("\x1b[6~", "Number"))
+        end, wrong = app.answer_s("\x1b[F", "Number 49999"), app.answer_s("w", "25,000 rows")
+    slowest = max(p95(pages), end, wrong)
+    figure = f"{ms(p95(pages))}; {ms(end)}; {ms(wrong)}"
+    yield "… page down, p95; to the end; a filter", figure, "", "100 ms", slowest <= 0.1
+
+
+def _after(seconds):
+    return Answer([seconds, *chat_answer("even").body])
+
+
+def _evaluating(rig, model, count):
+    path = write_rows(rig.folder / "numbers.jsonl", numbers(count))
+    return ["eval", "-m", model, path, "--expect", "{{ expected }}", "--format", "json"]
+
+
+def _peak_mb(env, arguments):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([COMMAND, *arguments], env=env, **quiet) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, status
+    return usage.ru_maxrss / 1000
+
+
+def _pairs(row):
+    if "text" in row:
+        start, space, word = row["text"].rpartition(" ")
+        return [(start, space + word)]
+    return [(f"{row['query'].strip()}\nAnswer:", f" {choice}") for choice in row["choices"]]
+
+
+def _beside_the_harness(rig, model, rows, task):
+    """Return our seconds, its seconds with its best batch size, and the largest gap in a logprob."""
+    (pairs := rig.folder / "pairs.json").write_text(
+        json.dumps([p for r in rows for p in _pairs(r)])
+    )
+    (config := rig.folder / "empty.toml").touch()
+    line = [harness_python(), Path(__file__).with_name("peers_harness.py"), model, pairs]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with (
+        subprocess.Popen(line, env=rig.home(), text=True, **pipes) as peer,
+        playground.Client(config) as client,
+    ):
+
+        def theirs(size):
+            print(size, file=peer.stdin, flush=True)
+            return json.loads(peer.stdout.readline())
+
+        def own(rows):
+            began = time.perf_counter()
+            ran = client.eval(f"transformers:{model}", rows, mode="completion", **task)
+            return time.perf_counter() - began, ran.rows
+
+        own(rows[-1:])  # loads the model
+        best = min(BATCH_SIZES, key=lambda size: theirs(size)[0])
+        rounds = [(own(rows), theirs(best)) for _ in range(ROUNDS)]
+    (_, results), (_, expected) = rounds[0]
+    found = [each["logprob"] for row in results for each in row.choices or [vars(row)]]
+    gap = max(abs(one - other) for one, other in zip(found, expected, strict=True))
+    own_s, their_s = (median(each[side][0] for each in rounds) for side in (0, 1))
+    return own_s, (their_s, best), gap
