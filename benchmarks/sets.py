@@ -17,7 +17,7 @@ from tests.support.server import Answer, chat_answer
 from tests.support.sets import numbers, write_rows
 from tests.support.terminal import COMMAND
 
-BATCH_SIZES, ROWS, ROUNDS = (4, 8, 16), 100, 1
+BATCH_SIZES, ROWS, ROUNDS = (4, 8, 16), 100, 3
 CHOICES = {
     "prompt": "{{ query|trim }}\nAnswer:",
     "choices": "choices",
@@ -112,7 +112,7 @@ def _pairs(row):
 
 
 def _beside_the_harness(rig, model, rows, task):
-    """Return our seconds, its seconds with its best batch size, and the largest gap in a logprob."""
+    """Return our seconds, its seconds and best batch size, and the largest gap in a logprob."""
     (pairs := rig.folder / "pairs.json").write_text(
         json.dumps([p for r in rows for p in _pairs(r)])
     )

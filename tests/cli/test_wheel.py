@@ -24,7 +24,10 @@ def test_a_wheel_works_alone_and_says_how_to_get_an_extra(home):
         "bundled/config.example.toml",
         "bundled/themes/dark.toml",
         "tui/app.tcss",
+        "formatting/exports/base.html",
         "formatting/exports/page.html",
+        "formatting/exports/tokens.html",
+        "sets/reports/report.html",
         "formatting/exports/page.js",
     )
     assert {f"playground/{name}" for name in data} <= set(zipfile.ZipFile(wheel).namelist())

@@ -104,7 +104,7 @@ async def test_a_kill_in_the_middle_of_upgrading_10000_runs_loses_none():
     with closing(sqlite3.connect(history_path())) as db:
         assert list(db.iterdump()) == before
 
-    assert (len(titles()), titles("question 9999"), version()) == (10_000, ["question 9999"], 2)
+    assert (len(titles()), titles("question 9999"), version()) == (10_000, ["question 9999"], VERSION)
     assert as_first_released(everything(load(1))) == FIRST_EXPORT
     (last,) = everything(load(10_000))["results"]
     assert last["request"]["messages"][-1]["text"] == "question 10000"

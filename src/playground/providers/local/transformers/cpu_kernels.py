@@ -87,7 +87,7 @@ def _conv1d(layer: Any) -> _Forward | None:
 
 def _is_onednn_faster(weight: Tensor) -> bool:
     """MKL leaves AVX-512 unused on AMD's processors, where oneDNN is twice as fast with it."""
-    cpu = getattr(torch.cpu, "get_capabilities", dict)()
+    cpu: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     suits = "AMD" in cpu.get("cpu_name", "") and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return (
         suits and weight.dtype is torch.float32 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
