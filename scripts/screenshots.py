@@ -15,6 +15,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
+import playground
 from playground.cli.options import build_registry
 from playground.client.model_client import ModelClient
 from playground.config.settings import Config
@@ -22,6 +23,7 @@ from playground.config.validation import Section
 from playground.providers.local.known_models import STARTER_MODELS
 from playground.session.workbench import Workbench
 from playground.tui.app import PlaygroundApp
+from playground.tui.commands.sets import open_saved
 from tests.support.bench import SMOL
 from tests.support.gguf_file import write_gguf
 
@@ -96,6 +98,23 @@ async def study(gguf):
     return pictures
 
 
+async def prompt_set(scratch):
+    os.environ["XDG_DATA_HOME"] = scratch  # so that the run stays out of the user's history
+    with playground.Client(history=True) as client:
+        ran = client.eval(
+            [f"transformers:{name}" for name in STARTER_MODELS],
+            IMAGES.parents[1] / "examples" / "tickets.csv",
+            prompt="Ticket: {{ text }} Is this about billing, account or technical?",
+            prefill="It is about ",
+            choice=["billing", "account", "technical"],
+            expect="{{ team }}",
+        )
+    async with visit(["demo:bigram"], (120, 27)) as pilot:
+        await open_saved(pilot.app.screen, ran.id)
+        await press(pilot, "down")
+        return {"set": pilot.app.export_screenshot()}
+
+
 def write_png(svg, target):
     browser = shutil.which("chromium") or shutil.which("google-chrome")
     if browser is None:
@@ -120,5 +139,6 @@ if __name__ == "__main__":
         pictures = asyncio.run(overview())  # fetches the model too
         path = Path(scratch, "smol-q8.gguf")
         write_gguf(Path(snapshot_download(SMOL, allow_patterns=["config.json"])), path)
-        for name, picture in (pictures | asyncio.run(study(path))).items():
+        pictures |= asyncio.run(study(path)) | asyncio.run(prompt_set(scratch))
+        for name, picture in pictures.items():
             write_png(picture, IMAGES / f"{name}.png")

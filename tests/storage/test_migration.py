@@ -10,7 +10,11 @@ from pathlib import Path
 import pytest
 
 from playground.core.errors import UsageError
+from playground.core.prompt_set import Cell
 from playground.formatting.exports.document import open_document
+from playground.sets.reports import report
+from playground.sets.set_run import SetRun
+from playground.sets.summary import summarise
 from playground.storage.history import History, history_path
 from playground.storage.schema import VERSION
 from tests.support.bench import until
@@ -92,6 +96,25 @@ def test_the_files_of_version_2_open_whole():
     assert as_first_released(everything(load(1))) == FIRST_EXPORT
 
 
+def test_the_comparison_of_version_3_opens_whole():
+    install("history-3.db")
+    expected = json.loads((FORMATS / "export-1-request.json").read_bytes())
+    assert with_fields_of(expected, everything(load(1))) == expected
+    assert everything(open_document(FORMATS / "export-1-request.json")) == everything(load(1))
+
+
+@pytest.mark.parametrize(("number", "name"), [(2, "set-1-choices.json"), (3, "set-1-replies.json")])
+def test_the_sets_of_version_3_open_whole(number, name):
+    install("history-3.db")
+    expected = json.loads((FORMATS / name).read_bytes())
+    with closing(SetRun.open(number)) as run:
+        exported = json.loads("".join(report(run, summarise(run), "json")))
+        (case,) = run.store.cases(range(1))
+        texts = [reply.text for reply in run.replies(Cell(0, 0), case)]
+    assert with_fields_of(expected, exported) == expected
+    assert texts == ([" the", " of"] if case.choices else [expected["rows"][0]["answer"]])
+
+
 async def test_a_kill_in_the_middle_of_upgrading_10000_runs_loses_none():
     with version_1_file() as db:
         multiply(db, 10_000)
@@ -104,7 +127,11 @@ async def test_a_kill_in_the_middle_of_upgrading_10000_runs_loses_none():
     with closing(sqlite3.connect(history_path())) as db:
         assert list(db.iterdump()) == before
 
-    assert (len(titles()), titles("question 9999"), version()) == (10_000, ["question 9999"], VERSION)
+    assert (len(titles()), titles("question 9999"), version()) == (
+        10_000,
+        ["question 9999"],
+        VERSION,
+    )
     assert as_first_released(everything(load(1))) == FIRST_EXPORT
     (last,) = everything(load(10_000))["results"]
     assert last["request"]["messages"][-1]["text"] == "question 10000"
