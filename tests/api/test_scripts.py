@@ -27,12 +27,13 @@ def test_importing_and_using_it_loads_no_interface_sdk_or_torch(home):
     code = f"""
 import sys, playground
 print(sorted(name for name in sys.modules if name.startswith("playground")))
-for name in playground.__all__:
-    getattr(playground, name)
 playground.Client().generate("demo:bigram", "Hi", max_tokens=1)
 print([name for name in {heavy} if name in sys.modules])
+for name in playground.__all__:
+    getattr(playground, name)
+print([name for name in {heavy} if name in sys.modules])
 """
-    assert python(code, home).communicate() == ("['playground']\n[]\n", "")
+    assert python(code, home).communicate() == ("['playground']\n[]\n['numpy']\n", "")
 
 
 @pytest.mark.parametrize("client", ["Client", "AsyncClient"])

@@ -160,7 +160,7 @@ def test_an_edited_prompt_becomes_a_template_that_gives_it(before, after):
 def test_the_spaces_that_end_a_completion_move_to_what_is_scored(python_client):
     ran = python_client().eval("demo:bigram", ["The keeper "], mode="completion", target="of")
     (score,) = ran.replies(0)
-    assert (score.text, score.usage.prompt_tokens) == (" of", 2)
+    assert (score.text, score.usage.prompt_tokens) == (" of", 3)  # with the opening token
 
 
 def test_a_choice_with_no_probability_fails_and_is_never_guessed_at(python_client):

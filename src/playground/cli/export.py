@@ -13,6 +13,8 @@ from playground.formatting.exports import FORMATS, export, format_of, render
 from playground.formatting.exports.document import open_document
 from playground.storage.history import History, history_path
 
+_JSONL = (".jsonl", ".ndjson")
+
 
 def build_parser() -> Parser:
     parser = Parser(
@@ -54,6 +56,8 @@ def print_pieces(pieces: Iterable[str]) -> None:
 def main(argv: Sequence[str]) -> int:
     arguments = build_parser().parse_args(argv)
     path = None if arguments.output == Path("-") else arguments.output
+    if path and not (arguments.format or format_of(path) or path.suffix.lower() in _JSONL):
+        raise UsageError(f"The ending of {path} names no format. Choose one with --format.")
     with saved_history() as history:
         number = entry_number(arguments.source, history)
         if number is not None and is_set(number, history):
@@ -61,12 +65,7 @@ def main(argv: Sequence[str]) -> int:
             return 0
         name = arguments.format or (format_of(path) if path else "json")
         if name not in FORMATS:
-            what = (
-                f"A comparison is not written as {name}"
-                if name
-                else f"The ending of {path} names no format"
-            )
-            raise UsageError(f"{what}. Choose one with --format.")
+            raise UsageError("A comparison is not written as jsonl. Choose another --format.")
         source = Path(arguments.source)
         comparison = open_document(source) if number is None else history.load(number)[0]
     if path:

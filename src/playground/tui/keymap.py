@@ -285,7 +285,7 @@ ACTIONS = {action.id: action for action in _TABLE}
 _KeysTable: TypeAlias = Annotated[dict[str, Texts], OwnKeys(tuple(ACTIONS))]
 
 _SHORT_NAMES = {"escape": "esc", "slash": "/", "left": "←", "right": "→", "up": "↑", "down": "↓"}
-_SPELLINGS = {"esc": "escape", "return": "enter", "del": "delete", ",": "comma"}
+_SPELLINGS = {"esc": "escape", "return": "enter", "del": "delete", ",": "comma", "slash": "/"}
 _NAMED_KEYS = {key.value for key in Keys if key.value.isalnum()}
 
 
