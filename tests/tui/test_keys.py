@@ -15,7 +15,7 @@ def found(query, **keys):
     ("query", "names"),
     [
         *((key, ["run_again"]) for key in ("ctrl+r", "Ctrl-R", "ctrl r", "^r", "control + r")),
-        ("x", ["cancel"]),
+        ("x", ["cancel", "stop_set"]),
         ("[", ["earlier_attempt"]),
         ("F7", ["select_all"]),
         ("shift+left", ["select_left", "decrease_more"]),

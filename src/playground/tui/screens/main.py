@@ -122,7 +122,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
     async def action_perform(self, name: str) -> bool:
         """Run an action from the keymap, wherever the focus is. Return whether it was handled."""
         action = ACTIONS[name]
-        if action.where is Where.SLIDER and not isinstance(self.sidebar.current, Slider):
+        method = f"action_{(action.call or action.id).partition('(')[0]}"
+        if action.where is Where.SLIDER and not hasattr(self.sidebar.current, method):
             self.sidebar.select_param("temperature")
         targets: dict[Where, Widget] = {
             Where.ANYWHERE: self,
