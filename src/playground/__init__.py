@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from playground.api.evaluation import Evaluation
     from playground.api.reply import Part, Reply
     from playground.api.stream import AsyncStream, Stream
+    from playground.api.study_results import Diff, Explanation
     from playground.core.errors import ModelError, UsageError
     from playground.core.events import Alternative, Token
 
@@ -17,7 +18,9 @@ __all__ = [
     "AsyncClient",
     "AsyncStream",
     "Client",
+    "Diff",
     "Evaluation",
+    "Explanation",
     "ModelError",
     "Part",
     "Reply",
@@ -32,7 +35,9 @@ _MODULES = {
     "AsyncClient": "api.client",
     "AsyncStream": "api.stream",
     "Client": "api.client",
+    "Diff": "api.study_results",
     "Evaluation": "api.evaluation",
+    "Explanation": "api.study_results",
     "ModelError": "core.errors",
     "Part": "api.reply",
     "Reply": "api.reply",

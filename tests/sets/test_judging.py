@@ -12,9 +12,9 @@ import playground
 from playground.core.events import Token
 from playground.core.messages import Message
 from playground.core.prompt_set import Case, Check, DataFile, Task
+from playground.formatting.words import percent
 from playground.sets.checks import passes
 from playground.sets.drafting import guess_task, sample_rows, template_after_edit
-from playground.sets.reports.words import percent
 from playground.sets.templates import RowTemplate
 from tests.support.bench import reply_of
 from tests.support.requests import TIDE, call_answer

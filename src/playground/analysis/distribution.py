@@ -26,16 +26,19 @@ def measure(logits: Logits, token: int, top_n: int) -> Measurement:
     log_total = float(np.log(total))
     entropy = max(0.0, log_total - float((weights * shifted).sum()) / total)
 
-    top_n = min(top_n, len(logits))
-    # The top N of the blocks' maxima bound the top N of all, and are far quicker to find.
-    maxima = shifted[: len(shifted) // _BLOCK * _BLOCK].reshape(-1, _BLOCK).max(axis=1)
-    among = maxima if len(maxima) >= top_n else shifted
-    floor = max(np.partition(among, -top_n)[-top_n], _LOWEST / 2)
-    head = np.flatnonzero(shifted >= floor)
-    order = head[np.argsort(-shifted[head], kind="stable")][:top_n]
-
     # Ties go to the lower id, here as in `top`, so that the rank is the token's row there.
     own = shifted[token]
     rank = 1 + np.count_nonzero(shifted[:token] >= own) + np.count_nonzero(shifted[token:] > own)
-    top = [(int(other), float(shifted[other]) - log_total) for other in order]
+    top = [(int(other), float(shifted[other]) - log_total) for other in likeliest(shifted, top_n)]
     return Measurement(float(own) - log_total, int(rank), entropy, top)
+
+
+def likeliest(logits: Logits, count: int) -> list[int]:
+    """Return the ids of the highest logits, in order, without any that is ruled out."""
+    count = min(count, len(logits))
+    # The top N of the blocks' maxima bound the top N of all, and are far quicker to find.
+    maxima = logits[: len(logits) // _BLOCK * _BLOCK].reshape(-1, _BLOCK).max(axis=1)
+    among = maxima if len(maxima) >= count else logits
+    floor = max(np.partition(among, -count)[-count], _LOWEST / 2)
+    head = np.flatnonzero(logits >= floor)
+    return [int(token) for token in head[np.argsort(-logits[head], kind="stable")][:count]]

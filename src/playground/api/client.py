@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 from playground.api.eval_options import Data, EvalOptions
 from playground.api.options import Options, check_names, to_generate, to_score
@@ -15,12 +15,17 @@ from playground.api.prompts import Prompt
 from playground.api.reply import Reply
 from playground.api.runner import Job, Runner
 from playground.api.stream import AsyncStream, Stream
+from playground.api.study_options import DiffOptions, Unit, to_compare, to_explain
+from playground.client.samples import check_samples
 from playground.config.settings import load_config
 from playground.core.errors import UsageError
 from playground.core.request import ModelRef
 
 if TYPE_CHECKING:
     from playground.api.evaluation import Evaluation
+    from playground.api.study_results import Diff, Explanation
+
+Result = TypeVar("Result")
 
 
 class _BaseClient:
@@ -64,6 +69,39 @@ class _BaseClient:
         models = [self._resolve(name, options, EvalOptions) for name in names]
         return self._runner.submit(partial(evaluate, self._runner, models, data, options))
 
+    def _sample(self, model: str, prompt: Prompt, count: int, options: Options) -> Future[Reply]:
+        from playground.api.studies import sample
+
+        reply = to_generate(self._resolve(model, options), prompt, options, self._runner.config)
+        return self._runner.submit(partial(sample, self._runner, reply, check_samples(count)))
+
+    def _why(
+        self,
+        model: str,
+        prompt: Prompt,
+        reply: str | Reply | None,
+        by: Unit,
+        exhaustive: bool,
+        options: Options,
+    ) -> "Future[Explanation]":
+        from playground.api.studies import explain
+
+        scorer = self._resolve(model, options)
+        subject = to_explain(scorer, reply, prompt, options, self._runner.config)
+        return self._runner.submit(partial(explain, self._runner, scorer, subject, by, exhaustive))
+
+    def _diff(
+        self, reference: str, model: str | Sequence[str], text: str, options: DiffOptions
+    ) -> "Future[Diff]":
+        from playground.api.studies import compare
+
+        check_names(options, DiffOptions)
+        names = [reference, *([model] if isinstance(model, str) else model)]
+        models, request = [self._resolve(name, {}) for name in names], to_compare(text, options)
+        return self._runner.submit(
+            partial(compare, self._runner, models, request, options.get("window"))
+        )
+
     def _resolve(self, model: str, options: Options, kind: type = Options) -> ModelRef:
         check_names(options, kind)
         if not isinstance(model, str):
@@ -80,8 +118,17 @@ class Client(_BaseClient):
     argument raises `UsageError`. A failure raises `ModelError`, whose `reply` has what had come.
     """
 
-    def generate(self, model: str, prompt: Prompt = "", **options: Unpack[Options]) -> Reply:
+    def generate(
+        self,
+        model: str,
+        prompt: Prompt = "",
+        *,
+        samples: int | None = None,
+        **options: Unpack[Options],
+    ) -> Reply:
         """Return the model's reply to a prompt, which is text or a list of messages."""
+        if samples is not None:
+            return _result(self._sample(model, prompt, samples, options))
         return _wait(self._generate(model, prompt, options))
 
     def stream(self, model: str, prompt: Prompt = "", **options: Unpack[Options]) -> Stream:
@@ -101,13 +148,30 @@ class Client(_BaseClient):
         **options: Unpack[EvalOptions],
     ) -> "Evaluation":
         """Run every row of `data` under each model, with the flags of `playground eval`."""
-        running = self._eval(model, data, options)
-        try:
-            return running.result()
-        except CancelledError:
-            raise UsageError("The client was closed before this set ended.") from None
-        finally:
-            running.cancel()  # after Ctrl+C
+        return _result(self._eval(model, data, options))
+
+    def why(
+        self,
+        model: str,
+        prompt: Prompt = "",
+        *,
+        reply: str | Reply | None = None,
+        by: Unit = "sentence",
+        exhaustive: bool = False,
+        **options: Unpack[Options],
+    ) -> "Explanation":
+        """Return how much each source of the prompt raised the logprob of a reply."""
+        return _result(self._why(model, prompt, reply, by, exhaustive, options))
+
+    def diff(
+        self,
+        reference: str,
+        model: str | Sequence[str],
+        text: str = "",
+        **options: Unpack[DiffOptions],
+    ) -> "Diff":
+        """Return each model's KL divergence from the reference, over the tokens of a text."""
+        return _result(self._diff(reference, model, text, options))
 
     def close(self) -> None:
         """Cancel any call that is running, and unload the models."""
@@ -123,8 +187,17 @@ class Client(_BaseClient):
 class AsyncClient(_BaseClient):
     """A `Client` whose methods are awaited. Cancelling the task cancels its request."""
 
-    async def generate(self, model: str, prompt: Prompt = "", **options: Unpack[Options]) -> Reply:
+    async def generate(
+        self,
+        model: str,
+        prompt: Prompt = "",
+        *,
+        samples: int | None = None,
+        **options: Unpack[Options],
+    ) -> Reply:
         """Return the model's reply to a prompt, which is text or a list of messages."""
+        if samples is not None:
+            return await asyncio.wrap_future(self._sample(model, prompt, samples, options))
         return await _await(self._generate(model, prompt, options))
 
     def stream(self, model: str, prompt: Prompt = "", **options: Unpack[Options]) -> AsyncStream:
@@ -146,6 +219,29 @@ class AsyncClient(_BaseClient):
         """Run every row of `data` under each model, with the flags of `playground eval`."""
         return await asyncio.wrap_future(self._eval(model, data, options))
 
+    async def why(
+        self,
+        model: str,
+        prompt: Prompt = "",
+        *,
+        reply: str | Reply | None = None,
+        by: Unit = "sentence",
+        exhaustive: bool = False,
+        **options: Unpack[Options],
+    ) -> "Explanation":
+        """Return how much each source of the prompt raised the logprob of a reply."""
+        return await asyncio.wrap_future(self._why(model, prompt, reply, by, exhaustive, options))
+
+    async def diff(
+        self,
+        reference: str,
+        model: str | Sequence[str],
+        text: str = "",
+        **options: Unpack[DiffOptions],
+    ) -> "Diff":
+        """Return each model's KL divergence from the reference, over the tokens of a text."""
+        return await asyncio.wrap_future(self._diff(reference, model, text, options))
+
     async def aclose(self) -> None:
         """Cancel any call that is running, and unload the models."""
         await asyncio.to_thread(self._runner.close)
@@ -155,6 +251,15 @@ class AsyncClient(_BaseClient):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+def _result(running: Future[Result]) -> Result:
+    try:
+        return running.result()
+    except CancelledError:
+        raise UsageError("The client was closed before this call ended.") from None
+    finally:
+        running.cancel()  # after Ctrl+C
 
 
 def _wait(job: Job) -> Reply:

@@ -86,7 +86,7 @@ class Evaluation:
         return f"<Evaluation of {self._run.outline.rows:,} rows. {'; '.join(figures)}>"
 
     def __rich__(self) -> "Group":
-        from playground.sets.reports.terminal import summary_view
+        from playground.sets.reports.tables import summary_view
 
         return summary_view(self._run, self._summary)
 

@@ -1,14 +1,15 @@
-"""Saving the calls of a Python client to history, each as a comparison with one pane."""
+"""Saving the calls of a Python client to history, each as a diff or a comparison with one pane."""
 
 import asyncio
 from typing import Any
 
 from playground.api.background import BackgroundLoop
 from playground.core.comparison import Comparison, Lineup, PaneSetup
-from playground.core.conversation_tree import ConversationTree, Origin, Turn
+from playground.core.conversation_tree import ConversationTree, Turn
+from playground.core.diff import Diff
 from playground.core.log import get_logger
-from playground.core.reply import Reply
 from playground.storage.database import DamageError
+from playground.storage.diff_store import save_diff
 from playground.storage.history import History, history_path
 from playground.storage.outline import as_run
 from playground.storage.save_tracker import SaveTracker
@@ -23,13 +24,14 @@ class CallHistory:
         self._history = History(history_path())
         self._writer = BackgroundLoop("playground history")
 
-    async def save(self, reply: Reply) -> str:
-        """Save a reply that has ended, and return a warning for the caller if there is one."""
+    async def save(self, made: Turn | Diff) -> tuple[int | None, str]:
+        """Save what has ended. Return its number, and a warning for the caller if there is one."""
         try:
-            return await asyncio.wrap_future(self._writer.call(lambda: self._write(reply)))
+            return await asyncio.wrap_future(self._writer.call(lambda: self._write(made)))
         except Exception as error:  # history may fail, but never the call
             _log.error("history could not be saved", exc_info=error)
-            return f"This reply was not saved to history. {error}"
+            noun = "diff" if isinstance(made, Diff) else "reply"
+            return None, f"This {noun} was not saved to history. {error}"
 
     async def aclose(self) -> None:
         async def close() -> None:
@@ -38,20 +40,24 @@ class CallHistory:
         self._writer.stop_after(close())
         self._writer.join()
 
-    def _write(self, reply: Reply) -> str:
-        update = SaveTracker().unsaved(as_run(_comparison_of(reply)))
-        assert update
+    def _write(self, made: Turn | Diff) -> tuple[int | None, str]:
         try:
-            self._history.save(update)
+            return self._write_once(made), ""
         except DamageError as error:
-            self._history.save(update)
-            return str(error)
-        return ""
+            return self._write_once(made), str(error)
+
+    def _write_once(self, made: Turn | Diff) -> int | None:
+        if isinstance(made, Diff):
+            return save_diff(self._history.database, made)
+        update = SaveTracker().unsaved(as_run(_comparison_of(made)))
+        assert update
+        version = self._history.save(update)
+        return version.id if version else None
 
 
-def _comparison_of(reply: Reply) -> Comparison:
-    request, tree = reply.request, ConversationTree()
-    tree.add(Turn(reply, origin=Origin.SCORED if reply.is_score else Origin.ASKED))
+def _comparison_of(turn: Turn) -> Comparison:
+    reply, request, tree = turn.reply, turn.reply.request, ConversationTree()
+    tree.add(turn)
     params: dict[str, Any] = dict(request.params)
     lineup = Lineup(
         [PaneSetup(reply.model, label=reply.label)],

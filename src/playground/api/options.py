@@ -104,7 +104,7 @@ def to_score(model: ModelRef, text: str, prompt: Prompt, options: Options, confi
     return _empty_reply(model, alone, [], options)
 
 
-def check_names(options: Options, kind: type = Options) -> None:
+def check_names(options: Mapping[str, object], kind: type = Options) -> None:
     for name in options:
         if name not in kind.__annotations__:
             raise TypeError(f'There is no option "{name}". {suggest(name, kind.__annotations__)}')

@@ -10,9 +10,11 @@ from playground.core.events import Alternative, Token, Usage
 from playground.core.messages import Message
 from playground.core.params import plain_params
 from playground.core.reply_part import ReplyPart
+from playground.core.samples import Samples
 from playground.core.text import excerpt
 from playground.formatting.fields import reply_fields
 from playground.formatting.results import final_usage, result_json
+from playground.formatting.samples import answers_json
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -59,11 +61,20 @@ class Field(NamedTuple):
     """Its place in `tool_calls`, or None if it is the answer's."""
 
 
+@dataclass(frozen=True, slots=True)
+class Answer:
+    text: str
+    count: int
+    interval: tuple[float, float]
+    """The 95% interval of its share."""
+
+
 class Reply:
     """A model's reply, or its score of a text. What the model did not report is None."""
 
-    def __init__(self, reply: core.Reply) -> None:
+    def __init__(self, reply: core.Reply, samples: Samples | None = None) -> None:
         self._reply = reply
+        self._samples = samples
         self._tokens: tuple[Token, ...] | None = None
 
     @property
@@ -176,9 +187,15 @@ class Reply:
         """A sentence for each thing that was changed or left out."""
         return list(self._reply.notices)
 
+    @property
+    def answers(self) -> list[Answer]:
+        """The distinct answers among `samples` replies, the commonest first."""
+        listed = answers_json(self._samples) if self._samples else []
+        return [Answer(each["text"], each["count"], tuple(each["interval"])) for each in listed]
+
     def to_dict(self) -> dict[str, Any]:
         """Return the reply as one result of `playground run --format json`."""
-        return result_json(self._reply)
+        return result_json(self._reply, self._samples)
 
     def __str__(self) -> str:
         return self.text
@@ -200,6 +217,10 @@ class Reply:
 def as_message(reply: Reply) -> Message:
     """Return a reply as the assistant's message in a later prompt, with its prefill."""
     return reply._reply.message
+
+
+def as_core(reply: Reply) -> core.Reply:
+    return reply._reply
 
 
 def _public_part(part: ReplyPart) -> Part:

@@ -16,6 +16,7 @@ from playground.client.call import Call
 from playground.client.model_client import ModelClient
 from playground.config.credentials import Credentials
 from playground.config.settings import Config
+from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import UsageError
 from playground.core.events import Event, Status, Token
 from playground.core.reply import Reply
@@ -141,7 +142,8 @@ class Job:
                 await self._call.wait()
                 self._ended.set()
                 if runner.history:
-                    self._warning = await runner.history.save(self._reply)
+                    origin = Origin.SCORED if self._reply.is_score else Origin.ASKED
+                    _, self._warning = await runner.history.save(Turn(self._reply, origin=origin))
         finally:
             self._reply.cancel()
             self._ended.set()

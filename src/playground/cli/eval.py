@@ -17,8 +17,8 @@ from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
 from playground.core.prompt_set import DataFile, Task
 from playground.formatting.exports import free_path
+from playground.formatting.words import percent
 from playground.sets.reports import report_format, write_report
-from playground.sets.reports.words import percent
 from playground.sets.resuming import check_unchanged
 from playground.sets.runner import SetRunner
 from playground.sets.set_run import SetRun
@@ -103,7 +103,7 @@ async def _send(run: SetRun, client: ModelClient, jobs: int | None) -> bool:
     on_interrupt(lambda: sending.cancelling() or sending.cancel())
     with closing(EvalProgress(run, runner)) as progress:
         while not sending.done():
-            progress.show()
+            progress.update()
             await asyncio.wait([sending], timeout=progress.every_s)
     with suppress(asyncio.CancelledError):
         await sending

@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from playground.cli.history import saved_history
 from playground.cli.parser import Parser
 from playground.core.errors import UsageError
 from playground.core.text import printable
-from playground.formatting.exports import FORMATS, export, format_of, render
+from playground.formatting.exports import FORMATS, export, format_of, render, write_file
 from playground.formatting.exports.document import open_document
 from playground.storage.history import History, history_path
 
@@ -17,9 +18,9 @@ from playground.storage.history import History, history_path
 def build_parser() -> Parser:
     parser = Parser(
         prog="playground export",
-        description="Write a comparison or a set to a file, or to standard output.\n\nformats:\n"
+        description="Write an entry of history to a file, or to standard output.\n\nformats:\n"
         + "\n".join(f"  {name:10}{form.summary}" for name, form in FORMATS.items())
-        + "\n\nA set is written as html, json, jsonl or csv.",
+        + "\n\nA set is written as html, json, jsonl or csv, and a diff as html or json.",
     )
     add = parser.add_argument
     add("source", nargs="?", default="last", metavar="ID",
@@ -39,10 +40,6 @@ def entry_number(source: str, history: History) -> int | None:
     return latest[0].id
 
 
-def is_set(number: int | None, history: History) -> bool:
-    return number is not None and history.kind_of(number) == "set"
-
-
 def print_pieces(pieces: Iterable[str]) -> None:
     """Print a file's text as it is, or on a terminal with its control characters made harmless."""
     terminal = sys.stdout.isatty()
@@ -56,8 +53,9 @@ def main(argv: Sequence[str]) -> int:
     path = None if arguments.output == Path("-") else arguments.output
     with saved_history() as history:
         number = entry_number(arguments.source, history)
-        if number is not None and is_set(number, history):
-            _export_set(number, arguments.format, path, arguments.force)
+        if number is not None and (kind := history.kind_of(number)) != "comparison":
+            write = _export_set if kind == "set" else partial(_export_diff, history)
+            write(number, arguments.format, path, arguments.force)
             return 0
         name = arguments.format or (format_of(path) if path else "json")
         if name not in FORMATS:
@@ -89,3 +87,16 @@ def _export_set(number: int, name: str | None, path: Path | None, replace: bool)
             write_report(run, summarise(run), name, path, replace)
         else:
             print_pieces(report(run, summarise(run), name))
+
+
+def _export_diff(
+    history: History, number: int, name: str | None, path: Path | None, replace: bool
+) -> None:
+    from playground.formatting.exports.diff_page import diff_format, write_diff
+    from playground.storage.diff_store import load_diff
+
+    pieces = write_diff(load_diff(history.database, number), number, diff_format(name, path))
+    if path:
+        write_file(path, pieces, replace)
+    else:
+        print_pieces(pieces)

@@ -4,10 +4,11 @@ import argparse
 import asyncio
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from playground.cli.history import open_history
 from playground.cli.main import FAILED, INTERRUPTED, print_error
@@ -17,7 +18,7 @@ from playground.cli.printers import FORMATS, Printer, make_printer
 from playground.cli.progress import ProgressLog
 from playground.cli.standard_input import has_unread_input, read_standard_input
 from playground.config.files import read_prompt
-from playground.config.settings import load_config
+from playground.config.settings import Config, load_config
 from playground.core.errors import UsageError
 from playground.core.events import Status
 from playground.core.limits import check_length
@@ -29,18 +30,25 @@ from playground.session.workbench import Workbench
 if TYPE_CHECKING:
     from playground.logged.draft import Draft
 
+Result = TypeVar("Result")
 EXIT_STATUSES = (
     "exit status: 0 all completed, 1 a model failed, 2 bad usage or config, 130 interrupted"
 )
 _SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
 
 
-def add_text_options(parser: Parser, noun: str) -> None:
+Report: TypeAlias = Callable[[Pane, str], None]
+"""Says that something has changed in a pane, with a few words of progress."""
+Afterwards: TypeAlias = Callable[[Workbench, Report], Coroutine[Any, Any, bool]]
+"""More work on replies that have ended. It returns whether any of it failed."""
+
+
+def add_text_options(parser: Parser, noun: str, formats: Sequence[str] = FORMATS) -> None:
     add = parser.add_argument
     add("text", nargs="?", metavar=noun.upper(), help="or --file, or standard input")
     add("--file", type=Path, metavar="FILE", help=f"read the {noun} from this file")
     add("--stdin", action="store_true", help=f"put standard input after the {noun}")
-    add("--format", choices=FORMATS, default="text", help="default: text")
+    add("--format", choices=formats, default="text", help="default: text")
 
 
 def run_headless(
@@ -48,6 +56,8 @@ def run_headless(
     arguments: argparse.Namespace,
     noun: str,
     start: Callable[[Workbench, str, "Draft | None"], None],
+    afterwards: Afterwards | None = None,
+    make_printer: Callable[[str, Workbench, Config], Printer] = make_printer,
 ) -> int:
     """Run every pane. `start` is given the text, and the conversation of any logged request."""
     if not arguments.model and arguments.lineup is None:
@@ -62,19 +72,28 @@ def run_headless(
     if not workbench.panes:
         raise UsageError("Every pane of this line-up is disabled. Enable one, or add one with -m.")
     optional = draft or (arguments.image and noun == "prompt")
-    text = _read_text(arguments, noun, required=not optional)
+    text = read_text(arguments, noun, required=not optional)
     if arguments.text and _names_a_model(arguments.text, workbench):
         print_error(f'"{text}" is taken as the {noun}. If it is a model, put -m before it.')
     printer = make_printer(arguments.format, workbench, config)
     saves = config.history and not arguments.no_history
     recorder = Recorder(workbench, open_history()) if saves else None
-    return asyncio.run(_run(workbench, lambda: start(workbench, text, draft), printer, recorder))
+    begin = partial(start, workbench, text, draft)
+    return asyncio.run(_run(workbench, begin, afterwards, printer, recorder))
 
 
 def on_interrupt(stop: Callable[[], object]) -> None:
     for number in _SIGNALS:
         with suppress(NotImplementedError):  # on Windows, asyncio cancels the main task instead
             asyncio.get_running_loop().add_signal_handler(number, stop)
+
+
+async def until_interrupted(work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
+    """Return the work's task once it has ended, by itself or by a signal."""
+    task = asyncio.create_task(work)
+    on_interrupt(lambda: task.cancelling() or task.cancel())
+    await asyncio.wait([task])
+    return task
 
 
 def _open_request(arguments: argparse.Namespace, workbench: Workbench) -> "Draft":
@@ -96,7 +115,7 @@ def _names_a_model(text: str, workbench: Workbench) -> bool:
     return bool(looks_like_one) and provider.lower() in workbench.registry.names()
 
 
-def _read_text(arguments: argparse.Namespace, noun: str, required: bool) -> str:
+def read_text(arguments: argparse.Namespace, noun: str, required: bool) -> str:
     if arguments.file and arguments.text is not None:
         raise UsageError(f"Give the {noun} as an argument or with --file, not both.")
     piped = sys.stdin and not sys.stdin.isatty()
@@ -117,7 +136,11 @@ def _read_text(arguments: argparse.Namespace, noun: str, required: bool) -> str:
 
 
 async def _run(
-    workbench: Workbench, start: Callable[[], None], printer: Printer, recorder: Recorder | None
+    workbench: Workbench,
+    start: Callable[[], None],
+    afterwards: Afterwards | None,
+    printer: Printer,
+    recorder: Recorder | None,
 ) -> int:
     log = ProgressLog(workbench, printer)
     write_failures: list[OSError] = []
@@ -133,6 +156,11 @@ async def _run(
             write_failures.append(error)
             workbench.cancel_all()
 
+    def report(pane: Pane, progress: str) -> None:
+        log.activity = progress
+        workbench.announce(pane)
+
+    statuses = set[Status]()
     workbench.listeners.append(show)
     if recorder:
         recorder.warn = print_error
@@ -140,6 +168,11 @@ async def _run(
     try:
         start()
         await workbench.wait()
+        if afterwards and all(pane.status is not Status.CANCELLED for pane in workbench.panes):
+            more = await until_interrupted(afterwards(workbench, report))
+            if more.cancelled() or more.result():
+                statuses.add(Status.CANCELLED if more.cancelled() else Status.FAILED)
+            log.clear_ticker()
     finally:
         await workbench.aclose()
         if recorder:
@@ -148,7 +181,7 @@ async def _run(
             raise write_failures[0]
         if any(pane.reply for pane in workbench.panes):  # or else it could not start
             printer.finish(recorder.number if recorder else None)
-    statuses = {pane.status for pane in workbench.panes}
+    statuses |= {pane.status for pane in workbench.panes}
     if Status.CANCELLED in statuses:
         return INTERRUPTED
     return FAILED if Status.FAILED in statuses else 0

@@ -36,20 +36,25 @@ def add_config_option(parser: Parser) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="instead of the default one")
 
 
-def add_shared_options(
-    parser: Parser, explained: Collection[str] = PARAMS, one_request: bool = True
-) -> None:
+def add_model_options(parser: Parser) -> None:
     add = parser.add_argument
-    add("-m", "--model", action="append", default=[], help="provider:name; repeat for more panes")
+    add("-m", "--model", action="append", default=[], help="provider:name; repeat for more")
     add("--label", action=_OfLastModel, metavar="TEXT", help="a name for the model before it")
     add("--device", action=_OfLastModel, metavar="NAME",
         help="for the local model before it, such as cpu or cuda:1")  # fmt: skip
     add("--dtype", action=_OfLastModel, metavar="NAME",
         help="the precision of the transformers model before it, such as bfloat16")  # fmt: skip
-    add("--lineup", metavar="NAME", help="a saved line-up of panes, with its settings")
     add("--sequential", action="store_true", help="run one model at a time, unloading the others")
     add("--no-history", action="store_true", help="save nothing")
     add_config_option(parser)
+
+
+def add_shared_options(
+    parser: Parser, explained: Collection[str] = PARAMS, one_request: bool = True
+) -> None:
+    add_model_options(parser)
+    add = parser.add_argument
+    add("--lineup", metavar="NAME", help="a saved line-up of panes, with its settings")
     add("--preset", metavar="NAME", help="a saved set of parameters")
     add("--sweep", action="append", default=[], metavar="NAME=A,B",
         help="a pane for each value, such as temperature=0,0.7 or seed=1..4")  # fmt: skip

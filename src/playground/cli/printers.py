@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from playground.analysis.confidence import ramp_step
+from playground.cli.main import print_error
 from playground.config.settings import Config
 from playground.config.themes import Theme
 from playground.core.events import Status
@@ -49,9 +50,9 @@ def make_printer(name: str, workbench: Workbench, config: Config) -> Printer:
 
 class JsonPrinter(Printer):
     def finish(self, history_id: int | None) -> None:
-        replies = [pane.reply for pane in self._workbench.panes if pane.reply]
-        listed = [results.result_json(reply) for reply in replies]
-        _write_json({"version": results.VERSION, "id": history_id, "results": listed})
+        turns = [turn for pane in self._workbench.panes if (turn := pane.tree.current)]
+        listed = [results.result_json(turn.reply, turn.samples) for turn in turns]
+        write_json({"version": results.VERSION, "id": history_id, "results": listed})
 
 
 class JsonLinesPrinter(Printer):
@@ -68,15 +69,22 @@ class JsonLinesPrinter(Printer):
         changed = self._statuses.get(pane) != reply.status
         self._statuses[pane] = reply.status
         if changed and reply.running:
-            _write_json({"index": index, "event": "status", "status": reply.status})
+            write_json({"index": index, "event": "status", "status": reply.status})
         if reply.revision != self._revisions[pane]:
-            _write_json({"index": index, "event": "reclassify", "tokens": self._written[pane]})
+            write_json({"index": index, "event": "reclassify", "tokens": self._written[pane]})
             self._revisions[pane], self._written[pane] = reply.revision, 0
         for at in range(self._written[pane], len(reply.tokens)):
-            _write_json({"index": index, "event": "token", **results.token_json(reply.tokens[at])})
+            write_json({"index": index, "event": "token", **results.token_json(reply.tokens[at])})
         self._written[pane] = len(reply.tokens)
         if changed and not reply.running:
-            _write_json({"index": index, "event": "done", **results.result_json(reply)})
+            write_json({"index": index, "event": "done", **results.result_json(reply)})
+
+    def finish(self, history_id: int | None) -> None:
+        for index, pane in enumerate(self._workbench.panes):
+            if pane.tree.current and (samples := pane.tree.current.samples):
+                from playground.formatting.samples import samples_json
+
+                write_json({"index": index, "event": "answers", **samples_json(samples)})
 
 
 class TextPrinter(Printer):
@@ -114,6 +122,19 @@ class TextPrinter(Printer):
             self._end(reply)
             self._turn, self._written, self._headed = self._turn + 1, 0, False
         sys.stdout.flush()
+
+    def finish(self, history_id: int | None) -> None:
+        for pane in self._workbench.panes:
+            if pane.tree.current and (samples := pane.tree.current.samples):
+                from playground.cli.views import print_view
+                from playground.formatting.samples import findings, samples_tables
+                from playground.formatting.tables import tables_view
+
+                name = pane_name(self._workbench, pane)
+                print()
+                print_view(tables_view(samples_tables(samples, name)))
+                for finding in findings(samples):
+                    print_error(f"{name}: {finding}")
 
     def _end(self, reply: Reply) -> None:
         if reply.tokens:
@@ -161,6 +182,6 @@ def _ramp_escapes(theme: Theme | None) -> list[str]:
     ]
 
 
-def _write_json(value: dict[str, Any]) -> None:
+def write_json(value: dict[str, Any]) -> None:
     # On a terminal, escaping everything keeps C1 controls and overrides from acting.
     print(json.dumps(value, allow_nan=False, ensure_ascii=sys.stdout.isatty()), flush=True)

@@ -10,7 +10,7 @@ from playground.formatting.summary import call_lines
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
-_CLEAR_LINE = "\r\x1b[K"
+CLEAR_LINE = "\r\x1b[K"
 
 
 class ProgressLog:
@@ -22,6 +22,8 @@ class ProgressLog:
         self._noticed: Counter[Pane] = Counter()
         self._announced: set[tuple[Pane, Status]] = set()
         self._ticker = ""
+        self.activity = ""
+        """What is being done once the replies have ended."""
 
     def clear_ticker(self) -> None:
         self._show_ticker("")
@@ -49,10 +51,12 @@ class ProgressLog:
         self._queued.clear()
         if self._terminal:
             busy = (each for each in self._workbench.panes if each.running)
-            self._show_ticker(" · ".join(each.status_words for each in busy)[:78])
+            self._show_ticker(
+                (self.activity or " · ".join(each.status_words for each in busy))[:78]
+            )
 
     def _show_ticker(self, text: str) -> None:
         if text or self._ticker:
-            sys.stderr.write(_CLEAR_LINE + text)
+            sys.stderr.write(CLEAR_LINE + text)
             sys.stderr.flush()
         self._ticker = text

@@ -25,17 +25,17 @@ def resume(
             recorder.tracker = tracker
 
     if arguments.open is not None:
-        from playground.cli.export import entry_number, is_set
+        from playground.cli.export import entry_number
         from playground.formatting.exports.document import open_document
 
         if workbench.panes:
             raise UsageError("--open brings its own panes. Leave out -m and --lineup.")
         if (number := entry_number(arguments.open, history)) is None:
             workbench.open(open_document(Path(arguments.open)))
-        elif is_set(number, history):
-            startup.set_number = number
-        else:
+        elif (kind := history.kind_of(number)) == "comparison":
             reopen(number)
+        else:
+            startup.saved_run = kind, number
     try:
         if not saves or (saved := slot.take()) is None:
             return recorder, startup

@@ -1,12 +1,19 @@
 """`playground run`: one prompt, no interface."""
 
+import asyncio
 from collections.abc import Sequence
+from functools import partial
+from itertools import starmap
 from typing import TYPE_CHECKING
 
-from playground.cli.headless import EXIT_STATUSES, add_text_options, run_headless
+from playground.cli.headless import EXIT_STATUSES, Report, add_text_options, run_headless
 from playground.cli.options import add_shared_options
 from playground.cli.parser import Parser
+from playground.client.samples import check_samples, draw_samples
+from playground.core.conversation_tree import Turn
+from playground.core.samples import Samples
 from playground.session.conversation import follow_up
+from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
 if TYPE_CHECKING:
@@ -21,16 +28,40 @@ def build_parser() -> Parser:
         epilog=EXIT_STATUSES,
     )
     add_text_options(parser, "prompt")
+    parser.add_argument(
+        "--samples", type=int, metavar="N", help="ask N times, and count the distinct answers"
+    )
     add_shared_options(parser)
     return parser
 
 
 def main(argv: Sequence[str]) -> int:
     parser = build_parser()
-    return run_headless(parser, parser.parse_args(argv), "prompt", _start)
+    arguments, afterwards = parser.parse_args(argv), None
+    if arguments.samples is not None:
+        afterwards = partial(_draw_samples, check_samples(arguments.samples))
+    return run_headless(parser, arguments, "prompt", ask, afterwards)
 
 
-def _start(workbench: Workbench, prompt: str, draft: "Draft | None") -> None:
+async def _draw_samples(count: int, workbench: Workbench, report: Report) -> bool:
+    async def draw(pane: Pane, turn: Turn) -> bool:
+        samples = turn.samples = Samples()
+
+        def changed() -> None:
+            report(pane, f"{samples.count + samples.failed:,} of {count:,} samples")
+
+        await draw_samples(workbench.client, turn.reply, count, samples, changed)
+        return samples.failed > 0
+
+    turns = [(pane, turn) for pane in workbench.panes if (turn := pane.tree.current)]
+    if workbench.limiter.sequential:  # or the models would be loaded again for each sample
+        failures = [await draw(*pair) for pair in turns]
+    else:
+        failures = await asyncio.gather(*starmap(draw, turns))
+    return any(failures)
+
+
+def ask(workbench: Workbench, prompt: str, draft: "Draft | None") -> None:
     if draft is None:
         follow_up(workbench, prompt)
         return

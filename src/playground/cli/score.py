@@ -45,10 +45,10 @@ def main(argv: Sequence[str]) -> int:
             parser.error("--system, --prefill and --mode chat need --prompt")
         if arguments.system_file or arguments.tools or arguments.schema or arguments.image:
             parser.error("--system-file, --tools, --schema and --image need --prompt or --request")
-    return run_headless(parser, arguments, "text", partial(_start, prompt=arguments.prompt))
+    return run_headless(parser, arguments, "text", partial(score, prompt=arguments.prompt))
 
 
-def _start(workbench: Workbench, text: str, draft: "Draft | None", prompt: str) -> None:
+def score(workbench: Workbench, text: str, draft: "Draft | None", prompt: str) -> None:
     if draft is None:
         score_text(workbench, text, prompt)
         return

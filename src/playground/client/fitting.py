@@ -129,6 +129,12 @@ def why_no_probabilities(params: Mapping[str, Any], capabilities: Capabilities) 
     return "This model gives no probabilities." if why_not("top_n", params, capabilities) else ""
 
 
+def is_greedy(params: Mapping[str, Any], capabilities: Capabilities) -> bool:
+    default = capabilities.params.get("temperature", Support()).default
+    chooses = params.get("temperature", default) == 0 or params.get("top_k") == 1
+    return chooses and not params.get("xtc_probability")
+
+
 def why_no_resuming(request: BaseRequest, capabilities: Capabilities) -> str:
     if request.mode is Mode.COMPLETION or capabilities.prefill:
         return ""

@@ -1,9 +1,10 @@
 """The one interface between the client and any provider."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from playground.core.capabilities import Capabilities, ModelInfo
+from playground.core.diff import LogitBlock, TokenizedText, Vocabulary, Window
 from playground.core.errors import ModelError
 from playground.core.events import Cost, Event, Usage
 from playground.core.prompt_tokens import PromptTokens
@@ -53,6 +54,23 @@ class ScoresBatches(Protocol):
 class ShowsLogits(Protocol):
     async def sampler_inputs(self, request: Request) -> SamplerInputs | None:
         """Return the next token's logits and history, or None unless the model is loaded."""
+
+
+@runtime_checkable
+class ShowsDistributions(Protocol):
+    """An adapter that has its models' whole logits, as a KL divergence needs."""
+
+    async def vocabulary(self, model: str, on_event: Callable[[Event], None]) -> Vocabulary:
+        """Load the model, and tell `on_event` how that goes."""
+
+    async def tokenize(self, request: ScoreRequest) -> TokenizedText: ...
+
+    async def decoding_rate(self, model: str, ids: Sequence[int]) -> float: ...
+
+    def logits(
+        self, model: str, windows: Sequence[Window], rows: int
+    ) -> AsyncGenerator[LogitBlock, None]:
+        """Yield the logits before each wanted token. Every block but the last has `rows`."""
 
 
 @runtime_checkable

@@ -66,8 +66,11 @@ class Comparison:
         return [(pane, tree) for pane, tree in pairs if not pane.closed]
 
     def replies(self) -> Iterator[Reply]:
-        """Yield every reply and score. One that several panes share comes several times."""
+        """Yield every reply, score and sample. One that several panes share comes several times."""
         for tree in self.trees:
             for turn in tree.turns:
                 yield turn.reply
                 yield from turn.scores.values()
+                yield from (
+                    answer.reply for answer in (turn.samples.answers if turn.samples else ())
+                )

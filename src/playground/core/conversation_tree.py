@@ -7,10 +7,12 @@ from enum import StrEnum
 from itertools import takewhile
 from typing import NamedTuple
 
+from playground.core.attribution import Attribution
 from playground.core.events import Status
 from playground.core.messages import Message
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
+from playground.core.samples import Samples
 from playground.core.token_place import ANSWER, TokenPlace
 
 
@@ -49,6 +51,8 @@ class Turn:
     section: int = ANSWER
     """The section of the source that `at` counts in."""
     muted: tuple[MutedMessage, ...] = ()
+    attributions: list[Attribution] = field(default_factory=list)
+    samples: Samples | None = None
 
     @property
     def message(self) -> Message:
@@ -159,7 +163,16 @@ class ConversationTree:
         own = None
         for other in turn.lineage if turn else ():
             own = next((t for t in self.children(own) if t.reply is other.reply), None) or self.add(
-                replace(other, parent=own, source=None, scores={}, tinted_by=None), show=False
+                replace(
+                    other,
+                    parent=own,
+                    source=None,
+                    scores={},
+                    tinted_by=None,
+                    attributions=[],
+                    samples=None,
+                ),
+                show=False,
             )
         if own:
             self.end_at(own)

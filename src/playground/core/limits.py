@@ -27,6 +27,8 @@ MOST_CELLS = 10_000_000
 """The most rows × variants × repeats in a set's run."""
 MOST_CHOICES = 1000
 MOST_JOBS = 1024
+MOST_SOURCES = 20_000
+MOST_SAMPLES = 1000
 
 
 def check_length(length: int, most: int = LONGEST_PROMPT) -> None:

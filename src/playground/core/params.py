@@ -333,3 +333,11 @@ def describe_params(params: Mapping[str, Any]) -> list[str]:
         f"{PARAMS[name].label} {'unset' if value is None else PARAMS[name].format(value)}"
         for name, value in params.items()
     ]
+
+
+def nth_params(params: Params, number: int) -> Params:
+    """Return the parameters of a repeat or a sample, whose seeds count up from the given one."""
+    own = params.copy()
+    if "seed" in own:
+        own["seed"] = (own["seed"] + number) % (int(PARAMS["seed"].high) + 1)
+    return own

@@ -10,6 +10,7 @@ from playground.core.messages import PartKind
 from playground.core.params import plain_params
 from playground.core.reply import Reply
 from playground.core.reply_part import ReplyPart
+from playground.core.samples import Samples
 from playground.core.token_place import ANSWER
 from playground.formatting.fields import reply_fields
 
@@ -33,9 +34,14 @@ def token_json(token: Token) -> dict[str, Any]:
     }
 
 
-def result_json(reply: Reply) -> dict[str, Any]:
+def result_json(reply: Reply, samples: Samples | None = None) -> dict[str, Any]:
     """Return one result of `run --format json`, made only of JSON's own types."""
-    return outcome_json(reply) | {
+    fields = outcome_json(reply)
+    if samples:
+        from playground.formatting.samples import samples_json
+
+        fields |= samples_json(samples)
+    return fields | {
         "text": reply.text,
         "reasoning": reply.reasoning_text,
         "tokens": [token_json(token) for token in reply.tokens],

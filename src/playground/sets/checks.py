@@ -12,7 +12,7 @@ import regex
 from playground.analysis.validation import schema_problems
 from playground.core.prompt_set import Check
 from playground.core.reply import Reply
-from playground.formatting.summary import call_words
+from playground.core.samples import answer_text
 
 _NUMBER = re.compile(
     r"(?:(?<![\w)])[-\u2212][$€£]?)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))"
@@ -26,13 +26,6 @@ _NOT_JSON = object()
 def folded(text: str, exact: bool = False) -> str:
     """Return a text as it is compared: without its case and its outer spaces, unless `exact`."""
     return text if exact else unicodedata.normalize("NFC", text.strip().casefold())
-
-
-def answer_of(reply: Reply) -> str:
-    """Return a reply's text, and then a line for each of its tool calls."""
-    return "\n".join(
-        filter(None, [reply.text or reply.refusal, *map(call_words, reply.tool_calls)])
-    )
 
 
 def why_unusable(check: Check, expected: str) -> str:
@@ -53,7 +46,7 @@ def passes(check: Check, reply: Reply, expected: str | None, exact: bool) -> boo
     """Return whether a reply passes. A pattern that takes too long raises `TimeoutError`."""
     if expected is None or check is Check.JSON:
         return _passes_json(reply, expected, exact)
-    answer, sought = folded(answer_of(reply), exact), folded(expected, exact)
+    answer, sought = folded(answer_text(reply), exact), folded(expected, exact)
     match check:
         case Check.EQUALS:
             return sought in (answer, *(folded(call.name, exact) for call in reply.tool_calls[:1]))
@@ -62,7 +55,7 @@ def passes(check: Check, reply: Reply, expected: str | None, exact: bool) -> boo
         case Check.NUMBER:
             given = _last_number(answer)
             return math.isclose(given, _last_number(expected), rel_tol=1e-12)
-    text, flags = (answer, 0) if exact else (answer_of(reply).strip(), regex.IGNORECASE)
+    text, flags = (answer, 0) if exact else (answer_text(reply).strip(), regex.IGNORECASE)
     return bool(regex.search(expected, text, flags, timeout=_LONGEST_SEARCH_S))
 
 

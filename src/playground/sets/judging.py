@@ -9,9 +9,10 @@ from playground.core.errors import ErrorKind
 from playground.core.events import FinishReason, Token
 from playground.core.prompt_set import Case, Check, Failure, Result, Task
 from playground.core.reply import Reply
+from playground.core.samples import answer_text
 from playground.core.text import excerpt
 from playground.formatting.results import final_usage
-from playground.sets.checks import answer_of, folded, passes
+from playground.sets.checks import folded, passes
 
 OTHER_LABEL = -1
 _SLOW_PATTERN = "The expected pattern took too long on this reply. Simplify it."
@@ -58,7 +59,7 @@ class Judge:
         )
 
     def _check(self, case: Case, reply: Reply) -> Result:
-        task, answer, correct = self._task, answer_of(reply), None
+        task, answer, correct = self._task, answer_text(reply), None
         check = task.check or Check.EQUALS
         if case.expected is not None or (check is Check.JSON and not task.expect):
             try:

@@ -9,7 +9,7 @@ from playground.core.conversation_tree import ConversationTree, Origin, Turn
 from playground.core.prompt_set import Case, Cell, Result
 from playground.core.reply import Reply
 from playground.core.text import excerpt
-from playground.sets.reports.words import percent
+from playground.formatting.words import percent
 from playground.sets.set_run import SetRun
 
 

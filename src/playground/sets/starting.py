@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
-from playground.client.fitting import CANNOT_SCORE
+from playground.client.fitting import CANNOT_SCORE, is_greedy
 from playground.client.model_client import ModelClient
-from playground.core.capabilities import Capabilities, Support
 from playground.core.comparison import Lineup
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.messages import Message
@@ -50,7 +49,7 @@ async def _check_variants(
         if task.scores and variant.model not in probed:
             probed.add(variant.model)
             await _probe_scoring(client, variant)
-        if task.repeat > 1 and not task.scores and _is_greedy(variant, able):
+        if task.repeat > 1 and not task.scores and is_greedy(variant.settings.params, able):
             notices.append(f"{variant.name} decodes greedily, so its repeats will not differ.")
     if task.ranks and any(map(_runs_into_its_choices, variants)):
         notices.append("A choice follows the prefill with no space. End the prefill with one.")
@@ -73,8 +72,3 @@ async def _probe_scoring(client: ModelClient, variant: Variant) -> None:
 def _runs_into_its_choices(variant: Variant) -> bool:
     settings = variant.settings
     return settings.mode is Mode.CHAT and bool(re.search(r"[A-Za-z0-9:.,]\Z", settings.prefill))
-
-
-def _is_greedy(variant: Variant, able: Capabilities) -> bool:
-    params, default = variant.settings.params, able.params.get("temperature", Support()).default
-    return params.get("temperature", default) == 0 or params.get("top_k") == 1

@@ -6,7 +6,7 @@ from typing import Any, cast
 from playground.core.comparison import Lineup
 from playground.core.messages import Message
 from playground.core.pane_names import full_name, label_of
-from playground.core.params import PARAMS, Params
+from playground.core.params import Params, nth_params
 from playground.core.prompt_set import Case
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode, ModelRef
@@ -40,9 +40,7 @@ class Variant:
             asked, moved = _without_last_spaces(asked)
             replies = [Reply(self.model, asked.scoring(moved + text)) for text in texts]
         else:
-            params = asked.params.copy()
-            if "seed" in params:
-                params["seed"] = (params["seed"] + repeat) % (int(PARAMS["seed"].high) + 1)
+            params = nth_params(asked.params, repeat)
             replies = [Reply(self.model, replace(asked, params=params).continuing(None))]
         for reply in replies:
             reply.label = self.label

@@ -4,6 +4,7 @@ The records of replies are imported only when needed: that takes longer than a s
 """
 
 import sqlite3
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from playground.core.comparison import Comparison
     from playground.storage.save_tracker import RunUpdate, RunVersion, SaveTracker
 
-KINDS = ("comparison", "set")
+KINDS = ("comparison", "set", "diff")
 _RECALLED = 500
 
 
@@ -127,6 +128,25 @@ class History:
         with self.database.transaction(write=True) as db:
             for (row,) in db.execute(query).fetchall():
                 run_rows.index(db, row)
+
+
+def add_run(
+    db: sqlite3.Connection,
+    kind: str,
+    title: str,
+    models: list[str],
+    outline: bytes,
+    words: str = "",
+) -> int:
+    """Add a run that has no replies of its own, and return its id. A search finds `words` too."""
+    now = time.time()
+    (number,) = db.execute(
+        "INSERT INTO runs (kind, created, updated, revision, name, title, models, outline)"
+        " VALUES (?, ?, ?, 0, '', ?, ?, ?) RETURNING id",
+        (kind, now, now, title, "\n".join(models), outline),
+    ).fetchone()
+    search.index(db, rows_of(number)[1], "\n".join([title, *models, words]))
+    return int(number)
 
 
 def _check_exists(db: sqlite3.Connection, number: int, among: str = "runs") -> None:

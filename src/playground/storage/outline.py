@@ -4,22 +4,33 @@ Like the records, it is kept for good: add fields with defaults, and change none
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct, field
 
+from playground.analysis.sources import check_sources
 from playground.config.lineups import lineup_table, read_lineup
 from playground.config.validation import Location, Section
+from playground.core.attribution import Attribution
 from playground.core.comparison import Comparison
 from playground.core.conversation_tree import ConversationTree, MutedMessage, Origin, Turn
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
+from playground.core.samples import Answer, Samples
 from playground.core.token_place import ANSWER
 from playground.storage.records import Count
 from playground.storage.save_tracker import Run
 
 Item = TypeVar("Item")
+
+
+class _Samples(Struct):
+    answers: list[tuple[Count, Annotated[int, Meta(ge=1, lt=2**31)]]]
+    """The result of each distinct answer, and how often it came."""
+    failed: Count
+    error: str
+    notices: list[str]
 
 
 class _Turn(Struct, omit_defaults=True):
@@ -32,6 +43,8 @@ class _Turn(Struct, omit_defaults=True):
     tinted_by: str | None
     section: int = ANSWER
     muted: tuple[MutedMessage, ...] = ()
+    attributions: list[Attribution] = field(default_factory=list)
+    samples: _Samples | None = None
 
 
 class _Tree(Struct):
@@ -72,11 +85,21 @@ def outline_of(comparison: Comparison, numbers: Mapping[Reply, int]) -> Outline:
                 str(turn.tinted_by) if turn.tinted_by else None,
                 turn.section,
                 turn.muted,
+                turn.attributions,
+                _saved_samples(turn.samples, numbers) if turn.samples else None,
             )
             for turn in tree.turns
         ]
         trees.append(_Tree(turns, places.get(tree.current)))
     return Outline(lineup_table(comparison.lineup), trees)
+
+
+def _saved_samples(samples: Samples, numbers: Mapping[Reply, int]) -> _Samples:
+    # An export runs on a thread, so an answer may have come since the replies were numbered.
+    answers = [
+        (numbers[each.reply], each.count) for each in samples.answers if each.reply in numbers
+    ]
+    return _Samples(answers, samples.failed, samples.error, samples.notices)
 
 
 def read_comparison(
@@ -103,6 +126,13 @@ def _read_tree(saved_tree: _Tree, replies: Sequence[Reply]) -> ConversationTree:
         reply = _pick(replies, saved.result)
         turn = Turn(reply, parent, saved.origin, source, saved.at, scores, tinted_by)
         turn.section, turn.muted = saved.section, saved.muted
+        for attribution in saved.attributions:
+            attribution.check()
+            check_sources(reply.request, attribution.sources)
+        turn.attributions = saved.attributions
+        if drawn := saved.samples:
+            answers = [Answer(_pick(replies, at), count) for at, count in drawn.answers]
+            turn.samples = Samples(answers, drawn.failed, drawn.error, drawn.notices)
         tree.add(turn, show=False)
     if saved_tree.shown is not None:
         tree.end_at(_pick(tree.turns, saved_tree.shown))

@@ -13,8 +13,9 @@ from playground.core.errors import UsageError
 from playground.core.prompt_set import Case, Cell, Result, SetOutline
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest
-from playground.storage import packed_replies, search
+from playground.storage import packed_replies
 from playground.storage.database import Database, HistoryError
+from playground.storage.history import add_run
 from playground.storage.locks import try_lock
 
 _CASES, _RESULTS = msgspec.json.Decoder(Case), msgspec.msgpack.Decoder(Result)
@@ -48,14 +49,8 @@ class SetStore:
         outline: SetOutline,
         cases: Iterable[SavedCase],
     ) -> Self:
-        now, text = time.time(), msgspec.json.encode(outline)
         with database.transaction(write=True) as db:
-            (number,) = db.execute(
-                "INSERT INTO runs (kind, created, updated, revision, name, title, models, outline)"
-                " VALUES ('set', ?, ?, 0, '', ?, ?, ?) RETURNING id",
-                (now, now, title, "\n".join(models), text),
-            ).fetchone()
-            search.index(db, search.rows_of(number)[1], "\n".join([title, *models]))
+            number = add_run(db, "set", title, list(models), msgspec.json.encode(outline))
             rows = ((number, row, *case) for row, case in enumerate(cases))
             db.executemany("INSERT INTO set_rows VALUES (?, ?, ?, ?)", rows)
         return cls(database, number)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from typing import Annotated, TypeAlias
 
 from textual.binding import Binding, BindingType
@@ -21,6 +22,13 @@ class Where(StrEnum):
     SIDEBAR = "Parameters"
     SLIDER = "Slider"
     SET = "Set"
+    WHY = "Why"
+    DIFF = "Diff"
+
+
+OWN_SCREENS = (Where.SET, Where.WHY, Where.DIFF)
+"""The places that are screens apart from the panes."""
+_ON_EVERY_SCREEN = frozenset({"help", "palette", "export", "sets", "quit"})
 
 
 class Task(StrEnum):
@@ -31,6 +39,8 @@ class Task(StrEnum):
     INSPECT = "Inspect a reply"
     CONVERSE = "Edit and branch"
     COMPARE = "Compare and score"
+    WHY = "Ask why"
+    DIFF = "Measure a quantisation or fine-tune"
     SETS = "Run a prompt set"
     TUNE = "Set parameters"
     PANES = "Arrange panes"
@@ -62,8 +72,21 @@ def _command(
     return Action(name, where, task, keys, description, call, yields=True, words=words)
 
 
-def _in_set(name: str, keys: str, description: str, call: str = "", words: str = "") -> Action:
-    return Action(name, Where.SET, Task.SETS, keys, description, call, yields=True, words=words)
+def _on_screen(
+    where: Where,
+    task: Task,
+    name: str,
+    keys: str,
+    description: str,
+    call: str = "",
+    words: str = "",
+) -> Action:
+    return Action(name, where, task, keys, description, call, yields=True, words=words)
+
+
+_in_set = partial(_on_screen, Where.SET, Task.SETS)
+_in_why = partial(_on_screen, Where.WHY, Task.WHY)
+_in_diff = partial(_on_screen, Where.DIFF, Task.DIFF)
 
 
 _TABLE = (
@@ -120,6 +143,8 @@ _TABLE = (
              "Rerun the set with these panes and this prompt", "sets:rerun", words="eval again"),
     _command("add_to_set", Where.ANYWHERE, Task.SETS, "", "Add this prompt to a set",
              "sets:add_prompt", words="eval append row save dataset test case"),
+    _command("saved_diffs", Where.ANYWHERE, Task.DIFF, "", "Open a diff from history",
+             "diffs:choose", words="kl divergence saved past"),
     Action("more_samplers", Where.ANYWHERE, Task.TUNE, "",
            "More parameters: text bias, DRY, XTC, top-n-sigma", yields=True,
            words="logit sampling samplers repetition"),
@@ -178,6 +203,14 @@ _TABLE = (
     _command("disagreement", Where.PANE, Task.COMPARE, "equals_sign",
              "Compare the replies: their first disagreement", "analysis:disagreement",
              words="difference diverge"),
+    _command("why", Where.PANE, Task.WHY, "question_mark",
+             "Why: which part of the prompt caused this?", "why:explain",
+             words="attribution explain blame cite source ablation context"),
+    _command("samples", Where.PANE, Task.WHY, "A",
+             "Answers: sample this, and see how stable it is", "samples:sample",
+             words="stable stability consistency confidence distribution repeat"),
+    _command("diff", Where.PANE, Task.DIFF, "D", "Diff: the others' KL divergence from this model",
+             "diffs:new", words="quantisation quantization fine-tune lora checkpoint compare"),
     _command("strip", Where.PANE, Task.INSPECT, "u", "Show or hide the surprisal strips",
              "analysis:strip", words="sparkline graph chart"),
     _command("sweep", Where.PANE, Task.COMPARE, "S", "Sweep a parameter over several panes",
@@ -279,6 +312,35 @@ _TABLE = (
     _in_set("stop_set", "x", "Stop the run", words="cancel pause"),
     _in_set("resume_set", "g", "Go on with what is missing or failed", words="resume retry"),
     _in_set("other_set", "o", "Open or start another set", "command('sets:choose')", "new history"),
+
+    _in_why("why_left", "left", "Explain the previous token", "step(-1)"),
+    _in_why("why_right", "right", "Explain the next token", "step(1)"),
+    _in_why("why_more_left", "shift+left", "Select more to the left", "step(-1, True)", "span"),
+    _in_why("why_more_right", "shift+right", "Select more to the right", "step(1, True)", "span"),
+    _in_why("why_all", "a", "Explain the whole reply"),
+    _in_why("why_field", "F", "Explain a field of the JSON"),
+    _in_why("stronger_source", "up", "Go to the next stronger source", "rank(-1)"),
+    _in_why("weaker_source", "down", "Go to the next weaker source", "rank(1)"),
+    _in_why("rerun_without", "r,enter", "Rerun without it, in a new pane", words="remove delete"),
+    _in_why("mark_source", "space", "Mark this source, to cut several"),
+    _in_why("cut_together", "t", "Cut the marked together, or find some that overlap",
+            words="joint redundant twice"),
+    _in_why("finer", "f", "Measure this group of sources more finely", words="split zoom"),
+    _in_why("why_unit", "b", "Cut by sentence, line, paragraph or message"),
+    _in_why("why_model", "m", "Examine it under another model"),
+    _in_why("stop_why", "x", "Stop measuring", words="cancel"),
+    _in_why("resume_why", "g", "Go on measuring", words="resume retry"),
+
+    _in_diff("diff_left", "left", "Go to the previous token", "step(-1)"),
+    _in_diff("diff_right", "right", "Go to the next token", "step(1)"),
+    _in_diff("diff_up", "up", "Go to the token above", "climb(-1)"),
+    _in_diff("diff_down", "down", "Go to the token below", "climb(1)"),
+    _in_diff("next_worst", "n", "Go to the next worst token", "rank(1)"),
+    _in_diff("previous_worst", "N", "Go back to a worse token", "rank(-1)"),
+    _in_diff("diff_model", "m,tab", "Show the next model"),
+    _in_diff("open_token", "enter", "Let each model go on from here, in the panes", words="branch"),
+    _in_diff("diff_summary", "s", "Summary: size and speed against divergence", words="plot table"),
+    _in_diff("stop_diff", "x", "Stop the diff", words="cancel"),
 )  # fmt: skip
 
 ACTIONS = {action.id: action for action in _TABLE}
@@ -339,6 +401,8 @@ class Keymap:
         for other in _TABLE:
             places = {action.where, other.where}
             meet = len(places) == 1 or Where.ANYWHERE in places or places in nested
+            if len(places) > 1 and not places.isdisjoint(OWN_SCREENS):
+                meet = not _ON_EVERY_SCREEN.isdisjoint({action.id, other.id})
             clashing = set(self.keys(action.id)) & set(self.keys(other.id))
             if other is action or not (meet and clashing):
                 continue

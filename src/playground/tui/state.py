@@ -30,8 +30,8 @@ class Startup:
     warning: str = ""
     requests: "Sequence[LoggedRequest]" = ()
     """The logged requests that the command line named."""
-    set_number: int | None = None
-    """The set in history that the command line named."""
+    saved_run: tuple[str, int] | None = None
+    """The kind and the number of the set or the diff in history that the command line named."""
     apply_flags: Callable[[], None] = lambda: None
     """Applies the flags again, since they outrank the settings of such a request."""
 

@@ -70,6 +70,9 @@ class Styles:
         self.cursor = style("background", "reverse", on=colours["foreground"])
         self.branch = Style(underline=True, bold=True, italic=no_color or None)
         self.forced = Style(underline=True, italic=True)
+        self.lowered = style("error", "dim") + Style(italic=True)
+        self.chosen = Style(reverse=True) if no_color else Style(bold=True, underline=True)
+        """Marks what is chosen, and leaves its tint to be seen."""
         self.special = Style(bold=True) if no_color else Style(bold=True, color=colours["primary"])
         self.surface = Style() if no_color else Style(bgcolor=colours["surface"])
         self.tinted = not no_color

@@ -10,6 +10,7 @@ from playground.core.conversation_tree import ConversationTree, Turn
 from playground.core.pane_names import full_name
 from playground.core.reply import Reply
 from playground.core.request import Mode
+from playground.formatting.exports.studies import Study, studies
 from playground.formatting.fields import field_words, least_sure_first
 from playground.formatting.summary import (
     figures,
@@ -41,6 +42,7 @@ class Section(NamedTuple):
     """The heading and the JSON of the tools and of the schema."""
     fields: list[tuple[str, str, str]]
     """The pointer, the value and the probability of each field, the least sure first."""
+    studies: list[Study]
 
 
 class Column(NamedTuple):
@@ -94,4 +96,5 @@ def _section(tree: ConversationTree, turn: Turn, other_model: bool) -> Section:
             if value
         ],
         [field_words(reply, field) for field in least_sure_first(reply)],
+        list(studies(turn)),
     )

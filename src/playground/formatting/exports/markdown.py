@@ -43,6 +43,10 @@ def _blocks(section: Section, before: Section | None) -> Iterator[str]:
     lines += (f"Field {path} = {value}: {chance}" for path, value, chance in section.fields)
     lines += [*section.remarks, *map(score_line, section.turn.scores.values())]
     yield "\n".join(f"- {_span(line)}" for line in lines)
+    for study in section.studies:
+        yield _span(study.heading)
+        rows = [row for table in study.tables[:1] for row in table.rows]
+        yield "\n".join(f"- {_span(line)}" for line in (*map(" · ".join, rows), *study.notes))
 
 
 def _span(text: str) -> str:

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from playground.core.adapter import Scored
 from playground.core.capabilities import Capabilities, ModelInfo
+from playground.core.diff import LogitBlock, TokenizedText, Vocabulary, Window
 from playground.core.events import Event, Token
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
@@ -18,12 +19,18 @@ from playground.providers.local.ipc import (
     Generate,
     Job,
     NextLogits,
+    ReadLogits,
     Score,
     ScoreBatch,
     Setup,
     ShowPrompt,
+    ShowVocabulary,
+    TimeDecoding,
+    Tokenize,
 )
 from playground.providers.local.process import CoreShare, WorkerProcess
+
+Answer = TypeVar("Answer")
 
 
 class LocalAdapter:
@@ -42,8 +49,7 @@ class LocalAdapter:
         self._alive: set[WorkerProcess] = set()
 
     async def capabilities(self, model: str) -> Capabilities:
-        answers = [event async for event in self._run(model, Describe)]
-        return next(answer for answer in answers if isinstance(answer, Capabilities))
+        return await self._answer(model, Describe, Capabilities)
 
     def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
         return self._run(request.model, lambda job: Generate(job, request))
@@ -68,6 +74,25 @@ class LocalAdapter:
         shown = next(answer for answer in answers if isinstance(answer, PromptTokens))
         return replace(shown, tokens=[answer for answer in answers if isinstance(answer, Token)])
 
+    async def vocabulary(self, model: str, on_event: Callable[[Event], None]) -> Vocabulary:
+        return await self._answer(model, ShowVocabulary, Vocabulary, on_event)
+
+    async def tokenize(self, request: ScoreRequest) -> TokenizedText:
+        return await self._answer(request.model, lambda job: Tokenize(job, request), TokenizedText)
+
+    async def decoding_rate(self, model: str, ids: Sequence[int]) -> float:
+        return await self._answer(model, lambda job: TimeDecoding(job, ids), float)
+
+    async def logits(
+        self, model: str, windows: Sequence[Window], rows: int
+    ) -> AsyncGenerator[LogitBlock, None]:
+        async with aclosing(
+            self._run(model, lambda job: ReadLogits(job, windows, rows))
+        ) as answers:
+            async for answer in answers:
+                if isinstance(answer, LogitBlock):
+                    yield answer
+
     async def list_models(self) -> list[ModelInfo]:
         return [ModelInfo(name, True) for name in await asyncio.to_thread(self._find_models)]
 
@@ -86,6 +111,23 @@ class LocalAdapter:
         for worker in self._alive:
             worker.close()
         await asyncio.gather(*(worker.task for worker in self._alive))
+
+    async def _answer(
+        self,
+        model: str,
+        make_job: Callable[[int], Job],
+        kind: type[Answer],
+        on_event: Callable[[Event], None] = lambda _: None,
+    ) -> Answer:
+        """Run a job that has one answer. Anything else that comes is the progress of loading."""
+        answers = []
+        async with aclosing(self._run(model, make_job)) as outcomes:
+            async for outcome in outcomes:
+                if isinstance(outcome, kind):
+                    answers.append(outcome)
+                else:
+                    on_event(outcome)
+        return answers[0]
 
     async def _run(self, model: str, make_job: Callable[[int], Job]) -> AsyncGenerator[Any, None]:
         worker = self._workers.get(model)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from playground.core.adapter import Scored
+from playground.core.diff import LogitBlock, TokenizedText, Vocabulary, Window
 from playground.core.errors import ModelError
 from playground.core.events import Event
 from playground.core.prompt_tokens import PromptTokens
@@ -65,6 +66,37 @@ class ShowPrompt:
 
 
 @dataclass(frozen=True, slots=True)
+class ShowVocabulary:
+    job: int
+
+
+@dataclass(frozen=True, slots=True)
+class Tokenize:
+    job: int
+    request: ScoreRequest
+
+
+@dataclass(frozen=True, slots=True)
+class TimeDecoding:
+    job: int
+    ids: Sequence[int]
+
+
+@dataclass(frozen=True, slots=True)
+class ReadLogits:
+    """Asks for whole logits. The job waits for `Proceed` after each block, to bound memory."""
+
+    job: int
+    windows: Sequence[Window]
+    rows: int
+
+
+@dataclass(frozen=True, slots=True)
+class Proceed:
+    job: int
+
+
+@dataclass(frozen=True, slots=True)
 class Cancel:
     job: int
 
@@ -76,9 +108,15 @@ class ShareCores:
     busy_workers: int
 
 
-Job: TypeAlias = Describe | Generate | Score | ScoreBatch | NextLogits | ShowPrompt
-Command: TypeAlias = Setup | Job | Cancel | ShareCores
-Outcome: TypeAlias = list[Event] | list[Scored] | SamplerInputs | PromptTokens | ModelError | None
+Job: TypeAlias = (
+    Describe | Generate | Score | ScoreBatch | NextLogits | ShowPrompt | ShowVocabulary | Tokenize
+    | TimeDecoding | ReadLogits
+)  # fmt: skip
+Command: TypeAlias = Setup | Job | Proceed | Cancel | ShareCores
+Outcome: TypeAlias = (
+    list[Event] | list[Scored] | SamplerInputs | PromptTokens | Vocabulary | TokenizedText
+    | LogitBlock | float | ModelError | None
+)  # fmt: skip
 """A job's events, whatever else it asked for, its failure, or None for its end."""
 
 

@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from typing import Any, TypeAlias
 
+from playground.core.diff import LogitBlock
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Progress, Status
 from playground.core.log import get_logger
@@ -20,6 +21,7 @@ from playground.providers.local.ipc import (
     Command,
     Job,
     Outcome,
+    Proceed,
     Report,
     Setup,
     ShareCores,
@@ -117,6 +119,8 @@ class WorkerProcess:
                 if isinstance(outcome, ModelError):
                     self._loading = None
                     raise outcome
+                if isinstance(outcome, LogitBlock):
+                    self.send(Proceed(number))
                 for event in outcome if isinstance(outcome, list) else [outcome]:
                     yield event
         finally:

@@ -11,12 +11,15 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import BinaryIO
 
 from playground.analysis.sampling import Logits
+from playground.core.diff import LogitBlock
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Progress, Status
 from playground.core.log import full_traceback
+from playground.providers.local.decoding import distributions
 from playground.providers.local.decoding.backend import Abandoned, Loader
 from playground.providers.local.decoding.generate import Steps, decode, next_logits
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
@@ -30,12 +33,17 @@ from playground.providers.local.ipc import (
     Generate,
     Job,
     NextLogits,
+    Proceed,
+    ReadLogits,
     Report,
     Score,
     ScoreBatch,
     Setup,
     ShareCores,
     ShowPrompt,
+    ShowVocabulary,
+    TimeDecoding,
+    Tokenize,
     frame,
 )
 from playground.providers.local.thread_tuner import ThreadTuner
@@ -48,10 +56,11 @@ class Worker:
         self._commands = commands
         self._reports = reports
         self._writing = threading.Lock()  # downloads report from threads of their own
-        self._inbox: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[Job | Proceed | Cancel] = queue.SimpleQueue()
         self._wanted: set[int] = set()
         self._running: dict[int, Steps[None]] = {}
         self._waiting: dict[int, Step] = {}
+        self._paused: set[int] = set()
         self._busy_workers = 1
         self._tuner = ThreadTuner()
         self._pool: KVCachePool | None = None
@@ -63,13 +72,15 @@ class Worker:
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
         while True:
-            while not self._running or not self._inbox.empty():
-                job = self._inbox.get()
-                self._running[job.job] = self._steps(job)
+            while len(self._running) == len(self._paused) or not self._inbox.empty():
+                if isinstance(job := self._inbox.get(), Proceed | Cancel):
+                    self._paused.discard(job.job)
+                else:
+                    self._running[job.job] = self._steps(job)
             for number in self._running.keys() - self._wanted.copy():
                 self._end(number)
             answers = self._step_together()
-            for number in list(self._running):
+            for number in [each for each in self._running if each not in self._paused]:
                 self._advance(number, answers.get(number))
 
     def _step_together(self) -> dict[int, Logits]:
@@ -106,6 +117,7 @@ class Worker:
         self._running.pop(job).close()
         self._waiting.pop(job, None)
         self._wanted.discard(job)
+        self._paused.discard(job)
         failure = None
         if error:
             failure = ModelError.wrap(error, ErrorKind.LOCAL_MODEL)
@@ -138,6 +150,26 @@ class Worker:
                     yield from score(pool, job.request, abandoned)
                 else:
                     yield from decode(pool, job.request, abandoned)
+            case ShowVocabulary() | Tokenize() | TimeDecoding() | ReadLogits():
+                yield from self._diff_steps(job, self._load(), abandoned)
+
+    def _diff_steps(
+        self, job: Job, pool: KVCachePool, abandoned: Callable[[], bool]
+    ) -> Steps[None]:
+        match job:
+            case ShowVocabulary():
+                self._send(Report(job.job, distributions.vocabulary(pool.backend)))
+            case Tokenize(_, request):
+                self._send(Report(job.job, distributions.tokenize(pool.backend, request)))
+            case TimeDecoding(_, ids):
+                pool.backend.share_cores(self._busy_workers)
+                self._send(Report(job.job, distributions.decoding_rate(pool, ids, abandoned)))
+            case ReadLogits(_, windows, rows):
+                for block in distributions.logit_blocks(pool, windows, rows, abandoned):
+                    if block is not None:
+                        self._paused.add(job.job)
+                        self._send(Report(job.job, LogitBlock(block.tobytes(), block.shape[1])))
+                    yield []
 
     def _load(self) -> KVCachePool:
         if self._pool is None:
@@ -154,9 +186,12 @@ class Worker:
             match command:
                 case Cancel(job):
                     self._wanted.discard(job)
+                    self._inbox.put(command)  # which wakes a job that is paused
+                case Proceed():
+                    self._inbox.put(command)
                 case ShareCores(busy_workers):
                     self._busy_workers = busy_workers
-                case Describe() | Generate() | Score() | ScoreBatch() | NextLogits() | ShowPrompt():
+                case _ if isinstance(command, Job):
                     self._wanted.add(command.job)
                     self._inbox.put(command)
         if self._pool is None and sys.platform != "win32":

@@ -2,10 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
+
+from rich.console import Group
 
 from playground.formatting.details import format_dollars
-from playground.sets.reports.words import count_words, interval_words, p_words, percent, verdict
+from playground.formatting.tables import Table, tables_view
+from playground.formatting.words import count_words, interval_words, percent
+from playground.sets.reports.words import p_words, run_words, verdict
 from playground.sets.set_run import SetRun
 from playground.sets.summary import PairedTest, Summary, VariantSummary
 
@@ -43,14 +47,6 @@ _VOTES: Mapping[str, _Figure] = {
 }
 
 
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    words: tuple[int, ...] = (0,)
-    """The columns that hold words. The others hold figures."""
-
-
 def summary_tables(run: SetRun, summary: Summary) -> Iterator[Table]:
     """Yield the tables that have something to say, the accuracy first."""
     names = [f"{at} {variant.name}" for at, variant in enumerate(run.variants, 1)]
@@ -69,6 +65,11 @@ def summary_tables(run: SetRun, summary: Summary) -> Iterator[Table]:
             yield _confusion(name, variant, run.outline.labels)
         if variant.calibration:
             yield _calibration(name, variant)
+
+
+def summary_view(run: SetRun, summary: Summary) -> Group:
+    accuracy, *others = summary_tables(run, summary)
+    return tables_view([accuracy._replace(title=run_words(run)), *others])
 
 
 def findings(run: SetRun, summary: Summary) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from playground.core.prompt_set import Result, Task
 from playground.core.text import excerpt
+from playground.formatting.words import count_words, interval_words, percent
 from playground.sets.runner import SetRunner
 from playground.sets.scoreboard import State, state_of
 from playground.sets.set_run import SetRun
@@ -19,25 +20,9 @@ MARKS = {
 }
 
 
-def percent(share: float, decimals: int = 1) -> str:
-    """Return a share as a percentage, which is 0 or 100 only if the share is."""
-    step = 10**-decimals
-    if 0 < share * 100 < step / 2 or 0 < (1 - share) * 100 <= step / 2:
-        return f"<{step:g}%" if share < 0.5 else f">{100 - step:g}%"
-    return f"{share:.{decimals}%}"
-
-
-def interval_words(interval: Sequence[float], decimals: int = 1) -> str:
-    return "–".join(f"{end * 100:.{decimals}f}" for end in interval)
-
-
 def p_words(p: float) -> str:
     """Return a p-value, rounded down so that one just under 0.05 does not look like 0.05."""
     return "p < 0.001" if p < 0.001 else f"p = {math.floor(p * 1000 + 1e-6) / 1000:.3f}"
-
-
-def count_words(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def duration_words(seconds: float) -> str:

@@ -18,15 +18,18 @@ from playground.sets.files.appending import check_appendable
 from playground.sets.files.columns import variable_name
 from playground.sets.opening import OpenedRow, open_row
 from playground.sets.set_run import SetRun, running_part
+from playground.tui.dialogs.chooser import Item
 from playground.tui.dialogs.file_chooser import FileChooser
+from playground.tui.dialogs.run_chooser import RunChooser
 from playground.tui.errors import logged
 from playground.tui.screens.main import MainScreen
-from playground.tui.sets.choosers import RowForm, SetChooser, SetFileChooser
+from playground.tui.sets.choosers import RowForm, SetFileChooser
 from playground.tui.sets.form import SetDraft, SetForm
 from playground.tui.sets.open_set import OpenSet
 from playground.tui.sets.screen import SetScreen
 
 _PANES, _AS_BEFORE = "the panes as they are now", "those of this run"
+_NEW = Item("Run a file of prompts in these panes", "CSV, TSV, JSONL, JSON, xlsx")
 _EDIT_NOT_TAKEN = (
     "The edited prompt no longer holds the row's cells as they are, so it cannot be made a "
     "template. Change the template here."
@@ -44,7 +47,7 @@ def show(screen: MainScreen) -> None:
 
 def choose(screen: MainScreen) -> None:
     screen.ask(
-        SetChooser(screen.state.recorder),
+        RunChooser(screen.state.recorder, "set", "Prompt sets", _NEW),
         lambda chosen: open_saved(screen, chosen) if isinstance(chosen, int) else new(screen),
     )
 

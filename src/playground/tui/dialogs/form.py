@@ -80,3 +80,10 @@ class Form(Chooser[Result]):
             self.show_error(logged(error))
         finally:
             self._submitting = False
+
+
+def read_count(text: str) -> int:
+    digits = text.strip().replace(",", "")
+    if digits and not (digits.isdecimal() and len(digits) < 10 and int(digits)):
+        raise UsageError("Type a whole number from 1, or nothing for the default.")
+    return int(digits or 0)

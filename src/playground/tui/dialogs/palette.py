@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping
 
 from playground.tui.dialogs.chooser import Chooser, Item, filter_items
-from playground.tui.keymap import ACTIONS, Where
+from playground.tui.keymap import ACTIONS, OWN_SCREENS, Where
 from playground.tui.state import AppState
 
 
@@ -13,7 +13,7 @@ class Palette(Chooser[str]):
         super().__init__("Commands", "Search the commands")
         absent = {f"pane_{n}" for n in range(len(state.workbench.panes) + 1, 10)} | {"palette"}
         if offered is None:
-            offered = {name for name, action in ACTIONS.items() if action.where is not Where.SET}
+            offered = {name for name, action in ACTIONS.items() if action.where not in OWN_SCREENS}
         self._items = {
             name: Item(
                 ("" if action.where is Where.ANYWHERE else f"{action.where}: ")

@@ -115,10 +115,10 @@ _HINTS = {
     ],
     Where.PANE: [
         ("token_left token_right", "inspect"), ("run_pane", "run"), ("copy", "copy"),
-        ("markdown", "Markdown"), ("details", "details"), ("palette", "commands"),
+        ("why", "why"), ("details", "details"), ("palette", "commands"), ("markdown", "Markdown"),
         ("next_doubt", "doubt"), ("fields", "fields"), ("prompt_tokens", "prompt tokens"),
         ("conversation", "conversation"), ("cross_score", "cross-score"),
-        ("disagreement", "differ"),
+        ("disagreement", "differ"), ("samples", "answers"),
         ("tree", "tree"), ("matrix", "matrix"), ("sweep", "sweep"), ("adopt", "adopt"),
         ("tune", "parameters"), ("maximise", "maximise"),
         ("to_prompt", "prompt"), ("change_model", "model"),

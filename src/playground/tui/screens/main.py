@@ -80,8 +80,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self._warn_of_history(startup.warning)
         if startup.requests:
             self.call_after_refresh(self.action_command, "requests:open_given")
-        elif startup.set_number:
-            self.call_after_refresh(self.action_command, "sets:open_saved", [startup.set_number])
+        elif startup.saved_run:
+            kind, number = startup.saved_run
+            self.call_after_refresh(self.action_command, f"{kind}s:open_saved", [number])
 
     def on_resize(self) -> None:
         self._update_sidebar_visibility()

@@ -1,57 +1,21 @@
-"""Small dialogs of sets: choosing one, searching one, and adding a row to one."""
+"""Small dialogs of sets: searching one, and adding a row to one."""
 
 import asyncio
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from playground.core.errors import UsageError
 from playground.core.prompt_set import DataFile
 from playground.core.text import well_formed
-from playground.session.recorder import Recorder
 from playground.sets.files.appending import append_row, check_appendable
 from playground.sets.templates import cell_text
-from playground.tui.dialogs.chooser import Chooser, Finder, Item
+from playground.tui.dialogs.chooser import Chooser, Item
 from playground.tui.dialogs.file_chooser import FileChooser
 from playground.tui.dialogs.form import Field, Form
 from playground.tui.state import AppState
-
-_NEW: Literal["new"] = "new"
-_MOST_LISTED = 60
-
-
-class SetChooser(Finder[int | Literal["new"]]):
-    """Chooses a set in history, or to start a new one."""
-
-    def __init__(self, recorder: Recorder | None) -> None:
-        super().__init__("Prompt sets", "Search by file or model")
-        self._recorder = recorder
-
-    async def find(self, query: str) -> Mapping[str, Item]:
-        items: dict[str, Item] = {
-            _NEW: Item("Run a file of prompts in these panes", "CSV, TSV, JSONL, JSON, xlsx")
-        }
-        if self._recorder is None:
-            return items
-        entries = await self._recorder.query(
-            lambda history: history.find(well_formed(query), _MOST_LISTED, "set")
-        )
-        saved = {
-            str(entry.id): Item(
-                f"{entry.id}  {entry.title}",
-                time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.updated)),
-                ", ".join(model.rpartition("/")[2] for model in entry.models),
-            )
-            for entry in entries
-        }
-        return {**saved, **items} if query else {**items, **saved}
-
-    def accept(self, chosen: str | None, query: str) -> None:
-        if chosen:
-            self.dismiss(_NEW if chosen == _NEW else int(chosen))
 
 
 class SearchDialog(Chooser[int | str]):

@@ -10,7 +10,8 @@ from rich.style import Style
 from playground.analysis.confidence import ramp_step
 from playground.core.prompt_set import Result
 from playground.core.text import excerpt
-from playground.sets.reports.words import MARKS, accuracy_words, cell_words, percent, verdict
+from playground.formatting.words import percent
+from playground.sets.reports.words import MARKS, accuracy_words, cell_words, verdict
 from playground.sets.scoreboard import State
 from playground.sets.set_run import RowResults, SetRun
 from playground.sets.summary import Summary

@@ -25,7 +25,7 @@ from playground.sets.templates import RowTemplate
 from playground.sets.variants import variants_of
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.edit import EditDialog
-from playground.tui.dialogs.form import Field, Form
+from playground.tui.dialogs.form import Field, Form, read_count
 from playground.tui.state import AppState
 
 _WAYS = {
@@ -142,7 +142,7 @@ class SetForm(Form[SetRun]):
         self, title: str, count: int | None, unset: str, keep: Callable[[int | None], object]
     ) -> Field:
         def edit() -> None:
-            dialog = EditDialog(self.state, title, str(count or ""), _read_count, "keep")
+            dialog = EditDialog(self.state, title, str(count or ""), read_count, "keep")
             self.ask(dialog, lambda typed: keep(typed or None))
 
         return Field(title, f"{count:,}" if count else unset, edit)
@@ -198,13 +198,6 @@ class SetForm(Form[SetRun]):
 
         options = [(item, str(way)) for way, item in _WAYS.items()]
         self.ask(Menu("Judging", options, list(_WAYS).index(self._way)), chosen)
-
-
-def _read_count(text: str) -> int:
-    digits = text.strip().replace(",", "")
-    if digits and not (digits.isdecimal() and len(digits) < 10 and int(digits)):
-        raise UsageError("Type a whole number from 1, or nothing for the default.")
-    return int(digits or 0)
 
 
 def _saved_rows(run: SetRun, *_: object) -> Generator[Row, None, None]:

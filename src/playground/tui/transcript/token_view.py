@@ -82,6 +82,17 @@ class TokenView(RowsView, can_focus=True):
         ranges = self.transcript.between(*self._selection) if self._selection else {}
         return "\n".join(block.wrapped.slice(*span) for block, span in ranges.items())
 
+    @property
+    def selected_tokens(self) -> tuple[TokenBlock, range] | None:
+        """The tokens of the selection's first block of them, or else the one at the cursor."""
+        ranges = self.transcript.between(*self._selection) if self._selection else {}
+        for block, (start, end) in ranges.items():
+            if isinstance(block, TokenBlock) and (last := block.token_at(end - 1)) is not None:
+                return block, range(block.token_at(start) or 0, last + 1)
+        return (
+            (self.cursor.block, range(self.cursor.at, self.cursor.at + 1)) if self.cursor else None
+        )
+
     def position(self, turn: Turn, at: int, section: int = ANSWER) -> TokenPosition | None:
         """Return the position nearest to a token of a turn, if its section is displayed."""
         own = (each for each in self.transcript.token_blocks if each.turn is turn)

@@ -46,7 +46,7 @@ def _choice(side: Side) -> str:
     return spell_out(side.token.text) if side.token else "the end"
 
 
-def _note_lines(state: AppState, text: str, width: int) -> list[list[Span]]:
+def note_lines(state: AppState, text: str, width: int) -> list[list[Span]]:
     return [
         [Span(line, state.styles.muted)] for line in textwrap.wrap(one_line(text), max(1, width))
     ]
@@ -67,7 +67,7 @@ class Matrix:
         shown = [(p, t) for p, t in self._rows if p in workbench.panes and t is p.tree.current]
         if not shown:
             key = self._state.keymap.label("matrix")
-            return _note_lines(
+            return note_lines(
                 self._state, f"These replies are no longer on show. {key} closes this.", width
             )
         heads = [Span(workbench.title_of(model), styles.text) for model in self._models]
@@ -81,7 +81,7 @@ class Matrix:
         if any(score.bits_per_byte and score.coverage < MIN_SCORE_COVERAGE for score in scores):
             remarks.append("A figure over only part of a text cannot be compared with others.")
         remarks.append(f"Click a figure, or press {key} in a pane, to colour by that model.")
-        notes = (_note_lines(self._state, text, width) for text in dict.fromkeys(remarks))
+        notes = (note_lines(self._state, text, width) for text in dict.fromkeys(remarks))
         return table(rows, width) + [line for note in notes for line in note]
 
     def close(self) -> None:
@@ -120,7 +120,7 @@ class Disagreement:
             self.title = Disagreement.title
             running = self._state.workbench.running
             same = "The replies are the same" + (" so far." if running else ".")
-            return _note_lines(
+            return note_lines(
                 self._state,
                 same if len(compared) > 1 else "This takes two enabled panes with replies.",
                 width,
@@ -144,7 +144,7 @@ class Disagreement:
             rows.append([label, *cells])
         lines = table(rows, width)
         if len({turn.reply.request.messages for _, turn in compared}) > 1:
-            lines += _note_lines(self._state, "The conversations before them differ too.", width)
+            lines += note_lines(self._state, "The conversations before them differ too.", width)
         return lines
 
     def close(self) -> None:

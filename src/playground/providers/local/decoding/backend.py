@@ -105,6 +105,7 @@ class Backend(Hashable, Protocol):
     """How much of a prompt to read before other replies get their turn."""
     size: int
     """The size of the vocabulary."""
+    weight_bytes: int | None
     end_ids: Collection[int]
 
     def encode(self, request: BaseRequest, answering: bool) -> Prompt:

@@ -67,6 +67,7 @@ class DemoLoader:
 class DemoBackend:
     context_length = chunk_size = _CONTEXT_LENGTH
     end_ids: Collection[int] = (_END,)
+    weight_bytes: int | None = None
     placement = "cpu, word counts"
     step = staticmethod(step_in_turn)
 

@@ -107,6 +107,7 @@ class LlamaBackend:
         self.end_ids: Collection[int] = {
             token for token in range(self.size) if llama.llama_vocab_is_eog(self._vocabulary, token)
         }
+        self.weight_bytes: int | None = llama.llama_model_size(self._model)
         self._pieces: dict[int, bytes] = {}
         self._drops_space = llama.llama_vocab_type(self._vocabulary) in _SENTENCEPIECE
         self._all_threads = self.threads = threads or _usable_cores()

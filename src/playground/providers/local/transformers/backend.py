@@ -67,6 +67,7 @@ class TransformersBackend:
         # Our kernels skip the hooks that accelerate relies on.
         if self._device == "cpu" and self.shortcuts.level >= Level.STEPS and not dispatched:
             streamline(self._model)
+        self.weight_bytes: int | None = self._model.get_memory_footprint()
         self._bytes = TokenBytes(self._tokenizer)
         self.size: int = self._model.config.get_text_config(decoder=True).vocab_size
         # Some read ids that they never write, such as an image's.

@@ -1,23 +1,20 @@
-"""The summary of a set, as the command line prints it."""
+"""The summary of a set or a diff, as the command line prints it."""
 
+from rich.console import RenderableType
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from playground.core.text import printable
-from playground.sets.reports.tables import findings
-from playground.sets.reports.terminal import summary_view
-from playground.sets.set_run import SetRun
-from playground.sets.summary import Summary
 from playground.tui.dialogs.dialog import Dialog
 
 
 class SummaryDialog(Dialog[None]):
-    def __init__(self, run: SetRun, summary: Summary) -> None:
+    def __init__(self, tables: RenderableType, notes: list[str]) -> None:
         super().__init__()
-        self._tables = summary_view(run, summary)
-        self._notes = [*run.outline.notices, *findings(run, summary)]
+        self._tables = tables
+        self._notes = notes
 
     def compose(self) -> ComposeResult:
         with VerticalScroll(classes="dialog") as dialog:

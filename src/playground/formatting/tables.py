@@ -1,6 +1,7 @@
-"""A summary for a terminal, as Rich draws it."""
+"""Tables of text, which the terminal, the app and a page each draw."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -8,22 +9,21 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from playground.core.text import one_line, printable
-from playground.sets.reports.tables import Table, summary_tables
-from playground.sets.reports.words import run_words
-from playground.sets.set_run import SetRun
-from playground.sets.summary import Summary
 
 
-def summary_view(run: SetRun, summary: Summary) -> Group:
-    return Group(*_parts(run, summary))
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    words: tuple[int, ...] = (0,)
+    """The columns that hold words. The others hold figures."""
 
 
-def _parts(run: SetRun, summary: Summary) -> Iterator[RenderableType]:
-    for at, table in enumerate(summary_tables(run, summary)):
-        if at:
-            yield Text()
-        yield Text(printable(table.title or run_words(run)), "bold")
-        yield _drawn(table)
+def tables_view(tables: Iterable[Table]) -> Group:
+    parts: list[RenderableType] = []
+    for table in tables:
+        parts += [Text(), Text(printable(table.title), "bold"), _drawn(table)]
+    return Group(*parts[1:])
 
 
 def _drawn(table: Table) -> RichTable:

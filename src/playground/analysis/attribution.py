@@ -1,0 +1,119 @@
+"""Choosing which sources to cut next, and reading what the cuts show."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from playground.analysis.sources import in_one_part
+from playground.core.attribution import Attribution, Cut, Source
+
+MOST_ONE_BY_ONE = 64
+"""With more sources than this, groups of them are measured first."""
+_FIRST_GROUPS, _SPLIT_INTO, _REFINED = 16, 6, 3
+_MOST_REFINING = 96
+_MOST_TOGETHER = 4
+# In nats: an effect too small to look into, and a gap too large to be the model's noise.
+_SLIGHT, _TELLING = 0.1, 3.0
+
+
+class Overlap(NamedTuple):
+    """The context matters much more than its sources add up to, so some stand in for others."""
+
+    whole: float
+    apart: float
+
+
+def first_groups(sources: Sequence[Source], exhaustive: bool) -> list[Cut]:
+    size = 1 if exhaustive or len(sources) <= MOST_ONE_BY_ONE else len(sources) / _FIRST_GROUPS
+    groups: list[list[int]] = []
+    for at, source in enumerate(sources):
+        if groups and len(groups[-1]) < size and in_one_part(sources[at - 1], source):
+            groups[-1].append(at)
+        else:
+            groups.append([at])
+    return [tuple(group) for group in groups]
+
+
+def split_group(attribution: Attribution, group: Cut) -> None:
+    size = math.ceil(len(group) / _SPLIT_INTO)
+    at = attribution.groups.index(group)
+    attribution.groups[at : at + 1] = (group[n : n + size] for n in range(0, len(group), size))
+
+
+def context_of(attribution: Attribution) -> Cut:
+    """Return every source but the last, which is mostly the question, if there are several."""
+    return tuple(range(len(attribution.sources) - 1)) if len(attribution.sources) > 2 else ()
+
+
+def unmeasured(attribution: Attribution, cuts: Sequence[Cut]) -> list[Cut]:
+    done = {each.cut for each in attribution.ablations}
+    return [cut for cut in dict.fromkeys(cuts) if cut and cut not in done]
+
+
+def most_cuts(attribution: Attribution) -> int:
+    """Return the most that `rounds` can ask for, without its search."""
+    first = unmeasured(attribution, [*attribution.groups, context_of(attribution)])
+    return len(first) + min(_MOST_REFINING, sum(2 * len(g) - 2 for g in attribution.groups))
+
+
+def most_searched(attribution: Attribution) -> int:
+    return len(attribution.groups) + _MOST_TOGETHER
+
+
+def rounds(attribution: Attribution, searches: bool) -> Iterator[list[Cut]]:
+    """Yield cuts to measure. Each round depends on the measurements of those before it."""
+    yield unmeasured(attribution, [*attribution.groups, context_of(attribution)])
+    for _ in range(_MOST_REFINING // (_REFINED * _SPLIT_INTO)):
+        if not (coarse := [group for group in _strongest(attribution) if len(group) > 1]):
+            break
+        for group in coarse:
+            split_group(attribution, group)
+        yield unmeasured(attribution, attribution.groups)
+    if searches and overlap(attribution):
+        yield from search(attribution)
+
+
+def search(attribution: Attribution, span: range | None = None) -> Iterator[list[Cut]]:
+    """Find sources that stand in for each other: keep each alone, then cut the best together."""
+    context = context_of(attribution)
+    groups = [tuple(at for at in group if at < len(context)) for group in attribution.groups]
+    alone = {g: context[: g[0]] + context[g[-1] + 1 :] for g in groups if g}
+    yield unmeasured(attribution, [*alone.values()])
+    effects = attribution.effects(span)
+    best = sorted(alone, key=lambda group: effects.get(alone[group]) or 0)[:_MOST_TOGETHER]
+    for together in [*accumulate(best)][1:]:
+        yield unmeasured(attribution, [cut := tuple(sorted(together))])
+        effects = attribution.effects(span)
+        if (effects.get(cut) or 0) > (effects.get(context) or 0) / 2:
+            note_together(attribution, cut)
+            return
+
+
+def note_together(attribution: Attribution, cut: Cut) -> None:
+    if cut not in (*attribution.together, *attribution.groups):
+        attribution.together.append(cut)
+
+
+def overlap(attribution: Attribution, span: range | None = None) -> Overlap | None:
+    effects, context = attribution.effects(span), context_of(attribution)
+    own = [effects.get(group) for group in attribution.groups if group[0] < len(context)]
+    if (whole := effects.get(context)) is None or None in own:
+        return None
+    apart = sum(filter(None, own), 0.0)
+    # Small effects of both signs cancel, and so must not pass for an overlap.
+    explained = max([apart, *filter(None, own)])
+    return Overlap(whole, apart) if whole - explained > max(_TELLING, explained) else None
+
+
+def _strongest(attribution: Attribution) -> list[Cut]:
+    """Return the groups that move the whole reply, or any one token of it, the most."""
+    strengths = {}
+    for each in attribution.ablations:
+        pairs = zip(attribution.tokens, each.logprobs, strict=True)
+        drops = [
+            t.logprob - rest for t, rest in pairs if t.logprob is not None and rest is not None
+        ]
+        strengths[each.cut] = max([abs(sum(drops)), *map(abs, drops)])
+    telling = [group for group in attribution.groups if strengths.get(group, 0) > _SLIGHT]
+    return sorted(telling, key=strengths.__getitem__, reverse=True)[:_REFINED]

@@ -1,0 +1,99 @@
+"""Cutting a text into sentences, lines or paragraphs."""
+
+import re
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+
+import sentencex
+
+from playground.core.attribution import Unit
+
+_FENCED = re.compile(
+    r"^[ \t]*(`{3,}+|~{3,}+)[^`\n]*\n.*?(?:^[ \t]*\1[`~]*[ \t\r]*$\n?|\Z)", re.M | re.S
+)
+_LINE = re.compile(r"[^\n]+\n?")
+_PARAGRAPH = re.compile(r"(?:^[^\S\n]*+\S[^\n]*+\n?)++", re.M)
+_LIST_MARK = re.compile(r"\s*(?:[-*+•>#]+|\(?(?:\d{1,3}(?:\.\d{1,3})*|[a-zA-Z]|[ivx]{1,4})[.)])\s")
+_LABEL = re.compile(r"\s*\w[\w ]{0,20}:\s")
+_CODE = re.compile(r"[{};]\s*\Z|\A(?:\t| {4})(?=.*[(=])|\A\s*[\w.\[\]]+ [-+*/:]?= ")
+_ENDED = re.compile(r"""[.!?:。！？][)\]"'”’」』）]*\s*\Z""")  # noqa: RUF001
+_CLOSERS = re.compile(r"""[)\]"'”’»」』）]*+,?\s*""")  # noqa: RUF001
+_NEXT_RECORD = re.compile(r"(?<=\}),\s*(?=\{)")
+_KEPT_WHOLE = re.compile(r"`[^`\n]+`|(?<=\w)['’](?=\w)")  # noqa: RUF001
+_BRACKETS = dict.fromkeys(map(ord, """\n\r()[]{}"'“”‘’«»「」『』（）"""), " ")  # noqa: RUF001
+# A line at least so long that stops in mid-sentence is taken to be wrapped.
+_WRAPPED, _WRAPPED_BEFORE_LOWER_CASE = 60, 30
+
+
+def segments(text: str, unit: Unit) -> list[tuple[int, int]]:
+    """Return the start and the end of each piece. All that is not white space is in one."""
+    if unit is Unit.MESSAGE:
+        spans = [(0, len(text))]
+    elif unit is Unit.LINE:
+        spans = [line.span() for line in _LINE.finditer(text)]
+    else:
+        spans, at = [], 0
+        for start, end in [*(code.span() for code in _FENCED.finditer(text)), (len(text),) * 2]:
+            prose = text[at:start]
+            found = _sentences(prose) if unit is Unit.SENTENCE else _paragraphs(prose)
+            spans += [*((at + first, at + last) for first, last in found), (start, end)]
+            at = end
+    return [(start, end) for start, end in spans if text[start:end].strip()]
+
+
+def _paragraphs(text: str) -> Iterator[tuple[int, int]]:
+    return (paragraph.span() for paragraph in _PARAGRAPH.finditer(text))
+
+
+def _sentences(text: str) -> Iterator[tuple[int, int]]:
+    for start, end in _unwrapped_lines(text):
+        line = text[start:end]
+        if not (breaks := _breaks(line)):
+            yield start, end
+            continue
+        # The line break stays, or cutting the last sentence would join two lines.
+        for first, last in pairwise([0, *breaks, len(line.rstrip("\r\n"))]):
+            yield start + first, start + last
+
+
+def _unwrapped_lines(text: str) -> list[tuple[int, int]]:
+    lines: list[tuple[int, int]] = []
+    before = ""
+    for line in _LINE.finditer(text):
+        if lines and lines[-1][1] == line.start() and _runs_on(before, line[0]):
+            lines[-1] = lines[-1][0], line.end()
+        else:
+            lines.append(line.span())
+        before = line[0]
+    return lines
+
+
+def _runs_on(line: str, following: str) -> bool:
+    if not following.strip() or _LIST_MARK.match(following) or _LABEL.match(following):
+        return False
+    if _ENDED.search(line) or _CODE.search(line) or _CODE.search(following) or "|" in line:
+        return False
+    is_lower = following.lstrip()[0].islower()
+    return len(line) >= (_WRAPPED_BEFORE_LOWER_CASE if is_lower else _WRAPPED)
+
+
+def _breaks(line: str) -> list[int]:
+    """Return where each sentence of a line but the first begins."""
+    records = [found.end() for found in _NEXT_RECORD.finditer(line)]
+    if _CODE.search(line) and not line.lstrip().startswith(("{", "[")):
+        return records
+    # sentencex keeps a quotation whole, and a prompt often has a whole document in one.
+    masked = _KEPT_WHOLE.sub(lambda found: "x" * len(found[0]), line).translate(_BRACKETS)
+    mark = _LIST_MARK.match(line)
+    start = mark.end() if mark else len(line) - len(line.lstrip())
+    breaks = set(records)
+    sentences = sentencex.segment("en", masked[start:])
+    for sentence, end in zip(sentences, accumulate(map(len, sentences)), strict=True):
+        stop = start + end - len(sentence) + len(sentence.rstrip())
+        closers = _CLOSERS.match(line, stop)
+        assert closers
+        is_speech = closers[0].strip() and line[closers.end() : closers.end() + 1].islower()
+        if not is_speech and not sentence.strip(" .").isdecimal():
+            breaks.add(closers.end())
+    last = len(masked.rstrip())
+    return sorted(at for at in breaks if start < at < last)

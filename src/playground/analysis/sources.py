@@ -1,0 +1,94 @@
+"""The sources of a prompt, and the prompt without some of them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from msgspec import structs
+
+from playground.core.attribution import Cut, Source, Unit
+from playground.core.messages import Message, RefusalPart, TextPart, ToolResultPart
+from playground.core.request import BaseRequest
+from playground.core.tools import named_tool
+
+SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
+_CUTTABLE = (TextPart, ToolResultPart, RefusalPart)
+
+
+def sources_of(request: BaseRequest, unit: Unit) -> list[Source]:
+    """Return the sources in the prompt's order, where the tools follow the system prompt."""
+    from playground.analysis.segmenting import segments
+
+    sources = [
+        Source(number, place, *span)
+        for number, message in enumerate(request.messages)
+        for place, part in enumerate(message.parts)
+        if isinstance(part, _CUTTABLE)
+        for span in segments(part.text, unit)
+    ]
+    opening = sum(source.message == 0 for source in sources) if request.system else 0
+    sources[opening:opening] = (Source(tool=tool.name) for tool in request.tools)
+    return sources
+
+
+def joined(sources: Sequence[Source], group: Cut) -> Source:
+    """Return a run of sources in one part as a single source."""
+    return structs.replace(sources[group[0]], end=sources[group[-1]].end)
+
+
+def spans_of(sources: Sequence[Source], cut: Cut) -> list[Source]:
+    """Return what a cut takes out. Neighbours go with the white space between them."""
+    runs: list[Cut] = []
+    for at in cut:
+        if runs and runs[-1][-1] == at - 1 and in_one_part(sources[at - 1], sources[at]):
+            runs[-1] = runs[-1][0], at
+        else:
+            runs.append((at,))
+    return [joined(sources, run) for run in runs]
+
+
+def in_one_part(one: Source, other: Source) -> bool:
+    return not one.tool and (one.message, one.part) == (other.message, other.part)
+
+
+def text_of(request: BaseRequest, source: Source) -> str:
+    if source.tool:
+        tool = next(tool for tool in request.tools if tool.name == source.tool)
+        return ": ".join(filter(None, [tool.name, tool.description]))
+    return request.messages[source.message].parts[source.part].text[source.start : source.end]
+
+
+def without(request: SomeRequest, spans: Iterable[Source]) -> SomeRequest:
+    """Return a request with these spans, which are in order, cut out. An emptied message stays."""
+    by_part, tools = defaultdict(list), set()
+    for span in spans:
+        if span.tool:
+            tools.add(span.tool)
+        else:
+            by_part[span.message, span.part].append(span)
+    messages = list(request.messages)
+    for (number, place), own in by_part.items():
+        parts: list[Any] = list(messages[number].parts)
+        text = parts[place].text
+        starts, ends = [0, *(span.end for span in own)], [*(span.start for span in own), len(text)]
+        kept = "".join(text[start:end] for start, end in zip(starts, ends, strict=True))
+        parts[place] = structs.replace(parts[place], text=kept)
+        messages[number] = Message(messages[number].role, tuple(parts))
+    left = tuple(tool for tool in request.tools if tool.name not in tools)
+    choice = request.tool_choice if left and named_tool(request.tool_choice) not in tools else ""
+    return replace(request, messages=tuple(messages), tools=left, tool_choice=choice)
+
+
+def check_sources(request: BaseRequest, sources: Iterable[Source]) -> None:
+    """Raise `ValueError` unless sources that were read from a file are this request's."""
+    for source in sources:
+        if source.tool:
+            fits = any(tool.name == source.tool for tool in request.tools)
+        else:
+            exists = 0 <= source.message < len(request.messages)
+            parts = request.messages[source.message].parts if exists else ()
+            fits = 0 <= source.part < len(parts) and isinstance(parts[source.part], _CUTTABLE)
+            fits = fits and 0 <= source.start < source.end <= len(parts[source.part].text)
+        if not fits:
+            raise ValueError("an attribution has a source that is not in its prompt")

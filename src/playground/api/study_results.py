@@ -1,0 +1,77 @@
+"""What `Client.why` and `Client.diff` return."""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from playground.core import diff as core
+from playground.core.conversation_tree import Turn
+from playground.core.text import excerpt
+from playground.formatting.attribution import ranking_table, why_json
+from playground.formatting.diff import diff_json, diff_words
+from playground.formatting.diff_plot import diff_view
+from playground.formatting.exports import write_file
+from playground.formatting.exports.diff_page import diff_format, write_diff
+from playground.formatting.tables import tables_view
+
+if TYPE_CHECKING:
+    from rich.console import Group
+
+
+class _JsonFields:
+    """Gives each field of `to_dict` as an attribute."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(vars(_with_attributes(fields)))
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class Explanation(_JsonFields):
+    """The effect of each source of a prompt on a reply."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        super().__init__(self.to_dict())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return one result of `playground why --format json`."""
+        return why_json(self._turn)
+
+    def __repr__(self) -> str:
+        return f"<Explanation of {excerpt(self.text, 40)!r} by {len(self.sources):,} sources>"
+
+    def __rich__(self) -> "Group":
+        return tables_view([ranking_table(self._turn.reply, self._turn.attributions[-1])])
+
+
+class Diff(_JsonFields):
+    """The divergence of some models from a reference."""
+
+    def __init__(self, diff: core.Diff, number: int | None) -> None:
+        self._diff, self._number = diff, number
+        super().__init__(self.to_dict())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `playground diff --format json` prints."""
+        return diff_json(self._diff, self._number)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write a report, in place of any file there. It ends in .html or .json."""
+        name = diff_format(None, Path(path))
+        write_file(Path(path), write_diff(self._diff, self._number, name), True)
+
+    def __repr__(self) -> str:
+        return f"<Diff: {diff_words(self._diff)}>"
+
+    def __rich__(self) -> "Group":
+        return diff_view(self._diff)
+
+
+def _with_attributes(value: Any) -> Any:
+    if isinstance(value, dict):
+        return SimpleNamespace(**{name: _with_attributes(each) for name, each in value.items()})
+    return [*map(_with_attributes, value)] if isinstance(value, list) else value

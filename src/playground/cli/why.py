@@ -1,0 +1,136 @@
+"""`playground why`: how much each part of a prompt caused the reply."""
+
+import argparse
+import asyncio
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from playground.cli.headless import EXIT_STATUSES, Report, add_text_options, run_headless
+from playground.cli.main import print_error
+from playground.cli.options import add_shared_options
+from playground.cli.parser import Parser
+from playground.cli.printers import Printer, write_json
+from playground.cli.run import ask
+from playground.cli.score import score
+from playground.cli.views import print_view
+from playground.client.attribution import Attributor, attribution_for
+from playground.config.settings import Config
+from playground.core.attribution import Attribution, Unit
+from playground.core.errors import ModelError, UsageError
+from playground.core.events import Status
+from playground.core.request import ModelRef
+from playground.core.samples import answer_text
+from playground.core.text import printable, well_formed
+from playground.formatting.attribution import VERSION, findings, ranking_table, why_json
+from playground.formatting.tables import tables_view
+from playground.session.pane import Pane
+from playground.session.workbench import Workbench
+
+if TYPE_CHECKING:
+    from playground.logged.draft import Draft
+
+_NO_SCORER = (
+    "None of these models can score a text, which why needs. Add a local one with -m, and the "
+    "replies are examined under it."
+)
+
+
+class WhyPrinter(Printer):
+    def __init__(self, form: str, workbench: Workbench, config: Config) -> None:
+        super().__init__(workbench)
+        self._form = form
+
+    def finish(self, history_id: int | None) -> None:
+        turns = [turn for pane in self._workbench.panes if (turn := pane.tree.current)]
+        if self._form == "json":
+            write_json({"version": VERSION, "id": history_id, "results": [*map(why_json, turns)]})
+        for turn in turns:
+            for each in turn.attributions:
+                if self._form == "text" and each.tokens:
+                    print(printable(answer_text(turn.reply)), end="\n\n")
+                    print_view(tables_view([ranking_table(turn.reply, each)]))
+                    print(flush=True)
+                for finding in findings(each):
+                    if finding not in turn.reply.notices:
+                        print_error(f"{each.model}: {finding}")
+        if history_id and self._form == "text" and any(turn.attributions for turn in turns):
+            print(f"To see it token by token: playground --open {history_id}", file=sys.stderr)
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="playground why",
+        usage="playground why -m MODEL... [OPTIONS] [PROMPT]",
+        description="Cut each source out of the prompt, and print how much that changes the\n"
+        "logprob of the reply. A positive effect means that the source made the reply likelier.",
+        epilog=EXIT_STATUSES,
+    )
+    add_text_options(parser, "prompt", ("text", "json"))
+    given = parser.add_mutually_exclusive_group().add_argument
+    given("--reply", type=well_formed, metavar="TEXT", help="default: the model writes one")
+    given("--logged-reply", action="store_true", help="explain the reply that --request holds")
+    add = parser.add_argument
+    add("--by", type=Unit, choices=list(Unit), default=Unit.SENTENCE, help="default: sentence")
+    add("--exhaustive", action="store_true", help="measure every source of a long prompt alone")
+    add_shared_options(parser)
+    return parser
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = build_parser()
+    arguments = parser.parse_args(argv)
+    if arguments.reply == "":
+        parser.error("--reply cannot be empty")
+    if arguments.logged_reply and arguments.request is None:
+        parser.error("--logged-reply needs --request")
+    start, explain = partial(_start, arguments), partial(_explain, arguments)
+    return run_headless(parser, arguments, "prompt", start, explain, WhyPrinter)
+
+
+def _start(
+    arguments: argparse.Namespace, workbench: Workbench, prompt: str, draft: "Draft | None"
+) -> None:
+    if arguments.reply or arguments.logged_reply:
+        score(workbench, arguments.reply or "", draft, prompt)
+    else:
+        ask(workbench, prompt, draft)
+
+
+async def _explain(arguments: argparse.Namespace, workbench: Workbench, report: Report) -> bool:
+    scorers: list[ModelRef] = []
+    for pane in workbench.panes:
+        with suppress(ModelError):
+            if (await workbench.client.capabilities(pane.model)).scores:
+                scorers.append(pane.model)
+    failed = False
+    for pane in workbench.panes:
+        if (turn := pane.tree.current) is None or turn.reply.error:
+            continue
+        model = pane.model if pane.model in scorers or not scorers else scorers[0]
+        try:
+            if not scorers:
+                raise UsageError(_NO_SCORER)
+            attribution = await asyncio.to_thread(
+                attribution_for, turn, model, arguments.by, arguments.exhaustive
+            )
+        except UsageError as error:
+            attribution = Attribution(
+                str(model), arguments.by, [], [], status=Status.FAILED, error=str(error)
+            )
+            turn.attributions.append(attribution)
+        else:
+            turn.attributions.append(attribution)
+            await _measure(Attributor(workbench.client, turn.reply, attribution), pane, report)
+        failed |= bool(attribution.error)
+    return failed
+
+
+async def _measure(attributor: Attributor, pane: Pane, report: Report) -> None:
+    if not await attributor.is_free():
+        model, count = attributor.attribution.model, attributor.most_requests
+        print_error(f"{model}: This takes up to {count:,} requests to score.")
+    attributor.on_change = lambda: report(pane, attributor.progress_words)
+    await attributor.run()

@@ -1,0 +1,67 @@
+"""Sending one request many times, and counting the distinct answers."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from playground.client.fitting import is_greedy
+from playground.client.model_client import ModelClient
+from playground.core.errors import ErrorKind, ModelError, UsageError
+from playground.core.events import FinishReason
+from playground.core.limits import MOST_SAMPLES
+from playground.core.params import nth_params
+from playground.core.reply import Reply
+from playground.core.samples import Answer, Samples, answer_text
+
+_AT_ONCE = 8
+_LASTING = (ErrorKind.AUTH, ErrorKind.PERMISSION, ErrorKind.INVALID_REQUEST, ErrorKind.CONNECTION)
+_GREEDY = "It decodes greedily, so its samples will not differ. Raise the temperature."
+_CUT_OFF = "Some replies were cut off by max tokens, and are counted as far as they got."
+
+
+def check_samples(count: int) -> int:
+    if isinstance(count, bool) or not isinstance(count, int) or not 1 <= count <= MOST_SAMPLES:
+        raise UsageError(f"The number of samples is a whole number from 1 to {MOST_SAMPLES:,}.")
+    return count
+
+
+async def draw_samples(
+    client: ModelClient,
+    first: Reply,
+    count: int,
+    samples: Samples,
+    on_change: Callable[[], object] = lambda: None,
+) -> None:
+    """Fill `samples` in. `first` has the request, and is itself a sample if it has ended."""
+    request, numbers = first.request, iter(range(0 if first.running else 1, count))
+    found: dict[str, Answer] = {}
+    with suppress(ModelError):  # its first request fails likewise, and says why
+        if is_greedy(request.params, await client.capabilities(first.model)):
+            samples.notices.append(_GREEDY)
+
+    def note(reply: Reply) -> None:
+        nonlocal numbers
+        if reply.error:
+            samples.failed, samples.error = samples.failed + 1, reply.error.message
+            if reply.error.kind in _LASTING and not samples.answers:
+                numbers = iter(())
+        elif answer := found.get(text := answer_text(reply).strip()):
+            answer.count += 1
+        else:
+            samples.answers.append(found.setdefault(text, Answer(reply)))
+        if reply.finish_reason is FinishReason.LENGTH and _CUT_OFF not in samples.notices:
+            samples.notices.append(_CUT_OFF)
+        on_change()
+
+    async def send() -> None:
+        while (number := next(numbers, None)) is not None:
+            reply = Reply(first.model, replace(request, params=nth_params(request.params, number)))
+            reply.label = first.label
+            note(await client.start(reply).wait())
+
+    if not first.running:
+        note(first)
+    async with asyncio.TaskGroup() as group:
+        for _ in range(_AT_ONCE):
+            group.create_task(send())

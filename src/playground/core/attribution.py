@@ -1,0 +1,94 @@
+"""What cutting parts out of a prompt does to the probability of a reply.
+
+History and the JSON export store these as they are: add fields with defaults, and change none.
+"""
+
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from typing import TypeAlias
+
+from msgspec import Struct, field
+
+from playground.core.events import Status
+
+Cut: TypeAlias = tuple[int, ...]
+"""The numbers of some sources, in order, that are cut out together."""
+
+
+class Unit(StrEnum):
+    SENTENCE = "sentence"
+    LINE = "line"
+    PARAGRAPH = "paragraph"
+    MESSAGE = "message"
+
+
+class Source(Struct, frozen=True, omit_defaults=True):
+    """Some characters of one part of a message, or else a tool's definition."""
+
+    message: int = -1
+    part: int = 0
+    start: int = 0
+    end: int = 0
+    tool: str = ""
+
+
+class ScoredToken(Struct, frozen=True, array_like=True):
+    text: str
+    """What the model reads, markers included."""
+    logprob: float | None
+    section: int
+
+
+class Ablation(Struct, frozen=True):
+    cut: Cut
+    logprobs: list[float | None]
+    """The logprob of each of the reply's tokens without those sources."""
+
+
+class Attribution(Struct, omit_defaults=True):
+    """One model's view of one reply. Any span of tokens has an effect for each cut."""
+
+    model: str
+    by: Unit
+    sources: list[Source]
+    groups: list[Cut]
+    """Every source, in order, in the smallest runs that have been or are to be measured."""
+    tokens: list[ScoredToken] = field(default_factory=list)
+    fields: list[tuple[str, int, int]] = field(default_factory=list)
+    """The name of each JSON field, and the start and end of its tokens."""
+    ablations: list[Ablation] = field(default_factory=list)
+    together: list[Cut] = field(default_factory=list)
+    """Cuts of several sources that the user chose, or that the search found."""
+    status: Status = Status.CANCELLED
+    """Cancelled until all is measured."""
+    error: str = ""
+    notices: list[str] = field(default_factory=list)
+
+    def logprob(self, span: range | None = None) -> float | None:
+        tokens = self.tokens if span is None else self.tokens[span.start : span.stop]
+        return _total(token.logprob for token in tokens) if tokens else None
+
+    def effects(self, span: range | None = None) -> dict[Cut, float | None]:
+        """Return how much each cut lowers the logprob of some tokens, or of the whole reply."""
+        whole, own = self.logprob(span), slice(span.start, span.stop) if span else slice(None)
+        totals = ((each.cut, _total(each.logprobs[own])) for each in self.ablations)
+        return {
+            cut: None if whole is None or rest is None else whole - rest for cut, rest in totals
+        }
+
+    def check(self) -> None:
+        """Raise `ValueError` unless the parts of one that was read from a file fit together."""
+        every = range(len(self.sources))
+        cuts: Sequence[Cut] = [*self.groups, *self.together, *(each.cut for each in self.ablations)]
+        if (
+            [at for group in self.groups for at in group] != list(every)
+            or not all(cut and all(at in every for at in cut) for cut in cuts)
+            or any(len(each.logprobs) != len(self.tokens) for each in self.ablations)
+            or not all(0 <= start < end <= len(self.tokens) for _, start, end in self.fields)
+        ):
+            raise ValueError("an attribution does not fit its sources and tokens")
+
+
+def _total(logprobs: Iterable[float | None]) -> float | None:
+    listed = list(logprobs)
+    return None if None in listed else sum(filter(None, listed), 0.0)

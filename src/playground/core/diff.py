@@ -1,0 +1,90 @@
+"""How far some models' predictions are from a reference's, token by token.
+
+History stores these as they are: add fields with defaults, and change none. A figure for each
+token is kept as little-endian bytes, so that a long text takes little memory.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from playground.core.events import Status
+
+
+class Vocabulary(NamedTuple):
+    """What a loaded model says of itself before it is compared."""
+
+    pieces: Sequence[bytes]
+    """The bytes of each token, or none for a special or an unused one."""
+    context_length: int
+    weight_bytes: int | None
+
+
+class TokenizedText(NamedTuple):
+    prompt: str
+    ids: Sequence[int]
+    first: int
+    """The place in `ids` of the text's first token."""
+    pieces: Sequence[bytes]
+    """The bytes of each token from there on."""
+    notices: Sequence[str]
+
+
+class Window(NamedTuple):
+    """A stretch of a text, read with nothing before it."""
+
+    ids: Sequence[int]
+    first: int
+    """The place of the first token whose distribution is wanted."""
+
+
+class LogitBlock(NamedTuple):
+    data: bytes
+    """Rows of float32 logits, one for each token."""
+    width: int
+
+
+class Candidate(Struct, frozen=True, array_like=True):
+    """A token that either model finds likely at some place."""
+
+    text: str
+    reference: float | None
+    model: float | None
+    is_next: bool
+
+
+class Compared(Struct, omit_defaults=True):
+    """One model of a diff. The reference has only its logprobs."""
+
+    model: str
+    label: str = ""
+    weight_bytes: int | None = None
+    tokens_per_s: float | None = None
+    logprobs: bytearray = field(default_factory=bytearray)
+    """A float32 for each token that has been measured, like `kl`."""
+    kl: bytearray = field(default_factory=bytearray)
+    same_top: bytearray = field(default_factory=bytearray)
+    candidates: dict[int, list[Candidate]] = field(default_factory=dict)
+    """Both distributions, at the tokens where they are furthest apart."""
+    status: Status = Status.CANCELLED
+    error: str = ""
+    notices: list[str] = field(default_factory=list)
+
+
+class Diff(Struct, omit_defaults=True):
+    reference: Compared
+    models: list[Compared]
+    text: str
+    prompt: str = ""
+    """What came before the text, as the models read it."""
+    window: int | None = None
+    spans: bytes = b""
+    """Three int32 for each token to measure: its start and end in `text`, and its window's start."""
+    notices: list[str] = field(default_factory=list)
+    version: int = 1
+
+    @property
+    def count(self) -> int:
+        """How many tokens are to be measured."""
+        return len(self.spans) // 12

@@ -1,0 +1,83 @@
+"""A diff as a file: one HTML page with its text tinted by divergence, or JSON."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from playground.analysis.kl import floats, token_spans
+from playground.core.diff import Compared, Diff
+from playground.core.errors import UsageError
+from playground.core.text import spell_out
+from playground.formatting.diff import (
+    KL_FLOORS,
+    chance_words,
+    diff_json,
+    diff_words,
+    figures_table,
+    findings,
+    kl_step,
+    kl_words,
+    name_of,
+    worst_tables,
+)
+from playground.formatting.diff_plot import plots
+from playground.formatting.exports import Format, format_of
+from playground.formatting.exports.page import fill_page
+
+DIFF_FORMATS = {
+    "html": Format((".html", ".htm"), "", "one page, with plots and the tinted text"),
+    "json": Format((".json",), "", "the figures and the worst tokens"),
+}
+# A browser is slow with more.
+_MOST_TOKENS = 60_000
+
+
+def diff_format(name: str | None, path: Path | None) -> str:
+    if (name := name or (format_of(path, DIFF_FORMATS) if path else "json")) not in DIFF_FORMATS:
+        raise UsageError("A diff is written as html or json. Name one, or a file with that ending.")
+    return str(name)
+
+
+def write_diff(diff: Diff, number: int | None, name: str) -> Iterable[str]:
+    if name == "json":
+        return [json.dumps(diff_json(diff, number), ensure_ascii=False, allow_nan=False), "\n"]
+    most, notes = _MOST_TOKENS // len(diff.models), list(findings(diff))
+    if diff.count > most:
+        notes.append(f"The text is shown up to its first {most:,} measured tokens.")
+    return fill_page(
+        Path(__file__).with_name("diff.html"),
+        title=diff_words(diff),
+        floors=KL_FLOORS,
+        figures=figures_table(diff),
+        plots=list(plots(diff)),
+        worst=list(worst_tables(diff)),
+        notes=notes,
+        prompt=diff.prompt,
+        texts=[(name_of(diff, each), _spans(diff, each, most)) for each in diff.models if each.kl],
+    )
+
+
+def _spans(diff: Diff, model: Compared, most: int) -> Iterator[tuple[str, str, str, str]]:
+    """Yield for each token the unmeasured text before it, its own, its class and its card."""
+    done = 0
+    pairs = zip(token_spans(diff)[:most].tolist(), floats(model.kl).tolist(), strict=False)
+    for at, ((start, end, _), divergence) in enumerate(pairs):
+        rows = [
+            (
+                f"{whose}: {spell_out(each.text)}",
+                chance_words(logprob),
+                0 if logprob is None else round(math.exp(logprob), 3),
+                int(whose == "model"),
+            )
+            for each in model.candidates.get(at, ())[:5]
+            for whose, logprob in (("reference", each.reference), ("model", each.model))
+        ]
+        card = json.dumps([f"KL {kl_words(divergence)}", *rows], ensure_ascii=False)
+        yield (
+            diff.text[done:start],
+            diff.text[max(done, start) : end],
+            f"s{kl_step(divergence)}",
+            card,
+        )
+        done = end

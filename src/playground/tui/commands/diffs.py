@@ -1,0 +1,78 @@
+"""Commands that start or open a diff, and go from one of its tokens to the panes."""
+
+import asyncio
+from contextlib import closing
+from functools import partial
+
+from playground.client.diff import Differ, diff_request
+from playground.core.comparison import Lineup, PaneSetup
+from playground.core.diff import Diff
+from playground.core.errors import UsageError
+from playground.core.messages import Message
+from playground.core.request import Mode, ModelRef, ScoreRequest
+from playground.core.text import well_formed
+from playground.session.conversation import follow_up
+from playground.storage.database import Database
+from playground.storage.diff_store import load_diff
+from playground.storage.history import history_path
+from playground.tui.dialogs.chooser import Item
+from playground.tui.dialogs.run_chooser import RunChooser
+from playground.tui.diff.form import DiffForm
+from playground.tui.diff.screen import DiffScreen
+from playground.tui.screens.main import MainScreen
+
+_NEW = Item("Compare the models of these panes")
+_GOING_ON = {"temperature": 0, "max_tokens": 32}
+
+
+async def new(screen: MainScreen) -> None:
+    workbench, view = screen.state.workbench, screen.grid.current
+    models: dict[ModelRef, str] = {}
+    for pane in (view.pane, *workbench.enabled):
+        if await workbench.client.scores_batches(pane.model):
+            models.setdefault(pane.model, pane.label)
+    if len(models) < 2:
+        raise UsageError(
+            "A diff needs panes with two local models, since a server's top N is not enough for a "
+            "KL divergence."
+        )
+    texts: dict[str, ScoreRequest] = {}
+    if (typed := well_formed(screen.prompt.text)).strip():
+        texts["the prompt box"] = diff_request(typed)
+    if (turn := view.body.turn) and turn.reply.text and not turn.reply.running:
+        written = Message.of("assistant", turn.reply.text)
+        texts["this reply, after its prompt"] = turn.reply.request.scoring_reply(written)
+    screen.ask(DiffForm(screen.state, models, texts), partial(_show, screen))
+
+
+def choose(screen: MainScreen) -> None:
+    screen.ask(
+        RunChooser(screen.state.recorder, "diff", "Diffs", _NEW),
+        lambda chosen: open_saved(screen, chosen) if isinstance(chosen, int) else new(screen),
+    )
+
+
+async def open_saved(screen: MainScreen, number: int) -> None:
+    def load() -> Diff:
+        with closing(database := Database(history_path())):
+            return load_diff(database, number)
+
+    _show(screen, await asyncio.to_thread(load), number)
+
+
+def _show(screen: MainScreen, source: Diff | Differ, number: int | None = None) -> None:
+    diff = source.diff if isinstance(source, Differ) else source
+
+    async def go_on_from(text: str) -> None:
+        if not text.strip():
+            raise UsageError("Nothing comes before this token. Choose a later one.")
+        compared = (diff.reference, *diff.models)
+        panes = [PaneSetup(ModelRef.parse(each.model), label=each.label) for each in compared]
+        workbench = screen.state.workbench
+        workbench.line_up(
+            Lineup(panes, _GOING_ON, Mode.COMPLETION, sequential=workbench.limiter.sequential)
+        )
+        follow_up(workbench, text)
+        await screen.show_other_panes()
+
+    screen.ask(DiffScreen(screen, source, number), go_on_from)

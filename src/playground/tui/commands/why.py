@@ -1,0 +1,47 @@
+"""The command that asks why a pane's reply, or the selected part of it, came about."""
+
+import asyncio
+
+from playground.client.attribution import attribution_for
+from playground.core.attribution import Source, Unit
+from playground.core.conversation_tree import Turn
+from playground.core.errors import UsageError
+from playground.core.request import ModelRef
+from playground.core.token_place import REASONING
+from playground.session.reruns import rerun_without
+from playground.session.scoring import ADD_A_SCORER, scorers
+from playground.tui.commands.turns import selected_turn
+from playground.tui.screens.main import MainScreen
+from playground.tui.why.screen import WhyScreen
+from playground.tui.why.selection import Excerpt
+
+
+async def explain(screen: MainScreen) -> None:
+    view, turn, wanted = screen.grid.current, selected_turn(screen), None
+    if selected := view.body.selected_tokens:
+        block, span = selected
+        turn = block.turn
+        if block.start is None or block.start.at or block.start.section == REASONING:
+            raise UsageError("Only the answer and its tool calls can be explained. Choose there.")
+        wanted = Excerpt.of(block.start.section, [token.as_written for token in block.tokens], span)
+
+    async def rerun(spans: list[Source]) -> None:
+        twin = rerun_without(screen.state.workbench, view.pane, turn, spans)
+        screen.grid.maximised = False
+        await screen.grid.reconcile(twin)
+
+    attribution = await asyncio.to_thread(attribution_for, turn, *await _view_to_show(screen, turn))
+    screen.ask(WhyScreen(screen, turn, attribution, wanted), rerun)
+
+
+async def _view_to_show(screen: MainScreen, turn: Turn) -> tuple[ModelRef, Unit]:
+    """Return the last that was shown, or else the reply's own model, or else a local one."""
+    if last := next((each for each in reversed(turn.attributions) if each.sources), None):
+        return ModelRef.parse(last.model), last.by
+    workbench = screen.state.workbench
+    models = [pane.model for pane in scorers(workbench)]
+    local = [model for model in models if await workbench.client.scores_batches(model)]
+    own = [turn.shown.model] if turn.shown.model in models else []
+    if not models:
+        raise UsageError(f"Why needs a model that can score. {ADD_A_SCORER}")
+    return [*own, *local, *models][0], Unit.SENTENCE

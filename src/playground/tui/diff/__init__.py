@@ -1,0 +1,1 @@
+"""The screen of a diff, and the form that starts one."""

@@ -1,0 +1,79 @@
+"""The form that starts a diff: its reference, its text and its window."""
+
+import asyncio
+from pathlib import Path
+
+from playground.client.diff import Differ, diff_request
+from playground.config.files import read_prompt
+from playground.core.errors import UsageError
+from playground.core.request import ModelRef, ScoreRequest
+from playground.core.text import excerpt
+from playground.tui.dialogs.chooser import Item, Menu
+from playground.tui.dialogs.edit import EditDialog
+from playground.tui.dialogs.file_chooser import FileChooser
+from playground.tui.dialogs.form import Field, Form, read_count
+from playground.tui.state import AppState
+
+_A_FILE = "a file"
+
+
+class DiffForm(Form[Differ]):
+    def __init__(
+        self, state: AppState, models: dict[ModelRef, str], texts: dict[str, ScoreRequest]
+    ) -> None:
+        """`models` has their labels, the reference first. `texts` are on offer, by their names."""
+        super().__init__(state, "Diff", "Compare")
+        self._models, self._texts = list(models.items()), texts
+        self._source = next(iter(texts), "")
+        """The name of one of the texts, or else the path of a file."""
+        self._window: int | None = None
+
+    def fields(self) -> list[Field]:
+        title_of = self.state.workbench.title_of
+        reference, *others = (label or title_of(model) for model, label in self._models)
+        offered = self._texts.get(self._source)
+        window = (
+            f"the second half of each {self._window:,} tokens"
+            if self._window
+            else "all of the text"
+        )
+        return [
+            Field("Reference", reference, self._next_reference, f"  against {', '.join(others)}"),
+            Field(
+                "Text",
+                self._source or "none yet",
+                self._choose_text,
+                f"  {excerpt(offered.text, 200)}" if offered else "",
+            ),
+            Field("Window", window, self._edit_window),
+        ]
+
+    async def submit(self) -> Differ:
+        if not self._source:
+            raise UsageError("Choose a text to compare the models on.")
+        request = self._texts.get(self._source) or diff_request(
+            await asyncio.to_thread(read_prompt, Path(self._source))
+        )
+        return Differ(self.state.workbench.client, self._models, request, self._window)
+
+    def _next_reference(self) -> None:
+        self._models.append(self._models.pop(0))
+        self.refill()
+
+    def _choose_text(self) -> None:
+        def keep(source: str) -> None:
+            if source == _A_FILE:
+                self.ask(
+                    FileChooser("Compare on a file"), lambda path: setattr(self, "_source", path)
+                )
+            else:
+                self._source = source
+
+        self.ask(Menu("Compare on", [(Item(name), name) for name in (*self._texts, _A_FILE)]), keep)
+
+    def _edit_window(self) -> None:
+        about = "A number of tokens, to measure as llama-perplexity does; or nothing."
+        dialog = EditDialog(
+            self.state, "Window", str(self._window or ""), read_count, "keep", about
+        )
+        self.ask(dialog, lambda count: setattr(self, "_window", count or None))

@@ -1,0 +1,241 @@
+"""The diff screen: a text tinted by divergence, with both distributions at the chosen token."""
+
+import asyncio
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+from rich.style import Style
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from playground.analysis.kl import floats, token_spans, worst_first
+from playground.client.diff import Differ
+from playground.core.diff import Compared, Diff
+from playground.core.errors import UsageError
+from playground.core.text import spell_out
+from playground.formatting.diff import diff_words, findings, kl_step, kl_words
+from playground.formatting.diff_plot import diff_view
+from playground.formatting.exports.diff_page import DIFF_FORMATS, write_diff
+from playground.storage.diff_store import save_diff
+from playground.tui.dialogs.export import ExportDialog
+from playground.tui.dialogs.summary import SummaryDialog
+from playground.tui.diff import drawing
+from playground.tui.errors import logged
+from playground.tui.keymap import Task, Where
+from playground.tui.screens.main import MainScreen
+from playground.tui.screens.tool_screen import (
+    DrawnBar,
+    ToolScreen,
+    hints_row,
+    product_name,
+    progress_spans,
+    screen_bindings,
+)
+from playground.tui.widgets.bar import Span, clip, spread, width_of
+from playground.tui.widgets.lines import Lines
+from playground.tui.widgets.reports import note_lines
+from playground.tui.widgets.tinted_text import TintedText
+
+_FRAME_S, _MOST_NOTE_ROWS = 0.25, 3
+
+
+class DiffScreen(ToolScreen[str]):
+    """Its result is the text that the models had read before the chosen token."""
+
+    WHERE, TASK = Where.DIFF, Task.DIFF
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *screen_bindings(Where.DIFF),
+        Binding("pageup", "page(-1)", priority=True),
+        Binding("pagedown", "page(1)", priority=True),
+    ]
+
+    def __init__(self, main: MainScreen, source: Diff | Differ, number: int | None = None) -> None:
+        super().__init__(main)
+        self._differ = source if isinstance(source, Differ) else None
+        self._diff = source.diff if isinstance(source, Differ) else source
+        self._number, self._is_saved = number, self._differ is None
+        self._place, self._refusal, self._has_text = 0, "", False
+        self._cursor: int | None = None
+        """The token that the user went to. Until then it is the worst."""
+        self._chosen: int | None = None
+        self._text = TintedText(self.state, self._token_style, lambda at, _: self._go_to(at))
+        self._figures = Lines(self.state, self._draw_figures)
+        self._distributions = Lines(self.state, self._draw_distributions)
+        self._bars = DrawnBar(self.state, self._draw_top), DrawnBar(self.state, self._draw_hints)
+        self._read_figures()
+
+    @property
+    def _model(self) -> Compared:
+        return self._diff.models[self._place]
+
+    @property
+    def _token(self) -> int | None:
+        if not len(self._kl):
+            return None
+        return (
+            int(self._ranking[0]) if self._cursor is None else min(self._cursor, len(self._kl) - 1)
+        )
+
+    def compose(self) -> ComposeResult:
+        yield from (self._bars[0], self._figures, self._text, self._distributions, self._bars[1])
+
+    def on_mount(self) -> None:
+        if self._differ:
+            self.run_worker(self._run(self._differ), group="comparing")
+            self._frames = self.set_interval(_FRAME_S, self.sync)
+        self.sync()
+
+    async def on_unmount(self) -> None:
+        await self._save()
+
+    def on_resize(self) -> None:
+        self.sync()
+
+    def sync(self) -> None:
+        diff, before = self._diff, self._token
+        if diff.spans and not self._has_text:
+            self._has_text = True
+            self._text.show(diff.prompt + diff.text, token_spans(diff)[:, :2] + len(diff.prompt))
+            before = None
+        self._read_figures()
+        self._figures.sync()
+        self._show_token(before)
+
+    def action_step(self, by: int) -> None:
+        self._go_to((self._token or 0) + by)
+
+    def action_climb(self, by: int) -> None:
+        if self._token is not None:
+            self._go_to(self._text.span_beside(self._token, by))
+
+    def action_page(self, by: int) -> None:
+        self.action_climb(by * self._text.room)
+
+    def action_rank(self, by: int) -> None:
+        if self._token is not None:
+            self._go_to(int(self._ranking[max(0, min(self._rank() + by, len(self._ranking) - 1))]))
+
+    def action_diff_model(self) -> None:
+        self.action_choose((self._place + 1) % len(self._diff.models))
+
+    def action_choose(self, place: int) -> None:
+        self._place = place
+        self.sync()
+
+    def action_open_token(self) -> None:
+        if self._token is not None:
+            start, _, opened = token_spans(self._diff)[self._token]
+            self.dismiss(("" if opened else self._diff.prompt) + self._diff.text[opened:start])
+
+    def action_diff_summary(self) -> None:
+        self.app.push_screen(SummaryDialog(diff_view(self._diff), [*findings(self._diff)]))
+
+    async def action_stop_diff(self) -> None:
+        self.workers.cancel_group(self, "comparing")
+        await self._end()
+
+    def action_export(self) -> None:
+        if self._differ:
+            self.warn(
+                f"Wait for it to end, or stop it with {self.state.keymap.label('stop_diff')}."
+            )
+        else:
+            self.app.push_screen(
+                ExportDialog("diff", DIFF_FORMATS, partial(write_diff, self._diff, self._number))
+            )
+
+    async def _run(self, differ: Differ) -> None:
+        try:
+            await differ.run()
+        except UsageError as error:
+            self._refusal = logged(error)
+        await self._end()
+
+    async def _end(self) -> None:
+        if self._differ:
+            self._differ = None
+            self._frames.stop()
+            self.sync()
+            await self._save()
+
+    async def _save(self) -> None:
+        if self._is_saved or not (
+            self._diff.reference.logprobs and (recorder := self.state.recorder)
+        ):
+            return
+        self._is_saved = True
+        try:
+            saving = recorder.query(lambda history: save_diff(history.database, self._diff))
+            self._number = await asyncio.shield(saving)
+        except UsageError as error:
+            self.app.notify(f"This diff was not saved. {logged(error)}", severity="warning")
+
+    def _read_figures(self) -> None:
+        self._kl, self._ranking = floats(self._model.kl), worst_first(self._model)
+
+    def _rank(self) -> int:
+        return int(np.flatnonzero(self._ranking == self._token)[0])
+
+    def _go_to(self, token: int) -> None:
+        before, self._cursor = self._token, max(0, token)
+        self._show_token(before)
+
+    def _show_token(self, before: int | None) -> None:
+        text, diff = self._text, self._diff
+        self._chosen = self._token
+        text.heading, text.legend = "text", drawing.legend(self.state.styles)
+        if (at := self._token) is not None:
+            start, end, _ = token_spans(diff)[at]
+            place = f"{self._rank() + 1:,} of {len(self._kl):,}, worst first"
+            text.heading = (
+                f"{spell_out(diff.text[start:end])} · KL {kl_words(float(self._kl[at]))} · {place}"
+            )
+            if at != before or self._cursor is None:
+                text.reveal(at)
+        text.refresh()
+        for drawn in (self._distributions, *self._bars):
+            drawn.sync()
+
+    def _token_style(self, at: int) -> Style:
+        styles = self.state.styles
+        if at >= len(self._kl):
+            return styles.muted
+        return styles.cursor if at == self._chosen else styles.ramp[kl_step(float(self._kl[at]))]
+
+    def _draw_figures(self, width: int) -> list[list[Span]]:
+        styles, rows = self.state.styles, max(1, self.size.height // 8)
+        texts = [self._refusal, *([] if self._differ else findings(self._diff))]
+        notes = [line[0].text for text in texts for line in note_lines(self.state, text, width - 2)]
+        lines = drawing.figures(self._diff, self._place, rows, width, styles)
+        return lines + [[Span(f" {note}", styles.warning)] for note in notes[:_MOST_NOTE_ROWS]]
+
+    def _draw_distributions(self, width: int) -> list[list[Span]]:
+        if (at := self._token) is None:
+            return []
+        diff, model, rows = self._diff, self._model, max(2, min(10, self.size.height // 5))
+        logprobs = float(floats(diff.reference.logprobs)[at]), float(floats(model.logprobs)[at])
+        return drawing.distributions(diff, model, at, logprobs, rows, width, self.state.styles)
+
+    def _draw_top(self, width: int) -> list[Span]:
+        styles, right = self.state.styles, list[Span]()
+        left = [product_name(self.state), Span(" diff ", styles.selected)]
+        if differ := self._differ:
+            right = [Span(f"{differ.progress_words} ", styles.text)]
+            right += [*progress_spans(self.state, differ.share_done), Span(" ", styles.text)]
+        words = clip(diff_words(self._diff), width - width_of([*left, *right]) - 2)
+        return spread(
+            [*left, Span(f" {words}", styles.muted)], Span(" ", styles.text), right, width
+        )
+
+    def _draw_hints(self, width: int) -> list[Span]:
+        hints = {
+            ("stop_diff", "stop"): self._differ,
+            ("next_worst", "next worst"): True,
+            ("diff_left diff_right", "token"): True,
+            ("diff_model", "model"): len(self._diff.models) > 1,
+            ("diff_summary", "plots" if len(self._diff.models) > 1 else "summary"): True,
+            ("open_token", "open in panes"): True,
+            ("export", "export"): True,
+        }
+        return hints_row(self.state, hints, width)

@@ -1,0 +1,1 @@
+"""The screen that shows which part of a prompt caused a reply."""

@@ -1,0 +1,93 @@
+"""The legend, the ranking and the notes of the why screen."""
+
+from rich.style import Style
+
+from playground.core.events import Status
+from playground.core.request import BaseRequest
+from playground.formatting.attribution import (
+    chance_words,
+    cut_words,
+    effect_step,
+    effect_words,
+    overlap_words,
+)
+from playground.tui.state import AppState
+from playground.tui.styles import Styles
+from playground.tui.why.selection import Selection
+from playground.tui.widgets.bar import Span, clip
+from playground.tui.widgets.reports import note_lines
+
+_MOST_NOTE_ROWS = 3
+
+
+def effect_style(effect: float | None, floors: list[float], styles: Styles) -> Style:
+    if effect is None:
+        return styles.muted
+    step = effect_step(effect, floors)
+    return styles.lowered if step < 0 else styles.ramp[step]
+
+
+def legend(selection: Selection, styles: Styles) -> list[Span]:
+    steps = zip(selection.floors, styles.ramp[1:], styles.ramp, strict=False)
+    raised = [
+        Span(f" ≥{floor:.2g} " if floor < 10 else f" ≥{floor:.0f} ", style)
+        for floor, style, before in steps
+        if style != before
+    ]
+    return [
+        Span(" raised it by", styles.muted),
+        *raised,
+        Span(" nats ", styles.muted),
+        Span(" lowered ", styles.lowered),
+    ]
+
+
+def ranking(
+    request: BaseRequest, selection: Selection, rows: int, width: int, styles: Styles
+) -> list[list[Span]]:
+    """Return a heading, and the rows of the ranking around the chosen one."""
+    attribution, place = selection.attribution, selection.ranking.index(selection.chosen)
+    top, logprob = max(0, place - rows + 1), attribution.logprob(selection.span)
+    position = f"{attribution.by} {place + 1:,} of {len(selection.ranking):,}"
+    heading = f"   effect  without it  {position}, strongest first"
+    lines = [[Span(heading, styles.muted)]]
+    for at, cut in enumerate(selection.ranking[top : top + rows], top):
+        effect, click = selection.effects.get(cut), f"screen.choose({at})"
+        where, text = cut_words(request, attribution, cut)
+        mark = "✗" if selection.marked.issuperset(cut) else " "
+        lines.append(
+            [
+                Span(f"{'▸' if at == place else ' '}{mark}", styles.primary, click),
+                Span(
+                    f"{effect_words(effect):>7}",
+                    effect_style(effect, selection.floors, styles),
+                    click,
+                ),
+                Span(f"{chance_words(logprob, effect):>12}  {where}: ", styles.muted, click),
+                Span(
+                    clip(text, width - len(where) - 26),
+                    styles.strong if at == place else styles.text,
+                    click,
+                ),
+            ]
+        )
+    return lines
+
+
+def notes(state: AppState, selection: Selection, running: bool, width: int) -> list[list[Span]]:
+    attribution, label = selection.attribution, state.keymap.label
+    texts = [attribution.error and f"{attribution.error} {label('why_model')} tries another model."]
+    if attribution.status is Status.CANCELLED and not running:
+        texts.append(f"Not all is measured. {label('resume_why')} goes on.")
+    if overlap := overlap_words(attribution, selection.span):
+        is_found = any(selection.effects.get(cut) for cut in attribution.together)
+        texts.append(
+            overlap if is_found or running else f"{overlap} {label('cut_together')} finds them."
+        )
+    warning = state.styles.warning
+    lines = [
+        line
+        for text in (*texts, *attribution.notices)
+        for line in note_lines(state, text, width - 2)
+    ]
+    return [[Span(f" {line[0].text}", warning)] for line in lines[:_MOST_NOTE_ROWS]]

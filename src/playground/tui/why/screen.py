@@ -1,0 +1,342 @@
+"""The why screen: the prompt, lit by each source's effect on the selected tokens of the reply."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import ClassVar
+
+from rich.style import Style
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from playground.analysis.attribution import (
+    most_searched,
+    note_together,
+    search,
+    split_group,
+    unmeasured,
+)
+from playground.analysis.confidence import ramp_step
+from playground.analysis.sources import spans_of
+from playground.client.attribution import Attributor, attribution_for
+from playground.core.attribution import Attribution, Cut, Source, Unit
+from playground.core.conversation_tree import Turn
+from playground.core.errors import UsageError
+from playground.core.events import Status
+from playground.core.request import ModelRef
+from playground.core.text import excerpt
+from playground.formatting.attribution import chance_words, lay_out
+from playground.formatting.words import count_words
+from playground.session.scoring import scorers
+from playground.tui.background import start_latest
+from playground.tui.dialogs.chooser import Item, Menu
+from playground.tui.errors import logged
+from playground.tui.keymap import Task, Where
+from playground.tui.screens.main import MainScreen
+from playground.tui.screens.tool_screen import (
+    DrawnBar,
+    ToolScreen,
+    hints_row,
+    product_name,
+    progress_spans,
+    screen_bindings,
+)
+from playground.tui.why import drawing
+from playground.tui.why.selection import Excerpt, Selection
+from playground.tui.widgets.bar import Span, clip, spread, width_of
+from playground.tui.widgets.lines import Lines
+from playground.tui.widgets.tinted_text import TintedText
+
+_FRAME_S = 0.05
+
+
+class WhyScreen(ToolScreen[list[Source]]):
+    """Its result is what to cut out of the prompt, for a rerun."""
+
+    WHERE, TASK = Where.WHY, Task.WHY
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *screen_bindings(Where.WHY),
+        Binding("pageup", "page(-1)", priority=True),
+        Binding("pagedown", "page(1)", priority=True),
+    ]
+
+    def __init__(
+        self, main: MainScreen, turn: Turn, attribution: Attribution, wanted: Excerpt | None
+    ) -> None:
+        super().__init__(main)
+        self._turn, self._wanted = turn, wanted
+        self._selection = Selection(attribution)
+        self._attributor: Attributor | None = None
+        """The one that is measuring now."""
+        self._is_stale = self._has_tokens = False
+        self._followed: Cut = ()
+        self._prompt = TintedText(self.state, self._source_style, self._point_at_source)
+        self._reply = TintedText(self.state, self._token_style, self._point_at_token)
+        self._ranking = Lines(self.state, self._draw_ranking)
+        self._bars = DrawnBar(self.state, self._draw_top), DrawnBar(self.state, self._draw_hints)
+        self._prompt.id = "prompt"
+
+    def compose(self) -> ComposeResult:
+        yield from (self._bars[0], self._prompt, self._reply, self._ranking, self._bars[1])
+
+    async def on_mount(self) -> None:
+        await self._show(self._selection.attribution)
+
+    def on_resize(self) -> None:
+        self.sync()
+
+    def sync(self) -> None:
+        selection, attribution = self._selection, self._selection.attribution
+        if attribution.tokens and not self._has_tokens:
+            self._has_tokens, texts = True, [token.text for token in attribution.tokens]
+            self._reply.show("".join(texts), [*pairwise(accumulate(map(len, texts), initial=0))])
+            selection.select(self._wanted.among(attribution.tokens) if self._wanted else None)
+            self._reply.reveal(selection.cursor)
+        selection.update()
+        self._is_stale, span = False, selection.span
+        if selection.chosen != self._followed:
+            self._followed = selection.chosen
+            self._prompt.reveal(selection.chosen[0])
+        self._prompt.heading, self._prompt.legend = (
+            "prompt",
+            drawing.legend(selection, self.state.styles),
+        )
+        what = (
+            "the whole reply" if span is None else f"{count_words(len(span), 'token')} of the reply"
+        )
+        logprob = attribution.logprob(span)
+        figures = "" if logprob is None else f" · {chance_words(logprob)} · logprob {logprob:.2f}"
+        self._reply.heading = what + figures
+        self._reply.styles.height = 2 + min(
+            len(self._reply.wrapped.rows), max(1, self.size.height // 6)
+        )
+        for part in (self._prompt, self._reply):
+            part.refresh()
+        for drawn in (self._ranking, *self._bars):
+            drawn.sync()
+
+    def action_step(self, by: int, extends: bool = False) -> None:
+        selection = self._selection
+        edge = 0 if by > 0 else len(selection.attribution.tokens)
+        self._point_at_token(selection.cursor + by if selection.span else edge, extends)
+
+    def action_why_all(self) -> None:
+        self._select(None)
+
+    def action_why_field(self) -> None:
+        attribution = self._selection.attribution
+
+        def option(name: str, start: int, end: int) -> tuple[Item, range]:
+            value = "".join(token.text for token in attribution.tokens[start:end])
+            chance = chance_words(attribution.logprob(span := range(start, end)))
+            return Item(f"{excerpt(name, 60)} = {excerpt(value, 100)}", chance), span
+
+        if attribution.fields:
+            self.main.ask(
+                Menu("Explain a field", [option(*each) for each in attribution.fields]),
+                self._select,
+            )
+        else:
+            self.warn("This reply has no fields: it is not JSON, and calls no tool with any.")
+
+    def action_rank(self, by: int) -> None:
+        self.action_choose(self._selection.ranking.index(self._selection.chosen) + by)
+
+    def action_choose(self, place: int) -> None:
+        ranking = self._selection.ranking
+        self._selection.choose(ranking[max(0, min(place, len(ranking) - 1))])
+        self.sync()
+
+    def action_page(self, by: int) -> None:
+        self._prompt.scroll_rows(by * self._prompt.room)
+
+    def action_mark_source(self) -> None:
+        self._selection.toggle_mark()
+        self.sync()
+
+    def action_rerun_without(self) -> None:
+        self.dismiss(spans_of(self._selection.attribution.sources, self._selection.to_cut))
+
+    async def action_cut_together(self) -> None:
+        selection, attribution = self._selection, self._selection.attribution
+        if not self._is_idle():
+            return
+        if selection.marked:
+            note_together(attribution, cut := selection.to_cut)
+            selection.choose(cut)
+            await self._measure([unmeasured(attribution, [cut])], 1)
+        elif len(attribution.groups) > 2:
+            await self._measure(search(attribution, selection.span), most_searched(attribution))
+        else:
+            self.warn(f"Mark some sources first, with {self.state.keymap.label('mark_source')}.")
+
+    async def action_finer(self) -> None:
+        attribution, group = self._selection.attribution, self._selection.chosen
+        if len(group) == 1 or group not in attribution.groups:
+            self.warn("This is not a group of sources that can be split.")
+        elif self._is_idle():
+            split_group(attribution, group)
+            await self._measure([cuts := unmeasured(attribution, attribution.groups)], len(cuts))
+
+    def action_why_unit(self) -> None:
+        own = self._selection.attribution
+        menu = Menu(
+            "Cut the prompt by", [(Item(unit), unit) for unit in Unit], [*Unit].index(own.by)
+        )
+        self.main.ask(menu, partial(self._change, ModelRef.parse(own.model)))
+
+    def action_why_model(self) -> None:
+        workbench, by = self.state.workbench, self._selection.attribution.by
+        models = [
+            *(pane.model for pane in scorers(workbench)),
+            *(ModelRef.parse(each.model) for each in self._turn.attributions),
+        ]
+        options = [(Item(workbench.title_of(model)), model) for model in dict.fromkeys(models)]
+        self.main.ask(Menu("Examine it under", options), lambda model: self._change(model, by))
+
+    def action_stop_why(self) -> None:
+        self.workers.cancel_group(self, "measuring")
+        self._attributor = None
+        self.sync()
+
+    async def action_resume_why(self) -> None:
+        if self._attributor is None:
+            await self._measure(None, 0)
+
+    async def action_export(self) -> None:
+        await self.action_command("history:export")
+
+    async def _change(self, model: ModelRef, by: Unit) -> None:
+        try:
+            attribution = await asyncio.to_thread(attribution_for, self._turn, model, by)
+        except UsageError as error:
+            self.warn(logged(error))
+            return
+        self._wanted = self._selection.excerpt if self._has_tokens else self._wanted
+        await self._show(attribution)
+
+    async def _show(self, attribution: Attribution) -> None:
+        others = [each for each in self._turn.attributions if each is not attribution]
+        self._turn.attributions = [*others, attribution]
+        self._selection, self._has_tokens, self._followed = Selection(attribution), False, ()
+        self._prompt.show(*lay_out(self._turn.reply.request, attribution))
+        self._reply.show(self._turn.reply.text, [])
+        self.action_stop_why()
+        if attribution.status is not Status.COMPLETED:
+            await self._measure(None, 0)
+
+    def _is_idle(self) -> bool:
+        if is_busy := self._attributor is not None or not self._has_tokens:
+            self.warn("Wait until the sources have been measured.")
+        return not is_busy
+
+    async def _measure(self, steps: Iterable[Sequence[Cut]] | None, requests: int) -> None:
+        """Measure some rounds of cuts, or all that is planned. A server's are agreed to first."""
+        client, attribution = self.state.workbench.client, self._selection.attribution
+        attributor = Attributor(client, self._turn.reply, attribution)
+        requests = attributor.most_requests if steps is None else requests
+
+        async def run() -> None:
+            await attributor.run(steps)
+            self._attributor = None
+            self.sync()
+
+        def start(_: object = None) -> None:
+            self._attributor, attributor.on_change = attributor, self._sync_soon
+            start_latest(self, "measuring", run)
+            self.sync()
+
+        if requests < 2 or await attributor.is_free():
+            start()
+        else:
+            self.main.ask(ConfirmRequests(attribution.model, requests), start)
+
+    def _sync_soon(self) -> None:
+        self.state.touch()
+        if not self._is_stale and self.is_attached:
+            self._is_stale = True
+            self.set_timer(_FRAME_S, self.sync)
+
+    def _select(self, span: range | None) -> None:
+        self._selection.select(span)
+        if span:
+            self._reply.reveal(span[0])
+        self.sync()
+
+    def _point_at_token(self, token: int, extends: bool) -> None:
+        if self._has_tokens:
+            self._selection.go_to(token, extends)
+            self._reply.reveal(self._selection.cursor)
+            self.sync()
+
+    def _point_at_source(self, source: int, dragged: bool) -> None:
+        self._selection.choose(group := self._selection.group_of[source])
+        self._followed = group
+        self.sync()
+
+    def _source_style(self, source: int) -> Style:
+        selection, styles = self._selection, self.state.styles
+        effect = selection.effects.get(selection.group_of[source])
+        style = drawing.effect_style(effect, selection.floors, styles)
+        style += styles.chosen if source in self._followed else None
+        return style + Style(strike=True) if source in selection.marked else style
+
+    def _token_style(self, at: int) -> Style:
+        selection, styles = self._selection, self.state.styles
+        if selection.span and at in selection.span:
+            return styles.selected
+        logprob = selection.attribution.tokens[at].logprob
+        return styles.reasoning if logprob is None else styles.ramp[ramp_step(logprob)]
+
+    def _draw_ranking(self, width: int) -> list[list[Span]]:
+        rows, request = max(1, self.size.height // 6), self._turn.reply.request
+        lines = drawing.ranking(request, self._selection, rows, width, self.state.styles)
+        return lines + drawing.notes(self.state, self._selection, bool(self._attributor), width)
+
+    def _draw_top(self, width: int) -> list[Span]:
+        styles, reply, title_of = self.state.styles, self._turn.reply, self.state.workbench.title_of
+        model = ModelRef.parse(self._selection.attribution.model)
+        left, right = [product_name(self.state), Span(" why ", styles.selected)], []
+        if running := self._attributor:
+            right = [Span(f"{running.progress_words} ", styles.text)]
+            right += [
+                *progress_spans(self.state, running.done / max(1, running.total)),
+                Span(" ", styles.text),
+            ]
+        is_own = reply.is_score or model == reply.model
+        words = title_of(model) + (
+            "" if is_own else f"'s view of a reply by {title_of(reply.model)}"
+        )
+        left.append(
+            Span(
+                f" {clip(words, width - width_of([*left, *right]) - 2)}",
+                styles.muted if is_own else styles.warning,
+            )
+        )
+        return spread(left, Span(" ", styles.text), right, width)
+
+    def _draw_hints(self, width: int) -> list[Span]:
+        selection, attribution = self._selection, self._selection.attribution
+        hints = {
+            ("stop_why", "stop"): self._attributor,
+            ("why_left why_right", "token"): True,
+            ("stronger_source weaker_source", "source"): True,
+            ("rerun_without", "rerun without"): True,
+            ("finer", "finer"): len(selection.chosen) > 1
+            and selection.chosen in attribution.groups,
+            ("cut_together", "cut together"): selection.marked,
+            ("mark_source", "mark"): True,
+            ("why_all", "all"): selection.span,
+            ("why_field", "field"): attribution.fields,
+            ("why_unit", f"by {attribution.by}"): True,
+            ("why_model", "model"): True,
+            ("export", "export"): True,
+        }
+        return hints_row(self.state, hints, width)
+
+
+class ConfirmRequests(Menu[bool]):
+    def __init__(self, model: str, count: int) -> None:
+        option = Item(f"Send up to {count:,} requests to score", "a server may charge for them")
+        super().__init__(f"Ask {model}", [(option, True)])
