@@ -80,7 +80,7 @@ class Diff(Struct, omit_defaults=True):
     """What came before the text, as the models read it."""
     window: int | None = None
     spans: bytes = b""
-    """Three int32 for each token to measure: its start and end in `text`, and its window's start."""
+    """Three int32 for each token to measure: start and end in `text`, and its window's start."""
     notices: list[str] = field(default_factory=list)
     version: int = 1
 

@@ -31,6 +31,8 @@ _HEIGHTS = (*range(1, 11), 14, *[24, 30] * 6, 55)
 _ASK = ["+the sea", "enter"]
 _RUN_A_SET = ["ctrl+p", "+file of prompts", "enter", "+rows.jsonl", "enter", "enter"]
 _LINE_UP_A_PAIR = ["f5", "+sure pair", "enter"]
+_LINE_UP_DEMOS = ["f5", "+two demos", "enter"]
+_ASK_MORE = [f"+The sea. {HOSTILE}. The boats.", "enter"]
 _UNTIL_DONE = "…"
 _ERRANDS = [
     _ASK,
@@ -82,6 +84,24 @@ _ERRANDS = [
     [*_LINE_UP_A_PAIR, *_RUN_A_SET, _UNTIL_DONE, "v"],
     ["f10", "r", "down", "down", "down", "enter"],
     ["f10", "o"],
+    ["tab", "question_mark"],
+    [
+        *_LINE_UP_DEMOS,
+        *_ASK_MORE,
+        _UNTIL_DONE,
+        "tab",
+        "left",
+        "question_mark",
+        "right",
+        "space",
+        "t",
+    ],
+    [*_LINE_UP_DEMOS, *_ASK_MORE, _UNTIL_DONE, "tab", "question_mark", "b", "down", "enter", "r"],
+    [*_LINE_UP_A_PAIR, *_ASK_MORE, _UNTIL_DONE, "tab", "question_mark"],
+    [*_LINE_UP_DEMOS, f"+the sea {HOSTILE} the boats", "tab", "D", "enter"],
+    ["ctrl+p", "+diff from history", "enter", "down", "enter", "n", "s"],
+    ["tab", "A"],
+    [*_LINE_UP_A_PAIR, *_ASK, _UNTIL_DONE, "tab", "A", "enter", "tab"],
     ["+the sea", "ctrl+p", "+add this prompt", "enter", "ctrl+u", "+rows.jsonl", "enter"],
 ]
 
@@ -133,7 +153,9 @@ class Monkey(User):
             return True
         if open_set and open_set.runner:
             busy += [variant.model for variant in open_set.run.variants]
-        return not busy or any(model.name not in SURE_MODELS for model in busy)
+        return not busy or any(
+            model.name not in (*SURE_MODELS, "bigram", "trigram") for model in busy
+        )
 
     async def _go_to_the_prompt(self):
         await self._taken_in()

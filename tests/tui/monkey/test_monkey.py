@@ -19,6 +19,7 @@ from playground.tui.commands.panes import PlacementDialog
 from playground.tui.dialogs.chooser import Chooser, Finder
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.dialogs.form import Form
+from playground.tui.screens.tool_screen import ToolScreen
 from tests.support.bench import config_of
 from tests.support.comparisons import recording
 from tests.tui.monkey import world
@@ -91,7 +92,7 @@ async def test_the_monkey_reaches_every_dialog(let_loose):
     for module in pkgutil.walk_packages(playground.tui.__path__, "playground.tui."):
         importlib.import_module(module.name)
     # Placement is only for a real local model.
-    unseen = dialog_classes() - {Chooser, Finder, Form, PlacementDialog}
+    unseen = dialog_classes() - {Chooser, Finder, Form, ToolScreen, PlacementDialog}
     async with let_loose(4) as monkey:
         monkey.app.screen_change_signal.subscribe(
             monkey.main, lambda screen: unseen.discard(type(screen)), immediate=True

@@ -15,6 +15,7 @@ from playground.tui import clipboard
 from playground.tui.app import PlaygroundApp
 from playground.tui.commands import history, sets
 from playground.tui.dialogs import export, file_chooser
+from playground.tui.diff import form as diff_form
 from playground.tui.sets import choosers
 from tests.support.requests import BODY, PIXEL, TIDE, log_line
 from tests.support.server import (
@@ -107,6 +108,9 @@ def furnish(home):
         "themes/broken": tomli_w.dumps({HOSTILE: HOSTILE}),
         f"lineups/{name}": tomli_w.dumps(lineup),
         "lineups/sure pair": tomli_w.dumps({"panes": [f"lab:{name}" for name in SURE_MODELS]}),
+        "lineups/two demos": tomli_w.dumps(
+            {"panes": ["demo:trigram", "demo:bigram"], "params": {"max_tokens": 20}}
+        ),
         "presets/broken": tomli_w.dumps({HOSTILE: HOSTILE}),
     }
     for stem, text in files.items():
@@ -138,6 +142,7 @@ def fence_in(home, monkeypatch):
     confine(export, "write_file", lambda path, pieces, replace: path)
     confine(choosers, "append_row", lambda data, cells: data.path)
     confine(sets, "sample_rows", lambda data: data.path)
+    confine(diff_form, "read_prompt", lambda path: path)
     confine(history, "open_document", lambda path: path)
     confine(file_chooser, "_listing", lambda typed: typed)
     monkeypatch.setenv("EDITOR", "true")
