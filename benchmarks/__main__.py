@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import history, interface, local, sets
+from benchmarks import history, interface, local, sets, studies
 from benchmarks.rig import Rig
 
 ALL = {
@@ -23,6 +23,9 @@ ALL = {
     "harness": sets.harness,
     "jobs": sets.jobs,
     "rows": sets.many_rows,
+    "why": studies.why,
+    "diff": studies.diff,
+    "diff-memory": studies.diff_memory,
 }
 
 

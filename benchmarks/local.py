@@ -20,7 +20,7 @@ LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 def gguf(rig):
-    path, count = _gguf(rig), 200
+    path, count = q8_gguf(rig), 200
     with (
         _peer(rig, "llama", path, PROMPT, count, "") as bare,
         _peer(rig, "llama", path, PROMPT, count // 4, 10) as with_logprobs,
@@ -57,7 +57,7 @@ def schema(rig):
     folder_of(SMOL)
     for name, model, count in (
         ("transformers", f"transformers:{SMOL}", 64),
-        ("GGUF", f"llama:{_gguf(rig)}", 200),
+        ("GGUF", f"llama:{q8_gguf(rig)}", 200),
     ):
         with (
             _app(rig, [model], count, more=["--schema", str(path)]) as held,
@@ -77,14 +77,14 @@ def batch(rig):
 def two_models(rig):
     for name in (SMOL, LARGER):
         folder_of(name)
-    for what, other in (("360M", f"transformers:{LARGER}"), ("a GGUF", f"llama:{_gguf(rig)}")):
+    for what, other in (("360M", f"transformers:{LARGER}"), ("a GGUF", f"llama:{q8_gguf(rig)}")):
         gain, figures = _together_and_in_turn(rig, [f"transformers:{SMOL}", other], 48)
         yield f"Two models at once: 135M and {what}", *figures, "1×", gain >= 1
 
 
 def cache(rig):
     text = " ".join(WORDS[n * 5 % len(WORDS)] for n in range(1000))
-    for name, model in (("transformers", f"transformers:{SMOL}"), ("GGUF", f"llama:{_gguf(rig)}")):
+    for name, model in (("transformers", f"transformers:{SMOL}"), ("GGUF", f"llama:{q8_gguf(rig)}")):
         with _app(rig, [model], 8, mode="chat") as app:
 
             def first_token_s(keys):
@@ -111,7 +111,7 @@ def folder_of(name):
     return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
 
 
-def _gguf(rig):
+def q8_gguf(rig):
     if not (path := rig.folder / "smol-q8.gguf").exists():
         write_gguf(folder_of(SMOL), path)
     return path

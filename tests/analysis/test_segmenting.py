@@ -47,8 +47,8 @@ def test_lines_paragraphs_and_messages():
     assert pieces(text, Unit.MESSAGE) == [text]
 
 
-_BITS = ["Dr.", "The sea", "it", ". ", ".", "。", "\n", "\r\n", " ", "\t", '"', "'", "```", "`", "1.",
-         "- ", "}, {", "(", ")", "é", "\u2028", "\x00", "😀", "?", "x" * 60]  # fmt: skip
+_BITS = ["Dr.", "The sea", "it", ". ", ".", "。", "\n", "\r\n", " ", "\t", '"', "'", "```",
+         "`", "1.", "- ", "}, {", "(", ")", "é", "\u2028", "\x00", "😀", "?", "x" * 60]  # fmt: skip
 
 
 @given(st.lists(st.sampled_from(_BITS), max_size=30).map("".join), st.sampled_from(Unit))

@@ -135,7 +135,7 @@ def test_a_hosted_reply_is_examined_under_a_local_model_and_labelled(server, lab
     options = ["-m", "lab:m", "-m", "demo:trigram", "--config", lab_config, "--max-tokens", "3"]
     done = run("why", *options, "--format", "json", STORY)
     hosted, local = json.loads(done.stdout)["results"]
-    assert (done.returncode, len(server.posts)) == (0, 2)
+    assert (done.returncode, len(server.posts)) == (0, 2)  # the second finds that it cannot score
     assert (hosted["model"], hosted["written_by"]) == ("demo:trigram", "lab:m")
     assert [source["effect"] > 1 for source in hosted["sources"]] == [True, False, False]
     assert local["written_by"] == local["model"]

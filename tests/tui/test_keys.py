@@ -15,10 +15,10 @@ def found(query, **keys):
     ("query", "names"),
     [
         *((key, ["run_again"]) for key in ("ctrl+r", "Ctrl-R", "ctrl r", "^r", "control + r")),
-        ("x", ["cancel", "stop_set"]),
+        ("x", ["cancel", "stop_set", "stop_why", "stop_diff"]),
         ("[", ["earlier_attempt"]),
         ("F7", ["select_all"]),
-        ("shift+left", ["select_left", "decrease_more"]),
+        ("shift+left", ["select_left", "decrease_more", "why_more_left"]),
         ("pgdn", ["page_down"]),
         ("insert_file", ["insert_file"]),
         ("zoom", ["maximise"]),

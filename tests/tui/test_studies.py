@@ -18,6 +18,8 @@ def chosen_line(user):
 async def ask_why(user, *keys):
     await user.ask(STORY)
     await user.press("tab", *keys, "question_mark")
+    await user.see("Send up to 5 requests")
+    await user.press("down", "enter")
     turn = user.panes[0].tree.current
     await until(lambda: turn.attributions and turn.attributions[-1].status == "completed")
     await user.see("x stop", absent=True)

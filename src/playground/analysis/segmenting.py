@@ -19,7 +19,7 @@ _CODE = re.compile(r"[{};]\s*\Z|\A(?:\t| {4})(?=.*[(=])|\A\s*[\w.\[\]]+ [-+*/:]?
 _ENDED = re.compile(r"""[.!?:。！？][)\]"'”’」』）]*\s*\Z""")  # noqa: RUF001
 _CLOSERS = re.compile(r"""[)\]"'”’»」』）]*+,?\s*""")  # noqa: RUF001
 _NEXT_RECORD = re.compile(r"(?<=\}),\s*(?=\{)")
-_KEPT_WHOLE = re.compile(r"`[^`\n]+`|(?<=\w)['’](?=\w)")  # noqa: RUF001
+_KEPT_WHOLE = re.compile(r"""`[^`\n]+`|(?<=\w)['’](?=\w)|[)\]"'”’](?=[.!?])""")  # noqa: RUF001
 _BRACKETS = dict.fromkeys(map(ord, """\n\r()[]{}"'“”‘’«»「」『』（）"""), " ")  # noqa: RUF001
 # A line at least so long that stops in mid-sentence is taken to be wrapped.
 _WRAPPED, _WRAPPED_BEFORE_LOWER_CASE = 60, 30

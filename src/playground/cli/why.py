@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -19,7 +18,7 @@ from playground.cli.views import print_view
 from playground.client.attribution import Attributor, attribution_for
 from playground.config.settings import Config
 from playground.core.attribution import Attribution, Unit
-from playground.core.errors import ModelError, UsageError
+from playground.core.errors import UsageError
 from playground.core.events import Status
 from playground.core.request import ModelRef
 from playground.core.samples import answer_text
@@ -27,15 +26,14 @@ from playground.core.text import printable, well_formed
 from playground.formatting.attribution import VERSION, findings, ranking_table, why_json
 from playground.formatting.tables import tables_view
 from playground.session.pane import Pane
+from playground.session.scoring import local_models
 from playground.session.workbench import Workbench
 
 if TYPE_CHECKING:
     from playground.logged.draft import Draft
 
-_NO_SCORER = (
-    "None of these models can score a text, which why needs. Add a local one with -m, and the "
-    "replies are examined under it."
-)
+_ADD_A_MODEL = "Add a local model with -m, and the reply is examined under it."
+_NO_SCORER = f"This model cannot score a text, which why needs. {_ADD_A_MODEL}"
 
 
 class WhyPrinter(Printer):
@@ -100,32 +98,33 @@ def _start(
 
 
 async def _explain(arguments: argparse.Namespace, workbench: Workbench, report: Report) -> bool:
-    scorers: list[ModelRef] = []
-    for pane in workbench.panes:
-        with suppress(ModelError):
-            if (await workbench.client.capabilities(pane.model)).scores:
-                scorers.append(pane.model)
-    failed = False
+    client, failed = workbench.client, False
+    local = await local_models(workbench)
     for pane in workbench.panes:
         if (turn := pane.tree.current) is None or turn.reply.error:
             continue
-        model = pane.model if pane.model in scorers or not scorers else scorers[0]
-        try:
-            if not scorers:
-                raise UsageError(_NO_SCORER)
-            attribution = await asyncio.to_thread(
-                attribution_for, turn, model, arguments.by, arguments.exhaustive
-            )
-        except UsageError as error:
-            attribution = Attribution(
-                str(model), arguments.by, [], [], status=Status.FAILED, error=str(error)
-            )
-            turn.attributions.append(attribution)
-        else:
-            turn.attributions.append(attribution)
-            await _measure(Attributor(workbench.client, turn.reply, attribution), pane, report)
+        own = [pane.model] if pane.capabilities and pane.capabilities.scores else []
+        attribution = _failed(pane.model, _NO_SCORER)
+        # Only its answer shows whether a server can score.
+        for model in dict.fromkeys([*own, *local[:1]]):
+            try:
+                plan = partial(attribution_for, turn, model, arguments.by, arguments.exhaustive)
+                attribution = await asyncio.to_thread(plan)
+            except UsageError as error:
+                attribution = _failed(model, str(error))
+                break
+            turn.attributions = [attribution]
+            await _measure(Attributor(client, turn.reply, attribution), pane, report)
+            if attribution.tokens or model in local:
+                break
+            attribution.error += f" {_ADD_A_MODEL}"
+        turn.attributions = [attribution]
         failed |= bool(attribution.error)
     return failed
+
+
+def _failed(model: ModelRef, message: str) -> Attribution:
+    return Attribution(str(model), Unit.SENTENCE, [], [], status=Status.FAILED, error=message)
 
 
 async def _measure(attributor: Attributor, pane: Pane, report: Report) -> None:

@@ -75,7 +75,7 @@ class Attributor:
 
     async def is_free(self) -> bool:
         """Return whether the model runs here, so that scoring costs only time."""
-        return await self._client.scores_batches(self._model)
+        return await self._client.is_local(self._model)
 
     @property
     def most_requests(self) -> int:

@@ -44,8 +44,8 @@ class ModelClient:
         call.task.add_done_callback(lambda _: self._calls.discard(call))
         return call
 
-    async def scores_batches(self, model: ModelRef) -> bool:
-        """Return whether `score_batch` takes this model."""
+    async def is_local(self, model: ModelRef) -> bool:
+        """Return whether a model runs on this machine, and so whether `score_batch` takes it."""
         with suppress(ModelError):
             return isinstance(await self.registry.adapter(model.provider), ScoresBatches)
         return False

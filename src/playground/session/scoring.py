@@ -37,6 +37,12 @@ def scorers(workbench: Workbench) -> list[Pane]:
     return list(found.values())
 
 
+async def local_models(workbench: Workbench) -> list[ModelRef]:
+    """Return the enabled panes' models that run on this machine, each once."""
+    models = dict.fromkeys(pane.model for pane in workbench.enabled)
+    return [model for model in models if await workbench.client.is_local(model)]
+
+
 def cross_score(workbench: Workbench, pane: Pane, turn: Turn, scorer: Pane) -> Reply:
     """Score the reply of `turn`, in the conversation that it had, under the model of `scorer`."""
     if turn.reply.running:

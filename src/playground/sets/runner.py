@@ -90,7 +90,7 @@ class SetRunner:
 
     async def _run_model(self, model: ModelRef) -> None:
         may_batch = self._run.outline.task.scores and self._jobs > 1
-        in_batches = may_batch and await self._client.scores_batches(model)
+        in_batches = may_batch and await self._client.is_local(model)
         room = asyncio.Semaphore(1 if in_batches else self._jobs)
         try:
             async with asyncio.TaskGroup() as group:

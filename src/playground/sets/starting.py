@@ -60,7 +60,7 @@ async def _check_variants(
 
 async def _probe_scoring(client: ModelClient, variant: Variant) -> None:
     """Have a server score one word, since only its answer shows whether it can."""
-    if await client.scores_batches(variant.model):
+    if await client.is_local(variant.model):
         return
     reply = await client.start(variant.empty_replies(_PROBE, 0)[0]).wait()
     unable = (ErrorKind.INVALID_REQUEST, ErrorKind.PROTOCOL)

@@ -12,6 +12,7 @@ from playground.core.messages import Message
 from playground.core.request import Mode, ModelRef, ScoreRequest
 from playground.core.text import well_formed
 from playground.session.conversation import follow_up
+from playground.session.scoring import local_models
 from playground.storage.database import Database
 from playground.storage.diff_store import load_diff
 from playground.storage.history import history_path
@@ -27,9 +28,9 @@ _GOING_ON = {"temperature": 0, "max_tokens": 32}
 
 async def new(screen: MainScreen) -> None:
     workbench, view = screen.state.workbench, screen.grid.current
-    models: dict[ModelRef, str] = {}
+    local, models = await local_models(workbench), dict[ModelRef, str]()
     for pane in (view.pane, *workbench.enabled):
-        if await workbench.client.scores_batches(pane.model):
+        if pane.model in local:
             models.setdefault(pane.model, pane.label)
     if len(models) < 2:
         raise UsageError(

@@ -9,7 +9,7 @@ from playground.core.errors import UsageError
 from playground.core.request import ModelRef
 from playground.core.token_place import REASONING
 from playground.session.reruns import rerun_without
-from playground.session.scoring import ADD_A_SCORER, scorers
+from playground.session.scoring import ADD_A_SCORER, local_models, scorers
 from playground.tui.commands.turns import selected_turn
 from playground.tui.screens.main import MainScreen
 from playground.tui.why.screen import WhyScreen
@@ -40,8 +40,8 @@ async def _view_to_show(screen: MainScreen, turn: Turn) -> tuple[ModelRef, Unit]
         return ModelRef.parse(last.model), last.by
     workbench = screen.state.workbench
     models = [pane.model for pane in scorers(workbench)]
-    local = [model for model in models if await workbench.client.scores_batches(model)]
-    own = [turn.shown.model] if turn.shown.model in models else []
-    if not models:
+    local = await local_models(workbench)
+    own = [turn.shown.model] if turn.shown.model in (*models, *local) else []
+    if not (models or local):
         raise UsageError(f"Why needs a model that can score. {ADD_A_SCORER}")
     return [*own, *local, *models][0], Unit.SENTENCE

@@ -1,7 +1,7 @@
 """The why screen: the prompt, lit by each source's effect on the selected tokens of the reply."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import ClassVar
@@ -28,7 +28,7 @@ from playground.core.request import ModelRef
 from playground.core.text import excerpt
 from playground.formatting.attribution import chance_words, lay_out
 from playground.formatting.words import count_words
-from playground.session.scoring import scorers
+from playground.session.scoring import local_models, scorers
 from playground.tui.background import start_latest
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.errors import logged
@@ -217,7 +217,9 @@ class WhyScreen(ToolScreen[list[Source]]):
         await self._show(attribution)
 
     async def _show(self, attribution: Attribution) -> None:
-        others = [each for each in self._turn.attributions if each is not attribution]
+        others = [
+            each for each in self._turn.attributions if each is not attribution and each.tokens
+        ]
         self._turn.attributions = [*others, attribution]
         self._selection, self._has_tokens, self._followed = Selection(attribution), False, ()
         self._prompt.show(*lay_out(self._turn.reply.request, attribution))
@@ -242,15 +244,20 @@ class WhyScreen(ToolScreen[list[Source]]):
             self._attributor = None
             self.sync()
 
-        def start(_: object = None) -> None:
+        def start() -> None:
             self._attributor, attributor.on_change = attributor, self._sync_soon
             start_latest(self, "measuring", run)
             self.sync()
 
         if requests < 2 or await attributor.is_free():
             start()
-        else:
-            self.main.ask(ConfirmRequests(attribution.model, requests), start)
+            return
+        workbench, own = self.state.workbench, ModelRef.parse(attribution.model)
+        local = {model: workbench.title_of(model) for model in await local_models(workbench)}
+        self.main.ask(
+            ConfirmRequests(own, requests, local),
+            lambda model: start() if model == own else self._change(model, attribution.by),
+        )
 
     def _sync_soon(self) -> None:
         self.state.touch()
@@ -336,7 +343,12 @@ class WhyScreen(ToolScreen[list[Source]]):
         return hints_row(self.state, hints, width)
 
 
-class ConfirmRequests(Menu[bool]):
-    def __init__(self, model: str, count: int) -> None:
-        option = Item(f"Send up to {count:,} requests to score", "a server may charge for them")
-        super().__init__(f"Ask {model}", [(option, True)])
+class ConfirmRequests(Menu[ModelRef]):
+    """Chooses to send a server so many requests, or else a local model to use in its place."""
+
+    def __init__(self, model: ModelRef, count: int, local: Mapping[ModelRef, str]) -> None:
+        send = Item(f"Send up to {count:,} requests to score", "a server may charge for them")
+        others = [
+            (Item(f"Examine it under {title}", "free"), each) for each, title in local.items()
+        ]
+        super().__init__(f"Ask {model}", [(send, model), *others])

@@ -1,0 +1,111 @@
+"""`why` beside scoring afresh, and `diff` beside llama-perplexity."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+import playground
+from benchmarks.local import folder_of, q8_gguf
+from benchmarks.rig import command
+from tests.support.bench import SMOL
+from tests.support.gguf_file import write_gguf
+from tests.support.planted import planted
+from tests.support.terminal import COMMAND
+
+STORY = Path(playground.__file__).with_name("providers") / "local/demo/text.txt"
+ROUNDS, WINDOW = 3, 512
+
+
+def why(rig):
+    (config := rig.folder / "empty.toml").touch()
+    model, times = f"transformers:{folder_of(SMOL)}", []
+    with playground.Client(config) as client:
+        client.score(model, "Hi", "Hi")  # loads the model
+        for seed in range(ROUNDS):
+            case, began = planted(seed, distractors=28), time.perf_counter()
+            sources = client.why(model, case.prompt, reply=case.fact).sources
+            between = time.perf_counter()
+            for number, source in enumerate(sources):
+                # A different first word keeps the cache out of it.
+                rest = case.prompt[: source.start] + case.prompt[source.end :]
+                client.score(model, case.fact, f"{number} {rest}")
+            times.append((between - began, time.perf_counter() - between))
+    own, afresh = map(median, zip(*times, strict=True))
+    figure, beside = f"{own:.1f} s ({afresh / own:.2f}×)", f"30 scorings afresh {afresh:.1f} s"
+    yield "`why` on 30 sources", figure, beside, "1.7×", afresh >= 1.7 * own
+
+
+def diff(rig):
+    tools = Path(os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")).parent
+    reference, exact, quantised = q8_gguf(rig), rig.folder / "f32.gguf", rig.folder / "q4.gguf"
+    write_gguf(folder_of(SMOL), exact, quantise=False)
+    _run(tools / "llama-quantize", exact, quantised, "Q4_0")
+    (text := rig.folder / "story.txt").write_text((STORY.read_text() * 6).strip())
+    base = ["--kl-divergence-base", rig.folder / "logits"]
+    peer = [tools / "llama-perplexity", "-f", text, "-c", str(WINDOW), *base, "-m"]
+    models, times = ["-m", f"llama:{reference}", "-m", f"llama:{quantised}"], []
+    for _ in range(ROUNDS):
+        began = time.perf_counter()
+        printed = command(rig.home(), *_comparing(models, text))
+        between = time.perf_counter()
+        _run(*peer, reference)
+        said = _run(*peer, quantised, "--kl-divergence")
+        times.append((between - began, time.perf_counter() - between))
+    own, theirs = map(median, zip(*times, strict=True))
+    (found,) = json.loads(printed)["results"]
+    figure, beside = f"{own:.1f} s ({theirs / own:.2f}×)", f"llama-perplexity, twice: {theirs:.1f} s"
+    yield f"`diff` on {found['tokens']:,} tokens", figure, beside, "1×", own <= theirs
+    kl, same = (float(re.search(rf"{n}:\s*([\d.]+)", said)[1]) for n in ("Mean +KLD", "Same top p"))
+    mean, top = found["kl"]["mean"], 100 * found["same_top"]
+    agrees = abs(mean / kl - 1) <= 0.02 and abs(top - same) <= 1
+    yield "… mean KL; same top", f"{mean:.4f}; {top:.1f}%", f"{kl:.4f}; {same:.1f}%", "2%; 1 point", agrees
+
+
+def diff_memory(rig):
+    """The models are one layer deep, to be quick, but their logits are as wide as SmolLM2's."""
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder_of(SMOL))
+    shape = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=1, **shape)
+    models, story, peaks = [], STORY.read_text(), []
+    for name in ("one", "other"):
+        transformers.LlamaForCausalLM(config).save_pretrained(rig.folder / name)
+        tokenizer.save_pretrained(rig.folder / name)
+        models += ["-m", f"transformers:{rig.folder / name}"]
+    for count in (10_000, 100_000):
+        (text := rig.folder / "long.txt").write_text(story * (1 + count // len(tokenizer.encode(story))))
+        peaks.append(_peak_mb(rig.home(), _comparing(models, text)))
+    few, many = peaks
+    figure, beside = f"{many:.0f} MB ({many / few:.2f}×)", f"10,000 tokens: {few:.0f} MB"
+    yield "`diff` on 100,000 tokens: peak memory", figure, beside, "1.1×", many <= 1.1 * few
+
+
+def _comparing(models, text):
+    return ["diff", *models, "--file", text, "--window", str(WINDOW), "--format", "json"]
+
+
+def _run(*line):
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    return done.stdout + done.stderr
+
+
+def _peak_mb(env, arguments):
+    """Return the most that the command and its workers held together."""
+    peak, quiet = 0, {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with psutil.Popen([COMMAND, *arguments], env=env, **quiet) as process:
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = [process, *process.children()]
+                peak = max(peak, sum(each.memory_info().rss for each in family))
+            time.sleep(0.05)
+    assert process.returncode == 0, process.returncode
+    return peak / 1e6
