@@ -84,7 +84,10 @@ def two_models(rig):
 
 def cache(rig):
     text = " ".join(WORDS[n * 5 % len(WORDS)] for n in range(1000))
-    for name, model in (("transformers", f"transformers:{SMOL}"), ("GGUF", f"llama:{q8_gguf(rig)}")):
+    for name, model in (
+        ("transformers", f"transformers:{SMOL}"),
+        ("GGUF", f"llama:{q8_gguf(rig)}"),
+    ):
         with _app(rig, [model], 8, mode="chat") as app:
 
             def first_token_s(keys):

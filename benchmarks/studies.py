@@ -61,12 +61,21 @@ def diff(rig):
         times.append((between - began, time.perf_counter() - between))
     own, theirs = map(median, zip(*times, strict=True))
     (found,) = json.loads(printed)["results"]
-    figure, beside = f"{own:.1f} s ({theirs / own:.2f}×)", f"llama-perplexity, twice: {theirs:.1f} s"
+    figure, beside = (
+        f"{own:.1f} s ({theirs / own:.2f}×)",
+        f"llama-perplexity, twice: {theirs:.1f} s",
+    )
     yield f"`diff` on {found['tokens']:,} tokens", figure, beside, "1×", own <= theirs
     kl, same = (float(re.search(rf"{n}:\s*([\d.]+)", said)[1]) for n in ("Mean +KLD", "Same top p"))
     mean, top = found["kl"]["mean"], 100 * found["same_top"]
     agrees = abs(mean / kl - 1) <= 0.02 and abs(top - same) <= 1
-    yield "… mean KL; same top", f"{mean:.4f}; {top:.1f}%", f"{kl:.4f}; {same:.1f}%", "2%; 1 point", agrees
+    yield (
+        "… mean KL; same top",
+        f"{mean:.4f}; {top:.1f}%",
+        f"{kl:.4f}; {same:.1f}%",
+        "2%; 1 point",
+        agrees,
+    )
 
 
 def diff_memory(rig):
@@ -82,7 +91,9 @@ def diff_memory(rig):
         tokenizer.save_pretrained(rig.folder / name)
         models += ["-m", f"transformers:{rig.folder / name}"]
     for count in (10_000, 100_000):
-        (text := rig.folder / "long.txt").write_text(story * (1 + count // len(tokenizer.encode(story))))
+        (text := rig.folder / "long.txt").write_text(
+            story * (1 + count // len(tokenizer.encode(story)))
+        )
         peaks.append(_peak_mb(rig.home(), _comparing(models, text)))
     few, many = peaks
     figure, beside = f"{many:.0f} MB ({many / few:.2f}×)", f"10,000 tokens: {few:.0f} MB"

@@ -6,10 +6,11 @@ import pytest
 
 import playground
 from playground.client.attribution import Attributor, attribution_for
-from playground.core.attribution import Unit
+from playground.core.attribution import ScoredToken, Unit
 from playground.core.errors import UsageError
 from playground.formatting.exports import render
 from playground.formatting.exports.document import read_document
+from playground.tui.why.selection import Excerpt
 from tests.cli.test_run import run
 from tests.support.bench import SMOL, ask
 from tests.support.comparisons import HOSTILE, everything, load, recording
@@ -83,16 +84,23 @@ def test_the_system_prompt_tools_and_their_results_are_sources(smol_client):
 
 @pytest.mark.models
 def test_a_planted_fact_ranks_first_where_the_model_gives_it(smol_client):
-    firsts = []
+    """The fact's own tokens are selected. Over a whole reply the question often matters more."""
+    firsts, of_whole, among_context = [], [], []
     for case in map(planted, range(50)):
         reply = smol_client.generate(MODEL, case.prompt, temperature=0, max_tokens=14)
         if case.answer in reply.text:
             why = smol_client.why(MODEL, reply=reply)
-            best = max(why.sources, key=lambda source: source.effect)
+            tokens = [ScoredToken(token.text, None, 0) for token in why.tokens]
+            span = Excerpt(0, 0, case.answer).among(tokens)
+            best = max(
+                why.sources, key=lambda s, span=span: sum(s.token_effects[at] for at in span)
+            )
             firsts.append(best.text.strip() == case.fact)
-    print(f"{sum(firsts)} of {len(firsts)}")
+            of_whole.append(max(why.sources, key=lambda s: s.effect).text.strip() == case.fact)
+            among_context.append(strongest(why).text.strip() == case.fact)
+    print(sum(firsts), sum(of_whole), sum(among_context), "of", len(firsts))
     assert len(firsts) >= 25
-    assert sum(firsts) >= 0.9 * len(firsts)
+    assert min(sum(firsts), sum(among_context)) >= 0.9 * len(firsts)
 
 
 @pytest.mark.models

@@ -22,13 +22,13 @@ from playground.formatting.words import count_words
 VERSION = 1
 Effects = Mapping[Cut, float | None]
 _SHARES_OF_THE_LARGEST = (0.05, 0.15, 0.3, 0.5, 0.75)
-_MOST_LISTED, _EXCERPT = 12, 100
+_MOST_LISTED, _EXCERPT, _EXCERPT_OF_SEVERAL = 12, 100, 24
 
 
 class LaidOutPrompt(NamedTuple):
     text: str
     spans: list[tuple[int, int]]
-    """Where each source is in `text`."""
+    """Where each source is in `text`, without the white space that ends it."""
 
 
 def why_json(turn: Turn) -> dict[str, Any]:
@@ -108,15 +108,10 @@ def lay_out(request: BaseRequest, attribution: Attribution) -> LaidOutPrompt:
             text = call_words(part) if isinstance(part, ToolCallPart) else part.text
             write(text or f"[{part.kind}]", (number, place))
             write("" if text.endswith("\n") else "\n")
-    spans = [
-        (starts[each.tool], starts[each.tool] + len(text_of(request, each)))
-        if each.tool
-        else (
-            starts[each.message, each.part] + each.start,
-            starts[each.message, each.part] + each.end,
-        )
-        for each in attribution.sources
-    ]
+    spans = []
+    for each in attribution.sources:
+        start = starts[each.tool or (each.message, each.part)] + each.start
+        spans.append((start, start + len(text_of(request, each).rstrip())))
     return LaidOutPrompt("".join(pieces).removesuffix("\n"), spans)
 
 
@@ -151,7 +146,7 @@ def chance_words(logprob: float | None, effect: float | None = 0) -> str:
 def cut_words(request: BaseRequest, attribution: Attribution, cut: Cut) -> tuple[str, str]:
     """Return where a cut is, and its first words."""
     spans = spans_of(attribution.sources, cut)
-    room = max(24, _EXCERPT // len(spans))
+    room = _EXCERPT if len(spans) == 1 else _EXCERPT_OF_SEVERAL
     text = " + ".join(excerpt(text_of(request, span), room) for span in spans[:_MOST_LISTED])
     if len(cut) > 1:
         return f"{len(cut):,} together", text

@@ -35,7 +35,7 @@ def figures(diff: Diff, chosen: int, rows: int, width: int, styles: Styles) -> l
 def legend(styles: Styles) -> list[Span]:
     steps = zip(KL_FLOORS, styles.ramp[1:], styles.ramp, strict=False)
     swatches = [Span(f" ≥{floor} ", style) for floor, style, before in steps if style != before]
-    return [Span(" KL", styles.muted), *swatches]
+    return [Span(" KL ", styles.muted), *swatches]
 
 
 def distributions(

@@ -35,7 +35,7 @@ def legend(selection: Selection, styles: Styles) -> list[Span]:
         if style != before
     ]
     return [
-        Span(" raised it by", styles.muted),
+        Span(" raised by ", styles.muted),
         *raised,
         Span(" nats ", styles.muted),
         Span(" lowered ", styles.lowered),

@@ -51,8 +51,10 @@ class Selection:
 
     @property
     def chosen(self) -> Cut:
-        """The cut that the user went to, or else the strongest."""
-        return self._chosen if self._chosen and self._chosen in self.ranking else self.ranking[0]
+        """The cut that the user went to, or else the strongest source."""
+        if self._chosen and self._chosen in self.ranking:
+            return self._chosen
+        return next(cut for cut in self.ranking if self.group_of[cut[0]] == cut)
 
     @property
     def to_cut(self) -> Cut:
