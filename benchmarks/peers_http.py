@@ -1,8 +1,7 @@
-"""The requests a second that our HTTP library reaches when it does nothing with the replies."""
+"""Sends requests through our HTTP library, and does nothing with the replies."""
 
 import asyncio
 import sys
-import time
 
 import httpx2
 
@@ -13,9 +12,7 @@ async def main(url, count, at_once):
             await client.post(f"{url}/v1/chat/completions", json={"model": "slow"})
 
     async with httpx2.AsyncClient(trust_env=False) as client:
-        began = time.perf_counter()
         await asyncio.gather(*(ask(client) for _ in range(at_once)))
-        print(count / (time.perf_counter() - began))
 
 
 asyncio.run(main(sys.argv[1], *map(int, sys.argv[2:])))

@@ -13,7 +13,7 @@ import playground
 from benchmarks.local import folder_of
 from benchmarks.rig import command, harness_python, ms, p95
 from tests.support.bench import SMOL
-from tests.support.server import Answer, chat_answer
+from tests.support.server import chat_answer
 from tests.support.sets import numbers, write_rows
 from tests.support.terminal import COMMAND
 
@@ -50,12 +50,19 @@ def harness(rig):
 
 def jobs(rig):
     count, at_once, reply_s = 3200, 32, 0.1
-    asked = []
-    rig.server.script("slow", lambda seen: asked.append(time.monotonic()) or _after(reply_s))
-    command(rig.playground_home(), *_evaluating(rig, "lab:slow", count), "--jobs", str(at_once))
-    rate, ideal = count / (asked[-1] + reply_s - asked[0]), at_once / reply_s
-    line = [sys.executable, Path(__file__).with_name("peers_http.py"), rig.server.url]
-    bare = float(subprocess.check_output([*line, str(count), str(at_once)], env=rig.home()))
+    line = [sys.executable, "-m", "benchmarks.slow_server", str(reply_s), str(count)]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url, config = server.stdout.readline().strip(), rig.folder / "slow.toml"
+            config.write_text(f'[providers.lab]\nkind = "openai-compatible"\nbase_url = "{url}/v1"')
+            options = ["--jobs", str(at_once), "--config", config]
+            command(rig.home(), *_evaluating(rig, "lab:slow", count), *options)
+            peer = [sys.executable, Path(__file__).with_name("peers_http.py"), url]
+            subprocess.run([*peer, str(count), str(at_once)], env=rig.home(), check=True)
+            rate, bare = (float(server.stdout.readline()) for _ in range(2))
+        finally:
+            server.terminate()
+    ideal = at_once / reply_s
     figure, beside = (
         f"{rate:.0f} rows/s ({rate / ideal:.2f}×)",
         f"ideal {ideal:.0f}; bare httpx2 {bare:.0f}",
@@ -85,10 +92,6 @@ def many_rows(rig):
     slowest = max(p95(pages), end, wrong)
     figure = f"{ms(p95(pages))}; {ms(end)}; {ms(wrong)}"
     yield "… page down, p95; to the end; a filter", figure, "", "100 ms", slowest <= 0.1
-
-
-def _after(seconds):
-    return Answer([seconds, *chat_answer("even").body])
 
 
 def _evaluating(rig, model, count):

@@ -15,12 +15,12 @@ import psutil
 import playground
 from benchmarks.local import folder_of, q8_gguf
 from benchmarks.rig import command
+from tests.client.test_diff import STORY, said_by
 from tests.support.bench import SMOL
 from tests.support.gguf_file import write_gguf
 from tests.support.planted import planted
 from tests.support.terminal import COMMAND
 
-STORY = Path(playground.__file__).with_name("providers") / "local/demo/text.txt"
 ROUNDS, WINDOW = 3, 512
 
 
@@ -47,7 +47,7 @@ def diff(rig):
     tools = Path(os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")).parent
     reference, exact, quantised = q8_gguf(rig), rig.folder / "f32.gguf", rig.folder / "q4.gguf"
     write_gguf(folder_of(SMOL), exact, quantise=False)
-    _run(tools / "llama-quantize", exact, quantised, "Q4_0")
+    said_by(tools / "llama-quantize", exact, quantised, "Q4_0")
     (text := rig.folder / "story.txt").write_text((STORY.read_text() * 6).strip())
     base = ["--kl-divergence-base", rig.folder / "logits"]
     peer = [tools / "llama-perplexity", "-f", text, "-c", str(WINDOW), *base, "-m"]
@@ -56,8 +56,8 @@ def diff(rig):
         began = time.perf_counter()
         printed = command(rig.home(), *_comparing(models, text))
         between = time.perf_counter()
-        _run(*peer, reference)
-        said = _run(*peer, quantised, "--kl-divergence")
+        said_by(*peer, reference)
+        said = said_by(*peer, quantised, "--kl-divergence")
         times.append((between - began, time.perf_counter() - between))
     own, theirs = map(median, zip(*times, strict=True))
     (found,) = json.loads(printed)["results"]
@@ -102,11 +102,6 @@ def diff_memory(rig):
 
 def _comparing(models, text):
     return ["diff", *models, "--file", text, "--window", str(WINDOW), "--format", "json"]
-
-
-def _run(*line):
-    done = subprocess.run(line, capture_output=True, text=True, check=True)
-    return done.stdout + done.stderr
 
 
 def _peak_mb(env, arguments):

@@ -28,6 +28,7 @@ from tests.support.bench import SMOL
 from tests.support.gguf_file import write_gguf
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 BROWSER_FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync --hide-scrollbars --force-device-scale-factor=1 "
@@ -52,6 +53,11 @@ async def press(pilot, *keys):
     await pilot.press(*keys)
     await pilot.pause(0.2)
     await pilot.app.state.workbench.wait()
+    await pilot.pause(0.6)
+
+
+async def finish(pilot):
+    await pilot.app.workers.wait_for_complete()
     await pilot.pause(0.6)
 
 
@@ -98,12 +104,35 @@ async def study(gguf):
     return pictures
 
 
+async def why_and_samples():
+    async with visit([f"transformers:{SMOL}"], (100, 24), temperature=0, max_tokens=12) as pilot:
+        await ask(pilot, (EXAMPLES / "notes.txt").read_text().strip())
+        await press(pilot, "tab", "home", *["right"] * 5, "question_mark")
+        await finish(pilot)
+        pictures = {"why": pilot.app.export_screenshot()}
+        pilot.app.state.workbench.params |= {"temperature": 0.6, "seed": 1}
+        await press(pilot, "escape", "end", "A", "enter")
+        await finish(pilot)
+        await press(pilot, "tab")
+        return pictures | {"samples": pilot.app.export_screenshot()}
+
+
+async def diff():
+    names = [SMOL, f"{SMOL},dtype=bfloat16", SMOL.removesuffix("-Instruct")]
+    async with visit([f"transformers:{name}" for name in names], (110, 24), max_tokens=1) as pilot:
+        pilot.app.screen.prompt.text = (EXAMPLES / "notes.txt").read_text().strip()
+        await press(pilot, "tab", "D", "enter")
+        await finish(pilot)
+        await press(pilot, "m")
+        return {"diff": pilot.app.export_screenshot()}
+
+
 async def prompt_set(scratch):
     os.environ["XDG_DATA_HOME"] = scratch  # so that the run stays out of the user's history
     with playground.Client(history=True) as client:
         ran = client.eval(
             [f"transformers:{name}" for name in STARTER_MODELS],
-            IMAGES.parents[1] / "examples" / "tickets.csv",
+            EXAMPLES / "tickets.csv",
             prompt="Ticket: {{ text }} Is this about billing, account or technical?",
             prefill="It is about ",
             choice=["billing", "account", "technical"],
@@ -140,5 +169,6 @@ if __name__ == "__main__":
         path = Path(scratch, "smol-q8.gguf")
         write_gguf(Path(snapshot_download(SMOL, allow_patterns=["config.json"])), path)
         pictures |= asyncio.run(study(path)) | asyncio.run(prompt_set(scratch))
+        pictures |= asyncio.run(why_and_samples()) | asyncio.run(diff())
         for name, picture in pictures.items():
             write_png(picture, IMAGES / f"{name}.png")

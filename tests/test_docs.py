@@ -75,3 +75,18 @@ def test_the_config_examples_load(name, home):
         each.load(n) for each in (presets_of(config), lineups_of(config)) for n in each.names()
     ]
     assert registry.configured or keymap.changes or named
+
+
+def json_example(name):
+    return json.loads(re.search(r"```json\n(.*?)```", page(name), re.DOTALL)[1])
+
+
+def test_the_examples_of_why_and_diff_have_the_real_fields(python_client):
+    client, text = python_client(), "The keeper of the boats."
+    why, example = client.why("demo:bigram", text, reply="The").to_dict(), json_example("why.md")
+    assert (set(example), set(example["sources"][0])) == (set(why), set(why["sources"][0]))
+    diff, example = (
+        client.diff("demo:trigram", "demo:bigram", text).to_dict(),
+        json_example("diff.md"),
+    )
+    assert (set(example), set(example["results"][0])) == (set(diff), set(diff["results"][0]))

@@ -29,6 +29,11 @@ def tiny_pair(home):
     return [save_tiny("LlamaForCausalLM", home / f"m{seed}", seed) for seed in (0, 1)]
 
 
+def said_by(*command):
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return done.stdout + done.stderr
+
+
 def direct(folders, text):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -64,28 +69,26 @@ def test_it_equals_a_direct_computation_and_a_model_against_itself_gives_0(
 def test_windows_agree_with_llama_perplexity(exact_gguf, smol, python_client, home):
     tools, text = Path(llama_server_program()).parent, home / "text.txt"
     text.write_text(STORY.read_text()[:2400].strip())
-    quantised = home / "q4.gguf"
-    subprocess.run(
-        [tools / "llama-quantize", exact_gguf, quantised, "Q4_0"], capture_output=True, check=True
-    )
+    # Rounded to four bits and stored as float32 again, so that no build rounds its activations.
+    for source, target, kind in (
+        (exact_gguf, "q4.gguf", "Q4_0"),
+        ("q4.gguf", "rounded.gguf", "F32"),
+    ):
+        said_by(tools / "llama-quantize", "--allow-requantize", source, target, kind)
     measure = [tools / "llama-perplexity", "-f", text, "-c", "128", "--kl-divergence-base", "base"]
-    subprocess.run([*measure, "-m", exact_gguf], capture_output=True, check=True)
-    said = subprocess.run(
-        [*measure, "-m", quantised, "--kl-divergence"], capture_output=True, text=True, check=True
-    )
+    said_by(*measure, "-m", exact_gguf)
+    said = said_by(*measure, "-m", "rounded.gguf", "--kl-divergence")
     mean, same = (
-        float(re.search(rf"{name}:\s*([\d.]+)", said.stdout + said.stderr)[1])
-        for name in (r"Mean +KLD", "Same top p")
+        float(re.search(rf"{n}:\s*([\d.]+)", said)[1]) for n in ("Mean +KLD", "Same top p")
     )
 
-    models = [f"llama:{quantised}", f"transformers:{smol}"]
+    models = ["llama:./rounded.gguf", f"transformers:{smol}"]
     found, original = (
         python_client().diff(f"llama:{exact_gguf}", models, file=text, window=128).results
     )
-    print(found.kl.mean, mean, found.same_top, same, found.tokens, original.kl.mean)
     assert found.tokens % 63 == 0
     assert found.kl.mean == pytest.approx(mean, rel=0.02)
-    assert 100 * found.same_top == pytest.approx(same, abs=2)
+    assert 100 * found.same_top == pytest.approx(same, abs=1)
     assert original.kl.mean < 1e-4
 
 

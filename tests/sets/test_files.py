@@ -67,6 +67,7 @@ def saved(home):
         ("a.csv", "sep=;\n" + table(separator=";")),
         ("a.csv", table(["ID", " Text "])),
         ("a.csv", table(["id", "text", ""], [[*row, ""] for row in ROWS])),
+        ("a.csv", table().replace("id,text", "id, text").replace("1e3,", "1e3, ")),
         ("a.tsv", table(separator="\t")),
         ("a.txt", table(separator="\t")),
         ("a.jsonl", jsonl()),

@@ -114,3 +114,11 @@ def test_a_batch_gives_each_row_the_figures_that_it_has_alone(backend, request, 
     greedy = {"temperature": 0, "max_tokens": 6}
     written = [client.generate(model, row["prompt"], **greedy).text for row in rows]
     assert [row.answer for row in client.eval(model, rows, **greedy).rows] == written
+
+
+def test_the_rows_share_a_connection(python_client, server):
+    body = b"".join(chat_answer("even").body)
+    headers = {"Content-Length": str(len(body)), "Connection": "keep-alive"}
+    server.script("m", Answer([body], headers=Answer([]).headers | headers))
+    assert python_client().eval("lab:m", numbers(20), jobs=1).passed
+    assert len({post.port for post in server.posts}) < 10  # an idle one may have expired

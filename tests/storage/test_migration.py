@@ -11,10 +11,12 @@ import pytest
 
 from playground.core.errors import UsageError
 from playground.core.prompt_set import Cell
+from playground.formatting.diff import diff_json
 from playground.formatting.exports.document import open_document
 from playground.sets.reports import report
 from playground.sets.set_run import SetRun
 from playground.sets.summary import summarise
+from playground.storage.diff_store import load_diff
 from playground.storage.history import History, history_path
 from playground.storage.schema import VERSION
 from tests.support.bench import until
@@ -113,6 +115,18 @@ def test_the_sets_of_version_3_open_whole(number, name):
         texts = [reply.text for reply in run.replies(Cell(0, 0), case)]
     assert with_fields_of(expected, exported) == expected
     assert texts == ([" the", " of"] if case.choices else [expected["rows"][0]["answer"]])
+
+
+def test_the_studies_of_version_3_open_whole():
+    install("history-3-studies.db")
+    expected = json.loads((FORMATS / "export-1-studies.json").read_bytes())
+    assert with_fields_of(expected, everything(load(1))) == expected
+    assert everything(open_document(FORMATS / "export-1-studies.json")) == everything(load(1))
+    turn = load(1).trees[0].current
+    assert (len(turn.attributions[0].ablations), turn.samples.count) == (4, 6)
+    expected = json.loads((FORMATS / "diff-1.json").read_bytes())
+    with closing(History(history_path()).database) as database:
+        assert with_fields_of(expected, diff_json(load_diff(database, 2), 2)) == expected
 
 
 async def test_a_kill_in_the_middle_of_upgrading_10000_runs_loses_none():

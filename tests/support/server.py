@@ -40,6 +40,7 @@ class Seen:
     path: str
     headers: dict
     body: object
+    port: int
     closed: threading.Event = field(default_factory=threading.Event)
 
 
@@ -77,13 +78,21 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        seen = Seen(self.command, self.path, headers, json.loads(raw) if raw else None)
+        seen = Seen(
+            self.command,
+            self.path,
+            headers,
+            json.loads(raw) if raw else None,
+            self.client_address[1],
+        )
         self.server.seen.append(seen)
         answer = self.server.answer_for(seen)
         self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         try:
             if answer is HANG:
                 return self._play([HANG], seen)
+            if answer.headers.get("Connection") == "keep-alive":
+                self.protocol_version = "HTTP/1.1"
             self.send_response(answer.status)
             for name, value in answer.headers.items():
                 self.send_header(name, value)

@@ -12,7 +12,7 @@ MOST_ONE_BY_ONE = 64
 """With more sources than this, groups of them are measured first."""
 _FIRST_GROUPS, _SPLIT_INTO, _REFINED = 16, 6, 3
 _MOST_REFINING = 96
-_MOST_TOGETHER = 4
+_MOST_TOGETHER, _MOST_SEARCHED = 4, 256
 # In nats: an effect too small to look into, and a gap too large to be the model's noise.
 _SLIGHT, _TELLING = 0.1, 3.0
 
@@ -57,6 +57,10 @@ def most_cuts(attribution: Attribution) -> int:
     return len(first) + min(_MOST_REFINING, sum(2 * len(g) - 2 for g in attribution.groups))
 
 
+def can_search(attribution: Attribution) -> bool:
+    return 2 < len(attribution.groups) <= _MOST_SEARCHED
+
+
 def most_searched(attribution: Attribution) -> int:
     return len(attribution.groups) + _MOST_TOGETHER
 
@@ -70,7 +74,7 @@ def rounds(attribution: Attribution, searches: bool) -> Iterator[list[Cut]]:
         for group in coarse:
             split_group(attribution, group)
         yield unmeasured(attribution, attribution.groups)
-    if searches and overlap(attribution):
+    if searches and can_search(attribution) and overlap(attribution):
         yield from search(attribution)
 
 

@@ -35,13 +35,14 @@ def test_lines_are_the_same_however_the_bytes_come(data, choices):
         sse({"choices": [{"delta": {}, "error": ERROR}]}) + chat_end(),
         sse({"object": "error", **ERROR}) + chat_end(),
         sse({"errors": [ERROR]}) + chat_end(),
+        chat_end() + sse({"error": ERROR}),
         sse({"detail": "it broke"}) + chat_end(),
         chat_chunk("", finish="stop") + sse({"error": ERROR}),
         sse({"choices": [], "x_groq": {"error": "it broke"}}) + chat_end(),
         sse({"choices": [], "base_resp": {"status_code": 1, "status_msg": "it broke"}})
         + chat_end(),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 async def test_an_error_is_found_wherever_it_stands(ending, server, bench):
     server.script("m", Answer([chat_chunk("Hi"), ending]))

@@ -21,7 +21,13 @@ from playground.core.secrets import remember_secrets
 from playground.providers.remote.coalescing import CoalescingStream
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import find_error, server_error, server_words
-from playground.providers.remote.framing import StalledError, json_lines, server_events, whole_body
+from playground.providers.remote.framing import (
+    ServerEvent,
+    StalledError,
+    json_lines,
+    server_events,
+    whole_body,
+)
 from playground.providers.remote.request_record import without_secrets
 
 DONE = "[DONE]"
@@ -29,6 +35,9 @@ _TAG = "x-playground-watcher"
 _SHORT = 16
 _LARGEST_ERROR = 64 * 2**10
 _LOOKUP_TIMEOUT_S = 5
+_END_WAIT_S = 0.1
+# An idle connection is given up well before uvicorn and llama-server close theirs, after 5 s.
+_POOL = httpx2.Limits(max_connections=100, max_keepalive_connections=100, keepalive_expiry=2)
 # SDKs add keys and headers from the environment on their own, whatever server they are pointed at.
 _OWN_HEADERS = (
     "host", "accept", "connection", "content-", "user-agent", "anthropic-version", "x-stainless-",
@@ -68,6 +77,7 @@ class Transport:
                 endpoint.connect_timeout_s + 2 * endpoint.idle_timeout_s,
                 headers={"User-Agent": f"playground/{__version__}"},
                 verify=self._trusted_certificates(),
+                limits=_POOL,
                 trust_env=not endpoint.is_loopback,  # no proxy can reach this machine for us
                 event_hooks={"request": [self._prepare], "response": [self._check]},
             )
@@ -117,10 +127,12 @@ class Transport:
             with suppress(ValueError, RecursionError):
                 self._raise_if_error(_load_json(body))
             raise self._unreadable("no event stream", body)
-        async for name, data in server_events(response, self.endpoint.idle_timeout_s):
+        events = server_events(response, self.endpoint.idle_timeout_s)
+        async for name, data in events:
             if name == b"error":
                 raise server_error(self.endpoint, data)
             if len(data) < _SHORT and data.strip() == b"[DONE]":
+                await self._read_to_end(events)
                 yield DONE
                 return
             yield self._parse(data)
@@ -146,6 +158,16 @@ class Transport:
                 f"{self.endpoint.provider} sent something of a shape that its protocol does not "
                 f"have ({type(error).__name__}). Check the provider's kind in the config.",
             ) from None
+
+    async def _read_to_end(self, events: AsyncIterator[ServerEvent]) -> None:
+        """Read what follows the last event, since only then can the connection be used again."""
+        with suppress(TimeoutError, httpx2.RequestError):
+            async with asyncio.timeout(_END_WAIT_S):
+                async for name, data in events:
+                    if name == b"error":
+                        raise server_error(self.endpoint, data)
+                    with suppress(ValueError, RecursionError):
+                        self._raise_if_error(_load_json(data))
 
     def _url(self, path: str) -> str:
         return path if "://" in path else self.endpoint.base_url + path

@@ -27,7 +27,7 @@ SAMPLED_LINES = 500
 class Dialect(NamedTuple):
     separator: str
     spaced: bool = False
-    """Whether a space follows every separator."""
+    """Whether a space follows every separator of the header, and so is no part of a cell."""
 
 
 def read_delimited(lines: Iterator[str], wanted: Wanted, notices: list[str]) -> Iterator[Row]:
@@ -43,18 +43,17 @@ def find_dialect(sample: list[str], wanted: Wanted) -> Dialect:
     """Choose the separator under which a header has the wanted columns, and the most of them."""
     if sample and (declared := _DECLARED.fullmatch(sample[0])):
         return Dialect(declared[1])
-    best: tuple[tuple[int, int, int], str, list[Record]] | None = None
+    best: tuple[tuple[int, int, int], str, list[str]] | None = None
     for separator in _SEPARATORS:
-        records = _first_records(sample, separator)
-        for at, record in enumerate(records):
+        for record in _first_records(sample, separator):
             merit = (*header_merit(record, wanted), len(record.values))
             if best is None or merit > best[0]:
-                best = merit, separator, records[at:]
-    if best is None or len(best[2][0].values) == 1:
+                best = merit, separator, record.values
+    if best is None or len(best[2]) == 1:
         return Dialect(_ONE_COLUMN)  # whose cells hold commas with no quotes around them
-    _, separator, records = best
-    spaced = all(value[:1] in ("", " ") for record in records for value in record.values[1:])
-    return Dialect(separator, spaced and records[0].values[1][:1] == " ")
+    _, separator, header = best
+    spaced = all(name[:1] in ("", " ") for name in header[1:])
+    return Dialect(separator, spaced and header[1][:1] == " ")
 
 
 def read_records(lines: Iterable[str], dialect: Dialect, strict: bool = True) -> Iterator[Record]:

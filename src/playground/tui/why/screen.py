@@ -11,6 +11,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from playground.analysis.attribution import (
+    can_search,
     most_searched,
     note_together,
     search,
@@ -166,7 +167,7 @@ class WhyScreen(ToolScreen[list[Source]]):
             note_together(attribution, cut := selection.to_cut)
             selection.choose(cut)
             await self._measure([unmeasured(attribution, [cut])], 1)
-        elif len(attribution.groups) > 2:
+        elif can_search(attribution):
             await self._measure(search(attribution, selection.span), most_searched(attribution))
         else:
             self.warn(f"Mark some sources first, with {self.state.keymap.label('mark_source')}.")
