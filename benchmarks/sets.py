@@ -7,7 +7,6 @@ import sys
 import time
 from itertools import islice
 from pathlib import Path
-from statistics import median
 
 import playground
 from benchmarks.local import folder_of
@@ -17,7 +16,7 @@ from tests.support.server import chat_answer
 from tests.support.sets import numbers, write_rows
 from tests.support.terminal import COMMAND
 
-BATCH_SIZES, ROWS, ROUNDS = (4, 8, 16), 100, 3
+BATCH_SIZES, ROWS = (4, 8, 16), 100
 CHOICES = {
     "prompt": "{{ query|trim }}\nAnswer:",
     "choices": "choices",
@@ -137,10 +136,10 @@ def _beside_the_harness(rig, model, rows, task):
             return time.perf_counter() - began, ran.rows
 
         own(rows[-1:])  # loads the model
-        best = min(BATCH_SIZES, key=lambda size: theirs(size)[0])
-        rounds = [(own(rows), theirs(best)) for _ in range(ROUNDS)]
-    (_, results), (_, expected) = rounds[0]
+        ran = {size: theirs(size) for size in BATCH_SIZES}
+        own_s, results = own(rows)
+    best = min(ran, key=lambda size: ran[size][0])
+    their_s, expected = ran[best]
     found = [each["logprob"] for row in results for each in row.choices or [vars(row)]]
     gap = max(abs(one - other) for one, other in zip(found, expected, strict=True))
-    own_s, their_s = (median(each[side][0] for each in rounds) for side in (0, 1))
     return own_s, (their_s, best), gap

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -44,7 +45,9 @@ def why(rig):
 
 
 def diff(rig):
-    tools = Path(os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")).parent
+    if not (server := os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")):
+        sys.exit("diff needs llama.cpp's programs. Put them on PATH, or set LLAMA_SERVER.")
+    tools = Path(server).parent
     reference, exact, quantised = q8_gguf(rig), rig.folder / "f32.gguf", rig.folder / "q4.gguf"
     write_gguf(folder_of(SMOL), exact, quantise=False)
     said_by(tools / "llama-quantize", exact, quantised, "Q4_0")

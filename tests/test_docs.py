@@ -12,7 +12,8 @@ from playground.config.settings import load_config
 from playground.core.params import PARAMS, Kind
 from playground.formatting.results import result_json
 from playground.providers.catalog import catalog
-from playground.tui.keymap import ACTIONS, key_label
+from playground.tui.actions import ACTIONS
+from playground.tui.keymap import key_label
 from tests.config.test_settings import load_all
 from tests.support.bench import ask
 

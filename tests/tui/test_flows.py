@@ -3,7 +3,7 @@ import threading
 import pytest
 from textual import events
 
-from playground.tui.keymap import ACTIONS, Where
+from playground.tui.actions import ACTIONS, Where
 from tests.support.bench import until
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, sse
 

@@ -2,8 +2,9 @@
 
 import pytest
 
+from playground.tui.actions import ACTIONS, Task
 from playground.tui.key_search import search_actions
-from playground.tui.keymap import ACTIONS, Keymap, Task
+from playground.tui.keymap import Keymap
 from tests.support.bench import config_of
 
 

@@ -17,7 +17,8 @@ from playground.core.errors import UsageError, reason
 from playground.core.params import plain_params
 from playground.core.secrets import hide_secrets, redact_all
 from playground.core.text import one_line, printable
-from playground.tui.keymap import ACTIONS, Keymap
+from playground.tui.actions import ACTIONS
+from playground.tui.keymap import Keymap
 from playground.tui.themes import Themes
 
 

@@ -16,9 +16,10 @@ from playground.config.settings import Config
 from playground.core.errors import UsageError
 from playground.session.workbench import Workbench
 from playground.tui import editor
+from playground.tui.actions import ACTIONS
 from playground.tui.compat import PatchedApp
 from playground.tui.errors import logged
-from playground.tui.keymap import ACTIONS, Keymap
+from playground.tui.keymap import Keymap
 from playground.tui.screens.main import MainScreen
 from playground.tui.state import AppState
 from playground.tui.styles import Styles

@@ -5,6 +5,9 @@ from typing import Any
 
 from textual.widget import Widget
 
+REQUESTS = "requests"
+"""The group of the workers that wait for a model, for as long as it takes."""
+
 
 def start_latest(widget: Widget, group: str, work: Callable[[], Awaitable[None]]) -> None:
     """Run `work` in a worker, and cancel the widget's earlier workers in `group`."""

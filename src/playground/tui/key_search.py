@@ -2,7 +2,8 @@
 
 import re
 
-from playground.tui.keymap import ACTIONS, Action, Keymap, key_label
+from playground.tui.actions import ACTIONS, Action
+from playground.tui.keymap import Keymap, key_label
 
 _FILLERS = {"a", "an", "the", "to", "of", "in", "my", "i", "how", "do", "can", "this"}
 _MODIFIERS = {"ctrl", "shift", "alt", "super"}

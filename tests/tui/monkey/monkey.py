@@ -7,8 +7,8 @@ from collections import deque
 from textual import events
 from textual.geometry import Size
 
+from playground.tui.actions import ACTIONS, Where
 from playground.tui.compat import is_busy
-from playground.tui.keymap import ACTIONS, Where
 from tests.tui.conftest import User, key_event
 from tests.tui.monkey.world import HOSTILE, LOG, REQUEST, SURE_MODELS, TEXTS
 

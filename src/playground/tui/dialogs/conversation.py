@@ -20,12 +20,12 @@ from playground.core.tools import Tool
 from playground.formatting.summary import message_words
 from playground.logged.draft import Draft, DraftMessage
 from playground.session.message_editing import blank_call, blank_message, editable_text, edited
+from playground.tui.actions import ACTIONS
 from playground.tui.compat import PatchedOptionList
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.dialogs.edit import EditDialog
 from playground.tui.errors import logged
-from playground.tui.keymap import ACTIONS
 from playground.tui.state import AppState
 
 Outcome: TypeAlias = Literal["run", "score"]

@@ -14,10 +14,10 @@ from playground.core.request_record import LocalPromptRecord
 from playground.core.text import one_line, printable
 from playground.formatting.details import cost_words, facts
 from playground.formatting.request_code import FORMS
+from playground.tui.actions import ACTIONS
 from playground.tui.background import start_latest
 from playground.tui.clipboard import copy
 from playground.tui.dialogs.dialog import Dialog
-from playground.tui.keymap import ACTIONS
 from playground.tui.state import AppState
 
 _LONGEST_SHOWN = 20_000

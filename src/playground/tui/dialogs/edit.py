@@ -12,10 +12,10 @@ from textual.widgets import Static
 
 from playground.core.errors import UsageError
 from playground.core.text import one_line, printable, well_formed
+from playground.tui.actions import ACTIONS
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.editor import edit_outside
 from playground.tui.errors import logged
-from playground.tui.keymap import ACTIONS
 from playground.tui.state import AppState
 from playground.tui.widgets.text_box import TextBox
 

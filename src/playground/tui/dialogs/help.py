@@ -8,9 +8,9 @@ from textual.binding import Binding, BindingType
 from textual.containers import Vertical, VerticalScroll
 from textual.widgets import Input, Static
 
+from playground.tui.actions import ACTIONS, Task
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.key_search import search_actions
-from playground.tui.keymap import ACTIONS, Task
 from playground.tui.screens.chrome import legend
 from playground.tui.state import AppState
 from playground.tui.widgets.key_list import KeyList

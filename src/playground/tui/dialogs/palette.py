@@ -2,8 +2,8 @@
 
 from collections.abc import Container, Mapping
 
+from playground.tui.actions import ACTIONS, OWN_SCREENS, Where
 from playground.tui.dialogs.chooser import Chooser, Item, filter_items
-from playground.tui.keymap import ACTIONS, OWN_SCREENS, Where
 from playground.tui.state import AppState
 
 

@@ -11,6 +11,7 @@ from playground.core.reply import Reply
 from playground.core.samples import Samples, answer_text
 from playground.core.text import excerpt
 from playground.formatting.samples import branches, findings, samples_words, share_words
+from playground.tui.background import REQUESTS
 from playground.tui.dialogs.chooser import Chooser, Item
 from playground.tui.errors import logged
 
@@ -55,7 +56,7 @@ class SamplesDialog(Chooser[Reply | Literal["again"]]):
 
     def on_mount(self) -> None:
         if self._draw:
-            self.run_worker(self._run(self._draw))
+            self.run_worker(self._run(self._draw), group=REQUESTS)
 
     def items(self, query: str) -> Mapping[str, Item]:
         samples, ranked = self._samples, self._samples.ranked

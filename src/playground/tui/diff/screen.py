@@ -18,11 +18,12 @@ from playground.formatting.diff import diff_words, findings, kl_step, kl_words
 from playground.formatting.diff_plot import diff_view
 from playground.formatting.exports.diff_page import DIFF_FORMATS, write_diff
 from playground.storage.diff_store import save_diff
+from playground.tui.actions import Task, Where
+from playground.tui.background import REQUESTS
 from playground.tui.dialogs.export import ExportDialog
 from playground.tui.dialogs.summary import SummaryDialog
 from playground.tui.diff import drawing
 from playground.tui.errors import logged
-from playground.tui.keymap import Task, Where
 from playground.tui.screens.main import MainScreen
 from playground.tui.screens.tool_screen import (
     DrawnBar,
@@ -82,7 +83,7 @@ class DiffScreen(ToolScreen[str]):
 
     def on_mount(self) -> None:
         if self._differ:
-            self.run_worker(self._run(self._differ), group="comparing")
+            self.run_worker(self._run(self._differ), group=REQUESTS)
             self._frames = self.set_interval(_FRAME_S, self.sync)
         self.sync()
 
@@ -132,7 +133,7 @@ class DiffScreen(ToolScreen[str]):
         self.app.push_screen(SummaryDialog(diff_view(self._diff), [*findings(self._diff)]))
 
     async def action_stop_diff(self) -> None:
-        self.workers.cancel_group(self, "comparing")
+        self.workers.cancel_group(self, REQUESTS)
         await self._end()
 
     def action_export(self) -> None:

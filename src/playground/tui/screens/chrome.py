@@ -11,7 +11,7 @@ from playground.core.params import describe_params
 from playground.core.text import one_line
 from playground.formatting.summary import tool_words
 from playground.session.conversation import latest_turn
-from playground.tui.keymap import Where
+from playground.tui.actions import Where
 from playground.tui.state import AppState
 from playground.tui.widgets.bar import Bar, Span, clip, spread, width_of
 

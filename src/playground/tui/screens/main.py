@@ -17,11 +17,12 @@ from textual.widget import Widget
 from playground.core.errors import UsageError
 from playground.core.text import well_formed
 from playground.session.conversation import latest_turn, run_again
+from playground.tui.actions import ACTIONS, Where
 from playground.tui.background import start_latest
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.errors import logged
 from playground.tui.inspector.overlay import Inspector
-from playground.tui.keymap import ACTIONS, Where, bindings
+from playground.tui.keymap import bindings
 from playground.tui.screens.chrome import Hints, TopBar
 from playground.tui.sidebar.controls import Adjusted
 from playground.tui.sidebar.panel import Sidebar

@@ -6,10 +6,11 @@ from typing import ClassVar, TypeVar
 from rich.style import Style
 from textual.binding import Binding, BindingType
 
+from playground.tui.actions import ACTIONS, Task, Where
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.dialogs.help import HelpScreen
 from playground.tui.dialogs.palette import Palette
-from playground.tui.keymap import ACTIONS, Task, Where, bindings
+from playground.tui.keymap import bindings
 from playground.tui.screens.chrome import hint_spans
 from playground.tui.screens.main import MainScreen
 from playground.tui.state import AppState

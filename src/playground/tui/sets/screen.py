@@ -15,11 +15,11 @@ from playground.sets.reports.tables import findings, summary_view
 from playground.sets.reports.words import activity_words
 from playground.sets.scoreboard import RowFilter
 from playground.sets.summary import summarise
+from playground.tui.actions import Task, Where
 from playground.tui.background import start_latest
 from playground.tui.dialogs.export import ExportDialog
 from playground.tui.dialogs.summary import SummaryDialog
 from playground.tui.errors import logged
-from playground.tui.keymap import Task, Where
 from playground.tui.screens.chrome import tabs
 from playground.tui.screens.main import MainScreen
 from playground.tui.screens.tool_screen import (

@@ -16,7 +16,8 @@ from playground.core.request import Mode
 from playground.core.text import printable
 from playground.session.pane import Pane
 from playground.session.parameter_scope import ParameterScope
-from playground.tui.keymap import Where, bindings
+from playground.tui.actions import Where
+from playground.tui.keymap import bindings
 from playground.tui.sidebar.controls import Choice, Control, Field, ParamChoice, param_field
 from playground.tui.sidebar.slider import Slider
 from playground.tui.state import AppState

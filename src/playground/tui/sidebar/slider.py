@@ -10,8 +10,9 @@ from playground.core.capabilities import Support
 from playground.core.errors import UsageError
 from playground.core.params import Kind, Param, SliderRange
 from playground.session.parameter_scope import ParameterScope
+from playground.tui.actions import Where
 from playground.tui.errors import logged
-from playground.tui.keymap import Where, bindings
+from playground.tui.keymap import bindings
 from playground.tui.sidebar.controls import LABEL_CELLS, Adjusted, Control
 from playground.tui.state import AppState
 from playground.tui.widgets.bar import Bar, Span

@@ -14,8 +14,9 @@ from playground.core.token_place import ANSWER
 from playground.formatting.summary import call_words
 from playground.session import branching
 from playground.session.pane import Pane
+from playground.tui.actions import Where
 from playground.tui.clipboard import copy
-from playground.tui.keymap import Where, bindings
+from playground.tui.keymap import bindings
 from playground.tui.state import AppState
 from playground.tui.transcript.blocks import Block, StyledBlock, TokenBlock
 from playground.tui.transcript.layout import Point, TokenPosition

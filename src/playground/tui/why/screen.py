@@ -30,10 +30,10 @@ from playground.core.text import excerpt
 from playground.formatting.attribution import chance_words, lay_out
 from playground.formatting.words import count_words
 from playground.session.scoring import local_models, scorers
-from playground.tui.background import start_latest
+from playground.tui.actions import Task, Where
+from playground.tui.background import REQUESTS, start_latest
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.errors import logged
-from playground.tui.keymap import Task, Where
 from playground.tui.screens.main import MainScreen
 from playground.tui.screens.tool_screen import (
     DrawnBar,
@@ -197,7 +197,7 @@ class WhyScreen(ToolScreen[list[Source]]):
         self.main.ask(Menu("Examine it under", options), lambda model: self._change(model, by))
 
     def action_stop_why(self) -> None:
-        self.workers.cancel_group(self, "measuring")
+        self.workers.cancel_group(self, REQUESTS)
         self._attributor = None
         self.sync()
 
@@ -247,7 +247,7 @@ class WhyScreen(ToolScreen[list[Source]]):
 
         def start() -> None:
             self._attributor, attributor.on_change = attributor, self._sync_soon
-            start_latest(self, "measuring", run)
+            start_latest(self, REQUESTS, run)
             self.sync()
 
         if requests < 2 or await attributor.is_free():

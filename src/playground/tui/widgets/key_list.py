@@ -8,7 +8,8 @@ from textual.content import Content
 from textual.geometry import Size
 from textual.widget import Widget
 
-from playground.tui.keymap import ACTIONS, Action, Keymap, Task, Where, key_label
+from playground.tui.actions import ACTIONS, Action, Task, Where
+from playground.tui.keymap import Keymap, key_label
 
 _PLACE_CELLS = 10
 _KEY_CELLS = 13

@@ -15,8 +15,9 @@ from playground.core.params import EFFORT
 from playground.core.request import ModelRef
 from playground.session.conversation import latest_turn, retry, run_again
 from playground.session.pane import Pane
+from playground.tui.actions import Where
 from playground.tui.errors import logged
-from playground.tui.keymap import Where, bindings
+from playground.tui.keymap import bindings
 from playground.tui.state import AppState
 from playground.tui.transcript.token_view import TokenView
 from playground.tui.widgets.pane_view import PaneView

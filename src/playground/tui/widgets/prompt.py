@@ -17,9 +17,10 @@ from playground.core.text import excerpt, one_line, well_formed
 from playground.session.conversation import follow_up, latest_turn, run_again
 from playground.session.tool_results import waiting_calls
 from playground.storage.history import History
+from playground.tui.actions import Where
 from playground.tui.compat import pasted_text
 from playground.tui.errors import logged
-from playground.tui.keymap import Where, bindings
+from playground.tui.keymap import bindings
 from playground.tui.state import AppState
 from playground.tui.widgets.text_box import TextBox
 

@@ -9,9 +9,9 @@ from textual.binding import Binding, BindingType
 from playground.core.errors import UsageError
 from playground.core.limits import check_length
 from playground.core.text import printable
+from playground.tui.actions import ACTIONS
 from playground.tui.compat import PatchedTextArea, pasted_text
 from playground.tui.errors import logged
-from playground.tui.keymap import ACTIONS
 
 
 class TextBox(PatchedTextArea):
