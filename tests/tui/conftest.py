@@ -7,6 +7,7 @@ from textual.keys import _character_to_key, key_to_character
 from textual.notifications import Notification
 
 from playground.tui.app import PlaygroundApp
+from playground.tui.background import REQUESTS
 from playground.tui.compat import is_busy
 from tests.support.bench import config_of, until
 from tests.support.comparisons import recording
@@ -102,7 +103,7 @@ class User:
         if app._exception:
             raise app._exception
         unfinished = [node for node in (app, *app._registry) if is_busy(node)]
-        unfinished += [worker for worker in app.workers if not worker.is_finished]
+        unfinished += [w for w in app.workers if not w.is_finished and w.group != REQUESTS]
         unfinished += [
             pane
             for pane in self.panes
