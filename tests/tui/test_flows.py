@@ -3,7 +3,7 @@ import threading
 import pytest
 from textual import events
 
-from playground.tui.actions import ACTIONS, Where
+from playground.tui.actions import ACTIONS, OWN_SCREENS
 from tests.support.bench import until
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, sse
 
@@ -276,7 +276,7 @@ async def test_every_action_can_be_done_from_the_palette(open_app):
         await user.press("ctrl+p", *"duplicate", "enter")
         assert len(user.panes) == 3
         for name, action in ACTIONS.items():
-            if name != "quit" and action.where is not Where.SET:
+            if name != "quit" and action.where not in OWN_SCREENS:
                 assert await user.main.action_perform(name), action
                 await user.wait_until_idle()
             if user.app.screen is not user.main:

@@ -14,7 +14,6 @@ from playground.core.samples import Samples
 from playground.core.text import excerpt
 from playground.formatting.fields import reply_fields
 from playground.formatting.results import final_usage, result_json
-from playground.formatting.samples import answers_json
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -190,6 +189,8 @@ class Reply:
     @property
     def answers(self) -> list[Answer]:
         """The distinct answers among `samples` replies, the commonest first."""
+        from playground.formatting.samples import answers_json
+
         listed = answers_json(self._samples) if self._samples else []
         return [Answer(each["text"], each["count"], tuple(each["interval"])) for each in listed]
 

@@ -315,7 +315,7 @@ _TABLE = (
     _in_why("mark_source", "space", "Mark this source, to cut several"),
     _in_why("cut_together", "t", "Cut the marked together, or find some that overlap",
             words="joint redundant twice"),
-    _in_why("finer", "f", "Measure this group of sources more finely", words="split zoom"),
+    _in_why("finer", "f", "Measure this group of sources more finely", words="split refine"),
     _in_why("why_unit", "b", "Cut by sentence, line, paragraph or message"),
     _in_why("why_model", "m", "Examine it under another model"),
     _in_why("stop_why", "x", "Stop measuring", words="cancel"),

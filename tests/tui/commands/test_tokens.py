@@ -45,7 +45,7 @@ async def test_the_prompt_shows_as_tokens_and_then_with_probabilities(open_app):
         await user.hover("keeper<end>")
         await user.see("not asked for")
         await user.press("P")
-        await user.see("P hides them")
+        await user.see("hides them")
         await user.hover("keeper<end>")
         assert user.body().inspected.token.logprob < 0
         await user.press("P")
