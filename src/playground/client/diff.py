@@ -173,7 +173,10 @@ class Differ:
         self, models: Sequence[Compared], vocabulary: Vocabulary, text: TokenizedText, plan: Plan
     ) -> None:
         def spell(token: int) -> str:
-            return piece_text(vocabulary.pieces[token]) or f"<token {token}>"
+            return (
+                piece_text(vocabulary.special.get(token, vocabulary.pieces[token]))
+                or f"<token {token}>"
+            )
 
         self._set_activity("comparing")
         reference, rows = self.diff.reference, max(1, _LOGITS_IN_A_BLOCK // len(vocabulary.pieces))

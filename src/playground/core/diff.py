@@ -4,7 +4,7 @@ History stores these as they are: add fields with defaults, and change none. A f
 token is kept as little-endian bytes, so that a long text takes little memory.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -19,6 +19,8 @@ class Vocabulary(NamedTuple):
     """The bytes of each token, or none for a special or an unused one."""
     context_length: int
     weight_bytes: int | None
+    special: Mapping[int, bytes]
+    """The bytes of the special tokens, which models that share a vocabulary may spell apart."""
 
 
 class TokenizedText(NamedTuple):

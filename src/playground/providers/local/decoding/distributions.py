@@ -24,10 +24,10 @@ def vocabulary(backend: Backend) -> Vocabulary:
     if backend.encode(ScoreRequest.without_prompt("", "", {}), False).encoder_ids:
         problem = "This model has an encoder, and only causal models can be compared. Use score."
         raise ModelError(ErrorKind.INVALID_REQUEST, problem)
-    pieces = [
-        b"" if backend.is_special(t) else backend.piece(t, False) for t in range(backend.size)
-    ]
-    return Vocabulary(pieces, backend.context_length, backend.weight_bytes)
+    tokens = range(backend.size)
+    special = {token: backend.piece(token, False) for token in tokens if backend.is_special(token)}
+    pieces = [b"" if token in special else backend.piece(token, False) for token in tokens]
+    return Vocabulary(pieces, backend.context_length, backend.weight_bytes, special)
 
 
 def tokenize(backend: Backend, request: ScoreRequest) -> TokenizedText:
