@@ -67,9 +67,9 @@ def main(argv: Sequence[str]) -> int:
 
     diff, saves = differ.diff, config.history and not arguments.no_history
     number = _save(diff) if saves and diff.reference.logprobs else None
-    _print_results(diff, number, arguments)
-    for path, name in reports.items() if finished else ():
+    for path, name in reports.items() if finished else ():  # first, since the pipe may close
         write_file(path, write_diff(diff, number, name), arguments.force)
+    _print_results(diff, number, arguments)
     if not finished:
         return INTERRUPTED
     return FAILED if any(each.error for each in diff.models) else 0

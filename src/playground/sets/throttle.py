@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 30
+# Requests that start together end together, and then each waits while all the others are read.
+_SPREAD, _LONGEST_GAP_S = 0.85, 0.003
 
 
 class Throttle:
@@ -17,7 +19,7 @@ class Throttle:
         self._window = float(most)
         self._in_flight = 0
         self._round = 0
-        self._resume_at = 0.0
+        self._resume_at = self._latest_start = self._gap_s = 0.0
         self._gate = asyncio.Lock()
         self._freed = asyncio.Event()
 
@@ -34,8 +36,12 @@ class Throttle:
                 self._freed.clear()
                 await (asyncio.sleep(self.paused_s) if self.paused_s else self._freed.wait())
             self._in_flight += 1
+        clock = asyncio.get_running_loop().time
+        self._latest_start = began = max(clock(), self._latest_start + self._gap_s)
         try:
+            await asyncio.sleep(began - clock())
             yield self._round
+            self._gap_s = min(_LONGEST_GAP_S, _SPREAD * (clock() - began) / self._most)
         finally:
             self._in_flight -= 1
             self._freed.set()

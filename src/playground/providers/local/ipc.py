@@ -84,7 +84,7 @@ class TimeDecoding:
 
 @dataclass(frozen=True, slots=True)
 class ReadLogits:
-    """Asks for whole logits. The job waits for `Proceed` after each block, to bound memory."""
+    """Asks for whole logits. To bound memory, it gets only a few blocks ahead of `Proceed`."""
 
     job: int
     windows: Sequence[Window]

@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import BinaryIO
 
@@ -49,6 +50,7 @@ from playground.providers.local.ipc import (
 from playground.providers.local.thread_tuner import ThreadTuner
 
 _CLEAN_UP_S = 0.5
+_MOST_UNREAD = 6
 
 
 class Worker:
@@ -60,7 +62,8 @@ class Worker:
         self._wanted: set[int] = set()
         self._running: dict[int, Steps[None]] = {}
         self._waiting: dict[int, Step] = {}
-        self._paused: set[int] = set()
+        self._unread: Counter[int] = Counter()
+        """How many of each job's blocks of logits the app has yet to take."""
         self._busy_workers = 1
         self._tuner = ThreadTuner()
         self._pool: KVCachePool | None = None
@@ -72,16 +75,22 @@ class Worker:
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
         while True:
-            while len(self._running) == len(self._paused) or not self._inbox.empty():
-                if isinstance(job := self._inbox.get(), Proceed | Cancel):
-                    self._paused.discard(job.job)
-                else:
-                    self._running[job.job] = self._steps(job)
+            while not (self._inbox.empty() and self._ready()):
+                match job := self._inbox.get():
+                    case Cancel():
+                        del self._unread[job.job]
+                    case Proceed():
+                        self._unread -= Counter([job.job])
+                    case _:
+                        self._running[job.job] = self._steps(job)
             for number in self._running.keys() - self._wanted.copy():
                 self._end(number)
             answers = self._step_together()
-            for number in [each for each in self._running if each not in self._paused]:
+            for number in self._ready():
                 self._advance(number, answers.get(number))
+
+    def _ready(self) -> list[int]:
+        return [job for job in self._running if self._unread[job] < _MOST_UNREAD]
 
     def _step_together(self) -> dict[int, Logits]:
         steps, self._waiting = self._waiting, {}
@@ -117,7 +126,7 @@ class Worker:
         self._running.pop(job).close()
         self._waiting.pop(job, None)
         self._wanted.discard(job)
-        self._paused.discard(job)
+        del self._unread[job]
         failure = None
         if error:
             failure = ModelError.wrap(error, ErrorKind.LOCAL_MODEL)
@@ -167,7 +176,7 @@ class Worker:
             case ReadLogits(_, windows, rows):
                 for block in distributions.logit_blocks(pool, windows, rows, abandoned):
                     if block is not None:
-                        self._paused.add(job.job)
+                        self._unread[job.job] += 1
                         self._send(Report(job.job, LogitBlock(block.tobytes(), block.shape[1])))
                     yield []
 

@@ -103,6 +103,8 @@ class Backend(Hashable, Protocol):
     context_length: int
     chunk_size: int
     """How much of a prompt to read before other replies get their turn."""
+    rounds_by_batch: bool
+    """Whether the others in a batch can move a sequence's logits enough to change its reply."""
     size: int
     """The size of the vocabulary."""
     weight_bytes: int | None

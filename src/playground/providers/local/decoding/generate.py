@@ -36,6 +36,10 @@ from playground.providers.tokens import StopMatcher, piece_text
 Outcome = TypeVar("Outcome")
 Steps: TypeAlias = Generator[list[Event] | Step, Any, Outcome]
 """Work that takes turns with other work. A `Step` is answered with logits."""
+_BATCHED = (
+    "This reply shared a batch, which rounds differently, so its seed may give another when it "
+    "runs alone. To rule that out, run in turn (--sequential)."
+)
 _SUPPRESSED = (
     "The model's generation config suppresses its likeliest token here, so that could not be "
     "chosen. The probabilities are the model's own, from before that."
@@ -56,6 +60,8 @@ def decode(pool: KVCachePool, request: Request, abandoned: Callable[[], bool]) -
         cached = len(cache.ids)
         yield from pool.read(cache, prepared.ids[:-1])
         count, finish = yield from _write(backend, cache, prepared, params, constraint, limit)
+        if cache.batched and backend.rounds_by_batch and "seed" in request.params:
+            yield [Notice(_BATCHED)]
     yield [Usage(length, count, cached_tokens=cached), finish]
 
 

@@ -37,6 +37,14 @@ class WholeReader(Protocol):
         """Read `ids`, and give their logits, at most `rows` at a time. `after` ends the text."""
 
 
+@runtime_checkable
+class Rests(Protocol):
+    """A `SequenceState` that takes up room which others could use."""
+
+    def rest(self) -> None:
+        """Note that it is not needed until it is next rewound."""
+
+
 class KVCache:
     """A backend's state for one sequence, with the token ids that it holds."""
 
@@ -45,6 +53,8 @@ class KVCache:
         self.ids: list[int] = []
         self.whole = True
         """Whether every layer holds the same tokens, which is not so after a pass broke off."""
+        self.batched = False
+        """Whether it has shared a pass since it was lent."""
         self.abandoned: Callable[[], bool] = lambda: False
         self._chunk_size = chunk_size
 
@@ -113,12 +123,14 @@ class KVCachePool:
         """Lend a cache that holds a prefix of `ids`, which may be empty, and nothing else."""
         reused = self._reuse(ids, 0 if reuses_any else _LEAST_WORTH_REUSING)
         cache = reused or KVCache(self.backend.open(prompt), self.backend.chunk_size)
-        cache.abandoned = abandoned
+        cache.abandoned, cache.batched = abandoned, False
         try:
             yield cache
         finally:
             if cache.whole:
                 self._idle.append(cache)
+                if isinstance(cache.sequence, Rests):
+                    cache.sequence.rest()
             else:
                 cache.sequence.close()
 
@@ -141,6 +153,7 @@ class KVCachePool:
         for step in steps:
             step.cache.ids.append(step.token)
             step.cache.whole = True
+            step.cache.batched |= len(steps) > 1
         return logits
 
     def _read_with_others(self, own: KVCache) -> bool:

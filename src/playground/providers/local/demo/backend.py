@@ -69,6 +69,7 @@ class DemoBackend:
     end_ids: Collection[int] = (_END,)
     weight_bytes: int | None = None
     placement = "cpu, word counts"
+    rounds_by_batch = False
     step = staticmethod(step_in_turn)
 
     def __init__(self, capabilities: Capabilities, order: int) -> None:

@@ -4,15 +4,15 @@ llama-cpp-python's own logprobs need the logits of every position, and are sever
 """
 
 import ctypes
+import math
 import os
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import llama_cpp as llama
-import numpy as np
 
 from playground.analysis.sampling import Logits
 from playground.core.capabilities import Capabilities
@@ -21,7 +21,6 @@ from playground.core.request import BaseRequest
 from playground.providers.chat_format import render
 from playground.providers.chat_template import make_template
 from playground.providers.local.decoding.backend import (
-    Abandoned,
     Prompt,
     TokenPiece,
     local_capabilities,
@@ -30,6 +29,8 @@ from playground.providers.local.decoding.backend import (
     split_gap,
     step_in_turn,
 )
+from playground.providers.local.gguf.context import PASS_SIZE, Context, Entry, LlamaSequence
+from playground.providers.local.gguf.tree_pass import read_tree
 
 # A model's whole context can take more memory than its weights.
 _DEFAULT_CONTEXT = 4096
@@ -38,7 +39,7 @@ _SAMPLING_KEYS = {
     "temp": "temperature", "top_p": "top_p", "top_k": "top_k", "min_p": "min_p",
     "penalty_repeat": "repetition_penalty",
 }  # fmt: skip
-_ABORTED = 2
+_ALWAYS_LONG_ROPE = ("phi3", "phimoe", "minicpm3")
 _SENTENCEPIECE = (llama.LLAMA_VOCAB_TYPE_SPM, llama.LLAMA_VOCAB_TYPE_UGM)
 _SPECIAL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 _errors: list[str] = []
@@ -82,8 +83,9 @@ def require_gpu() -> None:
 
 
 class LlamaBackend:
-    chunk_size = 256
-    step = staticmethod(step_in_turn)
+    chunk_size, pass_size = 2 * PASS_SIZE, PASS_SIZE
+    rounds_by_batch = True
+    read_tree = staticmethod(read_tree)
 
     def __init__(
         self,
@@ -112,6 +114,9 @@ class LlamaBackend:
         self._drops_space = llama.llama_vocab_type(self._vocabulary) in _SENTENCEPIECE
         self._all_threads = self.threads = threads or _usable_cores()
         self.placement = _placement(self._model, gpu_layers)
+        # llama.cpp chooses LongRoPE's factors by the size of the cache, which so must not change.
+        may_share = not _may_have_long_rope(self._model)
+        self._shared = Context(self._model, lambda: self.threads) if may_share else None
 
         source = template or _own_template(self._model)
         self._eos: int = llama.llama_vocab_eos(self._vocabulary)
@@ -157,8 +162,29 @@ class LlamaBackend:
         piece = self._pieces[token]
         return piece.removeprefix(b" ") if opening and self._drops_space else piece
 
-    def open(self, prompt: Prompt) -> "LlamaSequence":
-        return LlamaSequence(self, self._new_context())
+    def open(self, prompt: Prompt) -> LlamaSequence:
+        return LlamaSequence(
+            self._shared or Context(self._model, lambda: self.threads, self.context_length)
+        )
+
+    def step(self, sequences: Sequence[LlamaSequence], tokens: Sequence[int]) -> list[Logits]:
+        if self._shared is None:
+            return step_in_turn(sequences, tokens)
+        slots = self._shared.admit(sequences, len(tokens))
+        entries = [
+            Entry(token, sequence.length, [slot], True)
+            for sequence, token, slot in zip(sequences, tokens, slots, strict=True)
+        ]
+        logits = self._shared.decode(entries, None)
+        for sequence in sequences:
+            sequence.length += 1
+        return list(logits)
+
+    def can_branch(self, length: int) -> bool:
+        model = self._model
+        has_state = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
+        in_window = length < (llama.llama_model_n_swa(model) or math.inf)
+        return self._shared is not None and in_window and not has_state
 
     def share_cores(self, busy_workers: int) -> None:
         self.threads = max(1, self._all_threads // busy_workers)
@@ -170,64 +196,6 @@ class LlamaBackend:
             self._vocabulary, data, len(data), buffer, len(buffer), special, True
         )
         return list(buffer[: max(0, count)])
-
-    def _new_context(self) -> Any:
-        params = llama.llama_context_default_params()
-        params.n_ctx = self.context_length
-        params.n_batch = params.n_ubatch = self.chunk_size
-        # As in llama-server, a sliding layer keeps little more than its window, to save memory.
-        params.swa_full = False
-        if (handle := llama.llama_init_from_model(self._model, params)) is None:
-            raise ModelError(
-                ErrorKind.LOCAL_MODEL,
-                f"llama.cpp has no room for a context of {self.context_length} tokens. "
-                "Lower context or gpu_layers for this provider.",
-            )
-        return handle
-
-
-class LlamaSequence:
-    def __init__(self, backend: LlamaBackend, handle: Any) -> None:
-        self._backend = backend
-        self._handle = handle
-        self._abandoned: Callable[[], bool] = lambda: False
-        self._abort: Any = llama.ggml_abort_callback(lambda _: self._abandoned())
-        self._never: Any = llama.ggml_abort_callback()
-
-    def feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
-        handle, threads, self._abandoned = self._handle, self._backend.threads, abandoned
-        llama.llama_set_n_threads(handle, threads, threads)
-        # Asked at every node of the graph, which is worth it only while reading a prompt.
-        abort = self._abort if len(ids) > 1 else self._never
-        llama.llama_set_abort_callback(handle, abort, ctypes.c_void_p(0))
-        tokens = (llama.llama_token * len(ids))(*ids)
-        batch = llama.llama_batch_get_one(tokens, len(ids))
-        if every:
-            batch.logits = (ctypes.c_int8 * len(ids))(*[1] * len(ids))
-        code = llama.llama_decode(handle, batch)
-        if code == _ABORTED:
-            raise Abandoned
-        if code:
-            raise ModelError(
-                ErrorKind.LOCAL_MODEL, f"llama.cpp failed with code {code}. Run again."
-            )
-        shape = (len(ids) if every else 1, self._backend.size)
-        logits: Logits = np.ctypeslib.as_array(llama.llama_get_logits(handle), shape).copy()
-        return logits
-
-    def rewind(self, length: int) -> bool:
-        memory = llama.llama_get_memory(self._handle)
-        if not length:
-            llama.llama_memory_clear(memory, True)
-            return True
-        # A recurrent model refuses, and a sliding window may have dropped what is now needed.
-        removed = llama.llama_memory_seq_rm(memory, 0, length, -1)
-        window = llama.llama_model_n_swa(llama.llama_get_model(self._handle))
-        needed_from = max(0, length - window) if window else 0
-        return bool(removed and 0 <= llama.llama_memory_seq_pos_min(memory, 0) <= needed_from)
-
-    def close(self) -> None:
-        llama.llama_free(self._handle)
 
 
 def _load(path: Path, vocab_only: bool = False, gpu_layers: int = 0) -> Any:
@@ -251,6 +219,12 @@ def _placement(model: Any, gpu_layers: int) -> str:
     on_gpu = gpu_layers and llama.llama_supports_gpu_offload()
     device = f"{layers} layers on the GPU" if on_gpu else "cpu"
     return f"{device}, {buffer.value.decode(errors='replace').replace(' (guessed)', '')}"
+
+
+def _may_have_long_rope(model: Any) -> bool:
+    architecture = _metadata(model, "general.architecture")
+    scaling = _metadata(model, f"{architecture}.rope.scaling.type")
+    return scaling == "longrope" or architecture in _ALWAYS_LONG_ROPE
 
 
 def _own_template(model: Any, name: bytes | None = None) -> str:

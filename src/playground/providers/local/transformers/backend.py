@@ -64,6 +64,7 @@ class TransformersBackend:
         self._tokenizer, self._model, self.placement, dispatched = loaded
         self._noise = _FLOAT32_NOISE if dtype == "float32" and not dispatched else _ROUNDED_NOISE
         self.shortcuts = find_shortcuts(self._model)
+        self.rounds_by_batch = dtype != "float32" and self.shortcuts.level >= Level.BATCH
         # Our kernels skip the hooks that accelerate relies on.
         if self._device == "cpu" and self.shortcuts.level >= Level.STEPS and not dispatched:
             streamline(self._model)

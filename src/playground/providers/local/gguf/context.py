@@ -1,0 +1,211 @@
+"""A llama.cpp context that several sequences share, so that one pass can serve them all.
+
+Its cache cannot be resized. To grow, every sequence is copied out, and a larger one is made.
+"""
+
+import ctypes
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count, islice
+from typing import Any, NamedTuple
+
+import llama_cpp as llama
+import numpy as np
+
+from playground.analysis.sampling import Logits
+from playground.core.errors import ErrorKind, ModelError
+from playground.providers.local.decoding.backend import Abandoned
+
+PASS_SIZE = 128
+_LEAST_CELLS = 1024
+_ABORTED = 2
+_ALL = (-1, -1)
+
+
+class Entry(NamedTuple):
+    """One token of a pass."""
+
+    token: int
+    position: int
+    slots: Sequence[int]
+    """The llama.cpp sequences that it belongs to."""
+    wants_logits: bool
+
+
+class LlamaSequence:
+    def __init__(self, context: "Context") -> None:
+        self.context = context
+        self.length = 0
+        self.resting = False
+        self.parked: Any = None
+        """Its part of the cache, while that is outside the context."""
+
+    def feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
+        (slot,) = self.context.admit([self], len(ids))
+        entries = [
+            Entry(token, self.length + at, [slot], every or at == len(ids) - 1)
+            for at, token in enumerate(ids)
+        ]
+        # It is asked at every node of the graph, which is worth it only while reading a prompt.
+        logits = self.context.decode(entries, abandoned if len(ids) > 1 else None)
+        self.length += len(ids)
+        return logits
+
+    def rewind(self, length: int) -> bool:
+        self.resting = False
+        return self.context.cut(self, length)
+
+    def rest(self) -> None:
+        self.resting = True
+
+    def close(self) -> None:
+        self.context.cut(self, 0)
+        if self.context.fixed_cells:
+            self.context.free()
+
+
+class Context:
+    def __init__(self, model: Any, threads: Callable[[], int], fixed_cells: int = 0) -> None:
+        """With `fixed_cells`, it has that size for good, and is for one sequence."""
+        self.fixed_cells = fixed_cells
+        self._model = model
+        self._threads = threads
+        self._width: int = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
+        self._handle: Any = None
+        self._cells = self._slot_count = 0
+        self._slots: dict[LlamaSequence, int] = {}
+
+    def admit(
+        self, sequences: Sequence[LlamaSequence], new_tokens: int, spare_slots: int = 0
+    ) -> list[int]:
+        """Make room for sequences and for the tokens of their next pass, and return their slots."""
+        if new_tokens:  # Attention would pass over their cells, and round by where those lie.
+            for resting in [each for each in self._slots if each.resting]:
+                self._park(resting)
+        members = {*self._slots, *sequences}
+        cells = self.fixed_cells or sum(each.length for each in members) + new_tokens
+        if cells > self._cells or len(members) + spare_slots > self._slot_count:
+            self._grow(cells, len(members) + spare_slots)
+        if not self._slots:
+            llama.llama_memory_clear(self._memory, False)  # so that it fills from its first cell
+        for sequence in sequences:
+            if sequence not in self._slots:
+                self._restore(sequence)
+        return [self._slots[sequence] for sequence in sequences]
+
+    def decode(self, entries: Sequence[Entry], abandoned: Callable[[], bool] | None) -> Logits:
+        """Run one pass, and return the logits of the entries that want them."""
+        size, threads = len(entries), self._threads()
+        tokens, positions, slots, wanted = zip(*entries, strict=True)
+        lists = [(llama.llama_seq_id * len(own))(*own) for own in slots]
+        batch = llama.llama_batch(
+            n_tokens=size,
+            token=(llama.llama_token * size)(*tokens),
+            pos=(llama.llama_pos * size)(*positions),
+            n_seq_id=(ctypes.c_int32 * size)(*map(len, slots)),
+            seq_id=(ctypes.POINTER(llama.llama_seq_id) * size)(*lists),
+            logits=(ctypes.c_int8 * size)(*wanted),
+        )
+        callback = llama.ggml_abort_callback
+        abort = callback(lambda _: abandoned()) if abandoned else callback()
+        llama.llama_set_abort_callback(self._handle, abort, ctypes.c_void_p(0))
+        llama.llama_set_n_threads(self._handle, threads, threads)
+        code = llama.llama_decode(self._handle, batch)
+        llama.llama_set_abort_callback(self._handle, callback(), ctypes.c_void_p(0))
+        if code == _ABORTED:
+            raise Abandoned
+        if code:
+            raise ModelError(
+                ErrorKind.LOCAL_MODEL, f"llama.cpp failed with code {code}. Run again."
+            )
+        if not (rows := sum(wanted)):
+            return np.empty((0, self._width), np.float32)
+        own = llama.llama_get_logits(self._handle)
+        logits: Logits = np.ctypeslib.as_array(own, (rows, self._width)).copy()
+        return logits
+
+    def cut(self, sequence: LlamaSequence, length: int) -> bool:
+        """Keep only a sequence's first tokens. Return False if that cannot be done."""
+        if not length:
+            if (slot := self._slots.pop(sequence, None)) is not None:
+                llama.llama_memory_seq_rm(self._memory, slot, *_ALL)
+            sequence.length, sequence.parked = 0, None
+            return True
+        if length == sequence.length:
+            return True
+        (slot,) = self.admit([sequence], 0)
+        # A recurrent model refuses, and a sliding window may have dropped what is now needed.
+        removed = llama.llama_memory_seq_rm(self._memory, slot, length, -1)
+        window = llama.llama_model_n_swa(self._model)
+        needed_from = max(0, length - window) if window else 0
+        sequence.length = length
+        first = llama.llama_memory_seq_pos_min(self._memory, slot)
+        return bool(removed and 0 <= first <= needed_from)
+
+    @contextmanager
+    def spare_slots(self, number: int) -> Iterator[list[int]]:
+        """Lend slots that `admit` has made room for, and empty them afterwards."""
+        slots = list(islice(_unused(self._slots.values()), number))
+        try:
+            yield slots
+        finally:
+            for slot in slots:
+                llama.llama_memory_seq_rm(self._memory, slot, *_ALL)
+
+    def share(self, source: int, target: int, length: int) -> None:
+        """Have a slot hold the first tokens of another, and nothing else. No cell is copied."""
+        llama.llama_memory_seq_rm(self._memory, target, *_ALL)
+        llama.llama_memory_seq_cp(self._memory, source, target, 0, length)
+
+    def free(self) -> None:
+        if self._handle:
+            llama.llama_free(self._handle)
+        self._handle, self._cells, self._slot_count = None, 0, 0
+
+    @property
+    def _memory(self) -> Any:
+        return llama.llama_get_memory(self._handle)
+
+    def _park(self, sequence: LlamaSequence) -> None:
+        slot = self._slots.pop(sequence)
+        if sequence.length:
+            size = llama.llama_state_seq_get_size(self._handle, slot)
+            sequence.parked = (ctypes.c_uint8 * size)()
+            llama.llama_state_seq_get_data(self._handle, sequence.parked, size, slot)
+        llama.llama_memory_seq_rm(self._memory, slot, *_ALL)
+
+    def _restore(self, sequence: LlamaSequence) -> None:
+        slot, data = next(_unused(self._slots.values())), sequence.parked
+        if data and not llama.llama_state_seq_set_data(self._handle, data, len(data), slot):
+            raise ModelError(ErrorKind.LOCAL_MODEL, "llama.cpp lost its cache. Run again.")
+        self._slots[sequence], sequence.parked = slot, None
+
+    def _grow(self, cells: int, slots: int) -> None:
+        params = llama.llama_context_default_params()
+        params.n_ctx = self.fixed_cells or max(self._cells, _LEAST_CELLS, _rounded_up(cells))
+        params.n_seq_max = max(self._slot_count, 1 << (slots - 1).bit_length())
+        params.n_batch = params.n_ubatch = 2 * PASS_SIZE
+        params.kv_unified = True
+        # As in llama-server, a sliding layer keeps little more than its window, to save memory.
+        params.swa_full = False
+        for sequence in list(self._slots):
+            self._park(sequence)
+        self.free()
+        if (handle := llama.llama_init_from_model(self._model, params)) is None:
+            raise ModelError(
+                ErrorKind.LOCAL_MODEL,
+                f"llama.cpp has no room for a cache of {params.n_ctx:,} tokens. Run fewer replies "
+                "at once, or lower context or gpu_layers for this provider.",
+            )
+        self._handle, self._cells, self._slot_count = handle, params.n_ctx, params.n_seq_max
+
+
+def _unused(slots: Collection[int]) -> Iterator[int]:
+    taken = set(slots)
+    return (slot for slot in count() if slot not in taken)
+
+
+def _rounded_up(cells: int) -> int:
+    """Return the next of 1, 1.5, 2, 3, 4, 6 and so on, times a power of two."""
+    power = 1 << (cells - 1).bit_length()
+    return power * 3 // 4 if cells <= power * 3 // 4 else power

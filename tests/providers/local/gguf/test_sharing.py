@@ -1,0 +1,108 @@
+"""Sequences that share a llama.cpp context, against llama-cpp-python reading each alone."""
+
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+import pytest
+
+from playground.providers.extras import is_installed
+from playground.providers.local.decoding.backend import Abandoned, Prompt, never
+from playground.providers.local.decoding.kv_cache import KVCachePool, Step
+from playground.providers.local.decoding.prefix_tree import PrefixTree
+from playground.providers.local.gguf.loader import LlamaLoader
+from tests.conftest import need
+from tests.support import gguf_file
+from tests.support.bench import ask
+
+pytestmark = pytest.mark.models
+
+KINDS = {
+    "full": partial(gguf_file.write_sliding_gguf, window=4096),
+    "sliding": partial(gguf_file.write_sliding_gguf, window=32),
+    "recurrent": gguf_file.write_recurrent_gguf,
+    "long rope": partial(gguf_file.write_long_rope_gguf, original_context=1024),
+}
+
+
+@pytest.fixture
+def load(smol, home):
+    need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
+    import llama_cpp
+
+    def load(kind):
+        """Return a pool, and a check that logits are those after some ids read alone."""
+        KINDS[kind](smol, path := home / "tiny.gguf")
+        plain = llama_cpp.Llama(str(path), n_ctx=2048, n_threads=1, verbose=False)
+
+        def check(logits, ids):
+            plain.reset()
+            plain.eval(ids)
+            last = llama_cpp.llama_get_logits_ith(plain.ctx, -1)
+            np.testing.assert_allclose(logits, np.ctypeslib.as_array(last, logits.shape), atol=0.03)
+
+        backend = LlamaLoader(str(path), {"threads": 1}, {}, []).load(lambda _: None)
+        return KVCachePool(backend), check
+
+    return load
+
+
+def lend(stack, pool, ids):
+    cache = stack.enter_context(pool.lend(Prompt(ids, False), ids, never))
+    list(cache.catch_up(ids))
+    return cache
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_sequences_join_and_leave_a_batch_that_outgrows_its_cache(kind, load):
+    (pool, check), dice, running = load(kind), np.random.default_rng(0), {}
+    for length in (5, 700, 40, 600, 9, 300):
+        stack = ExitStack()
+        running[lend(stack, pool, dice.integers(100, 40000, length).tolist())] = stack
+        for _ in range(3):
+            rows = pool.step([Step(cache, int(dice.integers(100, 40000)), []) for cache in running])
+        for cache, logits in zip(running, rows, strict=True):
+            check(logits, cache.ids)
+        if length == 600:
+            running.pop(left := [*running][1]).close()
+            pool.step([Step(cache, 7, []) for cache in running])
+            # It comes back from outside the context, with all that it had read.
+            with pool.lend(Prompt(left.ids, False), ids := [*left.ids], never) as again:
+                assert len(again.ids) == len(ids)
+                check(again.feed([8], every=False)[0], [*ids, 8])
+            running[lend(stack := ExitStack(), pool, [3, 4])] = stack
+
+
+def test_a_tree_gives_each_branch_its_own_logits_and_a_cancel_spoils_nothing(load):
+    (pool, check), dice = load("full"), np.random.default_rng(1)
+    trunk = dice.integers(100, 40000, 30).tolist()
+    texts = sorted(
+        trunk[: dice.integers(31)] + dice.integers(100, 103, 4).tolist() for _ in range(25)
+    )
+    texts.sort(key=lambda ids: [-(a == b) for a, b in zip(ids, trunk, strict=False)])
+    with ExitStack() as stack:
+        cache, other, tree = lend(stack, pool, trunk), lend(stack, pool, []), PrefixTree(trunk)
+        rows = [tree.add(ids)[-1] for ids in texts]
+        read = partial(pool.backend.read_tree, cache.sequence, tree.nodes, sorted(set(rows)))
+        with pytest.raises(Abandoned):
+            read({}, lambda: True)
+        answers = dict(zip(sorted(set(rows)), read({other.sequence: rows[3]}, never), strict=True))
+        for ids, row in zip(texts, rows, strict=True):
+            check(answers[row], ids)
+        check(other.feed([8], every=False)[0], [*texts[3], 8])
+        check(cache.feed([8], every=False)[0], [*trunk, 8])
+
+
+async def test_a_seed_repeats_exactly_alone_and_says_when_it_shared_a_batch(smol_gguf, bench):
+    need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
+    workbench = bench(*[f"llama:{smol_gguf}"] * 3, seed=3, max_tokens=12)
+
+    async def run(count):
+        for number, pane in enumerate(workbench.panes):
+            pane.enabled = number < count
+        return await ask(workbench, "Tell me a story.")
+
+    before, together, after = await run(1), await run(3), await run(1)
+    assert list(before.tokens) == list(after.tokens)
+    assert (before.notices, after.notices) == ([], [])
+    assert "shared a batch" in together.notices[0]
