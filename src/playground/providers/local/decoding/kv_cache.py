@@ -54,7 +54,7 @@ class KVCache:
         self.whole = True
         """Whether every layer holds the same tokens, which is not so after a pass broke off."""
         self.batched = False
-        """Whether it has shared a pass since it was lent."""
+        """Whether any of what it holds was read in a pass with other texts."""
         self.abandoned: Callable[[], bool] = lambda: False
         self._chunk_size = chunk_size
 
@@ -123,7 +123,7 @@ class KVCachePool:
         """Lend a cache that holds a prefix of `ids`, which may be empty, and nothing else."""
         reused = self._reuse(ids, 0 if reuses_any else _LEAST_WORTH_REUSING)
         cache = reused or KVCache(self.backend.open(prompt), self.backend.chunk_size)
-        cache.abandoned, cache.batched = abandoned, False
+        cache.abandoned = abandoned
         try:
             yield cache
         finally:
@@ -178,7 +178,7 @@ class KVCachePool:
         ends = {cache.sequence: path[-1] for cache, path in reached.items()}
         backend.read_tree(own.sequence, tree.nodes[:size], (), ends, own.abandoned)
         for cache, path in reached.items():
-            cache.ids = list(self._reading[cache][: len(path)])
+            cache.ids, cache.batched = list(self._reading[cache][: len(path)]), True
         return True
 
     def _reuse(self, ids: Sequence[int], least: int) -> KVCache | None:
@@ -186,11 +186,13 @@ class KVCachePool:
             return None
         shared = [shared_length(cache.ids, ids) for cache in self._idle]
         length = max(shared)
-        if length < min(len(ids), least):
+        rounded = self.backend.rounds_by_batch and self._idle[shared.index(length)].batched
+        if length < (least if rounded else min(len(ids), least)):
             length = 0
         cache = self._idle.pop(shared.index(length) if length else 0)
         if not cache.sequence.rewind(length):
             cache.sequence.close()
             return None
         del cache.ids[length:]
+        cache.batched &= length > 0
         return cache

@@ -68,7 +68,7 @@ def _score_tree(
             for at in range(scoring.first, len(scoring.ids)):
                 waiting[path[at - 1]].append((number, at))
         events = {number: scoring.begin() for number, scoring in scorings.items()}
-        start = 0
+        start, cache.batched = 0, True
         while nodes := tree.nodes[start : start + backend.pass_size]:
             rows = [row for row in range(len(nodes)) if start + row in waiting]
             if len(rows) > _MOST_ROWS:
