@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from playground.api.evaluation import Evaluation
     from playground.api.reply import Part, Reply
     from playground.api.stream import AsyncStream, Stream
-    from playground.api.study_results import Diff, Explanation
+    from playground.api.study_results import Diff, Embeddings, Explanation
     from playground.core.errors import ModelError, UsageError
     from playground.core.events import Alternative, Token
 
@@ -19,6 +19,7 @@ __all__ = [
     "AsyncStream",
     "Client",
     "Diff",
+    "Embeddings",
     "Evaluation",
     "Explanation",
     "ModelError",
@@ -36,6 +37,7 @@ _MODULES = {
     "AsyncStream": "api.stream",
     "Client": "api.client",
     "Diff": "api.study_results",
+    "Embeddings": "api.study_results",
     "Evaluation": "api.evaluation",
     "Explanation": "api.study_results",
     "ModelError": "core.errors",

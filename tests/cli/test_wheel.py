@@ -66,4 +66,12 @@ def test_a_wheel_works_alone_and_says_how_to_get_an_extra(home):
     command = shlex.split(done.stderr.splitlines()[-1])
     assert command[:4] == [str(python), "-m", "pip", "install"]
     names = {Requirement(package).name for package in command[4:]}
-    assert names == {"accelerate", "huggingface-hub", "peft", "torch", "tqdm", "transformers"}
+    assert names == {
+        "accelerate",
+        "huggingface-hub",
+        "peft",
+        "sentence-transformers",
+        "torch",
+        "tqdm",
+        "transformers",
+    }

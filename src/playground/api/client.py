@@ -3,7 +3,7 @@
 import asyncio
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import CancelledError, Future
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,14 @@ from playground.api.prompts import Prompt
 from playground.api.reply import Reply
 from playground.api.runner import Job, Runner
 from playground.api.stream import AsyncStream, Stream
-from playground.api.study_options import DiffOptions, Unit, to_compare, to_explain
+from playground.api.study_options import (
+    DiffOptions,
+    EmbedOptions,
+    Unit,
+    to_compare,
+    to_embed,
+    to_explain,
+)
 from playground.client.samples import check_samples
 from playground.config.settings import load_config
 from playground.core.errors import UsageError
@@ -23,7 +30,7 @@ from playground.core.request import ModelRef
 
 if TYPE_CHECKING:
     from playground.api.evaluation import Evaluation
-    from playground.api.study_results import Diff, Explanation
+    from playground.api.study_results import Diff, Embeddings, Explanation
 
 Result = TypeVar("Result")
 
@@ -102,6 +109,17 @@ class _BaseClient:
             partial(compare, self._runner, models, request, options.get("window"))
         )
 
+    def _embed(
+        self, model: str, texts: str | Iterable[str], options: EmbedOptions
+    ) -> "Future[Embeddings]":
+        from playground.api.studies import embed
+
+        check_names(options, EmbedOptions)
+        placed = self._resolve(
+            model, Options(device=options.get("device"), dtype=options.get("dtype"))
+        )
+        return self._runner.submit(partial(embed, self._runner, placed, to_embed(texts, options)))
+
     def _resolve(self, model: str, options: Options, kind: type = Options) -> ModelRef:
         check_names(options, kind)
         if not isinstance(model, str):
@@ -173,6 +191,12 @@ class Client(_BaseClient):
         """Return each model's KL divergence from the reference, over the tokens of a text."""
         return _result(self._diff(reference, model, text, options))
 
+    def embed(
+        self, model: str, texts: str | Iterable[str], **options: Unpack[EmbedOptions]
+    ) -> "Embeddings":
+        """Return the model's embedding of each text."""
+        return _result(self._embed(model, texts, options))
+
     def close(self) -> None:
         """Cancel any call that is running, and unload the models."""
         self._runner.close()
@@ -241,6 +265,12 @@ class AsyncClient(_BaseClient):
     ) -> "Diff":
         """Return each model's KL divergence from the reference, over the tokens of a text."""
         return await asyncio.wrap_future(self._diff(reference, model, text, options))
+
+    async def embed(
+        self, model: str, texts: str | Iterable[str], **options: Unpack[EmbedOptions]
+    ) -> "Embeddings":
+        """Return the model's embedding of each text."""
+        return await asyncio.wrap_future(self._embed(model, texts, options))
 
     async def aclose(self) -> None:
         """Cancel any call that is running, and unload the models."""

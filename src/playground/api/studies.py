@@ -1,4 +1,4 @@
-"""`Client.why`, `Client.diff` and sampling, each as work for the runner's loop."""
+"""`Client.why`, `diff`, `embed` and sampling, each as work for the runner's loop."""
 
 import asyncio
 import warnings
@@ -6,14 +6,16 @@ from collections.abc import Sequence
 
 from playground.api import reply as public
 from playground.api.runner import Runner
-from playground.api.study_results import Diff, Explanation
+from playground.api.study_results import Diff, Embeddings, Explanation
 from playground.client.attribution import Attributor, attribution_for
 from playground.client.diff import Differ
+from playground.client.embedding import Embedder
 from playground.client.fitting import CANNOT_SCORE
 from playground.client.samples import draw_samples
 from playground.core import diff as core
 from playground.core.attribution import Unit
 from playground.core.conversation_tree import Origin, Turn
+from playground.core.embedding import EmbeddingRequest
 from playground.core.errors import ErrorKind, ModelError, UsageError, suggest
 from playground.core.reply import Reply
 from playground.core.request import ModelRef, ScoreRequest
@@ -54,6 +56,10 @@ async def compare(
     if all(each.error for each in differ.diff.models):
         raise ModelError(ErrorKind.LOCAL_MODEL, differ.diff.models[0].error)
     return Diff(differ.diff, await _save(runner, differ.diff))
+
+
+async def embed(runner: Runner, model: ModelRef, request: EmbeddingRequest) -> Embeddings:
+    return Embeddings(model, await Embedder(runner.client, model, request).run())
 
 
 async def _finished(runner: Runner, reply: Reply) -> Reply:

@@ -1,6 +1,7 @@
 """From the arguments of `Client.why` and `Client.diff` to what is to be studied."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, TypeAlias, TypedDict
 
@@ -9,6 +10,7 @@ from playground.api.options import Options, to_generate, to_score
 from playground.api.prompts import Prompt
 from playground.config.files import read_prompt
 from playground.config.settings import Config
+from playground.core.embedding import EmbeddingRequest
 from playground.core.errors import UsageError
 from playground.core.reply import Reply
 from playground.core.request import ModelRef, ScoreRequest
@@ -22,6 +24,26 @@ class DiffOptions(TypedDict, total=False):
     window: int | None
     prompt: str | None
     system: str | None
+
+
+class EmbedOptions(TypedDict, total=False):
+    dimensions: int | None
+    input_type: str | None
+    truncate: bool
+    device: str | None
+    dtype: str | None
+
+
+def to_embed(texts: str | Iterable[str], options: EmbedOptions) -> EmbeddingRequest:
+    listed = [texts] if isinstance(texts, str) else list(texts)
+    if not all(isinstance(text, str) for text in listed):
+        raise TypeError("texts must be a text, or a list of them.")
+    return EmbeddingRequest(
+        [*map(well_formed, listed)],
+        options.get("dimensions"),
+        options.get("input_type") or "",
+        bool(options.get("truncate")),
+    ).check()
 
 
 def to_explain(

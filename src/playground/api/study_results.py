@@ -1,4 +1,4 @@
-"""What `Client.why` and `Client.diff` return."""
+"""What `Client.why`, `Client.diff` and `Client.embed` return."""
 
 import os
 from pathlib import Path
@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from playground.core import diff as core
 from playground.core.conversation_tree import Turn
+from playground.core.embedding import Embedded
+from playground.core.request import ModelRef
 from playground.core.text import excerpt
 from playground.formatting.attribution import ranking_table, why_json
 from playground.formatting.diff import diff_json, diff_words
 from playground.formatting.diff_plot import diff_view
+from playground.formatting.embeddings import embedding_json
 from playground.formatting.exports import write_file
 from playground.formatting.exports.diff_page import diff_format, write_diff
 from playground.formatting.tables import tables_view
@@ -69,6 +72,22 @@ class Diff(_JsonFields):
 
     def __rich__(self) -> "Group":
         return diff_view(self._diff)
+
+
+class Embeddings(_JsonFields):
+    """The embedding of each of some texts."""
+
+    def __init__(self, model: ModelRef, embedded: Embedded) -> None:
+        self._fields = embedding_json(model, "", embedded)
+        super().__init__(self._fields | {"embeddings": None})
+        self.embeddings: list[list[float]] = self._fields["embeddings"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return one result of `playground embed`."""
+        return dict(self._fields)
+
+    def __repr__(self) -> str:
+        return f"<Embeddings: {len(self.embeddings):,} of {self.dimensions:,} dimensions>"
 
 
 def _with_attributes(value: Any) -> Any:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from rich.console import Console, RenderableType
 
 from playground.cli.progress import CLEAR_LINE
+from playground.core.events import Event, Progress, Status
 from playground.core.text import one_line
 
 _BAR_CELLS = 20
@@ -37,6 +38,10 @@ class ProgressLine:
         elif time.monotonic() - self._logged_at >= _LOGGED_EVERY_S:
             self._logged_at = time.monotonic()
             self.write(f"{line}\n")
+
+    def show_loading(self, event: Event) -> None:
+        if isinstance(event, Progress) and event.status in (Status.DOWNLOADING, Status.LOADING):
+            self.show(event.done / (event.total or 1), event.status)
 
     def close(self) -> None:
         if self._terminal:

@@ -10,10 +10,10 @@ from functools import partial
 from playground.client.batch import score_batch
 from playground.client.call import Call, OnEvent
 from playground.client.limiter import ConcurrencyLimiter
-from playground.core.adapter import HasPrices, ScoresBatches, ShowsLogits, ShowsPrompt
+from playground.core.adapter import HasPrices, HoldsModels, ScoresBatches, ShowsLogits, ShowsPrompt
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ModelError
-from playground.core.events import Billing, Cost
+from playground.core.events import Billing, Cost, Usage
 from playground.core.log import get_logger
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.reply import Reply
@@ -65,6 +65,13 @@ class ModelClient:
             _log.error("%s could not be described", model, exc_info=error)
             raise ModelError.wrap(error) from None
 
+    async def prepare(self, model: ModelRef, on_event: OnEvent = lambda _: None) -> None:
+        """Do what would slow a model's first request, or raise `ModelError`. It may download."""
+        async with self.limiter.admit(model, on_event) as adapter:
+            if isinstance(adapter, HoldsModels):
+                await adapter.load(model.name, on_event)
+        await self.capabilities(model)
+
     async def sampler_inputs(self, model: ModelRef, request: Request) -> SamplerInputs | None:
         """Return the next token's logits and history, if the model is loaded on this machine."""
         with suppress(ModelError):
@@ -91,16 +98,18 @@ class ModelClient:
         if billing.dollars is not None:
             return Cost(billing.dollars, f"{reply.model.provider}'s reply")
         if isinstance(reply.request_record, HttpRequestRecord):
-            with suppress(ModelError):  # its provider may have left the config, or lost its key
-                adapter = await self.registry.adapter(reply.model.provider)
-                if isinstance(adapter, HasPrices):
-                    name, usage = reply.model.name, billing.usage or reply.usage
-                    price = partial(adapter.cost, name, usage, reply.created)
-                    if adapter in self._priced:
-                        return price()
-                    cost = await asyncio.to_thread(price)  # the first imports the list of prices
-                    self._priced.add(adapter)
-                    return cost
+            return await self.price(reply.model, billing.usage or reply.usage, reply.created)
+        return None
+
+    async def price(self, model: ModelRef, usage: Usage, when: float) -> Cost | None:
+        with suppress(ModelError):  # its provider may have left the config, or lost its key
+            if isinstance(adapter := await self.registry.adapter(model.provider), HasPrices):
+                price = partial(adapter.cost, model.name, usage, when)
+                if adapter in self._priced:
+                    return price()
+                cost = await asyncio.to_thread(price)  # the first imports the list of prices
+                self._priced.add(adapter)
+                return cost
         return None
 
     async def aclose(self) -> None:

@@ -27,7 +27,7 @@ from playground.core.messages import PartKind
 from playground.core.params import PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import Continuation, ScoreRequest
-from playground.logged.body import parsed
+from playground.logged.body import QUICKLY_READ, parsed
 from playground.logged.replay import Replay
 
 _log = get_logger(__name__)
@@ -36,6 +36,12 @@ _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 30
 _NONE_SENT = "The server sent no probabilities, so the text is plain."
 _NOTHING_RATED = "No token of this text has a probability, so it has no score. Try a longer one."
 _UNRATED = "These words were given to the model, and its provider does not rate them."
+
+
+def wait_before(retry: Retry, tries: int) -> float:
+    """Return the seconds to wait before a retry, which is counted from 1."""
+    doubled: float = min(_FIRST_WAIT_S * 2 ** (tries - 1), _LONGEST_WAIT_S)
+    return doubled if retry.after_s is None else retry.after_s
 
 
 class RetryLoop:
@@ -78,8 +84,8 @@ class RetryLoop:
 
     async def _fit(self) -> None:
         capabilities = self._capabilities = await self._adapter.capabilities(self._asked.model)
-        if self._asked.logged:  # it is cached, and may be megabytes of images
-            await asyncio.to_thread(parsed, self._asked.logged)
+        if (logged := self._asked.logged) and len(logged.text) > QUICKLY_READ:
+            await asyncio.to_thread(parsed, logged)  # which is cached
         if isinstance(self._asked, ScoreRequest):
             self._reply.request, notices = fit_scoring(self._asked, capabilities)
         else:
@@ -209,9 +215,7 @@ class RetryLoop:
 
     async def _wait(self, retry: Retry) -> None:
         tries = self._tries[retry.loading] = self._tries[retry.loading] + 1
-        wait = retry.after_s
-        if wait is None:
-            wait = min(_FIRST_WAIT_S * 2 ** (tries - 1), _LONGEST_WAIT_S)
+        wait = wait_before(retry, tries)
         self._apply(Progress(Status.LOADING if retry.loading else Status.WAITING))
         self._reply.retry_at = self._clock() + wait
         again = (

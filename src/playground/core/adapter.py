@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.diff import LogitBlock, TokenizedText, Vocabulary, Window
+from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ModelError
 from playground.core.events import Cost, Event, Usage
 from playground.core.prompt_tokens import PromptTokens
@@ -80,7 +81,24 @@ class ShowsPrompt(Protocol):
 
 
 @runtime_checkable
+class Embeds(Protocol):
+    embedding_batch: int
+    """The most texts in one request."""
+
+    async def embed(
+        self, model: str, request: EmbeddingRequest, on_event: Callable[[Event], None]
+    ) -> Embedded:
+        """Return a row for each text. A text that is too long fails with `CONTEXT_LENGTH`."""
+
+
+@runtime_checkable
 class HoldsModels(Protocol):
+    async def load(self, model: str, on_event: Callable[[Event], None]) -> None:
+        """Get `model` ready for its first request, downloading it if need be."""
+
+    def memory(self) -> dict[str, int]:
+        """Return the bytes of main memory that each model's process holds."""
+
     def release(self, model: str) -> None:
         """Unload `model` once it is idle, since nothing needs it now."""
 

@@ -29,6 +29,9 @@ MOST_CHOICES = 1000
 MOST_JOBS = 1024
 MOST_SOURCES = 20_000
 MOST_SAMPLES = 1000
+MOST_EMBEDDED = 200_000
+MOST_QUEUED = 512
+"""The most replies that a server has running or waiting."""
 
 
 def check_length(length: int, most: int = LONGEST_PROMPT) -> None:

@@ -18,6 +18,8 @@ from playground.logged.tools import tool_sources
 
 PREFILL_FIELDS = ("continue_final_message", "add_generation_prompt", "continue_")
 """The fields with which some servers are told to continue the last message."""
+QUICKLY_READ = 2**15
+"""The longest body that is read on the event loop. Another may be megabytes of images."""
 SERVER_STATE = ("previous_response_id", "conversation")
 """The fields that name earlier turns, which the server holds."""
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from playground.core.adapter import Scored
 from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.diff import LogitBlock, TokenizedText, Vocabulary, Window
+from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.events import Event, Token
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
@@ -16,8 +17,10 @@ from playground.core.request_record import OnSend
 from playground.core.sampler_inputs import SamplerInputs
 from playground.providers.local.ipc import (
     Describe,
+    Embed,
     Generate,
     Job,
+    Load,
     NextLogits,
     ReadLogits,
     Score,
@@ -34,6 +37,8 @@ Answer = TypeVar("Answer")
 
 
 class LocalAdapter:
+    embedding_batch = 64
+
     def __init__(
         self,
         loader: str,
@@ -92,6 +97,19 @@ class LocalAdapter:
             async for answer in answers:
                 if isinstance(answer, LogitBlock):
                     yield answer
+
+    async def embed(
+        self, model: str, request: EmbeddingRequest, on_event: Callable[[Event], None]
+    ) -> Embedded:
+        return await self._answer(model, lambda job: Embed(job, request), Embedded, on_event)
+
+    async def load(self, model: str, on_event: Callable[[Event], None]) -> None:
+        async with aclosing(self._run(model, Load)) as events:
+            async for event in events:
+                on_event(event)
+
+    def memory(self) -> dict[str, int]:
+        return {model: size for model, each in self._workers.items() if (size := each.memory())}
 
     async def list_models(self) -> list[ModelInfo]:
         return [ModelInfo(name, True) for name in await asyncio.to_thread(self._find_models)]

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from playground.core.adapter import Scored
 from playground.core.diff import LogitBlock, TokenizedText, Vocabulary, Window
+from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ModelError
 from playground.core.events import Event
 from playground.core.prompt_tokens import PromptTokens
@@ -28,6 +29,17 @@ class Setup:
 @dataclass(frozen=True, slots=True)
 class Describe:
     job: int
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    job: int
+
+
+@dataclass(frozen=True, slots=True)
+class Embed:
+    job: int
+    request: EmbeddingRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,12 +122,12 @@ class ShareCores:
 
 Job: TypeAlias = (
     Describe | Generate | Score | ScoreBatch | NextLogits | ShowPrompt | ShowVocabulary | Tokenize
-    | TimeDecoding | ReadLogits
+    | TimeDecoding | ReadLogits | Load | Embed
 )  # fmt: skip
 Command: TypeAlias = Setup | Job | Proceed | Cancel | ShareCores
 Outcome: TypeAlias = (
     list[Event] | list[Scored] | SamplerInputs | PromptTokens | Vocabulary | TokenizedText
-    | LogitBlock | float | ModelError | None
+    | LogitBlock | Embedded | float | ModelError | None
 )  # fmt: skip
 """A job's events, whatever else it asked for, its failure, or None for its end."""
 

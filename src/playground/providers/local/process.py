@@ -85,11 +85,22 @@ class WorkerProcess:
         self._closing = asyncio.Event()
         self._retired = False
         self._stderr = b""
+        self._pid, self._loaded = 0, False
         self.task = asyncio.create_task(self._supervise())
 
     @property
     def usable(self) -> bool:
         return not self._closing.is_set()
+
+    def memory(self) -> int:
+        """Return the bytes of main memory that it holds, or 0 unless it has loaded its model."""
+        import psutil
+
+        with suppress(psutil.Error):
+            return (
+                psutil.Process(self._pid).memory_info().rss if self._loaded and self.usable else 0
+            )
+        return 0
 
     def close(self) -> None:
         """Ask the worker to end. `task` is done once it has."""
@@ -161,7 +172,7 @@ class WorkerProcess:
         assert process.stdin
         assert process.stdout
         assert process.stderr
-        self._stdin = process.stdin
+        self._stdin, self._pid = process.stdin, process.pid
         if pipe := process.stdin.get_extra_info("pipe"):
             _input_pipes.add(pipe)
         self._stdin.writelines(self._unsent)
@@ -201,6 +212,7 @@ class WorkerProcess:
         match report.outcome:
             case [Progress(status) as progress]:
                 self._loading = None if status is Status.WAITING else progress
+                self._loaded = status is Status.WAITING
         for outcomes in self._jobs.values():
             outcomes.put_nowait(report.outcome)
         self._close_if_unwanted()

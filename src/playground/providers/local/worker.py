@@ -21,7 +21,7 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Progress, Status
 from playground.core.log import full_traceback
 from playground.providers.local.decoding import distributions
-from playground.providers.local.decoding.backend import Abandoned, Loader
+from playground.providers.local.decoding.backend import Abandoned, Embedder, Loader, LoadsEmbedders
 from playground.providers.local.decoding.generate import Steps, decode, next_logits
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.decoding.prompt_tokens import prompt_tokens
@@ -31,8 +31,10 @@ from playground.providers.local.ipc import (
     HEADER,
     Cancel,
     Describe,
+    Embed,
     Generate,
     Job,
+    Load,
     NextLogits,
     Proceed,
     ReadLogits,
@@ -51,6 +53,10 @@ from playground.providers.local.thread_tuner import ThreadTuner
 
 _CLEAN_UP_S = 0.5
 _MOST_UNREAD = 6
+_NO_EMBEDDER = (
+    "This model gives no embeddings. Name a sentence-transformers checkpoint, such as "
+    "transformers:sentence-transformers/all-MiniLM-L6-v2."
+)
 
 
 class Worker:
@@ -67,6 +73,7 @@ class Worker:
         self._busy_workers = 1
         self._tuner = ThreadTuner()
         self._pool: KVCachePool | None = None
+        self._embedder: Embedder | None = None
         setup = self._read()
         if not isinstance(setup, Setup):
             sys.exit()
@@ -161,6 +168,20 @@ class Worker:
                     yield from decode(pool, job.request, abandoned)
             case ShowVocabulary() | Tokenize() | TimeDecoding() | ReadLogits():
                 yield from self._diff_steps(job, self._load(), abandoned)
+            case Load() | Embed():
+                self._load_or_embed(job)
+
+    def _load_or_embed(self, job: Load | Embed) -> None:
+        if not (self._embedder or self._pool) and isinstance(self._loader, LoadsEmbedders):
+            self._embedder = self._loader.load_embedder(self._report_loading)
+            if self._embedder:
+                self._report_loading(Progress(Status.WAITING))
+        if isinstance(job, Embed):
+            if self._embedder is None:
+                raise ModelError(ErrorKind.INVALID_REQUEST, _NO_EMBEDDER)
+            self._send(Report(job.job, self._embedder.embed(job.request)))
+        elif self._embedder is None:
+            self._load()
 
     def _diff_steps(
         self, job: Job, pool: KVCachePool, abandoned: Callable[[], bool]
@@ -181,6 +202,8 @@ class Worker:
                     yield []
 
     def _load(self) -> KVCachePool:
+        if self._embedder:
+            raise ModelError(ErrorKind.INVALID_REQUEST, "This model gives embeddings, and no text.")
         if self._pool is None:
             self._pool = KVCachePool(self._loader.load(self._report_loading))
             self._report_loading(Progress(Status.WAITING))
@@ -203,7 +226,7 @@ class Worker:
                 case _ if isinstance(command, Job):
                     self._wanted.add(command.job)
                     self._inbox.put(command)
-        if self._pool is None and sys.platform != "win32":
+        if not (self._pool or self._embedder) and sys.platform != "win32":
             # Unwinding the main thread lets a download remove its partial file.
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
             time.sleep(_CLEAN_UP_S)

@@ -117,8 +117,8 @@ class Transport:
         finally:
             del self._watchers[tag]
 
-    async def json(self, response: httpx2.Response) -> Any:
-        return self._parse(await self._body(response, LARGEST_EVENT))
+    async def json(self, response: httpx2.Response, limit: int = LARGEST_EVENT) -> Any:
+        return self._parse(await self._body(response, limit))
 
     async def events(self, response: httpx2.Response) -> AsyncGenerator[Any, None]:
         """Yield the JSON of each server-sent event, and DONE. An event with an error raises it."""

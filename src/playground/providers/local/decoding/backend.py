@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from playground.analysis import dry
 from playground.analysis.sampling import XTC_THRESHOLD, Logits
 from playground.core.call_format import CallFormat
 from playground.core.capabilities import NAMED_TOOL, Capabilities, Probabilities, Support
+from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.events import Event, ReasoningFormat
 from playground.core.params import PARAMS
 from playground.core.request import BaseRequest
@@ -138,6 +139,16 @@ class Loader(Protocol):
         """Return what can be known of the model quickly, without its weights."""
 
     def load(self, emit: Emit) -> Backend: ...
+
+
+class Embedder(Protocol):
+    def embed(self, request: EmbeddingRequest) -> Embedded: ...
+
+
+@runtime_checkable
+class LoadsEmbedders(Protocol):
+    def load_embedder(self, emit: Emit) -> Embedder | None:
+        """Load the model if it is one for embeddings."""
 
 
 def split_gap(rendered: Rendered, request: BaseRequest, answering: bool) -> tuple[str, str]:

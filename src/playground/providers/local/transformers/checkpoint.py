@@ -13,6 +13,7 @@ from playground.providers.local.known_models import cached_snapshots
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
+MODULES = "modules.json"
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 _SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".spm", ".codes", ".tokenizer")
 _TOKENIZER_FILES = ("tokenizer*", "vocab*", "*.model", "*.tiktoken", "*.spm", "tekken.json")
@@ -87,6 +88,21 @@ class Source:
         raise ModelError(
             ErrorKind.LOCAL_MODEL, f"{self.name} changed while it was downloaded. Run again."
         )
+
+    def fetch_modules(self, folder: Path, emit: Emit) -> None:
+        """Download the folders of a sentence-transformers checkpoint's pooling and projections."""
+        modules = json.loads((folder / MODULES).read_bytes())
+        # Normalising has no files.
+        paths = {each["path"] for each in modules if not each["type"].endswith("Normalize")}
+        lacking = {path for path in paths if not any((folder / path).glob("*.json"))}
+        if lacking and not Path(self.name).expanduser().is_dir():
+            from playground.providers.local import hub
+
+            sizes = {n: s for n, s in self._list_files().items() if n.partition("/")[0] in lacking}
+            # The JSON comes last, so that having it means having everything.
+            order = sorted(sizes, key=lambda name: name.endswith(".json"))
+            repo, revision = self._on_hub
+            hub.download(repo, {name: sizes[name] for name in order}, emit, revision)
 
     @property
     def _on_hub(self) -> tuple[str, str]:

@@ -9,8 +9,10 @@ from typing import Any
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Progress, Status
+from playground.providers.extras import require_package
 from playground.providers.local.decoding.backend import (
     Backend,
+    Embedder,
     Emit,
     local_capabilities,
     sampler_support,
@@ -19,6 +21,7 @@ from playground.providers.local.placement import DTYPES, Placement, read_placeme
 from playground.providers.local.transformers.architectures import Level
 from playground.providers.local.transformers.checkpoint import (
     CONFIG,
+    MODULES,
     Checkpoint,
     Source,
     base_of,
@@ -73,6 +76,19 @@ class TransformersLoader:
             summary += _SLOW
         backend.capabilities = replace(capabilities, summary=summary)
         return backend
+
+    def load_embedder(self, emit: Emit) -> Embedder | None:
+        source = Source(self._placement.name, self.trust_remote_code)
+        if not ((folder := source.fetch(emit)) / MODULES).is_file():
+            return None
+        require_package("sentence_transformers", "An embedding model")
+        source.fetch_modules(folder, emit)
+        emit(Progress(Status.LOADING))
+
+        from playground.providers.local.transformers.embedder import SentenceEmbedder
+
+        options = {"device": self.device, "dtype": self.dtype, **self._placement.options}
+        return SentenceEmbedder(folder, options["device"], options["dtype"], self.trust_remote_code)
 
     @cached_property
     def _placement(self) -> Placement:

@@ -1,12 +1,13 @@
 """Cohere's v2 chat, through its SDK. It gives logprobs, but no alternatives."""
 
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import cohere
 
 from playground.config.providers import ServerConfig
-from playground.core.events import Billing, FinishReason, Notice
+from playground.core.embedding import Embedded, EmbeddingRequest
+from playground.core.events import Billing, Event, FinishReason, Notice
 from playground.core.messages import (
     Message,
     PartKind,
@@ -28,6 +29,7 @@ from playground.providers.remote.adapter import (
     usage_of,
 )
 from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_delta
+from playground.providers.remote.embeddings import post_for_embeddings, read_rows
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import server_error
 from playground.providers.remote.logprobs import Entry, encode, entry, joint_logprob
@@ -45,6 +47,8 @@ _FAILURES = {"ERROR": 500, "TIMEOUT": 504}
 
 
 class CohereAdapter(RemoteAdapter):
+    embedding_batch = 96
+
     def __init__(
         self, endpoint: Endpoint, built_in: Sequence[ServerConfig], config: ServerConfig
     ) -> None:
@@ -78,6 +82,22 @@ class CohereAdapter(RemoteAdapter):
                 async for event in self.transport.events(raw._response):
                     for chunk in self._read_event(event) if event is not DONE else ():
                         yield chunk
+
+    async def embed(
+        self, model: str, request: EmbeddingRequest, on_event: Callable[[Event], None]
+    ) -> Embedded:
+        body = {
+            "model": model,
+            "texts": request.only_texts(),
+            "input_type": request.input_type or "search_document",  # the protocol requires one
+            "embedding_types": ["float"],
+            "output_dimension": request.dimensions,
+            "truncate": "END" if request.truncate else "NONE",
+        }
+        with self.transport.plain_errors():
+            answer = await post_for_embeddings(self.transport, "/v2/embed", body)
+            billed = (answer.get("meta") or {}).get("billed_units") or {}
+            return read_rows(answer["embeddings"]["float"], billed.get("input_tokens"))
 
     async def fetch_listing(self) -> Listing:
         listing: Listing = {}

@@ -1,11 +1,12 @@
 """Ollama's native API. Its /v1 ignores top-k, min-p and more."""
 
 import json
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Finish, FinishReason, Notice
+from playground.core.events import Event, Finish, FinishReason, Notice
 from playground.core.messages import (
     ImagePart,
     Message,
@@ -30,6 +31,7 @@ from playground.providers.remote.assemble import (
     finish_chunks,
     part_delta,
 )
+from playground.providers.remote.embeddings import post_for_embeddings, read_rows
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.logprobs import read_logprobs
 from playground.providers.remote.profile import ModelProfile, merge
@@ -45,6 +47,7 @@ _TRUNCATED = (
 
 class OllamaAdapter(RemoteAdapter):
     hidden_template = True
+    embedding_batch = 256  # it states no limit
 
     async def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
@@ -79,6 +82,20 @@ class OllamaAdapter(RemoteAdapter):
                 too_long = error.status and error.kind is ErrorKind.CONTEXT_LENGTH
                 if not (too_long and truncation) or "truncate" in profile.body:
                     raise
+
+    async def embed(
+        self, model: str, request: EmbeddingRequest, on_event: Callable[[Event], None]
+    ) -> Embedded:
+        body = {
+            "model": model,
+            "input": request.only_texts(),
+            "dimensions": request.dimensions,
+            "truncate": request.truncate,
+        }
+        with self.transport.plain_errors():
+            answer = await post_for_embeddings(self.transport, "/api/embed", body)
+            tokens = answer.get("prompt_eval_count")
+            return read_rows(answer["embeddings"], tokens, request.input_type)
 
     async def fetch_listing(self) -> Listing:
         models = (await self.transport.get("/api/tags"))["models"]

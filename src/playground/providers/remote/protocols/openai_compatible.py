@@ -1,12 +1,13 @@
 """Any server that speaks OpenAI's chat and completions protocol."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
 from playground.core.capabilities import Capabilities
+from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ModelError
 from playground.core.events import Event, Notice
 from playground.core.params import EFFORT, PARAMS
@@ -22,6 +23,7 @@ from playground.providers.remote.adapter import (
     max_tokens_override,
 )
 from playground.providers.remote.assemble import Chunk
+from playground.providers.remote.embeddings import post_for_embeddings, read_rows
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.protocols.known_server import KnownServer
 from playground.providers.remote.protocols.llama_server import LlamaServer
@@ -41,6 +43,7 @@ _CALLS_NOT_SCORED = "The reply's tool calls were not scored: a server scores onl
 class OpenAICompatibleAdapter(RemoteAdapter):
     reasoning_keys: ClassVar[tuple[str, ...]] = (REASONING_FIELD, REASONING_DETAILS)
     hidden_template = True
+    embedding_batch = 2048
     _server_kind: type[KnownServer] | None = None
 
     def apis(self, profile: ModelProfile) -> frozenset[Api]:
@@ -97,6 +100,16 @@ class OpenAICompatibleAdapter(RemoteAdapter):
         async with aclosing(chunks):
             async for chunk in chunks:
                 yield chunk
+
+    async def embed(
+        self, model: str, request: EmbeddingRequest, on_event: Callable[[Event], None]
+    ) -> Embedded:
+        body = {"model": model, "input": request.texts, "dimensions": request.dimensions}
+        with self.transport.plain_errors():
+            answer = await post_for_embeddings(self.transport, "/embeddings", body)
+            items = sorted(answer["data"], key=lambda item: item.get("index") or 0)
+            tokens = (answer.get("usage") or {}).get("prompt_tokens")
+            return read_rows((item["embedding"] for item in items), tokens, request.input_type)
 
     async def fetch_listing(self) -> Listing:
         models: list[Mapping[str, Any]] = []

@@ -1,0 +1,103 @@
+"""`playground embed`: a row of numbers for each text."""
+
+import argparse
+import asyncio
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from playground.cli.headless import EXIT_STATUSES, until_interrupted
+from playground.cli.main import FAILED, INTERRUPTED, print_error
+from playground.cli.options import add_model_options, build_workbench
+from playground.cli.parser import Parser
+from playground.cli.standard_input import read_standard_input
+from playground.cli.views import ProgressLine
+from playground.client.embedding import Embedder
+from playground.config.files import read_prompt
+from playground.config.settings import load_config
+from playground.core.embedding import INPUT_TYPES, Embedded, EmbeddingRequest
+from playground.core.errors import ModelError, UsageError
+from playground.core.text import well_formed
+from playground.formatting.embeddings import embedding_json
+from playground.formatting.results import VERSION
+from playground.session.workbench import Workbench
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="playground embed",
+        usage="playground embed -m MODEL... [OPTIONS] [TEXT...]",
+        description="Print each model's embedding of each text, as JSON.",
+        epilog=EXIT_STATUSES,
+    )
+    add = parser.add_argument
+    add("texts", nargs="*", type=well_formed, metavar="TEXT", help="or --file, or standard input")
+    add("--file", type=Path, metavar="FILE", help="a text on each line")
+    add("--format", choices=["json"], default="json", help="default: json")
+    add("--dimensions", type=int, metavar="N", help="for a model that can give shorter rows")
+    add("--input-type", choices=INPUT_TYPES, default="", help="for a model that tells these apart")
+    add("--truncate", action="store_true", help="cut a text that is too long, and say so")
+    add_model_options(parser)
+    parser.set_defaults(lineup=None)
+    return parser
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = build_parser()
+    arguments = parser.parse_intermixed_args(argv)
+    if not arguments.model:
+        parser.error("Name a model with -m, such as -m openai:text-embedding-3-small")
+    workbench = build_workbench(arguments, load_config(arguments.config))
+    workbench.limiter.sequential = arguments.sequential
+    options = arguments.dimensions, arguments.input_type, arguments.truncate
+    outcomes = asyncio.run(_run(workbench, EmbeddingRequest(_texts(arguments), *options).check()))
+    if outcomes is None:
+        return INTERRUPTED
+    pairs = list(zip(workbench.panes, outcomes, strict=True))
+    results = [embedding_json(pane.model, pane.label, outcome) for pane, outcome in pairs]
+    print(json.dumps({"version": VERSION, "results": results}), flush=True)
+    for pane, outcome in pairs:
+        for line in outcome.notices if isinstance(outcome, Embedded) else [outcome.message]:
+            print_error(f"{pane.model}: {line}")
+    return FAILED if any(isinstance(outcome, ModelError) for outcome in outcomes) else 0
+
+
+def _texts(arguments: argparse.Namespace) -> list[str]:
+    if arguments.texts and arguments.file:
+        raise UsageError("Give the texts as arguments or with --file, not both.")
+    if arguments.texts not in ([], ["-"]):
+        return list(arguments.texts)
+    if not (arguments.file or arguments.texts) and (not sys.stdin or sys.stdin.isatty()):
+        raise UsageError("There is no text. Give some as arguments, with --file, or in a pipe.")
+    lines = (read_prompt(arguments.file) if arguments.file else read_standard_input()).split("\n")
+    texts = [line for line in lines if line.strip()]
+    if texts and lines[: len(texts)] != texts:
+        print_error("Empty lines were left out, so a row's place is not its line's.")
+    return texts
+
+
+async def _run(
+    workbench: Workbench, request: EmbeddingRequest
+) -> list[Embedded | ModelError] | None:
+    """Return each model's outcome, or None if the user stopped it."""
+
+    async def embed_all(progress: ProgressLine) -> list[Embedded | ModelError]:
+        outcomes, total = list[Embedded | ModelError](), len(request.texts)
+        for pane in workbench.panes:
+            embedder = Embedder(workbench.client, pane.model, request)
+            embedder.on_event = progress.show_loading
+            embedder.on_rows = lambda done: progress.show(done / total, f"{done:,} of {total:,}")
+            try:
+                outcomes.append(await embedder.run())
+            except ModelError as error:
+                outcomes.append(error)
+        return outcomes
+
+    try:
+        with closing(ProgressLine()) as progress:
+            task = await until_interrupted(embed_all(progress))
+    finally:
+        await workbench.aclose()
+    return None if task.cancelled() else task.result()

@@ -1,0 +1,113 @@
+"""Embedding any number of texts, in requests as large as the provider takes."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+
+from playground.client.call import OnEvent
+from playground.client.model_client import ModelClient
+from playground.client.retries import wait_before
+from playground.core.adapter import Embeds
+from playground.core.embedding import Embedded, EmbeddingRequest, Input
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.request import ModelRef
+
+# OpenAI takes so many tokens in a request, and no token is shorter than a byte.
+_MOST_BYTES = 300_000
+_MOST_NAMED = 10
+_CANNOT_EMBED = (
+    "This provider gives no embeddings. OpenAI and compatible servers do, and so do Cohere, Ollama "
+    "and transformers with a sentence-transformers checkpoint."
+)
+
+
+class Embedder:
+    """Embeds the texts of one request, which has been checked."""
+
+    def __init__(self, client: ModelClient, model: ModelRef, request: EmbeddingRequest) -> None:
+        self.on_event: OnEvent = lambda _: None
+        self.on_rows: Callable[[int], object] = lambda _: None
+        """Called with the number of rows so far."""
+        self.waits_out_rate_limits = True
+        self._client, self._model, self._request = client, model, request
+        self._embedded = Embedded()
+        self._cut: list[int] = []
+
+    async def run(self) -> Embedded:
+        """Return a row for each text, or raise `ModelError`."""
+        try:
+            async with self._client.limiter.admit(self._model, self.on_event) as adapter:
+                if not isinstance(adapter, Embeds):
+                    raise ModelError(ErrorKind.INVALID_REQUEST, _CANNOT_EMBED)
+                for batch in _batches(self._request.texts, adapter.embedding_batch):
+                    await self._add(adapter, batch)
+        except Exception as error:  # whatever an adapter does, it fails this request alone
+            raise ModelError.wrap(error) from None
+        self._check_widths()
+        if self._cut:
+            named = ", ".join(f"{number:,}" for number in self._cut[:_MOST_NAMED])
+            more = len(self._cut[_MOST_NAMED:])
+            self._embedded.notices.append(
+                f"Too long for this model, and so embedded without the end: text {named}"
+                + (f" and {more:,} more." if more else ".")
+            )
+        return self._embedded
+
+    async def _add(self, adapter: Embeds, texts: Sequence[Input]) -> None:
+        """Embed a batch. One that is too long is halved, which also finds the text at fault."""
+        try:
+            return await self._send(adapter, texts, truncate=False)
+        except ModelError as error:
+            if error.kind is not ErrorKind.CONTEXT_LENGTH:
+                raise
+            number = len(self._embedded.rows) + 1
+            if len(texts) == 1 and not self._request.truncate:
+                cause = error.message.rpartition(". ")[0]  # without its cure, which is a prompt's
+                problem = f"Text {number:,} is too long ({cause}). Split it, or ask to truncate."
+                raise ModelError(error.kind, problem) from None
+        if len(texts) == 1:
+            self._cut.append(number)
+            return await self._send(adapter, texts, truncate=True)
+        await self._add(adapter, texts[: len(texts) // 2])
+        return await self._add(adapter, texts[len(texts) // 2 :])
+
+    async def _send(self, adapter: Embeds, texts: Sequence[Input], truncate: bool) -> None:
+        request = replace(self._request, texts=texts, truncate=truncate)
+        for tries in count(1):
+            try:
+                more = await adapter.embed(self._model.name, request, self.on_event)
+                break
+            except ModelError as error:
+                may_wait = self.waits_out_rate_limits or error.kind is not ErrorKind.RATE_LIMIT
+                if not (may_wait and error.retry and tries <= error.retry.most):
+                    raise
+                await asyncio.sleep(wait_before(error.retry, tries))
+        if len(more.rows) != len(texts):
+            raise ModelError(
+                ErrorKind.PROTOCOL,
+                f"{len(more.rows):,} embeddings came for {len(texts):,} texts. Check the server.",
+            )
+        self._embedded.extend(more)
+        self.on_rows(len(self._embedded.rows))
+
+    def _check_widths(self) -> None:
+        widths, asked = {len(row) for row in self._embedded.rows}, self._request.dimensions
+        if len(widths) > 1 or 0 in widths:
+            problem = "The embeddings that came are empty, or not all as long. Check the server."
+            raise ModelError(ErrorKind.PROTOCOL, problem)
+        if asked and widths != {asked}:
+            problem = f"This model gave {min(widths):,} dimensions, not {asked:,}. Leave that out."
+            raise ModelError(ErrorKind.INVALID_REQUEST, problem)
+
+
+def _batches(texts: Sequence[Input], most: int) -> Iterator[list[Input]]:
+    batch, size = list[Input](), 0
+    for text in texts:
+        own = len(text.encode() if isinstance(text, str) else text)
+        if batch and (len(batch) == most or size + own > _MOST_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(text)
+        size += own
+    yield batch
