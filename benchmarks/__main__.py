@@ -4,13 +4,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import history, interface, local, sets, studies
+from benchmarks import history, interface, local, serving, sets, studies
 from benchmarks.rig import Rig
 
 ALL = {
     "launch": interface.launch,
     "cpu": interface.cpu_per_token,
     "load": interface.under_load,
+    "more-load": interface.under_more_load,
     "long": interface.long_reply,
     "idle": interface.idle,
     "history": history.search,
@@ -18,14 +19,23 @@ ALL = {
     "transformers": local.transformers,
     "schema": local.schema,
     "batch": local.batch,
+    "gguf-batch": local.gguf_batch,
+    "scoring": local.scoring,
+    "first-token": local.first_token,
     "two": local.two_models,
     "cache": local.cache,
     "harness": sets.harness,
     "jobs": sets.jobs,
     "rows": sets.many_rows,
     "why": studies.why,
+    "gguf-studies": studies.on_a_gguf,
     "diff": studies.diff,
     "diff-memory": studies.diff_memory,
+    "serve": serving.latency,
+    "serve-memory": serving.many_calls,
+    "serve-streams": serving.streams,
+    "serve-local": serving.local,
+    "serve-harness": serving.harness,
 }
 
 

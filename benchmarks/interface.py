@@ -1,12 +1,17 @@
 """The interface, against a scripted server."""
 
+import os
+import subprocess
+import sys
 import time
+from contextlib import ExitStack
 from statistics import median
 
 from benchmarks.rig import SIZE, ms, p95
 
 # No reply has these, so the first sight of one is the echo of its key.
 RARE = [chr(code) for code in range(0x410, 0x450)]
+SPIN = "while True: pass"
 
 
 def launch(rig):
@@ -32,17 +37,9 @@ def cpu_per_token(rig):
 
 
 def under_load(rig):
-    with rig.oterm() as program:
-        _warm(rig, program)
-        rig.flow(5000, 500)
-        oterm = p95(_typing(program))
-    models = [f"m{number}" for number in range(8)]
+    oterm, models = _oterm_typing_s(rig), [f"m{number}" for number in range(8)]
     with rig.playground(*(f"lab:{model}" for model in models)) as program:
-        _warm(rig, program, models)
-        flows = [rig.flow(5000, 500, model) for model in models]
-        typing = p95(_typing(program))
-        program.wait_until(lambda: all(hasattr(flow, "due") for flow in flows))
-        lag = _all_ended(program, len(models)) - max(flow.due for flow in flows)
+        typing, lag = _typing_and_lag_s(rig, program, models, 500)
         for model in models:
             rig.flow(10**6, 500, model, paragraphs=False)  # so that every row has a token
         program.type("\x12")
@@ -53,6 +50,24 @@ def under_load(rig):
     yield "… key to paint, p95", figure, beside, "1/3", typing <= oterm / 3
     yield "… hover to inspector, p95", ms(hover), "", "100 ms", hover <= 0.1
     yield "… cancel to closed socket, p95", ms(cancel), "", "100 ms", cancel <= 0.1
+
+
+def under_more_load(rig):
+    def measure(panes, rate):
+        oterm, models = _oterm_typing_s(rig), [f"m{number}" for number in range(panes)]
+        with rig.playground(*(f"lab:{model}" for model in models)) as program:
+            typing, lag = _typing_and_lag_s(rig, program, models, rate)
+        figure, beside = f"{ms(typing)} (1/{oterm / typing:.1f})", f"oterm, one pane: {ms(oterm)}"
+        return lag, (figure, beside, "1/3", typing <= oterm / 3)
+
+    lag, keys = measure(16, 1000)
+    yield "16 panes × 1,000 tokens/s: last token painted", ms(lag), "", "300 ms", lag <= 0.3
+    yield "… key to paint, p95", *keys
+    with ExitStack() as stack:
+        for _ in range(os.cpu_count()):
+            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", SPIN])).kill)
+        keys = measure(8, 500)[1]
+    yield "8 panes × 500, every core busy: key to paint, p95", *keys
 
 
 def long_reply(rig):
@@ -82,6 +97,22 @@ def idle(rig):
         program.pause(15)
         share = (program.cpu_s() - before) / 15
     yield "Idle", f"{share:.1%} of a core", "", "1%", share < 0.01
+
+
+def _oterm_typing_s(rig):
+    with rig.oterm() as program:
+        _warm(rig, program)
+        rig.flow(5000, 500)
+        return p95(_typing(program))
+
+
+def _typing_and_lag_s(rig, program, models, rate):
+    _warm(rig, program, models)
+    flows = [rig.flow(10 * rate, rate, model) for model in models]
+    typing = p95(_typing(program))
+    since = len(program.output)
+    program.wait_until(lambda: all(hasattr(flow, "due") for flow in flows))
+    return typing, _all_ended(program, len(models), since) - max(flow.due for flow in flows)
 
 
 def _warm(rig, program, models=("m",)):
@@ -121,9 +152,8 @@ def _typing(program):
     return taken
 
 
-def _all_ended(program, panes):
+def _all_ended(program, panes, since):
     """When the last pane's title changes, which is painted with its last token."""
-    since = len(program.output)
     while program.output.count("✓ stop".encode(), since) < panes:
         program.read()
     return time.monotonic()

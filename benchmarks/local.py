@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from functools import cache as once
 from pathlib import Path
@@ -11,11 +12,12 @@ from statistics import median
 from huggingface_hub import snapshot_download
 from huggingface_hub.utils import disable_progress_bars
 
-from benchmarks.rig import WORDS, command
+import playground
+from benchmarks.rig import WORDS, command, ms
 from tests.support.bench import SMOL
 from tests.support.gguf_file import write_gguf
 
-PROMPT, ROUNDS = "Once upon a time", 5
+PROMPT, ROUNDS, TYPING_S = "Once upon a time", 5, 10
 LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
@@ -26,7 +28,7 @@ def gguf(rig):
         _peer(rig, "llama", path, PROMPT, count // 4, 10) as with_logprobs,
         _app(rig, [f"llama:{path}"], count) as app,
     ):
-        own, fast, slow = _medians(lambda: _rate(app), bare, with_logprobs)
+        own, fast, slow = medians(lambda: _rate(app), bare, with_logprobs)
     yield (
         "GGUF with top 10",
         f"{own:.0f} tokens/s ({own / fast:.2f}×; {own / slow:.1f}×)",
@@ -37,14 +39,20 @@ def gguf(rig):
 
 
 def transformers(rig):
-    for provider, dtype in (("transformers", "float32"), ("half", "bfloat16")):
+    for provider, dtype, target in (("transformers", "float32", 2), ("half", "bfloat16", 1.1)):
         with (
             _peer(rig, "transformers", folder_of(SMOL), PROMPT, 64, dtype) as generate,
             _app(rig, [f"{provider}:{SMOL}"], 64) as app,
         ):
-            own, theirs = _medians(lambda app=app: _rate(app), generate)
+            own, theirs = medians(lambda app=app: _rate(app), generate)
         figure, beside = f"{own:.1f} tokens/s ({own / theirs:.2f}×)", f"`generate` {theirs:.1f}"
-        yield f"transformers with top 10, {dtype}", figure, beside, "1.1×", own >= 1.1 * theirs
+        yield (
+            f"transformers with top 10, {dtype}",
+            figure,
+            beside,
+            f"{target}×",
+            own >= target * theirs,
+        )
 
 
 def schema(rig):
@@ -63,7 +71,7 @@ def schema(rig):
             _app(rig, [model], count, more=["--schema", str(path)]) as held,
             _app(rig, [model], count) as free,
         ):
-            own, plain = _medians(lambda app=held: _rate(app), lambda app=free: _rate(app))
+            own, plain = medians(lambda app=held: _rate(app), lambda app=free: _rate(app))
         figure, beside = f"{own:.1f} tokens/s ({own / plain:.2f}×)", f"without {plain:.1f}"
         yield f"Under a schema, {name}", figure, beside, "0.9×", own >= 0.9 * plain
 
@@ -72,6 +80,50 @@ def batch(rig):
     folder_of(SMOL)
     gain, figures = _together_and_in_turn(rig, [f"transformers:{SMOL}"] * 4, 48)
     yield "Four panes on one transformers model", *figures, "1.6×", gain >= 1.6
+
+
+def gguf_batch(rig):
+    model = f"llama:{q8_gguf(rig)}"
+    for count, target in ((4, 1.5), (8, 2)):
+        gain, figures = _together_and_in_turn(rig, [model] * count, 64, rounds=3)
+        yield f"{count} panes on one GGUF", *figures, f"{target}×", gain >= target
+    sizes = []
+    for count in (32, 1):
+        with _app(rig, [model] * count, 48) as app:
+            sizes.append(app.memory_mb())
+    figure, beside = f"{sizes[0]:.0f} MB", f"one pane: {sizes[1]:.0f} MB"
+    yield "… memory with 32 panes", figure, beside, "800 MB", sizes[0] < 800
+
+
+def scoring(rig):
+    (config := rig.folder / "empty.toml").touch()
+    text, model = " ".join(WORDS[n * 5 % len(WORDS)] for n in range(4200)), folder_of(SMOL)
+    with _peer(rig, "forward", model, text) as bare, playground.Client(config) as client:
+
+        def rate():
+            began = time.perf_counter()
+            count = len(client.score(f"transformers:{model}", text).tokens)
+            return count / (time.perf_counter() - began)
+
+        client.score(f"transformers:{model}", "Hi there")  # loads the model
+        own, theirs = medians(rate, bare, rounds=3)
+    figure, beside = f"{own:.0f} tokens/s ({own / theirs:.2f}×)", f"one forward pass {theirs:.0f}"
+    yield "Scoring 4,200 tokens, transformers", figure, beside, "0.9×", own >= 0.9 * theirs
+
+
+def first_token(rig):
+    times, flags = [], ["--max-tokens", "1", "--temperature", "0"]
+    for _ in range(3):
+        with rig.playground(f"transformers:{folder_of(SMOL)}", flags=flags) as app:
+            taken = []
+            for prompt in ("Why is the sky blue?", "Why is the sea salt?"):
+                app.type(f"\x0c{prompt}")
+                app.pause(TYPING_S)
+                taken.append(app.answer_s("\r", "1 tok"))
+            times.append(taken)
+    first, warm = map(median, zip(*times, strict=True))
+    figure, beside = f"{ms(first)} ({first / warm:.2f}×)", f"the next prompt: {ms(warm)}"
+    yield f"First token, after {TYPING_S} s of typing", figure, beside, "1.2×", first <= 1.2 * warm
 
 
 def two_models(rig):
@@ -169,18 +221,19 @@ def _span_s(results):
     )
 
 
-def _together_and_in_turn(rig, models, count):
+def _together_and_in_turn(rig, models, count, rounds=ROUNDS):
     with _app(rig, models, count) as app:
         app.type("\t")
-        together, in_turn = _medians(
+        together, in_turn = medians(
             lambda: _span_s(_run(app, "\x12", len(models))),
             lambda: sum(_span_s(_run(app, f"{n}r")) for n in range(1, len(models) + 1)),
+            rounds=rounds,
         )
     gain = in_turn / together
     return gain, (f"{together:.1f} s ({gain:.2f}×)", f"in turn {in_turn:.1f} s")
 
 
-def _medians(*measures):
+def medians(*measures, rounds=ROUNDS):
     """They take turns, so that a slow spell of the machine falls on all alike."""
-    rounds = [[measure() for measure in measures] for _ in range(ROUNDS)]
-    return [median(each) for each in zip(*rounds, strict=True)]
+    taken = [[measure() for measure in measures] for _ in range(rounds)]
+    return [median(each) for each in zip(*taken, strict=True)]

@@ -7,10 +7,14 @@ from pathlib import Path
 
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
+from lm_eval.models.openai_completions import LocalCompletionsAPI
 
-model, path = sys.argv[1:]
+model, path, *url = sys.argv[1:]
 pairs = json.loads(Path(path).read_text(encoding="utf-8"))
-harness = HFLM(model, device="cpu", dtype="float32")
+if url:
+    harness = LocalCompletionsAPI(url[0], "huggingface", model="m", tokenizer=model, batch_size=4)
+else:
+    harness = HFLM(model, device="cpu", dtype="float32")
 harness.loglikelihood([Instance("loglikelihood", {}, ("The", " sea"), 0)], disable_tqdm=True)
 for size in sys.stdin:
     harness.batch_size_per_gpu = int(size)

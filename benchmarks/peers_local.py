@@ -41,6 +41,19 @@ def transformers(name, prompt, count, dtype):
         yield clock
 
 
+def forward(name, text):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    ids = AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    for _ in sys.stdin:
+        began = time.perf_counter()
+        with torch.inference_mode():
+            model(ids)
+        yield [began, *[time.perf_counter()] * ids.shape[1]]
+
+
 def _cores():
     import psutil
 
@@ -48,5 +61,7 @@ def _cores():
 
 
 if __name__ == "__main__":
-    for times in {"llama": llama, "transformers": transformers}[sys.argv[1]](*sys.argv[2:]):
+    for times in {"llama": llama, "transformers": transformers, "forward": forward}[sys.argv[1]](
+        *sys.argv[2:]
+    ):
         print((len(times) - 1) / (times[-1] - times[0]), flush=True)

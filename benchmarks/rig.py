@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -21,7 +23,7 @@ LAST = "FINIS"
 PEERS = {"oterm": "oterm==0.26.1", "elia": "elia-chat==1.10.0"}
 WORDS = "a lamp burned all night above the harbour and small boats came home through fog".split()  # noqa: SIM905
 
-HARNESS = "lm-eval==0.4.13"
+HARNESS = "lm-eval[api]==0.4.13"
 _PEERS_HOME = Path(__file__).parents[1] / ".tools" / "peers"
 _CYCLE = 240
 _OTERM_CHAT = """
@@ -181,6 +183,25 @@ class Rig:
 def command(env, *arguments):
     done = subprocess.run([COMMAND, *arguments], env=env, capture_output=True, check=True)
     return done.stdout
+
+
+def llama_tools():
+    if not (server := os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")):
+        sys.exit("This needs llama.cpp's programs. Put them on PATH, or set LLAMA_SERVER.")
+    return Path(server).parent
+
+
+@contextmanager
+def slow_server(rig, reply_s, count):
+    """Give the process, its address, and a config that knows it as lab."""
+    line = [sys.executable, "-m", "benchmarks.slow_server", str(reply_s), str(count)]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url, config = server.stdout.readline().strip(), rig.folder / "slow.toml"
+            config.write_text(f'[providers.lab]\nkind = "openai-compatible"\nbase_url = "{url}/v1"')
+            yield server, url, config
+        finally:
+            server.terminate()
 
 
 def p95(values):

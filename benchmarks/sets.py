@@ -10,7 +10,7 @@ from pathlib import Path
 
 import playground
 from benchmarks.local import folder_of
-from benchmarks.rig import command, harness_python, ms, p95
+from benchmarks.rig import command, harness_python, ms, p95, slow_server
 from tests.support.bench import SMOL
 from tests.support.server import chat_answer
 from tests.support.sets import numbers, write_rows
@@ -49,18 +49,12 @@ def harness(rig):
 
 def jobs(rig):
     count, at_once, reply_s = 3200, 32, 0.1
-    line = [sys.executable, "-m", "benchmarks.slow_server", str(reply_s), str(count)]
-    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            url, config = server.stdout.readline().strip(), rig.folder / "slow.toml"
-            config.write_text(f'[providers.lab]\nkind = "openai-compatible"\nbase_url = "{url}/v1"')
-            options = ["--jobs", str(at_once), "--config", config]
-            command(rig.home(), *_evaluating(rig, "lab:slow", count), *options)
-            peer = [sys.executable, Path(__file__).with_name("peers_http.py"), url]
-            subprocess.run([*peer, str(count), str(at_once)], env=rig.home(), check=True)
-            rate, bare = (float(server.stdout.readline()) for _ in range(2))
-        finally:
-            server.terminate()
+    with slow_server(rig, reply_s, count) as (server, url, config):
+        options = ["--jobs", str(at_once), "--config", config]
+        command(rig.home(), *_evaluating(rig, "lab:slow", count), *options)
+        peer = [sys.executable, Path(__file__).with_name("peers_http.py"), url]
+        subprocess.run([*peer, str(count), str(at_once)], env=rig.home(), check=True)
+        rate, bare = (float(server.stdout.readline()) for _ in range(2))
     ideal = at_once / reply_s
     figure, beside = (
         f"{rate:.0f} rows/s ({rate / ideal:.2f}×)",

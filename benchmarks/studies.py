@@ -1,25 +1,22 @@
 """`why` beside scoring afresh, and `diff` beside llama-perplexity."""
 
 import json
-import os
 import re
-import shutil
 import subprocess
-import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 from statistics import median
 
 import psutil
 
 import playground
-from benchmarks.local import folder_of, q8_gguf
-from benchmarks.rig import command
+from benchmarks.local import folder_of, medians, q8_gguf
+from benchmarks.rig import command, llama_tools
 from tests.client.test_diff import STORY, said_by
 from tests.support.bench import SMOL
 from tests.support.gguf_file import write_gguf
 from tests.support.planted import planted
+from tests.support.sets import TICKETS
 from tests.support.terminal import COMMAND
 
 ROUNDS, WINDOW = 3, 512
@@ -44,10 +41,40 @@ def why(rig):
     yield "`why` on 30 sources", figure, beside, "1.7×", afresh >= 1.7 * own
 
 
+def on_a_gguf(rig):
+    (config := rig.folder / "empty.toml").touch()
+    model, teams = f"llama:{q8_gguf(rig)}", ["billing", "account", "technical"]
+    task = {"prompt": "Which team is this for? {{ text }}", "choice": teams, "limit": 20}
+    with playground.Client(config) as client:
+
+        def seconds(work, *arguments, **options):
+            began = time.perf_counter()
+            work(model, *arguments, **options)
+            return time.perf_counter() - began
+
+        def one_at_a_time(case):
+            cuts = client.why(model, case.prompt, reply=case.fact).sources
+            rests = (case.prompt[: cut.start] + case.prompt[cut.end :] for cut in cuts)
+            return sum(
+                seconds(client.score, case.fact, f"{n} {rest}") for n, rest in enumerate(rests)
+            )
+
+        client.score(model, "Hi", "Hi")  # loads the model
+        case = planted(0, distractors=28)
+        own, alone, own_why, alone_why = medians(
+            lambda: seconds(client.eval, TICKETS, **task),
+            lambda: seconds(client.eval, TICKETS, jobs=1, **task),
+            lambda: seconds(client.why, case.prompt, reply=case.fact),
+            lambda: one_at_a_time(case),
+            rounds=ROUNDS,
+        )
+    for name, ours, theirs in (("`eval` by choices", own, alone), ("`why`", own_why, alone_why)):
+        figure, beside = f"{ours:.1f} s ({theirs / ours:.2f}×)", f"one at a time {theirs:.1f} s"
+        yield f"{name} on a GGUF", figure, beside, "2×", theirs >= 2 * ours
+
+
 def diff(rig):
-    if not (server := os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")):
-        sys.exit("diff needs llama.cpp's programs. Put them on PATH, or set LLAMA_SERVER.")
-    tools = Path(server).parent
+    tools = llama_tools()
     reference, exact, quantised = q8_gguf(rig), rig.folder / "f32.gguf", rig.folder / "q4.gguf"
     write_gguf(folder_of(SMOL), exact, quantise=False)
     said_by(tools / "llama-quantize", exact, quantised, "Q4_0")

@@ -86,7 +86,7 @@ async def test_help_shows_a_rebound_pane_number_and_a_key_that_was_given_up(open
 
 
 @pytest.mark.parametrize(
-    ("keys", "works", "dead"), [({}, "f7", "f12"), ({"select_all": "f12"}, "f12", "f7")]
+    ("keys", "works", "dead"), [({}, "f7", "f11"), ({"select_all": "f12"}, "f12", "f7")]
 )
 async def test_select_all_follows_the_config_in_the_prompt_and_the_editor(
     keys, works, dead, open_app

@@ -1,11 +1,10 @@
 """Saving the calls of a Python client to history, each as a diff or a comparison with one pane."""
 
 import asyncio
-from typing import Any
 
 from playground.api.background import BackgroundLoop
-from playground.core.comparison import Comparison, Lineup, PaneSetup
-from playground.core.conversation_tree import ConversationTree, Turn
+from playground.core.comparison import comparison_of
+from playground.core.conversation_tree import Turn
 from playground.core.diff import Diff
 from playground.core.log import get_logger
 from playground.storage.database import DamageError
@@ -49,24 +48,7 @@ class CallHistory:
     def _write_once(self, made: Turn | Diff) -> int | None:
         if isinstance(made, Diff):
             return save_diff(self._history.database, made)
-        update = SaveTracker().unsaved(as_run(_comparison_of(made)))
+        update = SaveTracker().unsaved(as_run(comparison_of([made])))
         assert update
         version = self._history.save(update)
         return version.id if version else None
-
-
-def _comparison_of(turn: Turn) -> Comparison:
-    reply, request, tree = turn.reply, turn.reply.request, ConversationTree()
-    tree.add(turn)
-    params: dict[str, Any] = dict(request.params)
-    lineup = Lineup(
-        [PaneSetup(reply.model, label=reply.label)],
-        params,
-        request.mode,
-        request.system,
-        request.prefill,
-        tools=request.tools,
-        tool_choice=request.tool_choice,
-        schema=request.schema,
-    )
-    return Comparison(lineup, [tree], created=reply.created)

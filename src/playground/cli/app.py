@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from playground import __version__
-from playground.cli.main import COMMANDS, FAILED, print_error
+from playground.cli.main import COMMANDS, FAILED, REQUESTS_SCREEN, print_error
 from playground.cli.options import (
     add_shared_options,
     apply_settings,
@@ -20,6 +20,7 @@ from playground.cli.options import (
 )
 from playground.cli.parser import Parser
 from playground.core.errors import UsageError
+from playground.core.limits import DEFAULT_PORT
 from playground.core.log import get_logger
 
 if TYPE_CHECKING:
@@ -52,7 +53,11 @@ def build_parser() -> Parser:
         choices=("bash", "zsh", "fish"),
         help="print a script that completes these commands",
     )
-    parser.add_argument("--open", metavar="ID", help="from history, or last, or a JSON export")
+    add = parser.add_argument
+    add("--open", metavar="ID", help="from history, or last, or a JSON export; or requests")
+    add("--serve", type=int, nargs="?", const=DEFAULT_PORT, metavar="PORT",
+        help=f"serve the panes' models, and list the calls; default: {DEFAULT_PORT}")  # fmt: skip
+    add("--embedding-model", metavar="MODEL", help="tells how close the replies are in meaning")
     parser.add_argument("--file", type=Path, metavar="FILE", help="start with this as the prompt")
     add_shared_options(parser)
     return parser
@@ -87,6 +92,7 @@ def main(argv: Sequence[str]) -> int:
         raise UsageError("The app needs a terminal. In a script, use playground run.")
     recorder, startup = resume(arguments, workbench, config.history and not arguments.no_history)
     if not workbench.panes:
+        startup.has_starters = True
         for model in workbench.registry.starters():
             workbench.add(model)
     apply_settings(arguments, config, workbench)
@@ -95,6 +101,7 @@ def main(argv: Sequence[str]) -> int:
     startup.requests = requests
     startup.apply_flags = partial(apply_shared_settings, arguments, config, workbench)
     app.state.recorder, app.state.startup = recorder, startup
+    _apply_own_flags(arguments, app)
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     gc.enable()
@@ -108,6 +115,16 @@ def main(argv: Sequence[str]) -> int:
     elif recorder and crash:
         print_error("Start it again to go on where you were.")
     return FAILED if crash else app.return_code or 0
+
+
+def _apply_own_flags(arguments: argparse.Namespace, app: "PlaygroundApp") -> None:
+    state = app.state
+    if arguments.serve is not None:
+        state.startup.port, state.startup.command = arguments.serve, ("calls:show_serving", [])
+    elif arguments.open == REQUESTS_SCREEN:
+        state.startup.command = "calls:show", []
+    if name := arguments.embedding_model or state.config.embedding_model:
+        state.embedding_model = str(state.workbench.registry.resolve(name))
 
 
 def _logged_requests(arguments: argparse.Namespace) -> "list[LoggedRequest]":

@@ -12,6 +12,7 @@ from playground.core.errors import UsageError
 from playground.core.text import printable
 from playground.formatting.exports import FORMATS, export, format_of, render, write_file
 from playground.formatting.exports.document import open_document
+from playground.storage.call_store import load_call
 from playground.storage.history import History, history_path
 
 _JSONL = (".jsonl", ".ndjson")
@@ -57,7 +58,8 @@ def main(argv: Sequence[str]) -> int:
         raise UsageError(f"The ending of {path} names no format. Choose one with --format.")
     with saved_history() as history:
         number = entry_number(arguments.source, history)
-        if number is not None and (kind := history.kind_of(number)) != "comparison":
+        kind = "" if number is None else history.kind_of(number)
+        if number is not None and kind in ("set", "diff"):
             write = _export_set if kind == "set" else partial(_export_diff, history)
             write(number, arguments.format, path, arguments.force)
             return 0
@@ -65,7 +67,12 @@ def main(argv: Sequence[str]) -> int:
         if name not in FORMATS:
             raise UsageError("A comparison is not written as jsonl. Choose another --format.")
         source = Path(arguments.source)
-        comparison = open_document(source) if number is None else history.load(number)[0]
+        if number is None:
+            comparison = open_document(source)
+        else:
+            comparison = (
+                load_call(history.database, number) if kind == "call" else history.load(number)[0]
+            )
     if path:
         export(comparison, name, path, arguments.force)
     else:

@@ -28,6 +28,8 @@ COMMANDS = {
     "config": "show the config in force, or write a starter file",
 }
 
+REQUESTS_SCREEN = "requests"
+"""What --open takes for the list of served calls."""
 FAILED, BAD_USAGE, TOO_LOW, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 130, 141
 _log = get_logger(__name__)
 

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from playground.cli.history import open_history
+from playground.cli.main import REQUESTS_SCREEN
 from playground.core.errors import UsageError
 from playground.session.recorder import Recorder
 from playground.session.workbench import Workbench
@@ -24,7 +25,7 @@ def resume(
         if recorder:
             recorder.tracker = tracker
 
-    if arguments.open is not None:
+    if arguments.open not in (None, REQUESTS_SCREEN):
         from playground.cli.export import entry_number
         from playground.formatting.exports.document import open_document
 
@@ -35,7 +36,7 @@ def resume(
         elif (kind := history.kind_of(number)) == "comparison":
             reopen(number)
         else:
-            startup.saved_run = kind, number
+            startup.command = f"{kind}s:open_saved", [number]
     try:
         if not saves or (saved := slot.take()) is None:
             return recorder, startup

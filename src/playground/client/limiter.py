@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 from playground.core.adapter import Adapter
 from playground.core.events import Event, Progress, Status
+from playground.core.limits import MOST_PANES
 from playground.core.request import ModelRef
 from playground.providers.registry import Registry
 
@@ -16,6 +17,8 @@ class ConcurrencyLimiter:
     def __init__(self, registry: Registry) -> None:
         self.sequential = False
         """Whether only one request runs at a time, for a GPU that holds only one model."""
+        self.most_for_servers = MOST_PANES
+        """The limit for a server whose table in the config sets none."""
         self._registry = registry
         self._one_at_a_time = asyncio.Semaphore(1)
         self._by_provider: dict[str, asyncio.Semaphore] = {}
@@ -32,7 +35,9 @@ class ConcurrencyLimiter:
                 yield adapter
         else:
             adapter = await self._registry.adapter(model.provider)
-            most = self._registry.provider(model.provider).max_concurrency
+            provider = self._registry.provider(model.provider)
+            is_default = provider.address and "max_concurrency" not in provider.settings
+            most = self.most_for_servers if is_default else provider.max_concurrency
             slots = self._by_provider.setdefault(model.provider, asyncio.Semaphore(most))
             async with _in_turn(slots, report):
                 yield adapter

@@ -69,8 +69,17 @@ class ModelClient:
         """Do what would slow a model's first request, or raise `ModelError`. It may download."""
         async with self.limiter.admit(model, on_event) as adapter:
             if isinstance(adapter, HoldsModels):
-                await adapter.load(model.name, on_event)
+                await adapter.load(model.name, on_event, may_embed=True)
         await self.capabilities(model)
+
+    async def warm_up(self, model: ModelRef) -> None:
+        """Load a local model if it is here already. Any failure is left for its first request."""
+        with suppress(ModelError):
+            adapter = await self.registry.adapter(model.provider)
+            if self.limiter.sequential or not isinstance(adapter, HoldsModels):
+                return
+            if not (await adapter.capabilities(model.name)).download_bytes:
+                await adapter.load(model.name, lambda _: None, may_embed=False)
 
     async def sampler_inputs(self, model: ModelRef, request: Request) -> SamplerInputs | None:
         """Return the next token's logits and history, if the model is loaded on this machine."""

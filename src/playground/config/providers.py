@@ -154,6 +154,7 @@ class TransformersConfig(LocalConfig):
     device: Word = "auto"
     dtype: Annotated[Word, one_of("auto", "float32", "bfloat16", "float16")] = "auto"
     trust_remote_code: Flag = False
+    check_memory: Flag = True
 
 
 class GgufOptions(Struct, forbid_unknown_fields=True):
@@ -163,6 +164,7 @@ class GgufOptions(Struct, forbid_unknown_fields=True):
     context: Annotated[Integer, whole_between(16, 2**24)] | None = None
     threads: Annotated[Integer, whole_between(1, 1024)] | None = None
     gpu_layers: Annotated[Integer, whole_between(-1, 10_000)] | None = None
+    check_memory: Flag | None = None
 
 
 class GgufAlias(GgufOptions):

@@ -8,7 +8,7 @@ from msgspec import Struct
 from playground.config.files import read_toml
 from playground.config.folders import config_folder
 from playground.config.validation import Location, Section
-from playground.config.values import Flag, Version
+from playground.config.values import Flag, Text, Version
 
 VERSION = 1
 
@@ -22,6 +22,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     lineups: Section
     keys: Section
     history: Flag = True
+    embedding_model: Text = ""
     version: Version = VERSION
 
     @property

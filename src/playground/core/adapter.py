@@ -93,8 +93,8 @@ class Embeds(Protocol):
 
 @runtime_checkable
 class HoldsModels(Protocol):
-    async def load(self, model: str, on_event: Callable[[Event], None]) -> None:
-        """Get `model` ready for its first request, downloading it if need be."""
+    async def load(self, model: str, on_event: Callable[[Event], None], may_embed: bool) -> None:
+        """Get `model` ready to write or, if it `may_embed` and is made for that, to embed."""
 
     def memory(self) -> dict[str, int]:
         """Return the bytes of main memory that each model's process holds."""

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from playground.core.conversation_tree import ConversationTree
+from playground.core.conversation_tree import ConversationTree, Turn
 from playground.core.params import Value
 from playground.core.reply import Reply
 from playground.core.request import Mode, ModelRef, ScoreRequest
@@ -74,3 +75,23 @@ class Comparison:
                 yield from (
                     answer.reply for answer in (turn.samples.answers if turn.samples else ())
                 )
+
+
+def comparison_of(turns: Sequence[Turn]) -> Comparison:
+    """Return one pane with these as its attempts, and with the settings of the last."""
+    reply, request, tree = turns[-1].reply, turns[-1].reply.request, ConversationTree()
+    for turn in turns:
+        tree.add(turn)
+    tree.show(turns[0])
+    params: dict[str, Any] = dict(request.params)
+    lineup = Lineup(
+        [PaneSetup(reply.model, label=reply.label)],
+        params,
+        request.mode,
+        request.system,
+        request.prefill,
+        tools=request.tools,
+        tool_choice=request.tool_choice,
+        schema=request.schema,
+    )
+    return Comparison(lineup, [tree], created=reply.created)

@@ -2,6 +2,7 @@
 
 from playground.core.errors import UsageError
 
+DEFAULT_PORT = 8321
 MOST_PANES = 32
 LONGEST_PROMPT = 16 * 2**20
 """The longest prompt, in characters, or in bytes for a file."""

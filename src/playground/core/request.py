@@ -93,6 +93,10 @@ class BaseRequest:
     schema: OutputSchema | None = None
     logged: LoggedBody | None = None
     """The logged request that this one replays. What is unchanged of it goes out as it was."""
+    may_be_cut: bool = field(default=True, compare=False)
+    """Whether a prompt that is too long loses its oldest part. Otherwise the request fails."""
+    token_ids: tuple[int, ...] = ()
+    """What a local model reads in place of a completion's text, or of a text scored alone."""
 
     @property
     def system(self) -> str:
@@ -136,6 +140,8 @@ class ScoreRequest(BaseRequest):
     """Whether a model wrote the text after this very prompt, so that both stay as they are."""
     calls: tuple[ToolCallPart, ...] = ()
     """Tool calls that follow the text. They are scored as the model's template writes them."""
+    joins_characters: bool = True
+    """Whether a local model's tokens that split a character become one entry."""
 
     @classmethod
     def without_prompt(cls, model: str, text: str, params: Params) -> "ScoreRequest":

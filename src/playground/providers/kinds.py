@@ -64,7 +64,8 @@ def _demo(spec: ProviderSpec) -> Provider:
 
 def _transformers(spec: ProviderSpec) -> Provider:
     config = spec.section.read(TransformersConfig)
-    options = {name: getattr(config, name) for name in ("device", "dtype", "trust_remote_code")}
+    names = ("device", "dtype", "trust_remote_code", "check_memory")
+    options = {name: getattr(config, name) for name in names}
     return _local(spec, config, "transformers.loader:TransformersLoader", options, hub_models)
 
 

@@ -143,6 +143,13 @@ class Registry:
         if holder := self._holders().get(model.provider):
             holder.release(model.name)
 
+    def memory(self) -> dict[ModelRef, int]:
+        """Return the bytes of main memory that each loaded model holds."""
+        holders = self._holders().items()
+        return {
+            ModelRef(p, name): size for p, each in holders for name, size in each.memory().items()
+        }
+
     async def make_room(self, model: ModelRef) -> None:
         """Unload every other local model. A server on this machine may want the room too."""
         provider = self.provider(model.provider)

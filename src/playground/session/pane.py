@@ -37,6 +37,7 @@ class Pane:
         self._client = client
         self._changed = changed
         self._calls: list[Call] = []
+        self._warming: asyncio.Task[None] | None = None
 
     @property
     def setup(self) -> PaneSetup:
@@ -80,6 +81,12 @@ class Pane:
     def describe(self) -> None:
         """Find out, in the background, what the model can do."""
         self._track(asyncio.create_task(self._describe()))
+
+    def warm_up(self) -> None:
+        """Load the model in the background, so that its first token comes at once."""
+        if self.enabled and not self.running and (self._warming is None or self._warming.done()):
+            self._warming = asyncio.create_task(self._client.warm_up(self.model))
+            self._track(self._warming)
 
     def run(self, turn: Turn) -> Reply:
         """Add `turn` to the conversation, and fill in its reply."""

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from playground.core.comparison import Comparison
     from playground.storage.save_tracker import RunUpdate, RunVersion, SaveTracker
 
-KINDS = ("comparison", "set", "diff")
+KINDS = ("comparison", "set", "diff", "call")
 _RECALLED = 500
 
 
@@ -160,7 +160,7 @@ def _delete(db: sqlite3.Connection, number: int) -> None:
     db.execute("DELETE FROM token_chunks WHERE reply BETWEEN ? AND ?", span_of(number))
     for table in ("replies", "requests", "words"):
         db.execute(f"DELETE FROM {table} WHERE rowid BETWEEN ? AND ?", span_of(number))
-    for table in ("set_rows", "set_results", "set_votes"):
+    for table in ("set_rows", "set_results", "set_votes", "calls"):
         db.execute(f"DELETE FROM {table} WHERE run = ?", (number,))
     query = "DELETE FROM run_messages WHERE run = ? RETURNING message"
     for (message,) in db.execute(query, (number,)).fetchall():

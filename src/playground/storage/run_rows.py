@@ -87,8 +87,9 @@ def write(db: sqlite3.Connection, update: RunUpdate) -> RunVersion | None:
         return None
     messages = MessageRows(db)
     for reply in update.replies:
-        _write_update(db, messages, rows_of(number)[reply.number + 1], reply)
-    write_outline(db, messages, number, update.outline)
+        _write_update(db, messages, rows_of(number)[reply.number + 1], reply, run.kind)
+    if update.outline:
+        write_outline(db, messages, number, update.outline)
     return RunVersion(number, revision)
 
 
@@ -104,6 +105,7 @@ def write_request(
     row: int,
     request: records.SavedRequest,
     conversation: Sequence[Message],
+    by_a_person: bool = True,
 ) -> None:
     ids, text = messages.add(search.run_of(row), conversation), ""
     if sent := request.sent:
@@ -120,7 +122,7 @@ def write_request(
         record.logged_text = quote(logged.text, messages.sources(ids), in_json=True)
         request.logged = LoggedBody(logged.api, "")
     prompt = conversation[-1]
-    typed = prompt.role == "user" and not request.start
+    typed = by_a_person and prompt.role == "user" and not request.start
     in_prompt_history = typed and 0 < len(prompt.text) <= _LONGEST_RECALLED
     values = (
         row,
@@ -153,21 +155,22 @@ def index(db: sqlite3.Connection, row: int) -> None:
     db.execute("UPDATE replies SET indexed = 1 WHERE id = ?", (row,))
 
 
-def read(db: sqlite3.Connection, number: int) -> SavedRun:
+def read(db: sqlite3.Connection, number: int, with_outline: bool = True) -> SavedRun:
     query = "SELECT revision, name, created, outline FROM runs WHERE id = ?"
     revision, name, created, quoted = db.execute(query, (number,)).fetchone()
     messages = MessageRows(db)
     rows = db.execute("SELECT id FROM replies WHERE id BETWEEN ? AND ?", span_of(number))
     replies = [_read_reply(db, messages, row) for (row,) in rows.fetchall()]
-    outline = unquote(msgspec.json.decode(quoted, type=QuotedText), messages.content_of)
+    pieces = msgspec.json.decode(quoted, type=QuotedText) if with_outline else []
+    outline = unquote(pieces, messages.content_of)
     return SavedRun(RunVersion(number, revision), name, created, outline, replies)
 
 
 def _write_update(
-    db: sqlite3.Connection, messages: MessageRows, row: int, update: ReplyUpdate
+    db: sqlite3.Connection, messages: MessageRows, row: int, update: ReplyUpdate, kind: str
 ) -> None:
     if update.request:
-        write_request(db, messages, row, *update.request)
+        write_request(db, messages, row, *update.request, by_a_person=kind != "call")
     write_outcome(db, row, update.outcome, update.parts)
     if update.replaces_tokens:
         db.execute("DELETE FROM token_chunks WHERE reply = ?", (row,))

@@ -74,6 +74,11 @@ _VERSION_3 = (
         run INTEGER NOT NULL, row INTEGER NOT NULL, winner INTEGER, UNIQUE (run, row))""",
 )
 
+_VERSION_4 = """CREATE TABLE calls (
+    run INTEGER PRIMARY KEY, route TEXT NOT NULL, model TEXT NOT NULL, status TEXT NOT NULL,
+    http_status INTEGER, answer TEXT NOT NULL, seconds REAL NOT NULL, prompt_tokens INTEGER,
+    completion_tokens INTEGER, dollars REAL)"""
+
 
 def _to_version_1(db: sqlite3.Connection) -> None:
     for statement in _VERSION_1:
@@ -94,9 +99,15 @@ def _to_version_3(db: sqlite3.Connection) -> None:
         db.execute(statement)
 
 
+def _to_version_4(db: sqlite3.Connection) -> None:
+    db.execute(_VERSION_4)
+    db.execute("CREATE INDEX newest_of_kind ON runs (kind, updated)")
+
+
 MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (
     _to_version_1,
     _to_version_2,
     _to_version_3,
+    _to_version_4,
 )
 VERSION = len(MIGRATIONS)

@@ -15,9 +15,10 @@ class Where(StrEnum):
     SET = "Set"
     WHY = "Why"
     DIFF = "Diff"
+    CALLS = "Requests"
 
 
-OWN_SCREENS = (Where.SET, Where.WHY, Where.DIFF)
+OWN_SCREENS = (Where.SET, Where.WHY, Where.DIFF, Where.CALLS)
 """The places that are screens apart from the panes."""
 
 
@@ -32,6 +33,7 @@ class Task(StrEnum):
     WHY = "Ask why"
     DIFF = "Measure a quantisation or fine-tune"
     SETS = "Run a prompt set"
+    CALLS = "Catch a program's calls"
     TUNE = "Set parameters"
     PANES = "Arrange panes"
     KEEP = "Copy, save and export"
@@ -77,6 +79,7 @@ def _on_screen(
 _in_set = partial(_on_screen, Where.SET, Task.SETS)
 _in_why = partial(_on_screen, Where.WHY, Task.WHY)
 _in_diff = partial(_on_screen, Where.DIFF, Task.DIFF)
+_in_calls = partial(_on_screen, Where.CALLS, Task.CALLS)
 
 
 _TABLE = (
@@ -135,6 +138,10 @@ _TABLE = (
              "sets:add_prompt", words="eval append row save dataset test case"),
     _command("saved_diffs", Where.ANYWHERE, Task.DIFF, "", "Open a diff from history",
              "diffs:choose", words="kl divergence saved past"),
+    _command("requests", Where.ANYWHERE, Task.CALLS, "f12", "Go to a program's requests, or back",
+             "calls:show", words="serve server proxy endpoint api calls agent openai traffic"),
+    _command("loaded_models", Where.ANYWHERE, Task.PANES, "",
+             "Loaded models: see their memory, or unload one", "panes:loaded", words="ram free"),
     Action("more_samplers", Where.ANYWHERE, Task.TUNE, "",
            "More parameters: text bias, DRY, XTC, top-n-sigma", yields=True,
            words="logit sampling samplers repetition"),
@@ -193,6 +200,9 @@ _TABLE = (
     _command("disagreement", Where.PANE, Task.COMPARE, "equals_sign",
              "Compare the replies: their first disagreement", "analysis:disagreement",
              words="difference diverge"),
+    _command("closeness", Where.PANE, Task.COMPARE, "tilde",
+             "Compare the replies: how close in meaning", "closeness:show",
+             words="embedding similarity cosine semantic"),
     _command("why", Where.PANE, Task.WHY, "question_mark",
              "Why: which part of the prompt caused this?", "why:explain",
              words="attribution explain blame cite source ablation context"),
@@ -331,6 +341,14 @@ _TABLE = (
     _in_diff("open_token", "enter", "Let each model go on from here, in the panes", words="branch"),
     _in_diff("diff_summary", "s", "Summary: size and speed against divergence", words="plot table"),
     _in_diff("stop_diff", "x", "Stop the diff", words="cancel"),
+
+    _in_calls("open_call", "enter", "Open this call in the panes", words="tokens inspect replay"),
+    _in_calls("mark_call", "space", "Mark this call, to take several", words="select"),
+    _in_calls("mark_calls", "A", "Mark all that are listed, or none", words="select"),
+    _in_calls("calls_to_set", "a", "Add the marked calls to a prompt set", words="eval dataset"),
+    _in_calls("failed_calls", "f", "Show only the calls that failed", words="errors filter"),
+    _in_calls("search_calls", "slash", "Search the calls", words="find"),
+    _in_calls("serve", "s", "Serve the panes' models, or stop", words="start server port"),
 )  # fmt: skip
 
 ACTIONS = {action.id: action for action in _TABLE}

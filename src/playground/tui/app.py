@@ -67,6 +67,8 @@ class PlaygroundApp(PatchedApp, inherit_bindings=False):
         self.state.workbench.cancel_all()
         if open_set := self.state.open_set:
             await open_set.aclose()
+        if calls := self.state.calls:
+            await calls.aclose()
         if recorder := self.state.recorder:
             await recorder.aclose(clean_exit=self.return_code == 0 and not self.crash)
         await self.state.workbench.aclose()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from playground.analysis.confidence import Measure
 from playground.config.settings import Config
+from playground.core.limits import DEFAULT_PORT
 from playground.core.reply import Reply
 from playground.session.recorder import Recorder
 from playground.session.workbench import Workbench
@@ -14,6 +15,7 @@ from playground.tui.styles import Styles
 
 if TYPE_CHECKING:
     from playground.logged.request import LoggedRequest
+    from playground.tui.calls.call_list import CallList
     from playground.tui.sets.open_set import OpenSet
 
 
@@ -30,8 +32,11 @@ class Startup:
     warning: str = ""
     requests: "Sequence[LoggedRequest]" = ()
     """The logged requests that the command line named."""
-    saved_run: tuple[str, int] | None = None
-    """The kind and the number of the set or the diff in history that the command line named."""
+    command: tuple[str, list[object]] | None = None
+    """The command, with its arguments, that opens what the command line named."""
+    port: int = DEFAULT_PORT
+    has_starters: bool = False
+    """Whether the panes are those that open when no model is named."""
     apply_flags: Callable[[], None] = lambda: None
     """Applies the flags again, since they outrank the settings of such a request."""
 
@@ -47,6 +52,8 @@ class AppState:
     recorder: Recorder | None = None
     startup: Startup = field(default_factory=Startup)
     open_set: "OpenSet | None" = None
+    calls: "CallList | None" = None
+    embedding_model: str = ""
     coloured: bool = True
     measure: Measure = Measure.PROBABILITY
     strips: bool = False

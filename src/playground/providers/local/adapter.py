@@ -103,8 +103,8 @@ class LocalAdapter:
     ) -> Embedded:
         return await self._answer(model, lambda job: Embed(job, request), Embedded, on_event)
 
-    async def load(self, model: str, on_event: Callable[[Event], None]) -> None:
-        async with aclosing(self._run(model, Load)) as events:
+    async def load(self, model: str, on_event: Callable[[Event], None], may_embed: bool) -> None:
+        async with aclosing(self._run(model, lambda job: Load(job, may_embed))) as events:
             async for event in events:
                 on_event(event)
 

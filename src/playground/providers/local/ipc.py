@@ -34,6 +34,7 @@ class Describe:
 @dataclass(frozen=True, slots=True)
 class Load:
     job: int
+    may_embed: bool
 
 
 @dataclass(frozen=True, slots=True)

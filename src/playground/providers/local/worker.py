@@ -22,7 +22,7 @@ from playground.core.events import Event, Progress, Status
 from playground.core.log import full_traceback
 from playground.providers.local.decoding import distributions
 from playground.providers.local.decoding.backend import Abandoned, Embedder, Loader, LoadsEmbedders
-from playground.providers.local.decoding.generate import Steps, decode, next_logits
+from playground.providers.local.decoding.generate import Steps, decode, next_logits, warm_up
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.decoding.prompt_tokens import prompt_tokens
 from playground.providers.local.decoding.score import score
@@ -169,19 +169,24 @@ class Worker:
             case ShowVocabulary() | Tokenize() | TimeDecoding() | ReadLogits():
                 yield from self._diff_steps(job, self._load(), abandoned)
             case Load() | Embed():
-                self._load_or_embed(job)
+                self._load_or_embed(job, abandoned)
 
-    def _load_or_embed(self, job: Load | Embed) -> None:
+    def _load_or_embed(self, job: Load | Embed, abandoned: Callable[[], bool]) -> None:
+        embedder = self._load_embedder() if isinstance(job, Embed) or job.may_embed else None
+        if isinstance(job, Load):
+            if not (embedder or self._pool):
+                warm_up(self._load(), abandoned)
+        elif embedder:
+            self._send(Report(job.job, embedder.embed(job.request)))
+        else:
+            raise ModelError(ErrorKind.INVALID_REQUEST, _NO_EMBEDDER)
+
+    def _load_embedder(self) -> Embedder | None:
         if not (self._embedder or self._pool) and isinstance(self._loader, LoadsEmbedders):
             self._embedder = self._loader.load_embedder(self._report_loading)
             if self._embedder:
                 self._report_loading(Progress(Status.WAITING))
-        if isinstance(job, Embed):
-            if self._embedder is None:
-                raise ModelError(ErrorKind.INVALID_REQUEST, _NO_EMBEDDER)
-            self._send(Report(job.job, self._embedder.embed(job.request)))
-        elif self._embedder is None:
-            self._load()
+        return self._embedder
 
     def _diff_steps(
         self, job: Job, pool: KVCachePool, abandoned: Callable[[], bool]

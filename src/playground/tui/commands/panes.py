@@ -1,10 +1,12 @@
-"""Commands that set a pane's label, device and precision."""
+"""Commands that set a pane's label, device and precision, or unload its model."""
 
 from collections.abc import Mapping
 
-from playground.core.text import well_formed
+from playground.core.errors import UsageError
+from playground.core.request import ModelRef
+from playground.core.text import format_bytes, well_formed
 from playground.providers.local.placement import DTYPES, split_placement
-from playground.tui.dialogs.chooser import Chooser, Item, filter_items
+from playground.tui.dialogs.chooser import Chooser, Item, Menu, filter_items
 from playground.tui.screens.main import MainScreen
 
 _DEVICES = {"transformers": ("auto", "cpu", "cuda", "cuda:1", "mps"), "llama": ("cpu", "gpu")}
@@ -41,6 +43,24 @@ class PlacementDialog(Chooser[str]):
     def accept(self, chosen: str | None, query: str) -> None:
         if chosen:
             self.dismiss(well_formed(chosen))
+
+
+class LoadedModels(Menu[ModelRef]):
+    HINTS = "↑↓ choose · enter unload · esc close"
+
+
+def loaded(screen: MainScreen) -> None:
+    registry = screen.state.workbench.registry
+    if not (sizes := registry.memory()):
+        raise UsageError("No model is loaded on this machine.")
+
+    def unload(model: ModelRef) -> None:
+        registry.release(model)
+        screen.notify(f"{model} is unloaded once it is idle, and loads again when it is needed.")
+
+    title = f"Loaded models: {format_bytes(sum(sizes.values()))} of main memory"
+    options = [(Item(str(model), format_bytes(size)), model) for model, size in sizes.items()]
+    screen.ask(LoadedModels(title, options), unload)
 
 
 def label(screen: MainScreen) -> None:

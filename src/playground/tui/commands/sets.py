@@ -114,7 +114,7 @@ def add_prompt(screen: MainScreen) -> None:
             RowForm(screen.state, data, cells), lambda _: screen.notify(f"Added it to {path}.")
         )
 
-    screen.ask(SetFileChooser(known.path), fill_in)
+    screen.ask(SetFileChooser("Add this prompt to a set", known.path), fill_in)
 
 
 def _ask_to_run(screen: MainScreen, title: str, draft: SetDraft, note: str) -> None:

@@ -37,15 +37,22 @@ def legend(state: AppState) -> list[Span]:
     return [span._replace(action="screen.colours") for span in spans]
 
 
-def tabs(state: AppState, in_sets: bool) -> list[Span]:
-    """Return the way between the panes and the set, once there is one."""
-    if state.open_set is None:
-        return []
-    styles, switch = state.styles, "screen.perform('sets')"
-    if in_sets:
-        return [Span(" panes ", styles.muted, switch), Span(" set ", styles.selected)]
-    words = f" {state.keymap.label('sets')} set {state.open_set.tab_words}".rstrip()
-    return [Span(" panes ", styles.selected), Span(f"{words} ", styles.text, switch)]
+def tabs(state: AppState) -> list[Span]:
+    """Return the ways from the panes to the set and to the requests, once there are any."""
+    others = {}
+    if state.open_set:
+        others["sets"] = f"set {state.open_set.tab_words}"
+    if state.calls:
+        others["requests"] = "requests ●" if state.calls.server else "requests"
+    spans = [
+        Span(
+            f" {state.keymap.label(name)} {words.rstrip()} ",
+            state.styles.text,
+            f"screen.perform('{name}')",
+        )
+        for name, words in others.items()
+    ]
+    return [Span(" panes ", state.styles.selected), *spans] if spans else []
 
 
 class TopBar(Bar):
@@ -59,7 +66,7 @@ class TopBar(Bar):
         styles, workbench = self.state.styles, self.state.workbench
         left = [
             Span(" playground ", styles.primary + Style(bold=True)),
-            *tabs(self.state, in_sets=False),
+            *tabs(self.state),
             Span(f" {workbench.mode} ", styles.muted),
         ]
         if self.state.recorder and self.state.recorder.problem:

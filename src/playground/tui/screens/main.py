@@ -81,9 +81,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self._warn_of_history(startup.warning)
         if startup.requests:
             self.call_after_refresh(self.action_command, "requests:open_given")
-        elif startup.saved_run:
-            kind, number = startup.saved_run
-            self.call_after_refresh(self.action_command, f"{kind}s:open_saved", [number])
+        elif startup.command:
+            self.call_after_refresh(self.action_command, *startup.command)
 
     def on_resize(self) -> None:
         self._update_sidebar_visibility()

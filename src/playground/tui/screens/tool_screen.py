@@ -33,6 +33,12 @@ def product_name(state: AppState) -> Span:
     return Span(" playground ", state.styles.primary + Style(bold=True))
 
 
+def own_tab(state: AppState, name: str) -> list[Span]:
+    """Return a screen's name, after the way back to the panes."""
+    back = Span(" panes ", state.styles.muted, "screen.dismiss")
+    return [product_name(state), back, Span(f" {name} ", state.styles.selected)]
+
+
 def progress_spans(state: AppState, share: float) -> list[Span]:
     cells, styles = int(_BAR_CELLS * share), state.styles
     return [Span("━" * cells, styles.primary), Span("─" * (_BAR_CELLS - cells), styles.border)]

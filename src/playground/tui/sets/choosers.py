@@ -38,10 +38,8 @@ class SearchDialog(Chooser[int | str]):
 class SetFileChooser(FileChooser):
     """Chooses the file to add a row to, which may be a new one."""
 
-    def __init__(self, path: str) -> None:
-        super().__init__(
-            "Add this prompt to a set", "Type a path, or a new name such as cases.jsonl"
-        )
+    def __init__(self, title: str, path: str) -> None:
+        super().__init__(title, "Type a path, or a new name such as cases.jsonl")
         self.search_for(path)
 
     async def find(self, query: str) -> Mapping[str, Item]:

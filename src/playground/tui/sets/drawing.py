@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 from rich.style import Style
 
 from playground.analysis.confidence import ramp_step
@@ -16,7 +16,7 @@ from playground.sets.scoreboard import State
 from playground.sets.set_run import RowResults, SetRun
 from playground.sets.summary import Summary
 from playground.tui.styles import Styles
-from playground.tui.widgets.bar import Span, clip
+from playground.tui.widgets.bar import Span, clip, padded
 
 _NARROWEST_CELL, _NARROWEST_PROMPT, _GAP = 18, 20, 2
 
@@ -75,8 +75,8 @@ def heading(
         ]
     for caption, cells, style in lines:
         if any(cells):
-            lead = Span(_padded(f" {caption}", columns.number + columns.prompt), styles.muted)
-            yield [lead, *(Span(_padded(cells[at], columns.cell), style) for at in shown)]
+            lead = Span(padded(f" {caption}", columns.number + columns.prompt), styles.muted)
+            yield [lead, *(Span(padded(cells[at], columns.cell), style) for at in shown)]
 
 
 def grid_row(
@@ -92,7 +92,7 @@ def grid_row(
     spans = [
         Span(lead, styles.muted if chosen is None else styles.primary),
         Span(
-            _padded(read.case.gist if read else "", columns.prompt),
+            padded(read.case.gist if read else "", columns.prompt),
             styles.text if chosen is None else styles.strong,
         ),
     ]
@@ -141,7 +141,7 @@ def _cell(results: list[Result | None], change: str, width: int, styles: Styles)
     return [
         Span(mark, colour + Style(bold=bool(change))),
         Span(
-            _padded(excerpt(answer, width), room, bool(figure)),
+            padded(excerpt(answer, width), room, bool(figure)),
             styles.muted if state is State.FAILED else styles.text,
         ),
         Span(figure, _tint(results, styles)),
@@ -151,7 +151,3 @@ def _cell(results: list[Result | None], change: str, width: int, styles: Styles)
 def _tint(results: list[Result | None], styles: Styles) -> Style:
     confidence = results[0].confidence if len(results) == 1 and results[0] else None
     return styles.ramp[ramp_step(math.log(confidence))] if confidence else styles.text
-
-
-def _padded(text: str, width: int, gap: int = _GAP) -> str:
-    return set_cell_size(clip(text, width - gap), max(0, width))

@@ -20,13 +20,12 @@ from playground.tui.background import start_latest
 from playground.tui.dialogs.export import ExportDialog
 from playground.tui.dialogs.summary import SummaryDialog
 from playground.tui.errors import logged
-from playground.tui.screens.chrome import tabs
 from playground.tui.screens.main import MainScreen
 from playground.tui.screens.tool_screen import (
     SHARED,
     ToolScreen,
     hints_row,
-    product_name,
+    own_tab,
     progress_spans,
     screen_bindings,
 )
@@ -49,7 +48,7 @@ class SetBar(Bar):
     def spans(self, width: int) -> list[Span]:
         styles, open_set = self.state.styles, _open_set(self.state)
         run, board, selection = open_set.run, open_set.run.board, open_set.selection
-        left = [product_name(self.state), *tabs(self.state, True)]
+        left = own_tab(self.state, "set")
         if kinds := [*filter(None, [selection.filter, selection.query and f'"{selection.query}"'])]:
             words = clip(f"{' '.join(kinds)}: {count_words(len(selection.rows), 'row')}", 32)
             left.append(Span(f"  {words}", styles.warning, "screen.back"))

@@ -36,6 +36,11 @@ def clip(text: str, width: int) -> str:
     return set_cell_size(text, width - 1) + "…" if width > 0 else ""
 
 
+def padded(text: str, width: int, gap: int = 2) -> str:
+    """Return `text` as a column of `width` cells, of which the last `gap` are blank."""
+    return set_cell_size(clip(text, width - gap), max(0, width))
+
+
 def spread(left: Sequence[Span], fill: Span, right: Sequence[Span], width: int) -> list[Span]:
     """Align `left` and `right` to the ends of a row, with `fill` repeated between them."""
     gap = max(0, width - width_of(left) - width_of(right))

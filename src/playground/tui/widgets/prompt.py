@@ -40,6 +40,7 @@ class Prompt(TextBox):
         super().__init__(state.startup.draft)
         self._state = state
         self._history = [state.startup.earlier] if state.startup.earlier else []
+        self._is_empty = True
         self._steps_back = 0
         """How many steps back in the prompt history the box is. The new draft is at 0."""
         self._drafts: dict[int, str] = {}
@@ -71,6 +72,10 @@ class Prompt(TextBox):
 
     def on_text_area_changed(self) -> None:
         self._state.touch()
+        was_empty, self._is_empty = self._is_empty, not self.text
+        if was_empty and not self._is_empty:
+            for pane in self._state.workbench.panes:
+                pane.warm_up()
 
     def sync(self) -> None:
         workbench, keymap = self._state.workbench, self._state.keymap

@@ -36,7 +36,7 @@ def table(rows: Sequence[Sequence[Span]], width: int) -> list[list[Span]]:
     return lines
 
 
-def _label(state: AppState, pane: Pane, turn: Turn) -> Span:
+def pane_label(state: AppState, pane: Pane, turn: Turn) -> Span:
     workbench = state.workbench
     name = full_name(pane.setup, workbench.setups, workbench.title_of(turn.reply.model))
     return Span(f"{workbench.panes.index(pane) + 1} {name}", state.styles.text)
@@ -74,7 +74,7 @@ class Matrix:
         rows = [[Span("reply of ↓  scored by →", styles.muted), *heads]]
         for pane, turn in shown:
             cells = (self._cell(pane, turn, number) for number in range(len(self._models)))
-            rows.append([_label(self._state, pane, turn), *cells])
+            rows.append([pane_label(self._state, pane, turn), *cells])
         scores = [turn.scores[model] for _, turn in shown for model in self._models]
         key = self._state.keymap.label("cross_score")
         remarks = [f"✗ {score.error.message}" for score in scores if score.error]
@@ -136,7 +136,7 @@ class Disagreement:
         ]
         rows = [[Span("each model's chance for →", styles.muted), *heads]]
         for (pane, turn), side in zip(compared, found.sides, strict=True):
-            label = _label(self._state, pane, turn)
+            label = pane_label(self._state, pane, turn)
             if turn.shown is not turn.reply:
                 scorer = self._state.workbench.title_of(turn.shown.model)
                 label = label._replace(text=f"{panes.index(pane) + 1} scored by {scorer}")

@@ -1,6 +1,7 @@
 """The decode loop that every local backend shares."""
 
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -16,6 +17,7 @@ from playground.core.events import (
     Token,
     Usage,
 )
+from playground.core.messages import Message
 from playground.core.params import Params
 from playground.core.request import Continuation, Request
 from playground.core.sampler_inputs import SamplerInputs
@@ -80,6 +82,16 @@ def next_logits(
     return (
         replace(inputs, allowed=constraint.allowed(len(logits)).tobytes()) if constraint else inputs
     )
+
+
+def warm_up(pool: KVCachePool, abandoned: Callable[[], bool]) -> None:
+    """Write a token that nobody sees, since the first of all pays for much that is set up late."""
+    request = Request("", (Message.of("user", "Hi"),), params={"max_tokens": 1, "top_n": 1})
+    with suppress(ModelError):  # a real request will say what is wrong, if it fares no better
+        for made in (steps := decode(pool, request, abandoned)):
+            if isinstance(made, Step):
+                steps.send(pool.step([made])[0])
+                made.cache.whole = False  # so that no reply depends on what it read
 
 
 def _prepare(backend: Backend, request: Request, params: Params) -> PreparedPrompt:

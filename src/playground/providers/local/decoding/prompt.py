@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Notice
 from playground.core.request import BaseRequest, Continuation, Mode, ScoreRequest
 from playground.core.request_record import LocalPromptRecord
 from playground.providers.chat_format import still_open
 from playground.providers.local.decoding.backend import Backend, Prompt, TokenPiece, spell
-from playground.providers.local.decoding.truncation import fit_prompt
+from playground.providers.local.decoding.truncation import fit_prompt, too_long
 from playground.providers.tokens import RESPELT
 
 _MOST_NAMED = 4
@@ -37,6 +38,8 @@ def prepare_prompt(
     backend: Backend, request: BaseRequest, continuation: Continuation, room: int
 ) -> PreparedPrompt:
     """Tokenize a prompt and its continuation, leaving up to `room` tokens for the reply."""
+    if request.token_ids:
+        return _prepare_ids(backend, request)
     kept_exactly = _ids_end_with(backend, continuation.kept_ids, continuation.kept)
     forced_exactly = _ids_end_with(
         backend, continuation.forced_ids, continuation.forced, "backslashreplace"
@@ -87,6 +90,23 @@ def prepare_score(backend: Backend, request: ScoreRequest) -> PreparedPrompt:
     """Tokenize a prompt, with the text and the calls that are to be scored as its forced text."""
     room = len(request.text) + sum(len(call.name + call.text) for call in request.calls)
     return prepare_prompt(backend, request, Continuation(forced=request.text), room)
+
+
+def _prepare_ids(backend: Backend, request: BaseRequest) -> PreparedPrompt:
+    """Take token ids as they are, with nothing put before them."""
+    ids = request.token_ids
+    if wrong := [token for token in ids if not 0 <= token < backend.size]:
+        problem = (
+            f"The prompt has token {wrong[0]}, but this model's ids end at {backend.size - 1}."
+        )
+        raise ModelError(ErrorKind.INVALID_REQUEST, f"{problem} Use its own tokenizer.")
+    if len(ids) > backend.context_length:
+        raise too_long(len(ids), backend.context_length)
+    pieces, scored = spell(backend, ids, True), isinstance(request, ScoreRequest)
+    text = "" if scored else _text_of(pieces)
+    record = LocalPromptRecord(text, backend.placement, backend.context_length)
+    prompt = Prompt(() if scored else ids, scored, text=text)
+    return PreparedPrompt(prompt, [], pieces if scored else [], [record])
 
 
 def _control_token_notices(backend: Backend, request: BaseRequest, forced: str) -> list[Notice]:

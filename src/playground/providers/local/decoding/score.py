@@ -12,6 +12,7 @@ from playground.providers.local.decoding.figures import check_logits, measure_to
 from playground.providers.local.decoding.generate import Steps
 from playground.providers.local.decoding.kv_cache import KVCachePool
 from playground.providers.local.decoding.prompt import prepare_score
+from playground.providers.local.decoding.truncation import too_long
 from playground.providers.tokens import NO_CONTEXT
 from playground.providers.windows import windows, windows_notice
 
@@ -36,9 +37,13 @@ class Scoring:
         self.first = len(self.prepared.ids)
         """The place in `ids` of the text's first token."""
         self.width = min(backend.context_length, max(_WIDEST_WINDOW, 2 * self.first))
+        if not request.may_be_cut:
+            if len(self.ids) > backend.context_length + 1:
+                raise too_long(len(self.ids), backend.context_length)
+            self.width = backend.context_length
         self._backend = backend
         self._top_n = request.params.get("top_n", 1)
-        self._detokenizer = Detokenizer()
+        self._detokenizer = Detokenizer(request.joins_characters)
         self._all_likeliest = True
 
     def begin(self) -> list[Event]:

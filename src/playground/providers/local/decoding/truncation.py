@@ -13,6 +13,11 @@ from playground.providers.local.decoding.backend import Prompt
 _MOST_CHARACTERS_PER_TOKEN = 16
 
 
+def too_long(length: int, context_length: int) -> ModelError:
+    problem = f"The prompt has {length} tokens, and this model's context holds {context_length}."
+    return ModelError(ErrorKind.CONTEXT_LENGTH, f"{problem} Shorten it.")
+
+
 def fit_prompt(
     request: BaseRequest,
     encode: Callable[[BaseRequest], Prompt],
@@ -28,6 +33,8 @@ def fit_prompt(
         budget = context_length - max(1, min(max_tokens, context_length // 4))
     if whole.length <= limit:
         return whole
+    if not request.may_be_cut:
+        raise too_long(whole.length, context_length)
 
     system = tuple(message for message in request.messages if message.role == "system")
     turns = [message for message in request.messages if message.role != "system"]

@@ -4,6 +4,7 @@ llama-cpp-python's own logprobs need the logits of every position, and are sever
 """
 
 import ctypes
+import glob
 import math
 import os
 import re
@@ -31,6 +32,7 @@ from playground.providers.local.decoding.backend import (
 )
 from playground.providers.local.gguf.context import PASS_SIZE, Context, Entry, LlamaSequence
 from playground.providers.local.gguf.tree_pass import read_tree
+from playground.providers.local.memory import check_room
 
 # A model's whole context can take more memory than its weights.
 _DEFAULT_CONTEXT = 4096
@@ -40,6 +42,7 @@ _SAMPLING_KEYS = {
     "penalty_repeat": "repetition_penalty",
 }  # fmt: skip
 _ALWAYS_LONG_ROPE = ("phi3", "phimoe", "minicpm3")
+_FIRST_SHARD = re.compile(r"-00001-of-")
 _SENTENCEPIECE = (llama.LLAMA_VOCAB_TYPE_SPM, llama.LLAMA_VOCAB_TYPE_UGM)
 _SPECIAL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 _errors: list[str] = []
@@ -95,7 +98,11 @@ class LlamaBackend:
         context: int | None = None,
         threads: int | None = None,
         gpu_layers: int = -1,
+        check_memory: bool = True,
     ) -> None:
+        if check_memory and not (gpu_layers and llama.llama_supports_gpu_offload()):
+            shards = path.parent.glob(_FIRST_SHARD.sub("-?????-of-", glob.escape(path.name)))
+            check_room(sum(each.stat().st_size for each in shards), "choose a smaller quantisation")
         self.capabilities = capabilities
         self.context_length = context or int(capabilities.params["max_tokens"].high)
         self._model = _load(path, gpu_layers=gpu_layers)

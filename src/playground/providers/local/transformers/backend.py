@@ -56,11 +56,12 @@ class TransformersBackend:
         device: str,
         dtype: str,
         trust_remote_code: bool,
+        check_memory: bool,
     ) -> None:
         self.capabilities = capabilities
         self._device = devices.choose_device(device)
         dtype = devices.best_dtype(self._device) if dtype == "auto" else dtype
-        loaded = load_weights(checkpoint, self._device, dtype, trust_remote_code)
+        loaded = load_weights(checkpoint, self._device, dtype, trust_remote_code, check_memory)
         self._tokenizer, self._model, self.placement, dispatched = loaded
         self._noise = _FLOAT32_NOISE if dtype == "float32" and not dispatched else _ROUNDED_NOISE
         self.shortcuts = find_shortcuts(self._model)

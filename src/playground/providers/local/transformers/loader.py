@@ -43,6 +43,7 @@ class TransformersLoader:
     device: str
     dtype: str
     trust_remote_code: bool
+    check_memory: bool = True
 
     def describe(self) -> Capabilities:
         source, adapter = Source(self._placement.name, self.trust_remote_code), None
@@ -69,7 +70,7 @@ class TransformersLoader:
         options = {"device": self.device, "dtype": self.dtype, **self._placement.options}
         backend = TransformersBackend(
             checkpoint, capabilities, _context_length(config), options["device"], options["dtype"],
-            self.trust_remote_code,
+            self.trust_remote_code, self.check_memory,
         )  # fmt: skip
         summary = f"Runs on this machine: {backend.placement}."
         if backend.shortcuts.level is Level.PLAIN:

@@ -11,6 +11,7 @@ from huggingface_hub import constants
 
 from playground.core.errors import ErrorKind, ModelError
 from playground.providers.extras import require_package
+from playground.providers.local.memory import check_room
 from playground.providers.local.transformers import devices
 from playground.providers.local.transformers.checkpoint import (
     ADAPTER_CONFIG,
@@ -32,10 +33,12 @@ class Loaded(NamedTuple):
     """Whether accelerate placed the weights, and so may have hooks on any layer."""
 
 
-def load_weights(checkpoint: Checkpoint, device: str, dtype: str, trust: bool) -> Loaded:
+def load_weights(
+    checkpoint: Checkpoint, device: str, dtype: str, trust: bool, check_memory: bool
+) -> Loaded:
     transformers.logging.disable_progress_bar()
     try:
-        return _load(checkpoint, device, dtype, trust)
+        return _load(checkpoint, device, dtype, trust, check_memory)
     except ModelError:
         raise
     except Exception as error:
@@ -44,7 +47,9 @@ def load_weights(checkpoint: Checkpoint, device: str, dtype: str, trust: bool) -
         raise explain_load_failure(error) from None
 
 
-def _load(checkpoint: Checkpoint, device: str, dtype: str, trust: bool) -> Loaded:
+def _load(
+    checkpoint: Checkpoint, device: str, dtype: str, trust: bool, check_memory: bool
+) -> Loaded:
     # Without PEFT, transformers ignores an adapter that lies among a model's own files.
     if checkpoint.adapter or (checkpoint.base / ADAPTER_CONFIG).is_file():
         require_package("peft", "An adapter")
@@ -57,7 +62,13 @@ def _load(checkpoint: Checkpoint, device: str, dtype: str, trust: bool) -> Loade
     classes = _model_classes(config, bool(adapter and adapter.is_for_wrapper))
     tokenizer = _load_tokenizer(checkpoint, config, trust)
     quantisation = _quantisation(config)
-    placing = _placing(checkpoint, config, device, dtype, bool(quantisation))
+    size = sum(file.stat().st_size for file in weight_files(checkpoint.base))
+    if not quantisation:
+        size = size * getattr(torch, dtype).itemsize // (config.dtype or torch.float32).itemsize
+    if check_memory and device in ("cpu", "mps"):
+        halved = "end its name with ,dtype=bfloat16" if dtype == "float32" else ""
+        check_room(size, halved or "choose a quantisation")
+    placing = _placing(size, device, bool(quantisation))
     options = {"config": config, "dtype": getattr(torch, dtype), "trust_remote_code": trust}
     # Quantised layers can need kernels from the Hub, and remote code another repository.
     with nullcontext() if quantisation or trust else _offline():
@@ -174,13 +185,8 @@ def _quantisation(config: Any) -> str:
     return str(method)
 
 
-def _placing(
-    checkpoint: Checkpoint, config: Any, device: str, dtype: str, quantised: bool
-) -> dict[str, Any]:
+def _placing(size: int, device: str, quantised: bool) -> dict[str, Any]:
     """Return the options that leave placing to accelerate, for a model that `to` cannot move."""
-    size = sum(file.stat().st_size for file in weight_files(checkpoint.base))
-    if not quantised:
-        size = size * getattr(torch, dtype).itemsize // (config.dtype or torch.float32).itemsize
     if limits := devices.spread_over(device, size):
         require_package("accelerate", f"A model too large for {device}")
         from accelerate.utils import get_max_memory

@@ -80,7 +80,10 @@ class OllamaAdapter(RemoteAdapter):
                 return
             except ServerError as error:
                 too_long = error.status and error.kind is ErrorKind.CONTEXT_LENGTH
-                if not (too_long and truncation) or "truncate" in profile.body:
+                if (
+                    not (too_long and truncation and request.may_be_cut)
+                    or "truncate" in profile.body
+                ):
                     raise
 
     async def embed(

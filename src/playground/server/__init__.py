@@ -1,0 +1,1 @@
+"""The HTTP endpoint, which answers in OpenAI's protocol for any of our models."""

@@ -1,0 +1,200 @@
+"""One POST from start to end: its body, its work, a client that hangs up, and its record."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Receive, Scope, Send
+
+from playground.client.embedding import Embedder
+from playground.client.model_client import ModelClient
+from playground.core.errors import ModelError, UsageError
+from playground.core.events import Status
+from playground.core.limits import MOST_QUEUED
+from playground.core.log import get_logger
+from playground.core.text import excerpt
+from playground.formatting.summary import message_words
+from playground.formatting.words import count_words
+from playground.server.answering import Answer, send_events, usage_json
+from playground.server.asking import Asked, make_choices, read_chat, read_completion
+from playground.server.bodies import BodyReader, off_the_loop, parse_fields
+from playground.server.calls import ServedCall
+from playground.server.embeddings import embeddings_json, read_embeddings
+from playground.server.errors import ApiError, busy, json_response
+from playground.server.names import ServedModels
+from playground.server.recording import CallRecorder
+
+Read = TypeVar("Read")
+CHAT, COMPLETIONS, EMBEDDINGS = "chat/completions", "completions", "embeddings"
+_TITLE_LENGTH = 200
+_log = get_logger(__name__)
+
+
+@dataclass
+class Service:
+    """What all of a server's exchanges share."""
+
+    client: ModelClient
+    models: ServedModels
+    recorder: CallRecorder | None
+    on_end: Callable[[ServedCall], None]
+    bodies: BodyReader = field(default_factory=BodyReader)
+    working: set[asyncio.Task[None]] = field(default_factory=set)
+    stopping: bool = False
+    queued: int = 0
+
+    def stop(self) -> None:
+        self.stopping = True
+        for task in self.working:
+            task.cancel()
+
+    @contextmanager
+    def places(self, count: int) -> Iterator[None]:
+        """Hold places in the queue, or raise a 429."""
+        if self.queued + count > MOST_QUEUED or (self.recorder and self.recorder.is_behind):
+            raise busy("requests waiting")
+        self.queued += count
+        try:
+            yield
+        finally:
+            self.queued -= count
+
+
+class Exchange:
+    """An ASGI application that answers one request."""
+
+    def __init__(self, service: Service, route: str) -> None:
+        self._service = service
+        self._call = ServedCall(route)
+        self._answer: Answer | None = None
+        self._is_recorded = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        call, service = self._call, self._service
+        work = asyncio.create_task(self._work(Request(scope, receive), send))
+        service.working.add(work)
+        try:
+            await asyncio.wait([work])
+        finally:
+            service.working.discard(work)
+            work.cancel()
+            call.status, call.error = self._outcome(work)
+            call.ended = time.time()
+            if call.error and call.error.code != "queue_full":
+                self._record()
+            service.on_end(call)
+        with suppress(TimeoutError):
+            if call.error and self._answer and self._answer.is_streaming:
+                await send_events(send, [call.error.body], last=True)
+            elif call.error:
+                await call.error.response()(scope, receive, send)
+
+    def _outcome(self, work: asyncio.Task[None]) -> tuple[Status, ApiError | None]:
+        if not work.done() or work.cancelled():
+            stopped = ApiError(503, "playground is stopping. Send this again once it is back.")
+            return Status.CANCELLED, stopped if self._service.stopping else None
+        match error := work.exception():
+            case None:
+                return Status.COMPLETED, None
+            case ClientDisconnect() | TimeoutError():
+                return Status.CANCELLED, None
+            case ApiError():
+                return Status.FAILED, error.with_traceback(None)  # which holds the body
+            case UsageError():
+                return Status.FAILED, ApiError(400, str(error))
+            case ModelError():
+                return Status.FAILED, ApiError.of(error)
+        _log.error("a call could not be answered", exc_info=error)
+        return Status.FAILED, ApiError(
+            500, f"playground has a bug ({type(error).__name__}). See --log."
+        )
+
+    async def _work(self, request: Request, send: Send) -> None:
+        async with self._service.bodies.read(request) as body:
+            if self._service.stopping:
+                raise asyncio.CancelledError
+            answer: dict[str, Any] | list[Any]
+            with _until_hung_up(request.receive):  # which the end of the response would look like
+                embeds = self._call.route == EMBEDDINGS
+                answer = await (self._embed(body) if embeds else self._generate(body, send))
+            if isinstance(answer, list):
+                await send_events(send, answer, last=True)
+            else:
+                await json_response(answer)(request.scope, request.receive, send)
+
+    async def _read(
+        self, body: bytearray, read: Callable[[dict[str, Any], ServedModels], Read]
+    ) -> Read:
+        def parse() -> Read:
+            fields = parse_fields(body)
+            self._call.name = (
+                excerpt(name, 100) if isinstance(name := fields.get("model"), str) else ""
+            )
+            return read(fields, self._service.models)
+
+        return await off_the_loop(len(body), parse)
+
+    async def _generate(self, body: bytearray, send: Send) -> dict[str, Any] | list[Any]:
+        """Return the answer, or the last events of its stream."""
+        call, service = self._call, self._service
+        asked: Asked = await self._read(body, read_chat if call.route == CHAT else read_completion)
+        with service.places(len(asked.requests) * asked.n):
+            await make_choices(asked, service.client)
+            last = asked.choices[0].echo or message_words(asked.requests[0].messages[-1])
+            call.title, call.model = excerpt(last, _TITLE_LENGTH), asked.served.model
+            call.replies = asked.replies
+            self._record()
+            try:
+                async with Answer(asked, service.client) as self._answer:
+                    if asked.stream:
+                        return await self._answer.stream(send)
+                    return await self._answer.whole()
+            finally:
+                usage = usage_json(asked) or {}
+                call.prompt_tokens = usage.get("prompt_tokens")
+                call.completion_tokens = usage.get("completion_tokens")
+                call.notices = self._answer.notices if self._answer else []
+
+    async def _embed(self, body: bytearray) -> dict[str, Any]:
+        call, asked = self._call, await self._read(body, read_embeddings)
+        with self._service.places(1):
+            texts = asked.request.texts
+            call.title, call.model = (
+                excerpt(str(texts[0][:2000]), _TITLE_LENGTH),
+                asked.served.model,
+            )
+            call.answer = count_words(len(texts), "embedding")
+            self._record()
+            embedder = Embedder(self._service.client, asked.served.model, asked.request)
+            embedder.waits_out_rate_limits = False
+            embedded = await embedder.run()
+            call.prompt_tokens, call.notices = embedded.tokens, asked.notices + embedded.notices
+            size = len(embedded.rows) * len(embedded.rows[0])
+            return await off_the_loop(size, partial(embeddings_json, asked, embedded))
+
+    def _record(self) -> None:
+        if self._service.recorder and not self._is_recorded:
+            self._is_recorded = True
+            self._service.recorder.add(self._call)
+
+
+@contextmanager
+def _until_hung_up(receive: Callable[[], Awaitable[object]]) -> Iterator[None]:
+    """Cancel this task if the client goes. After the body, that is all that can be received."""
+    task = asyncio.current_task()
+
+    async def watch() -> None:
+        await receive()
+        if task:
+            task.cancel()
+
+    watcher = asyncio.create_task(watch())
+    try:
+        yield
+    finally:
+        watcher.cancel()

@@ -1,0 +1,1 @@
+"""The requests screen, which lists the calls that programs have made to a server of ours."""

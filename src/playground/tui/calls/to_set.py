@@ -1,0 +1,48 @@
+"""The form that turns calls into rows of a prompt set."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from playground.core.prompt_set import DataFile
+from playground.core.reply import Reply
+from playground.core.text import excerpt
+from playground.formatting.summary import message_words
+from playground.formatting.words import count_words
+from playground.sets.files.appending import append_row
+from playground.sets.from_replies import EXPECTED, flags_needed, row_of
+from playground.tui.dialogs.form import Field, Form
+from playground.tui.state import AppState
+
+_ABOUT = "The reply's text, or the name of the tool to call. Leave it empty to judge nothing."
+
+
+class CallsForm(Form[str]):
+    """Asks what each row should expect, and adds the rows. Its result is the file's path."""
+
+    def __init__(self, state: AppState, path: str, replies: Sequence[Reply]) -> None:
+        verb = f"Add {count_words(len(replies), 'row')}"
+        super().__init__(state, f"New rows of {Path(path).name}", verb)
+        self._path = path
+        self._rows = [
+            (excerpt(message_words(reply.request.messages[-1]), 50), row_of(reply))
+            for reply in replies
+        ]
+        self.note = "Each row expects what its call answered. Correct those that were wrong."
+        if flags := flags_needed(replies):
+            self.note += f" To ask as they did, run the set with {', '.join(flags)}."
+
+    def fields(self) -> list[Field]:
+        fields = []
+        for gist, row in self._rows:
+            keep = partial(row.__setitem__, EXPECTED)
+            change = partial(self.edit, "What is expected", row[EXPECTED], keep, _ABOUT)
+            fields.append(Field(gist, row[EXPECTED], change))
+        return fields
+
+    async def submit(self) -> str:
+        while self._rows:  # one at a time, so that a second try repeats none
+            await asyncio.to_thread(append_row, DataFile(self._path), self._rows[0][1])
+            del self._rows[0]
+        return self._path

@@ -1,0 +1,88 @@
+"""The drawer's table of how close the replies are in meaning."""
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+
+from playground.client.embedding import Embedder
+from playground.core.embedding import Embedded, EmbeddingRequest
+from playground.core.errors import ModelError
+from playground.core.events import Event, Progress, Status
+from playground.core.request import ModelRef
+from playground.core.samples import answer_text
+from playground.tui.state import AppState
+from playground.tui.widgets.bar import Span
+from playground.tui.widgets.reports import note_lines, pane_label, table
+
+
+class Closeness:
+    """A report of the cosine between each two replies' embeddings. It follows the panes."""
+
+    title = "Closeness in meaning: 1 is the same"
+
+    def __init__(self, state: AppState, model: ModelRef, changed: Callable[[], object]) -> None:
+        self._state, self._model, self._changed = state, model, changed
+        self._texts: list[str] = []
+        self._outcome: Embedded | str = ""
+        """The embeddings of `_texts`, or what to say in their place."""
+        self._task: asyncio.Task[None] | None = None
+
+    def lines(self, width: int) -> list[list[Span]]:
+        state, styles, panes = self._state, self._state.styles, self._state.workbench.panes
+        ended = [
+            (pane, turn, text)
+            for pane in state.workbench.enabled
+            if (turn := pane.tree.current)
+            and not turn.reply.running
+            and (text := answer_text(turn.reply)).strip()
+        ]
+        if len(ended) < 2:
+            return note_lines(
+                state, "This takes two enabled panes whose replies have ended.", width
+            )
+        if (texts := [text for _, _, text in ended]) != self._texts:
+            self._start(texts)
+        if isinstance(outcome := self._outcome, str):
+            return note_lines(state, outcome, width)
+        heads = (Span(f"pane {panes.index(pane) + 1}", styles.text) for pane, _, _ in ended)
+        rows = [[Span("cosine", styles.muted), *heads]]
+        for (pane, turn, _), own in zip(ended, outcome.rows, strict=True):
+            cells = (
+                Span("–", styles.muted)
+                if other is own
+                else Span(_cosine(own, other), styles.strong)
+                for other in outcome.rows
+            )
+            rows.append([pane_label(state, pane, turn), *cells])
+        notes = " ".join([f"By {self._model}.", *outcome.notices])
+        return table(rows, width) + note_lines(state, notes, width)
+
+    def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    def _start(self, texts: list[str]) -> None:
+        self.close()
+        self._texts, self._outcome = texts, f"Asking {self._model}…"
+        self._task = asyncio.create_task(self._embed(texts))
+
+    async def _embed(self, texts: list[str]) -> None:
+        request = EmbeddingRequest(texts, truncate=True)
+        embedder = Embedder(self._state.workbench.client, self._model, request)
+        embedder.on_event = self._note
+        try:
+            self._outcome = await embedder.run()
+        except ModelError as error:
+            self._outcome, self._state.embedding_model = f"✗ {error.message}", ""
+        self._changed()
+
+    def _note(self, event: Event) -> None:
+        if isinstance(event, Progress) and event.status is Status.DOWNLOADING and event.total:
+            self._outcome = f"Downloading {self._model}: {event.done / event.total:.0%}"
+            self._changed()
+
+
+def _cosine(one: Sequence[float], other: Sequence[float]) -> str:
+    lengths = math.hypot(*one) * math.hypot(*other)
+    product = math.fsum(a * b for a, b in zip(one, other, strict=True))
+    return f"{product / lengths:.3f}" if lengths else "unknown"

@@ -1,0 +1,96 @@
+"""What history keeps of calls."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+from playground.storage.call_store import list_calls, load_call
+from playground.storage.database import Database
+from playground.storage.history import History, history_path
+from tests.cli.test_run import run
+from tests.server.test_chat import USAGE
+from tests.support.requests import TIDE
+from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, json_answer
+
+
+def saved(*words, failed=False):
+    with closing(Database(history_path())) as database:
+        return list_calls(database, words, failed, 1000)
+
+
+def test_each_call_is_listed_with_its_figures_and_exports_as_a_comparison(serve, server, home):
+    server.script("m", Answer([chat_chunk("Ahoy", 0.5), USAGE, chat_end()]), json_answer({}, 429))
+    with (home / "lab.toml").open("a") as config:
+        config.write("\nprice = { input = 1000, output = 2000 }")
+    served = serve("-m", "lab:m", "--label", "gpt-4.1")
+    served.chat("gpt-4.1", tools=[TIDE], temperature=0.3)
+    served.post(model="gpt-4.1")
+    served.post(model="absent")
+    served.stop()
+
+    rows = [(s.model, s.status, s.http_status, s.prompt_tokens, s.dollars) for *_, s in saved()]
+    assert rows == [
+        ("gpt-4.1", "completed", 200, 7, 0.011),
+        ("gpt-4.1", "failed", 429, None, None),
+        ("absent", "failed", 404, None, None),
+    ]
+    assert ([c.id for c in saved("ahoy")], [c.id for c in saved(failed=True)]) == ([1], [2, 3])
+    exported = json.loads(run("export", "1").stdout)
+    assert exported["results"][0]["tokens"][0]["logprob"] < 0
+    assert exported["lineup"]["params"]["temperature"] == 0.3
+    assert exported["results"][0]["request"]["tools"][0]["name"] == "tide"
+    assert b"sk-the-clients" not in history_path().read_bytes()
+    assert (run("history").stdout, "Hello" in run("history", "--kind", "call").stdout) == ("", True)
+    with closing((history := History(history_path())).database):
+        assert history.prompts() == []
+    run("history", "--kind", "call", "--prune", "0")
+    assert saved() == []
+
+
+def test_an_agents_calls_store_each_message_once(serve, server):
+    server.script("m", chat_answer("Go on"))
+    served, messages = serve(), []
+    for turn in range(60):
+        messages.append({"role": "user", "content": " ".join(f"{turn}.{n}" for n in range(900))})
+        served.chat(messages=messages)
+        messages.append({"role": "assistant", "content": "Go on"})
+    served.stop()
+    with closing(sqlite3.connect(history_path())) as db:
+        assert db.execute("SELECT count(*) FROM messages").fetchone() == (61,)
+    assert history_path().stat().st_size < 6 * len(json.dumps(messages))
+    with closing(Database(history_path())) as database:
+        (reply,) = load_call(database, 60).replies()
+    assert json.loads(reply.request_record.body)["messages"] == messages[:-1]
+
+
+def test_sigterm_saves_what_was_in_flight_and_tells_its_client(serve, server):
+    server.script("m", chat_answer("Part", end=HANG))
+    served = serve()
+    body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+    with served.http.stream("POST", "chat/completions", json=body) as response:
+        served.stop()
+        assert "is stopping" in [*filter(None, response.iter_lines())][-1]
+    (result,) = json.loads(run("export", "1").stdout)["results"]
+    assert (result["text"], result["status"], saved()[0].summary.status) == (
+        "Part",
+        "cancelled",
+        "cancelled",
+    )
+
+
+def test_no_history_saves_nothing(serve):
+    served = serve("-m", "demo:bigram", "--no-history")
+    served.chat("bigram", max_tokens=1)
+    served.stop()
+    assert not history_path().exists()
+
+
+def test_a_history_that_cannot_be_written_fails_no_call(serve):
+    history_path().mkdir(parents=True)
+    served = serve("-m", "demo:bigram")
+    served.chat("bigram", max_tokens=1)
+    assert "not being saved" in [served.process.stderr.readline() for _ in range(2)][-1]
+    history_path().rmdir()
+    served.chat("bigram", max_tokens=1)
+    served.stop()
+    assert len(saved()) == 2
