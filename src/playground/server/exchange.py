@@ -56,7 +56,7 @@ class Service:
     @contextmanager
     def places(self, count: int) -> Iterator[None]:
         """Hold places in the queue, or raise a 429."""
-        if self.queued + count > MOST_QUEUED or (self.recorder and self.recorder.is_behind):
+        if self.queued + count > MOST_QUEUED:
             raise busy("requests waiting")
         self.queued += count
         try:
@@ -116,6 +116,8 @@ class Exchange:
 
     async def _work(self, request: Request, send: Send) -> None:
         async with self._service.bodies.read(request) as body:
+            if self._service.recorder:
+                await self._service.recorder.keep_up()
             if self._service.stopping:
                 raise asyncio.CancelledError
             answer: dict[str, Any] | list[Any]

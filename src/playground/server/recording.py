@@ -15,7 +15,7 @@ from playground.storage.database import DamageError, Database
 from playground.storage.save_tracker import Run, SaveTracker
 
 _EVERY_S, _RETRY_S = 0.4, 3
-_MOST_UNSAVED = 2 * MOST_QUEUED
+_MOST_UNSAVED = MOST_QUEUED + 1  # more than can be running
 _log = get_logger(__name__)
 
 
@@ -27,13 +27,14 @@ class CallRecorder:
         self._trackers: dict[ServedCall, SaveTracker] = {}
         self._problem = ""
         self._thread = ThreadPoolExecutor(1, "calls")
-        self._closing = asyncio.Event()
+        self._closing, self._saved = asyncio.Event(), asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
-    @property
-    def is_behind(self) -> bool:
-        """Whether calls come faster than the disk takes them, and so have to be turned away."""
-        return len(self._trackers) > _MOST_UNSAVED and not self._problem
+    async def keep_up(self) -> None:
+        """Wait if calls come faster than they are saved. A busy event loop starves the writer."""
+        while len(self._trackers) > _MOST_UNSAVED and not self._problem:
+            self._saved.clear()
+            await self._saved.wait()
 
     def add(self, call: ServedCall) -> None:
         """Save a call as it changes, until it has ended."""
@@ -56,6 +57,7 @@ class CallRecorder:
                     self._closing.wait(), _RETRY_S if self._problem else _EVERY_S
                 )
             await self._save()
+            self._saved.set()
 
     async def _save(self) -> None:
         try:
