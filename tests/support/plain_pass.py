@@ -81,6 +81,7 @@ def text_of(length, seed=0):
 
 def compare(backend, plain):
     """Score, decode, branch and run panes together, and measure each against `plain`."""
+    backend.get_ready_to_write()
     runner = _Runner(backend, plain)
     long, short = text_of(140), text_of(9, 1)
     runner.score("", text_of(70, 2) + "<pad>" + text_of(80, 3))

@@ -80,8 +80,8 @@ def randomise(model):
             noise = torch.randn(weight.shape)
             if isinstance(module, torch.nn.Embedding):
                 weight.data = noise * 0.3
-            elif weight.ndim >= 2:
-                weight.data = noise * 1.2 / weight.shape[-1] ** 0.5
+            elif weight.ndim >= 2:  # of 16 bits, as a real one's are, so that they get packed
+                weight.data = (noise * 1.2 / weight.shape[-1] ** 0.5).bfloat16().float()
             elif name == "dt_bias":  # steps this short make a recurrent state last
                 weight.data = noise * 0.2 - 3
             else:

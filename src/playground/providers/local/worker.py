@@ -21,7 +21,13 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Progress, Status
 from playground.core.log import full_traceback
 from playground.providers.local.decoding import distributions
-from playground.providers.local.decoding.backend import Abandoned, Embedder, Loader, LoadsEmbedders
+from playground.providers.local.decoding.backend import (
+    Abandoned,
+    Embedder,
+    GetsReadyToWrite,
+    Loader,
+    LoadsEmbedders,
+)
 from playground.providers.local.decoding.generate import Steps, decode, next_logits, warm_up
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.decoding.prompt_tokens import prompt_tokens
@@ -160,7 +166,7 @@ class Worker:
                         self._send(Report(job.job, finished))
                     yield []
             case Generate() | Score():
-                pool = self._load()
+                pool = self._load(to_write=isinstance(job, Generate))
                 yield [pool.backend.capabilities, Progress(Status.WAITING)]
                 if isinstance(job, Score):
                     yield from score(pool, job.request, abandoned)
@@ -175,7 +181,7 @@ class Worker:
         embedder = self._load_embedder() if isinstance(job, Embed) or job.may_embed else None
         if isinstance(job, Load):
             if not (embedder or self._pool):
-                warm_up(self._load(), abandoned)
+                warm_up(self._load(to_write=True), abandoned)
         elif embedder:
             self._send(Report(job.job, embedder.embed(job.request)))
         else:
@@ -206,11 +212,14 @@ class Worker:
                         self._send(Report(job.job, LogitBlock(block.tobytes(), block.shape[1])))
                     yield []
 
-    def _load(self) -> KVCachePool:
+    def _load(self, to_write: bool = False) -> KVCachePool:
         if self._embedder:
             raise ModelError(ErrorKind.INVALID_REQUEST, "This model gives embeddings, and no text.")
-        if self._pool is None:
-            self._pool = KVCachePool(self._loader.load(self._report_loading))
+        is_new = self._pool is None
+        self._pool = self._pool or KVCachePool(self._loader.load(self._report_loading))
+        if to_write and isinstance(self._pool.backend, GetsReadyToWrite):
+            self._pool.backend.get_ready_to_write()
+        if is_new:
             self._report_loading(Progress(Status.WAITING))
         return self._pool
 

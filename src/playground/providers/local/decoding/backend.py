@@ -134,6 +134,12 @@ class Backend(Hashable, Protocol):
     def share_cores(self, busy_workers: int) -> None: ...
 
 
+@runtime_checkable
+class GetsReadyToWrite(Protocol):
+    def get_ready_to_write(self) -> None:
+        """Do slow work that only decoding gains from. A second call does nothing."""
+
+
 class Loader(Protocol):
     def describe(self) -> Capabilities:
         """Return what can be known of the model quickly, without its weights."""

@@ -134,6 +134,10 @@ class KVCachePool:
             else:
                 cache.sequence.close()
 
+    def most_held(self, ids: Sequence[int]) -> int:
+        """Return the length of the longest start of `ids` that an idle cache holds."""
+        return max((shared_length(cache.ids, ids) for cache in self._idle), default=0)
+
     def read(self, cache: KVCache, ids: Sequence[int]) -> Generator[list[Event], object, None]:
         """Catch up with a prompt. Prompts that wait at the same time share their passes."""
         self._reading[cache] = ids

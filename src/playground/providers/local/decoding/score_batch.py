@@ -1,7 +1,7 @@
 """Scoring many texts at once. What they share is read once, and nothing is padded."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from playground.core.adapter import Scored
 from playground.core.errors import ModelError
@@ -58,12 +58,12 @@ def _score_tree(
     abandoned: Callable[[], bool],
 ) -> Iterator[list[Scored]]:
     """Score texts that are in sorted order, computing logits only before the scored tokens."""
-    first, last = (scorings[next(each)] for each in (iter(scorings), reversed([*scorings])))
-    shortest_prompt = min(scoring.first for scoring in scorings.values())
-    common = first.ids[: min(shared_length(first.ids, last.ids), shortest_prompt - 1)]
-    with pool.lend(first.prepared.prompt, common, abandoned, reuses_any=True) as cache:
-        tree, waiting = PrefixTree([*cache.ids]), defaultdict(list)
-        for number, scoring in scorings.items():
+    prompt = next(iter(scorings.values())).prepared.prompt
+    with pool.lend(prompt, _trunk(pool, scorings.values()), abandoned, reuses_any=True) as cache:
+        tree, waiting = PrefixTree(held := [*cache.ids]), defaultdict(list)
+        # A branch can only be read while the cache still holds its start.
+        for number in sorted(scorings, key=lambda n: -shared_length(held, scorings[n].ids)):
+            scoring = scorings[number]
             path = tree.add(scoring.ids[:-1])
             for at in range(scoring.first, len(scoring.ids)):
                 waiting[path[at - 1]].append((number, at))
@@ -85,3 +85,13 @@ def _score_tree(
                         finished.append(Scored(number, events.pop(number) + scorings[number].end()))
             start += len(nodes)
             yield finished
+
+
+def _trunk(pool: KVCachePool, scorings: Collection[Scoring]) -> list[int]:
+    """Return the longest start of any text that is cached, and whose logits no text needs."""
+    starts = (each.ids[: min(pool.most_held(each.ids), each.first - 1)] for each in scorings)
+    trunk = max(starts, key=len)
+    for scoring in scorings:
+        if shared_length(trunk, scoring.ids) >= scoring.first:
+            del trunk[scoring.first - 1 :]
+    return trunk

@@ -8,6 +8,7 @@ import glob
 import math
 import os
 import re
+import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +31,7 @@ from playground.providers.local.decoding.backend import (
     split_gap,
     step_in_turn,
 )
+from playground.providers.local.gguf.batch_chooser import BatchChooser
 from playground.providers.local.gguf.context import PASS_SIZE, Context, Entry, LlamaSequence
 from playground.providers.local.gguf.tree_pass import read_tree
 from playground.providers.local.memory import check_room
@@ -121,6 +123,7 @@ class LlamaBackend:
         self._drops_space = llama.llama_vocab_type(self._vocabulary) in _SENTENCEPIECE
         self._all_threads = self.threads = threads or _usable_cores()
         self.placement = _placement(self._model, gpu_layers)
+        self._chooser = BatchChooser()
         # llama.cpp chooses LongRoPE's factors by the size of the cache, which so must not change.
         may_share = not _may_have_long_rope(self._model)
         self._shared = Context(self._model, lambda: self.threads) if may_share else None
@@ -177,15 +180,18 @@ class LlamaBackend:
     def step(self, sequences: Sequence[LlamaSequence], tokens: Sequence[int]) -> list[Logits]:
         if self._shared is None:
             return step_in_turn(sequences, tokens)
-        slots = self._shared.admit(sequences, len(tokens))
+        slots, load = self._shared.admit(sequences, len(tokens)), (len(tokens), self.threads)
         entries = [
             Entry(token, sequence.length, [slot], True)
             for sequence, token, slot in zip(sequences, tokens, slots, strict=True)
         ]
-        logits = self._shared.decode(entries, None)
+        together, began = self._chooser.together(len(entries), load), time.perf_counter()
+        passes = [entries] if together else [[entry] for entry in entries]
+        logits = [row for each in passes for row in self._shared.decode(each, None)]
+        self._chooser.note(load, together, time.perf_counter() - began)
         for sequence in sequences:
             sequence.length += 1
-        return list(logits)
+        return logits
 
     def can_branch(self, length: int) -> bool:
         model = self._model

@@ -1,7 +1,7 @@
 """transformers models as a source of logits."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -28,9 +28,11 @@ from playground.providers.local.decoding.backend import (
 from playground.providers.local.decoding.prefix_tree import Node, PrefixTree, follow
 from playground.providers.local.transformers import devices
 from playground.providers.local.transformers.architectures import Level
-from playground.providers.local.transformers.batch import Batch, can_crop, can_join
+from playground.providers.local.transformers.batch import Batch, can_join
 from playground.providers.local.transformers.checkpoint import Checkpoint
 from playground.providers.local.transformers.cpu_kernels import streamline
+from playground.providers.local.transformers.packed_weights import PackedWeights
+from playground.providers.local.transformers.sequence import TransformersSequence, to_numpy
 from playground.providers.local.transformers.shortcuts import find_shortcuts
 from playground.providers.local.transformers.token_bytes import TokenBytes
 from playground.providers.local.transformers.tree_pass import TreePass
@@ -66,9 +68,10 @@ class TransformersBackend:
         self._noise = _FLOAT32_NOISE if dtype == "float32" and not dispatched else _ROUNDED_NOISE
         self.shortcuts = find_shortcuts(self._model)
         self.rounds_by_batch = dtype != "float32" and self.shortcuts.level >= Level.BATCH
+        self._packed = PackedWeights()
         # Our kernels skip the hooks that accelerate relies on.
         if self._device == "cpu" and self.shortcuts.level >= Level.STEPS and not dispatched:
-            streamline(self._model)
+            streamline(self._model, self._packed)
         self.weight_bytes: int | None = self._model.get_memory_footprint()
         self._bytes = TokenBytes(self._tokenizer)
         self.size: int = self._model.config.get_text_config(decoder=True).vocab_size
@@ -143,11 +146,20 @@ class TransformersBackend:
     def piece(self, token: int, opening: bool) -> bytes:
         return self._bytes.piece(token, opening)
 
-    def open(self, prompt: Prompt) -> "TransformersSequence":
+    def open(self, prompt: Prompt) -> TransformersSequence:
         return TransformersSequence(self, prompt.encoder_ids)
 
+    def get_ready_to_write(self) -> None:
+        self._packed.pack()
+
     def step(
-        self, sequences: Sequence["TransformersSequence"], tokens: Sequence[int]
+        self, sequences: Sequence[TransformersSequence], tokens: Sequence[int]
+    ) -> list[Logits]:
+        with self._packed.decoding():
+            return self._step(sequences, tokens)
+
+    def _step(
+        self, sequences: Sequence[TransformersSequence], tokens: Sequence[int]
     ) -> list[Logits]:
         if not self._at_one_scale(sequences):
             return step_in_turn(sequences, tokens)
@@ -171,10 +183,10 @@ class TransformersBackend:
 
     def read_tree(
         self,
-        trunk: "TransformersSequence",
+        trunk: TransformersSequence,
         nodes: Sequence[Node],
         rows: Sequence[int],
-        ends: Mapping["TransformersSequence", int],
+        ends: Mapping[TransformersSequence, int],
         abandoned: Callable[[], bool],
     ) -> Logits:
         tree, held = TreePass(trunk.cache, nodes, self._device), trunk.read[: nodes[0].depth]
@@ -186,9 +198,9 @@ class TransformersBackend:
         for sequence, end in ends.items():
             sequence.cache, sequence.read = tree.path_cache(end), [*held]
             follow(sequence.read, nodes[: end + 1])
-        return _to_numpy((logits if self._takes_rows else logits[wanted])[: len(rows)])
+        return to_numpy((logits if self._takes_rows else logits[wanted])[: len(rows)])
 
-    def set_apart(self, sequence: "TransformersSequence") -> None:
+    def set_apart(self, sequence: TransformersSequence) -> None:
         """Give it its own cache back, if it is in the batch, and so every other member."""
         if self._batch and sequence in self._members:
             for member, cache in zip(self._members, self._batch.split(), strict=True):
@@ -203,7 +215,7 @@ class TransformersBackend:
     def forward(
         self,
         ids: Sequence[int],
-        sequence: "TransformersSequence",
+        sequence: TransformersSequence,
         abandoned: Callable[[], bool],
         rows: int,
     ) -> torch.Tensor:
@@ -267,7 +279,7 @@ class TransformersBackend:
             first.log_softmax(-1), second.log_softmax(-1), rtol=0, atol=self._noise
         )
 
-    def _at_one_scale(self, sequences: Sequence["TransformersSequence"]) -> bool:
+    def _at_one_scale(self, sequences: Sequence[TransformersSequence]) -> bool:
         """Return whether all the caches stay good for one more token, at the same RoPE scale."""
         if not self.shortcuts.long_past and not self.shortcuts.dynamic_past:
             return True
@@ -321,76 +333,3 @@ class TransformersBackend:
         start = generation.decoder_start_token_id
         ids = [generation.bos_token_id if start is None else start, generation.forced_bos_token_id]
         return [token for token in ids if token is not None]
-
-
-class TransformersSequence:
-    def __init__(self, backend: TransformersBackend, encoder_ids: Sequence[int]) -> None:
-        self._backend = backend
-        self.encoder_ids = encoder_ids
-        self.encoded: Any = None
-        self.cache: Any = None
-        self.rope_scale = 0
-        """The scale that the cache was read at."""
-        self.read: list[int] = []
-
-    @property
-    def sees_ahead(self) -> bool:
-        return self._backend.sees_ahead
-
-    def feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
-        return _to_numpy(self._read(ids, abandoned, len(ids) if every else 1))
-
-    def can_read_in_chunks(self, length: int) -> bool:
-        return self._backend.shortcuts.level >= Level.CHUNKS and not self._scale_at(length)
-
-    def read_whole(
-        self, ids: Sequence[int], after: Sequence[int], abandoned: Callable[[], bool], rows: int
-    ) -> Iterator[Logits]:
-        # A reply's text is still growing, so each of its tokens is read as if it were the last.
-        if self.sees_ahead or not after:
-            for token in ids:
-                yield self.feed([token], abandoned, every=False)
-            return
-        if len(self.read) + len(ids) + len(after) > self._backend.context_length:
-            after = ()
-        logits = self._read([*ids, *after], abandoned, len(ids) + len(after))
-        if after:
-            del self.read[-len(after) :]
-            self.cache = None
-        for block in logits[: len(ids)].split(rows):  # type: ignore[no-untyped-call]
-            yield _to_numpy(block)
-
-    def rewind(self, length: int) -> bool:
-        self._backend.set_apart(self)
-        if self._backend.shortcuts.level < Level.CHUNKS or self.cache is None:
-            return False
-        if not length or self.encoder_ids or self.rope_scale != self._scale_at(length):
-            return False
-        if length < len(self.read):
-            if not can_crop(self.cache):
-                return False
-            self.cache.crop(length - len(self.read))
-        del self.read[length:]
-        return True
-
-    def close(self) -> None:
-        self._backend.set_apart(self)
-        self.cache = self.encoded = None
-
-    def _read(self, ids: Sequence[int], abandoned: Callable[[], bool], rows: int) -> torch.Tensor:
-        self._backend.set_apart(self)
-        self.read += ids
-        scale = self._scale_at(len(self.read))
-        too_many = len(ids) > 1 and self._backend.shortcuts.level < Level.CHUNKS
-        if too_many or scale != self.rope_scale:
-            self.cache, self.rope_scale = None, scale
-        # Without a cache, everything is read again.
-        unread = self.read if self.cache is None else ids
-        return self._backend.forward(unread, self, abandoned, rows)
-
-    def _scale_at(self, length: int) -> int:
-        return self._backend.shortcuts.rope_scale(length)
-
-
-def _to_numpy(logits: torch.Tensor) -> Logits:
-    return logits.float().cpu().numpy()

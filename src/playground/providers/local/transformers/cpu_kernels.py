@@ -16,16 +16,23 @@ from transformers.activations import NewGELUActivation
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.pytorch_utils import Conv1D
 
+from playground.providers.local.transformers.packed_weights import PackedWeights, packed_product
+
 _FEW_ROWS, _TOO_FEW_FOR_ONEDNN = 16, 4
 _Forward: TypeAlias = Callable[[Tensor], Tensor]
 
 
-def streamline(model: Any) -> None:
+def streamline(model: Any, packed: PackedWeights) -> None:
     AttentionInterface.register("sdpa", _attend)  # for the process, which has no other model
     for parent in list(model.modules()):
         for name, child in parent.named_children():
             vars(parent)[name] = child  # found at once, not through Module.__getattr__
-            if forward := _linear(child) or _conv1d(child) or _rms_norm(child) or _gelu(child):
+            if (
+                forward := _linear(child, packed)
+                or _conv1d(child)
+                or _rms_norm(child)
+                or _gelu(child)
+            ):
                 # It stays a module of its kind, but is called without the search for hooks.
                 members = {"__call__": staticmethod(forward)}
                 child.__class__ = type(type(child).__name__, (type(child),), members)
@@ -43,7 +50,7 @@ def _attend(
     return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
 
 
-def _linear(layer: Any) -> _Forward | None:
+def _linear(layer: Any, packed: PackedWeights) -> _Forward | None:
     if type(layer) is not torch.nn.Linear or type(layer.weight.data) is not Tensor:
         return None
     weight, bias = layer.weight.data, None if layer.bias is None else layer.bias.data
@@ -52,9 +59,12 @@ def _linear(layer: Any) -> _Forward | None:
     mkl = weight.dtype is torch.float32 and torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
     parts = max(n for n in range(1, torch.get_num_threads() + 1) if outputs % n == 0)
     slabs = weight.reshape(parts, -1, inputs).mT
-    onednn = _is_onednn_faster(weight)
+    onednn, place = _is_onednn_faster(weight), len(packed.layers)
+    packed.layers.append((weight, bias))
 
     def forward(x: Tensor) -> Tensor:
+        if (copy := packed.in_use.get(place)) is not None:
+            return packed_product(x, copy)
         rows = x.numel() // inputs
         if rows == 1 and mkl:
             y = torch.bmm(x.reshape(1, 1, inputs).expand(parts, 1, inputs), slabs)
