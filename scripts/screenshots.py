@@ -4,6 +4,7 @@ Needs Chromium on PATH, to turn Textual's SVG into a PNG that looks the same eve
 """
 
 import asyncio
+import json
 import os
 import re
 import shutil
@@ -13,6 +14,7 @@ import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import httpx2
 from huggingface_hub import snapshot_download
 
 import playground
@@ -144,6 +146,25 @@ async def prompt_set(scratch):
         return {"set": pilot.app.export_screenshot()}
 
 
+async def requests(scratch):
+    os.environ["XDG_DATA_HOME"] = scratch
+    async with visit([f"transformers:{SMOL}"], (120, 16), max_tokens=1) as pilot:
+        state = pilot.app.state
+        state.workbench.panes[0].label, state.startup.port = "gpt-4.1", 0
+        await press(pilot, "f12", "s")
+        env = os.environ | {"OPENAI_BASE_URL": state.calls.server.url, "OPENAI_API_KEY": "unused"}
+        await (
+            await asyncio.create_subprocess_exec(sys.executable, EXAMPLES / "agent.py", env=env)
+        ).wait()
+        body = json.loads((EXAMPLES / "request.json").read_bytes())
+        async with httpx2.AsyncClient(base_url=state.calls.server.url, timeout=60) as http:
+            for name in ("gpt-4.1", "gpt-5"):
+                await http.post("chat/completions", json=body | {"model": name})
+        await pilot.pause(1.5)
+        await press(pilot, "up", "up", "space")
+        return {"requests": pilot.app.export_screenshot()}
+
+
 def write_png(svg, target):
     browser = shutil.which("chromium") or shutil.which("google-chrome")
     if browser is None:
@@ -170,5 +191,6 @@ if __name__ == "__main__":
         write_gguf(Path(snapshot_download(SMOL, allow_patterns=["config.json"])), path)
         pictures |= asyncio.run(study(path)) | asyncio.run(prompt_set(scratch))
         pictures |= asyncio.run(why_and_samples()) | asyncio.run(diff())
+        pictures |= asyncio.run(requests(scratch))
         for name, picture in pictures.items():
             write_png(picture, IMAGES / f"{name}.png")

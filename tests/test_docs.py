@@ -9,7 +9,10 @@ import pytest
 from playground.config.presets import lineups_of, presets_of
 from playground.config.providers import ServerConfig
 from playground.config.settings import load_config
+from playground.core.embedding import Embedded
 from playground.core.params import PARAMS, Kind
+from playground.core.request import ModelRef
+from playground.formatting.embeddings import embedding_json
 from playground.formatting.results import result_json
 from playground.providers.catalog import catalog
 from playground.tui.actions import ACTIONS
@@ -80,6 +83,11 @@ def test_the_config_examples_load(name, home):
 
 def json_example(name):
     return json.loads(re.search(r"```json\n(.*?)```", page(name), re.DOTALL)[1])
+
+
+def test_the_example_of_embed_has_the_real_fields():
+    real = embedding_json(ModelRef("lab", "m"), "", Embedded([[1.0]]))
+    assert set(json_example("embeddings.md")["results"][0]) == set(real)
 
 
 def test_the_examples_of_why_and_diff_have_the_real_fields(python_client):

@@ -27,7 +27,7 @@ def test_echo_scores_each_prompt_as_score_does(serve):
     assert (first.text, second.text, second.index) == (TEXT, "The sea", 1)
     assert first.logprobs.token_logprobs == [token["logprob"] for token in scored["tokens"]]
     assert first.logprobs.text_offset == [0, 3, 10, 13, 17]
-    assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (7, 0)
+    assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (9, 0)
 
 
 def test_a_stream_has_what_the_whole_answer_has(serve):

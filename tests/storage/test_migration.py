@@ -16,6 +16,7 @@ from playground.formatting.exports.document import open_document
 from playground.sets.reports import report
 from playground.sets.set_run import SetRun
 from playground.sets.summary import summarise
+from playground.storage.call_store import list_calls, load_call
 from playground.storage.diff_store import load_diff
 from playground.storage.history import History, history_path
 from playground.storage.schema import VERSION
@@ -127,6 +128,23 @@ def test_the_studies_of_version_3_open_whole():
     expected = json.loads((FORMATS / "diff-1.json").read_bytes())
     with closing(History(history_path()).database) as database:
         assert with_fields_of(expected, diff_json(load_diff(database, 2), 2)) == expected
+
+
+def test_the_calls_of_version_4_open_whole():
+    install("history-4.db")
+    expected = json.loads((FORMATS / "export-1-call.json").read_bytes())
+    with closing(History(history_path()).database) as database:
+        assert with_fields_of(expected, everything(load_call(database, 1))) == expected
+        listed = [
+            (c.route, c.http_status, c.prompt_tokens)
+            for *_, c in list_calls(database, [], False, 9)
+        ]
+    assert listed == [
+        ("chat/completions", 200, 7),
+        ("completions", 200, 3),
+        ("embeddings", 200, None),
+        ("chat/completions", 404, None),
+    ]
 
 
 async def test_a_kill_in_the_middle_of_upgrading_10000_runs_loses_none():

@@ -4,8 +4,10 @@ import asyncio
 import gc
 import random
 import threading
+from contextlib import suppress
 from itertools import count
 
+import httpx2
 import psutil
 import pytest
 
@@ -15,6 +17,7 @@ from playground.session.conversation import follow_up
 from playground.tui.widgets.pane_view import PaneView
 from tests.support.bench import until, workers
 from tests.support.server import HANG, RESET, Answer, chat_chunk, chat_end, json_answer
+from tests.support.serving import HELLO
 
 CYCLES = 1000
 
@@ -122,6 +125,23 @@ async def test_soak(server, open_app):
         async def resize():
             await user.resize(dice.randint(20, 120), dice.randint(5, 30))
 
+        async def serve_a_call():
+            """Start a server, have it answer a call, open that, and stop it."""
+            before = workbench.lineup
+            workbench.panes[0].enabled, user.app.state.startup.port = True, 0
+            await press("requests")
+            await user.wait_until_idle()
+            await user.press("s")
+            calls, model = user.app.state.calls, str(workbench.panes[0].model)
+            body = {"model": model, "messages": HELLO, "seed": next(names), "max_tokens": 3}
+            async with httpx2.AsyncClient(base_url=calls.server.url, timeout=1) as http:
+                with suppress(httpx2.TimeoutException):
+                    await http.post("chat/completions", json=body)
+            await user.press("s", "end", "enter")
+            if user.app.screen is not main:  # the very first is not listed yet
+                await user.press("escape")
+            workbench.share(before)
+
         keys = "cancel cancel_all run_pane run_again close continue fork earlier_attempt adopt"
         keys += " disagreement strip markdown next_doubt enable"
         steps = [run, run, run, branch, branch, add, *[lambda k=k: press(k) for k in keys.split()]]
@@ -134,6 +154,9 @@ async def test_soak(server, open_app):
             await asyncio.sleep(dice.random() / 50)
             await (resize if cycle % 20 == 0 else dice.choice(steps))()
             check(workbench)
+            if cycle % 50 == 49:
+                await press("cancel_all")
+                await serve_a_call()
             if cycle % 10 == 9:
                 await press("afresh")
                 for pane in workbench.panes:
@@ -151,4 +174,8 @@ async def test_soak(server, open_app):
             lambda: not [c for c in process.net_connections() if c.raddr and c.raddr.port == port]
         )
     assert workers() == []
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("history")]
+    assert not [
+        thread
+        for thread in threading.enumerate()
+        if thread.name.startswith(("history", "calls", "requests"))
+    ]

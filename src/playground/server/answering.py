@@ -148,7 +148,9 @@ def usage_json(asked: Asked) -> Json | None:
     prompts, written = list[int | None](), list[int | None]()
     for choices in asked.by_prompt():
         first, scored = choices[0].written, choices[0].scored
-        counted = scored.token_count if scored else None
+        counted = None
+        if scored and scored.token_count is not None:  # after any token that opens every text
+            counted = (scored.usage.prompt_tokens or 0) + scored.token_count
         prompts.append(first.usage.prompt_tokens if first else counted)
         written += [final_usage(each.written).completion_tokens for each in choices if each.written]
     if None in prompts or None in written:

@@ -8,6 +8,7 @@ from playground.core.reply import Reply
 from playground.core.request import ModelRef
 from playground.core.samples import answer_text
 from playground.core.text import excerpt
+from playground.formatting.summary import score_words
 from playground.server.errors import ApiError
 from playground.storage.call_store import CallSummary
 
@@ -36,6 +37,8 @@ class ServedCall:
     def summary(self) -> CallSummary:
         written = next((reply for reply in self.replies if not reply.is_score), None)
         answer = answer_text(written) if written else self.answer
+        if self.replies and not written:
+            answer = f"scored: {score_words(self.replies[0]) or 'no figure'}"
         completed = 200 if self.status is Status.COMPLETED else None
         return CallSummary(
             self.route,

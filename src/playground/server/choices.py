@@ -31,6 +31,11 @@ class ChatChoice:
         self._sent: dict[ReplyPart, int] = {}
         self._begun = self._ended = False
 
+    @property
+    def _no_arguments(self) -> str:
+        """What stands for a call's arguments if it has none. Clients parse them as JSON."""
+        return "" if self._reply.finish_reason is FinishReason.LENGTH else "{}"
+
     def whole(self) -> Json:
         reply = self._reply
         has_only_calls = not reply.text and (reply.tool_calls or reply.refusal)
@@ -39,7 +44,9 @@ class ChatChoice:
         if reply.has_reasoning:
             message["reasoning_content"] = reply.reasoning_text
         if calls := reply.tool_calls:
-            message["tool_calls"] = [_tool_call(call, call.text or "{}") for call in calls]
+            message["tool_calls"] = [
+                _tool_call(call, call.text or self._no_arguments) for call in calls
+            ]
         return {
             "index": self._index,
             "message": message,
@@ -61,8 +68,8 @@ class ChatChoice:
         if not (reply.running or self._ended):
             self._ended = True
             for index, call in enumerate(reply.tool_calls):
-                if not call.text:
-                    yield self._arguments(index, "{}")
+                if not call.text and self._no_arguments:
+                    yield self._arguments(index, self._no_arguments)
             yield self._delta({}) | {"finish_reason": self._finish_reason()}
 
     def _text_deltas(self, part: ReplyPart, start: int) -> Iterator[Json]:

@@ -101,6 +101,13 @@ _ERRANDS = [
     [*_LINE_UP_DEMOS, f"+the sea {HOSTILE} the boats", "tab", "D", "enter"],
     ["ctrl+p", "+diff from history", "enter", "down", "enter", "n", "s"],
     ["tab", "A"],
+    ["tab", "tilde"],
+    [*_LINE_UP_A_PAIR, *_ASK, _UNTIL_DONE, "tab", "tilde", "+lab:embeds", "enter"],
+    [*_LINE_UP_DEMOS, *_ASK, _UNTIL_DONE, "ctrl+p", "+loaded models", "enter"],
+    ["f12", "s"],
+    ["f12", "slash"],
+    ["f12", "up", "enter"],
+    ["f12", "A", "a", "enter"],
     [*_LINE_UP_A_PAIR, *_ASK, _UNTIL_DONE, "tab", "A", "enter", "tab"],
     ["+the sea", "ctrl+p", "+add this prompt", "enter", "ctrl+u", "+rows.jsonl", "enter"],
 ]

@@ -56,6 +56,7 @@ def let_loose(server, bench, home, monkeypatch):
         assert workbench.registry.names() == ["lab", "demo"]
         app = PlaygroundApp(workbench, config_of(**world.furnish(home)))
         app.state.recorder, app.driver_class = recording(workbench, slot=True), WatchedDriver
+        app.state.startup.port = 0
         loop, unhandled = asyncio.get_running_loop(), []
         loop.set_exception_handler(lambda _, context: unhandled.append(context))
         async with app.run_test(headless=False, size=(120, 30), notifications=True):

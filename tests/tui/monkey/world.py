@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import zlib
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from playground.config.files import bundled
 from playground.config.folders import config_folder
 from playground.core.errors import UsageError
 from playground.providers.catalog import catalog
+from playground.storage.history import history_path
 from playground.tui import clipboard
 from playground.tui.app import PlaygroundApp
+from playground.tui.calls import to_set
 from playground.tui.commands import history, sets
 from playground.tui.dialogs import export, file_chooser
 from playground.tui.diff import form as diff_form
@@ -90,12 +93,20 @@ def script(server, seed):
         return _stream(random.Random(zlib.crc32(f"{seed}{seen.body}".encode())), seen.body["model"])
 
     server.script("/v1/chat/completions", answer)
+    server.script(
+        "/v1/embeddings",
+        lambda seen: json_answer(
+            {"data": [{"embedding": [len(t), 1]} for t in seen.body["input"]]}
+        ),
+    )
     server.script("/v1/models", json_answer({"data": [{"id": name} for name in MODELS]}))
 
 
 def furnish(home):
     """Write files with hostile names and contents, and return a config that has some too."""
     (home / "notes").mkdir()
+    history_path().parent.mkdir(parents=True)
+    shutil.copy(Path(__file__).parents[2] / "formats" / "history-4.db", history_path())
     (home / "dot.png").write_bytes(PIXEL)
     write_rows(home / "rows.jsonl", [{"prompt": text, "expected": HOSTILE} for text in TEXTS[:3]])
     name = HOSTILE.replace("/", "")
@@ -141,6 +152,7 @@ def fence_in(home, monkeypatch):
 
     confine(export, "write_file", lambda path, pieces, replace: path)
     confine(choosers, "append_row", lambda data, cells: data.path)
+    confine(to_set, "append_row", lambda data, cells: data.path)
     confine(sets, "sample_rows", lambda data: data.path)
     confine(diff_form, "read_prompt", lambda path: path)
     confine(history, "open_document", lambda path: path)

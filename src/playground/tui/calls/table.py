@@ -108,7 +108,7 @@ class CallTable(Canvas, can_focus=True):
         tones = [styles.muted, styles.text, tone, *[styles.muted] * 3]
         lead = f"{'▸' if is_chosen else ' '}{'◆' if call.id in self._list.marked else ' '} "
         spans = [Span(lead, styles.primary), *map(Span, map(padded, cells, widths), tones)]
-        share = room // 2 if room > 60 else room
+        share = (room // 2 if room > 60 else room) if call.title else 0
         spans.append(Span(padded(call.title, share, 1), styles.text))
         if share < room and call.summary.answer:
             spans.append(Span(clip(f"→ {call.summary.answer}", room - share), styles.muted))
@@ -158,7 +158,7 @@ def _cells(call: ListedCall, width: int) -> tuple[str, ...]:
         time.strftime("%H:%M:%S" if is_today else "%b %d", created),
         clip(summary.model.rpartition("/")[2], max(8, width // 6)),
         call_status_words(summary.status, summary.http_status),
-        f"{summary.seconds:.1f} s",
+        f"{summary.seconds:.{2 if summary.seconds < 10 else 0}f} s",
         token_words(summary.prompt_tokens, summary.completion_tokens),
         dollar_words(summary.dollars),
     )

@@ -21,8 +21,9 @@ class Node(NamedTuple):
 class ReadsTrees(Protocol):
     """A backend that may be able to read the branches of a tree in one pass."""
 
-    pass_size: int
-    """How many nodes to give it at a time."""
+    @property
+    def pass_size(self) -> int:
+        """How many nodes to give it in its next pass."""
 
     def can_branch(self, length: int) -> bool:
         """Return whether a text of this length has the same logits in a tree as it has alone."""

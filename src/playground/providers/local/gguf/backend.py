@@ -88,7 +88,7 @@ def require_gpu() -> None:
 
 
 class LlamaBackend:
-    chunk_size, pass_size = 2 * PASS_SIZE, PASS_SIZE
+    chunk_size = PASS_SIZE
     rounds_by_batch = True
     read_tree = staticmethod(read_tree)
 
@@ -192,6 +192,11 @@ class LlamaBackend:
         for sequence in sequences:
             sequence.length += 1
         return logits
+
+    @property
+    def pass_size(self) -> int:
+        """Every node of a tree may be a leaf, which takes a slot, as does the trunk."""
+        return self._shared.free_slots - 1 if self._shared else 0
 
     def can_branch(self, length: int) -> bool:
         model = self._model

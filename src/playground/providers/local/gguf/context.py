@@ -16,7 +16,7 @@ from playground.analysis.sampling import Logits
 from playground.core.errors import ErrorKind, ModelError
 from playground.providers.local.decoding.backend import Abandoned
 
-PASS_SIZE = 128
+PASS_SIZE = _MOST_SLOTS = 256
 _LEAST_CELLS = 1024
 _ABORTED = 2
 _ALL = (-1, -1)
@@ -74,6 +74,10 @@ class Context:
         self._handle: Any = None
         self._cells = self._slot_count = 0
         self._slots: dict[LlamaSequence, int] = {}
+
+    @property
+    def free_slots(self) -> int:
+        return _MOST_SLOTS - len(self._slots)
 
     def admit(
         self, sequences: Sequence[LlamaSequence], new_tokens: int, spare_slots: int = 0
@@ -184,7 +188,7 @@ class Context:
         params = llama.llama_context_default_params()
         params.n_ctx = self.fixed_cells or max(self._cells, _LEAST_CELLS, _rounded_up(cells))
         params.n_seq_max = max(self._slot_count, 1 << (slots - 1).bit_length())
-        params.n_batch = params.n_ubatch = 2 * PASS_SIZE
+        params.n_batch = params.n_ubatch = PASS_SIZE
         params.kv_unified = True
         # As in llama-server, a sliding layer keeps little more than its window, to save memory.
         params.swa_full = False
