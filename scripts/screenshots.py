@@ -135,8 +135,9 @@ async def prompt_set(scratch):
         ran = client.eval(
             [f"transformers:{name}" for name in STARTER_MODELS],
             EXAMPLES / "tickets.csv",
-            prompt="Ticket: {{ text }} Is this about billing, account or technical?",
-            prefill="It is about ",
+            system="You sort support tickets.",
+            prompt="{{ text }}",
+            prefill="Category: ",
             choice=["billing", "account", "technical"],
             expect="{{ team }}",
         )

@@ -22,7 +22,7 @@ def load_all(path=None):
 def test_the_example_loads():
     registry, keymap = load_all(bundled("config.example.toml"))
     assert {"lab", "exact"} <= set(registry.names())
-    assert keymap.keys("run_again") == ["ctrl+r", "f12"]
+    assert keymap.keys("run_again") == ["ctrl+r", "alt+r"]
 
 
 def test_where_the_config_is_looked_for(home, monkeypatch):

@@ -99,6 +99,32 @@ async def memory_at_rest(user, replies_before):
     return psutil.Process().memory_info().rss, views, widgets
 
 
+async def serve_a_call(user, seed):
+    """Start a server, have it answer a call, open that, and stop it."""
+    workbench, main = user.workbench, user.main
+    workbench.cancel_all()
+    before = workbench.lineup
+    workbench.panes[0].enabled, user.app.state.startup.port = True, 0
+    await main.action_perform("requests")
+    await user.wait_until_idle()
+    await user.press("s")
+    calls, model = user.app.state.calls, str(workbench.panes[0].model)
+    body = {"model": model, "messages": HELLO, "seed": seed, "max_tokens": 3}
+    async with httpx2.AsyncClient(base_url=calls.server.url, timeout=1) as http:
+        with suppress(httpx2.TimeoutException):
+            await http.post("chat/completions", json=body)
+    await user.press("s", "end", "enter")
+    if user.app.screen is not main:  # the very first is not listed yet
+        await user.press("escape")
+    workbench.share(before)
+
+
+async def start_afresh(user):
+    await user.main.action_perform("afresh")
+    for pane in user.panes:
+        pane.enabled = True
+
+
 async def test_soak(server, open_app):
     server.script("/v1/chat/completions", unruly)
     dice, names, process = random.Random(6), count(), psutil.Process()
@@ -125,23 +151,6 @@ async def test_soak(server, open_app):
         async def resize():
             await user.resize(dice.randint(20, 120), dice.randint(5, 30))
 
-        async def serve_a_call():
-            """Start a server, have it answer a call, open that, and stop it."""
-            before = workbench.lineup
-            workbench.panes[0].enabled, user.app.state.startup.port = True, 0
-            await press("requests")
-            await user.wait_until_idle()
-            await user.press("s")
-            calls, model = user.app.state.calls, str(workbench.panes[0].model)
-            body = {"model": model, "messages": HELLO, "seed": next(names), "max_tokens": 3}
-            async with httpx2.AsyncClient(base_url=calls.server.url, timeout=1) as http:
-                with suppress(httpx2.TimeoutException):
-                    await http.post("chat/completions", json=body)
-            await user.press("s", "end", "enter")
-            if user.app.screen is not main:  # the very first is not listed yet
-                await user.press("escape")
-            workbench.share(before)
-
         keys = "cancel cancel_all run_pane run_again close continue fork earlier_attempt adopt"
         keys += " disagreement strip markdown next_doubt enable"
         steps = [run, run, run, branch, branch, add, *[lambda k=k: press(k) for k in keys.split()]]
@@ -155,12 +164,9 @@ async def test_soak(server, open_app):
             await (resize if cycle % 20 == 0 else dice.choice(steps))()
             check(workbench)
             if cycle % 50 == 49:
-                await press("cancel_all")
-                await serve_a_call()
+                await serve_a_call(user, cycle)
             if cycle % 10 == 9:
-                await press("afresh")
-                for pane in workbench.panes:
-                    pane.enabled = True
+                await start_afresh(user)
             if cycle % 250 == 249:
                 memory.append(await memory_at_rest(user, replies_before))
         size, views, widgets = (
