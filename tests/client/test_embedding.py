@@ -72,13 +72,14 @@ def test_the_command_gives_a_row_for_each_line_and_goes_on_after_a_failure(
     server, lab_config, home
 ):
     server.script("/v1/embeddings", embedding)
-    (home / "t.txt").write_bytes("1\r\n\r\n2\r\n".encode("utf-16"))
+    (home / "t.txt").write_bytes("1 \r\n\r\n2\r\n".encode("utf-16"))
     done = run(
         "embed", "-m", "demo:bigram", "-m", "lab:m", "--config", lab_config, "--file", "t.txt"
     )
     failed, found = json.loads(done.stdout)["results"]
     assert (done.returncode, failed["status"]) == (1, "failed")
     assert found["embeddings"] == [[1, 0.1], [2, 0.1]]
+    assert server.posts[-1].body["input"] == ["1", "2"]
     assert "Empty lines were left out" in done.stderr
 
 

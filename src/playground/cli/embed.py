@@ -72,8 +72,8 @@ def _texts(arguments: argparse.Namespace) -> list[str]:
     if not (arguments.file or arguments.texts) and (not sys.stdin or sys.stdin.isatty()):
         raise UsageError("There is no text. Give some as arguments, with --file, or in a pipe.")
     lines = (read_prompt(arguments.file) if arguments.file else read_standard_input()).split("\n")
-    texts = [line for line in lines if line.strip()]
-    if texts and lines[: len(texts)] != texts:
+    texts = [text for line in lines if (text := line.strip())]
+    if not all(line.strip() for line in lines[: len(texts)]):
         print_error("Empty lines were left out, so a row's place is not its line's.")
     return texts
 

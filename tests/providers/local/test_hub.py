@@ -52,6 +52,8 @@ async def test_the_size_is_known_first_and_a_download_can_be_cancelled(server, f
     (pane,) = workbench.panes
     pane.describe()
     await workbench.wait()
+    pane.warm_up()
+    await workbench.wait()
     assert pane.capabilities.download_bytes == total
     assert not cache.exists()
 

@@ -7,25 +7,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from playground.core.events import Status
-from playground.core.messages import ImagePart, Message, ToolResultPart
+from playground.core.messages import ImagePart, Message
 from playground.core.request import Api, Request
 from playground.core.tools import OutputSchema, Tool
-from playground.logged.draft import Draft
 from playground.providers.remote.profile import ModelProfile
 from playground.providers.remote.protocols import anthropic
 from playground.providers.remote.replay import body_of
 from playground.session import conversation, drafts
 from tests.support.logged import (
     ANTHROPIC,
-    ARGUMENTS,
-    BODIES,
     CACHED,
     CHAT,
     HEIGHT,
     HELLO,
     LAST,
-    PIXEL,
     PORT,
     QUESTION,
     RESPONSES,
@@ -33,10 +28,9 @@ from tests.support.logged import (
     SYSTEM,
     read,
 )
-from tests.support.protocols import PROTOCOLS
+from tests.support.replay import answer, unwatched
 from tests.support.server import json_answer
 
-WATCHING = ("model", "stream", "stream_options", "logprobs", "top_logprobs", "include", "store")
 OWN = [
     ("openai", CHAT, "/v1/chat/completions"),
     ("compatible", CHAT, "/v1/chat/completions"),
@@ -46,64 +40,6 @@ OWN = [
 each_protocol = pytest.mark.parametrize(
     ("provider", "logged"), [each[:2] for each in OWN], ids=["chat", "compatible", "resp", "anth"]
 )
-
-
-def answer(name):
-    return PROTOCOLS[name].answer("Hi", then=[PROTOCOLS[name].end(False)])
-
-
-class Rig:
-    """One pane, on a server that speaks every protocol."""
-
-    def __init__(self, server, bench):
-        self.server, self.bench = server, bench
-        for name in (*BODIES, "compatible-completions", "cohere", "ollama"):
-            server.script(PROTOCOLS[name].path, answer(name))
-
-    def open(self, provider, logged, model="m", config=None, **params):
-        kind = {"compatible": "openai-compatible"}.get(provider, provider)
-        providers = {"it": {"kind": kind, "base_url": self.server.url, **(config or {})}}
-        self.workbench = self.bench(f"it:{model}", providers=providers)
-        request = read(logged)
-        drafts.use_settings(self.workbench, request)
-        self.workbench.params |= params
-        self.draft = Draft.of_logged(request)
-        return self.workbench
-
-    async def send(self):
-        drafts.send(self.workbench, self.draft)
-        return await self.sent()
-
-    async def sent(self):
-        """Return the last body that the server got, less what only watches the reply."""
-        await self.workbench.wait()
-        assert self.reply.status is Status.COMPLETED, self.reply.error
-        return unwatched(self.body)
-
-    async def replay(self, *arguments, **options):
-        self.open(*arguments, **options)
-        return await self.send()
-
-    @property
-    def body(self):
-        return self.server.posts[-1].body
-
-    @property
-    def reply(self):
-        return self.workbench.panes[0].reply
-
-    @property
-    def notices(self):
-        return " ".join(self.reply.notices)
-
-
-@pytest.fixture
-def rig(server, bench):
-    return Rig(server, bench)
-
-
-def unwatched(body):
-    return {key: value for key, value in body.items() if key not in WATCHING}
 
 
 def without(body, *keys):
@@ -388,64 +324,6 @@ async def test_a_refused_field_that_is_not_ours_fails_in_the_servers_words(rig, 
     await rig.workbench.wait()
     assert said in rig.reply.error.message
     assert len(rig.server.posts) == 1
-
-
-LOST = {
-    "openai-chat": ["developer message", '"name"', '"file"', '"sql"', "user", "service_tier"],
-    "openai-responses": [
-        *("web_search_call", "input_file", 'tool "web_search"', "text.verbosity", "truncation"),
-        "reasoning of earlier replies",
-    ],
-    "anthropic": [
-        *("cache_control", "document", 'tool "web_search"', "metadata"),
-        "reasoning of earlier replies",
-    ],
-}
-TARGETS = {
-    "openai-chat": ("compatible", {}),
-    "openai-responses": ("openai", {"api": "responses"}),
-    "anthropic": ("anthropic", {}),
-}
-
-
-@pytest.mark.parametrize(("source", "target"), [(a, b) for a in BODIES for b in TARGETS if a != b])
-async def test_each_protocol_is_translated_to_each_other(rig, source, target):
-    provider, config = TARGETS[target]
-    await rig.replay(provider, BODIES[source], config=config)
-    assert rig.server.posts[-1].path == PROTOCOLS[target].path
-    got = read(rig.body)
-    assert got.body.api == target
-    system, asked, called, result, last = got.messages
-    assert (system.text, asked.text, last.text) == (SYSTEM, QUESTION, LAST)
-    assert asked.parts_of(ImagePart)[0].url.endswith(PIXEL)
-    assert [(part.name, part.id, part.text) for part in called.parts] == [
-        ("tide", "call_1", ARGUMENTS)
-    ]
-    assert result.parts == (ToolResultPart(RESULT, "call_1"),)
-    assert [(tool.name, tool.parameters) for tool in got.tools] == [("tide", PORT)]
-    assert (got.tool_choice, got.schema.schema, got.params["max_tokens"]) == ("auto", HEIGHT, 50)
-    assert [word for word in LOST[source] if word not in rig.notices] == []
-
-
-@pytest.mark.parametrize("source", BODIES)
-@pytest.mark.parametrize("provider", ["cohere", "ollama"])
-async def test_a_protocol_without_logs_of_its_own_gets_a_translation(rig, source, provider):
-    sent = await rig.replay(provider, BODIES[source])
-    roles = [message["role"] for message in sent["messages"]]
-    assert roles == ["system", "user", "assistant", "tool", "user"]
-    assert [word for word in LOST[source][:-1] if word not in rig.notices] == []
-
-
-async def test_a_local_model_names_only_what_it_loses(bench):
-    workbench = bench("demo:trigram")
-    fields = {"n": 1, "stream": True, "max_tokens": 2, "seed": -1, "user": "u", "tools": None}
-    request = read(HELLO | fields)
-    drafts.use_settings(workbench, request)
-    drafts.send(workbench, Draft.of_logged(request))
-    await workbench.wait()
-    reply = workbench.panes[0].reply
-    assert len(reply.tokens) == 2
-    assert reply.notices[0].endswith("was translated for this model: seed -1, user.")
 
 
 @given(st.data())

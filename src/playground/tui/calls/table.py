@@ -7,16 +7,15 @@ from typing import ClassVar
 from rich.cells import cell_len
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.strip import Strip
 
 from playground.core.events import Status
 from playground.formatting.calls import call_status_words, dollar_words, token_words
 from playground.storage.call_store import ListedCall
 from playground.tui.calls.call_list import CallList
 from playground.tui.state import AppState
-from playground.tui.widgets.bar import Span, clip, padded, to_strip
-from playground.tui.widgets.canvas import Canvas
+from playground.tui.widgets.bar import Span, clip, padded
 from playground.tui.widgets.reports import note_lines
+from playground.tui.widgets.span_rows import SpanRows
 
 _HEADINGS = ("when", "model", "status", "took", "tokens", "cost")
 _HEADING_ROWS, _DETAIL_ROWS, _LEAST_ROWS, _WHEEL_ROWS = 2, 4, 4, 3
@@ -27,31 +26,23 @@ _MOVES = {
 _TONES = {Status.STREAMING: "primary", Status.COMPLETED: "success", Status.FAILED: "error"}
 
 
-class CallTable(Canvas, can_focus=True):
+class CallTable(SpanRows, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(key, action, priority=True) for key, action in _MOVES.items()
     ]
 
     def __init__(self, state: AppState, calls: CallList) -> None:
-        super().__init__()
+        super().__init__(state)
         self.problem = ""
-        self._state, self._list = state, calls
-        self._lines: list[list[Span]] = []
+        self._list = calls
         self._in_view = range(0)
 
     def on_resize(self) -> None:
         self.draw()
 
-    def render_line(self, y: int) -> Strip:
-        spans = self._lines[y] if y < len(self._lines) else []
-        return to_strip(spans, self.size.width, self._state.styles.text)
-
     def draw(self) -> None:
         chosen = None if self.problem else self._list.chosen
-        lines = self._table(chosen) if chosen else self._advice()
-        if lines != self._lines:
-            self._lines = lines
-            self.refresh()
+        self._show_lines(self._table(chosen) if chosen else self._advice())
 
     def action_step(self, rows: int) -> None:
         self._list.choose(self._list.place + rows)

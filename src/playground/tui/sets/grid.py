@@ -6,7 +6,6 @@ from typing import ClassVar
 
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.strip import Strip
 
 from playground.core.errors import UsageError
 from playground.sets.set_run import RowResults, SetRun
@@ -15,8 +14,8 @@ from playground.tui.errors import logged
 from playground.tui.sets import drawing
 from playground.tui.sets.open_set import OpenSet
 from playground.tui.state import AppState
-from playground.tui.widgets.bar import Span, to_strip
-from playground.tui.widgets.canvas import Canvas
+from playground.tui.widgets.bar import Span
+from playground.tui.widgets.span_rows import SpanRows
 
 _WHEEL_ROWS, _DETAIL_ROWS, _LEAST_ROWS = 3, 3, 4
 _MOVES = {
@@ -25,15 +24,13 @@ _MOVES = {
 }  # fmt: skip
 
 
-class SetGrid(Canvas, can_focus=True):
+class SetGrid(SpanRows, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(key, action, priority=True) for key, action in _MOVES.items()
     ]
 
     def __init__(self, state: AppState, open_set: OpenSet) -> None:
-        super().__init__()
-        self._state = state
-        self._lines: list[list[Span]] = []
+        super().__init__(state)
         self._in_view = range(0)
         """The places in the selection of the rows that are in view."""
         self._first_line = 0
@@ -55,10 +52,6 @@ class SetGrid(Canvas, can_focus=True):
 
     def on_resize(self) -> None:
         self.draw()
-
-    def render_line(self, y: int) -> Strip:
-        spans = self._lines[y] if y < len(self._lines) else []
-        return to_strip(spans, self.size.width, self._state.styles.text)
 
     def draw(self) -> None:
         (width, height), styles = self.size, self._state.styles
@@ -82,9 +75,7 @@ class SetGrid(Canvas, can_focus=True):
         elif has_detail and (read := self._read.get(selection.row)):
             lines += [[] for _ in range(self._first_line + room - len(lines))]
             lines += [rule, *drawing.detail(run, read, selection.variant, width, styles)]
-        if lines != self._lines:
-            self._lines = lines
-            self.refresh()
+        self._show_lines(lines)
         if not self._is_reading and self._has_reading_to_do():
             self._is_reading = True
             self.run_worker(self._catch_up())

@@ -3,29 +3,24 @@
 from collections.abc import Callable
 
 from textual import events
-from textual.strip import Strip
 
 from playground.tui.state import AppState
-from playground.tui.widgets.bar import Span, action_at, to_strip
-from playground.tui.widgets.canvas import Canvas
+from playground.tui.widgets.bar import Span, action_at
+from playground.tui.widgets.span_rows import SpanRows
 
 
-class Lines(Canvas):
+class Lines(SpanRows):
     def __init__(self, state: AppState, draw: Callable[[int], list[list[Span]]]) -> None:
         """`draw` is given the width."""
-        super().__init__()
-        self._state, self._draw = state, draw
-        self._lines: list[list[Span]] = []
+        super().__init__(state)
+        self._draw = draw
         self.styles.height = 0
 
     def sync(self) -> None:
-        if (lines := self._draw(self.app.size.width)) != self._lines:
-            self._lines, self.styles.height = lines, len(lines)
-            self.refresh()
-
-    def render_line(self, y: int) -> Strip:
-        spans = self._lines[y] if y < len(self._lines) else []
-        return to_strip(spans, self.size.width, self._state.styles.text)
+        lines = self._draw(self.app.size.width)
+        if len(lines) != len(self._lines):
+            self.styles.height = len(lines)
+        self._show_lines(lines)
 
     async def on_click(self, event: events.Click) -> None:
         self.sync()  # an action may name a row that has just gone

@@ -34,11 +34,6 @@ class Constraint:
         ]
         self._check()
 
-    @property
-    def is_complete(self) -> bool:
-        """Whether the reply may end here."""
-        return any(matcher.is_accepting() for matcher in self._matchers)
-
     def allowed(self, width: int) -> Mask:
         """Return which of `width` tokens may come next."""
         masks = [np.frombuffer(each.compute_bitmask(), np.uint8) for each in self._matchers]
