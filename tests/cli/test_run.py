@@ -118,8 +118,10 @@ def test_a_closed_pipe_ends_quietly():
 
 def test_nothing_heavy_is_imported_before_the_first_frame():
     script = (
-        "import sys, playground.cli.app, playground.tui.app;"
+        "import sys, playground.cli.app, playground.cli.resume, playground.tui.app;"
         "heavy = 'torch transformers numpy httpx2 huggingface_hub openai keyring jinja2'.split();"
+        "heavy += ['playground.client.call', 'playground.logged'];"
+        "heavy += ['playground.providers.local.ipc', 'playground.providers.plugin_adapter'];"
         "print(set(heavy) & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

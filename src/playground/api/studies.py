@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from playground.api import reply as public
 from playground.api.runner import Runner
 from playground.api.study_results import Diff, Embeddings, Explanation
+from playground.client.abilities import CANNOT_SCORE
 from playground.client.attribution import Attributor, attribution_for
 from playground.client.diff import Differ
 from playground.client.embedding import Embedder
-from playground.client.fitting import CANNOT_SCORE
 from playground.client.samples import draw_samples
 from playground.core import diff as core
 from playground.core.attribution import Unit

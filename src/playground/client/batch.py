@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 
-from playground.client.call import OnEvent
 from playground.client.fitting import fit_scoring
 from playground.client.limiter import ConcurrencyLimiter
 from playground.client.splitting import ReplySplitter
 from playground.core.adapter import Scored, ScoresBatches
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ModelError
-from playground.core.events import Event, Notice
+from playground.core.events import Event, Notice, OnEvent
 from playground.core.log import get_logger
 from playground.core.reply import Reply
 from playground.core.request import ScoreRequest

@@ -3,17 +3,15 @@
 import asyncio
 import itertools
 from collections.abc import Callable
-from typing import TypeAlias
 
 from playground.client.limiter import ConcurrencyLimiter
 from playground.client.retries import RetryLoop
 from playground.core.errors import ModelError
-from playground.core.events import Event, Notice
+from playground.core.events import Event, Notice, OnEvent
 from playground.core.log import get_logger
 from playground.core.reply import Reply
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord
 
-OnEvent: TypeAlias = Callable[[Event], None]
 """Called after every change to a reply, its end included, so it has to be cheap."""
 
 _log = get_logger(__name__)

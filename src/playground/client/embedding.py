@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
-from playground.client.call import OnEvent
 from playground.client.model_client import ModelClient
 from playground.client.retries import wait_before
 from playground.core.adapter import Embeds
 from playground.core.embedding import Embedded, EmbeddingRequest, Input
 from playground.core.errors import ErrorKind, ModelError
+from playground.core.events import OnEvent
 from playground.core.request import ModelRef
 
 # OpenAI takes so many tokens in a request, and no token is shorter than a byte.

@@ -1,10 +1,10 @@
 """Fitting a request to what a model takes, and saying what that changed."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
+from playground.client.abilities import CANNOT_SCORE, why_no_probabilities, why_no_resuming, why_not
 from playground.client.tool_fitting import SomeRequest, fit_tools
 from playground.core.capabilities import Capabilities, Support
 from playground.core.errors import ErrorKind, ModelError
@@ -14,10 +14,6 @@ from playground.core.request import BaseRequest, Mode, Request, ScoreRequest
 from playground.logged.losses import replay_notices, translate
 from playground.logged.replay import Replay
 
-CANNOT_SCORE = (
-    "This provider cannot score a given text. Local models can, and so can llama-server and "
-    "servers that take echo or prompt_logprobs."
-)
 _REASONING_LEFT_OUT = "The reasoning of earlier replies was left out: this model does not take it."
 _NO_SYSTEM = "The system prompt was left out: completion mode has none."
 _PREFILL_AS_LOGGED = (
@@ -93,58 +89,6 @@ def fit_scoring(
     if EFFORT in request.params and not why_not(EFFORT, request.params, capabilities):
         params["reasoning_effort"] = request.params["reasoning_effort"]  # it shapes the template
     return replace(request, params=params), notices
-
-
-def why_not(name: str, params: Mapping[str, Any], capabilities: Capabilities) -> str:
-    """Return why a model will not take a parameter, given the others, or nothing if it will."""
-    if said := capabilities.refusals.get(name):
-        return f'the server refused it ("{said}")'
-    support = capabilities.params.get(name)
-    if support is None:
-        return "this model does not take it"
-    if name in params and support.choices and params[name] not in support.choices:
-        return f"this model has only {', '.join(support.choices)}"
-    if support.refused_with in params:
-        return f"this model does not take it with {PARAMS[support.refused_with].label}"
-    if support.needs_effort and _effort_in_force(params, capabilities) != support.needs_effort:
-        return f"this model takes it only with reasoning set to {support.needs_effort}"
-    return ""
-
-
-def effort_for_probabilities(params: Mapping[str, Any], capabilities: Capabilities) -> str:
-    """Return the reasoning effort that would bring probabilities where there are none, if any."""
-    support = capabilities.params.get("top_n")
-    if support and EFFORT in capabilities.params and why_not("top_n", params, capabilities):
-        return support.needs_effort
-    return ""
-
-
-def why_no_probabilities(params: Mapping[str, Any], capabilities: Capabilities) -> str:
-    if params.get("top_n") == 0:
-        return ""
-    if effort := effort_for_probabilities(params, capabilities):
-        return f"No probabilities: this model gives them only with reasoning effort {effort}."
-    if said := capabilities.refusals.get("top_n"):
-        return f'No probabilities: the server refused them ("{said}").'
-    return "This model gives no probabilities." if why_not("top_n", params, capabilities) else ""
-
-
-def is_greedy(params: Mapping[str, Any], capabilities: Capabilities) -> bool:
-    default = capabilities.params.get("temperature", Support()).default
-    chooses = params.get("temperature", default) == 0 or params.get("top_k") == 1
-    return chooses and not params.get("xtc_probability")
-
-
-def why_no_resuming(request: BaseRequest, capabilities: Capabilities) -> str:
-    if request.mode is Mode.COMPLETION or capabilities.prefill:
-        return ""
-    cure = " It can in completion mode." if Mode.COMPLETION in capabilities.modes else ""
-    return f"This model takes no prefill, so it cannot go on from given words.{cure}"
-
-
-def _effort_in_force(params: Mapping[str, Any], capabilities: Capabilities) -> object:
-    support = capabilities.params.get(EFFORT, Support())
-    return params[EFFORT] if params.get(EFFORT) in support.choices else support.default
 
 
 def _check_mode(request: Request, capabilities: Capabilities) -> None:

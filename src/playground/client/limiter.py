@@ -1,11 +1,11 @@
 """Limits on how many requests run at once."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from playground.core.adapter import Adapter
-from playground.core.events import Event, Progress, Status
+from playground.core.events import OnEvent, Progress, Status
 from playground.core.limits import MOST_PANES
 from playground.core.request import ModelRef
 from playground.providers.registry import Registry
@@ -24,9 +24,7 @@ class ConcurrencyLimiter:
         self._by_provider: dict[str, asyncio.Semaphore] = {}
 
     @asynccontextmanager
-    async def admit(
-        self, model: ModelRef, report: Callable[[Event], None]
-    ) -> AsyncIterator[Adapter]:
+    async def admit(self, model: ModelRef, report: OnEvent) -> AsyncIterator[Adapter]:
         """Wait for the request's turn, then lend it the model's adapter."""
         if self.sequential:
             async with _in_turn(self._one_at_a_time, report):
@@ -44,9 +42,7 @@ class ConcurrencyLimiter:
 
 
 @asynccontextmanager
-async def _in_turn(
-    slots: asyncio.Semaphore, report: Callable[[Event], None]
-) -> AsyncIterator[None]:
+async def _in_turn(slots: asyncio.Semaphore, report: OnEvent) -> AsyncIterator[None]:
     if queued := slots.locked():
         report(Progress(Status.QUEUED))
     async with slots:

@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
-from playground.client.batch import score_batch
-from playground.client.call import Call, OnEvent
 from playground.client.limiter import ConcurrencyLimiter
 from playground.core.adapter import HasPrices, HoldsModels, ScoresBatches, ShowsLogits, ShowsPrompt
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ModelError
-from playground.core.events import Billing, Cost, Usage
+from playground.core.events import Billing, Cost, OnEvent, Usage
 from playground.core.log import get_logger
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.reply import Reply
@@ -21,6 +20,9 @@ from playground.core.request import ModelRef, Request
 from playground.core.request_record import HttpRequestRecord
 from playground.core.sampler_inputs import SamplerInputs
 from playground.providers.registry import Registry
+
+if TYPE_CHECKING:  # what only a request needs is imported after the first screen
+    from playground.client.call import Call
 
 _log = get_logger(__name__)
 
@@ -37,8 +39,10 @@ class ModelClient:
 
     def start(
         self, reply: Reply, on_event: OnEvent = lambda _: None, waits_out_rate_limits: bool = True
-    ) -> Call:
+    ) -> "Call":
         """Send the reply's request, and fill the reply in as the answer streams."""
+        from playground.client.call import Call
+
         call = Call(reply, self.limiter, on_event, self.clock, waits_out_rate_limits)
         self._calls.add(call)
         call.task.add_done_callback(lambda _: self._calls.discard(call))
@@ -54,6 +58,8 @@ class ModelClient:
         self, replies: Sequence[Reply], on_end: Callable[[Reply], None], on_event: OnEvent
     ) -> None:
         """Fill in scores under one model, in any order. `on_event` hears of its loading."""
+        from playground.client.batch import score_batch
+
         await score_batch(self.limiter, replies, on_end, on_event)
 
     async def capabilities(self, model: ModelRef) -> Capabilities:

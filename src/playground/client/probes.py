@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from functools import partial
 from typing import NamedTuple, cast
 
-from playground.client.fitting import why_no_probabilities
+from playground.client.abilities import why_no_probabilities
 from playground.client.model_client import ModelClient
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ModelError

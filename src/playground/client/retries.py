@@ -6,8 +6,9 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, cast
 
+from playground.client.abilities import CANNOT_SCORE
 from playground.client.ending import check_reply, with_cause
-from playground.client.fitting import CANNOT_SCORE, fit_request, fit_scoring
+from playground.client.fitting import fit_request, fit_scoring
 from playground.client.splitting import ReplySplitter
 from playground.core.adapter import Adapter, Scores
 from playground.core.capabilities import Capabilities
@@ -17,6 +18,7 @@ from playground.core.events import (
     Finish,
     ForcedToken,
     Notice,
+    OnEvent,
     PartDelta,
     Progress,
     Status,
@@ -51,7 +53,7 @@ class RetryLoop:
         self,
         adapter: Adapter,
         reply: Reply,
-        apply: Callable[[Event], None],
+        apply: OnEvent,
         clock: Callable[[], float],
         log_number: int,
     ) -> None:

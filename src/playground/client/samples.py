@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from playground.client.fitting import is_greedy
+from playground.client.abilities import is_greedy
 from playground.client.model_client import ModelClient
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.events import FinishReason

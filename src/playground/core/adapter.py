@@ -1,13 +1,13 @@
 """The one interface between the client and any provider."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.diff import LogitBlock, TokenizedText, Vocabulary, Window
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ModelError
-from playground.core.events import Cost, Event, Usage
+from playground.core.events import Cost, Event, OnEvent, Usage
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
 from playground.core.request_record import OnSend
@@ -61,7 +61,7 @@ class ShowsLogits(Protocol):
 class ShowsDistributions(Protocol):
     """An adapter that has its models' whole logits, as a KL divergence needs."""
 
-    async def vocabulary(self, model: str, on_event: Callable[[Event], None]) -> Vocabulary:
+    async def vocabulary(self, model: str, on_event: OnEvent) -> Vocabulary:
         """Load the model, and tell `on_event` how that goes."""
 
     async def tokenize(self, request: ScoreRequest) -> TokenizedText: ...
@@ -85,15 +85,13 @@ class Embeds(Protocol):
     embedding_batch: int
     """The most texts in one request."""
 
-    async def embed(
-        self, model: str, request: EmbeddingRequest, on_event: Callable[[Event], None]
-    ) -> Embedded:
+    async def embed(self, model: str, request: EmbeddingRequest, on_event: OnEvent) -> Embedded:
         """Return a row for each text. A text that is too long fails with `CONTEXT_LENGTH`."""
 
 
 @runtime_checkable
 class HoldsModels(Protocol):
-    async def load(self, model: str, on_event: Callable[[Event], None], may_embed: bool) -> None:
+    async def load(self, model: str, on_event: OnEvent, may_embed: bool) -> None:
         """Get `model` ready to write or, if it `may_embed` and is made for that, to embed."""
 
     def memory(self) -> dict[str, int]:

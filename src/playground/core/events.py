@@ -1,6 +1,6 @@
 """The events that an adapter streams, from which a reply is built."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeAlias
@@ -196,3 +196,4 @@ Event: TypeAlias = (
     | Usage | Billing | Finish | Capabilities | RequestRecord | CallFormat
 )  # fmt: skip
 """`Capabilities` in a stream replace the earlier ones: a run can teach an adapter more."""
+OnEvent: TypeAlias = Callable[[Event], None]

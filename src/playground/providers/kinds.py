@@ -21,9 +21,8 @@ from playground.core.limits import MOST_PANES
 from playground.core.secrets import Key, KeySlot
 from playground.providers.catalog import catalog
 from playground.providers.extras import EXTRAS, require_extra
-from playground.providers.local.adapter import LocalAdapter
+from playground.providers.local.core_share import CoreShare
 from playground.providers.local.known_models import demo_models, gguf_models, hub_models
-from playground.providers.local.process import CoreShare
 from playground.providers.remote.addresses import Address, built_in_address, first_listening
 from playground.providers.remote.endpoint import Endpoint
 
@@ -99,6 +98,8 @@ def _local(
     extra = spec.kind if spec.kind in EXTRAS else ""
 
     def build(_: Key | None) -> Adapter:
+        from playground.providers.local.adapter import LocalAdapter
+
         if extra:
             require_extra(extra)
         return LocalAdapter(f"{_LOCAL}.{loader}", options, spec.cores, find_models)

@@ -1,42 +1,15 @@
-"""Providers from other packages: finding them, and making a whole adapter of a small class."""
+"""Providers from other packages: finding them, and reading their tables of the config."""
 
-import asyncio
-import inspect
-import math
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
-from contextlib import aclosing, contextmanager
-from dataclasses import astuple, replace
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, get_args
+from typing import Any
 
 from playground.config.providers import PluginConfig
-from playground.core.capabilities import Capabilities, ModelInfo, Probabilities, Support
-from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import (
-    Alternative,
-    Event,
-    Finish,
-    FinishReason,
-    PartDelta,
-    Progress,
-    ReasoningFormat,
-    Status,
-    Token,
-    Usage,
-)
-from playground.core.markers import THINK
-from playground.core.messages import PartKind
-from playground.core.params import PARAMS
-from playground.core.request import Request
-from playground.core.request_record import OnSend
-from playground.core.secrets import Key, KeySlot, redact
-from playground.core.text import well_formed
-from playground.providers import plugin_types
+from playground.core.adapter import Adapter
+from playground.core.secrets import Key, KeySlot
 from playground.providers.kinds import Provider, ProviderSpec
-from playground.providers.tokens import cut_at_stops
 
 GROUP = "playground.providers"
-_END = object()
 
 
 @cache
@@ -52,124 +25,11 @@ def plugin_provider(spec: ProviderSpec) -> Provider:
     slot = KeySlot(spec.name, config.api_key_env, config.base_url)
     options = {key: value for key, value in table.items() if key not in ("kind", "api_key_env")}
 
-    def build(key: Key | None) -> PluginAdapter:
-        secret = key.secret if key else ""
-        with _plugin_errors(spec.kind, secret, "could not be loaded"):
-            plugin = installed_plugins()[spec.kind]()
-            takes_settings = inspect.signature(plugin).parameters
-            made = plugin({**options, "api_key": secret}) if takes_settings else plugin()
-            return PluginAdapter(spec.kind, made, secret)
+    def build(key: Key | None) -> Adapter:
+        from playground.providers.plugin_adapter import load_plugin
 
-    return Provider(build, slot=slot, settings={"kind": spec.kind, **table})
-
-
-class PluginAdapter:
-    """Makes a whole adapter of a plugin's class, which may do no more than yield text."""
-
-    def __init__(self, name: str, plugin: Any, secret: str) -> None:
-        self._name = name
-        self._plugin = plugin
-        self._stream = plugin.stream
-        self._secret = secret
-        taken = {PARAMS[param].name for param in getattr(plugin, "parameters", ())} | {"stop"}
-        self._capabilities = Capabilities(
-            {param: Support(choices=PARAMS[param].choices) for param in taken},
-            Probabilities(getattr(plugin, "probabilities", Probabilities.UNSTATED)),
-            prefill=bool(getattr(plugin, "prefill", False)),
-            summary=f"From the {name} plugin.",
+        return load_plugin(
+            spec.kind, installed_plugins()[spec.kind], options, key.secret if key else ""
         )
 
-    async def capabilities(self, model: str) -> Capabilities:
-        return self._capabilities
-
-    async def list_models(self) -> list[ModelInfo]:
-        names = await self._call("list_models") or ()
-        return [ModelInfo(str(name), "top_n" in self._capabilities.params) for name in names]
-
-    def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
-        return cut_at_stops(self._events(_for_plugin(request)), request.params.get("stop", ()))
-
-    async def aclose(self) -> None:
-        await self._call("aclose")
-
-    async def _call(self, name: str) -> Any:
-        method = getattr(self._plugin, name, lambda: None)
-        with _plugin_errors(self._name, self._secret, "failed"):
-            if inspect.iscoroutinefunction(method):
-                return await method()
-            return await asyncio.to_thread(method)
-
-    async def _events(self, request: plugin_types.Request) -> AsyncGenerator[Event, None]:
-        yield Progress(Status.WAITING)
-        finish = Finish(FinishReason.STOP)
-        with _plugin_errors(self._name, self._secret, "failed"):
-            asynchronous = inspect.isasyncgenfunction(self._stream)
-            source = self._stream(request) if asynchronous else _in_threads(self._stream, request)
-            async with aclosing(source) as items:
-                async for item in items:
-                    event = _checked(Token(item) if isinstance(item, str) else item)
-                    if isinstance(event, Finish):
-                        finish = event
-                    elif not isinstance(event, Token) or event.text:
-                        yield event
-                    await asyncio.sleep(0)  # a plugin that never waits must not hold up the rest
-        yield finish
-
-
-async def _in_threads(
-    stream: Callable[[plugin_types.Request], Any], request: plugin_types.Request
-) -> AsyncGenerator[Any, None]:
-    """Run each step of a plain generator off the event loop, since it may block."""
-    items = await asyncio.to_thread(lambda: iter(stream(request)))
-    while (item := await asyncio.to_thread(next, items, _END)) is not _END:
-        yield item
-
-
-def _for_plugin(request: Request) -> plugin_types.Request:
-    messages = tuple(
-        plugin_types.Message(message.role, message.text)
-        for message in request.messages
-        if message.role != "tool"  # fitting has refused a request that has any
-    )
-    return plugin_types.Request(
-        request.model, messages, request.mode, request.prefill, request.params
-    )
-
-
-def _checked(event: Any) -> Event:
-    """Return what a plugin yielded as an event that the rest of the program can trust."""
-    if isinstance(event, plugin_types.Reasoning):
-        if not event.text:
-            return ReasoningFormat(opened=THINK)
-        token = Token.unscored(well_formed(event.text), event.ids)
-        return PartDelta(PartKind.REASONING, token, span=event.span)
-    if not isinstance(event, get_args(Event)):
-        raise TypeError(f"stream yielded a {type(event).__name__}, not text or an event")
-    if isinstance(event, Usage):  # history could not read anything else back
-        return Usage(*(n if type(n) is int and 0 <= n < 2**31 else None for n in astuple(event)))
-    if not isinstance(event, Token):
-        return event  # type: ignore[no-any-return]
-    top = [Alternative(well_formed(text), value) for text, value in event.top if _is_real(value)]
-    return replace(
-        event,
-        text=well_formed(event.text),
-        logprob=event.logprob if _is_real(event.logprob) else None,
-        top=tuple(sorted(top, key=lambda alternative: -alternative.logprob)),
-        span=event.span or (1 if _is_real(event.logprob) else None),
-    )
-
-
-def _is_real(logprob: float | None) -> bool:
-    return logprob is not None and -math.inf < logprob <= 0
-
-
-@contextmanager
-def _plugin_errors(name: str, secret: str, what: str) -> Iterator[None]:
-    try:
-        yield
-    except ModelError as error:
-        raise ModelError(ErrorKind(error.kind), redact(error.message, [secret])) from None
-    except (Exception, SystemExit) as error:
-        cause = f"{type(error).__name__}: {error}"
-        message = f"The {name} plugin {what} ({cause}). Upgrade it, or tell its author."
-        raise ModelError(ErrorKind.INTERNAL, redact(message, [secret])) from None
+    return Provider(build, slot=slot, settings={"kind": spec.kind, **table})

@@ -9,10 +9,9 @@ from contextlib import contextmanager
 
 import uvicorn
 
-from playground.client.call import OnEvent
 from playground.client.model_client import ModelClient
 from playground.core.errors import ModelError, UsageError, reason
-from playground.core.events import Usage
+from playground.core.events import OnEvent, Usage
 from playground.core.secrets import remember_secrets
 from playground.providers.registry import Registry
 from playground.server.app import make_app

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any, cast
 
 from playground.analysis.confidence import listed_rows
-from playground.client.fitting import why_no_resuming
+from playground.client.abilities import why_no_resuming
 from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import UsageError
 from playground.core.events import FinishReason, Status, Token

@@ -3,9 +3,8 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
-from playground.client.call import Call
 from playground.client.model_client import ModelClient
 from playground.core.capabilities import Capabilities
 from playground.core.comparison import PaneSetup
@@ -15,6 +14,9 @@ from playground.core.events import Event, Status
 from playground.core.params import Value
 from playground.core.reply import Reply
 from playground.formatting.summary import status_words
+
+if TYPE_CHECKING:
+    from playground.client.call import Call
 
 Listener: TypeAlias = Callable[["Pane"], None]
 """Called after every change, so it has to be cheap."""

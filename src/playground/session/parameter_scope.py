@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from playground.client.fitting import why_not
+from playground.client.abilities import why_not
 from playground.core.capabilities import Capabilities, Support
 from playground.core.params import DEFAULT_TOP_N, Param, Value
 from playground.session.pane import Pane

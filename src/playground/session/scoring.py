@@ -1,6 +1,6 @@
 """Scoring, in the panes, text that a model did not write: the user's, or another model's."""
 
-from playground.client.fitting import CANNOT_SCORE
+from playground.client.abilities import CANNOT_SCORE
 from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import UsageError
 from playground.core.events import Status

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, cast
 
-from playground.client.fitting import effort_for_probabilities
+from playground.client.abilities import effort_for_probabilities
 from playground.client.model_client import ModelClient
 from playground.core.comparison import Comparison, Lineup, PaneSetup
 from playground.core.conversation_tree import ConversationTree

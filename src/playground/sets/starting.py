@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
-from playground.client.fitting import CANNOT_SCORE, is_greedy
+from playground.client.abilities import CANNOT_SCORE, is_greedy
 from playground.client.model_client import ModelClient
 from playground.core.comparison import Lineup
 from playground.core.errors import ErrorKind, ModelError, UsageError

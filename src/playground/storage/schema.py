@@ -86,11 +86,12 @@ def _to_version_1(db: sqlite3.Connection) -> None:
 
 
 def _to_version_2(db: sqlite3.Connection) -> None:
-    from playground.storage.from_version_1 import convert_rows
-
     for statement in _VERSION_2:
         db.execute(statement)
-    convert_rows(db)
+    if db.execute("SELECT 1 FROM runs").fetchone():
+        from playground.storage.from_version_1 import convert_rows
+
+        convert_rows(db)
     db.execute("DROP TABLE requests_1")
 
 

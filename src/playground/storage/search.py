@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 _ROW_BITS = 20
 _MOST_WORDS = 32
 # These scripts put no spaces between words, so each character is indexed as a word.
-_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
+_UNSPACED = "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"  # compiled when first used
 _GAP = "\u200b"
 _BEFORE, _SHOWN = 24, 160
 
@@ -106,4 +106,4 @@ def _texts(db: sqlite3.Connection, run: int) -> Iterator[str]:
 
 
 def _spaced(text: str) -> str:
-    return _UNSPACED.sub(rf"{_GAP}\g<0>{_GAP}", text.replace("\0", " "))
+    return re.sub(_UNSPACED, rf"{_GAP}\g<0>{_GAP}", text.replace("\0", " "))

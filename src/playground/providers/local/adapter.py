@@ -10,11 +10,12 @@ from playground.core.adapter import Scored
 from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.diff import LogitBlock, TokenizedText, Vocabulary, Window
 from playground.core.embedding import Embedded, EmbeddingRequest
-from playground.core.events import Event, Token
+from playground.core.events import Event, OnEvent, Token
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
 from playground.core.request_record import OnSend
 from playground.core.sampler_inputs import SamplerInputs
+from playground.providers.local.core_share import CoreShare
 from playground.providers.local.ipc import (
     Describe,
     Embed,
@@ -31,7 +32,7 @@ from playground.providers.local.ipc import (
     TimeDecoding,
     Tokenize,
 )
-from playground.providers.local.process import CoreShare, WorkerProcess
+from playground.providers.local.process import WorkerProcess
 
 Answer = TypeVar("Answer")
 
@@ -79,7 +80,7 @@ class LocalAdapter:
         shown = next(answer for answer in answers if isinstance(answer, PromptTokens))
         return replace(shown, tokens=[answer for answer in answers if isinstance(answer, Token)])
 
-    async def vocabulary(self, model: str, on_event: Callable[[Event], None]) -> Vocabulary:
+    async def vocabulary(self, model: str, on_event: OnEvent) -> Vocabulary:
         return await self._answer(model, ShowVocabulary, Vocabulary, on_event)
 
     async def tokenize(self, request: ScoreRequest) -> TokenizedText:
@@ -98,12 +99,10 @@ class LocalAdapter:
                 if isinstance(answer, LogitBlock):
                     yield answer
 
-    async def embed(
-        self, model: str, request: EmbeddingRequest, on_event: Callable[[Event], None]
-    ) -> Embedded:
+    async def embed(self, model: str, request: EmbeddingRequest, on_event: OnEvent) -> Embedded:
         return await self._answer(model, lambda job: Embed(job, request), Embedded, on_event)
 
-    async def load(self, model: str, on_event: Callable[[Event], None], may_embed: bool) -> None:
+    async def load(self, model: str, on_event: OnEvent, may_embed: bool) -> None:
         async with aclosing(self._run(model, lambda job: Load(job, may_embed))) as events:
             async for event in events:
                 on_event(event)
@@ -135,7 +134,7 @@ class LocalAdapter:
         model: str,
         make_job: Callable[[int], Job],
         kind: type[Answer],
-        on_event: Callable[[Event], None] = lambda _: None,
+        on_event: OnEvent = lambda _: None,
     ) -> Answer:
         """Run a job that has one answer. Anything else that comes is the progress of loading."""
         answers = []

@@ -15,6 +15,7 @@ from playground.core.diff import LogitBlock
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Progress, Status
 from playground.core.log import get_logger
+from playground.providers.local.core_share import CoreShare
 from playground.providers.local.ipc import (
     HEADER,
     Cancel,
@@ -51,24 +52,6 @@ def _let_go_of_workers() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_let_go_of_workers)
-
-
-class CoreShare:
-    """Tells busy workers how many they are. Oversubscribed cores are slower than shared ones."""
-
-    def __init__(self) -> None:
-        self._busy: set[WorkerProcess] = set()
-
-    @property
-    def in_use(self) -> bool:
-        return bool(self._busy)
-
-    def mark(self, worker: "WorkerProcess", busy: bool) -> None:
-        if busy == (worker in self._busy):
-            return
-        self._busy ^= {worker}
-        for other in self._busy:
-            other.send(ShareCores(len(self._busy)))
 
 
 class WorkerProcess:
@@ -110,6 +93,9 @@ class WorkerProcess:
         """End the worker once it has no job."""
         self._retired = True
         self._close_if_unwanted()
+
+    def share_cores(self, workers: int) -> None:
+        self.send(ShareCores(workers))
 
     def send(self, command: Command) -> None:
         if self._stdin is None:

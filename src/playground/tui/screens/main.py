@@ -239,7 +239,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def _start_imports(self) -> None:
         # In a worker, since keys and painting wait for the screen's own handlers.
-        start_latest(self, "imports", _import_commands)
+        start_latest(self, "imports", _import_ahead)
 
     def _warn_of_history(self, text: str) -> None:
         self.notify(text, severity="warning", timeout=15)
@@ -277,7 +277,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.top_bar.sync()
 
 
-async def _import_commands() -> None:
-    """Import the commands while the user is still reading, so that no key waits for an import."""
-    for name in ("history", "analysis", "prompt", "requests"):
-        await asyncio.to_thread(pkgutil.resolve_name, f"{_COMMANDS}.{name}")
+async def _import_ahead() -> None:
+    """Import what keys need while the user is still reading, so that none waits for an import."""
+    commands = (f"{_COMMANDS}.{name}" for name in ("history", "analysis", "prompt", "requests"))
+    for name in ("playground.client.call", *commands):
+        await asyncio.to_thread(pkgutil.resolve_name, name)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import accumulate, zip_longest
 from typing import NamedTuple
 
-from playground.client.fitting import why_no_probabilities
+from playground.client.abilities import why_no_probabilities
 from playground.core.conversation_tree import Turn
 from playground.core.events import Token
 from playground.core.text import format_bytes

@@ -8,7 +8,7 @@ from textual import events
 from textual.binding import BindingType
 from textual.geometry import Offset, Region
 
-from playground.client.fitting import why_no_resuming
+from playground.client.abilities import why_no_resuming
 from playground.core.conversation_tree import Turn
 from playground.core.token_place import ANSWER
 from playground.formatting.summary import call_words

@@ -9,13 +9,13 @@ from playground.analysis.sampling import XTC_THRESHOLD, Logits
 from playground.core.call_format import CallFormat
 from playground.core.capabilities import NAMED_TOOL, Capabilities, Probabilities, Support
 from playground.core.embedding import Embedded, EmbeddingRequest
-from playground.core.events import Event, ReasoningFormat
+from playground.core.events import OnEvent, ReasoningFormat
 from playground.core.params import PARAMS
 from playground.core.request import BaseRequest
 from playground.core.tools import TOOL_CHOICES
 from playground.providers.chat_format import TEMPLATE_PARTS, THINKING_SWITCH, Rendered
 
-Emit: TypeAlias = Callable[[Event], None]
+Emit: TypeAlias = OnEvent
 
 _TEXT_ONLY = (
     "A local model cannot take images: playground gives it only text, even if it has a vision "

@@ -1,13 +1,13 @@
 """Cohere's v2 chat, through its SDK. It gives logprobs, but no alternatives."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import cohere
 
 from playground.config.providers import ServerConfig
 from playground.core.embedding import Embedded, EmbeddingRequest
-from playground.core.events import Billing, Event, FinishReason, Notice
+from playground.core.events import Billing, FinishReason, Notice, OnEvent
 from playground.core.messages import (
     Message,
     PartKind,
@@ -83,9 +83,7 @@ class CohereAdapter(RemoteAdapter):
                     for chunk in self._read_event(event) if event is not DONE else ():
                         yield chunk
 
-    async def embed(
-        self, model: str, request: EmbeddingRequest, on_event: Callable[[Event], None]
-    ) -> Embedded:
+    async def embed(self, model: str, request: EmbeddingRequest, on_event: OnEvent) -> Embedded:
         body = {
             "model": model,
             "texts": request.only_texts(),

@@ -1,12 +1,12 @@
 """Ollama's native API. Its /v1 ignores top-k, min-p and more."""
 
 import json
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from typing import Any
 
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Finish, FinishReason, Notice
+from playground.core.events import Finish, FinishReason, Notice, OnEvent
 from playground.core.messages import (
     ImagePart,
     Message,
@@ -86,9 +86,7 @@ class OllamaAdapter(RemoteAdapter):
                 ):
                     raise
 
-    async def embed(
-        self, model: str, request: EmbeddingRequest, on_event: Callable[[Event], None]
-    ) -> Embedded:
+    async def embed(self, model: str, request: EmbeddingRequest, on_event: OnEvent) -> Embedded:
         body = {
             "model": model,
             "input": request.only_texts(),

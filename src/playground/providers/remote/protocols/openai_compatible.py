@@ -1,6 +1,6 @@
 """Any server that speaks OpenAI's chat and completions protocol."""
 
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from playground.core.capabilities import Capabilities
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ModelError
-from playground.core.events import Event, Notice
+from playground.core.events import Event, Notice, OnEvent
 from playground.core.params import EFFORT, PARAMS
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Api, BaseRequest, Mode, Request, ScoreRequest
@@ -101,9 +101,7 @@ class OpenAICompatibleAdapter(RemoteAdapter):
             async for chunk in chunks:
                 yield chunk
 
-    async def embed(
-        self, model: str, request: EmbeddingRequest, on_event: Callable[[Event], None]
-    ) -> Embedded:
+    async def embed(self, model: str, request: EmbeddingRequest, on_event: OnEvent) -> Embedded:
         body = {"model": model, "input": request.texts, "dimensions": request.dimensions}
         with self.transport.plain_errors():
             answer = await post_for_embeddings(self.transport, "/embeddings", body)
