@@ -7,6 +7,7 @@ import sys
 import time
 from itertools import islice
 from pathlib import Path
+from statistics import median
 
 import playground
 from benchmarks.local import folder_of
@@ -51,10 +52,12 @@ def jobs(rig):
     count, at_once, reply_s = 3200, 32, 0.1
     with slow_server(rig, reply_s, count) as (server, url, config):
         options = ["--jobs", str(at_once), "--config", config]
-        command(rig.home(), *_evaluating(rig, "lab:slow", count), *options)
-        peer = [sys.executable, Path(__file__).with_name("peers_http.py"), url]
-        subprocess.run([*peer, str(count), str(at_once)], env=rig.home(), check=True)
-        rate, bare = (float(server.stdout.readline()) for _ in range(2))
+        peer, rates = [sys.executable, Path(__file__).with_name("peers_http.py"), url], []
+        for _ in range(3):
+            command(rig.home(), *_evaluating(rig, "lab:slow", count), *options)
+            subprocess.run([*peer, str(count), str(at_once)], env=rig.home(), check=True)
+            rates.append([float(server.stdout.readline()) for _ in range(2)])
+    rate, bare = map(median, zip(*rates, strict=True))
     ideal = at_once / reply_s
     figure, beside = (
         f"{rate:.0f} rows/s ({rate / ideal:.2f}×)",

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from playground import __version__
+from playground.cli.collector import collect_rarely
 from playground.cli.main import COMMANDS, FAILED, REQUESTS_SCREEN, print_error
 from playground.cli.options import (
     add_shared_options,
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
     from playground.logged.request import LoggedRequest
     from playground.tui.app import PlaygroundApp
 
-# At Python's 700, every painted row lives long enough to be looked through three times.
-_ALLOCATIONS_PER_COLLECTION = 5000
 _CRASHED = (
     "The interface crashed, which is a bug. To report it, run with --log FILE until it happens "
     "again, and send that file."
@@ -102,9 +101,7 @@ def main(argv: Sequence[str]) -> int:
     startup.apply_flags = partial(apply_shared_settings, arguments, config, workbench)
     app.state.recorder, app.state.startup = recorder, startup
     _apply_own_flags(arguments, app)
-    gc.freeze()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    gc.enable()
+    collect_rarely()
     crash = _run(app)
     if crash:
         with suppress(OSError):  # the terminal may have gone

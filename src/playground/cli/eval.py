@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 
+from playground.cli.collector import collect_rarely
 from playground.cli.eval_options import build_parser, parse, with_flags
 from playground.cli.eval_output import EvalProgress, print_results
 from playground.cli.headless import on_interrupt
@@ -99,6 +100,7 @@ def _line_up(
 async def _send(run: SetRun, client: ModelClient, jobs: int | None) -> bool:
     """Send what the run lacks, and return False if the user stopped it."""
     runner = SetRunner(run, client, jobs)
+    collect_rarely()
     sending = asyncio.create_task(runner.run())
     on_interrupt(lambda: sending.cancelling() or sending.cancel())
     with closing(EvalProgress(run, runner)) as progress:

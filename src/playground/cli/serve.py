@@ -1,7 +1,6 @@
 """`playground serve`: an OpenAI endpoint for any models, which keeps each call to inspect."""
 
 import asyncio
-import gc
 import os
 import sys
 import time
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
+from playground.cli.collector import collect_rarely
 from playground.cli.headless import until_interrupted
 from playground.cli.history import open_history
 from playground.cli.main import FAILED, print_error
@@ -82,7 +82,7 @@ async def _serve(server: "Server", saves: bool) -> None:
     async def run() -> None:
         with closing(ProgressLine()) as progress:
             await server.prepare(progress.show_loading)
-        gc.freeze()  # or each full collection would hold up the streams, to look through the SDKs
+        collect_rarely()
         server.start()
         names = ", ".join(each.name for each in server.models.listed)
         print(f"Serving {one_line(names)} at {server.url}", file=sys.stderr)

@@ -101,8 +101,9 @@ class CallTable(SpanRows, can_focus=True):
         spans = [Span(lead, styles.primary), *map(Span, map(padded, cells, widths), tones)]
         share = (room // 2 if room > 60 else room) if call.title else 0
         spans.append(Span(padded(call.title, share, 1), styles.text))
-        if share < room and call.summary.answer:
-            spans.append(Span(clip(f"→ {call.summary.answer}", room - share), styles.muted))
+        if share < room:
+            answer = f"→ {call.summary.answer}" if call.summary.answer else ""
+            spans.append(Span(padded(answer, room - share, 1), styles.muted))
         return [span._replace(style=styles.selected) for span in spans] if is_chosen else spans
 
     def _detail(self, call: ListedCall) -> list[list[Span]]:
