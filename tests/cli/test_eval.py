@@ -134,11 +134,20 @@ def test_sets_are_listed_and_pruned_apart_from_comparisons(flags):
         return [entry["id"] for entry in entries]
 
     assert (listed("set"), listed("comparison")) == ([3, 2], [1])
+    assert run("history").stderr == "There is more with --kind set.\n"
     assert "threads" in json.loads(run("export", "last").stdout)
     run("history", "--rename", "2", "kept")
     assert run("history", "--kind", "set", "--prune", "1").stderr == "Deleted 0 sets.\n"
     run("history", "--kind", "set", "--prune", "0")
     assert (listed("set"), listed("comparison")) == ([2], [1])
+
+
+def test_a_notice_that_every_variant_has_is_said_once(home):
+    rows = write_rows(home / "rows.jsonl", [{"prompt": "The keeper"}])
+    models = ["-m", "demo:bigram", "-m", "demo:trigram", "--mode", "completion"]
+    done = run("eval", rows, *models, "--system", "Be brief.", "--choice", "of", "the")
+    said = [line for line in done.stderr.splitlines() if "system prompt was left out" in line]
+    assert [line.split(": ")[1] for line in said] == ["Every variant"]
 
 
 def test_every_report_keeps_text_as_text(flags, server, home):

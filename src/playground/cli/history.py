@@ -77,7 +77,15 @@ def main(argv: Sequence[str]) -> int:
             exists = history_path().exists()
             found = history.find(words, arguments.limit or -1, kind) if exists else []
             _print(found, arguments.format, kind)
+            if exists and arguments.format == "text":
+                _point_to_other_kinds(history, words, kind)
     return 0
+
+
+def _point_to_other_kinds(history: History, words: str, listed: str) -> None:
+    kept = (kind for kind in KINDS if kind != listed and history.find("", 1, kind))
+    if others := [kind for kind in kept if history.find(words, 1, kind)]:
+        print(f"There is more with --kind {' or '.join(others)}.", file=sys.stderr)
 
 
 def _print(entries: list[Entry], form: str, kind: str) -> None:

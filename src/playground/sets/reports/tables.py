@@ -74,13 +74,16 @@ def summary_view(run: SetRun, summary: Summary) -> Group:
 
 def findings(run: SetRun, summary: Summary) -> Iterator[str]:
     """Yield a sentence for each thing that bears on how the figures are to be read."""
+    first, *others = (variant.notices for variant in summary.variants)
+    of_all = [notice for notice in first if others and all(notice in each for each in others)]
+    yield from (f"Every variant: {notice}" for notice in of_all)
     for at, variant in enumerate(summary.variants):
         name = run.variants[at].name
         if variant.error:
             yield f"{name}: {count_words(variant.failed, 'request')} failed. {variant.error}"
         if variant.cut_off:
             yield f"{name}: {variant.cut_off:,} of the replies were cut off by max tokens."
-        yield from (f"{name}: {notice}" for notice in variant.notices)
+        yield from (f"{name}: {notice}" for notice in variant.notices if notice not in of_all)
 
 
 def _by_variant(
