@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -202,6 +202,19 @@ def slow_server(rig, reply_s, count):
             yield server, url, config
         finally:
             server.terminate()
+
+
+def peak_mb(env, arguments):
+    """Return the most that the command and its workers held together."""
+    peak, quiet = 0, {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with psutil.Popen([COMMAND, *arguments], env=env, **quiet) as process:
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = [process, *process.children()]
+                peak = max(peak, sum(each.memory_info().rss for each in family))
+            time.sleep(0.05)
+    assert process.returncode == 0, process.returncode
+    return peak / 1e6
 
 
 def p95(values):

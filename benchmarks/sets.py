@@ -1,7 +1,6 @@
 """Prompt sets: beside lm-evaluation-harness, against a scripted server, and at 50,000 rows."""
 
 import json
-import os
 import subprocess
 import sys
 import time
@@ -11,11 +10,10 @@ from statistics import median
 
 import playground
 from benchmarks.local import folder_of
-from benchmarks.rig import command, harness_python, ms, p95, slow_server
+from benchmarks.rig import command, harness_python, ms, p95, peak_mb, slow_server
 from tests.support.bench import SMOL
 from tests.support.server import chat_answer
 from tests.support.sets import numbers, write_rows
-from tests.support.terminal import COMMAND
 
 BATCH_SIZES, ROWS = (4, 8, 16), 100
 CHOICES = {
@@ -69,7 +67,7 @@ def jobs(rig):
 def many_rows(rig):
     rig.server.script("quick", chat_answer("even"))
     env = rig.playground_home()
-    few, many = (_peak_mb(env, _evaluating(rig, "lab:quick", count)) for count in (5000, 50_000))
+    few, many = (peak_mb(env, _evaluating(rig, "lab:quick", count)) for count in (5000, 50_000))
     rig.server.seen.clear()
     figure = f"{many:.0f} MB ({many / few:.2f}×)"
     yield (
@@ -93,14 +91,6 @@ def many_rows(rig):
 def _evaluating(rig, model, count):
     path = write_rows(rig.folder / "numbers.jsonl", numbers(count))
     return ["eval", "-m", model, path, "--expect", "{{ expected }}", "--format", "json"]
-
-
-def _peak_mb(env, arguments):
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([COMMAND, *arguments], env=env, **quiet) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, status
-    return usage.ru_maxrss / 1000
 
 
 def _pairs(row):

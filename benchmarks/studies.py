@@ -2,22 +2,17 @@
 
 import json
 import re
-import subprocess
 import time
-from contextlib import suppress
 from statistics import median
-
-import psutil
 
 import playground
 from benchmarks.local import folder_of, medians, q8_gguf
-from benchmarks.rig import command, llama_tools
+from benchmarks.rig import command, llama_tools, peak_mb
 from tests.client.test_diff import STORY, said_by
 from tests.support.bench import SMOL
 from tests.support.gguf_file import write_gguf
 from tests.support.planted import planted
 from tests.support.sets import TICKETS
-from tests.support.terminal import COMMAND
 
 ROUNDS, WINDOW = 3, 512
 
@@ -124,7 +119,7 @@ def diff_memory(rig):
         (text := rig.folder / "long.txt").write_text(
             story * (1 + count // len(tokenizer.encode(story)))
         )
-        peaks.append(_peak_mb(rig.home(), _comparing(models, text)))
+        peaks.append(peak_mb(rig.home(), _comparing(models, text)))
     few, many = peaks
     figure, beside = f"{many:.0f} MB ({many / few:.2f}×)", f"10,000 tokens: {few:.0f} MB"
     yield "`diff` on 100,000 tokens: peak memory", figure, beside, "1.1×", many <= 1.1 * few
@@ -132,16 +127,3 @@ def diff_memory(rig):
 
 def _comparing(models, text):
     return ["diff", *models, "--file", text, "--window", str(WINDOW), "--format", "json"]
-
-
-def _peak_mb(env, arguments):
-    """Return the most that the command and its workers held together."""
-    peak, quiet = 0, {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with psutil.Popen([COMMAND, *arguments], env=env, **quiet) as process:
-        while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                family = [process, *process.children()]
-                peak = max(peak, sum(each.memory_info().rss for each in family))
-            time.sleep(0.05)
-    assert process.returncode == 0, process.returncode
-    return peak / 1e6

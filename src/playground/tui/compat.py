@@ -21,6 +21,7 @@ from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.driver import Driver
 from textual.geometry import Offset
+from textual.message import Message
 from textual.message_pump import MessagePump
 from textual.screen import ModalScreen, Screen
 from textual.strip import Strip
@@ -30,6 +31,7 @@ from textual.worker import Worker, WorkerFailed
 from textual.worker_manager import WorkerManager
 
 from playground.core.log import get_logger
+from playground.core.right_of_way import KEYS
 from playground.core.text import one_line, printable
 
 Result = TypeVar("Result")
@@ -130,6 +132,8 @@ class PatchedApp(App[None]):
             elif isinstance(event, events.MouseEvent):
                 _forget_removed_widgets(self.screen)
         await super().on_event(event)
+        if isinstance(event, events.Key) and self.screen_stack:
+            (self.focused or self.screen).call_after_refresh(KEYS.release)
 
     @property
     def crash(self) -> BaseException | None:
@@ -280,6 +284,11 @@ if sys.platform != "win32":  # the module needs termios
             vars(linux_driver)["getincrementaldecoder"] = lambda name: partial(
                 codecs.getincrementaldecoder(name), "replace"
             )
+
+        def process_message(self, message: Message) -> None:
+            if isinstance(message, events.Key):
+                KEYS.claim()  # on the input thread, and so before the event loop's turn is over
+            super().process_message(message)
 
         def resume_application_mode(self) -> None:
             # An app that crashed while an editor was open has already given the terminal back.

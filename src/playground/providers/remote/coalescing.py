@@ -5,10 +5,14 @@ from collections.abc import AsyncIterator
 
 import httpx2
 
+from playground.core.right_of_way import KEYS
+
 _FAST_S, _PAUSE_S = 0.01, 0.03
 _BACKLOG = 8192
 # Until then every read is timed as it comes, so that no figure is out by more than 3%.
 _SETTLED_S, _SETTLED_READS = 1, 64
+_FIRST_READS = 2
+"""These never wait for a key, since one of them times the first token."""
 
 
 class CoalescingStream(httpx2.AsyncByteStream):
@@ -28,8 +32,11 @@ class CoalescingStream(httpx2.AsyncByteStream):
             # backlog, which a large read shows: a pause after each would cap the rate.
             pause = self._waited and now - asked < _FAST_S and read_size + len(data) < _BACKLOG
             read_size = len(data) if self._waited else read_size + len(data)
+            settled = reads > _SETTLED_READS and now > settled_at
+            if settled or (reads > _FIRST_READS and len(data) >= _BACKLOG):
+                await KEYS.give_way()
             yield data
-            if pause and reads > _SETTLED_READS and now > settled_at:
+            if pause and settled:
                 await asyncio.sleep(_PAUSE_S)
             self._waited, asked = False, loop.time()
             loop.call_soon(self._note_turn)
