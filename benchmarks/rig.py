@@ -26,6 +26,7 @@ WORDS = "a lamp burned all night above the harbour and small boats came home thr
 HARNESS = "lm-eval[api]==0.4.13"
 _PEERS_HOME = Path(__file__).parents[1] / ".tools" / "peers"
 _CYCLE = 240
+_INSTRUCTION_LIMITS = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "FBGEMM_ENABLE_INSTRUCTIONS")
 _OTERM_CHAT = """
 import asyncio
 from oterm.store.store import Store
@@ -140,6 +141,7 @@ class Rig:
             "COLORTERM": "truecolor",
             "HF_HOME": HF_HOME,
             "HF_HUB_OFFLINE": "1",
+            **{name: os.environ[name] for name in _INSTRUCTION_LIMITS if name in os.environ},
         }
 
     def playground_home(self):

@@ -154,7 +154,9 @@ def llama_server_program():
 
 @pytest.fixture(scope="session")
 def llama_server(request):
-    with serving(llama_server_program(), request.getfixturevalue("smol_gguf")) as url:
+    """Tests share this one, so it keeps no prompt: a cache would move the next test's figures."""
+    model = request.getfixturevalue("smol_gguf")
+    with serving(llama_server_program(), model, "--no-cache-prompt") as url:
         yield url
 
 
