@@ -71,6 +71,17 @@ def test_a_dead_worker_fails_only_its_own_request(serve):
     ] * 2
 
 
+def test_the_tokens_of_echoed_ids_spell_the_text_though_the_first_has_a_space(serve):
+    fields = {"echo": True, "logprobs": 0, "max_tokens": 1, "temperature": 0}
+    answer = serve("-m", "demo:trigram", "--label", "m").post(
+        "completions", prompt=[3, 102], **fields
+    )
+    (choice,) = answer.json()["choices"]
+    tokens, offsets = choice["logprobs"]["tokens"], choice["logprobs"]["text_offset"]
+    assert (tokens[:2], offsets) == ([" He", " lamp"], [0, 3, 8])
+    assert "".join(tokens) == choice["text"]
+
+
 @pytest.mark.models
 @pytest.mark.parametrize("backend", ["transformers", "llama"])
 def test_token_ids_get_an_entry_each_with_a_plain_passs_logprob(backend, smol, serve, request):

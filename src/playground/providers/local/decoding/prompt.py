@@ -93,7 +93,7 @@ def prepare_score(backend: Backend, request: ScoreRequest) -> PreparedPrompt:
 
 
 def _prepare_ids(backend: Backend, request: BaseRequest) -> PreparedPrompt:
-    """Take token ids as they are, with nothing put before them."""
+    """Take token ids as they are, with nothing put before them and no space dropped."""
     ids = request.token_ids
     if wrong := [token for token in ids if not 0 <= token < backend.size]:
         problem = (
@@ -102,7 +102,7 @@ def _prepare_ids(backend: Backend, request: BaseRequest) -> PreparedPrompt:
         raise ModelError(ErrorKind.INVALID_REQUEST, f"{problem} Use its own tokenizer.")
     if len(ids) > backend.context_length:
         raise too_long(len(ids), backend.context_length)
-    pieces, scored = spell(backend, ids, True), isinstance(request, ScoreRequest)
+    pieces, scored = spell(backend, ids, False), isinstance(request, ScoreRequest)
     text = "" if scored else _text_of(pieces)
     record = LocalPromptRecord(text, backend.placement, backend.context_length)
     prompt = Prompt(() if scored else ids, scored, text=text)
