@@ -40,6 +40,21 @@ def test_a_problem_is_a_sentence_with_its_pointer(text, problems):
     assert schema_problems(text, TIDE) == problems
 
 
+@pytest.mark.parametrize(
+    ("rule", "right", "wrong"),
+    [
+        ({"multipleOf": 0.01}, "19.99", "19.995"),
+        ({"multipleOf": 0.1}, "0.3", "1e-9"),
+        ({"pattern": r"^\p{L}+$"}, '"é"', '"é1"'),
+    ],
+)
+def test_numbers_are_decimal_and_patterns_know_unicode_at_any_depth(rule, right, wrong):
+    draft = "http://json-schema.org/draft-07/schema#"
+    schema = {"$schema": draft, "items": {"$ref": "#"}, **rule}
+    assert schema_problems(f"[[{right}]]", schema) == []
+    assert schema_problems(f"[[{wrong}]]", schema)[0].startswith("/0/0 is ")
+
+
 def test_without_a_schema_any_object_will_do():
     assert schema_problems('{"a": ' + "9" * 5000 + "}", None) == []
     assert schema_problems("[1]", None) == ["The top level is [1], but its type must be object."]
@@ -57,7 +72,7 @@ def test_problems_are_few_and_short():
     ("text", "schema", "cause"),
     [
         ("{}", {"properties": {"a": {"type": "text"}}}, "invalid at /properties/a/type"),
-        ('"a"', {"pattern": r"\p{L}"}, "pattern at /pattern"),
+        ('"a"', {"pattern": "(a"}, "a pattern of the schema cannot be read"),
         ("{}", {"$ref": "#"}, "refers to itself"),
         ("{}", {"$ref": "#/$defs/gone"}, "/$defs/gone"),
         ("{}", {"$schema": []}, "schema"),

@@ -167,3 +167,12 @@ def test_a_choice_with_no_probability_fails_and_is_never_guessed_at(python_clien
     (row,) = python_client().eval("demo:bigram", ["The"], choice=["sea", "zebra"]).rows
     assert (row.status, row.answer) == ("failed", None)
     assert 'no probability for "zebra"' in row.error["message"]
+
+
+def test_a_reply_that_could_not_be_checked_is_neither_right_nor_wrong(python_client, server):
+    server.script("m", chat_answer("{}"))
+    ran = python_client().eval(
+        "lab:m", ["Hi"], check="json", schema={"type": "object", "$ref": "#/$defs/gone"}
+    )
+    assert (ran.variants[0].accuracy, ran.variants[0].failed) == (None, 1)
+    assert "may not follow the schema" in " ".join(ran.rows[0].notices)

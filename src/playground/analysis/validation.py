@@ -1,7 +1,8 @@
 """Checks an answer, or a tool call's arguments, against a JSON Schema."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 
 MAX_PROBLEMS = 5
 _MAX_QUOTE = 80
+_LONGEST_SEARCH_S = 2
+_NOT_CHECKED = "Not checked:"
 
 
 def schema_problems(text: str, schema: dict[str, Any] | None) -> list[str]:
@@ -25,37 +28,68 @@ def schema_problems(text: str, schema: dict[str, Any] | None) -> list[str]:
     except ValueError as error:
         return [f"Not JSON: {_why_not_json(text, error)}."]
     except RecursionError:
-        return ["Not checked: the JSON is nested too deeply."]
+        return [f"{_NOT_CHECKED} the JSON is nested too deeply."]
     try:
         return _problems(value, {"type": "object"} if schema is None else schema)
     except RecursionError:
-        return ["Not checked: the schema refers to itself without end, or the nesting is too deep."]
+        return [
+            f"{_NOT_CHECKED} the schema refers to itself without end, or the nesting is too deep."
+        ]
     except Exception as error:  # a faulty schema can make jsonschema raise anything
-        return [f"Not checked: the schema cannot be applied ({_short(str(error))})."]
+        return [f"{_NOT_CHECKED} the schema cannot be applied ({_short(str(error))})."]
+
+
+def is_unchecked(problems: Sequence[str]) -> bool:
+    """Return whether the problems say only that the check could not be made."""
+    return bool(problems) and problems[0].startswith(_NOT_CHECKED)
 
 
 def _problems(value: object, schema: dict[str, Any]) -> list[str]:
+    import regex
     from jsonschema import Draft202012Validator, SchemaError
-    from jsonschema.validators import validator_for
+    from jsonschema.validators import extend, validator_for
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    validator = validator_for(schema, default=Draft202012Validator)
+    standard: Any = validator_for(schema, default=Draft202012Validator)
+    validator = extend(standard, {"multipleOf": _multiple_of, "pattern": _pattern})  # type: ignore[no-untyped-call]
     try:
-        validator.check_schema(schema)
+        standard.check_schema(schema, format_checker=None)
+        # A reference to a root that names its draft would go back to the standard keywords.
+        schema = {key: rule for key, rule in schema.items() if key != "$schema"}
         # jsonschema's own registry would fetch a remote $ref. An empty one fetches nothing.
-        errors = validator(schema, registry=Registry()).iter_errors(value)  # type: ignore[arg-type]
+        errors = validator(schema, registry=Registry()).iter_errors(value)
         problems = [_sentence(error) for error in islice(errors, MAX_PROBLEMS + 1)]
     except SchemaError as error:
         where = _pointer(error.absolute_path) or "its top level"
-        if error.validator == "format" and error.validator_value == "regex":
-            return [f"Not checked: Python cannot read the schema's pattern at {where}."]
-        return [f"Not checked: the schema is invalid at {where} ({_short(error.message)})."]
+        return [f"{_NOT_CHECKED} the schema is invalid at {where} ({_short(error.message)})."]
+    except regex.error as error:
+        return [f"{_NOT_CHECKED} a pattern of the schema cannot be read ({_short(str(error))})."]
+    except TimeoutError:
+        return [f"{_NOT_CHECKED} a pattern of the schema took over {_LONGEST_SEARCH_S} s."]
     except Unresolvable as error:
-        return [f"Not checked: the schema refers to {_quote(error.ref)}, which it does not hold."]
+        return [f"{_NOT_CHECKED} the schema refers to {_quote(error.ref)}, which it does not hold."]
     if len(problems) > MAX_PROBLEMS:
         problems[-1] = "There are more problems."
     return problems
+
+
+def _multiple_of(validator: Any, step: float, value: Any, _: object) -> Iterator["ValidationError"]:
+    """Check in decimal, as JSON is written. In binary, 19.99 is no multiple of 0.01."""
+    from jsonschema import ValidationError
+
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield ValidationError("multipleOf")
+
+
+def _pattern(validator: Any, pattern: str, value: Any, _: object) -> Iterator["ValidationError"]:
+    """Check with `regex`, which knows Unicode's classes as JavaScript does, and can time out."""
+    import regex
+    from jsonschema import ValidationError
+
+    is_text = validator.is_type(value, "string")
+    if is_text and not regex.search(pattern, value, timeout=_LONGEST_SEARCH_S):
+        yield ValidationError("pattern")
 
 
 def _sentence(error: "ValidationError") -> str:

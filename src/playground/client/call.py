@@ -12,8 +12,6 @@ from playground.core.log import get_logger
 from playground.core.reply import Reply
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord
 
-"""Called after every change to a reply, its end included, so it has to be cheap."""
-
 _log = get_logger(__name__)
 _numbers = itertools.count(1)
 

@@ -3,11 +3,12 @@
 import asyncio
 from dataclasses import replace
 
-from playground.analysis.validation import schema_problems
+from playground.analysis.validation import is_unchecked, schema_problems
 from playground.core.events import EndCause, Finish, FinishReason, Notice
 from playground.core.reply import Reply
 from playground.core.reply_part import ReplyPart
 from playground.core.request import BaseRequest
+from playground.logged.body import parsed
 
 _CUT_BY_DEFAULT = "The reply was cut off{}, at a default limit. Set max tokens to choose another."
 
@@ -37,14 +38,17 @@ async def check_reply(reply: Reply, finish: Finish) -> list[Notice]:
     if request.schema and reply.tokens and not (cut_off or reply.tool_calls):
         answer = request.prefill + reply.text
         if problems := await asyncio.to_thread(schema_problems, answer, request.schema.schema):
-            notices.append(Notice(f"The answer does not follow the schema. {' '.join(problems)}"))
+            verdict = "may not" if is_unchecked(problems) else "does not"
+            notices.append(Notice(f"The answer {verdict} follow the schema. {' '.join(problems)}"))
     return notices
 
 
 def _call_problems(call: ReplyPart, request: BaseRequest) -> tuple[str, ...] | None:
     tool = next((tool for tool in request.tools if tool.name == call.name), None)
     if tool is None:
-        # A logged request may have tools of a provider's own, which we cannot check.
-        unknown = request.tools or not request.logged
-        return (f'The request has no tool "{call.name}".',) if unknown else None
+        # A logged request may have tools that are not functions, which we cannot check.
+        logged = parsed(request.logged).tools if request.logged else None
+        if logged is not None and not (request.tools and all(each.tool for each in logged)):
+            return None
+        return (f'The request has no tool "{call.name}".',)
     return tuple(schema_problems(call.text or "{}", tool.parameters or None))

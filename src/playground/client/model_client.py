@@ -40,7 +40,7 @@ class ModelClient:
     def start(
         self, reply: Reply, on_event: OnEvent = lambda _: None, waits_out_rate_limits: bool = True
     ) -> "Call":
-        """Send the reply's request, and fill the reply in as the answer streams."""
+        """Send the reply's request, and fill the reply in. `on_event` hears of every change."""
         from playground.client.call import Call
 
         call = Call(reply, self.limiter, on_event, self.clock, waits_out_rate_limits)

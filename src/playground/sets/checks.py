@@ -9,7 +9,7 @@ from typing import Any
 
 import regex
 
-from playground.analysis.validation import schema_problems
+from playground.analysis.validation import is_unchecked, schema_problems
 from playground.core.prompt_set import Check
 from playground.core.reply import Reply
 from playground.core.samples import answer_text
@@ -20,7 +20,12 @@ _NUMBER = re.compile(
 )
 _FENCED = re.compile(r"```\w*\n(.*?)```", re.DOTALL)
 _LONGEST_SEARCH_S = 2
+_SLOW_PATTERN = "The expected pattern took too long on this reply. Simplify it."
 _NOT_JSON = object()
+
+
+class UncheckedError(Exception):
+    """A reply is neither right nor wrong, since its check could not be made."""
 
 
 def folded(text: str, exact: bool = False) -> str:
@@ -43,7 +48,7 @@ def why_unusable(check: Check, expected: str) -> str:
 
 
 def passes(check: Check, reply: Reply, expected: str | None, exact: bool) -> bool:
-    """Return whether a reply passes. A pattern that takes too long raises `TimeoutError`."""
+    """Return whether a reply passes, or raise `UncheckedError`."""
     if expected is None or check is Check.JSON:
         return _passes_json(reply, expected, exact)
     answer, sought = folded(answer_text(reply), exact), folded(expected, exact)
@@ -56,7 +61,10 @@ def passes(check: Check, reply: Reply, expected: str | None, exact: bool) -> boo
             given = _last_number(answer)
             return math.isclose(given, _last_number(expected), rel_tol=1e-12)
     text, flags = (answer, 0) if exact else (answer_text(reply).strip(), regex.IGNORECASE)
-    return bool(regex.search(expected, text, flags, timeout=_LONGEST_SEARCH_S))
+    try:
+        return bool(regex.search(expected, text, flags, timeout=_LONGEST_SEARCH_S))
+    except TimeoutError:
+        raise UncheckedError(_SLOW_PATTERN) from None
 
 
 def _last_number(text: str) -> float:
@@ -73,7 +81,10 @@ def _passes_json(reply: Reply, expected: str | None, exact: bool) -> bool:
         return False
     if expected is None:
         schema = request.schema and request.schema.schema
-        return not (call.problems if call else schema and schema_problems(text, schema))
+        problems = call.problems if call else schema_problems(text, schema) if schema else ()
+        if problems and is_unchecked(problems):
+            raise UncheckedError(*problems)
+        return not problems
     forms = [value, {"name": call.name, "arguments": value}] if call else [value]
     return any(_same(form, _json_value(expected), exact) for form in forms)
 

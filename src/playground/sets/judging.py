@@ -12,10 +12,9 @@ from playground.core.reply import Reply
 from playground.core.samples import answer_text
 from playground.core.text import excerpt
 from playground.formatting.results import final_usage
-from playground.sets.checks import folded, passes
+from playground.sets.checks import UncheckedError, folded, passes
 
 OTHER_LABEL = -1
-_SLOW_PATTERN = "The expected pattern took too long on this reply. Simplify it."
 
 
 class Judge:
@@ -64,8 +63,8 @@ class Judge:
         if case.expected is not None or (check is Check.JSON and not task.expect):
             try:
                 correct = passes(check, reply, case.expected, task.exact)
-            except TimeoutError:
-                return Result(answer, Failure(ErrorKind.INVALID_REQUEST, _SLOW_PATTERN))
+            except UncheckedError as error:
+                return Result(answer, Failure(ErrorKind.INVALID_REQUEST, str(error)))
         given = [case.expected or ""] if correct else self._labels_given(reply, answer)
         logprobs = _logprobs(reply)
         return Result(
