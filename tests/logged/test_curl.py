@@ -154,3 +154,8 @@ def test_any_command_is_read_or_refused(pieces):
     except UsageError as error:
         texts = {str(error).partition(" the log")[0]}
     assert texts in ({"Hello"}, {"Cannot read"})
+
+
+@pytest.mark.parametrize("around", ["reply=$(%s)", 'reply="$(%s\n)"\n'])
+def test_a_command_whose_output_a_script_keeps_is_read(around):
+    assert body_of(around % f"curl -s {URL} -d '{BODY}'") == HELLO

@@ -1,5 +1,6 @@
 """Logs of many requests, in the shapes that batch files, proxies and loggers give them."""
 
+import base64
 import json
 
 import anthropic.types
@@ -176,3 +177,46 @@ def test_an_entry_is_chosen_from_either_end():
     for entry in (None, 0, 4, -4):
         with pytest.raises(UsageError, match=r"has 3 requests. Choose one with --entry"):
             choose_entry(requests, entry, "--entry")
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [{"error": {"message": "Slow down"}}, {"status": 429}, {"response": {"status_code": 500}}],
+)
+def test_a_failure_on_its_own_line_answers_its_request(failure):
+    requests = read_all(lines(asking("a"), failure, asking("b"), COMPLETION))
+    assert [each.reply and each.reply.text for each in requests] == [None, "Hi"]
+    assert requests[0].notices == ()
+
+
+def test_a_response_that_could_be_that_of_several_requests_is_skipped_aloud():
+    requests = read_all(lines(asking("a"), asking("b"), COMPLETION))
+    assert [each.reply for each in requests] == [None, None]
+    assert "Line 3" in requests[0].notices[0]
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        {"response": {"status": 502, "body": "<html>Bad Gateway</html>"}},
+        {"response": {"status_code": 429, "body": {"message": "Too many requests"}}},
+        {"status": "failed", "response": "Timed out"},
+        {"result": "error"},
+        {"result": "ok"},
+        {"response": ": PROCESSING\n\ndata: {}"},
+    ],
+)
+def test_an_error_page_or_a_status_is_not_a_reply(rest):
+    assert read({"request": HELLO, **rest}).reply is None
+
+
+def test_a_har_files_base64_is_decoded():
+    text = base64.b64encode(json.dumps(COMPLETION).encode()).decode()
+    response = {"status": 200, "content": {"encoding": "base64", "text": text}}
+    assert read({"request": HELLO, "response": response}).reply.text == "Hi"
+
+
+def test_the_debug_line_of_openais_sdk_is_read():
+    options = {"method": "post", "files": None, "json_data": asking("It's me") | {"stream": False}}
+    (request,) = read_all(f"2026-03-01 10:00:00 DEBUG Request options: {options}\nSending it")
+    assert request.messages[-1].text == "It's me"

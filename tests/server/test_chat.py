@@ -160,3 +160,21 @@ def test_64_streams_run_at_once_and_lose_and_mix_nothing(serve, server):
     with ThreadPoolExecutor(64) as pool:
         texts = list(pool.map(read, range(64)))
     assert texts == ["".join(f"{seed}.{n} " for n in range(40)) for seed in range(64)]
+
+
+def test_a_custom_tools_call_and_an_upstreams_code_reach_the_client(serve, server):
+    call = {"id": "c1", "type": "custom", "custom": {"name": "sql", "input": "SELECT 1"}}
+    answer = Answer([sse({"choices": [{"delta": {"tool_calls": [call]}}]}), chat_end("tool_calls")])
+    spent = json_answer({"error": {"message": "Spent", "code": "insufficient_quota"}}, 429)
+    server.script("m", answer, spent)
+    served = serve()
+    (choice,) = served.chat(tools=[{"type": "custom", "custom": {"name": "sql"}}]).choices
+    assert choice.message.tool_calls[0].model_dump() == call
+    assert served.post().json()["error"]["code"] == "insufficient_quota"
+
+
+def test_gaps_in_logprobs_and_a_guessed_finish_reason_are_announced(serve, server):
+    server.script("m", Answer([chat_chunk("A", 0.5), chat_chunk("日"), sse("[DONE]")]))
+    notices = " ".join(serve().post(logprobs=True).json()["notices"])
+    assert "Some tokens have no logprob" in notices
+    assert "no finish reason" in notices

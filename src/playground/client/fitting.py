@@ -20,6 +20,7 @@ _PREFILL_AS_LOGGED = (
     "The assistant's last message was sent as logged, but this model takes no prefill, and may "
     "start a reply of its own."
 )
+_NOT_TAKEN = "This model takes no {0}, so it may never see the {0} that the request was sent with."
 _TRAILING_SPACE = (
     "The {} ends in a space. Most words' tokens begin with theirs, so this one stands alone, and "
     "the model is unlikely to go on with an ordinary word. Remove it, unless that is the test."
@@ -105,6 +106,11 @@ def _fit_replay(replay: Replay, capabilities: Capabilities) -> tuple[Request, li
     """Fit what differs from the log. The rest is for the server to take or refuse, as it was."""
     changes, notices = _fit_content(replay.changes, capabilities)
     request = replace(replay.with_changes(changes), params=replay.request.params)
+    kept = {
+        "tools": request.tools and not (changes.tools or capabilities.tools),
+        "schema": request.schema and not (changes.schema or capabilities.schemas),
+    }
+    notices += (_NOT_TAKEN.format(what) for what, is_untaken in kept.items() if is_untaken)
     return request, replay_notices(replay) + notices
 
 

@@ -3,6 +3,7 @@
 History and the JSON export store parts as they are: add fields with defaults, and change none.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -66,6 +67,7 @@ class ImagePart(_Part, frozen=True, tag="image"):
 
 Part: TypeAlias = TextPart | ReasoningPart | RefusalPart | ToolCallPart | ToolResultPart | ImagePart
 SomePart = TypeVar("SomePart", bound=_Part)
+_SAID = (TextPart, RefusalPart, ToolResultPart)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +83,12 @@ class Message:
     @property
     def text(self) -> str:
         """What the message says, without its reasoning, tool calls and images."""
-        said = (TextPart, RefusalPart, ToolResultPart)
+        return self._gap.join(part.text for part in self.parts if isinstance(part, _SAID))
+
+    @property
+    def _gap(self) -> str:
         # A model's text is cut wherever a tool call came. Anyone else's parts are separate texts.
-        gap = "" if self.role == "assistant" else "\n"
-        return gap.join(part.text for part in self.parts if isinstance(part, said))
+        return "" if self.role == "assistant" else "\n"
 
     @property
     def is_plain(self) -> bool:
@@ -101,16 +105,37 @@ class Message:
         return Message(self.role, tuple(longer if part is first else part for part in self.parts))
 
     def reworded(self, text: str) -> "Message":
-        """Return this message saying `text`. Its reasoning, tool calls and images stay."""
+        """Return this message saying `text`. All that the change does not touch keeps its place."""
         if text == self.text:
             return self
-        if results := self.parts_of(ToolResultPart):
-            said: tuple[Part, ...] = (structs.replace(results[0], text=text),)
-        else:
-            said = (TextPart(text),) if text else ()
-        rest = self.without(PartKind.TEXT, PartKind.REFUSAL, PartKind.TOOL_RESULT)
-        thought = tuple(self.parts_of(ReasoningPart))
-        return Message(self.role, (*thought, *said, *rest.without(PartKind.REASONING).parts))
+        said = [at for at, part in enumerate(self.parts) if isinstance(part, _SAID)]
+        if not said:
+            thought = len(self.parts_of(ReasoningPart))
+            return Message(
+                self.role, (*self.parts[:thought], TextPart(text), *self.parts[thought:])
+            )
+        texts = dict(
+            zip(said, self.spread([self.parts[at].text for at in said], text), strict=True)
+        )
+        parts: list[Part] = []
+        for at, part in enumerate(self.parts):
+            if (new := texts.get(at, part.text)) == part.text:
+                parts.append(part)
+            elif isinstance(part, ToolResultPart):
+                parts.append(structs.replace(part, text=new))
+            elif new:
+                parts.append(TextPart(new))
+        return Message(self.role, tuple(parts))
+
+    def spread(self, pieces: Sequence[str], text: str) -> list[str]:
+        """Share an edited text out among the pieces that it had. One that has gone is empty."""
+        gap, first, last = self._gap, 0, len(pieces) - 1
+        while first < last and (text + gap).startswith(pieces[first] + gap):
+            text, first = text[len(pieces[first] + gap) :], first + 1
+        while first < last and (gap + text).endswith(gap + pieces[last]):
+            text, last = text[: max(0, len(text) - len(gap + pieces[last]))], last - 1
+        # Of several that changed, the last is kept, since it may mark the end of what is cached.
+        return [*pieces[:first], *[""] * (last - first), text, *pieces[last + 1 :]]
 
     def without(self, *kinds: PartKind) -> "Message":
         return Message(self.role, tuple(part for part in self.parts if part.kind not in kinds))

@@ -313,7 +313,7 @@ class Reply:
             return
         latest = self._latest_parts.get((delta.kind, delta.index))
         part = latest if latest and not token else self._growing_part(delta.kind, delta.index)
-        part.id, part.name = part.id or delta.id, part.name or delta.name
+        part.id, part.name = part.id or delta.id, delta.name or part.name
         if data:
             part.provider_data = {**part.provider_data, **data}  # a new dict: history may hold it
         if token:

@@ -52,6 +52,20 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+class SurrogateJoiner:
+    """Joins the halves of a character that a server written in UTF-16 sends in two chunks."""
+
+    def __init__(self) -> None:
+        self.held: dict[object, str] = {}
+        """The first half that ended the latest chunk of each text."""
+
+    def join(self, key: object, chunk: str) -> str:
+        chunk = self.held.pop(key, "") + chunk if self.held else chunk
+        if "\ud800" <= chunk[-1:] <= "\udbff":
+            chunk, self.held[key] = chunk[:-1], chunk[-1]
+        return well_formed(chunk)
+
+
 def format_bytes(count: int) -> str:
     if count >= 999_500_000:
         return f"{count / 1e9:.1f} GB"

@@ -35,7 +35,7 @@ def read_messages(items: Sequence[Any]) -> Iterator[MessageSource]:
                 legacy_id = f"call_{index:04}"
                 plain["tool_calls"] = [{"id": legacy_id, "function": item["function_call"]}]
             elif isinstance(item.get("tool_calls"), list):
-                plain["tool_calls"] = [_function_call(call) for call in item["tool_calls"]]
+                plain["tool_calls"] = [_with_id(call) for call in item["tool_calls"]]
             yield MessageSource(read_message(plain), (item,), index, tuple(extras))
 
 
@@ -62,9 +62,5 @@ def _is_blocks(content: object) -> bool:
     return isinstance(content, list) and all(isinstance(b, dict) and "type" in b for b in content)
 
 
-def _function_call(call: Any) -> Any:
-    if not isinstance(call, dict):
-        return call
-    if isinstance(custom := call.get("custom"), dict):
-        call = call | {"function": {"name": custom.get("name"), "arguments": custom.get("input")}}
-    return call | {"id": call.get("id") or ""}
+def _with_id(call: Any) -> Any:
+    return call | {"id": call.get("id") or ""} if isinstance(call, dict) else call

@@ -16,7 +16,7 @@ from playground.core.messages import (
     ToolResultPart,
 )
 from playground.core.text import well_formed
-from playground.logged.provider_data import EXTRA_CONTENT, REASONING_FIELD
+from playground.logged.provider_data import CUSTOM_CALL, EXTRA_CONTENT, REASONING_FIELD
 
 
 class _Text(Struct, tag="text"):
@@ -41,8 +41,14 @@ class _Function(Struct):
     arguments: str | dict[str, Any] = "{}"
 
 
+class _Custom(Struct):
+    name: str
+    input: str = ""
+
+
 class _ToolCall(Struct):
-    function: _Function
+    function: _Function | None = None
+    custom: _Custom | None = None
     id: str = ""
     extra_content: dict[str, Any] | None = None
 
@@ -96,9 +102,15 @@ def _assistant_parts(chat: _ChatMessage, content: list[Part]) -> tuple[Part, ...
     parts += content
     if chat.refusal:
         parts.append(RefusalPart(well_formed(chat.refusal)))
-    for call in chat.tool_calls or ():
-        arguments = call.function.arguments
-        text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
-        data = {EXTRA_CONTENT: call.extra_content} if call.extra_content else {}
-        parts.append(ToolCallPart(text, call.function.name, call.id, provider_data=data))
-    return tuple(parts)
+    return (*parts, *map(_read_call, chat.tool_calls or ()))
+
+
+def _read_call(call: _ToolCall) -> ToolCallPart:
+    if custom := call.custom:
+        return ToolCallPart(custom.input, custom.name, call.id, provider_data={CUSTOM_CALL: True})
+    if call.function is None:
+        raise ValueError("a tool call has no `function`")
+    arguments = call.function.arguments
+    text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+    data = {EXTRA_CONTENT: call.extra_content} if call.extra_content else {}
+    return ToolCallPart(text, call.function.name, call.id, provider_data=data)

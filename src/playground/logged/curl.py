@@ -23,6 +23,7 @@ _START = re.compile(
     r"(?:[$%>!] ?)?(?:sudo |time |\w+=\S++ )*+"
     r"(?:(?:\S*/)?curl(?:\.exe)?\s|(?:echo|cat) (?s:.*?)\|\s*curl\s)"
 )
+_CAPTURED = re.compile(r'(\s*+\w+="?\$\()(\s*+curl\s.*)\)"?', re.DOTALL)
 _DATA = ("-d", "--data", "--data-raw", "--data-binary", "--data-ascii", "--json")
 _CREDENTIALS = ("-u", "--user", "--oauth2-bearer", "-b", "--cookie")
 _HEADER = ("-H", "--header")
@@ -44,6 +45,9 @@ def is_curl(text: str) -> bool:
 
 
 def _without_prompts(text: str) -> str:
+    """Return the text with spaces for its prompts, and for any `reply=$(…)` around it all."""
+    if captured := _CAPTURED.fullmatch(text.rstrip()):
+        text = re.sub(r"\S", " ", captured[1]) + captured[2]
     return _PROMPT.sub(lambda prompt: " " * len(prompt[0]), text)
 
 

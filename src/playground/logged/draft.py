@@ -8,7 +8,9 @@ from playground.core.messages import ImagePart, Message, ToolCallPart
 from playground.core.request import LoggedBody
 from playground.logged.body import parsed
 from playground.logged.conversation import check_conversation
+from playground.logged.pairing import origins_of
 from playground.logged.request import LoggedRequest
+from playground.logged.source import DEVELOPER_ROLE
 
 
 @dataclass(eq=False)
@@ -44,6 +46,13 @@ class Draft:
     def system(self) -> str:
         return self.sent[0].text if self.sent and self.sent[0].role == "system" else ""
 
+    def unshown(self) -> list[tuple[str, ...]]:
+        """Return what the log has of each row beyond its parts, such as a document, in words."""
+        sources = parsed(self.logged).messages if self.logged else ()
+        origins = origins_of([row.message for row in self.rows], sources)
+        extras = (origin.extras if origin else () for origin in origins)
+        return [tuple(dict.fromkeys(e for e in own if e != DEVELOPER_ROLE)) for own in extras]
+
     def set_system(self, text: str) -> None:
         if text != self.system:
             own = [DraftMessage(Message.of("system", text))] if text else []
@@ -70,5 +79,6 @@ class Draft:
                 "after it, or mute it. A reply's first words belong in the prefill."
             )
         if not (self.logged and parsed(self.logged).server_state):  # which holds the calls
-            check_conversation(self.sent)
+            numbers = [number for number, row in enumerate(self.rows, 1) if not row.muted]
+            check_conversation(self.sent, lambda index: f"Message {numbers[index]}")
         check_length(sum(len(part.text) for message in self.sent for part in message.parts))

@@ -1,12 +1,13 @@
 """Splitting a text into records: one JSON value, a list of them, or one on each line."""
 
+import ast
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from playground.logged.json_text import explain, loads
+from playground.logged.json_text import explain, loads, sendable
 from playground.logged.records import find_request, is_conversation, is_exchange
 from playground.logged.source import UnreadableError
 
@@ -71,6 +72,8 @@ def _read_line(piece: str, line: int) -> Any:
         if prefix.strip(" \t[") and not prefix.lstrip().startswith('"'):  # a time and a level, say
             with suppress(ValueError):
                 return loads(brace + rest)
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return sendable(ast.literal_eval(brace + rest))  # as Python's logging prints it
         return UnreadableError(explain(error, first_line=line))
 
 

@@ -52,12 +52,12 @@ def as_logged(message: Message, origin: MessageSource | None) -> MessageSource |
     if not (before.text and message.text) or _unsaid(before) != _unsaid(message):
         return None
     if origin.place == OUTSIDE:
-        return replace(origin, message=message, items=(_saying(origin.items[0], message.text),))
+        return replace(origin, message=message, items=(_saying(origin.items[0], message),))
     holders = [item for item in origin.items if "role" in item or "call_id" in item]
     holders = [item for item in holders if item.keys() & {"content", "output"}]
     if len(holders) != 1 or any(part.kind is PartKind.REFUSAL for part in before.parts):
         return None
-    items = (_reworded(item, message.text) if item is holders[0] else item for item in origin.items)
+    items = (_reworded(item, message) if item is holders[0] else item for item in origin.items)
     return replace(origin, message=message, items=tuple(items))
 
 
@@ -66,23 +66,20 @@ def _unsaid(message: Message) -> tuple[Message, list[str]]:
     return message.without(*_SAID), [p.call_id for p in message.parts if hasattr(p, "call_id")]
 
 
-def _reworded(item: dict[str, Any], text: str) -> dict[str, Any]:
+def _reworded(item: dict[str, Any], message: Message) -> dict[str, Any]:
     key = "content" if "content" in item else "output"
-    return item | {key: _saying(item[key], text)}
+    return item | {key: _saying(item[key], message)}
 
 
-def _saying(content: Any, text: str) -> Any:
-    """Return content with `text` in place of its own. Blocks of any other kind stay."""
+def _saying(content: Any, message: Message) -> Any:
+    """Return content with a message's text in place of its own. Blocks of any other kind stay."""
     blocks = content if isinstance(content, list) else []
     if not blocks or not all(isinstance(block, dict) for block in blocks):
-        return text
+        return message.text
     if blocks[0].get("type") == "tool_result":
-        return [_reworded(blocks[0], text)]
-    if not (texts := [block for block in blocks if "text" in block]):
-        return text
-    # The last is the one that marks the end of what is cached.
-    return [
-        block | {"text": text} if block is texts[-1] else block
-        for block in blocks
-        if block is texts[-1] or "text" not in block
-    ]
+        return [_reworded(blocks[0], message)]
+    if not (pieces := [str(block["text"]) for block in blocks if "text" in block]):
+        return message.text
+    texts = iter(message.spread(pieces, message.text))
+    written = (block | {"text": next(texts)} if "text" in block else block for block in blocks)
+    return [block for block in written if block.get("text") != ""]

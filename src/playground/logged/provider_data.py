@@ -2,8 +2,12 @@
 
 REASONING_FIELD = "chat_field"
 """Names the field of a chat message in which reasoning came, and goes back."""
+REASONING_DETAILS = "reasoning_details"
+"""The field of a message in which OpenRouter keeps its upstream's signed or encrypted reasoning."""
 EXTRA_CONTENT = "extra_content"
 """The field of a tool call in which Gemini keeps its thought signature."""
 REASONING_ITEM = "responses_item"
 """Holds a whole reasoning item of the Responses API, with its encrypted content."""
 SIGNATURE, REDACTED = "signature", "redacted_thinking"
+CUSTOM_CALL = "custom"
+"""Marks a call of one of OpenAI's custom tools, whose input is any text and not JSON."""

@@ -27,6 +27,7 @@ from playground.logged.settings import SCHEMA, TOOL_CHOICE
 from playground.logged.source import UnreadableError, message_name
 
 _NO_REQUEST = "it holds no request"
+_AMBIGUOUS = "it is a response, and could be that of several requests before it"
 _CURE = "Give an OpenAI chat, Responses or Anthropic body, a list of messages, curl, or a log"
 _LAST_IS_REPLY = "The assistant's last message was taken as the logged reply, and is not sent."
 _MOST_REPORTED = 3
@@ -116,7 +117,9 @@ def _find_in_records(text: str) -> Iterator[tuple[int, Found | UnreadableError]]
         answers = found is None and is_response(record)
         if held:
             yield held[0], replace(held[1], response=record) if answers else held[1]
-            held = None
+        elif answers and waiting > 1:
+            yield line, UnreadableError(_AMBIGUOUS)
+        held = None
         if answers:
             waiting = max(waiting - 1, 0)
         elif isinstance(found, Found) and found.response is None and (waiting := waiting + 1) == 1:

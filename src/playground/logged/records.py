@@ -1,6 +1,8 @@
 """Finding the request and the reply in a log's record."""
 
+import base64
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +18,7 @@ from playground.logged.detection import (
 )
 from playground.logged.json_text import sendable
 from playground.logged.settings import SETTING_FIELDS
-from playground.logged.source import MessageSource, UnreadableError
+from playground.logged.source import MessageSource
 
 _REQUEST_HOLDERS = (
     "proxy_server_request", "request", "request_body", "requestBody", "req", "body", "json_data",
@@ -32,6 +34,9 @@ _REQUEST_FIELDS = (CHAT_FIELDS | ANTHROPIC_FIELDS | SETTING_FIELDS) - {"user"} |
     "model", "messages", "input", "prompt", "instructions", "tools", "previous_response_id",
 }  # fmt: skip
 _CLIENT_OPTIONS = ("timeout", "max_retries", "num_retries", "api_base", "base_url", "api_version")
+_STATUSES = ("status", "status_code", "statusCode", "http_status", "result")
+_FAILED = re.compile(r"[45]\d\d|error|fail(ed|ure)|timeout")
+_EVENT_STREAM = re.compile(r"\s*+(:[^\n]*+\s*+)*+(data|event):")
 _DEEPEST_HOLDER = 4
 
 
@@ -61,9 +66,13 @@ def is_exchange(value: object) -> TypeGuard[list[Any]]:
 
 
 def is_response(record: object) -> bool:
-    """Return whether a record is a model's response, which some logs give a line of its own."""
+    """Return whether a record is a response or a failure, which some logs give its own line."""
     marks = {"choices", "stop_reason", *_REPLY_HOLDERS}
-    return isinstance(record, dict) and bool(record.keys() & marks and read_reply(record))
+    if not isinstance(record, dict):
+        return False
+    holders = (record, *(record.get(key) for key in _REPLY_HOLDERS))
+    failed = any(isinstance(each, dict) and _is_failure(each) for each in holders)
+    return failed or bool(record.keys() & marks and read_reply(record))
 
 
 def find_request(record: object, depth: int = 0) -> Found | None:
@@ -76,7 +85,9 @@ def find_request(record: object, depth: int = 0) -> Found | None:
         return find_request({"request": record[0], "response": record[1]}, depth + 1)
     if not isinstance(record, dict) or depth > _DEEPEST_HOLDER:
         return None
-    response = next((record[key] for key in _REPLY_HOLDERS if record.get(key)), None)
+    response = next((record[key] for key in _REPLY_HOLDERS if _may_hold_reply(record, key)), None)
+    if _is_failure(record):
+        response = {"error": True}
     if _is_body(record) and not isinstance(record.get("proxy_server_request"), dict):
         return _as_body(record, response)
     url = next(
@@ -93,11 +104,22 @@ def find_request(record: object, depth: int = 0) -> Found | None:
 
 def read_reply(response: object) -> Message | None:
     """Return the reply in a logged response of any protocol, if it has one that can be read."""
-    with suppress(UnreadableError):
+    with suppress(ValueError):
         sources = list(_reply_sources(sendable(response), 0))
         parts = tuple(p for s in sources if s.message.role == "assistant" for p in s.message.parts)
         return Message("assistant", parts) if parts else None
     return None
+
+
+def _is_failure(record: dict[str, Any]) -> bool:
+    """Return whether a record or a response says that the call failed, so that it has no reply."""
+    statuses = (str(record[k]).lower() for k in _STATUSES if isinstance(record.get(k), int | str))
+    return bool(record.get("error")) or any(map(_FAILED.fullmatch, statuses))
+
+
+def _may_hold_reply(record: dict[str, Any], key: str) -> bool:
+    is_status = key in _STATUSES and record.get(key) in ("ok", "OK", "success")
+    return bool(record.get(key)) and not is_status
 
 
 def _is_message(item: object) -> bool:
@@ -157,7 +179,7 @@ def _reply_sources(value: Any, depth: int) -> Iterator[MessageSource]:
         inner = _decoded(value)
         if isinstance(inner, dict) and inner.keys() & {"choices", "usage", "role", "error"}:
             yield from _reply_sources(sendable(inner), depth + 1)
-        elif value and not value.startswith(("data:", "event:")):  # a stream is not put together
+        elif value and not _EVENT_STREAM.match(value):  # which is not put together
             yield MessageSource(Message.of("assistant", value), (), 0)
     elif isinstance(value, list) and any(isinstance(i, dict) and "type" in i for i in value):
         yield from responses.read_items(value)
@@ -170,8 +192,10 @@ def _reply_sources(value: Any, depth: int) -> Iterator[MessageSource]:
 def _reply_in_object(value: dict[str, Any], depth: int) -> Iterator[MessageSource]:
     if isinstance(choices := value.get("choices"), list) and choices:
         return _reply_sources(choices[0], depth)
-    if value.get("error"):
+    if _is_failure(value):
         return iter(())
+    if value.get("encoding") == "base64":  # as in a HAR file
+        return _reply_sources(base64.b64decode(str(value.get("text"))).decode(), depth + 1)
     if isinstance(value.get("content"), list) and not value.get("tool_calls"):
         return anthropic.read_messages([{"role": "assistant", "content": value["content"]}])
     if "role" in value or "tool_calls" in value:

@@ -16,7 +16,7 @@ from playground.core.messages import (
     ToolCallPart,
     ToolResultPart,
 )
-from playground.logged.provider_data import REASONING_ITEM
+from playground.logged.provider_data import CUSTOM_CALL, REASONING_ITEM
 from playground.logged.source import (
     DEVELOPER_ROLE,
     MessageSource,
@@ -84,8 +84,9 @@ def _read_item(item: dict[str, Any], extras: list[str]) -> Message:
         case "function_call" | "custom_tool_call":
             given = item.get("arguments", item.get("input", ""))
             text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
-            call = ToolCallPart(text, text_at(item, "name"), text_at(item, "call_id"))
-            return Message("assistant", (call,))
+            name, call_id = text_at(item, "name"), text_at(item, "call_id")
+            marks = {CUSTOM_CALL: True} if kind == "custom_tool_call" else {}
+            return Message("assistant", (ToolCallPart(text, name, call_id, provider_data=marks),))
         case "function_call_output" | "custom_tool_call_output":
             parts = _read_content(item.get("output"), extras)
             if any(isinstance(part, ImagePart) for part in parts):

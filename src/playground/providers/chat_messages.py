@@ -14,13 +14,12 @@ from playground.core.messages import (
 )
 from playground.core.request import BaseRequest
 from playground.core.tools import Tool
-
-REASONING_FIELD = "chat_field"
-"""The key of provider data that names the field in which reasoning came, and goes back."""
-REASONING_DETAILS = "reasoning_details"
-"""The field of a message in which OpenRouter keeps its upstream's signed or encrypted reasoning."""
-EXTRA_CONTENT = "extra_content"
-"""The field of a tool call in which Gemini keeps its thought signature."""
+from playground.logged.provider_data import (
+    CUSTOM_CALL,
+    EXTRA_CONTENT,
+    REASONING_DETAILS,
+    REASONING_FIELD,
+)
 
 
 def with_prefill(request: BaseRequest) -> tuple[Message, ...]:
@@ -41,12 +40,22 @@ def chat_message(message: Message) -> dict[str, Any]:
     if results := message.parts_of(ToolResultPart):
         fields["tool_call_id"] = results[0].call_id
     if calls := message.parts_of(ToolCallPart):
-        fields |= {"content": message.text or None, "tool_calls": [*map(_tool_call, calls)]}
+        fields |= {"content": message.text or None, "tool_calls": [*map(chat_call, calls)]}
     for part in message.parts_of(ReasoningPart):
         if name := part.provider_data.get(REASONING_FIELD):
             fields[name] = fields.get(name, "") + part.text
         if details := part.provider_data.get(REASONING_DETAILS):
             fields[REASONING_DETAILS] = [*fields.get(REASONING_DETAILS, ()), *details]
+    return fields
+
+
+def chat_call(call: ToolCallPart, no_arguments: str = "{}") -> dict[str, Any]:
+    if CUSTOM_CALL in call.provider_data:
+        return {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": call.text}}
+    function = {"name": call.name, "arguments": call.text or no_arguments}
+    fields = {"id": call.id, "type": "function", "function": function}
+    if EXTRA_CONTENT in call.provider_data:
+        fields[EXTRA_CONTENT] = call.provider_data[EXTRA_CONTENT]
     return fields
 
 
@@ -102,11 +111,3 @@ def _content_part(part: Part) -> dict[str, Any]:
         return {"type": "text", "text": part.text}
     detail = {"detail": part.detail} if part.detail else {}
     return {"type": "image_url", "image_url": {"url": part.url, **detail}}
-
-
-def _tool_call(call: ToolCallPart) -> dict[str, Any]:
-    function = {"name": call.name, "arguments": call.text or "{}"}
-    fields = {"id": call.id, "type": "function", "function": function}
-    if EXTRA_CONTENT in call.provider_data:
-        fields[EXTRA_CONTENT] = call.provider_data[EXTRA_CONTENT]
-    return fields

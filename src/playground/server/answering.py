@@ -27,6 +27,8 @@ _PATIENCE_S = 300
 _ABOUT_PROBABILITIES = re.compile(
     r"\b(no|most \d+) (probabilit|alternatives)|^top-N", re.IGNORECASE
 )
+_SOME_UNRATED = "Some tokens have no logprob, so the entries of logprobs are not the whole content."
+_NO_FINISH_REASON = "The model gave no finish reason that the protocol has, so that is a guess."
 _WAS_REASONING = "The start of the content turned out to be reasoning, and was sent again as that."
 
 
@@ -72,6 +74,11 @@ class Answer:
             notices.append(_WAS_REASONING)
         if asked.top_logprobs is None:
             notices = [text for text in notices if not _ABOUT_PROBABILITIES.search(text)]
+        elif asked.mode is Mode.CHAT and any(0 < reply.coverage < 1 for reply in self._replies):
+            notices.append(_SOME_UNRATED)
+        written = (choice.written for choice in asked.choices if choice.written)
+        if any(each.status is Status.COMPLETED and not each.finish_reason for each in written):
+            notices.append(_NO_FINISH_REASON)
         return list(dict.fromkeys(notices))
 
     async def whole(self) -> Json:

@@ -9,10 +9,11 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from playground.core.events import EndCause, FinishReason, Token
-from playground.core.messages import PartKind
+from playground.core.messages import PartKind, ToolCallPart
 from playground.core.reply import Reply
 from playground.core.reply_part import ReplyPart
-from playground.providers.chat_messages import EXTRA_CONTENT
+from playground.logged.provider_data import CUSTOM_CALL
+from playground.providers.chat_messages import chat_call
 from playground.server.asking import Choice
 from playground.server.logprobs import chat_logprobs, completion_logprobs
 
@@ -31,11 +32,6 @@ class ChatChoice:
         self._sent: dict[ReplyPart, int] = {}
         self._begun = self._ended = False
 
-    @property
-    def _no_arguments(self) -> str:
-        """What stands for a call's arguments if it has none. Clients parse them as JSON."""
-        return "" if self._reply.finish_reason is FinishReason.LENGTH else "{}"
-
     def whole(self) -> Json:
         reply = self._reply
         has_only_calls = not reply.text and (reply.tool_calls or reply.refusal)
@@ -45,7 +41,7 @@ class ChatChoice:
             message["reasoning_content"] = reply.reasoning_text
         if calls := reply.tool_calls:
             message["tool_calls"] = [
-                _tool_call(call, call.text or self._no_arguments) for call in calls
+                _tool_call(call, call.text or self._no_arguments(call)) for call in calls
             ]
         return {
             "index": self._index,
@@ -68,8 +64,8 @@ class ChatChoice:
         if not (reply.running or self._ended):
             self._ended = True
             for index, call in enumerate(reply.tool_calls):
-                if not call.text and self._no_arguments:
-                    yield self._arguments(index, self._no_arguments)
+                if not call.text and (nothing := self._no_arguments(call)):
+                    yield self._delta(_arguments(index, call, nothing))
             yield self._delta({}) | {"finish_reason": self._finish_reason()}
 
     def _text_deltas(self, part: ReplyPart, start: int) -> Iterator[Json]:
@@ -83,15 +79,18 @@ class ChatChoice:
     def _call_deltas(self, call: ReplyPart) -> Iterator[Json]:
         index = self._reply.tool_calls.index(call)
         if call not in self._sent:
-            if self._reply.running and not call.name:
-                return
+            is_last = call is self._reply.parts[-1]
+            if self._reply.running and (not call.name or (is_last and not call.token_count)):
+                return  # more of its name may come
             yield self._delta({"tool_calls": [{"index": index, **_tool_call(call, "")}]})
         start, self._sent[call] = self._sent.get(call, 0), call.token_count
         for text in filter(None, call.columns(start, call.token_count).texts):
-            yield self._arguments(index, text)
+            yield self._delta(_arguments(index, call, text))
 
-    def _arguments(self, index: int, text: str) -> Json:
-        return self._delta({"tool_calls": [{"index": index, "function": {"arguments": text}}]})
+    def _no_arguments(self, call: ReplyPart) -> str:
+        """Return what stands for a call's arguments if it has none. Clients parse them as JSON."""
+        is_cut = self._reply.finish_reason is FinishReason.LENGTH
+        return "" if is_cut or CUSTOM_CALL in call.provider_data else "{}"
 
     def _delta(self, delta: Json, logprobs: Json | None = None) -> Json:
         return {"index": self._index, "delta": delta, "logprobs": logprobs, "finish_reason": None}
@@ -159,8 +158,12 @@ class CompletionChoice:
 
 def _tool_call(call: ReplyPart, arguments: str) -> Json:
     call.id = call.id or f"call_{secrets.token_hex(12)}"  # its result has to name it
-    fields: Json = {"id": call.id, "type": "function"}
-    fields["function"] = {"name": call.name, "arguments": arguments}
-    if EXTRA_CONTENT in call.provider_data:
-        fields[EXTRA_CONTENT] = call.provider_data[EXTRA_CONTENT]
-    return fields
+    return chat_call(
+        ToolCallPart(arguments, call.name, call.id, provider_data=call.provider_data), ""
+    )
+
+
+def _arguments(index: int, call: ReplyPart, text: str) -> Json:
+    is_custom = CUSTOM_CALL in call.provider_data
+    piece = {"custom": {"input": text}} if is_custom else {"function": {"arguments": text}}
+    return {"tool_calls": [{"index": index, **piece}]}

@@ -40,7 +40,9 @@ class ApiError(Exception):
         upstream = getattr(error, "status", None)
         passed_on = upstream in _PASSED_ON and error.kind is not ErrorKind.CONTEXT_LENGTH
         status = upstream if upstream and passed_on else _STATUSES.get(error.kind, 500)
-        made = cls(status, error.message, code=_CODES.get(error.kind, ""))
+        made = cls(
+            status, error.message, code=getattr(error, "code", "") or _CODES.get(error.kind, "")
+        )
         if error.retry and error.retry.after_s is not None:
             made.headers["Retry-After"] = str(math.ceil(error.retry.after_s))
         return made

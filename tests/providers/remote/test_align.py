@@ -85,3 +85,10 @@ def test_certainty_beside_nothing_but_padding_is_unknown():
     top = [{"token": "a", "logprob": 0.0}, {"token": "b", "logprob": -9999}]
     (only,) = read_logprobs({"content": [{**top[0], "top_logprobs": top}]}, "a")
     assert (only.token.logprob, only.token.top) == (None, ())
+
+
+@pytest.mark.parametrize("opening", [[], ["<think>"]])
+def test_reasoning_that_was_rated_but_not_sent_lends_the_answer_no_figure(opening):
+    hidden = [("", [said(text, -3)]) for text in [*opening, "The", " user", "</think>", "\n\n"]]
+    answer = [("The", [said("The", -0.2)]), (" sea", [said(" sea", -0.3)])]
+    assert align(*hidden, *answer) == [("The", -0.2), (" sea", -0.3)]

@@ -340,3 +340,38 @@ def test_any_order_of_logged_and_new_messages_keeps_each_logged_one(data):
     request = Request("m", messages, params=logged.params, logged=logged.body)
     body = body_of(request, Api.ANTHROPIC, ModelProfile(), anthropic._build_body)
     assert body["messages"] == list(expected)
+
+
+@pytest.mark.parametrize(
+    ("config", "said"),
+    [
+        ({"tools": False}, "takes no tools"),
+        ({"schemas": "none"}, "takes no schema"),
+        ({"ignored_keywords": ["minimum"]}, "ignores"),
+    ],
+)
+async def test_what_goes_as_logged_to_a_model_that_may_drop_it_is_announced(rig, config, said):
+    schema = {"name": "n", "schema": {"type": "integer", "minimum": 1}}
+    logged = CHAT | {"response_format": {"type": "json_schema", "json_schema": schema}}
+    await rig.replay("compatible", logged)
+    assert said not in rig.notices
+    assert await rig.replay("compatible", logged, config=config) == unwatched(logged)
+    assert said in rig.notices
+
+
+@pytest.mark.parametrize(
+    ("provider", "text", "order"),
+    [
+        ("compatible", "before\nafter!", ["before", None, "after!"]),
+        ("compatible", "before!\nafter", ["before!", None, "after"]),
+        ("compatible", "before", ["before", None]),
+        ("compatible", "after", [None, "after"]),
+        ("anthropic", "before\nafter!", ["before", None, "after!"]),
+    ],
+)
+async def test_an_edit_leaves_the_other_parts_of_a_message_in_place(rig, provider, text, order):
+    image = {"type": "image_url", "image_url": {"url": "https://a.example/a.png"}}
+    content = [{"type": "text", "text": "before"}, image, {"type": "text", "text": "after"}]
+    rig.open(provider, HELLO | {"messages": [{"role": "user", "content": content}]})
+    rig.draft.rows[0].message = rig.draft.rows[0].message.reworded(text)
+    assert [block.get("text") for block in (await rig.send())["messages"][0]["content"]] == order

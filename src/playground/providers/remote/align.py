@@ -12,10 +12,12 @@ from dataclasses import replace
 from itertools import accumulate
 
 from playground.core.events import Token
+from playground.core.markers import KNOWN_MARKERS
 from playground.providers.remote.logprobs import Entry, within_top
 from playground.providers.remote.spelling import Respeller
 from playground.providers.tokens import join_tokens
 
+_CLOSINGS = [closing for markers in KNOWN_MARKERS for closing in markers.closings]
 _LOST = "\ufffd"
 _USUALLY_HELD, _MOST_HELD = 4, 64
 _SHORT_WAIT_S, _LONG_WAIT_S = 0.1, 2.0
@@ -43,8 +45,10 @@ class Aligner:
         return _LONG_WAIT_S if self._lagging or self._entries else _SHORT_WAIT_S
 
     def feed(self, text: str, entries: Sequence[Entry]) -> list[Token]:
-        waiting = bool(self._entries)
         fresh = self._whole_characters(self._respeller.respell(text, entries))
+        if text and self._entries and not (self._started or self._chunks):
+            self._drop_hidden_reasoning(text, fresh)
+        waiting = bool(self._entries)
         if text and not (waiting or self._lagging) and "".join(t.text for t in fresh) == text:
             released = self.release()
             self._expecting, self._started, self._unclaimed = True, True, ""
@@ -102,6 +106,15 @@ class Aligner:
                 whole.append(join_tokens(self._parts))
                 self._parts = []
         return whole
+
+    def _drop_hidden_reasoning(self, text: str, fresh: Sequence[Token]) -> None:
+        """Drop the entries of reasoning that a server rated, but sent no text of."""
+        spelt = "".join(entry.text for entry in self._entries)
+        ends = [spelt.rfind(mark) + len(mark) for mark in _CLOSINGS if mark in spelt]
+        is_their_text = self._match(0, text) or self._may_match(0, text)
+        if ends and (not is_their_text or "".join(token.text for token in fresh) == text):
+            lengths = accumulate(len(entry.text) for entry in self._entries)
+            del self._entries[: sum(length <= max(ends) for length in lengths)]
 
     def _drop_claims_on_released(self, fresh: list[Token]) -> list[Token]:
         while fresh and self._unclaimed.startswith(fresh[0].text):

@@ -86,6 +86,10 @@ def part_delta(
     return PartDelta(kind, token, index, well_formed(call_id), well_formed(name), provider_data)
 
 
+def left_out(what: str) -> Notice:
+    return Notice(f"The reply also has {what}, which playground leaves out.")
+
+
 async def assemble(
     chunks: AsyncGenerator[Chunk, None], params: Params
 ) -> AsyncGenerator[Event, None]:

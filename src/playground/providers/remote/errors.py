@@ -42,6 +42,8 @@ class ServerError(ModelError):
         super().__init__(kind, message)
         self.status = status
         self.said = said
+        self.code = ""
+        """The server's own name for the failure, by which a program may tell it from others."""
 
     def advise(self, cure: str) -> None:
         """Replace the general cure for a refused request with one that fits what was sent."""
@@ -124,7 +126,7 @@ def server_error(
         elif _ABOUT_WAITING.search(said) or not _ABOUT_MONEY.search(str(body)):
             retry = Retry(what, endpoint.retries, after)
     error = ServerError(kind, f"{what}{f': {said}' if said else ''}. {cure}", status, said)
-    error.retry = retry
+    error.retry, error.code = retry, _code(_parsed(body))
     return error
 
 
@@ -145,9 +147,18 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def _embedded_status(body: Any) -> int:
+def _error_fields(body: Any) -> dict[str, Any]:
     outer = body if isinstance(body, dict) else {}
-    error = outer["error"] if isinstance(outer.get("error"), dict) else outer
+    return outer["error"] if isinstance(outer.get("error"), dict) else outer
+
+
+def _code(body: Any) -> str:
+    code = _error_fields(body).get("code")
+    return code if isinstance(code, str) and re.fullmatch(r"[a-z_]{1,60}", code) else ""
+
+
+def _embedded_status(body: Any) -> int:
+    error = _error_fields(body)
     if isinstance(code := error.get("code"), int) and 400 <= code < 600:
         return code
     types = (str(error.get(key)) for key in ("code", "type", "error_type"))

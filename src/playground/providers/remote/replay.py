@@ -17,7 +17,7 @@ from playground.logged.source import OUTSIDE, MessageSource
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.learned_limits import STREAM_OPTIONS, SUMMARY, LearnedLimits
 from playground.providers.remote.profile import ModelProfile, merge
-from playground.providers.remote.tool_fitting import fit_schema, fit_tools
+from playground.providers.remote.tool_fitting import fit_schema, fit_tools, ignored_in_schema
 
 Body: TypeAlias = dict[str, Any]
 BuildBody: TypeAlias = Callable[[Request, ModelProfile], Body]
@@ -62,6 +62,8 @@ def fit_replay(
     choice = NAMED_TOOL if named_tool(request.tool_choice) else request.tool_choice
     if choice not in ("", "auto", *profile.tool_choices):
         notices.append("The tool choice was sent as logged, but this model may not obey it.")
+    if request.schema and not changes.schema:
+        notices += ignored_in_schema(request.schema, profile)
     return request, notices + about_schema
 
 

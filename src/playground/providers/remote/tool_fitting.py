@@ -53,7 +53,7 @@ def fit_schema(request: SomeRequest, profile: ModelProfile) -> tuple[SomeRequest
         return request, []
     if ignored := first_use(schema.schema, profile.ignored_keywords):
         if request.logged:  # it goes as it was, since this may be the very fault that is sought
-            return request, [f"This server ignores {ignored} of the schema."]
+            return request, ignored_in_schema(schema, profile)
         raise refusal(
             f"This server would ignore {ignored} of the schema. Take it out, or choose another "
             "model."
@@ -70,6 +70,12 @@ def fit_schema(request: SomeRequest, profile: ModelProfile) -> tuple[SomeRequest
     if fault := why_not_strict(schema.schema):
         return request, [_NOT_ENFORCED.format(f"it was sent without strict, because {fault}")]
     return replace(request, schema=OutputSchema(schema.schema, schema.name, strict=True)), []
+
+
+def ignored_in_schema(schema: OutputSchema, profile: ModelProfile) -> list[str]:
+    """Return a notice if the server passes over a keyword that the schema uses."""
+    ignored = schema.schema and first_use(schema.schema, profile.ignored_keywords)
+    return [f"This server ignores {ignored} of the schema."] if ignored else []
 
 
 def refusal(problem: str) -> ModelError:

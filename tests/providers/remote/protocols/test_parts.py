@@ -214,3 +214,81 @@ def test_parts_keep_their_order_and_the_figures_that_came_with_them(serve):
     ]
     assert {token.logprob for part in reply.parts for token in part.tokens} == {-0.5}
     assert [token.text for token in reply.tokens] == ["A", "B"]
+
+
+SQL = {"name": "sql", "input": "SELECT 1"}
+CUSTOM = {"id": "c1", "type": "custom", "custom": SQL}
+CUSTOM_ITEM = {"type": "custom_tool_call", "call_id": "c1", **SQL}
+
+
+@pytest.mark.parametrize(
+    ("name", "events", "sent_back"),
+    [
+        (
+            "openai-chat",
+            [delta(tool_calls=[{"index": 0, **CUSTOM}])],
+            [{"role": "assistant", "content": None, "tool_calls": [CUSTOM]}, RESULT],
+        ),
+        (
+            "openai-responses",
+            [typed("response.output_item.done", output_index=0, item=CUSTOM_ITEM)],
+            [CUSTOM_ITEM, {"type": "custom_tool_call_output", "call_id": "c1", "output": "High"}],
+        ),
+    ],
+)
+def test_a_custom_tools_call_keeps_its_text_both_ways(name, events, sent_back, serve, server):
+    client = serve(name, events)
+    reply = client.generate("it:m", [ASK])
+    assert [(call.name, call.text) for call in reply.tool_calls] == [("sql", "SELECT 1")]
+    client.generate("it:m", [ASK, reply, RESULT])
+    assert last_messages(server) == [ASK, *sent_back]
+
+
+@pytest.mark.parametrize(
+    ("deltas", "calls"),
+    [
+        ([("a", "{}"), ("b", "{}")], [("a", "{}"), ("b", "{}")]),
+        ([("a", '{"n":1}'), ("a", '{"n":2}')], [("a", '{"n":1}'), ("a", '{"n":2}')]),
+        ([("a", ""), ("a", '{"n":{}'), ("a", "}"), ("a", "")], [("a", '{"n":{}}')]),
+        ([("get_", ""), ("tide", ""), ("", "{}")], [("get_tide", "{}")]),
+        ([("a", '{"n":"\ud83d'), ("", '\ude00"}')], [("a", '{"n":"😀"}')]),
+    ],
+)
+def test_calls_with_one_index_and_no_id_are_told_apart(deltas, calls, serve):
+    pieces = ({"index": 0, "function": {"name": n, "arguments": text}} for n, text in deltas)
+    reply = serve("compatible-chat", [delta(tool_calls=[each]) for each in pieces]).generate(
+        "it:m", [ASK]
+    )
+    assert [(call.name, call.text) for call in reply.tool_calls] == calls
+
+
+def test_the_halves_of_a_surrogate_pair_are_one_character(serve):
+    halves = ("a\ud83d", "\ude00b")
+    events = [delta(**{field: half}) for field in ("reasoning", "content") for half in halves]
+    reply = serve("compatible-chat", events).generate("it:m", [ASK])
+    assert (reply.reasoning, reply.text) == ("a😀b", "a😀b")
+
+
+def test_logprobs_that_repeat_all_before_them_count_once(serve):
+    entries = [{"token": text, "logprob": -at} for at, text in enumerate("AAB", 1)]
+    choices = (
+        {"delta": {"content": each["token"]}, "logprobs": {"content": entries[:end]}}
+        for end, each in enumerate(entries, 1)
+    )
+    reply = serve("compatible-chat", [sse({"choices": [c]}) for c in choices]).generate(
+        "it:m", [ASK]
+    )
+    assert [token.logprob for token in reply.tokens] == [-1, -2, -3]
+
+
+@pytest.mark.parametrize(
+    ("name", "event"),
+    [
+        ("compatible-chat", delta(content="Hi", annotations=[{"type": "url_citation"}])),
+        ("openai-responses", typed("response.output_text.annotation.added", output_index=0)),
+        ("anthropic", block(0, type="citations_delta", citation={})),
+    ],
+)
+def test_what_a_reply_has_beyond_its_parts_is_left_out_aloud(name, event, serve):
+    notices = serve(name, [event]).generate("it:m", [ASK]).notices
+    assert [notice for notice in notices if "tions, which playground leaves out" in notice]

@@ -16,6 +16,7 @@ from playground.core.params import EFFORT, Params
 from playground.core.request import Api, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
+from playground.logged.provider_data import REDACTED, SIGNATURE
 from playground.logged.replay import Replay
 from playground.providers.chat_messages import with_prefill
 from playground.providers.remote.adapter import (
@@ -26,12 +27,10 @@ from playground.providers.remote.adapter import (
     max_tokens_override,
     usage_of,
 )
-from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_delta
+from playground.providers.remote.assemble import Chunk, Text, finish_chunks, left_out, part_delta
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.protocols.anthropic_wire import (
-    REDACTED,
-    SIGNATURE,
     tool_and_schema_fields,
     write_messages,
 )
@@ -231,6 +230,10 @@ def _read_content(block: Mapping[str, Any], index: int) -> Iterator[Chunk]:
         yield part_delta(PartKind.TOOL_CALL, "", index=index, call_id=call_id, name=name)
     elif arguments := block.get("partial_json"):
         yield part_delta(PartKind.TOOL_CALL, arguments, index=index)
+    elif kind == "citations_delta":
+        yield left_out("citations")
+    elif kind.endswith("tool_result"):
+        yield left_out("the results of the provider's own tools")
 
 
 def _tally(usage: Mapping[str, Any] | None, counts: dict[str, int]) -> Usage:

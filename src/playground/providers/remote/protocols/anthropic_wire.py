@@ -14,11 +14,9 @@ from playground.core.messages import (
 )
 from playground.core.request import Request
 from playground.core.tools import named_tool
+from playground.logged.provider_data import REDACTED, SIGNATURE
 from playground.providers.chat_messages import function_fields, inline_image, parsed_arguments
 from playground.providers.remote.tool_fitting import refusal
-
-SIGNATURE, REDACTED = "signature", "redacted_thinking"
-"""The keys of provider data with which thinking goes back."""
 
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 

@@ -12,7 +12,8 @@ from playground.core.messages import PartKind
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Mode, Request
 from playground.core.request_record import OnSend
-from playground.providers.chat_messages import REASONING_FIELD, has_images
+from playground.logged.provider_data import REASONING_FIELD
+from playground.providers.chat_messages import has_images
 from playground.providers.remote.assemble import Chunk, Text, part_delta
 from playground.providers.remote.protocols.known_server import KnownServer, Piece, spelt_tokens
 from playground.providers.remote.protocols.llama_server_ending import end_after, end_named

@@ -17,6 +17,7 @@ from playground.core.messages import ReasoningPart
 from playground.core.params import EFFORT, PARAMS, Params
 from playground.core.request import Api, Mode, Request
 from playground.core.request_record import OnSend
+from playground.logged.provider_data import REASONING_ITEM
 from playground.logged.replay import Replay
 from playground.providers.remote.assemble import Chunk
 from playground.providers.remote.endpoint import Endpoint
@@ -30,7 +31,7 @@ from playground.providers.remote.transport import DONE
 
 class OpenAIAdapter(OpenAICompatibleAdapter):
     listing_has_profiles = False
-    reasoning_keys = (responses.REASONING_ITEM,)
+    reasoning_keys = (REASONING_ITEM,)
 
     def __init__(
         self, endpoint: Endpoint, built_in: Sequence[ServerConfig], config: ServerConfig

@@ -14,8 +14,8 @@ from playground.core.params import EFFORT, PARAMS
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Api, BaseRequest, Mode, Request, ScoreRequest
 from playground.core.request_record import OnSend
+from playground.logged.provider_data import REASONING_DETAILS, REASONING_FIELD
 from playground.providers.catalog import catalog
-from playground.providers.chat_messages import REASONING_DETAILS, REASONING_FIELD
 from playground.providers.remote.adapter import (
     MOST_PAGES,
     Listing,

@@ -1,6 +1,7 @@
 """OpenAI's Responses protocol: request bodies, and reading events."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,9 +19,10 @@ from playground.core.params import EFFORT
 from playground.core.request import Request
 from playground.core.text import well_formed
 from playground.core.tools import named_tool
+from playground.logged.provider_data import CUSTOM_CALL, REASONING_ITEM
 from playground.providers.chat_messages import function_fields, with_prefill
 from playground.providers.remote.adapter import usage_of
-from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_delta
+from playground.providers.remote.assemble import Chunk, Text, finish_chunks, left_out, part_delta
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import server_error
 from playground.providers.remote.learned_limits import SUMMARY, LearnedLimits
@@ -28,11 +30,11 @@ from playground.providers.remote.logprobs import read_logprobs
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.protocols.openai_wire import schema_fields
 
-REASONING_ITEM = "responses_item"
-"""The key of provider data that holds a whole reasoning item, with its encrypted content."""
-
 _NAMES = {"max_tokens": "max_output_tokens", EFFORT: "reasoning.effort"}
 PARAMS_TAKEN = frozenset({"temperature", "top_p", "top_n", *_NAMES})
+_CALLS = ("function_call", "custom_tool_call")
+# What the model wrote, in a call of a function, of a custom tool, or of one of OpenAI's own.
+_CALL_INPUTS = ("arguments", "input", "action", "actions", "operation", "queries", "code")
 _FINISH_REASONS = {
     "completed": FinishReason.STOP,
     "function_call": FinishReason.TOOL_CALLS,
@@ -43,7 +45,7 @@ _FINISH_REASONS = {
 
 def build_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -> dict[str, Any]:
     body = replace(profile, rename=_NAMES).body_fields(request.params)
-    items = [item for message in with_prefill(request) for item in _write_items(message)]
+    items = _write_input(with_prefill(request))
     body |= {"model": request.model, "input": items, "stream": True, "store": False}
     if top_n := request.params.get("top_n"):
         body |= {"include": ["message.output_text.logprobs"], "top_logprobs": top_n}
@@ -70,6 +72,15 @@ def _tool_fields(request: Request) -> dict[str, Any]:
     return fields
 
 
+def _write_input(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    items = [item for message in messages for item in _write_items(message)]
+    custom = {item["call_id"] for item in items if item.get("type") == "custom_tool_call"}
+    for item in items:
+        if item.get("type") == "function_call_output" and item["call_id"] in custom:
+            item["type"] = "custom_tool_call_output"
+    return items
+
+
 def _write_items(message: Message) -> Iterator[dict[str, Any]]:
     if message.parts_of(ImagePart):
         content = [*map(_write_content, message.parts)]
@@ -93,6 +104,9 @@ def _write_item(part: Part) -> dict[str, Any]:
     match part:
         case ReasoningPart():
             return dict(part.provider_data[REASONING_ITEM])
+        case ToolCallPart() if CUSTOM_CALL in part.provider_data:
+            call = {"call_id": part.id, "name": part.name, "input": part.text}
+            return {"type": "custom_tool_call", **call}
         case ToolCallPart():
             call = {"call_id": part.id, "name": part.name, "arguments": part.text or "{}"}
             return {"type": "function_call", **call}
@@ -114,6 +128,8 @@ def read_event(event: Mapping[str, Any], endpoint: Endpoint) -> Iterator[Chunk]:
             yield part_delta(PartKind.REASONING, "\n\n", index=index)
         case "refusal.delta":
             yield part_delta(PartKind.REFUSAL, event["delta"])
+        case "output_text.annotation.added":
+            yield left_out("annotations")
         case "output_item.done":
             yield from _read_item(event["item"], index)
         case "failed":
@@ -126,12 +142,14 @@ def read_event(event: Mapping[str, Any], endpoint: Endpoint) -> Iterator[Chunk]:
 def _read_item(item: Mapping[str, Any], index: int) -> Iterator[Chunk]:
     kind = item.get("type", "")
     if kind.endswith("_call"):
+        given = next((item[key] for key in _CALL_INPUTS if item.get(key)), "")
         yield part_delta(
             PartKind.TOOL_CALL,
-            item.get("arguments") or "",
+            given if isinstance(given, str) else json.dumps(given, ensure_ascii=False),
             index=index,
             call_id=item.get("call_id") or "",
             name=item.get("name") or kind,
+            provider_data={CUSTOM_CALL: True} if kind == "custom_tool_call" else None,
         )
     elif kind == "reasoning" and item.get("encrypted_content"):
         data = {REASONING_ITEM: item}
@@ -143,6 +161,6 @@ def _read_item(item: Mapping[str, Any], index: int) -> Iterator[Chunk]:
 def _finish_reason(response: Mapping[str, Any]) -> object:
     if details := response.get("incomplete_details"):
         return details.get("reason")
-    called = any(item.get("type") == "function_call" for item in response.get("output") or ())
+    called = any(item.get("type") in _CALLS for item in response.get("output") or ())
     status = response.get("status") or "completed"
     return "function_call" if called and status == "completed" else status

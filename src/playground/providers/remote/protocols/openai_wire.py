@@ -1,6 +1,5 @@
 """The OpenAI chat and completions protocol: request bodies, and reading chunks."""
 
-import json
 import math
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,30 +9,28 @@ from playground.core.messages import PartKind
 from playground.core.params import Params
 from playground.core.request import BaseRequest, Mode, Request
 from playground.core.request_record import OnSend
-from playground.core.text import well_formed
+from playground.core.text import SurrogateJoiner
 from playground.core.tools import OutputSchema, named_tool
-from playground.providers.chat_messages import (
-    EXTRA_CONTENT,
-    REASONING_DETAILS,
-    REASONING_FIELD,
-    chat_messages,
-    chat_tool,
-)
-from playground.providers.remote.adapter import count, usage_of
+from playground.logged.provider_data import REASONING_DETAILS, REASONING_FIELD
+from playground.providers.chat_messages import chat_messages, chat_tool
+from playground.providers.remote.adapter import usage_of
 from playground.providers.remote.assemble import (
     Chunk,
     Text,
     finish_chunks,
+    left_out,
     part_delta,
 )
 from playground.providers.remote.learned_limits import STREAM_OPTIONS, LearnedLimits
 from playground.providers.remote.logprobs import Entry, encode, entry, read_logprobs, read_top
 from playground.providers.remote.profile import ModelProfile, merge
+from playground.providers.remote.protocols.openai_calls import CallReader
 from playground.providers.remote.transport import DONE, Transport
 
 PATHS = {Mode.CHAT: "/chat/completions", Mode.COMPLETION: "/completions"}
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
+_NOT_SHOWN = ("annotations", "audio", "images")
 _FINISH_REASONS = {reason.value: reason for reason in FinishReason} | {
     "eos": FinishReason.STOP,
     "eos_token": FinishReason.STOP,
@@ -117,9 +114,9 @@ class _Reader:
         self._cut_off = False
         self._steps: list[dict[str, Any]] = []
         """OpenRouter's reasoning details so far, which go back with a call's result."""
-        self._calls: dict[int | None, tuple[int, str]] = {}
-        """Our number and the id of the latest tool call under each of the server's indexes."""
-        self._call_count = 0
+        self._joiner = SurrogateJoiner()
+        self._calls = CallReader(self._joiner)
+        self._entries: Sequence[Entry] = ()
         self._has_deltas = False
 
     def read(self, event: Mapping[str, Any]) -> Iterator[Chunk]:
@@ -133,6 +130,7 @@ class _Reader:
                     chunk, cause, end = self._read_stop(choice, chunk)
                 if chunk.text or chunk.entries or chunk.parts:
                     yield chunk
+                yield from map(left_out, filter((choice.get("delta") or {}).get, _NOT_SHOWN))
         counts = usage_of(usage, "prompt_tokens", "completion_tokens") if usage else None
         if usage and counts:
             yield counts
@@ -142,6 +140,8 @@ class _Reader:
             if self._steps:
                 data = {REASONING_DETAILS: self._steps}
                 yield part_delta(PartKind.REASONING, "", provider_data=data)
+            if self._joiner.held:
+                yield left_out("half of a character at its end")
             self._cut_off = reason == "length"
             yield from finish_chunks(reason, _FINISH_REASONS, cause, end)
         if self._cut_off and counts and self._filled_the_context(counts):
@@ -175,8 +175,8 @@ class _Reader:
         if not self._has_deltas:
             delta = choice.get("message") or delta
         content = delta.get("content") or choice.get("text") or ""
-        text = well_formed(_text_in(content, "text"))
-        entries: Sequence[Entry] = read_logprobs(logprobs, text, self._stops)
+        text = self._joiner.join(PartKind.TEXT, _text_in(content, "text"))
+        entries = self._without_repeats(read_logprobs(logprobs, text, self._stops), text)
         if type(logprobs) in (int, float) and text:  # Together: a bare number, beside a map
             top = read_top(choice.get("top_logprobs"))
             entries = [entry(encode(text), logprobs, top, delta.get("token_id"))]
@@ -190,23 +190,14 @@ class _Reader:
             self._keep_step(step)
         if field := next((name for name in _REASONING_FIELDS if delta.get(name)), ""):
             data = {REASONING_FIELD: field}
-            yield part_delta(PartKind.REASONING, delta[field], provider_data=data)
+            thinking = self._joiner.join(PartKind.REASONING, delta[field])
+            yield part_delta(PartKind.REASONING, thinking, provider_data=data)
         elif thinking := _unnamed_reasoning(content, steps):
             yield part_delta(PartKind.REASONING, thinking)
         if refusal := delta.get("refusal"):
             yield part_delta(PartKind.REFUSAL, refusal)
         legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else ()
-        for call in delta.get("tool_calls") or legacy:
-            function, call_id = call.get("function") or {}, str(call.get("id") or "")
-            arguments, name = function.get("arguments") or "", function.get("name") or ""
-            yield part_delta(
-                PartKind.TOOL_CALL,
-                arguments if isinstance(arguments, str) else json.dumps(arguments),
-                index=self._number_of(count(call.get("index")), call_id, name),
-                call_id=call_id,
-                name=name,
-                provider_data={key: call[key] for key in call.keys() & {EXTRA_CONTENT}},
-            )
+        yield from map(self._calls.read, delta.get("tool_calls") or legacy)
 
     def _keep_step(self, step: Mapping[str, Any]) -> None:
         """Keep a piece of reasoning details. A signature is of the joined pieces before it."""
@@ -218,14 +209,14 @@ class _Reader:
         joined = {k: (last.get(k) or "") + step[k] for k in ("text", "summary") if step.get(k)}
         last |= {key: value for key, value in step.items() if value} | joined
 
-    def _number_of(self, index: int | None, call_id: str, name: str) -> int:
-        """Return which call a delta belongs to. Some servers give all one index, or none."""
-        number, known_id = self._calls.get(index, (None, ""))
-        another = call_id != known_id if call_id and known_id else index is None and bool(name)
-        if number is None or another:
-            number, known_id, self._call_count = self._call_count, "", self._call_count + 1
-        self._calls[index] = number, call_id or known_id
-        return number
+    def _without_repeats(self, entries: Sequence[Entry], text: str) -> Sequence[Entry]:
+        """Return only the new entries, if a server sends all so far with each chunk."""
+        earlier, self._entries = self._entries, entries or self._entries
+        if len(entries) > len(earlier) > 0 and entries[: len(earlier)] == earlier:
+            new = entries[len(earlier) :]
+            if b"".join(each.piece for each in new) == text.encode():
+                return new
+        return entries
 
 
 def _unnamed_reasoning(content: Any, steps: Sequence[Mapping[str, Any]]) -> str:

@@ -1,0 +1,80 @@
+"""Telling apart the tool calls of a chat stream, whose deltas servers number in many ways."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from playground.core.events import PartDelta
+from playground.core.messages import PartKind
+from playground.core.text import SurrogateJoiner
+from playground.logged.provider_data import CUSTOM_CALL, EXTRA_CONTENT
+from playground.providers.remote.adapter import count
+from playground.providers.remote.assemble import part_delta
+
+
+@dataclass
+class _Call:
+    number: int
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+    def is_over_at(self, index: int | None, call_id: str, name: str, text: str) -> bool:
+        """Return whether a delta under this call's index begins another."""
+        if call_id and self.id:
+            return call_id != self.id
+        if not name or index is None:
+            return bool(name)
+        if name == self.name:  # which some servers repeat in every delta
+            return bool(text.strip()) and self._is_whole
+        return bool(self.name and self.arguments)
+
+    @property
+    def _is_whole(self) -> bool:
+        if not (self.arguments and self.arguments[-1].rstrip().endswith("}")):
+            return False
+        try:
+            json.loads("".join(self.arguments))
+        except (ValueError, RecursionError):
+            return False
+        return True
+
+
+class CallReader:
+    def __init__(self, joiner: SurrogateJoiner) -> None:
+        self._joiner = joiner
+        self._latest: dict[int | None, _Call] = {}
+        """The latest call under each of the server's indexes."""
+        self._count = 0
+
+    def read(self, delta: Mapping[str, Any]) -> PartDelta:
+        custom, call_id = delta.get("custom"), str(delta.get("id") or "")
+        fields = custom or delta.get("function") or {}
+        given, name = fields.get("input" if custom else "arguments") or "", fields.get("name") or ""
+        text = given if isinstance(given, str) else json.dumps(given)
+        call = self._call_of(count(delta.get("index")), call_id, name, text)
+        if call.name and call.arguments:
+            name = ""
+        elif name and not name.startswith(call.name):  # it comes in pieces
+            name = call.name + name
+        call.id, call.name = call.id or call_id, name or call.name
+        if text:
+            call.arguments.append(text)
+        data = {key: delta[key] for key in delta.keys() & {EXTRA_CONTENT}}
+        return part_delta(
+            PartKind.TOOL_CALL,
+            self._joiner.join(call.number, text),
+            index=call.number,
+            call_id=call_id,
+            name=name,
+            provider_data=data | {CUSTOM_CALL: True} if custom else data,
+        )
+
+    def _call_of(self, index: int | None, call_id: str, name: str, text: str) -> _Call:
+        """Return the call that a delta belongs to. Some servers give all one index, or none."""
+        call = self._latest.get(index)
+        if call is None or call.is_over_at(index, call_id, name, text):
+            call = self._latest[index] = _Call(self._count)
+            self._count += 1
+        return call
