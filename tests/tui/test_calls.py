@@ -114,3 +114,15 @@ async def test_a_model_loads_before_it_is_asked_and_can_be_unloaded(open_app):
         await until(lambda: not workers())
         await user.press("H")
         await until(lambda: user.workbench.registry.memory())
+
+
+async def test_a_call_that_a_set_could_not_run_is_not_added(open_app, server, lab_config, home):
+    server.script("m", chat_answer("Ahoy"))
+    async with open_app("demo:bigram", history=True) as user:
+        await user.press("f12")
+        with serving_models("-m", "lab:m", "--config", lab_config) as served:
+            for messages in (HELLO, [{"role": "system", "content": "Be brief."}]):
+                await asyncio.to_thread(served.post, messages=messages)
+            await user.see("2 calls")
+        await user.press("A", "a", "enter")
+        await user.see("Add 1 row")

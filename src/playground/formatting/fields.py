@@ -38,6 +38,9 @@ def least_sure_first(reply: Reply) -> list[ReplyField]:
 def field_words(reply: Reply, found: ReplyField) -> tuple[str, str, str]:
     """Return a field's pointer, after its tool's name if it has one, its value and probability."""
     section, field = found
-    tool = "" if section == ANSWER else reply.tool_calls[section - 1].name
+    names = [call.name for call in reply.tool_calls]
+    tool = "" if section == ANSWER else names[section - 1]
+    if section != ANSWER and names.count(tool) > 1:
+        tool += f"#{names[:section].count(tool)}"
     chance = "unknown" if field.logprob is None else format_percent(math.exp(field.logprob))
     return tool + field.path, json.dumps(field.value, ensure_ascii=False), chance

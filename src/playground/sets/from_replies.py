@@ -11,6 +11,14 @@ from playground.providers.chat_messages import chat_message, chat_tool
 EXPECTED = "expected"
 
 
+def can_be_row(reply: Reply) -> bool:
+    """Return whether a request asked a model to write, after more than a system prompt."""
+    request = reply.request
+    if request.mode is Mode.COMPLETION:
+        return not reply.is_score and bool(request.messages[-1].text.strip())
+    return not reply.is_score and any(message.role != "system" for message in request.messages)
+
+
 def row_of(reply: Reply) -> dict[str, Any]:
     """Return a row that asks the same, and expects the same text or a call of the same tool."""
     request, calls = reply.request, reply.tool_calls

@@ -15,6 +15,7 @@ from playground.tui.styles import Styles
 
 if TYPE_CHECKING:
     from playground.logged.request import LoggedRequest
+    from playground.session.tool_results import CallKey
     from playground.tui.calls.call_list import CallList
     from playground.tui.sets.open_set import OpenSet
 
@@ -58,6 +59,8 @@ class AppState:
     measure: Measure = Measure.PROBABILITY
     strips: bool = False
     lens: bool = False
+    typed_results: "dict[CallKey, str]" = field(default_factory=dict)
+    """Results of tool calls, kept until the other calls that were waiting have theirs."""
     first_differences: dict[Reply, int] = field(default_factory=dict)
     """The index of each reply's first differing token, while the disagreement report is open."""
 

@@ -126,3 +126,29 @@ async def test_a_request_is_copied_as_curl_python_or_json(server, open_app):
         assert user.app.clipboard.startswith("import json")
         await user.press("right", "c")
         assert json.loads(user.app.clipboard) == server.posts[0].body
+
+
+async def test_an_edit_is_dropped_only_after_a_warning(open_app):
+    async with open_app("lab:a", size=SMALL) as user:
+        await user.paste(json.dumps(BODY))
+        await user.press("down", "enter", *" Very.", "escape")
+        await user.see("Press esc again")
+        await user.see("Be brief. Very.")
+        await user.press("escape")
+        await user.see("Very.", absent=True)
+
+
+async def test_the_rows_have_the_numbers_that_errors_give_and_name_what_they_do_not_show(open_app):
+    content = [{"type": "text", "text": "Sum up"}, {"type": "file", "file": {"file_id": "f"}}]
+    call = {"id": "c", "type": "function", "function": {"name": "tide", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": content},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": "High"},
+    ]
+    async with open_app("lab:a", size=SMALL) as user:
+        await user.paste(json.dumps(BODY | {"messages": messages}))
+        await user.see('Sum up + content of type "file"')
+        await user.press("down", "down", "m", "ctrl+r")
+        await user.see("Message 3 is the result")
+        await user.see("3 tool      High")

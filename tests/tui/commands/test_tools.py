@@ -72,3 +72,17 @@ async def test_an_image_goes_with_one_prompt_and_a_local_model_declines_it(serve
         assert image["image_url"]["url"].startswith("data:image/png;base64,iVBOR")
         await user.see("cannot take images")
         await user.see("1 image", absent=True)
+
+
+async def test_two_calls_of_one_tool_are_told_apart_and_a_typed_result_is_kept(server, open_app):
+    server.script("a", call_answer('{"port": "Hull"}', '{"port": "Looe"}'), chat_answer("Noon"))
+    async with open_app("lab:a") as user:
+        await user.ask("Tide?")
+        await user.press("tab", "F")
+        await user.see('tide#2/port = "Looe"')
+        await user.press("escape", "T", *"12:04", "enter")
+        await user.see("call 2 of 2")
+        await user.press("escape", "T", "enter", *"13:10", "enter")
+        await user.wait_for_replies()
+        assert said(server.posts[-1])[-2:] == [("tool", "12:04"), ("tool", "13:10")]
+        await user.see("← 12:04")

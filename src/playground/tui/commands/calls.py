@@ -10,6 +10,7 @@ from playground.core.conversation_tree import ConversationTree
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_PANES
 from playground.core.reply import Reply
+from playground.sets.from_replies import can_be_row
 from playground.tui.calls.call_list import CallList
 from playground.tui.calls.screen import CallsScreen
 from playground.tui.calls.to_set import CallsForm
@@ -44,9 +45,7 @@ async def add_to_set(screen: MainScreen) -> None:
     left_out = []
     for number in numbers:
         try:
-            written = [
-                reply for reply in (await calls.load(number)).replies() if not reply.is_score
-            ]
+            written = [*filter(can_be_row, (await calls.load(number)).replies())]
         except UsageError:
             written = []
         replies += {reply.request.messages: reply for reply in reversed(written)}.values()

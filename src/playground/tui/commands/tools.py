@@ -66,24 +66,23 @@ def give_results(screen: MainScreen) -> None:
     waiting = tool_results.waiting_calls(workbench)
     if not waiting:
         raise UsageError("No enabled pane ends with a tool call.")
-    calls, results = (
-        sorted(waiting, key=lambda key: current not in waiting[key]),
-        dict[CallKey, str](),
-    )
+    calls = sorted(waiting, key=lambda key: current not in waiting[key])
+    results, typed = dict[CallKey, str](), screen.state.typed_results
 
     def ask_next() -> None:
         if (key := next((key for key in calls if key not in results), None)) is None:
+            typed.clear()
             return
         panes = [pane for pane in waiting[key] if pane in workbench.panes]
         numbers = ", ".join(str(workbench.panes.index(pane) + 1) for pane in panes)
         title = f"Result for pane{'s' * (len(panes) > 1)} {numbers}"
         title += f" · call {len(results) + 1} of {len(calls)}" if len(calls) > 1 else ""
         about = excerpt(f"→ {key.name}({key.arguments})", 280)
-        text = tool_results.earlier_result(workbench, key)
+        text = typed.get(key) or tool_results.earlier_result(workbench, key)
         screen.ask(EditDialog(screen.state, title, text, str, "send", about), partial(note, key))
 
     def note(key: CallKey, result: str) -> None:
-        results[key] = result
+        results[key] = typed[key] = result
         tool_results.give_results(workbench, results, waiting[key])
         ask_next()
 

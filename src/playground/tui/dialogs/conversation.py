@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import ClassVar, Literal, TypeAlias
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.content import Content
-from textual.events import Click
 from textual.widgets import OptionList, Static
 from textual.widgets.option_list import Option
 
@@ -39,7 +39,6 @@ class ConversationDialog(Dialog[Outcome]):
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(ACTIONS["run_again"].keys, "finish('run')", priority=True, id="run_again"),
-        Binding("escape", "close", priority=True),
         Binding("enter", "choose", priority=True),
         Binding("e", "change('edit')", priority=True),
         Binding("a,insert", "change('add')", priority=True),
@@ -105,11 +104,6 @@ class ConversationDialog(Dialog[Outcome]):
         else:
             self.dismiss()
 
-    def on_click(self, event: Click) -> None:
-        if event.widget is self:
-            event.prevent_default()
-            self.action_close()
-
     def action_undo(self) -> None:
         if self._undo:
             row, self._draft.rows = self._row, self._undo.pop()
@@ -133,8 +127,8 @@ class ConversationDialog(Dialog[Outcome]):
 
     @property
     def _outcomes(self) -> dict[Outcome, str]:
-        count, key = len(self._state.workbench.enabled), self._state.keymap.label("run_again")
-        outcomes: dict[Outcome, str] = {"run": f"Run in {count} pane{'s' * (count != 1)} ({key})"}
+        panes, key = len(self._state.workbench.enabled), self._state.keymap.label("run_again")
+        outcomes: dict[Outcome, str] = {"run": f"Run in {panes} pane{'s' * (panes != 1)} ({key})"}
         if self._draft.reply:
             outcomes["score"] = "Score the reply that it got"
         return outcomes
@@ -204,7 +198,8 @@ class ConversationDialog(Dialog[Outcome]):
     def _refill(self, row: int | None) -> None:
         outcomes, rows = self._outcomes, self._draft.rows
         actions = [Option(Content.styled(f"▶ {words}", "bold")) for words in outcomes.values()]
-        self._list.set_options([*actions, *(Option(_line(each)) for each in rows)])
+        lines = map(partial(_line, len(rows)), count(1), rows, self._draft.unshown())
+        self._list.set_options([*actions, *map(Option, lines)])
         chosen = 0 if row is None or not rows else len(outcomes) + min(row, len(rows) - 1)
         self._list.highlighted, self._closing_asked = chosen, False
         self._say("")
@@ -218,10 +213,12 @@ class RoleChooser(Menu[Role | Literal["call"]]):
     """Chooses the kind of a new message."""
 
 
-def _line(row: DraftMessage) -> Content:
-    role = "reply" if row.is_reply and row.muted else row.message.role
+def _line(most: int, number: int, row: DraftMessage, unshown: Sequence[str]) -> Content:
+    place = f"{number:>{len(str(most))}} "
+    role = ("reply" if row.is_reply and row.muted else row.message.role).ljust(_ROLE_CELLS)
     words = one_line(excerpt(message_words(row.message), _LONGEST_ROW))
-    if not row.muted:
-        return Content.assemble((role.ljust(_ROLE_CELLS), "bold"), words)
-    state = "(not sent) " if row.is_reply else "(muted) "
-    return Content.styled(role.ljust(_ROLE_CELLS) + state + words, "dim")
+    if row.muted:
+        state = "(not sent) " if row.is_reply else "(muted) "
+        return Content.styled(place + role + state + words, "dim")
+    more = one_line(excerpt(f" + {', '.join(unshown)}", _LONGEST_ROW)) if unshown else ""
+    return Content.assemble((place, "dim"), (role, "bold"), words, (more and f" {more}", "dim"))

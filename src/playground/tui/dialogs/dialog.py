@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 class Dialog(PatchedModalScreen[Result | None]):
     """A modal screen that closes, with the result None, on escape or a click outside it."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", priority=True)]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close", priority=True)]
 
     def dismiss(self, result: Result | None = None) -> AwaitComplete:
         # A second click may already be queued, and would close the screen beneath.
@@ -27,4 +27,8 @@ class Dialog(PatchedModalScreen[Result | None]):
 
     def on_click(self, event: Click) -> None:
         if event.widget is self:
-            self.dismiss()
+            self.action_close()
+
+    def action_close(self) -> None:
+        """Close the dialog. One that holds changes overrides this, to warn first."""
+        self.dismiss()

@@ -49,6 +49,8 @@ class EditDialog(Dialog[Result]):
         self._about.display = bool(about)
         self._error = Static(id="message")
         self._box = TextBox(text)
+        self._may_drop = self._box.text
+        """The text that closing would drop without a word: the first, or one that was warned of."""
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
@@ -63,14 +65,24 @@ class EditDialog(Dialog[Result]):
         try:
             self.dismiss(await asyncio.to_thread(self._read, well_formed(self._box.text)))
         except UsageError as error:
-            self._error.update(Content(printable(logged(error))))
-            self._error.display = True
+            self._say(logged(error))
+
+    def action_close(self) -> None:
+        if self._box.text == self._may_drop:
+            self.dismiss()
+        else:
+            self._may_drop = self._box.text
+            self._say("Press esc again to drop this change.")
 
     def action_new_line(self) -> None:
         self._box.action_new_line()
 
     def action_editor(self) -> None:
         edit_outside(self, self._box.text, self._box.rewrite)
+
+    def _say(self, text: str) -> None:
+        self._error.update(Content(printable(text)))
+        self._error.display = True
 
 
 def not_blank(text: str) -> str:

@@ -173,8 +173,9 @@ class TurnLayout:
             words = f"  {hidden:,} earlier message{'s' * (hidden > 1)} …"
             yield [Span(words, styles.muted, "conversation")]
         for message in earlier[-_ECHO_MESSAGES:]:
-            words = excerpt(f"{message.role}: {message_words(message)}", 2 * self._width - 8)
-            yield Paragraph(words, "muted", "  ")
+            who, marker = ("", "← ") if message.role == "tool" else (f"{message.role}: ", "  ")
+            words = excerpt(who + message_words(message), 2 * self._width - 8)
+            yield Paragraph(words, "muted", marker)
         if not self._lead[0] and (prompt := message_words(self.turn.message)):
             yield Paragraph(
                 _shorten(prompt), "primary", "← " if self.turn.message.role == "tool" else "› "
