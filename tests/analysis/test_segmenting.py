@@ -24,6 +24,16 @@ SENTENCES = [
     ["Name: Ada\n", "Port: Hull\n", "Tide: high"],
     ['[{"port": "Hull", "tide": 3}, ', '{"port": "Dover", "tide": 4}]'],
     ["One.\r\n", "Two."],
+    ["The storm came. ", "The cat slept. ", 'Reply as JSON like {"who": "x"}'],
+    ["    The storm (a bad one) came. ", "The cat slept."],
+    ["**Ann lives in Oslo.** ", "Bob lives in Rome.[1] ", "Cy does not."],
+    ["「行こう。」と彼は言った。", "雨でした。"],
+    ['{"a":"Ann lives in Oslo.",', '"b":"Bob, Rome",', '"c":3}'],
+    [f"2026-03-01 10:00:0{n} INFO the worker took another job from the long queue\n" for n in "12"],
+    [
+        f"{name},Oslo,an engineer who has worked on the harbour's lights for years\n"
+        for name in "AB"
+    ],
 ]
 
 

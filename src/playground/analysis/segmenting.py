@@ -17,10 +17,16 @@ _LIST_MARK = re.compile(r"\s*(?:[-*+•>#]+|\(?(?:\d{1,3}(?:\.\d{1,3})*|[a-zA-Z]
 _LABEL = re.compile(r"\s*\w[\w ]{0,20}:\s")
 _CODE = re.compile(r"[{};]\s*\Z|\A(?:\t| {4})(?=.*[(=])|\A\s*[\w.\[\]]+ [-+*/:]?= ")
 _ENDED = re.compile(r"""[.!?:。！？][)\]"'”’」』）]*\s*\Z""")  # noqa: RUF001
-_CLOSERS = re.compile(r"""[)\]"'”’»」』）]*+,?\s*""")  # noqa: RUF001
+_CLOSERS = re.compile(r"""(?:[)\]"'”’»」』）*_]|\[\d+\])*+,?\s*""")  # noqa: RUF001
 _NEXT_RECORD = re.compile(r"(?<=\}),\s*(?=\{)")
+_NEXT_FIELD = re.compile(r""",\s*(?="[^"]{1,80}"\s*:)""")
+# A sentence ends before the line has any call, assignment or block.
+_PROSE = re.compile(r"(?:(?!\w\(|[={]).)*?(?:[^\W\d]\)?[.!?]\s+[A-Z]|[。！？])")  # noqa: RUF001
+# A line of a log or of a table begins with a time or a level, or has cells.
+_RECORD = re.compile(r"\s*+(?:[\[{<]|\d+[-/:,]\S|[A-Z]{4,}\b)|(?:[^,;\t]*+[,;\t](?=\S)){2}")
 _KEPT_WHOLE = re.compile(r"""`[^`\n]+`|(?<=\w)['’](?=\w)|[)\]"'”’](?=[.!?])""")  # noqa: RUF001
 _BRACKETS = dict.fromkeys(map(ord, """\n\r()[]{}"'“”‘’«»「」『』（）"""), " ")  # noqa: RUF001
+_QUOTATIVES = ("と", "っ")
 # A line at least so long that stops in mid-sentence is taken to be wrapped.
 _WRAPPED, _WRAPPED_BEFORE_LOWER_CASE = 60, 30
 
@@ -73,6 +79,8 @@ def _runs_on(line: str, following: str) -> bool:
         return False
     if _ENDED.search(line) or _CODE.search(line) or _CODE.search(following) or "|" in line:
         return False
+    if _RECORD.match(line) and _RECORD.match(following):
+        return False
     is_lower = following.lstrip()[0].islower()
     return len(line) >= (_WRAPPED_BEFORE_LOWER_CASE if is_lower else _WRAPPED)
 
@@ -80,7 +88,9 @@ def _runs_on(line: str, following: str) -> bool:
 def _breaks(line: str) -> list[int]:
     """Return where each sentence of a line but the first begins."""
     records = [found.end() for found in _NEXT_RECORD.finditer(line)]
-    if _CODE.search(line) and not line.lstrip().startswith(("{", "[")):
+    if line.lstrip().startswith(("{", "[")):
+        records = records or [found.end() for found in _NEXT_FIELD.finditer(line)]
+    elif _CODE.search(line) and not _PROSE.match(line):
         return records
     # sentencex keeps a quotation whole, and a prompt often has a whole document in one.
     masked = _KEPT_WHOLE.sub(lambda found: "x" * len(found[0]), line).translate(_BRACKETS)
@@ -92,7 +102,8 @@ def _breaks(line: str) -> list[int]:
         stop = start + end - len(sentence) + len(sentence.rstrip())
         closers = _CLOSERS.match(line, stop)
         assert closers
-        is_speech = closers[0].strip() and line[closers.end() : closers.end() + 1].islower()
+        following = line[closers.end() : closers.end() + 1]
+        is_speech = closers[0].strip() and (following.islower() or following in _QUOTATIVES)
         if not is_speech and not sentence.strip(" .").isdecimal():
             breaks.add(closers.end())
     last = len(masked.rstrip())
