@@ -1,10 +1,13 @@
 """Files of rows, as people save them."""
 
 import csv
+import datetime
 import io
 import json
 
+import numpy as np
 import openpyxl
+import pandas
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -14,6 +17,8 @@ from playground.core.prompt_set import Check, DataFile
 from playground.sets import spool
 from playground.sets.files import lines, reading
 from playground.sets.files.appending import append_row
+from playground.sets.files.python_rows import given_rows
+from tests.support.requests import TIDE
 from tests.support.sets import cases_of
 
 ROWS = [["007", "Café, two\nlines"], ["NA", 'Say "{{ 7*7 }}"; now'], ["1e3", "=1+1"]]
@@ -197,3 +202,81 @@ def test_a_formula_is_never_added_to_a_table(saved):
     with pytest.raises(UsageError, match="as a formula"):
         append_row(DataFile(str(path)), {"id": "4", "text": "=A1"})
     assert prompts(path) == PROMPTS
+
+
+@pytest.mark.parametrize(
+    ("value", "number_format", "shown"),
+    [
+        (0.25, "0%", "25%"),
+        (-1234.5, '"$"#,##0.00', "-$1,234.50"),
+        (1234.5, '_($* #,##0.00_);_($* \\(#,##0.00\\);_($* "-"??_);_(@_)', "$1,234.50"),
+        (2.5, "#,##0\\ [$€-407]", "3 €"),
+        (1 / 3, "0.00", "0.33"),
+        (1.5, "0.0##", "1.5"),
+        (0.00001, "General", "0.00001"),
+        (0.5, "# ?/?", "0.5"),
+        (datetime.time(9, 30), "h:mm", "9:30"),
+        (datetime.time(13, 5, 7), "hh:mm:ss AM/PM", "01:05:07 PM"),
+        (datetime.timedelta(hours=26), "[h]:mm", "26:00"),
+    ],
+)
+def test_a_cell_is_read_in_its_format(home, value, number_format, shown):
+    book = openpyxl.Workbook()
+    book.active.append(["text"])
+    book.active.cell(2, 1, value).number_format = number_format
+    book.save(home / "a.xlsx")
+    assert prompts(home / "a.xlsx", "{{ text }}") == [shown]
+
+
+@pytest.mark.parametrize("name", ["range", "namespace", "dict", "self"])
+def test_a_column_may_have_one_of_jinjas_own_names(saved, name):
+    template = f"{{{{ {name} }}}}{{% for _ in range(2) %}}!{{% endfor %}}"
+    assert prompts(saved("a.csv", f"{name},id\nwide,1\n"), template) == ["wide!!"]
+
+
+def test_quotes_in_a_tsv_swallow_no_row(saved):
+    texts = ['"Hello there', "second", 'the 5 inch"', '"Hi" he said']
+    rows = [f"{text}\t1\n" for text in texts]
+    assert prompts(saved("a.tsv", "".join(["text\tid\n", *rows])), "{{ text }}") == texts
+    late = saved("b.tsv", "".join(["text\tid\n", *["a\t1\n"] * 600, *rows[:3]]))
+    assert "line 602: a quote here makes one cell" in problem(late)
+
+
+def test_a_row_with_examples_is_a_row_and_pandas_columns_are_rows(saved):
+    row = {"prompt": "asked", "examples": [{"prompt": "shot"}]}
+    assert prompts(saved("a.jsonl", jsonl([row])), "") == ["asked"]
+    assert prompts(saved("b.jsonl", jsonl([row, row])), "") == ["asked"] * 2
+    assert prompts(saved("c.json", pandas.DataFrame(OBJECTS).to_json())) == PROMPTS
+
+
+def test_a_frames_cells_keep_their_values():
+    columns = {
+        "label": [1, None],
+        "small": [1.5e-12, 3.14159265358979],
+        "day": pandas.to_datetime(["2026-03-01", None]),
+        "choices": [np.array(["a", "b"]), np.array(["c", "d"])],
+    }
+    rows = [[1, 1.5e-12, "2026-03-01", ["a", "b"]], [None, 3.14159265358979, None, ["c", "d"]]]
+    read = [[*row.cells.values()] for row in given_rows(pandas.DataFrame(columns))]
+    assert json.dumps(read) == json.dumps(rows)
+    (row,) = given_rows([{"n": np.int64(7), "day": datetime.date(2026, 3, 1)}])
+    assert row.cells == {"n": 7, "day": "2026-03-01"}
+
+
+@pytest.mark.parametrize(
+    ("row", "task", "said"),
+    [
+        ({"system": "Be brief."}, {}, '"system" is not sent'),
+        ({"any": ["a", "b"]}, {"expect": "{{ any }}"}, "gives a list"),
+        ({"any": ["a", "a"]}, {"choices": "any"}, "same choice twice"),
+    ],
+)
+def test_a_cell_that_will_not_do_what_it_seems_to_is_announced(saved, row, task, said):
+    _, notices = cases_of(saved("a.jsonl", jsonl([{"prompt": "Hi"} | row])), **task)
+    assert said in " ".join(notices)
+
+
+def test_a_prompt_has_its_rows_tools_unless_they_are_mere_words(saved):
+    rows = [{"prompt": "Hi", "tools": tools} for tools in ([TIDE], "a hammer")]
+    cases, _ = cases_of(saved("a.jsonl", jsonl(rows)))
+    assert [[tool.name for tool in case.tools] for case in cases] == [["tide"], []]

@@ -22,7 +22,7 @@ from playground.core.params import Value
 from playground.core.prompt_set import DataFile, Task
 from playground.core.request import BaseRequest, ModelRef
 from playground.core.sweep import Sweep
-from playground.sets.files.reading import given_rows
+from playground.sets.files.python_rows import given_rows
 from playground.sets.resuming import check_unchanged
 from playground.sets.runner import SetRunner
 from playground.sets.set_run import SetRun
@@ -52,7 +52,7 @@ async def evaluate(
                     halt.add_note(f"What was answered is saved. Go on with resume={run.number}.")
                 raise halt
         unless_it_ends.pop_all()
-    return await asyncio.to_thread(Evaluation, run, options.get("fail_under"))
+    return await asyncio.to_thread(Evaluation, run, run.threshold(options.get("fail_under")))
 
 
 async def _open_run(
@@ -79,7 +79,8 @@ async def _open_run(
             stack.pop_all()
             return resumed
         spool = await asyncio.to_thread(Spool, task, lineup.mode, file, rows)
-        return await start_run(runner.client, lineup, spool, runner.history is not None, old)
+        saves = runner.history is not None
+        return await start_run(runner.client, lineup, spool, saves, old, options.get("fail_under"))
 
 
 def _line_up(
@@ -127,8 +128,4 @@ def _with(settings: Settings, options: Mapping[str, object]) -> Settings:
 def _row_source(data: Any) -> RowSource:
     if isinstance(data, Mapping):
         raise TypeError("The rows are a list, with a mapping of columns for each.")
-    if hasattr(data, "to_dicts"):  # a Polars frame
-        data = data.to_dicts()
-    elif hasattr(data, "iterrows"):  # a pandas frame, which would yield its columns' names
-        data = msgspec.json.decode(data.to_json(orient="records", date_format="iso"))
     return lambda wanted, notices: given_rows(data)

@@ -130,3 +130,5 @@ class SetOutline(Struct, frozen=True, omit_defaults=True):
     notices: tuple[str, ...] = ()
     baseline: int | None = None
     """The run that this one is compared with, row by row."""
+    fail_under: float | None = None
+    """The accuracy that it was to reach, which holds when it is resumed."""

@@ -22,7 +22,14 @@ from playground.logged.conversation import check_conversation
 from playground.logged.source import other_fields
 from playground.logged.tools import read_tools
 from playground.sets.checks import folded, why_unusable
-from playground.sets.files.columns import DataError, Row, Wanted, find_column, no_column
+from playground.sets.files.columns import (
+    DataError,
+    Row,
+    Wanted,
+    find_column,
+    no_column,
+    variable_name,
+)
 from playground.sets.tasks import check_task
 from playground.sets.templates import RowTemplate, cell_text
 
@@ -32,6 +39,14 @@ _TYPED_ESCAPE = r"--prompt has \n as two characters. For a line break, the shell
 _NO_GAP = (
     "--target follows the prompt with no space between them. Begin it with one if it is a word."
 )
+_SYSTEM_NOT_SENT = (
+    'The column "system" is not sent. For a system prompt of its own, give each row "messages".'
+)
+_EXPECTS_A_LIST = (
+    "--expect gives a list, which is compared as its JSON. To take any of its items, use --check "
+    "regex with {{ column|join('|') }}."
+)
+_CHOICE_TWICE = "A row has the same choice twice, which splits that choice's confidence."
 _TWO_SPACES = "A prompt ends in a space and a choice follows after another, so there are two."
 
 
@@ -48,6 +63,7 @@ class CaseMaker:
         self._expect = RowTemplate(flag, task.expect or task.expect_index)
         self._choices = [RowTemplate("--choice", text) for text in task.choice]
         self._target = RowTemplate("--target", task.target)
+        self._columns = {variable_name(name) for names in self.wanted for name in names}
         if "\\n" in re.sub(r"\{[{%].*?[%}]\}", "", task.prompt):
             self.notices[_TYPED_ESCAPE] = None
         for name, text, template in (
@@ -81,6 +97,12 @@ class CaseMaker:
             expected = choices[index := self._place_among(choices, expected)]
         elif expected.strip() and task.check and (why := why_unusable(task.check, expected)):
             raise DataError(f'"{excerpt(expected, 40)}" {why}')
+        if (
+            expected.startswith('["')
+            and task.check in (None, Check.EQUALS, Check.CONTAINS)
+            and not choices
+        ):
+            self.notices[_EXPECTS_A_LIST] = None
         if self._mode is Mode.COMPLETION:
             self._note_the_join(messages[-1].text, target)
         expected = target or (expected if expected.strip() else "")
@@ -99,7 +121,11 @@ class CaseMaker:
         if listed and (isinstance(listed, list) or not prompt):
             return *self._read_messages(_as_list(listed, "messages")), self._read_tools(cells)
         if cell_text(prompt).strip():
-            return (Message.of("user", cell_text(prompt)),), "", ()
+            if "system" not in self._columns and cell_text(_cell(cells, "system")).strip():
+                self.notices[_SYSTEM_NOT_SENT] = None
+            is_tools = re.match(r"\s*\[\s*\{", cell_text(_cell(cells, "tools")))
+            tools = self._read_tools(cells) if is_tools and "tools" not in self._columns else ()
+            return (Message.of("user", cell_text(prompt)),), "", tools
         if self._task.prompt or find_column("prompt", cells) or find_column("messages", cells):
             raise DataError("the prompt is empty. Fill the row in, or remove it")
         raise DataError(no_column("prompt", cells))
@@ -154,6 +180,8 @@ class CaseMaker:
             choices = tuple(map(cell_text, _as_list(_cell(cells, name), name)))
         if self._task.ranks and not 2 <= len(choices) <= MOST_CHOICES:
             raise DataError(f"a row needs 2 to {MOST_CHOICES} choices, and this has {len(choices)}")
+        if len(set(choices)) < len(choices):
+            self.notices[_CHOICE_TWICE] = None
         if "" in choices:
             raise DataError(f"choice {choices.index('')} is empty, counting from 0")
         return choices

@@ -5,6 +5,7 @@ import math
 import re
 import unicodedata
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import regex
@@ -15,10 +16,10 @@ from playground.core.reply import Reply
 from playground.core.samples import answer_text
 
 _NUMBER = re.compile(
-    r"(?:(?<![\w)])[-\u2212][$€£]?)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))"
+    r"(?:(?<![\w)])[-\u2212\u2013][$€£]?)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))"
     r"(?:\.\d+)?(?:[eE][-+]?\d+)?"
 )
-_FENCED = re.compile(r"```\w*\n(.*?)```", re.DOTALL)
+_FENCED = re.compile(r"```\w*[^\S\n]*\n(.*?)```", re.DOTALL)
 _LONGEST_SEARCH_S = 2
 _SLOW_PATTERN = "The expected pattern took too long on this reply. Simplify it."
 _NOT_JSON = object()
@@ -58,8 +59,7 @@ def passes(check: Check, reply: Reply, expected: str | None, exact: bool) -> boo
         case Check.CONTAINS:
             return sought in answer
         case Check.NUMBER:
-            given = _last_number(answer)
-            return math.isclose(given, _last_number(expected), rel_tol=1e-12)
+            return _is_same_number(_last_number(answer), _last_number(expected))
     text, flags = (answer, 0) if exact else (answer_text(reply).strip(), regex.IGNORECASE)
     try:
         return bool(regex.search(expected, text, flags, timeout=_LONGEST_SEARCH_S))
@@ -67,9 +67,16 @@ def passes(check: Check, reply: Reply, expected: str | None, exact: bool) -> boo
         raise UncheckedError(_SLOW_PATTERN) from None
 
 
-def _last_number(text: str) -> float:
-    found = _NUMBER.findall(text)
-    return float(re.sub("[,$€£]", "", found[-1]).replace("\u2212", "-")) if found else math.nan
+def _last_number(text: str) -> str:
+    found = _NUMBER.findall(text.replace("{,}", ","))  # which is how LaTeX groups digits
+    return re.sub("[\u2212\u2013]", "-", re.sub("[,$€£]", "", found[-1])) if found else "nan"
+
+
+def _is_same_number(one: str, other: str) -> bool:
+    """Compare whole numbers exactly, and forgive others the last digits of a float."""
+    if all(re.fullmatch(r"-?\d+(\.0*)?", each) for each in (one, other)):
+        return Decimal(one) == Decimal(other)
+    return math.isclose(float(one), float(other), rel_tol=1e-14)
 
 
 def _passes_json(reply: Reply, expected: str | None, exact: bool) -> bool:

@@ -67,7 +67,12 @@ class SetRun:
 
     @classmethod
     def create(
-        cls, lineup: Lineup, spool: Spool, saves: bool, baseline: Self | None = None
+        cls,
+        lineup: Lineup,
+        spool: Spool,
+        saves: bool,
+        baseline: Self | None = None,
+        fail_under: float | None = None,
     ) -> Self:
         """Begin a run of a line-up's enabled panes. Unless it `saves`, its file is temporary."""
         lineup = running_part(lineup)
@@ -84,6 +89,7 @@ class SetRun:
             spool.labels,
             spool.notices,
             baseline.number if baseline else None,
+            fail_under,
         )
         folder = None if saves else tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         database = Database(Path(folder.name, "set.db") if folder else history_path())
@@ -116,6 +122,10 @@ class SetRun:
         self._closed = True
         self._thread.shutdown()
         self.store.database.close()
+
+    def threshold(self, given: float | None) -> float | None:
+        """Return the accuracy to reach: the one given now, or else the one that it began with."""
+        return self.outline.fail_under if given is None else given
 
     def compare_with(self, baseline: "SetRun") -> None:
         keys, old_keys = (np.fromiter(run.store.keys(), np.int64) for run in (self, baseline))

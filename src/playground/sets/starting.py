@@ -21,13 +21,18 @@ _PROBE = Case(0, {}, (Message.of("user", "Is the sea salty?"),), target=" Yes")
 
 
 async def start_run(
-    client: ModelClient, lineup: Lineup, spool: Spool, saves: bool, baseline: SetRun | None = None
+    client: ModelClient,
+    lineup: Lineup,
+    spool: Spool,
+    saves: bool,
+    baseline: SetRun | None = None,
+    fail_under: float | None = None,
 ) -> SetRun:
     """Return a new run of a line-up's enabled panes, with no results yet. It closes `spool`."""
     with closing(spool):
         notices = await _check_variants(client, variants_of(running_part(lineup)), spool.task)
         spool.notices += tuple(notices)
-        create = partial(SetRun.create, lineup, spool, saves, baseline)
+        create = partial(SetRun.create, lineup, spool, saves, baseline, fail_under)
         return await (baseline.on_thread(create) if baseline else asyncio.to_thread(create))
 
 
@@ -53,6 +58,8 @@ async def _check_variants(
             notices.append(f"{variant.name} decodes greedily, so its repeats will not differ.")
     if task.ranks and any(map(_runs_into_its_choices, variants)):
         notices.append("A choice follows the prefill with no space. End the prefill with one.")
+    if any("{{" in variant.system + variant.settings.prefill for variant in variants):
+        notices.append("A system prompt or a prefill is no template, so {{ was sent as it is.")
     if task.repeat > 1 and task.scores:
         notices.append("A score is not sampled, so its repeats will not differ.")
     return notices

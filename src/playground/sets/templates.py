@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jinja2
-from jinja2 import meta
+from jinja2 import meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from playground.core.errors import UsageError
@@ -30,8 +30,9 @@ class RowTemplate:
     def __init__(self, flag: str, source: str) -> None:
         self._flag = flag
         try:
-            self._template = _ENVIRONMENT.from_string(source)
-            self.columns = sorted(meta.find_undeclared_variables(_ENVIRONMENT.parse(source)))
+            tree = _with_columns_first(_ENVIRONMENT.parse(source))
+            self.columns = sorted(meta.find_undeclared_variables(tree))
+            self._template = _ENVIRONMENT.from_string(tree)
         except (jinja2.TemplateSyntaxError, RecursionError) as error:
             raise UsageError(
                 f"{flag} is not a valid template: {str(error).rstrip('.')}. Write a column as "
@@ -51,3 +52,12 @@ class RowTemplate:
         if len(text) > LONGEST_PROMPT:
             raise DataError(f"{self._flag} gives over {LONGEST_PROMPT:,} characters")
         return well_formed(text)
+
+
+def _with_columns_first(tree: nodes.Template) -> nodes.Template:
+    """Have `range` and Jinja's other names mean columns, whose case is free, unless called."""
+    called = {id(call.node) for call in tree.find_all(nodes.Call)}
+    for name in tree.find_all(nodes.Name):
+        if name.name in (*_ENVIRONMENT.globals, "self") and id(name) not in called:
+            name.name = name.name.title()
+    return tree

@@ -28,6 +28,8 @@ class Dialect(NamedTuple):
     separator: str
     spaced: bool = False
     """Whether a space follows every separator of the header, and so is no part of a cell."""
+    quoted: bool = True
+    """Whether quotes enclose cells. In TSV that was joined by hand, they are only text."""
 
 
 def read_delimited(lines: Iterator[str], wanted: Wanted, notices: list[str]) -> Iterator[Row]:
@@ -53,15 +55,25 @@ def find_dialect(sample: list[str], wanted: Wanted) -> Dialect:
         return Dialect(_ONE_COLUMN)  # whose cells hold commas with no quotes around them
     _, separator, header = best
     spaced = all(name[:1] in ("", " ") for name in header[1:])
-    return Dialect(separator, spaced and header[1][:1] == " ")
+    quoted = separator != "\t" or not _has_bare_quotes(sample)
+    return Dialect(separator, spaced and header[1][:1] == " ", quoted)
 
 
 def read_records(lines: Iterable[str], dialect: Dialect, strict: bool = True) -> Iterator[Record]:
-    separator, spaced = dialect
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=strict)
+    separator, spaced, quoted = dialect
+    reader = csv.reader(
+        lines,
+        delimiter=separator,
+        skipinitialspace=spaced,
+        strict=strict,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+    )
     line = 1
     try:
         for values in reader:
+            if strict and separator == "\t" and _spans_rows(values):
+                problem = "a quote here makes one cell of several lines that each look like a row"
+                raise DataError(f"{problem}. Take it out, or save the file as JSONL", line)
             yield Record(line, values)
             line = reader.line_num + 1
     except csv.Error as error:
@@ -76,3 +88,18 @@ def _first_records(sample: list[str], separator: str) -> list[Record]:
         records = read_records(sample, Dialect(separator), strict=False)
         return list(islice((record for record in records if record.filled), LOOK_AHEAD))
     return []
+
+
+def _spans_rows(values: list[str]) -> bool:
+    tabs = [line.count("\t") for line in "\t".join(values).split("\n")]
+    return len(tabs) > 1 and set(tabs) == {len(values) - 1}
+
+
+def _has_bare_quotes(sample: list[str]) -> bool:
+    """Return whether every line has as many tabs, and reading its quotes would spoil that."""
+    if len({line.count("\t") for line in sample if line.strip()}) != 1:
+        return False
+    try:
+        return len([*read_records(sample, Dialect("\t"))]) < len(sample)
+    except DataError:
+        return True

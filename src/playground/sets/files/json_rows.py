@@ -4,16 +4,17 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
+from typing import Any
 
 from playground.logged.json_text import explain, loads, sendable
 from playground.logged.source import UnreadableError
-from playground.sets.files.columns import DataError, Row
+from playground.sets.files.columns import DataError, Row, Wanted, lacking
 
 _GAP = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
 
 
-def read_json(lines: Iterator[str]) -> Iterator[Row]:
+def read_json(lines: Iterator[str], wanted: Wanted) -> Iterator[Row]:
     """Yield a row for each line, if the first is a whole row. Otherwise the file is read whole."""
     head = []
     for line in lines:
@@ -21,11 +22,11 @@ def read_json(lines: Iterator[str]) -> Iterator[Row]:
         if line.strip():
             break
     try:
-        is_a_row = not _rows_in(first := loads(head[-1])) or _is_conversation(first)
+        is_a_row = not _rows_in(first := loads(head[-1]), wanted) or _is_conversation(first)
     except (ValueError, UnreadableError):
         is_a_row = False
     whole = chain(head, lines)
-    for number, value in _each_line(whole) if is_a_row else _each_value("".join(whole)):
+    for number, value in _each_line(whole) if is_a_row else _each_value("".join(whole), wanted):
         if value not in (None, {}, [], ""):
             yield as_row(number, value)
 
@@ -53,7 +54,7 @@ def _each_line(lines: Iterable[str]) -> Iterator[tuple[int, object]]:
             raise DataError(str(error), number) from None
 
 
-def _each_value(text: str) -> Iterator[tuple[int, object]]:
+def _each_value(text: str, wanted: Wanted) -> Iterator[tuple[int, object]]:
     """Yield the items of a list, or values that follow each other, each with its first line."""
     at, line, counted = _skip(text, 0), 1, 0
     in_list = text.startswith("[", at)
@@ -62,7 +63,7 @@ def _each_value(text: str) -> Iterator[tuple[int, object]]:
         while not (text.startswith("]", at) if in_list else at == len(text)):
             line, counted = line + text.count("\n", counted, at), at
             value, at = _DECODER.raw_decode(text, at)
-            inside = [] if in_list or _skip(text, at) < len(text) else _rows_in(value)
+            inside = [] if in_list or _skip(text, at) < len(text) else _rows_in(value, wanted)
             yield from ((line, each) for each in inside or [value])
             if in_list and not text.startswith((",", "]"), at := _skip(text, at)):
                 raise json.JSONDecodeError("Expecting ',' delimiter", text, at)
@@ -75,12 +76,26 @@ def _each_value(text: str) -> Iterator[tuple[int, object]]:
         raise DataError("this row is nested too deeply, or has too long a number", line) from None
 
 
-def _rows_in(value: object) -> list[object]:
+def _rows_in(value: object, wanted: Wanted) -> list[object]:
     """Return the rows of a list, or of an object that only wraps one, as {"data": [...]} does."""
     if isinstance(value, dict):
+        if rows := _transposed(value):
+            return rows
+        if not lacking(wanted or [("prompt", "messages")], value):
+            return []  # it is a row, with examples of its own
         value = next((value[key] for key in ("data", "rows", "examples") if key in value), None)
         return value if isinstance(value, list) and all(isinstance(v, dict) for v in value) else []
     return value if isinstance(value, list) else []
+
+
+def _transposed(columns: dict[str, Any]) -> list[object]:
+    """Return the rows of an object that has each column by row number, as pandas writes it."""
+    first = next(iter(columns.values()), None)
+    if not (isinstance(first, dict) and all(map(str.isdecimal, first))):
+        return []
+    if not all(isinstance(own, dict) and own.keys() == first.keys() for own in columns.values()):
+        return []
+    return [{name: cells[number] for name, cells in columns.items()} for number in first]
 
 
 def _is_conversation(value: object) -> bool:

@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from playground.core.limits import LARGEST_DATA
 from playground.core.prompt_set import DataFile
 from playground.sets.files.columns import DataError, Row, Wanted
 from playground.sets.files.delimited import read_delimited
-from playground.sets.files.json_rows import as_row, read_json
+from playground.sets.files.json_rows import read_json
 from playground.sets.files.lines import read_lines
 
 PIPE = "-"
@@ -35,11 +35,6 @@ def read_rows(data: DataFile, wanted: Wanted, notices: list[str]) -> Generator[R
             yield from _read(file, data, wanted, notices)
     except (OSError, RuntimeError) as error:
         raise DataError(f"it cannot be read: {reason(error)}") from None
-
-
-def given_rows(values: Iterable[object]) -> Generator[Row, None, None]:
-    """Yield rows that were given in Python, numbered from 1."""
-    yield from (as_row(number, value) for number, value in enumerate(values, 1))
 
 
 def _read(
@@ -65,5 +60,5 @@ def _read(
     ending, first = Path(data.path).suffix.lower(), "".join(head).lstrip()
     named_json = ending in (".json", ".jsonl", ".ndjson")
     if first and (named_json or (first[0] in "[{" and ending not in TABLE_ENDINGS)):
-        return read_json(chain(head, lines))
+        return read_json(chain(head, lines), wanted)
     return read_delimited(chain(head, lines), wanted, notices)

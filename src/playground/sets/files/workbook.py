@@ -1,8 +1,6 @@
 """An Excel workbook, whose cells are read as the text that they show."""
 
-import datetime
 import io
-import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -10,10 +8,10 @@ from itertools import islice
 from typing import Any
 
 import openpyxl
-from openpyxl.utils.escape import unescape
 
 from playground.core.errors import suggest
 from playground.core.limits import LARGEST_DATA
+from playground.sets.files.cell_formats import shown
 from playground.sets.files.columns import (
     LOOK_AHEAD,
     DataError,
@@ -23,8 +21,6 @@ from playground.sets.files.columns import (
     lacking,
     with_header,
 )
-
-_DIGITS_SHOWN = 15
 
 
 def read_workbook(
@@ -69,7 +65,7 @@ def _choose_sheet(sheets: list[Any], name: str, wanted: Wanted) -> Any:
 
 
 def _has_columns(sheet: Any, wanted: Wanted) -> bool:
-    rows = ([*map(_shown, cells)] for cells in sheet.iter_rows())
+    rows = ([*map(shown, cells)] for cells in sheet.iter_rows())
     return any(not lacking(wanted, row) for row in islice(filter(any, rows), LOOK_AHEAD))
 
 
@@ -84,23 +80,8 @@ def _records(sheet: Any, with_formulas: Any) -> Iterator[Record]:
                 problem = "a formula has no value. Open the file in a spreadsheet, and save it"
                 raise DataError(problem, line)
         width = max(width, len(cells))
-        yield Record(line, [*map(_shown, cells), *[""] * (width - len(cells))])
+        yield Record(line, [*map(shown, cells), *[""] * (width - len(cells))])
 
 
 def _is_written_blank(cell: Any) -> bool:
     return cell.value is None and cell.data_type == "n" and hasattr(cell, "row")
-
-
-def _shown(cell: Any) -> str:
-    match value := cell.value:
-        case None:
-            return ""
-        case bool():
-            return str(value).upper()
-        case int() | float():
-            digits = len(cell.number_format) if re.fullmatch("0+", cell.number_format or "") else 0
-            text = str(value) if isinstance(value, int) else f"{value:.{_DIGITS_SHOWN}g}"
-            return text.zfill(digits)  # 007 is often the number 7 in the format 000
-        case datetime.datetime() if value.time() == datetime.time():
-            return value.date().isoformat()
-    return re.sub(r"\r\n?", "\n", unescape(str(value)))
