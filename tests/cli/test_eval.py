@@ -182,3 +182,26 @@ def test_every_report_keeps_text_as_text(flags, server, home):
             0,
             1,
         )
+
+
+def test_a_resumed_run_keeps_its_threshold_and_the_hint_its_reports(flags, server, lab_config):
+    server.script("m", json_answer({"error": "No"}, 400), chat_answer("even"))
+    hint = run(*flags, "--fail-under", "0.9", "-o", "my report.json").stderr.splitlines()[-1]
+    assert hint.endswith("playground eval --resume 1 -o 'my report.json'")
+    assert run("eval", "--resume", "1", "--config", lab_config).returncode == 3
+
+
+def test_a_report_never_replaces_the_rows(flags, home, server):
+    before = (home / "rows.jsonl").read_text()
+    done = run(*flags, "-o", "rows.jsonl", "--force")
+    assert (done.returncode, server.posts, (home / "rows.jsonl").read_text()) == (2, [], before)
+
+
+def test_a_baseline_with_no_row_in_common_gives_no_figures(flags, home):
+    run(*flags)
+    for rows, compared in ((numbers(5), 5), ([row | {"id": 1} for row in numbers(5)], None)):
+        write_rows(home / "rows.jsonl", rows)
+        done = run(*flags, "--baseline", "1", "--format", "json")
+        changes = json.loads(done.stdout)["variants"][0]["changes"]
+        assert (changes and changes["rows"]) == compared
+        assert ("No row could be compared" in done.stderr) == (compared is None)

@@ -34,6 +34,11 @@ EXPECT = "{{ expected }}"
         ("number", "12 + 30 is $1,042.50.", "1042.5", True, True),
         ("number", "From 3-4", "4", True, True),
         ("number", "It is -4", "4", False, False),
+        ("number", "It is \u20134", "-4", True, True),
+        ("number", r"\boxed{1{,}000}", "1000", True, True),
+        ("number", "12345678901234567", "12345678901234568", False, False),
+        ("number", "0.3", "0.30000000000000004", True, True),
+        ("json", "```json\r\n{}\r\n```", "{}", True, False),
         ("number", "None", "0", False, False),
         ("json", '```json\n{"b": [1.0], "a": "X"}\n```', '{"a": "x", "b": [1]}', True, False),
         ("json", '{"a": 1}', '{"a": true}', False, False),
@@ -176,3 +181,10 @@ def test_a_reply_that_could_not_be_checked_is_neither_right_nor_wrong(python_cli
     )
     assert (ran.variants[0].accuracy, ran.variants[0].failed) == (None, 1)
     assert "may not follow the schema" in " ".join(ran.rows[0].notices)
+
+
+def test_a_notebook_shows_the_summary_with_its_text_as_text(python_client, server):
+    server.script("m", answering(parity))
+    ran = python_client().eval("lab:m", numbers(4), expect=EXPECT, label="<b>")
+    html = ran._repr_mimebundle_([], [])["text/html"]
+    assert ("100.0%" in html, "&lt;b&gt;" in html, "<b>" in html) == (True, True, False)

@@ -157,3 +157,25 @@ async def test_the_prompt_can_be_added_to_a_set(open_app, home):
         await user.see("Added it")
     last = (home / "rows.jsonl").read_text().splitlines()[12:]
     assert [*map(json.loads, last)] == [{"prompt": "Number 99", "expected": "odd"}]
+
+
+async def test_an_opened_row_lends_the_next_set_no_system_prompt(open_app, server, home):
+    asked = {"role": "user", "content": "Number 1"}
+    rows = [
+        {"messages": [{"role": "system", "content": text}, asked], "expected": "odd"}
+        for text in "AB"
+    ]
+    write_rows(home / "rows.jsonl", rows)
+    async with open_app("lab:good", history=True) as user:
+        await choose_file(user)
+        await run_it(user)
+        await user.press("enter")
+        await user.see("Expected: odd")
+        await user.press("f10", "o")
+        await user.see("Run a file of prompts in these panes")
+        await user.press("enter")
+        await user.type_ahead(*"rows.jsonl", "enter")
+        await user.see("▸ Run")
+        await user.press("enter")
+        await until(lambda: len(server.posts) == 4)
+    assert {post.body["messages"][0]["content"] for post in server.posts[2:]} == {"A", "B"}

@@ -8,6 +8,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from rich.jupyter import JupyterMixin
+
 from playground.api.reply import Reply
 from playground.core.prompt_set import Cell
 from playground.sets.reports import report_format, write_report
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
     from rich.console import Group
 
 
-class Evaluation:
+class Evaluation(JupyterMixin):
     """A prompt set that has been run. Its rows stay on disk until they are asked for."""
 
     def __init__(self, run: SetRun, fail_under: float | None) -> None:

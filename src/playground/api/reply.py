@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from playground.core import reply as core
@@ -193,6 +194,13 @@ class Reply:
 
         listed = answers_json(self._samples) if self._samples else []
         return [Answer(each["text"], each["count"], tuple(each["interval"])) for each in listed]
+
+    @property
+    def samples(self) -> SimpleNamespace | None:
+        """The `count` of the samples, how many `failed`, and their `notices`."""
+        from playground.formatting.samples import samples_json
+
+        return SimpleNamespace(**samples_json(self._samples)["samples"]) if self._samples else None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the reply as one result of `playground run --format json`."""

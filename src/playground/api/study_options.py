@@ -70,6 +70,8 @@ def to_explain(
 def to_compare(text: str, options: DiffOptions) -> ScoreRequest:
     from playground.client.diff import diff_request
 
+    if not isinstance(text, str):
+        raise TypeError("text must be a text. Give a path as file=.")
     if bool(text) == ((path := options.get("file")) is not None):
         raise UsageError("Give a text to compare on, or else a file.")
     text = well_formed(text) if path is None else read_prompt(Path(path))

@@ -5,6 +5,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from rich.jupyter import JupyterMixin
+
 from playground.core import diff as core
 from playground.core.conversation_tree import Turn
 from playground.core.embedding import Embedded
@@ -33,7 +35,7 @@ class _JsonFields:
         def __getattr__(self, name: str) -> Any: ...
 
 
-class Explanation(_JsonFields):
+class Explanation(_JsonFields, JupyterMixin):
     """The effect of each source of a prompt on a reply."""
 
     def __init__(self, turn: Turn) -> None:
@@ -51,7 +53,7 @@ class Explanation(_JsonFields):
         return tables_view([ranking_table(self._turn.reply, self._turn.attributions[-1])])
 
 
-class Diff(_JsonFields):
+class Diff(_JsonFields, JupyterMixin):
     """The divergence of some models from a reference."""
 
     def __init__(self, diff: core.Diff, number: int | None) -> None:

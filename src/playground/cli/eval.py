@@ -2,9 +2,11 @@
 
 import argparse
 import asyncio
+import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 from playground.cli.collector import collect_rarely
 from playground.cli.eval_options import build_parser, parse, with_flags
@@ -17,9 +19,10 @@ from playground.config.settings import Config, load_config
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
 from playground.core.prompt_set import DataFile, Task
+from playground.core.text import one_line
 from playground.formatting.exports import free_path
 from playground.formatting.words import percent
-from playground.sets.reports import report_format, write_report
+from playground.sets.reports import check_not_input, report_format, write_report
 from playground.sets.resuming import check_unchanged
 from playground.sets.runner import SetRunner
 from playground.sets.set_run import SetRun
@@ -43,6 +46,7 @@ def main(argv: Sequence[str]) -> int:
         parser.error("--resume adds to a run in history, so leave out --no-history")
     check_jobs(arguments.jobs)
     replaces = arguments.force or resumes
+    check_not_input(arguments.output, arguments.path)
     reports = {free_path(path, replaces): report_format(path) for path in arguments.output}
 
     config = load_config(arguments.config)
@@ -61,7 +65,7 @@ def main(argv: Sequence[str]) -> int:
                     Spool(task, lineup.mode, data),
                     config.history and not arguments.no_history,
                 )
-                run = loop.run(start_run(client, lineup, spool, saves, old))
+                run = loop.run(start_run(client, lineup, spool, saves, old, arguments.fail_under))
                 stack.callback(run.close)
             finished = loop.run(_send(run, client, arguments.jobs))
         finally:
@@ -72,13 +76,13 @@ def main(argv: Sequence[str]) -> int:
         for path, name in reports.items() if finished else ():
             write_report(run, summary, name, path, replaces)
         print_results(run, summary, arguments.format)
-        under = summary.under(arguments.fail_under)
+        under = summary.under(threshold := run.threshold(arguments.fail_under))
         if run.board.answered < run.board.states.size:
-            _say_how_to_resume(run)
+            _say_how_to_resume(run, arguments.output)
             return FAILED if finished else INTERRUPTED
     for variant in under:
         accuracy = "no accuracy" if variant.accuracy is None else percent(variant.accuracy)
-        print_error(f"{variant.label} has {accuracy}, under {percent(arguments.fail_under)}.")
+        print_error(f"{variant.label} has {accuracy}, under {percent(threshold or 0)}.")
     return TOO_LOW if under else 0
 
 
@@ -114,11 +118,10 @@ async def _send(run: SetRun, client: ModelClient, jobs: int | None) -> bool:
     return not sending.cancelled()
 
 
-def _say_how_to_resume(run: SetRun) -> None:
+def _say_how_to_resume(run: SetRun, reports: Sequence[Path]) -> None:
     if run.number:
         lacking = run.board.states.size - run.board.answered
+        outputs = (word for path in reports for word in ("-o", str(path)))
+        command = shlex.join(["playground", "eval", "--resume", str(run.number), *outputs])
         with suppress(OSError):  # the terminal may have gone
-            print(
-                f"To send the {lacking:,} that it lacks: playground eval --resume {run.number}",
-                file=sys.stderr,
-            )
+            print(f"To send the {lacking:,} that it lacks: {one_line(command)}", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Sequence
@@ -121,6 +122,8 @@ def read_text(arguments: argparse.Namespace, noun: str, required: bool) -> str:
     piped = sys.stdin and not sys.stdin.isatty()
     if arguments.text not in (None, "-") or arguments.file:
         text = read_prompt(arguments.file) if arguments.file else well_formed(arguments.text)
+        if not arguments.file and Path(text).suffix and os.path.isfile(text):  # noqa: PTH113
+            print_error(f"The {noun} is the name of a file. For what that holds, use --file.")
         if arguments.stdin:
             text = "\n\n".join(filter(None, (text, read_standard_input())))
             check_length(len(text))

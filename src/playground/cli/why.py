@@ -55,7 +55,8 @@ class WhyPrinter(Printer):
                     if finding not in turn.reply.notices:
                         print_error(f"{each.model}: {finding}")
         if history_id and self._form == "text" and any(turn.attributions for turn in turns):
-            print(f"To see it token by token: playground --open {history_id}", file=sys.stderr)
+            how = f"playground --open {history_id}, then tab and ?"
+            print(f"To see it token by token: {how}", file=sys.stderr)
 
 
 def build_parser() -> Parser:

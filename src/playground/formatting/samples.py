@@ -8,7 +8,7 @@ from playground.analysis.statistics import wilson_interval
 from playground.core.samples import Samples, answer_text
 from playground.core.text import excerpt
 from playground.formatting.tables import Table
-from playground.formatting.words import count_words, interval_words, percent
+from playground.formatting.words import EMPTY_ANSWER, count_words, interval_words, percent
 
 _MOST_LISTED, _MOST_BRANCHES, _DEEPEST, _EXCERPT = 20, 40, 12, 100
 
@@ -62,7 +62,7 @@ def samples_tables(samples: Samples, name: str = "") -> Iterator[Table]:
         [
             f"{each.count:,}",
             *share_words(each.count, total),
-            excerpt(answer_text(each.reply), _EXCERPT),
+            excerpt(answer_text(each.reply), _EXCERPT) or EMPTY_ANSWER,
         ]
         for each in answers[:_MOST_LISTED]
     ]

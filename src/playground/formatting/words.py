@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+EMPTY_ANSWER = "(empty)"
+
 
 def percent(share: float, decimals: int = 1) -> str:
     """Return a share as a percentage, which is 0 or 100 only if the share is."""

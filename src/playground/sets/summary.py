@@ -44,6 +44,8 @@ class Changes(Struct):
     fixed: int
     broke: int
     p: float
+    rows: int
+    """The rows that were judged in both runs."""
 
 
 class Votes(Struct):
@@ -184,9 +186,11 @@ def _confusion(totals: Totals, labels: tuple[str, ...]) -> list[Confusion]:
     ]
 
 
-def _changes(now: NDArray[np.float64], before: NDArray[np.float64]) -> Changes:
+def _changes(now: NDArray[np.float64], before: NDArray[np.float64]) -> Changes | None:
+    if not (rows := int((~np.isnan(now - before)).sum())):
+        return None
     fixed, broke = int((now > before).sum()), int((now < before).sum())
-    return Changes(fixed, broke, sign_test(fixed, broke))
+    return Changes(fixed, broke, sign_test(fixed, broke), rows)
 
 
 def _votes(winners: list[int | None], variant: int) -> Votes:

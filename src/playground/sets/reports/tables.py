@@ -16,6 +16,9 @@ from playground.sets.summary import PairedTest, Summary, VariantSummary
 _Figure: TypeAlias = Callable[[VariantSummary], object]
 _MOST_IN_A_MATRIX, _MOST_CONFUSIONS, _MOST_PAIRS = 8, 12, 28
 _OTHER = "(other)"
+_NOTHING_COMPARED = (
+    "No row could be compared with the earlier run. One is matched if all its cells are the same."
+)
 
 _ACCURACY: Mapping[str, _Figure] = {
     "accuracy": lambda v: None if v.accuracy is None else percent(v.accuracy),
@@ -35,6 +38,7 @@ _SPEED: Mapping[str, _Figure] = {
     "cost": lambda v: None if v.dollars is None else format_dollars(v.dollars),
 }
 _CHANGES: Mapping[str, _Figure] = {
+    "rows in both": lambda v: v.changes and v.changes.rows,
     "fixed": lambda v: v.changes and v.changes.fixed,
     "broke": lambda v: v.changes and v.changes.broke,
     "by chance": lambda v: v.changes and p_words(v.changes.p),
@@ -81,6 +85,8 @@ def findings(run: SetRun, summary: Summary) -> Iterator[str]:
         name = run.variants[at].name
         if variant.error:
             yield f"{name}: {count_words(variant.failed, 'request')} failed. {variant.error}"
+        if run.before is not None and variant.judged and not variant.changes:
+            yield f"{name}: {_NOTHING_COMPARED}"
         if variant.cut_off:
             yield f"{name}: {variant.cut_off:,} of the replies were cut off by max tokens."
         yield from (f"{name}: {notice}" for notice in variant.notices if notice not in of_all)

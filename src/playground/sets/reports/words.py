@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from playground.core.prompt_set import Result, Task
 from playground.core.text import excerpt
-from playground.formatting.words import count_words, interval_words, percent
+from playground.formatting.words import EMPTY_ANSWER, count_words, interval_words, percent
 from playground.sets.runner import SetRunner
 from playground.sets.scoreboard import State, state_of
 from playground.sets.set_run import SetRun
@@ -77,4 +77,5 @@ def cell_words(results: Sequence[Result | None]) -> tuple[State, str, str]:
     figure = "" if worst.confidence is None else percent(worst.confidence, 0)
     if len(results) > 1 and (judged := [r.correct for r in ended if r.correct is not None]):
         figure = f"{sum(judged)}/{len(judged)}"
-    return state_of(worst), worst.error.message if worst.error else worst.answer, figure
+    answer = worst.answer if worst.answer.strip() else EMPTY_ANSWER
+    return state_of(worst), worst.error.message if worst.error else answer, figure

@@ -60,7 +60,7 @@ async def open_saved(screen: MainScreen, number: int) -> None:
 
 def new(screen: MainScreen) -> None:
     async def draft_from(path: str) -> None:
-        data, lineups = DataFile(path), {_PANES: running_part(screen.state.workbench.lineup)}
+        data, lineups = DataFile(path), {_PANES: _panes_now(screen)}
         try:
             sample, note = await asyncio.to_thread(sample_rows, data), ""
         except UsageError as error:  # the form has the cures: an encoding, or a sheet
@@ -78,9 +78,9 @@ async def rerun(screen: MainScreen) -> None:
             f"No set is open. Start or open one with {screen.state.keymap.label('sets')}."
         )
     run, opened, note = open_set.run, open_set.opened, ""
-    task, panes, lineups = run.outline.task, screen.state.workbench.lineup, {_AS_BEFORE: run.lineup}
+    task, lineups = run.outline.task, {_AS_BEFORE: run.lineup}
     with suppress(UsageError):  # every pane may be disabled
-        own = {_PANES: running_part(opened.without_the_rows_own(panes) if opened else panes)}
+        own = {_PANES: _panes_now(screen)}
         lineups = own | lineups if opened or not _set_screen(screen) else lineups | own
     if opened and (edited := _edited_prompt(screen, opened, task)):
         template = template_after_edit(task, opened.case, edited)
@@ -115,6 +115,13 @@ def add_prompt(screen: MainScreen) -> None:
         )
 
     screen.ask(SetFileChooser("Add this prompt to a set", known.path), fill_in)
+
+
+def _panes_now(screen: MainScreen) -> Lineup:
+    """Return the enabled panes, without the system prompt and tools of a row that they show."""
+    panes, open_set = screen.state.workbench.lineup, screen.state.open_set
+    opened = open_set.opened if open_set else None
+    return running_part(opened.without_the_rows_own(panes) if opened else panes)
 
 
 def _ask_to_run(screen: MainScreen, title: str, draft: SetDraft, note: str) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -19,6 +20,7 @@ from playground.tui.styles import Styles
 from playground.tui.widgets.bar import Span, clip, padded
 
 _NARROWEST_CELL, _NARROWEST_PROMPT, _GAP = 18, 20, 2
+_LABEL_LINES = 3
 
 
 class Columns(NamedTuple):
@@ -50,12 +52,16 @@ def heading(
     shown, variants = columns.variants, run.variants
     models = [variant.title for variant in variants]
     hidden = len(variants) - len(shown)
+    # Each setting of a label has a line, since the one that tells two apart may be the last.
+    names = ((v.label or v.title).split(" · ", _LABEL_LINES - 1) for v in variants)
+    first, *rest = zip_longest(*names, fillvalue="")
     lines = [
         (
             f"←→ {hidden} more" if hidden else "",
-            [f"{at + 1} {each.label or models[at]}" for at, each in enumerate(variants)],
+            [f"{at} {name}" for at, name in enumerate(first, 1)],
             styles.strong,
         ),
+        *(("", [f"  {name}" for name in line], styles.strong) for line in rest),
         ("", [f"  {models[at]}" if v.label else "" for at, v in enumerate(variants)], styles.muted),
     ]
     if summary:

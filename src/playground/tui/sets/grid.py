@@ -71,7 +71,8 @@ class SetGrid(SpanRows, can_focus=True):
             chosen = selection.variant if row == selection.row else None
             lines.append(drawing.grid_row(run, row, self._read.get(row), columns, styles, chosen))
         if selection.row is None:
-            lines.append([Span(" No row is of this kind.", styles.muted)])
+            lack = "here has these words" if selection.query else "is of this kind"
+            lines.append([Span(f" No row {lack}.", styles.muted)])
         elif has_detail and (read := self._read.get(selection.row)):
             lines += [[] for _ in range(self._first_line + room - len(lines))]
             lines += [rule, *drawing.detail(run, read, selection.variant, width, styles)]
