@@ -36,6 +36,8 @@ _SHORT = 16
 _LARGEST_ERROR = 64 * 2**10
 _LOOKUP_TIMEOUT_S = 5
 _END_WAIT_S = 0.1
+_MOST_CLOSED = 3
+_CONNECTED, _ANSWERED = "connection.connect_tcp.started", "http11.receive_response_headers.complete"
 # An idle connection is given up well before uvicorn and llama-server close theirs, after 5 s.
 _POOL = httpx2.Limits(max_connections=100, max_keepalive_connections=100, keepalive_expiry=2)
 # SDKs add keys and headers from the environment on their own, whatever server they are pointed at.
@@ -54,9 +56,30 @@ class _Client(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         try:
             async with asyncio.timeout(self._deadline_s):
-                return await super().send(request, **options)
+                return await self._send_past_closed(request, options)
         except TimeoutError:
             raise StalledError("no progress", request=request) from None
+
+    async def _send_past_closed(
+        self, request: httpx2.Request, options: dict[str, Any]
+    ) -> httpx2.Response:
+        """Send again, as curl does, if the server had closed a kept connection without a word.
+
+        llama-server does so after every stream, and the next request may be there first.
+        """
+        steps: set[str] = set()
+
+        async def note(step: str, _: object) -> None:
+            steps.add(step)
+
+        request.extensions["trace"] = note
+        for _ in range(_MOST_CLOSED):
+            try:
+                return await super().send(request, **options)
+            except (httpx2.ReadError, httpx2.RemoteProtocolError):
+                if _CONNECTED in steps or _ANSWERED in steps:
+                    raise
+        return await super().send(request, **options)
 
 
 class Transport:
