@@ -5,6 +5,7 @@ import json
 import pytest
 
 from playground.sets.set_run import SetRun
+from tests.cli.test_run import run
 from tests.support.bench import until
 from tests.support.comparisons import titles
 from tests.support.server import HANG, Answer, chat_answer
@@ -179,3 +180,15 @@ async def test_an_opened_row_lends_the_next_set_no_system_prompt(open_app, serve
         await user.press("enter")
         await until(lambda: len(server.posts) == 4)
     assert {post.body["messages"][0]["content"] for post in server.posts[2:]} == {"A", "B"}
+
+
+async def test_narrow_headings_keep_the_values_that_tell_variants_apart(open_app, lab_config):
+    sweeps = ["--sweep", "temperature=0.2,0.7", "--sweep", 'system=["", "Think hard."]']
+    run("eval", "-m", "lab:good", "--config", lab_config, "rows.jsonl", *sweeps)
+    async with open_app("lab:good", size=(80, 24), history=True) as user:
+        await user.press("f10")
+        await user.see("rows.jsonl")
+        await user.press("down", "enter")
+        await user.see("3 temperat… 0.70")
+        await user.press("right")
+        await user.see('─ 2 lab:good · temperature 0.20 · system "Think hard."')

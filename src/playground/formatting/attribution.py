@@ -15,6 +15,7 @@ from playground.core.messages import ToolCallPart
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode
 from playground.core.text import excerpt
+from playground.core.token_place import ANSWER
 from playground.formatting.summary import call_words
 from playground.formatting.tables import Table
 from playground.formatting.words import count_words
@@ -164,9 +165,12 @@ def view_words(reply: Reply, attribution: Attribution) -> str:
 def overlap_words(attribution: Attribution, span: range | None = None) -> str:
     if (found := overlap(attribution, span)) is None:
         return ""
+    has_tools = any(source.tool for source in attribution.sources)
+    is_call = has_tools and any(token.section > ANSWER for token in attribution.tokens)
+    example = "any one tool shows how to call them" if is_call else "when a fact is stated twice"
     return (
         f"The context as a whole gives {effect_words(found.whole)}, and its sources add up to "
-        f"{effect_words(found.apart)}: some stand in for others, as when a fact is stated twice."
+        f"{effect_words(found.apart)}: some stand in for others, as {example}."
     )
 
 

@@ -53,7 +53,9 @@ def heading(
     models = [variant.title for variant in variants]
     hidden = len(variants) - len(shown)
     # Each setting of a label has a line, since the one that tells two apart may be the last.
-    names = ((v.label or v.title).split(" · ", _LABEL_LINES - 1) for v in variants)
+    labels = ((v.label or v.title).split(" · ", _LABEL_LINES - 1) for v in variants)
+    room = columns.cell - _GAP - len(f"{len(variants)} ")
+    names = ([_with_its_number(setting, room) for setting in label] for label in labels)
     first, *rest = zip_longest(*names, fillvalue="")
     lines = [
         (
@@ -110,6 +112,12 @@ def grid_row(
     return spans
 
 
+def detail_rule(run: SetRun, variant: int, width: int, styles: Styles) -> list[Span]:
+    """Return the rule above the chosen cell's lines, with its variant's whole name."""
+    name = clip(f"─ {variant + 1} {run.variants[variant].name}", width - 2)
+    return [Span(f"{name} {'─' * (width - cell_len(name) - 1)}", styles.muted)]
+
+
 def detail(
     run: SetRun, read: RowResults, variant: int, width: int, styles: Styles
 ) -> list[list[Span]]:
@@ -132,6 +140,14 @@ def detail(
         else []
         for name, text in lines
     ]
+
+
+def _with_its_number(setting: str, width: int) -> str:
+    """Shorten a setting's name, where cutting its end would lose its value."""
+    name, _, value = setting.rpartition(" ")
+    if name and value[-1:].isdigit() and (room := width - cell_len(value) - 1) > 3:
+        return f"{clip(name, room)} {value}"
+    return setting
 
 
 def _cell(results: list[Result | None], change: str, width: int, styles: Styles) -> list[Span]:

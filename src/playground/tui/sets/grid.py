@@ -75,7 +75,8 @@ class SetGrid(SpanRows, can_focus=True):
             lines.append([Span(f" No row {lack}.", styles.muted)])
         elif has_detail and (read := self._read.get(selection.row)):
             lines += [[] for _ in range(self._first_line + room - len(lines))]
-            lines += [rule, *drawing.detail(run, read, selection.variant, width, styles)]
+            lines.append(drawing.detail_rule(run, selection.variant, width, styles))
+            lines += drawing.detail(run, read, selection.variant, width, styles)
         self._show_lines(lines)
         if not self._is_reading and self._has_reading_to_do():
             self._is_reading = True

@@ -86,8 +86,10 @@ def notes(state: AppState, selection: Selection, running: bool, width: int) -> l
         )
     warning = state.styles.warning
     lines = [
-        line
+        line[0].text
         for text in (*texts, *attribution.notices)
         for line in note_lines(state, text, width - 2)
     ]
-    return [[Span(f" {line[0].text}", warning)] for line in lines[:_MOST_NOTE_ROWS]]
+    if rest := " ".join(lines[_MOST_NOTE_ROWS - 1 :]):
+        lines[_MOST_NOTE_ROWS - 1 :] = [clip(rest, width - 2)]
+    return [[Span(f" {line}", warning)] for line in lines]
