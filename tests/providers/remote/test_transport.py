@@ -99,24 +99,23 @@ def test_when_to_try_again(status, body, header, wait):
     assert (retry.after_s if retry else "never") == wait
 
 
-@pytest.mark.parametrize(("answered", "text", "posts"), [(1, "Hi", 3), (0, "", 2)])
-async def test_only_a_kept_connection_that_was_closed_is_tried_again(bench, answered, text, posts):
+@pytest.mark.parametrize(("name", "second", "posts"), [(b"llama.cpp", "Hi", 3), (b"other", "", 2)])
+async def test_only_llama_servers_closed_connection_is_tried_again(bench, name, second, posts):
     body, asked = b"".join(chat_answer("Hi").body), []
-    head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nContent-Length: %d\r\n\r\n"
+    head = b"HTTP/1.1 200 OK\r\nServer: %b\r\nContent-Type: text/event-stream\r\n" % name
 
     async def hang_up_on_the_next(reader, writer):
         with closing(writer):
-            for number in range(answered + 1):
+            for answer in (head + b"Content-Length: %d\r\n\r\n" % len(body) + body, b""):
                 request = await reader.readuntil(b"\r\n\r\n")
                 if not request.startswith(b"POST"):
                     writer.write(b"HTTP/1.0 404 Not Found\r\n\r\n")
                     break
                 asked.append(await reader.readexactly(int(re.search(rb"th: (\d+)", request)[1])))
-                if number < answered:
-                    writer.write(head % len(body) + body)
+                writer.write(answer)
 
     async with await asyncio.start_server(hang_up_on_the_next, "127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
         workbench = bench("it:m", providers={"it": {"kind": "openai-compatible", "base_url": url}})
-        assert [(await ask(workbench)).text for _ in range(2)] == [text, text]
+        assert [(await ask(workbench)).text for _ in range(2)] == ["Hi", second]
         assert len(asked) == posts

@@ -37,7 +37,6 @@ _LARGEST_ERROR = 64 * 2**10
 _LOOKUP_TIMEOUT_S = 5
 _END_WAIT_S = 0.1
 _MOST_CLOSED = 3
-_CONNECTED, _ANSWERED = "connection.connect_tcp.started", "http11.receive_response_headers.complete"
 # An idle connection is given up well before uvicorn and llama-server close theirs, after 5 s.
 _POOL = httpx2.Limits(max_connections=100, max_keepalive_connections=100, keepalive_expiry=2)
 # SDKs add keys and headers from the environment on their own, whatever server they are pointed at.
@@ -52,6 +51,7 @@ class _Client(httpx2.AsyncClient):
     def __init__(self, deadline_s: float, **options: Any) -> None:
         super().__init__(**options)
         self._deadline_s = deadline_s
+        self._is_llama_server = False
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         try:
@@ -63,23 +63,17 @@ class _Client(httpx2.AsyncClient):
     async def _send_past_closed(
         self, request: httpx2.Request, options: dict[str, Any]
     ) -> httpx2.Response:
-        """Send again, as curl does, if the server had closed a kept connection without a word.
+        """Send again if llama-server had closed the connection, as it does after every stream.
 
-        llama-server does so after every stream, and the next request may be there first.
+        It does not say that it will, so the next request may be there first. Any other server
+        could have read the request, and might charge for it twice.
         """
-        steps: set[str] = set()
-
-        async def note(step: str, _: object) -> None:
-            steps.add(step)
-
-        request.extensions["trace"] = note
-        for _ in range(_MOST_CLOSED):
-            try:
+        for _ in range(_MOST_CLOSED if self._is_llama_server else 0):
+            with suppress(httpx2.ReadError, httpx2.RemoteProtocolError):
                 return await super().send(request, **options)
-            except (httpx2.ReadError, httpx2.RemoteProtocolError):
-                if _CONNECTED in steps or _ANSWERED in steps:
-                    raise
-        return await super().send(request, **options)
+        response = await super().send(request, **options)
+        self._is_llama_server = response.headers.get("server") == "llama.cpp"
+        return response
 
 
 class Transport:
