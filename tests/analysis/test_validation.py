@@ -44,6 +44,7 @@ def test_a_problem_is_a_sentence_with_its_pointer(text, problems):
     ("rule", "right", "wrong"),
     [
         ({"multipleOf": 0.01}, "19.99", "19.995"),
+        ({"pattern": "^/u{1,2}/{id}$"}, '"/uu/{id}"', '"/u/7"'),
         ({"multipleOf": 0.1}, "0.3", "1e-9"),
         ({"pattern": r"^\p{L}+$"}, '"é"', '"é1"'),
     ],

@@ -220,3 +220,10 @@ def test_the_debug_line_of_openais_sdk_is_read():
     options = {"method": "post", "files": None, "json_data": asking("It's me") | {"stream": False}}
     (request,) = read_all(f"2026-03-01 10:00:00 DEBUG Request options: {options}\nSending it")
     assert request.messages[-1].text == "It's me"
+
+
+def test_what_only_looks_like_a_failure_loses_no_reply():
+    assert read({"request": HELLO, "result": "450"}).reply.text == "450"
+    assert read({"request": HELLO, "response": "Hi", "error": "None"}).reply.text == "Hi"
+    (request,) = read_all(lines(HELLO, {"level": "warn", "error": "cache miss"}, COMPLETION))
+    assert request.reply.text == "Hi"

@@ -76,7 +76,7 @@ def test_a_schema_may_have_properties_named_like_a_wrappers(saved):
         ({"type": "object", "required": "a"}, "not valid at /required"),
         ({"height": 2.1}, "no keyword of JSON Schema"),
         ([HEIGHT], "a schema is a JSON object"),
-        ("", "line 1, column 1"),
+        ("", "it is empty"),
         ('{"items":' * 150 + "{}" + "}" * 150, "more than 100 levels"),
     ],
 )

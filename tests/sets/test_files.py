@@ -209,6 +209,11 @@ def test_a_formula_is_never_added_to_a_table(saved):
     [
         (0.25, "0%", "25%"),
         (-1234.5, '"$"#,##0.00', "-$1,234.50"),
+        (-5, '0" CR";0" DR"', "5 DR"),
+        (-5, "0;[Red]0", "-5"),
+        (0.25, "0.00;-0.00%", "0.25"),
+        (500, '[>=1000]0" big";0" small"', "500"),
+        (datetime.time(13, 5), "[$-en-US]h:mm AM/PM", "1:05 PM"),
         (1234.5, '_($* #,##0.00_);_($* \\(#,##0.00\\);_($* "-"??_);_(@_)', "$1,234.50"),
         (2.5, "#,##0\\ [$€-407]", "3 €"),
         (1 / 3, "0.00", "0.33"),
@@ -242,10 +247,19 @@ def test_quotes_in_a_tsv_swallow_no_row(saved):
     assert "line 602: a quote here makes one cell" in problem(late)
 
 
+@pytest.mark.parametrize("before", [0, 498])
+def test_a_tsvs_quoted_cell_may_hold_indented_code(saved, before):
+    rows = [*[["1", "a"]] * before, ["2", "def f():\n\treturn 1"]]
+    assert prompts(saved("a.tsv", table(rows=rows, separator="\t")))[-1] == "2: " + rows[-1][1]
+
+
 def test_a_row_with_examples_is_a_row_and_pandas_columns_are_rows(saved):
     row = {"prompt": "asked", "examples": [{"prompt": "shot"}]}
     assert prompts(saved("a.jsonl", jsonl([row])), "") == ["asked"]
     assert prompts(saved("b.jsonl", jsonl([row, row])), "") == ["asked"] * 2
+    titled = {"prompt": "asked", "data": row["examples"]}
+    assert prompts(saved("d.json", jsonl([titled])), "") == ["shot"]
+    assert prompts(saved("e.jsonl", jsonl([titled, titled])), "") == ["asked"] * 2
     assert prompts(saved("c.json", pandas.DataFrame(OBJECTS).to_json())) == PROMPTS
 
 
@@ -259,8 +273,9 @@ def test_a_frames_cells_keep_their_values():
     rows = [[1, 1.5e-12, "2026-03-01", ["a", "b"]], [None, 3.14159265358979, None, ["c", "d"]]]
     read = [[*row.cells.values()] for row in given_rows(pandas.DataFrame(columns))]
     assert json.dumps(read) == json.dumps(rows)
-    (row,) = given_rows([{"n": np.int64(7), "day": datetime.date(2026, 3, 1)}])
-    assert row.cells == {"n": 7, "day": "2026-03-01"}
+    days = [datetime.date(2026, 3, 1), np.datetime64("2026-03-01", "ns")]
+    (row,) = given_rows([{"n": np.int64(7), "days": days, "band": pandas.Interval(0, 1)}])
+    assert row.cells == {"n": 7, "days": ["2026-03-01"] * 2, "band": "(0, 1]"}
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -15,6 +16,8 @@ from playground.core.prompt_set import Case, Check, DataFile, Task
 from playground.formatting.words import percent
 from playground.sets.checks import passes
 from playground.sets.drafting import guess_task, sample_rows, template_after_edit
+from playground.sets.set_run import SetRun
+from playground.sets.summary import summarise
 from playground.sets.templates import RowTemplate
 from tests.support.bench import reply_of
 from tests.support.requests import TIDE, call_answer
@@ -39,6 +42,9 @@ EXPECT = "{{ expected }}"
         ("number", "12345678901234567", "12345678901234568", False, False),
         ("number", "0.3", "0.30000000000000004", True, True),
         ("json", "```json\r\n{}\r\n```", "{}", True, False),
+        ("number", "10%\u201320%", "20", True, True),
+        ("number", "**Answer**\u201342 or **-42**", "-42", True, True),
+        ("regex", "GET /users/{id}", "/users/{id}$", True, True),
         ("number", "None", "0", False, False),
         ("json", '```json\n{"b": [1.0], "a": "X"}\n```', '{"a": "x", "b": [1]}', True, False),
         ("json", '{"a": 1}', '{"a": true}', False, False),
@@ -188,3 +194,16 @@ def test_a_notebook_shows_the_summary_with_its_text_as_text(python_client, serve
     ran = python_client().eval("lab:m", numbers(4), expect=EXPECT, label="<b>")
     html = ran._repr_mimebundle_([], [])["text/html"]
     assert ("100.0%" in html, "&lt;b&gt;" in html, "<b>" in html) == (True, True, False)
+
+
+def test_variants_that_gave_the_chosen_reply_all_win_its_vote(python_client, server):
+    for model, text in zip("abc", ["Yes", "Yes", "No"], strict=True):
+        server.script(model, chat_answer(text))
+    ran = python_client(history=True).eval(["lab:a", "lab:b", "lab:c"], ["Hi", "Ho"])
+    with closing(SetRun.open(ran.id)) as run:
+        run.votes |= {0: 1, 1: None}
+        assert [(v.votes.wins, v.votes.ties) for v in summarise(run).variants] == [
+            (1, 1),
+            (1, 1),
+            (0, 1),
+        ]

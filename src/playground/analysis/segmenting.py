@@ -17,16 +17,19 @@ _LIST_MARK = re.compile(r"\s*(?:[-*+•>#]+|\(?(?:\d{1,3}(?:\.\d{1,3})*|[a-zA-Z]
 _LABEL = re.compile(r"\s*\w[\w ]{0,20}:\s")
 _CODE = re.compile(r"[{};]\s*\Z|\A(?:\t| {4})(?=.*[(=])|\A\s*[\w.\[\]]+ [-+*/:]?= ")
 _ENDED = re.compile(r"""[.!?:。！？][)\]"'”’」』）]*\s*\Z""")  # noqa: RUF001
-_CLOSERS = re.compile(r"""(?:[)\]"'”’»」』）*_]|\[\d+\])*+,?\s*""")  # noqa: RUF001
+_CLOSERS = re.compile(r"""(?:[)\]"'”’»」』）]|[*_]++(?!\S)|\[\d+\])*+,?\s*""")  # noqa: RUF001
 _NEXT_RECORD = re.compile(r"(?<=\}),\s*(?=\{)")
 _NEXT_FIELD = re.compile(r""",\s*(?="[^"]{1,80}"\s*:)""")
 # A sentence ends before the line has any call, assignment or block.
 _PROSE = re.compile(r"(?:(?!\w\(|[={]).)*?(?:[^\W\d]\)?[.!?]\s+[A-Z]|[。！？])")  # noqa: RUF001
 # A line of a log or of a table begins with a time or a level, or has cells.
-_RECORD = re.compile(r"\s*+(?:[\[{<]|\d+[-/:,]\S|[A-Z]{4,}\b)|(?:[^,;\t]*+[,;\t](?=\S)){2}")
+_RECORD = re.compile(
+    r"\s*+(?:[\[{<]|\d+[-/:,]\S|DEBUG|INFO\b|WARN|ERROR)|(?:[^,;\t]*+[,;\t](?=\S)){2}"
+)
 _KEPT_WHOLE = re.compile(r"""`[^`\n]+`|(?<=\w)['’](?=\w)|[)\]"'”’](?=[.!?])""")  # noqa: RUF001
 _BRACKETS = dict.fromkeys(map(ord, """\n\r()[]{}"'“”‘’«»「」『』（）"""), " ")  # noqa: RUF001
-_QUOTATIVES = ("と", "っ")
+_QUOTATIVE = re.compile("と(?![てこにき])|って")
+_WINDOW = 4000
 # A line at least so long that stops in mid-sentence is taken to be wrapped.
 _WRAPPED, _WRAPPED_BEFORE_LOWER_CASE = 60, 30
 
@@ -90,21 +93,33 @@ def _breaks(line: str) -> list[int]:
     records = [found.end() for found in _NEXT_RECORD.finditer(line)]
     if line.lstrip().startswith(("{", "[")):
         records = records or [found.end() for found in _NEXT_FIELD.finditer(line)]
-    elif _CODE.search(line) and not _PROSE.match(line):
+    elif _CODE.search(line) and (line.rstrip().endswith('";') or not _PROSE.match(line)):
         return records
     # sentencex keeps a quotation whole, and a prompt often has a whole document in one.
     masked = _KEPT_WHOLE.sub(lambda found: "x" * len(found[0]), line).translate(_BRACKETS)
     mark = _LIST_MARK.match(line)
     start = mark.end() if mark else len(line) - len(line.lstrip())
     breaks = set(records)
-    sentences = sentencex.segment("en", masked[start:])
+    sentences = [*_by_sentencex(masked[start:])]
     for sentence, end in zip(sentences, accumulate(map(len, sentences)), strict=True):
         stop = start + end - len(sentence) + len(sentence.rstrip())
         closers = _CLOSERS.match(line, stop)
         assert closers
         following = line[closers.end() : closers.end() + 1]
-        is_speech = closers[0].strip() and (following.islower() or following in _QUOTATIVES)
+        is_speech = closers[0].strip() and (
+            following.islower() or _QUOTATIVE.match(line, closers.end())
+        )
         if not is_speech and not sentence.strip(" .").isdecimal():
             breaks.add(closers.end())
     last = len(masked.rstrip())
     return sorted(at for at in breaks if start < at < last)
+
+
+def _by_sentencex(text: str) -> Iterator[str]:
+    """Yield the sentences, a window at a time, since its time grows with the length squared."""
+    at, size = 0, _WINDOW
+    while at + size < len(text):
+        whole = sentencex.segment("en", text[at : at + size])[:-2]
+        yield from whole
+        at, size = at + sum(map(len, whole)), _WINDOW if whole else 2 * size
+    yield from sentencex.segment("en", text[at:])

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 MAX_PROBLEMS = 5
 _MAX_QUOTE = 80
-_LONGEST_SEARCH_S = 2
 _NOT_CHECKED = "Not checked:"
 
 
@@ -66,7 +65,7 @@ def _problems(value: object, schema: dict[str, Any]) -> list[str]:
     except regex.error as error:
         return [f"{_NOT_CHECKED} a pattern of the schema cannot be read ({_short(str(error))})."]
     except TimeoutError:
-        return [f"{_NOT_CHECKED} a pattern of the schema took over {_LONGEST_SEARCH_S} s."]
+        return [f"{_NOT_CHECKED} a pattern of the schema took too long."]
     except Unresolvable as error:
         return [f"{_NOT_CHECKED} the schema refers to {_quote(error.ref)}, which it does not hold."]
     if len(problems) > MAX_PROBLEMS:
@@ -83,12 +82,11 @@ def _multiple_of(validator: Any, step: float, value: Any, _: object) -> Iterator
 
 
 def _pattern(validator: Any, pattern: str, value: Any, _: object) -> Iterator["ValidationError"]:
-    """Check with `regex`, which knows Unicode's classes as JavaScript does, and can time out."""
-    import regex
     from jsonschema import ValidationError
 
-    is_text = validator.is_type(value, "string")
-    if is_text and not regex.search(pattern, value, timeout=_LONGEST_SEARCH_S):
+    from playground.analysis.patterns import is_found
+
+    if validator.is_type(value, "string") and not is_found(pattern, value):
         yield ValidationError("pattern")
 
 

@@ -24,7 +24,7 @@ from playground.formatting.exports import free_path
 from playground.formatting.words import percent
 from playground.sets.reports import check_not_input, report_format, write_report
 from playground.sets.resuming import check_unchanged
-from playground.sets.runner import SetRunner
+from playground.sets.runner import SetRunner, halt_words
 from playground.sets.set_run import SetRun
 from playground.sets.spool import Spool
 from playground.sets.starting import start_run
@@ -114,7 +114,7 @@ async def _send(run: SetRun, client: ModelClient, jobs: int | None) -> bool:
     with suppress(asyncio.CancelledError):
         await sending
     for halt in runner.halts:
-        print_error(f"The run was stopped. {halt}")
+        print_error(halt_words(halt))
     return not sending.cancelled()
 
 

@@ -44,10 +44,25 @@ Afterwards: TypeAlias = Callable[[Workbench, Report], Coroutine[Any, Any, bool]]
 """More work on replies that have ended. It returns whether any of it failed."""
 
 
+class _LastFile(argparse.Action):
+    def __call__(
+        self, _: object, given: argparse.Namespace, path: object, __: object = None
+    ) -> None:
+        if given.file:
+            print_error(f"{given.file} was not read: only the last --file is.")
+        given.file = path
+
+
 def add_text_options(parser: Parser, noun: str, formats: Sequence[str] = FORMATS) -> None:
     add = parser.add_argument
     add("text", nargs="?", metavar=noun.upper(), help="or --file, or standard input")
-    add("--file", type=Path, metavar="FILE", help=f"read the {noun} from this file")
+    add(
+        "--file",
+        type=Path,
+        action=_LastFile,
+        metavar="FILE",
+        help=f"read the {noun} from this file",
+    )
     add("--stdin", action="store_true", help=f"put standard input after the {noun}")
     add("--format", choices=formats, default="text", help="default: text")
 

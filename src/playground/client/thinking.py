@@ -167,7 +167,7 @@ class ThinkSplitter:
         self._held = [token.with_text(token.text[max(0, start - len(so_far)) :])]
         rest = self._close(len(thought) - max(start, len(so_far)), recent[match.end() :])
         if not so_far:
-            return rest
+            return [Notice(_MOVED), *rest] if thought else rest
         return [AnswerWasReasoning(start, len(thought)), Notice(_MOVED), *rest]
 
     def _close(self, length: int, after: str) -> list[Event]:

@@ -115,6 +115,9 @@ def _find_in_records(text: str) -> Iterator[tuple[int, Found | UnreadableError]]
     for line, record in split_records(text):
         found = record if isinstance(record, UnreadableError) else find_request(record)
         answers = found is None and is_response(record)
+        if found is None and not answers:
+            yield line, UnreadableError(_NO_REQUEST)
+            continue
         if held:
             yield held[0], replace(held[1], response=record) if answers else held[1]
         elif answers and waiting > 1:
@@ -124,8 +127,8 @@ def _find_in_records(text: str) -> Iterator[tuple[int, Found | UnreadableError]]
             waiting = max(waiting - 1, 0)
         elif isinstance(found, Found) and found.response is None and (waiting := waiting + 1) == 1:
             held = line, found
-        else:
-            yield line, found or UnreadableError(_NO_REQUEST)
+        elif found:
+            yield line, found
     if held:
         yield held
 

@@ -34,8 +34,9 @@ _REQUEST_FIELDS = (CHAT_FIELDS | ANTHROPIC_FIELDS | SETTING_FIELDS) - {"user"} |
     "model", "messages", "input", "prompt", "instructions", "tools", "previous_response_id",
 }  # fmt: skip
 _CLIENT_OPTIONS = ("timeout", "max_retries", "num_retries", "api_base", "base_url", "api_version")
-_STATUSES = ("status", "status_code", "statusCode", "http_status", "result")
-_FAILED = re.compile(r"[45]\d\d|error|fail(ed|ure)|timeout")
+_STATUSES = ("status", "status_code", "statusCode", "http_status")
+_FAILURES = ("error", "failed", "failure", "timeout")
+_FAILED = re.compile("|".join([r"[45]\d\d", *_FAILURES]))
 _EVENT_STREAM = re.compile(r"\s*+(:[^\n]*+\s*+)*+(data|event):")
 _DEEPEST_HOLDER = 4
 
@@ -68,7 +69,7 @@ def is_exchange(value: object) -> TypeGuard[list[Any]]:
 def is_response(record: object) -> bool:
     """Return whether a record is a response or a failure, which some logs give its own line."""
     marks = {"choices", "stop_reason", *_REPLY_HOLDERS}
-    if not isinstance(record, dict):
+    if not isinstance(record, dict) or str(record.get("level")).lower().startswith("warn"):
         return False
     holders = (record, *(record.get(key) for key in _REPLY_HOLDERS))
     failed = any(isinstance(each, dict) and _is_failure(each) for each in holders)
@@ -86,8 +87,8 @@ def find_request(record: object, depth: int = 0) -> Found | None:
     if not isinstance(record, dict) or depth > _DEEPEST_HOLDER:
         return None
     response = next((record[key] for key in _REPLY_HOLDERS if _may_hold_reply(record, key)), None)
-    if _is_failure(record):
-        response = {"error": True}
+    if isinstance(response, str) and _is_failure(record):
+        response = {"error": response}
     if _is_body(record) and not isinstance(record.get("proxy_server_request"), dict):
         return _as_body(record, response)
     url = next(
@@ -114,11 +115,14 @@ def read_reply(response: object) -> Message | None:
 def _is_failure(record: dict[str, Any]) -> bool:
     """Return whether a record or a response says that the call failed, so that it has no reply."""
     statuses = (str(record[k]).lower() for k in _STATUSES if isinstance(record.get(k), int | str))
-    return bool(record.get("error")) or any(map(_FAILED.fullmatch, statuses))
+    has_error = record.get("error") and record["error"] not in ("None", "null", "false")
+    return bool(
+        has_error or record.get("result") in _FAILURES or any(map(_FAILED.fullmatch, statuses))
+    )
 
 
 def _may_hold_reply(record: dict[str, Any], key: str) -> bool:
-    is_status = key in _STATUSES and record.get(key) in ("ok", "OK", "success")
+    is_status = key == "result" and record.get(key) in ("ok", "OK", "success")
     return bool(record.get(key)) and not is_status
 
 

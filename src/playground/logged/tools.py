@@ -24,6 +24,8 @@ _SCHEMA_KEYWORDS = frozenset({"$schema", "$ref", "properties", "items", "enum", 
 def parse_json(text: str, source: str) -> Any:
     """Return the value of a JSON text. An error names `source`, the line and the column."""
     with _naming(source):
+        if not text.strip():
+            raise UnreadableError("it is empty")
         return sendable(loads(unwrapped(text)))
 
 

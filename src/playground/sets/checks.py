@@ -10,17 +10,18 @@ from typing import Any
 
 import regex
 
+from playground.analysis.patterns import compile_pattern, is_found
 from playground.analysis.validation import is_unchecked, schema_problems
 from playground.core.prompt_set import Check
 from playground.core.reply import Reply
 from playground.core.samples import answer_text
 
 _NUMBER = re.compile(
-    r"(?:(?<![\w)])[-\u2212\u2013][$€£]?)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))"
+    r"(?:(?<![\w)%])(?<!\w\*\*)[-\u2212\u2013][$€£]?)?"
+    r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))"
     r"(?:\.\d+)?(?:[eE][-+]?\d+)?"
 )
 _FENCED = re.compile(r"```\w*[^\S\n]*\n(.*?)```", re.DOTALL)
-_LONGEST_SEARCH_S = 2
 _SLOW_PATTERN = "The expected pattern took too long on this reply. Simplify it."
 _NOT_JSON = object()
 
@@ -42,7 +43,7 @@ def why_unusable(check: Check, expected: str) -> str:
         return "is not JSON"
     if check is Check.REGEX:
         try:
-            regex.compile(expected)
+            compile_pattern(expected)
         except (regex.error, RecursionError) as error:
             return f"is not a regular expression: {error}"
     return ""
@@ -60,9 +61,8 @@ def passes(check: Check, reply: Reply, expected: str | None, exact: bool) -> boo
             return sought in answer
         case Check.NUMBER:
             return _is_same_number(_last_number(answer), _last_number(expected))
-    text, flags = (answer, 0) if exact else (answer_text(reply).strip(), regex.IGNORECASE)
     try:
-        return bool(regex.search(expected, text, flags, timeout=_LONGEST_SEARCH_S))
+        return is_found(expected, answer if exact else answer_text(reply).strip(), not exact)
     except TimeoutError:
         raise UncheckedError(_SLOW_PATTERN) from None
 

@@ -194,5 +194,10 @@ class SetRunner:
         self.on_result(answered)
 
 
+def halt_words(halt: Exception) -> str:
+    """Return why a model was given up, or else why the whole run was."""
+    return str(halt) if isinstance(halt, _HaltError) else f"The run was stopped. {halt}"
+
+
 def _first(errors: Exception) -> Exception:
     return _first(errors.exceptions[0]) if isinstance(errors, ExceptionGroup) else errors

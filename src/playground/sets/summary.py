@@ -167,7 +167,7 @@ def _summarise_variant(
         else None,
         confusion=_confusion(totals, run.outline.labels),
         changes=None if run.before is None else _changes(scores, run.before[:, at]),
-        votes=_votes(list(run.votes.values()), at) if run.votes else None,
+        votes=_votes(dict(run.votes), board.answers[:, :, 0], at) if run.votes else None,
         notices=list(totals.notices),
         error=board.last_errors[at] if failed else None,
     )
@@ -193,9 +193,12 @@ def _changes(now: NDArray[np.float64], before: NDArray[np.float64]) -> Changes |
     return Changes(fixed, broke, sign_test(fixed, broke), rows)
 
 
-def _votes(winners: list[int | None], variant: int) -> Votes:
-    wins, ties = winners.count(variant), winners.count(None)
-    if not (count := len(winners) - ties):
+def _votes(votes: dict[int, int | None], answers: NDArray[np.uint32], variant: int) -> Votes:
+    """Count a variant's wins, which include those of another that gave the same reply."""
+    winners = {row: winner for row, winner in votes.items() if winner is not None}
+    wins = int(sum(answers[row, won] == answers[row, variant] for row, won in winners.items()))
+    ties = len(votes) - len(winners)
+    if not (count := len(winners)):
         return Votes(0, 0, ties, None, None)
     return Votes(wins, count, ties, wins / count, wilson_interval(wins / count, count))
 

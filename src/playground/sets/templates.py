@@ -57,7 +57,10 @@ class RowTemplate:
 def _with_columns_first(tree: nodes.Template) -> nodes.Template:
     """Have `range` and Jinja's other names mean columns, whose case is free, unless called."""
     called = {id(call.node) for call in tree.find_all(nodes.Call)}
-    for name in tree.find_all(nodes.Name):
-        if name.name in (*_ENVIRONMENT.globals, "self") and id(name) not in called:
+    called |= {id(each.node) for each in tree.find_all(nodes.Getattr) if each.attr == "fromkeys"}
+    names = [*tree.find_all(nodes.Name)]
+    columns = {*_ENVIRONMENT.globals, "self"} - {each.name for each in names if each.ctx != "load"}
+    for name in names:
+        if name.name in columns and id(name) not in called:
             name.name = name.name.title()
     return tree

@@ -8,11 +8,13 @@ from typing import Any
 from openpyxl.utils.escape import unescape
 
 _DIGITS_SHOWN, _MOST_PLACES = 15, 30
-_WORDS = r"""(?:"[^"]*"|\\.|_.|\*.|\[[^\]]*\]|[$€£¥ %])*+"""
+_WORDS = r"""(?:"[^"]*"|\\.|_.|\*.|\[[^\]]*\]|[-+()$€£¥ %])*+"""
 _NUMBER_FORMAT = re.compile(
     rf"(?P<before>{_WORDS})(?P<whole>[#,]*+0++)(?:\.(?P<places>0*+)(?P<optional>#*+))?"
     rf"(?P<after>{_WORDS})"
 )
+_CONDITION = re.compile(r"\[[<>=]")
+_LOCALE = re.compile(r"\[\$[^\]]*\]")
 # Of a format's words, quotes, an escape and [$…] give their text. Padding and colours give none.
 _MARKUP = re.compile(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].')
 
@@ -38,16 +40,15 @@ def shown(cell: Any) -> str:
 def _number(value: float, number_format: str) -> str:
     """Return a number in its format, or in full if that is not one of the usual ones."""
     text = str(value) if isinstance(value, int) else f"{value:.{_DIGITS_SHOWN}g}"
-    number, parts = Decimal(text), _NUMBER_FORMAT.fullmatch(number_format.partition(";")[0])
+    number, (usual, *others) = Decimal(text), number_format.split(";")
+    section = others[0] if value < 0 and others else usual
+    parts = None if _CONDITION.search(number_format) else _NUMBER_FORMAT.fullmatch(section)
     if not number.is_finite() or abs(number.adjusted()) > _DIGITS_SHOWN:
         return text
     if parts is None:
         return f"{number:f}"
-    before, after = (
-        _MARKUP.sub(lambda found: "".join(found.groups("")), parts[side])
-        for side in ("before", "after")
-    )
-    if "%" in _MARKUP.sub("", number_format):
+    before, after = _words(parts["before"]), _words(parts["after"])
+    if "%" in _MARKUP.sub("", section):
         number *= 100
     places, optional = len(parts["places"] or ""), len(parts["optional"] or "")
     step = Decimal(1).scaleb(-min(places + optional, _MOST_PLACES))
@@ -55,13 +56,22 @@ def _number(value: float, number_format: str) -> str:
     whole, _, fraction = format(rounded, ",f" if "," in parts["whole"] else "f").partition(".")
     fraction = fraction[:places] + fraction[places:].rstrip("0")
     digits = whole.zfill(parts["whole"].count("0")) + (fraction and f".{fraction}")
-    return ("-" if rounded and number < 0 else "") + f"{before}{digits}{after}".strip()
+    # A section for negative numbers has its own sign, unless that is only a colour.
+    is_signed = _words(section).strip() != _words(usual).strip()
+    sign = "-" if rounded and number < 0 and not is_signed else ""
+    return sign + f"{before}{digits}{after}".strip()
+
+
+def _words(section: str) -> str:
+    return _MARKUP.sub(lambda found: "".join(found.groups("")), section)
 
 
 def _clock(span: datetime.timedelta, number_format: str) -> str:
+    form, suffix = _LOCALE.sub("", number_format).lower(), ""
+    if "s.0" in form or not ("h" in form or "m:s" in form):
+        return str(span)
     minutes, seconds = divmod(round(abs(span).total_seconds()), 60)
-    (hours, minute), form = divmod(minutes, 60), number_format.lower()
-    suffix = ""
+    hours, minute = divmod(minutes, 60)
     if "am/pm" in form:
         hours, suffix = (hours - 1) % 12 + 1, " PM" if hours % 24 >= 12 else " AM"
     hour = str(hours).zfill(form.count("h"))

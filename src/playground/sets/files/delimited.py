@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -91,15 +92,18 @@ def _first_records(sample: list[str], separator: str) -> list[Record]:
 
 
 def _spans_rows(values: list[str]) -> bool:
-    tabs = [line.count("\t") for line in "\t".join(values).split("\n")]
-    return len(tabs) > 1 and set(tabs) == {len(values) - 1}
+    """Return whether a record is lines that each have a row's tabs, and are not just indented."""
+    first, *others = "\t".join(values).split("\n")
+    tabs = {line.lstrip("\t").count("\t") for line in others}
+    return tabs == {len(values) - 1} == {first.count("\t")}
 
 
 def _has_bare_quotes(sample: list[str]) -> bool:
-    """Return whether every line has as many tabs, and reading its quotes would spoil that."""
+    """Return whether every line has as many tabs, and the quotes cannot be enclosing cells."""
     if len({line.count("\t") for line in sample if line.strip()}) != 1:
         return False
     try:
-        return len([*read_records(sample, Dialect("\t"))]) < len(sample)
-    except DataError:
-        return True
+        deque(csv.reader(sample, delimiter="\t", strict=True), 0)
+    except csv.Error as error:  # a cell may be closed past the sample's end
+        return len(sample) < SAMPLED_LINES or "end of data" not in str(error)
+    return False

@@ -58,12 +58,13 @@ def _each_value(text: str, wanted: Wanted) -> Iterator[tuple[int, object]]:
     """Yield the items of a list, or values that follow each other, each with its first line."""
     at, line, counted = _skip(text, 0), 1, 0
     in_list = text.startswith("[", at)
-    at = _skip(text, at + in_list)
+    at = start = _skip(text, at + in_list)
     try:
         while not (text.startswith("]", at) if in_list else at == len(text)):
             line, counted = line + text.count("\n", counted, at), at
             value, at = _DECODER.raw_decode(text, at)
-            inside = [] if in_list or _skip(text, at) < len(text) else _rows_in(value, wanted)
+            is_all = counted == start and _skip(text, at) == len(text)
+            inside = _rows_in(value, wanted) if is_all and not in_list else []
             yield from ((line, each) for each in inside or [value])
             if in_list and not text.startswith((",", "]"), at := _skip(text, at)):
                 raise json.JSONDecodeError("Expecting ',' delimiter", text, at)
@@ -81,10 +82,13 @@ def _rows_in(value: object, wanted: Wanted) -> list[object]:
     if isinstance(value, dict):
         if rows := _transposed(value):
             return rows
-        if not lacking(wanted or [("prompt", "messages")], value):
-            return []  # it is a row, with examples of its own
-        value = next((value[key] for key in ("data", "rows", "examples") if key in value), None)
-        return value if isinstance(value, list) and all(isinstance(v, dict) for v in value) else []
+        key = next((key for key in ("data", "rows", "examples") if key in value), "")
+        inside = value.get(key)
+        if not (inside and isinstance(inside, list) and all(isinstance(v, dict) for v in inside)):
+            return []
+        wanted = wanted or [("prompt", "messages")]
+        is_a_row = not lacking(wanted, value) and (key == "examples" or lacking(wanted, inside[0]))
+        return [] if is_a_row else inside
     return value if isinstance(value, list) else []
 
 

@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Generator, Mapping
 from typing import Any
 
-import msgspec
+import numpy as np
 
 from playground.sets.files.columns import DataError, Row
 from playground.sets.files.json_rows import as_row
@@ -15,31 +15,32 @@ def given_rows(data: Any) -> Generator[Row, None, None]:
     if hasattr(data, "to_dicts"):  # a Polars frame
         data = data.to_dicts()
     elif hasattr(data, "iterrows"):  # a pandas frame, which would yield its columns' names
+        if not data.columns.is_unique:
+            raise DataError("two of its columns have the same name. Rename one")
         # One blank has turned a column's whole numbers into floats, and this turns them back.
         data = data.convert_dtypes().to_dict("records")
     for number, value in enumerate(data, 1):
-        if isinstance(value, Mapping):
-            value = {str(name): _without_midnight(cell) for name, cell in value.items()}
         try:
-            plain = msgspec.to_builtins(value, enc_hook=_plain, str_keys=True)
-        except (TypeError, RecursionError) as error:
-            raise DataError(str(error), number) from None
-        yield as_row(number, list(plain) if isinstance(plain, tuple) else plain)
-
-
-def _without_midnight(cell: object) -> object:
-    """Return a date for one that is kept as its first moment, as a workbook's is read."""
-    if isinstance(cell, datetime.datetime):
-        text = cell.isoformat(" ").removesuffix(" 00:00:00")
-        return None if text == "NaT" else text
-    return cell
+            plain = _plain(value) if isinstance(value, Mapping | list | str) else None
+        except RecursionError:
+            raise DataError("this row is nested too deeply", number) from None
+        yield as_row(number, plain)
 
 
 def _plain(value: Any) -> object:
-    if hasattr(value, "tolist"):  # one of NumPy's numbers or arrays
-        return value.tolist()
-    if isinstance(value, str):
-        return str.__str__(value)
-    if type(value).__name__ == "NAType":
-        return None
-    raise TypeError(f"a cell holds a {type(value).__name__}. Make it text, a number or a list")
+    """Return a value as JSON can hold it. One that it has no type for is as Python prints it."""
+    match value:
+        case np.datetime64():
+            return _plain(value.astype("datetime64[us]").item())
+        case np.number() | np.bool_():
+            return value.item()
+        case None | bool() | int() | float() | str():
+            return value
+        case Mapping():
+            return {str(name): _plain(cell) for name, cell in value.items()}
+        case list() | tuple() | np.ndarray():
+            return [*map(_plain, value)]
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, datetime.datetime):  # a date is kept as its first moment
+        text = text.removesuffix(" 00:00:00")
+    return None if text in ("NaT", "<NA>") else text

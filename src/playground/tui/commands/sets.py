@@ -17,6 +17,7 @@ from playground.sets.drafting import guess_task, prompt_column, sample_rows, tem
 from playground.sets.files.appending import check_appendable
 from playground.sets.files.columns import variable_name
 from playground.sets.opening import OpenedRow, open_row
+from playground.sets.runner import halt_words
 from playground.sets.set_run import SetRun, running_part
 from playground.tui.dialogs.chooser import Item
 from playground.tui.dialogs.file_chooser import FileChooser
@@ -150,7 +151,7 @@ async def _adopt(screen: MainScreen, run: SetRun) -> OpenSet:
 
     def ended(halts: list[Exception]) -> None:
         for halt in halts:
-            screen.notify(f"The run was stopped. {halt}", severity="warning", timeout=15)
+            screen.notify(halt_words(halt), severity="warning", timeout=15)
         for model in {v.model for v in run.variants} - {pane.model for pane in workbench.enabled}:
             workbench.registry.release(model)
 

@@ -27,7 +27,7 @@ class _Call:
         if not name or index is None:
             return bool(name)
         if name == self.name:  # which some servers repeat in every delta
-            return bool(text.strip()) and self._is_whole
+            return text.lstrip().startswith("{") and self._is_whole
         return bool(self.name and self.arguments)
 
     @property
