@@ -8,9 +8,9 @@ from transformers.utils.chat_template_utils import render_jinja_template
 from playground.core.errors import ModelError
 from playground.core.events import ReasoningFormat
 from playground.core.markers import THINK, Markers
-from playground.core.messages import Message
+from playground.core.messages import Message, ReasoningPart, TextPart
 from playground.core.request import Request
-from playground.providers.chat_format import render
+from playground.providers.chat_format import efforts_of, render
 from playground.providers.chat_template import make_template
 
 TEMPLATES = {
@@ -78,3 +78,51 @@ def test_a_template_that_reads_only_typed_parts_is_given_those():
         "{% for m in messages %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endfor %}"
     )
     assert rendered(source, ("system", "S"), ("user", "P"))[:3] == ("SP", True, ())
+
+
+LAST_HAS_SYSTEM = (
+    "{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}[U]"
+    "{% if loop.last and messages[0].role == 'system' %}{{ messages[0].content }} {% endif %}"
+    "{{ m.content }}[/U]{% else %}[A]{{ m.content }}{% endif %}{% endfor %}"
+)
+
+
+def test_an_answer_keeps_what_a_template_shows_only_in_an_open_turn():
+    prompt = rendered(LAST_HAS_SYSTEM, ("system", "Be brief."), ("user", "Hi"), prefill="It")
+    assert (prompt.text, prompt.notices) == ("[U]Be brief. Hi[/U][A]", ())
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ("{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}", "some of the"),
+        ("{% for m in messages|sort(attribute='role') %}{{ m.content }}{% endfor %}", "moves one"),
+        ("{% for m in messages %}{{ m.content|trim|tojson }}{% endfor %}", None),
+    ],
+)
+def test_a_template_that_cuts_or_moves_a_message_is_announced(source, said):
+    messages = [
+        ("user", 'Which "tag"?\n'),
+        ("assistant", "It is </think>,\nhere."),
+        ("user", "Again"),
+    ]
+    assert [said in notice for notice in rendered(source, *messages).notices] == [True] * bool(said)
+
+
+@pytest.mark.parametrize(("name", "count"), [("own-tags", 0), ("channels", 1)])
+def test_earlier_reasoning_that_a_template_leaves_out_is_announced(name, count):
+    reply = Message("assistant", (ReasoningPart("Hm."), TextPart("Yes")))
+    chat = (Message.of("user", "Hi"), reply, Message.of("user", "Why?"))
+    notices = render(Request("m", chat), make_template(TEMPLATES[name])).notices
+    assert ["leaves out the reasoning" in notice for notice in notices] == [True] * count
+
+
+@pytest.mark.parametrize(
+    ("level", "text", "notices"),
+    [("reasoning_effort", "high Hi", 0), ("reasoning_effort == 'max'", "False Hi", 1)],
+)
+def test_a_template_is_given_the_level_of_effort(level, text, notices):
+    source = f"{{% for m in messages %}}{{{{ {level} }}}} {{{{ m.content }}}}{{% endfor %}}"
+    request = Request("m", (Message.of("user", "Hi"),), params={"reasoning_effort": "high"})
+    prompt = render(request, make_template(source))
+    assert (prompt.text, len(prompt.notices), efforts_of(source)[-1]) == (text, notices, "high")

@@ -176,4 +176,5 @@ def test_a_real_template_that_thinks_and_calls(smollm3):
     assert (reply.reasoning_text, reply.text) == ("Ask.", "")
     result = Message("tool", (ToolResultPart("12:04", reply.tool_calls[0].id),))
     later = rendered(smollm3, QUESTION, reply.message, result)
-    assert (call in later.text, "12:04" in later.text, later.notices) == (True, True, ())
+    assert (call in later.text, "12:04" in later.text, "Ask." in later.text) == (True, True, False)
+    assert later.notices == ("The chat template leaves out the reasoning of earlier replies.",)

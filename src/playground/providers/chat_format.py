@@ -1,13 +1,16 @@
 """From a request to the text that a model reads, where no server does it for us."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from playground.core.call_format import COMMON_FORMAT, CallFormat
+from playground.core.errors import ModelError
 from playground.core.events import ReasoningFormat
 from playground.core.markers import KNOWN_MARKERS, Markers
 from playground.core.messages import Message, PartKind, ToolCallPart
+from playground.core.params import EFFORT
 from playground.core.request import BaseRequest, Mode, ScoreRequest
 from playground.providers.chat_renderer import ANSWER, Renderer, no_place_for
 from playground.providers.chat_template import Template
@@ -20,12 +23,13 @@ from playground.providers.tool_calls.prompting import (
     written_calls,
 )
 
-__all__ = ["ANSWER", "TEMPLATE_PARTS", "THINKING_SWITCH", "Rendered", "render", "still_open"]
+__all__ = ["ANSWER", "TEMPLATE_PARTS", "Rendered", "efforts_of", "render", "still_open"]
 
-THINKING_SWITCH = "enable_thinking"
 TEMPLATE_PARTS = frozenset(PartKind) - {PartKind.IMAGE}
 """The kinds of part that a chat template can be given."""
 
+_THINKING_SWITCH, _LEVELS = "enable_thinking", ("low", "medium", "high")
+_SAME_AT_EVERY_LEVEL = "The chat template writes the same prompt for a low, medium or high effort."
 _NO_TEMPLATE = "This model has no chat template, so it was given the plain text."
 _DESCRIBED = (
     "This model has no chat template with a place for tools, so they were described in the "
@@ -63,9 +67,10 @@ def render(request: BaseRequest, template: Template | None, answering: bool = Fa
         return _without_template(request)
 
     effort = request.params.get("reasoning_effort")
-    renderer = Renderer(template, {THINKING_SWITCH: effort != "none"} if effort else {})
+    renderer = Renderer(template, _effort_variables(effort))
     messages, notices, calls = _fit(request, renderer)
     text, own, prefill = renderer.for_generation(messages), renderer.own_markers(), request.prefill
+    notices += (*renderer.changes(messages, text), *_about_effort(template, effort))
     markers = [each for each in (*own, *KNOWN_MARKERS) if each.closings]
     opened = next((each for each in markers if text.rstrip().endswith(each.opening)), None)
     if typed := next((each for each in markers if prefill.lstrip().startswith(each.opening)), None):
@@ -73,7 +78,7 @@ def render(request: BaseRequest, template: Template | None, answering: bool = Fa
         text, opened = text.rstrip().removesuffix(typed.opening) if opened else text, typed
     elif (prefill or answering) and not (opened and _closes(opened, prefill)):
         closed = f"{text}{opened.closings[0]}\n\n" if opened else text
-        text, opened = renderer.for_answer(messages) or closed, None
+        text, opened = renderer.up_to_answer(messages) or closed, None
     if opened and _closes(opened, prefill):
         opened = None
     if isinstance(request, ScoreRequest) and request.calls:
@@ -89,6 +94,29 @@ def still_open(reasoning: ReasoningFormat, written: str) -> ReasoningFormat:
     opened = reasoning.opened or next(begun, None)
     unclosed = opened and opened.closings and not _closes(opened, written)
     return ReasoningFormat(reasoning.own, opened if unclosed else None)
+
+
+def efforts_of(template: str) -> tuple[str, ...]:
+    """Return the reasoning efforts that a template's source has a variable for."""
+    switch = ("none", "on") if _THINKING_SWITCH in template else ()
+    return (*switch, *_LEVELS) if EFFORT in template else switch
+
+
+def _effort_variables(effort: str | None) -> dict[str, Any]:
+    switch: dict[str, Any] = {_THINKING_SWITCH: effort != "none"} if effort else {}
+    return switch | {EFFORT: effort} if effort in _LEVELS else switch
+
+
+def _about_effort(template: Template, effort: str | None) -> list[str]:
+    """Return a notice if the template has other words for its levels, and so ignores ours."""
+    if effort not in _LEVELS:
+        return []
+    prompts = set()
+    for level in _LEVELS:
+        with suppress(ModelError):
+            renderer = Renderer(template, _effort_variables(level))
+            prompts.add(renderer.for_generation([{"role": "user", "content": "Hi"}]))
+    return [_SAME_AT_EVERY_LEVEL] if len(prompts) == 1 else []
 
 
 def _fit(

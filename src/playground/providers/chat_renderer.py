@@ -5,16 +5,18 @@ tools, the reasoning and the answer, and what it does with those shows what it w
 real ones.
 """
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import product
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 from playground.core.call_format import CallFormat
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.markers import KNOWN_MARKERS, Markers
 from playground.core.messages import Message, Part, ToolCallPart
+from playground.core.text import excerpt
 from playground.core.tools import Tool
 from playground.providers.chat_messages import chat_message, parsed_arguments, reasoning_of
 from playground.providers.chat_template import Template
@@ -25,11 +27,15 @@ from playground.providers.tool_calls.prompting import Form, tool_definition
 ANSWER = "StandInAnswer7c1e"
 
 _THOUGHT, _MESSAGE = "StandInThought7c1e", "StandInMessage{}x7c1e"
-_CALL = "StandInCall{}x{}x7c1e"
+_CALL, _REASONING = "StandInCall{}x{}x7c1e", "StandInReasoning{}x7c1e"
+_STAND_IN = re.compile(r"StandIn\w+?x7c1e")
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 _LAST_TAG = re.compile(r"(<[^<>\s]+>|\[[^\[\]\s]+\])\w*$")
 _REASONING_TAG = re.compile(r"[<\[](?![/|]).*(think|thought|reason).*", re.IGNORECASE)
 _MOVED_SYSTEM = "The chat template takes no system prompt, so it was put before the first message."
+_MOVED = "The chat template moves one of the {} messages from its place in the conversation."
+_CUT = 'The chat template leaves out or changes some of the {} message "{}".'
+_REASONING_LEFT_OUT = "The chat template leaves out the reasoning of earlier replies."
 
 
 class _CallShape(NamedTuple):
@@ -46,7 +52,7 @@ _CALL_SHAPES = [_CallShape(*each[::-1]) for each in product((False, True), repea
 
 
 class Renderer:
-    def __init__(self, template: Template, variables: dict[str, bool]) -> None:
+    def __init__(self, template: Template, variables: dict[str, Any]) -> None:
         self.tools: Sequence[Tool] = ()
         self._template = template
         self._variables = variables
@@ -119,6 +125,43 @@ class Renderer:
             return self._render([*chat, reply], add_generation_prompt=False).rpartition(ANSWER)[0]
         return ""
 
+    def up_to_answer(self, chat: list[dict[str, Any]]) -> str:
+        """Return `for_answer`, unless some of the prompt shows only while its last turn is open.
+
+        Mistral's system prompt does. Then the answer's header is put after the open prompt.
+        """
+        stand_ins = _stand_ins(chat)
+        kept = set(_STAND_IN.findall(answering := self.for_answer(stand_ins)))
+        if not answering or kept.issuperset(_STAND_IN.findall(self.for_generation(stand_ins))):
+            return self.for_answer(chat)
+        question = [{"role": "user", "content": _MESSAGE.format(0)}]
+        asking, answering = (
+            render(question).rpartition(_MESSAGE.format(0))[2]
+            for render in (self.for_generation, self.for_answer)
+        )
+        shared, text = len(shared_start(asking, answering)), self.for_generation(chat)
+        if not text.endswith(asking[shared:]):
+            return ""
+        return text.removesuffix(asking[shared:]) + answering[shared:]
+
+    def changes(self, chat: list[dict[str, Any]], text: str) -> Iterator[str]:
+        """Yield a notice for each way in which `text` does not have the messages as they are."""
+        stand_ins = _stand_ins(chat)
+        places = {
+            name: at for at, name in enumerate(_STAND_IN.findall(self.for_generation(stand_ins)))
+        }
+        said = [message for message in stand_ins if message["content"]]
+        for pair in pairwise(said):
+            if places[pair[0]["content"]] > places[pair[1]["content"]]:
+                yield _MOVED.format(
+                    next((m for m in pair if m["role"] == "system"), pair[0])["role"]
+                )
+                break
+        if any(m.get("reasoning") and m["reasoning"] not in places for m in stand_ins):
+            yield _REASONING_LEFT_OUT
+        if lost := _first_not_in(text, chat):
+            yield _CUT.format(lost["role"], excerpt(lost["content"], 40))
+
     def own_markers(self) -> tuple[Markers, ...]:
         """Return the markers around the template's reasoning and before its answer, if unknown."""
         chat = [{"role": "user", "content": _MESSAGE.format(0)}]
@@ -136,9 +179,8 @@ class Renderer:
         return tuple(markers for markers in found if not markers.opening.startswith(known))
 
     def _check_shows_all(self, chat: list[dict[str, Any]]) -> None:
-        stand_ins = [_stand_in(message, number) for number, message in enumerate(chat)]
-        text = self.for_generation(stand_ins)
-        shown = set(re.findall(r"StandIn\w+?x7c1e", text))
+        text = self.for_generation(stand_ins := _stand_ins(chat))
+        shown = set(_STAND_IN.findall(text))
         for message in stand_ins:
             if message["content"] and message["content"] not in shown:
                 raise no_place_for(f"{message['role']} messages at this place in the conversation")
@@ -232,8 +274,26 @@ def _for_template(messages: Sequence[Message], shape: _CallShape) -> list[dict[s
     return chat
 
 
+def _first_not_in(text: str, chat: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """Return the first message whose text a prompt lacks, whether as it is or as JSON."""
+    squeezed, at = "".join(text.split()), 0
+    for message in chat:
+        own = (message["content"] or "").strip()
+        forms = ("".join(each.split()) for each in (own, json.dumps(own, ensure_ascii=False)[1:-1]))
+        places = (squeezed.find(form, start) for form in forms for start in (at, 0))
+        if (at := next((place for place in places if place >= 0), -1)) < 0:
+            return message
+    return None
+
+
+def _stand_ins(chat: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [_stand_in(message, number) for number, message in enumerate(chat)]
+
+
 def _stand_in(message: dict[str, Any], number: int) -> dict[str, Any]:
     fields = {**message, "content": message["content"] and _MESSAGE.format(number)}
+    if message.get("reasoning"):
+        fields |= dict.fromkeys((*_REASONING_FIELDS, "tool_plan"), _REASONING.format(number))
     if calls := message.get("tool_calls"):
         fields["tool_calls"] = [
             {**call, "function": {**call["function"], "name": _CALL.format(number, at)}}

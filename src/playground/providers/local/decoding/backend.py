@@ -13,7 +13,7 @@ from playground.core.events import OnEvent, ReasoningFormat
 from playground.core.params import PARAMS
 from playground.core.request import BaseRequest
 from playground.core.tools import TOOL_CHOICES
-from playground.providers.chat_format import TEMPLATE_PARTS, THINKING_SWITCH, Rendered
+from playground.providers.chat_format import TEMPLATE_PARTS, Rendered, efforts_of
 
 Emit: TypeAlias = OnEvent
 
@@ -205,8 +205,8 @@ def sampler_support(
     """Return the parameters that our sampler takes. `own` holds the model's own defaults."""
     defaults = {**_DEFAULTS, **own}
     support = {name: Support(default=defaults.get(name)) for name in PARAMS}
-    support["reasoning_effort"] = Support(choices=("none", "on"))
-    if THINKING_SWITCH not in template:
+    support["reasoning_effort"] = Support(choices=efforts_of(template))
+    if not efforts_of(template):
         del support["reasoning_effort"]
     if context_length:
         longest = min(defaults["max_tokens"], context_length)

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import msgspec
+
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Notice
 from playground.core.request import BaseRequest, Continuation, Mode, ScoreRequest
@@ -110,7 +112,8 @@ def _prepare_ids(backend: Backend, request: BaseRequest) -> PreparedPrompt:
 
 
 def _control_token_notices(backend: Backend, request: BaseRequest, forced: str) -> list[Notice]:
-    texts = [*(message.text for message in request.messages), request.prefill, forced]
+    texts = [part.text for message in request.messages for part in message.parts]
+    texts += [msgspec.json.encode(request.tools).decode(), request.prefill, forced]
     if found := backend.control_tokens("\n".join(texts)):
         tokens = ", ".join(sorted(found)[:_MOST_NAMED])
         return [Notice(f"The model reads {tokens} here as a control token, and not as text.")]
