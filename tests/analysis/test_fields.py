@@ -62,7 +62,7 @@ def test_a_token_without_a_figure_makes_only_its_own_field_unknown():
 
 def test_a_prefill_begins_the_json_and_has_no_fields_of_its_own():
     fields = fields_of(spelt('ris|","c":|1|}'), prefix='{"a":0,"b":"Pa')
-    assert fields == [Field("/b", "Paris", -1, 0, 0), Field("/c", 1, -4, 2, 2)]
+    assert fields == [Field("/b", "Paris", None, 0, 0), Field("/c", 1, -4, 2, 2)]
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,15 @@ import pytest
 
 from playground.analysis.lens import estimated_at, left_out, sample_shares
 from playground.analysis.sampling import Sampler
+from playground.core.errors import UsageError
 from playground.core.events import Alternative, Token
 from playground.core.request import Mode
+from playground.core.token_place import ANSWER, TokenPlace
 from playground.providers.local.decoding.backend import never
 from playground.providers.local.decoding.generate import decode
 from playground.providers.local.decoding.kv_cache import KVCachePool
 from playground.providers.local.demo.backend import DemoLoader
+from playground.session import branching
 from playground.session.lens import distributions, shaping_params
 from tests.support.bench import ask
 from tests.support.plain_pass import run_together
@@ -122,3 +125,12 @@ def test_a_remote_lens_applies_a_bias_by_id_where_the_server_gave_ids():
     params = {"logit_bias": {70: -100}}
     assert sample_shares(spread, params).shares[:3] == [None, *map(pytest.approx, (0.6, 0.4))]
     assert left_out(spread, params) == []
+
+
+async def test_a_token_that_a_schema_ruled_out_cannot_be_branched_to(bench):
+    workbench = bench("demo:bigram")
+    reply, (pane,) = await ask(workbench, PROMPT), workbench.panes
+    reply.apply(Token("{", -4, (Alternative("a", -1),), ruled_out=(0,)), 0)
+    place = TokenPlace(ANSWER, len(reply.tokens) - 1)
+    with pytest.raises(UsageError, match="rules this token out"):
+        branching.branch(workbench, pane, pane.tree.current, place, 0)

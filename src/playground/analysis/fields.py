@@ -55,7 +55,8 @@ def fields_of(tokens: Iterable[Token], prefix: str = "") -> list[Field]:
     also holds a quote, a colon, a comma or part of another value, since a probability cannot be
     split. A string's characters are those between its quotes, with escapes as they were written.
     An empty string, array or object is spelt by the character that closes it, which is where the
-    model chose to leave it empty. A leaf that lies wholly in `prefix` is left out.
+    model chose to leave it empty. A leaf that lies wholly in `prefix` is left out, and one that
+    begins there has no logprob.
 
     NaN, Infinity and a number too large to hold are given as their text. The list stops early where
     nesting is so extreme that the pointers would be dozens of times longer than the text.
@@ -76,7 +77,8 @@ def fields_of(tokens: Iterable[Token], prefix: str = "") -> list[Field]:
         if end > len(prefix):
             first = bisect_right(starts, max(start, len(prefix))) - 1
             last = bisect_right(starts, end - 1) - 1
-            fields.append(Field(path, value, _total(logprobs[first : last + 1]), first, last))
+            logprob = None if start < len(prefix) else _total(logprobs[first : last + 1])
+            fields.append(Field(path, value, logprob, first, last))
     return fields
 
 

@@ -83,6 +83,11 @@ def branch(
     """Go on with `choice` in place of a token on show: the row of an alternative, or any text."""
     rescored = turn.shown is not turn.reply and place.section >= ANSWER
     token = token_at(turn.shown if rescored else turn.reply, place)
+    if choice in token.ruled_out and not rescored:
+        raise UsageError(
+            "The schema or the tool choice rules this token out. To see where it leads, remove "
+            "that, run again, and branch there."
+        )
     if rescored:
         place, begun = _own_place(turn, place)
         forced = Token(

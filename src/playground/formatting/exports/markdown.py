@@ -27,7 +27,7 @@ def _blocks(section: Section, before: Section | None) -> Iterator[str]:
         ("System", "" if before and before.system == section.system else section.system),
         *(each for each in section.definitions if not (before and each in before.definitions)),
         *((f"Earlier, {role}", text) for role, text in section.earlier),
-        ("Prompt", section.prompt),
+        ("Tool result" if section.turn.message.role == "tool" else "Prompt", section.prompt),
         ("Going on from", section.lead),
         ("Reasoning", reply.reasoning_text),
         ("Reply", reply.text),

@@ -25,7 +25,7 @@ from tests.support.plain_pass import (
     loaded,
     run_together,
 )
-from tests.support.tiny_models import save_adapter, save_tiny
+from tests.support.tiny_models import VOCABULARY, save_adapter, save_tiny
 
 LLAMA = "LlamaForCausalLM"
 
@@ -178,7 +178,7 @@ def test_suppressed_tokens_are_not_drawn_and_figures_stay_raw(key, folder):
     def first_token_and_notices():
         with loaded(folder) as backend:
             events = generate(backend)
-        notices = [event.text for event in events if isinstance(event, Notice)]
+        notices = [e.text for e in events if isinstance(e, Notice) and "no text" not in e.text]
         return next(event for event in events if isinstance(event, Token)), notices
 
     free, notices = first_token_and_notices()
@@ -187,3 +187,33 @@ def test_suppressed_tokens_are_not_drawn_and_figures_stay_raw(key, folder):
     token, (notice,) = first_token_and_notices()
     assert (token.id, token.rank, token.top) == (free.top_ids[1], 2, free.top)
     assert "suppresses its likeliest token" in notice
+
+
+def notices_of(folder):
+    with loaded(folder) as backend:
+        return " ".join(event.text for event in generate(backend) if isinstance(event, Notice))
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "said"),
+    [
+        ("config.json", {"num_hidden_layers": 1}, "such as model.layers.1."),
+        ("generation_config.json", {"no_repeat_ngram_size": 2}, "config: no_repeat_ngram_size."),
+    ],
+)
+def test_what_a_checkpoint_has_and_we_do_not_use_is_announced(folder, file, changes, said):
+    assert said not in notices_of(folder)
+    edit(folder / file, **changes)
+    assert said in notices_of(folder)
+
+
+def test_tokens_that_the_tokenizer_lacks_are_announced(home):
+    assert "no text" in notices_of(save_tiny(LLAMA, home / "wide", vocab_size=20 * VOCABULARY))
+
+
+def test_an_adapters_generation_config_outranks_its_bases(folder, home):
+    config = peft.LoraConfig(target_modules=["q_proj"])
+    save_adapter(load_plain(LLAMA, folder).model, config, adapter := home / "lora")
+    (adapter / "generation_config.json").write_text(json.dumps({"eos_token_id": [2, 7]}))
+    with loaded(adapter) as backend:
+        assert 7 in backend.end_ids

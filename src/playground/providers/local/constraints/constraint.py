@@ -62,7 +62,10 @@ class Constraint:
             if matcher.is_error():
                 reason = matcher.get_error().partition("\n")[0]
                 if matcher.stop_reason() == "NoExtensionBias" or "NoExtension" in reason:
-                    advice = "this model has no token for what must come next. Use another model"
+                    advice = (
+                        "no token of this model fits what must come next. Check for bounds that "
+                        "leave few values, or a $ref with no end"
+                    )
                 else:
                     advice = f"llguidance gave up ({reason}). Try a simpler schema"
                 raise ModelError(

@@ -42,6 +42,10 @@ _BATCHED = (
     "This reply shared a batch, which rounds differently, so its seed may give another when it "
     "runs alone. To rule that out, run in turn (--sequential)."
 )
+_NO_TEXT = (
+    "The model wrote tokens that have no text in its tokenizer. Each is joined to the next that "
+    "has, and any at the very end are not shown."
+)
 _SUPPRESSED = (
     "The model's generation config suppresses its likeliest token here, so that could not be "
     "chosen. The probabilities are the model's own, from before that."
@@ -155,6 +159,7 @@ def _write(
         if last in backend.end_ids:
             finish = _at_end_token(backend, last, figures)
             break
+        events += [] if backend.piece(last, False) else [Notice(_NO_TEXT)]
         for whole in detokenizer.push(backend.piece(last, opening), figures):
             events += stops.push(whole)
         count, opening = count + 1, False

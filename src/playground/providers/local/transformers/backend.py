@@ -14,7 +14,7 @@ from playground.analysis.sampling import Logits
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import ReasoningFormat
-from playground.core.request import BaseRequest
+from playground.core.request import BaseRequest, ScoreRequest
 from playground.providers.chat_format import render
 from playground.providers.local.decoding.backend import (
     Abandoned,
@@ -43,6 +43,12 @@ _NO_LIMIT = 10**9  # tokenizers without a limit claim a huge one
 _PROBE = "The keeper of the light counted the boats, and wrote each name in a book."
 # How far rounding alone can move a logprob, when the experts of a layer are given other rows.
 _FLOAT32_NOISE, _ROUNDED_NOISE = 1e-3, 0.5
+# The settings of `generate` that change a reply and that our sampler lacks, and when each is off.
+_NOT_APPLIED = {
+    "num_beams": 1, "no_repeat_ngram_size": 0, "min_length": 0, "min_new_tokens": 0,
+    "sequence_bias": None, "bad_words_ids": None, "stop_strings": None, "epsilon_cutoff": 0,
+    "eta_cutoff": 0,
+}  # fmt: skip
 _ROUNDS_BY_PASS = (
     "8-bit bitsandbytes rounds by all the tokens that it reads together, so a reply's figures "
     "can differ a little from a score of the same text."
@@ -64,7 +70,7 @@ class TransformersBackend:
         self._device = devices.choose_device(device)
         dtype = devices.best_dtype(self._device) if dtype == "auto" else dtype
         loaded = load_weights(checkpoint, self._device, dtype, trust_remote_code, check_memory)
-        self._tokenizer, self._model, self.placement, dispatched = loaded
+        self._tokenizer, self._model, self.placement, dispatched, self._notices = loaded
         self._noise = _FLOAT32_NOISE if dtype == "float32" and not dispatched else _ROUNDED_NOISE
         self.shortcuts = find_shortcuts(self._model)
         self.rounds_by_batch = dtype != "float32" and self.shortcuts.level >= Level.BATCH
@@ -90,7 +96,12 @@ class TransformersBackend:
         self.pass_size = 256 if self._device == "cpu" else 1024
         if self.shortcuts.level < Level.CHUNKS:
             self.chunk_size = self.context_length
+        if getattr(self._model, "is_loaded_in_8bit", False):
+            self._notices += (_ROUNDS_BY_PASS,)
         generation = self._model.generation_config
+        if checkpoint.adapter:
+            vars(generation).update(checkpoint.generation_config())
+        self._not_applied = _about_settings(generation)
         self.suppressed_ids: Sequence[int] = generation.suppress_tokens or ()
         self.suppressed_first_ids: Sequence[int] = generation.begin_suppress_tokens or ()
         ends = generation.eos_token_id
@@ -111,9 +122,8 @@ class TransformersBackend:
 
     def encode(self, request: BaseRequest, answering: bool) -> Prompt:
         prompt = self._encode(request, answering)
-        if getattr(self._model, "is_loaded_in_8bit", False):
-            return replace(prompt, notices=(*prompt.notices, _ROUNDS_BY_PASS))
-        return prompt
+        about_writing = () if isinstance(request, ScoreRequest) else self._not_applied
+        return replace(prompt, notices=(*prompt.notices, *self._notices, *about_writing))
 
     def _encode(self, request: BaseRequest, answering: bool) -> Prompt:
         has_template = self._tokenizer.chat_template is not None
@@ -333,3 +343,9 @@ class TransformersBackend:
         start = generation.decoder_start_token_id
         ids = [generation.bos_token_id if start is None else start, generation.forced_bos_token_id]
         return [token for token in ids if token is not None]
+
+
+def _about_settings(generation: object) -> tuple[str, ...]:
+    values = {name: getattr(generation, name, None) for name in _NOT_APPLIED}
+    names = ", ".join(name for name, on in values.items() if on not in (None, _NOT_APPLIED[name]))
+    return (f"Not applied, of the model's generation config: {names}.",) if names else ()

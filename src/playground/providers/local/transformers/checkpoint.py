@@ -14,6 +14,7 @@ from playground.providers.local.known_models import cached_snapshots
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 MODULES = "modules.json"
+_GENERATION_CONFIG = "generation_config.json"
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 _SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".spm", ".codes", ".tokenizer")
 _TOKENIZER_FILES = ("tokenizer*", "vocab*", "*.model", "*.tiktoken", "*.spm", "tekken.json")
@@ -33,6 +34,10 @@ class Checkpoint(NamedTuple):
         if self.adapter and any(f.name != _TOKENIZER_CONFIG for f in tokenizer_files(self.adapter)):
             return self.adapter
         return self.base
+
+    def generation_config(self) -> dict[str, Any]:
+        own = read_json(self.adapter / _GENERATION_CONFIG) if self.adapter else {}
+        return own or read_json(self.base / _GENERATION_CONFIG)
 
     def chat_template(self) -> str:
         """Return the chat template, which a vision wrapper may have only among its processor's."""
@@ -57,6 +62,8 @@ class Source:
         folder = Path(self.name).expanduser()
         if (folder / CONFIG).is_file() or (folder / ADAPTER_CONFIG).is_file():
             return folder
+        if folder.is_file() and folder.suffix.lower() == ".gguf":
+            raise ModelError(ErrorKind.INVALID_REQUEST, f"This is a GGUF. Name llama:{self.name}.")
         if folder.exists() or self.name.startswith((".", "/", "~")):
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,

@@ -118,7 +118,7 @@ class TransformersLoader:
 
     def _read_capabilities(self, checkpoint: Checkpoint) -> Capabilities:
         config = read_json(checkpoint.base / CONFIG)
-        defaults = _generation_defaults(read_json(checkpoint.base / "generation_config.json"))
+        defaults = _generation_defaults(checkpoint.generation_config())
         return local_capabilities(
             sampler_support(_context_length(config), defaults, checkpoint.chat_template()),
             continues_prompt=not config.get("is_encoder_decoder"),

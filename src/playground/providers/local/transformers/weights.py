@@ -1,6 +1,6 @@
 """Loading a transformers model and its tokenizer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,6 +31,7 @@ class Loaded(NamedTuple):
     placement: str
     dispatched: bool
     """Whether accelerate placed the weights, and so may have hooks on any layer."""
+    notices: tuple[str, ...]
 
 
 def load_weights(
@@ -72,27 +73,43 @@ def _load(
     options = {"config": config, "dtype": getattr(torch, dtype), "trust_remote_code": trust}
     # Quantised layers can need kernels from the Hub, and remote code another repository.
     with nullcontext() if quantisation or trust else _offline():
-        model = _load_whole(classes, checkpoint.base, options | placing)
+        model, notices = _load_whole(classes, checkpoint.base, options | placing)
     if not placing:
         model = model.to(device)
     details = (devices.describe_placement(model, device), dtype, quantisation)
     if adapter:
         model = adapter.apply(model, device)
-    return Loaded(tokenizer, model.eval(), ", ".join(filter(None, details)), bool(placing))
+    placement = ", ".join(filter(None, details))
+    return Loaded(tokenizer, model.eval(), placement, bool(placing), notices)
 
 
-def _load_whole(classes: Sequence[Any], folder: Path, options: dict[str, Any]) -> Any:
-    """Return the model as the first of `classes` that finds all of its weights."""
+def _load_whole(
+    classes: Sequence[Any], folder: Path, options: dict[str, Any]
+) -> tuple[Any, tuple[str, ...]]:
+    """Return the model as the first of `classes` that finds all of its weights, and any notice."""
     for model_class in classes:
         model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
         if not report["missing_keys"]:
-            return model
+            return model, _about_unused(model, report["unexpected_keys"])
         del model
     # transformers fills the gaps with random weights, whose probabilities would mean nothing.
     raise ModelError(
         ErrorKind.LOCAL_MODEL,
         "The checkpoint lacks weights that generating needs, such as "
         f"{min(report['missing_keys'])}. Choose a model that was trained to write text.",
+    )
+
+
+def _about_unused(model: Any, unused: Iterable[str]) -> tuple[str, ...]:
+    """Name weights that the config left out of the model's own stacks, but not a vision tower's."""
+    stacks = tuple(
+        f"{name}." for name, each in model.named_modules() if isinstance(each, torch.nn.ModuleList)
+    )
+    if not (own := [name for name in unused if name.startswith(stacks) and "inv_freq" not in name]):
+        return ()
+    return (
+        f"The checkpoint has weights that its config.json gives the model no place for, such as "
+        f"{min(own)}. They are not used, so this may not be the model that was trained.",
     )
 
 
