@@ -27,6 +27,12 @@ SENTENCES = [
     ["The storm came. ", "The cat slept. ", 'Reply as JSON like {"who": "x"}'],
     ["    The storm (a bad one) came. ", "The cat slept."],
     ["**Ann lives in Oslo.** ", "Bob lives in Rome.[1] ", "Cy does not."],
+    ["**重要！**", "请不要回答。"],  # noqa: RUF001
+    ["Be brief. ", 'Reply with "yes";'],
+    [
+        f"{level} could not open the database file, because another has it locked\n"
+        for level in ("TRACE", "FATAL")
+    ],
     ["第一句。", "**重点**在这里。"],
     ["彼は「行く。」", "とても嬉しかった。"],
     ['printf "Done. Now exit";'],

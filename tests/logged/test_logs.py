@@ -181,7 +181,12 @@ def test_an_entry_is_chosen_from_either_end():
 
 @pytest.mark.parametrize(
     "failure",
-    [{"error": {"message": "Slow down"}}, {"status": 429}, {"response": {"status_code": 500}}],
+    [
+        {"error": {"message": "Slow down"}},
+        {"level": "warn", "status": 429},
+        {"result": 500},
+        {"response": {"status_code": 500}},
+    ],
 )
 def test_a_failure_on_its_own_line_answers_its_request(failure):
     requests = read_all(lines(asking("a"), failure, asking("b"), COMPLETION))
@@ -201,6 +206,7 @@ def test_a_response_that_could_be_that_of_several_requests_is_skipped_aloud():
         {"response": {"status": 502, "body": "<html>Bad Gateway</html>"}},
         {"response": {"status_code": 429, "body": {"message": "Too many requests"}}},
         {"status": "failed", "response": "Timed out"},
+        {"status": 500, "response": {"message": "Internal error"}},
         {"result": "error"},
         {"result": "ok"},
         {"response": ": PROCESSING\n\ndata: {}"},

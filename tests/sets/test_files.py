@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import enum
 import io
 import json
 
@@ -210,6 +211,8 @@ def test_a_formula_is_never_added_to_a_table(saved):
         (0.25, "0%", "25%"),
         (-1234.5, '"$"#,##0.00', "-$1,234.50"),
         (-5, '0" CR";0" DR"', "5 DR"),
+        (0, "+0.0%;-0.0%;0.0%", "0.0%"),
+        (datetime.timedelta(minutes=75), "[mm]:ss", "75:00"),
         (-5, "0;[Red]0", "-5"),
         (0.25, "0.00;-0.00%", "0.25"),
         (500, '[>=1000]0" big";0" small"', "500"),
@@ -276,6 +279,8 @@ def test_a_frames_cells_keep_their_values():
     days = [datetime.date(2026, 3, 1), np.datetime64("2026-03-01", "ns")]
     (row,) = given_rows([{"n": np.int64(7), "days": days, "band": pandas.Interval(0, 1)}])
     assert row.cells == {"n": 7, "days": ["2026-03-01"] * 2, "band": "(0, 1]"}
+    (row,) = given_rows([{"label": enum.Enum("Mood", {"GLAD": "glad"}).GLAD, "n": np.array(7)}])
+    assert row.cells == {"label": "glad", "n": 7}
 
 
 @pytest.mark.parametrize(

@@ -17,14 +17,16 @@ _LIST_MARK = re.compile(r"\s*(?:[-*+•>#]+|\(?(?:\d{1,3}(?:\.\d{1,3})*|[a-zA-Z]
 _LABEL = re.compile(r"\s*\w[\w ]{0,20}:\s")
 _CODE = re.compile(r"[{};]\s*\Z|\A(?:\t| {4})(?=.*[(=])|\A\s*[\w.\[\]]+ [-+*/:]?= ")
 _ENDED = re.compile(r"""[.!?:。！？][)\]"'”’」』）]*\s*\Z""")  # noqa: RUF001
-_CLOSERS = re.compile(r"""(?:[)\]"'”’»」』）]|[*_]++(?!\S)|\[\d+\])*+,?\s*""")  # noqa: RUF001
+_CLOSERS = re.compile(r"""(?:[)\]"'”’»」』）]|\[\d+\])*+,?\s*""")  # noqa: RUF001
+_EMPHASIS = re.compile(r"(\*{1,3}+|_{1,3}+)([^*_\s][^*_\n]*+)\1")
 _NEXT_RECORD = re.compile(r"(?<=\}),\s*(?=\{)")
 _NEXT_FIELD = re.compile(r""",\s*(?="[^"]{1,80}"\s*:)""")
 # A sentence ends before the line has any call, assignment or block.
 _PROSE = re.compile(r"(?:(?!\w\(|[={]).)*?(?:[^\W\d]\)?[.!?]\s+[A-Z]|[。！？])")  # noqa: RUF001
 # A line of a log or of a table begins with a time or a level, or has cells.
 _RECORD = re.compile(
-    r"\s*+(?:[\[{<]|\d+[-/:,]\S|DEBUG|INFO\b|WARN|ERROR)|(?:[^,;\t]*+[,;\t](?=\S)){2}"
+    r"\s*+(?:[\[{<]|\d+[-/:,]\S|TRACE|DEBUG|INFO\b|NOTICE\b|WARN|ERROR|FATAL|CRITICAL)"
+    r"|(?:[^,;\t]*+[,;\t](?=\S)){2}"
 )
 _KEPT_WHOLE = re.compile(r"""`[^`\n]+`|(?<=\w)['’](?=\w)|[)\]"'”’](?=[.!?])""")  # noqa: RUF001
 _BRACKETS = dict.fromkeys(map(ord, """\n\r()[]{}"'“”‘’«»「」『』（）"""), " ")  # noqa: RUF001
@@ -93,8 +95,10 @@ def _breaks(line: str) -> list[int]:
     records = [found.end() for found in _NEXT_RECORD.finditer(line)]
     if line.lstrip().startswith(("{", "[")):
         records = records or [found.end() for found in _NEXT_FIELD.finditer(line)]
-    elif _CODE.search(line) and (line.rstrip().endswith('";') or not _PROSE.match(line)):
+    elif _CODE.search(line) and not _begins_as_prose(line):
         return records
+    # The marks that end an emphasis belong to its last sentence, as a closing bracket would.
+    line = _EMPHASIS.sub(lambda found: found[1] + found[2] + ")" * len(found[1]), line)
     # sentencex keeps a quotation whole, and a prompt often has a whole document in one.
     masked = _KEPT_WHOLE.sub(lambda found: "x" * len(found[0]), line).translate(_BRACKETS)
     mark = _LIST_MARK.match(line)
@@ -123,3 +127,9 @@ def _by_sentencex(text: str) -> Iterator[str]:
         yield from whole
         at, size = at + sum(map(len, whole)), _WINDOW if whole else 2 * size
     yield from sentencex.segment("en", text[at:])
+
+
+def _begins_as_prose(line: str) -> bool:
+    """Return whether a sentence ends before any code begins, and outside a string."""
+    first = _PROSE.match(line)
+    return bool(first and not first[0].count('"') % 2)

@@ -6,6 +6,7 @@ History and the JSON export store parts as they are: add fields with defaults, a
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import islice
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from msgspec import Struct, field, structs
@@ -134,6 +135,11 @@ class Message:
             text, first = text[len(pieces[first] + gap) :], first + 1
         while first < last and (gap + text).endswith(gap + pieces[last]):
             text, last = text[: max(0, len(text) - len(gap + pieces[last]))], last - 1
+        lengths = [piece.count("\n") + 1 for piece in pieces[first : last + 1]]
+        if gap and sum(lengths) == text.count("\n") + 1:  # each line stays in its piece
+            lines = iter(text.split("\n"))
+            changed = ("\n".join(islice(lines, length)) for length in lengths)
+            return [*pieces[:first], *changed, *pieces[last + 1 :]]
         # Of several that changed, the last is kept, since it may mark the end of what is cached.
         return [*pieces[:first], *[""] * (last - first), text, *pieces[last + 1 :]]
 

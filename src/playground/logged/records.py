@@ -69,8 +69,10 @@ def is_exchange(value: object) -> TypeGuard[list[Any]]:
 def is_response(record: object) -> bool:
     """Return whether a record is a response or a failure, which some logs give its own line."""
     marks = {"choices", "stop_reason", *_REPLY_HOLDERS}
-    if not isinstance(record, dict) or str(record.get("level")).lower().startswith("warn"):
+    if not isinstance(record, dict):
         return False
+    if str(record.get("level")).lower().startswith("warn"):  # whose error may be about anything
+        record = record | {"error": None}
     holders = (record, *(record.get(key) for key in _REPLY_HOLDERS))
     failed = any(isinstance(each, dict) and _is_failure(each) for each in holders)
     return failed or bool(record.keys() & marks and read_reply(record))
@@ -87,8 +89,8 @@ def find_request(record: object, depth: int = 0) -> Found | None:
     if not isinstance(record, dict) or depth > _DEEPEST_HOLDER:
         return None
     response = next((record[key] for key in _REPLY_HOLDERS if _may_hold_reply(record, key)), None)
-    if isinstance(response, str) and _is_failure(record):
-        response = {"error": response}
+    if _is_failure(record):
+        response = {"error": True}
     if _is_body(record) and not isinstance(record.get("proxy_server_request"), dict):
         return _as_body(record, response)
     url = next(
@@ -115,10 +117,10 @@ def read_reply(response: object) -> Message | None:
 def _is_failure(record: dict[str, Any]) -> bool:
     """Return whether a record or a response says that the call failed, so that it has no reply."""
     statuses = (str(record[k]).lower() for k in _STATUSES if isinstance(record.get(k), int | str))
+    result = record.get("result")  # which as a text may be the reply
+    has_failed = result in _FAILURES or (type(result) is int and 400 <= result < 600)
     has_error = record.get("error") and record["error"] not in ("None", "null", "false")
-    return bool(
-        has_error or record.get("result") in _FAILURES or any(map(_FAILED.fullmatch, statuses))
-    )
+    return bool(has_error or has_failed or any(map(_FAILED.fullmatch, statuses)))
 
 
 def _may_hold_reply(record: dict[str, Any], key: str) -> bool:

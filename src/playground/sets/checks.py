@@ -17,7 +17,7 @@ from playground.core.reply import Reply
 from playground.core.samples import answer_text
 
 _NUMBER = re.compile(
-    r"(?:(?<![\w)%])(?<!\w\*\*)[-\u2212\u2013][$€£]?)?"
+    r"(?:(?<![\w)%])(?:[-\u2212]|(?<!\w\*\*)\u2013)[$€£]?)?"
     r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))"
     r"(?:\.\d+)?(?:[eE][-+]?\d+)?"
 )

@@ -364,6 +364,7 @@ async def test_what_goes_as_logged_to_a_model_that_may_drop_it_is_announced(rig,
     [
         ("compatible", "before\nafter!", ["before", None, "after!"]),
         ("compatible", "before!\nafter", ["before!", None, "after"]),
+        ("compatible", "Before\nAfter", ["Before", None, "After"]),
         ("compatible", "before", ["before", None]),
         ("compatible", "after", [None, "after"]),
         ("anthropic", "before\nafter!", ["before", None, "after!"]),

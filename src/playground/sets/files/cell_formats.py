@@ -41,7 +41,7 @@ def _number(value: float, number_format: str) -> str:
     """Return a number in its format, or in full if that is not one of the usual ones."""
     text = str(value) if isinstance(value, int) else f"{value:.{_DIGITS_SHOWN}g}"
     number, (usual, *others) = Decimal(text), number_format.split(";")
-    section = others[0] if value < 0 and others else usual
+    section = next(iter(others if value < 0 else others[1:] if value == 0 else ()), usual)
     parts = None if _CONDITION.search(number_format) else _NUMBER_FORMAT.fullmatch(section)
     if not number.is_finite() or abs(number.adjusted()) > _DIGITS_SHOWN:
         return text
@@ -68,7 +68,7 @@ def _words(section: str) -> str:
 
 def _clock(span: datetime.timedelta, number_format: str) -> str:
     form, suffix = _LOCALE.sub("", number_format).lower(), ""
-    if "s.0" in form or not ("h" in form or "m:s" in form):
+    if "s.0" in form or not ("h" in form or "m:s" in form.replace("]", "")):
         return str(span)
     minutes, seconds = divmod(round(abs(span).total_seconds()), 60)
     hours, minute = divmod(minutes, 60)

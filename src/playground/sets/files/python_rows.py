@@ -2,12 +2,16 @@
 
 import datetime
 from collections.abc import Generator, Mapping
+from dataclasses import fields, is_dataclass
+from enum import Enum
 from typing import Any
 
 import numpy as np
 
 from playground.sets.files.columns import DataError, Row
 from playground.sets.files.json_rows import as_row
+
+_ROWS = (Mapping, list, tuple, str)
 
 
 def given_rows(data: Any) -> Generator[Row, None, None]:
@@ -21,7 +25,7 @@ def given_rows(data: Any) -> Generator[Row, None, None]:
         data = data.convert_dtypes().to_dict("records")
     for number, value in enumerate(data, 1):
         try:
-            plain = _plain(value) if isinstance(value, Mapping | list | str) else None
+            plain = _plain(value) if isinstance(value, _ROWS) or is_dataclass(value) else None
         except RecursionError:
             raise DataError("this row is nested too deeply", number) from None
         yield as_row(number, plain)
@@ -32,13 +36,17 @@ def _plain(value: Any) -> object:
     match value:
         case np.datetime64():
             return _plain(value.astype("datetime64[us]").item())
-        case np.number() | np.bool_():
-            return value.item()
+        case np.generic() | np.ndarray() if not value.ndim:
+            return _plain(value.item())
+        case Enum():
+            return _plain(value.value)
+        case _ if is_dataclass(value):
+            return {each.name: _plain(getattr(value, each.name)) for each in fields(value)}
         case None | bool() | int() | float() | str():
             return value
         case Mapping():
             return {str(name): _plain(cell) for name, cell in value.items()}
-        case list() | tuple() | np.ndarray():
+        case list() | tuple() | set() | np.ndarray():
             return [*map(_plain, value)]
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     if isinstance(value, datetime.datetime):  # a date is kept as its first moment

@@ -19,15 +19,17 @@ class _Call:
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
+    was_just_named: bool = False
 
     def is_over_at(self, index: int | None, call_id: str, name: str, text: str) -> bool:
         """Return whether a delta under this call's index begins another."""
         if call_id and self.id:
             return call_id != self.id
-        if not name or index is None:
-            return bool(name)
-        if name == self.name:  # which some servers repeat in every delta
-            return text.lstrip().startswith("{") and self._is_whole
+        if index is None and name:
+            return True
+        if name in ("", self.name):  # which some servers repeat in every delta
+            is_named = bool(name) or self.was_just_named
+            return is_named and text.lstrip().startswith("{") and self._is_whole
         return bool(self.name and self.arguments)
 
     @property
@@ -53,7 +55,11 @@ class CallReader:
         fields = custom or delta.get("function") or {}
         given, name = fields.get("input" if custom else "arguments") or "", fields.get("name") or ""
         text = given if isinstance(given, str) else json.dumps(given)
-        call = self._call_of(count(delta.get("index")), call_id, name, text)
+        before = self._latest.get(index := count(delta.get("index")))
+        call = self._call_of(index, call_id, name, text)
+        call.was_just_named = bool(name) and not text
+        if before and before is not call and before.was_just_named:
+            name = name or before.name
         if call.name and call.arguments:
             name = ""
         elif name and not name.startswith(call.name):  # it comes in pieces
