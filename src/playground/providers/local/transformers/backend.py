@@ -96,8 +96,6 @@ class TransformersBackend:
         self.pass_size = 256 if self._device == "cpu" else 1024
         if self.shortcuts.level < Level.CHUNKS:
             self.chunk_size = self.context_length
-        if getattr(self._model, "is_loaded_in_8bit", False):
-            self._notices += (_ROUNDS_BY_PASS,)
         generation = self._model.generation_config
         if checkpoint.adapter:
             vars(generation).update(checkpoint.generation_config())
@@ -122,8 +120,12 @@ class TransformersBackend:
 
     def encode(self, request: BaseRequest, answering: bool) -> Prompt:
         prompt = self._encode(request, answering)
-        about_writing = () if isinstance(request, ScoreRequest) else self._not_applied
-        return replace(prompt, notices=(*prompt.notices, *self._notices, *about_writing))
+        notices = [*prompt.notices, *self._notices]
+        if getattr(self._model, "is_loaded_in_8bit", False):
+            notices.append(_ROUNDS_BY_PASS)
+        if not isinstance(request, ScoreRequest):
+            notices += self._not_applied
+        return replace(prompt, notices=tuple(notices))
 
     def _encode(self, request: BaseRequest, answering: bool) -> Prompt:
         has_template = self._tokenizer.chat_template is not None
