@@ -1,7 +1,9 @@
 """Reading a fast stream in fewer reads: one costs several times what its token does."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import cast
 
 import httpx2
 
@@ -24,22 +26,23 @@ class CoalescingStream(httpx2.AsyncByteStream):
         loop = asyncio.get_running_loop()
         asked = settled_at = loop.time()
         reads = read_size = 0
-        async for data in self._stream:
-            now, reads = loop.time(), reads + 1
-            if reads == _SETTLED_READS:
-                settled_at = now + _SETTLED_S
-            # What was buffered comes without a turn of the loop, and needs no pause. Nor does a
-            # backlog, which a large read shows: a pause after each would cap the rate.
-            pause = self._waited and now - asked < _FAST_S and read_size + len(data) < _BACKLOG
-            read_size = len(data) if self._waited else read_size + len(data)
-            settled = reads > _SETTLED_READS and now > settled_at
-            if settled or (reads > _FIRST_READS and len(data) >= _BACKLOG):
-                await KEYS.give_way()
-            yield data
-            if pause and settled:
-                await asyncio.sleep(_PAUSE_S)
-            self._waited, asked = False, loop.time()
-            loop.call_soon(self._note_turn)
+        async with aclosing(cast(AsyncGenerator[bytes, None], aiter(self._stream))) as source:
+            async for data in source:
+                now, reads = loop.time(), reads + 1
+                if reads == _SETTLED_READS:
+                    settled_at = now + _SETTLED_S
+                # What was buffered comes without a turn of the loop, and needs no pause. Nor does a
+                # backlog, which a large read shows: a pause after each would cap the rate.
+                pause = self._waited and now - asked < _FAST_S and read_size + len(data) < _BACKLOG
+                read_size = len(data) if self._waited else read_size + len(data)
+                settled = reads > _SETTLED_READS and now > settled_at
+                if settled or (reads > _FIRST_READS and len(data) >= _BACKLOG):
+                    await KEYS.give_way()
+                yield data
+                if pause and settled:
+                    await asyncio.sleep(_PAUSE_S)
+                self._waited, asked = False, loop.time()
+                loop.call_soon(self._note_turn)
 
     async def aclose(self) -> None:
         await self._stream.aclose()

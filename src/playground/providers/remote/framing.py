@@ -7,7 +7,8 @@ is alive.
 
 import codecs
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
 from typing import NamedTuple
 
 import httpx2
@@ -115,27 +116,31 @@ class _EventParser:
             self._watchdog.keep_alive()
 
 
-async def server_events(response: httpx2.Response, timeout_s: float) -> AsyncIterator[ServerEvent]:
+async def server_events(
+    response: httpx2.Response, timeout_s: float
+) -> AsyncGenerator[ServerEvent, None]:
     watchdog = Watchdog(timeout_s)
     splitter, parser = LineSplitter(), _EventParser(watchdog)
-    async for data in response.aiter_bytes():
-        for event in parser.feed(splitter.feed(data)):
-            yield event
-        watchdog.check()
+    async with aclosing(response.aiter_bytes()) as reads:
+        async for data in reads:
+            for event in parser.feed(splitter.feed(data)):
+                yield event
+            watchdog.check()
     for event in parser.flush(splitter.flush()):
         yield event
 
 
-async def json_lines(response: httpx2.Response, timeout_s: float) -> AsyncIterator[bytes]:
+async def json_lines(response: httpx2.Response, timeout_s: float) -> AsyncGenerator[bytes, None]:
     watchdog, splitter = Watchdog(timeout_s), LineSplitter()
-    async for data in response.aiter_bytes():
-        for line in splitter.feed(data):
-            if line.strip():
-                yield line
-                watchdog.progress()
-            else:
-                watchdog.keep_alive()
-        watchdog.check()
+    async with aclosing(response.aiter_bytes()) as reads:
+        async for data in reads:
+            for line in splitter.feed(data):
+                if line.strip():
+                    yield line
+                    watchdog.progress()
+                else:
+                    watchdog.keep_alive()
+            watchdog.check()
     if (rest := splitter.flush()).strip():
         yield rest
 
@@ -143,14 +148,15 @@ async def json_lines(response: httpx2.Response, timeout_s: float) -> AsyncIterat
 async def whole_body(response: httpx2.Response, timeout_s: float, limit: int) -> bytes:
     """Return a body, cut off at about `limit` bytes. Blank space before it is a keep-alive."""
     watchdog, body = Watchdog(timeout_s), bytearray()
-    async for data in response.aiter_bytes():
-        if not body:
-            data = data.lstrip()
-            watchdog.keep_alive()
-        body += data
-        if len(body) >= limit:
-            break
-        watchdog.check()
+    async with aclosing(response.aiter_bytes()) as reads:
+        async for data in reads:
+            if not body:
+                data = data.lstrip()
+                watchdog.keep_alive()
+            body += data
+            if len(body) >= limit:
+                break
+            watchdog.check()
     return bytes(body)
 
 

@@ -7,7 +7,7 @@ import json
 import os
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 import httpx2
@@ -144,20 +144,21 @@ class Transport:
             with suppress(ValueError, RecursionError):
                 self._raise_if_error(_load_json(body))
             raise self._unreadable("no event stream", body)
-        events = server_events(response, self.endpoint.idle_timeout_s)
-        async for name, data in events:
-            if name == b"error":
-                raise server_error(self.endpoint, data)
-            if len(data) < _SHORT and data.strip() == b"[DONE]":
-                await self._read_to_end(events)
-                yield DONE
-                return
-            yield self._parse(data)
+        async with aclosing(server_events(response, self.endpoint.idle_timeout_s)) as events:
+            async for name, data in events:
+                if name == b"error":
+                    raise server_error(self.endpoint, data)
+                if len(data) < _SHORT and data.strip() == b"[DONE]":
+                    await self._read_to_end(events)
+                    yield DONE
+                    return
+                yield self._parse(data)
 
-    async def lines(self, response: httpx2.Response) -> AsyncIterator[Any]:
+    async def lines(self, response: httpx2.Response) -> AsyncGenerator[Any, None]:
         """Yield the JSON of each line. A line with an error raises it."""
-        async for line in json_lines(response, self.endpoint.idle_timeout_s):
-            yield self._parse(line)
+        async with aclosing(json_lines(response, self.endpoint.idle_timeout_s)) as lines:
+            async for line in lines:
+                yield self._parse(line)
 
     @contextmanager
     def plain_errors(self) -> Iterator[None]:

@@ -1,7 +1,10 @@
 """What every remote adapter must do, over real sockets and through the real SDKs."""
 
 import base64
+import gc
 import json
+import sys
+from weakref import WeakSet
 
 import pytest
 
@@ -154,6 +157,32 @@ async def test_a_broken_stream_keeps_its_text_and_is_not_retried(
     assert (reply.status, reply.error.kind, reply.text) == ("failed", kind, "Hi")
     assert ("it broke" in reply.error.message) == (ending == "error")
     assert len(server.posts) == 1
+
+
+@pytest.mark.parametrize("ending", ["whole", "garbled", "misshapen", "error", "cancelled"])
+async def test_no_reader_is_left_to_the_garbage_collector(ending, protocol, serve):
+    """It would close nested ones at once, and each clash would print a traceback."""
+    ends = {
+        "whole": [protocol.end(False)],
+        "garbled": [b"data: {oops\n\n"],
+        "misshapen": [b"[1]\n" if protocol.kind == "ollama" else b"data: [1]\n\n"],
+        "error": [protocol.error],
+    }
+    workbench = serve(protocol.answer("Hi", then=ends.get(ending, [HANG])))
+    hooks, readers = sys.get_asyncgen_hooks(), WeakSet()
+    sys.set_asyncgen_hooks(firstiter=readers.add)
+    gc.disable()
+    try:
+        start(workbench, "Hi")
+        if ending == "cancelled":
+            await until(lambda: workbench.panes[0].reply.text)
+            workbench.cancel_all()
+        await workbench.wait()
+        await until(lambda: not any(reader.ag_frame for reader in readers), timeout=10)
+    finally:
+        gc.enable()
+        sys.set_asyncgen_hooks(*hooks)
+    assert workbench.panes[0].reply.text == "Hi"
 
 
 async def test_a_busy_server_is_tried_again(protocol, serve):

@@ -1,6 +1,7 @@
 """Aleph Alpha's /complete."""
 
 from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import aclosing
 from typing import Any
 
 from playground.core.events import FinishReason
@@ -37,8 +38,8 @@ class AlephAlphaAdapter(RemoteAdapter):
     async def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
-        prompt, events = plain_prompt(request, profile)
-        for each in events:
+        prompt, reports = plain_prompt(request, profile)
+        for each in reports:
             yield each
         body = profile.body_fields(request.params) | {
             "model": request.model,
@@ -48,8 +49,11 @@ class AlephAlphaAdapter(RemoteAdapter):
         }
         if top_n := request.params.get("top_n"):
             body |= {"log_probs": top_n, "tokens": True}
-        async with self.transport.post("/complete", merge(body, profile.body), on_send) as response:
-            async for event in self.transport.events(response):
+        async with (
+            self.transport.post("/complete", merge(body, profile.body), on_send) as response,
+            aclosing(self.transport.events(response)) as events,
+        ):
+            async for event in events:
                 for chunk in _read_event(event) if event is not DONE else ():
                     yield chunk
 

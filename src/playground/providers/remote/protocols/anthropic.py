@@ -1,6 +1,7 @@
 """Anthropic's messages protocol, through its SDK. It has no probabilities."""
 
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import aclosing
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -110,15 +111,18 @@ class AnthropicAdapter(RemoteAdapter):
         samples = body.keys() & {"temperature", "top_p", "top_k"}
         counts: dict[str, int] = {}
         with self.transport.watch(on_send) as headers:
-            async with self._create(
-                model=body.pop("model"),
-                messages=body.pop("messages"),
-                max_tokens=body.pop("max_tokens", longest),
-                stream=body.pop("stream"),
-                extra_body=body,
-                extra_headers=headers | (_VERSION_WITH_SAMPLING if samples else {}),
-            ) as response:
-                async for event in self.transport.events(response.http_response):
+            async with (
+                self._create(
+                    model=body.pop("model"),
+                    messages=body.pop("messages"),
+                    max_tokens=body.pop("max_tokens", longest),
+                    stream=body.pop("stream"),
+                    extra_body=body,
+                    extra_headers=headers | (_VERSION_WITH_SAMPLING if samples else {}),
+                ) as response,
+                aclosing(self.transport.events(response.http_response)) as events,
+            ):
+                async for event in events:
                     for chunk in _read_event(event, counts) if event is not DONE else ():
                         if trimmed and isinstance(chunk, Text):  # the model writes it again
                             chunk, trimmed = Text(chunk.text.removeprefix(trimmed)), ""

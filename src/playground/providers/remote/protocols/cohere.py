@@ -1,6 +1,7 @@
 """Cohere's v2 chat, through its SDK. It gives logprobs, but no alternatives."""
 
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import aclosing
 from typing import Any, cast
 
 import cohere
@@ -75,11 +76,12 @@ class CohereAdapter(RemoteAdapter):
         messages = [_write_message(message) for message in with_prefill(request)]
         with self.transport.watch(on_send) as headers:
             options = {"additional_body_parameters": body, "additional_headers": headers}
-            async with self._chat(
-                model=request.model, messages=messages, request_options=options
-            ) as raw:
+            async with (
+                self._chat(model=request.model, messages=messages, request_options=options) as raw,
                 # The SDK's own reader skips an event that it cannot parse, which would lose text.
-                async for event in self.transport.events(raw._response):
+                aclosing(self.transport.events(raw._response)) as events,
+            ):
+                async for event in events:
                     for chunk in self._read_event(event) if event is not DONE else ():
                         yield chunk
 

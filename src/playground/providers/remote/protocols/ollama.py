@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import aclosing
 from typing import Any
 
 from playground.core.embedding import Embedded, EmbeddingRequest
@@ -71,10 +72,13 @@ class OllamaAdapter(RemoteAdapter):
             try:
                 calls: list[object] = []
                 whole = merge(body | truncation, profile.body)
-                async with self.transport.post(path, whole, on_send) as response:
+                async with (
+                    self.transport.post(path, whole, on_send) as response,
+                    aclosing(self.transport.lines(response)) as lines,
+                ):
                     if not truncation:
                         yield Notice(_TRUNCATED)
-                    async for line in self.transport.lines(response):
+                    async for line in lines:
                         for chunk in _read_line(line, calls):
                             yield chunk
                 return

@@ -4,6 +4,7 @@ The SDK makes the call. The stream is read raw, which is three times faster than
 """
 
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -83,8 +84,11 @@ class OpenAIAdapter(OpenAICompatibleAdapter):
             yield Notice("Earlier reasoning was left out: these parameters need the chat API.")
         required = {key: body.pop(key) for key in ("model", "stream", "messages")}
         with self.transport.watch(on_send) as headers:
-            async with self._chat(**required, extra_body=body, extra_headers=headers) as raw:
-                async for chunk in read_stream(self.transport.events(raw.http_response), request):
+            async with (
+                self._chat(**required, extra_body=body, extra_headers=headers) as raw,
+                aclosing(read_stream(self.transport.events(raw.http_response), request)) as chunks,
+            ):
+                async for chunk in chunks:
                     yield chunk
 
     async def _responses_chunks(
@@ -100,8 +104,11 @@ class OpenAIAdapter(OpenAICompatibleAdapter):
         body = body_of(request, Api.RESPONSES, profile, build)
         required = {key: body.pop(key) for key in ("model", "stream", "input")}
         with self.transport.watch(on_send) as headers:
-            async with self._respond(**required, extra_body=body, extra_headers=headers) as raw:
-                async for event in self.transport.events(raw.http_response):
+            async with (
+                self._respond(**required, extra_body=body, extra_headers=headers) as raw,
+                aclosing(self.transport.events(raw.http_response)) as events,
+            ):
+                async for event in events:
                     for chunk in (
                         () if event is DONE else responses.read_event(event, self.endpoint)
                     ):

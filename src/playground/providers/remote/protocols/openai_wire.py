@@ -1,7 +1,8 @@
 """The OpenAI chat and completions protocol: request bodies, and reading chunks."""
 
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import aclosing
 from typing import Any
 
 from playground.core.events import Billing, EndCause, Finish, FinishReason, PartDelta, Token, Usage
@@ -90,18 +91,22 @@ async def post_and_read(
     on_send: OnSend,
     context_length: int | None = None,
 ) -> AsyncGenerator[Chunk, None]:
-    async with transport.post(path, body, on_send) as response:
-        async for chunk in read_stream(transport.events(response), request, context_length):
+    async with (
+        transport.post(path, body, on_send) as response,
+        aclosing(read_stream(transport.events(response), request, context_length)) as chunks,
+    ):
+        async for chunk in chunks:
             yield chunk
 
 
 async def read_stream(
-    events: AsyncIterator[Any], request: Request, context_length: int | None = None
-) -> AsyncIterator[Chunk]:
+    events: AsyncGenerator[Any, None], request: Request, context_length: int | None = None
+) -> AsyncGenerator[Chunk, None]:
     reader = _Reader(request.params, context_length)
-    async for event in events:
-        for chunk in [Finish(None)] if event is DONE else reader.read(event):
-            yield chunk
+    async with aclosing(events):
+        async for event in events:
+            for chunk in [Finish(None)] if event is DONE else reader.read(event):
+                yield chunk
 
 
 class _Reader:

@@ -85,8 +85,8 @@ class TGIAdapter(RemoteAdapter):
     async def _text_chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
-        prompt, events = plain_prompt(request, profile)
-        for each in events:
+        prompt, reports = plain_prompt(request, profile)
+        for each in reports:
             yield each
         body = merge({"inputs": prompt, "parameters": _parameters(request, profile)}, profile.body)
         scored = bool(request.params.get("top_n"))
@@ -94,13 +94,14 @@ class TGIAdapter(RemoteAdapter):
         for path, extra in (("/generate_stream", {}), ("", {"stream": True})):
             try:
                 async with self.transport.post(path, body | extra, on_send) as response:
-                    if is_event_stream(response):
-                        async for event in self.transport.events(response):
-                            for chunk in _read_event(event, scored) if event is not DONE else ():
-                                yield chunk
-                    else:
+                    if not is_event_stream(response):
                         for chunk in _read_whole(await self.transport.json(response), prompt):
                             yield chunk
+                        return
+                    async with aclosing(self.transport.events(response)) as events:
+                        async for event in events:
+                            for chunk in _read_event(event, scored) if event is not DONE else ():
+                                yield chunk
                 return
             except ServerError as error:
                 if not path or error.status != 404:
