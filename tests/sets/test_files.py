@@ -279,6 +279,8 @@ def test_a_frames_cells_keep_their_values():
     days = [datetime.date(2026, 3, 1), np.datetime64("2026-03-01", "ns")]
     (row,) = given_rows([{"n": np.int64(7), "days": days, "band": pandas.Interval(0, 1)}])
     assert row.cells == {"n": 7, "days": ["2026-03-01"] * 2, "band": "(0, 1]"}
+    (row,) = given_rows(pandas.DataFrame({"price": np.float32([19.99]), "tags": [set("dcbae")]}))
+    assert row.cells == {"price": 19.99, "tags": [*"abcde"]}
     (row,) = given_rows([{"label": enum.Enum("Mood", {"GLAD": "glad"}).GLAD, "n": np.array(7)}])
     assert row.cells == {"label": "glad", "n": 7}
 

@@ -22,7 +22,8 @@ def given_rows(data: Any) -> Generator[Row, None, None]:
         if not data.columns.is_unique:
             raise DataError("two of its columns have the same name. Rename one")
         # One blank has turned a column's whole numbers into floats, and this turns them back.
-        data = data.convert_dtypes().to_dict("records")
+        columns, records = data.columns, data.convert_dtypes().itertuples(index=False, name=None)
+        data = (dict(zip(columns, record, strict=True)) for record in records)
     for number, value in enumerate(data, 1):
         try:
             plain = _plain(value) if isinstance(value, _ROWS) or is_dataclass(value) else None
@@ -36,6 +37,8 @@ def _plain(value: Any) -> object:
     match value:
         case np.datetime64():
             return _plain(value.astype("datetime64[us]").item())
+        case np.floating():  # as printed: widening 0.1 in 32 bits gives 0.10000000149011612
+            return float(str(value))
         case np.generic() | np.ndarray() if not value.ndim:
             return _plain(value.item())
         case Enum():
@@ -46,8 +49,10 @@ def _plain(value: Any) -> object:
             return value
         case Mapping():
             return {str(name): _plain(cell) for name, cell in value.items()}
-        case list() | tuple() | set() | np.ndarray():
+        case list() | tuple() | np.ndarray():
             return [*map(_plain, value)]
+        case set() | frozenset():  # whose own order changes with each start of Python
+            return sorted(map(_plain, value), key=str)
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     if isinstance(value, datetime.datetime):  # a date is kept as its first moment
         text = text.removesuffix(" 00:00:00")
