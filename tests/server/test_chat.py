@@ -60,7 +60,7 @@ def test_the_upstream_is_asked_for_probabilities_and_the_client_gets_only_its_ow
         "m", Answer([chat_chunk("Hi", 0.5, [("Ho", 0.25)]), chat_chunk("!"), USAGE, chat_end()])
     )
     served = serve()
-    plain = served.chat(temperature=0.3, extra_body={"novel": 1, "api_key": "sk-in-the-body"})
+    plain = served.chat(temperature=0.3, extra_body={"novel": 1})
     sent = server.posts[0]
     assert (plain.choices[0].logprobs, plain.usage.total_tokens, plain.model_extra) == (None, 9, {})
     assert (sent.body["top_logprobs"], sent.body["temperature"], sent.body["novel"]) == (10, 0.3, 1)
@@ -116,13 +116,15 @@ def test_an_upstreams_failure_keeps_its_status(stream, serve, server):
         (429, openai.RateLimitError),
         (400, openai.BadRequestError),
         (401, openai.AuthenticationError),
+        (402, openai.APIStatusError),
         (404, openai.NotFoundError),
     ]:
         server.script("m", json_answer({"error": {"message": "No"}}, status, {"Retry-After": "7"}))
         with pytest.raises(kind, match=f"HTTP {status}: No") as raised:
             served.chat(stream=stream)
+        assert raised.value.status_code == status
         assert raised.value.response.headers.get("retry-after") == ("7" if status == 429 else None)
-    assert len(server.posts) == 4
+    assert len(server.posts) == 5
 
 
 def test_a_stream_that_breaks_off_ends_in_an_error(serve, server):

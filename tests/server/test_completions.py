@@ -42,6 +42,15 @@ def test_a_stream_has_what_the_whole_answer_has(serve):
     assert [d["finish_reason"] for d in deltas] == [None] * 5 + ["length"]
 
 
+def test_a_token_that_a_stop_cuts_is_listed_whole(serve):
+    served = serve("-m", "demo:trigram", "--label", "m")
+    fields = {"prompt": "The", "temperature": 0, "max_tokens": 1, "logprobs": 1}
+    (whole,) = served.post("completions", **fields).json()["choices"]
+    (cut,) = served.post("completions", stop=whole["text"][-1], **fields).json()["choices"]
+    assert len(whole["text"]) > len(cut["text"]) > 0
+    assert cut["logprobs"] == whole["logprobs"]
+
+
 def test_the_end_token_is_the_last_entry_after_an_echo(serve):
     fields = {"prompt": TEXT, "echo": True, "logprobs": 1, "max_tokens": 1, "logit_bias": {0: 100}}
     (choice,) = (

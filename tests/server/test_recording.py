@@ -11,6 +11,7 @@ from tests.cli.test_run import run
 from tests.server.test_chat import USAGE
 from tests.support.requests import TIDE
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, json_answer
+from tests.support.serving import HELLO
 
 
 def saved(*words, failed=False):
@@ -45,6 +46,17 @@ def test_each_call_is_listed_with_its_figures_and_exports_as_a_comparison(serve,
         assert history.prompts() == []
     run("history", "--kind", "call", "--prune", "0")
     assert saved() == []
+
+
+def test_a_refused_call_can_be_found_and_opened(serve):
+    served, orphan = serve(), {"role": "tool", "tool_call_id": "c9", "content": "12:04"}
+    refusals = [{"temperature": 9}, {"messages": [*HELLO, orphan]}, {"model": "absent"}]
+    assert [served.post(**fields).status_code for fields in refusals] == [400, 400, 404]
+    served.stop()
+    assert [call.title for call in saved()] == ["Hello", "12:04", "Hello"]
+    for number, said in (("1", "temperature"), ("2", "c9")):
+        (result,) = json.loads(run("export", number).stdout)["results"]
+        assert said in result["error"]["message"]
 
 
 def test_an_agents_calls_store_each_message_once(serve, server):

@@ -20,7 +20,7 @@ class ReplySplitter:
         goes_on = bool(continuation.kept or continuation.forced) and not continuation.verbatim
         begun = reply.is_score or goes_on or reply.has_reasoning
         self._thinking = ThinkSplitter(
-            may_open=reply.request.mode is Mode.CHAT and not begun,
+            may_open=reply.request.mode is Mode.CHAT and reply.request.may_be_split and not begun,
             has_reasoning=reply.has_reasoning,
             hidden_template=capabilities.hidden_template,
         )

@@ -95,6 +95,8 @@ class BaseRequest:
     """The logged request that this one replays. What is unchanged of it goes out as it was."""
     may_be_cut: bool = field(default=True, compare=False)
     """Whether a prompt that is too long loses its oldest part. Otherwise the request fails."""
+    may_be_split: bool = field(default=True, compare=False)
+    """Whether text between reasoning markers is moved out of the answer."""
     token_ids: tuple[int, ...] = ()
     """What a local model reads in place of a completion's text, or of a text scored alone."""
 

@@ -16,7 +16,13 @@ from playground.core.messages import (
     ToolResultPart,
 )
 from playground.core.text import well_formed
-from playground.logged.provider_data import CUSTOM_CALL, EXTRA_CONTENT, REASONING_FIELD
+from playground.logged.provider_data import (
+    CUSTOM_CALL,
+    EXTRA_CONTENT,
+    REASONING_FIELD,
+    REDACTED,
+    SIGNATURE,
+)
 
 
 class _Text(Struct, tag="text"):
@@ -53,6 +59,12 @@ class _ToolCall(Struct):
     extra_content: dict[str, Any] | None = None
 
 
+class _ThinkingBlock(Struct):
+    thinking: str | None = None
+    signature: str | None = None
+    data: str | None = None
+
+
 class _ChatMessage(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[_Text | _Image | _Refusal] | None = None
@@ -61,6 +73,7 @@ class _ChatMessage(Struct):
     refusal: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
+    thinking_blocks: list[_ThinkingBlock] | None = None
 
 
 MESSAGE_FIELDS = frozenset(_ChatMessage.__struct_fields__)
@@ -95,14 +108,27 @@ def _read_content(item: _Text | _Image | _Refusal) -> Part:
 
 
 def _assistant_parts(chat: _ChatMessage, content: list[Part]) -> tuple[Part, ...]:
-    parts: list[Part] = []
-    if reasoning := chat.reasoning_content or chat.reasoning:
-        field = "reasoning_content" if chat.reasoning_content else "reasoning"
-        parts.append(ReasoningPart(well_formed(reasoning), provider_data={REASONING_FIELD: field}))
-    parts += content
+    parts = [*_reasoning_parts(chat), *content]
     if chat.refusal:
         parts.append(RefusalPart(well_formed(chat.refusal)))
     return (*parts, *map(_read_call, chat.tool_calls or ()))
+
+
+def _reasoning_parts(chat: _ChatMessage) -> list[Part]:
+    """Return the signed blocks if there are any, since the plain field only repeats their text."""
+    field = "reasoning" if chat.reasoning and not chat.reasoning_content else "reasoning_content"
+    named = {REASONING_FIELD: field}
+    signed: list[Part] = [
+        ReasoningPart("", provider_data={REDACTED: block.data})
+        if block.data
+        else ReasoningPart(
+            well_formed(block.thinking or ""), provider_data=named | {SIGNATURE: block.signature}
+        )
+        for block in chat.thinking_blocks or ()
+        if block.data or block.signature
+    ]
+    text = well_formed(chat.reasoning_content or chat.reasoning or "")
+    return signed or ([ReasoningPart(text, provider_data=named)] if text else [])
 
 
 def _read_call(call: _ToolCall) -> ToolCallPart:

@@ -9,15 +9,15 @@ from playground.providers.tokens import is_whole_text, join_tokens, piece_text
 
 class Detokenizer:
     def __init__(self, joins: bool = True) -> None:
-        """Unless it `joins` them, the parts of a character keep their bytes in `raw`."""
+        """An entry that is not whole characters keeps its bytes in `raw`."""
         self._joins = joins
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held: list[Token] = []
+        self._pieces: list[bytes] = []
 
     def push(self, piece: bytes, token: Token) -> list[Token]:
         """Give `token` its text. It waits for the next while a character is unfinished."""
-        if not (self._joins or is_whole_text(piece)):
-            token = replace(token, raw=piece_text(piece))
+        self._pieces.append(piece)
         self._held.append(replace(token, text=self._decoder.decode(piece)))
         unfinished, _ = self._decoder.getstate()
         return [] if unfinished else self._release()
@@ -32,5 +32,10 @@ class Detokenizer:
     def _release(self) -> list[Token]:
         if self._joins and not any(token.text for token in self._held):
             return []
-        held, self._held = self._held, []
-        return [join_tokens(held)] if self._joins else held
+        held, pieces, self._held, self._pieces = self._held, self._pieces, [], []
+        if self._joins:
+            held, pieces = [join_tokens(held)], [b"".join(pieces)]
+        return [
+            token if is_whole_text(piece) else replace(token, raw=piece_text(piece))
+            for token, piece in zip(held, pieces, strict=True)
+        ]

@@ -113,7 +113,7 @@ class StopMatcher:
     def _cut(self, length: int) -> list[Token]:
         released = self._release(length)
         if rest := length - sum(len(token.text) for token in released):
-            released.append(replace(self._held[0], text=self._held[0].text[:rest]))
+            released.append(self._held[0].with_text(self._held[0].text[:rest]))
         self._held.clear()
         return released
 

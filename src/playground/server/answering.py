@@ -29,7 +29,6 @@ _ABOUT_PROBABILITIES = re.compile(
 )
 _SOME_UNRATED = "Some tokens have no logprob, so the entries of logprobs are not the whole content."
 _NO_FINISH_REASON = "The model gave no finish reason that the protocol has, so that is a guess."
-_WAS_REASONING = "The start of the content turned out to be reasoning, and was sent again as that."
 
 
 class Answer:
@@ -70,8 +69,6 @@ class Answer:
         """What was changed or left out, less any word on probabilities that only we wanted."""
         asked = self._asked
         notices = [*asked.notices, *(text for reply in self._replies for text in reply.notices)]
-        if asked.stream and any(reply.revision for reply in self._replies):
-            notices.append(_WAS_REASONING)
         if asked.top_logprobs is None:
             notices = [text for text in notices if not _ABOUT_PROBABILITIES.search(text)]
         elif asked.mode is Mode.CHAT and any(0 < reply.coverage < 1 for reply in self._replies):
@@ -96,14 +93,15 @@ class Answer:
         self.is_streaming = True
         while True:
             self._changed.clear()
-            self._raise_failure()
-            ended = self._has_ended()
+            ended, failure = self._has_ended(), self._failure
             deltas = (delta for choice in self._choices for delta in choice.deltas())
             chunks = [{**self._head, "choices": [delta]} for delta in deltas]
             if ended:
                 break
             if chunks:
                 await send_events(send, chunks)
+            if failure:
+                raise failure
             await self._changed.wait()
         if self._asked.streams_usage:
             chunks.append({**self._head, "choices": [], "usage": usage_json(self._asked)})
@@ -120,11 +118,8 @@ class Answer:
         while not condition():
             self._changed.clear()
             await self._changed.wait()
-            self._raise_failure()
-
-    def _raise_failure(self) -> None:
-        if self._failure:
-            raise self._failure
+            if self._failure:
+                raise self._failure
 
     async def _fill(self, choices: list[Choice]) -> None:
         """Score a prompt first, so that what is written after it can use the same cache."""

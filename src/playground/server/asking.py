@@ -1,6 +1,7 @@
 """From the body of a chat or a completion to the replies that will answer it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
@@ -126,6 +127,13 @@ def read_completion(fields: dict[str, Any], models: ServedModels) -> Asked:
     return replace(asked, echo=bool(own.echo), writes=own.max_tokens != 0)
 
 
+def readable_request(fields: dict[str, Any]) -> Request | None:
+    """Return the request in a body without checking it, or None if it has no messages to read."""
+    with suppress(ApiError, UsageError):
+        return _as_logged(fields, "")[0]
+    return None
+
+
 async def make_choices(asked: Asked, client: ModelClient) -> None:
     """Give `asked` its empty replies, with probabilities wherever the model offers them."""
     model, wants = asked.served.model, asked.top_logprobs
@@ -135,6 +143,8 @@ async def make_choices(asked: Asked, client: ModelClient) -> None:
     scores = asked.echo and wants is not None
     if scores and not capabilities.continues_prompt:
         raise ApiError(400, "This model's encoder gives its prompt no probabilities.", "echo")
+    # A server's content stays as the client would have had it without us.
+    may_be_split = await client.is_local(model)
     for request in asked.requests:
         if request.token_ids:
             request = await _with_text(request, asked.served, capabilities, client)
@@ -149,7 +159,9 @@ async def make_choices(asked: Asked, client: ModelClient) -> None:
         params = request.params.copy()
         params.pop("top_n", None)
         for number in range(asked.n):
-            own = replace(request, params=nth_params(params, number) | watching)
+            own = replace(
+                request, params=nth_params(params, number) | watching, may_be_split=may_be_split
+            )
             written = Reply(model, own) if asked.writes else None
             asked.choices.append(Choice(written, text if asked.echo else "", scored))
     for reply in asked.replies:
@@ -176,6 +188,15 @@ def _prompts(given: str | list[str | int | list[int]]) -> list[str | tuple[int, 
 
 
 def _request(fields: dict[str, Any], served: ServedModel) -> Request:
+    if (fields.get("n") or 1) > 1 and type(seed := fields.get("seed")) is int and seed < -1:
+        fields = fields | {"seed": seed % 2**63}  # from which the others can count up; -1 is none
+    request, body = _as_logged(fields, served.model.name)
+    _check_settings(body)
+    check_conversation(request.messages)
+    return request
+
+
+def _as_logged(fields: dict[str, Any], model: str) -> tuple[Request, ParsedBody]:
     """Read a body as a logged one, so that a provider of this protocol is sent it unchanged."""
     kept = {
         name: value for name, value in fields.items() if name not in _OURS and value is not None
@@ -185,12 +206,10 @@ def _request(fields: dict[str, Any], served: ServedModel) -> Request:
         body = parsed(logged)
     except UnreadableError as error:
         raise ApiError(400, f"The request is wrong: {error}.") from None
-    _check_settings(body)
     messages = tuple(each.message for each in body.messages)
-    check_conversation(messages)
     check_length(sum(len(part.text) for message in messages for part in message.parts))
-    return Request(
-        served.model.name,
+    request = Request(
+        model,
         messages,
         body.mode,
         body.prefill.message.text if body.prefill else "",
@@ -201,6 +220,7 @@ def _request(fields: dict[str, Any], served: ServedModel) -> Request:
         logged=logged,
         may_be_cut=False,
     )
+    return request, body
 
 
 def _check_settings(body: ParsedBody) -> None:

@@ -13,7 +13,6 @@ from starlette.requests import Request
 from playground.core.limits import DEEPEST_NESTING, LARGEST_REQUEST
 from playground.logged.body import QUICKLY_READ
 from playground.logged.json_text import sendable
-from playground.logged.keys import drop_keys
 from playground.server.errors import ApiError, busy
 
 Fields = TypeVar("Fields")
@@ -54,7 +53,6 @@ async def off_the_loop(size: int, work: Callable[[], Fields]) -> Fields:
 
 
 def parse_fields(body: bytearray) -> dict[str, Any]:
-    """Return a body's fields, without any key that the client put there."""
     try:
         fields = sendable(json.loads(body))
     except RecursionError:
@@ -63,7 +61,6 @@ def parse_fields(body: bytearray) -> dict[str, Any]:
         raise ApiError(400, f"The body cannot be read as JSON: {error}.") from None
     if not isinstance(fields, dict):
         raise ApiError(400, "The body must be a JSON object.")
-    drop_keys(fields)
     return fields
 
 

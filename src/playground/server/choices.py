@@ -8,12 +8,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from playground.core.events import EndCause, FinishReason, Token
+from playground.core.events import EndCause, FinishReason, Status, Token
 from playground.core.messages import PartKind, ToolCallPart
 from playground.core.reply import Reply
 from playground.core.reply_part import ReplyPart
-from playground.logged.provider_data import CUSTOM_CALL
+from playground.logged.provider_data import (
+    CUSTOM_CALL,
+    REASONING_DETAILS,
+    REASONING_FIELD,
+    REDACTED,
+    SIGNATURE,
+    THINKING_BLOCKS,
+)
 from playground.providers.chat_messages import chat_call
+from playground.providers.remote.protocols.anthropic_wire import write_block
 from playground.server.asking import Choice
 from playground.server.logprobs import chat_logprobs, completion_logprobs
 
@@ -38,7 +46,8 @@ class ChatChoice:
         message: Json = {"role": "assistant", "content": None if has_only_calls else reply.text}
         message["refusal"] = reply.refusal or None
         if reply.has_reasoning:
-            message["reasoning_content"] = reply.reasoning_text
+            message[_field_of(self._reasoning_parts()[0])] = reply.reasoning_text
+        message |= self._reasoning_state()
         if calls := reply.tool_calls:
             message["tool_calls"] = [
                 _tool_call(call, call.text or self._no_arguments(call)) for call in calls
@@ -61,8 +70,10 @@ class ChatChoice:
             elif (start := self._sent.get(part, 0)) < part.token_count:
                 self._sent[part] = part.token_count
                 yield from self._text_deltas(part, start)
-        if not (reply.running or self._ended):
+        if reply.status is Status.COMPLETED and not self._ended:
             self._ended = True
+            if state := self._reasoning_state():
+                yield self._delta(state)
             for index, call in enumerate(reply.tool_calls):
                 if not call.text and (nothing := self._no_arguments(call)):
                     yield self._delta(_arguments(index, call, nothing))
@@ -71,7 +82,7 @@ class ChatChoice:
     def _text_deltas(self, part: ReplyPart, start: int) -> Iterator[Json]:
         columns = part.columns(start, part.token_count)
         if self._top is None or part.kind is not PartKind.TEXT:
-            yield from (self._delta({_FIELDS[part.kind]: text}) for text in columns.texts if text)
+            yield from (self._delta({_field_of(part): text}) for text in columns.texts if text)
             return
         for token in columns.tokens():
             yield self._delta({"content": token.text}, chat_logprobs([token], self._top))
@@ -86,6 +97,22 @@ class ChatChoice:
         start, self._sent[call] = self._sent.get(call, 0), call.token_count
         for text in filter(None, call.columns(start, call.token_count).texts):
             yield self._delta(_arguments(index, call, text))
+
+    def _reasoning_parts(self) -> list[ReplyPart]:
+        return [part for part in self._reply.parts if part.kind is PartKind.REASONING]
+
+    def _reasoning_state(self) -> Json:
+        """Return signed and encrypted reasoning, which must come back with a tool's result."""
+        parts = [part.as_message_part() for part in self._reasoning_parts()]
+        state = {
+            REASONING_DETAILS: [
+                s for p in parts for s in p.provider_data.get(REASONING_DETAILS, ())
+            ],
+            THINKING_BLOCKS: [
+                write_block(p) for p in parts if p.provider_data.keys() & {SIGNATURE, REDACTED}
+            ],
+        }
+        return {name: value for name, value in state.items() if value}
 
     def _no_arguments(self, call: ReplyPart) -> str:
         """Return what stands for a call's arguments if it has none. Clients parse them as JSON."""
@@ -119,7 +146,7 @@ class CompletionChoice:
 
     def deltas(self) -> Iterator[Json]:
         written, echo, scored = self._choice
-        if self._ended or (scored and scored.running):
+        if self._ended or (scored and scored.status is not Status.COMPLETED):
             return
         if not self._echoed:
             self._echoed = True
@@ -129,7 +156,7 @@ class CompletionChoice:
             for token in written.tokens.between(start, self._sent):
                 delta = self._delta([token], token.text)
                 yield delta | {"logprobs": None} if token.logprob is None else delta
-        if not (written and written.running):
+        if not written or written.status is Status.COMPLETED:
             self._ended = True
             yield self._delta(self._end_tokens(), "") | {"finish_reason": self._finish_reason()}
 
@@ -154,6 +181,11 @@ class CompletionChoice:
         return (
             (written.finish_reason or FinishReason.STOP) if written else FinishReason.LENGTH
         ).value
+
+
+def _field_of(part: ReplyPart) -> str:
+    """Return a part's field in a message. Reasoning keeps the one in which a server sent it."""
+    return str(part.provider_data.get(REASONING_FIELD) or _FIELDS[part.kind])
 
 
 def _tool_call(call: ReplyPart, arguments: str) -> Json:

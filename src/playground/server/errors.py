@@ -21,7 +21,7 @@ _STATUSES = {
     ErrorKind.SERVER: 502,
     ErrorKind.PROTOCOL: 502,
 }
-_PASSED_ON = (404, 422, 503)
+_PASSED_ON = (402, 404, 422, 503)
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _CODES = {
     ErrorKind.CONTEXT_LENGTH: "context_length_exceeded",

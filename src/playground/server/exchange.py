@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,23 +13,31 @@ from starlette.types import Receive, Scope, Send
 
 from playground.client.embedding import Embedder
 from playground.client.model_client import ModelClient
-from playground.core.errors import ModelError, UsageError
+from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.events import Status
 from playground.core.limits import MOST_QUEUED
 from playground.core.log import get_logger
+from playground.core.reply import Reply
 from playground.core.text import excerpt
 from playground.formatting.summary import message_words
 from playground.formatting.words import count_words
+from playground.logged.keys import drop_keys
 from playground.server.answering import Answer, send_events, usage_json
-from playground.server.asking import Asked, make_choices, read_chat, read_completion
+from playground.server.asking import (
+    Asked,
+    make_choices,
+    read_chat,
+    read_completion,
+    readable_request,
+)
 from playground.server.bodies import BodyReader, off_the_loop, parse_fields
 from playground.server.calls import ServedCall
-from playground.server.embeddings import embeddings_json, read_embeddings
+from playground.server.embeddings import AskedEmbeddings, embeddings_json, read_embeddings
 from playground.server.errors import ApiError, busy, json_response
 from playground.server.names import ServedModels
 from playground.server.recording import CallRecorder
 
-Read = TypeVar("Read")
+Read = TypeVar("Read", Asked, AskedEmbeddings)
 CHAT, COMPLETIONS, EMBEDDINGS = "chat/completions", "completions", "embeddings"
 _TITLE_LENGTH = 200
 _log = get_logger(__name__)
@@ -137,9 +145,28 @@ class Exchange:
             self._call.name = (
                 excerpt(name, 100) if isinstance(name := fields.get("model"), str) else ""
             )
-            return read(fields, self._service.models)
+            keys = excerpt(", ".join(drop_keys(fields)), _TITLE_LENGTH)
+            try:
+                asked = read(fields, self._service.models)
+            except (ApiError, UsageError) as error:
+                self._keep_refused(fields, str(error))
+                raise
+            if keys:
+                asked.notices.append(f"Taken to hold a key, which is never sent on: {keys}.")
+            return asked
 
         return await off_the_loop(len(body), parse)
+
+    def _keep_refused(self, fields: dict[str, Any], problem: str) -> None:
+        """Keep as much of a refused call as can be read, so that it can be found and opened."""
+        call = self._call
+        if request := readable_request(fields):
+            call.title = excerpt(message_words(request.messages[-1]), _TITLE_LENGTH)
+            with suppress(ApiError):
+                model = self._service.models.find(call.name).model
+                reply = Reply(model, replace(request, model=model.name))
+                reply.fail(ModelError(ErrorKind.INVALID_REQUEST, problem))
+                call.model, call.replies = model, [reply]
 
     async def _generate(self, body: bytearray, send: Send) -> dict[str, Any] | list[Any]:
         """Return the answer, or the last events of its stream."""

@@ -14,9 +14,9 @@ def chat_logprobs(tokens: Iterable[Token], count: int | None) -> dict[str, Any] 
     """Return the entries of the tokens that have a logprob, or None if none has or is wanted."""
     content = [
         {
-            "token": token.text,
+            "token": token.as_written,
             "logprob": token.logprob,
-            "bytes": list(token.text.encode()),
+            "bytes": list(_bytes_of(token.as_written) if token.raw else token.text.encode()),
             "top_logprobs": [
                 {"token": text, "logprob": logprob, "bytes": list(_bytes_of(text))}
                 for text, logprob in token.top[:count]

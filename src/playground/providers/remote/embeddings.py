@@ -23,7 +23,7 @@ async def post_for_embeddings(transport: Transport, path: str, body: Mapping[str
 def read_rows(rows: Iterable[Iterable[float]], tokens: object, unused_type: str = "") -> Embedded:
     notices = ["The input type was left out: this provider takes none."] if unused_type else []
     embedded = Embedded([array("d", row) for row in rows], count(tokens), notices)
-    if not all(math.isfinite(sum(row)) for row in embedded.rows):
+    if not all(math.isfinite(sum(array("f", row))) for row in embedded.rows):  # as base64 holds it
         problem = "The server sent an embedding that is not all numbers. Look at its log."
         raise ModelError(ErrorKind.PROTOCOL, problem)
     return embedded

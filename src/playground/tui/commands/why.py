@@ -23,7 +23,8 @@ async def explain(screen: MainScreen) -> None:
         turn = block.turn
         if block.start is None or block.start.at or block.start.section == REASONING:
             raise UsageError("Only the answer and its tool calls can be explained. Choose there.")
-        wanted = Excerpt.of(block.start.section, [token.as_written for token in block.tokens], span)
+        texts = [token.text if block.is_answer else token.as_written for token in block.tokens]
+        wanted = Excerpt.of(block.start.section, texts, span)
 
     async def rerun(spans: list[Source]) -> None:
         twin = rerun_without(screen.state.workbench, view.pane, turn, spans)

@@ -50,6 +50,7 @@ def test_however_bytes_are_cut_the_text_and_the_total_logprob_are_kept(data, cut
     out += detokenizer.flush()
     assert "".join(token.text for token in out) == data.decode(errors="replace")
     assert -sum(token.logprob for token in out) == sum(t.span for t in out) == len(edges) - 1
+    assert "".join(token.as_written for token in out) == data.decode(errors="backslashreplace")
 
 
 def byte_fallback_tokenizer():

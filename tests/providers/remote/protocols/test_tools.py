@@ -137,6 +137,15 @@ def test_ids_that_anthropic_refuses_are_replaced_and_results_go_together(ids, se
     assert any("were replaced" in notice for notice in reply.notices)
 
 
+def test_a_later_system_message_is_the_users_if_anthropic_refuses_it(serve, server):
+    protocol, client = PROTOCOLS["anthropic"], serve("anthropic")
+    refusal = json_answer({"error": {"message": "role 'system' is not supported"}}, 400)
+    server.script(protocol.path, refusal, protocol.answer("Hi", then=[protocol.end(False)]))
+    reply = client.generate("it:m", [ASK, {"role": "system", "content": "Be brief."}, ASK])
+    assert [post.body["messages"][1]["role"] for post in server.posts] == ["system", "user"]
+    assert (reply.text, "sent as the user's" in " ".join(reply.notices)) == ("Hi", True)
+
+
 def test_openrouters_signed_reasoning_goes_back_whole(serve, server):
     step = {"type": "reasoning.text", "index": 0}
     sealed = {"type": "reasoning.encrypted", "index": 1, "data": "sealed"}

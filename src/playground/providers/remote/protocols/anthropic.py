@@ -30,6 +30,7 @@ from playground.providers.remote.adapter import (
 )
 from playground.providers.remote.assemble import Chunk, Text, finish_chunks, left_out, part_delta
 from playground.providers.remote.endpoint import Endpoint
+from playground.providers.remote.errors import ServerError
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.protocols.anthropic_wire import (
     tool_and_schema_fields,
@@ -55,6 +56,7 @@ _FINISH_REASONS = {
     "tool_use": FinishReason.TOOL_CALLS,
     "refusal": FinishReason.CONTENT_FILTER,
 }
+_SYSTEM_AS_USER = "A later system message was sent as the user's: this model refused it there."
 
 
 class AnthropicAdapter(RemoteAdapter):
@@ -108,14 +110,35 @@ class AnthropicAdapter(RemoteAdapter):
         as_logged = _as_logged(request, "max_tokens", EFFORT)
         if not as_logged and (notice := _fit_thinking(body, body.get("max_tokens", longest))):
             yield Notice(notice)
+        body.setdefault("max_tokens", longest)
+        while True:
+            try:
+                async with aclosing(self._post_and_read(dict(body), on_send)) as chunks:
+                    async for chunk in chunks:
+                        if trimmed and isinstance(chunk, Text):  # the model writes it again
+                            chunk, trimmed = Text(chunk.text.removeprefix(trimmed)), ""
+                        yield chunk
+                return
+            except ServerError as error:
+                if not _refuses_system_role(error, body["messages"]):
+                    raise
+            yield Notice(_SYSTEM_AS_USER)
+            body["messages"] = [
+                each | {"role": "user"} if each["role"] == "system" else each
+                for each in body["messages"]
+            ]
+
+    async def _post_and_read(
+        self, body: dict[str, Any], on_send: OnSend
+    ) -> AsyncGenerator[Chunk, None]:
         samples = body.keys() & {"temperature", "top_p", "top_k"}
         counts: dict[str, int] = {}
-        with self.transport.watch(on_send) as headers:
+        with self.transport.plain_errors(), self.transport.watch(on_send) as headers:
             async with (
                 self._create(
                     model=body.pop("model"),
                     messages=body.pop("messages"),
-                    max_tokens=body.pop("max_tokens", longest),
+                    max_tokens=body.pop("max_tokens"),
                     stream=body.pop("stream"),
                     extra_body=body,
                     extra_headers=headers | (_VERSION_WITH_SAMPLING if samples else {}),
@@ -124,8 +147,6 @@ class AnthropicAdapter(RemoteAdapter):
             ):
                 async for event in events:
                     for chunk in _read_event(event, counts) if event is not DONE else ():
-                        if trimmed and isinstance(chunk, Text):  # the model writes it again
-                            chunk, trimmed = Text(chunk.text.removeprefix(trimmed)), ""
                         yield chunk
 
     async def fetch_listing(self) -> Listing:
@@ -148,6 +169,12 @@ def _build_body(request: Request, profile: ModelProfile) -> dict[str, Any]:
         body["system"] = "\n\n".join(message.text for message in system)
     written = write_messages(messages[len(system) :])
     return {"model": request.model, "stream": True, "messages": written} | body
+
+
+def _refuses_system_role(error: ServerError, messages: Sequence[Mapping[str, Any]]) -> bool:
+    """Only newer models take a system message after the first turn, and only in some places."""
+    is_about_it = error.status == 400 and "role" in error.said and "system" in error.said
+    return is_about_it and any(each["role"] == "system" for each in messages)
 
 
 def _as_logged(request: Request, *names: str) -> bool:

@@ -49,8 +49,8 @@ def write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
 
 
 def _write_results(message: Message) -> list[dict[str, Any]]:
-    results = [*map(_write_block, message.parts_of(ToolResultPart))]
-    others = [_write_block(p) for p in message.parts if not isinstance(p, ToolResultPart)]
+    results = [*map(write_block, message.parts_of(ToolResultPart))]
+    others = [write_block(p) for p in message.parts if not isinstance(p, ToolResultPart)]
     if results and others:  # an image that the tool gave belongs inside its result
         text = results[-1]["content"]
         results[-1]["content"] = [{"type": "text", "text": text}, *others] if text else others
@@ -61,10 +61,10 @@ def _write_content(message: Message) -> str | list[dict[str, Any]]:
     if message.is_plain:
         return message.text
     # The API refuses a text block that is empty.
-    return [block for block in map(_write_block, message.parts) if block.get("text") != ""]
+    return [block for block in map(write_block, message.parts) if block.get("text") != ""]
 
 
-def _write_block(part: Part) -> dict[str, Any]:
+def write_block(part: Part) -> dict[str, Any]:
     match part:
         case ReasoningPart(provider_data=data) if REDACTED in data:
             return {"type": "redacted_thinking", "data": data[REDACTED]}
