@@ -197,6 +197,16 @@ def test_a_report_never_replaces_the_rows(flags, home, server):
     assert (done.returncode, server.posts, (home / "rows.jsonl").read_text()) == (2, [], before)
 
 
+def test_a_relabelled_variant_is_compared_with_its_own_model(flags, server):
+    server.script("other", answering(lambda _: "no"))
+    run(*flags, "-m", "lab:other")
+    flipped = ["eval", "-m", "lab:other", "--label", "a", "-m", "lab:m", "--label", "b", *flags[3:]]
+    done = run(*flipped, "--baseline", "1", "--format", "json")
+    changes = [variant["changes"] for variant in json.loads(done.stdout)["variants"]]
+    assert [(each["rows"], each["fixed"], each["broke"]) for each in changes] == [(30, 0, 0)] * 2
+    assert "compared with the baseline's lab:other" in done.stderr
+
+
 def test_a_baseline_with_no_row_in_common_gives_no_figures(flags, home):
     run(*flags)
     for rows, compared in ((numbers(5), 5), ([row | {"id": 1} for row in numbers(5)], None)):

@@ -154,3 +154,10 @@ async def test_a_cancelled_diff_keeps_its_tokens_and_frees_its_models(monkeypatc
 def test_the_parts_of_a_character_share_its_span():
     text, spans = character_spans([b"a", b"\xe6\x97", b"\xa5", b" b"])
     assert (text, spans.tolist()) == ("a日 b", [[0, 1], [1, 2], [1, 2], [2, 4]])
+
+
+def test_an_infinite_perplexity_is_null_and_says_why():
+    done = run("diff", *DEMOS, "The keeper zzq of the boats", "--format", "json")
+    (result,) = json.loads(done.stdout)["results"]
+    assert (result["perplexity"], result["reference_perplexity"]) == (None, None)
+    assert done.stderr.count("its perplexity is infinite") == 2

@@ -39,6 +39,16 @@ def test_answers_are_counted_without_logprobs_and_failures_apart(server, lab_con
     assert "└ Dover" in render(load(1), "html")
 
 
+def test_samples_that_a_first_failure_stops_are_counted(server, lab_config):
+    server.script("m", json_answer({"error": {"message": "No"}}, 400))
+    done = run(
+        "run", "-m", "lab:m", "--config", lab_config, "--samples", "20", "--format", "json", "Port?"
+    )
+    (result,) = json.loads(done.stdout)["results"]
+    assert "other 19 were not sent" in result["samples"]["notices"][-1]
+    assert len(server.posts) == 1
+
+
 def test_a_seed_repeats_the_counts_and_greedy_decoding_is_pointed_out(python_client):
     client = python_client()
     first, second = (

@@ -5,11 +5,13 @@ import json
 import pytest
 
 import playground
+from playground.analysis.sources import sources_of
 from playground.client.attribution import Attributor, attribution_for
 from playground.core.attribution import ScoredToken, Unit
 from playground.core.errors import UsageError
 from playground.formatting.exports import render
 from playground.formatting.exports.document import read_document
+from playground.session.reruns import rerun_without
 from playground.tui.why.selection import Excerpt
 from tests.cli.test_run import run
 from tests.support.bench import SMOL, ask
@@ -54,6 +56,22 @@ def test_an_effect_is_the_difference_between_two_scores(mode, smol_client):
         rest = total(smol_client.score(MODEL, reply, cut(prompt, source), mode=mode))
         assert source.effect == pytest.approx(whole - rest, abs=0.002)
         assert sum(source.token_effects) == pytest.approx(source.effect)
+
+
+@pytest.mark.models
+async def test_a_rerun_and_a_replay_keep_the_empty_system_prompt_that_was_measured(smol, bench):
+    workbench = bench(MODEL, max_tokens=1)
+    workbench.system, pane = "Be brief.", workbench.panes[0]
+    first = await ask(workbench, "Hi")
+    twin = rerun_without(
+        workbench, pane, pane.tree.current, sources_of(first.request, Unit.MESSAGE)[:1]
+    )
+    await workbench.wait()
+    body = json.dumps([{"role": "system", "content": ""}, {"role": "user", "content": "Hi"}])
+    flags = ["--request", "-", "--max-tokens", "1", "--format", "json"]
+    (replayed,) = json.loads(run("run", "-m", MODEL, *flags, stdin=body).stdout)["results"]
+    assert replayed["usage"]["prompt_tokens"] == twin.reply.usage.prompt_tokens
+    assert twin.reply.usage.prompt_tokens == first.usage.prompt_tokens - 3
 
 
 @pytest.mark.models

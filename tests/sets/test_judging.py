@@ -150,6 +150,13 @@ def test_a_new_run_says_which_rows_were_fixed_and_which_broke(python_client, ser
     assert [row.change for row in second.rows] == [None, "fixed", "broke", "fixed", "broke"]
 
 
+def test_a_label_inside_another_is_not_taken_for_the_answer(python_client, server):
+    server.script("m", chat_answer("It is unsafe."))
+    rows = [{"prompt": "?", "expected": label} for label in ("spam", "safe", "unsafe")] * 2
+    (variant,) = python_client().eval("lab:m", rows, expect=EXPECT, check="contains").variants
+    assert [(cell["answer"], cell["count"]) for cell in variant.confusion] == [("unsafe", 2)] * 3
+
+
 def test_a_percentage_is_never_rounded_to_none_or_all():
     assert [percent(share, 0) for share in (0, 0.004, 0.5, 0.996, 1)] == [
         "0%", "<1%", "50%", ">99%", "100%"

@@ -17,6 +17,7 @@ from playground.core.samples import Answer, Samples, answer_text
 _AT_ONCE = 8
 _LASTING = (ErrorKind.AUTH, ErrorKind.PERMISSION, ErrorKind.INVALID_REQUEST, ErrorKind.CONNECTION)
 _GREEDY = "It decodes greedily, so its samples will not differ. Raise the temperature."
+_UNSENT = "The other {:,} were not sent, since they would most likely fail in the same way."
 _CUT_OFF = "Some replies were cut off by max tokens, and are counted as far as they got."
 
 
@@ -41,11 +42,11 @@ async def draw_samples(
             samples.notices.append(_GREEDY)
 
     def note(reply: Reply) -> None:
-        nonlocal numbers
         if reply.error:
             samples.failed, samples.error = samples.failed + 1, reply.error.message
-            if reply.error.kind in _LASTING and not samples.answers:
-                numbers = iter(())
+            is_hopeless = reply.error.kind in _LASTING and not samples.answers
+            if is_hopeless and (unsent := sum(1 for _ in numbers)):
+                samples.notices.append(_UNSENT.format(unsent))
         elif answer := found.get(text := answer_text(reply).strip()):
             answer.count += 1
         else:

@@ -147,6 +147,10 @@ def findings(diff: Diff) -> Iterator[str]:
         if done and kl.kl_figures(model).max is None:
             yield f"{name}: it rules out a token that the reference allows, so its KL is infinite."
         yield from (f"{name}: {notice}" for notice in model.notices)
+    for model in (diff.reference, *diff.models):
+        if len(model.logprobs) and kl.perplexity(kl.floats(model.logprobs)) is None:
+            name = name_of(diff, model)
+            yield f"{name}: it rules out a token of the text, so its perplexity is infinite."
 
 
 def _or_least(logprob: float | None) -> float:

@@ -146,12 +146,12 @@ def new_reply(
         sent, notices = list(messages[-1:]), []
         if messages[:-1]:
             notices.append("Completion mode continues one text, so only the last message was sent.")
-    if system := workbench.system_for(pane):
-        # A logged system prompt may be in several parts, and goes out as it was.
-        sent.insert(
-            0,
-            basis.messages[0] if basis and basis.system == system else Message.of("system", system),
-        )
+    system = workbench.system_for(pane)
+    if basis and basis.messages[0].role == "system" and basis.system == system:
+        # It may be in several parts, or be empty so that a template adds none of its own.
+        sent.insert(0, basis.messages[0])
+    elif system:
+        sent.insert(0, Message.of("system", system))
     tool_choice = workbench.tool_choice
     if parent and messages[-1].role == "tool" and tool_choice not in ("", "auto", "none"):
         tool_choice = "auto"

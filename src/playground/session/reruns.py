@@ -13,15 +13,17 @@ from playground.core.text import excerpt
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
+_LEFT_OUT = "An emptied message was left out, since servers refuse one. It was measured in place."
+
 
 def rerun_without(workbench: Workbench, pane: Pane, turn: Turn, spans: Sequence[Source]) -> Pane:
     """Ask a turn's whole conversation again in a new pane, with these spans cut out of it."""
     cut = without(turn.reply.request, spans)
-    # Servers refuse an empty message, though a tool's call still needs its result.
     messages = tuple(filter(_has_content, cut.messages))
     if not messages or messages[-1].role in ("system", "assistant"):
         raise UsageError("Nothing would be left to answer. Cut less.")
-    request = replace(cut, messages=messages).continuing(None)
+    is_local = pane.capabilities and pane.capabilities.resumes
+    request = (cut if is_local else replace(cut, messages=messages)).continuing(None)
     gone = " + ".join(excerpt(text_of(turn.reply.request, span), 60) for span in spans[:5])
     setup = replace(pane.setup, enabled=True, label=f"without {excerpt(gone, 24)}")
     if request.system != turn.reply.request.system:
@@ -29,6 +31,8 @@ def rerun_without(workbench: Workbench, pane: Pane, turn: Turn, spans: Sequence[
     twin = workbench.add(setup, after=pane)
     reply = workbench.empty_reply(twin, request)
     reply.notices.append(f"Asked without: {gone}")
+    if len(request.messages) < len(cut.messages):
+        reply.notices.append(_LEFT_OUT)
     twin.run(Turn(reply))
     return twin
 

@@ -10,9 +10,8 @@ from playground.sets.variants import Variant
 
 def earlier_scores(
     keys: NDArray[np.int64],
-    variants: Sequence[Variant],
     old_keys: NDArray[np.int64],
-    old_variants: Sequence[Variant],
+    places: Sequence[int | None],
     old_scores: NDArray[np.float64],
 ) -> NDArray[np.float64]:
     """Return what each row and variant scored before, or NaN. Rows are matched by their cells."""
@@ -21,16 +20,18 @@ def earlier_scores(
     else:
         order = np.argsort(old_keys, kind="stable")
         rows = order[np.minimum(np.searchsorted(old_keys[order], keys), len(order) - 1)]
-    scores = np.full((len(keys), len(variants)), np.nan)
-    for at in range(len(variants)):
-        if (old := _counterpart(at, variants, old_variants)) is not None:
+    scores = np.full((len(keys), len(places)), np.nan)
+    for at, old in enumerate(places):
+        if old is not None:
             scores[:, at] = np.where(old_keys[rows] == keys, old_scores[rows, old], np.nan)
     return scores
 
 
-def _counterpart(at: int, variants: Sequence[Variant], earlier: Sequence[Variant]) -> int | None:
-    """Return the earlier variant of the same name, or else in the same place, or of its model."""
-    own, in_place = variants[at], [at] if len(variants) == len(earlier) else []
+def counterpart(at: int, variants: Sequence[Variant], earlier: Sequence[Variant]) -> int | None:
+    """Return the earlier variant of the same name, or else of its model, or else in its place."""
+    own = variants[at]
     named = [place for place, other in enumerate(earlier) if other.name == own.name]
     alike = [place for place, other in enumerate(earlier) if other.model == own.model]
-    return at if at in named else next(iter(named or in_place or alike), None)
+    if fitting := named or alike:
+        return at if at in fitting else fitting[0]
+    return at if len(variants) == len(earlier) else None

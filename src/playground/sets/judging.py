@@ -65,7 +65,10 @@ class Judge:
                 correct = passes(check, reply, case.expected, task.exact)
             except UncheckedError as error:
                 return Result(answer, Failure(ErrorKind.INVALID_REQUEST, str(error)))
-        given = [case.expected or ""] if correct else self._labels_given(reply, answer)
+        given = self._labels_given(reply, answer)
+        # "unsafe" contains "safe", and passes for it, but the table shows what was said.
+        if correct and not (check is Check.CONTAINS and len(given) == 1):
+            given = [case.expected or ""]
         logprobs = _logprobs(reply)
         return Result(
             answer,
@@ -78,7 +81,12 @@ class Judge:
 
     def _labels_given(self, reply: Reply, answer: str) -> list[str]:
         if self._task.check is Check.CONTAINS:
-            return [label for label in self._labels if label in folded(answer, self._task.exact)]
+            text, found = folded(answer, self._task.exact), list[str]()
+            for label in sorted(self._labels, key=len, reverse=True):
+                if label in text:
+                    found.append(label)
+                    text = text.replace(label, "\0")
+            return found
         return [call.name for call in reply.tool_calls[:1]] or [answer]
 
     def _confusion(self, case: Case, given: Sequence[str]) -> tuple[int, int] | None:

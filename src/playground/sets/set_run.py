@@ -21,7 +21,7 @@ from playground.core.errors import UsageError
 from playground.core.limits import MOST_CELLS
 from playground.core.prompt_set import Case, Cell, Result, SetOutline
 from playground.core.reply import Reply
-from playground.sets.baseline import earlier_scores
+from playground.sets.baseline import counterpart, earlier_scores
 from playground.sets.files.reading import PIPE
 from playground.sets.scoreboard import RowFilter, Scoreboard, State
 from playground.sets.spool import Spool
@@ -61,6 +61,8 @@ class SetRun:
                 self.board.add(cell, result)
         self.votes = store.votes()
         self.before: NDArray[np.float64] | None = None
+        self.names_before: dict[int, str] = {}
+        """The name of the baseline's variant with which each of these is compared."""
         """The baseline's `row_scores`, for this run's rows and variants."""
         self._thread = ThreadPoolExecutor(1, "set")
         self._closed = False
@@ -129,8 +131,12 @@ class SetRun:
 
     def compare_with(self, baseline: "SetRun") -> None:
         keys, old_keys = (np.fromiter(run.store.keys(), np.int64) for run in (self, baseline))
-        old_scores = baseline.board.row_scores()
-        self.before = earlier_scores(keys, self.variants, old_keys, baseline.variants, old_scores)
+        earlier = baseline.variants
+        places = [counterpart(at, self.variants, earlier) for at in range(len(self.variants))]
+        self.before = earlier_scores(keys, old_keys, places, baseline.board.row_scores())
+        self.names_before = {
+            at: earlier[old].name for at, old in enumerate(places) if old is not None
+        }
 
     def change(self, row: int, variant: int) -> str:
         """Return "fixed" or "broke" if a variant did better or worse on a row than it had."""

@@ -87,6 +87,8 @@ def findings(run: SetRun, summary: Summary) -> Iterator[str]:
             yield f"{name}: {count_words(variant.failed, 'request')} failed. {variant.error}"
         if run.before is not None and variant.judged and not variant.changes:
             yield f"{name}: {_NOTHING_COMPARED}"
+        if variant.changes and (old := run.names_before[at]) != name:
+            yield f"{name}: compared with the baseline's {old}."
         if variant.cut_off:
             yield f"{name}: {variant.cut_off:,} of the replies were cut off by max tokens."
         yield from (f"{name}: {notice}" for notice in variant.notices if notice not in of_all)

@@ -73,7 +73,8 @@ class CohereAdapter(RemoteAdapter):
         if len({bool(tool.strict) for tool in request.tools}) > 1:
             yield Notice("strict was left out of the tools: Cohere takes it for all or for none.")
         body = merge(body | _tool_and_schema_fields(request), profile.body)
-        messages = [_write_message(message) for message in with_prefill(request)]
+        sent = (each for each in with_prefill(request) if each.text or each.role != "system")
+        messages = [*map(_write_message, sent)]
         with self.transport.watch(on_send) as headers:
             options = {"additional_body_parameters": body, "additional_headers": headers}
             async with (
