@@ -99,6 +99,20 @@ def test_reasoning_keeps_what_its_provider_wants_back():
 
 
 @pytest.mark.parametrize(
+    "fields",
+    [
+        {"reasoning_content": "Hm", "thinking_blocks": [{"thinking": "Hm", "signature": "s"}]},
+        {"reasoning_content": "Hm", "thinking_blocks": [{"data": "sealed"}]},
+        {"thinking_blocks": [{"thinking": "Hm"}]},
+    ],
+)
+def test_reasoning_beside_thinking_blocks_is_read_once(fields):
+    messages = [*HELLO["messages"], {"role": "assistant", "content": "A", **fields}]
+    reply = read({"messages": messages + HELLO["messages"]}).messages[1]
+    assert "".join(part.text for part in reply.parts_of(ReasoningPart)) == "Hm"
+
+
+@pytest.mark.parametrize(
     ("body", "api"),
     [
         (CHAT["messages"], Api.CHAT),

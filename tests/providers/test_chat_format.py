@@ -53,6 +53,10 @@ def test_a_prefill_with_markers_of_its_own_is_reasoning(prefill, ending, opened)
     assert ((prompt.text + prefill).endswith(ending), prompt.reasoning.opened) == (True, opened)
 
 
+def test_an_empty_system_prompt_adds_nothing_where_there_is_no_system_role():
+    assert rendered("no-system-role", ("system", ""), ("user", "Hi")) == rendered("no-system-role")
+
+
 def test_markers_are_learnt_from_the_template():
     assert rendered("own-tags").reasoning == ReasoningFormat((Markers("<muse>", ("</muse>",)),))
     opens = rendered(TEMPLATES["opens-think"].replace("<think>", "<my:reason>")).reasoning

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from contextlib import closing
 
+from playground.sets.from_replies import row_of
 from playground.storage.call_store import list_calls, load_call
 from playground.storage.database import Database
 from playground.storage.history import History, history_path
@@ -57,6 +58,17 @@ def test_a_refused_call_can_be_found_and_opened(serve):
     for number, said in (("1", "temperature"), ("2", "c9")):
         (result,) = json.loads(run("export", number).stdout)["results"]
         assert said in result["error"]["message"]
+
+
+def test_a_calls_row_expects_the_answer_without_its_reasoning(serve, server):
+    served = serve()
+    for texts in (["<think>", "2+2", "</think>\n", "4"], ["2+2", "</think>\n", "4"], ["4"]):
+        server.script("m", chat_answer(*texts))
+        served.chat()
+    served.stop()
+    with closing(Database(history_path())) as database:
+        replies = [reply for call in saved() for reply in load_call(database, call.id).replies()]
+    assert [row_of(reply)["expected"] for reply in replies] == ["4"] * 3
 
 
 def test_an_agents_calls_store_each_message_once(serve, server):

@@ -79,8 +79,8 @@ def fit_scoring(
         request, moved = _move_trailing_space(request, capabilities)
         notices += moved
     if request.mode is Mode.COMPLETION and request.system:
+        notices += [_NO_SYSTEM] if request.system else []
         request = replace(request, messages=request.messages[1:])
-        notices.append(_NO_SYSTEM)
     support = capabilities.params.get("top_n", Support())
     asked = request.params.get("top_n") or int(min(DEFAULT_TOP_N, support.high))
     top_n, notice = _clamp(PARAMS["top_n"], asked, support)
@@ -125,8 +125,8 @@ def _fit_prompt(
 ) -> tuple[Request, list[str]]:
     notices = []
     if request.mode is Mode.COMPLETION and request.messages[0].role == "system":
+        notices += [_NO_SYSTEM] if request.system else []
         request = replace(request, messages=request.messages[1:])
-        notices.append(_NO_SYSTEM)
     if request.prefill and request.mode is Mode.CHAT and not capabilities.prefill:
         if keeps_prefill:
             notices.append(_PREFILL_AS_LOGGED)

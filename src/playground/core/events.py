@@ -66,7 +66,7 @@ class Token:
     top_ids: tuple[int, ...] = ()
     """The ids of the alternatives, where they are known."""
     raw: str | None = None
-    """What the model wrote, where `text` is only part of that or none of it, as for a marker."""
+    """What the model wrote, where `text` is not all of that: a marker, or part of a character."""
     forced: bool = False
     """Whether a schema or a forced tool call ruled out the model's likeliest token here."""
     ruled_out: tuple[int, ...] = ()
@@ -84,6 +84,10 @@ class Token:
     @property
     def as_written(self) -> str:
         return self.text if self.raw is None else self.raw
+
+    def restored(self) -> "Token":
+        """Return this token with all that was written as its text, unless that is broken bytes."""
+        return self if "\ufffd" in self.text else self.with_text(self.as_written)
 
     def with_text(self, text: str) -> "Token":
         """Return this token with only `text` of it in its part. `raw` keeps what was written."""

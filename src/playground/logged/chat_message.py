@@ -1,5 +1,6 @@
 """One message in the shape of OpenAI's chat, from Python or from a log."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -114,21 +115,18 @@ def _assistant_parts(chat: _ChatMessage, content: list[Part]) -> tuple[Part, ...
     return (*parts, *map(_read_call, chat.tool_calls or ()))
 
 
-def _reasoning_parts(chat: _ChatMessage) -> list[Part]:
-    """Return the signed blocks if there are any, since the plain field only repeats their text."""
+def _reasoning_parts(chat: _ChatMessage) -> Iterator[Part]:
     field = "reasoning" if chat.reasoning and not chat.reasoning_content else "reasoning_content"
-    named = {REASONING_FIELD: field}
-    signed: list[Part] = [
-        ReasoningPart("", provider_data={REDACTED: block.data})
-        if block.data
-        else ReasoningPart(
-            well_formed(block.thinking or ""), provider_data=named | {SIGNATURE: block.signature}
-        )
-        for block in chat.thinking_blocks or ()
-        if block.data or block.signature
-    ]
-    text = well_formed(chat.reasoning_content or chat.reasoning or "")
-    return signed or ([ReasoningPart(text, provider_data=named)] if text else [])
+    blocks, text = chat.thinking_blocks or (), chat.reasoning_content or chat.reasoning
+    if text and not any(block.thinking for block in blocks):  # which it would only repeat
+        yield ReasoningPart(well_formed(text), provider_data={REASONING_FIELD: field})
+    for block in blocks:
+        if block.data:
+            yield ReasoningPart("", provider_data={REDACTED: block.data})
+        elif block.thinking or block.signature:
+            signed = {SIGNATURE: block.signature} if block.signature else {}
+            data = {REASONING_FIELD: field} | signed
+            yield ReasoningPart(well_formed(block.thinking or ""), provider_data=data)
 
 
 def _read_call(call: _ToolCall) -> ToolCallPart:

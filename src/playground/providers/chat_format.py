@@ -168,7 +168,7 @@ def _to_score(request: BaseRequest) -> tuple[ToolCallPart, ...]:
 
 
 def _plain(messages: Sequence[Message]) -> str:
-    return "\n\n".join(message.text for message in messages)
+    return "\n\n".join(each.text for each in messages if each.text or each.role != "system")
 
 
 def _closes(markers: Markers, text: str) -> bool:

@@ -235,10 +235,10 @@ def _reasoning_markers(asking: str, answering: str, thinking: str) -> Iterator[M
 
 def _without_system(messages: Sequence[Message]) -> list[Message]:
     """Return the messages with each system message put at the start of the user's next."""
-    moved, waiting = [], []
+    moved, waiting = [], list[str]()
     for message in messages:
         if message.role == "system":
-            waiting.append(message.text)
+            waiting += filter(None, [message.text])
         elif message.role == "user" and waiting:
             moved.append(Message.of("user", "\n\n".join([*waiting, message.text])))
             waiting = []
@@ -250,8 +250,8 @@ def _without_system(messages: Sequence[Message]) -> list[Message]:
 def _with_system_moved(forms: Iterable[Form]) -> Iterator[Form]:
     for messages, notices in forms:
         yield messages, notices
-        if any(message.role == "system" for message in messages):
-            yield _without_system(messages), (*notices, _MOVED_SYSTEM)
+        if texts := [message.text for message in messages if message.role == "system"]:
+            yield _without_system(messages), (*notices, _MOVED_SYSTEM) if any(texts) else notices
 
 
 def _for_template(messages: Sequence[Message], shape: _CallShape) -> list[dict[str, Any]]:

@@ -113,7 +113,9 @@ class StopMatcher:
     def _cut(self, length: int) -> list[Token]:
         released = self._release(length)
         if rest := length - sum(len(token.text) for token in released):
-            released.append(self._held[0].with_text(self._held[0].text[:rest]))
+            # A logprob is the whole token's. Without one, this may be any chunk of a stream.
+            cut = self._held[0].with_text(self._held[0].text[:rest])
+            released.append(replace(cut, raw=None) if cut.logprob is None else cut)
         self._held.clear()
         return released
 

@@ -96,7 +96,7 @@ def branch(
     elif isinstance(choice, str):
         forced = Token(choice)
     elif choice == len(token.top):  # the token itself, from outside its top N
-        forced = token.with_text(token.as_written)
+        forced = token.restored()
     else:
         text, logprob = token.top[choice]
         own_id = token.top_ids[choice] if token.top_ids else None
@@ -239,7 +239,7 @@ def _resumed_verbatim(
 
 def verbatim_before(reply: Reply, place: TokenPlace) -> tuple[Continuation, list[Token]]:
     """Return all that was written before a place: as a continuation, and as unsplit tokens."""
-    written = (token.with_text(token.as_written) for token in written_before(reply, place))
+    written = map(Token.restored, written_before(reply, place))
     kept = [token for token in written if token.text or token.ids]
     known = all(len(token.ids) == token.span for token in kept)
     ids = tuple(each for token in kept for each in token.ids) if known else ()

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from playground.core.events import Status
+from playground.client.thinking import ThinkSplitter
+from playground.core.events import Status, Token
 from playground.core.reply import Reply
 from playground.core.request import Mode
 from playground.providers.chat_messages import chat_message, chat_tool
@@ -27,8 +28,16 @@ def row_of(reply: Reply) -> dict[str, Any]:
         row = {"messages": [*map(chat_message, request.messages)]}
     if request.tools:
         row["tools"] = [*map(chat_tool, request.tools)]
-    answer = calls[0].name if calls else reply.text
+    answer = calls[0].name if calls else _answer_of(reply)
     return row | {EXPECTED: answer if reply.status is Status.COMPLETED else ""}
+
+
+def _answer_of(reply: Reply) -> str:
+    """Return the text as a set judges it: without reasoning, which a served call's still has."""
+    may_open = reply.request.mode is Mode.CHAT and not reply.has_reasoning
+    splitter = ThinkSplitter(may_open, hidden_template=True)
+    events = [*splitter.push(Token(reply.text)), *splitter.flush()]
+    return "".join(event.text for event in events if isinstance(event, Token))
 
 
 def flags_needed(replies: Sequence[Reply]) -> list[str]:

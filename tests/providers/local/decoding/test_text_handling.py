@@ -51,6 +51,7 @@ def test_however_bytes_are_cut_the_text_and_the_total_logprob_are_kept(data, cut
     assert "".join(token.text for token in out) == data.decode(errors="replace")
     assert -sum(token.logprob for token in out) == sum(t.span for t in out) == len(edges) - 1
     assert "".join(token.as_written for token in out) == data.decode(errors="backslashreplace")
+    assert [token.restored().text for token in out] == [token.text for token in out]
 
 
 def byte_fallback_tokenizer():

@@ -88,7 +88,7 @@ class DemoBackend:
                     self._followers[tuple(ids[at - length : at])][ids[at]] += 1
 
     def encode(self, request: BaseRequest, answering: bool) -> Prompt:
-        text = " ".join(message.text for message in request.messages)
+        text = " ".join(message.text for message in request.messages if message.text)
         ids = self._tokenize(text)
         chat = request.mode is Mode.CHAT
         ids = [*ids, _END] if chat else [_END, *ids]
