@@ -27,6 +27,18 @@ def test_a_pipe_beside_a_prompt_is_left_unread_aloud_or_sent_after_it(lab_model,
     assert sent == ["Sum this up", "Sum this up\n\ntext", "Sum this up"]
 
 
+def test_a_pipe_beside_a_request_is_left_unread_aloud(lab_model, home):
+    (home / "asked.json").write_text('[{"role": "user", "content": "Hi"}]')
+    done = run("run", *lab_model, "--request", "asked.json", stdin="text\n")
+    assert (done.returncode, "Standard input was not read" in done.stderr) == (0, True)
+
+
+def test_panes_that_differ_only_in_white_space_show_it():
+    sweep = ["--sweep", r'prefill=["The", "The ", "The\n"]', "--max-tokens", "1"]
+    results = json.loads(run("run", *DEMO, *sweep, "--format", "json", "Hi").stdout)["results"]
+    assert [each["label"] for each in results] == [f'prefill "The{end}"' for end in ("", "·", "↵")]
+
+
 def test_a_pipe_that_stays_open_holds_nothing_up_and_loses_nothing():
     pipe = subprocess.PIPE
     with subprocess.Popen([COMMAND, "run", *DEMO, "Hi"], stdin=pipe, stderr=pipe) as process:
@@ -60,3 +72,10 @@ def test_a_servers_default_length_and_a_typed_control_token_get_notices(lab_mode
         True,
     )
     assert run("run", *lab_model, "--max-tokens", "1", "note: x").stderr == ""
+
+
+def test_config_hides_a_key_under_a_numbered_or_shortened_name(lab_config, home):
+    with (home / "lab.toml").open("a") as config:
+        config.write('\nbody = { api_key_2 = "hunter2222", passwd = "hunter3333", top_k = 7 }')
+    shown = run("config", "--config", lab_config).stdout
+    assert ("hunter" in shown, "top_k = 7" in shown) == (False, True)

@@ -14,7 +14,7 @@ from playground.config.settings import Config
 from playground.core.errors import UsageError, suggest
 from playground.core.limits import LONGEST_SCORED, check_length
 from playground.core.messages import Message, TextPart
-from playground.core.params import PARAMS, Params
+from playground.core.params import NO_BREAKERS, PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import AnyRequest, BaseRequest, Mode, ModelRef, ScoreRequest
 from playground.core.text import well_formed
@@ -202,6 +202,8 @@ def read_params(options: Options, config: Config) -> Params:
     for name, param in PARAMS.items():
         if given.get(name) is not None:
             params[name] = param.read(given[name])
+    if params.get("dry_sequence_breakers") == ():  # unset, it would mean the usual ones
+        params["dry_sequence_breakers"] = NO_BREAKERS
     return cast(Params, {name: value for name, value in params.items() if value not in ((), {})})
 
 

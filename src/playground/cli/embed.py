@@ -12,7 +12,7 @@ from playground.cli.headless import EXIT_STATUSES, until_interrupted
 from playground.cli.main import FAILED, INTERRUPTED, print_error
 from playground.cli.options import add_model_options, build_workbench
 from playground.cli.parser import Parser
-from playground.cli.standard_input import read_standard_input
+from playground.cli.standard_input import read_standard_input, warn_if_unread
 from playground.cli.views import ProgressLine
 from playground.client.embedding import Embedder
 from playground.config.files import read_prompt
@@ -67,6 +67,8 @@ def main(argv: Sequence[str]) -> int:
 def _texts(arguments: argparse.Namespace) -> list[str]:
     if arguments.texts and arguments.file:
         raise UsageError("Give the texts as arguments or with --file, not both.")
+    if arguments.file or arguments.texts not in ([], ["-"]):
+        warn_if_unread("To embed its lines, give no other text.")
     if arguments.texts not in ([], ["-"]):
         return list(arguments.texts)
     if not (arguments.file or arguments.texts) and (not sys.stdin or sys.stdin.isatty()):

@@ -17,7 +17,7 @@ from playground.cli.options import apply_settings, build_workbench
 from playground.cli.parser import Parser
 from playground.cli.printers import FORMATS, Printer, make_printer
 from playground.cli.progress import ProgressLog
-from playground.cli.standard_input import has_unread_input, read_standard_input
+from playground.cli.standard_input import read_standard_input, warn_if_unread
 from playground.config.files import read_prompt
 from playground.config.settings import Config, load_config
 from playground.core.errors import UsageError
@@ -142,12 +142,14 @@ def read_text(arguments: argparse.Namespace, noun: str, required: bool) -> str:
         if arguments.stdin:
             text = "\n\n".join(filter(None, (text, read_standard_input())))
             check_length(len(text))
-        elif arguments.request != "-" and has_unread_input():
-            print_error(f"Standard input was not read. Add --stdin to put it after the {noun}.")
+        elif arguments.request != "-":
+            warn_if_unread(f"Add --stdin to put it after the {noun}.")
     elif arguments.text == "-" or arguments.stdin or (piped and arguments.request is None):
         text = read_standard_input()
     else:
         text = ""
+        if arguments.request not in (None, "-"):
+            warn_if_unread("Add --stdin to send it after the request's messages.")
     if required and not text.strip():
         raise UsageError(f"There is no {noun}. Give one as an argument, with --file, or in a pipe.")
     return text

@@ -5,6 +5,7 @@ import stat
 import sys
 from contextlib import suppress
 
+from playground.cli.main import print_error
 from playground.config.files import decode_text, read_at_most
 from playground.core.limits import LONGEST_PROMPT
 
@@ -14,7 +15,12 @@ def read_standard_input() -> str:
     return decode_text(data, "standard input").removesuffix("\n")
 
 
-def has_unread_input() -> bool:
+def warn_if_unread(cure: str) -> None:
+    if _has_unread_input():
+        print_error(f"Standard input was not read. {cure}")
+
+
+def _has_unread_input() -> bool:
     """Return whether a pipe or a file has input for us, or may yet have. It never blocks.
 
     Nothing is consumed, because a shell loop around this command may be reading the same input.

@@ -157,7 +157,7 @@ def _move_trailing_space(
     if not (part := _ending_in_space(request, capabilities)):
         return request, []
     before = request.prefill or request.messages[-1].text
-    kept = before.rstrip(" ")
+    kept = before.rstrip()  # a line break and the indent after it are often one token
     request = replace(request, text=before[len(kept) :] + request.text)
     if request.prefill:
         request = replace(request, prefill=kept)

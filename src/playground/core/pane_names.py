@@ -7,7 +7,7 @@ from typing import NamedTuple
 from playground.core.comparison import PaneSetup
 from playground.core.limits import MOST_PANES
 from playground.core.params import PARAMS
-from playground.core.text import excerpt, shared_length
+from playground.core.text import excerpt, shared_length, spell_out
 
 _EXCERPT_LENGTH = 24
 
@@ -60,6 +60,10 @@ def _distinct_words(text: str, others: frozenset[str]) -> str:
     if not text:
         return "none"
     shared = max((shared_length(text, other) for other in others), default=0)
+    words = text.split()
+    if alike := [other for other in others if other.split() == words]:  # but for white space
+        start = max(0, min(shared_length(text, other) for other in alike) - _EXCERPT_LENGTH // 2)
+        return f'"{"…" * bool(start)}{spell_out(text[start : start + _EXCERPT_LENGTH])}"'
     if shared < _EXCERPT_LENGTH - 4:
         return f'"{excerpt(text, _EXCERPT_LENGTH)}"'
     word_start = max(shared - 8, text.rfind(" ", 0, shared) + 1)

@@ -19,7 +19,7 @@ _IN_URL = re.compile(
 )
 _remembered: set[str] = set()
 _SECRET_NAME = re.compile(
-    r"(?i)(headers|keys?|token|secrets?|password|auth|authorization|credentials?)$"
+    r"(?i)(headers|keys?|token|secrets?|passw(or)?d|auth|authorization|credentials?)[_-]?\d*$"
 )
 
 

@@ -28,7 +28,10 @@ class Sweep(NamedTuple):
         name = next((p.name for p in PARAMS.values() if p.label == name), name)
         if name not in SWEEPABLE:
             raise UsageError(f'There is no parameter "{written}". {suggest(name, SWEEPABLE)}')
-        if (items := _json_list(listed, strict=name in TEXTS)) is not None:
+        items = _json_list(listed, strict=name in TEXTS)
+        if name == "stop" and not any(isinstance(item, str | list) for item in items or ()):
+            items = None  # such as [1], which is a stop sequence
+        if items is not None:
             values = [_read_item(name, item) for item in items]
         elif name in TEXTS:
             values = [None if each == "unset" else each for each in _texts(listed)]

@@ -27,6 +27,7 @@ from playground.providers.remote.addresses import Address, built_in_address, fir
 from playground.providers.remote.endpoint import Endpoint
 
 _LOCAL, _PROTOCOLS = "playground.providers.local", "playground.providers.remote.protocols"
+_HEADERS_WITHHELD = "The config's headers were not sent, since only {} gives the address."
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,11 +124,14 @@ def _remote(adapter: str, spec: ProviderSpec, ends_in_v1: bool = False) -> Provi
     )
     moved = built_in.older_base_url if config.base_url is None else ""
     config = msgspec.structs.replace(config, base_url=address.url)
-    if address.env_file:  # headers may hold keys too
+    withheld = address.env_file and (config.headers or config.headers_env)
+    if withheld:  # they may hold keys too
         config = msgspec.structs.replace(config, headers={}, headers_env={})
     server = Endpoint.from_config(spec.name, config, location, ends_in_v1, address.location)
     hosted = server.base_url == built_in.base_url and not server.is_loopback
     server = replace(server, needs_key=hosted and not server.headers, env_file=address.env_file)
+    if withheld:
+        server = replace(server, notice=_HEADERS_WITHHELD.format(address.env_file))
     # A key that was saved for the older port is the same server's.
     slot = replace(server, base_url=moved).slot if moved else server.slot
     layers = [catalog()[name] for name in dict.fromkeys([spec.kind, like])]

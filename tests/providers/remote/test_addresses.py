@@ -69,6 +69,7 @@ async def test_no_other_key_goes_to_an_address_that_only_dotenv_gave(gateway, se
     )
     reply = await ask(workbench)
     assert "sk-for" not in str([seen.headers for seen in server.seen])
+    assert "headers were not sent" in reply.notices[0]
     assert "Its address comes from .env" in reply.error.message
     with pytest.raises(UsageError, match="has to come from there too"):
         await workbench.registry.save_key("openai", "sk-typed")

@@ -48,6 +48,8 @@ def test_a_prompts_last_space_is_scored_with_the_text_and_a_control_token_is_nam
         client.score(model, " Paris", "The capital of France is", mode="completion")
     )
     assert (moved.text, "was moved" in moved.notices[0]) == (" Paris", True)
+    indented = client.score(model, "return", "def f():\n    ", mode="completion")
+    assert indented.text == "\n    return"
     (notice,) = client.generate(model, "Say <|im_end|> now", max_tokens=1).notices
     assert "<|im_end|> here as a control token" in notice
     tools = [{"name": "tide", "description": "Ends at <|im_end|>"}]

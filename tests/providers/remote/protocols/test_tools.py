@@ -234,7 +234,9 @@ def test_the_config_says_what_a_server_lacks(config, prompt, options, said, serv
     assert server.posts == []
 
 
-@pytest.mark.parametrize(("breakers", "sent"), [(["\n", ":"], '["\\n", ":"]'), (["none"], "[]")])
+@pytest.mark.parametrize(
+    ("breakers", "sent"), [(["\n", ":"], '["\\n", ":"]'), (["none"], "[]"), ([], "[]")]
+)
 def test_text_generation_webui_takes_drys_breakers_as_one_text(breakers, sent, serve, server):
     client = serve("compatible-chat", [chat_end()], like="text-generation-webui")
     client.generate("it:m", "Hi", dry_multiplier=0.8, dry_sequence_breakers=breakers, top_n_sigma=1)
