@@ -50,14 +50,15 @@ def test_each_call_is_listed_with_its_figures_and_exports_as_a_comparison(serve,
 
 
 def test_a_refused_call_can_be_found_and_opened(serve):
-    served, orphan = serve(), {"role": "tool", "tool_call_id": "c9", "content": "12:04"}
+    served = serve("-m", "lab:m", "--label", "m")
+    orphan = {"role": "tool", "tool_call_id": "c9", "content": "12:04"}
     refusals = [{"temperature": 9}, {"messages": [*HELLO, orphan]}, {"model": "absent"}]
     assert [served.post(**fields).status_code for fields in refusals] == [400, 400, 404]
     served.stop()
     assert [call.title for call in saved()] == ["Hello", "12:04", "Hello"]
-    for number, said in (("1", "temperature"), ("2", "c9")):
+    for number, said in (("1", "temperature"), ("2", "c9"), ("3", "is not served")):
         (result,) = json.loads(run("export", number).stdout)["results"]
-        assert said in result["error"]["message"]
+        assert (said in result["error"]["message"], result["label"]) == (True, "m")
 
 
 def test_a_calls_row_expects_the_answer_without_its_reasoning(serve, server):

@@ -150,6 +150,14 @@ def test_a_new_run_says_which_rows_were_fixed_and_which_broke(python_client, ser
     assert [row.change for row in second.rows] == [None, "fixed", "broke", "fixed", "broke"]
 
 
+def test_a_variant_that_is_kept_is_compared_with_itself(python_client, server):
+    server.script("m", lambda seen: chat_answer(seen.body["messages"][0]["content"]))
+    client, rows = python_client(history=True), numbers(4)
+    first = client.eval("lab:m", rows, expect=EXPECT, sweep={"system": ["odd", "even"]})
+    kept = client.eval("lab:m", rows, expect=EXPECT, system="even", baseline=first.id)
+    assert {row.change for row in kept.rows} == {None}
+
+
 def test_a_label_inside_another_is_not_taken_for_the_answer(python_client, server):
     server.script("m", chat_answer("It is unsafe."))
     rows = [{"prompt": "?", "expected": label} for label in ("spam", "safe", "unsafe")] * 2

@@ -141,11 +141,37 @@ async def test_votes_are_blind_shuffled_and_kept(open_app, server, home):
             sides.append("1" if user.find("Fine words") < user.find("even") else "2")
             await user.press(sides[-1])
         assert set(sides) == {"1", "2"}
+        await user.see("That was the last row")
+        await user.press("u")
+        await user.see("30 of 30")
+        await user.press("1" if user.find("Fine words") < user.find("even") else "2", "escape")
         await user.see("29 of 29")
         assert "88.3–100.0" in user.text
     reopened = SetRun.open(1)
     reopened.close()
     assert list(reopened.votes.values()) == [None, *[0] * 29]
+
+
+async def test_a_pane_that_was_added_stays_for_the_next_row(open_app):
+    async with open_app("lab:good", "lab:lazy", history=True) as user:
+        await choose_file(user)
+        await run_it(user)
+        await user.press("enter")
+        await user.see("Expected")
+        await user.press("d", "L", *"mine", "enter", "f10", "down", "enter")
+        await user.see("Expected: odd")
+        assert [pane.setup.label for pane in user.panes] == ["", "", "mine"]
+        await user.press("w", "f10", "down", "enter")
+        await user.see("this run's own again")
+        assert len(user.panes) == 2
+
+
+async def test_a_set_is_found_by_its_number(open_app):
+    async with open_app("lab:good", history=True) as user:
+        await choose_file(user)
+        await run_it(user)
+        await user.press("o", "1")
+        await until(lambda: user.find("1  rows") < user.find("Run a file"))
 
 
 async def test_the_prompt_can_be_added_to_a_set(open_app, home):

@@ -86,6 +86,15 @@ async def test_a_diff_goes_to_its_worst_token_and_from_there_to_the_panes(open_a
         await user.see("·boats · KL 1.62")
 
 
+async def test_ranks_begin_again_under_another_model(open_app):
+    async with open_app("demo:trigram", "demo:bigram", "demo:trigram") as user:
+        await user.paste("The keeper of the boats. The sea is calm.")
+        await user.press("tab", "D", "enter")
+        await user.see("KL 1.62 · 1 of 11")
+        await user.press("n", "n", "m", "n")
+        await user.see("· 1 of 11")
+
+
 def chosen_line_of_token(user):
     return next(line for line in user.lines if "▸ ·boats" in line)
 

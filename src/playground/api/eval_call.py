@@ -1,6 +1,7 @@
 """From the arguments of `Client.eval` to a run that has ended."""
 
 import asyncio
+import json
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -91,6 +92,8 @@ def _line_up(
     base = lineups_of(config).load(name) if name else resumed.lineup if resumed else Lineup()
     panes = [pane for pane in base.panes if pane.enabled and (name or not models)]
     panes += (PaneSetup(model, label=options.get("label") or "") for model in models)
+    if isinstance(sweeps, Mapping):
+        sweeps = [f"{name}={json.dumps(values, default=list)}" for name, values in sweeps.items()]
     for text in [sweeps] if isinstance(sweeps, str) else sweeps:
         panes = [each for pane in panes for each in Sweep.parse(text).variations(pane)]
         if len(panes) > MOST_PANES:

@@ -28,4 +28,4 @@ class EvalOptions(Options, total=False):
     baseline: int | None
     fail_under: float | None
     lineup: str | None
-    sweep: str | Sequence[str] | None
+    sweep: str | Sequence[str] | Mapping[str, Sequence[object]] | None

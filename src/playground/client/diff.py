@@ -57,7 +57,7 @@ class Differ:
         check_window(window)
         check_length(len(request.text), LONGEST_SCORED)
         if window and any(message.text for message in request.messages):
-            raise UsageError("--window cuts the text away from its prompt. Leave one of them out.")
+            raise UsageError("A window cuts the text away from its prompt. Leave one of them out.")
         reference, *others = (Compared(str(model), label) for model, label in models)
         self.diff = Diff(reference, others, request.text, window=window)
         self.activity = "loading"

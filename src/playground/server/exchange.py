@@ -159,14 +159,17 @@ class Exchange:
 
     def _keep_refused(self, fields: dict[str, Any], problem: str) -> None:
         """Keep as much of a refused call as can be read, so that it can be found and opened."""
-        call = self._call
+        call, models = self._call, self._service.models
         if request := readable_request(fields):
             call.title = excerpt(message_words(request.messages[-1]), _TITLE_LENGTH)
-            with suppress(ApiError):
-                model = self._service.models.find(call.name).model
-                reply = Reply(model, replace(request, model=model.name))
-                reply.fail(ModelError(ErrorKind.INVALID_REQUEST, problem))
-                call.model, call.replies = model, [reply]
+            try:
+                model, label = models.find(call.name)
+            except ApiError:
+                model, label = models.listed[0]
+            reply = Reply(model, replace(request, model=model.name))
+            reply.label = label
+            reply.fail(ModelError(ErrorKind.INVALID_REQUEST, problem))
+            call.model, call.replies = model, [reply]
 
     async def _generate(self, body: bytearray, send: Send) -> dict[str, Any] | list[Any]:
         """Return the answer, or the last events of its stream."""

@@ -28,10 +28,15 @@ def earlier_scores(
 
 
 def counterpart(at: int, variants: Sequence[Variant], earlier: Sequence[Variant]) -> int | None:
-    """Return the earlier variant of the same name, or else of its model, or else in its place."""
+    """Return the earlier variant with the same name, or else settings, model or place."""
     own = variants[at]
     named = [place for place, other in enumerate(earlier) if other.name == own.name]
     alike = [place for place, other in enumerate(earlier) if other.model == own.model]
-    if fitting := named or alike:
+    same = [
+        place
+        for place in alike
+        if (earlier[place].system, earlier[place].settings) == (own.system, own.settings)
+    ]
+    if fitting := named or same or alike:
         return at if at in fitting else fitting[0]
     return at if len(variants) == len(earlier) else None

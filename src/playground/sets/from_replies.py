@@ -40,13 +40,33 @@ def _answer_of(reply: Reply) -> str:
     return "".join(event.text for event in events if isinstance(event, Token))
 
 
-def flags_needed(replies: Sequence[Reply]) -> list[str]:
-    """Return the flags of `eval` that stand for what these requests have, and no row can hold."""
-    requests = [reply.request for reply in replies]
-    needed = {
-        "--mode completion": any(each.mode is Mode.COMPLETION for each in requests),
-        "--schema": any(each.schema for each in requests),
-        "--tool-choice": any(each.tool_choice not in ("", "auto") for each in requests),
-        "--prefill": any(each.prefill for each in requests),
+def flags_for(replies: Sequence[Reply]) -> tuple[list[str], list[str]]:
+    """Return the flags with which `eval` asks as all of these did, and what none stands for."""
+    flags, missing, settings = list[str](), list[str](), [*map(_settings, replies)]
+    for name in dict.fromkeys(name for each in settings for name in each):
+        value, *others = {each.get(name, "") for each in settings}
+        if value and not others:
+            flags += (f"--{name}", value)
+        else:
+            missing.append(name)
+    return flags, missing
+
+
+def _settings(reply: Reply) -> dict[str, str]:
+    """Return what a request has and a row cannot hold, with the value where a flag can take it."""
+    request = reply.request
+    params: dict[str, Any] = {**request.params}
+    settings = {
+        name.replace("_", "-"): f"{value}" if isinstance(value, int | float | str) else ""
+        for name, value in params.items()
+        if name != "top_n"
     }
-    return [flag for flag, is_needed in needed.items() if is_needed]
+    if request.mode is Mode.COMPLETION:
+        settings["mode"] = request.mode.value
+    if request.prefill:
+        settings["prefill"] = request.prefill
+    if request.schema:
+        settings["schema"] = ""
+    if request.tool_choice not in ("", "auto"):
+        settings["tool-choice"] = ""
+    return settings

@@ -28,12 +28,21 @@ class OpenedRow(NamedTuple):
             tools=own.tools if lineup.tools == shown.tools else lineup.tools,
         )
 
+    def lineup_to_keep(self, own: Lineup, panes: Lineup) -> Lineup | None:
+        """Return the panes for the next row, or None unless the run's `own` are among them."""
+        now = self.without_the_rows_own(panes)
+        if [pane.model for pane in now.panes] == [pane.model for pane in own.panes]:
+            return now
+        added = [pane for pane in now.panes if pane not in own.panes]
+        has_all = all(pane in now.panes for pane in own.panes)
+        return replace(now, panes=[*own.panes, *added]) if has_all else None
+
 
 def open_row(run: SetRun, row: int, lineup: Lineup) -> OpenedRow:
     """Return a row with a pane for each variant. Its repeats or its choices are the attempts."""
     (read,) = run.read(range(row, row + 1))
-    case, trees = read.case, [ConversationTree() for _ in run.variants]
-    for variant, tree in enumerate(trees):
+    case, trees = read.case, [ConversationTree() for _ in lineup.panes]
+    for variant, tree in enumerate(trees[: len(run.variants)]):
         turns: list[tuple[Turn, bool]] = []
         for repeat, result in enumerate(read.repeats(variant, run.outline.task.repeat)):
             if result:

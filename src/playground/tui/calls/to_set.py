@@ -11,7 +11,7 @@ from playground.core.text import excerpt
 from playground.formatting.summary import message_words
 from playground.formatting.words import count_words
 from playground.sets.files.appending import append_row
-from playground.sets.from_replies import EXPECTED, flags_needed, row_of
+from playground.sets.from_replies import EXPECTED, flags_for, row_of
 from playground.tui.dialogs.form import Field, Form
 from playground.tui.state import AppState
 
@@ -30,8 +30,8 @@ class CallsForm(Form[str]):
             for reply in replies
         ]
         self.note = "Each row expects what its call answered. Correct those that were wrong."
-        if flags := flags_needed(replies):
-            self.note += f" To ask as they did, run the set with {', '.join(flags)}."
+        if missing := flags_for(replies)[1]:
+            self.note += f" A row cannot hold its call's {', '.join(missing)}."
 
     def fields(self) -> list[Field]:
         fields = []

@@ -10,7 +10,7 @@ from playground.core.conversation_tree import ConversationTree
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_PANES
 from playground.core.reply import Reply
-from playground.sets.from_replies import can_be_row
+from playground.sets.from_replies import can_be_row, flags_for
 from playground.tui.calls.call_list import CallList
 from playground.tui.calls.screen import CallsScreen
 from playground.tui.calls.to_set import CallsForm
@@ -64,7 +64,8 @@ async def add_to_set(screen: MainScreen) -> None:
     def added(path: str) -> None:
         calls.marked.clear()
         command = f"playground eval -m MODEL {shlex.quote(path)} --expect '{{{{ expected }}}}'"
-        screen.app.notify(f"Added. To check them in CI:\n{command} --fail-under 1", timeout=20)
+        flags = shlex.join([*flags_for(replies)[0], "--fail-under", "1"])
+        screen.app.notify(f"Added. To check them in CI:\n{command} {flags}", timeout=20)
 
     screen.ask(SetFileChooser("Add the calls to a set", "calls.jsonl"), fill_in)
 

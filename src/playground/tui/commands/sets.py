@@ -35,6 +35,9 @@ _EDIT_NOT_TAKEN = (
     "The edited prompt no longer holds the row's cells as they are, so it cannot be made a "
     "template. Change the template here."
 )
+_MESSAGES_NOT_TAKEN = (
+    "Each row has its own messages, so your edit is not used. Make it in the file."
+)
 
 
 def show(screen: MainScreen) -> None:
@@ -86,6 +89,8 @@ async def rerun(screen: MainScreen) -> None:
     if opened and (edited := _edited_prompt(screen, opened, task)):
         template = template_after_edit(task, opened.case, edited)
         task, note = (replace(task, prompt=template), "") if template else (task, _EDIT_NOT_TAKEN)
+        if not (task.prompt or "prompt" in map(variable_name, opened.case.cells)):
+            note = _MESSAGES_NOT_TAKEN
     sample = [
         case.cells for case in await run.on_thread(partial(run.store.cases, next(run.pages())))
     ]
@@ -170,21 +175,17 @@ def _set_screen(screen: MainScreen) -> SetScreen | None:
 async def _open_in_panes(screen: MainScreen, cell: Cell) -> None:
     state, workbench = screen.state, screen.state.workbench
     assert state.open_set
-    run, lineup = state.open_set.run, _settings_to_keep(state.open_set, workbench.lineup)
+    run, before = state.open_set.run, state.open_set.opened
+    kept = before.lineup_to_keep(run.lineup, workbench.lineup) if before else None
+    lineup = kept or run.lineup
     opened = state.open_set.opened = await run.on_thread(partial(open_row, run, cell.row, lineup))
     if state.recorder:
         state.recorder.saved_elsewhere.update(opened.comparison.replies())
     workbench.open(opened.comparison)
     await screen.show_other_panes()
     screen.grid.focus_pane(workbench.panes[cell.variant])
-
-
-def _settings_to_keep(open_set: OpenSet, panes: Lineup) -> Lineup:
-    """Return the run's line-up, with what the user has changed of it since opening a row."""
-    own, opened = open_set.run.lineup, open_set.opened
-    if opened and [pane.model for pane in panes.panes] == [pane.model for pane in own.panes]:
-        return opened.without_the_rows_own(panes)
-    return own
+    if before and not kept:
+        screen.notify("The panes are this run's own again.")
 
 
 def _edited_prompt(screen: MainScreen, opened: OpenedRow, task: Task) -> str:

@@ -6,15 +6,16 @@ from typing import Literal
 
 from playground.core.text import well_formed
 from playground.session.recorder import Recorder
+from playground.storage.history import Entry, History
 from playground.tui.dialogs.chooser import Finder, Item
 
 _NEW: Literal["new"] = "new"
-_MOST_LISTED = 60
+_MOST_LISTED, _MOST_NUMBERED = 60, 1000
 
 
 class RunChooser(Finder[int | Literal["new"]]):
     def __init__(self, recorder: Recorder | None, kind: str, title: str, new: Item) -> None:
-        super().__init__(title, "Search by name or model")
+        super().__init__(title, "Search by number, name or model")
         self._kind, self._new = kind, new
         self._recorder = recorder
 
@@ -22,9 +23,13 @@ class RunChooser(Finder[int | Literal["new"]]):
         items: dict[str, Item] = {_NEW: self._new}
         if self._recorder is None:
             return items
-        entries = await self._recorder.query(
-            lambda history: history.find(well_formed(query), _MOST_LISTED, self._kind)
-        )
+
+        def search(history: History) -> list[Entry]:
+            latest = history.find("", _MOST_NUMBERED, self._kind) if query.isdecimal() else []
+            numbered = [entry for entry in latest if str(entry.id) == query]
+            return numbered + history.find(well_formed(query), _MOST_LISTED, self._kind)
+
+        entries = await self._recorder.query(search)
         saved = {
             str(entry.id): Item(
                 f"{entry.id}  {entry.title}",

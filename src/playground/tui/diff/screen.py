@@ -60,6 +60,8 @@ class DiffScreen(ToolScreen[str]):
         self._cursor: int | None = None
         """The token that the user went to. Until then it is the worst."""
         self._chosen: int | None = None
+        self._is_new_model = False
+        """Whether the token was chosen under another model, so that ranks begin again."""
         self._text = TintedText(self.state, self._token_style, lambda at, _: self._go_to(at))
         self._figures = Lines(self.state, self._draw_figures)
         self._distributions = Lines(self.state, self._draw_distributions)
@@ -115,13 +117,14 @@ class DiffScreen(ToolScreen[str]):
 
     def action_rank(self, by: int) -> None:
         if self._token is not None:
-            self._go_to(int(self._ranking[max(0, min(self._rank() + by, len(self._ranking) - 1))]))
+            rank = 0 if self._is_new_model and self._rank() else self._rank() + by
+            self._go_to(int(self._ranking[max(0, min(rank, len(self._ranking) - 1))]))
 
     def action_diff_model(self) -> None:
         self.action_choose((self._place + 1) % len(self._diff.models))
 
     def action_choose(self, place: int) -> None:
-        self._place = place
+        self._is_new_model, self._place = place != self._place, place
         self.sync()
 
     def action_open_token(self) -> None:
@@ -179,7 +182,7 @@ class DiffScreen(ToolScreen[str]):
         return int(np.flatnonzero(self._ranking == self._token)[0])
 
     def _go_to(self, token: int) -> None:
-        before, self._cursor = self._token, max(0, token)
+        before, self._cursor, self._is_new_model = self._token, max(0, token), False
         self._show_token(before)
 
     def _show_token(self, before: int | None) -> None:

@@ -101,8 +101,11 @@ class VoteDialog(Dialog[None]):
 
     async def _go_to(self, place: int) -> None:
         self._order, run = [], self._run
-        if place == len(self._rows):
-            self.dismiss()
+        self._grid.display = place < len(self._rows)
+        if not self._grid.display:  # it stays open, so that the last vote can be undone too
+            self._place = len(self._rows)
+            self._page.border_title = "That was the last row"
+            self._prompt.update("Press esc for the win rates, or u to go back.")
             return
         self._place, row = place, self._rows[place]
         try:
