@@ -87,7 +87,8 @@ async def test_a_diff_goes_to_its_worst_token_and_from_there_to_the_panes(open_a
 
 
 async def test_ranks_begin_again_under_another_model(open_app):
-    async with open_app("demo:trigram", "demo:bigram", "demo:trigram") as user:
+    models, providers = ["demo:trigram", "demo:bigram", "again:bigram"], {"again": {"kind": "demo"}}
+    async with open_app(*models, providers=providers) as user:
         await user.paste("The keeper of the boats. The sea is calm.")
         await user.press("tab", "D", "enter")
         await user.see("KL 1.62 · 1 of 11")

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from playground.core.request import Mode
 from playground.providers.extras import is_installed
 from playground.providers.local.decoding.backend import Abandoned, Prompt, never
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
@@ -106,3 +107,20 @@ async def test_a_seed_repeats_exactly_alone_and_says_when_it_shared_a_batch(smol
     assert list(before.tokens) == list(after.tokens)
     assert (before.notices, after.notices) == ([], [])
     assert "shared a batch" in together.notices[0]
+
+
+async def test_a_short_prompt_is_read_afresh_after_a_longer_one_that_began_alike(smol_gguf, bench):
+    need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
+    workbench, start = bench(f"llama:{smol_gguf}", seed=0, max_tokens=4), "The keeper rose early"
+    workbench.mode = Mode.COMPLETION
+    prompts = [start, "Unrelated", f"{start} and climbed the long stair", start]
+    first, *_, last = [await ask(workbench, prompt) for prompt in prompts]
+    assert (list(last.tokens), last.usage.cached_tokens) == (list(first.tokens), 0)
+
+
+def test_texts_that_only_take_turns_count_as_batched(load):
+    pool, _ = load("full")
+    with ExitStack() as stack:
+        first = lend(stack, pool, [1, 2])
+        assert not first.batched
+        assert (lend(stack, pool, [3]).batched, first.batched) == (True, True)

@@ -48,12 +48,14 @@ def test_an_adapter_runs_on_its_base(name, config, batched, home):
     assert found.batched == batched
 
 
-def test_an_adapter_with_tokens_and_a_template_of_its_own(base, home):
+@pytest.mark.parametrize("saved", [None, ["embed_tokens", "lm_head"]])
+def test_an_adapter_with_tokens_and_a_template_of_its_own(saved, base, home):
     model, tokenizer = load_plain(LLAMA, base).model, make_tokenizer()
     tokenizer.add_tokens([f"<new{n}>" for n in range(40)])
     tokenizer.chat_template = "<new39>{{ messages[0].content }}"
     model.resize_token_embeddings(len(tokenizer))
-    plain = PlainModel(save_adapter(model, peft.LoraConfig(**TARGETS), home / "adapter"))
+    config = peft.LoraConfig(**TARGETS, modules_to_save=saved)
+    plain = PlainModel(save_adapter(model, config, home / "adapter"))
     tokenizer.save_pretrained(home / "adapter")
     with loaded(home / "adapter") as backend:
         assert backend.size == len(tokenizer) > 128

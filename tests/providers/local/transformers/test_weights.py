@@ -4,6 +4,7 @@ import json
 import sys
 from contextlib import contextmanager
 
+import numpy as np
 import peft
 import pytest
 import torch
@@ -13,7 +14,7 @@ from playground.core.errors import ModelError
 from playground.core.events import Notice, Token
 from playground.core.messages import Message
 from playground.core.request import Mode, Request
-from playground.providers.local.decoding.backend import never
+from playground.providers.local.decoding.backend import Prompt, never
 from playground.providers.local.decoding.generate import decode
 from playground.providers.local.decoding.kv_cache import KVCachePool
 from playground.providers.local.transformers import devices
@@ -164,6 +165,29 @@ def test_a_token_that_the_model_lacks_is_named(home):
     folder = save_tiny(LLAMA, home / "m", vocab_size=60)
     with loaded(folder) as backend, pytest.raises(ModelError, match=words):
         generate(backend, "zz")
+
+
+def test_it_is_refused_before_it_can_share_a_pass(home):
+    request = Request("", (Message.of("user", "!!z"),), Mode.COMPLETION)
+    with loaded(save_tiny(LLAMA, home / "m", vocab_size=60)) as backend:
+        for read in (lambda: backend.encode(request, False), lambda: backend.split("z", False)):
+            with pytest.raises(ModelError, match="gave token 94"):
+                read()
+
+
+def test_short_replies_are_not_padded_to_a_far_longer_one(home):
+    folder = save_tiny(LLAMA, home / "m", max_position_embeddings=1024)
+    texts = [[5, 6], [7, 8, 9] * 200, [10], [11, 12], [13]]
+    with loaded(folder) as backend:
+        sequences = [backend.open(Prompt(ids, False)) for ids in texts]
+        for sequence, ids in zip(sequences, texts, strict=True):
+            sequence.feed(ids, never, every=False)
+        for count in (1, 2):
+            rows = torch.tensor(np.array(backend.step(sequences, [4] * len(texts))))
+            for row, ids in zip(rows.log_softmax(-1), texts, strict=True):
+                expected = load_plain(LLAMA, folder).logprobs(ids + [4] * count)[-1]
+                assert (row - expected).abs().max() < TOLERANCE
+        assert backend._batch.cache.layers[0].keys.shape[::2] == (4, 4)
 
 
 def test_a_wrappers_template_is_found_among_its_processors_files(home):

@@ -54,7 +54,9 @@ class KVCache:
         self.whole = True
         """Whether every layer holds the same tokens, which is not so after a pass broke off."""
         self.batched = False
-        """Whether any of what it holds was read in a pass with other texts."""
+        """Whether any of what it holds was read beside other texts."""
+        self.fed = 0
+        """Where the last chunk that it read ends. Less of that chunk would round differently."""
         self.abandoned: Callable[[], bool] = lambda: False
         self._chunk_size = chunk_size
 
@@ -91,7 +93,7 @@ class KVCache:
         self.whole = False
         logits = self.sequence.feed(ids, self.abandoned, every)
         self.ids += ids
-        self.whole = True
+        self.whole, self.fed = True, len(self.ids)
         return logits
 
 
@@ -109,6 +111,7 @@ class KVCachePool:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self._idle: list[KVCache] = []
+        self._lent: set[KVCache] = set()
         self._reading: dict[KVCache, Sequence[int]] = {}
         """The caches that have a prompt to read, each with that prompt."""
 
@@ -124,9 +127,13 @@ class KVCachePool:
         reused = self._reuse(ids, 0 if reuses_any else _LEAST_WORTH_REUSING)
         cache = reused or KVCache(self.backend.open(prompt), self.backend.chunk_size)
         cache.abandoned = abandoned
+        self._lent.add(cache)
+        for each in self._lent:  # even in turn, their places in llama.cpp's context interleave
+            each.batched |= len(self._lent) > 1
         try:
             yield cache
         finally:
+            self._lent.remove(cache)
             if cache.whole:
                 self._idle.append(cache)
                 if isinstance(cache.sequence, Rests):
@@ -190,7 +197,8 @@ class KVCachePool:
             return None
         shared = [shared_length(cache.ids, ids) for cache in self._idle]
         length = max(shared)
-        rounded = self.backend.rounds_by_batch and self._idle[shared.index(length)].batched
+        best = self._idle[shared.index(length)]
+        rounded = self.backend.rounds_by_batch and (best.batched or length < best.fed)
         if length < (least if rounded else min(len(ids), least)):
             length = 0
         cache = self._idle.pop(shared.index(length) if length else 0)
@@ -199,4 +207,5 @@ class KVCachePool:
             return None
         del cache.ids[length:]
         cache.batched &= length > 0
+        cache.fed = min(cache.fed, length)
         return cache

@@ -1,5 +1,6 @@
 """Putting a PEFT adapter, such as a LoRA, on its base model."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from playground.providers.local.transformers.checkpoint import ADAPTER_CONFIG, a
 from playground.providers.local.transformers.shortcuts import is_plain_lora
 
 _WRITING_TASKS = (None, "CAUSAL_LM", "SEQ_2_SEQ_LM")
+# PEFT saves these beside the weights that it loads, once the vocabulary has grown.
+_SPARE_COPY = re.compile(r"(.+\.(?:modules_to_save|original_module|token_adapter))\.\w+")
 
 
 class Adapter:
@@ -63,8 +66,7 @@ class Adapter:
             if "size mismatch" not in str(error):
                 raise
             raise self._misfit("their sizes differ") from None
-        # PEFT loads a tuned prompt by itself, and still lists it here.
-        if unused := [key for key in report.unexpected_keys if key != "prompt_embeddings"]:
+        if unused := [key for key in report.unexpected_keys if not _is_spare(key, adapted)]:
             raise self._misfit(f"the model has no {unused[0]}")
         if missing := [key for key in report.missing_keys if _is_tuned(key, self._config)]:
             raise self._misfit(f"the adapter lacks {missing[0]}")
@@ -96,6 +98,12 @@ class Adapter:
             f"This adapter does not fit its base model: {how}. "
             f"Check base_model_name_or_path in {Path(self._folder) / ADAPTER_CONFIG}.",
         )
+
+
+def _is_spare(key: str, adapted: Any) -> bool:
+    """Return whether PEFT lists a weight as unexpected though it has loaded it, or a copy of it."""
+    copy = _SPARE_COPY.fullmatch(key)
+    return key == "prompt_embeddings" or bool(copy and copy[1] in dict(adapted.named_modules()))
 
 
 def _is_tuned(key: str, config: Any) -> bool:

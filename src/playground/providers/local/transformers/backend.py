@@ -28,7 +28,7 @@ from playground.providers.local.decoding.backend import (
 from playground.providers.local.decoding.prefix_tree import Node, PrefixTree, follow
 from playground.providers.local.transformers import devices
 from playground.providers.local.transformers.architectures import Level
-from playground.providers.local.transformers.batch import Batch, can_join
+from playground.providers.local.transformers.batch import Batch, can_join, longest_to_join
 from playground.providers.local.transformers.checkpoint import Checkpoint
 from playground.providers.local.transformers.cpu_kernels import streamline
 from playground.providers.local.transformers.packed_weights import PackedWeights
@@ -120,6 +120,7 @@ class TransformersBackend:
 
     def encode(self, request: BaseRequest, answering: bool) -> Prompt:
         prompt = self._encode(request, answering)
+        self._check_readable([*prompt.ids, *prompt.encoder_ids])
         notices = [*prompt.notices, *self._notices]
         if getattr(self._model, "is_loaded_in_8bit", False):
             notices.append(_ROUNDS_BY_PASS)
@@ -153,7 +154,9 @@ class TransformersBackend:
         return token in self._bytes.special_ids
 
     def split(self, text: str, opening: bool) -> list[TokenPiece]:
-        return split_exactly(self, self._tokenize, text, opening)
+        pieces = split_exactly(self, self._tokenize, text, opening)
+        self._check_readable([piece.id for piece in pieces])
+        return pieces
 
     def piece(self, token: int, opening: bool) -> bytes:
         return self._bytes.piece(token, opening)
@@ -167,8 +170,14 @@ class TransformersBackend:
     def step(
         self, sequences: Sequence[TransformersSequence], tokens: Sequence[int]
     ) -> list[Logits]:
+        longest = longest_to_join([len(sequence.read) for sequence in sequences])
+        apart = dict(zip(sequences, tokens, strict=True))
+        joined = {each: apart.pop(each) for each in sequences if len(each.read) <= longest}
         with self._packed.decoding():
-            return self._step(sequences, tokens)
+            rows = self._step([*joined], [*joined.values()])
+            rows += step_in_turn([*apart], [*apart.values()])
+        logits = dict(zip([*joined, *apart], rows, strict=True))
+        return [logits[sequence] for sequence in sequences]
 
     def _step(
         self, sequences: Sequence[TransformersSequence], tokens: Sequence[int]
@@ -314,14 +323,17 @@ class TransformersBackend:
             raise
 
     def _tensor(self, ids: Sequence[int]) -> torch.Tensor:
-        # On a GPU, such an id would end every pane with an assertion that names no cause.
-        if (highest := max(ids)) >= self._readable:
+        self._check_readable(ids)
+        return torch.tensor([ids], device=self._device)
+
+    def _check_readable(self, ids: Sequence[int]) -> None:
+        """Refuse an id with no embedding, before it fails the requests that share its pass."""
+        if (highest := max(ids, default=0)) >= self._readable:
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
                 f"The tokenizer gave token {highest}, but this model's ids end at "
                 f"{self._readable - 1}. Use the tokenizer that the model was trained with.",
             )
-        return torch.tensor([ids], device=self._device)
 
     def _stop_if_abandoned(self, *_: object) -> None:
         """Runs before each layer, since reading a long prompt is one step of many seconds."""

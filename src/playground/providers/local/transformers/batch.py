@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
+_FREE_PADDING = 1024
+
 
 def can_join(cache: Any) -> bool:
     """Sliding windows and recurrent states do not line up by padding."""
@@ -21,6 +23,14 @@ def can_crop(cache: Any) -> bool:
         or (type(x) is DynamicSlidingWindowLayer and x.get_seq_length() < x.sliding_window)
         for x in cache.layers
     )
+
+
+def longest_to_join(lengths: Sequence[int]) -> int:
+    """Return the length past which a cache stays out, since padding all to it wastes memory."""
+    kept = sorted(lengths)
+    while len(kept) * kept[-1] > 2 * sum(kept) + _FREE_PADDING:
+        kept.pop()
+    return kept[-1]
 
 
 class Batch:
