@@ -37,6 +37,10 @@ def test_panes_that_differ_only_in_white_space_show_it():
     sweep = ["--sweep", r'prefill=["The", "The ", "The\n"]', "--max-tokens", "1"]
     results = json.loads(run("run", *DEMO, *sweep, "--format", "json", "Hi").stdout)["results"]
     assert [each["label"] for each in results] == [f'prefill "The{end}"' for end in ("", "·", "↵")]
+    texts = [f"{start}, the answer is{end}" for start in ("Yes", "No") for end in ("", " ")]
+    sweep[1] = f"prefill={json.dumps(texts)}"
+    results = json.loads(run("run", *DEMO, *sweep, "--format", "json", "Hi").stdout)["results"]
+    assert len({each["label"] for each in results}) == 4
 
 
 def test_a_pipe_that_stays_open_holds_nothing_up_and_loses_nothing():

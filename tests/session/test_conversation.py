@@ -205,6 +205,7 @@ async def test_cost_is_from_the_config_or_the_price_list_or_unknown(server, benc
         ("Seed=1..3,9", "seed", [1, 2, 3, 9]),
         ("top-p=0.5,", "top_p", [0.5]),
         ('stop=\\n,"a,b"', "stop", [("\n",), ("a,b",)]),
+        ("stop=[null]", "stop", [None]),
         ("stop=[1]", "stop", [("[1]",)]),
         ('stop=["a,b", null]', "stop", [("a,b",), None]),
         ("logit_bias=5=-100,6=1", "logit_bias", [{5: -100}, {6: 1}]),

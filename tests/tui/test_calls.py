@@ -56,7 +56,7 @@ async def test_another_processs_calls_become_a_set_that_fails_in_ci(
         await user.see("playground serve")
         with serving_models("-m", "lab:m", "--config", lab_config) as served:
             for fields in (BODY | {"model": "m"}, {"messages": HELLO}, {"messages": 7}):
-                await asyncio.to_thread(served.post, **fields | {"max_tokens": 30})
+                await asyncio.to_thread(served.post, **fields | {"max_tokens": 30, "stop": "-"})
             await user.see("3 calls")
         await user.press("f")
         await user.see("1 call ")
@@ -68,7 +68,7 @@ async def test_another_processs_calls_become_a_set_that_fails_in_ci(
             "A", "a", "enter", "down", "enter", "f7", *"weather", "enter", "up", "enter"
         )
         await user.see("To check them in CI")
-        assert "--max-tokens 30" in [*user.app._notifications][-1].message
+        assert {"--max-tokens=30", "--stop=-"} < {*[*user.app._notifications][-1].message.split()}
 
     rows = [json.loads(line) for line in (home / "calls.jsonl").read_text().splitlines()]
     assert rows == [

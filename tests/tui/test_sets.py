@@ -161,9 +161,13 @@ async def test_a_pane_that_was_added_stays_for_the_next_row(open_app):
         await user.press("d", "L", *"mine", "enter", "f10", "down", "enter")
         await user.see("Expected: odd")
         assert [pane.setup.label for pane in user.panes] == ["", "", "mine"]
-        await user.press("w", "f10", "down", "enter")
-        await user.see("this run's own again")
-        assert len(user.panes) == 2
+        assert len({pane.tree.current.prompt for pane in user.panes}) == 1
+        await user.press("L", *"first", "enter", "2", "w", "f10", "down", "enter")
+        await user.see("Number 2")
+        assert [pane.setup.label for pane in user.panes] == ["first", "", "mine"]
+        await user.press("3", "r")
+        await user.wait_for_replies()
+        assert user.panes[2].reply.text == "even"
 
 
 async def test_a_set_is_found_by_its_number(open_app):

@@ -93,7 +93,9 @@ def _line_up(
     panes = [pane for pane in base.panes if pane.enabled and (name or not models)]
     panes += (PaneSetup(model, label=options.get("label") or "") for model in models)
     if isinstance(sweeps, Mapping):
-        sweeps = [f"{name}={json.dumps(values, default=list)}" for name, values in sweeps.items()]
+        sweeps = [
+            f"{name}={json.dumps(values, default=_as_json)}" for name, values in sweeps.items()
+        ]
     for text in [sweeps] if isinstance(sweeps, str) else sweeps:
         panes = [each for pane in panes for each in Sweep.parse(text).variations(pane)]
         if len(panes) > MOST_PANES:
@@ -132,3 +134,8 @@ def _row_source(data: Any) -> RowSource:
     if isinstance(data, Mapping):
         raise TypeError("The rows are a list, with a mapping of columns for each.")
     return lambda wanted, notices: given_rows(data)
+
+
+def _as_json(values: Any) -> object:
+    """Return a range, or NumPy's array or number, as JSON holds it."""
+    return values.tolist() if hasattr(values, "tolist") else list(values)

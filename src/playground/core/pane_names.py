@@ -63,7 +63,9 @@ def _distinct_words(text: str, others: frozenset[str]) -> str:
     words = text.split()
     if alike := [other for other in others if other.split() == words]:  # but for white space
         start = max(0, min(shared_length(text, other) for other in alike) - _EXCERPT_LENGTH // 2)
-        return f'"{"…" * bool(start)}{spell_out(text[start : start + _EXCERPT_LENGTH])}"'
+        spelt = f'"{"…" * bool(start)}{spell_out(text[start : start + _EXCERPT_LENGTH])}"'
+        unlike = others.difference(alike)
+        return f"{_distinct_words(text, unlike)} {spelt}" if unlike and start else spelt
     if shared < _EXCERPT_LENGTH - 4:
         return f'"{excerpt(text, _EXCERPT_LENGTH)}"'
     word_start = max(shared - 8, text.rfind(" ", 0, shared) + 1)

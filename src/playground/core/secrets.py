@@ -19,7 +19,8 @@ _IN_URL = re.compile(
 )
 _remembered: set[str] = set()
 _SECRET_NAME = re.compile(
-    r"(?i)(headers|keys?|token|secrets?|passw(or)?d|auth|authorization|credentials?)[_-]?\d*$"
+    r"(?i)(headers|keys?|token|secrets?|passw(or)?d|auth|authorization|credentials?)$"
+    r"|(api[_-]?key|secret|password)[_-]?\d+$"
 )
 
 

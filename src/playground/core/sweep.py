@@ -29,7 +29,7 @@ class Sweep(NamedTuple):
         if name not in SWEEPABLE:
             raise UsageError(f'There is no parameter "{written}". {suggest(name, SWEEPABLE)}')
         items = _json_list(listed, strict=name in TEXTS)
-        if name == "stop" and not any(isinstance(item, str | list) for item in items or ()):
+        if name == "stop" and not any(isinstance(item, str | list | None) for item in items or ()):
             items = None  # such as [1], which is a stop sequence
         if items is not None:
             values = [_read_item(name, item) for item in items]

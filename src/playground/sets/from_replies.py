@@ -1,6 +1,6 @@
 """Rows of a prompt set, made from requests that have been answered."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from playground.client.thinking import ThinkSplitter
@@ -44,29 +44,27 @@ def flags_for(replies: Sequence[Reply]) -> tuple[list[str], list[str]]:
     """Return the flags with which `eval` asks as all of these did, and what none stands for."""
     flags, missing, settings = list[str](), list[str](), [*map(_settings, replies)]
     for name in dict.fromkeys(name for each in settings for name in each):
-        value, *others = {each.get(name, "") for each in settings}
-        if value and not others:
-            flags += (f"--{name}", value)
+        values, *others = {each.get(name, ()) for each in settings}
+        if values and not others and all(map(str.isprintable, values)):
+            flags += (f"--{name}={value}" for value in values)
         else:
             missing.append(name)
     return flags, missing
 
 
-def _settings(reply: Reply) -> dict[str, str]:
-    """Return what a request has and a row cannot hold, with the value where a flag can take it."""
-    request = reply.request
-    params: dict[str, Any] = {**request.params}
-    settings = {
-        name.replace("_", "-"): f"{value}" if isinstance(value, int | float | str) else ""
-        for name, value in params.items()
-        if name != "top_n"
-    }
+def _settings(reply: Reply) -> dict[str, tuple[str, ...]]:
+    """Return what a request has and a row cannot hold, with the values where flags take them."""
+    request, settings = reply.request, dict[str, tuple[str, ...]]()
+    for name, value in request.params.items():
+        if name != "top_n":
+            values = value if isinstance(value, tuple) else (str(value),)
+            settings[name.replace("_", "-")] = () if isinstance(value, Mapping) else values
     if request.mode is Mode.COMPLETION:
-        settings["mode"] = request.mode.value
+        settings["mode"] = (request.mode.value,)
     if request.prefill:
-        settings["prefill"] = request.prefill
+        settings["prefill"] = (request.prefill,)
     if request.schema:
-        settings["schema"] = ""
+        settings["schema"] = ()
     if request.tool_choice not in ("", "auto"):
-        settings["tool-choice"] = ""
+        settings["tool-choice"] = ()
     return settings

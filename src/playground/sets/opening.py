@@ -1,16 +1,21 @@
 """One row of a run as a comparison, so that the panes can show its tokens."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from playground.core.comparison import Comparison, Lineup
 from playground.core.conversation_tree import ConversationTree, Origin, Turn
+from playground.core.limits import MOST_PANES
 from playground.core.prompt_set import Case, Cell, Result
 from playground.core.reply import Reply
 from playground.core.text import excerpt
 from playground.formatting.words import percent
 from playground.sets.set_run import SetRun
+from playground.sets.variants import variants_of
+
+_NOT_RUN = "This pane was not in the set's run. Run it to see its answer."
 
 
 class OpenedRow(NamedTuple):
@@ -28,14 +33,20 @@ class OpenedRow(NamedTuple):
             tools=own.tools if lineup.tools == shown.tools else lineup.tools,
         )
 
-    def lineup_to_keep(self, own: Lineup, panes: Lineup) -> Lineup | None:
-        """Return the panes for the next row, or None unless the run's `own` are among them."""
+    def lineup_to_keep(
+        self, own: Lineup, panes: Lineup, trees: Sequence[ConversationTree]
+    ) -> Lineup | None:
+        """Return the run's `own` panes as they are now, then those added. None if all have gone."""
         now = self.without_the_rows_own(panes)
         if [pane.model for pane in now.panes] == [pane.model for pane in own.panes]:
             return now
-        added = [pane for pane in now.panes if pane not in own.panes]
-        has_all = all(pane in now.panes for pane in own.panes)
-        return replace(now, panes=[*own.panes, *added]) if has_all else None
+        others, kept = dict(zip(trees, now.panes, strict=True)), []
+        for tree, pane in zip(self.comparison.trees, own.panes, strict=False):
+            is_there = tree in others and others[tree].model == pane.model
+            kept.append(others.pop(tree) if is_there else pane)
+        if len(others) == len(trees):
+            return None
+        return replace(now, panes=[*kept, *others.values()][:MOST_PANES])
 
 
 def open_row(run: SetRun, row: int, lineup: Lineup) -> OpenedRow:
@@ -51,6 +62,11 @@ def open_row(run: SetRun, row: int, lineup: Lineup) -> OpenedRow:
             tree.add(turn)
         if turns:
             tree.show(max(turns, key=lambda pair: pair[1])[0])
+    for added, tree in [*zip(variants_of(lineup), trees, strict=True)][len(run.variants) :]:
+        for reply in added.empty_replies(case, 0):
+            reply.notices.append(_NOT_RUN)
+            reply.cancel()
+            tree.add(Turn(reply, origin=Origin.SCORED if reply.is_score else Origin.ASKED))
     system = case.messages[0].text if case.messages[0].role == "system" else ""
     shown = replace(lineup, system=lineup.system or system, tools=lineup.tools or case.tools)
     return OpenedRow(case, Comparison(shown, trees), lineup)

@@ -176,7 +176,8 @@ async def _open_in_panes(screen: MainScreen, cell: Cell) -> None:
     state, workbench = screen.state, screen.state.workbench
     assert state.open_set
     run, before = state.open_set.run, state.open_set.opened
-    kept = before.lineup_to_keep(run.lineup, workbench.lineup) if before else None
+    trees = [pane.tree for pane in workbench.panes]
+    kept = before.lineup_to_keep(run.lineup, workbench.lineup, trees) if before else None
     lineup = kept or run.lineup
     opened = state.open_set.opened = await run.on_thread(partial(open_row, run, cell.row, lineup))
     if state.recorder:

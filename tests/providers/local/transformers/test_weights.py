@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import peft
@@ -173,6 +174,13 @@ def test_it_is_refused_before_it_can_share_a_pass(home):
         for read in (lambda: backend.encode(request, False), lambda: backend.split("z", False)):
             with pytest.raises(ModelError, match="gave token 94"):
                 read()
+        biased = replace(
+            request,
+            messages=(Message.of("user", "!"),),
+            params={"bias_text": {"z": -9}, "max_tokens": 1},
+        )
+        (events,) = run_together(pool := KVCachePool(backend), [decode(pool, biased, never)])
+    assert any("was left out" in event.text for event in events if isinstance(event, Notice))
 
 
 def test_short_replies_are_not_padded_to_a_far_longer_one(home):

@@ -129,7 +129,7 @@ class KVCachePool:
         cache.abandoned = abandoned
         self._lent.add(cache)
         for each in self._lent:  # even in turn, their places in llama.cpp's context interleave
-            each.batched |= len(self._lent) > 1
+            each.batched |= len(self._lent) > 1 and isinstance(each.sequence, Rests)
         try:
             yield cache
         finally:

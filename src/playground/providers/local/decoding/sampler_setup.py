@@ -78,7 +78,10 @@ def _spelling(backend: Backend, text: str) -> list[int]:
     data = text.encode()
     if ends := [end for end in backend.end_ids if backend.piece(end, False) == data]:
         return ends[:1]
-    ids = [piece.id for piece in backend.split(text, False)]
+    try:
+        ids = [piece.id for piece in backend.split(text, False)]
+    except ModelError:  # the tokenizer has a token that the model lacks
+        return []
     first = backend.piece(ids[0], False) if ids and ids[0] < backend.size else b""
     return ids if first and data.startswith(first) else []
 
