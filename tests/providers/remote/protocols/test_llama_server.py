@@ -47,10 +47,14 @@ async def test_a_prefill_is_continued_and_not_repeated(served):
 
 
 async def test_the_repetition_penalty_reaches_it_under_its_own_name(served):
-    prompt, params = "Repeat after me: cat cat cat cat cat", {"temperature": 0, "max_tokens": 12}
-    plain = await ask(served(**params), prompt)
-    penalised = await ask(served(**params, repetition_penalty=2.0), prompt)
-    assert plain.text != penalised.text
+    async def next_word(**penalty):
+        workbench = served(temperature=0, max_tokens=1, **penalty)
+        workbench.mode = Mode.COMPLETION
+        return (await ask(workbench, "cat dog " * 5 + "cat")).text
+
+    # A loop, so that the likeliest word is a repeat by far more than a CPU's rounding.
+    assert await next_word() == " dog"
+    assert await next_word(repetition_penalty=2.0) not in (" dog", " cat", "")
 
 
 async def test_a_prompt_beyond_the_context(served):
