@@ -7,7 +7,7 @@ from collections.abc import Callable
 from playground.client.limiter import ConcurrencyLimiter
 from playground.client.retries import RetryLoop
 from playground.core.errors import ModelError
-from playground.core.events import Event, Notice, OnEvent
+from playground.core.events import Event, Notice, OnEvent, Token
 from playground.core.log import get_logger
 from playground.core.reply import Reply
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord
@@ -76,6 +76,8 @@ class Call:
         if self.reply.running:
             self.reply.apply(event, self._clock())
         match event:
+            case Token():  # first, since nearly every event is one
+                pass
             case Notice(text):
                 _log.info("request %d: %s", self._number, text)
             case HttpRequestRecord(url, _, body):

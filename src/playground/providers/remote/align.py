@@ -49,7 +49,7 @@ class Aligner:
         if text and self._entries and not (self._started or self._chunks):
             self._drop_hidden_reasoning(text, fresh)
         waiting = bool(self._entries)
-        if text and not (waiting or self._lagging) and "".join(t.text for t in fresh) == text:
+        if text and not (waiting or self._lagging) and "".join([t.text for t in fresh]) == text:
             released = self.release()
             self._expecting, self._started, self._unclaimed = True, True, ""
             return released + fresh
@@ -100,6 +100,9 @@ class Aligner:
         whole = []
         for piece, listed in entries:
             token = within_top(listed, self._top_n)
+            if piece and not self._parts and token.text.encode() == piece:  # as most are
+                whole.append(token)
+                continue
             text = self._decoder.decode(piece)
             self._parts.append(token if text == token.text else replace(token, text=text))
             if self._parts[-1].text and not self._decoder.getstate()[0]:

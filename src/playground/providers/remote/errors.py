@@ -68,8 +68,10 @@ def find_error(value: Any) -> Any:
     if isinstance(minimax := value.get("base_resp"), dict) and minimax.get("status_code"):
         return {"message": minimax.get("status_msg")}
     if "choices" in value:
-        choices = value["choices"] if isinstance(value["choices"], list) else ()
-        return next((c for c in choices if isinstance(c, dict) and c.get("error")), None)
+        for choice in value["choices"] if isinstance(value["choices"], list) else ():
+            if isinstance(choice, dict) and choice.get("error"):
+                return choice
+        return None
     bare = value.keys() <= {"detail", "message", "code", "status"}
     return (
         value if bare and (value.get("detail") or isinstance(value.get("message"), str)) else None

@@ -81,6 +81,13 @@ class _EventParser:
 
     def feed(self, lines: list[bytes]) -> Iterator[ServerEvent]:
         for line in lines:
+            if not line:
+                if event := self._end_event():
+                    yield event
+                    self._watchdog.progress()
+                else:
+                    self._watchdog.keep_alive()
+                continue
             field, _, value = line.removeprefix(codecs.BOM_UTF8).partition(b":")
             if field == b"data":
                 self._add_data(value.removeprefix(b" "))
@@ -88,11 +95,11 @@ class _EventParser:
                 self._name = value.strip()
             elif field == b"error":  # llama-server's older builds
                 yield ServerEvent(b"error", value.strip())
-            elif line.startswith((b"{", b"[")) or (line and self._name == _STRAY):
+            elif line.startswith((b"{", b"[")) or self._name == _STRAY:
                 self._name = _STRAY
                 self._add_data(line)
-            elif not line or not (field or self._data):
-                yield from self._end_event(ended=not line)
+            elif not (field or self._data):  # a comment between events
+                self._watchdog.keep_alive()
 
     def flush(self, line: bytes) -> Iterator[ServerEvent]:
         """Yield what stood at the end of the body without a blank line, if it is an error."""
@@ -105,15 +112,11 @@ class _EventParser:
         self._size += len(data) + 1
         _check_size(self._size)
 
-    def _end_event(self, ended: bool) -> Iterator[ServerEvent]:
-        event = ServerEvent(self._name, b"\n".join(self._data))
-        if ended:
-            self._name, self._data, self._size = b"", [], 0
-        if ended and (event.name == b"error" or (event.data and event.name != b"ping")):
-            yield event
-            self._watchdog.progress()
-        else:
-            self._watchdog.keep_alive()
+    def _end_event(self) -> ServerEvent | None:
+        """Return the event that a blank line ends, unless it says nothing."""
+        name, data = self._name, b"\n".join(self._data)
+        self._name, self._data, self._size = b"", [], 0
+        return ServerEvent(name, data) if name == b"error" or (data and name != b"ping") else None
 
 
 async def server_events(

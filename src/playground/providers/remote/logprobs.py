@@ -1,6 +1,5 @@
 """One reader for the shapes in which servers report logprobs."""
 
-import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -38,7 +37,7 @@ def read_logprobs(
     """
     if isinstance(logprobs, list):  # Ollama and OpenAI's Responses
         logprobs = {"content": logprobs}
-    if not isinstance(logprobs, Mapping):
+    if not isinstance(logprobs, dict):
         return []
     if logprobs.get("content"):
         return [_read_object(item, stops, joins) for item in logprobs["content"]]
@@ -81,7 +80,7 @@ def entry(
         value, known = None, []
     note = _PLACEHOLDER if value is None and logprob is not None else ""
     spelt = piece_text(piece)
-    own = Alternative(spelt, math.nan if value is None else value)
+    own = (spelt, value)
     rank = known.index(own) + 1 if own in known else None
     if type(token_id) is not int or not 0 <= token_id < 2**31:
         token_id = None
@@ -99,14 +98,14 @@ def within_top(token: Token, top_n: int) -> Token:
 
 def _read_object(item: Mapping[str, Any], stops: Sequence[str], joins: bool) -> Entry:
     piece, others = _piece(item), item.get("top_logprobs") or []
-    token_id = item.get("id")
+    token_id, logprob, top = item.get("id"), item.get("logprob"), read_top(others)
     if token_id is None:
-        joined = _is_joined_without_ids(piece, item.get("logprob"), others, joins)
+        joined = _is_joined_without_ids(piece, logprob, top, joins)
     else:
         joined = _is_joined(piece, token_id, others, stops)
     if piece and joined:
         return Entry(piece, Token("", note=_LAST_ONLY))
-    return entry(piece, item.get("logprob"), read_top(others), token_id)
+    return entry(piece, logprob, top, token_id)
 
 
 def _is_joined(
@@ -123,15 +122,12 @@ def _is_joined(
 
 
 def _is_joined_without_ids(
-    piece: bytes, logprob: Any, others: Sequence[Mapping[str, Any]], joins: bool
+    piece: bytes, logprob: Any, top: Sequence[tuple[bytes, Any]], joins: bool
 ) -> bool:
     """Return the same where the ids are gone, as they are behind Ollama."""
-    if not others or LOST in piece or _piece(others[0]) == piece:
+    if LOST in piece or piece in dict(top):
         return False
-    listed = [(_piece(other), other.get("logprob")) for other in others]
-    if any(other == piece for other, _ in listed):
-        return False
-    for other, value in listed:
+    for other, value in top:
         fragment = not piece.isascii() and (LOST in other or not other or 0x80 <= other[0] <= 0xBF)
         if (fragment and joins) or (value == logprob and other and piece.endswith(other)):
             return True
@@ -139,7 +135,7 @@ def _is_joined_without_ids(
 
 
 def read_top(top: Any) -> list[tuple[bytes, Any]]:
-    if isinstance(top, Mapping):
+    if isinstance(top, dict):
         return [(encode(text), value) for text, value in top.items()]
     return [(_piece(item), item.get("logprob")) for item in top or ()]
 
