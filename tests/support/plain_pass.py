@@ -16,6 +16,7 @@ from playground.providers.local.decoding.generate import decode
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.decoding.score import score
 from playground.providers.local.decoding.score_batch import score_batch
+from playground.providers.local.transformers.architectures import Level
 from playground.providers.local.transformers.loader import TransformersLoader
 
 TOLERANCE = 2e-3
@@ -82,6 +83,8 @@ def text_of(length, seed=0):
 def compare(backend, plain):
     """Score, decode, branch and run panes together, and measure each against `plain`."""
     backend.get_ready_to_write()
+    if backend.shortcuts.level >= Level.CHUNKS:
+        backend.chunk_size = 128  # so that the long texts take two
     runner = _Runner(backend, plain)
     long, short = text_of(140), text_of(9, 1)
     runner.score("", text_of(70, 2) + "<pad>" + text_of(80, 3))

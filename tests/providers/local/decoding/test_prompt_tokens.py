@@ -74,7 +74,7 @@ async def test_a_long_prompt_is_measured_in_turns_and_in_passes_that_join_up(mon
     pool = KVCachePool(DemoLoader("trigram").load(print))
     request = request_of(DEMO, "The keeper of the boats. " * 50)
     turns = list(prompt_tokens.prompt_tokens(pool, request, True, never))
-    assert max(map(len, turns)) == 128
+    assert max(map(len, turns)) == 256
     monkeypatch.setattr(prompt_tokens, "_LONGEST_PASS", 7)
     in_passes = prompt_tokens.prompt_tokens(pool, request, True, never)
     assert [t for turn in in_passes for t in turn] == [t for turn in turns for t in turn]

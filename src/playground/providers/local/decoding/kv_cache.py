@@ -16,8 +16,8 @@ from playground.providers.local.decoding.prefix_tree import PrefixTree, ReadsTre
 _LEAST_WORTH_REUSING = 128
 # Reading so many tokens again costs less than a pass of its own.
 _MOST_REREAD = 16
-# Each row is a whole vocabulary of floats.
-_MOST_ROWS = 128
+MOST_ROWS = 256
+"""The most rows of logits to hold at once. Each is a whole vocabulary of floats."""
 
 
 @runtime_checkable
@@ -78,7 +78,7 @@ class KVCache:
 
         `after` is the end of a finished text. It is not kept, but a model can depend on its length.
         """
-        size, sequence = min(self._chunk_size, _MOST_ROWS), self.sequence
+        size, sequence = min(self._chunk_size, MOST_ROWS), self.sequence
         length = len(self.ids) + len(ids) + len(after)
         if ids and isinstance(sequence, WholeReader) and not sequence.can_read_in_chunks(length):
             self.whole = False

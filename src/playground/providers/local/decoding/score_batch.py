@@ -9,12 +9,9 @@ from playground.core.events import Event
 from playground.core.request import ScoreRequest
 from playground.core.text import shared_length
 from playground.providers.local.decoding.figures import check_logits
-from playground.providers.local.decoding.kv_cache import KVCachePool
+from playground.providers.local.decoding.kv_cache import MOST_ROWS, KVCachePool
 from playground.providers.local.decoding.prefix_tree import PrefixTree, ReadsTrees, follow
 from playground.providers.local.decoding.score import Scoring
-
-# Each row is a whole vocabulary of floats.
-_MOST_ROWS = 256
 
 
 def score_batch(
@@ -71,8 +68,8 @@ def _score_tree(
         start, cache.batched = 0, True
         while nodes := tree.nodes[start : start + backend.pass_size]:
             rows = [row for row in range(len(nodes)) if start + row in waiting]
-            if len(rows) > _MOST_ROWS:
-                nodes, rows = nodes[: rows[_MOST_ROWS]], rows[:_MOST_ROWS]
+            if len(rows) > MOST_ROWS:
+                nodes, rows = nodes[: rows[MOST_ROWS]], rows[:MOST_ROWS]
             ends = {cache.sequence: len(nodes) - 1}
             answers = backend.read_tree(cache.sequence, nodes, rows, ends, abandoned)
             follow(cache.ids, nodes)

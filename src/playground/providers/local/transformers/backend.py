@@ -92,7 +92,7 @@ class TransformersBackend:
         self.context_length = context_length or (
             claimed if claimed < _NO_LIMIT else _ASSUMED_CONTEXT
         )
-        self.chunk_size = 128 if self._device == "cpu" else 2048
+        self.chunk_size = 256 if self._device == "cpu" else 2048
         self.pass_size = 256 if self._device == "cpu" else 1024
         if self.shortcuts.level < Level.CHUNKS:
             self.chunk_size = self.context_length

@@ -19,6 +19,7 @@ from transformers.pytorch_utils import Conv1D
 from playground.providers.local.transformers.packed_weights import PackedWeights, packed_product
 
 _FEW_ROWS, _TOO_FEW_FOR_ONEDNN = 16, 4
+_PLAIN_OPTIONS = {"scaling", "dropout", "position_ids", "sliding_window", "use_cache"}
 _Forward: TypeAlias = Callable[[Tensor], Tensor]
 
 
@@ -41,13 +42,25 @@ def streamline(model: Any, packed: PackedWeights) -> None:
 def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
 ) -> Any:
-    """Given a mask, transformers takes the heads that share keys together.
-
-    In half precision that is several times faster, so one that hides nothing is supplied.
-    """
-    if attention_mask is None and query.shape[2] == 1 and query.dtype is not torch.float32:
-        attention_mask = query.new_zeros(1, 1, 1, key.shape[2])
+    """Attend as transformers does, but with no copy of the keys that several heads share."""
+    one_row, in_float32 = query.shape[2] == 1, query.dtype is torch.float32
+    if attention_mask is None:
+        if one_row and not in_float32:
+            # Given a mask, it takes those heads together, which is then several times faster.
+            attention_mask = query.new_zeros(1, 1, 1, key.shape[2])
+    elif in_float32 and not one_row and _only_shares_keys(query, key, value, options):
+        # Given a mask and many rows, it would copy the whole cache for each head.
+        attended = torch.nn.functional.scaled_dot_product_attention(
+            query, key, value, attention_mask, scale=options.get("scaling"), enable_gqa=True
+        )
+        return attended.transpose(1, 2).contiguous(), None
     return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+
+
+def _only_shares_keys(query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any]) -> bool:
+    """Return whether heads share keys, in an attention that has nothing else unusual."""
+    is_plain = all(options[name] is None for name in options.keys() - _PLAIN_OPTIONS)
+    return is_plain and query.shape[1] > key.shape[1] and key.shape == value.shape
 
 
 def _linear(layer: Any, packed: PackedWeights) -> _Forward | None:
