@@ -22,7 +22,7 @@ from tests.support.plain_pass import load_plain
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 DEMO = ModelRef("demo", "trigram")
-LONG = "The café at 東京 sold 12 buns 😀. " * 20  # several chunks
+LONG = "The café at 東京 sold 12 buns 😀. " * 20  # more than one chunk
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")

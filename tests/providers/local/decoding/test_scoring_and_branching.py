@@ -109,7 +109,7 @@ async def test_a_follow_up_reads_only_what_is_new(model, using):
 
 
 async def test_a_score_is_one_teacher_forced_pass(model, using, smol):
-    text = TEXT * 16  # several chunks
+    text = TEXT * 13  # more than one chunk
     reply, expected = await scored(using(model), text), teacher_forced(smol, text)
     assert (reply.text, reply.tokens[0].logprob) == (text, None)
     allowed = 0.02 if model.startswith("exact") else 0.1  # llama.cpp's cache is in half precision
