@@ -1,0 +1,52 @@
+"""Tool calls as the text that a row expects: `refund({"amount": 49.99})`, one on each line."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from playground.core.messages import ToolCallPart
+from playground.core.reply import ReplyPart
+
+_OPENING = re.compile(r"\s*([\w.:/-]+)\(\s*")
+_CLOSING = re.compile(r"\s*\)\s*")
+_DECODER = json.JSONDecoder()
+
+
+class ExpectedCall(NamedTuple):
+    name: str
+    arguments: Any
+    """Their JSON value. Arguments that are no JSON, as a custom tool's, are a string."""
+
+
+def call_of(call: ToolCallPart | ReplyPart) -> ExpectedCall:
+    try:
+        return ExpectedCall(call.name, json.loads(call.text.strip() or "{}"))
+    except (ValueError, RecursionError):
+        return ExpectedCall(call.name, call.text)
+
+
+def format_calls(calls: Iterable[ToolCallPart | ReplyPart]) -> str:
+    return "\n".join(
+        f"{name}({json.dumps(arguments, ensure_ascii=False)})"
+        for name, arguments in map(call_of, calls)
+    )
+
+
+def parse_calls(text: str) -> list[ExpectedCall] | None:
+    """Return the calls that a text consists of, or None if it is anything else."""
+    calls, at = [], 0
+    while at < len(text):
+        if not (opening := _OPENING.match(text, at)):
+            return None
+        arguments, at = {}, opening.end()
+        if not text.startswith(")", at):
+            try:
+                arguments, at = _DECODER.raw_decode(text, at)
+            except (ValueError, RecursionError):
+                return None
+        if not (closing := _CLOSING.match(text, at)):
+            return None
+        calls.append(ExpectedCall(opening[1], arguments))
+        at = closing.end()
+    return calls or None
