@@ -41,6 +41,7 @@ class Options(TypedDict, total=False):
     mode: Literal["chat", "completion"] | None
     system: str | None
     prefill: str | None
+    truncate: bool | None
     preset: str | None
     label: str | None
     device: str | None
@@ -126,7 +127,10 @@ def _base_request(
     params = read_params(options, config)
     if options.get("preset") is None:
         params = cast(Params, {**base.params, **params})
-    request = replace(base, messages=tuple(messages), mode=mode, params=params)
+    may_be_cut = bool(options.get("truncate"))
+    request = replace(
+        base, messages=tuple(messages), mode=mode, params=params, may_be_cut=may_be_cut
+    )
     if (prefill := options.get("prefill")) is not None:
         request = replace(request, prefill=_read_text("prefill", prefill))
     request, about_tools = with_tools(request, options)

@@ -245,6 +245,12 @@ class Reply:
         return self.usage.completion_tokens if self._counted is None else max(0, self._counted)
 
     @property
+    def request_as_read(self) -> AnyRequest:
+        """The request, without any start of its prompt that a local model had to cut off."""
+        record = self.request_record
+        return self.request.without(record.cut if isinstance(record, LocalPromptRecord) else None)
+
+    @property
     def context_use(self) -> tuple[int, int] | None:
         """The tokens that a local model has in its context, and the most that it can."""
         if (

@@ -1,8 +1,8 @@
 """Requests: what a model is asked to generate or to score."""
 
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from enum import StrEnum
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from msgspec import Struct
 
@@ -11,8 +11,12 @@ from playground.core.errors import UsageError
 from playground.core.limits import LONGEST_SCORED, check_length
 from playground.core.messages import Message, ToolCallPart
 from playground.core.params import Params
+from playground.core.request_record import PromptCut
 from playground.core.text import well_formed
 from playground.core.tools import OutputSchema, Tool
+
+HOW_TO_TRUNCATE = "Shorten it, or have its start cut off with --truncate (truncate=True in Python)."
+"""The cure for a prompt that does not fit a model's context."""
 
 
 class Mode(StrEnum):
@@ -26,6 +30,7 @@ class Api(StrEnum):
     CHAT = "openai-chat"
     RESPONSES = "openai-responses"
     ANTHROPIC = "anthropic"
+    OLLAMA = "ollama"
 
 
 class LoggedBody(Struct, frozen=True):
@@ -93,8 +98,12 @@ class BaseRequest:
     schema: OutputSchema | None = None
     logged: LoggedBody | None = None
     """The logged request that this one replays. What is unchanged of it goes out as it was."""
-    may_be_cut: bool = field(default=True, compare=False)
-    """Whether a prompt that is too long loses its oldest part. Otherwise the request fails."""
+    may_be_cut: bool = field(default=False, compare=False)
+    """Whether a prompt that is too long loses its oldest part. Otherwise the request fails.
+
+    Only the user turns it on, with `--truncate`. A text that is scored alone has no prompt to
+    lose, so there it is on, and allows windows.
+    """
     may_be_split: bool = field(default=True, compare=False)
     """Whether text between reasoning markers is moved out of the answer."""
     token_ids: tuple[int, ...] = ()
@@ -104,6 +113,16 @@ class BaseRequest:
     def system(self) -> str:
         """The system prompt, or nothing if the first message is not one."""
         return self.messages[0].text if self.messages[0].role == "system" else ""
+
+    def without(self, cut: PromptCut | None) -> Self:
+        """Return this request with only the messages that a cut leaves, to be cut no further."""
+        if cut is None:
+            return self
+        gone, (first, *rest) = self.messages[: cut.messages], self.messages[cut.messages :]
+        if cut.characters:
+            first = Message.of(first.role, first.text[cut.characters :])
+        system = (message for message in gone if message.role == "system")
+        return replace(self, messages=(*system, first, *rest), may_be_cut=False)
 
     def continuing(self, continuation: Continuation | None) -> "Request":
         """Return a request to generate after this prompt, going on from `continuation`."""
@@ -147,7 +166,8 @@ class ScoreRequest(BaseRequest):
 
     @classmethod
     def without_prompt(cls, model: str, text: str, params: Params) -> "ScoreRequest":
-        return cls(model, (Message.of("user", ""),), Mode.COMPLETION, "", params, text)
+        nothing = (Message.of("user", ""),)
+        return cls(model, nothing, Mode.COMPLETION, "", params, text, may_be_cut=True)
 
 
 AnyRequest: TypeAlias = Request | ScoreRequest

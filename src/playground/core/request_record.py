@@ -31,6 +31,16 @@ class HttpRequestRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class PromptCut:
+    """The start of a prompt that was left out so that the rest would fit the context."""
+
+    messages: int
+    """How many of the first messages it covers. System messages among them were kept."""
+    characters: int = 0
+    """How much it covers of the next message's text."""
+
+
+@dataclass(frozen=True, slots=True)
 class LocalPromptRecord:
     """The prompt that a model on this machine read."""
 
@@ -38,6 +48,7 @@ class LocalPromptRecord:
     placement: str
     """The device and the precision."""
     context_length: int
+    cut: PromptCut | None = None
 
 
 RequestRecord: TypeAlias = HttpRequestRecord | LocalPromptRecord

@@ -94,9 +94,9 @@ def by_character(request):
 
 
 def fitted(*messages, context=40):
-    prompt = fit_prompt(
-        Request("m", tuple(Message.of(*m) for m in messages)), by_character, context, 99
-    )
+    request = Request("m", tuple(Message.of(*m) for m in messages), may_be_cut=True)
+    prompt, cut = fit_prompt(request, by_character, context, 99)
+    assert by_character(request.without(cut)).ids == prompt.ids
     return "".join(map(chr, prompt.ids)), prompt.notices
 
 
@@ -113,6 +113,35 @@ def test_a_long_prompt_loses_its_start_and_keeps_the_system_prompt():
 def test_old_turns_go_whole():
     turns = [("user", "a" * 20), ("assistant", "b" * 9), ("user", "c"), ("assistant", "d")]
     assert fitted(("system", "RULES"), *turns, ("user", "e"))[0] == "RULES|c|d|e"
+
+
+def test_a_prompt_is_cut_only_when_that_was_asked_for():
+    with pytest.raises(ModelError, match=r"has 1,500 tokens.*holds 40\..*--truncate"):
+        fit_prompt(Request("m", (Message.of("user", "x" * 1500),)), by_character, 40, 99)
+
+
+@pytest.mark.parametrize("length", range(40, 50))
+def test_a_cut_keeps_all_that_fits(length):
+    assert len(fitted(("user", "x" * length))[0]) == 30
+    turns = [("user", "a"), ("assistant", "b")] * length
+    assert len(fitted(*turns, ("user", "c"))[0]) == 29
+
+
+def test_cutting_a_long_conversation_reads_it_whole_only_once():
+    read = []
+
+    def encode(request):
+        read.append(len(request.messages))
+        return by_character(request)
+
+    turns = (Message.of("user", "a"), Message.of("assistant", "b")) * 5000
+    fit_prompt(Request("m", (*turns, turns[0]), may_be_cut=True), encode, 40, 99)
+    assert sum(read) < len(turns) + 200
+
+
+def test_a_later_system_message_keeps_its_place():
+    turns = [("user", "a" * 40), ("assistant", "b"), ("user", "c"), ("assistant", "d")]
+    assert fitted(*turns, ("system", "RULES"), ("user", "e"))[0] == "c|d|RULES|e"
 
 
 def test_a_system_prompt_that_leaves_no_room_is_an_error():

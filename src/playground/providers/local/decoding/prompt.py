@@ -52,7 +52,7 @@ def prepare_prompt(
     answering &= not continuation.verbatim  # it has the markers, and so starts where a reply does
     answering |= isinstance(request, ScoreRequest) and bool(request.calls)
     encode = partial(backend.encode, answering=answering)
-    prompt = fit_prompt(request, encode, backend.context_length, room)
+    prompt, cut = fit_prompt(request, encode, backend.context_length, room)
     events: list[Event] = [*map(Notice, prompt.notices)]
     events += _control_token_notices(backend, request, "" if own_tokens else continuation.forced)
 
@@ -84,7 +84,7 @@ def prepare_prompt(
     if prompt.calls and may_call:
         events.append(prompt.calls)
     text = prompt.text + prompt.gap + continuation.kept
-    events.append(LocalPromptRecord(text, backend.placement, backend.context_length))
+    events.append(LocalPromptRecord(text, backend.placement, backend.context_length, cut))
     return PreparedPrompt(prompt, kept, forced, events)
 
 
