@@ -21,6 +21,21 @@ class Check(StrEnum):
     JSON = "json"
 
 
+class NoVerdict(StrEnum):
+    """Why a reply that came is neither right nor wrong."""
+
+    CONTENT_FILTER = "content_filter"
+    DEFAULT_LIMIT = "default_limit"
+    """A limit on its length that the user did not set cut it off."""
+    CONTEXT = "context"
+    STILL_REASONING = "still_reasoning"
+    """The user's limit on its length cut it off before its answer began."""
+    AMBIGUOUS = "ambiguous"
+    """It can be read as the expected answer, and as another."""
+    TIE = "tie"
+    """An expected choice and another are exactly as likely."""
+
+
 class Task(Struct, frozen=True, omit_defaults=True):
     """How a row becomes a prompt, and how the answer is judged. Fields are named like the flags."""
 
@@ -30,7 +45,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
     expect_index: str = ""
     check: Check | None = None
     exact: bool = False
-    """Whether case and outer spaces count."""
+    """Whether texts are taken as they are written, with nothing forgiven."""
     choice: tuple[str, ...] = ()
     choices: str = ""
     """The column that lists each row's choices."""
@@ -74,10 +89,19 @@ class Case(Struct, frozen=True, omit_defaults=True):
     tools: tuple[Tool, ...] = ()
     gist: str = ""
     """The first words of what sets its prompt apart from the other rows'."""
+    accepted: tuple[str, ...] = ()
+    """The answers of which any is right, where `expected` lists several."""
+    filled: dict[str, str] = {}
+    """The variants' own templates, such as a system prompt, as this row fills them in."""
 
     @property
     def prompt(self) -> str:
         return self.messages[-1].text
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """Every answer that is right."""
+        return self.accepted or (() if self.expected is None else (self.expected,))
 
 
 class Cell(NamedTuple):
@@ -114,6 +138,9 @@ class Result(Struct, frozen=True, omit_defaults=True):
     completion_tokens: int | None = None
     dollars: float | None = None
     notices: tuple[str, ...] = ()
+    no_verdict: NoVerdict | None = None
+    expects_nothing: bool = False
+    """Whether a request that failed would not have been judged in any case."""
 
 
 class SetOutline(Struct, frozen=True, omit_defaults=True):
