@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 from playground.config.validation import Before, Location, Section
 from playground.config.values import Flag, ParamNames, ParamValues, Text, Word, one_of
 from playground.core.comparison import Lineup, PaneSetup
+from playground.core.conversation_edits import ConversationEdits
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_PANES
 from playground.core.params import Value, plain_params
@@ -29,6 +30,7 @@ class _PaneTable(Struct, forbid_unknown_fields=True):
     closed: Flag = False
     label: Text = ""
     prefill: str | None = None
+    edits: str = "{}"
 
 
 class _LineupTable(Struct, forbid_unknown_fields=True):
@@ -40,6 +42,7 @@ class _LineupTable(Struct, forbid_unknown_fields=True):
     system: str = ""
     prefill: str = ""
     sequential: Flag = False
+    truncate: Flag = False
     # As JSON text, since a schema can hold null and TOML cannot.
     tools: str = "[]"
     tool_choice: Text = ""
@@ -70,6 +73,7 @@ def read_lineup(section: Section) -> Lineup:
         tools=_decode(table.tools, tuple[Tool, ...], location.at("tools")),
         tool_choice=table.tool_choice,
         schema=_decode(table.schema, OutputSchema | None, location.at("schema")),
+        truncate=table.truncate,
     )
 
 
@@ -79,7 +83,7 @@ def lineup_table(lineup: Lineup) -> dict[str, Any]:
         **_non_empty(system=lineup.system, prefill=lineup.prefill, sequential=lineup.sequential),
         **_non_empty(params=plain_params(lineup.params)),
         **_non_empty(tools=_encode(lineup.tools), schema=_encode(lineup.schema)),
-        **_non_empty(tool_choice=lineup.tool_choice),
+        **_non_empty(tool_choice=lineup.tool_choice, truncate=lineup.truncate),
         "panes": [_pane_table(pane) for pane in lineup.panes],
     }
 
@@ -91,7 +95,14 @@ def _read_pane(table: _PaneTable, location: Location) -> PaneSetup:
         raise location.at("model").error(f"is wrong: {error}") from None
     overrides = {**table.params, **dict.fromkeys(table.unset)}
     return PaneSetup(
-        model, table.enabled, overrides, table.system, table.closed, table.label, table.prefill
+        model,
+        table.enabled,
+        overrides,
+        table.system,
+        table.closed,
+        table.label,
+        table.prefill,
+        _decode(table.edits, ConversationEdits, location.at("edits")),
     )
 
 
@@ -104,7 +115,7 @@ def _pane_table(pane: PaneSetup) -> dict[str, Any]:
         **({} if pane.system is None else {"system": pane.system}),
         **({} if pane.prefill is None else {"prefill": pane.prefill}),
         **_non_empty(params=plain_params(params), unset=unset, closed=pane.closed),
-        **_non_empty(label=pane.label),
+        **_non_empty(label=pane.label, edits=_encode(pane.edits)),
     }
 
 

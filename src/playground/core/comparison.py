@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from playground.core.conversation_edits import NO_EDITS, ConversationEdits
 from playground.core.conversation_tree import ConversationTree, Turn
 from playground.core.params import Value
 from playground.core.reply import Reply
@@ -27,6 +28,8 @@ class PaneSetup:
     label: str = ""
     prefill: str | None = None
     """The pane's own prefill, or None if it has the shared one."""
+    edits: ConversationEdits = NO_EDITS
+    """What a set's variant adds to each row. On screen, the pane's conversation holds that."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Lineup:
     tools: tuple[Tool, ...] = ()
     tool_choice: str = ""
     schema: OutputSchema | None = None
+    truncate: bool = False
+    """Whether a prompt that is too long for its model is cut, and not refused."""
 
 
 @dataclass(frozen=True)
@@ -93,5 +98,7 @@ def comparison_of(turns: Sequence[Turn]) -> Comparison:
         tools=request.tools,
         tool_choice=request.tool_choice,
         schema=request.schema,
+        # A text that is scored alone may always be cut, into windows.
+        truncate=request.may_be_cut and any(message.text for message in request.messages),
     )
     return Comparison(lineup, [tree], created=reply.created)

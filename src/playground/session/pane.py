@@ -31,6 +31,7 @@ class Pane:
         self.system = setup.system
         self.prefill = setup.prefill
         self.label = setup.label
+        self.edits = setup.edits
         self.tree = ConversationTree()
         self.capabilities: Capabilities | None = None
         self.problem: ModelError | None = None
@@ -50,6 +51,7 @@ class Pane:
             self.system,
             label=self.label,
             prefill=self.prefill,
+            edits=self.edits,
         )
 
     @property

@@ -45,6 +45,7 @@ class Workbench:
         self.tools: tuple[Tool, ...] = ()
         self.tool_choice = ""
         self.schema: OutputSchema | None = None
+        self.truncate = False
         self.images: list[ImagePart] = []
         """The images that will go with the next prompt."""
         self.name = ""
@@ -71,6 +72,7 @@ class Workbench:
             self.tools,
             self.tool_choice,
             self.schema,
+            self.truncate,
         )
 
     @property
@@ -104,7 +106,7 @@ class Workbench:
         self.params, self.mode = dict(lineup.params), lineup.mode
         self.system, self.prefill = lineup.system, lineup.prefill
         self.tools, self.tool_choice, self.schema = lineup.tools, lineup.tool_choice, lineup.schema
-        self.limiter.sequential = lineup.sequential
+        self.limiter.sequential, self.truncate = lineup.sequential, lineup.truncate
 
     def line_up(self, lineup: Lineup) -> None:
         self.open(Comparison(lineup, [ConversationTree() for _ in lineup.panes]))
@@ -186,7 +188,9 @@ class Workbench:
     def empty_reply(self, pane: Pane, request: AnyRequest) -> Reply:
         """Return a reply to `request`, as the pane would send it: to its model, with its params."""
         params = cast(Params, self.params_for(pane))
-        reply = Reply(pane.model, replace(request, model=pane.model.name, params=params))
+        may_be_cut = request.may_be_cut or self.truncate
+        request = replace(request, model=pane.model.name, params=params, may_be_cut=may_be_cut)
+        reply = Reply(pane.model, request)
         reply.label = label_of(pane.setup, self.setups)
         return reply
 

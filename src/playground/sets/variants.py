@@ -60,6 +60,7 @@ def variants_of(lineup: Lineup) -> list[Variant]:
             tools=lineup.tools,
             tool_choice=lineup.tool_choice,
             schema=lineup.schema,
+            may_be_cut=lineup.truncate,
         )
         system = lineup.system if pane.system is None else pane.system
         title = _title(pane.model, lineup)
