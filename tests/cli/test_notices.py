@@ -18,19 +18,26 @@ def lab_model(server, lab_config):
     return ["-m", "lab:m", "--config", lab_config]
 
 
-def test_a_pipe_beside_a_prompt_is_left_unread_aloud_or_sent_after_it(lab_model, server):
+def test_a_pipe_beside_a_prompt_is_refused_or_sent_after_it(lab_model, server):
     done = run("run", *lab_model, "Sum this up", stdin="text\n")
-    assert (done.returncode, "Standard input was not read. Add --stdin" in done.stderr) == (0, True)
+    assert (done.returncode, "would be left out. Add --stdin" in done.stderr) == (2, True)
     assert run("run", *lab_model, "--stdin", "Sum this up", stdin="text\n").stderr == ""
     assert run("run", *lab_model, "Sum this up", stdin="").stderr == ""
     sent = [seen.body["messages"][0]["content"] for seen in server.posts]
-    assert sent == ["Sum this up", "Sum this up\n\ntext", "Sum this up"]
+    assert sent == ["Sum this up\n\ntext", "Sum this up"]
 
 
-def test_a_pipe_beside_a_request_is_left_unread_aloud(lab_model, home):
+def test_a_pipe_beside_a_request_is_refused(lab_model, home):
     (home / "asked.json").write_text('[{"role": "user", "content": "Hi"}]')
     done = run("run", *lab_model, "--request", "asked.json", stdin="text\n")
-    assert (done.returncode, "Standard input was not read" in done.stderr) == (0, True)
+    assert (done.returncode, "would be left out" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("word", "cure"), [("demo:bigram", "put -m"), ("a.txt", "put --file")])
+def test_a_model_or_a_file_in_place_of_the_text_is_refused(word, cure, home):
+    (home / "a.txt").write_text("The keeper")
+    done = run("score", *DEMO, word)
+    assert (done.returncode, done.stdout, cure in done.stderr) == (2, "", True)
 
 
 def test_panes_that_differ_only_in_white_space_show_it():
@@ -57,7 +64,6 @@ def test_a_pipe_that_stays_open_holds_nothing_up_and_loses_nothing():
     [
         (["score", *DEMO, "--temperature", "0.5", "The keeper"], "ignores temperature"),
         (["score", *DEMO, "--top-n", "0", "The keeper"], "top-N 0"),
-        (["run", *DEMO, "demo:bigram"], '"demo:bigram" is taken as the prompt'),
         (["run", *DEMO, "--logit-bias", "0=-100", "Hi"], "cut off after 1024 tokens"),
         (["run", *DEMO, "--mode", "completion", "The keeper "], "The prompt ends in a space"),
         (["run", *DEMO, "--prefill", "The ", "Hi"], "The prefill ends in a space"),

@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -69,6 +68,8 @@ def main(argv: Sequence[str]) -> int:
         raise UsageError(f"Options follow the command: playground {command} [OPTIONS].")
     if extra:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    if arguments.entry is not None and arguments.request is None:
+        parser.error("--entry chooses from the log that --request names")
     if arguments.completion:
         from playground.cli.completion import completion_script
 
@@ -126,11 +127,11 @@ def _apply_own_flags(arguments: argparse.Namespace, app: "PlaygroundApp") -> Non
 
 def _logged_requests(arguments: argparse.Namespace) -> "list[LoggedRequest]":
     from playground.cli.request_options import logged_requests
+    from playground.cli.standard_input import read_keys_from_terminal
 
     requests = logged_requests(arguments)
-    if arguments.request == "-":  # the keys must now come from the terminal
-        with suppress(OSError), Path(os.ctermid()).open("rb") as terminal:
-            os.dup2(terminal.fileno(), sys.stdin.fileno())
+    if arguments.request == "-":
+        read_keys_from_terminal()
     return requests
 
 

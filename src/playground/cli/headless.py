@@ -44,25 +44,10 @@ Afterwards: TypeAlias = Callable[[Workbench, Report], Coroutine[Any, Any, bool]]
 """More work on replies that have ended. It returns whether any of it failed."""
 
 
-class _LastFile(argparse.Action):
-    def __call__(
-        self, _: object, given: argparse.Namespace, path: object, __: object = None
-    ) -> None:
-        if given.file:
-            print_error(f"{given.file} was not read: only the last --file is.")
-        given.file = path
-
-
 def add_text_options(parser: Parser, noun: str, formats: Sequence[str] = FORMATS) -> None:
     add = parser.add_argument
     add("text", nargs="?", metavar=noun.upper(), help="or --file, or standard input")
-    add(
-        "--file",
-        type=Path,
-        action=_LastFile,
-        metavar="FILE",
-        help=f"read the {noun} from this file",
-    )
+    add("--file", type=Path, metavar="FILE", help=f"read the {noun} from this file")
     add("--stdin", action="store_true", help=f"put standard input after the {noun}")
     add("--format", choices=formats, default="text", help="default: text")
 
@@ -88,9 +73,12 @@ def run_headless(
     if not workbench.panes:
         raise UsageError("Every pane of this line-up is disabled. Enable one, or add one with -m.")
     optional = draft or (arguments.image and noun == "prompt")
-    text = read_text(arguments, noun, required=not optional)
     if arguments.text and _names_a_model(arguments.text, workbench):
-        print_error(f'"{text}" is taken as the {noun}. If it is a model, put -m before it.')
+        raise UsageError(
+            f'"{arguments.text}" names a model, so put -m before it. To use those very words as '
+            f"the {noun}, pipe them in."
+        )
+    text = read_text(arguments, noun, required=not optional)
     printer = make_printer(arguments.format, workbench, config)
     saves = config.history and not arguments.no_history
     recorder = Recorder(workbench, open_history()) if saves else None
@@ -138,7 +126,10 @@ def read_text(arguments: argparse.Namespace, noun: str, required: bool) -> str:
     if arguments.text not in (None, "-") or arguments.file:
         text = read_prompt(arguments.file) if arguments.file else well_formed(arguments.text)
         if not arguments.file and Path(text).suffix and os.path.isfile(text):  # noqa: PTH113
-            print_error(f"The {noun} is the name of a file. For what that holds, use --file.")
+            raise UsageError(
+                f'"{text}" names a file, so put --file before it. To use the name itself as the '
+                f"{noun}, pipe it in."
+            )
         if arguments.stdin:
             text = "\n\n".join(filter(None, (text, read_standard_input())))
             check_length(len(text))

@@ -4,6 +4,7 @@ import argparse
 import re
 from typing import Any, NoReturn
 
+from playground.cli.repeats import Once, assign_settings
 from playground.core.errors import UsageError
 
 _SECRET_FLAG = re.compile(r"(--\S*(?:key|token|password|secret|auth|header)[ =])(?:(?! --).)+")
@@ -17,8 +18,14 @@ class Parser(argparse.ArgumentParser):
         super().__init__(
             allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options
         )
+        self.register("action", None, Once)
         if self.add_help:  # a parser without help only borrows another's options
             self.add_argument("--log", metavar="FILE", help="append a debug log, with no keys")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        arguments, extra = super().parse_known_args(args, namespace)
+        assign_settings(arguments)
+        return arguments, extra
 
     def error(self, message: str) -> NoReturn:
         # What follows a flag that does not exist may be a key, as in --api-key KEY.

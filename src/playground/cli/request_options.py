@@ -1,12 +1,10 @@
-"""The options that read files: a logged request, tools, a schema, images and a system prompt."""
+"""The options that read files: a logged request, tools, a schema and images."""
 
 import argparse
 from pathlib import Path
 
 from playground.cli.main import print_error
 from playground.cli.standard_input import read_standard_input
-from playground.config.files import read_prompt
-from playground.core.errors import UsageError
 from playground.logged.entries import choose_entry
 from playground.logged.images import open_image
 from playground.logged.reading import open_requests, read_requests
@@ -27,10 +25,6 @@ def logged_requests(arguments: argparse.Namespace) -> list[LoggedRequest]:
 
 
 def apply_files(arguments: argparse.Namespace, workbench: Workbench) -> None:
-    if arguments.system_file:
-        if arguments.system is not None:
-            raise UsageError("Give the system prompt with --system or --system-file, not both.")
-        workbench.system = read_prompt(arguments.system_file)
     if arguments.tools:
         workbench.tools, notices = open_tools(arguments.tools)
         for notice in notices:

@@ -45,7 +45,7 @@ def resume(
         before = [pane.model for pane in saved.lineup.panes] if saved.lineup else []
         same = set(named) <= set(before) if arguments.lineup is None else named == before
         cut_off = not saved.clean_exit and arguments.open is None and same
-        if saved.lineup and (cut_off or not named) and not arguments.sweep:
+        if saved.lineup and (cut_off or not named) and not (arguments.sweep or arguments.own):
             workbench.line_up(saved.lineup)
             if cut_off and saved.comparison:
                 reopen(saved.comparison)

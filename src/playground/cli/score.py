@@ -41,10 +41,11 @@ def main(argv: Sequence[str]) -> int:
     parser = build_parser()
     arguments = parser.parse_args(argv)
     if not arguments.prompt and arguments.request is None:
-        if arguments.system or arguments.prefill or arguments.mode == "chat":
-            parser.error("--system, --prefill and --mode chat need --prompt")
-        if arguments.system_file or arguments.tools or arguments.schema or arguments.image:
-            parser.error("--system-file, --tools, --schema and --image need --prompt or --request")
+        given = [vars(arguments), *arguments.own.values()]
+        if arguments.mode == "chat" or any(g.get("system") or g.get("prefill") for g in given):
+            parser.error("--system, --system-file, --prefill and --mode chat need --prompt")
+        if arguments.tools or arguments.schema or arguments.image:
+            parser.error("--tools, --schema and --image need --prompt or --request")
     return run_headless(parser, arguments, "text", partial(score, prompt=arguments.prompt))
 
 

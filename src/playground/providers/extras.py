@@ -2,11 +2,11 @@
 
 import importlib.util
 import re
-import shlex
 import sys
 from collections.abc import Sequence
 
 from playground.core.errors import ErrorKind, ModelError
+from playground.core.shell import command_line
 
 _DISTRIBUTION = "playground-tui"
 EXTRAS = {"transformers": ("torch", "transformers"), "llama": ("llama_cpp", "huggingface_hub")}
@@ -48,9 +48,9 @@ def install_command(extra: str) -> str:
 def package_command(packages: Sequence[str]) -> str:
     """Return the command that installs packages into the environment that we run in."""
     if importlib.util.find_spec("pip"):
-        return shlex.join([sys.executable, "-m", "pip", "install", *packages])
+        return command_line([sys.executable, "-m", "pip", "install", *packages])
     # uv and pipx make environments without pip.
     installer = ["uv", "pip", "install", "--python", sys.executable]
     if "pipx" in sys.prefix:
         installer = ["pipx", "inject", _DISTRIBUTION]
-    return shlex.join([*installer, *packages])
+    return command_line([*installer, *packages])
