@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from playground.client.thinking import ThinkSplitter
 from playground.core.events import ReasoningFormat, Token
 from playground.core.markers import THINK
+from playground.providers.thinking import ThinkSplitter
 from tests.cli.test_run import run
 from tests.support.bench import ask, reply_of, start, until
 from tests.support.comparisons import everything, load, recording

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from playground.client.calls import CallSplitter
-from playground.client.thinking import ThinkSplitter
 from playground.core.call_format import CallFormat
 from playground.core.capabilities import Capabilities
 from playground.core.events import Event, Finish, FinishReason, ReasoningFormat
 from playground.core.reply import Reply
-from playground.core.request import Continuation, Mode
+from playground.core.request import Continuation, Mode, ScoreRequest
+from playground.providers.thinking import ThinkSplitter
 
 
 class ReplySplitter:
@@ -18,7 +18,8 @@ class ReplySplitter:
     def __init__(self, reply: Reply, capabilities: Capabilities) -> None:
         continuation = reply.continuation or Continuation()
         goes_on = bool(continuation.kept or continuation.forced) and not continuation.verbatim
-        begun = reply.is_score or goes_on or reply.has_reasoning
+        is_given = isinstance(reply.request, ScoreRequest) and not reply.request.written
+        begun = is_given or goes_on or reply.has_reasoning
         self._thinking = ThinkSplitter(
             may_open=reply.request.mode is Mode.CHAT and reply.request.may_be_split and not begun,
             has_reasoning=reply.has_reasoning,

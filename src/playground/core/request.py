@@ -9,7 +9,7 @@ from msgspec import Struct
 from playground.core.call_format import prefill_without
 from playground.core.errors import UsageError
 from playground.core.limits import LONGEST_SCORED, check_length
-from playground.core.messages import Message, ToolCallPart
+from playground.core.messages import Message, ReasoningPart, ToolCallPart
 from playground.core.params import Params
 from playground.core.request_record import PromptCut
 from playground.core.text import well_formed
@@ -104,6 +104,8 @@ class BaseRequest:
     Only the user turns it on, with `--truncate`. A text that is scored alone has no prompt to
     lose, so there it is on, and allows windows.
     """
+    exact: frozenset[str] = field(default=frozenset(), compare=False)
+    """The parameters, "system" and "tools" that must reach the model as they are, or it fails."""
     may_be_split: bool = field(default=True, compare=False)
     """Whether text between reasoning markers is moved out of the answer."""
     token_ids: tuple[int, ...] = ()
@@ -138,6 +140,7 @@ class BaseRequest:
         calls = tuple(reply.parts_of(ToolCallPart))
         base = self._base_fields()
         base["prefill"] = prefill_without(calls, self.prefill)
+        base["reasoning"] = "".join(part.text for part in reply.parts_of(ReasoningPart))
         return ScoreRequest(**base, text=reply.text, of_a_reply=True, calls=calls)
 
     def _base_fields(self) -> dict[str, Any]:
@@ -163,6 +166,14 @@ class ScoreRequest(BaseRequest):
     """Tool calls that follow the text. They are scored as the model's template writes them."""
     joins_characters: bool = True
     """Whether a local model's tokens that split a character become one entry."""
+    reasoning: str = ""
+    """What the reply thought before its text. It is read, and not scored."""
+    written: Continuation | None = field(default=None, compare=False)
+    """All that this very model wrote, markers included, which a local one scores in place of the
+    reasoning, the text and the calls."""
+    after_header: bool = field(default=True, compare=False)
+    """Whether the text follows the header or the empty thought that a finished turn begins with.
+    A local model turns it off if it does not write that itself."""
 
     @classmethod
     def without_prompt(cls, model: str, text: str, params: Params) -> "ScoreRequest":

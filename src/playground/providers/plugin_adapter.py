@@ -69,7 +69,8 @@ class PluginAdapter:
         return [ModelInfo(str(name), "top_n" in self._capabilities.params) for name in names]
 
     def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
-        return cut_at_stops(self._events(_for_plugin(request)), request.params.get("stop", ()))
+        events = self._events(_for_plugin(request))
+        return cut_at_stops(events, request.params.get("stop", ()), request=request)
 
     async def aclose(self) -> None:
         await self._call("aclose")

@@ -1,12 +1,16 @@
 """Work on tokens that local and remote providers share."""
 
 import re
+from bisect import bisect_left
 from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from itertools import accumulate
 
 from playground.core.errors import ModelError
 from playground.core.events import EndCause, Event, Finish, FinishReason, Token
+from playground.core.request import Mode, Request
+from playground.providers.answer_finder import AnswerFinder
 
 RESPELT = "This model's tokenizer cannot spell the given text exactly. Its own spelling was used."
 NO_CONTEXT = "Nothing comes before this token, so the model gives it no probability."
@@ -62,9 +66,13 @@ def is_whole_text(data: bytes) -> bool:
 class StopMatcher:
     """Holds tokens back for as long as they might be the start of a stop sequence."""
 
-    def __init__(self, stops: Iterable[str]) -> None:
+    def __init__(self, stops: Iterable[str], finder: AnswerFinder | None = None) -> None:
+        """With a `finder`, a stop counts only in the answer, and not in reasoning or a call."""
         self._stops = [stop for stop in stops if stop]
+        self._finder = finder or AnswerFinder(may_open=False)
         self._held: list[Token] = []
+        self._text = ""
+        """The text of the held tokens, as far as the finder has given it back."""
         self.finish: Finish | None = None
         """The reply's end, once a stop sequence has come."""
 
@@ -79,21 +87,34 @@ class StopMatcher:
         if not self._stops:
             return [token]
         self._held.append(token)
-        text = "".join(held.text for held in self._held)
-        if matches := [(at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]:
-            at, stop = min(matches)
-            released = self._release(at)
-            at -= sum(len(token.text) for token in released)
-            if (end := join_tokens(self._held)).text != stop:
-                end = Token(stop, note=_STOP_INSIDE_A_TOKEN)
-            self.finish = Finish(FinishReason.STOP, EndCause.STOP_SEQUENCE, end)
-            return released + self._cut(at)
-        return self._release(self._undecided_from(text))
+        self._text += self._finder.feed(token.text)
+        return self._match() or self._release(self._undecided_from(self._text))
 
     def flush(self) -> list[Token]:
-        """Return what was held: the reply has ended some other way, so it is no stop sequence."""
-        held, self._held = self._held, []
-        return held
+        """Return what was held, now that the reply has ended. A stop may be among it."""
+        if self.stopped or not self._stops:
+            return []
+        self._text += self._finder.finish()
+        return self._match() or self._release(len(self._text))
+
+    def _match(self) -> list[Token]:
+        """If a stop sequence has come, end the reply, and return its last tokens."""
+        if not (found := [(at, s) for s in self._stops if (at := self._text.find(s)) >= 0]):
+            return []
+        at, stop = min(found)
+        released = self._release(at)
+        at -= sum(len(token.text) for token in released)
+        ends = list(accumulate(len(token.text) for token in self._held))
+        covering = self._held[: bisect_left(ends, len(stop)) + 1]
+        if at or (end := join_tokens(covering)).text != stop:
+            end = Token(stop, note=_STOP_INSIDE_A_TOKEN)
+        self.finish = Finish(FinishReason.STOP, EndCause.STOP_SEQUENCE, end)
+        if at:
+            # A logprob is the whole token's. Without one, this may be any chunk of a stream.
+            cut = self._held[0].with_text(self._held[0].text[:at])
+            released.append(replace(cut, raw=None) if cut.logprob is None else cut)
+        self._held.clear()
+        return released
 
     def _undecided_from(self, text: str) -> int:
         earliest = max(0, len(text) - max(map(len, self._stops)))
@@ -105,26 +126,25 @@ class StopMatcher:
     def _release(self, length: int) -> list[Token]:
         """Remove and return the held tokens that lie within the first `length` characters."""
         released = []
-        while self._held and len(self._held[0].text) <= length:
-            length -= len(self._held[0].text)
+        while self._held and (size := len(self._held[0].text)) <= length:
+            length, self._text = length - size, self._text[size:]
             released.append(self._held.pop(0))
-        return released
-
-    def _cut(self, length: int) -> list[Token]:
-        released = self._release(length)
-        if rest := length - sum(len(token.text) for token in released):
-            # A logprob is the whole token's. Without one, this may be any chunk of a stream.
-            cut = self._held[0].with_text(self._held[0].text[:rest])
-            released.append(replace(cut, raw=None) if cut.logprob is None else cut)
-        self._held.clear()
         return released
 
 
 async def cut_at_stops(
-    events: AsyncGenerator[Event, None], stops: Iterable[str], stops_itself: bool = False
+    events: AsyncGenerator[Event, None],
+    stops: Iterable[str],
+    stops_itself: bool = False,
+    request: Request | None = None,
 ) -> AsyncGenerator[Event, None]:
-    """End a stream before its first stop sequence, for a provider that does not do so itself."""
-    matcher = StopMatcher(stops)
+    """End a stream before its first stop sequence, for a provider that does not do so itself.
+
+    Given the `request`, it passes over reasoning that comes between markers in the text.
+    """
+    finder = AnswerFinder(bool(request and request.mode is Mode.CHAT and request.may_be_split))
+    finder.go_on_from(request.prefill if request else "", may_reason=True)
+    matcher = StopMatcher(stops, finder)
     finish: Finish | None = None
     failure: ModelError | None = None
     try:
@@ -133,6 +153,7 @@ async def cut_at_stops(
                 if isinstance(event, Finish):
                     finish = event
                     continue
+                finder.note(event)
                 for passed in matcher.push(event) if isinstance(event, Token) else [event]:
                     yield passed
                 if matcher.stopped and not stops_itself:  # if it does, its usage is still to come

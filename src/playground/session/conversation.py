@@ -80,7 +80,12 @@ def _score_again(workbench: Workbench, pane: Pane, turn: Turn, messages: Sequenc
         if isinstance(old := each.reply.request, ScoreRequest)
     }
     for old in scored.values():
-        request = replace(prompt.scoring(old.text), of_a_reply=old.of_a_reply, calls=old.calls)
+        request = replace(
+            prompt.scoring(old.text),
+            of_a_reply=old.of_a_reply,
+            calls=old.calls,
+            reasoning=old.reasoning,
+        )
         score = workbench.empty_reply(pane, request)
         pane.tree.add(
             Turn(score, turn.parent, Origin.SCORED, muted=turn.muted), old is turn.reply.request
@@ -165,6 +170,8 @@ def new_reply(
         tool_choice=tool_choice,
         schema=workbench.schema,
         logged=basis.logged if basis else None,
+        may_be_cut=bool(basis and basis.may_be_cut),
+        exact=frozenset([*pane.overrides, *(["system"] if pane.system else [])]),
     )
     reply = workbench.empty_reply(pane, request)
     reply.notices += notices

@@ -62,7 +62,7 @@ async def test_figures_are_those_of_a_score(client):
 
 
 async def test_a_prompt_that_is_too_long_is_shown_as_it_is_cut(client):
-    request = request_of(DEMO, "the boats " * 3000, max_tokens=5)
+    request = replace(request_of(DEMO, "the boats " * 3000, max_tokens=5), may_be_cut=True)
     prompt, reply = await shown(client, DEMO, request, False), await run(client, DEMO, request)
     assert (prompt.count, prompt.context_length) == (reply.usage.prompt_tokens, 4096)
     assert list(prompt.notices) == reply.notices != []

@@ -19,8 +19,9 @@ from playground.core.events import (
 )
 from playground.core.messages import Message
 from playground.core.params import Params
-from playground.core.request import Continuation, Request
+from playground.core.request import Continuation, Mode, Request
 from playground.core.sampler_inputs import SamplerInputs
+from playground.providers.answer_finder import AnswerFinder
 from playground.providers.detokenizer import Detokenizer
 from playground.providers.local.constraints.constraint import Constraint, mark
 from playground.providers.local.constraints.setup import make_constraint
@@ -65,7 +66,10 @@ def decode(pool: KVCachePool, request: Request, abandoned: Callable[[], bool]) -
     with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned) as cache:
         cached = len(cache.ids)
         yield from pool.read(cache, prepared.ids[:-1])
-        count, finish = yield from _write(backend, cache, prepared, params, constraint, limit)
+        stops = StopMatcher(params.get("stop", ()), _answer_finder(request, prepared))
+        count, finish = yield from _write(
+            backend, cache, prepared, params, constraint, stops, limit
+        )
         if cache.batched and backend.rounds_by_batch and "seed" in request.params:
             yield [Notice(_BATCHED)]
     yield [Usage(length, count, cached_tokens=cached), finish]
@@ -107,16 +111,30 @@ def _prepare(backend: Backend, request: Request, params: Params) -> PreparedProm
     return prepared
 
 
+def _answer_finder(request: Request, prepared: PreparedPrompt) -> AnswerFinder:
+    """Return a finder that has read all the text that the reply goes on from."""
+    start = request.continuation or Continuation()
+    begun = bool(prepared.kept or prepared.forced) and not start.verbatim
+    finder = AnswerFinder(request.mode is Mode.CHAT and request.may_be_split and not begun)
+    for event in prepared.events:
+        finder.note(event)
+    if not prepared.prompt.reasoning.opened:
+        finder.go_on_from(request.prefill, may_reason=False)
+    finder.go_on_from(start.kept + start.forced, may_reason=start.verbatim)
+    return finder
+
+
 def _write(
     backend: Backend,
     cache: KVCache,
     prepared: PreparedPrompt,
     params: Params,
     constraint: Constraint | None,
+    stops: StopMatcher,
     limit: int,
 ) -> Steps[tuple[int, Finish]]:
     top_n, opening, last = params.get("top_n", 0), prepared.opening, prepared.ids[-1]
-    detokenizer, stops = Detokenizer(), StopMatcher(params.get("stop", ()))
+    detokenizer = Detokenizer()
     sampler = make_sampler(backend, params, prepared.prompt.ids)
     for token in (*prepared.kept, *(piece.id for piece in prepared.forced)):
         sampler.accept(token)

@@ -90,6 +90,8 @@ def prepare_prompt(
 
 def prepare_score(backend: Backend, request: ScoreRequest) -> PreparedPrompt:
     """Tokenize a prompt, with the text and the calls that are to be scored as its forced text."""
+    if written := request.written:  # after the very prompt that it was written after
+        return prepare_prompt(backend, request.continuing(None), written, len(written.forced_ids))
     room = len(request.text) + sum(len(call.name + call.text) for call in request.calls)
     return prepare_prompt(backend, request, Continuation(forced=request.text), room)
 
