@@ -1,9 +1,15 @@
+import json
 import socket
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
 
-from playground.analysis.validation import MAX_PROBLEMS, schema_problems
+from playground.analysis import patterns, validation
+from playground.analysis.validation import MAX_PROBLEMS, is_unchecked, schema_problems
 
+DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 TIDE = {
     "type": "object",
     "properties": {
@@ -50,8 +56,7 @@ def test_a_problem_is_a_sentence_with_its_pointer(text, problems):
     ],
 )
 def test_numbers_are_decimal_and_patterns_know_unicode_at_any_depth(rule, right, wrong):
-    draft = "http://json-schema.org/draft-07/schema#"
-    schema = {"$schema": draft, "items": {"$ref": "#"}, **rule}
+    schema = {"$schema": DRAFT_7, "items": {"$ref": "#"}, **rule}
     assert schema_problems(f"[[{right}]]", schema) == []
     assert schema_problems(f"[[{wrong}]]", schema)[0].startswith("/0/0 is ")
 
@@ -93,3 +98,97 @@ def test_a_remote_reference_is_never_fetched():
         assert address in schema_problems("{}", {"$ref": address})[0]
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+SLOW, KEY = "^(a|aa)+$", "a" * 60 + "!"
+
+
+def doubling(keyword, last):
+    steps = {f"d{n}": {keyword: [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}
+    return {"$ref": "#/$defs/d0", "$defs": steps | {"d40": last}}
+
+
+@pytest.fixture
+def little_time(monkeypatch):
+    monkeypatch.setattr(validation, "_LONGEST_CHECK_S", 0.1)
+    monkeypatch.setattr(patterns, "_LONGEST_SEARCH_S", 0.1)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"patternProperties": {SLOW: {}}},
+        {"additionalProperties": False, "patternProperties": {SLOW: {}}},
+        {"unevaluatedProperties": False, "allOf": [{"patternProperties": {SLOW: {}}}]},
+        {"propertyNames": {"pattern": SLOW}},
+        {"not": {"propertyNames": {"pattern": SLOW}}},
+        {"allOf": [{"$schema": DRAFT_7, "patternProperties": {SLOW: {}}}]},
+        {"patternProperties": {f"^(a|aa){{1,{n}}}$": {} for n in range(14, 900)}},
+        {"propertyNames": {"pattern": "((a{999}){999}){999}"}},
+        {"propertyNames": {"pattern": "(?x)(a{999} #\n) {9 9 9}"}},
+        {"propertyNames": {"pattern": "(" * 40 + "a" + "b)+" * 40}},
+        doubling("allOf", {}),
+        doubling("anyOf", {"type": "null"}),
+        {"unevaluatedProperties": False} | doubling("allOf", {}),
+    ],
+)
+def test_a_check_that_would_not_end_is_neither_a_pass_nor_a_fail(little_time, schema):
+    assert is_unchecked(schema_problems(json.dumps({KEY: 1}), schema))
+
+
+def test_a_problem_that_was_found_in_time_stands(little_time):
+    schema = {"required": ["b"], "patternProperties": {SLOW: {}}}
+    (problem,) = schema_problems(json.dumps({KEY: 1}), schema)
+    assert "'b' is a required property" in problem
+
+
+def test_a_long_key_that_misses_a_nested_repeat_gets_its_verdict():
+    schema = {"patternProperties": {"^([a-z]+_?)+$": {}}, "additionalProperties": False}
+    (problem,) = schema_problems(json.dumps({"a" * 38 + "1": 1}), schema)
+    assert "Additional properties are not allowed" in problem
+
+
+@pytest.mark.parametrize(
+    ("schema", "right", "wrong"),
+    [
+        ({"patternProperties": {r"^\p{L}+$": {}}, "additionalProperties": False}, {"é": 1}, {1: 1}),
+        ({"pattern": r"^\d+$"}, "12", "12\n"),
+        ({"pattern": r"^[\d$]+$"}, "1$", "\u0661"),
+        ({"pattern": r"^(?<a>[^])\k<a>\u{1F999}$"}, "\n\n🦙", "ab🦙"),
+        ({"uniqueItems": True}, [1, True, [0], [False]], [{"a": 1, "b": 2}, {"b": 2, "a": 1.0}]),
+        ({"uniqueItems": True}, [{"n": n} for n in range(30_000)], [{}, {}]),
+        ({"items": [{"type": "string"}]}, ["a", 1], [1]),
+        ({"format": "date"}, "2024-02-29", "2023-02-29"),
+        ({"format": "date-time"}, "2024-02-29T10:00:00", "tomorrow"),
+        ({"format": "email"}, "ada@example.org", "Ada"),
+        ({"format": "ipv4"}, "0.0.0.0", "1.2.3"),
+        ({"format": "regex", "type": "string"}, "(a{999}){999999}", 1),
+    ],
+)
+def test_a_keyword_means_what_it_does_in_the_standard(schema, right, wrong):
+    assert schema_problems(json.dumps(right), schema) == []
+    problems = schema_problems(json.dumps(wrong), schema)
+    assert problems
+    assert not is_unchecked(problems)
+
+
+KEYS = st.sampled_from(["a", "b", "ab"])
+SCHEMAS = st.recursive(
+    st.sampled_from([True, False, {"type": "null"}, {"required": ["a"]}, {"uniqueItems": True}]),
+    lambda inner: st.fixed_dictionaries(
+        {},
+        optional={
+            **dict.fromkeys(["properties", "patternProperties"], st.dictionaries(KEYS, inner)),
+            **dict.fromkeys(["anyOf", "oneOf", "allOf"], st.lists(inner, min_size=1, max_size=2)),
+            **dict.fromkeys(["additionalProperties", "unevaluatedProperties"], inner),
+        },
+    ),
+    max_leaves=6,
+)
+
+
+@given(SCHEMAS, st.dictionaries(KEYS, st.sampled_from([None, 1, {"a": 1}, [1, 1]])))
+def test_our_keywords_agree_with_jsonschemas_own(schema, value):
+    schema = {"allOf": [schema]}
+    is_valid = Draft202012Validator(schema).is_valid(value)
+    assert (schema_problems(json.dumps(value), schema) == []) is is_valid

@@ -1,17 +1,96 @@
-"""Searching with a user's pattern. `regex` knows Unicode's classes, and can time out."""
+"""Searching with a user's pattern, in bounded time and memory."""
+
+from functools import lru_cache
 
 import regex
 
+LARGEST_PATTERN = 50_000
+"""How many pieces a pattern may have once its repeats are written out, as compiling it does."""
 _LONGEST_SEARCH_S = 2
-_ESCAPE_OR_PLAIN_BRACE = regex.compile(r"(\\[pPN]\{[^}]*\}|\\.)|\{(?!\d*,?\d*\})", regex.DOTALL)
+_ESCAPE = r"\\[pPN]\{[^}]*\}|\\."
+_ESCAPE_OR_PLAIN_BRACE = regex.compile(rf"({_ESCAPE})|\{{(?!\d*,?\d*\}})", regex.DOTALL)
+_PIECE = regex.compile(
+    rf"{_ESCAPE}|\(\?#[^)]*+\)|\[\^?\]?(?:\\.|\[:\^?\w++:\]|[^\]\\])*+\]"
+    r"|\{(?P<least>\d*+),?\d*+\}|.",
+    regex.DOTALL,
+)
+_VERBOSE = regex.compile(r"\(\?[\w-]*x|\(\?\w*V1")
+_ECMA_PIECE = regex.compile(
+    r"\\u\{[0-9a-fA-F]++\}|\\k<\w++>|\\c[A-Za-z]|\\.|\[(?:\\.|[^\]\\])*+\]|.", regex.DOTALL
+)
+_ECMA_CLASSES = {r"\d": "0-9", r"\w": "A-Za-z0-9_"}
+_ECMA = {
+    "$": r"\Z",
+    "[^]": r"[\s\S]",
+    "[]": r"[^\s\S]",
+    **{name: f"[{members}]" for name, members in _ECMA_CLASSES.items()},
+    **{name.upper(): f"[^{members}]" for name, members in _ECMA_CLASSES.items()},
+}
 
 
+@lru_cache(maxsize=32)
 def compile_pattern(pattern: str, ignore_case: bool = False) -> regex.Pattern[str]:
     """Compile a pattern in which {id} is text, as elsewhere, and not `regex`'s fuzzy matching."""
+    if len(pattern) > LARGEST_PATTERN or _size(pattern) > LARGEST_PATTERN:
+        raise regex.error(f"with its repeats written out, it has over {LARGEST_PATTERN:,} pieces")
     plain = _ESCAPE_OR_PLAIN_BRACE.sub(lambda found: found[1] or r"\{", pattern)
-    return regex.compile(plain, regex.IGNORECASE if ignore_case else 0)
+    return regex.compile(plain, regex.IGNORECASE if ignore_case else 0, cache_pattern=False)
 
 
 def is_found(pattern: str, text: str, ignore_case: bool = False) -> bool:
     """Return whether a pattern occurs in a text, or raise `TimeoutError`."""
-    return bool(compile_pattern(pattern, ignore_case).search(text, timeout=_LONGEST_SEARCH_S))
+    compiled = compile_pattern(pattern, ignore_case)
+    try:
+        return bool(compiled.search(text, timeout=_LONGEST_SEARCH_S, concurrent=True))
+    except MemoryError:  # which `regex` raises when its own stack is full
+        raise TimeoutError from None
+
+
+@lru_cache(maxsize=256)
+def from_ecmascript(pattern: str) -> str:
+    r"""Return a schema's pattern with ECMAScript's meaning: \d is ASCII, and $ is the very end."""
+    if len(pattern) > LARGEST_PATTERN:
+        return pattern
+
+    def spelt(piece: str, table: dict[str, str]) -> str:
+        if piece in table:
+            return table[piece]
+        if piece.startswith(r"\u{"):
+            return rf"\U{piece[3:-1]:0>8}"
+        if piece.startswith(r"\k<"):
+            return f"(?P={piece[3:-1]})"
+        if piece.startswith(r"\c") and len(piece) == 3:
+            return rf"\x{ord(piece[2]) % 32:02x}"
+        if piece.startswith("[") and len(piece) > 1:
+            inside = _ECMA_PIECE.findall(piece[1:-1])
+            return f"[{''.join(spelt(each, _ECMA_CLASSES) for each in inside)}]"
+        return piece
+
+    return "".join(spelt(piece, _ECMA) for piece in _ECMA_PIECE.findall(pattern))
+
+
+def _size(pattern: str) -> int:
+    """Return at least the number of pieces that a pattern compiles to."""
+    if _VERBOSE.search(pattern):
+        # Comments, spaces and nested sets hide what a count repeats, so assume the worst.
+        size = len(pattern)
+        for least in regex.findall(r"\{([\d\s]++)[,}#]", pattern):
+            size = min(size * _count(least), LARGEST_PATTERN + 1)
+        return size
+    groups, last = [0], 0
+    for piece in _PIECE.finditer(pattern):
+        if piece[0] == "(":
+            groups.append(0)
+        elif piece["least"] is not None or piece[0] == "+":
+            grown = last * (_count(piece["least"] or "1") + (piece[0] == "+" or "," in piece[0]))
+            groups[-1], last = groups[-1] + grown - last, grown
+        elif not piece[0].startswith("(?#"):
+            last = groups.pop() + 1 if piece[0] == ")" and len(groups) > 1 else 1
+            groups[-1] += last
+        if groups[-1] > LARGEST_PATTERN:
+            break
+    return sum(groups)
+
+
+def _count(digits: str) -> int:
+    return max(int("".join(digits.split()).lstrip("0")[:9] or 1), 1)

@@ -1,8 +1,8 @@
 """Checks an answer, or a tool call's arguments, against a JSON Schema."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from fractions import Fraction
+import math
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
@@ -14,13 +14,23 @@ if TYPE_CHECKING:
 MAX_PROBLEMS = 5
 _MAX_QUOTE = 80
 _NOT_CHECKED = "Not checked:"
+"""Begins the one problem of a check that could not be made. History stores it, so it is fixed."""
+_LONGEST_CHECK_S = 2
+_CHARACTERS_A_SECOND = 50_000
+"""A check may take a second longer for each so many characters of its text."""
+
+
+class InvalidSchemaError(ValueError):
+    def __init__(self, where: str, reason: str) -> None:
+        super().__init__(f"not valid at {where}: {reason}")
+        self.where, self.reason = where, reason
 
 
 def schema_problems(text: str, schema: dict[str, Any] | None) -> list[str]:
     """Return a sentence for each way in which `text` fails `schema`, or none if it follows it.
 
     With no schema, any JSON object will do. What keeps the check from being made is a sentence too.
-    `format` is not checked, as in the standard. The first call imports jsonschema, which is slow.
+    The first call imports jsonschema, which is slow.
     """
     try:
         value = json.loads(text, parse_constant=_refuse_constant, parse_int=_whole_number)
@@ -29,7 +39,8 @@ def schema_problems(text: str, schema: dict[str, Any] | None) -> list[str]:
     except RecursionError:
         return [f"{_NOT_CHECKED} the JSON is nested too deeply."]
     try:
-        return _problems(value, {"type": "object"} if schema is None else schema)
+        seconds = _LONGEST_CHECK_S + len(text) / _CHARACTERS_A_SECOND
+        return _problems(value, {"type": "object"} if schema is None else schema, seconds)
     except RecursionError:
         return [
             f"{_NOT_CHECKED} the schema refers to itself without end, or the nesting is too deep."
@@ -43,57 +54,67 @@ def is_unchecked(problems: Sequence[str]) -> bool:
     return bool(problems) and problems[0].startswith(_NOT_CHECKED)
 
 
-def _problems(value: object, schema: dict[str, Any]) -> list[str]:
+def marked_problems(problems: Sequence[str] | None) -> list[str]:
+    """Return each problem after a cross, or after a question mark if the check was not made."""
+    return [f"{'?' if is_unchecked([each]) else '✗'} {each}" for each in problems or ()]
+
+
+def draft_of(schema: dict[str, Any]) -> Any:
+    """Return the class that validates by a schema's draft, or raise `InvalidSchemaError`."""
+    from jsonschema import Draft7Validator, Draft202012Validator
+    from jsonschema.validators import validator_for
+
+    from playground.analysis.schema_keywords import bounded_validator
+
+    # Many that name no draft are written to the seventh, whose `items` may be a list.
+    drafts: list[Any] = [Draft202012Validator, Draft7Validator]
+    if isinstance(schema.get("$schema"), str):
+        drafts = [validator_for(schema, Draft202012Validator)]
+    errors = []
+    for draft in drafts:
+        # A schema's own references are not followed, so this takes time in step with its size.
+        checker = bounded_validator(draft, draft.META_SCHEMA, math.inf)
+        if (error := next(checker.iter_errors(schema), None)) is None:
+            return draft
+        errors.append(error)
+    where = _pointer(errors[0].absolute_path) or "its top level"
+    raise InvalidSchemaError(where, _why_invalid(errors[0]))
+
+
+def _why_invalid(error: "ValidationError") -> str:
+    if error.message == error.validator:  # as our own keywords leave it
+        return f"{_quote(error.instance)} is not allowed there"
+    return error.message
+
+
+def _problems(value: object, schema: dict[str, Any], seconds: float) -> list[str]:
     import regex
-    from jsonschema import Draft202012Validator, SchemaError
-    from jsonschema.validators import extend, validator_for
-    from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    standard: Any = validator_for(schema, default=Draft202012Validator)
-    validator = extend(standard, {"multipleOf": _multiple_of, "pattern": _pattern})  # type: ignore[no-untyped-call]
+    from playground.analysis.schema_keywords import bounded_validator
+
+    problems: list[str] = []
     try:
-        standard.check_schema(schema, format_checker=None)
-        # A reference to a root that names its draft would go back to the standard keywords.
-        schema = {key: rule for key, rule in schema.items() if key != "$schema"}
-        # jsonschema's own registry would fetch a remote $ref. An empty one fetches nothing.
-        errors = validator(schema, registry=Registry()).iter_errors(value)
-        problems = [_sentence(error) for error in islice(errors, MAX_PROBLEMS + 1)]
-    except SchemaError as error:
-        where = _pointer(error.absolute_path) or "its top level"
-        return [f"{_NOT_CHECKED} the schema is invalid at {where} ({_short(error.message)})."]
+        errors = bounded_validator(draft_of(schema), schema, seconds).iter_errors(value)
+        for error in islice(errors, MAX_PROBLEMS + 1):
+            problems.append(_sentence(error))
+    except InvalidSchemaError as error:
+        cause = f"the schema is invalid at {error.where} ({_short(error.reason)})."
     except regex.error as error:
-        return [f"{_NOT_CHECKED} a pattern of the schema cannot be read ({_short(str(error))})."]
+        cause = f"a pattern of the schema cannot be read ({_short(str(error))})."
     except TimeoutError:
-        return [f"{_NOT_CHECKED} a pattern of the schema took too long."]
+        cause = "the schema took too long. Simplify its patterns, or how its references nest."
     except Unresolvable as error:
-        return [f"{_NOT_CHECKED} the schema refers to {_quote(error.ref)}, which it does not hold."]
-    if len(problems) > MAX_PROBLEMS:
-        problems[-1] = "There are more problems."
-    return problems
-
-
-def _multiple_of(validator: Any, step: float, value: Any, _: object) -> Iterator["ValidationError"]:
-    """Check in decimal, as JSON is written. In binary, 19.99 is no multiple of 0.01."""
-    from jsonschema import ValidationError
-
-    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
-        yield ValidationError("multipleOf")
-
-
-def _pattern(validator: Any, pattern: str, value: Any, _: object) -> Iterator["ValidationError"]:
-    from jsonschema import ValidationError
-
-    from playground.analysis.patterns import is_found
-
-    if validator.is_type(value, "string") and not is_found(pattern, value):
-        yield ValidationError("pattern")
+        cause = f"the schema refers to {_quote(error.ref)}, which it does not hold."
+    else:
+        return problems[:MAX_PROBLEMS] + ["There are more problems."] * len(problems[MAX_PROBLEMS:])
+    return problems or [f"{_NOT_CHECKED} {cause}"]  # one problem is enough to fail
 
 
 def _sentence(error: "ValidationError") -> str:
     where = _pointer(error.absolute_path) or "The top level"
     keyword, wanted = error.validator, cast(Any, error.validator_value)
-    if keyword in ("required", "additionalProperties"):
+    if keyword in ("required", "additionalProperties", "unevaluatedProperties"):
         return f"{where}: {_short(error.message)}."  # Only the message names the property.
     if keyword is None:
         rule = "the schema allows no value"

@@ -6,6 +6,7 @@ Notebooks strip scripts and style sheets, so the tints are inline and the hover 
 from html import escape
 
 from playground.analysis.confidence import RAMP_LABELS, format_percent, ramp_step
+from playground.analysis.validation import marked_problems
 from playground.config.themes import Theme, bundled_theme
 from playground.core.events import Token
 from playground.core.reply import Reply
@@ -33,7 +34,7 @@ def reply_html(reply: Reply) -> str:
     for call in reply.tool_calls:
         name = f'<span style="color:{colours["primary"]}">→ {_text(call.name)}</span>'
         blocks.append(f"<div>{name} {_tinted(call.token_list, theme)}</div>")
-    problems = (f"✗ {each}" for call in reply.tool_calls for each in call.problems or ())
+    problems = (each for call in reply.tool_calls for each in marked_problems(call.problems))
     lines = [*problems, *warnings(reply)]
     warning = f"color:{colours['warning']}"
     blocks += (f'<div style="{warning};{small}">{_text(line)}</div>' for line in lines)

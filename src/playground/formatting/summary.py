@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from playground.analysis.confidence import format_percent
+from playground.analysis.validation import marked_problems
 from playground.core.conversation_tree import ConversationTree, Origin, Turn
 from playground.core.events import EndCause, Status
 from playground.core.messages import ImagePart, Message, ToolCallPart
@@ -138,7 +139,7 @@ def remarks(reply: Reply) -> list[str]:
 
 def call_lines(reply: Reply) -> list[str]:
     return [
-        " ".join([f"Tool call: {call_words(call)}", *(f"✗ {each}" for each in call.problems or ())])
+        " ".join([f"Tool call: {call_words(call)}", *marked_problems(call.problems)])
         for call in reply.tool_calls
     ]
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from playground.analysis.validation import InvalidSchemaError, draft_of
 from playground.config.files import read_text
 from playground.core.errors import UsageError, suggest
 from playground.core.text import excerpt
@@ -174,25 +175,10 @@ def _has_keyword(schema: dict[str, Any]) -> bool:
 
 
 def _check_schema(schema: dict[str, Any], subject: str) -> None:
-    """Check a schema against its draft. That follows none of its own references."""
-    from jsonschema import Draft7Validator, Draft202012Validator, SchemaError
-    from jsonschema.validators import validator_for
-
-    # Many that name no draft are written to the seventh, whose `items` may be a list.
-    drafts: list[Any] = [Draft202012Validator, Draft7Validator]
-    if isinstance(schema.get("$schema"), str):
-        drafts = [validator_for(schema, Draft202012Validator)]
-    errors = []
-    for draft in drafts:
-        try:
-            # With no format checker, since a pattern is ECMAScript's and need not be Python's.
-            draft.check_schema(schema, format_checker=None)
-        except SchemaError as error:
-            errors.append(error)
-        else:
-            return
-    where = "/" + "/".join(map(str, errors[0].absolute_path))
-    raise UnreadableError(f"{subject} is not valid at {where}: {excerpt(errors[0].message, 200)}")
+    try:
+        draft_of(schema)
+    except InvalidSchemaError as error:
+        raise UnreadableError(f"{subject} is {excerpt(str(error), 300)}") from None
 
 
 @contextmanager

@@ -19,7 +19,12 @@ from playground.tui.dialogs.file_chooser import FileChooser
 from playground.tui.screens.main import MainScreen
 
 _MOST_LISTED = 200
-_API_NAMES = {Api.CHAT: "OpenAI chat", Api.RESPONSES: "Responses", Api.ANTHROPIC: "Anthropic"}
+_API_NAMES = {
+    Api.CHAT: "OpenAI chat",
+    Api.RESPONSES: "Responses",
+    Api.ANTHROPIC: "Anthropic",
+    Api.OLLAMA: "Ollama",
+}
 
 
 class LogChooser(Finder[LoggedRequest]):

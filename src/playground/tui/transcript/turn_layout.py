@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
+from playground.analysis.validation import is_unchecked
 from playground.core.conversation_tree import Turn
 from playground.core.events import EndCause, Status
 from playground.core.prompt_tokens import PromptTokens
@@ -205,7 +206,11 @@ class TurnLayout:
             yield [Span(f"→ {one_line(call.name)}", styles.primary), *verdict]
             if call.token_count:
                 yield self._token_blocks.call(reply, section, self._width)
-            yield from (Paragraph(problem, "error", "✗ ") for problem in call.problems or ())
+            for problem in call.problems or ():
+                if is_unchecked([problem]):
+                    yield Paragraph(problem, "warning", "? ")
+                else:
+                    yield Paragraph(problem, "error", "✗ ")
 
     def _ending(self) -> Iterator[Element]:
         reply = self.turn.reply
