@@ -31,6 +31,8 @@ class Api(StrEnum):
     RESPONSES = "openai-responses"
     ANTHROPIC = "anthropic"
     OLLAMA = "ollama"
+    CONVERTED = "converted"
+    """Another format, such as Gemini's, rewritten as a chat body. It is never sent as it is."""
 
 
 class LoggedBody(Struct, frozen=True):
