@@ -53,6 +53,8 @@ def add_shared_options(
     add(
         "--prefill", action=Setting, type=well_formed, metavar="TEXT", help="the start of the reply"
     )
+    add("--truncate", action="store_true",
+        help="cut the start off a prompt that does not fit, instead of refusing it")  # fmt: skip
     add = parser.add_argument_group("a real request").add_argument
     if one_request:
         add("--request", metavar="FILE",
@@ -141,6 +143,7 @@ def apply_shared_settings(
     """Apply the options that outrank a logged request's settings too."""
     given = _given(vars(arguments))
     workbench.params = ({} if "preset" in given else workbench.params) | _params_of(given, config)
+    workbench.truncate |= arguments.truncate
     workbench.mode = Mode(given.get("mode", workbench.mode))
     workbench.system = _system_of(given.get("system", workbench.system))
     workbench.prefill = given.get("prefill", workbench.prefill)
