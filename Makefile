@@ -2,18 +2,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 
-.PHONY: run test llama lint format screenshots benchmarks sweep pins
+.PHONY: run test test-all llama windows lint format screenshots benchmarks sweep pins
 
 run: .venv/.run
 	@$(BIN)/playground $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) -m 'not (slow or models)' $(ARGS)
+
+test-all: test
+	$(PYTEST) -m 'slow or models' $(ARGS)
 
 # Compiles llama.cpp, which takes minutes, so nothing else depends on it.
 llama: | $(BIN)/pip
 	$(INSTALL) -e '.[llama]'
+
+windows: .venv/.dev
+	$(BIN)/python -m scripts.windows_python
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

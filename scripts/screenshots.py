@@ -151,7 +151,7 @@ async def requests(scratch):
     os.environ["XDG_DATA_HOME"] = scratch
     async with visit([f"transformers:{SMOL}"], (120, 16), max_tokens=1) as pilot:
         state = pilot.app.state
-        state.workbench.panes[0].label, state.startup.port = "gpt-4.1", 0
+        state.workbench.panes[0].label, state.startup.port = "gpt-5.4", 0
         await press(pilot, "f12", "s")
         env = os.environ | {"OPENAI_BASE_URL": state.calls.server.url, "OPENAI_API_KEY": "unused"}
         await (
@@ -159,7 +159,7 @@ async def requests(scratch):
         ).wait()
         body = json.loads((EXAMPLES / "request.json").read_bytes())
         async with httpx2.AsyncClient(base_url=state.calls.server.url, timeout=60) as http:
-            for name in ("gpt-4.1", "gpt-5"):
+            for name in ("gpt-5.4", "gpt-6"):
                 await http.post("chat/completions", json=body | {"model": name})
         await pilot.pause(1.5)
         await press(pilot, "up", "up", "space")

@@ -51,6 +51,8 @@ def panes(home):
         (f"{A} --prefill x {B} --prefill y {B}", [{"prefill": "x"}, {"prefill": "y"}, {}]),
         (f"{A} --seed 1 {B} --seed 1 {B}", [{"seed": 1}, {"seed": 1}, {}]),
         (f"{A} {B} --seed 1 --seed 1", [{"seed": 1}] * 2),
+        (f"{A} --seed 1 {B} --seed unset", [{"seed": 1}, {}]),
+        (f"{A} --preset cold --top-k unset", [{"temperature": 0}]),
         (f"{A} --seed 1 {B}", [{"seed": 1}] * 2),
         (
             f"{A} --seed 1 {B} --seed 2 --top-k 3",

@@ -42,7 +42,7 @@ def build_parser() -> Parser:
         "\n\ncommands:\n" + "\n".join(f"  {name:9}{what}" for name, what in COMMANDS.items()),
         epilog="examples:\n"
         "  playground                                     two small local models\n"
-        "  playground -m openai:gpt-4.1 -m ollama:qwen3:4b\n"
+        "  playground -m openai:gpt-5.4 -m ollama:qwen3:4b\n"
         '  playground run -m demo:trigram --format json "The keeper"',
     )
     parser.add_argument("--version", action="version", version=f"playground {__version__}")

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from playground.session.workbench import Workbench
 
 
+_UNSET = "unset"
+
+
 def add_config_option(parser: Parser) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="instead of the default one")
 
@@ -69,8 +72,8 @@ def add_shared_options(
     add("--schema", type=Path, metavar="FILE", help="a JSON Schema that the answer must follow")
     group = parser.add_argument_group(
         "parameters",
-        "One that is not given is not sent. Given once, it applies to every model.\n"
-        "Repeated, each applies to the model before it, as --system and --prefill do.",
+        "One that is not given, or is unset, is not sent. Given once, it applies to every\n"
+        "model. Repeated, each applies to the model before it, as do --system and --prefill.",
     )
     for param in PARAMS.values():
         repeatable = param.kind in (Kind.STRINGS, Kind.BIASES, Kind.TEXT_BIASES)
@@ -142,7 +145,8 @@ def apply_shared_settings(
 ) -> None:
     """Apply the options that outrank a logged request's settings too."""
     given = _given(vars(arguments))
-    workbench.params = ({} if "preset" in given else workbench.params) | _params_of(given, config)
+    params = {**({} if "preset" in given else workbench.params), **_params_of(given, config)}
+    workbench.params = {name: value for name, value in params.items() if value is not None}
     workbench.truncate |= arguments.truncate
     workbench.mode = Mode(given.get("mode", workbench.mode))
     workbench.system = _system_of(given.get("system", workbench.system))
@@ -165,8 +169,8 @@ def _with_shared_lists(own: Mapping[str, Any], shared: Mapping[str, Any]) -> dic
     return merged
 
 
-def _params_of(given: Mapping[str, Any], config: "Config") -> dict[str, Value]:
-    params: dict[str, Value] = {}
+def _params_of(given: Mapping[str, Any], config: "Config") -> dict[str, Value | None]:
+    params: dict[str, Value | None] = {}
     if "preset" in given:
         from playground.config.presets import presets_of
 
@@ -211,7 +215,9 @@ def _sweep(
         panes = [twin for each in panes for twin in fan_out(workbench, each, sweep)]
 
 
-def _joined(param: Param, value: Any) -> Value:
+def _joined(param: Param, value: Any) -> Value | None:
+    if value == _UNSET:
+        return None
     if param.kind not in (Kind.BIASES, Kind.TEXT_BIASES):
         return tuple(value) if param.kind is Kind.STRINGS else value
     biases: dict[Any, float] = {}
@@ -230,7 +236,8 @@ def _reader(param: Param) -> Callable[[str], object]:
         try:
             if param.kind is Kind.TEXT_BIASES:
                 return dict([param.parse_text_bias(text)])
-            return param.parse(text)
+            is_unset = param.kind is not Kind.BIASES and text.strip().lower() == _UNSET
+            return _UNSET if is_unset else param.parse(text)
         except UsageError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
 
