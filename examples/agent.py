@@ -7,5 +7,7 @@ QUESTIONS = ["What is the capital of France?", "Name a sea creature.", "Is 9 pri
 client = OpenAI()
 for question in QUESTIONS:
     messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": question}]
-    answer = client.chat.completions.create(model="gpt-5.4", messages=messages, max_tokens=30)
+    answer = client.chat.completions.create(
+        model="gpt-5.4", messages=messages, max_completion_tokens=30
+    )
     print(question, answer.choices[0].message.content)
