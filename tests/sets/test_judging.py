@@ -31,19 +31,23 @@ EXPECT = "{{ expected }}"
     ("check", "answer", "expected", "forgiving", "exact"),
     [
         ("equals", " Billing\n", "billing", True, False),
-        ("equals", "billing.", "billing", False, False),
+        ("equals", "billing.", "billing", True, False),
         ("contains", "It is STRASSE.", "straße", True, False),
         ("regex", "Answer: B", r"^answer: [ab]$", True, False),
         ("number", "12 + 30 is $1,042.50.", "1042.5", True, True),
-        ("number", "From 3-4", "4", True, True),
+        ("number", "From 3-4", "4", None, True),
         ("number", "It is -4", "4", False, False),
         ("number", "It is \u20134", "-4", True, True),
         ("number", r"\boxed{1{,}000}", "1000", True, True),
         ("number", "12345678901234567", "12345678901234568", False, False),
         ("number", "0.3", "0.30000000000000004", True, True),
         ("json", "```json\r\n{}\r\n```", "{}", True, False),
-        ("number", "10%\u201320%", "20", True, True),
-        ("number", "**Answer**\u201342 or **-42**", "-42", True, True),
+        ("number", "10%\u201320%", "20", None, True),
+        ("number", "**Answer**\u201342 or **-42**", "-42", None, True),
+        ("number", "**Answer**\u201342", "42", True, True),
+        ("number", "forty-two", "42", True, False),
+        ("contains", "It is Safe, or unsafe", "safe", True, False),
+        ("json", '```\n{"a": 1}\n```\nOr:\n```\n{"a": 2}\n```', '{"a": 1}', None, False),
         ("regex", "GET /users/{id}", "/users/{id}$", True, True),
         ("number", "None", "0", False, False),
         ("json", '```json\n{"b": [1.0], "a": "X"}\n```', '{"a": "x", "b": [1]}', True, False),
@@ -52,7 +56,9 @@ EXPECT = "{{ expected }}"
         ("json", "[]", None, True, True),
     ],
 )
-def test_a_check_forgives_case_and_outer_spaces(check, answer, expected, forgiving, exact):
+def test_a_check_forgives_how_an_answer_is_written_unless_it_is_exact(
+    check, answer, expected, forgiving, exact
+):
     reply = reply_of(Token(answer))
     assert [passes(Check(check), reply, expected, e) for e in (False, True)] == [forgiving, exact]
 

@@ -14,8 +14,9 @@ from playground.api.reply import Reply
 from playground.core.prompt_set import Cell
 from playground.sets.reports import report_format, write_report
 from playground.sets.reports.records import result_records, summary_record
+from playground.sets.reports.words import range_words
 from playground.sets.set_run import SetRun
-from playground.sets.summary import summarise
+from playground.sets.summary import VariantSummary, summarise
 
 if TYPE_CHECKING:
     from rich.console import Group
@@ -52,9 +53,10 @@ class Evaluation(JupyterMixin):
 
     @property
     def passed(self) -> bool:
-        """Whether every request was answered, and every variant reached `fail_under`."""
-        board = self._run.board
-        return board.answered == board.states.size and not self._summary.under(self._fail_under)
+        """Whether every request was answered, and every variant is sure to reach `fail_under`."""
+        board, summary = self._run.board, self._summary
+        falls_short = summary.lacks_an_accuracy or summary.under(self._fail_under)
+        return board.answered == board.states.size and not falls_short
 
     def records(self) -> Iterator[dict[str, Any]]:
         """Yield the JSON's rows, holding only a few in memory at a time."""
@@ -84,7 +86,7 @@ class Evaluation(JupyterMixin):
             write_report(self._run, self._summary, report_format(Path(path)), Path(path), True)
 
     def __repr__(self) -> str:
-        figures = (f"{v.label}: {v.accuracy}, {v.failed} failed" for v in self._summary.variants)
+        figures = map(_figures, self._summary.variants)
         return f"<Evaluation of {self._run.outline.rows:,} rows. {'; '.join(figures)}>"
 
     def __rich__(self) -> "Group":
@@ -94,3 +96,9 @@ class Evaluation(JupyterMixin):
 
     def _listed(self, field: str) -> list[SimpleNamespace]:
         return [SimpleNamespace(**each) for each in summary_record(self._run, self._summary)[field]]
+
+
+def _figures(variant: VariantSummary) -> str:
+    allowed = f" ({range_words(variant)} with unjudged rows)" if variant.is_open else ""
+    no_verdict = f", {variant.no_verdict} with no verdict" if variant.no_verdict else ""
+    return f"{variant.label}: {variant.accuracy}{allowed}, {variant.failed} failed{no_verdict}"

@@ -22,8 +22,8 @@ examples:
     --choice billing --choice account --choice technical --expect '{{ team }}'
   playground eval --resume 7
 
-exit status: 0 all answered, 1 a request failed, 2 bad usage or data, 3 under --fail-under,
-130 interrupted"""
+exit status: 0 all answered, 1 a request failed or no reply got a verdict, 2 bad usage or data,
+3 not sure to reach --fail-under, 130 interrupted"""
 
 
 def build_parser() -> Parser:
@@ -45,11 +45,13 @@ def build_parser() -> Parser:
     add = parser.add_argument_group(
         "judging (with none of these, replies are collected)"
     ).add_argument
-    add("--expect", type=well_formed, metavar="TEMPLATE", help="the right answer")
+    add(
+        "--expect", type=well_formed, metavar="TEMPLATE", help="the right answer, or a list of them"
+    )
     add("--expect-index", type=well_formed, metavar="TEMPLATE",
         help="the right choice's place, from 0")  # fmt: skip
     add("--check", type=Check, choices=list(Check), help="how a reply is checked; default: equals")
-    add("--exact", action="store_true", default=None, help="count case and outer spaces too")
+    add("--exact", action="store_true", default=None, help="forgive nothing, not even case")
     add("--choice", type=well_formed, action="extend", nargs="+", metavar="TEXT",
         help="answers to rank by logprob; repeatable")  # fmt: skip
     add("--choices", type=well_formed, metavar="COLUMN", help="holds each row's list of them")
@@ -76,6 +78,11 @@ def parse(parser: Parser, argv: list[str]) -> argparse.Namespace:
         last = arguments.choice[-1]
         if last == "-" or Path(last).suffix or os.path.lexists(last):
             arguments.path = arguments.choice.pop()
+    for name in ("prompt", "expect", "expect_index", "choices", "target"):
+        if getattr(arguments, name) == "":  # as a shell variable that is not set gives
+            parser.error(f"--{name.replace('_', '-')} is empty. Fill it in, or leave it out")
+    if arguments.resume is not None and arguments.baseline is not None:
+        parser.error("A resumed run keeps its own baseline, so leave out --baseline")
     arguments.choice = arguments.choice and tuple(arguments.choice)
     return arguments
 

@@ -10,8 +10,6 @@ from playground.core.reply_part import ReplyPart
 from playground.core.request import BaseRequest
 from playground.logged.body import parsed
 
-_CUT_BY_DEFAULT = "The reply was cut off{}, at a default limit. Set max tokens to choose another."
-
 
 def with_cause(finish: Finish, reply: Reply) -> Finish:
     """Return the end with its cause, where the provider gave none and only one is possible."""
@@ -26,13 +24,19 @@ def with_cause(finish: Finish, reply: Reply) -> Finish:
     return finish
 
 
+def default_limit_notice(reply: Reply) -> Notice:
+    after = f" after {reply.written} tokens" if reply.written else ""
+    return Notice(
+        f"The reply was cut off{after}, at a default limit. Set max tokens to choose another."
+    )
+
+
 async def check_reply(reply: Reply, finish: Finish) -> list[Notice]:
     """Note each tool call's problems on the call, and return the notices that the end needs."""
     request, notices = reply.request, []
     cut_off = finish.reason is FinishReason.LENGTH
     if cut_off and "max_tokens" not in request.params and finish.cause is not EndCause.CONTEXT:
-        length = f" after {reply.written} tokens" if reply.written else ""
-        notices.append(Notice(_CUT_BY_DEFAULT.format(length)))
+        notices.append(default_limit_notice(reply))
     for call in reply.tool_calls:
         call.problems = await asyncio.to_thread(_call_problems, call, request)
     if request.schema and reply.tokens and not (cut_off or reply.tool_calls):

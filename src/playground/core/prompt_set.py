@@ -28,6 +28,8 @@ class NoVerdict(StrEnum):
     DEFAULT_LIMIT = "default_limit"
     """A limit on its length that the user did not set cut it off."""
     CONTEXT = "context"
+    MODEL_LIMIT = "model_limit"
+    """It was cut off short of the limit that the user set."""
     STILL_REASONING = "still_reasoning"
     """The user's limit on its length cut it off before its answer began."""
     AMBIGUOUS = "ambiguous"
@@ -141,6 +143,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
     no_verdict: NoVerdict | None = None
     expects_nothing: bool = False
     """Whether a request that failed would not have been judged in any case."""
+    target_tokens: int | None = None
 
 
 class SetOutline(Struct, frozen=True, omit_defaults=True):
@@ -159,3 +162,5 @@ class SetOutline(Struct, frozen=True, omit_defaults=True):
     """The run that this one is compared with, row by row."""
     fail_under: float | None = None
     """The accuracy that it was to reach, which holds when it is resumed."""
+    identities: dict[str, dict[str, str]] = {}
+    """For each model, what its name stood for when it answered: its address, weights and so on."""

@@ -20,11 +20,21 @@ def earlier_scores(
     else:
         order = np.argsort(old_keys, kind="stable")
         rows = order[np.minimum(np.searchsorted(old_keys[order], keys), len(order) - 1)]
-    scores = np.full((len(keys), len(places)), np.nan)
+    scores = np.full((len(keys), len(places), *old_scores.shape[2:]), np.nan)
+    matched = old_keys[rows] == keys
     for at, old in enumerate(places):
         if old is not None:
-            scores[:, at] = np.where(old_keys[rows] == keys, old_scores[rows, old], np.nan)
+            scores[matched, at] = old_scores[rows[matched], old]
     return scores
+
+
+def sure_changes(now: NDArray[np.float64], before: NDArray[np.float64]) -> NDArray[np.int8]:
+    """Return 1 for fixed, -1 for broke, or else 0, from two `row_ranges` of the same shape.
+
+    A change counts only if no repeat that lacks a verdict could undo it.
+    """
+    fixed, broke = now[..., 0] > before[..., 1], now[..., 1] < before[..., 0]
+    return np.asarray(fixed.astype(np.int8) - broke, np.int8)
 
 
 def counterpart(at: int, variants: Sequence[Variant], earlier: Sequence[Variant]) -> int | None:

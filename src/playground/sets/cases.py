@@ -8,7 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+import regex
 
+from playground.analysis.whole_words import LETTER
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_CHOICES
 from playground.core.messages import Message, ToolCallPart
@@ -16,12 +18,12 @@ from playground.core.prompt_set import Case, Check, Task
 from playground.core.request import Mode
 from playground.core.text import excerpt
 from playground.core.tools import Tool
-from playground.formatting.summary import call_words
 from playground.logged.chat_message import MESSAGE_FIELDS, read_message
 from playground.logged.conversation import check_conversation
 from playground.logged.source import other_fields
 from playground.logged.tools import read_tools
 from playground.sets.checks import folded, why_unusable
+from playground.sets.expected_calls import call_of, format_calls
 from playground.sets.files.columns import (
     DataError,
     Row,
@@ -35,19 +37,21 @@ from playground.sets.templates import RowTemplate, cell_text
 
 _GIST_LENGTH = 160
 _LAST_IS_REPLY = "A conversation's last message is not sent where it is the assistant's."
-_TYPED_ESCAPE = r"--prompt has \n as two characters. For a line break, the shell needs $'…\n…'."
+_SAME_PROMPT = "--prompt is the same for every row. A column is written {{ name }}."
+_SYSTEM_COLUMNS = ("system", "system_prompt")
 _NO_GAP = (
-    "--target follows the prompt with no space between them. Begin it with one if it is a word."
+    "the target would run into the prompt's last word. Begin --target with a space, or add --exact "
+    "to join them as they are"
 )
-_SYSTEM_NOT_SENT = (
-    'The column "system" is not sent. For a system prompt of its own, give each row "messages".'
+_NO_SYSTEM = (
+    "it has a system prompt, and completion mode has none. Use chat mode, or put it into --prompt"
 )
-_EXPECTS_A_LIST = (
-    "--expect gives a list, which is compared as its JSON. To take any of its items, use --check "
-    "regex with {{ column|join('|') }}."
+_TWO_SYSTEMS = 'it has one system prompt in its messages and another in "system". Remove one'
+_WORD_AFTER_WORD = regex.compile(
+    rf"[[{LETTER}\d.,:;?!]--\p{{Hangul}}]{LETTER}|[{LETTER}:?]\d", regex.V1
 )
-_CHOICE_TWICE = "A row has the same choice twice, which splits that choice's confidence."
-_TWO_SPACES = "A prompt ends in a space and a choice follows after another, so there are two."
+_PYTHON_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_NAME_IN_BRACES = re.compile(r"\{\s*(\w[\w ]*)\}|\$(\w+)")
 
 
 class CaseMaker:
@@ -64,15 +68,11 @@ class CaseMaker:
         self._choices = [RowTemplate("--choice", text) for text in task.choice]
         self._target = RowTemplate("--target", task.target)
         self._columns = {variable_name(name) for names in self.wanted for name in names}
-        if "\\n" in re.sub(r"\{[{%].*?[%}]\}", "", task.prompt):
-            self.notices[_TYPED_ESCAPE] = None
-        for name, text, template in (
-            ("--prompt", task.prompt, self._prompt),
-            (flag, task.expect or task.expect_index, self._expect),
-        ):
-            if text and not template.columns:
-                same = f"{name} is the same for every row. A column is written {{{{ name }}}}."
-                self.notices[same] = None
+        if task.prompt and not self._prompt.columns:
+            self.notices[_SAME_PROMPT] = None
+        texts = {"--prompt": task.prompt, flag: task.expect or task.expect_index}
+        texts["--target"] = task.target
+        self._plain_texts = {f: t for f, t in texts.items() if t and not re.search(r"\{[{%]", t)}
 
     @property
     def wanted(self) -> Wanted:
@@ -84,7 +84,9 @@ class CaseMaker:
 
     def case(self, row: Row) -> Case:
         task, cells = self._task, row.cells
+        self._check_plain_texts(cells)
         messages, reference, tools = self._conversation(cells)
+        messages = self._with_system(messages, cells)
         expected = self._expect.render(cells) if task.expect or task.expect_index else ""
         if task.check and not task.expect:
             expected = reference
@@ -93,24 +95,54 @@ class CaseMaker:
         choices, target, index = self._choices_of(cells), self._target.render(cells), None
         if task.target and not target:
             raise DataError("the target is empty")
-        if expected.strip() and choices:
-            expected = choices[index := self._place_among(choices, expected)]
-        elif expected.strip() and task.check and (why := why_unusable(task.check, expected)):
-            raise DataError(f'"{excerpt(expected, 40)}" {why}')
-        if (
-            expected.startswith('["')
-            and task.check in (None, Check.EQUALS, Check.CONTAINS)
-            and not choices
-        ):
-            self.notices[_EXPECTS_A_LIST] = None
-        if self._mode is Mode.COMPLETION:
-            self._note_the_join(messages[-1].text, target)
-        expected = target or (expected if expected.strip() else "")
+        if self._mode is Mode.COMPLETION and not task.exact and _runs_into(messages[-1], target):
+            raise DataError(_NO_GAP)
+        answers = [reference] if expected == reference != "" else self._answers(expected, choices)
+        if answers and choices:
+            places = [self._place_among(choices, each) for each in answers]
+            answers, index = [*dict.fromkeys(choices[at] for at in places)], places[0]
+        for answer in answers if task.check else ():
+            if why := why_unusable(task.check or Check.EQUALS, answer):
+                raise DataError(f'"{excerpt(answer, 40)}" {why}')
+        if len(answers) < 2 or choices:
+            expected = target or (cell_text(answers) if len(answers) > 1 else "".join(answers))
+        accepted = tuple(answers) if len(answers) > 1 else ()
         used = [cell_text(_cell(cells, name)) for name in self._prompt.columns]
         gist = excerpt(max(used, key=len, default="") or messages[-1].text, _GIST_LENGTH)
         return Case(
-            row.line, cells, messages, expected or None, choices, index, target, tools, gist
+            row.line,
+            cells,
+            messages,
+            expected or None,
+            choices,
+            index,
+            target,
+            tools,
+            gist,
+            accepted,
         )
+
+    def _check_plain_texts(self, cells: Mapping[str, Any]) -> None:
+        """Refuse a template that names a column in another syntax, as `--expect team` does."""
+        for flag, text in self._plain_texts.items():
+            names = [text, *(one or other for one, other in _NAME_IN_BRACES.findall(text))]
+            if name := next((name for name in names if name in cells), None):
+                raise DataError(
+                    f'{flag} names the column "{name}", but would be the same text for every row. '
+                    f"Write {{{{ {variable_name(name)} }}}}, or for the text itself put it between "
+                    "{% raw %} and {% endraw %}"
+                )
+
+    def _answers(self, expected: str, choices: tuple[str, ...]) -> list[str]:
+        """Return the answers that a row accepts: its one text, or the items of its list."""
+        check = self._task.check
+        is_list = expected.lstrip().startswith(("[", "{")) and expected not in choices
+        items = _listed(expected) if is_list and check is not Check.JSON else None
+        # As a pattern, [1, 2] is a class of characters.
+        kinds = str if check is Check.REGEX else str | int | float | None
+        if items is None or not all(isinstance(item, kinds) for item in items):
+            items = [expected]
+        return [text for text in map(cell_text, items) if text.strip()]
 
     def _conversation(
         self, cells: Mapping[str, Any]
@@ -121,14 +153,26 @@ class CaseMaker:
         if listed and (isinstance(listed, list) or not prompt):
             return *self._read_messages(_as_list(listed, "messages")), self._read_tools(cells)
         if cell_text(prompt).strip():
-            if "system" not in self._columns and cell_text(_cell(cells, "system")).strip():
-                self.notices[_SYSTEM_NOT_SENT] = None
             is_tools = re.match(r"\s*\[\s*\{", cell_text(_cell(cells, "tools")))
             tools = self._read_tools(cells) if is_tools and "tools" not in self._columns else ()
             return (Message.of("user", cell_text(prompt)),), "", tools
         if self._task.prompt or find_column("prompt", cells) or find_column("messages", cells):
             raise DataError("the prompt is empty. Fill the row in, or remove it")
         raise DataError(no_column("prompt", cells))
+
+    def _with_system(
+        self, messages: tuple[Message, ...], cells: Mapping[str, Any]
+    ) -> tuple[Message, ...]:
+        """Put the row's system prompt first, unless a template has another use for its column."""
+        given = (_cell(cells, name) for name in _SYSTEM_COLUMNS if name not in self._columns)
+        if system := next(filter(str.strip, map(_system_text, given)), ""):
+            if messages[0].role != "system":
+                messages = (Message.of("system", system), *messages)
+            elif messages[0].text != system:
+                raise DataError(_TWO_SYSTEMS)
+        if self._mode is Mode.COMPLETION and messages[0].role == "system" and messages[0].text:
+            raise DataError(_NO_SYSTEM)
+        return messages
 
     def _read_messages(self, items: list[Any]) -> tuple[tuple[Message, ...], str]:
         messages, reference = [], ""
@@ -145,7 +189,8 @@ class CaseMaker:
             raise DataError(problem) from None
         if messages and messages[-1].role == "assistant":
             reference = self._reference(messages.pop())
-            self.notices[_LAST_IS_REPLY] = None
+            if self._task.expect or not self._task.check:
+                self.notices[_LAST_IS_REPLY] = None
         spoken = [message for message in messages if message.role != "system"]
         if not spoken:
             raise DataError("its messages have nothing to answer. Add one from the user")
@@ -157,9 +202,10 @@ class CaseMaker:
         """Return a row's own reply in the form that the check compares."""
         if not (calls := reply.parts_of(ToolCallPart)):
             return reply.text
-        if self._task.check is Check.JSON:
-            return f'{{"name": {json.dumps(calls[0].name)}, "arguments": {calls[0].text or "{}"}}}'
-        return calls[0].name if self._task.check is Check.EQUALS else call_words(calls[0])
+        if self._task.check is not Check.JSON:
+            return format_calls(calls)
+        values = [call_of(call)._asdict() for call in calls]
+        return cell_text(values if len(values) > 1 else values[0])
 
     def _read_tools(self, cells: Mapping[str, Any]) -> tuple[Tool, ...]:
         if not (given := _cell(cells, "tools")):
@@ -180,8 +226,6 @@ class CaseMaker:
             choices = tuple(map(cell_text, _as_list(_cell(cells, name), name)))
         if self._task.ranks and not 2 <= len(choices) <= MOST_CHOICES:
             raise DataError(f"a row needs 2 to {MOST_CHOICES} choices, and this has {len(choices)}")
-        if len(set(choices)) < len(choices):
-            self.notices[_CHOICE_TWICE] = None
         if "" in choices:
             raise DataError(f"choice {choices.index('')} is empty, counting from 0")
         return choices
@@ -205,11 +249,17 @@ class CaseMaker:
             f'"{shown}" is none of the choices: {excerpt(", ".join(choices), 80)}. {cure}'
         )
 
-    def _note_the_join(self, prompt: str, target: str) -> None:
-        if target[:1].isalnum() and prompt[-1:].isascii() and not prompt[-1:].isspace():
-            self.notices[_NO_GAP] = None
-        if self._task.ranks and prompt.endswith(" "):
-            self.notices[_TWO_SPACES] = None
+
+def _runs_into(prompt: Message, target: str) -> bool:
+    """Return whether a target is a word that follows the prompt's last word with no space."""
+    return bool(_WORD_AFTER_WORD.match(prompt.text[-1:] + target[:1]))
+
+
+def _system_text(cell: object) -> str:
+    """Return a system prompt. Anthropic's logs have it as a list of text blocks."""
+    if isinstance(cell, list) and all(isinstance(each, dict) and "text" in each for each in cell):
+        return "\n\n".join(cell_text(block["text"]) for block in cell)
+    return cell_text(cell)
 
 
 def _cell(cells: Mapping[str, Any], name: str) -> Any:
@@ -218,13 +268,24 @@ def _cell(cells: Mapping[str, Any], name: str) -> Any:
 
 
 def _as_list(value: object, name: str) -> list[Any]:
-    """Return a cell's list. In a table it is text: JSON, or as Python prints it."""
-    for parse in (json.loads, ast.literal_eval):
+    if (items := _listed(value)) is None:
+        raise DataError(f'the column "{name}" must hold a JSON list, such as ["a", "b"]')
+    return items
+
+
+def _listed(value: object) -> list[Any] | None:
+    """Return a cell's list, if it is one. In a table it is text: JSON, or as Python prints it."""
+    for parse in (json.loads, _python_value):
         if isinstance(value, str):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 value = parse(value.strip())
     if isinstance(value, dict) and isinstance(value.get("text"), list):
-        value = value["text"]  # as the Hugging Face hub keeps choices, beside their letters
-    if not isinstance(value, list):
-        raise DataError(f'the column "{name}" must hold a JSON list, such as ["a", "b"]')
-    return value
+        value = value["text"]  # as the Hugging Face hub keeps choices and answers
+    return value if isinstance(value, list) else None
+
+
+def _python_value(text: str) -> object:
+    """Read a literal. NumPy prints ['a' 'b'] with no comma, which Python would read as ['ab']."""
+    if re.fullmatch(rf"\[(?:\s*+(?:{_PYTHON_STRING}))++\]", text):
+        return [*map(ast.literal_eval, re.findall(_PYTHON_STRING, text))]
+    return ast.literal_eval(text)

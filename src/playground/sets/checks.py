@@ -1,27 +1,25 @@
 """The checks on a reply that a model wrote."""
 
 import json
-import math
 import re
 import unicodedata
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from decimal import Decimal
 from typing import Any
 
 import regex
 
+from playground.analysis.numbers import read_number
 from playground.analysis.patterns import compile_pattern, is_found
+from playground.analysis.same_answer import contains_answer, is_answer
+from playground.analysis.stated_number import ends_with_number, states_number
 from playground.analysis.validation import is_unchecked, schema_problems
 from playground.core.prompt_set import Check
 from playground.core.reply import Reply
 from playground.core.samples import answer_text
+from playground.sets.expected_calls import ExpectedCall, call_of, parse_calls
 
-_NUMBER = re.compile(
-    r"(?:(?<![\w)%])(?:[-\u2212]|(?<!\w\*\*)\u2013)[$€£]?)?"
-    r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))"
-    r"(?:\.\d+)?(?:[eE][-+]?\d+)?"
-)
-_FENCED = re.compile(r"```\w*[^\S\n]*\n(.*?)```", re.DOTALL)
+_FENCED = re.compile(r"```\w*+[^\S\n]*+\n(.*?)```", re.DOTALL)
 _SLOW_PATTERN = "The expected pattern took too long on this reply. Simplify it."
 _NOT_JSON = object()
 
@@ -37,7 +35,9 @@ def folded(text: str, exact: bool = False) -> str:
 
 def why_unusable(check: Check, expected: str) -> str:
     """Return why no reply could be checked against `expected`, as a clause, or else nothing."""
-    if check is Check.NUMBER and not _NUMBER.fullmatch(expected.strip().strip("$€£%+ ")):
+    if check is Check.NUMBER and (
+        not read_number(expected) or re.search(r",\d\d?\b(?!,)", expected)
+    ):
         return "is not a number. Write it like 1234.5"
     if check is Check.JSON and _json_value(expected) is _NOT_JSON:
         return "is not JSON"
@@ -49,51 +49,91 @@ def why_unusable(check: Check, expected: str) -> str:
     return ""
 
 
-def passes(check: Check, reply: Reply, expected: str | None, exact: bool) -> bool:
-    """Return whether a reply passes, or raise `UncheckedError`."""
+def passes(
+    check: Check, reply: Reply, expected: str | None, exact: bool, labels: Collection[str] = ()
+) -> bool | None:
+    """Return whether a reply passes, or None if it is ambiguous. It may raise `UncheckedError`.
+
+    `labels` are the few answers that the set's rows expect, if they recur.
+    """
     if expected is None or check is Check.JSON:
         return _passes_json(reply, expected, exact)
-    answer, sought = folded(answer_text(reply), exact), folded(expected, exact)
+    answer = answer_text(reply)
     match check:
+        case Check.EQUALS if reply.tool_calls:
+            return _makes_calls(reply, expected, exact)
         case Check.EQUALS:
-            return sought in (answer, *(folded(call.name, exact) for call in reply.tool_calls[:1]))
+            return answer == expected if exact else is_answer(answer, expected, labels)
+        case Check.CONTAINS if reply.tool_calls and (calls := parse_calls(expected)):
+            made = [[*call_of(call)] for call in reply.tool_calls]
+            return all(any(_same(each, [*call], True) for each in made) for call in calls)
         case Check.CONTAINS:
-            return sought in answer
+            return contains_answer(answer, expected, labels, exact)
         case Check.NUMBER:
-            return _is_same_number(_last_number(answer), _last_number(expected))
+            number = read_number(expected)
+            assert number, "`why_unusable` lets no other row through"
+            return (ends_with_number if exact else states_number)(answer, number)
     try:
-        return is_found(expected, answer if exact else answer_text(reply).strip(), not exact)
+        return is_found(expected, answer if exact else answer.strip(), not exact)
     except TimeoutError:
         raise UncheckedError(_SLOW_PATTERN) from None
 
 
-def _last_number(text: str) -> str:
-    found = _NUMBER.findall(text.replace("{,}", ","))  # which is how LaTeX groups digits
-    return re.sub("[\u2212\u2013]", "-", re.sub("[,$€£]", "", found[-1])) if found else "nan"
+def _makes_calls(reply: Reply, expected: str, exact: bool) -> bool:
+    """Check the calls with their arguments, or else the first one's name if only that is given."""
+    if calls := parse_calls(expected):
+        return _same_calls([*map(call_of, reply.tool_calls)], calls, exact=True)
+    given = (reply.tool_calls[0].name, answer_text(reply))
+    return folded(expected, exact) in (folded(each, exact) for each in given)
 
 
-def _is_same_number(one: str, other: str) -> bool:
-    """Compare whole numbers exactly, and forgive others the last digits of a float."""
-    if all(re.fullmatch(r"-?\d+(\.0*)?", each) for each in (one, other)):
-        return Decimal(one) == Decimal(other)
-    return math.isclose(float(one), float(other), rel_tol=1e-14)
+def _same_calls(made: Sequence[ExpectedCall], expected: Sequence[Any], exact: bool) -> bool:
+    """Return whether the calls are the same, in any order."""
+    left = [[*call] for call in made]
+    for call in expected:
+        same = (at for at, each in enumerate(left) if _same(each, [*call], exact))
+        if (place := next(same, None)) is None:
+            return False
+        del left[place]
+    return not left
 
 
-def _passes_json(reply: Reply, expected: str | None, exact: bool) -> bool:
-    request, call = reply.request, next(iter(reply.tool_calls), None)
-    text = (call.text or "{}") if call else request.prefill + reply.text
-    if not (exact or call) and _json_value(text) is _NOT_JSON and (fenced := _FENCED.search(text)):
-        text = fenced[1]
-    if (value := _json_value(text)) is _NOT_JSON:
+def _passes_json(reply: Reply, expected: str | None, exact: bool) -> bool | None:
+    if reply.tool_calls:
+        return _calls_pass_json(reply, expected, exact)
+    texts = [reply.request.prefill + reply.text]
+    if not exact and _json_value(texts[0]) is _NOT_JSON:
+        texts = _FENCED.findall(texts[0])
+    values = [(text, value) for text in texts if (value := _json_value(text)) is not _NOT_JSON]
+    if expected is None:
+        schema = reply.request.schema and reply.request.schema.schema
+        verdicts = {
+            _has_none(schema_problems(text, schema) if schema else ()) for text, _ in values
+        }
+    else:
+        verdicts = {_same(value, _json_value(expected), exact) for _, value in values}
+    return None if len(verdicts) > 1 else any(verdicts)
+
+
+def _calls_pass_json(reply: Reply, expected: str | None, exact: bool) -> bool:
+    """Expected is one call's arguments, or its name and arguments, or a list of those."""
+    if any(_json_value(call.text or "{}") is _NOT_JSON for call in reply.tool_calls):
         return False
     if expected is None:
-        schema = request.schema and request.schema.schema
-        problems = call.problems if call else schema_problems(text, schema) if schema else ()
-        if problems and is_unchecked(problems):
-            raise UncheckedError(*problems)
-        return not problems
-    forms = [value, {"name": call.name, "arguments": value}] if call else [value]
-    return any(_same(form, _json_value(expected), exact) for form in forms)
+        return all(_has_none(call.problems or ()) for call in reply.tool_calls)
+    made, value = [*map(call_of, reply.tool_calls)], _json_value(expected)
+    if len(made) == 1 and _same(made[0].arguments, value, exact):
+        return True
+    calls = value if isinstance(value, list) else [value]
+    if not all(isinstance(each, dict) and each.keys() == {"name", "arguments"} for each in calls):
+        return False
+    return _same_calls(made, [(each["name"], each["arguments"]) for each in calls], exact)
+
+
+def _has_none(problems: Sequence[str]) -> bool:
+    if problems and is_unchecked(problems):
+        raise UncheckedError(*problems)
+    return not problems
 
 
 def _json_value(text: str) -> Any:

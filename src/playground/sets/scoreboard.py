@@ -8,7 +8,7 @@ from enum import IntEnum, StrEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from playground.core.prompt_set import Cell, Result
+from playground.core.prompt_set import Cell, NoVerdict, Result
 from playground.sets.checks import folded
 
 UNSURE_BELOW = 0.6
@@ -19,13 +19,17 @@ class State(IntEnum):
     PENDING = 0
     FAILED = 1
     UNJUDGED = 2
-    WRONG = 3
-    RIGHT = 4
+    """It was answered, and nothing was expected."""
+    NO_VERDICT = 3
+    WRONG = 4
+    RIGHT = 5
 
 
 def state_of(result: Result | None) -> State:
     if result is None or result.error:
         return State.FAILED if result else State.PENDING
+    if result.no_verdict:
+        return State.NO_VERDICT
     return {None: State.UNJUDGED, True: State.RIGHT, False: State.WRONG}[result.correct]
 
 
@@ -34,6 +38,7 @@ class RowFilter(StrEnum):
     UNSURE = "unsure"
     DISAGREE = "disagree"
     FAILED = "failed"
+    """Those that failed, and those that got no verdict."""
     CHANGED = "changed"
 
 
@@ -45,15 +50,18 @@ class Totals:
         self.known: Counter[str] = Counter()
         """How many answers gave each sum a figure."""
         self.cut_off = 0
+        self.no_verdicts: Counter[NoVerdict] = Counter()
         self.confusion: Counter[tuple[int, int]] = Counter()
         self.notices: Counter[str] = Counter()
 
     def add(self, result: Result) -> None:
-        for name in ("prompt_tokens", "completion_tokens", "dollars", "logprob"):
+        for name in ("prompt_tokens", "completion_tokens", "dollars", "logprob", "target_tokens"):
             if (value := getattr(result, name)) is not None:
                 self.sums[name] += value
                 self.known[name] += 1
         self.cut_off += result.cut_off
+        if result.no_verdict:
+            self.no_verdicts[result.no_verdict] += 1
         if result.labels:
             self.confusion[result.labels] += 1
         for notice in result.notices:
@@ -72,6 +80,8 @@ class Scoreboard:
         self.seconds = np.full(shape, np.nan, np.float32)
         self.answers = np.zeros(shape, np.uint32)
         """A hash of each answer."""
+        self.expecting = np.ones(rows, np.bool_)
+        """Whether each row is to be judged. It is taken to be until a result says otherwise."""
         self.totals = [Totals() for _ in range(variants)]
         self.last_errors = [""] * variants
         self.answered = 0
@@ -80,6 +90,8 @@ class Scoreboard:
     def add(self, cell: Cell, result: Result) -> None:
         """Note the result of a cell that had none, or had failed."""
         self.failed += bool(result.error) - int(self.states[cell] == State.FAILED)
+        if result.expects_nothing or state_of(result) is State.UNJUDGED:
+            self.expecting[cell.row] = False
         if result.error:
             self.states[cell] = State.FAILED
             self.last_errors[cell.variant] = result.error.message
@@ -104,6 +116,16 @@ class Scoreboard:
         np.divide(right.sum(axis=2), judged, out=scores, where=judged > 0)
         return scores
 
+    def row_ranges(self, rows: slice = slice(None)) -> NDArray[np.float64]:
+        """Return the least and the most that each row and variant can score, on the last axis.
+
+        A repeat that failed, is pending or has no verdict may be either. A row that expects nothing
+        has NaN.
+        """
+        states = self.states[rows]
+        ranges = np.stack([states == State.RIGHT, states != State.WRONG], axis=-1).mean(axis=2)
+        return np.where(self.expecting[rows, None, None], ranges, np.nan)
+
     def rows_where(self, which: RowFilter) -> NDArray[np.bool_]:
         """Return whether each row has a cell of this kind, or two that disagree."""
         if which is RowFilter.DISAGREE:
@@ -112,6 +134,8 @@ class Scoreboard:
             cells = answered & (self.answers != lowest[:, None, None])
         elif which is RowFilter.UNSURE:
             cells = self.confidences < UNSURE_BELOW
+        elif which is RowFilter.WRONG:
+            cells = self.states == State.WRONG
         else:
-            cells = self.states == (State.WRONG if which is RowFilter.WRONG else State.FAILED)
+            cells = (self.states == State.FAILED) | (self.states == State.NO_VERDICT)
         return np.asarray(cells.any(axis=(1, 2)))

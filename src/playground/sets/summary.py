@@ -2,6 +2,7 @@
 
 import math
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -16,9 +17,13 @@ from playground.analysis.statistics import (
     wilson_interval,
 )
 from playground.core.params import plain_params
+from playground.core.prompt_set import NoVerdict
+from playground.sets.baseline import sure_changes
 from playground.sets.judging import OTHER_LABEL
 from playground.sets.scoreboard import Scoreboard, State, Totals
 from playground.sets.set_run import SetRun
+
+_LARGEST_EXPONENT = 700
 
 
 class Latency(Struct):
@@ -46,6 +51,10 @@ class Changes(Struct):
     p: float
     rows: int
     """The rows that were judged in both runs."""
+    unjudged: int
+    """The rows of both runs that lack a verdict in either."""
+    settled: bool
+    """Whether `p` is on the same side of 0.05 however those would come out."""
 
 
 class Votes(Struct):
@@ -73,6 +82,7 @@ class VariantSummary(Struct):
     interval: Interval | None
     accuracy_norm: float | None
     perplexity: float | None
+    """Per row, as lm-evaluation-harness has it. On screen it is the inverse probability."""
     latency: Latency | None
     prompt_tokens: int | None
     completion_tokens: int | None
@@ -84,6 +94,20 @@ class VariantSummary(Struct):
     notices: list[str]
     error: str | None
     """The message of its last failure."""
+    accuracy_range: Interval | None
+    """Its accuracy if all that failed, is pending or has no verdict were wrong, and were right."""
+    no_verdict: int
+    no_verdict_reasons: dict[NoVerdict, int]
+    token_perplexity: float | None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether rows that have not been judged could change its accuracy."""
+        return bool(self.accuracy_range and self.accuracy_range.low < self.accuracy_range.high)
+
+    def reaches(self, accuracy: float) -> bool:
+        """Return whether it does so however its unjudged rows would come out."""
+        return (self.accuracy_range.low if self.accuracy_range else 0) >= accuracy
 
 
 class PairedTest(Struct):
@@ -96,6 +120,8 @@ class PairedTest(Struct):
     p: float
     """The p-value, once it allows for the other pairs."""
     better: int | None
+    settled: bool = True
+    """Whether `better` would be the same however the unjudged rows came out."""
 
 
 class Summary(Struct):
@@ -103,8 +129,13 @@ class Summary(Struct):
     comparisons: list[PairedTest]
 
     def under(self, accuracy: float | None) -> list[VariantSummary]:
-        """Return the variants that do not reach an accuracy, if one is given."""
-        return [each for each in self.variants if (each.accuracy or 0) < (accuracy or 0)]
+        """Return the variants that are not sure to reach an accuracy, if one is given."""
+        return [each for each in self.variants if not each.reaches(accuracy or 0)]
+
+    @property
+    def lacks_an_accuracy(self) -> bool:
+        """Whether some variant's replies came, and none of them got a verdict."""
+        return any(each.no_verdict and not each.judged for each in self.variants)
 
     def beaten_by(self, variant: int) -> list[int]:
         """Return the variants that the rows show this one to be better than."""
@@ -115,13 +146,15 @@ class Summary(Struct):
 def summarise(run: SetRun, board: Scoreboard | None = None) -> Summary:
     """Sum up the results so far, or those of a snapshot of the board. It reads only memory."""
     board = board or run.board
-    scores = board.row_scores()
+    scores, ranges = board.row_scores(), board.row_ranges()
     normed = board.row_scores(by_character=True) if run.outline.task.ranks else None
     variants = [
-        _summarise_variant(run, board, at, scores[:, at], None if normed is None else normed[:, at])
+        _summarise_variant(
+            run, board, at, scores[:, at], ranges[:, at], None if normed is None else normed[:, at]
+        )
         for at in range(len(run.variants))
     ]
-    return Summary(variants, _paired_tests(scores))
+    return Summary(variants, _paired_tests(scores, ranges))
 
 
 def _summarise_variant(
@@ -129,6 +162,7 @@ def _summarise_variant(
     board: Scoreboard,
     at: int,
     scores: NDArray[np.float64],
+    ranges: NDArray[np.float64],
     normed: NDArray[np.float64] | None,
 ) -> VariantSummary:
     variant, task = run.variants[at], run.outline.task
@@ -142,7 +176,10 @@ def _summarise_variant(
         """Return a sum, unless an answer lacks its figure."""
         return totals.sums[name] if 0 < answered == totals.known[name] else None
 
-    surprisal = -(total("logprob") or 0) / max(1, answered)
+    def perplexity(per: int | None) -> float | None:
+        surprisal = -(total("logprob") or 0) / per if task.target and per else math.inf
+        return math.exp(surprisal) if surprisal < _LARGEST_EXPONENT else None
+
     return VariantSummary(
         label=variant.label or str(variant.model),
         model=str(variant.model),
@@ -157,7 +194,7 @@ def _summarise_variant(
         accuracy=accuracy,
         interval=None if accuracy is None else wilson_interval(accuracy, count),
         accuracy_norm=float(normed[judged].mean()) if count and normed is not None else None,
-        perplexity=math.exp(surprisal) if task.target and answered and surprisal < 700 else None,
+        perplexity=perplexity(answered),
         latency=Latency(*np.percentile(seconds, [50, 95]).tolist()) if len(seconds) else None,
         prompt_tokens=total("prompt_tokens"),
         completion_tokens=total("completion_tokens"),
@@ -166,11 +203,21 @@ def _summarise_variant(
         if task.ranks and count
         else None,
         confusion=_confusion(totals, run.outline.labels),
-        changes=None if run.before is None else _changes(scores, run.before[:, at]),
+        changes=None if run.before is None else _changes(ranges, run.before[:, at]),
         votes=_votes(dict(run.votes), board.answers[:, :, 0], at) if run.votes else None,
         notices=list(totals.notices),
         error=board.last_errors[at] if failed else None,
+        accuracy_range=_accuracy_range(states[board.expecting]) if task.judges else None,
+        no_verdict=totals.no_verdicts.total(),
+        no_verdict_reasons=dict(totals.no_verdicts),
+        token_perplexity=perplexity(total("target_tokens")),
     )
+
+
+def _accuracy_range(states: NDArray[np.int8]) -> Interval | None:
+    if not states.size:
+        return None
+    return Interval(float((states == State.RIGHT).mean()), float((states != State.WRONG).mean()))
 
 
 def _calibration(confidences: NDArray[np.float32], states: NDArray[np.int8]) -> CalibrationSummary:
@@ -187,10 +234,17 @@ def _confusion(totals: Totals, labels: tuple[str, ...]) -> list[Confusion]:
 
 
 def _changes(now: NDArray[np.float64], before: NDArray[np.float64]) -> Changes | None:
-    if not (rows := int((~np.isnan(now - before)).sum())):
+    """Compare two `row_ranges` of one variant."""
+    before = before if before.ndim > 1 else np.stack([before, before], axis=-1)
+    matched = ~np.isnan(now - before)[:, 0]
+    if not matched.any():
         return None
-    fixed, broke = int((now > before).sum()), int((now < before).sum())
-    return Changes(fixed, broke, sign_test(fixed, broke), rows)
+    now, before = now[matched], before[matched]
+    changes, widths = sure_changes(now, before), np.ptp([now, before], axis=-1)
+    fixed, broke = int((changes > 0).sum()), int((changes < 0).sum())
+    rows, unjudged = int((widths < 1).all(axis=0).sum()), int(widths.any(axis=0).sum())
+    outcomes = {lead.side * (lead.p < SIGNIFICANCE) for lead in _extremes(now, before)}
+    return Changes(fixed, broke, sign_test(fixed, broke), rows, unjudged, len(outcomes) == 1)
 
 
 def _votes(votes: dict[int, int | None], answers: NDArray[np.uint32], variant: int) -> Votes:
@@ -203,17 +257,42 @@ def _votes(votes: dict[int, int | None], answers: NDArray[np.uint32], variant: i
     return Votes(wins, count, ties, wins / count, wilson_interval(wins / count, count))
 
 
-def _paired_tests(scores: NDArray[np.float64]) -> list[PairedTest]:
-    tests = []
+class _Lead(NamedTuple):
+    side: int
+    """1 if the first of two is ahead, -1 if the second is, or else 0."""
+    p: float
+
+
+def _lead(gaps: NDArray[np.float64]) -> _Lead:
+    gaps = gaps[~np.isnan(gaps)]
+    wins, losses = int((gaps > 0).sum()), int((gaps < 0).sum())
+    # With repeats, the one that wins more rows could still have the lower accuracy.
+    is_ahead = (wins - losses) * gaps.sum() > 0
+    return _Lead(int(np.sign(wins - losses)) if is_ahead else 0, sign_test(wins, losses))
+
+
+def _extremes(first: NDArray[np.float64], second: NDArray[np.float64]) -> tuple[_Lead, _Lead]:
+    """Return the lead if all that is unjudged went the second one's way, and the first one's."""
+    return _lead(first[:, 0] - second[:, 1]), _lead(first[:, 1] - second[:, 0])
+
+
+def _paired_tests(scores: NDArray[np.float64], ranges: NDArray[np.float64]) -> list[PairedTest]:
+    tests, extremes = [], []
     for first, second in combinations(range(scores.shape[1]), 2):
         gaps = scores[:, first] - scores[:, second]
         if len(gaps := gaps[~np.isnan(gaps)]):
             wins = int((gaps > 0).sum()), int((gaps < 0).sum())
             p = sign_test(*wins)
             tests.append(PairedTest((first, second), len(gaps), wins, float(gaps.mean()), p, None))
-    for test, p in zip(tests, holm([test.p for test in tests]), strict=True):
+            extremes.append(_extremes(ranges[:, first], ranges[:, second]))
+    # Holm's p grows with every p that goes in, so these two bound it for every outcome.
+    most = holm([max(a.p, b.p) if a.side == b.side else 1.0 for a, b in extremes])
+    least = holm([min(a.p, b.p) for a, b in extremes])
+    for at, p in enumerate(holm([test.p for test in tests])):
+        test, (worst, best) = tests[at], extremes[at]
         test.p = p
-        # With repeats, the one that wins more rows could still have the lower accuracy.
-        if p < SIGNIFICANCE and (test.wins[0] - test.wins[1]) * test.difference > 0:
-            test.better = test.variants[test.difference < 0]
+        if most[at] < SIGNIFICANCE and worst.side:
+            test.better = test.variants[worst.side < 0]
+        else:
+            test.settled = least[at] >= SIGNIFICANCE or not (worst.side or best.side)
     return tests

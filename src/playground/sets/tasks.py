@@ -1,10 +1,17 @@
 """Checking that the options of a task go together."""
 
+import re
+
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_CHOICES, MOST_JOBS
 from playground.core.prompt_set import Task
 
 _MOST_REPEATS = 1000
+_JINJA = re.compile(r"\{% *raw.*?endraw *%\}|\{[{%].*?[%}]\}", re.DOTALL)
+_TYPED_ESCAPE = (
+    r"--prompt has \n as two characters. For a line break, write $'…\n…' in the shell or "
+    r'{{ "\n" }} in the template. For the two characters, write {{ "\\n" }}.'
+)
 
 
 def check_task(task: Task) -> None:
@@ -17,6 +24,10 @@ def check_task(task: Task) -> None:
             task.expect_index and not task.ranks
         ),
         "--target is what is expected, so leave out --expect.": task.target and task.expect,
+        "--exact is about how texts are compared. Add --expect, or leave it out.": (
+            task.exact and not (task.expect or task.check or task.target)
+        ),
+        _TYPED_ESCAPE: "\\n" in _JINJA.sub("", task.prompt) and "\n" not in task.prompt,
         f"Give --choice for each answer, from 2 to {MOST_CHOICES} times.": (
             task.choice and not 2 <= len(task.choice) <= MOST_CHOICES
         ),

@@ -1,16 +1,19 @@
 """A run as one HTML page: its summary, its grid, and the tokens of as many cells as fit."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from playground.core.prompt_set import Case, Cell
 from playground.core.reply import Reply
 from playground.formatting.exports.page import fill_page
+from playground.sets.reports.settings import Setting, listed_settings
 from playground.sets.reports.tables import findings, summary_tables
-from playground.sets.reports.words import MARKS, cell_words, run_words
+from playground.sets.reports.words import MARKS, cell_words, no_verdict_words, run_words
 from playground.sets.scoreboard import RowFilter, State
 from playground.sets.set_run import RowResults, SetRun
 from playground.sets.summary import Summary
@@ -25,6 +28,8 @@ class _Cell(NamedTuple):
     answer: str
     figure: str
     change: str
+    why: str
+    """Why it has no verdict, if it has none."""
     replies: list[Reply]
 
 
@@ -57,10 +62,22 @@ def write_page(run: SetRun, summary: Summary) -> Iterator[str]:
         title=run_words(run),
         tables=summary_tables(run, summary),
         notes=notes,
+        settings=_settings(run),
         variants=run.variants,
         filters={kind: count for kind, mask in masks.items() if (count := int(mask[shown].sum()))},
         rows=rows(),
     )
+
+
+def _settings(run: SetRun) -> Iterator[Setting]:
+    """Yield the task and the variants' settings, with each value as text."""
+    task = {"mode": run.lineup.mode.value, **msgspec.to_builtins(run.outline.task)}
+    for variants, name, value in (
+        *(("all", *each) for each in task.items()),
+        *listed_settings(run),
+    ):
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        yield Setting(variants, name.replace("_", " "), text)
 
 
 def _read(run: SetRun, row: int) -> RowResults:
@@ -73,8 +90,10 @@ def _token_count(read: RowResults) -> int:
 
 def _cell(run: SetRun, read: RowResults, variant: int, opened: bool) -> _Cell:
     repeats = run.outline.task.repeat
-    state, answer, figure = cell_words(read.repeats(variant, repeats))
+    results = read.repeats(variant, repeats)
+    state, answer, figure = cell_words(results)
     cells = (Cell(read.row, variant, repeat) for repeat in range(repeats if opened else 0))
     replies = [reply for cell in cells for reply in run.replies(cell, read.case)]
     mark = "" if state is State.UNJUDGED else MARKS[state]
-    return _Cell(state.name.lower(), mark, answer, figure, run.change(read.row, variant), replies)
+    change, why = run.change(read.row, variant), no_verdict_words(results)
+    return _Cell(state.name.lower(), mark, answer, figure, change, why, replies)

@@ -10,6 +10,7 @@ import msgspec
 
 from playground.core.prompt_set import Cell, Result
 from playground.formatting.exports.table import inert
+from playground.sets.reports.settings import settings_record
 from playground.sets.set_run import RowResults, SetRun
 from playground.sets.summary import Summary
 from playground.sets.templates import cell_text
@@ -18,7 +19,7 @@ VERSION = 1
 _COLUMNS = (
     "row", "variant", "repeat", "label", "model", "line", "prompt", "expected", "status", "answer",
     "correct", "logprob", "confidence", "choices", "change", "cut_off", "seconds", "prompt_tokens",
-    "completion_tokens", "dollars", "error",
+    "completion_tokens", "dollars", "error", "no_verdict",
 )  # fmt: skip
 
 
@@ -36,6 +37,8 @@ def summary_record(run: SetRun, summary: Summary) -> dict[str, Any]:
         **msgspec.structs.asdict(summary),
     }
     plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(record))
+    for figures, variant in zip(plain["variants"], run.variants, strict=True):
+        figures |= settings_record(variant)
     return plain
 
 
@@ -55,18 +58,22 @@ def write_json(run: SetRun, summary: Summary) -> Iterator[str]:
 
 
 def write_jsonl(run: SetRun, summary: Summary) -> Iterator[str]:
+    settings = [*map(settings_record, run.variants)]
     for record in result_records(run):
-        yield _json({"version": VERSION, "id": run.number, **record}) + "\n"
+        line = {"version": VERSION, "id": run.number, **record, **settings[record["variant"]]}
+        yield _json(line) + "\n"
 
 
 def write_csv(run: SetRun, summary: Summary) -> Iterator[str]:
     cases = (case for rows in run.pages() for case in run.store.cases(rows))
     own = [*dict.fromkeys(name for case in cases for name in case.cells)]
-    yield _csv_line([*_COLUMNS, *(f"data.{name}" for name in own)])
+    settings = [*map(settings_record, run.variants)]
+    columns = [*_COLUMNS, *settings[0]]
+    yield _csv_line([*columns, *(f"data.{name}" for name in own)])
     for record in result_records(run):
         record |= {"error": record["error"] and record["error"]["message"]}
-        record |= {"choices": record["choices"] or None}
-        yield _csv_line([*(record[name] for name in _COLUMNS), *map(record["data"].get, own)])
+        record |= {"choices": record["choices"] or None} | settings[record["variant"]]
+        yield _csv_line([*(record[name] for name in columns), *map(record["data"].get, own)])
 
 
 def _record(run: SetRun, read: RowResults, cell: Cell) -> dict[str, Any]:
@@ -81,9 +88,11 @@ def _record(run: SetRun, read: RowResults, cell: Cell) -> dict[str, Any]:
         "line": case.line,
         "prompt": case.prompt,
         "expected": case.expected,
+        "accepted": list(case.answers),
         "status": status,
         "answer": result.answer if status == "completed" else None,
         "correct": result.correct,
+        "no_verdict": result.no_verdict and result.no_verdict.value,
         "logprob": result.logprob,
         "confidence": result.confidence,
         "choices": [

@@ -6,16 +6,22 @@ from typing import TypeAlias
 
 from rich.console import Group
 
+from playground.core.prompt_set import NoVerdict
 from playground.formatting.details import format_dollars
 from playground.formatting.tables import Table, tables_view
 from playground.formatting.words import count_words, interval_words, percent
-from playground.sets.reports.words import p_words, run_words, verdict
+from playground.sets.reports.settings import settings_table
+from playground.sets.reports.words import NO_VERDICT_WORDS, p_words, range_words, run_words, verdict
 from playground.sets.set_run import SetRun
 from playground.sets.summary import PairedTest, Summary, VariantSummary
 
 _Figure: TypeAlias = Callable[[VariantSummary], object]
 _MOST_IN_A_MATRIX, _MOST_CONFUSIONS, _MOST_PAIRS = 8, 12, 28
 _OTHER = "(other)"
+_UNSETTLED = "depends on unjudged rows"
+_LIMITS = (
+    NoVerdict.DEFAULT_LIMIT, NoVerdict.CONTEXT, NoVerdict.MODEL_LIMIT, NoVerdict.STILL_REASONING
+)  # fmt: skip
 _NOTHING_COMPARED = (
     "No row could be compared with the earlier run. One is matched if all its cells are the same."
 )
@@ -23,11 +29,14 @@ _NOTHING_COMPARED = (
 _ACCURACY: Mapping[str, _Figure] = {
     "accuracy": lambda v: None if v.accuracy is None else percent(v.accuracy),
     "95% interval": lambda v: v.interval and interval_words(v.interval),
+    "with unjudged": lambda v: range_words(v) or None,
     "normalised": lambda v: None if v.accuracy_norm is None else percent(v.accuracy_norm),
-    "perplexity": lambda v: v.perplexity and f"{v.perplexity:.2f}",
+    "perplexity": lambda v: v.token_perplexity and f"{v.token_perplexity:.2f}",
+    "inverse probability": lambda v: v.perplexity and f"{v.perplexity:.2f}",
     "rows": lambda v: v.judged or None,
     "replies": lambda v: None if v.judged else v.answered,
     "failed": lambda v: v.failed,
+    "no verdict": lambda v: v.no_verdict or None,
     "to do": lambda v: v.pending or None,
 }
 _SPEED: Mapping[str, _Figure] = {
@@ -41,7 +50,8 @@ _CHANGES: Mapping[str, _Figure] = {
     "rows in both": lambda v: v.changes and v.changes.rows,
     "fixed": lambda v: v.changes and v.changes.fixed,
     "broke": lambda v: v.changes and v.changes.broke,
-    "by chance": lambda v: v.changes and p_words(v.changes.p),
+    "unjudged": lambda v: v.changes and (v.changes.unjudged or None),
+    "p-value": lambda v: v.changes and (p_words(v.changes.p) if v.changes.settled else _UNSETTLED),
 }
 _VOTES: Mapping[str, _Figure] = {
     "won": lambda v: v.votes and f"{v.votes.wins:,} of {v.votes.votes:,}",
@@ -57,7 +67,7 @@ def summary_tables(run: SetRun, summary: Summary) -> Iterator[Table]:
     yield _by_variant("", names, summary, _ACCURACY)
     if summary.comparisons:
         tests = sorted(summary.comparisons, key=lambda test: test.p)[:_MOST_PAIRS]
-        header = ["pair", "difference", "rows won", "by chance", "the rows show"]
+        header = ["pair", "difference", "rows won", "p-value", "the rows show"]
         rows = [_pair(test) for test in sorted(tests, key=lambda test: test.variants)]
         yield Table("Paired test", header, rows, (0, 4))
     since = f"Since set {run.outline.baseline}" if run.outline.baseline else "Since the last run"
@@ -73,7 +83,8 @@ def summary_tables(run: SetRun, summary: Summary) -> Iterator[Table]:
 
 def summary_view(run: SetRun, summary: Summary) -> Group:
     accuracy, *others = summary_tables(run, summary)
-    return tables_view([accuracy._replace(title=run_words(run)), *others])
+    settings = [table for table in [settings_table(run)] if table.rows]
+    return tables_view([accuracy._replace(title=run_words(run)), *others, *settings])
 
 
 def findings(run: SetRun, summary: Summary) -> Iterator[str]:
@@ -89,8 +100,12 @@ def findings(run: SetRun, summary: Summary) -> Iterator[str]:
             yield f"{name}: {_NOTHING_COMPARED}"
         if variant.changes and (old := run.names_before[at]) != name:
             yield f"{name}: compared with the baseline's {old}."
-        if variant.cut_off:
-            yield f"{name}: {variant.cut_off:,} of the replies were cut off by max tokens."
+        for reason, count in variant.no_verdict_reasons.items():
+            cause, cure = NO_VERDICT_WORDS[reason]
+            yield f"{name}: no verdict on {count:,} of the replies. {cause} {cure}"
+        unfinished = sum(variant.no_verdict_reasons.get(reason, 0) for reason in _LIMITS)
+        if cut_off := variant.cut_off - unfinished:
+            yield f"{name}: {cut_off:,} of the replies were cut off by max tokens."
         yield from (f"{name}: {notice}" for notice in variant.notices if notice not in of_all)
 
 
@@ -111,12 +126,13 @@ def _by_variant(
 
 def _pair(test: PairedTest) -> list[str]:
     first, second = (at + 1 for at in test.variants)
+    neither = "no clear difference" if test.settled else _UNSETTLED
     return [
         f"{first} and {second}",
         f"{test.difference * 100:+.1f}",
         f"{test.wins[0]:,} to {test.wins[1]:,}",
         p_words(test.p),
-        "no clear difference" if test.better is None else f"{test.better + 1} is better",
+        neither if test.better is None else f"{test.better + 1} is better",
     ]
 
 

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from playground.core.prompt_set import Result, Task
+from playground.core.prompt_set import NoVerdict, Result, Task
 from playground.core.text import excerpt
 from playground.formatting.words import EMPTY_ANSWER, count_words, interval_words, percent
 from playground.sets.runner import SetRunner
@@ -15,8 +16,46 @@ MARKS = {
     State.PENDING: "·",
     State.FAILED: "!",
     State.UNJUDGED: " ",
+    State.NO_VERDICT: "?",
     State.WRONG: "✗",
     State.RIGHT: "✓",
+}
+
+
+class Reason(NamedTuple):
+    cause: str
+    cure: str
+
+
+NO_VERDICT_WORDS = {
+    NoVerdict.CONTENT_FILTER: Reason(
+        "The provider's content filter ended the reply.",
+        "Reword the row, or use a model with another filter.",
+    ),
+    NoVerdict.DEFAULT_LIMIT: Reason(
+        "A default limit on its length cut the reply off.",
+        "Set --max-tokens: higher for the whole reply, or low to judge only its start.",
+    ),
+    NoVerdict.CONTEXT: Reason(
+        "The reply filled the model's context.",
+        "Shorten the prompt, use a longer context, or set a --max-tokens that fits.",
+    ),
+    NoVerdict.MODEL_LIMIT: Reason(
+        "The model's context or its own limit cut the reply off before max tokens.",
+        "Shorten the prompt, use a model that can write more, or set a --max-tokens that fits.",
+    ),
+    NoVerdict.STILL_REASONING: Reason(
+        "Max tokens ran out while the model was still reasoning.",
+        "Raise --max-tokens, or lower --reasoning-effort.",
+    ),
+    NoVerdict.AMBIGUOUS: Reason(
+        "The reply can be read as the expected answer, and as another.",
+        'Ask for the answer alone or after "Answer:", or use another --check or --choice.',
+    ),
+    NoVerdict.TIE: Reason(
+        "The expected choice is exactly as likely as another.",
+        "Use choices that the model can tell apart.",
+    ),
 }
 
 
@@ -46,6 +85,26 @@ def accuracy_words(variant: VariantSummary) -> str:
     return f"{percent(variant.accuracy, 0)} ({interval_words(variant.interval, 0)})"
 
 
+def range_words(variant: VariantSummary, decimals: int = 1) -> str:
+    """Return the accuracies that a variant's unjudged rows allow, or nothing if it has none."""
+    if not (variant.is_open and variant.accuracy_range):
+        return ""
+    low, high = (percent(end, decimals) for end in variant.accuracy_range)
+    return f"{low.removesuffix('%')}–{high}"
+
+
+def shortfall_words(variant: VariantSummary, threshold: float) -> str:
+    """Return why a variant does not pass `--fail-under`."""
+    if variant.accuracy_range and variant.is_open:
+        how = "under" if variant.accuracy_range.high < threshold else "so it may be under"
+        accuracy = f"{range_words(variant)} with its unjudged rows, {how}"
+    else:
+        accuracy = (
+            f"{'no accuracy' if variant.accuracy is None else percent(variant.accuracy)}, under"
+        )
+    return f"{variant.label} has {accuracy} {percent(threshold)}."
+
+
 def task_words(task: Task) -> str:
     if task.scores:
         way = "choices ranked by logprob" if task.ranks else "the target's logprob"
@@ -66,6 +125,12 @@ def activity_words(runner: SetRunner) -> str:
     if providers := runner.throttled:
         return f"{providers[0]} is rate-limited"
     return "" if (left := runner.seconds_left) is None else f"{duration_words(left)} left"
+
+
+def no_verdict_words(results: Sequence[Result | None]) -> str:
+    """Return why one of a row's repeats has no verdict, or nothing if none lacks one."""
+    reasons = (result.no_verdict for result in results if result and result.no_verdict)
+    return next((NO_VERDICT_WORDS[reason].cause for reason in reasons), "")
 
 
 def cell_words(results: Sequence[Result | None]) -> tuple[State, str, str]:

@@ -12,7 +12,14 @@ from playground.analysis.confidence import ramp_step
 from playground.core.prompt_set import Result
 from playground.core.text import excerpt
 from playground.formatting.words import percent
-from playground.sets.reports.words import MARKS, accuracy_words, cell_words, verdict
+from playground.sets.reports.words import (
+    MARKS,
+    accuracy_words,
+    cell_words,
+    no_verdict_words,
+    range_words,
+    verdict,
+)
 from playground.sets.scoreboard import State
 from playground.sets.set_run import RowResults, SetRun
 from playground.sets.summary import Summary
@@ -69,12 +76,16 @@ def heading(
     if summary:
         each, since = summary.variants, f"since set {run.outline.baseline}"
         changes = [f"{c.fixed} fixed {c.broke} broke" if (c := v.changes) else "" for v in each]
+        unjudged = [v.changes.unjudged if v.changes else 0 for v in each]
         rates = [v.votes.rate if v.votes else None for v in each]
         lines += [
             ("accuracy (95% interval)", [*map(accuracy_words, each)], styles.strong),
-            ("", [f"{v.failed:,} failed" if v.failed else "" for v in each], styles.warning),
+            ("with unjudged rows", [range_words(v, 0) for v in each], styles.text),
+            ("", _counts([v.failed for v in each], "failed"), styles.warning),
+            ("", _counts([v.no_verdict for v in each], "no verdict"), styles.warning),
             ("paired test", [verdict(summary, at) for at in range(len(each))], styles.success),
             (since if run.outline.baseline else "since the last run", changes, styles.text),
+            ("", _counts(unjudged, "unjudged"), styles.muted),
             (
                 "votes won",
                 ["" if rate is None else percent(rate, 0) for rate in rates],
@@ -133,13 +144,20 @@ def detail(
             f"{excerpt(t, length)} {percent(w / sum(weights), 0)}" for w, t in ranked[:20]
         )
     lines = [("prompt", case.gist), ("expected", case.expected or "")]
-    lines.append(("failed" if state is State.FAILED else "answer", answer))
+    if state is State.NO_VERDICT:
+        answer = f"{no_verdict_words(results)} {answer}"
+    captions = {State.FAILED: "failed", State.NO_VERDICT: "unjudged"}
+    lines.append((captions.get(state, "answer"), answer))
     return [
         [Span(f" {name:9}", styles.muted), Span(clip(text[: 4 * width], width - 11), styles.text)]
         if text
         else []
         for name, text in lines
     ]
+
+
+def _counts(counts: list[int], what: str) -> list[str]:
+    return [f"{count:,} {what}" if count else "" for count in counts]
 
 
 def _with_its_number(setting: str, width: int) -> str:
@@ -152,8 +170,8 @@ def _with_its_number(setting: str, width: int) -> str:
 
 def _cell(results: list[Result | None], change: str, width: int, styles: Styles) -> list[Span]:
     state, answer, figure = cell_words(results)
-    colours = {State.RIGHT: styles.success, State.WRONG: styles.error, State.FAILED: styles.warning}
-    colour = colours.get(state, styles.muted)
+    colours = {State.RIGHT: styles.success, State.WRONG: styles.error, State.PENDING: styles.muted}
+    colour = colours.get(state, styles.warning)
     mark = (
         ""
         if state is State.UNJUDGED
