@@ -96,8 +96,7 @@ def _problems(value: object, schema: dict[str, Any], seconds: float) -> list[str
     problems: list[str] = []
     try:
         errors = bounded_validator(draft_of(schema), schema, seconds).iter_errors(value)
-        for error in islice(errors, MAX_PROBLEMS + 1):
-            problems.append(_sentence(error))
+        problems.extend(map(_sentence, islice(errors, MAX_PROBLEMS + 1)))  # one at a time
     except InvalidSchemaError as error:
         cause = f"the schema is invalid at {error.where} ({_short(error.reason)})."
     except regex.error as error:

@@ -20,6 +20,7 @@ from playground.logged.source import (
     OUTSIDE,
     MessageSource,
     UnreadableError,
+    Unseen,
     extras_of,
     other_content,
     reading_message,
@@ -74,7 +75,7 @@ def _read_result(block: dict[str, Any], extras: list[str]) -> ToolResultPart:
     extras += extras_of(block, known, "a tool result")
     parts = _read_blocks(typed_blocks(block.get("content")), extras)
     if any(isinstance(part, ImagePart) for part in parts):
-        extras.append("an image in a tool result")
+        extras.append(Unseen("an image in a tool result"))
     text = "\n".join(part.text for part in parts if isinstance(part, TextPart))
     return ToolResultPart(text, text_at(block, "tool_use_id"))
 

@@ -10,7 +10,7 @@ from playground.core.messages import Message
 from playground.core.params import PARAMS, Params
 from playground.core.request import Api, LoggedBody, Mode
 from playground.core.tools import Tool
-from playground.logged import anthropic, chat, responses
+from playground.logged import anthropic, chat, ollama, responses
 from playground.logged.detection import apis_of
 from playground.logged.settings import read_settings
 from playground.logged.source import OUTSIDE, MessageSource, Setting, ToolSource, UnreadableError
@@ -69,7 +69,6 @@ def parsed(logged: LoggedBody) -> ParsedBody:
 
 def parse_body(fields: dict[str, Any], api: Api) -> ParsedBody:
     field = "input" if api is Api.RESPONSES else "messages" if "messages" in fields else "prompt"
-    # A chat body that has a `system` is of a server that takes one, such as Ollama.
     system_field = "instructions" if api is Api.RESPONSES else "system"
     messages = list(_conversation(fields.get(field), field, api))
     if system := fields.get(system_field):
@@ -92,7 +91,7 @@ def parse_body(fields: dict[str, Any], api: Api) -> ParsedBody:
         prefill,
         tools_field,
         tools,
-        read_settings(fields, [source.tool for source in tools if source.tool]),
+        read_settings(fields, [source.tool for source in tools if source.tool], api),
     )
 
 
@@ -108,4 +107,6 @@ def _conversation(given: object, field: str, api: Api) -> Iterator[MessageSource
         raise UnreadableError(f"`{field}` is not a list of messages")
     if api is Api.RESPONSES:
         return responses.read_items(given)
+    if api is Api.OLLAMA:
+        return ollama.read_messages(given)
     return anthropic.read_messages(given) if api is Api.ANTHROPIC else chat.read_messages(given)

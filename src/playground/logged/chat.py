@@ -8,6 +8,7 @@ from playground.logged.chat_message import MESSAGE_FIELDS, read_message
 from playground.logged.source import (
     DEVELOPER_ROLE,
     MessageSource,
+    Unseen,
     extras_of,
     other_content,
     reading_message,
@@ -51,8 +52,12 @@ def _known_content(item: dict[str, Any], extras: list[str]) -> object:
         if block["type"] in ("text", "refusal") or (block["type"], role) == ("image_url", "user"):
             kept.append(block)
             extras += extras_of(block, _BLOCK_FIELDS, "a message")
+        elif block["type"] == "thinking" and role == "assistant":  # as Cohere and Mistral have it
+            extras.append("the reasoning of an earlier reply")
         elif block["type"] == "image_url":
-            extras.append(f"an image in {'a tool result' if role == 'tool' else 'a message'}")
+            extras.append(
+                Unseen(f"an image in {'a tool result' if role == 'tool' else 'a message'}")
+            )
         else:
             extras.append(other_content(block))
     return kept

@@ -69,7 +69,7 @@ def read_command(command: Command, text: str) -> Found:
     call = _read_options(command.words[1:])
     word, start = _body(call, command)
     try:
-        found = find_request(loads(word.text[start:]))
+        found = find_request(loads(word.text[start:]), url=call.url)
     except json.JSONDecodeError as error:
         problem = explain(error, position(text, word.offset_of(start + error.pos)))
         cure = ". Variables are not expanded, so write their values" if word.has_variable else ""

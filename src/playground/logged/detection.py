@@ -16,6 +16,8 @@ ANTHROPIC_FIELDS = frozenset({
     "anthropic_version", "anthropic_beta", "container", "context_management", "mcp_servers",
     "output_config", "output_format", "stop_sequences", "system",
 })  # fmt: skip
+OLLAMA_FIELDS = frozenset({"options", "format", "think", "keep_alive", "raw"})
+_OLLAMA_ENDPOINT = re.compile(r"/api/(chat|generate)/?(?:[?#]|$)")
 _SHARED_FIELDS = frozenset({"model", "messages", "max_tokens", "temperature", "top_p", "stream"})
 _CHAT_BLOCKS = ("image_url", "input_audio", "file", "refusal")
 _ANTHROPIC_BLOCK = re.compile(r".*tool_(use|result)|redacted_thinking|document|search_result|image")
@@ -26,6 +28,8 @@ _APIS = {"completions": Api.CHAT, "responses": Api.RESPONSES, "messages": Api.AN
 
 def api_of(body: Mapping[str, Any], url: str = "") -> Api:
     """Return a body's protocol. The URL that it was sent to settles it."""
+    if _is_ollamas(body, url):
+        return Api.OLLAMA
     if "messages" not in body:
         return Api.CHAT if isinstance(body.get("prompt"), str | list) else Api.RESPONSES
     if (endpoint := _ENDPOINT.search(url)) and endpoint[1] != "responses":
@@ -54,7 +58,8 @@ def apis_of(body: Mapping[str, Any], api: Api) -> frozenset[Api]:
     """Return the protocols in which a body is valid as it stands, and means the same."""
     temperature = body.get("temperature", 0)
     shared = (
-        "messages" in body
+        api in (Api.CHAT, Api.ANTHROPIC)
+        and "messages" in body
         and body.keys() <= _SHARED_FIELDS
         and ("max_tokens" in body or body.keys() <= {"model", "messages", "stream"})
         and isinstance(temperature, int | float)
@@ -76,6 +81,23 @@ def are_responses_items(items: list[Any]) -> bool:
 def are_chat_messages(items: object) -> bool:
     """Return whether a list has what only chat has, whatever the field that holds it."""
     return any(m.get("role") == "tool" or "tool_calls" in m for m in _objects(items))
+
+
+def _is_ollamas(body: Mapping[str, Any], url: str) -> bool:
+    messages = list(_objects(body.get("messages")))
+    if _ENDPOINT.search(url) or not (messages or isinstance(body.get("prompt"), str)):
+        return False
+    if any(isinstance(message.get("content"), list) for message in messages):
+        return False
+    if any(message.get("images") or message.get("tool_name") for message in messages):
+        return True
+    marks = (
+        bool(_OLLAMA_ENDPOINT.search(url)),
+        bool(body.keys() & OLLAMA_FIELDS or (not messages and body.keys() & {"system", "images"})),
+        # Ollama ignores a parameter that is not among its options.
+        not body.keys() & {"temperature", "top_p", "max_tokens", "max_completion_tokens"},
+    )
+    return sum(marks) >= 2
 
 
 def _structural_marks(body: Mapping[str, Any]) -> Iterator[Api]:

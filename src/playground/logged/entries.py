@@ -11,7 +11,8 @@ def choose_entry(
     requests: Sequence[LoggedRequest], entry: int | None, option: str
 ) -> LoggedRequest:
     """Return request number `entry`, from 1, or from the end if negative. `option` sets that."""
-    count = len(requests)
+    unreadable = requests[0].unreadable
+    count = len(requests) + len(unreadable)
     if entry is None and count == 1:
         return requests[0]
     if entry is None or not 1 <= abs(entry) <= count:
@@ -19,7 +20,10 @@ def choose_entry(
             f"This log has {count:,} request{'s' * (count > 1)}. Choose one with {option}: "
             f"1 is the first, and -1 the last."
         )
-    return requests[entry - (entry > 0)]
+    number = entry if entry > 0 else count + 1 + entry
+    if number in unreadable:
+        raise UsageError(unreadable[number])
+    return next(request for request in requests if request.number == number)
 
 
 def as_request(logged: LoggedRequest, model: str) -> BaseRequest:

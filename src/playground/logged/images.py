@@ -25,10 +25,14 @@ def open_image(place: str) -> ImagePart:
     if place.startswith("data:"):
         return ImagePart(_checked_data_url("".join(place.split())))
     data = read_bytes(Path(place), LARGEST_IMAGE)
-    for media_type, signature in _SIGNATURES.items():
-        if re.match(signature, data, re.DOTALL):
-            return ImagePart(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
+    if media_type := media_type_of(data):
+        return ImagePart(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
     raise UsageError(f"{place} is not a PNG, JPEG, GIF or WebP image. Convert it to one of those.")
+
+
+def media_type_of(data: bytes) -> str:
+    """Return the type of an image from its first bytes, or nothing if it is none that we know."""
+    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, data, re.S)), "")
 
 
 def _checked_data_url(url: str) -> str:

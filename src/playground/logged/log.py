@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, TypeAlias
 
+from playground.logged.formats.tracers import calls_in
 from playground.logged.json_text import explain, loads, sendable
 from playground.logged.records import find_request, is_conversation, is_exchange
-from playground.logged.source import UnreadableError
+from playground.logged.source import NoRequestError, UnreadableError
 
 Record: TypeAlias = tuple[int, Any]
 """A line number, and the value that starts there or the `UnreadableError` that it gave."""
@@ -22,6 +23,20 @@ _LIST_HOLDERS = ("data", "requests", "logs", "records", "entries", "results")
 
 
 def split_records(text: str) -> Iterator[Record]:
+    """Yield each record. A trace gives its calls of models, and none of its other steps."""
+    for line, record in _values(text):
+        yield from ((line, each) for each in _calls(record))
+
+
+def _calls(record: Any) -> list[Any]:
+    try:
+        calls = calls_in(record)
+    except UnreadableError as error:
+        return [error]
+    return [record] if calls is None else calls
+
+
+def _values(text: str) -> Iterator[Record]:
     try:
         whole = loads(text)
     except json.JSONDecodeError as error:
@@ -47,7 +62,8 @@ def _is_log(text: str) -> bool:
     """Return whether a text that is not one JSON value has a request on a line of its own."""
     lines = enumerate(_lines(text))
     return any(
-        (isinstance(record, dict) or is_exchange(record) or index == 0) and find_request(record)
+        (isinstance(record, dict) or is_exchange(record) or index == 0)
+        and any(map(find_request, _calls(record)))
         for index, (_, record) in lines
     )
 
@@ -74,7 +90,8 @@ def _read_line(piece: str, line: int) -> Any:
                 return loads(brace + rest)
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return sendable(ast.literal_eval(brace + rest))  # as Python's logging prints it
-        return UnreadableError(explain(error, first_line=line))
+        kind = UnreadableError if brace else NoRequestError
+        return kind(explain(error, first_line=line))
 
 
 def _element_lines(text: str, count: int) -> Iterator[int]:

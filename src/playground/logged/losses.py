@@ -8,15 +8,14 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.request import Api, BaseRequest
 from playground.core.text import excerpt
 from playground.logged.body import PREFILL_FIELDS, SERVER_STATE, ParsedBody, parsed
-from playground.logged.conversation import orphan_result
 from playground.logged.pairing import origins_of
 from playground.logged.replay import Replay
-from playground.logged.settings import SCHEMA, TOOL_CHOICE, remove_field
-from playground.logged.source import DEVELOPER_ROLE, is_set
+from playground.logged.settings import MODEL_INPUTS, SCHEMA, TOOL_CHOICE, remove_field
+from playground.logged.source import DEVELOPER_ROLE, Unseen, is_set
 
 SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
 
-_OURS = ("model", "stream", "stream_options", "store", "anthropic_version")
+_OURS = ("model", "stream", "stream_options", "store", "anthropic_version", "keep_alive", "raw")
 _DEFAULTS = {"n": 1, "parallel_tool_calls": True, "background": False, "echo": False}
 _MOST_NAMED, _LONGEST_NAME = 30, 80
 
@@ -29,7 +28,8 @@ def translate(request: SomeRequest) -> tuple[SomeRequest, list[str]]:
     origins = origins_of(request.messages, body.messages)
     sources = [*filter(None, origins), *filter(None, [body.prefill])]
     lost = [extra for source in sources for extra in source.extras]
-    notices = _about_server_state(request, body)
+    _check_whole(request, body)
+    notices = []
     if DEVELOPER_ROLE in lost:
         notices.append("A developer message was sent as a system message.")
     lost = [*_lost_settings(request, body), *_lost_tools(request, body), *lost]
@@ -62,14 +62,27 @@ def replay_notices(replay: Replay) -> list[str]:
     return notices
 
 
-def _about_server_state(request: BaseRequest, body: ParsedBody) -> list[str]:
-    if not (field := body.server_state):
-        return []
-    if orphan_result(request.messages, str):
+def _check_whole(request: BaseRequest, body: ParsedBody) -> None:
+    """Refuse a request if the model would answer it without a part of the prompt."""
+    if field := body.server_state:
         raise _refusal(
-            f"A tool result answers a call that only OpenAI's server holds, under {field}."
+            f"The earlier turns that {field} names are on OpenAI's server, so this model would "
+            "not see them.",
+            "put them in the request",
         )
-    return [f"The earlier turns that {field} names are on OpenAI's server. This model saw none."]
+    # One who edits a message has seen what it holds, and sends what is left.
+    sent = set(request.messages)
+    kept = (source for source in body.messages if source.message in sent)
+    if unseen := [each for source in kept for each in source.extras if isinstance(each, Unseen)]:
+        raise _refusal(f"This model would not see {_named(unseen)}, which the request holds.")
+    read = {path[0] for each in body.settings.values() if each.value for path in each.paths}
+    fields = [name for name in body.fields if name in MODEL_INPUTS - read and body.fields[name]]
+    if body.messages_field == "input" and body.fields.get("prompt"):  # one that OpenAI stores
+        fields.append("prompt")
+    if (schema := body.settings.get(SCHEMA)) and schema.extras and not request.schema:
+        fields += schema.extras
+    if fields:
+        raise _refusal(f"This model would not get the request's {_named(fields)}.", "take that out")
 
 
 def _lost_settings(request: BaseRequest, body: ParsedBody) -> Iterator[str]:
@@ -97,12 +110,17 @@ def _lost_tools(request: BaseRequest, body: ParsedBody) -> Iterator[str]:
 
 
 def _left_out(where: str, lost: Iterable[str]) -> list[str]:
-    names = [excerpt(name, _LONGEST_NAME) for name in dict.fromkeys(lost) if name != DEVELOPER_ROLE]
+    names = _named(name for name in lost if name != DEVELOPER_ROLE)
+    return [f"Left out {where}: {names}."] if names else []
+
+
+def _named(things: Iterable[str]) -> str:
+    names = [excerpt(name, _LONGEST_NAME) for name in dict.fromkeys(things)]
     if more := len(names[_MOST_NAMED:]):
         names[_MOST_NAMED:] = [f"and {more:,} more"]
-    return [f"Left out {where}: {', '.join(names)}."] if names else []
+    return ", ".join(names)
 
 
-def _refusal(problem: str) -> ModelError:
-    cure = "Choose a model that speaks the request's protocol, or edit the conversation."
+def _refusal(problem: str, cure: str = "edit the conversation") -> ModelError:
+    cure = f"Choose a model that speaks the request's protocol, or {cure}."
     return ModelError(ErrorKind.INVALID_REQUEST, f"{problem} {cure}")

@@ -10,10 +10,11 @@ from typing import Any
 from playground.config.files import decode_text, read_bytes
 from playground.core.errors import UsageError
 from playground.core.limits import LARGEST_LOG, LARGEST_REQUEST, MOST_LOGGED
-from playground.core.messages import Message, ToolCallPart
+from playground.core.messages import ImagePart, Message, ToolCallPart
 from playground.core.request import Api, LoggedBody
 from playground.core.secrets import redact_all
-from playground.core.text import well_formed
+from playground.core.text import excerpt, well_formed
+from playground.logged import ollama
 from playground.logged.body import ParsedBody, parse_body
 from playground.logged.conversation import orphan_result
 from playground.logged.curl import curl_commands, is_curl, read_command
@@ -24,11 +25,23 @@ from playground.logged.log import split_records
 from playground.logged.records import Found, find_request, is_response, read_reply
 from playground.logged.request import LoggedRequest
 from playground.logged.settings import SCHEMA, TOOL_CHOICE
-from playground.logged.source import UnreadableError, message_name
+from playground.logged.source import (
+    OUTSIDE,
+    NoRequestError,
+    UnreadableError,
+    message_name,
+    other_fields,
+)
 
 _NO_REQUEST = "it holds no request"
 _AMBIGUOUS = "it is a response, and could be that of several requests before it"
-_CURE = "Give an OpenAI chat, Responses or Anthropic body, a list of messages, curl, or a log"
+_CURE = (
+    "Give a list of messages, curl, a log, or a body of OpenAI, Anthropic, Ollama, Gemini, Bedrock "
+    "or Cohere"
+)
+_NOT_CONTENT = ("role", "name", "id", "type", "status", "phase", "audio")
+# What LiteLLM and Langfuse log in place of a text or an image.
+_WITHHELD = re.compile(r"^redacted-by-litellm$|\(litellm_truncated |^@@@langfuseMedia:")
 _LAST_IS_REPLY = "The assistant's last message was taken as the logged reply, and is not sent."
 _MOST_REPORTED = 3
 _GLANCE = 2**18
@@ -37,6 +50,10 @@ _FIELD = rf"{_Q}(?:%s){_Q}\s*:\s*"
 _CHAT = re.compile(_FIELD % "role" + rf"{_Q}(?:system|developer|user|assistant){_Q}")
 _CONTENT, _MODEL = re.compile(_FIELD % "content"), re.compile(_FIELD % "model")
 _PROMPT = re.compile(_FIELD % "messages|input|prompt")
+_OTHER_FORMAT = re.compile(
+    rf"{_Q}gen_ai\.input\.messages{_Q}|{_FIELD % 'contents'}\[\s*\{{[^\[]{{0,80}}{_FIELD % 'parts'}"
+    rf"|{_FIELD % 'chat_history'}|{_FIELD % 'run_type'}{_Q}llm"
+)
 
 
 def open_requests(path: Path) -> list[LoggedRequest]:
@@ -49,16 +66,20 @@ def read_requests(text: str, source: str) -> list[LoggedRequest]:
         raise UsageError(f"{source} is larger than the limit of {LARGEST_LOG >> 20} MiB.")
     requests: list[LoggedRequest] = []
     problems: list[tuple[int, str]] = []
+    unreadable: dict[int, str] = {}
     try:
         for line, found in _find_all(unwrapped(text)):
             if len(requests) + len(problems) == MOST_LOGGED:
                 raise UnreadableError(f"it has over {MOST_LOGGED:,} records. Use fewer of them")
+            number = len(requests) + len(unreadable) + 1
             try:
                 if isinstance(found, UnreadableError):
                     raise found
-                requests.append(_read_request(found, line))
+                requests.append(_read_request(found, line, number))
             except UnreadableError as error:
                 problems.append((line, str(error)))
+                if not isinstance(error, NoRequestError):
+                    unreadable[number] = redact_all(f"Cannot read {source}, line {line}: {error}.")
     except UnreadableError as error:
         raise UsageError(f"Cannot read {source}: {error}.") from None
     if not requests:
@@ -68,7 +89,9 @@ def read_requests(text: str, source: str) -> list[LoggedRequest]:
         raise UsageError(f"Cannot read {where}: {problem}.")
     if not (skipped := _skipped(problems, source)):
         return requests
-    return [replace(request, notices=request.notices + skipped) for request in requests]
+    return [
+        replace(each, notices=each.notices + skipped, unreadable=unreadable) for each in requests
+    ]
 
 
 def looks_like_request(text: str) -> bool:
@@ -87,7 +110,8 @@ def looks_like_request(text: str) -> bool:
             if rest[0] not in '{}[],"':  # a question about it, say
                 return False
     return bool(
-        (_CHAT.search(head) and _CONTENT.search(head))
+        _OTHER_FORMAT.search(head)
+        or (_CHAT.search(head) and _CONTENT.search(head))
         or (_MODEL.search(head) and _PROMPT.search(head) and "/embeddings" not in head)
     )
 
@@ -116,12 +140,12 @@ def _find_in_records(text: str) -> Iterator[tuple[int, Found | UnreadableError]]
         found = record if isinstance(record, UnreadableError) else find_request(record)
         answers = found is None and is_response(record)
         if found is None and not answers:
-            yield line, UnreadableError(_NO_REQUEST)
+            yield line, NoRequestError(_NO_REQUEST)
             continue
         if held:
             yield held[0], replace(held[1], response=record) if answers else held[1]
         elif answers and waiting > 1:
-            yield line, UnreadableError(_AMBIGUOUS)
+            yield line, NoRequestError(_AMBIGUOUS)
         held = None
         if answers:
             waiting = max(waiting - 1, 0)
@@ -133,8 +157,15 @@ def _find_in_records(text: str) -> Iterator[tuple[int, Found | UnreadableError]]
         yield held
 
 
-def _read_request(found: Found, line: int) -> LoggedRequest:
+def _read_request(found: Found, line: int, number: int) -> LoggedRequest:
+    if found.problem:
+        raise UnreadableError(found.problem)
     fields, notices = found.body, list(found.notices)
+    api = Api.CONVERTED if found.is_converted else api_of(fields, found.url)
+    if api is Api.OLLAMA:
+        fields = ollama.as_chat(fields)
+    elif api is Api.CHAT and "messages" in fields and fields.get("system") and not found.url:
+        api = Api.CONVERTED  # a chat server would pass over the system prompt there
     if drop_keys(fields):
         notices.append(KEY_DROPPED)
     text = dumps(fields)
@@ -144,13 +175,13 @@ def _read_request(found: Found, line: int) -> LoggedRequest:
         fields, text = json.loads(mended), mended
         if "\ufffd" in mended:  # and not only pairs that a shell's escapes had left apart
             notices.append("Half of a surrogate pair, which cannot be sent, became U+FFFD.")
-    api = api_of(fields, found.url)
     body, reply = parse_body(fields, api), read_reply(found.response)
-    if found.response is None and (split := _split_reply(body, api, found.is_bare_list)):
+    if found.response is None and (split := _split_reply(body, api, found)):
         body, reply = split
         text = dumps(body.fields)
         notices.append(_LAST_IS_REPLY)
     messages = tuple(each.message for each in body.messages)
+    _check_content(body)
     _check_results(body, messages)
     return LoggedRequest(
         messages=messages,
@@ -165,21 +196,41 @@ def _read_request(found: Found, line: int) -> LoggedRequest:
         reply=reply,
         notices=tuple(dict.fromkeys(notices)),
         line=line,
+        number=number,
     )
 
 
-def _split_reply(
-    body: ParsedBody, api: Api, is_bare_list: bool
-) -> tuple[ParsedBody, Message] | None:
+def _split_reply(body: ParsedBody, api: Api, found: Found) -> tuple[ParsedBody, Message] | None:
     """Take off a last message that is a reply: an example's, or one that calls a tool."""
     last = body.prefill or body.messages[-1]
-    is_example = not (is_bare_list or "model" in body.fields or body.params)
+    is_example = not (
+        found.is_bare_list or body.params or ("model" in body.fields and not found.is_row)
+    )
     if last.message.role != "assistant" or not last.place:
         return None
     if not (is_example or last.message.parts_of(ToolCallPart)):
         return None
     items: list[Any] = body.fields[body.messages_field]
     return parse_body(body.fields | {body.messages_field: items[: last.place]}, api), last.message
+
+
+def _check_content(body: ParsedBody) -> None:
+    """Refuse a message whose words are in a field that we do not know, or that its log withheld."""
+    for source in (*body.messages, *filter(None, [body.prefill])):
+        name = message_name(body.messages_field, source.place)
+        name = "the system prompt" if source.place == OUTSIDE else name
+        message, item = source.message, source.items[0]
+        texts = (part.url if isinstance(part, ImagePart) else part.text for part in message.parts)
+        if any(map(_WITHHELD.search, texts)):
+            raise UnreadableError(f"the log has only a stand-in for some of {name}. Log it whole")
+        is_empty = message.is_plain and not message.text and isinstance(item, dict)
+        if is_empty and "role" in item and not item.get("content"):
+            others = other_fields(item, _NOT_CONTENT)
+            if others := [key for key in others if isinstance(item[key], str | list | dict)]:
+                raise UnreadableError(
+                    f"{name} has no `content`, and its `{excerpt(others[0], 40)}` is of no format "
+                    "that playground reads"
+                )
 
 
 def _check_results(body: ParsedBody, messages: tuple[Message, ...]) -> None:

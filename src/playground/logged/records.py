@@ -1,24 +1,31 @@
 """Finding the request and the reply in a log's record."""
 
 import base64
-import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
 
 from playground.core.messages import Message
 from playground.logged import anthropic, chat, responses
-from playground.logged.detection import (
-    ANTHROPIC_FIELDS,
-    CHAT_FIELDS,
-    are_chat_messages,
-    are_responses_items,
+from playground.logged.detection import are_chat_messages, are_responses_items
+from playground.logged.formats import otel, tracers
+from playground.logged.formats.conversion import (
+    chat_messages,
+    converted,
+    is_foreign_body,
+    is_foreign_message,
 )
+from playground.logged.formats.turns import decoded, without
 from playground.logged.json_text import sendable
-from playground.logged.settings import SETTING_FIELDS
-from playground.logged.source import MessageSource
+from playground.logged.own_fields import (
+    from_arguments,
+    is_record,
+    request_fields,
+    without_client_options,
+)
+from playground.logged.source import MessageSource, UnreadableError
 
 _REQUEST_HOLDERS = (
     "proxy_server_request", "request", "request_body", "requestBody", "req", "body", "json_data",
@@ -28,12 +35,12 @@ _REPLY_HOLDERS = (
     "response", "response_body", "responseBody", "response_obj", "res", "output", "outputs",
     "completion", "reply", "result",
 )  # fmt: skip
-_INSIDE_REPLY = (*_REPLY_HOLDERS, "body", "json", "data", "message", "content", "text")
-_PARAMETER_HOLDERS = ("model_parameters", "modelParameters", "optional_params")
-_REQUEST_FIELDS = (CHAT_FIELDS | ANTHROPIC_FIELDS | SETTING_FIELDS) - {"user"} | {
-    "model", "messages", "input", "prompt", "instructions", "tools", "previous_response_id",
-}  # fmt: skip
-_CLIENT_OPTIONS = ("timeout", "max_retries", "num_retries", "api_base", "base_url", "api_version")
+_INSIDE_REPLY = (
+    *_REPLY_HOLDERS, "outputBodyJson", "body", "json", "data", "message", "content", "text",
+)  # fmt: skip
+_ALTERNATIVES = ("choices", "candidates", "generations")
+_INPUTS = ("input", "inputs")
+_LIKE_JSON = re.compile(r"""\s*(\[\s*)*\{\s*\\?["']|\s*\[\w*Message\(""")
 _STATUSES = ("status", "status_code", "statusCode", "http_status")
 _FAILURES = ("error", "failed", "failure", "timeout")
 _FAILED = re.compile("|".join([r"[45]\d\d", *_FAILURES]))
@@ -48,6 +55,12 @@ class Found:
     response: Any = None
     is_bare_list: bool = False
     notices: tuple[str, ...] = ()
+    is_converted: bool = False
+    """Whether it was in another format, and the body is our own chat body for it."""
+    is_row: bool = False
+    """Whether it has a data set's columns, so that its model need not be that of a request."""
+    problem: str = ""
+    """Why it cannot be read, though it is a request."""
 
 
 def is_conversation(value: object) -> bool:
@@ -68,7 +81,7 @@ def is_exchange(value: object) -> TypeGuard[list[Any]]:
 
 def is_response(record: object) -> bool:
     """Return whether a record is a response or a failure, which some logs give its own line."""
-    marks = {"choices", "stop_reason", *_REPLY_HOLDERS}
+    marks = {"choices", "candidates", "stop_reason", "done", *_REPLY_HOLDERS}
     if not isinstance(record, dict):
         return False
     if str(record.get("level")).lower().startswith("warn"):  # whose error may be about anything
@@ -78,31 +91,72 @@ def is_response(record: object) -> bool:
     return failed or bool(record.keys() & marks and read_reply(record))
 
 
-def find_request(record: object, depth: int = 0) -> Found | None:
-    """Return the request that a record is or holds."""
-    record = _decoded(record)
+def find_request(record: object, depth: int = 0, url: str = "") -> Found | None:
+    """Return the request that a record is or holds. `url` is where it was sent, if known."""
+    try:
+        return _find_request(decoded(record), depth, url)
+    except UnreadableError as error:
+        return Found({}, problem=str(error))
+    except RecursionError:
+        return Found({}, problem="it is nested too deeply. Flatten it")
+
+
+def _find_request(record: object, depth: int, url: str) -> Found | None:
     if isinstance(record, list) and is_conversation(record):
         field = "input" if are_responses_items(record) else "messages"
-        return Found({field: record}, is_bare_list=True)
+        return replace(_as_body({field: record}, None, url), is_bare_list=True)
     if is_exchange(record):
         return find_request({"request": record[0], "response": record[1]}, depth + 1)
     if not isinstance(record, dict) or depth > _DEEPEST_HOLDER:
         return None
+    if otel.is_span(record):
+        return _find_in_object(otel.read_span(record), depth, url)
+    if not tracers.is_call(record):
+        return _find_in_object(record, depth, url)
+    if found := _find_in_object(tracers.read_call(record), depth, url):
+        return replace(found, is_row=False)
+    raise UnreadableError("its input is neither a text nor a list of messages")
+
+
+def _find_in_object(record: dict[str, Any], depth: int, url: str) -> Found | None:
     response = next((record[key] for key in _REPLY_HOLDERS if _may_hold_reply(record, key)), None)
     if _is_failure(record):
         response = {"error": True}
-    if _is_body(record) and not isinstance(record.get("proxy_server_request"), dict):
-        return _as_body(record, response)
-    url = next(
-        (record[k] for k in ("url", "path", "endpoint") if isinstance(record.get(k), str)), ""
-    )
+    record = record if url else _with_input_decoded(record)
+    if _is_body(record) and not isinstance(decoded(record.get("proxy_server_request")), dict):
+        return _as_body(record, response, url)
+    places = (record[k] for k in ("url", "path", "endpoint") if isinstance(record.get(k), str))
+    inner_url = next(places, url)
     others = (key for key in record if key not in _REQUEST_HOLDERS and key not in _REPLY_HOLDERS)
     for key in (*(key for key in _REQUEST_HOLDERS if key in record), *others):
-        found = find_request(record[key], depth + 1)
-        if found and (key in _REQUEST_HOLDERS or not found.is_bare_list):
-            reply = found.response or response
-            return Found(found.body, found.url or url, reply, found.is_bare_list, found.notices)
-    return _as_body(record, response) if _is_body(record) else None
+        found = find_request(record[key], depth + 1, inner_url)
+        if not found or (found.is_bare_list and key not in _REQUEST_HOLDERS):
+            continue
+        if found.is_bare_list or (key in _INPUTS and not found.problem):
+            # This is only what the model read. The model and its parameters stand beside it.
+            beside, notices = request_fields(without(record, key), _REPLY_HOLDERS)
+            found = replace(found, body=beside | found.body, notices=found.notices + notices)
+        return replace(found, response=found.response or response)
+    return _as_body(record, response, url) if _is_body(record) else None
+
+
+def _with_input_decoded(record: dict[str, Any]) -> dict[str, Any]:
+    """Return a record whose request is JSON, where its log keeps that as a text."""
+    key = next((key for key in ("messages", "input", "prompt") if key in record), "")
+    if not isinstance(text := record.get(key), str) or not _LIKE_JSON.match(text):
+        return record
+    value = decoded(text)
+    if is_conversation(value) or (isinstance(value, dict) and _is_body(value)):
+        # With instructions, it is a transcript for the model to read.
+        if "instructions" in record and not is_record(record, _REPLY_HOLDERS):
+            return record
+        return without(record, key) | {key if isinstance(value, list) else "input": value}
+    if _is_body(record) and is_record(record, _REPLY_HOLDERS):
+        raise UnreadableError(
+            f"its `{key}` is JSON that is cut short, or is not a list of messages. If the model "
+            "was to read that text, give it as the content of a message"
+        )
+    return record
 
 
 def read_reply(response: object) -> Message | None:
@@ -132,6 +186,7 @@ def _is_message(item: object) -> bool:
     roles = ("system", "developer", "user", "assistant", "tool", "function")
     return isinstance(item, dict) and (
         (item.get("role") in roles and bool(item.keys() & {"content", "tool_calls"}))
+        or (is_foreign_message(item) and bool(item.keys() & {"role", "type"}))
         or item.get("type") in ("function_call", "function_call_output")
     )
 
@@ -139,55 +194,71 @@ def _is_message(item: object) -> bool:
 def _is_body(record: dict[str, Any]) -> bool:
     named = isinstance(record.get("model"), str)
     if "messages" in record:
-        return named or is_conversation(record["messages"])
+        return named or any(map(is_conversation, _batches(record["messages"])))
+    if is_foreign_body(record):
+        return True
     if "embed" in str(record.get("model")) or "encoding_format" in record:
         return False
-    if is_conversation(record.get("input")):
+    if is_conversation(record.get("input")) or is_conversation(record.get("prompt")):
         return True
     if isinstance(record.get("input"), str):
         return named or bool(record.keys() & {"instructions", "max_output_tokens"})
     return isinstance(record.get("prompt"), str | list) and (named or "max_tokens" in record)
 
 
-def _as_body(record: dict[str, Any], response: object) -> Found:
+def _batches(messages: Any) -> list[Any]:
+    """Return the conversations in a list of messages. LangChain logs a list of such lists."""
+    is_nested = isinstance(messages, list) and messages and isinstance(messages[0], list)
+    return messages if is_nested else [messages]
+
+
+def _as_body(record: dict[str, Any], response: object, url: str) -> Found:
     """Return a body, without the log's own fields if the two share one object."""
-    body = dict(record)
-    if are_chat_messages(body.get("input")):
-        body["messages"] = body.pop("input")
-    if isinstance(body.get("extra_body"), dict):  # as the SDKs' arguments are logged
-        body |= body.pop("extra_body")
-    if not body.keys() & {*_REPLY_HOLDERS, *_PARAMETER_HOLDERS}:
-        options = [key for key in body if key in _CLIENT_OPTIONS]
-        notice = f"Taken to be the client's own options, and not sent: {', '.join(options)}."
-        body = {key: value for key, value in body.items() if key not in options}
-        return Found(body, notices=(notice,) if options else ())
-    own = (*_REQUEST_FIELDS, *_REPLY_HOLDERS, *_PARAMETER_HOLDERS)
-    passed_over = [key for key in body if key not in own]
-    body = {key: value for key, value in body.items() if key in _REQUEST_FIELDS}
-    for key in _PARAMETER_HOLDERS:
-        if isinstance(record.get(key), dict):
-            body = _as_body(record[key], None).body | body
-    names = ", ".join(passed_over[:8]) + (", …" if passed_over[8:] else "")
-    notices = (f"Taken to be the log's own fields, and not sent: {names}.",) if names else ()
-    return Found(body, response=response, notices=notices)
+    body = from_arguments(record)
+    is_logged = is_record(body, _REPLY_HOLDERS)
+    if "messages" not in body:
+        items = body.get("input")
+        is_chat = is_conversation(items) and not are_responses_items(body["input"])
+        is_chat = is_chat and ((is_logged and "instructions" not in body) or _has_foreign(items))
+        if is_chat or are_chat_messages(items):
+            body["messages"] = body.pop("input")
+        elif is_conversation(body.get("prompt")):
+            body["messages"] = body.pop("prompt")
+    if "messages" in body:
+        body["messages"], *more = _batches(body["messages"])
+        if more:
+            raise UnreadableError("it has several conversations. Give one at a time")
+    rewritten = converted(body, bool(url) or not is_logged)
+    if rewritten is not None:
+        body = rewritten
+    # What was seen on its way to a server has only that server's fields.
+    is_logged = is_record(body, _REPLY_HOLDERS) and not (url and response is None)
+    body, notices = (
+        request_fields(body, _REPLY_HOLDERS) if is_logged else without_client_options(body)
+    )
+    return Found(
+        body,
+        url,
+        response if is_logged else None,
+        notices=notices,
+        is_converted=rewritten is not None,
+        is_row=is_logged and bool(notices),
+    )
 
 
-def _decoded(value: object) -> object:
-    """Return the JSON that a text holds, or else the value itself."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value)
-    return value
+def _has_foreign(items: Any) -> bool:
+    return any(map(is_foreign_message, items))
 
 
 def _reply_sources(value: Any, depth: int) -> Iterator[MessageSource]:
     if isinstance(value, str):
-        inner = _decoded(value)
-        if isinstance(inner, dict) and inner.keys() & {"choices", "usage", "role", "error"}:
+        inner = decoded(value)
+        marks = {*_ALTERNATIVES, "usage", "role", "error", "done"}
+        if is_conversation(inner) or (isinstance(inner, dict) and inner.keys() & marks):
             yield from _reply_sources(sendable(inner), depth + 1)
         elif value and not _EVENT_STREAM.match(value):  # which is not put together
             yield MessageSource(Message.of("assistant", value), (), 0)
-    elif isinstance(value, list) and any(isinstance(i, dict) and "type" in i for i in value):
+    elif isinstance(value, list) and any(map(_is_responses_item, value)):
         yield from responses.read_items(value)
     elif isinstance(value, list) and value:
         yield from _reply_sources(value[-1], depth + 1)
@@ -195,13 +266,20 @@ def _reply_sources(value: Any, depth: int) -> Iterator[MessageSource]:
         yield from _reply_in_object(value, depth)
 
 
+def _is_responses_item(item: object) -> bool:
+    return isinstance(item, dict) and "type" in item and not is_foreign_message(item)
+
+
 def _reply_in_object(value: dict[str, Any], depth: int) -> Iterator[MessageSource]:
-    if isinstance(choices := value.get("choices"), list) and choices:
-        return _reply_sources(choices[0], depth)
+    for key in _ALTERNATIVES:
+        if isinstance(choices := value.get(key), list) and choices:
+            return _reply_sources(_batches(choices)[0][0] if choices[0] else None, depth)
     if _is_failure(value):
         return iter(())
     if value.get("encoding") == "base64":  # as in a HAR file
         return _reply_sources(base64.b64decode(str(value.get("text"))).decode(), depth + 1)
+    if is_foreign_message(value):
+        return chat.read_messages(chat_messages([value]))
     if isinstance(value.get("content"), list) and not value.get("tool_calls"):
         return anthropic.read_messages([{"role": "assistant", "content": value["content"]}])
     if "role" in value or "tool_calls" in value:

@@ -1,6 +1,7 @@
 """A request that was read from a file, a log or a paste."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from playground.core.messages import Message
 from playground.core.params import Params
@@ -28,3 +29,7 @@ class LoggedRequest:
     """What reading changed or passed over, whichever model runs the request."""
     line: int
     """The line on which its record begins, from 1."""
+    number: int = 1
+    """Its place among the log's requests, from 1. Those that cannot be read count too."""
+    unreadable: Mapping[int, str] = field(default_factory=dict)
+    """Why each such request of its log cannot be read, by its number."""

@@ -20,6 +20,7 @@ from playground.logged.provider_data import CUSTOM_CALL, REASONING_ITEM
 from playground.logged.source import (
     DEVELOPER_ROLE,
     MessageSource,
+    Unseen,
     extras_of,
     other_content,
     reading_message,
@@ -90,10 +91,11 @@ def _read_item(item: dict[str, Any], extras: list[str]) -> Message:
         case "function_call_output" | "custom_tool_call_output":
             parts = _read_content(item.get("output"), extras)
             if any(isinstance(part, ImagePart) for part in parts):
-                extras.append("an image in a tool result")
+                extras.append(Unseen("an image in a tool result"))
             text = "\n".join(part.text for part in parts if isinstance(part, TextPart))
             return Message("tool", (ToolResultPart(text, text_at(item, "call_id")),))
-    extras.append(f'an item of type "{"item_reference" if kind == "id" else kind}"')
+    words = f'an item of type "{"item_reference" if kind == "id" else kind}"'
+    extras.append(Unseen(words) if kind in ("id", "item_reference", "compaction") else words)
     # The program's answer to a provider's own tool is its turn, and the model's is next.
     return Message("user" if str(kind).endswith(("_output", "_response")) else "assistant", ())
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from playground.core.errors import UsageError
 from playground.core.params import EFFORT, PARAMS, Kind
+from playground.core.request import Api
 from playground.core.text import excerpt
-from playground.core.tools import Tool, named_tool
+from playground.core.tools import OutputSchema, Tool, named_tool
 from playground.logged.source import FieldPath, Setting, extras_of, is_set
 from playground.logged.tools import choice_in, wrapped_schema
 
@@ -21,6 +22,12 @@ _PARAM_FIELDS = {name: (name,) for name in PARAMS if name not in ("top_n", "bias
     "repetition_penalty": ("repetition_penalty", "repeat_penalty"),
 }
 _PARAM_OF = {field: name for name, fields in _PARAM_FIELDS.items() for field in fields}
+_OLLAMA_OPTIONS = {
+    **{name: name for name in ("temperature", "top_p", "top_k", "min_p", "typical_p", "seed")},
+    **{name: name for name in ("stop", "presence_penalty", "frequency_penalty")},
+    "num_predict": "max_tokens",
+    "repeat_penalty": "repetition_penalty",
+}
 _LEVELS = (("reasoning_effort",), ("reasoning", "effort"), ("output_config", "effort"))
 _SWITCHES = (("thinking",), ("chat_template_kwargs", "enable_thinking"), ("reasoning", "enabled"))
 _FORMATS = (
@@ -29,16 +36,26 @@ _FORMATS = (
     ("output_config", "format"),
     ("output_format",),
 )
+_BARE_SCHEMAS = (("json_schema",), ("guided_json",), ("structured_outputs", "json"))
 _CHOICES = (("tool_choice",), ("function_call",))
 SETTING_FIELDS = frozenset(
     {*_PARAM_OF, *(path[0] for path in (*_LEVELS, *_SWITCHES, *_FORMATS, *_CHOICES))}
 )
+MODEL_INPUTS = frozenset({
+    "documents", "suffix", "chat_template", "grammar", "json_schema", "structured_outputs",
+    "guided_json", "guided_choice", "guided_regex", "guided_grammar",
+})  # fmt: skip
+"""Fields of some servers that give the model something to read, or say what it may write."""
 
 
-def read_settings(body: Mapping[str, Any], tools: Sequence[Tool]) -> dict[str, Setting]:
+def read_settings(body: Mapping[str, Any], tools: Sequence[Tool], api: Api) -> dict[str, Setting]:
     """Return what a body sets, by the parameter's name, `TOOL_CHOICE` or `SCHEMA`."""
+    if api is Api.OLLAMA:
+        return _ollama_settings(body)
     names = dict.fromkeys(_PARAM_OF[field] for field in body if field in _PARAM_OF)
-    settings = {name: _param(name, body) for name in names}
+    settings = {
+        name: _param(name, body, [(field,) for field in _PARAM_FIELDS[name]]) for name in names
+    }
     others = {
         "top_n": _top_n(body),
         EFFORT: _effort(body),
@@ -75,8 +92,32 @@ def _unheld(found: Mapping[FieldPath, Any]) -> Setting:
     return Setting(None, tuple(found), tuple(extras))
 
 
-def _param(name: str, body: Mapping[str, Any]) -> Setting:
-    found = dict(_found(body, [(field,) for field in _PARAM_FIELDS[name]]))
+def _ollama_settings(body: Mapping[str, Any]) -> dict[str, Setting]:
+    paths = {name: [("options", field)] for field, name in _OLLAMA_OPTIONS.items()}
+    settings = {name: _param(name, body, its) for name, its in paths.items()}
+    if "think" in body:
+        think = body["think"]
+        level = "on" if think is True else "none" if think is False else think
+        is_known = level in PARAMS[EFFORT].choices
+        settings[EFFORT] = (
+            Setting(level, (("think",),)) if is_known else _unheld({("think",): think})
+        )
+    if (wanted := body.get("format")) == "json":
+        settings[SCHEMA] = Setting(OutputSchema(), (("format",),))
+    elif wanted:
+        settings[SCHEMA] = _bare_schema({("format",): wanted})
+    if top_n := _top_n(body):
+        settings["top_n"] = top_n
+    return {name: setting for name, setting in settings.items() if setting.paths}
+
+
+def _bare_schema(found: Mapping[FieldPath, Any]) -> Setting:
+    given = next(filter(is_set, found.values()), None)
+    return Setting(OutputSchema(given), tuple(found)) if isinstance(given, dict) else _unheld(found)
+
+
+def _param(name: str, body: Mapping[str, Any], paths: Sequence[FieldPath]) -> Setting:
+    found = dict(_found(body, paths))
     value = next(filter(is_set, found.values()), None)
     if PARAMS[name].kind is Kind.INT and isinstance(value, float) and value.is_integer():
         value = int(value)
@@ -121,7 +162,7 @@ def _choice(body: Mapping[str, Any], tools: Sequence[Tool]) -> Setting | None:
 
 def _schema(body: Mapping[str, Any]) -> Setting | None:
     if not (found := dict(_found(body, _FORMATS))):
-        return None
+        return _bare_schema(bare) if (bare := dict(_found(body, _BARE_SCHEMAS))) else None
     given = next(filter(is_set, found.values()), None)
     if wrapped := wrapped_schema(given):
         return Setting(wrapped[0], tuple(found), tuple(wrapped[1]))

@@ -1,5 +1,6 @@
 """What was read from a logged body, each thing beside the JSON that it came from."""
 
+import re
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,10 +14,21 @@ FieldPath: TypeAlias = tuple[str, ...]
 OUTSIDE = -1
 """The place of a system prompt that has a field of its own."""
 DEVELOPER_ROLE = "the developer role"
+_PROVIDERS_OWN_CALL = re.compile(r"\w+_tool_(use|result)")
 
 
 class UnreadableError(ValueError):
     """A record is wrong. Its message is a clause, to follow the name of the file and the line."""
+
+
+class NoRequestError(UnreadableError):
+    """A record is something else than a request, such as a line of plain text."""
+
+
+class Unseen(str):
+    """The words for something that a model was to read, and a typed message cannot hold."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +73,8 @@ def extras_of(given: Mapping[str, Any], known: Container[str], holder: str) -> l
 
 
 def other_content(block: Mapping[str, Any]) -> str:
-    return f'content of type "{block.get("type")}"'
+    words = f'content of type "{block.get("type")}"'
+    return words if _PROVIDERS_OWN_CALL.fullmatch(str(block.get("type"))) else Unseen(words)
 
 
 def typed_blocks(content: object) -> list[dict[str, Any]]:

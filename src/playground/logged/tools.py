@@ -100,6 +100,8 @@ def wrapped_schema(value: object) -> tuple[OutputSchema, list[str]] | None:
         return None
     inner = value["json_schema"] if isinstance(value.get("json_schema"), dict) else value
     if not isinstance(schema := inner.get("schema"), dict):
+        if inner.keys() & _SCHEMA_KEYWORDS and inner is not value:  # as Cohere has it
+            return OutputSchema(inner), []
         return (OutputSchema(), []) if value.get("type") == "json_object" else None
     name, strict = inner.get("name"), inner.get("strict")
     read = OutputSchema(

@@ -24,6 +24,7 @@ _API_NAMES = {
     Api.RESPONSES: "Responses",
     Api.ANTHROPIC: "Anthropic",
     Api.OLLAMA: "Ollama",
+    Api.CONVERTED: "converted",
 }
 
 
@@ -32,7 +33,7 @@ class LogChooser(Finder[LoggedRequest]):
 
     def __init__(self, requests: Sequence[LoggedRequest]) -> None:
         super().__init__(f"{len(requests):,} requests", "Search them, or type a number")
-        self._requests = requests
+        self._requests = {request.number: request for request in requests}
 
     async def find(self, query: str) -> Mapping[str, Item]:
         return await asyncio.to_thread(self._matching, query.lower())
@@ -45,12 +46,12 @@ class LogChooser(Finder[LoggedRequest]):
 
     def accept(self, chosen: str | None, query: str) -> None:
         if chosen:
-            self.dismiss(self._requests[int(chosen) - 1])
+            self.dismiss(self._requests[int(chosen)])
 
     def _matching(self, query: str) -> dict[str, Item]:
-        numbered = query.isdecimal() and len(query) < 10 and 1 <= int(query) <= len(self._requests)
-        found = {query: _entry(int(query), self._requests[int(query) - 1])} if numbered else {}
-        for number, request in enumerate(self._requests, 1):
+        numbered = query.isdecimal() and len(query) < 10 and int(query) in self._requests
+        found = {query: _entry(int(query), self._requests[int(query)])} if numbered else {}
+        for number, request in self._requests.items():
             if len(found) == _MOST_LISTED:
                 break
             reply = message_words(request.reply) if request.reply else ""
