@@ -97,7 +97,7 @@ def test_a_template_that_would_not_end_is_stopped(source, monkeypatch):
     "source",
     [
         *(path.read_text() for path in sorted(TEMPLATES.glob("*.jinja"))),
-        "{% for m in messages[::-1] %}{{ loop.revindex }}/{{ loop.length }}{{ m.role }}{% endfor %}",
+        "{% for m in messages[::-1] %}{{ loop.revindex }}/{{ loop.length }}{{ m }}{% endfor %}",
         "{% for a, b in {'x': 1}|items %}{{ a ~ b ~ none }}{% else %}none{% endfor %}",
         "{% for m in absent %}{% else %}none{% endfor %}{% set a, b = 1, 2 %}{{ a + b }}",
         "{{ messages|selectattr('role', 'eq', 'user')|map(attribute='content')|join(', ') }}",
@@ -105,7 +105,8 @@ def test_a_template_that_would_not_end_is_stopped(source, monkeypatch):
         "{{ '{}: {}'.format('at', 20260301120000) }} {{ 'Time: 20260301120000 %s' % 1 }}",
         "{{ messages|tojson(indent=2) }} {{ 'a\nb'|indent(2) }} {{ 'a b c'|wordwrap(2) }}",
         "{% filter upper %}a{% endfilter %}{% autoescape true %}<{{ '<' }}{% endautoescape %}",
-        "{{ [[1], [2]]|sum(start=[]) }} {{ ', '.join(['a', 'b']|map('upper')) }} {{ 2.55|round(1) }}",
+        "{{ [[1], [2]]|sum(start=[]) }} {{ ', '.join(['a', 'b']|map('upper')) }}",
+        "{{ 2.55|round(1) }}",
         "{% for n in [[1, [2]]] recursive %}{{ loop(n) if n is iterable else n }}{% endfor %}",
     ],
     ids=lambda source: source[:30],

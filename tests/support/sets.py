@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from playground.core.comparison import Lineup
 from playground.core.prompt_set import Case, DataFile, Task
 from playground.core.request import Mode
 from playground.sets.spool import Spool
@@ -37,7 +38,7 @@ def write_rows(path, rows):
 
 def cases_of(path, mode=Mode.CHAT, data=None, **task):
     """Return a file's cases and its notices."""
-    spool = Spool(Task(**task), mode, DataFile(str(path), **data or {}))
+    spool = Spool(Task(**task), Lineup(mode=mode), DataFile(str(path), **data or {}))
     try:
         return [msgspec.json.decode(saved.record, type=Case) for saved in spool], spool.notices
     finally:

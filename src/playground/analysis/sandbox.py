@@ -76,7 +76,7 @@ class _Filters(dict[str, Callable[..., Any]]):
         return function if name.startswith("_") else _bounded(name, function)
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        return self[name] if super().get(name) else default
 
 
 class BoundedEnvironment(ImmutableSandboxedEnvironment):
@@ -95,7 +95,8 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
 
         super().__init__(finalize=printed, optimized=False, **options)
         self.filters = _Filters(self.filters, _each=_each, _concat=_concat, _hold=_hold)
-        self.tests = {name: _timed(test) for name, test in self.tests.items()}
+        tests: dict[str, Any] = self.tests
+        self.tests = {name: _timed(test) for name, test in tests.items()}
         self.globals["namespace"] = _Namespace
         del self.globals["lipsum"]
 
@@ -112,7 +113,7 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
                 _check("%", left, [right])
         return budget.hold(super().call_binop(context, operator, left, right))
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # the sandbox wraps `format`
         subject = getattr(method, "__self__", None)
         if isinstance(subject, str | bytes | int):

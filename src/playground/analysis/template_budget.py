@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator, Mapping, MappingView
+from collections.abc import Iterator, Mapping
 from types import MethodType
 from typing import Any, TypeVar
 
@@ -21,7 +21,15 @@ _MOST_BITS = 2**14
 _UNTIMED_S = 0.05
 _SHORT = 64
 _BYTES_IN_AN_ENTRY = 200
-_CONTAINERS = (list, tuple, dict, set, MappingView, type({}.keys()), type({}.items()))
+_CONTAINERS: tuple[type[Any], ...] = (
+    list,
+    tuple,
+    dict,
+    set,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+)
 
 
 class TemplateLimitError(TemplateError):

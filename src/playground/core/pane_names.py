@@ -1,10 +1,12 @@
 """Telling panes apart: by their labels, or else by the settings in which they differ."""
 
+import zlib
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from playground.core.comparison import PaneSetup
+from playground.core.conversation_edits import ConversationEdits
 from playground.core.limits import MOST_PANES
 from playground.core.params import PARAMS
 from playground.core.text import excerpt, shared_length, spell_out
@@ -39,6 +41,9 @@ def own_settings(pane: PaneSetup, panes: Sequence[PaneSetup]) -> list[Setting]:
             settings.append(
                 Setting(name, _distinct_words(text, frozenset(others - {None})), bool(others))
             )
+    if pane.edits:
+        others = {_edited_text(twin.edits) for twin in twins if twin.edits != pane.edits}
+        settings.append(Setting("with", _format_edits(pane.edits, others), bool(others)))
     return settings
 
 
@@ -52,6 +57,23 @@ def full_name(pane: PaneSetup, panes: Sequence[PaneSetup], model: str = "") -> s
     """Return a pane's label, its model, or `model` in place of that, and all its own settings."""
     settings = map(str, own_settings(pane, panes))
     return " · ".join(filter(None, [pane.label, model or str(pane.model), *settings]))
+
+
+def _format_edits(edits: ConversationEdits, others: set[str]) -> str:
+    """Count a pane's edits, and quote them where the count does not tell it from its twins."""
+    counts = {"added turn": edits.added, "changed turn": edits.replaced, "image": edits.images}
+    words = [f"{len(each)} {noun}{'s' * (len(each) > 1)}" for noun, each in counts.items() if each]
+    counted = ", ".join([*words, *["its own prompt"] * bool(edits.prompt)])
+    if others - {""} and (text := _edited_text(edits)):
+        return f"{counted} {_distinct_words(text, frozenset(others - {'', text}))}"
+    return counted
+
+
+def _edited_text(edits: ConversationEdits) -> str:
+    replaced = (message for each in edits.replaced for message in each.new or [each.old])
+    texts = [message.text for message in (*edits.added, *replaced)]
+    digests = [f"{zlib.crc32(image.url.encode()):08x}" for image in edits.images]
+    return " ".join(filter(None, [*texts, edits.prompt, *digests]))
 
 
 @lru_cache(MOST_PANES * 2)  # titles are painted often, and a system prompt can be long

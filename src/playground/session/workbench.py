@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, cast
 
-from playground.client.abilities import effort_for_probabilities
+from playground.client.abilities import effort_for_probabilities, why_not
 from playground.client.model_client import ModelClient
 from playground.core.comparison import Comparison, Lineup, PaneSetup
 from playground.core.conversation_tree import ConversationTree
@@ -178,6 +178,12 @@ class Workbench:
     def params_for(self, pane: Pane) -> dict[str, Value]:
         merged = {**self.params, **pane.overrides}
         return {name: value for name, value in merged.items() if value is not None}
+
+    def unsent_params(self, pane: Pane) -> list[str]:
+        """Return the shared sampling parameters that a pane's model does not take."""
+        params, able = self.params_for(pane), pane.capabilities
+        shared = (name for name in self.params if name != "top_n")
+        return [name for name in shared if able and why_not(name, params, able)]
 
     def system_for(self, pane: Pane) -> str:
         return self.system if pane.system is None else pane.system

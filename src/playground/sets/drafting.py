@@ -1,6 +1,5 @@
-"""Drafts of a task, for the user to check: from a file's columns, or from an edited prompt."""
+"""Drafts of a task, for the user to check, from a file's columns."""
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from itertools import islice
@@ -11,12 +10,12 @@ from playground.core.prompt_set import Case, DataFile, Task
 from playground.sets.files.columns import DataError, find_column, variable_name
 from playground.sets.files.reading import read_rows
 from playground.sets.spool import located
+from playground.sets.template_edits import edited_template
 from playground.sets.templates import RowTemplate, cell_text
 
 Cells = Mapping[str, Any]
 _SAMPLED_ROWS, _MOST_LABELS = 200, 30
 _EXPECTED = ("expected", "expect", "answer", "label", "gold", "target", "category", "class")
-_JINJA = re.compile(r"\{[{%#]|\{\Z")
 
 
 def sample_rows(data: DataFile) -> list[Cells]:
@@ -59,23 +58,7 @@ def labels_in(sample: Sequence[Cells], template: str) -> tuple[str, ...]:
 
 
 def template_after_edit(task: Task, case: Case, edited: str) -> str | None:
-    """Return a template that gives `edited` for this row, if all of its cells are still in it."""
-    template = task.prompt or _placeholder("prompt")
-    uses = {
-        name: len(re.findall(rf"\b{name}\b", template))
-        for name in RowTemplate("", template).columns
-    }
-    names = {_values([case.cells], name)[0]: name for name in uses}
-    if len(names) < len(uses) or not names or "" in names:
-        return None
-    pieces = re.split(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})", edited)
-    if any(not 1 <= pieces[1::2].count(value) <= uses[name] for value, name in names.items()):
-        return None
-    pieces[::2] = (
-        _JINJA.sub(lambda found: f"{{{{ '{found[0]}' }}}}", text) for text in pieces[::2]
-    )
-    pieces[1::2] = (_placeholder(names[value]) for value in pieces[1::2])
-    return "".join(pieces)
+    return edited_template(task.prompt or _placeholder("prompt"), case.cells, edited)
 
 
 def _placeholder(name: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from playground.core.messages import ToolCallPart
-from playground.core.reply import ReplyPart
+from playground.core.reply_part import ReplyPart
 
 _OPENING = re.compile(r"\s*([\w.:/-]+)\(\s*")
 _CLOSING = re.compile(r"\s*\)\s*")
@@ -39,7 +39,8 @@ def parse_calls(text: str) -> list[ExpectedCall] | None:
     while at < len(text):
         if not (opening := _OPENING.match(text, at)):
             return None
-        arguments, at = {}, opening.end()
+        arguments: Any = {}
+        at = opening.end()
         if not text.startswith(")", at):
             try:
                 arguments, at = _DECODER.raw_decode(text, at)

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from playground.client.thinking import ThinkSplitter
-from playground.core.events import Status, Token
+from playground.core.events import FinishReason, Status, Token
 from playground.core.reply import Reply
 from playground.core.request import Mode
 from playground.providers.chat_messages import chat_message, chat_tool
+from playground.providers.thinking import ThinkSplitter
+from playground.sets.expected_calls import format_calls
+from playground.sets.templates import escaped, is_template
 
 EXPECTED = "expected"
 
@@ -21,15 +23,19 @@ def can_be_row(reply: Reply) -> bool:
 
 
 def row_of(reply: Reply) -> dict[str, Any]:
-    """Return a row that asks the same, and expects the same text or a call of the same tool."""
+    """Return a row that asks the same, and expects the same text or the same calls."""
     request, calls = reply.request, reply.tool_calls
     row: dict[str, Any] = {"prompt": request.messages[-1].text}
     if request.mode is Mode.CHAT:
         row = {"messages": [*map(chat_message, request.messages)]}
     if request.tools:
         row["tools"] = [*map(chat_tool, request.tools)]
-    answer = calls[0].name if calls else _answer_of(reply)
-    return row | {EXPECTED: answer if reply.status is Status.COMPLETED else ""}
+    answer = format_calls(calls) or _answer_of(reply)
+    # A fragment is no answer to expect, unless the call's own limit would cut it there again.
+    is_cut = reply.finish_reason is FinishReason.CONTENT_FILTER or (
+        reply.finish_reason is FinishReason.LENGTH and (calls or "max_tokens" not in request.params)
+    )
+    return row | {EXPECTED: answer if reply.status is Status.COMPLETED and not is_cut else ""}
 
 
 def _answer_of(reply: Reply) -> str:
@@ -62,7 +68,9 @@ def _settings(reply: Reply) -> dict[str, tuple[str, ...]]:
     if request.mode is Mode.COMPLETION:
         settings["mode"] = (request.mode.value,)
     if request.prefill:
-        settings["prefill"] = (request.prefill,)
+        settings["prefill"] = (
+            escaped(request.prefill) if is_template(request.prefill) else request.prefill,
+        )
     if request.schema:
         settings["schema"] = ()
     if request.tool_choice not in ("", "auto"):

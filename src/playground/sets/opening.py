@@ -1,75 +1,94 @@
 """One row of a run as a comparison, so that the panes can show its tokens."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from msgspec import structs
+
 from playground.core.comparison import Comparison, Lineup
+from playground.core.conversation_edits import NO_EDITS
 from playground.core.conversation_tree import ConversationTree, Origin, Turn
-from playground.core.limits import MOST_PANES
+from playground.core.errors import UsageError
 from playground.core.prompt_set import Case, Cell, Result
 from playground.core.reply import Reply
 from playground.core.text import excerpt
 from playground.formatting.words import percent
+from playground.sets.files.columns import DataError
+from playground.sets.filling import Filler, Kind, filled, own_system
 from playground.sets.set_run import SetRun
 from playground.sets.variants import variants_of
 
 _NOT_RUN = "This pane was not in the set's run. Run it to see its answer."
+_EDITS_NOT_RUN = "These turns were not in the set's run, whose reply is the attempt before this."
 
 
 class OpenedRow(NamedTuple):
     case: Case
     comparison: Comparison
     settings: Lineup
-    """The line-up before the row lent it its own system prompt and tools."""
-
-    def without_the_rows_own(self, lineup: Lineup) -> Lineup:
-        """Return the panes' line-up as it is now, less what is this row's alone."""
-        shown, own = self.comparison.lineup, self.settings
-        return replace(
-            lineup,
-            system=own.system if lineup.system == shown.system else lineup.system,
-            tools=own.tools if lineup.tools == shown.tools else lineup.tools,
-        )
-
-    def lineup_to_keep(
-        self, own: Lineup, panes: Lineup, trees: Sequence[ConversationTree]
-    ) -> Lineup | None:
-        """Return the run's `own` panes as they are now, then those added. None if all have gone."""
-        now = self.without_the_rows_own(panes)
-        if [pane.model for pane in now.panes] == [pane.model for pane in own.panes]:
-            return now
-        others, kept = dict(zip(trees, now.panes, strict=True)), []
-        for tree, pane in zip(self.comparison.trees, own.panes, strict=False):
-            is_there = tree in others and others[tree].model == pane.model
-            kept.append(others.pop(tree) if is_there else pane)
-        if len(others) == len(trees):
-            return None
-        return replace(now, panes=[*kept, *others.values()][:MOST_PANES])
+    """The line-up before the row filled its templates in, and lent it a system prompt and tools."""
 
 
 def open_row(run: SetRun, row: int, lineup: Lineup) -> OpenedRow:
     """Return a row with a pane for each variant. Its repeats or its choices are the attempts."""
     (read,) = run.read(range(row, row + 1))
-    case, trees = read.case, [ConversationTree() for _ in lineup.panes]
-    for variant, tree in enumerate(trees[: len(run.variants)]):
+    try:
+        case = _filled_for(lineup, read.case, run)
+    except (DataError, UsageError):  # what was changed for another row does not suit this one
+        case, lineup = read.case, run.lineup
+    trees = [ConversationTree() for _ in lineup.panes]
+    for at, (variant, tree) in enumerate(zip(variants_of(lineup), trees, strict=True)):
+        is_added = at >= len(run.variants)
         turns: list[tuple[Turn, bool]] = []
-        for repeat, result in enumerate(read.repeats(variant, run.outline.task.repeat)):
+        for repeat, result in enumerate(
+            [] if is_added else read.repeats(at, run.outline.task.repeat)
+        ):
             if result:
-                turns += _turns(run.replies(Cell(row, variant, repeat), case), case, result)
+                turns += _turns(run.replies(Cell(row, at, repeat), read.case), case, result)
         for turn, _ in turns:
             tree.add(turn)
         if turns:
             tree.show(max(turns, key=lambda pair: pair[1])[0])
-    for added, tree in [*zip(variants_of(lineup), trees, strict=True)][len(run.variants) :]:
-        for reply in added.empty_replies(case, 0):
-            reply.notices.append(_NOT_RUN)
-            reply.cancel()
-            tree.add(Turn(reply, origin=Origin.SCORED if reply.is_score else Origin.ASKED))
-    system = case.messages[0].text if case.messages[0].role == "system" else ""
-    shown = replace(lineup, system=lineup.system or system, tools=lineup.tools or case.tools)
-    return OpenedRow(case, Comparison(shown, trees), lineup)
+        if is_added or variant.edits != run.variants[at].edits:
+            for reply in variant.empty_replies(case, 0):
+                reply.notices.append(_NOT_RUN if is_added else _EDITS_NOT_RUN)
+                reply.cancel()
+                tree.add(Turn(reply, origin=Origin.SCORED if reply.is_score else Origin.ASKED))
+    return OpenedRow(case, Comparison(_as_the_row_has_it(lineup, case), trees), lineup)
+
+
+def _filled_for(lineup: Lineup, case: Case, run: SetRun) -> Case:
+    """Return a row with the templates that are new since its run filled in too."""
+    if lineup == run.lineup:
+        return case
+    texts = Filler(lineup, run.outline.task).fill(case).filled
+    return structs.replace(case, filled=texts | case.filled)
+
+
+def _as_the_row_has_it(lineup: Lineup, case: Case) -> Lineup:
+    """Return the settings with which the panes send what the variants do for this row."""
+
+    def system(text: str) -> str:
+        own = "".join(message.text for message in own_system(case))
+        return filled(case, "system prompt", text) if text else own
+
+    panes = [
+        replace(
+            pane,
+            system=None if pane.system is None else system(pane.system),
+            prefill=pane.prefill and filled(case, "prefill", pane.prefill),
+            edits=NO_EDITS,  # they are in its conversation
+        )
+        for pane in lineup.panes
+    ]
+    return replace(
+        lineup,
+        panes=panes,
+        system=system(lineup.system),
+        prefill=filled(case, "prefill", lineup.prefill),
+        tools=lineup.tools or case.tools,
+    )
 
 
 def _turns(replies: list[Reply], case: Case, result: Result) -> list[tuple[Turn, bool]]:

@@ -4,10 +4,12 @@ import hashlib
 import tempfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 
 import msgspec
 
+from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_ROWS
 from playground.core.prompt_set import Case, Check, DataFile, Task
@@ -16,6 +18,7 @@ from playground.sets.cases import CaseMaker
 from playground.sets.checks import folded
 from playground.sets.files.columns import DataError, Row, Wanted, variable_name
 from playground.sets.files.reading import PIPE, read_rows
+from playground.sets.filling import Filler
 from playground.storage.set_store import SavedCase
 
 RowSource = Callable[[Wanted, list[str]], Generator[Row, None, None]]
@@ -28,8 +31,9 @@ class Spool:
     """A set's cases. Making it raises `UsageError` for the first row that will not do."""
 
     def __init__(
-        self, task: Task, mode: Mode, data: DataFile, rows: RowSource | None = None
+        self, task: Task, lineup: Lineup | Mode, data: DataFile, rows: RowSource | None = None
     ) -> None:
+        lineup = Lineup(mode=lineup) if isinstance(lineup, Mode) else lineup
         if data.limit is not None and data.limit < 1:
             raise UsageError("--limit takes a count of rows, from 1.")
         self.task, self.data, self.count = task, data, 0
@@ -37,13 +41,15 @@ class Spool:
         self._hash = hashlib.sha256()
         self._labels: dict[str, str] = {}
         self._unjudged = 0
-        maker, notices, line = CaseMaker(task, mode), list[str](), None
+        maker, notices, line = CaseMaker(task, lineup.mode), list[str](), None
+        running = [pane for pane in lineup.panes if pane.enabled and not pane.closed]
+        filler = Filler(replace(lineup, panes=running), task)
         source = rows(maker.wanted, notices) if rows else read_rows(data, maker.wanted, notices)
         try:
             with closing(source):
                 for row in islice(source, data.limit):
                     line = row.line
-                    self._add(maker.case(row))
+                    self._add(filler.fill(maker.case(row)))
                     line = None
             if not self.count:
                 raise DataError("it has no rows")

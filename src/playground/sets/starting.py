@@ -1,14 +1,17 @@
 """Beginning a run, once all that can be known to fail before its first row has been checked."""
 
 import asyncio
-import re
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from playground.client.abilities import CANNOT_SCORE, is_greedy
+from playground.client.fitting import fit_request
 from playground.client.model_client import ModelClient
+from playground.core.capabilities import Capabilities
 from playground.core.comparison import Lineup
+from playground.core.conversation_edits import NO_EDITS
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.messages import Message
 from playground.core.prompt_set import Case, Task
@@ -30,19 +33,20 @@ async def start_run(
 ) -> SetRun:
     """Return a new run of a line-up's enabled panes, with no results yet. It closes `spool`."""
     with closing(spool):
-        notices = await _check_variants(client, variants_of(running_part(lineup)), spool.task)
-        spool.notices += tuple(notices)
+        await _check_variants(client, variants_of(running_part(lineup)), spool.task)
         create = partial(SetRun.create, lineup, spool, saves, baseline, fail_under)
         return await (baseline.on_thread(create) if baseline else asyncio.to_thread(create))
 
 
-async def _check_variants(
-    client: ModelClient, variants: Sequence[Variant], task: Task
-) -> list[str]:
-    """Raise `UsageError` if a variant cannot do the task. Otherwise return any notices."""
+async def _check_variants(client: ModelClient, variants: Sequence[Variant], task: Task) -> None:
+    """Raise `UsageError` if a variant cannot do the task, or not with its settings."""
+    if task.repeat > 1 and task.scores:
+        raise UsageError(
+            "A score is not sampled, so its repeats cannot differ. Leave out --repeat."
+        )
     models = [*dict.fromkeys(variant.model for variant in variants)]
     answers = await asyncio.gather(*map(client.capabilities, models), return_exceptions=True)
-    notices, probed = [], set[ModelRef]()
+    probed = set[ModelRef]()
     for variant in variants:
         able = answers[models.index(variant.model)]
         if isinstance(able, ModelError):
@@ -51,31 +55,46 @@ async def _check_variants(
             raise able
         if task.scores and not able.scores:
             raise UsageError(f"{variant.model} cannot rank choices or a target. {CANNOT_SCORE}")
+        if why := _why_not_as_set(variant, task, able):
+            raise UsageError(f"{variant.name} cannot be run as it is set. {why}")
         if task.scores and variant.model not in probed:
             probed.add(variant.model)
             await _probe_scoring(client, variant)
-        if task.repeat > 1 and not task.scores and is_greedy(variant.settings.params, able):
-            notices.append(f"{variant.name} decodes greedily, so its repeats will not differ.")
-    if task.ranks and any(map(_runs_into_its_choices, variants)):
-        notices.append("A choice follows the prefill with no space. End the prefill with one.")
-    if any("{{" in variant.system + variant.settings.prefill for variant in variants):
-        notices.append("A system prompt or a prefill is no template, so {{ was sent as it is.")
-    if task.repeat > 1 and task.scores:
-        notices.append("A score is not sampled, so its repeats will not differ.")
-    return notices
+
+
+def _why_not_as_set(variant: Variant, task: Task, able: Capabilities) -> str:
+    """Return why a variant's results would not be those of its settings, or nothing."""
+    settings = variant.settings
+    if settings.mode is Mode.COMPLETION and (variant.system or variant.edits.added):
+        return (
+            "Completion mode has no system prompt and no turns. Put that text into --prompt, or "
+            "use chat mode."
+        )
+    if task.scores:
+        return ""
+    if settings.mode is Mode.CHAT and settings.prefill and not able.prefill:
+        return "This model takes no prefill. Leave it out, or choose another model."
+    # One who asks for greedy repeats is testing whether they are the same.
+    is_asked_for = settings.params.keys() & {"temperature", "top_k"}
+    if task.repeat > 1 and is_greedy(settings.params, able) and not is_asked_for:
+        return (
+            "This model is greedy unless it is told otherwise, so its repeats would be the same. "
+            "Give a --temperature, or leave out --repeat."
+        )
+    probe = replace(settings, messages=_PROBE.messages, tool_choice="")  # rows may bring the tools
+    try:
+        fit_request(probe.continuing(None), able)
+    except ModelError as error:
+        return error.message
+    return ""
 
 
 async def _probe_scoring(client: ModelClient, variant: Variant) -> None:
     """Have a server score one word, since only its answer shows whether it can."""
     if await client.is_local(variant.model):
         return
-    reply = await client.start(variant.empty_replies(_PROBE, 0)[0]).wait()
+    reply = await client.start(replace(variant, edits=NO_EDITS).empty_replies(_PROBE, 0)[0]).wait()
     unable = (ErrorKind.INVALID_REQUEST, ErrorKind.PROTOCOL)
     if reply.error.kind in unable if reply.error else reply.perplexity is None:
         why = reply.error.message if reply.error else CANNOT_SCORE
         raise UsageError(f"{variant.model} cannot rank choices or a target. {why}")
-
-
-def _runs_into_its_choices(variant: Variant) -> bool:
-    settings = variant.settings
-    return settings.mode is Mode.CHAT and bool(re.search(r"[A-Za-z0-9:.,]\Z", settings.prefill))

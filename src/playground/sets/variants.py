@@ -1,15 +1,25 @@
 """The variants of a set, each of which is anything that a pane can be, and their requests."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from playground.core.comparison import Lineup
+from playground.core.conversation_edits import NO_EDITS, ConversationEdits
 from playground.core.messages import Message
 from playground.core.pane_names import full_name, label_of
 from playground.core.params import Params, nth_params
 from playground.core.prompt_set import Case
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode, ModelRef
+from playground.providers.chat_messages import chat_message
+from playground.sets.filling import ROWS_SYSTEM, filled, own_system
+
+# Scripts from Thai onwards in Unicode's order, such as Chinese, mostly have no spaces.
+_ENDS_A_WORD = re.compile(r"(?=[^\W_])[\0-\u0dff\u1e00-\u1fff]\Z")
+_ENDS_A_CLAUSE = re.compile(r"[:;,.!?]\Z")
+_FOLLOWS_CLOSELY = re.compile(r"""\s|[.,;:!?)\]}']""")
 
 
 @dataclass(frozen=True)
@@ -22,23 +32,31 @@ class Variant:
     name: str
     """Its label, its model and its own settings."""
     system: str
+    """Its system prompt as it was typed, which may be a template."""
     settings: BaseRequest
     """Its request, with no messages."""
+    edits: ConversationEdits = NO_EDITS
 
     def asked(self, case: Case) -> BaseRequest:
         """Return a row's request. The variant's system prompt and tools replace the row's."""
-        messages, settings = case.messages, self.settings
+        settings, system = self.settings, own_system(case)
         if self.system:
-            own = messages[messages[0].role == "system" :]
-            messages = (Message.of("system", self.system), *own)
-        return replace(settings, messages=messages, tools=settings.tools or case.tools)
+            text = filled(case, "system prompt", self.system)
+            system = (Message.of("system", text),) if text else ()
+        return replace(
+            settings,
+            messages=(*system, *edited_messages(case, self.edits)),
+            prefill=filled(case, "prefill", settings.prefill),
+            tools=settings.tools or case.tools,
+        )
 
     def empty_replies(self, case: Case, repeat: int) -> list[Reply]:
         """Return the reply to write for a row, or a score for its target or for each choice."""
         asked = self.asked(case)
-        if texts := _scored_texts(case, asked.mode):
+        if case.target or case.choices:
             asked, moved = _without_last_spaces(asked)
-            replies = [Reply(self.model, asked.scoring(moved + text)) for text in texts]
+            texts = _scored_texts(case, asked, moved)
+            replies = [Reply(self.model, asked.scoring(text)) for text in texts]
         else:
             params = nth_params(asked.params, repeat)
             replies = [Reply(self.model, replace(asked, params=params).continuing(None))]
@@ -47,26 +65,63 @@ class Variant:
         return replies
 
 
-def variants_of(lineup: Lineup) -> list[Variant]:
-    variants = []
-    for pane in lineup.panes:
+def variants_of(lineup: Lineup, sample: Sequence[Case] = ()) -> list[Variant]:
+    """`sample` has some of the rows, which tell what a variant with no system prompt sends."""
+    variants, named = [], lineup.panes
+    if any(map(own_system, sample)):
+        named = [replace(p, system=ROWS_SYSTEM) if p.system == "" else p for p in named]
+    for pane, own in zip(lineup.panes, named, strict=True):
         merged: dict[str, Any] = {**lineup.params, **pane.overrides}
+        params = {name: value for name, value in merged.items() if value is not None}
         settings = BaseRequest(
             pane.model.name,
             (),
             lineup.mode,
             lineup.prefill if pane.prefill is None else pane.prefill,
-            cast(Params, {name: value for name, value in merged.items() if value is not None}),
+            cast(Params, params),
             tools=lineup.tools,
             tool_choice=lineup.tool_choice,
             schema=lineup.schema,
             may_be_cut=lineup.truncate,
+            exact=frozenset([*params, "system", "tools"]),
         )
         system = lineup.system if pane.system is None else pane.system
         title = _title(pane.model, lineup)
-        label, name = label_of(pane, lineup.panes), full_name(pane, lineup.panes, title)
-        variants.append(Variant(pane.model, title, label, name, system, settings))
+        label, name = label_of(own, named), full_name(own, named, title)
+        variants.append(Variant(pane.model, title, label, name, system, settings, pane.edits))
     return variants
+
+
+def edited_messages(case: Case, edits: ConversationEdits) -> tuple[Message, ...]:
+    """Return the messages that a row sends after its system prompt."""
+    own = case.messages[len(own_system(case)) :]
+    if not edits:
+        return own
+
+    def fill(messages: Sequence[Message]) -> list[Message]:
+        return [each.reworded(filled(case, "added turn", each.text)) for each in messages]
+
+    instead = {each.old: fill(each.new) for each in edits.replaced}
+    earlier = [new for old in own[:-1] for new in instead.get(old, [old])]
+    last = own[-1].reworded(filled(case, "prompt", edits.prompt)) if edits.prompt else own[-1]
+    last = Message(last.role, (*last.parts, *edits.images))
+    return (*fill(edits.before), *earlier, *fill(edits.before_prompt), last, *fill(edits.after))
+
+
+def edits_record(edits: ConversationEdits) -> dict[str, Any] | None:
+    """Return a variant's edits for a report, with messages as OpenAI writes them."""
+    record = {
+        "before": [*map(chat_message, edits.before)],
+        "replaced": [
+            {"old": chat_message(each.old), "new": [*map(chat_message, each.new)]}
+            for each in edits.replaced
+        ],
+        "before_prompt": [*map(chat_message, edits.before_prompt)],
+        "prompt": edits.prompt,
+        "images": [image.url for image in edits.images],
+        "after": [*map(chat_message, edits.after)],
+    }
+    return {name: value for name, value in record.items() if value} or None
 
 
 def _title(model: ModelRef, lineup: Lineup) -> str:
@@ -75,13 +130,31 @@ def _title(model: ModelRef, lineup: Lineup) -> str:
     return titles[model] if is_clear else str(model)
 
 
-def _scored_texts(case: Case, mode: Mode) -> list[str]:
-    gap = " " if mode is Mode.COMPLETION else ""
-    return [case.target] if case.target else [gap + choice for choice in case.choices]
+def _scored_texts(case: Case, asked: BaseRequest, moved: str) -> list[str]:
+    """Return the texts to score, each after the white space that was `moved` off the prompt."""
+    texts = [case.target] if case.target else list(case.choices)
+    gap = "" if moved.endswith(" ") or not _needs_a_space(case, asked, moved) else " "
+    return [moved + gap + text for text in texts]
+
+
+def _needs_a_space(case: Case, asked: BaseRequest, moved: str) -> bool:
+    texts = [case.target] if case.target else case.choices
+    if asked.mode is Mode.COMPLETION and case.choices:
+        return not all(text.startswith(" ") for text in texts)
+    if moved or any(map(_FOLLOWS_CLOSELY.match, texts)):
+        return False
+    if re.search(r"\d[.,:]?\Z", asked.prefill) and all(text[0].isdigit() for text in texts):
+        return False  # they go on with its number
+    # A target may be the rest of a word, and a choice is a word of its own.
+    ending = asked.prefill[-1:]
+    return bool(_ENDS_A_CLAUSE.match(ending) or (case.choices and _ENDS_A_WORD.match(ending)))
 
 
 def _without_last_spaces(asked: BaseRequest) -> tuple[BaseRequest, str]:
-    """Cut off the whitespace that ends a completion, since a word's token begins with its space."""
+    """Cut off the white space that a scored text follows, since a word's token begins with it."""
+    if asked.prefill.endswith(" "):
+        prefill = asked.prefill.rstrip()
+        return replace(asked, prefill=prefill), asked.prefill[len(prefill) :]
     if asked.mode is not Mode.COMPLETION or asked.prefill:
         return asked, ""
     text = asked.messages[-1].text

@@ -15,7 +15,10 @@ from playground.sets.from_replies import EXPECTED, flags_for, row_of
 from playground.tui.dialogs.form import Field, Form
 from playground.tui.state import AppState
 
-_ABOUT = "The reply's text, or the name of the tool to call. Leave it empty to judge nothing."
+_ABOUT = (
+    'The text of the reply, or one tool call on each line, as in refund({"amount": 49.99}). A '
+    "tool's name alone takes any arguments. Leave it empty to judge nothing."
+)
 
 
 class CallsForm(Form[str]):

@@ -1,6 +1,5 @@
 """Commands that serve the panes' models, and take a program's calls to the panes or to a set."""
 
-import shlex
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ from playground.core.conversation_tree import ConversationTree
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_PANES
 from playground.core.reply import Reply
+from playground.core.shell import command_line
 from playground.sets.from_replies import can_be_row, flags_for
 from playground.tui.calls.call_list import CallList
 from playground.tui.calls.screen import CallsScreen
@@ -63,9 +63,9 @@ async def add_to_set(screen: MainScreen) -> None:
 
     def added(path: str) -> None:
         calls.marked.clear()
-        command = f"playground eval -m MODEL {shlex.quote(path)} --expect '{{{{ expected }}}}'"
-        flags = shlex.join([*flags_for(replies)[0], "--fail-under", "1"])
-        screen.app.notify(f"Added. To check them in CI:\n{command} {flags}", timeout=20)
+        words = ["playground", "eval", "-m", "MODEL", path, "--expect", "{{ expected }}"]
+        command = command_line([*words, *flags_for(replies)[0], "--fail-under", "1"])
+        screen.app.notify(f"Added. To check them in CI:\n{command}", timeout=20)
 
     screen.ask(SetFileChooser("Add the calls to a set", "calls.jsonl"), fill_in)
 

@@ -9,14 +9,22 @@ from typing import Any
 from msgspec.structs import replace
 
 from playground.core.comparison import Lineup
-from playground.core.conversation_tree import Turn
+from playground.core.conversation_edits import NO_EDITS
 from playground.core.errors import UsageError
-from playground.core.prompt_set import Cell, DataFile, Task
+from playground.core.prompt_set import Cell, DataFile
 from playground.core.text import well_formed
-from playground.sets.drafting import guess_task, prompt_column, sample_rows, template_after_edit
+from playground.sets.drafting import guess_task, prompt_column, sample_rows
 from playground.sets.files.appending import check_appendable
 from playground.sets.files.columns import variable_name
-from playground.sets.opening import OpenedRow, open_row
+from playground.sets.opening import open_row
+from playground.sets.pane_variants import (
+    PROMPT_NOT_TAKEN,
+    PaneVariants,
+    as_sent,
+    lineup_to_keep,
+    variants_of_panes,
+    with_edits,
+)
 from playground.sets.runner import halt_words
 from playground.sets.set_run import SetRun, running_part
 from playground.tui.dialogs.chooser import Item
@@ -30,14 +38,8 @@ from playground.tui.sets.open_set import OpenSet
 from playground.tui.sets.screen import SetScreen
 
 _PANES, _AS_BEFORE = "the panes as they are now", "those of this run"
+_BARE = "the panes, without their added turns and images"
 _NEW = Item("Run a file of prompts in these panes", "CSV, TSV, JSONL, JSON, xlsx")
-_EDIT_NOT_TAKEN = (
-    "The edited prompt no longer holds the row's cells as they are, so it cannot be made a "
-    "template. Change the template here."
-)
-_MESSAGES_NOT_TAKEN = (
-    "Each row has its own messages, so your edit is not used. Make it in the file."
-)
 
 
 def show(screen: MainScreen) -> None:
@@ -64,12 +66,16 @@ async def open_saved(screen: MainScreen, number: int) -> None:
 
 def new(screen: MainScreen) -> None:
     async def draft_from(path: str) -> None:
-        data, lineups = DataFile(path), {_PANES: _panes_now(screen)}
+        data, (panes, problems) = DataFile(path), await _panes_now(screen)
         try:
             sample, note = await asyncio.to_thread(sample_rows, data), ""
         except UsageError as error:  # the form has the cures: an encoding, or a sheet
             sample, note = [], logged(error)
+        lineups, first = _choices(_one_prompt(panes)), screen.grid.current.pane.tree.path[:1]
+        if first and first[0].reply.request.logged and prompt_column(sample) == "messages":
+            lineups = dict(reversed(lineups.items()))  # its turns are a row's, and no examples
         draft = SetDraft(guess_task(sample), data, sample, lineups)
+        draft.problems = {_PANES: [each for each in problems if each != PROMPT_NOT_TAKEN]}
         _ask_to_run(screen, f"Run {Path(path).name}", draft, note)
 
     screen.ask(FileChooser("Run a file of prompts"), draft_from)
@@ -81,21 +87,21 @@ async def rerun(screen: MainScreen) -> None:
         raise UsageError(
             f"No set is open. Start or open one with {screen.state.keymap.label('sets')}."
         )
-    run, opened, note = open_set.run, open_set.opened, ""
-    task, lineups = run.outline.task, {_AS_BEFORE: run.lineup}
-    with suppress(UsageError):  # every pane may be disabled
-        own = {_PANES: _panes_now(screen)}
-        lineups = own | lineups if opened or not _set_screen(screen) else lineups | own
-    if opened and (edited := _edited_prompt(screen, opened, task)):
-        template = template_after_edit(task, opened.case, edited)
-        task, note = (replace(task, prompt=template), "") if template else (task, _EDIT_NOT_TAKEN)
-        if not (task.prompt or "prompt" in map(variable_name, opened.case.cells)):
-            note = _MESSAGES_NOT_TAKEN
+    run, opened = open_set.run, open_set.opened
+    task, lineups, problems = run.outline.task, {_AS_BEFORE: run.lineup}, list[str]()
     sample = [
         case.cells for case in await run.on_thread(partial(run.store.cases, next(run.pages())))
     ]
+    with suppress(UsageError):  # every pane may be disabled
+        panes, problems = await _panes_now(screen)
+        prompts = {pane.edits.prompt for pane in panes.panes}
+        if len(prompts) == 1 and (task.prompt or prompt_column(sample) == "prompt"):
+            task, panes = replace(task, prompt=prompts.pop() or task.prompt), _one_prompt(panes)
+        own = _choices(panes)
+        lineups = own | lineups if opened or not _set_screen(screen) else lineups | own
     draft = SetDraft(task, run.outline.data, sample, lineups, run, open_set.jobs)
-    _ask_to_run(screen, f"Run {run.title} again", draft, note)
+    draft.problems = {name: problems for name in lineups if name != _AS_BEFORE}
+    _ask_to_run(screen, f"Run {run.title} again", draft, " ".join(problems))
 
 
 def add_prompt(screen: MainScreen) -> None:
@@ -123,11 +129,28 @@ def add_prompt(screen: MainScreen) -> None:
     screen.ask(SetFileChooser("Add this prompt to a set", known.path), fill_in)
 
 
-def _panes_now(screen: MainScreen) -> Lineup:
-    """Return the enabled panes, without the system prompt and tools of a row that they show."""
-    panes, open_set = screen.state.workbench.lineup, screen.state.open_set
-    opened = open_set.opened if open_set else None
-    return running_part(opened.without_the_rows_own(panes) if opened else panes)
+async def _panes_now(screen: MainScreen) -> PaneVariants:
+    """Return the enabled panes with all that they send, less what is an opened row's alone."""
+    workbench, open_set = screen.state.workbench, screen.state.open_set
+    unsent = [workbench.unsent_params(pane) for pane in workbench.panes]
+    images = tuple(workbench.images)
+    if open_set:
+        read = partial(variants_of_panes, workbench.comparison, open_set.opened, open_set.run)
+        lineup, problems = await open_set.run.on_thread(read)
+    else:
+        lineup, problems = variants_of_panes(workbench.comparison)
+    return PaneVariants(running_part(as_sent(lineup, unsent, images)), problems)
+
+
+def _one_prompt(lineup: Lineup) -> Lineup:
+    return with_edits(lineup, lambda edits: replace(edits, prompt=""))
+
+
+def _choices(panes: Lineup) -> dict[str, Lineup]:
+    """Return the line-ups that the panes offer."""
+    if (bare := with_edits(panes, lambda _: NO_EDITS)) == panes:
+        return {_PANES: panes}
+    return {_PANES: panes, _BARE: bare}
 
 
 def _ask_to_run(screen: MainScreen, title: str, draft: SetDraft, note: str) -> None:
@@ -176,8 +199,9 @@ async def _open_in_panes(screen: MainScreen, cell: Cell) -> None:
     state, workbench = screen.state, screen.state.workbench
     assert state.open_set
     run, before = state.open_set.run, state.open_set.opened
-    trees = [pane.tree for pane in workbench.panes]
-    kept = before.lineup_to_keep(run.lineup, workbench.lineup, trees) if before else None
+    kept = None
+    if before:
+        kept = await run.on_thread(partial(lineup_to_keep, workbench.comparison, before, run))
     lineup = kept or run.lineup
     opened = state.open_set.opened = await run.on_thread(partial(open_row, run, cell.row, lineup))
     if state.recorder:
@@ -185,17 +209,5 @@ async def _open_in_panes(screen: MainScreen, cell: Cell) -> None:
     workbench.open(opened.comparison)
     await screen.show_other_panes()
     screen.grid.focus_pane(workbench.panes[cell.variant])
-    if before and not kept:
+    if before and opened.settings is not kept:
         screen.notify("The panes are this run's own again.")
-
-
-def _edited_prompt(screen: MainScreen, opened: OpenedRow, task: Task) -> str:
-    """Return the prompt that the opened row has in the panes, if the user has changed it."""
-    trees = [pane.tree for pane in screen.state.workbench.enabled]
-    turns: list[Turn] = [t.path[0] for t in trees if t.path and t in opened.comparison.trees]
-    prompt = opened.case.prompt
-    # The spaces that end a scored completion were moved to the start of what was scored.
-    moved = prompt[len(prompt.rstrip()) :] if task.scores else ""
-    edits = (turn for turn in turns if turn.prompt not in (prompt, prompt.removesuffix(moved)))
-    latest = max(edits, key=lambda turn: turn.reply.created, default=None)
-    return latest.prompt.removesuffix(moved) + moved if latest else ""

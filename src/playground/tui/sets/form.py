@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from playground.core.prompt_set import Check, DataFile, Task
 from playground.core.text import excerpt
 from playground.sets.drafting import Cells, column_names, guess_task, labels_in, sample_rows
 from playground.sets.files.columns import DataError, Row
+from playground.sets.pane_variants import PROMPT_NOT_TAKEN
 from playground.sets.runner import DEFAULT_JOBS
 from playground.sets.set_run import SetRun, running_part
 from playground.sets.spool import Spool
@@ -50,12 +51,15 @@ class SetDraft:
     """The line-ups to choose from by their names, the chosen one first."""
     baseline: SetRun | None = None
     jobs: int | None = None
+    problems: dict[str, list[str]] = field(default_factory=dict)
+    """For a line-up's name, the changes in the panes that it lacks. It is not run without them."""
 
 
 class SetForm(Form[SetRun]):
     def __init__(self, state: AppState, title: str, draft: SetDraft) -> None:
         super().__init__(state, title, "Run")
         self._draft, task = draft, draft.task
+        self._first_prompt = task.prompt
         ways = {"choice": task.choice, "choices": task.choices, "target": task.target}
         checked = (task.check or Check.EQUALS) if task.judges else "collect"
         self._way: str = next((way for way, given in ways.items() if given), checked)
@@ -90,6 +94,9 @@ class SetForm(Form[SetRun]):
         draft, state = self._draft, self.state
         lineup, old = next(iter(draft.lineups.values())), draft.baseline
         check_jobs(draft.jobs)
+        for problem in draft.problems.get(next(iter(draft.lineups)), ()):
+            if problem != PROMPT_NOT_TAKEN or draft.task.prompt == self._first_prompt:
+                raise UsageError(problem)
         spool = await (old.on_thread if old else asyncio.to_thread)(partial(self._spool, lineup))
         saves = state.recorder is not None
         return await start_run(state.workbench.client, lineup, spool, saves, old)
@@ -109,8 +116,8 @@ class SetForm(Form[SetRun]):
             expect_index=task.expect_index if ranks else "",
         )
         if draft.baseline and not (draft.data.path and Path(draft.data.path).is_file()):
-            return Spool(task, lineup.mode, draft.data, partial(_saved_rows, draft.baseline))
-        return Spool(task, lineup.mode, draft.data)
+            return Spool(task, lineup, draft.data, partial(_saved_rows, draft.baseline))
+        return Spool(task, lineup, draft.data)
 
     def _run_fields(self) -> list[Field]:
         draft, data = self._draft, self._draft.data
