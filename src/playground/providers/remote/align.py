@@ -14,7 +14,7 @@ from itertools import accumulate
 from playground.core.events import Token
 from playground.core.markers import KNOWN_MARKERS
 from playground.providers.remote.logprobs import Entry, within_top
-from playground.providers.remote.spelling import Respeller
+from playground.providers.remote.spelling import Respeller, from_latin_1, has_spaces, respelt_as
 from playground.providers.tokens import join_tokens
 
 _CLOSINGS = [closing for markers in KNOWN_MARKERS for closing in markers.closings]
@@ -36,6 +36,8 @@ class Aligner:
         self._expecting = top_n > 0
         self._lagging = False
         self._started = False
+        self._keeps_spaces = False
+        """Whether an entry has begun with a space. Some servers strip them from every entry."""
 
     @property
     def max_wait_s(self) -> float | None:
@@ -46,6 +48,7 @@ class Aligner:
 
     def feed(self, text: str, entries: Sequence[Entry]) -> list[Token]:
         fresh = self._whole_characters(self._respeller.respell(text, entries))
+        self._keeps_spaces = self._keeps_spaces or any(map(has_spaces, fresh))
         if text and self._entries and not (self._started or self._chunks):
             self._drop_hidden_reasoning(text, fresh)
         waiting = bool(self._entries)
@@ -145,7 +148,15 @@ class Aligner:
             return 1, len(spelt)
         if not self._started and (bare := spelt.lstrip()) and text.startswith(bare):
             return 1, len(bare)  # servers trim the start of a reply
-        # Entries whose bytes were lost stand for the next characters outside ASCII.
+        if not self._keeps_spaces and text.startswith(f" {spelt}"):
+            return 1, len(spelt) + 1
+        count, meant = from_latin_1(self._entries, first)
+        if count and text.startswith(meant):
+            return count, len(meant)
+        return self._match_lost(first, text)
+
+    def _match_lost(self, first: int, text: str) -> tuple[int, int] | None:
+        """Match entries whose bytes were lost to the next characters outside ASCII."""
         end = first
         while end < len(self._entries) and _LOST in self._entries[end].text:
             end += 1
@@ -182,7 +193,7 @@ class Aligner:
         token = join_tokens(self._entries[:count])
         del self._entries[:count]
         self._started, self._unclaimed = True, ""
-        return replace(token, text="".join(self._cut(length)))
+        return respelt_as(token, "".join(self._cut(length)))
 
     def _skip(self, length: int) -> list[Token]:
         return [Token(text) for text in self._cut(length)]

@@ -1,13 +1,14 @@
-"""Logprob entries that are spelt as in the vocabulary, such as "Ġfox" for " fox"."""
+"""Logprob entries that are not spelt as the text is, such as "Ġfox" or "fox" for " fox"."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from playground.core.events import Alternative
+from playground.core.events import Alternative, Token
 from playground.providers.remote.logprobs import Entry
-from playground.providers.tokens import piece_text, vocabulary_bytes
+from playground.providers.tokens import is_whole_text, piece_text, vocabulary_bytes
 
 _SPACES = ("Ġ", "Ċ", "▁")
+_LONGEST_SPLIT = 32
 
 
 class Respeller:
@@ -26,6 +27,45 @@ class Respeller:
         if self._byte_level is None:
             return entries
         return [_respelt(entry, self._byte_level) for entry in entries]
+
+
+def has_spaces(token: Token) -> bool:
+    """Return whether a token or one of its alternatives begins with a space."""
+    return token.text.startswith(" ") or any(text.startswith(" ") for text, _ in token.top)
+
+
+def from_latin_1(tokens: Sequence[Token], first: int) -> tuple[int, str]:
+    """Return how many tokens from `first` on are parts of characters, and what they spell.
+
+    SGLang's completions spell such a part with one Latin-1 character for each byte.
+    """
+    data = b""
+    for count, token in enumerate(tokens[first : first + _LONGEST_SPLIT], 1):
+        if not (part := _fragment(token.text)):
+            break
+        if is_whole_text(data := data + part):
+            return count, data.decode()
+    return 0, ""
+
+
+def respelt_as(token: Token, text: str) -> Token:
+    """Return a token with the text that it was matched to, and its alternatives spelt alike."""
+    top = token.top
+    if text == f" {token.text}":  # of the others, we cannot know which had a space
+        own = (token.text, token.logprob)
+        top = tuple(each._replace(text=text) if each == own else each for each in top)
+    elif text != token.text and text.encode() == token.text.encode("latin-1", "replace"):
+        top = tuple(
+            each._replace(text=piece_text(part)) if (part := _fragment(each.text)) else each
+            for each in top
+        )
+    return replace(token, text=text, top=top)
+
+
+def _fragment(text: str) -> bytes:
+    """Return the bytes that a text stands for in Latin-1, if those are no whole characters."""
+    data = text.encode("latin-1", "ignore")
+    return data if len(data) == len(text) and not is_whole_text(data) else b""
 
 
 def _sign_of_vocabulary(text: str, entries: Sequence[Entry]) -> str:
