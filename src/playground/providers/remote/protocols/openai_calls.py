@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,13 +35,18 @@ class _Call:
 
     @property
     def _is_whole(self) -> bool:
-        if not (self.arguments and self.arguments[-1].rstrip().endswith("}")):
+        ends = bool(self.arguments) and self.arguments[-1].rstrip().endswith("}")
+        return ends and _object_in("".join(self.arguments)) is not None
+
+    def is_repeated_by(self, call_id: str, name: str, text: str) -> bool:
+        """Return whether a delta only gives this call's arguments again, whole."""
+        if name not in ("", self.name) or (again := _object_in(text)) is None:
             return False
-        try:
-            json.loads("".join(self.arguments))
-        except (ValueError, RecursionError):
-            return False
-        return True
+        if call_id:
+            is_this_call = call_id == self.id
+        else:  # a named call that came whole may be followed by its twin
+            is_this_call = not self.was_just_named and (not name or len(self.arguments) > 1)
+        return is_this_call and again == _object_in("".join(self.arguments))
 
 
 class CallReader:
@@ -48,6 +54,7 @@ class CallReader:
         self._joiner = joiner
         self._latest: dict[int | None, _Call] = {}
         """The latest call under each of the server's indexes."""
+        self._by_id: dict[str, _Call] = {}
         self._count = 0
 
     def read(self, delta: Mapping[str, Any]) -> PartDelta:
@@ -56,8 +63,12 @@ class CallReader:
         given, name = fields.get("input" if custom else "arguments") or "", fields.get("name") or ""
         text = given if isinstance(given, str) else json.dumps(given)
         before = self._latest.get(index := count(delta.get("index")))
-        call = self._call_of(index, call_id, name, text)
-        call.was_just_named = bool(name) and not text
+        call = self._by_id.get(call_id, before)
+        if call and call.is_repeated_by(call_id, name, text):
+            text = ""
+        else:
+            call = self._call_of(index, call_id, name, text)
+            call.was_just_named = bool(name) and not text
         if before and before is not call and before.was_just_named:
             name = name or before.name
         if call.name and call.arguments:
@@ -65,6 +76,8 @@ class CallReader:
         elif name and not name.startswith(call.name):  # it comes in pieces
             name = call.name + name
         call.id, call.name = call.id or call_id, name or call.name
+        if call.id:
+            self._by_id[call.id] = call
         if text:
             call.arguments.append(text)
         data = {key: delta[key] for key in delta.keys() & {EXTRA_CONTENT}}
@@ -84,3 +97,11 @@ class CallReader:
             call = self._latest[index] = _Call(self._count)
             self._count += 1
         return call
+
+
+def _object_in(text: str) -> object:
+    """Return the JSON object that a text is, or None if it is not one."""
+    with suppress(ValueError, RecursionError):
+        if text.lstrip().startswith("{") and text.rstrip().endswith("}"):
+            return json.loads(text)
+    return None
