@@ -100,13 +100,13 @@ def test_whatever_fitting_changes_it_announces():
     capabilities = Capabilities(
         {"temperature": Support(high=1), "top_n": Support(high=5)}, prefill=False
     )
-    asked = Request(
-        "m", (Message.of("user", "Hi"),), prefill="So", params={"temperature": 1.5, "seed": 1}
-    )
+    messages = (Message.of("user", "Hi"),)
+    with pytest.raises(ModelError, match="takes no prefill"):
+        fit_request(Request("m", messages, prefill="So"), capabilities)
+    asked = Request("m", messages, params={"temperature": 1.5, "seed": 1})
     request, notices = fit_request(asked, capabilities)
-    assert (request.params, request.prefill) == ({"temperature": 1, "top_n": 5}, "")
+    assert request.params == {"temperature": 1, "top_n": 5}
     assert notices == [
-        "The prefill was left out: this model takes none.",
         "temperature was lowered from 1.50 to 1.00, this model's limit.",
         "seed was left out: this model does not take it.",
     ]

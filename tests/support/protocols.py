@@ -265,6 +265,7 @@ PROTOCOLS = {
             **_COMMON,
             "messages": _MESSAGES,
             "truncate": False,
+            "shift": False,
             "options": {"temperature": 0.5, "top_k": 3, "num_predict": 20, "stop": ["X"]},
             "logprobs": True,
             "top_logprobs": 2,

@@ -1,4 +1,4 @@
-"""Fitting a request to what a model takes, and saying what that changed."""
+"""Fitting a request to what a model takes, or refusing one that would be another question."""
 
 import re
 from dataclasses import replace
@@ -9,13 +9,15 @@ from playground.client.tool_fitting import SomeRequest, fit_tools
 from playground.core.capabilities import Capabilities, Support
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.messages import Message, Part, PartKind
-from playground.core.params import DEFAULT_TOP_N, EFFORT, PARAMS, Param, Params
+from playground.core.params import DEFAULT_TOP_N, EFFORT, PARAMS, Params
 from playground.core.request import BaseRequest, Mode, Request, ScoreRequest
 from playground.logged.losses import replay_notices, translate
 from playground.logged.replay import Replay
+from playground.providers.changes import check_may_change, left_out
 
 _REASONING_LEFT_OUT = "The reasoning of earlier replies was left out: this model does not take it."
 _NO_SYSTEM = "The system prompt was left out: completion mode has none."
+_NO_PREFILL = "This model takes no prefill. Leave it out, or choose another model."
 _PREFILL_AS_LOGGED = (
     "The assistant's last message was sent as logged, but this model takes no prefill, and may "
     "start a reply of its own."
@@ -51,17 +53,15 @@ def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, 
         asked["top_n"] = int(min(DEFAULT_TOP_N, cap))
     params: dict[str, Any] = {}
     for name, value in asked.items():
-        param = PARAMS[name]
         if replay and replay.keeps(name) and name not in capabilities.refusals:
-            params[name], notice = value, ""
-        elif reason := why_not(name, asked, capabilities):
-            notice = f"{param.label} was left out: {reason}."
-            if name == "top_n":
-                notice = why_no_probabilities(asked, capabilities)
-        else:
-            params[name], notice = _clamp(param, value, capabilities.params[name])
-        if notice:
-            notices.append(notice)
+            params[name] = value
+        elif not (reason := why_not(name, asked, capabilities)):
+            params[name], about_limit = _clamp(request, name, value, capabilities.params[name])
+            notices += about_limit
+        elif name == "top_n":
+            notices += filter(None, [why_no_probabilities(asked, capabilities)])
+        elif not (name == EFFORT and value == "none" and _never_reasons(capabilities)):
+            notices += left_out(request, name, reason)
     return replace(request, params=cast(Params, params)), notices
 
 
@@ -79,17 +79,32 @@ def fit_scoring(
         request, moved = _move_trailing_space(request, capabilities)
         notices += moved
     if request.mode is Mode.COMPLETION and request.system:
-        notices += [_NO_SYSTEM] if request.system else []
+        notices += _without_system(request)
         request = replace(request, messages=request.messages[1:])
     support = capabilities.params.get("top_n", Support())
     asked = request.params.get("top_n") or int(min(DEFAULT_TOP_N, support.high))
-    top_n, notice = _clamp(PARAMS["top_n"], asked, support)
-    if notice:
-        notices.append(notice)
+    top_n, about_limit = _clamp(request, "top_n", asked, support)
     params = Params(top_n=top_n)
-    if EFFORT in request.params and not why_not(EFFORT, request.params, capabilities):
-        params["reasoning_effort"] = request.params["reasoning_effort"]  # it shapes the template
-    return replace(request, params=params), notices
+    if effort := request.params.get("reasoning_effort"):
+        if not (reason := why_not(EFFORT, request.params, capabilities)):
+            params["reasoning_effort"] = effort  # it shapes the template
+        elif not (effort == "none" and _never_reasons(capabilities)):
+            check_may_change(request, EFFORT, reason)
+    return replace(request, params=params), notices + about_limit
+
+
+def _never_reasons(capabilities: Capabilities) -> bool:
+    return EFFORT not in capabilities.params and EFFORT not in capabilities.refusals
+
+
+def _without_system(request: BaseRequest) -> list[str]:
+    if request.system and "system" in request.exact:
+        raise ModelError(
+            ErrorKind.INVALID_REQUEST,
+            "Completion mode has no system prompt. Put its words into the prompt, or use chat "
+            "mode.",
+        )
+    return [_NO_SYSTEM] if request.system else []
 
 
 def _check_mode(request: Request, capabilities: Capabilities) -> None:
@@ -125,14 +140,12 @@ def _fit_prompt(
 ) -> tuple[Request, list[str]]:
     notices = []
     if request.mode is Mode.COMPLETION and request.messages[0].role == "system":
-        notices += [_NO_SYSTEM] if request.system else []
+        notices += _without_system(request)
         request = replace(request, messages=request.messages[1:])
     if request.prefill and request.mode is Mode.CHAT and not capabilities.prefill:
-        if keeps_prefill:
-            notices.append(_PREFILL_AS_LOGGED)
-        else:
-            request = replace(request, prefill="")
-            notices.append("The prefill was left out: this model takes none.")
+        if not keeps_prefill:
+            raise ModelError(ErrorKind.INVALID_REQUEST, _NO_PREFILL)
+        notices.append(_PREFILL_AS_LOGGED)
     if not request.continuation and (part := _ending_in_space(request, capabilities)):
         notices.append(_TRAILING_SPACE.format(part))
     if capabilities.hidden_template and request.mode is Mode.CHAT:
@@ -203,15 +216,13 @@ def _fit_parts(
     return fitted, [_REASONING_LEFT_OUT] if is_a_loss else []
 
 
-def _clamp(param: Param, value: Any, support: Support) -> tuple[Any, str]:
-    if isinstance(value, tuple) and len(value) > support.high:
-        most = int(support.high)
-        left_out = param.format(value[most:])
-        return value[:most], f"stop {left_out} was left out: this model takes only {most}."
+def _clamp(request: BaseRequest, name: str, value: Any, support: Support) -> tuple[Any, list[str]]:
     if not isinstance(value, int | float) or support.low <= value <= support.high:
-        return value, ""
-    fitted = type(value)(min(max(value, support.low), support.high))
-    return fitted, (
+        return value, []
+    param, fitted = PARAMS[name], type(value)(min(max(value, support.low), support.high))
+    if name != "max_tokens":  # a reply could be no longer anyway
+        check_may_change(request, name, f"this model's limit is {param.format(fitted)}")
+    return fitted, [
         f"{param.label} was {'lowered' if fitted < value else 'raised'} from "
         f"{param.format(value)} to {param.format(fitted)}, this model's limit."
-    )
+    ]

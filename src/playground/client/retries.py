@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from playground.client.abilities import CANNOT_SCORE
+from playground.client.cutting import cut_notice, deeper_cut
 from playground.client.ending import check_reply, with_cause
 from playground.client.fitting import fit_request, fit_scoring
 from playground.client.splitting import ReplySplitter
@@ -29,12 +30,16 @@ from playground.core.messages import PartKind
 from playground.core.params import PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import Continuation, ScoreRequest
+from playground.core.request_record import PromptCut
 from playground.logged.body import QUICKLY_READ, parsed
 from playground.logged.replay import Replay
+from playground.providers.changes import check_may_change
+from playground.providers.remote.errors import ServerError
 
 _log = get_logger(__name__)
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 30
+_MOST_CUTS = 8
 _NONE_SENT = "The server sent no probabilities, so the text is plain."
 _NOTHING_RATED = "No token of this text has a probability, so it has no score. Try a longer one."
 _UNRATED = "These words were given to the model, and its provider does not rate them."
@@ -66,6 +71,8 @@ class RetryLoop:
         """The request before it was fitted. The reply holds the one that is sent."""
         self._capabilities = Capabilities({})
         self._refused: set[str] = set()
+        self._cuts: list[PromptCut] = []
+        """The cuts that have been tried on a prompt that a server found too long."""
         self._tries = {False: 0, True: 0}
         """The retries so far, by whether they only polled a model that is loading."""
 
@@ -132,6 +139,8 @@ class RetryLoop:
             if not isinstance(self._adapter, Scores):
                 raise ModelError(ErrorKind.INVALID_REQUEST, CANNOT_SCORE)
             return self._adapter.score(request, self._apply)
+        if self._cuts:
+            request = replace(request.without(self._cuts[-1]), may_be_cut=True)
         continuation = request.continuation
         if continuation and not (self._capabilities.resumes or continuation.in_reasoning):
             prefill = request.prefill + continuation.kept + continuation.forced
@@ -157,6 +166,8 @@ class RetryLoop:
         finally:
             for part in splitter.flush():
                 self._apply(part)
+            if self._cuts and (finish or reply.has_output):
+                self._apply(Notice(cut_notice(reply.request, self._cuts[-1])))
         if finish is None:
             raise ModelError(
                 ErrorKind.PROTOCOL, "The stream ended before the reply did. Run again."
@@ -176,12 +187,23 @@ class RetryLoop:
             self._refused.add(error.refused)
             _log.info("request %d: %s was refused: %s", self._log_number, error.refused, error)
             await self._drop_refused(error)
+        elif cut := self._next_cut(error):
+            self._cuts.append(cut)
         elif error.retry and self._tries[error.retry.loading] < error.retry.most:
             _log.info("request %d will be retried: %s", self._log_number, error)
             await self._wait(error.retry)
         else:
             return False
         return True
+
+    def _next_cut(self, error: ModelError) -> PromptCut | None:
+        """Return how to cut a prompt that a server found too long, if the user allows that."""
+        request, last = self._reply.request, self._cuts[-1] if self._cuts else None
+        if not isinstance(error, ServerError) or error.kind is not ErrorKind.CONTEXT_LENGTH:
+            return None
+        if self._reply.is_score or not request.may_be_cut or len(self._cuts) == _MOST_CUTS:
+            return None
+        return deeper_cut(request, last, error.said)
 
     def _replay_keeping(self, name: str) -> Replay | None:
         """Return the replay that was sent, if it had this parameter as the log spells it."""
@@ -208,6 +230,7 @@ class RetryLoop:
             return
         label = PARAMS[name].label if name in PARAMS else name
         said = error.message.rpartition(". ")[0]  # without its cure
+        check_may_change(self._asked, name, said)
         self._apply(Notice(f"{label} was left out on a second try, after {said}."))
         params: dict[str, Any] = {n: v for n, v in self._asked.params.items() if n != name}
         if name == "top_n":

@@ -70,7 +70,7 @@ _Bound: TypeAlias = int | float | bool  # version 1 takes true and false as 1 an
 _Range: TypeAlias = Annotated[tuple[_Bound, _Bound], Meta(description=_RANGE), After(_check_range)]
 _Price: TypeAlias = Annotated[
     dict[str, Annotated[Number, between(0, 1_000_000)]],
-    OwnKeys(("input", "cached_input", "output")),
+    OwnKeys(("input", "cached_input", "cache_write", "output")),
     After(_check_price),
 ]
 _Seconds: TypeAlias = Annotated[Number, between(0.01, 86400)]

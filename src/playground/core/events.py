@@ -166,6 +166,10 @@ class Usage:
     """How many completion tokens were reasoning, which may be hidden or summarised."""
     cached_tokens: int | None = None
     """How many prompt tokens were cached, and did not have to be read again."""
+    cache_write_tokens: int | None = None
+    """How many prompt tokens were written to a provider's cache, which costs extra."""
+    cache_write_1h_tokens: int | None = None
+    """How many of those Anthropic keeps for an hour, at a higher price still."""
 
 
 @dataclass(frozen=True, slots=True)

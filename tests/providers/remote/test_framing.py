@@ -80,7 +80,8 @@ async def test_an_error_in_place_of_a_stream_keeps_its_kind(server, bench):
         ({"type": "abort"}, "failed", None),
         ("insufficient_system_resource", "failed", None),
         ("MAX_TOKENS", "completed", "length"),
-        ("recitation", "completed", None),
+        ("recitation", "completed", "content_filter"),
+        ("whim", "failed", None),
     ],
 )
 async def test_a_reply_that_the_server_gave_up_is_never_completed(
@@ -89,7 +90,7 @@ async def test_a_reply_that_the_server_gave_up_is_never_completed(
     server.script("m", chat_answer("Hi", end=chat_end(reason)))
     reply = await ask(bench("lab:m", max_tokens=9))
     assert (reply.status, reply.finish_reason, reply.text) == (status, finish_reason, "Hi")
-    assert any("recitation" in notice for notice in reply.notices) == (reason == "recitation")
+    assert ("whim" in str(reply.error)) == (reason == "whim")
 
 
 @pytest.mark.parametrize(

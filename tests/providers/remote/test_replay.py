@@ -163,7 +163,8 @@ async def test_effort_leaves_its_neighbours(rig):
 @each_protocol
 async def test_a_schema_replaces_only_the_schema(rig, provider, logged):
     rig.open(provider, logged).schema = OutputSchema(PORT, "h")
-    swapped = json.loads(json.dumps(logged).replace(json.dumps(HEIGHT), json.dumps(PORT)))
+    sent = PORT | {"additionalProperties": False} if provider == "anthropic" else PORT
+    swapped = json.loads(json.dumps(logged).replace(json.dumps(HEIGHT), json.dumps(sent)))
     assert await rig.send() == unwatched(swapped)
     rig.workbench.schema = None
     rest = {"text": {"verbosity": "low"}} if logged is RESPONSES else {}

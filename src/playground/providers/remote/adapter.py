@@ -5,14 +5,15 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
 from playground.config.providers import ProfileConfig, ServerConfig
-from playground.core.capabilities import Capabilities, ModelInfo
+from playground.core.capabilities import Capabilities, ModelInfo, Support
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Cost, Event, Notice, Progress, Status, Usage
 from playground.core.messages import PartKind
-from playground.core.request import Api, BaseRequest, Request
+from playground.core.request import HOW_TO_TRUNCATE, Api, BaseRequest, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.logged.replay import Replay
@@ -25,6 +26,7 @@ from playground.providers.remote.forced import marked_forced, shows_forcing
 from playground.providers.remote.learned_limits import LearnedLimits
 from playground.providers.remote.profile import ModelProfile, matches, profile_for
 from playground.providers.remote.replay import fit_replay, forget_logged_refusal
+from playground.providers.remote.stops import stopped_in_the_answer
 from playground.providers.remote.tool_fitting import fit_schema, fit_tools, tool_choices_of
 from playground.providers.remote.transport import Transport
 
@@ -40,6 +42,8 @@ class RemoteAdapter(ABC):
     parts: ClassVar[frozenset[PartKind]] = frozenset(PartKind)
     reasoning_keys: ClassVar[tuple[str, ...]] = ()
     hidden_template: ClassVar[bool] = False
+    stops_in_reasoning: ClassVar[bool] = True
+    """Whether a stop sequence that it is sent may end the reasoning, before any answer."""
     unique_call_ids: ClassVar[bool] = False
     """Whether a conversation is refused if two of its calls have one id."""
 
@@ -73,6 +77,10 @@ class RemoteAdapter(ABC):
         """Return the protocols whose logged requests a model is sent as they were."""
         return frozenset()
 
+    def too_long_cure(self, request: Request) -> str:
+        beside = " beside max tokens" if "max_tokens" in request.params else ""
+        return f"The prompt does not fit{beside}. {HOW_TO_TRUNCATE}"
+
     async def capabilities(self, model: str) -> Capabilities:
         async with self._asking:
             if self._listing is None and self.listing_has_profiles:
@@ -83,7 +91,7 @@ class RemoteAdapter(ABC):
                         self._listing = {}
         profile, limits = self._profile(model), self.limits[model]
         return Capabilities(
-            limits.narrow(profile.support()),
+            limits.narrow(profile.support()) | {"stop": Support()},  # which we can match ourselves
             profile.probabilities,
             profile.modes,
             profile.prefill,
@@ -95,7 +103,7 @@ class RemoteAdapter(ABC):
             apis=self.apis(profile),
             hidden_template=self.hidden_template,
             summary=f"Served at {self.endpoint.base_url}.",
-            refusals=dict(limits.refusals),
+            refusals={name: said for name, said in limits.refusals.items() if name != "stop"},
         )
 
     async def list_models(self) -> list[ModelInfo]:
@@ -104,6 +112,24 @@ class RemoteAdapter(ABC):
         return await asyncio.to_thread(self._listed_models, list(self._listing))
 
     def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
+        profile, limits = self._profile(request.model), self.limits[request.model]
+        if not request.params.get("stop") or self._sends_logged_stops(request, profile):
+            return self.events(request, on_send)
+        return stopped_in_the_answer(
+            partial(self.events, on_send=on_send),
+            request,
+            self.sendable_stops(request, profile),
+            limits if self.stops_in_reasoning else None,
+        )
+
+    def sendable_stops(self, request: Request, profile: ModelProfile) -> Sequence[str]:
+        """Return those of a request's stops that the server takes."""
+        stops = request.params["stop"]
+        support = self.limits[request.model].narrow(profile.support()).get("stop")
+        return stops[: int(min(len(stops), support.high))] if support else ()
+
+    def events(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
+        """Send a request as it is, with all of its stops."""
         events = assemble(self._guarded_chunks(request, on_send), request.params)
         forcing = shows_forcing(request, self._profile(request.model))
         return marked_forced(events) if forcing else events
@@ -115,6 +141,11 @@ class RemoteAdapter(ABC):
 
     async def aclose(self) -> None:
         await self.transport.aclose()
+
+    def _sends_logged_stops(self, request: Request, profile: ModelProfile) -> bool:
+        replay = Replay.of(request, self.apis(profile))
+        is_refused = "stop" in self.limits[request.model].refusals
+        return replay is not None and replay.keeps("stop") and not is_refused
 
     async def _guarded_chunks(
         self, request: Request, on_send: OnSend
@@ -135,6 +166,8 @@ class RemoteAdapter(ABC):
                     async for chunk in chunks:
                         yield chunk
         except ServerError as error:
+            if error.kind is ErrorKind.CONTEXT_LENGTH and not request.may_be_cut:
+                error.advise(self.too_long_cure(request))
             self.limits[request.model].learn(error, request, profile)
             if replay:
                 forget_logged_refusal(error, replay, profile, self.limits[request.model])
@@ -175,11 +208,12 @@ def usage_of(counts: Mapping[str, Any] | None, prompt: str, completion: str) -> 
     counts = counts or {}
     details = counts.get(f"{completion}_details") or {}
     thought = details.get("reasoning_tokens") or details.get("thinking_tokens")
-    cached = (counts.get(f"{prompt}_details") or {}).get("cached_tokens")
+    cache = counts.get(f"{prompt}_details") or {}
+    cached, stored = (count(cache.get(key)) for key in ("cached_tokens", "cache_write_tokens"))
     read, written, total = (count(counts.get(key)) for key in (prompt, completion, "total_tokens"))
     if read is not None and written is not None and total and total > read + written:
         thought, written = total - read - written, total - read  # Gemini counts its thinking apart
-    return Usage(read, written, count(thought), count(cached))
+    return Usage(read, written, count(thought), cached, stored)
 
 
 def count(value: Any) -> int | None:

@@ -42,34 +42,66 @@ class Text(NamedTuple):
 Chunk: TypeAlias = Text | Event
 
 
+_FILTERED = re.compile(
+    r"filter|safety|refus|recitation|prohibited|block|spii|sensitive|moderat|guardrail|toxic"
+    r"|policy|censor",
+    re.IGNORECASE,
+)
 _ABANDONED = re.compile(r"abort|cancel|error|fail|time_?out|insufficient|interrupt|unload")
+_REASONS = {
+    **dict.fromkeys(
+        (
+            "stop", "stopped", "end", "done", "normal", "finished", "complete", "completed",
+            "end_turn", "eos", "eos_token", "end_of_text", "endoftext", "stop_sequence",
+            "stop_sequence_reached", "stop_word", "stop_criteria_met",
+        ),
+        FinishReason.STOP,
+    ),
+    **dict.fromkeys(
+        (
+            "length", "limit", "max_length", "max_tokens", "maximum_tokens", "max_output_tokens",
+            "token_limit", "model_length", "context_length", "model_context_window_exceeded",
+        ),
+        FinishReason.LENGTH,
+    ),
+    **dict.fromkeys(
+        ("tool_calls", "tool_call", "tool_use", "function_call"), FinishReason.TOOL_CALLS
+    ),
+}  # fmt: skip
+"""Every protocol's spellings, since a gateway may pass on those of the one behind it."""
 _CAUSES = {
     **dict.fromkeys(
         ("end_turn", "complete", "eos", "eos_token", "end_of_text"), EndCause.END_TOKEN
     ),
     **dict.fromkeys(("stop_sequence", "stop_sequence_reached"), EndCause.STOP_SEQUENCE),
-    **dict.fromkeys(("model_context_window_exceeded", "model_length"), EndCause.CONTEXT),
+    **dict.fromkeys(
+        ("model_context_window_exceeded", "model_length", "context_length"), EndCause.CONTEXT
+    ),
 }
 
 
+def is_filtered(reason: object) -> bool:
+    return isinstance(reason, str) and bool(_FILTERED.search(reason))
+
+
 def finish_chunks(
-    reason: object,
-    known: Mapping[str, FinishReason],
-    cause: EndCause | None = None,
-    token: Token | None = None,
+    reason: object, cause: EndCause | None = None, token: Token | None = None
 ) -> Iterator[Chunk]:
-    """Yield the end of a reply, or raise if the server's reason is that it gave up."""
+    """Yield the end of a reply, or raise if the server's reason does not show it to be whole."""
     name = well_formed(str(reason.get("type") if isinstance(reason, Mapping) else reason or ""))
-    if name in known or name.lower() in known or not name:
-        yield Finish(
-            known.get(name) or known.get(name.lower()), cause or _CAUSES.get(name.lower()), token
-        )
+    if name.lower() in _REASONS or not name:
+        yield Finish(_REASONS.get(name.lower()), cause or _CAUSES.get(name.lower()), token)
+    elif is_filtered(name):
+        yield Finish(FinishReason.CONTENT_FILTER)
     elif _ABANDONED.search(name.lower()):
         problem = f'The server gave up on this reply ("{name[:80]}"). Run again.'
         raise ModelError(ErrorKind.SERVER, problem)
     else:
-        yield Notice(f'The server ended the reply for a reason of its own: "{name[:80]}".')
-        yield Finish(None)
+        raise ModelError(
+            ErrorKind.SERVER,
+            f'The server ended the reply for a reason of its own ("{name[:80]}"), so it may not '
+            "be whole. Run again, or look at the server's log.",
+        )
 
 
 def part_delta(
@@ -103,7 +135,7 @@ async def assemble(
             async for event in events:
                 if not isinstance(event, Finish):
                     yield event
-                elif finish is None or event.reason:  # an end marker has no reason of its own
+                elif finish is None or _replaces(event, finish):
                     finish = event
     except ModelError as error:
         # A line that drops after the reply has ended has lost nothing.
@@ -118,6 +150,13 @@ async def assemble(
         raise failure
     if finish:
         yield _with_token(finish, aligner.early_entries, params)
+
+
+def _replaces(later: Finish, earlier: Finish) -> bool:
+    """An end marker has no reason of its own, and no later reason makes a fragment whole."""
+    if earlier.reason is FinishReason.LENGTH:
+        return later.reason in (FinishReason.LENGTH, FinishReason.CONTENT_FILTER)
+    return bool(later.reason) and earlier.reason is not FinishReason.CONTENT_FILTER
 
 
 def _with_token(finish: Finish, unspelt: Sequence[Token], params: Params) -> Finish:

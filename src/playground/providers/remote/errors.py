@@ -17,12 +17,15 @@ _LONGEST_QUOTE = 400
 _LONGEST_WAIT_S = 120
 _CHECK_THE_REQUEST = "Check the model's name and the parameters."
 _SEE_THE_LOG = "Run again, or look at the server's log."
+_SHORTEN = "Shorten the prompt, or lower max tokens."
 _LOADING_POLL_S, _LOADING_POLLS = 2, 300
 _ABOUT_CONTEXT = re.compile(
     r"context[ _](length|size|window)|too many tokens|prompt is too long"
-    r"|`inputs` (tokens|must have)",
+    r"|`inputs` (tokens|must have)|maximum model length|max_model_len",
     re.IGNORECASE,
 )
+# OpenAI and Groq say this of one prompt that is over a whole minute's quota, which no wait mends.
+_OVER_THE_QUOTA = re.compile(r"request too large", re.IGNORECASE)
 _ABOUT_LOADING = re.compile(r"loading model|is (currently |still )?loading", re.IGNORECASE)
 _ABOUT_MONEY = re.compile(r"insufficient_quota|billing", re.IGNORECASE)
 # Groq links to its billing page from a limit that lifts in seconds.
@@ -47,7 +50,8 @@ class ServerError(ModelError):
 
     def advise(self, cure: str) -> None:
         """Replace the general cure for a refused request with one that fits what was sent."""
-        self.message = self.message.replace(_CHECK_THE_REQUEST, cure).replace(_SEE_THE_LOG, cure)
+        for general in (_CHECK_THE_REQUEST, _SEE_THE_LOG, _SHORTEN):
+            self.message = self.message.replace(general, cure)
         self.retry = None
 
 
@@ -172,12 +176,12 @@ def _diagnose(endpoint: Endpoint, status: int, said: str) -> tuple[ErrorKind, st
         return ErrorKind.AUTH, endpoint.key_cure
     if status in (402, 403):
         return ErrorKind.PERMISSION, "Check that your account may use this model."
-    if status == 429:
+    if status == 429 and not _OVER_THE_QUOTA.search(said):
         return ErrorKind.RATE_LIMIT, "Wait a little, or check your quota."
     if status in (408, 504):
         return ErrorKind.TIMEOUT, "Run again."
-    if status == 413 or _ABOUT_CONTEXT.search(said):
-        return ErrorKind.CONTEXT_LENGTH, "Shorten the prompt, or lower max tokens."
+    if status in (413, 429) or _ABOUT_CONTEXT.search(said):
+        return ErrorKind.CONTEXT_LENGTH, _SHORTEN
     if status >= 500:
         return ErrorKind.SERVER, _SEE_THE_LOG
     if status in (404, 405) or status < 400:

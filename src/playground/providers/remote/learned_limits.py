@@ -40,6 +40,10 @@ class LearnedLimits:
     refusals: dict[str, str] = field(default_factory=dict)
     top_n_cap: int | None = None
     refused_efforts: set[str] = field(default_factory=set)
+    reasons_at: set[str | None] = field(default_factory=set)
+    """The efforts at which the model has been seen to reason, with None for an unset one."""
+    scores_as_written_at: set[str | None] = field(default_factory=set)
+    """The efforts at which a finished turn has been seen to begin with the generation prompt."""
 
     def learn(self, error: ServerError, request: BaseRequest, profile: ModelProfile) -> None:
         """Mark the error with the parameter that it is about, if it is about one."""
@@ -47,6 +51,8 @@ class LearnedLimits:
             return
         sent, cure = request.params, _cure_for_tools(request, error.said)
         names = [SUMMARY, STREAM_OPTIONS, *(n for n, v in sent.items() if n != "top_n" or v)]
+        if error.kind is ErrorKind.PERMISSION:  # a filter's 403 may quote any word of the prompt
+            names = [name for name in names if name in (SUMMARY, "top_n")]
         found = {
             name: match.start()
             for name in names

@@ -1,7 +1,7 @@
 """What a served model takes, built up in layers from the catalog, the server and the config."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -65,14 +65,12 @@ class ModelProfile:
             if name == EFFORT and value in self.effort_bodies:
                 body = merge(body, self.effort_bodies[str(value)])
             elif name != "top_n":
-                nested: Any = value
+                sent: Any = value
                 if name == "dry_sequence_breakers" and value == NO_BREAKERS:
-                    nested = ()
+                    sent = ()
                 if name in self.stringify:
-                    nested = json.dumps(nested)
-                for part in reversed(self.rename.get(name, name).split(".")):
-                    nested = {part: nested}
-                body = merge(body, nested)
+                    sent = json.dumps(sent)
+                body = merge(body, nested(self.rename.get(name, name).split("."), sent))
         return body
 
 
@@ -85,6 +83,10 @@ def merge(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
         nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
         merged[key] = merge(merged[key], value) if nested else value
     return merged
+
+
+def nested(path: Sequence[str], value: Any) -> dict[str, Any]:
+    return {path[0]: nested(path[1:], value) if path[1:] else value}
 
 
 def matches(model: str, patterns: Iterable[str]) -> bool:

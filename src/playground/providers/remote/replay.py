@@ -16,7 +16,7 @@ from playground.logged.settings import SCHEMA, TOOL_CHOICE, remove_field
 from playground.logged.source import OUTSIDE, MessageSource
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.learned_limits import STREAM_OPTIONS, SUMMARY, LearnedLimits
-from playground.providers.remote.profile import ModelProfile, merge
+from playground.providers.remote.profile import ModelProfile, merge, nested
 from playground.providers.remote.tool_fitting import fit_schema, fit_tools, ignored_in_schema
 
 Body: TypeAlias = dict[str, Any]
@@ -48,7 +48,7 @@ def body_of(request: Request, api: Api, profile: ModelProfile, build: BuildBody)
         logged["prompt"] = write(request)["prompt"]
     if not replay.keeps_prefill:
         logged = {key: value for key, value in logged.items() if key not in PREFILL_FIELDS}
-        logged |= profile.prefill_body if request.prefill else {}
+        logged |= profile.prefill_body if request.prefill and request.mode is Mode.CHAT else {}
     return merge(profile.body, _watched(logged, api))
 
 
@@ -90,7 +90,8 @@ def _override_settings(body: Body, replay: Replay, changes: Request, write: _Wri
         for path in setting.paths:
             remove_field(body, path)
         if name in params and name not in (EFFORT, "top_n", SCHEMA):  # under the log's name for it
-            body[setting.paths[0][0]] = plain_params({name: params.pop(name)})[name]
+            body.update(merge(body, nested(setting.paths[0], plain_params(params)[name])))
+            del params[name]
     written = write(replace(changes, params=cast(Params, params)))
     del written[replay.body.messages_field]
     remove_field(written, ("reasoning", "summary"))

@@ -12,10 +12,10 @@ _STRICT_KEYWORDS = frozenset({
     "minLength", "maxLength", "multipleOf", "minimum", "maximum", "exclusiveMinimum",
     "exclusiveMaximum", "minItems", "maxItems",
 })  # fmt: skip
-_STRICT_FORMATS = (
+STRICT_FORMATS = (
     "date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid",
 )  # fmt: skip
-_LOOKAROUND_OR_BACKREFERENCE = re.compile(r"\(\?<?[=!]|\\[1-9]")
+LOOKAROUND_OR_BACKREFERENCE = re.compile(r"\(\?<?[=!]|\\[1-9]")
 _MOST_LEVELS, _MOST_PROPERTIES, _MOST_ENUM_VALUES = 10, 5000, 1000
 
 
@@ -67,9 +67,9 @@ def _fault_in(schema: Any) -> str:
             return f'has a malformed "{keyword}"'
     if "$ref" in schema and (len(schema) > 1 or not str(schema["$ref"]).startswith("#")):
         return 'has a "$ref" that is not local and alone'
-    if schema.get("format", "date") not in _STRICT_FORMATS:
+    if schema.get("format", "date") not in STRICT_FORMATS:
         return f'has the "format" {schema["format"]}'
-    if _LOOKAROUND_OR_BACKREFERENCE.search(str(schema.get("pattern", ""))):
+    if LOOKAROUND_OR_BACKREFERENCE.search(str(schema.get("pattern", ""))):
         return 'has a "pattern" that looks around or refers back'
     return _fault_in_container(schema)
 

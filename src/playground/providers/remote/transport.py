@@ -32,6 +32,7 @@ from playground.providers.remote.request_record import without_secrets
 
 DONE = "[DONE]"
 _TAG = "x-playground-watcher"
+_SLOW = "playground_slow"
 _SHORT = 16
 _LARGEST_ERROR = 64 * 2**10
 _LOOKUP_TIMEOUT_S = 5
@@ -108,9 +109,14 @@ class Transport:
     async def aclose(self) -> None:
         await self.client.aclose()
 
-    async def get(self, path: str, **query: str) -> Any:
-        url = self._url(path)
-        async with self.client.stream("GET", url, params=query or None) as response:
+    async def get(
+        self, path: str, query: Mapping[str, str] | None = None, is_slow: bool = False
+    ) -> Any:
+        """Look something up. One that `is_slow` is waited for as long as a reply is."""
+        url, marks = self._url(path), {_SLOW: is_slow}
+        async with self.client.stream(
+            "GET", url, params=query or None, extensions=marks
+        ) as response:
             return await self.json(response)
 
     @asynccontextmanager
@@ -200,7 +206,8 @@ class Transport:
         if on_send:
             on_send(without_secrets(request, endpoint))
         idle = endpoint.idle_timeout_s
-        idle = min(idle, _LOOKUP_TIMEOUT_S) if request.method == "GET" else idle
+        if request.method == "GET" and not request.extensions.get(_SLOW):
+            idle = min(idle, _LOOKUP_TIMEOUT_S)
         timeout = httpx2.Timeout(idle, connect=endpoint.connect_timeout_s)
         request.extensions["timeout"] = timeout.as_dict()
 

@@ -115,9 +115,7 @@ async def test_no_other_providers_key_or_proxy_is_used(protocol, serve, server, 
 )
 async def test_each_kind_of_refusal(status, said, kind, serve, server, protocol):
     reply = await ask(serve(json_answer({"error": {"message": f"{said}: {KEY}"}}, status)))
-    # Ollama is asked once more, with leave to shorten the prompt.
-    posts = 2 if (protocol.kind, kind) == ("ollama", "context_length") else 1
-    assert (reply.status, reply.error.kind, len(server.posts)) == ("failed", kind, posts)
+    assert (reply.status, reply.error.kind, len(server.posts)) == ("failed", kind, 1)
     assert f"{said}: [key]. " in reply.error.message
 
 

@@ -66,6 +66,8 @@ async def test_only_what_is_set_is_sent(server, bench):
             {"role": "user", "content": "Hello"},
             {"role": "assistant", "content": "Well"},
         ],
+        "continue_final_message": True,
+        "add_generation_prompt": False,
         "stream": True,
         "stream_options": {"include_usage": True},
         "temperature": 0.0,

@@ -8,6 +8,7 @@ import pytest
 
 from playground.client.directory import models_of, survey
 from playground.config.validation import Section
+from playground.core.errors import ModelError
 from playground.core.request import Mode
 from playground.formatting.results import result_json
 from playground.providers.catalog import CatalogEntry, catalog
@@ -115,6 +116,8 @@ async def test_anthropic_thinks_calls_tools_and_refuses(server, built_in):
     )
     workbench = built_in("anthropic:claude-opus-5", reasoning_effort="high", temperature=0.2)
     workbench.prefill = "So"
+    assert "takes no prefill" in (await ask(workbench)).error.message
+    workbench.prefill = ""
     result = result_json(await ask(workbench))
     body = server.posts[0].body
     assert (body["thinking"]["type"], body["output_config"]) == ("adaptive", {"effort": "high"})
@@ -168,7 +171,7 @@ async def test_cohere_spans_ranges_and_features(server, built_in):
     reply = await ask(workbench)
     assert (reply.tokens[0].logprob, reply.tokens[0].span) == (-3, 2)
     assert (server.posts[0].body["p"], len(server.posts[0].body["stop_sequences"])) == (0.99, 5)
-    assert "stop f was left out: this model takes only 5." in reply.notices
+    assert reply.notices == ["top-p was lowered from 1.00 to 0.99, this model's limit."]
 
 
 async def test_tgi_greedy_and_its_stop_sequence(server, built_in):
@@ -211,7 +214,8 @@ async def test_openrouters_list_decides_the_controls(server, built_in):
     server.script("a/b", chat_answer("Hi"))
     workbench = built_in("openrouter:a/b", top_k=5, reasoning_effort="low")
     await ask(workbench)
-    assert set(workbench.panes[0].capabilities.params) == {"temperature", "reasoning_effort"}
+    live = set(workbench.panes[0].capabilities.params)
+    assert live == {"temperature", "reasoning_effort", "stop"}
     assert server.posts[0].body["reasoning"] == {"effort": "low"}
 
 
@@ -269,11 +273,16 @@ def no(said, status=400, **headers):
     return json_answer({"error": {"message": said}}, status, headers)
 
 
-async def test_ollama_says_when_it_has_to_cut_the_prompt(server, built_in):
+def test_ollama_cuts_the_prompt_only_when_asked(server, python_client):
     whole = PROTOCOLS["ollama"].answer("Hi", then=[PROTOCOLS["ollama"].end(False)])
-    server.script("/api/chat", no("the input length exceeds the context length"), whole)
-    reply = await ask(built_in("ollama:m"))
-    assert [seen.body.get("truncate") for seen in server.posts] == [False, None]
+    too_long = no("the input length exceeds the context length")
+    server.script("/api/chat", too_long, too_long, whole)
+    client = python_client(ollama={"base_url": server.url})
+    with pytest.raises(ModelError, match=r"--truncate.*num_ctx"):
+        client.generate("ollama:m", "Hi")
+    reply = client.generate("ollama:m", "Hi", truncate=True)
+    sent = [(seen.body.get("truncate"), seen.body["shift"]) for seen in server.posts]
+    assert sent == [(False, False), (False, False), (None, False)]
     assert (reply.text, "left out its oldest part" in reply.notices[0]) == ("Hi", True)
 
 

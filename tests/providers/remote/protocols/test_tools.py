@@ -3,6 +3,7 @@
 import pytest
 
 import playground
+from playground import ModelError
 from tests.providers.remote.protocols.test_parts import (
     ASK,
     CALL,
@@ -83,9 +84,12 @@ def test_a_call_its_result_and_the_answer(name, serve, server):
 def test_each_choice(name, serve, server):
     client = serve(name)
     for choice, sent in zip(("none", "required", "tide"), CHOICES[name], strict=True):
-        notices = client.generate("it:m", "Hi", tools=[TIDE], tool_choice=choice).notices
-        assert server.posts[-1].body.get("tool_choice") == sent
-        assert any("tool choice" in notice for notice in notices) == (sent is None)
+        if sent is None:
+            with pytest.raises(ModelError, match="does not take the tool choice"):
+                client.generate("it:m", "Hi", tools=[TIDE], tool_choice=choice)
+        else:
+            client.generate("it:m", "Hi", tools=[TIDE], tool_choice=choice)
+            assert server.posts[-1].body["tool_choice"] == sent
 
 
 @pytest.mark.parametrize("like", ["llama-server", "lmstudio"])
@@ -97,11 +101,11 @@ def test_a_named_choice_becomes_the_only_tool_where_it_cannot_be_named(like, ser
     assert "given only tide" in reply.notices[0]
 
 
-def test_a_model_that_refuses_forced_choices_is_not_sent_one(serve, server):
-    client = serve("anthropic")
-    reply = client.generate("it:claude-opus-5-5", "Hi", tools=[TIDE], tool_choice="required")
-    assert "tool_choice" not in server.posts[-1].body
-    assert any('"required" was left out' in notice for notice in reply.notices)
+@pytest.mark.parametrize("model", ["claude-opus-5-5", "claude-mythos-5-2"])
+def test_a_model_that_refuses_forced_choices_is_not_sent_one(model, serve, server):
+    with pytest.raises(ModelError, match='does not take the tool choice "required"'):
+        serve("anthropic").generate(f"it:{model}", "Hi", tools=[TIDE], tool_choice="required")
+    assert server.posts == []
 
 
 def test_thinking_gives_way_to_a_forced_choice(serve, server):

@@ -4,7 +4,6 @@ from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing
 from typing import Any
 
-from playground.core.events import FinishReason
 from playground.core.request import Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
@@ -23,13 +22,6 @@ from playground.providers.remote.transport import DONE
 
 # Tokens may come as the vocabulary spells them.
 _WHITESPACE = str.maketrans("Ġ▁Ċĉ", "  \n\t")
-_FINISH_REASONS = {
-    "maximum_tokens": FinishReason.LENGTH,
-    "length": FinishReason.LENGTH,
-    "end_of_text": FinishReason.STOP,
-    "stop_sequence_reached": FinishReason.STOP,
-    "stop": FinishReason.STOP,
-}
 
 
 class AlephAlphaAdapter(RemoteAdapter):
@@ -71,7 +63,7 @@ def _read_event(event: Mapping[str, Any]) -> Iterator[Chunk]:
             )
             yield Text(text, [_read_token(token, top) for token, top in pairs])
         case "stream_summary":
-            yield from finish_chunks(event.get("finish_reason"), _FINISH_REASONS)
+            yield from finish_chunks(event.get("finish_reason"))
         case "completion_summary":
             yield usage_of(event, "num_tokens_prompt_total", "num_tokens_generated")
 

@@ -11,14 +11,15 @@ import anthropic
 from playground.config.providers import ServerConfig
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Finish, FinishReason, Notice, Token, Usage
+from playground.core.events import Finish, Notice, Token, Usage
 from playground.core.messages import PartKind
-from playground.core.params import EFFORT, Params
+from playground.core.params import EFFORT
 from playground.core.request import Api, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.logged.provider_data import REDACTED, SIGNATURE
 from playground.logged.replay import Replay
+from playground.providers.changes import check_may_change
 from playground.providers.chat_messages import with_prefill
 from playground.providers.remote.adapter import (
     MOST_PAGES,
@@ -38,7 +39,6 @@ from playground.providers.remote.protocols.anthropic_wire import (
 )
 from playground.providers.remote.replay import body_of
 from playground.providers.remote.transport import DONE
-from playground.providers.tokens import cut_at_stops
 
 # The SDK's own version of the API refuses sampling parameters.
 _VERSION_WITH_SAMPLING = {"anthropic-version": "2023-06-01"}
@@ -48,19 +48,13 @@ _NOT_HELD_TO_THE_SCHEMA = (
     "text nor its tool calls can be relied on. Run again, or simplify the schema."
 )
 _PROMPT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-_FINISH_REASONS = {
-    "end_turn": FinishReason.STOP,
-    "stop_sequence": FinishReason.STOP,
-    "max_tokens": FinishReason.LENGTH,
-    "model_context_window_exceeded": FinishReason.LENGTH,
-    "tool_use": FinishReason.TOOL_CALLS,
-    "refusal": FinishReason.CONTENT_FILTER,
-}
+_CACHE_COUNTS = (*_PROMPT_COUNTS[1:], "ephemeral_1h_input_tokens")
 _SYSTEM_AS_USER = "A later system message was sent as the user's: this model refused it there."
 
 
 class AnthropicAdapter(RemoteAdapter):
     reasoning_keys = (SIGNATURE, REDACTED)
+    stops_in_reasoning = False
     unique_call_ids = True
 
     def __init__(
@@ -88,16 +82,9 @@ class AnthropicAdapter(RemoteAdapter):
         top_p = replace(capabilities.params["top_p"], refused_with="temperature")
         return replace(capabilities, params={**capabilities.params, "top_p": top_p})
 
-    def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
-        """Stream a reply. The API refuses a stop sequence of only white space, so we match it."""
-        stops = request.params.get("stop", ())
-        blank = [stop for stop in stops if stop.isspace()]
-        if not blank or _as_logged(request, "stop"):
-            return super().stream(request, on_send)
-        params = request.params | Params(stop=tuple(stop for stop in stops if stop not in blank))
-        if not params["stop"]:
-            del params["stop"]
-        return cut_at_stops(super().stream(replace(request, params=params), on_send), blank)
+    def sendable_stops(self, request: Request, profile: ModelProfile) -> Sequence[str]:
+        """The API refuses a stop sequence of only white space."""
+        return [stop for stop in super().sendable_stops(request, profile) if not stop.isspace()]
 
     async def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
@@ -108,8 +95,9 @@ class AnthropicAdapter(RemoteAdapter):
         body = body_of(replace(request, prefill=prefill), Api.ANTHROPIC, profile, _build_body)
         longest = min((profile.defaults["max_tokens"], *profile.ranges.get("max_tokens", ())[1:]))
         as_logged = _as_logged(request, "max_tokens", EFFORT)
-        if not as_logged and (notice := _fit_thinking(body, body.get("max_tokens", longest))):
-            yield Notice(notice)
+        if not as_logged:
+            for notice in _fit_thinking(request, body, body.get("max_tokens", longest)):
+                yield Notice(notice)
         body.setdefault("max_tokens", longest)
         while True:
             try:
@@ -182,18 +170,20 @@ def _as_logged(request: Request, *names: str) -> bool:
     return replay is not None and all(map(replay.keeps, names))
 
 
-def _fit_thinking(body: dict[str, Any], max_tokens: int) -> str:
+def _fit_thinking(request: Request, body: dict[str, Any], max_tokens: int) -> list[str]:
     """Bring a thinking budget under max tokens, as the API needs, and return what was done."""
     thinking = body.get("thinking")
     budget = count(thinking.get("budget_tokens")) if isinstance(thinking, Mapping) else None
     if budget is None or budget < max_tokens:
-        return ""
+        return []
     if max_tokens <= _LEAST_BUDGET:
+        reason = f"it needs max tokens above {_LEAST_BUDGET}"
+        check_may_change(request, EFFORT, reason)
         del body["thinking"]
-        return f"Thinking was left out: it needs max tokens above {_LEAST_BUDGET}."
+        return [f"Thinking was left out: {reason}."]
     lowered = max(_LEAST_BUDGET, max_tokens // 2)
     body["thinking"] = {**body["thinking"], "budget_tokens": lowered}
-    return f"The thinking budget was lowered from {budget} to {lowered}, to be under max tokens."
+    return [f"The thinking budget was lowered from {budget} to {lowered}, to be under max tokens."]
 
 
 def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
@@ -226,7 +216,7 @@ def _supported(options: Mapping[str, Any] | None) -> set[str]:
 def _read_event(event: Mapping[str, Any], counts: dict[str, int]) -> Iterator[Chunk]:
     kind = event.get("type")
     if kind == "message_start":
-        yield Usage(_tally(event["message"].get("usage"), counts).prompt_tokens)
+        yield replace(_tally(event["message"].get("usage"), counts), completion_tokens=None)
     elif kind in ("content_block_start", "content_block_delta"):
         yield from _read_content(
             event.get("content_block") or event["delta"], event.get("index", 0)
@@ -240,7 +230,7 @@ def _read_event(event: Mapping[str, Any], counts: dict[str, int]) -> Iterator[Ch
         if reason:
             stop = event["delta"].get("stop_sequence")
             token = Token(well_formed(stop)) if stop else None
-            yield from finish_chunks(reason, _FINISH_REASONS, token=token)
+            yield from finish_chunks(reason, token=token)
     elif kind == "message_stop":
         yield Finish(None)
 
@@ -269,8 +259,9 @@ def _read_content(block: Mapping[str, Any], index: int) -> Iterator[Chunk]:
 
 def _tally(usage: Mapping[str, Any] | None, counts: dict[str, int]) -> Usage:
     """Add an event's usage to `counts`. Events omit some, and count cached tokens apart."""
-    counts |= {k: n for k, value in (usage or {}).items() if (n := count(value)) is not None}
+    given = {**(usage or {}), **((usage or {}).get("cache_creation") or {})}
+    counts |= {key: n for key, value in given.items() if (n := count(value)) is not None}
     prompt = [counts[key] for key in _PROMPT_COUNTS if key in counts]
     thought = usage_of(usage, "input_tokens", "output_tokens").reasoning_tokens
-    cached = counts.get("cache_read_input_tokens")
-    return Usage(sum(prompt) if prompt else None, counts.get("output_tokens"), thought, cached)
+    cache = map(counts.get, _CACHE_COUNTS)
+    return Usage(sum(prompt) if prompt else None, counts.get("output_tokens"), thought, *cache)

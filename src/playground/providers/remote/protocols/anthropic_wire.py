@@ -13,9 +13,10 @@ from playground.core.messages import (
     ToolResultPart,
 )
 from playground.core.request import Request
-from playground.core.tools import named_tool
+from playground.core.tools import Tool, named_tool
 from playground.logged.provider_data import REDACTED, SIGNATURE
 from playground.providers.chat_messages import function_fields, inline_image, parsed_arguments
+from playground.providers.remote.protocols.anthropic_schema import enforceable
 from playground.providers.remote.tool_fitting import refusal
 
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
@@ -24,7 +25,7 @@ _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 def tool_and_schema_fields(request: Request) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     if request.tools:
-        fields["tools"] = [function_fields(tool, "input_schema") for tool in request.tools]
+        fields["tools"] = [*map(_write_tool, request.tools)]
         if name := named_tool(request.tool_choice):
             fields["tool_choice"] = {"type": "tool", "name": name}
         elif request.tool_choice:
@@ -32,8 +33,15 @@ def tool_and_schema_fields(request: Request) -> dict[str, Any]:
     if request.schema:
         if request.schema.schema is None:
             raise refusal("Anthropic cannot be asked for any JSON object. Give it a schema.")
-        output = {"type": "json_schema", "schema": request.schema.schema}
+        output = {"type": "json_schema", "schema": enforceable(request.schema.schema)}
         fields["output_config"] = {"format": output}
+    return fields
+
+
+def _write_tool(tool: Tool) -> dict[str, Any]:
+    fields = function_fields(tool, "input_schema")
+    if tool.strict:
+        fields["input_schema"] = enforceable(fields["input_schema"])
     return fields
 
 

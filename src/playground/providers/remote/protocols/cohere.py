@@ -8,7 +8,7 @@ import cohere
 
 from playground.config.providers import ServerConfig
 from playground.core.embedding import Embedded, EmbeddingRequest
-from playground.core.events import Billing, FinishReason, Notice, OnEvent
+from playground.core.events import Billing, Notice, OnEvent
 from playground.core.messages import (
     Message,
     PartKind,
@@ -37,12 +37,6 @@ from playground.providers.remote.logprobs import Entry, encode, entry, joint_log
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.transport import DONE
 
-_FINISH_REASONS = {
-    "COMPLETE": FinishReason.STOP,
-    "STOP_SEQUENCE": FinishReason.STOP,
-    "MAX_TOKENS": FinishReason.LENGTH,
-    "TOOL_CALL": FinishReason.TOOL_CALLS,
-}
 _TOOL_PLAN = "tool_plan"
 _FAILURES = {"ERROR": 500, "TIMEOUT": 504}
 
@@ -104,7 +98,7 @@ class CohereAdapter(RemoteAdapter):
         listing: Listing = {}
         query = {"endpoint": "chat", "page_size": "1000"}
         for _ in range(MOST_PAGES):
-            page = await self.transport.get("/v1/models", **query)
+            page = await self.transport.get("/v1/models", query)
             listing |= {str(model["name"]): _listed_profile(model) for model in page["models"]}
             if not page.get("next_page_token"):
                 break
@@ -144,7 +138,7 @@ class CohereAdapter(RemoteAdapter):
                     raise server_error(
                         self.endpoint, {"message": said, "code": _FAILURES.get(str(reason))}
                     )
-                yield from finish_chunks(reason, _FINISH_REASONS)
+                yield from finish_chunks(reason)
 
 
 def _tool_and_schema_fields(request: Request) -> dict[str, Any]:

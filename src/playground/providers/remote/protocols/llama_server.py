@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from typing import Any
 
-from playground.core.errors import ModelError
+from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import EndCause, Finish, FinishReason, Notice, Token, Usage
 from playground.core.messages import PartKind
 from playground.core.prompt_tokens import PromptTokens
@@ -23,6 +23,7 @@ from playground.providers.remote.tool_fitting import refusal
 # If other requests hold every slot, a reply that is whole does not wait long for its last figure.
 END_TOKEN_WAIT_S = 3.0
 
+_USUAL_CONTEXT = 2**17
 _THOUGHT = "reasoning_content"
 _MAY_BE_SPECIAL = re.compile(r"\s*[<\[].+[>\]]\s*", re.DOTALL)
 _IMAGES_NOT_SHOWN = (
@@ -47,7 +48,11 @@ class LlamaServer(KnownServer):
             body["n_probs"] = body.pop("top_logprobs", request.params.get("top_n"))
         if body.get("dry_sequence_breakers") == ():  # refused too, whereas an empty one is skipped
             body["dry_sequence_breakers"] = [""]
+        if body.get("dry_penalty_last_n") == -1:  # newer builds have no name for the whole context
+            body["dry_penalty_last_n"] = self.context_length or _USUAL_CONTEXT
         if request.tools and request.schema and request.tool_choice != "none":
+            if not request.logged:  # which goes as it was, since this may be the fault sought
+                raise refusal(f"{_SCHEMA_BARS_CALLS} Leave out the schema or the tools.")
             yield Notice(_SCHEMA_BARS_CALLS)
         if begun := request.continuation:  # any but one inside reasoning has become a prefill
             body = await self._going_on_from(begun.kept + begun.forced, body)
@@ -65,6 +70,7 @@ class LlamaServer(KnownServer):
                 usage = chunk if isinstance(chunk, Usage) else usage
                 reason = reason or (chunk.reason if isinstance(chunk, Finish) else None)
                 yield chunk
+        self._check_not_shifted(request, usage)
         if reason is FinishReason.STOP and written:
             with suppress(ModelError, TimeoutError), self.transport.plain_errors():
                 async with asyncio.timeout(END_TOKEN_WAIT_S):
@@ -87,6 +93,19 @@ class LlamaServer(KnownServer):
         names = {text for text in {token.text for token in tokens} if await self._is_special(text)}
         special = frozenset(at for at, token in enumerate(tokens) if token.text in names)
         return PromptTokens(tokens, special, self.context_length, notices)
+
+    def _check_not_shifted(self, request: Request, usage: Usage) -> None:
+        """Raise if the reply outgrew the context, which then lost the start of the prompt."""
+        read, written = usage.prompt_tokens or 0, usage.completion_tokens or 0
+        most = self.context_length
+        # The last token is written, but never read.
+        if most and read + written - 1 > most and not request.may_be_cut:
+            raise ModelError(
+                ErrorKind.CONTEXT_LENGTH,
+                f"The prompt and the reply have {read + written:,} tokens, and the context holds "
+                f"{most:,}, so llama-server dropped the prompt's start as it wrote. Start it with "
+                "a larger --ctx-size or without --context-shift, or allow this with --truncate.",
+            )
 
     async def _finish(
         self, request: Request, body: dict[str, Any], written: list[Token], usage: Usage

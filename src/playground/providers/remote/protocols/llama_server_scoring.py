@@ -5,31 +5,30 @@ turn. The server's cache makes that one step of the model a request.
 """
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import (
     Alternative,
     Event,
     Finish,
-    Notice,
     Progress,
     Status,
     Token,
     Usage,
 )
-from playground.core.markers import KNOWN_MARKERS
 from playground.core.request import Mode, ScoreRequest
 from playground.core.request_record import OnSend
-from playground.providers.chat_format import ANSWER
-from playground.providers.chat_messages import chat_messages
 from playground.providers.detokenizer import Detokenizer
-from playground.providers.remote.errors import ServerError
 from playground.providers.remote.logprobs import joint_logprob
-from playground.providers.remote.profile import merge
 from playground.providers.remote.protocols.known_server import KnownServer, Piece
-from playground.providers.remote.protocols.openai_wire import tool_fields
-from playground.providers.tokens import NO_CONTEXT, RESPELT, is_whole_text, piece_text
+from playground.providers.remote.protocols.scored_prompt import (
+    chat_fields,
+    prompt_before_answer,
+    scored_pieces,
+)
+from playground.providers.tokens import NO_CONTEXT, is_whole_text, piece_text
 from playground.providers.windows import windows, windows_notice
 
 # Enough to outweigh any logit. It is not capped at 100, as OpenAI's is.
@@ -37,7 +36,10 @@ _FORCING_BIAS = 1000
 # The longer list is about 10 MB, near the most that one answer may be.
 _SEARCH_DEPTHS = (2000, 100_000)
 _UNREPORTED = "llama-server gave no probability for part of this character."
-_LEFT_OUT = "llama-server did not report some very unlikely tokens, so the totals are too good."
+_NO_TOTAL = (
+    "llama-server did not report a very unlikely token, so this text has no score there. The same "
+    "model can be scored on this machine."
+)
 
 
 async def score_text(
@@ -45,20 +47,16 @@ async def score_text(
 ) -> AsyncGenerator[Event, None]:
     yield Progress(Status.WAITING)
     with server.transport.plain_errors():
-        prompt, text = await _prompt(server, request), request.text
-        # A template may end in a space, which the model reads as part of the first word.
-        gap = " " if prompt.endswith(" ") and not text[:1].isspace() else ""
-        if request.prefill or request.mode is Mode.COMPLETION:
-            gap = ""
-        ids = [piece.id for piece in await server.tokenize(prompt.removesuffix(gap), True)]
-        pieces = await server.split(gap + text, opening=not prompt)
-        if b"".join(data for _, data in pieces).decode(errors="replace").strip() != text.strip():
-            yield Notice(RESPELT)
-        if pieces and not text.startswith(" "):
-            pieces[0] = pieces[0]._replace(data=pieces[0].data.removeprefix(b" "))
+        prompt = await _prompt(server, request)
+        before, pieces, notices = await scored_pieces(server, request, prompt, add_special=True)
+        ids = [piece.id for piece in before]
+        for notice in notices:
+            yield notice
         yield Usage(len(ids))
         scorer = ForcingScorer(server, request.params.get("top_n", 1), on_send)
         async for event in scorer.score(ids, pieces):
+            if isinstance(event, Token) and event.note == _UNREPORTED:
+                raise ModelError(ErrorKind.SERVER, _NO_TOTAL)
             yield event
     yield Usage(len(ids), len(pieces))
     yield Finish(None)
@@ -94,8 +92,6 @@ class ForcingScorer:
                     measured = await self._measure(before, ids[at], ids[at], self._top_n)
                 else:
                     measured = await self._search(before, ids[at], letter)
-                if measured.logprob is None:
-                    yield Notice(_LEFT_OUT)
                 for token in detokenizer.push(data, measured):
                     yield token
         for token in detokenizer.flush():
@@ -150,19 +146,10 @@ async def _prompt(server: KnownServer, request: ScoreRequest) -> str:
     """Return all that comes before the text: the server's own template, up to the answer."""
     if request.mode is Mode.COMPLETION:
         return request.messages[-1].text + request.prefill
-    try:
-        before, found, _ = (await _apply_template(server, request, ANSWER)).rpartition(ANSWER)
-    except ServerError:  # some builds take no prefill while the model may think
-        before = found = ""
-    if not found:
-        before = await _apply_template(server, request, "")
-        opened = (m for m in KNOWN_MARKERS if m.closings and before.rstrip().endswith(m.opening))
-        before += next((f"{markers.closings[0]}\n\n" for markers in opened), "")
-    return before + request.prefill
+    return await prompt_before_answer(request, partial(_apply_template, server))
 
 
-async def _apply_template(server: KnownServer, request: ScoreRequest, prefill: str) -> str:
-    fields = server.profile.body_fields(request.params) | tool_fields(request)
-    fields = merge(fields, server.profile.body)
-    fields["messages"] = chat_messages(replace(request, prefill=prefill))
-    return str((await server.post("/apply-template", fields))["prompt"])
+async def _apply_template(server: KnownServer, request: ScoreRequest) -> str:
+    return str(
+        (await server.post("/apply-template", chat_fields(request, server.profile)))["prompt"]
+    )

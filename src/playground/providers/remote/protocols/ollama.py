@@ -7,7 +7,7 @@ from typing import Any
 
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Finish, FinishReason, Notice, OnEvent
+from playground.core.events import EndCause, Finish, FinishReason, Notice, OnEvent
 from playground.core.messages import (
     ImagePart,
     Message,
@@ -15,7 +15,7 @@ from playground.core.messages import (
     ToolCallPart,
     ToolResultPart,
 )
-from playground.core.request import Mode, Request
+from playground.core.request import HOW_TO_TRUNCATE, Api, Mode, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.providers.chat_messages import (
@@ -36,13 +36,15 @@ from playground.providers.remote.embeddings import post_for_embeddings, read_row
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.logprobs import read_logprobs
 from playground.providers.remote.profile import ModelProfile, merge
+from playground.providers.remote.replay import body_of
 
-_FINISH_REASONS = {"stop": FinishReason.STOP, "length": FinishReason.LENGTH}
 _THOUGHT = {"thinking": True}
 """The provider data of reasoning, which says that the server split it off."""
+_CUTTING = ("truncate", "shift")
+_RAISE_THE_CONTEXT = "To keep it all, raise options.num_ctx in this provider's body."
 _TRUNCATED = (
-    "The prompt does not fit Ollama's context, so Ollama left out its oldest part. To keep it all, "
-    "raise num_ctx in this provider's body."
+    "The prompt does not fit Ollama's context, so Ollama left out its oldest part. "
+    + _RAISE_THE_CONTEXT
 )
 
 
@@ -50,28 +52,27 @@ class OllamaAdapter(RemoteAdapter):
     hidden_template = True
     embedding_batch = 256  # it states no limit
 
+    def apis(self, profile: ModelProfile) -> frozenset[Api]:
+        return frozenset({Api.OLLAMA})
+
+    def too_long_cure(self, request: Request) -> str:
+        return f"The prompt does not fit. {HOW_TO_TRUNCATE} {_RAISE_THE_CONTEXT}"
+
     async def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
-        body = profile.body_fields(request.params) | {"model": request.model, "stream": True}
-        if top_n := request.params.get("top_n"):
-            body |= {"logprobs": True, "top_logprobs": top_n}
-        if request.mode is Mode.CHAT:
-            path, body["messages"] = "/api/chat", _write_messages(with_prefill(request))
-        else:
-            path = "/api/generate"
-            body |= {"prompt": request.messages[-1].text + request.prefill, "raw": True}
-        if request.tools:
-            body["tools"] = [chat_tool(tool, with_strict=False) for tool in request.tools]
         if any(tool.strict for tool in request.tools):
             yield Notice("strict was left out of the tools: Ollama does not enforce their schemas.")
-        if request.schema:
-            body["format"] = "json" if request.schema.schema is None else request.schema.schema
-        # Left to itself, Ollama drops the oldest turns of a long conversation and does not say so.
+        body = body_of(request, Api.OLLAMA, profile, _build_body)
+        path = "/api/chat" if request.mode is Mode.CHAT else "/api/generate"
+        # Left to itself, Ollama drops a long prompt's oldest turns, and then more of it to make
+        # room for a long reply. It says nothing of either.
         for truncation in ({"truncate": False}, {}):
+            own = {key: value for key, value in profile.body.items() if key in _CUTTING}
+            whole = {key: value for key, value in body.items() if key not in _CUTTING}
+            whole |= {"shift": False, **truncation, **own}
             try:
                 calls: list[object] = []
-                whole = merge(body | truncation, profile.body)
                 async with (
                     self.transport.post(path, whole, on_send) as response,
                     aclosing(self.transport.lines(response)) as lines,
@@ -79,15 +80,12 @@ class OllamaAdapter(RemoteAdapter):
                     if not truncation:
                         yield Notice(_TRUNCATED)
                     async for line in lines:
-                        for chunk in _read_line(line, calls):
+                        for chunk in _read_line(line, calls, request.params.get("max_tokens")):
                             yield chunk
                 return
             except ServerError as error:
                 too_long = error.status and error.kind is ErrorKind.CONTEXT_LENGTH
-                if (
-                    not (too_long and truncation and request.may_be_cut)
-                    or "truncate" in profile.body
-                ):
+                if not (too_long and truncation and request.may_be_cut) or "truncate" in own:
                     raise
 
     async def embed(self, model: str, request: EmbeddingRequest, on_event: OnEvent) -> Embedded:
@@ -110,6 +108,21 @@ class OllamaAdapter(RemoteAdapter):
 
     def _listed(self, model: str, listing: Listing) -> dict[str, Any]:
         return listing.get(model) or listing.get(f"{model}:latest") or {}
+
+
+def _build_body(request: Request, profile: ModelProfile) -> dict[str, Any]:
+    body = profile.body_fields(request.params) | {"model": request.model, "stream": True}
+    if top_n := request.params.get("top_n"):
+        body |= {"logprobs": True, "top_logprobs": top_n}
+    if request.mode is Mode.CHAT:
+        body["messages"] = _write_messages(with_prefill(request))
+    else:
+        body |= {"prompt": request.messages[-1].text + request.prefill, "raw": True}
+    if request.tools:
+        body["tools"] = [chat_tool(tool, with_strict=False) for tool in request.tools]
+    if request.schema:
+        body["format"] = "json" if request.schema.schema is None else request.schema.schema
+    return merge(body, profile.body)
 
 
 def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
@@ -143,7 +156,7 @@ def _base64_of(image: ImagePart) -> str:
     raise ModelError(ErrorKind.INVALID_REQUEST, problem)
 
 
-def _read_line(line: Mapping[str, Any], calls: list[object]) -> Iterator[Chunk]:
+def _read_line(line: Mapping[str, Any], calls: list[object], most: int | None) -> Iterator[Chunk]:
     """Yield a line's chunks. `calls` gathers the stream's tool calls, which come whole."""
     message = line.get("message") or {"content": line.get("response"), **line}
     text, thinking = well_formed(message.get("content") or ""), message.get("thinking")
@@ -162,9 +175,11 @@ def _read_line(line: Mapping[str, Any], calls: list[object]) -> Iterator[Chunk]:
         yield Text("", (), [delta], whole_calls=True)
         calls.append(call)
     if line.get("done"):
-        yield usage_of(line, "prompt_eval_count", "eval_count")
+        yield (usage := usage_of(line, "prompt_eval_count", "eval_count"))
         reason = line.get("done_reason") or ""
         if calls and reason in ("", "stop"):
             yield Finish(FinishReason.TOOL_CALLS)
+        elif reason == "length" and (most is None or (usage.completion_tokens or most) < most):
+            yield Finish(FinishReason.LENGTH, EndCause.CONTEXT)  # it has no other limit of its own
         else:
-            yield from finish_chunks(reason, _FINISH_REASONS)
+            yield from finish_chunks(reason)

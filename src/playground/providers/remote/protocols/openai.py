@@ -15,11 +15,12 @@ from playground.config.providers import ServerConfig
 from playground.core.capabilities import Capabilities
 from playground.core.events import Notice
 from playground.core.messages import ReasoningPart
-from playground.core.params import EFFORT, PARAMS, Params
+from playground.core.params import EFFORT, Params
 from playground.core.request import Api, Mode, Request
 from playground.core.request_record import OnSend
 from playground.logged.provider_data import REASONING_ITEM
 from playground.logged.replay import Replay
+from playground.providers.changes import left_out
 from playground.providers.remote.assemble import Chunk
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.profile import ModelProfile
@@ -60,21 +61,30 @@ class OpenAIAdapter(OpenAICompatibleAdapter):
             capabilities = replace(capabilities, hidden_template=False)
         if self._profile(model).api != "responses":
             return capabilities
-        params = {n: s for n, s in capabilities.params.items() if n in responses.PARAMS_TAKEN}
+        taken = {*responses.PARAMS_TAKEN, "stop"}
+        params = {name: each for name, each in capabilities.params.items() if name in taken}
         return replace(capabilities, params=params)
+
+    def sendable_stops(self, request: Request, profile: ModelProfile) -> Sequence[str]:
+        stops = super().sendable_stops(request, profile)
+        return () if self._uses_responses(request, profile) else stops
 
     def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
         if request.mode is Mode.COMPLETION:  # gone from OpenAI, and deprecated in its SDK
             return super().chunks(request, profile, on_send)
-        thinks = request.params.get("reasoning_effort", "none") != "none" or _has_reasoning(request)
-        needed = profile.api == "responses" or _tools_need_responses(request, profile)
-        responds = needed or (thinks and set(request.params) <= responses.PARAMS_TAKEN)
         replay = Replay.of(request, self.apis(profile))
-        if replay.api is Api.RESPONSES if replay else responds:
+        if self._uses_responses(request, profile):
             return self._responses_chunks(request, profile, replay, on_send)
         return self._chat_chunks(request, profile, replay, on_send)
+
+    def _uses_responses(self, request: Request, profile: ModelProfile) -> bool:
+        if replay := Replay.of(request, self.apis(profile)):
+            return replay.api is Api.RESPONSES
+        thinks = request.params.get("reasoning_effort", "none") != "none" or _has_reasoning(request)
+        needed = profile.api == "responses" or _tools_need_responses(request, profile)
+        return needed or (thinks and set(request.params) <= responses.PARAMS_TAKEN)
 
     async def _chat_chunks(
         self, request: Request, profile: ModelProfile, replay: Replay | None, on_send: OnSend
@@ -98,7 +108,8 @@ class OpenAIAdapter(OpenAICompatibleAdapter):
         taken = {name: value for name, value in request.params.items() if name in names}
         needer = "the logged request needs" if replay else "tools need"
         for name in (name for name in request.params if name not in taken):
-            yield Notice(f"{PARAMS[name].label} was left out: {needer} the Responses API here.")
+            for notice in left_out(request, name, f"{needer} the Responses API here"):
+                yield Notice(notice)
         request = replace(request, params=cast(Params, taken))
         build = partial(responses.build_body, limits=self.limits[request.model])
         body = body_of(request, Api.RESPONSES, profile, build)

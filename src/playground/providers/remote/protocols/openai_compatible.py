@@ -6,16 +6,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
+from playground.config.providers import ProfileConfig
 from playground.core.capabilities import Capabilities
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ModelError
-from playground.core.events import Event, Notice, OnEvent
+from playground.core.events import Event, Notice, OnEvent, Progress, Status
 from playground.core.params import EFFORT, PARAMS
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Api, BaseRequest, Mode, Request, ScoreRequest
 from playground.core.request_record import OnSend
 from playground.logged.provider_data import REASONING_DETAILS, REASONING_FIELD
 from playground.providers.catalog import catalog
+from playground.providers.changes import NO_TOOLS
+from playground.providers.chat_messages import has_images
 from playground.providers.remote.adapter import (
     MOST_PAGES,
     Listing,
@@ -24,19 +27,26 @@ from playground.providers.remote.adapter import (
 )
 from playground.providers.remote.assemble import Chunk
 from playground.providers.remote.embeddings import post_for_embeddings, read_rows
-from playground.providers.remote.profile import ModelProfile, merge
+from playground.providers.remote.errors import ServerError
+from playground.providers.remote.profile import ModelProfile, merge, profile_for
 from playground.providers.remote.protocols.known_server import KnownServer
 from playground.providers.remote.protocols.llama_server import LlamaServer
 from playground.providers.remote.protocols.llama_server_scoring import score_text
-from playground.providers.remote.protocols.openai_scoring import Scorer
+from playground.providers.remote.protocols.openai_scoring import Scorer, is_in_chat
 from playground.providers.remote.protocols.openai_wire import PATHS, build_body, post_and_read
 from playground.providers.remote.protocols.vllm import Vllm
 from playground.providers.remote.replay import body_of
-from playground.providers.remote.tool_fitting import fit_tools
+from playground.providers.remote.tool_fitting import fit_tools, refusal
 
 _NOT_TEXT = ("embedding", "image", "audio", "rerank", "moderation", "transcribe", "video")
 _OPENROUTER_NAMES = {"top_n": "logprobs", EFFORT: "reasoning"}
 _KNOWN_SERVERS: Mapping[str, type[KnownServer]] = {"llamacpp": LlamaServer, "vllm": Vllm}
+# vLLM and SGLang answer another prompt without these, also from behind a proxy that hides them.
+_ASK_TO_CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+_MAY_NOT_CONTINUE = (
+    "It may not continue a started reply. If it does so unasked, set prefill = true for this "
+    "provider. Otherwise leave the prefill out, or use completion mode."
+)
 _CALLS_NOT_SCORED = "The reply's tool calls were not scored: a server scores only its text."
 
 
@@ -45,12 +55,16 @@ class OpenAICompatibleAdapter(RemoteAdapter):
     hidden_template = True
     embedding_batch = 2048
     _server_kind: type[KnownServer] | None = None
+    _is_router = False
+    """Whether it is a llama-server with several models, which describes each only once loaded."""
 
     def apis(self, profile: ModelProfile) -> frozenset[Api]:
         return frozenset({Api.CHAT})
 
     async def capabilities(self, model: str) -> Capabilities:
         capabilities = await super().capabilities(model)
+        if await self._describe_routed(model, load=False):
+            capabilities = await super().capabilities(model)
         may_echo = Mode.COMPLETION in capabilities.modes and "top_n" in capabilities.params
         params = dict(capabilities.params)
         if self._server_kind is None:  # only a server's own tokenizer can turn a text into ids
@@ -63,14 +77,18 @@ class OpenAICompatibleAdapter(RemoteAdapter):
         )
 
     async def score(self, request: ScoreRequest, on_send: OnSend) -> AsyncGenerator[Event, None]:
+        await self._describe_routed(request.model, load=True)
         profile, server = self._profile(request.model), self._server(request.model)
         request, notices = fit_tools(request, profile)
         for notice in (*notices, _CALLS_NOT_SCORED) if request.calls else notices:
             yield Notice(notice)
         if isinstance(server, LlamaServer):
             events = score_text(server, request, on_send)
+        elif isinstance(server, Vllm) and is_in_chat(request, profile) and not has_images(request):
+            events = server.score_reply(request, on_send)
         else:
-            events = Scorer(self.transport, request, profile, on_send).events()
+            limits = self.limits[request.model]
+            events = Scorer(self.transport, request, profile, on_send, limits).events()
         async with aclosing(events):
             async for event in events:
                 yield event
@@ -78,6 +96,7 @@ class OpenAICompatibleAdapter(RemoteAdapter):
     async def prompt_tokens(self, request: BaseRequest, measured: bool) -> PromptTokens | None:
         if self.listing_has_profiles:
             await self.capabilities(request.model)  # which recognises the server
+        await self._describe_routed(request.model, load=True)
         if (server := self._server(request.model)) is None:
             return None
         asked, _ = fit_tools(request.continuing(None), server.profile)
@@ -88,6 +107,12 @@ class OpenAICompatibleAdapter(RemoteAdapter):
     async def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
+        if await self._describe_routed(request.model, load=True):
+            yield await self.capabilities(request.model)
+            profile = self._profile(request.model)
+            if request.tools and not (profile.tools or request.logged):
+                raise refusal(NO_TOOLS)
+            yield Progress(Status.WAITING)  # so that loading is not timed
         if server := self._server(request.model):
             request, notices = await server.with_bias_by_id(request)
             for notice in notices:
@@ -97,9 +122,14 @@ class OpenAICompatibleAdapter(RemoteAdapter):
             chunks = server.chunks(request, body, on_send)
         else:
             chunks = post_and_read(self.transport, PATHS[request.mode], request, body, on_send)
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                yield chunk
+        try:
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    yield chunk
+        except ServerError as error:
+            if request.prefill and any(field in error.said for field in _ASK_TO_CONTINUE):
+                error.advise(_MAY_NOT_CONTINUE)
+            raise
 
     async def embed(self, model: str, request: EmbeddingRequest, on_event: OnEvent) -> Embedded:
         body = {"model": model, "input": request.texts, "dimensions": request.dimensions}
@@ -113,7 +143,7 @@ class OpenAICompatibleAdapter(RemoteAdapter):
         models: list[Mapping[str, Any]] = []
         for _ in range(MOST_PAGES):
             query = {"after": models[-1]["id"]} if models else {}
-            page = await self.transport.get("/models", **query)
+            page = await self.transport.get("/models", query)
             models += page if isinstance(page, list) else page["data"] or ()
             if isinstance(page, list) or not (page.get("has_more") and page["data"]):
                 break
@@ -123,6 +153,14 @@ class OpenAICompatibleAdapter(RemoteAdapter):
             for model in models
             if model.get("type") not in _NOT_TEXT
         }
+
+    def _listed(self, model: str, listing: Listing) -> dict[str, Any]:
+        listed = super()._listed(model, listing)
+        is_unknown = self.built_in == [catalog()["openai-compatible"]]
+        own = profile_for(model, [ProfileConfig(prefill=False), self._config])
+        if is_unknown and not (own.prefill or own.prefill_body):  # the config says neither
+            return {**listed, "prefill_body": _ASK_TO_CONTINUE}
+        return listed
 
     def _body(self, request: Request, profile: ModelProfile) -> dict[str, Any]:
         build = partial(build_body, limits=self.limits[request.model])
@@ -141,28 +179,47 @@ class OpenAICompatibleAdapter(RemoteAdapter):
         self._server_kind = _KNOWN_SERVERS.get(str(owner))
         if self._server_kind is LlamaServer:
             with suppress(ModelError, LookupError, TypeError):
-                return await self._llama_server_profile()
+                props = await self.transport.get(self._props_url)
+                self._is_router = props.get("role") == "router"
+                return {} if self._is_router else _llama_server_profile(props)
         return {}
 
-    async def _llama_server_profile(self) -> dict[str, Any]:
-        props = await self.transport.get(self.endpoint.base_url.removesuffix("/v1") + "/props")
-        settings = props["default_generation_settings"]
-        own = settings["params"] | {"repetition_penalty": settings["params"].get("repeat_penalty")}
-        defaults = {
-            name: round(own[name], 4)
-            for name, param in PARAMS.items()
-            if param.slider and type(own.get(name)) in (int, float)
-            and param.low <= own[name] <= param.high
-        }  # fmt: skip
-        profile = {"defaults": defaults, **max_tokens_override(settings.get("n_ctx"))}
-        template = props.get("chat_template_caps") or {}
-        if "supports_tools" in template:  # or it would drop them, and not say so
-            profile["tools"] = bool(template["supports_tools"])
-        if "vision" in (modalities := props.get("modalities") or {}):
-            profile["images"] = bool(modalities["vision"])
-        if levels := template.get("reasoning_effort_levels"):
-            profile["efforts"] = _efforts_among(["none", "on", *levels])
-        return profile
+    @property
+    def _props_url(self) -> str:
+        return self.endpoint.base_url.removesuffix("/v1") + "/props"
+
+    async def _describe_routed(self, model: str, load: bool) -> bool:
+        """Ask a router what a model takes, and return whether anything was learnt."""
+        listing = self._listing or {}
+        if not self._is_router or "defaults" in listing.get(model, ()):
+            return False
+        query = {"model": model} if load else {"model": model, "autoload": "false"}
+        # If the model is unknown or cannot load, its request says so.
+        with suppress(ModelError), self.transport.plain_errors():
+            props = await self.transport.get(self._props_url, query, is_slow=load)
+            listing[model] = merge(listing.get(model, {}), _llama_server_profile(props))
+            return True
+        return False
+
+
+def _llama_server_profile(props: Mapping[str, Any]) -> dict[str, Any]:
+    settings = props["default_generation_settings"]
+    own = settings["params"] | {"repetition_penalty": settings["params"].get("repeat_penalty")}
+    defaults = {
+        name: round(own[name], 4)
+        for name, param in PARAMS.items()
+        if param.slider and type(own.get(name)) in (int, float)
+        and param.low <= own[name] <= param.high
+    }  # fmt: skip
+    profile = {"defaults": defaults, **max_tokens_override(settings.get("n_ctx"))}
+    template = props.get("chat_template_caps") or {}
+    if "supports_tools" in template:  # or it would drop them, and not say so
+        profile["tools"] = bool(template["supports_tools"])
+    if "vision" in (modalities := props.get("modalities") or {}):
+        profile["images"] = bool(modalities["vision"])
+    if levels := template.get("reasoning_effort_levels"):
+        profile["efforts"] = _efforts_among(["none", "on", *levels])
+    return profile
 
 
 def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from playground.core.events import FinishReason
 from playground.core.messages import (
     ImagePart,
     Message,
@@ -35,12 +34,6 @@ PARAMS_TAKEN = frozenset({"temperature", "top_p", "top_n", *_NAMES})
 _CALLS = ("function_call", "custom_tool_call")
 # What the model wrote, in a call of a function, of a custom tool, or of one of OpenAI's own.
 _CALL_INPUTS = ("arguments", "input", "action", "actions", "operation", "queries", "code")
-_FINISH_REASONS = {
-    "completed": FinishReason.STOP,
-    "function_call": FinishReason.TOOL_CALLS,
-    "max_output_tokens": FinishReason.LENGTH,
-    "content_filter": FinishReason.CONTENT_FILTER,
-}
 
 
 def build_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -> dict[str, Any]:
@@ -136,7 +129,7 @@ def read_event(event: Mapping[str, Any], endpoint: Endpoint) -> Iterator[Chunk]:
             raise server_error(endpoint, {"error": event["response"].get("error")})
         case "completed" | "incomplete":
             yield usage_of(event["response"].get("usage"), "input_tokens", "output_tokens")
-            yield from finish_chunks(_finish_reason(event["response"]), _FINISH_REASONS)
+            yield from finish_chunks(_finish_reason(event["response"]))
 
 
 def _read_item(item: Mapping[str, Any], index: int) -> Iterator[Chunk]:

@@ -6,16 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Finish, Progress, Status, Token
+from playground.core.events import Event, Finish, Notice, Progress, Status, Token
 from playground.core.request import Mode, ScoreRequest
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
-from playground.providers.chat_messages import chat_messages
 from playground.providers.remote.adapter import plain_prompt
 from playground.providers.remote.align import Aligner
+from playground.providers.remote.learned_limits import LearnedLimits
 from playground.providers.remote.logprobs import Entry, encode, entry, read_logprobs
 from playground.providers.remote.profile import ModelProfile, merge
-from playground.providers.remote.protocols.openai_wire import PATHS, tool_fields
+from playground.providers.remote.protocols.openai_wire import PATHS
+from playground.providers.remote.protocols.scored_prompt import chat_fields
 from playground.providers.remote.transport import Transport
 from playground.providers.tokens import NO_CONTEXT
 from playground.providers.windows import windows_notice
@@ -23,13 +24,25 @@ from playground.providers.windows import windows_notice
 # In characters, since the server's tokenizer is out of reach.
 _WIDEST_WINDOW, _NARROWEST_WINDOW = 16384, 256
 _LONGEST_CLOSING = 96
+_USE_ECHO = "If it takes echo, give it a template in the config, or use completion mode. "
 _STRADDLES = "The model reads this as one token with the text before it."
+
+
+def is_in_chat(request: ScoreRequest, profile: ModelProfile) -> bool:
+    """Return whether a text is scored under the server's own chat template."""
+    return request.mode is Mode.CHAT and not profile.template
 
 
 class Scorer:
     def __init__(
-        self, transport: Transport, request: ScoreRequest, profile: ModelProfile, on_send: OnSend
+        self,
+        transport: Transport,
+        request: ScoreRequest,
+        profile: ModelProfile,
+        on_send: OnSend,
+        limits: LearnedLimits,
     ) -> None:
+        self._limits = limits
         self._transport = transport
         self._request = request
         self._profile = profile
@@ -40,7 +53,7 @@ class Scorer:
         text = self._request.text
         yield Progress(Status.WAITING)
         with self._transport.plain_errors():
-            if self._request.mode is Mode.CHAT and not self._profile.template:
+            if is_in_chat(self._request, self._profile):
                 for token in await self._as_reply(text):
                     yield token
             else:
@@ -49,15 +62,19 @@ class Scorer:
         yield Finish(None)
 
     async def _in_windows(self, text: str) -> AsyncGenerator[Event, None]:
-        prompt, _ = plain_prompt(self._request, self._profile, answering=True)
-        whole, at, width = prompt + text, len(prompt), _WIDEST_WINDOW
+        prompt, reports = plain_prompt(self._request, self._profile, answering=True)
+        for notice in (each for each in reports if isinstance(each, Notice)):
+            yield notice
+        whole, at, may_be_cut = prompt + text, len(prompt), self._request.may_be_cut
+        width = _WIDEST_WINDOW if may_be_cut else len(whole)  # later windows lose the prompt
         while at < len(whole):
             start = 0 if len(whole) <= width else max(0, at - width // 2)
             end = _word_edge(whole, at, start + width)
             try:
                 tokens = await self._echo(whole[start:end])
             except ModelError as error:
-                if error.kind is not ErrorKind.CONTEXT_LENGTH or width <= _NARROWEST_WINDOW:
+                too_long = error.kind is ErrorKind.CONTEXT_LENGTH
+                if not (too_long and may_be_cut) or width <= _NARROWEST_WINDOW:
                     raise
                 width //= 2
                 continue
@@ -81,25 +98,21 @@ class Scorer:
         return list(_up_to(tokens, len(text)))
 
     async def _as_reply(self, text: str) -> list[Token]:
-        answer = await self._post(
-            Mode.CHAT,
-            {
-                "messages": chat_messages(
-                    replace(self._request, prefill=self._request.prefill + text)
-                ),
-                **tool_fields(self._request),
-                "prompt_logprobs": self._top_n,
-                "return_token_ids": True,
-                **self._profile.prefill_body,
-            },
-        )
-        if not answer.get("prompt_logprobs"):
-            raise self._cannot(
-                "ignored prompt_logprobs, so it cannot score a reply in a chat",
-                "If it takes echo, give it a template in the config, or use completion mode. ",
-            )
-        entries = list(read_prompt_logprobs(answer))
+        request, limits = self._request, self._limits
+        effort = request.params.get("reasoning_effort")
+        # A reply with a prefill is itself written after a finished turn's start.
+        is_checked = request.prefill or effort in limits.scores_as_written_at
+        asking = [] if is_checked else await self._prompt_entries("")
+        entries = await self._prompt_entries(request.prefill + text)
         spelt = b"".join(each.piece for each in entries)
+        if not spelt.startswith(b"".join(each.piece for each in asking).rstrip(b" ")):
+            raise self._cannot(
+                "writes a finished turn otherwise than it asks for one, so a score would follow "
+                "another prompt than a reply does",
+                _USE_ECHO,
+            )
+        if asking:
+            limits.scores_as_written_at.add(effort)
         # Templates trim messages, and may close them. The prompt may hold the same words.
         core = max((text, text.strip()), key=lambda form: _end_of(form, spelt))
         start = _end_of(core, spelt) - len(core.encode())
@@ -110,6 +123,14 @@ class Scorer:
         before, _, after = text.partition(core) if core else (text, "", "")
         tokens = [Token(before), *self._align(core, entries), Token(after)]
         return [token for token in tokens if token.text]
+
+    async def _prompt_entries(self, prefill: str) -> list[Entry]:
+        fields = chat_fields(replace(self._request, prefill=prefill), self._profile)
+        fields |= {"prompt_logprobs": self._top_n, "return_token_ids": True}
+        if not (answer := await self._post(Mode.CHAT, fields)).get("prompt_logprobs"):
+            why = "ignored prompt_logprobs, so it cannot score a reply in a chat"
+            raise self._cannot(why, _USE_ECHO)
+        return list(read_prompt_logprobs(answer))
 
     async def _post(self, mode: Mode, fields: Mapping[str, Any]) -> Any:
         # Not every server takes a length of 0.

@@ -19,6 +19,7 @@ from playground.providers.remote.assemble import (
     Chunk,
     Text,
     finish_chunks,
+    is_filtered,
     left_out,
     part_delta,
 )
@@ -32,15 +33,6 @@ PATHS = {Mode.CHAT: "/chat/completions", Mode.COMPLETION: "/completions"}
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 _NOT_SHOWN = ("annotations", "audio", "images")
-_FINISH_REASONS = {reason.value: reason for reason in FinishReason} | {
-    "eos": FinishReason.STOP,
-    "eos_token": FinishReason.STOP,
-    "stop_sequence": FinishReason.STOP,
-    "end_turn": FinishReason.STOP,
-    "max_tokens": FinishReason.LENGTH,
-    "model_length": FinishReason.LENGTH,
-    "function_call": FinishReason.TOOL_CALLS,
-}
 
 
 def build_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -> dict[str, Any]:
@@ -130,6 +122,8 @@ class _Reader:
         for choice in event.get("choices") or ():
             if not choice.get("index"):  # any other is a second reply, from n in the config's body
                 usage, reason = usage or choice.get("usage"), choice.get("finish_reason")
+                if is_filtered(native := choice.get("native_finish_reason")):  # OpenRouter's
+                    reason = native
                 chunk = self._read_choice(choice)
                 if reason in ("stop", "tool_calls"):
                     chunk, cause, end = self._read_stop(choice, chunk)
@@ -148,7 +142,7 @@ class _Reader:
             if self._joiner.held:
                 yield left_out("half of a character at its end")
             self._cut_off = reason == "length"
-            yield from finish_chunks(reason, _FINISH_REASONS, cause, end)
+            yield from finish_chunks(reason, cause, end)
         if self._cut_off and counts and self._filled_the_context(counts):
             yield Finish(FinishReason.LENGTH, EndCause.CONTEXT)
 

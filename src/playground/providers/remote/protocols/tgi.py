@@ -5,12 +5,13 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, cast
 
-from playground.core.events import Event, FinishReason, Notice, Token, Usage
-from playground.core.params import PARAMS, Params
+from playground.core.events import Event, Notice, Token, Usage
+from playground.core.params import Params
 from playground.core.request import Mode, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.core.tools import OutputSchema
+from playground.providers.changes import left_out
 from playground.providers.chat_messages import has_images
 from playground.providers.remote.adapter import (
     Listing,
@@ -39,20 +40,14 @@ _TAKEN_WITH_MESSAGES = (
     "seed",
     "stop",
 )
-_NEEDS_MESSAGES = "tools and images need TGI's Messages API."
-_FINISH_REASONS = {
-    "length": FinishReason.LENGTH,
-    "eos_token": FinishReason.STOP,
-    "stop_sequence": FinishReason.STOP,
-}
+_NEEDS_MESSAGES = "tools and images need TGI's Messages API"
 
 
 class TGIAdapter(RemoteAdapter):
-    def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
+    def events(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
         # TGI stops only after it has sent the stop sequence.
-        return cut_at_stops(
-            super().stream(request, on_send), request.params.get("stop", ()), stops_itself=True
-        )
+        events, stops = super().events(request, on_send), request.params.get("stop", ())
+        return cut_at_stops(events, stops, stops_itself=True)
 
     def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend
@@ -66,9 +61,10 @@ class TGIAdapter(RemoteAdapter):
     ) -> AsyncGenerator[Chunk, None]:
         """Ask TGI's Messages API, which alone takes tools and images."""
         for name in (name for name in request.params if name not in _TAKEN_WITH_MESSAGES):
-            yield Notice(f"{PARAMS[name].label} was left out: {_NEEDS_MESSAGES}")
+            for notice in left_out(request, name, _NEEDS_MESSAGES):
+                yield Notice(notice)
         if profile.template:
-            yield Notice(f"The server's own template was used: {_NEEDS_MESSAGES}")
+            yield Notice(f"The server's own template was used: {_NEEDS_MESSAGES}.")
         if request.tools and request.schema:
             raise refusal("TGI takes tools or a schema, but not both. Leave one out.")
         params = {n: v for n, v in request.params.items() if n in _TAKEN_WITH_MESSAGES}
@@ -154,4 +150,4 @@ def _read_whole(answer: Any, prompt: str) -> Iterator[Chunk]:
 
 def _read_details(details: Mapping[str, Any], end: Token | None = None) -> Iterator[Chunk]:
     yield Usage(count(details.get("input_length")), count(details.get("generated_tokens")))
-    yield from finish_chunks(details.get("finish_reason"), _FINISH_REASONS, token=end)
+    yield from finish_chunks(details.get("finish_reason"), token=end)

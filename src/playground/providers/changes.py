@@ -1,0 +1,46 @@
+"""Deciding whether a request may go without a parameter that its model does not take."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.params import PARAMS, SWITCHES
+from playground.core.request import BaseRequest
+
+NO_TOOLS = "This model takes no tools. Leave them out, or choose another model."
+
+_OFF: Mapping[str, object] = {
+    "temperature": 1, "top_p": 1, "top_k": 0, "min_p": 0, "typical_p": 1, "repetition_penalty": 1,
+    "presence_penalty": 0, "frequency_penalty": 0, "top_n_sigma": 0, "xtc_probability": 0,
+    "dry_multiplier": 0,
+}  # fmt: skip
+_ONLY_WATCH = ("top_n", "seed")
+"""Without these, a reply is drawn from the same distribution."""
+
+
+def left_out(request: BaseRequest, name: str, reason: str) -> list[str]:
+    """Return the notice for going without a parameter, or raise if it has to be exact."""
+    if _is_off(name, request.params):
+        return []
+    check_may_change(request, name, reason)
+    return [f"{PARAMS[name].label} was left out: {reason}."]
+
+
+def check_may_change(request: BaseRequest, name: str, reason: str) -> None:
+    """Raise if the reply would be filed under a value that the model never got."""
+    params: Mapping[str, Any] = request.params
+    is_exact = name in request.exact and name in params and name not in _ONLY_WATCH
+    if is_exact and not _is_off(name, params):
+        param = PARAMS[name]
+        raise ModelError(
+            ErrorKind.INVALID_REQUEST,
+            f"{param.label} cannot be {param.format(params[name])}: {reason}. Change it, or unset "
+            f"it for this model ({param.flag} unset).",
+        )
+
+
+def _is_off(name: str, params: Mapping[str, Any]) -> bool:
+    """Return whether a parameter has the value at which it does nothing."""
+    if name in SWITCHES:
+        return params.get(SWITCHES[name]) == 0
+    return name in _OFF and params[name] == _OFF[name]
