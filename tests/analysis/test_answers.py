@@ -1,6 +1,8 @@
 """Replies as models write them. Each is right, wrong, or can be read both ways."""
 
+import re
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -104,13 +106,13 @@ CONTAINS = {
 NUMBERS = {
     True: {
         "42": [
-            "42", "42.", "**42**", "42.0", "\uff142", "٤٢", "forty-two", "Forty two.", "- 42", "42kg",
+            "42", "42.", "**42**", "42.0", "\uff142", "٤٢", "forty-two", "Forty two.", "- 42",
             "6 * 7 = 42", "The sum of 12 and 30 is 42.", "42 (6 times 7)", "42 (in 2 steps)",
             "It is 42, not 41.", "The answer is 42. I checked it 3 times.", "42 m^2", "42 cm²",
             r"\boxed{42} after 3 steps", "42\n\nThere are 6 rows. Each has 7.",
             "It is 42 because there are 6 rows of 7.", "It has **42** legs on 7 bodies.",
             "1. Take 6.\n2. Times 7 is 42.\n3. Done.", "The answer is 6 x 7 = 42.",
-            "42!", "#### 42", "42 g of CO2", "答案是42个",
+            "42!", "42kg", "#### 42", "42 g of CO2", "答案是42个",
             "Tom has 40. He gets 2 more. Now he has 42.", "Answer: 42 apples in 6 bags", "$42/hour",
         ],
         "-8": ["\u22128", "\u20138", "-$8", "$-8", "negative eight", "It is minus 8.", "x = - 8",
@@ -135,6 +137,7 @@ NUMBERS = {
         "500": ["1 500", "1,500"],
         "1": ["No one knows.", "1/2", "1,000,000"],
         "7": ["3 + 4 = 7. So 7 * 2 = 14.", "6 * 7 = 42"],
+        "6": ['The answer to this question is "12." They come in 6 pairs.'],
         "50%": ["0.5%"],
         "1/3": ["0.33"],
         "5": ["3-4", "1e99999999999999999999", "9^99999999999", "1/0"],
@@ -172,6 +175,18 @@ def test_contains_finds_whole_words(reply, expected, verdict):
 @pytest.mark.parametrize(("reply", "expected", "verdict"), cases(NUMBERS))
 def test_a_number_is_read_as_it_was_meant(reply, expected, verdict):
     assert states_number(reply, read_number(expected)) is verdict
+
+
+def test_the_manuals_examples_get_the_verdicts_that_it_gives():
+    checks = {"equals": is_answer, "contains": contains_answer}
+    checks["number"] = lambda reply, expected: states_number(reply, read_number(expected))
+    manual = (Path(__file__).parents[2] / "docs" / "judging.md").read_text()
+    rows = re.findall(r"^\| `(equals|contains|number)` \| `(.*?)` \|(.*)\|$", manual, re.MULTILINE)
+    assert {check for check, *_ in rows} == {*checks}
+    for check, expected, cells in rows:
+        for verdict, cell in zip((True, False, None), cells.split("|"), strict=True):
+            for reply in re.findall("`(.*?)`", cell):
+                assert checks[check](reply, expected) is verdict, reply
 
 
 def test_the_other_labels_of_a_set_are_told_from_the_expected_one():

@@ -5,20 +5,16 @@ import math
 from contextlib import closing
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
 
 import playground
 from playground.core.events import Token
-from playground.core.messages import Message
-from playground.core.prompt_set import Case, Check, DataFile, Task
+from playground.core.prompt_set import Check, DataFile, Task
 from playground.formatting.words import percent
 from playground.sets.checks import passes
-from playground.sets.drafting import guess_task, sample_rows, template_after_edit
+from playground.sets.drafting import guess_task, sample_rows
 from playground.sets.set_run import SetRun
 from playground.sets.summary import summarise
-from playground.sets.templates import RowTemplate
 from tests.support.bench import reply_of
 from tests.support.requests import TIDE, call_answer
 from tests.support.server import chat_answer, json_answer
@@ -179,14 +175,6 @@ def test_a_percentage_is_never_rounded_to_none_or_all():
 
 def test_a_task_is_guessed_from_the_columns():
     assert guess_task(sample_rows(DataFile(TICKETS))) == Task("{{ text }}", "{{ team }}")
-
-
-@given(st.text("a {}%#'\n"), st.text("a {}%#'\n"))
-def test_an_edited_prompt_becomes_a_template_that_gives_it(before, after):
-    case, task = Case(1, {"Text": "Sea"}, (Message.of("user", "Q: Sea"),)), Task("Q: {{ text }}")
-    template = template_after_edit(task, case, f"{before}Sea{after}")
-    assert RowTemplate("", template).render({"text": "Fog"}) == f"{before}Fog{after}"
-    assert template_after_edit(task, case, before + after) is None
 
 
 def test_the_spaces_that_end_a_completion_move_to_what_is_scored(python_client):

@@ -46,7 +46,8 @@ _DRESS = _layers(
 )
 _ANSWER_FOLLOWS = regex.compile(
     r"(?:(?<=^|[\n.,!?*#] ?|\b(?:so|thus|hence|therefore|and|I think|I believe) )"
-    rf"{_NAMED}answer\**(?: is\b:?|:)(?:\*\*(?=\s))?|^#### (?=[-$\d])|答案是?:?|<answer>)",
+    rf"{_NAMED}answer(?: to (?:this|the|your) \w+)?\**(?: is\b:?|:)(?:\*\*(?=\s))?"
+    r"|^#### (?=[-$\d])|答案是?:?|<answer>)",
     regex.IGNORECASE | regex.MULTILINE,
 )
 _BOXED = regex.compile(r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+)\}")

@@ -9,7 +9,7 @@ import msgspec
 from playground.core.params import plain_params
 from playground.formatting.tables import Table
 from playground.sets.set_run import SetRun
-from playground.sets.variants import Variant
+from playground.sets.variants import Variant, edits_record
 
 
 class Setting(NamedTuple):
@@ -29,6 +29,8 @@ def settings_record(variant: Variant) -> dict[str, Any]:
         "tools": request.tools or None,
         "tool_choice": request.tool_choice or None,
         "schema": request.schema,
+        "edits": edits_record(variant.edits),
+        "truncate": request.may_be_cut or None,
     }
     record: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(settings))
     return record
