@@ -1,5 +1,6 @@
 """Making any text safe and legible on a terminal."""
 
+import re
 from collections.abc import Sequence
 
 # Each maps one character to one, so that offsets into the original text still hold.
@@ -15,6 +16,11 @@ _UNPRINTABLE = dict.fromkeys(
 )
 _ONE_LINE = _CONTROLS | _UNPRINTABLE | {ord("\n"): ord("↵"), ord("\t"): ord("⇥")}
 _MANY_LINES = {code: symbol for code, symbol in _ONE_LINE.items() if chr(code) not in "\n\t"}
+# Python calls these printable, but they draw nothing: variation selectors, fillers and the like.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef]"
+)
 
 
 def printable(text: str) -> str:
@@ -29,8 +35,17 @@ def one_line(text: str) -> str:
 
 def spell_out(token: str) -> str:
     """Return a token's text with nothing invisible left in it."""
-    shown = one_line(token).replace(" ", "·")
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown) or "∅"
+    return one_line(escape_invisible(token)).replace(" ", "·") or "∅"
+
+
+def escape_invisible(text: str) -> str:
+    """Return `text` with an escape for each invisible character that has no symbol of its own."""
+    if text.isascii():
+        return text
+    return "".join(
+        c if c.isascii() or (c.isprintable() and not _BLANK.match(c)) else ascii(c)[1:-1]
+        for c in text
+    )
 
 
 def excerpt(text: str, length: int) -> str:

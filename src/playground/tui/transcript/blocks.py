@@ -1,5 +1,6 @@
 """The paragraphs of a pane: fixed text, styled text, and tokens."""
 
+import re
 from array import array
 from bisect import bisect_right
 from collections.abc import Container, Iterator, Sequence
@@ -10,6 +11,7 @@ from rich.style import Style
 
 from playground.core.conversation_tree import Turn
 from playground.core.reply import Reply
+from playground.core.text import escape_invisible
 from playground.core.token_list import TokenList
 from playground.core.token_place import TokenPlace
 from playground.formatting.token_card import marker_text
@@ -18,6 +20,9 @@ from playground.tui.widgets.bar import Span
 
 Tone: TypeAlias = Literal["text", "strong", "muted", "reasoning", "primary", "warning", "error"]
 """The name of a style of `Styles`."""
+# A single space between two words shows by itself.
+_UNSEEN_SPACE = re.compile(r"[\t\n]|(?<!\S) | (?!\S)")
+_SYMBOLS = {"\t": "⇥", "\n": "↵", " ": "·"}
 
 
 class Block:
@@ -42,6 +47,9 @@ class Block:
 
     def glyphs(self, row: int) -> Glyphs:
         return glyphs(self.wrapped.rows[row], self.wrapped.width)
+
+    def text_between(self, start: int, end: int) -> str:
+        return self.wrapped.slice(start, end)
 
     def offset_at(self, row: int, column: int) -> tuple[int, bool]:
         """Return the text offset nearest to a cell, and whether a character is in that cell."""
@@ -127,11 +135,14 @@ class TokenBlock(Block):
         tokens, first = self.tokens, self.count
         fresh = tokens.texts[first:]
         for index, text in enumerate(fresh):
-            if not self.is_answer and (raw := tokens.raw(first + index)) is not None:
-                text = fresh[index] = marker_text(raw, text)
+            text = fresh[index] = self._shown(first + index, text)
             self.bounds.append(self.bounds[-1] + len(text))
             self.has_figures = self.has_figures or tokens.logprob(first + index) is not None
         return self.wrapped.append("".join(fresh)) if fresh else None
+
+    def _shown(self, index: int, text: str) -> str:
+        raw = None if self.is_answer else self.tokens.raw(index)
+        return text if raw is None else marker_text(raw, text)
 
     def token_at(self, offset: int) -> int | None:
         index = bisect_right(self.bounds, offset) - 1
@@ -151,6 +162,33 @@ class TokenBlock(Block):
         ):
             start += 1
         return start, end
+
+
+class PromptBlock(TokenBlock):
+    """A prompt's tokens, with a mark for everything in them that could not be seen."""
+
+    def glyphs(self, row: int) -> Glyphs:
+        rows, (plain, widths) = self.wrapped.rows, super().glyphs(row)
+        before, after = rows[row - 1][-1:] if row else "", "".join(rows[row + 1 : row + 2])[:1]
+        shown = list(plain)
+        for found in _UNSEEN_SPACE.finditer(before + rows[row] + after):
+            if 0 <= (at := found.start() - len(before)) < len(shown):
+                shown[at] = shown[at].replace(" ", _SYMBOLS[found[0]], 1)
+        return Glyphs(shown, widths)
+
+    def text_between(self, start: int, end: int) -> str:
+        """Return the prompt's own characters. A token with an escape is taken whole."""
+        pieces = []
+        for index in range(bisect_right(self.bounds, start) - 1, self.count):
+            (begins, ends), text = self.span(index), self.tokens.texts[index]
+            if begins >= end:
+                break
+            is_plain = ends - begins == len(text)
+            pieces.append(text[max(0, start - begins) : end - begins] if is_plain else text)
+        return "".join(pieces)
+
+    def _shown(self, index: int, text: str) -> str:
+        return escape_invisible(super()._shown(index, text))
 
 
 def cluster_start(shown: Sequence[str], index: int) -> int:

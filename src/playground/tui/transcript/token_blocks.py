@@ -9,7 +9,7 @@ from playground.core.prompt_tokens import PromptTokens
 from playground.core.reply import Reply
 from playground.core.token_list import TokenList
 from playground.core.token_place import ANSWER, REASONING, TokenPlace, end_place, section_tokens
-from playground.tui.transcript.blocks import TokenBlock, TokenSource, Tone
+from playground.tui.transcript.blocks import PromptBlock, TokenBlock, TokenSource, Tone
 
 END_MARKER = "∎ "
 
@@ -43,7 +43,7 @@ class TokenBlocks:
     def prompt(self, prompt: PromptTokens, width: int) -> TokenBlock:
         def make() -> TokenBlock:
             tokens = TokenList(prompt.tokens if prompt.measured else map(_unasked, prompt.tokens))
-            block = TokenBlock(TokenSource(self._turn, self._turn.reply, tokens, None), width)
+            block = PromptBlock(TokenSource(self._turn, self._turn.reply, tokens, None), width)
             block.special = prompt.special
             return block
 

@@ -81,7 +81,7 @@ class TokenView(RowsView, can_focus=True):
     @property
     def selected_text(self) -> str:
         ranges = self.transcript.between(*self._selection) if self._selection else {}
-        return "\n".join(block.wrapped.slice(*span) for block, span in ranges.items())
+        return "\n".join(block.text_between(*span) for block, span in ranges.items())
 
     @property
     def selected_tokens(self) -> tuple[TokenBlock, range] | None:
