@@ -7,6 +7,9 @@ import pytest
 from huggingface_hub import snapshot_download
 
 import playground
+from playground.client.embedding import Embedder
+from playground.core.embedding import EmbeddingRequest
+from playground.core.request import ModelRef
 from tests.cli.test_run import run
 from tests.support.server import json_answer
 from tests.support.serving import serving_models
@@ -118,3 +121,19 @@ def test_a_checkpoint_is_served_with_its_own_pooling_as_floats_and_as_base64(min
             "Text 2 is too long (it has 302 tokens, and this model reads 256)" in error["message"]
         )
         assert "gives embeddings" in served.post().json()["error"]["message"]
+
+
+async def test_a_long_text_can_be_embedded_as_the_mean_of_its_pieces(server, bench):
+    def answer(seen):
+        if any(len(text) > 6 for text in seen.body["input"]):
+            return json_answer({"error": {"message": "over the context length"}}, 400)
+        rows = ([2, 0] if "sea" in text else [0, 5] for text in seen.body["input"])
+        return json_answer({"data": [{"embedding": row} for row in rows]})
+
+    server.script("/v1/embeddings", answer)
+    request = EmbeddingRequest(["sea", "a sea land"])
+    embedder = Embedder(bench().client, ModelRef("lab", "e"), request)
+    embedder.averages = True
+    embedded = await embedder.run()
+    assert [list(row) for row in embedded.rows] == [[2, 0], pytest.approx([0.5, 0.5])]
+    assert "the mean of its pieces: text 2" in embedded.notices[0]

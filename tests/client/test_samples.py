@@ -8,7 +8,7 @@ from scipy.stats import binomtest
 from playground.formatting.exports import render
 from tests.cli.test_run import run
 from tests.support.comparisons import load
-from tests.support.server import chat_answer, json_answer
+from tests.support.server import chat_answer, chat_end, json_answer
 
 
 def by_seed(seen):
@@ -37,6 +37,17 @@ def test_answers_are_counted_without_logprobs_and_failures_apart(server, lab_con
         2,
     )
     assert "└ Dover" in render(load(1), "html")
+
+
+@pytest.mark.parametrize(
+    ("finish", "flags", "failed"),
+    [("content_filter", [], 3), ("length", [], 3), ("length", ["--max-tokens", "1"], 0)],
+)
+def test_a_fragment_that_was_not_asked_for_is_no_answer(finish, flags, failed, server, lab_config):
+    server.script("m", chat_answer("It", end=chat_end(finish)))
+    options = ["-m", "lab:m", "--config", lab_config, "--samples", "3", "--format", "json"]
+    (result,) = json.loads(run("run", *options, *flags, "Port?").stdout)["results"]
+    assert (result["samples"]["failed"], result["samples"]["count"]) == (failed, 3 - failed)
 
 
 def test_samples_that_a_first_failure_stops_are_counted(server, lab_config):

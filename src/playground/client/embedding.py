@@ -1,6 +1,7 @@
 """Embedding any number of texts, in requests as large as the provider takes."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
@@ -30,6 +31,8 @@ class Embedder:
         self.on_rows: Callable[[int], object] = lambda _: None
         """Called with the number of rows so far."""
         self.waits_out_rate_limits = True
+        self.averages = False
+        """Whether a text that is too long is embedded in pieces, and gets their mean."""
         self._client, self._model, self._request = client, model, request
         self._embedded = Embedded()
         self._cut: list[int] = []
@@ -48,8 +51,9 @@ class Embedder:
         if self._cut:
             named = ", ".join(f"{number:,}" for number in self._cut[:_MOST_NAMED])
             more = len(self._cut[_MOST_NAMED:])
+            how = "as the mean of its pieces" if self.averages else "without the end"
             self._embedded.notices.append(
-                f"Too long for this model, and so embedded without the end: text {named}"
+                f"Too long for this model, and so embedded {how}: text {named}"
                 + (f" and {more:,} more." if more else ".")
             )
         return self._embedded
@@ -57,22 +61,48 @@ class Embedder:
     async def _add(self, adapter: Embeds, texts: Sequence[Input]) -> None:
         """Embed a batch. One that is too long is halved, which also finds the text at fault."""
         try:
-            return await self._send(adapter, texts, truncate=False)
+            return self._keep(await self._send(adapter, texts, truncate=False))
         except ModelError as error:
             if error.kind is not ErrorKind.CONTEXT_LENGTH:
                 raise
             number = len(self._embedded.rows) + 1
-            if len(texts) == 1 and not self._request.truncate:
+            if len(texts) == 1 and not (self._request.truncate or self.averages):
                 cause = error.message.rpartition(". ")[0]  # without its cure, which is a prompt's
                 problem = f"Text {number:,} is too long ({cause}). Split it, or ask to truncate."
                 raise ModelError(error.kind, problem) from None
         if len(texts) == 1:
             self._cut.append(number)
-            return await self._send(adapter, texts, truncate=True)
+            if self.averages:
+                return self._keep(await self._by_halves(adapter, texts[0]))
+            return self._keep(await self._send(adapter, texts, truncate=True))
         await self._add(adapter, texts[: len(texts) // 2])
         return await self._add(adapter, texts[len(texts) // 2 :])
 
-    async def _send(self, adapter: Embeds, texts: Sequence[Input], truncate: bool) -> None:
+    async def _by_halves(self, adapter: Embeds, text: Input) -> Embedded:
+        """Return the mean of the halves' directions, weighted by their lengths."""
+        middle = len(text) // 2
+        if isinstance(text, str):  # between two words, if any are near
+            middle = max(text.rfind(" ", middle // 2 + 1, middle + 1), 0) or middle
+        halves, both = (text[:middle], text[middle:]), Embedded()
+        for half in halves:
+            try:
+                both.extend(await self._send(adapter, [half], truncate=False))
+            except ModelError as error:
+                if error.kind is not ErrorKind.CONTEXT_LENGTH or len(half) < 2:
+                    raise
+                both.extend(await self._by_halves(adapter, half))
+        first, second = (
+            len(half) / len(text) / (math.hypot(*row) or 1)
+            for half, row in zip(halves, both.rows, strict=True)
+        )
+        both.rows = [[first * a + second * b for a, b in zip(*both.rows, strict=True)]]
+        return both
+
+    def _keep(self, more: Embedded) -> None:
+        self._embedded.extend(more)
+        self.on_rows(len(self._embedded.rows))
+
+    async def _send(self, adapter: Embeds, texts: Sequence[Input], truncate: bool) -> Embedded:
         request = replace(self._request, texts=texts, truncate=truncate)
         for tries in count(1):
             try:
@@ -88,8 +118,7 @@ class Embedder:
                 ErrorKind.PROTOCOL,
                 f"{len(more.rows):,} embeddings came for {len(texts):,} texts. Check the server.",
             )
-        self._embedded.extend(more)
-        self.on_rows(len(self._embedded.rows))
+        return more
 
     def _check_widths(self) -> None:
         widths, asked = {len(row) for row in self._embedded.rows}, self._request.dimensions

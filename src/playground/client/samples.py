@@ -8,14 +8,17 @@ from dataclasses import replace
 from playground.client.abilities import is_greedy
 from playground.client.model_client import ModelClient
 from playground.core.errors import ErrorKind, ModelError, UsageError
-from playground.core.events import FinishReason
+from playground.core.events import EndCause, FinishReason
 from playground.core.limits import MOST_SAMPLES
 from playground.core.params import nth_params
 from playground.core.reply import Reply
 from playground.core.samples import Answer, Samples, answer_text
 
 _AT_ONCE = 8
-_LASTING = (ErrorKind.AUTH, ErrorKind.PERMISSION, ErrorKind.INVALID_REQUEST, ErrorKind.CONNECTION)
+_LASTING = (
+    ErrorKind.AUTH, ErrorKind.PERMISSION, ErrorKind.INVALID_REQUEST, ErrorKind.CONNECTION,
+    ErrorKind.CONTEXT_LENGTH,
+)  # fmt: skip
 _GREEDY = "It decodes greedily, so its samples will not differ. Raise the temperature."
 _UNSENT = "The other {:,} were not sent, since they would most likely fail in the same way."
 _CUT_OFF = "Some replies were cut off by max tokens, and are counted as far as they got."
@@ -25,6 +28,21 @@ def check_samples(count: int) -> int:
     if isinstance(count, bool) or not isinstance(count, int) or not 1 <= count <= MOST_SAMPLES:
         raise UsageError(f"The number of samples is a whole number from 1 to {MOST_SAMPLES:,}.")
     return count
+
+
+def _why_unfinished(reply: Reply) -> str:
+    """Return why a reply is a fragment that the user did not ask for, and so is no answer."""
+    if reply.finish_reason is FinishReason.CONTENT_FILTER and not reply.refusal:
+        return "A content filter ended the reply."
+    if reply.finish_reason is not FinishReason.LENGTH:
+        return ""
+    if reply.end_cause is EndCause.CONTEXT:
+        return "The context was full before the reply ended. Shorten the prompt."
+    if "max_tokens" not in reply.request.params or reply.end_cause is not EndCause.MAX_TOKENS:
+        return "The reply was cut off at a limit that you did not set. Set max tokens."
+    if not answer_text(reply).strip() and (reply.has_reasoning or reply.usage.reasoning_tokens):
+        return "The reply was cut off while it was still reasoning. Raise max tokens."
+    return ""
 
 
 async def draw_samples(
@@ -47,11 +65,14 @@ async def draw_samples(
             is_hopeless = reply.error.kind in _LASTING and not samples.answers
             if is_hopeless and (unsent := sum(1 for _ in numbers)):
                 samples.notices.append(_UNSENT.format(unsent))
+        elif reason := _why_unfinished(reply):
+            samples.failed, samples.error = samples.failed + 1, reason
         elif answer := found.get(text := answer_text(reply).strip()):
             answer.count += 1
         else:
             samples.answers.append(found.setdefault(text, Answer(reply)))
-        if reply.finish_reason is FinishReason.LENGTH and _CUT_OFF not in samples.notices:
+        is_cut = reply.finish_reason is FinishReason.LENGTH and not _why_unfinished(reply)
+        if is_cut and _CUT_OFF not in samples.notices:
             samples.notices.append(_CUT_OFF)
         on_change()
 

@@ -67,8 +67,8 @@ class Closeness:
         self._task = asyncio.create_task(self._embed(texts))
 
     async def _embed(self, texts: list[str]) -> None:
-        request = EmbeddingRequest(texts, truncate=True)
-        embedder = Embedder(self._state.workbench.client, self._model, request)
+        embedder = Embedder(self._state.workbench.client, self._model, EmbeddingRequest(texts))
+        embedder.averages = True  # cut short, two replies that begin alike would be the same
         embedder.on_event = self._note
         try:
             self._outcome = await embedder.run()
