@@ -203,6 +203,39 @@ async def test_an_export_whose_attribution_does_not_fit_is_refused(damage, bench
         read_document(json.dumps(document).encode(), "x")
 
 
-def test_too_many_sources_are_refused(python_client):
+def test_too_many_sources_are_refused(python_client, monkeypatch):
+    monkeypatch.setattr("playground.client.attribution.MOST_SOURCES", 20)
     with pytest.raises(UsageError, match="by paragraph"):
-        python_client().why("demo:bigram", "The sea.\n" * 20_001, reply="The")
+        python_client().why("demo:bigram", "The sea.\n" * 21, reply="The")
+
+
+def test_a_long_conversation_is_cut_in_groups_of_messages(python_client):
+    messages = [
+        {"role": ("user", "assistant")[at % 2], "content": "The storm came." if at == 77 else "A."}
+        for at in range(201)
+    ]
+    why = python_client().why("demo:trigram", messages, reply="The storm came at night.")
+    assert (len(why.sources) < 64, sum(each.count for each in why.sources)) == (True, 201)
+    assert (strongest(why).message, strongest(why).count) == (77, 1)
+    assert (why.sources[-1].message, why.sources[-1].count) == (200, 1)
+    group = why.sources[0]
+    assert [(each.message, each.text) for each in group.spans] == [
+        (at, "A.") for at in range(group.count)
+    ]
+
+
+LONG = "The cat slept. " * 1200 + STORY
+
+
+@pytest.mark.parametrize("reply", [None, "The storm came."])
+def test_a_prompt_that_does_not_fit_is_explained_only_as_the_user_had_it_cut(reply, python_client):
+    client = python_client()
+    options = {"reply": reply} if reply else {"max_tokens": 2, "seed": 1}
+    with pytest.raises(playground.ModelError, match="context holds 4,096"):
+        client.why("demo:trigram", LONG, **options)
+    why = client.why("demo:trigram", LONG, truncate=True, **options)
+    start = why.sources[0].start
+    assert (start > 0, why.sources[-1].end) == (True, len(LONG))
+    if reply:
+        kept = client.why("demo:trigram", LONG[start:], reply=reply)
+        assert [each.effect for each in why.sources] == [each.effect for each in kept.sources]

@@ -8,8 +8,8 @@ from transformers.utils.chat_template_utils import render_jinja_template
 from playground.core.errors import ModelError
 from playground.core.events import ReasoningFormat
 from playground.core.markers import THINK, Markers
-from playground.core.messages import Message, ReasoningPart, TextPart
-from playground.core.request import Request
+from playground.core.messages import Message, ReasoningPart, TextPart, ToolCallPart
+from playground.core.request import Request, ScoreRequest
 from playground.providers.chat_format import efforts_of, render
 from playground.providers.chat_template import make_template
 
@@ -29,7 +29,7 @@ def rendered(source, *messages, prefill="", answering=False):
     return render(Request("m", chat, prefill=prefill), template, answering)
 
 
-@pytest.mark.parametrize("name", TEMPLATES)
+@pytest.mark.parametrize("name", sorted(TEMPLATES.keys() - {"opens-think"}))
 def test_a_prefill_and_a_scored_reply_go_where_transformers_continues_a_message(name):
     chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "It is"}]
     source = TEMPLATES[name]
@@ -51,6 +51,104 @@ def test_a_prefill_and_a_scored_reply_go_where_transformers_continues_a_message(
 def test_a_prefill_with_markers_of_its_own_is_reasoning(prefill, ending, opened):
     prompt = rendered("opens-think", prefill=prefill)
     assert ((prompt.text + prefill).endswith(ending), prompt.reasoning.opened) == (True, opened)
+
+
+def chat_ml(asking="", finished="", thinking=""):
+    """Return a template that has this after the assistant's name, in each kind of turn."""
+    return (
+        "{% for m in messages %}[{{ m.role }}]{% if m.reasoning_content %}"
+        f"{thinking}{{% elif m.role == 'assistant' %}}{finished}{{% endif %}}{{{{ m.content }}}}"
+        "{% for call in m.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>"
+        "{% endfor %}[end]{% endfor %}"
+        f"{{% if add_generation_prompt %}}[assistant]{asking}{{% endif %}}"
+    )
+
+
+def before_scored(source, text="Yes", **more):
+    request = ScoreRequest("m", (Message.of("user", "Hi"),), text=text, **more)
+    prompt = render(request, make_template(source), True)
+    return prompt.text.removeprefix("[user]Hi[end][assistant]"), prompt.notices
+
+
+EMPTY = "<think></think>"
+THINKS = "<think>{{ m.reasoning_content }}</think>"
+
+
+@pytest.mark.parametrize(
+    ("asking", "finished", "text", "expected"),
+    [
+        (EMPTY, "", "Yes", EMPTY),
+        ("Answer:", "", "Yes", "Answer:"),
+        ("<a>", "<b>", "Yes", "<a>"),
+        ("<think>", "", "Yes", EMPTY),
+        ("<think>", "", "Hm</think>Yes", "<think>"),
+        ("<think>", "", "<think>Hm</think>Yes", ""),
+        ("", EMPTY, "Yes", EMPTY),
+        ("", EMPTY, "<think>Hm</think>Yes", ""),
+        ("", "<final>", "<final>Yes", ""),
+        ("", "Answer: ", "Yes", ""),
+        ("", " ", "Yes", " "),
+        ("", " ", " Yes", ""),
+    ],
+)
+def test_a_score_and_a_prefill_follow_the_generation_prompt(asking, finished, text, expected):
+    source = chat_ml(asking, finished)
+    assert before_scored(source, text) == (expected, ())
+    assert rendered(source, prefill=text).text == f"[user]Hi[end][assistant]{expected}"
+
+
+@pytest.mark.parametrize("text", ["", "Yes"])
+@pytest.mark.parametrize(
+    ("asking", "finished", "reasoning", "expected"),
+    [
+        (EMPTY, "", "", EMPTY),
+        ("<think>", "", "", EMPTY),
+        ("", EMPTY, "", EMPTY),
+        ("", EMPTY, "Hm", "<think>Hm</think>"),
+        ("<think>", EMPTY, "Hm", "<think>Hm</think>"),
+    ],
+)
+def test_scored_calls_follow_it_too(asking, finished, reasoning, expected, text):
+    calls = (ToolCallPart("{}", "tide", "c1"),)
+    source = chat_ml(asking, finished, THINKS)
+    assert before_scored(source, text, calls=calls, reasoning=reasoning) == (expected, ())
+
+
+@pytest.mark.parametrize(
+    "source", [chat_ml(thinking=THINKS), chat_ml("<think>"), chat_ml(finished=EMPTY)]
+)
+def test_an_answer_is_scored_after_its_reasoning(source):
+    assert before_scored(source, reasoning="Hm") == ("<think>Hm</think>", ())
+
+
+def test_reasoning_that_a_template_has_no_place_for_is_announced():
+    text, (notice,) = before_scored(chat_ml(), reasoning="Hm")
+    assert (text, "no place for reasoning" in notice) == ("", True)
+
+
+def test_a_template_that_cuts_words_out_of_the_users_message_is_refused():
+    source = "{% for m in messages %}{{ m.content[:40] | replace('/no_think', '') }}{% endfor %}"
+    with pytest.raises(ModelError, match="cuts words out of the user message"):
+        rendered(source, ("user", "Say which of the two piers the ferry leaves from."))
+    assert rendered(source, ("user", "Be /no_think brief.")).text == "Be  brief."
+
+
+def test_tags_for_training_trim_space_as_in_transformers():
+    source = (
+        "{% for m in messages %}[ \n  {%- generation -%}\n {{ m.content }}\n"
+        "  {% endgeneration %}\n]{% endfor %}"
+    )
+    ((expected,), _) = render_jinja_template(
+        [[{"role": "user", "content": "Hi"}]], chat_template=source
+    )
+    assert rendered(source).text == expected
+
+
+def test_a_template_that_never_ends_is_refused(monkeypatch):
+    monkeypatch.setattr("playground.analysis.template_budget.LONGEST_S", 0.01)
+    loops = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+    with pytest.raises(ModelError, match="chat template failed"):
+        rendered(loops + "{{ messages[0].content }}")
 
 
 def test_an_empty_system_prompt_adds_nothing_where_there_is_no_system_role():

@@ -1,7 +1,7 @@
 """Choosing which sources to cut next, and reading what the cuts show."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -25,10 +25,22 @@ class Overlap(NamedTuple):
 
 
 def first_groups(sources: Sequence[Source], exhaustive: bool) -> list[Cut]:
-    size = 1 if exhaustive or len(sources) <= MOST_ONE_BY_ONE else len(sources) / _FIRST_GROUPS
+    """Return runs of sources, each within one part of a message unless that makes too many."""
+    if exhaustive or len(sources) <= MOST_ONE_BY_ONE:
+        return [(at,) for at in range(len(sources))]
+    size, last = len(sources) / _FIRST_GROUPS, sources[-1]
+    groups = _runs(sources, size, in_one_part)
+    if len(groups) > 2 * _FIRST_GROUPS:  # the last part, mostly the question, still stands apart
+        groups = _runs(sources, size, lambda a, b: in_one_part(a, last) == in_one_part(b, last))
+    return groups
+
+
+def _runs(
+    sources: Sequence[Source], size: float, may_join: Callable[[Source, Source], bool]
+) -> list[Cut]:
     groups: list[list[int]] = []
     for at, source in enumerate(sources):
-        if groups and len(groups[-1]) < size and in_one_part(sources[at - 1], source):
+        if groups and len(groups[-1]) < size and may_join(sources[at - 1], source):
             groups[-1].append(at)
         else:
             groups.append([at])

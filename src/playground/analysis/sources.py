@@ -1,7 +1,7 @@
 """The sources of a prompt, and the prompt without some of them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from msgspec import structs
 from playground.core.attribution import Cut, Source, Unit
 from playground.core.messages import Message, RefusalPart, TextPart, ToolResultPart
 from playground.core.request import BaseRequest
+from playground.core.request_record import PromptCut
 from playground.core.tools import named_tool
 
 SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
@@ -30,6 +31,22 @@ def sources_of(request: BaseRequest, unit: Unit) -> list[Source]:
     opening = sum(source.message == 0 for source in sources) if request.system else 0
     sources[opening:opening] = (Source(tool=tool.name) for tool in request.tools)
     return sources
+
+
+def still_read(request: BaseRequest, sources: Iterable[Source], cut: PromptCut) -> Iterator[Source]:
+    """Yield what is left of each source in a prompt whose start was cut off."""
+    for source in sources:
+        if (
+            source.tool
+            or source.message > cut.messages
+            or (message := request.messages[source.message]).role == "system"
+        ):
+            yield source
+        elif source.message == cut.messages:
+            before = len(Message(message.role, (*message.parts[: source.part], TextPart(""))).text)
+            left = structs.replace(source, start=max(source.start, cut.characters - before))
+            if text_of(request, left).strip():
+                yield left
 
 
 def joined(sources: Sequence[Source], group: Cut) -> Source:

@@ -9,21 +9,27 @@ from typing import cast
 
 from playground.analysis.attribution import first_groups, most_cuts, rounds
 from playground.analysis.fields import fields_of
-from playground.analysis.sources import sources_of, spans_of, without
+from playground.analysis.sources import sources_of, spans_of, still_read, without
 from playground.client.model_client import ModelClient
+from playground.client.rescoring import prompt_cut, request_to_score
 from playground.core.attribution import Ablation, Attribution, Cut, ScoredToken, Unit
 from playground.core.conversation_tree import Turn
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.events import Event, Progress, Status
 from playground.core.limits import MOST_SOURCES
-from playground.core.messages import Message, PartKind
+from playground.core.messages import PartKind
 from playground.core.params import EFFORT, Params
 from playground.core.reply import Reply
-from playground.core.request import ModelRef, ScoreRequest
+from playground.core.request import HOW_TO_TRUNCATE, BaseRequest, Mode, ModelRef
 from playground.core.token_place import ANSWER, REASONING, section_tokens
 
 _IN_A_BATCH, _AT_ONCE = 64, 4
 _NO_REASONING = "The answer is scored without the reasoning that came before it."
+_AFTER_REASONING = (
+    "The reasoning is explained with the answer, and can carry a source's effect on it. If nothing "
+    "moves a word of the answer, select where the reasoning first has that word."
+)
+_READS_ALL = "Shorten the prompt or the reply, or use a model with a longer context."
 _UNRATED = "The model gives no probability for some of the reply, so its total is not known."
 
 
@@ -37,14 +43,19 @@ def attribution_for(turn: Turn, model: ModelRef, by: Unit, exhaustive: bool = Fa
     own = (each for each in turn.attributions if (each.model, each.by) == (str(model), by))
     if found := next((each for each in own if each.sources), None):
         return found
-    if not (sources := sources_of(reply.request, by)):
+    sources = sources_of(reply.request, by)
+    if cut := prompt_cut(reply):
+        sources = [*still_read(reply.request, sources, cut)]
+    if not sources:
         raise UsageError("This text has no prompt before it, so there is nothing to cut.")
     if len(sources) > MOST_SOURCES:
         raise UsageError(
             f"The prompt has {len(sources):,} {by}s, and the limit is {MOST_SOURCES:,}. Cut it by "
             "paragraph or by message."
         )
-    notices = [_NO_REASONING] if reply.has_reasoning else []
+    request = request_to_score(reply, model)
+    about_reasoning = _AFTER_REASONING if request.written else _NO_REASONING
+    notices = [about_reasoning] if request.reasoning else []
     groups = first_groups(sources, exhaustive)
     return Attribution(str(model), by, sources, groups, notices=notices)
 
@@ -60,17 +71,19 @@ class Attributor:
         self.loading: Status | None = None
         self._client = client
         self._model = ModelRef.parse(attribution.model)
-        written = Message("assistant", tuple(part.as_message_part() for part in reply.parts))
-        request = reply.request
-        if not isinstance(request, ScoreRequest):
-            request = request.scoring_reply(written.without(PartKind.REFUSAL))
+        self._cut, self._was_to_cut = prompt_cut(reply), reply.request.may_be_cut
+        request = request_to_score(reply, self._model)
         params = {name: value for name, value in request.params.items() if name == EFFORT}
         # As `score` would take it, so that an effect is the difference between two of those.
         self._request = replace(
             request,
             model=self._model.name,
             params=cast(Params, {**params, "top_n": 1}),
-            of_a_reply=False,
+            of_a_reply=bool(request.written) and _ends_in_space(request),
+            # Reasoning that is read and not scored would hide the effect of what it repeats.
+            reasoning="",
+            # Cutting each prompt to fit would let older text in, in place of a source.
+            may_be_cut=False,
         )
 
     async def is_free(self) -> bool:
@@ -112,6 +125,9 @@ class Attributor:
     async def _score_whole_prompt(self) -> None:
         attribution = self.attribution
         score = await self._client.start(self._empty_score(()), self._note_event).wait()
+        if score.error and self._was_to_cut:
+            problem = score.error.message.replace(HOW_TO_TRUNCATE, _READS_ALL)
+            raise ModelError(score.error.kind, problem)
         if score.error:
             raise score.error
         if not (tokens := _tokens_of(score)):
@@ -147,7 +163,10 @@ class Attributor:
                 group.create_task(send())
 
     def _empty_score(self, cut: Cut) -> Reply:
-        return Reply(self._model, without(self._request, spans_of(self.attribution.sources, cut)))
+        request = without(self._request, spans_of(self.attribution.sources, cut)).without(self._cut)
+        if _ends_in_space(request) and not request.of_a_reply:
+            request = replace(request, written=None)  # that space is scored with the text
+        return Reply(self._model, request)
 
     def _note_score(self, cut: Cut, score: Reply) -> None:
         if score.status is Status.COMPLETED:
@@ -161,6 +180,11 @@ class Attributor:
             is_loading = event.status in (Status.DOWNLOADING, Status.LOADING)
             self.loading = event.status if is_loading else None
             self.on_change()
+
+
+def _ends_in_space(request: BaseRequest) -> bool:
+    prompt = request.messages[-1].text if request.mode is Mode.COMPLETION else ""
+    return (prompt + request.prefill).endswith(" ")
 
 
 def _tokens_of(score: Reply) -> list[ScoredToken]:

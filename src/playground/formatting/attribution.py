@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from playground.analysis.attribution import context_of, overlap
 from playground.analysis.confidence import format_percent
-from playground.analysis.sources import joined, spans_of, text_of
-from playground.core.attribution import Attribution, Cut, Unit
+from playground.analysis.sources import spans_of, text_of
+from playground.core.attribution import Attribution, Cut, Source, Unit
 from playground.core.conversation_tree import Turn
 from playground.core.events import Status
 from playground.core.messages import ToolCallPart
@@ -65,17 +65,12 @@ def _sources_json(
 ) -> Iterator[dict[str, Any]]:
     ablations = {each.cut: each.logprobs for each in attribution.ablations}
     for group in attribution.groups:
-        source, place = joined(attribution.sources, group), dict[str, Any]()
-        if source.tool:
-            place["tool"] = source.tool
-        else:
-            place["message"] = source.message
-            if len(request.messages[source.message].parts) > 1:
-                place["part"] = source.part
-            place |= {"start": source.start, "end": source.end}
+        spans = [_span_json(request, span) for span in spans_of(attribution.sources, group)]
+        several = {"text": "\n".join(span["text"] for span in spans), "spans": spans}
         pairs = zip(attribution.tokens, ablations.get(group, ()), strict=False)
-        yield place | {
-            "text": text_of(request, source),
+        yield {
+            **spans[0],
+            **(several if len(spans) > 1 else {}),
             "count": len(group),
             "effect": effects.get(group),
             "token_effects": [
@@ -83,6 +78,16 @@ def _sources_json(
                 for token, rest in pairs
             ],
         }
+
+
+def _span_json(request: BaseRequest, source: Source) -> dict[str, Any]:
+    place: dict[str, Any] = {"tool": source.tool}
+    if not source.tool:
+        place = {"message": source.message}
+        if len(request.messages[source.message].parts) > 1:
+            place["part"] = source.part
+        place |= {"start": source.start, "end": source.end}
+    return place | {"text": text_of(request, source)}
 
 
 def lay_out(request: BaseRequest, attribution: Attribution) -> LaidOutPrompt:

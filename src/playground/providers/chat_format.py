@@ -8,10 +8,18 @@ from typing import Any, NamedTuple
 from playground.core.call_format import COMMON_FORMAT, CallFormat
 from playground.core.errors import ModelError
 from playground.core.events import ReasoningFormat
-from playground.core.markers import KNOWN_MARKERS, Markers
+from playground.core.markers import KNOWN_MARKERS
 from playground.core.messages import Message, PartKind, ToolCallPart
 from playground.core.params import EFFORT
 from playground.core.request import BaseRequest, Mode, ScoreRequest
+from playground.providers.chat_answer import (
+    Headers,
+    answer_place,
+    begun_by,
+    closes,
+    header_between,
+    opened_by,
+)
 from playground.providers.chat_renderer import ANSWER, Renderer, no_place_for
 from playground.providers.chat_template import Template
 from playground.providers.scored_calls import scored_calls
@@ -23,7 +31,9 @@ from playground.providers.tool_calls.prompting import (
     written_calls,
 )
 
-__all__ = ["ANSWER", "TEMPLATE_PARTS", "Rendered", "efforts_of", "render", "still_open"]
+__all__ = [
+    "ANSWER", "TEMPLATE_PARTS", "Rendered", "before_answer", "efforts_of", "render", "still_open"
+]  # fmt: skip
 
 TEMPLATE_PARTS = frozenset(PartKind) - {PartKind.IMAGE}
 """The kinds of part that a chat template can be given."""
@@ -34,6 +44,9 @@ _NO_TEMPLATE = "This model has no chat template, so it was given the plain text.
 _DESCRIBED = (
     "This model has no chat template with a place for tools, so they were described in the "
     "system prompt. It may not have been trained to call them."
+)
+_NO_PLACE_TO_THINK = (
+    "This model's prompt has no place for reasoning, so the answer was scored without it."
 )
 _UNREADABLE = (
     "The chat template shows no form of tool call that can be read, so calls stay as text."
@@ -56,8 +69,8 @@ class Rendered(NamedTuple):
 def render(request: BaseRequest, template: Template | None, answering: bool = False) -> Rendered:
     """Return a request's prompt.
 
-    With a prefill, or if `answering`, it ends where the template puts an answer. That can be past
-    a header or an empty block of reasoning, or short of a tag that would open one.
+    With a prefill, or if `answering`, it ends where an answer begins. That is after the generation
+    prompt, and can be past a header or a block of reasoning.
     """
     if request.mode is Mode.COMPLETION:
         if _to_score(request) or any(each.parts_of(ToolCallPart) for each in request.messages):
@@ -69,31 +82,41 @@ def render(request: BaseRequest, template: Template | None, answering: bool = Fa
     effort = request.params.get("reasoning_effort")
     renderer = Renderer(template, _effort_variables(effort))
     messages, notices, calls = _fit(request, renderer)
-    text, own, prefill = renderer.for_generation(messages), renderer.own_markers(), request.prefill
+    text, own = renderer.for_generation(messages), renderer.own_markers()
     notices += (*renderer.changes(messages, text), *_about_effort(template, effort))
-    markers = [each for each in (*own, *KNOWN_MARKERS) if each.closings]
-    opened = next((each for each in markers if text.rstrip().endswith(each.opening)), None)
-    if typed := next((each for each in markers if prefill.lstrip().startswith(each.opening)), None):
-        # The user begins the reasoning, so the template must not begin it as well.
-        text, opened = text.rstrip().removesuffix(typed.opening) if opened else text, typed
-    elif (prefill or answering) and not (opened and _closes(opened, prefill)):
-        closed = f"{text}{opened.closings[0]}\n\n" if opened else text
-        text, opened = renderer.up_to_answer(messages) or closed, None
-    if opened and _closes(opened, prefill):
-        opened = None
-    if isinstance(request, ScoreRequest) and request.calls:
-        scored = scored_calls(request, renderer, messages, calls)
-        text, notices = scored.prompt or text, notices + scored.notices
-        return Rendered(text, True, notices, ReasoningFormat(own), scored.form, scored.text)
-    return Rendered(text, True, notices, ReasoningFormat(own, opened), calls)
+    markers = (*own, *KNOWN_MARKERS)
+    if not (request.prefill or answering or _to_score(request)):
+        return Rendered(text, True, notices, ReasoningFormat(own, opened_by(text, markers)), calls)
+
+    headers, start, reasoning, written = renderer.headers(messages), request.prefill, "", ""
+    if isinstance(request, ScoreRequest):
+        start, reasoning = start or request.text, request.reasoning
+        if request.calls:
+            scored = scored_calls(request, renderer, calls)
+            headers, notices = scored.headers or headers, notices + scored.notices
+            calls, written = scored.form, scored.text
+        if not request.after_header:
+            headers = headers._replace(plain="")
+    place = answer_place(text, headers, markers, start, reasoning)
+    if reasoning and not place.has_reasoning:
+        notices += (_NO_PLACE_TO_THINK,)
+    opened = place.opened if request.prefill else None  # a scored text is taken as one answer
+    return Rendered(place.text, True, notices, ReasoningFormat(own, opened), calls, written)
+
+
+def before_answer(asking: str, answering: str, start: str = "", reasoning: str = "") -> str:
+    """Return what comes before an answer, for a template that only a server can render.
+
+    `asking` is its generation prompt, and `answering` is a finished turn up to its answer.
+    """
+    headers = Headers(header_between(asking, answering))
+    return answer_place(asking, headers, KNOWN_MARKERS, start, reasoning).text
 
 
 def still_open(reasoning: ReasoningFormat, written: str) -> ReasoningFormat:
     """Return the state of the reasoning after the model has gone on with `written`."""
-    begun = (m for m in (*reasoning.own, *KNOWN_MARKERS) if written.lstrip().startswith(m.opening))
-    opened = reasoning.opened or next(begun, None)
-    unclosed = opened and opened.closings and not _closes(opened, written)
-    return ReasoningFormat(reasoning.own, opened if unclosed else None)
+    opened = reasoning.opened or begun_by(written, (*reasoning.own, *KNOWN_MARKERS))
+    return ReasoningFormat(reasoning.own, None if opened and closes(opened, written) else opened)
 
 
 def efforts_of(template: str) -> tuple[str, ...]:
@@ -150,6 +173,8 @@ def _without_template(request: BaseRequest) -> Rendered:
     messages, calls = list(request.messages), _to_score(request)
     form = replace(COMMON_FORMAT, tools=request.tools)
     notices: tuple[str, ...] = (_NO_TEMPLATE,)
+    if isinstance(request, ScoreRequest) and request.reasoning:
+        notices += (_NO_PLACE_TO_THINK,)
     if request.tools:
         messages = with_tools_described(messages, request.tools, form)
         notices += (_DESCRIBED,)
@@ -169,7 +194,3 @@ def _to_score(request: BaseRequest) -> tuple[ToolCallPart, ...]:
 
 def _plain(messages: Sequence[Message]) -> str:
     return "\n\n".join(each.text for each in messages if each.text or each.role != "system")
-
-
-def _closes(markers: Markers, text: str) -> bool:
-    return any(closing in text for closing in markers.closings)

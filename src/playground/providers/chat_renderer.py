@@ -18,6 +18,7 @@ from playground.core.markers import KNOWN_MARKERS, Markers
 from playground.core.messages import Message, Part, ToolCallPart
 from playground.core.text import excerpt
 from playground.core.tools import Tool
+from playground.providers.chat_answer import THOUGHT, Headers, header_between, last_tag
 from playground.providers.chat_messages import chat_message, parsed_arguments, reasoning_of
 from playground.providers.chat_template import Template
 from playground.providers.tool_calls.learning import STAND_IN_TOOLS, learn_format, writes_calls
@@ -26,15 +27,20 @@ from playground.providers.tool_calls.prompting import Form, tool_definition
 
 ANSWER = "StandInAnswer7c1e"
 
-_THOUGHT, _MESSAGE = "StandInThought7c1e", "StandInMessage{}x7c1e"
+_MESSAGE = "StandInMessage{}x7c1e"
 _CALL, _REASONING = "StandInCall{}x{}x7c1e", "StandInReasoning{}x7c1e"
 _STAND_IN = re.compile(r"StandIn\w+?x7c1e")
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
-_LAST_TAG = re.compile(r"(<[^<>\s]+>|\[[^\[\]\s]+\])\w*$")
+# Templates take a switch such as /no_think, or a tag, out of a message and act on it.
+_SWITCH_OR_WORD = re.compile(r"(?<!\S)/\w+|<[^<>\s]{1,40}>|(\w+)")
 _REASONING_TAG = re.compile(r"[<\[](?![/|]).*(think|thought|reason).*", re.IGNORECASE)
 _MOVED_SYSTEM = "The chat template takes no system prompt, so it was put before the first message."
 _MOVED = "The chat template moves one of the {} messages from its place in the conversation."
-_CUT = 'The chat template leaves out or changes some of the {} message "{}".'
+_CHANGED = 'The chat template leaves out or changes some of the {} message "{}".'
+_CUT = (
+    'The chat template cuts words out of the {} message "{}", so the model would not read them. '
+    "Shorten the message, or use another template."
+)
 _REASONING_LEFT_OUT = "The chat template leaves out the reasoning of earlier replies."
 
 
@@ -59,6 +65,8 @@ class Renderer:
         self._as_lists = False
         """Whether the template reads a message's content only as a list of typed parts."""
         self._shape = _CallShape()
+        self._over_limit: ModelError | None = None
+        """Why the template ran out of time or memory, which another try would only do again."""
 
     def fit(self, forms: Iterable[Form]) -> tuple[list[dict[str, Any]], tuple[str, ...]]:
         """Return the first form of the messages in which the template shows them all, or raise."""
@@ -125,27 +133,28 @@ class Renderer:
             return self._render([*chat, reply], add_generation_prompt=False).rpartition(ANSWER)[0]
         return ""
 
-    def up_to_answer(self, chat: list[dict[str, Any]]) -> str:
-        """Return `for_answer`, unless some of the prompt shows only while its last turn is open.
+    def headers(self, chat: list[dict[str, Any]]) -> Headers:
+        """Return what the template writes between its generation prompt and an answer.
 
-        Mistral's system prompt does. Then the answer's header is put after the open prompt.
+        Only what follows the last message is compared, since earlier turns can differ while the
+        last is open, as Mistral's system prompt does.
         """
         stand_ins = _stand_ins(chat)
-        kept = set(_STAND_IN.findall(answering := self.for_answer(stand_ins)))
-        if not answering or kept.issuperset(_STAND_IN.findall(self.for_generation(stand_ins))):
-            return self.for_answer(chat)
-        question = [{"role": "user", "content": _MESSAGE.format(0)}]
-        asking, answering = (
-            render(question).rpartition(_MESSAGE.format(0))[2]
-            for render in (self.for_generation, self.for_answer)
+        asking, *answering = (
+            _STAND_IN.split(text)[-1]
+            for text in (
+                self.for_generation(stand_ins),
+                self.for_answer(stand_ins),
+                self.for_answer(stand_ins, **dict.fromkeys(_REASONING_FIELDS, THOUGHT)),
+            )
         )
-        shared, text = len(shared_start(asking, answering)), self.for_generation(chat)
-        if not text.endswith(asking[shared:]):
-            return ""
-        return text.removesuffix(asking[shared:]) + answering[shared:]
+        return Headers(*(header_between(asking, text) for text in answering))
 
     def changes(self, chat: list[dict[str, Any]], text: str) -> Iterator[str]:
-        """Yield a notice for each way in which `text` does not have the messages as they are."""
+        """Yield a notice for each way in which `text` does not have the messages as they are.
+
+        Raise `ModelError` if it lacks words that the model did not write itself.
+        """
         stand_ins = _stand_ins(chat)
         places = {
             name: at for at, name in enumerate(_STAND_IN.findall(self.for_generation(stand_ins)))
@@ -159,8 +168,13 @@ class Renderer:
                 break
         if any(m.get("reasoning") and m["reasoning"] not in places for m in stand_ins):
             yield _REASONING_LEFT_OUT
-        if lost := _first_not_in(text, chat):
-            yield _CUT.format(lost["role"], excerpt(lost["content"], 40))
+        changed = [*_not_in(text, chat)]
+        for message in changed:
+            if message["role"] != "assistant" and _lacks_words(text, message["content"]):
+                problem = _CUT.format(message["role"], excerpt(message["content"], 40))
+                raise ModelError(ErrorKind.INVALID_REQUEST, problem)
+        if changed:
+            yield _CHANGED.format(changed[0]["role"], excerpt(changed[0]["content"], 40))
 
     def own_markers(self) -> tuple[Markers, ...]:
         """Return the markers around the template's reasoning and before its answer, if unknown."""
@@ -170,10 +184,10 @@ class Renderer:
         except ModelError:
             return ()
         answering = self.for_answer(chat).rstrip()
-        fields = dict.fromkeys(_REASONING_FIELDS, _THOUGHT)
+        fields = dict.fromkeys(_REASONING_FIELDS, THOUGHT)
         found = [*_reasoning_markers(asking, answering, self.for_answer(chat, **fields))]
         header = answering.removeprefix(asking).strip() if answering.startswith(asking) else ""
-        if _last_tag(header) and not any(header.startswith(each.opening) for each in found):
+        if last_tag(header) and not any(header.startswith(each.opening) for each in found):
             found.append(Markers(header))
         known = tuple(each.opening for each in KNOWN_MARKERS)
         return tuple(markers for markers in found if not markers.opening.startswith(known))
@@ -192,6 +206,8 @@ class Renderer:
     def _render(
         self, chat: list[dict[str, Any]], add_generation_prompt: bool, tools: Sequence[Tool] = ()
     ) -> str:
+        if self._over_limit:
+            raise self._over_limit
         if self._as_lists:
             chat = [{**m, "content": [{"type": "text", "text": m["content"] or ""}]} for m in chat]
         variables: dict[str, Any] = dict(self._variables)
@@ -201,10 +217,14 @@ class Renderer:
         try:
             return self._template(chat, add_generation_prompt=add_generation_prompt, **variables)
         except Exception as error:  # a template is a program, and may raise anything
-            raise ModelError(
+            from playground.analysis.template_budget import TemplateLimitError
+
+            failure = ModelError(
                 ErrorKind.INVALID_REQUEST,
                 f"The model's chat template failed: {error}. Completion mode needs no template.",
-            ) from None
+            )
+            self._over_limit = failure if isinstance(error, TemplateLimitError) else None
+            raise failure from None
 
 
 def no_place_for(what: str) -> ModelError:
@@ -214,22 +234,17 @@ def no_place_for(what: str) -> ModelError:
     )
 
 
-def _last_tag(text: str) -> str:
-    match = _LAST_TAG.search(text.rstrip()[-80:])
-    return match[0] if match else ""
-
-
 def _reasoning_markers(asking: str, answering: str, thinking: str) -> Iterator[Markers]:
     """Yield a template's reasoning markers, given its text before a reply and before an answer.
 
     `thinking` is the text before an answer that has reasoning, which a template may leave out.
     """
-    before, has_thought, closing = thinking.partition(_THOUGHT)
-    if has_thought and before.startswith(asking) and _last_tag(closing):
+    before, has_thought, closing = thinking.partition(THOUGHT)
+    if has_thought and before.startswith(asking) and last_tag(closing):
         # If nothing stands between the prompt and the thought, the prompt's own tag opened it.
-        if opening := before.removeprefix(asking).strip() or _last_tag(asking):
+        if opening := before.removeprefix(asking).strip() or last_tag(asking):
             yield Markers(opening, (closing.strip(),))
-    elif _REASONING_TAG.fullmatch(tag := _last_tag(asking)) and not answering.endswith(tag):
+    elif _REASONING_TAG.fullmatch(tag := last_tag(asking)) and not answering.endswith(tag):
         yield Markers(tag, (f"{tag[0]}/{tag[1:]}",))
 
 
@@ -274,16 +289,27 @@ def _for_template(messages: Sequence[Message], shape: _CallShape) -> list[dict[s
     return chat
 
 
-def _first_not_in(text: str, chat: list[dict[str, Any]]) -> dict[str, Any] | None:
-    """Return the first message whose text a prompt lacks, whether as it is or as JSON."""
+def _not_in(text: str, chat: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Yield the messages whose text a prompt lacks, whether as it is or as JSON."""
     squeezed, at = "".join(text.split()), 0
     for message in chat:
         own = (message["content"] or "").strip()
         forms = ("".join(each.split()) for each in (own, json.dumps(own, ensure_ascii=False)[1:-1]))
         places = (squeezed.find(form, start) for form in forms for start in (at, 0))
-        if (at := next((place for place in places if place >= 0), -1)) < 0:
-            return message
-    return None
+        if (found := next((place for place in places if place >= 0), None)) is None:
+            yield message
+        else:
+            at = found
+
+
+def _lacks_words(text: str, content: str) -> bool:
+    """Return whether a prompt lacks some of a message's words, in their order and in any case."""
+    text, at = text.casefold(), 0
+    for word in filter(None, _SWITCH_OR_WORD.findall(content.casefold())):
+        if (at := text.find(word, at)) < 0:
+            return True
+        at += len(word)
+    return False
 
 
 def _stand_ins(chat: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -12,24 +12,29 @@ from playground.config.values import is_jinja
 Template: TypeAlias = Callable[..., str]
 """Takes the messages, then `add_generation_prompt` and any variables of its own as keywords."""
 
-_TRAINING_TAGS = re.compile(r"\{%-?\s*(end)?generation\s*-?%\}")
+_TRAINING_TAGS = re.compile(r"(\{%[-+]?)\s*(end)?generation\s*([-+]?%\})")
 
 
 def make_template(source: str, bos: str = "", eos: str = "") -> Template:
     """Compile Jinja as in a tokenizer's config, or plain text with {prompt} and maybe {system}."""
     if not is_jinja(source):
         return partial(_fill_slots, source)
-    from jinja2.sandbox import ImmutableSandboxedEnvironment  # a model's file is not trusted
+    from playground.analysis.sandbox import BoundedEnvironment  # a model's file is not trusted
 
-    environment = ImmutableSandboxedEnvironment(
+    environment = BoundedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
     environment.filters["tojson"] = _to_json
     environment.globals |= {"raise_exception": _raise, "strftime_now": time.strftime}
-    compile_once = cache(lambda: environment.from_string(_TRAINING_TAGS.sub("", source)))
+    compile_once = cache(lambda: environment.from_string(_TRAINING_TAGS.sub(_as_block, source)))
     return lambda messages, **variables: compile_once().render(
         messages=messages, bos_token=bos, eos_token=eos, **variables
     )
+
+
+def _as_block(tag: re.Match[str]) -> str:
+    """Return a tag that does nothing in place of one for training, and trims the same space."""
+    return f"{tag[1]} {'endif' if tag[2] else 'if true'} {tag[3]}"
 
 
 def _fill_slots(

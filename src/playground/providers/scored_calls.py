@@ -1,13 +1,14 @@
 """The tool calls of a reply that is to be scored, as a chat template would write them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from playground.core.call_format import COMMON_FORMAT, CallFormat
-from playground.core.messages import Part, TextPart, ToolCallPart
+from playground.core.messages import Part, ReasoningPart, TextPart, ToolCallPart
 from playground.core.request import ScoreRequest
+from playground.providers.chat_answer import THOUGHT, Headers
 from playground.providers.chat_renderer import ANSWER, Renderer
 from playground.providers.tool_calls.learning import before_calls
 from playground.providers.tool_calls.prompting import after_text, call_id, written_calls
@@ -23,14 +24,12 @@ class ScoredCalls(NamedTuple):
     text: str
     """What follows the reply's text."""
     form: CallFormat | None
-    prompt: str = ""
-    """The prompt, if it must not end where an answer begins."""
+    headers: Headers | None = None
+    """What comes before calls that no text precedes, in place of an answer's headers."""
     notices: tuple[str, ...] = ()
 
 
-def scored_calls(
-    request: ScoreRequest, renderer: Renderer, chat: list[dict[str, Any]], form: CallFormat | None
-) -> ScoredCalls:
+def scored_calls(request: ScoreRequest, renderer: Renderer, form: CallFormat | None) -> ScoredCalls:
     """Return a request's calls as text. `form` is None if the template's own cannot be read."""
     said, calls = request.prefill + request.text, request.calls
     if form and form.in_content:
@@ -44,10 +43,16 @@ def scored_calls(
         text, notices = written_calls(calls, form), (_IMITATED,)
     if said:
         return ScoredCalls(after_text(said, text), form, notices=notices)
-    unkept, _ = renderer.replace_ending([ToolCallPart("{}", calls[0].name, call_id(""))])
-    return ScoredCalls(
-        text, form, renderer.for_generation(chat).removesuffix(unkept) + head, notices
+    call = ToolCallPart("{}", calls[0].name, call_id(""))
+    unkept, plain = renderer.replace_ending([call])
+    unkept_with_thought, thinking = renderer.replace_ending([ReasoningPart(THOUGHT), call])
+    before_call = thinking.removesuffix(plain.removeprefix(head))
+    # A header fits only a generation prompt that the finished turn keeps whole.
+    headers = Headers(
+        "" if unkept else head,
+        "" if unkept_with_thought or before_call == thinking else before_call,
     )
+    return ScoredCalls(text, form, headers, notices)
 
 
 def _by_template(

@@ -3,6 +3,15 @@
 from collections.abc import Iterator
 
 from playground.core.events import Notice
+from playground.core.request import Mode, ScoreRequest
+
+WIDEST_WINDOW = 8192
+"""A longer window takes more memory than a small model's weights, and changes little."""
+
+
+def has_prompt(request: ScoreRequest) -> bool:
+    """Return whether a text is scored as a reply, and not by itself."""
+    return request.mode is Mode.CHAT or any(message.text for message in request.messages)
 
 
 def windows(first: int, length: int, width: int) -> Iterator[tuple[int, int, int]]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from playground.analysis.sources import text_of, without
+from playground.client.rescoring import prompt_cut
 from playground.core.attribution import Source
 from playground.core.conversation_tree import Turn
 from playground.core.errors import UsageError
@@ -18,7 +19,7 @@ _LEFT_OUT = "An emptied message was left out, since servers refuse one. It was m
 
 def rerun_without(workbench: Workbench, pane: Pane, turn: Turn, spans: Sequence[Source]) -> Pane:
     """Ask a turn's whole conversation again in a new pane, with these spans cut out of it."""
-    cut = without(turn.reply.request, spans)
+    cut = without(turn.reply.request, spans).without(prompt_cut(turn.reply))
     messages = tuple(filter(_has_content, cut.messages))
     if not messages or messages[-1].role in ("system", "assistant"):
         raise UsageError("Nothing would be left to answer. Cut less.")

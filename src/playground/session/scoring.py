@@ -1,11 +1,11 @@
 """Scoring, in the panes, text that a model did not write: the user's, or another model's."""
 
 from playground.client.abilities import CANNOT_SCORE
+from playground.client.rescoring import prompt_cut, request_to_score
 from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import UsageError
 from playground.core.events import Status
 from playground.core.limits import LONGEST_SCORED, check_length
-from playground.core.messages import Message, PartKind
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode, ModelRef, ScoreRequest
 from playground.session.conversation import new_reply, take_prompt
@@ -53,10 +53,8 @@ def cross_score(workbench: Workbench, pane: Pane, turn: Turn, scorer: Pane) -> R
         raise UsageError(CANNOT_SCORE)
     score = turn.scores.get(scorer.model)
     if score is None or score.status in (Status.FAILED, Status.CANCELLED):
-        written = Message("assistant", tuple(part.as_message_part() for part in turn.reply.parts))
-        score = workbench.empty_reply(
-            scorer, turn.reply.request.scoring_reply(written.without(PartKind.REFUSAL))
-        )
+        request = request_to_score(turn.reply, scorer.model).without(prompt_cut(turn.reply))
+        score = workbench.empty_reply(scorer, request)
         turn.scores[scorer.model] = score
         pane.fill(score)
     return score

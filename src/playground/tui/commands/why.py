@@ -7,7 +7,6 @@ from playground.core.attribution import Source, Unit
 from playground.core.conversation_tree import Turn
 from playground.core.errors import UsageError
 from playground.core.request import ModelRef
-from playground.core.token_place import REASONING
 from playground.session.reruns import rerun_without
 from playground.session.scoring import ADD_A_SCORER, local_models, scorers
 from playground.tui.commands.turns import selected_turn
@@ -21,8 +20,8 @@ async def explain(screen: MainScreen) -> None:
     if selected := view.body.selected_tokens:
         block, span = selected
         turn = block.turn
-        if block.start is None or block.start.at or block.start.section == REASONING:
-            raise UsageError("Only the answer and its tool calls can be explained. Choose there.")
+        if block.start is None or block.start.at:
+            raise UsageError("Only a reply's own words can be explained. Choose there.")
         texts = [token.text if block.is_answer else token.as_written for token in block.tokens]
         wanted = Excerpt.of(block.start.section, texts, span)
 

@@ -61,12 +61,12 @@ def test_a_prompts_last_space_is_scored_with_the_text_and_a_control_token_is_nam
     [
         (
             TEMPLATES["opens-think"],
-            "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n",
+            "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n",
             "Hello",
         ),
         (SPACED, "user: Hi\nassistant:", " Hello"),
     ],
-    ids=["past no <think>", "with the template's space"],
+    ids=["after an empty thought", "with the template's space"],
 )
 def test_a_reply_is_scored_where_the_template_puts_an_answer(template, before, text, model_with):
     client, model = model_with(template)

@@ -11,8 +11,9 @@ from playground.providers.local.decoding.backend import Backend, Prompt
 from playground.providers.local.decoding.figures import check_logits, measure_token
 from playground.providers.local.decoding.generate import Steps
 from playground.providers.local.decoding.kv_cache import KVCachePool
-from playground.providers.local.decoding.prompt import PreparedPrompt, prepare_prompt, prepare_score
+from playground.providers.local.decoding.prompt import PreparedPrompt, prepare_prompt
 from playground.providers.local.decoding.sampler_setup import with_defaults
+from playground.providers.local.decoding.score_prompt import prepare_text
 from playground.providers.tokens import NO_CONTEXT
 
 _TOKENS_PER_REPORT = 512
@@ -55,7 +56,7 @@ def prompt_tokens(
 def _prepare(backend: Backend, request: BaseRequest) -> PreparedPrompt:
     """What follows a prompt decides where its template ends, and how much of it fits."""
     if isinstance(request, ScoreRequest):
-        return prepare_score(backend, request)
+        return prepare_text(backend, request)
     continuation = request.continuation if isinstance(request, Request) else None
     room = with_defaults(request.params, backend)["max_tokens"]
     return prepare_prompt(backend, request, continuation or Continuation(), room)

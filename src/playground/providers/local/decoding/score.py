@@ -11,13 +11,11 @@ from playground.providers.local.decoding.backend import Backend
 from playground.providers.local.decoding.figures import check_logits, measure_token
 from playground.providers.local.decoding.generate import Steps
 from playground.providers.local.decoding.kv_cache import KVCachePool
-from playground.providers.local.decoding.prompt import prepare_score
+from playground.providers.local.decoding.score_prompt import prepare_text
 from playground.providers.local.decoding.truncation import too_long
 from playground.providers.tokens import NO_CONTEXT
-from playground.providers.windows import windows, windows_notice
+from playground.providers.windows import WIDEST_WINDOW, has_prompt, windows, windows_notice
 
-# A longer window takes more memory than a small model's weights, and changes little.
-_WIDEST_WINDOW = 8192
 _SEES_AHEAD = (
     "This model attends to later tokens too, so each token was scored in a pass of its own, "
     "over only those before it."
@@ -32,15 +30,17 @@ class Scoring:
     """One text to score, which turns the figures of its tokens into events as they come."""
 
     def __init__(self, backend: Backend, request: ScoreRequest) -> None:
-        self.prepared = prepare_score(backend, request)
+        self.prepared = prepare_text(backend, request)
         self.ids = [*self.prepared.ids, *(piece.id for piece in self.prepared.forced)]
         self.first = len(self.prepared.ids)
         """The place in `ids` of the text's first token."""
-        self.width = min(backend.context_length, max(_WIDEST_WINDOW, 2 * self.first))
-        if not request.may_be_cut:
-            if len(self.ids) > backend.context_length + 1:
-                raise too_long(len(self.ids), backend.context_length)
-            self.width = backend.context_length
+        if len(self.ids) > backend.context_length + 1 and not request.may_be_cut:
+            what = "The prompt and the text have" if has_prompt(request) else "The text has"
+            raise too_long(len(self.ids), backend.context_length, what)
+        # A later window lacks the prompt, so a reply is read whole wherever that can be done.
+        self.width = backend.context_length
+        if request.may_be_cut and not has_prompt(request):
+            self.width = min(self.width, WIDEST_WINDOW)
         self._backend = backend
         self._top_n = request.params.get("top_n", 1)
         self._detokenizer = Detokenizer(request.joins_characters)
