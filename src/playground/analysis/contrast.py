@@ -1,10 +1,12 @@
 """Comparing blocks of logits with the reference's, and keeping only what a diff shows."""
 
 import heapq
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from playground.analysis.distribution import likeliest
 from playground.analysis.kl import FLOATS, Distribution, finite, kl_divergence
@@ -26,8 +28,12 @@ class Measured(NamedTuple):
 class Contrast:
     """One model's running comparison. Only its worst tokens keep their candidates."""
 
-    def __init__(self, compared: Compared, spell: Callable[[int], str]) -> None:
+    def __init__(
+        self, compared: Compared, spell: Callable[[int], str], comparable: NDArray[np.bool_]
+    ) -> None:
+        """`comparable` says at which of the reference's tokens the model predicts one too."""
         self.compared = compared
+        self._comparable = comparable
         self._spell = spell
         self._worst: list[tuple[float, int]] = []
 
@@ -35,6 +41,11 @@ class Contrast:
         self, measured: Measured, reference: Distribution, own: Distribution, token: int
     ) -> None:
         """Add one token to a block's figures. It changes nothing else, so a thread may do it."""
+        if not self._comparable[len(self.compared.same_top) + len(measured.kl)]:
+            measured.logprobs.append(math.nan)
+            measured.kl.append(math.nan)
+            measured.same_top.append(False)
+            return
         if len(own.logprobs) < len(reference.logprobs):
             reference = Distribution.of(reference.logprobs[: len(own.logprobs)])
         kl = kl_divergence(reference, own)

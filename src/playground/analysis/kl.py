@@ -64,8 +64,13 @@ def token_spans(diff: Diff) -> NDArray[np.int32]:
     return np.frombuffer(diff.spans, INTS).reshape(-1, 3)
 
 
+def compared_places(model: Compared) -> NDArray[np.intp]:
+    """Return the places of the tokens at which a model has a divergence."""
+    return np.flatnonzero(~np.isnan(floats(model.kl)))
+
+
 def kl_figures(model: Compared) -> KlFigures:
-    kl = floats(model.kl).astype(np.float64)
+    kl = floats(model.kl)[compared_places(model)].astype(np.float64)
     if not len(kl):
         return KlFigures(None, None, None, None, None)
     with np.errstate(invalid="ignore"):
@@ -74,16 +79,19 @@ def kl_figures(model: Compared) -> KlFigures:
 
 
 def same_top(model: Compared) -> float | None:
-    return model.same_top.count(1) / len(model.same_top) if model.same_top else None
+    count = len(compared_places(model))
+    return model.same_top.count(1) / count if count else None
 
 
 def perplexity(logprobs: NDArray[np.float32]) -> float | None:
+    logprobs = logprobs[~np.isnan(logprobs)]
     surprisal = -logprobs.mean(dtype=np.float64) if len(logprobs) else math.inf
     return math.exp(surprisal) if surprisal < 700 else None
 
 
 def worst_first(model: Compared) -> NDArray[np.intp]:
-    return np.argsort(-floats(model.kl), kind="stable")
+    places = compared_places(model)
+    return places[np.argsort(-floats(model.kl)[places], kind="stable")]
 
 
 def finite(value: float) -> float | None:

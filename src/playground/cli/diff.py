@@ -20,7 +20,7 @@ from playground.config.settings import load_config
 from playground.core.diff import Diff
 from playground.core.errors import UsageError
 from playground.core.text import well_formed
-from playground.formatting.diff import findings
+from playground.formatting.diff import findings, input_differences
 from playground.formatting.diff_plot import diff_view
 from playground.formatting.exports import free_path, write_file
 from playground.formatting.exports.diff_page import diff_format, write_diff
@@ -41,7 +41,7 @@ def build_parser() -> Parser:
     add("--window", type=int, metavar="N",
         help="measure the second half of each N tokens, as llama-perplexity does")  # fmt: skip
     add("--prompt", type=well_formed, default="", metavar="TEXT",
-        help="take the text as the reply to this, in the reference's chat template")  # fmt: skip
+        help="take the text as the reply to this, in each model's own chat template")  # fmt: skip
     add("--system", type=well_formed, default="", metavar="TEXT", help="goes before --prompt")
     add("-o", "--output", type=Path, action="append", default=[], metavar="FILE",
         help="write a report too, by its ending: html or json; repeatable")  # fmt: skip
@@ -103,7 +103,8 @@ def _print_results(diff: Diff, number: int | None, arguments: argparse.Namespace
     elif diff.reference.logprobs:
         print_view(diff_view(diff))
     sys.stdout.flush()
-    for finding in findings(diff):
+    is_shown = arguments.format == "text" and diff.reference.logprobs
+    for finding in (*([] if is_shown else input_differences(diff)), *findings(diff)):
         print_error(finding)
     if number and arguments.format == "text":
         print(f"To see it token by token: playground --open {number}", file=sys.stderr)

@@ -15,20 +15,25 @@ from playground.client.diff_plan import (
     check_window,
     no_logits,
     plan_windows,
+    too_long,
 )
+from playground.client.diff_reading import Reader, Reading, differences, plan_reading
 from playground.client.fitting import fit_scoring
 from playground.client.model_client import ModelClient
 from playground.core.adapter import ShowsDistributions
 from playground.core.capabilities import Capabilities
-from playground.core.diff import Compared, Diff, LogitBlock, TokenizedText, Vocabulary
+from playground.core.diff import Compared, Diff, LogitBlock, TokenizedText, Vocabulary, Window
 from playground.core.errors import ModelError, UsageError
 from playground.core.events import Event, Progress, Status
 from playground.core.limits import LONGEST_SCORED, MOST_PANES, check_length
 from playground.core.messages import Message
-from playground.core.request import ModelRef, ScoreRequest
+from playground.core.params import Params
+from playground.core.request import HOW_TO_TRUNCATE, ModelRef, ScoreRequest
 from playground.providers.tokens import piece_text
+from playground.providers.windows import has_prompt
 
 _LOGITS_IN_A_BLOCK = 2**21
+_SHORTEN = "Shorten it, since a diff cuts no prompt."
 
 
 def diff_request(text: str, prompt: str = "", system: str = "") -> ScoreRequest:
@@ -56,14 +61,16 @@ class Differ:
             raise UsageError(f"A diff takes a reference, and then 1 to {MOST_PANES - 1} models.")
         check_window(window)
         check_length(len(request.text), LONGEST_SCORED)
-        if window and any(message.text for message in request.messages):
+        if window and has_prompt(request):
             raise UsageError("A window cuts the text away from its prompt. Leave one of them out.")
         reference, *others = (Compared(str(model), label) for model, label in models)
         self.diff = Diff(reference, others, request.text, window=window)
         self.activity = "loading"
         self.on_change: Callable[[], object] = lambda: None
         self._client = client
-        self._request = replace(request, model=models[0][0].name, params={})
+        effort = request.params.get("reasoning_effort")  # it shapes the template
+        params = Params(reasoning_effort=effort) if effort else Params()
+        self._request = replace(request, params=params, may_be_cut=False)
         self._adapters: dict[str, ShowsDistributions] = {}
         self._models = {str(model): model for model, _ in models}
 
@@ -101,31 +108,45 @@ class Differ:
             raise UsageError(f"{model}: {error.message}") from None
 
     async def _compare(self, rounds: Sequence[Sequence[Compared]]) -> None:
-        diff, text, plan = self.diff, None, None
+        diff, plan = self.diff, None
         for models in rounds:
             if self._client.limiter.sequential:
                 await self._client.registry.make_room(self._models[diff.reference.model])
             self._set_activity("loading")
-            reference, *loaded = await asyncio.gather(*map(self._load, (diff.reference, *models)))
-            if isinstance(reference, ModelError):
-                raise reference
-            text = text or await self._tokenize()
+            vocabulary, *loaded = await asyncio.gather(*map(self._load, (diff.reference, *models)))
+            if isinstance(vocabulary, ModelError):
+                raise vocabulary
+            if plan is None:
+                reference = await self._tokenize(diff.reference, vocabulary)
+                diff.notices += reference.text.notices
+                context_length = await self._shortest_context(vocabulary)
+                plan = await asyncio.to_thread(self._plan, reference.text, context_length)
             ready = []
             for each, own in zip(models, loaded, strict=True):
-                if isinstance(own, ModelError):
-                    _fail(each, own.message)
-                else:
-                    each.notices += await asyncio.to_thread(
-                        check_vocabulary, each.model, reference, own, text.ids
-                    )
-                    ready.append(each)
-            if plan is None:
-                plan = await asyncio.to_thread(
-                    self._plan, text, await self._shortest_context(reference)
-                )
+                try:
+                    ready.append((each, await self._prepare(each, own, reference, plan)))
+                except ModelError as error:
+                    _fail(each, error.message)
             if ready:
-                await self._read(ready, reference, text, plan)
-                await self._time([diff.reference, *ready], text)
+                await self._read(ready, reference, plan)
+                await self._time([diff.reference, *(each for each, _ in ready)], reference.text)
+
+    async def _prepare(
+        self, compared: Compared, loaded: Vocabulary | ModelError, reference: Reader, plan: Plan
+    ) -> Reading:
+        """Give a model the tokens that it would get by itself, and note how they differ."""
+        if isinstance(loaded, ModelError):
+            raise loaded
+        text = reference.text
+        compared.notices += await asyncio.to_thread(
+            check_vocabulary, compared.model, reference.vocabulary, loaded, text.ids[text.first :]
+        )
+        own = await self._tokenize(compared, loaded)
+        compared.notices += (each for each in own.text.notices if each not in text.notices)
+        compared.differences = await asyncio.to_thread(list, differences(reference, own))
+        if own.text.prompt != text.prompt:
+            compared.prompt = own.text.prompt
+        return await asyncio.to_thread(plan_reading, text, own, plan)
 
     async def _load(self, compared: Compared) -> Vocabulary | ModelError:
         def note(event: Event) -> None:
@@ -140,15 +161,17 @@ class Differ:
         compared.weight_bytes = vocabulary.weight_bytes
         return vocabulary
 
-    async def _tokenize(self) -> TokenizedText:
-        name = self.diff.reference.model
-        capabilities = await self._client.capabilities(self._models[name])
-        request, notices = fit_scoring(self._request, capabilities)
-        text = await self._adapters[name].tokenize(request)
-        self.diff.notices += [*notices, *text.notices]
-        if not text.pieces:
-            raise UsageError("The text has no tokens. Give some.")
-        return text
+    async def _tokenize(self, compared: Compared, vocabulary: Vocabulary) -> Reader:
+        model = self._models[compared.model]
+        capabilities = await self._client.capabilities(model)
+        request, notices = fit_scoring(replace(self._request, model=model.name), capabilities)
+        try:
+            text = await self._adapters[compared.model].tokenize(request)
+        except ModelError as error:  # a diff cuts no prompt, so its cure is another
+            raise ModelError(error.kind, error.message.replace(HOW_TO_TRUNCATE, _SHORTEN)) from None
+        if has_prompt(request) and len(text.ids) > vocabulary.context_length + 1:
+            raise too_long(len(text.ids), vocabulary.context_length)
+        return Reader(vocabulary, text._replace(notices=[*notices, *text.notices]))
 
     async def _shortest_context(self, reference: Vocabulary) -> int:
         """Return the context that all have. It needs no weights, since some may load later."""
@@ -162,7 +185,10 @@ class Differ:
         return int(min([reference.context_length, *known]))
 
     def _plan(self, text: TokenizedText, context_length: int) -> Plan:
-        diff, plan = self.diff, plan_windows(text, context_length, self.diff.window)
+        if not text.pieces:
+            raise UsageError("The text has no tokens. Give some.")
+        diff = self.diff
+        plan = plan_windows(text, context_length, diff.window, has_prompt(self._request))
         spelt, spans = character_spans(text.pieces)
         diff.text, diff.prompt, diff.notices = spelt, text.prompt, diff.notices + plan.notices
         opened = spans[np.maximum(0, plan.starts - text.first), :1]
@@ -170,8 +196,10 @@ class Differ:
         return plan
 
     async def _read(
-        self, models: Sequence[Compared], vocabulary: Vocabulary, text: TokenizedText, plan: Plan
+        self, models: Sequence[tuple[Compared, Reading]], reader: Reader, plan: Plan
     ) -> None:
+        vocabulary, text = reader
+
         def spell(token: int) -> str:
             return (
                 piece_text(vocabulary.special.get(token, vocabulary.pieces[token]))
@@ -182,14 +210,19 @@ class Differ:
         reference, rows = self.diff.reference, max(1, _LOGITS_IN_A_BLOCK // len(vocabulary.pieces))
         async with AsyncExitStack() as stack:
 
-            def blocks_of(each: Compared) -> AsyncGenerator[LogitBlock, None]:
+            def blocks_of(
+                each: Compared, windows: Sequence[Window]
+            ) -> AsyncGenerator[LogitBlock, None]:
                 name = self._models[each.model].name
-                blocks = self._adapters[each.model].logits(name, plan.windows, rows)
+                blocks = self._adapters[each.model].logits(name, windows, rows)
                 stack.push_async_exit(aclosing(blocks))
                 return blocks
 
-            expected = blocks_of(reference)
-            streams = {Contrast(each, spell): blocks_of(each) for each in models}
+            expected = blocks_of(reference, plan.windows)
+            streams = {
+                Contrast(each, spell, reading.compared): blocks_of(each, reading.windows)
+                for each, reading in models
+            }
             for start in range(0, len(plan.places), rows):
                 if (blocks := await _next_blocks(expected, streams)) is None:
                     return
@@ -210,7 +243,7 @@ class Differ:
             if each.status is Status.COMPLETED and each.tokens_per_s is None:
                 name = self._models[each.model].name
                 each.tokens_per_s = await self._adapters[each.model].decoding_rate(
-                    name, text.ids[:64]
+                    name, text.ids[text.first :][:64]
                 )
 
     def _set_activity(self, words: str) -> None:

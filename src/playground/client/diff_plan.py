@@ -8,17 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from playground.core.diff import TokenizedText, Vocabulary, Window
-from playground.core.errors import UsageError
-from playground.providers.windows import windows, windows_notice
+from playground.core.errors import ErrorKind, ModelError, UsageError
+from playground.providers.windows import WIDEST_WINDOW, windows, windows_notice
 
-_WIDEST_WINDOW, _NARROWEST_WINDOW = 8192, 4
+_NARROWEST_WINDOW = 4
 # A fine-tune may give a few spare tokens a use.
 _MOST_RENAMED = 0.01
-_USE_SCORE = "To compare them, use score, whose bits per byte do not depend on the tokenizer."
+USE_SCORE = "To compare them, use score, whose bits per byte do not depend on the tokenizer."
 
 
 class Plan(NamedTuple):
     windows: list[Window]
+    bounds: list[tuple[int, int, int]]
+    """Where each window starts to read, starts to measure, and ends."""
     places: NDArray[np.intp]
     """The place in the text's ids of each token that is measured."""
     starts: NDArray[np.intp]
@@ -34,7 +36,7 @@ def check_window(window: int | None) -> None:
 def no_logits(model: object) -> UsageError:
     return UsageError(
         f"{model} does not give its whole distribution, and a top N is not enough for a KL "
-        f"divergence. Use a model on this machine. {_USE_SCORE}"
+        f"divergence. Use a model on this machine. {USE_SCORE}"
     )
 
 
@@ -49,7 +51,7 @@ def check_vocabulary(
     if differs or not renamed.isdisjoint(ids) or max(ids) >= len(own.pieces):
         raise UsageError(
             f"{name} has another vocabulary than the reference, so no KL divergence is defined "
-            f"between them. {_USE_SCORE}"
+            f"between them. {USE_SCORE}"
         )
     notices = [f"It spells {len(renamed):,} of the tokens differently."] if renamed else []
     if (extra := len(reference.pieces) - len(own.pieces)) > 0:
@@ -57,10 +59,13 @@ def check_vocabulary(
     return notices
 
 
-def plan_windows(text: TokenizedText, context_length: int, window: int | None) -> Plan:
-    ids, length, notices = text.ids, len(text.ids), []
+def plan_windows(
+    text: TokenizedText, context_length: int, window: int | None, is_reply: bool
+) -> Plan:
+    """Lay the reference's text out. A reply is read whole, since a window would lose its prompt."""
+    length, notices = len(text.ids), []
     if window is None:
-        width = min(context_length, max(_WIDEST_WINDOW, 2 * text.first))
+        width = length if is_reply else min(context_length, WIDEST_WINDOW)
         bounds = list(windows(max(1, text.first), length, width))
         notices = [windows_notice(width).text] if len(bounds) > 1 else []
     elif window > context_length:
@@ -73,11 +78,20 @@ def plan_windows(text: TokenizedText, context_length: int, window: int | None) -
     if not bounds:
         needed = f"--window {window} needs that many" if window else "the first is not predicted"
         raise UsageError(f"The text has {length:,} token{'s' * (length != 1)}, and {needed}.")
-    # Models lean on the token that opens every text, where they have one.
-    planned = [
-        Window(array("i", [ids[0 if text.first else start], *ids[start + 1 : end]]), first - start)
-        for start, first, end in bounds
-    ]
     places = np.concatenate([np.arange(first, end) for _, first, end in bounds])
     opened = np.concatenate([np.full(end - first, start) for start, first, end in bounds])
-    return Plan(planned, places, opened, notices)
+    return Plan([window_of(text, *each) for each in bounds], bounds, places, opened, notices)
+
+
+def window_of(text: TokenizedText, start: int, first: int, end: int) -> Window:
+    # Models lean on the token that opens every text, where they have one.
+    opening = text.ids[0 if text.first else start]
+    return Window(array("i", [opening, *text.ids[start + 1 : end]]), first - start)
+
+
+def too_long(length: int, context_length: int) -> ModelError:
+    return ModelError(
+        ErrorKind.CONTEXT_LENGTH,
+        f"The prompt and the text have {length:,} tokens, and its context holds "
+        f"{context_length:,}. Shorten them, or leave the prompt out to read the text in windows.",
+    )

@@ -39,6 +39,8 @@ class Window(NamedTuple):
     ids: Sequence[int]
     first: int
     """The place of the first token whose distribution is wanted."""
+    rows: Sequence[int] = ()
+    """The places that are wanted, in order, unless that is each from `first` on. One may repeat."""
 
 
 class LogitBlock(NamedTuple):
@@ -64,7 +66,8 @@ class Compared(Struct, omit_defaults=True):
     weight_bytes: int | None = None
     tokens_per_s: float | None = None
     logprobs: bytearray = field(default_factory=bytearray)
-    """A float32 for each token that has been measured, like `kl`."""
+    """A float32 for each token that has been read, like `kl`. It is NaN where the model could not
+    be compared, since none of its own tokens begins there."""
     kl: bytearray = field(default_factory=bytearray)
     same_top: bytearray = field(default_factory=bytearray)
     candidates: dict[int, list[Candidate]] = field(default_factory=dict)
@@ -72,6 +75,10 @@ class Compared(Struct, omit_defaults=True):
     status: Status = Status.CANCELLED
     error: str = ""
     notices: list[str] = field(default_factory=list)
+    differences: list[str] = field(default_factory=list)
+    """How the tokens that it was given differ from the reference's."""
+    prompt: str | None = None
+    """What came before the text, if that is not what the reference read."""
 
 
 class Diff(Struct, omit_defaults=True):
@@ -79,7 +86,7 @@ class Diff(Struct, omit_defaults=True):
     models: list[Compared]
     text: str
     prompt: str = ""
-    """What came before the text, as the models read it."""
+    """What came before the text, as the reference read it."""
     window: int | None = None
     spans: bytes = b""
     """Three int32 for each token to measure: start and end in `text`, and its window's start."""

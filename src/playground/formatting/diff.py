@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from playground.analysis import kl
@@ -27,6 +27,7 @@ def diff_json(diff: Diff, number: int | None) -> dict[str, Any]:
         "reference": reference.model,
         "reference_bytes": reference.weight_bytes,
         "reference_tokens_per_s": reference.tokens_per_s,
+        "reference_prompt": diff.prompt,
         "window": diff.window,
         "notices": list(diff.notices),
         "results": [_result_json(diff, each) for each in diff.models],
@@ -34,7 +35,8 @@ def diff_json(diff: Diff, number: int | None) -> dict[str, Any]:
 
 
 def _result_json(diff: Diff, model: Compared) -> dict[str, Any]:
-    spans, divergences, count = kl.token_spans(diff), kl.floats(model.kl), len(model.same_top)
+    spans, divergences = kl.token_spans(diff), kl.floats(model.kl)
+    places = kl.compared_places(model)
     worst = [
         {
             "at": int(spans[at, 0]),
@@ -52,16 +54,22 @@ def _result_json(diff: Diff, model: Compared) -> dict[str, Any]:
         "label": model.label or None,
         "status": model.status.value,
         "error": model.error or None,
-        "tokens": count,
+        "differences": list(model.differences),
+        "prompt": prompt_of(diff, model),
+        "tokens": len(places),
         "kl": kl.kl_figures(model)._asdict(),
         "same_top": kl.same_top(model),
         "perplexity": kl.perplexity(kl.floats(model.logprobs)),
-        "reference_perplexity": kl.perplexity(kl.floats(diff.reference.logprobs)[:count]),
+        "reference_perplexity": kl.perplexity(kl.floats(diff.reference.logprobs)[places]),
         "bytes": model.weight_bytes,
         "tokens_per_s": model.tokens_per_s,
         "worst": worst,
-        "notices": list(model.notices),
+        "notices": [*model.differences, *model.notices],
     }
+
+
+def prompt_of(diff: Diff, model: Compared) -> str:
+    return diff.prompt if model.prompt is None else model.prompt
 
 
 def kl_step(divergence: float) -> int:
@@ -69,7 +77,7 @@ def kl_step(divergence: float) -> int:
 
 
 def kl_words(divergence: float | None) -> str:
-    if divergence is None:
+    if divergence is None or math.isnan(divergence):
         return "–"
     return "<0.0001" if 0 < divergence < 0.0001 else f"{divergence:.{4 if divergence < 1 else 2}f}"
 
@@ -136,6 +144,12 @@ def worst_tables(diff: Diff) -> Iterator[Table]:
             yield Table(f"Furthest apart · {name_of(diff, model)}", header, rows, (1, 2, 3))
 
 
+def input_differences(diff: Diff, models: Sequence[Compared] = ()) -> list[str]:
+    """Return how each model's tokens differ from the reference's. That goes before any figure."""
+    models = models or diff.models
+    return [f"{name_of(diff, each)}: {text}" for each in models for text in each.differences]
+
+
 def findings(diff: Diff) -> Iterator[str]:
     yield from diff.notices
     for model in diff.models:
@@ -144,11 +158,17 @@ def findings(diff: Diff) -> Iterator[str]:
             yield f"{name}: {model.error}"
         if model.status is not Status.COMPLETED and done:
             yield f"{name}: its figures are over the first {done:,} of {diff.count:,} tokens."
-        if done and kl.kl_figures(model).max is None:
+        if (count := len(kl.compared_places(model))) < done:
+            yield (
+                f"{name}: its figures are over the {count:,} of {done:,} tokens at whose start it "
+                "predicts one too."
+            )
+        if count and kl.kl_figures(model).max is None:
             yield f"{name}: it rules out a token that the reference allows, so its KL is infinite."
         yield from (f"{name}: {notice}" for notice in model.notices)
     for model in (diff.reference, *diff.models):
-        if len(model.logprobs) and kl.perplexity(kl.floats(model.logprobs)) is None:
+        logprobs = kl.floats(model.logprobs)
+        if (logprobs <= 0).any() and kl.perplexity(logprobs) is None:
             name = name_of(diff, model)
             yield f"{name}: it rules out a token of the text, so its perplexity is infinite."
 

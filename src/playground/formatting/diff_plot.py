@@ -9,8 +9,8 @@ from rich.text import Text
 
 from playground.analysis.kl import kl_figures
 from playground.core.diff import Compared, Diff
-from playground.core.text import format_bytes
-from playground.formatting.diff import figures_table, kl_words, worst_tables
+from playground.core.text import format_bytes, one_line
+from playground.formatting.diff import figures_table, input_differences, kl_words, worst_tables
 from playground.formatting.tables import tables_view
 
 _COLUMNS, _ROWS, _AXIS = 28, 8, 8
@@ -52,7 +52,8 @@ def plots(diff: Diff) -> Iterator[Plot]:
 
 def diff_view(diff: Diff) -> Group:
     """Return all that a terminal shows of a diff."""
-    parts: list[RenderableType] = [tables_view([figures_table(diff)])]
+    parts: list[RenderableType] = [Text(one_line(text), "bold") for text in input_differences(diff)]
+    parts += [*[Text()] * bool(parts), tables_view([figures_table(diff)])]
     if drawn := [_drawn(plot) for plot in plots(diff)]:
         parts += [Text(), Columns(drawn, padding=(1, 2))]
     if worst := list(worst_tables(diff)):

@@ -16,9 +16,11 @@ from playground.formatting.diff import (
     diff_words,
     figures_table,
     findings,
+    input_differences,
     kl_step,
     kl_words,
     name_of,
+    prompt_of,
     worst_tables,
 )
 from playground.formatting.diff_plot import plots
@@ -53,8 +55,12 @@ def write_diff(diff: Diff, number: int | None, name: str) -> Iterable[str]:
         plots=list(plots(diff)),
         worst=list(worst_tables(diff)),
         notes=notes,
-        prompt=diff.prompt,
-        texts=[(name_of(diff, each), _spans(diff, each, most)) for each in diff.models if each.kl],
+        differences=input_differences(diff),
+        texts=[
+            (name_of(diff, each), prompt_of(diff, each), _spans(diff, each, most))
+            for each in diff.models
+            if each.kl
+        ],
     )
 
 
@@ -77,7 +83,7 @@ def _spans(diff: Diff, model: Compared, most: int) -> Iterator[tuple[str, str, s
         yield (
             diff.text[done:start],
             diff.text[max(done, start) : end],
-            f"s{kl_step(divergence)}",
+            "muted" if math.isnan(divergence) else f"s{kl_step(divergence)}",
             card,
         )
         done = end

@@ -10,7 +10,7 @@ from playground.core.diff import Diff
 from playground.core.errors import UsageError
 from playground.core.messages import Message
 from playground.core.request import Mode, ModelRef, ScoreRequest
-from playground.core.text import well_formed
+from playground.core.text import shared_length, well_formed
 from playground.session.conversation import follow_up
 from playground.session.scoring import local_models
 from playground.storage.database import Database
@@ -42,7 +42,7 @@ async def new(screen: MainScreen) -> None:
         texts["the prompt box"] = diff_request(typed)
     if (turn := view.body.turn) and turn.reply.text and not turn.reply.running:
         written = Message.of("assistant", turn.reply.text)
-        texts["this reply, after its prompt"] = turn.reply.request.scoring_reply(written)
+        texts["this reply, after its prompt"] = turn.reply.request_as_read.scoring_reply(written)
     screen.ask(DiffForm(screen.state, models, texts), partial(_show, screen))
 
 
@@ -64,11 +64,21 @@ async def open_saved(screen: MainScreen, number: int) -> None:
 def _show(screen: MainScreen, source: Diff | Differ, number: int | None = None) -> None:
     diff = source.diff if isinstance(source, Differ) else source
 
-    async def go_on_from(text: str) -> None:
+    async def go_on_from(texts: list[str]) -> None:
+        # Panes share their prompt, so whatever differs goes into each one's prefill.
+        text = texts[0][: min(shared_length(texts[0], each) for each in texts)]
         if not text.strip():
+            if len(set(texts)) > 1:
+                raise UsageError(
+                    "These models' prompts differ from the start, so panes cannot share one."
+                )
             raise UsageError("Nothing comes before this token. Choose a later one.")
-        compared = (diff.reference, *diff.models)
-        panes = [PaneSetup(ModelRef.parse(each.model), label=each.label) for each in compared]
+        panes = [
+            PaneSetup(
+                ModelRef.parse(each.model), label=each.label, prefill=own[len(text) :] or None
+            )
+            for each, own in zip((diff.reference, *diff.models), texts, strict=True)
+        ]
         workbench = screen.state.workbench
         workbench.line_up(
             Lineup(panes, _GOING_ON, Mode.COMPLETION, sequential=workbench.limiter.sequential)

@@ -1,7 +1,10 @@
 """The diff screen: a text tinted by divergence, with both distributions at the chosen token."""
 
 import asyncio
+import math
+from collections.abc import Iterable
 from functools import partial
+from itertools import islice
 from typing import ClassVar
 
 import numpy as np
@@ -14,7 +17,14 @@ from playground.client.diff import Differ
 from playground.core.diff import Compared, Diff
 from playground.core.errors import UsageError
 from playground.core.text import spell_out
-from playground.formatting.diff import diff_words, findings, kl_step, kl_words
+from playground.formatting.diff import (
+    diff_words,
+    findings,
+    input_differences,
+    kl_step,
+    kl_words,
+    prompt_of,
+)
 from playground.formatting.diff_plot import diff_view
 from playground.formatting.exports.diff_page import DIFF_FORMATS, write_diff
 from playground.storage.diff_store import save_diff
@@ -38,11 +48,11 @@ from playground.tui.widgets.lines import Lines
 from playground.tui.widgets.reports import note_lines
 from playground.tui.widgets.tinted_text import TintedText
 
-_FRAME_S, _MOST_NOTE_ROWS = 0.25, 3
+_FRAME_S, _MOST_NOTE_ROWS, _MOST_DIFFERENCE_ROWS = 0.25, 3, 4
 
 
-class DiffScreen(ToolScreen[str]):
-    """Its result is the text that the models had read before the chosen token."""
+class DiffScreen(ToolScreen[list[str]]):
+    """Its result is what each model had read before the chosen token, the reference first."""
 
     WHERE, TASK = Where.DIFF, Task.DIFF
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -56,7 +66,8 @@ class DiffScreen(ToolScreen[str]):
         self._differ = source if isinstance(source, Differ) else None
         self._diff = source.diff if isinstance(source, Differ) else source
         self._number, self._is_saved = number, self._differ is None
-        self._place, self._refusal, self._has_text = 0, "", False
+        self._place, self._refusal = 0, ""
+        self._shown_prompt: str | None = None
         self._cursor: int | None = None
         """The token that the user went to. Until then it is the worst."""
         self._chosen: int | None = None
@@ -74,7 +85,7 @@ class DiffScreen(ToolScreen[str]):
 
     @property
     def _token(self) -> int | None:
-        if not len(self._kl):
+        if not len(self._ranking):
             return None
         return (
             int(self._ranking[0]) if self._cursor is None else min(self._cursor, len(self._kl) - 1)
@@ -97,9 +108,9 @@ class DiffScreen(ToolScreen[str]):
 
     def sync(self) -> None:
         diff, before = self._diff, self._token
-        if diff.spans and not self._has_text:
-            self._has_text = True
-            self._text.show(diff.prompt + diff.text, token_spans(diff)[:, :2] + len(diff.prompt))
+        if diff.spans and (prompt := prompt_of(diff, self._model)) != self._shown_prompt:
+            self._shown_prompt = prompt
+            self._text.show(prompt + diff.text, token_spans(diff)[:, :2] + len(prompt))
             before = None
         self._read_figures()
         self._figures.sync()
@@ -129,8 +140,10 @@ class DiffScreen(ToolScreen[str]):
 
     def action_open_token(self) -> None:
         if self._token is not None:
-            start, _, opened = token_spans(self._diff)[self._token]
-            self.dismiss(("" if opened else self._diff.prompt) + self._diff.text[opened:start])
+            diff = self._diff
+            start, _, opened = token_spans(diff)[self._token]
+            prompts = [prompt_of(diff, each) for each in (diff.reference, *diff.models)]
+            self.dismiss([("" if opened else each) + diff.text[opened:start] for each in prompts])
 
     def action_diff_summary(self) -> None:
         self.app.push_screen(SummaryDialog(diff_view(self._diff), [*findings(self._diff)]))
@@ -179,7 +192,8 @@ class DiffScreen(ToolScreen[str]):
         self._kl, self._ranking = floats(self._model.kl), worst_first(self._model)
 
     def _rank(self) -> int:
-        return int(np.flatnonzero(self._ranking == self._token)[0])
+        """Return the chosen token's rank. One that was not compared comes after all others."""
+        return int(next(iter(np.flatnonzero(self._ranking == self._token)), len(self._ranking)))
 
     def _go_to(self, token: int) -> None:
         before, self._cursor, self._is_new_model = self._token, max(0, token), False
@@ -191,7 +205,9 @@ class DiffScreen(ToolScreen[str]):
         text.heading, text.legend = "text", drawing.legend(self.state.styles)
         if (at := self._token) is not None:
             start, end, _ = token_spans(diff)[at]
-            place = f"{self._rank() + 1:,} of {len(self._kl):,}, worst first"
+            place = f"{self._rank() + 1:,} of {len(self._ranking):,}, worst first"
+            if math.isnan(self._kl[at]):
+                place = "this model predicts no token that begins here"
             text.heading = (
                 f"{spell_out(diff.text[start:end])} · KL {kl_words(float(self._kl[at]))} · {place}"
             )
@@ -203,19 +219,29 @@ class DiffScreen(ToolScreen[str]):
 
     def _token_style(self, at: int) -> Style:
         styles = self.state.styles
-        if at >= len(self._kl):
+        if at == self._chosen:
+            return styles.cursor
+        if at >= len(self._kl) or math.isnan(self._kl[at]):
             return styles.muted
-        return styles.cursor if at == self._chosen else styles.ramp[kl_step(float(self._kl[at]))]
+        return styles.ramp[kl_step(float(self._kl[at]))]
 
     def _draw_figures(self, width: int) -> list[list[Span]]:
         styles, rows = self.state.styles, max(1, self.size.height // 8)
-        texts = [self._refusal, *([] if self._differ else findings(self._diff))]
-        notes = [line[0].text for text in texts for line in note_lines(self.state, text, width - 2)]
-        lines = drawing.figures(self._diff, self._place, rows, width, styles)
-        return lines + [[Span(f" {note}", styles.warning)] for note in notes[:_MOST_NOTE_ROWS]]
+
+        def notes(texts: Iterable[str], most: int) -> list[list[Span]]:
+            lines = (line for text in texts for line in note_lines(self.state, text, width - 2))
+            return [[Span(f" {line[0].text}", styles.warning)] for line in islice(lines, most)]
+
+        differences = input_differences(self._diff, [self._model]) or input_differences(self._diff)
+        later = [self._refusal, *([] if self._differ else findings(self._diff))]
+        return [
+            *notes(differences, _MOST_DIFFERENCE_ROWS),
+            *drawing.figures(self._diff, self._place, rows, width, styles),
+            *notes(later, _MOST_NOTE_ROWS),
+        ]
 
     def _draw_distributions(self, width: int) -> list[list[Span]]:
-        if (at := self._token) is None:
+        if (at := self._token) is None or math.isnan(self._kl[at]):
             return []
         diff, model, rows = self._diff, self._model, max(2, min(10, self.size.height // 5))
         logprobs = float(floats(diff.reference.logprobs)[at]), float(floats(model.logprobs)[at])

@@ -15,7 +15,7 @@ from playground.core.request import ScoreRequest
 from playground.providers.local.decoding.backend import Backend, Prompt
 from playground.providers.local.decoding.figures import check_logits
 from playground.providers.local.decoding.kv_cache import KVCachePool
-from playground.providers.local.decoding.prompt import prepare_score
+from playground.providers.local.decoding.score_prompt import prepare_text
 
 _TIMED_STEPS = 12
 
@@ -31,7 +31,7 @@ def vocabulary(backend: Backend) -> Vocabulary:
 
 
 def tokenize(backend: Backend, request: ScoreRequest) -> TokenizedText:
-    prepared = prepare_score(backend, request)
+    prepared = prepare_text(backend, request)
     return TokenizedText(
         prepared.prompt.text,
         array("i", [*prepared.ids, *(piece.id for piece in prepared.forced)]),
@@ -73,11 +73,13 @@ def decoding_rate(pool: KVCachePool, ids: Sequence[int], abandoned: Callable[[],
 def _passes(
     pool: KVCachePool, windows: Sequence[Window], abandoned: Callable[[], bool]
 ) -> Iterator[Logits | None]:
-    for window, first in windows:
-        ids = list(window)
+    for window, first, rows in windows:
+        ids, wanted = list(window), np.asarray(rows)
         with pool.lend(Prompt(ids[:1], False), (), abandoned) as cache:
             for _ in cache.catch_up(ids[: first - 1]):
                 yield None
             for logits in cache.rows(ids[first - 1 : -1], after=ids[-1:]):
                 check_logits(logits)
-                yield logits
+                start, first = first, first + len(logits)
+                low, high = np.searchsorted(wanted, (start, first))
+                yield logits[wanted[low:high] - start] if rows else logits
