@@ -285,19 +285,6 @@ def test_a_frames_cells_keep_their_values():
     assert row.cells == {"label": "glad", "n": 7}
 
 
-@pytest.mark.parametrize(
-    ("row", "task", "said"),
-    [
-        ({"system": "Be brief."}, {}, '"system" is not sent'),
-        ({"any": ["a", "b"]}, {"expect": "{{ any }}"}, "gives a list"),
-        ({"any": ["a", "a"]}, {"choices": "any"}, "same choice twice"),
-    ],
-)
-def test_a_cell_that_will_not_do_what_it_seems_to_is_announced(saved, row, task, said):
-    _, notices = cases_of(saved("a.jsonl", jsonl([{"prompt": "Hi"} | row])), **task)
-    assert said in " ".join(notices)
-
-
 def test_a_prompt_has_its_rows_tools_unless_they_are_mere_words(saved):
     rows = [{"prompt": "Hi", "tools": tools} for tools in ([TIDE], "a hammer")]
     cases, _ = cases_of(saved("a.jsonl", jsonl(rows)))

@@ -1,6 +1,7 @@
 """What a set's variants send for each row, and the settings that are refused before any is sent."""
 
 import json
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -9,13 +10,16 @@ from hypothesis import strategies as st
 from playground.core.comparison import Lineup, PaneSetup
 from playground.core.errors import UsageError
 from playground.core.messages import Message, ToolCallPart
-from playground.core.prompt_set import Case
+from playground.core.prompt_set import Case, Cell
 from playground.core.request import Mode, ModelRef
 from playground.sets.expected_calls import format_calls, parse_calls
+from playground.sets.from_replies import row_of
+from playground.sets.set_run import SetRun
 from playground.sets.template_edits import edited_template
 from playground.sets.templates import RowTemplate
 from playground.sets.variants import variants_of
 from tests.cli.test_run import run
+from tests.support.requests import TIDE, call_answer
 from tests.support.server import chat_answer
 from tests.support.sets import write_rows
 
@@ -181,3 +185,15 @@ def test_calls_are_read_as_they_were_written(arguments):
 @pytest.mark.parametrize("text", ["", "refund", "f(x)", "Call f()", "f() now", "f({"])
 def test_other_text_is_no_call(text):
     assert parse_calls(text) is None
+
+
+@pytest.mark.parametrize(("amount", "right"), [("49.990", True), ("4999", False)])
+def test_a_row_made_from_a_call_expects_its_arguments(server, python_client, home, amount, right):
+    server.script("m", call_answer('{"amount":\n49.99}'), call_answer(f'{{"amount": {amount}}}'))
+    client = python_client(history=True)
+    served = SetRun.open(client.eval("lab:m", [{"prompt": "Refund it", "tools": [TIDE]}]).id)
+    with closing(served):
+        (first,) = served.rows()
+        row = row_of(served.replies(Cell(0, 0), first.case)[0])
+    assert row["expected"] == 'tide({"amount": 49.99})'
+    assert client.eval("lab:m", [row], expect="{{ expected }}").rows[0].correct is right

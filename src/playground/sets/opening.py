@@ -15,7 +15,8 @@ from playground.core.reply import Reply
 from playground.core.text import excerpt
 from playground.formatting.words import percent
 from playground.sets.files.columns import DataError
-from playground.sets.filling import Filler, Kind, filled, own_system
+from playground.sets.filling import Filler, filled, own_system
+from playground.sets.reports.words import no_verdict_words
 from playground.sets.set_run import SetRun
 from playground.sets.variants import variants_of
 
@@ -106,6 +107,8 @@ def _turns(replies: list[Reply], case: Case, result: Result) -> list[tuple[Turn,
 def _verdict(case: Case, result: Result, at: int) -> str:
     mark = {None: "", True: "✓ ", False: "✗ "}[result.correct]
     expected = "" if case.expected is None else f"Expected: {excerpt(case.expected, 200)}"
+    if result.no_verdict:
+        mark, expected = "? ", f"{no_verdict_words([result])} {expected}".strip()
     if not result.logprobs or result.logprob is None or result.confidence is None:
         return mark + expected if expected else ""
     share = math.exp(result.logprobs[at] - result.logprob) * result.confidence

@@ -13,7 +13,15 @@ from playground.core.conversation_tree import ConversationTree, Turn
 from playground.core.limits import MOST_PANES
 from playground.core.messages import ImagePart, Message, PartKind
 from playground.core.request import Mode
-from playground.sets.filling import NO_SYSTEM, ROWS_SYSTEM, Kind, filled, own_system, texts_of, variables_of
+from playground.sets.filling import (
+    NO_SYSTEM,
+    ROWS_SYSTEM,
+    Kind,
+    filled,
+    own_system,
+    texts_of,
+    variables_of,
+)
 from playground.sets.opening import OpenedRow
 from playground.sets.set_run import SetRun
 from playground.sets.template_edits import edited_template

@@ -3,27 +3,30 @@
 import hashlib
 import tempfile
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import msgspec
 
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
-from playground.core.limits import MOST_ROWS
+from playground.core.limits import LARGEST_DATA, MOST_CELLS, MOST_ROWS
 from playground.core.prompt_set import Case, Check, DataFile, Task
 from playground.core.request import Mode
 from playground.sets.cases import CaseMaker
 from playground.sets.checks import folded
-from playground.sets.files.columns import DataError, Row, Wanted, variable_name
-from playground.sets.files.reading import PIPE, read_rows
+from playground.sets.files.columns import DataError, Row, TooManyRowsError, Wanted, variable_name
+from playground.sets.files.python_rows import GivenRows
+from playground.sets.files.reading import PIPE, read_rows, temporary_room
 from playground.sets.filling import Filler
 from playground.storage.set_store import SavedCase
 
 RowSource = Callable[[Wanted, list[str]], Generator[Row, None, None]]
 """Yields rows, given the columns that are wanted and a list to add notices to."""
 
+_LARGEST_FILLED = 4 * LARGEST_DATA
 _MOST_LABELS, _LONGEST_LABEL, _MOST_NOTICES = 200, 80, 20
 
 
@@ -37,25 +40,36 @@ class Spool:
         if data.limit is not None and data.limit < 1:
             raise UsageError("--limit takes a count of rows, from 1.")
         self.task, self.data, self.count = task, data, 0
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._hash = hashlib.sha256()
         self._labels: dict[str, str] = {}
-        self._unjudged = 0
+        self._unjudged = self._size = 0
         maker, notices, line = CaseMaker(task, lineup.mode), list[str](), None
         running = [pane for pane in lineup.panes if pane.enabled and not pane.closed]
         filler = Filler(replace(lineup, panes=running), task)
-        source = rows(maker.wanted, notices) if rows else read_rows(data, maker.wanted, notices)
-        try:
-            with closing(source):
-                for row in islice(source, data.limit):
-                    line = row.line
-                    self._add(filler.fill(maker.case(row)))
-                    line = None
-            if not self.count:
-                raise DataError("it has no rows")
-        except DataError as error:
-            self.close()
-            raise UsageError(located(error, data, error.line or line)) from None
+        self._most = min(MOST_ROWS, MOST_CELLS // (max(1, len(running)) * task.repeat))
+        most = None if data.limit and data.limit <= self._most else self._most
+        if most and isinstance(rows, GivenRows) and rows.count > most:
+            raise UsageError(located(self._too_many(), data, None))
+        with temporary_room():
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        source = (rows or partial(read_rows, data, most=most))(maker.wanted, notices)
+        with ExitStack() as unless_it_ends:
+            unless_it_ends.callback(self.close)
+            try:
+                with closing(source):
+                    for row in islice(source, data.limit):
+                        line = row.line
+                        self._add(filler.fill(maker.case(row)))
+                        line = None
+                if not self.count:
+                    raise DataError("it has no rows")
+            except TooManyRowsError:
+                raise UsageError(located(self._too_many(), data, None)) from None
+            except DataError as error:
+                raise UsageError(located(error, data, error.line or line)) from None
+            with temporary_room():
+                self._file.flush()
+            unless_it_ends.pop_all()
         if self._unjudged:
             notices.append(f"{self._unjudged:,} of the rows expect nothing, and are not judged.")
         self.notices = (*maker.notices, *notices)[:_MOST_NOTICES]
@@ -80,15 +94,28 @@ class Spool:
             yield SavedCase(int(key), record.rstrip())
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # on a full disk, what is left of it cannot be written
+            self._file.close()
+
+    def _too_many(self) -> DataError:
+        why = f", and a run has at most {MOST_CELLS:,} requests" if self._most < MOST_ROWS else ""
+        return DataError(f"it has over {self._most:,} rows{why}. Use --limit, or a part of it")
 
     def _add(self, case: Case) -> None:
-        if self.count == MOST_ROWS:
-            raise DataError(f"it has over {MOST_ROWS:,} rows. Use --limit, or a part of it")
+        if self.count == self._most:
+            raise TooManyRowsError
         cells = sorted((variable_name(name), name, value) for name, value in case.cells.items())
         digest = hashlib.sha256(msgspec.json.encode([(name, v) for name, _, v in cells])).digest()
         self._hash.update(digest)
-        self._file.write(b"%d %b\n" % (int.from_bytes(digest[:7]), msgspec.json.encode(case)))
+        record = b"%d %b\n" % (int.from_bytes(digest[:7]), msgspec.json.encode(case))
+        self._size += len(record)
+        if self._size > _LARGEST_FILLED:
+            raise DataError(
+                f"with their templates filled in, the rows are over {_LARGEST_FILLED >> 30} GiB. "
+                "Use --limit, or shorter prompts"
+            )
+        with temporary_room():
+            self._file.write(record)
         self.count += 1
         self._unjudged += case.expected is None and bool(self.task.expect or self.task.expect_index)
         for label in case.choices or filter(None, [case.expected]):

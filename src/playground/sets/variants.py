@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
+from playground.analysis.choice_ends import with_ends
 from playground.core.comparison import Lineup
 from playground.core.conversation_edits import NO_EDITS, ConversationEdits
 from playground.core.messages import Message
@@ -56,6 +57,10 @@ class Variant:
         if case.target or case.choices:
             asked, moved = _without_last_spaces(asked)
             texts = _scored_texts(case, asked, moved)
+            if with_ends(case.choices) != list(case.choices):  # the verdict reads the alternatives
+                params = asked.params.copy()
+                params.pop("top_n", None)
+                asked = replace(asked, params=params)
             replies = [Reply(self.model, asked.scoring(text)) for text in texts]
         else:
             params = nth_params(asked.params, repeat)
@@ -132,7 +137,7 @@ def _title(model: ModelRef, lineup: Lineup) -> str:
 
 def _scored_texts(case: Case, asked: BaseRequest, moved: str) -> list[str]:
     """Return the texts to score, each after the white space that was `moved` off the prompt."""
-    texts = [case.target] if case.target else list(case.choices)
+    texts = [case.target] if case.target else with_ends(case.choices)
     gap = "" if moved.endswith(" ") or not _needs_a_space(case, asked, moved) else " "
     return [moved + gap + text for text in texts]
 

@@ -26,6 +26,13 @@ class DataError(Exception):
         self.line = line
 
 
+class TooManyRowsError(DataError):
+    """There are more rows than the reader was allowed. Whoever set that limit words the error."""
+
+    def __init__(self) -> None:
+        super().__init__("it has too many rows")
+
+
 class Row(NamedTuple):
     line: int
     """The line of the file on which it begins, from 1."""
@@ -40,7 +47,7 @@ class Record(NamedTuple):
 
     @property
     def filled(self) -> int:
-        return sum(bool(value.strip()) for value in self.values)
+        return sum(map(bool, map(str.strip, self.values)))
 
 
 @lru_cache(4096)
@@ -83,7 +90,7 @@ def header_merit(record: Record, wanted: Wanted) -> tuple[int, int]:
 
 def with_header(records: Iterable[Record], wanted: Wanted, notices: list[str]) -> Iterator[Row]:
     """Find a table's header, and yield the rows under it. Empty ones are passed over."""
-    rest = (record for record in records if record.filled)
+    rest = (record for record in records if "".join(record.values).strip())
     if not (first := list(islice(rest, LOOK_AHEAD))):
         return
     header = max(first, key=lambda record: header_merit(record, wanted))
@@ -101,14 +108,14 @@ def with_header(records: Iterable[Record], wanted: Wanted, notices: list[str]) -
     for line, values in chain(first[above + 1 :], rest):
         if values == names and width > 1:
             notices.append(f"Line {line} repeats the header, and was left out.")
-        elif len(values) < width or any(value.strip() for value in values[len(names) :]):
+        elif len(values) < width or "".join(values[len(names) :]).strip():
             problem = f"this row has {len(values)} cell{'s' * (len(values) > 1)}"
             raise DataError(
                 f"{problem}, and the header on line {header.line} has {width}. Give it one for "
                 "each column, with quotes around any that holds the separator or a line break",
                 line,
             )
-        elif any(value.strip() for value in values[width:]):
+        elif "".join(values[width:]).strip():
             problem = "this row has a cell past the header's last name. Name that column"
             raise DataError(f"{problem}, or put quotes around a cell with the separator", line)
         else:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 
 from playground.logged.json_text import explain, loads, sendable
@@ -15,7 +15,11 @@ _DECODER = json.JSONDecoder()
 
 
 def read_json(lines: Iterator[str], wanted: Wanted) -> Iterator[Row]:
-    """Yield a row for each line, if the first is a whole row. Otherwise the file is read whole."""
+    return starmap(as_row, json_values(lines, wanted))
+
+
+def json_values(lines: Iterator[str], wanted: Wanted) -> Iterator[tuple[int, object]]:
+    """Yield each line's value, if the first is a whole row. Otherwise the file is read whole."""
     head = []
     for line in lines:
         head.append(line)
@@ -28,7 +32,7 @@ def read_json(lines: Iterator[str], wanted: Wanted) -> Iterator[Row]:
     whole = chain(head, lines)
     for number, value in _each_line(whole) if is_a_row else _each_value("".join(whole), wanted):
         if value not in (None, {}, [], ""):
-            yield as_row(number, value)
+            yield number, value
 
 
 def as_row(line: int, value: object) -> Row:

@@ -1,7 +1,7 @@
 """Rows that were given in Python: a list of mappings, or a data frame."""
 
 import datetime
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sized
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from typing import Any
@@ -12,6 +12,17 @@ from playground.sets.files.columns import DataError, Row
 from playground.sets.files.json_rows import as_row
 
 _ROWS = (Mapping, list, tuple, str)
+
+
+class GivenRows:
+    """A spool's source of rows, which knows how many there are if they have a length."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+        self.count = len(data) if isinstance(data, Sized) else 0
+
+    def __call__(self, *_: object) -> Generator[Row, None, None]:
+        return given_rows(self._data)
 
 
 def given_rows(data: Any) -> Generator[Row, None, None]:
