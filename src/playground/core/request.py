@@ -108,6 +108,8 @@ class BaseRequest:
     """
     exact: frozenset[str] = field(default=frozenset(), compare=False)
     """The parameters, "system" and "tools" that must reach the model as they are, or it fails."""
+    repeatable: bool = field(default=False, compare=False)
+    """Whether a greedy reply must not depend on what else runs. A seeded one never does."""
     may_be_split: bool = field(default=True, compare=False)
     """Whether text between reasoning markers is moved out of the answer."""
     token_ids: tuple[int, ...] = ()

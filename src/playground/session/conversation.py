@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from playground.core.conversation_tree import MutedMessage, Origin, Turn
-from playground.core.errors import UsageError
+from playground.core.errors import ErrorKind, UsageError
 from playground.core.limits import check_length
 from playground.core.messages import Message, PartKind, TextPart
 from playground.core.reply import Reply
@@ -53,6 +53,25 @@ def retry(workbench: Workbench, pane: Pane, turn: Turn) -> None:
     ask(workbench, pane, turn.messages, turn.parent, turn.reply.request, turn.muted)
 
 
+def can_truncate(reply: Reply) -> bool:
+    """Return whether a reply failed for want of context, and cutting its prompt is yet to try."""
+    too_long = reply.error is not None and reply.error.kind is ErrorKind.CONTEXT_LENGTH
+    goes_on = reply.continuation is not None and bool(reply.continuation.kept)
+    return too_long and not (reply.request.may_be_cut or goes_on)
+
+
+def retry_truncated(workbench: Workbench, pane: Pane, turn: Turn) -> None:
+    """Try a refused prompt again without its start. The turns that follow it may be cut too."""
+    if not can_truncate(turn.reply):
+        raise UsageError("Only a prompt that was refused as too long can be truncated.")
+    request = replace(turn.reply.request, may_be_cut=True)
+    if turn.origin is Origin.ASKED:
+        ask(workbench, pane, turn.messages, turn.parent, request, turn.muted)
+    else:
+        reply = workbench.empty_reply(pane, request)
+        pane.run(Turn(reply, turn.parent, turn.origin, muted=turn.muted))
+
+
 def edit(workbench: Workbench, turn: Turn, prompt: str) -> int:
     """Reword `turn` in each enabled pane that has it at the same place. Return how many do."""
     check_length(len(prompt))
@@ -71,6 +90,7 @@ def edit(workbench: Workbench, turn: Turn, prompt: str) -> int:
 
 def _score_again(workbench: Workbench, pane: Pane, turn: Turn, messages: Sequence[Message]) -> None:
     """Score a turn's text after other messages, and the texts beside it too, such as choices."""
+    check_mode(workbench, messages)
     pane.cancel()
     prompt = new_reply(workbench, pane, messages, turn.parent, turn.reply.request).request
     beside = [each for each in pane.tree.attempts(turn) if each.messages == turn.messages]
@@ -125,9 +145,15 @@ def ask(
     muted: tuple[MutedMessage, ...] = (),
 ) -> Reply:
     """Send `messages` as the turn after `parent`, or as a first turn."""
+    check_mode(workbench, messages)
     pane.cancel()  # first, so that the history holds all that will ever come of the last reply
     reply = new_reply(workbench, pane, messages, parent, basis)
     return pane.run(Turn(reply, parent, muted=muted))
+
+
+def check_mode(workbench: Workbench, messages: Sequence[Message]) -> None:
+    if workbench.mode is Mode.COMPLETION and len(messages) > 1:
+        raise UsageError("Completion mode continues one text. For a conversation, use chat mode.")
 
 
 def new_reply(
@@ -148,9 +174,7 @@ def new_reply(
     if workbench.mode is Mode.CHAT:
         sent, notices = conversation_of(asked, messages)
     else:
-        sent, notices = list(messages[-1:]), []
-        if messages[:-1]:
-            notices.append("Completion mode continues one text, so only the last message was sent.")
+        sent, notices = list(messages), []
     system = workbench.system_for(pane)
     if basis and basis.messages[0].role == "system" and basis.system == system:
         # It may be in several parts, or be empty so that a template adds none of its own.

@@ -55,6 +55,7 @@ def score(workbench: Workbench, draft: Draft, reply: Message) -> None:
     """Score `reply` as the answer to a draft, in every enabled pane."""
     draft.check()
     messages, basis = _split(draft)
+    conversation.check_mode(workbench, messages)
     for pane in workbench.enabled:
         asked = conversation.new_reply(workbench, pane, messages, None, basis)
         score = workbench.empty_reply(pane, asked.request.scoring_reply(reply))

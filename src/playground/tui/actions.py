@@ -169,6 +169,8 @@ _TABLE = (
            words="rerun retry resample"),
     _command("continue", Where.PANE, Task.CONVERSE, "g", "Continue a reply that was cut short",
              "turns:continue_reply", words="resume more truncated length"),
+    _command("truncate", Where.PANE, Task.RUN, "C", "Cut the start off a prompt that is too long",
+             "turns:truncate", words="truncate context overflow fit"),
     _command("earlier_attempt", Where.PANE, Task.CONVERSE, "left_square_bracket",
              "Show the previous attempt or branch", "turns:earlier", words="version back"),
     _command("later_attempt", Where.PANE, Task.CONVERSE, "right_square_bracket",

@@ -5,7 +5,11 @@ import hashlib
 import pytest
 import transformers
 
+from playground.providers.extras import is_installed
+from playground.providers.local.known_models import gguf_models
+from tests.conftest import need
 from tests.support.bench import ask, start, until, workers
+from tests.support.gguf_file import write_sliding_gguf
 from tests.support.server import HANG, Answer, json_answer
 
 pytestmark = pytest.mark.models
@@ -87,3 +91,20 @@ async def test_an_unreachable_hub(cache, refusing_url, bench, monkeypatch):
 )
 async def test_a_name_that_is_no_model(name, words, cache, bench):
     assert words in (await ask(bench(f"transformers:{name}"))).error.message
+
+
+async def test_a_gguf_in_an_earlier_snapshot_is_found_offline(smol, home, bench, monkeypatch):
+    need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
+    monkeypatch.setenv("HF_HUB_CACHE", str(home / "hub"))
+    repo = home / "hub/models--us--tiny"
+    for commit, ref, name in (("a", "", "q/old"), ("b", "main", "new"), ("c", "trial", "other")):
+        (path := repo / "snapshots" / (commit * 40) / f"{name}.gguf").parent.mkdir(parents=True)
+        write_sliding_gguf(smol, path, window=4096)
+        if ref:
+            (repo / "refs").mkdir(exist_ok=True)
+            (repo / "refs" / ref).write_text(commit * 40)
+    names = ["us/tiny/new.gguf", "us/tiny/q/old.gguf"]
+    assert gguf_models([], []) == names
+    workbench = bench(*(f"llama:{name}" for name in (*names, "us/tiny/other.gguf")), max_tokens=1)
+    await ask(workbench)
+    assert [pane.status for pane in workbench.panes] == ["completed", "completed", "failed"]

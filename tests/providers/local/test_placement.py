@@ -58,7 +58,10 @@ def test_options_go_on_in_one_order_and_come_off_again(name, dtype, device):
         ("llama:m.gguf,device=cuda:0", "Choose from: auto, cpu, gpu"),
         ("llama:m.gguf,gpu_layers=3", 'no option "gpu_layers"'),
         ("llama:a,b=c.gguf", "There is no file a,b=c.gguf"),
-        ("demo:bigram,device=cpu", "takes no device or dtype"),
+        ("demo:bigram,device=cpu", "takes no device, dtype or context"),
+        ("llama:./m.gguf,context=8k", 'context cannot be "8k"'),
+        ("llama:./m.gguf,context=0", 'context cannot be "0"'),
+        ("llama:./m.gguf,contxt=99", 'Did you mean "context"?'),
     ],
 )
 def test_a_wrong_option_is_refused_before_anything_is_fetched(model, words):

@@ -2,8 +2,9 @@
 
 import io
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -16,6 +17,7 @@ from tqdm import tqdm
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Progress, Status
 from playground.providers.local.decoding.backend import Emit
+from playground.providers.local.known_models import earlier_snapshots
 
 _TIMEOUT_S = 30
 _REPORT_EVERY_S = 0.05
@@ -42,6 +44,17 @@ def find_cached(repo: str, name: str, revision: str = "main") -> str | None:
     with _plain_errors(repo, revision):
         path = cached_path(repo, name, revision=revision)
     return path if isinstance(path, str) else None
+
+
+def newest_snapshot_with(repo: str, names: Sequence[str]) -> Path | None:
+    """Return the cached copy of a repository that has all these files, if it is main or was.
+
+    Fetching any one file moves main on to a new snapshot, and leaves the others in the old.
+    """
+    if all(paths := [find_cached(repo, name) for name in names]):
+        return Path(paths[0] or "").parents[names[0].count("/")]
+    whole = [at for at in earlier_snapshots(repo) if all((at / name).is_file() for name in names)]
+    return max(whole, key=lambda at: (at / names[0]).lstat().st_mtime, default=None)
 
 
 def download(repo: str, sizes: Mapping[str, int], emit: Emit, revision: str = "main") -> None:

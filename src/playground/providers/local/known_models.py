@@ -46,15 +46,20 @@ def cached_snapshots(repo: str) -> dict[str, Path]:
     return named | unnamed
 
 
+def earlier_snapshots(repo: str) -> list[Path]:
+    """Return a repository's folders in the cache that no branch or tag names."""
+    return [at for name, at in cached_snapshots(repo).items() if name == f"{repo}@{at.name}"]
+
+
 def gguf_models(aliases: Iterable[str], folders: Iterable[Path]) -> list[str]:
     """Return the config's aliases, then the files in its folders, here, and in the Hub's cache."""
     paths = [str(path) for folder in folders for path in sorted(folder.rglob("*.gguf"))]
     paths += [
         f"./{path.name}" for path in sorted(Path.cwd().glob("*.gguf")) if str(path) not in paths
     ]
-    for snapshot in sorted(_hub_cache().glob("models--*/snapshots/*")):
-        repo = _repo_of(snapshot.parents[1])
-        paths += [f"{repo}/{p.relative_to(snapshot).as_posix()}" for p in snapshot.rglob("*.gguf")]
+    for repo in map(_repo_of, sorted(_hub_cache().glob("models--*"))):
+        for at in filter(None, [cached_snapshots(repo).get(repo), *earlier_snapshots(repo)]):
+            paths += [f"{repo}/{path.relative_to(at).as_posix()}" for path in at.rglob("*.gguf")]
     return list(dict.fromkeys([*aliases, *(path for path in paths if not _NO_MODEL.search(path))]))
 
 

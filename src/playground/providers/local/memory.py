@@ -11,14 +11,14 @@ from playground.core.text import format_bytes
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def check_room(weight_bytes: int, cure: str) -> None:
+def check_room(size: int, cure: str, what: str = "This model") -> None:
     free = psutil.virtual_memory().available
     with suppress(OSError, ValueError):  # there is none, or it is "max"
         free = min(free, int(_CONTAINER_LIMIT.read_text(encoding="ascii")))
-    if weight_bytes > free:
+    if size > free:
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
-            f"This model needs {format_bytes(weight_bytes)} of memory, and {format_bytes(free)} is "
-            f"free. Unload another, or {cure}. To try anyway, set check_memory = false for its "
+            f"{what} needs {format_bytes(size)} of memory, and {format_bytes(free)} is free. "
+            f"Unload another model, or {cure}. To try anyway, set check_memory = false for its "
             "provider.",
         )

@@ -1,4 +1,4 @@
-"""The device and the precision that can follow a local model's name: NAME,dtype=float16."""
+"""The options that can follow a local model's name, as in NAME,dtype=float16,context=8192."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -7,7 +7,8 @@ from typing import NamedTuple
 from playground.core.errors import ErrorKind, ModelError, suggest
 
 DTYPES = ("auto", "float32", "bfloat16", "float16")
-_OPTIONS = ("dtype", "device")
+_OPTIONS = ("dtype", "device", "context")
+_CONTEXTS = range(2, 2**31)
 _OPTION = re.compile(r"\s*([\w-]+)\s*=([^/\\]*)")
 _NUMBERED_DEVICE = re.compile(r"(cuda|xpu):[0-9]{1,3}")
 
@@ -19,11 +20,16 @@ class Placement(NamedTuple):
     options: Mapping[str, str]
 
     def titled(self, title: str) -> str:
-        return " · ".join([title, *self.options.values()])
+        shown = (f"context {v}" if name == "context" else v for name, v in self.options.items())
+        return " · ".join([title, *shown])
+
+    @property
+    def context(self) -> int | None:
+        return int(self.options["context"]) if "context" in self.options else None
 
 
 def split_placement(name: str) -> tuple[str, dict[str, str]]:
-    """Take the `dtype` and `device` options off the end of a name. Any other comma stays in it.
+    """Take the options off the end of a name. Any other comma stays in it.
 
     Values are not checked. Of an option that is given twice, the later counts.
     """
@@ -58,6 +64,10 @@ def read_placement(
     base, options = split_placement(name)
     if "," in base and not exists(base):
         _refuse_unknown_option(base.rpartition(",")[2].strip(), choices)
+    context = options.get("context", str(_CONTEXTS[0]))
+    if not (re.fullmatch("[0-9]{1,10}", context) and int(context) in _CONTEXTS):
+        problem = f'context cannot be "{context}". Give a number of tokens, such as context=8192.'
+        raise ModelError(ErrorKind.INVALID_REQUEST, problem)
     for option, value in options.items():
         if option not in choices:
             continue  # the loader knows why it has no such option
@@ -82,5 +92,5 @@ def _refuse_unknown_option(item: str, choices: Mapping[str, Collection[str]]) ->
         raise ModelError(
             ErrorKind.INVALID_REQUEST,
             f'A model\'s name takes no option "{match[1]}", and nothing on disk has the whole '
-            f"name. {suggest(match[1], choices)} Other settings go in the config.",
+            f"name. {suggest(match[1], [*choices, 'context'])} Other settings go in the config.",
         )

@@ -67,6 +67,11 @@ def continue_reply(screen: MainScreen) -> None:
     )
 
 
+def truncate(screen: MainScreen) -> None:
+    pane = screen.grid.current.pane
+    conversation.retry_truncated(screen.state.workbench, pane, selected_turn(screen))
+
+
 def earlier(screen: MainScreen) -> None:
     _switch_attempt(screen, -1)
 

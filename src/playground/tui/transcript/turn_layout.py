@@ -22,6 +22,7 @@ from playground.formatting.summary import (
     score_words,
     status_words,
 )
+from playground.session.conversation import can_truncate
 from playground.session.pane import Pane
 from playground.tui.state import AppState
 from playground.tui.transcript.blocks import Block, StyledBlock, TokenBlock, Tone
@@ -211,6 +212,9 @@ class TurnLayout:
                     yield Paragraph(problem, "warning", "? ")
                 else:
                     yield Paragraph(problem, "error", "✗ ")
+        if can_truncate(reply):
+            key = self._state.keymap.label("truncate")
+            yield Paragraph(f"Press {key} in this pane to cut it and run it again.", "error", "  ")
 
     def _ending(self) -> Iterator[Element]:
         reply = self.turn.reply

@@ -13,6 +13,7 @@ from playground.core.errors import ErrorKind
 from playground.core.events import Status
 from playground.core.pane_names import own_settings
 from playground.formatting.summary import figures
+from playground.session.conversation import can_truncate
 from playground.session.pane import Pane
 from playground.session.tool_results import open_calls
 from playground.tui.state import AppState
@@ -231,6 +232,8 @@ class PaneFooter(PaneEdge):
         error = pane.reply.error if pane.reply else pane.problem
         if error and error.kind is ErrorKind.AUTH:
             action, words = "enter_key", "enter a key"
+        elif pane.reply and can_truncate(pane.reply):
+            action, words = "truncate", "truncate"
         elif open_calls(pane):
             action, words = "tool_result", "give the result"
         elif self.state.workbench.effort_for_probabilities(pane):

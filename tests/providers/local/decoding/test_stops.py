@@ -59,7 +59,7 @@ class Scripted:
     def piece(self, token, opening):
         return self._pieces[token]
 
-    def open(self, prompt):
+    def open(self, prompt, isolated):
         return self
 
     def feed(self, ids, abandoned, every):

@@ -76,7 +76,18 @@ async def test_an_alias_with_its_own_template_and_settings(template, gguf, bench
     chat = await ask(workbench, QUESTION)
     workbench.mode = Mode.COMPLETION
     assert list(chat.tokens) == list((await ask(workbench, f"Q: {QUESTION}\nA:")).tokens)
+    assert "context holds 64" in (await ask(workbench, " word" * 99)).error.message
+    workbench.truncate = True
     assert "the context holds 64" in (await ask(workbench, " word" * 99)).notices[0]
+
+
+async def test_the_context_is_the_models_own_unless_its_name_sets_another(gguf, bench):
+    workbench = bench(f"llama:{gguf}", f"llama:{gguf},context=40", max_tokens=1)
+    own = await ask(workbench, " word" * 40)
+    short = workbench.panes[1]
+    assert (own.status, own.context_use[1]) == ("completed", 8192)
+    assert "context holds 40" in short.reply.error.message
+    assert short.title.endswith(" · context 40")
 
 
 async def test_a_template_with_a_switch_for_thinking(gguf, bench):

@@ -1,11 +1,14 @@
 """Sequences that share a llama.cpp context, against llama-cpp-python reading each alone."""
 
 from contextlib import ExitStack
-from functools import partial
+from functools import lru_cache, partial
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 
+from playground.core.errors import ModelError
 from playground.core.request import Mode
 from playground.providers.extras import is_installed
 from playground.providers.local.decoding.backend import Abandoned, Prompt, never
@@ -34,9 +37,10 @@ def load(smol, home):
     def load(kind):
         """Return a pool, and a check that logits are those after some ids read alone."""
         KINDS[kind](smol, path := home / "tiny.gguf")
-        plain = llama_cpp.Llama(str(path), n_ctx=2048, n_threads=1, verbose=False)
+        open_plain = lru_cache(partial(llama_cpp.Llama, str(path), n_threads=1, verbose=False))
 
         def check(logits, ids):
+            plain = open_plain(n_ctx=1024 if len(ids) <= 1024 else 2048)  # LongRoPE goes by it
             plain.reset()
             plain.eval(ids)
             last = llama_cpp.llama_get_logits_ith(plain.ctx, -1)
@@ -71,7 +75,8 @@ def test_sequences_join_and_leave_a_batch_that_outgrows_its_cache(kind, load):
             with pool.lend(Prompt(left.ids, False), ids := [*left.ids], never) as again:
                 assert len(again.ids) == len(ids)
                 check(again.feed([8], every=False)[0], [*ids, 8])
-            running[lend(stack := ExitStack(), pool, [3, 4])] = stack
+            stack = ExitStack()
+            running[lend(stack, pool, [3, 4])] = stack
 
 
 def test_a_tree_gives_each_branch_its_own_logits_and_a_cancel_spoils_nothing(load):
@@ -94,19 +99,37 @@ def test_a_tree_gives_each_branch_its_own_logits_and_a_cancel_spoils_nothing(loa
         check(cache.feed([8], every=False)[0], [*trunk, 8])
 
 
-async def test_a_seed_repeats_exactly_alone_and_says_when_it_shared_a_batch(smol_gguf, bench):
-    need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
-    workbench = bench(*[f"llama:{smol_gguf}"] * 3, seed=3, max_tokens=12)
+def test_long_rope_rescales_a_text_as_it_passes_the_original_context(load):
+    (pool, check), ids = load("long rope"), np.random.default_rng(2).integers(100, 40000, 1022)
+    with ExitStack() as stack:
+        held = lend(stack, pool, ids.tolist())
+        for token in range(500, 504):
+            check(pool.step([Step(held, token, [])])[0], held.ids)
+    with ExitStack() as stack:
+        held = lend(stack, pool, ids[:900].tolist())
+        check(held.feed([8], every=False)[0], held.ids)
 
-    async def run(count):
-        for number, pane in enumerate(workbench.panes):
-            pane.enabled = number < count
-        return await ask(workbench, "Tell me a story.")
 
-    before, together, after = await run(1), await run(3), await run(1)
-    assert list(before.tokens) == list(after.tokens)
-    assert (before.notices, after.notices) == ([], [])
-    assert "shared a batch" in together.notices[0]
+def test_a_cache_that_memory_cannot_hold_is_refused_and_a_large_one_is_given_back(
+    load, monkeypatch
+):
+    pool, _ = load("full")
+    with ExitStack() as stack:
+        context = lend(stack, pool, [5] * 9000).sequence.context
+    with ExitStack() as stack:
+        held = lend(stack, pool, [6] * 1000)
+        assert llama_cpp_size(context) == 1024
+        monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1000))
+        with pytest.raises(
+            ModelError, match=r"A cache of 1,536 tokens needs .* shorten the prompt"
+        ):
+            held.feed([6] * 100, every=False)
+
+
+def llama_cpp_size(context):
+    import llama_cpp
+
+    return llama_cpp.llama_n_ctx(context._handle)
 
 
 async def test_a_short_prompt_is_read_afresh_after_a_longer_one_that_began_alike(smol_gguf, bench):

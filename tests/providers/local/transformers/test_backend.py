@@ -124,7 +124,10 @@ async def test_a_prefill_is_continued_with_its_space(name, using):
 
 async def test_a_long_prompt_is_cut_and_max_tokens_fitted(using):
     workbench = using(GPT2, system="Rules.", max_tokens=2)
+    assert "context holds 1,024" in (await ask(workbench, "word " * 3000)).error.message
+    workbench.truncate = True
     reply = await ask(workbench, "word " * 3000)
+    workbench.truncate = False
     assert 1000 < reply.usage.prompt_tokens <= 1024 - 2
     assert "The system prompt was kept." in reply.notices[-1]
 

@@ -114,7 +114,9 @@ def test_the_precision_is_that_of_the_gpu_named(monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "device", device)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: current[-1] == "cuda:0")
-    assert [devices.best_dtype(gpu) for gpu in ("cuda:0", "cuda:1")] == ["bfloat16", "float16"]
+    for kind, without_bfloat16 in (("llama", "float16"), ("gemma3_text", "float32")):
+        chosen = [devices.best_dtype(gpu, {"model_type": kind}) for gpu in ("cuda:0", "cuda:1")]
+        assert chosen == ["bfloat16", without_bfloat16]
 
 
 def test_running_out_of_memory_on_mps_is_said_plainly(folder):

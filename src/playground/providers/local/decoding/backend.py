@@ -105,7 +105,9 @@ class Backend(Hashable, Protocol):
     chunk_size: int
     """How much of a prompt to read before other replies get their turn."""
     rounds_by_batch: bool
-    """Whether the others in a batch can move a sequence's logits enough to change its reply."""
+    """Whether a batch or a reused cache can move logits enough to change even a greedy reply."""
+    window: int | None
+    """The length past which a cache is a ring, whose rounding depends on all that it has held."""
     size: int
     """The size of the vocabulary."""
     weight_bytes: int | None
@@ -126,7 +128,8 @@ class Backend(Hashable, Protocol):
     def piece(self, token: int, opening: bool) -> bytes:
         """Return a token's bytes. At a text's opening, some tokenizers drop a leading space."""
 
-    def open(self, prompt: Prompt) -> SequenceState: ...
+    def open(self, prompt: Prompt, isolated: bool = False) -> SequenceState:
+        """Start a sequence. The logits of an `isolated` one depend on nothing else that runs."""
 
     def step(self, sequences: Sequence[Any], tokens: Sequence[int]) -> list[Logits]:
         """Feed one token to each sequence, in one pass if that can be done."""

@@ -27,7 +27,7 @@ from playground.providers.local.constraints.constraint import Constraint, mark
 from playground.providers.local.constraints.setup import make_constraint
 from playground.providers.local.decoding.backend import Backend
 from playground.providers.local.decoding.figures import check_logits, measure_token
-from playground.providers.local.decoding.kv_cache import KVCache, KVCachePool, Step
+from playground.providers.local.decoding.kv_cache import KVCache, KVCachePool, Sharing, Step
 from playground.providers.local.decoding.prompt import PreparedPrompt, prepare_prompt
 from playground.providers.local.decoding.sampler_setup import (
     make_sampler,
@@ -39,10 +39,6 @@ from playground.providers.tokens import StopMatcher, piece_text
 Outcome = TypeVar("Outcome")
 Steps: TypeAlias = Generator[list[Event] | Step, Any, Outcome]
 """Work that takes turns with other work. A `Step` is answered with logits."""
-_BATCHED = (
-    "This reply shared a batch, which rounds differently, so its seed may give another when it "
-    "runs alone. To rule that out, run in turn (--sequential)."
-)
 _NO_TEXT = (
     "The model wrote tokens that have no text in its tokenizer. Each is joined to the next that "
     "has, and any at the very end are not shown."
@@ -63,25 +59,30 @@ def decode(pool: KVCachePool, request: Request, abandoned: Callable[[], bool]) -
     yield [*prepared.events, *param_notices, *notices, Usage(prompt_tokens=length)]
     constraint = yield from make_constraint(backend, request, prepared)
 
-    with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned) as cache:
+    sharing = _sharing(backend, request, params)
+    while not pool.has_room(sharing):
+        yield []
+    with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned, sharing=sharing) as cache:
         cached = len(cache.ids)
-        yield from pool.read(cache, prepared.ids[:-1])
+        yield from pool.read(cache, prepared.ids[:-1], sharing)
         stops = StopMatcher(params.get("stop", ()), _answer_finder(request, prepared))
         count, finish = yield from _write(
             backend, cache, prepared, params, constraint, stops, limit
         )
-        if cache.batched and backend.rounds_by_batch and "seed" in request.params:
-            yield [Notice(_BATCHED)]
     yield [Usage(length, count, cached_tokens=cached), finish]
 
 
 def next_logits(
     pool: KVCachePool, request: Request, abandoned: Callable[[], bool]
 ) -> Steps[SamplerInputs]:
-    prepared = _prepare(pool.backend, request, settle_params(request.params, pool.backend)[0])
+    params = settle_params(request.params, pool.backend)[0]
+    prepared = _prepare(pool.backend, request, params)
     _fit_max_tokens(1, prepared, pool.backend.context_length)
     constraint = yield from make_constraint(pool.backend, request, prepared)
-    with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned) as cache:
+    # The cache that wrote the reply has the logits that it was drawn from.
+    was_batched = _sharing(pool.backend, request, params) is Sharing.BATCHED
+    sharing = Sharing.BATCHED if was_batched else Sharing.ISOLATED
+    with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned, sharing=sharing) as cache:
         yield from cache.catch_up(prepared.ids[:-1])
         logits: Logits = yield Step(cache, prepared.ids[-1], [])
     inputs = sampler_inputs(
@@ -100,6 +101,12 @@ def warm_up(pool: KVCachePool, abandoned: Callable[[], bool]) -> None:
             if isinstance(made, Step):
                 steps.send(pool.step([made])[0])
                 made.cache.whole = False  # so that no reply depends on what it read
+
+
+def _sharing(backend: Backend, request: Request, params: Params) -> Sharing:
+    is_greedy = params["temperature"] == 0 or params["top_k"] == 1
+    is_exact = "seed" in params or (request.repeatable and is_greedy and backend.rounds_by_batch)
+    return Sharing.EXACT if is_exact else Sharing.BATCHED
 
 
 def _prepare(backend: Backend, request: Request, params: Params) -> PreparedPrompt:

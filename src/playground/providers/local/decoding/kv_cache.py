@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
+from enum import Enum, auto
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from playground.analysis.sampling import Logits
@@ -12,10 +13,12 @@ from playground.providers.local.decoding.backend import Backend, Prompt, Sequenc
 from playground.providers.local.decoding.prefix_tree import PrefixTree, ReadsTrees
 
 # Reading in other portions rounds differently, which a quantised model shows. So a short prompt
-# is read the same way whatever ran before it, and a seed repeats its reply.
+# is read the same way whatever ran before it.
 _LEAST_WORTH_REUSING = 128
 # Reading so many tokens again costs less than a pass of its own.
 _MOST_REREAD = 16
+# Each has a llama.cpp context of its own. They take turns, so more would be no quicker.
+_MOST_ISOLATED = 4
 MOST_ROWS = 256
 """The most rows of logits to hold at once. Each is a whole vocabulary of floats."""
 
@@ -45,11 +48,25 @@ class Rests(Protocol):
         """Note that it is not needed until it is next rewound."""
 
 
+class Sharing(Enum):
+    """How far other requests, past and present, may change how a request's logits are rounded."""
+
+    BATCHED = auto()
+    """It joins batches, and reuses what others have read."""
+    ISOLATED = auto()
+    """It joins no batch, but reuses all that an isolated request has read or written."""
+    EXACT = auto()
+    """It also reuses only what it would have read in the very same passes."""
+
+
 class KVCache:
     """A backend's state for one sequence, with the token ids that it holds."""
 
-    def __init__(self, sequence: SequenceState, chunk_size: int) -> None:
+    def __init__(self, sequence: SequenceState, chunk_size: int, isolated: bool = False) -> None:
         self.sequence = sequence
+        self.isolated = isolated
+        self.exact = 0
+        """The length of the prompt that it read in whole chunks from the start, if it did."""
         self.ids: list[int] = []
         self.whole = True
         """Whether every layer holds the same tokens, which is not so after a pass broke off."""
@@ -63,6 +80,11 @@ class KVCache:
     @property
     def sees_ahead(self) -> bool:
         return isinstance(self.sequence, WholeReader) and self.sequence.sees_ahead
+
+    def exactly_held(self, ids: Sequence[int]) -> int:
+        """Return how much of a prompt it holds just as a new cache would have read it."""
+        length = min(shared_length(self.ids, ids), self.exact)
+        return length if length == self.exact == len(ids) else length - length % self._chunk_size
 
     def catch_up(self, ids: Sequence[int]) -> Generator[list[Event], object, None]:
         """Read the rest of `ids`, giving other replies their turn between chunks."""
@@ -122,18 +144,23 @@ class KVCachePool:
         ids: Sequence[int],
         abandoned: Callable[[], bool],
         reuses_any: bool = False,
+        sharing: Sharing = Sharing.BATCHED,
     ) -> Iterator[KVCache]:
         """Lend a cache that holds a prefix of `ids`, which may be empty, and nothing else."""
-        reused = self._reuse(ids, 0 if reuses_any else _LEAST_WORTH_REUSING)
-        cache = reused or KVCache(self.backend.open(prompt), self.backend.chunk_size)
+        backend, isolated = self.backend, sharing is not Sharing.BATCHED
+        reused = self._reuse(ids, 0 if reuses_any else _LEAST_WORTH_REUSING, sharing)
+        cache = reused or KVCache(backend.open(prompt, isolated), backend.chunk_size, isolated)
         cache.abandoned = abandoned
         self._lent.add(cache)
-        for each in self._lent:  # even in turn, their places in llama.cpp's context interleave
-            each.batched |= len(self._lent) > 1 and isinstance(each.sequence, Rests)
+        together = [each for each in self._lent if not each.isolated]
+        for each in together:  # even in turn, their places in llama.cpp's context interleave
+            each.batched |= len(together) > 1 and isinstance(each.sequence, Rests)
         try:
             yield cache
         finally:
             self._lent.remove(cache)
+            if cache.exact and backend.window and len(cache.ids) >= backend.window:
+                cache.exact = 0
             if cache.whole:
                 self._idle.append(cache)
                 if isinstance(cache.sequence, Rests):
@@ -141,12 +168,25 @@ class KVCachePool:
             else:
                 cache.sequence.close()
 
+    def has_room(self, sharing: Sharing) -> bool:
+        """Return whether a cache can be lent now, or else the request has to wait its turn."""
+        if sharing is Sharing.BATCHED or not self.backend.rounds_by_batch:
+            return True
+        return sum(cache.isolated for cache in self._lent) < _MOST_ISOLATED
+
     def most_held(self, ids: Sequence[int]) -> int:
         """Return the length of the longest start of `ids` that an idle cache holds."""
-        return max((shared_length(cache.ids, ids) for cache in self._idle), default=0)
+        return max((shared_length(c.ids, ids) for c in self._idle if not c.isolated), default=0)
 
-    def read(self, cache: KVCache, ids: Sequence[int]) -> Generator[list[Event], object, None]:
-        """Catch up with a prompt. Prompts that wait at the same time share their passes."""
+    def read(
+        self, cache: KVCache, ids: Sequence[int], sharing: Sharing = Sharing.BATCHED
+    ) -> Generator[list[Event], object, None]:
+        """Catch up with a prompt. Batched prompts that wait at the same time share their passes."""
+        if cache.isolated:
+            for nothing in cache.catch_up(ids):
+                cache.exact = len(cache.ids) if sharing is Sharing.EXACT else cache.exact
+                yield nothing
+            return
         self._reading[cache] = ids
         try:
             yield []  # so that the others of this round can join
@@ -164,7 +204,7 @@ class KVCachePool:
         for step in steps:
             step.cache.ids.append(step.token)
             step.cache.whole = True
-            step.cache.batched |= len(steps) > 1
+            step.cache.batched |= len(steps) > 1 and not step.cache.isolated
         return logits
 
     def _read_with_others(self, own: KVCache) -> bool:
@@ -192,20 +232,29 @@ class KVCachePool:
             cache.ids, cache.batched = list(self._reading[cache][: len(path)]), True
         return True
 
-    def _reuse(self, ids: Sequence[int], least: int) -> KVCache | None:
+    def _reuse(self, ids: Sequence[int], least: int, sharing: Sharing) -> KVCache | None:
+        """Take an idle cache, and return it if it can be wound back to a start of `ids`."""
         if not self._idle:
             return None
-        shared = [shared_length(cache.ids, ids) for cache in self._idle]
-        length = max(shared)
-        best = self._idle[shared.index(length)]
-        rounded = self.backend.rounds_by_batch and (best.batched or length < best.fed)
-        if length < (least if rounded else min(len(ids), least)):
-            length = 0
-        cache = self._idle.pop(shared.index(length) if length else 0)
-        if not cache.sequence.rewind(length):
+        isolated = sharing is not Sharing.BATCHED
+        alike = [cache for cache in self._idle if cache.isolated == isolated]
+        held = {cache: self._reusable(cache, ids, least, sharing) for cache in alike}
+        cache = max(held, key=held.__getitem__, default=self._idle[0])  # or else the oldest
+        self._idle.remove(cache)
+        length = held.get(cache, 0)
+        is_new = not length and (isolated or cache.isolated)
+        if is_new or not cache.sequence.rewind(length):
             cache.sequence.close()
             return None
+        cache.exact = cache.exactly_held(cache.ids[: min(length, cache.exact)])
         del cache.ids[length:]
         cache.batched &= length > 0
         cache.fed = min(cache.fed, length)
         return cache
+
+    def _reusable(self, cache: KVCache, ids: Sequence[int], least: int, sharing: Sharing) -> int:
+        if sharing is Sharing.EXACT:
+            return cache.exactly_held(ids)
+        length = shared_length(cache.ids, ids)
+        rounded = self.backend.rounds_by_batch and (cache.batched or length < cache.fed)
+        return length if length >= (least if rounded else min(len(ids), least)) else 0

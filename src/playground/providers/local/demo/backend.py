@@ -42,7 +42,8 @@ class DemoLoader:
         if split_placement(self._model)[1]:
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
-                "A demo model only counts words, so it takes no device or dtype. Leave them out.",
+                "A demo model only counts words, so it takes no device, dtype or context. Leave "
+                "them out.",
             )
         if self._model not in DEMO_ORDERS:
             raise ModelError(
@@ -70,6 +71,7 @@ class DemoBackend:
     weight_bytes: int | None = None
     placement = "cpu, word counts"
     rounds_by_batch = False
+    window: int | None = None
     step = staticmethod(step_in_turn)
 
     def __init__(self, capabilities: Capabilities, order: int) -> None:
@@ -113,7 +115,7 @@ class DemoBackend:
         word = self._words[token]
         return (word.lstrip(" ") if opening else word).encode()
 
-    def open(self, prompt: Prompt) -> "DemoSequence":
+    def open(self, prompt: Prompt, isolated: bool = False) -> "DemoSequence":
         counts = self._followers[()]
         return DemoSequence(self, [token for token in set(prompt.ids) if counts[token] <= _COMMON])
 

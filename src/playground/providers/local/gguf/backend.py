@@ -7,6 +7,7 @@ import ctypes
 import glob
 import math
 import os
+import platform
 import re
 import time
 from collections.abc import Collection, Sequence
@@ -32,12 +33,17 @@ from playground.providers.local.decoding.backend import (
     step_in_turn,
 )
 from playground.providers.local.gguf.batch_chooser import BatchChooser
-from playground.providers.local.gguf.context import PASS_SIZE, Context, Entry, LlamaSequence
+from playground.providers.local.gguf.context import (
+    PASS_SIZE,
+    Context,
+    ContextSetup,
+    Entry,
+    LlamaSequence,
+)
 from playground.providers.local.gguf.tree_pass import read_tree
 from playground.providers.local.memory import check_room
 
-# A model's whole context can take more memory than its weights.
-_DEFAULT_CONTEXT = 4096
+_ASSUMED_CONTEXT = 4096  # of a file that does not say
 _DEFAULT_TEMPERATURE = 0.8  # llama.cpp's
 _SAMPLING_KEYS = {
     "temp": "temperature", "top_p": "top_p", "top_k": "top_k", "min_p": "min_p",
@@ -47,6 +53,7 @@ _ALWAYS_LONG_ROPE = ("phi3", "phimoe", "minicpm3")
 _FIRST_SHARD = re.compile(r"-00001-of-")
 _SENTENCEPIECE = (llama.LLAMA_VOCAB_TYPE_SPM, llama.LLAMA_VOCAB_TYPE_UGM)
 _SPECIAL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+_NO_DEVICES = (ctypes.c_void_p * 1)()
 _errors: list[str] = []
 
 
@@ -72,8 +79,8 @@ def describe(path: Path, title: str, context: int | None, template: str) -> Capa
                 defaults[name] = int(value) if name == "top_k" else round(value, 4)
     finally:
         llama.llama_model_free(model)
-    length = context or min(int(trained or _DEFAULT_CONTEXT), _DEFAULT_CONTEXT)
-    summary = f"Runs on this machine, through llama.cpp, with a context of {length} tokens."
+    length = context or int(trained or 0) or _ASSUMED_CONTEXT
+    summary = f"Runs on this machine, through llama.cpp, with a context of {length:,} tokens."
     return local_capabilities(
         sampler_support(length, defaults, template), title=title, summary=summary
     )
@@ -102,7 +109,9 @@ class LlamaBackend:
         gpu_layers: int = -1,
         check_memory: bool = True,
     ) -> None:
-        if check_memory and not (gpu_layers and llama.llama_supports_gpu_offload()):
+        on_gpu = bool(gpu_layers and llama.llama_supports_gpu_offload())
+        check_memory &= not on_gpu or _gpu_shares_main_memory()
+        if check_memory:
             shards = path.parent.glob(_FIRST_SHARD.sub("-?????-of-", glob.escape(path.name)))
             check_room(sum(each.stat().st_size for each in shards), "choose a smaller quantisation")
         self.capabilities = capabilities
@@ -124,9 +133,14 @@ class LlamaBackend:
         self._all_threads = self.threads = threads or _usable_cores()
         self.placement = _placement(self._model, gpu_layers)
         self._chooser = BatchChooser()
-        # llama.cpp chooses LongRoPE's factors by the size of the cache, which so must not change.
-        may_share = not _may_have_long_rope(self._model)
-        self._shared = Context(self._model, lambda: self.threads) if may_share else None
+        self.window: int | None = llama.llama_model_n_swa(self._model) or None
+        all_on_gpu = on_gpu and not 0 <= gpu_layers <= llama.llama_model_n_layer(self._model)
+        self._setup = ContextSetup(
+            self._model, lambda: self.threads, on_gpu, all_on_gpu, check_memory,
+            _original_context(self._model),
+        )  # fmt: skip
+        # Each text needs its own size of cache, by which llama.cpp chooses LongRoPE's factors.
+        self._shared = None if self._setup.original_context else Context(self._setup)
 
         source = template or _own_template(self._model)
         self._eos: int = llama.llama_vocab_eos(self._vocabulary)
@@ -172,14 +186,23 @@ class LlamaBackend:
         piece = self._pieces[token]
         return piece.removeprefix(b" ") if opening and self._drops_space else piece
 
-    def open(self, prompt: Prompt) -> LlamaSequence:
-        return LlamaSequence(
-            self._shared or Context(self._model, lambda: self.threads, self.context_length)
-        )
+    def open(self, prompt: Prompt, isolated: bool = False) -> LlamaSequence:
+        if self._shared and not isolated:
+            return LlamaSequence(self._shared)
+        return LlamaSequence(Context(self._setup, private=True))
 
     def step(self, sequences: Sequence[LlamaSequence], tokens: Sequence[int]) -> list[Logits]:
-        if self._shared is None:
-            return step_in_turn(sequences, tokens)
+        apart = dict(zip(sequences, tokens, strict=True))
+        joined = {each: apart.pop(each) for each in sequences if each.context is self._shared}
+        rows = self._step_shared([*joined], [*joined.values()]) if joined else []
+        rows += step_in_turn([*apart], [*apart.values()])
+        logits = dict(zip([*joined, *apart], rows, strict=True))
+        return [logits[sequence] for sequence in sequences]
+
+    def _step_shared(
+        self, sequences: Sequence[LlamaSequence], tokens: Sequence[int]
+    ) -> list[Logits]:
+        assert self._shared
         slots, load = self._shared.admit(sequences, len(tokens)), (len(tokens), self.threads)
         entries = [
             Entry(token, sequence.length, [slot], True)
@@ -201,7 +224,7 @@ class LlamaBackend:
     def can_branch(self, length: int) -> bool:
         model = self._model
         has_state = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
-        in_window = length < (llama.llama_model_n_swa(model) or math.inf)
+        in_window = length < (self.window or math.inf)
         return self._shared is not None and in_window and not has_state
 
     def share_cores(self, busy_workers: int) -> None:
@@ -219,6 +242,8 @@ class LlamaBackend:
 def _load(path: Path, vocab_only: bool = False, gpu_layers: int = 0) -> Any:
     params = llama.llama_model_default_params()
     params.vocab_only, params.n_gpu_layers = vocab_only, gpu_layers
+    if not gpu_layers:  # or else llama.cpp still sends its large products to a GPU
+        params.devices = ctypes.addressof(_NO_DEVICES)
     _errors.clear()
     if (model := llama.llama_model_load_from_file(os.fsencode(path), params)) is None:
         why = re.sub(r"^\w+: (error loading model: )?", "", _errors[0]) if _errors else ""
@@ -239,10 +264,18 @@ def _placement(model: Any, gpu_layers: int) -> str:
     return f"{device}, {buffer.value.decode(errors='replace').replace(' (guessed)', '')}"
 
 
-def _may_have_long_rope(model: Any) -> bool:
+def _gpu_shares_main_memory() -> bool:
+    return platform.system() == "Darwin" and platform.machine() == "arm64"
+
+
+def _original_context(model: Any) -> int:
+    """Return the length past which a model with LongRoPE rescales its positions, or else 0."""
     architecture = _metadata(model, "general.architecture")
     scaling = _metadata(model, f"{architecture}.rope.scaling.type")
-    return scaling == "longrope" or architecture in _ALWAYS_LONG_ROPE
+    if scaling != "longrope" and architecture not in _ALWAYS_LONG_ROPE:
+        return 0
+    original = _metadata(model, f"{architecture}.rope.scaling.original_context_length")
+    return int(original or 0) or int(llama.llama_model_n_ctx_train(model))
 
 
 def _own_template(model: Any, name: bytes | None = None) -> str:

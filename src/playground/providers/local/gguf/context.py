@@ -15,9 +15,11 @@ import numpy as np
 from playground.analysis.sampling import Logits
 from playground.core.errors import ErrorKind, ModelError
 from playground.providers.local.decoding.backend import Abandoned
+from playground.providers.local.memory import check_room
 
 PASS_SIZE = _MOST_SLOTS = 256
 _LEAST_CELLS = 1024
+_MOST_SLACK = 8
 _ABORTED = 2
 _ALL = (-1, -1)
 
@@ -32,6 +34,18 @@ class Entry(NamedTuple):
     wants_logits: bool
 
 
+class ContextSetup(NamedTuple):
+    """What all the contexts of one model have in common."""
+
+    model: Any
+    threads: Callable[[], int]
+    on_gpu: bool
+    all_on_gpu: bool
+    check_memory: bool
+    original_context: int
+    """With LongRoPE, the length past which every position is rescaled. Otherwise 0."""
+
+
 class LlamaSequence:
     def __init__(self, context: "Context") -> None:
         self.context = context
@@ -39,8 +53,19 @@ class LlamaSequence:
         self.resting = False
         self.parked: Any = None
         """Its part of the cache, while that is outside the context."""
+        self._read: list[int] = []
+        """Its tokens, if it has LongRoPE and may have to read them again."""
 
     def feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
+        if original := self.context.setup.original_context:
+            if self.length <= original < self.length + len(ids):
+                self.context.start_again(original + 1)
+                for start in range(0, len(self._read), PASS_SIZE):
+                    self._feed(self._read[start : start + PASS_SIZE], abandoned, every=False)
+            self._read += ids
+        return self._feed(ids, abandoned, every)
+
+    def _feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
         (slot,) = self.context.admit([self], len(ids))
         entries = [
             Entry(token, self.length + at, [slot], every or at == len(ids) - 1)
@@ -53,6 +78,10 @@ class LlamaSequence:
 
     def rewind(self, length: int) -> bool:
         self.resting = False
+        original = self.context.setup.original_context
+        if original and length <= original < self.length:
+            return False
+        del self._read[length:]
         return self.context.cut(self, length)
 
     def rest(self) -> None:
@@ -60,17 +89,17 @@ class LlamaSequence:
 
     def close(self) -> None:
         self.context.cut(self, 0)
-        if self.context.fixed_cells:
+        if self.context.private:
             self.context.free()
 
 
 class Context:
-    def __init__(self, model: Any, threads: Callable[[], int], fixed_cells: int = 0) -> None:
-        """With `fixed_cells`, it has that size for good, and is for one sequence."""
-        self.fixed_cells = fixed_cells
-        self._model = model
-        self._threads = threads
-        self._width: int = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
+    def __init__(self, setup: ContextSetup, private: bool = False) -> None:
+        """A `private` one is for one sequence, whose logits it makes the same under any load."""
+        self.setup = setup
+        self.private = private
+        self._model = setup.model
+        self._width: int = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(self._model))
         self._handle: Any = None
         self._cells = self._slot_count = 0
         self._slots: dict[LlamaSequence, int] = {}
@@ -87,7 +116,11 @@ class Context:
             for resting in [each for each in self._slots if each.resting]:
                 self._park(resting)
         members = {*self._slots, *sequences}
-        cells = self.fixed_cells or sum(each.length for each in members) + new_tokens
+        cells = sum(each.length for each in members) + new_tokens
+        if not (self._slots or self.private) and self._cells > _MOST_SLACK * max(
+            cells, _LEAST_CELLS
+        ):
+            self.free()  # the long text that it grew for has gone
         if cells > self._cells or len(members) + spare_slots > self._slot_count:
             self._grow(cells, len(members) + spare_slots)
         if not self._slots:
@@ -99,7 +132,7 @@ class Context:
 
     def decode(self, entries: Sequence[Entry], abandoned: Callable[[], bool] | None) -> Logits:
         """Run one pass, and return the logits of the entries that want them."""
-        size, threads = len(entries), self._threads()
+        size, threads = len(entries), self.setup.threads()
         tokens, positions, slots, wanted = zip(*entries, strict=True)
         lists = [(llama.llama_seq_id * len(own))(*own) for own in slots]
         batch = llama.llama_batch(
@@ -161,6 +194,12 @@ class Context:
         llama.llama_memory_seq_rm(self._memory, target, *_ALL)
         llama.llama_memory_seq_cp(self._memory, source, target, 0, length)
 
+    def start_again(self, cells: int) -> None:
+        """Empty every sequence, and make the cache at least so large."""
+        for sequence in list(self._slots):
+            self.cut(sequence, 0)
+        self._grow(cells, 1)
+
     def free(self) -> None:
         if self._handle:
             llama.llama_free(self._handle)
@@ -184,22 +223,36 @@ class Context:
             raise ModelError(ErrorKind.LOCAL_MODEL, "llama.cpp lost its cache. Run again.")
         self._slots[sequence], sequence.parked = slot, None
 
+    def _check_room(self, cells: int) -> None:
+        """Refuse to grow if a larger cache would not fit beside the copy that fills it."""
+        held = max(self._cells // 2, sum(each.length for each in self._slots), 1)
+        size = sum(llama.llama_state_seq_get_size(self._handle, s) for s in self._slots.values())
+        check_room(size * cells // held, "shorten the prompt", f"A cache of {cells:,} tokens")
+
     def _grow(self, cells: int, slots: int) -> None:
         params = llama.llama_context_default_params()
-        params.n_ctx = self.fixed_cells or max(self._cells, _LEAST_CELLS, _rounded_up(cells))
+        params.n_ctx = max(self._cells, _LEAST_CELLS, _rounded_up(cells))
+        if max(cells, self._cells) <= self.setup.original_context:
+            params.n_ctx = min(params.n_ctx, self.setup.original_context)
         params.n_seq_max = max(self._slot_count, 1 << (slots - 1).bit_length())
         params.n_batch = params.n_ubatch = PASS_SIZE
         params.kv_unified = True
         # As in llama-server, a sliding layer keeps little more than its window, to save memory.
         params.swa_full = False
+        params.op_offload = params.offload_kqv = self.setup.on_gpu
+        if self.private and not self.setup.all_on_gpu:
+            # On a CPU, flash attention divides a long cache among the threads, and rounds by them.
+            params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        if self.setup.check_memory and self._slots and params.n_ctx > self._cells:
+            self._check_room(params.n_ctx)
         for sequence in list(self._slots):
             self._park(sequence)
         self.free()
         if (handle := llama.llama_init_from_model(self._model, params)) is None:
             raise ModelError(
                 ErrorKind.LOCAL_MODEL,
-                f"llama.cpp has no room for a cache of {params.n_ctx:,} tokens. Run fewer replies "
-                "at once, or lower context or gpu_layers for this provider.",
+                f"llama.cpp has no room for a cache of {params.n_ctx:,} tokens. Shorten the "
+                "prompt, run fewer replies at once, or lower gpu_layers for this provider.",
             )
         self._handle, self._cells, self._slot_count = handle, params.n_ctx, params.n_seq_max
 

@@ -94,6 +94,8 @@ class LlamaLoader:
         if device := self._placement.options.get("device"):
             # A number in the config may be all that the GPU has room for.
             options["gpu_layers"] = 0 if device == "cpu" else options.get("gpu_layers") or -1
+        if context := self._placement.context:
+            options["context"] = context
         return options
 
     def _on_disk(self, name: str) -> Path | None:
@@ -107,8 +109,8 @@ class LlamaLoader:
         repo, name = self._on_hub()
         from playground.providers.local import hub
 
-        cached = [hub.find_cached(repo, part) for part in _shards(name)] if name else [None]
-        return Path(cached[0]) if cached[0] and all(cached) else None
+        folder = hub.newest_snapshot_with(repo, _shards(name)) if name else None
+        return folder / _shards(name)[0] if folder else None
 
     def _on_hub(self) -> tuple[str, str]:
         """Return the Hub repository and the file that the source names."""

@@ -1,7 +1,8 @@
 """transformers models as a source of logits."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -29,7 +30,7 @@ from playground.providers.local.decoding.prefix_tree import Node, PrefixTree, fo
 from playground.providers.local.transformers import devices
 from playground.providers.local.transformers.architectures import Level
 from playground.providers.local.transformers.batch import Batch, can_join, longest_to_join
-from playground.providers.local.transformers.checkpoint import Checkpoint
+from playground.providers.local.transformers.checkpoint import CONFIG, Checkpoint, read_json
 from playground.providers.local.transformers.cpu_kernels import streamline
 from playground.providers.local.transformers.packed_weights import PackedWeights
 from playground.providers.local.transformers.sequence import TransformersSequence, to_numpy
@@ -56,6 +57,8 @@ _ROUNDS_BY_PASS = (
 
 
 class TransformersBackend:
+    window: int | None = None  # a sequence that has outgrown one is never wound back
+
     def __init__(
         self,
         checkpoint: Checkpoint,
@@ -68,12 +71,13 @@ class TransformersBackend:
     ) -> None:
         self.capabilities = capabilities
         self._device = devices.choose_device(device)
-        dtype = devices.best_dtype(self._device) if dtype == "auto" else dtype
+        if dtype == "auto":
+            dtype = devices.best_dtype(self._device, read_json(checkpoint.base / CONFIG))
         loaded = load_weights(checkpoint, self._device, dtype, trust_remote_code, check_memory)
         self._tokenizer, self._model, self.placement, dispatched, self._notices = loaded
         self._noise = _FLOAT32_NOISE if dtype == "float32" and not dispatched else _ROUNDED_NOISE
         self.shortcuts = find_shortcuts(self._model)
-        self.rounds_by_batch = dtype != "float32" and self.shortcuts.level >= Level.BATCH
+        self.rounds_by_batch = dtype != "float32" and self.shortcuts.level >= Level.CHUNKS
         self._packed = PackedWeights()
         # Our kernels skip the hooks that accelerate relies on.
         if self._device == "cpu" and self.shortcuts.level >= Level.STEPS and not dispatched:
@@ -161,8 +165,8 @@ class TransformersBackend:
     def piece(self, token: int, opening: bool) -> bytes:
         return self._bytes.piece(token, opening)
 
-    def open(self, prompt: Prompt) -> TransformersSequence:
-        return TransformersSequence(self, prompt.encoder_ids)
+    def open(self, prompt: Prompt, isolated: bool = False) -> TransformersSequence:
+        return TransformersSequence(self, prompt.encoder_ids, isolated)
 
     def get_ready_to_write(self) -> None:
         self._packed.pack()
@@ -170,11 +174,12 @@ class TransformersBackend:
     def step(
         self, sequences: Sequence[TransformersSequence], tokens: Sequence[int]
     ) -> list[Logits]:
-        longest = longest_to_join([len(sequence.read) for sequence in sequences])
+        willing = [sequence for sequence in sequences if not sequence.isolated]
+        longest = longest_to_join([len(sequence.read) for sequence in willing] or [0])
         apart = dict(zip(sequences, tokens, strict=True))
-        joined = {each: apart.pop(each) for each in sequences if len(each.read) <= longest}
+        joined = {each: apart.pop(each) for each in willing if len(each.read) <= longest}
         with self._packed.decoding():
-            rows = self._step([*joined], [*joined.values()])
+            rows = self._step([*joined], [*joined.values()]) if joined else []
             rows += step_in_turn([*apart], [*apart.values()])
         logits = dict(zip([*joined, *apart], rows, strict=True))
         return [logits[sequence] for sequence in sequences]
@@ -232,6 +237,19 @@ class TransformersBackend:
         threads = max(1, self._all_threads // busy_workers)
         if threads != torch.get_num_threads():
             torch.set_num_threads(threads)
+
+    @contextmanager
+    def fixed_threads(self) -> Iterator[None]:
+        """Use a number of threads that no load changes, since torch rounds by it.
+
+        It is half of them: with all, a second model on the same cores would slow both twentyfold.
+        """
+        before = torch.get_num_threads()
+        self.share_cores(2)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
 
     def forward(
         self,

@@ -1,5 +1,6 @@
 """Choosing where a model's weights go, and in what precision."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from playground.core.errors import ErrorKind, ModelError
 
 # The rest is for caches and activations.
 _SHARE_FOR_WEIGHTS = 0.9
+# The starts of the model types whose activations float16 cannot hold. vLLM has the same list.
+_OVERFLOW_IN_FLOAT16 = ("gemma2", "gemma3", "glm4", "plamo2")
 
 
 def choose_device(device: str) -> str:
@@ -29,14 +32,16 @@ def choose_device(device: str) -> str:
     return device
 
 
-def best_dtype(device: str) -> str:
+def best_dtype(device: str, config: Mapping[str, Any]) -> str:
+    """Return the precision for a model on a device, given what its config.json holds."""
     if device == "cpu":
         # On most CPUs half precision reads a prompt several times slower, and it blurs logprobs.
         return "float32"
     if device.startswith("cuda"):
         with torch.cuda.device(device):  # torch answers for the current one
             if not torch.cuda.is_bf16_supported(including_emulation=False):
-                return "float16"
+                overflows = str(config.get("model_type")).startswith(_OVERFLOW_IN_FLOAT16)
+                return "float32" if overflows else "float16"
     return "bfloat16"
 
 

@@ -69,7 +69,7 @@ class TransformersLoader:
 
         options = {"device": self.device, "dtype": self.dtype, **self._placement.options}
         backend = TransformersBackend(
-            checkpoint, capabilities, _context_length(config), options["device"], options["dtype"],
+            checkpoint, capabilities, self._context(config), options["device"], options["dtype"],
             self.trust_remote_code, self.check_memory,
         )  # fmt: skip
         summary = f"Runs on this machine: {backend.placement}."
@@ -82,6 +82,9 @@ class TransformersLoader:
         source = Source(self._placement.name, self.trust_remote_code)
         if not ((folder := source.fetch(emit)) / MODULES).is_file():
             return None
+        if self._placement.context:
+            problem = "An embedding model takes no context. Leave it out."
+            raise ModelError(ErrorKind.INVALID_REQUEST, problem)
         require_package("sentence_transformers", "An embedding model")
         source.fetch_modules(folder, emit)
         emit(Progress(Status.LOADING))
@@ -103,6 +106,13 @@ class TransformersLoader:
         repo, at, revision = name.partition("@")  # a revision can have slashes: refs/pr/1
         return self._placement.titled(Path(repo).name + at + revision)
 
+    def _context(self, config: Mapping[str, Any]) -> int | None:
+        own, asked = _context_length(config), self._placement.context
+        if own and asked and asked > own:
+            problem = f"This model has positions for only {own:,} tokens. Set a lower context."
+            raise ModelError(ErrorKind.INVALID_REQUEST, problem)
+        return asked or own
+
     def _fetch(self, emit: Emit) -> Checkpoint:
         folder = Source(self._placement.name, self.trust_remote_code).fetch(emit)
         if not is_adapter(folder):
@@ -120,7 +130,7 @@ class TransformersLoader:
         config = read_json(checkpoint.base / CONFIG)
         defaults = _generation_defaults(checkpoint.generation_config())
         return local_capabilities(
-            sampler_support(_context_length(config), defaults, checkpoint.chat_template()),
+            sampler_support(self._context(config), defaults, checkpoint.chat_template()),
             continues_prompt=not config.get("is_encoder_decoder"),
             title=self._title,
             summary=_SUMMARY,

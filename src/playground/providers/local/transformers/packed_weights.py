@@ -32,7 +32,7 @@ class PackedWeights:
         size = sum(weight.nbytes // 2 for weight, _ in layers)
         if not size or size > _SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available:
             return
-        if torch.backends.quantized.engine in ("x86", "fbgemm"):
+        if _can_pack():
             with ThreadPoolExecutor(torch.get_num_threads()) as threads:
                 largest_first = sorted(enumerate(layers), key=lambda each: -each[1][0].numel())
                 copies = {at: threads.submit(_pack, *layer) for at, layer in largest_first}
@@ -51,6 +51,17 @@ def packed_product(x: Tensor, packed: Any) -> Tensor:
     # Without `op`, each call first searches its arguments in Python, for 5% of a step.
     product: Tensor = torch.ops.quantized.linear_dynamic_fp16.default.op(x, packed)
     return product
+
+
+def _can_pack() -> bool:
+    """Try the product once, since torch is retiring these operators and not every CPU has them."""
+    try:
+        if torch.backends.quantized.engine not in ("x86", "fbgemm"):
+            return False
+        row = torch.tensor([[1.0, 2.0]])
+        return torch.equal(packed_product(row, _pack(torch.eye(2), None)), row)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 def _pack(weight: Tensor, bias: Tensor | None) -> Any:

@@ -1,6 +1,7 @@
 """What a transformers model has read of one text, and when it has to read that again."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,8 +15,11 @@ if TYPE_CHECKING:
 
 
 class TransformersSequence:
-    def __init__(self, backend: "TransformersBackend", encoder_ids: Sequence[int]) -> None:
+    def __init__(
+        self, backend: "TransformersBackend", encoder_ids: Sequence[int], isolated: bool = False
+    ) -> None:
         self._backend = backend
+        self.isolated = isolated
         self.encoder_ids = encoder_ids
         self.encoded: Any = None
         self.cache: Any = None
@@ -76,7 +80,8 @@ class TransformersSequence:
             self.cache, self.rope_scale = None, scale
         # Without a cache, everything is read again.
         unread = self.read if self.cache is None else ids
-        return self._backend.forward(unread, self, abandoned, rows)
+        with self._backend.fixed_threads() if self.isolated else nullcontext():
+            return self._backend.forward(unread, self, abandoned, rows)
 
     def _scale_at(self, length: int) -> int:
         return self._backend.shortcuts.rope_scale(length)
