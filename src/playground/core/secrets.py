@@ -8,6 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from playground.core.key_shapes import is_random, shaped_keys
+
 _SHORTEST_REDACTED = 4
 _SHORTEST_GUESSED = 8
 _HIDDEN = "[hidden]"
@@ -43,7 +45,7 @@ class Key:
 
 
 def hide_secrets(value: Any, secret: bool = False) -> Any:
-    """Return a config table or a request's body without any text whose name suggests a secret."""
+    """Return a config table or a request's body without any text that seems to be a secret."""
     if isinstance(value, Mapping):
         return {
             name: item
@@ -53,7 +55,9 @@ def hide_secrets(value: Any, secret: bool = False) -> Any:
         }
     if isinstance(value, list):
         return [hide_secrets(item, secret) for item in value]
-    return _HIDDEN if secret and isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return _HIDDEN if secret else mask_keys(value)
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
@@ -86,12 +90,36 @@ def _secret_names(names: tuple[str, ...]) -> list[str]:
     return list(filter(_SECRET_NAME.search, names))
 
 
+def _known() -> set[str]:
+    named = {name: os.environ.get(name, "") for name in _secret_names(tuple(os.environ))}
+    return {*_remembered.copy(), *secrets_in(named)} - {_HIDDEN}
+
+
 def redact_all(text: str) -> str:
-    """Remove every key that the program has met or the environment holds, and any in a URL.
+    """Remove every key that is known, that the environment holds, or that its shape gives away.
 
     Errors, notices, request records, the log and `playground config` all pass through here.
     """
-    named = {name: os.environ.get(name, "") for name in _secret_names(tuple(os.environ))}
-    known = {*_remembered.copy(), *secrets_in(named)} - {_HIDDEN}
-    text = redact(text, (secret for secret in known if len(secret) >= _SHORTEST_GUESSED))
+    secrets = {*_known(), *shaped_keys(text)}
+    text = redact(text, (secret for secret in secrets if len(secret) >= _SHORTEST_GUESSED))
     return _URL.sub(lambda url: _IN_URL.sub("[key]", url[0]), text)
+
+
+def keys_in(text: str) -> set[str]:
+    """Return the keys in a prompt or a reply, where a known one like "not-needed" is no key."""
+    if len(text) < _SHORTEST_GUESSED:
+        return set()
+    return {*shaped_keys(text), *(key for key in _known() if key in text and is_random(key))}
+
+
+def is_key(text: str) -> bool:
+    """Return whether a text is a key and nothing else, or a key after a word like "Bearer"."""
+    words = text.split(maxsplit=2)
+    return len(words) in (1, 2) and words[-1] in keys_in(text)
+
+
+def mask_keys(text: str) -> str:
+    """Overwrite the keys in a prompt or a reply. Its length stays, so offsets into it hold."""
+    for key in sorted(keys_in(text), key=len, reverse=True):
+        text = text.replace(key, "[key]".ljust(len(key), "*"))
+    return text
