@@ -43,7 +43,7 @@ def test_the_json_has_the_fields_that_the_manual_shows():
         "eval", "-m", "demo:bigram", "-m", "demo:trigram", TICKETS, *RANKING, "--format=json"
     )
     output = json.loads(done.stdout, parse_constant=pytest.fail)
-    example = json.loads(re.search(r"```json\n(.*?)```", page("sets.md"), re.DOTALL)[1])
+    example = json.loads(re.search(r"```json\n(.*?)```", page("judging.md"), re.DOTALL)[1])
     assert (done.returncode, output["version"], output["id"], len(output["rows"])) == (0, 1, 1, 48)
     assert set(example) == set(output)
     for field in ("variants", "comparisons", "rows"):
@@ -145,8 +145,8 @@ def test_sets_are_listed_and_pruned_apart_from_comparisons(flags):
 def test_a_notice_that_every_variant_has_is_said_once(home):
     rows = write_rows(home / "rows.jsonl", [{"prompt": "The keeper"}])
     models = ["-m", "demo:bigram", "-m", "demo:trigram", "--mode", "completion"]
-    done = run("eval", rows, *models, "--system", "Be brief.", "--choice", "of", "the")
-    said = [line for line in done.stderr.splitlines() if "system prompt was left out" in line]
+    done = run("eval", rows, *models, "--temperature", "0.5", "--choice", "of", "the")
+    said = [line for line in done.stderr.splitlines() if "ignores temperature" in line]
     assert [line.split(": ")[1] for line in said] == ["Every variant"]
 
 
@@ -187,7 +187,7 @@ def test_every_report_keeps_text_as_text(flags, server, home):
 def test_a_resumed_run_keeps_its_threshold_and_the_hint_its_reports(flags, server, lab_config):
     server.script("m", json_answer({"error": "No"}, 400), chat_answer("even"))
     hint = run(*flags, "--fail-under", "0.9", "-o", "my report.json").stderr.splitlines()[-1]
-    assert hint.endswith("playground eval --resume 1 -o 'my report.json'")
+    assert hint.endswith("playground eval --resume 1 --force -o 'my report.json'")
     assert run("eval", "--resume", "1", "--config", lab_config).returncode == 3
 
 

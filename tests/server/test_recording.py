@@ -2,14 +2,19 @@
 
 import json
 import sqlite3
+import time
 from contextlib import closing
+
+import pytest
 
 from playground.sets.from_replies import row_of
 from playground.storage.call_store import list_calls, load_call
 from playground.storage.database import Database
 from playground.storage.history import History, history_path
+from tests.cli.test_lost_work import Obstacle, read_until
 from tests.cli.test_run import run
 from tests.server.test_chat import USAGE
+from tests.storage.test_erasing import KEY, on_disk, stored_values
 from tests.support.requests import TIDE
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, json_answer
 from tests.support.serving import HELLO
@@ -119,3 +124,37 @@ def test_a_history_that_cannot_be_written_fails_no_call(serve):
     served.chat("bigram", max_tokens=1)
     served.stop()
     assert len(saved()) == 2
+
+
+@pytest.mark.parametrize("kind", ["locked", "full"])
+def test_no_call_is_lost_while_history_cannot_be_written(serve, server, kind):
+    server.script("m", chat_answer("Hi"))
+    served, obstacle, count = serve(), Obstacle(kind), 530 if kind == "full" else 3
+    saved()
+    obstacle.place(served.process)
+    assert {served.post().status_code for _ in range(count)} == {200}
+    served.process.terminate()
+    read_until(served.process, "Waiting up to")
+    obstacle.remove()
+    assert (served.process.wait(), len(saved())) == (0, count)
+
+
+def test_a_deleted_call_is_gone_from_the_disk_while_the_server_runs(serve, server):
+    server.script("m", chat_answer("Hi"))
+    serve().chat(messages=[{"role": "user", "content": "quetzalcoatlus"}])
+    while not saved("Hi"):
+        time.sleep(0.05)
+    assert run("history", "--delete", "1").returncode == 0
+    assert not on_disk("quetzalcoatlus")
+
+
+def test_a_key_in_a_message_is_sent_on_and_is_not_kept(serve, server):
+    server.script("m", chat_answer("It is ", KEY[:15], KEY[15:]))
+    own, served = "0a1b2c3d4e5f60718293a4b5c6d7e8f9", serve()
+    messages = [{"role": "user", "content": f"{KEY} or {own}?"}]
+    answer = served.post(headers={"Authorization": f"Bearer {own}"}, messages=messages).json()
+    served.stop()
+    assert server.posts[0].body["messages"] == messages
+    assert answer["choices"][0]["message"]["content"] == f"It is {KEY}"
+    kept = " ".join([*stored_values(), run("export", "1").stdout]).lower()
+    assert (KEY[-12:].lower() in kept, own in kept) == (False, False)

@@ -103,7 +103,7 @@ def test_a_batch_gives_each_row_the_figures_that_it_has_alone(backend, request, 
     model = f"{backend}:{path}"
     starts = ["The sea is", "The sea is very", "A lamp in the fog is"]
     rows = [{"prompt": f"Notes on the coast.\n{start}"} for start in starts]
-    client, choices = python_client(), ["deep", "deep and cold", "deep and 日本", "lit"]
+    client, choices = python_client(), ["deep sea", "deep and cold", "deep and 日本", "lit"]
     ran = client.eval(model, rows, mode="completion", choice=choices)
     for row in ran.rows:
         alone = (client.score(model, f" {text}", row.prompt, mode="completion") for text in choices)

@@ -3,9 +3,12 @@
 import asyncio
 import json
 import os
+import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -17,7 +20,7 @@ from playground.api.runner import Runner
 from playground.config.presets import lineups_of
 from playground.config.settings import Config
 from playground.core.comparison import Lineup, PaneSetup
-from playground.core.errors import ModelError, UsageError
+from playground.core.errors import ErrorKind, UsageError
 from playground.core.limits import MOST_PANES
 from playground.core.params import Value
 from playground.core.prompt_set import DataFile, Task
@@ -25,41 +28,100 @@ from playground.core.request import BaseRequest, ModelRef
 from playground.core.sweep import Sweep
 from playground.sets.files.python_rows import given_rows
 from playground.sets.resuming import check_unchanged
-from playground.sets.runner import SetRunner
+from playground.sets.runner import GivenUpError, SetRunner
 from playground.sets.set_run import SetRun
 from playground.sets.spool import RowSource, Spool
 from playground.sets.starting import start_run
 from playground.sets.tasks import check_jobs, check_threshold
 
 Settings = TypeVar("Settings", bound=msgspec.Struct)
+_REFUSED_KEY = (ErrorKind.AUTH, ErrorKind.PERMISSION)
+
+
+class EvalCall:
+    """One run of a set, on the runner's loop. However it ends, what came is kept as `outcome`."""
+
+    def __init__(
+        self, runner: Runner, models: Sequence[ModelRef], data: Data | None, options: EvalOptions
+    ) -> None:
+        self._evaluation: Evaluation | None = None
+        self._not_sending = threading.Event()
+        self._not_sending.set()
+        self._future = runner.submit(partial(self._run, runner, models, data, options))
+
+    def outcome(self) -> Evaluation | None:
+        """Return what came, or None while it runs or if it never began."""
+        if self._future.done():  # one that was cancelled takes a moment to keep its last answers
+            self._not_sending.wait()
+        return self._evaluation
+
+    def wait(self) -> Evaluation:
+        try:
+            return self._future.result()
+        except CancelledError:
+            closed = UsageError("The client was closed before this call ended.")
+            self._point_to_outcome(closed)
+            raise closed from None
+        except BaseException as error:
+            self._future.cancel()  # after Ctrl+C
+            self._point_to_outcome(error)
+            raise
+
+    async def result(self) -> Evaluation:
+        try:
+            return await asyncio.wrap_future(self._future)
+        except BaseException as error:
+            self._future.cancel()
+            await asyncio.to_thread(self._point_to_outcome, error)
+            raise
+
+    def _point_to_outcome(self, error: BaseException) -> None:
+        vars(error)["evaluation"] = evaluation = self.outcome()
+        if evaluation:
+            resume = f" Go on with resume={evaluation.id}." if evaluation.id else ""
+            error.add_note(f"What came is in the client's last_evaluation.{resume}")
+
+    async def _run(
+        self, runner: Runner, models: Sequence[ModelRef], data: Data | None, options: EvalOptions
+    ) -> Evaluation:
+        """Run the set. What stopped it is raised only if there is no answer to return."""
+        for name in ("request", "entry", "image"):
+            if options.get(name) is not None:
+                raise UsageError(f'eval takes no {name}. Give each row a column "messages".')
+        check_jobs(options.get("jobs"))
+        run = await _open_run(runner, models, data, options)
+        self._not_sending.clear()
+        try:
+            await SetRunner(run, runner.client, options.get("jobs")).run()
+        finally:
+            threshold = run.threshold(options.get("fail_under"))
+            summing = asyncio.get_running_loop().run_in_executor(None, self._keep, run, threshold)
+            evaluation = await asyncio.shield(summing)
+        for halt in run.halts if not run.board.answered else ():
+            if not isinstance(halt, GivenUpError) or halt.kind in _REFUSED_KEY:
+                raise halt
+        return evaluation
+
+    def _keep(self, run: SetRun, threshold: float | None) -> Evaluation:
+        try:
+            self._evaluation = Evaluation(run, threshold)
+            return self._evaluation
+        finally:
+            self._not_sending.set()
 
 
 async def evaluate(
     runner: Runner, models: Sequence[ModelRef], data: Data | None, options: EvalOptions
 ) -> Evaluation:
-    """Run a set on the runner's loop. A bad key raises `ModelError`; other failures are counted."""
-    for name in ("request", "entry", "image"):
-        if options.get(name) is not None:
-            raise UsageError(f'eval takes no {name}. Give each row a column "messages".')
-    check_jobs(options.get("jobs"))
-    with ExitStack() as unless_it_ends:
-        run = await _open_run(runner, models, data, options)
-        unless_it_ends.callback(run.close)
-        sender = SetRunner(run, runner.client, options.get("jobs"))
-        await sender.run()
-        for halt in sender.halts:
-            if isinstance(halt, ModelError | UsageError):
-                if run.number:
-                    halt.add_note(f"What was answered is saved. Go on with resume={run.number}.")
-                raise halt
-        unless_it_ends.pop_all()
-    return await asyncio.to_thread(Evaluation, run, run.threshold(options.get("fail_under")))
+    return await EvalCall(runner, models, data, options).result()
 
 
 async def _open_run(
     runner: Runner, models: Sequence[ModelRef], data: Data | None, options: EvalOptions
 ) -> SetRun:
     resume, baseline = options.get("resume"), options.get("baseline")
+    if resume is not None and baseline is not None:
+        raise UsageError("A resumed run keeps its own baseline, so leave out baseline.")
     earlier = baseline if resume is None else resume
     with ExitStack() as stack:
         old = None if earlier is None else await asyncio.to_thread(SetRun.open, earlier)
@@ -79,7 +141,7 @@ async def _open_run(
             await asyncio.to_thread(check_unchanged, resumed, lineup, task, file, rows)
             stack.pop_all()
             return resumed
-        spool = await asyncio.to_thread(Spool, task, lineup.mode, file, rows)
+        spool = await asyncio.to_thread(Spool, task, lineup, file, rows)
         saves = runner.history is not None
         return await start_run(runner.client, lineup, spool, saves, old, options.get("fail_under"))
 
@@ -115,6 +177,7 @@ def _line_up(
         mode=read_mode(options, base.mode),
         system=base.system if system is None else system,
         prefill=base.prefill if prefill is None else prefill,
+        truncate=base.truncate if options.get("truncate") is None else bool(options["truncate"]),
         tools=request.tools,
         tool_choice=request.tool_choice,
         schema=request.schema,

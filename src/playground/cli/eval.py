@@ -2,7 +2,7 @@
 
 import argparse
 import asyncio
-import shlex
+import math
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
@@ -10,8 +10,9 @@ from pathlib import Path
 
 from playground.cli.collector import collect_rarely
 from playground.cli.eval_options import build_parser, parse, with_flags
-from playground.cli.eval_output import EvalProgress, print_results
+from playground.cli.eval_output import EvalProgress, print_results, write_reports
 from playground.cli.headless import on_interrupt
+from playground.cli.history import saved_history
 from playground.cli.main import FAILED, INTERRUPTED, TOO_LOW, print_error
 from playground.cli.options import apply_settings, build_workbench
 from playground.client.model_client import ModelClient
@@ -19,12 +20,15 @@ from playground.config.settings import Config, load_config
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
 from playground.core.prompt_set import DataFile, Task
+from playground.core.shell import command_line
 from playground.core.text import one_line
 from playground.formatting.exports import free_path
-from playground.formatting.words import percent
-from playground.sets.reports import check_not_input, report_format, write_report
+from playground.formatting.words import count_words
+from playground.sets.reports import check_not_input, report_format
+from playground.sets.reports.words import shortfall_words
 from playground.sets.resuming import check_unchanged
 from playground.sets.runner import SetRunner, halt_words
+from playground.sets.scoreboard import State
 from playground.sets.set_run import SetRun
 from playground.sets.spool import Spool
 from playground.sets.starting import start_run
@@ -45,11 +49,11 @@ def main(argv: Sequence[str]) -> int:
     if resumes and arguments.no_history:
         parser.error("--resume adds to a run in history, so leave out --no-history")
     check_jobs(arguments.jobs)
-    replaces = arguments.force or resumes
     check_not_input(arguments.output, arguments.path)
-    reports = {free_path(path, replaces): report_format(path) for path in arguments.output}
+    reports = {free_path(p, arguments.force): report_format(p) for p in arguments.output}
 
     config = load_config(arguments.config)
+    saves = config.history and not arguments.no_history
     with ExitStack() as stack, asyncio.Runner() as loop:
         earlier = arguments.resume if resumes else arguments.baseline
         old = None if earlier is None else stack.enter_context(closing(SetRun.open(earlier)))
@@ -59,12 +63,12 @@ def main(argv: Sequence[str]) -> int:
             data = with_flags(old.outline.data if old and resumes else DataFile(), arguments)
             check_threshold(arguments.fail_under, task)
             if old and resumes:
+                check_not_input(arguments.output, old.outline.data.path)
                 check_unchanged(run := old, lineup, task, data)
             else:
-                spool, saves = (
-                    Spool(task, lineup.mode, data),
-                    config.history and not arguments.no_history,
-                )
+                spool = Spool(task, lineup, data)
+                if saves:
+                    _wait_for_history()
                 run = loop.run(start_run(client, lineup, spool, saves, old, arguments.fail_under))
                 stack.callback(run.close)
             finished = loop.run(_send(run, client, arguments.jobs))
@@ -73,17 +77,18 @@ def main(argv: Sequence[str]) -> int:
         loop.close()  # which gives Ctrl+C back, for while the reports are written
 
         summary = summarise(run)
-        for path, name in reports.items() if finished else ():
-            write_report(run, summary, name, path, replaces)
+        has_results = run.board.answered or (finished and run.board.failed)
+        written = write_reports(run, summary, reports if has_results else {}, arguments)
         print_results(run, summary, arguments.format)
         under = summary.under(threshold := run.threshold(arguments.fail_under))
-        if run.board.answered < run.board.states.size:
+        if run.board.answered < run.board.states.size or run.store.unsaved:
             _say_how_to_resume(run, arguments.output)
             return FAILED if finished else INTERRUPTED
+        if not written:
+            return FAILED
     for variant in under:
-        accuracy = "no accuracy" if variant.accuracy is None else percent(variant.accuracy)
-        print_error(f"{variant.label} has {accuracy}, under {percent(threshold or 0)}.")
-    return TOO_LOW if under else 0
+        print_error(shortfall_words(variant, threshold or 0))
+    return TOO_LOW if under else FAILED if summary.lacks_an_accuracy else 0
 
 
 def _line_up(
@@ -99,6 +104,14 @@ def _line_up(
         workbench.share(resumed.lineup)
     apply_settings(arguments, config, workbench)
     return workbench.client, workbench.lineup
+
+
+def _wait_for_history() -> None:
+    """Wait here for any lock on history, where that can be said and Ctrl+C is heard."""
+    with saved_history() as history:
+        history.database.patience_s = math.inf
+        with history.database.transaction(write=True):
+            pass
 
 
 async def _send(run: SetRun, client: ModelClient, jobs: int | None) -> bool:
@@ -121,7 +134,11 @@ async def _send(run: SetRun, client: ModelClient, jobs: int | None) -> bool:
 def _say_how_to_resume(run: SetRun, reports: Sequence[Path]) -> None:
     if run.number:
         lacking = run.board.states.size - run.board.answered
-        outputs = (word for path in reports for word in ("-o", str(path)))
-        command = shlex.join(["playground", "eval", "--resume", str(run.number), *outputs])
+        if unsaved := sum(run.board.states[cell] > State.FAILED for cell in run.store.unsaved):
+            print_error(f"History could not take {count_words(int(unsaved), 'answer')} of these.")
+        words = ["playground", "eval", "--resume", str(run.number)]
+        words += ["--force"] if any(path.expanduser().exists() for path in reports) else []
+        command = command_line([*words, *(word for path in reports for word in ("-o", str(path)))])
+        hint = f"To send the {lacking + unsaved:,} that it lacks: {one_line(command)}"
         with suppress(OSError):  # the terminal may have gone
-            print(f"To send the {lacking:,} that it lacks: {one_line(command)}", file=sys.stderr)
+            print(hint, file=sys.stderr)

@@ -1,13 +1,17 @@
 """What `eval` prints: its progress on standard error, and its results on standard output."""
 
+import argparse
 import sys
+from collections.abc import Mapping
+from pathlib import Path
 
 from playground.cli.export import print_pieces
 from playground.cli.main import print_error
 from playground.cli.views import ProgressLine, print_view
+from playground.core.errors import UsageError
 from playground.core.text import one_line, printable
 from playground.formatting.words import count_words
-from playground.sets.reports import report
+from playground.sets.reports import report, write_report
 from playground.sets.reports.tables import findings, summary_view
 from playground.sets.reports.words import activity_words, run_words
 from playground.sets.runner import SetRunner
@@ -21,16 +25,41 @@ class EvalProgress(ProgressLine):
     def __init__(self, run: SetRun, runner: SetRunner) -> None:
         super().__init__()
         self._run, self._runner = run, runner
+        self._problem = ""
         for notice in run.outline.notices:
             print_error(notice)
         self.write(f"{one_line(run_words(run))} · {count_words(len(run.variants), 'variant')}\n")
 
     def update(self) -> None:
+        if (problem := self._runner.unsaved_because) != self._problem:
+            self._problem = problem
+            waits = f"{problem} The run waits, and goes on when it can save."
+            self.write(f"playground: {one_line(waits if problem else 'Saving works again.')}\n")
         board = self._run.board
         done, total = board.answered + board.failed, board.states.size
         failed = f"{board.failed:,} failed" if board.failed else ""
         words = [f"{done:,} of {total:,}", failed, activity_words(self._runner)]
         self.show(done / total, " · ".join(filter(None, words)))
+
+
+def write_reports(
+    run: SetRun, summary: Summary, reports: Mapping[Path, str], arguments: argparse.Namespace
+) -> bool:
+    """Write each report, and return whether all were. Rows that would be lost are printed."""
+    failed = 0
+    for path, name in reports.items():
+        try:
+            write_report(run, summary, name, path, arguments.force)
+        except UsageError as error:
+            print_error(str(error))
+            failed += 1
+    is_in_history = run.number and not run.store.unsaved
+    if failed and is_in_history:
+        print_error(f"The results are in history: playground export {run.number} -o FILE")
+    elif failed and failed == len(reports) and arguments.format == "text":
+        print_error("So that they are not lost, the results are printed as JSON lines.")
+        print_pieces(report(run, summary, "jsonl"))
+    return not failed
 
 
 def print_results(run: SetRun, summary: Summary, form: str) -> None:

@@ -4,13 +4,15 @@ import json
 import shutil
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 
 from playground.cli.main import print_error
 from playground.cli.parser import Parser
 from playground.core.errors import UsageError
 from playground.core.text import excerpt, one_line, well_formed
+from playground.storage.database import Database
 from playground.storage.history import KINDS, Entry, History, history_path
 
 VERSION = 1
@@ -41,6 +43,7 @@ def open_history() -> History:
     history = History(history_path())
     if sys.stderr.isatty():
         history.database.on_upgrade = lambda: print_error("Upgrading history. This is done once.")
+    history.database.on_wait = print_error
     return history
 
 
@@ -49,6 +52,17 @@ def saved_history() -> Iterator[History]:
     history = open_history()
     with closing(history.database):
         yield history
+
+
+def save_patiently(save: Callable[[Database], int]) -> int:
+    """Add an entry, waiting a while for a lock or for room. Ctrl+C raises as a failure does."""
+    from playground.storage.patience import patiently
+
+    with saved_history() as history:
+        try:
+            return patiently(partial(save, history.database), print_error)
+        except KeyboardInterrupt:
+            raise UsageError("The wait for history was interrupted.") from None
 
 
 def main(argv: Sequence[str]) -> int:

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from playground.cli.collector import collect_rarely
-from playground.cli.headless import until_interrupted
+from playground.cli.headless import on_interrupt, until_interrupted
 from playground.cli.history import open_history
 from playground.cli.main import FAILED, print_error
 from playground.cli.options import add_model_options, build_workbench
@@ -35,7 +35,8 @@ def build_parser() -> Parser:
         usage="playground serve -m MODEL... [OPTIONS]",
         description="Answer any OpenAI client with these models, and keep each call in history.\n"
         "A request names a model as after -m, without its provider, or by its --label.",
-        epilog="exit status: 0 stopped by a signal, 1 a model is unusable, 2 bad usage or config",
+        epilog="exit status: 0 stopped by a signal, 1 a model is unusable or calls were not saved,"
+        "\n2 bad usage or config",
     )
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="default: 127.0.0.1; any other needs --api-key-env")
@@ -46,6 +47,7 @@ def build_parser() -> Parser:
         help=f"default: {DEFAULT_PORT}; 0 takes a free one",
     )
     add("--api-key-env", metavar="VARIABLE", help="holds a key that clients must send")
+    add("--truncate", action="store_true", help="cut the start off a prompt that does not fit")
     add_model_options(parser)
     parser.set_defaults(lineup=None)
     return parser
@@ -67,18 +69,28 @@ def main(argv: Sequence[str]) -> int:
     workbench = build_workbench(arguments, config)
     models = ServedModels([ServedModel(pane.model, pane.label) for pane in workbench.panes])
     database = open_history().database if config.history and not arguments.no_history else None
-    server = Server(workbench.registry, models, database, arguments.port, arguments.host, key)
+    server = Server(
+        workbench.registry,
+        models,
+        database,
+        arguments.port,
+        arguments.host,
+        key,
+        arguments.truncate,
+    )
     server.client.limiter.sequential = arguments.sequential
     server.on_end, server.warn = _CallLog().show, print_error
     try:
-        asyncio.run(_serve(server, saves=database is not None))
+        all_saved = asyncio.run(_serve(server, saves=database is not None))
     except ModelError as error:
         print_error(error.message)
         return FAILED
-    return 0
+    return 0 if all_saved else FAILED
 
 
-async def _serve(server: "Server", saves: bool) -> None:
+async def _serve(server: "Server", saves: bool) -> bool:
+    """Serve until a signal comes, and return whether every call was saved."""
+
     async def run() -> None:
         with closing(ProgressLine()) as progress:
             await server.prepare(progress.show_loading)
@@ -93,10 +105,12 @@ async def _serve(server: "Server", saves: bool) -> None:
     try:
         task = await until_interrupted(run())
     finally:
-        await server.aclose()
+        on_interrupt(server.stop_waiting)
+        all_saved = await server.aclose()
         await server.client.aclose()
     if not task.cancelled():
         task.result()
+    return all_saved
 
 
 class _CallLog:

@@ -51,12 +51,16 @@ class Registry:
     def provider(self, name: str) -> Provider:
         if name not in self._providers:
             self.check_name(name)  # history may name one that has since left the config
-            section = self._sections.get(name) or Section(None, self._location.at(name))
+            section = self.section(name)
             remember_secrets(*secrets_in(section.value))
             kind = _kind_of(name, section)
             make = KINDS.get(kind, plugin_provider)
             self._providers[name] = make(ProviderSpec(name, kind, section, self._cores))
         return self._providers[name]
+
+    def section(self, name: str) -> Section:
+        """Return a provider's table of the config, which may be empty."""
+        return self._sections.get(name) or Section(None, self._location.at(name))
 
     def check_name(self, provider: str) -> None:
         if provider in self._own_names() or provider in self.names():

@@ -7,12 +7,21 @@ from playground.core.events import Status
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
 from playground.core.samples import answer_text
+from playground.core.secrets import mask_keys
 from playground.core.text import excerpt
 from playground.formatting.summary import score_words
 from playground.server.errors import ApiError
 from playground.storage.call_store import CallSummary
 
 _ANSWER_LENGTH = 300
+# A prompt is in memory as its body, as messages, and as what was sent.
+_COPIES_OF_A_BODY, _BYTES_A_TOKEN, _BYTES_A_REPLY = 3, 400, 8000
+_LONGEST_KEY = 2000
+
+
+def masked_excerpt(text: str, length: int) -> str:
+    """Return a text's start. Keys are masked first, since a cut one could not be recognised."""
+    return excerpt(mask_keys(text.lstrip()[: 4 * length + _LONGEST_KEY]), length)
 
 
 @dataclass(eq=False)
@@ -26,6 +35,7 @@ class ServedCall:
     answer: str = ""
     """What to list as its answer, if it has no replies."""
     notices: list[str] = field(default_factory=list)
+    body_size: int = 0
     error: ApiError | None = None
     status: Status = Status.STREAMING
     prompt_tokens: int | None = None
@@ -33,6 +43,13 @@ class ServedCall:
     dollars: float | None = None
     created: float = field(default_factory=time.time)
     ended: float | None = None
+
+    @property
+    def size(self) -> int:
+        """About how many bytes of memory it takes."""
+        tokens = sum(part.token_count for reply in self.replies for part in reply.parts)
+        replies = (len(self.replies) or 1) * (_BYTES_A_REPLY + _COPIES_OF_A_BODY * self.body_size)
+        return replies + tokens * _BYTES_A_TOKEN
 
     def summary(self) -> CallSummary:
         written = next((reply for reply in self.replies if not reply.is_score), None)
@@ -45,7 +62,7 @@ class ServedCall:
             self.name,
             self.status.value,
             self.error.status if self.error else completed,
-            excerpt(self.error.message if self.error else answer, _ANSWER_LENGTH),
+            masked_excerpt(self.error.message if self.error else answer, _ANSWER_LENGTH),
             (self.ended or time.time()) - self.created,
             self.prompt_tokens,
             self.completion_tokens,

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,10 +15,11 @@ from playground.client.embedding import Embedder
 from playground.client.model_client import ModelClient
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.events import Status
+from playground.core.key_shapes import is_random
 from playground.core.limits import MOST_QUEUED
 from playground.core.log import get_logger
 from playground.core.reply import Reply
-from playground.core.text import excerpt
+from playground.core.secrets import remember_secrets
 from playground.formatting.summary import message_words
 from playground.formatting.words import count_words
 from playground.logged.keys import drop_keys
@@ -31,7 +32,7 @@ from playground.server.asking import (
     readable_request,
 )
 from playground.server.bodies import BodyReader, off_the_loop, parse_fields
-from playground.server.calls import ServedCall
+from playground.server.calls import ServedCall, masked_excerpt
 from playground.server.embeddings import AskedEmbeddings, embeddings_json, read_embeddings
 from playground.server.errors import ApiError, busy, json_response
 from playground.server.names import ServedModels
@@ -40,6 +41,7 @@ from playground.server.recording import CallRecorder
 Read = TypeVar("Read", Asked, AskedEmbeddings)
 CHAT, COMPLETIONS, EMBEDDINGS = "chat/completions", "completions", "embeddings"
 _TITLE_LENGTH = 200
+_MOST_CLIENT_KEYS = 100
 _log = get_logger(__name__)
 
 
@@ -53,8 +55,19 @@ class Service:
     on_end: Callable[[ServedCall], None]
     bodies: BodyReader = field(default_factory=BodyReader)
     working: set[asyncio.Task[None]] = field(default_factory=set)
+    truncates: bool = False
+    """Whether a prompt that does not fit loses its start. Otherwise it is refused."""
+    client_keys: set[str] = field(default_factory=set)
     stopping: bool = False
     queued: int = 0
+
+    def note_client_key(self, headers: Mapping[str, str]) -> None:
+        """Remember the key that a client signs in with, so that it is known in a body too."""
+        for name in ("authorization", "api-key", "x-api-key"):
+            key = headers.get(name, "").rpartition(" ")[2]
+            if is_random(key) and len(self.client_keys) < _MOST_CLIENT_KEYS:
+                self.client_keys.add(key)
+                remember_secrets(key)
 
     def stop(self) -> None:
         self.stopping = True
@@ -124,6 +137,8 @@ class Exchange:
 
     async def _work(self, request: Request, send: Send) -> None:
         async with self._service.bodies.read(request) as body:
+            self._call.body_size = len(body)
+            self._service.note_client_key(request.headers)
             if self._service.recorder:
                 await self._service.recorder.keep_up()
             if self._service.stopping:
@@ -143,9 +158,9 @@ class Exchange:
         def parse() -> Read:
             fields = parse_fields(body)
             self._call.name = (
-                excerpt(name, 100) if isinstance(name := fields.get("model"), str) else ""
+                masked_excerpt(name, 100) if isinstance(name := fields.get("model"), str) else ""
             )
-            keys = excerpt(", ".join(drop_keys(fields)), _TITLE_LENGTH)
+            keys = masked_excerpt(", ".join(drop_keys(fields)), _TITLE_LENGTH)
             try:
                 asked = read(fields, self._service.models)
             except (ApiError, UsageError) as error:
@@ -161,7 +176,7 @@ class Exchange:
         """Keep as much of a refused call as can be read, so that it can be found and opened."""
         call, models = self._call, self._service.models
         if request := readable_request(fields):
-            call.title = excerpt(message_words(request.messages[-1]), _TITLE_LENGTH)
+            call.title = masked_excerpt(message_words(request.messages[-1]), _TITLE_LENGTH)
             try:
                 model, label = models.find(call.name)
             except ApiError:
@@ -175,10 +190,12 @@ class Exchange:
         """Return the answer, or the last events of its stream."""
         call, service = self._call, self._service
         asked: Asked = await self._read(body, read_chat if call.route == CHAT else read_completion)
+        if service.truncates:
+            asked.requests = [replace(each, may_be_cut=True) for each in asked.requests]
         with service.places(len(asked.requests) * asked.n):
             await make_choices(asked, service.client)
             last = asked.choices[0].echo or message_words(asked.requests[0].messages[-1])
-            call.title, call.model = excerpt(last, _TITLE_LENGTH), asked.served.model
+            call.title, call.model = masked_excerpt(last, _TITLE_LENGTH), asked.served.model
             call.replies = asked.replies
             self._record()
             try:
@@ -197,7 +214,7 @@ class Exchange:
         with self._service.places(1):
             texts = asked.request.texts
             call.title, call.model = (
-                excerpt(str(texts[0][:2000]), _TITLE_LENGTH),
+                masked_excerpt(str(texts[0][:2000]), _TITLE_LENGTH),
                 asked.served.model,
             )
             call.answer = count_words(len(texts), "embedding")

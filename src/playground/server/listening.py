@@ -48,6 +48,7 @@ class Server:
         port: int,
         host: str = "127.0.0.1",
         key: str = "",
+        truncates: bool = False,
     ) -> None:
         if not (key or is_loopback(host)):
             raise UsageError(
@@ -68,6 +69,7 @@ class Server:
             CallRecorder(database, self.client, lambda text: self.warn(text)) if database else None
         )
         self._service = Service(self.client, models, recorder, lambda call: self.on_end(call))
+        self._service.truncates = truncates
         config = uvicorn.Config(
             Guard(make_app(self._service), host, key),
             ws="none",
@@ -94,15 +96,22 @@ class Server:
     def start(self) -> None:
         self._serving = asyncio.create_task(self._uvicorn.serve([self._socket]))
 
-    async def aclose(self) -> None:
-        """Stop listening, cancel what is in flight, and save it. The models stay loaded."""
+    def stop_waiting(self) -> None:
+        """Have `aclose` give up on a history that is locked or has no room."""
+        if self._service.recorder:
+            self._service.recorder.stop_waiting()
+
+    async def aclose(self) -> bool:
+        """Stop listening, cancel what is in flight, and return whether all calls were saved.
+
+        The models stay loaded.
+        """
         self._service.stop()
         self._uvicorn.should_exit = True
         if self._serving:
             await self._serving
         self._socket.close()
-        if self._service.recorder:
-            await self._service.recorder.aclose()
+        return await self._service.recorder.aclose() if self._service.recorder else True
 
 
 def _listen(host: str, port: int) -> socket.socket:

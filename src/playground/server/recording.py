@@ -4,35 +4,44 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 
 from playground.client.model_client import ModelClient
 from playground.core.events import Usage
 from playground.core.limits import MOST_QUEUED
 from playground.core.log import get_logger
+from playground.formatting.words import count_words
 from playground.server.calls import ServedCall
 from playground.storage.call_store import KIND, CallUpdate, save_calls
 from playground.storage.database import DamageError, Database
+from playground.storage.patience import BRIEF_PATIENCE_S, wait_out
 from playground.storage.save_tracker import Run, SaveTracker
 
-_EVERY_S, _RETRY_S = 0.4, 3
+MOST_HELD = 512 * 2**20
+"""The most bytes of calls that are held in memory while history cannot be written."""
+_EVERY_S, _RETRY_S = 0.4, 1
 _MOST_UNSAVED = MOST_QUEUED + 1  # more than can be running
 _log = get_logger(__name__)
 
 
 class CallRecorder:
+    """Keeps every call until it is saved. When it has too many, new requests wait."""
+
     def __init__(
         self, database: Database, client: ModelClient, warn: Callable[[str], None]
     ) -> None:
         self._database, self._client, self._warn = database, client, warn
+        database.patience_s, database.on_wait = BRIEF_PATIENCE_S, lambda _: None
         self._trackers: dict[ServedCall, SaveTracker] = {}
-        self._problem = ""
+        self._has_failed = self._is_full = False
         self._thread = ThreadPoolExecutor(1, "calls")
         self._closing, self._saved = asyncio.Event(), asyncio.Event()
+        self._given_up = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
     async def keep_up(self) -> None:
         """Wait if calls come faster than they are saved. A busy event loop starves the writer."""
-        while len(self._trackers) > _MOST_UNSAVED and not self._problem:
+        while self._is_full if self._has_failed else len(self._trackers) > _MOST_UNSAVED:
             self._saved.clear()
             await self._saved.wait()
 
@@ -42,45 +51,61 @@ class CallRecorder:
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._save_while_needed())
 
-    async def aclose(self) -> None:
+    def stop_waiting(self) -> None:
+        """Have `aclose` give up on a history that is locked or has no room."""
+        self._given_up.set()
+
+    async def aclose(self) -> bool:
+        """Save what is left, and return whether every call was saved."""
         self._closing.set()
         if self._task:
             await self._task
-        await self._save()
+        if error := await wait_out(self._save, self._warn, self._given_up):
+            self._warn(f"History lacks {count_words(len(self._trackers), 'call')}. {error}")
         await asyncio.get_running_loop().run_in_executor(self._thread, self._database.close)
         self._thread.shutdown()
+        return error is None
 
     async def _save_while_needed(self) -> None:
         while self._trackers and not self._closing.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(
-                    self._closing.wait(), _RETRY_S if self._problem else _EVERY_S
+                    self._closing.wait(), _RETRY_S if self._has_failed else _EVERY_S
                 )
             await self._save()
             self._saved.set()
 
-    async def _save(self) -> None:
+    async def _save(self) -> Exception | None:
+        """Save every call, the oldest first, or return the error that was in the way."""
+        calls = iter(list(self._trackers))
         try:
-            await self._write()
+            while some := list(islice(calls, _MOST_UNSAVED)):
+                await self._write(some)
         except Exception as error:  # history may fail, but never a call
-            if isinstance(error, DamageError):
-                for tracker in self._trackers.values():
-                    tracker.forget()
-            if not self._problem:
-                _log.error("calls could not be saved", exc_info=error)
-                self._warn(f"Calls are not being saved. The last {MOST_QUEUED} are held. {error}")
-            self._problem = str(error)
-            for call in [call for call in self._trackers if call.ended][:-MOST_QUEUED]:
-                del self._trackers[call]
-        else:
-            if self._problem:
-                self._warn("History works again.")
-            self._problem = ""
+            self._note_failure(error)
+            return error
+        if self._has_failed:
+            self._warn("History works again, and has caught up.")
+        self._has_failed = self._is_full = False
+        return None
 
-    async def _write(self) -> None:
+    def _note_failure(self, error: Exception) -> None:
+        if isinstance(error, DamageError):
+            for tracker in self._trackers.values():
+                tracker.forget()
+        if not self._has_failed:
+            _log.error("calls could not be saved", exc_info=error)
+            self._warn(f"Calls are not being saved, and are held until they can be. {error}")
+        is_full = sum(call.size for call in self._trackers) > MOST_HELD
+        if is_full and not self._is_full:
+            self._warn("No more calls can be held, so requests wait until history can be written.")
+        self._has_failed, self._is_full = True, is_full
+
+    async def _write(self, calls: list[ServedCall]) -> None:
         updates: dict[ServedCall, CallUpdate] = {}
         ended = set()
-        for call, tracker in list(self._trackers.items()):
+        for call in calls:
+            tracker = self._trackers[call]
             if call.ended:
                 ended.add(call)
                 call.dollars = await self._cost(call)
@@ -91,8 +116,6 @@ class CallRecorder:
                 tracker.version, call.title, call.summary(), tracker.unsaved(run)
             )
             await asyncio.sleep(0)  # streams go first
-        if not updates:
-            return
         versions = await asyncio.get_running_loop().run_in_executor(
             self._thread, save_calls, self._database, [*updates.values()]
         )

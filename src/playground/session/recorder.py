@@ -15,6 +15,7 @@ from playground.session.workbench import Workbench
 from playground.storage.database import DamageError
 from playground.storage.history import History
 from playground.storage.outline import as_run
+from playground.storage.patience import BRIEF_PATIENCE_S, wait_out
 from playground.storage.save_tracker import SaveTracker
 from playground.storage.sessions import SessionSlot
 
@@ -31,6 +32,7 @@ class Recorder:
         self, workbench: Workbench, history: History, slot: SessionSlot | None = None
     ) -> None:
         self.history = history
+        history.database.patience_s, history.database.on_wait = BRIEF_PATIENCE_S, lambda _: None
         self.warn: Callable[[str], None] = lambda _: None
         self.draft: Callable[[], str] = lambda: ""
         self.problem = ""
@@ -45,8 +47,10 @@ class Recorder:
         self._thread = ThreadPoolExecutor(1, "history")
         self._timer: asyncio.TimerHandle | None = None
         self._saving = asyncio.Lock()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[object]] = set()
         self._closed = False
+        self._given_up = asyncio.Event()
+        self._owed: list[Callable[[History], object]] = []
         workbench.listeners.append(lambda _: self.touch())
         workbench.leaving.append(self._note_replaced)
 
@@ -86,7 +90,15 @@ class Recorder:
             self._workbench.start_afresh()
         await self.query(lambda history: history.delete(number))
 
-    async def save(self, clean_exit: bool = False) -> None:
+    async def add(self, write: Callable[[History], int]) -> int | None:
+        """Save an entry of another kind. Return its number, or None if it is saved later."""
+        numbers: list[int] = []
+        self._owed.append(lambda history: numbers.append(write(history)))
+        await asyncio.shield(self._spawn_save())
+        return numbers[0] if numbers else None
+
+    async def save(self, clean_exit: bool = False) -> Exception | None:
+        """Save all that is new, or return the error that was in the way."""
         async with self._saving:
             try:
                 try:
@@ -101,10 +113,15 @@ class Recorder:
                     self.warn(f"Nothing is being saved. {cause}")
                 self.problem = str(cause)
                 self.touch(_RETRY_S)
-            else:
-                if self.problem:
-                    self.problem = ""
-                    self.warn("History works again, and has caught up.")
+                return error
+            if self.problem:
+                self.problem = ""
+                self.warn("History works again, and has caught up.")
+            return None
+
+    def stop_waiting(self) -> None:
+        """Have `aclose` give up on a history that is locked or has no room."""
+        self._given_up.set()
 
     async def aclose(self, clean_exit: bool = True) -> None:
         """Save and close. Unless it is a `clean_exit`, the next start brings it all back."""
@@ -112,7 +129,7 @@ class Recorder:
         if self._timer:
             self._timer.cancel()
         await asyncio.gather(*self._tasks)
-        await self.save(clean_exit)
+        await wait_out(lambda: self.save(clean_exit), self.warn, self._given_up)
         await self._on_thread(self.history.database.close)
         if self._slot:
             self._slot.release()
@@ -135,7 +152,7 @@ class Recorder:
         if len(self._tasks) < 2:  # one that is waiting will take this change too
             self._spawn_save()
 
-    def _spawn_save(self) -> asyncio.Task[None]:
+    def _spawn_save(self) -> asyncio.Task[object]:
         self._tasks.add(task := asyncio.create_task(self.save()))
         task.add_done_callback(self._tasks.discard)
         return task
@@ -145,6 +162,9 @@ class Recorder:
             await self._save_one(*self._replaced[0])
             del self._replaced[0]
         await self._save_one(self.tracker, self._workbench.comparison)
+        while self._owed:
+            await self._on_thread(lambda: self._owed[0](self.history))
+            del self._owed[0]
         state = (self._workbench.lineup, self.draft(), self.number, clean_exit)
         if (slot := self._slot) and state != self._slot_saved:
             await self._on_thread(lambda: slot.save(*state))

@@ -1,14 +1,12 @@
 """One run of a prompt set, open: its outline and its figures in memory, and the rest on disk."""
 
 import asyncio
-import tempfile
-import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from msgspec import structs
@@ -21,12 +19,12 @@ from playground.core.errors import UsageError
 from playground.core.limits import MOST_CELLS
 from playground.core.prompt_set import Case, Cell, Result, SetOutline
 from playground.core.reply import Reply
-from playground.sets.baseline import counterpart, earlier_scores
+from playground.sets.baseline import counterpart, earlier_scores, sure_changes
 from playground.sets.files.reading import PIPE
-from playground.sets.scoreboard import RowFilter, Scoreboard, State
+from playground.sets.scoreboard import RowFilter, Scoreboard
 from playground.sets.spool import Spool
 from playground.sets.variants import variants_of
-from playground.storage.database import Database
+from playground.storage.database import Database, TemporaryDatabase
 from playground.storage.history import history_path
 from playground.storage.set_store import SetStore
 
@@ -54,16 +52,18 @@ class SetRun:
         """Its place in history, if it is kept there."""
         self.title, self.outline = store.outline()
         self.lineup = read_lineup(Section(self.outline.lineup, Location("its line-up")))
-        self.variants = variants_of(self.lineup)
+        self.variants = variants_of(self.lineup, store.cases(range(1)))
         self.board = Scoreboard(self.outline.rows, len(self.variants), self.outline.task.repeat)
         for rows in self.pages():
             for cell, result in store.results(rows):
                 self.board.add(cell, result)
         self.votes = store.votes()
         self.before: NDArray[np.float64] | None = None
+        """The baseline's `row_ranges`, for this run's rows and variants."""
         self.names_before: dict[int, str] = {}
         """The name of the baseline's variant with which each of these is compared."""
-        """The baseline's `row_scores`, for this run's rows and variants."""
+        self.halts: list[Exception] = []
+        """Why a variant was given up, or the whole run, when it was last sent."""
         self._thread = ThreadPoolExecutor(1, "set")
         self._closed = False
 
@@ -93,13 +93,10 @@ class SetRun:
             baseline.number if baseline else None,
             fail_under,
         )
-        folder = None if saves else tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        database = Database(Path(folder.name, "set.db") if folder else history_path())
+        database = Database(history_path()) if saves else TemporaryDatabase()
         title = Path(path).name or (baseline.title if baseline else f"{spool.count:,} rows")
         models = [*dict.fromkeys(str(pane.model) for pane in lineup.panes)]
         run = cls(SetStore.create(database, title, models, outline, spool), saves)
-        if folder:
-            weakref.finalize(run, folder.cleanup)
         if baseline:
             run.compare_with(baseline)
         return run
@@ -125,6 +122,16 @@ class SetRun:
         self._thread.shutdown()
         self.store.database.close()
 
+    def change_outline(self, **fields: Any) -> None:
+        self.outline = structs.replace(self.outline, **fields)
+        self.store.change_outline(self.outline)
+
+    def allow_truncation(self) -> None:
+        """Let prompts be cut from here on, which changes only the rows that were too long."""
+        self.lineup = replace(self.lineup, truncate=True)
+        self.variants = variants_of(self.lineup, self.store.cases(range(1)))
+        self.change_outline(lineup=lineup_table(self.lineup))
+
     def threshold(self, given: float | None) -> float | None:
         """Return the accuracy to reach: the one given now, or else the one that it began with."""
         return self.outline.fail_under if given is None else given
@@ -133,26 +140,24 @@ class SetRun:
         keys, old_keys = (np.fromiter(run.store.keys(), np.int64) for run in (self, baseline))
         earlier = baseline.variants
         places = [counterpart(at, self.variants, earlier) for at in range(len(self.variants))]
-        self.before = earlier_scores(keys, old_keys, places, baseline.board.row_scores())
+        self.before = earlier_scores(keys, old_keys, places, baseline.board.row_ranges())
         self.names_before = {
             at: earlier[old].name for at, old in enumerate(places) if old is not None
         }
 
     def change(self, row: int, variant: int) -> str:
-        """Return "fixed" or "broke" if a variant did better or worse on a row than it had."""
-        states = self.board.states[row, variant].tolist()
-        if self.before is None or not (judged := [s for s in states if s >= State.WRONG]):
+        """Return "fixed" or "broke" if a variant is sure to have done better or worse on a row."""
+        if self.before is None:
             return ""
-        now, before = judged.count(State.RIGHT) / len(judged), self.before[row, variant]
-        return "fixed" if now > before else "broke" if now < before else ""
+        now = self.board.row_ranges(slice(row, row + 1))[0, variant]
+        return {1: "fixed", -1: "broke", 0: ""}[int(sure_changes(now, self.before[row, variant]))]
 
     def rows_where(self, which: RowFilter) -> NDArray[np.bool_]:
         if which is not RowFilter.CHANGED:
             return self.board.rows_where(which)
-        now = self.board.row_scores()
-        return np.asarray(
-            (abs(now - (now if self.before is None else self.before)) > 0).any(axis=1)
-        )
+        now = self.board.row_ranges()
+        before = now if self.before is None else self.before
+        return np.asarray(sure_changes(now, before).any(axis=1))
 
     def pages(self) -> Iterator[range]:
         count = self.outline.rows
@@ -162,7 +167,8 @@ class SetRun:
         cases = zip(rows, self.store.cases(rows), strict=False)
         read = [RowResults(row, case, {}) for row, case in cases]
         for cell, result in self.store.results(rows):
-            read[cell.row - rows.start].results[cell] = result
+            if read:  # unless the set has been deleted
+                read[cell.row - rows.start].results[cell] = result
         return read
 
     def rows(self) -> Iterator[RowResults]:

@@ -87,25 +87,27 @@ class History:
             return str(db.execute("SELECT kind FROM runs WHERE id = ?", (number,)).fetchone()[0])
 
     def rename(self, number: int, name: str) -> None:
-        with self.database.transaction(write=True) as db:
+        """Name a run. Any name that it had goes from the disk."""
+        with self.database.transaction() as db:
+            _check_exists(db, number)
+            (old,) = db.execute("SELECT name FROM runs WHERE id = ?", (number,)).fetchone()
+        with self.database.erasing() if old else self.database.transaction(write=True) as db:
             _check_exists(db, number)
             db.execute("UPDATE runs SET name = ? WHERE id = ?", (name, number))
             search.index(db, rows_of(number).start, name)
 
     def delete(self, number: int) -> None:
-        """Delete a run, and those of its messages that no other run holds."""
-        with self.database.transaction(write=True) as db:
+        """Take a run off the disk, with those of its messages that no other run holds."""
+        with self.database.erasing() as db:
             _check_exists(db, number)
-            _delete(db, number)
+            _delete(db, [number])
 
     def prune(self, kind: str, before: float) -> int:
         """Delete the runs of a kind that have no name, and were last changed before a time."""
         query = "SELECT id FROM runs WHERE kind = ? AND name = '' AND updated < ?"
-        with self.database.transaction(write=True) as db:
-            numbers = db.execute(query, (kind, before)).fetchall()
-            for (number,) in numbers:
-                _delete(db, number)
-        self.database.shrink()
+        with self.database.erasing() as db:
+            numbers = [number for (number,) in db.execute(query, (kind, before))]
+            _delete(db, numbers)
         return len(numbers)
 
     def prompts(self) -> list[str]:
@@ -155,20 +157,24 @@ def _check_exists(db: sqlite3.Connection, number: int, among: str = "runs") -> N
         raise UsageError(f"History has no entry {number}. playground history lists them.")
 
 
-def _delete(db: sqlite3.Connection, number: int) -> None:
-    db.execute("DELETE FROM runs WHERE id = ?", (number,))
-    db.execute("DELETE FROM token_chunks WHERE reply BETWEEN ? AND ?", span_of(number))
-    for table in ("replies", "requests", "words"):
-        db.execute(f"DELETE FROM {table} WHERE rowid BETWEEN ? AND ?", span_of(number))
-    for table in ("set_rows", "set_results", "set_votes", "calls"):
-        db.execute(f"DELETE FROM {table} WHERE run = ?", (number,))
-    query = "DELETE FROM run_messages WHERE run = ? RETURNING message"
-    for (message,) in db.execute(query, (number,)).fetchall():
-        _delete_if_unused(db, message)
+def _delete(db: sqlite3.Connection, numbers: list[int]) -> None:
+    from playground.storage.sessions import SessionTexts
 
-
-def _delete_if_unused(db: sqlite3.Connection, message: int) -> None:
-    if db.execute("SELECT 1 FROM run_messages WHERE message = ?", (message,)).fetchone() is None:
-        search.unindex_message(db, message)
-        db.execute("DELETE FROM message_parts WHERE message = ?", (message,))
-        db.execute("DELETE FROM messages WHERE id = ?", (message,))
+    sessions = SessionTexts(db)
+    for number in numbers:
+        sessions.forget_run(number)
+        db.execute("DELETE FROM runs WHERE id = ?", (number,))
+        db.execute("DELETE FROM token_chunks WHERE reply BETWEEN ? AND ?", span_of(number))
+        for table in ("replies", "requests", "words"):
+            db.execute(f"DELETE FROM {table} WHERE rowid BETWEEN ? AND ?", span_of(number))
+        for table in ("set_rows", "set_results", "set_votes", "calls"):
+            db.execute(f"DELETE FROM {table} WHERE run = ?", (number,))
+        query = "DELETE FROM run_messages WHERE run = ? RETURNING message"
+        for (message,) in db.execute(query, (number,)).fetchall():
+            if not db.execute(
+                "SELECT 1 FROM run_messages WHERE message = ?", (message,)
+            ).fetchone():
+                sessions.forget_text(search.message_text(db, message))
+                search.unindex_message(db, message)
+                db.execute("DELETE FROM message_parts WHERE message = ?", (message,))
+                db.execute("DELETE FROM messages WHERE id = ?", (message,))

@@ -2,11 +2,13 @@
 
 import sqlite3
 
-from playground.storage.database import Database, HistoryError
+from playground.storage.database import Database, HistoryError, TemporaryDatabase
 
 
 def try_lock(database: Database, name: str) -> sqlite3.Connection | None:
     """Return a lock beside the database, to close when done, or None if another holds it."""
+    if isinstance(database, TemporaryDatabase):  # no other process can reach it
+        return sqlite3.connect(":memory:", check_same_thread=False)
     path, lock = database.path.with_name(f"{name}.lock"), None
     try:
         lock = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)

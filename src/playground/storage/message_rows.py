@@ -8,6 +8,7 @@ import msgspec
 
 from playground.core.messages import ImagePart, Message, Part
 from playground.storage import search
+from playground.storage.masking import mask_message
 from playground.storage.quoting import Source
 
 
@@ -55,10 +56,11 @@ class MessageRows:
         return [message_id for (message_id,) in rows]
 
     def _find_or_insert(self, message: Message) -> int:
-        digest = hashlib.sha256(msgspec.json.encode(message)).digest()
+        masked = mask_message(message)
+        digest = hashlib.sha256(msgspec.json.encode(masked)).digest()
         row = self._db.execute("SELECT id FROM messages WHERE digest = ?", (digest,)).fetchone()
-        message_id: int = row[0] if row else self._insert(message, digest)
-        self._ids[message], self._messages[message_id] = message_id, message
+        message_id: int = row[0] if row else self._insert(masked, digest)
+        self._ids[message], self._messages[message_id] = message_id, masked
         return message_id
 
     def _insert(self, message: Message, digest: bytes) -> int:

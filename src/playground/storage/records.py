@@ -49,6 +49,7 @@ class SavedStart(Struct):
     verbatim: bool = False
     calls: tuple[ToolCallPart, ...] = ()
     in_reasoning: bool = False
+    reasoning: str = ""
 
 
 class _AddedToRequest(Struct, kw_only=True):
@@ -56,6 +57,7 @@ class _AddedToRequest(Struct, kw_only=True):
     tool_choice: str = ""
     schema: OutputSchema | None = None
     logged: LoggedBody | None = None
+    may_be_cut: bool = False
 
 
 class SavedRequest(_AddedToRequest):
@@ -123,7 +125,9 @@ class Outcome(_Added):
 def request_of(reply: Reply) -> SavedRequest:
     request, record, start = reply.request, reply.request_record, None
     if isinstance(request, ScoreRequest):
-        start = SavedStart(given=request.text, alone=True, calls=request.calls)
+        start = SavedStart(
+            given=request.text, alone=True, calls=request.calls, reasoning=request.reasoning
+        )
     elif text := request.continuation:
         start = SavedStart(
             text.kept,
@@ -217,7 +221,7 @@ def _with_start(base: BaseRequest, start: SavedStart | None) -> AnyRequest:
     if start is None:
         return base.continuing(None)
     if start.alone:
-        return replace(base.scoring(start.given), calls=start.calls)
+        return replace(base.scoring(start.given), calls=start.calls, reasoning=start.reasoning)
     return base.continuing(
         Continuation(
             start.kept,

@@ -16,8 +16,10 @@ from playground.core.events import Token
 from playground.core.messages import Message
 from playground.core.reply import Reply
 from playground.core.request import LoggedBody
+from playground.core.secrets import keys_in, mask_keys
 from playground.core.token_list import Columns
 from playground.storage import records, search
+from playground.storage.masking import mask_tokens
 from playground.storage.message_rows import MessageRows
 from playground.storage.quoting import QuotedText, quote, unquote
 from playground.storage.save_tracker import ReplyUpdate, RunUpdate, RunVersion
@@ -74,7 +76,7 @@ def write(db: sqlite3.Connection, update: RunUpdate) -> RunVersion | None:
         (number,) = db.execute(
             "INSERT INTO runs (kind, created, updated, revision, name, title, models, outline)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, '') RETURNING id",
-            (run.kind, run.created, now, revision, run.name, run.title, models),
+            (run.kind, run.created, now, revision, run.name, mask_keys(run.title), models),
         ).fetchone()
         search.index(db, rows_of(number).start, run.name)
     elif db.execute(
@@ -95,7 +97,7 @@ def write(db: sqlite3.Connection, update: RunUpdate) -> RunVersion | None:
 
 def write_outline(db: sqlite3.Connection, messages: MessageRows, run: int, outline: str) -> None:
     """Write a run's outline. A line-up in it repeats the system prompts and the prefill."""
-    quoted = quote(outline, messages.sources(messages.settings_of(run)), in_json=True)
+    quoted = quote(mask_keys(outline), messages.sources(messages.settings_of(run)), in_json=True)
     db.execute("UPDATE runs SET outline = ? WHERE id = ?", (msgspec.json.encode(quoted), run))
 
 
@@ -115,11 +117,11 @@ def write_request(
     # The prefill is stored as a message too, since every request of a run repeats it.
     prefill = [Message.of("assistant", request.prefill)] if request.prefill else []
     prefill_ids = messages.add(search.run_of(row), prefill)
-    quoted = quote(text, messages.sources([*ids, *prefill_ids]), in_json=bool(sent))
+    quoted = quote(mask_keys(text), messages.sources([*ids, *prefill_ids]), in_json=bool(sent))
     request = msgspec.structs.replace(request, prefill="")
     record = _RequestRow(request, ids, quoted)
     if logged := request.logged:
-        record.logged_text = quote(logged.text, messages.sources(ids), in_json=True)
+        record.logged_text = quote(mask_keys(logged.text), messages.sources(ids), in_json=True)
         request.logged = LoggedBody(logged.api, "")
     prompt = conversation[-1]
     typed = by_a_person and prompt.role == "user" and not request.start
@@ -138,7 +140,7 @@ def write_request(
 def write_outcome(
     db: sqlite3.Connection, row: int, outcome: records.Outcome, parts: list[records.PartHeader]
 ) -> None:
-    record = msgspec.json.encode(_ReplyRow(outcome, parts))
+    record = _masked_json(_ReplyRow(outcome, parts))
     db.execute("REPLACE INTO replies VALUES (?, 0, ?)", (row, record))
 
 
@@ -148,10 +150,12 @@ def write_tokens(db: sqlite3.Connection, row: int, part: int, tokens: Columns) -
 
 
 def index(db: sqlite3.Connection, row: int) -> None:
-    """Put a reply into the search index."""
+    """Put a reply into the search index. Only now, when it is whole, can a key in it be seen."""
     # Opening a damaged reply will say so, and the others can still be found.
     with suppress(msgspec.DecodeError):
-        search.index(db, row, _searchable(db, row))
+        if keys_in(text := _searchable(db, row)):
+            _mask_tokens(db, row)
+        search.index(db, row, mask_keys(text))
     db.execute("UPDATE replies SET indexed = 1 WHERE id = ?", (row,))
 
 
@@ -190,9 +194,22 @@ def _searchable(db: sqlite3.Connection, row: int) -> str:
     return "\n".join((*texts.values(), reply.outcome.model))
 
 
+def _mask_tokens(db: sqlite3.Connection, row: int) -> None:
+    query = "SELECT id FROM token_chunks WHERE reply = ? AND part = ? ORDER BY id"
+    for part in range(len(_read_outcome(db, row).parts)):
+        masked = mask_tokens([chunk.tokens for chunk in _chunks(db, row, part, TokenChunk)])
+        for (chunk,), tokens in zip(db.execute(query, (row, part)).fetchall(), masked, strict=True):
+            data = msgspec.msgpack.encode(TokenChunk(tokens))
+            db.execute("UPDATE token_chunks SET data = ? WHERE id = ?", (data, chunk))
+
+
+def _masked_json(record: Struct) -> bytes:
+    return mask_keys(msgspec.json.encode(record).decode()).encode()
+
+
 def _pack(record: _RequestRow) -> bytes:
     """Compress a request, which repeats the same few fields around each of its messages."""
-    return zlib.compress(msgspec.json.encode(record))
+    return zlib.compress(_masked_json(record))
 
 
 def _unpack(data: bytes) -> _RequestRow:

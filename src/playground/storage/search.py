@@ -57,6 +57,12 @@ def unindex_message(db: sqlite3.Connection, message: int) -> None:
     db.execute(query, (message, _spaced(message_text(db, message))))
 
 
+def drop_deleted_words(db: sqlite3.Connection) -> None:
+    """Merge each index into one segment. Until then, deleting a word only notes that it is gone."""
+    for table in ("words", "message_words"):
+        db.execute(f"INSERT INTO {table} ({table}) VALUES ('optimize')")
+
+
 def message_text(db: sqlite3.Connection, message: int) -> str:
     query = "SELECT content FROM message_parts WHERE message = ? AND kind != 'image' ORDER BY id"
     return "\n".join(content for (content,) in db.execute(query, (message,)))

@@ -39,6 +39,9 @@ class SetStore:
     def __init__(self, database: Database, number: int) -> None:
         self.database = database
         self.number = number
+        self.unsaved: dict[Cell, tuple[bytes, bytes]] = {}
+        """Results and replies that could not be written. They are read like the rest."""
+        self._new_outline: SetOutline | None = None
 
     @classmethod
     def create(
@@ -92,27 +95,34 @@ class SetStore:
         )
         with self._reading() as db:
             found = db.execute(query, (self.number, rows.start, rows.stop))
-            return [(Cell(*cell), _RESULTS.decode(result)) for *cell, result in found]
+            results = {Cell(*cell): result for *cell, result in found}
+            results |= {cell: held[0] for cell, held in self.unsaved.items() if cell.row in rows}
+            return [(cell, _RESULTS.decode(results[cell])) for cell in sorted(results)]
 
     def replies(self, cell: Cell, asked: BaseRequest) -> list[Reply]:
         """Return a cell's reply, or one for each choice, or none if it has no result yet."""
+        if held := self.unsaved.get(cell):
+            return packed_replies.unpack(held[1], asked)
         query = "SELECT replies FROM set_results WHERE (run, row, variant, repeat) = (?, ?, ?, ?)"
         with self._reading() as db:
             found = db.execute(query, (self.number, *cell)).fetchone()
             return packed_replies.unpack(found[0], asked) if found else []
 
-    def save(self, answers: Iterable[Answered]) -> None:
-        rows = [
-            (
-                self.number,
-                *cell,
-                msgspec.msgpack.encode(result),
-                packed_replies.pack(replies, asked),
-            )
-            for cell, result, replies, asked in answers
-        ]
-        with self._writing() as db:
+    def save(self, answers: Iterable[Answered], patience_s: float | None = None) -> None:
+        """Write these results and any that are `unsaved`, which they join if that fails."""
+        for cell, result, replies, asked in answers:
+            self.unsaved[cell] = msgspec.msgpack.encode(result), packed_replies.pack(replies, asked)
+        rows = ((self.number, *cell, *held) for cell, held in self.unsaved.items())
+        with self._writing(patience_s) as db:
             db.executemany("REPLACE INTO set_results VALUES (?, ?, ?, ?, ?, ?)", rows)
+            if self._new_outline:
+                query = "UPDATE runs SET outline = ? WHERE id = ?"
+                db.execute(query, (msgspec.json.encode(self._new_outline), self.number))
+        self.unsaved, self._new_outline = {}, None
+
+    def change_outline(self, outline: SetOutline) -> None:
+        """Have this outline written with the next results, which are all that it bears on."""
+        self._new_outline = outline
 
     def votes(self) -> dict[int, int | None]:
         """Return the variant that won each row's vote, or None for a tie."""
@@ -137,8 +147,8 @@ class SetStore:
                 raise UsageError(f"Entry {self.number} of history is damaged ({error}).") from None
 
     @contextmanager
-    def _writing(self) -> Iterator[sqlite3.Connection]:
-        with self.database.transaction(write=True) as db:
+    def _writing(self, patience_s: float | None = None) -> Iterator[sqlite3.Connection]:
+        with self.database.transaction(True, patience_s) as db:
             query = "UPDATE runs SET updated = ? WHERE id = ? AND kind = 'set'"
             if not db.execute(query, (time.time(), self.number)).rowcount:
                 raise HistoryError(f"Set {self.number} has been deleted from history.")

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 from contextlib import suppress
 from typing import ClassVar
 
@@ -14,6 +15,7 @@ from textual.theme import Theme
 from playground.config.saved_theme import note_config_edit, save_theme
 from playground.config.settings import Config
 from playground.core.errors import UsageError
+from playground.core.text import printable
 from playground.session.workbench import Workbench
 from playground.tui import editor
 from playground.tui.actions import ACTIONS
@@ -24,6 +26,11 @@ from playground.tui.screens.main import MainScreen
 from playground.tui.state import AppState
 from playground.tui.styles import Styles
 from playground.tui.themes import Themes
+
+
+def _print_warning(text: str) -> None:
+    with suppress(OSError):  # the terminal may have gone
+        print(f"playground: {printable(text)}", file=sys.__stderr__)
 
 
 class PlaygroundApp(PatchedApp, inherit_bindings=False):
@@ -67,9 +74,13 @@ class PlaygroundApp(PatchedApp, inherit_bindings=False):
         self.state.workbench.cancel_all()
         if open_set := self.state.open_set:
             await open_set.aclose()
+        # The terminal is the shell's again, so a wait for history is announced there.
         if calls := self.state.calls:
+            if calls.server:
+                calls.server.warn = _print_warning
             await calls.aclose()
         if recorder := self.state.recorder:
+            recorder.warn = _print_warning
             await recorder.aclose(clean_exit=self.return_code == 0 and not self.crash)
         await self.state.workbench.aclose()
 
@@ -99,6 +110,12 @@ class PlaygroundApp(PatchedApp, inherit_bindings=False):
 
     def _exit_on_signal(self, number: int) -> None:
         """Exit cleanly on a signal, except for a ctrl+c that was typed in the user's editor."""
+        if not self.is_running:  # it is closing, and may be waiting for history
+            if self.state.recorder:
+                self.state.recorder.stop_waiting()
+            if self.state.calls and self.state.calls.server:
+                self.state.calls.server.stop_waiting()
+            return
         editors = [worker for worker in self.workers if worker.group == editor.GROUP]
         if not editors:
             self.exit(return_code=128 + number)

@@ -4,6 +4,8 @@ import asyncio
 import os
 import shlex
 import shutil
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +21,24 @@ from playground.tui.errors import logged
 
 GROUP = "editor"
 """The group of the worker that waits for the editor."""
+_REMOVE_AT_END_OF_INPUT = "import shutil, sys; sys.stdin.read() or shutil.rmtree(sys.argv[1], True)"
+
+
+class _ScratchFolder:
+    """A private folder, which a small process removes as soon as this one ends, even by a kill."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(None, "playground-"))
+        self._remover = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _REMOVE_AT_END_OF_INPUT, self.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # so that it outlasts a closed terminal
+        )
+
+    def close(self, keeps: bool) -> None:
+        self._remover.communicate(b"keep" if keeps else b"")
 
 
 def edit_outside(widget: Widget, text: str, use_result: Callable[[str], object]) -> None:
@@ -36,7 +56,31 @@ def edit_outside(widget: Widget, text: str, use_result: Callable[[str], object])
 async def _edit(app: App[object], text: str) -> str:
     command = await asyncio.to_thread(_command)
     try:
-        path = Path(await asyncio.to_thread(tempfile.mkdtemp, None, "playground-")) / "prompt.md"
+        folder = await asyncio.to_thread(_ScratchFolder)
+    except OSError as error:
+        raise UsageError(f"Cannot open the editor: {reason(error)}.") from None
+    path = folder.path / "prompt.md"
+    try:
+        status = await _open_editor(app, command, path, text)
+    except UsageError:
+        await asyncio.to_thread(folder.close, keeps=False)
+        raise
+    try:
+        edited = await asyncio.to_thread(read_prompt, path)
+    except UsageError:  # what was typed may be there, saved in another encoding
+        await asyncio.to_thread(folder.close, keeps=True)
+        raise
+    is_kept = bool(status) and edited != text
+    await asyncio.to_thread(folder.close, keeps=is_kept)
+    if is_kept:
+        raise UsageError(f"{command[0]} failed, so nothing changed here. Its text is in {path}.")
+    if status:
+        raise UsageError(f"{command[0]} failed ({status}), so nothing changed.")
+    return edited
+
+
+async def _open_editor(app: App[object], command: list[str], path: Path, text: str) -> int | str:
+    try:
         await asyncio.to_thread(write_privately, path, f"{text}\n" if text else "")
         # Nothing may be painted meanwhile. An exception in here would leave the app suspended.
         with app.batch_update(), app.suspend():
@@ -44,13 +88,7 @@ async def _edit(app: App[object], text: str) -> str:
     except (OSError, SuspendNotSupported) as error:
         raise UsageError(f"Cannot open the editor: {reason(error)}.") from None
     app.screen.refresh(layout=True)
-    edited = await asyncio.to_thread(read_prompt, path)
-    if status and edited != text:
-        raise UsageError(f"{command[0]} failed, so nothing changed here. Its text is in {path}.")
-    await asyncio.to_thread(shutil.rmtree, path.parent, True)
-    if status:
-        raise UsageError(f"{command[0]} failed ({status}), so nothing changed.")
-    return edited
+    return status
 
 
 async def _run(*command: str) -> int | str:

@@ -2,18 +2,16 @@
 
 import asyncio
 import pkgutil
-import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
 from playground.session.workbench import Workbench
 from playground.storage.call_store import ListedCall, list_calls, load_call
-from playground.storage.database import Database
+from playground.storage.database import Database, TemporaryDatabase
 from playground.storage.history import history_path
 
 if TYPE_CHECKING:
@@ -33,7 +31,6 @@ class CallList:
         """The chosen call's id. With None the newest is, as each comes."""
         self._saves = saves
         self._database = Database(history_path())
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._thread = ThreadPoolExecutor(1, "requests")
         self._switching = asyncio.Lock()
 
@@ -53,7 +50,8 @@ class CallList:
 
     async def reload(self) -> None:
         def read(database: Database) -> list[ListedCall]:
-            exists = database.path.exists()  # or looking would make a history
+            # Looking would make a history where there is none.
+            exists = isinstance(database, TemporaryDatabase) or database.path.exists()
             return list_calls(database, words, failed, MOST_LISTED) if exists else []
 
         words, failed = self.query.split(), self.only_failed
@@ -79,8 +77,6 @@ class CallList:
                 await self.server.aclose()
         await self._on_thread(Database.close)
         self._thread.shutdown()
-        if self._folder:
-            self._folder.cleanup()
 
     async def _make_server(self, workbench: Workbench, port: int) -> "Server":
         await asyncio.to_thread(pkgutil.resolve_name, "playground.server.listening")
@@ -97,14 +93,12 @@ class CallList:
                 raise UsageError(f"{pane.model} cannot be served. {found}")
             if found.download_bytes:
                 raise UsageError(f"{pane.title} has not been downloaded. Run a prompt in it first.")
-        if not (self._saves or self._folder):
+        if not (self._saves or isinstance(self._database, TemporaryDatabase)):
             await self._on_thread(Database.close)
-            self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-            self._database = Database(Path(self._folder.name, "calls.db"))
+            self._database = TemporaryDatabase()
+        database = Database(history_path()) if self._saves else self._database
         models = ServedModels([ServedModel(pane.model, pane.label) for pane in panes])
-        server = await asyncio.to_thread(
-            Server, workbench.registry, models, Database(self._database.path), port
-        )
+        server = await asyncio.to_thread(Server, workbench.registry, models, database, port)
         server.client.limiter.sequential = workbench.limiter.sequential
         return server
 

@@ -1,0 +1,69 @@
+"""Telling requests that are refused for what they hold from a model that answers nothing."""
+
+import asyncio
+from collections.abc import Callable
+
+from playground.client.call import Call
+from playground.client.model_client import ModelClient
+from playground.core.errors import ErrorKind, ModelError
+from playground.core.events import Event, PartDelta, Token
+from playground.core.reply import Reply
+
+_FAILURES_BEFORE_A_PROBE = 100
+_SOONER = {ErrorKind.AUTH: 1, ErrorKind.RATE_LIMIT: 1, ErrorKind.PERMISSION: 10}
+
+
+class CircuitBreaker:
+    """Trips when a harmless probe fails just as the requests before it did.
+
+    Failures alone never trip it, since any number of bad requests may lie side by side.
+    """
+
+    def __init__(
+        self,
+        client: ModelClient,
+        make_probe: Callable[[], Reply],
+        requests: int,
+        has_answered: bool,
+    ) -> None:
+        self.error: ModelError | None = None
+        """Why no more is worth sending, while that is so."""
+        self._client, self._make_probe = client, make_probe
+        self._requests = requests
+        self._has_answered = has_answered
+        self._failures = 0
+        self._sooner = dict(_SOONER)
+        self._probing = asyncio.Lock()
+
+    async def allows(self) -> bool:
+        async with self._probing:
+            return self.error is None
+
+    def succeeded(self) -> None:
+        """Note an answer. One that was in flight as the breaker tripped shows that it was wrong."""
+        self.error, self._failures, self._has_answered = None, 0, True
+
+    async def failed(self, error: ModelError) -> None:
+        async with self._probing:
+            self._failures += 1
+            sooner = self._sooner.get(error.kind)
+            due = min(sooner, self._requests) if sooner else _FAILURES_BEFORE_A_PROBE
+            if self.error or self._failures < due:
+                return
+            if error.kind is ErrorKind.AUTH and not self._has_answered:
+                self.error = error
+            elif (refusal := await self.probe()) and refusal.kind is error.kind:
+                self.error = refusal
+            else:
+                self._failures = 0
+                self._sooner.pop(error.kind, None)  # or each such request would cost a probe
+
+    async def probe(self) -> ModelError | None:
+        """Return the probe's failure, if it fails. It is cut off at its first token."""
+
+        def stop_early(event: Event) -> None:
+            if isinstance(event, Token | PartDelta):
+                asyncio.get_running_loop().call_soon(call.cancel)
+
+        call: Call = self._client.start(self._make_probe(), stop_early, waits_out_rate_limits=False)
+        return (await call.wait()).error
