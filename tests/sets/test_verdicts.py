@@ -297,6 +297,18 @@ def test_a_choice_that_begins_another_counts_where_it_ends(
     assert row.answer == choices[shares.index(max(shares))]
 
 
+def test_a_target_whose_rank_is_unknown_is_not_called_wrong(python_client, server):
+    def without_alternatives(seen):
+        answer = json.loads(counting({})(seen).body[0])
+        del answer["choices"][0]["logprobs"]["top_logprobs"]
+        return json_answer(answer)
+
+    server.script("m", without_alternatives)
+    rows = [{"prompt": "x =", "next": digit} for digit in "12"]
+    ran = python_client().eval("lab:m", rows, mode="completion", target="{{ next }}")
+    assert [(r.status, r.correct) for r in ran.rows] == [("completed", True), ("failed", None)]
+
+
 def test_a_choice_keeps_the_full_stop_that_another_has_as_its_point():
     def token(text, share, *top):
         return Token(text, math.log(share), tuple(Alternative(t, math.log(p)) for t, p in top))

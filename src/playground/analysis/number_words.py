@@ -18,7 +18,7 @@ _DIGIT = f"(?:{'|'.join(_SMALL.split()[:10])})\\b"
 _UNDER_100 = f"(?:(?:{_TENS.replace(' ', '|')})(?:[ -]{_DIGIT})?|{_SMALL.replace(' ', '|')})\\b"
 _SCALE = f"(?:{'|'.join(SCALES)})\\b"
 _SPELT = regex.compile(
-    rf"\b(?P<whole>(?:{_UNDER_100}|a(?= {_SCALE}))"
+    rf"\b(?P<whole>(?:{_UNDER_100}|a(?= (?:{_SCALE}|dozen)))"
     rf"(?: {_SCALE}(?:(?:,| and)? {_UNDER_100})?){{0,9}})"
     rf"(?: point(?P<decimals>(?: {_DIGIT}){{1,20}})|(?P<half> and a half)"
     rf"|[ -](?P<part>{'|'.join(_PARTS)})s?\b)?",
@@ -29,11 +29,14 @@ _PRONOUN = regex.compile(
     r"|one (?:of|can|could|might|must|would|should|way|another|moment)\b",
     regex.IGNORECASE,
 )
+_HALF = regex.compile(r"\W*+(?:a )?half\W*", regex.IGNORECASE)
 _STATED = regex.compile(r"(?<=(?:\b(?:is|are|was|be|has|have|equals)|[=:]) \**)", regex.IGNORECASE)
 
 
 def with_digits(text: str) -> str:
     """Write a text's number words in digits. Beside digits, only one that is stated counts."""
+    if _HALF.fullmatch(text):
+        return "1/2"
     has_digits = regex.search(r"\d", text)
 
     def in_digits(found: regex.Match[str]) -> str:
@@ -52,7 +55,7 @@ def _digits(found: regex.Match[str]) -> str:
             total, group = total + (group or 1) * SCALES[word], 0
         else:
             group += _VALUES.get(word, 0)
-    whole = total + group
+    whole = 1 if found["whole"].lower() == "a" else total + group
     if found["decimals"]:
         return f"{whole}.{''.join(str(_VALUES[w]) for w in found['decimals'].lower().split())}"
     if found["part"]:

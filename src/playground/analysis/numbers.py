@@ -39,8 +39,11 @@ _NOTATIONS = [
 _NUMBER = regex.compile(
     rf"""
     (?:(?<![{LETTER}\d)%^])(?P<minus>-|(?<!\w\*\*)\u2013))?
-    (?P<money>\p{{Sc}}\ ?(?P<minus>-)?)?
-    (?<![{LETTER}\d^]|\^[-+]|[{LETTER}\d]_|\d\.)
+    (?:
+        (?P<money>(?:\p{{Sc}}|\b(?:USD|EUR|GBP|JPY|CHF|INR|CNY))\ ?(?P<minus>-)?)
+        | (?<![{LETTER}\d^]|\^[-+]|[{LETTER}\d]_|\d\.|\p{{Lu}}{{2}}-)
+    )
+    (?!0x[\da-fA-F])
     (?P<digits>
         \d{{1,3}}(?:\ \d{{3}})++(?![\d/])(?:[.,]\d+)? | \d+\ \d+/\d+
         | \d++(?:[.,:/'_]\d++)*+ | (?<![\w.])\.\d+
@@ -95,7 +98,7 @@ def in_plain_notation(text: str) -> str:
 
 
 def find_numbers(text: str) -> Iterator[Number]:
-    """Yield the numbers of a text in plain notation. The 2 of CO2 or of m^2 is none."""
+    """Yield the numbers of a text in plain notation. Those in CO2, m^2 and GPT-4 are none."""
     return map(_read, _NUMBER.finditer(text))
 
 

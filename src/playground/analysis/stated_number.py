@@ -32,12 +32,17 @@ _AS_A_DETAIL = _pattern(
     r"(?<=(?:\b(?:in|for|per|after|before|of|on|at|over|from|by|with|than|each|every|and|into|to)"
     r"(?: the| all| an?)?|\d,) )"
 )
-_ALTERNATIVE = _pattern(r"\** ?(?:[-\u2013\u2014~]|to|(?:\S+ )?or(?: maybe)?) ?\**")
+# Between the ends of a range, two guesses, or the parts of an amount such as 2 hours 30 minutes.
+_ALTERNATIVE = _pattern(
+    r"\** ?(?:[-\u2013\u2014~]|to|(?:\S+ )?or(?: maybe)?|(?:hours?|h|minutes?|min|ft|feet|lbs?)"
+    r"(?: and)?)? ?\**"
+)
 _BETWEEN = _pattern(r"(?<=between \**)")
 _IN_BOLD = _pattern(r"\*\*[^*]++\*\*")
 _ASIDE = _pattern(r"(?<!\\)\([^()]*+\)|(?<=\d.{0,40})\b(?:because|since|which|i\.e\.)\b.*")
 _CONCLUDES = _pattern(r"=|^\W*(?:so|therefore|thus|hence|finally|in total|total)\b")
 _SENTENCE_END = _pattern(r"(?<=[.!?])\s++|[\n。]")
+_CHINESE_NUMERAL = _pattern("[零一二两三四五六七八九十百千]")
 _STEP = _pattern(r"^[ #*]*+(?:step \d+|\d\d?[.)](?=\** \S))")
 
 
@@ -46,6 +51,8 @@ def states_number(reply: str, expected: Number) -> bool | None:
     text = in_plain_notation(with_digits(reply))
     if len(_STEP.findall(text)) > 1:
         text = _STEP.sub("", text)
+    if not regex.search(r"\d", text) and _CHINESE_NUMERAL.search(text):
+        return None
     sentences = _sentences(text)
     last, ending = _first_stated(reversed(sentences))
     marks = marked_answers(text)

@@ -26,8 +26,9 @@ _TYPESETTING = _layers(
 )
 # A person who puts one of these into an expected answer may well mean it.
 _DRESS = _layers(
-    r"(.*[^\s\d!])!+",  # 5! is 120
+    r"¡?(.*[^\s\d!]) ?!+",  # 5! is 120
     r"(.*[^\s,]),",
+    r"(.*\p{L})\.\.\.",
     r"(.*\w[.!]?) ?[✅✓✔👍😊😀🙂🎉]",
     r'"(.+)"',
     r"'(.+)'",
@@ -39,7 +40,7 @@ _DRESS = _layers(
     r"[(\[](\p{L}[\p{L} ]*)[)\]]",
     r"(\p{L})\)",
     r"(?:#{1,6}|[-*•>]) (?=[\p{L}*\"`])(.+)",  # before a number, - and > may be signs
-    rf"\**{_NAMED}(?:{_LABELS})\**(?: is\b:?|:)(?:\*\*(?=\s))?(.+)",
+    rf"\**{_NAMED}(?:{_LABELS})\**(?: is\b:?| ?:| -(?= \p{{L}}))(?:\*\*(?=\s))?(.+)",
     r"(?:答案|回答)(?:是:?|:)(.+)",
     r"(?:option|choice) (\(?\w\)?)",
     r"(?:\(?[a-h]\)|a:|(?-i:[A-H]\.(?= \p{Lu}))) (.+)",

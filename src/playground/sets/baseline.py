@@ -45,8 +45,12 @@ def counterpart(at: int, variants: Sequence[Variant], earlier: Sequence[Variant]
     same = [
         place
         for place in alike
-        if (earlier[place].system, earlier[place].settings) == (own.system, own.settings)
+        if _sent_by(earlier[place]) == _sent_by(own)
     ]
     if fitting := named or same or alike:
         return at if at in fitting else fitting[0]
     return at if len(variants) == len(earlier) else None
+
+
+def _sent_by(variant: Variant) -> tuple[object, ...]:
+    return variant.system, variant.settings, variant.edits

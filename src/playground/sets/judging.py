@@ -19,6 +19,10 @@ from playground.sets.checks import UncheckedError, folded, passes
 
 OTHER_LABEL = -1
 _LONGEST_QUICK_REPLY = 2000
+_NO_ALTERNATIVES = (
+    "The server gave no alternatives, so it is not known whether the target was the likeliest. "
+    "Score it on a local model, or use --choice."
+)
 
 
 class Judge:
@@ -150,7 +154,10 @@ def _why_unrated(case: Case, replies: Sequence[Reply]) -> str:
 def _judge_target(score: Reply) -> Result:
     """Judge a target. The answer is its start up to the first miss, then the model's token."""
     tokens, total = list(score.tokens), sum(_logprobs(score))
-    miss = next((at for at, token in enumerate(tokens) if not _is_likeliest(token)), None)
+    likeliest = [*map(_is_likeliest, tokens)]
+    miss = next((at for at, each in enumerate(likeliest) if each is False), None)
+    if miss is None and None in likeliest:
+        return Result(error=Failure(ErrorKind.INVALID_REQUEST, _NO_ALTERNATIVES))
     instead = "" if miss is None or not tokens[miss].top else tokens[miss].top[0].text
     if miss is None and score.all_likeliest is False:  # it went another way inside a character
         miss, instead = next((at for at, t in enumerate(tokens) if t.span != 1), 0), "\ufffd"
@@ -164,10 +171,12 @@ def _judge_target(score: Reply) -> Result:
     )
 
 
-def _is_likeliest(token: Token) -> bool:
+def _is_likeliest(token: Token) -> bool | None:
     if token.rank is not None:
         return token.rank == 1
-    return bool(token.top) and token.top[0].text == token.text
+    if token.top:
+        return token.top[0].text == token.text
+    return True if token.logprob is not None and token.logprob > math.log(0.5) else None
 
 
 def _logprobs(reply: Reply) -> list[float]:
