@@ -49,12 +49,13 @@ def test_a_run_works_where_history_cannot(home):
     assert (done.returncode, done.stderr.count("Nothing is being saved")) == (0, 1)
 
 
-def test_flags_outrank_the_preset_and_a_sweep_outranks_them(home):
+def test_flags_and_a_sweep_outrank_the_preset(home):
     (home / "c.toml").write_text(
-        "[presets.short]\nmax_tokens = 2\nseed = 5\n[lineups.pair]\nparams = {top_k = 3}\n"
+        "[presets.short]\nmax_tokens = 2\nseed = 5\ntemperature = 2\n"
+        "[lineups.pair]\nparams = {top_k = 3}\n"
         "panes = ['demo:bigram', {model = 'demo:trigram', enabled = false}]"
     )
-    flags = ["--lineup", "pair", "--preset", "short", "--seed", "6", "--temperature", "2"]
+    flags = ["--lineup", "pair", "--preset", "short", "--seed", "6"]
     flags += ["--config", "c.toml", "--sweep", "temperature=0,0.7", "--sequential"]
     assert [result["params"] for result in results("run", *flags, "a")] == [
         {"max_tokens": 2, "seed": 6, "top_n": 10, "temperature": value} for value in (0, 0.7)
@@ -119,3 +120,10 @@ def test_output_is_utf8_whatever_the_locale(monkeypatch):
     run("run", *DEMO, "café")
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert "café" in run("history").stdout
+
+
+def test_nothing_is_deleted_against_an_option_that_was_typed():
+    run("run", "-m", "demo:bigram", "Keep me")
+    assert "is a comparison" in run("history", "--kind", "call", "--delete", "1").stderr
+    assert "leave out --limit" in run("history", "--prune", "0", "--limit", "5").stderr
+    assert "Keep me" in run("history").stdout

@@ -91,12 +91,17 @@ class EvalCall:
         check_jobs(options.get("jobs"))
         run = await _open_run(runner, models, data, options)
         self._not_sending.clear()
+        keep = partial(self._keep, run, run.threshold(options.get("fail_under")))
         try:
             await SetRunner(run, runner.client, options.get("jobs")).run()
-        finally:
-            threshold = run.threshold(options.get("fail_under"))
-            summing = asyncio.get_running_loop().run_in_executor(None, self._keep, run, threshold)
-            evaluation = await asyncio.shield(summing)
+        except UsageError:  # it could not begin
+            self._not_sending.set()
+            run.close()
+            raise
+        except BaseException:
+            await asyncio.shield(asyncio.to_thread(keep))
+            raise
+        evaluation = await asyncio.shield(asyncio.to_thread(keep))
         for halt in run.halts if not run.board.answered else ():
             if not isinstance(halt, GivenUpError) or halt.kind in _REFUSED_KEY:
                 raise halt

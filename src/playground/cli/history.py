@@ -17,6 +17,7 @@ from playground.storage.history import KINDS, Entry, History, history_path
 
 VERSION = 1
 _DAY_S = 86_400
+_USUAL_LIMIT = 20
 
 
 def build_parser() -> Parser:
@@ -26,8 +27,8 @@ def build_parser() -> Parser:
     )
     add = parser.add_argument
     add("words", nargs="*", metavar="WORD", type=well_formed, help="only those that have them all")
-    add("--kind", choices=KINDS, default=KINDS[0], help=f"default: {KINDS[0]}")
-    add("--limit", type=int, default=20, metavar="N", help="default: 20; 0 lists all")
+    add("--kind", choices=KINDS, help=f"default: {KINDS[0]}")
+    add("--limit", type=int, metavar="N", help="default: 20; 0 lists all")
     add("--format", choices=("text", "json"), default="text", help="default: text")
     only = parser.add_mutually_exclusive_group().add_argument
     only("--rename", type=int, metavar="ID", help="give this one the words as its name")
@@ -67,10 +68,16 @@ def save_patiently(save: Callable[[Database], int]) -> int:
 
 def main(argv: Sequence[str]) -> int:
     arguments = build_parser().parse_intermixed_args(argv)
-    words, kind = " ".join(arguments.words), arguments.kind
-    if not 0 <= arguments.limit < 2**31:
+    words, kind = " ".join(arguments.words), arguments.kind or KINDS[0]
+    limit = _USUAL_LIMIT if arguments.limit is None else arguments.limit
+    if not 0 <= limit < 2**31:
         raise UsageError("--limit takes a count, or 0 for all.")
+    if arguments.limit is not None and arguments.prune is not None:
+        raise UsageError("--prune deletes all that are older, so leave out --limit.")
     with saved_history() as history:
+        number = arguments.rename if arguments.delete is None else arguments.delete
+        if arguments.kind and number is not None and (found := history.kind_of(number)) != kind:
+            raise UsageError(f"Entry {number} is a {found}, and no {kind}. It was left as it is.")
         if arguments.path:
             print(history_path())
         elif arguments.rename is not None:
@@ -89,7 +96,7 @@ def main(argv: Sequence[str]) -> int:
             print(f"Deleted {count:,} {kind}{'' if count == 1 else 's'}.", file=sys.stderr)
         else:
             exists = history_path().exists()
-            found = history.find(words, arguments.limit or -1, kind) if exists else []
+            found = history.find(words, limit or -1, kind) if exists else []
             _print(found, arguments.format, kind)
             if exists and arguments.format == "text":
                 _point_to_other_kinds(history, words, kind)

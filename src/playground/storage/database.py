@@ -204,8 +204,10 @@ class Database:
             connection.execute("BEGIN IMMEDIATE")
             search.drop_deleted_words(connection)
         # Overwriting what is deleted misses the copies that moved rows leave in their old pages.
-        connection.execute("VACUUM")
-        _empty_log(connection)
+        try:
+            connection.execute("VACUUM")
+        finally:  # a copy that found no room must not go on taking what there is
+            _empty_log(connection)
         self._erase_mark.unlink(missing_ok=True)
 
     def _refuse_newer(self, version: int) -> None:
