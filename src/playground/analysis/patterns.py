@@ -7,20 +7,18 @@ import regex
 LARGEST_PATTERN = 50_000
 """How many pieces a pattern may have once its repeats are written out, as compiling it does."""
 _LONGEST_SEARCH_S = 2
-_ESCAPE = r"\\[pPN]\{[^}]*\}|\\."
+_ESCAPE = r"\\[pPN]\{[^}]{0,100}\}|\\."
 _ESCAPE_OR_PLAIN_BRACE = regex.compile(rf"({_ESCAPE})|\{{(?!\d*,?\d*\}})", regex.DOTALL)
 _PIECE = regex.compile(
-    rf"{_ESCAPE}|\(\?#[^)]*+\)|\[\^?\]?(?:\\.|\[:\^?\w++:\]|[^\]\\])*+\]"
+    rf"{_ESCAPE}|\(\?#[^)]*+\)?|\[\^?\]?(?:\\.|\[:\^?\w++:\]|[^\]\\])*+\]?"
     r"|\{(?P<least>\d*+),?\d*+\}|.",
     regex.DOTALL,
 )
 _VERBOSE = regex.compile(r"\(\?[\w-]*x|\(\?\w*V1")
-_ECMA_PIECE = regex.compile(
-    r"\\u\{[0-9a-fA-F]++\}|\\k<\w++>|\\c[A-Za-z]|\\.|\[(?:\\.|[^\]\\])*+\]|.", regex.DOTALL
-)
+_ECMA_CHARACTER = regex.compile(r"(?s)\\u\{[0-9a-fA-F]++\}|\\k<\w++>|\\c[A-Za-z]|\\.|.")
+_ECMA_PIECE = regex.compile(rf"(?s:\[(?:\\.|[^\]\\])*+\]?)|{_ECMA_CHARACTER.pattern}")
 _ECMA_CLASSES = {r"\d": "0-9", r"\w": "A-Za-z0-9_"}
 _ECMA = {
-    "$": r"\Z",
     "[^]": r"[\s\S]",
     "[]": r"[^\s\S]",
     **{name: f"[{members}]" for name, members in _ECMA_CLASSES.items()},
@@ -47,8 +45,8 @@ def is_found(pattern: str, text: str, ignore_case: bool = False) -> bool:
 
 
 @lru_cache(maxsize=256)
-def from_ecmascript(pattern: str) -> str:
-    r"""Return a schema's pattern with ECMAScript's meaning: \d is ASCII, and $ is the very end."""
+def from_ecmascript(pattern: str, end: str = r"\Z") -> str:
+    r"""Return a pattern with ECMAScript's meaning: \d is ASCII, and $ is the very `end`."""
     if len(pattern) > LARGEST_PATTERN:
         return pattern
 
@@ -61,12 +59,13 @@ def from_ecmascript(pattern: str) -> str:
             return f"(?P={piece[3:-1]})"
         if piece.startswith(r"\c") and len(piece) == 3:
             return rf"\x{ord(piece[2]) % 32:02x}"
-        if piece.startswith("[") and len(piece) > 1:
-            inside = _ECMA_PIECE.findall(piece[1:-1])
+        if piece.startswith("[") and piece.endswith("]"):
+            inside = _ECMA_CHARACTER.findall(piece[1:-1])
             return f"[{''.join(spelt(each, _ECMA_CLASSES) for each in inside)}]"
         return piece
 
-    return "".join(spelt(piece, _ECMA) for piece in _ECMA_PIECE.findall(pattern))
+    outside = _ECMA | {"$": end}
+    return "".join(spelt(piece, outside) for piece in _ECMA_PIECE.findall(pattern))
 
 
 def _size(pattern: str) -> int:

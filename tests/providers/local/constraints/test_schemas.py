@@ -13,10 +13,10 @@ def nested(schema):
 @pytest.mark.parametrize(
     ("schema", "keyword"),
     [
-        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"type": "array", "contains": {"type": "null"}}, "contains"),
+        ({"propertyNames": {"pattern": "^ab*c$", "maxLength": 9}}, "propertyNames"),
         ({"not": {"type": "null"}}, "not"),
         ({"type": "string", "pattern": "(?<=a)b"}, "pattern"),
-        ({"type": "string", "format": "postcode"}, "format"),
         ({"$ref": "other.json"}, "$ref"),
     ],
 )
@@ -29,6 +29,11 @@ def test_the_keyword_and_its_place_are_named(schema, keyword):
 def test_a_misspelt_keyword_is_pointed_out():
     (notice,) = check_schema(nested({"type": "string", "maxlength": 3}), "The schema")
     assert '"maxlength" at /properties/a~1b' in notice
+
+
+def test_a_format_that_holds_nothing_is_pointed_out():
+    (notice,) = check_schema(nested({"type": "string", "format": "postcode"}), "The schema")
+    assert '"format" at /properties/a~1b' in notice
 
 
 def test_a_field_may_have_a_keywords_name():

@@ -9,6 +9,7 @@ from llguidance import LLMatcher, LLParserLimits
 from playground.analysis.sampling import Logits, Mask
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Token
+from playground.providers.local.constraints.uniqueness import UniqueItems
 from playground.providers.local.constraints.vocabulary import Vocabulary
 
 _LIMITS = LLParserLimits(verbose_errors=False)
@@ -22,10 +23,16 @@ class Constraint:
     """
 
     def __init__(
-        self, vocabulary: Vocabulary, grammars: Sequence[str], banned: Sequence[int], subject: str
+        self,
+        vocabulary: Vocabulary,
+        grammars: Sequence[str],
+        banned: Sequence[int],
+        subject: str,
+        unique: UniqueItems | None = None,
     ) -> None:
         """`banned` tokens are never allowed. `subject` is what errors call the constraint."""
         self.subject = subject
+        self._unique = unique
         self._banned = np.array(banned, np.intp)
         self._size = vocabulary.tokenizer.vocab_size
         self._matchers = [
@@ -40,11 +47,22 @@ class Constraint:
         self._check()
         bits = np.unpackbits(np.bitwise_or.reduce(masks), count=width, bitorder="little")
         bits[self._banned[self._banned < width]] = 0
-        return bits.view(np.bool_)
+        allowed = bits.view(np.bool_)
+        if self._unique:
+            self._unique.restrict(allowed)
+            if not allowed.any():
+                raise ModelError(
+                    ErrorKind.INVALID_REQUEST,
+                    f"{self.subject} cannot be enforced: the next item could only repeat an "
+                    'earlier one. Allow more values, or leave out "uniqueItems".',
+                )
+        return allowed
 
     def count_allowed(self, tokens: Sequence[int]) -> int:
         """Return how many of `tokens` may come next, one after another."""
         known = next((at for at, token in enumerate(tokens) if token >= self._size), len(tokens))
+        if self._unique:
+            known = self._unique.count_allowed(tokens[:known])
         return max(
             each.deep_copy().try_consume_tokens([*tokens[:known]]) for each in self._matchers
         )
@@ -55,6 +73,8 @@ class Constraint:
             self._matchers = [each for each in self._matchers if each.validate_tokens([token])]
         for matcher in self._matchers:
             matcher.consume_token(token)
+        if self._unique:
+            self._unique.accept(token)
         self._check()
 
     def _check(self) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from itertools import groupby, takewhile
 
 from playground.core.call_format import ID, NAME
+from playground.providers.local.constraints.schemas import json_rule
+from playground.providers.local.constraints.subschemas import Schema
 from playground.providers.local.constraints.vocabulary import Vocabulary
 from playground.providers.tool_calls.patterns import TAG, atoms
 
@@ -24,6 +26,8 @@ class Grammar:
         self._names: dict[tuple[str, str], str] = {}
         self.frames: list[str] = []
         """The fixed texts that it holds, whose control tokens a reply may use."""
+        self.values: list[tuple[str, Schema]] = []
+        """The schema of each JSON value in it, with a text that the value can follow."""
 
     def text(self, start: str) -> str:
         rules = (f"{name}{options}: {body}" for (body, options), name in self._names.items())
@@ -31,6 +35,11 @@ class Grammar:
 
     def rule(self, body: str, options: str = "") -> str:
         return self._names.setdefault((body, options), f"rule_{len(self._names)}")
+
+    def json(self, schema: Schema, after: Iterable[str]) -> str:
+        """Match the JSON of a schema, which comes after any one of some frames."""
+        self.values += ((frame, schema) for frame in after)
+        return self.rule(json_rule(schema))
 
     def terminal(self, body: str) -> str:
         return self._names.setdefault((body, ""), f"TEXT_{len(self._names)}")
@@ -58,6 +67,15 @@ class Grammar:
         head = tag[0] if (tag := TAG.match(closing)) else closing.rstrip()
         free = self.rule(f"{ANY_TEXT} {literal(head)}", "[lazy]")
         return f"{free} {self.frame(closing.removeprefix(head))}"
+
+    def text_up_to(self, pattern: str, closing: str) -> str:
+        """Match a text that is all of `pattern`, and then `closing`, whose tag it does not hold."""
+        self.frames.append(closing)
+        start = closing.lstrip()
+        head = tag[0] if (tag := TAG.match(start)) else start.rstrip()
+        gap, _, rest = closing.partition(head)
+        value = self.terminal(f"{pattern} & ~({ANY_TEXT} {literal(head)} {ANY_TEXT})")
+        return f"{self.rule(f'{value} {literal(gap + head)}', '[lazy]')} {self.frame(rest)}"
 
     def has_tokens_for(self, text: str) -> bool:
         """Return whether each of the text's tags is one token."""

@@ -46,6 +46,12 @@ def lead_in(
     return f"{BLANK} {either(blocks)}?"
 
 
+def ends_of_reasoning(grammar: Grammar, prompt: Prompt) -> list[str]:
+    """Return the frames of a lead-in that an answer can follow."""
+    openings = {each.opening for each in (*prompt.reasoning.own, *KNOWN_MARKERS) if each.closings}
+    return [frame for frame in grammar.frames if frame.strip() and frame not in openings]
+
+
 def _knows(grammar: Grammar, markers: Markers, text: str) -> bool:
     """Return whether a model has tokens for the markers, or has been shown them.
 

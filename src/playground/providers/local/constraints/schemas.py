@@ -2,33 +2,35 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+import time
 
+import regex
 from llguidance import LLMatcher
 
+from playground.analysis.validation import InvalidSchemaError, draft_of
 from playground.core.errors import ErrorKind, ModelError
-
-Schema: TypeAlias = dict[str, Any]
+from playground.providers.local.constraints.narrowing import ANNOTATIONS, narrowed
+from playground.providers.local.constraints.strings import ANY_TEXT_FORMATS, format_pattern
+from playground.providers.local.constraints.subschemas import (
+    BY_NAME,
+    DEFINITIONS,
+    IN_PLACE,
+    Schema,
+    subschemas,
+)
+from playground.providers.local.constraints.trial import why_unsafe
 
 WHITESPACE = r"[ \t]{1,4}|[ \t]?(\r?\n){1,2}[ \t]{0,40}"
 """What may stand between two pieces of JSON: room for any indentation, and none for a loop."""
-ANNOTATIONS = frozenset({
-    "title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly",
-    "contentMediaType", "contentEncoding", "$comment", "$schema", "$id", "id", "$anchor",
-})  # fmt: skip
-DEFINITIONS = ("$defs", "definitions")
 OPTIONS = "x-guidance"
 
-_BY_NAME = (*DEFINITIONS, "properties", "patternProperties")
-_IN_PLACE = (
-    "items", "prefixItems", "additionalItems", "additionalProperties", "anyOf", "oneOf", "allOf",
-)  # fmt: skip
 _KNOWN = ANNOTATIONS | {
-    *_BY_NAME, *_IN_PLACE, OPTIONS, "$ref", "type", "enum", "const", "required", "minProperties",
-    "maxProperties", "minItems", "maxItems", "minLength", "maxLength", "pattern", "format",
-    "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf",
+    *BY_NAME, *IN_PLACE, OPTIONS, "$ref", "type", "enum", "const", "required", "minProperties",
+    "maxProperties", "minItems", "maxItems", "uniqueItems", "minLength", "maxLength", "pattern",
+    "format", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "not",
 }  # fmt: skip
+_LONGEST_SEARCH_S = 5
+"""How long the place of a fault is sought."""
 _MOST_NAMED = 5
 _LONGEST_REASON = 200
 _REASONS = {
@@ -38,16 +40,32 @@ _REASONS = {
 }
 
 
+class _TooCostlyError(Exception):
+    """Compiling a schema, or seeking the place of its fault, was given up."""
+
+
 def json_rule(schema: Schema) -> str:
     """Return the body of a Lark rule for the JSON that follows `schema`."""
-    return f"%json {json.dumps(_with_options(schema))}"
+    return f"%json {json.dumps(_with_options(narrowed(schema)))}"
 
 
 def check_schema(schema: Schema, subject: str) -> list[str]:
     """Refuse a schema that cannot be enforced. Return notices of what in it has no effect."""
-    refused, messages = _compile(schema)
+    try:
+        draft_of(schema)
+    except InvalidSchemaError as error:
+        raise ModelError(
+            ErrorKind.INVALID_REQUEST, f"{subject} is {_one_line(str(error))}."
+        ) from None
+    refused, fault = True, ""
+    messages: list[str] = []
+    try:
+        refused, messages = _compile(schema)
+        fault = _locate(schema, messages[0]) if refused else ""
+    except _TooCostlyError as error:
+        messages = messages or [str(error)]
     if refused:
-        fault, reason = _locate(schema, messages[0]), _reason(messages[0])
+        reason = _reason(messages[0])
         raise ModelError(
             ErrorKind.INVALID_REQUEST,
             f"{subject} cannot be enforced{fault and f', because of {fault}'}: {reason}. "
@@ -56,9 +74,9 @@ def check_schema(schema: Schema, subject: str) -> list[str]:
     notices = [f"{subject} is not enforced in full: {_one_line(each)}." for each in messages]
     unknown = [
         _place([keyword], pointer)
-        for pointer, node in _subschemas(schema)
+        for pointer, node in subschemas(schema)
         for keyword in node
-        if keyword not in _KNOWN and not any(f'"{keyword}"' in each for each in messages)
+        if not _is_known(keyword, node) and not any(f'"{keyword}"' in each for each in messages)
     ]
     if unknown:
         notices.append(f"{subject} has unknown keywords, which hold nothing: {listed(unknown)}.")
@@ -68,6 +86,12 @@ def check_schema(schema: Schema, subject: str) -> list[str]:
 def listed(names: list[str]) -> str:
     more = len(names) - _MOST_NAMED
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _is_known(keyword: str, node: Schema) -> bool:
+    if keyword != "format" or node.get("type") != "string" or node.keys() & {"pattern", "allOf"}:
+        return keyword in _KNOWN
+    return bool(format_pattern(node["format"])) or node["format"] in ANY_TEXT_FORMATS
 
 
 def _with_options(schema: Schema) -> Schema:
@@ -81,22 +105,30 @@ def _with_options(schema: Schema) -> Schema:
 def _compile(schema: Schema) -> tuple[bool, list[str]]:
     """Return whether llguidance refuses the schema, and its error or its warnings."""
     try:
-        grammar = LLMatcher.grammar_from_json_schema(json.dumps(_with_options(schema)))
-    except ValueError as error:
+        grammar = LLMatcher.grammar_from_json_schema(json.dumps(_with_options(narrowed(schema))))
+    except TimeoutError:
+        raise _TooCostlyError("a pattern for its names takes too long") from None
+    except (ValueError, regex.error) as error:
         return True, [str(error)]
+    if reason := why_unsafe(grammar):
+        raise _TooCostlyError(reason)
     return LLMatcher.validate_grammar_with_warnings(grammar)
 
 
 def _locate(schema: Schema, error: str) -> str:
     """Name the keywords at fault, in the innermost subschema that fails alike on its own."""
     shared = {key: schema[key] for key in (*DEFINITIONS, OPTIONS, "$schema") if key in schema}
+    deadline = time.monotonic() + _LONGEST_SEARCH_S
 
     def fails_alike(node: Schema, pointer: str) -> bool:
+        if time.monotonic() > deadline:
+            raise _TooCostlyError
         refers = '"$ref"' in json.dumps(node)
         context = {key: shared[key] for key in shared if refers or key not in DEFINITIONS}
         return _compile(context | node if pointer else node) == (True, [error])
 
-    pointer, node = next(each for each in _subschemas(schema) if fails_alike(each[1], each[0]))
+    failing = (each for each in subschemas(schema) if fails_alike(each[1], each[0]))
+    pointer, node = next(failing, ("", schema))
     needed = [
         keyword
         for keyword in node
@@ -105,23 +137,6 @@ def _locate(schema: Schema, error: str) -> str:
     # A fault often shows only beside the type or the definitions, which are not to blame.
     needed = [keyword for keyword in needed if keyword not in ("type", *DEFINITIONS)] or needed
     return _place(needed, pointer) if needed else ""
-
-
-def _subschemas(schema: object, pointer: str = "") -> Iterator[tuple[str, Schema]]:
-    """Yield each subschema with its JSON pointer: definitions first, children before parents."""
-    if isinstance(schema, list):
-        for index, each in enumerate(schema):
-            yield from _subschemas(each, f"{pointer}/{index}")
-    if not isinstance(schema, dict):
-        return
-    for keyword in _BY_NAME:
-        named = schema.get(keyword)
-        for name, each in named.items() if isinstance(named, dict) else ():
-            step = name.replace("~", "~0").replace("/", "~1")
-            yield from _subschemas(each, f"{pointer}/{keyword}/{step}")
-    for keyword in _IN_PLACE:
-        yield from _subschemas(schema.get(keyword), f"{pointer}/{keyword}")
-    yield pointer, schema
 
 
 def _place(keywords: list[str], pointer: str) -> str:

@@ -11,8 +11,9 @@ from playground.core.tools import named_tool
 from playground.providers.local.constraints.calls import calls, check_tools, without_calls
 from playground.providers.local.constraints.constraint import Constraint
 from playground.providers.local.constraints.grammar import Grammar
-from playground.providers.local.constraints.reasoning import lead_in
-from playground.providers.local.constraints.schemas import check_schema, json_rule
+from playground.providers.local.constraints.reasoning import ends_of_reasoning, lead_in
+from playground.providers.local.constraints.schemas import check_schema
+from playground.providers.local.constraints.uniqueness import UniqueItems, needs_uniqueness
 from playground.providers.local.constraints.vocabulary import Vocabulary, vocabulary_of
 from playground.providers.local.decoding.backend import Backend, Prompt
 from playground.providers.local.decoding.prompt import PreparedPrompt
@@ -74,14 +75,15 @@ def _build(
         text = grammar.text(without_calls(grammar, form))
         return Constraint(vocabulary, [text], [], 'The tool choice "none"'), []
 
-    texts, frames, notices = [], [], []
+    texts, frames, values, notices = [], [], [], []
     if request.schema and not forces:
         schema = {"type": "object"} if request.schema.schema is None else request.schema.schema
         notices += check_schema(schema, "The schema")
         grammar = Grammar(vocabulary)
-        answer = grammar.rule(json_rule(schema))
         lead = lead_in(grammar, request, prompt, given)
+        answer = grammar.json(schema, after=["", *ends_of_reasoning(grammar, prompt)])
         texts.append(grammar.text(f"{lead} {answer} {_LAST_NEWLINE}"))
+        values += grammar.values
         frames += grammar.frames
     if form and request.tool_choice != "none":
         name = named_tool(request.tool_choice)
@@ -91,9 +93,13 @@ def _build(
         made = calls(grammar, form, tools, several=not name)
         lead = lead_in(grammar, request, prompt, given, form.after_reasoning)
         texts.append(grammar.text(f"{lead} {made} {_LAST_NEWLINE}"))
+        values += grammar.values
         frames += grammar.frames
     subject = f'The tool choice "{request.tool_choice}"' if forces else "The schema"
-    return Constraint(vocabulary, texts, vocabulary.controls_outside(frames), subject), notices
+    values = [(frame, schema) for frame, schema in values if needs_uniqueness(schema)]
+    unique = UniqueItems(vocabulary, values) if values else None
+    banned = vocabulary.controls_outside(frames)
+    return Constraint(vocabulary, texts, banned, subject, unique), notices
 
 
 def _ruled_out(

@@ -1,7 +1,7 @@
 """A model's vocabulary as llguidance needs it, made from the bytes that its backend gives."""
 
 from collections.abc import Generator, Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from llguidance import LLTokenizer, TokenizerWrapper
 
@@ -43,6 +43,24 @@ class Vocabulary:
             wrapper = TokenizerWrapper(_Tokens(self._backend, self._pieces, self.end_ids))
             self._tokenizer = LLTokenizer(wrapper, eos_token=self.end_ids or None)
         return self._tokenizer
+
+    def piece(self, token: int) -> bytes:
+        return self._pieces[token] if token < len(self._pieces) else b""
+
+    def spelling(self, data: bytes) -> list[int]:
+        """Return the tokens whose bytes are just these."""
+        return self._by_piece.get(data, [])
+
+    @cached_property
+    def with_quote(self) -> list[int]:
+        return [token for token, piece in enumerate(self._pieces) if b'"' in piece]
+
+    @cached_property
+    def _by_piece(self) -> dict[bytes, list[int]]:
+        found: dict[bytes, list[int]] = {}
+        for token, piece in enumerate(self._pieces):
+            found.setdefault(piece, []).append(token)
+        return found
 
     def token_of(self, tag: str) -> int | None:
         """Return the token that spells a whole tag, such as <tool_call>, if there is one."""
