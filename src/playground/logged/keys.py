@@ -3,12 +3,20 @@
 import re
 from typing import Any
 
+from playground.core.key_shapes import is_random
+from playground.core.secrets import is_key
+
 KEY_DROPPED = "The key in the request was dropped. Each model is sent its own."
 
 _SECRET = re.compile(
-    r"(?i)(api[_-]?key|(secret|access|private)[_-]?key(_id)?|secret|password|authorization|headers"
-    r"|credentials?|(access|auth|authorization|bearer|session|refresh|api|hf|azure_?ad)[_-]?token)$"
+    r"(?i)(api[_-]?keys?|(secret|access|private)[_-]?key(s|_id)?|secrets?|password|authorization"
+    r"|headers|credentials?"
+    r"|(access|auth|authorization|bearer|session|refresh|api|hf|azure_?ad)[_-]?tokens?)$"
     r"|^(token|auth|cookie)$"
+)
+# Under one of these names, a value is a key if it looks random. A cache's key opens nothing.
+_MAYBE_SECRET = re.compile(
+    r"(?i)(?<!cache_)(?<!idempotency_)keys?$|tokens?$|(key|token|secret|password)[_-]?\d+$"
 )
 # What the model reads is not searched: a tool may well have an argument named "password".
 _READ_BY_THE_MODEL = frozenset({
@@ -16,6 +24,7 @@ _READ_BY_THE_MODEL = frozenset({
     "schema", "json_schema", "guided_json", "structured_outputs", "variables", "properties",
     "documents", "chat_template_kwargs", "prediction",
 })  # fmt: skip
+_TEXT_FOR_THE_MODEL = frozenset({"prompt", "inputs", "instructions", "suffix", "stop", "model"})
 _SECRET_IN_URL = re.compile(
     r"(?i)(?<=://)[^/@]*@|(?<=[?&])([\w-]*(key|token|secret|sig)|code)=[^&#]*&?"
 )
@@ -26,18 +35,36 @@ def without_key(url: str) -> str:
 
 
 def drop_keys(body: dict[str, Any]) -> list[str]:
-    """Remove every field that is named like a key, and return the names of those that held one."""
+    """Remove every key, known by its field's name or by its value, and return the fields' names."""
     dropped = ["key"] if body.pop("key", None) else []
-    waiting: list[Any] = [body]
+    waiting: list[tuple[str, Any]] = [("", body)]
     while waiting:
-        value = waiting.pop()
+        owner, value = waiting.pop()
         if isinstance(value, list):
-            waiting += value
+            kept = [item for item in value if not _is_key_under(owner, item)]
+            dropped += [owner] if len(kept) < len(value) else []
+            value[:] = kept
+            waiting += ((owner, item) for item in kept)
         elif isinstance(value, dict):
-            dropped += [name for name in [*value] if _SECRET.search(name) and value.pop(name)]
-            for name, item in value.items():
-                if name.endswith(("url", "base")) and isinstance(item, str):
+            for name, item in [*value.items()]:
+                if value is body and name in _TEXT_FOR_THE_MODEL:
+                    continue
+                if _SECRET.search(name):
+                    dropped += [name] if value.pop(name) else []
+                elif name in _READ_BY_THE_MODEL:
+                    continue
+                elif is_key(name) or _is_key_under(name, item) or _is_key_under(owner, item):
+                    del value[name]
+                    dropped.append(owner or "[key]" if is_key(name) else name)
+                elif name.endswith(("url", "base")) and isinstance(item, str):
                     value[name] = without_key(item)
                     dropped += [name] if value[name] != item else []
-            waiting += (item for name, item in value.items() if name not in _READ_BY_THE_MODEL)
+                else:
+                    waiting.append((name, item))
     return list(dict.fromkeys(dropped))
+
+
+def _is_key_under(name: str, value: object) -> bool:
+    if not isinstance(value, str):
+        return False
+    return is_key(value) or (bool(_MAYBE_SECRET.search(name)) and is_random(value))
