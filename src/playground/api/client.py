@@ -29,6 +29,7 @@ from playground.core.errors import UsageError
 from playground.core.request import ModelRef
 
 if TYPE_CHECKING:
+    from playground.api.eval_call import EvalCall
     from playground.api.evaluation import Evaluation
     from playground.api.study_results import Diff, Embeddings, Explanation
 
@@ -52,7 +53,13 @@ class _BaseClient:
         """
         path = None if config is None else Path(config)
         self._runner = Runner(load_config(path), history, sequential)
+        self._last_eval: EvalCall | None = None
         weakref.finalize(self, self._runner.close)  # when it is dropped, or else at exit
+
+    @property
+    def last_evaluation(self) -> "Evaluation | None":
+        """What came of the latest `eval`, even if it was interrupted, cancelled or raised."""
+        return self._last_eval.outcome() if self._last_eval else None
 
     def _generate(self, model: str, prompt: Prompt, options: Options) -> Job:
         runner = self._runner
@@ -68,13 +75,14 @@ class _BaseClient:
 
     def _eval(
         self, model: str | Sequence[str], data: Data | None, options: EvalOptions
-    ) -> "Future[Evaluation]":
-        from playground.api.eval_call import evaluate
+    ) -> "EvalCall":
+        from playground.api.eval_call import EvalCall
 
         check_names(options, EvalOptions)
         names = [model] if isinstance(model, str) else model
         models = [self._resolve(name, options, EvalOptions) for name in names]
-        return self._runner.submit(partial(evaluate, self._runner, models, data, options))
+        self._last_eval = call = EvalCall(self._runner, models, data, options)
+        return call
 
     def _sample(self, model: str, prompt: Prompt, count: int, options: Options) -> Future[Reply]:
         from playground.api.studies import sample
@@ -166,7 +174,7 @@ class Client(_BaseClient):
         **options: Unpack[EvalOptions],
     ) -> "Evaluation":
         """Run every row of `data` under each model, with the flags of `playground eval`."""
-        return _result(self._eval(model, data, options))
+        return self._eval(model, data, options).wait()
 
     def why(
         self,
@@ -241,7 +249,7 @@ class AsyncClient(_BaseClient):
         **options: Unpack[EvalOptions],
     ) -> "Evaluation":
         """Run every row of `data` under each model, with the flags of `playground eval`."""
-        return await asyncio.wrap_future(self._eval(model, data, options))
+        return await self._eval(model, data, options).result()
 
     async def why(
         self,

@@ -1,0 +1,32 @@
+"""A prompt that does not fit is refused by every call, and cut by each when that is asked for."""
+
+import pytest
+
+from playground import ModelError
+
+DEMO, LONG = "demo:trigram", "The boats came home. " * 1000
+CALLS = {
+    "generate": lambda client, **options: client.generate(DEMO, LONG, max_tokens=2, **options),
+    "score": lambda client, **options: client.score(DEMO, "The keeper", LONG, **options),
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_call_is_refused_with_both_sizes_unless_it_asks_for_a_cut(call, python_client):
+    client = python_client()
+    with pytest.raises(ModelError, match=r"has 5,001 tokens.*holds 4,096.*truncate=True") as error:
+        CALLS[call](client)
+    assert error.value.kind == "context_length"
+    assert "were left out" in CALLS[call](client, truncate=True).notices[0]
+
+
+def test_a_score_does_not_lose_its_prompt_to_a_long_text(python_client):
+    with pytest.raises(ModelError, match="holds 4,096"):
+        python_client().score(DEMO, LONG, "The keeper")
+
+
+def test_in_a_set_only_that_row_fails(python_client):
+    client, rows = python_client(), ["The keeper", LONG, "A boat"]
+    for truncate, middle in ((None, "failed"), (True, "completed")):
+        results = client.eval(DEMO, rows, max_tokens=2, truncate=truncate).rows
+        assert [each.status for each in results] == ["completed", middle, "completed"]
