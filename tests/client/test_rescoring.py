@@ -5,6 +5,9 @@ from transformers import AutoTokenizer
 
 from playground.client.attribution import Attributor, attribution_for
 from playground.core.attribution import Unit
+from playground.core.messages import Message
+from playground.core.reply import Reply
+from playground.core.request import BaseRequest, ModelRef
 from playground.core.token_place import REASONING, TokenPlace
 from playground.session import branching, scoring
 from tests.providers.local.decoding.test_prompt import model_with  # noqa: F401
@@ -72,3 +75,23 @@ async def test_its_writer_scores_its_own_tokens_with_their_reasoning(smol, home,
     await Attributor(workbench.client, reply, why).run()
     assert why.logprob() == pytest.approx(sum(all_logprobs(reply)), abs=0.01)
     assert None not in why.effects().values()
+
+
+async def test_seeded_scores_of_a_gguf_are_the_same_together_as_alone(smol_gguf, bench):
+    pytest.importorskip("llama_cpp")
+    client, model = bench().client, ModelRef("llama", str(smol_gguf))
+
+    def empty_scores():
+        asked = (
+            BaseRequest(
+                model.name, (Message.of("user", each),), params={"seed": 1}, repeatable=True
+            )
+            for each in (QUESTION, "What colour is grass?")
+        )
+        return [Reply(model, each.scoring(text)) for each in asked for text in ("Blue.", "Green.")]
+
+    together = empty_scores()
+    await client.score_batch(together, lambda _: None, lambda _: None)
+    alone = [await client.start(each).wait() for each in empty_scores()[::-1]][::-1]
+    assert [*map(all_logprobs, together)] == [*map(all_logprobs, alone)]
+    assert all(map(all_logprobs, alone))

@@ -78,7 +78,8 @@ async def draw_samples(
 
     async def send() -> None:
         while (number := next(numbers, None)) is not None:
-            reply = Reply(first.model, replace(request, params=nth_params(request.params, number)))
+            params = nth_params(request.params, number)
+            reply = Reply(first.model, replace(request, params=params, repeatable=True))
             reply.label = first.label
             note(await client.start(reply).wait())
 

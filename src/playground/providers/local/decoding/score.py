@@ -10,7 +10,7 @@ from playground.providers.detokenizer import Detokenizer
 from playground.providers.local.decoding.backend import Backend
 from playground.providers.local.decoding.figures import check_logits, measure_token
 from playground.providers.local.decoding.generate import Steps
-from playground.providers.local.decoding.kv_cache import KVCachePool
+from playground.providers.local.decoding.kv_cache import KVCachePool, Sharing
 from playground.providers.local.decoding.score_prompt import prepare_text
 from playground.providers.local.decoding.truncation import too_long
 from playground.providers.tokens import NO_CONTEXT
@@ -41,6 +41,8 @@ class Scoring:
         self.width = backend.context_length
         if request.may_be_cut and not has_prompt(request):
             self.width = min(self.width, WIDEST_WINDOW)
+        is_exact = request.repeatable and backend.rounds_by_batch
+        self.sharing = Sharing.EXACT if is_exact else Sharing.BATCHED
         self._backend = backend
         self._top_n = request.params.get("top_n", 1)
         self._detokenizer = Detokenizer(request.joins_characters)
@@ -64,7 +66,7 @@ class Scoring:
         self, pool: KVCachePool, abandoned: Callable[[], bool], reuses_any: bool = False
     ) -> Steps[None]:
         """Score it in passes of its own, and in windows if it is longer than the context."""
-        prepared, ids, first = self.prepared, self.ids, self.first
+        prepared, ids, first, sharing = self.prepared, self.ids, self.first, self.sharing
         yield self.begin()
         if len(ids) > self.width + 1:
             yield [windows_notice(self.width)]
@@ -74,10 +76,15 @@ class Scoring:
         for start, begin, end in windows(max(1, first), len(ids), self.width):
             # Models lean on the token that opens every text, where they have one.
             before = [ids[0] if first else ids[start], *ids[start + 1 : begin]]
-            with pool.lend(prepared.prompt, before[:-1], abandoned, reuses_any) as cache:
+            while not pool.has_room(sharing):
+                yield []
+            with pool.lend(prepared.prompt, before[:-1], abandoned, reuses_any, sharing) as cache:
                 if cache.sees_ahead and begin == max(1, first):
                     yield [Notice(_SEES_AHEAD)]
-                yield from cache.catch_up(before[:-1])
+                if sharing is Sharing.EXACT:
+                    yield from pool.read(cache, before[:-1], sharing)
+                else:
+                    yield from cache.catch_up(before[:-1])
                 places = count(begin)
                 for rows in cache.rows([before[-1], *ids[begin : end - 1]], after=[ids[end - 1]]):
                     check_logits(rows)

@@ -9,7 +9,7 @@ from playground.core.events import Event
 from playground.core.request import ScoreRequest
 from playground.core.text import shared_length
 from playground.providers.local.decoding.figures import check_logits
-from playground.providers.local.decoding.kv_cache import MOST_ROWS, KVCachePool
+from playground.providers.local.decoding.kv_cache import MOST_ROWS, KVCachePool, Sharing
 from playground.providers.local.decoding.prefix_tree import PrefixTree, ReadsTrees, follow
 from playground.providers.local.decoding.score import Scoring
 
@@ -44,6 +44,8 @@ def score_batch(
 
 
 def _fits_a_tree(backend: ReadsTrees, scoring: Scoring) -> bool:
+    if scoring.sharing is not Sharing.BATCHED:
+        return False
     length = len(scoring.ids)
     return 0 < scoring.first < length <= scoring.width and backend.can_branch(length)
 
