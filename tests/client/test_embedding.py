@@ -137,3 +137,22 @@ async def test_a_long_text_can_be_embedded_as_the_mean_of_its_pieces(server, ben
     embedded = await embedder.run()
     assert [list(row) for row in embedded.rows] == [[2, 0], pytest.approx([0.5, 0.5])]
     assert "the mean of its pieces: text 2" in embedded.notices[0]
+
+
+def test_a_text_that_a_server_cuts_without_saying_so_is_refused(server, python_client):
+    def answer(seen):
+        read = sum(min(256, len(text.split())) for text in seen.body["input"])
+        rows = [{"embedding": [1, 0]} for _ in seen.body["input"]]
+        return json_answer({"data": rows, "usage": {"prompt_tokens": read}})
+
+    server.script("/v1/embeddings", answer)
+    client, texts = python_client(), ["sea " * 200, "sea " * 300]
+    with pytest.raises(playground.ModelError, match=r"Text 2 is too long .*read 256 tokens"):
+        client.embed("lab:e", texts)
+    assert "without the end: text 2" in client.embed("lab:e", texts, truncate=True).notices[0]
+
+
+def test_each_row_has_the_number_of_its_line(server, lab_config):
+    server.script("/v1/embeddings", embedding)
+    done = run("embed", "-m", "lab:e", "--config", lab_config, stdin="7\n\n9\n")
+    assert json.loads(done.stdout)["lines"] == [1, 3]

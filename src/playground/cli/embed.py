@@ -52,41 +52,43 @@ def main(argv: Sequence[str]) -> int:
     workbench = build_workbench(arguments, load_config(arguments.config))
     workbench.limiter.sequential = arguments.sequential
     options = arguments.dimensions, arguments.input_type, arguments.truncate
-    outcomes = asyncio.run(_run(workbench, EmbeddingRequest(_texts(arguments), *options).check()))
-    if outcomes is None:
+    texts, lines = _texts(arguments)
+    outcomes = asyncio.run(_run(workbench, EmbeddingRequest(texts, *options).check()))
+    if not outcomes:
         return INTERRUPTED
-    pairs = list(zip(workbench.panes, outcomes, strict=True))
+    pairs = list(zip(workbench.panes, outcomes, strict=False))
     results = [embedding_json(pane.model, pane.label, outcome) for pane, outcome in pairs]
-    print(json.dumps({"version": VERSION, "results": results}), flush=True)
+    print(json.dumps({"version": VERSION, "lines": lines, "results": results}), flush=True)
     for pane, outcome in pairs:
         for line in outcome.notices if isinstance(outcome, Embedded) else [outcome.message]:
             print_error(f"{pane.model}: {line}")
+    if len(outcomes) < len(workbench.panes):
+        return INTERRUPTED
     return FAILED if any(isinstance(outcome, ModelError) for outcome in outcomes) else 0
 
 
-def _texts(arguments: argparse.Namespace) -> list[str]:
+def _texts(arguments: argparse.Namespace) -> tuple[list[str], list[int] | None]:
+    """Return the texts, and the number of each one's line if they were read as lines."""
     if arguments.texts and arguments.file:
         raise UsageError("Give the texts as arguments or with --file, not both.")
     if arguments.file or arguments.texts not in ([], ["-"]):
         warn_if_unread("To embed its lines, give no other text.")
     if arguments.texts not in ([], ["-"]):
-        return list(arguments.texts)
+        return list(arguments.texts), None
     if not (arguments.file or arguments.texts) and (not sys.stdin or sys.stdin.isatty()):
         raise UsageError("There is no text. Give some as arguments, with --file, or in a pipe.")
     lines = (read_prompt(arguments.file) if arguments.file else read_standard_input()).split("\n")
-    texts = [text for line in lines if (text := line.strip())]
-    if not all(line.strip() for line in lines[: len(texts)]):
-        print_error("Empty lines were left out, so a row's place is not its line's.")
-    return texts
+    texts = {number: text for number, line in enumerate(lines, 1) if (text := line.strip())}
+    if max(texts, default=0) > len(texts):
+        print_error('Empty lines were left out. "lines" has the number of each row\'s line.')
+    return [*texts.values()], [*texts]
 
 
-async def _run(
-    workbench: Workbench, request: EmbeddingRequest
-) -> list[Embedded | ModelError] | None:
-    """Return each model's outcome, or None if the user stopped it."""
+async def _run(workbench: Workbench, request: EmbeddingRequest) -> list[Embedded | ModelError]:
+    """Return each model's outcome, as far as they came before the user stopped it."""
+    outcomes, total = list[Embedded | ModelError](), len(request.texts)
 
-    async def embed_all(progress: ProgressLine) -> list[Embedded | ModelError]:
-        outcomes, total = list[Embedded | ModelError](), len(request.texts)
+    async def embed_all(progress: ProgressLine) -> None:
         for pane in workbench.panes:
             embedder = Embedder(workbench.client, pane.model, request)
             embedder.on_event = progress.show_loading
@@ -95,11 +97,12 @@ async def _run(
                 outcomes.append(await embedder.run())
             except ModelError as error:
                 outcomes.append(error)
-        return outcomes
 
     try:
         with closing(ProgressLine()) as progress:
             task = await until_interrupted(embed_all(progress))
     finally:
         await workbench.aclose()
-    return None if task.cancelled() else task.result()
+    if not task.cancelled():
+        task.result()
+    return outcomes

@@ -17,6 +17,7 @@ from playground.core.request import ModelRef
 # OpenAI takes so many tokens in a request, and no token is shorter than a byte.
 _MOST_BYTES = 300_000
 _MOST_NAMED = 10
+_SHORTEST_CONTEXT = 64
 _CANNOT_EMBED = (
     "This provider gives no embeddings. OpenAI and compatible servers do, and so do Cohere, Ollama "
     "and transformers with a sentence-transformers checkpoint."
@@ -118,6 +119,8 @@ class Embedder:
                 ErrorKind.PROTOCOL,
                 f"{len(more.rows):,} embeddings came for {len(texts):,} texts. Check the server.",
             )
+        if not truncate:
+            _check_all_was_read(texts, more.tokens)
         return more
 
     def _check_widths(self) -> None:
@@ -128,6 +131,14 @@ class Embedder:
         if asked and widths != {asked}:
             problem = f"This model gave {min(widths):,} dimensions, not {asked:,}. Leave that out."
             raise ModelError(ErrorKind.INVALID_REQUEST, problem)
+
+
+def _check_all_was_read(texts: Sequence[Input], tokens: int | None) -> None:
+    """Raise if a server's own count shows that it cut a text, since a word is at least a token."""
+    words = [len(text.split() if isinstance(text, str) else text) for text in texts]
+    if tokens and max(words) > _SHORTEST_CONTEXT <= tokens < sum(words):
+        problem = f"it has {sum(words):,} words, and the server read {tokens:,} tokens. Split it."
+        raise ModelError(ErrorKind.CONTEXT_LENGTH, problem)
 
 
 def _batches(texts: Sequence[Input], most: int) -> Iterator[list[Input]]:
