@@ -3,13 +3,13 @@
 import argparse
 import asyncio
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from playground.cli.export import print_pieces
 from playground.cli.headless import add_text_options, read_text, until_interrupted
-from playground.cli.history import saved_history
+from playground.cli.history import save_patiently
 from playground.cli.main import FAILED, INTERRUPTED, print_error
 from playground.cli.options import add_model_options, build_workbench
 from playground.cli.parser import Parser
@@ -67,12 +67,24 @@ def main(argv: Sequence[str]) -> int:
 
     diff, saves = differ.diff, config.history and not arguments.no_history
     number = _save(diff) if saves and diff.reference.logprobs else None
-    for path, name in reports.items() if finished else ():  # first, since the pipe may close
-        write_file(path, write_diff(diff, number, name), arguments.force)
+    wanted = reports.items() if finished or diff.reference.logprobs else ()
+    # These go first, since the pipe may close.
+    written = [
+        _write(path, write_diff(diff, number, name), arguments.force) for path, name in wanted
+    ]
     _print_results(diff, number, arguments)
     if not finished:
         return INTERRUPTED
-    return FAILED if any(each.error for each in diff.models) else 0
+    return FAILED if not all(written) or any(each.error for each in diff.models) else 0
+
+
+def _write(path: Path, pieces: Iterable[str], force: bool) -> bool:
+    try:
+        write_file(path, pieces, force)
+    except UsageError as error:
+        print_error(str(error))
+        return False
+    return True
 
 
 async def _run(differ: Differ, client: ModelClient) -> bool:
@@ -90,8 +102,7 @@ async def _run(differ: Differ, client: ModelClient) -> bool:
 
 def _save(diff: Diff) -> int | None:
     try:
-        with saved_history() as history:
-            return save_diff(history.database, diff)
+        return save_patiently(lambda database: save_diff(database, diff))
     except UsageError as error:
         print_error(f"This diff was not saved. {error}")
         return None

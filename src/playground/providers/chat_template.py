@@ -28,7 +28,7 @@ def make_template(source: str, bos: str = "", eos: str = "") -> Template:
     environment.globals |= {"raise_exception": _raise, "strftime_now": time.strftime}
     compile_once = cache(lambda: environment.from_string(_TRAINING_TAGS.sub(_as_block, source)))
     return lambda messages, **variables: compile_once().render(
-        messages=messages, bos_token=bos, eos_token=eos, **variables
+        {"bos_token": bos, "eos_token": eos, **variables}, messages=messages
     )
 
 

@@ -1,6 +1,5 @@
 """The diff screen: a text tinted by divergence, with both distributions at the chosen token."""
 
-import asyncio
 import math
 from collections.abc import Iterable
 from functools import partial
@@ -182,11 +181,7 @@ class DiffScreen(ToolScreen[list[str]]):
         ):
             return
         self._is_saved = True
-        try:
-            saving = recorder.query(lambda history: save_diff(history.database, self._diff))
-            self._number = await asyncio.shield(saving)
-        except UsageError as error:
-            self.app.notify(f"This diff was not saved. {logged(error)}", severity="warning")
+        self._number = await recorder.add(lambda history: save_diff(history.database, self._diff))
 
     def _read_figures(self) -> None:
         self._kl, self._ranking = floats(self._model.kl), worst_first(self._model)
