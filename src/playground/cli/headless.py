@@ -187,6 +187,7 @@ async def _run(
     finally:
         await workbench.aclose()
         if recorder:
+            on_interrupt(recorder.stop_waiting)
             await recorder.aclose()
         if write_failures:
             raise write_failures[0]
