@@ -57,6 +57,7 @@ def test_only_the_users_own_limit_has_a_fragment_judged(
     (row,), (variant,) = ran.rows, ran.variants
     assert (row.status, row.correct, row.no_verdict) == ("completed", correct, why)
     assert variant.no_verdict_reasons == ({why: 1} if why else {})
+    assert ("no verdict on 1 of the replies" in " ".join(shown(ran).split())) == bool(why)
     assert (variant.accuracy, ran.passed) == ((None, False) if why else (1, True))
 
 

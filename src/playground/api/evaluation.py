@@ -12,9 +12,11 @@ from rich.jupyter import JupyterMixin
 
 from playground.api.reply import Reply
 from playground.core.prompt_set import Cell
+from playground.core.text import printable
 from playground.sets.reports import report_format, write_report
 from playground.sets.reports.records import result_records, summary_record
 from playground.sets.reports.words import range_words
+from playground.sets.runner import halt_words
 from playground.sets.set_run import SetRun
 from playground.sets.summary import VariantSummary, summarise
 
@@ -58,6 +60,11 @@ class Evaluation(JupyterMixin):
         falls_short = summary.lacks_an_accuracy or summary.under(self._fail_under)
         return board.answered == board.states.size and not falls_short
 
+    @property
+    def stopped(self) -> list[str]:
+        """Why any variant was given up, or the run was stopped. Its other rows were not sent."""
+        return [halt_words(halt) for halt in self._run.halts]
+
     def records(self) -> Iterator[dict[str, Any]]:
         """Yield the JSON's rows, holding only a few in memory at a time."""
         records = result_records(self._run)
@@ -86,13 +93,17 @@ class Evaluation(JupyterMixin):
             write_report(self._run, self._summary, report_format(Path(path)), Path(path), True)
 
     def __repr__(self) -> str:
-        figures = map(_figures, self._summary.variants)
-        return f"<Evaluation of {self._run.outline.rows:,} rows. {'; '.join(figures)}>"
+        said = ". ".join(["; ".join(map(_figures, self._summary.variants)), *self.stopped])
+        return f"<Evaluation of {self._run.outline.rows:,} rows. {said}>"
 
     def __rich__(self) -> "Group":
-        from playground.sets.reports.tables import summary_view
+        from rich.console import Group
+        from rich.text import Text
 
-        return summary_view(self._run, self._summary)
+        from playground.sets.reports.tables import findings, summary_view
+
+        notes = [*findings(self._run, self._summary), *self.stopped]
+        return Group(summary_view(self._run, self._summary), *map(Text, map(printable, notes)))
 
     def _listed(self, field: str) -> list[SimpleNamespace]:
         return [SimpleNamespace(**each) for each in summary_record(self._run, self._summary)[field]]

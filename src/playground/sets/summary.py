@@ -235,7 +235,6 @@ def _confusion(totals: Totals, labels: tuple[str, ...]) -> list[Confusion]:
 
 def _changes(now: NDArray[np.float64], before: NDArray[np.float64]) -> Changes | None:
     """Compare two `row_ranges` of one variant."""
-    before = before if before.ndim > 1 else np.stack([before, before], axis=-1)
     matched = ~np.isnan(now - before)[:, 0]
     if not matched.any():
         return None

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from playground.core.errors import UsageError
+from playground.core.secrets import mask_keys
 from playground.formatting.exports import Format, format_of, write_file
 from playground.sets.set_run import SetRun
 from playground.sets.summary import Summary
@@ -33,7 +34,7 @@ def check_not_input(reports: Iterable[Path], data_path: str | None) -> None:
 
 def report(run: SetRun, summary: Summary, name: str) -> Iterator[str]:
     pieces: Iterator[str] = pkgutil.resolve_name(f"{__name__}.{REPORTS[name].writer}")(run, summary)
-    return pieces
+    return map(mask_keys, pieces)
 
 
 def write_report(run: SetRun, summary: Summary, name: str, path: Path, replace: bool) -> Path:

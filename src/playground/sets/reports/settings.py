@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from playground.core.params import plain_params
+from playground.core.secrets import mask_keys
 from playground.formatting.tables import Table
 from playground.sets.set_run import SetRun
 from playground.sets.variants import Variant, edits_record
@@ -57,7 +58,7 @@ def listed_settings(run: SetRun) -> Iterator[Setting]:
 def settings_table(run: SetRun) -> Table:
     """Return the settings with their values as JSON, so that white space shows."""
     rows = [
-        [variants, name.replace("_", " "), json.dumps(value, ensure_ascii=False)]
+        [variants, name.replace("_", " "), mask_keys(json.dumps(value, ensure_ascii=False))]
         for variants, name, value in listed_settings(run)
     ]
     return Table("Settings", ["variant", "setting", "value"], rows, (0, 1, 2))

@@ -120,6 +120,8 @@ def run_words(run: SetRun) -> str:
 
 def activity_words(runner: SetRunner) -> str:
     """Return what a run is waiting for, or else how long it has to go."""
+    if runner.unsaved_because:
+        return "waiting for history, which is locked or has no room"
     for model, progress in runner.loading.items():
         return f"{progress.status} {excerpt(model.name.rpartition('/')[2], 30)}"
     if providers := runner.throttled:
