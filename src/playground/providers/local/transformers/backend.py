@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
@@ -12,11 +12,13 @@ from transformers.cache_utils import DynamicCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from playground.analysis.sampling import Logits
+from playground.analysis.template_budget import TemplateLimitError
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import ReasoningFormat
 from playground.core.request import BaseRequest, ScoreRequest
 from playground.providers.chat_format import render
+from playground.providers.chat_template import make_template
 from playground.providers.local.decoding.backend import (
     Abandoned,
     Prompt,
@@ -54,6 +56,7 @@ _ROUNDS_BY_PASS = (
     "8-bit bitsandbytes rounds by all the tokens that it reads together, so a reply's figures "
     "can differ a little from a score of the same text."
 )
+_bounded_template = lru_cache(make_template)
 
 
 class TransformersBackend:
@@ -359,6 +362,15 @@ class TransformersBackend:
             raise Abandoned
 
     def _template(self, messages: list[dict[str, Any]], **variables: object) -> str:
+        """Render as transformers does, once our sandbox has shown that the template ends."""
+        try:
+            source = self._tokenizer.get_chat_template(tools=variables.get("tools"))
+            marks = (self._tokenizer.bos_token or "", self._tokenizer.eos_token or "")
+            _bounded_template(source, *marks)(messages, **variables)
+        except TemplateLimitError:
+            raise
+        except Exception:  # transformers says so too, if it fares no better
+            pass
         return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **variables))
 
     def _tokenize(self, text: str, special: bool = False) -> list[int]:
