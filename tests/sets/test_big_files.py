@@ -12,7 +12,7 @@ import pytest
 from openpyxl.styles import Font
 
 from playground.core.errors import UsageError
-from playground.sets import spool
+from playground.sets import spool, templates
 from playground.sets.cases import CaseMaker
 from playground.sets.files import workbook, workbook_archive
 from tests.support.sets import cases_of, numbers, write_rows
@@ -122,6 +122,20 @@ def test_too_many_requests_are_refused_before_any_row_is_filled_in(home, monkeyp
     monkeypatch.delattr(CaseMaker, "case")
     with pytest.raises(UsageError, match="over 10,000 rows, and a run has at most 10,000,000"):
         prompts(write("jsonl", home, 10_001), repeat=1000)
+
+
+def test_an_error_is_refused_in_a_column_that_is_used(home):
+    path = saved(book_of(["prompt", "Team"], ["Hi", "#N/A"]), home)
+    assert prompts(path) == ["Hi"]
+    with pytest.raises(UsageError, match='line 2: the "Team" is the error #N/A'):
+        prompts(path, expect="{{ team }}")
+
+
+def test_a_template_that_is_slow_on_each_row_is_refused(home, monkeypatch):
+    monkeypatch.setattr(templates, "_SPARE_S", 0.1)
+    slow = "{% for a in range(99999) %}{% for b in 'ab' %}{% endfor %}{% endfor %}{{ prompt }}"
+    with pytest.raises(UsageError, match="takes too long on every row"):
+        prompts(write_rows(home / "a.jsonl", numbers(1000)), prompt=slow)
 
 
 def test_a_template_may_not_fill_the_disk(home, monkeypatch):

@@ -74,6 +74,7 @@ def saved(home):
         ("a.csv", table(["ID", " Text "])),
         ("a.csv", table(["id", "text", ""], [[*row, ""] for row in ROWS])),
         ("a.csv", table().replace("id,text", "id, text").replace("1e3,", "1e3, ")),
+        ("a.csv", table(rows=[ROWS[0], ["ID", "Text"], *ROWS[1:]])),
         ("a.tsv", table(separator="\t")),
         ("a.txt", table(separator="\t")),
         ("a.jsonl", jsonl()),
@@ -115,6 +116,9 @@ def test_a_legacy_encoding_is_read_only_when_it_is_named(saved):
         ("a.csv", 'id,text\n1,"a\nb"\n2\n', "line 4: this row has 1 cell,"),
         ("a.csv", 'id,text\n1,"a\n2,b\n', "line 2: a quote here is never closed"),
         ("a.csv", "id,Text,TEXT\n1,a,b\n", 'line 1: the columns "Text" and "TEXT"'),
+        ("a.csv", "id,text\n1,a\nText,ID\nb,2\n", "line 3: this is the header in another order"),
+        ("a.csv", "1,a\n2,b\n3,c\nid,text\nx,d\n", "line 4: the header is here"),
+        ("a.jsonl", '```json\n{"id": 1, "text": "a"}\n```', "line 1: it begins with a Markdown"),
         ("a.csv", "id,text\n", "it has no rows"),
         ("a.csv", "", "it has no rows"),
         ("a.jsonl", '{"id": 1, "text": "a"}\n{"id": 2}\n', 'line 2: there is no column "text"'),
@@ -124,7 +128,7 @@ def test_a_legacy_encoding_is_read_only_when_it_is_named(saved):
         ("a.xlsx", b"PK\x03\x04broken", "no workbook that can be read"),
         ("a.xls", b"\xd0\xcf\x11\xe0", "Save it as CSV, JSONL or xlsx"),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_a_faulty_file_is_refused_with_the_line_and_the_cause(saved, name, content, said):
     assert said in problem(saved(name, content))

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from playground.core.messages import ImagePart
 from playground.sets.set_run import SetRun
 from tests.cli.test_run import run
 from tests.support.bench import until
@@ -150,3 +151,32 @@ async def test_an_opened_row_has_its_system_prompt_filled_in_for_itself_alone(op
         await user.press("f10", "r")
         sent = await submit(user, server)
         assert sent == [["Only use Dutch, please.", "Two"], ["Only use French, please.", "One"]]
+
+
+async def test_an_image_that_a_pane_attaches_goes_with_every_row(open_app, server):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    async with open_app("lab:good") as user:
+        user.app.state.workbench.images.append(ImagePart(image["image_url"]["url"]))
+        await user.ask("A trial")
+        await choose_file(user)
+        await user.see("with 1 image")
+        await user.press("enter")
+        await until(lambda: len(server.posts) == 3)
+    sent = {post.body["messages"][0]["content"][0]["text"]: texts_of(post) for post in server.posts}
+    for text in ("One", "Two"):
+        assert sent[text] == [[{"type": "text", "text": text}, image]]
+
+
+async def test_a_rows_own_system_prompt_can_be_added_to_or_muted(open_app, server, home):
+    write_rows(home / "rows.jsonl", [row | {"system": row["lang"]} for row in ROWS])
+    async with open_app("lab:good") as user:
+        await open_first_row(user, server)
+        user.app.state.workbench.system += " only"
+        await user.press("f10", "r")
+        assert await submit(user, server) == [["Dutch only", "Two"], ["French only", "One"]]
+        await user.press("enter")
+        await user.see("Fine")
+        await user.press("E", "down", "down", "m", "ctrl+r")
+        await user.wait_for_replies()
+        await user.press("f10", "r")
+        assert await submit(user, server) == [["One"], ["Two"]]

@@ -6,11 +6,10 @@ from itertools import islice
 from typing import Any
 
 from playground.core.errors import UsageError
-from playground.core.prompt_set import Case, DataFile, Task
+from playground.core.prompt_set import DataFile, Task
 from playground.sets.files.columns import DataError, find_column, variable_name
 from playground.sets.files.reading import read_rows
 from playground.sets.spool import located
-from playground.sets.template_edits import edited_template
 from playground.sets.templates import RowTemplate, cell_text
 
 Cells = Mapping[str, Any]
@@ -55,10 +54,6 @@ def labels_in(sample: Sequence[Cells], template: str) -> tuple[str, ...]:
         labels = tuple(dict.fromkeys(filter(None, map(str.strip, filled))))
         return labels if 2 <= len(labels) <= min(_MOST_LABELS, len(sample) // 2) else ()
     return ()
-
-
-def template_after_edit(task: Task, case: Case, edited: str) -> str | None:
-    return edited_template(task.prompt or _placeholder("prompt"), case.cells, edited)
 
 
 def _placeholder(name: str) -> str:

@@ -14,9 +14,9 @@ from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
 from playground.core.limits import LARGEST_DATA, MOST_CELLS, MOST_ROWS
 from playground.core.prompt_set import Case, Check, DataFile, Task
-from playground.core.request import Mode
 from playground.sets.cases import CaseMaker
 from playground.sets.checks import folded
+from playground.sets.expected_calls import parse_calls
 from playground.sets.files.columns import DataError, Row, TooManyRowsError, Wanted, variable_name
 from playground.sets.files.python_rows import GivenRows
 from playground.sets.files.reading import PIPE, read_rows, temporary_room
@@ -34,9 +34,8 @@ class Spool:
     """A set's cases. Making it raises `UsageError` for the first row that will not do."""
 
     def __init__(
-        self, task: Task, lineup: Lineup | Mode, data: DataFile, rows: RowSource | None = None
+        self, task: Task, lineup: Lineup, data: DataFile, rows: RowSource | None = None
     ) -> None:
-        lineup = Lineup(mode=lineup) if isinstance(lineup, Mode) else lineup
         if data.limit is not None and data.limit < 1:
             raise UsageError("--limit takes a count of rows, from 1.")
         self.task, self.data, self.count = task, data, 0
@@ -118,7 +117,8 @@ class Spool:
             self._file.write(record)
         self.count += 1
         self._unjudged += case.expected is None and bool(self.task.expect or self.task.expect_index)
-        for label in case.choices or filter(None, [case.expected]):
+        calls = parse_calls(case.expected or "")  # of which the table shows the first one's name
+        for label in case.choices or filter(None, [calls[0].name if calls else case.expected]):
             if len(self._labels) <= _MOST_LABELS:
                 short = label[:_LONGEST_LABEL]
                 self._labels.setdefault(folded(short, self.task.exact), short.strip())

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,8 @@ from playground.core.text import well_formed
 from playground.sets.files.columns import DataError, find_column, no_column
 
 _BEGINS_CODE = re.compile(r"""\{\{[-+]?[\s(\[]*+(?:[^\W\d]|['"][{}])|\{%[-+]?\s*+[a-z]""")
+# The processor time that a template may take: once, for each row, and for each character.
+_SPARE_S, _ROW_S, _CHARACTER_S = 10.0, 0.01, 1e-6
 _OPENING = re.compile(r"\{[{%#]|\{\Z")
 
 
@@ -34,6 +37,7 @@ class RowTemplate:
     def __init__(self, name: str, source: str, cure: str = "") -> None:
         """`cure` is a further sentence for the errors that mere text would cause."""
         self._name, self._source, self._cure = name, source, cure and f". {cure}"
+        self._spare_s = _SPARE_S
         try:
             tree = _with_columns_first(_ENVIRONMENT.parse(source))
             self.columns = sorted(meta.find_undeclared_variables(tree))
@@ -49,14 +53,20 @@ class RowTemplate:
         if not self._source:
             return ""
         found = {name: find_column(name, cells) for name in self.columns}
+        values = {name: cells[column] for name, column in found.items() if column is not None}
+        began = time.thread_time()
         try:
-            text = self._template.render({n: cells[c] for n, c in found.items() if c is not None})
+            text = self._template.render(values)
         except Exception as error:  # a template is a program, and may raise anything
             absent = [name for name, column in found.items() if column is None]
             if absent and isinstance(error, jinja2.UndefinedError):
                 where = f"{self._name} has {{{{ {absent[0]} }}}}, but " if self._cure else ""
                 raise DataError(where + no_column(absent[0], cells) + self._cure) from None
             raise DataError(f"{self._name} fails on this row: {error or repr(error)}") from None
+        size = len(text) + sum(len(each) for each in values.values() if isinstance(each, str))
+        self._spare_s += _ROW_S + size * _CHARACTER_S - (time.thread_time() - began)
+        if self._spare_s < 0:
+            raise DataError(f"{self._name} takes too long on every row. Give it less to do")
         if len(text) > LONGEST_PROMPT:
             raise DataError(f"{self._name} gives over {LONGEST_PROMPT:,} characters")
         return well_formed(text)

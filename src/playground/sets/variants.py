@@ -88,6 +88,7 @@ def variants_of(lineup: Lineup, sample: Sequence[Case] = ()) -> list[Variant]:
             tool_choice=lineup.tool_choice,
             schema=lineup.schema,
             may_be_cut=lineup.truncate,
+            repeatable=True,
             exact=frozenset([*params, "system", "tools"]),
         )
         system = lineup.system if pane.system is None else pane.system

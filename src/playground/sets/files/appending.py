@@ -30,7 +30,7 @@ def append_row(data: DataFile, cells: Mapping[str, Any]) -> None:
     """Add a row at the end, and make the file if there is none. Nothing in it is rewritten."""
     check_appendable(path := Path(data.path))
     try:
-        with path.expanduser().open("a+b") as file:
+        with path.expanduser().open("a+b", buffering=0) as file:
             file.seek(0)
             head = file.read(2**16)
             file.seek(max(0, file.seek(0, io.SEEK_END) - 4))
@@ -41,11 +41,22 @@ def append_row(data: DataFile, cells: Mapping[str, Any]) -> None:
             else:
                 text = _table_lines(path, data.encoding, cells, ending)
             unended = tail and not tail.endswith(codec.encode("\n")[0])
-            file.write(codec.encode(ending + text if unended else text)[0])
+            _write_whole(file, codec.encode(ending + text if unended else text)[0])
     except UnicodeEncodeError:
         raise UsageError(f"The encoding of {path} lacks a character of this row.") from None
     except (OSError, RuntimeError, DataError) as error:
         raise UsageError(f"Cannot add to {path}: {reason(error)}.") from None
+
+
+def _write_whole(file: io.FileIO, row: bytes) -> None:
+    """Add a row, or none of it: half of one, on a full disk, would spoil the file."""
+    end = file.seek(0, io.SEEK_END)
+    try:
+        while row:
+            row = row[file.write(row) :]
+    except OSError:
+        file.truncate(end)
+        raise
 
 
 def _table_lines(path: Path, encoding: str, cells: Mapping[str, Any], ending: str) -> str:

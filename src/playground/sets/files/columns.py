@@ -12,7 +12,7 @@ from playground.core.text import excerpt
 
 LOOK_AHEAD = 50
 """How many rows may stand above the header."""
-_MOST_NAMED = 20
+_MOST_NAMED, _MOST_TITLES = 20, 3
 
 Wanted: TypeAlias = Sequence[tuple[str, ...]]
 """The columns that the templates use. Each is a tuple of names, of which any one will do."""
@@ -88,6 +88,10 @@ def header_merit(record: Record, wanted: Wanted) -> tuple[int, int]:
     return -len(lacking(wanted, record.values)), record.filled
 
 
+def _folded(names: Iterable[str]) -> list[str]:
+    return [name.strip().casefold() for name in names]
+
+
 def with_header(records: Iterable[Record], wanted: Wanted, notices: list[str]) -> Iterator[Row]:
     """Find a table's header, and yield the rows under it. Empty ones are passed over."""
     rest = (record for record in records if "".join(record.values).strip())
@@ -101,12 +105,21 @@ def with_header(records: Iterable[Record], wanted: Wanted, notices: list[str]) -
             find_column(name, header.values)
     except DataError as error:
         raise DataError(str(error), header.line) from None
-    if above := first.index(header):
+    above = first.index(header)
+    if above >= _MOST_TITLES and all(each.filled >= header.filled > 1 for each in first[:above]):
+        problem = "the header is here, and the lines above it look like rows. Move it to the top"
+        raise DataError(f"{problem}, or remove them", header.line)
+    if above:
         notices.append(f"The header is on line {header.line}, and what is above it was left out.")
     names = header.values
     width = max(at for at, name in enumerate(names, 1) if name.strip())
+    folded = _folded(names)
     for line, values in chain(first[above + 1 :], rest):
-        if values == names and width > 1:
+        may_be_header = width > 1 and values[0].strip().casefold() in folded
+        if may_be_header and sorted(again := _folded(values)) == sorted(folded):
+            if again != folded:
+                problem = "this is the header in another order, so the rows under it would be mixed"
+                raise DataError(f"{problem} up. Put their columns in the first order", line)
             notices.append(f"Line {line} repeats the header, and was left out.")
         elif len(values) < width or "".join(values[len(names) :]).strip():
             problem = f"this row has {len(values)} cell{'s' * (len(values) > 1)}"

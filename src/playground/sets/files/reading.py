@@ -102,6 +102,8 @@ def _text_of(file: io.BufferedReader, data: DataFile) -> tuple[Iterator[str], bo
         if line.strip():
             break
     ending, first = Path(data.path).suffix.lower(), "".join(head).lstrip()
+    if first.startswith("```"):
+        raise DataError("it begins with a Markdown fence. Remove the lines of backticks", len(head))
     named_json = ending in (".json", ".jsonl", ".ndjson")
     is_json = bool(first) and (named_json or (first[0] in "[{" and ending not in TABLE_ENDINGS))
     return chain(head, lines), is_json

@@ -8,6 +8,7 @@ from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
 import openpyxl
+from openpyxl.cell.cell import ERROR_CODES
 from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.worksheet._reader import DATA_TAG, FORMULA_TAG, ROW_TAG, WorkSheetParser
 from openpyxl.xml.functions import iterparse
@@ -23,6 +24,7 @@ from playground.sets.files.columns import (
     TooManyRowsError,
     Wanted,
     lacking,
+    variable_name,
     with_header,
 )
 from playground.sets.files.workbook_archive import Merge, check_size, has_more_rows, merges_of
@@ -53,6 +55,7 @@ def read_workbook(
             notices.append(f'The rows are those of the sheet "{sheet.title}".')
         path = sheet._worksheet_path
         rows = with_header(_records(_merged_down(sheet, merges_of(archive, path))), wanted, notices)
+        rows = (_without_errors(row, wanted) for row in rows)
         for first in islice(rows, 1):
             if most and has_more_rows(archive, path, most + _rows_above(sheet, first.line)):
                 raise TooManyRowsError
@@ -81,6 +84,14 @@ def _choose_sheet(sheets: list[Any], name: str, wanted: Wanted) -> Any:
 def _has_columns(sheet: Any, wanted: Wanted) -> bool:
     rows = islice(_filled_rows(sheet), LOOK_AHEAD)
     return any(not lacking(wanted, row.texts.values()) for row in rows)
+
+
+def _without_errors(row: Row, wanted: Wanted) -> Row:
+    """Refuse an error such as #N/A in a column that is used, since no reply could match it."""
+    for column, text in row.cells.items():
+        if text in ERROR_CODES and variable_name(column) in map(variable_name, chain(*wanted)):
+            raise DataError(f'the "{column}" is the error {text}. Mend its formula', row.line)
+    return row
 
 
 def _rows_above(sheet: Any, line: int) -> int:

@@ -33,7 +33,7 @@ _WAYS = {
     Check.EQUALS: Item("The reply equals what is expected"),
     Check.CONTAINS: Item("The reply contains it"),
     Check.REGEX: Item("The reply matches it, as a pattern"),
-    Check.NUMBER: Item("The reply's last number is it"),
+    Check.NUMBER: Item("The reply gives that number"),
     Check.JSON: Item("The reply is the same JSON, or valid JSON"),
     "choice": Item("Rank the same choices for every row", "by logprob"),
     "choices": Item("Rank the choices in a column", "by logprob"),
@@ -82,9 +82,9 @@ class SetForm(Form[SetRun]):
             fields.append(self._template("Column" if way == "choices" else "Target", way, "unset"))
         if way not in ("target", "collect"):
             fields.append(self._template("Expected", "expect", "nothing"))
-            forgiven = "count" if task.exact else "are forgiven"
+            forgiven = "count" if task.exact else "are forgiven" 
             fields.append(
-                Field("Case and outer spaces", forgiven, partial(self._set, exact=not task.exact))
+                Field("Case and formatting", forgiven, partial(self._set, exact=not task.exact))
             )
         if way in ("choice", "choices"):
             fields.append(self._template("Or its place, from 0", "expect_index", "nothing"))
@@ -112,6 +112,7 @@ class SetForm(Form[SetRun]):
             choice=task.choice if way == "choice" else (),
             choices=task.choices.strip() if way == "choices" else "",
             target=task.target if way == "target" else "",
+            exact=task.exact and way != "collect",
             expect=task.expect if expects else "",
             expect_index=task.expect_index if ranks else "",
         )
