@@ -117,8 +117,8 @@ class Spool:
             self._file.write(record)
         self.count += 1
         self._unjudged += case.expected is None and bool(self.task.expect or self.task.expect_index)
-        calls = parse_calls(case.expected or "")  # of which the table shows the first one's name
-        for label in case.choices or filter(None, [calls[0].name if calls else case.expected]):
+        expected = None if parse_calls(case.expected or "") else case.expected  # a call is no label
+        for label in case.choices or filter(None, [expected]):
             if len(self._labels) <= _MOST_LABELS:
                 short = label[:_LONGEST_LABEL]
                 self._labels.setdefault(folded(short, self.task.exact), short.strip())

@@ -82,7 +82,7 @@ class SetForm(Form[SetRun]):
             fields.append(self._template("Column" if way == "choices" else "Target", way, "unset"))
         if way not in ("target", "collect"):
             fields.append(self._template("Expected", "expect", "nothing"))
-            forgiven = "count" if task.exact else "are forgiven" 
+            forgiven = "count" if task.exact else "are forgiven"
             fields.append(
                 Field("Case and formatting", forgiven, partial(self._set, exact=not task.exact))
             )
