@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.storage.test_erasing import KEY, stored_values
 from tests.support.protocols import PROTOCOLS, typed
 from tests.support.requests import TIDE, call_answer
 from tests.support.server import Answer, chat_answer, chat_chunk, sse
@@ -98,3 +99,18 @@ def test_choices_of_a_negative_seed_differ_too(serve, server):
     server.script("m", chat_answer("Hi"))
     serve().chat(n=3, seed=-5)
     assert len({post.body["seed"] for post in server.posts}) == 3
+
+
+def test_a_key_in_a_body_is_known_by_its_value(serve, server):
+    server.script("m", chat_answer("Hi"))
+    plain, served = "0a1b2c3d4e5f60718293a4b5c6d7e8f9", serve()
+    kept = {"prompt_cache_key": "9f8a7b6c5d4e3f2a1b0c", "stop": ["x"]}
+    metadata = {"openai_key": KEY, "azure_key": plain, "run": "7", "sort_key": "name", KEY: "old"}
+    others = {"api_keys": ["a", "b"], "user": KEY, "extra": {"spare": [[f"Bearer {KEY}", "b"]]}}
+    (notice,) = served.post(**kept, metadata=metadata, **others).json()["notices"]
+    served.stop()
+    sent = server.posts[0].body
+    assert sent == sent | kept | {"metadata": {"run": "7", "sort_key": "name"}}
+    assert ("api_keys" in sent, sent["extra"]) == (False, {"spare": [["b"]]})
+    everywhere = " ".join([json.dumps(sent), notice, *stored_values()])
+    assert (KEY in everywhere, plain in everywhere, "openai_key" in notice) == (False, False, True)
