@@ -1,9 +1,13 @@
 """No bad rows keep good ones from being sent, and a model that answers nothing is given up."""
 
+import itertools
+import signal
+import threading
+
 import pytest
 
 import playground
-from tests.support.server import chat_answer, json_answer
+from tests.support.server import HANG, Answer, chat_answer, json_answer
 from tests.support.sets import last_words, numbers
 
 EXPECT = "{{ expected }}"
@@ -64,6 +68,7 @@ def test_a_key_that_is_revoked_midway_loses_no_answer(python_client, server):
     server.script("m", *[chat_answer("even")] * 5, refusal(401))
     ran = python_client().eval("lab:m", numbers(500), expect=EXPECT, jobs=1)
     assert (ran.variants[0].answered, ran.passed, len(server.posts)) == (5, False, 7)
+    assert ["HTTP 401" in why for why in ran.stopped] == [True]
 
 
 def test_a_variant_that_is_always_refused_leaves_the_others_of_its_model(python_client, server):
@@ -86,3 +91,19 @@ def test_a_resume_sends_what_was_never_sent_before_what_failed(python_client, se
     with pytest.raises(playground.ModelError):
         client.eval("lab:m", numbers(4), jobs=1)
     assert client.eval(resume=1, jobs=1).variants[0].answered == 3
+
+
+def test_ctrl_c_leaves_what_came_with_the_caller(python_client, server):
+    count, client = itertools.count(), python_client()
+
+    def answer(seen):
+        if next(count) < 5:
+            return chat_answer("even")
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return Answer([HANG])
+
+    server.script("m", answer)
+    with pytest.raises(KeyboardInterrupt) as raised:
+        client.eval("lab:m", numbers(20), expect=EXPECT, jobs=1)
+    assert raised.value.evaluation is client.last_evaluation
+    assert [row.answer for row in client.last_evaluation.rows] == ["even"] * 5

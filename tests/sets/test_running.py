@@ -90,6 +90,8 @@ async def test_cancelling_keeps_what_had_come_and_a_run_is_sent_once_at_a_time(l
         with pytest.raises(playground.UsageError, match="running elsewhere"):
             await client.eval(resume=1)
         assert running.cancel()
+        await asyncio.wait([running])
+        assert client.last_evaluation.variants[0].answered == 5
     server.script("m", answering(parity))
     async with playground.AsyncClient(lab_config) as client:
         assert (await client.eval(resume=1)).variants[0].answered == 20

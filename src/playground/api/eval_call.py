@@ -26,7 +26,7 @@ from playground.core.params import Value
 from playground.core.prompt_set import DataFile, Task
 from playground.core.request import BaseRequest, ModelRef
 from playground.core.sweep import Sweep
-from playground.sets.files.python_rows import given_rows
+from playground.sets.files.python_rows import GivenRows
 from playground.sets.resuming import check_unchanged
 from playground.sets.runner import GivenUpError, SetRunner
 from playground.sets.set_run import SetRun
@@ -115,12 +115,6 @@ class EvalCall:
             self._not_sending.set()
 
 
-async def evaluate(
-    runner: Runner, models: Sequence[ModelRef], data: Data | None, options: EvalOptions
-) -> Evaluation:
-    return await EvalCall(runner, models, data, options).result()
-
-
 async def _open_run(
     runner: Runner, models: Sequence[ModelRef], data: Data | None, options: EvalOptions
 ) -> SetRun:
@@ -201,7 +195,7 @@ def _with(settings: Settings, options: Mapping[str, object]) -> Settings:
 def _row_source(data: Any) -> RowSource:
     if isinstance(data, Mapping):
         raise TypeError("The rows are a list, with a mapping of columns for each.")
-    return lambda wanted, notices: given_rows(data)
+    return GivenRows(data)
 
 
 def _as_json(values: Any) -> object:
