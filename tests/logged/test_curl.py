@@ -115,9 +115,11 @@ def test_nothing_is_run_read_or_expanded(home, monkeypatch):
         assert "never read" in problem_in(f"curl {URL} -d {data}")
     assert "never read" in problem_in(f"cat body.json | curl {URL} -d @-")
     text = "$NAME $(touch ran)"
-    request = read(f'curl {URL} -d "{ESCAPED.replace("Hello", text)}"; touch ran')
-    assert request.messages[0].text == text
-    assert "not expanded" in request.notices[0]
+    assert "not expanded" in problem_in(f'curl {URL} -d "{ESCAPED.replace("Hello", text)}"')
+    assert (
+        read(f"curl {URL} -d '{BODY.replace('Hello', text)}'; touch ran").messages[0].text == text
+    )
+    assert read(f'curl {URL} -d "{ESCAPED.replace("gpt-4.1", "$NAME")}"').model == "$NAME"
     assert not (home / "ran").exists()
 
 

@@ -177,6 +177,27 @@ LOGS = {
         },
         "outputs": {"generations": [[{"text": "Hi", "message": langchain("AI", "Hi")}]]},
     },
+    "braintrust": {
+        "input": CHAT,
+        "metadata": {"model": "m", "tools": [FUNCTION], "customer": "c"} | SETTINGS,
+        "output": [{"index": 0, "message": SAID}],
+    },
+    "openinference": {
+        "attributes": {
+            "openinference.span.kind": "LLM",
+            "input.value": json.dumps({"messages": CHAT}),
+            "llm.invocation_parameters": json.dumps({"tools": [FUNCTION]} | SETTINGS),
+            "output.value": json.dumps({"choices": [{"message": SAID}]}),
+        }
+    },
+    "row": {
+        "system_prompt": SYSTEM,
+        "messages": CHAT[1:],
+        "tools": json.dumps([FUNCTION]),
+        "response": "Hi",
+        "temperature": 0.2,
+        "maxTokens": 50,
+    },
     "litellm": {
         "model": "m",
         "messages": json.dumps(CHAT),
@@ -354,6 +375,8 @@ def test_json_that_a_body_gives_the_model_to_read_stays_text():
         (GENERATION | {"input": '{"question": "Why?"}'}, "not a list of messages"),
         (GENERATION | {"input": {"question": "Why?"}}, "neither a text nor a list"),
         ({"model": "m", "prompt": '[{"speaker": "me"}]', "ts": 1}, "not a list of messages"),
+        ({"model": "m", "input": json.dumps(CHAT)[:90]}, "cut short"),
+        ({"model": "m", "instruction": "Translate", "input": "Hi", "id": 1}, "several columns"),
         (otlp({"gen_ai.request.model": "m"}), "record message content"),
         (otlp(SPAN | {"gen_ai.input.messages": '[{"role": "us'}), "cut it short"),
         (GEMINI | {"cachedContent": "cachedContents/1"}, "on Google's server"),
@@ -374,6 +397,7 @@ def test_what_is_not_understood_is_refused(log, cause):
     "body",
     [
         HELLO | {"documents": [{"data": "The tide is high."}]},
+        HELLO | {"tools": [FUNCTION], "tool_choice": {"type": "allowed_tools", "mode": "required"}},
         HELLO | {"grammar": 'root ::= "a"'},
         HELLO | {"response_format": {"type": "regex", "regex": "a"}},
         {"model": "m", "input": "And then?", "previous_response_id": "resp_1"},

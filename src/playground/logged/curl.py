@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from playground.logged.formats.turns import without
 from playground.logged.json_text import explain, loads, position
 from playground.logged.keys import KEY_DROPPED, without_key
 from playground.logged.records import Found, find_request
@@ -72,12 +73,15 @@ def read_command(command: Command, text: str) -> Found:
         found = find_request(loads(word.text[start:]), url=call.url)
     except json.JSONDecodeError as error:
         problem = explain(error, position(text, word.offset_of(start + error.pos)))
-        cure = ". Variables are not expanded, so write their values" if word.has_variable else ""
+        cure = ". Variables are not expanded, so write their values" if word.variables else ""
         raise UnreadableError(problem + cure) from None
     if found is None:
         raise UnreadableError("the curl command's body has no `messages`, `input` or `prompt`")
-    if word.has_variable:
-        call.notices.append("The shell variables in the body were not expanded.")
+    sent = json.dumps(without(found.body, "model"))
+    if any(variable in sent for variable in word.variables):
+        raise UnreadableError(
+            "its body has a shell variable, which is not expanded. Write its value"
+        )
     return replace(found, url=call.url, notices=(*call.notices, *found.notices))
 
 

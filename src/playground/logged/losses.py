@@ -81,6 +81,8 @@ def _check_whole(request: BaseRequest, body: ParsedBody) -> None:
         fields.append("prompt")
     if (schema := body.settings.get(SCHEMA)) and schema.extras and not request.schema:
         fields += schema.extras
+    if (choice := body.settings.get(TOOL_CHOICE)) and request.tools and not request.tool_choice:
+        fields += choice.extras if choice.value is None else ()
     if fields:
         raise _refusal(f"This model would not get the request's {_named(fields)}.", "take that out")
 

@@ -27,7 +27,15 @@ _REQUEST_FIELDS = _OTHER_FIELDS.union(
 )
 _WATCHING = frozenset({"user", "stream", "metadata"})
 """What a body may have, and is not worth sending where it may be the log's."""
-_CLIENT_OPTIONS = ("timeout", "max_retries", "num_retries", "api_base", "base_url", "api_version")
+_CLIENT_OPTIONS = (
+    "timeout",
+    "max_retries",
+    "num_retries",
+    "api_base",
+    "base_url",
+    "api_version",
+    "self",
+)
 _OWN_NAME = re.compile(
     r"(?i)(?!previous_response_id|cache_id|slot_id)(\w*_)?(id|uuid|idx|index|time|timestamp|at|date)"
     r"|ts|(sub)?category|source|dataset|split|subset|task|domain|topic|lang|language|difficulty"
@@ -52,7 +60,11 @@ def is_record(given: Json, reply_holders: Collection[str]) -> bool:
 
 def request_fields(record: Json, reply_holders: Collection[str]) -> tuple[Json, tuple[str, ...]]:
     """Return a record's fields that belong to the request, and a notice of the others."""
-    given: Json = {}
+    metadata = object_at(record, "metadata")
+    given = _parameters(metadata) if "model" in metadata else {}  # as Braintrust keeps them
+    given = {
+        key: value for key, value in given.items() if key in (*SETTING_FIELDS, "model", "tools")
+    }
     for holder in PARAMETER_HOLDERS:
         given |= _parameters(object_at(record, holder))
     given |= {key: value for key, value in record.items() if value is not None}
@@ -68,6 +80,8 @@ def from_arguments(given: Json) -> Json:
     """Return a body for what may be the arguments of an SDK's call."""
     body = given | object_at(given, "extra_body")
     body.pop("extra_body", None)
+    if isinstance(body.get("tools"), str):  # as data sets keep them
+        body["tools"] = decoded(body["tools"])
     return {_as_sent(key): value for key, value in body.items()}
 
 
@@ -79,6 +93,8 @@ def without_client_options(body: Json) -> tuple[Json, tuple[str, ...]]:
 
 def _as_sent(name: str) -> str:
     """Return max_tokens for maxTokens, as the SDKs for JavaScript spell it."""
+    if snake_case(name) in ("system_prompt", "system_message"):
+        return "system"
     is_setting = snake_case(name) in SETTING_FIELDS and name not in bedrock.FIELDS
     return snake_case(name) if is_setting else name
 

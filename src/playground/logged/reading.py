@@ -19,6 +19,7 @@ from playground.logged.body import ParsedBody, parse_body
 from playground.logged.conversation import orphan_result
 from playground.logged.curl import curl_commands, is_curl, read_command
 from playground.logged.detection import api_of
+from playground.logged.formats.turns import without
 from playground.logged.json_text import dumps, unwrapped
 from playground.logged.keys import KEY_DROPPED, drop_keys
 from playground.logged.log import split_records
@@ -164,8 +165,8 @@ def _read_request(found: Found, line: int, number: int) -> LoggedRequest:
     api = Api.CONVERTED if found.is_converted else api_of(fields, found.url)
     if api is Api.OLLAMA:
         fields = ollama.as_chat(fields)
-    elif api is Api.CHAT and "messages" in fields and fields.get("system") and not found.url:
-        api = Api.CONVERTED  # a chat server would pass over the system prompt there
+    elif api is not Api.ANTHROPIC and not found.url and (chat := _as_meant(fields)):
+        api, fields = Api.CONVERTED, chat
     if drop_keys(fields):
         notices.append(KEY_DROPPED)
     text = dumps(fields)
@@ -198,6 +199,16 @@ def _read_request(found: Found, line: int, number: int) -> LoggedRequest:
         line=line,
         number=number,
     )
+
+
+def _as_meant(fields: dict[str, Any]) -> dict[str, Any] | None:
+    """Return a chat body to translate, for one with fields that OpenAI's APIs would pass over."""
+    if "messages" in fields:
+        return fields if fields.get("system") or "max_output_tokens" in fields else None
+    key = "prompt" if isinstance(fields.get("prompt"), str) else "input"
+    if not fields.get("system") or not isinstance(text := fields.get(key), str):
+        return None
+    return without(fields, key) | {"messages": [{"role": "user", "content": text}]}
 
 
 def _split_reply(body: ParsedBody, api: Api, found: Found) -> tuple[ParsedBody, Message] | None:

@@ -41,6 +41,7 @@ _INSIDE_REPLY = (
 _ALTERNATIVES = ("choices", "candidates", "generations")
 _INPUTS = ("input", "inputs")
 _LIKE_JSON = re.compile(r"""\s*(\[\s*)*\{\s*\\?["']|\s*\[\w*Message\(""")
+_ROLE = re.compile(r"""["']role\\?["']\s*:""")
 _STATUSES = ("status", "status_code", "statusCode", "http_status")
 _FAILURES = ("error", "failed", "failure", "timeout")
 _FAILED = re.compile("|".join([r"[45]\d\d", *_FAILURES]))
@@ -111,6 +112,8 @@ def _find_request(record: object, depth: int, url: str) -> Found | None:
         return None
     if otel.is_span(record):
         return _find_in_object(otel.read_span(record), depth, url)
+    if call := otel.openinference_call(record):
+        return _find_in_object(call, depth, url)
     if not tracers.is_call(record):
         return _find_in_object(record, depth, url)
     if found := _find_in_object(tracers.read_call(record), depth, url):
@@ -151,7 +154,8 @@ def _with_input_decoded(record: dict[str, Any]) -> dict[str, Any]:
         if "instructions" in record and not is_record(record, _REPLY_HOLDERS):
             return record
         return without(record, key) | {key if isinstance(value, list) else "input": value}
-    if _is_body(record) and is_record(record, _REPLY_HOLDERS):
+    is_transcript = key == "input" and "instructions" not in record and _ROLE.search(text[:200])
+    if _is_body(record) and (is_transcript or is_record(record, _REPLY_HOLDERS)):
         raise UnreadableError(
             f"its `{key}` is JSON that is cut short, or is not a list of messages. If the model "
             "was to read that text, give it as the content of a message"
@@ -224,6 +228,8 @@ def _as_body(record: dict[str, Any], response: object, url: str) -> Found:
             body["messages"] = body.pop("input")
         elif is_conversation(body.get("prompt")):
             body["messages"] = body.pop("prompt")
+        elif is_logged and body.get("instruction"):
+            raise UnreadableError("its prompt is in several columns. Give it as `messages`")
     if "messages" in body:
         body["messages"], *more = _batches(body["messages"])
         if more:

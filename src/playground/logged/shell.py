@@ -31,7 +31,7 @@ _ANSI_ESCAPE = re.compile(
     r"(?:\\x[0-9a-fA-F]{2})+|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8}|\\[0-7]{1,3}|\\."
 )
 _ANSI_LETTERS = dict(zip("abefnrtv\\'\"?", "\a\b\x1b\f\n\r\t\v\\'\"?", strict=True))
-_VARIABLE = re.compile(r"(?<!\\)\$[A-Za-z_{(]")
+_VARIABLE = re.compile(r"(?<!\\)\$[A-Za-z_{(]\w*")
 
 
 @dataclass
@@ -41,7 +41,8 @@ class Word:
     """Where each piece starts in the word."""
     offsets: list[int] = field(default_factory=list)
     """Where each piece starts in the command."""
-    has_variable: bool = False
+    variables: list[str] = field(default_factory=list)
+    """The start of each variable or substitution that a shell would expand in it."""
 
     @property
     def text(self) -> str:
@@ -122,10 +123,10 @@ class _Splitter:
         elif found := self._take(_CARETS):
             _unescape(word, found[1], found.start(1), _CARET_ESCAPE)
         elif found := self._take(_DOUBLE):
-            word.has_variable |= bool(_VARIABLE.search(found[1]))
+            word.variables += _variables_in(found[1])
             _unescape(word, found[1], found.start(1), _DOUBLE_ESCAPE)
         elif found := self._take(_SUBSTITUTION) or self._take(_BARE):
-            word.has_variable |= bool(_VARIABLE.search(found[0]))
+            word.variables += _variables_in(found[0])
             word.add(found[0], found.start())
         elif re.fullmatch(r"\\\S", self._text[self._at : self._at + 2]):
             word.add(self._text[self._at + 1], self._at + 1)
@@ -141,7 +142,7 @@ class _Splitter:
             else:
                 _unescape(word, found[1], found.start(1), _DOUBLED_QUOTE)
         elif found := self._take(_WINDOWS_DOUBLE):
-            word.has_variable |= bool(_VARIABLE.search(found[1]))
+            word.variables += _variables_in(found[1])
             _unescape(word, found[1], found.start(1), _WINDOWS_ESCAPE)
         return bool(found)
 
@@ -153,7 +154,7 @@ class _Splitter:
             if opening[1]:
                 command.stdin.add(content, self._at)
             else:
-                command.stdin.has_variable = bool(_VARIABLE.search(content))
+                command.stdin.variables += _variables_in(content)
                 _unescape(command.stdin, content, self._at, _HEREDOC_ESCAPE)
             self._at = end.end()
         self._heredocs.clear()
@@ -182,3 +183,7 @@ def _ansi_character(found: re.Match[str]) -> str:
     if kind in "uU" and digits:
         return chr(min(int(digits, 16), 0x10FFFF))
     return chr(int(found[0][1:], 8)) if kind in "01234567" else _ANSI_LETTERS.get(kind, found[0])
+
+
+def _variables_in(text: str) -> list[str]:
+    return [found[0] for found in _VARIABLE.finditer(text)]

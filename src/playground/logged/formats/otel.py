@@ -22,7 +22,7 @@ def spans_in(record: Json) -> list[Json] | None:
     for key in path:
         level = [inner for each in level for inner in objects(each.get(key))]
     spans = ({"attributes": _attributes(span)} for span in level)
-    return [span for span in spans if is_span(span) or _is_openinference(span["attributes"])]
+    return [span for span in spans if is_span(span) or openinference_call(span)]
 
 
 def is_span(record: Json) -> bool:
@@ -83,9 +83,16 @@ def read_message(item: Json) -> list[Json]:
     return turn.messages()
 
 
-def _is_openinference(attributes: Json) -> bool:
-    """Return whether a span is OpenInference's, which holds the body itself in `input.value`."""
-    return attributes.get("openinference.span.kind") == "LLM"
+def openinference_call(span: Json) -> Json | None:
+    """Return the record of a call in OpenInference's span, which holds the body itself."""
+    found = _attributes(span)
+    if found.get("openinference.span.kind") != "LLM":
+        return None
+    return {
+        "input": decoded(found.get("input.value")),
+        "parameters": found.get("llm.invocation_parameters"),
+        "output": found.get("output.value"),
+    }
 
 
 def _attributes(span: Json) -> Json:
