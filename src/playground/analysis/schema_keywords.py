@@ -2,7 +2,7 @@
 
 import ipaddress
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import date
 from fractions import Fraction
 from typing import Any, TypeAlias
@@ -12,6 +12,7 @@ from jsonschema import ValidationError
 from jsonschema.validators import extend
 from referencing import Registry
 
+from playground.analysis.json_identity import identity
 from playground.analysis.patterns import from_ecmascript, is_found
 
 _Errors: TypeAlias = Iterator[ValidationError]
@@ -63,15 +64,6 @@ def bounded_validator(draft: Any, schema: object, seconds: float) -> Any:
     kind.evolve, kind.check_time = evolve, check_time
     # jsonschema's own registry would fetch a remote $ref. An empty one fetches nothing.
     return kind(schema, registry=Registry())
-
-
-def identity(value: object) -> Hashable:
-    """Return what is equal for values that are equal as JSON, where 1 is 1.0 and is not true."""
-    if isinstance(value, dict):
-        return frozenset((key, identity(item)) for key, item in value.items())
-    if isinstance(value, list):
-        return tuple(map(identity, value))
-    return (bool, value) if isinstance(value, bool) else value
 
 
 def _is_found(validator: Any, pattern: str, text: str) -> bool:

@@ -6,7 +6,6 @@
 import copy
 from typing import Any
 
-from playground.analysis.schema_keywords import bounded_validator
 from playground.analysis.validation import draft_of
 from playground.providers.local.constraints.strings import (
     OWN_FORMATS,
@@ -59,6 +58,8 @@ def with_definitions(schema: Schema) -> Schema:
 
 def narrowed(schema: Schema) -> Schema:
     """Return the schema for llguidance. What cannot be rewritten stays, for it to refuse."""
+    from playground.analysis.schema_keywords import bounded_validator  # jsonschema is slow to load
+
     original = with_definitions(schema)
     root = copy.deepcopy(original)
     checker = None

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer
 
+from playground.analysis.json_identity import identity
 from playground.analysis.sampling import Mask
-from playground.analysis.schema_keywords import identity
 from playground.core.call_format import ID
 from playground.providers.local.constraints.narrowing import narrowed, with_definitions
 from playground.providers.local.constraints.subschemas import (
