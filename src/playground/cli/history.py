@@ -76,8 +76,8 @@ def main(argv: Sequence[str]) -> int:
         raise UsageError("--prune deletes all that are older, so leave out --limit.")
     with saved_history() as history:
         number = arguments.rename if arguments.delete is None else arguments.delete
-        if arguments.kind and number is not None and (found := history.kind_of(number)) != kind:
-            raise UsageError(f"Entry {number} is a {found}, and no {kind}. It was left as it is.")
+        if arguments.kind and number is not None and (own := history.kind_of(number)) != kind:
+            raise UsageError(f"Entry {number} is a {own}, not a {kind}. It was left as it is.")
         if arguments.path:
             print(history_path())
         elif arguments.rename is not None:
