@@ -37,13 +37,19 @@ EQUALS = {
         "U.S.": ["U.S.", "**U.S.**"],
         "北京": ["北京。", "「北京」", "答案是北京。"],
         "__init__": ["`__init__`"],
+        "100°C": ["100 °C"],
+        "5 kg": ["5kg", "5 KG"],
+        "x+1": ["x + 1"],
+        "1/2": [r"\frac{1}{2}"],
+        "positive": ["The review praises the film.\n\nSentiment: positive"],
+        "D": ["A is wrong. C is wrong too.\n\n**Answer: D**"],
     },
     False: {
         "yes": ["No.", "not yes", "Yes and no", "yes/no", "yesterday", "The answer is not yes."],
         "no": ["I have no idea about that.", "Not sure", "Nope", ""],
         "C": ["C++", "C#", "C++."],
         "C++": ["C"],
-        "A": ["A+", "A-", "A*", "B", "It is a dog, so B."],
+        "A": ["A+", "A-", "A*", "B", "It is a dog, so B.", "A is wrong.\n\nAnswer: B"],
         "8": ["-8", "\u22128", "18", "8.5", ".8", "8 million", "1/8", "8 or 9", "8 or more"],
         "-8": ["8"],
         "102": ["10²"],
@@ -61,7 +67,10 @@ EQUALS = {
     },
     None: {
         "yes": ["Yes, but only on Sundays.", "Yes. Actually, no.", "Yes?",
-                "Answer: yes\nAnswer: no"],
+                "Answer: yes\nAnswer: no", "Yes, if it rains."],
+        "10 mW": ["10 MW"],
+        "ls -r": ["ls -R"],
+        "aB3x": ["Ab3X"],
         "Paris": ["The capital of France is Paris.", "Paris\nLyon", "I doubt the answer is Paris."],
         "B": ["B) Paris\nC) Lyon"],
         "3.1": ["3.10"],
@@ -80,7 +89,10 @@ CONTAINS = {
         "8": ["It is 8, I think", "有8个", "8.0"],
         "1000": ["about 1,000 of them"],
         "Paris": ["Paris's river", "答案是Paris。", "Paris입니다"],
-        "New York": ["New\nYork"],
+        "New York": ["New\nYork", "**New** York"],
+        "not spam": ["This isn't spam."],
+        "H2O": ["H₂O"],
+        "IT": ["Send it to IT.", "it"],
         "北京": ["首都是北京市"],
         "東京": ["東京です"],
         "กรุงเทพ": ["เมืองหลวงคือกรุงเทพมหานคร"],
@@ -99,9 +111,18 @@ CONTAINS = {
         "कम": ["कमी"],
         "안전": ["불안전"],
         "caf": ["café"],
+        "US": ["Let us see: Canada."],
+        "IT": ["It is billing."],
         "A": ["It is a dog, so B.", "A dog barks, so B."],
     },
-    None: {"one": ["twenty-one"], "5": ["5kg", "3-5"], "3.5": ["3.50"]},
+    None: {
+        "one": ["twenty-one"],
+        "5": ["5kg", "3-5", "5 000", "5 million"],
+        "3.5": ["3.50"],
+        "safe": ["It is not safe.", "It isn't safe to drink."],
+        "no": ["Yes, there is no doubt."],
+        "安全": ["不安全"],
+    },
 }
 
 NUMBERS = {
@@ -115,9 +136,12 @@ NUMBERS = {
             "1. Take 6.\n2. Times 7 is 42.\n3. Done.", "The answer is 6 x 7 = 42.",
             "42!", "42kg", "#### 42", "42 g of CO2", "答案是42个",
             "Tom has 40. He gets 2 more. Now he has 42.", "Answer: 42 apples in 6 bags", "$42/hour",
+            '{"answer": 42, "confidence": 0.9}', "6 * 7 = 42\n\nCheck: 42 / 7 = 6", "It is 42 [1].",
+            "x = 42\n\nVerification: 2(42) + 3 = 87", "Result: 42\nConfidence: 95%",
+            "The answer is 20% of 210, which is 42.", "Since he had 45 and ate 3, he has 42.",
         ],
         "-8": ["\u22128", "\u20138", "-$8", "$-8", "negative eight", "It is minus 8.", "x = - 8",
-               "8 degrees below zero", "2 - 10 = -8"],
+               "8 degrees below zero", "menos 8", "零下8度", "2 - 10 = -8"],
         "1234567.5": ["1,234,567.5", "1 234 567,5", "1.234.567,50", "1'234'567.5", "12,34,567.5",
                       r"1{,}234{,}567.5", r"1\,234\,567.5", "1\u202f234\u202f567.5"],
         "0.5": ["1/2", r"\frac{1}{2}", "½", ".5", "50%", "0,5", "5e-1", "one half", "Half."],
@@ -150,6 +174,14 @@ NUMBERS = {
         "4": ["3-4", "3\u20134", "from 3 to 4", "between 3 and 4", "3 or 4", "4 or 5", "at least 4",
               "4 million", "4/5", "The answer is 4. Wait, it is 5.", r"\boxed{4} or \boxed{5}"],
         "1000": ["1.000", "一千"],
+        "18": ["She makes $18 a day from selling 9 eggs.", "It takes 18 bolts to make 1 robe.",
+               "The speed is 18 km/h, or about 11 mph.", "18 is incorrect.", "Is it 18? No.",
+               "I cannot determine whether it is 18.", "Die Antwort ist nicht 18.", "18 Millionen",
+               "18 миллионов", "18i", "achtzehn", "I see 3 boxes. The sum is 18. It took 2 steps.",
+               "\\boxed{18}\n\nOops, that is wrong. The correct answer is 19.",
+               "There are 8 planets. Pluto was demoted at 18."],
+        "9": ["She makes $18 a day from selling 9 eggs."],
+        "0": ["There are none left."],
         "30": ["2 hours 30 minutes"],
         "5000": ["3万5千"],
         "60": ["There are 60 minutes in 1 hour.", "An hour has 60 minutes. A day has 24 hours."],
@@ -198,6 +230,9 @@ def test_the_other_labels_of_a_set_are_told_from_the_expected_one():
     labels = ["spam", "not spam"]
     assert [contains_answer("It is not spam.", each, labels) for each in labels] == [False, True]
     assert contains_answer("It isn't safe.", "safe", ["safe", "unsafe"]) is None
+    for reply in ("I cannot answer yes or no.", "Yes for some, and for others no."):
+        assert [contains_answer(reply, each, ["yes", "no"]) for each in ("yes", "no")] == [None] * 2
+    assert contains_answer("It is billing, not account.", "billing", ["billing", "account"]) is True
     reply = "Billing. On balance it is for account."
     assert [is_answer(reply, "billing", each) for each in ([], ["account"])] == [True, None]
 

@@ -197,3 +197,21 @@ def test_a_row_made_from_a_call_expects_its_arguments(server, python_client, hom
         row = row_of(served.replies(Cell(0, 0), first.case)[0])
     assert row["expected"] == 'tide({"amount": 49.99})'
     assert client.eval("lab:m", [row], expect="{{ expected }}").rows[0].correct is right
+
+
+@pytest.mark.parametrize("check", ["equals", "json"])
+def test_a_row_made_from_a_call_asks_the_same_and_expects_its_whole_list(
+    server, python_client, check
+):
+    server.script("m", *[chat_answer('["red", "green"]')] * 2, chat_answer('"red"'))
+    client, asked = (
+        python_client(history=True),
+        {"tool_choice": "none", "schema": {"type": "array"}},
+    )
+    served = SetRun.open(client.eval("lab:m", [{"prompt": "List"}], tools=[TIDE], **asked).id)
+    with closing(served):
+        (first,) = served.rows()
+        row = row_of(served.replies(Cell(0, 0), first.case)[0])
+    ran = client.eval("lab:m", [row] * 2, expect="{{ expected }}", check=check, jobs=1)
+    assert [each.correct for each in ran.rows] == [True, False]
+    assert server.posts[1].body == server.posts[0].body

@@ -7,6 +7,7 @@ import math
 from itertools import product
 
 import numpy as np
+import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -344,3 +345,59 @@ def test_ten_can_beat_one_on_real_models(backend, request, python_client):
     rows = [{"prompt": "6, 7, 8, 9,", "expected": "10"}, {"prompt": "5, 4, 3, 2,", "expected": "1"}]
     ran = client.eval(model, rows, mode="completion", choice=["1", "10"], expect=EXPECT)
     assert [(row.correct, row.confidence > 0.9) for row in ran.rows] == [(True, True)] * 2
+
+
+@pytest.mark.parametrize(
+    ("check", "expected", "reply", "correct"),
+    [
+        ("regex", "^[A-Z]{3}$", "abc", False),
+        ("regex", "^[^a-z]+$", "HELLO", True),
+        ("regex", r"\p{Lu}", "abc", False),
+        ("regex", "^yes", "Yes", True),
+        ("json", '{"id": "aB3x"}', '{"id": "Ab3X"}', False),
+        ("json", '{"a": 1}', 'Sure: {"a": 1}', True),
+        ("equals", "[NYC, New York]", "NYC", True),
+        ("equals", "[\u201cNYC\u201d, \u201cx\u201d]", "NYC", True),
+        ("equals", "[a, b]", "[a, b]", True),
+    ],
+)
+def test_a_cell_means_what_its_writer_meant(python_client, server, check, expected, reply, correct):
+    server.script("m", chat_answer(reply))
+    rows = [{"prompt": "Go", "expected": expected}]
+    assert (
+        python_client().eval("lab:m", rows, check=check, expect=EXPECT).rows[0].correct is correct
+    )
+
+
+@pytest.mark.parametrize("expected", ["tide", 'tide({"port": "Dover"})'])
+def test_a_call_that_is_only_written_out_was_not_made(python_client, server, expected):
+    server.script("m", chat_answer(expected))
+    rows = [{"prompt": "Go", "tools": [TIDE], "expected": expected}]
+    assert python_client().eval("lab:m", rows, expect=EXPECT).rows[0].correct is False
+
+
+def test_a_number_that_a_workbook_shows_rounded_is_right_in_full_too(python_client, server, home):
+    book = openpyxl.Workbook()
+    book.active.append(["prompt", "expected"])
+    for reply in ("3.14159", "3.14", "3.1"):
+        book.active.append([reply, 3.14159])
+        book.active.cell(book.active.max_row, 2).number_format = "0.00"
+    book.save(home / "pi.xlsx")
+    server.script("m", answering(str))
+    ran = python_client().eval("lab:m", home / "pi.xlsx", check="number", expect=EXPECT)
+    assert [row.correct for row in ran.rows] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "problem"),
+    [
+        ({"system": "A", "system_prompt": "B"}, {}, "two system prompts"),
+        ({"messages": [{"role": "user", "content": "Stay"}]}, {}, "ask different things"),
+        ({}, {"system": "c", "sweep": {"system": ["a", "b"]}}, "set twice"),
+        ({}, {"choice": ["a", "b"], "sweep": {"temperature": [0, 1]}}, "without sampling"),
+        ({}, {"sheet": "One"}, "for a file"),
+    ],
+)
+def test_what_would_be_dropped_is_refused(python_client, row, options, problem):
+    with pytest.raises(playground.UsageError, match=problem):
+        python_client().eval("demo:bigram", [{"prompt": "Go"} | row], **options)

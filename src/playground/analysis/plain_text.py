@@ -16,13 +16,26 @@ _SAME = str.maketrans(
     | {"\u2026": "...", "\u066a": "%", "\u066b": ".", "\u066c": ","}
 )
 _INNER_SPACES = re.compile(r"(?<=\S)[ \t]+")
+_SUBSCRIPTS = re.compile(r"(?<=[A-Za-z)])[₀-₉]+")
+_CASE_MATTERS = re.compile(
+    r"(?<!\S)-[A-Za-z]++(?![\w'])"
+    r"|(?:(?<=\d)|(?<=\d ))(?:[mM](?:[AJVW]|Wh|Hz|Pa)|[kKMGT][bB](?:ps)?)\b"
+    r"|\b(?=\w*\d)(?=\w*[a-z])(?=\w+[A-Z])\w++",
+    re.ASCII,
+)
 
 
 def plain(text: str) -> str:
     """Return a text with ordinary quotes, hyphens, spaces and widths. Indentation is kept."""
-    text = _WIDTH_FORMS.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
+    for forms in (_WIDTH_FORMS, _SUBSCRIPTS):
+        text = forms.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
     text = _INNER_SPACES.sub(" ", text.translate(_SAME)).replace(" \n", "\n")
     return unicodedata.normalize("NFC", text.strip())
+
+
+def keeps_case(text: str, expected: str) -> bool:
+    """Return whether a text has the case of each flag, unit and code, as in -R, 5 mW and aB3x."""
+    return all(word in text for word in _CASE_MATTERS.findall(expected))
 
 
 def caseless(text: str) -> str:

@@ -48,7 +48,8 @@ _DRESS = _layers(
 _ANSWER_FOLLOWS = regex.compile(
     r"(?:(?<=^|[\n.,!?*#] ?|\b(?:so|thus|hence|therefore|and|I think|I believe) )"
     rf"{_NAMED}answer(?: to (?:this|the|your) \w+)?\**(?: is\b:?|:)(?:\*\*(?=\s))?"
-    r"|^#### (?=[-$\d])|答案是?:?|<answer>)",
+    r"|^\**(?:sentiment|verdict|category|label|classification)\**:(?:\*\*(?=\s))?"
+    r'|"(?:final_)?answer": ?|^#### (?=[-$\d])|答案是?:?|<answer>)',
     regex.IGNORECASE | regex.MULTILINE,
 )
 _BOXED = regex.compile(r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\})*+)\}")
@@ -72,9 +73,12 @@ def undressed(text: str, only_typesetting: bool = False) -> list[str]:
 
 
 def marked_answers(text: str) -> list[str]:
-    r"""Return what is in each \boxed{}, or else all that follows each "Answer:" or its like."""
-    marked = _BOXED.findall(text) or _ANSWER_FOLLOWS.split(text)[1:]
-    return [each.partition("</answer>")[0].strip() for each in marked]
+    r"""Return what is in each \boxed{}, then all that follows each later "Answer:" or its like."""
+    *boxed, rest = _BOXED.split(text)
+    marked = [each.partition("</answer>")[0].strip() for each in _ANSWER_FOLLOWS.split(rest)[1:]]
+    # In **Answer: B**, the bold began before the mark.
+    marked = [each.replace("**", "", each.count("**") % 2) for each in marked]
+    return [each.strip() for each in boxed[1::2]] + marked
 
 
 def retracts(text: str) -> bool:

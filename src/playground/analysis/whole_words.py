@@ -25,14 +25,16 @@ _NOT_AFTER_A_NUMBER = r"(?!(?:[,:/^]|\.(?!0+(?!\.?\d)))\d|_*+\d|\p{No}|e[-+]?\d)
 _NEGATED_BEFORE = regex.compile(r"(?<=\b(?:non|not|no|un|anti|ex)-)", regex.IGNORECASE)
 _NEGATED_AFTER = regex.compile(r"-(?:free|less)\b", regex.IGNORECASE)
 _JOINED_BEFORE = regex.compile(rf"(?<={_WORD}-)", regex.V1)
-_JOINED_AFTER = regex.compile(rf"-?{_GOES_ON}", regex.V1)
+_JOINED_AFTER = regex.compile(
+    rf"-?{_GOES_ON}|(?<=\d) (?:\d{{3}}|(?i:hundred|thousand|[mb]illion|trillion))\b", regex.V1
+)
 
 
 class Place(NamedTuple):
     start: int
     end: int
     stands_alone: bool
-    """False in a compound, such as twenty-one or 5kg, which may or may not mean the same."""
+    """False in a compound, such as twenty-one, 5kg or 5 000, which may or may not mean the same."""
 
 
 def continues_word(text: str, following: str) -> bool:

@@ -134,6 +134,8 @@ async def _open_run(
         given = {**options, "path": os.fspath(cast(str, data)) if is_path else None}
         task = _with(resumed.outline.task if resumed else Task(), given)
         file = _with(resumed.outline.data if resumed else DataFile(), given)
+        if data is not None and not is_path and (file.sheet or file.encoding):
+            raise UsageError("sheet and encoding are for a file. Leave them out, or give its path.")
         rows = None if is_path or data is None else _row_source(data)
         check_threshold(options.get("fail_under"), task)
         if resumed:
@@ -157,8 +159,15 @@ def _line_up(
         sweeps = [
             f"{name}={json.dumps(values, default=_as_json)}" for name, values in sweeps.items()
         ]
-    for text in [sweeps] if isinstance(sweeps, str) else sweeps:
-        panes = [each for pane in panes for each in Sweep.parse(text).variations(pane)]
+    taken = {name.removesuffix("_file") for name, value in options.items() if value is not None}
+    for sweep in map(Sweep.parse, [sweeps] if isinstance(sweeps, str) else sweeps):
+        if sweep.name in taken:
+            raise UsageError(
+                f"{sweep.name} is set twice, and the sweep would replace the other value. Give all "
+                "of its values in one sweep."
+            )
+        taken.add(sweep.name)
+        panes = [each for pane in panes for each in sweep.variations(pane)]
         if len(panes) > MOST_PANES:
             break
     if not 1 <= len(panes) <= MOST_PANES:

@@ -123,6 +123,11 @@ def _base_request(
         raise UsageError("The prompt is only a system message. Add one from the user.")
     if mode is Mode.COMPLETION and (len(spoken) > 1 or not spoken[0].is_plain):
         raise UsageError("Completion mode continues one text. For a conversation, use chat mode.")
+    if mode is Mode.COMPLETION and read_system(options):
+        raise UsageError(
+            "Completion mode sends raw text, and has no place for a system prompt. Put it at the "
+            'start of the prompt, or use mode="chat".'
+        )
     check_length(sum(len(part.text) for message in messages for part in message.parts))
     params = read_params(options, config)
     if options.get("preset") is None:
@@ -173,6 +178,8 @@ def read_system(options: Options) -> str | None:
 
 def _read_logged(options: Options) -> LoggedRequest | None:
     if (request := options.get("request")) is None:
+        if options.get("entry") is not None:
+            raise UsageError("entry chooses from the log that request names. Add request.")
         return None
     if isinstance(request, os.PathLike) or (
         isinstance(request, str) and not looks_like_request(request)

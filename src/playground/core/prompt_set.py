@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from playground.core.errors import ErrorKind
 from playground.core.messages import Message
-from playground.core.tools import Tool
+from playground.core.tools import OutputSchema, Tool
 
 
 class Check(StrEnum):
@@ -95,6 +95,8 @@ class Case(Struct, frozen=True, omit_defaults=True):
     """The answers of which any is right, where `expected` lists several."""
     filled: dict[str, str] = {}
     """The variants' own templates, such as a system prompt, as this row fills them in."""
+    tool_choice: str = ""
+    schema: OutputSchema | None = None
 
     @property
     def prompt(self) -> str:

@@ -13,7 +13,7 @@ from playground.core.messages import (
     ToolResultPart,
 )
 from playground.core.request import BaseRequest
-from playground.core.tools import Tool
+from playground.core.tools import OutputSchema, Tool
 from playground.logged.provider_data import (
     CUSTOM_CALL,
     EXTRA_CONTENT,
@@ -75,6 +75,17 @@ def chat_tool(tool: Tool, with_strict: bool = True) -> dict[str, Any]:
     if not with_strict:
         function.pop("strict", None)
     return {"type": "function", "function": function}
+
+
+def schema_fields(schema: OutputSchema) -> dict[str, Any]:
+    strict = {} if schema.strict is None else {"strict": schema.strict}
+    return {"name": schema.name, "schema": schema.schema, **strict}
+
+
+def response_format(schema: OutputSchema) -> dict[str, Any]:
+    if schema.schema is None:
+        return {"type": "json_object"}
+    return {"type": "json_schema", "json_schema": schema_fields(schema)}
 
 
 def has_images(request: BaseRequest) -> bool:

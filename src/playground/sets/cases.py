@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import regex
 
+from playground.analysis.plain_text import plain
 from playground.analysis.whole_words import LETTER
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_CHOICES
@@ -17,11 +18,11 @@ from playground.core.messages import Message, ToolCallPart
 from playground.core.prompt_set import Case, Check, Task
 from playground.core.request import Mode
 from playground.core.text import excerpt
-from playground.core.tools import Tool
+from playground.core.tools import OutputSchema, Tool
 from playground.logged.chat_message import MESSAGE_FIELDS, read_message
 from playground.logged.conversation import check_conversation
 from playground.logged.source import other_fields
-from playground.logged.tools import read_tools
+from playground.logged.tools import read_schema, read_tool_choice, read_tools
 from playground.sets.checks import folded, why_unusable
 from playground.sets.expected_calls import call_of, format_calls
 from playground.sets.files.columns import (
@@ -46,7 +47,14 @@ _NO_GAP = (
 _NO_SYSTEM = (
     "it has a system prompt, and completion mode has none. Use chat mode, or put it into --prompt"
 )
-_TWO_SYSTEMS = 'it has one system prompt in its messages and another in "system". Remove one'
+_TWO_SYSTEMS = (
+    'it has two system prompts among its messages, "system" and "system_prompt". Remove one'
+)
+_TWO_PROMPTS = (
+    'its "prompt" and its "messages" ask different things. Remove one of the columns, or add '
+    "--prompt '{{ prompt }}'"
+)
+_UNQUOTED_LIST = re.compile(r"\[([^][{}\"',]+(?:,[^][{}\"',]+)+)\]")
 _WORD_AFTER_WORD = regex.compile(
     rf"[[{LETTER}\d.,:;?!]--\p{{Hangul}}]{LETTER}|[{LETTER}:?]\d", regex.V1
 )
@@ -98,6 +106,8 @@ class CaseMaker:
         if self._mode is Mode.COMPLETION and not task.exact and _runs_into(messages[-1], target):
             raise DataError(_NO_GAP)
         answers = [reference] if expected == reference != "" else self._answers(expected, choices)
+        if row.in_full and len(answers) == 1 and task.expect and not choices:
+            answers = [*dict.fromkeys([*answers, self._expect.render({**cells, **row.in_full})])]
         if answers and choices:
             places = [self._place_among(choices, each) for each in answers]
             answers, index = [*dict.fromkeys(choices[at] for at in places)], places[0]
@@ -120,6 +130,8 @@ class CaseMaker:
             tools,
             gist,
             accepted,
+            tool_choice=self._read_tool_choice(cells, tools),
+            schema=self._read_schema(cells),
         )
 
     def _check_plain_texts(self, cells: Mapping[str, Any]) -> None:
@@ -137,7 +149,7 @@ class CaseMaker:
         """Return the answers that a row accepts: its one text, or the items of its list."""
         check = self._task.check
         is_list = expected.lstrip().startswith(("[", "{")) and expected not in choices
-        items = _listed(expected) if is_list and check is not Check.JSON else None
+        items = _accepted(expected, check) if is_list else None
         # As a pattern, [1, 2] is a class of characters.
         kinds = str if check is Check.REGEX else str | int | float | None
         if items is None or not all(isinstance(item, kinds) for item in items):
@@ -153,6 +165,11 @@ class CaseMaker:
         if listed and (isinstance(listed, list) or not prompt):
             return *self._read_messages(_as_list(listed, "messages")), self._read_tools(cells)
         if cell_text(prompt).strip():
+            if not self._task.prompt and (also := _listed(_cell(cells, "messages"))):
+                messages, reference = self._read_messages(also)
+                if messages != (Message.of("user", cell_text(prompt)),):
+                    raise DataError(_TWO_PROMPTS)
+                return messages, reference, self._read_tools(cells)
             is_tools = re.match(r"\s*\[\s*\{", cell_text(_cell(cells, "tools")))
             tools = self._read_tools(cells) if is_tools and "tools" not in self._columns else ()
             return (Message.of("user", cell_text(prompt)),), "", tools
@@ -165,7 +182,7 @@ class CaseMaker:
     ) -> tuple[Message, ...]:
         """Put the row's system prompt first, unless a template has another use for its column."""
         given = (_cell(cells, name) for name in _SYSTEM_COLUMNS if name not in self._columns)
-        if system := next(filter(str.strip, map(_system_text, given)), ""):
+        for system in filter(str.strip, map(_system_text, given)):
             if messages[0].role != "system":
                 messages = (Message.of("system", system), *messages)
             elif messages[0].text != system:
@@ -216,6 +233,25 @@ class CaseMaker:
             raise DataError(str(error)) from None
         self.notices |= dict.fromkeys(notices)
         return tools
+
+    def _read_tool_choice(self, cells: Mapping[str, Any], tools: tuple[Tool, ...]) -> str:
+        given = None if "tool_choice" in self._columns else _cell(cells, "tool_choice")
+        try:
+            return read_tool_choice(given, tools) if tools else ""
+        except UsageError as error:
+            raise DataError(str(error)) from None
+
+    def _read_schema(self, cells: Mapping[str, Any]) -> OutputSchema | None:
+        """Return the schema of a row that has OpenAI's `response_format`, and not just words."""
+        given = None if "response_format" in self._columns else _cell(cells, "response_format")
+        if isinstance(given, str) and given.lstrip().startswith("{"):
+            with suppress(ValueError, RecursionError):
+                given = json.loads(given)
+        try:
+            is_asked_for = isinstance(given, dict) and given.get("type") != "text"
+            return read_schema(given) if is_asked_for else None
+        except UsageError as error:
+            raise DataError(str(error)) from None
 
     def _choices_of(self, cells: Mapping[str, Any]) -> tuple[str, ...]:
         if not (name := self._task.choices):
@@ -271,6 +307,19 @@ def _as_list(value: object, name: str) -> list[Any]:
     if (items := _listed(value)) is None:
         raise DataError(f'the column "{name}" must hold a JSON list, such as ["a", "b"]')
     return items
+
+
+def _accepted(text: str, check: Check | None) -> list[Any] | None:
+    """Return the answers in a cell's list, which people also type with curly quotes or none."""
+    items = _listed(text)
+    if check is Check.JSON:  # a list is the answer, unless it only wraps the text of one
+        is_wrapper = items and len(items) == 1 and isinstance(items[0], str) and _listed(items[0])
+        return items if is_wrapper else None
+    if items is not None or check is Check.REGEX:
+        return items
+    if unquoted := _UNQUOTED_LIST.fullmatch(text.strip()):
+        return [item.strip() for item in plain(unquoted[1]).replace('"', "").split(",")]
+    return None
 
 
 def _listed(value: object) -> list[Any] | None:

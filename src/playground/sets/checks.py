@@ -11,6 +11,7 @@ import regex
 
 from playground.analysis.numbers import read_number
 from playground.analysis.patterns import compile_pattern, is_found
+from playground.analysis.plain_text import keeps_case
 from playground.analysis.same_answer import contains_answer, is_answer
 from playground.analysis.stated_number import ends_with_number, states_number
 from playground.analysis.validation import is_unchecked, schema_problems
@@ -20,6 +21,8 @@ from playground.core.samples import answer_text
 from playground.sets.expected_calls import ExpectedCall, call_of, parse_calls
 
 _FENCED = re.compile(r"```\w*+[^\S\n]*+\n(.*?)```", re.DOTALL)
+_AMID_PROSE = re.compile(r"\A[^{\[]*+(.*[}\]])", re.DOTALL)
+_NAMES_A_CASE = re.compile(r"\[[^\]]*?(?:[A-Za-z]-[A-Za-z]|:upper:|:lower:)|\\[pP]\{L[lu]")
 _SLOW_PATTERN = "The expected pattern took too long on this reply. Simplify it."
 _NOT_JSON = object()
 
@@ -62,21 +65,32 @@ def passes(
     match check:
         case Check.EQUALS if reply.tool_calls:
             return _makes_calls(reply, expected, exact)
+        case Check.EQUALS if _is_a_call(expected, reply):
+            return False  # to write a call out is not to make it
         case Check.EQUALS:
             return answer == expected if exact else is_answer(answer, expected, labels)
         case Check.CONTAINS if reply.tool_calls and (calls := parse_calls(expected)):
             made = [[*call_of(call)] for call in reply.tool_calls]
             return all(any(_same(each, [*call], True) for each in made) for call in calls)
+        case Check.CONTAINS if parse_calls(expected) and _is_a_call(expected, reply):
+            return False
         case Check.CONTAINS:
             return contains_answer(answer, expected, labels, exact)
         case Check.NUMBER:
             number = read_number(expected)
             assert number, "`why_unusable` lets no other row through"
             return (ends_with_number if exact else states_number)(answer, number)
+    ignores_case = not (exact or _NAMES_A_CASE.search(expected))
     try:
-        return is_found(expected, answer if exact else answer.strip(), not exact)
+        return is_found(expected, answer if exact else answer.strip(), ignores_case)
     except TimeoutError:
         raise UncheckedError(_SLOW_PATTERN) from None
+
+
+def _is_a_call(expected: str, reply: Reply) -> bool:
+    """Return whether what is expected is a call of one of the tools that the model was given."""
+    names = [call.name for call in parse_calls(expected) or ()] or [expected.strip()]
+    return any(tool.name in names for tool in reply.request.tools)
 
 
 def _makes_calls(reply: Reply, expected: str, exact: bool) -> bool:
@@ -103,7 +117,7 @@ def _passes_json(reply: Reply, expected: str | None, exact: bool) -> bool | None
         return _calls_pass_json(reply, expected, exact)
     texts = [reply.request.prefill + reply.text]
     if not exact and _json_value(texts[0]) is _NOT_JSON:
-        texts = _FENCED.findall(texts[0])
+        texts = _FENCED.findall(texts[0]) or (_AMID_PROSE.findall(texts[0]) if expected else [])
     values = [(text, value) for text in texts if (value := _json_value(text)) is not _NOT_JSON]
     if expected is None:
         schema = reply.request.schema and reply.request.schema.schema
@@ -148,5 +162,5 @@ def _same(one: Any, other: Any, exact: bool) -> bool:
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(map(_same, one, other, [exact] * len(one)))
     if isinstance(one, str) and isinstance(other, str):
-        return folded(one, exact) == folded(other, exact)
+        return folded(one, exact) == folded(other, exact) and keeps_case(one, other)
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)

@@ -1,12 +1,14 @@
 """Rows of a prompt set, made from requests that have been answered."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from playground.core.events import FinishReason, Status, Token
 from playground.core.reply import Reply
 from playground.core.request import Mode
-from playground.providers.chat_messages import chat_message, chat_tool
+from playground.core.tools import named_tool
+from playground.providers.chat_messages import chat_message, chat_tool, response_format
 from playground.providers.thinking import ThinkSplitter
 from playground.sets.expected_calls import format_calls
 from playground.sets.templates import escaped, is_template
@@ -30,7 +32,15 @@ def row_of(reply: Reply) -> dict[str, Any]:
         row = {"messages": [*map(chat_message, request.messages)]}
     if request.tools:
         row["tools"] = [*map(chat_tool, request.tools)]
+    if name := named_tool(request.tool_choice):
+        row["tool_choice"] = {"type": "function", "function": {"name": name}}
+    elif request.tool_choice:
+        row["tool_choice"] = request.tool_choice
+    if request.schema:
+        row["response_format"] = response_format(request.schema)
     answer = format_calls(calls) or _answer_of(reply)
+    if answer.lstrip().startswith("["):  # or a row would accept any one item of this list
+        answer = json.dumps([answer], ensure_ascii=False)
     # A fragment is no answer to expect, unless the call's own limit would cut it there again.
     is_cut = reply.finish_reason is FinishReason.CONTENT_FILTER or (
         reply.finish_reason is FinishReason.LENGTH and (calls or "max_tokens" not in request.params)
@@ -71,8 +81,4 @@ def _settings(reply: Reply) -> dict[str, tuple[str, ...]]:
         settings["prefill"] = (
             escaped(request.prefill) if is_template(request.prefill) else request.prefill,
         )
-    if request.schema:
-        settings["schema"] = ()
-    if request.tool_choice not in ("", "auto"):
-        settings["tool-choice"] = ()
     return settings

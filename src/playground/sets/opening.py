@@ -89,6 +89,8 @@ def _as_the_row_has_it(lineup: Lineup, case: Case) -> Lineup:
         system=system(lineup.system),
         prefill=filled(case, "prefill", lineup.prefill),
         tools=lineup.tools or case.tools,
+        tool_choice=lineup.tool_choice or case.tool_choice,
+        schema=lineup.schema or case.schema,
     )
 
 

@@ -162,8 +162,12 @@ class _RowReader:
                 else _added_to(turn, lineup),
             )
             panes.append(own)
-        tools = settings.tools if lineup.tools == shown.lineup.tools else lineup.tools
-        lineup = replace(lineup, panes=panes, system=system, prefill=prefill, tools=tools)
+        unchanged = {  # what is on show may be the row's own
+            name: getattr(settings, name)
+            for name in ("tools", "tool_choice", "schema")
+            if getattr(lineup, name) == getattr(shown.lineup, name)
+        }
+        lineup = replace(lineup, panes=panes, system=system, prefill=prefill, **unchanged)
         return PaneVariants(lineup, [*dict.fromkeys(problems)])
 
     def _own_text(

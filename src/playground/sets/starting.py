@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 
 from playground.client.abilities import CANNOT_SCORE, is_greedy
 from playground.client.fitting import fit_request
@@ -14,6 +15,7 @@ from playground.core.comparison import Lineup
 from playground.core.conversation_edits import NO_EDITS
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.messages import Message
+from playground.core.params import EFFORT, PARAMS
 from playground.core.prompt_set import Case, Task
 from playground.core.request import Mode, ModelRef
 from playground.sets.set_run import SetRun, running_part
@@ -44,6 +46,11 @@ async def _check_variants(client: ModelClient, variants: Sequence[Variant], task
         raise UsageError(
             "A score is not sampled, so its repeats cannot differ. Leave out --repeat."
         )
+    if task.scores and (name := _varied_sampling(variants)):
+        raise UsageError(
+            f"Choices and targets are scored without sampling, so {PARAMS[name].label} cannot "
+            "change them. Leave it out, or judge written replies with --check."
+        )
     models = [*dict.fromkeys(variant.model for variant in variants)]
     answers = await asyncio.gather(*map(client.capabilities, models), return_exceptions=True)
     probed = set[ModelRef]()
@@ -60,6 +67,16 @@ async def _check_variants(client: ModelClient, variants: Sequence[Variant], task
         if task.scores and variant.model not in probed:
             probed.add(variant.model)
             await _probe_scoring(client, variant)
+
+
+def _varied_sampling(variants: Sequence[Variant]) -> str:
+    """Return a parameter that differs between the variants of one model, and changes no score."""
+    for one, other in combinations(variants, 2):
+        ours, theirs = one.settings.params, other.settings.params
+        for name in PARAMS.keys() - {"top_n", "seed", EFFORT} if one.model == other.model else ():
+            if ours.get(name) != theirs.get(name):
+                return name
+    return ""
 
 
 def _why_not_as_set(variant: Variant, task: Task, able: Capabilities) -> str:

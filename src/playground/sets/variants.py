@@ -39,7 +39,7 @@ class Variant:
     edits: ConversationEdits = NO_EDITS
 
     def asked(self, case: Case) -> BaseRequest:
-        """Return a row's request. The variant's system prompt and tools replace the row's."""
+        """Return a row's request. The variant's own settings replace the row's."""
         settings, system = self.settings, own_system(case)
         if self.system:
             text = filled(case, "system prompt", self.system)
@@ -49,6 +49,8 @@ class Variant:
             messages=(*system, *edited_messages(case, self.edits)),
             prefill=filled(case, "prefill", settings.prefill),
             tools=settings.tools or case.tools,
+            tool_choice=settings.tool_choice or case.tool_choice,
+            schema=settings.schema or case.schema,
         )
 
     def empty_replies(self, case: Case, repeat: int) -> list[Reply]:

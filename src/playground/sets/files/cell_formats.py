@@ -19,6 +19,12 @@ _LOCALE = re.compile(r"\[\$[^\]]*\]")
 _MARKUP = re.compile(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].')
 
 
+class Rounded(str):
+    """A number as its format shows it, where that hides some of its digits."""
+
+    in_full: str
+
+
 def shown(cell: Any) -> str:
     match value := cell.value:
         case None:
@@ -59,7 +65,11 @@ def _number(value: float, number_format: str) -> str:
     # A section for negative numbers has its own sign, unless that is only a colour.
     is_signed = _words(section).strip() != _words(usual).strip()
     sign = "-" if rounded and number < 0 and not is_signed else ""
-    return sign + f"{before}{digits}{after}".strip()
+    if rounded == abs(number):
+        return sign + f"{before}{digits}{after}".strip()
+    result = Rounded(sign + f"{before}{digits}{after}".strip())
+    result.in_full = f"{number.normalize():f}{'%' * ('%' in after)}"
+    return result
 
 
 def _words(section: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeAlias
@@ -37,6 +37,8 @@ class Row(NamedTuple):
     line: int
     """The line of the file on which it begins, from 1."""
     cells: dict[str, Any]
+    in_full: Mapping[str, str] = {}
+    """The numbers that a workbook shows rounded, with all their digits."""
 
 
 class Record(NamedTuple):

@@ -15,7 +15,7 @@ from openpyxl.xml.functions import iterparse
 
 from playground.core.errors import suggest
 from playground.core.limits import LARGEST_DATA
-from playground.sets.files.cell_formats import shown
+from playground.sets.files.cell_formats import Rounded, shown
 from playground.sets.files.columns import (
     LOOK_AHEAD,
     DataError,
@@ -55,7 +55,7 @@ def read_workbook(
             notices.append(f'The rows are those of the sheet "{sheet.title}".')
         path = sheet._worksheet_path
         rows = with_header(_records(_merged_down(sheet, merges_of(archive, path))), wanted, notices)
-        rows = (_without_errors(row, wanted) for row in rows)
+        rows = (_with_full_numbers(_without_errors(row, wanted)) for row in rows)
         for first in islice(rows, 1):
             if most and has_more_rows(archive, path, most + _rows_above(sheet, first.line)):
                 raise TooManyRowsError
@@ -92,6 +92,11 @@ def _without_errors(row: Row, wanted: Wanted) -> Row:
         if text in ERROR_CODES and variable_name(column) in map(variable_name, chain(*wanted)):
             raise DataError(f'the "{column}" is the error {text}. Mend its formula', row.line)
     return row
+
+
+def _with_full_numbers(row: Row) -> Row:
+    in_full = {name: text.in_full for name, text in row.cells.items() if isinstance(text, Rounded)}
+    return Row(row.line, {name: str(text) for name, text in row.cells.items()}, in_full)
 
 
 def _rows_above(sheet: Any, line: int) -> int:

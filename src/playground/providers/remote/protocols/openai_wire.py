@@ -11,9 +11,9 @@ from playground.core.params import Params
 from playground.core.request import BaseRequest, Mode, Request
 from playground.core.request_record import OnSend
 from playground.core.text import SurrogateJoiner
-from playground.core.tools import OutputSchema, named_tool
+from playground.core.tools import named_tool
 from playground.logged.provider_data import REASONING_DETAILS, REASONING_FIELD
-from playground.providers.chat_messages import chat_messages, chat_tool
+from playground.providers.chat_messages import chat_messages, chat_tool, response_format
 from playground.providers.remote.adapter import usage_of
 from playground.providers.remote.assemble import (
     Chunk,
@@ -51,11 +51,8 @@ def build_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -
         }
     else:
         body["prompt"] = request.messages[-1].text + request.prefill
-    if request.schema and request.schema.schema is not None:
-        fields = schema_fields(request.schema)
-        body["response_format"] = {"type": "json_schema", "json_schema": fields}
-    elif request.schema:
-        body["response_format"] = {"type": "json_object"}
+    if request.schema:
+        body["response_format"] = response_format(request.schema)
     return merge(body, profile.body)
 
 
@@ -68,11 +65,6 @@ def tool_fields(request: BaseRequest) -> dict[str, Any]:
     elif request.tool_choice:
         fields["tool_choice"] = request.tool_choice
     return fields
-
-
-def schema_fields(schema: OutputSchema) -> dict[str, Any]:
-    strict = {} if schema.strict is None else {"strict": schema.strict}
-    return {"name": schema.name, "schema": schema.schema, **strict}
 
 
 async def post_and_read(
