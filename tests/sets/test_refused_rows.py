@@ -36,6 +36,7 @@ def rows_sent(server):
         (range(2, 118), refusal(400, "over the context length")),
         (range(115), refusal(422)),
         ([20], refusal(401)),
+        (range(8), refusal(401)),
         ([0], refusal(429, "billing")),
     ],
 )
@@ -48,7 +49,7 @@ def test_every_good_row_is_answered_and_each_row_is_sent_once(python_client, ser
     assert len(server.posts) <= 122
 
 
-@pytest.mark.parametrize(("status", "most"), [(401, 4), (402, 15), (403, 15), (404, 105)])
+@pytest.mark.parametrize(("status", "most"), [(401, 5), (402, 15), (403, 15), (404, 105)])
 def test_a_refused_key_gives_up_its_model_and_no_other(python_client, server, status, most):
     server.script("bad", refusal(status))
     server.script("good", chat_answer("even"))
@@ -86,7 +87,7 @@ def test_rows_that_always_get_429_fail_and_free_their_slots(python_client, serve
 
 
 def test_a_resume_sends_what_was_never_sent_before_what_failed(python_client, server):
-    server.script("m", refusing([0], refusal(401)))
+    server.script("m", refusal(401), refusal(401), refusing([0], refusal(401)))
     client = python_client(history=True)
     with pytest.raises(playground.ModelError):
         client.eval("lab:m", numbers(4), jobs=1)

@@ -58,7 +58,7 @@ def test_a_bad_key_stops_the_run_at_once(python_client, server):
     with pytest.raises(playground.ModelError) as raised:
         python_client().eval("lab:m", numbers(500), jobs=4)
     assert raised.value.kind == "auth"
-    assert len(server.posts) <= 4
+    assert len(server.posts) <= 5  # those in flight, and the probe
 
 
 def test_resuming_sends_only_what_failed_and_refuses_a_change(python_client, server):

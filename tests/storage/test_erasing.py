@@ -20,6 +20,7 @@ from playground.storage.sessions import SessionSlot
 from tests.storage.test_history import say
 from tests.support.bench import ask, reply_of
 from tests.support.comparisons import load, recording, titles
+from tests.support.server import chat_answer
 from tests.support.sets import numbers
 
 KEY = "sk-proj-Zq81LmNo4pQr7StUv0WxYz3AbCd6EfGh"
@@ -148,3 +149,14 @@ def test_a_key_that_a_reply_spells_out_is_masked(history):
     assert reply.text == f"Use {'[key]':*<{len(KEY)}} now"
     assert "".join(token.top[0].text for token in reply.tokens) == reply.text
     assert [token.id for token in reply.tokens] == [7, *[None] * (len(pieces) - 2), 7]
+
+
+def test_a_key_in_a_sets_reply_or_a_diffs_text_is_masked(python_client, server, history, home):
+    server.script("m", chat_answer("Use ", KEY[:9], KEY[9:]))
+    client = python_client(history=True)
+    ran = client.eval("lab:m", numbers(1))
+    ran.write(home / "set.html")
+    client.diff("demo:trigram", "demo:bigram", f"The key {KEY} is").write(home / "diff.json")
+    assert ran.replies(0)[0].text == ran.rows[0].answer == f"Use {'[key]':*<{len(KEY)}}"
+    assert not on_disk(KEY)
+    assert not any(KEY[9:] in (home / name).read_text() for name in ("set.html", "diff.json"))

@@ -149,6 +149,7 @@ async def test_history_reopens_with_colours_and_goes_on(server, open_app):
         await user.see("Birds", absent=True)
         await user.press("escape")
         await user.see("Reply1", absent=True)
+        await until(lambda: user.main.prompt._history == ["otters"])
 
 
 async def test_export_asks_before_replacing_and_json_opens_again(server, open_app, home):

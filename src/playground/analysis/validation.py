@@ -15,6 +15,8 @@ MAX_PROBLEMS = 5
 _MAX_QUOTE = 80
 _NOT_CHECKED = "Not checked:"
 """Begins the one problem of a check that could not be made. History stores it, so it is fixed."""
+_SLOWNESS = "the schema took too long. Simplify its patterns, or how its references nest."
+TOO_SLOW = f"{_NOT_CHECKED} {_SLOWNESS}"
 _LONGEST_CHECK_S = 2
 _CHARACTERS_A_SECOND = 50_000
 """A check may take a second longer for each so many characters of its text."""
@@ -39,7 +41,7 @@ def schema_problems(text: str, schema: dict[str, Any] | None) -> list[str]:
     except RecursionError:
         return [f"{_NOT_CHECKED} the JSON is nested too deeply."]
     try:
-        seconds = _LONGEST_CHECK_S + len(text) / _CHARACTERS_A_SECOND
+        seconds = check_seconds(len(text))
         return _problems(value, {"type": "object"} if schema is None else schema, seconds)
     except RecursionError:
         return [
@@ -47,6 +49,10 @@ def schema_problems(text: str, schema: dict[str, Any] | None) -> list[str]:
         ]
     except Exception as error:  # a faulty schema can make jsonschema raise anything
         return [f"{_NOT_CHECKED} the schema cannot be applied ({_short(str(error))})."]
+
+
+def check_seconds(characters: int) -> float:
+    return _LONGEST_CHECK_S + characters / _CHARACTERS_A_SECOND
 
 
 def is_unchecked(problems: Sequence[str]) -> bool:
@@ -102,7 +108,7 @@ def _problems(value: object, schema: dict[str, Any], seconds: float) -> list[str
     except regex.error as error:
         cause = f"a pattern of the schema cannot be read ({_short(str(error))})."
     except TimeoutError:
-        cause = "the schema took too long. Simplify its patterns, or how its references nest."
+        cause = _SLOWNESS
     except Unresolvable as error:
         cause = f"the schema refers to {_quote(error.ref)}, which it does not hold."
     else:

@@ -19,18 +19,11 @@ class CircuitBreaker:
     Failures alone never trip it, since any number of bad requests may lie side by side.
     """
 
-    def __init__(
-        self,
-        client: ModelClient,
-        make_probe: Callable[[], Reply],
-        requests: int,
-        has_answered: bool,
-    ) -> None:
+    def __init__(self, client: ModelClient, make_probe: Callable[[], Reply], requests: int) -> None:
         self.error: ModelError | None = None
         """Why no more is worth sending, while that is so."""
         self._client, self._make_probe = client, make_probe
         self._requests = requests
-        self._has_answered = has_answered
         self._failures = 0
         self._sooner = dict(_SOONER)
         self._probing = asyncio.Lock()
@@ -41,7 +34,7 @@ class CircuitBreaker:
 
     def succeeded(self) -> None:
         """Note an answer. One that was in flight as the breaker tripped shows that it was wrong."""
-        self.error, self._failures, self._has_answered = None, 0, True
+        self.error, self._failures = None, 0
 
     async def failed(self, error: ModelError) -> None:
         async with self._probing:
@@ -50,9 +43,7 @@ class CircuitBreaker:
             due = min(sooner, self._requests) if sooner else _FAILURES_BEFORE_A_PROBE
             if self.error or self._failures < due:
                 return
-            if error.kind is ErrorKind.AUTH and not self._has_answered:
-                self.error = error
-            elif (refusal := await self.probe()) and refusal.kind is error.kind:
+            if (refusal := await self.probe()) and refusal.kind is error.kind:
                 self.error = refusal
             else:
                 self._failures = 0

@@ -1,9 +1,11 @@
 """What the client adds as a reply ends: why it ended, and whether its JSON follows the schemas."""
 
 import asyncio
+import time
+from collections.abc import Sequence
 from dataclasses import replace
 
-from playground.analysis.validation import is_unchecked, schema_problems
+from playground.analysis.validation import TOO_SLOW, check_seconds, is_unchecked, schema_problems
 from playground.core.events import EndCause, Finish, FinishReason, Notice
 from playground.core.reply import Reply
 from playground.core.reply_part import ReplyPart
@@ -37,14 +39,22 @@ async def check_reply(reply: Reply, finish: Finish) -> list[Notice]:
     cut_off = finish.reason is FinishReason.LENGTH
     if cut_off and "max_tokens" not in request.params and finish.cause is not EndCause.CONTEXT:
         notices.append(default_limit_notice(reply))
-    for call in reply.tool_calls:
-        call.problems = await asyncio.to_thread(_call_problems, call, request)
+    if reply.tool_calls:
+        await asyncio.to_thread(_check_calls, reply.tool_calls, request)
     if request.schema and reply.tokens and not (cut_off or reply.tool_calls):
         answer = request.prefill + reply.text
         if problems := await asyncio.to_thread(schema_problems, answer, request.schema.schema):
             verdict = "may not" if is_unchecked(problems) else "does not"
             notices.append(Notice(f"The answer {verdict} follow the schema. {' '.join(problems)}"))
     return notices
+
+
+def _check_calls(calls: Sequence[ReplyPart], request: BaseRequest) -> None:
+    """Check each call, until the time for all of them is up."""
+    deadline = time.thread_time() + 2 * check_seconds(sum(len(call.text) for call in calls))
+    for call in calls:
+        is_late = time.thread_time() > deadline
+        call.problems = (TOO_SLOW,) if is_late else _call_problems(call, request)
 
 
 def _call_problems(call: ReplyPart, request: BaseRequest) -> tuple[str, ...] | None:

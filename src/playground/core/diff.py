@@ -4,12 +4,15 @@ History stores these as they are: add fields with defaults, and change none. A f
 token is kept as little-endian bytes, so that a long text takes little memory.
 """
 
+import struct
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from playground.core.events import Status
+from playground.core.secrets import mask_keys
 
 
 class Vocabulary(NamedTuple):
@@ -97,3 +100,22 @@ class Diff(Struct, omit_defaults=True):
     def count(self) -> int:
         """How many tokens are to be measured."""
         return len(self.spans) // 12
+
+    def masked(self) -> "Diff":
+        """Return it with any keys overwritten, and without the candidates that would spell one."""
+        text = mask_keys(self.text)
+
+        def is_kept(at: int) -> bool:
+            span = slice(*struct.unpack_from("<2i", self.spans, at * 12))
+            return text[span] == self.text[span]
+
+        reference, *models = (
+            replace(
+                each,
+                candidates={at: found for at, found in each.candidates.items() if is_kept(at)},
+                prompt=each.prompt and mask_keys(each.prompt),
+            )
+            for each in (self.reference, *self.models)
+        )
+        prompt = mask_keys(self.prompt)
+        return replace(self, reference=reference, models=models, text=text, prompt=prompt)

@@ -40,9 +40,9 @@ def shaped_keys(text: str) -> Iterator[str]:
     for prefix, rest in _SHAPES.items():
         if prefix in text:  # far quicker than a pattern, and nearly always false
             begun = re.escape(prefix)
-            # A key starts a word. In JSON, the letter of an escape such as \n is no part of one.
-            pattern = rf"{begun}(?:(?<![\w-]{begun})|(?<=\\[nrt]{begun})){rest}"
-            for found in re.findall(pattern, text, re.ASCII):
+            # A key starts a word. The end of an escape, such as \n or %20, is no part of one.
+            pattern = rf"{begun}(?:(?<![\w-]{begun})|(?<=\\[nrt]{begun})|(?<=%..{begun}))"
+            for found in re.findall(pattern + rest, text, re.ASCII):
                 if not _is_words(found.removeprefix(prefix)):
                     yield found.removeprefix("Bearer ").rstrip(".")
 

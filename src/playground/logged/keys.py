@@ -1,10 +1,12 @@
 """Dropping the keys that a logged body holds."""
 
+import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from playground.core.key_shapes import is_random
-from playground.core.secrets import is_key
+from playground.core.secrets import is_key, keys_in
 
 KEY_DROPPED = "The key in the request was dropped. Each model is sent its own."
 
@@ -20,10 +22,11 @@ _MAYBE_SECRET = re.compile(
 )
 # What the model reads is not searched: a tool may well have an argument named "password".
 _READ_BY_THE_MODEL = frozenset({
-    "messages", "input", "system", "parameters", "input_schema", "inputSchema", "input_examples",
+    "messages", "input", "system", "input_schema", "inputSchema", "input_examples",
     "schema", "json_schema", "guided_json", "structured_outputs", "variables", "properties",
-    "documents", "chat_template_kwargs", "prediction",
+    "documents", "chat_template_kwargs", "prediction", "$defs", "definitions", "description",
 })  # fmt: skip
+_OF_A_TOOL = ("function", "functions", "tools", "functionDeclarations", "function_declarations")
 _TEXT_FOR_THE_MODEL = frozenset({"prompt", "inputs", "instructions", "suffix", "stop", "model"})
 _SECRET_IN_URL = re.compile(
     r"(?i)(?<=://)[^/@]*@|(?<=[?&])([\w-]*(key|token|secret|sig)|code)=[^&#]*&?"
@@ -51,12 +54,12 @@ def drop_keys(body: dict[str, Any]) -> list[str]:
                     continue
                 if _SECRET.search(name):
                     dropped += [name] if value.pop(name) else []
-                elif name in _READ_BY_THE_MODEL:
+                elif name in _READ_BY_THE_MODEL or (name == "parameters" and owner in _OF_A_TOOL):
                     continue
                 elif is_key(name) or _is_key_under(name, item) or _is_key_under(owner, item):
                     del value[name]
                     dropped.append(owner or "[key]" if is_key(name) else name)
-                elif name.endswith(("url", "base")) and isinstance(item, str):
+                elif isinstance(item, str) and re.fullmatch(r"\w[\w+]*://\S+", item):
                     value[name] = without_key(item)
                     dropped += [name] if value[name] != item else []
                 else:
@@ -65,6 +68,13 @@ def drop_keys(body: dict[str, Any]) -> list[str]:
 
 
 def _is_key_under(name: str, value: object) -> bool:
+    """Return whether a value is a key, or a pair or a text that holds one."""
+    match value:
+        case [str(field), str(text)] if _SECRET.search(field):  # as headers are listed
+            return is_random(text)
+        case str() if value.lstrip().startswith("{"):
+            with suppress(ValueError, RecursionError):
+                return bool(drop_keys({"": json.loads(value)}))
     if not isinstance(value, str):
         return False
-    return is_key(value) or (bool(_MAYBE_SECRET.search(name)) and is_random(value))
+    return bool(keys_in(value)) or (bool(_MAYBE_SECRET.search(name)) and is_random(value))

@@ -35,6 +35,7 @@ class Recorder:
         history.database.patience_s, history.database.on_wait = BRIEF_PATIENCE_S, lambda _: None
         self.warn: Callable[[str], None] = lambda _: None
         self.draft: Callable[[], str] = lambda: ""
+        self.on_delete: Callable[[], object] = lambda: None
         self.problem = ""
         """Why the last save failed. What it lacked is still in memory, and is tried again."""
         self.tracker = SaveTracker()
@@ -89,6 +90,7 @@ class Recorder:
         if number == self.number:
             self._workbench.start_afresh()
         await self.query(lambda history: history.delete(number))
+        self.on_delete()
 
     async def add(self, write: Callable[[History], int]) -> int | None:
         """Save an entry of another kind. Return its number, or None if it is saved later."""

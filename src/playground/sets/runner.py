@@ -250,7 +250,7 @@ class SetRunner:
     def _breaker(self, at: int) -> CircuitBreaker:
         run, states = self._run, self._run.board.states[:, at]
         probe = partial(_probe, run.variants[at], run.outline.task.scores)
-        return CircuitBreaker(self._client, probe, states.size, bool((states > State.FAILED).any()))
+        return CircuitBreaker(self._client, probe, states.size)
 
     def _note_given_up(self) -> None:
         """Add a halt for each reason, which names a model whole if all of its variants share it."""

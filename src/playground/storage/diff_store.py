@@ -14,6 +14,7 @@ _TITLE_LENGTH, _SEARCHED = 80, 10_000
 
 
 def save_diff(database: Database, diff: Diff) -> int:
+    diff = diff.masked()
     models = [each.model for each in (diff.reference, *diff.models)]
     record = zlib.compress(msgspec.msgpack.encode(diff))
     with database.transaction(write=True) as db:

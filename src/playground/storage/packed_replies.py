@@ -12,9 +12,12 @@ from msgspec import Struct
 
 from playground.core.messages import Message
 from playground.core.reply import Reply
+from playground.core.reply_part import ReplyPart
 from playground.core.request import BaseRequest
+from playground.core.secrets import keys_in
 from playground.core.token_list import Columns
 from playground.storage import records
+from playground.storage.masking import mask_tokens
 from playground.storage.quoting import QuotedText, Source, quote, unquote
 
 _QUICKLY = 1
@@ -60,8 +63,13 @@ def _pack_one(reply: Reply, asked: BaseRequest) -> _Packed:
         quote(text, sources, in_json=bool(sent)),
         has_asked_tools,
         records.outcome_of(reply),
-        [(records.header_of(part), part.columns(0, part.token_count)) for part in reply.parts],
+        [(records.header_of(part), _masked_columns(part)) for part in reply.parts],
     )
+
+
+def _masked_columns(part: ReplyPart) -> Columns:
+    columns = part.columns(0, part.token_count)
+    return mask_tokens([columns])[0] if keys_in(part.text) else columns
 
 
 def _unpack_one(packed: _Packed, asked: BaseRequest) -> Reply:

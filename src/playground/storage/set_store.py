@@ -13,6 +13,7 @@ from playground.core.errors import UsageError
 from playground.core.prompt_set import Case, Cell, Result, SetOutline
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest
+from playground.core.secrets import mask_keys
 from playground.storage import packed_replies
 from playground.storage.database import Database, HistoryError
 from playground.storage.history import add_run
@@ -111,7 +112,8 @@ class SetStore:
     def save(self, answers: Iterable[Answered], patience_s: float | None = None) -> None:
         """Write these results and any that are `unsaved`, which they join if that fails."""
         for cell, result, replies, asked in answers:
-            self.unsaved[cell] = msgspec.msgpack.encode(result), packed_replies.pack(replies, asked)
+            masked = msgspec.structs.replace(result, answer=mask_keys(result.answer))
+            self.unsaved[cell] = msgspec.msgpack.encode(masked), packed_replies.pack(replies, asked)
         rows = ((self.number, *cell, *held) for cell, held in self.unsaved.items())
         with self._writing(patience_s) as db:
             db.executemany("REPLACE INTO set_results VALUES (?, ?, ?, ?, ?, ?)", rows)

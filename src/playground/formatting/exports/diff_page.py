@@ -42,6 +42,7 @@ def diff_format(name: str | None, path: Path | None) -> str:
 
 
 def write_diff(diff: Diff, number: int | None, name: str) -> Iterable[str]:
+    diff = diff.masked()
     if name == "json":
         return [json.dumps(diff_json(diff, number), ensure_ascii=False, allow_nan=False), "\n"]
     most, notes = _MOST_TOKENS // len(diff.models), list(findings(diff))

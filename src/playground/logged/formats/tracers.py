@@ -49,6 +49,7 @@ def read_call(record: Json) -> Json:
         is_bare = "properties" in wanted  # as it logs a pydantic model
         given["response_format"] = {"type": "json_schema", "schema": wanted} if is_bare else wanted
     prompt, tools = _apart(_unquoted(record.get("input")))
+    tools = tools or [*objects(object_at(record, "metadata").get("tools"))]
     return {
         "model": record.get("model") or record.get("providedModelName"),
         "input": prompt,

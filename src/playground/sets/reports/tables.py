@@ -95,7 +95,8 @@ def findings(run: SetRun, summary: Summary) -> Iterator[str]:
     for at, variant in enumerate(summary.variants):
         name = run.variants[at].name
         if variant.error:
-            yield f"{name}: {count_words(variant.failed, 'request')} failed. {variant.error}"
+            last = ". The last:" if variant.failed > 1 else "."
+            yield f"{name}: {count_words(variant.failed, 'request')} failed{last} {variant.error}"
         if run.before is not None and variant.judged and not variant.changes:
             yield f"{name}: {_NOTHING_COMPARED}"
         if variant.changes and (old := run.names_before[at]) != name:

@@ -61,6 +61,8 @@ class Prompt(TextBox):
             self.select_all()
         self.sync()
         self.call_after_refresh(self.run_worker, self._load_history)
+        if recorder := self._state.recorder:
+            recorder.on_delete = self._forget_history
 
     async def _on_paste(self, event: events.Paste) -> None:
         """Open a request that is pasted in place of a prompt. It may hold a key to drop."""
@@ -139,6 +141,14 @@ class Prompt(TextBox):
         self.rewrite(
             self._drafts[steps_back] if steps_back in self._drafts else self._history[-steps_back]
         )
+
+    def _forget_history(self) -> None:
+        """Recall only what history still has, so that a deleted prompt is not saved again."""
+        if self._steps_back:
+            self._recall(0)
+        self._history, self._drafts = [*filter(None, [self._state.startup.earlier])], {}
+        self.history.clear()  # or undo would bring it back
+        self.run_worker(self._load_history)
 
     async def _load_history(self) -> None:
         if recorder := self._state.recorder:

@@ -247,3 +247,21 @@ def test_text_generation_webui_takes_drys_breakers_as_one_text(breakers, sent, s
     body = server.posts[-1].body
     assert (body["dry_sequence_breakers"], body["dry_multiplier"]) == (sent, 0.8)
     assert body["top_n_sigma"] == 1
+
+
+@pytest.mark.parametrize(
+    ("pieces", "whole"),
+    [
+        (["{}", '{"a":"x"}'], '{"a":"x"}'),
+        (["{}"], "{}"),
+        (['{"a"', '{"a":"x', '{"a":"x"}'], '{"a":"x"}'),
+        (['{"a":', '{"a":1}}'], '{"a":{"a":1}}'),
+    ],
+)
+def test_arguments_that_a_server_sends_again_from_their_start_are_kept_once(serve, pieces, whole):
+    first = {"index": 0, "id": "c1", "function": {"name": "tide", "arguments": pieces[0]}}
+    rest = ({"index": 0, "function": {"arguments": piece}} for piece in pieces[1:])
+    events = [delta(tool_calls=[each]) for each in (first, *rest)]
+    end = {"choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls"}]}
+    reply = serve("compatible-chat", [*events, end]).generate("it:m", [ASK], tools=[TIDE])
+    assert [(call.name, call.text) for call in reply.tool_calls] == [("tide", whole)]

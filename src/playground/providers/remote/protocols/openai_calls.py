@@ -1,7 +1,7 @@
 """Telling apart the tool calls of a chat stream, whose deltas servers number in many ways."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +21,8 @@ class _Call:
     name: str = ""
     arguments: list[str] = field(default_factory=list)
     was_just_named: bool = False
+    is_empty: bool = False
+    """Whether its arguments have so far come as {}, which some servers send before the real ones."""
 
     def is_over_at(self, index: int | None, call_id: str, name: str, text: str) -> bool:
         """Return whether a delta under this call's index begins another."""
@@ -28,6 +30,8 @@ class _Call:
             return call_id != self.id
         if index is None and name:
             return True
+        if self.is_empty:
+            return bool(name)
         if name in ("", self.name):  # which some servers repeat in every delta
             is_named = bool(name) or self.was_just_named
             return is_named and text.lstrip().startswith("{") and self._is_whole
@@ -37,6 +41,12 @@ class _Call:
     def _is_whole(self) -> bool:
         ends = bool(self.arguments) and self.arguments[-1].rstrip().endswith("}")
         return ends and _object_in("".join(self.arguments)) is not None
+
+    def new_in(self, text: str) -> str:
+        """Return what a delta adds, if it begins with all of the arguments so far."""
+        so_far = "".join(self.arguments) if text.startswith('{"') else ""
+        may_be_nested = so_far.rstrip().endswith((":", "[", ","))
+        return text if may_be_nested else text.removeprefix(so_far)
 
     def is_repeated_by(self, call_id: str, name: str, text: str) -> bool:
         """Return whether a delta only gives this call's arguments again, whole."""
@@ -55,7 +65,7 @@ class CallReader:
         self._latest: dict[int | None, _Call] = {}
         """The latest call under each of the server's indexes."""
         self._by_id: dict[str, _Call] = {}
-        self._count = 0
+        self._calls: list[_Call] = []
 
     def read(self, delta: Mapping[str, Any]) -> PartDelta:
         custom, call_id = delta.get("custom"), str(delta.get("id") or "")
@@ -69,6 +79,8 @@ class CallReader:
         else:
             call = self._call_of(index, call_id, name, text)
             call.was_just_named = bool(name) and not text
+            call.is_empty = (text == "{}" and not call.arguments) or (call.is_empty and not text)
+            text = "" if call.is_empty else call.new_in(text)
         if before and before is not call and before.was_just_named:
             name = name or before.name
         if call.name and call.arguments:
@@ -90,12 +102,19 @@ class CallReader:
             provider_data=data | {CUSTOM_CALL: True} if custom else data,
         )
 
+    def finish(self) -> Iterator[PartDelta]:
+        """Yield the empty arguments that nothing came to replace."""
+        for call in self._calls:
+            if call.is_empty:
+                call.is_empty = False
+                yield part_delta(PartKind.TOOL_CALL, "{}", index=call.number)
+
     def _call_of(self, index: int | None, call_id: str, name: str, text: str) -> _Call:
         """Return the call that a delta belongs to. Some servers give all one index, or none."""
         call = self._latest.get(index)
         if call is None or call.is_over_at(index, call_id, name, text):
-            call = self._latest[index] = _Call(self._count)
-            self._count += 1
+            call = self._latest[index] = _Call(len(self._calls))
+            self._calls.append(call)
         return call
 
 

@@ -128,6 +128,7 @@ class _Reader:
             if type(cost := usage.get("cost")) in (int, float) and 0 <= cost < math.inf:
                 yield Billing(float(cost))
         if reason and reason != "null":  # as some gateways spell "not yet"
+            yield from self._calls.finish()
             if self._steps:
                 data = {REASONING_DETAILS: self._steps}
                 yield part_delta(PartKind.REASONING, "", provider_data=data)
