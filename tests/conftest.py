@@ -25,6 +25,8 @@ settings.load_profile("seeded")
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 os.environ.setdefault("HF_HOME", str(_CACHE / "huggingface"))
 os.environ["COLORTERM"] = "truecolor"
+# Tests run side by side, and a model's idle threads would spin on the cores that the others need.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 # A shell's background job ignores Ctrl+C, and so would the programs that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

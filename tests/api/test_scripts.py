@@ -12,6 +12,8 @@ import pytest
 from tests.support.bench import ended, until, workers
 from tests.support.server import HANG, chat_answer
 
+pytestmark = pytest.mark.slow
+
 PAGE = (Path(__file__).parents[2] / "docs/python.md").read_text(encoding="utf-8")
 
 

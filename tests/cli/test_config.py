@@ -7,6 +7,8 @@ import pytest
 
 from tests.cli.test_run import run
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_starter_changes_nothing_and_replaces_nothing(home):
     before = tomllib.loads(run("config").stdout)

@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.cli.test_run import run
 from tests.support.server import Answer, chat_answer, chat_chunk, chat_end, json_answer
+
+pytestmark = pytest.mark.slow
 
 
 def test_models_lists_what_is_set_up_and_marks_the_rest(server, lab_config):

@@ -20,6 +20,8 @@ from tests.support.sets import TICKETS, answering, last_words, numbers, parity, 
 from tests.support.terminal import COMMAND, Terminal
 from tests.test_docs import page
 
+pytestmark = pytest.mark.slow
+
 RANKING = [
     "--prompt",
     "{{ text }}",

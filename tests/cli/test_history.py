@@ -9,6 +9,8 @@ from tests.cli.test_run import run
 from tests.support.server import Answer, chat_chunk
 from tests.support.terminal import COMMAND
 
+pytestmark = pytest.mark.slow
+
 DEMO = ("-m", "demo:trigram", "--max-tokens", "5")
 
 

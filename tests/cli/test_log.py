@@ -10,6 +10,8 @@ from playground.cli.main import COMMANDS
 from tests.cli.test_run import run
 from tests.support.server import Answer, json_answer
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_log_has_requests_retries_workers_and_tracebacks_but_no_key(server, home, monkeypatch):
     monkeypatch.setenv("LAB", "sk-from-a-variable")

@@ -18,6 +18,8 @@ from tests.support.server import HANG, Answer, chat_answer, json_answer
 from tests.support.sets import answering, numbers, parity, write_rows
 from tests.support.terminal import COMMAND
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def flags(home, server, lab_config):

@@ -9,6 +9,8 @@ from tests.cli.test_run import run
 from tests.support.server import chat_answer, chat_end
 from tests.support.terminal import COMMAND
 
+pytestmark = pytest.mark.slow
+
 DEMO = ["-m", "demo:trigram"]
 
 

@@ -12,6 +12,8 @@ import pytest
 from tests.cli.test_run import run
 from tests.support.server import Answer, json_answer, sse
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 MORE = '''
 class Leaky:

@@ -18,6 +18,8 @@ from tests.support.requests import (
 )
 from tests.support.server import chat_answer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def as_json(lab_config):

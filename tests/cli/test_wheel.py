@@ -8,7 +8,10 @@ import venv
 import zipfile
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 
@@ -39,7 +42,15 @@ def test_a_wheel_works_alone_and_says_how_to_get_an_extra(home):
     subprocess.run([python, "-m", "pip", "install", "--no-deps", "--no-index", wheel], check=True)
     # Lend it what the base install would bring for this command, and so not torch.
     (site,) = (home / "env/lib").glob("python*/site-packages")
-    for name in ("llguidance", "msgspec", "numpy", "platformdirs", "tomli_w", "webencodings"):
+    for name in (
+        "llguidance",
+        "msgspec",
+        "numpy",
+        "platformdirs",
+        "regex",
+        "tomli_w",
+        "webencodings",
+    ):
         for source in Path(__import__(name).__file__).parents[1].glob(f"{name}*"):
             (site / source.name).symlink_to(source)
 

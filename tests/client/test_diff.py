@@ -17,6 +17,8 @@ from tests.conftest import llama_server_program
 from tests.support.bench import make_client, until
 from tests.support.comparisons import HOSTILE
 
+pytestmark = pytest.mark.slow
+
 STORY = Path(playground.__file__).with_name("providers") / "local/demo/text.txt"
 WORDS = "The keeper of the boats. The sea is calm."
 DEMOS = ["-m", "demo:trigram", "-m", "demo:bigram"]

@@ -20,6 +20,8 @@ from playground.formatting.exports.document import open_document, read_document
 from tests.conftest import need
 from tests.support.comparisons import HOSTILE, everything, request_comparison, rich_comparison
 
+pytestmark = pytest.mark.slow
+
 SAMPLE = Path(__file__).parents[1] / "formats" / "export-1.json"
 DOCUMENT = json.loads(SAMPLE.read_bytes())
 

@@ -13,6 +13,8 @@ from tests.support.requests import PORT, TIDE, call_answer
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, json_answer, sse
 from tests.support.serving import HELLO
 
+pytestmark = pytest.mark.slow
+
 USAGE = sse({"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 2}})
 
 

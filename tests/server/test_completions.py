@@ -11,6 +11,8 @@ from tests.conftest import need
 from tests.support.bench import workers
 from tests.support.requests import PORT
 
+pytestmark = pytest.mark.slow
+
 TEXT = "The keeper of the boats"
 
 

@@ -14,6 +14,8 @@ from tests.support.requests import TIDE
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end
 from tests.support.serving import HELLO
 
+pytestmark = pytest.mark.slow
+
 WRONG = [
     ({"model": "transformers:./secret"}, 404, "model"),
     ({"model": "lab:other"}, 404, "model"),

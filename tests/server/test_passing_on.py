@@ -10,6 +10,8 @@ from tests.support.requests import TIDE, call_answer
 from tests.support.server import Answer, chat_answer, chat_chunk, sse
 from tests.support.serving import HELLO
 
+pytestmark = pytest.mark.slow
+
 RESULT = {"role": "tool", "tool_call_id": "c0", "content": "12:04"}
 TOOLS = [{"type": "function", "function": TIDE["function"] | {"strict": True}}]
 

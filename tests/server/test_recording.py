@@ -19,6 +19,8 @@ from tests.support.requests import TIDE
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, json_answer
 from tests.support.serving import HELLO
 
+pytestmark = pytest.mark.slow
+
 
 def saved(*words, failed=False):
     with closing(Database(history_path())) as database:

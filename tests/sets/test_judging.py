@@ -45,7 +45,7 @@ EXPECT = "{{ expected }}"
         ("contains", "It is Safe, or unsafe", "safe", True, False),
         ("json", '```\n{"a": 1}\n```\nOr:\n```\n{"a": 2}\n```', '{"a": 1}', None, False),
         ("regex", "GET /users/{id}", "/users/{id}$", True, True),
-        ("number", "None", "0", False, False),
+        ("number", "None", "0", None, False),
         ("json", '```json\n{"b": [1.0], "a": "X"}\n```', '{"a": "x", "b": [1]}', True, False),
         ("json", '{"a": 1}', '{"a": true}', False, False),
         ("json", '{"a": NaN}', None, False, False),

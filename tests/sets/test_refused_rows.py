@@ -10,6 +10,8 @@ import playground
 from tests.support.server import HANG, Answer, chat_answer, json_answer
 from tests.support.sets import last_words, numbers
 
+pytestmark = pytest.mark.slow
+
 EXPECT = "{{ expected }}"
 PROBE = "Say OK."
 
@@ -107,4 +109,4 @@ def test_ctrl_c_leaves_what_came_with_the_caller(python_client, server):
     with pytest.raises(KeyboardInterrupt) as raised:
         client.eval("lab:m", numbers(20), expect=EXPECT, jobs=1)
     assert raised.value.evaluation is client.last_evaluation
-    assert [row.answer for row in client.last_evaluation.rows] == ["even"] * 5
+    assert [row.answer for row in client.last_evaluation.rows] == ["even"] * 5 + [None] * 15

@@ -35,6 +35,8 @@ from tests.support.comparisons import (
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, sse
 from tests.support.terminal import COMMAND
 
+pytestmark = pytest.mark.slow
+
 FORMATS = Path(__file__).parents[1] / "formats"
 
 

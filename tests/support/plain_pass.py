@@ -4,7 +4,9 @@ import random
 import string
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
+import numpy as np
 import torch
 import transformers
 
@@ -96,6 +98,7 @@ def compare(backend, plain):
         runner.decode("branch", runner.request(prompt, 2).continuing(kept))
         follow_up = prompt + first[0].text + "x<pad>z" + text_of(20, 6)
         runner.decode("branch", runner.request(follow_up, 2))
+    runner.decode("decoding", runner.request(long, 3, seed=1))  # which is isolated from the rest
     # These cross the window of 24 and the original context of 64, and end at different times.
     panes = [("a", 3), (text_of(10, 7) + "<pad>" + text_of(11, 8), 5), (text_of(62, 9), 5)]
     runner.decode("panes", *(runner.request(*pane) for pane in [*panes, (text_of(90, 10), 2)]))
@@ -133,12 +136,11 @@ class _Runner:
         unspelt = [token for token in range(backend.size) if not backend.piece(token, False)]
         self._banned = dict.fromkeys([*unspelt, *backend.end_ids], -1e9)
 
-    def request(self, prompt, count):
+    def request(self, prompt, count, **more):
         banned = {token: bias for token, bias in self._banned.items() if token < self._backend.size}
-        params = {"max_tokens": count, "top_n": _TOP, "temperature": 3, "seed": len(prompt)}
-        return Request(
-            "", (Message.of("user", prompt),), Mode.COMPLETION, "", params | {"logit_bias": banned}
-        )
+        params = {"max_tokens": count, "top_n": _TOP, "temperature": 3}
+        params |= {"logit_bias": banned, **more}
+        return Request("", (Message.of("user", prompt),), Mode.COMPLETION, "", params)
 
     def score(self, prompt, text):
         if not prompt and self._plain.model.config.is_encoder_decoder:
@@ -166,7 +168,9 @@ class _Runner:
                 self._note("scoring", token, self._plain.logprobs(ids[:at], before.encoder_ids)[-1])
 
     def decode(self, kind, *requests):
-        replies = run_together(self._pool, [decode(self._pool, r, never) for r in requests])
+        # A request's own seed would keep it out of batches, so the draws are fixed from outside.
+        with patch("numpy.random.default_rng", return_value=np.random.default_rng(0)):
+            replies = run_together(self._pool, [decode(self._pool, r, never) for r in requests])
         for request, events in zip(requests, replies, strict=True):
             before = self._backend.encode(request, True)
             ids = [*before.ids, *(request.continuation or Continuation()).kept_ids]

@@ -13,6 +13,8 @@ from tests.support.requests import BODY, call_answer
 from tests.support.server import HANG, chat_answer, json_answer
 from tests.support.serving import HELLO, serving_models
 
+pytestmark = pytest.mark.slow
+
 SIZES = pytest.mark.parametrize("size", [(80, 24), (160, 48)])
 
 

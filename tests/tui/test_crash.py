@@ -9,6 +9,8 @@ from tests.support.server import HANG, chat_answer
 from tests.support.terminal import Terminal
 from tests.tui.test_terminal import saved
 
+pytestmark = pytest.mark.slow
+
 F3 = "\x1bOR"
 KEY = "sk-not-to-be-seen"
 PROGRAM = """

@@ -7,6 +7,8 @@ from playground.tui.actions import ACTIONS, OWN_SCREENS
 from tests.support.bench import until
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, sse
 
+pytestmark = pytest.mark.slow
+
 CAPITAL = Answer(
     [
         chat_chunk("It", 0.95, [("The", 0.04)]),

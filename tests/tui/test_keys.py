@@ -7,6 +7,8 @@ from playground.tui.key_search import search_actions
 from playground.tui.keymap import Keymap
 from tests.support.bench import config_of
 
+pytestmark = pytest.mark.slow
+
 
 def found(query, **keys):
     return [action.id for action in search_actions(Keymap(config_of(keys=keys).keys), query)]

@@ -7,6 +7,8 @@ import pytest
 from tests.support.bench import SMOL, until
 from tests.support.server import Answer, chat_answer, chat_chunk, chat_end, json_answer, sse
 
+pytestmark = pytest.mark.slow
+
 
 async def test_a_pane_offers_the_setting_that_brings_probabilities(server, open_app):
     server.script("gpt-5.5", chat_answer("Hi"))

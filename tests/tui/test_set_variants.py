@@ -12,6 +12,8 @@ from tests.support.server import chat_answer
 from tests.support.sets import write_rows
 from tests.tui.test_sets import choose_file
 
+pytestmark = pytest.mark.slow
+
 ROWS = [{"prompt": "One", "lang": "French"}, {"prompt": "Two", "lang": "Dutch"}]
 EXAMPLES = ["Q", "A"]
 

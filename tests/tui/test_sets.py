@@ -11,6 +11,8 @@ from tests.support.comparisons import titles
 from tests.support.server import HANG, Answer, chat_answer
 from tests.support.sets import answering, last_words, numbers, parity, write_rows
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def models(server, home):

@@ -19,6 +19,8 @@ from tests.support.bench import until, workers
 from tests.support.server import HANG, RESET, Answer, chat_chunk, chat_end, json_answer
 from tests.support.serving import HELLO
 
+pytestmark = pytest.mark.slow
+
 CYCLES = 1000
 
 

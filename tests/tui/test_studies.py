@@ -7,6 +7,8 @@ import pytest
 from tests.support.bench import until
 from tests.support.server import chat_answer
 
+pytestmark = pytest.mark.slow
+
 STORY = "The storm came at night. The cat slept. The bell rang."
 SIZES = pytest.mark.parametrize("size", [(80, 24), (160, 48)])
 

@@ -15,6 +15,8 @@ from tests.support.bench import SMOL, ended, workers
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end
 from tests.support.terminal import Terminal
 
+pytestmark = pytest.mark.slow
+
 F2 = "\x1bOQ"
 
 

@@ -15,6 +15,8 @@ from playground.core.errors import UsageError
 from playground.tui.themes import Themes
 from tests.support.bench import config_of
 
+pytestmark = pytest.mark.slow
+
 FORMATS = Path(__file__).parents[1] / "formats"
 
 

@@ -12,6 +12,8 @@ from playground.analysis.confidence import listed_rows
 from tests.support.bench import until
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk
 
+pytestmark = pytest.mark.slow
+
 
 def click(user, cell):
     for kind in (events.MouseDown, events.MouseUp):

@@ -2,12 +2,15 @@
 
 import asyncio
 
+import pytest
 from textual import events
 
 from playground.client import directory
 from playground.tui.dialogs import model_picker
 from tests.support.bench import until
 from tests.tui.test_flows import CAPITAL
+
+pytestmark = pytest.mark.slow
 
 
 def models(user):

@@ -2,9 +2,13 @@
 
 import json
 
+import pytest
+
 from playground.config.folders import config_folder
 from tests.support.bench import until
 from tests.support.server import chat_answer, chat_end
+
+pytestmark = pytest.mark.slow
 
 
 def numbered(server, model="m"):

@@ -53,13 +53,13 @@ class _BaseClient:
         """
         path = None if config is None else Path(config)
         self._runner = Runner(load_config(path), history, sequential)
-        self._last_eval: EvalCall | None = None
+        self._evals: list[EvalCall] = []
         weakref.finalize(self, self._runner.close)  # when it is dropped, or else at exit
 
     @property
     def last_evaluation(self) -> "Evaluation | None":
         """What came of the latest `eval`, even if it was interrupted, cancelled or raised."""
-        return self._last_eval.outcome() if self._last_eval else None
+        return next(filter(None, (call.outcome() for call in reversed(self._evals))), None)
 
     def _generate(self, model: str, prompt: Prompt, options: Options) -> Job:
         runner = self._runner
@@ -81,7 +81,8 @@ class _BaseClient:
         check_names(options, EvalOptions)
         names = [model] if isinstance(model, str) else model
         models = [self._resolve(name, options, EvalOptions) for name in names]
-        self._last_eval = call = EvalCall(self._runner, models, data, options)
+        call = EvalCall(self._runner, models, data, options)
+        self._evals = [*(each for each in self._evals if each.is_running), call]
         return call
 
     def _sample(self, model: str, prompt: Prompt, count: int, options: Options) -> Future[Reply]:

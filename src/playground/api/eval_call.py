@@ -49,6 +49,10 @@ class EvalCall:
         self._not_sending.set()
         self._future = runner.submit(partial(self._run, runner, models, data, options))
 
+    @property
+    def is_running(self) -> bool:
+        return not self._future.done()
+
     def outcome(self) -> Evaluation | None:
         """Return what came, or None while it runs or if it never began."""
         if self._future.done():  # one that was cancelled takes a moment to keep its last answers

@@ -279,11 +279,10 @@ async def test_turns_that_the_server_holds_reach_only_that_server(rig):
     result = {"type": "function_call_output", "call_id": "call_1", "output": RESULT}
     logged = {"model": "m", "previous_response_id": "resp_1", "input": [result]}
     assert await rig.replay("openai", logged) == unwatched(logged)
-    drafts.send(rig.open("anthropic", logged), rig.draft)
-    await rig.workbench.wait()
-    assert "a call that only OpenAI's server holds" in rig.reply.error.message
-    await rig.replay("anthropic", logged | {"input": "Go on"})
-    assert "previous_response_id names are on OpenAI's server" in rig.notices
+    for body in (logged, logged | {"input": "Go on"}):
+        drafts.send(rig.open("anthropic", body), rig.draft)
+        await rig.workbench.wait()
+        assert "previous_response_id names are on OpenAI's server" in rig.reply.error.message
 
 
 async def test_an_answer_to_a_built_in_tool_ends_a_request(rig):

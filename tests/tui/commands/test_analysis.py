@@ -1,8 +1,12 @@
 """Branching, scoring and the lens, by keyboard and by mouse."""
 
+import pytest
+
 from tests.support.bench import until
 from tests.support.server import Answer, chat_answer, chat_chunk, chat_end
 from tests.tui.test_flows import CAPITAL
+
+pytestmark = pytest.mark.slow
 
 
 def row(user, text):

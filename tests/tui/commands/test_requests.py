@@ -8,6 +8,8 @@ import pytest
 from tests.support.requests import BODY, TIDE, log_line, said
 from tests.support.server import chat_answer
 
+pytestmark = pytest.mark.slow
+
 SMALL = (80, 24)
 
 

@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.support.requests import PIXEL, PORT, TIDE, call_answer, rated_answer, said
 from tests.support.server import chat_answer
+
+pytestmark = pytest.mark.slow
 
 
 async def choose(user, words):

@@ -26,6 +26,8 @@ from tests.tui.monkey import world
 from tests.tui.monkey.monkey import Monkey
 from tests.tui.monkey.terminal import WatchedDriver
 
+pytestmark = pytest.mark.slow
+
 LONG_RUNS = os.environ.get("MONKEY_SEEDS")
 """The first and last seed, as in 1-200."""
 FIRST, LAST = map(int, (LONG_RUNS or "1-3").split("-"))

@@ -24,6 +24,8 @@ from playground.providers.local.decoding.backend import Prompt
 from playground.providers.tool_calls.arguments import TaggedArguments
 from tests.providers.local.constraints.pydantic_schemas import MODELS
 
+pytestmark = pytest.mark.slow
+
 ZOD = Path(__file__).with_name("zod_schemas.jsonl").read_text().splitlines()
 SCHEMAS = {row["name"]: row["schema"] for row in map(json.loads, ZOD)} | {
     f"pydantic {name}": model.model_json_schema() for name, model in MODELS.items()

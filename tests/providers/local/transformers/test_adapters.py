@@ -10,6 +10,8 @@ from playground.core.errors import ModelError
 from tests.support.plain_pass import TOLERANCE, PlainModel, compare, load_plain, loaded
 from tests.support.tiny_models import make_tokenizer, save_adapter, save_tiny
 
+pytestmark = pytest.mark.slow
+
 LLAMA = "LlamaForCausalLM"
 TARGETS = {"target_modules": ["q_proj", "v_proj", "down_proj"], "task_type": "CAUSAL_LM"}
 

@@ -13,6 +13,8 @@ from playground.providers.local.transformers.architectures import LEVELS, Level
 from tests.support.plain_pass import TOLERANCE, PlainModel, compare, load_plain, loaded, text_of
 from tests.support.tiny_models import save_tiny
 
+pytestmark = pytest.mark.slow
+
 ROPE = {"rope_theta": 10000.0, "factor": 8.0}
 ORIGINAL = {"original_max_position_embeddings": 64}
 FACTORS = {"short_factor": [1.0] * 8, "long_factor": [2.0 + n for n in range(8)]}

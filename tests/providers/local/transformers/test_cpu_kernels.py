@@ -8,6 +8,8 @@ from transformers.models.qwen2.modeling_qwen2 import Qwen2RMSNorm
 from playground.providers.local.transformers.cpu_kernels import streamline
 from playground.providers.local.transformers.packed_weights import PackedWeights
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("rows", [1, 3, 40])
 @pytest.mark.parametrize(

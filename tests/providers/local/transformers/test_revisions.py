@@ -13,6 +13,8 @@ from tests.support.plain_pass import TOLERANCE, PlainModel, load_plain
 from tests.support.server import Answer, json_answer
 from tests.support.tiny_models import save_adapter, save_tiny
 
+pytestmark = pytest.mark.slow
+
 LLAMA = "LlamaForCausalLM"
 
 

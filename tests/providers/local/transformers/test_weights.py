@@ -29,6 +29,8 @@ from tests.support.plain_pass import (
 )
 from tests.support.tiny_models import VOCABULARY, save_adapter, save_tiny
 
+pytestmark = pytest.mark.slow
+
 LLAMA = "LlamaForCausalLM"
 
 

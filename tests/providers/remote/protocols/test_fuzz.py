@@ -3,12 +3,15 @@
 import json
 from itertools import pairwise
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from playground.formatting.results import result_json
 from tests.support.bench import ask
 from tests.support.server import Answer, chat_chunk, chat_end, sse
+
+pytestmark = pytest.mark.slow
 
 QUICK = settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 TEXTS = st.lists(st.text('a é日😀\n\r\u2028\\":', min_size=1, max_size=4), min_size=1, max_size=6)

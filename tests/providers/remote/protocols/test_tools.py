@@ -262,6 +262,5 @@ def test_arguments_that_a_server_sends_again_from_their_start_are_kept_once(serv
     first = {"index": 0, "id": "c1", "function": {"name": "tide", "arguments": pieces[0]}}
     rest = ({"index": 0, "function": {"arguments": piece}} for piece in pieces[1:])
     events = [delta(tool_calls=[each]) for each in (first, *rest)]
-    end = {"choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls"}]}
-    reply = serve("compatible-chat", [*events, end]).generate("it:m", [ASK], tools=[TIDE])
+    reply = serve("compatible-chat", events).generate("it:m", [ASK], tools=[TIDE])
     assert [(call.name, call.text) for call in reply.tool_calls] == [("tide", whole)]

@@ -22,7 +22,7 @@ class _Call:
     arguments: list[str] = field(default_factory=list)
     was_just_named: bool = False
     is_empty: bool = False
-    """Whether its arguments have so far come as {}, which some servers send before the real ones."""
+    """Whether its arguments so far are {}, which some servers send before the real ones."""
 
     def is_over_at(self, index: int | None, call_id: str, name: str, text: str) -> bool:
         """Return whether a delta under this call's index begins another."""
