@@ -30,3 +30,15 @@ def test_in_a_set_only_that_row_fails(python_client):
     for truncate, middle in ((None, "failed"), (True, "completed")):
         results = client.eval(DEMO, rows, max_tokens=2, truncate=truncate).rows
         assert [each.status for each in results] == ["completed", middle, "completed"]
+
+
+@pytest.mark.parametrize("sentences", [817, 1000])
+def test_a_rows_choices_all_follow_the_same_cut_prompt(python_client, sentences):
+    rows, choices = (
+        [("The boats came home. " * sentences).strip()],
+        ["the keeper " * 9 + "of", "of"],
+    )
+    ran = python_client().eval(DEMO, rows, mode="completion", choice=choices, truncate=True)
+    assert ran.rows[0].status == "completed"
+    (notice,) = ran.rows[0].notices
+    assert "were left out" in notice

@@ -175,6 +175,9 @@ class ScoreRequest(BaseRequest):
     written: Continuation | None = field(default=None, compare=False)
     """All that this very model wrote, markers included, which a local one scores in place of the
     reasoning, the text and the calls."""
+    longest_rival: str = field(default="", compare=False)
+    """The longest of the texts that this one is ranked with. A cut prompt leaves room for it, so
+    that all of them follow the same prompt."""
     after_header: bool = field(default=True, compare=False)
     """Whether the text follows the header or the empty thought that a finished turn begins with.
     A local model turns it off if it does not write that itself."""

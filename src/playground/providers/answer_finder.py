@@ -2,6 +2,7 @@
 
 from playground.core.call_format import CallFormat
 from playground.core.events import Event, PartDelta, ReasoningFormat, Token
+from playground.core.markers import KNOWN_MARKERS
 from playground.providers.thinking import ThinkSplitter
 from playground.providers.tool_calls.scanner import CallScanner, Span
 
@@ -23,11 +24,15 @@ class AnswerFinder:
         """The length of each piece of text that may yet be reasoning or the answer."""
         self._given = 0
         """How much of the text to come back is from before the reply."""
+        self._closings = [closing for each in KNOWN_MARKERS for closing in each.closings]
+        self._in_gap = False
+        """Whether the text before the reply closed a thought, and only line breaks have come."""
 
     def note(self, event: Event) -> None:
         """Learn the model's markers from an event that comes before the first token."""
         if isinstance(event, ReasoningFormat):
             self._thinking.push(event)
+            self._closings += (closing for each in event.own for closing in each.closings)
         elif isinstance(event, CallFormat):
             self._calls = CallScanner(event)
             self._thinking.also_close_at(event.after_reasoning)
@@ -39,6 +44,8 @@ class AnswerFinder:
             self.feed(text)
         else:
             self._not_given(self._without_calls(text))
+        if text:
+            self._in_gap = text.rstrip("\n").endswith(tuple(self._closings))
 
     def feed(self, text: str) -> str:
         """Take a token's text, and return as much more of the reply as is now decided."""
@@ -57,6 +64,9 @@ class AnswerFinder:
         count, answer = len(self._undecided) if texts else thoughts, "".join(texts)
         length = sum(self._undecided[:count])
         del self._undecided[:count]
+        if self._in_gap:
+            answer = answer.lstrip("\n")
+            self._in_gap = not answer
         return _HIDDEN * (length - len(answer)) + self._without_calls(answer)
 
     def _without_calls(self, text: str) -> str:

@@ -19,6 +19,9 @@ from playground.sets.checks import UncheckedError, folded, passes
 
 OTHER_LABEL = -1
 _LONGEST_QUICK_REPLY = 2000
+_CUT_APART = (
+    "The prompt had to be cut differently for each choice, so they cannot be ranked. Shorten it."
+)
 _NO_ALTERNATIVES = (
     "The server gave no alternatives, so it is not known whether the target was the likeliest. "
     "Score it on a local model, or use --choice."
@@ -42,6 +45,8 @@ class Judge:
             result = Result(error=Failure(error.kind, error.message))
         elif self._task.scores and (why := _why_unrated(case, replies)):
             result = Result(error=Failure(ErrorKind.INVALID_REQUEST, why))
+        elif case.choices and not _read_alike(replies):
+            result = Result(error=Failure(ErrorKind.CONTEXT_LENGTH, _CUT_APART))
         elif case.choices:
             scores = [[*reply.tokens] for reply in replies]
             result = self._rank(case, choice_logprobs(case.choices, scores))
@@ -138,6 +143,11 @@ def _why_unfinished(reply: Reply) -> NoVerdict | None:
         return NoVerdict.MODEL_LIMIT
     has_thought = reply.has_reasoning or reply.usage.reasoning_tokens
     return NoVerdict.STILL_REASONING if has_thought and not answer_text(reply).strip() else None
+
+
+def _read_alike(replies: Sequence[Reply]) -> bool:
+    first, *others = (reply.request_as_read.messages for reply in replies)
+    return all(each == first for each in others)
 
 
 def _why_unrated(case: Case, replies: Sequence[Reply]) -> str:

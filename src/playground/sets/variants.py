@@ -63,7 +63,9 @@ class Variant:
                 params = asked.params.copy()
                 params.pop("top_n", None)
                 asked = replace(asked, params=params)
-            replies = [Reply(self.model, asked.scoring(text)) for text in texts]
+            longest = max(texts, key=len) if case.choices else ""
+            scores = (replace(asked.scoring(text), longest_rival=longest) for text in texts)
+            replies = [Reply(self.model, score) for score in scores]
         else:
             params = nth_params(asked.params, repeat)
             replies = [Reply(self.model, replace(asked, params=params).continuing(None))]

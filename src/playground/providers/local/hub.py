@@ -126,7 +126,8 @@ def _plain_errors(repo: str, revision: str) -> Iterator[None]:
     except errors.OfflineModeIsEnabled:
         raise ModelError(
             ErrorKind.CONNECTION,
-            f"{name} is not in the Hugging Face cache. Unset HF_HUB_OFFLINE to download it.",
+            f"{name} is not in the Hugging Face cache, or lacks a file there. Unset HF_HUB_OFFLINE "
+            "to download it.",
         ) from None
     except (httpx2.TransportError, errors.LocalEntryNotFoundError):
         raise ModelError(

@@ -1,5 +1,7 @@
 """A schema that llguidance cannot hold is refused with the keyword at fault."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from playground.core.errors import ModelError
@@ -38,3 +40,11 @@ def test_a_format_that_holds_nothing_is_pointed_out():
 
 def test_a_field_may_have_a_keywords_name():
     assert check_schema({"properties": {"not": {"type": "string"}}}, "The schema") == []
+
+
+@pytest.mark.parametrize("least", [2, 3])
+def test_a_record_with_listed_keys_and_a_least_size_is_held_or_refused(least):
+    schema = {"$defs": {"Key": {"enum": ["r", "g"]}}, "type": "object", "minProperties": least}
+    schema |= {"propertyNames": {"$ref": "#/$defs/Key"}, "additionalProperties": {"type": "null"}}
+    with pytest.raises(ModelError, match="cannot be enforced") if least > 2 else nullcontext():
+        assert check_schema(schema, "The schema") == []

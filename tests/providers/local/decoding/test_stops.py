@@ -11,6 +11,7 @@ from playground.core.messages import Message
 from playground.core.reply import Reply
 from playground.core.request import Continuation, Mode, ModelRef, Request
 from playground.core.tools import Tool
+from playground.providers.answer_finder import AnswerFinder
 from playground.providers.chat_format import render
 from playground.providers.chat_template import make_template
 from playground.providers.local.decoding import generate
@@ -165,3 +166,11 @@ async def test_a_stream_that_is_cut_here_keeps_its_reasoning():
     *tokens, finish = [each async for each in cut_at_stops(stream(), ["."], request=request)]
     assert "".join(token.text for token in tokens) == "<think>A.</think>Yes"
     assert finish.cause == "stop_sequence"
+
+
+@pytest.mark.parametrize("may_reason", [True, False])
+def test_the_blank_line_after_a_prefilled_thought_is_no_part_of_the_answer(may_reason):
+    finder = AnswerFinder(may_open=True)
+    finder.go_on_from("<think>It is Paris.</think>\n", may_reason)
+    answer = "".join(map(finder.feed, ["\n", "Paris", "\n"])) + finder.finish()
+    assert (len(answer), answer.count("\n"), answer[1:]) == (7, 1, "Paris\n")

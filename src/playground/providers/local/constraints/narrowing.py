@@ -159,6 +159,11 @@ def _hold_names(node: Schema, names: Any, root: Schema, checker: Any) -> None:
     every = dict.fromkeys([*declared, *listed, *node.get("required", ())])
     properties = {name: allows(name) and declared.get(name, rest) for name in every}
     del node["propertyNames"]
+    if listed and (least := node.pop("minProperties", 0)):  # llguidance cannot count optional ones
+        allowed = (name for name in properties if properties[name] is not False)
+        first = [*dict.fromkeys([*node.get("required", ()), *allowed])]
+        node["required"] = first[: max(least, len(node.get("required", ())))]
+        node |= {"minProperties": least} if len(first) < least else {}
     # A pattern would apply to the declared properties too, and they may have another type.
     if declared and not patterned:
         patterns = {}

@@ -125,7 +125,7 @@ def _locate(schema: Schema, error: str) -> str:
             raise _TooCostlyError
         refers = '"$ref"' in json.dumps(node)
         context = {key: shared[key] for key in shared if refers or key not in DEFINITIONS}
-        return _compile(context | node if pointer else node) == (True, [error])
+        return _compile(context | node) == (True, [error])
 
     failing = (each for each in subschemas(schema) if fails_alike(each[1], each[0]))
     pointer, node = next(failing, ("", schema))

@@ -16,6 +16,8 @@ from playground.providers.local.decoding.truncation import fit_prompt, too_long
 from playground.providers.tokens import RESPELT
 
 _MOST_NAMED = 4
+# A shorter text can have more tokens than the longest.
+_SPARE_TOKENS = 4
 
 
 class PreparedPrompt(NamedTuple):
@@ -93,6 +95,8 @@ def prepare_score(backend: Backend, request: ScoreRequest) -> PreparedPrompt:
     if written := request.written:  # after the very prompt that it was written after
         return prepare_prompt(backend, request.continuing(None), written, len(written.forced_ids))
     room = len(request.text) + sum(len(call.name + call.text) for call in request.calls)
+    if request.longest_rival and request.may_be_cut:
+        room = len(backend.split(request.longest_rival, False)) + _SPARE_TOKENS
     return prepare_prompt(backend, request, Continuation(forced=request.text), room)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.request import HOW_TO_TRUNCATE, BaseRequest
+from playground.core.request import HOW_TO_TRUNCATE, BaseRequest, ScoreRequest
 from playground.core.request_record import PromptCut
 from playground.providers.local.decoding.backend import Prompt
 
@@ -33,6 +33,8 @@ def fit_prompt(
     else:
         limit = context_length - 1
         budget = context_length - max(1, min(max_tokens, context_length // 4))
+    if isinstance(request, ScoreRequest) and request.longest_rival and request.may_be_cut:
+        limit = budget  # or only the longer texts would lose the prompt's start, to a window
     if whole.length <= limit:
         return whole, None
     if not request.may_be_cut:
