@@ -157,7 +157,7 @@ async def requests(scratch):
         await (
             await asyncio.create_subprocess_exec(sys.executable, EXAMPLES / "agent.py", env=env)
         ).wait()
-        body = json.loads((EXAMPLES / "request.json").read_bytes())
+        body = json.loads((EXAMPLES / "tool-request.json").read_bytes())
         async with httpx2.AsyncClient(base_url=state.calls.server.url, timeout=60) as http:
             for name in ("gpt-5.4", "gpt-6"):
                 await http.post("chat/completions", json=body | {"model": name})
