@@ -148,7 +148,7 @@ class Prompt(TextBox):
             self._recall(0)
         self._history, self._drafts = [*filter(None, [self._state.startup.earlier])], {}
         self.history.clear()  # or undo would bring it back
-        self.run_worker(self._load_history)
+        self.run_worker(self._load_history())
 
     async def _load_history(self) -> None:
         if recorder := self._state.recorder:
