@@ -10,9 +10,9 @@ from benchmarks.rig import command, ms
 from playground.core.comparison import Comparison, Lineup, PaneSetup
 from playground.core.conversation_tree import ConversationTree, Turn
 from playground.core.events import Alternative, Finish, FinishReason, Token
-from playground.storage.history import History
-from playground.storage.outline import as_run
-from playground.storage.save_tracker import SaveTracker
+from playground.history.entries import History
+from playground.history.outline import as_run
+from playground.history.save_tracker import SaveTracker
 from tests.support.bench import reply_of
 
 RUNS, PANES, TOKENS, VOCABULARY = 10_000, 2, 150, 20_000

@@ -8,7 +8,7 @@ from statistics import median
 import playground
 from benchmarks.local import folder_of, medians, q8_gguf
 from benchmarks.rig import command, llama_tools, peak_mb
-from tests.client.test_diff import STORY, said_by
+from tests.runs.diff.test_diff import STORY, said_by
 from tests.support.bench import SMOL
 from tests.support.gguf_file import write_gguf
 from tests.support.planted import planted

@@ -12,9 +12,9 @@ from playground.config.settings import load_config
 from playground.core.embedding import Embedded
 from playground.core.params import PARAMS, Kind
 from playground.core.request import ModelRef
-from playground.formatting.embeddings import embedding_json
-from playground.formatting.results import result_json
 from playground.providers.catalog import catalog
+from playground.reports.embeddings import embedding_json
+from playground.reports.results import result_json
 from playground.tui.actions import ACTIONS
 from playground.tui.keymap import key_label
 from tests.config.test_settings import load_all

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from playground.analysis.confidence import Measure
 from playground.analysis.divergence import first_difference
-from playground.analysis.lens import estimate_distribution, exact_distribution, sample_shares
 from playground.analysis.peaks import Peaks
-from playground.analysis.sampling import Sampler
 from playground.core.events import Alternative, Token
 from playground.core.token_list import TokenList
+from playground.sampling.lens import estimate_distribution, exact_distribution, sample_shares
+from playground.sampling.sampler import Sampler
 
 PIECES = st.lists(st.sampled_from(["a", "ab", "b", " ", "é", "è", "日本"]), max_size=8)
 SAMPLING = st.fixed_dictionaries(

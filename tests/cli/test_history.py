@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from playground.storage.history import history_path
+from playground.history.entries import history_path
 from tests.cli.test_run import run
 from tests.support.server import Answer, chat_chunk
 from tests.support.terminal import COMMAND

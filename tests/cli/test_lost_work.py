@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 import psutil
 import pytest
 
-from playground.storage.history import history_path
+from playground.history.entries import history_path
 from tests.cli.test_run import run
 from tests.support.bench import until
 from tests.support.comparisons import find, titles

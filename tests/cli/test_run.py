@@ -120,7 +120,7 @@ def test_nothing_heavy_is_imported_before_the_first_frame():
     script = (
         "import sys, playground.cli.app, playground.cli.resume, playground.tui.app;"
         "heavy = 'torch transformers numpy httpx2 huggingface_hub openai keyring jinja2'.split();"
-        "heavy += ['playground.client.call', 'playground.logged'];"
+        "heavy += ['playground.client.call', 'playground.importers'];"
         "heavy += ['playground.providers.local.ipc', 'playground.providers.plugin_adapter'];"
         "print(set(heavy) & set(sys.modules))"
     )

@@ -3,12 +3,12 @@
 import pytest
 from transformers import AutoTokenizer
 
-from playground.client.attribution import Attributor, attribution_for
 from playground.core.attribution import Unit
 from playground.core.messages import Message
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, ModelRef
 from playground.core.token_place import REASONING, TokenPlace
+from playground.runs.why.work import Attributor, attribution_for
 from playground.session import branching, scoring
 from tests.providers.local.decoding.test_prompt import model_with  # noqa: F401
 from tests.support.bench import ask

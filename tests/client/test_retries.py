@@ -2,7 +2,7 @@
 
 import pytest
 
-from playground.formatting.summary import status_words
+from playground.reports.summary import format_status
 from tests.support.bench import ask, start, until
 from tests.support.server import chat_answer, json_answer
 
@@ -34,7 +34,7 @@ async def test_a_wait_is_visible_and_can_be_cancelled(server, bench):
     server.script("m", no("busy", 429, **{"Retry-After": "100"}))
     workbench = bench("lab:m")
     start(workbench, "Hi")
-    await until(lambda: status_words(workbench.panes[0].reply) == "retrying")
+    await until(lambda: format_status(workbench.panes[0].reply) == "retrying")
     workbench.cancel_all()
     await workbench.wait()
     assert (workbench.panes[0].status, len(server.posts)) == ("cancelled", 1)

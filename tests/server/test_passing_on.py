@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.storage.test_erasing import KEY, stored_values
+from tests.history.test_erasing import KEY, stored_values
 from tests.support.protocols import PROTOCOLS, typed
 from tests.support.requests import TIDE, call_answer
 from tests.support.server import Answer, chat_answer, chat_chunk, sse

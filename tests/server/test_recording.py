@@ -7,14 +7,14 @@ from contextlib import closing
 
 import pytest
 
-from playground.sets.from_replies import row_of
-from playground.storage.call_store import list_calls, load_call
-from playground.storage.database import Database
-from playground.storage.history import History, history_path
+from playground.history.database import Database
+from playground.history.entries import History, history_path
+from playground.runs.calls.store import list_calls, load_call
+from playground.runs.eval.from_replies import row_of
 from tests.cli.test_lost_work import Obstacle, read_until
 from tests.cli.test_run import run
+from tests.history.test_erasing import KEY, on_disk, stored_values
 from tests.server.test_chat import USAGE
-from tests.storage.test_erasing import KEY, on_disk, stored_values
 from tests.support.requests import TIDE
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, json_answer
 from tests.support.serving import HELLO

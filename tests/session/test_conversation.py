@@ -8,7 +8,7 @@ from playground.core.errors import UsageError
 from playground.core.request import Mode, ModelRef
 from playground.core.sweep import Sweep
 from playground.core.token_place import ANSWER, TokenPlace
-from playground.formatting import request_code
+from playground.reports import request_code
 from playground.session import branching, conversation
 from playground.session.conversation import follow_up
 from playground.session.sweep import fan_out

@@ -6,8 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from playground.analysis.lens import estimated_at, left_out, sample_shares
-from playground.analysis.sampling import Sampler
 from playground.core.errors import UsageError
 from playground.core.events import Alternative, Token
 from playground.core.request import Mode
@@ -16,6 +14,8 @@ from playground.providers.local.decoding.backend import never
 from playground.providers.local.decoding.generate import decode
 from playground.providers.local.decoding.kv_cache import KVCachePool
 from playground.providers.local.demo.backend import DemoLoader
+from playground.sampling.lens import estimated_at, left_out, sample_shares
+from playground.sampling.sampler import Sampler
 from playground.session import branching
 from playground.session.lens import distributions, shaping_params
 from tests.support.bench import ask

@@ -9,13 +9,13 @@ from playground.core.events import Alternative, EndCause, Finish, FinishReason, 
 from playground.core.messages import ImagePart
 from playground.core.token_place import ANSWER, TokenPlace
 from playground.core.tools import OutputSchema
-from playground.formatting.exports.document import write_document
-from playground.logged.draft import Draft
-from playground.logged.reading import read_requests
+from playground.history.entries import History, history_path
+from playground.history.sessions import SessionSlot
+from playground.importers.draft import Draft
+from playground.importers.reading import read_requests
+from playground.reports.exports.document import write_document
 from playground.session import branching, conversation, drafts, scoring, tool_results
 from playground.session.recorder import Recorder
-from playground.storage.history import History, history_path
-from playground.storage.sessions import SessionSlot
 from tests.support.bench import reply_of
 from tests.support.requests import BODY, PIXEL, PORT, call_answer, rated_answer
 from tests.support.server import Answer, chat_chunk, chat_end, sse

@@ -2,7 +2,7 @@
 
 import json
 
-from playground.logged.reading import read_requests
+from playground.importers.reading import read_requests
 
 PIXEL = "iVBORw0KGgo="
 PORT = {"type": "object", "properties": {"port": {"type": "string"}}, "required": ["port"]}

@@ -1,7 +1,7 @@
 """A pane that replays logged requests to a server that keeps what it gets."""
 
 from playground.core.events import Status
-from playground.logged.draft import Draft
+from playground.importers.draft import Draft
 from playground.session import drafts
 from tests.support.logged import (
     BODIES,

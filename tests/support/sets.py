@@ -6,9 +6,10 @@ from pathlib import Path
 import msgspec
 
 from playground.core.comparison import Lineup
-from playground.core.prompt_set import Case, DataFile, Task
 from playground.core.request import Mode
-from playground.sets.spool import Spool
+from playground.importers.data import DataFile
+from playground.runs.eval.record import Case, Task
+from playground.runs.eval.spool import Spool
 from tests.support.server import chat_answer
 
 TICKETS = str(Path(__file__).parents[2] / "examples" / "tickets.csv")

@@ -6,7 +6,7 @@ import json
 import httpx2
 import pytest
 
-from playground.storage.history import history_path
+from playground.history.entries import history_path
 from tests.cli.test_run import run
 from tests.support.bench import until, workers
 from tests.support.requests import BODY, call_answer

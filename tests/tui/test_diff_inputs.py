@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.client.test_diff_inputs import TEXT, folders  # noqa: F401
+from tests.runs.diff.test_inputs import TEXT, folders  # noqa: F401
 
 pytestmark = pytest.mark.models
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from playground.core.messages import ImagePart
-from playground.sets.set_run import SetRun
+from playground.runs.eval.set_run import SetRun
 from tests.cli.test_run import run
 from tests.support.bench import until
 from tests.support.server import chat_answer

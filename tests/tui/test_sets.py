@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from playground.sets.set_run import SetRun
+from playground.runs.eval.set_run import SetRun
 from tests.cli.test_run import run
 from tests.support.bench import until
 from tests.support.comparisons import titles

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from playground.storage.history import history_path
+from playground.history.entries import history_path
 from tests.cli.test_run import run
 from tests.support.bench import SMOL, ended, workers
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end

@@ -23,7 +23,7 @@ from playground.api.study_options import (
     to_embed,
     to_explain,
 )
-from playground.client.samples import check_samples
+from playground.client.repeated_sampling import check_samples
 from playground.config.settings import load_config
 from playground.core.errors import UsageError
 from playground.core.request import ModelRef

@@ -23,16 +23,17 @@ from playground.core.comparison import Lineup, PaneSetup
 from playground.core.errors import ErrorKind, UsageError
 from playground.core.limits import MOST_PANES
 from playground.core.params import Value
-from playground.core.prompt_set import DataFile, Task
 from playground.core.request import BaseRequest, ModelRef
 from playground.core.sweep import Sweep
-from playground.sets.files.python_rows import GivenRows
-from playground.sets.resuming import check_unchanged
-from playground.sets.runner import GivenUpError, SetRunner
-from playground.sets.set_run import SetRun
-from playground.sets.spool import RowSource, Spool
-from playground.sets.starting import start_run
-from playground.sets.tasks import check_jobs, check_threshold
+from playground.importers.data import DataFile
+from playground.importers.data.python_rows import GivenRows
+from playground.runs.eval.preflight import start_run
+from playground.runs.eval.record import Task
+from playground.runs.eval.resuming import check_unchanged
+from playground.runs.eval.runner import GivenUpError, SetRunner
+from playground.runs.eval.set_run import SetRun
+from playground.runs.eval.spool import RowSource, Spool
+from playground.runs.eval.tasks import check_jobs, check_threshold
 
 Settings = TypeVar("Settings", bound=msgspec.Struct)
 _REFUSED_KEY = (ErrorKind.AUTH, ErrorKind.PERMISSION)

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 from rich.jupyter import JupyterMixin
 
 from playground.api.reply import Reply
-from playground.core.prompt_set import Cell
 from playground.core.text import printable
-from playground.sets.reports import report_format, write_report
-from playground.sets.reports.records import result_records, summary_record
-from playground.sets.reports.words import range_words
-from playground.sets.runner import halt_words
-from playground.sets.set_run import SetRun
-from playground.sets.summary import VariantSummary, summarise
+from playground.runs.eval.record import Cell
+from playground.runs.eval.reports import report_format, write_report
+from playground.runs.eval.reports.records import result_records, summary_record
+from playground.runs.eval.reports.text import format_range
+from playground.runs.eval.runner import format_halt
+from playground.runs.eval.set_run import SetRun
+from playground.runs.eval.summary import VariantSummary, summarise
 
 if TYPE_CHECKING:
     from rich.console import Group
@@ -63,7 +63,7 @@ class Evaluation(JupyterMixin):
     @property
     def stopped(self) -> list[str]:
         """Why any variant was given up, or the run was stopped. Its other rows were not sent."""
-        return [halt_words(halt) for halt in self._run.halts]
+        return [format_halt(halt) for halt in self._run.halts]
 
     def records(self) -> Iterator[dict[str, Any]]:
         """Yield the JSON's rows, holding only a few in memory at a time."""
@@ -100,7 +100,7 @@ class Evaluation(JupyterMixin):
         from rich.console import Group
         from rich.text import Text
 
-        from playground.sets.reports.tables import findings, summary_view
+        from playground.runs.eval.reports.tables import findings, summary_view
 
         notes = [*findings(self._run, self._summary), *self.stopped]
         return Group(summary_view(self._run, self._summary), *map(Text, map(printable, notes)))
@@ -110,6 +110,6 @@ class Evaluation(JupyterMixin):
 
 
 def _figures(variant: VariantSummary) -> str:
-    allowed = f" ({range_words(variant)} with unjudged rows)" if variant.is_open else ""
+    allowed = f" ({format_range(variant)} with unjudged rows)" if variant.is_open else ""
     no_verdict = f", {variant.no_verdict} with no verdict" if variant.no_verdict else ""
     return f"{variant.label}: {variant.accuracy}{allowed}, {variant.failed} failed{no_verdict}"

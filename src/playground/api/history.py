@@ -7,11 +7,11 @@ from playground.core.comparison import comparison_of
 from playground.core.conversation_tree import Turn
 from playground.core.diff import Diff
 from playground.core.log import get_logger
-from playground.storage.database import DamageError
-from playground.storage.diff_store import save_diff
-from playground.storage.history import History, history_path
-from playground.storage.outline import as_run
-from playground.storage.save_tracker import SaveTracker
+from playground.history.database import DamageError
+from playground.history.entries import History, history_path
+from playground.history.outline import as_run
+from playground.history.save_tracker import SaveTracker
+from playground.runs.diff.store import save_diff
 
 _log = get_logger(__name__)
 

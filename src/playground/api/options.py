@@ -18,12 +18,12 @@ from playground.core.params import NO_BREAKERS, PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import AnyRequest, BaseRequest, Mode, ModelRef, ScoreRequest
 from playground.core.text import well_formed
-from playground.logged.draft import Draft, DraftMessage
-from playground.logged.entries import as_request, choose_entry
-from playground.logged.images import open_image
-from playground.logged.reading import looks_like_request, open_requests, read_requests
-from playground.logged.request import LoggedRequest
-from playground.logged.tools import (
+from playground.importers.draft import Draft, DraftMessage
+from playground.importers.entries import as_request, choose_entry
+from playground.importers.reading import looks_like_request, open_requests, read_requests
+from playground.importers.request import LoggedRequest
+from playground.wire.images import open_image
+from playground.wire.tools import (
     open_schema,
     open_tools,
     read_schema,

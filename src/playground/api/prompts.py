@@ -9,9 +9,9 @@ from playground.api.reply import Reply, as_message
 from playground.core.errors import UsageError
 from playground.core.messages import Message
 from playground.core.text import well_formed
-from playground.logged.chat_message import MESSAGE_FIELDS, read_message
-from playground.logged.conversation import check_conversation
-from playground.logged.source import other_fields
+from playground.wire.chat_message import MESSAGE_FIELDS, read_message
+from playground.wire.conversation import check_conversation
+from playground.wire.source import other_fields
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any] | Reply]
 

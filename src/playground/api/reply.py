@@ -13,8 +13,8 @@ from playground.core.params import plain_params
 from playground.core.reply_part import ReplyPart
 from playground.core.samples import Samples
 from playground.core.text import excerpt
-from playground.formatting.fields import reply_fields
-from playground.formatting.results import final_usage, result_json
+from playground.reports.fields import reply_fields
+from playground.reports.results import final_usage, result_json
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -190,7 +190,7 @@ class Reply:
     @property
     def answers(self) -> list[Answer]:
         """The distinct answers among `samples` replies, the commonest first."""
-        from playground.formatting.samples import answers_json
+        from playground.reports.answer_counts import answers_json
 
         listed = answers_json(self._samples) if self._samples else []
         return [Answer(each["text"], each["count"], tuple(each["interval"])) for each in listed]
@@ -198,7 +198,7 @@ class Reply:
     @property
     def samples(self) -> SimpleNamespace | None:
         """The `count` of the samples, how many `failed`, and their `notices`."""
-        from playground.formatting.samples import samples_json
+        from playground.reports.answer_counts import samples_json
 
         return SimpleNamespace(**samples_json(self._samples)["samples"]) if self._samples else None
 
@@ -213,12 +213,12 @@ class Reply:
         return f"<Reply {self.model} {self.status}: {excerpt(self.text, 60)!r}>"
 
     def __rich__(self) -> "Text":
-        from playground.formatting.rich_text import reply_text
+        from playground.reports.rich_text import reply_text
 
         return reply_text(self._reply)
 
     def _repr_html_(self) -> str:
-        from playground.formatting.notebook import reply_html
+        from playground.reports.notebook import reply_html
 
         return reply_html(self._reply)
 

@@ -8,10 +8,8 @@ from playground.api import reply as public
 from playground.api.runner import Runner
 from playground.api.study_results import Diff, Embeddings, Explanation
 from playground.client.abilities import CANNOT_SCORE
-from playground.client.attribution import Attributor, attribution_for
-from playground.client.diff import Differ
 from playground.client.embedding import Embedder
-from playground.client.samples import draw_samples
+from playground.client.repeated_sampling import draw_samples
 from playground.core import diff as core
 from playground.core.attribution import Unit
 from playground.core.conversation_tree import Origin, Turn
@@ -20,6 +18,8 @@ from playground.core.errors import ErrorKind, ModelError, UsageError, suggest
 from playground.core.reply import Reply
 from playground.core.request import ModelRef, ScoreRequest
 from playground.core.samples import Samples
+from playground.runs.diff.work import Differ
+from playground.runs.why.work import Attributor, attribution_for
 
 
 async def sample(runner: Runner, reply: Reply, count: int) -> public.Reply:

@@ -68,7 +68,7 @@ def to_explain(
 
 
 def to_compare(text: str, options: DiffOptions) -> ScoreRequest:
-    from playground.client.diff import diff_request
+    from playground.runs.diff.work import diff_request
 
     if not isinstance(text, str):
         raise TypeError("text must be a text. Give a path as file=.")

@@ -12,13 +12,13 @@ from playground.core.conversation_tree import Turn
 from playground.core.embedding import Embedded
 from playground.core.request import ModelRef
 from playground.core.text import excerpt
-from playground.formatting.attribution import ranking_table, why_json
-from playground.formatting.diff import diff_json, diff_words
-from playground.formatting.diff_plot import diff_view
-from playground.formatting.embeddings import embedding_json
-from playground.formatting.exports import write_file
-from playground.formatting.exports.diff_page import diff_format, write_diff
-from playground.formatting.tables import tables_view
+from playground.reports.embeddings import embedding_json
+from playground.reports.exports import write_file
+from playground.reports.tables import tables_view
+from playground.runs.diff.page import diff_format, write_diff
+from playground.runs.diff.plot import diff_view
+from playground.runs.diff.report import diff_json, format_diff
+from playground.runs.why.report import ranking_table, why_json
 
 if TYPE_CHECKING:
     from rich.console import Group
@@ -70,7 +70,7 @@ class Diff(_JsonFields, JupyterMixin):
         write_file(Path(path), write_diff(self._diff, self._number, name), True)
 
     def __repr__(self) -> str:
-        return f"<Diff: {diff_words(self._diff)}>"
+        return f"<Diff: {format_diff(self._diff)}>"
 
     def __rich__(self) -> "Group":
         return diff_view(self._diff)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from playground import __version__
-from playground.cli.collector import collect_rarely
+from playground.cli.gc_tuning import collect_rarely
 from playground.cli.main import COMMANDS, FAILED, REQUESTS_SCREEN, print_error
 from playground.cli.options import (
     add_shared_options,
@@ -24,7 +24,7 @@ from playground.core.limits import DEFAULT_PORT
 from playground.core.log import get_logger
 
 if TYPE_CHECKING:
-    from playground.logged.request import LoggedRequest
+    from playground.importers.request import LoggedRequest
     from playground.tui.app import PlaygroundApp
 
 _CRASHED = (

@@ -14,17 +14,17 @@ from playground.cli.main import FAILED, INTERRUPTED, print_error
 from playground.cli.options import add_model_options, build_workbench
 from playground.cli.parser import Parser
 from playground.cli.views import ProgressLine, print_view
-from playground.client.diff import Differ, diff_request
 from playground.client.model_client import ModelClient
 from playground.config.settings import load_config
 from playground.core.diff import Diff
 from playground.core.errors import UsageError
 from playground.core.text import well_formed
-from playground.formatting.diff import findings, input_differences
-from playground.formatting.diff_plot import diff_view
-from playground.formatting.exports import free_path, write_file
-from playground.formatting.exports.diff_page import diff_format, write_diff
-from playground.storage.diff_store import save_diff
+from playground.reports.exports import free_path, write_file
+from playground.runs.diff.page import diff_format, write_diff
+from playground.runs.diff.plot import diff_view
+from playground.runs.diff.report import findings, input_differences
+from playground.runs.diff.store import save_diff
+from playground.runs.diff.work import Differ, diff_request
 
 
 def build_parser() -> Parser:
@@ -91,7 +91,7 @@ async def _run(differ: Differ, client: ModelClient) -> bool:
     """Run the diff, and return False if the user stopped it."""
     try:
         with closing(ProgressLine()) as progress:
-            differ.on_change = lambda: progress.show(differ.share_done, differ.progress_words)
+            differ.on_change = lambda: progress.show(differ.share_done, differ.progress_text)
             task = await until_interrupted(differ.run())
     finally:
         await client.aclose()

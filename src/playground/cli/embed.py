@@ -20,8 +20,8 @@ from playground.config.settings import load_config
 from playground.core.embedding import INPUT_TYPES, Embedded, EmbeddingRequest
 from playground.core.errors import ModelError, UsageError
 from playground.core.text import well_formed
-from playground.formatting.embeddings import embedding_json
-from playground.formatting.results import VERSION
+from playground.reports.embeddings import embedding_json
+from playground.reports.results import VERSION
 from playground.session.workbench import Workbench
 
 

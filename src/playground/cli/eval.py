@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from playground.cli.collector import collect_rarely
 from playground.cli.eval_options import build_parser, parse, with_flags
 from playground.cli.eval_output import EvalProgress, print_results, write_reports
+from playground.cli.gc_tuning import collect_rarely
 from playground.cli.headless import on_interrupt
 from playground.cli.history import saved_history
 from playground.cli.main import FAILED, INTERRUPTED, TOO_LOW, print_error
@@ -19,21 +19,22 @@ from playground.client.model_client import ModelClient
 from playground.config.settings import Config, load_config
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
-from playground.core.prompt_set import DataFile, Task
 from playground.core.shell import command_line
 from playground.core.text import one_line
-from playground.formatting.exports import free_path
-from playground.formatting.words import count_words
-from playground.sets.reports import check_not_input, report_format
-from playground.sets.reports.words import shortfall_words
-from playground.sets.resuming import check_unchanged
-from playground.sets.runner import SetRunner, halt_words
-from playground.sets.scoreboard import State
-from playground.sets.set_run import SetRun
-from playground.sets.spool import Spool
-from playground.sets.starting import start_run
-from playground.sets.summary import summarise
-from playground.sets.tasks import check_jobs, check_threshold
+from playground.importers.data import DataFile
+from playground.reports.exports import free_path
+from playground.reports.quantities import format_count
+from playground.runs.eval.preflight import start_run
+from playground.runs.eval.record import Task
+from playground.runs.eval.reports import check_not_input, report_format
+from playground.runs.eval.reports.text import format_shortfall
+from playground.runs.eval.resuming import check_unchanged
+from playground.runs.eval.runner import SetRunner, format_halt
+from playground.runs.eval.scoreboard import State
+from playground.runs.eval.set_run import SetRun
+from playground.runs.eval.spool import Spool
+from playground.runs.eval.summary import summarise
+from playground.runs.eval.tasks import check_jobs, check_threshold
 
 __all__ = ["build_parser", "main"]
 
@@ -87,7 +88,7 @@ def main(argv: Sequence[str]) -> int:
         if not written:
             return FAILED
     for variant in under:
-        print_error(shortfall_words(variant, threshold or 0))
+        print_error(format_shortfall(variant, threshold or 0))
     return TOO_LOW if under else FAILED if summary.lacks_an_accuracy else 0
 
 
@@ -127,7 +128,7 @@ async def _send(run: SetRun, client: ModelClient, jobs: int | None) -> bool:
     with suppress(asyncio.CancelledError):
         await sending
     for halt in runner.halts:
-        print_error(halt_words(halt))
+        print_error(format_halt(halt))
     return not sending.cancelled()
 
 
@@ -135,7 +136,7 @@ def _say_how_to_resume(run: SetRun, reports: Sequence[Path]) -> None:
     if run.number:
         lacking = run.board.states.size - run.board.answered
         if unsaved := sum(run.board.states[cell] > State.FAILED for cell in run.store.unsaved):
-            print_error(f"History could not take {count_words(int(unsaved), 'answer')} of these.")
+            print_error(f"History could not take {format_count(int(unsaved), 'answer')} of these.")
         words = ["playground", "eval", "--resume", str(run.number)]
         words += ["--force"] if any(path.expanduser().exists() for path in reports) else []
         command = command_line([*words, *(word for path in reports for word in ("-o", str(path)))])

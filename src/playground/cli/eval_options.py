@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, structs
 
+from playground.checks import Check
 from playground.cli.options import add_shared_options
 from playground.cli.parser import Parser
-from playground.core.prompt_set import Check
 from playground.core.text import well_formed
 
 Settings = TypeVar("Settings", bound=Struct)

@@ -10,13 +10,13 @@ from playground.cli.main import print_error
 from playground.cli.views import ProgressLine, print_view
 from playground.core.errors import UsageError
 from playground.core.text import one_line, printable
-from playground.formatting.words import count_words
-from playground.sets.reports import report, write_report
-from playground.sets.reports.tables import findings, summary_view
-from playground.sets.reports.words import activity_words, run_words
-from playground.sets.runner import SetRunner
-from playground.sets.set_run import SetRun
-from playground.sets.summary import Summary
+from playground.reports.quantities import format_count
+from playground.runs.eval.reports import report, write_report
+from playground.runs.eval.reports.tables import findings, summary_view
+from playground.runs.eval.reports.text import format_activity, format_run
+from playground.runs.eval.runner import SetRunner
+from playground.runs.eval.set_run import SetRun
+from playground.runs.eval.summary import Summary
 
 
 class EvalProgress(ProgressLine):
@@ -28,7 +28,7 @@ class EvalProgress(ProgressLine):
         self._problem = ""
         for notice in run.outline.notices:
             print_error(notice)
-        self.write(f"{one_line(run_words(run))} · {count_words(len(run.variants), 'variant')}\n")
+        self.write(f"{one_line(format_run(run))} · {format_count(len(run.variants), 'variant')}\n")
 
     def update(self) -> None:
         if (problem := self._runner.unsaved_because) != self._problem:
@@ -38,7 +38,7 @@ class EvalProgress(ProgressLine):
         board = self._run.board
         done, total = board.answered + board.failed, board.states.size
         failed = f"{board.failed:,} failed" if board.failed else ""
-        words = [f"{done:,} of {total:,}", failed, activity_words(self._runner)]
+        words = [f"{done:,} of {total:,}", failed, format_activity(self._runner)]
         self.show(done / total, " · ".join(filter(None, words)))
 
 

@@ -10,10 +10,10 @@ from playground.cli.history import saved_history
 from playground.cli.parser import Parser
 from playground.core.errors import UsageError
 from playground.core.text import printable
-from playground.formatting.exports import FORMATS, export, format_of, render, write_file
-from playground.formatting.exports.document import open_document
-from playground.storage.call_store import load_call
-from playground.storage.history import History, history_path
+from playground.history.entries import History, history_path
+from playground.reports.exports import FORMATS, export, format_of, render, write_file
+from playground.reports.exports.document import open_document
+from playground.runs.calls.store import load_call
 
 _JSONL = (".jsonl", ".ndjson")
 
@@ -81,9 +81,9 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _export_set(number: int, name: str | None, path: Path | None, replace: bool) -> None:
-    from playground.sets.reports import REPORTS, report, report_format, write_report
-    from playground.sets.set_run import SetRun
-    from playground.sets.summary import summarise
+    from playground.runs.eval.reports import REPORTS, report, report_format, write_report
+    from playground.runs.eval.set_run import SetRun
+    from playground.runs.eval.summary import summarise
 
     name = name or (report_format(path) if path else "json")
     if name not in REPORTS:
@@ -98,8 +98,8 @@ def _export_set(number: int, name: str | None, path: Path | None, replace: bool)
 def _export_diff(
     history: History, number: int, name: str | None, path: Path | None, replace: bool
 ) -> None:
-    from playground.formatting.exports.diff_page import diff_format, write_diff
-    from playground.storage.diff_store import load_diff
+    from playground.runs.diff.page import diff_format, write_diff
+    from playground.runs.diff.store import load_diff
 
     pieces = write_diff(load_diff(history.database, number), number, diff_format(name, path))
     if path:

@@ -29,7 +29,7 @@ from playground.session.recorder import Recorder
 from playground.session.workbench import Workbench
 
 if TYPE_CHECKING:
-    from playground.logged.draft import Draft
+    from playground.importers.draft import Draft
 
 Result = TypeVar("Result")
 EXIT_STATUSES = (
@@ -102,8 +102,8 @@ async def until_interrupted(work: Coroutine[Any, Any, Result]) -> asyncio.Task[R
 
 def _open_request(arguments: argparse.Namespace, workbench: Workbench) -> "Draft":
     from playground.cli.request_options import logged_requests
-    from playground.logged.draft import Draft
-    from playground.logged.entries import choose_entry
+    from playground.importers.draft import Draft
+    from playground.importers.entries import choose_entry
     from playground.session.drafts import use_settings
 
     if arguments.request == "-" and (arguments.stdin or arguments.text == "-"):

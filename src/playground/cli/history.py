@@ -12,8 +12,8 @@ from playground.cli.main import print_error
 from playground.cli.parser import Parser
 from playground.core.errors import UsageError
 from playground.core.text import excerpt, one_line, well_formed
-from playground.storage.database import Database
-from playground.storage.history import KINDS, Entry, History, history_path
+from playground.history.database import Database
+from playground.history.entries import KINDS, Entry, History, history_path
 
 VERSION = 1
 _DAY_S = 86_400
@@ -57,7 +57,7 @@ def saved_history() -> Iterator[History]:
 
 def save_patiently(save: Callable[[Database], int]) -> int:
     """Add an entry, waiting a while for a lock or for room. Ctrl+C raises as a failure does."""
-    from playground.storage.patience import patiently
+    from playground.history.patience import patiently
 
     with saved_history() as history:
         try:

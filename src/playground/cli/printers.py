@@ -14,8 +14,8 @@ from playground.core.events import Status
 from playground.core.pane_names import full_name
 from playground.core.reply import Reply
 from playground.core.text import one_line, printable
-from playground.formatting import results
-from playground.formatting.summary import figures, forced_words, score_words, status_words
+from playground.reports import results
+from playground.reports.summary import figures, format_forced, format_score, format_status
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
@@ -82,7 +82,7 @@ class JsonLinesPrinter(Printer):
     def finish(self, history_id: int | None) -> None:
         for index, pane in enumerate(self._workbench.panes):
             if pane.tree.current and (samples := pane.tree.current.samples):
-                from playground.formatting.samples import samples_json
+                from playground.reports.answer_counts import samples_json
 
                 write_json({"index": index, "event": "answers", **samples_json(samples)})
 
@@ -127,8 +127,8 @@ class TextPrinter(Printer):
         for pane in self._workbench.panes:
             if pane.tree.current and (samples := pane.tree.current.samples):
                 from playground.cli.views import print_view
-                from playground.formatting.samples import findings, samples_tables
-                from playground.formatting.tables import tables_view
+                from playground.reports.answer_counts import findings, samples_tables
+                from playground.reports.tables import tables_view
 
                 name = pane_name(self._workbench, pane)
                 print()
@@ -140,10 +140,10 @@ class TextPrinter(Printer):
         if reply.tokens:
             print(flush=True)
             if reply.is_score and reply.perplexity:
-                print(f"[perplexity {reply.perplexity:.3f} · {score_words(reply)}]")
+                print(f"[perplexity {reply.perplexity:.3f} · {format_score(reply)}]")
             elif self._terminal:
-                summary = f"{status_words(reply)} · {figures(reply, self._workbench.clock())}"
-                summary += forced_words(reply) and f" · {forced_words(reply)}"
+                summary = f"{format_status(reply)} · {figures(reply, self._workbench.clock())}"
+                summary += format_forced(reply) and f" · {format_forced(reply)}"
                 print(f"[{summary}]", file=sys.stderr)
 
     def _paint(self, text: str, logprob: float | None) -> str:

@@ -6,7 +6,7 @@ from collections import Counter
 from playground.cli.printers import Printer, pane_name
 from playground.core.events import Status
 from playground.core.text import format_bytes, printable
-from playground.formatting.summary import call_lines
+from playground.reports.summary import call_lines
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
@@ -51,9 +51,7 @@ class ProgressLog:
         self._queued.clear()
         if self._terminal:
             busy = (each for each in self._workbench.panes if each.running)
-            self._show_ticker(
-                (self.activity or " · ".join(each.status_words for each in busy))[:78]
-            )
+            self._show_ticker((self.activity or " · ".join(each.status_text for each in busy))[:78])
 
     def _show_ticker(self, text: str) -> None:
         if text or self._ticker:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from playground.cli.main import print_error
 from playground.cli.standard_input import read_standard_input
-from playground.logged.entries import choose_entry
-from playground.logged.images import open_image
-from playground.logged.reading import open_requests, read_requests
-from playground.logged.request import LoggedRequest
-from playground.logged.tools import open_schema, open_tools, read_tool_choice
+from playground.importers.entries import choose_entry
+from playground.importers.reading import open_requests, read_requests
+from playground.importers.request import LoggedRequest
 from playground.session.workbench import Workbench
+from playground.wire.images import open_image
+from playground.wire.tools import open_schema, open_tools, read_tool_choice
 
 
 def logged_requests(arguments: argparse.Namespace) -> list[LoggedRequest]:

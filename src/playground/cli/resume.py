@@ -6,9 +6,9 @@ from pathlib import Path
 from playground.cli.history import open_history
 from playground.cli.main import REQUESTS_SCREEN
 from playground.core.errors import UsageError
+from playground.history.sessions import SessionSlot
 from playground.session.recorder import Recorder
 from playground.session.workbench import Workbench
-from playground.storage.sessions import SessionSlot
 from playground.tui.state import Startup
 
 
@@ -27,7 +27,7 @@ def resume(
 
     if arguments.open not in (None, REQUESTS_SCREEN):
         from playground.cli.export import entry_number
-        from playground.formatting.exports.document import open_document
+        from playground.reports.exports.document import open_document
 
         if workbench.panes:
             raise UsageError("--open brings its own panes. Leave out -m and --lineup.")

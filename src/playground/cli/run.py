@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from playground.cli.headless import EXIT_STATUSES, Report, add_text_options, run_headless
 from playground.cli.options import add_shared_options
 from playground.cli.parser import Parser
-from playground.client.samples import check_samples, draw_samples
+from playground.client.repeated_sampling import check_samples, draw_samples
 from playground.core.conversation_tree import Turn
 from playground.core.samples import Samples
 from playground.session.conversation import follow_up
@@ -17,7 +17,7 @@ from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
 if TYPE_CHECKING:
-    from playground.logged.draft import Draft
+    from playground.importers.draft import Draft
 
 
 def build_parser() -> Parser:

@@ -14,7 +14,7 @@ from playground.session.scoring import score_text
 from playground.session.workbench import Workbench
 
 if TYPE_CHECKING:
-    from playground.logged.draft import Draft
+    from playground.importers.draft import Draft
 
 
 def build_parser() -> Parser:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
-from playground.cli.collector import collect_rarely
+from playground.cli.gc_tuning import collect_rarely
 from playground.cli.headless import on_interrupt, until_interrupted
 from playground.cli.history import open_history
 from playground.cli.main import FAILED, print_error
@@ -19,7 +19,7 @@ from playground.config.settings import load_config
 from playground.core.errors import ModelError, UsageError
 from playground.core.limits import DEFAULT_PORT
 from playground.core.text import excerpt, one_line
-from playground.formatting.calls import call_status_words, token_words
+from playground.runs.calls.report import format_call_status, format_token_counts
 
 if TYPE_CHECKING:
     from playground.server.calls import ServedCall
@@ -125,10 +125,10 @@ class _CallLog:
             summary = call.summary()
             words = (
                 time.strftime("%H:%M:%S", time.localtime(call.created)),
-                call_status_words(summary.status, summary.http_status),
+                format_call_status(summary.status, summary.http_status),
                 call.name,
                 f"{summary.seconds:.2f} s",
-                token_words(summary.prompt_tokens, summary.completion_tokens),
+                format_token_counts(summary.prompt_tokens, summary.completion_tokens),
                 summary.answer if call.error else excerpt(call.title, 40),
             )
             with suppress(OSError):  # the terminal may have gone

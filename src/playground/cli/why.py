@@ -15,7 +15,6 @@ from playground.cli.printers import Printer, write_json
 from playground.cli.run import ask
 from playground.cli.score import score
 from playground.cli.views import print_view
-from playground.client.attribution import Attributor, attribution_for
 from playground.config.settings import Config
 from playground.core.attribution import Attribution, Unit
 from playground.core.errors import UsageError
@@ -23,14 +22,15 @@ from playground.core.events import Status
 from playground.core.request import ModelRef
 from playground.core.samples import answer_text
 from playground.core.text import printable, well_formed
-from playground.formatting.attribution import VERSION, findings, ranking_table, why_json
-from playground.formatting.tables import tables_view
+from playground.reports.tables import tables_view
+from playground.runs.why.report import VERSION, findings, ranking_table, why_json
+from playground.runs.why.work import Attributor, attribution_for
 from playground.session.pane import Pane
 from playground.session.scoring import local_models
 from playground.session.workbench import Workbench
 
 if TYPE_CHECKING:
-    from playground.logged.draft import Draft
+    from playground.importers.draft import Draft
 
 _ADD_A_MODEL = "Add a local model with -m, and the reply is examined under it."
 _NO_SCORER = f"This model cannot score a text, which why needs. {_ADD_A_MODEL}"
@@ -132,5 +132,5 @@ async def _measure(attributor: Attributor, pane: Pane, report: Report) -> None:
     if not await attributor.is_free():
         model, count = attributor.attribution.model, attributor.most_requests
         print_error(f"{model}: This takes up to {count:,} requests to score.")
-    attributor.on_change = lambda: report(pane, attributor.progress_words)
+    attributor.on_change = lambda: report(pane, attributor.progress_text)
     await attributor.run()

@@ -3,13 +3,13 @@
 import asyncio
 from dataclasses import dataclass
 
+from playground.client.model_lists import load_list, save_list
 from playground.core.adapter import ListsModels
 from playground.core.capabilities import ModelInfo
 from playground.core.errors import ModelError, UsageError
 from playground.core.log import get_logger
 from playground.providers.extras import is_installed
 from playground.providers.registry import Registry
-from playground.storage.model_lists import load_list, save_list
 
 _log = get_logger(__name__)
 

@@ -10,7 +10,7 @@ from playground.core.events import EndCause, Finish, FinishReason, Notice
 from playground.core.reply import Reply
 from playground.core.reply_part import ReplyPart
 from playground.core.request import BaseRequest
-from playground.logged.body import parsed
+from playground.wire.body import parsed
 
 
 def with_cause(finish: Finish, reply: Reply) -> Finish:

@@ -11,9 +11,9 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.messages import Message, Part, PartKind
 from playground.core.params import DEFAULT_TOP_N, EFFORT, PARAMS, Params
 from playground.core.request import BaseRequest, Mode, Request, ScoreRequest
-from playground.logged.losses import replay_notices, translate
-from playground.logged.replay import Replay
 from playground.providers.changes import check_may_change, left_out
+from playground.wire.losses import replay_notices, translate
+from playground.wire.replay import Replay
 
 _REASONING_LEFT_OUT = "The reasoning of earlier replies was left out: this model does not take it."
 _NO_SYSTEM = "The system prompt was left out: completion mode has none."

@@ -31,10 +31,10 @@ from playground.core.params import PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import Continuation, ScoreRequest
 from playground.core.request_record import PromptCut
-from playground.logged.body import QUICKLY_READ, parsed
-from playground.logged.replay import Replay
 from playground.providers.changes import check_may_change
 from playground.providers.remote.errors import ServerError
+from playground.wire.body import QUICKLY_READ, parsed
+from playground.wire.replay import Replay
 
 _log = get_logger(__name__)
 

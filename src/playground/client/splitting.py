@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from playground.client.calls import CallSplitter
+from playground.client.tool_calls import CallSplitter
 from playground.core.call_format import CallFormat
 from playground.core.capabilities import Capabilities
 from playground.core.events import Event, Finish, FinishReason, ReasoningFormat

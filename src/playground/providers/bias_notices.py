@@ -3,8 +3,8 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 
-from playground.analysis.bias import BiasTarget, Spell, bias_target
 from playground.providers.tokens import piece_text
+from playground.sampling.bias import BiasTarget, Spell, bias_target
 
 _MOST_NAMED = 6
 

@@ -19,11 +19,11 @@ from playground.core.messages import Message, Part, ToolCallPart
 from playground.core.text import excerpt
 from playground.core.tools import Tool
 from playground.providers.chat_answer import THOUGHT, Headers, header_between, last_tag
-from playground.providers.chat_messages import chat_message, parsed_arguments, reasoning_of
 from playground.providers.chat_template import Template
 from playground.providers.tool_calls.learning import STAND_IN_TOOLS, learn_format, writes_calls
 from playground.providers.tool_calls.patterns import shared_start
 from playground.providers.tool_calls.prompting import Form, tool_definition
+from playground.wire.chat_messages import chat_message, parsed_arguments, reasoning_of
 
 ANSWER = "StandInAnswer7c1e"
 

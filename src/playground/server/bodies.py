@@ -11,9 +11,9 @@ import msgspec
 from starlette.requests import Request
 
 from playground.core.limits import DEEPEST_NESTING, LARGEST_REQUEST
-from playground.logged.body import QUICKLY_READ
-from playground.logged.json_text import sendable
 from playground.server.errors import ApiError, busy
+from playground.wire.body import QUICKLY_READ
+from playground.wire.json_text import sendable
 
 Fields = TypeVar("Fields")
 _MOST_HELD = 8 * LARGEST_REQUEST

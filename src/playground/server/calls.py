@@ -9,9 +9,9 @@ from playground.core.request import ModelRef
 from playground.core.samples import answer_text
 from playground.core.secrets import mask_keys
 from playground.core.text import excerpt
-from playground.formatting.summary import score_words
+from playground.reports.summary import format_score
+from playground.runs.calls.store import CallSummary
 from playground.server.errors import ApiError
-from playground.storage.call_store import CallSummary
 
 _ANSWER_LENGTH = 300
 # A prompt is in memory as its body, as messages, and as what was sent.
@@ -55,7 +55,7 @@ class ServedCall:
         written = next((reply for reply in self.replies if not reply.is_score), None)
         answer = answer_text(written) if written else self.answer
         if self.replies and not written:
-            answer = f"scored: {score_words(self.replies[0]) or 'no figure'}"
+            answer = f"scored: {format_score(self.replies[0]) or 'no figure'}"
         completed = 200 if self.status is Status.COMPLETED else None
         return CallSummary(
             self.route,

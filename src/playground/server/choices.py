@@ -12,7 +12,11 @@ from playground.core.events import EndCause, FinishReason, Status, Token
 from playground.core.messages import PartKind, ToolCallPart
 from playground.core.reply import Reply
 from playground.core.reply_part import ReplyPart
-from playground.logged.provider_data import (
+from playground.providers.remote.protocols.anthropic_wire import write_block
+from playground.server.logprobs import chat_logprobs, completion_logprobs
+from playground.server.requests import Choice
+from playground.wire.chat_messages import chat_call
+from playground.wire.provider_data import (
     CUSTOM_CALL,
     REASONING_DETAILS,
     REASONING_FIELD,
@@ -20,10 +24,6 @@ from playground.logged.provider_data import (
     SIGNATURE,
     THINKING_BLOCKS,
 )
-from playground.providers.chat_messages import chat_call
-from playground.providers.remote.protocols.anthropic_wire import write_block
-from playground.server.asking import Choice
-from playground.server.logprobs import chat_logprobs, completion_logprobs
 
 Json: TypeAlias = dict[str, Any]
 _FIELDS = {

@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from playground.core.embedding import Embedded, EmbeddingRequest, Input
-from playground.logged.source import other_fields
 from playground.server.bodies import convert
 from playground.server.errors import ApiError
 from playground.server.names import ServedModel, ServedModels
+from playground.wire.source import other_fields
 
 _NO_COUNT = "The provider did not count the tokens. usage has 0, since the protocol needs a number."
 

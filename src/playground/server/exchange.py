@@ -20,23 +20,23 @@ from playground.core.limits import MOST_QUEUED
 from playground.core.log import get_logger
 from playground.core.reply import Reply
 from playground.core.secrets import remember_secrets
-from playground.formatting.summary import message_words
-from playground.formatting.words import count_words
-from playground.logged.keys import drop_keys
-from playground.server.answering import Answer, send_events, usage_json
-from playground.server.asking import (
-    Asked,
-    make_choices,
-    read_chat,
-    read_completion,
-    readable_request,
-)
+from playground.importers.keys import drop_keys
+from playground.reports.quantities import format_count
+from playground.reports.summary import format_message
 from playground.server.bodies import BodyReader, off_the_loop, parse_fields
 from playground.server.calls import ServedCall, masked_excerpt
 from playground.server.embeddings import AskedEmbeddings, embeddings_json, read_embeddings
 from playground.server.errors import ApiError, busy, json_response
 from playground.server.names import ServedModels
 from playground.server.recording import CallRecorder
+from playground.server.requests import (
+    Asked,
+    make_choices,
+    read_chat,
+    read_completion,
+    readable_request,
+)
+from playground.server.responses import Answer, send_events, usage_json
 
 Read = TypeVar("Read", Asked, AskedEmbeddings)
 CHAT, COMPLETIONS, EMBEDDINGS = "chat/completions", "completions", "embeddings"
@@ -176,7 +176,7 @@ class Exchange:
         """Keep as much of a refused call as can be read, so that it can be found and opened."""
         call, models = self._call, self._service.models
         if request := readable_request(fields):
-            call.title = masked_excerpt(message_words(request.messages[-1]), _TITLE_LENGTH)
+            call.title = masked_excerpt(format_message(request.messages[-1]), _TITLE_LENGTH)
             try:
                 model, label = models.find(call.name)
             except ApiError:
@@ -194,7 +194,7 @@ class Exchange:
             asked.requests = [replace(each, may_be_cut=True) for each in asked.requests]
         with service.places(len(asked.requests) * asked.n):
             await make_choices(asked, service.client)
-            last = asked.choices[0].echo or message_words(asked.requests[0].messages[-1])
+            last = asked.choices[0].echo or format_message(asked.requests[0].messages[-1])
             call.title, call.model = masked_excerpt(last, _TITLE_LENGTH), asked.served.model
             call.replies = asked.replies
             self._record()
@@ -217,7 +217,7 @@ class Exchange:
                 masked_excerpt(str(texts[0][:2000]), _TITLE_LENGTH),
                 asked.served.model,
             )
-            call.answer = count_words(len(texts), "embedding")
+            call.answer = format_count(len(texts), "embedding")
             self._record()
             embedder = Embedder(self._service.client, asked.served.model, asked.request)
             embedder.waits_out_rate_limits = False

@@ -13,6 +13,7 @@ from playground.client.model_client import ModelClient
 from playground.core.errors import ModelError, UsageError, reason
 from playground.core.events import OnEvent, Usage
 from playground.core.secrets import remember_secrets
+from playground.history.database import Database
 from playground.providers.registry import Registry
 from playground.server.app import make_app
 from playground.server.calls import ServedCall
@@ -20,7 +21,6 @@ from playground.server.exchange import Service
 from playground.server.guard import Guard, is_loopback
 from playground.server.names import ServedModels
 from playground.server.recording import CallRecorder
-from playground.storage.database import Database
 
 _AT_ONCE_ON_A_SERVER = 100
 _LAST_WRITES_S = 2

@@ -10,12 +10,12 @@ from playground.client.model_client import ModelClient
 from playground.core.events import Usage
 from playground.core.limits import MOST_QUEUED
 from playground.core.log import get_logger
-from playground.formatting.words import count_words
+from playground.history.database import DamageError, Database
+from playground.history.patience import BRIEF_PATIENCE_S, wait_out
+from playground.history.save_tracker import Run, SaveTracker
+from playground.reports.quantities import format_count
+from playground.runs.calls.store import KIND, CallUpdate, save_calls
 from playground.server.calls import ServedCall
-from playground.storage.call_store import KIND, CallUpdate, save_calls
-from playground.storage.database import DamageError, Database
-from playground.storage.patience import BRIEF_PATIENCE_S, wait_out
-from playground.storage.save_tracker import Run, SaveTracker
 
 MOST_HELD = 512 * 2**20
 """The most bytes of calls that are held in memory while history cannot be written."""
@@ -61,7 +61,7 @@ class CallRecorder:
         if self._task:
             await self._task
         if error := await wait_out(self._save, self._warn, self._given_up):
-            self._warn(f"History lacks {count_words(len(self._trackers), 'call')}. {error}")
+            self._warn(f"History lacks {format_count(len(self._trackers), 'call')}. {error}")
         await asyncio.get_running_loop().run_in_executor(self._thread, self._database.close)
         self._thread.shutdown()
         return error is None

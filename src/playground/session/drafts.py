@@ -3,8 +3,8 @@
 from playground.core.conversation_tree import MutedMessage, Origin, Turn
 from playground.core.messages import Message
 from playground.core.request import BaseRequest
-from playground.logged.draft import Draft, DraftMessage
-from playground.logged.request import LoggedRequest
+from playground.importers.draft import Draft, DraftMessage
+from playground.importers.request import LoggedRequest
 from playground.session import conversation
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench

@@ -16,7 +16,7 @@ from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
 if TYPE_CHECKING:
-    from playground.analysis.lens import Distribution
+    from playground.sampling.lens import Distribution
 
 SHAPING = (
     "temperature", "top_k", "top_p", "min_p", "typical_p", "top_n_sigma", "xtc_probability",
@@ -50,8 +50,8 @@ async def distributions(
     `before` gives all that the model wrote before `token`, markers included.
     """
     earlier = before()  # before any wait, in which the answer may turn out to be reasoning
-    await asyncio.to_thread(importlib.import_module, "playground.analysis.lens")  # NumPy is slow
-    from playground.analysis.lens import estimated_at, exact_at
+    await asyncio.to_thread(importlib.import_module, "playground.sampling.lens")  # NumPy is slow
+    from playground.sampling.lens import estimated_at, exact_at
 
     yield await asyncio.to_thread(estimated_at, token, earlier)
 

@@ -15,9 +15,9 @@ from playground.core.messages import (
     ToolResultPart,
 )
 from playground.core.tools import Tool
-from playground.logged.chat_message import read_message
-from playground.logged.tools import parse_json
-from playground.providers.chat_messages import chat_message
+from playground.wire.chat_message import read_message
+from playground.wire.chat_messages import chat_message
+from playground.wire.tools import parse_json
 
 
 def editable_text(message: Message) -> str:

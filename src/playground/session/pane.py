@@ -13,7 +13,7 @@ from playground.core.errors import ModelError
 from playground.core.events import Event, Status
 from playground.core.params import Value
 from playground.core.reply import Reply
-from playground.formatting.summary import status_words
+from playground.reports.summary import format_status
 
 if TYPE_CHECKING:
     from playground.client.call import Call
@@ -70,9 +70,9 @@ class Pane:
         return reply.status if reply else Status.IDLE
 
     @property
-    def status_words(self) -> str:
+    def status_text(self) -> str:
         reply = self.busy_with or self.reply
-        return status_words(reply) if reply else Status.IDLE
+        return format_status(reply) if reply else Status.IDLE
 
     @property
     def running(self) -> bool:

@@ -11,13 +11,13 @@ from playground.core.comparison import Comparison
 from playground.core.errors import ModelError, UsageError
 from playground.core.log import get_logger
 from playground.core.reply import Reply
+from playground.history.database import DamageError
+from playground.history.entries import History
+from playground.history.outline import as_run
+from playground.history.patience import BRIEF_PATIENCE_S, wait_out
+from playground.history.save_tracker import SaveTracker
+from playground.history.sessions import SessionSlot
 from playground.session.workbench import Workbench
-from playground.storage.database import DamageError
-from playground.storage.history import History
-from playground.storage.outline import as_run
-from playground.storage.patience import BRIEF_PATIENCE_S, wait_out
-from playground.storage.save_tracker import SaveTracker
-from playground.storage.sessions import SessionSlot
 
 Result = TypeVar("Result")
 

@@ -30,8 +30,8 @@ from textual.widgets import Input, OptionList, TextArea
 from textual.worker import Worker, WorkerFailed
 from textual.worker_manager import WorkerManager
 
+from playground.core.input_priority import KEYS
 from playground.core.log import get_logger
-from playground.core.right_of_way import KEYS
 from playground.core.text import one_line, printable
 
 Result = TypeVar("Result")

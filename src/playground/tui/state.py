@@ -14,7 +14,7 @@ from playground.tui.keymap import Keymap
 from playground.tui.styles import Styles
 
 if TYPE_CHECKING:
-    from playground.logged.request import LoggedRequest
+    from playground.importers.request import LoggedRequest
     from playground.session.tool_results import CallKey
     from playground.tui.calls.call_list import CallList
     from playground.tui.sets.open_set import OpenSet

@@ -3,8 +3,8 @@
 import pytest
 
 from playground.core.errors import UsageError
-from playground.formatting.exports import FORMATS, render
 from playground.providers.catalog import catalog
+from playground.reports.exports import FORMATS, render
 from tests.cli.test_run import run
 from tests.support.bench import ask, make_client
 from tests.support.server import chat_answer, json_answer

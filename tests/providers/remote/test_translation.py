@@ -6,7 +6,7 @@ import pytest
 
 from playground.core.events import Status
 from playground.core.messages import ImagePart, ToolResultPart
-from playground.logged.draft import Draft
+from playground.importers.draft import Draft
 from playground.session import drafts
 from tests.support.logged import (
     ARGUMENTS,

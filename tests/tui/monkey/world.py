@@ -11,8 +11,8 @@ import tomli_w
 from playground.config.files import bundled
 from playground.config.folders import config_folder
 from playground.core.errors import UsageError
+from playground.history.entries import history_path
 from playground.providers.catalog import catalog
-from playground.storage.history import history_path
 from playground.tui import clipboard
 from playground.tui.app import PlaygroundApp
 from playground.tui.calls import to_set

@@ -15,7 +15,6 @@ from collections import Counter
 from collections.abc import Callable
 from typing import BinaryIO
 
-from playground.analysis.sampling import Logits
 from playground.core.diff import LogitBlock
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Progress, Status
@@ -56,6 +55,7 @@ from playground.providers.local.ipc import (
     frame,
 )
 from playground.providers.local.thread_tuner import ThreadTuner
+from playground.sampling.sampler import Logits
 
 _CLEAN_UP_S = 0.5
 _MOST_UNREAD = 6

@@ -16,7 +16,6 @@ from playground.core.messages import PartKind
 from playground.core.request import HOW_TO_TRUNCATE, Api, BaseRequest, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
-from playground.logged.replay import Replay
 from playground.providers.chat_format import render
 from playground.providers.chat_template import make_template
 from playground.providers.remote.assemble import Chunk, assemble
@@ -29,6 +28,7 @@ from playground.providers.remote.replay import fit_replay, forget_logged_refusal
 from playground.providers.remote.stops import stopped_in_the_answer
 from playground.providers.remote.tool_fitting import fit_schema, fit_tools, tool_choices_of
 from playground.providers.remote.transport import Transport
+from playground.wire.replay import Replay
 
 Listing: TypeAlias = dict[str, dict[str, Any]]
 """Each model's name, and the layer of its profile that the server's list gives."""

@@ -7,7 +7,7 @@ from typing import cast
 
 import httpx2
 
-from playground.core.right_of_way import KEYS
+from playground.core.input_priority import KEYS
 
 _FAST_S, _PAUSE_S = 0.01, 0.03
 _BACKLOG = 8192

@@ -103,7 +103,7 @@ def server_message(body: Any) -> str:
     return json.dumps(body) if body else ""
 
 
-def server_words(body: Any, endpoint: Endpoint) -> str:
+def quote_server(body: Any, endpoint: Endpoint) -> str:
     """Return a server's words, shortened. The key goes first, since a cut could split it."""
     message = well_formed(redact(server_message(body), endpoint.secrets))
     if len(message) > _LONGEST_QUOTE:
@@ -118,7 +118,7 @@ def server_error(
     headers: Mapping[str, str] | None = None,
 ) -> ServerError:
     """Return the error that a body stands for. `status` is None if it came inside a stream."""
-    said = server_words(body, endpoint)
+    said = quote_server(body, endpoint)
     kind, cure = _diagnose(endpoint, status or _embedded_status(_parsed(body)), said)
     what = f"{endpoint.provider} " + (f"answered HTTP {status}" if status else "reported an error")
     retry = None

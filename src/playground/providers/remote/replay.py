@@ -10,14 +10,14 @@ from playground.core.messages import Message
 from playground.core.params import EFFORT, Params, plain_params
 from playground.core.request import Api, Mode, Request
 from playground.core.tools import Tool, named_tool
-from playground.logged.body import PREFILL_FIELDS
-from playground.logged.replay import Replay
-from playground.logged.settings import SCHEMA, TOOL_CHOICE, remove_field
-from playground.logged.source import OUTSIDE, MessageSource
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.learned_limits import STREAM_OPTIONS, SUMMARY, LearnedLimits
 from playground.providers.remote.profile import ModelProfile, merge, nested
 from playground.providers.remote.tool_fitting import fit_schema, fit_tools, ignored_in_schema
+from playground.wire.body import PREFILL_FIELDS
+from playground.wire.replay import Replay
+from playground.wire.settings import SCHEMA, TOOL_CHOICE, remove_field
+from playground.wire.source import OUTSIDE, MessageSource
 
 Body: TypeAlias = dict[str, Any]
 BuildBody: TypeAlias = Callable[[Request, ModelProfile], Body]

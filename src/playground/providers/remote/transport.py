@@ -20,7 +20,7 @@ from playground.core.request_record import OnSend
 from playground.core.secrets import remember_secrets
 from playground.providers.remote.coalescing import CoalescingStream
 from playground.providers.remote.endpoint import Endpoint
-from playground.providers.remote.errors import find_error, server_error, server_words
+from playground.providers.remote.errors import find_error, quote_server, server_error
 from playground.providers.remote.framing import (
     ServerEvent,
     StalledError,
@@ -246,7 +246,7 @@ class Transport:
             ) from None
 
     def _unreadable(self, what: str, body: str | bytes) -> ModelError:
-        said = server_words(body, self.endpoint)
+        said = quote_server(body, self.endpoint)
         return ModelError(
             ErrorKind.PROTOCOL,
             f"{self.endpoint.provider} sent {what}{f' ({said})' if said else ''}. "
@@ -254,7 +254,7 @@ class Transport:
         )
 
     def _explain(self, error: httpx2.RequestError) -> ModelError:
-        where, why = self.endpoint.base_url, server_words(_root_cause(error), self.endpoint)
+        where, why = self.endpoint.base_url, quote_server(_root_cause(error), self.endpoint)
         check = "Check that the server is running, and that base_url is right."
         if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes(error)):
             check = "If the server has a certificate of its own, name it in ca_file."

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
+from playground.history.database import Database, TemporaryDatabase
+from playground.history.entries import history_path
+from playground.runs.calls.store import ListedCall, list_calls, load_call
 from playground.session.workbench import Workbench
-from playground.storage.call_store import ListedCall, list_calls, load_call
-from playground.storage.database import Database, TemporaryDatabase
-from playground.storage.history import history_path
 
 if TYPE_CHECKING:
     from playground.server.listening import Server

@@ -9,7 +9,7 @@ from textual.binding import Binding, BindingType
 from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
 from playground.core.text import well_formed
-from playground.formatting.words import count_words
+from playground.reports.quantities import format_count
 from playground.tui.actions import Task, Where
 from playground.tui.calls.call_list import MOST_LISTED, CallList
 from playground.tui.calls.table import CallTable
@@ -127,7 +127,7 @@ class CallsScreen(ToolScreen[Comparison]):
         kinds = [*filter(None, ["failed" * calls.only_failed, calls.query and f'"{calls.query}"'])]
         if kinds:
             left.append(Span(f"  {clip(' '.join(kinds), 20)}", styles.warning, "screen.back"))
-        words = f"latest {count:,}" if count == MOST_LISTED else count_words(count, "call")
+        words = f"latest {count:,}" if count == MOST_LISTED else format_count(count, "call")
         right = [Span(f"{len(calls.marked):,} marked · " if calls.marked else "", styles.primary)]
         right.append(Span(f"{words} ", styles.muted))
         if calls.server:

@@ -9,8 +9,8 @@ from textual import events
 from textual.binding import Binding, BindingType
 
 from playground.core.events import Status
-from playground.formatting.calls import call_status_words, dollar_words, token_words
-from playground.storage.call_store import ListedCall
+from playground.runs.calls.report import format_call_cost, format_call_status, format_token_counts
+from playground.runs.calls.store import ListedCall
 from playground.tui.calls.call_list import CallList
 from playground.tui.state import AppState
 from playground.tui.widgets.bar import Span, clip, padded
@@ -149,8 +149,8 @@ def _cells(call: ListedCall, width: int) -> tuple[str, ...]:
     return (
         time.strftime("%H:%M:%S" if is_today else "%b %d", created),
         clip(summary.model.rpartition("/")[2], max(8, width // 6)),
-        call_status_words(summary.status, summary.http_status),
+        format_call_status(summary.status, summary.http_status),
         f"{summary.seconds:.{2 if summary.seconds < 10 else 0}f} s",
-        token_words(summary.prompt_tokens, summary.completion_tokens),
-        dollar_words(summary.dollars),
+        format_token_counts(summary.prompt_tokens, summary.completion_tokens),
+        format_call_cost(summary.dollars),
     )

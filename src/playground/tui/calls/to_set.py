@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from playground.core.prompt_set import DataFile
 from playground.core.reply import Reply
 from playground.core.text import excerpt
-from playground.formatting.summary import message_words
-from playground.formatting.words import count_words
-from playground.sets.files.appending import append_row
-from playground.sets.from_replies import EXPECTED, flags_for, row_of
+from playground.importers.data import DataFile
+from playground.reports.quantities import format_count
+from playground.reports.summary import format_message
+from playground.runs.eval.appending import append_row
+from playground.runs.eval.from_replies import EXPECTED, flags_for, row_of
 from playground.tui.dialogs.form import Field, Form
 from playground.tui.state import AppState
 
@@ -25,11 +25,11 @@ class CallsForm(Form[str]):
     """Asks what each row should expect, and adds the rows. Its result is the file's path."""
 
     def __init__(self, state: AppState, path: str, replies: Sequence[Reply]) -> None:
-        verb = f"Add {count_words(len(replies), 'row')}"
+        verb = f"Add {format_count(len(replies), 'row')}"
         super().__init__(state, f"New rows of {Path(path).name}", verb)
         self._path = path
         self._rows = [
-            (excerpt(message_words(reply.request.messages[-1]), 50), row_of(reply))
+            (excerpt(format_message(reply.request.messages[-1]), 50), row_of(reply))
             for reply in replies
         ]
         self.note = "Each row expects what its call answered. Correct those that were wrong."

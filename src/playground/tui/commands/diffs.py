@@ -4,18 +4,18 @@ import asyncio
 from contextlib import closing
 from functools import partial
 
-from playground.client.diff import Differ, diff_request
 from playground.core.comparison import Lineup, PaneSetup
 from playground.core.diff import Diff
 from playground.core.errors import UsageError
 from playground.core.messages import Message
 from playground.core.request import Mode, ModelRef, ScoreRequest
 from playground.core.text import shared_length, well_formed
+from playground.history.database import Database
+from playground.history.entries import history_path
+from playground.runs.diff.store import load_diff
+from playground.runs.diff.work import Differ, diff_request
 from playground.session.conversation import follow_up
 from playground.session.scoring import local_models
-from playground.storage.database import Database
-from playground.storage.diff_store import load_diff
-from playground.storage.history import history_path
 from playground.tui.dialogs.chooser import Item
 from playground.tui.dialogs.run_chooser import RunChooser
 from playground.tui.diff.form import DiffForm

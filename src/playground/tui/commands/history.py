@@ -5,8 +5,8 @@ from pathlib import Path
 
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
-from playground.formatting.exports import FORMATS, render
-from playground.formatting.exports.document import open_document
+from playground.reports.exports import FORMATS, render
+from playground.reports.exports.document import open_document
 from playground.tui.dialogs.export import ExportDialog
 from playground.tui.dialogs.history_browser import HistoryBrowser
 from playground.tui.dialogs.presets import Choice, PresetsDialog

@@ -8,10 +8,10 @@ from playground.core.errors import UsageError
 from playground.core.params import describe_params
 from playground.core.request import Api
 from playground.core.text import excerpt
-from playground.formatting.summary import message_words, tool_words
-from playground.logged.draft import Draft
-from playground.logged.reading import open_requests, read_requests
-from playground.logged.request import LoggedRequest
+from playground.importers.draft import Draft
+from playground.importers.reading import open_requests, read_requests
+from playground.importers.request import LoggedRequest
+from playground.reports.summary import format_message, format_tool
 from playground.session import drafts
 from playground.tui.dialogs.chooser import Finder, Item
 from playground.tui.dialogs.conversation import ConversationDialog, Outcome
@@ -54,7 +54,7 @@ class LogChooser(Finder[LoggedRequest]):
         for number, request in self._requests.items():
             if len(found) == _MOST_LISTED:
                 break
-            reply = message_words(request.reply) if request.reply else ""
+            reply = format_message(request.reply) if request.reply else ""
             text = f"{request.body.text} {reply}".lower() if query else ""
             if all(word in text for word in query.split()):
                 found[str(number)] = _entry(number, request)
@@ -131,7 +131,7 @@ def _choose(
             _start(screen, draft, outcome)
 
         about = [
-            *tool_words(settings.tools, settings.tool_choice, settings.schema),
+            *format_tool(settings.tools, settings.tool_choice, settings.schema),
             *describe_params(settings.params),
             *([f'prefill "{excerpt(settings.prefill, 24)}"'] if settings.prefill else []),
         ]
@@ -166,7 +166,7 @@ def _entry(number: int, request: LoggedRequest) -> Item:
     count = len(request.messages)
     aside = filter(None, [excerpt(request.model, 24), f"{count} message{'s' * (count > 1)}"])
     return Item(
-        f"{number}  {excerpt(message_words(request.messages[-1]), 200)}",
+        f"{number}  {excerpt(format_message(request.messages[-1]), 200)}",
         " · ".join(aside),
-        excerpt(message_words(request.reply), 200) if request.reply else "",
+        excerpt(format_message(request.reply), 200) if request.reply else "",
     )

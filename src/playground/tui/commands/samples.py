@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from playground.client.samples import draw_samples
+from playground.client.repeated_sampling import draw_samples
 from playground.core.conversation_tree import Origin
 from playground.core.errors import UsageError
 from playground.core.reply import Reply

@@ -11,13 +11,12 @@ from msgspec.structs import replace
 from playground.core.comparison import Lineup
 from playground.core.conversation_edits import NO_EDITS
 from playground.core.errors import UsageError
-from playground.core.prompt_set import Cell, DataFile
 from playground.core.text import well_formed
-from playground.sets.drafting import guess_task, prompt_column, sample_rows
-from playground.sets.files.appending import check_appendable
-from playground.sets.files.columns import variable_name
-from playground.sets.opening import open_row
-from playground.sets.pane_variants import (
+from playground.importers.data import DataFile
+from playground.importers.data.columns import variable_name
+from playground.runs.eval.appending import check_appendable
+from playground.runs.eval.drafting import guess_task, prompt_column, sample_rows
+from playground.runs.eval.pane_variants import (
     PROMPT_NOT_TAKEN,
     PaneVariants,
     as_sent,
@@ -25,8 +24,10 @@ from playground.sets.pane_variants import (
     variants_of_panes,
     with_edits,
 )
-from playground.sets.runner import halt_words
-from playground.sets.set_run import SetRun, running_part
+from playground.runs.eval.record import Cell
+from playground.runs.eval.row_comparison import open_row
+from playground.runs.eval.runner import format_halt
+from playground.runs.eval.set_run import SetRun, running_part
 from playground.tui.dialogs.chooser import Item
 from playground.tui.dialogs.file_chooser import FileChooser
 from playground.tui.dialogs.run_chooser import RunChooser
@@ -179,7 +180,7 @@ async def _adopt(screen: MainScreen, run: SetRun) -> OpenSet:
 
     def ended(halts: list[Exception]) -> None:
         for halt in halts:
-            screen.notify(halt_words(halt), severity="warning", timeout=15)
+            screen.notify(format_halt(halt), severity="warning", timeout=15)
         for model in {v.model for v in run.variants} - {pane.model for pane in workbench.enabled}:
             workbench.registry.release(model)
 

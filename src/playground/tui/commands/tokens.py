@@ -6,7 +6,7 @@ import math
 from playground.core.errors import ModelError, UsageError
 from playground.core.text import excerpt
 from playground.core.token_place import section_tokens
-from playground.formatting.fields import ReplyField, field_words, least_sure_first
+from playground.reports.fields import ReplyField, format_field, least_sure_first
 from playground.tui.background import start_latest
 from playground.tui.commands.turns import selected_turn
 from playground.tui.dialogs.chooser import Item, Menu
@@ -32,7 +32,7 @@ async def fields(screen: MainScreen) -> None:
         raise UsageError("This reply has no fields: it is not JSON, and calls no tool with any.")
 
     def item(each: ReplyField) -> Item:
-        path, value, chance = field_words(reply, each)
+        path, value, chance = format_field(reply, each)
         tokens, own = (
             section_tokens(reply, each.section),
             range(each.field.first, each.field.last + 1),

@@ -10,15 +10,15 @@ import msgspec
 from playground.core.errors import UsageError
 from playground.core.text import excerpt
 from playground.core.tools import TOOL_CHOICES, OutputSchema, Tool, named_tool
-from playground.formatting.summary import image_words
-from playground.logged.images import open_image
-from playground.logged.tools import open_schema, open_tools, parse_json, read_schema, read_tools
+from playground.reports.summary import format_image
 from playground.session import tool_results
 from playground.session.tool_results import CallKey
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.edit import EditDialog
 from playground.tui.dialogs.file_chooser import FileChooser, ImageChooser
 from playground.tui.screens.main import MainScreen
+from playground.wire.images import open_image
+from playground.wire.tools import open_schema, open_tools, parse_json, read_schema, read_tools
 
 _TOOL_SHAPE = 'A list such as [{"name": "tide", "description": "…", "parameters": SCHEMA}].'
 _SCHEMA_SHAPE = 'A JSON Schema, such as {"type": "object", "properties": {…}}.'
@@ -47,7 +47,7 @@ def choose(screen: MainScreen) -> None:
     if workbench.schema:
         options.append((Item("Remove the schema"), partial(_set_schema, schema=None)))
     options.append((Item("Attach an image to the next prompt"), attach_image))
-    if images := " ".join(map(image_words, workbench.images)):
+    if images := " ".join(map(format_image, workbench.images)):
         options.append((Item("Remove the images", images), lambda _: workbench.images.clear()))
     screen.ask(ToolMenu("Tools, schema and images", options), lambda command: command(screen))
 

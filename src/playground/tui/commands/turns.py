@@ -4,7 +4,7 @@ from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import UsageError
 from playground.core.text import excerpt
 from playground.core.token_place import ANSWER
-from playground.formatting.summary import call_words, differing_settings
+from playground.reports.summary import differing_settings, format_call
 from playground.session import branching, conversation
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.details import DetailsDialog
@@ -103,7 +103,7 @@ def show_tree(screen: MainScreen) -> None:
     for depth, turn in tree.walk():
         first = turn.at if turn.section == ANSWER else 0
         new_words = "".join(turn.reply.tokens.texts[first : first + 60])
-        new_words = " → ".join([new_words, *map(call_words, turn.reply.tool_calls)])
+        new_words = " → ".join([new_words, *map(format_call, turn.reply.tool_calls)])
         start = "  " * min(depth, _DEEPEST_INDENT)
         if turn.source:
             start += "└ …"

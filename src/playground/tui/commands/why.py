@@ -2,11 +2,11 @@
 
 import asyncio
 
-from playground.client.attribution import attribution_for
 from playground.core.attribution import Source, Unit
 from playground.core.conversation_tree import Turn
 from playground.core.errors import UsageError
 from playground.core.request import ModelRef
+from playground.runs.why.work import attribution_for
 from playground.session.reruns import rerun_without
 from playground.session.scoring import ADD_A_SCORER, local_models, scorers
 from playground.tui.commands.turns import selected_turn

@@ -17,8 +17,8 @@ from playground.core.errors import UsageError
 from playground.core.messages import Message, Role, ToolCallPart
 from playground.core.text import excerpt, one_line, printable
 from playground.core.tools import Tool
-from playground.formatting.summary import message_words
-from playground.logged.draft import Draft, DraftMessage
+from playground.importers.draft import Draft, DraftMessage
+from playground.reports.summary import format_message
 from playground.session.message_editing import blank_call, blank_message, editable_text, edited
 from playground.tui.actions import ACTIONS
 from playground.tui.compat import PatchedOptionList
@@ -216,7 +216,7 @@ class RoleChooser(Menu[Role | Literal["call"]]):
 def _line(most: int, number: int, row: DraftMessage, unshown: Sequence[str]) -> Content:
     place = f"{number:>{len(str(most))}} "
     role = ("reply" if row.is_reply and row.muted else row.message.role).ljust(_ROLE_CELLS)
-    words = one_line(excerpt(message_words(row.message), _LONGEST_ROW))
+    words = one_line(excerpt(format_message(row.message), _LONGEST_ROW))
     if row.muted:
         state = "(not sent) " if row.is_reply else "(muted) "
         return Content.styled(place + role + state + words, "dim")

@@ -12,8 +12,8 @@ from textual.widgets import Static
 from playground.core.reply import Reply
 from playground.core.request_record import LocalPromptRecord
 from playground.core.text import one_line, printable
-from playground.formatting.details import cost_words, facts
-from playground.formatting.request_code import FORMS
+from playground.reports.details import facts, format_cost
+from playground.reports.request_code import FORMS
 from playground.tui.actions import ACTIONS
 from playground.tui.background import start_latest
 from playground.tui.clipboard import copy
@@ -84,7 +84,7 @@ class DetailsDialog(Dialog[None]):
 
     async def _show_cost(self) -> None:
         if known := await self._state.workbench.client.cost(self._reply):
-            self._cost.update(_fact("cost", cost_words(known)))
+            self._cost.update(_fact("cost", format_cost(known)))
 
 
 def _fact(label: str, value: str) -> Content:

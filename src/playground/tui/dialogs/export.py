@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from playground.core.errors import UsageError
-from playground.formatting.exports import Format, TakenError, format_of, write_file
+from playground.reports.exports import Format, TakenError, format_of, write_file
 from playground.tui.clipboard import copy
 from playground.tui.dialogs.chooser import Finder, Item
 from playground.tui.errors import logged

@@ -9,8 +9,8 @@ from textual.binding import Binding, BindingType
 
 from playground.core.errors import UsageError
 from playground.core.text import well_formed
+from playground.history.entries import Entry
 from playground.session.recorder import Recorder
-from playground.storage.history import Entry
 from playground.tui.dialogs.chooser import Chooser, Finder, Item
 
 _FILE = "file"

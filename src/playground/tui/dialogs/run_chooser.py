@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Literal
 
 from playground.core.text import well_formed
+from playground.history.entries import Entry, History
 from playground.session.recorder import Recorder
-from playground.storage.history import Entry, History
 from playground.tui.dialogs.chooser import Finder, Item
 
 _NEW: Literal["new"] = "new"

@@ -5,12 +5,12 @@ from typing import ClassVar, Literal
 
 from textual.binding import Binding, BindingType
 
-from playground.client.samples import check_samples
+from playground.client.repeated_sampling import check_samples
 from playground.core.errors import UsageError
 from playground.core.reply import Reply
 from playground.core.samples import Samples, answer_text
 from playground.core.text import excerpt
-from playground.formatting.samples import branches, findings, samples_words, share_words
+from playground.reports.answer_counts import branches, findings, format_samples, format_share
 from playground.tui.background import REQUESTS
 from playground.tui.dialogs.chooser import Chooser, Item
 from playground.tui.errors import logged
@@ -74,7 +74,7 @@ class SamplesDialog(Chooser[Reply | Literal["again"]]):
         items, self._replies = {}, {}
         for text, count, answer, depth in rows:
             if query.casefold() in answer_text(answer.reply).casefold():
-                share, interval = share_words(count, samples.count)
+                share, interval = format_share(count, samples.count)
                 bar = ("█" * round(_BAR_CELLS * count / samples.count) or "▏").ljust(_BAR_CELLS)
                 name = f"{places[id(answer)]}.{depth}"
                 items[name] = Item(f"{bar} {share:>4} {f'({interval})':8} {text}", f"×{count:,}")
@@ -86,7 +86,7 @@ class SamplesDialog(Chooser[Reply | Literal["again"]]):
         progress = f" so far, of {self._wanted:,}" if self._draw else ""
         return "\n".join(
             [
-                f"{samples_words(samples)}{progress}. In brackets: the 95% interval.",
+                f"{format_samples(samples)}{progress}. In brackets: the 95% interval.",
                 *findings(samples),
             ]
         )

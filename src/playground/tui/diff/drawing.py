@@ -6,7 +6,7 @@ from rich.cells import set_cell_size
 
 from playground.core.diff import Compared, Diff
 from playground.core.text import spell_out
-from playground.formatting.diff import KL_FLOORS, chance_words, figures_table, name_of
+from playground.runs.diff.report import KL_FLOORS, figures_table, format_chance, name_of
 from playground.tui.styles import Styles
 from playground.tui.widgets.bar import Span, clip
 from playground.tui.widgets.reports import table
@@ -63,7 +63,7 @@ def distributions(
         ]
         for logprob in figures:
             cells = 0 if logprob is None else round(bar * math.exp(logprob))
-            spans.append(Span(f"{chance_words(logprob):>{_FIGURE_CELLS - 2}}  ", styles.text))
+            spans.append(Span(f"{format_chance(logprob):>{_FIGURE_CELLS - 2}}  ", styles.text))
             spans.append(
                 Span(("█" * cells).ljust(bar + 2), styles.primary if is_next else styles.muted)
             )

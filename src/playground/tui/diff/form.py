@@ -3,11 +3,11 @@
 import asyncio
 from pathlib import Path
 
-from playground.client.diff import Differ, diff_request
 from playground.config.files import read_prompt
 from playground.core.errors import UsageError
 from playground.core.request import ModelRef, ScoreRequest
 from playground.core.text import excerpt
+from playground.runs.diff.work import Differ, diff_request
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.edit import EditDialog
 from playground.tui.dialogs.file_chooser import FileChooser

@@ -11,22 +11,22 @@ from rich.style import Style
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from playground.analysis.kl import floats, token_spans, worst_first
-from playground.client.diff import Differ
 from playground.core.diff import Compared, Diff
 from playground.core.errors import UsageError
 from playground.core.text import spell_out
-from playground.formatting.diff import (
-    diff_words,
+from playground.runs.diff.kl import floats, token_spans, worst_first
+from playground.runs.diff.page import DIFF_FORMATS, write_diff
+from playground.runs.diff.plot import diff_view
+from playground.runs.diff.report import (
     findings,
+    format_diff,
+    format_kl,
     input_differences,
     kl_step,
-    kl_words,
     prompt_of,
 )
-from playground.formatting.diff_plot import diff_view
-from playground.formatting.exports.diff_page import DIFF_FORMATS, write_diff
-from playground.storage.diff_store import save_diff
+from playground.runs.diff.store import save_diff
+from playground.runs.diff.work import Differ
 from playground.tui.actions import Task, Where
 from playground.tui.background import REQUESTS
 from playground.tui.dialogs.export import ExportDialog
@@ -204,7 +204,7 @@ class DiffScreen(ToolScreen[list[str]]):
             if math.isnan(self._kl[at]):
                 place = "this model predicts no token that begins here"
             text.heading = (
-                f"{spell_out(diff.text[start:end])} · KL {kl_words(float(self._kl[at]))} · {place}"
+                f"{spell_out(diff.text[start:end])} · KL {format_kl(float(self._kl[at]))} · {place}"
             )
             if at != before or self._cursor is None:
                 text.reveal(at)
@@ -246,9 +246,9 @@ class DiffScreen(ToolScreen[list[str]]):
         styles, right = self.state.styles, list[Span]()
         left = [product_name(self.state), Span(" diff ", styles.selected)]
         if differ := self._differ:
-            right = [Span(f"{differ.progress_words} ", styles.text)]
+            right = [Span(f"{differ.progress_text} ", styles.text)]
             right += [*progress_spans(self.state, differ.share_done), Span(" ", styles.text)]
-        words = clip(diff_words(self._diff), width - width_of([*left, *right]) - 2)
+        words = clip(format_diff(self._diff), width - width_of([*left, *right]) - 2)
         return spread(
             [*left, Span(f" {words}", styles.muted)], Span(" ", styles.text), right, width
         )

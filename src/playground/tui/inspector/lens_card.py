@@ -7,13 +7,13 @@ from rich.cells import set_cell_size
 from rich.style import Style
 
 from playground.analysis.confidence import Row, format_percent, remaining_mass
-from playground.analysis.lens import Distribution, left_out, sample_shares
 from playground.core.capabilities import Probabilities
 from playground.core.events import Token
 from playground.core.params import PARAMS, SWITCHES, Params, describe_params
 from playground.core.reply import Reply
 from playground.core.text import spell_out
 from playground.core.tools import named_tool
+from playground.sampling.lens import Distribution, left_out, sample_shares
 from playground.tui.inspector.card import Card, share_bar
 from playground.tui.styles import Styles
 from playground.tui.widgets.bar import Span, clip

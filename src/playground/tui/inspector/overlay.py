@@ -19,7 +19,7 @@ from playground.tui.widgets.bar import Span, action_at, to_strip
 from playground.tui.widgets.canvas import Canvas
 
 if TYPE_CHECKING:
-    from playground.analysis.lens import Distribution
+    from playground.sampling.lens import Distribution
 
 
 class Inspector(Canvas):

@@ -9,7 +9,7 @@ from rich.style import Style
 from playground.analysis.confidence import Measure
 from playground.core.params import describe_params
 from playground.core.text import one_line
-from playground.formatting.summary import tool_words
+from playground.reports.summary import format_tool
 from playground.session.conversation import latest_turn
 from playground.tui.actions import Where
 from playground.tui.state import AppState
@@ -41,7 +41,7 @@ def tabs(state: AppState) -> list[Span]:
     """Return the ways from the panes to the set and to the requests, once there are any."""
     others = {}
     if state.open_set:
-        others["sets"] = f"set {state.open_set.tab_words}"
+        others["sets"] = f"set {state.open_set.tab_text}"
     if state.calls:
         others["requests"] = "requests ●" if state.calls.server else "requests"
     spans = [
@@ -71,7 +71,7 @@ class TopBar(Bar):
         ]
         if self.state.recorder and self.state.recorder.problem:
             left.append(Span(" not saving ", styles.error, "screen.perform('history')"))
-        attached = tool_words(workbench.tools, workbench.tool_choice, workbench.schema)
+        attached = format_tool(workbench.tools, workbench.tool_choice, workbench.schema)
         if count := len(workbench.images):
             attached.append(f"{count} image{'s' * (count > 1)}")
         if attached:  # the sidebar has no place for these, so they outrank the legend

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from playground.core.errors import UsageError
-from playground.core.prompt_set import DataFile
 from playground.core.text import well_formed
-from playground.sets.files.appending import append_row, check_appendable
-from playground.sets.templates import cell_text
+from playground.importers.data import DataFile
+from playground.runs.eval.appending import append_row, check_appendable
+from playground.runs.eval.templates import cell_text
 from playground.tui.dialogs.chooser import Chooser, Item
 from playground.tui.dialogs.file_chooser import FileChooser
 from playground.tui.dialogs.form import Field, Form

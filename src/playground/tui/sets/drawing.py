@@ -9,20 +9,20 @@ from rich.cells import cell_len
 from rich.style import Style
 
 from playground.analysis.confidence import ramp_step
-from playground.core.prompt_set import Result
 from playground.core.text import excerpt
-from playground.formatting.words import percent
-from playground.sets.reports.words import (
+from playground.reports.quantities import percent
+from playground.runs.eval.record import Result
+from playground.runs.eval.reports.text import (
     MARKS,
-    accuracy_words,
-    cell_words,
-    no_verdict_words,
-    range_words,
+    format_accuracy,
+    format_cell,
+    format_no_verdict,
+    format_range,
     verdict,
 )
-from playground.sets.scoreboard import State
-from playground.sets.set_run import RowResults, SetRun
-from playground.sets.summary import Summary
+from playground.runs.eval.scoreboard import State
+from playground.runs.eval.set_run import RowResults, SetRun
+from playground.runs.eval.summary import Summary
 from playground.tui.styles import Styles
 from playground.tui.widgets.bar import Span, clip, padded
 
@@ -79,8 +79,8 @@ def heading(
         unjudged = [v.changes.unjudged if v.changes else 0 for v in each]
         rates = [v.votes.rate if v.votes else None for v in each]
         lines += [
-            ("accuracy (95% interval)", [*map(accuracy_words, each)], styles.strong),
-            ("with unjudged rows", [range_words(v, 0) for v in each], styles.text),
+            ("accuracy (95% interval)", [*map(format_accuracy, each)], styles.strong),
+            ("with unjudged rows", [format_range(v, 0) for v in each], styles.text),
             ("", _counts([v.failed for v in each], "failed"), styles.warning),
             ("", _counts([v.no_verdict for v in each], "no verdict"), styles.warning),
             ("paired test", [verdict(summary, at) for at in range(len(each))], styles.success),
@@ -134,7 +134,7 @@ def detail(
 ) -> list[list[Span]]:
     """Return three lines on the chosen cell: its prompt, what was expected, and what came."""
     case, results = read.case, read.repeats(variant, run.outline.task.repeat)
-    state, answer, _ = cell_words(results)
+    state, answer, _ = format_cell(results)
     first = results[0]
     if first and first.logprobs:
         weights = [math.exp(logprob - max(first.logprobs)) for logprob in first.logprobs]
@@ -145,7 +145,7 @@ def detail(
         )
     lines = [("prompt", case.gist), ("expected", case.expected or "")]
     if state is State.NO_VERDICT:
-        answer = f"{no_verdict_words(results)} {answer}"
+        answer = f"{format_no_verdict(results)} {answer}"
     captions = {State.FAILED: "failed", State.NO_VERDICT: "unjudged"}
     lines.append((captions.get(state, "answer"), answer))
     return [
@@ -169,7 +169,7 @@ def _with_its_number(setting: str, width: int) -> str:
 
 
 def _cell(results: list[Result | None], change: str, width: int, styles: Styles) -> list[Span]:
-    state, answer, figure = cell_words(results)
+    state, answer, figure = format_cell(results)
     colours = {State.RIGHT: styles.success, State.WRONG: styles.error, State.PENDING: styles.muted}
     colour = colours.get(state, styles.warning)
     mark = (

@@ -10,20 +10,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from playground.checks import Check
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
-from playground.core.prompt_set import Check, DataFile, Task
 from playground.core.text import excerpt
-from playground.sets.drafting import Cells, column_names, guess_task, labels_in, sample_rows
-from playground.sets.files.columns import DataError, Row
-from playground.sets.pane_variants import PROMPT_NOT_TAKEN
-from playground.sets.runner import DEFAULT_JOBS
-from playground.sets.set_run import SetRun, running_part
-from playground.sets.spool import Spool
-from playground.sets.starting import start_run
-from playground.sets.tasks import check_jobs
-from playground.sets.templates import RowTemplate
-from playground.sets.variants import variants_of
+from playground.importers.data import DataFile
+from playground.importers.data.columns import DataError, Row
+from playground.runs.eval.drafting import Cells, column_names, guess_task, labels_in, sample_rows
+from playground.runs.eval.pane_variants import PROMPT_NOT_TAKEN
+from playground.runs.eval.preflight import start_run
+from playground.runs.eval.record import Task
+from playground.runs.eval.runner import DEFAULT_JOBS
+from playground.runs.eval.set_run import SetRun, running_part
+from playground.runs.eval.spool import Spool
+from playground.runs.eval.tasks import check_jobs
+from playground.runs.eval.templates import RowTemplate
+from playground.runs.eval.variants import variants_of
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.edit import EditDialog
 from playground.tui.dialogs.form import Field, Form, read_count

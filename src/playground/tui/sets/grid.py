@@ -8,8 +8,8 @@ from textual import events
 from textual.binding import Binding, BindingType
 
 from playground.core.errors import UsageError
-from playground.sets.set_run import RowResults, SetRun
-from playground.sets.summary import Summary, summarise
+from playground.runs.eval.set_run import RowResults, SetRun
+from playground.runs.eval.summary import Summary, summarise
 from playground.tui.errors import logged
 from playground.tui.sets import drawing
 from playground.tui.sets.open_set import OpenSet

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from playground.client.model_client import ModelClient
 from playground.core.errors import UsageError
-from playground.sets.opening import OpenedRow
-from playground.sets.runner import SetRunner
-from playground.sets.set_run import SetRun
+from playground.runs.eval.row_comparison import OpenedRow
+from playground.runs.eval.runner import SetRunner
+from playground.runs.eval.set_run import SetRun
 from playground.tui.sets.selection import Selection
 
 _TICK_S = 0.25
@@ -33,7 +33,7 @@ class OpenSet:
         return self.run.board.states.size - self.run.board.answered
 
     @property
-    def tab_words(self) -> str:
+    def tab_text(self) -> str:
         board = self.run.board
         return (
             f"{100 * (board.answered + board.failed) // board.states.size}%" if self.runner else ""

@@ -8,13 +8,13 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from playground.core.errors import UsageError
-from playground.core.prompt_set import Cell
-from playground.formatting.words import count_words
-from playground.sets.reports import REPORTS, report
-from playground.sets.reports.tables import findings, summary_view
-from playground.sets.reports.words import activity_words
-from playground.sets.scoreboard import RowFilter
-from playground.sets.summary import summarise
+from playground.reports.quantities import format_count
+from playground.runs.eval.record import Cell
+from playground.runs.eval.reports import REPORTS, report
+from playground.runs.eval.reports.tables import findings, summary_view
+from playground.runs.eval.reports.text import format_activity
+from playground.runs.eval.scoreboard import RowFilter
+from playground.runs.eval.summary import summarise
 from playground.tui.actions import Task, Where
 from playground.tui.background import start_latest
 from playground.tui.dialogs.export import ExportDialog
@@ -50,19 +50,19 @@ class SetBar(Bar):
         run, board, selection = open_set.run, open_set.run.board, open_set.selection
         left = own_tab(self.state, "set")
         if kinds := [*filter(None, [selection.filter, selection.query and f'"{selection.query}"'])]:
-            words = clip(f"{' '.join(kinds)}: {count_words(len(selection.rows), 'row')}", 32)
+            words = clip(f"{' '.join(kinds)}: {format_count(len(selection.rows), 'row')}", 32)
             left.append(Span(f"  {words}", styles.warning, "screen.back"))
         done, total = board.answered + board.failed, board.states.size
         if runner := open_set.runner:
             right = [
                 Span(f"{done:,}/{total:,} ", styles.text),
                 *progress_spans(self.state, done / total),
-                Span(f" {clip(activity_words(runner), 30)} ", styles.muted),
+                Span(f" {clip(format_activity(runner), 30)} ", styles.muted),
             ]
         elif done < total:
             right = [Span(f"stopped at {done:,}/{total:,} ", styles.warning)]
         else:
-            right = [Span(f"{count_words(run.outline.rows, 'row')} ", styles.muted)]
+            right = [Span(f"{format_count(run.outline.rows, 'row')} ", styles.muted)]
         name = f"set {run.number} · {run.title} ·" if run.number else f"{run.title} ·"
         title = Span(clip(name, width - width_of([*left, *right]) - 3) + " ", styles.muted)
         return spread(left, Span(" ", styles.text), [title, *right], width)

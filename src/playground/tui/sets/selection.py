@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from playground.sets.scoreboard import RowFilter
-from playground.sets.set_run import SetRun
-from playground.sets.templates import cell_text
+from playground.runs.eval.scoreboard import RowFilter
+from playground.runs.eval.set_run import SetRun
+from playground.runs.eval.templates import cell_text
 
 
 class Selection:

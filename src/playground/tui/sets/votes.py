@@ -13,11 +13,11 @@ from textual.content import Content
 from textual.widgets import Static
 
 from playground.core.errors import UsageError
-from playground.core.prompt_set import Cell
 from playground.core.text import printable
-from playground.formatting.summary import message_words
-from playground.sets.scoreboard import State
-from playground.sets.set_run import SetRun
+from playground.reports.summary import format_message
+from playground.runs.eval.record import Cell
+from playground.runs.eval.scoreboard import State
+from playground.runs.eval.set_run import SetRun
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.errors import logged
 
@@ -115,7 +115,7 @@ class VoteDialog(Dialog[None]):
             return
         self._order = random.sample(range(len(self._replies)), len(self._replies))
         self._page.border_title = f"Which reply is better? · {place + 1:,} of {len(self._rows):,}"
-        self._prompt.update(_shown("\n\n".join(map(message_words, read.case.messages))))
+        self._prompt.update(_shown("\n\n".join(map(format_message, read.case.messages))))
         for box, variant in zip(self._replies, self._order, strict=True):
             box.update(_shown(read.results[Cell(row, variant)].answer))
         self._page.scroll_home(animate=False)

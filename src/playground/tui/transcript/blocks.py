@@ -14,7 +14,7 @@ from playground.core.reply import Reply
 from playground.core.text import escape_invisible
 from playground.core.token_list import TokenList
 from playground.core.token_place import TokenPlace
-from playground.formatting.token_card import marker_text
+from playground.reports.token_card import marker_text
 from playground.tui.transcript.wrap import Glyphs, Wrapped, glyphs
 from playground.tui.widgets.bar import Span
 

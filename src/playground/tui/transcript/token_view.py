@@ -11,7 +11,7 @@ from textual.geometry import Offset, Region
 from playground.client.abilities import why_no_resuming
 from playground.core.conversation_tree import Turn
 from playground.core.token_place import ANSWER
-from playground.formatting.summary import call_words
+from playground.reports.summary import format_call
 from playground.session import branching
 from playground.session.pane import Pane
 from playground.tui.actions import Where
@@ -246,7 +246,7 @@ class TokenView(RowsView, can_focus=True):
         elif reply and reply.tokens:
             copy(self, reply.text, "the reply")
         elif reply and reply.tool_calls:
-            copy(self, "\n".join(map(call_words, reply.tool_calls)), "the tool call")
+            copy(self, "\n".join(map(format_call, reply.tool_calls)), "the tool call")
         elif error := (reply and reply.error) or self.pane.problem:
             copy(self, error.message, "the message")
 

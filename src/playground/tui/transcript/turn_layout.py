@@ -12,15 +12,15 @@ from playground.core.reply import Reply
 from playground.core.request import Mode
 from playground.core.text import excerpt, one_line
 from playground.core.token_place import REASONING
-from playground.formatting.summary import (
+from playground.reports.summary import (
     differing_settings,
-    download_words,
-    end_words,
-    forced_words,
-    message_words,
-    origin_words,
-    score_words,
-    status_words,
+    format_download,
+    format_end,
+    format_forced,
+    format_message,
+    format_origin,
+    format_score,
+    format_status,
 )
 from playground.session.conversation import can_truncate
 from playground.session.pane import Pane
@@ -153,11 +153,11 @@ class TurnLayout:
                 yield self._token_blocks.reasoning(self._width)
         if (tint := turn.tint) is turn.shown:
             yield Paragraph(
-                f"scored by {self._name(turn.shown)} · {score_words(turn.shown)}", "warning", "◆ "
+                f"scored by {self._name(turn.shown)} · {format_score(turn.shown)}", "warning", "◆ "
             )
         elif tint:
             state = "not yet scored" if tint.running else "not scored"
-            yield Paragraph(f"{state} by {self._name(tint)} · {status_words(tint)}", "muted", "◇ ")
+            yield Paragraph(f"{state} by {self._name(tint)} · {format_status(tint)}", "muted", "◇ ")
         lead = "".join(self._lead)
         thinking = reply.running and reply.has_reasoning and self._shows_reasoning
         if lead or turn.shown.tokens or not (reply.tool_calls or thinking):
@@ -176,9 +176,9 @@ class TurnLayout:
             yield [Span(words, styles.muted, "conversation")]
         for message in earlier[-_ECHO_MESSAGES:]:
             who, marker = ("", "← ") if message.role == "tool" else (f"{message.role}: ", "  ")
-            words = excerpt(who + message_words(message), 2 * self._width - 8)
+            words = excerpt(who + format_message(message), 2 * self._width - 8)
             yield Paragraph(words, "muted", marker)
-        if not self._lead[0] and (prompt := message_words(self.turn.message)):
+        if not self._lead[0] and (prompt := format_message(self.turn.message)):
             yield Paragraph(
                 _shorten(prompt), "primary", "← " if self.turn.message.role == "tool" else "› "
             )
@@ -219,10 +219,10 @@ class TurnLayout:
     def _ending(self) -> Iterator[Element]:
         reply = self.turn.reply
         if reply.end_token and self.turn.shown is reply:
-            yield self._token_blocks.end(f"{end_words(reply)} ", self._width)
+            yield self._token_blocks.end(f"{format_end(reply)} ", self._width)
         elif reply.end_cause not in (None, EndCause.END_TOKEN):  # the title says "stop" already
-            yield Paragraph(end_words(reply), "muted", END_MARKER)
-        if not reply.running and (forced := forced_words(reply)):
+            yield Paragraph(format_end(reply), "muted", END_MARKER)
+        if not reply.running and (forced := format_forced(reply)):
             muted = self._state.styles.muted
             count, _, rest = forced.partition(" forced ")
             yield [
@@ -235,11 +235,11 @@ class TurnLayout:
         """Return the row that says which attempt this is and what made it, if that is needed."""
         styles, turn = self._state.styles, self.turn
         attempts, foreign = self._pane.tree.attempts(turn), turn.reply.model != self._pane.model
-        words = [origin_words(turn)]
+        words = [format_origin(turn)]
         if foreign:
             words.append(f"from {self._name(turn.reply)}")
         if turn.reply.is_score and not turn.reply.running:
-            words.append(score_words(turn.reply))
+            words.append(format_score(turn.reply))
         arrows = []
         if len(attempts) > 1:
             words += chain(*differing_settings(self._pane.tree, turn))
@@ -254,7 +254,7 @@ class TurnLayout:
     def _remarks(self, reply: Reply) -> Iterator[Paragraph]:
         if reply.status is Status.DOWNLOADING and reply.progress.total:
             yield self._bar(reply.progress.done / reply.progress.total)
-            yield Paragraph(download_words(reply))
+            yield Paragraph(format_download(reply))
         elif reply.is_score and reply.running:
             yield self._bar(reply.share_scored)
         elif reply.status is Status.CANCELLED and not self._is_last:  # the title speaks of that

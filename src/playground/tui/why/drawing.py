@@ -4,12 +4,12 @@ from rich.style import Style
 
 from playground.core.events import Status
 from playground.core.request import BaseRequest
-from playground.formatting.attribution import (
-    chance_words,
-    cut_words,
+from playground.runs.why.report import (
     effect_step,
-    effect_words,
-    overlap_words,
+    format_chance,
+    format_cut,
+    format_effect,
+    format_overlap,
 )
 from playground.tui.state import AppState
 from playground.tui.styles import Styles
@@ -53,17 +53,17 @@ def ranking(
     lines = [[Span(heading, styles.muted)]]
     for at, cut in enumerate(selection.ranking[top : top + rows], top):
         effect, click = selection.effects.get(cut), f"screen.choose({at})"
-        where, text = cut_words(request, attribution, cut)
+        where, text = format_cut(request, attribution, cut)
         mark = "✗" if selection.marked.issuperset(cut) else " "
         lines.append(
             [
                 Span(f"{'▸' if at == place else ' '}{mark}", styles.primary, click),
                 Span(
-                    f"{effect_words(effect):>7}",
+                    f"{format_effect(effect):>7}",
                     effect_style(effect, selection.floors, styles),
                     click,
                 ),
-                Span(f"{chance_words(logprob, effect):>12}  {where}: ", styles.muted, click),
+                Span(f"{format_chance(logprob, effect):>12}  {where}: ", styles.muted, click),
                 Span(
                     clip(text, width - len(where) - 26),
                     styles.strong if at == place else styles.text,
@@ -79,7 +79,7 @@ def notes(state: AppState, selection: Selection, running: bool, width: int) -> l
     texts = [attribution.error and f"{attribution.error} {label('why_model')} tries another model."]
     if attribution.status is Status.CANCELLED and not running:
         texts.append(f"Not all is measured. {label('resume_why')} goes on.")
-    if overlap := overlap_words(attribution, selection.span):
+    if overlap := format_overlap(attribution, selection.span):
         is_found = any(selection.effects.get(cut) for cut in attribution.together)
         texts.append(
             overlap if is_found or running else f"{overlap} {label('cut_together')} finds them."

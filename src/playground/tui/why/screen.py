@@ -10,7 +10,17 @@ from rich.style import Style
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from playground.analysis.attribution import (
+from playground.analysis.confidence import ramp_step
+from playground.analysis.sources import spans_of
+from playground.core.attribution import Attribution, Cut, Source, Unit
+from playground.core.conversation_tree import Turn
+from playground.core.errors import UsageError
+from playground.core.events import Status
+from playground.core.request import ModelRef
+from playground.core.text import excerpt
+from playground.reports.quantities import format_count
+from playground.runs.why.report import format_chance, lay_out
+from playground.runs.why.search import (
     can_search,
     most_searched,
     note_together,
@@ -18,17 +28,7 @@ from playground.analysis.attribution import (
     split_group,
     unmeasured,
 )
-from playground.analysis.confidence import ramp_step
-from playground.analysis.sources import spans_of
-from playground.client.attribution import Attributor, attribution_for
-from playground.core.attribution import Attribution, Cut, Source, Unit
-from playground.core.conversation_tree import Turn
-from playground.core.errors import UsageError
-from playground.core.events import Status
-from playground.core.request import ModelRef
-from playground.core.text import excerpt
-from playground.formatting.attribution import chance_words, lay_out
-from playground.formatting.words import count_words
+from playground.runs.why.work import Attributor, attribution_for
 from playground.session.scoring import local_models, scorers
 from playground.tui.actions import Task, Where
 from playground.tui.background import REQUESTS, start_latest
@@ -104,10 +104,12 @@ class WhyScreen(ToolScreen[list[Source]]):
             drawing.legend(selection, self.state.styles),
         )
         what = (
-            "the whole reply" if span is None else f"{count_words(len(span), 'token')} of the reply"
+            "the whole reply"
+            if span is None
+            else f"{format_count(len(span), 'token')} of the reply"
         )
         logprob = attribution.logprob(span)
-        figures = "" if logprob is None else f" · {chance_words(logprob)} · logprob {logprob:.2f}"
+        figures = "" if logprob is None else f" · {format_chance(logprob)} · logprob {logprob:.2f}"
         self._reply.heading = what + figures
         self._reply.styles.height = 2 + min(
             len(self._reply.wrapped.rows), max(1, self.size.height // 6)
@@ -130,7 +132,7 @@ class WhyScreen(ToolScreen[list[Source]]):
 
         def option(name: str, start: int, end: int) -> tuple[Item, range]:
             value = "".join(token.text for token in attribution.tokens[start:end])
-            chance = chance_words(attribution.logprob(span := range(start, end)))
+            chance = format_chance(attribution.logprob(span := range(start, end)))
             return Item(f"{excerpt(name, 60)} = {excerpt(value, 100)}", chance), span
 
         if attribution.fields:
@@ -307,7 +309,7 @@ class WhyScreen(ToolScreen[list[Source]]):
         model = ModelRef.parse(self._selection.attribution.model)
         left, right = [product_name(self.state), Span(" why ", styles.selected)], []
         if running := self._attributor:
-            right = [Span(f"{running.progress_words} ", styles.text)]
+            right = [Span(f"{running.progress_text} ", styles.text)]
             right += [
                 *progress_spans(self.state, running.done / max(1, running.total)),
                 Span(" ", styles.text),

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from playground.core.attribution import Attribution, Cut, ScoredToken
-from playground.formatting.attribution import ranked, step_floors
+from playground.runs.why.report import ranked, step_floors
 
 
 class Excerpt(NamedTuple):

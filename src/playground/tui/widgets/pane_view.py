@@ -12,7 +12,7 @@ from playground.analysis.peaks import Peaks
 from playground.core.errors import ErrorKind
 from playground.core.events import Status
 from playground.core.pane_names import own_settings
-from playground.formatting.summary import figures
+from playground.reports.summary import figures
 from playground.session.conversation import can_truncate
 from playground.session.pane import Pane
 from playground.session.tool_results import open_calls
@@ -129,7 +129,7 @@ class PaneTitle(PaneEdge):
     def _status(self, brevity: int) -> list[Span]:
         styles, pane = self.state.styles, self.pane
         mark, tone = _STATUS_MARKS[pane.status]
-        words = pane.status_words
+        words = pane.status_text
         if not pane.enabled and not pane.running:
             mark, tone, words = "–", "muted", "disabled"
         spans = [Span(f" {mark} {words} " if brevity < 2 else f" {mark} ", getattr(styles, tone))]

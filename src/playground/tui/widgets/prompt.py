@@ -14,9 +14,9 @@ from textual.message import Message
 from playground.core.errors import UsageError
 from playground.core.request import Mode
 from playground.core.text import excerpt, one_line, well_formed
+from playground.history.entries import History
 from playground.session.conversation import follow_up, latest_turn, run_again
 from playground.session.tool_results import waiting_calls
-from playground.storage.history import History
 from playground.tui.actions import Where
 from playground.tui.compat import pasted_text
 from playground.tui.errors import logged
@@ -158,6 +158,6 @@ class Prompt(TextBox):
 
 
 def _is_request(text: str) -> bool:
-    from playground.logged.reading import looks_like_request
+    from playground.importers.reading import looks_like_request
 
     return looks_like_request(text)

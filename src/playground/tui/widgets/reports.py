@@ -13,7 +13,7 @@ from playground.core.events import Status
 from playground.core.pane_names import full_name
 from playground.core.reply import Reply
 from playground.core.text import one_line, spell_out
-from playground.formatting.summary import MIN_SCORE_COVERAGE, status_words
+from playground.reports.summary import MIN_SCORE_COVERAGE, format_status
 from playground.session.pane import Pane
 from playground.tui.state import AppState
 from playground.tui.widgets.bar import Span, clip
@@ -90,7 +90,7 @@ class Matrix:
     def _cell(self, pane: Pane, turn: Turn, number: int) -> Span:
         styles, score = self._state.styles, turn.scores[self._models[number]]
         if score.status is not Status.COMPLETED or score.bits_per_byte is None:
-            return Span("✗" if score.error else status_words(score), styles.muted)
+            return Span("✗" if score.error else format_status(score), styles.muted)
         part = f" ({score.coverage:.0%} rated)" if score.coverage < MIN_SCORE_COVERAGE else ""
         text = f"{score.bits_per_byte:.3f}{part}"
         place = self._state.workbench.panes.index(pane)

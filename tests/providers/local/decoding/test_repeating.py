@@ -5,7 +5,6 @@ from functools import partial
 
 import pytest
 
-from playground.analysis.distribution import measure
 from playground.core.events import Token, Usage
 from playground.core.messages import Message
 from playground.core.request import Continuation, Mode, Request
@@ -14,6 +13,7 @@ from playground.providers.local.decoding.backend import never
 from playground.providers.local.decoding.generate import decode, next_logits
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.gguf.loader import LlamaLoader
+from playground.sampling.distribution import measure
 from tests.conftest import need
 from tests.support import gguf_file
 

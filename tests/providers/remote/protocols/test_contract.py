@@ -9,7 +9,7 @@ from weakref import WeakSet
 import pytest
 
 from playground.core.request import Mode
-from playground.formatting.results import result_json
+from playground.reports.results import result_json
 from tests.support.bench import ask, start, until
 from tests.support.protocols import COMPLETION_TOKENS, LOGPROB, OTHER, PROMPT_TOKENS, PROTOCOLS
 from tests.support.server import HANG, RESET, Answer, json_answer

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from playground.formatting.results import result_json
+from playground.reports.results import result_json
 from tests.support.bench import ask
 from tests.support.server import Answer, chat_chunk, chat_end, sse
 

@@ -4,7 +4,7 @@ import pytest
 
 from playground.client.probes import probe
 from playground.core.request import Mode
-from playground.formatting.results import result_json
+from playground.reports.results import result_json
 from playground.session import scoring
 from tests.conftest import llama_server_program, serving
 from tests.support.bench import SMOL, ask, start, until

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from playground.core.request import Mode
-from playground.formatting.results import result_json
+from playground.reports.results import result_json
 from tests.support.bench import ask, start, until
 from tests.support.server import (
     RESET,

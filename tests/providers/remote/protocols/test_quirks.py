@@ -10,8 +10,8 @@ from playground.client.directory import models_of, survey
 from playground.config.validation import Section
 from playground.core.errors import ModelError
 from playground.core.request import Mode
-from playground.formatting.results import result_json
 from playground.providers.catalog import CatalogEntry, catalog
+from playground.reports.results import result_json
 from tests.support.bench import ask
 from tests.support.protocols import PROTOCOLS, line, typed
 from tests.support.server import Answer, chat_answer, chat_chunk, chat_end, json_answer, sse

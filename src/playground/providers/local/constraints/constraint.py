@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits
 
-from playground.analysis.sampling import Logits, Mask
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Token
 from playground.providers.local.constraints.uniqueness import UniqueItems
 from playground.providers.local.constraints.vocabulary import Vocabulary
+from playground.sampling.sampler import Logits, Mask
 
 _LIMITS = LLParserLimits(verbose_errors=False)
 

@@ -11,7 +11,6 @@ import numpy as np
 from llguidance import LLMatcher, LLTokenizer
 
 from playground.analysis.json_identity import identity
-from playground.analysis.sampling import Mask
 from playground.core.call_format import ID
 from playground.providers.local.constraints.narrowing import narrowed, with_definitions
 from playground.providers.local.constraints.subschemas import (
@@ -21,6 +20,7 @@ from playground.providers.local.constraints.subschemas import (
     subschemas,
 )
 from playground.providers.local.constraints.vocabulary import Vocabulary
+from playground.sampling.sampler import Mask
 
 _QUOTE, _BACKSLASH, _COMMA, _COLON = b'"\\,:'
 _SPACE = b" \t\r\n"

@@ -4,8 +4,6 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
-from playground.analysis import dry
-from playground.analysis.sampling import XTC_THRESHOLD, Logits
 from playground.core.call_format import CallFormat
 from playground.core.capabilities import NAMED_TOOL, Capabilities, Probabilities, Support
 from playground.core.embedding import Embedded, EmbeddingRequest
@@ -14,6 +12,8 @@ from playground.core.params import PARAMS
 from playground.core.request import BaseRequest
 from playground.core.tools import TOOL_CHOICES
 from playground.providers.chat_format import TEMPLATE_PARTS, Rendered, efforts_of
+from playground.sampling import dry
+from playground.sampling.sampler import XTC_THRESHOLD, Logits
 
 Emit: TypeAlias = OnEvent
 

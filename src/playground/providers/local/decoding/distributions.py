@@ -7,7 +7,6 @@ from statistics import median
 
 import numpy as np
 
-from playground.analysis.sampling import Logits
 from playground.core.diff import TokenizedText, Vocabulary, Window
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Notice
@@ -16,6 +15,7 @@ from playground.providers.local.decoding.backend import Backend, Prompt
 from playground.providers.local.decoding.figures import check_logits
 from playground.providers.local.decoding.kv_cache import KVCachePool
 from playground.providers.local.decoding.score_prompt import prepare_text
+from playground.sampling.sampler import Logits
 
 _TIMED_STEPS = 12
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from playground.analysis.distribution import measure
-from playground.analysis.sampling import Logits
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Alternative, Token
 from playground.providers.local.decoding.backend import Backend
 from playground.providers.tokens import piece_text
+from playground.sampling.distribution import measure
+from playground.sampling.sampler import Logits
 
 _RULED_OUT = "This model cannot write this at all, so it has no probability."
 

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
-from playground.analysis.sampling import Logits, Mask
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import (
     EndCause,
@@ -35,6 +34,7 @@ from playground.providers.local.decoding.sampler_setup import (
     settle_params,
 )
 from playground.providers.tokens import StopMatcher, piece_text
+from playground.sampling.sampler import Logits, Mask
 
 Outcome = TypeVar("Outcome")
 Steps: TypeAlias = Generator[list[Event] | Step, Any, Outcome]

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from playground.analysis.sampling import Logits
 from playground.core.events import Event
 from playground.core.text import shared_length
 from playground.providers.local.decoding.backend import Backend, Prompt, SequenceState
 from playground.providers.local.decoding.prefix_tree import PrefixTree, ReadsTrees
+from playground.sampling.sampler import Logits
 
 # Reading in other portions rounds differently, which a quantised model shows. So a short prompt
 # is read the same way whatever ran before it.

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from playground.analysis.sampling import Logits
 from playground.core.text import shared_length
+from playground.sampling.sampler import Logits
 
 HELD = -1
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import Protocol, cast, runtime_checkable
 
-from playground.analysis.bias import biases_by_id
-from playground.analysis.sampling import Logits, Sampler
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Notice
 from playground.core.params import PARAMS, SWITCHES, Params
 from playground.core.sampler_inputs import SamplerInputs
 from playground.providers.bias_notices import bias_notices
 from playground.providers.local.decoding.backend import Backend
+from playground.sampling.bias import biases_by_id
+from playground.sampling.sampler import Logits, Sampler
 
 
 @runtime_checkable

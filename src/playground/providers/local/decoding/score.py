@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from itertools import count
 
-from playground.analysis.sampling import Logits
 from playground.core.events import Event, Finish, Notice, Token, Usage
 from playground.core.request import ScoreRequest
 from playground.providers.detokenizer import Detokenizer
@@ -15,6 +14,7 @@ from playground.providers.local.decoding.score_prompt import prepare_text
 from playground.providers.local.decoding.truncation import too_long
 from playground.providers.tokens import NO_CONTEXT
 from playground.providers.windows import WIDEST_WINDOW, has_prompt, windows, windows_notice
+from playground.sampling.sampler import Logits
 
 _SEES_AHEAD = (
     "This model attends to later tokens too, so each token was scored in a pass of its own, "

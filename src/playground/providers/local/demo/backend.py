@@ -8,7 +8,6 @@ from importlib.resources import files
 
 import numpy as np
 
-from playground.analysis.sampling import Logits
 from playground.core.capabilities import TEXT_PARTS, Capabilities
 from playground.core.errors import ErrorKind, ModelError, suggest
 from playground.core.request import BaseRequest, Mode
@@ -23,6 +22,7 @@ from playground.providers.local.decoding.backend import (
 )
 from playground.providers.local.known_models import DEMO_ORDERS
 from playground.providers.local.placement import split_placement
+from playground.sampling.sampler import Logits
 
 _WORD = re.compile(r" ?[\w']+|[^\w\s]|\n")
 _WORD_OR_SPACE = re.compile(rf"{_WORD.pattern}|\s")

@@ -17,7 +17,6 @@ from typing import Any
 
 import llama_cpp as llama
 
-from playground.analysis.sampling import Logits
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.request import BaseRequest
@@ -42,6 +41,7 @@ from playground.providers.local.gguf.context import (
 )
 from playground.providers.local.gguf.tree_pass import read_tree
 from playground.providers.local.memory import check_room
+from playground.sampling.sampler import Logits
 
 _ASSUMED_CONTEXT = 4096  # of a file that does not say
 _DEFAULT_TEMPERATURE = 0.8  # llama.cpp's

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import llama_cpp as llama
 import numpy as np
 
-from playground.analysis.sampling import Logits
 from playground.core.errors import ErrorKind, ModelError
 from playground.providers.local.decoding.backend import Abandoned
 from playground.providers.local.memory import check_room
+from playground.sampling.sampler import Logits
 
 PASS_SIZE = _MOST_SLOTS = 256
 _LEAST_CELLS = 1024

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from playground.analysis.sampling import Logits
 from playground.providers.local.decoding.prefix_tree import Node
 from playground.providers.local.gguf.context import Entry, LlamaSequence
+from playground.sampling.sampler import Logits
 
 
 def read_tree(

@@ -11,7 +11,6 @@ import torch
 from transformers.cache_utils import DynamicCache
 from transformers.modeling_outputs import BaseModelOutput
 
-from playground.analysis.sampling import Logits
 from playground.analysis.template_budget import TemplateLimitError
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
@@ -40,6 +39,7 @@ from playground.providers.local.transformers.shortcuts import find_shortcuts
 from playground.providers.local.transformers.token_bytes import TokenBytes
 from playground.providers.local.transformers.tree_pass import TreePass
 from playground.providers.local.transformers.weights import load_weights
+from playground.sampling.sampler import Logits
 
 _ASSUMED_CONTEXT = 4096
 _NO_LIMIT = 10**9  # tokenizers without a limit claim a huge one

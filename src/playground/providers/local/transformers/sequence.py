@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from playground.analysis.sampling import Logits
 from playground.providers.local.transformers.architectures import Level
 from playground.providers.local.transformers.batch import can_crop
+from playground.sampling.sampler import Logits
 
 if TYPE_CHECKING:
     from playground.providers.local.transformers.backend import TransformersBackend

@@ -17,10 +17,7 @@ from playground.core.params import EFFORT
 from playground.core.request import Api, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
-from playground.logged.provider_data import REDACTED, SIGNATURE
-from playground.logged.replay import Replay
 from playground.providers.changes import check_may_change
-from playground.providers.chat_messages import with_prefill
 from playground.providers.remote.adapter import (
     MOST_PAGES,
     Listing,
@@ -39,6 +36,9 @@ from playground.providers.remote.protocols.anthropic_wire import (
 )
 from playground.providers.remote.replay import body_of
 from playground.providers.remote.transport import DONE
+from playground.wire.chat_messages import with_prefill
+from playground.wire.provider_data import REDACTED, SIGNATURE
+from playground.wire.replay import Replay
 
 # The SDK's own version of the API refuses sampling parameters.
 _VERSION_WITH_SAMPLING = {"anthropic-version": "2023-06-01"}

@@ -14,10 +14,10 @@ from playground.core.messages import (
 )
 from playground.core.request import Request
 from playground.core.tools import Tool, named_tool
-from playground.logged.provider_data import REDACTED, SIGNATURE
-from playground.providers.chat_messages import function_fields, inline_image, parsed_arguments
 from playground.providers.remote.protocols.anthropic_schema import enforceable
 from playground.providers.remote.tool_fitting import refusal
+from playground.wire.chat_messages import function_fields, inline_image, parsed_arguments
+from playground.wire.provider_data import REDACTED, SIGNATURE
 
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 

@@ -17,11 +17,6 @@ from playground.core.messages import (
 from playground.core.request import Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
-from playground.providers.chat_messages import (
-    chat_message,
-    chat_tool,
-    with_prefill,
-)
 from playground.providers.remote.adapter import (
     MOST_PAGES,
     Listing,
@@ -36,6 +31,11 @@ from playground.providers.remote.errors import server_error
 from playground.providers.remote.logprobs import Entry, encode, entry, joint_logprob
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.transport import DONE
+from playground.wire.chat_messages import (
+    chat_message,
+    chat_tool,
+    with_prefill,
+)
 
 _TOOL_PLAN = "tool_plan"
 _FAILURES = {"ERROR": 500, "TIMEOUT": 504}

@@ -5,7 +5,6 @@ from collections.abc import AsyncGenerator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from playground.analysis.bias import biases_by_id
 from playground.core.events import Notice, Token
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Request
@@ -16,6 +15,7 @@ from playground.providers.remote.assemble import Chunk
 from playground.providers.remote.profile import ModelProfile
 from playground.providers.remote.protocols.openai_wire import PATHS, post_and_read
 from playground.providers.remote.transport import Transport
+from playground.sampling.bias import biases_by_id
 
 
 class Piece(NamedTuple):

@@ -12,13 +12,13 @@ from playground.core.messages import PartKind
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Mode, Request
 from playground.core.request_record import OnSend
-from playground.logged.provider_data import REASONING_FIELD
-from playground.providers.chat_messages import has_images
 from playground.providers.remote.assemble import Chunk, Text, part_delta
 from playground.providers.remote.protocols.known_server import KnownServer, Piece, spelt_tokens
 from playground.providers.remote.protocols.llama_server_ending import end_after, end_named
 from playground.providers.remote.protocols.llama_server_scoring import ForcingScorer
 from playground.providers.remote.tool_fitting import refusal
+from playground.wire.chat_messages import has_images
+from playground.wire.provider_data import REASONING_FIELD
 
 # If other requests hold every slot, a reply that is whole does not wait long for its last figure.
 END_TOKEN_WAIT_S = 3.0

@@ -18,13 +18,6 @@ from playground.core.messages import (
 from playground.core.request import HOW_TO_TRUNCATE, Api, Mode, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
-from playground.providers.chat_messages import (
-    chat_tool,
-    inline_image,
-    parsed_arguments,
-    reasoning_of,
-    with_prefill,
-)
 from playground.providers.remote.adapter import Listing, RemoteAdapter, usage_of
 from playground.providers.remote.assemble import (
     Chunk,
@@ -37,6 +30,13 @@ from playground.providers.remote.errors import ServerError
 from playground.providers.remote.logprobs import read_logprobs
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.replay import body_of
+from playground.wire.chat_messages import (
+    chat_tool,
+    inline_image,
+    parsed_arguments,
+    reasoning_of,
+    with_prefill,
+)
 
 _THOUGHT = {"thinking": True}
 """The provider data of reasoning, which says that the server split it off."""

@@ -18,8 +18,6 @@ from playground.core.messages import ReasoningPart
 from playground.core.params import EFFORT, Params
 from playground.core.request import Api, Mode, Request
 from playground.core.request_record import OnSend
-from playground.logged.provider_data import REASONING_ITEM
-from playground.logged.replay import Replay
 from playground.providers.changes import left_out
 from playground.providers.remote.assemble import Chunk
 from playground.providers.remote.endpoint import Endpoint
@@ -29,6 +27,8 @@ from playground.providers.remote.protocols.openai_compatible import OpenAICompat
 from playground.providers.remote.protocols.openai_wire import read_stream
 from playground.providers.remote.replay import body_of
 from playground.providers.remote.transport import DONE
+from playground.wire.provider_data import REASONING_ITEM
+from playground.wire.replay import Replay
 
 
 class OpenAIAdapter(OpenAICompatibleAdapter):

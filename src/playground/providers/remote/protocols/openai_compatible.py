@@ -15,10 +15,8 @@ from playground.core.params import EFFORT, PARAMS
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Api, BaseRequest, Mode, Request, ScoreRequest
 from playground.core.request_record import OnSend
-from playground.logged.provider_data import REASONING_DETAILS, REASONING_FIELD
 from playground.providers.catalog import catalog
 from playground.providers.changes import NO_TOOLS
-from playground.providers.chat_messages import has_images
 from playground.providers.remote.adapter import (
     MOST_PAGES,
     Listing,
@@ -37,6 +35,8 @@ from playground.providers.remote.protocols.openai_wire import PATHS, build_body,
 from playground.providers.remote.protocols.vllm import Vllm
 from playground.providers.remote.replay import body_of
 from playground.providers.remote.tool_fitting import fit_tools, refusal
+from playground.wire.chat_messages import has_images
+from playground.wire.provider_data import REASONING_DETAILS, REASONING_FIELD
 
 _NOT_TEXT = ("embedding", "image", "audio", "rerank", "moderation", "transcribe", "video")
 _OPENROUTER_NAMES = {"top_n": "logprobs", EFFORT: "reasoning"}

@@ -18,8 +18,6 @@ from playground.core.params import EFFORT
 from playground.core.request import Request
 from playground.core.text import well_formed
 from playground.core.tools import named_tool
-from playground.logged.provider_data import CUSTOM_CALL, REASONING_ITEM
-from playground.providers.chat_messages import function_fields, schema_fields, with_prefill
 from playground.providers.remote.adapter import usage_of
 from playground.providers.remote.assemble import Chunk, Text, finish_chunks, left_out, part_delta
 from playground.providers.remote.endpoint import Endpoint
@@ -27,6 +25,8 @@ from playground.providers.remote.errors import server_error
 from playground.providers.remote.learned_limits import SUMMARY, LearnedLimits
 from playground.providers.remote.logprobs import read_logprobs
 from playground.providers.remote.profile import ModelProfile, merge
+from playground.wire.chat_messages import function_fields, schema_fields, with_prefill
+from playground.wire.provider_data import CUSTOM_CALL, REASONING_ITEM
 
 _NAMES = {"max_tokens": "max_output_tokens", EFFORT: "reasoning.effort"}
 PARAMS_TAKEN = frozenset({"temperature", "top_p", "top_n", *_NAMES})

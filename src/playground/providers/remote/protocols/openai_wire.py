@@ -12,8 +12,6 @@ from playground.core.request import BaseRequest, Mode, Request
 from playground.core.request_record import OnSend
 from playground.core.text import SurrogateJoiner
 from playground.core.tools import named_tool
-from playground.logged.provider_data import REASONING_DETAILS, REASONING_FIELD
-from playground.providers.chat_messages import chat_messages, chat_tool, response_format
 from playground.providers.remote.adapter import usage_of
 from playground.providers.remote.assemble import (
     Chunk,
@@ -28,6 +26,8 @@ from playground.providers.remote.logprobs import Entry, encode, entry, read_logp
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.protocols.openai_calls import CallReader
 from playground.providers.remote.transport import DONE, Transport
+from playground.wire.chat_messages import chat_messages, chat_tool, response_format
+from playground.wire.provider_data import REASONING_DETAILS, REASONING_FIELD
 
 PATHS = {Mode.CHAT: "/chat/completions", Mode.COMPLETION: "/completions"}
 

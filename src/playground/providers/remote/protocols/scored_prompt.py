@@ -13,12 +13,12 @@ from playground.core.events import Notice
 from playground.core.markers import KNOWN_MARKERS
 from playground.core.request import HOW_TO_TRUNCATE, Mode, ScoreRequest
 from playground.providers.chat_format import ANSWER
-from playground.providers.chat_messages import chat_messages
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.profile import ModelProfile, merge
 from playground.providers.remote.protocols.known_server import KnownServer, Piece
 from playground.providers.remote.protocols.openai_wire import tool_fields
 from playground.providers.tokens import RESPELT
+from playground.wire.chat_messages import chat_messages
 
 
 def chat_fields(request: ScoreRequest, profile: ModelProfile) -> dict[str, Any]:

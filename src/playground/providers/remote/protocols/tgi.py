@@ -12,7 +12,6 @@ from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.core.tools import OutputSchema
 from playground.providers.changes import left_out
-from playground.providers.chat_messages import has_images
 from playground.providers.remote.adapter import (
     Listing,
     RemoteAdapter,
@@ -28,6 +27,7 @@ from playground.providers.remote.protocols.openai_wire import PATHS, build_body,
 from playground.providers.remote.tool_fitting import refusal
 from playground.providers.remote.transport import DONE, is_event_stream
 from playground.providers.tokens import cut_at_stops
+from playground.wire.chat_messages import has_images
 
 # TGI refuses these values, which only mean "off".
 _OFF = {"top_p": 1, "top_k": 0, "typical_p": 1}

@@ -10,7 +10,6 @@ from playground.core.params import EFFORT
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Request, ScoreRequest
 from playground.core.request_record import OnSend
-from playground.providers.chat_messages import has_images
 from playground.providers.remote.logprobs import within_top
 from playground.providers.remote.profile import merge
 from playground.providers.remote.protocols.known_server import KnownServer, Piece, spelt_tokens
@@ -21,6 +20,7 @@ from playground.providers.remote.protocols.scored_prompt import (
     scored_pieces,
 )
 from playground.providers.tokens import NO_CONTEXT, vocabulary_bytes
+from playground.wire.chat_messages import has_images
 
 _PROMPT_FIELDS = (
     "prompt", "messages", "tools", "chat_template", "chat_template_kwargs", "add_special_tokens",

@@ -1,0 +1,11 @@
+"""Deciding whether a reply is the expected answer."""
+
+from enum import StrEnum
+
+
+class Check(StrEnum):
+    EQUALS = "equals"
+    CONTAINS = "contains"
+    REGEX = "regex"
+    NUMBER = "number"
+    JSON = "json"

@@ -1,0 +1,252 @@
+"""A run as rows of history's tables, and back. The caller holds the transaction."""
+
+import random
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from playground.core.events import Token
+from playground.core.messages import Message
+from playground.core.reply import Reply
+from playground.core.request import LoggedBody
+from playground.core.secrets import keys_in, mask_keys
+from playground.core.token_list import Columns
+from playground.history import records, search
+from playground.history.masking import mask_tokens
+from playground.history.message_rows import MessageRows
+from playground.history.quoting import QuotedText, quote, unquote
+from playground.history.save_tracker import ReplyUpdate, RunUpdate, RunVersion
+from playground.history.search import rows_of, span_of
+
+_LONGEST_RECALLED = 100_000
+
+
+class TokenChunk(Struct):
+    """The tokens that one part of a reply gained between two saves."""
+
+    tokens: Columns
+
+
+class _Texts(Struct, array_like=True):
+    texts: list[str]
+
+
+class TextChunk(Struct):
+    """A `TokenChunk` read without its figures, which is far quicker."""
+
+    tokens: _Texts
+
+
+class _RequestRow(Struct):
+    request: records.SavedRequest
+    """The request, with its prefill and the texts of `sent`, `fed` and `logged` left empty."""
+    messages: list[int]
+    text: QuotedText
+    logged_text: QuotedText | None = None
+
+
+class _ReplyRow(Struct):
+    outcome: records.Outcome
+    parts: list[records.PartHeader]
+
+
+class SavedRun(NamedTuple):
+    version: RunVersion
+    name: str
+    created: float
+    outline: str
+    replies: list[Reply]
+
+
+Chunk = TypeVar("Chunk", TokenChunk, TextChunk)
+
+
+def write(db: sqlite3.Connection, update: RunUpdate) -> RunVersion | None:
+    """Write an update, unless the run has been deleted or written to since it was last saved."""
+    run, revision, now = update.run, random.getrandbits(62), time.time()
+    models = "\n".join(run.models)
+    if update.version is None:
+        (number,) = db.execute(
+            "INSERT INTO runs (kind, created, updated, revision, name, title, models, outline)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, '') RETURNING id",
+            (run.kind, run.created, now, revision, run.name, mask_keys(run.title), models),
+        ).fetchone()
+        search.index(db, rows_of(number).start, run.name)
+    elif db.execute(
+        "UPDATE runs SET revision = ?, models = ?, updated = iif(?, ?, updated)"
+        " WHERE id = ? AND revision = ?",
+        (revision, models, bool(update.replies), now, *update.version),
+    ).rowcount:
+        number = update.version.id
+    else:
+        return None
+    messages = MessageRows(db)
+    for reply in update.replies:
+        _write_update(db, messages, rows_of(number)[reply.number + 1], reply, run.kind)
+    if update.outline:
+        write_outline(db, messages, number, update.outline)
+    return RunVersion(number, revision)
+
+
+def write_outline(db: sqlite3.Connection, messages: MessageRows, run: int, outline: str) -> None:
+    """Write a run's outline. A line-up in it repeats the system prompts and the prefill."""
+    quoted = quote(mask_keys(outline), messages.sources(messages.settings_of(run)), in_json=True)
+    db.execute("UPDATE runs SET outline = ? WHERE id = ?", (msgspec.json.encode(quoted), run))
+
+
+def write_request(
+    db: sqlite3.Connection,
+    messages: MessageRows,
+    row: int,
+    request: records.SavedRequest,
+    conversation: Sequence[Message],
+    by_a_person: bool = True,
+) -> None:
+    ids, text = messages.add(search.run_of(row), conversation), ""
+    if sent := request.sent:
+        text, request = sent.body, msgspec.structs.replace(request, sent=replace(sent, body=""))
+    elif fed := request.fed:
+        text, request = fed.prompt, msgspec.structs.replace(request, fed=replace(fed, prompt=""))
+    # The prefill is stored as a message too, since every request of a run repeats it.
+    prefill = [Message.of("assistant", request.prefill)] if request.prefill else []
+    prefill_ids = messages.add(search.run_of(row), prefill)
+    quoted = quote(mask_keys(text), messages.sources([*ids, *prefill_ids]), in_json=bool(sent))
+    request = msgspec.structs.replace(request, prefill="")
+    record = _RequestRow(request, ids, quoted)
+    if logged := request.logged:
+        record.logged_text = quote(mask_keys(logged.text), messages.sources(ids), in_json=True)
+        request.logged = LoggedBody(logged.api, "")
+    prompt = conversation[-1]
+    typed = by_a_person and prompt.role == "user" and not request.start
+    in_prompt_history = typed and 0 < len(prompt.text) <= _LONGEST_RECALLED
+    values = (
+        row,
+        request.created,
+        ids[-1],
+        next(iter(prefill_ids), None),
+        in_prompt_history,
+        _pack(record),
+    )
+    db.execute("REPLACE INTO requests VALUES (?, ?, ?, ?, ?, ?)", values)
+
+
+def write_outcome(
+    db: sqlite3.Connection, row: int, outcome: records.Outcome, parts: list[records.PartHeader]
+) -> None:
+    record = _masked_json(_ReplyRow(outcome, parts))
+    db.execute("REPLACE INTO replies VALUES (?, 0, ?)", (row, record))
+
+
+def write_tokens(db: sqlite3.Connection, row: int, part: int, tokens: Columns) -> None:
+    values = (row, part, msgspec.msgpack.encode(TokenChunk(tokens)))
+    db.execute("INSERT INTO token_chunks (reply, part, data) VALUES (?, ?, ?)", values)
+
+
+def index(db: sqlite3.Connection, row: int) -> None:
+    """Put a reply into the search index. Only now, when it is whole, can a key in it be seen."""
+    # Opening a damaged reply will say so, and the others can still be found.
+    with suppress(msgspec.DecodeError):
+        if keys_in(text := _searchable(db, row)):
+            _mask_tokens(db, row)
+        search.index(db, row, mask_keys(text))
+    db.execute("UPDATE replies SET indexed = 1 WHERE id = ?", (row,))
+
+
+def read(db: sqlite3.Connection, number: int, with_outline: bool = True) -> SavedRun:
+    query = "SELECT revision, name, created, outline FROM runs WHERE id = ?"
+    revision, name, created, quoted = db.execute(query, (number,)).fetchone()
+    messages = MessageRows(db)
+    rows = db.execute("SELECT id FROM replies WHERE id BETWEEN ? AND ?", span_of(number))
+    replies = [_read_reply(db, messages, row) for (row,) in rows.fetchall()]
+    pieces = msgspec.json.decode(quoted, type=QuotedText) if with_outline else []
+    outline = unquote(pieces, messages.content_of)
+    return SavedRun(RunVersion(number, revision), name, created, outline, replies)
+
+
+def _write_update(
+    db: sqlite3.Connection, messages: MessageRows, row: int, update: ReplyUpdate, kind: str
+) -> None:
+    if update.request:
+        write_request(db, messages, row, *update.request, by_a_person=kind != "call")
+    write_outcome(db, row, update.outcome, update.parts)
+    if update.replaces_tokens:
+        db.execute("DELETE FROM token_chunks WHERE reply = ?", (row,))
+    for part, tokens in update.new_tokens:
+        write_tokens(db, row, part, tokens)
+    if update.ended:
+        index(db, row)
+
+
+def _searchable(db: sqlite3.Connection, row: int) -> str:
+    reply, texts = _read_outcome(db, row), {"text": ""}
+    for number, header in enumerate(reply.parts):
+        chunks = _chunks(db, row, number, TextChunk)
+        text = "".join("".join(chunk.tokens.texts) for chunk in chunks)
+        called = f" {header.name} " if header.name else ""
+        texts[header.kind] = texts.get(header.kind, "") + called + text
+    return "\n".join((*texts.values(), reply.outcome.model))
+
+
+def _mask_tokens(db: sqlite3.Connection, row: int) -> None:
+    query = "SELECT id FROM token_chunks WHERE reply = ? AND part = ? ORDER BY id"
+    for part in range(len(_read_outcome(db, row).parts)):
+        masked = mask_tokens([chunk.tokens for chunk in _chunks(db, row, part, TokenChunk)])
+        for (chunk,), tokens in zip(db.execute(query, (row, part)).fetchall(), masked, strict=True):
+            data = msgspec.msgpack.encode(TokenChunk(tokens))
+            db.execute("UPDATE token_chunks SET data = ? WHERE id = ?", (data, chunk))
+
+
+def _masked_json(record: Struct) -> bytes:
+    return mask_keys(msgspec.json.encode(record).decode()).encode()
+
+
+def _pack(record: _RequestRow) -> bytes:
+    """Compress a request, which repeats the same few fields around each of its messages."""
+    return zlib.compress(_masked_json(record))
+
+
+def _unpack(data: bytes) -> _RequestRow:
+    try:
+        return msgspec.json.decode(zlib.decompress(data), type=_RequestRow)
+    except zlib.error as error:
+        raise ValueError(error) from None
+
+
+def _read_outcome(db: sqlite3.Connection, row: int) -> _ReplyRow:
+    (data,) = db.execute("SELECT outcome FROM replies WHERE id = ?", (row,)).fetchone()
+    return msgspec.json.decode(data, type=_ReplyRow)
+
+
+def _chunks(db: sqlite3.Connection, row: int, part: int, view: type[Chunk]) -> Iterator[Chunk]:
+    query = "SELECT data FROM token_chunks WHERE reply = ? AND part = ? ORDER BY id"
+    for (data,) in db.execute(query, (row, part)):
+        yield msgspec.msgpack.decode(data, type=view)
+
+
+def _read_reply(db: sqlite3.Connection, messages: MessageRows, row: int) -> Reply:
+    def tokens_of(part: int) -> Iterator[Token]:
+        for chunk in _chunks(db, row, part, TokenChunk):
+            yield from chunk.tokens.tokens()
+
+    prefill, data = db.execute(
+        "SELECT prefill, record FROM requests WHERE id = ?", (row,)
+    ).fetchone()
+    stored, reply = _unpack(data), _read_outcome(db, row)
+    request = stored.request
+    request.prefill = "" if prefill is None else messages.get(prefill).text
+    text = unquote(stored.text, messages.content_of)
+    request.sent = replace(request.sent, body=text) if request.sent else None
+    request.fed = replace(request.fed, prompt=text) if request.fed else None
+    if request.logged and stored.logged_text:
+        logged_text = unquote(stored.logged_text, messages.content_of)
+        request.logged = LoggedBody(request.logged.api, logged_text)
+    conversation = [messages.get(message_id) for message_id in stored.messages]
+    parts = ((header, tokens_of(number)) for number, header in enumerate(reply.parts))
+    return records.read_reply(request, conversation, reply.outcome, parts)

@@ -1,0 +1,114 @@
+"""The tables of history.db, as the steps that lead from each version to the next.
+
+A new database takes every step too, so there is only one way to the current schema. Add steps, and
+never change a released one.
+"""
+
+import sqlite3
+from collections.abc import Callable
+
+_FTS = "fts5 (text, tokenize = 'unicode61 remove_diacritics 2', prefix = '1 2'"
+
+_VERSION_1 = (
+    """CREATE TABLE comparisons (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, created REAL NOT NULL, updated REAL NOT NULL,
+        revision INTEGER NOT NULL, name TEXT NOT NULL, title TEXT NOT NULL,
+        models TEXT NOT NULL, outline BLOB NOT NULL)""",
+    "CREATE INDEX newest ON comparisons (updated)",
+    """CREATE TABLE replies (
+        id INTEGER PRIMARY KEY, indexed INTEGER NOT NULL, outcome BLOB NOT NULL)""",
+    "CREATE INDEX unindexed ON replies (id) WHERE NOT indexed",
+    """CREATE TABLE requests (
+        id INTEGER PRIMARY KEY, created REAL NOT NULL, prompt TEXT NOT NULL,
+        asked BLOB NOT NULL)""",
+    "CREATE INDEX latest ON requests (created)",
+    "CREATE TABLE stretches (id INTEGER PRIMARY KEY, reply INTEGER NOT NULL, data BLOB NOT NULL)",
+    "CREATE INDEX by_reply ON stretches (reply)",
+    f"CREATE VIRTUAL TABLE words USING {_FTS})",
+    """CREATE TABLE desks (
+        id INTEGER PRIMARY KEY, updated REAL NOT NULL, tidy INTEGER NOT NULL,
+        comparison INTEGER, lineup BLOB NOT NULL, draft TEXT NOT NULL)""",
+)
+
+# Version 1 takes a missing table for damage, and puts the file aside. One of its instances may be
+# waiting to write while this step runs, so the names `comparisons` and `desks` stay.
+_VERSION_2 = (
+    "ALTER TABLE comparisons RENAME TO runs",
+    "ALTER TABLE runs ADD COLUMN kind TEXT NOT NULL DEFAULT 'comparison'",
+    "CREATE VIEW comparisons AS SELECT * FROM runs WHERE kind = 'comparison'",
+    """CREATE TABLE messages (
+        id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, role TEXT NOT NULL)""",
+    """CREATE TABLE message_parts (
+        id INTEGER PRIMARY KEY, message INTEGER NOT NULL, kind TEXT NOT NULL,
+        content TEXT NOT NULL, details BLOB)""",
+    "CREATE INDEX parts_by_message ON message_parts (message)",
+    """CREATE TABLE run_messages (
+        message INTEGER NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (message, run))
+        WITHOUT ROWID""",
+    "CREATE INDEX messages_by_run ON run_messages (run)",
+    f"CREATE VIRTUAL TABLE format_message USING {_FTS}, content = '')",
+    "DROP INDEX latest",
+    "ALTER TABLE requests RENAME TO requests_1",
+    """CREATE TABLE requests (
+        id INTEGER PRIMARY KEY, created REAL NOT NULL, prompt INTEGER, prefill INTEGER,
+        in_prompt_history INTEGER NOT NULL, record BLOB NOT NULL)""",
+    "CREATE INDEX latest ON requests (created) WHERE in_prompt_history",
+    "ALTER TABLE stretches RENAME TO token_chunks",
+    "ALTER TABLE token_chunks ADD COLUMN part INTEGER NOT NULL DEFAULT 0",
+    "DROP INDEX by_reply",
+    "CREATE INDEX chunks_by_part ON token_chunks (reply, part)",
+    "DROP TABLE words",
+    f"CREATE VIRTUAL TABLE words USING {_FTS})",
+)
+
+_VERSION_3 = (
+    """CREATE TABLE set_rows (
+        run INTEGER NOT NULL, row INTEGER NOT NULL, key INTEGER NOT NULL, record BLOB NOT NULL,
+        UNIQUE (run, row))""",
+    # The replies come last, so that reading a result does not load them.
+    """CREATE TABLE set_results (
+        run INTEGER NOT NULL, row INTEGER NOT NULL, variant INTEGER NOT NULL,
+        repeat INTEGER NOT NULL, result BLOB NOT NULL, replies BLOB NOT NULL,
+        UNIQUE (run, row, variant, repeat))""",
+    """CREATE TABLE set_votes (
+        run INTEGER NOT NULL, row INTEGER NOT NULL, winner INTEGER, UNIQUE (run, row))""",
+)
+
+_VERSION_4 = """CREATE TABLE calls (
+    run INTEGER PRIMARY KEY, route TEXT NOT NULL, model TEXT NOT NULL, status TEXT NOT NULL,
+    http_status INTEGER, answer TEXT NOT NULL, seconds REAL NOT NULL, prompt_tokens INTEGER,
+    completion_tokens INTEGER, dollars REAL)"""
+
+
+def _to_version_1(db: sqlite3.Connection) -> None:
+    for statement in _VERSION_1:
+        db.execute(statement)
+
+
+def _to_version_2(db: sqlite3.Connection) -> None:
+    for statement in _VERSION_2:
+        db.execute(statement)
+    if db.execute("SELECT 1 FROM runs").fetchone():
+        from playground.history.from_version_1 import convert_rows
+
+        convert_rows(db)
+    db.execute("DROP TABLE requests_1")
+
+
+def _to_version_3(db: sqlite3.Connection) -> None:
+    for statement in _VERSION_3:
+        db.execute(statement)
+
+
+def _to_version_4(db: sqlite3.Connection) -> None:
+    db.execute(_VERSION_4)
+    db.execute("CREATE INDEX newest_of_kind ON runs (kind, updated)")
+
+
+MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (
+    _to_version_1,
+    _to_version_2,
+    _to_version_3,
+    _to_version_4,
+)
+VERSION = len(MIGRATIONS)

@@ -1,0 +1,13 @@
+"""Reading the rows of a file, as people save it."""
+
+from msgspec import Struct
+
+
+class DataFile(Struct, frozen=True, omit_defaults=True):
+    """Where a set's rows are, and how to read them."""
+
+    path: str = ""
+    """Nothing if they came from a pipe or from Python."""
+    encoding: str = ""
+    sheet: str = ""
+    limit: int | None = None

@@ -1,0 +1,84 @@
+"""A whole conversation that is about to be sent, and can still be edited."""
+
+from dataclasses import dataclass, field
+
+from playground.core.errors import UsageError
+from playground.core.limits import check_length
+from playground.core.messages import ImagePart, Message, ToolCallPart
+from playground.core.request import LoggedBody
+from playground.importers.request import LoggedRequest
+from playground.wire.body import parsed
+from playground.wire.conversation import check_conversation
+from playground.wire.pairing import origins_of
+from playground.wire.source import DEVELOPER_ROLE
+
+
+@dataclass(eq=False)
+class DraftMessage:
+    message: Message
+    muted: bool = False
+    is_reply: bool = False
+    """Whether it is the reply that the conversation got. It starts muted, to be written again."""
+
+
+@dataclass
+class Draft:
+    rows: list[DraftMessage] = field(default_factory=list)
+    logged: LoggedBody | None = None
+    notices: tuple[str, ...] = ()
+
+    @classmethod
+    def of_logged(cls, request: LoggedRequest) -> "Draft":
+        rows = [DraftMessage(message) for message in request.messages]
+        if request.reply:
+            rows.append(DraftMessage(request.reply, muted=True, is_reply=True))
+        return cls(rows, request.body, request.notices)
+
+    @property
+    def sent(self) -> list[Message]:
+        return [row.message for row in self.rows if not row.muted]
+
+    @property
+    def reply(self) -> Message | None:
+        return next((row.message for row in self.rows if row.is_reply and row.muted), None)
+
+    @property
+    def system(self) -> str:
+        return self.sent[0].text if self.sent and self.sent[0].role == "system" else ""
+
+    def unshown(self) -> list[tuple[str, ...]]:
+        """Return what the log has of each row beyond its parts, such as a document, in words."""
+        sources = parsed(self.logged).messages if self.logged else ()
+        origins = origins_of([row.message for row in self.rows], sources)
+        extras = (origin.extras if origin else () for origin in origins)
+        return [tuple(dict.fromkeys(e for e in own if e != DEVELOPER_ROLE)) for own in extras]
+
+    def set_system(self, text: str) -> None:
+        if text != self.system:
+            own = [DraftMessage(Message.of("system", text))] if text else []
+            self.rows[: bool(self.system)] = own
+
+    def add(self, message: Message) -> None:
+        """Go on from the conversation and its reply. Images alone join the user's last message."""
+        asked = [row for row in self.rows if row.message.role == "user" and not row.muted]
+        if asked and len(message.parts_of(ImagePart)) == len(message.parts):
+            asked[-1].message = Message("user", (*asked[-1].message.parts, *message.parts))
+            return
+        for row in self.rows:
+            if row.is_reply and (message.role == "tool" or not row.message.parts_of(ToolCallPart)):
+                row.muted = False
+        self.rows.append(DraftMessage(message))
+
+    def check(self) -> None:
+        """Raise `UsageError` if no model could be sent this."""
+        if all(message.role == "system" for message in self.sent):
+            raise UsageError("There is nothing to answer. Add a message from the user.")
+        if self.sent[-1].role == "assistant":
+            raise UsageError(
+                "The last message is the assistant's, so there is nothing to answer. Add one "
+                "after it, or mute it. A reply's first words belong in the prefill."
+            )
+        if not (self.logged and parsed(self.logged).server_state):  # which holds the calls
+            numbers = [number for number, row in enumerate(self.rows, 1) if not row.muted]
+            check_conversation(self.sent, lambda index: f"Message {numbers[index]}")
+        check_length(sum(len(part.text) for message in self.sent for part in message.parts))

@@ -1,0 +1,121 @@
+"""OpenTelemetry's conventions for generative AI, in OTLP's JSON or as a span prints itself."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from playground.wire.source import UnreadableError
+from playground.wire.turns import Json, Turn, cannot_read, decoded, objects
+
+_NESTING = (
+    ("resourceSpans", "scopeSpans", "spans"),
+    ("resourceLogs", "scopeLogs", "logRecords"),
+)
+_INPUT, _REQUEST = "gen_ai.input.messages", "gen_ai.request."
+_MODEL_CALLS = ("chat", "generate_content", "text_completion")
+
+
+def spans_in(record: Json) -> list[Json] | None:
+    """Return the calls of models in an export, or None if the record is no export."""
+    if not (path := next((each for each in _NESTING if each[0] in record), None)):
+        return None
+    level = [record]
+    for key in path:
+        level = [inner for each in level for inner in objects(each.get(key))]
+    spans = ({"attributes": _attributes(span)} for span in level)
+    return [span for span in spans if is_span(span) or openinference_call(span)]
+
+
+def is_span(record: Json) -> bool:
+    found = _attributes(record)
+    return bool(found.keys() & {_INPUT, f"{_REQUEST}model"}) and (
+        found.get("gen_ai.operation.name", "chat") in _MODEL_CALLS
+    )
+
+
+def read_span(record: Json) -> Json:
+    """Return a span's request, with the reply under `response`."""
+    found = _attributes(record)
+    if not found.get(_INPUT):
+        raise UnreadableError(f"its span has no {_INPUT}. Have the tracer record message content")
+    if not isinstance(messages := decoded(found[_INPUT]), list):
+        raise UnreadableError(f"its {_INPUT} is not a whole list. The tracer may have cut it short")
+    system = decoded(found.get("gen_ai.system_instructions"))
+    parts = [{"type": "text", "content": system}] if isinstance(system, str) else system
+    body = {
+        key.removeprefix(_REQUEST).replace("choice.count", "n"): value
+        for key, value in found.items()
+        if key.startswith(_REQUEST)
+    }
+    if found.get("gen_ai.output.type") == "json":
+        body["response_format"] = {"type": "json_object"}
+    if tools := found.get("gen_ai.tool.definitions"):
+        body["tools"] = decoded(tools)
+    replies = decoded(found.get("gen_ai.output.messages"))
+    return body | {
+        "messages": [{"role": "system", "parts": parts}, *messages] if parts else messages,
+        "response": replies[0] if isinstance(replies, list) and replies else None,
+    }
+
+
+def is_message(item: Json) -> bool:
+    parts = item.get("parts")
+    return isinstance(parts, list) and any(isinstance(p, dict) and "type" in p for p in parts)
+
+
+def read_message(item: Json) -> list[Json]:
+    turn = Turn(item.get("role"))
+    for part in objects(item["parts"]):
+        match part:
+            case {"type": "text"}:
+                turn.text(part.get("content", part.get("text")))
+            case {"type": "reasoning" | "thinking"}:
+                turn.thought(part.get("content", part.get("text")))
+            case {"type": "tool_call", "arguments": arguments}:
+                turn.call(part.get("name"), arguments, part.get("id"))
+            case {"type": "tool_call_response"} if part.keys() & {"response", "result"}:
+                turn.result(part.get("response", part.get("result")), part.get("id"))
+            case {"type": "uri", "modality": "image", "uri": url}:
+                turn.image(url)
+            case {"type": "blob", "modality": "image", "mime_type": kind, "content": data}:
+                turn.image(f"data:{kind};base64,{data}")
+            case _:
+                raise cannot_read("a part", [part.get("type")])
+    return turn.messages()
+
+
+def openinference_call(span: Json) -> Json | None:
+    """Return the record of a call in OpenInference's span, which holds the body itself."""
+    found = _attributes(span)
+    if found.get("openinference.span.kind") != "LLM":
+        return None
+    return {
+        "input": decoded(found.get("input.value")),
+        "parameters": found.get("llm.invocation_parameters"),
+        "output": found.get("output.value"),
+    }
+
+
+def _attributes(span: Json) -> Json:
+    given = span.get("attributes", span)
+    return given if isinstance(given, dict) else dict(_pairs(given))
+
+
+def _pairs(items: object) -> Iterator[tuple[str, Any]]:
+    for item in items if isinstance(items, list) else ():
+        if isinstance(item, dict):
+            yield str(item.get("key")), _value(item.get("value"))
+
+
+def _value(given: object) -> Any:
+    match given:
+        case {"arrayValue": {"values": list(values)}}:
+            return [_value(each) for each in values]
+        case {"arrayValue": _}:
+            return []
+        case {"kvlistValue": dict(pairs)}:
+            return dict(_pairs(pairs.get("values")))
+        case {"intValue": str(digits)} if digits.removeprefix("-").isdecimal() and len(digits) < 21:
+            return int(digits)
+        case dict():
+            return next(iter(given.values()), None)
+    return given

@@ -1,0 +1,86 @@
+"""The records of Langfuse and LangSmith, which keep a call's parameters apart from its input."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from playground.importers.formats import otel
+from playground.wire.turns import Json, decoded, object_at, objects, without
+
+_STEPS = ("observations", "child_runs", "runs")
+_LANGSMITHS_OWN = ("_type", "model_name", "ls_structured_output_format", "structured_output_format")
+
+
+def calls_in(record: object) -> list[Any] | None:
+    """Return the calls of models in a trace or in one of its steps. None if it is neither."""
+    if not isinstance(record, dict):
+        return None
+    if (spans := otel.spans_in(record)) is not None:
+        return spans
+    if is_call(record):
+        return None
+    steps = [each for key in _STEPS if isinstance(record.get(key), list) for each in record[key]]
+    if not (_is_step(record) or any(isinstance(s, dict) and _is_step(s) for s in steps)):
+        return None
+    calls = [call for step in objects(steps) for call in calls_in(step) or [step] if is_call(call)]
+    return sorted(calls, key=lambda call: str(call.get("startTime", call.get("start_time"))))
+
+
+def is_call(record: Json) -> bool:
+    return _is_step(record) and (record.get("run_type") or record.get("type")) in (
+        "llm",
+        "GENERATION",
+    )
+
+
+def read_call(record: Json) -> Json:
+    """Return what a call's record says of the request and of the reply, and none of its own."""
+    if "run_type" in record:
+        given = object_at(object_at(record, "extra"), "invocation_params")
+        return {
+            "model": given.get("model") or given.get("model_name"),
+            "input": record.get("inputs"),
+            "parameters": without(given, *_LANGSMITHS_OWN),
+            "output": record.get("outputs"),
+            "error": record.get("error"),
+        }
+    given = object_at(record, "modelParameters") | object_at(record, "model_parameters")
+    if wanted := object_at(object_at(record, "metadata"), "response_format"):
+        is_bare = "properties" in wanted  # as it logs a pydantic model
+        given["response_format"] = {"type": "json_schema", "schema": wanted} if is_bare else wanted
+    prompt, tools = _apart(_unquoted(record.get("input")))
+    tools = tools or [*objects(object_at(record, "metadata").get("tools"))]
+    return {
+        "model": record.get("model") or record.get("providedModelName"),
+        "input": prompt,
+        "parameters": given | ({"tools": tools} if tools else {}),
+        "output": _unquoted(record.get("output")),
+        "error": record.get("level") == "ERROR",
+    }
+
+
+def _is_step(record: Json) -> bool:
+    is_langfuses = record.keys() & {"traceId", "trace_id"} and str(record.get("type")).isupper()
+    return bool(is_langfuses or ("run_type" in record and "inputs" in record))
+
+
+def _unquoted(value: Any) -> Any:
+    """Return a value that Langfuse's API gives as JSON, where a plain text is in quotes."""
+    if isinstance(value, str) and value.startswith('"'):
+        with suppress(ValueError):
+            return json.loads(value)
+    return value
+
+
+def _apart(given: Any) -> tuple[Any, list[Any]]:
+    """Take out the tools, which Langfuse's handler for LangChain adds to the messages."""
+    if not isinstance(items := decoded(given), list):
+        return given, []
+    messages, tools = [], []
+    for item in items:
+        match item:
+            case {"role": "tool", "content": dict(tool)} if "tool_call_id" not in item:
+                tools.append(tool)
+            case _:
+                messages.append(item)
+    return messages, tools

@@ -1,0 +1,1 @@
+"""A program's calls, as `serve` keeps them."""

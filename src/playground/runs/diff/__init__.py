@@ -1,0 +1,1 @@
+"""Measuring where models part from a reference, by KL divergence."""

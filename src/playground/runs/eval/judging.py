@@ -1,0 +1,203 @@
+"""From the replies of one cell to its result."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from playground.checks import Check
+from playground.checks.plain_text import caseless, plain
+from playground.checks.verdicts import UncheckedError, folded, passes
+from playground.client.ending import default_limit_notice
+from playground.core.errors import ErrorKind
+from playground.core.events import EndCause, FinishReason, Token
+from playground.core.reply import Reply
+from playground.core.samples import answer_text
+from playground.core.text import excerpt
+from playground.reports.results import final_usage
+from playground.runs.eval.choice_ends import choice_logprobs, own_tokens
+from playground.runs.eval.record import Case, Failure, NoVerdict, Result, Task
+
+OTHER_LABEL = -1
+_LONGEST_QUICK_REPLY = 2000
+_CUT_APART = (
+    "The prompt had to be cut differently for each choice, so they cannot be ranked. Shorten it."
+)
+_NO_ALTERNATIVES = (
+    "The server gave no alternatives, so it is not known whether the target was the likeliest. "
+    "Score it on a local model, or use --choice."
+)
+
+
+class Judge:
+    def __init__(self, task: Task, labels: Sequence[str]) -> None:
+        self._task = task
+        self._labels = labels
+        self._places = {folded(label, task.exact): at for at, label in enumerate(labels)}
+
+    def is_slow(self, replies: Sequence[Reply]) -> bool:
+        """Return whether judging these could hold up the event loop."""
+        is_long = any(reply.characters > _LONGEST_QUICK_REPLY for reply in replies)
+        return is_long or self._task.check in (Check.REGEX, Check.JSON)
+
+    def result(self, case: Case, replies: Sequence[Reply]) -> Result:
+        """Judge replies that have ended: one that was written, or the scores of the given texts."""
+        if error := next((reply.error for reply in replies if reply.error), None):
+            result = Result(error=Failure(error.kind, error.message))
+        elif self._task.scores and (why := _why_unrated(case, replies)):
+            result = Result(error=Failure(ErrorKind.INVALID_REQUEST, why))
+        elif case.choices and not _read_alike(replies):
+            result = Result(error=Failure(ErrorKind.CONTEXT_LENGTH, _CUT_APART))
+        elif case.choices:
+            scores = [[*reply.tokens] for reply in replies]
+            result = self._rank(case, choice_logprobs(case.choices, scores))
+        elif case.target:
+            result = _judge_target(replies[0])
+        else:
+            result = self._check(case, replies[0])
+        usages = [final_usage(reply) for reply in replies]
+        notices = dict.fromkeys(notice for reply in replies for notice in reply.notices)
+        if result.no_verdict is NoVerdict.DEFAULT_LIMIT:  # which the summary says once for all
+            notices.pop(default_limit_notice(replies[0]).text, None)
+        return replace(
+            result,
+            prompt_tokens=_sum(usage.prompt_tokens for usage in usages),
+            completion_tokens=_sum(usage.completion_tokens for usage in usages),
+            notices=tuple(notices),
+            expects_nothing=bool(result.error) and not self._expects(case),
+        )
+
+    def _expects(self, case: Case) -> bool:
+        task = self._task
+        return case.expected is not None or (task.check is Check.JSON and not task.expect)
+
+    def _rank(self, case: Case, logprobs: list[float]) -> Result:
+        distinct = dict(zip(case.choices, logprobs, strict=True))
+        best = max(distinct, key=distinct.__getitem__)
+        by_character = max(distinct, key=lambda choice: distinct[choice] / len(choice))
+        verdicts = {text in case.answers for text, own in distinct.items() if own == distinct[best]}
+        judged = bool(case.answers) and len(verdicts) == 1
+        return Result(
+            best,
+            correct=best in case.answers if judged else None,
+            correct_norm=by_character in case.answers if judged else None,
+            logprob=distinct[best],
+            confidence=1 / sum(math.exp(each - distinct[best]) for each in distinct.values()),
+            logprobs=tuple(logprobs),
+            labels=self._confusion(case, best) if judged else None,
+            no_verdict=NoVerdict.TIE if len(verdicts) > 1 else None,
+        )
+
+    def _check(self, case: Case, reply: Reply) -> Result:
+        logprobs = _logprobs(reply)
+        result = Result(
+            answer_text(reply),
+            logprob=sum(logprobs) if logprobs else None,
+            confidence=math.exp(min(logprobs)) if logprobs else None,
+            cut_off=reply.finish_reason is FinishReason.LENGTH,
+        )
+        if not self._expects(case):
+            return result
+        if why := _why_unfinished(reply):
+            return replace(result, no_verdict=why)
+        try:
+            verdicts = {self._passes(reply, each) for each in case.answers or [None]}
+        except UncheckedError as error:
+            return Result(result.answer, Failure(ErrorKind.INVALID_REQUEST, str(error)))
+        # A row that lists what a model is to list, such as [1, 2, 3], is answered by that text.
+        if True in verdicts or (case.accepted and result.answer.strip() == case.expected):
+            return replace(result, correct=True, labels=self._confusion(case, case.expected))
+        if None in verdicts:
+            return replace(result, no_verdict=NoVerdict.AMBIGUOUS)
+        return replace(result, correct=False, labels=self._confusion(case, self._label(reply)))
+
+    def _passes(self, reply: Reply, expected: str | None) -> bool | None:
+        task = self._task
+        return passes(task.check or Check.EQUALS, reply, expected, task.exact, self._labels)
+
+    def _label(self, reply: Reply) -> str | None:
+        """Return the one label for which a reply would have been right, if there is one."""
+        text = caseless(plain(answer_text(reply))) if self._labels else ""
+        likely = (label for label in self._labels if caseless(plain(label)).rstrip(".") in text)
+        given = [label for label in likely if self._passes(reply, label)]
+        return given[0] if len(given) == 1 else None
+
+    def _confusion(self, case: Case, given: str | None) -> tuple[int, int] | None:
+        def place(text: str | None) -> int:
+            return self._places.get(folded(text or "", self._task.exact), OTHER_LABEL)
+
+        return None if place(case.expected) == OTHER_LABEL else (place(case.expected), place(given))
+
+
+def _why_unfinished(reply: Reply) -> NoVerdict | None:
+    """Return why a reply is only a fragment, unless that is what the user's limit asked for."""
+    if reply.finish_reason is FinishReason.CONTENT_FILTER:
+        return NoVerdict.CONTENT_FILTER
+    if reply.finish_reason is not FinishReason.LENGTH:
+        return None
+    if reply.end_cause is EndCause.CONTEXT:
+        return NoVerdict.CONTEXT
+    limit, written = reply.request.params.get("max_tokens"), reply.usage.completion_tokens
+    if limit is None:
+        return NoVerdict.DEFAULT_LIMIT
+    if written is not None and written < limit:
+        return NoVerdict.MODEL_LIMIT
+    has_thought = reply.has_reasoning or reply.usage.reasoning_tokens
+    return NoVerdict.STILL_REASONING if has_thought and not answer_text(reply).strip() else None
+
+
+def _read_alike(replies: Sequence[Reply]) -> bool:
+    first, *others = (reply.request_as_read.messages for reply in replies)
+    return all(each == first for each in others)
+
+
+def _why_unrated(case: Case, replies: Sequence[Reply]) -> str:
+    """Return why a scored text has no logprob, or nothing if they all have."""
+    scores = [[*reply.tokens] for reply in replies]
+    scores = own_tokens(case.choices, scores) if case.choices else scores
+    unrated = (each for tokens in scores for each in tokens or [Token("…")] if each.logprob is None)
+    if not (token := next(unrated, None)):
+        return ""
+    cause = f": {token.note.rstrip('.')}" if token.note else ""
+    return f'The model gave no probability for "{excerpt(token.text, 30)}"{cause}.'
+
+
+def _judge_target(score: Reply) -> Result:
+    """Judge a target. The answer is its start up to the first miss, then the model's token."""
+    tokens, total = list(score.tokens), sum(_logprobs(score))
+    likeliest = [*map(_is_likeliest, tokens)]
+    miss = next((at for at, each in enumerate(likeliest) if each is False), None)
+    if miss is None and None in likeliest:
+        return Result(error=Failure(ErrorKind.INVALID_REQUEST, _NO_ALTERNATIVES))
+    instead = "" if miss is None or not tokens[miss].top else tokens[miss].top[0].text
+    if miss is None and score.all_likeliest is False:  # it went another way inside a character
+        miss, instead = next((at for at, t in enumerate(tokens) if t.span != 1), 0), "\ufffd"
+    answer = "".join(token.text for token in tokens[:miss]) + instead
+    return Result(
+        answer,
+        correct=miss is None,
+        logprob=total,
+        confidence=math.exp(total),
+        target_tokens=sum(token.span or 1 for token in tokens),
+    )
+
+
+def _is_likeliest(token: Token) -> bool | None:
+    if token.rank is not None:
+        return token.rank == 1
+    if token.top:
+        return token.top[0].text == token.text
+    return True if token.logprob is not None and token.logprob > math.log(0.5) else None
+
+
+def _logprobs(reply: Reply) -> list[float]:
+    """Return the logprob of each token of the answer and its calls, or none if any is unknown."""
+    lists = (reply.tokens, *(call.token_list for call in reply.tool_calls))
+    found = [tokens.logprob(at) for tokens in lists for at in range(len(tokens))]
+    known = [logprob for logprob in found if logprob is not None]
+    return known if len(known) == len(found) else []
+
+
+def _sum(counts: Iterable[int | None]) -> int | None:
+    listed = list(counts)
+    return None if None in listed else sum(filter(None, listed))

@@ -1,0 +1,293 @@
+"""From the panes as they are, with all that each sends, to the variants of a set."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from msgspec import structs
+
+from playground.core.comparison import Comparison, Lineup, PaneSetup
+from playground.core.conversation_edits import NO_EDITS, ConversationEdits, Replacement
+from playground.core.conversation_tree import ConversationTree, Turn
+from playground.core.limits import MOST_PANES
+from playground.core.messages import ImagePart, Message, PartKind
+from playground.core.request import Mode
+from playground.runs.eval.filling import (
+    NO_SYSTEM,
+    ROWS_SYSTEM,
+    Kind,
+    filled,
+    own_system,
+    texts_of,
+    variables_of,
+)
+from playground.runs.eval.row_comparison import OpenedRow
+from playground.runs.eval.set_run import SetRun
+from playground.runs.eval.template_edits import edited_template
+from playground.runs.eval.templates import is_template
+from playground.runs.eval.variants import edited_messages
+
+PROMPT_NOT_TAKEN = (
+    "The edited prompt no longer holds the row's cells as they are, so it cannot be made a "
+    "template. Change the template here, or choose the variants of this run."
+)
+_TEXT_NOT_TAKEN = (
+    "The edited {0} changes what this row filled in, so it would be wrong for the others. Write "
+    "each column in it as {{{{ name }}}}, or choose the variants of this run."
+)
+_REPLY_NOT_TAKEN = (
+    "A pane sends this row's own reply, which would be wrong for the others. Put example turns "
+    "before the row's prompt, or choose the variants of this run."
+)
+_TURNS_NOT_TAKEN = (
+    "A pane's changes to this row's messages cannot be made to the other rows. Make them in the "
+    "file, or choose the variants of this run."
+)
+_TOOLS_NOT_TAKEN = "Each row brings its own tools. To do without them, set the tool choice to none."
+
+
+class PaneVariants(NamedTuple):
+    lineup: Lineup
+    problems: list[str]
+    """The changes in the running panes that cannot be made to every row, and are left out."""
+
+
+def variants_of_panes(
+    panes: Comparison, opened: OpenedRow | None = None, run: SetRun | None = None
+) -> PaneVariants:
+    """Return the open panes as variants. A row stands in for the last message of a first turn."""
+    pairs = panes.open_panes()
+    lineup = replace(panes.lineup, panes=[pane for pane, _ in pairs])
+    turns = [tree.path[0] for _, tree in pairs if tree.path]
+    # A pane that has no conversation would be sent the latest one.
+    latest = max(turns, key=lambda turn: turn.reply.created, default=None)
+    if opened and run:
+        return _RowReader(opened, run).read(lineup, [tree for _, tree in pairs], latest)
+    own = [replace(pane, edits=_added_to(_first(tree, latest), lineup)) for pane, tree in pairs]
+    return PaneVariants(replace(lineup, panes=own), [])
+
+
+def lineup_to_keep(panes: Comparison, opened: OpenedRow, run: SetRun) -> Lineup | None:
+    """Return the run's own panes as they are now, then those added. None if all have gone."""
+    now, own = variants_of_panes(panes, opened, run).lineup, run.lineup.panes
+    trees = [tree for _, tree in panes.open_panes()]
+    kept, others = list(now.panes), dict[ConversationTree, PaneSetup]()
+    if [pane.model for pane in kept] != [pane.model for pane in own]:
+        others, kept = dict(zip(trees, now.panes, strict=True)), []
+        for tree, pane in zip(opened.comparison.trees, own, strict=False):
+            is_there = tree in others and others[tree].model == pane.model
+            kept.append(others.pop(tree) if is_there else pane)
+        if len(others) == len(trees):
+            return None
+    for at, pane in enumerate(own):  # an edited prompt belongs to the row that was open
+        kept[at] = replace(
+            kept[at], edits=structs.replace(kept[at].edits, prompt=pane.edits.prompt)
+        )
+    return replace(now, panes=[*kept, *others.values()][:MOST_PANES])
+
+
+def as_sent(
+    lineup: Lineup, unsent: Sequence[Collection[str]], images: tuple[ImagePart, ...]
+) -> Lineup:
+    """Leave out the shared settings that the sidebar greys, and attach the waiting `images`."""
+    panes = [
+        replace(pane, overrides={**dict.fromkeys(names), **pane.overrides})
+        for pane, names in zip(lineup.panes, unsent, strict=True)
+    ]
+    if lineup.mode is Mode.COMPLETION:
+        panes = [replace(pane, system=None) for pane in panes]
+        return replace(lineup, panes=panes, system="", tools=(), tool_choice="")
+    lineup = replace(lineup, panes=panes)
+    return with_edits(lineup, lambda edits: structs.replace(edits, images=edits.images + images))
+
+
+def with_edits(lineup: Lineup, change: Callable[[ConversationEdits], ConversationEdits]) -> Lineup:
+    return replace(lineup, panes=[replace(p, edits=change(p.edits)) for p in lineup.panes])
+
+
+def _first(tree: ConversationTree, otherwise: Turn | None) -> Turn | None:
+    return tree.path[0] if tree.path else otherwise
+
+
+def _added_to(turn: Turn | None, lineup: Lineup) -> ConversationEdits:
+    """Return the turns that come before a first turn's prompt, and the prompt's images."""
+    if turn is None or lineup.mode is Mode.COMPLETION:
+        return NO_EDITS
+    asked = [at for at, message in enumerate(turn.messages) if message.role == "user"]
+    if not asked:
+        return NO_EDITS
+    images = tuple(turn.messages[asked[-1]].parts_of(ImagePart))
+    return ConversationEdits(before=turn.messages[: asked[-1]], images=images)
+
+
+class _NotTakenError(Exception):
+    """A change cannot be made to every row. The message says what to do."""
+
+
+class _RowReader:
+    """Tells what the user changed from what the opened row lent to the panes."""
+
+    def __init__(self, opened: OpenedRow, run: SetRun) -> None:
+        self._opened, self._case, self._run = opened, opened.case, run
+        self._task = run.outline.task
+        self._variables = variables_of(self._case, self._task)
+        self._own = self._case.messages[len(own_system(self._case)) :]
+        self._sources = {
+            (kind, filled(self._case, kind, text)): text for kind, text in texts_of(opened.settings)
+        }
+        self._problems: list[str] = []
+
+    def read(
+        self, lineup: Lineup, trees: Sequence[ConversationTree], latest: Turn | None
+    ) -> PaneVariants:
+        shown, settings = self._opened.comparison, self._opened.settings
+        known = dict(zip(shown.trees, settings.panes, strict=True))
+        shows_row = any(t in known or self._own[-1] in _sent(_first(t, None)) for t in trees)
+        system = self._text("system prompt", lineup.system, shown.lineup.system, settings.system)
+        prefill = self._text("prefill", lineup.prefill, shown.lineup.prefill, settings.prefill)
+        if shown.lineup.tools and self._case.tools and not lineup.tools:
+            self._problems.append(_TOOLS_NOT_TAKEN)
+        problems, panes = self._problems, []
+        for pane, tree in zip(lineup.panes, trees, strict=True):
+            self._problems = problems if pane.enabled else []
+            before = known.get(tree, PaneSetup(pane.model))
+            turn = _first(tree, None if tree in known else latest)
+            own = replace(
+                pane,
+                system=self._own_text("system prompt", pane.system, before.system, system),
+                prefill=self._own_text("prefill", pane.prefill, before.prefill, prefill),
+                edits=self._edits(turn, before.edits, trees)
+                if shows_row
+                else _added_to(turn, lineup),
+            )
+            panes.append(own)
+        unchanged = {  # what is on show may be the row's own
+            name: getattr(settings, name)
+            for name in ("tools", "tool_choice", "schema")
+            if getattr(lineup, name) == getattr(shown.lineup, name)
+        }
+        lineup = replace(lineup, panes=panes, system=system, prefill=prefill, **unchanged)
+        return PaneVariants(lineup, [*dict.fromkeys(problems)])
+
+    def _own_text(
+        self, kind: Kind, text: str | None, source: str | None, shared: str
+    ) -> str | None:
+        if text is None:
+            return None
+        if source is None:
+            source = self._sources.get((kind, text), shared)
+        return self._text(kind, text, self._filled(kind, source), source)
+
+    def _filled(self, kind: Kind, source: str) -> str:
+        if kind == "system prompt" and source in ("", ROWS_SYSTEM):
+            return "".join(message.text for message in own_system(self._case))
+        return filled(self._case, kind, source)
+
+    def _text(self, kind: Kind, text: str, shown: str, source: str) -> str:
+        """Return the template for a text that was `shown`, as `source` gave it, and is `text`."""
+        if text == shown:
+            return source
+        if not text:
+            return NO_SYSTEM if kind == "system prompt" and own_system(self._case) else ""
+        is_the_rows = kind == "system prompt" and bool(shown) and not source
+        template = ROWS_SYSTEM if is_the_rows else source
+        if (is_template(text) and not is_template(shown)) or template == shown:
+            return text
+        if (edited := edited_template(template, self._variables, text, may_drop=True)) is not None:
+            return edited if is_template(edited) else text
+        if template == ROWS_SYSTEM and self._rows_share_their_system():
+            return text
+        self._problems.append(_TEXT_NOT_TAKEN.format(kind))
+        return source
+
+    def _rows_share_their_system(self) -> bool:
+        cases = (case for rows in self._run.pages() for case in self._run.store.cases(rows))
+        return all(own_system(case) == own_system(self._case) for case in cases)
+
+    def _edits(
+        self, turn: Turn | None, known: ConversationEdits, trees: Sequence[ConversationTree]
+    ) -> ConversationEdits:
+        if turn is None:
+            return known
+        sent = self._with_last_spaces(turn)
+        if sent == edited_messages(self._case, known):
+            return known
+        try:
+            edits = self._compare(sent, known)
+        except _NotTakenError as error:
+            self._problems.append(str(error))
+            return known
+        replies = {each.reply.message.text for tree in trees for each in tree.turns}
+        if any(each.role == "assistant" and each.text in replies for each in edits.after):
+            self._problems.append(_REPLY_NOT_TAKEN)
+            return known
+        return edits
+
+    def _with_last_spaces(self, turn: Turn) -> tuple[Message, ...]:
+        """Return what a turn sends, with the spaces that were moved to its scored text."""
+        request, prompt = turn.reply.request, self._case.prompt
+        if not (self._task.scores and request.mode is Mode.COMPLETION):
+            return turn.messages
+        moved = prompt[len(prompt.rstrip()) :]
+        return (Message.of("user", turn.prompt.removesuffix(moved) + moved),)
+
+    def _compare(self, sent: tuple[Message, ...], known: ConversationEdits) -> ConversationEdits:
+        *earlier, last = self._own
+        at, prompt = self._find_prompt(sent, known)
+        images = tuple(p for p in sent[at].parts_of(ImagePart) if p not in last.parts)
+        if sent[at].role != last.role or any(p not in sent[at].parts for p in _unsaid(last)):
+            raise _NotTakenError(_TURNS_NOT_TAKEN)
+        before, before_prompt, replaced = tuple[Message, ...](), tuple[Message, ...](), []
+        matcher = SequenceMatcher(None, earlier, sent[:at], autojunk=False)
+        for change, first, end, start, stop in matcher.get_opcodes():
+            new = self._as_typed(sent[start:stop])
+            if change == "insert" and first == 0:
+                before = new
+            elif change == "insert" and first == len(earlier):
+                before_prompt = new
+            elif change == "insert":
+                replaced.append(Replacement(earlier[first - 1], (earlier[first - 1], *new)))
+            elif change != "equal":
+                replaced.append(Replacement(earlier[first], new))
+                replaced += map(Replacement, earlier[first + 1 : end])
+        if any(earlier.count(each.old) > 1 for each in replaced):
+            raise _NotTakenError(_TURNS_NOT_TAKEN)
+        after = self._as_typed(sent[at + 1 :])
+        return ConversationEdits(before, tuple(replaced), before_prompt, prompt, images, after)
+
+    def _find_prompt(self, sent: Sequence[Message], known: ConversationEdits) -> tuple[int, str]:
+        """Return which message is the row's last, and its template if its text was changed."""
+        last = self._own[-1]
+        places = [at for at, each in reversed([*enumerate(sent)]) if each.role == last.role]
+        texts = {last.text: ""}
+        if known.prompt:
+            texts[filled(self._case, "prompt", known.prompt)] = known.prompt
+        source = known.prompt or self._task.prompt or "{{ prompt }}"
+        for at in places:
+            if sent[at].text in texts:
+                return at, texts[sent[at].text]
+            if template := edited_template(source, self._variables, sent[at].text):
+                # A later turn may quote the prompt, which is then still there as it was.
+                unchanged = next((each for each in places if sent[each].text in texts), None)
+                if unchanged is not None and unchanged < at:
+                    raise _NotTakenError(_TURNS_NOT_TAKEN)
+                return at, template
+        if not places or (not self._task.prompt and len(self._own) > 1):
+            raise _NotTakenError(_TURNS_NOT_TAKEN)
+        self._problems.append(PROMPT_NOT_TAKEN)
+        return places[0], known.prompt
+
+    def _as_typed(self, messages: Sequence[Message]) -> tuple[Message, ...]:
+        return tuple(
+            each.reworded(self._sources.get(("added turn", each.text), each.text))
+            for each in messages
+        )
+
+
+def _sent(turn: Turn | None) -> tuple[Message, ...]:
+    return turn.messages if turn else ()
+
+
+def _unsaid(message: Message) -> Sequence[object]:
+    return message.without(PartKind.TEXT, PartKind.TOOL_RESULT).parts

@@ -1,0 +1,152 @@
+"""A prompt set: what is asked of each row, and what came of it.
+
+History stores these as they are: add fields with defaults, and change none.
+"""
+
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from playground.checks import Check
+from playground.core.errors import ErrorKind
+from playground.core.messages import Message
+from playground.core.tools import OutputSchema, Tool
+from playground.importers.data import DataFile
+
+
+class NoVerdict(StrEnum):
+    """Why a reply that came is neither right nor wrong."""
+
+    CONTENT_FILTER = "content_filter"
+    DEFAULT_LIMIT = "default_limit"
+    """A limit on its length that the user did not set cut it off."""
+    CONTEXT = "context"
+    MODEL_LIMIT = "model_limit"
+    """It was cut off short of the limit that the user set."""
+    STILL_REASONING = "still_reasoning"
+    """The user's limit on its length cut it off before its answer began."""
+    AMBIGUOUS = "ambiguous"
+    """It can be read as the expected answer, and as another."""
+    TIE = "tie"
+    """An expected choice and another are exactly as likely."""
+
+
+class Task(Struct, frozen=True, omit_defaults=True):
+    """How a row becomes a prompt, and how the answer is judged. Fields are named like the flags."""
+
+    prompt: str = ""
+    """A template, or nothing for the column `prompt` or `messages`."""
+    expect: str = ""
+    expect_index: str = ""
+    check: Check | None = None
+    exact: bool = False
+    """Whether texts are taken as they are written, with nothing forgiven."""
+    choice: tuple[str, ...] = ()
+    choices: str = ""
+    """The column that lists each row's choices."""
+    target: str = ""
+    repeat: int = 1
+
+    @property
+    def ranks(self) -> bool:
+        return bool(self.choice or self.choices)
+
+    @property
+    def scores(self) -> bool:
+        """Whether the model scores given texts, and writes none."""
+        return self.ranks or bool(self.target)
+
+    @property
+    def judges(self) -> bool:
+        return bool(self.expect or self.expect_index or self.check or self.target)
+
+
+class Case(Struct, frozen=True, omit_defaults=True):
+    """One row, with its templates filled in."""
+
+    line: int
+    cells: dict[str, Any]
+    messages: tuple[Message, ...]
+    expected: str | None = None
+    choices: tuple[str, ...] = ()
+    expected_index: int | None = None
+    target: str = ""
+    tools: tuple[Tool, ...] = ()
+    gist: str = ""
+    """The first words of what sets its prompt apart from the other rows'."""
+    accepted: tuple[str, ...] = ()
+    """The answers of which any is right, where `expected` lists several."""
+    filled: dict[str, str] = {}
+    """The variants' own templates, such as a system prompt, as this row fills them in."""
+    tool_choice: str = ""
+    schema: OutputSchema | None = None
+
+    @property
+    def prompt(self) -> str:
+        return self.messages[-1].text
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """Every answer that is right."""
+        return self.accepted or (() if self.expected is None else (self.expected,))
+
+
+class Cell(NamedTuple):
+    """One request of a set, or with choices, one for each. All three count from 0."""
+
+    row: int
+    variant: int
+    repeat: int = 0
+
+
+class Failure(Struct, frozen=True):
+    kind: ErrorKind
+    message: str
+
+
+class Result(Struct, frozen=True, omit_defaults=True):
+    """What came of one cell, without its tokens. What is not known is None."""
+
+    answer: str = ""
+    error: Failure | None = None
+    correct: bool | None = None
+    correct_norm: bool | None = None
+    """Whether the best choice by logprob per character is the expected one."""
+    logprob: float | None = None
+    confidence: float | None = None
+    """The best choice's share, the target's probability, or that of a reply's least sure token."""
+    logprobs: tuple[float, ...] = ()
+    """The logprob of each choice."""
+    labels: tuple[int, int] | None = None
+    """The places in the set's labels of what was expected and of the answer, which may be -1."""
+    cut_off: bool = False
+    seconds: float | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    dollars: float | None = None
+    notices: tuple[str, ...] = ()
+    no_verdict: NoVerdict | None = None
+    expects_nothing: bool = False
+    """Whether a request that failed would not have been judged in any case."""
+    target_tokens: int | None = None
+
+
+class SetOutline(Struct, frozen=True, omit_defaults=True):
+    """All of a set's run but its rows and its results."""
+
+    lineup: dict[str, Any]
+    task: Task
+    data: DataFile
+    rows: int
+    digest: str
+    """A hash of the rows' cells."""
+    labels: tuple[str, ...] = ()
+    """The few answers that the rows expect, or nothing if they do not recur."""
+    notices: tuple[str, ...] = ()
+    baseline: int | None = None
+    """The run that this one is compared with, row by row."""
+    fail_under: float | None = None
+    """The accuracy that it was to reach, which holds when it is resumed."""
+    identities: dict[str, dict[str, str]] = {}
+    """For each model, what its name stood for when it answered: its address, weights and so on."""

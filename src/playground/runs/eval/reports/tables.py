@@ -1,0 +1,177 @@
+"""A summary as tables of text, which the terminal, the app and the page each draw."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeAlias
+
+from rich.console import Group
+
+from playground.reports.details import format_dollars
+from playground.reports.quantities import format_count, format_interval, percent
+from playground.reports.tables import Table, tables_view
+from playground.runs.eval.record import NoVerdict
+from playground.runs.eval.reports.settings import settings_table
+from playground.runs.eval.reports.text import (
+    NO_VERDICT_WORDS,
+    format_p_value,
+    format_range,
+    format_run,
+    verdict,
+)
+from playground.runs.eval.set_run import SetRun
+from playground.runs.eval.summary import PairedTest, Summary, VariantSummary
+
+_Figure: TypeAlias = Callable[[VariantSummary], object]
+_MOST_IN_A_MATRIX, _MOST_CONFUSIONS, _MOST_PAIRS = 8, 12, 28
+_OTHER = "(other)"
+_UNSETTLED = "depends on unjudged rows"
+_LIMITS = (
+    NoVerdict.DEFAULT_LIMIT, NoVerdict.CONTEXT, NoVerdict.MODEL_LIMIT, NoVerdict.STILL_REASONING
+)  # fmt: skip
+_NOTHING_COMPARED = (
+    "No row could be compared with the earlier run. One is matched if all its cells are the same."
+)
+
+_ACCURACY: Mapping[str, _Figure] = {
+    "accuracy": lambda v: None if v.accuracy is None else percent(v.accuracy),
+    "95% interval": lambda v: v.interval and format_interval(v.interval),
+    "with unjudged": lambda v: format_range(v) or None,
+    "normalised": lambda v: None if v.accuracy_norm is None else percent(v.accuracy_norm),
+    "perplexity": lambda v: v.token_perplexity and f"{v.token_perplexity:.2f}",
+    "inverse probability": lambda v: v.perplexity and f"{v.perplexity:.2f}",
+    "rows": lambda v: v.judged or None,
+    "replies": lambda v: None if v.judged else v.answered,
+    "failed": lambda v: v.failed,
+    "no verdict": lambda v: v.no_verdict or None,
+    "to do": lambda v: v.pending or None,
+}
+_SPEED: Mapping[str, _Figure] = {
+    "median": lambda v: v.latency and f"{v.latency.median_s:.2f} s",
+    "p95": lambda v: v.latency and f"{v.latency.p95_s:.2f} s",
+    "tokens in": lambda v: v.prompt_tokens,
+    "tokens out": lambda v: v.completion_tokens,
+    "cost": lambda v: None if v.dollars is None else format_dollars(v.dollars),
+}
+_CHANGES: Mapping[str, _Figure] = {
+    "rows in both": lambda v: v.changes and v.changes.rows,
+    "fixed": lambda v: v.changes and v.changes.fixed,
+    "broke": lambda v: v.changes and v.changes.broke,
+    "unjudged": lambda v: v.changes and (v.changes.unjudged or None),
+    "p-value": lambda v: (
+        v.changes and (format_p_value(v.changes.p) if v.changes.settled else _UNSETTLED)
+    ),
+}
+_VOTES: Mapping[str, _Figure] = {
+    "won": lambda v: v.votes and f"{v.votes.wins:,} of {v.votes.votes:,}",
+    "win rate": lambda v: percent(v.votes.rate) if v.votes and v.votes.rate is not None else None,
+    "95% interval": lambda v: v.votes and v.votes.interval and format_interval(v.votes.interval),
+    "ties": lambda v: v.votes and v.votes.ties,
+}
+
+
+def summary_tables(run: SetRun, summary: Summary) -> Iterator[Table]:
+    """Yield the tables that have something to say, the accuracy first."""
+    names = [f"{at} {variant.name}" for at, variant in enumerate(run.variants, 1)]
+    yield _by_variant("", names, summary, _ACCURACY)
+    if summary.comparisons:
+        tests = sorted(summary.comparisons, key=lambda test: test.p)[:_MOST_PAIRS]
+        header = ["pair", "difference", "rows won", "p-value", "the rows show"]
+        rows = [_pair(test) for test in sorted(tests, key=lambda test: test.variants)]
+        yield Table("Paired test", header, rows, (0, 4))
+    since = f"Since set {run.outline.baseline}" if run.outline.baseline else "Since the last run"
+    for title, figures in ((since, _CHANGES), ("Blind votes", _VOTES), ("Speed and cost", _SPEED)):
+        if len((table := _by_variant(title, names, summary, figures)).header) > 1:
+            yield table
+    for name, variant in zip(names, summary.variants, strict=True):
+        if variant.confusion:
+            yield _confusion(name, variant, run.outline.labels)
+        if variant.calibration:
+            yield _calibration(name, variant)
+
+
+def summary_view(run: SetRun, summary: Summary) -> Group:
+    accuracy, *others = summary_tables(run, summary)
+    settings = [table for table in [settings_table(run)] if table.rows]
+    return tables_view([accuracy._replace(title=format_run(run)), *others, *settings])
+
+
+def findings(run: SetRun, summary: Summary) -> Iterator[str]:
+    """Yield a sentence for each thing that bears on how the figures are to be read."""
+    first, *others = (variant.notices for variant in summary.variants)
+    of_all = [notice for notice in first if others and all(notice in each for each in others)]
+    yield from (f"Every variant: {notice}" for notice in of_all)
+    for at, variant in enumerate(summary.variants):
+        name = run.variants[at].name
+        if variant.error:
+            last = ". The last:" if variant.failed > 1 else "."
+            yield f"{name}: {format_count(variant.failed, 'request')} failed{last} {variant.error}"
+        if run.before is not None and variant.judged and not variant.changes:
+            yield f"{name}: {_NOTHING_COMPARED}"
+        if variant.changes and (old := run.names_before[at]) != name:
+            yield f"{name}: compared with the baseline's {old}."
+        for reason, count in variant.no_verdict_reasons.items():
+            cause, cure = NO_VERDICT_WORDS[reason]
+            yield f"{name}: no verdict on {count:,} of the replies. {cause} {cure}"
+        unfinished = sum(variant.no_verdict_reasons.get(reason, 0) for reason in _LIMITS)
+        if cut_off := variant.cut_off - unfinished:
+            yield f"{name}: {cut_off:,} of the replies were cut off by max tokens."
+        yield from (f"{name}: {notice}" for notice in variant.notices if notice not in of_all)
+
+
+def _by_variant(
+    title: str, names: list[str], summary: Summary, figures: Mapping[str, _Figure]
+) -> Table:
+    """Return a row for each variant, without the columns in which none has a figure."""
+    columns = {"variant": names}
+    for heading, figure in figures.items():
+        values = [figure(variant) for variant in summary.variants]
+        if any(value is not None for value in values):
+            columns[heading] = [f"{v:,}" if isinstance(v, int) else str(v or "–") for v in values]
+    if figures is _ACCURACY and any(said := [verdict(summary, at) for at in range(len(names))]):
+        columns[""] = said
+    words = (0, len(columns) - 1) if "" in columns else (0,)
+    return Table(title, [*columns], [[*row] for row in zip(*columns.values(), strict=True)], words)
+
+
+def _pair(test: PairedTest) -> list[str]:
+    first, second = (at + 1 for at in test.variants)
+    neither = "no clear difference" if test.settled else _UNSETTLED
+    return [
+        f"{first} and {second}",
+        f"{test.difference * 100:+.1f}",
+        f"{test.wins[0]:,} to {test.wins[1]:,}",
+        format_p_value(test.p),
+        neither if test.better is None else f"{test.better + 1} is better",
+    ]
+
+
+def _confusion(name: str, variant: VariantSummary, labels: tuple[str, ...]) -> Table:
+    counts = Counter({(c.expected, c.answer or _OTHER): c.count for c in variant.confusion})
+    if len(labels) > _MOST_IN_A_MATRIX:
+        mistakes = [[*pair, f"{n:,}"] for pair, n in counts.most_common() if pair[0] != pair[1]]
+        header = ["expected", "answered", "times"]
+        return Table(f"Commonest mistakes · {name}", header, mistakes[:_MOST_CONFUSIONS], (0, 1))
+    answers = [*labels, _OTHER] if any(answer == _OTHER for _, answer in counts) else [*labels]
+    rows = [
+        [
+            label,
+            *(f"{counts[label, answer]:,}" if counts[label, answer] else "·" for answer in answers),
+        ]
+        for label in labels
+    ]
+    return Table(f"Confusion · {name}", ["expected ↓ answered →", *answers], rows)
+
+
+def _calibration(name: str, variant: VariantSummary) -> Table:
+    assert variant.calibration
+    rows = [
+        [
+            format_interval((each["low"], each["high"]), 0) + "%",
+            f"{each['answers']:,}",
+            percent(each["confidence"]),
+            percent(each["accuracy"]),
+        ]
+        for each in variant.calibration.bins
+    ]
+    title = f"Calibration · {name} · off by {variant.calibration.error * 100:.1f} points"
+    return Table(title, ["confidence", "answers", "mean", "right"], rows)

@@ -1,0 +1,148 @@
+"""A run's figures in a few words, the same in the app, on the command line and on the page."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from playground.core.text import excerpt
+from playground.reports.quantities import EMPTY_ANSWER, format_count, format_interval, percent
+from playground.runs.eval.record import NoVerdict, Result, Task
+from playground.runs.eval.runner import SetRunner
+from playground.runs.eval.scoreboard import State, state_of
+from playground.runs.eval.set_run import SetRun
+from playground.runs.eval.summary import Summary, VariantSummary
+
+MARKS = {
+    State.PENDING: "·",
+    State.FAILED: "!",
+    State.UNJUDGED: " ",
+    State.NO_VERDICT: "?",
+    State.WRONG: "✗",
+    State.RIGHT: "✓",
+}
+
+
+class Reason(NamedTuple):
+    cause: str
+    cure: str
+
+
+NO_VERDICT_WORDS = {
+    NoVerdict.CONTENT_FILTER: Reason(
+        "The provider's content filter ended the reply.",
+        "Reword the row, or use a model with another filter.",
+    ),
+    NoVerdict.DEFAULT_LIMIT: Reason(
+        "A default limit on its length cut the reply off.",
+        "Set --max-tokens: higher for the whole reply, or low to judge only its start.",
+    ),
+    NoVerdict.CONTEXT: Reason(
+        "The reply filled the model's context.",
+        "Shorten the prompt, use a longer context, or set a --max-tokens that fits.",
+    ),
+    NoVerdict.MODEL_LIMIT: Reason(
+        "The model's context or its own limit cut the reply off before max tokens.",
+        "Shorten the prompt, use a model that can write more, or set a --max-tokens that fits.",
+    ),
+    NoVerdict.STILL_REASONING: Reason(
+        "Max tokens ran out while the model was still reasoning.",
+        "Raise --max-tokens, or lower --reasoning-effort.",
+    ),
+    NoVerdict.AMBIGUOUS: Reason(
+        "The reply can be read as the expected answer, and as another.",
+        'Ask for the answer alone or after "Answer:", or use another --check or --choice.',
+    ),
+    NoVerdict.TIE: Reason(
+        "The expected choice is exactly as likely as another.",
+        "Use choices that the model can tell apart.",
+    ),
+}
+
+
+def format_p_value(p: float) -> str:
+    """Return a p-value, rounded down so that one just under 0.05 does not look like 0.05."""
+    return "p < 0.001" if p < 0.001 else f"p = {math.floor(p * 1000 + 1e-6) / 1000:.3f}"
+
+
+def format_duration(seconds: float) -> str:
+    minutes, rest = divmod(math.ceil(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def verdict(summary: Summary, variant: int) -> str:
+    """Return which variants the rows show this one to be better than, numbered from 1."""
+    beaten = summary.beaten_by(variant)
+    if beaten and len(summary.variants) == 2:
+        return "better"
+    return f"better than {', '.join(str(at + 1) for at in sorted(beaten))}" if beaten else ""
+
+
+def format_accuracy(variant: VariantSummary) -> str:
+    if variant.accuracy is None or variant.interval is None:
+        return ""
+    return f"{percent(variant.accuracy, 0)} ({format_interval(variant.interval, 0)})"
+
+
+def format_range(variant: VariantSummary, decimals: int = 1) -> str:
+    """Return the accuracies that a variant's unjudged rows allow, or nothing if it has none."""
+    if not (variant.is_open and variant.accuracy_range):
+        return ""
+    low, high = (percent(end, decimals) for end in variant.accuracy_range)
+    return f"{low.removesuffix('%')}–{high}"
+
+
+def format_shortfall(variant: VariantSummary, threshold: float) -> str:
+    """Return why a variant does not pass `--fail-under`."""
+    if variant.accuracy_range and variant.is_open:
+        how = "under" if variant.accuracy_range.high < threshold else "so it may be under"
+        accuracy = f"{format_range(variant)} with its unjudged rows, {how}"
+    else:
+        accuracy = (
+            f"{'no accuracy' if variant.accuracy is None else percent(variant.accuracy)}, under"
+        )
+    return f"{variant.label} has {accuracy} {percent(threshold)}."
+
+
+def format_task(task: Task) -> str:
+    if task.scores:
+        way = "choices ranked by logprob" if task.ranks else "the target's logprob"
+    else:
+        way = f"check: {task.check or 'equals'}" if task.judges else "replies collected"
+    return way + (f" · {task.repeat} repeats" if task.repeat > 1 else "")
+
+
+def format_run(run: SetRun) -> str:
+    words = [run.title, format_count(run.outline.rows, "row"), format_task(run.outline.task)]
+    return " · ".join([f"Set {run.number}", *words] if run.number else words)
+
+
+def format_activity(runner: SetRunner) -> str:
+    """Return what a run is waiting for, or else how long it has to go."""
+    if runner.unsaved_because:
+        return "waiting for history, which is locked or has no room"
+    for model, progress in runner.loading.items():
+        return f"{progress.status} {excerpt(model.name.rpartition('/')[2], 30)}"
+    if providers := runner.throttled:
+        return f"{providers[0]} is rate-limited"
+    return "" if (left := runner.seconds_left) is None else f"{format_duration(left)} left"
+
+
+def format_no_verdict(results: Sequence[Result | None]) -> str:
+    """Return why one of a row's repeats has no verdict, or nothing if none lacks one."""
+    reasons = (result.no_verdict for result in results if result and result.no_verdict)
+    return next((NO_VERDICT_WORDS[reason].cause for reason in reasons), "")
+
+
+def format_cell(results: Sequence[Result | None]) -> tuple[State, str, str]:
+    """Return the worst state of a row's repeats under one variant, an answer, and a figure."""
+    ended = [result for result in results if result]
+    if not ended:
+        return State.PENDING, "", ""
+    worst = min(ended, key=state_of)
+    figure = "" if worst.confidence is None else percent(worst.confidence, 0)
+    if len(results) > 1 and (judged := [r.correct for r in ended if r.correct is not None]):
+        figure = f"{sum(judged)}/{len(judged)}"
+    answer = worst.answer if worst.answer.strip() else EMPTY_ANSWER
+    return state_of(worst), worst.error.message if worst.error else answer, figure

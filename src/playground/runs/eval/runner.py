@@ -1,0 +1,293 @@
+"""Sending a set's requests: so many at a time, each saved as it ends, and none sent twice."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+from numpy.typing import NDArray
+
+from playground.client.model_client import ModelClient
+from playground.core.errors import ErrorKind, ModelError, UsageError
+from playground.core.events import Event, Progress, Status
+from playground.core.log import get_logger
+from playground.core.messages import Message
+from playground.core.reply import Reply
+from playground.core.request import ModelRef
+from playground.runs.eval.circuit_breaker import CircuitBreaker
+from playground.runs.eval.judging import Judge
+from playground.runs.eval.record import Case, Cell, Failure, Result
+from playground.runs.eval.resuming import check_models, note_downloads
+from playground.runs.eval.saver import Saver
+from playground.runs.eval.scoreboard import State
+from playground.runs.eval.set_run import SetRun
+from playground.runs.eval.store import Answered
+from playground.runs.eval.tasks import check_jobs
+from playground.runs.eval.throttle import Throttle
+from playground.runs.eval.variants import Variant
+
+DEFAULT_JOBS = 8
+_REPLIES_IN_A_BATCH = 256
+_LONGEST_THROTTLED_S = 600
+# A row that gets this many 429s, or gets them for this long, may be too large for the limit.
+_MOST_REFUSALS, _LONGEST_REFUSED_S = 20, 120
+_FAIL_A_WHOLE_BATCH = (ErrorKind.LOCAL_MODEL, ErrorKind.INTERNAL)
+_PROBE = (Message.of("user", "Say OK."),)
+_log = get_logger(__name__)
+
+
+class _Work(NamedTuple):
+    cell: Cell
+    case: Case
+
+
+class GivenUpError(ModelError):
+    """Some variants answer nothing, whatever the row. The message names them, and says why."""
+
+
+class SetRunner:
+    """Fills in the cells of a run that have no answer yet. Cancelling `run` keeps the others."""
+
+    def __init__(self, run: SetRun, client: ModelClient, jobs: int | None = None) -> None:
+        check_jobs(jobs)
+        self.on_result: Callable[[Answered], None] = lambda _: None
+        """Called once a result is saved and on the scoreboard."""
+        self.halts: list[Exception] = []
+        """The errors for the variants that it gave up on, or for the whole run."""
+        run.halts = self.halts
+        self.loading: dict[ModelRef, Progress] = {}
+        self._run = run
+        self._client = client
+        self._jobs = jobs or DEFAULT_JOBS
+        self._slots = asyncio.Semaphore(self._jobs)
+        self._throttles: dict[str, Throttle] = defaultdict(partial(Throttle, self._jobs))
+        self._breakers = [self._breaker(at) for at in range(len(run.variants))]
+        self._judge = Judge(run.outline.task, run.outline.labels)
+        self._saver = Saver(run, self._note_result)
+        self._unsent = run.board.states <= State.FAILED
+        self._keeping: set[asyncio.Task[None]] = set()
+        self._identified: set[ModelRef] = set()
+        self._done = 0
+        self._first: tuple[float, int] | None = None
+        self._to_do = run.board.states.size - run.board.answered
+
+    @property
+    def unsaved_because(self) -> str:
+        """Why results cannot be saved just now. No more is sent until they can."""
+        return self._saver.problem
+
+    @property
+    def seconds_left(self) -> float | None:
+        """An estimate from the rate since the first result, so that loading does not count."""
+        if self._first is None or self._done - self._first[1] < self._jobs:
+            return None
+        rate = (self._done - self._first[1]) / (self._client.clock() - self._first[0])
+        return (self._to_do - self._done) / rate
+
+    @property
+    def throttled(self) -> list[str]:
+        """The providers that are being waited for, after a 429."""
+        return [name for name, throttle in self._throttles.items() if throttle.paused_s]
+
+    async def run(self) -> None:
+        """Send what the run lacks. Raise `UsageError` only if that cannot begin."""
+        models = [*dict.fromkeys(variant.model for variant in self._run.variants)]
+        with closing(await self._run.on_thread(self._run.store.lock)):
+            await check_models(self._run, self._client.registry)
+            try:
+                await self._saver.catch_up()
+                async with asyncio.TaskGroup() as group:
+                    for model in models:
+                        lane = group.create_task(self._run_model(model))
+                        if self._run.lineup.sequential:
+                            await lane
+            except* Exception as errors:  # whatever went wrong, what came is still reported
+                _log.error("a set was stopped", exc_info=errors)
+                error = _first(errors)
+                self.halts.append(
+                    error if isinstance(error, UsageError) else ModelError.wrap(error)
+                )
+            finally:
+                self._saver.stop_waiting()
+                await asyncio.gather(*self._keeping, return_exceptions=True)
+                self._note_given_up()
+
+    async def _run_model(self, model: ModelRef) -> None:
+        may_batch = self._run.outline.task.scores and self._jobs > 1
+        in_batches = may_batch and await self._client.is_local(model)
+        size = _REPLIES_IN_A_BATCH if in_batches else 1
+        room = asyncio.Semaphore(1 if in_batches else self._jobs)
+        try:
+            for state in (State.PENDING, State.FAILED):  # so that every resume gets further
+                while (wanted := self._wanted(model, state)).any():
+                    async with asyncio.TaskGroup() as group:
+                        async for batch in self._batches(wanted, size):
+                            await room.acquire()
+                            job = self._score_batch(batch) if in_batches else self._answer(batch[0])
+                            group.create_task(job).add_done_callback(lambda _: room.release())
+        finally:
+            self.loading.pop(model, None)
+
+    def _wanted(self, model: ModelRef, state: State) -> NDArray[np.bool_]:
+        own = np.array([variant.model == model for variant in self._run.variants])
+        is_open = own & self._not_given_up()
+        return np.asarray(self._unsent & (self._run.board.states == state) & is_open[:, None])
+
+    def _not_given_up(self) -> NDArray[np.bool_]:
+        return np.array([breaker.error is None for breaker in self._breakers])
+
+    async def _batches(self, wanted: NDArray[np.bool_], size: int) -> AsyncIterator[list[_Work]]:
+        """Yield the wanted cells in the order of the rows, with `size` replies or so."""
+        run, batch, count = self._run, list[_Work](), 0
+        for rows in run.pages():
+            places = np.argwhere(wanted[rows.start : rows.stop] & self._not_given_up()[:, None])
+            if not len(places):
+                continue
+            if not (cases := await run.on_thread(partial(run.store.cases, rows))):
+                raise UsageError(f"Set {run.number} has been deleted from history.")
+            for at, variant, repeat in places:
+                batch.append(_Work(Cell(rows[at], int(variant), int(repeat)), cases[at]))
+                if (count := count + max(1, len(cases[at].choices))) >= size:
+                    yield batch
+                    batch, count = [], 0
+        if batch:
+            yield batch
+
+    async def _answer(self, work: _Work) -> None:
+        """Send a cell's requests in turn. After a 429, those that were not answered go again."""
+        replies, seconds, at = self._empty_replies(work), 0.0, 0
+        throttle = self._throttles[replies[0].model.provider]
+        breaker, refusals, others_pass = self._breakers[work.cell.variant], list[float](), False
+        while not breaker.error:
+            async with throttle.admit() as round_sent, self._slots:
+                if not await breaker.allows():
+                    return
+                began, reply = self._client.clock(), replies[at]
+                on_event = partial(self._note_progress, reply.model)
+                call = self._client.start(reply, on_event, waits_out_rate_limits=False)
+                await call.wait()
+                error = call.error
+                if error and error.kind is ErrorKind.RATE_LIMIT and error.retry and not others_pass:
+                    refusals.append(began)
+                    if len(refusals) >= _MOST_REFUSALS or began - refusals[0] > _LONGEST_REFUSED_S:
+                        refusals, others_pass = [], await breaker.probe() is None
+                    if others_pass or throttle.waited_s <= _LONGEST_THROTTLED_S:
+                        throttle.refused(round_sent, error.retry.after_s)
+                        replies[at] = self._empty_replies(work)[at]
+                        continue
+                else:
+                    throttle.succeeded()
+                seconds += self._client.clock() - max(began, reply.sent_at or began)
+                at, refusals, others_pass = at + 1, [], False
+                if reply.error or at == len(replies):
+                    # The slot is held until then, so that a kill loses no more than `jobs`.
+                    await self._finish(work, replies[:at], seconds)
+                    return
+
+    async def _score_batch(self, batch: Sequence[_Work]) -> None:
+        allowed = [work for work in batch if await self._breakers[work.cell.variant].allows()]
+        if not (cells := [(work, self._empty_replies(work)) for work in allowed]):
+            return
+        owners = {reply: cell for cell in cells for reply in cell[1]}
+        alone: list[_Work] = []
+        async with self._slots, asyncio.TaskGroup() as group:
+
+            def ended(reply: Reply) -> None:
+                work, replies = owners.pop(reply)
+                if any(other in owners for other in replies):
+                    return
+                if any(each.error and each.error.kind in _FAIL_A_WHOLE_BATCH for each in replies):
+                    alone.append(work)  # another row may have been the cause
+                else:
+                    group.create_task(self._finish(work, replies, None))
+
+            on_event = partial(self._note_progress, cells[0][1][0].model)
+            await self._client.score_batch(list(owners), ended, on_event)
+        for work in alone:
+            await self._answer(work)
+
+    def _empty_replies(self, work: _Work) -> list[Reply]:
+        return self._run.variants[work.cell.variant].empty_replies(work.case, work.cell.repeat)
+
+    async def _finish(self, work: _Work, replies: list[Reply], seconds: float | None) -> None:
+        self._unsent[work.cell] = False
+        self._keeping.add(keeping := asyncio.create_task(self._keep(work, replies, seconds)))
+        keeping.add_done_callback(self._keeping.discard)
+        breaker = self._breakers[work.cell.variant]
+        if error := next((reply.error for reply in replies if reply.error), None):
+            await breaker.failed(error)
+        else:
+            breaker.succeeded()
+        await asyncio.shield(keeping)  # what has been paid for is kept, even if the run is stopped
+
+    async def _keep(self, work: _Work, replies: list[Reply], seconds: float | None) -> None:
+        variant = self._run.variants[work.cell.variant]
+        result = await self._judged(work.case, replies)
+        costs = [await self._client.cost(reply) for reply in replies if not result.error]
+        dollars = sum(cost.dollars for cost in costs if cost) if costs and all(costs) else None
+        result = structs.replace(result, seconds=seconds, dollars=dollars)
+        if not result.error and variant.model not in self._identified:
+            self._identified.add(variant.model)
+            if await self._client.is_local(variant.model):
+                await note_downloads(self._run, self._client.registry, variant.model)
+        await self._saver.save(Answered(work.cell, result, replies, variant.asked(work.case)))
+
+    async def _judged(self, case: Case, replies: list[Reply]) -> Result:
+        try:
+            if self._judge.is_slow(replies):
+                return await asyncio.to_thread(self._judge.result, case, replies)
+            return self._judge.result(case, replies)
+        except Exception as error:  # it fails this row, and no other
+            _log.error("a reply could not be judged", exc_info=error)
+            problem = f"The reply could not be judged. {ModelError.wrap(error)}"
+            return Result(error=Failure(ErrorKind.INTERNAL, problem))
+
+    def _breaker(self, at: int) -> CircuitBreaker:
+        run, states = self._run, self._run.board.states[:, at]
+        probe = partial(_probe, run.variants[at], run.outline.task.scores)
+        return CircuitBreaker(self._client, probe, states.size)
+
+    def _note_given_up(self) -> None:
+        """Add a halt for each reason, which names a model whole if all of its variants share it."""
+        variants = self._run.variants
+        reasons: dict[tuple[ModelRef, ErrorKind, str], list[Variant]] = defaultdict(list)
+        for variant, breaker in zip(variants, self._breakers, strict=True):
+            if breaker.error:
+                reasons[variant.model, breaker.error.kind, breaker.error.message].append(variant)
+        for (model, kind, message), given_up in reasons.items():
+            is_whole = len(given_up) == sum(variant.model == model for variant in variants)
+            names = str(model) if is_whole else ", ".join(variant.name for variant in given_up)
+            self.halts.append(GivenUpError(kind, f"{names} was given up. {message}"))
+
+    def _note_progress(self, model: ModelRef, event: Event) -> None:
+        if isinstance(event, Progress):
+            if event.status in (Status.DOWNLOADING, Status.LOADING):
+                self.loading[model] = event
+            else:
+                self.loading.pop(model, None)
+
+    def _note_result(self, answered: Answered) -> None:
+        self._run.board.add(answered.cell, answered.result)
+        self._done += 1
+        self._first = self._first or (self._client.clock(), self._done)
+        self.on_result(answered)
+
+
+def format_halt(halt: Exception) -> str:
+    """Return why a model was given up, or else why the whole run was."""
+    return str(halt) if isinstance(halt, GivenUpError) else f"The run was stopped. {halt}"
+
+
+def _probe(variant: Variant, scores: bool) -> Reply:
+    """Return a request with a variant's parameters, and with nothing in it that a row supplies."""
+    asked = replace(variant.settings, messages=_PROBE, prefill="")
+    return Reply(variant.model, asked.scoring(" OK") if scores else asked.continuing(None))
+
+
+def _first(errors: Exception) -> Exception:
+    return _first(errors.exceptions[0]) if isinstance(errors, ExceptionGroup) else errors

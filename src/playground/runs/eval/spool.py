@@ -1,0 +1,139 @@
+"""Reading and checking all of a set's rows before any is sent, in a temporary file."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+import msgspec
+
+from playground.checks import Check
+from playground.checks.expected_calls import parse_calls
+from playground.checks.verdicts import folded
+from playground.core.comparison import Lineup
+from playground.core.errors import UsageError
+from playground.core.limits import LARGEST_DATA, MOST_CELLS, MOST_ROWS
+from playground.importers.data import DataFile
+from playground.importers.data.columns import (
+    DataError,
+    Row,
+    TooManyRowsError,
+    Wanted,
+    variable_name,
+)
+from playground.importers.data.python_rows import GivenRows
+from playground.importers.data.reading import PIPE, read_rows, temporary_room
+from playground.runs.eval.cases import CaseMaker
+from playground.runs.eval.filling import Filler
+from playground.runs.eval.record import Case, Task
+from playground.runs.eval.store import SavedCase
+
+RowSource = Callable[[Wanted, list[str]], Generator[Row, None, None]]
+"""Yields rows, given the columns that are wanted and a list to add notices to."""
+
+_LARGEST_FILLED = 4 * LARGEST_DATA
+_MOST_LABELS, _LONGEST_LABEL, _MOST_NOTICES = 200, 80, 20
+
+
+class Spool:
+    """A set's cases. Making it raises `UsageError` for the first row that will not do."""
+
+    def __init__(
+        self, task: Task, lineup: Lineup, data: DataFile, rows: RowSource | None = None
+    ) -> None:
+        if data.limit is not None and data.limit < 1:
+            raise UsageError("--limit takes a count of rows, from 1.")
+        self.task, self.data, self.count = task, data, 0
+        self._hash = hashlib.sha256()
+        self._labels: dict[str, str] = {}
+        self._unjudged = self._size = 0
+        maker, notices, line = CaseMaker(task, lineup.mode), list[str](), None
+        running = [pane for pane in lineup.panes if pane.enabled and not pane.closed]
+        filler = Filler(replace(lineup, panes=running), task)
+        self._most = min(MOST_ROWS, MOST_CELLS // (max(1, len(running)) * task.repeat))
+        most = None if data.limit and data.limit <= self._most else self._most
+        if most and isinstance(rows, GivenRows) and rows.count > most:
+            raise UsageError(located(self._too_many(), data, None))
+        with temporary_room():
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        source = (rows or partial(read_rows, data, most=most))(maker.wanted, notices)
+        with ExitStack() as unless_it_ends:
+            unless_it_ends.callback(self.close)
+            try:
+                with closing(source):
+                    for row in islice(source, data.limit):
+                        line = row.line
+                        self._add(filler.fill(maker.case(row)))
+                        line = None
+                if not self.count:
+                    raise DataError("it has no rows")
+            except TooManyRowsError:
+                raise UsageError(located(self._too_many(), data, None)) from None
+            except DataError as error:
+                raise UsageError(located(error, data, error.line or line)) from None
+            with temporary_room():
+                self._file.flush()
+            unless_it_ends.pop_all()
+        if self._unjudged:
+            notices.append(f"{self._unjudged:,} of the rows expect nothing, and are not judged.")
+        self.notices = (*maker.notices, *notices)[:_MOST_NOTICES]
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The answers to tabulate, if the rows expect few that recur."""
+        task, labels = self.task, tuple(self._labels.values())
+        suits = task.ranks or (task.expect and task.check in (None, Check.EQUALS, Check.CONTAINS))
+        recur = len(labels) <= max(self.count // 2, len(task.choice))
+        short = all(len(label) < _LONGEST_LABEL for label in labels)
+        return labels if suits and recur and short and 2 <= len(labels) <= _MOST_LABELS else ()
+
+    def __iter__(self) -> Iterator[SavedCase]:
+        self._file.seek(0)
+        for line in self._file:
+            key, _, record = line.partition(b" ")
+            yield SavedCase(int(key), record.rstrip())
+
+    def close(self) -> None:
+        with suppress(OSError):  # on a full disk, what is left of it cannot be written
+            self._file.close()
+
+    def _too_many(self) -> DataError:
+        why = f", and a run has at most {MOST_CELLS:,} requests" if self._most < MOST_ROWS else ""
+        return DataError(f"it has over {self._most:,} rows{why}. Use --limit, or a part of it")
+
+    def _add(self, case: Case) -> None:
+        if self.count == self._most:
+            raise TooManyRowsError
+        cells = sorted((variable_name(name), name, value) for name, value in case.cells.items())
+        digest = hashlib.sha256(msgspec.json.encode([(name, v) for name, _, v in cells])).digest()
+        self._hash.update(digest)
+        record = b"%d %b\n" % (int.from_bytes(digest[:7]), msgspec.json.encode(case))
+        self._size += len(record)
+        if self._size > _LARGEST_FILLED:
+            raise DataError(
+                f"with their templates filled in, the rows are over {_LARGEST_FILLED >> 30} GiB. "
+                "Use --limit, or shorter prompts"
+            )
+        with temporary_room():
+            self._file.write(record)
+        self.count += 1
+        self._unjudged += case.expected is None and bool(self.task.expect or self.task.expect_index)
+        expected = None if parse_calls(case.expected or "") else case.expected  # a call is no label
+        for label in case.choices or filter(None, [expected]):
+            if len(self._labels) <= _MOST_LABELS:
+                short = label[:_LONGEST_LABEL]
+                self._labels.setdefault(folded(short, self.task.exact), short.strip())
+
+
+def located(error: DataError, data: DataFile, line: int | None) -> str:
+    source = {PIPE: "standard input", "": "the data"}.get(data.path, data.path)
+    place = f", {'line' if data.path else 'row'} {line}" if line else ""
+    problem = str(error)
+    return f"Cannot use {source}{place}: {problem}{'' if problem.endswith(('.', '?')) else '.'}"

@@ -1,0 +1,297 @@
+"""What a run's results add up to. Scripts read these fields as JSON: add, but change none."""
+
+import math
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from playground.analysis.statistics import (
+    SIGNIFICANCE,
+    Interval,
+    calibration,
+    holm,
+    sign_test,
+    wilson_interval,
+)
+from playground.core.params import plain_params
+from playground.runs.eval.baseline import sure_changes
+from playground.runs.eval.judging import OTHER_LABEL
+from playground.runs.eval.record import NoVerdict
+from playground.runs.eval.scoreboard import Scoreboard, State, Totals
+from playground.runs.eval.set_run import SetRun
+
+_LARGEST_EXPONENT = 700
+
+
+class Latency(Struct):
+    median_s: float
+    p95_s: float
+
+
+class CalibrationSummary(Struct):
+    error: float
+    bins: list[dict[str, float]]
+
+
+class Confusion(Struct):
+    """How often one answer was given where another, or the same, was expected."""
+
+    expected: str
+    answer: str | None
+    """None for one that is none of the labels."""
+    count: int
+
+
+class Changes(Struct):
+    fixed: int
+    broke: int
+    p: float
+    rows: int
+    """The rows that were judged in both runs."""
+    unjudged: int
+    """The rows of both runs that lack a verdict in either."""
+    settled: bool
+    """Whether `p` is on the same side of 0.05 however those would come out."""
+
+
+class Votes(Struct):
+    wins: int
+    votes: int
+    """The votes that were not ties."""
+    ties: int
+    rate: float | None
+    interval: Interval | None
+
+
+class VariantSummary(Struct):
+    label: str
+    model: str
+    system: str | None
+    params: dict[str, object]
+    rows: int
+    judged: int
+    """The rows that the accuracy is over."""
+    answered: int
+    failed: int
+    pending: int
+    cut_off: int
+    accuracy: float | None
+    interval: Interval | None
+    accuracy_norm: float | None
+    perplexity: float | None
+    """Per row, as lm-evaluation-harness has it. On screen it is the inverse probability."""
+    latency: Latency | None
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    dollars: float | None
+    calibration: CalibrationSummary | None
+    confusion: list[Confusion]
+    changes: Changes | None
+    votes: Votes | None
+    notices: list[str]
+    error: str | None
+    """The message of its last failure."""
+    accuracy_range: Interval | None
+    """Its accuracy if all that failed, is pending or has no verdict were wrong, and were right."""
+    no_verdict: int
+    no_verdict_reasons: dict[NoVerdict, int]
+    token_perplexity: float | None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether rows that have not been judged could change its accuracy."""
+        return bool(self.accuracy_range and self.accuracy_range.low < self.accuracy_range.high)
+
+    def reaches(self, accuracy: float) -> bool:
+        """Return whether it does so however its unjudged rows would come out."""
+        return (self.accuracy_range.low if self.accuracy_range else 0) >= accuracy
+
+
+class PairedTest(Struct):
+    variants: tuple[int, int]
+    rows: int
+    """The rows on which both were judged."""
+    wins: tuple[int, int]
+    difference: float
+    """The first one's accuracy less the second's, on those rows."""
+    p: float
+    """The p-value, once it allows for the other pairs."""
+    better: int | None
+    settled: bool = True
+    """Whether `better` would be the same however the unjudged rows came out."""
+
+
+class Summary(Struct):
+    variants: list[VariantSummary]
+    comparisons: list[PairedTest]
+
+    def under(self, accuracy: float | None) -> list[VariantSummary]:
+        """Return the variants that are not sure to reach an accuracy, if one is given."""
+        return [each for each in self.variants if not each.reaches(accuracy or 0)]
+
+    @property
+    def lacks_an_accuracy(self) -> bool:
+        """Whether some variant's replies came, and none of them got a verdict."""
+        return any(each.no_verdict and not each.judged for each in self.variants)
+
+    def beaten_by(self, variant: int) -> list[int]:
+        """Return the variants that the rows show this one to be better than."""
+        won = (test for test in self.comparisons if test.better == variant)
+        return [sum(test.variants) - variant for test in won]
+
+
+def summarise(run: SetRun, board: Scoreboard | None = None) -> Summary:
+    """Sum up the results so far, or those of a snapshot of the board. It reads only memory."""
+    board = board or run.board
+    scores, ranges = board.row_scores(), board.row_ranges()
+    normed = board.row_scores(by_character=True) if run.outline.task.ranks else None
+    variants = [
+        _summarise_variant(
+            run, board, at, scores[:, at], ranges[:, at], None if normed is None else normed[:, at]
+        )
+        for at in range(len(run.variants))
+    ]
+    return Summary(variants, _paired_tests(scores, ranges))
+
+
+def _summarise_variant(
+    run: SetRun,
+    board: Scoreboard,
+    at: int,
+    scores: NDArray[np.float64],
+    ranges: NDArray[np.float64],
+    normed: NDArray[np.float64] | None,
+) -> VariantSummary:
+    variant, task = run.variants[at], run.outline.task
+    states, totals, judged = board.states[:, at], board.totals[at], ~np.isnan(scores)
+    count, failed = int(judged.sum()), int((states == State.FAILED).sum())
+    answered = int((states >= State.UNJUDGED).sum())
+    accuracy = float(scores[judged].mean()) if count else None
+    seconds = board.seconds[:, at][~np.isnan(board.seconds[:, at])]
+
+    def total(name: str) -> int | None:
+        """Return a sum, unless an answer lacks its figure."""
+        return totals.sums[name] if 0 < answered == totals.known[name] else None
+
+    def perplexity(per: int | None) -> float | None:
+        surprisal = -(total("logprob") or 0) / per if task.target and per else math.inf
+        return math.exp(surprisal) if surprisal < _LARGEST_EXPONENT else None
+
+    return VariantSummary(
+        label=variant.label or str(variant.model),
+        model=str(variant.model),
+        system=variant.system or None,
+        params=plain_params(variant.settings.params),
+        rows=run.outline.rows,
+        judged=count,
+        answered=answered,
+        failed=failed,
+        pending=states.size - answered - failed,
+        cut_off=totals.cut_off,
+        accuracy=accuracy,
+        interval=None if accuracy is None else wilson_interval(accuracy, count),
+        accuracy_norm=float(normed[judged].mean()) if count and normed is not None else None,
+        perplexity=perplexity(answered),
+        latency=Latency(*np.percentile(seconds, [50, 95]).tolist()) if len(seconds) else None,
+        prompt_tokens=total("prompt_tokens"),
+        completion_tokens=total("completion_tokens"),
+        dollars=total("dollars"),
+        calibration=_calibration(board.confidences[:, at], states)
+        if task.ranks and count
+        else None,
+        confusion=_confusion(totals, run.outline.labels),
+        changes=None if run.before is None else _changes(ranges, run.before[:, at]),
+        votes=_votes(dict(run.votes), board.answers[:, :, 0], at) if run.votes else None,
+        notices=list(totals.notices),
+        error=board.last_errors[at] if failed else None,
+        accuracy_range=_accuracy_range(states[board.expecting]) if task.judges else None,
+        no_verdict=totals.no_verdicts.total(),
+        no_verdict_reasons=dict(totals.no_verdicts),
+        token_perplexity=perplexity(total("target_tokens")),
+    )
+
+
+def _accuracy_range(states: NDArray[np.int8]) -> Interval | None:
+    if not states.size:
+        return None
+    return Interval(float((states == State.RIGHT).mean()), float((states != State.WRONG).mean()))
+
+
+def _calibration(confidences: NDArray[np.float32], states: NDArray[np.int8]) -> CalibrationSummary:
+    judged = states >= State.WRONG
+    bins, error = calibration(confidences[judged], states[judged] == State.RIGHT)
+    return CalibrationSummary(error, [each._asdict() for each in bins])
+
+
+def _confusion(totals: Totals, labels: tuple[str, ...]) -> list[Confusion]:
+    return [
+        Confusion(labels[expected], None if given == OTHER_LABEL else labels[given], count)
+        for (expected, given), count in sorted(totals.confusion.items())
+    ]
+
+
+def _changes(now: NDArray[np.float64], before: NDArray[np.float64]) -> Changes | None:
+    """Compare two `row_ranges` of one variant."""
+    matched = ~np.isnan(now - before)[:, 0]
+    if not matched.any():
+        return None
+    now, before = now[matched], before[matched]
+    changes, widths = sure_changes(now, before), np.ptp([now, before], axis=-1)
+    fixed, broke = int((changes > 0).sum()), int((changes < 0).sum())
+    rows, unjudged = int((widths < 1).all(axis=0).sum()), int(widths.any(axis=0).sum())
+    outcomes = {lead.side * (lead.p < SIGNIFICANCE) for lead in _extremes(now, before)}
+    return Changes(fixed, broke, sign_test(fixed, broke), rows, unjudged, len(outcomes) == 1)
+
+
+def _votes(votes: dict[int, int | None], answers: NDArray[np.uint32], variant: int) -> Votes:
+    """Count a variant's wins, which include those of another that gave the same reply."""
+    winners = {row: winner for row, winner in votes.items() if winner is not None}
+    wins = int(sum(answers[row, won] == answers[row, variant] for row, won in winners.items()))
+    ties = len(votes) - len(winners)
+    if not (count := len(winners)):
+        return Votes(0, 0, ties, None, None)
+    return Votes(wins, count, ties, wins / count, wilson_interval(wins / count, count))
+
+
+class _Lead(NamedTuple):
+    side: int
+    """1 if the first of two is ahead, -1 if the second is, or else 0."""
+    p: float
+
+
+def _lead(gaps: NDArray[np.float64]) -> _Lead:
+    gaps = gaps[~np.isnan(gaps)]
+    wins, losses = int((gaps > 0).sum()), int((gaps < 0).sum())
+    # With repeats, the one that wins more rows could still have the lower accuracy.
+    is_ahead = (wins - losses) * gaps.sum() > 0
+    return _Lead(int(np.sign(wins - losses)) if is_ahead else 0, sign_test(wins, losses))
+
+
+def _extremes(first: NDArray[np.float64], second: NDArray[np.float64]) -> tuple[_Lead, _Lead]:
+    """Return the lead if all that is unjudged went the second one's way, and the first one's."""
+    return _lead(first[:, 0] - second[:, 1]), _lead(first[:, 1] - second[:, 0])
+
+
+def _paired_tests(scores: NDArray[np.float64], ranges: NDArray[np.float64]) -> list[PairedTest]:
+    tests, extremes = [], []
+    for first, second in combinations(range(scores.shape[1]), 2):
+        gaps = scores[:, first] - scores[:, second]
+        if len(gaps := gaps[~np.isnan(gaps)]):
+            wins = int((gaps > 0).sum()), int((gaps < 0).sum())
+            p = sign_test(*wins)
+            tests.append(PairedTest((first, second), len(gaps), wins, float(gaps.mean()), p, None))
+            extremes.append(_extremes(ranges[:, first], ranges[:, second]))
+    # Holm's p grows with every p that goes in, so these two bound it for every outcome.
+    most = holm([max(a.p, b.p) if a.side == b.side else 1.0 for a, b in extremes])
+    least = holm([min(a.p, b.p) for a, b in extremes])
+    for at, p in enumerate(holm([test.p for test in tests])):
+        test, (worst, best) = tests[at], extremes[at]
+        test.p = p
+        if most[at] < SIGNIFICANCE and worst.side:
+            test.better = test.variants[worst.side < 0]
+        else:
+            test.settled = least[at] >= SIGNIFICANCE or not (worst.side or best.side)
+    return tests

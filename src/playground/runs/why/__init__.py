@@ -1,0 +1,1 @@
+"""Measuring which parts of a prompt caused a reply."""

@@ -1,0 +1,205 @@
+"""An attribution as JSON and in words. Scripts depend on the fields: add, but change none."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from playground.analysis.confidence import format_percent
+from playground.analysis.sources import spans_of, text_of
+from playground.core.attribution import Attribution, Cut, Source, Unit
+from playground.core.conversation_tree import Turn
+from playground.core.events import Status
+from playground.core.messages import ToolCallPart
+from playground.core.reply import Reply
+from playground.core.request import BaseRequest, Mode
+from playground.core.text import excerpt
+from playground.core.token_place import ANSWER
+from playground.reports.quantities import format_count
+from playground.reports.summary import format_call
+from playground.reports.tables import Table
+from playground.runs.why.search import context_of, overlap
+
+VERSION = 1
+Effects = Mapping[Cut, float | None]
+_SHARES_OF_THE_LARGEST = (0.05, 0.15, 0.3, 0.5, 0.75)
+_MOST_LISTED, _EXCERPT, _EXCERPT_OF_SEVERAL = 12, 100, 24
+
+
+class LaidOutPrompt(NamedTuple):
+    text: str
+    spans: list[tuple[int, int]]
+    """Where each source is in `text`, without the white space that ends it."""
+
+
+def why_json(turn: Turn) -> dict[str, Any]:
+    """Return one result of `why`: a turn's last attribution, or else why it has none."""
+    reply = turn.reply
+    found = turn.attributions[-1] if turn.attributions else None
+    own = found or Attribution(str(reply.model), Unit.SENTENCE, [], [], status=reply.status)
+    effects, places = own.effects(), {at: n for n, group in enumerate(own.groups) for at in group}
+    error = reply.error.message if reply.error else own.error
+    return {
+        "model": own.model,
+        "label": reply.label or None,
+        "written_by": None if reply.is_score else str(reply.model),
+        "status": own.status.value,
+        "error": error or None,
+        "text": reply.text,
+        "tool_calls": [{"name": call.name, "arguments": call.text} for call in reply.tool_calls],
+        "logprob": own.logprob(),
+        "tokens": [{"text": token.text, "logprob": token.logprob} for token in own.tokens],
+        "sources": list(_sources_json(reply.request, own, effects)),
+        "context_effect": effects.get(context_of(own)),
+        "overlap": overlap(own) is not None,
+        "together": [
+            {"sources": sorted({places[at] for at in cut}), "effect": effects.get(cut)}
+            for cut in own.together
+        ],
+        "notices": list(dict.fromkeys([*reply.notices, *own.notices])),
+    }
+
+
+def _sources_json(
+    request: BaseRequest, attribution: Attribution, effects: Effects
+) -> Iterator[dict[str, Any]]:
+    ablations = {each.cut: each.logprobs for each in attribution.ablations}
+    for group in attribution.groups:
+        spans = [_span_json(request, span) for span in spans_of(attribution.sources, group)]
+        several = {"text": "\n".join(span["text"] for span in spans), "spans": spans}
+        pairs = zip(attribution.tokens, ablations.get(group, ()), strict=False)
+        yield {
+            **spans[0],
+            **(several if len(spans) > 1 else {}),
+            "count": len(group),
+            "effect": effects.get(group),
+            "token_effects": [
+                None if token.logprob is None or rest is None else token.logprob - rest
+                for token, rest in pairs
+            ],
+        }
+
+
+def _span_json(request: BaseRequest, source: Source) -> dict[str, Any]:
+    place: dict[str, Any] = {"tool": source.tool}
+    if not source.tool:
+        place = {"message": source.message}
+        if len(request.messages[source.message].parts) > 1:
+            place["part"] = source.part
+        place |= {"start": source.start, "end": source.end}
+    return place | {"text": text_of(request, source)}
+
+
+def lay_out(request: BaseRequest, attribution: Attribution) -> LaidOutPrompt:
+    """Return the prompt as one text, with each message after its role."""
+    pieces, length, starts = [], 0, {}
+
+    def write(text: str, key: object = None) -> None:
+        nonlocal length
+        starts[key], length = length, length + len(text)
+        pieces.append(text)
+
+    def write_tools() -> None:
+        for source in filter(lambda source: source.tool, attribution.sources):
+            write("tool: ")
+            write(text_of(request, source), source.tool)
+            write("\n")
+
+    for number, message in enumerate(request.messages):
+        if number == (1 if request.system else 0):
+            write_tools()
+        if request.mode is Mode.CHAT:
+            write("tool result: " if message.role == "tool" else f"{message.role}: ")
+        for place, part in enumerate(message.parts):
+            text = format_call(part) if isinstance(part, ToolCallPart) else part.text
+            write(text or f"[{part.kind}]", (number, place))
+            write("" if text.endswith("\n") else "\n")
+    spans = []
+    for each in attribution.sources:
+        start = starts[each.tool or (each.message, each.part)] + each.start
+        spans.append((start, start + len(text_of(request, each).rstrip())))
+    return LaidOutPrompt("".join(pieces).removesuffix("\n"), spans)
+
+
+def ranked(attribution: Attribution, effects: Effects) -> list[Cut]:
+    """Return the sources and the joint cuts, those that move the most first."""
+    cuts = dict.fromkeys([*attribution.groups, *attribution.together])
+    return sorted(cuts, key=lambda cut: (effects.get(cut) is None, -abs(effects.get(cut) or 0)))
+
+
+def step_floors(attribution: Attribution, effects: Effects) -> list[float]:
+    """Return the least effect of each tint. They follow the largest, unless all are slight."""
+    largest = max([1, *(abs(effects.get(group) or 0) for group in attribution.groups)])
+    return [share * largest for share in _SHARES_OF_THE_LARGEST]
+
+
+def effect_step(effect: float, floors: list[float]) -> int:
+    """Return an effect's step of the colour ramp, which is negative if it lowered the reply."""
+    return bisect_right(floors, abs(effect)) * (1 if effect > 0 else -1)
+
+
+def format_effect(effect: float | None) -> str:
+    return "–" if effect is None else f"{round(effect, 2) + 0.0:+.2f}"
+
+
+def format_chance(logprob: float | None, effect: float | None = 0) -> str:
+    """Return the probability that is left once a source with this effect is cut."""
+    if logprob is None or effect is None:
+        return "–"
+    return format_percent(max(math.exp(min(0, logprob - effect)), math.ulp(0)))
+
+
+def format_cut(request: BaseRequest, attribution: Attribution, cut: Cut) -> tuple[str, str]:
+    """Return where a cut is, and its first words."""
+    spans = spans_of(attribution.sources, cut)
+    room = _EXCERPT if len(spans) == 1 else _EXCERPT_OF_SEVERAL
+    text = " + ".join(excerpt(text_of(request, span), room) for span in spans[:_MOST_LISTED])
+    if len(cut) > 1:
+        return f"{len(cut):,} together", text
+    role = "tool" if spans[0].tool else request.messages[spans[0].message].role
+    return "result" if role == "tool" and not spans[0].tool else role, text
+
+
+def format_view(reply: Reply, attribution: Attribution) -> str:
+    """Return whose view it is, which matters where another model wrote the reply."""
+    if reply.is_score or attribution.model == str(reply.model):
+        return attribution.model
+    return f"{attribution.model}'s view of a reply by {reply.model}"
+
+
+def format_overlap(attribution: Attribution, span: range | None = None) -> str:
+    if (found := overlap(attribution, span)) is None:
+        return ""
+    has_tools = any(source.tool for source in attribution.sources)
+    is_call = has_tools and any(token.section > ANSWER for token in attribution.tokens)
+    example = "any one tool shows how to call them" if is_call else "when a fact is stated twice"
+    return (
+        f"The context as a whole gives {format_effect(found.whole)}, and its sources add up to "
+        f"{format_effect(found.apart)}: some stand in for others, as {example}."
+    )
+
+
+def findings(attribution: Attribution) -> list[str]:
+    stopped = attribution.status is Status.CANCELLED
+    unfinished = "It was stopped before everything was measured." if stopped else attribution.error
+    return [*filter(None, [unfinished, format_overlap(attribution), *attribution.notices])]
+
+
+def ranking_table(reply: Reply, attribution: Attribution) -> Table:
+    effects, logprob = attribution.effects(), attribution.logprob()
+    cuts = ranked(attribution, effects)
+    rows = [
+        [
+            format_effect(effects.get(cut)),
+            format_chance(logprob, effects.get(cut)),
+            *format_cut(reply.request, attribution, cut),
+        ]
+        for cut in cuts[:_MOST_LISTED]
+    ]
+    if rest := cuts[_MOST_LISTED:]:
+        rows.append(["", "", "", f"and {format_count(len(rest), 'weaker source')}"])
+    figure = "" if logprob is None else f" · logprob {logprob:.2f} ({format_chance(logprob)})"
+    title = format_view(reply, attribution) + figure
+    return Table(
+        title, ["effect", "without it", "in", f"source, by {attribution.by}"], rows, (2, 3)
+    )

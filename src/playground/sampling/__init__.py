@@ -1,0 +1,1 @@
+"""The sampler as named stages, which local models and the lens share."""

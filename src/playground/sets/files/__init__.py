@@ -1,1 +1,0 @@
-"""Reading the rows of a file, as people save it."""

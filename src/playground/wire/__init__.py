@@ -1,0 +1,1 @@
+"""The protocols of model servers. Each module reads and writes one of them."""
