@@ -23,7 +23,7 @@ import torch
 import transformers
 
 import playground.providers.local.transformers.backend  # noqa: F401  (once, not in each process)
-from playground.providers.local.transformers.architectures import LEVELS, Level
+from playground.providers.local.transformers.shortcuts import LEVELS, Level
 from tests.support.plain_pass import TOLERANCE, compare, load_plain, loaded
 from tests.support.tiny_models import architectures, save_tiny
 from tests.support.tiny_sizes import WINDOW

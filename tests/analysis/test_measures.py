@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from playground.analysis.confidence import Measure
+from playground.analysis.confidence import Measure, Peaks
 from playground.analysis.divergence import first_difference
-from playground.analysis.peaks import Peaks
 from playground.core.events import Alternative, Token
 from playground.core.token_list import TokenList
 from playground.sampling.lens import estimate_distribution, exact_distribution, sample_shares

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from playground.analysis import template_budget
 from playground.analysis.sandbox import BoundedEnvironment, TemplateLimitError
 
 LOOPS = "{% for a in range(99999) %}{% for b in range(99999) %}BODY{% endfor %}{% endfor %}"
@@ -88,7 +87,7 @@ def test_a_template_that_would_use_up_the_memory_is_refused(source):
     ],
 )
 def test_a_template_that_would_not_end_is_stopped(source, monkeypatch):
-    monkeypatch.setattr(template_budget, "LONGEST_S", 0.05)
+    monkeypatch.setattr("playground.analysis.sandbox.LONGEST_S", 0.05)
     with pytest.raises(TemplateLimitError, match="runs for over"):
         BoundedEnvironment().from_string(source).render()
 

@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from playground.checks.numbers import read_number
-from playground.checks.same_answer import contains_answer, is_answer
-from playground.checks.stated_number import states_number
+from playground.checks.numbers import read_number, states_number
+from playground.checks.verdicts import contains_answer, is_answer
 
 EQUALS = {
     True: {

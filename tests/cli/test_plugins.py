@@ -1,6 +1,7 @@
 """Plugins as users get them: installed packages with entry points."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -35,6 +36,29 @@ class Released:
         again = Request(request.model, (first, Message("user", "more")), request.mode, "", {})
         yield Reasoning("Hm.")
         yield json.dumps([dataclasses.asdict(each) for each in (request, again)])
+
+from playground.plugin import *
+
+class Full:
+    """Uses every member and every name that the manual's two tables have ever listed."""
+
+    parameters, prefill, probabilities = ("top_p", "top_n"), True, "raw"
+
+    def list_models(self):
+        return ["big"]
+
+    async def aclose(self):
+        pass
+
+    async def stream(self, request):
+        if request.model == "locked":
+            raise ModelError(ErrorKind.AUTH, "No entry.")
+        yield Reasoning("")
+        yield Reasoning("Hm.")
+        yield Notice(f"{request.mode} {request.prefill} {request.params['top_p']}")
+        yield Token("Yes", logprob=-0.5, top=(Alternative("No", -1.0),), span=2)
+        yield Usage(7, 3)
+        yield Finish(FinishReason.LENGTH)
 '''
 
 
@@ -61,7 +85,7 @@ def site(tmp_path_factory):
     (site / "mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
     points = (
         "[playground.providers]\necho = mine:Echo\nleaky = mine:Leaky\nbroken = broken:Nothing\n"
-        "released = mine:Released\n"
+        "released = mine:Released\nfull = mine:Full\n"
     )
     (site / "mine-1.dist-info/entry_points.txt").write_text(points)
     return site
@@ -69,7 +93,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _installed(site, server, home, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(site))
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     monkeypatch.setenv("ITS_KEY", "sk-plugin-secret")
     monkeypatch.setenv("PLAYGROUND_CONFIG", str(home / "c.toml"))
     (home / "c.toml").write_text(
@@ -86,9 +110,19 @@ def test_a_request_reaches_a_plugin_in_the_shape_that_was_released():
     (result,) = results("-m", "released:any", "--system", "S", "P")
     request, made = json.loads(result["text"])
     messages = [{"role": "system", "text": "S"}, {"role": "user", "text": "P"}]
-    rest = {"model": "any", "mode": "chat", "prefill": "", "params": {}, "start": None}
+    rest = {"model": "any", "mode": "chat", "prefill": "", "params": {}}
     assert (request, result["reasoning"]) == ({"messages": messages, **rest}, "Hm.")
     assert [message["text"] for message in made["messages"]] == ["changed", "more"]
+
+
+def test_every_documented_name_works():
+    (full,) = results("-m", "full:big", "--top-p", "0.5", "--prefill", "So", "P")
+    assert (full["reasoning"], full["finish_reason"]) == ("Hm.", "length")
+    assert "chat So 0.5" in full["notices"]
+    assert [(token["text"], token["logprob"]) for token in full["tokens"]] == [("Yes", -0.5)]
+    assert full["usage"]["prompt_tokens"] == 7
+    assert "big" in run("models", "full").stdout
+    assert "No entry." in results("-m", "full:locked", "P")[0]["error"]["message"]
 
 
 def test_a_class_that_only_yields_text_gets_stops_a_finish_and_timing():

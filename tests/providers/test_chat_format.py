@@ -11,7 +11,7 @@ from playground.core.markers import THINK, Markers
 from playground.core.messages import Message, ReasoningPart, TextPart, ToolCallPart
 from playground.core.request import Request, ScoreRequest
 from playground.providers.chat_format import efforts_of, render
-from playground.providers.chat_template import make_template
+from playground.providers.chat_renderer import make_template
 
 TEMPLATES = {
     path.stem: path.read_text() for path in (Path(__file__).parents[1] / "templates").iterdir()
@@ -145,7 +145,7 @@ def test_tags_for_training_trim_space_as_in_transformers():
 
 
 def test_a_template_that_never_ends_is_refused(monkeypatch):
-    monkeypatch.setattr("playground.analysis.template_budget.LONGEST_S", 0.01)
+    monkeypatch.setattr("playground.analysis.sandbox.LONGEST_S", 0.01)
     loops = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
     with pytest.raises(ModelError, match="chat template failed"):
         rendered(loops + "{{ messages[0].content }}")

@@ -18,7 +18,7 @@ from playground.core.reply import Reply
 from playground.core.request import ModelRef, Request
 from playground.core.tools import Tool
 from playground.providers.chat_format import render
-from playground.providers.chat_template import make_template
+from playground.providers.chat_renderer import make_template
 from playground.providers.tool_calls.prompting import tool_definition
 
 TYPES = {"port": "string", "days": "integer", "exact": "boolean", "marks": "array"}

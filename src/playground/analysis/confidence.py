@@ -1,4 +1,4 @@
-"""From logprobs to what is shown: steps of the colour ramp, and the mass left over."""
+"""Turns logprobs into what is displayed: colour steps, lists of alternatives, surprisal peaks."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -92,3 +92,36 @@ def format_percent(probability: float) -> str:
     if 0.9995 <= probability < 1:
         return ">99.9%"
     return f"{probability:.2%}" if 0 < probability < 0.01 else f"{probability:.1%}"
+
+
+class Peak(NamedTuple):
+    bits: float
+    """The highest surprisal in the cell, or -1 if none of its tokens has a probability."""
+    token: int
+
+
+class Peaks:
+    """Each cell holds the most surprising of `span` tokens. When they run out, pairs merge."""
+
+    def __init__(self, tokens: TokenList, most: int) -> None:
+        self.tokens = tokens
+        self.most = most
+        self.span = 1
+        self.cells: list[Peak] = []
+        self._read = 0
+
+    def catch_up(self) -> None:
+        for index in range(self._read, len(self.tokens)):
+            if index // self.span >= max(1, self.most):
+                pairs = range(0, len(self.cells), 2)
+                self.cells, self.span = (
+                    [max(self.cells[at : at + 2]) for at in pairs],
+                    2 * self.span,
+                )
+            logprob = self.tokens.logprob(index)
+            peak = Peak(-1 if logprob is None else -logprob / math.log(2), index)
+            if index % self.span:
+                self.cells[-1] = max(self.cells[-1], peak)
+            else:
+                self.cells.append(peak)
+        self._read = len(self.tokens)

@@ -3,13 +3,19 @@
 Jinja's own keeps a template from reaching Python, but not from `9**(9**9)` or an endless loop.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache, wraps
-from typing import Any
+from string import Formatter
+from types import MethodType
+from typing import Any, TypeVar
 
 import jinja2
-from jinja2 import nodes
+from jinja2 import TemplateError, nodes
 from jinja2.compiler import CodeGenerator, Frame
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -17,10 +23,232 @@ from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 from markupsafe import soft_str
 
-from playground.analysis.template_budget import Budget, TemplateLimitError
-from playground.analysis.template_costs import expected_size
+from playground.core.limits import LARGEST_REQUEST
 
-__all__ = ["BoundedEnvironment", "TemplateLimitError"]
+Value = TypeVar("Value")
+
+LONGEST_S = 3
+LARGEST_VALUE = LARGEST_REQUEST
+"""The most characters in a text, or in a list as it would be printed."""
+_MOST_PRINTED = 2 * LARGEST_VALUE
+_MOST_BYTES = 256 * 2**20
+_MOST_BITS = 2**14
+_UNTIMED_S = 0.05
+_SHORT = 64
+_BYTES_IN_AN_ENTRY = 200
+_CONTAINERS: tuple[type[Any], ...] = (
+    list,
+    tuple,
+    dict,
+    set,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+)
+_ITEM = 16
+"""What one item of a new list counts for, in characters."""
+_SLOWNESS = 256
+"""What a character counts for in a filter whose time grows faster than its text."""
+_PERCENT_FIELD = re.compile(r"%(?:\([^)]{0,99}\))?([-+ #*.\d]*+)")
+
+
+class TemplateLimitError(TemplateError):
+    """A template went past a limit. The message is a clause that names it."""
+
+
+class Budget:
+    def __init__(self) -> None:
+        self._next_look = time.monotonic() + _UNTIMED_S
+        self._deadline: float | None = None
+        self._printed = 0
+        self._bytes = 0
+        self._held: dict[int, tuple[object, int]] = {}
+        """Each list and long text that has been seen, with its printed length, by its id."""
+
+    def tick(self) -> None:
+        """Raise if the time is up. It is the thread's own time, so a busy machine costs none."""
+        if (now := time.monotonic()) < self._next_look:
+            return
+        self._next_look = now + _UNTIMED_S
+        self._deadline = self._deadline or time.thread_time() + LONGEST_S
+        if time.thread_time() > self._deadline:
+            raise TemplateLimitError(f"it runs for over {LONGEST_S} seconds. Give it less to do")
+
+    def allow(self, size: int) -> int:
+        if size > LARGEST_VALUE:
+            raise TemplateLimitError(
+                f"it builds over {LARGEST_VALUE:,} characters, or works through too many. Give "
+                "it less to do"
+            )
+        return size
+
+    def allow_bits(self, bits: int) -> None:
+        if bits > _MOST_BITS:
+            raise TemplateLimitError(f"it builds a number of over {_MOST_BITS:,} bits")
+
+    def count_printed(self, text: str) -> None:
+        self._printed += len(text) + 8  # an empty text still takes its place in a list
+        if self._printed > _MOST_PRINTED:
+            self.allow(self._printed)
+
+    def hold(self, value: Value) -> Value:
+        """Count a value that the template has made, and return it."""
+        self.weigh(value)
+        return value
+
+    def counted(self, items: Iterator[Value]) -> Iterator[Value]:
+        """Yield a lazy filter's items, which whatever takes them may keep."""
+        size = 0
+        for item in items:
+            size = self.allow(size + self.weigh(item) + 16)
+            yield item
+
+    def weigh(self, value: Any) -> int:
+        """Return about how long a value would print. A part counts as often as it occurs."""
+        self.tick()
+        if isinstance(value, str | bytes):
+            if len(value) < _SHORT:
+                return len(value) + 2
+        elif isinstance(value, int):
+            self.allow_bits(value.bit_length())
+            return value.bit_length() // 3 + 1
+        elif isinstance(value, MethodType):
+            return self.weigh(value.__self__)
+        elif not isinstance(value, _CONTAINERS):
+            return _SHORT
+        if known := self._held.get(id(value)):
+            return known[1]
+        size = len(value) if isinstance(value, str | bytes) else self._weigh_items(value)
+        self._held[id(value)] = value, self.allow(size)
+        self._bytes += sys.getsizeof(value) + _BYTES_IN_AN_ENTRY
+        if self._bytes > _MOST_BYTES:
+            self._forget_the_unused()
+        return size
+
+    def _weigh_items(self, items: Any) -> int:
+        size = 2
+        for item in [*items, *items.values()] if isinstance(items, Mapping) else items:
+            size = self.allow(size + self.weigh(item) + 2)
+        return size
+
+    def _forget_the_unused(self) -> None:
+        """Count only what is still in use, since a text that is built in steps leaves many."""
+        for key in reversed([*self._held]):  # a list is entered after its items, and holds them
+            if sys.getrefcount(self._held[key][0]) <= 2:  # the entry's, and the argument
+                del self._held[key]
+        sizes = (sys.getsizeof(value) + _BYTES_IN_AN_ENTRY for value, _ in self._held.values())
+        self._bytes = sum(sizes)
+        if self._bytes > _MOST_BYTES:
+            raise TemplateLimitError(f"it uses over {_MOST_BYTES >> 20} MiB. Give it less to do")
+
+
+def expected_size(name: str, subject: Any, arguments: Sequence[Any], weight: int) -> int:
+    """Estimate the result of a filter or a method. `weight` is the arguments' printed length."""
+    estimate = _ESTIMATES.get(name)
+    return estimate(subject, arguments, weight) if estimate else 0
+
+
+def _length(value: object) -> int:
+    return len(value) if isinstance(value, Sized) else 1
+
+
+def _width(arguments: Sequence[Any]) -> int:
+    """Return the padding that arguments ask for, as a count of spaces or as a text."""
+    return sum(abs(each) if isinstance(each, int) else _length(each) for each in arguments)
+
+
+def _text(value: object) -> Any:
+    return value if isinstance(value, str | bytes) else str(value)
+
+
+def _padded(subject: Any, arguments: Sequence[Any], weight: int) -> int:
+    return _width(arguments)
+
+
+def _padded_at(marks: str) -> Callable[[Any, Sequence[Any], int], int]:
+    def estimate(subject: Any, arguments: Sequence[Any], weight: int) -> int:
+        return (sum(map(str(subject).count, marks)) + 1) * _width(arguments)
+
+    return estimate
+
+
+def _indented_json(subject: Any, arguments: Sequence[Any], weight: int) -> int:
+    if not any(arguments):
+        return 0
+    return _padded_at(",[{")(subject, arguments, weight) + str(subject).count(",") * weight
+
+
+def _replaced(subject: Any, arguments: Sequence[Any], weight: int) -> int:
+    text, old = _text(subject), _text(arguments[0]) if arguments else ""
+    return int(text.count(old)) * max((len(_text(new)) for new in arguments[1:]), default=0)
+
+
+def _joined(subject: Any, arguments: Sequence[Any], weight: int) -> int:
+    """Estimate `items|join(gap)` as well as `gap.join(items)`."""
+    return _length(subject) * max(map(_length, arguments), default=0) + _listed(subject, (), 0)
+
+
+def _formatted(subject: Any, arguments: Sequence[Any], weight: int) -> int:
+    """Estimate `%` and `format`, whose fields may have any width."""
+    form = str(subject)
+    specs = _PERCENT_FIELD.findall(form)
+    with suppress(ValueError):  # braces are only text to `%`
+        specs += (spec for _, _, spec, _ in Formatter().parse(form) if spec is not None)
+    written = " ".join(specs)
+    if "*" in written or "{" in written:  # the width is an argument, as in "%*d" and "{:{}}"
+        written += str(arguments)
+    return len(specs) * (weight + max(map(int, re.findall(r"\d{1,18}", written)), default=0))
+
+
+def _split(subject: Any, arguments: Sequence[Any], weight: int) -> int:
+    return _length(subject) * 4  # each piece is an object of its own
+
+
+def _translated(subject: Any, arguments: Sequence[Any], weight: int) -> int:
+    table = arguments[0] if arguments else ()
+    texts = table.values() if isinstance(table, Mapping) else table or ()
+    return _length(subject) * max(map(_length, texts), default=1)
+
+
+def _listed(subject: Any, arguments: Sequence[Any], weight: int) -> int:
+    return _length(subject) * _ITEM if isinstance(subject, Sized) else 0
+
+
+def _summed(subject: Any, arguments: Sequence[Any], weight: int) -> int:
+    """Estimate the copying in a sum of lists, which makes each partial sum anew."""
+    lists = any(isinstance(each, list | tuple) for each in arguments)
+    return _length(subject) * len(str(subject)) // _SLOWNESS if lists else 0
+
+
+def _stripped(subject: Any, arguments: Sequence[Any], weight: int) -> int:
+    return _length(subject) * weight // _SLOWNESS
+
+
+def _slow(subject: Any, arguments: Sequence[Any], weight: int) -> int:
+    return len(_text(subject)) * (_SLOWNESS + weight)
+
+
+def _rounded(subject: Any, arguments: Sequence[Any], weight: int) -> int:
+    return _width(arguments) ** 2
+
+
+_ESTIMATES = {
+    **dict.fromkeys(("center", "ljust", "rjust", "zfill", "batch", "to_bytes"), _padded),
+    **dict.fromkeys(("list", "sort", "slice", "groupby", "fromkeys"), _listed),
+    **dict.fromkeys(("wordwrap", "urlize", "striptags", "pprint", "encode", "decode"), _slow),
+    **dict.fromkeys(("strip", "lstrip", "rstrip", "trim"), _stripped),
+    **dict.fromkeys(("format", "format_map", "%"), _formatted),
+    **dict.fromkeys(("split", "rsplit", "splitlines", "title", "wordcount"), _split),
+    "indent": _padded_at("\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"),
+    "expandtabs": _padded_at("\t"),
+    "tojson": _indented_json,
+    "replace": _replaced,
+    "join": _joined,
+    "translate": _translated,
+    "sum": _summed,
+    "round": _rounded,
+}
+
 
 _BUDGET = ContextVar[Budget]("budget")
 _LOOKS_AT_LITTLE = {"length", "count", "first", "last", "default", "d"}

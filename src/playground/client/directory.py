@@ -1,13 +1,21 @@
-"""Which providers are set up, and which models they have."""
+"""Lists the providers that are set up and their models, and caches those lists on disk."""
 
 import asyncio
+import hashlib
+import time
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-from playground.client.model_lists import load_list, save_list
+import msgspec
+
+from playground.config.files import write_privately
+from playground.config.folders import cache_folder
 from playground.core.adapter import ListsModels
 from playground.core.capabilities import ModelInfo
 from playground.core.errors import ModelError, UsageError
 from playground.core.log import get_logger
+from playground.core.text import well_formed
 from playground.providers.extras import is_installed
 from playground.providers.registry import Registry
 
@@ -15,6 +23,7 @@ _log = get_logger(__name__)
 
 # A server on this machine is quick to ask, and its models change while the user works.
 _FRESH_S, _FRESH_ON_LOOPBACK_S = 24 * 3600, 60
+VERSION = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,3 +88,29 @@ async def models_of(registry: Registry, name: str, refresh: bool = False) -> Mod
 
 def probability_mark(model: ModelInfo) -> str:
     return {True: "probabilities", False: "no probabilities", None: ""}[model.gives_probabilities]
+
+
+class _CachedList(msgspec.Struct):
+    version: int
+    fetched: float
+    models: list[tuple[str, bool | None]]
+
+
+def load_list(source: str) -> tuple[list[ModelInfo], float] | None:
+    """Return the cached list and its age in seconds, or None if there is none to use."""
+    with suppress(OSError, msgspec.DecodeError):
+        cached = msgspec.json.decode(_path(source).read_bytes(), type=_CachedList)
+        if cached.version == VERSION:
+            return [ModelInfo(*row) for row in cached.models], abs(time.time() - cached.fetched)
+    return None
+
+
+def save_list(source: str, models: list[ModelInfo]) -> None:
+    rows = [(well_formed(model.name), model.gives_probabilities) for model in models]
+    content = msgspec.json.encode(_CachedList(VERSION, time.time(), rows))
+    with suppress(OSError):
+        write_privately(_path(source), content.decode())
+
+
+def _path(source: str) -> Path:
+    return cache_folder() / "models" / f"{hashlib.sha256(source.encode()).hexdigest()[:16]}.json"

@@ -58,7 +58,7 @@ class ModelClient:
         self, replies: Sequence[Reply], on_end: Callable[[Reply], None], on_event: OnEvent
     ) -> None:
         """Fill in scores under one model, in any order. `on_event` hears of its loading."""
-        from playground.client.batch import score_batch
+        from playground.client.call import score_batch
 
         await score_batch(self.limiter, replies, on_end, on_event)
 

@@ -1,22 +1,26 @@
-"""Sending one request: fit it to the model, stream it, and try again where that may help."""
+"""Sends one request: fits it to the model, streams it, retries it, and checks the reply."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+import re
+import time
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, cast
 
+from playground.analysis.validation import TOO_SLOW, check_seconds, is_unchecked, schema_problems
 from playground.client.abilities import CANNOT_SCORE
-from playground.client.cutting import cut_notice, deeper_cut
-from playground.client.ending import check_reply, with_cause
 from playground.client.fitting import fit_request, fit_scoring
 from playground.client.splitting import ReplySplitter
 from playground.core.adapter import Adapter, Scores
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError, Retry
 from playground.core.events import (
+    EndCause,
     Event,
     Finish,
+    FinishReason,
     ForcedToken,
     Notice,
     OnEvent,
@@ -26,10 +30,11 @@ from playground.core.events import (
     Token,
 )
 from playground.core.log import get_logger
-from playground.core.messages import PartKind
+from playground.core.messages import Message, PartKind
 from playground.core.params import PARAMS, Params
 from playground.core.reply import Reply
-from playground.core.request import Continuation, ScoreRequest
+from playground.core.reply_part import ReplyPart
+from playground.core.request import BaseRequest, Continuation, ScoreRequest
 from playground.core.request_record import PromptCut
 from playground.providers.changes import check_may_change
 from playground.providers.remote.errors import ServerError
@@ -43,6 +48,9 @@ _MOST_CUTS = 8
 _NONE_SENT = "The server sent no probabilities, so the text is plain."
 _NOTHING_RATED = "No token of this text has a probability, so it has no score. Try a longer one."
 _UNRATED = "These words were given to the model, and its provider does not rate them."
+_SIZE = re.compile(r"\d[\d,]*\d")
+_LEAST_SHARE, _USUAL_SHARE = 0.01, 0.5
+_ROOM_FOR_THE_REPLY = 0.8
 
 
 def wait_before(retry: Retry, tries: int) -> float:
@@ -248,3 +256,104 @@ class RetryLoop:
         )
         self._apply(Notice(f"{retry.reason}; {again}."))
         await asyncio.sleep(wait)
+
+
+def deeper_cut(request: BaseRequest, cut: PromptCut | None, said: str) -> PromptCut | None:
+    """Return a cut that may fit where `cut` did not, or None if nothing more can go.
+
+    Whole turns go first, and then the start of the last. `said` is the server's refusal.
+    """
+    messages = request.messages
+    budget = int(_length(request.without(cut)) * _share_that_fits(said))
+    sizes = [0 if each.role == "system" else _size(each) for each in messages]
+    from_here = [*accumulate(reversed(sizes))][::-1]
+    # Templates want the conversation to open with the user.
+    starts = [at for at, message in enumerate(messages) if message.role == "user"]
+    if not (budget and starts):
+        return None
+    if (start := next((at for at in starts if from_here[at] <= budget), None)) is not None:
+        return PromptCut(start)
+    last = starts[-1]
+    if last == len(messages) - 1 and messages[last].is_plain:
+        return PromptCut(last, sizes[last] - budget)
+    # An image or a tool's result cannot be cut, so all that is left to try is the last turn alone.
+    return PromptCut(last) if from_here[last] < _length(request.without(cut)) else None
+
+
+def cut_notice(request: BaseRequest, cut: PromptCut) -> str:
+    whole = _length(request)
+    return (
+        f"The prompt does not fit this model's context, so the oldest "
+        f"{whole - _length(request.without(cut)):,} of its {whole:,} characters were left out."
+    )
+
+
+def _length(request: BaseRequest) -> int:
+    return sum(_size(message) for message in request.messages if message.role != "system")
+
+
+def _size(message: Message) -> int:
+    return sum(len(part.text) for part in message.parts)
+
+
+def _share_that_fits(said: str) -> float:
+    """Guess from a refusal, whose two largest numbers are usually the prompt and the context."""
+    sizes = sorted({int(size.replace(",", "")) for size in _SIZE.findall(said) if len(size) < 12})
+    if len(sizes) < 2:
+        return _USUAL_SHARE
+    return max(_LEAST_SHARE, _ROOM_FOR_THE_REPLY * sizes[-2] / sizes[-1])
+
+
+def with_cause(finish: Finish, reply: Reply) -> Finish:
+    """Return the end with its cause, where the provider gave none and only one is possible."""
+    params, written = reply.request.params, reply.usage.completion_tokens
+    if finish.cause:
+        return finish
+    if finish.reason is FinishReason.LENGTH:
+        fell_short = written is not None and written < params.get("max_tokens", 0)
+        return finish if fell_short else replace(finish, cause=EndCause.MAX_TOKENS)
+    if finish.reason in (FinishReason.STOP, FinishReason.TOOL_CALLS) and not params.get("stop"):
+        return replace(finish, cause=EndCause.END_TOKEN)
+    return finish
+
+
+def default_limit_notice(reply: Reply) -> Notice:
+    after = f" after {reply.written} tokens" if reply.written else ""
+    return Notice(
+        f"The reply was cut off{after}, at a default limit. Set max tokens to choose another."
+    )
+
+
+async def check_reply(reply: Reply, finish: Finish) -> list[Notice]:
+    """Note each tool call's problems on the call, and return the notices that the end needs."""
+    request, notices = reply.request, []
+    cut_off = finish.reason is FinishReason.LENGTH
+    if cut_off and "max_tokens" not in request.params and finish.cause is not EndCause.CONTEXT:
+        notices.append(default_limit_notice(reply))
+    if reply.tool_calls:
+        await asyncio.to_thread(_check_calls, reply.tool_calls, request)
+    if request.schema and reply.tokens and not (cut_off or reply.tool_calls):
+        answer = request.prefill + reply.text
+        if problems := await asyncio.to_thread(schema_problems, answer, request.schema.schema):
+            verdict = "may not" if is_unchecked(problems) else "does not"
+            notices.append(Notice(f"The answer {verdict} follow the schema. {' '.join(problems)}"))
+    return notices
+
+
+def _check_calls(calls: Sequence[ReplyPart], request: BaseRequest) -> None:
+    """Check each call, until the time for all of them is up."""
+    deadline = time.thread_time() + 2 * check_seconds(sum(len(call.text) for call in calls))
+    for call in calls:
+        is_late = time.thread_time() > deadline
+        call.problems = (TOO_SLOW,) if is_late else _call_problems(call, request)
+
+
+def _call_problems(call: ReplyPart, request: BaseRequest) -> tuple[str, ...] | None:
+    tool = next((tool for tool in request.tools if tool.name == call.name), None)
+    if tool is None:
+        # A logged request may have tools that are not functions, which we cannot check.
+        logged = parsed(request.logged).tools if request.logged else None
+        if logged is not None and not (request.tools and all(each.tool for each in logged)):
+            return None
+        return (f'The request has no tool "{call.name}".',)
+    return tuple(schema_problems(call.text or "{}", tool.parameters or None))

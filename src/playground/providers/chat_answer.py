@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from playground.core.markers import Markers
 
-THOUGHT = "StandInThought7c1e"
+THOUGHT, ANSWER = "StandInThought7c1e", "StandInAnswer7c1e"
+"""Texts that are given to a template, to see where it puts the reasoning and the answer."""
 _LAST_TAG = re.compile(r"(<[^<>\s]+>|\[[^\[\]\s]+\])\w*$")
 
 

@@ -1,18 +1,22 @@
-"""From a request to the text that a model reads, where no server does it for us."""
+"""Turns a request into the prompt text that a model reads, when no server does that for us."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from playground.core.call_format import COMMON_FORMAT, CallFormat
 from playground.core.errors import ModelError
 from playground.core.events import ReasoningFormat
 from playground.core.markers import KNOWN_MARKERS
-from playground.core.messages import Message, PartKind, ToolCallPart
+from playground.core.messages import Message, Part, PartKind, ReasoningPart, TextPart, ToolCallPart
 from playground.core.params import EFFORT
 from playground.core.request import BaseRequest, Mode, ScoreRequest
+from playground.providers.chat_answer import ANSWER as ANSWER  # moved
 from playground.providers.chat_answer import (
+    THOUGHT,
     Headers,
     answer_place,
     begun_by,
@@ -20,20 +24,16 @@ from playground.providers.chat_answer import (
     header_between,
     opened_by,
 )
-from playground.providers.chat_renderer import ANSWER, Renderer, no_place_for
-from playground.providers.chat_template import Template
-from playground.providers.scored_calls import scored_calls
-from playground.providers.tool_calls.learning import format_asked_for
+from playground.providers.chat_renderer import Renderer, Template, no_place_for
+from playground.providers.tool_calls.learning import before_calls, format_asked_for
 from playground.providers.tool_calls.prompting import (
     after_text,
+    call_id,
     history_forms,
     with_tools_described,
     written_calls,
 )
-
-__all__ = [
-    "ANSWER", "TEMPLATE_PARTS", "Rendered", "before_answer", "efforts_of", "render", "still_open"
-]  # fmt: skip
+from playground.providers.tool_calls.scanner import read_calls
 
 TEMPLATE_PARTS = frozenset(PartKind) - {PartKind.IMAGE}
 """The kinds of part that a chat template can be given."""
@@ -50,6 +50,10 @@ _NO_PLACE_TO_THINK = (
 )
 _UNREADABLE = (
     "The chat template shows no form of tool call that can be read, so calls stay as text."
+)
+_IMITATED = "The chat template cannot write this reply's tool calls, so their form was imitated."
+_AFTER_TEXT = (
+    "The chat template takes no text beside a tool call, so the calls follow on a new line."
 )
 
 
@@ -194,3 +198,59 @@ def _to_score(request: BaseRequest) -> tuple[ToolCallPart, ...]:
 
 def _plain(messages: Sequence[Message]) -> str:
     return "\n\n".join(each.text for each in messages if each.text or each.role != "system")
+
+
+class ScoredCalls(NamedTuple):
+    text: str
+    """What follows the reply's text."""
+    form: CallFormat | None
+    headers: Headers | None = None
+    """What comes before calls that no text precedes, in place of an answer's headers."""
+    notices: tuple[str, ...] = ()
+
+
+def scored_calls(request: ScoreRequest, renderer: Renderer, form: CallFormat | None) -> ScoredCalls:
+    """Return a request's calls as text. `form` is None if the template's own cannot be read."""
+    said, calls = request.prefill + request.text, request.calls
+    if form and form.in_content:
+        return ScoredCalls(after_text(said, written_calls(calls, form)), form)
+    if said and (text := _by_template(renderer, calls, form, [TextPart(ANSWER)], ANSWER)):
+        return ScoredCalls(text, form)
+    head = before_calls(renderer.write)
+    notices: tuple[str, ...] = (_AFTER_TEXT,) if said else ()
+    if not (text := _by_template(renderer, calls, form, [], head)):
+        form = form if form and not form.tags else COMMON_FORMAT
+        text, notices = written_calls(calls, form), (_IMITATED,)
+    if said:
+        return ScoredCalls(after_text(said, text), form, notices=notices)
+    call = ToolCallPart("{}", calls[0].name, call_id(""))
+    unkept, plain = renderer.replace_ending([call])
+    unkept_with_thought, thinking = renderer.replace_ending([ReasoningPart(THOUGHT), call])
+    before_call = thinking.removesuffix(plain.removeprefix(head))
+    # A header fits only a generation prompt that the finished turn keeps whole.
+    headers = Headers(
+        "" if unkept else head,
+        "" if unkept_with_thought or before_call == thinking else before_call,
+    )
+    return ScoredCalls(text, form, headers, notices)
+
+
+def _by_template(
+    renderer: Renderer,
+    calls: Sequence[ToolCallPart],
+    form: CallFormat | None,
+    before: Sequence[Part],
+    head: str,
+) -> str:
+    """Return what the template writes after `head`, or nothing unless that is all of the calls."""
+    renamed = [structs.replace(call, id=call_id(call.id)) for call in calls]
+    for each in (calls, renamed):
+        written = renderer.write([*before, *each])
+        text = written.partition(head)[2] if head else written
+        if form is None and all(call.name in text for call in calls):
+            return text.rstrip()
+        if form:
+            answer, read = read_calls(form, text)
+            if not answer and [name for name, _ in read] == [call.name for call in calls]:
+                return text.removesuffix(form.turn_end).rstrip()
+    return ""

@@ -1,31 +1,76 @@
-"""Rendering a chat template, and finding out what it does.
+"""Compiles and renders a chat template, and finds out how it behaves.
 
-Nothing here knows a family of models. A template is rendered with stand-ins for the messages, the
-tools, the reasoning and the answer, and what it does with those shows what it would do with the
-real ones.
+Nothing here is specific to a family of models. A template is rendered with stand-ins for the
+messages, the tools, the reasoning and the answer, and the output shows where real ones would go.
 """
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from itertools import pairwise, product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+from playground.config.values import is_jinja
 from playground.core.call_format import CallFormat
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.markers import KNOWN_MARKERS, Markers
 from playground.core.messages import Message, Part, ToolCallPart
 from playground.core.text import excerpt
 from playground.core.tools import Tool
-from playground.providers.chat_answer import THOUGHT, Headers, header_between, last_tag
-from playground.providers.chat_template import Template
+from playground.providers.chat_answer import ANSWER, THOUGHT, Headers, header_between, last_tag
 from playground.providers.tool_calls.learning import STAND_IN_TOOLS, learn_format, writes_calls
 from playground.providers.tool_calls.patterns import shared_start
 from playground.providers.tool_calls.prompting import Form, tool_definition
 from playground.wire.chat_messages import chat_message, parsed_arguments, reasoning_of
 
-ANSWER = "StandInAnswer7c1e"
+Template: TypeAlias = Callable[..., str]
+"""Takes the messages, then `add_generation_prompt` and any variables of its own as keywords."""
+
+_TRAINING_TAGS = re.compile(r"(\{%[-+]?)\s*(end)?generation\s*([-+]?%\})")
+
+
+def make_template(source: str, bos: str = "", eos: str = "") -> Template:
+    """Compile Jinja as in a tokenizer's config, or plain text with {prompt} and maybe {system}."""
+    if not is_jinja(source):
+        return partial(_fill_slots, source)
+    from playground.analysis.sandbox import BoundedEnvironment  # a model's file is not trusted
+
+    environment = BoundedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.filters["tojson"] = _to_json
+    environment.globals |= {"raise_exception": _raise, "strftime_now": time.strftime}
+    compile_once = cache(lambda: environment.from_string(_TRAINING_TAGS.sub(_as_block, source)))
+    return lambda messages, **variables: compile_once().render(
+        {"bos_token": bos, "eos_token": eos, **variables}, messages=messages
+    )
+
+
+def _as_block(tag: re.Match[str]) -> str:
+    """Return a tag that does nothing in place of one for training, and trims the same space."""
+    return f"{tag[1]} {'endif' if tag[2] else 'if true'} {tag[3]}"
+
+
+def _fill_slots(
+    source: str, messages: list[dict[str, Any]], add_generation_prompt: bool, **_: object
+) -> str:
+    texts = [message["content"] for message in messages]
+    answer = "" if add_generation_prompt else texts.pop()
+    has_system = "{system}" in source and messages[0]["role"] == "system"
+    slots = {"system": texts.pop(0) if has_system else "", "prompt": "\n\n".join(texts)}
+    return re.sub(r"\{(system|prompt)\}", lambda slot: slots[slot[1]], source) + answer
+
+
+def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+def _raise(message: str) -> None:
+    raise ValueError(message)
+
 
 _MESSAGE = "StandInMessage{}x7c1e"
 _CALL, _REASONING = "StandInCall{}x{}x7c1e", "StandInReasoning{}x7c1e"
@@ -217,7 +262,7 @@ class Renderer:
         try:
             return self._template(chat, add_generation_prompt=add_generation_prompt, **variables)
         except Exception as error:  # a template is a program, and may raise anything
-            from playground.analysis.template_budget import TemplateLimitError
+            from playground.analysis.sandbox import TemplateLimitError
 
             failure = ModelError(
                 ErrorKind.INVALID_REQUEST,

@@ -14,8 +14,7 @@ from playground.core.adapter import ListsModels
 from playground.core.errors import ModelError
 from playground.core.request import ModelRef
 from playground.core.secrets import hide_secrets
-from playground.providers.local.known_models import cached_snapshots
-from playground.providers.local.placement import split_placement
+from playground.providers.local.names import cached_snapshots, split_placement
 from playground.providers.registry import Registry
 from playground.providers.remote.profile import matches
 

@@ -1,9 +1,12 @@
-"""The kinds of provider. Each checks its table of the config at once, and is imported later."""
+"""The kinds of provider, built in or from plugins.
+
+Each kind validates its table of the config at once, and imports its adapter only when it is used.
+"""
 
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -12,6 +15,7 @@ from playground.config.providers import (
     GgufConfig,
     GgufOptions,
     LocalConfig,
+    PluginConfig,
     ServerConfig,
     TransformersConfig,
 )
@@ -22,12 +26,13 @@ from playground.core.secrets import Key, KeySlot
 from playground.providers.catalog import catalog
 from playground.providers.extras import EXTRAS, require_extra
 from playground.providers.local.core_share import CoreShare
-from playground.providers.local.known_models import demo_models, gguf_models, hub_models
+from playground.providers.local.names import demo_models, gguf_models, hub_models
 from playground.providers.remote.addresses import Address, built_in_address, first_listening
 from playground.providers.remote.endpoint import Endpoint
 
 _LOCAL, _PROTOCOLS = "playground.providers.local", "playground.providers.remote.protocols"
 _HEADERS_WITHHELD = "The config's headers were not sent, since only {} gives the address."
+GROUP = "playground.providers"
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,3 +172,26 @@ KINDS: Mapping[str, Callable[[ProviderSpec], Provider]] = {
     "aleph-alpha": partial(_remote, "aleph_alpha:AlephAlphaAdapter"),
 }
 LOCAL_KINDS = ("transformers", "llama", "demo")
+
+
+@cache
+def installed_plugins() -> Mapping[str, Callable[[], Any]]:
+    """Return each plugin's loader by name. The search is slow, so start-up avoids it."""
+    from importlib.metadata import entry_points
+
+    return {point.name.lower(): point.load for point in entry_points(group=GROUP)}
+
+
+def plugin_provider(spec: ProviderSpec) -> Provider:
+    config, table = spec.section.read(PluginConfig), spec.section.verbatim()
+    slot = KeySlot(spec.name, config.api_key_env, config.base_url)
+    options = {key: value for key, value in table.items() if key not in ("kind", "api_key_env")}
+
+    def build(key: Key | None) -> Adapter:
+        from playground.providers.plugin_adapter import load_plugin
+
+        return load_plugin(
+            spec.kind, installed_plugins()[spec.kind], options, key.secret if key else ""
+        )
+
+    return Provider(build, slot=slot, settings={"kind": spec.kind, **table})

@@ -17,12 +17,10 @@ from playground.core.events import (
     FinishReason,
     PartDelta,
     Progress,
-    ReasoningFormat,
     Status,
     Token,
     Usage,
 )
-from playground.core.markers import THINK
 from playground.core.messages import PartKind
 from playground.core.params import PARAMS
 from playground.core.request import Request
@@ -90,6 +88,8 @@ class PluginAdapter:
             source = self._stream(request) if asynchronous else _in_threads(self._stream, request)
             async with aclosing(source) as items:
                 async for item in items:
+                    if item == plugin_types.Reasoning(""):
+                        continue
                     event = _checked(Token(item) if isinstance(item, str) else item)
                     if isinstance(event, Finish):
                         finish = event
@@ -122,10 +122,7 @@ def _for_plugin(request: Request) -> plugin_types.Request:
 def _checked(event: Any) -> Event:
     """Return what a plugin yielded as an event that the rest of the program can trust."""
     if isinstance(event, plugin_types.Reasoning):
-        if not event.text:
-            return ReasoningFormat(opened=THINK)
-        token = Token.unscored(well_formed(event.text), event.ids)
-        return PartDelta(PartKind.REASONING, token, span=event.span)
+        return PartDelta(PartKind.REASONING, Token(well_formed(event.text)), span=None)
     if not isinstance(event, get_args(Event)):
         raise TypeError(f"stream yielded a {type(event).__name__}, not text or an event")
     if isinstance(event, Usage):  # history could not read anything else back

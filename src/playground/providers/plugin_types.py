@@ -26,14 +26,8 @@ class Request:
     prefill: str = ""
     """The start of the reply, which the plugin continues and does not repeat."""
     params: Params = field(default_factory=Params)
-    start: None = None
-    """Always None: the text that a branch goes on from reaches a plugin in `prefill`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Reasoning:
     text: str
-    """Empty to say that the prompt opened a <think> tag, which the reply will close."""
-    span: int | None = None
-    """How many of the model's tokens the text is, if that is known."""
-    ids: tuple[int, ...] = ()

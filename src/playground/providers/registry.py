@@ -12,11 +12,21 @@ from playground.core.request import ModelRef
 from playground.core.secrets import Key, remember_secrets, secrets_in
 from playground.providers.catalog import catalog
 from playground.providers.extras import is_installed
-from playground.providers.kinds import KINDS, LOCAL_KINDS, Provider, ProviderSpec
+from playground.providers.kinds import (
+    KINDS,
+    LOCAL_KINDS,
+    Provider,
+    ProviderSpec,
+    installed_plugins,
+    plugin_provider,
+)
 from playground.providers.local.core_share import CoreShare
-from playground.providers.local.known_models import DEMO_ORDERS, STARTER_MODELS
-from playground.providers.local.placement import split_placement, with_placement
-from playground.providers.plugins import installed_plugins, plugin_provider
+from playground.providers.local.names import (
+    DEMO_ORDERS,
+    STARTER_MODELS,
+    split_placement,
+    with_placement,
+)
 
 _PLACEABLE = ("transformers", "llama")
 

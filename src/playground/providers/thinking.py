@@ -14,6 +14,7 @@ from playground.core.events import (
 )
 from playground.core.markers import KNOWN_MARKERS, Markers
 from playground.core.messages import PartKind
+from playground.providers.tool_calls.patterns import undecided_from
 
 _MOST_HELD = 64
 _CLOSINGS = [closing for each in KNOWN_MARKERS for closing in each.closings]
@@ -125,9 +126,7 @@ class ThinkSplitter:
         at = text.find(self._before_call) if self._before_call else -1
         if at >= 0 and not any(closing.startswith(text[at:]) for closing in self._closings):
             return self._close_before_call(len(text[:at].rstrip()), at + len(self._before_call))
-        starts = range(max(0, len(text) - max(map(len, closings))), len(text))
-        undecided = (at for at in starts if any(c.startswith(text[at:]) for c in closings))
-        thought = text[: next(undecided, None)]
+        thought = text[: undecided_from(text, closings)]
         # Blank space is held too, in case the closing marker follows it.
         decided = len(thought if len(self._held) > _MOST_HELD else thought.rstrip())
         events: list[Event] = []

@@ -1,21 +1,39 @@
-"""Work on tokens that local and remote providers share."""
+"""Token handling that local and remote providers share: bytes, stop sequences and bias notices."""
 
+import codecs
+import json
 import re
 from bisect import bisect_left
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from itertools import accumulate
 
+from playground.core.call_format import CallFormat
 from playground.core.errors import ModelError
-from playground.core.events import EndCause, Event, Finish, FinishReason, Token
+from playground.core.events import (
+    EndCause,
+    Event,
+    Finish,
+    FinishReason,
+    PartDelta,
+    ReasoningFormat,
+    Token,
+)
+from playground.core.markers import KNOWN_MARKERS
 from playground.core.request import Mode, Request
-from playground.providers.answer_finder import AnswerFinder
+from playground.providers.thinking import ThinkSplitter
+from playground.providers.tool_calls.patterns import undecided_from
+from playground.providers.tool_calls.scanner import CallScanner, Span
+from playground.sampling.bias import BiasTarget, Spell, bias_target
 
 RESPELT = "This model's tokenizer cannot spell the given text exactly. Its own spelling was used."
 NO_CONTEXT = "Nothing comes before this token, so the model gives it no probability."
 _STOP_INSIDE_A_TOKEN = "This stop sequence begins or ends inside a token, so it has no probability."
 _BYTE_FALLBACK = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+# Half of a surrogate pair, which no text from a user has, and so no stop sequence.
+_HIDDEN = "\ud800"
+_MOST_NAMED = 6
 
 
 def _byte_level_alphabet() -> dict[str, int]:
@@ -63,6 +81,78 @@ def is_whole_text(data: bytes) -> bool:
     return data.decode(errors="ignore").encode() == data
 
 
+class AnswerFinder:
+    """Gives a reply's text back, a little late, with all but the answer blanked out.
+
+    It divides the text just as the client will, and leaves the tokens as they were written.
+    """
+
+    def __init__(self, may_open: bool) -> None:
+        """`may_open` is whether the reply is at its start, where reasoning can begin."""
+        self._thinking = ThinkSplitter(may_open)
+        self._calls: CallScanner | None = None
+        self._undecided: list[int] = []
+        """The length of each piece of text that may yet be reasoning or the answer."""
+        self._given = 0
+        """How much of the text to come back is from before the reply."""
+        self._closings = [closing for each in KNOWN_MARKERS for closing in each.closings]
+        self._in_gap = False
+        """Whether the text before the reply closed a thought, and only line breaks have come."""
+
+    def note(self, event: Event) -> None:
+        """Learn the model's markers from an event that comes before the first token."""
+        if isinstance(event, ReasoningFormat):
+            self._thinking.push(event)
+            self._closings += (closing for each in event.own for closing in each.closings)
+        elif isinstance(event, CallFormat):
+            self._calls = CallScanner(event)
+            self._thinking.also_close_at(event.after_reasoning)
+
+    def go_on_from(self, text: str, may_reason: bool) -> None:
+        """Read text that comes before the reply, and is not given back."""
+        self._given += len(text)
+        if text and may_reason:
+            self.feed(text)
+        else:
+            self._not_given(self._without_calls(text))
+        if text:
+            self._in_gap = text.rstrip("\n").endswith(tuple(self._closings))
+
+    def feed(self, text: str) -> str:
+        """Take a token's text, and return as much more of the reply as is now decided."""
+        self._undecided.append(len(text))
+        return self._not_given(self._decide([*self._thinking.push(Token(text))]))
+
+    def finish(self) -> str:
+        """Return the rest, now that no more text will come."""
+        text = self._decide([*self._thinking.flush()])
+        return self._not_given(text + (_blanked(self._calls.finish()) if self._calls else ""))
+
+    def _decide(self, events: list[Event]) -> str:
+        texts = [event.text for event in events if isinstance(event, Token)]
+        thoughts = sum(isinstance(event, PartDelta) for event in events)
+        # Once the answer has begun, nothing is held back, and it ends the text so far.
+        count, answer = len(self._undecided) if texts else thoughts, "".join(texts)
+        length = sum(self._undecided[:count])
+        del self._undecided[:count]
+        if self._in_gap:
+            answer = answer.lstrip("\n")
+            self._in_gap = not answer
+        return _HIDDEN * (length - len(answer)) + self._without_calls(answer)
+
+    def _without_calls(self, text: str) -> str:
+        return _blanked(self._calls.feed(text)) if self._calls else text
+
+    def _not_given(self, text: str) -> str:
+        skipped = min(self._given, len(text))
+        self._given -= skipped
+        return text[skipped:]
+
+
+def _blanked(spans: list[Span]) -> str:
+    return "".join(s.written if s.call is None else _HIDDEN * len(s.written) for s in spans)
+
+
 class StopMatcher:
     """Holds tokens back for as long as they might be the start of a stop sequence."""
 
@@ -88,7 +178,7 @@ class StopMatcher:
             return [token]
         self._held.append(token)
         self._text += self._finder.feed(token.text)
-        return self._match() or self._release(self._undecided_from(self._text))
+        return self._match() or self._release(undecided_from(self._text, self._stops))
 
     def flush(self) -> list[Token]:
         """Return what was held, now that the reply has ended. A stop may be among it."""
@@ -115,13 +205,6 @@ class StopMatcher:
             released.append(replace(cut, raw=None) if cut.logprob is None else cut)
         self._held.clear()
         return released
-
-    def _undecided_from(self, text: str) -> int:
-        earliest = max(0, len(text) - max(map(len, self._stops)))
-        for start in range(earliest, len(text)):
-            if any(stop.startswith(text[start:]) for stop in self._stops):
-                return start
-        return len(text)
 
     def _release(self, length: int) -> list[Token]:
         """Remove and return the held tokens that lie within the first `length` characters."""
@@ -166,3 +249,64 @@ async def cut_at_stops(
         raise failure
     if finish := matcher.finish or finish:
         yield finish
+
+
+class Detokenizer:
+    def __init__(self, joins: bool = True) -> None:
+        """An entry that is not whole characters keeps its bytes in `raw`."""
+        self._joins = joins
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held: list[Token] = []
+        self._pieces: list[bytes] = []
+
+    def push(self, piece: bytes, token: Token) -> list[Token]:
+        """Give `token` its text. It waits for the next while a character is unfinished."""
+        self._pieces.append(piece)
+        self._held.append(replace(token, text=self._decoder.decode(piece)))
+        unfinished, _ = self._decoder.getstate()
+        return [] if unfinished else self._release()
+
+    def flush(self) -> list[Token]:
+        """Return what is held as the reply ends. An unfinished character becomes U+FFFD."""
+        if self._held:
+            last = self._held[-1]
+            self._held[-1] = replace(last, text=last.text + self._decoder.decode(b"", final=True))
+        return self._release()
+
+    def _release(self) -> list[Token]:
+        if self._joins and not any(token.text for token in self._held):
+            return []
+        held, pieces, self._held, self._pieces = self._held, self._pieces, [], []
+        if self._joins:
+            held, pieces = [join_tokens(held)], [b"".join(pieces)]
+        return [
+            token if is_whole_text(piece) else replace(token, raw=piece_text(piece))
+            for token, piece in zip(held, pieces, strict=True)
+        ]
+
+
+def bias_notices(
+    biases: Mapping[str, float], spell: Spell, piece: Callable[[int], bytes]
+) -> Iterator[str]:
+    for text in biases:
+        yield from _about(text, bias_target(text, biases, spell), piece)
+
+
+def _about(text: str, target: BiasTarget, piece: Callable[[int], bytes]) -> Iterator[str]:
+    bias, spaced = f"The text bias on {_quoted(text)}", _quoted(f" {text}")
+    if not target.ids:
+        yield f"{bias} was left out, since this model has no token that begins it."
+    if len(target.spelling) > 1:
+        names = [_quoted(piece_text(piece(t))) for t in target.spelling]
+        listed = " ".join(names[:_MOST_NAMED]) + (" …" if len(names) > _MOST_NAMED else "")
+        yield f"{bias} falls on {names[0]}, wherever that comes: it is the first of {listed}."
+    if target.takes_spaced and target.spelling:
+        yield f"{bias} falls on {spaced} too, the word after a space. {spaced}=0 would spare that."
+    elif target.takes_spaced:
+        yield f"{bias} falls on {spaced}, since this model has the word only after a space."
+    elif target.spaced is not None:
+        yield f"{bias} does not fall on {spaced}, the word after a space, which is another token."
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

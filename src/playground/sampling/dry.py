@@ -12,6 +12,12 @@ from playground.core.params import NO_BREAKERS, Params
 # llama.cpp's defaults.
 BASE, ALLOWED_LENGTH, WHOLE_CONTEXT = 1.75, 2, -1
 BREAKERS = ("\n", ":", '"', "*")
+DEFAULTS = {
+    "dry_multiplier": 0,
+    "dry_base": BASE,
+    "dry_allowed_length": ALLOWED_LENGTH,
+    "dry_penalty_last_n": WHOLE_CONTEXT,
+}
 
 # More would overflow float32, and leave no token where a schema allows only a repeat.
 _MOST_PENALTY = 1e30
@@ -38,18 +44,18 @@ class RepeatPenalty:
         steps = math.log(growth, self._base) if self._base > _FLAT_BASE else 0
         self._longest = self._allowed + int(steps)
         """A longer repeat is penalised no more than this, so none is traced further back."""
-        self._history = array("i")
+        self.history = array("i")
         self._traced = 0
         self._lengths = np.zeros(1, np.int32)
         """For each place, how many tokens before it are the same as the last ones traced."""
         self._exempt: dict[int, bool] = {}
 
     def extend(self, tokens: Iterable[int]) -> None:
-        self._history.extend(tokens)
+        self.history.extend(tokens)
 
     def apply(self, logits: NDArray[np.float32]) -> None:
         """Subtract the penalties from `logits`, in place."""
-        history = np.array(self._history, np.int32)
+        history = np.array(self.history, np.int32)
         self._trace(history)
         first = 0 if self._range < 0 else max(0, len(history) - self._range)
         places = first + 1 + np.flatnonzero(self._lengths[first + 1 : -1] >= self._allowed)
@@ -75,8 +81,8 @@ class RepeatPenalty:
 
     def _ends_a_breaker(self, at: int) -> bool:
         reach = max(map(len, self._breakers), default=1) - 1
-        before = b"".join(map(self._piece, self._history[max(0, at - reach) : at]))
-        text = before + self._piece(self._history[at])
+        before = b"".join(map(self._piece, self.history[max(0, at - reach) : at]))
+        text = before + self._piece(self.history[at])
         return any(each in text[max(0, len(before) - len(each) + 1) :] for each in self._breakers)
 
     def _counts(self, token: int) -> bool:

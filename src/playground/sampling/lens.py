@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from playground.core.events import Token
 from playground.core.params import PARAMS, Params
 from playground.core.sampler_inputs import SamplerInputs
 from playground.sampling.bias import biases_by_id
-from playground.sampling.sampler import Logits, Sampler
+from playground.sampling.sampler import DEFAULTS, STAGES, Logits, Needs, Sampler
 
 _LONGEST_GUESSED_TAIL = 50_000
 # What the listed figures leave of the mass is mostly their rounding, if it is less than this.
@@ -115,7 +115,7 @@ def sample_shares(distribution: Distribution, params: Params) -> Sampled:
     logits[list(distribution.ruled_out)] = -np.inf
     params = _applicable(distribution, params)
     sampler = Sampler(params, inputs.prompt_ids, inputs.suppressed, (), inputs.pieces.__getitem__)
-    sampler.accept_all(inputs.reply_ids)
+    sampler.accept(*inputs.reply_ids)
     allowed = None if inputs.allowed is None else np.frombuffer(inputs.allowed, np.bool_)
     ids, weights = sampler.candidates(logits, allowed)
     listed = np.isin(ids, distribution.rows)
@@ -135,12 +135,10 @@ def left_out(distribution: Distribution, params: Params) -> list[str]:
         return names
     if not set(params.get("logit_bias", ())) <= set(distribution.row_ids):
         names.append("logit bias on unlisted ids" if distribution.row_ids else "logit bias")
-    if params.get("repetition_penalty", 1) != 1:
-        names.append(PARAMS["repetition_penalty"].label)
-    if params.get("top_n_sigma", 0) > 0:
-        names.append(PARAMS["top_n_sigma"].label)
-    if params.get("dry_multiplier"):
-        names.append("DRY over the prompt")
+    settled = cast(Params, {**DEFAULTS, **params})
+    for need, wording in ((Needs.LOGITS, "{}"), (Needs.PROMPT, "{} over the prompt")):
+        stages = (stage for stage in STAGES if stage.needs is need and stage.is_on(settled))
+        names += (wording.format(PARAMS[next(iter(stage.defaults))].label) for stage in stages)
     return names
 
 
@@ -150,7 +148,9 @@ def _applicable(distribution: Distribution, params: Params) -> Params:
     if not distribution.exact:
         biases, rows = params.get("logit_bias", {}), enumerate(distribution.row_ids)
         by_row = {row: biases[token] for row, token in rows if token in biases}
-        params = {**params, "repetition_penalty": 1, "top_n_sigma": 0, "logit_bias": by_row}
+        skipped = {name for s in STAGES if s.needs is Needs.LOGITS for name in s.defaults}
+        kept = {name: value for name, value in params.items() if name not in skipped}
+        params = cast(Params, {**kept, "logit_bias": by_row})
         # A server gives a bias to the very text that is named, and not to the word after a space.
         spellings = {text: spellings.get(text, ()) for text in params.get("bias_text", ())}
     by_id = biases_by_id(params, lambda text: spellings.get(text, ()))

@@ -1,33 +1,64 @@
-"""The sampler: from a model's logits to the distribution that a token is drawn from.
+"""The sampler, which turns a model's logits into the distribution that a token is drawn from.
 
-The steps are a schema's mask, bias, penalties, DRY, suppression, top-n-sigma, temperature, top-k,
-top-p, min-p, typical-p and XTC. Those that transformers has are in its order, and the others where
-llama.cpp has them. A logit may be -inf at any step, for a token that cannot be drawn.
+It runs `LOGIT_STAGES`, then the temperature, then `CUTOFF_STAGES`, and last `MIXING_STAGES`. The
+stages that transformers also has are in its order, and the others are where llama.cpp has them. At
+any stage, a token that cannot be drawn has a logit of -inf.
+
+To add a sampling parameter, write its function here and list it in one of those three tables. The
+local models take their defaults from the tables, and the lens runs the same stages.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.params import Params
+from playground.sampling import dry
 from playground.sampling.bias import BAN
-from playground.sampling.dry import RepeatPenalty
 
 Logits: TypeAlias = NDArray[np.float32]
 Ids: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
+Function = TypeVar("Function")
 
 # Below this, dividing by the temperature overflows float32, and the outcome is greedy anyway.
 _COLDEST = 1e-6
-XTC_THRESHOLD = 0.1  # llama.cpp's default
+
+
+class Needs(Enum):
+    """What a stage needs that a server's top logprobs cannot give. The lens says what it lacks."""
+
+    LOGITS = auto()
+    """The raw logits of the whole vocabulary. Without them, the lens skips the stage."""
+    PROMPT = auto()
+    """The prompt's tokens. Without them, the lens applies the stage to the reply alone."""
+
+
+@dataclass(frozen=True)
+class Stage(Generic[Function]):
+    apply: Function
+    defaults: Mapping[str, float]
+    """Its parameters, with the values that they have when unset. The first one names the stage."""
+    is_on: Callable[[Params], bool] = lambda _: True
+    """Whether it has any effect with these parameters, which include the defaults."""
+    needs: Needs | None = None
+
+
+class Candidates(NamedTuple):
+    """The tokens that could be drawn, and their probabilities."""
+
+    ids: Ids
+    shares: Logits
 
 
 class Sampler:
-    """Draws the tokens of one reply, and remembers them for the penalties."""
+    """Draws the tokens of one reply, and keeps the history that the stages read."""
 
     def __init__(
         self,
@@ -39,17 +70,21 @@ class Sampler:
     ) -> None:
         """`suppressed` tokens are never drawn, and `suppressed_first` do not open the reply.
 
-        `piece` gives a token's bytes, in which DRY looks for its breakers.
+        `piece` gives a token's bytes, in which DRY looks for its sequence breakers.
         """
-        self._params = params
-        self._random = np.random.default_rng(params.get("seed"))
-        self._seen = set(prompt)
-        self._replied: Counter[int] = Counter()
+        self.params = cast(Params, {**DEFAULTS, **params})
+        self.piece = piece
+        self.tokens = list(prompt)
+        """The prompt, followed by the reply so far."""
+        self.seen = set(prompt)
+        self.replied: Counter[int] = Counter()
+        self.allowed: Mask | None = None
+        """The tokens that a schema or a tool choice allows next, or None for all."""
+        self.state: dict[str, Any] = {}
+        """What a stage keeps from one token to the next, under a key of its own."""
         self._suppressed_later = set(suppressed)
-        self._suppressed = self._suppressed_later | set(suppressed_first)
-        self._dry = RepeatPenalty(params, piece) if params.get("dry_multiplier", 0) > 0 else None
-        if self._dry:
-            self._dry.extend(prompt)
+        self.suppressed = self._suppressed_later | set(suppressed_first)
+        self._random = np.random.default_rng(params.get("seed"))
 
     def sample(self, logits: Logits, allowed: Mask | None = None) -> int:
         ids, weights = self.candidates(logits, allowed)
@@ -69,124 +104,113 @@ class Sampler:
         self.accept(token)
         return token
 
-    def accept(self, token: int) -> None:
-        self.accept_all([token])
-
-    def accept_all(self, tokens: Sequence[int]) -> None:
-        """Remember tokens as the reply's next ones."""
-        self._seen.update(tokens)
-        self._replied.update(tokens)
-        if self._dry:
-            self._dry.extend(tokens)
+    def accept(self, *tokens: int) -> None:
+        """Add tokens to the reply's history."""
+        self.tokens += tokens
+        self.seen.update(tokens)
+        self.replied.update(tokens)
         if tokens:
-            self._suppressed = self._suppressed_later
+            self.suppressed = self._suppressed_later
 
     def suppresses_likeliest(self, logits: Logits) -> bool:
-        return bool(self._suppressed) and int(logits.argmax()) in self._suppressed
+        return bool(self.suppressed) and int(logits.argmax()) in self.suppressed
 
-    def candidates(self, logits: Logits, allowed: Mask | None = None) -> tuple[Ids, Logits]:
-        """Return the tokens that could be drawn now, and their probabilities."""
-        logits, among = self._penalise(logits), None
-        if allowed is not None:
-            among = np.flatnonzero(allowed)
-            logits = logits[among]
+    def candidates(self, logits: Logits, allowed: Mask | None = None) -> Candidates:
+        """Run every stage. The result is empty only if all tokens are banned or ruled out."""
+        logits, self.allowed = logits.copy(), allowed
+        for adjust in _active(LOGIT_STAGES, self.params):
+            adjust(logits, self)
+        if allowed is not None:  # a schema often allows few tokens, which are quicker to sort
+            logits = logits[allowed]
         if logits.max(initial=-np.inf) == -np.inf:
-            return np.empty(0, np.intp), np.empty(0, np.float32)
-        ids, shares = truncate(logits, self._params)
-        return ids if among is None else among[ids], shares
-
-    def _penalise(self, raw: Logits) -> Logits:
-        params, logits = self._params, raw.copy()
-        for token, bias in params.get("logit_bias", {}).items():
-            logits[token] += bias if bias > BAN else -np.inf
-        if (penalty := params.get("repetition_penalty", 1)) != 1 and self._seen:
-            seen = np.fromiter(self._seen, np.intp)
-            seen = seen[seen < len(logits)]  # a prompt can hold ids that are never written
-            logits[seen] *= np.where(logits[seen] < 0, penalty, 1 / penalty)
-        presence, frequency = params.get("presence_penalty", 0), params.get("frequency_penalty", 0)
-        if (presence or frequency) and self._replied:
-            counts = np.fromiter(self._replied.values(), np.float32)
-            replied = np.fromiter(self._replied, np.intp)
-            known = replied < len(logits)
-            logits[replied[known]] -= presence + frequency * counts[known]
-        if self._dry:
-            self._dry.apply(logits)
-        if self._suppressed:
-            logits[[token for token in self._suppressed if 0 <= token < len(logits)]] = -np.inf
-        return logits
+            return Candidates(np.empty(0, np.intp), np.empty(0, np.float32))
+        found = _at_temperature(logits, self.params)
+        for mix in _active(MIXING_STAGES, self.params):
+            found = mix(found, logits, self.params)
+        return found if allowed is None else found._replace(ids=np.flatnonzero(allowed)[found.ids])
 
 
-def truncate(logits: Logits, params: Params) -> tuple[Ids, Logits]:
-    """Apply temperature and every cut-off. At least one token always survives."""
-    if (sigmas := params.get("top_n_sigma", 0)) > 0:
-        spread = logits[np.isfinite(logits)].std(dtype=np.float64)
-        logits = np.where(logits >= logits.max() - sigmas * spread, logits, -np.inf)
-    temperature = params.get("temperature", 1)
-    if temperature < _COLDEST:
-        ids, shares = np.array([np.argmax(logits)]), np.ones(1, np.float32)
-    else:
-        ids, shares = _cut(logits, temperature, params)
-    chance, threshold = params.get("xtc_probability", 0), params.get("xtc_threshold", XTC_THRESHOLD)
-    if chance <= 0 or threshold > 0.5:
-        return ids, shares
-    # As in llama.cpp, XTC has tokens to choose from even when the draw after it is greedy.
-    offered = _cut(logits, 1, params)[0] if temperature < _COLDEST else ids
-    rest = _without_top_choices(logits, offered, threshold)
-    if rest is None:
-        return ids, shares
-    rest_ids, rest_shares = truncate(logits[rest], {"temperature": temperature})
-    # One draw from this mixture is the same as tossing XTC's coin, and then drawing.
-    mixed, possible = np.zeros(len(logits), np.float32), np.zeros(len(logits), bool)
-    mixed[ids], possible[ids] = (1 - chance) * shares, chance < 1
-    mixed[rest[rest_ids]] += chance * rest_shares
-    possible[rest[rest_ids]] = True
-    return np.flatnonzero(possible), mixed[possible]
+def _active(stages: Sequence[Stage[Function]], params: Params) -> list[Function]:
+    return [stage.apply for stage in stages if stage.is_on(params)]
 
 
-def _cut(logits: Logits, temperature: float, params: Params) -> tuple[Ids, Logits]:
+def _at_temperature(logits: Logits, params: Params) -> Candidates:
+    """Apply the temperature and every cutoff. At least one token always survives."""
+    if params["temperature"] < _COLDEST:
+        return Candidates(np.array([np.argmax(logits)]), np.ones(1, np.float32))
     ids: Ids = np.arange(len(logits))
-    weights: Logits = np.exp((logits - logits.max()) / np.float32(temperature))
-    if 0 < (top_k := params.get("top_k", 0)) < len(ids):
-        ids = np.flatnonzero(logits >= np.partition(logits, -top_k)[-top_k])
-        weights = weights[ids]
-    if (top_p := params.get("top_p", 1)) < 1:
-        kept = _nucleus(weights, top_p)
-        ids, weights = ids[kept], weights[kept]
-    if (min_p := params.get("min_p", 0)) > 0:
-        kept = np.flatnonzero(weights >= min_p * weights.max())
-        ids, weights = ids[kept], weights[kept]
-    if (typical_p := params.get("typical_p", 1)) < 1:
-        kept = _typical(weights, typical_p)
-        ids, weights = ids[kept], weights[kept]
+    weights: Logits = np.exp((logits - logits.max()) / np.float32(params["temperature"]))
+    has_bans = logits.min() == -np.inf
+    for cutoff in _active(CUTOFF_STAGES, params):
+        kept = cutoff(logits, weights, params)
+        ids, logits, weights = ids[kept], logits[kept], weights[kept]
     shares: Logits = weights / weights.sum()
-    if logits.min() == -np.inf:
-        possible = logits[ids] > -np.inf
-        return ids[possible], shares[possible]
-    return ids, shares
+    if has_bans:
+        possible = logits > -np.inf
+        return Candidates(ids[possible], shares[possible])
+    return Candidates(ids, shares)
 
 
-def _without_top_choices(logits: Logits, ids: Ids, threshold: float) -> Ids | None:
-    """Drop all but the least likely of the tokens that reach `threshold`, if there are several.
-
-    Their probabilities are shares of `ids` from before the temperature, as in llama.cpp.
-    """
-    weights = np.exp(logits[ids] - logits[ids].max())
-    top = np.flatnonzero(weights >= threshold * weights.sum(dtype=np.float64))
-    if len(top) < 2:
-        return None
-    return np.delete(ids, top[np.argsort(-logits[ids[top]], kind="stable")[:-1]])
+def _logit_bias(logits: Logits, sampler: Sampler) -> None:
+    for token, bias in sampler.params.get("logit_bias", {}).items():
+        logits[token] += bias if bias > BAN else -np.inf
 
 
-def _nucleus(weights: Logits, mass: float) -> Ids:
-    total = weights.sum(dtype=np.float64)
+def _repetition_penalty(logits: Logits, sampler: Sampler) -> None:
+    penalty, seen = sampler.params["repetition_penalty"], np.fromiter(sampler.seen, np.intp)
+    seen = seen[seen < len(logits)]  # a prompt can hold ids that the model never writes
+    logits[seen] *= np.where(logits[seen] < 0, penalty, 1 / penalty)
+
+
+def _presence_and_frequency(logits: Logits, sampler: Sampler) -> None:
+    presence, frequency = sampler.params["presence_penalty"], sampler.params["frequency_penalty"]
+    counts = np.fromiter(sampler.replied.values(), np.float32)
+    replied = np.fromiter(sampler.replied, np.intp)
+    known = replied < len(logits)
+    logits[replied[known]] -= presence + frequency * counts[known]
+
+
+def _dry(logits: Logits, sampler: Sampler) -> None:
+    if "dry" not in sampler.state:
+        sampler.state["dry"] = dry.RepeatPenalty(sampler.params, sampler.piece)
+    penalty = sampler.state["dry"]
+    penalty.extend(sampler.tokens[len(penalty.history) :])
+    penalty.apply(logits)
+
+
+def _mask(logits: Logits, sampler: Sampler) -> None:
+    """Rule out the tokens that the model's generation config suppresses or a schema forbids."""
+    if sampler.suppressed:
+        logits[[token for token in sampler.suppressed if 0 <= token < len(logits)]] = -np.inf
+    if sampler.allowed is not None:
+        np.putmask(logits, ~sampler.allowed, -np.inf)
+
+
+def _top_n_sigma(logits: Logits, sampler: Sampler) -> None:
+    if len(finite := logits[np.isfinite(logits)]):
+        floor = logits.max() - sampler.params["top_n_sigma"] * finite.std(dtype=np.float64)
+        np.putmask(logits, logits < floor, -np.inf)
+
+
+def _top_k(logits: Logits, weights: Logits, params: Params) -> Ids:
+    count = min(params["top_k"], len(logits))
+    return np.flatnonzero(logits >= np.partition(logits, -count)[-count])
+
+
+def _top_p(logits: Logits, weights: Logits, params: Params) -> Ids:
+    mass, total = params["top_p"], weights.sum(dtype=np.float64)
     # Tokens below this floor hold less than 1 - mass between them, so they need no sorting.
     head = np.flatnonzero(weights >= np.float32((1 - mass) * total / len(weights)))
     order = head[np.argsort(-weights[head], kind="stable")]
     return order[: np.searchsorted(np.cumsum(weights[order], dtype=np.float64), mass * total) + 1]
 
 
-def _typical(weights: Logits, mass: float) -> Ids:
-    possible = np.flatnonzero(weights)
+def _min_p(logits: Logits, weights: Logits, params: Params) -> Ids:
+    return np.flatnonzero(weights >= params["min_p"] * weights.max())
+
+
+def _typical_p(logits: Logits, weights: Logits, params: Params) -> Ids:
+    mass, possible = params["typical_p"], np.flatnonzero(weights)
     probabilities = weights[possible] / weights.sum(dtype=np.float64)
     surprisals = -np.log(probabilities)
     distances = np.abs(surprisals - np.sum(probabilities * surprisals))
@@ -194,3 +218,66 @@ def _typical(weights: Logits, mass: float) -> Ids:
     last = min(int(np.searchsorted(np.cumsum(probabilities[order]), mass)), len(order) - 1)
     kept: Ids = possible[distances <= distances[order[last]]]
     return kept
+
+
+def _xtc(found: Candidates, logits: Logits, params: Params) -> Candidates:
+    """With some probability, drop all but the least likely of the tokens above a threshold."""
+    chance, temperature = params["xtc_probability"], params["temperature"]
+    # As in llama.cpp, XTC has tokens to choose from even when the draw after it is greedy.
+    is_greedy = temperature < _COLDEST
+    offered = (_at_temperature(logits, {**params, "temperature": 1}) if is_greedy else found).ids
+    # The threshold applies to probabilities from before the temperature, also as in llama.cpp.
+    weights = np.exp(logits[offered] - logits[offered].max())
+    top = np.flatnonzero(weights >= params["xtc_threshold"] * weights.sum(dtype=np.float64))
+    if len(top) < 2:
+        return found
+    rest = np.delete(offered, top[np.argsort(-logits[offered[top]], kind="stable")[:-1]])
+    others = _at_temperature(logits[rest], cast(Params, {**DEFAULTS, "temperature": temperature}))
+    # One draw from this mixture is the same as tossing XTC's coin, and then drawing.
+    mixed, possible = np.zeros(len(logits), np.float32), np.zeros(len(logits), bool)
+    mixed[found.ids], possible[found.ids] = (1 - chance) * found.shares, chance < 1
+    mixed[rest[others.ids]] += chance * others.shares
+    possible[rest[others.ids]] = True
+    return Candidates(np.flatnonzero(possible), mixed[possible])
+
+
+LOGIT_STAGES: Sequence[Stage[Callable[[Logits, Sampler], None]]] = (
+    Stage(_logit_bias, {}),
+    Stage(
+        _repetition_penalty,
+        {"repetition_penalty": 1},
+        lambda p: p["repetition_penalty"] != 1,
+        Needs.LOGITS,
+    ),
+    Stage(
+        _presence_and_frequency,
+        {"presence_penalty": 0, "frequency_penalty": 0},
+        lambda p: bool(p["presence_penalty"] or p["frequency_penalty"]),
+    ),
+    Stage(_dry, dry.DEFAULTS, lambda p: p["dry_multiplier"] > 0, Needs.PROMPT),
+    Stage(_mask, {}),
+    Stage(_top_n_sigma, {"top_n_sigma": 0}, lambda p: p["top_n_sigma"] > 0, Needs.LOGITS),
+)
+"""Each changes the logits in place."""
+
+CUTOFF_STAGES: Sequence[Stage[Callable[[Logits, Logits, Params], Ids]]] = (
+    Stage(_top_k, {"top_k": 0}, lambda p: p["top_k"] > 0),
+    Stage(_top_p, {"top_p": 1}, lambda p: p["top_p"] < 1),
+    Stage(_min_p, {"min_p": 0}, lambda p: p["min_p"] > 0),
+    Stage(_typical_p, {"typical_p": 1}, lambda p: p["typical_p"] < 1),
+)
+"""Each gets the remaining tokens' logits and unnormalised probabilities, and says which to keep."""
+
+MIXING_STAGES: Sequence[Stage[Callable[[Candidates, Logits, Params], Candidates]]] = (
+    Stage(
+        _xtc,
+        {"xtc_probability": 0, "xtc_threshold": 0.1},  # llama.cpp's default threshold
+        lambda p: p["xtc_probability"] > 0 and p["xtc_threshold"] <= 0.5,
+    ),
+)
+"""Each gets the distribution that the cutoffs left, and returns another."""
+
+STAGES: Sequence[Stage[Any]] = (*LOGIT_STAGES, *CUTOFF_STAGES, *MIXING_STAGES)
+DEFAULTS: Mapping[str, float] = {"temperature": 1} | {
+    name: value for stage in STAGES for name, value in stage.defaults.items()
+}

@@ -6,7 +6,7 @@ import pytest
 import transformers
 
 from playground.providers.extras import is_installed
-from playground.providers.local.known_models import gguf_models
+from playground.providers.local.names import gguf_models
 from tests.conftest import need
 from tests.support.bench import ask, start, until, workers
 from tests.support.gguf_file import write_sliding_gguf

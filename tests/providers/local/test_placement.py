@@ -9,7 +9,7 @@ from playground.core.errors import ModelError, UsageError
 from playground.providers.extras import is_installed
 from playground.providers.local.demo.backend import DemoLoader
 from playground.providers.local.gguf.loader import LlamaLoader
-from playground.providers.local.placement import DTYPES, split_placement, with_placement
+from playground.providers.local.names import DTYPES, split_placement, with_placement
 from playground.providers.local.transformers.loader import TransformersLoader
 from tests.conftest import need
 from tests.support.bench import SMOL, ask, make_client

@@ -15,9 +15,8 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from tqdm import tqdm
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Progress, Status
-from playground.providers.local.decoding.backend import Emit
-from playground.providers.local.known_models import earlier_snapshots
+from playground.core.events import OnEvent, Progress, Status
+from playground.providers.local.names import earlier_snapshots
 
 _TIMEOUT_S = 30
 _REPORT_EVERY_S = 0.05
@@ -57,7 +56,7 @@ def newest_snapshot_with(repo: str, names: Sequence[str]) -> Path | None:
     return max(whole, key=lambda at: (at / names[0]).lstat().st_mtime, default=None)
 
 
-def download(repo: str, sizes: Mapping[str, int], emit: Emit, revision: str = "main") -> None:
+def download(repo: str, sizes: Mapping[str, int], emit: OnEvent, revision: str = "main") -> None:
     """Fetch these files into the cache, in this order, as one bar of progress."""
     total, finished, reported_at = sum(sizes.values()), 0, 0.0
 

@@ -3,8 +3,9 @@
 import pickle
 import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
+
+import msgspec
 
 from playground.core.adapter import Scored
 from playground.core.diff import LogitBlock, TokenizedText, Vocabulary, Window
@@ -18,113 +19,89 @@ from playground.core.sampler_inputs import SamplerInputs
 HEADER = struct.Struct("!I")
 
 
-@dataclass(frozen=True, slots=True)
-class Setup:
+class Setup(msgspec.Struct):
     """The first message: the `Loader` class, as module:name, and its arguments."""
 
     loader: str
     arguments: Mapping[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
-class Describe:
+class Job(msgspec.Struct):
+    """A piece of work. The worker's reports on it carry its number."""
+
     job: int
 
 
-@dataclass(frozen=True, slots=True)
-class Load:
-    job: int
+class Describe(Job):
+    """Asks for the model's capabilities, without loading its weights."""
+
+
+class Load(Job):
     may_embed: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Embed:
-    job: int
+class Embed(Job):
     request: EmbeddingRequest
 
 
-@dataclass(frozen=True, slots=True)
-class Generate:
-    job: int
+class Generate(Job):
     request: Request
 
 
-@dataclass(frozen=True, slots=True)
-class Score:
-    job: int
+class Score(Job):
     request: ScoreRequest
 
 
-@dataclass(frozen=True, slots=True)
-class ScoreBatch:
-    job: int
+class ScoreBatch(Job):
     requests: Sequence[ScoreRequest]
 
 
-@dataclass(frozen=True, slots=True)
-class NextLogits:
+class NextLogits(Job):
     """Asks for the next token's logits and the sampler's other inputs, if the model is loaded."""
 
-    job: int
     request: Request
 
 
-@dataclass(frozen=True, slots=True)
-class ShowPrompt:
+class ShowPrompt(Job):
     """Asks for a prompt's tokens. They come as events, and then a `PromptTokens` without them."""
 
-    job: int
     request: BaseRequest
     measured: bool
 
 
-@dataclass(frozen=True, slots=True)
-class ShowVocabulary:
-    job: int
+class ShowVocabulary(Job):
+    """Asks for the bytes of every token."""
 
 
-@dataclass(frozen=True, slots=True)
-class Tokenize:
-    job: int
+class Tokenize(Job):
     request: ScoreRequest
 
 
-@dataclass(frozen=True, slots=True)
-class TimeDecoding:
-    job: int
+class TimeDecoding(Job):
     ids: Sequence[int]
 
 
-@dataclass(frozen=True, slots=True)
-class ReadLogits:
+class ReadLogits(Job):
     """Asks for whole logits. To bound memory, it gets only a few blocks ahead of `Proceed`."""
 
-    job: int
     windows: Sequence[Window]
     rows: int
 
 
-@dataclass(frozen=True, slots=True)
-class Proceed:
+class Proceed(msgspec.Struct):
     job: int
 
 
-@dataclass(frozen=True, slots=True)
-class Cancel:
+class Cancel(msgspec.Struct):
     job: int
 
 
-@dataclass(frozen=True, slots=True)
-class ShareCores:
+class ShareCores(msgspec.Struct):
     """How many workers are busy, so that each takes its share of the cores."""
 
     busy_workers: int
 
 
-Job: TypeAlias = (
-    Describe | Generate | Score | ScoreBatch | NextLogits | ShowPrompt | ShowVocabulary | Tokenize
-    | TimeDecoding | ReadLogits | Load | Embed
-)  # fmt: skip
 Command: TypeAlias = Setup | Job | Proceed | Cancel | ShareCores
 Outcome: TypeAlias = (
     list[Event] | list[Scored] | SamplerInputs | PromptTokens | Vocabulary | TokenizedText
@@ -133,8 +110,7 @@ Outcome: TypeAlias = (
 """A job's events, whatever else it asked for, its failure, or None for its end."""
 
 
-@dataclass(frozen=True, slots=True)
-class Report:
+class Report(msgspec.Struct):
     job: int | None
     """The job's number, or None for the progress of loading, which concerns every job."""
     outcome: Outcome

@@ -20,18 +20,16 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Progress, Status
 from playground.core.log import full_traceback
 from playground.providers.local.decoding import distributions
-from playground.providers.local.decoding.backend import (
+from playground.providers.local.decoding.generate import Steps, decode, next_logits, warm_up
+from playground.providers.local.decoding.kv_cache import KVCachePool, Step
+from playground.providers.local.decoding.score import prompt_tokens, score, score_batch
+from playground.providers.local.interface import (
     Abandoned,
     Embedder,
     GetsReadyToWrite,
     Loader,
     LoadsEmbedders,
 )
-from playground.providers.local.decoding.generate import Steps, decode, next_logits, warm_up
-from playground.providers.local.decoding.kv_cache import KVCachePool, Step
-from playground.providers.local.decoding.prompt_tokens import prompt_tokens
-from playground.providers.local.decoding.score import score
-from playground.providers.local.decoding.score_batch import score_batch
 from playground.providers.local.ipc import (
     HEADER,
     Cancel,
@@ -54,15 +52,44 @@ from playground.providers.local.ipc import (
     Tokenize,
     frame,
 )
-from playground.providers.local.thread_tuner import ThreadTuner
 from playground.sampling.sampler import Logits
 
+_WINDOW_STEPS, _WINDOW_S = 4, 0.2
+_LEAST_PATIENCE_S = 10
+_TRIAL_BUDGET = 0.02
+_WORTH_IT = 0.85
 _CLEAN_UP_S = 0.5
 _MOST_UNREAD = 6
 _NO_EMBEDDER = (
     "This model gives no embeddings. Name a sentence-transformers checkpoint, such as "
     "transformers:sentence-transformers/all-MiniLM-L6-v2."
 )
+
+
+class ThreadTuner:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.halved = False
+        self._clock = clock
+        self._load: object = None
+        self._window: list[float] = []
+        self._other_s: float | None = None
+        """What a step took with the other number of threads."""
+        self._next_trial_at = 0.0
+
+    def note(self, seconds: float, load: object) -> None:
+        """Record a step's time. Only steps under the same `load` are compared."""
+        if load != self._load:
+            self._load, self._window, self._other_s = load, [], None
+        self._window.append(seconds)
+        if len(self._window) < _WINDOW_STEPS and sum(self._window) < _WINDOW_S:
+            return
+        steps, now = len(self._window), self._clock()
+        own_s, self._window = sum(self._window) / steps, []
+        other_s = self._other_s if now < self._next_trial_at else None
+        if other_s is None or other_s < own_s * (1 if self.halved else _WORTH_IT):
+            lost_s = 0 if other_s is None else (own_s - other_s) * steps
+            self._next_trial_at = now + max(_LEAST_PATIENCE_S, lost_s / _TRIAL_BUDGET)
+            self.halved, self._other_s = not self.halved, own_s
 
 
 class Worker:
@@ -237,7 +264,7 @@ class Worker:
                     self._inbox.put(command)
                 case ShareCores(busy_workers):
                     self._busy_workers = busy_workers
-                case _ if isinstance(command, Job):
+                case Job():
                     self._wanted.add(command.job)
                     self._inbox.put(command)
         if not (self._pool or self._embedder) and sys.platform != "win32":

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from playground.core.call_format import ARGUMENTS, COMMON_FORMAT, ID, NAME, ArgumentTags, CallFormat
 from playground.core.messages import Part, ReasoningPart, TextPart, ToolCallPart
 from playground.core.tools import Tool
+from playground.providers.chat_answer import ANSWER, THOUGHT
 from playground.providers.tool_calls.patterns import TAG, shared_end, shared_start
 from playground.providers.tool_calls.scanner import read_calls
 
@@ -16,7 +17,6 @@ Write: TypeAlias = Callable[[Sequence[Part]], str]
 """Returns the text that a template gives a reply of these parts, or nothing."""
 
 _KEY, _VALUE, _OTHER_KEY, _OTHER_VALUE = "standinkeya", "StandInValueA", "standinkeyb", "StandInB"
-_THOUGHT, _ANSWER = "StandInThought7c1e", "StandInAnswer7c1e"
 _PLAIN = {_KEY: _VALUE, _OTHER_KEY: _OTHER_VALUE}
 _AWKWARD = {
     "text": 'Say "a < b",\n  then {stop}.',
@@ -142,11 +142,11 @@ def _reads_back(form: CallFormat, written: str, count: int) -> bool:
 
 def _turn_end(write: Write, form: CallFormat) -> str:
     after_calls = form.closing + form.ending
-    tags = TAG.findall(write([TextPart(_ANSWER)]).partition(_ANSWER)[2])
+    tags = TAG.findall(write([TextPart(ANSWER)]).partition(ANSWER)[2])
     return next((after_calls[after_calls.index(tag) :] for tag in tags if tag in after_calls), "")
 
 
 def _after_reasoning(write: Write, form: CallFormat) -> str:
-    after = _with_slots(write([ReasoningPart(_THOUGHT), *_calls(_PLAIN)])).partition(_THOUGHT)[2]
+    after = _with_slots(write([ReasoningPart(THOUGHT), *_calls(_PLAIN)])).partition(THOUGHT)[2]
     closing, found, _ = after.partition(re.split(f"[{NAME}{ID}]", form.opening)[0].strip())
     return closing.strip() if found and TAG.search(closing) else ""

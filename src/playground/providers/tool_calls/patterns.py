@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import product
 
 from playground.core.call_format import ARGUMENTS, ID, NAME, CallFormat
+from playground.core.text import shared_length
 
 TAG = re.compile(r"<[^<>\s\ue000-\ue002]+>|\[[A-Z_/]+\]")
 _ATOM = re.compile(rf"{TAG.pattern}|\w+|\s|.")
@@ -20,11 +21,13 @@ def atoms(text: str) -> list[str]:
 
 def shared_start(first: str, second: str) -> str:
     """Return the start that two texts share, without cutting a tag or a word."""
-    return "".join(_shared(atoms(first), atoms(second)))
+    own = atoms(first)
+    return "".join(own[: shared_length(own, atoms(second))])
 
 
 def shared_end(first: str, second: str) -> str:
-    return "".join(_shared(atoms(first)[::-1], atoms(second)[::-1])[::-1])
+    own = atoms(first)[::-1]
+    return "".join(own[: shared_length(own, atoms(second)[::-1])][::-1])
 
 
 class Pattern:
@@ -103,8 +106,3 @@ def undecided_from(text: str, marks: Iterable[str]) -> int:
         if mark.startswith(text[at:])
     )
     return min(starts, default=len(text))
-
-
-def _shared(first: list[str], second: list[str]) -> list[str]:
-    pairs = enumerate(zip(first, second, strict=False))
-    return first[: next((at for at, (one, other) in pairs if one != other), len(second))]

@@ -17,11 +17,11 @@ from playground.core.errors import ModelError
 from playground.core.messages import Message
 from playground.core.request import Request
 from playground.core.tools import OutputSchema, Tool
-from playground.providers.local.constraints import setup, trial
+from playground.providers.local.constraints.constraint import _build
 from playground.providers.local.constraints.schemas import check_schema
 from playground.providers.local.constraints.vocabulary import Vocabulary
-from playground.providers.local.decoding.backend import Prompt
-from playground.providers.tool_calls.arguments import TaggedArguments
+from playground.providers.local.interface import Prompt
+from playground.providers.tool_calls.scanner import TaggedArguments
 from tests.providers.local.constraints.pydantic_schemas import MODELS
 
 pytestmark = pytest.mark.slow
@@ -66,7 +66,7 @@ def constraint_for(vocabulary, schema, form=None, given=""):
     request = Request(
         "m", (Message.of("user", "Hi"),), **(asked if form else {"schema": OutputSchema(schema)})
     )
-    constraint, notices = setup._build(vocabulary, request, Prompt((), True, calls=form), given)
+    constraint, notices = _build(vocabulary, request, Prompt((), True, calls=form), given)
     assert notices == []
     return constraint
 
@@ -167,6 +167,6 @@ CHAIN = {
     ],
 )
 def test_a_schema_that_would_crash_or_hang_llguidance_is_refused(monkeypatch, schema, cause):
-    monkeypatch.setattr(trial, "_LONGEST_TRIAL_S", 1)
+    monkeypatch.setattr("playground.providers.local.constraints.schemas._LONGEST_TRIAL_S", 1)
     with pytest.raises(ModelError, match=cause):
         check_schema(schema, "The schema")

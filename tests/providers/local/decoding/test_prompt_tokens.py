@@ -12,10 +12,10 @@ from playground.core.events import Status
 from playground.core.messages import Message
 from playground.core.reply import Reply
 from playground.core.request import Mode, ModelRef, Request, ScoreRequest
-from playground.providers.local.decoding import prompt_tokens
-from playground.providers.local.decoding.backend import never
+from playground.providers.local.decoding import score
 from playground.providers.local.decoding.kv_cache import KVCachePool
 from playground.providers.local.demo.backend import DemoLoader
+from playground.providers.local.interface import never
 from tests.support.bench import SMOL, make_client
 from tests.support.plain_pass import load_plain
 
@@ -73,10 +73,10 @@ async def test_a_prompt_that_is_too_long_is_shown_as_it_is_cut(client):
 async def test_a_long_prompt_is_measured_in_turns_and_in_passes_that_join_up(monkeypatch):
     pool = KVCachePool(DemoLoader("trigram").load(print))
     request = request_of(DEMO, "The keeper of the boats. " * 50)
-    turns = list(prompt_tokens.prompt_tokens(pool, request, True, never))
+    turns = list(score.prompt_tokens(pool, request, True, never))
     assert max(map(len, turns)) == 256
-    monkeypatch.setattr(prompt_tokens, "_LONGEST_PASS", 7)
-    in_passes = prompt_tokens.prompt_tokens(pool, request, True, never)
+    monkeypatch.setattr(score, "_LONGEST_PASS", 7)
+    in_passes = score.prompt_tokens(pool, request, True, never)
     assert [t for turn in in_passes for t in turn] == [t for turn in turns for t in turn]
 
 

@@ -9,10 +9,10 @@ from playground.core.events import Token, Usage
 from playground.core.messages import Message
 from playground.core.request import Continuation, Mode, Request
 from playground.providers.extras import is_installed
-from playground.providers.local.decoding.backend import never
 from playground.providers.local.decoding.generate import decode, next_logits
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.gguf.loader import LlamaLoader
+from playground.providers.local.interface import never
 from playground.sampling.distribution import measure
 from tests.conftest import need
 from tests.support import gguf_file

@@ -11,11 +11,11 @@ from playground.core.messages import Message
 from playground.core.reply import Reply
 from playground.core.request import Continuation, Mode, ModelRef, Request
 from playground.core.tools import Tool
-from playground.providers.answer_finder import AnswerFinder
 from playground.providers.chat_format import render
-from playground.providers.chat_template import make_template
+from playground.providers.chat_renderer import make_template
 from playground.providers.local.decoding import generate
-from playground.providers.local.decoding.backend import (
+from playground.providers.local.decoding.kv_cache import KVCachePool, Step
+from playground.providers.local.interface import (
     Prompt,
     TokenPiece,
     local_capabilities,
@@ -23,8 +23,7 @@ from playground.providers.local.decoding.backend import (
     sampler_support,
     step_in_turn,
 )
-from playground.providers.local.decoding.kv_cache import KVCachePool, Step
-from playground.providers.tokens import cut_at_stops
+from playground.providers.tokens import AnswerFinder, cut_at_stops
 from tests.providers.test_chat_format import TEMPLATES
 
 PLAIN = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}[assistant]"

@@ -13,11 +13,10 @@ from playground.core.events import Token
 from playground.core.messages import Message
 from playground.core.request import Request
 from playground.providers.chat_format import render
-from playground.providers.detokenizer import Detokenizer
-from playground.providers.local.decoding.backend import Prompt
-from playground.providers.local.decoding.truncation import fit_prompt
-from playground.providers.local.transformers.token_bytes import TokenBytes
-from playground.providers.tokens import StopMatcher
+from playground.providers.local.decoding.prompt import fit_prompt
+from playground.providers.local.interface import Prompt
+from playground.providers.local.transformers.backend import TokenBytes
+from playground.providers.tokens import Detokenizer, StopMatcher
 
 short = st.text("ab\n", min_size=1, max_size=4)
 

@@ -11,10 +11,9 @@ import pytest
 from playground.core.errors import ModelError
 from playground.core.request import Mode
 from playground.providers.extras import is_installed
-from playground.providers.local.decoding.backend import Abandoned, Prompt, never
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
-from playground.providers.local.decoding.prefix_tree import PrefixTree
 from playground.providers.local.gguf.loader import LlamaLoader
+from playground.providers.local.interface import Abandoned, PrefixTree, Prompt, never
 from tests.conftest import need
 from tests.support import gguf_file
 from tests.support.bench import ask

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from playground.providers.extras import is_installed
-from playground.providers.local.decoding.backend import Prompt, never
 from playground.providers.local.decoding.kv_cache import KVCachePool
 from playground.providers.local.gguf.loader import LlamaLoader
+from playground.providers.local.interface import Prompt, never
 from tests.conftest import need
 from tests.support.gguf_file import write_sliding_gguf
 

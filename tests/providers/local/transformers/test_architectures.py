@@ -9,7 +9,7 @@ import transformers
 
 from playground.core.messages import Message
 from playground.core.request import Mode, Request
-from playground.providers.local.transformers.architectures import LEVELS, Level
+from playground.providers.local.transformers.shortcuts import LEVELS, Level
 from tests.support.plain_pass import TOLERANCE, PlainModel, compare, load_plain, loaded, text_of
 from tests.support.tiny_models import save_tiny
 

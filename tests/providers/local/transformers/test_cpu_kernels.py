@@ -5,8 +5,7 @@ import torch
 from transformers import Qwen2Config, Qwen2ForCausalLM
 from transformers.models.qwen2.modeling_qwen2 import Qwen2RMSNorm
 
-from playground.providers.local.transformers.cpu_kernels import streamline
-from playground.providers.local.transformers.packed_weights import PackedWeights
+from playground.providers.local.transformers.cpu_kernels import PackedWeights, streamline
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from playground.providers.local.transformers.packed_weights import PackedWeights
+from playground.providers.local.transformers.cpu_kernels import PackedWeights
 from tests.support.bench import ask
 
 ENDLESS = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"

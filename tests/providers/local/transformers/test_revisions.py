@@ -7,7 +7,7 @@ import peft
 import pytest
 
 import playground
-from playground.providers.local.known_models import STARTER_MODELS, hub_models
+from playground.providers.local.names import STARTER_MODELS, hub_models
 from playground.providers.local.transformers.loader import TransformersLoader
 from tests.support.plain_pass import TOLERANCE, PlainModel, load_plain
 from tests.support.server import Answer, json_answer

@@ -15,9 +15,9 @@ from playground.core.errors import ModelError
 from playground.core.events import Notice, Token
 from playground.core.messages import Message
 from playground.core.request import Mode, Request
-from playground.providers.local.decoding.backend import Prompt, never
 from playground.providers.local.decoding.generate import decode
 from playground.providers.local.decoding.kv_cache import KVCachePool
+from playground.providers.local.interface import Prompt, never
 from playground.providers.local.transformers import devices
 from tests.support.plain_pass import (
     TOLERANCE,

@@ -1,15 +1,29 @@
-"""Following a reply through its grammars, to tell which tokens may come next."""
+"""Builds a reply's constraint from its schema and tool choice, and masks the tokens it forbids."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Token
-from playground.providers.local.constraints.uniqueness import UniqueItems
-from playground.providers.local.constraints.vocabulary import Vocabulary
+from playground.core.events import Event, Notice, Token
+from playground.core.request import Request
+from playground.core.tools import named_tool
+from playground.providers.local.constraints.grammar import (
+    Grammar,
+    calls,
+    check_tools,
+    ends_of_reasoning,
+    lead_in,
+    literal,
+    without_calls,
+)
+from playground.providers.local.constraints.schemas import check_schema
+from playground.providers.local.constraints.uniqueness import UniqueItems, needs_uniqueness
+from playground.providers.local.constraints.vocabulary import Vocabulary, vocabulary_of
+from playground.providers.local.interface import Backend, PreparedPrompt, Prompt
 from playground.sampling.sampler import Logits, Mask
 
 _LIMITS = LLParserLimits(verbose_errors=False)
@@ -98,3 +112,103 @@ def mark(token: Token, logits: Logits, allowed: Mask) -> Token:
     ruled_out = tuple(row for row, other in enumerate(token.top_ids) if not allowed[other])
     likeliest = token.top_ids[0] if token.top_ids else logits.argmax()
     return replace(token, forced=not allowed[likeliest], ruled_out=ruled_out)
+
+
+Setup: TypeAlias = Generator[list[Event], object, Constraint | None]
+
+_LAST_NEWLINE = r'"\n"?'  # some tokenizers join it to the closing brace
+_QUOTED_BEFORE = 24
+_NO_FORM = (
+    "A tool call cannot be forced, since this model's chat template shows no form of call that "
+    'can be read. Set the tool choice to "auto".'
+)
+_NOT_STRICT = (
+    "A local model is held to a strict tool's schema only when the call is forced. Its arguments "
+    "are checked afterwards."
+)
+
+
+def make_constraint(backend: Backend, request: Request, prepared: PreparedPrompt) -> Setup:
+    """Return the reply's constraint, if it has one, moved past the prefill and the kept tokens."""
+    forces, forbids = _forces_call(request), request.tool_choice == "none"
+    if forces and not prepared.prompt.calls:
+        raise ModelError(ErrorKind.INVALID_REQUEST, _NO_FORM)
+    if not (request.schema or forces or (forbids and prepared.prompt.calls)):
+        if not forbids and any(tool.strict for tool in request.tools):
+            yield [Notice(_NOT_STRICT)]
+        return None
+
+    vocabulary = vocabulary_of(backend)
+    yield from vocabulary.read()
+    prefill = [piece.id for piece in backend.split(request.prefill, False)]
+    begun = [*prefill, *prepared.kept]
+    given = [*begun, *(piece.id for piece in prepared.forced)]
+    constraint, notices = _build(vocabulary, request, prepared.prompt, _text_of(backend, given))
+    yield [*map(Notice, notices)]
+
+    if (count := constraint.count_allowed(given)) < len(given):
+        what, cure = "", "Choose another token, or run without it."
+        if count < len(prefill):
+            what, cure = " in the prefill", "Change the prefill, or leave it out."
+        elif count < len(begun):
+            what, cure = " in the reply so far", "Go on from an earlier token, or start afresh."
+        raise _ruled_out(backend, constraint.subject, given[: count + 1], what, cure)
+    for token in begun:
+        constraint.accept(token)
+    return constraint
+
+
+def _forces_call(request: Request) -> bool:
+    return bool(request.tools) and request.tool_choice not in ("", "auto", "none")
+
+
+def _build(
+    vocabulary: Vocabulary, request: Request, prompt: Prompt, given: str
+) -> tuple[Constraint, list[str]]:
+    form, forces = prompt.calls, _forces_call(request)
+    if form and request.tool_choice == "none" and not request.schema:
+        grammar = Grammar(vocabulary)
+        text = grammar.text(without_calls(grammar, form))
+        return Constraint(vocabulary, [text], [], 'The tool choice "none"'), []
+
+    texts, frames, values, notices = [], [], [], []
+    if request.schema and not forces:
+        schema = {"type": "object"} if request.schema.schema is None else request.schema.schema
+        notices += check_schema(schema, "The schema")
+        grammar = Grammar(vocabulary)
+        lead = lead_in(grammar, request, prompt, given)
+        answer = grammar.json(schema, after=["", *ends_of_reasoning(grammar, prompt)])
+        texts.append(grammar.text(f"{lead} {answer} {_LAST_NEWLINE}"))
+        values += grammar.values
+        frames += grammar.frames
+    if form and request.tool_choice != "none":
+        name = named_tool(request.tool_choice)
+        tools = [tool for tool in request.tools if name in ("", tool.name)]
+        notices += check_tools(form, tools)
+        grammar = Grammar(vocabulary)
+        made = calls(grammar, form, tools, several=not name)
+        lead = lead_in(grammar, request, prompt, given, form.after_reasoning)
+        texts.append(grammar.text(f"{lead} {made} {_LAST_NEWLINE}"))
+        values += grammar.values
+        frames += grammar.frames
+    subject = f'The tool choice "{request.tool_choice}"' if forces else "The schema"
+    values = [(frame, schema) for frame, schema in values if needs_uniqueness(schema)]
+    unique = UniqueItems(vocabulary, values) if values else None
+    banned = vocabulary.controls_outside(frames)
+    return Constraint(vocabulary, texts, banned, subject, unique), notices
+
+
+def _ruled_out(
+    backend: Backend, subject: str, tokens: Sequence[int], what: str, cure: str
+) -> ModelError:
+    """Return the error for the last of `tokens`."""
+    before, text = _text_of(backend, tokens[:-1]), _text_of(backend, tokens[-1:])
+    shown = before if len(before) <= _QUOTED_BEFORE else f"…{before[-_QUOTED_BEFORE:]}"
+    where = f"after {literal(shown)}" if before else "at the start"
+    return ModelError(
+        ErrorKind.INVALID_REQUEST, f"{subject} rules out {literal(text)} {where}{what}. {cure}"
+    )
+
+
+def _text_of(backend: Backend, tokens: Sequence[int]) -> str:
+    return b"".join(backend.piece(token, False) for token in tokens).decode(errors="replace")

@@ -1,24 +1,28 @@
-"""JSON Schemas as llguidance compiles them: with bounded whitespace, or refused with a reason."""
+"""Compiles a JSON Schema for llguidance, or refuses it and says which keyword is at fault."""
 
 import json
 import re
+import subprocess
+import sys
 import time
+from functools import lru_cache
 
 import regex
 from llguidance import LLMatcher
 
 from playground.analysis.validation import InvalidSchemaError, draft_of
 from playground.core.errors import ErrorKind, ModelError
-from playground.providers.local.constraints.narrowing import ANNOTATIONS, narrowed
-from playground.providers.local.constraints.strings import ANY_TEXT_FORMATS, format_pattern
-from playground.providers.local.constraints.subschemas import (
+from playground.providers.local.constraints.narrowing import (
+    ANNOTATIONS,
+    ANY_TEXT_FORMATS,
     BY_NAME,
     DEFINITIONS,
     IN_PLACE,
     Schema,
+    format_pattern,
+    narrowed,
     subschemas,
 )
-from playground.providers.local.constraints.trial import why_unsafe
 
 WHITESPACE = r"[ \t]{1,4}|[ \t]?(\r?\n){1,2}[ \t]{0,40}"
 """What may stand between two pieces of JSON: room for any indentation, and none for a loop."""
@@ -38,6 +42,9 @@ _REASONS = {
     "does not fetch": "it refers to another document, and none is ever fetched",
     "oneOf constraints": 'its choices may overlap, which "anyOf" allows',
 }
+_LONGEST_UNTRIED = 2000
+_LONGEST_TRIAL_S = 10
+_PROGRAM = "import sys, llguidance; llguidance.LLMatcher.validate_grammar(sys.stdin.read())"
 
 
 class _TooCostlyError(Exception):
@@ -152,3 +159,21 @@ def _one_line(message: str) -> str:
     # The error of a pattern quotes it over several lines, and ends with the reason.
     line = re.sub(r"(?s).*\nerror: ", "", message).partition("\n")[0][:_LONGEST_REASON]
     return line[:1].lower() + line[1:].rstrip(".")
+
+
+@lru_cache(maxsize=256)
+def why_unsafe(grammar: str) -> str:
+    """Return a clause on why compiling a grammar would hang or crash, or else nothing."""
+    if len(grammar) <= _LONGEST_UNTRIED:
+        return ""
+    try:
+        trial = subprocess.run(
+            [sys.executable, "-P", "-X", "utf8", "-c", _PROGRAM],
+            input=grammar.encode(),
+            capture_output=True,
+            timeout=_LONGEST_TRIAL_S,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return f"it takes over {_LONGEST_TRIAL_S} s to compile, as many patternProperties can"
+    return "it is too large, or its references nest too deeply" if trial.returncode else ""

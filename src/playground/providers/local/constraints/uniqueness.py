@@ -12,12 +12,13 @@ from llguidance import LLMatcher, LLTokenizer
 
 from playground.analysis.json_identity import identity
 from playground.core.call_format import ID
-from playground.providers.local.constraints.narrowing import narrowed, with_definitions
-from playground.providers.local.constraints.subschemas import (
+from playground.providers.local.constraints.narrowing import (
     Schema,
     applying,
     definitions_of,
+    narrowed,
     subschemas,
+    with_definitions,
 )
 from playground.providers.local.constraints.vocabulary import Vocabulary
 from playground.sampling.sampler import Mask

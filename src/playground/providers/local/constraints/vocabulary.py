@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from llguidance import LLTokenizer, TokenizerWrapper
 
 from playground.core.events import Event
-from playground.providers.local.decoding.backend import Backend
+from playground.providers.local.interface import Backend
 
 _TOKENS_A_TURN = 2048
 

@@ -11,10 +11,10 @@ from playground.core.diff import TokenizedText, Vocabulary, Window
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Notice
 from playground.core.request import ScoreRequest
-from playground.providers.local.decoding.backend import Backend, Prompt
-from playground.providers.local.decoding.figures import check_logits
+from playground.providers.local.decoding.generate import check_logits
 from playground.providers.local.decoding.kv_cache import KVCachePool
-from playground.providers.local.decoding.score_prompt import prepare_text
+from playground.providers.local.decoding.prompt import prepare_text
+from playground.providers.local.interface import Backend, Prompt
 from playground.sampling.sampler import Logits
 
 _TIMED_STEPS = 12

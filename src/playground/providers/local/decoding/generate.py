@@ -1,12 +1,16 @@
-"""The decode loop that every local backend shares."""
+"""The decode loop that every local backend shares, and the set-up of its sampler."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeAlias, TypeVar
+from functools import cache, partial
+from typing import Any, Protocol, TypeAlias, TypeVar, cast, runtime_checkable
+
+import numpy as np
 
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import (
+    Alternative,
     EndCause,
     Event,
     Finish,
@@ -17,24 +21,23 @@ from playground.core.events import (
     Usage,
 )
 from playground.core.messages import Message
-from playground.core.params import Params
+from playground.core.params import PARAMS, SWITCHES, Params
 from playground.core.request import Continuation, Mode, Request
 from playground.core.sampler_inputs import SamplerInputs
-from playground.providers.answer_finder import AnswerFinder
-from playground.providers.detokenizer import Detokenizer
-from playground.providers.local.constraints.constraint import Constraint, mark
-from playground.providers.local.constraints.setup import make_constraint
-from playground.providers.local.decoding.backend import Backend
-from playground.providers.local.decoding.figures import check_logits, measure_token
+from playground.providers.local.constraints.constraint import Constraint, make_constraint, mark
 from playground.providers.local.decoding.kv_cache import KVCache, KVCachePool, Sharing, Step
-from playground.providers.local.decoding.prompt import PreparedPrompt, prepare_prompt
-from playground.providers.local.decoding.sampler_setup import (
-    make_sampler,
-    sampler_inputs,
-    settle_params,
+from playground.providers.local.decoding.prompt import prepare_prompt
+from playground.providers.local.interface import Backend, PreparedPrompt
+from playground.providers.tokens import (
+    AnswerFinder,
+    Detokenizer,
+    StopMatcher,
+    bias_notices,
+    piece_text,
 )
-from playground.providers.tokens import StopMatcher, piece_text
-from playground.sampling.sampler import Logits, Mask
+from playground.sampling.bias import biases_by_id
+from playground.sampling.distribution import measure
+from playground.sampling.sampler import Logits, Mask, Sampler
 
 Outcome = TypeVar("Outcome")
 Steps: TypeAlias = Generator[list[Event] | Step, Any, Outcome]
@@ -47,6 +50,7 @@ _SUPPRESSED = (
     "The model's generation config suppresses its likeliest token here, so that could not be "
     "chosen. The probabilities are the model's own, from before that."
 )
+_RULED_OUT = "This model cannot write this at all, so it has no probability."
 
 
 def decode(pool: KVCachePool, request: Request, abandoned: Callable[[], bool]) -> Steps[None]:
@@ -143,8 +147,7 @@ def _write(
     top_n, opening, last = params.get("top_n", 0), prepared.opening, prepared.ids[-1]
     detokenizer = Detokenizer()
     sampler = make_sampler(backend, params, prepared.prompt.ids)
-    for token in (*prepared.kept, *(piece.id for piece in prepared.forced)):
-        sampler.accept(token)
+    sampler.accept(*prepared.kept, *(piece.id for piece in prepared.forced))
 
     def allowed_among(logits: Logits) -> Mask | None:
         return constraint.allowed(len(logits)) if constraint else None
@@ -216,3 +219,111 @@ def _fit_max_tokens(
     return room, [
         Notice(f"max tokens was lowered from {wanted} to the {room} left in the context.")
     ]
+
+
+def check_logits(logits: Logits) -> None:
+    if not np.isfinite(logits.max()):
+        raise ModelError(
+            ErrorKind.LOCAL_MODEL,
+            'The model gave logits that are not numbers. Try dtype = "float32" for its provider.',
+        )
+
+
+def measure_token(
+    backend: Backend, logits: Logits, chosen: int, top_n: int, opening: bool
+) -> Token:
+    """Return the chosen token with its figures. The detokenizer gives it its text."""
+    if top_n == 0:
+        return Token("", id=chosen, span=1)
+    logprob, rank, entropy, top = measure(logits, chosen, top_n)
+    ids = tuple(other for other, _ in top)
+    others = tuple(Alternative(piece_text(backend.piece(i, opening)), value) for i, value in top)
+    if logits[chosen] == -np.inf:
+        return Token("", None, others, None, entropy, chosen, 1, _RULED_OUT, top_ids=ids)
+    return Token("", logprob, others, rank, entropy, chosen, 1, top_ids=ids)
+
+
+@runtime_checkable
+class SuppressesTokens(Protocol):
+    """A backend whose model asks that some tokens never be sampled."""
+
+    suppressed_ids: Sequence[int]
+    suppressed_first_ids: Sequence[int]
+    """Those that may not open a reply."""
+
+
+def settle_params(params: Params, backend: Backend) -> tuple[Params, list[Notice]]:
+    """Return the parameters that the sampler works with, the model's defaults among them.
+
+    Biases by text become biases by id.
+    """
+    _check_biases(params, backend.size)
+    settled, notices = with_defaults(params, backend), [*_idle_notices(params)]
+    if by_text := settled.pop("bias_text", None):
+        spell = cache(partial(_spelling, backend))
+        settled["logit_bias"] = biases_by_id(params, spell)
+        notices += bias_notices(by_text, spell, lambda token: backend.piece(token, False))
+    return settled, [*map(Notice, notices)]
+
+
+def with_defaults(params: Params, backend: Backend) -> Params:
+    support = backend.capabilities.params
+    defaults = {name: s.default for name, s in support.items() if s.default is not None}
+    return cast(Params, {**defaults, **params})
+
+
+def make_sampler(backend: Backend, params: Params, prompt_ids: Sequence[int]) -> Sampler:
+    return Sampler(params, prompt_ids, *_suppressed(backend), lambda t: backend.piece(t, False))
+
+
+def sampler_inputs(
+    backend: Backend,
+    params: Params,
+    prompt_ids: Sequence[int],
+    reply_ids: Sequence[int],
+    logits: Logits,
+) -> SamplerInputs:
+    """Return what another process needs to build the sampler that `make_sampler` would."""
+    always, first = _suppressed(backend)
+    texts = [form for text in params.get("bias_text", ()) for form in (text, f" {text}")]
+    return SamplerInputs(
+        logits.tobytes(),
+        prompt_ids,
+        reply_ids,
+        {token: backend.piece(token, False) for token in {*prompt_ids, *reply_ids}},
+        always if reply_ids else [*always, *first],
+        {text: _spelling(backend, text) for text in texts},
+    )
+
+
+def _suppressed(backend: Backend) -> tuple[Sequence[int], Sequence[int]]:
+    if isinstance(backend, SuppressesTokens):
+        return backend.suppressed_ids, backend.suppressed_first_ids
+    return (), ()
+
+
+def _spelling(backend: Backend, text: str) -> list[int]:
+    """Return the tokens of `text` within a reply, or none if the first is not truly its start."""
+    data = text.encode()
+    if ends := [end for end in backend.end_ids if backend.piece(end, False) == data]:
+        return ends[:1]
+    try:
+        ids = [piece.id for piece in backend.split(text, False)]
+    except ModelError:  # the tokenizer has a token that the model lacks
+        return []
+    first = backend.piece(ids[0], False) if ids and ids[0] < backend.size else b""
+    return ids if first and data.startswith(first) else []
+
+
+def _idle_notices(params: Params) -> Iterator[str]:
+    for name, switch in SWITCHES.items():
+        if name in params and switch not in params:
+            yield f"{PARAMS[name].label} does nothing until {PARAMS[switch].label} is set."
+
+
+def _check_biases(params: Params, size: int) -> None:
+    if (highest := max(params.get("logit_bias", ()), default=0)) >= size:
+        raise ModelError(
+            ErrorKind.INVALID_REQUEST,
+            f"logit bias names token {highest}, but this model's ids end at {size - 1}.",
+        )

@@ -8,8 +8,13 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from playground.core.events import Event
 from playground.core.text import shared_length
-from playground.providers.local.decoding.backend import Backend, Prompt, SequenceState
-from playground.providers.local.decoding.prefix_tree import PrefixTree, ReadsTrees
+from playground.providers.local.interface import (
+    Backend,
+    PrefixTree,
+    Prompt,
+    ReadsTrees,
+    SequenceState,
+)
 from playground.sampling.sampler import Logits
 
 # Reading in other portions rounds differently, which a quantised model shows. So a short prompt

@@ -1,41 +1,36 @@
-"""All that a model reads before it writes: the prompt, and the text that a reply starts with."""
+"""Tokenizes a prompt and the given start of its reply, and truncates them if the user asked."""
 
-from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import NamedTuple
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import TypeVar
 
 import msgspec
 
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Notice
-from playground.core.request import BaseRequest, Continuation, Mode, ScoreRequest
-from playground.core.request_record import LocalPromptRecord
+from playground.core.messages import Message
+from playground.core.params import Params
+from playground.core.request import HOW_TO_TRUNCATE, BaseRequest, Continuation, Mode, ScoreRequest
+from playground.core.request_record import LocalPromptRecord, PromptCut
 from playground.providers.chat_format import still_open
-from playground.providers.local.decoding.backend import Backend, Prompt, TokenPiece, spell
-from playground.providers.local.decoding.truncation import fit_prompt, too_long
+from playground.providers.local.interface import (
+    Backend,
+    PreparedPrompt,
+    Prompt,
+    TokenPiece,
+    never,
+    spell,
+)
 from playground.providers.tokens import RESPELT
 
 _MOST_NAMED = 4
 # A shorter text can have more tokens than the longest.
 _SPARE_TOKENS = 4
-
-
-class PreparedPrompt(NamedTuple):
-    """A prompt, the tokens that its reply starts with, and the events that describe them."""
-
-    prompt: Prompt
-    kept: list[int]
-    forced: list[TokenPiece]
-    events: list[Event]
-
-    @property
-    def ids(self) -> list[int]:
-        """The ids that the model reads before the forced text."""
-        return [*self.prompt.ids, *self.kept]
-
-    @property
-    def opening(self) -> bool:
-        return self.prompt.opens_text and not self.kept
+_QUESTION = Message.of("user", "What is the capital of France?")
+Choice = TypeVar("Choice")
 
 
 def prepare_prompt(
@@ -135,3 +130,111 @@ def _ids_end_with(backend: Backend, ids: Sequence[int], text: str, errors: str =
 
 def _text_of(pieces: Iterable[TokenPiece], errors: str = "replace") -> str:
     return b"".join(piece.data for piece in pieces).decode(errors=errors)
+
+
+def prepare_text(backend: Backend, request: ScoreRequest) -> PreparedPrompt:
+    """Tokenize a prompt and its text, after the template's header only if the model writes it."""
+    # A reply that had a prefill was written after the header in any case.
+    if request.mode is Mode.CHAT and not (request.prefill or request.written):
+        effort = request.params.get("reasoning_effort")
+        request = replace(request, after_header=_writes_header(backend, effort))
+    return prepare_score(backend, request)
+
+
+@lru_cache(maxsize=8)
+def _writes_header(backend: Backend, effort: str | None) -> bool:
+    """Return whether the model's likeliest first token begins the header, if there is one."""
+    params = Params(reasoning_effort=effort) if effort else Params()
+    request = ScoreRequest("", (_QUESTION,), params=params, text="Paris")
+    try:
+        whole, bare = (
+            backend.encode(replace(request, after_header=each), True) for each in (True, False)
+        )
+    except ModelError:  # the real request will say what is wrong, if it fares no better
+        return True
+    header = whole.text.removeprefix(bare.text).encode()
+    if not header or not 0 < len(bare.ids) < backend.context_length:
+        return True
+    with closing(backend.open(bare)) as sequence:
+        for start in range(0, len(bare.ids), backend.chunk_size):
+            logits = sequence.feed(bare.ids[start : start + backend.chunk_size], never, False)
+    piece = backend.piece(int(logits[-1].argmax()), False)
+    # Blank space may come before a marker, and the splitter takes that for part of it.
+    return header.startswith(piece) or piece.startswith(header) or piece.isspace()
+
+
+def too_long(length: int, context_length: int, what: str = "The prompt has") -> ModelError:
+    problem = f"{what} {length:,} tokens, and this model's context holds {context_length:,}"
+    if length == context_length:
+        problem += ", which leaves none for the reply"
+    return ModelError(ErrorKind.CONTEXT_LENGTH, f"{problem}. {HOW_TO_TRUNCATE}")
+
+
+def fit_prompt(
+    request: BaseRequest,
+    encode: Callable[[BaseRequest], Prompt],
+    context_length: int,
+    max_tokens: int,
+) -> tuple[Prompt, PromptCut | None]:
+    """Return the prompt, and what was cut from it. The system prompt always stays."""
+    whole = encode(request)
+    if whole.encoder_ids:
+        limit = budget = context_length
+    else:
+        limit = context_length - 1
+        budget = context_length - max(1, min(max_tokens, context_length // 4))
+    if isinstance(request, ScoreRequest) and request.longest_rival and request.may_be_cut:
+        limit = budget  # or only the longer texts would lose the prompt's start, to a window
+    if whole.length <= limit:
+        return whole, None
+    if not request.may_be_cut:
+        raise too_long(whole.length, context_length)
+
+    cut = _find_cut(
+        request, lambda cut: encode(request.without(cut)).length <= budget, context_length
+    )
+    prompt = encode(request.without(cut))
+    notice = (
+        f"The prompt has {whole.length:,} tokens and the context holds {context_length:,}, so its "
+        f"oldest {whole.length - prompt.length:,} were left out."
+    )
+    if any(message.role == "system" for message in request.messages):
+        notice += " The system prompt was kept."
+    return replace(prompt, notices=(*prompt.notices, notice)), cut
+
+
+def _find_cut(
+    request: BaseRequest, fits: Callable[[PromptCut], bool], context_length: int
+) -> PromptCut:
+    """Return the least cut that fits. Whole turns go first, and then the start of the last."""
+    messages = request.messages
+    # Templates want the conversation to open with the user.
+    starts = [at for at, message in enumerate(messages) if message.role == "user"]
+    if (start := _last_that(lambda at: fits(PromptCut(at)), starts[::-1])) is not None:
+        return PromptCut(start)
+    last = max((at for at, each in enumerate(messages) if each.role != "system"), default=0)
+    if messages[last].role != "user":  # the end of a tool's result means nothing without its call
+        problem = f"The last turn does not fit this model's context of {context_length:,} tokens."
+        raise ModelError(ErrorKind.CONTEXT_LENGTH, f"{problem} Shorten it.")
+    counts = range(len(messages[last].text) - 1, 0, -1)
+    if (count := _last_that(lambda count: fits(PromptCut(last, count)), counts)) is None:
+        raise ModelError(
+            ErrorKind.CONTEXT_LENGTH,
+            "The system prompt, tools and prefill leave no room in this model's context of "
+            f"{context_length:,} tokens. Shorten them.",
+        )
+    return PromptCut(last, count)
+
+
+def _last_that(holds: Callable[[Choice], bool], choices: Sequence[Choice]) -> Choice | None:
+    """Return the last of the first choices that hold, trying none far beyond it.
+
+    Each try tokenizes what it keeps, so the work grows with the context and not with the prompt.
+    """
+    low, high = 0, 1
+    while high <= len(choices) and holds(choices[high - 1]):
+        low, high = high, 2 * high
+    end = bisect_left(
+        choices, True, low, min(high - 1, len(choices)), key=lambda choice: not holds(choice)
+    )
+    return choices[end - 1] if end else None

@@ -10,18 +10,17 @@ import numpy as np
 
 from playground.core.capabilities import TEXT_PARTS, Capabilities
 from playground.core.errors import ErrorKind, ModelError, suggest
+from playground.core.events import OnEvent
 from playground.core.request import BaseRequest, Mode
 from playground.providers.extras import install_command, is_installed
-from playground.providers.local.decoding.backend import (
-    Emit,
+from playground.providers.local.interface import (
     Prompt,
     TokenPiece,
     local_capabilities,
     sampler_support,
     step_in_turn,
 )
-from playground.providers.local.known_models import DEMO_ORDERS
-from playground.providers.local.placement import split_placement
+from playground.providers.local.names import DEMO_ORDERS, split_placement
 from playground.sampling.sampler import Logits
 
 _WORD = re.compile(r" ?[\w']+|[^\w\s]|\n")
@@ -61,7 +60,7 @@ class DemoLoader:
         # Its words include no braces, so it can write neither JSON nor a call.
         return replace(able, parts=TEXT_PARTS, tools=False, tool_choices=frozenset(), schemas=False)
 
-    def load(self, emit: Emit) -> "DemoBackend":
+    def load(self, emit: OnEvent) -> "DemoBackend":
         return DemoBackend(self.describe(), DEMO_ORDERS[self._model])
 
 

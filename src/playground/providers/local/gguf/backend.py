@@ -10,7 +10,8 @@ import os
 import platform
 import re
 import time
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,16 @@ from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.request import BaseRequest
 from playground.providers.chat_format import render
-from playground.providers.chat_template import make_template
-from playground.providers.local.decoding.backend import (
+from playground.providers.chat_renderer import make_template
+from playground.providers.local.gguf.context import (
+    PASS_SIZE,
+    Context,
+    ContextSetup,
+    Entry,
+    LlamaSequence,
+    read_tree,
+)
+from playground.providers.local.interface import (
     Prompt,
     TokenPiece,
     local_capabilities,
@@ -31,15 +40,6 @@ from playground.providers.local.decoding.backend import (
     split_gap,
     step_in_turn,
 )
-from playground.providers.local.gguf.batch_chooser import BatchChooser
-from playground.providers.local.gguf.context import (
-    PASS_SIZE,
-    Context,
-    ContextSetup,
-    Entry,
-    LlamaSequence,
-)
-from playground.providers.local.gguf.tree_pass import read_tree
 from playground.providers.local.memory import check_room
 from playground.sampling.sampler import Logits
 
@@ -55,6 +55,7 @@ _SENTENCEPIECE = (llama.LLAMA_VOCAB_TYPE_SPM, llama.LLAMA_VOCAB_TYPE_UGM)
 _SPECIAL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 _NO_DEVICES = (ctypes.c_void_p * 1)()
 _errors: list[str] = []
+_ALWAYS_TOGETHER, _TRIALS = 6, 3
 
 
 @llama.llama_log_callback  # type: ignore[untyped-decorator]
@@ -294,3 +295,21 @@ def _usable_cores() -> int:
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
     return cores if cores <= 4 else cores // 2
+
+
+class BatchChooser:
+    def __init__(self) -> None:
+        self._seconds: dict[tuple[Hashable, bool], list[float]] = defaultdict(list)
+
+    def together(self, count: int, load: Hashable) -> bool:
+        """Try each way a few times under the same `load`, and then keep to the quicker."""
+        if not 1 < count < _ALWAYS_TOGETHER:
+            return True
+        batched, in_turn = (self._seconds[load, way] for way in (True, False))
+        if len(in_turn) < _TRIALS:
+            return len(batched) <= len(in_turn)
+        return min(batched) < min(in_turn)
+
+    def note(self, load: Hashable, together: bool, seconds: float) -> None:
+        if len(taken := self._seconds[load, together]) < _TRIALS:
+            taken.append(seconds)

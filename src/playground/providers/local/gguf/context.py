@@ -4,7 +4,7 @@ Its cache cannot be resized. To grow, every sequence is copied out, and a larger
 """
 
 import ctypes
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count, islice
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ import llama_cpp as llama
 import numpy as np
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.providers.local.decoding.backend import Abandoned
+from playground.providers.local.interface import Abandoned, Node
 from playground.providers.local.memory import check_room
 from playground.sampling.sampler import Logits
 
@@ -266,3 +266,38 @@ def _rounded_up(cells: int) -> int:
     """Return the next of 1, 1.5, 2, 3, 4, 6 and so on, times a power of two."""
     power = 1 << (cells - 1).bit_length()
     return power * 3 // 4 if cells <= power * 3 // 4 else power
+
+
+def read_tree(
+    trunk: LlamaSequence,
+    nodes: Sequence[Node],
+    rows: Sequence[int],
+    ends: Mapping[LlamaSequence, int],
+    abandoned: Callable[[], bool],
+) -> Logits:
+    context, paths, wanted = trunk.context, _paths_to_leaves(nodes), set(rows)
+    members = [*dict.fromkeys([trunk, *ends])]
+    own = dict(zip(members, context.admit(members, len(nodes), len(paths)), strict=True))
+    with context.spare_slots(len(paths)) as leaves:
+        slots: list[list[int]] = [[] for _ in nodes]
+        for leaf, path in zip(leaves, paths, strict=True):
+            context.share(own[trunk], leaf, nodes[path[0]].depth)
+            for place in path:
+                slots[place].append(leaf)
+        entries = [Entry(*node, slots[at], at in wanted) for at, node in enumerate(nodes)]
+        logits = context.decode(entries, abandoned)
+        for sequence, end in ends.items():
+            sequence.length = nodes[end].depth + 1
+            context.share(slots[end][0], own[sequence], sequence.length)
+    return logits
+
+
+def _paths_to_leaves(nodes: Sequence[Node]) -> list[list[int]]:
+    """Return the places of each leaf's ancestors among the nodes, and then its own."""
+    paths: list[list[int]] = []
+    for at, node in enumerate(nodes):
+        if not at or node.depth <= nodes[at - 1].depth:
+            before = paths[-1] if paths else []
+            paths.append([place for place in before if nodes[place].depth < node.depth])
+        paths[-1].append(at)
+    return paths

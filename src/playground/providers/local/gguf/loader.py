@@ -8,14 +8,13 @@ from typing import Any
 
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError, suggest
-from playground.core.events import Progress, Status
-from playground.providers.local.decoding.backend import (
+from playground.core.events import OnEvent, Progress, Status
+from playground.providers.local.interface import (
     Backend,
-    Emit,
     local_capabilities,
     sampler_support,
 )
-from playground.providers.local.placement import Placement, read_placement
+from playground.providers.local.names import Placement, read_placement
 
 _ON_HUB = re.compile(r"(\w[\w.-]*/[\w.-]+)(?:[/:](.+))?")
 _SHARD = re.compile(r"-\d{5}(-of-(\d{5})\.gguf)$")
@@ -47,7 +46,7 @@ class LlamaLoader:
             download_bytes=sum(self._missing_files().values()),
         )
 
-    def load(self, emit: Emit) -> Backend:
+    def load(self, emit: OnEvent) -> Backend:
         if self._placement.options.get("device") == "gpu":
             from playground.providers.local.gguf.backend import require_gpu
 

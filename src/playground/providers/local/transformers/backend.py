@@ -1,8 +1,8 @@
-"""transformers models as a source of logits."""
+"""Runs a transformers model as a source of logits."""
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -11,35 +11,119 @@ import torch
 from transformers.cache_utils import DynamicCache
 from transformers.modeling_outputs import BaseModelOutput
 
-from playground.analysis.template_budget import TemplateLimitError
+from playground.analysis.sandbox import TemplateLimitError
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import ReasoningFormat
 from playground.core.request import BaseRequest, ScoreRequest
 from playground.providers.chat_format import render
-from playground.providers.chat_template import make_template
-from playground.providers.local.decoding.backend import (
+from playground.providers.chat_renderer import make_template
+from playground.providers.local.interface import (
     Abandoned,
+    Node,
+    PrefixTree,
     Prompt,
     TokenPiece,
+    follow,
     never,
     split_exactly,
     split_gap,
     step_in_turn,
 )
-from playground.providers.local.decoding.prefix_tree import Node, PrefixTree, follow
 from playground.providers.local.transformers import devices
-from playground.providers.local.transformers.architectures import Level
-from playground.providers.local.transformers.batch import Batch, can_join, longest_to_join
+from playground.providers.local.transformers.batch import (
+    Batch,
+    TreePass,
+    can_crop,
+    can_join,
+    longest_to_join,
+)
 from playground.providers.local.transformers.checkpoint import CONFIG, Checkpoint, read_json
-from playground.providers.local.transformers.cpu_kernels import streamline
-from playground.providers.local.transformers.packed_weights import PackedWeights
-from playground.providers.local.transformers.sequence import TransformersSequence, to_numpy
-from playground.providers.local.transformers.shortcuts import find_shortcuts
-from playground.providers.local.transformers.token_bytes import TokenBytes
-from playground.providers.local.transformers.tree_pass import TreePass
+from playground.providers.local.transformers.cpu_kernels import PackedWeights, streamline
+from playground.providers.local.transformers.shortcuts import Level, find_shortcuts
 from playground.providers.local.transformers.weights import load_weights
+from playground.providers.tokens import vocabulary_bytes
 from playground.sampling.sampler import Logits
+
+
+class TransformersSequence:
+    """The tokens that a model has read of one text, and their KV cache."""
+
+    def __init__(
+        self, backend: "TransformersBackend", encoder_ids: Sequence[int], isolated: bool = False
+    ) -> None:
+        self._backend = backend
+        self.isolated = isolated
+        self.encoder_ids = encoder_ids
+        self.encoded: Any = None
+        self.cache: Any = None
+        self.rope_scale = 0
+        """The scale that the cache was read at."""
+        self.read: list[int] = []
+
+    @property
+    def sees_ahead(self) -> bool:
+        return self._backend.sees_ahead
+
+    def feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
+        return to_numpy(self._read(ids, abandoned, len(ids) if every else 1))
+
+    def can_read_in_chunks(self, length: int) -> bool:
+        return self._backend.shortcuts.level >= Level.CHUNKS and not self._scale_at(length)
+
+    def read_whole(
+        self, ids: Sequence[int], after: Sequence[int], abandoned: Callable[[], bool], rows: int
+    ) -> Iterator[Logits]:
+        # A reply's text is still growing, so each of its tokens is read as if it were the last.
+        if self.sees_ahead or not after:
+            for token in ids:
+                yield self.feed([token], abandoned, every=False)
+            return
+        if len(self.read) + len(ids) + len(after) > self._backend.context_length:
+            after = ()
+        logits = self._read([*ids, *after], abandoned, len(ids) + len(after))
+        if after:
+            del self.read[-len(after) :]
+            self.cache = None
+        for block in logits[: len(ids)].split(rows):  # type: ignore[no-untyped-call]
+            yield to_numpy(block)
+
+    def rewind(self, length: int) -> bool:
+        self._backend.set_apart(self)
+        if self._backend.shortcuts.level < Level.CHUNKS or self.cache is None:
+            return False
+        if not length or self.encoder_ids or self.rope_scale != self._scale_at(length):
+            return False
+        if length < len(self.read):
+            if not can_crop(self.cache):
+                return False
+            self.cache.crop(length - len(self.read))
+        del self.read[length:]
+        return True
+
+    def close(self) -> None:
+        self._backend.set_apart(self)
+        self.cache = self.encoded = None
+
+    def _read(self, ids: Sequence[int], abandoned: Callable[[], bool], rows: int) -> torch.Tensor:
+        self._backend.set_apart(self)
+        self.read += ids
+        scale = self._scale_at(len(self.read))
+        too_many = len(ids) > 1 and self._backend.shortcuts.level < Level.CHUNKS
+        if too_many or scale != self.rope_scale:
+            self.cache, self.rope_scale = None, scale
+        # Without a cache, everything is read again.
+        unread = self.read if self.cache is None else ids
+        with self._backend.fixed_threads() if self.isolated else nullcontext():
+            return self._backend.forward(unread, self, abandoned, rows)
+
+    def _scale_at(self, length: int) -> int:
+        return self._backend.shortcuts.rope_scale(length)
+
+
+def to_numpy(logits: torch.Tensor) -> Logits:
+    return logits.float().cpu().numpy()
+
 
 _ASSUMED_CONTEXT = 4096
 _NO_LIMIT = 10**9  # tokenizers without a limit claim a huge one
@@ -393,3 +477,33 @@ def _about_settings(generation: object) -> tuple[str, ...]:
     values = {name: getattr(generation, name, None) for name in _NOT_APPLIED}
     names = ", ".join(name for name, on in values.items() if on not in (None, _NOT_APPLIED[name]))
     return (f"Not applied, of the model's generation config: {names}.",) if names else ()
+
+
+class TokenBytes:
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        # Decoded alone, a token can lose its leading space. After another, it keeps it.
+        self._anchor: list[int] = tokenizer.encode("a", add_special_tokens=False)
+        self._anchor_length = len(self._decode(self._anchor))
+        self._known: dict[tuple[int, bool], bytes] = {}
+        added = tokenizer.added_tokens_decoder.items()
+        self.special_ids = {*tokenizer.all_special_ids, *(i for i, each in added if each.special)}
+
+    def piece(self, token: int, opening: bool) -> bytes:
+        if (token, opening) not in self._known:
+            self._known[token, opening] = self._work_out(token, opening)
+        return self._known[token, opening]
+
+    def _work_out(self, token: int, opening: bool) -> bytes:
+        spelling = self._tokenizer.convert_ids_to_tokens(token)
+        if spelling is None:  # models pad their vocabulary beyond the tokenizer's
+            return b""
+        if opening:
+            text = self._decode([token])
+        else:
+            text = self._decode([*self._anchor, token])[self._anchor_length :]
+        # Part of a character decodes to U+FFFD, so only its spelling tells its bytes.
+        return vocabulary_bytes(spelling) if "\ufffd" in text else text.encode()
+
+    def _decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))

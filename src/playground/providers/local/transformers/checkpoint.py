@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.providers.local.decoding.backend import Emit
-from playground.providers.local.known_models import cached_snapshots
+from playground.core.events import OnEvent
+from playground.providers.local.names import cached_snapshots
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -82,7 +82,7 @@ class Source:
         names = [*(name for name in sizes if name.endswith(endings)), *self._weights_among(sizes)]
         return {name: sizes[name] for name in names if not hub.find_cached(repo, name, revision)}
 
-    def fetch(self, emit: Emit) -> Path:
+    def fetch(self, emit: OnEvent) -> Path:
         """Return the folder, after downloading what it lacks."""
         if folder := self.folder():
             return folder
@@ -96,7 +96,7 @@ class Source:
             ErrorKind.LOCAL_MODEL, f"{self.name} changed while it was downloaded. Run again."
         )
 
-    def fetch_modules(self, folder: Path, emit: Emit) -> None:
+    def fetch_modules(self, folder: Path, emit: OnEvent) -> None:
         """Download the folders of a sentence-transformers checkpoint's pooling and projections."""
         modules = json.loads((folder / MODULES).read_bytes())
         # Normalising has no files.

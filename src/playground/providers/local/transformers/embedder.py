@@ -11,7 +11,7 @@ from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ErrorKind, ModelError
 from playground.providers.local.transformers import devices
 from playground.providers.local.transformers.checkpoint import CONFIG, read_json
-from playground.providers.local.transformers.load_errors import explain_load_failure
+from playground.providers.local.transformers.weights import explain_load_failure
 
 _PROMPT_NAMES = {"search_query": ("query",), "search_document": ("document", "passage", "corpus")}
 

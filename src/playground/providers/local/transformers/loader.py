@@ -8,17 +8,15 @@ from typing import Any
 
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Progress, Status
+from playground.core.events import OnEvent, Progress, Status
 from playground.providers.extras import require_package
-from playground.providers.local.decoding.backend import (
+from playground.providers.local.interface import (
     Backend,
     Embedder,
-    Emit,
     local_capabilities,
     sampler_support,
 )
-from playground.providers.local.placement import DTYPES, Placement, read_placement
-from playground.providers.local.transformers.architectures import Level
+from playground.providers.local.names import DTYPES, Placement, read_placement
 from playground.providers.local.transformers.checkpoint import (
     CONFIG,
     MODULES,
@@ -28,7 +26,7 @@ from playground.providers.local.transformers.checkpoint import (
     is_adapter,
     read_json,
 )
-from playground.providers.local.transformers.shortcuts import rope_settings, rope_type
+from playground.providers.local.transformers.shortcuts import Level, rope_settings, rope_type
 
 _SUMMARY = "Runs on this machine, through transformers."
 _CHOICES = {"dtype": DTYPES, "device": ("auto", "cpu", "gpu", "cuda", "mps", "xpu")}
@@ -59,7 +57,7 @@ class TransformersLoader:
             download_bytes=sum(source.missing_files().values()),
         )
 
-    def load(self, emit: Emit) -> Backend:
+    def load(self, emit: OnEvent) -> Backend:
         checkpoint = self._fetch(emit)
         emit(Progress(Status.LOADING))
         capabilities = self._read_capabilities(checkpoint)
@@ -78,7 +76,7 @@ class TransformersLoader:
         backend.capabilities = replace(capabilities, summary=summary)
         return backend
 
-    def load_embedder(self, emit: Emit) -> Embedder | None:
+    def load_embedder(self, emit: OnEvent) -> Embedder | None:
         source = Source(self._placement.name, self.trust_remote_code)
         if not ((folder := source.fetch(emit)) / MODULES).is_file():
             return None
@@ -113,7 +111,7 @@ class TransformersLoader:
             raise ModelError(ErrorKind.INVALID_REQUEST, problem)
         return asked or own
 
-    def _fetch(self, emit: Emit) -> Checkpoint:
+    def _fetch(self, emit: OnEvent) -> Checkpoint:
         folder = Source(self._placement.name, self.trust_remote_code).fetch(emit)
         if not is_adapter(folder):
             return Checkpoint(folder)

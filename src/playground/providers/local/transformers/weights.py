@@ -1,5 +1,7 @@
-"""Loading a transformers model and its tokenizer."""
+"""Loads a transformers model and its tokenizer, and explains a failure to do so."""
 
+import importlib.metadata
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -10,7 +12,7 @@ import transformers
 from huggingface_hub import constants
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.providers.extras import require_package
+from playground.providers.extras import package_command, require_package
 from playground.providers.local.memory import check_room
 from playground.providers.local.transformers import devices
 from playground.providers.local.transformers.checkpoint import (
@@ -19,10 +21,11 @@ from playground.providers.local.transformers.checkpoint import (
     tokenizer_files,
     weight_files,
 )
-from playground.providers.local.transformers.load_errors import explain_load_failure
 
 _TEXT_CLASSES = ("AutoModelForCausalLM", "AutoModelForSeq2SeqLM")
 _WRAPPER_CLASSES = ("AutoModelForImageTextToText", "AutoModelForMultimodalLM")
+_PIP_ADVICE = re.compile(r"pip install (?:-\S+ )*['\"]?([A-Za-z][\w.-]*\w)")
+_MISSING_LIBRARY = re.compile(r"requires the (\w+) library")
 
 
 class Loaded(NamedTuple):
@@ -214,3 +217,32 @@ def _placing(size: int, device: str, quantised: bool) -> dict[str, Any]:
         require_package("accelerate", "A quantised model")
         return {"device_map": device}
     return {}
+
+
+def explain_load_failure(error: Exception) -> ModelError:
+    text = str(error).strip()
+    if "trust_remote_code" in text:
+        message = (
+            "This model needs to run Python code of its own. If you trust its author, set "
+            "trust_remote_code = true for its provider in the config."
+        )
+    elif unknown := re.search(r"model type `(\S+)` but Transformers does not recognize", text):
+        version = importlib.metadata.version("transformers")
+        message = (
+            f'transformers {version} does not know the architecture "{unknown[1]}". '
+            f"A later one may:\n{package_command([f'transformers>{version}'])}"
+        )
+    else:
+        reason = text.partition("\n")[0].rstrip(".") or type(error).__name__
+        message = f"transformers could not load this model: {reason}."
+        if package := _wanted_package(error):
+            message += f" Install {package}, then run again:\n{package_command([package])}"
+    return ModelError(ErrorKind.LOCAL_MODEL, message)
+
+
+def _wanted_package(error: Exception) -> str | None:
+    if advice := _PIP_ADVICE.search(str(error)) or _MISSING_LIBRARY.search(str(error)):
+        return advice[1]
+    if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+        return error.name
+    return None

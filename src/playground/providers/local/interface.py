@@ -1,0 +1,276 @@
+"""The interface between the decode loop and a local backend. It is used only in the worker."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from playground.core.call_format import CallFormat
+from playground.core.capabilities import NAMED_TOOL, Capabilities, Probabilities, Support
+from playground.core.embedding import Embedded, EmbeddingRequest
+from playground.core.events import Event, OnEvent, ReasoningFormat
+from playground.core.params import PARAMS
+from playground.core.request import BaseRequest
+from playground.core.text import shared_length
+from playground.core.tools import TOOL_CHOICES
+from playground.providers.chat_format import TEMPLATE_PARTS, Rendered, efforts_of
+from playground.sampling.sampler import DEFAULTS, Logits
+
+_TEXT_ONLY = (
+    "A local model cannot take images: playground gives it only text, even if it has a vision "
+    "encoder. Leave them out, or use a server that takes them."
+)
+# Small models can loop for ever, and a whole context of that takes minutes on a CPU.
+_DEFAULT_MAX_TOKENS = 1024
+HELD = -1
+
+
+class Abandoned(BaseException):
+    """Raised inside a forward pass whose reply is no longer wanted.
+
+    Not an `Exception`, so that no handler in a model's own code swallows it.
+    """
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    ids: Sequence[int]
+    """What the decoder reads before the reply."""
+    opens_text: bool
+    """Whether the reply begins a text of its own, rather than going on from the prompt's."""
+    encoder_ids: Sequence[int] = ()
+    """The prompt of an encoder-decoder, which has a context apart from the reply's."""
+    notices: Sequence[str] = ()
+    reasoning: ReasoningFormat = field(default_factory=ReasoningFormat)
+    text: str = ""
+    gap: str = ""
+    """A space that ends the template. It is not in `ids`, but in the answer's first token."""
+    calls: CallFormat | None = None
+    scored_calls: str = ""
+    """The calls of a request to score, as the text that follows its own."""
+
+    @classmethod
+    def of(
+        cls, rendered: Rendered, ids: Sequence[int], opens_text: bool, text: str, gap: str = ""
+    ) -> "Prompt":
+        return cls(
+            ids, opens_text, (), rendered.notices, rendered.reasoning, text, gap, rendered.calls,
+            rendered.scored_calls,
+        )  # fmt: skip
+
+    @property
+    def length(self) -> int:
+        return len(self.encoder_ids or self.ids)
+
+
+class TokenPiece(NamedTuple):
+    id: int
+    data: bytes
+
+
+class PreparedPrompt(NamedTuple):
+    """A prompt, the tokens that its reply starts with, and the events that describe them."""
+
+    prompt: Prompt
+    kept: list[int]
+    forced: list[TokenPiece]
+    events: list[Event]
+
+    @property
+    def ids(self) -> list[int]:
+        """The ids that the model reads before the forced text."""
+        return [*self.prompt.ids, *self.kept]
+
+    @property
+    def opening(self) -> bool:
+        return self.prompt.opens_text and not self.kept
+
+
+class SequenceState(Protocol):
+    """What a model keeps of one sequence of tokens that it has read, such as its KV cache."""
+
+    def feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
+        """Read `ids`, and return the logits after `every` one of them, or only after the last."""
+
+    def rewind(self, length: int) -> bool:
+        """Keep only the first `length` tokens. Return False if that fails, and spoils the state."""
+
+    def close(self) -> None: ...
+
+
+class Backend(Hashable, Protocol):
+    capabilities: Capabilities
+    placement: str
+    """The device and the precision."""
+    context_length: int
+    chunk_size: int
+    """How much of a prompt to read before other replies get their turn."""
+    rounds_by_batch: bool
+    """Whether a batch or a reused cache can move logits enough to change even a greedy reply."""
+    window: int | None
+    """The length past which a cache is a ring, whose rounding depends on all that it has held."""
+    size: int
+    """The size of the vocabulary."""
+    weight_bytes: int | None
+    end_ids: Collection[int]
+
+    def encode(self, request: BaseRequest, answering: bool) -> Prompt:
+        """Tokenize a request's prompt. If `answering`, it ends where the answer begins."""
+
+    def control_tokens(self, text: str) -> list[str]:
+        """Return the parts of `text` that the tokenizer reads as control tokens."""
+
+    def is_special(self, token: int) -> bool:
+        """Return whether a token is one of control, such as the end token, and not of text."""
+
+    def split(self, text: str, opening: bool) -> list[TokenPiece]:
+        """Tokenize `text` as part of a reply. A lossy tokenizer's pieces spell something else."""
+
+    def piece(self, token: int, opening: bool) -> bytes:
+        """Return a token's bytes. At a text's opening, some tokenizers drop a leading space."""
+
+    def open(self, prompt: Prompt, isolated: bool = False) -> SequenceState:
+        """Start a sequence. The logits of an `isolated` one depend on nothing else that runs."""
+
+    def step(self, sequences: Sequence[Any], tokens: Sequence[int]) -> list[Logits]:
+        """Feed one token to each sequence, in one pass if that can be done."""
+
+    def share_cores(self, busy_workers: int) -> None: ...
+
+
+@runtime_checkable
+class GetsReadyToWrite(Protocol):
+    def get_ready_to_write(self) -> None:
+        """Do slow work that only decoding gains from. A second call does nothing."""
+
+
+class Loader(Protocol):
+    def describe(self) -> Capabilities:
+        """Return what can be known of the model quickly, without its weights."""
+
+    def load(self, emit: OnEvent) -> Backend: ...
+
+
+class Embedder(Protocol):
+    def embed(self, request: EmbeddingRequest) -> Embedded: ...
+
+
+@runtime_checkable
+class LoadsEmbedders(Protocol):
+    def load_embedder(self, emit: OnEvent) -> Embedder | None:
+        """Load the model if it is one for embeddings."""
+
+
+def split_gap(rendered: Rendered, request: BaseRequest, answering: bool) -> tuple[str, str]:
+    """Return a prompt's text with its prefill, and apart from it, its `Prompt.gap`."""
+    text = rendered.text + request.prefill
+    has_gap = rendered.templated and answering and not request.prefill and text.endswith(" ")
+    return (text[:-1], " ") if has_gap else (text, "")
+
+
+def never() -> bool:
+    return False
+
+
+def step_in_turn(sequences: Sequence[SequenceState], tokens: Sequence[int]) -> list[Logits]:
+    pairs = zip(sequences, tokens, strict=True)
+    return [sequence.feed([token], never, every=False)[0] for sequence, token in pairs]
+
+
+def spell(backend: Backend, ids: Sequence[int], opening: bool) -> list[TokenPiece]:
+    return [
+        TokenPiece(token, backend.piece(token, opening and not at)) for at, token in enumerate(ids)
+    ]
+
+
+def split_exactly(
+    backend: Backend, tokenize: Callable[[str], list[int]], text: str, opening: bool
+) -> list[TokenPiece]:
+    """Tokenize `text` without the space that SentencePiece puts before the start of any text."""
+    for lead in ("", "\n", "="):
+        ids = tokenize(lead + text)[len(tokenize(lead)) :]
+        pieces = spell(backend, ids, opening)
+        if b"".join(piece.data for piece in pieces) == text.encode():
+            return pieces
+    return spell(backend, tokenize(text), opening)
+
+
+def local_capabilities(params: Mapping[str, Support], **details: Any) -> Capabilities:
+    return Capabilities(
+        params, Probabilities.RAW, parts=TEMPLATE_PARTS, resumes=True, scores=True, tools=True,
+        tool_choices=frozenset({*TOOL_CHOICES, NAMED_TOOL}), schemas=True,
+        why_no_images=_TEXT_ONLY, **details,
+    )  # fmt: skip
+
+
+def sampler_support(
+    context_length: int | None, own: Mapping[str, float], template: str = ""
+) -> dict[str, Support]:
+    """Return the parameters that our sampler takes. `own` holds the model's own defaults."""
+    defaults = {**DEFAULTS, "max_tokens": _DEFAULT_MAX_TOKENS, **own}
+    support = {name: Support(default=defaults.get(name)) for name in PARAMS}
+    support["reasoning_effort"] = Support(choices=efforts_of(template))
+    if not efforts_of(template):
+        del support["reasoning_effort"]
+    if context_length:
+        longest = min(defaults["max_tokens"], context_length)
+        support["max_tokens"] = Support(high=context_length, default=longest)
+    return support
+
+
+class Node(NamedTuple):
+    """A token in a list that is in depth-first order: its parent is the last one less deep."""
+
+    token: int
+    depth: int
+
+
+@runtime_checkable
+class ReadsTrees(Protocol):
+    """A backend that may be able to read the branches of a tree in one pass."""
+
+    @property
+    def pass_size(self) -> int:
+        """How many nodes to give it in its next pass."""
+
+    def can_branch(self, length: int) -> bool:
+        """Return whether a text of this length has the same logits in a tree as it has alone."""
+
+    def read_tree(
+        self,
+        trunk: Any,
+        nodes: Sequence[Node],
+        rows: Sequence[int],
+        ends: Mapping[Any, int],
+        abandoned: Callable[[], bool],
+    ) -> Logits:
+        """Read `nodes`, and return the logits after those at the places `rows`.
+
+        Args:
+            trunk: A sequence that begins with the first node's ancestors.
+            ends: Sequences that are then to hold the path to a node, each with that node's place.
+        """
+
+
+class PrefixTree:
+    """Texts share the most if they are added in sorted order."""
+
+    def __init__(self, held: Sequence[int] = ()) -> None:
+        """`held` is a start that has been read already, and so gets no nodes."""
+        self.nodes: list[Node] = []
+        self._ids = held
+        self._path = [HELD] * len(held)
+
+    def add(self, ids: Sequence[int]) -> list[int]:
+        """Add a text, and return the place in `nodes` of each of its tokens, or else `HELD`."""
+        if (shared := shared_length(self._ids, ids)) < len(ids):
+            self._path[shared:] = range(len(self.nodes), len(self.nodes) + len(ids) - shared)
+            self.nodes += map(Node, ids[shared:], count(shared))
+            self._ids = ids
+        return self._path[: len(ids)]
+
+
+def follow(path: list[int], nodes: Sequence[Node]) -> None:
+    """Turn the tokens that lead to the first of `nodes` into those that end with the last."""
+    for token, depth in nodes:
+        path[depth:] = [token]
