@@ -13,13 +13,12 @@ import transformers
 from playground.core.events import ForcedToken, Notice, Token, Usage
 from playground.core.messages import Message
 from playground.core.request import Continuation, Mode, Request
-from playground.providers.local.decoding.backend import never
 from playground.providers.local.decoding.generate import decode
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
-from playground.providers.local.decoding.score import score
-from playground.providers.local.decoding.score_batch import score_batch
-from playground.providers.local.transformers.architectures import Level
+from playground.providers.local.decoding.score import score, score_batch
+from playground.providers.local.interface import never
 from playground.providers.local.transformers.loader import TransformersLoader
+from playground.providers.local.transformers.shortcuts import Level
 
 TOLERANCE = 2e-3
 _TOP = 5
@@ -192,7 +191,7 @@ class _Runner:
         ids = inputs.get("decoder_input_ids", inputs.get("input_ids"))
         self.comparison.batched |= len(ids) > 1
         mask = inputs.get("attention_mask")
-        probed = vars(self._backend).get("_obeys_a_tree")
+        probed = vars(self._backend).get("_supports_tree_mask")
         self.comparison.branched |= bool(probed and mask is not None and mask.ndim == 4)
         has_cache = any(inputs.get(name) is not None for name in ("cache", "state"))
         self.comparison.stepped |= has_cache and ids.shape[1] == 1

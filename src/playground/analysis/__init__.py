@@ -1,1 +1,1 @@
-"""Pure arithmetic on distributions and replies."""
+"""Pure functions on distributions, replies, schemas and templates. Nothing here does any I/O."""

@@ -1,4 +1,4 @@
-"""Where a number of answers part from each other, by their words."""
+"""Arranges sampled answers as a tree of words, to show where they start to differ."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ class Branch(NamedTuple):
     """The words that its answers share, after those of the branches above it."""
     times: int
     answers: list[int]
-    """The places of the answers that go through it. A leaf has one."""
+    """The indices of the answers that pass through this branch. A leaf has one."""
 
 
 def answer_tree(answers: Sequence[tuple[str, int]]) -> Iterator[Branch]:

@@ -10,7 +10,7 @@ from playground.core.events import Token
 from playground.core.token_list import TokenList
 
 RAMP_FLOORS = (0.9, 0.6, 0.3, 0.1, 0.02)
-"""A token is on the first step whose floor its probability reaches, else on the last."""
+"""The lowest probability of each colour step. Anything under the last is on one further step."""
 RAMP_STEPS = len(RAMP_FLOORS) + 1
 RAMP_LABELS = (*(f"≥{floor:.0%}" for floor in RAMP_FLOORS), f"<{RAMP_FLOORS[-1]:.0%}")
 
@@ -54,7 +54,7 @@ class Measure(StrEnum):
 
 
 def chosen_row(token: Token) -> int | None:
-    """Return where the chosen token stands among its alternatives, if it is one of them."""
+    """Return the index of the chosen token among its alternatives, or None if it is not listed."""
     if token.rank is not None:
         return token.rank - 1 if token.rank <= len(token.top) else None
     return next(
@@ -101,7 +101,11 @@ class Peak(NamedTuple):
 
 
 class Peaks:
-    """Each cell holds the most surprising of `span` tokens. When they run out, pairs merge."""
+    """A reply's surprisal in a fixed number of cells, for the sparkline of a pane.
+
+    Each cell holds the most surprising of `span` tokens. When the cells run out, neighbours merge,
+    so the cost of drawing does not grow with the reply.
+    """
 
     def __init__(self, tokens: TokenList, most: int) -> None:
         self.tokens = tokens

@@ -1,4 +1,4 @@
-"""Where replies first differ, by their bytes, since their tokens need not line up."""
+"""Finds where replies first differ. It compares bytes, because their tokens need not line up."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -54,7 +54,7 @@ def _next_piece(bounds: Sequence[int], start: int) -> int:
 
 
 def _offer(token: Token, rest: bytes, shared: int, piece: int, own: bool) -> Alternative | None:
-    """Return the other reply's token if it is listed, or else the likeliest that agrees with it."""
+    """Return the other reply's token if it is listed, or else the likeliest one that fits it."""
     chosen = [] if token.logprob is None else [Alternative(token.text, token.logprob)]
     if own:
         return next(iter(chosen), None)

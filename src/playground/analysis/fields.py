@@ -1,4 +1,4 @@
-"""The leaves of a JSON reply, each with the probability of the tokens that spell it."""
+"""Finds the values in a JSON reply, each with the probability of the tokens that spell it."""
 
 import json
 import math
@@ -33,7 +33,7 @@ class Field(NamedTuple):
     logprob: float | None
     first: int
     last: int
-    """The places of the first and the last token that spell the value."""
+    """The indices of the first and the last token that spell the value."""
 
 
 class _Leaf(NamedTuple):
@@ -131,7 +131,7 @@ class _Nesting:
         self._just_opened = False
 
     def ends_leaf(self, lexeme: str) -> bool:
-        """Take a lexeme, and say whether it completes a leaf. Raise ValueError if it is amiss."""
+        """Return whether a lexeme completes a leaf. Raise `ValueError` if it is misplaced."""
         expected, empty = self._expected, self._just_opened
         self._just_opened = lexeme in ("[", "{")
         if lexeme in ("]", "}"):

@@ -1,10 +1,10 @@
-"""Telling whether JSON values are equal, by a hash and not pair by pair."""
+"""Compares JSON values by hashing, so that `uniqueItems` need not compare every pair."""
 
 from collections.abc import Hashable
 
 
 def identity(value: object) -> Hashable:
-    """Return what is equal for values that are equal as JSON, where 1 is 1.0 and is not true."""
+    """Return a hashable key that equal JSON values share. 1 equals 1.0, but not true."""
     if isinstance(value, dict):
         return frozenset((key, identity(item)) for key, item in value.items())
     if isinstance(value, list):

@@ -1,11 +1,11 @@
-"""Searching with a user's pattern, in bounded time and memory."""
+"""Searches with a user's regular expression, in bounded time and memory."""
 
 from functools import lru_cache
 
 import regex
 
 LARGEST_PATTERN = 50_000
-"""How many pieces a pattern may have once its repeats are written out, as compiling it does."""
+"""The most elements that a pattern may have once its repeats, such as `a{9999}`, are expanded."""
 _LONGEST_SEARCH_S = 2
 _ESCAPE = r"\\[pPN]\{[^}]{0,100}\}|\\."
 _ESCAPE_OR_PLAIN_BRACE = regex.compile(rf"({_ESCAPE})|\{{(?!\d*,?\d*\}})", regex.DOTALL)
@@ -28,7 +28,7 @@ _ECMA = {
 
 @lru_cache(maxsize=32)
 def compile_pattern(pattern: str, ignore_case: bool = False) -> regex.Pattern[str]:
-    """Compile a pattern in which {id} is text, as elsewhere, and not `regex`'s fuzzy matching."""
+    """Compile a pattern. `{id}` is literal text, as in `re`, and not `regex`'s fuzzy matching."""
     if len(pattern) > LARGEST_PATTERN or _size(pattern) > LARGEST_PATTERN:
         raise regex.error(f"with its repeats written out, it has over {LARGEST_PATTERN:,} pieces")
     plain = _ESCAPE_OR_PLAIN_BRACE.sub(lambda found: found[1] or r"\{", pattern)
@@ -46,7 +46,7 @@ def is_found(pattern: str, text: str, ignore_case: bool = False) -> bool:
 
 @lru_cache(maxsize=256)
 def from_ecmascript(pattern: str, end: str = r"\Z") -> str:
-    r"""Return a pattern with ECMAScript's meaning: \d is ASCII, and $ is the very `end`."""
+    r"""Translate an ECMAScript pattern: `\d` matches only ASCII digits, and `$` becomes `end`."""
     if len(pattern) > LARGEST_PATTERN:
         return pattern
 
@@ -69,7 +69,7 @@ def from_ecmascript(pattern: str, end: str = r"\Z") -> str:
 
 
 def _size(pattern: str) -> int:
-    """Return at least the number of pieces that a pattern compiles to."""
+    """Return an upper bound on the number of elements that a pattern compiles to."""
     if _VERBOSE.search(pattern):
         # Comments, spaces and nested sets hide what a count repeats, so assume the worst.
         size = len(pattern)

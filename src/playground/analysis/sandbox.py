@@ -29,7 +29,7 @@ Value = TypeVar("Value")
 
 LONGEST_S = 3
 LARGEST_VALUE = LARGEST_REQUEST
-"""The most characters in a text, or in a list as it would be printed."""
+"""The most characters that a string may have, or that a list may have when it is printed."""
 _MOST_PRINTED = 2 * LARGEST_VALUE
 _MOST_BYTES = 256 * 2**20
 _MOST_BITS = 2**14
@@ -53,23 +53,25 @@ _PERCENT_FIELD = re.compile(r"%(?:\([^)]{0,99}\))?([-+ #*.\d]*+)")
 
 
 class TemplateLimitError(TemplateError):
-    """A template went past a limit. The message is a clause that names it."""
+    """A template exceeded a limit. The message is a clause such as "it calls itself too deeply"."""
 
 
 class Budget:
+    """The time and the memory that one rendering of a template has used."""
+
     def __init__(self) -> None:
-        self._next_look = time.monotonic() + _UNTIMED_S
+        self._next_check = time.monotonic() + _UNTIMED_S
         self._deadline: float | None = None
         self._printed = 0
         self._bytes = 0
         self._held: dict[int, tuple[object, int]] = {}
-        """Each list and long text that has been seen, with its printed length, by its id."""
+        """The lists and long strings seen so far, by their `id`, each with its printed length."""
 
     def tick(self) -> None:
-        """Raise if the time is up. It is the thread's own time, so a busy machine costs none."""
-        if (now := time.monotonic()) < self._next_look:
+        """Raise if the time is up. This is CPU time, so other programs do not matter."""
+        if (now := time.monotonic()) < self._next_check:
             return
-        self._next_look = now + _UNTIMED_S
+        self._next_check = now + _UNTIMED_S
         self._deadline = self._deadline or time.thread_time() + LONGEST_S
         if time.thread_time() > self._deadline:
             raise TemplateLimitError(f"it runs for over {LONGEST_S} seconds. Give it less to do")
@@ -97,14 +99,14 @@ class Budget:
         return value
 
     def counted(self, items: Iterator[Value]) -> Iterator[Value]:
-        """Yield a lazy filter's items, which whatever takes them may keep."""
+        """Yield a lazy filter's items, and count them, since the caller may keep them all."""
         size = 0
         for item in items:
             size = self.allow(size + self.weigh(item) + 16)
             yield item
 
     def weigh(self, value: Any) -> int:
-        """Return about how long a value would print. A part counts as often as it occurs."""
+        """Estimate a value's printed length. An item that occurs twice counts twice."""
         self.tick()
         if isinstance(value, str | bytes):
             if len(value) < _SHORT:
@@ -122,7 +124,7 @@ class Budget:
         self._held[id(value)] = value, self.allow(size)
         self._bytes += sys.getsizeof(value) + _BYTES_IN_AN_ENTRY
         if self._bytes > _MOST_BYTES:
-            self._forget_the_unused()
+            self._drop_unused()
         return size
 
     def _weigh_items(self, items: Any) -> int:
@@ -131,8 +133,8 @@ class Budget:
             size = self.allow(size + self.weigh(item) + 2)
         return size
 
-    def _forget_the_unused(self) -> None:
-        """Count only what is still in use, since a text that is built in steps leaves many."""
+    def _drop_unused(self) -> None:
+        """Stop counting values that the template has dropped, such as a string's old copies."""
         for key in reversed([*self._held]):  # a list is entered after its items, and holds them
             if sys.getrefcount(self._held[key][0]) <= 2:  # the entry's, and the argument
                 del self._held[key]
@@ -143,7 +145,10 @@ class Budget:
 
 
 def expected_size(name: str, subject: Any, arguments: Sequence[Any], weight: int) -> int:
-    """Estimate the result of a filter or a method. `weight` is the arguments' printed length."""
+    """Estimate the size of a filter's or a method's result before it runs, as for `center(10**9)`.
+
+    `weight` is the printed length of the arguments.
+    """
     estimate = _ESTIMATES.get(name)
     return estimate(subject, arguments, weight) if estimate else 0
 
@@ -251,7 +256,7 @@ _ESTIMATES = {
 
 
 _BUDGET = ContextVar[Budget]("budget")
-_LOOKS_AT_LITTLE = {"length", "count", "first", "last", "default", "d"}
+_CHEAP_FILTERS = {"length", "count", "first", "last", "default", "d"}
 
 
 class _Template(jinja2.Template):
@@ -267,11 +272,11 @@ class _Template(jinja2.Template):
 
 class _Namespace(Namespace):
     def __repr__(self) -> str:
-        return "<Namespace>"  # its contents can change, and so have not been weighed
+        return "<Namespace>"  # its contents can change, so the budget has not counted them
 
 
 class _Metering(NodeTransformer):
-    """Routes through the budget all that Jinja compiles to plain Python."""
+    """Rewrites loops, concatenations and literals so that they count against the budget."""
 
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
         node = self.generic_visit(node)
@@ -315,7 +320,7 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset(("+", "*", "**", "%"))
 
     def __init__(self, finalize: Callable[[Any], object] = soft_str, **options: Any) -> None:
-        @jinja2.pass_context  # which keeps Jinja from working anything out as it compiles
+        @jinja2.pass_context  # this stops Jinja from evaluating constants while it compiles
         def printed(context: Context, value: object) -> str:
             text = soft_str(finalize(value))
             _BUDGET.get().count_printed(text)
@@ -395,7 +400,7 @@ def _bounded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def bounded(*args: Any, **kwargs: Any) -> object:
         budget = _BUDGET.get()
-        if name in _LOOKS_AT_LITTLE:
+        if name in _CHEAP_FILTERS:
             budget.tick()
             return function(*args, **kwargs)
         subject, others = _unrolled(args[at]), args[at + 1 :]

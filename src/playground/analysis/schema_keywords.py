@@ -1,4 +1,4 @@
-"""jsonschema's validators, with our own code for each keyword whose cost a schema could blow up."""
+"""jsonschema's validators, with our own version of each keyword that a schema could make slow."""
 
 import ipaddress
 import time
@@ -55,7 +55,7 @@ def bounded_validator(draft: Any, schema: object, seconds: float) -> Any:
     standard_evolve = kind.evolve
 
     def evolve(validator: Any, **changes: Any) -> Any:
-        """Step into a subschema. One that named its draft would get the standard keywords."""
+        """Enter a subschema, without its `$schema`, which would restore the standard keywords."""
         check_time()
         if isinstance(inner := changes.get("schema"), dict) and "$schema" in inner:
             changes["schema"] = {key: rule for key, rule in inner.items() if key != "$schema"}
@@ -102,7 +102,7 @@ def _unique_items(_: Any, wanted: bool, value: Any, schema: Any) -> _Errors:
 
 
 def _any_of(validator: Any, choices: list[Any], value: Any, _: Any) -> _Errors:
-    """Unlike the standard keyword, keep no choice's errors, which multiply as choices nest."""
+    """Check `anyOf` without collecting the errors of each choice, which grow as choices nest."""
     if not any(_holds(validator, value, choice) for choice in choices):
         yield ValidationError("anyOf")
 
@@ -146,7 +146,7 @@ def _named(validator: Any, value: dict[str, Any], schema: dict[str, Any]) -> set
 
 
 def _evaluated(validator: Any, value: dict[str, Any], schema: Any) -> set[str]:
-    """Return the keys that a schema speaks of, itself or through the subschemas that apply."""
+    """Return the keys that a schema evaluates, either itself or through its subschemas."""
     if not isinstance(schema, dict):
         return set()
     if schema.keys() & {"additionalProperties", "unevaluatedProperties"}:

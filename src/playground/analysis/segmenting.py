@@ -1,4 +1,4 @@
-"""Cutting a text into sentences, lines or paragraphs."""
+"""Splits a text into sentences, lines or paragraphs."""
 
 import re
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ _WRAPPED, _WRAPPED_BEFORE_LOWER_CASE = 60, 30
 
 
 def segments(text: str, unit: Unit) -> list[tuple[int, int]]:
-    """Return the start and the end of each piece. All that is not white space is in one."""
+    """Return the start and the end of each segment. Together they cover all but the whitespace."""
     if unit is Unit.MESSAGE:
         spans = [(0, len(text))]
     elif unit is Unit.LINE:
@@ -71,7 +71,7 @@ def _unwrapped_lines(text: str) -> list[tuple[int, int]]:
     lines: list[tuple[int, int]] = []
     before = ""
     for line in _LINE.finditer(text):
-        if lines and lines[-1][1] == line.start() and _runs_on(before, line[0]):
+        if lines and lines[-1][1] == line.start() and _is_wrapped(before, line[0]):
             lines[-1] = lines[-1][0], line.end()
         else:
             lines.append(line.span())
@@ -79,7 +79,7 @@ def _unwrapped_lines(text: str) -> list[tuple[int, int]]:
     return lines
 
 
-def _runs_on(line: str, following: str) -> bool:
+def _is_wrapped(line: str, following: str) -> bool:
     if not following.strip() or _LIST_MARK.match(following) or _LABEL.match(following):
         return False
     if _ENDED.search(line) or _CODE.search(line) or _CODE.search(following) or "|" in line:
@@ -91,7 +91,7 @@ def _runs_on(line: str, following: str) -> bool:
 
 
 def _breaks(line: str) -> list[int]:
-    """Return where each sentence of a line but the first begins."""
+    """Return the offset of each sentence in a line, except the first."""
     records = [found.end() for found in _NEXT_RECORD.finditer(line)]
     if line.lstrip().startswith(("{", "[")):
         records = records or [found.end() for found in _NEXT_FIELD.finditer(line)]
@@ -120,7 +120,7 @@ def _breaks(line: str) -> list[int]:
 
 
 def _by_sentencex(text: str) -> Iterator[str]:
-    """Yield the sentences, a window at a time, since its time grows with the length squared."""
+    """Yield the sentences. sentencex takes quadratic time, so it is given a window at a time."""
     at, size = 0, _WINDOW
     while at + size < len(text):
         whole = sentencex.segment("en", text[at : at + size])[:-2]

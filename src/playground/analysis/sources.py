@@ -1,4 +1,7 @@
-"""The sources of a prompt, and the prompt without some of them."""
+"""Divides a prompt into the sources that `why` tests, and removes some of them.
+
+A source is a sentence, line, paragraph or message of the prompt, or one of its tools.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -55,7 +58,7 @@ def joined(sources: Sequence[Source], group: Cut) -> Source:
 
 
 def spans_of(sources: Sequence[Source], cut: Cut) -> list[Source]:
-    """Return what a cut takes out. Neighbours go with the white space between them."""
+    """Return the spans that a cut removes. Adjacent sources merge, with the whitespace between."""
     runs: list[Cut] = []
     for at in cut:
         if runs and runs[-1][-1] == at - 1 and in_one_part(sources[at - 1], sources[at]):
@@ -77,7 +80,7 @@ def text_of(request: BaseRequest, source: Source) -> str:
 
 
 def without(request: SomeRequest, spans: Iterable[Source]) -> SomeRequest:
-    """Return a request with these spans, which are in order, cut out. An emptied message stays."""
+    """Return the request without these spans, which must be in order. An emptied message stays."""
     by_part, tools = defaultdict(list), set()
     for span in spans:
         if span.tool:
@@ -98,7 +101,7 @@ def without(request: SomeRequest, spans: Iterable[Source]) -> SomeRequest:
 
 
 def check_sources(request: BaseRequest, sources: Iterable[Source]) -> None:
-    """Raise `ValueError` unless sources that were read from a file are this request's."""
+    """Raise `ValueError` if a source that was read from a file does not lie within this request."""
     for source in sources:
         if source.tool:
             fits = any(tool.name == source.tool for tool in request.tools)

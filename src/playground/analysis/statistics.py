@@ -1,4 +1,4 @@
-"""The statistics of a prompt set: intervals, paired tests and calibration."""
+"""The statistics of an eval: confidence intervals, paired tests and calibration."""
 
 import math
 from collections.abc import Sequence
@@ -35,9 +35,9 @@ class Calibration(NamedTuple):
 
 
 def wilson_interval(share: float, count: int) -> Interval:
-    """Return the 95% interval of a share of `count` rows.
+    """Return the 95% Wilson interval of a proportion of `count` rows.
 
-    A row may be right in part. Its variance is then less, so the interval errs on the wide side.
+    A row may be partly right. That lowers the variance, so the interval errs on the wide side.
     """
     spread = _Z**2 / count
     centre = (share + spread / 2) / (1 + spread)
@@ -46,7 +46,7 @@ def wilson_interval(share: float, count: int) -> Interval:
 
 
 def sign_test(wins: int, losses: int) -> float:
-    """Return the exact two-sided p of so uneven a split. On right and wrong, it is McNemar's."""
+    """Return the sign test's exact two-sided p-value. On pass and fail, this is McNemar's test."""
     count, fewer = wins + losses, min(wins, losses)
     log_ways = math.lgamma(count + 1) - math.lgamma(fewer + 1) - math.lgamma(count - fewer + 1)
     below = np.arange(fewer, 0, -1)
@@ -55,7 +55,7 @@ def sign_test(wins: int, losses: int) -> float:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Return p-values that allow for there being several tests, by Holm's method."""
+    """Adjust p-values for multiple comparisons, by Holm's method."""
     adjusted, floor = [1.0] * len(p_values), 0.0
     for rank, at in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         adjusted[at] = floor = max(floor, min(1.0, p_values[at] * (len(p_values) - rank)))

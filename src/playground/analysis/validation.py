@@ -14,12 +14,12 @@ if TYPE_CHECKING:
 MAX_PROBLEMS = 5
 _MAX_QUOTE = 80
 _NOT_CHECKED = "Not checked:"
-"""Begins the one problem of a check that could not be made. History stores it, so it is fixed."""
+"""The prefix of a problem that says the check could not run. History stores it, so it is fixed."""
 _SLOWNESS = "the schema took too long. Simplify its patterns, or how its references nest."
 TOO_SLOW = f"{_NOT_CHECKED} {_SLOWNESS}"
 _LONGEST_CHECK_S = 2
 _CHARACTERS_A_SECOND = 50_000
-"""A check may take a second longer for each so many characters of its text."""
+"""A check gets one more second for each this many characters of text."""
 
 
 class InvalidSchemaError(ValueError):
@@ -29,10 +29,10 @@ class InvalidSchemaError(ValueError):
 
 
 def schema_problems(text: str, schema: dict[str, Any] | None) -> list[str]:
-    """Return a sentence for each way in which `text` fails `schema`, or none if it follows it.
+    """Return a sentence for each way in which `text` violates `schema`, or an empty list.
 
-    With no schema, any JSON object will do. What keeps the check from being made is a sentence too.
-    The first call imports jsonschema, which is slow.
+    With no schema, any JSON object passes. If the check cannot run, one sentence says why. The
+    first call is slow, because it imports jsonschema.
     """
     try:
         value = json.loads(text, parse_constant=_refuse_constant, parse_int=_whole_number)

@@ -1,4 +1,4 @@
-"""Deciding whether a reply is the expected answer."""
+"""Decides whether a reply is the expected answer."""
 
 from enum import StrEnum
 

@@ -1,4 +1,4 @@
-"""Tool calls as the text that a row expects: `refund({"amount": 49.99})`, one on each line."""
+"""Reads and writes the tool calls that a row expects, such as `refund({"amount": 49.99})`."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _DECODER = json.JSONDecoder()
 class ExpectedCall(NamedTuple):
     name: str
     arguments: Any
-    """Their JSON value. Arguments that are no JSON, as a custom tool's, are a string."""
+    """The arguments' JSON value, or their text if they are not JSON, as for a custom tool."""
 
 
 def call_of(call: ToolCallPart | ReplyPart) -> ExpectedCall:

@@ -41,7 +41,10 @@ _STATED = regex.compile(r"(?<=(?:\b(?:is|are|was|be|has|have|equals)|[=:]) \**)"
 
 
 def with_digits(text: str) -> str:
-    """Write a text's number words in digits. Beside digits, only one that is stated counts."""
+    """Replace number words with digits, so that "twenty-one" becomes "21".
+
+    If the text has digits too, only a number that is stated outright ("it is five") is replaced.
+    """
     if _HALF.fullmatch(text):
         return "1/2"
     has_digits = regex.search(r"\d", text)
@@ -131,24 +134,24 @@ class Number(NamedTuple):
     start: int
     end: int
     value: Decimal | None
-    """None for digits that are no one number, such as a date or a time."""
-    or_else: tuple[Decimal, ...] = ()
-    """What it could also mean: 1.000 is a thousand in much of the world."""
+    """None for digits that are not a single number, such as a date or a time."""
+    other_values: tuple[Decimal, ...] = ()
+    """Its other possible values. For example, 1.000 is a thousand in much of the world."""
     is_percent: bool = False
 
     def equals(self, expected: "Number") -> bool | None:
-        """Return None if only a less likely reading is equal. 50% equals both 50 and 0.5."""
+        """Return None if only a less likely reading matches. 50% equals both 50 and 0.5."""
         assert expected.value is not None
         sought = [expected.value]
         if self.is_percent != expected.is_percent:
             sought.append(_MATH.scaleb(expected.value, 2 if self.is_percent else -2))
         if self.value is not None and any(_is_same(self.value, each) for each in sought):
             return True
-        return None if any(_is_same(each, expected.value) for each in self.or_else) else False
+        return None if any(_is_same(each, expected.value) for each in self.other_values) else False
 
 
 def in_plain_notation(text: str) -> str:
-    """Return a text with LaTeX, superscripts and signs such as ½ as `find_numbers` reads them."""
+    """Rewrite LaTeX, superscripts and signs such as ½ in the notation that `find_numbers` reads."""
     text = regex.sub("[⁻⁺]?[⁰¹²³⁴-⁹]+", lambda m: f"^{m[0].translate(_SUPERSCRIPTS)}", plain(text))
     for pattern, plainly in _NOTATIONS:
         text = pattern.sub(plainly, text)
@@ -158,12 +161,12 @@ def in_plain_notation(text: str) -> str:
 
 
 def find_numbers(text: str) -> Iterator[Number]:
-    """Yield the numbers of a text in plain notation. Those in CO2, m^2 and GPT-4 are none."""
+    """Yield the numbers in a text in plain notation. CO2, m^2 and GPT-4 have none."""
     return map(_read, _NUMBER.finditer(text))
 
 
 def read_number(text: str) -> Number | None:
-    """Return the number that a text is, if it is no more than one, with any currency."""
+    """Parse a text that is just one number, with or without a currency. Otherwise return None."""
     found = _NUMBER.fullmatch(in_plain_notation(text).removeprefix("+").rstrip("$€£¥ "))
     number = found and _read(found)
     return number if number and number.value is not None and number.value.is_finite() else None
@@ -186,11 +189,11 @@ def _read(found: regex.Match[str]) -> Number:
         other_scale = _LETTERS_OF_SCALE[letter.lower()]
         if found["money"] or letter == "k":
             scale, other_scale = other_scale, scale
-    or_else = [scaled(each, scale) for each in others]
+    other_values = [scaled(each, scale) for each in others]
     if value is not None and other_scale != scale:  # the question may have asked for millions
-        or_else.append(scaled(value, other_scale))
+        other_values.append(scaled(value, other_scale))
     value = None if value is None else scaled(value, scale)
-    return Number(*found.span(), value, tuple(or_else), bool(found["percent"]))
+    return Number(*found.span(), value, tuple(other_values), bool(found["percent"]))
 
 
 def _values(digits: str) -> tuple[Decimal | None, list[Decimal]]:
@@ -211,7 +214,7 @@ def _values(digits: str) -> tuple[Decimal | None, list[Decimal]]:
 
 
 def _is_same(one: Decimal, other: Decimal) -> bool:
-    """Compare whole numbers exactly, and forgive others the last digits of a float."""
+    """Compare whole numbers exactly, and others to within the rounding error of a float."""
     if not one.is_finite():
         return False
     if all(each == _MATH.to_integral_value(each) for each in (one, other)):
@@ -267,7 +270,7 @@ _ASIDE = _pattern(
     r"(?<!\\)\([^()]*+\)|(?<=\d.{0,40})\b(?:because|since|which|i\.e\.)\b.*"
     r"|^\W*(?:(?:so|therefore|thus),? )?(?:if|since|because|after|when|given|with) .{0,200}?, "
 )
-# What follows an answer and is not about to give one.
+# Text after the answer that gives no new one, such as a citation or a verification.
 _FOOTNOTE = _pattern(
     r"(?<=[\w.%] ?)\[\d\d?\]|^[ *#-]*+confidence\b.*"
     r"|(?<=\d[^\d]{0,200})(?<=^|[.!] )[ *#]*+(?:let's |let me |to )?(?:double-)?"
@@ -282,7 +285,7 @@ _STEP = _pattern(r"^[ #*]*+(?:step \d+|\d\d?[.)](?=\** \S))")
 
 
 def states_number(reply: str, expected: Number) -> bool | None:
-    """Return whether a reply's answer is a number, or None if it can be read both ways."""
+    """Return whether a reply's answer is the expected number, or None if the reply is ambiguous."""
     text = in_plain_notation(with_digits(reply))
     if len(_STEP.findall(text)) > 1:
         text = _STEP.sub("", text)
@@ -316,7 +319,7 @@ def ends_with_number(reply: str, expected: Number) -> bool:
 
 
 def _may_spell_it(text: str, expected: Number) -> bool:
-    """Return whether a text with no digits could give a number in words that are not known here."""
+    """Return whether a text without digits may spell the number in words that we cannot read."""
     if expected.value == 0 and _NONE_AT_ALL.search(text):
         return True
     is_foreign = any(map(str.isalpha, text)) and not _ENGLISH.search(text)
@@ -353,18 +356,18 @@ def _stated(sentence: str, is_marked: bool = False) -> list[Number]:
         numbers = outside
     if not numbers:
         return []
-    chosen = _singled_out(numbers, sentence, is_marked) or numbers
+    chosen = _stressed(numbers, sentence, is_marked) or numbers
     starts = {each.start for each in chosen}
     for one, other in pairwise(numbers):
         gap = sentence[one.end : other.start]
         is_range = gap == " and " and _BETWEEN.match(sentence, one.start)
         if (is_range or _ALTERNATIVE.fullmatch(gap)) and starts & {one.start, other.start}:
             chosen = [*chosen, one, other] if len(starts) == 1 else chosen
-    return [_unless_in_doubt(each, sentence) for each in chosen]
+    return [_mark_if_uncertain(each, sentence) for each in chosen]
 
 
-def _singled_out(numbers: list[Number], sentence: str, is_marked: bool) -> list[Number]:
-    """Return the number that a sentence sets above its others. "$18 from 9 eggs" has none."""
+def _stressed(numbers: list[Number], sentence: str, is_marked: bool) -> list[Number]:
+    """Return the number that a sentence stresses, as in bold. "$18 from 9 eggs" has none."""
     bold = _covered(_IN_BOLD, sentence)
     if len(emphasised := [each for each in numbers if bold[each.start]]) == 1:
         return emphasised
@@ -389,12 +392,12 @@ def _may_be_a_result(number: Number, sentence: str) -> bool:
     )
 
 
-def _unless_in_doubt(number: Number, sentence: str) -> Number:
-    """Return a number, which in "at least 5" or "Is it 5?" is only perhaps the answer."""
+def _mark_if_uncertain(number: Number, sentence: str) -> Number:
+    """Mark a number as uncertain if it is a bound or a question, like "at least 5" or "5?"."""
     before = (each.match(sentence, number.start) for each in (_BOUND_BEFORE, _DOUBTED_BEFORE))
     after = (each.match(sentence, number.end) for each in (_BOUND_AFTER, _DOUBTED_AFTER))
     if (any(before) or any(after)) and number.value is not None:
-        return number._replace(value=None, or_else=(number.value,))
+        return number._replace(value=None, other_values=(number.value,))
     return number
 
 

@@ -45,12 +45,12 @@ def plain(text: str) -> str:
 
 
 def keeps_case(text: str, expected: str) -> bool:
-    """Return whether a text has the case of each flag, unit and code, as in -R, 5 mW and aB3x."""
+    """Return whether a text keeps the case of each flag, unit and code, as in -R, 5 mW and aB3x."""
     return all(word in text for word in _CASE_MATTERS.findall(expected))
 
 
 def caseless(text: str) -> str:
-    """Return a plain text as it is compared."""
+    """Fold the case and the dashes of a text that `plain` has normalised."""
     return unicodedata.normalize("NFC", text.casefold()).replace("\u2013", "-")
 
 
@@ -82,7 +82,7 @@ class Place(NamedTuple):
     start: int
     end: int
     stands_alone: bool
-    """False in a compound, such as twenty-one, 5kg or 5 000, which may or may not mean the same."""
+    """False in a compound, such as twenty-one, 5kg or 5 000, whose meaning may differ."""
 
 
 def continues_word(text: str, following: str) -> bool:
@@ -141,8 +141,8 @@ _TYPESETTING = _layers(
     r"\\\[(.+)\\\]",
     r"\\(?:boxed|fbox|text|textbf|mathrm|mathbf)\{(.+)\}",
 )
-# A person who puts one of these into an expected answer may well mean it.
-_DRESS = _layers(
+# These are removed only from replies, since an expected answer may contain them on purpose.
+_DECORATIONS = _layers(
     r"¡?(.*[^\s\d!]) ?!+",  # 5! is 120
     r"(.*[^\s,]),",
     r"(.*\p{L})\.\.\.",
@@ -177,9 +177,12 @@ _RETRACTS = regex.compile(
 )
 
 
-def undressed(text: str, only_typesetting: bool = False) -> list[str]:
-    """Return a plain text, and then what is left of it as each layer comes off."""
-    layers = _TYPESETTING if only_typesetting else _TYPESETTING + _DRESS
+def unwrapped_forms(text: str, only_typesetting: bool = False) -> list[str]:
+    """Return a text, followed by what remains as each layer of markup is removed.
+
+    For `**Answer: B.**`, the last form is `B`.
+    """
+    layers = _TYPESETTING if only_typesetting else _TYPESETTING + _DECORATIONS
     forms = [text.strip()]
     while len(forms) <= _MOST_LAYERS:
         found = next(filter(None, (layer.fullmatch(forms[-1]) for layer in layers)), None)
@@ -190,7 +193,7 @@ def undressed(text: str, only_typesetting: bool = False) -> list[str]:
 
 
 def marked_answers(text: str) -> list[str]:
-    r"""Return what is in each \boxed{}, then all that follows each later "Answer:" or its like."""
+    r"""Return the contents of each `\boxed{}`, then what follows each later "Answer:"."""
     *boxed, rest = _BOXED.split(text)
     marked = [each.partition("</answer>")[0].strip() for each in _ANSWER_FOLLOWS.split(rest)[1:]]
     # In **Answer: B**, the bold began before the mark.

@@ -28,7 +28,7 @@ from playground.checks.text import (
     marked_answers,
     plain,
     retracts,
-    undressed,
+    unwrapped_forms,
 )
 from playground.core.reply import Reply
 from playground.core.samples import answer_text
@@ -41,16 +41,16 @@ _NOT_JSON = object()
 
 
 class UncheckedError(Exception):
-    """A reply is neither right nor wrong, since its check could not be made."""
+    """The check could not run, so the reply is neither right nor wrong."""
 
 
 def folded(text: str, exact: bool = False) -> str:
-    """Return a text as it is compared: without its case and its outer spaces, unless `exact`."""
+    """Return a text without its case and its outer spaces, or unchanged if `exact`."""
     return text if exact else unicodedata.normalize("NFC", text.strip().casefold())
 
 
 def why_unusable(check: Check, expected: str) -> str:
-    """Return why no reply could be checked against `expected`, as a clause, or else nothing."""
+    """Return a clause that says why `expected` is invalid for this check, or "" if it is valid."""
     if check is Check.NUMBER and (
         not read_number(expected) or re.search(r",\d\d?\b(?!,)", expected)
     ):
@@ -68,9 +68,9 @@ def why_unusable(check: Check, expected: str) -> str:
 def passes(
     check: Check, reply: Reply, expected: str | None, exact: bool, labels: Collection[str] = ()
 ) -> bool | None:
-    """Return whether a reply passes, or None if it is ambiguous. It may raise `UncheckedError`.
+    """Return whether a reply passes, or None if it is ambiguous. This may raise `UncheckedError`.
 
-    `labels` are the few answers that the set's rows expect, if they recur.
+    `labels` are the answers that recur in the set, such as the classes of a classification task.
     """
     if expected is None or check is Check.JSON:
         return _passes_json(reply, expected, exact)
@@ -79,7 +79,7 @@ def passes(
         case Check.EQUALS if reply.tool_calls:
             return _makes_calls(reply, expected, exact)
         case Check.EQUALS if _is_a_call(expected, reply):
-            return False  # to write a call out is not to make it
+            return False  # writing a call as text is not calling the tool
         case Check.EQUALS:
             return answer == expected if exact else is_answer(answer, expected, labels)
         case Check.CONTAINS if reply.tool_calls and (calls := parse_calls(expected)):
@@ -101,13 +101,13 @@ def passes(
 
 
 def _is_a_call(expected: str, reply: Reply) -> bool:
-    """Return whether what is expected is a call of one of the tools that the model was given."""
+    """Return whether `expected` is a call to one of the request's tools."""
     names = [call.name for call in parse_calls(expected) or ()] or [expected.strip()]
     return any(tool.name in names for tool in reply.request.tools)
 
 
 def _makes_calls(reply: Reply, expected: str, exact: bool) -> bool:
-    """Check the calls with their arguments, or else the first one's name if only that is given."""
+    """Compare the calls and their arguments. If only a name is expected, check the first call's."""
     if calls := parse_calls(expected):
         return _same_calls([*map(call_of, reply.tool_calls)], calls, exact=True)
     given = (reply.tool_calls[0].name, answer_text(reply))
@@ -143,7 +143,7 @@ def _passes_json(reply: Reply, expected: str | None, exact: bool) -> bool | None
 
 
 def _calls_pass_json(reply: Reply, expected: str | None, exact: bool) -> bool:
-    """Expected is one call's arguments, or its name and arguments, or a list of those."""
+    """Compare calls with one call's arguments, a {name, arguments} object, or a list of those."""
     if any(_json_value(call.text or "{}") is _NOT_JSON for call in reply.tool_calls):
         return False
     if expected is None:
@@ -207,9 +207,12 @@ _THOUSANDS = regex.compile(r"(?<=\d),(?=\d{3}\b)")
 
 
 def is_answer(reply: str, expected: str, labels: Collection[str] = ()) -> bool | None:
-    """Return whether a reply gives an answer and no other. `labels` are all the set's answers."""
+    """Return whether a reply gives the expected answer and no other, or None if it is ambiguous.
+
+    `labels` are all the answers that the set expects.
+    """
     reply, expected = plain(reply), plain(expected)
-    verdict = _is_answer(reply, undressed(expected, only_typesetting=True), labels)
+    verdict = _is_answer(reply, unwrapped_forms(expected, only_typesetting=True), labels)
     return None if verdict and not keeps_case(reply, expected) else verdict
 
 
@@ -227,9 +230,9 @@ def _is_answer(reply: str, forms: list[str], labels: Collection[str]) -> bool | 
 def contains_answer(
     reply: str, expected: str, labels: Collection[str] = (), exact: bool = False
 ) -> bool | None:
-    """Return whether a reply has a phrase as whole words, and not as a part of a longer label.
+    """Return whether a reply contains a phrase as whole words, outside any longer label.
 
-    A reply that denies the phrase, or that gives another of the labels too, can be read both ways.
+    The result is None if the reply negates the phrase, or also gives another of the labels.
     """
     if exact:
         places = _outside_labels(expected, reply, labels)
@@ -256,7 +259,7 @@ def _gives(reply: str, label: str, labels: Collection[str]) -> bool | None:
 
 
 def _outside_labels(phrase: str, text: str, labels: Collection[str]) -> list[Place]:
-    """Return the places of a phrase, but for those in a longer label, as spam is in "not spam"."""
+    """Find a phrase outside any longer label. For example, "spam" in "not spam" does not count."""
     inside = {
         at
         for label in labels
@@ -268,7 +271,7 @@ def _outside_labels(phrase: str, text: str, labels: Collection[str]) -> list[Pla
 
 
 def _is_asserted(answer: str, text: str, place: Place) -> bool:
-    """Return whether a text gives an answer here. "Not safe" does not, nor does "no idea"."""
+    """Return whether the answer at this place is asserted. In "not safe" or "no idea" it is not."""
     is_a_determiner = answer == "no" and not _ENDS_A_CLAUSE.match(text, place.end)
     return not (is_a_determiner or _DENIED.match(text, place.start))
 
@@ -283,8 +286,8 @@ def _comparable(text: str) -> str:
     return _OPTIONAL_SPACE.sub("", caseless(in_plain_notation(text) if "\\" in text else text))
 
 
-def _is_dressed(text: str, forms: list[str]) -> bool:
-    sought, layers = {*map(_comparable, forms)}, undressed(text)
+def _is_wrapped_answer(text: str, forms: list[str]) -> bool:
+    sought, layers = {*map(_comparable, forms)}, unwrapped_forms(text)
     if not sought.isdisjoint(map(_comparable, layers)):
         return True
     amount, number = _WITH_A_UNIT.fullmatch(layers[-1]), read_number(forms[-1])
@@ -294,12 +297,12 @@ def _is_dressed(text: str, forms: list[str]) -> bool:
 
 
 def _opens_with(text: str, forms: list[str], labels: Collection[str]) -> bool | None:
-    """Return whether a text is the answer, alone or before an explanation that keeps to it."""
-    if _is_dressed(text, forms):
+    """Return whether a text is the answer, alone or with an explanation that agrees with it."""
+    if _is_wrapped_answer(text, forms):
         return True
-    for gap in filter(None, map(_EXPLANATION_FOLLOWS.search, undressed(text))):
+    for gap in filter(None, map(_EXPLANATION_FOLLOWS.search, unwrapped_forms(text))):
         head, rest = gap.string[: gap.end()], gap.string[gap.end() :].strip()
-        if _is_dressed(head.rstrip(" \n,:;(-\u2013\u2014"), forms):
+        if _is_wrapped_answer(head.rstrip(" \n,:;(-\u2013\u2014"), forms):
             is_a_list = head.removesuffix(". ").isdecimal()
             if is_a_list or (head.endswith(", ") and _CONDITION.match(rest)):
                 return None
@@ -308,7 +311,7 @@ def _opens_with(text: str, forms: list[str], labels: Collection[str]) -> bool | 
 
 
 def _only_explains(rest: str, forms: list[str], labels: Collection[str]) -> bool:
-    """Return whether what follows an answer is prose that gives no other."""
+    """Return whether the text after an answer is prose that gives no other answer."""
     answer = caseless(forms[-1])
     if retracts(rest) or len(answer.split()) > _MOST_WORDS_IN_A_LABEL:
         return False
@@ -317,7 +320,7 @@ def _only_explains(rest: str, forms: list[str], labels: Collection[str]) -> bool
     others = {*map(_searchable, labels), _OPPOSITES.get(answer, answer)} - {answer}
     if any(_places(rest, other) for other in others):
         return False
-    if any(not _is_dressed(mark, forms) for mark in marked_answers(rest)):
+    if any(not _is_wrapped_answer(mark, forms) for mark in marked_answers(rest)):
         return False
     return bool(_PROSE.search(rest)) or (answer in _OPPOSITES and " " in rest)
 
@@ -328,7 +331,7 @@ def _places(text: str, answer: str) -> list[Place]:
 
 
 def _is_mentioned(reply: str, expected: str) -> bool:
-    """Return whether a sentence has the answer in it. "New York City" is only another name."""
+    """Return whether prose mentions the answer. A longer name, like "New York City", does not."""
     answer, text = _searchable(expected), _searchable(reply)
     if not (places := _places(reply, answer)) or text == answer:
         return False

@@ -1,1 +1,1 @@
-"""One request to one model: fitting, retries, limits on concurrency, and cancellation."""
+"""Sends a request to a model, with fitting, retries, concurrency limits and cancellation."""

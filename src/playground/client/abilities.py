@@ -1,4 +1,4 @@
-"""What a model will not do with given settings, and why."""
+"""Explains what a model cannot do with given settings."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,12 +9,12 @@ from playground.core.request import BaseRequest, Mode
 
 CANNOT_SCORE = (
     "This provider cannot score a given text. Local models can, and so can llama-server and "
-    "servers that take echo or prompt_logprobs."
+    "servers that support echo or prompt_logprobs."
 )
 
 
 def why_not(name: str, params: Mapping[str, Any], capabilities: Capabilities) -> str:
-    """Return why a model will not take a parameter, given the others, or nothing if it will."""
+    """Return why a model will not accept a parameter beside the others, or "" if it will."""
     if said := capabilities.refusals.get(name):
         return f'the server refused it ("{said}")'
     support = capabilities.params.get(name)
@@ -30,7 +30,7 @@ def why_not(name: str, params: Mapping[str, Any], capabilities: Capabilities) ->
 
 
 def effort_for_probabilities(params: Mapping[str, Any], capabilities: Capabilities) -> str:
-    """Return the reasoning effort that would bring probabilities where there are none, if any."""
+    """Return the reasoning effort that this model needs to give logprobs, if that is unset."""
     support = capabilities.params.get("top_n")
     if support and EFFORT in capabilities.params and why_not("top_n", params, capabilities):
         return support.needs_effort
@@ -57,7 +57,7 @@ def why_no_resuming(request: BaseRequest, capabilities: Capabilities) -> str:
     if request.mode is Mode.COMPLETION or capabilities.prefill:
         return ""
     cure = " It can in completion mode." if Mode.COMPLETION in capabilities.modes else ""
-    return f"This model takes no prefill, so it cannot go on from given words.{cure}"
+    return f"This model takes no prefill, so it cannot continue a given text.{cure}"
 
 
 def _effort_in_force(params: Mapping[str, Any], capabilities: Capabilities) -> object:

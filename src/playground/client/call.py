@@ -35,7 +35,7 @@ class Call:
     ) -> None:
         self.reply = reply
         self.error: ModelError | None = None
-        """The failure, which says whether a later try could succeed."""
+        """The error that ended the call, if any. It says whether a retry could succeed."""
         self._waits_out_rate_limits = waits_out_rate_limits
         self._number = next(_numbers)
         self._on_event = on_event
@@ -45,7 +45,7 @@ class Call:
         self.task.add_done_callback(self._finish)
 
     def cancel(self) -> None:
-        """Cancel the reply at once, keeping what has come. The task then closes the stream."""
+        """Cancel the reply now, and keep what has arrived. The task then closes the stream."""
         if self.reply.running:
             self.reply.cancel()
             self.task.cancel()
@@ -107,7 +107,7 @@ async def score_batch(
     on_end: Callable[[Reply], None],
     on_event: OnEvent,
 ) -> None:
-    """Fill in each reply, or fail it, and then pass it to `on_end`. No reply is timed."""
+    """Score each reply, or record its error, and then pass it to `on_end`. Nothing is timed."""
     model = replies[0].model
     _log.info("a batch of %d scores under %s", len(replies), model)
 

@@ -30,7 +30,7 @@ VERSION = 1
 class ProviderStatus:
     name: str
     set_up: bool
-    """Whether the user has set it up. Only then is its list of models fetched unasked."""
+    """Whether the user has set it up. Only then are its models listed without being asked for."""
     remark: str
     lacks_key: bool = False
     broken: bool = False
@@ -40,7 +40,7 @@ class ProviderStatus:
 class Models:
     models: list[ModelInfo]
     problem: str = ""
-    """Why they could not be fetched. The models are then those of an earlier time, if any."""
+    """Why the list could not be fetched. `models` is then the cached list, if there is one."""
 
 
 async def survey(registry: Registry) -> list[ProviderStatus]:

@@ -1,4 +1,4 @@
-"""Embedding any number of texts, in requests as large as the provider takes."""
+"""Embeds any number of texts, in batches as large as the provider accepts."""
 
 import asyncio
 import math
@@ -14,7 +14,7 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import OnEvent
 from playground.core.request import ModelRef
 
-# OpenAI takes so many tokens in a request, and no token is shorter than a byte.
+# OpenAI accepts this many tokens in a request, and no token is shorter than a byte.
 _MOST_BYTES = 300_000
 _MOST_NAMED = 10
 _SHORTEST_CONTEXT = 64
@@ -25,7 +25,7 @@ _CANNOT_EMBED = (
 
 
 class Embedder:
-    """Embeds the texts of one request, which has been checked."""
+    """Embeds the texts of one request, which the caller has validated."""
 
     def __init__(self, client: ModelClient, model: ModelRef, request: EmbeddingRequest) -> None:
         self.on_event: OnEvent = lambda _: None
@@ -33,7 +33,7 @@ class Embedder:
         """Called with the number of rows so far."""
         self.waits_out_rate_limits = True
         self.averages = False
-        """Whether a text that is too long is embedded in pieces, and gets their mean."""
+        """Whether a text that is too long is embedded in pieces, whose embeddings are averaged."""
         self._client, self._model, self._request = client, model, request
         self._embedded = Embedded()
         self._cut: list[int] = []
@@ -68,7 +68,7 @@ class Embedder:
                 raise
             number = len(self._embedded.rows) + 1
             if len(texts) == 1 and not (self._request.truncate or self.averages):
-                cause = error.message.rpartition(". ")[0]  # without its cure, which is a prompt's
+                cause = error.message.rpartition(". ")[0]  # drop the advice at its end
                 problem = f"Text {number:,} is too long ({cause}). Split it, or ask to truncate."
                 raise ModelError(error.kind, problem) from None
         if len(texts) == 1:
@@ -80,7 +80,7 @@ class Embedder:
         return await self._add(adapter, texts[len(texts) // 2 :])
 
     async def _by_halves(self, adapter: Embeds, text: Input) -> Embedded:
-        """Return the mean of the halves' directions, weighted by their lengths."""
+        """Embed each half of a text, and average their unit vectors, weighted by length."""
         middle = len(text) // 2
         if isinstance(text, str):  # between two words, if any are near
             middle = max(text.rfind(" ", middle // 2 + 1, middle + 1), 0) or middle
@@ -126,7 +126,7 @@ class Embedder:
     def _check_widths(self) -> None:
         widths, asked = {len(row) for row in self._embedded.rows}, self._request.dimensions
         if len(widths) > 1 or 0 in widths:
-            problem = "The embeddings that came are empty, or not all as long. Check the server."
+            problem = "The embeddings are empty, or differ in length. Check the server."
             raise ModelError(ErrorKind.PROTOCOL, problem)
         if asked and widths != {asked}:
             problem = f"This model gave {min(widths):,} dimensions, not {asked:,}. Leave that out."
@@ -134,7 +134,7 @@ class Embedder:
 
 
 def _check_all_was_read(texts: Sequence[Input], tokens: int | None) -> None:
-    """Raise if a server's own count shows that it cut a text, since a word is at least a token."""
+    """Raise if the server counted fewer tokens than there are words, and so truncated a text."""
     words = [len(text.split() if isinstance(text, str) else text) for text in texts]
     if tokens and max(words) > _SHORTEST_CONTEXT <= tokens < sum(words):
         problem = f"it has {sum(words):,} words, and the server read {tokens:,} tokens. Split it."

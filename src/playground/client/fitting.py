@@ -19,9 +19,9 @@ SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
 
 
 def fit_tools(request: SomeRequest, capabilities: Capabilities) -> tuple[SomeRequest, list[str]]:
-    """Return the request that the model can take, with notices.
+    """Adapt a request's tools, tool choice and schema to the model, and return any notices.
 
-    Without its tools, its tool choice or its schema it would be another question, so then it fails.
+    If the model lacks one of them, this raises, since dropping it would change the question.
     """
     if request.schema and not (capabilities.schemas or isinstance(request, ScoreRequest)):
         raise _refusal("This model takes no schema. Leave it out, or choose another model.")
@@ -46,7 +46,7 @@ def _fit_choice(request: SomeRequest, capabilities: Capabilities) -> SomeRequest
     taken = (NAMED_TOOL if name else choice) in capabilities.tool_choices
     if taken or not choice or isinstance(request, ScoreRequest):
         return request
-    if choice == "auto":  # which is what any model does unasked
+    if choice == "auto":  # every model does this by default
         return replace(request, tool_choice="")
     raise _refusal(
         f'This model does not take the tool choice "{choice}". Leave it unset, or choose another '
@@ -67,8 +67,8 @@ _PREFILL_AS_LOGGED = (
 )
 _NOT_TAKEN = "This model takes no {0}, so it may never see the {0} that the request was sent with."
 _TRAILING_SPACE = (
-    "The {} ends in a space. Most words' tokens begin with theirs, so this one stands alone, and "
-    "the model is unlikely to go on with an ordinary word. Remove it, unless that is the test."
+    "The {} ends in a space. Most tokens include their leading space, so after a lone space "
+    "the model is unlikely to write an ordinary word. Remove it, unless that is the test."
 )
 _CONTROL_TOKEN = re.compile(r"<[|\uff5c][^\s<>]{1,40}[|\uff5c]>|<(?:start|end)_of_turn>|\[/?INST\]")
 _NOUNS = {
@@ -79,7 +79,7 @@ _NOUNS = {
 
 
 def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, list[str]]:
-    """Return the request that the model can take, and a notice for each change."""
+    """Return the request as the model supports it, with a notice for each change."""
     _check_mode(request, capabilities)
     if replay := Replay.of(request, capabilities.apis):
         request, notices = _fit_replay(replay, capabilities)
@@ -161,7 +161,7 @@ def _check_mode(request: Request, capabilities: Capabilities) -> None:
 
 
 def _fit_replay(replay: Replay, capabilities: Capabilities) -> tuple[Request, list[str]]:
-    """Fit what differs from the log. The rest is for the server to take or refuse, as it was."""
+    """Fit only what the user changed in a logged request. The rest is sent exactly as logged."""
     changes, notices = _fit_content(replay.changes, capabilities)
     request = replace(replay.with_changes(changes), params=replay.request.params)
     kept = {
@@ -199,7 +199,7 @@ def _fit_prompt(
 
 
 def _ending_in_space(request: BaseRequest, capabilities: Capabilities) -> str:
-    """Return "prefill" or "prompt" if the model goes straight on from one that ends in a space."""
+    """Return "prefill" or "prompt" if the model continues that text and it ends in a space."""
     if request.prefill:
         return "prefill" if request.prefill.endswith(" ") else ""
     continued = request.mode is Mode.COMPLETION and capabilities.continues_prompt
@@ -209,7 +209,7 @@ def _ending_in_space(request: BaseRequest, capabilities: Capabilities) -> str:
 def _move_trailing_space(
     request: ScoreRequest, capabilities: Capabilities
 ) -> tuple[ScoreRequest, list[str]]:
-    """Score a prompt's last spaces with the text, since a word's token begins with its space."""
+    """Move a prompt's last spaces to the scored text, since a word's token includes its space."""
     if not (part := _ending_in_space(request, capabilities)):
         return request, []
     before = request.prefill or request.messages[-1].text
@@ -234,7 +234,7 @@ def _unused_in_scoring(params: Params) -> list[str]:
 def _fit_parts(
     request: BaseRequest, capabilities: Capabilities
 ) -> tuple[tuple[Message, ...], list[str]]:
-    """Leave out reasoning that cannot go back. Any other part changes the question, so it fails."""
+    """Drop earlier reasoning that the model does not accept. Raise for other unsupported parts."""
     messages = request.messages
     kinds = {part.kind for message in messages for part in message.parts}
     if PartKind.IMAGE in kinds and capabilities.why_no_images:
@@ -244,17 +244,17 @@ def _fit_parts(
             problem = f"This model takes no {noun}. Leave them out, or choose another model."
             raise ModelError(ErrorKind.INVALID_REQUEST, problem)
 
-    def goes_back(part: Part) -> bool:
+    def is_accepted(part: Part) -> bool:
         if part.kind is not PartKind.REASONING:
             return True
         keys = capabilities.reasoning_keys
         recognised = not keys or any(key in part.provider_data for key in keys)
         return part.kind in capabilities.parts and recognised
 
-    dropped = [part for message in messages for part in message.parts if not goes_back(part)]
+    dropped = [part for message in messages for part in message.parts if not is_accepted(part)]
     if not dropped:
         return messages, []
-    fitted = tuple(Message(each.role, tuple(filter(goes_back, each.parts))) for each in messages)
+    fitted = tuple(Message(each.role, tuple(filter(is_accepted, each.parts))) for each in messages)
     is_a_loss = request.logged or any(part.text for part in dropped)
     return fitted, [_REASONING_LEFT_OUT] if is_a_loss else []
 
@@ -263,7 +263,7 @@ def _clamp(request: BaseRequest, name: str, value: Any, support: Support) -> tup
     if not isinstance(value, int | float) or support.low <= value <= support.high:
         return value, []
     param, fitted = PARAMS[name], type(value)(min(max(value, support.low), support.high))
-    if name != "max_tokens":  # a reply could be no longer anyway
+    if name != "max_tokens":  # lowering it to the limit cannot change the reply
         check_may_change(request, name, f"this model's limit is {param.format(fitted)}")
     return fitted, [
         f"{param.label} was {'lowered' if fitted < value else 'raised'} from "

@@ -1,4 +1,4 @@
-"""Limits on how many requests run at once."""
+"""Limits how many requests run at once."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -12,7 +12,7 @@ from playground.providers.registry import Registry
 
 
 class ConcurrencyLimiter:
-    """Holds each provider to its `max_concurrency`, and lets requests through in their order."""
+    """Enforces each provider's `max_concurrency`, and admits requests in the order they came."""
 
     def __init__(self, registry: Registry) -> None:
         self.sequential = False

@@ -1,4 +1,4 @@
-"""The one way to a model. Panes, the command line and the Python API all come through here."""
+"""The client that panes, the command line and the Python API use for every request to a model."""
 
 import asyncio
 import time
@@ -40,7 +40,7 @@ class ModelClient:
     def start(
         self, reply: Reply, on_event: OnEvent = lambda _: None, waits_out_rate_limits: bool = True
     ) -> "Call":
-        """Send the reply's request, and fill the reply in. `on_event` hears of every change."""
+        """Send the reply's request, and fill the reply in. `on_event` gets every change."""
         from playground.client.call import Call
 
         call = Call(reply, self.limiter, on_event, self.clock, waits_out_rate_limits)
@@ -57,7 +57,7 @@ class ModelClient:
     async def score_batch(
         self, replies: Sequence[Reply], on_end: Callable[[Reply], None], on_event: OnEvent
     ) -> None:
-        """Fill in scores under one model, in any order. `on_event` hears of its loading."""
+        """Score replies under one local model, in any order. `on_event` gets loading progress."""
         from playground.client.call import score_batch
 
         await score_batch(self.limiter, replies, on_end, on_event)
@@ -72,14 +72,14 @@ class ModelClient:
             raise ModelError.wrap(error) from None
 
     async def prepare(self, model: ModelRef, on_event: OnEvent = lambda _: None) -> None:
-        """Do what would slow a model's first request, or raise `ModelError`. It may download."""
+        """Download and load a model ahead of its first request, or raise `ModelError`."""
         async with self.limiter.admit(model, on_event) as adapter:
             if isinstance(adapter, HoldsModels):
                 await adapter.load(model.name, on_event, may_embed=True)
         await self.capabilities(model)
 
     async def warm_up(self, model: ModelRef) -> None:
-        """Load a local model if it is here already. Any failure is left for its first request."""
+        """Load a local model if it needs no download. Its first request reports any error."""
         with suppress(ModelError):
             adapter = await self.registry.adapter(model.provider)
             if self.limiter.sequential or not isinstance(adapter, HoldsModels):

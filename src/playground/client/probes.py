@@ -1,4 +1,4 @@
-"""Finding out, with a few tiny requests, what a model's numbers really are."""
+"""Probes a model with a few tiny requests, so that `doctor` can say what its logprobs mean."""
 
 from collections.abc import AsyncIterator
 from functools import partial
@@ -24,7 +24,7 @@ class Finding(NamedTuple):
     topic: str
     answer: str
     good: bool | None = None
-    """Whether all is well, or None for a fact that is neither good nor bad."""
+    """Whether the check passed, or None for a fact that is neither good nor bad."""
 
 
 async def probe(client: ModelClient, model: ModelRef) -> AsyncIterator[Finding]:
@@ -61,7 +61,7 @@ def _scaling(warm: Reply, cold: Reply) -> str:
     shared = [text for text in at_warm if text in at_cold][:5]
     gap = at_warm[shared[0]] - at_warm[shared[-1]] if shared else 0
     if gap < _TOLERANCE:
-        return "unknown: that takes two alternatives of different probability"
+        return "unknown: the test needs two alternatives of different probability"
     ratio = (at_cold[shared[0]] - at_cold[shared[-1]]) / gap
     if abs(ratio - 1) < _TOLERANCE:
         return "logprobs are raw: temperature does not change them"

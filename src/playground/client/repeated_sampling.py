@@ -1,4 +1,4 @@
-"""Sending one request many times, and counting the distinct answers."""
+"""Sends one request many times, and counts the distinct answers."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from playground.core.reply import Reply
 from playground.core.samples import Answer, Samples, answer_text
 
 _AT_ONCE = 8
-_LASTING = (
+_PERMANENT_ERRORS = (
     ErrorKind.AUTH, ErrorKind.PERMISSION, ErrorKind.INVALID_REQUEST, ErrorKind.CONNECTION,
     ErrorKind.CONTEXT_LENGTH,
 )  # fmt: skip
@@ -31,7 +31,7 @@ def check_samples(count: int) -> int:
 
 
 def _why_unfinished(reply: Reply) -> str:
-    """Return why a reply is a fragment that the user did not ask for, and so is no answer."""
+    """Return why a reply was cut short unexpectedly and so does not count as an answer, or ""."""
     if reply.finish_reason is FinishReason.CONTENT_FILTER and not reply.refusal:
         return "A content filter ended the reply."
     if reply.finish_reason is not FinishReason.LENGTH:
@@ -52,7 +52,7 @@ async def draw_samples(
     samples: Samples,
     on_change: Callable[[], object] = lambda: None,
 ) -> None:
-    """Fill `samples` in. `first` has the request, and is itself a sample if it has ended."""
+    """Fill in `samples` by repeating `first`'s request. If `first` has ended, it counts too."""
     request, numbers = first.request, iter(range(0 if first.running else 1, count))
     found: dict[str, Answer] = {}
     with suppress(ModelError):  # its first request fails likewise, and says why
@@ -62,7 +62,7 @@ async def draw_samples(
     def note(reply: Reply) -> None:
         if reply.error:
             samples.failed, samples.error = samples.failed + 1, reply.error.message
-            is_hopeless = reply.error.kind in _LASTING and not samples.answers
+            is_hopeless = reply.error.kind in _PERMANENT_ERRORS and not samples.answers
             if is_hopeless and (unsent := sum(1 for _ in numbers)):
                 samples.notices.append(_UNSENT.format(unsent))
         elif reason := _why_unfinished(reply):

@@ -1,4 +1,4 @@
-"""The request that scores a finished reply, as nearly as can be as it was written."""
+"""Builds the request that scores a finished reply, as close as possible to how it was written."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -12,7 +12,7 @@ from playground.providers.chat_answer import begun_by, closes
 
 
 def request_to_score(reply: Reply, model: ModelRef) -> ScoreRequest:
-    """Return the request with which `model` scores a reply. The writer gets its own tokens."""
+    """Return the request with which `model` scores a reply. The reply's author gets its own ids."""
     if isinstance(reply.request, ScoreRequest):
         return reply.request
     message = Message("assistant", tuple(part.as_message_part() for part in reply.parts))
@@ -20,20 +20,20 @@ def request_to_score(reply: Reply, model: ModelRef) -> ScoreRequest:
     if model == reply.model and (written := _as_written(reply)):
         return replace(request, prefill=reply.request.prefill, written=written)
     begun = begun_by(request.prefill, KNOWN_MARKERS)
-    if begun and not closes(begun, request.prefill):  # the answer does not go on from this prefill
+    if begun and not closes(begun, request.prefill):  # the answer does not continue this prefill
         thought = request.prefill.partition(begun.opening)[2].lstrip()
         return replace(request, prefill="", reasoning=thought + request.reasoning)
     return request
 
 
 def prompt_cut(reply: Reply) -> PromptCut | None:
-    """Return the start of its prompt that a reply's model never read, at the user's wish."""
+    """Return what truncation removed from the start of a reply's prompt, if anything."""
     record = reply.request_record
     return record.cut if isinstance(record, LocalPromptRecord) else None
 
 
 def _as_written(reply: Reply) -> Continuation | None:
-    """Return all of a local model's tokens, unless it began after a text that it was given."""
+    """Return a local reply's exact tokens, unless they are unknown or it continued given text."""
     start = reply.continuation
     if start and not (start.verbatim or start.kept_ids or (start.forced_ids and not start.kept)):
         return None

@@ -46,8 +46,8 @@ _log = get_logger(__name__)
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 30
 _MOST_CUTS = 8
 _NONE_SENT = "The server sent no probabilities, so the text is plain."
-_NOTHING_RATED = "No token of this text has a probability, so it has no score. Try a longer one."
-_UNRATED = "These words were given to the model, and its provider does not rate them."
+_NO_LOGPROBS = "No token of this text has a probability, so it has no score. Try a longer one."
+_FORCED_HAS_NO_LOGPROB = "This text was forced, and the provider gives no probability for it."
 _SIZE = re.compile(r"\d[\d,]*\d")
 _LEAST_SHARE, _USUAL_SHARE = 0.01, 0.5
 _ROOM_FOR_THE_REPLY = 0.8
@@ -60,7 +60,7 @@ def wait_before(retry: Retry, tries: int) -> float:
 
 
 class RetryLoop:
-    """Tries a reply's request until it streams, or fails in a way that no retry would mend."""
+    """Tries a reply's request until it streams, or fails with an error that a retry cannot fix."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class RetryLoop:
         self._cuts: list[PromptCut] = []
         """The cuts that have been tried on a prompt that a server found too long."""
         self._tries = {False: 0, True: 0}
-        """The retries so far, by whether they only polled a model that is loading."""
+        """The retries so far. Polls of a model that is loading are counted apart, under True."""
 
     async def run(self, waits_out_rate_limits: bool) -> None:
         await self._fit()
@@ -112,20 +112,20 @@ class RetryLoop:
             self._apply(Notice(notice))
 
     def _add_forced_text(self, continuation: Continuation) -> None:
-        """Add the forced text to the reply. It goes as a prefill, which no adapter repeats."""
+        """Add the forced text to the reply. It is sent as a prefill, which is not echoed."""
         if continuation.forced:
             self._apply(ForcedToken(self._forced_token(continuation)))
         if self._reply.has_reasoning:
-            self._apply(Notice("The model goes on from the answer alone, without its reasoning."))
+            self._apply(Notice("The model continues the answer without its earlier reasoning."))
 
     def _forced_token(self, continuation: Continuation) -> Token:
         token = self._reply.forced_token or Token(continuation.forced)
-        return replace(token, note=_UNRATED) if token.logprob is None else token
+        return replace(token, note=_FORCED_HAS_NO_LOGPROB) if token.logprob is None else token
 
     async def _after_kept_tokens(
         self, events: AsyncGenerator[Event, None], continuation: Continuation
     ) -> AsyncGenerator[Event, None]:
-        """Put a verbatim continuation's tokens before the first new one, to be split with it."""
+        """Emit a continuation's kept tokens before the first new one, to split them together."""
         given, thinks = list(self._reply.kept_tokens), continuation.in_reasoning
         if continuation.forced and not self._capabilities.resumes:
             given.append(self._forced_token(continuation))
@@ -181,14 +181,14 @@ class RetryLoop:
                 ErrorKind.PROTOCOL, "The stream ended before the reply did. Run again."
             )
         if reply.request.params.get("top_n") and reply.tokens and reply.perplexity is None:
-            self._apply(Notice(_NOTHING_RATED if reply.is_score else _NONE_SENT))
+            self._apply(Notice(_NO_LOGPROBS if reply.is_score else _NONE_SENT))
         finish = with_cause(splitter.finish(finish), reply)
         for notice in await check_reply(reply, finish):
             self._apply(notice)
         self._apply(finish)
 
     async def _recover(self, error: ModelError) -> bool:
-        """Prepare another try, and return False if there is to be none."""
+        """Prepare a retry, and return False if there should be none."""
         if error.refused and (replay := self._replay_keeping(error.refused)):
             await self._release_refused(replay, error)
         elif error.refused and error.refused not in self._refused:
@@ -214,7 +214,7 @@ class RetryLoop:
         return deeper_cut(request, last, error.said)
 
     def _replay_keeping(self, name: str) -> Replay | None:
-        """Return the replay that was sent, if it had this parameter as the log spells it."""
+        """Return the replay that was sent, if it kept this parameter exactly as logged."""
         sent = self._reply.request
         if isinstance(sent, ScoreRequest) or name not in sent.params:
             return None
@@ -222,14 +222,14 @@ class RetryLoop:
         return replay if replay and replay.keeps(name) else None
 
     async def _release_refused(self, replay: Replay, error: ModelError) -> None:
-        """Fit a logged parameter to the model after all, since it was refused as it was."""
+        """Fit a logged parameter to the model, now that the server has refused it as logged."""
         label, said = PARAMS[error.refused].label, error.message.rpartition(". ")[0]
         self._apply(Notice(f"The logged {label} was fitted to this model, after {said}."))
         self._asked = replace(self._asked, logged=replay.releasing(error.refused))
         await self._fit()
 
     async def _drop_refused(self, error: ModelError) -> None:
-        """Fit again to the limits that the adapter has learnt, or else drop the refused value."""
+        """Fit the request to the adapter's newly learnt limits, or drop the refused value."""
         name, before = error.refused, self._reply.request
         await self._fit()
         if self._reply.request != before:
@@ -237,7 +237,7 @@ class RetryLoop:
                 self._apply(Notice(f"The server gives at most {top_n} alternatives."))
             return
         label = PARAMS[name].label if name in PARAMS else name
-        said = error.message.rpartition(". ")[0]  # without its cure
+        said = error.message.rpartition(". ")[0]  # drop the advice at its end
         check_may_change(self._asked, name, said)
         self._apply(Notice(f"{label} was left out on a second try, after {said}."))
         params: dict[str, Any] = {n: v for n, v in self._asked.params.items() if n != name}
@@ -259,9 +259,10 @@ class RetryLoop:
 
 
 def deeper_cut(request: BaseRequest, cut: PromptCut | None, said: str) -> PromptCut | None:
-    """Return a cut that may fit where `cut` did not, or None if nothing more can go.
+    """Return a larger cut of a prompt that a server refused as too long, or None if there is none.
 
-    Whole turns go first, and then the start of the last. `said` is the server's refusal.
+    We lack the server's tokenizer, so the cut is estimated in characters from the error message,
+    `said`, and retried until it fits. Whole turns are dropped first, then the start of the last.
     """
     messages = request.messages
     budget = int(_length(request.without(cut)) * _share_that_fits(said))
@@ -297,7 +298,7 @@ def _size(message: Message) -> int:
 
 
 def _share_that_fits(said: str) -> float:
-    """Guess from a refusal, whose two largest numbers are usually the prompt and the context."""
+    """Estimate what share of the prompt fits, from the two largest numbers in the error."""
     sizes = sorted({int(size.replace(",", "")) for size in _SIZE.findall(said) if len(size) < 12})
     if len(sizes) < 2:
         return _USUAL_SHARE
@@ -305,7 +306,7 @@ def _share_that_fits(said: str) -> float:
 
 
 def with_cause(finish: Finish, reply: Reply) -> Finish:
-    """Return the end with its cause, where the provider gave none and only one is possible."""
+    """Fill in why a reply ended, if the provider did not say and only one cause is possible."""
     params, written = reply.request.params, reply.usage.completion_tokens
     if finish.cause:
         return finish
@@ -325,7 +326,7 @@ def default_limit_notice(reply: Reply) -> Notice:
 
 
 async def check_reply(reply: Reply, finish: Finish) -> list[Notice]:
-    """Note each tool call's problems on the call, and return the notices that the end needs."""
+    """Validate the tool calls and the answer against their schemas, and return any notices."""
     request, notices = reply.request, []
     cut_off = finish.reason is FinishReason.LENGTH
     if cut_off and "max_tokens" not in request.params and finish.cause is not EndCause.CONTEXT:
@@ -341,7 +342,7 @@ async def check_reply(reply: Reply, finish: Finish) -> list[Notice]:
 
 
 def _check_calls(calls: Sequence[ReplyPart], request: BaseRequest) -> None:
-    """Check each call, until the time for all of them is up."""
+    """Validate each call. The calls share one time limit."""
     deadline = time.thread_time() + 2 * check_seconds(sum(len(call.text) for call in calls))
     for call in calls:
         is_late = time.thread_time() > deadline

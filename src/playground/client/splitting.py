@@ -25,11 +25,11 @@ from playground.providers.tool_calls.patterns import TAG
 from playground.providers.tool_calls.prompting import AS_WRITTEN, after_text, call_id, written_calls
 from playground.providers.tool_calls.scanner import CallScanner, Span, divide
 
-_UNREAD = "The reply has {}, but no whole start of a tool call follows it, so it stays as text."
+_UNREAD = "The reply has {}, but no valid tool call follows it, so it stays as text."
 
 
 class ReplySplitter:
-    """Takes an adapter's events, and gives them back with each token in its part."""
+    """Takes an adapter's events, and returns them with each token assigned to its part."""
 
     def __init__(self, reply: Reply, capabilities: Capabilities) -> None:
         continuation = reply.continuation or Continuation()
@@ -61,7 +61,7 @@ class ReplySplitter:
         return [*events, *self._calls.flush()] if self._calls else events
 
     def finish(self, finish: Finish) -> Finish:
-        """Return the stream's end, with the reason that its parts give it. Flush first."""
+        """Set the finish reason to tool calls if the reply ends in one. Call `flush` first."""
         if finish.reason is FinishReason.STOP and self._calls and self._calls.ends_in_whole_calls:
             return replace(finish, reason=FinishReason.TOOL_CALLS)
         return finish
@@ -73,22 +73,22 @@ class ReplySplitter:
 
 
 class CallSplitter:
-    """Turns the tokens of each call into a part, with their figures.
+    """Turns the tokens of each tool call into a part of the reply, and keeps their logprobs.
 
-    A token of the frame or of the name has no text there, and keeps what was written in `raw`. One
-    that straddles two parts belongs to the last that it adds text to. The other gets its share of
-    the text in an entry that has no figures.
+    A token of the call's markup or name has no text in that part, and keeps what was written in
+    `raw`. A token that straddles two parts belongs to the last one that it adds text to. The other
+    part gets its share of the text in an entry without a logprob.
     """
 
     def __init__(self, form: CallFormat, request: AnyRequest, prefill: str, kept: str = "") -> None:
-        """`prefill` and `kept` are the text that the reply goes on from, which has no tokens."""
+        """`prefill` and `kept` are text that the reply continues. No token events come for them."""
         scored = request if isinstance(request, ScoreRequest) else None
         self._form = form
         self._scanner = CallScanner(form, len(prefill + scored.text) if scored else 0)
         self._ids = _call_ids(request.messages, scored.calls if scored else ())
         self._held: deque[Token | ForcedToken] = deque()
         self._spans: deque[Span] = deque()
-        """What has been decided of the text, until its tokens are released."""
+        """The spans that the scanner has classified, and whose tokens are not yet released."""
         self._decided = 0
         """The length of what `_spans` cover."""
         self._all_spans: list[Span] = []
@@ -138,11 +138,11 @@ class CallSplitter:
         return events
 
     def _begun_calls(self) -> Iterator[Event]:
-        """Yield what the text before the first token holds of any calls."""
+        """Yield any calls that began in the prefill or the kept text."""
         in_prefill = self._shares(len(self._prefill))
         for call, text in in_prefill + self._shares(len(self._kept)):
             if call is not None:
-                yield from self._in_call(call, _without_figures(text))
+                yield from self._in_call(call, _unscored(text))
         if any(call is not None for call, _ in in_prefill):
             data = {ANSWER_IN_PREFILL: "".join(text for call, text in in_prefill if call is None)}
             yield PartDelta(PartKind.TOOL_CALL, provider_data=data, span=0)
@@ -154,7 +154,7 @@ class CallSplitter:
         owner = max(range(len(shares)), key=lambda at: (bool(shares[at][1]), at))
         for at, (call, text) in enumerate(shares):
             self._last = call
-            piece = token.with_text(text) if at == owner else _without_figures(text)
+            piece = token.with_text(text) if at == owner else _unscored(text)
             if call is not None:
                 yield from self._in_call(call, piece)
             elif piece:
@@ -189,7 +189,7 @@ def _token_of(event: Token | ForcedToken) -> Token:
     return event.token if isinstance(event, ForcedToken) else event
 
 
-def _without_figures(text: str) -> Token | None:
+def _unscored(text: str) -> Token | None:
     return Token(text, span=0, raw="") if text else None
 
 

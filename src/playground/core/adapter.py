@@ -39,7 +39,7 @@ class Scores(Protocol):
 
 
 class Scored(NamedTuple):
-    """One request of a batch, by its place, with all of its events or else its failure."""
+    """The outcome of one request in a batch: its index, and either its events or its error."""
 
     number: int
     outcome: list[Event] | ModelError
@@ -48,7 +48,7 @@ class Scored(NamedTuple):
 @runtime_checkable
 class ScoresBatches(Protocol):
     def score_batch(self, requests: Sequence[ScoreRequest]) -> AsyncGenerator[Event | Scored, None]:
-        """Score requests to one model, in any order. Bare events concern them all."""
+        """Score requests to one model, in any order. Other events concern them all."""
 
 
 @runtime_checkable
@@ -59,10 +59,10 @@ class ShowsLogits(Protocol):
 
 @runtime_checkable
 class ShowsDistributions(Protocol):
-    """An adapter that has its models' whole logits, as a KL divergence needs."""
+    """An adapter that can give its models' full logits, which a KL divergence needs."""
 
     async def vocabulary(self, model: str, on_event: OnEvent) -> Vocabulary:
-        """Load the model, and tell `on_event` how that goes."""
+        """Load the model and return its vocabulary. `on_event` gets the loading progress."""
 
     async def tokenize(self, request: ScoreRequest) -> TokenizedText: ...
 
@@ -77,7 +77,7 @@ class ShowsDistributions(Protocol):
 @runtime_checkable
 class ShowsPrompt(Protocol):
     async def prompt_tokens(self, request: BaseRequest, measured: bool) -> PromptTokens | None:
-        """Return the prompt's tokens, with figures if `measured`, or None if they are hidden."""
+        """Return the prompt's tokens, with logprobs if `measured`, or None if they are hidden."""
 
 
 @runtime_checkable
@@ -92,7 +92,7 @@ class Embeds(Protocol):
 @runtime_checkable
 class HoldsModels(Protocol):
     async def load(self, model: str, on_event: OnEvent, may_embed: bool) -> None:
-        """Get `model` ready to write or, if it `may_embed` and is made for that, to embed."""
+        """Load `model` for generation, or for embedding if `may_embed` and it is made for that."""
 
     def memory(self) -> dict[str, int]:
         """Return the bytes of main memory that each model's process holds."""

@@ -1,4 +1,4 @@
-"""The form in which a model writes its tool calls, as learnt from its chat template."""
+"""The format in which a model writes its tool calls, as learnt from its chat template."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ from playground.core.messages import ToolCallPart
 from playground.core.tools import Tool
 
 NAME, ID, ARGUMENTS = "\ue000", "\ue001", "\ue002"
-"""Private-use characters that stand for what differs from call to call."""
+"""Placeholders for a call's name, id and arguments. They are private-use characters."""
 ANSWER_IN_PREFILL = "answer_in_prefill"
-"""The key of provider data, on a call that a prefill began, for the rest of that prefill."""
+"""For a call that began in a prefill, the provider data key that holds the text before it."""
 
 
 class ArgumentTags(NamedTuple):
@@ -25,14 +25,14 @@ class ArgumentTags(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class CallFormat:
-    """How the reply to come writes its calls. As an event, it is sent before the first token."""
+    """The text around a reply's tool calls. As an event, it is sent before the first token."""
 
     opening: str
     """All that comes before the first call's arguments."""
     closing: str = ""
     """What follows each call's arguments."""
     next_opening: str = ""
-    """All from there to the next call's arguments, or nothing if a reply has only one call."""
+    """The text from there to the next call's arguments, or "" if a reply has only one call."""
     ending: str = ""
     """What follows the last call. It can run on into the token that ends the turn."""
     tags: ArgumentTags | None = None
@@ -42,7 +42,7 @@ class CallFormat:
     """Whether the template writes no calls, so that earlier ones go back as a message's text."""
     tools: tuple[Tool, ...] = ()
     turn_end: str = ""
-    """The end of `closing` and `ending` that ends any turn, and so is no part of the calls."""
+    """The end of `closing` and `ending` that ends every turn, and so is not part of the calls."""
 
 
 COMMON_FORMAT = CallFormat(
@@ -51,10 +51,10 @@ COMMON_FORMAT = CallFormat(
     next_opening=f'\n<tool_call>\n{{"name": "{NAME}", "arguments": ',
     in_content=True,
 )
-"""The form that most open models know, for a template that shows none."""
+"""The format that most open models know, used when a template shows none."""
 
 
 def prefill_without(calls: Iterable[ToolCallPart], prefill: str) -> str:
-    """Return a reply's prefill without what its calls hold of it."""
+    """Return a reply's prefill without any tool call that began in it."""
     rests = (call.provider_data.get(ANSWER_IN_PREFILL) for call in calls)
     return next((rest for rest in rests if isinstance(rest, str)), prefill)

@@ -1,4 +1,4 @@
-"""What a model can do, which decides what is sent and which controls are live."""
+"""What a model can do, which decides what is sent and which controls are enabled."""
 
 import math
 from collections.abc import Mapping
@@ -47,23 +47,23 @@ class Capabilities:
     parts: frozenset[PartKind] = TEXT_PARTS
     """The kinds of part that a request's messages may hold."""
     reasoning_keys: tuple[str, ...] = ()
-    """If any are named, earlier reasoning goes back only with provider data under one of them."""
+    """If not empty, earlier reasoning is sent only if its provider data has one of these keys."""
     tools: bool = False
     """Whether it takes tools."""
     tool_choices: frozenset[str] = frozenset()
     """The `TOOL_CHOICES` that it takes, and `NAMED_TOOL` if it can be made to call a given one."""
     schemas: bool = False
-    """Whether its answer can be held to a JSON Schema."""
+    """Whether its answer can be constrained to a JSON Schema."""
     apis: frozenset[Api] = frozenset()
-    """The protocols that it speaks itself, whose logged requests it is sent unchanged."""
+    """The protocols that it speaks. A logged request in one of them is sent unchanged."""
     hidden_template: bool = False
     """Whether a server applies an open model's chat template, whose result we cannot see."""
     resumes: bool = False
-    """Whether it takes a request's `continuation` as it is, and measures the forced text."""
+    """Whether it accepts a request's `continuation`, and gives logprobs for the forced text."""
     continues_reasoning: bool = False
-    """Whether it goes on from inside reasoning that its server split off."""
+    """Whether it can continue from inside reasoning that its server split off."""
     scores: bool = False
-    """Whether it may be able to score a text. For a server, only asking tells."""
+    """Whether it may be able to score a text. For a server, only a request can confirm that."""
     continues_prompt: bool = True
     """Whether a completion continues its prompt, which an encoder-decoder's does not."""
     title: str = ""
@@ -71,11 +71,11 @@ class Capabilities:
     summary: str = ""
     """A line for the empty pane: what this model is and where it runs."""
     download_bytes: int = 0
-    """What the first run has still to fetch."""
+    """The bytes that the first run still has to download."""
     refusals: Mapping[str, str] = field(default_factory=dict)
-    """Parameters that the server has turned down, with its words."""
+    """The parameters that the server has refused, each with its error message."""
     why_no_images: str = ""
-    """The error for a request with an image, where there is more to say than that it takes none."""
+    """A more specific error for a request with an image, if the usual one would mislead."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""What a pane adds to a row's conversation, or changes in it, such as example turns.
+"""A pane's additions and changes to each row's conversation, such as example turns.
 
 History stores these as they are: add fields with defaults, and change none.
 """
@@ -9,7 +9,7 @@ from playground.core.messages import ImagePart, Message
 
 
 class Replacement(Struct, frozen=True):
-    """A message that every row has, and what is sent in its place. A muted one has nothing."""
+    """A message that every row has, and what is sent in its place: nothing, if it is muted."""
 
     old: Message
     new: tuple[Message, ...] = ()

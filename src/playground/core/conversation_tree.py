@@ -1,4 +1,4 @@
-"""A pane's conversation: a tree of turns, with one path through it on show."""
+"""A pane's conversation: a tree of turns, of which one path is displayed."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -81,12 +81,12 @@ class Turn:
 
     @property
     def place(self) -> TokenPlace:
-        """Where it parts from its source."""
+        """Where it branches from its source."""
         return TokenPlace(self.section, self.at)
 
     @property
     def shown(self) -> Reply:
-        """The reply whose tokens are on show: its own, or a whole score of it."""
+        """The reply whose tokens are displayed: its own, or a complete score of it."""
         return self.tint if self.tint and self.tint.status is Status.COMPLETED else self.reply
 
     @property
@@ -103,11 +103,11 @@ class Turn:
 
 
 class ConversationTree:
-    """All the turns and attempts of one pane, and the `path` through them that is on show."""
+    """All the turns and attempts of one pane, and the `path` through them that is displayed."""
 
     def __init__(self) -> None:
         self.turns: list[Turn] = []
-        """Every turn in the order of its making, so a parent comes before its children."""
+        """Every turn in order of creation, so a parent comes before its children."""
         self.path: list[Turn] = []
         self._children: dict[Turn | None, list[Turn]] = defaultdict(list)
         self._last_shown: dict[Turn | None, Turn] = {}
@@ -129,7 +129,7 @@ class ConversationTree:
         return turn
 
     def show(self, turn: Turn) -> None:
-        """Show `turn`, and whatever followed it when it was last on show."""
+        """Show `turn`, and whatever followed it when it was last displayed."""
         self.path = turn.lineage
         self._last_shown |= {each.parent: each for each in self.path}
         while following := self._last_shown.get(self.path[-1]):
@@ -179,7 +179,7 @@ class ConversationTree:
         return own
 
     def branch_points(self, turn: Turn, section: int = ANSWER) -> set[int]:
-        """Return the tokens in a section of `turn` at which another attempt parts from it."""
+        """Return the tokens in a section of `turn` at which another attempt branches off."""
         shared: dict[Turn, TokenPlace] = {}  # how far, with each attempt that it descends from
         ancestor, reach = turn, TokenPlace(section + 1, 0)
         points = set()

@@ -60,7 +60,7 @@ class Token:
     span: int | None = None
     """How many of the model's own tokens this is: several where they split a character."""
     note: str = ""
-    """Why `logprob` is unknown, where there is more to say than that none came."""
+    """Why `logprob` is unknown, if there is a more specific reason than that none was sent."""
     more_ids: tuple[int, ...] = ()
     """The ids after the first, where `span` is above 1 and they are known."""
     top_ids: tuple[int, ...] = ()
@@ -70,11 +70,11 @@ class Token:
     forced: bool = False
     """Whether a schema or a forced tool call ruled out the model's likeliest token here."""
     ruled_out: tuple[int, ...] = ()
-    """The places in `top` of the alternatives that a schema or a forced tool call ruled out."""
+    """The indices in `top` of the alternatives that a schema or a forced tool call ruled out."""
 
     @classmethod
     def unscored(cls, text: str, ids: Sequence[int] = ()) -> "Token":
-        """Make one entry of a text that has no figures, with its token ids if they are known."""
+        """Make one entry for a text that has no logprob, with its token ids if they are known."""
         return cls(text, id=ids[0], more_ids=tuple(ids[1:]), span=len(ids)) if ids else cls(text)
 
     @property
@@ -86,7 +86,7 @@ class Token:
         return self.text if self.raw is None else self.raw
 
     def restored(self) -> "Token":
-        """Return this token with all that was written as its text, unless that is broken bytes."""
+        """Return this token with `raw` as its text, unless that is only part of a character."""
         return self if "\ufffd" in self.text else self.with_text(self.as_written)
 
     def with_text(self, text: str) -> "Token":
@@ -97,7 +97,7 @@ class Token:
 
 @dataclass(frozen=True, slots=True)
 class ForcedToken:
-    """A token of the answer that the request dictated. It took no time to write."""
+    """A token of the answer that the request forced, as in a branch. It is not timed."""
 
     token: Token
 
@@ -125,7 +125,7 @@ class PartDelta:
 
 @dataclass(frozen=True, slots=True)
 class ReasoningFormat:
-    """What the chat template says of the reply to come. It is sent before the first token."""
+    """How the chat template marks the reply's reasoning. It is sent before the first token."""
 
     own: tuple[Markers, ...] = ()
     """The template's markers, where they are not among the known ones."""
@@ -135,11 +135,11 @@ class ReasoningFormat:
 
 @dataclass(frozen=True, slots=True)
 class AnswerWasReasoning:
-    """All that has come as the answer was reasoning, whose opening marker was in the prompt."""
+    """The text streamed so far was really reasoning, whose opening marker was in the prompt."""
 
     start: int
     end: int
-    """The characters of that text which are the reasoning itself. The rest only mark it out."""
+    """The range of that text which is the reasoning itself. The rest is markers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,13 +188,13 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Finish:
-    """The reply is whole. A stream that ends without this has failed."""
+    """The reply is complete. A stream that ends without this has failed."""
 
     reason: FinishReason | None
     cause: EndCause | None = None
     """What ended it, where the provider says. The client works out what follows from `reason`."""
     token: Token | None = None
-    """The end token with its figures, or else the stop sequence, where either is known."""
+    """The end token with its logprob, or else the stop sequence, if either is known."""
     all_likeliest: bool | None = None
     """Whether every token of a scored text was the likeliest, even those inside a character."""
 

@@ -1,4 +1,4 @@
-"""Recognising a key by the shape that its issuer gives it."""
+"""Recognises an API key by its issuer's prefix and format."""
 
 import re
 from collections.abc import Iterator

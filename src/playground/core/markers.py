@@ -26,4 +26,4 @@ KNOWN_MARKERS = (
     Markers("◁think▷", ("◁/think▷",)),
     Markers("<|channel>thought", ("<channel|>",)),
 )
-"""What to look for where the template is out of sight. A template that we have tells its own."""
+"""The markers to look for when a server hides the template. Otherwise we learn them from it."""

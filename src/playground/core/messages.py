@@ -106,7 +106,7 @@ class Message:
         return Message(self.role, tuple(longer if part is first else part for part in self.parts))
 
     def reworded(self, text: str) -> "Message":
-        """Return this message saying `text`. All that the change does not touch keeps its place."""
+        """Return this message with `text` as its text. Its other parts keep their places."""
         if text == self.text:
             return self
         said = [at for at, part in enumerate(self.parts) if isinstance(part, _SAID)]
@@ -129,7 +129,7 @@ class Message:
         return Message(self.role, tuple(parts))
 
     def spread(self, pieces: Sequence[str], text: str) -> list[str]:
-        """Share an edited text out among the pieces that it had. One that has gone is empty."""
+        """Distribute an edited text over its original pieces. A piece that was deleted is empty."""
         gap, first, last = self._gap, 0, len(pieces) - 1
         while first < last and (text + gap).startswith(pieces[first] + gap):
             text, first = text[len(pieces[first] + gap) :], first + 1

@@ -9,13 +9,13 @@ from playground.core.events import Token
 @dataclass(frozen=True, slots=True)
 class PromptTokens:
     tokens: Sequence[Token]
-    """Each has its ids, and its figures too if they were asked for."""
+    """Each has its ids, and its logprob too if that was asked for."""
     special: frozenset[int]
-    """The places in `tokens` of the special ones."""
+    """The indices in `tokens` of the special tokens."""
     context_length: int | None
     notices: Sequence[str] = ()
     measured: bool = False
-    """Whether figures were asked for. The client sets it."""
+    """Whether logprobs were asked for. The client sets it."""
 
     @property
     def count(self) -> int:

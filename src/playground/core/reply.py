@@ -46,13 +46,13 @@ class Timing(NamedTuple):
 
 
 class Reply:
-    """A model's answer. Every figure is a running total, so it costs the same at any length."""
+    """A model's answer. Its statistics are running totals, so they are cheap at any length."""
 
     def __init__(self, model: ModelRef, request: AnyRequest) -> None:
         self.model = model
         self.request = request
         self.label = ""
-        """The user's name for whatever asked, or else how that differs from others on its model."""
+        """The pane's or variant's name, or else how it differs from others on its model."""
         self.created = time.time()
         self.request_record: RequestRecord | None = None
         self.progress = Progress(Status.LOADING)
@@ -61,7 +61,7 @@ class Reply:
         self.tokens = TokenList()
         """The answer: the tokens of all the text parts."""
         self.reasoning = TokenList()
-        """The tokens of all the reasoning parts. One that only marks them out has no text."""
+        """The tokens of all the reasoning parts. A marker such as <think> has no text."""
         self.has_reasoning = False
         self.revision = 0
         """Goes up when the answer turns out to be reasoning. Otherwise a reply only grows."""
@@ -82,9 +82,9 @@ class Reply:
         self.saved_timing: Timing | None = None
         """The timing of a reply that was read back from a file, whose clock is gone."""
         self.forced_token: Token | None = None
-        """An earlier attempt's figures for the forced text, for a model that cannot score it."""
+        """The forced token as an earlier attempt scored it, for a model that cannot score it."""
         self.kept_tokens: Sequence[Token] = ()
-        """The tokens of a verbatim continuation's kept text, which the client splits afresh."""
+        """The tokens of a verbatim continuation's kept text, which the client splits again."""
         self.characters = 0
         self.given = 0
         """How many of the answer's tokens were kept or forced, and not written by this run."""
@@ -145,7 +145,7 @@ class Reply:
             self._counted -= token.span or 0
 
     def keep_reasoning(self, earlier: "Reply") -> None:
-        """Copy in the reasoning of the attempt that this one goes on from."""
+        """Copy in the reasoning of the attempt that this one continues."""
         for old in earlier.parts:
             if old.kind is PartKind.REASONING:
                 part = self.add_part(old.kind)
@@ -302,7 +302,7 @@ class Reply:
         return self._scored_characters / self.characters if self.characters else 0
 
     def restore(self, written: int | None, given: int, timing: Timing) -> None:
-        """Set the figures that cannot be worked out from the tokens of a saved reply."""
+        """Set the statistics that cannot be computed from the tokens of a saved reply."""
         self._counted, self.given, self.saved_timing = written, given, timing
 
     def _growing_part(self, kind: PartKind, index: int = 0) -> ReplyPart:
@@ -326,7 +326,7 @@ class Reply:
             self.add_token(part, token)
 
     def _move_answer_to_reasoning(self, start: int, end: int) -> None:
-        """Start the answer again in a new list, so that whoever reads the old one can go on."""
+        """Move the answer so far into the reasoning. Its old list stays valid for any reader."""
         moved, self.tokens = self.tokens, TokenList()
         self.parts = [part for part in self.parts if part.kind is not PartKind.TEXT]
         self._latest_parts.pop((PartKind.TEXT, 0), None)

@@ -54,4 +54,4 @@ class LocalPromptRecord:
 RequestRecord: TypeAlias = HttpRequestRecord | LocalPromptRecord
 
 OnSend: TypeAlias = Callable[[HttpRequestRecord], None]
-"""Called with each request as it leaves. A stream cannot yield it while it waits in an SDK."""
+"""Called as each request is sent, since a stream cannot yield while it waits in an SDK."""

@@ -1,4 +1,4 @@
-"""What a local model's sampler would work from at one token, apart from its parameters."""
+"""The inputs of a local model's sampler at one token, apart from its parameters."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

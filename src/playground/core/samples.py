@@ -22,7 +22,7 @@ class Samples:
 
     @property
     def count(self) -> int:
-        """How many replies were finished, which is what the shares are of."""
+        """How many replies finished. Each answer's share is a fraction of this."""
         return sum(answer.count for answer in self.answers)
 
     @property

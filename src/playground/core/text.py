@@ -1,4 +1,4 @@
-"""Making any text safe and legible on a terminal."""
+"""Makes any text safe and legible on a terminal."""
 
 import re
 from collections.abc import Sequence

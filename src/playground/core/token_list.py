@@ -119,7 +119,7 @@ class TokenList:
         return self._marks.get(index, _UNMARKED).raw
 
     def least_rank(self, index: int) -> int | None:
-        """Return the token's rank or, if it is outside its top N, the least that can be: N + 1."""
+        """Return the token's rank, or the lower bound N + 1 if it is outside its top N."""
         listed = self._top_bounds[index + 1] - self._top_bounds[index]
         return self.rank(index) or (listed + 1 if listed and self.logprob(index) else None)
 

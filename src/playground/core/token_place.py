@@ -1,4 +1,4 @@
-"""Where a token stands in a reply, whichever part it is in."""
+"""The position of a token in a reply, whichever part it is in."""
 
 from typing import NamedTuple
 

@@ -17,7 +17,7 @@ class Tool(Struct, frozen=True, omit_defaults=True):
     parameters: dict[str, Any] = field(default_factory=dict)
     """The JSON Schema of its arguments, or nothing if it takes none."""
     strict: bool | None = None
-    """Whether the provider must hold the arguments to that schema, or None if that is unsaid."""
+    """Whether the provider must enforce that schema, or None if the request does not say."""
 
 
 class OutputSchema(Struct, frozen=True, omit_defaults=True):

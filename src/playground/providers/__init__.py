@@ -1,1 +1,1 @@
-"""Adapters, and the only layer that knows a provider by name."""
+"""The adapters for each kind of provider. No other package knows a provider by name."""

@@ -15,7 +15,7 @@ class CatalogEntry(ServerConfig):
     older_base_url: str = ""
     """Where older builds of this server listen, which is tried if nothing is at `base_url`."""
     owned_by: str = ""
-    """What this server writes in its list of models, by which it is recognised."""
+    """The `owned_by` value in this server's list of models, by which it is recognised."""
 
 
 @cache

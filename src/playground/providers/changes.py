@@ -1,4 +1,4 @@
-"""Deciding whether a request may go without a parameter that its model does not take."""
+"""Decides whether a request may be sent without a parameter that its model does not support."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,12 +14,12 @@ _OFF: Mapping[str, object] = {
     "presence_penalty": 0, "frequency_penalty": 0, "top_n_sigma": 0, "xtc_probability": 0,
     "dry_multiplier": 0,
 }  # fmt: skip
-_ONLY_WATCH = ("top_n", "seed")
-"""Without these, a reply is drawn from the same distribution."""
+_OPTIONAL = ("top_n", "seed")
+"""Dropping these does not change the distribution that a reply is drawn from."""
 
 
 def left_out(request: BaseRequest, name: str, reason: str) -> list[str]:
-    """Return the notice for going without a parameter, or raise if it has to be exact."""
+    """Return the notice for dropping a parameter, or raise if the request must keep it."""
     if _is_off(name, request.params):
         return []
     check_may_change(request, name, reason)
@@ -27,9 +27,9 @@ def left_out(request: BaseRequest, name: str, reason: str) -> list[str]:
 
 
 def check_may_change(request: BaseRequest, name: str, reason: str) -> None:
-    """Raise if the reply would be filed under a value that the model never got."""
+    """Raise if a parameter must be exact, as in a sweep, which labels results by its value."""
     params: Mapping[str, Any] = request.params
-    is_exact = name in request.exact and name in params and name not in _ONLY_WATCH
+    is_exact = name in request.exact and name in params and name not in _OPTIONAL
     if is_exact and not _is_off(name, params):
         param = PARAMS[name]
         raise ModelError(

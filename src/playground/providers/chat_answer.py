@@ -1,7 +1,7 @@
-"""Where an answer begins: after the generation prompt, and what a model writes before answering.
+"""Finds where an answer begins: after the generation prompt, and any header or reasoning.
 
-A template can write a finished turn otherwise than it asks for one. The model only ever writes
-after the generation prompt, so a prefill and a scored text follow that, and never replace its end.
+A template may render a finished turn differently from its generation prompt. A model only ever
+writes after the generation prompt, so a prefill or a scored text follows that prompt unchanged.
 """
 
 import re
@@ -27,7 +27,7 @@ class AnswerPlace(NamedTuple):
     text: str
     """All that comes before the answer."""
     opened: Markers | None = None
-    """The markers of the reasoning that is still open after the answer's own start."""
+    """The markers of a reasoning block that the answer's start leaves open, if any."""
     has_reasoning: bool = False
     """Whether `text` holds the reasoning that was given."""
 
@@ -77,7 +77,7 @@ def last_tag(text: str) -> str:
 
 
 def _is_lacking(header: str, start: str) -> bool:
-    """Return whether an answer needs a header. Plain words stay in a reply, so it has its own."""
+    """Return whether an answer lacks its header. A header of plain words is already in a reply."""
     if header.isspace():
         return not start[:1].isspace()
     return bool(last_tag(header)) and not start.lstrip().startswith(header.strip())

@@ -45,13 +45,11 @@ _DESCRIBED = (
     "This model has no chat template with a place for tools, so they were described in the "
     "system prompt. It may not have been trained to call them."
 )
-_NO_PLACE_TO_THINK = (
+_NO_PLACE_FOR_REASONING = (
     "This model's prompt has no place for reasoning, so the answer was scored without it."
 )
-_UNREADABLE = (
-    "The chat template shows no form of tool call that can be read, so calls stay as text."
-)
-_IMITATED = "The chat template cannot write this reply's tool calls, so their form was imitated."
+_UNREADABLE = "The chat template's tool call format is not recognised, so calls stay as text."
+_IMITATED = "The chat template cannot write this reply's tool calls, so their format was guessed."
 _AFTER_TEXT = (
     "The chat template takes no text beside a tool call, so the calls follow on a new line."
 )
@@ -61,11 +59,11 @@ class Rendered(NamedTuple):
     text: str
     """The prompt, without the prefill."""
     templated: bool
-    """Whether a template wrote it, special tokens and all, so that the tokenizer must add none."""
+    """Whether a template wrote it, with its special tokens, so that the tokenizer must add none."""
     notices: tuple[str, ...] = ()
     reasoning: ReasoningFormat = ReasoningFormat()
     calls: CallFormat | None = None
-    """How the reply writes its calls, if there are tools and that is known."""
+    """The format of the reply's tool calls, if there are tools and it is known."""
     scored_calls: str = ""
     """The calls of a request to score, as the text that follows its own."""
 
@@ -87,7 +85,7 @@ def render(request: BaseRequest, template: Template | None, answering: bool = Fa
     renderer = Renderer(template, _effort_variables(effort))
     messages, notices, calls = _fit(request, renderer)
     text, own = renderer.for_generation(messages), renderer.own_markers()
-    notices += (*renderer.changes(messages, text), *_about_effort(template, effort))
+    notices += (*renderer.changes(messages, text), *_effort_notices(template, effort))
     markers = (*own, *KNOWN_MARKERS)
     if not (request.prefill or answering or _to_score(request)):
         return Rendered(text, True, notices, ReasoningFormat(own, opened_by(text, markers)), calls)
@@ -103,7 +101,7 @@ def render(request: BaseRequest, template: Template | None, answering: bool = Fa
             headers = headers._replace(plain="")
     place = answer_place(text, headers, markers, start, reasoning)
     if reasoning and not place.has_reasoning:
-        notices += (_NO_PLACE_TO_THINK,)
+        notices += (_NO_PLACE_FOR_REASONING,)
     opened = place.opened if request.prefill else None  # a scored text is taken as one answer
     return Rendered(place.text, True, notices, ReasoningFormat(own, opened), calls, written)
 
@@ -118,7 +116,7 @@ def before_answer(asking: str, answering: str, start: str = "", reasoning: str =
 
 
 def still_open(reasoning: ReasoningFormat, written: str) -> ReasoningFormat:
-    """Return the state of the reasoning after the model has gone on with `written`."""
+    """Return whether reasoning is still open once the model has written `written`."""
     opened = reasoning.opened or begun_by(written, (*reasoning.own, *KNOWN_MARKERS))
     return ReasoningFormat(reasoning.own, None if opened and closes(opened, written) else opened)
 
@@ -134,8 +132,8 @@ def _effort_variables(effort: str | None) -> dict[str, Any]:
     return switch | {EFFORT: effort} if effort in _LEVELS else switch
 
 
-def _about_effort(template: Template, effort: str | None) -> list[str]:
-    """Return a notice if the template has other words for its levels, and so ignores ours."""
+def _effort_notices(template: Template, effort: str | None) -> list[str]:
+    """Return a notice if the template renders low, medium and high effort identically."""
     if effort not in _LEVELS:
         return []
     prompts = set()
@@ -178,7 +176,7 @@ def _without_template(request: BaseRequest) -> Rendered:
     form = replace(COMMON_FORMAT, tools=request.tools)
     notices: tuple[str, ...] = (_NO_TEMPLATE,)
     if isinstance(request, ScoreRequest) and request.reasoning:
-        notices += (_NO_PLACE_TO_THINK,)
+        notices += (_NO_PLACE_FOR_REASONING,)
     if request.tools:
         messages = with_tools_described(messages, request.tools, form)
         notices += (_DESCRIBED,)
@@ -205,7 +203,7 @@ class ScoredCalls(NamedTuple):
     """What follows the reply's text."""
     form: CallFormat | None
     headers: Headers | None = None
-    """What comes before calls that no text precedes, in place of an answer's headers."""
+    """The headers to use if the reply has calls and no text before them."""
     notices: tuple[str, ...] = ()
 
 
@@ -242,7 +240,7 @@ def _by_template(
     before: Sequence[Part],
     head: str,
 ) -> str:
-    """Return what the template writes after `head`, or nothing unless that is all of the calls."""
+    """Return what the template writes after `head`, or "" unless that is exactly the calls."""
     renamed = [structs.replace(call, id=call_id(call.id)) for call in calls]
     for each in (calls, renamed):
         written = renderer.write([*before, *each])

@@ -50,7 +50,7 @@ def make_template(source: str, bos: str = "", eos: str = "") -> Template:
 
 
 def _as_block(tag: re.Match[str]) -> str:
-    """Return a tag that does nothing in place of one for training, and trims the same space."""
+    """Replace a `{% generation %}` tag, which only training uses, with one that does nothing."""
     return f"{tag[1]} {'endif' if tag[2] else 'if true'} {tag[3]}"
 
 
@@ -103,6 +103,8 @@ _CALL_SHAPES = [_CallShape(*each[::-1]) for each in product((False, True), repea
 
 
 class Renderer:
+    """Renders conversations with one chat template, in whichever form of message it accepts."""
+
     def __init__(self, template: Template, variables: dict[str, Any]) -> None:
         self.tools: Sequence[Tool] = ()
         self._template = template
@@ -111,7 +113,7 @@ class Renderer:
         """Whether the template reads a message's content only as a list of typed parts."""
         self._shape = _CallShape()
         self._over_limit: ModelError | None = None
-        """Why the template ran out of time or memory, which another try would only do again."""
+        """The error of a template that ran out of time or memory. It is not tried again."""
 
     def fit(self, forms: Iterable[Form]) -> tuple[list[dict[str, Any]], tuple[str, ...]]:
         """Return the first form of the messages in which the template shows them all, or raise."""
@@ -158,7 +160,7 @@ class Renderer:
         return self.replace_ending(parts)[1]
 
     def replace_ending(self, parts: Sequence[Part]) -> tuple[str, str]:
-        """Return the end of a prompt that a reply does not keep, and what it has in its place."""
+        """Return the end of the prompt that a finished reply drops, and what replaces it."""
         question = Message.of("user", _MESSAGE.format(0))
         with suppress(ModelError):
             chat = _for_template([question, Message("assistant", tuple(parts))], self._shape)
@@ -222,7 +224,7 @@ class Renderer:
             yield _CHANGED.format(changed[0]["role"], excerpt(changed[0]["content"], 40))
 
     def own_markers(self) -> tuple[Markers, ...]:
-        """Return the markers around the template's reasoning and before its answer, if unknown."""
+        """Return the template's markers for reasoning and answers, unless they are well known."""
         chat = [{"role": "user", "content": _MESSAGE.format(0)}]
         try:
             asking = self.for_generation(chat).rstrip()
@@ -294,7 +296,7 @@ def _reasoning_markers(asking: str, answering: str, thinking: str) -> Iterator[M
 
 
 def _without_system(messages: Sequence[Message]) -> list[Message]:
-    """Return the messages with each system message put at the start of the user's next."""
+    """Return the messages with each system message moved to the start of the next user message."""
     moved, waiting = [], list[str]()
     for message in messages:
         if message.role == "system":

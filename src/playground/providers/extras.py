@@ -1,4 +1,4 @@
-"""Telling the user how to install an optional backend."""
+"""Checks for an optional backend, and tells the user how to install it."""
 
 import importlib.util
 import re
@@ -35,7 +35,7 @@ def require_package(name: str, needed_by: str) -> None:
 
 
 def install_command(extra: str) -> str:
-    """Return a command that names the extra's packages, since no index has this project."""
+    """Return a command that installs an extra's packages, since this project is not on PyPI."""
     from importlib.metadata import requires
 
     marker = re.compile(rf"""\s*;\s*extra == ['"]{extra}['"]""")

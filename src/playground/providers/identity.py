@@ -1,4 +1,4 @@
-"""What a model's name stands for, so that it can be told later whether that has changed."""
+"""Fingerprints a model's settings and weights, so that a resumed run can tell if they changed."""
 
 import asyncio
 import hashlib
@@ -20,9 +20,9 @@ from playground.providers.remote.profile import matches
 
 Identity: TypeAlias = dict[str, str]
 ADDRESS, WEIGHTS, SERVED = "base_url", "weights", "served model"
-"""These can be unknown, as before a download. Any other key is one of the provider's settings."""
+"""Keys whose values may be unknown, as before a download. Other keys are provider settings."""
 
-_CHANGE_NO_ANSWER = frozenset({
+_IRRELEVANT_SETTINGS = frozenset({
     "api_key_env", "auth", "username", "ca_file", "connect_timeout", "idle_timeout", "retries",
     "max_concurrency", "price", "hidden", "check_memory", "trust_remote_code", "threads", "device",
     "gpu_layers", "context", "folders", "path", "hub", "models", "headers_env", ADDRESS,
@@ -63,7 +63,7 @@ def _from_config(registry: Registry, model: ModelRef) -> Identity:
     identity = {
         key: _digest([json.dumps(value, sort_keys=True, default=str).encode()])
         for key, value in hide_secrets(settings).items()
-        if key not in _CHANGE_NO_ANSWER
+        if key not in _IRRELEVANT_SETTINGS
     }
     if address := provider.address or settings.get(ADDRESS):
         identity[ADDRESS] = str(hide_secrets(address))
@@ -97,7 +97,7 @@ def _checkpoint(name: str) -> list[Path]:
 
 
 def _samples(file: Path) -> Iterable[bytes]:
-    """Yield a file's head, which has any template, and pieces from all over its weights."""
+    """Yield the start of a file, which holds any chat template, and samples of its weights."""
     if file.is_dir():
         yield file.name.encode()
         return

@@ -37,7 +37,7 @@ GROUP = "playground.providers"
 
 @dataclass(frozen=True, slots=True)
 class ProviderSpec:
-    """What a kind is given to make one provider."""
+    """The inputs from which a kind builds one provider."""
 
     name: str
     kind: str

@@ -1,4 +1,4 @@
-"""Making a whole adapter of a plugin's small class."""
+"""Wraps a plugin's small class as a full adapter."""
 
 import asyncio
 import inspect
@@ -44,7 +44,7 @@ def load_plugin(
 
 
 class PluginAdapter:
-    """Makes a whole adapter of a plugin's class, which may do no more than yield text."""
+    """Adapts a plugin's class, which may do no more than yield text."""
 
     def __init__(self, name: str, plugin: Any, secret: str) -> None:
         self._name = name
@@ -120,7 +120,7 @@ def _for_plugin(request: Request) -> plugin_types.Request:
 
 
 def _checked(event: Any) -> Event:
-    """Return what a plugin yielded as an event that the rest of the program can trust."""
+    """Validate what a plugin yielded, and return it as an event."""
     if isinstance(event, plugin_types.Reasoning):
         return PartDelta(PartKind.REASONING, Token(well_formed(event.text)), span=None)
     if not isinstance(event, get_args(Event)):

@@ -1,6 +1,6 @@
 """The request and the reasoning event of `playground.plugin`.
 
-They stand apart from those of `core`, so that the core can change while plugins run as they are.
+They are separate from those of `core`, so that `core` can change without breaking plugins.
 """
 
 from dataclasses import dataclass, field

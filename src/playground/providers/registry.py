@@ -51,7 +51,7 @@ class Registry:
 
     @property
     def decoding(self) -> bool:
-        """Whether a local model is at work, and so slowed by whatever else uses the cores."""
+        """Whether a local model is running, and so would be slowed by other use of the CPU."""
         return self._cores.in_use
 
     def names(self) -> list[str]:
@@ -134,7 +134,7 @@ class Registry:
         found = await asyncio.to_thread(self._credentials.find, slot)
         outcome = f"The key is in {place}." if secret.strip() else "The saved key is forgotten."
         if found and found.source != place:
-            outcome += f" The one from {found.source} is used, since it comes first."
+            outcome += f" The one from {found.source} is used, since it takes priority."
         return outcome
 
     async def adapter(self, name: str) -> Adapter:

@@ -1,4 +1,4 @@
-"""Splitting a reply's reasoning from its answer, token by token."""
+"""Splits a reply's reasoning from its answer, token by token."""
 
 import re
 from collections.abc import Sequence
@@ -39,10 +39,10 @@ class _State(Enum):
 
 
 class ThinkSplitter:
-    """Turns the tokens between a model's reasoning markers into reasoning, with their figures.
+    """Turns the tokens between markers such as <think> and </think> into reasoning.
 
-    The markers and the blank space around them become reasoning tokens with no text: their ids are
-    needed to go on from the reply. An opening marker counts only at the very start, since a later
+    The markers and the whitespace around them become reasoning tokens with no text, because their
+    ids are needed to continue the reply. An opening marker counts only at the very start: a later
     one is the model writing about markers.
     """
 
@@ -53,7 +53,7 @@ class ThinkSplitter:
 
         Args:
             may_open: Whether the reply is at its start, where reasoning can begin.
-            has_reasoning: Whether an earlier attempt left reasoning, which this one goes on with.
+            has_reasoning: Whether an earlier attempt left reasoning, which this one continues.
             hidden_template: Whether the prompt may have opened reasoning without our knowing.
         """
         self._state = _State.UNDECIDED if may_open else _State.ANSWERING
@@ -79,7 +79,7 @@ class ThinkSplitter:
         return self._decide() if self._state is _State.UNDECIDED else self._think()
 
     def also_close_at(self, before_call: str) -> None:
-        """Let reasoning end with what comes before a tool call, which can be a closing's start."""
+        """Also end reasoning at the text before a tool call, which can begin like a marker."""
         self._before_call = before_call
 
     def flush(self) -> Sequence[Event]:
@@ -144,7 +144,7 @@ class ThinkSplitter:
         return events + [event for token in later for event in self.push(token)]
 
     def _watch(self, token: Token) -> list[Event]:
-        """Pass on a token of the answer, unless it closes reasoning that nothing had opened."""
+        """Pass on a token of the answer, unless it closes reasoning that the server opened."""
         if not self._hidden_template:
             self._state = _State.ANSWERING
             return [token]
@@ -174,7 +174,7 @@ class ThinkSplitter:
         self._state = _State.CLOSED
         held, self._held = self._held, []
         answer: list[Event] = []
-        if after.lstrip("\n"):  # the last token's figures go with the answer that it begins
+        if after.lstrip("\n"):  # the last token's logprob goes with the answer that it begins
             answer = self._after_closing(held[-1].with_text(after))
             held[-1] = Token(held[-1].text, span=0, raw="")
         events: list[Event] = []

@@ -82,9 +82,9 @@ def is_whole_text(data: bytes) -> bool:
 
 
 class AnswerFinder:
-    """Gives a reply's text back, a little late, with all but the answer blanked out.
+    """Masks all of a streaming reply but its answer, so that stop sequences match only there.
 
-    It divides the text just as the client will, and leaves the tokens as they were written.
+    It splits reasoning and tool calls off just as the client does, so its output can lag a little.
     """
 
     def __init__(self, may_open: bool) -> None:
@@ -94,7 +94,7 @@ class AnswerFinder:
         self._undecided: list[int] = []
         """The length of each piece of text that may yet be reasoning or the answer."""
         self._given = 0
-        """How much of the text to come back is from before the reply."""
+        """How many of the characters still to be returned came before the reply."""
         self._closings = [closing for each in KNOWN_MARKERS for closing in each.closings]
         self._in_gap = False
         """Whether the text before the reply closed a thought, and only line breaks have come."""
@@ -109,7 +109,7 @@ class AnswerFinder:
             self._thinking.also_close_at(event.after_reasoning)
 
     def go_on_from(self, text: str, may_reason: bool) -> None:
-        """Read text that comes before the reply, and is not given back."""
+        """Read text that precedes the reply, such as a prefill. It is not returned."""
         self._given += len(text)
         if text and may_reason:
             self.feed(text)
@@ -119,7 +119,7 @@ class AnswerFinder:
             self._in_gap = text.rstrip("\n").endswith(tuple(self._closings))
 
     def feed(self, text: str) -> str:
-        """Take a token's text, and return as much more of the reply as is now decided."""
+        """Take a token's text, and return any more of the reply that can now be classified."""
         self._undecided.append(len(text))
         return self._not_given(self._decide([*self._thinking.push(Token(text))]))
 
@@ -162,7 +162,7 @@ class StopMatcher:
         self._finder = finder or AnswerFinder(may_open=False)
         self._held: list[Token] = []
         self._text = ""
-        """The text of the held tokens, as far as the finder has given it back."""
+        """The text of the held tokens, as far as the finder has classified it."""
         self.finish: Finish | None = None
         """The reply's end, once a stop sequence has come."""
 
@@ -223,7 +223,7 @@ async def cut_at_stops(
 ) -> AsyncGenerator[Event, None]:
     """End a stream before its first stop sequence, for a provider that does not do so itself.
 
-    Given the `request`, it passes over reasoning that comes between markers in the text.
+    If `request` is given, a stop sequence inside reasoning, such as <think>…</think>, is ignored.
     """
     finder = AnswerFinder(bool(request and request.mode is Mode.CHAT and request.may_be_split))
     finder.go_on_from(request.prefill if request else "", may_reason=True)
@@ -252,15 +252,17 @@ async def cut_at_stops(
 
 
 class Detokenizer:
+    """Decodes tokens' bytes into text, joining the tokens that together spell one character."""
+
     def __init__(self, joins: bool = True) -> None:
-        """An entry that is not whole characters keeps its bytes in `raw`."""
+        """Without `joins`, such tokens stay apart, and each keeps its bytes in `raw`."""
         self._joins = joins
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held: list[Token] = []
         self._pieces: list[bytes] = []
 
     def push(self, piece: bytes, token: Token) -> list[Token]:
-        """Give `token` its text. It waits for the next while a character is unfinished."""
+        """Give `token` its text. If it ends inside a character, hold it until the next token."""
         self._pieces.append(piece)
         self._held.append(replace(token, text=self._decoder.decode(piece)))
         unfinished, _ = self._decoder.getstate()
@@ -289,10 +291,10 @@ def bias_notices(
     biases: Mapping[str, float], spell: Spell, piece: Callable[[int], bytes]
 ) -> Iterator[str]:
     for text in biases:
-        yield from _about(text, bias_target(text, biases, spell), piece)
+        yield from _target_notices(text, bias_target(text, biases, spell), piece)
 
 
-def _about(text: str, target: BiasTarget, piece: Callable[[int], bytes]) -> Iterator[str]:
+def _target_notices(text: str, target: BiasTarget, piece: Callable[[int], bytes]) -> Iterator[str]:
     bias, spaced = f"The text bias on {_quoted(text)}", _quoted(f" {text}")
     if not target.ids:
         yield f"{bias} was left out, since this model has no token that begins it."
@@ -301,7 +303,7 @@ def _about(text: str, target: BiasTarget, piece: Callable[[int], bytes]) -> Iter
         listed = " ".join(names[:_MOST_NAMED]) + (" …" if len(names) > _MOST_NAMED else "")
         yield f"{bias} falls on {names[0]}, wherever that comes: it is the first of {listed}."
     if target.takes_spaced and target.spelling:
-        yield f"{bias} falls on {spaced} too, the word after a space. {spaced}=0 would spare that."
+        yield f"{bias} falls on {spaced} too, the word after a space. {spaced}=0 prevents that."
     elif target.takes_spaced:
         yield f"{bias} falls on {spaced}, since this model has the word only after a space."
     elif target.spaced is not None:

@@ -1,4 +1,4 @@
-"""Scoring a text that is longer than a model's context, in windows that overlap by half."""
+"""Divides a text that is longer than a model's context into windows that overlap by half."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Which tokens a bias by text falls on."""
+"""Works out which tokens a text bias, such as " Paris"=-100, applies to."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
@@ -17,7 +17,7 @@ class BiasTarget(NamedTuple):
     spaced: int | None
     """The token for the same word after a space, if there is one and it has no bias of its own."""
     takes_spaced: bool
-    """Whether that gets the bias too. A word held down in one form would come in the other."""
+    """Whether that token gets the bias too. A ban on one form would only bring the other."""
 
     @property
     def ids(self) -> set[int]:

@@ -1,4 +1,4 @@
-"""What a model's raw logits say about one token."""
+"""Computes a token's logprob, rank, entropy and alternatives from a model's raw logits."""
 
 from typing import NamedTuple
 

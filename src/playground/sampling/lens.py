@@ -1,4 +1,4 @@
-"""What the sampler would make of one token's distribution."""
+"""The lens, which shows what the sampler would do with one token's distribution."""
 
 import math
 from collections.abc import Sequence
@@ -16,19 +16,20 @@ from playground.sampling.bias import biases_by_id
 from playground.sampling.sampler import DEFAULTS, STAGES, Logits, Needs, Sampler
 
 _LONGEST_GUESSED_TAIL = 50_000
-# What the listed figures leave of the mass is mostly their rounding, if it is less than this.
-_LEAST_TELLING_MASS = 1e-3
-# Further apart than a quantised model's rounding: it is not the model that wrote the reply.
+# If the listed tokens leave less probability than this, the remainder is mostly rounding.
+_LEAST_MEANINGFUL_MASS = 1e-3
+# A larger gap than quantisation explains means that another model wrote the reply.
 _MISMATCH = 1.0
 _ROUNDING = 1e-4
 
 
 @dataclass(frozen=True, slots=True)
 class Distribution:
-    """A whole distribution, and the history that the sampler would know.
+    """A full distribution, and the history that the sampler would know.
 
-    If it is exact, tokens go by the model's ids. An estimate numbers them itself: the listed ones,
-    then those that it guesses, and beyond the end of `logprobs`, the rest of the history.
+    An exact one is indexed by the model's token ids. An estimate, made from a server's top
+    logprobs, has its own numbering: the listed tokens, then guessed ones for the remaining mass,
+    and then, past the end of `logprobs`, the other tokens of the history.
     """
 
     logprobs: NDArray[np.float64]
@@ -60,13 +61,13 @@ def estimate_distribution(listed: Sequence[float], floor: float) -> Distribution
 
 
 def exact_distribution(listed: Sequence[float], ids: Sequence[int], logits: Logits) -> Distribution:
-    """Fill in the unlisted tokens from `logits`. The listed keep their recorded figures."""
+    """Fill in the unlisted tokens from `logits`. The listed ones keep their recorded logprobs."""
     offset = float(np.logaddexp.reduce(logits, dtype=np.float64))
     logprobs = logits.astype(np.float64) - offset
     if np.allclose(logprobs[list(ids)], listed, rtol=0, atol=_ROUNDING):
         return Distribution(logprobs, ids, exact=True, offset=offset)  # with its ties as they were
     logprobs[list(ids)] = -np.inf
-    if (mass := remaining_mass(listed)) > _LEAST_TELLING_MASS and np.isfinite(logprobs.max()):
+    if (mass := remaining_mass(listed)) > _LEAST_MEANINGFUL_MASS and np.isfinite(logprobs.max()):
         logprobs += math.log(mass) - np.logaddexp.reduce(logprobs)
     # Just under, or rounding could put an unlisted token first.
     logprobs = np.minimum(logprobs, max(listed) - _ROUNDING)
@@ -75,7 +76,7 @@ def exact_distribution(listed: Sequence[float], ids: Sequence[int], logits: Logi
 
 
 def estimated_at(token: Token, before: Sequence[Token]) -> Distribution:
-    """Return what the reply alone tells of `token`'s distribution. Tokens are matched by text."""
+    """Estimate `token`'s distribution from its top logprobs. Tokens are matched by their text."""
     rows = listed_rows(token)
     estimate = estimate_distribution([row.logprob for row in rows], token.top[-1].logprob)
     texts = [*(other.text for other in token.top), token.as_written][: len(rows)]
@@ -125,7 +126,7 @@ def sample_shares(distribution: Distribution, params: Params) -> Sampled:
 
 
 def left_out(distribution: Distribution, params: Params) -> list[str]:
-    """Name what would shape the draw, but needs more than is known of this distribution."""
+    """Name the settings that affect sampling, but need more than this distribution provides."""
     names, texts = [], set(params.get("bias_text", ()))
     if distribution.exact:
         texts |= {f" {text}" for text in texts if text[:1].isalnum()}

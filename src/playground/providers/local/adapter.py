@@ -62,8 +62,8 @@ _input_pipes: "weakref.WeakSet[Any]" = weakref.WeakSet()
 Answer = TypeVar("Answer")
 
 
-def _let_go_of_workers() -> None:
-    """Give up a forked child's copy of each worker's input, which would keep that worker alive."""
+def _close_worker_pipes() -> None:
+    """In a forked child, close each worker's input pipe, which would otherwise keep it alive."""
     nowhere = os.open(os.devnull, os.O_WRONLY)
     for pipe in list(_input_pipes):
         if not pipe.closed:
@@ -72,7 +72,7 @@ def _let_go_of_workers() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_let_go_of_workers)
+    os.register_at_fork(after_in_child=_close_worker_pipes)
 
 
 class WorkerProcess:
@@ -148,7 +148,7 @@ class WorkerProcess:
             self._close_if_unwanted()
 
     def _close_if_unwanted(self) -> None:
-        # Loading goes on for the next run's sake, but a download uses the user's line.
+        # Loading continues, to help the next run. A download stops, since it uses bandwidth.
         downloading = self._loading and self._loading.status is Status.DOWNLOADING
         if not self._jobs and (downloading or self._retired):
             self.close()
@@ -231,13 +231,13 @@ class WorkerProcess:
 
 
 def _explain_exit(code: int, stderr: bytes) -> str:
-    again = "Run again to load the model afresh."
+    again = "Run again to reload the model."
     if code < 0 and -code == getattr(signal, "SIGKILL", None):
         return f"was killed, perhaps for lack of memory. {again}"
     if code < 0:
         return f"was ended by a signal ({signal.strsignal(-code)}). {again}"
-    last_words = stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    return f"ended with status {code}{f' ({last_words})' if last_words else ''}. {again}"
+    last_line = stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return f"ended with status {code}{f' ({last_line})' if last_line else ''}. {again}"
 
 
 class LocalAdapter:

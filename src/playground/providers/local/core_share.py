@@ -1,4 +1,4 @@
-"""Sharing the machine's cores between the workers that are busy."""
+"""Shares the machine's cores between the workers that are busy."""
 
 from typing import Protocol
 
@@ -8,7 +8,7 @@ class SharesCores(Protocol):
 
 
 class CoreShare:
-    """Tells busy workers how many they are. Oversubscribed cores are slower than shared ones."""
+    """Tells each busy worker how many are busy, since oversubscribed cores slow them all down."""
 
     def __init__(self) -> None:
         self._busy: set[SharesCores] = set()

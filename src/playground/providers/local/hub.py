@@ -1,4 +1,4 @@
-"""Fetching files from the Hugging Face Hub, with progress and plain errors."""
+"""Fetches files from the Hugging Face Hub, with progress and plain errors."""
 
 import io
 import time
@@ -46,9 +46,9 @@ def find_cached(repo: str, name: str, revision: str = "main") -> str | None:
 
 
 def newest_snapshot_with(repo: str, names: Sequence[str]) -> Path | None:
-    """Return the cached copy of a repository that has all these files, if it is main or was.
+    """Return the newest cached snapshot of a repository's main branch that has all these files.
 
-    Fetching any one file moves main on to a new snapshot, and leaves the others in the old.
+    Fetching any one file moves main to a new snapshot, and leaves the other files in the old one.
     """
     if all(paths := [find_cached(repo, name) for name in names]):
         return Path(paths[0] or "").parents[names[0].count("/")]

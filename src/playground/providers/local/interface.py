@@ -34,10 +34,12 @@ class Abandoned(BaseException):
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
+    """A request's prompt, tokenized."""
+
     ids: Sequence[int]
     """What the decoder reads before the reply."""
     opens_text: bool
-    """Whether the reply begins a text of its own, rather than going on from the prompt's."""
+    """Whether the reply starts a new text, so that its first token may drop a leading space."""
     encoder_ids: Sequence[int] = ()
     """The prompt of an encoder-decoder, which has a context apart from the reply's."""
     notices: Sequence[str] = ()
@@ -87,18 +89,20 @@ class PreparedPrompt(NamedTuple):
 
 
 class SequenceState(Protocol):
-    """What a model keeps of one sequence of tokens that it has read, such as its KV cache."""
+    """A model's state for one sequence of tokens that it has read, such as its KV cache."""
 
     def feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
         """Read `ids`, and return the logits after `every` one of them, or only after the last."""
 
     def rewind(self, length: int) -> bool:
-        """Keep only the first `length` tokens. Return False if that fails, and spoils the state."""
+        """Keep only the first `length` tokens. If this returns False, the state is unusable."""
 
     def close(self) -> None: ...
 
 
 class Backend(Hashable, Protocol):
+    """A loaded model: its tokenizer, and a way to get logits for sequences of tokens."""
+
     capabilities: Capabilities
     placement: str
     """The device and the precision."""
@@ -108,7 +112,7 @@ class Backend(Hashable, Protocol):
     rounds_by_batch: bool
     """Whether a batch or a reused cache can move logits enough to change even a greedy reply."""
     window: int | None
-    """The length past which a cache is a ring, whose rounding depends on all that it has held."""
+    """The sliding window, if any. Past it, a cache's rounding depends on all that it has held."""
     size: int
     """The size of the vocabulary."""
     weight_bytes: int | None
@@ -121,7 +125,7 @@ class Backend(Hashable, Protocol):
         """Return the parts of `text` that the tokenizer reads as control tokens."""
 
     def is_special(self, token: int) -> bool:
-        """Return whether a token is one of control, such as the end token, and not of text."""
+        """Return whether a token is a control token, such as the end token."""
 
     def split(self, text: str, opening: bool) -> list[TokenPiece]:
         """Tokenize `text` as part of a reply. A lossy tokenizer's pieces spell something else."""
@@ -139,12 +143,14 @@ class Backend(Hashable, Protocol):
 
 
 @runtime_checkable
-class GetsReadyToWrite(Protocol):
+class PreparesDecoding(Protocol):
     def get_ready_to_write(self) -> None:
-        """Do slow work that only decoding gains from. A second call does nothing."""
+        """Do slow set-up that speeds up only decoding, such as packing weights. It runs once."""
 
 
 class Loader(Protocol):
+    """Finds and loads one model. The worker builds it from the `Setup` message."""
+
     def describe(self) -> Capabilities:
         """Return what can be known of the model quickly, without its weights."""
 
@@ -162,7 +168,7 @@ class LoadsEmbedders(Protocol):
 
 
 def split_gap(rendered: Rendered, request: BaseRequest, answering: bool) -> tuple[str, str]:
-    """Return a prompt's text with its prefill, and apart from it, its `Prompt.gap`."""
+    """Return a prompt's text with its prefill, and separately its `Prompt.gap`."""
     text = rendered.text + request.prefill
     has_gap = rendered.templated and answering and not request.prefill and text.endswith(" ")
     return (text[:-1], " ") if has_gap else (text, "")
@@ -253,10 +259,13 @@ class ReadsTrees(Protocol):
 
 
 class PrefixTree:
-    """Texts share the most if they are added in sorted order."""
+    """Several texts as one tree of tokens, so that a shared prefix is read only once.
+
+    Texts share the most if they are added in sorted order.
+    """
 
     def __init__(self, held: Sequence[int] = ()) -> None:
-        """`held` is a start that has been read already, and so gets no nodes."""
+        """`held` is a prefix that is already cached, and so gets no nodes."""
         self.nodes: list[Node] = []
         self._ids = held
         self._path = [HELD] * len(held)
@@ -271,6 +280,6 @@ class PrefixTree:
 
 
 def follow(path: list[int], nodes: Sequence[Node]) -> None:
-    """Turn the tokens that lead to the first of `nodes` into those that end with the last."""
+    """Extend `path`, in place, to the tokens from the root to the last of `nodes`."""
     for token, depth in nodes:
         path[depth:] = [token]

@@ -1,4 +1,4 @@
-"""What the app and a worker say to each other: pickles, each after its length."""
+"""The messages between the app and a worker. Each is a pickle that follows its length."""
 
 import pickle
 import struct
@@ -82,7 +82,7 @@ class TimeDecoding(Job):
 
 
 class ReadLogits(Job):
-    """Asks for whole logits. To bound memory, it gets only a few blocks ahead of `Proceed`."""
+    """Asks for full logits. To bound memory, the worker stays within a few blocks of `Proceed`."""
 
     windows: Sequence[Window]
     rows: int

@@ -1,4 +1,4 @@
-"""Refusing a model that main memory cannot hold, since swapping would freeze the whole machine."""
+"""Refuses a model that does not fit in RAM, since swapping would freeze the whole machine."""
 
 from contextlib import suppress
 from pathlib import Path

@@ -14,7 +14,7 @@ from playground.core.errors import ErrorKind, ModelError, suggest
 
 DEMO_ORDERS = {"bigram": 2, "trigram": 3}
 STARTER_MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
-_WRITERS = re.compile(
+_TEXT_ARCHITECTURES = re.compile(
     r"ForCausalLM|LMHeadModel|(?<!Whisper)ForConditionalGeneration|CAUSAL_LM|SEQ_2_SEQ_LM"
 )
 _NO_MODEL = re.compile(r"mmproj|-(?!00001)\d{5}-of-\d{5}\.gguf$")  # projectors, and later shards
@@ -30,7 +30,7 @@ def demo_models() -> list[str]:
 
 
 def hub_models() -> list[str]:
-    """Return the starters, then each model and adapter in the Hugging Face cache that writes."""
+    """Return the starter models, then each text model and adapter in the Hugging Face cache."""
     repos = [_repo_of(folder) for folder in _hub_cache().glob("models--*")]
     cached = {
         name
@@ -80,7 +80,9 @@ def _repo_of(folder: Path) -> str:
 
 def _writes_text(config: Path) -> bool:
     try:
-        return bool(_WRITERS.search(config.read_text(encoding="utf-8", errors="replace")))
+        return bool(
+            _TEXT_ARCHITECTURES.search(config.read_text(encoding="utf-8", errors="replace"))
+        )
     except OSError:
         return False
 

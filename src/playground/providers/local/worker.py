@@ -26,9 +26,9 @@ from playground.providers.local.decoding.score import prompt_tokens, score, scor
 from playground.providers.local.interface import (
     Abandoned,
     Embedder,
-    GetsReadyToWrite,
     Loader,
     LoadsEmbedders,
+    PreparesDecoding,
 )
 from playground.providers.local.ipc import (
     HEADER,
@@ -55,9 +55,9 @@ from playground.providers.local.ipc import (
 from playground.sampling.sampler import Logits
 
 _WINDOW_STEPS, _WINDOW_S = 4, 0.2
-_LEAST_PATIENCE_S = 10
+_LEAST_TRIAL_INTERVAL_S = 10
 _TRIAL_BUDGET = 0.02
-_WORTH_IT = 0.85
+_REQUIRED_SPEEDUP = 0.85
 _CLEAN_UP_S = 0.5
 _MOST_UNREAD = 6
 _NO_EMBEDDER = (
@@ -67,6 +67,12 @@ _NO_EMBEDDER = (
 
 
 class ThreadTuner:
+    """Times steps with all of a worker's cores and with half of them, and uses the quicker.
+
+    A model's threads spin while they wait for each other. If another program pushes one off its
+    core, a step takes twenty times as long, and fewer threads are far faster.
+    """
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.halved = False
         self._clock = clock
@@ -86,9 +92,9 @@ class ThreadTuner:
         steps, now = len(self._window), self._clock()
         own_s, self._window = sum(self._window) / steps, []
         other_s = self._other_s if now < self._next_trial_at else None
-        if other_s is None or other_s < own_s * (1 if self.halved else _WORTH_IT):
+        if other_s is None or other_s < own_s * (1 if self.halved else _REQUIRED_SPEEDUP):
             lost_s = 0 if other_s is None else (own_s - other_s) * steps
-            self._next_trial_at = now + max(_LEAST_PATIENCE_S, lost_s / _TRIAL_BUDGET)
+            self._next_trial_at = now + max(_LEAST_TRIAL_INTERVAL_S, lost_s / _TRIAL_BUDGET)
             self.halved, self._other_s = not self.halved, own_s
 
 
@@ -244,7 +250,7 @@ class Worker:
             raise ModelError(ErrorKind.INVALID_REQUEST, "This model gives embeddings, and no text.")
         is_new = self._pool is None
         self._pool = self._pool or KVCachePool(self._loader.load(self._report_loading))
-        if to_write and isinstance(self._pool.backend, GetsReadyToWrite):
+        if to_write and isinstance(self._pool.backend, PreparesDecoding):
             self._pool.backend.get_ready_to_write()
         if is_new:
             self._report_loading(Progress(Status.WAITING))

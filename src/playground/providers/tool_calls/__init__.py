@@ -1,1 +1,1 @@
-"""Tool calls as text: how a chat template writes them, and reading them out of a reply."""
+"""Learns how a chat template writes tool calls, and parses them out of a reply."""

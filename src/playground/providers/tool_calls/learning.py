@@ -1,4 +1,4 @@
-"""Learning how a chat template writes a tool call, by having it write some with stand-ins."""
+"""Learns a chat template's format for tool calls, by having it render stand-in calls."""
 
 import json
 import re
@@ -57,7 +57,7 @@ def writes_calls(write: Write) -> bool:
 
 
 def format_asked_for(prompt: str) -> CallFormat | None:
-    """Return the form whose tag a prompt names, for a template that writes no calls itself."""
+    """Return the format whose tag a prompt mentions, for a template that renders no calls."""
     return next((form for tag, form in _ASKED_FOR.items() if tag in prompt), None)
 
 
@@ -68,7 +68,7 @@ def before_calls(write: Write) -> str:
 
 
 def learn_format(write: Write) -> CallFormat | None:
-    """Return the template's form of a call, or None unless we can read back all that it writes."""
+    """Return the template's format for calls, or None if we cannot parse all that it writes."""
     for count in (3, 1):
         text = _without_reasoning(write(_calls(_PLAIN, count)))
         if form := _frame(text, count, write):

@@ -1,4 +1,4 @@
-"""Matching a call's frame against text that is still growing."""
+"""Matches a tool call's frame, the fixed text around its name and arguments, as text streams in."""
 
 import re
 from collections.abc import Iterable
@@ -31,7 +31,7 @@ def shared_end(first: str, second: str) -> str:
 
 
 class Pattern:
-    """A piece of a frame. Blank space may differ, and each slot takes what a model puts there."""
+    """Matches part of a frame. Whitespace may differ, and a slot such as NAME matches any value."""
 
     def __init__(self, frame: str, name_characters: str = "") -> None:
         self.frame = frame.strip()
@@ -67,7 +67,7 @@ def pattern(frame: str, name_characters: str = "") -> Pattern:
 
 
 def openings(opening: str) -> list[str]:
-    """Return a call's opening, and the ways in which models are known to depart from it."""
+    """Return a call's opening, and the variants of it that models are known to write."""
     found = [opening, re.sub(rf"\[\w+\]{ID}", "", opening)]
     for one, other in (('"arguments"', '"parameters"'), ('"parameters"', '"arguments"')):
         found.append(opening.replace(one, other))
@@ -98,7 +98,7 @@ def closings(form: CallFormat) -> list[str]:
 
 
 def undecided_from(text: str, marks: Iterable[str]) -> int:
-    """Return where the end of `text` begins to spell one of `marks`, or else its length."""
+    """Return where `text` ends in the start of one of `marks`, or its length if it does not."""
     starts = (
         at
         for mark in marks

@@ -1,4 +1,4 @@
-"""Tools, calls and results in the other forms that a template may need, down to plain text."""
+"""Rewrites tools, calls and results for templates that support them partly or not at all."""
 
 import hashlib
 import json
@@ -22,7 +22,7 @@ _NEW_IDS = "The chat template refuses the ids of the earlier tool calls, so it w
 _ONE_BY_ONE = "The chat template takes one tool call in a message, so each was given its own."
 _TEXT_APART = "The chat template takes no text beside a tool call, so that has its own message."
 _CALLS_AS_TEXT = "The chat template has no place for these tool calls, so they were given as text."
-_RESULTS_AS_TEXT = "The chat template has no place for tool results, so they are the user's text."
+_RESULTS_AS_TEXT = "The chat template has no place for tool results, so they went as user text."
 
 
 def call_id(seed: str) -> str:
@@ -72,9 +72,9 @@ def after_text(text: str, calls: str) -> str:
 
 
 def history_forms(messages: Sequence[Message], form: CallFormat, described: bool) -> Iterator[Form]:
-    """Yield a conversation in ever plainer forms, for a template to take the first that it can.
+    """Yield ever simpler forms of a conversation, so that a template can take the first it accepts.
 
-    `described` says that the template has no place for tools.
+    `described` means that the template has no place for tools, so the system prompt lists them.
     """
     if not any(part.kind.startswith("tool") for each in messages for part in each.parts):
         yield messages, ()

@@ -35,7 +35,7 @@ class Piece(NamedTuple):
 
 
 class JsonArguments:
-    """Passes on one JSON value. If that is malformed, it ends at one of the frame's tags."""
+    """Reads arguments that are one JSON value. If it is malformed, it ends at a closing tag."""
 
     def __init__(self, end_tags: Sequence[str]) -> None:
         self.done = False
@@ -111,7 +111,9 @@ class TaggedArguments:
             return [Piece("", "}" if self._count else "{}")]
         head = text[: len(text) - len(start) + len(opener)]
         rest = text[len(head) :]
-        string, other = (_loosely(each) for each in (tags.before_string, tags.before_other))
+        string, other = (
+            _flexible_whitespace(each) for each in (tags.before_string, tags.before_other)
+        )
         match = re.match(rf"([^\n]{{1,{_LONGEST_KEY}}}?)(?:({string})|{other})", rest)
         if not match:
             if ended:  # cut off or malformed: what is left stays in sight
@@ -171,7 +173,7 @@ def referred(schema: Mapping[str, Any], root: Mapping[str, Any]) -> Any:
 
 
 def _typed(value: str, types: set[str]) -> list[Piece]:
-    """Return a value as the JSON that it spells, unless it spells none or should be a string."""
+    """Return a value as JSON, or as a string if it is not JSON or the schema wants a string."""
     text = _as_json(value)
     spelt = _JSON_TYPES.get(type(json.loads(text, parse_constant=str))) if text else None
     if spelt and ("string" not in types or spelt & types):
@@ -180,7 +182,7 @@ def _typed(value: str, types: set[str]) -> list[Piece]:
 
 
 def _as_json(value: str) -> str:
-    """Return a value that is JSON or, as many templates print it, Python, as JSON. Else nothing."""
+    """Convert JSON, or a Python literal as many templates print, to JSON. Otherwise return ""."""
     with suppress(ValueError, RecursionError):
         json.loads(value)
         return value
@@ -197,7 +199,7 @@ def _escaped(text: str) -> list[Piece]:
     return [Piece(run, json.dumps(run, ensure_ascii=False)[1:-1]) for run in runs]
 
 
-def _loosely(frame: str) -> str:
+def _flexible_whitespace(frame: str) -> str:
     return r"\s*".join(map(re.escape, frame.split()))
 
 
@@ -210,9 +212,9 @@ class Span(NamedTuple):
 
 
 class CallScanner:
-    """Divides text into spans. How the text was cut into pieces changes none of its parts.
+    """Divides text into spans of answer and of tool calls, whatever chunks it arrives in.
 
-    A call begins once its whole opening has come, the name included. Anything less stays text.
+    A call begins once its whole opening has arrived, including the name. Anything less stays text.
     """
 
     def __init__(self, form: CallFormat, answer_length: int = 0) -> None:

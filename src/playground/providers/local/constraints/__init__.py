@@ -1,1 +1,1 @@
-"""Holding a reply to a schema or to a tool choice, with llguidance."""
+"""Constrains a reply to a JSON Schema or a tool choice, with llguidance."""

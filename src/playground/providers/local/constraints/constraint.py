@@ -30,10 +30,10 @@ _LIMITS = LLParserLimits(verbose_errors=False)
 
 
 class Constraint:
-    """Allows what any one of its grammars allows.
+    """Allows the tokens that any one of its grammars allows.
 
-    A call and an answer can begin alike, and within one grammar llguidance's lexer would commit to
-    one of them too early.
+    Calls and answers have separate grammars. They can begin alike, and within one grammar
+    llguidance's lexer would commit to one of them too early.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Constraint:
         subject: str,
         unique: UniqueItems | None = None,
     ) -> None:
-        """`banned` tokens are never allowed. `subject` is what errors call the constraint."""
+        """`banned` tokens are never allowed. `subject` names the constraint in errors."""
         self.subject = subject
         self._unique = unique
         self._banned = np.array(banned, np.intp)
@@ -108,7 +108,7 @@ class Constraint:
 
 
 def mark(token: Token, logits: Logits, allowed: Mask) -> Token:
-    """Return a measured token with what the constraint did to its choice."""
+    """Mark which of a token's alternatives were ruled out, and whether the likeliest was."""
     ruled_out = tuple(row for row, other in enumerate(token.top_ids) if not allowed[other])
     likeliest = token.top_ids[0] if token.top_ids else logits.argmax()
     return replace(token, forced=not allowed[likeliest], ruled_out=ruled_out)
@@ -123,7 +123,7 @@ _NO_FORM = (
     'can be read. Set the tool choice to "auto".'
 )
 _NOT_STRICT = (
-    "A local model is held to a strict tool's schema only when the call is forced. Its arguments "
+    "A local model enforces a strict tool's schema only if the call is forced. Its arguments "
     "are checked afterwards."
 )
 
@@ -151,7 +151,10 @@ def make_constraint(backend: Backend, request: Request, prepared: PreparedPrompt
         if count < len(prefill):
             what, cure = " in the prefill", "Change the prefill, or leave it out."
         elif count < len(begun):
-            what, cure = " in the reply so far", "Go on from an earlier token, or start afresh."
+            what, cure = (
+                " in the reply so far",
+                "Branch from an earlier token, or start a new chat.",
+            )
         raise _ruled_out(backend, constraint.subject, given[: count + 1], what, cure)
     for token in begun:
         constraint.accept(token)

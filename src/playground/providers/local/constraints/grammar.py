@@ -42,8 +42,8 @@ _CALL_ID = "/[A-Za-z0-9_]{1,32}/"
 _HEADER = '%llguidance {"no_forcing": true}'
 _NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
 _NEVER: Schema = {"not": {}}
-_HELD_AT_TOP = {"type", "properties", "required", "additionalProperties", OPTIONS, *DEFINITIONS}
-_HELD_IN_TEXT = {
+_ENFORCED_AT_TOP = {"type", "properties", "required", "additionalProperties", OPTIONS, *DEFINITIONS}
+_ENFORCED_IN_TEXT = {
     "type", "enum", "const", "pattern", "format", "minLength", "maxLength", "allOf", "$ref",
     *DEFINITIONS,
 }  # fmt: skip
@@ -56,7 +56,7 @@ class Grammar:
         self._vocabulary = vocabulary
         self._names: dict[tuple[str, str], str] = {}
         self.frames: list[str] = []
-        """The fixed texts that it holds, whose control tokens a reply may use."""
+        """The fixed texts in the grammar. A reply may use only their control tokens."""
         self.values: list[tuple[str, Schema]] = []
         """The schema of each JSON value in it, with a text that the value can follow."""
 
@@ -76,9 +76,9 @@ class Grammar:
         return self._names.setdefault((body, ""), f"TEXT_{len(self._names)}")
 
     def frame(self, text: str, name: str = "") -> str:
-        """Match a template's own text, up to any end token, with a tool's name in its slot.
+        """Match a template's fixed text, up to any end token, with a tool's name filled in.
 
-        Its blank space may differ a little. A tag that is one token must be written as that token.
+        Whitespace may differ a little. A tag that is one token must be written as that token.
         """
         self.frames.append(text)
         token_of, ends = self._vocabulary.token_of, self._vocabulary.end_ids
@@ -86,7 +86,7 @@ class Grammar:
         pieces = takewhile(lambda atom: token_of(atom) not in ends, atoms(text))
         for token, run in groupby(pieces, lambda a: token_of(a) if TAG.fullmatch(a) else None):
             if token is None:
-                parts.append(self.terminal(_loosely(run, name)))
+                parts.append(self.terminal(_flexible_whitespace(run, name)))
             else:
                 parts += [f"<[{token}]>" for _ in run]
         return " ".join(parts) or '""'
@@ -121,7 +121,7 @@ def either(expressions: Iterable[str]) -> str:
     return f"({' | '.join(dict.fromkeys(expressions))})"
 
 
-def _loosely(pieces: Iterable[str], name: str) -> str:
+def _flexible_whitespace(pieces: Iterable[str], name: str) -> str:
     parts = []
     for blank, run in groupby(pieces, str.isspace):
         slots = {NAME: literal(name), ID: _CALL_ID}
@@ -168,26 +168,26 @@ def lead_in(
 
 
 def ends_of_reasoning(grammar: Grammar, prompt: Prompt) -> list[str]:
-    """Return the frames of a lead-in that an answer can follow."""
+    """Return the fixed texts, such as </think>, after which an answer can begin."""
     openings = {each.opening for each in (*prompt.reasoning.own, *KNOWN_MARKERS) if each.closings}
     return [frame for frame in grammar.frames if frame.strip() and frame not in openings]
 
 
 def _knows(grammar: Grammar, markers: Markers, text: str) -> bool:
-    """Return whether a model has tokens for the markers, or has been shown them.
+    """Return whether a model has tokens for the markers, or has seen them in the prompt.
 
-    Any other would stumble into them only because its own words were ruled out.
+    Any other model would write them only because the grammar ruled out what it wanted to write.
     """
     opening = markers.opening
     return opening in text or (bool(TAG.match(opening)) and grammar.has_tokens_for(opening))
 
 
 def check_tools(form: CallFormat, tools: Sequence[Tool]) -> Iterator[str]:
-    """Refuse parameters that cannot be enforced. Yield notices of what in them has no effect."""
+    """Raise if a tool's schema cannot be enforced. Yield notices about ignored keywords."""
     for tool in tools:
         subject = f'The schema of the tool "{tool.name}"'
         yield from check_schema(_parameters(tool), subject)
-        if form.tags and (loose := [*_not_held(_tagged_root(tool))]):
+        if form.tags and (loose := [*_unenforced_keywords(_tagged_root(tool))]):
             yield (
                 f"{subject} is not enforced in full, since this model does not write arguments as "
                 f"JSON. These are only checked afterwards: {listed(loose)}."
@@ -195,7 +195,7 @@ def check_tools(form: CallFormat, tools: Sequence[Tool]) -> Iterator[str]:
 
 
 def calls(grammar: Grammar, form: CallFormat, tools: Sequence[Tool], several: bool) -> str:
-    """Match a call of any of the tools or, if `several` and the form has room, one or more."""
+    """Match a call to any of the tools, or one or more calls if `several` and the format allows."""
 
     def call(opening: str) -> str:
         # Of the forms that we can read, leave out those that need a tag which this model lacks.
@@ -248,7 +248,7 @@ def _arguments(grammar: Grammar, tags: ArgumentTags | None, tool: Tool, forms: l
 
 
 def _tagged_root(tool: Tool) -> Schema:
-    """Return a tool's parameters with their properties at the top, where a model's are defined."""
+    """Return a tool's parameters with any top-level `$ref` resolved, as pydantic can write them."""
     root = with_definitions(_parameters(tool))
     if "properties" in root or not isinstance(to := target_of(root.get("$ref"), root), dict):
         return root
@@ -277,7 +277,7 @@ def _tagged(grammar: Grammar, tags: ArgumentTags, key: str, schema: Any, root: S
 
 
 def _exactly(grammar: Grammar, opening: str, key: str) -> str:
-    """Match an opening with just its own blank space, since any more would be part of the value."""
+    """Match an opening with exactly its own whitespace, since more would be part of the value."""
     padding = opening[len(opening.rstrip()) :]
     return f"{grammar.frame(opening.rstrip(), key)} {literal(padding) if padding else ''}"
 
@@ -341,9 +341,9 @@ def _choices(schema: Schema) -> list[str]:
     return [value for value in values if isinstance(value, str)]
 
 
-def _not_held(root: Schema) -> Iterator[str]:
-    yield from (f'"{key}"' for key in root if key not in _HELD_AT_TOP | ANNOTATIONS)
+def _unenforced_keywords(root: Schema) -> Iterator[str]:
+    yield from (f'"{key}"' for key in root if key not in _ENFORCED_AT_TOP | ANNOTATIONS)
     for name, each in root.get("properties", {}).items():
         for text in _texts_and_others(_resolved(each, root), root)[0]:
-            loose = (key for key in text if key not in _HELD_IN_TEXT | ANNOTATIONS)
+            loose = (key for key in text if key not in _ENFORCED_IN_TEXT | ANNOTATIONS)
             yield from (f'"{key}" of {name}' for key in loose)

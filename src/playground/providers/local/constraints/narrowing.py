@@ -66,7 +66,7 @@ def target_of(reference: object, root: Schema) -> Any:
 
 
 def applying(schemas: Iterable[object], root: Schema) -> list[Schema]:
-    """Return the schemas, and each that they refer to or combine for the same value, once."""
+    """Return the schemas, and all that apply to the same value, as through `$ref` or `allOf`."""
     found: dict[int, Schema] = {}
     waiting = list(schemas)
     while waiting:
@@ -84,7 +84,7 @@ def definitions_of(root: Schema) -> Schema:
 OWN_FORMATS = (
     "date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri",
 )  # fmt: skip
-"""The formats that llguidance holds a value to."""
+"""The formats that llguidance enforces itself."""
 ANY_TEXT_FORMATS = ("binary", "password", "path", "file-path", "directory-path", "regex")
 
 _HEX, _OCTET = "[0-9a-fA-F]", "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
@@ -151,7 +151,7 @@ def format_pattern(name: object) -> str | None:
 
 
 def plain_patterns(pattern: str) -> list[str]:
-    """Return patterns that together imply one, with its leading look-aheads taken apart."""
+    """Split a pattern's leading look-aheads into separate patterns, for llguidance."""
     if pattern == _ZOD_DURATION:
         return [f"^{_FORMATS['duration']}$"]
     if len(pattern) > LARGEST_PATTERN:
@@ -174,7 +174,7 @@ def plain_patterns(pattern: str) -> list[str]:
 
 
 def within_lengths(pattern: str, least: int, most: int | None) -> str | None:
-    """Return one pattern for a pattern and lengths together, where it is a run of one class."""
+    """Fold length limits into a pattern such as `^[a-z]+$`. Return None for a more complex one."""
     if not least and most is None:
         return pattern
     if not (run := _RUN.fullmatch(pattern)):
@@ -198,9 +198,9 @@ def _group_end(pattern: str) -> int:
 
 
 def with_definitions(schema: Schema) -> Schema:
-    """Return a copy whose references all name definitions, so that any part can stand alone.
+    """Return a copy in which every `$ref` points into `$defs`, so that any part can stand alone.
 
-    zod-to-json-schema points to wherever a type was first used.
+    zod-to-json-schema instead points to wherever a type was first used.
     """
     root = copy.deepcopy(schema)
     names: dict[str, str] = {}
@@ -220,7 +220,7 @@ def with_definitions(schema: Schema) -> Schema:
 
 
 def narrowed(schema: Schema) -> Schema:
-    """Return the schema for llguidance. What cannot be rewritten stays, for it to refuse."""
+    """Rewrite a schema for llguidance. What cannot be rewritten is left for it to refuse."""
     from playground.analysis.schema_keywords import bounded_validator  # jsonschema is slow to load
 
     original = with_definitions(schema)
@@ -234,9 +234,9 @@ def narrowed(schema: Schema) -> Schema:
             checker = checker or bounded_validator(
                 draft_of(schema), original, _LONGEST_NAME_CHECK_S
             )
-            _hold_names(node, given["propertyNames"], original, checker)
-        _hold_text(node)
-        _hold_bounds(node)
+            _rewrite_property_names(node, given["propertyNames"], original, checker)
+        _rewrite_string_rules(node)
+        _clamp_bounds(node)
         node.pop("uniqueItems", None)
         if node.get("not") in ({}, True):  # zod's `never`, and its `undefined`
             node.clear()
@@ -260,7 +260,7 @@ def _without_definitions(schema: Any) -> Any:
     }
 
 
-def _hold_text(node: Schema) -> None:
+def _rewrite_string_rules(node: Schema) -> None:
     given, name = node.get("pattern"), node.get("format")
     patterns = plain_patterns(given) if isinstance(given, str) else []
     if name not in OWN_FORMATS:
@@ -284,8 +284,8 @@ def _hold_text(node: Schema) -> None:
         }
 
 
-def _hold_bounds(node: Schema) -> None:
-    """Draw in bounds such as a float's own, which llguidance cannot write as a pattern."""
+def _clamp_bounds(node: Schema) -> None:
+    """Clamp huge bounds, such as the largest float, which llguidance cannot turn into a pattern."""
     for keywords, sign in (
         (("minimum", "exclusiveMinimum"), -1),
         (("maximum", "exclusiveMaximum"), 1),
@@ -295,8 +295,8 @@ def _hold_bounds(node: Schema) -> None:
                 node[keyword] = _LARGEST_BOUND * sign
 
 
-def _hold_names(node: Schema, names: Any, root: Schema, checker: Any) -> None:
-    """Put `propertyNames` as properties for a list of names, and as a pattern for any other."""
+def _rewrite_property_names(node: Schema, names: Any, root: Schema, checker: Any) -> None:
+    """Rewrite `propertyNames` as `properties` if it lists names, or else as `patternProperties`."""
     rules = applying([names], root)
     keywords = {key for rule in rules for key in rule} - ANNOTATIONS - {"$ref"}
     rest, patterned = node.get("additionalProperties", True), node.get("patternProperties", {})

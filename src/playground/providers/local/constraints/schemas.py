@@ -25,7 +25,7 @@ from playground.providers.local.constraints.narrowing import (
 )
 
 WHITESPACE = r"[ \t]{1,4}|[ \t]?(\r?\n){1,2}[ \t]{0,40}"
-"""What may stand between two pieces of JSON: room for any indentation, and none for a loop."""
+"""The whitespace allowed between JSON tokens: enough for indentation, too little to loop in."""
 OPTIONS = "x-guidance"
 
 _KNOWN = ANNOTATIONS | {
@@ -34,7 +34,7 @@ _KNOWN = ANNOTATIONS | {
     "format", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "not",
 }  # fmt: skip
 _LONGEST_SEARCH_S = 5
-"""How long the place of a fault is sought."""
+"""The time limit for finding which keyword makes a schema fail."""
 _MOST_NAMED = 5
 _LONGEST_REASON = 200
 _REASONS = {
@@ -48,7 +48,7 @@ _PROGRAM = "import sys, llguidance; llguidance.LLMatcher.validate_grammar(sys.st
 
 
 class _TooCostlyError(Exception):
-    """Compiling a schema, or seeking the place of its fault, was given up."""
+    """Compiling a schema, or finding the keyword at fault, took too much time or memory."""
 
 
 def json_rule(schema: Schema) -> str:
@@ -57,7 +57,7 @@ def json_rule(schema: Schema) -> str:
 
 
 def check_schema(schema: Schema, subject: str) -> list[str]:
-    """Refuse a schema that cannot be enforced. Return notices of what in it has no effect."""
+    """Raise if a schema cannot be enforced. Return notices about keywords that are ignored."""
     try:
         draft_of(schema)
     except InvalidSchemaError as error:
@@ -86,7 +86,7 @@ def check_schema(schema: Schema, subject: str) -> list[str]:
         if not _is_known(keyword, node) and not any(f'"{keyword}"' in each for each in messages)
     ]
     if unknown:
-        notices.append(f"{subject} has unknown keywords, which hold nothing: {listed(unknown)}.")
+        notices.append(f"{subject} has unknown keywords, which are ignored: {listed(unknown)}.")
     return notices
 
 
@@ -163,7 +163,11 @@ def _one_line(message: str) -> str:
 
 @lru_cache(maxsize=256)
 def why_unsafe(grammar: str) -> str:
-    """Return a clause on why compiling a grammar would hang or crash, or else nothing."""
+    """Compile a large grammar in a separate process, and return why it hangs or crashes, or "".
+
+    llguidance cannot be interrupted, and a long chain of references overflows its stack. In the
+    worker, either would lose the model and its other replies.
+    """
     if len(grammar) <= _LONGEST_UNTRIED:
         return ""
     try:

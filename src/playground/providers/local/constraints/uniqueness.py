@@ -1,4 +1,4 @@
-"""Holding a reply to `uniqueItems`, which no grammar can, by following its JSON as it grows."""
+"""Enforces `uniqueItems`, which no grammar can express, by tracking the JSON as it is written."""
 
 import json
 import re
@@ -58,7 +58,7 @@ def needs_uniqueness(schema: Schema) -> bool:
 
 
 class UniqueItems:
-    """Rules out each token after which a member could only be one that came before."""
+    """Rules out each token after which an item or a key could only repeat an earlier one."""
 
     def __init__(self, vocabulary: Vocabulary, values: Sequence[tuple[str, Schema]]) -> None:
         """`values` has each schema with the text that its JSON follows, or "" for the start."""
@@ -72,7 +72,7 @@ class UniqueItems:
         """Clear the tokens that would repeat a member."""
         if any(level.is_unique for level in self._state.levels):
             self._fresh.clear()
-            for token in self._doubtful(allowed):
+            for token in self._tokens_to_check(allowed):
                 if self._after(self._state, token) is None:
                     allowed[token] = False
 
@@ -86,8 +86,8 @@ class UniqueItems:
     def accept(self, token: int) -> None:
         self._state = self._after(self._state, token) or self._state
 
-    def _doubtful(self, allowed: Mask) -> Iterator[int]:
-        """Yield the allowed tokens. In a string, only those that end it or spell an earlier one."""
+    def _tokens_to_check(self, allowed: Mask) -> Iterator[int]:
+        """Yield the tokens to check. In a string, those are any that end or may repeat it."""
         state = self._state
         if not state.in_string:
             yield from map(int, np.flatnonzero(allowed))
@@ -138,7 +138,7 @@ class UniqueItems:
         return _State(before, text, root, levels, byte == _QUOTE)
 
     def _can_differ(self, state: _State, level: _Level) -> bool:
-        """Return whether the member that is being written can still end unlike all before it."""
+        """Return whether the current member can still end up different from all earlier ones."""
         if not level.earlier or level.start < 0:
             return True
         begun = state.text[level.start :]

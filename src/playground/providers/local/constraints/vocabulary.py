@@ -1,4 +1,4 @@
-"""A model's vocabulary as llguidance needs it, made from the bytes that its backend gives."""
+"""Presents a backend's vocabulary to llguidance."""
 
 from collections.abc import Generator, Iterable
 from functools import cached_property, lru_cache
@@ -12,7 +12,7 @@ _TOKENS_A_TURN = 2048
 
 
 class Vocabulary:
-    """Only the end tokens are special to llguidance.
+    """A model's tokens as bytes, of which only the end tokens are special to llguidance.
 
     A grammar sees any other control token as the text that spells it, as the client does when it
     splits a reply into parts.
@@ -27,7 +27,7 @@ class Vocabulary:
         self.end_ids = sorted(end for end in backend.end_ids if end < backend.size)
 
     def read(self) -> Generator[list[Event], object, None]:
-        """Get the tokens' bytes, once. That takes seconds, so other replies have their turns."""
+        """Read the tokens' bytes, once. This takes seconds, so it lets other replies run."""
         while (start := len(self._pieces)) < self._backend.size:
             for token in range(start, min(start + _TOKENS_A_TURN, self._backend.size)):
                 self._pieces.append(piece := self._backend.piece(token, False))

@@ -1,1 +1,1 @@
-"""Generating and scoring, on any backend that turns token ids into logits."""
+"""Generates and scores text, on any backend that turns token ids into logits."""

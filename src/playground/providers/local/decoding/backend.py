@@ -3,9 +3,9 @@
 from playground.providers.local.interface import Abandoned as Abandoned
 from playground.providers.local.interface import Backend as Backend
 from playground.providers.local.interface import Embedder as Embedder
-from playground.providers.local.interface import GetsReadyToWrite as GetsReadyToWrite
 from playground.providers.local.interface import Loader as Loader
 from playground.providers.local.interface import LoadsEmbedders as LoadsEmbedders
+from playground.providers.local.interface import PreparesDecoding as PreparesDecoding
 from playground.providers.local.interface import Prompt as Prompt
 from playground.providers.local.interface import SequenceState as SequenceState
 from playground.providers.local.interface import TokenPiece as TokenPiece

@@ -1,4 +1,4 @@
-"""What comparing two models needs from each: its vocabulary, its speed, and its whole logits."""
+"""What `diff` needs from each model: its vocabulary, its speed, and its full logits."""
 
 import time
 from array import array

@@ -41,7 +41,7 @@ from playground.sampling.sampler import Logits, Mask, Sampler
 
 Outcome = TypeVar("Outcome")
 Steps: TypeAlias = Generator[list[Event] | Step, Any, Outcome]
-"""Work that takes turns with other work. A `Step` is answered with logits."""
+"""A job that yields events to let other jobs run. If it yields a `Step`, it is sent the logits."""
 _NO_TEXT = (
     "The model wrote tokens that have no text in its tokenizer. Each is joined to the next that "
     "has, and any at the very end are not shown."
@@ -98,9 +98,9 @@ def next_logits(
 
 
 def warm_up(pool: KVCachePool, abandoned: Callable[[], bool]) -> None:
-    """Write a token that nobody sees, since the first of all pays for much that is set up late."""
+    """Generate one throwaway token, so that lazy set-up does not slow the first real reply."""
     request = Request("", (Message.of("user", "Hi"),), params={"max_tokens": 1, "top_n": 1})
-    with suppress(ModelError):  # a real request will say what is wrong, if it fares no better
+    with suppress(ModelError):  # a real request will report the error
         for made in (steps := decode(pool, request, abandoned)):
             if isinstance(made, Step):
                 steps.send(pool.step([made])[0])
@@ -123,7 +123,7 @@ def _prepare(backend: Backend, request: Request, params: Params) -> PreparedProm
 
 
 def _answer_finder(request: Request, prepared: PreparedPrompt) -> AnswerFinder:
-    """Return a finder that has read all the text that the reply goes on from."""
+    """Return a finder that has read the prefill and any other text that the reply continues."""
     start = request.continuation or Continuation()
     begun = bool(prepared.kept or prepared.forced) and not start.verbatim
     finder = AnswerFinder(request.mode is Mode.CHAT and request.may_be_split and not begun)
@@ -153,23 +153,23 @@ def _write(
         return constraint.allowed(len(logits)) if constraint else None
 
     def take(token: int, logits: Logits, allowed: Mask | None) -> Token:
-        """Move the constraint past a token, and return its figures, which no mask has touched."""
-        figures = measure_token(backend, logits, token, top_n, opening)
+        """Advance the constraint by a token, and return the token with its unmasked logprobs."""
+        scored = measure_token(backend, logits, token, top_n, opening)
         if constraint is None or allowed is None:
-            return figures
+            return scored
         constraint.accept(token)
-        return mark(figures, logits, allowed)
+        return mark(scored, logits, allowed)
 
     forced = iter(prepared.forced)
     for rows in cache.rows([last, *(piece.id for piece in prepared.forced)][:-1]):
         check_logits(rows)
         events: list[Event] = []
         for logits, (last, data) in zip(rows, forced, strict=False):
-            figures = take(last, logits, allowed_among(logits))
+            scored = take(last, logits, allowed_among(logits))
             if last in backend.end_ids:
                 yield events
-                return 0, _at_end_token(backend, last, figures)
-            events += map(ForcedToken, detokenizer.push(data, figures))
+                return 0, _at_end_token(backend, last, scored)
+            events += map(ForcedToken, detokenizer.push(data, scored))
             opening = False
         yield events
 
@@ -183,12 +183,12 @@ def _write(
             yield [Notice(_SUPPRESSED)]
         allowed = allowed_among(logits)
         last, events = sampler.sample(logits, allowed), []
-        figures = take(last, logits, allowed)
+        scored = take(last, logits, allowed)
         if last in backend.end_ids:
-            finish = _at_end_token(backend, last, figures)
+            finish = _at_end_token(backend, last, scored)
             break
         events += [] if backend.piece(last, False) else [Notice(_NO_TEXT)]
-        for whole in detokenizer.push(backend.piece(last, opening), figures):
+        for whole in detokenizer.push(backend.piece(last, opening), scored):
             events += stops.push(whole)
         count, opening = count + 1, False
     yield [*events, *(t for whole in detokenizer.flush() for t in stops.push(whole))]
@@ -196,9 +196,9 @@ def _write(
     return count, stops.finish or finish
 
 
-def _at_end_token(backend: Backend, token: int, figures: Token) -> Finish:
+def _at_end_token(backend: Backend, token: int, scored: Token) -> Finish:
     text = piece_text(backend.piece(token, False))
-    return Finish(FinishReason.STOP, EndCause.END_TOKEN, replace(figures, text=text))
+    return Finish(FinishReason.STOP, EndCause.END_TOKEN, replace(scored, text=text))
 
 
 def _fit_max_tokens(
@@ -209,7 +209,7 @@ def _fit_max_tokens(
     if room <= 0:
         what, cure = "The prefill", "Shorten it."
         if prepared.kept or prepared.forced:
-            what, cure = "The reply so far", "Go on from an earlier token, or start afresh."
+            what, cure = "The reply so far", "Branch from an earlier token, or start a new chat."
         raise ModelError(
             ErrorKind.CONTEXT_LENGTH,
             f"{what} fills this model's context of {context_length} tokens. {cure}",
@@ -232,7 +232,10 @@ def check_logits(logits: Logits) -> None:
 def measure_token(
     backend: Backend, logits: Logits, chosen: int, top_n: int, opening: bool
 ) -> Token:
-    """Return the chosen token with its figures. The detokenizer gives it its text."""
+    """Return the chosen token with its logprob, rank and alternatives, from the unsampled logits.
+
+    The detokenizer adds its text later.
+    """
     if top_n == 0:
         return Token("", id=chosen, span=1)
     logprob, rank, entropy, top = measure(logits, chosen, top_n)
@@ -303,7 +306,7 @@ def _suppressed(backend: Backend) -> tuple[Sequence[int], Sequence[int]]:
 
 
 def _spelling(backend: Backend, text: str) -> list[int]:
-    """Return the tokens of `text` within a reply, or none if the first is not truly its start."""
+    """Return the tokens of `text` in mid-reply, or none if the tokenizer cannot spell its start."""
     data = text.encode()
     if ends := [end for end in backend.end_ids if backend.piece(end, False) == data]:
         return ends[:1]

@@ -1,4 +1,4 @@
-"""Keeping what a model has read, so that a branch or a follow-up need not read it again."""
+"""Reuses KV caches, so that a branch or a follow-up need not read its prompt again."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -14,13 +14,14 @@ from playground.providers.local.interface import (
     Prompt,
     ReadsTrees,
     SequenceState,
+    never,
 )
 from playground.sampling.sampler import Logits
 
-# Reading in other portions rounds differently, which a quantised model shows. So a short prompt
+# Different chunks round differently, which shows in a quantised model. So a short prompt
 # is read the same way whatever ran before it.
 _LEAST_WORTH_REUSING = 128
-# Reading so many tokens again costs less than a pass of its own.
+# Reading this many tokens again costs less than a separate pass.
 _MOST_REREAD = 16
 # Each has a llama.cpp context of its own. They take turns, so more would be no quicker.
 _MOST_ISOLATED = 4
@@ -46,22 +47,22 @@ class WholeReader(Protocol):
 
 
 @runtime_checkable
-class Rests(Protocol):
-    """A `SequenceState` that takes up room which others could use."""
+class Parkable(Protocol):
+    """A `SequenceState` that can give up its room in a shared cache while it is idle."""
 
     def rest(self) -> None:
         """Note that it is not needed until it is next rewound."""
 
 
 class Sharing(Enum):
-    """How far other requests, past and present, may change how a request's logits are rounded."""
+    """How far other requests, past and present, may affect the rounding of a request's logits."""
 
     BATCHED = auto()
     """It joins batches, and reuses what others have read."""
     ISOLATED = auto()
     """It joins no batch, but reuses all that an isolated request has read or written."""
     EXACT = auto()
-    """It also reuses only what it would have read in the very same passes."""
+    """It joins no batch, and reuses only chunks that it would have read in exactly the same way."""
 
 
 class KVCache:
@@ -74,12 +75,12 @@ class KVCache:
         """The length of the prompt that it read in whole chunks from the start, if it did."""
         self.ids: list[int] = []
         self.whole = True
-        """Whether every layer holds the same tokens, which is not so after a pass broke off."""
+        """Whether every layer holds the same tokens. This is False after an interrupted pass."""
         self.batched = False
         """Whether any of what it holds was read beside other texts."""
         self.fed = 0
-        """Where the last chunk that it read ends. Less of that chunk would round differently."""
-        self.abandoned: Callable[[], bool] = lambda: False
+        """Where the last chunk ended. Reusing only part of that chunk would round differently."""
+        self.abandoned: Callable[[], bool] = never
         self._chunk_size = chunk_size
 
     @property
@@ -87,7 +88,7 @@ class KVCache:
         return isinstance(self.sequence, WholeReader) and self.sequence.sees_ahead
 
     def exactly_held(self, ids: Sequence[int]) -> int:
-        """Return how much of a prompt it holds just as a new cache would have read it."""
+        """Return how much of a prompt it holds exactly as a new cache would have computed it."""
         length = min(shared_length(self.ids, ids), self.exact)
         return length if length == self.exact == len(ids) else length - length % self._chunk_size
 
@@ -133,7 +134,7 @@ class Step(NamedTuple):
 
 
 class KVCachePool:
-    """Keeps idle caches for reuse: no more than were once in use together, so no extra memory."""
+    """Keeps idle caches for reuse. It keeps no more than were in use at once, to bound memory."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -159,7 +160,7 @@ class KVCachePool:
         self._lent.add(cache)
         together = [each for each in self._lent if not each.isolated]
         for each in together:  # even in turn, their places in llama.cpp's context interleave
-            each.batched |= len(together) > 1 and isinstance(each.sequence, Rests)
+            each.batched |= len(together) > 1 and isinstance(each.sequence, Parkable)
         try:
             yield cache
         finally:
@@ -168,7 +169,7 @@ class KVCachePool:
                 cache.exact = 0
             if cache.whole:
                 self._idle.append(cache)
-                if isinstance(cache.sequence, Rests):
+                if isinstance(cache.sequence, Parkable):
                     cache.sequence.rest()
             else:
                 cache.sequence.close()
@@ -186,7 +187,7 @@ class KVCachePool:
     def read(
         self, cache: KVCache, ids: Sequence[int], sharing: Sharing = Sharing.BATCHED
     ) -> Generator[list[Event], object, None]:
-        """Catch up with a prompt. Batched prompts that wait at the same time share their passes."""
+        """Read the rest of a prompt. Batched prompts that wait together share their passes."""
         if cache.isolated:
             for nothing in cache.catch_up(ids):
                 cache.exact = len(cache.ids) if sharing is Sharing.EXACT else cache.exact
@@ -213,7 +214,7 @@ class KVCachePool:
         return logits
 
     def _read_with_others(self, own: KVCache) -> bool:
-        """Read on in the prompts that begin with what `own` holds, if there are several."""
+        """Read a chunk of the waiting prompts that share `own`'s prefix, if there are several."""
         backend = self.backend
         shared = {
             cache: length

@@ -122,7 +122,7 @@ def _control_token_notices(backend: Backend, request: BaseRequest, forced: str) 
 
 
 def _ids_end_with(backend: Backend, ids: Sequence[int], text: str, errors: str = "replace") -> bool:
-    """Return whether `ids` end in `text`. Those from history may be another model's."""
+    """Return whether `ids` end in `text`. Ids from history may belong to another model."""
     if not ids or not all(0 <= token < backend.size for token in ids):
         return False
     return _text_of(spell(backend, ids, False), errors).endswith(text)
@@ -133,7 +133,11 @@ def _text_of(pieces: Iterable[TokenPiece], errors: str = "replace") -> str:
 
 
 def prepare_text(backend: Backend, request: ScoreRequest) -> PreparedPrompt:
-    """Tokenize a prompt and its text, after the template's header only if the model writes it."""
+    """Tokenize a prompt and a text to score, after the template's header if the model writes one.
+
+    A template can put a header or an empty thought before a finished answer, although its model
+    answers straight after the generation prompt. Only the model can tell, so it is asked once.
+    """
     # A reply that had a prefill was written after the header in any case.
     if request.mode is Mode.CHAT and not (request.prefill or request.written):
         effort = request.params.get("reasoning_effort")
@@ -150,7 +154,7 @@ def _writes_header(backend: Backend, effort: str | None) -> bool:
         whole, bare = (
             backend.encode(replace(request, after_header=each), True) for each in (True, False)
         )
-    except ModelError:  # the real request will say what is wrong, if it fares no better
+    except ModelError:  # the real request will report the error
         return True
     header = whole.text.removeprefix(bare.text).encode()
     if not header or not 0 < len(bare.ids) < backend.context_length:
@@ -206,18 +210,18 @@ def fit_prompt(
 def _find_cut(
     request: BaseRequest, fits: Callable[[PromptCut], bool], context_length: int
 ) -> PromptCut:
-    """Return the least cut that fits. Whole turns go first, and then the start of the last."""
+    """Return the smallest cut that fits. Whole turns go first, then the start of the last."""
     messages = request.messages
     # Templates want the conversation to open with the user.
     starts = [at for at, message in enumerate(messages) if message.role == "user"]
-    if (start := _last_that(lambda at: fits(PromptCut(at)), starts[::-1])) is not None:
+    if (start := _last_true(lambda at: fits(PromptCut(at)), starts[::-1])) is not None:
         return PromptCut(start)
     last = max((at for at, each in enumerate(messages) if each.role != "system"), default=0)
     if messages[last].role != "user":  # the end of a tool's result means nothing without its call
         problem = f"The last turn does not fit this model's context of {context_length:,} tokens."
         raise ModelError(ErrorKind.CONTEXT_LENGTH, f"{problem} Shorten it.")
     counts = range(len(messages[last].text) - 1, 0, -1)
-    if (count := _last_that(lambda count: fits(PromptCut(last, count)), counts)) is None:
+    if (count := _last_true(lambda count: fits(PromptCut(last, count)), counts)) is None:
         raise ModelError(
             ErrorKind.CONTEXT_LENGTH,
             "The system prompt, tools and prefill leave no room in this model's context of "
@@ -226,8 +230,8 @@ def _find_cut(
     return PromptCut(last, count)
 
 
-def _last_that(holds: Callable[[Choice], bool], choices: Sequence[Choice]) -> Choice | None:
-    """Return the last of the first choices that hold, trying none far beyond it.
+def _last_true(holds: Callable[[Choice], bool], choices: Sequence[Choice]) -> Choice | None:
+    """Return the last choice of the leading run that holds, by exponential search.
 
     Each try tokenizes what it keeps, so the work grows with the context and not with the prompt.
     """

@@ -38,7 +38,7 @@ _SEES_AHEAD = (
 _TOKENS_PER_REPORT = 512
 # A model that cannot read in chunks holds the logits of all that it is given at once.
 _LONGEST_PASS = 8192
-_ENCODER_HAS_NO_FIGURES = (
+_ENCODER_HAS_NO_LOGPROBS = (
     "This model's encoder reads the whole prompt at once and predicts none of it, so these tokens "
     "have no probabilities."
 )
@@ -50,7 +50,7 @@ def score(pool: KVCachePool, request: ScoreRequest, abandoned: Callable[[], bool
 
 
 class Scoring:
-    """One text to score, which turns the figures of its tokens into events as they come."""
+    """One text to score. It turns the logits before each of its tokens into events."""
 
     def __init__(self, backend: Backend, request: ScoreRequest) -> None:
         self.prepared = prepare_text(backend, request)
@@ -77,9 +77,9 @@ class Scoring:
     def rate(self, at: int, logits: Logits) -> Sequence[Event]:
         """Measure the token at a place in `ids`, given the logits before it."""
         opening = self.prepared.opening and at == self.first
-        figures = measure_token(self._backend, logits, self.ids[at], self._top_n, opening)
-        self._all_likeliest &= figures.rank == 1
-        return self._detokenizer.push(self.prepared.forced[at - self.first].data, figures)
+        scored = measure_token(self._backend, logits, self.ids[at], self._top_n, opening)
+        self._all_likeliest &= scored.rank == 1
+        return self._detokenizer.push(self.prepared.forced[at - self.first].data, scored)
 
     def end(self) -> list[Event]:
         usage = Usage(self.prepared.prompt.length, len(self.prepared.forced))
@@ -97,7 +97,7 @@ class Scoring:
             unrated = Token("", id=ids[0], span=1, note=NO_CONTEXT)
             yield [*self._detokenizer.push(prepared.forced[0].data, unrated)]
         for start, begin, end in windows(max(1, first), len(ids), self.width):
-            # Models lean on the token that opens every text, where they have one.
+            # Each window starts with the BOS token, if there is one, since models rely on it.
             before = [ids[0] if first else ids[start], *ids[start + 1 : begin]]
             while not pool.has_room(sharing):
                 yield []
@@ -188,7 +188,7 @@ def _score_tree(
 
 
 def _trunk(pool: KVCachePool, scorings: Collection[Scoring]) -> list[int]:
-    """Return the longest start of any text that is cached, and whose logits no text needs."""
+    """Return the longest cached prefix of any text, short of the first logits that a text needs."""
     starts = (each.ids[: min(pool.most_held(each.ids), each.first - 1)] for each in scorings)
     trunk = max(starts, key=len)
     for scoring in scorings:
@@ -206,7 +206,7 @@ def prompt_tokens(
     prompt = prepared.prompt
     notices = [event.text for event in prepared.events if isinstance(event, Notice)]
     if prompt.encoder_ids and measured:
-        notices.append(_ENCODER_HAS_NO_FIGURES)
+        notices.append(_ENCODER_HAS_NO_LOGPROBS)
     if prompt.encoder_ids and request.prefill:
         notices.append(_PREFILL_IS_APART)
 
@@ -225,7 +225,7 @@ def prompt_tokens(
 
 
 def _prepare(backend: Backend, request: BaseRequest) -> PreparedPrompt:
-    """What follows a prompt decides where its template ends, and how much of it fits."""
+    """Tokenize the prompt as its request did. What follows it affects its ending and truncation."""
     if isinstance(request, ScoreRequest):
         return prepare_text(backend, request)
     continuation = request.continuation if isinstance(request, Request) else None

@@ -1,4 +1,4 @@
-"""GGUF models as a source of raw logits, through llama.cpp's C interface.
+"""Runs a GGUF model as a source of raw logits, through llama.cpp's C interface.
 
 llama-cpp-python's own logprobs need the logits of every position, and are several times slower.
 """
@@ -159,7 +159,7 @@ class LlamaBackend:
         if ids[:2] == [llama.llama_vocab_bos(self._vocabulary)] * 2:  # the text has one too
             del ids[0]
         if llama.llama_vocab_get_add_eos(self._vocabulary) and ids[-1:] == [self._eos]:
-            del ids[-1]  # the tokenizer ends every text, but this one is to go on
+            del ids[-1]  # the tokenizer ends every text, but this one is to be continued
         opens = (rendered.templated and not request.prefill) or not text
         return Prompt.of(rendered, ids, opens, text, gap)
 
@@ -298,11 +298,17 @@ def _usable_cores() -> int:
 
 
 class BatchChooser:
+    """Times batching against taking turns, for five replies or fewer, and uses the quicker.
+
+    For more than one row, llama.cpp uses its kernel for prompts. On some processors, two rows then
+    take three times as long as one.
+    """
+
     def __init__(self) -> None:
         self._seconds: dict[tuple[Hashable, bool], list[float]] = defaultdict(list)
 
     def together(self, count: int, load: Hashable) -> bool:
-        """Try each way a few times under the same `load`, and then keep to the quicker."""
+        """Return whether to batch. Each way is tried a few times under the same `load` first."""
         if not 1 < count < _ALWAYS_TOGETHER:
             return True
         batched, in_turn = (self._seconds[load, way] for way in (True, False))

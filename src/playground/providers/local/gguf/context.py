@@ -71,7 +71,7 @@ class LlamaSequence:
             Entry(token, self.length + at, [slot], every or at == len(ids) - 1)
             for at, token in enumerate(ids)
         ]
-        # It is asked at every node of the graph, which is worth it only while reading a prompt.
+        # llama.cpp calls this at every node of the graph, which pays off only for a prompt.
         logits = self.context.decode(entries, abandoned if len(ids) > 1 else None)
         self.length += len(ids)
         return logits
@@ -95,7 +95,7 @@ class LlamaSequence:
 
 class Context:
     def __init__(self, setup: ContextSetup, private: bool = False) -> None:
-        """A `private` one is for one sequence, whose logits it makes the same under any load."""
+        """A `private` context serves one sequence, so its logits are the same under any load."""
         self.setup = setup
         self.private = private
         self._model = setup.model
@@ -112,7 +112,7 @@ class Context:
         self, sequences: Sequence[LlamaSequence], new_tokens: int, spare_slots: int = 0
     ) -> list[int]:
         """Make room for sequences and for the tokens of their next pass, and return their slots."""
-        if new_tokens:  # Attention would pass over their cells, and round by where those lie.
+        if new_tokens:  # Attention would scan idle cells too, and round by their position.
             for resting in [each for each in self._slots if each.resting]:
                 self._park(resting)
         members = {*self._slots, *sequences}
@@ -190,7 +190,7 @@ class Context:
                 llama.llama_memory_seq_rm(self._memory, slot, *_ALL)
 
     def share(self, source: int, target: int, length: int) -> None:
-        """Have a slot hold the first tokens of another, and nothing else. No cell is copied."""
+        """Make a slot hold just the first tokens of another slot. No cell is copied."""
         llama.llama_memory_seq_rm(self._memory, target, *_ALL)
         llama.llama_memory_seq_cp(self._memory, source, target, 0, length)
 

@@ -1,4 +1,4 @@
-"""Finding a GGUF file: by path, by alias, in the config's folders, or on the Hub."""
+"""Finds a GGUF file: by path, by alias, in the config's folders, or on the Hub."""
 
 import re
 from collections.abc import Mapping, Sequence

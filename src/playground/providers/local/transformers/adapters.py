@@ -1,4 +1,4 @@
-"""Putting a PEFT adapter, such as a LoRA, on its base model."""
+"""Applies a PEFT adapter, such as a LoRA, to its base model."""
 
 import re
 from collections.abc import Mapping
@@ -65,11 +65,11 @@ class Adapter:
         except RuntimeError as error:
             if "size mismatch" not in str(error):
                 raise
-            raise self._misfit("their sizes differ") from None
+            raise self._mismatch_error("their sizes differ") from None
         if unused := [key for key in report.unexpected_keys if not _is_spare(key, adapted)]:
-            raise self._misfit(f"the model has no {unused[0]}")
+            raise self._mismatch_error(f"the model has no {unused[0]}")
         if missing := [key for key in report.missing_keys if _is_tuned(key, self._config)]:
-            raise self._misfit(f"the adapter lacks {missing[0]}")
+            raise self._mismatch_error(f"the adapter lacks {missing[0]}")
         # Other kinds do part of their work in PEFT's wrapper.
         return adapted.get_base_model() if is_plain_lora(self._config) else adapted
 
@@ -92,7 +92,7 @@ class Adapter:
                 model.resize_token_embeddings(shape[0], mean_resizing=False)
                 return
 
-    def _misfit(self, how: str) -> ModelError:
+    def _mismatch_error(self, how: str) -> ModelError:
         return ModelError(
             ErrorKind.LOCAL_MODEL,
             f"This adapter does not fit its base model: {how}. "

@@ -89,7 +89,7 @@ class TransformersSequence:
             yield to_numpy(block)
 
     def rewind(self, length: int) -> bool:
-        self._backend.set_apart(self)
+        self._backend.leave_batch(self)
         if self._backend.shortcuts.level < Level.CHUNKS or self.cache is None:
             return False
         if not length or self.encoder_ids or self.rope_scale != self._scale_at(length):
@@ -102,11 +102,11 @@ class TransformersSequence:
         return True
 
     def close(self) -> None:
-        self._backend.set_apart(self)
+        self._backend.leave_batch(self)
         self.cache = self.encoded = None
 
     def _read(self, ids: Sequence[int], abandoned: Callable[[], bool], rows: int) -> torch.Tensor:
-        self._backend.set_apart(self)
+        self._backend.leave_batch(self)
         self.read += ids
         scale = self._scale_at(len(self.read))
         too_many = len(ids) > 1 and self._backend.shortcuts.level < Level.CHUNKS
@@ -137,7 +137,7 @@ _NOT_APPLIED = {
     "eta_cutoff": 0,
 }  # fmt: skip
 _ROUNDS_BY_PASS = (
-    "8-bit bitsandbytes rounds by all the tokens that it reads together, so a reply's figures "
+    "8-bit bitsandbytes rounds by all the tokens that it reads together, so a reply's logprobs "
     "can differ a little from a score of the same text."
 )
 _bounded_template = lru_cache(make_template)
@@ -175,7 +175,7 @@ class TransformersBackend:
         # Some read ids that they never write, such as an image's.
         tables = (each for each in self._model.modules() if isinstance(each, torch.nn.Embedding))
         self._readable = max([self.size, *(table.num_embeddings for table in tables)])
-        # For good, since this process does nothing else, and caches outlive any one pass.
+        # Never left, since this process does nothing else, and caches outlive any one pass.
         self._inference = torch.inference_mode()
         self._inference.__enter__()
 
@@ -190,7 +190,7 @@ class TransformersBackend:
         generation = self._model.generation_config
         if checkpoint.adapter:
             vars(generation).update(checkpoint.generation_config())
-        self._not_applied = _about_settings(generation)
+        self._not_applied = _unapplied_settings_notices(generation)
         self.suppressed_ids: Sequence[int] = generation.suppress_tokens or ()
         self.suppressed_first_ids: Sequence[int] = generation.begin_suppress_tokens or ()
         ends = generation.eos_token_id
@@ -277,7 +277,7 @@ class TransformersBackend:
         if not self._at_one_scale(sequences):
             return step_in_turn(sequences, tokens)
         if self._batch and list(sequences) != self._members:
-            self.set_apart(self._members[0])
+            self.leave_batch(self._members[0])
         if not self._batch:
             caches = [sequence.cache for sequence in sequences]
             batches = self.shortcuts.level >= Level.BATCH and len(sequences) > 1
@@ -292,7 +292,7 @@ class TransformersBackend:
         return list(self._call(inputs, never, rows=1).logits[:, -1].float().cpu().numpy())
 
     def can_branch(self, length: int) -> bool:
-        return length <= self.shortcuts.longest_branch and self._obeys_a_tree
+        return length <= self.shortcuts.longest_branch and self._supports_tree_mask
 
     def read_tree(
         self,
@@ -313,8 +313,8 @@ class TransformersBackend:
             follow(sequence.read, nodes[: end + 1])
         return to_numpy((logits if self._takes_rows else logits[wanted])[: len(rows)])
 
-    def set_apart(self, sequence: TransformersSequence) -> None:
-        """Give it its own cache back, if it is in the batch, and so every other member."""
+    def leave_batch(self, sequence: TransformersSequence) -> None:
+        """If a sequence is in the batch, split the batch, and give each member its own cache."""
         if self._batch and sequence in self._members:
             for member, cache in zip(self._members, self._batch.split(), strict=True):
                 member.cache = cache
@@ -327,9 +327,10 @@ class TransformersBackend:
 
     @contextmanager
     def fixed_threads(self) -> Iterator[None]:
-        """Use a number of threads that no load changes, since torch rounds by it.
+        """Use a fixed number of threads, because torch's rounding depends on that number.
 
-        It is half of them: with all, a second model on the same cores would slow both twentyfold.
+        It is half of the cores: with all, a second model on the same cores would slow both
+        twentyfold.
         """
         before = torch.get_num_threads()
         self.share_cores(2)
@@ -387,7 +388,7 @@ class TransformersBackend:
         return not torch.allclose(first, second, rtol=0, atol=self._noise)
 
     @cached_property
-    def _obeys_a_tree(self) -> bool:
+    def _supports_tree_mask(self) -> bool:
         """Whether the model takes the mask and the positions that it is given. ALiBi does not."""
         ids = [token % self.size for token in self._tokenize(_PROBE)][:16]
         tree, branch = PrefixTree(), [*ids[:2], *ids[:-4:-1]]
@@ -446,14 +447,14 @@ class TransformersBackend:
             raise Abandoned
 
     def _template(self, messages: list[dict[str, Any]], **variables: object) -> str:
-        """Render as transformers does, once our sandbox has shown that the template ends."""
+        """Render with transformers, after our sandbox has shown that the template finishes."""
         try:
             source = self._tokenizer.get_chat_template(tools=variables.get("tools"))
             marks = (self._tokenizer.bos_token or "", self._tokenizer.eos_token or "")
             _bounded_template(source, *marks)(messages, **variables)
         except TemplateLimitError:
             raise
-        except Exception:  # transformers says so too, if it fares no better
+        except Exception:  # transformers reports the same error below
             pass
         return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **variables))
 
@@ -461,7 +462,7 @@ class TransformersBackend:
         return list(self._tokenizer.encode(text, add_special_tokens=special, verbose=False))
 
     def _opening_ids(self) -> list[int]:
-        """Return the tokens that the tokenizer puts before any text. Those after would end it."""
+        """Return the tokens that the tokenizer puts before any text, such as BOS."""
         bare, whole = self._tokenize("a"), self._tokenize("a", special=True)
         start = next((at for at in range(len(whole)) if whole[at : at + len(bare)] == bare), 0)
         return whole[:start]
@@ -473,13 +474,15 @@ class TransformersBackend:
         return [token for token in ids if token is not None]
 
 
-def _about_settings(generation: object) -> tuple[str, ...]:
+def _unapplied_settings_notices(generation: object) -> tuple[str, ...]:
     values = {name: getattr(generation, name, None) for name in _NOT_APPLIED}
     names = ", ".join(name for name, on in values.items() if on not in (None, _NOT_APPLIED[name]))
-    return (f"Not applied, of the model's generation config: {names}.",) if names else ()
+    return (f"Ignored in the model's generation config: {names}.",) if names else ()
 
 
 class TokenBytes:
+    """Finds the bytes of each token of a Hugging Face tokenizer, which decodes only to text."""
+
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         # Decoded alone, a token can lose its leading space. After another, it keeps it.
@@ -491,10 +494,10 @@ class TokenBytes:
 
     def piece(self, token: int, opening: bool) -> bytes:
         if (token, opening) not in self._known:
-            self._known[token, opening] = self._work_out(token, opening)
+            self._known[token, opening] = self._compute_piece(token, opening)
         return self._known[token, opening]
 
-    def _work_out(self, token: int, opening: bool) -> bytes:
+    def _compute_piece(self, token: int, opening: bool) -> bytes:
         spelling = self._tokenizer.convert_ids_to_tokens(token)
         if spelling is None:  # models pad their vocabulary beyond the tokenizer's
             return b""

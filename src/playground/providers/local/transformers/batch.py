@@ -13,7 +13,7 @@ _FREE_PADDING = 1024
 
 
 def can_join(cache: Any) -> bool:
-    """Sliding windows and recurrent states do not line up by padding."""
+    """Return whether a cache can be padded into a batch. Sliding and recurrent layers cannot."""
     if type(cache) is not DynamicCache:
         return False
     return all(type(x) is DynamicLayer and x.is_initialized for x in cache.layers)
@@ -37,7 +37,7 @@ def longest_to_join(lengths: Sequence[int]) -> int:
 
 
 class Batch:
-    """The shorter ones are padded at the start, and the padding is masked."""
+    """Several KV caches as one. The shorter ones are left-padded, and the padding is masked."""
 
     def __init__(self, caches: Sequence[Any]) -> None:
         self._lengths = [int(cache.get_seq_length()) for cache in caches]
@@ -50,7 +50,7 @@ class Batch:
         )
 
     def inputs(self, tokens: Sequence[int]) -> dict[str, torch.Tensor]:
-        """For the pass that reads one more token in each."""
+        """Return the model's inputs for a pass that reads one more token of each sequence."""
         positions = torch.tensor(self._lengths, device=self._device)[:, None]
         longest = max(self._lengths)
         columns = torch.arange(longest + 1, device=self._device)
@@ -85,6 +85,8 @@ def cache_of(layers: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> Any:
 
 
 class TreePass:
+    """A forward pass over a tree of tokens: one row, where each token sees only its ancestors."""
+
     def __init__(self, trunk: Any, nodes: Sequence[Node], device: str) -> None:
         """`trunk` is a cache that begins with the first node's ancestors. It is left as it is."""
         held, self._device = nodes[0].depth, device

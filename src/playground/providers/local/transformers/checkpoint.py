@@ -1,4 +1,4 @@
-"""A model's files, in a folder or on the Hub: which are needed, and whether all are here."""
+"""Finds a model's files, in a folder or on the Hub, and downloads those that are missing."""
 
 import json
 import re

@@ -27,7 +27,11 @@ _Forward: TypeAlias = Callable[[Tensor], Tensor]
 
 
 class PackedWeights:
-    """Copies of a model's linear layers for FBGEMM, which are used only while it decodes."""
+    """16-bit copies of a model's linear layers, which FBGEMM multiplies in float32 while decoding.
+
+    A decoding step is bound by memory, so reading half as much nearly halves its time. Most
+    checkpoints have only 16 bits of each weight, so nothing is lost.
+    """
 
     def __init__(self) -> None:
         self.layers: list[tuple[Tensor, Tensor | None]] = []
@@ -75,7 +79,7 @@ def _can_pack() -> bool:
 
 
 def _pack(weight: Tensor, bias: Tensor | None) -> Any:
-    """Return None unless 16 bits move the weights by less than float32 rounds them."""
+    """Pack a layer, or return None if 16 bits would lose more than float32's own rounding."""
     if weight.dtype is not torch.float32:
         return None
     lost = weight.half().float().sub_(weight).norm()
@@ -200,7 +204,7 @@ def _times_one_row(weight: Tensor, row: Tensor) -> Tensor:
 
 
 def _rms_norm(layer: Any) -> _Forward | None:
-    """Each model has a class of its own for this, so it is replaced only if the two agree."""
+    """Return a faster RMSNorm if it matches this layer, whose class differs in each model."""
     weight, epsilon = getattr(layer, "weight", None), getattr(layer, "variance_epsilon", None)
     if not type(layer).__name__.endswith("RMSNorm") or epsilon is None:
         return None

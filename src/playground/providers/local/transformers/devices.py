@@ -1,4 +1,4 @@
-"""Choosing where a model's weights go, and in what precision."""
+"""Chooses the device and the precision for a model's weights."""
 
 from collections.abc import Mapping
 from typing import Any

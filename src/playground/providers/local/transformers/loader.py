@@ -1,4 +1,4 @@
-"""Loading a transformers model, and learning what we can of it before torch is imported."""
+"""Loads a transformers model, and describes it before the slow import of torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -65,9 +65,8 @@ class TransformersLoader:
 
         from playground.providers.local.transformers.backend import TransformersBackend
 
-        options = {"device": self.device, "dtype": self.dtype, **self._placement.options}
         backend = TransformersBackend(
-            checkpoint, capabilities, self._context(config), options["device"], options["dtype"],
+            checkpoint, capabilities, self._context(config), *self._device_and_dtype,
             self.trust_remote_code, self.check_memory,
         )  # fmt: skip
         summary = f"Runs on this machine: {backend.placement}."
@@ -89,12 +88,16 @@ class TransformersLoader:
 
         from playground.providers.local.transformers.embedder import SentenceEmbedder
 
-        options = {"device": self.device, "dtype": self.dtype, **self._placement.options}
-        return SentenceEmbedder(folder, options["device"], options["dtype"], self.trust_remote_code)
+        return SentenceEmbedder(folder, *self._device_and_dtype, self.trust_remote_code)
 
     @cached_property
     def _placement(self) -> Placement:
         return read_placement(self.model, _is_folder, _CHOICES)
+
+    @property
+    def _device_and_dtype(self) -> tuple[str, str]:
+        options = self._placement.options
+        return options.get("device", self.device), options.get("dtype", self.dtype)
 
     @property
     def _title(self) -> str:
@@ -149,7 +152,7 @@ def _context_length(config: Mapping[str, Any]) -> int | None:
 
 
 def _generation_defaults(generation: Mapping[str, Any]) -> dict[str, float]:
-    """What `generate` would do: it is greedy unless the model asks to be sampled."""
+    """Return the defaults of transformers' `generate`, which is greedy without `do_sample`."""
     defaults = {key: generation.get(key) for key in ("repetition_penalty", *_SAMPLING_KEYS)}
     defaults["max_tokens"] = generation.get("max_new_tokens")
     if not generation.get("do_sample"):

@@ -16,7 +16,7 @@ _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
 class Level(IntEnum):
-    """How far a model may depart from one plain pass over all of its tokens. Each adds one way."""
+    """Which optimisations a model type allows. Each level includes those below it."""
 
     PLAIN = 0
     STEPS = 1

@@ -93,7 +93,7 @@ def _load_whole(
     for model_class in classes:
         model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
         if not report["missing_keys"]:
-            return model, _about_unused(model, report["unexpected_keys"])
+            return model, _unused_weights_notices(model, report["unexpected_keys"])
         del model
     # transformers fills the gaps with random weights, whose probabilities would mean nothing.
     raise ModelError(
@@ -103,8 +103,8 @@ def _load_whole(
     )
 
 
-def _about_unused(model: Any, unused: Iterable[str]) -> tuple[str, ...]:
-    """Name weights that the config left out of the model's own stacks, but not a vision tower's."""
+def _unused_weights_notices(model: Any, unused: Iterable[str]) -> tuple[str, ...]:
+    """Return a notice if the checkpoint has unused layers. A vision tower's do not count."""
     stacks = tuple(
         f"{name}." for name, each in model.named_modules() if isinstance(each, torch.nn.ModuleList)
     )
@@ -118,7 +118,7 @@ def _about_unused(model: Any, unused: Iterable[str]) -> tuple[str, ...]:
 
 @contextmanager
 def _offline() -> Iterator[None]:
-    """Keep transformers from the Hub, which it asks for kernels as it imports GPT-Neo."""
+    """Keep transformers offline, since importing GPT-Neo makes it ask the Hub for kernels."""
     before, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
     try:
         yield
@@ -206,7 +206,7 @@ def _quantisation(config: Any) -> str:
 
 
 def _placing(size: int, device: str, quantised: bool) -> dict[str, Any]:
-    """Return the options that leave placing to accelerate, for a model that `to` cannot move."""
+    """Return the options that let accelerate place a model which `model.to` cannot move."""
     if limits := devices.spread_over(device, size):
         require_package("accelerate", f"A model too large for {device}")
         from accelerate.utils import get_max_memory
