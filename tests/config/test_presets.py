@@ -17,7 +17,7 @@ def config(text):
 
 
 def test_both_kinds_come_back_as_they_were_saved():
-    own = PaneSetup(ModelRef("lab", "a:b"), False, {"seed": None, "top_k": 3}, system="")
+    own = PaneSetup(ModelRef("lab", "a:b"), False, params={"seed": None, "top_k": 3}, system="")
     lineup = Lineup(
         [PaneSetup(ModelRef("demo", "x")), own], PARAMS, Mode.COMPLETION, " s\n", "p ", True
     )

@@ -4,14 +4,15 @@ import subprocess
 
 import pytest
 
+from playground.config.settings import load_config
 from playground.core.errors import UsageError
 from playground.core.request import Mode, ModelRef
 from playground.core.sweep import Sweep
 from playground.core.token_place import ANSWER, TokenPlace
 from playground.reports import request_code
+from playground.runs.options import OptionReader
 from playground.session import branching, conversation
 from playground.session.conversation import follow_up
-from playground.session.sweep import fan_out
 from tests.support.bench import ask, until, workers
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, sse
 
@@ -213,7 +214,8 @@ async def test_cost_is_from_the_config_or_the_price_list_or_unknown(server, benc
 )
 async def test_a_sweep_makes_a_pane_for_each_value(text, name, values, bench):
     workbench = bench("lab:a", "lab:b")
-    fan_out(workbench, workbench.panes[0], Sweep.parse(text))
+    pane, layers = workbench.panes[0], OptionReader(load_config(), {}).sweep(Sweep.parse(text))
+    workbench.fan_out(pane, [pane.setup.merge(layer) for layer in layers])
     assert [pane.overrides for pane in workbench.panes] == [*({name: v} for v in values), {}]
     assert workbench.panes[-2].model == ModelRef("lab", "a")
 

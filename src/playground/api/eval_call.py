@@ -1,41 +1,32 @@
 """From the arguments of `Client.eval` to a run that has ended."""
 
 import asyncio
-import json
 import os
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar, cast
-
-import msgspec
+from typing import Any, cast
 
 from playground.api.eval_options import Data, EvalOptions
 from playground.api.evaluation import Evaluation
-from playground.api.options import read_mode, read_params, read_system, with_tools
 from playground.api.runner import Runner
-from playground.config.presets import lineups_of
 from playground.config.settings import Config
 from playground.core.comparison import Lineup, PaneSetup
 from playground.core.errors import ErrorKind, UsageError
 from playground.core.limits import MOST_PANES
-from playground.core.params import Value
-from playground.core.request import BaseRequest, ModelRef
-from playground.core.sweep import Sweep
+from playground.core.request import ModelRef
 from playground.importers.data import DataFile
 from playground.importers.data.python_rows import GivenRows
 from playground.runs.eval.preflight import start_run
-from playground.runs.eval.record import Task
 from playground.runs.eval.resuming import check_unchanged
 from playground.runs.eval.runner import GivenUpError, SetRunner
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.spool import RowSource, Spool
-from playground.runs.eval.tasks import check_jobs, check_threshold
+from playground.runs.eval.tasks import check_jobs, check_threshold, task_for
+from playground.runs.options import OptionReader, base_lineup, with_options
 
-Settings = TypeVar("Settings", bound=msgspec.Struct)
 _REFUSED_KEY = (ErrorKind.AUTH, ErrorKind.PERMISSION)
 
 
@@ -137,8 +128,8 @@ async def _open_run(
         lineup = _line_up(models, options, runner.config, resumed)
         is_path = isinstance(data, str | os.PathLike)
         given = {**options, "path": os.fspath(cast(str, data)) if is_path else None}
-        task = _with(resumed.outline.task if resumed else Task(), given)
-        file = _with(resumed.outline.data if resumed else DataFile(), given)
+        task = task_for(lineup, given, resumed.outline.task if resumed else None)
+        file = with_options(resumed.outline.data if resumed else DataFile(), given)
         if data is not None and not is_path and (file.sheet or file.encoding):
             raise UsageError("sheet and encoding are for a file. Leave them out, or give its path.")
         rows = None if is_path or data is None else _row_source(data)
@@ -156,62 +147,16 @@ def _line_up(
     models: Sequence[ModelRef], options: EvalOptions, config: Config, resumed: SetRun | None
 ) -> Lineup:
     """Return the variants. An option outranks the preset, which outranks the line-up."""
-    name, sweeps = options.get("lineup"), options.get("sweep") or ()
-    base = lineups_of(config).load(name) if name else resumed.lineup if resumed else Lineup()
-    panes = [pane for pane in base.panes if pane.enabled and (name or not models)]
-    panes += (PaneSetup(model, label=options.get("label") or "") for model in models)
-    if isinstance(sweeps, Mapping):
-        sweeps = [
-            f"{name}={json.dumps(values, default=_as_json)}" for name, values in sweeps.items()
-        ]
-    taken = {name.removesuffix("_file") for name, value in options.items() if value is not None}
-    for sweep in map(Sweep.parse, [sweeps] if isinstance(sweeps, str) else sweeps):
-        if sweep.name in taken:
-            raise UsageError(
-                f"{sweep.name} is set twice, and the sweep would replace the other value. Give all "
-                "of its values in one sweep."
-            )
-        taken.add(sweep.name)
-        panes = [each for pane in panes for each in sweep.variations(pane)]
-        if len(panes) > MOST_PANES:
-            break
-    if not 1 <= len(panes) <= MOST_PANES:
+    panes = [PaneSetup(model, label=options.get("label") or "") for model in models]
+    base = base_lineup(
+        config, options.get("lineup") or None, panes, resumed.lineup if resumed else None
+    )
+    if not 1 <= len(base.panes) <= MOST_PANES:
         raise UsageError(f'Name 1 to {MOST_PANES} variants, such as ["demo:bigram"].')
-    request = BaseRequest(
-        "", (), tools=base.tools, tool_choice=base.tool_choice, schema=base.schema
-    )
-    request, _ = with_tools(request, options)
-    params = cast(Mapping[str, Value], read_params(options, config))
-    system, prefill = read_system(options), options.get("prefill")
-    return replace(
-        base,
-        panes=panes,
-        params=params if options.get("preset") else {**base.params, **params},
-        mode=read_mode(options, base.mode),
-        system=base.system if system is None else system,
-        prefill=base.prefill if prefill is None else prefill,
-        truncate=base.truncate if options.get("truncate") is None else bool(options["truncate"]),
-        tools=request.tools,
-        tool_choice=request.tool_choice,
-        schema=request.schema,
-    )
-
-
-def _with(settings: Settings, options: Mapping[str, object]) -> Settings:
-    """Return settings with each option that is given and is named like a field."""
-    given = {n: options[n] for n in settings.__struct_fields__ if options.get(n) is not None}
-    try:
-        return msgspec.convert(msgspec.structs.asdict(settings) | given, type(settings))
-    except msgspec.ValidationError as error:
-        raise UsageError(f"An option of eval is wrong: {str(error).replace('$.', '')}.") from None
+    return OptionReader(config, options, for_set=True).lineup(base)
 
 
 def _row_source(data: Any) -> RowSource:
     if isinstance(data, Mapping):
         raise TypeError("The rows are a list, with a mapping of columns for each.")
     return GivenRows(data)
-
-
-def _as_json(values: Any) -> object:
-    """Return a range, or NumPy's array or number, as JSON holds it."""
-    return values.tolist() if hasattr(values, "tolist") else list(values)

@@ -5,7 +5,6 @@ import gc
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,6 @@ from playground.cli.main import COMMANDS, FAILED, REQUESTS_SCREEN, print_error
 from playground.cli.options import (
     add_shared_options,
     apply_settings,
-    apply_shared_settings,
     build_workbench,
 )
 from playground.cli.parser import Parser
@@ -95,11 +93,10 @@ def main(argv: Sequence[str]) -> int:
         startup.has_starters = True
         for model in workbench.registry.starters():
             workbench.add(model)
-    apply_settings(arguments, config, workbench)
+    startup.apply_flags = apply_settings(arguments, config, workbench)
     if prompt:  # the draft is then one press of ↑ away
         startup.earlier, startup.draft = startup.draft, prompt
     startup.requests = requests
-    startup.apply_flags = partial(apply_shared_settings, arguments, config, workbench)
     app.state.recorder, app.state.startup = recorder, startup
     _apply_own_flags(arguments, app)
     collect_rarely()

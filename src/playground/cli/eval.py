@@ -8,13 +8,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from playground.cli.eval_options import build_parser, parse, with_flags
+from playground.cli.eval_options import build_parser, parse
 from playground.cli.eval_output import EvalProgress, print_results, write_reports
 from playground.cli.gc_tuning import collect_rarely
 from playground.cli.headless import on_interrupt
 from playground.cli.history import saved_history
 from playground.cli.main import FAILED, INTERRUPTED, TOO_LOW, print_error
-from playground.cli.options import apply_settings, build_workbench
+from playground.cli.options import (
+    build_registry,
+    named_panes,
+    option_reader,
+    plain_options,
+)
 from playground.client.model_client import ModelClient
 from playground.config.settings import Config, load_config
 from playground.core.comparison import Lineup
@@ -25,7 +30,6 @@ from playground.importers.data import DataFile
 from playground.reports.exports import free_path
 from playground.reports.quantities import format_count
 from playground.runs.eval.preflight import start_run
-from playground.runs.eval.record import Task
 from playground.runs.eval.reports import check_not_input, report_format
 from playground.runs.eval.reports.text import format_shortfall
 from playground.runs.eval.resuming import check_unchanged
@@ -34,7 +38,8 @@ from playground.runs.eval.scoreboard import State
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.spool import Spool
 from playground.runs.eval.summary import summarise
-from playground.runs.eval.tasks import check_jobs, check_threshold
+from playground.runs.eval.tasks import check_jobs, check_threshold, task_for
+from playground.runs.options import base_lineup, with_options
 
 __all__ = ["build_parser", "main"]
 
@@ -60,8 +65,9 @@ def main(argv: Sequence[str]) -> int:
         old = None if earlier is None else stack.enter_context(closing(SetRun.open(earlier)))
         client, lineup = _line_up(arguments, config, old if resumes else None)
         try:
-            task = with_flags(old.outline.task if old and resumes else Task(), arguments)
-            data = with_flags(old.outline.data if old and resumes else DataFile(), arguments)
+            options = plain_options(arguments)
+            task = task_for(lineup, options, old.outline.task if old and resumes else None)
+            data = with_options(old.outline.data if old and resumes else DataFile(), options)
             check_threshold(arguments.fail_under, task)
             if old and resumes:
                 check_not_input(arguments.output, old.outline.data.path)
@@ -96,15 +102,14 @@ def _line_up(
     arguments: argparse.Namespace, config: Config, resumed: SetRun | None
 ) -> tuple[ModelClient, Lineup]:
     """Return the variants that the options name. A resumed run supplies what they leave out."""
-    workbench = build_workbench(arguments, config)
-    if resumed and not workbench.panes:
-        if arguments.sweep:
-            raise UsageError("Leave out --sweep, or give the run's models with -m too.")
-        workbench.line_up(resumed.lineup)
-    elif resumed and arguments.lineup is None:
-        workbench.share(resumed.lineup)
-    apply_settings(arguments, config, workbench)
-    return workbench.client, workbench.lineup
+    client = ModelClient(build_registry(config))
+    panes = named_panes(arguments, client.registry)
+    if resumed and arguments.sweep and not panes and arguments.lineup is None:
+        raise UsageError("Leave out --sweep, or give the run's models with -m too.")
+    base = base_lineup(config, arguments.lineup, panes, resumed.lineup if resumed else None)
+    lineup = option_reader(arguments, config, for_set=True).lineup(base)
+    client.limiter.sequential = lineup.sequential
+    return client, lineup
 
 
 def _wait_for_history() -> None:

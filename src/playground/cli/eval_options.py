@@ -3,16 +3,13 @@
 import argparse
 import os
 from pathlib import Path
-from typing import Any, TypeVar
-
-from msgspec import Struct, structs
 
 from playground.checks import Check
 from playground.cli.options import add_shared_options
 from playground.cli.parser import Parser
+from playground.cli.repeats import UsuallyShared
 from playground.core.text import well_formed
 
-Settings = TypeVar("Settings", bound=Struct)
 FORMATS = ("text", "json", "jsonl", "csv", "html")
 _EPILOG = """\
 examples:
@@ -36,8 +33,8 @@ def build_parser() -> Parser:
     )
     add = parser.add_argument_group("the rows").add_argument
     add("path", nargs="?", metavar="DATA", help="CSV, TSV, JSONL, JSON or xlsx; - reads stdin")
-    add("--prompt", type=well_formed, metavar="TEMPLATE",
-        help="default: the column prompt, or messages")  # fmt: skip
+    add("--prompt", action=UsuallyShared, type=well_formed, metavar="TEMPLATE",
+        help="default: the column prompt, or messages; may differ by model")  # fmt: skip
     add("--limit", type=int, metavar="N", help="only the first rows")
     add("--encoding", metavar="NAME", help="of a file that is not UTF-8, such as windows-1252")
     add("--sheet", type=well_formed, metavar="NAME", help="of a workbook")
@@ -78,16 +75,11 @@ def parse(parser: Parser, argv: list[str]) -> argparse.Namespace:
         last = arguments.choice[-1]
         if last == "-" or Path(last).suffix or os.path.lexists(last):
             arguments.path = arguments.choice.pop()
+    # A shell variable that is not set gives an empty text.
     for name in ("prompt", "expect", "expect_index", "choices", "target"):
-        if getattr(arguments, name) == "":  # as a shell variable that is not set gives
+        if any(each.get(name) == "" for each in (vars(arguments), *arguments.own.values())):
             parser.error(f"--{name.replace('_', '-')} is empty. Fill it in, or leave it out")
     if arguments.resume is not None and arguments.baseline is not None:
         parser.error("A resumed run keeps its own baseline, so leave out --baseline")
     arguments.choice = arguments.choice and tuple(arguments.choice)
     return arguments
-
-
-def with_flags(settings: Settings, arguments: argparse.Namespace) -> Settings:
-    """Return settings with the value of each flag that was given and is named like a field."""
-    given: dict[str, Any] = {name: getattr(arguments, name) for name in settings.__struct_fields__}
-    return structs.replace(settings, **{name: v for name, v in given.items() if v is not None})

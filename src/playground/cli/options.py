@@ -1,25 +1,31 @@
 """The options that the app and `run` share, and the workbench that they describe."""
 
 import argparse
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from playground.cli.main import print_error
 from playground.cli.parser import Parser
-from playground.cli.repeats import PLACEMENT, ListSetting, OfLastModel, Setting, SharedList
+from playground.cli.repeats import (
+    PLACEMENT,
+    ListSetting,
+    OfLastModel,
+    Setting,
+    SharedList,
+    UsuallyShared,
+)
 from playground.core.errors import UsageError
-from playground.core.params import DEFAULT_TOP_N, PARAMS, Kind, Param, Value
+from playground.core.params import DEFAULT_TOP_N, PARAMS, UNSET, Kind, Param
 from playground.core.request import Mode
 from playground.core.text import well_formed
 
 if TYPE_CHECKING:
     from playground.config.settings import Config
+    from playground.core.comparison import PaneSetup
     from playground.providers.registry import Registry
-    from playground.session.pane import Pane
+    from playground.runs.options import OptionReader
     from playground.session.workbench import Workbench
-
-
-_UNSET = "unset"
 
 
 def add_config_option(parser: Parser) -> None:
@@ -48,7 +54,7 @@ def add_shared_options(
     add("--preset", action=Setting, metavar="NAME", help="a saved set of parameters")
     add("--sweep", action=ListSetting, default=[], metavar="NAME=A,B",
         help="a pane for each value, such as temperature=0,0.7 or seed=1..4")  # fmt: skip
-    add("--mode", choices=[mode.value for mode in Mode],
+    add("--mode", action=UsuallyShared, choices=[mode.value for mode in Mode],
         help="completion continues the raw text, with no chat template")  # fmt: skip
     add("--system", action=Setting, type=well_formed, metavar="TEXT", help="the system prompt")
     add("--system-file", action=Setting, type=Path, dest="system", metavar="FILE",
@@ -66,23 +72,33 @@ def add_shared_options(
         add("--image", action=SharedList, metavar="FILE",
             help="send this file or URL with the prompt; repeatable")  # fmt: skip
     parser.set_defaults(image=[])
-    add("--tools", type=Path, metavar="FILE", help="tools that the model may call; none is run")
-    add("--tool-choice", type=well_formed, metavar="CHOICE",
+    add(
+        "--tools",
+        action=UsuallyShared,
+        metavar="FILE",
+        help="tools that the model may call; none is run",
+    )
+    add("--tool-choice", action=UsuallyShared, type=well_formed, metavar="CHOICE",
         help="auto, none, required, or a tool's name")  # fmt: skip
-    add("--schema", type=Path, metavar="FILE", help="a JSON Schema that the answer must follow")
+    add(
+        "--schema",
+        action=UsuallyShared,
+        metavar="FILE",
+        help="a JSON Schema that the answer must follow",
+    )
     group = parser.add_argument_group(
         "parameters",
         "One that is not given, or is unset, is not sent. Given once, it applies to every\n"
-        "model. Repeated, each applies to the model before it, as do --system and --prefill.",
+        "model. Repeated, each applies to the model before it, as do --system, --prefill,\n"
+        "--mode, --tools, --tool-choice, --schema and the --prompt of eval.",
     )
     for param in PARAMS.values():
-        repeatable = param.kind in (Kind.STRINGS, Kind.BIASES, Kind.TEXT_BIASES)
         default = f" Default: {DEFAULT_TOP_N}." if param.name == "top_n" else ""
-        words = param.help + default + (" Repeatable." if repeatable else "")
+        words = param.help + default + (" Repeatable." if param.repeatable else "")
         group.add_argument(
             param.flag,
             type=_reader(param),
-            action=ListSetting if repeatable else Setting,
+            action=ListSetting if param.repeatable else Setting,
             metavar={
                 Kind.STRINGS: "TEXT",
                 Kind.BIASES: "ID=BIAS",
@@ -100,131 +116,78 @@ def build_registry(config: "Config") -> "Registry":
     return Registry(config.providers, Credentials())
 
 
-def build_workbench(arguments: argparse.Namespace, config: "Config") -> "Workbench":
-    """Make a workbench with the panes that the options name. `apply_settings` does the rest."""
-    from playground.client.model_client import ModelClient
+def plain_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the flags that all models share, as the same options that Python's keywords are."""
+    return _as_keywords(vars(arguments)) | {"truncate": arguments.truncate or None}
+
+
+def option_reader(
+    arguments: argparse.Namespace, config: "Config", for_set: bool = False
+) -> "OptionReader":
+    from playground.runs.options import OptionReader
+
+    places = range(len(arguments.model) if arguments.own else 0)
+    own = [_as_keywords(arguments.own.get(place, {})) for place in places]
+    reader = OptionReader(config, plain_options(arguments), own, for_set)
+    for notice in reader.notices:
+        print_error(notice)
+    return reader
+
+
+def named_panes(arguments: argparse.Namespace, registry: "Registry") -> "list[PaneSetup]":
+    """Return a pane for each -m, with its label, device and precision."""
     from playground.core.comparison import PaneSetup
-    from playground.session.workbench import Workbench
 
-    workbench = Workbench(ModelClient(build_registry(config)))
-    if arguments.lineup is not None:
-        from playground.config.presets import lineups_of
-
-        workbench.line_up(lineups_of(config).load(arguments.lineup))
+    panes = []
     for place, name in enumerate(arguments.model):
         own = {key: (getattr(arguments, key) or {}).get(place, "") for key in ("label", *PLACEMENT)}
         placement = {key: own[key] for key in PLACEMENT if own[key]}
-        model = workbench.registry.placed(workbench.registry.resolve(name), **placement)
-        workbench.add(PaneSetup(model, label=own["label"].strip()))
+        model = registry.placed(registry.resolve(name), **placement)
+        panes.append(PaneSetup(model, label=own["label"].strip()))
+    return panes
+
+
+def build_workbench(arguments: argparse.Namespace, config: "Config") -> "Workbench":
+    """Make a workbench with the panes that the options name. `apply_settings` does the rest."""
+    from playground.client.model_client import ModelClient
+    from playground.runs.options import base_lineup
+    from playground.session.workbench import Workbench
+
+    workbench = Workbench(ModelClient(build_registry(config)))
+    panes = named_panes(arguments, workbench.registry)
+    workbench.line_up(base_lineup(config, arguments.lineup, panes))
     return workbench
 
 
-def apply_settings(arguments: argparse.Namespace, config: "Config", workbench: "Workbench") -> None:
-    """Apply the options. A flag outranks the preset, which outranks the line-up."""
-    apply_shared_settings(arguments, config, workbench)
-    workbench.limiter.sequential |= arguments.sequential
-    shared = _given(vars(arguments))
-    _check_mode(shared, arguments.own.values(), workbench)
-    first_named = len(workbench.panes) - len(arguments.model)
-    for place, pane in enumerate([*workbench.panes], -first_named):
-        given = _given(arguments.own.get(place, {}))
-        # What a line-up or the last visit gave one pane would hide the flag from it.
-        for name in _params_of(shared, config):
-            pane.overrides.pop(name, None)
-        pane.overrides |= _params_of(_with_shared_lists(given, shared), config)
-        if "system" in shared | given:
-            pane.system = _system_of(given["system"]) if "system" in given else None
-        if "prefill" in shared | given:
-            pane.prefill = given.get("prefill")
-        if pane.enabled:
-            _sweep(workbench, pane, [*arguments.sweep, *given.get("sweep", ())], shared | given)
-
-
-def apply_shared_settings(
+def apply_settings(
     arguments: argparse.Namespace, config: "Config", workbench: "Workbench"
-) -> None:
-    """Apply the options that outrank a logged request's settings too."""
-    given = _given(vars(arguments))
-    params = {**({} if "preset" in given else workbench.params), **_params_of(given, config)}
-    workbench.params = {name: value for name, value in params.items() if value is not None}
-    workbench.truncate |= arguments.truncate
-    workbench.mode = Mode(given.get("mode", workbench.mode))
-    workbench.system = _system_of(given.get("system", workbench.system))
-    workbench.prefill = given.get("prefill", workbench.prefill)
-    if given.keys() & {"tools", "tool_choice", "schema"} or arguments.image:
-        from playground.cli.request_options import apply_files
+) -> Callable[[], None]:
+    """Apply the options to the panes, which keep their conversations.
 
-        apply_files(arguments, workbench)
+    Return a function that applies the shared ones again, over a logged request opened later.
+    """
+    reader, images = option_reader(arguments, config), []
+    if arguments.image:
+        from playground.wire.images import open_image
 
+        images = [open_image(place) for place in arguments.image]
 
-def _given(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+    def share() -> None:
+        workbench.share(reader.share(workbench.lineup))
+        workbench.images = [*images] or workbench.images
 
-
-def _with_shared_lists(own: Mapping[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:
-    """Return one model's options, with the shared ones that they add to or must not hide."""
-    merged = {n: shared[n] for n in PARAMS if n in shared} if "preset" in own else {}
-    for name, value in own.items():
-        merged[name] = [*shared.get(name, ()), *value] if isinstance(value, list) else value
-    return merged
+    share()
+    for pane, setups in zip([*workbench.panes], reader.variants(workbench.lineup), strict=True):
+        workbench.fan_out(pane, setups)
+    return share
 
 
-def _params_of(given: Mapping[str, Any], config: "Config") -> dict[str, Value | None]:
-    params: dict[str, Value | None] = {}
-    if "preset" in given:
-        from playground.config.presets import presets_of
-
-        params |= presets_of(config).load(given["preset"])
-    return params | {name: _joined(PARAMS[name], given[name]) for name in PARAMS if name in given}
-
-
-def _system_of(given: str | Path) -> str:
-    if isinstance(given, str):
-        return given
-    from playground.config.files import read_prompt
-
-    return read_prompt(given)
-
-
-def _check_mode(
-    shared: Mapping[str, Any], own: Iterable[Mapping[str, Any]], workbench: "Workbench"
-) -> None:
-    if workbench.mode is Mode.COMPLETION and any(each.get("system") for each in (shared, *own)):
-        raise UsageError(
-            "Completion mode sends raw text, and has no place for a system prompt. Put it at the "
-            "start of the prompt, or use --mode chat."
-        )
-
-
-def _sweep(
-    workbench: "Workbench", pane: "Pane", texts: Sequence[str], given: Collection[str]
-) -> None:
-    """Fan a pane out over each sweep in turn, so that they multiply."""
-    from playground.core.sweep import Sweep
-    from playground.session.sweep import fan_out
-
-    panes, taken = [pane], set(given)
-    for sweep in (Sweep.parse(well_formed(text)) for text in texts):
-        if sweep.name in taken:
-            raise UsageError(
-                f"{sweep.name} is set twice, and the sweep would replace the other value. Give all "
-                f"of its values in one option: --sweep {sweep.name}=A,B."
-            )
-        _check_mode({sweep.name: any(sweep.values)}, (), workbench)
-        taken.add(sweep.name)
-        panes = [twin for each in panes for twin in fan_out(workbench, each, sweep)]
-
-
-def _joined(param: Param, value: Any) -> Value | None:
-    if value == _UNSET:
-        return None
-    if param.kind not in (Kind.BIASES, Kind.TEXT_BIASES):
-        return tuple(value) if param.kind is Kind.STRINGS else value
-    biases: dict[Any, float] = {}
-    for token, bias in (pair for each in value for pair in each.items()):
-        if biases.setdefault(token, bias) != bias:
-            raise UsageError(f'{param.flag} gives "{token}" two biases. Leave one out.')
-    return biases
+def _as_keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
+    options = {name: value for name, value in flags.items() if value is not None}
+    if isinstance(options.get("system"), Path):
+        options["system_file"] = options.pop("system")
+    repeated = (param for param in PARAMS.values() if param.repeatable and param.name in options)
+    return options | {param.name: param.join(options[param.name]) for param in repeated}
 
 
 def _reader(param: Param) -> Callable[[str], object]:
@@ -232,12 +195,12 @@ def _reader(param: Param) -> Callable[[str], object]:
         if param.kind is Kind.STRINGS:  # the shell has done the quoting
             if not text:
                 raise argparse.ArgumentTypeError("cannot be empty")
-            return well_formed(text)
+            return (well_formed(text),)
         try:
             if param.kind is Kind.TEXT_BIASES:
                 return dict([param.parse_text_bias(text)])
-            is_unset = param.kind is not Kind.BIASES and text.strip().lower() == _UNSET
-            return _UNSET if is_unset else param.parse(text)
+            is_unset = param.kind is not Kind.BIASES and text.strip().lower() == UNSET
+            return UNSET if is_unset else param.parse(text)
         except UsageError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
 

@@ -61,6 +61,10 @@ class Setting(argparse.Action):
         vars(namespace).setdefault("_settings", []).append(given)
 
 
+class UsuallyShared(Setting):
+    """A setting, such as --tools, that every model gets unless it is given different values."""
+
+
 class ListSetting(Setting):
     """A setting whose values add up to a list, such as --stop."""
 
@@ -83,7 +87,7 @@ def assign_settings(arguments: argparse.Namespace) -> None:
         for place, value in by_place.items():
             arguments.own.setdefault(place, {})[name] = value
     for values in settings.values():
-        if len({each.place for each in values}) == 1:
+        if len({each.place for each in values}) == 1 and not _is_plainly_shared(values):
             _check_meant_for_all(values[0], arguments)
 
 
@@ -93,7 +97,7 @@ def _single_values(values: Sequence[_Given], models: Sequence[str]) -> dict[int,
         if by_place.setdefault(each.place, each.value) != each.value:
             model = "" if each.place == _BEFORE_ALL else models[each.place]
             raise _twice_for_one_model(_flags(values), model)
-    if len(by_place) == 1:
+    if len(by_place) == 1 or _is_plainly_shared(values):
         return {_BEFORE_ALL: values[0].value}
     if _BEFORE_ALL in by_place:
         raise UsageError(
@@ -101,6 +105,11 @@ def _single_values(values: Sequence[_Given], models: Sequence[str]) -> dict[int,
             "each one after the model that it is for."
         )
     return by_place
+
+
+def _is_plainly_shared(values: Sequence[_Given]) -> bool:
+    first = values[0]
+    return isinstance(first.option, UsuallyShared) and all(v.value == first.value for v in values)
 
 
 def _lists(values: Sequence[_Given]) -> dict[int, Any]:

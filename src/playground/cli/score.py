@@ -9,6 +9,7 @@ from playground.cli.options import add_shared_options
 from playground.cli.parser import Parser
 from playground.core.errors import UsageError
 from playground.core.messages import Message
+from playground.core.sweep import Sweep
 from playground.core.text import well_formed
 from playground.session.scoring import score_text
 from playground.session.workbench import Workbench
@@ -42,9 +43,11 @@ def main(argv: Sequence[str]) -> int:
     arguments = parser.parse_args(argv)
     if not arguments.prompt and arguments.request is None:
         given = [vars(arguments), *arguments.own.values()]
-        if arguments.mode == "chat" or any(g.get("system") or g.get("prefill") for g in given):
+        swept = {Sweep.parse(text).name for each in given for text in each.get("sweep", ())}
+        given.append(dict.fromkeys(swept, "chat"))
+        if any(g.get("mode") == "chat" or g.get("system") or g.get("prefill") for g in given):
             parser.error("--system, --system-file, --prefill and --mode chat need --prompt")
-        if arguments.tools or arguments.schema or arguments.image:
+        if arguments.image or any(g.get("tools") or g.get("schema") for g in given):
             parser.error("--tools, --schema and --image need --prompt or --request")
     return run_headless(parser, arguments, "text", partial(score, prompt=arguments.prompt))
 

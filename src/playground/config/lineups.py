@@ -14,6 +14,7 @@ from playground.core.errors import UsageError
 from playground.core.limits import MOST_PANES
 from playground.core.params import Value, plain_params
 from playground.core.request import Mode, ModelRef
+from playground.core.settings import NO_SCHEMA
 from playground.core.tools import OutputSchema, Tool
 
 
@@ -31,6 +32,12 @@ class _PaneTable(Struct, forbid_unknown_fields=True):
     label: Text = ""
     prefill: str | None = None
     edits: str = "{}"
+    prompt: str = ""
+    """A set's prompt template. It is saved inside `edits`, and this key is for writing by hand."""
+    mode: Annotated[Word, one_of(*Mode)] = ""
+    tools: str = ""
+    tool_choice: str | None = None
+    schema: str = ""
 
 
 class _LineupTable(Struct, forbid_unknown_fields=True):
@@ -93,27 +100,39 @@ def _read_pane(table: _PaneTable, location: Location) -> PaneSetup:
         model = ModelRef.parse(table.model)
     except UsageError as error:
         raise location.at("model").error(f"is wrong: {error}") from None
-    overrides = {**table.params, **dict.fromkeys(table.unset)}
+    edits = _decode(table.edits, ConversationEdits, location.at("edits"))
+    schema = _decode(table.schema or "null", OutputSchema | None, location.at("schema"))
     return PaneSetup(
         model,
         table.enabled,
-        overrides,
-        table.system,
         table.closed,
         table.label,
-        table.prefill,
-        _decode(table.edits, ConversationEdits, location.at("edits")),
+        params={**table.params, **dict.fromkeys(table.unset)},
+        mode=Mode(table.mode) if table.mode else None,
+        system=table.system,
+        prefill=table.prefill,
+        tools=_decode(table.tools or "null", tuple[Tool, ...] | None, location.at("tools")),
+        tool_choice=table.tool_choice,
+        schema=(schema or NO_SCHEMA) if table.schema else None,
+        edits=msgspec.structs.replace(edits, prompt=table.prompt or edits.prompt),
     )
 
 
 def _pane_table(pane: PaneSetup) -> dict[str, Any]:
-    params = {name: value for name, value in pane.overrides.items() if value is not None}
-    unset = [name for name in pane.overrides if name not in params]
+    params = pane.sent_params
+    unset = [name for name in pane.params if name not in params]
+    own = {
+        "system": pane.system,
+        "prefill": pane.prefill,
+        "mode": pane.mode and pane.mode.value,
+        "tools": None if pane.tools is None else _encode(pane.tools) or "[]",
+        "tool_choice": pane.tool_choice,
+        "schema": pane.schema and (_encode(pane.sent_schema) or "null"),
+    }
     return {
         "model": str(pane.model),
         **({} if pane.enabled else {"enabled": False}),
-        **({} if pane.system is None else {"system": pane.system}),
-        **({} if pane.prefill is None else {"prefill": pane.prefill}),
+        **{name: value for name, value in own.items() if value is not None},
         **_non_empty(params=plain_params(params), unset=unset, closed=pane.closed),
         **_non_empty(label=pane.label, edits=_encode(pane.edits)),
     }

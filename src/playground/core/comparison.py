@@ -3,13 +3,12 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from playground.core.conversation_edits import NO_EDITS, ConversationEdits
 from playground.core.conversation_tree import ConversationTree, Turn
 from playground.core.params import Value
 from playground.core.reply import Reply
 from playground.core.request import Mode, ModelRef, ScoreRequest
+from playground.core.settings import Settings
 from playground.core.text import excerpt
 from playground.core.tools import OutputSchema, Tool
 
@@ -17,23 +16,20 @@ _TITLE_LENGTH = 80
 
 
 @dataclass(frozen=True)
-class PaneSetup:
+class PaneSetup(Settings):
+    """A pane, or a variant of a set: its model, and its own layer over the shared settings."""
+
     model: ModelRef
     enabled: bool = True
-    overrides: Mapping[str, Value | None] = field(default_factory=dict)
-    system: str | None = None
-    """The pane's own system prompt, or None if it has the shared one."""
     closed: bool = False
     """Whether the pane was closed. Its replies are kept all the same."""
     label: str = ""
-    prefill: str | None = None
-    """The pane's own prefill, or None if it has the shared one."""
-    edits: ConversationEdits = NO_EDITS
-    """What a set's variant adds to each row. On screen, the pane's conversation holds that."""
 
 
 @dataclass(frozen=True)
 class Lineup:
+    """The panes, and the settings that they share, in which nothing is left unset."""
+
     panes: Sequence[PaneSetup] = ()
     params: Mapping[str, Value] = field(default_factory=dict)
     mode: Mode = Mode.CHAT
@@ -45,6 +41,38 @@ class Lineup:
     schema: OutputSchema | None = None
     truncate: bool = False
     """Whether a prompt that is too long for its model is cut, and not refused."""
+
+    @property
+    def shared(self) -> Settings:
+        return Settings(
+            params=self.params,
+            mode=self.mode,
+            system=self.system,
+            prefill=self.prefill,
+            tools=self.tools,
+            tool_choice=self.tool_choice,
+            schema=self.schema,
+            truncate=self.truncate,
+        )
+
+    def sharing(self, settings: Settings) -> "Lineup":
+        """Return the same panes with these as their shared settings."""
+        return Lineup(
+            self.panes,
+            settings.sent_params,
+            settings.mode or Mode.CHAT,
+            settings.system or "",
+            settings.prefill or "",
+            self.sequential,
+            settings.tools or (),
+            settings.tool_choice or "",
+            settings.sent_schema,
+            bool(settings.truncate),
+        )
+
+    def settings_for(self, pane: Settings) -> Settings:
+        """Return all that a pane sends: its own settings over the shared ones."""
+        return self.shared.merge(pane)
 
 
 @dataclass(frozen=True)
@@ -88,17 +116,8 @@ def comparison_of(turns: Sequence[Turn]) -> Comparison:
     for turn in turns:
         tree.add(turn)
     tree.show(turns[0])
-    params: dict[str, Any] = dict(request.params)
-    lineup = Lineup(
-        [PaneSetup(reply.model, label=reply.label)],
-        params,
-        request.mode,
-        request.system,
-        request.prefill,
-        tools=request.tools,
-        tool_choice=request.tool_choice,
-        schema=request.schema,
-        # A text that is scored alone may always be cut, into windows.
-        truncate=request.may_be_cut and any(message.text for message in request.messages),
-    )
+    # A text that is scored alone may always be cut, into windows.
+    truncate = request.may_be_cut and any(message.text for message in request.messages)
+    settings = Settings.of_request(request).merge(Settings(truncate=truncate))
+    lineup = Lineup([PaneSetup(reply.model, label=reply.label)]).sharing(settings)
     return Comparison(lineup, [tree], created=reply.created)

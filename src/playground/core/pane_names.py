@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+import msgspec
+
 from playground.core.comparison import PaneSetup
 from playground.core.conversation_edits import ConversationEdits
 from playground.core.limits import MOST_PANES
 from playground.core.params import PARAMS
+from playground.core.settings import NO_SCHEMA
 from playground.core.text import excerpt, shared_length, spell_out
+from playground.core.tools import OutputSchema, Tool
 
 _EXCERPT_LENGTH = 24
 
@@ -31,9 +35,9 @@ def own_settings(pane: PaneSetup, panes: Sequence[PaneSetup]) -> list[Setting]:
         Setting(
             PARAMS[name].label,
             "unset" if value is None else PARAMS[name].format(value),
-            any(twin.overrides.get(name, ...) != value for twin in twins),
+            any(twin.params.get(name, ...) != value for twin in twins),
         )
-        for name, value in pane.overrides.items()
+        for name, value in pane.params.items()
     ]
     for name in ("system", "prefill"):
         if (text := getattr(pane, name)) is not None:
@@ -41,7 +45,19 @@ def own_settings(pane: PaneSetup, panes: Sequence[PaneSetup]) -> list[Setting]:
             settings.append(
                 Setting(name, _distinct_words(text, frozenset(others - {None})), bool(others))
             )
-    if pane.edits:
+    for name in ("mode", "tools", "tool_choice", "schema"):
+        if (value := getattr(pane, name)) is not None:
+            rivals = [getattr(twin, name) for twin in twins if getattr(twin, name) != value]
+            words = _summary(value)
+            if any(rival is not None and _summary(rival) == words for rival in rivals):
+                words += f" #{zlib.crc32(msgspec.json.encode(value)):08x}"
+            settings.append(Setting(name.replace("_", " "), words, bool(rivals)))
+    if (prompt := pane.edits.prompt) and pane.edits == ConversationEdits(prompt=prompt):
+        prompts = frozenset(twin.edits.prompt for twin in twins if twin.edits != pane.edits)
+        settings.append(
+            Setting("prompt", _distinct_words(prompt, prompts - {"", prompt}), bool(prompts))
+        )
+    elif pane.edits:
         others = {_edited_text(twin.edits) for twin in twins if twin.edits != pane.edits}
         settings.append(Setting("with", _format_edits(pane.edits, others), bool(others)))
     return settings
@@ -57,6 +73,21 @@ def full_name(pane: PaneSetup, panes: Sequence[PaneSetup], model: str = "") -> s
     """Return a pane's label, its model, or `model` in place of that, and all its own settings."""
     settings = map(str, own_settings(pane, panes))
     return " · ".join(filter(None, [pane.label, model or str(pane.model), *settings]))
+
+
+def _summary(value: str | tuple[Tool, ...] | OutputSchema) -> str:
+    """Name tools by their names, and a schema by its title or its properties."""
+    if isinstance(value, str):
+        return str(value) or "unset"
+    if isinstance(value, tuple):
+        return excerpt(", ".join(tool.name for tool in value), _EXCERPT_LENGTH) or "none"
+    if value == NO_SCHEMA:
+        return "none"
+    schema = value.schema or {}
+    properties = schema.get("properties")
+    listed = ", ".join(properties) if isinstance(properties, dict) else ""
+    title = schema.get("title") if value.name == OutputSchema().name else value.name
+    return excerpt(str(title or listed or schema.get("type") or "JSON"), _EXCERPT_LENGTH)
 
 
 def _format_edits(edits: ConversationEdits, others: set[str]) -> str:

@@ -1,9 +1,13 @@
-"""The one table of parameters. Sliders, flags and validation all come from it."""
+"""The one table of parameters. Flags, sliders, limits and the docs' table all come from it.
+
+A new parameter needs a row in the table, and a line in `Params` and in `ParamKeywords`, which a
+test holds to the table. Then run scripts/parameter_table.py.
+"""
 
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeAlias, TypedDict
@@ -12,6 +16,8 @@ from playground.core.errors import UsageError, suggest
 from playground.core.text import well_formed
 
 Value: TypeAlias = float | int | str | tuple[str, ...] | Mapping[int, float] | Mapping[str, float]
+UNSET = "unset"
+"""The word that clears a setting, in a flag or a sweep."""
 
 
 class Params(TypedDict, total=False):
@@ -40,6 +46,34 @@ class Params(TypedDict, total=False):
     dry_allowed_length: int
     dry_penalty_last_n: int
     dry_sequence_breakers: tuple[str, ...]
+
+
+class ParamKeywords(TypedDict, total=False):
+    """The parameters as Python's keywords take them, spelt out so that editors complete them."""
+
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    min_p: float | None
+    typical_p: float | None
+    repetition_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    max_tokens: int | None
+    top_n: int | None
+    reasoning_effort: str | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    logit_bias: Mapping[int, float] | Mapping[str, float] | None
+    bias_text: Mapping[str, float] | None
+    top_n_sigma: float | None
+    xtc_probability: float | None
+    xtc_threshold: float | None
+    dry_multiplier: float | None
+    dry_base: float | None
+    dry_allowed_length: int | None
+    dry_penalty_last_n: int | None
+    dry_sequence_breakers: str | Sequence[str] | None
 
 
 class Kind(Enum):
@@ -79,6 +113,21 @@ class Param:
     @property
     def flag(self) -> str:
         return "--" + self.name.replace("_", "-")
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether its flag may be given several times, with values that add up."""
+        return self.kind in (Kind.STRINGS, Kind.BIASES, Kind.TEXT_BIASES)
+
+    def join(self, values: Iterable[Any]) -> Value:
+        """Add up the values of a repeatable parameter."""
+        if self.kind is Kind.STRINGS:
+            return tuple(text for each in values for text in each)
+        biases: dict[Any, float] = {}
+        for token, bias in (pair for each in values for pair in each.items()):
+            if biases.setdefault(token, bias) != bias:
+                raise UsageError(f'{self.flag} gives "{token}" two biases. Leave one out.')
+        return biases
 
     def parse(self, text: str) -> Value:
         """Return the value that `text` spells, or raise a `UsageError` that says what would do."""

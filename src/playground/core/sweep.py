@@ -1,24 +1,23 @@
-"""A sweep: several values for a parameter, the system prompt or the prefill."""
+"""A sweep: several values for one setting, each of which gives a variant."""
 
 import json
 import re
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from playground.core.comparison import PaneSetup
 from playground.core.errors import UsageError, suggest
 from playground.core.limits import MOST_PANES
-from playground.core.params import PARAMS, Kind, Param, Value
+from playground.core.params import PARAMS, UNSET, Kind, Param, Value
 from playground.core.text import well_formed
 
-TEXTS = ("system", "prefill")
-SWEEPABLE = (*PARAMS, *TEXTS)
+_TEXTS = ("system", "prefill", "prompt", "mode")
+SWEEPABLE = (*PARAMS, *_TEXTS, "tools", "tool_choice", "schema")
 _RANGE = re.compile(r"\s*([0-9]{1,19})\s*\.\.\s*([0-9]{1,19})\s*")
 
 
 class Sweep(NamedTuple):
     name: str
-    values: list[Value | None]
+    values: list[Any]
+    """Each is as the setting's keyword takes it, or None for unset. Files are not yet read."""
 
     @classmethod
     def parse(cls, text: str) -> "Sweep":
@@ -28,26 +27,19 @@ class Sweep(NamedTuple):
         name = next((p.name for p in PARAMS.values() if p.label == name), name)
         if name not in SWEEPABLE:
             raise UsageError(f'There is no parameter "{written}". {suggest(name, SWEEPABLE)}')
-        items = _json_list(listed, strict=name in TEXTS)
+        items = _json_list(listed, strict=name not in PARAMS)
         if name == "stop" and not any(isinstance(item, str | list | None) for item in items or ()):
             items = None  # such as [1], which is a stop sequence
+        values: list[Any]
         if items is not None:
             values = [_read_item(name, item) for item in items]
-        elif name in TEXTS:
-            values = [None if each == "unset" else each for each in _texts(listed)]
+        elif name not in PARAMS:
+            values = [None if each == UNSET else each for each in _texts(listed)]
         else:
             values = _read_values(PARAMS[name], listed)
         if not values:
             raise UsageError(f"Give the values after it, with commas: {name}=A,B,C.")
         return cls(name, values)
-
-    def variations(self, setup: PaneSetup) -> list[PaneSetup]:
-        """Return a copy of a pane's set-up for each value."""
-        if self.name == "system":
-            return [replace(setup, system=str(value or "")) for value in self.values]
-        if self.name == "prefill":
-            return [replace(setup, prefill=str(value or "")) for value in self.values]
-        return [replace(setup, overrides={**setup.overrides, self.name: v}) for v in self.values]
 
 
 def _json_list(text: str, strict: bool) -> list[object] | None:
@@ -66,9 +58,9 @@ def _json_list(text: str, strict: bool) -> list[object] | None:
     return items if isinstance(items, list) else None
 
 
-def _read_item(name: str, item: object) -> Value | None:
-    if item is None or name not in TEXTS:
-        return None if item is None else PARAMS[name].read(item)
+def _read_item(name: str, item: object) -> object:
+    if item is None or name not in _TEXTS:
+        return PARAMS[name].read(item) if item is not None and name in PARAMS else item
     if not isinstance(item, str):
         raise UsageError(f"Each {name} of a sweep must be text in quotes, or null.")
     return well_formed(item)
@@ -82,7 +74,7 @@ def _texts(text: str) -> tuple[str, ...]:
 
 def _read_values(param: Param, text: str) -> list[Value | None]:
     if param.kind is Kind.STRINGS:
-        return [None if each == "unset" else (each,) for each in _texts(text)]
+        return [None if each == UNSET else (each,) for each in _texts(text)]
     values: list[Value | None] = []
     for item in filter(str.strip, text.split(",")):
         if param.kind is Kind.INT and (ends := _RANGE.fullmatch(item)):
@@ -91,5 +83,5 @@ def _read_values(param: Param, text: str) -> list[Value | None]:
                 raise UsageError(f"A range goes upwards, over at most {MOST_PANES} values.")
             values += [param.parse(str(number)) for number in range(low, high + 1)]
         else:
-            values.append(None if item.strip().lower() == "unset" else param.parse(item))
+            values.append(None if item.strip().lower() == UNSET else param.parse(item))
     return values

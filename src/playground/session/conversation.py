@@ -8,7 +8,7 @@ from playground.core.errors import ErrorKind, UsageError
 from playground.core.limits import check_length
 from playground.core.messages import Message, PartKind, TextPart
 from playground.core.reply import Reply
-from playground.core.request import BaseRequest, Mode, Request, ScoreRequest
+from playground.core.request import BaseRequest, Mode, ScoreRequest
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
@@ -21,14 +21,14 @@ def follow_up(workbench: Workbench, prompt: str) -> None:
     """Send `prompt` in every enabled pane. A completion has no history, so it is a first turn."""
     message = take_prompt(workbench, prompt)
     for pane in workbench.enabled:
-        parent = pane.tree.current if workbench.mode is Mode.CHAT else None
+        parent = pane.tree.current if workbench.mode_for(pane) is Mode.CHAT else None
         ask(workbench, pane, [message], parent)
 
 
 def take_prompt(workbench: Workbench, prompt: str) -> Message:
     """Return `prompt` as the user's message, and move the attached images into it."""
     check_length(len(prompt))
-    if workbench.images and workbench.mode is Mode.COMPLETION:
+    if workbench.images and _any_completes(workbench):
         raise UsageError("Completion mode takes no images. Use chat mode, or leave them out.")
     images, workbench.images = workbench.images, []
     return Message("user", (*([TextPart(prompt)] if prompt or not images else []), *images))
@@ -90,7 +90,7 @@ def edit(workbench: Workbench, turn: Turn, prompt: str) -> int:
 
 def _score_again(workbench: Workbench, pane: Pane, turn: Turn, messages: Sequence[Message]) -> None:
     """Score a turn's text after other messages, and the texts beside it too, such as choices."""
-    check_mode(workbench, messages)
+    check_mode(workbench, messages, pane)
     pane.cancel()
     prompt = new_reply(workbench, pane, messages, turn.parent, turn.reply.request).request
     beside = [each for each in pane.tree.attempts(turn) if each.messages == turn.messages]
@@ -145,15 +145,20 @@ def ask(
     muted: tuple[MutedMessage, ...] = (),
 ) -> Reply:
     """Send `messages` as the turn after `parent`, or as a first turn."""
-    check_mode(workbench, messages)
+    check_mode(workbench, messages, pane)
     pane.cancel()  # first, so that the history holds all that will ever come of the last reply
     reply = new_reply(workbench, pane, messages, parent, basis)
     return pane.run(Turn(reply, parent, muted=muted))
 
 
-def check_mode(workbench: Workbench, messages: Sequence[Message]) -> None:
-    if workbench.mode is Mode.COMPLETION and len(messages) > 1:
+def check_mode(workbench: Workbench, messages: Sequence[Message], pane: Pane | None = None) -> None:
+    if len(messages) > 1 and _any_completes(workbench, pane):
         raise UsageError("Completion mode continues one text. For a conversation, use chat mode.")
+
+
+def _any_completes(workbench: Workbench, pane: Pane | None = None) -> bool:
+    """Return whether this pane, or else any enabled one, is in completion mode."""
+    return Mode.COMPLETION in map(workbench.mode_for, [pane] if pane else workbench.enabled)
 
 
 def new_reply(
@@ -171,31 +176,27 @@ def new_reply(
         turn for turn in (parent.lineage if parent else ()) if turn.origin is not Origin.SCORED
     ]
     basis = basis or (asked[-1].reply.request if asked else None)
-    if workbench.mode is Mode.CHAT:
+    if workbench.mode_for(pane) is Mode.CHAT:
         sent, notices = conversation_of(asked, messages)
     else:
         sent, notices = list(messages), []
-    system = workbench.system_for(pane)
+    own, settings = pane.setup, workbench.settings_for(pane)
+    system = settings.system or ""
     if basis and basis.messages[0].role == "system" and basis.system == system:
         # It may be in several parts, or be empty so that a template adds none of its own.
         sent.insert(0, basis.messages[0])
     elif system:
         sent.insert(0, Message.of("system", system))
-    tool_choice = workbench.tool_choice
+    tool_choice = settings.tool_choice or ""
     if parent and messages[-1].role == "tool" and tool_choice not in ("", "auto", "none"):
         tool_choice = "auto"
         notices.append(_CHOICE_RELAXED)
-    request = Request(
-        pane.model.name,
-        tuple(sent),
-        workbench.mode,
-        workbench.prefill_for(pane),
-        tools=workbench.tools,
+    request = replace(
+        settings.request(pane.model.name, tuple(sent)).continuing(None),
         tool_choice=tool_choice,
-        schema=workbench.schema,
         logged=basis.logged if basis else None,
         may_be_cut=bool(basis and basis.may_be_cut),
-        exact=frozenset([*pane.overrides, *(["system"] if pane.system else [])]),
+        exact=frozenset([*own.params, *(n for n in ("system", "tools") if getattr(own, n))]),
     )
     reply = workbench.empty_reply(pane, request)
     reply.notices += notices

@@ -3,7 +3,9 @@
 from playground.core.conversation_tree import MutedMessage, Origin, Turn
 from playground.core.messages import Message
 from playground.core.request import BaseRequest
+from playground.core.settings import Settings
 from playground.importers.draft import Draft, DraftMessage
+from playground.importers.entries import as_request
 from playground.importers.request import LoggedRequest
 from playground.session import conversation
 from playground.session.pane import Pane
@@ -27,13 +29,12 @@ def draft_of(workbench: Workbench, pane: Pane) -> Draft:
 
 
 def use_settings(workbench: Workbench, request: LoggedRequest) -> None:
-    """Replace the shared settings with a logged request's. How closely to watch it stays ours."""
-    watching = {name: value for name, value in workbench.params.items() if name == "top_n"}
-    workbench.params = {**request.params, **watching}  # type: ignore[dict-item]
-    workbench.mode, workbench.prefill = request.mode, request.prefill
-    workbench.system = Draft.of_logged(request).system
-    workbench.tools, workbench.tool_choice = request.tools, request.tool_choice
-    workbench.schema = request.schema
+    """Keep the shared `top_n`, and take every other shared setting from a logged request."""
+    kept = {name: value for name, value in workbench.params.items() if name == "top_n"}
+    workbench.params = {}
+    logged = Settings.of_request(as_request(request, ""))
+    system = Draft.of_logged(request).system
+    workbench.change(None, logged.merge(Settings(params=kept, system=system)))
 
 
 def add_prompt(workbench: Workbench, draft: Draft, prompt: str) -> None:

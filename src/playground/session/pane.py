@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -26,12 +27,8 @@ class Pane:
     def __init__(self, setup: PaneSetup, client: ModelClient, changed: Listener) -> None:
         self.model = setup.model
         self.enabled = setup.enabled
-        self.overrides: dict[str, Value | None] = dict(setup.overrides)
-        """This pane's own parameters. None unsets one that the other panes have."""
-        self.system = setup.system
-        self.prefill = setup.prefill
         self.label = setup.label
-        self.edits = setup.edits
+        self.use(setup)
         self.tree = ConversationTree()
         self.capabilities: Capabilities | None = None
         self.problem: ModelError | None = None
@@ -42,16 +39,23 @@ class Pane:
         self._calls: list[Call] = []
         self._warming: asyncio.Task[None] | None = None
 
+    def use(self, setup: PaneSetup) -> None:
+        """Take the settings of `setup` as this pane's own."""
+        self._setup = setup
+        self.overrides: dict[str, Value | None] = dict(setup.params)
+        """This pane's own parameters. None unsets one that the other panes have."""
+        self.system, self.prefill = setup.system, setup.prefill
+
     @property
     def setup(self) -> PaneSetup:
-        return PaneSetup(
-            self.model,
-            self.enabled,
-            dict(self.overrides),
-            self.system,
+        return replace(
+            self._setup,
+            model=self.model,
+            enabled=self.enabled,
             label=self.label,
+            params=dict(self.overrides),
+            system=self.system,
             prefill=self.prefill,
-            edits=self.edits,
         )
 
     @property

@@ -20,7 +20,7 @@ def score_text(workbench: Workbench, text: str, prompt: str = "") -> None:
     check_length(len(text), LONGEST_SCORED)
     message = take_prompt(workbench, prompt) if prompt else None
     for pane in workbench.enabled:
-        parent = pane.tree.current if workbench.mode is Mode.CHAT else None
+        parent = pane.tree.current if workbench.mode_for(pane) is Mode.CHAT else None
         request: BaseRequest = ScoreRequest.without_prompt(pane.model.name, text, {})
         if message:
             request = new_reply(workbench, pane, [message], parent).request

@@ -41,7 +41,7 @@ def open_calls(pane: Pane) -> list[ReplyPart]:
 def waiting_calls(workbench: Workbench) -> dict[CallKey, list[Pane]]:
     """Return each different call that waits for a result, with the enabled panes that made it."""
     waiting: dict[CallKey, list[Pane]] = {}
-    for pane in workbench.enabled if workbench.mode is Mode.CHAT else ():
+    for pane in (each for each in workbench.enabled if workbench.mode_for(each) is Mode.CHAT):
         for key in dict.fromkeys(map(CallKey.of, open_calls(pane))):
             waiting.setdefault(key, []).append(pane)
     return waiting

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -17,6 +17,7 @@ from playground.core.pane_names import label_of
 from playground.core.params import Params, Value
 from playground.core.reply import Reply
 from playground.core.request import AnyRequest, Mode, ModelRef
+from playground.core.settings import Settings
 from playground.core.tools import OutputSchema, Tool
 from playground.session.pane import Listener, Pane
 
@@ -62,8 +63,12 @@ class Workbench:
 
     @property
     def lineup(self) -> Lineup:
+        return replace(self._shared, panes=self.setups)
+
+    @property
+    def _shared(self) -> Lineup:
         return Lineup(
-            self.setups,
+            (),
             dict(self.params),
             self.mode,
             self.system,
@@ -175,9 +180,34 @@ class Workbench:
             self._unload_if_unused(pane.model)
         self.announce(pane)
 
+    def fan_out(self, pane: Pane, setups: Sequence[PaneSetup]) -> list[Pane]:
+        """Give `pane` the first of a sweep's variants, and add a pane after it for each other."""
+        if (count := len(self.panes) + len(setups) - 1) > MOST_PANES:
+            raise UsageError(
+                f"That would make {count} panes, and there can be at most {MOST_PANES}."
+            )
+        pane.use(setups[0])
+        panes = [pane]
+        for setup in setups[1:]:
+            panes.append(self.add(replace(setup, enabled=True), after=panes[-1]))
+        return panes
+
+    def settings_for(self, pane: Pane | None) -> Settings:
+        """Return all that a pane sends, or with no pane, the shared settings."""
+        return self._shared.settings_for(pane.setup if pane else Settings())
+
+    def change(self, pane: Pane | None, layer: Settings) -> None:
+        """Put a layer over a pane's own settings, or with no pane, over the shared ones."""
+        if pane:
+            pane.use(pane.setup.merge(layer))
+        else:
+            self.share(self._shared.sharing(self._shared.settings_for(layer)))
+
     def params_for(self, pane: Pane) -> dict[str, Value]:
-        merged = {**self.params, **pane.overrides}
-        return {name: value for name, value in merged.items() if value is not None}
+        return self.settings_for(pane).sent_params
+
+    def mode_for(self, pane: Pane) -> Mode:
+        return pane.setup.mode or self.mode
 
     def unsent_params(self, pane: Pane) -> list[str]:
         """Return the shared sampling parameters that a pane's model does not take."""
@@ -186,10 +216,10 @@ class Workbench:
         return [name for name in shared if able and why_not(name, params, able)]
 
     def system_for(self, pane: Pane) -> str:
-        return self.system if pane.system is None else pane.system
+        return self.settings_for(pane).system or ""
 
     def prefill_for(self, pane: Pane) -> str:
-        return self.prefill if pane.prefill is None else pane.prefill
+        return self.settings_for(pane).prefill or ""
 
     def empty_reply(self, pane: Pane, request: AnyRequest) -> Reply:
         """Return a reply to `request`, as the pane would send it: to its model, with its params."""

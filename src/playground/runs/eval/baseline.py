@@ -43,7 +43,7 @@ def counterpart(at: int, variants: Sequence[Variant], earlier: Sequence[Variant]
     named = [place for place, other in enumerate(earlier) if other.name == own.name]
     alike = [place for place, other in enumerate(earlier) if other.model == own.model]
     same = [place for place in alike if _sent_by(earlier[place]) == _sent_by(own)]
-    if fitting := named or same or alike:
+    if fitting := [place for place in named if place in same] or named or same or alike:
         return at if at in fitting else fitting[0]
     return at if len(variants) == len(earlier) else None
 

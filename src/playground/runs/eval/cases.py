@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -66,26 +66,28 @@ _NAME_IN_BRACES = re.compile(r"\{\s*(\w[\w ]*)\}|\$(\w+)")
 class CaseMaker:
     """Fills a task's templates in for each row. A row that will not do raises `DataError`."""
 
-    def __init__(self, task: Task, mode: Mode) -> None:
+    def __init__(self, task: Task, mode: Mode, own_prompts: Sequence[str] = ()) -> None:
+        """`own_prompts` are the templates that some variants have in place of the task's."""
         check_task(task)
         self.notices: dict[str, None] = {}
         self._task = task
         self._mode = mode
         self._prompt = RowTemplate("--prompt", task.prompt)
+        self._own_prompts = [RowTemplate("--prompt", text) for text in own_prompts if task.prompt]
         flag = "--expect-index" if task.expect_index else "--expect"
         self._expect = RowTemplate(flag, task.expect or task.expect_index)
         self._choices = [RowTemplate("--choice", text) for text in task.choice]
         self._target = RowTemplate("--target", task.target)
         self._columns = {variable_name(name) for names in self.wanted for name in names}
-        if task.prompt and not self._prompt.columns:
+        if task.prompt and not all(each.columns for each in (self._prompt, *self._own_prompts)):
             self.notices[_SAME_PROMPT] = None
-        texts = {"--prompt": task.prompt, flag: task.expect or task.expect_index}
-        texts["--target"] = task.target
-        self._plain_texts = {f: t for f, t in texts.items() if t and not re.search(r"\{[{%]", t)}
+        texts = [("--prompt", text) for text in (task.prompt, *own_prompts)]
+        texts += [(flag, task.expect or task.expect_index), ("--target", task.target)]
+        self._plain_texts = [(f, t) for f, t in texts if t and not re.search(r"\{[{%]", t)]
 
     @property
     def wanted(self) -> Wanted:
-        templates = (self._prompt, self._expect, self._target, *self._choices)
+        templates = (self._prompt, *self._own_prompts, self._expect, self._target, *self._choices)
         names = [name for template in templates for name in template.columns]
         names += filter(None, [self._task.choices])
         default = [] if self._task.prompt else [("prompt", "messages")]
@@ -104,8 +106,7 @@ class CaseMaker:
         choices, target, index = self._choices_of(cells), self._target.render(cells), None
         if task.target and not target:
             raise DataError("the target is empty")
-        if self._mode is Mode.COMPLETION and not task.exact and _runs_into(messages[-1], target):
-            raise DataError(_NO_GAP)
+        self._check_gap(messages[-1].text, target)
         answers = [reference] if expected == reference != "" else self._answers(expected, choices)
         if row.in_full and len(answers) == 1 and task.expect and not choices:
             answers = [*dict.fromkeys([*answers, self._expect.render({**cells, **row.in_full})])]
@@ -135,9 +136,21 @@ class CaseMaker:
             schema=self._read_schema(cells),
         )
 
+    def check_own_prompt(self, prompt: str, case: Case) -> None:
+        """Check the text that a variant's own template gives for a row."""
+        if not prompt.strip():
+            raise DataError("a variant's prompt is empty. Fill the row in, or remove it")
+        self._check_gap(prompt, case.target)
+
+    def _check_gap(self, prompt: str, target: str) -> None:
+        """Refuse a target that is a word which follows the prompt's last word with no space."""
+        is_joined = _WORD_AFTER_WORD.match(prompt[-1:] + target[:1])
+        if is_joined and self._mode is Mode.COMPLETION and not self._task.exact:
+            raise DataError(_NO_GAP)
+
     def _check_plain_texts(self, cells: Mapping[str, Any]) -> None:
         """Refuse a template that names a column in another syntax, as `--expect team` does."""
-        for flag, text in self._plain_texts.items():
+        for flag, text in self._plain_texts:
             names = [text, *(one or other for one, other in _NAME_IN_BRACES.findall(text))]
             if name := next((name for name in names if name in cells), None):
                 raise DataError(
@@ -285,11 +298,6 @@ class CaseMaker:
         raise DataError(
             f'"{shown}" is none of the choices: {excerpt(", ".join(choices), 80)}. {cure}'
         )
-
-
-def _runs_into(prompt: Message, target: str) -> bool:
-    """Return whether a target is a word that follows the prompt's last word with no space."""
-    return bool(_WORD_AFTER_WORD.match(prompt.text[-1:] + target[:1]))
 
 
 def _system_text(cell: object) -> str:

@@ -34,9 +34,9 @@ def filled(case: Case, kind: Kind, source: str) -> str:
 
 def texts_of(lineup: Lineup) -> Iterator[tuple[Kind, str]]:
     """Yield each text of a line-up that may be a template."""
-    for pane in lineup.panes:
-        yield "system prompt", lineup.system if pane.system is None else pane.system
-        yield "prefill", lineup.prefill if pane.prefill is None else pane.prefill
+    for pane in map(lineup.settings_for, lineup.panes):
+        yield "system prompt", pane.system or ""
+        yield "prefill", pane.prefill or ""
         yield "prompt", pane.edits.prompt
         new = (message for each in pane.edits.replaced for message in each.new)
         yield from (("added turn", message.text) for message in (*pane.edits.added, *new))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
@@ -64,7 +64,10 @@ def variants_of_panes(
     latest = max(turns, key=lambda turn: turn.reply.created, default=None)
     if opened and run:
         return _RowReader(opened, run).read(lineup, [tree for _, tree in pairs], latest)
-    own = [replace(pane, edits=_added_to(_first(tree, latest), lineup)) for pane, tree in pairs]
+    own = []
+    for pane, tree in pairs:
+        added = _added_to(_first(tree, latest), lineup)
+        own.append(replace(pane, edits=structs.replace(added, prompt=pane.edits.prompt)))
     return PaneVariants(replace(lineup, panes=own), [])
 
 
@@ -92,11 +95,11 @@ def as_sent(
 ) -> Lineup:
     """Leave out the shared settings that the sidebar greys, and attach the waiting `images`."""
     panes = [
-        replace(pane, overrides={**dict.fromkeys(names), **pane.overrides})
+        replace(pane, params={**dict.fromkeys(names), **pane.params})
         for pane, names in zip(lineup.panes, unsent, strict=True)
     ]
-    if lineup.mode is Mode.COMPLETION:
-        panes = [replace(pane, system=None) for pane in panes]
+    if all((pane.mode or lineup.mode) is Mode.COMPLETION for pane in panes):
+        panes = [pane.without(["system", "tools", "tool_choice"]) for pane in panes]
         return replace(lineup, panes=panes, system="", tools=(), tool_choice="")
     lineup = replace(lineup, panes=panes)
     return with_edits(lineup, lambda edits: structs.replace(edits, images=edits.images + images))
@@ -161,12 +164,9 @@ class _RowReader:
                 if shows_row
                 else _added_to(turn, lineup),
             )
-            panes.append(own)
-        unchanged = {  # what is on show may be the row's own
-            name: getattr(settings, name)
-            for name in ("tools", "tool_choice", "schema")
-            if getattr(lineup, name) == getattr(shown.lineup, name)
-        }
+            as_opened = dict(zip(shown.trees, shown.lineup.panes, strict=True)).get(tree)
+            panes.append(replace(own, **_unchanged(pane, as_opened, before)))
+        unchanged = _unchanged(lineup, shown.lineup, settings)
         lineup = replace(lineup, panes=panes, system=system, prefill=prefill, **unchanged)
         return PaneVariants(lineup, [*dict.fromkeys(problems)])
 
@@ -283,6 +283,12 @@ class _RowReader:
             each.reworded(self._sources.get(("added turn", each.text), each.text))
             for each in messages
         )
+
+
+def _unchanged(now: object, as_opened: object, source: object) -> dict[str, Any]:
+    """Return the tools and schema that the user left alone, without what the row lent."""
+    names = ("tools", "tool_choice", "schema") if as_opened else ()
+    return {n: getattr(source, n) for n in names if getattr(now, n) == getattr(as_opened, n)}
 
 
 def _sent(turn: Turn | None) -> tuple[Message, ...]:

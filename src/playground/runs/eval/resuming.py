@@ -38,7 +38,7 @@ def check_unchanged(
         what = ", ".join(names.get(name, name.replace("_", "-")) for name in differing)
         raise _refusal(run, f"the settings have changed ({what})")
     if rows or data.path != outline.data.path or (data.path and Path(data.path).is_file()):
-        with closing(Spool(task, Lineup(mode=lineup.mode), data, rows)) as spool:
+        with closing(Spool(task, Lineup(mode=run.variants[0].settings.mode), data, rows)) as spool:
             if spool.digest != outline.digest:
                 raise _refusal(run, f"the rows of {data.path or 'the data'} have changed")
     elif data.limit != outline.data.limit:

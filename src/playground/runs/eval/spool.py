@@ -16,6 +16,7 @@ from playground.checks.verdicts import folded
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
 from playground.core.limits import LARGEST_DATA, MOST_CELLS, MOST_ROWS
+from playground.core.request import Mode
 from playground.importers.data import DataFile
 from playground.importers.data.columns import (
     DataError,
@@ -27,7 +28,7 @@ from playground.importers.data.columns import (
 from playground.importers.data.python_rows import GivenRows
 from playground.importers.data.reading import PIPE, read_rows, temporary_room
 from playground.runs.eval.cases import CaseMaker
-from playground.runs.eval.filling import Filler
+from playground.runs.eval.filling import Filler, filled
 from playground.runs.eval.record import Case, Task
 from playground.runs.eval.store import SavedCase
 
@@ -50,8 +51,12 @@ class Spool:
         self._hash = hashlib.sha256()
         self._labels: dict[str, str] = {}
         self._unjudged = self._size = 0
-        maker, notices, line = CaseMaker(task, lineup.mode), list[str](), None
         running = [pane for pane in lineup.panes if pane.enabled and not pane.closed]
+        # The rows have to suit every variant, and completion mode is the stricter.
+        modes = {pane.mode or lineup.mode for pane in running} or {lineup.mode}
+        mode = Mode.COMPLETION if Mode.COMPLETION in modes else Mode.CHAT
+        prompts = [*dict.fromkeys(pane.edits.prompt for pane in running if pane.edits.prompt)]
+        maker, notices, line = CaseMaker(task, mode, prompts), list[str](), None
         filler = Filler(replace(lineup, panes=running), task)
         self._most = min(MOST_ROWS, MOST_CELLS // (max(1, len(running)) * task.repeat))
         most = None if data.limit and data.limit <= self._most else self._most
@@ -66,7 +71,10 @@ class Spool:
                 with closing(source):
                     for row in islice(source, data.limit):
                         line = row.line
-                        self._add(filler.fill(maker.case(row)))
+                        case = filler.fill(maker.case(row))
+                        for prompt in prompts:
+                            maker.check_own_prompt(filled(case, "prompt", prompt), case)
+                        self._add(case)
                         line = None
                 if not self.count:
                     raise DataError("it has no rows")

@@ -1,10 +1,14 @@
-"""Checking that the options of a task go together."""
+"""Reading a set's task from its options, and checking that they go together."""
 
 import re
 
+from msgspec.structs import replace
+
+from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_CHOICES, MOST_JOBS
 from playground.runs.eval.record import Task
+from playground.runs.options import PlainOptions, with_options
 
 _MOST_REPEATS = 1000
 _JINJA = re.compile(r"\{% *raw.*?endraw *%\}|\{[{%].*?[%}]\}", re.DOTALL)
@@ -12,6 +16,23 @@ _TYPED_ESCAPE = (
     r"--prompt has \n as two characters. For a line break, write $'…\n…' in the shell or "
     r'{{ "\n" }} in the template. For the two characters, write {{ "\\n" }}.'
 )
+
+
+def task_for(lineup: Lineup, options: PlainOptions, resumed: Task | None = None) -> Task:
+    """Return the task that the options describe, over that of any run that is resumed."""
+    task = with_options(resumed or Task(), options)
+    for pane in lineup.panes:
+        check_task(replace(task, prompt=pane.edits.prompt or task.prompt))
+    return task if resumed else with_first_prompt(task, lineup)
+
+
+def with_first_prompt(task: Task, lineup: Lineup) -> Task:
+    """Let variants that all have their own templates run on a file with no column of prompts.
+
+    The first template then makes the message whose text each variant replaces.
+    """
+    prompts = [pane.edits.prompt for pane in lineup.panes if pane.enabled]
+    return replace(task, prompt=task.prompt or prompts[0]) if prompts and all(prompts) else task
 
 
 def check_task(task: Task) -> None:

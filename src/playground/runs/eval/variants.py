@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 from playground.core.comparison import Lineup
 from playground.core.conversation_edits import NO_EDITS, ConversationEdits
 from playground.core.messages import Message
 from playground.core.pane_names import full_name, label_of
-from playground.core.params import Params, nth_params
+from playground.core.params import nth_params
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode, ModelRef
 from playground.runs.eval.choice_ends import with_ends
@@ -80,22 +80,10 @@ def variants_of(lineup: Lineup, sample: Sequence[Case] = ()) -> list[Variant]:
     if any(map(own_system, sample)):
         named = [replace(p, system=ROWS_SYSTEM) if p.system == "" else p for p in named]
     for pane, own in zip(lineup.panes, named, strict=True):
-        merged: dict[str, Any] = {**lineup.params, **pane.overrides}
-        params = {name: value for name, value in merged.items() if value is not None}
-        settings = BaseRequest(
-            pane.model.name,
-            (),
-            lineup.mode,
-            lineup.prefill if pane.prefill is None else pane.prefill,
-            cast(Params, params),
-            tools=lineup.tools,
-            tool_choice=lineup.tool_choice,
-            schema=lineup.schema,
-            may_be_cut=lineup.truncate,
-            repeatable=True,
-            exact=frozenset([*params, "system", "tools"]),
-        )
-        system = lineup.system if pane.system is None else pane.system
+        resolved = lineup.settings_for(pane)
+        exact = frozenset([*resolved.sent_params, "system", "tools"])
+        settings = replace(resolved.request(pane.model.name), repeatable=True, exact=exact)
+        system = resolved.system or ""
         title = _title(pane.model, lineup)
         label, name = label_of(own, named), full_name(own, named, title)
         variants.append(Variant(pane.model, title, label, name, system, settings, pane.edits))

@@ -1,27 +1,26 @@
 """Commands that analyse replies: branching, scoring, the sampler lens and sweeps."""
 
+import asyncio
 import math
 from collections.abc import Mapping
 
 from playground.analysis.confidence import Measure, format_percent, listed_rows
 from playground.core.errors import UsageError
 from playground.core.events import Token
-from playground.core.sweep import SWEEPABLE, Sweep
+from playground.core.sweep import Sweep
 from playground.core.text import spell_out, well_formed
 from playground.core.token_place import TokenPlace
+from playground.runs.options import OptionReader
 from playground.session import branching, scoring
 from playground.session.conversation import ask_alike, latest_turn
 from playground.session.lens import SHAPING, why_no_lens
 from playground.session.pane import Pane
-from playground.session.sweep import fan_out
 from playground.tui.commands.turns import selected_turn
-from playground.tui.dialogs.chooser import Chooser, Item, Menu, filter_items
-from playground.tui.errors import logged
+from playground.tui.dialogs.chooser import Chooser, Item, Menu
+from playground.tui.dialogs.sweep import SweepDialog
 from playground.tui.screens.main import MainScreen
 from playground.tui.transcript.layout import TokenPosition
 from playground.tui.widgets.reports import Disagreement, Matrix
-
-_SWEEPS = ("temperature=0,0.7,1.4", "seed=1..4", "top_p=0.5,0.9,1", "repetition_penalty=1,1.1,1.3")
 
 
 class BranchChooser(Chooser[int | str]):
@@ -54,28 +53,6 @@ class BranchChooser(Chooser[int | str]):
     def accept(self, chosen: str | None, query: str) -> None:
         if chosen:
             self.dismiss(chosen[1:] if chosen.startswith("=") else int(chosen))
-
-
-class SweepDialog(Chooser[Sweep]):
-    """Asks for a parameter and the values to sweep it over."""
-
-    def __init__(self, title: str) -> None:
-        super().__init__(f"Sweep {title}", "parameter=value,value,…")
-
-    def items(self, query: str) -> Mapping[str, Item]:
-        if "=" in query:
-            return {query: Item(query, "a pane for each value")}
-        names = {f"{name}=": Item(f"{name}=") for name in SWEEPABLE}
-        return filter_items({text: Item(text) for text in _SWEEPS} | names, query)
-
-    def accept(self, chosen: str | None, query: str) -> None:
-        if chosen and chosen.endswith("=") and chosen != query:
-            self.search_for(chosen)
-            return
-        try:
-            self.dismiss(Sweep.parse(well_formed(chosen or query)))
-        except UsageError as error:
-            self.show_error(logged(error))
 
 
 class ScorerChooser(Menu[Pane | bool]):
@@ -243,7 +220,12 @@ def sweep(screen: MainScreen) -> None:
     workbench, pane = screen.state.workbench, screen.grid.current.pane
 
     async def run_sweep(chosen: Sweep) -> None:
-        turn, panes = pane.tree.last_asked, fan_out(workbench, pane, chosen)
+        reader = OptionReader(screen.state.config, {})
+        layers = await asyncio.to_thread(reader.sweep, chosen)
+        setups = [reader.vary(workbench.lineup, pane.setup, layer) for layer in layers]
+        turn, panes = pane.tree.last_asked, workbench.fan_out(pane, setups)
+        for notice in reader.notices:
+            screen.notify(notice, severity="warning")
         if turn:
             ask_alike(workbench, panes, turn)
         screen.grid.maximised = False

@@ -88,7 +88,7 @@ def open_given(screen: MainScreen) -> None:
 
 def edit_conversation(screen: MainScreen) -> None:
     workbench, pane = screen.state.workbench, screen.grid.current.pane
-    draft = drafts.draft_of(workbench, pane)
+    draft, tools = drafts.draft_of(workbench, pane), workbench.settings_for(pane).tools or ()
 
     def finish(outcome: Outcome) -> None:
         _check_enabled(screen)
@@ -98,7 +98,7 @@ def edit_conversation(screen: MainScreen) -> None:
             pane.system = draft.system
         _start(screen, draft, outcome)
 
-    screen.ask(ConversationDialog(screen.state, "Conversation", draft, workbench.tools), finish)
+    screen.ask(ConversationDialog(screen.state, "Conversation", draft, tools), finish)
 
 
 def _choose(

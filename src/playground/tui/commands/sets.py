@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from playground.core.comparison import Lineup
-from playground.core.conversation_edits import NO_EDITS
+from playground.core.conversation_edits import ConversationEdits
 from playground.core.errors import UsageError
 from playground.core.text import well_formed
 from playground.importers.data import DataFile
@@ -72,7 +72,9 @@ def new(screen: MainScreen) -> None:
             sample, note = await asyncio.to_thread(sample_rows, data), ""
         except UsageError as error:  # the form has the cures: an encoding, or a sheet
             sample, note = [], logged(error)
-        lineups, first = _choices(_one_prompt(panes)), screen.grid.current.pane.tree.path[:1]
+        if (open_set := screen.state.open_set) and open_set.opened:
+            panes = _one_prompt(panes)  # its templates name the columns of another file
+        lineups, first = _choices(panes), screen.grid.current.pane.tree.path[:1]
         if first and first[0].reply.request.logged and prompt_column(sample) == "messages":
             lineups = dict(reversed(lineups.items()))  # its turns are a row's, and no examples
         draft = SetDraft(guess_task(sample), data, sample, lineups)
@@ -149,7 +151,7 @@ def _one_prompt(lineup: Lineup) -> Lineup:
 
 def _choices(panes: Lineup) -> dict[str, Lineup]:
     """Return the line-ups that the panes offer."""
-    if (bare := with_edits(panes, lambda _: NO_EDITS)) == panes:
+    if (bare := with_edits(panes, lambda edits: ConversationEdits(prompt=edits.prompt))) == panes:
         return {_PANES: panes}
     return {_PANES: panes, _BARE: bare}
 

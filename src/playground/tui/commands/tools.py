@@ -8,10 +8,12 @@ from pathlib import Path
 import msgspec
 
 from playground.core.errors import UsageError
+from playground.core.settings import NO_SCHEMA, Settings
 from playground.core.text import excerpt
 from playground.core.tools import TOOL_CHOICES, OutputSchema, Tool, named_tool
 from playground.reports.summary import format_image
 from playground.session import tool_results
+from playground.session.pane import Pane
 from playground.session.tool_results import CallKey
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.edit import EditDialog
@@ -22,6 +24,7 @@ from playground.wire.tools import open_schema, open_tools, parse_json, read_sche
 
 _TOOL_SHAPE = 'A list such as [{"name": "tide", "description": "…", "parameters": SCHEMA}].'
 _SCHEMA_SHAPE = 'A JSON Schema, such as {"type": "object", "properties": {…}}.'
+_OWN = {"tools", "tool_choice", "schema"}
 
 
 class ToolMenu(Menu[Callable[[MainScreen], object]]):
@@ -29,27 +32,33 @@ class ToolMenu(Menu[Callable[[MainScreen], object]]):
 
 
 def choose(screen: MainScreen) -> None:
-    workbench = screen.state.workbench
-    names = excerpt(", ".join(tool.name for tool in workbench.tools), 36)
+    workbench, settings, pane = screen.state.workbench, _settings(screen), _scope(screen)
+    names = excerpt(", ".join(tool.name for tool in settings.tools or ()), 36)
+    schema = settings.sent_schema
     options: list[tuple[Item, Callable[[MainScreen], object]]] = [
         (Item("Edit the tools" if names else "Write or paste tools", names), _edit_tools),
         (Item("Open tools from a file"), _open_tools),
     ]
     if names:
         options += [
-            (Item("Set the tool choice", workbench.tool_choice or "unset"), _pick_choice),
+            (Item("Set the tool choice", settings.tool_choice or "unset"), _pick_choice),
             (Item("Remove the tools"), partial(_set_tools, read=((), []))),
         ]
     options += [
-        (Item("Edit the schema" if workbench.schema else "Write or paste a schema"), _edit_schema),
+        (Item("Edit the schema" if schema else "Write or paste a schema"), _edit_schema),
         (Item("Open a schema from a file"), _open_schema),
     ]
-    if workbench.schema:
+    if schema:
         options.append((Item("Remove the schema"), partial(_set_schema, schema=None)))
     options.append((Item("Attach an image to the next prompt"), attach_image))
     if images := " ".join(map(format_image, workbench.images)):
         options.append((Item("Remove the images", images), lambda _: workbench.images.clear()))
-    screen.ask(ToolMenu("Tools, schema and images", options), lambda command: command(screen))
+    if pane and (own := pane.setup.names & _OWN):
+        shared = Item("Use the shared tools and schema again")
+        options.append((shared, lambda _: pane.use(pane.setup.without(own))))
+    title = "Tools, schema and images"
+    title += f" · pane {workbench.panes.index(pane) + 1}" if pane else ""
+    screen.ask(ToolMenu(title, options), lambda command: command(screen))
 
 
 def attach_image(screen: MainScreen) -> None:
@@ -89,11 +98,25 @@ def give_results(screen: MainScreen) -> None:
     ask_next()
 
 
+def _scope(screen: MainScreen) -> Pane | None:
+    """Return the sidebar's pane, or else the current one if it has its own tools or schema."""
+    current = screen.grid.current.pane
+    return screen.sidebar.scope.pane or (current if current.setup.names & _OWN else None)
+
+
+def _settings(screen: MainScreen) -> Settings:
+    return screen.state.workbench.settings_for(_scope(screen))
+
+
+def _change(screen: MainScreen, layer: Settings) -> None:
+    screen.state.workbench.change(_scope(screen), layer)
+
+
 def _edit_tools(screen: MainScreen) -> None:
     def read(text: str) -> tuple[tuple[Tool, ...], list[str]]:
         return read_tools(parse_json(text, "the tools")) if text.strip() else ((), [])
 
-    text = _json(screen.state.workbench.tools)
+    text = _json(_settings(screen).tools)
     dialog = EditDialog(screen.state, "Tools", text, read, "save", "" if text else _TOOL_SHAPE)
     screen.ask(dialog, partial(_set_tools, screen))
 
@@ -106,29 +129,32 @@ def _open_tools(screen: MainScreen) -> None:
 
 
 def _set_tools(screen: MainScreen, read: tuple[tuple[Tool, ...], list[str]]) -> None:
-    workbench, (tools, notices) = screen.state.workbench, read
-    forced = named_tool(workbench.tool_choice)
-    if not tools or (forced and all(tool.name != forced for tool in tools)):
+    (tools, notices), choice = read, _settings(screen).tool_choice or ""
+    forced = named_tool(choice)
+    if choice and (not tools or (forced and all(tool.name != forced for tool in tools))):
         if tools:
             notices = [*notices, f'The tool choice is unset, since "{forced}" has gone.']
-        workbench.tool_choice = ""
-    workbench.tools = tools
+        _change(screen, Settings(tool_choice=""))
+    _change(screen, Settings(tools=tools))
     for notice in notices:
         screen.notify(notice, severity="warning")
 
 
 def _pick_choice(screen: MainScreen) -> None:
-    workbench = screen.state.workbench
-    choices = ["", *TOOL_CHOICES, *(tool.name for tool in workbench.tools)]
+    settings = _settings(screen)
+    choices = ["", *TOOL_CHOICES, *(tool.name for tool in settings.tools or ())]
     options = [
         (Item(each or "unset", "must be called" * bool(named_tool(each))), each) for each in choices
     ]
-    first = choices.index(workbench.tool_choice) if workbench.tool_choice in choices else 0
-    screen.ask(Menu("Tool choice", options, first), partial(setattr, workbench, "tool_choice"))
+    first = choices.index(settings.tool_choice or "") if settings.tool_choice in choices else 0
+    screen.ask(
+        Menu("Tool choice", options, first),
+        lambda choice: _change(screen, Settings(tool_choice=choice)),
+    )
 
 
 def _edit_schema(screen: MainScreen) -> None:
-    old = screen.state.workbench.schema
+    old = _settings(screen).sent_schema
 
     def read(text: str) -> list[OutputSchema]:
         if not text.strip():
@@ -150,7 +176,7 @@ def _open_schema(screen: MainScreen) -> None:
 
 
 def _set_schema(screen: MainScreen, schema: OutputSchema | None) -> None:
-    screen.state.workbench.schema = schema
+    _change(screen, Settings(schema=schema or NO_SCHEMA))
 
 
 def _json(value: object) -> str:

@@ -1,6 +1,7 @@
 """The form that starts a run: its variants, its templates and its way of judging."""
 
 import asyncio
+import dataclasses
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,8 +12,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from playground.checks import Check
-from playground.core.comparison import Lineup
+from playground.config.settings import Config
+from playground.core.comparison import Lineup, PaneSetup
 from playground.core.errors import UsageError
+from playground.core.sweep import Sweep
 from playground.core.text import excerpt
 from playground.importers.data import DataFile
 from playground.importers.data.columns import DataError, Row
@@ -23,14 +26,21 @@ from playground.runs.eval.record import Task
 from playground.runs.eval.runner import DEFAULT_JOBS
 from playground.runs.eval.set_run import SetRun, running_part
 from playground.runs.eval.spool import Spool
-from playground.runs.eval.tasks import check_jobs
+from playground.runs.eval.tasks import check_jobs, with_first_prompt
 from playground.runs.eval.templates import RowTemplate
 from playground.runs.eval.variants import variants_of
+from playground.runs.options import OptionReader
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.edit import EditDialog
 from playground.tui.dialogs.form import Field, Form, read_count
+from playground.tui.dialogs.sweep import SweepDialog
+from playground.tui.errors import logged
 from playground.tui.state import AppState
 
+_PROMPT_UNUSED = (
+    "Every variant has its own prompt template, so this one would not be sent. Change it back, and "
+    "sweep prompt to give them others."
+)
 _WAYS = {
     Check.EQUALS: Item("The reply equals what is expected"),
     Check.CONTAINS: Item("The reply contains it"),
@@ -90,7 +100,8 @@ class SetForm(Form[SetRun]):
             )
         if way in ("choice", "choices"):
             fields.append(self._template("Or its place, from 0", "expect_index", "nothing"))
-        return [*fields, *self._run_fields()]
+        sweep = Field("Sweep", "a variant for each value of a setting", self._ask_for_sweep)
+        return [*fields, *self._run_fields(), sweep]
 
     async def submit(self) -> SetRun:
         draft, state = self._draft, self.state
@@ -99,6 +110,8 @@ class SetForm(Form[SetRun]):
         for problem in draft.problems.get(next(iter(draft.lineups)), ()):
             if problem != PROMPT_NOT_TAKEN or draft.task.prompt == self._first_prompt:
                 raise UsageError(problem)
+        if draft.task.prompt != self._first_prompt and all(p.edits.prompt for p in lineup.panes):
+            raise UsageError(_PROMPT_UNUSED)
         spool = await (old.on_thread if old else asyncio.to_thread)(partial(self._spool, lineup))
         saves = state.recorder is not None
         return await start_run(state.workbench.client, lineup, spool, saves, old)
@@ -188,6 +201,28 @@ class SetForm(Form[SetRun]):
         self._set_data(**{name: value})
         self.run_worker(reread(), group="sample", exclusive=True)
 
+    def _ask_for_sweep(self) -> None:
+        async def add(sweep: Sweep) -> None:
+            draft = self._draft
+            source, lineup = next(iter(draft.lineups.items()))
+            try:
+                swept, notices = await asyncio.to_thread(_swept, self.state.config, lineup, sweep)
+            except UsageError as error:
+                self.show_error(logged(error))
+                return
+            name = f"{source}, over {sweep.name}"
+            draft.lineups = {name: swept} | {
+                n: old for n, old in draft.lineups.items() if n != name
+            }
+            draft.problems[name] = draft.problems.get(source, [])
+            if sweep.name == "prompt":
+                draft.task = with_first_prompt(draft.task, swept)
+                self._first_prompt = draft.task.prompt
+            self.note = " ".join(notices)
+            self.refill()
+
+        self.ask(SweepDialog("the variants"), lambda sweep: self.run_worker(add(sweep)))
+
     def _next_lineup(self) -> None:
         lineups = self._draft.lineups
         first = next(iter(lineups))
@@ -208,6 +243,16 @@ class SetForm(Form[SetRun]):
 
         options = [(item, str(way)) for way, item in _WAYS.items()]
         self.ask(Menu("Judging", options, list(_WAYS).index(self._way)), chosen)
+
+
+def _swept(config: Config, lineup: Lineup, sweep: Sweep) -> tuple[Lineup, list[str]]:
+    """Return a line-up with a variant for each value, and any notices about the files it read."""
+    reader = OptionReader(config, {"sweep": {sweep.name: sweep.values}}, for_set=True)
+    panes: list[PaneSetup] = []
+    for pane in lineup.panes:  # variants that differed only in this setting become one
+        if (rest := pane.without([sweep.name])) not in panes:
+            panes.append(rest)
+    return reader.lineup(dataclasses.replace(lineup, panes=panes)), reader.notices
 
 
 def _saved_rows(run: SetRun, *_: object) -> Generator[Row, None, None]:
