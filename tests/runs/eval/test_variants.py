@@ -146,7 +146,7 @@ def test_a_choice_follows_with_one_space_where_one_belongs(mode, prompt, prefill
     ("options", "said"),
     [
         ({"choice": ["a", "b"], "repeat": 2}, "repeats cannot differ"),
-        ({"mode": "completion", "sweep": {"system": ["A", "B"]}}, "has no system prompt"),
+        ({"mode": "completion", "sweep": {"system": ["A", "B"]}}, "no place for a system prompt"),
     ],
 )
 def test_settings_that_would_change_nothing_are_refused(python_client, options, said):
