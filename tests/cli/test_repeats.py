@@ -8,7 +8,7 @@ import pytest
 from playground.cli.main import COMMANDS, main
 from playground.cli.options import apply_settings, build_workbench
 from playground.cli.run import build_parser
-from playground.config.settings import load_config
+from playground.config.loading import load_config
 from playground.core.errors import UsageError
 from tests.support.server import chat_answer
 

@@ -1,8 +1,8 @@
 import pytest
 
 from playground.config.folders import config_folder
+from playground.config.loading import load_config
 from playground.config.presets import lineups_of, presets_of
-from playground.config.settings import load_config
 from playground.core.comparison import Lineup, PaneSetup
 from playground.core.errors import UsageError
 from playground.core.request import Mode, ModelRef

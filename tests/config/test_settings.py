@@ -4,8 +4,8 @@ import pytest
 
 from playground.cli.options import build_registry
 from playground.config.files import bundled
+from playground.config.loading import load_config
 from playground.config.providers import ServerConfig
-from playground.config.settings import load_config
 from playground.core.errors import UsageError
 from playground.tui.keymap import Keymap
 from playground.tui.themes import Themes

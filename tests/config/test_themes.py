@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from rich.color import Color, ColorSystem
 from textual.theme import BUILTIN_THEMES
 
-from playground.config.colours import contrast
 from playground.config.files import bundled
-from playground.config.themes import derive_theme, read_theme
+from playground.config.themes import contrast, derive_theme, read_theme
 from playground.core.errors import UsageError
 from playground.tui.themes import Themes
 

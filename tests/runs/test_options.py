@@ -7,13 +7,13 @@ import pytest
 import playground
 from playground.cli.main import main
 from playground.config.lineups import lineup_table, read_lineup
-from playground.config.settings import load_config
+from playground.config.loading import load_config
 from playground.config.validation import Location, Section
 from playground.core.comparison import Lineup, PaneSetup
 from playground.core.errors import UsageError
 from playground.core.pane_names import label_of
 from playground.core.request import ModelRef
-from playground.runs.eval.row_comparison import open_row
+from playground.runs.eval.panes import open_row
 from playground.runs.eval.set_run import SetRun
 from playground.runs.options import OptionReader
 from tests.support.server import chat_answer

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from playground.config.settings import load_config
+from playground.config.loading import load_config
 from playground.core.errors import UsageError
 from playground.core.request import Mode, ModelRef
 from playground.core.sweep import Sweep

@@ -24,7 +24,7 @@ from playground.api.study_options import (
     to_explain,
 )
 from playground.client.repeated_sampling import check_samples
-from playground.config.settings import load_config
+from playground.config.loading import load_config
 from playground.core.errors import UsageError
 from playground.core.request import ModelRef
 

@@ -12,19 +12,18 @@ from typing import Any, cast
 from playground.api.eval_options import Data, EvalOptions
 from playground.api.evaluation import Evaluation
 from playground.api.runner import Runner
-from playground.config.settings import Config
+from playground.config.loading import Config
 from playground.core.comparison import Lineup, PaneSetup
 from playground.core.errors import ErrorKind, UsageError
 from playground.core.limits import MOST_PANES
 from playground.core.request import ModelRef
 from playground.importers.data import DataFile
 from playground.importers.data.python_rows import GivenRows
-from playground.runs.eval.preflight import start_run
-from playground.runs.eval.resuming import check_unchanged
+from playground.runs.eval.cases import check_jobs, check_threshold, task_for
+from playground.runs.eval.preflight import check_unchanged, start_run
 from playground.runs.eval.runner import GivenUpError, SetRunner
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.spool import RowSource, Spool
-from playground.runs.eval.tasks import check_jobs, check_threshold, task_for
 from playground.runs.options import OptionReader, base_lineup, with_options
 
 _REFUSED_KEY = (ErrorKind.AUTH, ErrorKind.PERMISSION)

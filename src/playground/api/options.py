@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from playground.api.prompts import Prompt, read_prompt
-from playground.config.settings import Config
+from playground.config.loading import Config
 from playground.core.errors import UsageError, suggest
 from playground.core.limits import LONGEST_SCORED, check_length
 from playground.core.messages import Message, TextPart

@@ -15,7 +15,7 @@ from playground.api.history import CallHistory
 from playground.client.call import Call
 from playground.client.model_client import ModelClient
 from playground.config.credentials import Credentials
-from playground.config.settings import Config
+from playground.config.loading import Config
 from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import UsageError
 from playground.core.events import Event, Status, Token

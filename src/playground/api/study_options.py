@@ -9,7 +9,7 @@ from playground.api import reply as public
 from playground.api.options import Options, to_generate, to_score
 from playground.api.prompts import Prompt
 from playground.config.files import read_prompt
-from playground.config.settings import Config
+from playground.config.loading import Config
 from playground.core.embedding import EmbeddingRequest
 from playground.core.errors import UsageError
 from playground.core.reply import Reply

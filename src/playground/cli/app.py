@@ -77,7 +77,7 @@ def main(argv: Sequence[str]) -> int:
     gc.disable()  # starting makes no garbage, and each collection would look through all of it
     from playground.cli.resume import resume
     from playground.config.files import read_prompt
-    from playground.config.settings import load_config
+    from playground.config.loading import load_config
     from playground.tui.app import PlaygroundApp
     from playground.tui.errors import short_traceback
 

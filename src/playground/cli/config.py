@@ -10,9 +10,9 @@ from playground.cli.options import add_config_option, build_registry
 from playground.cli.parser import Parser
 from playground.config.files import bundled
 from playground.config.lineups import lineup_table
+from playground.config.loading import VERSION, config_path, load_config
 from playground.config.presets import lineups_of, presets_of
 from playground.config.saved_theme import saved_theme_path
-from playground.config.settings import VERSION, config_path, load_config
 from playground.core.errors import UsageError, reason
 from playground.core.params import plain_params
 from playground.core.secrets import hide_secrets, redact_all

@@ -15,7 +15,7 @@ from playground.cli.options import add_model_options, build_workbench
 from playground.cli.parser import Parser
 from playground.cli.views import ProgressLine, print_view
 from playground.client.model_client import ModelClient
-from playground.config.settings import load_config
+from playground.config.loading import load_config
 from playground.core.diff import Diff
 from playground.core.errors import UsageError
 from playground.core.text import well_formed

@@ -9,7 +9,7 @@ from playground.cli.parser import Parser
 from playground.client.directory import models_of, survey
 from playground.client.model_client import ModelClient
 from playground.client.probes import Finding, probe
-from playground.config.settings import Config, load_config
+from playground.config.loading import Config, load_config
 from playground.config.themes import read_theme, theme_files
 from playground.core.errors import UsageError
 from playground.core.request import ModelRef

@@ -16,7 +16,7 @@ from playground.cli.standard_input import read_standard_input, warn_if_unread
 from playground.cli.views import ProgressLine
 from playground.client.embedding import Embedder
 from playground.config.files import read_prompt
-from playground.config.settings import load_config
+from playground.config.loading import load_config
 from playground.core.embedding import INPUT_TYPES, Embedded, EmbeddingRequest
 from playground.core.errors import ModelError, UsageError
 from playground.core.text import well_formed

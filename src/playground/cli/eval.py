@@ -21,7 +21,7 @@ from playground.cli.options import (
     plain_options,
 )
 from playground.client.model_client import ModelClient
-from playground.config.settings import Config, load_config
+from playground.config.loading import Config, load_config
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
 from playground.core.shell import command_line
@@ -29,16 +29,15 @@ from playground.core.text import one_line
 from playground.importers.data import DataFile
 from playground.reports.exports import free_path
 from playground.reports.quantities import format_count
-from playground.runs.eval.preflight import start_run
+from playground.runs.eval.cases import check_jobs, check_threshold, task_for
+from playground.runs.eval.preflight import check_unchanged, start_run
 from playground.runs.eval.reports import check_not_input, report_format
 from playground.runs.eval.reports.text import format_shortfall
-from playground.runs.eval.resuming import check_unchanged
 from playground.runs.eval.runner import SetRunner, format_halt
 from playground.runs.eval.scoreboard import State
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.spool import Spool
 from playground.runs.eval.summary import summarise
-from playground.runs.eval.tasks import check_jobs, check_threshold, task_for
 from playground.runs.options import base_lineup, with_options
 
 __all__ = ["build_parser", "main"]

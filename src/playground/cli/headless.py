@@ -19,7 +19,7 @@ from playground.cli.printers import FORMATS, Printer, make_printer
 from playground.cli.progress import ProgressLog
 from playground.cli.standard_input import read_standard_input, warn_if_unread
 from playground.config.files import read_prompt
-from playground.config.settings import Config, load_config
+from playground.config.loading import Config, load_config
 from playground.core.errors import UsageError
 from playground.core.events import Status
 from playground.core.limits import check_length

@@ -9,7 +9,7 @@ from playground.cli.main import FAILED
 from playground.cli.options import add_config_option, build_registry
 from playground.cli.parser import Parser
 from playground.client.directory import Models, ProviderStatus, models_of, probability_mark, survey
-from playground.config.settings import load_config
+from playground.config.loading import load_config
 from playground.core.text import one_line, printable
 from playground.providers.registry import Registry
 

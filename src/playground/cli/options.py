@@ -21,7 +21,7 @@ from playground.core.request import Mode
 from playground.core.text import well_formed
 
 if TYPE_CHECKING:
-    from playground.config.settings import Config
+    from playground.config.loading import Config
     from playground.core.comparison import PaneSetup
     from playground.providers.registry import Registry
     from playground.runs.options import OptionReader

@@ -8,7 +8,7 @@ from typing import Any
 
 from playground.analysis.confidence import ramp_step
 from playground.cli.main import print_error
-from playground.config.settings import Config
+from playground.config.loading import Config
 from playground.config.themes import Theme
 from playground.core.events import Status
 from playground.core.pane_names import full_name

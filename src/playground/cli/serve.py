@@ -15,7 +15,7 @@ from playground.cli.main import FAILED, print_error
 from playground.cli.options import add_model_options, build_workbench
 from playground.cli.parser import Parser
 from playground.cli.views import ProgressLine
-from playground.config.settings import load_config
+from playground.config.loading import load_config
 from playground.core.errors import ModelError, UsageError
 from playground.core.limits import DEFAULT_PORT
 from playground.core.text import excerpt, one_line

@@ -15,7 +15,7 @@ from playground.cli.printers import Printer, write_json
 from playground.cli.run import ask
 from playground.cli.score import score
 from playground.cli.views import print_view
-from playground.config.settings import Config
+from playground.config.loading import Config
 from playground.core.attribution import Attribution, Unit
 from playground.core.errors import UsageError
 from playground.core.events import Status

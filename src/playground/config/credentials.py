@@ -21,7 +21,7 @@ class _SavedKey(msgspec.Struct, omit_defaults=True):
     origin: str | None = None
     keyring: bool = False
     key: str = ""
-    """Empty if it is in the keyring."""
+    """This is empty for a key that is kept in the keyring."""
 
 
 class _Versioned(msgspec.Struct):

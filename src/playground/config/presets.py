@@ -15,7 +15,7 @@ import tomli_w
 from playground.config.files import read_text, read_toml, write_privately
 from playground.config.folders import config_folder
 from playground.config.lineups import lineup_table, read_lineup, read_params
-from playground.config.settings import Config
+from playground.config.loading import Config
 from playground.config.validation import Section
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError, reason, suggest
@@ -95,7 +95,7 @@ class NamedStore(Generic[Item]):
             if not path.exists() or "#" not in _STRING.sub("", read_text(path)):
                 return ""
         except UsageError:
-            pass  # unreadable, so not of our writing
+            pass  # the app did not write an unreadable file, so keep a copy
         backup = path.rename(path.with_name(f"{path.name}.{time.strftime('%Y%m%d-%H%M%S')}.bak"))
         return f" The file that you had edited is kept as {backup.name}."
 

@@ -85,7 +85,7 @@ class ProviderHeader(Struct):
 
 
 class PluginConfig(Struct):
-    """The keys of a plugin's table that we read. The plugin is given all the others."""
+    """The keys of a plugin's table that playground reads. The plugin is given all the others."""
 
     base_url: Text = ""
     api_key_env: Variables = ()
@@ -144,7 +144,7 @@ class ServerConfig(ProfileConfig):
 
 
 class LocalConfig(Struct, forbid_unknown_fields=True):
-    """The keys of every provider on this machine. The demo has no others."""
+    """The config keys that all local providers have. The demo provider has only these."""
 
     kind: Word = ""
     max_concurrency: _Concurrency = MOST_PANES

@@ -8,7 +8,7 @@ import msgspec
 
 from playground.config.files import read_bytes, write_privately
 from playground.config.folders import data_folder
-from playground.config.settings import Config, load_config
+from playground.config.loading import Config, load_config
 from playground.config.themes import theme_name
 from playground.core.errors import UsageError, reason
 from playground.core.text import well_formed
@@ -29,7 +29,7 @@ class SavedTheme(msgspec.Struct, frozen=True):
     version: int
     name: str
     configs: dict[str, str | None]
-    """The theme that each config file named when it was overruled, by the file's path."""
+    """For each config file's path, the theme that it named when the user chose another."""
 
     def outranks(self, config: Config) -> bool:
         """Return whether the config names no theme, or still the one that was overruled."""
@@ -41,7 +41,7 @@ class SavedTheme(msgspec.Struct, frozen=True):
         return self.configs.get(_key(config), now) != now
 
     def updated_for(self, config: Config) -> "SavedTheme":
-        """Forget what an edited config used to name, so that naming it again is an edit too."""
+        """Forget an edited config's old theme, so that going back to it counts as an edit."""
         configs = self.configs | {_key(config): None}
         if not self.outranks(config):
             del configs[_key(config)]
@@ -86,7 +86,7 @@ def save_theme(name: str, config: Config) -> str | None:
 
 
 def note_config_edit(config: Config) -> None:
-    """Record that the config's theme was edited, if it was and if the disk allows."""
+    """Record any edit of the config's theme. A failure to write is ignored."""
     with suppress(UsageError):
         if (saved := read_saved_theme()) and saved.is_out_of_date(config):
             _write(saved.updated_for(config))

@@ -69,14 +69,14 @@ class After:
 
 @dataclass(frozen=True)
 class OwnKeys:
-    """An annotation for a dict whose keys are ours, and so may be spelt loosely."""
+    """An annotation for a dict whose keys playground defines, so that their spelling is lenient."""
 
     known: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Section:
-    """Part of a file, not yet checked. A faulty preset should stop only what uses it."""
+    """Part of a file. It is checked when it is read, so a faulty preset stops only its users."""
 
     value: object = None
     """None if the file does not have this section."""
@@ -95,7 +95,7 @@ class Section:
         return _table({} if self.value is None else self.value, self.location)
 
     def normalised(self) -> dict[str, Any]:
-        """Return the section as a table, with its keys as we spell them."""
+        """Return the section as a table, with its keys in their canonical spelling."""
         return _respell(self.verbatim(), _own_spelling, self.location)
 
     def entries(self) -> dict[str, "Section"]:

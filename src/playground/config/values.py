@@ -1,4 +1,4 @@
-"""The types of the config's values. Each takes what people really type, such as "2" for 2."""
+"""The types of the config's values. Each accepts loose spellings, such as "2" for 2."""
 
 import json
 import os

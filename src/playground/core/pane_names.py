@@ -43,7 +43,9 @@ def own_settings(pane: PaneSetup, panes: Sequence[PaneSetup]) -> list[Setting]:
         if (text := getattr(pane, name)) is not None:
             others = {getattr(twin, name) for twin in twins} - {text}
             settings.append(
-                Setting(name, _distinct_words(text, frozenset(others - {None})), bool(others))
+                Setting(
+                    name, _distinguishing_excerpt(text, frozenset(others - {None})), bool(others)
+                )
             )
     for name in ("mode", "tools", "tool_choice", "schema"):
         if (value := getattr(pane, name)) is not None:
@@ -55,7 +57,9 @@ def own_settings(pane: PaneSetup, panes: Sequence[PaneSetup]) -> list[Setting]:
     if (prompt := pane.edits.prompt) and pane.edits == ConversationEdits(prompt=prompt):
         prompts = frozenset(twin.edits.prompt for twin in twins if twin.edits != pane.edits)
         settings.append(
-            Setting("prompt", _distinct_words(prompt, prompts - {"", prompt}), bool(prompts))
+            Setting(
+                "prompt", _distinguishing_excerpt(prompt, prompts - {"", prompt}), bool(prompts)
+            )
         )
     elif pane.edits:
         others = {_edited_text(twin.edits) for twin in twins if twin.edits != pane.edits}
@@ -96,7 +100,7 @@ def _format_edits(edits: ConversationEdits, others: set[str]) -> str:
     words = [f"{len(each)} {noun}{'s' * (len(each) > 1)}" for noun, each in counts.items() if each]
     counted = ", ".join([*words, *["its own prompt"] * bool(edits.prompt)])
     if others - {""} and (text := _edited_text(edits)):
-        return f"{counted} {_distinct_words(text, frozenset(others - {'', text}))}"
+        return f"{counted} {_distinguishing_excerpt(text, frozenset(others - {'', text}))}"
     return counted
 
 
@@ -108,7 +112,7 @@ def _edited_text(edits: ConversationEdits) -> str:
 
 
 @lru_cache(MOST_PANES * 2)  # titles are painted often, and a system prompt can be long
-def _distinct_words(text: str, others: frozenset[str]) -> str:
+def _distinguishing_excerpt(text: str, others: frozenset[str]) -> str:
     """Quote a few words of `text`, from where it parts from `others` if they all begin alike."""
     if not text:
         return "none"
@@ -118,7 +122,7 @@ def _distinct_words(text: str, others: frozenset[str]) -> str:
         start = max(0, min(shared_length(text, other) for other in alike) - _EXCERPT_LENGTH // 2)
         spelt = f'"{"…" * bool(start)}{spell_out(text[start : start + _EXCERPT_LENGTH])}"'
         unlike = others.difference(alike)
-        return f"{_distinct_words(text, unlike)} {spelt}" if unlike and start else spelt
+        return f"{_distinguishing_excerpt(text, unlike)} {spelt}" if unlike and start else spelt
     if shared < _EXCERPT_LENGTH - 4:
         return f'"{excerpt(text, _EXCERPT_LENGTH)}"'
     word_start = max(shared - 8, text.rfind(" ", 0, shared) + 1)

@@ -75,7 +75,7 @@ class Continuation:
     verbatim: bool = False
     """Whether `kept` is all that the model wrote, markers included, and not the answer alone.
 
-    So it is in a branch from reasoning or from a tool call, which is split into parts afresh.
+    So it is in a branch from reasoning or from a tool call, which is split into parts again.
     """
     in_reasoning: bool = False
     """Whether a verbatim text is reasoning without its markers, which a server kept to itself."""

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import msgspec
 
 from playground.config.files import read_prompt
-from playground.config.settings import Config
+from playground.config.loading import Config
 from playground.core.comparison import Lineup, PaneSetup
 from playground.core.conversation_edits import ConversationEdits
 from playground.core.errors import UsageError, suggest

@@ -80,7 +80,7 @@ def continue_reply(workbench: Workbench, pane: Pane, turn: Turn) -> Turn:
 def branch(
     workbench: Workbench, pane: Pane, turn: Turn, place: TokenPlace, choice: int | str
 ) -> Turn:
-    """Go on with `choice` in place of a token on show: the row of an alternative, or any text."""
+    """Branch from a token, replacing it with `choice`: an alternative's index, or any text."""
     rescored = turn.shown is not turn.reply and place.section >= ANSWER
     token = token_at(turn.shown if rescored else turn.reply, place)
     if choice in token.ruled_out and not rescored:
@@ -107,7 +107,7 @@ def branch(
 
 
 def ban(workbench: Workbench, pane: Pane, turn: Turn, place: TokenPlace) -> None:
-    """Ban a token in this pane, and go on from just before it. Failing that, start again."""
+    """Ban a token in this pane and continue from just before it, or regenerate if that fails."""
     _check_asked(turn)
     if turn.shown is not turn.reply or turn.reply.model != pane.model:
         raise UsageError("This token is another model's. Ban one that this pane's model wrote.")
@@ -129,7 +129,7 @@ def ban(workbench: Workbench, pane: Pane, turn: Turn, place: TokenPlace) -> None
 
 
 def fork(workbench: Workbench, source: Pane, turn: Turn, place: TokenPlace) -> None:
-    """Have every enabled pane go on from the text before a token, in the same conversation."""
+    """Have every enabled pane continue from the text before a token, in the same conversation."""
     _check_asked(turn)
     if place.section != ANSWER:
         raise UsageError(
@@ -157,7 +157,7 @@ def _own_place(turn: Turn, place: TokenPlace) -> tuple[TokenPlace, str]:
 
 
 def _shows_markers(reply: Reply, place: TokenPlace) -> bool:
-    """Return whether a server sent the reasoning as it was written, and we split it off."""
+    """Return whether a server sent the reasoning inline, and playground split it off."""
     marked = place.section == REASONING and reply.reasoning.raw(0) is not None
     return marked and not _server_split(reply)
 

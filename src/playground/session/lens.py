@@ -34,7 +34,7 @@ def why_no_lens(reply: Reply, token: Token) -> str:
 
 
 def shaping_params(workbench: Workbench, pane: Pane) -> Params:
-    """Return the parameters as the sliders stand, with the model's defaults for the unset."""
+    """Return the sliders' parameters, with the model's defaults for those that are unset."""
     params: dict[str, Any] = workbench.params_for(pane)
     if pane.capabilities is not None:
         taken = pane.capabilities.params
@@ -65,7 +65,7 @@ async def distributions(
 
 
 def _as_continuation(tokens: Sequence[Token]) -> Continuation | None:
-    """Return the tokens as text that is kept, or None unless all of their ids are known."""
+    """Return the tokens as a continuation, or None if any of their ids is unknown."""
     if any(token.id is None and token.as_written for token in tokens):
         return None
     ids = tuple(each for token in tokens for each in token.ids)

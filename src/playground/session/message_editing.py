@@ -46,7 +46,7 @@ def edited(message: Message, text: str) -> Message:
 
 
 def blank_message(role: Role, before: Sequence[Message]) -> Message:
-    """Return an empty message to follow `before`. A tool's answers the first call still open."""
+    """Return an empty message to follow `before`. A tool message answers the first open call."""
     if role != "tool":
         return Message(role, ())
     answered = {part.call_id for message in before for part in message.parts_of(ToolResultPart)}

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from playground.client.call import Call
 
 Listener: TypeAlias = Callable[["Pane"], None]
-"""Called after every change, so it has to be cheap."""
+"""A listener is called after every change, so it has to be cheap."""
 
 
 class Pane:
@@ -60,12 +60,12 @@ class Pane:
 
     @property
     def reply(self) -> Reply | None:
-        """The last reply of the conversation on show."""
+        """The last reply of the conversation that is shown."""
         return self.tree.path[-1].reply if self.tree.path else None
 
     @property
     def busy_with(self) -> Reply | None:
-        """The reply that is being written or scored here, whether it is on show or not."""
+        """The reply that is being written or scored here, whether it is on screen or not."""
         return next((call.reply for call in self._calls if call.reply.running), None)
 
     @property

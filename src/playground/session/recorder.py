@@ -37,7 +37,7 @@ class Recorder:
         self.draft: Callable[[], str] = lambda: ""
         self.on_delete: Callable[[], object] = lambda: None
         self.problem = ""
-        """Why the last save failed. What it lacked is still in memory, and is tried again."""
+        """Why the last save failed. The unsaved changes stay in memory, and are retried."""
         self.tracker = SaveTracker()
         self.saved_elsewhere: WeakSet[Reply] = WeakSet()
         """The replies of a set's rows. A comparison that has no others needs no entry."""
@@ -100,7 +100,7 @@ class Recorder:
         return numbers[0] if numbers else None
 
     async def save(self, clean_exit: bool = False) -> Exception | None:
-        """Save all that is new, or return the error that was in the way."""
+        """Save all changes, and return the error if that fails."""
         async with self._saving:
             try:
                 try:
@@ -126,7 +126,7 @@ class Recorder:
         self._given_up.set()
 
     async def aclose(self, clean_exit: bool = True) -> None:
-        """Save and close. Unless it is a `clean_exit`, the next start brings it all back."""
+        """Save and close. Without `clean_exit`, the next launch restores this session."""
         self._closed = True
         if self._timer:
             self._timer.cancel()

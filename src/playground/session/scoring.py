@@ -12,7 +12,7 @@ from playground.session.conversation import new_reply, take_prompt
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
-ADD_A_SCORER = "Add a pane with a local model, llama-server, or a server that takes echo."
+ADD_A_SCORER = "Add a pane with a local model, llama-server, or a server that supports echo."
 
 
 def score_text(workbench: Workbench, text: str, prompt: str = "") -> None:

@@ -17,7 +17,7 @@ from playground.session.workbench import Workbench
 
 
 class CallKey(NamedTuple):
-    """A call as one model or another may make it, whatever its id, spacing and order of keys."""
+    """Identifies equal tool calls across models, ignoring ids, spacing and the order of keys."""
 
     name: str
     arguments: str
@@ -63,7 +63,7 @@ def earlier_result(workbench: Workbench, key: CallKey) -> str:
 def give_results(
     workbench: Workbench, results: Mapping[CallKey, str], panes: Iterable[Pane]
 ) -> None:
-    """Go on in each of `panes` whose calls all have a result."""
+    """Send the results in each of `panes` whose calls all have one."""
     check_length(sum(map(len, results.values())))
     for pane in panes:
         calls = open_calls(pane)

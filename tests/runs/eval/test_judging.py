@@ -13,7 +13,7 @@ from playground.checks.verdicts import passes
 from playground.core.events import Token
 from playground.importers.data import DataFile
 from playground.reports.quantities import percent
-from playground.runs.eval.drafting import guess_task, sample_rows
+from playground.runs.eval.authoring import guess_task, sample_rows
 from playground.runs.eval.record import Task
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.summary import summarise

@@ -12,11 +12,10 @@ from playground.core.comparison import Lineup, PaneSetup
 from playground.core.errors import UsageError
 from playground.core.messages import Message, ToolCallPart
 from playground.core.request import Mode, ModelRef
-from playground.runs.eval.from_replies import row_of
+from playground.runs.eval.authoring import row_of
 from playground.runs.eval.record import Case, Cell
 from playground.runs.eval.set_run import SetRun
-from playground.runs.eval.template_edits import edited_template
-from playground.runs.eval.templates import RowTemplate
+from playground.runs.eval.templates import RowTemplate, edited_template
 from playground.runs.eval.variants import variants_of
 from tests.cli.test_run import run
 from tests.support.requests import TIDE, call_answer

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import playground
 from playground.core.events import Alternative, Token
-from playground.runs.eval.choice_ends import choice_logprobs
+from playground.runs.eval.judging import choice_logprobs
 from playground.runs.eval.summary import _paired_tests
 from tests.cli.test_run import run
 from tests.support.requests import TIDE, call_answer

@@ -1,4 +1,4 @@
-"""From a row's cells to its prompt, and to what is expected of it."""
+"""Reading and checking a set's task, and turning each row into a prompt and its expected answer."""
 
 import ast
 import json
@@ -9,14 +9,16 @@ from typing import Any
 
 import msgspec
 import regex
+from msgspec.structs import replace
 
 from playground.checks import Check
 from playground.checks.expected_calls import call_of, format_calls
 from playground.checks.plain_text import plain
 from playground.checks.verdicts import folded, why_unusable
 from playground.checks.whole_words import LETTER
+from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
-from playground.core.limits import MOST_CHOICES
+from playground.core.limits import MOST_CHOICES, MOST_JOBS
 from playground.core.messages import Message, ToolCallPart
 from playground.core.request import Mode
 from playground.core.text import excerpt
@@ -30,13 +32,19 @@ from playground.importers.data.columns import (
     variable_name,
 )
 from playground.runs.eval.record import Case, Task
-from playground.runs.eval.tasks import check_task
 from playground.runs.eval.templates import RowTemplate, cell_text
+from playground.runs.options import PlainOptions, with_options
 from playground.wire.chat_message import MESSAGE_FIELDS, read_message
 from playground.wire.conversation import check_conversation
 from playground.wire.source import other_fields
 from playground.wire.tools import read_schema, read_tool_choice, read_tools
 
+_MOST_REPEATS = 1000
+_JINJA = re.compile(r"\{% *raw.*?endraw *%\}|\{[{%].*?[%}]\}", re.DOTALL)
+_TYPED_ESCAPE = (
+    r"--prompt has \n as two characters. For a line break, write $'…\n…' in the shell or "
+    r'{{ "\n" }} in the template. For the two characters, write {{ "\\n" }}.'
+)
 _GIST_LENGTH = 160
 _LAST_IS_REPLY = "A conversation's last message is not sent where it is the assistant's."
 _SAME_PROMPT = "--prompt is the same for every row. A column is written {{ name }}."
@@ -63,8 +71,61 @@ _PYTHON_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _NAME_IN_BRACES = re.compile(r"\{\s*(\w[\w ]*)\}|\$(\w+)")
 
 
+def task_for(lineup: Lineup, options: PlainOptions, resumed: Task | None = None) -> Task:
+    """Return the task that the options describe, over that of any run that is resumed."""
+    task = with_options(resumed or Task(), options)
+    for pane in lineup.panes:
+        check_task(replace(task, prompt=pane.edits.prompt or task.prompt))
+    return task if resumed else with_first_prompt(task, lineup)
+
+
+def with_first_prompt(task: Task, lineup: Lineup) -> Task:
+    """Let variants that all have their own templates run on a file with no column of prompts.
+
+    The first template then makes the message whose text each variant replaces.
+    """
+    prompts = [pane.edits.prompt for pane in lineup.panes if pane.enabled]
+    return replace(task, prompt=task.prompt or prompts[0]) if prompts and all(prompts) else task
+
+
+def check_task(task: Task) -> None:
+    ways = [bool(task.check), task.ranks, bool(task.target)]
+    problems = {
+        "Judge in one way: --check, --choice or --choices, or --target.": sum(ways) > 1,
+        "Give the choices with --choice or --choices, not both.": task.choice and task.choices,
+        "Give --expect or --expect-index, not both.": task.expect and task.expect_index,
+        "--expect-index is a place among choices. Add --choice or --choices.": (
+            task.expect_index and not task.ranks
+        ),
+        "--target is what is expected, so leave out --expect.": task.target and task.expect,
+        "--exact is about how texts are compared. Add --expect, or leave it out.": (
+            task.exact and not (task.expect or task.check or task.target)
+        ),
+        _TYPED_ESCAPE: "\\n" in _JINJA.sub("", task.prompt) and "\n" not in task.prompt,
+        f"Give --choice for each answer, from 2 to {MOST_CHOICES} times.": (
+            task.choice and not 2 <= len(task.choice) <= MOST_CHOICES
+        ),
+        f"--repeat takes a count from 1 to {_MOST_REPEATS}.": not 1 <= task.repeat <= _MOST_REPEATS,
+    }
+    for problem, applies in problems.items():
+        if applies:
+            raise UsageError(problem)
+
+
+def check_jobs(jobs: int | None) -> None:
+    if jobs is not None and not 1 <= jobs <= MOST_JOBS:
+        raise UsageError(f"--jobs takes a count from 1 to {MOST_JOBS}.")
+
+
+def check_threshold(fail_under: float | None, task: Task) -> None:
+    if fail_under is not None and not 0 <= fail_under <= 1:
+        raise UsageError("--fail-under takes an accuracy from 0 to 1, such as 0.8.")
+    if fail_under is not None and not task.judges:
+        raise UsageError("--fail-under needs an accuracy, so add --expect or --target.")
+
+
 class CaseMaker:
-    """Fills a task's templates in for each row. A row that will not do raises `DataError`."""
+    """Fills a task's templates in for each row. An invalid row raises `DataError`."""
 
     def __init__(self, task: Task, mode: Mode, own_prompts: Sequence[str] = ()) -> None:
         """`own_prompts` are the templates that some variants have in place of the task's."""

@@ -1,13 +1,15 @@
-"""From the replies of one cell to its result."""
+"""Judging a cell: checking a written reply, or ranking choices and targets by logprob."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from msgspec.structs import replace
 
 from playground.checks import Check
 from playground.checks.plain_text import caseless, plain
 from playground.checks.verdicts import UncheckedError, folded, passes
+from playground.checks.whole_words import continues_word
 from playground.client.ending import default_limit_notice
 from playground.core.errors import ErrorKind
 from playground.core.events import EndCause, FinishReason, Token
@@ -15,9 +17,11 @@ from playground.core.reply import Reply
 from playground.core.samples import answer_text
 from playground.core.text import excerpt
 from playground.reports.results import final_usage
-from playground.runs.eval.choice_ends import choice_logprobs, own_tokens
 from playground.runs.eval.record import Case, Failure, NoVerdict, Result, Task
 
+_LINE_BREAK = "\n"
+# A float32 logprob cannot tell a smaller share from none.
+_LEAST_SHARE = 1e-7
 OTHER_LABEL = -1
 _LONGEST_QUICK_REPLY = 2000
 _CUT_APART = (
@@ -27,6 +31,69 @@ _NO_ALTERNATIVES = (
     "The server gave no alternatives, so it is not known whether the target was the likeliest. "
     "Score it on a local model, or use --choice."
 )
+
+
+def with_ends(choices: Sequence[str]) -> list[str]:
+    """Return the texts to score. A choice that begins another, as 1 begins 10, gains a newline.
+
+    The alternatives at that newline show how likely the model was to continue the word.
+    """
+    if not _one_begins_another(choices):
+        return [*choices]
+    return [each + _LINE_BREAK * continues_word(each, each[-1]) for each in choices]
+
+
+def own_tokens(choices: Sequence[str], scores: Sequence[Sequence[Token]]) -> list[list[Token]]:
+    """Return each choice's tokens, without the line break that `with_ends` added."""
+    return [
+        [*tokens][: -1 if text != choice and tokens and tokens[-1].text.isspace() else None]
+        for choice, text, tokens in zip(choices, with_ends(choices), scores, strict=True)
+    ]
+
+
+def choice_logprobs(choices: Sequence[str], scores: Sequence[Sequence[Token]]) -> list[float]:
+    """Return the choices' logprobs, from the scores of `with_ends`. Their own tokens are rated."""
+    owns = own_tokens(choices, scores)
+    if not _one_begins_another(choices):
+        return [*map(_logprob, owns)]
+    logprobs = []
+    for choice, own, scored in zip(choices, owns, scores, strict=True):
+        after = scored[len(own)] if len(scored) > len(own) else Token("")
+        ways_on: dict[tuple[str, ...], float] = {
+            (text,): logprob for text, logprob in after.top if continues_word(choice, text)
+        }
+        ways_on |= _ways_into_others(own, owns)
+        ends = 1 - sum(
+            math.exp(logprob)
+            for way, logprob in ways_on.items()
+            if not any(way[:length] in ways_on for length in range(1, len(way)))
+        )
+        least = _LEAST_SHARE if after.logprob is None else math.exp(after.logprob)
+        logprobs.append(_logprob(own) + math.log(max(ends, least) or _LEAST_SHARE))
+    return logprobs
+
+
+def _one_begins_another(choices: Sequence[str]) -> bool:
+    return any(later.startswith(first) for first, later in pairwise(sorted({*choices})))
+
+
+def _ways_into_others(
+    own: Sequence[Token], others: Sequence[Sequence[Token]]
+) -> Iterator[tuple[tuple[str, ...], float]]:
+    """Yield how each longer choice goes on from this one, as far as its next letter or digit.
+
+    So 1 loses ".5" to the choice 1.5, and keeps the full stop that ends a sentence.
+    """
+    texts = [token.text for token in own]
+    for other in others:
+        if (rest := other[len(own) :]) and all(map(str.__eq__, texts, (t.text for t in other))):
+            words = (at for at, token in enumerate(rest, 1) if any(map(str.isalnum, token.text)))
+            way = rest[: next(words, None)]
+            yield tuple(token.text for token in way), _logprob(way)
+
+
+def _logprob(tokens: Sequence[Token]) -> float:
+    return sum(token.logprob or 0.0 for token in tokens)
 
 
 class Judge:
@@ -130,7 +197,7 @@ class Judge:
 
 
 def _why_unfinished(reply: Reply) -> NoVerdict | None:
-    """Return why a reply is only a fragment, unless that is what the user's limit asked for."""
+    """Return why a reply was cut short, unless the user's own token limit did it."""
     if reply.finish_reason is FinishReason.CONTENT_FILTER:
         return NoVerdict.CONTENT_FILTER
     if reply.finish_reason is not FinishReason.LENGTH:

@@ -1,4 +1,4 @@
-"""A prompt set: what is asked of each row, and what came of it.
+"""The records of a prompt set: its task, its rows and their results.
 
 History stores these as they are: add fields with defaults, and change none.
 """
@@ -41,7 +41,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
     expect_index: str = ""
     check: Check | None = None
     exact: bool = False
-    """Whether texts are taken as they are written, with nothing forgiven."""
+    """Whether texts are compared as written, including their case and formatting."""
     choice: tuple[str, ...] = ()
     choices: str = ""
     """The column that lists each row's choices."""
@@ -74,7 +74,7 @@ class Case(Struct, frozen=True, omit_defaults=True):
     target: str = ""
     tools: tuple[Tool, ...] = ()
     gist: str = ""
-    """The first words of what sets its prompt apart from the other rows'."""
+    """An excerpt of the cell that distinguishes this row's prompt, for the grid."""
     accepted: tuple[str, ...] = ()
     """The answers of which any is right, where `expected` lists several."""
     filled: dict[str, str] = {}
@@ -106,7 +106,7 @@ class Failure(Struct, frozen=True):
 
 
 class Result(Struct, frozen=True, omit_defaults=True):
-    """What came of one cell, without its tokens. What is not known is None."""
+    """The result of one cell, without its tokens. An unknown figure is None."""
 
     answer: str = ""
     error: Failure | None = None

@@ -1,9 +1,13 @@
-"""Sending a set's requests: so many at a time, each saved as it ends, and none sent twice."""
+"""Sending a set's requests, a limited number at a time, and saving each result as it ends.
+
+`Throttle` slows down after a 429, `CircuitBreaker` gives up on a model that answers nothing, and
+`Saver` writes the results. `SetRunner` drives all three, and never sends a request twice.
+"""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import closing
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -12,25 +16,31 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
+from playground.client.call import Call
 from playground.client.model_client import ModelClient
 from playground.core.errors import ErrorKind, ModelError, UsageError
-from playground.core.events import Event, Progress, Status
+from playground.core.events import Event, PartDelta, Progress, Status, Token
 from playground.core.log import get_logger
 from playground.core.messages import Message
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
-from playground.runs.eval.circuit_breaker import CircuitBreaker
+from playground.history.database import HistoryError, UnavailableError
+from playground.history.patience import RETRY_S
+from playground.runs.eval.cases import check_jobs
 from playground.runs.eval.judging import Judge
+from playground.runs.eval.preflight import check_models, note_downloads
 from playground.runs.eval.record import Case, Cell, Failure, Result
-from playground.runs.eval.resuming import check_models, note_downloads
-from playground.runs.eval.saver import Saver
 from playground.runs.eval.scoreboard import State
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.store import Answered
-from playground.runs.eval.tasks import check_jobs
-from playground.runs.eval.throttle import Throttle
 from playground.runs.eval.variants import Variant
 
+_FAILURES_BEFORE_A_PROBE = 100
+_SOONER = {ErrorKind.AUTH: 1, ErrorKind.RATE_LIMIT: 1, ErrorKind.PERMISSION: 10}
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 30
+# Requests that start together end together, and then each waits while all the others are read.
+_SPREAD, _LONGEST_GAP_S = 0.85, 0.003
+_LOCK_PATIENCE_S = 1
 DEFAULT_JOBS = 8
 _REPLIES_IN_A_BATCH = 256
 _LONGEST_THROTTLED_S = 600
@@ -39,6 +49,163 @@ _MOST_REFUSALS, _LONGEST_REFUSED_S = 20, 120
 _FAIL_A_WHOLE_BATCH = (ErrorKind.LOCAL_MODEL, ErrorKind.INTERNAL)
 _PROBE = (Message.of("user", "Say OK."),)
 _log = get_logger(__name__)
+
+
+class CircuitBreaker:
+    """Trips when a harmless probe fails just as the requests before it did.
+
+    Failures alone never trip it, since any number of bad requests may lie side by side.
+    """
+
+    def __init__(self, client: ModelClient, make_probe: Callable[[], Reply], requests: int) -> None:
+        self.error: ModelError | None = None
+        """The error that tripped the breaker, or None while requests may be sent."""
+        self._client, self._make_probe = client, make_probe
+        self._requests = requests
+        self._failures = 0
+        self._sooner = dict(_SOONER)
+        self._probing = asyncio.Lock()
+
+    async def allows(self) -> bool:
+        async with self._probing:
+            return self.error is None
+
+    def succeeded(self) -> None:
+        """Record a success. It resets the breaker, even if it was sent before that tripped."""
+        self.error, self._failures = None, 0
+
+    async def failed(self, error: ModelError) -> None:
+        async with self._probing:
+            self._failures += 1
+            sooner = self._sooner.get(error.kind)
+            due = min(sooner, self._requests) if sooner else _FAILURES_BEFORE_A_PROBE
+            if self.error or self._failures < due:
+                return
+            if (refusal := await self.probe()) and refusal.kind is error.kind:
+                self.error = refusal
+            else:
+                self._failures = 0
+                self._sooner.pop(error.kind, None)  # or each such request would cost a probe
+
+    async def probe(self) -> ModelError | None:
+        """Send a probe, stop it at its first token, and return its error if it failed."""
+
+        def stop_early(event: Event) -> None:
+            if isinstance(event, Token | PartDelta):
+                asyncio.get_running_loop().call_soon(call.cancel)
+
+        call: Call = self._client.start(self._make_probe(), stop_early, waits_out_rate_limits=False)
+        return (await call.wait()).error
+
+
+class Throttle:
+    """A window of requests in flight, which a refusal halves and each success widens a little."""
+
+    def __init__(self, most: int) -> None:
+        self.waited_s = 0.0
+        """How long it has paused since the last success."""
+        self._most = most
+        self._window = float(most)
+        self._in_flight = 0
+        self._round = 0
+        self._resume_at = self._latest_start = self._gap_s = 0.0
+        self._gate = asyncio.Lock()
+        self._freed = asyncio.Event()
+
+    @property
+    def paused_s(self) -> float:
+        """The time until requests go out again."""
+        return max(0.0, self._resume_at - asyncio.get_running_loop().time())
+
+    @asynccontextmanager
+    async def admit(self) -> AsyncIterator[int]:
+        """Wait for a free slot, and yield the round's number, which `refused` needs."""
+        async with self._gate:
+            while self.paused_s or self._in_flight >= int(self._window):
+                self._freed.clear()
+                await (asyncio.sleep(self.paused_s) if self.paused_s else self._freed.wait())
+            self._in_flight += 1
+        clock = asyncio.get_running_loop().time
+        self._latest_start = began = max(clock(), self._latest_start + self._gap_s)
+        try:
+            await asyncio.sleep(began - clock())
+            yield self._round
+            self._gap_s = min(_LONGEST_GAP_S, _SPREAD * (clock() - began) / self._most)
+        finally:
+            self._in_flight -= 1
+            self._freed.set()
+
+    def succeeded(self) -> None:
+        self.waited_s = 0
+        self._window = min(self._most, self._window + 1 / self._window)
+
+    def refused(self, round_sent: int, after_s: float | None) -> None:
+        """Pause. Requests that went out together count as one refusal."""
+        if round_sent == self._round:
+            self._round += 1
+            self._window = max(1, self._window / 2)
+            # With no word from the server, each wait is as long as all those before it.
+            after_s = after_s or min(_LONGEST_WAIT_S, max(_FIRST_WAIT_S, self.waited_s))
+            self.waited_s += after_s
+        self._resume_at = max(self._resume_at, asyncio.get_running_loop().time() + (after_s or 0))
+
+
+class Saver:
+    """Saves results in batches. While history is locked or full it waits, and then catches up."""
+
+    def __init__(self, run: SetRun, on_result: Callable[[Answered], None]) -> None:
+        self.problem = ""
+        """Why saving is blocked, or an empty text if it is not."""
+        self._run = run
+        self._on_result = on_result
+        self._waiting: list[Answered] = []
+        self._next: asyncio.Task[None] | None = None
+        self._turn = asyncio.Lock()
+        self._given_up = asyncio.Event()
+
+    async def save(self, answered: Answered) -> None:
+        """Return once the result is on disk, or is held in memory since waiting was given up."""
+        self._waiting.append(answered)
+        if self._next is None:
+            self._next = asyncio.create_task(self._write_waiting())
+        await asyncio.shield(self._next)
+
+    async def catch_up(self) -> None:
+        """Write the results that an earlier attempt could not save."""
+        if self._run.store.unsaved:
+            async with self._turn:
+                await self._write([])
+
+    def stop_waiting(self) -> None:
+        self._given_up.set()
+
+    async def _write_waiting(self) -> None:
+        async with self._turn:
+            batch, self._waiting, self._next = self._waiting, [], None
+            try:
+                await self._write(batch)
+            except HistoryError:  # the store holds them, so they are results all the same
+                self._announce(batch)
+                raise
+        self._announce(batch)
+
+    def _announce(self, batch: Sequence[Answered]) -> None:
+        for answered in batch:
+            self._on_result(answered)
+
+    async def _write(self, batch: Sequence[Answered]) -> None:
+        while True:
+            try:
+                await self._run.on_thread(partial(self._run.store.save, batch, _LOCK_PATIENCE_S))
+            except UnavailableError as error:
+                self.problem, batch = str(error), []
+                if self._given_up.is_set():
+                    return
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._given_up.wait(), RETRY_S)
+            else:
+                self.problem = ""
+                return
 
 
 class _Work(NamedTuple):
@@ -51,7 +218,7 @@ class GivenUpError(ModelError):
 
 
 class SetRunner:
-    """Fills in the cells of a run that have no answer yet. Cancelling `run` keeps the others."""
+    """Sends the cells of a run that have no answer yet. Cancelling `run` keeps finished results."""
 
     def __init__(self, run: SetRun, client: ModelClient, jobs: int | None = None) -> None:
         check_jobs(jobs)

@@ -1,4 +1,4 @@
-"""The figures of every result of a run, in arrays: a few bytes a cell, and quick to sum or sift."""
+"""Every result's figures, in arrays that take a few bytes a cell and are quick to filter."""
 
 import zlib
 from collections import Counter
@@ -19,7 +19,7 @@ class State(IntEnum):
     PENDING = 0
     FAILED = 1
     UNJUDGED = 2
-    """It was answered, and nothing was expected."""
+    """The cell has an answer, and its row expects none."""
     NO_VERDICT = 3
     WRONG = 4
     RIGHT = 5
@@ -38,7 +38,7 @@ class RowFilter(StrEnum):
     UNSURE = "unsure"
     DISAGREE = "disagree"
     FAILED = "failed"
-    """Those that failed, and those that got no verdict."""
+    """The rows that failed or got no verdict."""
     CHANGED = "changed"
 
 
@@ -48,7 +48,7 @@ class Totals:
     def __init__(self) -> None:
         self.sums: Counter[str] = Counter()
         self.known: Counter[str] = Counter()
-        """How many answers gave each sum a figure."""
+        """For each sum, the number of answers that contributed to it."""
         self.cut_off = 0
         self.no_verdicts: Counter[NoVerdict] = Counter()
         self.confusion: Counter[tuple[int, int]] = Counter()
@@ -81,14 +81,14 @@ class Scoreboard:
         self.answers = np.zeros(shape, np.uint32)
         """A hash of each answer."""
         self.expecting = np.ones(rows, np.bool_)
-        """Whether each row is to be judged. It is taken to be until a result says otherwise."""
+        """Whether each row expects an answer. This is assumed until a result shows otherwise."""
         self.totals = [Totals() for _ in range(variants)]
         self.last_errors = [""] * variants
         self.answered = 0
         self.failed = 0
 
     def add(self, cell: Cell, result: Result) -> None:
-        """Note the result of a cell that had none, or had failed."""
+        """Record the result of a cell that was pending or had failed."""
         self.failed += bool(result.error) - int(self.states[cell] == State.FAILED)
         if result.expects_nothing or state_of(result) is State.UNJUDGED:
             self.expecting[cell.row] = False

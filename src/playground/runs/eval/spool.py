@@ -28,9 +28,9 @@ from playground.importers.data.columns import (
 from playground.importers.data.python_rows import GivenRows
 from playground.importers.data.reading import PIPE, read_rows, temporary_room
 from playground.runs.eval.cases import CaseMaker
-from playground.runs.eval.filling import Filler, filled
 from playground.runs.eval.record import Case, Task
 from playground.runs.eval.store import SavedCase
+from playground.runs.eval.templates import Filler, filled
 
 RowSource = Callable[[Wanted, list[str]], Generator[Row, None, None]]
 """Yields rows, given the columns that are wanted and a list to add notices to."""
@@ -40,7 +40,7 @@ _MOST_LABELS, _LONGEST_LABEL, _MOST_NOTICES = 200, 80, 20
 
 
 class Spool:
-    """A set's cases. Making it raises `UsageError` for the first row that will not do."""
+    """A set's cases. Making it raises `UsageError` for the first invalid row."""
 
     def __init__(
         self, task: Task, lineup: Lineup, data: DataFile, rows: RowSource | None = None

@@ -17,11 +17,11 @@ from playground.analysis.statistics import (
     wilson_interval,
 )
 from playground.core.params import plain_params
-from playground.runs.eval.baseline import sure_changes
 from playground.runs.eval.judging import OTHER_LABEL
 from playground.runs.eval.record import NoVerdict
 from playground.runs.eval.scoreboard import Scoreboard, State, Totals
 from playground.runs.eval.set_run import SetRun
+from playground.runs.eval.variants import sure_changes
 
 _LARGEST_EXPONENT = 700
 
@@ -41,7 +41,7 @@ class Confusion(Struct):
 
     expected: str
     answer: str | None
-    """None for one that is none of the labels."""
+    """This is None for an answer that matches no label."""
     count: int
 
 
@@ -54,7 +54,7 @@ class Changes(Struct):
     unjudged: int
     """The rows of both runs that lack a verdict in either."""
     settled: bool
-    """Whether `p` is on the same side of 0.05 however those would come out."""
+    """Whether `p` stays on the same side of 0.05 whatever the unjudged rows' verdicts are."""
 
 
 class Votes(Struct):
@@ -73,7 +73,7 @@ class VariantSummary(Struct):
     params: dict[str, object]
     rows: int
     judged: int
-    """The rows that the accuracy is over."""
+    """The number of rows from which the accuracy is computed."""
     answered: int
     failed: int
     pending: int
@@ -95,7 +95,7 @@ class VariantSummary(Struct):
     error: str | None
     """The message of its last failure."""
     accuracy_range: Interval | None
-    """Its accuracy if all that failed, is pending or has no verdict were wrong, and were right."""
+    """The bounds on its accuracy, if all unjudged requests were wrong or all were right."""
     no_verdict: int
     no_verdict_reasons: dict[NoVerdict, int]
     token_perplexity: float | None
@@ -106,7 +106,7 @@ class VariantSummary(Struct):
         return bool(self.accuracy_range and self.accuracy_range.low < self.accuracy_range.high)
 
     def reaches(self, accuracy: float) -> bool:
-        """Return whether it does so however its unjudged rows would come out."""
+        """Return whether the variant reaches an accuracy even if unjudged rows are wrong."""
         return (self.accuracy_range.low if self.accuracy_range else 0) >= accuracy
 
 
@@ -118,7 +118,7 @@ class PairedTest(Struct):
     difference: float
     """The first one's accuracy less the second's, on those rows."""
     p: float
-    """The p-value, once it allows for the other pairs."""
+    """The p-value, corrected for multiple comparisons."""
     better: int | None
     settled: bool = True
     """Whether `better` would be the same however the unjudged rows came out."""
@@ -138,7 +138,7 @@ class Summary(Struct):
         return any(each.no_verdict and not each.judged for each in self.variants)
 
     def beaten_by(self, variant: int) -> list[int]:
-        """Return the variants that the rows show this one to be better than."""
+        """Return the variants that this one is significantly better than."""
         won = (test for test in self.comparisons if test.better == variant)
         return [sum(test.variants) - variant for test in won]
 
@@ -173,7 +173,7 @@ def _summarise_variant(
     seconds = board.seconds[:, at][~np.isnan(board.seconds[:, at])]
 
     def total(name: str) -> int | None:
-        """Return a sum, unless an answer lacks its figure."""
+        """Return a sum, or None if any answer lacks that figure."""
         return totals.sums[name] if 0 < answered == totals.known[name] else None
 
     def perplexity(per: int | None) -> float | None:
@@ -271,7 +271,7 @@ def _lead(gaps: NDArray[np.float64]) -> _Lead:
 
 
 def _extremes(first: NDArray[np.float64], second: NDArray[np.float64]) -> tuple[_Lead, _Lead]:
-    """Return the lead if all that is unjudged went the second one's way, and the first one's."""
+    """Return the bounds on the lead, as unjudged rows favour the second variant or the first."""
     return _lead(first[:, 0] - second[:, 1]), _lead(first[:, 1] - second[:, 0])
 
 

@@ -1,9 +1,12 @@
-"""The variants of a set, each of which is anything that a pane can be, and their requests."""
+"""The variants of a set: their requests, and their counterparts in a baseline run."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from playground.core.comparison import Lineup
 from playground.core.conversation_edits import NO_EDITS, ConversationEdits
@@ -12,9 +15,9 @@ from playground.core.pane_names import full_name, label_of
 from playground.core.params import nth_params
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode, ModelRef
-from playground.runs.eval.choice_ends import with_ends
-from playground.runs.eval.filling import ROWS_SYSTEM, filled, own_system
+from playground.runs.eval.judging import with_ends
 from playground.runs.eval.record import Case
+from playground.runs.eval.templates import ROWS_SYSTEM, filled, own_system
 from playground.wire.chat_messages import chat_message
 
 # Scripts from Thai onwards in Unicode's order, such as Chinese, mostly have no spaces.
@@ -52,6 +55,10 @@ class Variant:
             tool_choice=settings.tool_choice or case.tool_choice,
             schema=settings.schema or case.schema,
         )
+
+    def prompt(self, case: Case) -> str:
+        """Return the text of a row's last message, as this variant sends it."""
+        return filled(case, "prompt", self.edits.prompt) if self.edits.prompt else case.prompt
 
     def empty_replies(self, case: Case, repeat: int) -> list[Reply]:
         """Return the reply to write for a row, or a score for its target or for each choice."""
@@ -158,3 +165,47 @@ def _without_last_spaces(asked: BaseRequest) -> tuple[BaseRequest, str]:
     text = asked.messages[-1].text
     kept = Message.of("user", text.rstrip())
     return replace(asked, messages=(*asked.messages[:-1], kept)), text[len(kept.text) :]
+
+
+def earlier_scores(
+    keys: NDArray[np.int64],
+    old_keys: NDArray[np.int64],
+    places: Sequence[int | None],
+    old_scores: NDArray[np.float64],
+) -> NDArray[np.float64]:
+    """Return what each row and variant scored before, or NaN. Rows are matched by their cells."""
+    if np.array_equal(keys, old_keys):
+        rows = np.arange(len(keys))
+    else:
+        order = np.argsort(old_keys, kind="stable")
+        rows = order[np.minimum(np.searchsorted(old_keys[order], keys), len(order) - 1)]
+    scores = np.full((len(keys), len(places), *old_scores.shape[2:]), np.nan)
+    matched = old_keys[rows] == keys
+    for at, old in enumerate(places):
+        if old is not None:
+            scores[matched, at] = old_scores[rows[matched], old]
+    return scores
+
+
+def sure_changes(now: NDArray[np.float64], before: NDArray[np.float64]) -> NDArray[np.int8]:
+    """Return 1 for fixed, -1 for broke, or else 0, from two `row_ranges` of the same shape.
+
+    A change counts only if no repeat that lacks a verdict could undo it.
+    """
+    fixed, broke = now[..., 0] > before[..., 1], now[..., 1] < before[..., 0]
+    return np.asarray(fixed.astype(np.int8) - broke, np.int8)
+
+
+def counterpart(at: int, variants: Sequence[Variant], earlier: Sequence[Variant]) -> int | None:
+    """Return the earlier variant with the same name, or else settings, model or place."""
+    own = variants[at]
+    named = [place for place, other in enumerate(earlier) if other.name == own.name]
+    alike = [place for place, other in enumerate(earlier) if other.model == own.model]
+    same = [place for place in alike if _sent_by(earlier[place]) == _sent_by(own)]
+    if fitting := [place for place in named if place in same] or named or same or alike:
+        return at if at in fitting else fitting[0]
+    return at if len(variants) == len(earlier) else None
+
+
+def _sent_by(variant: Variant) -> tuple[object, ...]:
+    return variant.system, variant.settings, variant.edits

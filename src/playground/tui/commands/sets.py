@@ -14,18 +14,17 @@ from playground.core.errors import UsageError
 from playground.core.text import well_formed
 from playground.importers.data import DataFile
 from playground.importers.data.columns import variable_name
-from playground.runs.eval.appending import check_appendable
-from playground.runs.eval.drafting import guess_task, prompt_column, sample_rows
-from playground.runs.eval.pane_variants import (
+from playground.runs.eval.authoring import check_appendable, guess_task, prompt_column, sample_rows
+from playground.runs.eval.panes import (
     PROMPT_NOT_TAKEN,
     PaneVariants,
     as_sent,
     lineup_to_keep,
+    open_row,
     variants_of_panes,
     with_edits,
 )
 from playground.runs.eval.record import Cell
-from playground.runs.eval.row_comparison import open_row
 from playground.runs.eval.runner import format_halt
 from playground.runs.eval.set_run import SetRun, running_part
 from playground.tui.dialogs.chooser import Item

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, TypeAlias
 
 from textual.binding import Binding, BindingType
 
+from playground.config.loading import Config
 from playground.config.presets import NamedStore, lineups_of, presets_of
-from playground.config.settings import Config
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
 from playground.core.params import Value, describe_params

@@ -10,7 +10,7 @@ from typing import Any
 from playground.core.errors import UsageError
 from playground.core.text import well_formed
 from playground.importers.data import DataFile
-from playground.runs.eval.appending import append_row, check_appendable
+from playground.runs.eval.authoring import append_row, check_appendable
 from playground.runs.eval.templates import cell_text
 from playground.tui.dialogs.chooser import Chooser, Item
 from playground.tui.dialogs.file_chooser import FileChooser

@@ -39,7 +39,7 @@ class Columns(NamedTuple):
 
     @classmethod
     def fitting(cls, width: int, run: SetRun, first: int, chosen: int) -> "Columns":
-        """Return the widths, scrolled on from the variant `first` as far as shows `chosen`."""
+        """Return the columns' widths, scrolling from variant `first` until `chosen` is in view."""
         number, count = len(str(run.outline.rows - 1)) + 4, len(run.variants)
         room = width - number
         shown = max(1, min(count, (room - _NARROWEST_PROMPT) // _NARROWEST_CELL))
@@ -106,7 +106,7 @@ def grid_row(
     styles: Styles,
     chosen: int | None,
 ) -> list[Span]:
-    """Return a row, which is only a number until it has been read. `chosen` is a variant."""
+    """Return a row's line, which shows only its number until it is read. `chosen` is a variant."""
     lead = f" {' ' if chosen is None else '▸'}{row:>{columns.number - 4}}  "
     spans = [
         Span(lead, styles.muted if chosen is None else styles.primary),
@@ -132,7 +132,7 @@ def detail_rule(run: SetRun, variant: int, width: int, styles: Styles) -> list[S
 def detail(
     run: SetRun, read: RowResults, variant: int, width: int, styles: Styles
 ) -> list[list[Span]]:
-    """Return three lines on the chosen cell: its prompt, what was expected, and what came."""
+    """Return three lines on the chosen cell: its prompt, the expected answer, and the answer."""
     case, results = read.case, read.repeats(variant, run.outline.task.repeat)
     state, answer, _ = format_cell(results)
     first = results[0]
@@ -143,7 +143,9 @@ def detail(
         answer = " · ".join(
             f"{excerpt(t, length)} {percent(w / sum(weights), 0)}" for w, t in ranked[:20]
         )
-    lines = [("prompt", case.gist), ("expected", case.expected or "")]
+    own = run.variants[variant]
+    prompt = own.prompt(case) if own.edits.prompt else case.gist
+    lines = [("prompt", excerpt(prompt, 4 * width)), ("expected", case.expected or "")]
     if state is State.NO_VERDICT:
         answer = f"{format_no_verdict(results)} {answer}"
     captions = {State.FAILED: "failed", State.NO_VERDICT: "unjudged"}

@@ -12,21 +12,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from playground.checks import Check
-from playground.config.settings import Config
+from playground.config.loading import Config
 from playground.core.comparison import Lineup, PaneSetup
 from playground.core.errors import UsageError
 from playground.core.sweep import Sweep
 from playground.core.text import excerpt
 from playground.importers.data import DataFile
 from playground.importers.data.columns import DataError, Row
-from playground.runs.eval.drafting import Cells, column_names, guess_task, labels_in, sample_rows
-from playground.runs.eval.pane_variants import PROMPT_NOT_TAKEN
+from playground.runs.eval.authoring import Cells, column_names, guess_task, labels_in, sample_rows
+from playground.runs.eval.cases import check_jobs, with_first_prompt
+from playground.runs.eval.panes import PROMPT_NOT_TAKEN
 from playground.runs.eval.preflight import start_run
 from playground.runs.eval.record import Task
 from playground.runs.eval.runner import DEFAULT_JOBS
 from playground.runs.eval.set_run import SetRun, running_part
 from playground.runs.eval.spool import Spool
-from playground.runs.eval.tasks import check_jobs, with_first_prompt
 from playground.runs.eval.templates import RowTemplate
 from playground.runs.eval.variants import variants_of
 from playground.runs.options import OptionReader
@@ -64,7 +64,7 @@ class SetDraft:
     baseline: SetRun | None = None
     jobs: int | None = None
     problems: dict[str, list[str]] = field(default_factory=dict)
-    """For a line-up's name, the changes in the panes that it lacks. It is not run without them."""
+    """For each line-up, the panes' changes that it cannot include. Any of them blocks the run."""
 
 
 class SetForm(Form[SetRun]):

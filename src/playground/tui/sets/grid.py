@@ -45,7 +45,7 @@ class SetGrid(SpanRows, can_focus=True):
         self._outdated = True
 
     def reload(self) -> None:
-        """Take in the results that have come since the last time."""
+        """Show the results that have arrived since the last call."""
         self._outdated = True
         self._selection.sift()
         self.draw()
@@ -124,7 +124,7 @@ class SetGrid(SpanRows, can_focus=True):
         return self._outdated or any(row not in self._read for row in self._rows_in_view())
 
     async def _catch_up(self) -> None:
-        """Read until nothing is lacking. One reading runs at a time, however fast the keys come."""
+        """Read every row that is in view. Only one read runs at a time, even in a fast scroll."""
         try:
             while self._has_reading_to_do():
                 run, outdated, self._outdated = self._run, self._outdated, False

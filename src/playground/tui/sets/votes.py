@@ -18,6 +18,7 @@ from playground.reports.summary import format_message
 from playground.runs.eval.record import Cell
 from playground.runs.eval.scoreboard import State
 from playground.runs.eval.set_run import SetRun
+from playground.runs.eval.templates import cell_text
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.errors import logged
 
@@ -25,7 +26,7 @@ _MOST_VARIANTS, _LONGEST_SHOWN, _NARROWEST_REPLY = 9, 20_000, 36
 
 
 def rows_to_vote_on(run: SetRun, among: NDArray[np.intp]) -> list[int]:
-    """Return, in a random order, the rows with no vote whose first replies are in and differ."""
+    """Return, shuffled, the rows that have no vote and whose first replies differ."""
     if run.outline.task.scores or not 2 <= len(run.variants) <= _MOST_VARIANTS:
         raise UsageError(
             f"A vote is between the written replies of 2 to {_MOST_VARIANTS} variants."
@@ -34,7 +35,7 @@ def rows_to_vote_on(run: SetRun, among: NDArray[np.intp]) -> list[int]:
     ready = (states >= State.UNJUDGED).all(axis=1) & (answers != answers[:, :1]).any(axis=1)
     if not (rows := [int(row) for row in among[ready] if row not in run.votes]):
         raise UsageError(
-            "No row on show is waiting for a vote: each has one, or no replies that differ."
+            "No row on screen is waiting for a vote: each has one, or no replies that differ."
         )
     return random.sample(rows, len(rows))
 
@@ -51,7 +52,7 @@ class VoteDialog(Dialog[None]):
         super().__init__()
         self._run, self._rows, self._place = run, rows, 0
         self._order: list[int] = []
-        """The variant in each position. It is empty while no row is on show."""
+        """The variant in each position. It is empty while no row is on screen."""
         self._page = VerticalScroll(classes="dialog")
         self._prompt = Static(id="prompt")
         self._replies = [Static(classes="reply") for _ in run.variants]
@@ -115,7 +116,12 @@ class VoteDialog(Dialog[None]):
             return
         self._order = random.sample(range(len(self._replies)), len(self._replies))
         self._page.border_title = f"Which reply is better? · {place + 1:,} of {len(self._rows):,}"
-        self._prompt.update(_shown("\n\n".join(map(format_message, read.case.messages))))
+        if any(variant.edits.prompt for variant in run.variants):
+            # One variant's wording would favour its reply, so show the cells that all of them read.
+            text = "\n".join(f"{name}: {cell_text(cell)}" for name, cell in read.case.cells.items())
+        else:
+            text = "\n\n".join(map(format_message, read.case.messages))
+        self._prompt.update(_shown(text))
         for box, variant in zip(self._replies, self._order, strict=True):
             box.update(_shown(read.results[Cell(row, variant)].answer))
         self._page.scroll_home(animate=False)

@@ -13,13 +13,13 @@ from textual.widgets import Static
 from playground.core.capabilities import Capabilities
 from playground.core.params import PARAMS, Param
 from playground.core.request import Mode
+from playground.core.settings import Settings
 from playground.core.text import printable
 from playground.session.pane import Pane
 from playground.session.parameter_scope import ParameterScope
 from playground.tui.actions import Where
 from playground.tui.keymap import bindings
-from playground.tui.sidebar.controls import Choice, Control, Field, ParamChoice, param_field
-from playground.tui.sidebar.slider import Slider
+from playground.tui.sidebar.controls import Choice, Control, Field, ParamChoice, Slider, param_field
 from playground.tui.state import AppState
 
 _ORDER_HELP = "In turn, one model runs at a time and other local ones are unloaded."
@@ -171,18 +171,24 @@ class Sidebar(Vertical):
             return f"Changes are for {self.scope.pane.title} alone. The rest follows all panes."
         return "Changes are for all panes. Brackets show a default that is in force."
 
+    @property
+    def _mode(self) -> Mode:
+        return self._workbench.settings_for(self.scope.pane).mode or Mode.CHAT
+
     def _modes(self) -> tuple[Sequence[str], int]:
         modes = self._offered_modes()
-        return modes, modes.index(self._workbench.mode)
+        return modes, modes.index(self._mode)
 
     def _offered_modes(self) -> list[Mode]:
         def offered(mode: Mode) -> bool:
             return not self.scope.all_lack(lambda model: mode in model.modes)
 
-        return [mode for mode in Mode if mode is self._workbench.mode or offered(mode)]
+        return [mode for mode in Mode if mode is self._mode or offered(mode)]
 
     def _pick_mode(self, number: int) -> None:
-        self._workbench.mode = self._offered_modes()[number]
+        pane = self.scope.pane  # the mode is shared, unless a sweep or a flag gave the pane its own
+        owner = pane if pane and pane.setup.mode else None
+        self._workbench.change(owner, Settings(mode=self._offered_modes()[number]))
 
     def _mode_help(self) -> str:
         text = "Chat uses each model's template. Completion continues the raw text."
@@ -190,7 +196,7 @@ class Sidebar(Vertical):
         return f"No completion mode for {panes}. {text}" if panes else text
 
     def _takes_prefill(self, model: Capabilities) -> bool:
-        return model.prefill or self._workbench.mode is Mode.COMPLETION
+        return model.prefill or self._mode is Mode.COMPLETION
 
     def _prefill_help(self) -> str:
         text = "Every reply starts with this text, and goes on from it."
