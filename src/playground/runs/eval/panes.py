@@ -319,7 +319,7 @@ class _RowReader:
     ) -> ConversationEdits:
         if turn is None:
             return known
-        sent = self._with_last_spaces(turn)
+        sent = self._with_last_spaces(turn, known)
         if sent == edited_messages(self._case, known):
             return known
         try:
@@ -333,9 +333,9 @@ class _RowReader:
             return known
         return edits
 
-    def _with_last_spaces(self, turn: Turn) -> tuple[Message, ...]:
+    def _with_last_spaces(self, turn: Turn, known: ConversationEdits) -> tuple[Message, ...]:
         """Return what a turn sends, with the spaces that were moved to its scored text."""
-        request, prompt = turn.reply.request, self._case.prompt
+        request, prompt = turn.reply.request, edited_messages(self._case, known)[-1].text
         if not (self._task.scores and request.mode is Mode.COMPLETION):
             return turn.messages
         moved = prompt[len(prompt.rstrip()) :]
