@@ -35,7 +35,7 @@ async def test_a_sets_templates_are_swept_and_stay_when_it_is_run_again(open_app
     async with open_app("lab:m", size=(150, 40)) as user:
         await choose_file(user)
         await user.see("▸ Run")
-        await user.press("pagedown", "enter")
+        await user.press("pagedown", "up", "enter")
         await user.see("Sweep the variants")
         await user.press(*'prompt=["A {{ prompt }}", "B {{ lang }}"]', "enter")
         await user.see("over prompt")

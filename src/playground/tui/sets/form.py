@@ -100,8 +100,7 @@ class SetForm(Form[SetRun]):
             )
         if way in ("choice", "choices"):
             fields.append(self._template("Or its place, from 0", "expect_index", "nothing"))
-        sweep = Field("Sweep", "a variant for each value of a setting", self._ask_for_sweep)
-        return [*fields, *self._run_fields(), sweep]
+        return [*fields, *self._run_fields()]
 
     async def submit(self) -> SetRun:
         draft, state = self._draft, self.state
@@ -143,6 +142,7 @@ class SetForm(Form[SetRun]):
             self._count(
                 "Requests at once", draft.jobs, str(DEFAULT_JOBS), partial(setattr, draft, "jobs")
             ),
+            Field("Sweep", "a variant for each value of a setting", self._ask_for_sweep),
         ]
         name = "sheet" if data.path.lower().endswith(".xlsx") else "encoding"
         value: str = getattr(data, name)
