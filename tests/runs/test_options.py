@@ -89,6 +89,16 @@ def test_each_variant_has_its_own_template_and_the_run_resumes(command, server, 
     assert [tree.path[0].prompt for tree in trees] == ["A salt", "B sea"]
 
 
+def test_a_baseline_is_the_variant_that_had_the_same_template(command):
+    line = "eval rows.csv -m lab:m --expect Hi --format json"
+    _, printed = command(line, "--sweep", 'prompt=["A {{ text }}", "B {{ text }}"]')
+    number = str(json.loads(printed.out)["id"])
+    _, printed = command(line, "--prompt", "B {{ text }}", "--baseline", number)
+    run = SetRun.open(json.loads(printed.out)["id"])
+    run.close()
+    assert run.names_before == {0: 'lab:m · prompt "B {{ text }}"'}
+
+
 @pytest.mark.parametrize(
     ("second", "words"), [("{{ nothing }}", "nothing"), ("{title}", "names the column")]
 )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from playground.core.comparison import Lineup
@@ -40,6 +41,8 @@ class Variant:
     settings: BaseRequest
     """Its request, with no messages."""
     edits: ConversationEdits = NO_EDITS
+    first_prompt: str = ""
+    """The prompt that it sends for the first row, whether its template is its own or the task's."""
 
     def asked(self, case: Case) -> BaseRequest:
         """Return a row's request. The variant's own settings replace the row's."""
@@ -93,7 +96,8 @@ def variants_of(lineup: Lineup, sample: Sequence[Case] = ()) -> list[Variant]:
         system = resolved.system or ""
         title = _title(pane.model, lineup)
         label, name = label_of(own, named), full_name(own, named, title)
-        variants.append(Variant(pane.model, title, label, name, system, settings, pane.edits))
+        variant = Variant(pane.model, title, label, name, system, settings, pane.edits)
+        variants.append(replace(variant, first_prompt=variant.prompt(sample[0]) if sample else ""))
     return variants
 
 
@@ -203,9 +207,17 @@ def counterpart(at: int, variants: Sequence[Variant], earlier: Sequence[Variant]
     alike = [place for place, other in enumerate(earlier) if other.model == own.model]
     same = [place for place in alike if _sent_by(earlier[place]) == _sent_by(own)]
     if fitting := [place for place in named if place in same] or named or same or alike:
+        asked_alike = [each for each in fitting if _asks_alike(earlier[each], own)]
+        fitting = asked_alike or fitting
         return at if at in fitting else fitting[0]
     return at if len(variants) == len(earlier) else None
 
 
 def _sent_by(variant: Variant) -> tuple[object, ...]:
-    return variant.system, variant.settings, variant.edits
+    return variant.system, variant.settings, structs.replace(variant.edits, prompt="")
+
+
+def _asks_alike(one: Variant, other: Variant) -> bool:
+    if one.edits.prompt and other.edits.prompt:
+        return one.edits.prompt == other.edits.prompt
+    return one.first_prompt == other.first_prompt
