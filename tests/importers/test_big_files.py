@@ -12,7 +12,7 @@ import pytest
 from openpyxl.styles import Font
 
 from playground.core.errors import UsageError
-from playground.importers.data import workbook, workbook_archive
+from playground.importers.data import workbook
 from playground.runs.eval import spool, templates
 from playground.runs.eval.cases import CaseMaker
 from tests.support.sets import cases_of, numbers, write_rows
@@ -90,6 +90,7 @@ def test_a_small_workbook_that_unpacks_to_a_huge_one_is_refused(home, part, mark
 def test_text_counts_for_each_cell_that_shows_it(home, monkeypatch):
     book = book_of(["prompt", "id"], ["a" * 1000, 1], *[[None, 1]] * 20)
     monkeypatch.setattr(workbook, "LARGEST_DATA", 10_000)
+    monkeypatch.setattr(workbook, "check_size", lambda _: None)  # which has the same limit
     with pytest.raises(UsageError, match="its cells are over the limit"):
         prompts(saved(book, home, change=merging("A2:A22")))
 
@@ -110,7 +111,7 @@ def write(kind, home, count):
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "json", "xlsx"])
 def test_one_row_too_many_is_refused_before_any_is_filled_in(kind, home, monkeypatch):
     monkeypatch.setattr(spool, "MOST_ROWS", 300)
-    monkeypatch.setattr(workbook_archive, "_CHUNK", 37)
+    monkeypatch.setattr(workbook, "_CHUNK", 37)
     assert prompts(write(kind, home, 300)) == [row["prompt"] for row in numbers(300)]
     assert len(prompts(write(kind, home, 301), data={"limit": 300})) == 300
     monkeypatch.delattr(CaseMaker, "case")

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 from playground.checks import Check
 from playground.core.errors import UsageError
-from playground.importers.data import DataFile, lines, reading
+from playground.importers.data import DataFile, reading
+from playground.importers.data.columns import DataError
 from playground.importers.data.python_rows import given_rows
 from playground.runs.eval import spool
 from playground.runs.eval.appending import append_row
@@ -139,9 +140,18 @@ def test_a_file_past_a_limit_is_refused(saved, monkeypatch):
     monkeypatch.setattr(spool, "MOST_ROWS", 2)
     assert "over 2 rows" in problem(path)
     assert prompts(path, limit=2) == PROMPTS[:2]
-    for module in (lines, reading):
-        monkeypatch.setattr(module, "LARGEST_DATA", 20)
-        assert "over the limit" in problem(path)
+    monkeypatch.setattr(reading, "LARGEST_DATA", 20)
+    assert "over the limit" in problem(path)
+    with pytest.raises(DataError, match="over the limit"):  # as for a pipe, which has no size
+        list(reading.read_lines(io.BufferedReader(io.BytesIO(path.read_bytes())), ""))
+
+
+def test_the_ending_or_the_given_format_chooses_the_reader(saved):
+    assert prompts(saved("a.csv", jsonl()), format="jsonl") == PROMPTS
+    assert prompts(saved("a.json", table()), format="CSV") == PROMPTS
+    assert prompts(saved("a", table(["[id]", "text"])), format="csv") == PROMPTS
+    assert "the JSON breaks" in problem(saved("a.json", table()))
+    assert 'Did you mean "jsonl"?' in problem(saved("a", jsonl()), data={"format": "jsonll"})
 
 
 def test_a_workbook_gives_the_text_that_its_cells_show(home):

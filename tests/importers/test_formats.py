@@ -8,8 +8,8 @@ import pytest
 from playground.core.errors import ModelError, UsageError
 from playground.core.messages import ImagePart, ToolCallPart, ToolResultPart
 from playground.core.request import Api, Mode
-from playground.importers.entries import as_request, choose_entry
 from playground.importers.reading import looks_like_request
+from playground.importers.request import as_request, choose_entry
 from playground.wire.losses import translate
 from tests.support.logged import (
     ARGUMENTS,

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from playground.core.errors import UsageError
 from playground.core.messages import ReasoningPart, TextPart, ToolCallPart
-from playground.importers.entries import choose_entry
 from playground.importers.reading import open_requests
+from playground.importers.request import choose_entry
 from tests.support.logged import ARGUMENTS, BODIES, CHAT, HELLO, RESPONSES, read, read_all
 
 KEY = "sk-proj-0123456789abcdef"

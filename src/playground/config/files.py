@@ -1,11 +1,15 @@
 """Reading files as people save them, and finding those that ship with the package."""
 
+import codecs
+import io
 import os
 import re
 import tempfile
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -21,6 +25,8 @@ _PACKAGE = Path(__file__).parents[1]
 # What a word processor or a web page makes of spaces and quotes. Tried only if the file is invalid.
 _TYPOGRAPHY = str.maketrans("\u00a0\u201c\u201d\u2018\u2019", " \"\"''", "\u200b")
 
+_UNDECODED = re.compile("[\0\udc80-\udcff]")
+
 
 class _Versioned(Struct):
     version: Version = 1
@@ -32,16 +38,40 @@ def bundled(name: str) -> Path:
     return inside if inside.exists() else _PACKAGE.parents[1] / name
 
 
+class NotTextError(ValueError):
+    """A line is not text in the encoding that its file is read in."""
+
+    def __init__(self, line: int, encoding: str) -> None:
+        super().__init__(f"not {encoding.upper()} text")
+        self.line = line
+
+
+def decode_lines(file: io.BufferedReader, encoding: str = "", longest: int = -1) -> Iterator[str]:
+    """Yield a file's lines, with \\n for any ending, in pieces of at most `longest` characters.
+
+    Every prompt, config, pipe, log and data file becomes text here.
+    """
+    found = encoding_of(file.peek(3), encoding)
+    read = partial(
+        io.TextIOWrapper(file, found.codec_info.name, "surrogateescape").readline, longest
+    )
+    for number in count(1):
+        try:
+            line = read()
+        except UnicodeError:  # which UTF-16 raises, since it cannot escape a bad byte
+            raise NotTextError(number, found.name) from None
+        if not line:
+            return
+        if _UNDECODED.search(line):
+            raise NotTextError(number, found.name)
+        yield line.removeprefix("\ufeff") if number == 1 else line
+
+
 def decode_text(data: bytes, source: str) -> str:
-    """Decode UTF-8, or what a byte order mark names, and make every line ending \\n."""
     try:
-        text: str = webencodings.decode(data, webencodings.UTF8, errors="strict")[0]
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise UsageError(f"{source}: line {line} is not UTF-8 text. Save it as UTF-8.") from None
-    if "\0" in text:
-        raise UsageError(f"{source} is not UTF-8 text. Save it as UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        return "".join(decode_lines(io.BufferedReader(io.BytesIO(data))))
+    except NotTextError as error:
+        raise UsageError(f"{source}: line {error.line} is {error}. Save it as UTF-8.") from None
 
 
 def read_text(path: Path) -> str:
@@ -49,7 +79,7 @@ def read_text(path: Path) -> str:
 
 
 def read_prompt(path: Path) -> str:
-    # A file's last newline is the editor's, and would change what a model predicts.
+    # Editors add a last newline, which would change what a model predicts.
     return read_text(path).removesuffix("\n")
 
 
@@ -132,3 +162,19 @@ def _toml_hint(text: str, error: Exception) -> str:
     if re.search(r"=\s*[^\s\"'\[{]", line):
         return ' Put text in "quotes".'
     return " Write key = value." if re.match(r"\s*[\w-]+\s*:", line) else ""
+
+
+def encoding_of(start: bytes, name: str) -> webencodings.Encoding:
+    """Return a file's encoding. A byte order mark overrides `name`. The default is UTF-8."""
+    return webencodings.iter_decode([start[:3]], _named_encoding(name))[1]
+
+
+def _named_encoding(name: str) -> webencodings.Encoding:
+    try:
+        "".encode(name or "utf-8")  # which refuses a codec that is not for text
+    except (LookupError, ValueError):
+        if found := webencodings.lookup(name):
+            return found
+        problem = f'There is no encoding "{name}". Try windows-1252, utf-16le or shift_jis.'
+        raise UsageError(problem) from None
+    return webencodings.lookup(name or "utf-8") or webencodings.Encoding(name, codecs.lookup(name))

@@ -8,8 +8,8 @@ from playground.core.messages import ImagePart, Message, ToolCallPart
 from playground.core.request import LoggedBody
 from playground.importers.request import LoggedRequest
 from playground.wire.body import parsed
-from playground.wire.conversation import check_conversation
-from playground.wire.pairing import origins_of
+from playground.wire.messages import check_conversation
+from playground.wire.replay import origins_of
 from playground.wire.source import DEVELOPER_ROLE
 
 
@@ -18,7 +18,7 @@ class DraftMessage:
     message: Message
     muted: bool = False
     is_reply: bool = False
-    """Whether it is the reply that the conversation got. It starts muted, to be written again."""
+    """Whether this is the logged reply. It starts muted, so that the model writes a new one."""
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Draft:
         return self.sent[0].text if self.sent and self.sent[0].role == "system" else ""
 
     def unshown(self) -> list[tuple[str, ...]]:
-        """Return what the log has of each row beyond its parts, such as a document, in words."""
+        """Describe, for each row, any logged content that it cannot show, such as a document."""
         sources = parsed(self.logged).messages if self.logged else ()
         origins = origins_of([row.message for row in self.rows], sources)
         extras = (origin.extras if origin else () for origin in origins)
@@ -59,7 +59,7 @@ class Draft:
             self.rows[: bool(self.system)] = own
 
     def add(self, message: Message) -> None:
-        """Go on from the conversation and its reply. Images alone join the user's last message."""
+        """Add a message after the logged reply. Images without text join the last user message."""
         asked = [row for row in self.rows if row.message.role == "user" and not row.muted]
         if asked and len(message.parts_of(ImagePart)) == len(message.parts):
             asked[-1].message = Message("user", (*asked[-1].message.parts, *message.parts))

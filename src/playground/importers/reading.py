@@ -1,11 +1,13 @@
 """Reading the requests in a file or a paste: a body, a curl command or a log."""
 
+import ast
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from playground.config.files import decode_text, read_bytes
 from playground.core.errors import UsageError
@@ -15,15 +17,22 @@ from playground.core.request import Api, LoggedBody
 from playground.core.secrets import redact_all
 from playground.core.text import excerpt, well_formed
 from playground.importers.curl import curl_commands, is_curl, read_command
+from playground.importers.formats.tracers import calls_in
 from playground.importers.keys import KEY_DROPPED, drop_keys
-from playground.importers.log import split_records
-from playground.importers.records import Found, find_request, is_response, read_reply
+from playground.importers.records import (
+    Found,
+    find_request,
+    is_conversation,
+    is_exchange,
+    is_response,
+    read_reply,
+)
 from playground.importers.request import LoggedRequest
 from playground.wire import ollama
 from playground.wire.body import ParsedBody, parse_body
-from playground.wire.conversation import orphan_result
 from playground.wire.detection import api_of
-from playground.wire.json_text import dumps, unwrapped
+from playground.wire.json_text import dumps, explain, loads, sendable, unwrapped, without
+from playground.wire.messages import orphan_result
 from playground.wire.settings import SCHEMA, TOOL_CHOICE
 from playground.wire.source import (
     OUTSIDE,
@@ -32,7 +41,6 @@ from playground.wire.source import (
     message_name,
     other_fields,
 )
-from playground.wire.turns import without
 
 _NO_REQUEST = "it holds no request"
 _AMBIGUOUS = "it is a response, and could be that of several requests before it"
@@ -45,7 +53,7 @@ _NOT_CONTENT = ("role", "name", "id", "type", "status", "phase", "audio")
 _WITHHELD = re.compile(r"^redacted-by-litellm$|\(litellm_truncated |^@@@langfuseMedia:")
 _LAST_IS_REPLY = "The assistant's last message was taken as the logged reply, and is not sent."
 _MOST_REPORTED = 3
-_GLANCE = 2**18
+_PREVIEW_LENGTH = 2**18
 _Q = r"""[\\^]*["'\u201c\u201d]"""
 _FIELD = rf"{_Q}(?:%s){_Q}\s*:\s*"
 _CHAT = re.compile(_FIELD % "role" + rf"{_Q}(?:system|developer|user|assistant){_Q}")
@@ -55,6 +63,15 @@ _OTHER_FORMAT = re.compile(
     rf"{_Q}gen_ai\.input\.messages{_Q}|{_FIELD % 'contents'}\[\s*\{{[^\[]{{0,80}}{_FIELD % 'parts'}"
     rf"|{_FIELD % 'chat_history'}|{_FIELD % 'run_type'}{_Q}llm"
 )
+
+Record: TypeAlias = tuple[int, Any]
+"""A line number, and the value that starts there or the `UnreadableError` that it gave."""
+
+_LINE = re.compile(r"^[^\S\n]*+(?=.)([^\n]*)", re.MULTILINE)
+# A value that is indented over many lines, as jq writes it.
+_INDENTED = re.compile(r"[{\[][^\S\n]*\n(?:[^\S\n][^\n]*\n|\n)*+[}\]],?")
+_BETWEEN = re.compile(r"[\s,]*")
+_LIST_HOLDERS = ("data", "requests", "logs", "records", "entries", "results")
 
 
 def open_requests(path: Path) -> list[LoggedRequest]:
@@ -97,7 +114,7 @@ def read_requests(text: str, source: str) -> list[LoggedRequest]:
 
 def looks_like_request(text: str) -> bool:
     """Return whether a paste is meant as a request, even a broken one, and not as a prompt."""
-    head = unwrapped(text[:_GLANCE]).strip()
+    head = unwrapped(text[:_PREVIEW_LENGTH]).strip()
     if not is_curl(head):
         if not re.match(r"""(\[\s*)*\{\s*["'\u201c\w]""", head):
             return False
@@ -134,7 +151,7 @@ def _find_all(text: str) -> Iterator[tuple[int, Found | UnreadableError]]:
 
 
 def _find_in_records(text: str) -> Iterator[tuple[int, Found | UnreadableError]]:
-    """Yield each request. A response after it is its own only if no other was waiting for one."""
+    """Yield each request, paired with the next response if no other request was waiting for one."""
     held: tuple[int, Found] | None = None
     waiting = 0
     for line, record in split_records(text):
@@ -165,7 +182,7 @@ def _read_request(found: Found, line: int, number: int) -> LoggedRequest:
     api = Api.CONVERTED if found.is_converted else api_of(fields, found.url)
     if api is Api.OLLAMA:
         fields = ollama.as_chat(fields)
-    elif api is not Api.ANTHROPIC and not found.url and (chat := _as_meant(fields)):
+    elif api is not Api.ANTHROPIC and not found.url and (chat := _as_chat_body(fields)):
         api, fields = Api.CONVERTED, chat
     if drop_keys(fields):
         notices.append(KEY_DROPPED)
@@ -181,12 +198,12 @@ def _read_request(found: Found, line: int, number: int) -> LoggedRequest:
         body, reply = split
         text = dumps(body.fields)
         notices.append(_LAST_IS_REPLY)
-    messages = tuple(each.message for each in body.messages)
+    messages = body.conversation
     _check_content(body)
     _check_results(body, messages)
     return LoggedRequest(
         messages=messages,
-        prefill=body.prefill.message.text if body.prefill else "",
+        prefill=body.prefill_text,
         params=body.params,
         tools=body.functions,
         tool_choice=body.value(TOOL_CHOICE) or "",
@@ -201,8 +218,8 @@ def _read_request(found: Found, line: int, number: int) -> LoggedRequest:
     )
 
 
-def _as_meant(fields: dict[str, Any]) -> dict[str, Any] | None:
-    """Return a chat body to translate, for one with fields that OpenAI's APIs would pass over."""
+def _as_chat_body(fields: dict[str, Any]) -> dict[str, Any] | None:
+    """Return a chat body to translate if OpenAI would ignore some fields, such as `system`."""
     if "messages" in fields:
         return fields if fields.get("system") or "max_output_tokens" in fields else None
     key = "prompt" if isinstance(fields.get("prompt"), str) else "input"
@@ -212,7 +229,7 @@ def _as_meant(fields: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _split_reply(body: ParsedBody, api: Api, found: Found) -> tuple[ParsedBody, Message] | None:
-    """Take off a last message that is a reply: an example's, or one that calls a tool."""
+    """Split off a final assistant message that is a training example's reply or a tool call."""
     last = body.prefill or body.messages[-1]
     is_example = not (
         found.is_bare_list or body.params or ("model" in body.fields and not found.is_row)
@@ -261,3 +278,86 @@ def _skipped(problems: list[tuple[int, str]], source: str) -> tuple[str, ...]:
     if more := len(problems[_MOST_REPORTED:]):
         notices.append(f"{more:,} more of its records could not be read.")
     return tuple(notices)
+
+
+def split_records(text: str) -> Iterator[Record]:
+    """Yield each record. A trace gives its calls of models, and none of its other steps."""
+    for line, record in _values(text):
+        yield from ((line, each) for each in _calls(record))
+
+
+def _calls(record: Any) -> list[Any]:
+    try:
+        calls = calls_in(record)
+    except UnreadableError as error:
+        return [error]
+    return [record] if calls is None else calls
+
+
+def _values(text: str) -> Iterator[Record]:
+    try:
+        whole = loads(text)
+    except json.JSONDecodeError as error:
+        if not _is_log(text):
+            raise UnreadableError(explain(error)) from None
+        return _lines(text)
+    except UnreadableError:
+        if not _is_log(text):
+            raise
+        return _lines(text)
+    line = 1 + text.count("\n", 0, len(text) - len(text.lstrip()))
+    if isinstance(whole, list) and whole and not (is_conversation(whole) or is_exchange(whole)):
+        return zip(_element_lines(text, len(whole)), whole, strict=True)
+    if isinstance(whole, dict):
+        holder = whole["log"] if isinstance(whole.get("log"), dict) else whole  # as in a HAR file
+        for key in _LIST_HOLDERS:
+            if isinstance(holder.get(key), list) and not find_request(whole):
+                return ((line, record) for record in holder[key])
+    return iter([(line, whole)])
+
+
+def _is_log(text: str) -> bool:
+    """Return whether a text that is not one JSON value has a request on a line of its own."""
+    lines = enumerate(_lines(text))
+    return any(
+        (isinstance(record, dict) or is_exchange(record) or index == 0)
+        and any(map(find_request, _calls(record)))
+        for index, (_, record) in lines
+    )
+
+
+def _lines(text: str) -> Iterator[Record]:
+    at, line = 0, 1
+    while found := _LINE.search(text, at):
+        line += text.count("\n", at, found.start())
+        end = (_INDENTED.match(text, found.start()) or found).end()
+        piece = text[found.start() : end]
+        yield line, _read_line(piece, line)
+        at, line = end, line + piece.count("\n")
+
+
+def _read_line(piece: str, line: int) -> Any:
+    try:
+        return loads(piece.rstrip().removesuffix(","))
+    except UnreadableError as error:
+        return error
+    except json.JSONDecodeError as error:
+        prefix, brace, rest = piece.partition("{")
+        if prefix.strip(" \t[") and not prefix.lstrip().startswith('"'):  # a time and a level, say
+            with suppress(ValueError):
+                return loads(brace + rest)
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return sendable(ast.literal_eval(brace + rest))  # as Python's logging prints it
+        kind = UnreadableError if brace else NoRequestError
+        return kind(explain(error, first_line=line))
+
+
+def _element_lines(text: str, count: int) -> Iterator[int]:
+    """Yield the line on which each element of a JSON list begins."""
+    decoder, at, counted, line = json.JSONDecoder(), text.index("[") + 1, 0, 1
+    for _ in range(count):
+        at = next(_BETWEEN.finditer(text, at)).end()
+        line, counted = line + text.count("\n", counted, at), at
+        yield line
+        with suppress(ValueError):  # as where only mending its quotes made it valid
+            at = decoder.raw_decode(text, at)[1]

@@ -1,31 +1,34 @@
 """Finding the request and the reply in a log's record."""
 
 import base64
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
 
+from playground.config.files import decode_text
 from playground.core.messages import Message
-from playground.importers.formats import otel, tracers
+from playground.importers.formats import bedrock, otel, tracers
 from playground.importers.formats.conversion import (
     chat_messages,
     converted,
     is_foreign_body,
     is_foreign_message,
 )
-from playground.importers.own_fields import (
-    from_arguments,
-    is_record,
-    request_fields,
-    without_client_options,
+from playground.wire import anthropic, responses
+from playground.wire.chat import messages as chat
+from playground.wire.detection import (
+    ANTHROPIC_FIELDS,
+    CHAT_FIELDS,
+    OLLAMA_FIELDS,
+    are_chat_messages,
+    are_responses_items,
 )
-from playground.wire import anthropic, chat, responses
-from playground.wire.detection import are_chat_messages, are_responses_items
-from playground.wire.json_text import sendable
+from playground.wire.json_text import Json, decoded, object_at, sendable, snake_case, without
+from playground.wire.settings import MODEL_INPUTS, SETTING_FIELDS
 from playground.wire.source import MessageSource, UnreadableError
-from playground.wire.turns import decoded, without
 
 _REQUEST_HOLDERS = (
     "proxy_server_request", "request", "request_body", "requestBody", "req", "body", "json_data",
@@ -48,6 +51,41 @@ _FAILED = re.compile("|".join([r"[45]\d\d", *_FAILURES]))
 _EVENT_STREAM = re.compile(r"\s*+(:[^\n]*+\s*+)*+(data|event):")
 _DEEPEST_HOLDER = 4
 
+PARAMETER_HOLDERS = (
+    "model_parameters", "modelParameters", "optional_params", "invocation_params", "parameters",
+)  # fmt: skip
+_OTHER_FIELDS = frozenset({
+    "model", "messages", "input", "prompt", "instructions", "tools", "previous_response_id",
+    "images", "continue_final_message", "add_generation_prompt",
+    # Those of llama-server, vLLM and OpenRouter that change a reply.
+    "n_predict", "n_keep", "mirostat", "mirostat_tau", "mirostat_eta", "repeat_last_n", "samplers",
+    "dynatemp_range", "dynatemp_exponent", "lora", "ignore_eos", "min_tokens", "stop_token_ids",
+    "bad_words", "length_penalty", "use_beam_search", "skip_special_tokens", "top_a", "provider",
+})  # fmt: skip
+_REQUEST_FIELDS = _OTHER_FIELDS.union(
+    CHAT_FIELDS, ANTHROPIC_FIELDS, OLLAMA_FIELDS, SETTING_FIELDS, MODEL_INPUTS
+)
+_UNSENT_FIELDS = frozenset({"user", "stream", "metadata"})
+"""Valid request fields that are dropped from a log's record, where they may be the log's own."""
+_CLIENT_OPTIONS = (
+    "timeout",
+    "max_retries",
+    "num_retries",
+    "api_base",
+    "base_url",
+    "api_version",
+    "self",
+)
+_OWN_NAME = re.compile(
+    r"(?i)(?!previous_response_id|cache_id|slot_id)(\w*_)?(id|uuid|idx|index|time|timestamp|at|date)"
+    r"|ts|(sub)?category|source|dataset|split|subset|task|domain|topic|lang|language|difficulty"
+    r"|labels?|scores?|rating|answer|ideal|expected|reference|target|chosen|rejected|level|url"
+    r"|(trace|span)Id|latency|cost|status"
+)
+# A data set may have a column of text under one of these names. In a body each is something else.
+_NEVER_TEXT = ("text", "reasoning", "thinking", "prediction", "audio", "options", "seed", "n")
+_MOST_NAMED = 8
+
 
 @dataclass(frozen=True, slots=True)
 class Found:
@@ -59,7 +97,7 @@ class Found:
     is_converted: bool = False
     """Whether it was in another format, and the body is our own chat body for it."""
     is_row: bool = False
-    """Whether it has a data set's columns, so that its model need not be that of a request."""
+    """Whether it is a data set's row, in which `model` may be only a column."""
     problem: str = ""
     """Why it cannot be read, though it is a request."""
 
@@ -137,7 +175,7 @@ def _find_in_object(record: dict[str, Any], depth: int, url: str) -> Found | Non
             continue
         if found.is_bare_list or (key in _INPUTS and not found.problem):
             # This is only what the model read. The model and its parameters stand beside it.
-            beside, notices = request_fields(without(record, key), _REPLY_HOLDERS)
+            beside, notices = _request_fields(without(record, key))
             found = replace(found, body=beside | found.body, notices=found.notices + notices)
         return replace(found, response=found.response or response)
     return _as_body(record, response, url) if _is_body(record) else None
@@ -151,11 +189,11 @@ def _with_input_decoded(record: dict[str, Any]) -> dict[str, Any]:
     value = decoded(text)
     if is_conversation(value) or (isinstance(value, dict) and _is_body(value)):
         # With instructions, it is a transcript for the model to read.
-        if "instructions" in record and not is_record(record, _REPLY_HOLDERS):
+        if "instructions" in record and not _is_record(record):
             return record
         return without(record, key) | {key if isinstance(value, list) else "input": value}
     is_transcript = key == "input" and "instructions" not in record and _ROLE.search(text[:200])
-    if _is_body(record) and (is_transcript or is_record(record, _REPLY_HOLDERS)):
+    if _is_body(record) and (is_transcript or _is_record(record)):
         raise UnreadableError(
             f"its `{key}` is JSON that is cut short, or is not a list of messages. If the model "
             "was to read that text, give it as the content of a message"
@@ -218,8 +256,8 @@ def _batches(messages: Any) -> list[Any]:
 
 def _as_body(record: dict[str, Any], response: object, url: str) -> Found:
     """Return a body, without the log's own fields if the two share one object."""
-    body = from_arguments(record)
-    is_logged = is_record(body, _REPLY_HOLDERS)
+    body = _from_arguments(record)
+    is_logged = _is_record(body)
     if "messages" not in body:
         items = body.get("input")
         is_chat = is_conversation(items) and not are_responses_items(body["input"])
@@ -237,11 +275,9 @@ def _as_body(record: dict[str, Any], response: object, url: str) -> Found:
     rewritten = converted(body, bool(url) or not is_logged)
     if rewritten is not None:
         body = rewritten
-    # What was seen on its way to a server has only that server's fields.
-    is_logged = is_record(body, _REPLY_HOLDERS) and not (url and response is None)
-    body, notices = (
-        request_fields(body, _REPLY_HOLDERS) if is_logged else without_client_options(body)
-    )
+    # A body that was captured with its URL has no fields of the log's own.
+    is_logged = _is_record(body) and not (url and response is None)
+    body, notices = _request_fields(body) if is_logged else _without_client_options(body)
     return Found(
         body,
         url,
@@ -283,11 +319,94 @@ def _reply_in_object(value: dict[str, Any], depth: int) -> Iterator[MessageSourc
     if _is_failure(value):
         return iter(())
     if value.get("encoding") == "base64":  # as in a HAR file
-        return _reply_sources(base64.b64decode(str(value.get("text"))).decode(), depth + 1)
+        text = decode_text(base64.b64decode(str(value.get("text"))), "the response")
+        return _reply_sources(text, depth + 1)
     if is_foreign_message(value):
         return chat.read_messages(chat_messages([value]))
     if isinstance(value.get("content"), list) and not value.get("tool_calls"):
-        return anthropic.read_messages([{"role": "assistant", "content": value["content"]}])
+        return anthropic.read_reply(value)
     if "role" in value or "tool_calls" in value:
-        return chat.read_messages([{"role": "assistant", **value}])
+        return chat.read_reply(value)
     return _reply_sources(next((value[k] for k in _INSIDE_REPLY if value.get(k)), None), depth + 1)
+
+
+def _is_record(given: Json) -> bool:
+    """Return whether an object has a log's or a data set's fields, beside those of a request."""
+    others = given.keys() - _REQUEST_FIELDS - _UNSENT_FIELDS - {*_CLIENT_OPTIONS}
+    return bool(
+        others & {*_REPLY_HOLDERS, *PARAMETER_HOLDERS}
+        or any(map(_OWN_NAME.fullmatch, others))
+        or ("messages" in given and given.keys() & {"prompt", "input"})
+        or ("model" not in given and (others or _columns_named_as_fields(given)))
+    )
+
+
+def _request_fields(record: Json) -> tuple[Json, tuple[str, ...]]:
+    """Return a record's fields that belong to the request, and a notice of the others."""
+    metadata = object_at(record, "metadata")
+    given = _parameters(metadata) if "model" in metadata else {}  # as Braintrust keeps them
+    given = {
+        key: value for key, value in given.items() if key in (*SETTING_FIELDS, "model", "tools")
+    }
+    for holder in PARAMETER_HOLDERS:
+        given |= _parameters(object_at(record, holder))
+    given |= {key: value for key, value in record.items() if value is not None}
+    columns = _columns_named_as_fields(given)
+    body = {
+        k: v for k, v in given.items() if k in _REQUEST_FIELDS - _UNSENT_FIELDS and k not in columns
+    }
+    quiet = (*body, *_REPLY_HOLDERS, *PARAMETER_HOLDERS, *_UNSENT_FIELDS, "error")
+    others = [key for key in given if key not in quiet]
+    names = ", ".join(others[:_MOST_NAMED]) + (", …" if others[_MOST_NAMED:] else "")
+    return body, (f"Taken to be the log's own fields, and not sent: {names}.",) if names else ()
+
+
+def _from_arguments(given: Json) -> Json:
+    """Turn the arguments of an SDK call into a request body. A plain body is unchanged."""
+    body = given | object_at(given, "extra_body")
+    body.pop("extra_body", None)
+    if isinstance(body.get("tools"), str):  # as data sets keep them
+        body["tools"] = decoded(body["tools"])
+    return {_as_sent(key): value for key, value in body.items()}
+
+
+def _without_client_options(body: Json) -> tuple[Json, tuple[str, ...]]:
+    options = [key for key in body if key in _CLIENT_OPTIONS]
+    notice = f"Taken to be the client's own options, and not sent: {', '.join(options)}."
+    return without(body, *options), (notice,) if options else ()
+
+
+def _as_sent(name: str) -> str:
+    """Return max_tokens for maxTokens, as the SDKs for JavaScript spell it."""
+    if snake_case(name) in ("system_prompt", "system_message"):
+        return "system"
+    is_setting = snake_case(name) in SETTING_FIELDS and name not in bedrock.FIELDS
+    return snake_case(name) if is_setting else name
+
+
+def _columns_named_as_fields(given: Json) -> set[str]:
+    columns = {key for key in _NEVER_TEXT if isinstance(given.get(key), str | list)}
+    if isinstance(given.get("provider"), str):
+        columns.add("provider")
+    if given.get("format") != "json" and not object_at(given, "format"):
+        columns |= given.keys() & {"format"}
+    if "messages" in given:
+        columns |= given.keys() & {"prompt", "input", "instructions", "suffix", "raw", "images"}
+    return columns
+
+
+def _parameters(given: Json) -> Json:
+    """Return parameters as they were sent. Langfuse logs some as text, and no limit as "inf"."""
+    read = {key: _value(key, value) for key, value in _from_arguments(given).items()}
+    return {k: v for k, v in read.items() if v not in (None, "inf") and k not in _CLIENT_OPTIONS}
+
+
+def _value(name: str, value: Any) -> Any:
+    if (
+        isinstance(value, str)
+        and name not in ("stop", "model")
+        and re.fullmatch(r"-?[\d.]+", value)
+    ):
+        with suppress(ValueError):
+            return json.loads(value)
+    return decoded(value)

@@ -1,1 +1,1 @@
-"""The HTTP endpoint, which answers in OpenAI's protocol for any of our models."""
+"""The HTTP server, which answers for any model. The protocols that it speaks are in `wire`."""

@@ -1,4 +1,4 @@
-"""One call to the server, as history will have it."""
+"""One call to the server, in the form in which history saves it."""
 
 import time
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from playground.core.secrets import mask_keys
 from playground.core.text import excerpt
 from playground.reports.summary import format_score
 from playground.runs.calls.store import CallSummary
-from playground.server.errors import ApiError
+from playground.wire.served import ApiError
 
 _ANSWER_LENGTH = 300
 # A prompt is in memory as its body, as messages, and as what was sent.

@@ -1,4 +1,4 @@
-"""One POST from start to end: its body, its work, a client that hangs up, and its record."""
+"""Handling one POST: reading it, generating, noticing a disconnect, and recording the call."""
 
 import asyncio
 import time
@@ -14,32 +14,35 @@ from starlette.types import Receive, Scope, Send
 from playground.client.embedding import Embedder
 from playground.client.model_client import ModelClient
 from playground.core.errors import ErrorKind, ModelError, UsageError
-from playground.core.events import Status
+from playground.core.events import Status, Usage
 from playground.core.key_shapes import is_random
 from playground.core.limits import MOST_QUEUED
 from playground.core.log import get_logger
 from playground.core.reply import Reply
+from playground.core.request import Api
 from playground.core.secrets import remember_secrets
 from playground.importers.keys import drop_keys
 from playground.reports.quantities import format_count
 from playground.reports.summary import format_message
-from playground.server.bodies import BodyReader, off_the_loop, parse_fields
 from playground.server.calls import ServedCall, masked_excerpt
-from playground.server.embeddings import AskedEmbeddings, embeddings_json, read_embeddings
-from playground.server.errors import ApiError, busy, json_response
+from playground.server.http import (
+    EMBEDDINGS,
+    ROUTES,
+    BodyReader,
+    error_response,
+    json_response,
+    parse_fields,
+    queue_full,
+    run_by_size,
+)
 from playground.server.names import ServedModels
 from playground.server.recording import CallRecorder
-from playground.server.requests import (
-    Asked,
-    make_choices,
-    read_chat,
-    read_completion,
-    readable_request,
-)
-from playground.server.responses import Answer, send_events, usage_json
+from playground.server.responses import Generation, make_choices, total_usage
+from playground.wire.chat.embeddings import ServedEmbeddings, read_embeddings, write_embeddings
+from playground.wire.json_text import Json
+from playground.wire.served import ApiError, FindModel, ServedRequest, read_as_logged
 
-Read = TypeVar("Read", Asked, AskedEmbeddings)
-CHAT, COMPLETIONS, EMBEDDINGS = "chat/completions", "completions", "embeddings"
+Read = TypeVar("Read", ServedRequest, ServedEmbeddings)
 _TITLE_LENGTH = 200
 _MOST_CLIENT_KEYS = 100
 _log = get_logger(__name__)
@@ -78,7 +81,7 @@ class Service:
     def places(self, count: int) -> Iterator[None]:
         """Hold places in the queue, or raise a 429."""
         if self.queued + count > MOST_QUEUED:
-            raise busy("requests waiting")
+            raise queue_full("requests waiting")
         self.queued += count
         try:
             yield
@@ -92,7 +95,7 @@ class Exchange:
     def __init__(self, service: Service, route: str) -> None:
         self._service = service
         self._call = ServedCall(route)
-        self._answer: Answer | None = None
+        self._generation: Generation | None = None
         self._is_recorded = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -110,10 +113,10 @@ class Exchange:
                 self._record()
             service.on_end(call)
         with suppress(TimeoutError):
-            if call.error and self._answer and self._answer.is_streaming:
-                await send_events(send, [call.error.body], last=True)
+            if call.error and self._generation and self._generation.is_streaming:
+                await self._generation.end_stream(send, call.error)
             elif call.error:
-                await call.error.response()(scope, receive, send)
+                await error_response(call.error, call.route)(scope, receive, send)
 
     def _outcome(self, work: asyncio.Task[None]) -> tuple[Status, ApiError | None]:
         if not work.done() or work.cancelled():
@@ -144,17 +147,15 @@ class Exchange:
             if self._service.stopping:
                 raise asyncio.CancelledError
             answer: dict[str, Any] | list[Any]
-            with _until_hung_up(request.receive):  # which the end of the response would look like
+            with _until_hung_up(request.receive):  # sending the response looks like a hang-up
                 embeds = self._call.route == EMBEDDINGS
                 answer = await (self._embed(body) if embeds else self._generate(body, send))
-            if isinstance(answer, list):
-                await send_events(send, answer, last=True)
+            if isinstance(answer, list) and self._generation:
+                await self._generation.end_stream(send, answer)
             else:
                 await json_response(answer)(request.scope, request.receive, send)
 
-    async def _read(
-        self, body: bytearray, read: Callable[[dict[str, Any], ServedModels], Read]
-    ) -> Read:
+    async def _read(self, body: bytearray, read: Callable[[Json, FindModel], Read]) -> Read:
         def parse() -> Read:
             fields = parse_fields(body)
             self._call.name = (
@@ -162,7 +163,7 @@ class Exchange:
             )
             keys = masked_excerpt(", ".join(drop_keys(fields)), _TITLE_LENGTH)
             try:
-                asked = read(fields, self._service.models)
+                asked = read(fields, self._service.models.find)
             except (ApiError, UsageError) as error:
                 self._keep_refused(fields, str(error))
                 raise
@@ -170,12 +171,14 @@ class Exchange:
                 asked.notices.append(f"Taken to hold a key, which is never sent on: {keys}.")
             return asked
 
-        return await off_the_loop(len(body), parse)
+        return await run_by_size(len(body), parse)
 
     def _keep_refused(self, fields: dict[str, Any], problem: str) -> None:
         """Keep as much of a refused call as can be read, so that it can be found and opened."""
         call, models = self._call, self._service.models
-        if request := readable_request(fields):
+        api = ROUTES[call.route].api if call.route in ROUTES else Api.CHAT
+        with suppress(ApiError, UsageError):
+            request, _ = read_as_logged(fields, api, "")
             call.title = masked_excerpt(format_message(request.messages[-1]), _TITLE_LENGTH)
             try:
                 model, label = models.find(call.name)
@@ -187,9 +190,10 @@ class Exchange:
             call.model, call.replies = model, [reply]
 
     async def _generate(self, body: bytearray, send: Send) -> dict[str, Any] | list[Any]:
-        """Return the answer, or the last events of its stream."""
+        """Return the whole response, or the last events of its stream."""
         call, service = self._call, self._service
-        asked: Asked = await self._read(body, read_chat if call.route == CHAT else read_completion)
+        protocol = ROUTES[call.route]
+        asked = await self._read(body, protocol.read_request)
         if service.truncates:
             asked.requests = [replace(each, may_be_cut=True) for each in asked.requests]
         with service.places(len(asked.requests) * asked.n):
@@ -199,15 +203,15 @@ class Exchange:
             call.replies = asked.replies
             self._record()
             try:
-                async with Answer(asked, service.client) as self._answer:
+                async with Generation(asked, protocol, service.client) as self._generation:
                     if asked.stream:
-                        return await self._answer.stream(send)
-                    return await self._answer.whole()
+                        return await self._generation.stream(send)
+                    return await self._generation.whole()
             finally:
-                usage = usage_json(asked) or {}
-                call.prompt_tokens = usage.get("prompt_tokens")
-                call.completion_tokens = usage.get("completion_tokens")
-                call.notices = self._answer.notices if self._answer else []
+                usage = total_usage(asked) or Usage()
+                call.prompt_tokens = usage.prompt_tokens
+                call.completion_tokens = usage.completion_tokens
+                call.notices = self._generation.notices if self._generation else []
 
     async def _embed(self, body: bytearray) -> dict[str, Any]:
         call, asked = self._call, await self._read(body, read_embeddings)
@@ -224,7 +228,7 @@ class Exchange:
             embedded = await embedder.run()
             call.prompt_tokens, call.notices = embedded.tokens, asked.notices + embedded.notices
             size = len(embedded.rows) * len(embedded.rows[0])
-            return await off_the_loop(size, partial(embeddings_json, asked, embedded))
+            return await run_by_size(size, partial(write_embeddings, asked, embedded))
 
     def _record(self) -> None:
         if self._service.recorder and not self._is_recorded:
@@ -234,7 +238,7 @@ class Exchange:
 
 @contextmanager
 def _until_hung_up(receive: Callable[[], Awaitable[object]]) -> Iterator[None]:
-    """Cancel this task if the client goes. After the body, that is all that can be received."""
+    """Cancel this task if the client disconnects, which is the only message after the body."""
     task = asyncio.current_task()
 
     async def watch() -> None:

@@ -15,10 +15,9 @@ from playground.core.events import OnEvent, Usage
 from playground.core.secrets import remember_secrets
 from playground.history.database import Database
 from playground.providers.registry import Registry
-from playground.server.app import make_app
+from playground.server.app import Guard, is_loopback, make_app
 from playground.server.calls import ServedCall
 from playground.server.exchange import Service
-from playground.server.guard import Guard, is_loopback
 from playground.server.names import ServedModels
 from playground.server.recording import CallRecorder
 
@@ -38,7 +37,7 @@ class _Uvicorn(uvicorn.Server):
 
 
 class Server:
-    """Takes its port at once, and answers from `start` until `aclose`."""
+    """Binds its port when it is created, and answers requests from `start` until `aclose`."""
 
     def __init__(
         self,

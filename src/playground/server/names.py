@@ -1,21 +1,11 @@
 """The models that are served, under each name that a request may give them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from playground.core.errors import UsageError
-from playground.core.request import ModelRef
 from playground.core.text import excerpt
-from playground.server.errors import ApiError
-
-
-class ServedModel(NamedTuple):
-    model: ModelRef
-    label: str = ""
-
-    @property
-    def name(self) -> str:
-        return self.label or str(self.model)
+from playground.wire.served import ApiError
+from playground.wire.served import ServedModel as ServedModel  # moved
 
 
 class ServedModels:

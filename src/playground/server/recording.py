@@ -81,7 +81,7 @@ class CallRecorder:
         try:
             while some := list(islice(calls, _MOST_UNSAVED)):
                 await self._write(some)
-        except Exception as error:  # history may fail, but never a call
+        except Exception as error:  # a failure to save must not fail the call
             self._note_failure(error)
             return error
         if self._has_failed:

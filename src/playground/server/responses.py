@@ -1,29 +1,30 @@
-"""Running the replies of one chat or completion, and sending them to its client."""
+"""Running the replies to one request, and sending them to the client in its protocol."""
 
 import asyncio
 import re
-import secrets
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-import msgspec
 from starlette.types import Send
 
 from playground.client.model_client import ModelClient
-from playground.core.events import Status
+from playground.core.capabilities import Capabilities, Support
+from playground.core.events import Status, Usage
+from playground.core.limits import LONGEST_SCORED, check_length
+from playground.core.messages import Message
+from playground.core.params import DEFAULT_TOP_N, Params, nth_params
 from playground.core.reply import Reply
-from playground.core.request import Mode
+from playground.core.request import Mode, Request, ScoreRequest
 from playground.reports.results import final_usage
-from playground.server.choices import ChatChoice, CompletionChoice, Json
-from playground.server.errors import ApiError
-from playground.server.requests import Asked, Choice
+from playground.wire.json_text import Json
+from playground.wire.served import ApiError, Choice, ServedModel, ServedProtocol, ServedRequest
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
 ]
-_PATIENCE_S = 300
+_WRITE_TIMEOUT_S = 300
 _ABOUT_PROBABILITIES = re.compile(
     r"\b(no|most \d+) (probabilit|alternatives)|^top-N", re.IGNORECASE
 )
@@ -31,29 +32,18 @@ _SOME_UNRATED = "Some tokens have no logprob, so the entries of logprobs are not
 _NO_FINISH_REASON = "The model gave no finish reason that the protocol has, so that is a guess."
 
 
-class Answer:
-    """Use it with `async with`: leaving it cancels whatever is still being written."""
+class Generation:
+    """Runs a request's replies. Leaving its `async with` block cancels any that are unfinished."""
 
-    def __init__(self, asked: Asked, client: ModelClient) -> None:
+    def __init__(self, asked: ServedRequest, protocol: ServedProtocol, client: ModelClient) -> None:
         self.is_streaming = False
         """Whether the head of a stream has been sent, so that a failure has to be an event."""
         self._asked, self._client, self._replies = asked, client, asked.replies
         self._changed = asyncio.Event()
         self._failure: ApiError | None = None
-        is_chat = asked.mode is Mode.CHAT
-        kind = ChatChoice if is_chat else CompletionChoice
-        self._choices = [
-            kind(at, each, asked.top_logprobs) for at, each in enumerate(asked.choices)
-        ]
-        chat_object = "chat.completion.chunk" if asked.stream else "chat.completion"
-        self._head = {
-            "id": f"{'chatcmpl' if is_chat else 'cmpl'}-{secrets.token_hex(12)}",
-            "object": chat_object if is_chat else "text_completion",
-            "created": int(time.time()),
-            "model": asked.name,
-        }
+        self._protocol, self._writer = protocol, protocol.writer(asked)
 
-    async def __aenter__(self) -> "Answer":
+    async def __aenter__(self) -> "Generation":
         self._tasks = [asyncio.create_task(self._fill(each)) for each in self._asked.by_prompt()]
         return self
 
@@ -66,7 +56,7 @@ class Answer:
 
     @property
     def notices(self) -> list[str]:
-        """What was changed or left out, less any word on probabilities that only we wanted."""
+        """What was changed or left out. Notices on logprobs stay only if the client asked."""
         asked = self._asked
         notices = [*asked.notices, *(text for reply in self._replies for text in reply.notices)]
         if asked.top_logprobs is None:
@@ -80,10 +70,7 @@ class Answer:
 
     async def whole(self) -> Json:
         await self._until(self._has_ended)
-        choices = [choice.whole() for choice in self._choices]
-        return self._with_notices(
-            {**self._head, "choices": choices, "usage": usage_json(self._asked)}
-        )
+        return self._writer.whole(total_usage(self._asked), self.notices)
 
     async def stream(self, send: Send) -> list[Any]:
         """Send the events, and return the last ones, which end the response."""
@@ -93,23 +80,25 @@ class Answer:
         self.is_streaming = True
         while True:
             self._changed.clear()
-            ended, failure = self._has_ended(), self._failure
-            deltas = (delta for choice in self._choices for delta in choice.deltas())
-            chunks = [{**self._head, "choices": [delta]} for delta in deltas]
-            if ended:
+            if self._has_ended():
                 break
-            if chunks:
-                await send_events(send, chunks)
+            failure = self._failure
+            if events := self._writer.events():
+                await self._send(send, events)
             if failure:
                 raise failure
             await self._changed.wait()
-        if self._asked.streams_usage:
-            chunks.append({**self._head, "choices": [], "usage": usage_json(self._asked)})
-        chunks[-1:] = map(self._with_notices, chunks[-1:])
-        return [*chunks, msgspec.Raw(b"[DONE]")]
+        return self._writer.last_events(total_usage(self._asked), self.notices)
 
-    def _with_notices(self, fields: Json) -> Json:
-        return fields | {"notices": notices} if (notices := self.notices) else fields
+    async def end_stream(self, send: Send, last: list[Any] | ApiError) -> None:
+        events = [self._protocol.write_error(last)] if isinstance(last, ApiError) else last
+        await self._send(send, events, more=False)
+
+    async def _send(self, send: Send, events: list[Any], more: bool = True) -> None:
+        """Send events, and raise `TimeoutError` if the client has stopped reading."""
+        body = self._protocol.encode_events(events)
+        async with asyncio.timeout(_WRITE_TIMEOUT_S):
+            await send({"type": "http.response.body", "body": body, "more_body": more})
 
     def _has_ended(self) -> bool:
         return all(reply.status is Status.COMPLETED for reply in self._replies)
@@ -138,14 +127,7 @@ class Answer:
         await call.wait()
 
 
-async def send_events(send: Send, values: Iterable[Any], last: bool = False) -> None:
-    """Send server-sent events, and raise `TimeoutError` if the client has stopped reading."""
-    body = b"".join(b"data: %b\n\n" % msgspec.json.encode(value) for value in values)
-    async with asyncio.timeout(_PATIENCE_S):
-        await send({"type": "http.response.body", "body": body, "more_body": not last})
-
-
-def usage_json(asked: Asked) -> Json | None:
+def total_usage(asked: ServedRequest) -> Usage | None:
     """Return the counts, with each prompt counted once, or None if any is unknown."""
     prompts, written = list[int | None](), list[int | None]()
     for choices in asked.by_prompt():
@@ -157,11 +139,56 @@ def usage_json(asked: Asked) -> Json | None:
         written += [final_usage(each.written).completion_tokens for each in choices if each.written]
     if None in prompts or None in written:
         return None
-    read, wrote = sum(filter(None, prompts)), sum(filter(None, written))
-    usage: Json = {"prompt_tokens": read, "completion_tokens": wrote, "total_tokens": read + wrote}
     usages = [choice.written.usage for choice in asked.choices if choice.written]
-    if thought := sum(each.reasoning_tokens or 0 for each in usages):
-        usage["completion_tokens_details"] = {"reasoning_tokens": thought}
-    if cached := sum(each.cached_tokens or 0 for each in usages[:: asked.n]):
-        usage["prompt_tokens_details"] = {"cached_tokens": cached}
-    return usage
+    return Usage(
+        sum(filter(None, prompts)),
+        sum(filter(None, written)),
+        sum(each.reasoning_tokens or 0 for each in usages),
+        sum(each.cached_tokens or 0 for each in usages[:: asked.n]),
+    )
+
+
+async def make_choices(asked: ServedRequest, client: ModelClient) -> None:
+    """Create a request's empty replies, which record probabilities if the model offers them."""
+    model, wants = asked.served.model, asked.top_logprobs
+    capabilities = await client.capabilities(model)
+    usual = min(DEFAULT_TOP_N, capabilities.params.get("top_n", Support()).high)
+    watching = Params(top_n=wants) if wants and wants > usual else Params()
+    scores = asked.echo and wants is not None
+    if scores and not capabilities.continues_prompt:
+        raise ApiError(400, "This model's encoder gives its prompt no probabilities.", "echo")
+    # A server's content stays as the client would have had it without us.
+    may_be_split = await client.is_local(model)
+    for request in asked.requests:
+        if request.token_ids:
+            request = await _with_text(request, asked.served, capabilities, client)
+        text, scored = request.messages[-1].text, None
+        if scores and (text or request.token_ids):
+            check_length(len(text), LONGEST_SCORED)
+            alone = ScoreRequest.without_prompt(model.name, text, watching)
+            ids = request.token_ids
+            scored = Reply(
+                model, replace(alone, token_ids=ids, may_be_cut=False, joins_characters=False)
+            )
+        params = request.params.copy()
+        params.pop("top_n", None)
+        for number in range(asked.n):
+            own = replace(
+                request, params=nth_params(params, number) | watching, may_be_split=may_be_split
+            )
+            written = Reply(model, own) if asked.writes else None
+            asked.choices.append(Choice(written, text if asked.echo else "", scored))
+    for reply in asked.replies:
+        reply.label = asked.served.label
+
+
+async def _with_text(
+    request: Request, served: ServedModel, capabilities: Capabilities, client: ModelClient
+) -> Request:
+    """Return a request of token ids with their text too, which is what history shows."""
+    is_local = await client.is_local(served.model) and capabilities.continues_prompt
+    spelt = await client.prompt_tokens(Reply(served.model, request), False) if is_local else None
+    if spelt is None:
+        raise ApiError(400, "Only a local causal model takes token ids. Send the text.", "prompt")
+    text = "".join(token.text for token in spelt.tokens)
+    return replace(request, messages=(Message.of("user", text),))

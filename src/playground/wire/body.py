@@ -10,7 +10,8 @@ from playground.core.messages import Message
 from playground.core.params import PARAMS, Params
 from playground.core.request import Api, LoggedBody, Mode
 from playground.core.tools import Tool
-from playground.wire import anthropic, chat, ollama, responses
+from playground.wire import anthropic, ollama, responses
+from playground.wire.chat import messages as chat
 from playground.wire.detection import apis_of
 from playground.wire.settings import read_settings
 from playground.wire.source import OUTSIDE, MessageSource, Setting, ToolSource, UnreadableError
@@ -19,7 +20,7 @@ from playground.wire.tools import tool_sources
 PREFILL_FIELDS = ("continue_final_message", "add_generation_prompt", "continue_")
 """The fields with which some servers are told to continue the last message."""
 QUICKLY_READ = 2**15
-"""The longest body that is read on the event loop. Another may be megabytes of images."""
+"""The longest body that is parsed on the event loop. Longer ones are parsed on a thread."""
 SERVER_STATE = ("previous_response_id", "conversation")
 """The fields that name earlier turns, which the server holds."""
 
@@ -57,6 +58,14 @@ class ParsedBody:
     def server_state(self) -> str:
         """The field that names earlier turns on the server, if the body has one."""
         return next((field for field in SERVER_STATE if self.fields.get(field)), "")
+
+    @property
+    def conversation(self) -> tuple[Message, ...]:
+        return tuple(source.message for source in self.messages)
+
+    @property
+    def prefill_text(self) -> str:
+        return self.prefill.message.text if self.prefill else ""
 
     def value(self, name: str) -> Any:
         return self.settings[name].value if name in self.settings else None

@@ -28,7 +28,7 @@ _APIS = {"completions": Api.CHAT, "responses": Api.RESPONSES, "messages": Api.AN
 
 def api_of(body: Mapping[str, Any], url: str = "") -> Api:
     """Return a body's protocol. The URL that it was sent to settles it."""
-    if _is_ollamas(body, url):
+    if _is_ollama_body(body, url):
         return Api.OLLAMA
     if "messages" not in body:
         return Api.CHAT if isinstance(body.get("prompt"), str | list) else Api.RESPONSES
@@ -79,11 +79,11 @@ def are_responses_items(items: list[Any]) -> bool:
 
 
 def are_chat_messages(items: object) -> bool:
-    """Return whether a list has what only chat has, whatever the field that holds it."""
+    """Return whether a list has tool calls or results in the shape of OpenAI's chat."""
     return any(m.get("role") == "tool" or "tool_calls" in m for m in _objects(items))
 
 
-def _is_ollamas(body: Mapping[str, Any], url: str) -> bool:
+def _is_ollama_body(body: Mapping[str, Any], url: str) -> bool:
     messages = list(_objects(body.get("messages")))
     if _ENDPOINT.search(url) or not (messages or isinstance(body.get("prompt"), str)):
         return False
@@ -101,7 +101,7 @@ def _is_ollamas(body: Mapping[str, Any], url: str) -> bool:
 
 
 def _structural_marks(body: Mapping[str, Any]) -> Iterator[Api]:
-    """Yield a protocol for each thing in a body that the other could not read."""
+    """Yield chat or Anthropic for each feature of a body that only that protocol has."""
     for message in _objects(body["messages"]):
         if message.get("role") in ("developer", "tool", "function") or (
             message.keys() & {"tool_calls", "function_call", "name", "reasoning_content"}

@@ -43,3 +43,9 @@ def _checked_data_url(url: str) -> str:
             f"This image is larger than the limit of {LARGEST_IMAGE >> 20} MiB. Scale it down."
         )
     return url
+
+
+def inline_image(image: ImagePart) -> tuple[str, str] | None:
+    """Return the media type and the base64 of an image that is a data URL."""
+    head, marker, data = image.url.partition(";base64,")
+    return (head.removeprefix("data:"), data) if marker and head.startswith("data:") else None

@@ -1,13 +1,14 @@
-"""JSON as people save and paste it, with errors that say where it breaks."""
+"""Reading JSON as people save and paste it, and small helpers for JSON objects."""
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 from playground.core.limits import DEEPEST_NESTING
 from playground.core.text import well_formed
-from playground.wire.source import UnreadableError
+from playground.wire.source import UnreadableError, is_set
 
 _TOO_DEEP = f"it is nested more than {DEEPEST_NESTING} levels deep. Flatten it"
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})[^\n`]*")
@@ -21,6 +22,8 @@ _HINTS = {
     r"//|/\*|#": "Remove the comment",
     r"\s*\Z": "Its end is missing",
 }
+
+Json: TypeAlias = dict[str, Any]
 
 
 def unwrapped(text: str) -> str:
@@ -92,3 +95,53 @@ def explain(error: json.JSONDecodeError, where: str = "", first_line: int = 1) -
     )
     hint = next(hints, "")
     return f"the JSON breaks at {where}: {problem[0].lower()}{problem[1:]}{hint and '. '}{hint}"
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def decoded(value: Any) -> Any:
+    """Return the object or list that a text holds as JSON, or else the value itself."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def objects(value: object) -> list[Json]:
+    """Return a list of objects. One object alone, or nothing, is such a list too."""
+    items: list[Any] = value if isinstance(value, list) else [value] if is_set(value) else []
+    if not all(isinstance(each, dict) for each in items):
+        raise UnreadableError("it has something else where a list of JSON objects belongs")
+    return items
+
+
+def object_at(holder: Mapping[str, Any], key: str) -> Json:
+    value = decoded(holder.get(key))
+    return value if isinstance(value, dict) else {}
+
+
+def snake_case(name: str) -> str:
+    return re.sub("(?<=[a-z])[A-Z]", lambda capital: f"_{capital[0].lower()}", name)
+
+
+def snake_keys(holder: Mapping[str, Any]) -> Json:
+    """Return the fields that are set, with snake_case for names in camelCase."""
+    return {snake_case(key): value for key, value in holder.items() if value is not None}
+
+
+def without(holder: Mapping[str, Any], *keys: str) -> Json:
+    return {key: value for key, value in holder.items() if key not in keys}
+
+
+def merge(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in extra.items():
+        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if nested else value
+    return merged
+
+
+def nested(path: Sequence[str], value: Any) -> dict[str, Any]:
+    return {path[0]: nested(path[1:], value) if path[1:] else value}

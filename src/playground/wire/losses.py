@@ -1,21 +1,29 @@
-"""What a logged request loses on its way to a model, in words."""
+"""Translating a logged request for another protocol, and reporting what is lost."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from playground.core.errors import ErrorKind, ModelError
+from playground.core.errors import ModelError
 from playground.core.request import Api, BaseRequest
 from playground.core.text import excerpt
 from playground.wire.body import PREFILL_FIELDS, SERVER_STATE, ParsedBody, parsed
-from playground.wire.pairing import origins_of
-from playground.wire.replay import Replay
-from playground.wire.settings import MODEL_INPUTS, SCHEMA, TOOL_CHOICE, remove_field
+from playground.wire.messages import refusal
+from playground.wire.replay import Replay, origins_of
+from playground.wire.settings import MODEL_INPUTS, SCHEMA, TOOL_CHOICE, remove_field, settings_of
 from playground.wire.source import DEVELOPER_ROLE, Unseen, is_set
 
 SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
 
-_OURS = ("model", "stream", "stream_options", "store", "anthropic_version", "keep_alive", "raw")
+_HANDLED_HERE = (
+    "model",
+    "stream",
+    "stream_options",
+    "store",
+    "anthropic_version",
+    "keep_alive",
+    "raw",
+)
 _DEFAULTS = {"n": 1, "parallel_tool_calls": True, "background": False, "echo": False}
 _MOST_NAMED, _LONGEST_NAME = 30, 80
 
@@ -43,7 +51,7 @@ def translate(request: SomeRequest) -> tuple[SomeRequest, list[str]]:
 
 
 def replay_notices(replay: Replay) -> list[str]:
-    """Return what to say of a request that goes out in its own protocol."""
+    """Return the notices for a logged request that is sent in its own protocol."""
     request, body, notices = replay.request, replay.body, []
     if type(count := body.fields.get("n")) is int and count > 1:
         notices.append(
@@ -70,7 +78,7 @@ def _check_whole(request: BaseRequest, body: ParsedBody) -> None:
             "not see them.",
             "put them in the request",
         )
-    # One who edits a message has seen what it holds, and sends what is left.
+    # An edited message is not checked, because the user has seen it and chosen what to keep.
     sent = set(request.messages)
     kept = (source for source in body.messages if source.message in sent)
     if unseen := [each for source in kept for each in source.extras if isinstance(each, Unseen)]:
@@ -88,8 +96,8 @@ def _check_whole(request: BaseRequest, body: ParsedBody) -> None:
 
 
 def _lost_settings(request: BaseRequest, body: ParsedBody) -> Iterator[str]:
-    given = {**request.params, TOOL_CHOICE: request.tool_choice or None, SCHEMA: request.schema}
-    read = (*_OURS, *PREFILL_FIELDS, *SERVER_STATE, *body.content_fields)
+    given = settings_of(request)
+    read = (*_HANDLED_HERE, *PREFILL_FIELDS, *SERVER_STATE, *body.content_fields)
     others: dict[str, Any] = {key: value for key, value in body.fields.items() if key not in read}
     holders: set[str] = set()
     for name, setting in body.settings.items():
@@ -125,4 +133,4 @@ def _named(things: Iterable[str]) -> str:
 
 def _refusal(problem: str, cure: str = "edit the conversation") -> ModelError:
     cure = f"Choose a model that speaks the request's protocol, or {cure}."
-    return ModelError(ErrorKind.INVALID_REQUEST, f"{problem} {cure}")
+    return refusal(f"{problem} {cure}")

@@ -7,13 +7,14 @@ from typing import Any
 
 from playground.core.errors import UsageError
 from playground.core.params import EFFORT, PARAMS, Kind
-from playground.core.request import Api
+from playground.core.request import Api, BaseRequest
 from playground.core.text import excerpt
 from playground.core.tools import OutputSchema, Tool, named_tool
 from playground.wire.source import FieldPath, Setting, extras_of, is_set
 from playground.wire.tools import choice_in, wrapped_schema
 
 TOOL_CHOICE, SCHEMA = "tool_choice", "schema"
+STREAM_OPTIONS = "stream_options"
 
 # Where there are several names, the first that a body has is the one that servers obey.
 _PARAM_FIELDS = {name: (name,) for name in PARAMS if name not in ("top_n", "bias_text", EFFORT)} | {
@@ -65,6 +66,11 @@ def read_settings(body: Mapping[str, Any], tools: Sequence[Tool], api: Api) -> d
     return settings | {name: setting for name, setting in others.items() if setting}
 
 
+def settings_of(request: BaseRequest) -> dict[str, Any]:
+    """Return what a request sets, under the same names as `read_settings`."""
+    return {**request.params, TOOL_CHOICE: request.tool_choice or None, SCHEMA: request.schema}
+
+
 def remove_field(body: dict[str, Any], path: FieldPath) -> None:
     """Remove a field, and an object that held nothing else. No object inside `body` is changed."""
     if len(path) == 1:
@@ -82,8 +88,8 @@ def _found(body: Mapping[str, Any], paths: Sequence[FieldPath]) -> Iterator[tupl
             yield path, holder[path[-1]]
 
 
-def _unheld(found: Mapping[FieldPath, Any]) -> Setting:
-    """Return a setting whose value we have no way to hold."""
+def _unsupported(found: Mapping[FieldPath, Any]) -> Setting:
+    """Return a setting whose value playground cannot represent, so that it can be reported."""
     extras = (
         f"{'.'.join(path)} {excerpt(json.dumps(value, ensure_ascii=False), 40)}"
         for path, value in found.items()
@@ -100,7 +106,7 @@ def _ollama_settings(body: Mapping[str, Any]) -> dict[str, Setting]:
         level = "on" if think is True else "none" if think is False else think
         is_known = level in PARAMS[EFFORT].choices
         settings[EFFORT] = (
-            Setting(level, (("think",),)) if is_known else _unheld({("think",): think})
+            Setting(level, (("think",),)) if is_known else _unsupported({("think",): think})
         )
     if (wanted := body.get("format")) == "json":
         settings[SCHEMA] = Setting(OutputSchema(), (("format",),))
@@ -113,7 +119,11 @@ def _ollama_settings(body: Mapping[str, Any]) -> dict[str, Setting]:
 
 def _bare_schema(found: Mapping[FieldPath, Any]) -> Setting:
     given = next(filter(is_set, found.values()), None)
-    return Setting(OutputSchema(given), tuple(found)) if isinstance(given, dict) else _unheld(found)
+    return (
+        Setting(OutputSchema(given), tuple(found))
+        if isinstance(given, dict)
+        else _unsupported(found)
+    )
 
 
 def _param(name: str, body: Mapping[str, Any], paths: Sequence[FieldPath]) -> Setting:
@@ -124,7 +134,7 @@ def _param(name: str, body: Mapping[str, Any], paths: Sequence[FieldPath]) -> Se
     if value is not None:
         with suppress(UsageError):
             return Setting(PARAMS[name].read(value), tuple(found))
-    return _unheld(found)
+    return _unsupported(found)
 
 
 def _top_n(body: Mapping[str, Any]) -> Setting | None:
@@ -144,7 +154,7 @@ def _effort(body: Mapping[str, Any]) -> Setting | None:
         switch = switch.get("type") != "disabled"
     value = "none" if switch is False else level or ("on" if switch is True else None)
     if value not in PARAMS[EFFORT].choices:
-        return _unheld(found)
+        return _unsupported(found)
     return Setting(value, tuple(found), tuple(extras))
 
 
@@ -154,7 +164,7 @@ def _choice(body: Mapping[str, Any], tools: Sequence[Tool]) -> Setting | None:
     given = next(filter(is_set, found.values()), None)
     choice = choice_in(given)
     if not choice or not tools or named_tool(choice) not in ("", *(tool.name for tool in tools)):
-        return _unheld(found)
+        return _unsupported(found)
     known = ("type", "name", "function")
     extras = extras_of(given, known, "the tool choice") if isinstance(given, dict) else ()
     return Setting(choice, tuple(found), tuple(extras))
@@ -166,4 +176,4 @@ def _schema(body: Mapping[str, Any]) -> Setting | None:
     given = next(filter(is_set, found.values()), None)
     if wrapped := wrapped_schema(given):
         return Setting(wrapped[0], tuple(found), tuple(wrapped[1]))
-    return Setting(None, tuple(found)) if given == {"type": "text"} else _unheld(found)
+    return Setting(None, tuple(found)) if given == {"type": "text"} else _unsupported(found)

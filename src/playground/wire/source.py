@@ -1,12 +1,12 @@
-"""What was read from a logged body, each thing beside the JSON that it came from."""
+"""The messages, tools and settings of a logged body, each paired with its original JSON."""
 
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from playground.core.messages import Message
+from playground.core.messages import ImagePart, Message, Part, TextPart
 from playground.core.tools import Tool
 
 FieldPath: TypeAlias = tuple[str, ...]
@@ -18,15 +18,15 @@ _PROVIDERS_OWN_CALL = re.compile(r"\w+_tool_(use|result)")
 
 
 class UnreadableError(ValueError):
-    """A record is wrong. Its message is a clause, to follow the name of the file and the line."""
+    """A record is invalid. The message is a clause that follows the file's name and line."""
 
 
 class NoRequestError(UnreadableError):
-    """A record is something else than a request, such as a line of plain text."""
+    """A record is not a request at all. It may be a line of plain text, for example."""
 
 
 class Unseen(str):
-    """The words for something that a model was to read, and a typed message cannot hold."""
+    """Describes content that the model was meant to read, but that a `Message` cannot hold."""
 
     __slots__ = ()
 
@@ -35,11 +35,11 @@ class Unseen(str):
 class MessageSource:
     message: Message
     items: tuple[Any, ...]
-    """The entries of the body's list that spell it."""
+    """The entries of the body's message list that it was read from."""
     place: int
-    """The index of the first. Several messages may share one, as Anthropic's tool results do."""
+    """The index of its first entry. Anthropic's tool results are several messages in one entry."""
     extras: tuple[str, ...] = ()
-    """What the entries hold and the message does not, in words."""
+    """A description of each thing in those entries that the message leaves out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,7 @@ class Setting:
     """A parameter, the tool choice or the schema."""
 
     value: Any
-    """What it was read as, or None if it has a value that we have no way to hold."""
+    """The parsed value, or None if playground cannot represent it."""
     paths: tuple[FieldPath, ...]
     extras: tuple[str, ...] = ()
 
@@ -75,6 +75,13 @@ def extras_of(given: Mapping[str, Any], known: Container[str], holder: str) -> l
 def other_content(block: Mapping[str, Any]) -> str:
     words = f'content of type "{block.get("type")}"'
     return words if _PROVIDERS_OWN_CALL.fullmatch(str(block.get("type"))) else Unseen(words)
+
+
+def result_text(parts: Sequence[Part], extras: list[str]) -> str:
+    """Return the text of a tool's result, and add any image in it to `extras`."""
+    if any(isinstance(part, ImagePart) for part in parts):
+        extras.append(Unseen("an image in a tool result"))
+    return "\n".join(part.text for part in parts if isinstance(part, TextPart))
 
 
 def typed_blocks(content: object) -> list[dict[str, Any]]:

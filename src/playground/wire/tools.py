@@ -24,33 +24,29 @@ _SCHEMA_KEYWORDS = frozenset({"$schema", "$ref", "properties", "items", "enum", 
 
 def parse_json(text: str, source: str) -> Any:
     """Return the value of a JSON text. An error names `source`, the line and the column."""
-    with _naming(source):
+    with _errors_about(source):
         if not text.strip():
             raise UnreadableError("it is empty")
         return sendable(loads(unwrapped(text)))
 
 
 def open_tools(path: Path) -> tuple[tuple[Tool, ...], list[str]]:
-    value = parse_json(read_text(path), str(path))
-    with _naming(str(path)):
-        return _read_tools(value)
+    return read_tools(parse_json(read_text(path), str(path)), str(path))
 
 
-def read_tools(value: object) -> tuple[tuple[Tool, ...], list[str]]:
+def read_tools(value: object, source: str = "the tools") -> tuple[tuple[Tool, ...], list[str]]:
     """Return the tools of a list, of one tool or of {"tools": [...]}, and what they lost."""
-    with _naming("the tools"):
+    with _errors_about(source):
         return _read_tools(sendable(value))
 
 
 def open_schema(path: Path) -> OutputSchema:
-    value = parse_json(read_text(path), str(path))
-    with _naming(str(path)):
-        return _read_schema(value)
+    return read_schema(parse_json(read_text(path), str(path)), str(path))
 
 
-def read_schema(value: object) -> OutputSchema:
+def read_schema(value: object, source: str = "the schema") -> OutputSchema:
     """Return a JSON Schema that is bare, or in any protocol's wrapper."""
-    with _naming("the schema"):
+    with _errors_about(source):
         return _read_schema(sendable(value))
 
 
@@ -184,7 +180,7 @@ def _check_schema(schema: dict[str, Any], subject: str) -> None:
 
 
 @contextmanager
-def _naming(source: str) -> Iterator[None]:
+def _errors_about(source: str) -> Iterator[None]:
     try:
         yield
     except json.JSONDecodeError as error:

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playground.providers.remote.align import Aligner
-from playground.providers.remote.logprobs import entry, read_logprobs
+from playground.wire.logprobs import entry, read_logprobs
 
 
 def said(piece, logprob=-1.0):

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playground.core.messages import PartKind
-from playground.providers.remote.assemble import part_delta
-from playground.providers.remote.logprobs import entry
 from playground.providers.remote.part_aligner import PartAligner
+from playground.wire.chunks import part_delta
+from playground.wire.logprobs import entry
 
 TEXT = st.text('ab é日😀\n"{}<>/', min_size=1, max_size=8)
 CUTS = st.lists(st.integers(0, 40), max_size=10)

@@ -12,7 +12,7 @@ from playground.core.request import Api, Request
 from playground.core.tools import OutputSchema, Tool
 from playground.providers.remote.profile import ModelProfile
 from playground.providers.remote.protocols import anthropic
-from playground.providers.remote.replay import body_of
+from playground.providers.remote.tool_fitting import body_of
 from playground.session import conversation, drafts
 from tests.support.logged import (
     ANTHROPIC,

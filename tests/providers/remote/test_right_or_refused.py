@@ -7,7 +7,7 @@ import pytest
 from playground import ModelError
 from playground.core.request import Mode
 from playground.providers.remote.prices import cost_of
-from playground.providers.remote.protocols.anthropic_schema import enforceable
+from playground.wire.anthropic import enforceable
 from tests.support.bench import ask
 from tests.support.protocols import PROTOCOLS, typed
 from tests.support.server import Answer, chat_answer, chat_chunk, chat_end, json_answer, sse

@@ -3,7 +3,7 @@
 import pytest
 
 from playground.providers.remote.align import Aligner
-from playground.providers.remote.logprobs import entry
+from playground.wire.logprobs import entry
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,9 @@ class DataFile(Struct, frozen=True, omit_defaults=True):
     """Where a set's rows are, and how to read them."""
 
     path: str = ""
-    """Nothing if they came from a pipe or from Python."""
+    """Empty if the rows came from a pipe or from Python."""
     encoding: str = ""
     sheet: str = ""
     limit: int | None = None
+    format: str = ""
+    """A key of `reading.READERS`. It overrides the ending of the path."""

@@ -27,7 +27,7 @@ class DataError(Exception):
 
 
 class TooManyRowsError(DataError):
-    """There are more rows than the reader was allowed. Whoever set that limit words the error."""
+    """There are more rows than the reader was allowed. The caller reports the limit."""
 
     def __init__(self) -> None:
         super().__init__("it has too many rows")
@@ -74,7 +74,7 @@ def lacking(wanted: Wanted, columns: Iterable[str]) -> list[str]:
 
 
 def no_column(name: str, columns: Iterable[str]) -> str:
-    """Return the clause for a column that is not there, with those that are."""
+    """Describe a missing column, and list the columns that exist."""
     names = [excerpt(each, 30) for each in map(variable_name, columns) if each][:_MOST_NAMED]
     hint = suggest(name, names) if names else "It has none."
     if hint.startswith("Did"):
@@ -85,8 +85,21 @@ def no_column(name: str, columns: Iterable[str]) -> str:
     return f'there is no column "{name}". {hint.removesuffix(".")}'
 
 
+def first_line(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
+    """Return the first line that is not blank, and all the lines. Refuse a Markdown fence."""
+    head = [""]
+    for line in lines:
+        head.append(line)
+        if line.strip():
+            break
+    if head[-1].lstrip().startswith("```"):
+        problem = "it begins with a Markdown fence. Remove the lines of backticks"
+        raise DataError(problem, len(head) - 1)
+    return head[-1], chain(head[1:], lines)
+
+
 def header_merit(record: Record, wanted: Wanted) -> tuple[int, int]:
-    """Return how like the header a row is: by the wanted columns in it, and then by its width."""
+    """Score a row as a possible header: first by the wanted columns in it, then by its width."""
     return -len(lacking(wanted, record.values)), record.filled
 
 

@@ -15,6 +15,7 @@ from playground.importers.data.columns import (
     Record,
     Row,
     Wanted,
+    first_line,
     header_merit,
     with_header,
 )
@@ -35,6 +36,7 @@ class Dialect(NamedTuple):
 
 def read_delimited(lines: Iterator[str], wanted: Wanted, notices: list[str]) -> Iterator[Row]:
     csv.field_size_limit(max(LONGEST_PROMPT, csv.field_size_limit()))
+    _, lines = first_line(lines)
     sample = list(islice(lines, SAMPLED_LINES))
     dialect = find_dialect(sample, wanted)
     if sample and _DECLARED.fullmatch(sample[0]):

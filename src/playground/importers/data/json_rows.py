@@ -3,33 +3,26 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, starmap
-from typing import Any
+from typing import Any, TypeAlias
 
-from playground.importers.data.columns import DataError, Row, Wanted, lacking
+from playground.importers.data.columns import DataError, Row, Wanted, first_line, lacking
 from playground.wire.json_text import explain, loads, sendable
 from playground.wire.source import UnreadableError
+
+Values: TypeAlias = Iterator[tuple[int, object]]
+"""JSON values with their line numbers. They can be counted quickly, before `as_row` checks them."""
 
 _GAP = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
 
 
-def read_json(lines: Iterator[str], wanted: Wanted) -> Iterator[Row]:
-    return starmap(as_row, json_values(lines, wanted))
-
-
-def json_values(lines: Iterator[str], wanted: Wanted) -> Iterator[tuple[int, object]]:
-    """Yield each line's value, if the first is a whole row. Otherwise the file is read whole."""
-    head = []
-    for line in lines:
-        head.append(line)
-        if line.strip():
-            break
+def read_json(lines: Iterator[str], wanted: Wanted, _: list[str]) -> Values:
+    """Yield each line's value if the first line is a whole row. Otherwise parse the whole file."""
+    line, whole = first_line(lines)
     try:
-        is_a_row = not _rows_in(first := loads(head[-1]), wanted) or _is_conversation(first)
+        is_a_row = not _rows_in(first := loads(line), wanted) or _is_conversation(first)
     except (ValueError, UnreadableError):
         is_a_row = False
-    whole = chain(head, lines)
     for number, value in _each_line(whole) if is_a_row else _each_value("".join(whole), wanted):
         if value not in (None, {}, [], ""):
             yield number, value
@@ -47,7 +40,7 @@ def as_row(line: int, value: object) -> Row:
         raise DataError(str(error), line) from None
 
 
-def _each_line(lines: Iterable[str]) -> Iterator[tuple[int, object]]:
+def _each_line(lines: Iterable[str]) -> Values:
     for number, line in enumerate(lines, 1):
         try:
             yield number, loads(line) if line.strip() else None
@@ -58,7 +51,7 @@ def _each_line(lines: Iterable[str]) -> Iterator[tuple[int, object]]:
             raise DataError(str(error), number) from None
 
 
-def _each_value(text: str, wanted: Wanted) -> Iterator[tuple[int, object]]:
+def _each_value(text: str, wanted: Wanted) -> Values:
     """Yield the items of a list, or values that follow each other, each with its first line."""
     at, line, counted = _skip(text, 0), 1, 0
     in_list = text.startswith("[", at)

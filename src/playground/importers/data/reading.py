@@ -1,41 +1,45 @@
-"""Opening a file of rows, in whichever format it is."""
+"""Opening a data file with the reader that its ending or its given format names."""
 
 import io
 import os
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import TypeAlias
 
-from playground.core.errors import UsageError, reason
-from playground.core.limits import LARGEST_DATA
+from playground.config.files import NotTextError, decode_lines
+from playground.core.errors import UsageError, reason, suggest
+from playground.core.limits import LARGEST_DATA, LARGEST_REQUEST
 from playground.importers.data import DataFile
-from playground.importers.data.columns import DataError, Row, TooManyRowsError, Wanted
+from playground.importers.data.columns import DataError, Row, TooManyRowsError, Wanted, first_line
 from playground.importers.data.delimited import read_delimited
-from playground.importers.data.json_rows import json_values, read_json
-from playground.importers.data.lines import read_lines
+from playground.importers.data.json_rows import Values, as_row, read_json
 
 PIPE = "-"
-TABLE_ENDINGS = (".csv", ".tsv", ".tab")
 _CHUNK = 2**20
 _ZIP = b"PK\x03\x04"
-_OTHER_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an old or a locked Excel file",
-    b"PAR1": "Parquet",
-    b"\x1f\x8b": "compressed",
-    b"%PDF": "a PDF",
-}
+
+_Parser: TypeAlias = Callable[[Iterator[str], Wanted, list[str]], Iterator[Row] | Values]
+_Reader: TypeAlias = Callable[
+    [io.BufferedReader, DataFile, Wanted, list[str], int | None], Iterator[Row]
+]
+
+TABLE_ENDINGS = (".csv", ".tsv", ".tab")
+_TOO_LARGE = f"it is over the limit of {LARGEST_DATA >> 20} MiB. Use less of it"
+_UNREADABLE = {"xls": "an old Excel file", "parquet": "Parquet", "gz": "compressed", "pdf": "a PDF"}
 
 
 def read_rows(
     data: DataFile, wanted: Wanted, notices: list[str], most: int | None = None
 ) -> Generator[Row, None, None]:
-    """Yield a file's rows, or raise `DataError`. What reading passed over goes into `notices`.
+    """Yield a file's rows, or raise `DataError`. Anything skipped is reported in `notices`.
 
-    If there are over `most`, that is raised before the first.
+    If there are more than `most` rows, `TooManyRowsError` is raised before the first one.
     """
     try:
         is_pipe = data.path == PIPE
@@ -62,7 +66,7 @@ def _copy_of(pipe: io.BufferedReader) -> Iterator[io.BufferedReader]:
 
 @contextmanager
 def temporary_room() -> Iterator[None]:
-    """Word a failure to write the temporary file that holds the rows."""
+    """Explain a failure to write the temporary file that holds the rows."""
     try:
         yield
     except OSError as error:
@@ -77,53 +81,94 @@ def _read(
     file: io.BufferedReader, data: DataFile, wanted: Wanted, notices: list[str], most: int | None
 ) -> Iterator[Row]:
     if os.fstat(file.fileno()).st_size > LARGEST_DATA:
-        raise DataError(f"it is over the limit of {LARGEST_DATA >> 20} MiB. Use less of it")
-    start = file.peek(4)
-    if start.startswith(_ZIP):
-        from playground.importers.data.workbook import read_workbook
+        raise DataError(_TOO_LARGE)
+    name = (data.format or Path(data.path).suffix).lower().removeprefix(".")
+    if name in _UNREADABLE:
+        raise DataError(f"it is {_UNREADABLE[name]}. Save it as CSV, JSONL or xlsx")
+    if data.format and name not in READERS:
+        raise DataError(f'there is no data format "{name}". {suggest(name, [*READERS])}')
+    return READERS.get(name, _read_unnamed)(file, data, wanted, notices, most)
 
-        return read_workbook(file, data.sheet, wanted, notices, most)
+
+def _read_workbook(
+    file: io.BufferedReader, data: DataFile, wanted: Wanted, notices: list[str], most: int | None
+) -> Iterator[Row]:
+    from playground.importers.data.workbook import read_workbook  # openpyxl is slow to import
+
+    return read_workbook(file, data.sheet, wanted, notices, most)
+
+
+def _read_text(
+    parse: _Parser,
+    file: io.BufferedReader,
+    data: DataFile,
+    wanted: Wanted,
+    notices: list[str],
+    most: int | None,
+) -> Iterator[Row]:
     if data.sheet:
-        raise DataError("--sheet is for a workbook, and this is none")
-    for mark, what in _OTHER_FORMATS.items():
-        if start.startswith(mark):
-            raise DataError(f"it is {what}. Save it as CSV, JSONL or xlsx")
-    if most and _has_more_rows(file, data, wanted, most):
-        raise TooManyRowsError
-    lines, is_json = _text_of(file, data)
-    return read_json(lines, wanted) if is_json else read_delimited(lines, wanted, notices)
+        raise DataError("--sheet is for a workbook, and this file is not one")
+    if most and _may_have_more_rows(file, most):
+        start = file.tell()
+        # Decoding closes its file, so the rows are counted in a second one.
+        with open(file.fileno(), "rb", closefd=False) as again:
+            again.seek(start)
+            if next(islice(parse(read_lines(again, data.encoding), wanted, []), most, None), None):
+                raise TooManyRowsError
+        file.seek(0, io.SEEK_END)  # both files share one position, which this synchronises
+        file.seek(start)
+    rows = parse(read_lines(file, data.encoding), wanted, notices)
+    return (row if isinstance(row, Row) else as_row(*row) for row in rows)
 
 
-def _text_of(file: io.BufferedReader, data: DataFile) -> tuple[Iterator[str], bool]:
-    """Return a file's lines, and whether they are JSON."""
-    lines, head = read_lines(file, data.encoding), []
-    for line in lines:
-        head.append(line)
-        if line.strip():
-            break
-    ending, first = Path(data.path).suffix.lower(), "".join(head).lstrip()
-    if first.startswith("```"):
-        raise DataError("it begins with a Markdown fence. Remove the lines of backticks", len(head))
-    named_json = ending in (".json", ".jsonl", ".ndjson")
-    is_json = bool(first) and (named_json or (first[0] in "[{" and ending not in TABLE_ENDINGS))
-    return chain(head, lines), is_json
+def _read_unnamed(
+    file: io.BufferedReader, data: DataFile, wanted: Wanted, notices: list[str], most: int | None
+) -> Iterator[Row]:
+    """Read a pipe, or a file with an unknown ending, for which no format was given."""
+    read = _read_workbook if file.peek(4).startswith(_ZIP) else partial(_read_text, _json_or_table)
+    return read(file, data, wanted, notices, most)
 
 
-def _has_more_rows(file: io.BufferedReader, data: DataFile, wanted: Wanted, most: int) -> bool:
-    """Count the rows without checking them, unless the file's bytes show that there are few."""
+def _json_or_table(
+    lines: Iterator[str], wanted: Wanted, notices: list[str]
+) -> Iterator[Row] | Values:
+    first, lines = first_line(lines)
+    return (read_json if first.lstrip().startswith(("[", "{")) else read_delimited)(
+        lines, wanted, notices
+    )
+
+
+def _may_have_more_rows(file: io.BufferedReader, most: int) -> bool:
+    """Return whether a file has enough line breaks for over `most` rows, without decoding it."""
     start, marks = file.tell(), Counter[bytes]()
     size = os.fstat(file.fileno()).st_size  # a device has none, and may have no end
     while file.tell() < size and (chunk := file.read(_CHUNK)):
         marks.update({mark: chunk.count(mark) for mark in (b"\n", b"\r", b",")})
-    breaks = max(marks[b"\n"], marks[b"\r"])
-    has_more = False
-    if (marks[b","] if breaks <= 1 else breaks) >= most:  # one line may be a JSON list
-        # A reader of text closes its file, so it is given another.
-        with open(file.fileno(), "rb", closefd=False) as again:
-            again.seek(start)
-            lines, is_json = _text_of(again, data)
-            rows = json_values(lines, wanted) if is_json else read_delimited(lines, wanted, [])
-            has_more = next(islice(rows, most, None), None) is not None
-        file.seek(0, io.SEEK_END)  # both share one position, which this finds again
     file.seek(start)
-    return has_more
+    breaks = max(marks[b"\n"], marks[b"\r"])
+    return (marks[b","] if breaks <= 1 else breaks) >= most  # one line may be a JSON list
+
+
+def read_lines(
+    file: io.BufferedReader, encoding: str, longest: int = LARGEST_REQUEST
+) -> Iterator[str]:
+    """Yield a file's lines within the limits on size. Only one is in memory at a time."""
+    size = 0
+    try:
+        for number, line in enumerate(decode_lines(file, encoding, longest + 1), 1):
+            if len(line) > longest:
+                raise DataError(f"this line is over the limit of {longest >> 20} MiB", number)
+            if (size := size + len(line)) > LARGEST_DATA:
+                raise DataError(_TOO_LARGE)
+            yield line.removeprefix("\ufeff")  # on any line, since files get joined
+    except NotTextError as error:
+        cure = "Save the file as UTF-8, or name its encoding, as in --encoding windows-1252"
+        raise DataError(f"this is {error}. {cure}", error.line) from None
+
+
+READERS: dict[str, _Reader] = {
+    **dict.fromkeys(("csv", "tsv", "tab"), partial(_read_text, read_delimited)),
+    **dict.fromkeys(("jsonl", "ndjson", "json"), partial(_read_text, read_json)),
+    **dict.fromkeys(("xlsx", "xlsm"), _read_workbook),
+}
+"""The reader for each format, by the name that a file's ending or `--data-format` gives."""

@@ -1,21 +1,25 @@
 """An Excel workbook, whose cells are read as the text that they show."""
 
+import datetime
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
+from decimal import ROUND_HALF_UP, Context, Decimal
 from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
 import openpyxl
 from openpyxl.cell.cell import ERROR_CODES
 from openpyxl.cell.read_only import ReadOnlyCell
+from openpyxl.utils import range_boundaries
+from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import DATA_TAG, FORMULA_TAG, ROW_TAG, WorkSheetParser
 from openpyxl.xml.functions import iterparse
 
 from playground.core.errors import suggest
-from playground.core.limits import LARGEST_DATA
-from playground.importers.data.cell_formats import Rounded, shown
+from playground.core.limits import LARGEST_DATA, LONGEST_PROMPT
 from playground.importers.data.columns import (
     LOOK_AHEAD,
     DataError,
@@ -27,10 +31,39 @@ from playground.importers.data.columns import (
     variable_name,
     with_header,
 )
-from playground.importers.data.workbook_archive import Merge, check_size, has_more_rows, merges_of
 
 _LEAST_IN_A_CELL = 16
 """What an empty cell counts for towards the limit on a file's size."""
+
+_CHUNK = 2**20
+# A real workbook stays far below these multiples of its packed size. A small one may pass them.
+_MOST_BYTES, _BYTES_PER_BYTE = 256 * 2**20, 100
+_MOST_TAGS, _TAGS_PER_BYTE = 2_000_000, 20
+_MOST_TAGS_HELD = 1_000_000
+_HELD_WHOLE = re.compile(r"(?:styles|workbook|Types\])\.xml$|\.rels$|^docProps/|/chart")
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+_VALUE_ENDS = re.compile(rb"[^>]</(?:\w+:)?[vt]>")
+_ROW_ENDS = re.compile(rb"</(?:\w+:)?row>")
+_CURE = "Copy its rows into a new workbook, or save them as CSV"
+
+_DIGITS_SHOWN, _MOST_PLACES = 15, 30
+_LITERALS = r"""(?:"[^"]*"|\\.|_.|\*.|\[[^\]]*\]|[-+()$€£¥ %])*+"""
+_NUMBER_FORMAT = re.compile(
+    rf"(?P<before>{_LITERALS})(?P<whole>[#,]*+0++)(?:\.(?P<places>0*+)(?P<optional>#*+))?"
+    rf"(?P<after>{_LITERALS})"
+)
+_CONDITION = re.compile(r"\[[<>=]")
+_LOCALE = re.compile(r"\[\$[^\]]*\]")
+# Of a format's words, quotes, an escape and [$…] give their text. Padding and colours give none.
+_MARKUP = re.compile(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].')
+
+
+class Merge(NamedTuple):
+    """A cell that is merged with those below it."""
+
+    row: int
+    column: int
+    last_row: int
 
 
 class _SheetRow(NamedTuple):
@@ -90,7 +123,7 @@ def _without_errors(row: Row, wanted: Wanted) -> Row:
     """Refuse an error such as #N/A in a column that is used, since no reply could match it."""
     for column, text in row.cells.items():
         if text in ERROR_CODES and variable_name(column) in map(variable_name, chain(*wanted)):
-            raise DataError(f'the "{column}" is the error {text}. Mend its formula', row.line)
+            raise DataError(f'the "{column}" is the error {text}. Fix its formula', row.line)
     return row
 
 
@@ -128,7 +161,7 @@ def _read_row(element: Any, parser: Any, sheet: Any) -> _SheetRow:
     for cell, written in zip(cells, element, strict=True):
         if cell["value"] is None:
             lacks_a_value |= cell["data_type"] == "n" and written.find(FORMULA_TAG) is not None
-        elif (text := shown(ReadOnlyCell(sheet, **cell))).strip():
+        elif (text := _cell_text(ReadOnlyCell(sheet, **cell))).strip():
             texts[cell["column"]] = text
     return _SheetRow(line, texts, lacks_a_value)
 
@@ -159,3 +192,126 @@ def _records(rows: Iterator[_SheetRow]) -> Iterator[Record]:
             raise DataError(f"its cells are over the limit of {LARGEST_DATA >> 20} MiB")
         past = next((text for column, text in texts.items() if column > columns[-1]), "")
         yield Record(line, [*(texts.get(column, "") for column in columns), past])
+
+
+def check_size(archive: zipfile.ZipFile) -> None:
+    """Refuse a workbook that would take far more to read than its size suggests."""
+    entries = archive.infolist()
+    packed, size = sum(e.compress_size for e in entries), sum(e.file_size for e in entries)
+    if size > LARGEST_DATA:
+        raise DataError(f"unpacked, it is over the limit of {LARGEST_DATA >> 20} MiB")
+    if size > max(_MOST_BYTES, packed * _BYTES_PER_BYTE):
+        raise DataError(f"it unpacks to over {_BYTES_PER_BYTE} times its size. {_CURE}")
+    for entry in entries:
+        is_held = _HELD_WHOLE.search(entry.filename)
+        most = _MOST_TAGS_HELD if is_held else max(_MOST_TAGS, packed * _TAGS_PER_BYTE)
+        is_xml = entry.filename.endswith((".xml", ".rels"))
+        if is_xml and sum(chunk.count(b"<") for chunk in _chunks(archive, entry.filename)) > most:
+            raise DataError(f"its part {entry.filename} has over {most:,} XML tags. {_CURE}")
+
+
+def merges_of(archive: zipfile.ZipFile, sheet: str) -> list[Merge]:
+    """Return a sheet's merged cells, which it lists only after its rows, from the top down."""
+    chunks = (chunk for chunk in _chunks(archive, sheet) if b"mergeCell" in chunk)
+    ranges = (range_boundaries(found.decode()) for c in chunks for found in _MERGED.findall(c))
+    return sorted(
+        Merge(top, left, bottom)
+        for left, top, _, bottom in ranges
+        if left and top and bottom and bottom > top
+    )
+
+
+def has_more_rows(archive: zipfile.ZipFile, sheet: str, most: int) -> bool:
+    """Return whether over `most` of a sheet's rows have a value."""
+    if sum(chunk.count(b"row>") for chunk in _chunks(archive, sheet)) <= most:
+        return False
+    count, has_value = 0, False
+    for chunk in _chunks(archive, sheet):
+        *ended, rest = _ROW_ENDS.split(chunk)
+        for row in ended:
+            count += has_value or bool(_VALUE_ENDS.search(row))
+            has_value = False
+        has_value = has_value or bool(_VALUE_ENDS.search(rest))
+    return count > most
+
+
+def _chunks(archive: zipfile.ZipFile, name: str) -> Iterator[bytes]:
+    """Yield a part's bytes, in pieces that cut no tag in two."""
+    rest = b""
+    with archive.open(name) as part:
+        while chunk := part.read(_CHUNK):
+            whole, mark, last = (rest + chunk).rpartition(b">")
+            yield whole + mark
+            if len(rest := last) > LONGEST_PROMPT:
+                raise DataError(f"a cell is over the limit of {LONGEST_PROMPT >> 20} MiB")
+
+
+class Rounded(str):
+    """A number as its format shows it, where that hides some of its digits."""
+
+    in_full: str
+
+
+def _cell_text(cell: Any) -> str:
+    match value := cell.value:
+        case None:
+            return ""
+        case bool():
+            return str(value).upper()
+        case int() | float():
+            return _number(value, cell.number_format or "")
+        case datetime.datetime() if value.time() == datetime.time():
+            return value.date().isoformat()
+        case datetime.time():
+            since_midnight = datetime.datetime.combine(datetime.date.min, value)
+            return _clock(since_midnight - datetime.datetime.min, cell.number_format)
+        case datetime.timedelta():
+            return _clock(value, cell.number_format)
+    return re.sub(r"\r\n?", "\n", unescape(str(value)))
+
+
+def _number(value: float, number_format: str) -> str:
+    """Return a number in its format, or in full if that is not one of the usual ones."""
+    text = str(value) if isinstance(value, int) else f"{value:.{_DIGITS_SHOWN}g}"
+    number, (usual, *others) = Decimal(text), number_format.split(";")
+    section = next(iter(others if value < 0 else others[1:] if value == 0 else ()), usual)
+    parts = None if _CONDITION.search(number_format) else _NUMBER_FORMAT.fullmatch(section)
+    if not number.is_finite() or abs(number.adjusted()) > _DIGITS_SHOWN:
+        return text
+    if parts is None:
+        return f"{number:f}"
+    before, after = _literal_text(parts["before"]), _literal_text(parts["after"])
+    if "%" in _MARKUP.sub("", section):
+        number *= 100
+    places, optional = len(parts["places"] or ""), len(parts["optional"] or "")
+    step = Decimal(1).scaleb(-min(places + optional, _MOST_PLACES))
+    rounded = abs(number).quantize(step, ROUND_HALF_UP, Context(prec=2 * _MOST_PLACES))
+    whole, _, fraction = format(rounded, ",f" if "," in parts["whole"] else "f").partition(".")
+    fraction = fraction[:places] + fraction[places:].rstrip("0")
+    digits = whole.zfill(parts["whole"].count("0")) + (fraction and f".{fraction}")
+    # A section for negative numbers has its own sign, unless that is only a colour.
+    is_signed = _literal_text(section).strip() != _literal_text(usual).strip()
+    sign = "-" if rounded and number < 0 and not is_signed else ""
+    if rounded == abs(number):
+        return sign + f"{before}{digits}{after}".strip()
+    result = Rounded(sign + f"{before}{digits}{after}".strip())
+    result.in_full = f"{number.normalize():f}{'%' * ('%' in after)}"
+    return result
+
+
+def _literal_text(section: str) -> str:
+    return _MARKUP.sub(lambda found: "".join(found.groups("")), section)
+
+
+def _clock(span: datetime.timedelta, number_format: str) -> str:
+    form, suffix = _LOCALE.sub("", number_format).lower(), ""
+    if "s.0" in form or not ("h" in form or "m:s" in form.replace("]", "")):
+        return str(span)
+    minutes, seconds = divmod(round(abs(span).total_seconds()), 60)
+    hours, minute = divmod(minutes, 60)
+    if "am/pm" in form:
+        hours, suffix = (hours - 1) % 12 + 1, " PM" if hours % 24 >= 12 else " AM"
+    hour = str(hours).zfill(form.count("h"))
+    clock = f"{hour}:{minute:02}" if "h" in form else f"{minutes:02}"
+    sign = "-" if span < datetime.timedelta() else ""
+    return sign + clock + (f":{seconds:02}" if "s" in form else "") + suffix

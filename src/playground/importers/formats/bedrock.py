@@ -2,18 +2,17 @@
 
 from typing import Any
 
-from playground.wire.turns import (
+from playground.wire.chat.messages import Turn, schema_format
+from playground.wire.json_text import (
     Json,
-    Turn,
     as_text,
-    cannot_read,
     decoded,
     object_at,
     objects,
-    schema_format,
     snake_keys,
     without,
 )
+from playground.wire.messages import cannot_read
 
 FIELDS = ("inferenceConfig", "toolConfig", "additionalModelRequestFields", "outputConfig")
 

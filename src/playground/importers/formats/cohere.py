@@ -1,6 +1,8 @@
 """Cohere's chat. Its second version is nearly OpenAI's, and its first has one `message`."""
 
-from playground.wire.turns import Json, Turn, as_text, cannot_read, objects, without
+from playground.wire.chat.messages import Turn
+from playground.wire.json_text import Json, as_text, objects, without
+from playground.wire.messages import cannot_read
 
 FIELDS = ("p", "k", "safety_mode", "citation_options", "strict_tools")
 _RENAMED = {"p": "top_p", "k": "top_k", "preamble": "system"}

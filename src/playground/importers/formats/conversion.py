@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from playground.importers.formats import bedrock, cohere, gemini, langchain, otel
-from playground.wire.turns import CallIds, Json
+from playground.wire.json_text import Json
+from playground.wire.messages import CallIds
 
 _Reader: TypeAlias = Callable[[Json], list[Json]]
 

@@ -3,17 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from playground.wire.turns import (
-    Json,
-    Turn,
-    cannot_read,
-    object_at,
-    objects,
-    schema_format,
-    snake_case,
-    snake_keys,
-    without,
-)
+from playground.wire.chat.messages import Turn, schema_format
+from playground.wire.json_text import Json, object_at, objects, snake_case, snake_keys, without
+from playground.wire.messages import cannot_read
 
 _RENAMED = {"candidate_count": "n", "logprobs": "top_logprobs", "response_logprobs": "logprobs"}
 _COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from playground.wire.chat.messages import Turn
+from playground.wire.json_text import Json, decoded, objects
+from playground.wire.messages import cannot_read
 from playground.wire.source import UnreadableError
-from playground.wire.turns import Json, Turn, cannot_read, decoded, objects
 
 _NESTING = (
     ("resourceSpans", "scopeSpans", "spans"),

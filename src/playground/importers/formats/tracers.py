@@ -5,10 +5,15 @@ from contextlib import suppress
 from typing import Any
 
 from playground.importers.formats import otel
-from playground.wire.turns import Json, decoded, object_at, objects, without
+from playground.wire.json_text import Json, decoded, object_at, objects, without
 
 _STEPS = ("observations", "child_runs", "runs")
-_LANGSMITHS_OWN = ("_type", "model_name", "ls_structured_output_format", "structured_output_format")
+_LANGSMITH_FIELDS = (
+    "_type",
+    "model_name",
+    "ls_structured_output_format",
+    "structured_output_format",
+)
 
 
 def calls_in(record: object) -> list[Any] | None:
@@ -40,7 +45,7 @@ def read_call(record: Json) -> Json:
         return {
             "model": given.get("model") or given.get("model_name"),
             "input": record.get("inputs"),
-            "parameters": without(given, *_LANGSMITHS_OWN),
+            "parameters": without(given, *_LANGSMITH_FIELDS),
             "output": record.get("outputs"),
             "error": record.get("error"),
         }
@@ -48,7 +53,7 @@ def read_call(record: Json) -> Json:
     if wanted := object_at(object_at(record, "metadata"), "response_format"):
         is_bare = "properties" in wanted  # as it logs a pydantic model
         given["response_format"] = {"type": "json_schema", "schema": wanted} if is_bare else wanted
-    prompt, tools = _apart(_unquoted(record.get("input")))
+    prompt, tools = _split_tools(_unquoted(record.get("input")))
     tools = tools or [*objects(object_at(record, "metadata").get("tools"))]
     return {
         "model": record.get("model") or record.get("providedModelName"),
@@ -72,7 +77,7 @@ def _unquoted(value: Any) -> Any:
     return value
 
 
-def _apart(given: Any) -> tuple[Any, list[Any]]:
+def _split_tools(given: Any) -> tuple[Any, list[Any]]:
     """Take out the tools, which Langfuse's handler for LangChain adds to the messages."""
     if not isinstance(items := decoded(given), list):
         return given, []

@@ -1,1 +1,1 @@
-"""Models behind HTTP: one module per wire protocol, over one transport."""
+"""Models behind HTTP: transport, profiles and server quirks. The protocols are in `wire`."""

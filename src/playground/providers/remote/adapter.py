@@ -1,15 +1,18 @@
-"""What every remote adapter does alike. A protocol adds its chunks and its list of models."""
+"""The base of all remote adapters. A subclass streams chunks and lists its models."""
 
 import asyncio
+import math
 from abc import ABC, abstractmethod
+from array import array
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
 from playground.config.providers import ProfileConfig, ServerConfig
 from playground.core.capabilities import Capabilities, ModelInfo, Support
+from playground.core.embedding import Embedded
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Cost, Event, Notice, Progress, Status, Usage
 from playground.core.messages import PartKind
@@ -18,22 +21,29 @@ from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.providers.chat_format import render
 from playground.providers.chat_template import make_template
-from playground.providers.remote.assemble import Chunk, assemble
+from playground.providers.remote.assemble import assemble, marked_forced, shows_forcing
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import ServerError
-from playground.providers.remote.forced import marked_forced, shows_forcing
 from playground.providers.remote.learned_limits import LearnedLimits
 from playground.providers.remote.profile import ModelProfile, matches, profile_for
-from playground.providers.remote.replay import fit_replay, forget_logged_refusal
 from playground.providers.remote.stops import stopped_in_the_answer
-from playground.providers.remote.tool_fitting import fit_schema, fit_tools, tool_choices_of
+from playground.providers.remote.tool_fitting import (
+    fit_replay,
+    fit_schema,
+    fit_tools,
+    forget_logged_refusal,
+    tool_choices_of,
+)
 from playground.providers.remote.transport import Transport
+from playground.wire.chunks import Chunk, count
 from playground.wire.replay import Replay
 
 Listing: TypeAlias = dict[str, dict[str, Any]]
 """Each model's name, and the layer of its profile that the server's list gives."""
 
 MOST_PAGES = 100
+
+_LARGEST_ANSWER = 512 * 2**20
 
 
 class RemoteAdapter(ABC):
@@ -61,8 +71,8 @@ class RemoteAdapter(ABC):
         self._config = config
         self._listing: Listing | None = None
         self._profiles: dict[str, tuple[object, ModelProfile]] = {}
-        """Each model's profile, beside the layers that it was made from."""
-        self._asking = asyncio.Lock()
+        """Each model's cached profile, with the layers that it was built from."""
+        self._listing_lock = asyncio.Lock()
 
     @abstractmethod
     def chunks(
@@ -74,7 +84,7 @@ class RemoteAdapter(ABC):
     async def fetch_listing(self) -> Listing: ...
 
     def apis(self, profile: ModelProfile) -> frozenset[Api]:
-        """Return the protocols whose logged requests a model is sent as they were."""
+        """Return the protocols in which a logged request can be sent to this model unchanged."""
         return frozenset()
 
     def too_long_cure(self, request: Request) -> str:
@@ -82,7 +92,7 @@ class RemoteAdapter(ABC):
         return f"The prompt does not fit{beside}. {HOW_TO_TRUNCATE}"
 
     async def capabilities(self, model: str) -> Capabilities:
-        async with self._asking:
+        async with self._listing_lock:
             if self._listing is None and self.listing_has_profiles:
                 try:
                     await self.list_models()
@@ -198,28 +208,28 @@ class RemoteAdapter(ABC):
 def plain_prompt(
     request: BaseRequest, profile: ModelProfile, answering: bool = False
 ) -> tuple[str, list[Event]]:
-    """Return the prompt as one text, for a protocol that takes no messages, and what to report."""
+    """Render the prompt as one text for a protocol without messages, and return any notices."""
     template = make_template(profile.template) if profile.template else None
     rendered = render(request, template, answering)
     return rendered.text + request.prefill, [*map(Notice, rendered.notices), rendered.reasoning]
 
 
-def usage_of(counts: Mapping[str, Any] | None, prompt: str, completion: str) -> Usage:
-    counts = counts or {}
-    details = counts.get(f"{completion}_details") or {}
-    thought = details.get("reasoning_tokens") or details.get("thinking_tokens")
-    cache = counts.get(f"{prompt}_details") or {}
-    cached, stored = (count(cache.get(key)) for key in ("cached_tokens", "cache_write_tokens"))
-    read, written, total = (count(counts.get(key)) for key in (prompt, completion, "total_tokens"))
-    if read is not None and written is not None and total and total > read + written:
-        thought, written = total - read - written, total - read  # Gemini counts its thinking apart
-    return Usage(read, written, count(thought), cached, stored)
-
-
-def count(value: Any) -> int | None:
-    return int(value) if type(value) in (int, float) and 0 <= value < 2**31 else None
-
-
 def max_tokens_override(value: Any) -> dict[str, Any]:
     """Return the profile's keys for a limit on output that a list of models gives."""
     return {"ranges": {"max_tokens": [1, most]}} if (most := count(value)) else {}
+
+
+async def post_for_embeddings(transport: Transport, path: str, body: Mapping[str, Any]) -> Any:
+    """Send the fields that are set, and return the answer's JSON."""
+    fields = {name: value for name, value in body.items() if value is not None}
+    async with transport.post(path, fields, None) as response:
+        return await transport.json(response, _LARGEST_ANSWER)
+
+
+def read_rows(rows: Iterable[Iterable[float]], tokens: object, unused_type: str = "") -> Embedded:
+    notices = ["The input type was left out: this provider takes none."] if unused_type else []
+    embedded = Embedded([array("d", row) for row in rows], count(tokens), notices)
+    if not all(math.isfinite(sum(array("f", row))) for row in embedded.rows):  # as base64 holds it
+        problem = "The server sent an embedding that is not all numbers. Look at its log."
+        raise ModelError(ErrorKind.PROTOCOL, problem)
+    return embedded

@@ -1,19 +1,18 @@
-"""From a protocol's chunks to events, the same way for every protocol."""
+"""Turning any protocol's chunks into events, with tokens that are aligned to their logprobs."""
 
 import asyncio
-import re
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
+from playground.core.capabilities import Probabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import (
     EndCause,
     Event,
     Finish,
     FinishReason,
-    Notice,
     PartDelta,
     Progress,
     Status,
@@ -21,105 +20,23 @@ from playground.core.events import (
 )
 from playground.core.messages import PartKind
 from playground.core.params import Params
-from playground.core.text import well_formed
+from playground.core.request import Request
 from playground.providers.remote.align import Aligner
-from playground.providers.remote.logprobs import Entry, within_top
 from playground.providers.remote.part_aligner import PartAligner
+from playground.providers.remote.profile import ModelProfile
 from playground.providers.tokens import join_tokens
+from playground.wire.chunks import Chunk, Text
+from playground.wire.logprobs import within_top
 
-
-class Text(NamedTuple):
-    """A chunk's text and logprob entries, which need not belong together."""
-
-    text: str
-    entries: Sequence[Entry] = ()
-    parts: Sequence[PartDelta] = ()
-    """What the chunk has of other parts, before its text. The entries cover these too."""
-    whole_calls: bool = False
-    """Whether each call among the parts is whole, and in the server's spelling of its JSON."""
-
-
-Chunk: TypeAlias = Text | Event
-
-
-_FILTERED = re.compile(
-    r"filter|safety|refus|recitation|prohibited|block|spii|sensitive|moderat|guardrail|toxic"
-    r"|policy|censor",
-    re.IGNORECASE,
-)
-_ABANDONED = re.compile(r"abort|cancel|error|fail|time_?out|insufficient|interrupt|unload")
-_REASONS = {
-    **dict.fromkeys(
-        (
-            "stop", "stopped", "end", "done", "normal", "finished", "complete", "completed",
-            "end_turn", "eos", "eos_token", "end_of_text", "endoftext", "stop_sequence",
-            "stop_sequence_reached", "stop_word", "stop_criteria_met",
-        ),
-        FinishReason.STOP,
-    ),
-    **dict.fromkeys(
-        (
-            "length", "limit", "max_length", "max_tokens", "maximum_tokens", "max_output_tokens",
-            "token_limit", "model_length", "context_length", "model_context_window_exceeded",
-        ),
-        FinishReason.LENGTH,
-    ),
-    **dict.fromkeys(
-        ("tool_calls", "tool_call", "tool_use", "function_call"), FinishReason.TOOL_CALLS
-    ),
-}  # fmt: skip
-"""Every protocol's spellings, since a gateway may pass on those of the one behind it."""
-_CAUSES = {
-    **dict.fromkeys(
-        ("end_turn", "complete", "eos", "eos_token", "end_of_text"), EndCause.END_TOKEN
-    ),
-    **dict.fromkeys(("stop_sequence", "stop_sequence_reached"), EndCause.STOP_SEQUENCE),
-    **dict.fromkeys(
-        ("model_context_window_exceeded", "model_length", "context_length"), EndCause.CONTEXT
-    ),
+# What could make a greedy sampler pass over the likeliest token, and the value at which it cannot.
+_NEUTRAL = {
+    "repetition_penalty": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "typical_p": 1,
+    "dry_multiplier": 0,
+    "xtc_probability": 0,
 }
-
-
-def is_filtered(reason: object) -> bool:
-    return isinstance(reason, str) and bool(_FILTERED.search(reason))
-
-
-def finish_chunks(
-    reason: object, cause: EndCause | None = None, token: Token | None = None
-) -> Iterator[Chunk]:
-    """Yield the end of a reply, or raise if the server's reason does not show it to be whole."""
-    name = well_formed(str(reason.get("type") if isinstance(reason, Mapping) else reason or ""))
-    if name.lower() in _REASONS or not name:
-        yield Finish(_REASONS.get(name.lower()), cause or _CAUSES.get(name.lower()), token)
-    elif is_filtered(name):
-        yield Finish(FinishReason.CONTENT_FILTER)
-    elif _ABANDONED.search(name.lower()):
-        problem = f'The server gave up on this reply ("{name[:80]}"). Run again.'
-        raise ModelError(ErrorKind.SERVER, problem)
-    else:
-        raise ModelError(
-            ErrorKind.SERVER,
-            f'The server ended the reply for a reason of its own ("{name[:80]}"), so it may not '
-            "be whole. Run again, or look at the server's log.",
-        )
-
-
-def part_delta(
-    kind: PartKind,
-    text: str,
-    *,
-    index: int = 0,
-    call_id: str = "",
-    name: str = "",
-    provider_data: Mapping[str, Any] | None = None,
-) -> PartDelta:
-    """Make a chunk of a part that is not the answer."""
-    token = Token(well_formed(text)) if text else None
-    return PartDelta(kind, token, index, well_formed(call_id), well_formed(name), provider_data)
-
-
-def left_out(what: str) -> Notice:
-    return Notice(f"The reply also has {what}, which playground leaves out.")
 
 
 async def assemble(
@@ -153,14 +70,14 @@ async def assemble(
 
 
 def _replaces(later: Finish, earlier: Finish) -> bool:
-    """An end marker has no reason of its own, and no later reason makes a fragment whole."""
+    """Return whether a later finish counts. It needs a reason, and cannot undo a cut-off."""
     if earlier.reason is FinishReason.LENGTH:
         return later.reason in (FinishReason.LENGTH, FinishReason.CONTENT_FILTER)
     return bool(later.reason) and earlier.reason is not FinishReason.CONTENT_FILTER
 
 
 def _with_token(finish: Finish, unspelt: Sequence[Token], params: Params) -> Finish:
-    """Return the end with its stop sequence, if there can be only one, and with that's figures."""
+    """Add the stop sequence and its logprobs to the finish, if it is clear which one matched."""
     token, stops = finish.token, params.get("stop", ())
     if finish.cause is EndCause.STOP_SEQUENCE:
         token = token or (Token(stops[0]) if len(stops) == 1 else None)
@@ -211,3 +128,35 @@ async def _aligned(
             with suppress(asyncio.CancelledError, Exception):
                 await coming
         await chunks.aclose()
+
+
+def shows_forcing(request: Request, profile: ModelProfile) -> bool:
+    """Return whether only a schema or a tool can keep this reply from the likeliest token.
+
+    A server does not say what it ruled out. But a greedy sampler has ruled out every token that was
+    likelier than the one that it took.
+    """
+    settings: Mapping[str, Any] = {**profile.defaults, **request.params}
+    return (
+        bool(request.schema or request.tools)
+        and profile.probabilities is Probabilities.RAW
+        and (settings.get("temperature") == 0 or settings.get("top_k") == 1)
+        and all(settings.get(n) == off for n, off in _NEUTRAL.items() if n in profile.params)
+        and not (settings.get("logit_bias") or settings.get("bias_text") or profile.body)
+    )
+
+
+async def marked_forced(events: AsyncGenerator[Event, None]) -> AsyncGenerator[Event, None]:
+    async with aclosing(events):
+        async for event in events:
+            if isinstance(event, PartDelta | Finish) and event.token:
+                yield replace(event, token=_marked(event.token))
+            else:
+                yield _marked(event) if isinstance(event, Token) else event
+
+
+def _marked(token: Token) -> Token:
+    if token.logprob is None or token.span != 1:
+        return token
+    likelier = tuple(at for at, other in enumerate(token.top) if other.logprob > token.logprob)
+    return replace(token, forced=True, ruled_out=likelier) if likelier else token

@@ -1,4 +1,4 @@
-"""Reading a fast stream in fewer reads: one costs several times what its token does."""
+"""Reading a fast stream in fewer reads, since a read costs several times as much as a token."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -14,7 +14,7 @@ _BACKLOG = 8192
 # Until then every read is timed as it comes, so that no figure is out by more than 3%.
 _SETTLED_S, _SETTLED_READS = 1, 64
 _FIRST_READS = 2
-"""These never wait for a key, since one of them times the first token."""
+"""The first reads never yield to keyboard input, since one of them times the first token."""
 
 
 class CoalescingStream(httpx2.AsyncByteStream):

@@ -1,4 +1,4 @@
-"""From what a server said when it failed, to an error with a kind and a cure."""
+"""Turning a server's error response into a `ModelError` with a kind and a suggested fix."""
 
 import json
 import re
@@ -39,7 +39,7 @@ _STATUS_BY_TYPE = {
 
 
 class ServerError(ModelError):
-    """The server answered, and said no."""
+    """The server answered with an error."""
 
     def __init__(self, kind: ErrorKind, message: str, status: int | None, said: str) -> None:
         super().__init__(kind, message)
@@ -104,7 +104,7 @@ def server_message(body: Any) -> str:
 
 
 def quote_server(body: Any, endpoint: Endpoint) -> str:
-    """Return a server's words, shortened. The key goes first, since a cut could split it."""
+    """Return a server's message, shortened. Redaction is first, since a cut could split a key."""
     message = well_formed(redact(server_message(body), endpoint.secrets))
     if len(message) > _LONGEST_QUOTE:
         return message[:_LONGEST_QUOTE] + "…"

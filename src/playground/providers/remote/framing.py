@@ -31,7 +31,7 @@ class ServerEvent(NamedTuple):
 
 
 class Watchdog:
-    """Times a stream by its events. A timeout on each read alone would bear a trickle for ever."""
+    """Times a stream by its events, since a read timeout would never end a slow trickle."""
 
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s

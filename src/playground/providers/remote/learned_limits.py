@@ -10,9 +10,9 @@ from playground.core.params import EFFORT
 from playground.core.request import BaseRequest
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.profile import ModelProfile
+from playground.wire.settings import STREAM_OPTIONS
 
-# Fields that we add unasked, and can do without.
-STREAM_OPTIONS, SUMMARY = "stream_options", "reasoning summary"
+SUMMARY = "reasoning summary"
 
 _SPELLINGS = {
     "top_n": r"(top_)?log_?probs?|top_n_tokens|handle the requested parameters",  # OpenRouter's

@@ -15,8 +15,8 @@ from itertools import chain, islice
 from playground.core.events import PartDelta, Token
 from playground.core.markers import KNOWN_MARKERS
 from playground.core.messages import PartKind
-from playground.providers.remote.logprobs import LOST, Entry, within_top
 from playground.providers.tokens import is_whole_text, join_tokens
+from playground.wire.logprobs import LOST, Entry, within_top
 
 _CLOSINGS = "|".join(re.escape(closing) for each in KNOWN_MARKERS for closing in each.closings)
 _CLOSING = re.compile(rf"{_CLOSINGS}|</[^<>\s]+>|\[/[^\[\]\s]+\]".encode())
@@ -27,7 +27,7 @@ _MOST_OBJECTS_TRIED = _LONGEST_SPLIT = 8
 
 
 class PartAligner:
-    """Gives the tokens of reasoning, calls and refusals their figures."""
+    """Attaches logprobs to the tokens of reasoning, tool calls and refusals."""
 
     def __init__(self, top_n: int) -> None:
         self._top_n = top_n

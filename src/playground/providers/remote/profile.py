@@ -1,7 +1,7 @@
 """What a served model takes, built up in layers from the catalog, the server and the config."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -11,6 +11,7 @@ from playground.core.capabilities import NAMED_TOOL, Probabilities, Support
 from playground.core.params import EFFORT, NO_BREAKERS, PARAMS, Params
 from playground.core.request import Mode
 from playground.core.tools import TOOL_CHOICES
+from playground.wire.json_text import merge, nested
 
 _NOT_SAMPLING = ("max_tokens", "stop")
 
@@ -75,18 +76,6 @@ class ModelProfile:
 
 
 _KEYS = [each.name for each in fields(ModelProfile)]
-
-
-def merge(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in extra.items():
-        nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-        merged[key] = merge(merged[key], value) if nested else value
-    return merged
-
-
-def nested(path: Sequence[str], value: Any) -> dict[str, Any]:
-    return {path[0]: nested(path[1:], value) if path[1:] else value}
 
 
 def matches(model: str, patterns: Iterable[str]) -> bool:

@@ -41,7 +41,7 @@ async def stopped_in_the_answer(
     sendable: Sequence[str],
     limits: LearnedLimits | None,
 ) -> Stream:
-    """Stream a reply that has stops. `limits` is None for a server that spares reasoning itself."""
+    """Stream a reply that has stops. `limits` is None if the server never stops reasoning."""
     may_reason = limits is not None and request.mode is Mode.CHAT and request.may_be_split
     if limits and may_reason and _will_reason(request, limits):
         sendable = ()

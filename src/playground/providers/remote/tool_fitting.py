@@ -1,25 +1,33 @@
-"""Fitting a request's tools, calls and schema to one server, and saying what that changed."""
+"""Fitting a request's tools, calls, schema and logged body to what one server supports."""
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeAlias, TypeVar, cast
 
 from msgspec import structs
 
 from playground.core.capabilities import NAMED_TOOL
-from playground.core.errors import ErrorKind, ModelError
 from playground.core.messages import Message, Part, ToolCallPart, ToolResultPart
-from playground.core.request import BaseRequest
+from playground.core.params import Params
+from playground.core.request import Api, BaseRequest, Request
 from playground.core.tools import OutputSchema, named_tool
+from playground.providers.remote.errors import ServerError
+from playground.providers.remote.learned_limits import SUMMARY, LearnedLimits
 from playground.providers.remote.profile import ModelProfile
-from playground.providers.remote.schemas import first_use, why_not_strict
+from playground.wire.json_text import Json, merge
+from playground.wire.messages import refusal
+from playground.wire.replay import Replay, write_replay
+from playground.wire.schemas import first_use, why_not_strict
 
 SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
 
 _ID_LENGTH = 9  # all that Mistral's templates take, and any other protocol takes it too
 _NOT_ENFORCED = "The provider may not enforce the schema: {}."
+
+BuildBody: TypeAlias = Callable[[Request, ModelProfile], Json]
+"""A protocol's own way to write a request that is not logged."""
 
 
 def tool_choices_of(profile: ModelProfile) -> frozenset[str]:
@@ -47,12 +55,12 @@ def fit_tools(
 
 
 def fit_schema(request: SomeRequest, profile: ModelProfile) -> tuple[SomeRequest, list[str]]:
-    """Return the request with `strict` set where that is needed and safe, and what to say."""
+    """Return the request with `strict` set where that is needed and safe, and any notices."""
     schema = request.schema
     if schema is None or schema.schema is None:
         return request, []
     if ignored := first_use(schema.schema, profile.ignored_keywords):
-        if request.logged:  # it goes as it was, since this may be the very fault that is sought
+        if request.logged:  # send it unchanged: this may be the fault that the user is debugging
             return request, ignored_in_schema(schema, profile)
         raise refusal(
             f"This server would ignore {ignored} of the schema. Take it out, or choose another "
@@ -76,10 +84,6 @@ def ignored_in_schema(schema: OutputSchema, profile: ModelProfile) -> list[str]:
     """Return a notice if the server passes over a keyword that the schema uses."""
     ignored = schema.schema and first_use(schema.schema, profile.ignored_keywords)
     return [f"This server ignores {ignored} of the schema."] if ignored else []
-
-
-def refusal(problem: str) -> ModelError:
-    return ModelError(ErrorKind.INVALID_REQUEST, problem)
 
 
 def _fit_call_ids(
@@ -118,3 +122,42 @@ def _fit_call_ids(
     if refused := next(filter(None, replaced), ""):
         notices.append(f'Call ids that this provider refuses, such as "{refused}", were replaced.')
     return tuple(fitted), notices
+
+
+def body_of(request: Request, api: Api, profile: ModelProfile, build: BuildBody) -> Json:
+    """Return the body of any request: as logged if that is in `api`, or else as `build` has it."""
+    if (replay := Replay.of(request, [api])) is None:
+        return build(request, profile)
+    plain = replace(profile, body={})
+    return merge(
+        profile.body, write_replay(replay, lambda part: build(part, plain), profile.prefill_body)
+    )
+
+
+def fit_replay(
+    replay: Replay, profile: ModelProfile, unique_ids: bool
+) -> tuple[Request, list[str]]:
+    """Return the request with what differs from the log fitted to the server, and any notices."""
+    changes, notices = fit_tools(replay.changes, profile, unique_ids)
+    changes, about_schema = fit_schema(changes, profile)
+    request = replay.with_changes(changes)
+    choice = NAMED_TOOL if named_tool(request.tool_choice) else request.tool_choice
+    if choice not in ("", "auto", *profile.tool_choices):
+        notices.append("The tool choice was sent as logged, but this model may not obey it.")
+    if request.schema and not changes.schema:
+        notices += ignored_in_schema(request.schema, profile)
+    return request, notices + about_schema
+
+
+def forget_logged_refusal(
+    error: ServerError, replay: Replay, profile: ModelProfile, limits: LearnedLimits
+) -> None:
+    """Forget a refusal of a logged field that playground would not have sent by itself."""
+    name, settings = error.refused, replay.body.settings
+    if name == SUMMARY:
+        del limits.refusals[name]
+        error.refused = ""
+    elif name in settings and name != "top_n" and replay.api is not Api.RESPONSES:
+        ours = profile.body_fields(cast(Params, {name: replay.body.value(name)}))
+        if any(path[0] not in ours for path in settings[name].paths):
+            limits.refusals.pop(name, None)

@@ -5,6 +5,7 @@ import importlib
 import itertools
 import json
 import os
+import re
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
@@ -16,8 +17,8 @@ import msgspec
 from playground import __version__
 from playground.core.errors import ErrorKind, ModelError, causes
 from playground.core.limits import LARGEST_EVENT
-from playground.core.request_record import OnSend
-from playground.core.secrets import remember_secrets
+from playground.core.request_record import Header, HttpRequestRecord, OnSend
+from playground.core.secrets import hide_secrets, remember_secrets
 from playground.providers.remote.coalescing import CoalescingStream
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import find_error, quote_server, server_error
@@ -28,7 +29,6 @@ from playground.providers.remote.framing import (
     server_events,
     whole_body,
 )
-from playground.providers.remote.request_record import without_secrets
 
 DONE = "[DONE]"
 _TAG = "x-playground-watcher"
@@ -44,6 +44,19 @@ _POOL = httpx2.Limits(max_connections=100, max_keepalive_connections=100, keepal
 _OWN_HEADERS = (
     "host", "accept", "connection", "content-", "user-agent", "anthropic-version", "x-stainless-",
 )  # fmt: skip
+
+_RECORDED_HEADERS = ("content-type", "anthropic-version")
+# These go to the model, and a tool's argument may well be named "key" or "token".
+_CONTENT = (
+    "messages",
+    "input",
+    "tools",
+    "functions",
+    "response_format",
+    "text",
+    "output_config",
+    "format",
+)
 
 
 class _Client(httpx2.AsyncClient):
@@ -204,7 +217,7 @@ class Transport:
             request.headers["Authorization"] = endpoint.authorization
         request.headers.update(endpoint.headers)
         if on_send:
-            on_send(without_secrets(request, endpoint))
+            on_send(_request_record(request, endpoint))
         idle = endpoint.idle_timeout_s
         if request.method == "GET" and not request.extensions.get(_SLOW):
             idle = min(idle, _LOOKUP_TIMEOUT_S)
@@ -297,3 +310,28 @@ def _root_cause(error: BaseException) -> str:
         if isinstance(cause, ssl.SSLCertVerificationError):
             return str(cause.verify_message)
     return str(error) or type(error).__name__
+
+
+def _request_record(request: httpx2.Request, endpoint: Endpoint) -> HttpRequestRecord:
+    headers = [
+        Header(name, request.headers[name]) for name in _RECORDED_HEADERS if name in request.headers
+    ]
+    if key := endpoint.key:
+        own = [name for name in endpoint.key_variables if name in key.source]
+        variable = next(iter([*own, *endpoint.key_variables]), f"{endpoint.provider}_key".upper())
+        user = endpoint.username and f"{endpoint.username}:"
+        headers.append(
+            Header("Authorization", user if endpoint.basic else "Bearer ", _variable_name(variable))
+        )
+    headers += [
+        Header(name, "", _variable_name(endpoint.header_variables.get(name) or name.upper()))
+        for name in endpoint.headers
+    ]
+    fields = msgspec.json.decode(request.content)
+    hidden = hide_secrets({name: value for name, value in fields.items() if name not in _CONTENT})
+    body = msgspec.json.encode(fields | hidden).decode()
+    return HttpRequestRecord(str(request.url), tuple(headers), body, bool(key) and endpoint.basic)
+
+
+def _variable_name(text: str) -> str:
+    return re.sub(r"^(?=\d)|\W", "_", text, flags=re.ASCII)

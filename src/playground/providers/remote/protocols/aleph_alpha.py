@@ -13,12 +13,12 @@ from playground.providers.remote.adapter import (
     RemoteAdapter,
     max_tokens_override,
     plain_prompt,
-    usage_of,
 )
-from playground.providers.remote.assemble import Chunk, Text, finish_chunks
-from playground.providers.remote.logprobs import Entry, encode, entry
-from playground.providers.remote.profile import ModelProfile, merge
+from playground.providers.remote.profile import ModelProfile
 from playground.providers.remote.transport import DONE
+from playground.wire.chunks import Chunk, Text, finish_chunks, usage_of
+from playground.wire.json_text import merge
+from playground.wire.logprobs import Entry, encode, entry
 
 # Tokens may come as the vocabulary spells them.
 _WHITESPACE = str.maketrans("Ġ▁Ċĉ", "  \n\t")

@@ -1,54 +1,39 @@
 """Anthropic's messages protocol, through its SDK. It has no probabilities."""
 
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any
 
 import anthropic
 
 from playground.config.providers import ServerConfig
 from playground.core.capabilities import Capabilities
-from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Finish, Notice, Token, Usage
-from playground.core.messages import PartKind
+from playground.core.events import Notice
 from playground.core.params import EFFORT
 from playground.core.request import Api, Request
 from playground.core.request_record import OnSend
-from playground.core.text import well_formed
 from playground.providers.changes import check_may_change
 from playground.providers.remote.adapter import (
     MOST_PAGES,
     Listing,
     RemoteAdapter,
-    count,
     max_tokens_override,
-    usage_of,
 )
-from playground.providers.remote.assemble import Chunk, Text, finish_chunks, left_out, part_delta
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import ServerError
-from playground.providers.remote.profile import ModelProfile, merge
-from playground.providers.remote.protocols.anthropic_wire import (
-    tool_and_schema_fields,
-    write_messages,
-)
-from playground.providers.remote.replay import body_of
+from playground.providers.remote.profile import ModelProfile
+from playground.providers.remote.tool_fitting import body_of
 from playground.providers.remote.transport import DONE
-from playground.wire.chat_messages import with_prefill
-from playground.wire.provider_data import REDACTED, SIGNATURE
+from playground.wire.anthropic import read_event, write_request
+from playground.wire.chunks import Chunk, Text, count
+from playground.wire.json_text import Json, merge, without
+from playground.wire.messages import REDACTED, SIGNATURE
 from playground.wire.replay import Replay
 
 # The SDK's own version of the API refuses sampling parameters.
 _VERSION_WITH_SAMPLING = {"anthropic-version": "2023-06-01"}
 _LEAST_BUDGET = 1024
-_NOT_HELD_TO_THE_SCHEMA = (
-    "Anthropic could not hold this reply to its schema (schema_enforcement_failed), so neither its "
-    "text nor its tool calls can be relied on. Run again, or simplify the schema."
-)
-_PROMPT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-_CACHE_COUNTS = (*_PROMPT_COUNTS[1:], "ephemeral_1h_input_tokens")
 _SYSTEM_AS_USER = "A later system message was sent as the user's: this model refused it there."
 
 
@@ -134,7 +119,7 @@ class AnthropicAdapter(RemoteAdapter):
                 aclosing(self.transport.events(response.http_response)) as events,
             ):
                 async for event in events:
-                    for chunk in _read_event(event, counts) if event is not DONE else ():
+                    for chunk in read_event(event, counts) if event is not DONE else ():
                         yield chunk
 
     async def fetch_listing(self) -> Listing:
@@ -149,14 +134,9 @@ class AnthropicAdapter(RemoteAdapter):
         return listing
 
 
-def _build_body(request: Request, profile: ModelProfile) -> dict[str, Any]:
-    body = merge(profile.body_fields(request.params), tool_and_schema_fields(request))
-    body = merge(body, profile.body)
-    messages = with_prefill(request)
-    if system := list(takewhile(lambda message: message.role == "system", messages)):
-        body["system"] = "\n\n".join(message.text for message in system)
-    written = write_messages(messages[len(system) :])
-    return {"model": request.model, "stream": True, "messages": written} | body
+def _build_body(request: Request, profile: ModelProfile) -> Json:
+    body = merge(profile.body_fields(request.params), written := write_request(request))
+    return merge(body, without(profile.body, *written.keys() & {"system"}))
 
 
 def _refuses_system_role(error: ServerError, messages: Sequence[Mapping[str, Any]]) -> bool:
@@ -211,57 +191,3 @@ def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
 
 def _supported(options: Mapping[str, Any] | None) -> set[str]:
     return {n for n, o in (options or {}).items() if isinstance(o, Mapping) and o.get("supported")}
-
-
-def _read_event(event: Mapping[str, Any], counts: dict[str, int]) -> Iterator[Chunk]:
-    kind = event.get("type")
-    if kind == "message_start":
-        yield replace(_tally(event["message"].get("usage"), counts), completion_tokens=None)
-    elif kind in ("content_block_start", "content_block_delta"):
-        yield from _read_content(
-            event.get("content_block") or event["delta"], event.get("index", 0)
-        )
-    elif kind == "message_delta":
-        yield _tally(event.get("usage"), counts)
-        if explanation := (event["delta"].get("stop_details") or {}).get("explanation"):
-            yield part_delta(PartKind.REFUSAL, explanation)
-        if (reason := event["delta"].get("stop_reason")) == "schema_enforcement_failed":
-            raise ModelError(ErrorKind.SERVER, _NOT_HELD_TO_THE_SCHEMA)
-        if reason:
-            stop = event["delta"].get("stop_sequence")
-            token = Token(well_formed(stop)) if stop else None
-            yield from finish_chunks(reason, token=token)
-    elif kind == "message_stop":
-        yield Finish(None)
-
-
-def _read_content(block: Mapping[str, Any], index: int) -> Iterator[Chunk]:
-    kind = block.get("type", "")
-    if text := block.get("text"):
-        yield Text(well_formed(text))
-    elif kind == "redacted_thinking":
-        data = {REDACTED: block["data"]}
-        yield part_delta(PartKind.REASONING, "", index=index, provider_data=data)
-    elif block.get("thinking") or block.get(SIGNATURE):
-        signed = {SIGNATURE: block[SIGNATURE]} if block.get(SIGNATURE) else None
-        thinking = block.get("thinking") or ""
-        yield part_delta(PartKind.REASONING, thinking, index=index, provider_data=signed)
-    elif kind.endswith("tool_use"):
-        call_id, name = block.get("id") or "", block["name"]
-        yield part_delta(PartKind.TOOL_CALL, "", index=index, call_id=call_id, name=name)
-    elif arguments := block.get("partial_json"):
-        yield part_delta(PartKind.TOOL_CALL, arguments, index=index)
-    elif kind == "citations_delta":
-        yield left_out("citations")
-    elif kind.endswith("tool_result"):
-        yield left_out("the results of the provider's own tools")
-
-
-def _tally(usage: Mapping[str, Any] | None, counts: dict[str, int]) -> Usage:
-    """Add an event's usage to `counts`. Events omit some, and count cached tokens apart."""
-    given = {**(usage or {}), **((usage or {}).get("cache_creation") or {})}
-    counts |= {key: n for key, value in given.items() if (n := count(value)) is not None}
-    prompt = [counts[key] for key in _PROMPT_COUNTS if key in counts]
-    thought = usage_of(usage, "input_tokens", "output_tokens").reasoning_tokens
-    cache = map(counts.get, _CACHE_COUNTS)
-    return Usage(sum(prompt) if prompt else None, counts.get("output_tokens"), thought, *cache)

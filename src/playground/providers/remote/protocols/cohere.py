@@ -9,11 +9,7 @@ import cohere
 from playground.config.providers import ServerConfig
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.events import Billing, Notice, OnEvent
-from playground.core.messages import (
-    Message,
-    PartKind,
-    ReasoningPart,
-)
+from playground.core.messages import Message, PartKind, ReasoningPart
 from playground.core.request import Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
@@ -22,20 +18,18 @@ from playground.providers.remote.adapter import (
     Listing,
     RemoteAdapter,
     max_tokens_override,
-    usage_of,
+    post_for_embeddings,
+    read_rows,
 )
-from playground.providers.remote.assemble import Chunk, Text, finish_chunks, part_delta
-from playground.providers.remote.embeddings import post_for_embeddings, read_rows
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import server_error
-from playground.providers.remote.logprobs import Entry, encode, entry, joint_logprob
-from playground.providers.remote.profile import ModelProfile, merge
+from playground.providers.remote.profile import ModelProfile
 from playground.providers.remote.transport import DONE
-from playground.wire.chat_messages import (
-    chat_message,
-    chat_tool,
-    with_prefill,
-)
+from playground.wire.chat.messages import chat_message, chat_tool
+from playground.wire.chunks import Chunk, Text, finish_chunks, part_delta, usage_of
+from playground.wire.json_text import merge
+from playground.wire.logprobs import Entry, encode, entry, joint_logprob
+from playground.wire.messages import with_prefill
 
 _TOOL_PLAN = "tool_plan"
 _FAILURES = {"ERROR": 500, "TIMEOUT": 504}

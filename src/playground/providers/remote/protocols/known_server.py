@@ -1,4 +1,4 @@
-"""What a recognised server offers beside OpenAI's protocol: its tokenizer, and its prompt."""
+"""The extra endpoints of a recognised server, which expose its tokenizer and rendered prompt."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
@@ -11,11 +11,12 @@ from playground.core.request import Request
 from playground.core.request_record import OnSend
 from playground.providers.bias_notices import bias_notices
 from playground.providers.detokenizer import Detokenizer
-from playground.providers.remote.assemble import Chunk
 from playground.providers.remote.profile import ModelProfile
-from playground.providers.remote.protocols.openai_wire import PATHS, post_and_read
+from playground.providers.remote.protocols.openai_stream import post_and_read
 from playground.providers.remote.transport import Transport
 from playground.sampling.bias import biases_by_id
+from playground.wire.chat.requests import PATHS
+from playground.wire.chunks import Chunk
 
 
 class Piece(NamedTuple):
@@ -52,7 +53,7 @@ class KnownServer(ABC):
         return post_and_read(self.transport, path, request, body, on_send, self.context_length)
 
     async def with_bias_by_id(self, request: Request) -> tuple[Request, list[Notice]]:
-        """Return the request with its bias by text turned into one by id, and what to say of it."""
+        """Return the request with its bias by text turned into one by token id, and any notices."""
         params = request.params.copy()
         if not (by_text := params.pop("bias_text", None)):
             return replace(request, params=params), []

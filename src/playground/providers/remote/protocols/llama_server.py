@@ -1,24 +1,25 @@
 """llama-server's quirks in a chat, its tokenizer and its template."""
 
 import asyncio
+import math
 import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from typing import Any
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import EndCause, Finish, FinishReason, Notice, Token, Usage
+from playground.core.events import Alternative, EndCause, Finish, FinishReason, Notice, Token, Usage
 from playground.core.messages import PartKind
+from playground.core.params import Params
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Mode, Request
 from playground.core.request_record import OnSend
-from playground.providers.remote.assemble import Chunk, Text, part_delta
 from playground.providers.remote.protocols.known_server import KnownServer, Piece, spelt_tokens
-from playground.providers.remote.protocols.llama_server_ending import end_after, end_named
 from playground.providers.remote.protocols.llama_server_scoring import ForcingScorer
-from playground.providers.remote.tool_fitting import refusal
-from playground.wire.chat_messages import has_images
-from playground.wire.provider_data import REASONING_FIELD
+from playground.wire.chunks import Chunk, Text, part_delta
+from playground.wire.logprobs import entry, read_top, within_top
+from playground.wire.messages import REASONING_FIELD, has_images, refusal
 
 # If other requests hold every slot, a reply that is whole does not wait long for its last figure.
 END_TOKEN_WAIT_S = 3.0
@@ -31,10 +32,14 @@ _IMAGES_NOT_SHOWN = (
     "so the count is too low and there are no probabilities."
 )
 _SCHEMA_BARS_CALLS = "llama-server holds the whole reply to the schema, so no tool can be called."
-_CANNOT_GO_ON = (
-    "This llama-server, or its template, does not go on from inside reasoning. A newer build may, "
+_CANNOT_CONTINUE = (
+    "This llama-server, or its template, cannot continue from inside reasoning. A newer build may, "
     "and a local model can."
 )
+
+_DEPTH = 200
+_NO_RIVAL = math.log(1000)
+"""How much likelier than any other possible end a token must be."""
 
 
 class LlamaServer(KnownServer):
@@ -51,11 +56,11 @@ class LlamaServer(KnownServer):
         if body.get("dry_penalty_last_n") == -1:  # newer builds have no name for the whole context
             body["dry_penalty_last_n"] = self.context_length or _USUAL_CONTEXT
         if request.tools and request.schema and request.tool_choice != "none":
-            if not request.logged:  # which goes as it was, since this may be the fault sought
+            if not request.logged:  # a logged request is sent unchanged, for debugging
                 raise refusal(f"{_SCHEMA_BARS_CALLS} Leave out the schema or the tools.")
             yield Notice(_SCHEMA_BARS_CALLS)
         if begun := request.continuation:  # any but one inside reasoning has become a prefill
-            body = await self._going_on_from(begun.kept + begun.forced, body)
+            body = await self._continuing_reasoning(begun.kept + begun.forced, body)
         written: list[Token] = []
         usage, reason, resuming = Usage(), None, bool(request.continuation)
         async with aclosing(super().chunks(request, body, on_send)) as chunks:
@@ -110,12 +115,12 @@ class LlamaServer(KnownServer):
     async def _finish(
         self, request: Request, body: dict[str, Any], written: list[Token], usage: Usage
     ) -> Finish | None:
-        """Return the end of a reply that stopped, of which the protocol says no more than that."""
+        """Find the token that ended a reply, since the protocol reports only that it stopped."""
         ids = [token.id for token in written if token.id is not None]
         if request.mode is Mode.COMPLETION:  # here the last token has an entry, without its text
             if written[-1].text or not written[-1].ids:
                 return None
-            end = await end_named(self, written[-1], request.params["top_n"])
+            end = await _end_named(self, written[-1], request.params["top_n"])
             if await self._is_special(end.text):
                 return Finish(FinishReason.STOP, EndCause.END_TOKEN, end)
             stops = request.params.get("stop", ())
@@ -126,16 +131,16 @@ class LlamaServer(KnownServer):
         prompt = [piece.id for piece in await self._prompt_pieces(body)]
         if len(prompt) != usage.prompt_tokens:
             return None
-        return await end_after(self, prompt + ids, request.params)
+        return await _end_after(self, prompt + ids, request.params)
 
-    async def _going_on_from(self, reasoning: str, body: dict[str, Any]) -> dict[str, Any]:
+    async def _continuing_reasoning(self, reasoning: str, body: dict[str, Any]) -> dict[str, Any]:
         """Return a body whose prompt ends inside reasoning, with these very words, or raise."""
         if not reasoning:
             return body
         begun = {"role": "assistant", "content": "", _THOUGHT: reasoning}
         body = {**body, "messages": [*body["messages"], begun]}
         if not (await self._prompt(body)).endswith(reasoning):
-            raise refusal(_CANNOT_GO_ON)
+            raise refusal(_CANNOT_CONTINUE)
         return body
 
     async def _prompt(self, body: Mapping[str, Any]) -> str:
@@ -159,3 +164,40 @@ class LlamaServer(KnownServer):
 
 def _piece_bytes(piece: str | list[int]) -> bytes:
     return piece.encode() if isinstance(piece, str) else bytes(piece)
+
+
+async def _end_after(server: KnownServer, ids: list[int], params: Params) -> Finish | None:
+    """Return the finish that followed these tokens, or None if several endings were likely."""
+    fields = {"prompt": ids, "n_predict": 1, "n_probs": _DEPTH, "temperature": 0}
+    fields |= {"post_sampling_probs": False, "response_fields": ["completion_probabilities"]}
+    (step,) = (await server.post("/completion", fields))["completion_probabilities"]
+    listed: list[Mapping[str, Any]] = step["top_logprobs"]
+    stops = params.get("stop", ())
+    # A special token has no text here. Of a stop sequence, only one token can have gone unseen.
+    ends = [each for each in listed if not each["bytes"] or _has_stop(each, stops)]
+    if not ends or any(each["id"] in params.get("logit_bias", ()) for each in ends):
+        return None
+    end, rival = ends[0], ends[1] if len(ends) > 1 else listed[-1]
+    if end["logprob"] - rival["logprob"] < _NO_RIVAL:
+        return None
+    token = entry(bytes(end["bytes"]), end["logprob"], read_top(listed), end["id"]).token
+    token = replace(token, top_ids=tuple(each["id"] for each in listed[: params["top_n"]]))
+    token = await _end_named(server, token, params["top_n"])
+    if not end["bytes"]:
+        return Finish(FinishReason.STOP, EndCause.END_TOKEN, token)
+    return Finish(FinishReason.STOP, EndCause.STOP_SEQUENCE, token if token.text in stops else None)
+
+
+async def _end_named(server: KnownServer, token: Token, top_n: int) -> Token:
+    """Return a token with the text that the server left out of it."""
+    name = str((await server.post("/detokenize", {"tokens": token.ids}))["content"])
+    top = tuple(
+        Alternative(name, other.logprob) if other == ("", token.logprob) else other
+        for other in token.top
+    )
+    rank = next((at for at, other in enumerate(top, 1) if other == (name, token.logprob)), None)
+    return replace(within_top(replace(token, top=top), top_n), text=name, rank=rank)
+
+
+def _has_stop(listed: Mapping[str, Any], stops: tuple[str, ...]) -> bool:
+    return any(bytes(listed["bytes"]).startswith(stop.encode()) for stop in stops)

@@ -1,45 +1,33 @@
 """Ollama's native API. Its /v1 ignores top-k, min-p and more."""
 
-import json
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Any
 
 from playground.core.embedding import Embedded, EmbeddingRequest
-from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import EndCause, Finish, FinishReason, Notice, OnEvent
-from playground.core.messages import (
-    ImagePart,
-    Message,
-    PartKind,
-    ToolCallPart,
-    ToolResultPart,
-)
-from playground.core.request import HOW_TO_TRUNCATE, Api, Mode, Request
+from playground.core.errors import ErrorKind
+from playground.core.events import Notice, OnEvent
+from playground.core.request import HOW_TO_TRUNCATE, Api, Request
 from playground.core.request_record import OnSend
-from playground.core.text import well_formed
-from playground.providers.remote.adapter import Listing, RemoteAdapter, usage_of
-from playground.providers.remote.assemble import (
-    Chunk,
-    Text,
-    finish_chunks,
-    part_delta,
+from playground.providers.remote.adapter import (
+    Listing,
+    RemoteAdapter,
+    post_for_embeddings,
+    read_rows,
 )
-from playground.providers.remote.embeddings import post_for_embeddings, read_rows
 from playground.providers.remote.errors import ServerError
-from playground.providers.remote.logprobs import read_logprobs
-from playground.providers.remote.profile import ModelProfile, merge
-from playground.providers.remote.replay import body_of
-from playground.wire.chat_messages import (
-    chat_tool,
-    inline_image,
-    parsed_arguments,
-    reasoning_of,
-    with_prefill,
+from playground.providers.remote.profile import ModelProfile
+from playground.providers.remote.tool_fitting import body_of
+from playground.wire.chunks import Chunk
+from playground.wire.json_text import Json, merge
+from playground.wire.ollama import (
+    PATHS,
+    read_embedding_rows,
+    read_line,
+    write_embedding_request,
+    write_request,
 )
 
-_THOUGHT = {"thinking": True}
-"""The provider data of reasoning, which says that the server split it off."""
 _CUTTING = ("truncate", "shift")
 _RAISE_THE_CONTEXT = "To keep it all, raise options.num_ctx in this provider's body."
 _TRUNCATED = (
@@ -64,7 +52,7 @@ class OllamaAdapter(RemoteAdapter):
         if any(tool.strict for tool in request.tools):
             yield Notice("strict was left out of the tools: Ollama does not enforce their schemas.")
         body = body_of(request, Api.OLLAMA, profile, _build_body)
-        path = "/api/chat" if request.mode is Mode.CHAT else "/api/generate"
+        path = PATHS[request.mode]
         # Left to itself, Ollama drops a long prompt's oldest turns, and then more of it to make
         # room for a long reply. It says nothing of either.
         for truncation in ({"truncate": False}, {}):
@@ -80,7 +68,7 @@ class OllamaAdapter(RemoteAdapter):
                     if not truncation:
                         yield Notice(_TRUNCATED)
                     async for line in lines:
-                        for chunk in _read_line(line, calls, request.params.get("max_tokens")):
+                        for chunk in read_line(line, calls, request.params.get("max_tokens")):
                             yield chunk
                 return
             except ServerError as error:
@@ -89,16 +77,10 @@ class OllamaAdapter(RemoteAdapter):
                     raise
 
     async def embed(self, model: str, request: EmbeddingRequest, on_event: OnEvent) -> Embedded:
-        body = {
-            "model": model,
-            "input": request.only_texts(),
-            "dimensions": request.dimensions,
-            "truncate": request.truncate,
-        }
+        body = write_embedding_request(model, request)
         with self.transport.plain_errors():
             answer = await post_for_embeddings(self.transport, "/api/embed", body)
-            tokens = answer.get("prompt_eval_count")
-            return read_rows(answer["embeddings"], tokens, request.input_type)
+            return read_rows(*read_embedding_rows(answer), request.input_type)
 
     async def fetch_listing(self) -> Listing:
         models = (await self.transport.get("/api/tags"))["models"]
@@ -110,76 +92,11 @@ class OllamaAdapter(RemoteAdapter):
         return listing.get(model) or listing.get(f"{model}:latest") or {}
 
 
-def _build_body(request: Request, profile: ModelProfile) -> dict[str, Any]:
-    body = profile.body_fields(request.params) | {"model": request.model, "stream": True}
-    if top_n := request.params.get("top_n"):
-        body |= {"logprobs": True, "top_logprobs": top_n}
-    if request.mode is Mode.CHAT:
-        body["messages"] = _write_messages(with_prefill(request))
-    else:
-        body |= {"prompt": request.messages[-1].text + request.prefill, "raw": True}
-    if request.tools:
-        body["tools"] = [chat_tool(tool, with_strict=False) for tool in request.tools]
-    if request.schema:
-        body["format"] = "json" if request.schema.schema is None else request.schema.schema
-    return merge(body, profile.body)
+def _build_body(request: Request, profile: ModelProfile) -> Json:
+    return merge(profile.body_fields(request.params) | write_request(request), profile.body)
 
 
 def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:
     if capabilities := model.get("capabilities"):
         return {"tools": "tools" in capabilities, "images": "vision" in capabilities}
     return {}
-
-
-def _write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    written, names = [], {}
-    for message in messages:
-        fields: dict[str, Any] = {"role": message.role, "content": message.text}
-        if thinking := reasoning_of(message):
-            fields["thinking"] = thinking
-        if images := message.parts_of(ImagePart):
-            fields["images"] = [_base64_of(image) for image in images]
-        for call in message.parts_of(ToolCallPart):
-            names[call.id] = call.name
-            function = {"name": call.name, "arguments": parsed_arguments(call)}
-            fields.setdefault("tool_calls", []).append({"id": call.id, "function": function})
-        for result in message.parts_of(ToolResultPart):
-            fields |= {"tool_call_id": result.call_id, "tool_name": names.get(result.call_id, "")}
-        written.append(fields)
-    return written
-
-
-def _base64_of(image: ImagePart) -> str:
-    if inline := inline_image(image):
-        return inline[1]
-    problem = "Ollama cannot fetch an image from an address. Give it as a base64 data URL."
-    raise ModelError(ErrorKind.INVALID_REQUEST, problem)
-
-
-def _read_line(line: Mapping[str, Any], calls: list[object], most: int | None) -> Iterator[Chunk]:
-    """Yield a line's chunks. `calls` gathers the stream's tool calls, which come whole."""
-    message = line.get("message") or {"content": line.get("response"), **line}
-    text, thinking = well_formed(message.get("content") or ""), message.get("thinking")
-    parts = [part_delta(PartKind.REASONING, thinking, provider_data=_THOUGHT)] if thinking else []
-    entries = read_logprobs(line.get("logprobs"), text, joins=True)
-    if text or entries or parts:
-        yield Text(text, entries, parts)
-    for call in message.get("tool_calls") or ():
-        delta = part_delta(
-            PartKind.TOOL_CALL,
-            json.dumps(call["function"].get("arguments") or {}, ensure_ascii=False),
-            index=len(calls),
-            call_id=call.get("id") or "",
-            name=call["function"]["name"],
-        )
-        yield Text("", (), [delta], whole_calls=True)
-        calls.append(call)
-    if line.get("done"):
-        yield (usage := usage_of(line, "prompt_eval_count", "eval_count"))
-        reason = line.get("done_reason") or ""
-        if calls and reason in ("", "stop"):
-            yield Finish(FinishReason.TOOL_CALLS)
-        elif reason == "length" and (most is None or (usage.completion_tokens or most) < most):
-            yield Finish(FinishReason.LENGTH, EndCause.CONTEXT)  # it has no other limit of its own
-        else:
-            yield from finish_chunks(reason)

@@ -19,15 +19,18 @@ from playground.core.params import EFFORT, Params
 from playground.core.request import Api, Mode, Request
 from playground.core.request_record import OnSend
 from playground.providers.changes import left_out
-from playground.providers.remote.assemble import Chunk
 from playground.providers.remote.endpoint import Endpoint
+from playground.providers.remote.errors import server_error
+from playground.providers.remote.learned_limits import SUMMARY, LearnedLimits
 from playground.providers.remote.profile import ModelProfile
-from playground.providers.remote.protocols import openai_responses as responses
 from playground.providers.remote.protocols.openai_compatible import OpenAICompatibleAdapter
-from playground.providers.remote.protocols.openai_wire import read_stream
-from playground.providers.remote.replay import body_of
+from playground.providers.remote.protocols.openai_stream import read_stream
+from playground.providers.remote.tool_fitting import body_of
 from playground.providers.remote.transport import DONE
-from playground.wire.provider_data import REASONING_ITEM
+from playground.wire import responses
+from playground.wire.chunks import Chunk
+from playground.wire.json_text import Json, merge
+from playground.wire.messages import REASONING_ITEM
 from playground.wire.replay import Replay
 
 
@@ -111,19 +114,25 @@ class OpenAIAdapter(OpenAICompatibleAdapter):
             for notice in left_out(request, name, f"{needer} the Responses API here"):
                 yield Notice(notice)
         request = replace(request, params=cast(Params, taken))
-        build = partial(responses.build_body, limits=self.limits[request.model])
+        build = partial(_responses_body, limits=self.limits[request.model])
         body = body_of(request, Api.RESPONSES, profile, build)
         required = {key: body.pop(key) for key in ("model", "stream", "input")}
+        fail = partial(server_error, self.endpoint)
         with self.transport.watch(on_send) as headers:
             async with (
                 self._respond(**required, extra_body=body, extra_headers=headers) as raw,
                 aclosing(self.transport.events(raw.http_response)) as events,
             ):
                 async for event in events:
-                    for chunk in (
-                        () if event is DONE else responses.read_event(event, self.endpoint)
-                    ):
+                    for chunk in () if event is DONE else responses.read_event(event, fail):
                         yield chunk
+
+
+def _responses_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -> Json:
+    params = replace(profile, rename=responses.PARAM_NAMES).body_fields(request.params)
+    thinks = bool(profile.efforts) and request.params.get(EFFORT) != "none"
+    body = responses.write_request(request, thinks and SUMMARY not in limits.refusals)
+    return merge(merge(params, body), profile.body)
 
 
 def _tools_need_responses(request: Request, profile: ModelProfile) -> bool:

@@ -22,21 +22,23 @@ from playground.providers.remote.adapter import (
     Listing,
     RemoteAdapter,
     max_tokens_override,
+    post_for_embeddings,
+    read_rows,
 )
-from playground.providers.remote.assemble import Chunk
-from playground.providers.remote.embeddings import post_for_embeddings, read_rows
 from playground.providers.remote.errors import ServerError
-from playground.providers.remote.profile import ModelProfile, merge, profile_for
+from playground.providers.remote.profile import ModelProfile, profile_for
 from playground.providers.remote.protocols.known_server import KnownServer
 from playground.providers.remote.protocols.llama_server import LlamaServer
 from playground.providers.remote.protocols.llama_server_scoring import score_text
 from playground.providers.remote.protocols.openai_scoring import Scorer, is_in_chat
-from playground.providers.remote.protocols.openai_wire import PATHS, build_body, post_and_read
+from playground.providers.remote.protocols.openai_stream import build_body, post_and_read
 from playground.providers.remote.protocols.vllm import Vllm
-from playground.providers.remote.replay import body_of
-from playground.providers.remote.tool_fitting import fit_tools, refusal
-from playground.wire.chat_messages import has_images
-from playground.wire.provider_data import REASONING_DETAILS, REASONING_FIELD
+from playground.providers.remote.tool_fitting import body_of, fit_tools
+from playground.wire.chat.embeddings import read_embedding_rows, write_embedding_request
+from playground.wire.chat.requests import PATHS
+from playground.wire.chunks import Chunk
+from playground.wire.json_text import merge
+from playground.wire.messages import REASONING_DETAILS, REASONING_FIELD, has_images, refusal
 
 _NOT_TEXT = ("embedding", "image", "audio", "rerank", "moderation", "transcribe", "video")
 _OPENROUTER_NAMES = {"top_n": "logprobs", EFFORT: "reasoning"}
@@ -132,12 +134,10 @@ class OpenAICompatibleAdapter(RemoteAdapter):
             raise
 
     async def embed(self, model: str, request: EmbeddingRequest, on_event: OnEvent) -> Embedded:
-        body = {"model": model, "input": request.texts, "dimensions": request.dimensions}
+        body = write_embedding_request(model, request)
         with self.transport.plain_errors():
             answer = await post_for_embeddings(self.transport, "/embeddings", body)
-            items = sorted(answer["data"], key=lambda item: item.get("index") or 0)
-            tokens = (answer.get("usage") or {}).get("prompt_tokens")
-            return read_rows((item["embedding"] for item in items), tokens, request.input_type)
+            return read_rows(*read_embedding_rows(answer), request.input_type)
 
     async def fetch_listing(self) -> Listing:
         models: list[Mapping[str, Any]] = []
@@ -189,7 +189,7 @@ class OpenAICompatibleAdapter(RemoteAdapter):
         return self.endpoint.base_url.removesuffix("/v1") + "/props"
 
     async def _describe_routed(self, model: str, load: bool) -> bool:
-        """Ask a router what a model takes, and return whether anything was learnt."""
+        """Ask a router which parameters a model supports, and return whether it answered."""
         listing = self._listing or {}
         if not self._is_router or "defaults" in listing.get(model, ()):
             return False

@@ -1,30 +1,36 @@
 """Scoring a text on a server, through `echo` or vLLM's `prompt_logprobs`."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Finish, Notice, Progress, Status, Token
-from playground.core.request import Mode, ScoreRequest
+from playground.core.markers import KNOWN_MARKERS
+from playground.core.request import HOW_TO_TRUNCATE, Mode, ScoreRequest
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
+from playground.providers.chat_format import ANSWER
 from playground.providers.remote.adapter import plain_prompt
 from playground.providers.remote.align import Aligner
+from playground.providers.remote.errors import ServerError
 from playground.providers.remote.learned_limits import LearnedLimits
-from playground.providers.remote.logprobs import Entry, encode, entry, read_logprobs
-from playground.providers.remote.profile import ModelProfile, merge
-from playground.providers.remote.protocols.openai_wire import PATHS
-from playground.providers.remote.protocols.scored_prompt import chat_fields
+from playground.providers.remote.profile import ModelProfile
+from playground.providers.remote.protocols.known_server import KnownServer, Piece
 from playground.providers.remote.transport import Transport
-from playground.providers.tokens import NO_CONTEXT
+from playground.providers.tokens import NO_CONTEXT, RESPELT
 from playground.providers.windows import windows_notice
+from playground.wire.chat.messages import chat_messages, tool_fields
+from playground.wire.chat.requests import PATHS
+from playground.wire.json_text import merge
+from playground.wire.logprobs import Entry, encode, entry, read_logprobs
+from playground.wire.messages import refusal
 
 # In characters, since the server's tokenizer is out of reach.
 _WIDEST_WINDOW, _NARROWEST_WINDOW = 16384, 256
 _LONGEST_CLOSING = 96
-_USE_ECHO = "If it takes echo, give it a template in the config, or use completion mode. "
+_USE_ECHO = "If it supports `echo`, give it a template in the config, or use completion mode. "
 _STRADDLES = "The model reads this as one token with the text before it."
 
 
@@ -107,8 +113,8 @@ class Scorer:
         spelt = b"".join(each.piece for each in entries)
         if not spelt.startswith(b"".join(each.piece for each in asking).rstrip(b" ")):
             raise self._cannot(
-                "writes a finished turn otherwise than it asks for one, so a score would follow "
-                "another prompt than a reply does",
+                "formats a finished turn differently from a new one, so a score would follow "
+                "a different prompt than a reply does",
                 _USE_ECHO,
             )
         if asking:
@@ -150,7 +156,7 @@ class Scorer:
     def _cannot(self, why: str, cure: str) -> ModelError:
         provider = self._transport.endpoint.provider
         message = f"{provider} {why}. {cure}The same model can be scored on this machine."
-        return ModelError(ErrorKind.INVALID_REQUEST, message)
+        return refusal(message)
 
 
 def read_prompt_logprobs(answer: Mapping[str, Any]) -> Iterator[Entry]:
@@ -192,3 +198,49 @@ def _up_to(tokens: Sequence[Token], length: int) -> Iterator[Token]:
             return
         yield token if len(token.text) <= length else Token(token.text[:length])
         length -= len(token.text)
+
+
+def chat_fields(request: ScoreRequest, profile: ModelProfile) -> dict[str, Any]:
+    """Return the fields of a chat's body that shape its prompt."""
+    fields = profile.body_fields(request.params) | tool_fields(request)
+    fields |= profile.prefill_body if request.prefill else {}
+    return merge(fields, profile.body) | {"messages": chat_messages(request)}
+
+
+async def prompt_before_answer(
+    request: ScoreRequest, render: Callable[[ScoreRequest], Awaitable[str]]
+) -> str:
+    """Return the prompt with its prefill. `render` applies the server's template to a request."""
+    try:
+        answering, found, _ = (await render(replace(request, prefill=ANSWER))).rpartition(ANSWER)
+    except ServerError:  # some builds take no prefill while the model may think
+        answering = found = ""
+    if request.prefill and found:  # a reply goes on from the server's own rendering of its prefill
+        return answering + request.prefill
+    asking = await render(replace(request, prefill=""))
+    before = answering if answering.startswith(asking) else asking
+    opened = (m for m in KNOWN_MARKERS if m.closings and before.rstrip().endswith(m.opening))
+    return before + next((f"{m.closings[0]}\n\n" for m in opened), "") + request.prefill
+
+
+async def scored_pieces(
+    server: KnownServer, request: ScoreRequest, prompt: str, add_special: bool
+) -> tuple[list[Piece], list[Piece], list[Notice]]:
+    """Return the tokens of a prompt and those of the text after it, or raise if they do not fit."""
+    text = request.text
+    # A template may end in a space, which the model reads as part of the first word.
+    is_templated = request.mode is Mode.CHAT and not request.prefill
+    gap = " " if is_templated and prompt.endswith(" ") and not text[:1].isspace() else ""
+    before = await server.tokenize(prompt.removesuffix(gap), add_special)
+    pieces = await server.split(gap + text, opening=not prompt)
+    spelt = b"".join(data for _, data in pieces).decode(errors="replace")
+    if pieces and not text.startswith(" "):
+        pieces[0] = pieces[0]._replace(data=pieces[0].data.removeprefix(b" "))
+    length, most = len(before) + len(pieces), server.context_length
+    if most and length >= most and not request.may_be_cut:  # it wants room to write a token
+        raise ModelError(
+            ErrorKind.CONTEXT_LENGTH,
+            f"The prompt and the text have {length:,} tokens, and this server scores at most "
+            f"{most - 1:,}. {HOW_TO_TRUNCATE}",
+        )
+    return before, pieces, [] if spelt.strip() == text.strip() else [Notice(RESPELT)]

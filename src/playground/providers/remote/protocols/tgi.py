@@ -15,19 +15,19 @@ from playground.providers.changes import left_out
 from playground.providers.remote.adapter import (
     Listing,
     RemoteAdapter,
-    count,
     max_tokens_override,
     plain_prompt,
 )
-from playground.providers.remote.assemble import Chunk, Text, finish_chunks
 from playground.providers.remote.errors import ServerError
-from playground.providers.remote.logprobs import encode, entry
-from playground.providers.remote.profile import ModelProfile, merge
-from playground.providers.remote.protocols.openai_wire import PATHS, build_body, post_and_read
-from playground.providers.remote.tool_fitting import refusal
+from playground.providers.remote.profile import ModelProfile
+from playground.providers.remote.protocols.openai_stream import build_body, post_and_read
 from playground.providers.remote.transport import DONE, is_event_stream
 from playground.providers.tokens import cut_at_stops
-from playground.wire.chat_messages import has_images
+from playground.wire.chat.requests import PATHS
+from playground.wire.chunks import Chunk, Text, count, finish_chunks
+from playground.wire.json_text import merge
+from playground.wire.logprobs import encode, entry
+from playground.wire.messages import has_images, refusal
 
 # TGI refuses these values, which only mean "off".
 _OFF = {"top_p": 1, "top_k": 0, "typical_p": 1}

@@ -10,17 +10,17 @@ from playground.core.params import EFFORT
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Request, ScoreRequest
 from playground.core.request_record import OnSend
-from playground.providers.remote.logprobs import within_top
-from playground.providers.remote.profile import merge
 from playground.providers.remote.protocols.known_server import KnownServer, Piece, spelt_tokens
-from playground.providers.remote.protocols.openai_scoring import read_prompt_logprobs
-from playground.providers.remote.protocols.scored_prompt import (
+from playground.providers.remote.protocols.openai_scoring import (
     chat_fields,
     prompt_before_answer,
+    read_prompt_logprobs,
     scored_pieces,
 )
 from playground.providers.tokens import NO_CONTEXT, vocabulary_bytes
-from playground.wire.chat_messages import has_images
+from playground.wire.json_text import merge
+from playground.wire.logprobs import within_top
+from playground.wire.messages import has_images
 
 _PROMPT_FIELDS = (
     "prompt", "messages", "tools", "chat_template", "chat_template_kwargs", "add_special_tokens",

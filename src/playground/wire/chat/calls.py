@@ -9,9 +9,8 @@ from typing import Any
 from playground.core.events import PartDelta
 from playground.core.messages import PartKind
 from playground.core.text import SurrogateJoiner
-from playground.providers.remote.adapter import count
-from playground.providers.remote.assemble import part_delta
-from playground.wire.provider_data import CUSTOM_CALL, EXTRA_CONTENT
+from playground.wire.chunks import count, part_delta
+from playground.wire.messages import CUSTOM_CALL, EXTRA_CONTENT
 
 
 @dataclass

@@ -1,23 +1,52 @@
-"""Reading requests' bodies, within limits on each and on all of them together."""
+"""The table of routes, reading request bodies within limits, and JSON responses."""
 
 import asyncio
 import json
-import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import msgspec
 from starlette.requests import Request
+from starlette.responses import Response
 
 from playground.core.limits import DEEPEST_NESTING, LARGEST_REQUEST
-from playground.server.errors import ApiError, busy
 from playground.wire.body import QUICKLY_READ
+from playground.wire.chat import replies as chat
 from playground.wire.json_text import sendable
+from playground.wire.served import ApiError
 
-Fields = TypeVar("Fields")
+Result = TypeVar("Result")
+
+ROUTES = {
+    "chat/completions": chat.CHAT,
+    "completions": chat.COMPLETIONS,
+}
+"""The protocol of each route under /v1 that generates text."""
+EMBEDDINGS = "embeddings"
+
 _MOST_HELD = 8 * LARGEST_REQUEST
-_PATIENCE_S = 60
+_READ_TIMEOUT_S = 60
+
+
+def json_response(
+    value: object, status: int = 200, headers: dict[str, str] | None = None
+) -> Response:
+    return Response(msgspec.json.encode(value), status, headers, "application/json")
+
+
+def error_response(error: ApiError, path: str) -> Response:
+    """Word an error in the protocol of the path, or in OpenAI's if the path has none."""
+    protocol = ROUTES.get(path.removeprefix("/v1/"), chat.CHAT)
+    return json_response(protocol.write_error(error), error.status, error.headers)
+
+
+def queue_full(what: str) -> ApiError:
+    error = ApiError(
+        429, f"playground has too many {what}. Try again in a moment.", code="queue_full"
+    )
+    error.headers["Retry-After"] = "1"
+    return error
 
 
 class BodyReader:
@@ -31,24 +60,24 @@ class BodyReader:
         try:
             _check_size(int(request.headers.get("content-length", 0)))
             try:
-                async with asyncio.timeout(_PATIENCE_S):
+                async with asyncio.timeout(_READ_TIMEOUT_S):
                     async for data in request.stream():
                         _check_size(len(body) + len(data))
                         if self._held + len(data) > _MOST_HELD:
-                            raise busy("large requests in hand")
+                            raise queue_full("large requests in progress")
                         body += data
                         self._held += len(data)
             except TimeoutError:
                 raise ApiError(
-                    408, f"The body did not come in {_PATIENCE_S} s. Send it again."
+                    408, f"The body did not come in {_READ_TIMEOUT_S} s. Send it again."
                 ) from None
             yield body
         finally:
             self._held -= len(body)
 
 
-async def off_the_loop(size: int, work: Callable[[], Fields]) -> Fields:
-    """Do work on a body: at once if it is small, and otherwise where it holds up no stream."""
+async def run_by_size(size: int, work: Callable[[], Result]) -> Result:
+    """Run work on a small body directly, and on a large one in a thread so streams keep going."""
     return await asyncio.to_thread(work) if size > QUICKLY_READ else work()
 
 
@@ -62,15 +91,6 @@ def parse_fields(body: bytearray) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise ApiError(400, "The body must be a JSON object.")
     return fields
-
-
-def convert(fields: dict[str, Any], kind: type[Fields]) -> Fields:
-    try:
-        return msgspec.convert(fields, kind)
-    except msgspec.ValidationError as error:
-        named = re.search(r"`\$\.(\w+)|field `(\w+)`", str(error))
-        param = (named[1] or named[2]) if named else ""
-        raise ApiError(400, f"{param or 'The body'} is wrong: {error}.", param) from None
 
 
 def _check_size(size: int) -> None:

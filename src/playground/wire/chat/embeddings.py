@@ -1,4 +1,4 @@
-"""The body and the answer of /v1/embeddings."""
+"""Reading and writing the requests and responses of OpenAI's embeddings endpoint."""
 
 import base64
 import struct
@@ -8,15 +8,14 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from playground.core.embedding import Embedded, EmbeddingRequest, Input
-from playground.server.bodies import convert
-from playground.server.errors import ApiError
-from playground.server.names import ServedModel, ServedModels
+from playground.wire.json_text import Json
+from playground.wire.served import ApiError, FindModel, ServedModel, convert
 from playground.wire.source import other_fields
 
 _NO_COUNT = "The provider did not count the tokens. usage has 0, since the protocol needs a number."
 
 
-class _Fields(Struct):
+class _EmbeddingFields(Struct):
     model: str
     input: str | list[str | int | list[int]]
     encoding_format: Literal["float", "base64"] | None = None
@@ -25,7 +24,7 @@ class _Fields(Struct):
     truncate: bool | None = None
 
 
-class AskedEmbeddings(NamedTuple):
+class ServedEmbeddings(NamedTuple):
     name: str
     served: ServedModel
     request: EmbeddingRequest
@@ -33,8 +32,8 @@ class AskedEmbeddings(NamedTuple):
     notices: list[str]
 
 
-def read_embeddings(fields: dict[str, Any], models: ServedModels) -> AskedEmbeddings:
-    own = convert(fields, _Fields)
+def read_embeddings(fields: dict[str, Any], find: FindModel) -> ServedEmbeddings:
+    own = convert(fields, _EmbeddingFields)
     given = [own.input] if isinstance(own.input, str) else own.input
     texts: list[Input] = [each for each in given if not isinstance(each, int)]
     if ids := [each for each in given if isinstance(each, int)]:
@@ -44,13 +43,13 @@ def read_embeddings(fields: dict[str, Any], models: ServedModels) -> AskedEmbedd
             )
         texts = [ids]
     request = EmbeddingRequest(texts, own.dimensions, own.input_type or "", bool(own.truncate))
-    unused = other_fields(fields, _Fields.__struct_fields__)
+    unused = other_fields(fields, _EmbeddingFields.__struct_fields__)
     notices = [f"Left out: {', '.join(unused)}."] if unused else []
     as_base64 = own.encoding_format == "base64"
-    return AskedEmbeddings(own.model, models.find(own.model), request.check(), as_base64, notices)
+    return ServedEmbeddings(own.model, find(own.model), request.check(), as_base64, notices)
 
 
-def embeddings_json(asked: AskedEmbeddings, embedded: Embedded) -> dict[str, Any]:
+def write_embeddings(asked: ServedEmbeddings, embedded: Embedded) -> dict[str, Any]:
     encode = _base64_of if asked.as_base64 else list
     rows = enumerate(embedded.rows)
     notices = [*asked.notices, *embedded.notices, *([_NO_COUNT] if embedded.tokens is None else [])]
@@ -67,3 +66,13 @@ def embeddings_json(asked: AskedEmbeddings, embedded: Embedded) -> dict[str, Any
 
 def _base64_of(row: Sequence[float]) -> str:
     return base64.b64encode(struct.pack(f"<{len(row)}f", *row)).decode()
+
+
+def write_embedding_request(model: str, request: EmbeddingRequest) -> Json:
+    return {"model": model, "input": request.texts, "dimensions": request.dimensions}
+
+
+def read_embedding_rows(response: Json) -> tuple[list[Any], object]:
+    """Return a response's vectors in the order of the inputs, and its count of tokens."""
+    items = sorted(response["data"], key=lambda item: item.get("index") or 0)
+    return [item["embedding"] for item in items], (response.get("usage") or {}).get("prompt_tokens")

@@ -1,4 +1,4 @@
-"""One reader for the shapes in which servers report logprobs."""
+"""Reading logprobs in every shape that servers report, and writing them in OpenAI's two."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from playground.core.events import Alternative, Token
 from playground.core.text import well_formed
-from playground.providers.tokens import piece_text
 
 # Servers pad with -3000, -9999 and the like. No real token is this unlikely.
 _SENTINEL = -1000
@@ -20,9 +19,12 @@ _SPELT_BYTES = re.compile(r"(?:bytes:)((?:\\x[0-9a-fA-F]{2}|[ -~])+)")
 _PLACEHOLDER = "The server sent a placeholder instead of a probability."
 _LAST_ONLY = "The server joined several tokens here, and gave only the last one's probability."
 
+# An alternative that is part of a character is spelt so. No such byte is a character by itself.
+_PART_OF_A_CHARACTER = re.compile(rb"\\x([89a-f][0-9a-f])")
+
 
 class Entry(NamedTuple):
-    """What a server said of one token, before it is matched with the reply's text."""
+    """A token's bytes and logprobs as a server reported them, before they are aligned with text."""
 
     piece: bytes
     token: Token
@@ -87,15 +89,6 @@ def entry(
     return Entry(piece, Token(spelt, value, tuple(known), rank, id=token_id, span=span, note=note))
 
 
-def within_top(token: Token, top_n: int) -> Token:
-    """Return a token with no more alternatives than were asked for."""
-    if not 0 < top_n < len(token.top):
-        return token
-    # Servers add the chosen token to the top N, where its place is not its rank.
-    rank = token.rank if (token.rank or 0) <= top_n else None
-    return replace(token, top=token.top[:top_n], rank=rank)
-
-
 def _read_object(item: Mapping[str, Any], stops: Sequence[str], joins: bool) -> Entry:
     piece, others = _piece(item), item.get("top_logprobs") or []
     token_id, logprob, top = item.get("id"), item.get("logprob"), read_top(others)
@@ -124,7 +117,7 @@ def _is_joined(
 def _is_joined_without_ids(
     piece: bytes, logprob: Any, top: Sequence[tuple[bytes, Any]], joins: bool
 ) -> bool:
-    """Return the same where the ids are gone, as they are behind Ollama."""
+    """Return whether several tokens were joined, for a server such as Ollama that sends no ids."""
     if LOST in piece or piece in dict(top):
         return False
     for other, value in top:
@@ -150,6 +143,11 @@ def encode(token: str | None) -> bytes:
     return well_formed(token or "").encode()
 
 
+def piece_text(piece: bytes) -> str:
+    """Return a token's text. Bytes that are only part of a character are spelt as \\xNN."""
+    return piece.decode("utf-8", "backslashreplace")
+
+
 def _unspell(escape: re.Match[bytes]) -> bytes:
     return bytes.fromhex(escape[1].decode())
 
@@ -162,3 +160,66 @@ def _real(value: Any) -> float | None:
 
 def _at(values: Sequence[Any], index: int) -> Any:
     return values[index] if index < len(values) else None
+
+
+def chat_logprobs(tokens: Iterable[Token], count: int | None) -> dict[str, Any] | None:
+    """Return the entries of the tokens that have a logprob, or None if none has or is wanted."""
+    content = [
+        {
+            "token": token.as_written,
+            "logprob": token.logprob,
+            "bytes": list(_bytes_of(token.as_written) if token.raw else token.text.encode()),
+            "top_logprobs": [
+                {"token": text, "logprob": logprob, "bytes": list(_bytes_of(text))}
+                for text, logprob in token.top[:count]
+            ],
+        }
+        for token in (() if count is None else tokens)
+        if token.logprob is not None
+    ]
+    return {"content": content, "refusal": None} if content else None
+
+
+def completion_logprobs(
+    tokens: list[Token], count: int | None, offset: int
+) -> dict[str, Any] | None:
+    """Return an entry for every token, with null for one that has no logprob."""
+    if count is None:
+        return None
+    offsets = []
+    for token in tokens:
+        offsets.append(offset)
+        offset += len(token.text)
+    return {
+        "tokens": [_spelling(token.as_written) for token in tokens],
+        "token_logprobs": [token.logprob for token in tokens],
+        "top_logprobs": [_top(token, count) for token in tokens],
+        "text_offset": offsets,
+    }
+
+
+def _top(token: Token, count: int) -> dict[str, float] | None:
+    """Return the alternatives by their text, and the token itself too, as OpenAI does."""
+    if token.logprob is None:
+        return None
+    top: dict[str, float] = {}
+    for text, logprob in (*token.top[:count], (token.as_written, token.logprob)):
+        top.setdefault(_spelling(text), logprob)
+    return top
+
+
+def _bytes_of(text: str) -> bytes:
+    return _PART_OF_A_CHARACTER.sub(lambda found: bytes([int(found[1], 16)]), text.encode())
+
+
+def _spelling(text: str) -> str:
+    return f"bytes:{text}" if _PART_OF_A_CHARACTER.search(text.encode()) else text
+
+
+def within_top(token: Token, top_n: int) -> Token:
+    """Return a token with no more alternatives than were asked for."""
+    if not 0 < top_n < len(token.top):
+        return token
+    # Servers add the chosen token to the top N, where its place is not its rank.
+    rank = token.rank if (token.rank or 0) <= top_n else None
+    return replace(token, top=token.top[:top_n], rank=rank)
