@@ -11,5 +11,5 @@ class DataFile(Struct, frozen=True, omit_defaults=True):
     encoding: str = ""
     sheet: str = ""
     limit: int | None = None
-    format: str = ""
-    """A key of `reading.READERS`. It overrides the ending of the path."""
+    data_format: str = ""
+    """A key of `reading.READERS`. It overrides the ending. `format` is an option of reports."""

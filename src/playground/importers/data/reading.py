@@ -82,10 +82,10 @@ def _read(
 ) -> Iterator[Row]:
     if os.fstat(file.fileno()).st_size > LARGEST_DATA:
         raise DataError(_TOO_LARGE)
-    name = (data.format or Path(data.path).suffix).lower().removeprefix(".")
+    name = (data.data_format or Path(data.path).suffix).lower().removeprefix(".")
     if name in _UNREADABLE:
         raise DataError(f"it is {_UNREADABLE[name]}. Save it as CSV, JSONL or xlsx")
-    if data.format and name not in READERS:
+    if data.data_format and name not in READERS:
         raise DataError(f'there is no data format "{name}". {suggest(name, [*READERS])}')
     return READERS.get(name, _read_unnamed)(file, data, wanted, notices, most)
 
