@@ -163,7 +163,7 @@ def read_lines(
             yield line.removeprefix("\ufeff")  # on any line, since files get joined
     except NotTextError as error:
         cure = "Save the file as UTF-8, or name its encoding, as in --encoding windows-1252"
-        raise DataError(f"this is {error}. {cure}", error.line) from None
+        raise DataError(f"this is {error}. {cure} or utf-16le", error.line) from None
 
 
 READERS: dict[str, _Reader] = {
