@@ -1,5 +1,7 @@
 """Reading the rows of a file, as people save it."""
 
+from typing import ClassVar
+
 from msgspec import Struct
 
 
@@ -11,5 +13,5 @@ class DataFile(Struct, frozen=True, omit_defaults=True):
     encoding: str = ""
     sheet: str = ""
     limit: int | None = None
-    data_format: str = ""
+    data_format: ClassVar[str] = ""  # temporary
     """A key of `reading.READERS`. It overrides the ending. `format` is an option of reports."""
