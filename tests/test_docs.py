@@ -15,7 +15,7 @@ from playground.core.request import ModelRef
 from playground.providers.catalog import catalog
 from playground.reports.embeddings import embedding_json
 from playground.reports.results import result_json
-from playground.tui.actions import ACTIONS
+from playground.tui.actions import ACTIONS, Where
 from playground.tui.keymap import key_label
 from tests.config.test_settings import load_all
 from tests.support.bench import ask
@@ -33,9 +33,9 @@ def test_every_key_is_listed():
         (
             ", ".join(f"`{key_label(key)}`" for key in a.keys.split(",") if key) or "none",
             a.id,
-            a.description + " †" * a.yields,
+            a.description,
         )
-        for a in ACTIONS.values()
+        for a in sorted(ACTIONS.values(), key=lambda a: list(Where).index(a.where))
     ]
 
 

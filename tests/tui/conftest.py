@@ -70,10 +70,10 @@ class User:
     async def mouse_down(self, target):
         await self._mouse(events.MouseDown, target)
 
-    async def click(self, text):
+    async def click(self, text, button=1):
         cell = self.find(text)
-        await self.mouse_down(cell)
-        await self._mouse(events.MouseUp, cell)
+        await self._mouse(events.MouseDown, cell, button)
+        await self._mouse(events.MouseUp, cell, button)
 
     async def drag(self, start, end):
         await self.mouse_down(start)

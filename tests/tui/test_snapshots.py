@@ -54,6 +54,11 @@ def test_inspector_light(compare):
     assert compare(asking_then("tab", "2", "right", "down"), SMALL, theme="light")
 
 
+@pytest.mark.parametrize("size", [SMALL, LARGE], ids=["small", "large"])
+def test_token_menu(compare, size):
+    assert compare(asking_then("tab", "right", "down", "right", "enter", "t"), size)
+
+
 def test_no_color(compare, monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     assert compare(asking_then(), SMALL)

@@ -23,7 +23,7 @@ async def test_follow_up_run_again_flip_edit_and_start_afresh(server, open_app):
     numbered(server)
     async with open_app("lab:m") as user:
         await user.ask("one")
-        await user.see("ctrl+l afresh")
+        await user.see("ctrl+l new chat")
         await user.ask("two")
         await user.press("f2", *"0.5", "enter", "enter")
         await user.see("‹ 2/2 › temperature 0.50")

@@ -18,10 +18,9 @@ from playground.core.errors import UsageError
 from playground.core.text import printable
 from playground.session.workbench import Workbench
 from playground.tui import editor
-from playground.tui.actions import ACTIONS
 from playground.tui.compat import PatchedApp
 from playground.tui.errors import logged
-from playground.tui.keymap import Keymap
+from playground.tui.keymap import Keymap, binding
 from playground.tui.screens.main import MainScreen
 from playground.tui.state import AppState
 from playground.tui.styles import Styles
@@ -40,10 +39,7 @@ class PlaygroundApp(PatchedApp, inherit_bindings=False):
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False  # ours shows keys, and starts faster
     VERTICAL_BREAKPOINTS = [(0, "-short"), (28, "-medium"), (50, "-tall")]  # noqa: RUF012
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(ACTIONS["quit"].keys, "quit", priority=True, id="quit"),
-        Binding("ctrl+c", "help_quit"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [binding("quit"), Binding("ctrl+c", "help_quit")]
 
     def __init__(self, workbench: Workbench, config: Config) -> None:
         # With ANSI colours, NO_COLOR removes them all instead of turning them grey.

@@ -1,6 +1,8 @@
-"""Logging the errors that the interface shows, and wording a crash."""
+"""Logging the errors that the interface shows, and formatting a crash's traceback."""
 
 import traceback
+
+from textual.widget import Widget
 
 from playground.core.errors import UsageError
 from playground.core.log import get_logger
@@ -15,6 +17,12 @@ def logged(error: UsageError) -> str:
     """Log an error that the user is about to see, and return its message."""
     _log.info("shown to the user", exc_info=error)
     return str(error)
+
+
+def warn(widget: Widget, text: str) -> None:
+    """Show a warning in place of earlier ones, or a few wrong keys would fill the screen."""
+    widget.app.clear_notifications()
+    widget.notify(text, severity="warning", timeout=4)
 
 
 def short_traceback(error: BaseException) -> str:

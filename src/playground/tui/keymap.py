@@ -20,28 +20,30 @@ _NAMED_KEYS = {key.value for key in Keys if key.value.isalnum()}
 
 
 def bindings(where: Where) -> list[BindingType]:
-    # With priority they run in the order typed, not after a trip through the widget's queue.
-    return [
-        Binding(
-            a.keys or _no_key(a.id),
-            a.call or a.id,
-            a.description,
-            show=False,
-            priority=True,
-            id=a.id,
-        )
-        for a in ACTIONS.values()
-        if a.where is where
-    ]
+    """Return the bindings of all the actions that work in one place."""
+
+    def call(action: Action) -> str:
+        if where is Where.TOKEN:
+            return f"perform_on_token('{action.id}')"
+        return f"screen.perform('{action.id}')" if action.check else action.call
+
+    return [binding(a.id, call(a)) for a in ACTIONS.values() if a.where is where]
+
+
+def binding(name: str, call: str = "") -> Binding:
+    """Bind the keys of the action `name`, wherever the config moves them, to a Textual action."""
+    # With priority, keys act in the order typed, and not after a trip through a widget's queue.
+    keys = ACTIONS[name].keys or _no_key(name)
+    return Binding(keys, call or name, show=False, priority=True, id=name)
 
 
 def _no_key(action: str) -> str:
-    """Return a key that nobody has, since Textual takes no binding without one."""
+    """Return a key that no keyboard has, since Textual takes no binding without one."""
     return f"no_key_{action}"
 
 
 class Keymap:
-    """The keys in force: the defaults, with the config's changes."""
+    """The keys in force. A key that the config binds is taken from any default that has it."""
 
     def __init__(self, section: Section) -> None:
         self._rebound: dict[str, tuple[str, ...]] = section.read(_KeysTable)
@@ -54,7 +56,7 @@ class Keymap:
 
     @property
     def changes(self) -> dict[str, str]:
-        """The rebound keys, for Textual."""
+        """The keys that differ from the defaults, in the form of a Textual keymap."""
         return {name: ",".join(keys) or _no_key(name) for name, keys in self._keys.items()}
 
     def keys(self, action: str) -> list[str]:
@@ -62,20 +64,20 @@ class Keymap:
 
     def label(self, action: str) -> str:
         """Return the action's first key as it is shown, or the palette's if it has none."""
-        return key_label((self.keys(action) or self.keys("palette"))[0])
+        return next(map(key_label, self.keys(action) or self.keys("palette")), "(no key)")
 
     def _settle_clashes(self, action: Action, location: Location) -> None:
-        nested = ({Where.PANE, Where.REPLY}, {Where.SIDEBAR, Where.SLIDER})
+        nested = ({Where.PANE, Where.REPLY, Where.TOKEN}, {Where.SIDEBAR, Where.SLIDER})
         for other in ACTIONS.values():
             places = {action.where, other.where}
-            meet = len(places) == 1 or Where.ANYWHERE in places or places in nested
+            meet = len(places) == 1 or Where.ANYWHERE in places or any(places <= n for n in nested)
             if len(places) > 1 and not places.isdisjoint(OWN_SCREENS):
                 meet = not _ON_EVERY_SCREEN.isdisjoint({action.id, other.id})
             clashing = set(self.keys(action.id)) & set(self.keys(other.id))
             if other is action or not (meet and clashing):
                 continue
-            if other.id in self._rebound or not other.yields:
-                problem = f'takes "{min(clashing)}", which {other.id} has. Rebind that as well.'
+            if other.id in self._rebound:
+                problem = f'takes "{min(clashing)}", which {other.id} has too. Change one of them.'
                 raise location.error(problem)
             self._keys[other.id] = [key for key in self.keys(other.id) if key not in clashing]
 
@@ -100,8 +102,8 @@ def _read_keys(spellings: tuple[str, ...], location: Location) -> list[str]:
         if not known or not set(modifiers) <= {"ctrl", "shift", "alt", "super"}:
             hint = suggest(name, _NAMED_KEYS) if not known else 'Write it like "ctrl+r".'
             raise location.error(f'has "{written}", which is no key. {hint}')
-        (binding,) = Binding.make_bindings([(name, "")])  # spells "?" as question_mark
-        keys.append("+".join([*sorted(modifiers), binding.key]))
+        (spelt,) = Binding.make_bindings([(name, "")])  # spells "?" as question_mark
+        keys.append("+".join([*sorted(modifiers), spelt.key]))
     if not keys:
         raise location.error("needs at least one key.")
     return keys

@@ -11,6 +11,8 @@ async def test_the_key_cuts_a_refused_prompt_and_the_turns_after_it(open_app):
         await user.see("5,001 tokens")
         await user.see("Press C in this pane")
         await user.see("C truncate")
+        assert user.find("5,001 tokens")[1] < user.find("Press C in this pane")[1]
+        assert "--truncate" not in user.text
         await user.press("tab", "C")
         await user.wait_for_replies()
         cut, refused = (pane.reply for pane in user.panes)

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 
 from playground.client.repeated_sampling import draw_samples
-from playground.core.conversation_tree import Origin
-from playground.core.errors import UsageError
 from playground.core.reply import Reply
 from playground.core.samples import Samples
 from playground.session.conversation import new_reply
@@ -17,8 +15,6 @@ from playground.tui.screens.main import MainScreen
 def sample(screen: MainScreen) -> None:
     """Show the samples of this prompt, or of the attempt that this one came from, or draw some."""
     state, pane, turn = screen.state, screen.grid.current.pane, selected_turn(screen)
-    if turn.origin is Origin.SCORED:
-        raise UsageError("This text was scored, not asked for. There is nothing to sample.")
 
     def answered(chosen: Reply | str) -> None:
         if isinstance(chosen, Reply):

@@ -3,7 +3,7 @@
 import asyncio
 import math
 
-from playground.core.errors import ModelError, UsageError
+from playground.core.errors import ModelError
 from playground.core.text import excerpt
 from playground.core.token_place import section_tokens
 from playground.reports.fields import ReplyField, format_field, least_sure_first
@@ -28,30 +28,25 @@ async def fields(screen: MainScreen) -> None:
     body, turn = screen.grid.current.body, selected_turn(screen)
     reply, revision = turn.shown, turn.shown.revision
     found = await asyncio.to_thread(least_sure_first, reply)
-    if not found:
-        raise UsageError("This reply has no fields: it is not JSON, and calls no tool with any.")
 
     def item(each: ReplyField) -> Item:
         path, value, chance = format_field(reply, each)
-        tokens, own = (
-            section_tokens(reply, each.section),
-            range(each.field.first, each.field.last + 1),
-        )
-        forced = "forced · " * any(map(tokens.is_forced, own))
-        return Item(f"{excerpt(path, 60)} = {value[:200]}", forced + chance)
+        forced = any(map(section_tokens(reply, each.section).is_forced, _span(each)))
+        return Item(f"{excerpt(path, 60)} = {value[:200]}", "forced · " * forced + chance)
 
     def go(each: ReplyField) -> None:
         if reply.revision == revision:
-            tokens, own = (
-                section_tokens(reply, each.section),
-                range(each.field.first, each.field.last + 1),
-            )
-            at = min(own, key=lambda at: math.inf if (p := tokens.logprob(at)) is None else p)
+            logprob = section_tokens(reply, each.section).logprob
+            at = min(_span(each), key=lambda at: math.inf if (p := logprob(at)) is None else p)
             body.show_tokens()
             body.move_cursor(body.position(turn, at, each.section))
 
     options = await asyncio.to_thread(lambda: [(item(each), each) for each in found])
     screen.ask(FieldChooser("Fields, the least sure first", options), go)
+
+
+def _span(each: ReplyField) -> range:
+    return range(each.field.first, each.field.last + 1)
 
 
 def prompt_tokens(screen: MainScreen) -> None:

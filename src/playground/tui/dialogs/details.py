@@ -1,4 +1,4 @@
-"""How a reply came about: its request, its usage and its cost."""
+"""The dialog that shows a reply's request, usage and cost."""
 
 import asyncio
 from typing import ClassVar
@@ -14,10 +14,10 @@ from playground.core.request_record import LocalPromptRecord
 from playground.core.text import one_line, printable
 from playground.reports.details import facts, format_cost
 from playground.reports.request_code import FORMS
-from playground.tui.actions import ACTIONS
 from playground.tui.background import start_latest
 from playground.tui.clipboard import copy
 from playground.tui.dialogs.dialog import Dialog
+from playground.tui.keymap import binding
 from playground.tui.state import AppState
 
 _LONGEST_SHOWN = 20_000
@@ -27,8 +27,8 @@ _AS_READ = "as the model read it"
 
 class DetailsDialog(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(ACTIONS["copy"].keys, "copy", priority=True, id="copy"),
-        Binding(ACTIONS["details"].keys, "dismiss", priority=True, id="details"),
+        binding("copy"),
+        binding("details", "dismiss"),
         Binding("right,tab", "turn(1)", priority=True),
         Binding("left,shift+tab", "turn(-1)", priority=True),
     ]
@@ -49,7 +49,7 @@ class DetailsDialog(Dialog[None]):
         with VerticalScroll(classes="dialog") as dialog:
             dialog.border_title = "Details"
             hint = Content(f"{self._state.keymap.label('copy')} copy").stylize("@click=screen.copy")
-            dialog.border_subtitle = hint + " · ←→ another form · ↑↓ scroll · esc close"
+            dialog.border_subtitle = hint + " · ←→ format · ↑↓ scroll · esc close"
             yield from (Static(_fact(*pair)) for pair in facts(self._reply).items())
             yield from (self._cost, self._tabs, self._request)
 
@@ -79,7 +79,7 @@ class DetailsDialog(Dialog[None]):
     async def _show_request(self) -> None:
         text = await asyncio.to_thread(self._forms[self._form], self._reply)
         if (more := len(text) - _LONGEST_SHOWN) > 0:
-            text = f"{text[:_LONGEST_SHOWN]}\n… and {more:,} more characters, which a copy has."
+            text = f"{text[:_LONGEST_SHOWN]}\n… and {more:,} more characters, which are copied too."
         self._request.update(Content(printable(text)))
 
     async def _show_cost(self) -> None:

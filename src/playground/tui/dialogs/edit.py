@@ -5,17 +5,17 @@ from collections.abc import Callable
 from typing import ClassVar, TypeVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.content import Content
 from textual.widgets import Static
 
 from playground.core.errors import UsageError
 from playground.core.text import one_line, printable, well_formed
-from playground.tui.actions import ACTIONS
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.editor import edit_outside
 from playground.tui.errors import logged
+from playground.tui.keymap import binding
 from playground.tui.state import AppState
 from playground.tui.widgets.text_box import TextBox
 
@@ -23,12 +23,9 @@ Result = TypeVar("Result")
 
 
 class EditDialog(Dialog[Result]):
-    """Edits a text. Its result is what `read` makes of that, and it stays open if that fails."""
+    """Edits a text, and returns it as parsed by `read`. If parsing fails, it stays open."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(ACTIONS[name].keys, name, priority=True, id=name)
-        for name in ("run", "new_line", "editor")
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [*map(binding, ("run", "new_line", "editor"))]
 
     def __init__(
         self,
@@ -39,7 +36,7 @@ class EditDialog(Dialog[Result]):
         verb: str = "run",
         about: str = "",
     ) -> None:
-        """`read` runs on a thread, and may raise `UsageError`. `about` stands above the text."""
+        """`read` runs on a thread, and may raise `UsageError`. `about` is shown above the text."""
         super().__init__()
         self._heading = title
         self._read = read
@@ -50,7 +47,7 @@ class EditDialog(Dialog[Result]):
         self._error = Static(id="message")
         self._box = TextBox(text)
         self._may_drop = self._box.text
-        """The text that closing would drop without a word: the first, or one that was warned of."""
+        """The text that closing discards without a warning: the original, or one warned about."""
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
@@ -65,14 +62,14 @@ class EditDialog(Dialog[Result]):
         try:
             self.dismiss(await asyncio.to_thread(self._read, well_formed(self._box.text)))
         except UsageError as error:
-            self._say(logged(error))
+            self._show_error(logged(error))
 
     def action_close(self) -> None:
         if self._box.text == self._may_drop:
             self.dismiss()
         else:
             self._may_drop = self._box.text
-            self._say("Press esc again to drop this change.")
+            self._show_error("Press esc again to drop this change.")
 
     def action_new_line(self) -> None:
         self._box.action_new_line()
@@ -80,7 +77,7 @@ class EditDialog(Dialog[Result]):
     def action_editor(self) -> None:
         edit_outside(self, self._box.text, self._box.rewrite)
 
-    def _say(self, text: str) -> None:
+    def _show_error(self, text: str) -> None:
         self._error.update(Content(printable(text)))
         self._error.display = True
 

@@ -11,6 +11,7 @@ from textual.widgets import Input, Static
 from playground.tui.actions import ACTIONS, Task
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.key_search import search_actions
+from playground.tui.keymap import binding
 from playground.tui.screens.chrome import legend
 from playground.tui.state import AppState
 from playground.tui.widgets.key_list import KeyList
@@ -18,8 +19,8 @@ from playground.tui.widgets.text_input import text_input
 
 _INTRODUCTION = (
     "A token's {mark} shows its {measure}; {unrated} italics have none. Point at a token, or press "
-    "the arrows in a pane, to see what else it might have been. Under each reply are the time "
-    "to its first token, its speed, its length and its perplexity."
+    "the arrows in a pane, to see its alternatives. Press {menu} on it, or right-click it, for its "
+    "menu. Under each reply are its time to first token, speed, length and perplexity."
 )
 _SCROLL_KEYS = {
     "up": "scroll_up",
@@ -34,7 +35,7 @@ _SCROLL_KEYS = {
 class HelpScreen(Dialog[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (136, "-wide")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(ACTIONS["help"].keys, "dismiss", priority=True, id="help"),
+        binding("help", "dismiss"),
         *(Binding(key, f"scroll('{how}')", priority=True) for key, how in _SCROLL_KEYS.items()),
     ]
 
@@ -66,5 +67,6 @@ class HelpScreen(Dialog[None]):
 
 def _introduction(state: AppState) -> Text:
     mark, unrated = ("tint", "grey") if state.styles.tinted else ("underline", "faint")
-    words = _INTRODUCTION.format(mark=mark, measure=state.measure, unrated=unrated)
+    menu = state.keymap.label("token_menu")
+    words = _INTRODUCTION.format(mark=mark, measure=state.measure, unrated=unrated, menu=menu)
     return Text.assemble(words, "\n\n", *(span[:2] for span in legend(state)))

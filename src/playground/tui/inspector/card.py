@@ -20,7 +20,7 @@ from playground.core.events import Token
 from playground.core.reply import Reply
 from playground.core.text import one_line, spell_out
 from playground.tui.styles import Styles
-from playground.tui.widgets.bar import Span, clip, spread, width_of
+from playground.tui.widgets.bar import Span, border, clip, framed, width_of
 
 WIDTH = 40
 _BAR_CELLS, _PERCENT_CELLS = 12, 7
@@ -56,18 +56,13 @@ class Card:
         if 0 < width_of(self.buttons) < self._width - 2:
             body.append(self.buttons)
 
-        side = Span("│", styles.muted)
-        inner = [
-            spread(
-                [side, Span(" ", styles.text), *line], Span(" ", styles.text), [side], self._width
-            )
-            for line in body
+        source = clip(self._source(), self._width - 4) if rows else ""
+        footer = Span(source and f" {source} ", styles.muted)
+        return [
+            border("╭╮", self._title(), [], styles.muted, self._width),
+            *(framed(line, styles.muted, styles.text, self._width) for line in body),
+            border("╰╯", [footer], [], styles.muted, self._width),
         ]
-        source = self._source() if rows else ""
-        bottom = self._edge(
-            "╰╯", [Span(source and f" {clip(source, self._width - 4)} ", styles.muted)]
-        )
-        return [self._edge("╭╮", self._title()), *inner, bottom]
 
     def _source(self) -> str:
         return _SOURCES[self._reply.probabilities]
@@ -157,11 +152,6 @@ class Card:
             ),
             Span(format_percent(share).rjust(_PERCENT_CELLS), style),
         ]
-
-    def _edge(self, corners: str, label: list[Span]) -> list[Span]:
-        frame = self._styles.muted
-        start, end = [Span(corners[0], frame), *label], [Span(corners[1], frame)]
-        return spread(start, Span("─", frame), end, self._width)
 
 
 def share_bar(share: float, cells: int) -> str:

@@ -8,15 +8,14 @@ from textual import events
 from textual.geometry import Offset, Region, Size
 from textual.strip import Strip
 
-from playground.core.token_place import ANSWER, written_before
+from playground.core.token_place import written_before
 from playground.session.lens import distributions, shaping_params, why_no_lens
 from playground.tui.background import start_latest
 from playground.tui.inspector.card import WIDTH, Card, place
 from playground.tui.state import AppState
 from playground.tui.transcript.layout import TokenPosition
 from playground.tui.transcript.token_view import TokenView
-from playground.tui.widgets.bar import Span, action_at, to_strip
-from playground.tui.widgets.canvas import Canvas
+from playground.tui.widgets.bar import Canvas, Span, action_at, to_strip
 
 if TYPE_CHECKING:
     from playground.sampling.lens import Distribution
@@ -38,6 +37,7 @@ class Inspector(Canvas):
         self._strips: list[Strip] = []
         self._box = Region()
         self._pinned = False
+        self._hidden = False
         self._hovered = ""
         self._lens_position: TokenPosition | None = None
         self._distribution: Distribution | None = None
@@ -51,6 +51,11 @@ class Inspector(Canvas):
         elif view is owner:
             focused = self.screen.focused
             self._owner = focused if isinstance(focused, TokenView) else None
+        self._update()
+
+    def hide(self, hidden: bool) -> None:
+        """Keep the card out of sight, as when the token's menu takes its place, or show it."""
+        self._hidden = hidden
         self._update()
 
     def render_line(self, y: int) -> Strip:
@@ -123,7 +128,7 @@ class Inspector(Canvas):
         view, state = self._owner, self._state
         position = view.inspected if view else None
         anchor = view.token_region(position) if view and position else None
-        if not (view and position and anchor):
+        if self._hidden or not (view and position and anchor):
             self._shown, self._pinned, self.display = None, False, False
             return
         lens = position == view.cursor and (state.lens or view.keeps_cursor)
@@ -160,11 +165,10 @@ class Inspector(Canvas):
             card.scorer = state.workbench.title_of(reply.model)
         if position == view.cursor:
             card.can_branch = position.place is not None and not position.block.turn.reply.is_score
-            buttons = (
-                {"leave_parameters": "back to the reply"}
-                if view.keeps_cursor
-                else _buttons(position)
-            )
+            buttons = {"branch": "branch", "lens": "sampler"} if card.can_branch else {}
+            buttons["token_menu"] = "menu"
+            if view.keeps_cursor:
+                buttons = {"leave_parameters": "back to the reply"}
             for name, words in buttons.items():
                 click = f"screen.perform('{name}')"
                 card.buttons += [
@@ -190,11 +194,3 @@ class Inspector(Canvas):
         async for distribution in distributions(workbench, reply, position.token, before):
             self._distribution, self._shown = distribution, None
             self._update()
-
-
-def _buttons(position: TokenPosition) -> dict[str, str]:
-    """Return the actions that apply to a token, with their words."""
-    if (place := position.place) is None:
-        return {}
-    names = ["branch", *(["fork"] if place.section == ANSWER else []), "ban"]
-    return {name: name for name in (*([] if position.block.turn.reply.is_score else names), "lens")}

@@ -13,6 +13,7 @@ from playground.reports.summary import format_tool
 from playground.session.conversation import latest_turn
 from playground.tui.actions import Where
 from playground.tui.state import AppState
+from playground.tui.transcript.token_view import TokenView
 from playground.tui.widgets.bar import Bar, Span, clip, spread, width_of
 
 _OPPOSITES = str.maketrans("≥≤", "<>")
@@ -38,7 +39,7 @@ def legend(state: AppState) -> list[Span]:
 
 
 def tabs(state: AppState) -> list[Span]:
-    """Return the ways from the panes to the set and to the requests, once there are any."""
+    """Return the tabs that lead to the set and to the requests, if either is open."""
     others = {}
     if state.open_set:
         others["sets"] = f"set {state.open_set.tab_text}"
@@ -98,7 +99,7 @@ class TopBar(Bar):
             settings = describe_params(workbench.params)
             settings += [name for name in ("system", "prefill") if getattr(workbench, name)]
             if workbench.limiter.sequential:
-                settings.append("in turn")
+                settings.append("one at a time")
             room = width - width_of([*left, *right]) - 2
             text = " · ".join(settings)
             if cell_len(text) > room:
@@ -108,11 +109,12 @@ class TopBar(Bar):
 
 
 _FOLLOW_UP_HINTS = [
-    ("run", "send"), ("run_again", "again"), ("edit", "edit"), ("afresh", "afresh"),
-    ("next_area", "panes"), ("palette", "commands"), ("parameters", "parameters"),
+    ("run", "send"), ("next_area", "inspect"), ("run_again", "rerun"), ("edit", "edit"),
+    ("afresh", "new chat"), ("palette", "commands"), ("parameters", "parameters"),
     ("history", "history"), ("export", "export"), ("score", "score"), ("presets", "presets"),
     ("add_pane", "add pane"), ("quit", "quit"),
 ]  # fmt: skip
+_CHOOSE_A_TOKEN = ("token_left token_right", "choose a token")
 _HINTS = {
     Where.PROMPT: [
         ("run", "run"), ("new_line", "new line"), ("next_area", "panes"),
@@ -121,15 +123,11 @@ _HINTS = {
         ("insert_file", "file"), ("score", "score"), ("quit", "quit"),
     ],
     Where.PANE: [
-        ("token_left token_right", "inspect"), ("run_pane", "run"), ("copy", "copy"),
-        ("why", "why"), ("details", "details"), ("palette", "commands"), ("markdown", "Markdown"),
-        ("next_doubt", "doubt"), ("fields", "fields"), ("prompt_tokens", "prompt tokens"),
-        ("conversation", "conversation"), ("cross_score", "cross-score"),
-        ("disagreement", "differ"), ("samples", "answers"),
-        ("tree", "tree"), ("matrix", "matrix"), ("sweep", "sweep"), ("adopt", "adopt"),
-        ("tune", "parameters"), ("maximise", "maximise"),
-        ("to_prompt", "prompt"), ("change_model", "model"),
-        ("duplicate", "duplicate"), ("close", "close"),
+        _CHOOSE_A_TOKEN, ("run_pane", "rerun"), ("copy", "copy"),
+        ("why", "why"), ("details", "details"), ("palette", "commands"), ("to_prompt", "prompt"),
+        ("markdown", "Markdown"), ("next_doubt", "next unsure token"), ("tune", "parameters"),
+        ("maximise", "maximise"), ("change_model", "model"), ("duplicate", "duplicate"),
+        ("close", "close"), ("conversation", "edit messages"), ("tree", "branches"),
     ],
     Where.SLIDER: [
         ("decrease increase", "adjust"), ("", "or type"), ("control_up control_down", "choose"),
@@ -151,7 +149,13 @@ class Hints(Bar):
         self.where = Where.PROMPT
         self.cancellable = False
         self.maximised = False
-        self.continuable = False
+        self.body: TokenView | None = None
+        """The transcript of the current pane."""
+        self._on_token = False
+
+    def follow_cursor(self, body: TokenView) -> None:
+        if body is self.body and bool(body.cursor) != self._on_token:
+            self.sync()
 
     def spans(self, width: int) -> list[Span]:
         styles, hints = self.state.styles, list(_HINTS[self.where])
@@ -161,7 +165,11 @@ class Hints(Bar):
         if self.maximised and self.where is Where.PANE:
             hints.remove(("maximise", "maximise"))
             hints.insert(0, ("maximise", "show all panes"))
-        if self.continuable and self.where is Where.PANE:
+        self._on_token = bool(self.body and self.body.cursor)
+        if self._on_token and self.where is Where.PANE:
+            hints[hints.index(_CHOOSE_A_TOKEN)] = ("token_left token_right", "move")
+            hints.insert(0, ("token_menu", "token menu"))
+        elif self.body and self.body.can_continue and self.where is Where.PANE:
             hints.insert(0, ("continue", "continue"))
         if self.cancellable and self.where is Where.PANE:
             hints.insert(0, ("cancel", "cancel"))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar, TypeVar
 
 from textual import events, on
+from textual.actions import SkipAction
 from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Horizontal
@@ -20,7 +21,7 @@ from playground.session.conversation import latest_turn, run_again
 from playground.tui.actions import ACTIONS, Where
 from playground.tui.background import start_latest
 from playground.tui.dialogs.dialog import Dialog
-from playground.tui.errors import logged
+from playground.tui.errors import logged, warn
 from playground.tui.inspector.overlay import Inspector
 from playground.tui.keymap import bindings
 from playground.tui.screens.chrome import Hints, TopBar
@@ -45,7 +46,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     BLANK = True
     AUTO_FOCUS = "Prompt"
-    BINDINGS: ClassVar[list[BindingType]] = bindings(Where.ANYWHERE)
+    BINDINGS: ClassVar[list[BindingType]] = [*bindings(Where.ANYWHERE), *bindings(Where.TOKEN)]
 
     def __init__(self, state: AppState) -> None:
         super().__init__()
@@ -54,7 +55,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         """Whether the user wants the sidebar. With None, it shows if there is room."""
         self.inspector = Inspector(state, self._room_for_card)
         self.drawer = Drawer(state)
-        self.grid = PaneGrid(state, self.inspector.follow, self.drawer.sync)
+        self.grid = PaneGrid(state, self._inspection_changed, self.drawer.sync)
         self.sidebar = Sidebar(state)
         self.prompt = Prompt(state)
         self.top_bar = TopBar(state, lambda: self.sidebar.display)
@@ -90,19 +91,22 @@ class MainScreen(Screen[None], inherit_bindings=False):
     @on(Adjusted)
     @on(PaneGrid.Changed)
     @on(events.DescendantFocus)
-    @on(events.ScreenResume)
     def sync(self) -> None:
         """Bring every part of the screen up to date with the state."""
         hints, where = self._hints, self._where()
         panes = [self.grid.current.pane] if where is Where.PANE else self.state.workbench.panes
         hints.where, hints.maximised = where, self.grid.maximised
-        hints.continuable = self.grid.current.body.can_continue
+        hints.body = self.grid.current.body
         hints.cancellable = any(pane.running for pane in panes)
         for view in self.grid.views:
             view.body.keeps_cursor = where is Where.SLIDER and view is self.grid.current
         for part in (hints, self.top_bar, self.sidebar, self.grid, self.drawer, self.prompt):
             part.sync()
         self.state.touch()
+
+    def on_screen_resume(self) -> None:
+        self.inspector.hide(False)
+        self.sync()
 
     def repaint(self) -> None:
         self.grid.repaint()
@@ -121,24 +125,44 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.show_sidebar(True)
 
     async def action_perform(self, name: str) -> bool:
-        """Run an action from the keymap, wherever the focus is. Return whether it was handled."""
-        action = ACTIONS[name]
-        method = f"action_{(action.call or action.id).partition('(')[0]}"
+        """Run an action by its id, wherever the focus is, or show why it is unavailable.
+
+        Return whether it was handled.
+        """
+        action, view = ACTIONS[name], self.grid.current
+        method = f"action_{action.call.partition('(')[0]}"
         if action.where is Where.SLIDER and not hasattr(self.sidebar.current, method):
             self.sidebar.select_param("temperature")
         targets: dict[Where, Widget] = {
-            Where.ANYWHERE: self,
             Where.PROMPT: self.prompt,
             Where.PANE: self.grid,
-            Where.REPLY: self.grid.current.body,
+            Where.REPLY: view.body,
             Where.SIDEBAR: self.sidebar,
             Where.SLIDER: self.sidebar.current,
         }
-        if action.where is Where.REPLY:
-            self.grid.focus_pane(self.grid.current.pane)
+        if action.where in (Where.REPLY, Where.TOKEN):
+            self.grid.focus_pane(view.pane)
         elif action.where in (Where.SIDEBAR, Where.SLIDER):
             self.show_sidebar(True)
-        return await self.app.run_action(action.call or action.id, targets[action.where])
+        if action.where is Where.TOKEN and not view.body.cursor:
+            view.body.action_step(1)
+        try:
+            await self.check_available(name)
+        except UsageError as error:
+            warn(self, logged(error))
+            return True
+        return await self.app.run_action(action.call, targets.get(action.where, self))
+
+    async def action_perform_on_token(self, name: str) -> None:
+        """Run an action if the cursor is on a token, or else leave its key to other actions."""
+        if not (isinstance(self.focused, TokenView) and self.focused.cursor):
+            raise SkipAction
+        await self.action_perform(name)
+
+    async def check_available(self, name: str) -> None:
+        """Raise `UsageError` if the action `name` cannot be done now."""
+        if check := ACTIONS[name].check:
+            await _awaited((await _import_command(check))(self))
 
     async def action_run_again(self) -> None:
         workbench = self.state.workbench
@@ -153,17 +177,15 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     async def action_command(self, name: str, arguments: Sequence[object] = ()) -> None:
         """Import and run a function of the `commands` package, named as "module:function"."""
-        command = await asyncio.to_thread(pkgutil.resolve_name, f"{_COMMANDS}.{name}")
+        command = await _import_command(name)
         await self._run_or_warn(lambda: command(self, *arguments))
 
     async def _run_or_warn(self, work: Callable[[], object]) -> None:
         """Run `work`, and show a `UsageError` from it as a warning."""
         try:
-            if inspect.isawaitable(outcome := work()):
-                await outcome
+            await _awaited(work())
         except UsageError as error:
-            self.app.clear_notifications()  # or a few wrong keys would fill the screen
-            self.notify(logged(error), severity="warning", timeout=4)
+            warn(self, logged(error))
         self.sync()
 
     def ask(self, dialog: Dialog[Answer], then: Callable[[Answer], object]) -> None:
@@ -231,11 +253,11 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def action_palette(self) -> None:
         from playground.tui.dialogs.palette import Palette
 
-        async def chosen(name: str | None) -> None:
-            if name:
-                await self.action_perform(name)
+        self.ask(Palette(self.state), self.action_perform)
 
-        self.app.push_screen(Palette(self.state), chosen)
+    def _inspection_changed(self, view: TokenView) -> None:
+        self.inspector.follow(view)
+        self._hints.follow_cursor(view)
 
     def _start_imports(self) -> None:
         # In a worker, since keys and painting wait for the screen's own handlers.
@@ -277,8 +299,21 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.top_bar.sync()
 
 
+async def _awaited(outcome: object) -> None:
+    if inspect.isawaitable(outcome):
+        await outcome
+
+
+async def _import_command(name: str) -> Callable[..., object]:
+    """Return a "module:function" of `commands`, which is imported off the event loop."""
+    command: Callable[..., object] = await asyncio.to_thread(
+        pkgutil.resolve_name, f"{_COMMANDS}.{name}"
+    )
+    return command
+
+
 async def _import_ahead() -> None:
     """Import what keys need while the user is still reading, so that none waits for an import."""
-    commands = (f"{_COMMANDS}.{name}" for name in ("history", "analysis", "prompt", "requests"))
+    commands = (f"{_COMMANDS}.{name}" for name in ("history", "menu", "prompt", "requests"))
     for name in ("playground.client.call", *commands):
         await asyncio.to_thread(pkgutil.resolve_name, name)

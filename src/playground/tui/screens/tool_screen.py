@@ -1,16 +1,17 @@
-"""What the screens of a set, of why and of a diff share: help, the palette, and their two bars."""
+"""The base of the screens of a set, why, a diff and the calls: help, the palette and two bars."""
 
 from collections.abc import Callable, Mapping
 from typing import ClassVar, TypeVar
 
 from rich.style import Style
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from playground.tui.actions import ACTIONS, Task, Where
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.dialogs.help import HelpScreen
 from playground.tui.dialogs.palette import Palette
-from playground.tui.keymap import bindings
+from playground.tui.errors import warn
+from playground.tui.keymap import binding, bindings
 from playground.tui.screens.chrome import hint_spans
 from playground.tui.screens.main import MainScreen
 from playground.tui.state import AppState
@@ -23,10 +24,7 @@ _BAR_CELLS = 10
 
 
 def screen_bindings(where: Where, shared: Mapping[str, str] = SHARED) -> list[BindingType]:
-    own = (
-        Binding(ACTIONS[name].keys, call, priority=True, id=name) for name, call in shared.items()
-    )
-    return [*bindings(where), *own]
+    return [*bindings(where), *(binding(name, call) for name, call in shared.items())]
 
 
 def product_name(state: AppState) -> Span:
@@ -34,7 +32,7 @@ def product_name(state: AppState) -> Span:
 
 
 def own_tab(state: AppState, name: str) -> list[Span]:
-    """Return a screen's name, after the way back to the panes."""
+    """Return the start of a screen's top bar: a link back to the panes, then its name."""
     back = Span(" panes ", state.styles.muted, "screen.dismiss")
     return [product_name(state), back, Span(f" {name} ", state.styles.selected)]
 
@@ -45,7 +43,7 @@ def progress_spans(state: AppState, share: float) -> list[Span]:
 
 
 def hints_row(state: AppState, hints: Mapping[tuple[str, str], object], width: int) -> list[Span]:
-    """Return the hints that apply, as many as fit, and the way to the rest."""
+    """Return the hints that apply, as many as fit, and a link to the palette."""
     more = hint_spans(state, [("palette", "more")], width)
     left = hint_spans(state, [hint for hint in hints if hints[hint]], width - width_of(more))
     return spread(left, Span(" ", state.styles.text), more, width)
@@ -63,6 +61,8 @@ class DrawnBar(Bar):
 
 
 class ToolScreen(Dialog[Result]):
+    """A screen that covers the panes, and has its own actions in the table."""
+
     WHERE: ClassVar[Where]
     TASK: ClassVar[Task]
     SHARED: ClassVar[Mapping[str, str]] = SHARED
@@ -72,7 +72,7 @@ class ToolScreen(Dialog[Result]):
         self.main, self.state = main, main.state
 
     async def action_perform(self, name: str) -> None:
-        await self.run_action(self.SHARED.get(name) or ACTIONS[name].call or name)
+        await self.run_action(self.SHARED.get(name) or ACTIONS[name].call)
 
     async def action_command(self, name: str) -> None:
         await self.main.action_command(name)
@@ -85,5 +85,4 @@ class ToolScreen(Dialog[Result]):
         self.main.ask(Palette(self.state, {*own, *self.SHARED}), self.action_perform)
 
     def warn(self, text: str) -> None:
-        self.app.clear_notifications()
-        self.notify(text, severity="warning", timeout=4)
+        warn(self, text)

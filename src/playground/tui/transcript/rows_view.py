@@ -19,7 +19,7 @@ from playground.tui.state import AppState
 from playground.tui.transcript.blocks import Block, StyledBlock
 from playground.tui.transcript.layout import Transcript
 from playground.tui.transcript.paint import Mark, paint_row
-from playground.tui.widgets.canvas import Canvas
+from playground.tui.widgets.bar import Canvas
 
 MARGIN = 2
 """The cells on each side of the text: the border and one blank."""

@@ -23,6 +23,8 @@ from playground.tui.transcript.layout import Point, TokenPosition
 from playground.tui.transcript.paint import Mark
 from playground.tui.transcript.rows_view import MARGIN, RowsView
 
+_RIGHT_BUTTON = 3
+
 
 class TokenView(RowsView, can_focus=True):
     """A transcript view with a token cursor, hovering and text selection."""
@@ -288,6 +290,8 @@ class TokenView(RowsView, can_focus=True):
             self._clicked = None
         elif position := self._position_under(event.screen_offset):
             self.move_cursor(position)
+            if event.button == _RIGHT_BUTTON:
+                await self.run_action("screen.perform('token_menu')")
         else:
             self.clear_cursor()
 

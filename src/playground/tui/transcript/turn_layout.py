@@ -9,7 +9,7 @@ from playground.core.conversation_tree import Turn
 from playground.core.events import EndCause, Status
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.reply import Reply
-from playground.core.request import Mode
+from playground.core.request import HOW_TO_TRUNCATE, Mode
 from playground.core.text import excerpt, one_line
 from playground.core.token_place import REASONING
 from playground.reports.summary import (
@@ -212,9 +212,6 @@ class TurnLayout:
                     yield Paragraph(problem, "warning", "? ")
                 else:
                     yield Paragraph(problem, "error", "✗ ")
-        if can_truncate(reply):
-            key = self._state.keymap.label("truncate")
-            yield Paragraph(f"Press {key} in this pane to cut it and run it again.", "error", "  ")
 
     def _ending(self) -> Iterator[Element]:
         reply = self.turn.reply
@@ -263,7 +260,15 @@ class TurnLayout:
             yield Paragraph()
         yield from (Paragraph(notice, "warning", "! ") for notice in reply.notices)
         if reply.error:
-            yield Paragraph(reply.error.message, "error", "✗ ")
+            # The advice about a flag is for the command line. Here a key does the same.
+            cause = reply.error.message.replace(f" {HOW_TO_TRUNCATE}", "")
+            yield Paragraph(cause, "error", "✗ ")
+            if reply is self.turn.reply and can_truncate(reply):
+                key = self._state.keymap.label("truncate")
+                cure = f"Press {key} in this pane to cut the prompt's start and run it again."
+                yield Paragraph(cure, "text", "  ")
+            elif cause != reply.error.message:
+                yield Paragraph("Shorten the prompt, and run it again.", "text", "  ")
 
     def _bar(self, share: float) -> Paragraph:
         cells = min(self._width, _BAR_CELLS)

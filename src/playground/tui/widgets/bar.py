@@ -1,6 +1,6 @@
-"""One row of styled spans, some of which can be clicked."""
+"""Styled spans of text, and the widgets that paint rows of them and run their actions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
@@ -9,10 +9,27 @@ from rich.style import Style
 from textual import events
 from textual.geometry import Region
 from textual.strip import Strip
+from textual.widget import Widget
 
 from playground.core.text import one_line
 from playground.tui.state import AppState
-from playground.tui.widgets.canvas import Canvas
+
+
+class Canvas(Widget):
+    """A widget that draws each row in `render_line`, without CSS borders, padding or opacity."""
+
+    ALLOW_SELECT = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.auto_links = False  # or every move of the mouse would repaint it
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        # Textual's version copies each row several times, which is most of a frame's cost.
+        rows = [self.render_line(y) for y in crop.line_range]
+        return [
+            row if row.cell_length == crop.width else row.crop(*crop.column_span) for row in rows
+        ]
 
 
 class Span(NamedTuple):
@@ -45,6 +62,20 @@ def spread(left: Sequence[Span], fill: Span, right: Sequence[Span], width: int) 
     """Align `left` and `right` to the ends of a row, with `fill` repeated between them."""
     gap = max(0, width - width_of(left) - width_of(right))
     return [*left, fill._replace(text=fill.text * gap), *right]
+
+
+def border(
+    corners: str, left: Sequence[Span], right: Sequence[Span], style: Style, width: int
+) -> list[Span]:
+    """Return the top or bottom edge of a box, with labels next to its two `corners`."""
+    start, end = (Span(corner, style) for corner in corners)
+    return spread([start, *left], Span("─", style), [*right, end], width)
+
+
+def framed(line: Sequence[Span], style: Style, fill: Style, width: int) -> list[Span]:
+    """Return a row inside a box, between its two sides."""
+    side, blank = Span("│", style), Span(" ", fill)
+    return spread([side, blank, *line], blank, [side], width)
 
 
 def action_at(spans: Iterable[Span], column: int) -> str:
@@ -101,4 +132,44 @@ class Bar(Canvas):
         self.sync()  # an action may name a pane that has just closed
         if action := action_at(self._shown, event.x):
             event.stop()
+            await self.run_action(action)
+
+
+class SpanRows(Canvas):
+    """A widget that keeps its rows as spans, and repaints only when they change."""
+
+    def __init__(self, state: AppState) -> None:
+        super().__init__()
+        self._state = state
+        self._lines: list[list[Span]] = []
+
+    def render_line(self, y: int) -> Strip:
+        spans = self._lines[y] if y < len(self._lines) else []
+        return to_strip(spans, self.size.width, self._state.styles.text)
+
+    def show_lines(self, lines: list[list[Span]]) -> None:
+        if lines != self._lines:
+            self._lines = lines
+            self.refresh()
+
+    _show_lines = show_lines  # temporary
+
+
+class Lines(SpanRows):
+    """Clickable rows from a function of the screen's width. The widget is as tall as they are."""
+
+    def __init__(self, state: AppState, draw: Callable[[int], list[list[Span]]]) -> None:
+        super().__init__(state)
+        self._draw = draw
+        self.styles.height = 0
+
+    def sync(self) -> None:
+        lines = self._draw(self.app.size.width)
+        if len(lines) != len(self._lines):
+            self.styles.height = len(lines)
+        self.show_lines(lines)
+
+    async def on_click(self, event: events.Click) -> None:
+        self.sync()  # an action may name a row or a pane that has just gone
+        if event.y < len(self._lines) and (action := action_at(self._lines[event.y], event.x)):
             await self.run_action(action)

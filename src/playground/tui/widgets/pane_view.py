@@ -19,7 +19,7 @@ from playground.session.tool_results import open_calls
 from playground.tui.state import AppState
 from playground.tui.transcript.rows_view import MARGIN
 from playground.tui.transcript.token_view import TokenView
-from playground.tui.widgets.bar import Bar, Span, clip, spread, width_of
+from playground.tui.widgets.bar import Bar, Span, clip, framed, spread, width_of
 
 _FIGURES_S = 0.2
 _BARS = "▁▂▃▄▅▆▇█"
@@ -188,8 +188,7 @@ class SurprisalStrip(PaneEdge):
                     else styles.border
                 )
                 bars.append(Span(bar, style, f"go({token})"))
-        start = [Span("│ ", self.frame), *bars]
-        return spread(start, Span(" ", styles.text), [Span("│", self.frame)], width)
+        return framed(bars, self.frame, styles.text, width)
 
     def action_go(self, token: int) -> None:
         self.screen.set_focus(self.body)

@@ -4,22 +4,20 @@ from typing import ClassVar
 
 from rich.text import Text
 from textual import events
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from playground.core.errors import UsageError
 from playground.core.limits import check_length
 from playground.core.text import printable
-from playground.tui.actions import ACTIONS
 from playground.tui.compat import PatchedTextArea, pasted_text
 from playground.tui.errors import logged
+from playground.tui.keymap import binding
 
 
 class TextBox(PatchedTextArea):
     """The multi-line editor of the prompt box and the edit dialog."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(ACTIONS["select_all"].keys, "select_all", priority=True, id="select_all")
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [binding("select_all")]
 
     def __init__(self, text: str = "") -> None:
         super().__init__(text, highlight_cursor_line=False)

@@ -11,13 +11,14 @@ from textual.strip import Strip
 
 from playground.tui.state import AppState
 from playground.tui.transcript.wrap import Wrapped, glyphs
-from playground.tui.widgets.bar import Span, clip, spread, to_strip, width_of
-from playground.tui.widgets.canvas import Canvas
+from playground.tui.widgets.bar import Canvas, Span, border, clip, framed, to_strip, width_of
 
 _FRAME_CELLS, _FRAME_ROWS, _WHEEL_ROWS = 4, 2, 2
 
 
 class TintedText(Canvas):
+    """The long text on the screens of why and of a diff."""
+
     def __init__(
         self,
         state: AppState,
@@ -75,20 +76,10 @@ class TintedText(Canvas):
 
     def render_line(self, y: int) -> Strip:
         styles, (width, height) = self._state.styles, self.size
-        rule, side, blank = (
-            Span("─", styles.border),
-            Span("│", styles.border),
-            Span(" ", styles.text),
-        )
         if y == 0:
             heading = Span(f" {clip(self.heading, width - _FRAME_CELLS)} ", styles.strong)
             legend = self.legend if width_of([heading, *self.legend]) < width - 2 else []
-            line = spread(
-                [Span("╭", styles.border), heading],
-                rule,
-                [*legend, Span("╮", styles.border)],
-                width,
-            )
+            line = border("╭╮", [heading], legend, styles.border, width)
         elif y == height - 1:
             above, below = self._top, len(self.wrapped.rows) - self._top - self.room
             more = [
@@ -96,11 +87,9 @@ class TintedText(Canvas):
                 for mark, n in (("↑", above), ("↓", below))
                 if n > 0
             ]
-            line = spread(
-                [Span("╰", styles.border)], rule, [*more, Span("╯", styles.border)], width
-            )
+            line = border("╰╯", [], more, styles.border, width)
         else:
-            line = spread([side, blank, *self._row(self._top + y - 1)], blank, [side], width)
+            line = framed(self._row(self._top + y - 1), styles.border, styles.text, width)
         return to_strip(line, width, styles.text)
 
     def on_resize(self) -> None:
