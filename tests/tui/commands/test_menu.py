@@ -49,6 +49,7 @@ async def test_a_dimmed_line_gives_the_reason_that_its_key_gives(server, open_ap
     async with open_app("lab:m", size=(120, 40)) as user:
         await user.ask()
         await user.press("tab", "right")
+        await user.press("e")  # with its only pane disabled, no model can score
         for name in ("why", "cross_score", "fields", "fold", "tool_result", "continue"):
             action = ACTIONS[name]
             await user.press(action.keys)

@@ -146,7 +146,7 @@ class TokenMenu(Dialog[str]):
         screen, pane = self.app.size, self._view.region
         token = self._position.block in self._view.transcript.blocks and self._position.is_current
         anchor = (self._view.token_region(self._position) if token else None) or pane
-        most = max(1, min(len(self._actions), screen.height * 3 // 4 - other_rows))
+        most = max(1, min(len(self._actions), screen.height * 2 // 3 - other_rows))
         for rows in range(most, 0, -1):
             if (corner := place(Size(width, rows + other_rows), anchor, pane, screen)) is not None:
                 return rows, corner

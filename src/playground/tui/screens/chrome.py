@@ -99,7 +99,7 @@ class TopBar(Bar):
             settings = describe_params(workbench.params)
             settings += [name for name in ("system", "prefill") if getattr(workbench, name)]
             if workbench.limiter.sequential:
-                settings.append("one at a time")
+                settings.append("in turn")
             room = width - width_of([*left, *right]) - 2
             text = " · ".join(settings)
             if cell_len(text) > room:
