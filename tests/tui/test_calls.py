@@ -102,7 +102,7 @@ async def test_closeness_is_the_cosine_of_the_replies_embeddings(open_app, serve
     )
     async with open_app("lab:Hull", "lab:Dover", size=(80, 24)) as user:
         await user.press("tab", "tilde", *"lab:e", "enter")
-        await user.see("This takes two")
+        await user.see("This needs two")
         await user.press("i")
         await user.ask()
         await user.see("0.600")

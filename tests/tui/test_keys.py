@@ -3,7 +3,7 @@
 import pytest
 
 from playground.tui.actions import ACTIONS, Task
-from playground.tui.key_search import search_actions
+from playground.tui.dialogs.help import search_actions
 from playground.tui.keymap import Keymap
 from tests.support.bench import config_of
 

@@ -5,7 +5,7 @@ import pytest
 from playground.core.conversation_tree import Turn
 from playground.core.events import Token
 from playground.core.prompt_tokens import PromptTokens
-from playground.tui.transcript.token_blocks import TokenBlocks
+from playground.tui.transcript.blocks import TokenBlocks
 from tests.support.bench import SMOL, reply_of
 
 PIECES = [

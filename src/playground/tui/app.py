@@ -23,8 +23,7 @@ from playground.tui.errors import logged
 from playground.tui.keymap import Keymap, binding
 from playground.tui.screens.main import MainScreen
 from playground.tui.state import AppState
-from playground.tui.styles import Styles
-from playground.tui.themes import Themes
+from playground.tui.themes import Styles, Themes
 
 
 def _print_warning(text: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from textual.widget import Widget
 
 REQUESTS = "requests"
-"""The group of the workers that wait for a model, for as long as it takes."""
+"""The group of the workers that wait for a model, with no time limit."""
 
 
 def start_latest(widget: Widget, group: str, work: Callable[[], Awaitable[None]]) -> None:

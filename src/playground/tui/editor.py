@@ -37,8 +37,8 @@ class _ScratchFolder:
             start_new_session=True,  # so that it outlasts a closed terminal
         )
 
-    def close(self, keeps: bool) -> None:
-        self._remover.communicate(b"keep" if keeps else b"")
+    def close(self, keep: bool) -> None:
+        self._remover.communicate(b"keep" if keep else b"")
 
 
 def edit_outside(widget: Widget, text: str, use_result: Callable[[str], object]) -> None:
@@ -63,15 +63,15 @@ async def _edit(app: App[object], text: str) -> str:
     try:
         status = await _open_editor(app, command, path, text)
     except UsageError:
-        await asyncio.to_thread(folder.close, keeps=False)
+        await asyncio.to_thread(folder.close, keep=False)
         raise
     try:
         edited = await asyncio.to_thread(read_prompt, path)
     except UsageError:  # what was typed may be there, saved in another encoding
-        await asyncio.to_thread(folder.close, keeps=True)
+        await asyncio.to_thread(folder.close, keep=True)
         raise
     is_kept = bool(status) and edited != text
-    await asyncio.to_thread(folder.close, keeps=is_kept)
+    await asyncio.to_thread(folder.close, keep=is_kept)
     if is_kept:
         raise UsageError(f"{command[0]} failed, so nothing changed here. Its text is in {path}.")
     if status:

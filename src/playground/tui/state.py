@@ -11,7 +11,7 @@ from playground.core.reply import Reply
 from playground.session.recorder import Recorder
 from playground.session.workbench import Workbench
 from playground.tui.keymap import Keymap
-from playground.tui.styles import Styles
+from playground.tui.themes import Styles
 
 if TYPE_CHECKING:
     from playground.importers.request import LoggedRequest
@@ -37,7 +37,7 @@ class Startup:
     """The command, with its arguments, that opens what the command line named."""
     port: int = DEFAULT_PORT
     has_starters: bool = False
-    """Whether the panes are those that open when no model is named."""
+    """Whether the panes have the default models, because none was named."""
     apply_flags: Callable[[], None] = lambda: None
     """Applies the flags again, since they outrank the settings of such a request."""
 
@@ -60,7 +60,7 @@ class AppState:
     strips: bool = False
     lens: bool = False
     typed_results: "dict[CallKey, str]" = field(default_factory=dict)
-    """Results of tool calls, kept until the other calls that were waiting have theirs."""
+    """The tool results typed so far, which are kept until every waiting call has one."""
     first_differences: dict[Reply, int] = field(default_factory=dict)
     """The index of each reply's first differing token, while the disagreement report is open."""
 

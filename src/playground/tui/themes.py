@@ -1,8 +1,9 @@
-"""Every theme by name: the files, then Textual's own. Each is read only when it is wanted."""
+"""Themes by name, from files or from Textual, and the styles that our widgets paint with."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
+from rich.style import Style
 from textual.color import Color
 from textual.theme import BUILTIN_THEMES
 from textual.theme import Theme as TextualTheme
@@ -19,9 +20,85 @@ from playground.config.themes import (
     theme_files,
 )
 from playground.core.errors import UsageError
-from playground.tui.styles import Styles, textual_theme
 
+_RAMP_WITHOUT_COLOUR = (
+    "none",
+    "none",
+    "underline",
+    "underline",
+    "bold underline",
+    "bold underline",
+)
 _ROLES = ("background", "foreground", "primary", "success", "warning", "error")
+
+
+def textual_theme(theme: Theme) -> TextualTheme:
+    colours = theme.colours
+    return TextualTheme(
+        name=theme.name,
+        dark=theme.dark,
+        primary=colours["primary"],
+        accent=colours["primary"],
+        success=colours["success"],
+        warning=colours["warning"],
+        error=colours["error"],
+        foreground=colours["foreground"],
+        background=colours["background"],
+        surface=colours["surface"],
+        panel=colours["surface"],
+        variables={
+            # Textual would round these, and they have to match what our own widgets paint.
+            "background": colours["background"],
+            "surface": colours["surface"],
+            "border": colours["primary"],
+            "border-blurred": colours["border"],
+            "text-muted": colours["muted"],
+            "block-cursor-background": colours["primary"],
+            "block-cursor-foreground": colours["background"],
+            "scrollbar": colours["border"],
+            "scrollbar-background": colours["background"],
+        },
+    )
+
+
+class Styles:
+    """A theme's Rich styles, built once so that painting a token is only a lookup."""
+
+    def __init__(self, theme: Theme, no_color: bool, raised: bool = False) -> None:
+        colours = dict(theme.colours)
+        if raised:
+            colours |= {"background": colours["surface"], "surface": colours["background"]}
+        self.raised: Styles = self if raised else Styles(theme, no_color, raised=True)
+        """The same styles on the surface colour, for cards that float above the panes."""
+
+        def style(name: str, plain: str = "none", on: str = colours["background"]) -> Style:
+            return Style.parse(plain) if no_color else Style(color=colours[name], bgcolor=on)
+
+        self.text = style("foreground")
+        self.strong = self.text + Style(bold=True)
+        self.muted = style("muted", "dim")
+        self.reasoning = self.muted + Style(italic=True)
+        self.border = style("border", "dim")
+        self.primary = style("primary", "bold")
+        self.success = style("success")
+        self.warning = style("warning")
+        self.error = style("error", "bold")
+        self.selected = style("background", "reverse", on=colours["primary"])
+        self.cursor = style("background", "reverse", on=colours["foreground"])
+        self.branch = Style(underline=True, bold=True, italic=no_color or None)
+        self.forced = Style(underline=True, italic=True)
+        self.lowered = style("error", "dim") + Style(italic=True)
+        self.chosen = Style(reverse=True) if no_color else Style(bold=True, underline=True)
+        """Marks the chosen item without hiding its tint."""
+        self.special = Style(bold=True) if no_color else Style(bold=True, color=colours["primary"])
+        self.surface = Style() if no_color else Style(bgcolor=colours["surface"])
+        self.tinted = not no_color
+        """Whether the ramp is of tints, and not of underlines."""
+        tints = (colours["background"], *theme.ramp)
+        self.ramp = [
+            style("foreground", plain, on=tint)
+            for plain, tint in zip(_RAMP_WITHOUT_COLOUR, tints, strict=True)
+        ]
 
 
 class ChosenTheme(NamedTuple):
@@ -31,10 +108,12 @@ class ChosenTheme(NamedTuple):
     saved: bool = False
     """Whether it was chosen in the app, and not in the config."""
     notice: str = ""
-    """Why it is not the one that was last chosen in the app, if that is news."""
+    """A warning to show if the theme that was last chosen in the app is not used."""
 
 
 class Themes:
+    """Finds the themes. A theme's file is read only when it is used."""
+
     def __init__(self, truecolor: bool = True, no_color: bool = False) -> None:
         self._truecolor = truecolor
         self._no_color = no_color
@@ -50,7 +129,7 @@ class Themes:
         return "" if self._files[name].parent == bundled("themes") else "yours"
 
     def chosen(self, config: Config) -> ChosenTheme:
-        """Return the later of the app's and the config's choice. Only a faulty config raises."""
+        """Return the theme that was chosen last, in the app or the config. A bad config raises."""
         named = configured_theme(config)
         name = DEFAULT_THEME if named is None else config.theme.location.choose(named, self.names)
         try:
@@ -68,7 +147,7 @@ class Themes:
         return ChosenTheme(name)
 
     def colours(self, name: str) -> Theme | None:
-        """Read a theme's colours. Return None if it takes the terminal's, which are unknown."""
+        """Read a theme's colours. Return None for a theme that uses the terminal's own."""
         if name in self._files:
             theme = read_theme(self._files[name])
         elif BUILTIN_THEMES[name].ansi:
@@ -83,7 +162,7 @@ class Themes:
     def load(self, name: str) -> tuple[TextualTheme, Styles]:
         if theme := self.colours(name):
             return textual_theme(theme), Styles(theme, self._no_color)
-        # No tint is sure to be legible on unknown colours, so doubt is underlined instead.
+        # No tint is sure to be legible on unknown colours, so unsure tokens are underlined.
         own = BUILTIN_THEMES[name]
         own = replace(own, variables={**own.variables, "border": "ansi_default"})
         return own, Styles(bundled_theme(DEFAULT_THEME), no_color=True)

@@ -6,16 +6,14 @@ from typing import ClassVar, NamedTuple, TypeVar
 from rich.cells import cell_len
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Vertical
 from textual.content import Content
-from textual.widgets import OptionList, Static
+from textual.widgets import OptionList
 from textual.widgets.option_list import Option
 
 from playground.core.errors import UsageError
-from playground.core.text import one_line, printable
 from playground.tui.background import start_latest
 from playground.tui.compat import PatchedOptionList, wait_for_workers
-from playground.tui.dialogs.dialog import Dialog
+from playground.tui.dialogs.dialog import Dialog, Note, frame
 from playground.tui.errors import logged
 from playground.tui.widgets.bar import clip
 from playground.tui.widgets.text_input import text_input
@@ -64,7 +62,7 @@ class Chooser(Dialog[Result]):
         self._input = text_input(placeholder)
         self._list = PatchedOptionList(compact=True)
         self._list.can_focus = False
-        self._message = Static(id="message")
+        self._message = Note("message")
         self._error = ""
         self._listed_query: str | None = None
         self._first: str | None = None
@@ -89,17 +87,10 @@ class Chooser(Dialog[Result]):
     def show_error(self, text: str) -> None:
         """Show an error or a question above the list, until the query changes."""
         self._error = text
-        self._show_message(text)
-
-    def _show_message(self, text: str) -> None:
-        self._message.update(Content(printable(text)))
-        self._message.display = bool(text)
+        self._message.show(text)
 
     def compose(self) -> ComposeResult:
-        with Vertical(classes="dialog") as dialog:
-            dialog.border_title = Content(one_line(self._heading))
-            dialog.border_subtitle = self.HINTS
-            yield from (self._input, self._message, self._list)
+        yield frame(self._heading, self.HINTS, self._input, self._message, self._list)
 
     def on_resize(self) -> None:
         self.call_after_refresh(self.refill)
@@ -151,7 +142,7 @@ class Chooser(Dialog[Result]):
         every = list(self.items(self._listed_query.strip()).items())
         place = next((at for at, (name, _) in enumerate(every) if name == kept), 0)
         items = dict(every[max(0, place + 1 - _MOST_SHOWN) :][:_MOST_SHOWN])
-        self._show_message(self._error or self.status_message(self._listed_query.strip()))
+        self._message.show(self._error or self.status_message(self._listed_query.strip()))
         self._list.set_options(Option(self._row(item), id=name) for name, item in items.items())
         if items:
             self._list.highlighted = list(items).index(kept) if kept in items else 0

@@ -8,24 +8,23 @@ from typing import ClassVar, Literal, TypeAlias
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Vertical
 from textual.content import Content
-from textual.widgets import OptionList, Static
+from textual.widgets import OptionList
 from textual.widgets.option_list import Option
 
 from playground.core.errors import UsageError
 from playground.core.messages import Message, Role, ToolCallPart
-from playground.core.text import excerpt, one_line, printable
+from playground.core.text import excerpt, one_line
 from playground.core.tools import Tool
 from playground.importers.draft import Draft, DraftMessage
 from playground.reports.summary import format_message
 from playground.session.message_editing import blank_call, blank_message, editable_text, edited
-from playground.tui.actions import ACTIONS
 from playground.tui.compat import PatchedOptionList
 from playground.tui.dialogs.chooser import Item, Menu
-from playground.tui.dialogs.dialog import Dialog
+from playground.tui.dialogs.dialog import Dialog, Note, frame
 from playground.tui.dialogs.edit import EditDialog
 from playground.tui.errors import logged
+from playground.tui.keymap import binding
 from playground.tui.state import AppState
 
 Outcome: TypeAlias = Literal["run", "score"]
@@ -35,10 +34,10 @@ _HINTS = "enter edit · a add · d delete · m mute · r role · < > move · u u
 
 
 class ConversationDialog(Dialog[Outcome]):
-    """Edits a draft in place. Its result says what to do with the draft."""
+    """Edits a draft in place. It returns whether to run the draft or to score its reply."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(ACTIONS["run_again"].keys, "finish('run')", priority=True, id="run_again"),
+        binding("run_again", "finish('run')"),
         Binding("enter", "choose", priority=True),
         Binding("e", "change('edit')", priority=True),
         Binding("a,insert", "change('add')", priority=True),
@@ -61,20 +60,15 @@ class ConversationDialog(Dialog[Outcome]):
         self._tools = tools
         self._undo: list[list[DraftMessage]] = []
         self._closing_asked = False
-        self._about = Static(Content(printable(about)), id="about")
-        self._about.display = bool(about)
-        self._message = Static(id="message")
+        self._about, self._message = Note("about", about), Note("message")
         self._list = PatchedOptionList(compact=True)
 
     def compose(self) -> ComposeResult:
-        with Vertical(classes="dialog") as dialog:
-            dialog.border_title = Content(one_line(self._heading))
-            dialog.border_subtitle = Content(_HINTS)
-            yield from (self._about, self._message, self._list)
+        yield frame(self._heading, _HINTS, self._about, self._message, self._list)
 
     def on_mount(self) -> None:
         self._refill(None)
-        self._say(" ".join(self._draft.notices))
+        self._message.show(" ".join(self._draft.notices))
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         if event.option in self._list.options:  # unless the list has changed since the click
@@ -93,13 +87,13 @@ class ConversationDialog(Dialog[Outcome]):
         try:
             self._draft.check()
         except UsageError as error:
-            self._say(logged(error))
+            self._message.show(logged(error))
         else:
             self.dismiss(outcome)
 
     def action_close(self) -> None:
         if self._undo and not self._closing_asked:
-            self._say("These changes have not been run. Press esc again to drop them.")
+            self._message.show("These changes have not been run. Press esc again to drop them.")
             self._closing_asked = True
         else:
             self.dismiss()
@@ -121,7 +115,7 @@ class ConversationDialog(Dialog[Outcome]):
         if how == "add":
             self._add(len(self._draft.rows) if self._row is None else self._row + 1)
         elif self._row is None:
-            self._say("Choose a message first, with the arrows.")
+            self._message.show("Choose a message first, with the arrows.")
         else:
             changes[how](self._row)
 
@@ -135,7 +129,7 @@ class ConversationDialog(Dialog[Outcome]):
 
     @property
     def _row(self) -> int | None:
-        """The place of the highlighted message, or None if the highlight is above the messages."""
+        """The index of the highlighted message, or None if the highlight is above the messages."""
         at = (self._list.highlighted or 0) - len(self._outcomes)
         return at if at >= 0 else None
 
@@ -156,7 +150,7 @@ class ConversationDialog(Dialog[Outcome]):
                     else blank_message(role, messages[:at])
                 )
             except UsageError as error:
-                self._say(logged(error))
+                self._message.show(logged(error))
             else:
                 self._write(blank, lambda new: self._replace(at, at, [DraftMessage(new)]))
 
@@ -180,7 +174,7 @@ class ConversationDialog(Dialog[Outcome]):
     def _next_role(self, at: int) -> None:
         row = self._draft.rows[at]
         if not row.message.is_plain:
-            self._say("Only a message of plain text can change its role.")
+            self._message.show("Only a message of plain text can change its role.")
             return
         role = _ROLES[(_ROLES.index(row.message.role) + 1) % len(_ROLES)]
         self._replace(at, at + 1, [DraftMessage(Message(role, row.message.parts), row.muted)])
@@ -202,11 +196,7 @@ class ConversationDialog(Dialog[Outcome]):
         self._list.set_options([*actions, *map(Option, lines)])
         chosen = 0 if row is None or not rows else len(outcomes) + min(row, len(rows) - 1)
         self._list.highlighted, self._closing_asked = chosen, False
-        self._say("")
-
-    def _say(self, text: str) -> None:
-        self._message.update(Content(printable(text)))
-        self._message.display = bool(text)
+        self._message.show("")
 
 
 class RoleChooser(Menu[Role | Literal["call"]]):

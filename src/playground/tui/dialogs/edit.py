@@ -6,18 +6,15 @@ from typing import ClassVar, TypeVar
 
 from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.containers import Vertical
-from textual.content import Content
-from textual.widgets import Static
 
 from playground.core.errors import UsageError
-from playground.core.text import one_line, printable, well_formed
-from playground.tui.dialogs.dialog import Dialog
+from playground.core.text import well_formed
+from playground.tui.dialogs.dialog import Dialog, Note, frame
 from playground.tui.editor import edit_outside
 from playground.tui.errors import logged
 from playground.tui.keymap import binding
 from playground.tui.state import AppState
-from playground.tui.widgets.text_box import TextBox
+from playground.tui.widgets.text_input import TextBox
 
 Result = TypeVar("Result")
 
@@ -38,22 +35,18 @@ class EditDialog(Dialog[Result]):
     ) -> None:
         """`read` runs on a thread, and may raise `UsageError`. `about` is shown above the text."""
         super().__init__()
-        self._heading = title
         self._read = read
         hints = {"run": verb, "new_line": "new line", "editor": "editor"}
-        self._hints = [f"{state.keymap.label(name)} {words}" for name, words in hints.items()]
-        self._about = Static(Content(printable(about)), id="about")
-        self._about.display = bool(about)
-        self._error = Static(id="message")
+        keys = [f"{state.keymap.label(name)} {words}" for name, words in hints.items()]
+        self._error = Note("message")
         self._box = TextBox(text)
+        notes = Note("about", about), self._error
+        self._frame = frame(title, " · ".join([*keys, "esc close"]), *notes, self._box)
         self._may_drop = self._box.text
         """The text that closing discards without a warning: the original, or one warned about."""
 
     def compose(self) -> ComposeResult:
-        with Vertical(classes="dialog") as dialog:
-            dialog.border_title = Content(one_line(self._heading))
-            dialog.border_subtitle = Content(" · ".join([*self._hints, "esc close"]))
-            yield from (self._about, self._error, self._box)
+        yield self._frame
 
     def on_mount(self) -> None:
         self._box.move_cursor(self._box.document.end)
@@ -62,24 +55,20 @@ class EditDialog(Dialog[Result]):
         try:
             self.dismiss(await asyncio.to_thread(self._read, well_formed(self._box.text)))
         except UsageError as error:
-            self._show_error(logged(error))
+            self._error.show(logged(error))
 
     def action_close(self) -> None:
         if self._box.text == self._may_drop:
             self.dismiss()
         else:
             self._may_drop = self._box.text
-            self._show_error("Press esc again to drop this change.")
+            self._error.show("Press esc again to drop this change.")
 
     def action_new_line(self) -> None:
         self._box.action_new_line()
 
     def action_editor(self) -> None:
         edit_outside(self, self._box.text, self._box.rewrite)
-
-    def _show_error(self, text: str) -> None:
-        self._error.update(Content(printable(text)))
-        self._error.display = True
 
 
 def not_blank(text: str) -> str:

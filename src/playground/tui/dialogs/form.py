@@ -17,6 +17,8 @@ _LONGEST_SHOWN = 400
 
 
 class Field(NamedTuple):
+    """One setting of a form. `change` opens the dialog that edits it."""
+
     name: str
     value: str
     change: Callable[[], None]
@@ -24,7 +26,7 @@ class Field(NamedTuple):
 
 
 class Form(Chooser[Result]):
-    """Subclasses define `fields` and `submit`. If that fails it stays open, and loses nothing."""
+    """Subclasses define `fields` and `submit`. If `submit` fails, the form stays open as it is."""
 
     HINTS = "↑↓ choose · enter change · esc close"
 

@@ -1,17 +1,24 @@
-"""Choosing a model: from the providers' lists, or by typing any name."""
+"""The dialogs for choosing a model, and for entering its provider's API key."""
 
 from collections.abc import Mapping
+
+from textual.app import ComposeResult
+from textual.widgets import Input
 
 from playground.client.directory import Models, ProviderStatus, models_of, probability_mark, survey
 from playground.core.errors import UsageError
 from playground.core.request import ModelRef
-from playground.tui.dialogs.api_key import ApiKeyDialog
+from playground.providers.registry import Registry
 from playground.tui.dialogs.chooser import Chooser, Item, filter_items
+from playground.tui.dialogs.dialog import Dialog, Note, frame
 from playground.tui.errors import logged
 from playground.tui.state import AppState
+from playground.tui.widgets.text_input import text_input
 
 
 class ModelPicker(Chooser[ModelRef]):
+    """Chooses a model from the providers' lists, or takes any name that is typed."""
+
     def __init__(self, state: AppState, title: str) -> None:
         super().__init__(title, "Search, or type provider:name")
         self._registry = state.workbench.registry
@@ -88,3 +95,35 @@ class ModelPicker(Chooser[ModelRef]):
     async def _fetch(self, provider: str) -> None:
         self._lists[provider] = await models_of(self._registry, provider)
         self.refill()
+
+
+class ApiKeyDialog(Dialog[bool]):
+    """Asks for a provider's API key and saves it. Its result is True once that is done."""
+
+    def __init__(self, registry: Registry, provider: str) -> None:
+        super().__init__()
+        self._registry = registry
+        self._provider = provider
+
+    def compose(self) -> ComposeResult:
+        address = self._registry.provider(self._provider).address or "this plugin"
+        field = text_input("Paste the key")
+        field.password = True
+        about = Note(
+            "about",
+            f"It is sent only to {address}. It is kept in the system keyring, or else in a file "
+            "that only you can read. To forget a saved key, save an empty one.",
+        )
+        yield frame(f"Key for {self._provider}", "enter save · esc close", field, about)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self.run_worker(self._save(event.value), description="saving a key", exclusive=True)
+
+    async def _save(self, secret: str) -> None:
+        try:
+            outcome = await self._registry.save_key(self._provider, secret)
+        except UsageError as error:
+            self.notify(logged(error), severity="error")
+        else:
+            self.notify(outcome)
+            self.dismiss(True)

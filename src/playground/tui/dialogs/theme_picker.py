@@ -9,8 +9,7 @@ from textual.widgets import OptionList
 from playground.core.errors import UsageError
 from playground.tui.dialogs.chooser import Chooser, Item, filter_items
 from playground.tui.errors import logged
-from playground.tui.styles import Styles
-from playground.tui.themes import Themes
+from playground.tui.themes import Styles, Themes
 
 
 class ThemePicker(Chooser[str]):

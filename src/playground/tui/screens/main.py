@@ -22,7 +22,7 @@ from playground.tui.actions import ACTIONS, Where
 from playground.tui.background import start_latest
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.errors import logged, warn
-from playground.tui.inspector.overlay import Inspector
+from playground.tui.inspector.card import Inspector
 from playground.tui.keymap import bindings
 from playground.tui.screens.chrome import Hints, TopBar
 from playground.tui.sidebar.controls import Adjusted

@@ -1,28 +1,35 @@
-"""The paragraphs of a pane: fixed text, styled text, and tokens."""
+"""The blocks of a transcript (plain text, styled text and tokens), and the painting of a row."""
 
 import re
 from array import array
 from bisect import bisect_right
-from collections.abc import Container, Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, groupby
 from typing import Literal, NamedTuple, TypeAlias
 
+from rich.segment import Segment
 from rich.style import Style
 
-from playground.core.conversation_tree import Turn
+from playground.analysis.confidence import Measure
+from playground.core.conversation_tree import ConversationTree, Turn
+from playground.core.events import Token
+from playground.core.prompt_tokens import PromptTokens
 from playground.core.reply import Reply
 from playground.core.text import escape_invisible
 from playground.core.token_list import TokenList
-from playground.core.token_place import TokenPlace
+from playground.core.token_place import ANSWER, REASONING, TokenPlace, end_place, section_tokens
 from playground.reports.token_card import marker_text
+from playground.tui.themes import Styles
 from playground.tui.transcript.wrap import Glyphs, Wrapped, glyphs
 from playground.tui.widgets.bar import Span
 
 Tone: TypeAlias = Literal["text", "strong", "muted", "reasoning", "primary", "warning", "error"]
 """The name of a style of `Styles`."""
-# A single space between two words shows by itself.
+# A single space between two words needs no symbol.
 _UNSEEN_SPACE = re.compile(r"[\t\n]|(?<!\S) | (?!\S)")
 _SYMBOLS = {"\t": "⇥", "\n": "↵", " ": "·"}
+END_MARKER = "∎ "
 
 
 class Block:
@@ -92,7 +99,7 @@ class StyledBlock(Block):
 
 
 class TokenSource(NamedTuple):
-    """Some tokens of a turn: those of its reply, of a score of that, or of its prompt."""
+    """A run of tokens from a turn's reply, from a score of the reply, or from the prompt."""
 
     turn: Turn
     reply: Reply
@@ -165,7 +172,7 @@ class TokenBlock(Block):
 
 
 class PromptBlock(TokenBlock):
-    """A prompt's tokens, with a mark for everything in them that could not be seen."""
+    """A prompt's tokens, with symbols for whitespace and invisible characters."""
 
     def glyphs(self, row: int) -> Glyphs:
         rows, (plain, widths) = self.wrapped.rows, super().glyphs(row)
@@ -196,3 +203,151 @@ def cluster_start(shown: Sequence[str], index: int) -> int:
     while 0 < index < len(shown) and not shown[index]:
         index -= 1
     return index
+
+
+class TokenBlocks:
+    """The blocks that hold a turn's tokens. They are cached, so text is wrapped only once."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._kept: dict[object, tuple[object, int, TokenBlock]] = {}
+        """For each name, the inputs that its block was built from, its width and the block."""
+
+    def answer(self, lead: str, width: int) -> TokenBlock:
+        return self._section(self._turn.shown, ANSWER, width, lead=lead)
+
+    def reasoning(self, width: int) -> TokenBlock:
+        return self._section(self._turn.reply, REASONING, width, marker="┊ ", tone="reasoning")
+
+    def call(self, reply: Reply, section: int, width: int) -> TokenBlock:
+        return self._section(reply, section, width, marker="  ")
+
+    def end(self, lead: str, width: int) -> TokenBlock:
+        reply = self._turn.reply
+        assert reply.end_token
+        token = reply.end_token.with_text("")  # as a marker, so that a line break is a symbol
+
+        def make() -> TokenBlock:
+            source = TokenSource(self._turn, reply, TokenList([token]), end_place(reply))
+            return TokenBlock(source, width, lead, END_MARKER, "muted")
+
+        return self._block("end", lead, width, make)
+
+    def prompt(self, prompt: PromptTokens, width: int) -> TokenBlock:
+        def make() -> TokenBlock:
+            tokens = TokenList(
+                prompt.tokens if prompt.measured else map(_unmeasured, prompt.tokens)
+            )
+            block = PromptBlock(TokenSource(self._turn, self._turn.reply, tokens, None), width)
+            block.special = prompt.special
+            return block
+
+        return self._block("prompt", id(prompt), width, make)
+
+    def mark_branch_points(self, tree: ConversationTree) -> None:
+        for _, _, block in self._kept.values():
+            if block.start and block.reply is self._turn.reply:
+                points = tree.branch_points(self._turn, block.start.section)
+                block.branch_points = {at - block.start.at for at in points if at >= block.start.at}
+
+    def _section(
+        self,
+        reply: Reply,
+        section: int,
+        width: int,
+        lead: str = "",
+        marker: str = "",
+        tone: Tone = "text",
+    ) -> TokenBlock:
+        def make() -> TokenBlock:
+            tokens = section_tokens(reply, section)
+            source = TokenSource(self._turn, reply, tokens, TokenPlace(section, 0))
+            return TokenBlock(source, width, lead, marker, tone)
+
+        return self._block(section, (reply, reply.revision, lead), width, make)
+
+    def _block(
+        self, name: object, made_of: object, width: int, make: Callable[[], TokenBlock]
+    ) -> TokenBlock:
+        kept = self._kept.get(name)
+        block = kept[2] if kept and kept[0] == made_of else make()
+        if kept and block is kept[2] and kept[1] != width:
+            block.resize(width)
+        self._kept[name] = made_of, width, block
+        return block
+
+
+def _unmeasured(token: Token) -> Token:
+    return replace(token, note="Its probability was not asked for.")
+
+
+class Mark(NamedTuple):
+    """Characters of a block that are drawn in another style: the cursor, or a selection."""
+
+    start: int
+    end: int
+    style: Style
+    over: bool = False
+    """Whether it adds to the tint instead of hiding it."""
+
+
+def paint_row(
+    block: Block, row: int, styles: Styles, measure: Measure | None, marks: Sequence[Mark]
+) -> list[Segment]:
+    """Return one row of a block, tinted by `measure`, with `marks` drawn over it."""
+    text, base = block.wrapped.rows[row], block.wrapped.starts[row]
+    shown = list(block.glyphs(row).shown)
+    tone: Style = getattr(styles, block.tone)
+    cell_styles = [tone] * len(text)
+    runs: Iterable[tuple[int, int, Style]] = ()
+    if isinstance(block, TokenBlock):
+        runs = _tints(block, base, base + len(text), styles, measure)
+    elif isinstance(block, StyledBlock):
+        runs = block.style_runs(base, base + len(text))
+    for start, end, style in runs:
+        cell_styles[start - base : end - base] = [style] * (end - start)
+    for mark in marks:
+        start, end = max(0, mark.start - base), min(len(text), mark.end - base)
+        if start < end:
+            start = cluster_start(shown, start)
+            style = cell_styles[end - 1] + mark.style if mark.over else mark.style
+            cell_styles[start:end] = [style] * (end - start)
+    if text.endswith("\n") and cell_styles[-1] not in (tone, styles.ramp[0], styles.reasoning):
+        shown[-1] = "↵"  # or a line break's tint would be invisible
+
+    marker = " " * len(block.marker) if row else block.marker
+    segments = [Segment(marker, tone)] if marker else []
+    at = 0
+    for _, run in groupby(cell_styles, id):
+        end = at + len(list(run))
+        segments.append(Segment("".join(shown[at:end]), cell_styles[at]))
+        at = end
+    return segments
+
+
+def _tints(
+    block: TokenBlock, start: int, end: int, styles: Styles, measure: Measure | None
+) -> Iterator[tuple[int, int, Style]]:
+    first, tokens = block.token_at(max(start, block.bounds[0])), block.tokens
+    plain = styles.ramp[0] if block.plain_tone == "text" else getattr(styles, block.plain_tone)
+    for index in range(block.count if first is None else first, block.count):
+        begins, ends = block.span(index)
+        if begins >= end:
+            return
+        step = measure.step(tokens, index) if measure else None
+        if ends > end and block.word_span(index)[0] >= end:  # only its space is on this row
+            style = plain
+        elif step is not None:
+            style = styles.ramp[step] if step else plain
+        elif measure and (block.has_figures or (block.is_answer and block.reply.is_score)):
+            # Next to tinted tokens, a plain one would be read as certain.
+            style = styles.reasoning if tokens.logprob(index) is None else plain
+        elif block.start is None and index % 2 and not block.has_figures:
+            style = styles.raised.text  # stripes tell a prompt's tokens apart
+        else:
+            style = plain
+        if tokens.is_forced(index):
+            style += styles.forced
+        elif index in block.special:
+            style += styles.special
+        yield max(begins, start), min(ends, end), style

@@ -11,7 +11,7 @@ from rich.syntax import ANSISyntaxTheme
 from rich.theme import Theme
 
 from playground.core.text import printable
-from playground.tui.styles import Styles
+from playground.tui.themes import Styles
 from playground.tui.transcript.blocks import StyledBlock
 from playground.tui.widgets.bar import Span
 

@@ -38,7 +38,7 @@ def grid_columns(count: int, width: int, height: int) -> int:
     return max((math.ceil(count / rows) for rows in range(1, count + 1)), key=comfort)
 
 
-def _get_ready(pane: Pane) -> None:
+def _prepare(pane: Pane) -> None:
     pane.describe()
     if not pane.tree.turns:  # a saved conversation may only be there to be read
         pane.warm_up()
@@ -93,7 +93,7 @@ class PaneGrid(Container):
         self._frames = self.set_interval(_FRAME_S, self._paint_frame, pause=True)
         self._workbench.listeners.append(self._mark_stale)
         for pane in self._workbench.panes:
-            self.call_after_refresh(_get_ready, pane)  # the first frame comes before any import
+            self.call_after_refresh(_prepare, pane)  # the first frame comes before any import
 
     def on_unmount(self) -> None:
         self._workbench.listeners.remove(self._mark_stale)
@@ -151,7 +151,7 @@ class PaneGrid(Container):
             self.notify("No setting would change this pane's probabilities.")
 
     def action_enter_key(self) -> None:
-        from playground.tui.dialogs.api_key import ApiKeyDialog
+        from playground.tui.dialogs.model_picker import ApiKeyDialog
 
         registry, provider = self._workbench.registry, self.current.pane.model.provider
 
@@ -236,7 +236,7 @@ class PaneGrid(Container):
         self._views |= new
         self._current = current
         for pane in new:
-            _get_ready(pane)
+            _prepare(pane)
         async with self.batch():
             await self.mount_all(new.values())
             if had_focus:

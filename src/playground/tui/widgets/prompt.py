@@ -22,7 +22,7 @@ from playground.tui.compat import pasted_text
 from playground.tui.errors import logged
 from playground.tui.keymap import bindings
 from playground.tui.state import AppState
-from playground.tui.widgets.text_box import TextBox
+from playground.tui.widgets.text_input import TextBox
 
 _MAY_BE_A_REQUEST = re.compile(r"[\s\ufeff]*([\[{`]|([$%>] *)?curl)")
 
@@ -48,7 +48,7 @@ class Prompt(TextBox):
 
     @property
     def draft(self) -> str:
-        """The unsent text to save. Text from history or a file gives way, as it cannot be lost."""
+        """The unsent text to save. Typed text comes before text that history or a file has."""
         startup = self._state.startup
         safe = {*self._history, startup.earlier and startup.draft} - {startup.earlier}
         texts = (self.text, self._drafts.get(0, ""), startup.earlier)
@@ -65,7 +65,7 @@ class Prompt(TextBox):
             recorder.on_delete = self._forget_history
 
     async def _on_paste(self, event: events.Paste) -> None:
-        """Open a request that is pasted in place of a prompt. It may hold a key to drop."""
+        """Open a pasted request instead of typing it, because it may contain an API key."""
         text = pasted_text(event)
         may_be_one = self.selected_text == self.text and bool(_MAY_BE_A_REQUEST.match(text))
         if may_be_one and await asyncio.to_thread(_is_request, text):

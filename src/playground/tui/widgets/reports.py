@@ -68,7 +68,7 @@ class Matrix:
         if not shown:
             key = self._state.keymap.label("matrix")
             return note_lines(
-                self._state, f"These replies are no longer on show. {key} closes this.", width
+                self._state, f"These replies are no longer shown. {key} closes this.", width
             )
         heads = [Span(workbench.title_of(model), styles.text) for model in self._models]
         rows = [[Span("reply of ↓  scored by →", styles.muted), *heads]]
@@ -122,7 +122,7 @@ class Disagreement:
             same = "The replies are the same" + (" so far." if running else ".")
             return note_lines(
                 self._state,
-                same if len(compared) > 1 else "This takes two enabled panes with replies.",
+                same if len(compared) > 1 else "This needs two enabled panes with replies.",
                 width,
             )
         self.title = f"{Disagreement.title}, at byte {found.offset + 1:,}"
@@ -134,7 +134,7 @@ class Disagreement:
             )
             for (pane, _), side in zip(compared, found.sides, strict=True)
         ]
-        rows = [[Span("each model's chance for →", styles.muted), *heads]]
+        rows = [[Span("each model's probability of →", styles.muted), *heads]]
         for (pane, turn), side in zip(compared, found.sides, strict=True):
             label = pane_label(self._state, pane, turn)
             if turn.shown is not turn.reply:
