@@ -136,7 +136,7 @@ def test_sets_are_listed_and_pruned_apart_from_comparisons(flags):
         return [entry["id"] for entry in entries]
 
     assert (listed("set"), listed("comparison")) == ([3, 2], [1])
-    assert run("history").stderr == "There is more with --kind set.\n"
+    assert "  set  " in run("history").stdout
     assert "threads" in json.loads(run("export", "last").stdout)
     run("history", "--rename", "2", "kept")
     assert run("history", "--kind", "set", "--prune", "1").stderr == "Deleted 0 sets.\n"

@@ -12,16 +12,17 @@ import pytest
 from playground.core.errors import UsageError
 from playground.history.entries import History, history_path
 from playground.history.schema import VERSION
-from playground.reports.exports.document import open_document
+from playground.reports.formats import render
+from playground.runs import find_run, list_runs, open_export
 from playground.runs.calls.store import list_calls, load_call
 from playground.runs.diff.report import diff_json
 from playground.runs.diff.store import load_diff
 from playground.runs.eval.record import Cell
-from playground.runs.eval.reports import report
+from playground.runs.eval.reports.records import SetReport
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.summary import summarise
 from tests.support.bench import until
-from tests.support.comparisons import everything, load, titles
+from tests.support.comparisons import everything, load, open_document, titles
 from tests.support.terminal import COMMAND
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -111,7 +112,7 @@ def test_the_sets_of_version_3_open_whole(number, name):
     install("history-3.db")
     expected = json.loads((FORMATS / name).read_bytes())
     with closing(SetRun.open(number)) as run:
-        exported = json.loads("".join(report(run, summarise(run), "json")))
+        exported = json.loads("".join(render(SetReport(run, summarise(run)), "json")))
         (case,) = run.store.cases(range(1))
         texts = [reply.text for reply in run.replies(Cell(0, 0), case)]
     assert with_fields_of(expected, exported) == expected
@@ -198,3 +199,32 @@ def test_the_upgrade_gives_back_the_room_of_repeated_prompts():
     before = history_path().stat().st_size
     assert next(load(1).replies()).request.system == long
     assert history_path().stat().st_size < before / 3
+
+
+def listed(query=""):
+    with closing((history := History(history_path())).database):
+        return [(e.id, e.kind, e.headline) for e in list_runs(history, query, 20)]
+
+
+def test_the_sets_of_version_3_get_headlines_and_their_rows_are_found():
+    install("history-3.db")
+    sets = [(3, "set", "accuracy 50.0%, 50.0%"), (2, "set", "accuracy 66.7%, 66.7%")]
+    assert listed()[:2] == listed("keeper sea") == sets
+
+
+def test_a_why_of_version_3_is_listed_as_one_and_is_still_a_comparison():
+    install("history-3-studies.db")
+    diff, why = listed()
+    assert (diff, why[:2], why[2][0] in "+-") == ((2, "diff", "KL 0.5197"), (1, "why"), True)
+    assert len(titles()) == 1
+
+
+def test_the_runs_of_version_5_open_whole():
+    install("history-5.db")
+    assert [kind for _, kind, _ in listed()] == ["diff", "set", "why", "comparison"]
+    with closing((history := History(history_path())).database):
+        for number, name in ((2, "why-1-record"), (3, "set-1-record"), (4, "diff-1-record")):
+            kind = find_run(str(number), history).kind
+            runs = kind.load(history, number), open_export(FORMATS / f"{name}.json").record
+            saved, opened = ("".join(render(kind.report(run, None), "csv")) for run in runs)
+            assert saved == opened

@@ -13,7 +13,10 @@ from playground.history.entries import History, history_path
 from playground.history.sessions import SessionSlot
 from playground.importers.draft import Draft
 from playground.importers.reading import read_requests
-from playground.reports.exports.document import write_document
+from playground.reports import formats
+from playground.runs import open_export, read_export
+from playground.runs.compare.document import write_document
+from playground.runs.compare.report import ComparisonReport
 from playground.session import branching, conversation, drafts, scoring, tool_results
 from playground.session.recorder import Recorder
 from tests.support.bench import reply_of
@@ -44,7 +47,7 @@ def recording(workbench, slot=False):
 def find(query):
     history = History(history_path())
     with closing(history.database):
-        return history.find(query, limit=-1)
+        return history.find(query, -1, "comparison")
 
 
 def titles(query=""):
@@ -55,6 +58,18 @@ def load(number):
     history = History(history_path())
     with closing(history.database):
         return history.load(number)[0]
+
+
+def render(comparison, name):
+    return "".join(formats.render(ComparisonReport(comparison), name))
+
+
+def open_document(path):
+    return open_export(path).record
+
+
+def read_document(data, source):
+    return read_export(data, source).record
 
 
 def everything(comparison):

@@ -13,7 +13,9 @@ from playground.cli.parser import Parser
 from playground.core.errors import UsageError
 from playground.core.text import excerpt, one_line, well_formed
 from playground.history.database import Database
-from playground.history.entries import KINDS, Entry, History, history_path
+from playground.history.entries import FOLDED_KIND, Entry, History, history_path
+from playground.reports.quantities import format_count
+from playground.runs import DEFAULT_KIND, KINDS, list_runs
 
 VERSION = 1
 _DAY_S = 86_400
@@ -23,18 +25,24 @@ _USUAL_LIMIT = 20
 def build_parser() -> Parser:
     parser = Parser(
         prog="playground history",
-        description="List what is saved, the latest first. Open one with playground --open ID.",
+        description="List the saved runs, the latest first. Open one with playground --open ID.",
     )
     add = parser.add_argument
-    add("words", nargs="*", metavar="WORD", type=well_formed, help="only those that have them all")
-    add("--kind", choices=KINDS, help=f"default: {KINDS[0]}")
+    add(
+        "words",
+        nargs="*",
+        metavar="WORD",
+        type=well_formed,
+        help="list only the entries that have them all",
+    )
+    add("--kind", choices=KINDS, help="default: all; for --prune, comparison")
     add("--limit", type=int, metavar="N", help="default: 20; 0 lists all")
     add("--format", choices=("text", "json"), default="text", help="default: text")
     only = parser.add_mutually_exclusive_group().add_argument
-    only("--rename", type=int, metavar="ID", help="give this one the words as its name")
-    only("--delete", type=int, metavar="ID", help="delete this one")
+    only("--rename", type=int, metavar="ID", help="name this entry with the words")
+    only("--delete", type=int, metavar="ID", help="delete this entry")
     only("--prune", type=float, metavar="DAYS",
-         help="delete those of --kind that are older, and were not renamed")  # fmt: skip
+         help="delete the entries of --kind that are older and have no name")  # fmt: skip
     only("--path", action="store_true", help="print where history is kept")
     return parser
 
@@ -57,18 +65,18 @@ def saved_history() -> Iterator[History]:
 
 def save_patiently(save: Callable[[Database], int]) -> int:
     """Add an entry, waiting a while for a lock or for room. Ctrl+C raises as a failure does."""
-    from playground.history.patience import patiently
+    from playground.history.patience import wait_out_blocking
 
     with saved_history() as history:
         try:
-            return patiently(partial(save, history.database), print_error)
+            return wait_out_blocking(partial(save, history.database), print_error)
         except KeyboardInterrupt:
             raise UsageError("The wait for history was interrupted.") from None
 
 
 def main(argv: Sequence[str]) -> int:
     arguments = build_parser().parse_intermixed_args(argv)
-    words, kind = " ".join(arguments.words), arguments.kind or KINDS[0]
+    words, kind = " ".join(arguments.words), arguments.kind or ""
     limit = _USUAL_LIMIT if arguments.limit is None else arguments.limit
     if not 0 <= limit < 2**31:
         raise UsageError("--limit takes a count, or 0 for all.")
@@ -76,8 +84,8 @@ def main(argv: Sequence[str]) -> int:
         raise UsageError("--prune deletes all that are older, so leave out --limit.")
     with saved_history() as history:
         number = arguments.rename if arguments.delete is None else arguments.delete
-        if arguments.kind and number is not None and (own := history.kind_of(number)) != kind:
-            raise UsageError(f"Entry {number} is a {own}, not a {kind}. It was left as it is.")
+        if kind and number is not None and kind not in (own := history.kinds_of(number)):
+            raise UsageError(f"Entry {number} is a {own[0]}, not a {kind}. It was left as it is.")
         if arguments.path:
             print(history_path())
         elif arguments.rename is not None:
@@ -92,33 +100,43 @@ def main(argv: Sequence[str]) -> int:
         elif arguments.prune is not None:
             if words or not arguments.prune >= 0:
                 raise UsageError("--prune takes an age in days, from 0, and no words.")
+            kind = kind or DEFAULT_KIND
             count = history.prune(kind, time.time() - arguments.prune * _DAY_S)
-            print(f"Deleted {count:,} {kind}{'' if count == 1 else 's'}.", file=sys.stderr)
+            print(f"Deleted {format_count(count, kind)}.", file=sys.stderr)
         else:
-            exists = history_path().exists()
-            found = history.find(words, limit or -1, kind) if exists else []
-            _print(found, arguments.format, kind)
-            if exists and arguments.format == "text":
-                _point_to_other_kinds(history, words, kind)
+            _list(history, words, limit or -1, kind, arguments.format)
     return 0
 
 
-def _point_to_other_kinds(history: History, words: str, listed: str) -> None:
-    kept = (kind for kind in KINDS if kind != listed and history.find("", 1, kind))
-    if others := [kind for kind in kept if history.find(words, 1, kind)]:
-        print(f"There is more with --kind {' or '.join(others)}.", file=sys.stderr)
-
-
-def _print(entries: list[Entry], form: str, kind: str) -> None:
+def _list(history: History, words: str, limit: int, kind: str, form: str) -> None:
+    exists = history_path().exists()  # looking would create the file
+    entries = list_runs(history, words, limit, kind) if exists else []
+    folded = history.count_folded() if exists and not (words.strip() or kind) else 0
     if form == "json":
-        print(json.dumps({"version": VERSION, f"{kind}s": [e._asdict() for e in entries]}))
+        of_kind = entries if kind or not exists else list_runs(history, words, limit, DEFAULT_KIND)
+        lists = {f"{kind or DEFAULT_KIND}s": of_kind, "entries": entries}
+        fields = {key: [*map(_entry_json, listed)] for key, listed in lists.items()}
+        print(json.dumps({"version": VERSION, **fields, "folded_calls": folded}))
         return
-    if not entries:
+    _print_entries(entries)
+    if folded:
+        count = format_count(folded, f"served {FOLDED_KIND}")
+        print(f"{count} not shown. playground history --kind {FOLDED_KIND} lists them.")
+    elif not entries:
         print("Nothing was found.", file=sys.stderr)
-    digits = len(str(max((entry.id for entry in entries), default=0)))
-    room = max(20, shutil.get_terminal_size((120, 0)).columns - digits - 20)
+
+
+def _entry_json(entry: Entry) -> dict[str, object]:
+    return {key: value for key, value in entry._asdict().items() if key != "state"}
+
+
+def _print_entries(entries: list[Entry]) -> None:
+    digits = max((len(str(entry.id)) for entry in entries), default=0)
+    kinds = max((len(entry.kind) for entry in entries), default=0)
     for entry in entries:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.updated))
-        print(f"{entry.id:>{digits}}  {when}  {one_line(excerpt(entry.title, room))}")
-        for line in filter(None, (entry.match, ", ".join(entry.models))):
-            print(" " * (digits + 20) + one_line(excerpt(line, room)))
+        start = f"{entry.id:>{digits}}  {when}  {entry.kind:{kinds}}  "
+        room = max(20, shutil.get_terminal_size((120, 0)).columns - len(start))
+        print(start + one_line(excerpt(entry.title, room)))
+        for line in filter(None, (entry.match, f"{entry.headline} · {', '.join(entry.models)}")):
+            print(" " * len(start) + one_line(excerpt(line, room)))

@@ -1,7 +1,6 @@
-"""What the app opens with, when there is something to go back to."""
+"""What the app starts with: the run that `--open` names, or the last session."""
 
 import argparse
-from pathlib import Path
 
 from playground.cli.history import open_history
 from playground.cli.main import REQUESTS_SCREEN
@@ -26,17 +25,15 @@ def resume(
             recorder.tracker = tracker
 
     if arguments.open not in (None, REQUESTS_SCREEN):
-        from playground.cli.export import entry_number
-        from playground.reports.exports.document import open_document
+        from playground.runs import find_run
 
         if workbench.panes:
             raise UsageError("--open brings its own panes. Leave out -m and --lineup.")
-        if (number := entry_number(arguments.open, history)) is None:
-            workbench.open(open_document(Path(arguments.open)))
-        elif (kind := history.kind_of(number)) == "comparison":
-            reopen(number)
-        else:
-            startup.command = f"{kind}s:open_saved", [number]
+        run = find_run(arguments.open, history)
+        if run.kind.opens_in_panes:
+            reopen(run.number) if run.number else workbench.open(run.record)
+        if run.kind.screen:
+            startup.command = run.kind.screen, [run]
     try:
         if not saves or (saved := slot.take()) is None:
             return recorder, startup
@@ -44,10 +41,10 @@ def resume(
         startup.stale = saved.clean_exit and bool(saved.draft) and not arguments.file
         before = [pane.model for pane in saved.lineup.panes] if saved.lineup else []
         same = set(named) <= set(before) if arguments.lineup is None else named == before
-        cut_off = not saved.clean_exit and arguments.open is None and same
-        if saved.lineup and (cut_off or not named) and not (arguments.sweep or arguments.own):
+        interrupted = not saved.clean_exit and arguments.open is None and same
+        if saved.lineup and (interrupted or not named) and not (arguments.sweep or arguments.own):
             workbench.line_up(saved.lineup)
-            if cut_off and saved.comparison:
+            if interrupted and saved.comparison:
                 reopen(saved.comparison)
                 startup.news = "playground was cut off last time. This is where you were."
         elif not saved.clean_exit and saved.comparison and arguments.open is None:

@@ -63,6 +63,15 @@ class Attribution(Struct, omit_defaults=True):
     """Cancelled until all is measured."""
     error: str = ""
     notices: list[str] = field(default_factory=list)
+    partial: bool = False
+    """Whether it was read from a file that has the sources' texts, but not the whole prompt."""
+    totals: list[tuple[Cut, float | None]] = field(default_factory=list)
+    """The cuts for which such a file has the effect on the whole reply, but not on each token."""
+
+    @property
+    def unit(self) -> str:
+        """What to call one of its sources."""
+        return "source" if self.partial else self.by
 
     def logprob(self, span: range | None = None) -> float | None:
         tokens = self.tokens if span is None else self.tokens[span.start : span.stop]
@@ -72,7 +81,7 @@ class Attribution(Struct, omit_defaults=True):
         """Return how much each cut lowers the logprob of some tokens, or of the whole reply."""
         whole, own = self.logprob(span), slice(span.start, span.stop) if span else slice(None)
         totals = ((each.cut, _total(each.logprobs[own])) for each in self.ablations)
-        return {
+        return ({} if span else dict(self.totals)) | {
             cut: None if whole is None or rest is None else whole - rest for cut, rest in totals
         }
 
@@ -83,6 +92,7 @@ class Attribution(Struct, omit_defaults=True):
         if (
             [at for group in self.groups for at in group] != list(every)
             or not all(cut and all(at in every for at in cut) for cut in cuts)
+            or not all(at in every for cut, _ in self.totals for at in cut)
             or any(len(each.logprobs) != len(self.tokens) for each in self.ablations)
             or not all(0 <= start < end <= len(self.tokens) for _, start, end in self.fields)
         ):

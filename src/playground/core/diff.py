@@ -16,7 +16,7 @@ from playground.core.secrets import mask_keys
 
 
 class Vocabulary(NamedTuple):
-    """What a loaded model says of itself before it is compared."""
+    """A loaded model's tokens, context length and size."""
 
     pieces: Sequence[bytes]
     """The bytes of each token, or none for a special or an unused one."""
@@ -61,6 +61,22 @@ class Candidate(Struct, frozen=True, array_like=True):
     is_next: bool
 
 
+class Figures(NamedTuple):
+    """What sums a model up. Divergences are in nats, and None is infinite or not known."""
+
+    tokens: int = 0
+    mean: float | None = None
+    error: float | None = None
+    """The standard error of the mean."""
+    median: float | None = None
+    p99: float | None = None
+    max: float | None = None
+    same_top: float | None = None
+    perplexity: float | None = None
+    reference_perplexity: float | None = None
+    """The reference's perplexity over the same tokens."""
+
+
 class Compared(Struct, omit_defaults=True):
     """One model of a diff. The reference has only its logprobs."""
 
@@ -82,6 +98,8 @@ class Compared(Struct, omit_defaults=True):
     """How the tokens that it was given differ from the reference's."""
     prompt: str | None = None
     """What came before the text, if that is not what the reference read."""
+    figures: Figures | None = None
+    """Its figures as a file stated them, if that file lacks the tokens that they came from."""
 
 
 class Diff(Struct, omit_defaults=True):
@@ -95,6 +113,8 @@ class Diff(Struct, omit_defaults=True):
     """Three int32 for each token to measure: start and end in `text`, and its window's start."""
     notices: list[str] = field(default_factory=list)
     version: int = 1
+    positions: list[int] | None = None
+    """Where each token was in the whole text, if `text` holds only the worst tokens of that."""
 
     @property
     def count(self) -> int:

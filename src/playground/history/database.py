@@ -1,4 +1,4 @@
-"""The SQLite file: opening it, upgrading it, and what to do when it cannot be used."""
+"""The SQLite file: opening, upgrading and locking it, and what to do when it cannot be used."""
 
 import sqlite3
 import threading
@@ -60,7 +60,7 @@ class Database:
         self.on_upgrade: Callable[[], None] = lambda: None
         """Called before an older file is migrated, which can take seconds."""
         self.on_wait: Callable[[str], None] = lambda _: None
-        """Told when a wait for a lock has become long enough to notice."""
+        """Called with a message once a wait for a lock has lasted long enough to notice."""
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
 
@@ -74,9 +74,9 @@ class Database:
 
     @contextmanager
     def erasing(self) -> Iterator[sqlite3.Connection]:
-        """Give a transaction, and then take all that has ever been deleted off the disk.
+        """Yield a transaction, and then erase from the disk everything that has been deleted.
 
-        A mark beside the file stays until that is done, so the next use finishes it after a kill.
+        A marker file stays until that is done, so that the next use can finish it after a kill.
         """
         with self.transaction(write=True) as db:
             changes = db.total_changes
@@ -123,7 +123,7 @@ class Database:
             raise (UnavailableError if passes else HistoryError)(problem) from None
 
     def _when_unlocked(self, work: Callable[[], Value], patience_s: float | None = None) -> Value:
-        """Wait for a lock here, since SQLite's own wait is deaf to Ctrl+C and is often skipped."""
+        """Wait for a lock here, since SQLite's own wait ignores Ctrl+C and is often skipped."""
         patience_s = self.patience_s if patience_s is None else patience_s
         began, is_told = time.monotonic(), False
         while True:
@@ -192,14 +192,15 @@ class Database:
                 _log.info("upgrading %s from version %d to %d", self.path, found, VERSION)
                 self.on_upgrade()
             for version in range(found, VERSION):
-                MIGRATIONS[version](connection)
+                for step in MIGRATIONS[version]:
+                    connection.execute(step) if isinstance(step, str) else step(connection)
                 connection.execute(f"PRAGMA user_version = {version + 1}")
         if found:
             _shrink(connection)
 
     def _erase(self, connection: sqlite3.Connection) -> None:
         """Rebuild the search index and the file, and empty the write-ahead log."""
-        _empty_log(connection)  # first, since a reader that is in its way would waste the rest
+        _empty_log(connection)  # first, so that a blocking reader is found before the slow part
         with connection:
             connection.execute("BEGIN IMMEDIATE")
             search.drop_deleted_words(connection)
@@ -271,10 +272,31 @@ def _empty_log(connection: sqlite3.Connection) -> None:
 
 
 def _shrink(connection: sqlite3.Connection) -> None:
-    """Give back the room that has been freed. If that fails, later runs will use it."""
+    """Return freed pages to the disk. If that fails, later runs will reuse them."""
     with suppress(sqlite3.OperationalError):
         query = "SELECT * FROM pragma_freelist_count, pragma_page_count"
         free, pages = connection.execute(query).fetchone()
         if free > pages * _WORTH_SHRINKING:
             connection.execute("VACUUM")
         _empty_log(connection)
+
+
+def try_lock(database: Database, name: str) -> sqlite3.Connection | None:
+    """Return a lock between processes, to close when done, or None if another holds it.
+
+    It is SQLite's lock on a file, which works on every platform and ends with its process.
+    """
+    if isinstance(database, TemporaryDatabase):  # no other process can reach it
+        return sqlite3.connect(":memory:", check_same_thread=False)
+    path, lock = database.path.with_name(f"{name}.lock"), None
+    try:
+        lock = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
+        lock.execute("PRAGMA journal_mode = OFF")
+        lock.execute("BEGIN EXCLUSIVE")
+    except sqlite3.Error as error:
+        if lock:
+            lock.close()
+        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            raise HistoryError(f"Cannot use {path}: {error}.") from None
+        return None
+    return lock

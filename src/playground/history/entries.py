@@ -1,24 +1,30 @@
-"""Saved runs. Every method blocks, and raises `HistoryError` when the file is of no use.
+"""Listing, searching, loading and deleting the entries of history.
 
-The records of replies are imported only when needed: that takes longer than a search.
+Every method blocks, and raises `HistoryError` if the file cannot be used. The code that reads
+replies is imported only when it is needed, since importing it takes longer than a search.
 """
 
 import sqlite3
-import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from playground.config.folders import data_folder
 from playground.core.errors import UsageError
 from playground.history import search
-from playground.history.database import Database
+from playground.history.database import Database, HistoryError
 from playground.history.search import rows_of, span_of
 
 if TYPE_CHECKING:
     from playground.core.comparison import Comparison
     from playground.history.save_tracker import RunUpdate, RunVersion, SaveTracker
 
-KINDS = ("comparison", "set", "diff", "call")
+FOLDED_KIND = "call"
+"""A server saves thousands of these, so a plain listing leaves out those that have no name."""
+_UNFOLDED = "(kind != 'call' OR name != '')"  # word for word as in the index `unfolded`
+_STATE = "updated || ' ' || revision"
 _RECALLED = 500
 
 
@@ -29,6 +35,11 @@ class Entry(NamedTuple):
     models: list[str]
     match: str
     """The words around what was searched for."""
+    kind: str
+    headline: str | None
+    """The run's main result, or None until `runs.list_runs` has worked it out."""
+    state: str
+    """A value that changes whenever the run does, and so outdates its headline."""
 
 
 def history_path() -> Path:
@@ -55,39 +66,70 @@ class History:
 
         with self.database.transaction() as db:
             _check_exists(db, number, "comparisons")
-            try:
+            with decoding(number):
                 run = run_rows.read(db, number)
                 outline = msgspec.json.decode(run.outline, type=Outline)
                 comparison = read_comparison(outline, run.replies, run.name, run.created)
-            except (msgspec.DecodeError, ValueError, LookupError, TypeError) as error:
-                raise UsageError(f"Entry {number} of history is damaged ({error}).") from None
         return comparison, SaveTracker.of_saved(run.version, run.replies, run.outline)
 
-    def find(self, query: str = "", limit: int = 100, kind: str = "comparison") -> list[Entry]:
-        """Return the latest runs that have a word beginning with each word of `query`."""
+    def find(
+        self, query: str = "", limit: int = 100, kind: str = "", number: int | None = None
+    ) -> list[Entry]:
+        """Return the latest runs that have a word beginning with each word of `query`.
+
+        A run matches the kind that it is listed as, and also the kind that it is stored as.
+        With `number`, only that entry can match.
+        """
         words = query.split()
         if words:
             self._index_unfinished()
         condition, arguments = search.condition(words)
         with self.database.transaction() as db:
+            if number is not None:
+                condition += f" AND id = {number:d}"
+            if kind:  # one column at a time, so that its index gives the order
+                is_stored = db.execute("SELECT 1 FROM runs WHERE kind = ?", (kind,)).fetchone()
+                condition += " AND kind = ?" if is_stored else " AND listed_as = ?"
+                arguments.append(kind)
+            elif not words and number is None:
+                condition = _UNFOLDED
             rows = db.execute(
-                "SELECT id, updated, iif(name = '', title, name), models FROM runs"
-                f" WHERE kind = ? AND {condition} ORDER BY updated DESC LIMIT ?",
-                (kind, *arguments, limit),
+                "SELECT id, updated, iif(name = '', title, name), models, ifnull(listed_as, kind),"
+                f" iif(headline_state = {_STATE}, headline, NULL), {_STATE}"
+                f" FROM runs WHERE {condition} ORDER BY updated DESC LIMIT ?",
+                (*arguments, limit),
             ).fetchall()
             return [
-                Entry(number, updated, title, models.split("\n"), search.excerpt(db, number, words))
-                for number, updated, title, models in rows
+                Entry(run, when, title, models.split("\n"), search.excerpt(db, run, words), *rest)
+                for run, when, title, models, *rest in rows
             ]
 
-    def kind_of(self, number: int) -> str:
-        """Return one of `KINDS`."""
+    def count_folded(self) -> int:
+        """Return how many entries a listing leaves out when it has no kind and no words."""
+        query = (
+            "SELECT (SELECT count(*) FROM runs)"
+            f" - (SELECT count(*) FROM runs INDEXED BY unfolded WHERE {_UNFOLDED})"
+        )
+        with self.database.transaction() as db:
+            return int(db.execute(query).fetchone()[0])
+
+    def keep_headlines(self, entries: Sequence[Entry]) -> None:
+        """Store headlines for later listings, unless that would mean waiting for a lock."""
+        if entries:
+            query = "UPDATE runs SET headline = ?, headline_state = ? WHERE id = ?"
+            with suppress(HistoryError), self.database.transaction(True, patience_s=0) as db:
+                db.executemany(query, ((each.headline, each.state, each.id) for each in entries))
+
+    def kinds_of(self, number: int) -> tuple[str, str]:
+        """Return the kind that an entry is listed as, and the kind that it is stored as."""
         with self.database.transaction() as db:
             _check_exists(db, number)
-            return str(db.execute("SELECT kind FROM runs WHERE id = ?", (number,)).fetchone()[0])
+            query = "SELECT ifnull(listed_as, kind), kind FROM runs WHERE id = ?"
+            listed, stored = db.execute(query, (number,)).fetchone()
+        return listed, stored
 
     def rename(self, number: int, name: str) -> None:
-        """Name a run. Any name that it had goes from the disk."""
+        """Name a run, and erase any earlier name from the disk."""
         with self.database.transaction() as db:
             _check_exists(db, number)
             (old,) = db.execute("SELECT name FROM runs WHERE id = ?", (number,)).fetchone()
@@ -97,14 +139,14 @@ class History:
             search.index(db, rows_of(number).start, name)
 
     def delete(self, number: int) -> None:
-        """Take a run off the disk, with those of its messages that no other run holds."""
+        """Erase a run from the disk, with those of its messages that no other run holds."""
         with self.database.erasing() as db:
             _check_exists(db, number)
             _delete(db, [number])
 
     def prune(self, kind: str, before: float) -> int:
         """Delete the runs of a kind that have no name, and were last changed before a time."""
-        query = "SELECT id FROM runs WHERE kind = ? AND name = '' AND updated < ?"
+        query = "SELECT id FROM runs WHERE ? IN (kind, listed_as) AND name = '' AND updated < ?"
         with self.database.erasing() as db:
             numbers = [number for (number,) in db.execute(query, (kind, before))]
             _delete(db, numbers)
@@ -120,7 +162,7 @@ class History:
             return [search.message_text(db, message) for message in reversed(messages)]
 
     def _index_unfinished(self) -> None:
-        """Index the replies that are running or were killed. The others were as they ended."""
+        """Index the replies that are running or were killed. The rest were indexed on ending."""
         query = "SELECT id FROM replies WHERE NOT indexed"
         with self.database.transaction() as db:
             if db.execute(query).fetchone() is None:
@@ -132,29 +174,27 @@ class History:
                 run_rows.index(db, row)
 
 
-def add_run(
-    db: sqlite3.Connection,
-    kind: str,
-    title: str,
-    models: list[str],
-    outline: bytes,
-    words: str = "",
-) -> int:
-    """Add a run that has no replies of its own, and return its id. A search finds `words` too."""
-    now = time.time()
-    (number,) = db.execute(
-        "INSERT INTO runs (kind, created, updated, revision, name, title, models, outline)"
-        " VALUES (?, ?, ?, 0, '', ?, ?, ?) RETURNING id",
-        (kind, now, now, title, "\n".join(models), outline),
-    ).fetchone()
-    search.index(db, rows_of(number)[1], "\n".join([title, *models, words]))
-    return int(number)
+def no_entry(number: int, kind: str = "entry") -> UsageError:
+    return UsageError(f"History has no {kind} {number}. playground history lists them.")
+
+
+@contextmanager
+def decoding(number: int) -> Iterator[None]:
+    """Turn a failure to decode an entry's rows into a `UsageError` that says it is damaged."""
+    import msgspec
+
+    try:
+        yield
+    except UsageError:
+        raise
+    except (msgspec.DecodeError, zlib.error, ValueError, LookupError, TypeError) as error:
+        raise UsageError(f"Entry {number} of history is damaged ({error}).") from None
 
 
 def _check_exists(db: sqlite3.Connection, number: int, among: str = "runs") -> None:
     query = f"SELECT 1 FROM {among} WHERE id = ?"
     if not 0 < number < 2**40 or db.execute(query, (number,)).fetchone() is None:
-        raise UsageError(f"History has no entry {number}. playground history lists them.")
+        raise no_entry(number)
 
 
 def _delete(db: sqlite3.Connection, numbers: list[int]) -> None:

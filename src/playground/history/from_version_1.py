@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from playground.core.messages import Message, Role
 from playground.core.token_list import TokenList
 from playground.history import records, run_rows, search
-from playground.history.message_rows import MessageRows
+from playground.history.run_rows import MessageRows
 
 
 class _Message(Struct):

@@ -1,6 +1,6 @@
 """The outline of a comparison: its line-up, and which reply stands where in each conversation.
 
-Like the records, it is kept for good: add fields with defaults, and change none.
+Users keep these in history and in exports, so add fields with defaults and change none.
 """
 
 from collections.abc import Mapping, Sequence
@@ -67,7 +67,15 @@ def as_run(comparison: Comparison) -> Run:
         created=comparison.created,
         replies=comparison.replies(),
         outline=lambda numbers: msgspec.json.encode(outline_of(comparison, numbers)).decode(),
+        listed_as=listed_as(comparison),
     )
+
+
+def listed_as(comparison: Comparison) -> str:
+    """Return "why" if no pane has more than one turn, and one of those has been explained."""
+    turns = [tree.turns for tree in comparison.trees if tree.turns]
+    is_why = all(len(own) == 1 for own in turns) and any(own[0].attributions for own in turns)
+    return "why" if is_why else ""
 
 
 def outline_of(comparison: Comparison, numbers: Mapping[Reply, int]) -> Outline:

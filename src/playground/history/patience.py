@@ -32,8 +32,8 @@ async def wait_out(
     return error
 
 
-def patiently(save: Callable[[], Value], warn: Callable[[str], None]) -> Value:
-    """Call `save` until it works or has had its time, with no event loop."""
+def wait_out_blocking(save: Callable[[], Value], warn: Callable[[str], None]) -> Value:
+    """Call `save` until it works or the wait runs out, without an event loop."""
     began, is_told = time.monotonic(), False
     while True:
         try:

@@ -1,7 +1,7 @@
 """The records of a saved reply, which history and the JSON export share.
 
-Users keep these for good: add fields with defaults, and change none. That goes for the classes
-of `core` that are named here too.
+Every later version must read these, so add fields with defaults and change none. The same holds
+for the classes of `core` that they contain.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

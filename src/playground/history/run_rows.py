@@ -1,10 +1,14 @@
-"""A run as rows of history's tables, and back. The caller holds the transaction."""
+"""A run and its messages as rows of history's tables, and back.
 
+Each message is stored once, however many requests hold it. The caller holds the transaction.
+"""
+
+import hashlib
 import random
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
@@ -13,17 +17,94 @@ import msgspec
 from msgspec import Struct
 
 from playground.core.events import Token
-from playground.core.messages import Message
+from playground.core.messages import ImagePart, Message, Part
 from playground.core.reply import Reply
 from playground.core.request import LoggedBody
 from playground.core.secrets import keys_in, mask_keys
 from playground.core.token_list import Columns
 from playground.history import records, search
-from playground.history.masking import mask_tokens
-from playground.history.message_rows import MessageRows
-from playground.history.quoting import QuotedText, quote, unquote
+from playground.history.masking import mask_message, mask_tokens
+from playground.history.quoting import QuotedText, Source, quote, unquote
 from playground.history.save_tracker import ReplyUpdate, RunUpdate, RunVersion
 from playground.history.search import rows_of, span_of
+
+
+class MessageRows:
+    """The messages' tables, for the length of one transaction, which the caller holds."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._ids: dict[Message, int] = {}
+        self._messages: dict[int, Message] = {}
+
+    def add(self, run: int, messages: Iterable[Message]) -> list[int]:
+        """Save the messages that are new, note that `run` holds them all, and return their ids."""
+        ids = [self._ids.get(message) or self._find_or_insert(message) for message in messages]
+        links = ((message, run) for message in ids)
+        self._db.executemany("INSERT OR IGNORE INTO run_messages VALUES (?, ?)", links)
+        return ids
+
+    def get(self, message_id: int) -> Message:
+        if message_id not in self._messages:
+            query = "SELECT role FROM messages WHERE id = ?"
+            (role,) = self._db.execute(query, (message_id,)).fetchone()
+            query = "SELECT kind, content, details FROM message_parts WHERE message = ? ORDER BY id"
+            parts = (_read_part(*row) for row in self._db.execute(query, (message_id,)))
+            self._messages[message_id] = Message(role, tuple(parts))
+        return self._messages[message_id]
+
+    def content_of(self, message_id: int, position: int) -> str:
+        return _content(self.get(message_id).parts[position])
+
+    def sources(self, ids: Iterable[int]) -> Iterator[Source]:
+        for message_id in ids:
+            for position, part in enumerate(self.get(message_id).parts):
+                yield Source(message_id, position, _content(part))
+
+    def settings_of(self, run: int) -> list[int]:
+        """Return the ids of a run's system prompts, and of the latest prefill that it has used."""
+        query = (
+            "SELECT id FROM run_messages JOIN messages ON id = message"
+            " WHERE run = ? AND role = 'system'"
+            " UNION SELECT * FROM (SELECT prefill FROM requests WHERE id BETWEEN ? AND ?"
+            " AND prefill ORDER BY id DESC LIMIT 1)"
+        )
+        rows = self._db.execute(query, (run, *search.span_of(run)))
+        return [message_id for (message_id,) in rows]
+
+    def _find_or_insert(self, message: Message) -> int:
+        masked = mask_message(message)
+        digest = hashlib.sha256(msgspec.json.encode(masked)).digest()
+        row = self._db.execute("SELECT id FROM messages WHERE digest = ?", (digest,)).fetchone()
+        message_id: int = row[0] if row else self._insert(masked, digest)
+        self._ids[message], self._messages[message_id] = message_id, masked
+        return message_id
+
+    def _insert(self, message: Message, digest: bytes) -> int:
+        query = "INSERT INTO messages VALUES (NULL, ?, ?) RETURNING id"
+        message_id: int = self._db.execute(query, (digest, message.role)).fetchone()[0]
+        rows = ((message_id, p.kind.value, _content(p), _details(p)) for p in message.parts)
+        self._db.executemany("INSERT INTO message_parts VALUES (NULL, ?, ?, ?, ?)", rows)
+        search.index_message(self._db, message_id)
+        return message_id
+
+
+def _content(part: Part) -> str:
+    return part.url if isinstance(part, ImagePart) else part.text
+
+
+def _details(part: Part) -> bytes | None:
+    fields = msgspec.to_builtins(part)
+    rest = {key: value for key, value in fields.items() if key not in ("kind", "text", "url")}
+    return msgspec.json.encode(rest) if rest else None
+
+
+def _read_part(kind: str, content: str, details: bytes | None) -> Part:
+    fields = msgspec.json.decode(details or b"{}", type=dict)
+    fields |= {"kind": kind, "url" if kind == "image" else "text": content}
+    part: Part = msgspec.convert(fields, Part)
+    return part
+
 
 _LONGEST_RECALLED = 100_000
 
@@ -57,7 +138,7 @@ class _ReplyRow(Struct):
     parts: list[records.PartHeader]
 
 
-class SavedRun(NamedTuple):
+class StoredRun(NamedTuple):
     version: RunVersion
     name: str
     created: float
@@ -68,25 +149,53 @@ class SavedRun(NamedTuple):
 Chunk = TypeVar("Chunk", TokenChunk, TextChunk)
 
 
+def add_run(
+    db: sqlite3.Connection,
+    kind: str,
+    title: str,
+    models: list[str],
+    outline: bytes,
+    words: str = "",
+    name: str = "",
+) -> int:
+    """Add a run that has no replies of its own, and return its id. A search finds `words` too."""
+    number = _insert_run(db, kind, name, title, models, outline, time.time())
+    search.index(db, rows_of(number)[1], "\n".join([title, *models, words]))
+    return number
+
+
+def _insert_run(
+    db: sqlite3.Connection,
+    kind: str,
+    name: str,
+    title: str,
+    models: list[str],
+    outline: bytes,
+    created: float,
+) -> int:
+    """Add the row of a run of any kind, with the name that the user gave it, and return its id."""
+    (number,) = db.execute(
+        "INSERT INTO runs (kind, created, updated, revision, name, title, models, outline)"
+        " VALUES (?, ?, ?, 0, ?, ?, ?, ?) RETURNING id",
+        (kind, created, time.time(), name, title, "\n".join(models), outline),
+    ).fetchone()
+    search.index(db, rows_of(number).start, name)
+    return int(number)
+
+
 def write(db: sqlite3.Connection, update: RunUpdate) -> RunVersion | None:
     """Write an update, unless the run has been deleted or written to since it was last saved."""
     run, revision, now = update.run, random.getrandbits(62), time.time()
-    models = "\n".join(run.models)
-    if update.version is None:
-        (number,) = db.execute(
-            "INSERT INTO runs (kind, created, updated, revision, name, title, models, outline)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, '') RETURNING id",
-            (run.kind, run.created, now, revision, run.name, mask_keys(run.title), models),
-        ).fetchone()
-        search.index(db, rows_of(number).start, run.name)
-    elif db.execute(
-        "UPDATE runs SET revision = ?, models = ?, updated = iif(?, ?, updated)"
-        " WHERE id = ? AND revision = ?",
-        (revision, models, bool(update.replies), now, *update.version),
+    version = update.version or RunVersion(
+        _insert_run(db, run.kind, run.name, mask_keys(run.title), run.models, b"", run.created), 0
+    )
+    if not db.execute(
+        "UPDATE runs SET revision = ?, models = ?, listed_as = nullif(?, ''),"
+        " updated = iif(?, ?, updated) WHERE id = ? AND revision = ?",
+        (revision, "\n".join(run.models), run.listed_as, bool(update.replies), now, *version),
     ).rowcount:
-        number = update.version.id
-    else:
         return None
+    number = version.id
     messages = MessageRows(db)
     for reply in update.replies:
         _write_update(db, messages, rows_of(number)[reply.number + 1], reply, run.kind)
@@ -150,7 +259,7 @@ def write_tokens(db: sqlite3.Connection, row: int, part: int, tokens: Columns) -
 
 
 def index(db: sqlite3.Connection, row: int) -> None:
-    """Put a reply into the search index. Only now, when it is whole, can a key in it be seen."""
+    """Put a reply into the search index. A key in it shows only once it is whole."""
     # Opening a damaged reply will say so, and the others can still be found.
     with suppress(msgspec.DecodeError):
         if keys_in(text := _searchable(db, row)):
@@ -159,7 +268,7 @@ def index(db: sqlite3.Connection, row: int) -> None:
     db.execute("UPDATE replies SET indexed = 1 WHERE id = ?", (row,))
 
 
-def read(db: sqlite3.Connection, number: int, with_outline: bool = True) -> SavedRun:
+def read(db: sqlite3.Connection, number: int, with_outline: bool = True) -> StoredRun:
     query = "SELECT revision, name, created, outline FROM runs WHERE id = ?"
     revision, name, created, quoted = db.execute(query, (number,)).fetchone()
     messages = MessageRows(db)
@@ -167,7 +276,7 @@ def read(db: sqlite3.Connection, number: int, with_outline: bool = True) -> Save
     replies = [_read_reply(db, messages, row) for (row,) in rows.fetchall()]
     pieces = msgspec.json.decode(quoted, type=QuotedText) if with_outline else []
     outline = unquote(pieces, messages.content_of)
-    return SavedRun(RunVersion(number, revision), name, created, outline, replies)
+    return StoredRun(RunVersion(number, revision), name, created, outline, replies)
 
 
 def _write_update(

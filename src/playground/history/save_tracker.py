@@ -26,6 +26,8 @@ class Run(NamedTuple):
     replies: Iterable[Reply]
     outline: Callable[[Mapping[Reply, int]], str]
     """Writes the outline as JSON, given the number under which each reply is saved."""
+    listed_as: str = ""
+    """A narrower kind to list it as. A run of `why` is stored as a comparison, for example."""
 
 
 class RunVersion(NamedTuple):
@@ -70,7 +72,7 @@ class RunUpdate:
 @dataclass
 class SaveTracker:
     version: RunVersion | None = None
-    """The run's place in history, or None until it has been saved."""
+    """The run's ID and revision in history, or None until it has been saved."""
     _numbers: dict[Reply, int] = field(default_factory=dict)
     _states: dict[Reply, _SavedState] = field(default_factory=dict)
     _outline: str = ""

@@ -4,8 +4,12 @@ A new database takes every step too, so there is only one way to the current sch
 never change a released one.
 """
 
+import json
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from playground.history import search
 
 _FTS = "fts5 (text, tokenize = 'unicode61 remove_diacritics 2', prefix = '1 2'"
 
@@ -80,35 +84,45 @@ _VERSION_4 = """CREATE TABLE calls (
     completion_tokens INTEGER, dollars REAL)"""
 
 
-def _to_version_1(db: sqlite3.Connection) -> None:
-    for statement in _VERSION_1:
-        db.execute(statement)
+_VERSION_5 = (
+    "ALTER TABLE runs ADD COLUMN listed_as TEXT",
+    "ALTER TABLE runs ADD COLUMN headline TEXT",
+    "ALTER TABLE runs ADD COLUMN headline_state TEXT",
+    "CREATE INDEX newest_listed_as ON runs (listed_as, updated) WHERE listed_as IS NOT NULL",
+    "CREATE INDEX unfolded ON runs (updated) WHERE kind != 'call' OR name != ''",
+)
 
 
-def _to_version_2(db: sqlite3.Connection) -> None:
-    for statement in _VERSION_2:
-        db.execute(statement)
+def _convert_version_1(db: sqlite3.Connection) -> None:
     if db.execute("SELECT 1 FROM runs").fetchone():
         from playground.history.from_version_1 import convert_rows
 
         convert_rows(db)
-    db.execute("DROP TABLE requests_1")
 
 
-def _to_version_3(db: sqlite3.Connection) -> None:
-    for statement in _VERSION_3:
-        db.execute(statement)
+def _mark_runs_of_why(db: sqlite3.Connection) -> None:
+    query = "SELECT id, outline FROM comparisons WHERE instr(CAST(outline AS TEXT), 'attributions')"
+    for run, quoted in db.execute(query).fetchall():
+        with suppress(ValueError, LookupError, TypeError):  # a damaged run stays a comparison
+            # The quotes of saved messages are all in the line-up, which comes before the threads.
+            text = "".join(piece for piece in json.loads(quoted) if isinstance(piece, str))
+            threads = json.loads("{" + text[text.rindex('"threads":[{"turns":') :])["threads"]
+            turns = [thread["turns"] for thread in threads if thread["turns"]]
+            if all(len(own) == 1 for own in turns) and any("attributions" in t for (t,) in turns):
+                db.execute("UPDATE runs SET listed_as = 'why' WHERE id = ?", (run,))
 
 
-def _to_version_4(db: sqlite3.Connection) -> None:
-    db.execute(_VERSION_4)
-    db.execute("CREATE INDEX newest_of_kind ON runs (kind, updated)")
+def _index_sets(db: sqlite3.Connection) -> None:
+    for (run,) in db.execute("SELECT id FROM runs WHERE kind = 'set'").fetchall():
+        search.index_set_rows(db, run)
 
 
-MIGRATIONS: tuple[Callable[[sqlite3.Connection], None], ...] = (
-    _to_version_1,
-    _to_version_2,
-    _to_version_3,
-    _to_version_4,
+MIGRATIONS: tuple[Sequence[str | Callable[[sqlite3.Connection], None]], ...] = (
+    _VERSION_1,
+    (*_VERSION_2, _convert_version_1, "DROP TABLE requests_1"),
+    _VERSION_3,
+    (_VERSION_4, "CREATE INDEX newest_of_kind ON runs (kind, updated)"),
+    (*_VERSION_5, _mark_runs_of_why, _index_sets),
 )
+"""For each version, the SQL statements and the functions that lead to it, in order."""
 VERSION = len(MIGRATIONS)

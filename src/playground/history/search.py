@@ -1,12 +1,15 @@
 """The full-text index of history: a row for each run's name, each reply and each message."""
 
+import json
 import re
 import sqlite3
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 _ROW_BITS = 20
 _MOST_WORDS = 32
+_SET_ROWS, _SET_ROW_LENGTH = 1000, 500
 # These scripts put no spaces between words, so each character is indexed as a word.
 _UNSPACED = "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"  # compiled when first used
 _GAP = "\u200b"
@@ -14,7 +17,7 @@ _BEFORE, _SHOWN = 24, 160
 
 
 class _Folding(dict[int, str]):
-    """Drops case and accents as the index does, a character for a character, so offsets hold."""
+    """Drops case and accents as the index does, one character for one, so that offsets hold."""
 
     def __missing__(self, code: int) -> str:
         base, *marks = list(unicodedata.normalize("NFD", chr(code)))
@@ -44,6 +47,25 @@ def index(db: sqlite3.Connection, row: int, text: str) -> None:
     db.execute("DELETE FROM words WHERE rowid = ?", (row,))
     if text:
         db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (row, _spaced(text)))
+
+
+def index_set_rows(db: sqlite3.Connection, run: int) -> None:
+    """Index the start of the text in each of a set's first rows, so that a huge set adds little."""
+    from playground.core.secrets import mask_keys
+
+    texts, query = [], "SELECT record FROM set_rows WHERE run = ? AND row < ? ORDER BY row"
+    for (record,) in db.execute(query, (run, _SET_ROWS)):
+        with suppress(ValueError, LookupError, TypeError, AttributeError):  # opening a damaged set will say so
+            row = json.loads(record)
+            cells = [cell for cell in row["cells"].values() if isinstance(cell, str)]
+            if "messages" in row["cells"]:
+                cells.insert(0, row.get("gist", ""))
+            text = " ".join(cells)
+            texts.append(
+                text[: 2 * _SET_ROW_LENGTH]
+            )  # with room for a key that the cut would split
+    lines = mask_keys("\n".join(text.replace("\n", " ") for text in texts)).split("\n")
+    index(db, rows_of(run)[2], "\n".join(line[:_SET_ROW_LENGTH] for line in lines))
 
 
 def index_message(db: sqlite3.Connection, message: int) -> None:
@@ -109,6 +131,9 @@ def _texts(db: sqlite3.Connection, run: int) -> Iterator[str]:
     for (message,) in db.execute("SELECT message FROM run_messages WHERE run = ?", (run,)):
         if message not in seen:
             yield _spaced(message_text(db, message))
+    if not seen:  # a set or a diff, which has no replies of its own
+        query = "SELECT text FROM words WHERE rowid BETWEEN ? AND ?"
+        yield from (text for (text,) in db.execute(query, rows_of(run)[1:3]))
 
 
 def _spaced(text: str) -> str:

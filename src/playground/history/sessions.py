@@ -13,8 +13,7 @@ from playground.config.validation import Section
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
 from playground.core.secrets import mask_keys
-from playground.history.database import Database
-from playground.history.locks import try_lock
+from playground.history.database import Database, try_lock
 
 _NOT_TEXT = ("model", "mode", "params", "unset", "tool_choice", "role", "kind")
 
@@ -68,7 +67,7 @@ class SessionSlot:
 
 
 class SessionTexts:
-    """Takes what is being deleted out of the saved sessions. The caller holds the transaction."""
+    """Removes deleted text from the saved sessions. The caller holds the transaction."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -83,7 +82,7 @@ class SessionTexts:
                 self._tables[slot] = msgspec.json.decode(table, type=dict)
 
     def forget_run(self, number: int) -> None:
-        """Leave only its models to a session that had this run open."""
+        """Clear any session that had this run open, keeping only its models."""
         for slot in [slot for slot, run in self._runs.items() if run == number]:
             self._runs[slot], self._drafts[slot] = None, ""
             self._tables[slot] = _only_models(self._tables[slot])

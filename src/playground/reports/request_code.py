@@ -73,13 +73,17 @@ def _http_request(reply: Reply) -> HttpRequestRecord:
     """Return the request that was sent or, for a local model, one to any server that has it."""
     if isinstance(reply.request_record, HttpRequestRecord):
         return reply.request_record
-    request = reply.request
+    route = "/chat/completions" if reply.request.mode is Mode.CHAT else "/completions"
+    return HttpRequestRecord(_ANY_SERVER + route, (_JSON,), redact_all(openai_body(reply.request)))
+
+
+def openai_body(request: BaseRequest) -> str:
+    """Return a request as the JSON body of OpenAI's chat or completions API."""
     body = {"model": request.model, **_prompt_fields(request), **plain_params(request.params)}
     top_n, chat = body.pop("top_n", 0), request.mode is Mode.CHAT
     if top_n:
         body |= {"logprobs": True, "top_logprobs": top_n} if chat else {"logprobs": top_n}
-    url = _ANY_SERVER + ("/chat/completions" if chat else "/completions")
-    return HttpRequestRecord(url, (_JSON,), redact_all(json.dumps(body | _tool_fields(request))))
+    return json.dumps(body | _tool_fields(request))
 
 
 def _prompt_fields(request: BaseRequest) -> dict[str, Any]:

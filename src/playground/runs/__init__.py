@@ -1,1 +1,156 @@
-"""The kinds of run. Each has a package, with its spec, its work, its record and its report."""
+"""The kinds of run, and how to find a run of any kind in history or in a JSON export.
+
+To add a kind, give it a package whose `kind` module defines `KIND`, and a line in `KINDS`. A
+package is imported only when a run of its kind is used, so that listing history stays quick.
+"""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+from playground.core.errors import UsageError
+from playground.history.entries import Entry, History, history_path
+
+if TYPE_CHECKING:
+    from playground.reports.formats import Report
+
+Record = TypeVar("Record")
+EXPORT_VERSION = 1
+DEFAULT_KIND = "comparison"
+"""The kind that `last` and `--prune` mean when none is named."""
+_NOT_AN_EXPORT = "it is not an export. Open a file that playground export wrote"
+
+
+class Kind(ABC, Generic[Record]):
+    """What the front ends need of a kind of run. Its methods block."""
+
+    screen = ""
+    """The app's command that shows a `SavedRun`, as "module:function" in `tui.commands`."""
+    opens_in_panes = False
+    """Whether the record is a `Comparison` that replaces the panes before `screen` is shown."""
+    caches_headline = True
+    """Whether history keeps the headline until the run changes, since it is slow to work out."""
+
+    @abstractmethod
+    def load(self, history: History, number: int) -> Record:
+        """Return the record of an entry of history."""
+
+    def read(self, text: str) -> Record:
+        """Return the record in a JSON export, or raise `ValueError` if it is not whole."""
+        raise ValueError(_NOT_AN_EXPORT)
+
+    @abstractmethod
+    def headline(self, history: History, number: int) -> str:
+        """Return the run's main result in a few words, such as its accuracy."""
+
+    @abstractmethod
+    def report(self, record: Record, number: int | None) -> "Report":
+        """Return the report that every export format is written from."""
+
+    def listed_as(self, record: Record) -> str:
+        """Return the name of a narrower kind that this record belongs to, if there is one."""
+        return ""
+
+
+class Registration(NamedTuple):
+    package: str
+    export_key: str = ""
+    """A key at the top of its JSON export, which no kind before it in `KINDS` has."""
+
+
+KINDS = {
+    "comparison": Registration("compare", "lineup"),
+    "set": Registration("eval", "variants"),
+    "diff": Registration("diff", "reference"),
+    "why": Registration("why", "results"),
+    "call": Registration("calls"),
+}
+
+
+class SavedRun(NamedTuple):
+    """An entry of history, which is loaded when it is needed, or a run read from a file."""
+
+    kind: Kind[Any]
+    number: int | None
+    record: Any = None
+
+    def load(self) -> Any:
+        if self.number is None:
+            return self.record
+        with closing((history := History(history_path())).database):
+            return self.kind.load(history, self.number)
+
+
+def kind_named(name: str) -> Kind[Any]:
+    if name not in KINDS:
+        raise UsageError(f'This version has no kind of run called "{name}". Upgrade playground.')
+    kind: Kind[Any] = pkgutil.resolve_name(f"{__name__}.{KINDS[name].package}.kind:KIND")
+    return kind
+
+
+def entry_number(source: str, history: History) -> int | None:
+    """Return the entry that `source` names by its ID or as "last", or None if it names a file."""
+    if source != "last":
+        return int(source) if source.isdecimal() and len(source) < 20 else None
+    if not (history_path().exists() and (latest := history.find("", 1, DEFAULT_KIND))):
+        raise UsageError("History has no comparison yet. Run a prompt, or give an ID.")
+    return latest[0].id
+
+
+def find_run(source: str, history: History) -> SavedRun:
+    """Return the run that an ID, "last" or the path of a JSON export names."""
+    if (number := entry_number(source, history)) is None:
+        return open_export(Path(source))
+    return SavedRun(kind_named(history.kinds_of(number)[0]), number)
+
+
+def open_export(path: Path) -> SavedRun:
+    from playground.config.files import read_bytes
+    from playground.core.limits import LARGEST_IMPORT
+
+    return read_export(read_bytes(path, LARGEST_IMPORT), str(path))
+
+
+def read_export(data: bytes, source: str) -> SavedRun:
+    """Return the run in a JSON export of any kind. `source` names it in errors."""
+    import msgspec
+
+    from playground.config.files import decode_text
+
+    text = decode_text(data, source)
+    try:
+        keys = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        if "version" not in keys:
+            raise ValueError(_NOT_AN_EXPORT)
+        if msgspec.json.decode(keys["version"], type=int) > EXPORT_VERSION:
+            raise ValueError("a newer version wrote it. Upgrade playground to read it")
+        if not (names := [name for name, each in KINDS.items() if each.export_key in keys]):
+            raise ValueError(_NOT_AN_EXPORT)
+        kind = kind_named(names[0])
+        record = kind.read(text)
+        return SavedRun(kind_named(kind.listed_as(record) or names[0]), None, record)
+    except RecursionError:
+        problem = "it is nested too deeply to be an export"
+    except (ValueError, OverflowError, msgspec.DecodeError) as error:
+        problem = str(error).rstrip(".")
+    raise UsageError(f"Cannot open {source}: {problem}.")
+
+
+def list_runs(
+    history: History, query: str, limit: int, kind: str = "", number: int | None = None
+) -> list[Entry]:
+    """Return what `History.find` does, with a headline for each entry."""
+    entries, worked_out = [], []
+    for entry in history.find(query, limit, kind, number):
+        if entry.headline is None:
+            try:
+                own = kind_named(entry.kind)
+                entry = entry._replace(headline=own.headline(history, entry.id))
+                worked_out += [entry] if own.caches_headline else []
+            except UsageError:  # opening it will say why
+                entry = entry._replace(headline="cannot be read")
+        entries.append(entry)
+    history.keep_headlines(worked_out)
+    return entries

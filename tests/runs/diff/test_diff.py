@@ -139,7 +139,7 @@ def test_it_is_kept_in_history_and_exported_with_its_text_as_text(home):
 
 async def test_a_cancelled_diff_keeps_its_tokens_and_frees_its_models(monkeypatch):
     monkeypatch.setattr("playground.runs.diff.work._LOGITS_IN_A_BLOCK", 1)
-    monkeypatch.setattr("playground.runs.diff.contrast.MOST_DETAILED", 3)
+    monkeypatch.setattr("playground.runs.diff.kl.MOST_DETAILED", 3)
     client = make_client()
     models = [(ModelRef("demo", name), "") for name in ("trigram", "bigram")]
     differ = Differ(client, models, diff_request(STORY.read_text() * 20))

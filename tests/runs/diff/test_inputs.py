@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, processors
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import playground
-from playground.runs.diff.plot import diff_view
+from playground.runs.diff.views import diff_view
 from tests.cli.test_run import run
 from tests.support.tiny_models import save_tiny
 

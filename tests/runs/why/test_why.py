@@ -8,14 +8,12 @@ import playground
 from playground.analysis.sources import sources_of
 from playground.core.attribution import ScoredToken, Unit
 from playground.core.errors import UsageError
-from playground.reports.exports import render
-from playground.reports.exports.document import read_document
 from playground.runs.why.work import Attributor, attribution_for
 from playground.session.reruns import rerun_without
 from playground.tui.why.selection import Excerpt
 from tests.cli.test_run import run
 from tests.support.bench import SMOL, ask
-from tests.support.comparisons import HOSTILE, everything, load, recording
+from tests.support.comparisons import HOSTILE, everything, load, read_document, recording, render
 from tests.support.planted import DISTRACTORS, planted
 from tests.support.requests import TIDE
 from tests.support.server import chat_answer

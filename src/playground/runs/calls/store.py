@@ -4,9 +4,7 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
-
-import msgspec
+from typing import Any, NamedTuple
 
 from playground.core.comparison import Comparison, comparison_of
 from playground.core.conversation_tree import Origin, Turn
@@ -14,7 +12,8 @@ from playground.core.errors import UsageError
 from playground.core.events import Status
 from playground.history import run_rows, search
 from playground.history.database import Database
-from playground.history.entries import add_run
+from playground.history.entries import decoding, no_entry
+from playground.history.run_rows import add_run
 from playground.history.save_tracker import RunUpdate, RunVersion
 from playground.wire.body import parsed
 
@@ -42,6 +41,8 @@ class CallUpdate(NamedTuple):
     title: str
     summary: CallSummary
     replies: RunUpdate | None
+    name: str = ""
+    """The name for a call without replies. One that has some takes the name of their run."""
 
 
 class ListedCall(NamedTuple):
@@ -69,32 +70,36 @@ def list_calls(
     )
     with database.transaction() as db:
         rows = db.execute(query, (*arguments, failed, limit)).fetchall()
-    calls, now = [], time.time()
-    for created, updated, title, number, *fields in reversed(rows):
-        summary = CallSummary(*fields)
-        if summary.status == Status.STREAMING and now - updated > _SILENT_S:
-            summary = summary._replace(status=Status.CANCELLED)
-        calls.append(ListedCall(number, created, title, summary))
-    return calls
+    return [
+        ListedCall(number, created, title, _summary(updated, fields))
+        for created, updated, title, number, *fields in reversed(rows)
+    ]
+
+
+def call_summary(database: Database, number: int) -> CallSummary:
+    with database.transaction() as db:
+        query = "SELECT updated, calls.* FROM calls JOIN runs ON id = run WHERE run = ?"
+        if not (found := db.execute(query, (number,)).fetchone()):
+            raise no_entry(number, KIND)
+    return _summary(found[0], found[2:])
+
+
+def _summary(updated: float, fields: Sequence[Any]) -> CallSummary:
+    summary = CallSummary(*fields)
+    is_dead = summary.status == Status.STREAMING and time.time() - updated > _SILENT_S
+    return summary._replace(status=Status.CANCELLED) if is_dead else summary
 
 
 def load_call(database: Database, number: int) -> Comparison:
     """Return a call as one pane, whose settings are those that the client sent."""
-    with database.transaction() as db:
-        query = "SELECT answer FROM calls WHERE run = ?"
-        if not (found := db.execute(query, (number,)).fetchone()):
-            raise UsageError(
-                f"History has no call {number}. playground history --kind call lists them."
-            )
-        try:
-            run = run_rows.read(db, number, with_outline=False)
-        except (msgspec.DecodeError, ValueError, LookupError, TypeError) as error:
-            raise UsageError(f"Entry {number} of history is damaged ({error}).") from None
+    summary = call_summary(database, number)
+    with database.transaction() as db, decoding(number):
+        run = run_rows.read(db, number, with_outline=False)
     if not run.replies:
-        raise UsageError(f"Call {number} has no tokens to open. {found[0]}")
+        raise UsageError(f"Call {number} has no tokens to open. {summary.answer}")
     turns = [Turn(r, origin=Origin.SCORED if r.is_score else Origin.ASKED) for r in run.replies]
     comparison = comparison_of(turns)
-    if logged := turns[-1].reply.request.logged:  # fitting may have left out what another takes
+    if logged := turns[-1].reply.request.logged:  # another model may take what this one left out
         body = parsed(logged)
         params = {**body.params, **comparison.lineup.params}
         lineup = replace(comparison.lineup, params=params, tools=body.functions)  # type: ignore[arg-type]
@@ -107,9 +112,8 @@ def _save(db: sqlite3.Connection, update: CallUpdate) -> RunVersion | None:
     if update.replies:
         version = run_rows.write(db, update.replies)
     elif version is None:
-        version = RunVersion(
-            add_run(db, KIND, update.title, [summary.model], b"", summary.answer), 0
-        )
+        number = add_run(db, KIND, update.title, [summary.model], b"", summary.answer, update.name)
+        version = RunVersion(number, 0)
     query = "UPDATE runs SET updated = ? WHERE id = ?"
     if version is None or not db.execute(query, (time.time(), version.id)).rowcount:
         return None

@@ -14,6 +14,8 @@ from playground.reports.tables import Table
 from playground.runs.diff import kl
 
 VERSION = 1
+KL_FIGURES = ("mean", "error", "median", "p99", "max")
+_ONLY_THE_WORST = "The file held each model's figures and worst tokens. The rest is not known."
 KL_FLOORS = (0.01, 0.03, 0.1, 0.3, 1)
 """The least divergence of each tint, in nats."""
 _WORST_IN_JSON, _WORST_LISTED, _CONTEXT = 20, 5, 30
@@ -36,10 +38,10 @@ def diff_json(diff: Diff, number: int | None) -> dict[str, Any]:
 
 def _result_json(diff: Diff, model: Compared) -> dict[str, Any]:
     spans, divergences = kl.token_spans(diff), kl.floats(model.kl)
-    places = kl.compared_places(model)
+    figures, positions = kl.figures_of(diff, model), positions_of(diff)
     worst = [
         {
-            "at": int(spans[at, 0]),
+            "at": positions[at],
             "text": diff.text[spans[at, 0] : spans[at, 1]],
             "kl": kl.finite(divergences[at]),
             "top": [
@@ -56,16 +58,21 @@ def _result_json(diff: Diff, model: Compared) -> dict[str, Any]:
         "error": model.error or None,
         "differences": list(model.differences),
         "prompt": prompt_of(diff, model),
-        "tokens": len(places),
-        "kl": kl.kl_figures(model)._asdict(),
-        "same_top": kl.same_top(model),
-        "perplexity": kl.perplexity(kl.floats(model.logprobs)),
-        "reference_perplexity": kl.perplexity(kl.floats(diff.reference.logprobs)[places]),
+        "tokens": figures.tokens,
+        "kl": {name: getattr(figures, name) for name in KL_FIGURES},
+        "same_top": figures.same_top,
+        "perplexity": figures.perplexity,
+        "reference_perplexity": figures.reference_perplexity,
         "bytes": model.weight_bytes,
         "tokens_per_s": model.tokens_per_s,
         "worst": worst,
         "notices": [*model.differences, *model.notices],
     }
+
+
+def positions_of(diff: Diff) -> list[int]:
+    """Return the character of the whole text at which each measured token begins."""
+    return diff.positions or kl.token_spans(diff)[:, 0].tolist()
 
 
 def prompt_of(diff: Diff, model: Compared) -> str:
@@ -96,7 +103,9 @@ def name_of(diff: Diff, model: Compared) -> str:
 
 def format_diff(diff: Diff) -> str:
     window = f" in windows of {diff.window:,}" if diff.window else ""
-    count = f" · {format_count(diff.count, 'token')}{window}" if diff.count else ""
+    stated = [model.figures.tokens for model in diff.models if model.figures]
+    tokens = max(stated, default=diff.count)
+    count = f" · {format_count(tokens, 'token')}{window}" if tokens else ""
     return f"Divergence from {name_of(diff, diff.reference)}{count}"
 
 
@@ -104,8 +113,8 @@ def figures_table(diff: Diff) -> Table:
     header = ["model", "mean KL", "±", "p99", "same top", "ppl", "size", "tok/s"]
     rows = []
     for number, model in enumerate((diff.reference, *diff.models)):
-        figures, same = kl.kl_figures(model), kl.same_top(model)
-        perplexity = kl.perplexity(kl.floats(model.logprobs))
+        figures = kl.figures_of(diff, model)
+        same, perplexity = figures.same_top, figures.perplexity
         divergence = [*map(format_kl, (figures.mean, figures.error, figures.p99))]
         divergence.append("–" if same is None else percent(same))
         rows.append(
@@ -134,7 +143,7 @@ def worst_tables(diff: Diff) -> Iterator[Table]:
                 rows.append(
                     [
                         format_kl(float(divergences[at])),
-                        "…" + " ".join(before.split()),
+                        "unknown" if diff.positions else "…" + " ".join(before.split()),
                         f"{spell_out(wanted.text)} {format_chance(wanted.reference)}",
                         f"{spell_out(given.text)} {format_chance(given.model)}",
                     ]
@@ -152,8 +161,10 @@ def input_differences(diff: Diff, models: Sequence[Compared] = ()) -> list[str]:
 
 def findings(diff: Diff) -> Iterator[str]:
     yield from diff.notices
+    if is_partial := diff.positions is not None:
+        yield _ONLY_THE_WORST
     for model in diff.models:
-        name, done = name_of(diff, model), len(model.same_top)
+        name, done = name_of(diff, model), 0 if is_partial else len(model.same_top)
         if model.error:
             yield f"{name}: {model.error}"
         if model.status is not Status.COMPLETED and done:
@@ -163,7 +174,7 @@ def findings(diff: Diff) -> Iterator[str]:
                 f"{name}: its figures are over the {count:,} of {done:,} tokens at whose start it "
                 "predicts one too."
             )
-        if count and kl.kl_figures(model).max is None:
+        if count and kl.figures_of(diff, model).max is None:
             yield f"{name}: it rules out a token that the reference allows, so its KL is infinite."
         yield from (f"{name}: {notice}" for notice in model.notices)
     for model in (diff.reference, *diff.models):

@@ -1,25 +1,25 @@
-"""Diffs in history. Each is a run whose outline is the whole of it. Every function blocks."""
+"""Diffs in history. Each is stored whole, as its run's outline. Every function blocks."""
 
 import zlib
 
 import msgspec
 
 from playground.core.diff import Diff
-from playground.core.errors import UsageError
 from playground.core.text import excerpt
 from playground.history.database import Database
-from playground.history.entries import add_run
+from playground.history.entries import decoding, no_entry
+from playground.history.run_rows import add_run
 
 _TITLE_LENGTH, _SEARCHED = 80, 10_000
 
 
-def save_diff(database: Database, diff: Diff) -> int:
+def save_diff(database: Database, diff: Diff, name: str = "") -> int:
     diff = diff.masked()
     models = [each.model for each in (diff.reference, *diff.models)]
     record = zlib.compress(msgspec.msgpack.encode(diff))
     with database.transaction(write=True) as db:
         title, words = excerpt(diff.text, _TITLE_LENGTH), diff.text[:_SEARCHED]
-        return add_run(db, "diff", title, models, record, words)
+        return add_run(db, "diff", title, models, record, words, name)
 
 
 def load_diff(database: Database, number: int) -> Diff:
@@ -27,10 +27,6 @@ def load_diff(database: Database, number: int) -> Diff:
         query = "SELECT outline FROM runs WHERE id = ? AND kind = 'diff'"
         found = db.execute(query, (number,)).fetchone()
     if not found:
-        raise UsageError(
-            f"History has no diff {number}. playground history --kind diff lists them."
-        )
-    try:
+        raise no_entry(number, "diff")
+    with decoding(number):
         return msgspec.msgpack.decode(zlib.decompress(found[0]), type=Diff)
-    except (msgspec.DecodeError, zlib.error, TypeError) as error:
-        raise UsageError(f"Entry {number} of history is damaged ({error}).") from None

@@ -20,17 +20,19 @@ from playground.core.params import Params
 from playground.core.request import HOW_TO_TRUNCATE, ModelRef, ScoreRequest
 from playground.providers.tokens import piece_text
 from playground.providers.windows import has_prompt
-from playground.runs.diff.contrast import Contrast, measure_blocks
-from playground.runs.diff.kl import FLOATS, character_spans
+from playground.runs.diff.kl import FLOATS, RunningComparison, character_spans, measure_blocks
 from playground.runs.diff.plan import (
     Plan,
+    Reader,
+    Reading,
     check_vocabulary,
     check_window,
+    differences,
     no_logits,
+    plan_reading,
     plan_windows,
     too_long,
 )
-from playground.runs.diff.reading import Reader, Reading, differences, plan_reading
 
 _LOGITS_IN_A_BLOCK = 2**21
 _SHORTEN = "Shorten it, since a diff cuts no prompt."
@@ -56,7 +58,7 @@ class Differ:
         request: ScoreRequest,
         window: int | None = None,
     ) -> None:
-        """`models` has each one's label too, and the reference first."""
+        """`models` has each model with its label, the reference first."""
         if not 2 <= len(models) <= MOST_PANES:
             raise UsageError(f"A diff takes a reference, and then 1 to {MOST_PANES - 1} models.")
         check_window(window)
@@ -167,7 +169,7 @@ class Differ:
         request, notices = fit_scoring(replace(self._request, model=model.name), capabilities)
         try:
             text = await self._adapters[compared.model].tokenize(request)
-        except ModelError as error:  # a diff cuts no prompt, so its cure is another
+        except ModelError as error:  # a diff cuts no prompt, so --truncate is no help
             raise ModelError(error.kind, error.message.replace(HOW_TO_TRUNCATE, _SHORTEN)) from None
         if has_prompt(request) and len(text.ids) > vocabulary.context_length + 1:
             raise too_long(len(text.ids), vocabulary.context_length)
@@ -220,7 +222,7 @@ class Differ:
 
             expected = blocks_of(reference, plan.windows)
             streams = {
-                Contrast(each, spell, reading.compared): blocks_of(each, reading.windows)
+                RunningComparison(each, spell, reading.compared): blocks_of(each, reading.windows)
                 for each, reading in models
             }
             for start in range(0, len(plan.places), rows):
@@ -230,10 +232,10 @@ class Differ:
                 logprobs, measured = await asyncio.to_thread(measure_blocks, *blocks, tokens)
                 if len(reference.logprobs) == start * FLOATS.itemsize:  # not in a later round
                     reference.logprobs += np.array(logprobs, FLOATS).tobytes()
-                for contrast, figures in measured.items():
-                    contrast.keep(figures)
+                for running, figures in measured.items():
+                    running.keep(figures)
                 self.on_change()
-        for each in (reference, *(contrast.compared for contrast in streams)):
+        for each in (reference, *(running.compared for running in streams)):
             each.status = Status.COMPLETED
 
     async def _time(self, models: Sequence[Compared], text: TokenizedText) -> None:
@@ -253,22 +255,22 @@ class Differ:
 
 async def _next_blocks(
     reference: AsyncGenerator[LogitBlock, None],
-    streams: dict[Contrast, AsyncGenerator[LogitBlock, None]],
-) -> tuple[LogitBlock, dict[Contrast, LogitBlock]] | None:
+    streams: dict[RunningComparison, AsyncGenerator[LogitBlock, None]],
+) -> tuple[LogitBlock, dict[RunningComparison, LogitBlock]] | None:
     """Return every model's next block. One that fails is taken out of `streams`."""
     waits = [anext(stream) for stream in (reference, *streams.values())]
     first, *others = await asyncio.gather(*waits, return_exceptions=True)
     if isinstance(first, BaseException):
         raise first
     blocks = {}
-    for contrast, block in zip(list(streams), others, strict=True):
+    for running, block in zip(list(streams), others, strict=True):
         if isinstance(block, ModelError):
-            _fail(contrast.compared, block.message)
-            del streams[contrast]
+            _fail(running.compared, block.message)
+            del streams[running]
         elif isinstance(block, BaseException):
             raise block
         else:
-            blocks[contrast] = block
+            blocks[running] = block
     return (first, blocks) if blocks else None
 
 

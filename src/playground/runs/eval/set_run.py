@@ -1,4 +1,4 @@
-"""One run of a prompt set, open: its outline and its figures in memory, and the rest on disk."""
+"""An open run of a prompt set. Its outline and figures are in memory, and the rest is on disk."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -15,8 +15,10 @@ from numpy.typing import NDArray
 from playground.config.lineups import lineup_table, read_lineup
 from playground.config.validation import Location, Section
 from playground.core.comparison import Lineup
-from playground.core.errors import UsageError
+from playground.core.errors import ModelError, UsageError
+from playground.core.events import Progress, Status, Token
 from playground.core.limits import MOST_CELLS
+from playground.core.messages import PartKind
 from playground.core.reply import Reply
 from playground.history.database import Database, TemporaryDatabase
 from playground.history.entries import history_path
@@ -31,6 +33,8 @@ from playground.runs.eval.variants import variants_of
 Value = TypeVar("Value")
 
 _ROWS_AT_ONCE = 256
+_NO_TOKENS = "The file did not hold this reply's tokens, so their probabilities are not known."
+_ONLY_THE_PROMPT = f"{_NO_TOKENS} Nor are any messages before its prompt."
 
 
 class RowResults(NamedTuple):
@@ -49,7 +53,7 @@ class SetRun:
     def __init__(self, store: SetStore, saved: bool = True) -> None:
         self.store = store
         self.number = store.number if saved else None
-        """Its place in history, if it is kept there."""
+        """Its ID in history, if it is kept there."""
         self.title, self.outline = store.outline()
         self.lineup = read_lineup(Section(self.outline.lineup, Location("its line-up")))
         self.variants = variants_of(self.lineup, store.cases(range(1)))
@@ -62,6 +66,8 @@ class SetRun:
         """The baseline's `row_ranges`, for this run's rows and variants."""
         self.names_before: dict[int, str] = {}
         """The name of the baseline's variant with which each of these is compared."""
+        self.stated: list[dict[str, Any]] = []
+        """Each variant's figures as a file stated them, if it lacks what some of them came from."""
         self.halts: list[Exception] = []
         """Why a variant was given up, or the whole run, when it was last sent."""
         self._thread = ThreadPoolExecutor(1, "set")
@@ -75,6 +81,7 @@ class SetRun:
         saves: bool,
         baseline: Self | None = None,
         fail_under: float | None = None,
+        name: str = "",
     ) -> Self:
         """Begin a run of a line-up's enabled panes. Unless it `saves`, its file is temporary."""
         lineup = running_part(lineup)
@@ -96,15 +103,15 @@ class SetRun:
         database = Database(history_path()) if saves else TemporaryDatabase()
         title = Path(path).name or (baseline.title if baseline else f"{spool.count:,} rows")
         models = [*dict.fromkeys(str(pane.model) for pane in lineup.panes)]
-        run = cls(SetStore.create(database, title, models, outline, spool), saves)
+        run = cls(SetStore.create(database, title, models, outline, spool, name), saves)
         if baseline:
             run.compare_with(baseline)
         return run
 
     @classmethod
-    def open(cls, number: int) -> Self:
+    def open(cls, number: int, database: Database | None = None) -> Self:
         """Open a run from history, with its baseline if that is still there."""
-        run = cls(SetStore(Database(history_path()), number))
+        run = cls(SetStore(database or Database(history_path()), number))
         if run.outline.baseline:
             store = SetStore(Database(history_path()), run.outline.baseline)
             with suppress(UsageError), closing(store.database):
@@ -112,7 +119,7 @@ class SetRun:
         return run
 
     async def on_thread(self, work: Callable[[], Value]) -> Value:
-        """Do work that uses this run's methods, off the event loop and after any begun before."""
+        """Call `work`, which may use this run's methods, on the run's own thread and in order."""
         if self._closed:
             raise UsageError("This set has been closed.")
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
@@ -178,7 +185,24 @@ class SetRun:
 
     def replies(self, cell: Cell, case: Case) -> list[Reply]:
         """Return a cell's reply with its tokens, or the score of each of its choices."""
-        return self.store.replies(cell, self.variants[cell.variant].asked(case))
+        replies = self.store.replies(cell, self.variants[cell.variant].asked(case))
+        return (
+            self._without_tokens(cell, case) if self.store.is_from_file and not replies else replies
+        )
+
+    def _without_tokens(self, cell: Cell, case: Case) -> list[Reply]:
+        """Return the replies of a cell whose export had only its result. They have no figures."""
+        if not (result := dict(self.store.results(range(cell.row, cell.row + 1))).get(cell)):
+            return []
+        replies = self.variants[cell.variant].empty_replies(case, cell.repeat)
+        for reply, text in zip(replies, case.choices or [result.answer], strict=False):
+            reply.notices.append(_ONLY_THE_PROMPT if self.stated else _NO_TOKENS)
+            if result.error:
+                reply.fail(ModelError(result.error.kind, result.error.message))
+            else:
+                reply.add_token(reply.add_part(PartKind.TEXT), Token(text))
+                reply.progress = Progress(Status.COMPLETED)
+        return replies
 
 
 def running_part(lineup: Lineup) -> Lineup:

@@ -5,18 +5,25 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import msgspec
+from msgspec import Struct
 
 from playground.core.errors import UsageError
+from playground.core.messages import Message
 from playground.core.reply import Reply
+from playground.core.reply_part import ReplyPart
 from playground.core.request import BaseRequest
-from playground.core.secrets import mask_keys
-from playground.history.database import Database, HistoryError
-from playground.history.entries import add_run
-from playground.history.locks import try_lock
-from playground.runs.eval import packed_replies
+from playground.core.secrets import keys_in, mask_keys
+from playground.core.token_list import Columns
+from playground.history import records, search
+from playground.history.database import Database, HistoryError, try_lock
+from playground.history.entries import decoding, no_entry
+from playground.history.masking import mask_tokens
+from playground.history.quoting import QuotedText, Source, quote, unquote
+from playground.history.run_rows import add_run
 from playground.runs.eval.record import Case, Cell, Result, SetOutline
 
 _CASES, _RESULTS = msgspec.json.Decoder(Case), msgspec.msgpack.Decoder(Result)
@@ -42,6 +49,7 @@ class SetStore:
         self.number = number
         self.unsaved: dict[Cell, tuple[bytes, bytes]] = {}
         """Results and replies that could not be written. They are read like the rest."""
+        self.is_from_file = False
         self._new_outline: SetOutline | None = None
 
     @classmethod
@@ -52,11 +60,15 @@ class SetStore:
         models: Sequence[str],
         outline: SetOutline,
         cases: Iterable[SavedCase],
+        name: str = "",
     ) -> Self:
         with database.transaction(write=True) as db:
-            number = add_run(db, "set", title, list(models), msgspec.json.encode(outline))
+            number = add_run(
+                db, "set", title, list(models), msgspec.json.encode(outline), name=name
+            )
             rows = ((number, row, *case) for row, case in enumerate(cases))
             db.executemany("INSERT INTO set_rows VALUES (?, ?, ?, ?)", rows)
+            search.index_set_rows(db, number)
         return cls(database, number)
 
     def outline(self) -> tuple[str, SetOutline]:
@@ -67,13 +79,13 @@ class SetStore:
         with self._reading() as db:
             found = 0 < self.number < 2**40 and db.execute(query, (self.number,)).fetchone()
             if not found:
-                raise UsageError(
-                    f"History has no set {self.number}. playground history --kind set lists them."
-                )
+                raise no_entry(self.number, "set")
             return found[0], msgspec.json.decode(found[1], type=SetOutline)
 
     def lock(self) -> sqlite3.Connection:
         """Claim the right to send this run's requests, until the result is closed."""
+        if self.is_from_file:
+            raise UsageError("A set that was opened from a file cannot be resumed. Run it again.")
         if lock := try_lock(self.database, f"set-{self.number}"):
             return lock
         raise UsageError(f"Set {self.number} is running elsewhere. Stop it there first.")
@@ -103,17 +115,17 @@ class SetStore:
     def replies(self, cell: Cell, asked: BaseRequest) -> list[Reply]:
         """Return a cell's reply, or one for each choice, or none if it has no result yet."""
         if held := self.unsaved.get(cell):
-            return packed_replies.unpack(held[1], asked)
+            return _unpack(held[1], asked)
         query = "SELECT replies FROM set_results WHERE (run, row, variant, repeat) = (?, ?, ?, ?)"
         with self._reading() as db:
             found = db.execute(query, (self.number, *cell)).fetchone()
-            return packed_replies.unpack(found[0], asked) if found else []
+            return _unpack(found[0], asked) if found else []
 
     def save(self, answers: Iterable[Answered], patience_s: float | None = None) -> None:
         """Write these results and any that are `unsaved`, which they join if that fails."""
         for cell, result, replies, asked in answers:
             masked = msgspec.structs.replace(result, answer=mask_keys(result.answer))
-            self.unsaved[cell] = msgspec.msgpack.encode(masked), packed_replies.pack(replies, asked)
+            self.unsaved[cell] = msgspec.msgpack.encode(masked), _pack(replies, asked)
         rows = ((self.number, *cell, *held) for cell, held in self.unsaved.items())
         with self._writing(patience_s) as db:
             db.executemany("REPLACE INTO set_results VALUES (?, ?, ?, ?, ?, ?)", rows)
@@ -123,7 +135,7 @@ class SetStore:
         self.unsaved, self._new_outline = {}, None
 
     def change_outline(self, outline: SetOutline) -> None:
-        """Have this outline written with the next results, which are all that it bears on."""
+        """Have this outline written with the next results, which are the first that it affects."""
         self._new_outline = outline
 
     def votes(self) -> dict[int, int | None]:
@@ -142,11 +154,8 @@ class SetStore:
 
     @contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection]:
-        with self.database.transaction() as db:
-            try:
-                yield db
-            except (msgspec.DecodeError, zlib.error) as error:
-                raise UsageError(f"Entry {self.number} of history is damaged ({error}).") from None
+        with self.database.transaction() as db, decoding(self.number):
+            yield db
 
     @contextmanager
     def _writing(self, patience_s: float | None = None) -> Iterator[sqlite3.Connection]:
@@ -155,3 +164,68 @@ class SetStore:
             if not db.execute(query, (time.time(), self.number)).rowcount:
                 raise HistoryError(f"Set {self.number} has been deleted from history.")
             yield db
+
+
+_FASTEST_LEVEL = 1
+
+
+class _Packed(Struct):
+    """A reply without its row's prompt. History stores it: only add fields, with defaults."""
+
+    request: records.SavedRequest
+    """The request, with the texts of `sent` and `fed` left empty."""
+    messages: list[int | Message]
+    """Each message, or its place among those that were asked."""
+    text: QuotedText
+    has_asked_tools: bool
+    outcome: records.Outcome
+    parts: list[tuple[records.PartHeader, Columns]]
+
+
+_DECODER = msgspec.msgpack.Decoder(list[_Packed])
+
+
+def _pack(replies: Sequence[Reply], asked: BaseRequest) -> bytes:
+    """Pack replies that have ended. `asked` is their prompt, which `_unpack` must be given too."""
+    packed = [_pack_one(reply, asked) for reply in replies]
+    return zlib.compress(msgspec.msgpack.encode(packed), _FASTEST_LEVEL)
+
+
+def _unpack(data: bytes, asked: BaseRequest) -> list[Reply]:
+    return [_unpack_one(each, asked) for each in _DECODER.decode(zlib.decompress(data))]
+
+
+def _pack_one(reply: Reply, asked: BaseRequest) -> _Packed:
+    request, text = records.request_of(reply), ""
+    if sent := request.sent:
+        text, request.sent = sent.body, replace(sent, body="")
+    elif fed := request.fed:
+        text, request.fed = fed.prompt, replace(fed, prompt="")
+    if has_asked_tools := request.tools == asked.tools:
+        request.tools = ()
+    sources = (Source(at, 0, message.text) for at, message in enumerate(asked.messages))
+    known = asked.messages
+    return _Packed(
+        request,
+        [known.index(each) if each in known else each for each in reply.request.messages],
+        quote(text, sources, in_json=bool(sent)),
+        has_asked_tools,
+        records.outcome_of(reply),
+        [(records.header_of(part), _masked_columns(part)) for part in reply.parts],
+    )
+
+
+def _masked_columns(part: ReplyPart) -> Columns:
+    columns = part.columns(0, part.token_count)
+    return mask_tokens([columns])[0] if keys_in(part.text) else columns
+
+
+def _unpack_one(packed: _Packed, asked: BaseRequest) -> Reply:
+    request, text = packed.request, unquote(packed.text, lambda at, _: asked.messages[at].text)
+    request.sent = replace(request.sent, body=text) if request.sent else None
+    request.fed = replace(request.fed, prompt=text) if request.fed else None
+    if packed.has_asked_tools:
+        request.tools = asked.tools
+    messages = [asked.messages[each] if isinstance(each, int) else each for each in packed.messages]
+    parts = ((header, columns.tokens()) for header, columns in packed.parts)
+    return records.read_reply(request, messages, packed.outcome, parts)

@@ -1,9 +1,12 @@
 """An attribution as JSON and in words. Scripts depend on the fields: add, but change none."""
 
+import json
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
+
+import msgspec
 
 from playground.analysis.confidence import format_percent
 from playground.analysis.sources import spans_of, text_of
@@ -13,11 +16,13 @@ from playground.core.events import Status
 from playground.core.messages import ToolCallPart
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode
+from playground.core.secrets import mask_keys
 from playground.core.text import excerpt
 from playground.core.token_place import ANSWER
 from playground.reports.quantities import format_count
 from playground.reports.summary import format_call
 from playground.reports.tables import Table
+from playground.runs.compare.document import compact_reply_json
 from playground.runs.why.search import context_of, overlap
 
 VERSION = 1
@@ -33,7 +38,7 @@ class LaidOutPrompt(NamedTuple):
 
 
 def why_json(turn: Turn) -> dict[str, Any]:
-    """Return one result of `why`: a turn's last attribution, or else why it has none."""
+    """Return one result of `why`: a turn's last attribution, or the error that prevented it."""
     reply = turn.reply
     found = turn.attributions[-1] if turn.attributions else None
     own = found or Attribution(str(reply.model), Unit.SENTENCE, [], [], status=reply.status)
@@ -57,6 +62,10 @@ def why_json(turn: Turn) -> dict[str, Any]:
             for cut in own.together
         ],
         "notices": list(dict.fromkeys([*reply.notices, *own.notices])),
+        "record": {
+            "reply": json.loads(mask_keys(compact_reply_json(reply))),
+            "attribution": json.loads(msgspec.json.encode(found)),
+        },
     }
 
 
@@ -122,7 +131,7 @@ def lay_out(request: BaseRequest, attribution: Attribution) -> LaidOutPrompt:
 
 
 def ranked(attribution: Attribution, effects: Effects) -> list[Cut]:
-    """Return the sources and the joint cuts, those that move the most first."""
+    """Return the sources and the joint cuts, with the largest effects first."""
     cuts = dict.fromkeys([*attribution.groups, *attribution.together])
     return sorted(cuts, key=lambda cut: (effects.get(cut) is None, -abs(effects.get(cut) or 0)))
 
@@ -156,12 +165,14 @@ def format_cut(request: BaseRequest, attribution: Attribution, cut: Cut) -> tupl
     text = " + ".join(excerpt(text_of(request, span), room) for span in spans[:_MOST_LISTED])
     if len(cut) > 1:
         return f"{len(cut):,} together", text
+    if attribution.partial:
+        return "prompt", text
     role = "tool" if spans[0].tool else request.messages[spans[0].message].role
     return "result" if role == "tool" and not spans[0].tool else role, text
 
 
 def format_view(reply: Reply, attribution: Attribution) -> str:
-    """Return whose view it is, which matters where another model wrote the reply."""
+    """Name the model that scored the reply, and the one that wrote it if that is another."""
     if reply.is_score or attribution.model == str(reply.model):
         return attribution.model
     return f"{attribution.model}'s view of a reply by {reply.model}"
@@ -200,6 +211,5 @@ def ranking_table(reply: Reply, attribution: Attribution) -> Table:
         rows.append(["", "", "", f"and {format_count(len(rest), 'weaker source')}"])
     figure = "" if logprob is None else f" · logprob {logprob:.2f} ({format_chance(logprob)})"
     title = format_view(reply, attribution) + figure
-    return Table(
-        title, ["effect", "without it", "in", f"source, by {attribution.by}"], rows, (2, 3)
-    )
+    source = "source" if attribution.partial else f"source, by {attribution.by}"
+    return Table(title, ["effect", "without it", "in", source], rows, (2, 3))

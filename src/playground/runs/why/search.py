@@ -30,7 +30,7 @@ def first_groups(sources: Sequence[Source], exhaustive: bool) -> list[Cut]:
         return [(at,) for at in range(len(sources))]
     size, last = len(sources) / _FIRST_GROUPS, sources[-1]
     groups = _runs(sources, size, in_one_part)
-    if len(groups) > 2 * _FIRST_GROUPS:  # the last part, mostly the question, still stands apart
+    if len(groups) > 2 * _FIRST_GROUPS:  # the last part, usually the question, stays separate
         groups = _runs(sources, size, lambda a, b: in_one_part(a, last) == in_one_part(b, last))
     return groups
 
@@ -54,7 +54,7 @@ def split_group(attribution: Attribution, group: Cut) -> None:
 
 
 def context_of(attribution: Attribution) -> Cut:
-    """Return every source but the last, which is mostly the question, if there are several."""
+    """Return every source but the last, which is usually the question, if there are several."""
     return tuple(range(len(attribution.sources) - 1)) if len(attribution.sources) > 2 else ()
 
 
@@ -64,7 +64,7 @@ def unmeasured(attribution: Attribution, cuts: Sequence[Cut]) -> list[Cut]:
 
 
 def most_cuts(attribution: Attribution) -> int:
-    """Return the most that `rounds` can ask for, without its search."""
+    """Return the most cuts that `rounds` can ask for, leaving out its search."""
     first = unmeasured(attribution, [*attribution.groups, context_of(attribution)])
     return len(first) + min(_MOST_REFINING, sum(2 * len(g) - 2 for g in attribution.groups))
 

@@ -23,6 +23,7 @@ from playground.core.request import HOW_TO_TRUNCATE, BaseRequest, Mode, ModelRef
 from playground.core.token_place import ANSWER, REASONING, section_tokens
 from playground.runs.why.search import first_groups, most_cuts, rounds
 
+NEEDS_THE_PROMPT = "That needs the whole prompt, which this file did not hold. Run why again."
 _IN_A_BATCH, _AT_ONCE = 64, 4
 _NO_REASONING = "The answer is scored without the reasoning that came before it."
 _AFTER_REASONING = (
@@ -43,6 +44,8 @@ def attribution_for(turn: Turn, model: ModelRef, by: Unit, exhaustive: bool = Fa
     own = (each for each in turn.attributions if (each.model, each.by) == (str(model), by))
     if found := next((each for each in own if each.sources), None):
         return found
+    if any(each.partial for each in turn.attributions):
+        raise UsageError(NEEDS_THE_PROMPT)
     sources = sources_of(reply.request, by)
     if cut := prompt_cut(reply):
         sources = [*still_read(reply.request, sources, cut)]
@@ -74,7 +77,7 @@ class Attributor:
         self._cut, self._was_to_cut = prompt_cut(reply), reply.request.may_be_cut
         request = request_to_score(reply, self._model)
         params = {name: value for name, value in request.params.items() if name == EFFORT}
-        # As `score` would take it, so that an effect is the difference between two of those.
+        # Build the request as `score` does, so that an effect is the gap between two scores.
         self._request = replace(
             request,
             model=self._model.name,
@@ -92,7 +95,7 @@ class Attributor:
 
     @property
     def most_requests(self) -> int:
-        """The most that `run` sends to a server by itself."""
+        """The most requests that `run` sends to a server by itself."""
         return most_cuts(self.attribution) + (0 if self.attribution.tokens else 1)
 
     @property
@@ -102,7 +105,7 @@ class Attributor:
         return f"{self.done:,} of {self.total:,} cuts"
 
     async def run(self, steps: Iterable[Sequence[Cut]] | None = None) -> None:
-        """Measure all that is planned, or else these rounds. A failure goes into `error`."""
+        """Measure the rounds of cuts in `steps`, or all by default. A failure goes into `error`."""
         attribution, is_free = self.attribution, await self.is_free()
         before = Status.COMPLETED if steps is None else attribution.status
         attribution.status, attribution.error = Status.CANCELLED, ""

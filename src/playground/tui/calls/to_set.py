@@ -38,10 +38,10 @@ class CallsForm(Form[str]):
 
     def fields(self) -> list[Field]:
         fields = []
-        for gist, row in self._rows:
+        for summary, row in self._rows:
             keep = partial(row.__setitem__, EXPECTED)
             change = partial(self.edit, "What is expected", row[EXPECTED], keep, _ABOUT)
-            fields.append(Field(gist, row[EXPECTED], change))
+            fields.append(Field(summary, row[EXPECTED], change))
         return fields
 
     async def submit(self) -> str:

@@ -1,5 +1,6 @@
 """Commands that serve the panes' models, and take a program's calls to the panes or to a set."""
 
+import asyncio
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from playground.core.errors import UsageError
 from playground.core.limits import MOST_PANES
 from playground.core.reply import Reply
 from playground.core.shell import command_line
+from playground.runs import SavedRun
 from playground.runs.eval.from_replies import can_be_row, flags_for
 from playground.tui.calls.call_list import CallList
 from playground.tui.calls.screen import CallsScreen
@@ -34,8 +36,8 @@ async def serve(screen: MainScreen) -> None:
     await _calls(screen).serve(screen.state.workbench, screen.state.startup.port, warn)
 
 
-async def open_saved(screen: MainScreen, number: int) -> None:
-    await _open_in_panes(screen, await _calls(screen).load(number))
+async def open_saved(screen: MainScreen, run: SavedRun) -> None:
+    await _open_in_panes(screen, await asyncio.to_thread(run.load))
 
 
 async def add_to_set(screen: MainScreen) -> None:

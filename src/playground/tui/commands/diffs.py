@@ -1,7 +1,6 @@
 """Commands that start or open a diff, and go from one of its tokens to the panes."""
 
 import asyncio
-from contextlib import closing
 from functools import partial
 
 from playground.core.comparison import Lineup, PaneSetup
@@ -10,20 +9,18 @@ from playground.core.errors import UsageError
 from playground.core.messages import Message
 from playground.core.request import Mode, ModelRef, ScoreRequest
 from playground.core.text import shared_length, well_formed
-from playground.history.database import Database
-from playground.history.entries import history_path
-from playground.runs.diff.store import load_diff
+from playground.runs import SavedRun
 from playground.runs.diff.work import Differ, diff_request
 from playground.session.conversation import follow_up
 from playground.session.scoring import local_models
+from playground.tui.commands.history import browse
 from playground.tui.dialogs.chooser import Item
-from playground.tui.dialogs.run_chooser import RunChooser
 from playground.tui.diff.form import DiffForm
 from playground.tui.diff.screen import DiffScreen
 from playground.tui.screens.main import MainScreen
 
 _NEW = Item("Compare the models of these panes")
-_GOING_ON = {"temperature": 0, "max_tokens": 32}
+_CONTINUING = {"temperature": 0, "max_tokens": 32}
 
 
 async def new(screen: MainScreen) -> None:
@@ -47,24 +44,17 @@ async def new(screen: MainScreen) -> None:
 
 
 def choose(screen: MainScreen) -> None:
-    screen.ask(
-        RunChooser(screen.state.recorder, "diff", "Diffs", _NEW),
-        lambda chosen: open_saved(screen, chosen) if isinstance(chosen, int) else new(screen),
-    )
+    browse(screen, "diff", "Diffs", (_NEW, new))
 
 
-async def open_saved(screen: MainScreen, number: int) -> None:
-    def load() -> Diff:
-        with closing(database := Database(history_path())):
-            return load_diff(database, number)
-
-    _show(screen, await asyncio.to_thread(load), number)
+async def open_saved(screen: MainScreen, run: SavedRun) -> None:
+    _show(screen, await asyncio.to_thread(run.load), run.number)
 
 
 def _show(screen: MainScreen, source: Diff | Differ, number: int | None = None) -> None:
     diff = source.diff if isinstance(source, Differ) else source
 
-    async def go_on_from(texts: list[str]) -> None:
+    async def continue_from(texts: list[str]) -> None:
         # Panes share their prompt, so whatever differs goes into each one's prefill.
         text = texts[0][: min(shared_length(texts[0], each) for each in texts)]
         if not text.strip():
@@ -81,9 +71,9 @@ def _show(screen: MainScreen, source: Diff | Differ, number: int | None = None) 
         ]
         workbench = screen.state.workbench
         workbench.line_up(
-            Lineup(panes, _GOING_ON, Mode.COMPLETION, sequential=workbench.limiter.sequential)
+            Lineup(panes, _CONTINUING, Mode.COMPLETION, sequential=workbench.limiter.sequential)
         )
         follow_up(workbench, text)
         await screen.show_other_panes()
 
-    screen.ask(DiffScreen(screen, source, number), go_on_from)
+    screen.ask(DiffScreen(screen, source, number), continue_from)

@@ -1,37 +1,74 @@
 """Commands that open the history, export and presets dialogs."""
 
 import asyncio
+import pkgutil
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
-from playground.reports.exports import FORMATS, render
-from playground.reports.exports.document import open_document
+from playground.history.entries import History, history_path
+from playground.reports.formats import FORMATS, render
+from playground.runs import SavedRun, find_run
+from playground.runs.compare.report import ComparisonReport
+from playground.tui.dialogs.chooser import Item
 from playground.tui.dialogs.export import ExportDialog
-from playground.tui.dialogs.history_browser import HistoryBrowser
+from playground.tui.dialogs.history_browser import NEW, HistoryBrowser
 from playground.tui.dialogs.presets import Choice, PresetsDialog
 from playground.tui.screens.main import MainScreen
 
 
 def history(screen: MainScreen) -> None:
-    state = screen.state
+    browse(screen)
 
-    async def reopen(source: int | Path) -> None:
-        if isinstance(source, Path):
-            state.workbench.open(await asyncio.to_thread(open_document, source))
-        elif state.recorder:
-            await state.recorder.open(source)
+
+def browse(
+    screen: MainScreen,
+    kind: str = "",
+    title: str = "History",
+    new: tuple[Item, Callable[[MainScreen], object]] | None = None,
+) -> None:
+    """Choose a run of one kind or of any, and show it. `new` offers to start one instead."""
+
+    def chosen(source: int | Path | str) -> object:
+        return new[1](screen) if new and source == NEW else open_run(screen, str(source))
+
+    screen.ask(HistoryBrowser(screen.state.recorder, kind, title, new[0] if new else None), chosen)
+
+
+async def open_run(screen: MainScreen, source: str) -> None:
+    """Show the run that an ID or the path of a JSON export names, on the screen of its kind."""
+
+    def find() -> SavedRun:
+        with closing((saved := History(history_path())).database):
+            return find_run(source, saved)
+
+    run, state = await asyncio.to_thread(find), screen.state
+    if run.kind.opens_in_panes:
+        if run.number and state.recorder:
+            await state.recorder.open(run.number)
+        else:
+            state.workbench.open(await asyncio.to_thread(run.load))
         await screen.show_other_panes()
+    if run.kind.screen:
+        await screen.action_command(run.kind.screen, [run])
 
-    screen.ask(HistoryBrowser(state.recorder), reopen)
+
+async def open_set(screen: MainScreen, run: SavedRun) -> None:  # temporary
+    sets = await asyncio.to_thread(pkgutil.resolve_name, "playground.tui.commands.sets")
+    if not (run.number and (old := screen.state.open_set) and old.run.number == run.number):
+        await sets._adopt(screen, await asyncio.to_thread(run.load))
+    sets.show(screen)
 
 
 def export(screen: MainScreen) -> None:
     comparison = screen.state.workbench.comparison
     if not any(comparison.replies()):
         raise UsageError("There is nothing to export yet.")
-    dialog = ExportDialog(comparison.title, FORMATS, lambda name: [render(comparison, name)])
-    screen.app.push_screen(dialog)
+    report = ComparisonReport(comparison)
+    screen.app.push_screen(ExportDialog(report.title, FORMATS, partial(render, report)))
 
 
 def presets(screen: MainScreen) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from playground.core.errors import UsageError
-from playground.reports.exports import Format, TakenError, format_of, write_file
+from playground.reports.formats import Format, PathTakenError, format_of, write_file
 from playground.tui.clipboard import copy
 from playground.tui.dialogs.chooser import Finder, Item
 from playground.tui.errors import logged
@@ -16,7 +16,7 @@ _COPY = "clipboard"
 
 
 class ExportDialog(Finder[None]):
-    """Writes a comparison or a set to a file, or copies it as Markdown if it has that form."""
+    """Writes a run's report to a file, or copies it as Markdown."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class ExportDialog(Finder[None]):
 
     async def find(self, query: str) -> Mapping[str, Item]:
         stem = query + self._stem if query.endswith("/") else query or self._stem
-        if named := format_of(Path(stem), self._formats):
+        if named := format_of(Path(stem)):
             self._paths = {named: Path(stem)}
         else:
             self._paths = {
@@ -43,7 +43,7 @@ class ExportDialog(Finder[None]):
         items = {
             name: Item(str(path), self._formats[name].summary) for name, path in self._paths.items()
         }
-        return items | ({_COPY: Item("Copy as Markdown")} if "markdown" in self._formats else {})
+        return items | {_COPY: Item("Copy as Markdown")}
 
     def accept(self, chosen: str | None, query: str) -> None:
         if chosen:
@@ -63,7 +63,7 @@ class ExportDialog(Finder[None]):
                 written = await self._on_thread(
                     lambda: write_file(path, self._pieces(name), overwrite)
                 )
-            except TakenError:
+            except PathTakenError:
                 self._existing_path = path
                 self.show_error(f"{path} is there already. Accept again to replace it.")
                 return

@@ -47,7 +47,7 @@ def distributions(
     width: int,
     styles: Styles,
 ) -> list[list[Span]]:
-    """Return what both expected at a token. `logprobs` are theirs for the text's own token."""
+    """Return both distributions at a token. `logprobs` are the two models' for that token."""
     bar = max(1, min(_WIDEST_BAR, (width - _NAME_CELLS - 3) // 2 - _FIGURE_CELLS - 2))
     column = bar + _FIGURE_CELLS + 2
     names = (
@@ -76,6 +76,6 @@ def distributions(
         lines += (
             line(spell_out(each.text), each.is_next, each.reference, each.model) for each in shown
         )
-    else:
+    elif diff.positions is None:
         lines += [line("this token", True, *logprobs), [Span(_NOT_KEPT, styles.muted)]]
     return [*lines, *[[]] * rows][: rows + 1]

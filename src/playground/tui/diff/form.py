@@ -21,7 +21,7 @@ class DiffForm(Form[Differ]):
     def __init__(
         self, state: AppState, models: dict[ModelRef, str], texts: dict[str, ScoreRequest]
     ) -> None:
-        """`models` has their labels, the reference first. `texts` are on offer, by their names."""
+        """`models` maps each to its label, the reference first. `texts` are the named choices."""
         super().__init__(state, "Diff", "Compare")
         self._models, self._texts = list(models.items()), texts
         self._source = next(iter(texts), "")

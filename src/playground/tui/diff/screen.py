@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from functools import partial
 from itertools import islice
 from typing import ClassVar
 
@@ -14,9 +13,8 @@ from textual.binding import Binding, BindingType
 from playground.core.diff import Compared, Diff
 from playground.core.errors import UsageError
 from playground.core.text import spell_out
+from playground.reports.formats import FORMATS, render
 from playground.runs.diff.kl import floats, token_spans, worst_first
-from playground.runs.diff.page import DIFF_FORMATS, write_diff
-from playground.runs.diff.plot import diff_view
 from playground.runs.diff.report import (
     findings,
     format_diff,
@@ -26,6 +24,7 @@ from playground.runs.diff.report import (
     prompt_of,
 )
 from playground.runs.diff.store import save_diff
+from playground.runs.diff.views import DiffReport, diff_view
 from playground.runs.diff.work import Differ
 from playground.tui.actions import Task, Where
 from playground.tui.background import REQUESTS
@@ -68,7 +67,7 @@ class DiffScreen(ToolScreen[list[str]]):
         self._place, self._refusal = 0, ""
         self._shown_prompt: str | None = None
         self._cursor: int | None = None
-        """The token that the user went to. Until then it is the worst."""
+        """The token that the user moved to. Until they move, the worst token is chosen."""
         self._chosen: int | None = None
         self._is_new_model = False
         """Whether the token was chosen under another model, so that ranks begin again."""
@@ -138,7 +137,9 @@ class DiffScreen(ToolScreen[list[str]]):
         self.sync()
 
     def action_open_token(self) -> None:
-        if self._token is not None:
+        if self._diff.positions is not None:
+            self.warn("The file did not hold the text before this token. Run the diff again.")
+        elif self._token is not None:
             diff = self._diff
             start, _, opened = token_spans(diff)[self._token]
             prompts = [prompt_of(diff, each) for each in (diff.reference, *diff.models)]
@@ -157,8 +158,9 @@ class DiffScreen(ToolScreen[list[str]]):
                 f"Wait for it to end, or stop it with {self.state.keymap.label('stop_diff')}."
             )
         else:
+            diff, number = self._diff, self._number
             self.app.push_screen(
-                ExportDialog("diff", DIFF_FORMATS, partial(write_diff, self._diff, self._number))
+                ExportDialog("diff", FORMATS, lambda name: render(DiffReport(diff, number), name))
             )
 
     async def _run(self, differ: Differ) -> None:
@@ -201,7 +203,9 @@ class DiffScreen(ToolScreen[list[str]]):
         if (at := self._token) is not None:
             start, end, _ = token_spans(diff)[at]
             place = f"{self._rank() + 1:,} of {len(self._ranking):,}, worst first"
-            if math.isnan(self._kl[at]):
+            if diff.positions:
+                place = f"character {diff.positions[at]:,} of a text that is not known"
+            elif math.isnan(self._kl[at]):
                 place = "this model predicts no token that begins here"
             text.heading = (
                 f"{spell_out(diff.text[start:end])} · KL {format_kl(float(self._kl[at]))} · {place}"

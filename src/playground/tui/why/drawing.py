@@ -48,7 +48,7 @@ def ranking(
     """Return a heading, and the rows of the ranking around the chosen one."""
     attribution, place = selection.attribution, selection.ranking.index(selection.chosen)
     top, logprob = max(0, place - rows + 1), attribution.logprob(selection.span)
-    position = f"{attribution.by} {place + 1:,} of {len(selection.ranking):,}"
+    position = f"{attribution.unit} {place + 1:,} of {len(selection.ranking):,}"
     heading = f"   effect  without it  {position}, strongest first"
     lines = [[Span(heading, styles.muted)]]
     for at, cut in enumerate(selection.ranking[top : top + rows], top):
@@ -78,7 +78,7 @@ def notes(state: AppState, selection: Selection, running: bool, width: int) -> l
     attribution, label = selection.attribution, state.keymap.label
     texts = [attribution.error and f"{attribution.error} {label('why_model')} tries another model."]
     if attribution.status is Status.CANCELLED and not running:
-        texts.append(f"Not all is measured. {label('resume_why')} goes on.")
+        texts.append(f"Some sources are not measured yet. {label('resume_why')} continues.")
     if overlap := format_overlap(attribution, selection.span):
         is_found = any(selection.effects.get(cut) for cut in attribution.together)
         texts.append(

@@ -1,4 +1,4 @@
-"""The why screen: the prompt, lit by each source's effect on the selected tokens of the reply."""
+"""The why screen: the prompt, tinted by each source's effect on the reply's selected tokens."""
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,7 +28,7 @@ from playground.runs.why.search import (
     split_group,
     unmeasured,
 )
-from playground.runs.why.work import Attributor, attribution_for
+from playground.runs.why.work import NEEDS_THE_PROMPT, Attributor, attribution_for
 from playground.session.scoring import local_models, scorers
 from playground.tui.actions import Task, Where
 from playground.tui.background import REQUESTS, start_latest
@@ -63,13 +63,19 @@ class WhyScreen(ToolScreen[list[Source]]):
     ]
 
     def __init__(
-        self, main: MainScreen, turn: Turn, attribution: Attribution, wanted: Excerpt | None
+        self,
+        main: MainScreen,
+        turn: Turn,
+        attribution: Attribution,
+        wanted: Excerpt | None,
+        measures: bool = True,
     ) -> None:
+        """Without `measures`, an unfinished attribution waits until the user resumes it."""
         super().__init__(main)
-        self._turn, self._wanted = turn, wanted
+        self._turn, self._wanted, self._measures = turn, wanted, measures
         self._selection = Selection(attribution)
         self._attributor: Attributor | None = None
-        """The one that is measuring now."""
+        """The attributor that is measuring now, if any."""
         self._is_stale = self._has_tokens = False
         self._followed: Cut = ()
         self._prompt = TintedText(self.state, self._source_style, self._point_at_source)
@@ -82,7 +88,7 @@ class WhyScreen(ToolScreen[list[Source]]):
         yield from (self._bars[0], self._prompt, self._reply, self._ranking, self._bars[1])
 
     async def on_mount(self) -> None:
-        await self._show(self._selection.attribution)
+        await self._show(self._selection.attribution, self._measures)
 
     def on_resize(self) -> None:
         self.sync()
@@ -159,7 +165,8 @@ class WhyScreen(ToolScreen[list[Source]]):
         self.sync()
 
     def action_rerun_without(self) -> None:
-        self.dismiss(spans_of(self._selection.attribution.sources, self._selection.to_cut))
+        if self._has_prompt():
+            self.dismiss(spans_of(self._selection.attribution.sources, self._selection.to_cut))
 
     async def action_cut_together(self) -> None:
         selection, attribution = self._selection, self._selection.attribution
@@ -204,7 +211,7 @@ class WhyScreen(ToolScreen[list[Source]]):
         self.sync()
 
     async def action_resume_why(self) -> None:
-        if self._attributor is None:
+        if self._attributor is None and self._has_prompt():
             await self._measure(None, 0)
 
     async def action_export(self) -> None:
@@ -219,7 +226,7 @@ class WhyScreen(ToolScreen[list[Source]]):
         self._wanted = self._selection.excerpt if self._has_tokens else self._wanted
         await self._show(attribution)
 
-    async def _show(self, attribution: Attribution) -> None:
+    async def _show(self, attribution: Attribution, measures: bool = True) -> None:
         others = [
             each for each in self._turn.attributions if each is not attribution and each.tokens
         ]
@@ -228,16 +235,21 @@ class WhyScreen(ToolScreen[list[Source]]):
         self._prompt.show(*lay_out(self._turn.reply.request, attribution))
         self._reply.show(self._turn.reply.text, [])
         self.action_stop_why()
-        if attribution.status is not Status.COMPLETED:
+        if measures and attribution.status is not Status.COMPLETED:
             await self._measure(None, 0)
+
+    def _has_prompt(self) -> bool:
+        if is_partial := self._selection.attribution.partial:
+            self.warn(NEEDS_THE_PROMPT)
+        return not is_partial
 
     def _is_idle(self) -> bool:
         if is_busy := self._attributor is not None or not self._has_tokens:
             self.warn("Wait until the sources have been measured.")
-        return not is_busy
+        return not is_busy and self._has_prompt()
 
     async def _measure(self, steps: Iterable[Sequence[Cut]] | None, requests: int) -> None:
-        """Measure some rounds of cuts, or all that is planned. A server's are agreed to first."""
+        """Measure some rounds of cuts, or all. Ask first if that sends requests to a server."""
         client, attribution = self.state.workbench.client, self._selection.attribution
         attributor = Attributor(client, self._turn.reply, attribution)
         requests = attributor.most_requests if steps is None else requests
@@ -339,7 +351,7 @@ class WhyScreen(ToolScreen[list[Source]]):
             ("mark_source", "mark"): True,
             ("why_all", "all"): selection.span,
             ("why_field", "field"): attribution.fields,
-            ("why_unit", f"by {attribution.by}"): True,
+            ("why_unit", f"by {attribution.by}"): not attribution.partial,
             ("why_model", "model"): True,
             ("export", "export"): True,
         }
@@ -347,7 +359,7 @@ class WhyScreen(ToolScreen[list[Source]]):
 
 
 class ConfirmRequests(Menu[ModelRef]):
-    """Chooses to send a server so many requests, or else a local model to use in its place."""
+    """Asks whether to send a server this many requests, or to use a local model instead."""
 
     def __init__(self, model: ModelRef, count: int, local: Mapping[ModelRef, str]) -> None:
         send = Item(f"Send up to {count:,} requests to score", "a server may charge for them")

@@ -9,10 +9,9 @@ import msgspec
 import numpy as np
 
 from playground.core.reply import Reply
-from playground.reports.exports.page import fill_page
+from playground.reports.page import fill_page
 from playground.runs.eval.record import Case, Cell
-from playground.runs.eval.reports.settings import Setting, listed_settings
-from playground.runs.eval.reports.tables import findings, summary_tables
+from playground.runs.eval.reports.tables import Setting, findings, listed_settings, summary_tables
 from playground.runs.eval.reports.text import MARKS, format_cell, format_no_verdict, format_run
 from playground.runs.eval.scoreboard import RowFilter, State
 from playground.runs.eval.set_run import RowResults, SetRun
@@ -42,8 +41,8 @@ class _Row(NamedTuple):
 
 def write_page(run: SetRun, summary: Summary) -> Iterator[str]:
     masks = {kind: run.rows_where(kind) for kind in RowFilter}
-    telling_first = np.argsort(~(masks[RowFilter.WRONG] | masks[RowFilter.FAILED]), kind="stable")
-    shown = telling_first[:_MOST_ROWS]
+    wrong_first = np.argsort(~(masks[RowFilter.WRONG] | masks[RowFilter.FAILED]), kind="stable")
+    shown = wrong_first[:_MOST_ROWS]
     tokens = np.cumsum([_token_count(_read(run, row)) for row in shown])
     opened = set(shown[tokens <= _MOST_TOKENS].tolist())
     notes = [*run.outline.notices, *findings(run, summary)]

@@ -1,19 +1,24 @@
-"""A run as JSON, JSONL and CSV. Scripts depend on these fields: add to them, but change none."""
+"""A set's report and its JSON. Scripts depend on these fields: add to them, but change none."""
 
-import csv
-import io
 import json
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
-from playground.reports.exports.table import inert
+from playground.reports.formats import Block, Report
+from playground.runs.eval.document import NOT_IN_ROWS, json_list, write_record
 from playground.runs.eval.record import Cell, Result
-from playground.runs.eval.reports.settings import settings_record
+from playground.runs.eval.reports.page import write_page
+from playground.runs.eval.reports.tables import (
+    findings,
+    settings_record,
+    settings_table,
+    summary_tables,
+)
+from playground.runs.eval.reports.text import format_run
 from playground.runs.eval.set_run import RowResults, SetRun
 from playground.runs.eval.summary import Summary
-from playground.runs.eval.templates import cell_text
 
 VERSION = 1
 _COLUMNS = (
@@ -39,6 +44,8 @@ def summary_record(run: SetRun, summary: Summary) -> dict[str, Any]:
     plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(record))
     for figures, variant in zip(plain["variants"], run.variants, strict=True):
         figures |= settings_record(variant)
+    for figures, stated in zip(plain["variants"], run.stated, strict=False):
+        figures |= dict.fromkeys(NOT_IN_ROWS) | stated
     return plain
 
 
@@ -50,30 +57,45 @@ def result_records(run: SetRun) -> Iterator[dict[str, Any]]:
                 yield _record(run, read, Cell(read.row, variant, repeat))
 
 
-def write_json(run: SetRun, summary: Summary) -> Iterator[str]:
-    yield _json(summary_record(run, summary)).removesuffix("}") + ', "rows": ['
-    for at, record in enumerate(result_records(run)):
-        yield (",\n" if at else "\n") + _json(record)
-    yield "\n]}\n"
+class SetReport(Report):
+    """Its records are the results: one for each row, variant and repeat."""
 
+    def __init__(self, run: SetRun, summary: Summary) -> None:
+        self.title, self.input_path = format_run(run), run.outline.data.path
+        self._run, self._summary = run, summary
+        self._settings = [*map(settings_record, run.variants)]
 
-def write_jsonl(run: SetRun, summary: Summary) -> Iterator[str]:
-    settings = [*map(settings_record, run.variants)]
-    for record in result_records(run):
-        line = {"version": VERSION, "id": run.number, **record, **settings[record["variant"]]}
-        yield _json(line) + "\n"
+    def document(self) -> Iterator[str]:
+        yield _json(summary_record(self._run, self._summary)).removesuffix("}") + ', "rows": '
+        yield from json_list(map(_json, result_records(self._run)))
+        yield ', "record": '
+        yield from write_record(self._run)
+        yield "}\n"
 
+    def page(self) -> Iterator[str]:
+        return write_page(self._run, self._summary)
 
-def write_csv(run: SetRun, summary: Summary) -> Iterator[str]:
-    cases = (case for rows in run.pages() for case in run.store.cases(rows))
-    own = [*dict.fromkeys(name for case in cases for name in case.cells)]
-    settings = [*map(settings_record, run.variants)]
-    columns = [*_COLUMNS, *settings[0]]
-    yield _csv_line([*columns, *(f"data.{name}" for name in own)])
-    for record in result_records(run):
-        record |= {"error": record["error"] and record["error"]["message"]}
-        record |= {"choices": record["choices"] or None} | settings[record["variant"]]
-        yield _csv_line([*(record[name] for name in columns), *map(record["data"].get, own)])
+    def blocks(self) -> Iterator[Block]:
+        run, summary = self._run, self._summary
+        yield from summary_tables(run, summary)
+        yield from (table for table in [settings_table(run)] if table.rows)
+        yield [*run.outline.notices, *findings(run, summary)]
+
+    def columns(self) -> list[str]:
+        cases = (case for rows in self._run.pages() for case in self._run.store.cases(rows))
+        own = dict.fromkeys(f"data.{name}" for case in cases for name in case.cells)
+        return [*_COLUMNS, *self._settings[0], *own]
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        for record in result_records(self._run):
+            settings = self._settings[record["variant"]]
+            yield {"version": VERSION, "id": self._run.number, **record, **settings}
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        for record in self.records():
+            record["error"] = record["error"] and record["error"]["message"]
+            record["choices"] = record["choices"] or None
+            yield record | {f"data.{name}": value for name, value in record["data"].items()}
 
 
 def _record(run: SetRun, read: RowResults, cell: Cell) -> dict[str, Any]:
@@ -114,11 +136,3 @@ def _record(run: SetRun, read: RowResults, cell: Cell) -> dict[str, Any]:
 
 def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
-
-
-def _csv_line(values: list[Any]) -> str:
-    line = io.StringIO()
-    csv.writer(line).writerow(
-        value if type(value) in (int, float) else inert(cell_text(value)) for value in values
-    )
-    return line.getvalue()

@@ -1,16 +1,20 @@
-"""A summary as tables of text, which the terminal, the app and the page each draw."""
+"""A set's summary and settings as tables, which the terminal, the app and the reports draw."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import msgspec
 from rich.console import Group
 
+from playground.core.params import plain_params
+from playground.core.secrets import mask_keys
 from playground.reports.details import format_dollars
 from playground.reports.quantities import format_count, format_interval, percent
 from playground.reports.tables import Table, tables_view
+from playground.runs.eval.document import with_stated_figures
 from playground.runs.eval.record import NoVerdict
-from playground.runs.eval.reports.settings import settings_table
 from playground.runs.eval.reports.text import (
     NO_VERDICT_WORDS,
     format_p_value,
@@ -20,6 +24,7 @@ from playground.runs.eval.reports.text import (
 )
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.summary import PairedTest, Summary, VariantSummary
+from playground.runs.eval.variants import Variant, edits_record
 
 _Figure: TypeAlias = Callable[[VariantSummary], object]
 _MOST_IN_A_MATRIX, _MOST_CONFUSIONS, _MOST_PAIRS = 8, 12, 28
@@ -71,6 +76,7 @@ _VOTES: Mapping[str, _Figure] = {
 
 def summary_tables(run: SetRun, summary: Summary) -> Iterator[Table]:
     """Yield the tables that have something to say, the accuracy first."""
+    summary = with_stated_figures(run, summary)
     names = [f"{at} {variant.name}" for at, variant in enumerate(run.variants, 1)]
     yield _by_variant("", names, summary, _ACCURACY)
     if summary.comparisons:
@@ -97,6 +103,7 @@ def summary_view(run: SetRun, summary: Summary) -> Group:
 
 def findings(run: SetRun, summary: Summary) -> Iterator[str]:
     """Yield a sentence for each thing that bears on how the figures are to be read."""
+    summary = with_stated_figures(run, summary)
     first, *others = (variant.notices for variant in summary.variants)
     of_all = [notice for notice in first if others and all(notice in each for each in others)]
     yield from (f"Every variant: {notice}" for notice in of_all)
@@ -107,7 +114,7 @@ def findings(run: SetRun, summary: Summary) -> Iterator[str]:
             yield f"{name}: {format_count(variant.failed, 'request')} failed{last} {variant.error}"
         if run.before is not None and variant.judged and not variant.changes:
             yield f"{name}: {_NOTHING_COMPARED}"
-        if variant.changes and (old := run.names_before[at]) != name:
+        if variant.changes and (old := run.names_before.get(at, name)) != name:
             yield f"{name}: compared with the baseline's {old}."
         for reason, count in variant.no_verdict_reasons.items():
             cause, cure = NO_VERDICT_WORDS[reason]
@@ -175,3 +182,57 @@ def _calibration(name: str, variant: VariantSummary) -> Table:
     ]
     title = f"Calibration · {name} · off by {variant.calibration.error * 100:.1f} points"
     return Table(title, ["confidence", "answers", "mean", "right"], rows)
+
+
+class Setting(NamedTuple):
+    variants: str
+    """The numbers of the variants that have it, from 1, or "all"."""
+    name: str
+    value: Any
+
+
+def settings_record(variant: Variant) -> dict[str, Any]:
+    """Return all that a variant adds to a row, as JSON. What it does not set is None.
+
+    No report shortens these, since two variants may differ only in a last word.
+    """
+    request = variant.settings
+    settings = {
+        "system": variant.system or None,
+        "prefill": request.prefill or None,
+        "params": plain_params(request.params),
+        "tools": request.tools or None,
+        "tool_choice": request.tool_choice or None,
+        "schema": request.schema,
+        "edits": edits_record(variant.edits),
+        "truncate": request.may_be_cut or None,
+    }
+    record: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(settings))
+    return record
+
+
+def listed_settings(run: SetRun) -> Iterator[Setting]:
+    """Yield each value of each setting once, with the variants that have it."""
+    records = [settings_record(variant) for variant in run.variants]
+    for variant, record in zip(run.variants, records, strict=True):
+        record |= record.pop("params")
+        if variant.title != str(variant.model):
+            record["model"] = str(variant.model)
+    for name in dict.fromkeys(["model", *(name for record in records for name in record)]):
+        holders: dict[str, list[int]] = {}
+        for at, record in enumerate(records):
+            if record.get(name) is not None:
+                holders.setdefault(json.dumps(record[name]), []).append(at)
+        for places in holders.values():
+            numbers = ", ".join(str(at + 1) for at in places)
+            is_shared = 1 < len(places) == len(records)
+            yield Setting("all" if is_shared else numbers, name, records[places[0]][name])
+
+
+def settings_table(run: SetRun) -> Table:
+    """Return the settings with their values as JSON, so that white space shows."""
+    rows = [
+        [variants, name.replace("_", " "), mask_keys(json.dumps(value, ensure_ascii=False))]
+        for variants, name, value in listed_settings(run)
+    ]
+    return Table("Settings", ["variant", "setting", "value"], rows, (0, 1, 2))

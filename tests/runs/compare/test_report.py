@@ -15,14 +15,22 @@ from markdown_it import MarkdownIt
 
 from playground.core.errors import UsageError
 from playground.core.limits import LARGEST_IMPORT
-from playground.reports.exports import FORMATS, export, render
-from playground.reports.exports.document import open_document, read_document
+from playground.reports.formats import FORMATS, write_report
+from playground.runs.compare.report import ComparisonReport
 from tests.conftest import need
-from tests.support.comparisons import HOSTILE, everything, request_comparison, rich_comparison
+from tests.support.comparisons import (
+    HOSTILE,
+    everything,
+    open_document,
+    read_document,
+    render,
+    request_comparison,
+    rich_comparison,
+)
 
 pytestmark = pytest.mark.slow
 
-SAMPLE = Path(__file__).parents[1] / "formats" / "export-1.json"
+SAMPLE = Path(__file__).parents[2] / "formats" / "export-1.json"
 DOCUMENT = json.loads(SAMPLE.read_bytes())
 
 
@@ -145,7 +153,7 @@ def test_csv_has_no_formula_and_gives_every_token_back():
 def test_a_file_is_not_replaced_unasked(home):
     (home / "a.md").write_text("mine")
     with pytest.raises(UsageError, match="there already"):
-        export(open_document(SAMPLE), "markdown", home / "a.md")
+        write_report(ComparisonReport(open_document(SAMPLE)), home / "a.md", False)
     assert (home / "a.md").read_text() == "mine"
 
 
@@ -153,7 +161,7 @@ def test_the_page_in_a_real_browser(home):
     from playwright.sync_api import sync_playwright
 
     program = need(shutil.which("chromium") or shutil.which("google-chrome"), "no Chromium on PATH")
-    path = export(open_document(SAMPLE), "html", home / "page.html")
+    path = write_report(ComparisonReport(open_document(SAMPLE)), home / "page.html", False)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=program).new_page()
         fetched, complaints = [], []

@@ -1,4 +1,4 @@
-"""One HTML page that needs nothing else, and may load nothing else."""
+"""Filling in a self-contained HTML page, whose security policy lets it load nothing else."""
 
 import base64
 import hashlib
@@ -14,33 +14,25 @@ from playground.analysis.confidence import (
     ramp_step,
 )
 from playground.config.themes import bundled_theme
-from playground.core.comparison import Comparison
 from playground.core.events import Token
 from playground.core.text import printable
-from playground.reports.exports.layout import columns, score_line
 from playground.reports.summary import format_end
 from playground.reports.token_card import as_shown, facts, shares
 
-_HERE = Path(__file__).parent
-
-
-def write_page(comparison: Comparison) -> str:
-    title = comparison.title or "playground"
-    return "".join(fill_page(_HERE / "page.html", title=title, columns=list(columns(comparison))))
+_TEMPLATES = Path(__file__).with_name("templates")
 
 
 def fill_page(template: Path, **variables: object) -> Iterator[str]:
     """Yield a page in pieces. Its template extends base.html, and may import tokens.html."""
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([template.parent, _HERE]),
+        loader=jinja2.FileSystemLoader([template.parent, _TEMPLATES]),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"printable": printable, "spans": _spans, "score_line": score_line}
-    environment.filters["format_end"] = format_end
-    script = (_HERE / "page.js").read_text(encoding="utf-8")
+    environment.filters |= {"printable": printable, "spans": _spans, "format_end": format_end}
+    script = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
     return environment.get_template(template.name).generate(
         themes={name: bundled_theme(name) for name in ("light", "dark")},
         legend=RAMP_LABELS,
@@ -51,7 +43,7 @@ def fill_page(template: Path, **variables: object) -> Iterator[str]:
 
 
 def _spans(tokens: Iterable[Token], written: bool = False) -> Iterator[tuple[str, str, str]]:
-    """Yield each token's text, its class, and what its card says. `written` shows markers too."""
+    """Yield each token's text, its class, and its hover card. `written` shows markers too."""
     tokens = list(tokens)
     rated = any(token.logprob is not None for token in tokens)
     for token in tokens:

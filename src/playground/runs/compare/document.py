@@ -1,18 +1,14 @@
 """A whole comparison as one JSON file, which loses nothing and can be opened again."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from playground.config.files import decode_text, read_bytes
 from playground.core.comparison import Comparison
-from playground.core.errors import UsageError
 from playground.core.events import Alternative, Token
-from playground.core.limits import LARGEST_IMPORT
 from playground.core.messages import Message, Part, Role
 from playground.core.reply import Reply
 from playground.history import records
@@ -60,7 +56,7 @@ class _Part(records.PartHeader, kw_only=True):
     tokens: list[msgspec.Raw]
 
 
-class _Result(records.Outcome, kw_only=True):
+class ReplyJson(records.Outcome, kw_only=True):
     request: _Request
     refusal: str | None
     tool_calls: list[records.SavedCall]
@@ -75,12 +71,7 @@ class _Result(records.Outcome, kw_only=True):
 class _Document(Outline):
     name: str
     created: records.Moment
-    results: list[_Result]
-
-
-class _Versioned(Struct):
-    version: int
-    lineup: msgspec.Raw = msgspec.Raw()
+    results: list[ReplyJson]
 
 
 def write_document(comparison: Comparison) -> str:
@@ -91,35 +82,20 @@ def write_document(comparison: Comparison) -> str:
         "name": comparison.name,
         "created": comparison.created,
         **asdict(outline),
-        "results": [_result(reply) for reply in replies],
+        "results": [reply_json(reply) for reply in replies],
     }
     return msgspec.json.encode(document).decode() + "\n"
 
 
-def open_document(path: Path) -> Comparison:
-    return read_document(read_bytes(path, LARGEST_IMPORT), str(path))
+def read_document(text: str) -> Comparison:
+    """Return the comparison in a JSON export, or raise `ValueError` if its parts do not fit."""
+    document = msgspec.json.decode(text, type=_Document)
+    replies = [read_reply_json(result) for result in document.results]
+    return read_comparison(document, replies, document.name, document.created)
 
 
-def read_document(data: bytes, source: str) -> Comparison:
-    text = decode_text(data, source)
-    try:
-        head = msgspec.json.decode(text, type=_Versioned)
-        if head.version > VERSION:
-            raise ValueError(f"its version is newer than {VERSION}. Upgrade playground to read it")
-        if not head.lineup:
-            raise ValueError("it has no line-up. Open a file that playground export wrote")
-        document = msgspec.json.decode(text, type=_Document)
-        replies = [_read_result(result) for result in document.results]
-        return read_comparison(document, replies, document.name, document.created)
-    except RecursionError:
-        raise UsageError(
-            f"Cannot open {source}: it is nested too deeply to be an export."
-        ) from None
-    except (msgspec.DecodeError, ValueError) as error:
-        raise UsageError(f"Cannot open {source}: {str(error).rstrip('.')}.") from None
-
-
-def _result(reply: Reply) -> dict[str, Any]:
+def reply_json(reply: Reply) -> dict[str, Any]:
+    """Return a reply with its request and its tokens, as `ReplyJson` reads it."""
     parts = [part_json(part, _token) for part in list(reply.parts)]  # first: it may be growing
     answer = [part for part in parts if part["kind"] == "text"]
     messages = [_Message(each.role, each.text, each.parts) for each in reply.request.messages]
@@ -142,7 +118,12 @@ def _token(token: Token) -> msgspec.Raw:
     return msgspec.Raw(msgspec.json.encode(fields))
 
 
-def _read_result(result: _Result) -> Reply:
+def compact_reply_json(reply: Reply) -> str:
+    """Return `reply_json` as text, without the second copy of the answer's tokens."""
+    return msgspec.json.encode(reply_json(reply) | {"tokens": []}).decode()
+
+
+def read_reply_json(result: ReplyJson) -> Reply:
     messages = [
         Message.of(each.role, each.text) if each.parts is None else Message(each.role, each.parts)
         for each in result.request.messages

@@ -1,0 +1,1 @@
+"""Comparisons: the conversations in a set of panes."""

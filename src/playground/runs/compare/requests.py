@@ -1,0 +1,46 @@
+"""The request of a saved turn or served call, as a logged request that can be sent again."""
+
+from dataclasses import replace
+
+from playground.core.comparison import Comparison
+from playground.core.errors import UsageError
+from playground.core.reply import Reply
+from playground.history.entries import History
+from playground.importers.reading import read_requests
+from playground.importers.request import LoggedRequest
+from playground.reports.request_code import openai_body
+from playground.runs import find_run
+
+
+def saved_requests(history: History, number: int) -> list[LoggedRequest]:
+    """Return a request for each turn that an entry shows, pane by pane, for `choose_entry`."""
+    record = find_run(str(number), history).kind.load(history, number)
+    if not isinstance(record, Comparison):
+        kind = history.kinds_of(number)[0]
+        raise UsageError(f"Entry {number} is a {kind}. Give the ID of a call or a comparison.")
+    replies = dict.fromkeys(turn.reply for _, tree in record.open_panes() for turn in tree.path)
+    if not replies:
+        raise UsageError(f"Entry {number} has no turn in an open pane.")
+    is_served = "call" in history.kinds_of(number)
+    return [_as_logged(reply, at, is_served) for at, reply in enumerate(replies, 1)]
+
+
+def _as_logged(reply: Reply, number: int, is_served: bool) -> LoggedRequest:
+    """A served call gives its client's body, with any setting that its model did not take."""
+    request = reply.request
+    body = request.logged.text if request.logged else openai_body(request)
+    logged = read_requests(body, f"turn {number}")[0]
+    logged = replace(logged, reply=reply.message if reply.has_output else None, number=number)
+    if is_served and request.logged and not reply.is_score:
+        return logged
+    return replace(
+        logged,
+        messages=request.messages,
+        prefill=request.prefill,
+        params=request.params,
+        tools=request.tools,
+        tool_choice=request.tool_choice,
+        schema=request.schema,
+        mode=request.mode,
+        notices=(),
+    )
