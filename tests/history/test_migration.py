@@ -228,3 +228,14 @@ def test_the_runs_of_version_5_open_whole():
             runs = kind.load(history, number), open_export(FORMATS / f"{name}.json").record
             saved, opened = ("".join(render(kind.report(run, None), "csv")) for run in runs)
             assert saved == opened
+
+
+def test_a_new_file_has_the_tables_of_an_upgraded_one():
+    def tables():
+        with closing(History(history_path()).database) as database, database.transaction() as db:
+            return sorted(db.execute("SELECT type, name FROM sqlite_schema"))
+
+    install("history-4.db")
+    upgraded = tables()
+    history_path().unlink()
+    assert tables() == upgraded

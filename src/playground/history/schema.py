@@ -50,7 +50,7 @@ _VERSION_2 = (
         message INTEGER NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (message, run))
         WITHOUT ROWID""",
     "CREATE INDEX messages_by_run ON run_messages (run)",
-    f"CREATE VIRTUAL TABLE format_message USING {_FTS}, content = '')",
+    f"CREATE VIRTUAL TABLE message_words USING {_FTS}, content = '')",
     "DROP INDEX latest",
     "ALTER TABLE requests RENAME TO requests_1",
     """CREATE TABLE requests (

@@ -55,7 +55,9 @@ def index_set_rows(db: sqlite3.Connection, run: int) -> None:
 
     texts, query = [], "SELECT record FROM set_rows WHERE run = ? AND row < ? ORDER BY row"
     for (record,) in db.execute(query, (run, _SET_ROWS)):
-        with suppress(ValueError, LookupError, TypeError, AttributeError):  # opening a damaged set will say so
+        with suppress(
+            ValueError, LookupError, TypeError, AttributeError
+        ):  # opening a damaged set will say so
             row = json.loads(record)
             cells = [cell for cell in row["cells"].values() if isinstance(cell, str)]
             if "messages" in row["cells"]:
@@ -70,18 +72,18 @@ def index_set_rows(db: sqlite3.Connection, run: int) -> None:
 
 def index_message(db: sqlite3.Connection, message: int) -> None:
     values = (message, _spaced(message_text(db, message)))
-    db.execute("INSERT INTO format_message (rowid, text) VALUES (?, ?)", values)
+    db.execute("INSERT INTO message_words (rowid, text) VALUES (?, ?)", values)
 
 
 def unindex_message(db: sqlite3.Connection, message: int) -> None:
     """Take a message out of the index, which keeps no text and so has to be given it again."""
-    query = "INSERT INTO format_message (format_message, rowid, text) VALUES ('delete', ?, ?)"
+    query = "INSERT INTO message_words (message_words, rowid, text) VALUES ('delete', ?, ?)"
     db.execute(query, (message, _spaced(message_text(db, message))))
 
 
 def drop_deleted_words(db: sqlite3.Connection) -> None:
     """Merge each index into one segment. Until then, deleting a word only notes that it is gone."""
-    for table in ("words", "format_message"):
+    for table in ("words", "message_words"):
         db.execute(f"INSERT INTO {table} ({table}) VALUES ('optimize')")
 
 
@@ -99,8 +101,8 @@ def condition(words: Sequence[str]) -> tuple[str, list[str]]:
     phrases = ['"' + _spaced(word).replace('"', '""') + '"*' for word in sought[:_MOST_WORDS]]
     has_word = (
         f"id IN (SELECT rowid >> {_ROW_BITS} FROM words WHERE words MATCH ? UNION ALL"
-        " SELECT run FROM format_message JOIN run_messages ON message = format_message.rowid"
-        " WHERE format_message MATCH ?)"
+        " SELECT run FROM message_words JOIN run_messages ON message = message_words.rowid"
+        " WHERE message_words MATCH ?)"
     )
     arguments = [phrase for phrase in phrases for _ in range(2)]
     return " AND ".join([has_word] * len(phrases)), arguments

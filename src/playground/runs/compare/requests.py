@@ -30,7 +30,7 @@ def _as_logged(reply: Reply, number: int, is_served: bool) -> LoggedRequest:
     request = reply.request
     body = request.logged.text if request.logged else openai_body(request)
     logged = read_requests(body, f"turn {number}")[0]
-    logged = replace(logged, reply=reply.message if reply.has_output else None, number=number)
+    logged = replace(logged, reply=reply.message if reply.parts else None, number=number)
     if is_served and request.logged and not reply.is_score:
         return logged
     return replace(
