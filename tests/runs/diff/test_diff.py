@@ -111,7 +111,7 @@ def test_another_vocabulary_is_refused_and_pointed_to_score(smol):
         ([*DEMOS, "--window", "5000"], "context of 4,096"),
         ([*DEMOS, "--window", "1"], "from 4"),
         ([*DEMOS, "--window", "8", "--prompt", "Hi"], "Leave one of them out"),
-        ([*DEMOS, "-o", "a.csv"], "html or json"),
+        ([*DEMOS, "-o", "a.pdf"], "names no report"),
     ],
 )
 def test_bad_usage_is_refused_before_any_request(arguments, words, server, lab_config):
