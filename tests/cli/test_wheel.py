@@ -27,13 +27,13 @@ def test_a_wheel_works_alone_and_says_how_to_get_an_extra(home):
         "bundled/config.example.toml",
         "bundled/themes/dark.toml",
         "tui/app.tcss",
-        "reports/exports/base.html",
+        "reports/templates/base.html",
         "runs/diff/diff.html",
-        "reports/exports/page.html",
-        "reports/exports/tables.html",
-        "reports/exports/tokens.html",
+        "runs/compare/page.html",
+        "reports/templates/tables.html",
+        "reports/templates/tokens.html",
         "runs/eval/reports/report.html",
-        "reports/exports/page.js",
+        "reports/templates/page.js",
     )
     assert {f"playground/{name}" for name in data} <= set(zipfile.ZipFile(wheel).namelist())
 

@@ -1,4 +1,4 @@
-"""All that is known of how a reply came about."""
+"""The details of how a reply was produced."""
 
 import time
 

@@ -16,7 +16,7 @@ from playground.core.secrets import redact_all
 from playground.core.text import excerpt, format_bytes, spell_out
 from playground.core.tools import OutputSchema, Tool
 
-# A reply that came in one read has no speed to speak of.
+# The speed of a reply that arrived in a single read means nothing.
 _SHORTEST_TIMED_S = 0.002
 _NARROW = 22
 _END_WORDS: Mapping[EndCause | None, str] = {
@@ -42,7 +42,7 @@ def format_status(reply: Reply) -> str:
 
 
 def format_settings(reply: Reply) -> list[str]:
-    """Return the settings that made a reply, less top-N, which changes no reply."""
+    """Return the settings that made a reply, except top-N, which does not affect it."""
     request = reply.request
     words = describe_params(
         {n: v for n, v in sorted(request.params.items(), key=_place) if n != "top_n"}
@@ -93,7 +93,7 @@ def format_call(call: ReplyPart | ToolCallPart) -> str:
 
 
 def format_end(reply: Reply) -> str:
-    """Return what ended a reply, to stand before the end token or the stop sequence."""
+    """Return what ended a reply, as a label for its end token or stop sequence."""
     token, words = reply.end_token, _END_WORDS.get(reply.end_cause, "")
     if reply.end_cause is EndCause.MAX_TOKENS and "max_tokens" in reply.request.params:
         return f"{words} ({reply.request.params['max_tokens']:,})"

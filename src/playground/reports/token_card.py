@@ -39,7 +39,7 @@ def facts(token: Token) -> str:
 
 
 def as_shown(token: Token) -> str:
-    """Return a token as it was written. A marker's line breaks are symbols, to take no rows."""
+    """Return a token as it was written. A marker's line breaks are shown as symbols."""
     return token.text if token.raw is None else marker_text(token.raw, token.text)
 
 

@@ -62,7 +62,7 @@ class Registration(NamedTuple):
 
 KINDS = {
     "comparison": Registration("compare", "lineup"),
-    "set": Registration("eval", "variants"),
+    "set": Registration("eval.reports", "variants"),
     "diff": Registration("diff", "reference"),
     "why": Registration("why", "results"),
     "call": Registration("calls"),

@@ -1,4 +1,4 @@
-"""The calls on show and the app's own server, both of which outlast the screen."""
+"""The listed calls and the app's own server, both of which outlast the screen."""
 
 import asyncio
 import pkgutil
@@ -28,7 +28,7 @@ class CallList:
         self.query, self.only_failed = "", False
         self.server: Server | None = None
         self._chosen: int | None = None
-        """The chosen call's id. With None the newest is, as each comes."""
+        """The chosen call's id. With None, the choice follows the newest call."""
         self._saves = saves
         self._database = Database(history_path())
         self._thread = ThreadPoolExecutor(1, "requests")
@@ -50,7 +50,7 @@ class CallList:
 
     async def reload(self) -> None:
         def read(database: Database) -> list[ListedCall]:
-            # Looking would make a history where there is none.
+            # A query would create the history file if there were none.
             exists = isinstance(database, TemporaryDatabase) or database.path.exists()
             return list_calls(database, words, failed, MOST_LISTED) if exists else []
 
