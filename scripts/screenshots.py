@@ -16,13 +16,13 @@ from pathlib import Path
 
 import httpx2
 from huggingface_hub import snapshot_download
-from playground.providers.local.names import STARTER_MODELS
 
 import playground
 from playground.cli.options import build_registry
 from playground.client.model_client import ModelClient
 from playground.config.settings import Config
 from playground.config.validation import Section
+from playground.providers.local.names import STARTER_MODELS
 from playground.session.workbench import Workbench
 from playground.tui.app import PlaygroundApp
 from playground.tui.commands.sets import open_saved

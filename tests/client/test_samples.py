@@ -5,9 +5,8 @@ import json
 import pytest
 from scipy.stats import binomtest
 
-from playground.reports.exports import render
 from tests.cli.test_run import run
-from tests.support.comparisons import load
+from tests.support.comparisons import load, render
 from tests.support.server import chat_answer, chat_end, json_answer
 
 

@@ -55,7 +55,7 @@ class WhyPrinter(Printer):
                     if finding not in turn.reply.notices:
                         print_error(f"{each.model}: {finding}")
         if history_id and self._form == "text" and any(turn.attributions for turn in turns):
-            how = f"playground --open {history_id}, then tab and ?"
+            how = f"playground --open {history_id}"
             print(f"To see it token by token: {how}", file=sys.stderr)
 
 

@@ -62,7 +62,7 @@ class Registration(NamedTuple):
 
 KINDS = {
     "comparison": Registration("compare", "lineup"),
-    "set": Registration("eval.reports", "variants"),
+    "set": Registration("eval", "variants"),
     "diff": Registration("diff", "reference"),
     "why": Registration("why", "results"),
     "call": Registration("calls"),

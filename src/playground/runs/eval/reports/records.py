@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from playground.reports.formats import Block, Report
+from playground.runs.eval.document import NOT_IN_ROWS, json_list, write_record
 from playground.runs.eval.record import Cell, Result
-from playground.runs.eval.reports.document import NOT_IN_ROWS, json_list, write_record
 from playground.runs.eval.reports.page import write_page
 from playground.runs.eval.reports.tables import (
     findings,

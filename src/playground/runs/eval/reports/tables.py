@@ -13,8 +13,8 @@ from playground.core.secrets import mask_keys
 from playground.reports.details import format_dollars
 from playground.reports.quantities import format_count, format_interval, percent
 from playground.reports.tables import Table, tables_view
+from playground.runs.eval.document import with_stated_figures
 from playground.runs.eval.record import NoVerdict
-from playground.runs.eval.reports.document import with_stated_figures
 from playground.runs.eval.reports.text import (
     NO_VERDICT_WORDS,
     format_p_value,

@@ -3,7 +3,7 @@
 from playground.history.entries import History
 from playground.reports.quantities import format_count, percent
 from playground.runs import Kind
-from playground.runs.eval.reports.document import read_set
+from playground.runs.eval.document import read_set
 from playground.runs.eval.reports.records import SetReport
 from playground.runs.eval.reports.text import format_range
 from playground.runs.eval.set_run import SetRun
