@@ -146,6 +146,14 @@ def test_a_file_past_a_limit_is_refused(saved, monkeypatch):
         list(reading.read_lines(io.BufferedReader(io.BytesIO(path.read_bytes())), ""))
 
 
+def test_the_ending_or_the_given_format_chooses_the_reader(saved):
+    assert prompts(saved("a.csv", jsonl()), data_format="jsonl") == PROMPTS
+    assert prompts(saved("a.json", table()), data_format="CSV") == PROMPTS
+    assert prompts(saved("a", table(["[id]", "text"])), data_format="csv") == PROMPTS
+    assert "the JSON breaks" in problem(saved("a.json", table()))
+    assert 'Did you mean "jsonl"?' in problem(saved("a", jsonl()), data={"data_format": "jsonll"})
+
+
 def test_a_workbook_gives_the_text_that_its_cells_show(home):
     book = openpyxl.Workbook()
     book.active.append(["Notes"])

@@ -1,7 +1,5 @@
 """Reading the rows of a file, as people save it."""
 
-from typing import ClassVar
-
 from msgspec import Struct
 
 
@@ -13,5 +11,5 @@ class DataFile(Struct, frozen=True, omit_defaults=True):
     encoding: str = ""
     sheet: str = ""
     limit: int | None = None
-    data_format: ClassVar[str] = ""  # temporary
+    data_format: str = ""
     """A key of `reading.READERS`. It overrides the ending. `format` is an option of reports."""
