@@ -205,7 +205,7 @@ async def test_a_llama_server_that_would_close_the_reasoning_is_not_asked(server
     (pane,) = workbench.panes
     turn = branching.branch(workbench, pane, pane.tree.current, TokenPlace(REASONING, 0), "So")
     await workbench.wait()
-    assert "does not go on from inside reasoning" in turn.reply.error.message
+    assert "cannot continue from inside reasoning" in turn.reply.error.message
     assert server.posts[-1].path == "/apply-template"
 
 

@@ -59,7 +59,7 @@ def test_another_server_with_such_a_template_gives_no_score(server, python_clien
         return json_answer({"prompt_logprobs": places})
 
     server.script("m", rate)
-    with pytest.raises(ModelError, match="writes a finished turn otherwise"):
+    with pytest.raises(ModelError, match="formats a finished turn differently"):
         python_client().score("lab:m", "Yes", "Well?")
 
 
