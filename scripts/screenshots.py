@@ -25,7 +25,7 @@ from playground.config.validation import Section
 from playground.providers.local.names import STARTER_MODELS
 from playground.session.workbench import Workbench
 from playground.tui.app import PlaygroundApp
-from playground.tui.commands.sets import open_saved
+from playground.tui.commands.history import open_run
 from tests.support.bench import SMOL
 from tests.support.gguf_file import write_gguf
 
@@ -142,7 +142,7 @@ async def prompt_set(scratch):
             expect="{{ team }}",
         )
     async with visit(["demo:bigram"], (120, 27)) as pilot:
-        await open_saved(pilot.app.screen, ran.id)
+        await open_run(pilot.app.screen, str(ran.id))
         await press(pilot, "down")
         return {"set": pilot.app.export_screenshot()}
 

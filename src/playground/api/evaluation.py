@@ -12,9 +12,9 @@ from rich.jupyter import JupyterMixin
 
 from playground.api.reply import Reply
 from playground.core.text import printable
+from playground.reports.formats import write_report
 from playground.runs.eval.record import Cell
-from playground.runs.eval.reports import report_format, write_report
-from playground.runs.eval.reports.records import result_records, summary_record
+from playground.runs.eval.reports.records import SetReport, result_records, summary_record
 from playground.runs.eval.reports.text import format_range
 from playground.runs.eval.runner import format_halt
 from playground.runs.eval.set_run import SetRun
@@ -84,13 +84,13 @@ class Evaluation(JupyterMixin):
             return [Reply(reply) for reply in self._run.replies(cell, case)]
 
     def to_dict(self) -> dict[str, Any]:
-        """Return what `playground eval --format json` prints."""
+        """Return what `playground eval --format json` prints, without its `record`."""
         return summary_record(self._run, self._summary) | {"rows": list(self.records())}
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Write a report, in place of any file there. It ends in .html, .json, .jsonl or .csv."""
+        """Write a report, in place of any file there. The path's ending chooses the format."""
         with self._using:
-            write_report(self._run, self._summary, report_format(Path(path)), Path(path), True)
+            write_report(SetReport(self._run, self._summary), Path(path), True)
 
     def __repr__(self) -> str:
         said = ". ".join(["; ".join(map(_figures, self._summary.variants)), *self.stopped])

@@ -13,11 +13,10 @@ from playground.core.embedding import Embedded
 from playground.core.request import ModelRef
 from playground.core.text import excerpt
 from playground.reports.embeddings import embedding_json
-from playground.reports.exports import write_file
+from playground.reports.formats import write_report
 from playground.reports.tables import tables_view
-from playground.runs.diff.page import diff_format, write_diff
-from playground.runs.diff.plot import diff_view
 from playground.runs.diff.report import diff_json, format_diff
+from playground.runs.diff.views import DiffReport, diff_view
 from playground.runs.why.report import ranking_table, why_json
 
 if TYPE_CHECKING:
@@ -61,13 +60,12 @@ class Diff(_JsonFields, JupyterMixin):
         super().__init__(self.to_dict())
 
     def to_dict(self) -> dict[str, Any]:
-        """Return what `playground diff --format json` prints."""
+        """Return what `playground diff --format json` prints, without its `record`."""
         return diff_json(self._diff, self._number)
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Write a report, in place of any file there. It ends in .html or .json."""
-        name = diff_format(None, Path(path))
-        write_file(Path(path), write_diff(self._diff, self._number, name), True)
+        """Write a report, in place of any file there. The path's ending chooses the format."""
+        write_report(DiffReport(self._diff, self._number), Path(path), True)
 
     def __repr__(self) -> str:
         return f"<Diff: {format_diff(self._diff)}>"

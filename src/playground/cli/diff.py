@@ -3,7 +3,7 @@
 import argparse
 import asyncio
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -19,11 +19,10 @@ from playground.config.loading import load_config
 from playground.core.diff import Diff
 from playground.core.errors import UsageError
 from playground.core.text import well_formed
-from playground.reports.exports import free_path, write_file
-from playground.runs.diff.page import diff_format, write_diff
-from playground.runs.diff.plot import diff_view
+from playground.reports.formats import FORMATS, check_output, render, write_report
 from playground.runs.diff.report import findings, input_differences
 from playground.runs.diff.store import save_diff
+from playground.runs.diff.views import DiffReport, diff_view
 from playground.runs.diff.work import Differ, diff_request
 
 
@@ -36,7 +35,7 @@ def build_parser() -> Parser:
         epilog="exit status: 0 all compared, 1 a model failed, 2 bad usage or no shared vocabulary,"
         "\n130 interrupted",
     )
-    add_text_options(parser, "text", ("text", "json", "html"))
+    add_text_options(parser, "text", ("text", *FORMATS))
     add = parser.add_argument
     add("--window", type=int, metavar="N",
         help="measure the second half of each N tokens, as llama-perplexity does")  # fmt: skip
@@ -44,7 +43,7 @@ def build_parser() -> Parser:
         help="take the text as the reply to this, in each model's own chat template")  # fmt: skip
     add("--system", type=well_formed, default="", metavar="TEXT", help="goes before --prompt")
     add("-o", "--output", type=Path, action="append", default=[], metavar="FILE",
-        help="write a report too, by its ending: html or json; repeatable")  # fmt: skip
+        help="write a report too, in the format of its ending; repeatable")  # fmt: skip
     add("--force", action="store_true", help="replace a report that is there")
     add_model_options(parser)
     parser.set_defaults(lineup=None, request=None)
@@ -56,7 +55,7 @@ def main(argv: Sequence[str]) -> int:
     arguments = parser.parse_args(argv)
     if len(arguments.model) < 2:
         parser.error("Name the reference with -m, and then each model to compare with it")
-    reports = {free_path(p, arguments.force): diff_format(None, p) for p in arguments.output}
+    reports = {p: check_output(p, arguments.force) for p in arguments.output}
     config = load_config(arguments.config)
     workbench = build_workbench(arguments, config)
     workbench.limiter.sequential = arguments.sequential
@@ -70,7 +69,7 @@ def main(argv: Sequence[str]) -> int:
     wanted = reports.items() if finished or diff.reference.logprobs else ()
     # These go first, since the pipe may close.
     written = [
-        _write(path, write_diff(diff, number, name), arguments.force) for path, name in wanted
+        _write(path, DiffReport(diff, number), name, arguments.force) for path, name in wanted
     ]
     _print_results(diff, number, arguments)
     if not finished:
@@ -78,9 +77,9 @@ def main(argv: Sequence[str]) -> int:
     return FAILED if not all(written) or any(each.error for each in diff.models) else 0
 
 
-def _write(path: Path, pieces: Iterable[str], force: bool) -> bool:
+def _write(path: Path, report: DiffReport, name: str, force: bool) -> bool:
     try:
-        write_file(path, pieces, force)
+        write_report(report, path, force, name)
     except UsageError as error:
         print_error(str(error))
         return False
@@ -110,7 +109,7 @@ def _save(diff: Diff) -> int | None:
 
 def _print_results(diff: Diff, number: int | None, arguments: argparse.Namespace) -> None:
     if arguments.format != "text":
-        print_pieces(write_diff(diff, number, arguments.format))
+        print_pieces(render(DiffReport(diff, number), arguments.format))
     elif diff.reference.logprobs:
         print_view(diff_view(diff))
     sys.stdout.flush()

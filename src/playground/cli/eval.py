@@ -27,11 +27,10 @@ from playground.core.errors import UsageError
 from playground.core.shell import command_line
 from playground.core.text import one_line
 from playground.importers.data import DataFile
-from playground.reports.exports import free_path
+from playground.reports.formats import check_output
 from playground.reports.quantities import format_count
 from playground.runs.eval.cases import check_jobs, check_threshold, task_for
 from playground.runs.eval.preflight import check_unchanged, start_run
-from playground.runs.eval.reports import check_not_input, report_format
 from playground.runs.eval.reports.text import format_shortfall
 from playground.runs.eval.runner import SetRunner, format_halt
 from playground.runs.eval.scoreboard import State
@@ -54,8 +53,7 @@ def main(argv: Sequence[str]) -> int:
     if resumes and arguments.no_history:
         parser.error("--resume adds to a run in history, so leave out --no-history")
     check_jobs(arguments.jobs)
-    check_not_input(arguments.output, arguments.path)
-    reports = {free_path(p, arguments.force): report_format(p) for p in arguments.output}
+    reports = {p: check_output(p, arguments.force, arguments.path or "") for p in arguments.output}
 
     config = load_config(arguments.config)
     saves = config.history and not arguments.no_history
@@ -69,7 +67,8 @@ def main(argv: Sequence[str]) -> int:
             data = with_options(old.outline.data if old and resumes else DataFile(), options)
             check_threshold(arguments.fail_under, task)
             if old and resumes:
-                check_not_input(arguments.output, old.outline.data.path)
+                for path in reports:
+                    check_output(path, arguments.force, old.outline.data.path)
                 check_unchanged(run := old, lineup, task, data)
             else:
                 spool = Spool(task, lineup, data)

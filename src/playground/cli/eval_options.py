@@ -9,8 +9,9 @@ from playground.cli.options import add_shared_options
 from playground.cli.parser import Parser
 from playground.cli.repeats import UsuallyShared
 from playground.core.text import well_formed
+from playground.reports import formats
 
-FORMATS = ("text", "json", "jsonl", "csv", "html")
+FORMATS = ("text", *formats.FORMATS)
 _EPILOG = """\
 examples:
   playground eval -m ollama:qwen3:4b tickets.csv --prompt 'Which team? {{ text }}' \\
@@ -62,7 +63,7 @@ def build_parser() -> Parser:
     add("--fail-under", type=float, metavar="ACCURACY", help="exit with 3 below it, such as 0.8")
     add("--format", choices=FORMATS, default="text", help="of standard output; default: text")
     add("-o", "--output", type=Path, action="append", default=[], metavar="FILE",
-        help="write a report too, by its ending: html, json, jsonl or csv; repeatable")  # fmt: skip
+        help="write a report too, in the format of its ending; repeatable")  # fmt: skip
     add("--force", action="store_true", help="replace a report that is there")
     add_shared_options(parser, one_request=False)
     return parser

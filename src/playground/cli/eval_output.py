@@ -10,8 +10,9 @@ from playground.cli.main import print_error
 from playground.cli.views import ProgressLine, print_view
 from playground.core.errors import UsageError
 from playground.core.text import one_line, printable
+from playground.reports.formats import render, write_report
 from playground.reports.quantities import format_count
-from playground.runs.eval.reports import report, write_report
+from playground.runs.eval.reports.records import SetReport
 from playground.runs.eval.reports.tables import findings, summary_view
 from playground.runs.eval.reports.text import format_activity, format_run
 from playground.runs.eval.runner import SetRunner
@@ -49,7 +50,7 @@ def write_reports(
     failed = 0
     for path, name in reports.items():
         try:
-            write_report(run, summary, name, path, arguments.force)
+            write_report(SetReport(run, summary), path, arguments.force, name)
         except UsageError as error:
             print_error(str(error))
             failed += 1
@@ -58,13 +59,13 @@ def write_reports(
         print_error(f"The results are in history: playground export {run.number} -o FILE")
     elif failed and failed == len(reports) and arguments.format == "text":
         print_error("So that they are not lost, the results are printed as JSON lines.")
-        print_pieces(report(run, summary, "jsonl"))
+        print_pieces(render(SetReport(run, summary), "jsonl"))
     return not failed
 
 
 def print_results(run: SetRun, summary: Summary, form: str) -> None:
     if form != "text":
-        print_pieces(report(run, summary, form))
+        print_pieces(render(SetReport(run, summary), form))
     else:
         if not run.outline.task.judges:
             _print_answers(run)

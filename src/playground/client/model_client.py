@@ -6,10 +6,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from playground.client.limiter import ConcurrencyLimiter
-from playground.core.adapter import HasPrices, HoldsModels, ScoresBatches, ShowsLogits, ShowsPrompt
+from playground.core.adapter import (
+    HasPrices,
+    HoldsModels,
+    ScoresBatches,
+    ShowsDistributions,
+    ShowsLogits,
+    ShowsPrompt,
+)
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ModelError
 from playground.core.events import Billing, Cost, OnEvent, Usage
@@ -25,6 +32,8 @@ if TYPE_CHECKING:  # what only a request needs is imported after the first scree
     from playground.client.call import Call
 
 _log = get_logger(__name__)
+
+LogitSource: TypeAlias = ShowsDistributions
 
 
 class ModelClient:
@@ -53,6 +62,11 @@ class ModelClient:
         with suppress(ModelError):
             return isinstance(await self.registry.adapter(model.provider), ScoresBatches)
         return False
+
+    async def logit_source(self, model: ModelRef) -> LogitSource | None:
+        """Return what gives a model's whole distributions, or None if it gives only a top N."""
+        adapter = await self.registry.adapter(model.provider)
+        return adapter if isinstance(adapter, ShowsDistributions) else None
 
     async def score_batch(
         self, replies: Sequence[Reply], on_end: Callable[[Reply], None], on_event: OnEvent

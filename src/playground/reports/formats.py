@@ -179,25 +179,20 @@ def check_output(path: Path, replace: bool, input_path: str = "", name: str | No
     with suppress(OSError, RuntimeError):  # either file may not exist
         if input_path and path.expanduser().samefile(Path(input_path).expanduser()):
             raise UsageError(f"{path} holds the set's rows. Give the report another name.")
-    free_path(path, replace)
+    _check_writable(path, replace)
     return name
 
 
 def write_report(report: Report, path: Path, replace: bool, name: str | None = None) -> Path:
     """Write a report in the format that `name` or else the path's ending gives. Return its path."""
     name = check_output(path, replace, report.input_path, name)
-    return write_file(path, render(report, name), replace)
-
-
-def write_file(path: Path, pieces: Iterable[str], replace: bool) -> Path:
-    path = free_path(path, replace)
+    path = path.expanduser().resolve()
     with _as_usage_error(path):
-        write_privately(path, pieces)
+        write_privately(path, render(report, name))
     return path
 
 
-def free_path(path: Path, replace: bool) -> Path:
-    """Return the absolute path, or raise `UsageError` if it could not be written now."""
+def _check_writable(path: Path, replace: bool) -> None:
     with _as_usage_error(path):
         path = path.expanduser().resolve()
         if path.exists() and not path.is_file():
@@ -211,7 +206,6 @@ def free_path(path: Path, replace: bool) -> Path:
         for name in path.relative_to(folder).parts:  # which raises for one that is too long
             with suppress(FileNotFoundError):
                 (folder / name).stat()
-    return path
 
 
 @contextmanager

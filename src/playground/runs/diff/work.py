@@ -8,8 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from playground.client.fitting import fit_scoring
-from playground.client.model_client import ModelClient
-from playground.core.adapter import ShowsDistributions
+from playground.client.model_client import LogitSource, ModelClient
 from playground.core.capabilities import Capabilities
 from playground.core.diff import Compared, Diff, LogitBlock, TokenizedText, Vocabulary, Window
 from playground.core.errors import ModelError, UsageError
@@ -73,7 +72,7 @@ class Differ:
         effort = request.params.get("reasoning_effort")  # it shapes the template
         params = Params(reasoning_effort=effort) if effort else Params()
         self._request = replace(request, params=params, may_be_cut=False)
-        self._adapters: dict[str, ShowsDistributions] = {}
+        self._sources: dict[str, LogitSource] = {}
         self._models = {str(model): model for model, _ in models}
 
     @property
@@ -89,9 +88,9 @@ class Differ:
     async def run(self) -> None:
         """Raise `UsageError` if they cannot be compared. A model that fails gets an `error`."""
         for name, model in self._models.items():
-            if not isinstance(adapter := await self._adapter(model), ShowsDistributions):
+            if (source := await self._logit_source(model)) is None:
                 raise no_logits(name)
-            self._adapters[name] = adapter
+            self._sources[name] = source
         diff, in_turn = self.diff, self._client.limiter.sequential
         try:
             await self._compare([[each] for each in diff.models] if in_turn else [diff.models])
@@ -103,9 +102,9 @@ class Differ:
             self.activity = ""
             self.on_change()
 
-    async def _adapter(self, model: ModelRef) -> object:
+    async def _logit_source(self, model: ModelRef) -> LogitSource | None:
         try:
-            return await self._client.registry.adapter(model.provider)
+            return await self._client.logit_source(model)
         except ModelError as error:
             raise UsageError(f"{model}: {error.message}") from None
 
@@ -157,7 +156,7 @@ class Differ:
 
         try:
             name = self._models[compared.model].name
-            vocabulary = await self._adapters[compared.model].vocabulary(name, note)
+            vocabulary = await self._sources[compared.model].vocabulary(name, note)
         except ModelError as error:
             return error
         compared.weight_bytes = vocabulary.weight_bytes
@@ -168,7 +167,7 @@ class Differ:
         capabilities = await self._client.capabilities(model)
         request, notices = fit_scoring(replace(self._request, model=model.name), capabilities)
         try:
-            text = await self._adapters[compared.model].tokenize(request)
+            text = await self._sources[compared.model].tokenize(request)
         except ModelError as error:  # a diff cuts no prompt, so --truncate is no help
             raise ModelError(error.kind, error.message.replace(HOW_TO_TRUNCATE, _SHORTEN)) from None
         if has_prompt(request) and len(text.ids) > vocabulary.context_length + 1:
@@ -216,7 +215,7 @@ class Differ:
                 each: Compared, windows: Sequence[Window]
             ) -> AsyncGenerator[LogitBlock, None]:
                 name = self._models[each.model].name
-                blocks = self._adapters[each.model].logits(name, windows, rows)
+                blocks = self._sources[each.model].logits(name, windows, rows)
                 stack.push_async_exit(aclosing(blocks))
                 return blocks
 
@@ -244,7 +243,7 @@ class Differ:
         for each in models:
             if each.status is Status.COMPLETED and each.tokens_per_s is None:
                 name = self._models[each.model].name
-                each.tokens_per_s = await self._adapters[each.model].decoding_rate(
+                each.tokens_per_s = await self._sources[each.model].decoding_rate(
                     name, text.ids[text.first :][:64]
                 )
 

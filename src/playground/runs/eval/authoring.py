@@ -22,7 +22,7 @@ from playground.importers.data.delimited import SAMPLED_LINES, find_dialect, rea
 from playground.importers.data.lines import encoding_of, read_lines
 from playground.importers.data.reading import TABLE_ENDINGS, read_rows
 from playground.providers.thinking import ThinkSplitter
-from playground.reports.exports.table import is_formula
+from playground.reports.formats import is_formula
 from playground.runs.eval.record import Task
 from playground.runs.eval.spool import located
 from playground.runs.eval.templates import RowTemplate, cell_text, escaped, is_template

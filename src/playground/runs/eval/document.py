@@ -24,11 +24,9 @@ from playground.runs.eval.record import Case, Cell, Failure, NoVerdict, Result, 
 from playground.runs.eval.scoreboard import RowFilter
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.store import Answered, SavedCase, SetStore
-from playground.runs.eval.summary import Confusion, Summary, Votes
+from playground.runs.eval.summary import StatedFigures
 from playground.runs.eval.variants import variants_of
 
-NOT_IN_ROWS = ("accuracy_norm", "token_perplexity", "changes", "votes", "confusion")
-"""The figures of a variant that cannot be worked out from an export's `rows` alone."""
 _MOST_REPLY_CHARACTERS = 16 * 2**20
 _NO_RECORD = "This file is from an earlier release, so it has no tokens and no row's votes."
 # Scores in a baseline that make a row count as fixed, or as broken.
@@ -94,32 +92,6 @@ class _Document(Struct):
     variants: Annotated[list[dict[str, Any]], Meta(min_length=1, max_length=MOST_PANES)]
     rows: Annotated[list[msgspec.Raw], Meta(min_length=1, max_length=MOST_CELLS)]
     record: _Record | None = None
-
-
-class _StatedChanges(Struct):
-    fixed: int
-    broke: int
-    p: Annotated[float, Meta(ge=0, le=1)]
-    rows: int | None = None
-    unjudged: int | None = None
-    settled: bool = True
-
-
-class _Stated(Struct):
-    accuracy_norm: float | None = None
-    token_perplexity: float | None = None
-    changes: _StatedChanges | None = None
-    votes: Votes | None = None
-    confusion: list[Confusion] = []
-
-
-def with_stated_figures(run: SetRun, summary: Summary) -> Summary:
-    """Return a summary with the figures that only the file which the set came from can give."""
-    if not run.stated:
-        return summary
-    pairs = zip(summary.variants, msgspec.convert(run.stated, list[_Stated]), strict=True)
-    variants = [structs.replace(own, **structs.asdict(stated)) for own, stated in pairs]
-    return Summary(variants, summary.comparisons)
 
 
 def json_list(items: Iterable[str]) -> Iterator[str]:
@@ -206,7 +178,7 @@ def _check(record: _Record, cells: int) -> None:
         len(cases) == outline.rows
         and outline.rows * variants * outline.task.repeat == cells
         and all(case.messages for case in cases)
-        and len(msgspec.convert(record.stated, list[_Stated])) in (0, variants)
+        and len(msgspec.convert(record.stated, list[StatedFigures])) in (0, variants)
         and all(row < len(cases) and (won or 0) < variants for row, won in record.votes.items())
         and all(
             all(0 <= place < size for place, size in zip(cell, shape, strict=True))
@@ -235,7 +207,7 @@ def _record_from_rows(document: _Document) -> _Record:
             results.append((Cell(row.row, row.variant, row.repeat), _result(row)))
     variants, stated = (
         range(len(document.variants)),
-        msgspec.convert(document.variants, list[_Stated]),
+        msgspec.convert(document.variants, list[StatedFigures]),
     )
     before = [[_BEFORE[changes.get((row, at))] for at in variants] for row in range(len(cases))]
     outline = SetOutline(

@@ -12,7 +12,7 @@ from playground.runs.eval.summary import summarise
 
 
 class SetKind(Kind[SetRun]):
-    screen = "history:open_set"
+    screen = "sets:open_saved"
 
     def load(self, history: History, number: int) -> SetRun:
         return SetRun.open(number, history.database)

@@ -2,10 +2,10 @@
 
 import math
 from itertools import combinations
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct, convert, structs
 from numpy.typing import NDArray
 
 from playground.analysis.statistics import (
@@ -64,6 +64,25 @@ class Votes(Struct):
     ties: int
     rate: float | None
     interval: Interval | None
+
+
+class _StatedChanges(Struct):
+    fixed: int
+    broke: int
+    p: Annotated[float, Meta(ge=0, le=1)]
+    rows: int | None = None
+    unjudged: int | None = None
+    settled: bool = True
+
+
+class StatedFigures(Struct):
+    """The figures of a variant that cannot be worked out from an earlier release's export."""
+
+    accuracy_norm: float | None = None
+    token_perplexity: float | None = None
+    changes: _StatedChanges | None = None
+    votes: Votes | None = None
+    confusion: list[Confusion] = []
 
 
 class VariantSummary(Struct):
@@ -154,6 +173,8 @@ def summarise(run: SetRun, board: Scoreboard | None = None) -> Summary:
         )
         for at in range(len(run.variants))
     ]
+    for at, stated in enumerate(convert(run.stated, list[StatedFigures])):
+        variants[at] = structs.replace(variants[at], **structs.asdict(stated))
     return Summary(variants, _paired_tests(scores, ranges))
 
 

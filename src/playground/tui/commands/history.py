@@ -1,16 +1,13 @@
 """Commands that open the history, export and presets dialogs."""
 
 import asyncio
-import pkgutil
 from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
 from playground.history.entries import History, history_path
-from playground.reports.formats import FORMATS, render
 from playground.runs import SavedRun, find_run
 from playground.runs.compare.report import ComparisonReport
 from playground.tui.dialogs.chooser import Item
@@ -56,19 +53,12 @@ async def open_run(screen: MainScreen, source: str) -> None:
         await screen.action_command(run.kind.screen, [run])
 
 
-async def open_set(screen: MainScreen, run: SavedRun) -> None:  # temporary
-    sets = await asyncio.to_thread(pkgutil.resolve_name, "playground.tui.commands.sets")
-    if not (run.number and (old := screen.state.open_set) and old.run.number == run.number):
-        await sets._adopt(screen, await asyncio.to_thread(run.load))
-    sets.show(screen)
-
-
 def export(screen: MainScreen) -> None:
     comparison = screen.state.workbench.comparison
     if not any(comparison.replies()):
         raise UsageError("There is nothing to export yet.")
     report = ComparisonReport(comparison)
-    screen.app.push_screen(ExportDialog(report.title, FORMATS, partial(render, report)))
+    screen.app.push_screen(ExportDialog(report.title, lambda: report))
 
 
 def presets(screen: MainScreen) -> None:

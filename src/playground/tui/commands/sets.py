@@ -14,6 +14,7 @@ from playground.core.errors import UsageError
 from playground.core.text import well_formed
 from playground.importers.data import DataFile
 from playground.importers.data.columns import variable_name
+from playground.runs import SavedRun
 from playground.runs.eval.authoring import check_appendable, guess_task, prompt_column, sample_rows
 from playground.runs.eval.panes import (
     PROMPT_NOT_TAKEN,
@@ -27,9 +28,9 @@ from playground.runs.eval.panes import (
 from playground.runs.eval.record import Cell
 from playground.runs.eval.runner import format_halt
 from playground.runs.eval.set_run import SetRun, running_part
+from playground.tui.commands.history import browse
 from playground.tui.dialogs.chooser import Item
 from playground.tui.dialogs.file_chooser import FileChooser
-from playground.tui.dialogs.run_chooser import RunChooser
 from playground.tui.errors import logged
 from playground.tui.screens.main import MainScreen
 from playground.tui.sets.choosers import RowForm, SetFileChooser
@@ -52,15 +53,12 @@ def show(screen: MainScreen) -> None:
 
 
 def choose(screen: MainScreen) -> None:
-    screen.ask(
-        RunChooser(screen.state.recorder, "set", "Prompt sets", _NEW),
-        lambda chosen: open_saved(screen, chosen) if isinstance(chosen, int) else new(screen),
-    )
+    browse(screen, "set", "Prompt sets", (_NEW, new))
 
 
-async def open_saved(screen: MainScreen, number: int) -> None:
-    if not ((old := screen.state.open_set) and old.run.number == number):
-        await _adopt(screen, await asyncio.to_thread(SetRun.open, number))
+async def open_saved(screen: MainScreen, run: SavedRun) -> None:
+    if not (run.number and (old := screen.state.open_set) and old.run.number == run.number):
+        await _adopt(screen, await asyncio.to_thread(run.load))
     show(screen)
 
 

@@ -2,12 +2,19 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from playground.core.errors import UsageError
-from playground.reports.formats import Format, PathTakenError, format_of, write_file
+from playground.reports.formats import (
+    FORMATS,
+    PathTakenError,
+    Report,
+    format_of,
+    render,
+    write_report,
+)
 from playground.tui.clipboard import copy
 from playground.tui.dialogs.chooser import Finder, Item
 from playground.tui.errors import logged
@@ -21,14 +28,13 @@ class ExportDialog(Finder[None]):
     def __init__(
         self,
         title: str,
-        formats: Mapping[str, Format],
-        render: Callable[[str], Iterable[str]],
+        report: Callable[[], Report],
         on_thread: Callable[[Callable[[], Any]], Awaitable[Any]] = asyncio.to_thread,
     ) -> None:
-        """`render` gives the pieces of a format's text, and is used only through `on_thread`."""
+        """`report` may read the disk, so it is called only through `on_thread`."""
         self._stem = "-".join(re.findall(r"\w+", title.lower())[:5])[:50] or "playground"
         super().__init__("Export", f"A name or a path, in place of {self._stem}")
-        self._formats, self._pieces, self._on_thread = formats, render, on_thread
+        self._report, self._on_thread = report, on_thread
         self._existing_path: Path | None = None
         self._paths: dict[str, Path] = {}
 
@@ -37,12 +43,8 @@ class ExportDialog(Finder[None]):
         if named := format_of(Path(stem)):
             self._paths = {named: Path(stem)}
         else:
-            self._paths = {
-                name: Path(stem + form.endings[0]) for name, form in self._formats.items()
-            }
-        items = {
-            name: Item(str(path), self._formats[name].summary) for name, path in self._paths.items()
-        }
+            self._paths = {name: Path(stem + form.endings[0]) for name, form in FORMATS.items()}
+        items = {name: Item(str(path), FORMATS[name].summary) for name, path in self._paths.items()}
         return items | {_COPY: Item("Copy as Markdown")}
 
     def accept(self, chosen: str | None, query: str) -> None:
@@ -53,7 +55,7 @@ class ExportDialog(Finder[None]):
         if name == _COPY:
             copy(
                 self,
-                await self._on_thread(lambda: "".join(self._pieces("markdown"))),
+                await self._on_thread(lambda: "".join(render(self._report(), "markdown"))),
                 "as Markdown",
             )
         else:
@@ -61,7 +63,7 @@ class ExportDialog(Finder[None]):
             try:
                 overwrite = path == self._existing_path
                 written = await self._on_thread(
-                    lambda: write_file(path, self._pieces(name), overwrite)
+                    lambda: write_report(self._report(), path, overwrite, name)
                 )
             except PathTakenError:
                 self._existing_path = path

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 from typing import ClassVar
 
@@ -13,7 +14,6 @@ from textual.binding import Binding, BindingType
 from playground.core.diff import Compared, Diff
 from playground.core.errors import UsageError
 from playground.core.text import spell_out
-from playground.reports.formats import FORMATS, render
 from playground.runs.diff.kl import floats, token_spans, worst_first
 from playground.runs.diff.report import (
     findings,
@@ -158,10 +158,8 @@ class DiffScreen(ToolScreen[list[str]]):
                 f"Wait for it to end, or stop it with {self.state.keymap.label('stop_diff')}."
             )
         else:
-            diff, number = self._diff, self._number
-            self.app.push_screen(
-                ExportDialog("diff", FORMATS, lambda name: render(DiffReport(diff, number), name))
-            )
+            report = partial(DiffReport, self._diff, self._number)
+            self.app.push_screen(ExportDialog("diff", report))
 
     async def _run(self, differ: Differ) -> None:
         try:

@@ -8,9 +8,10 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from playground.core.errors import UsageError
+from playground.reports.formats import FORMATS, render
 from playground.reports.quantities import format_count
 from playground.runs.eval.record import Cell
-from playground.runs.eval.reports import REPORTS, report
+from playground.runs.eval.reports.records import SetReport
 from playground.runs.eval.reports.tables import findings, summary_view
 from playground.runs.eval.reports.text import format_activity
 from playground.runs.eval.scoreboard import RowFilter
@@ -196,6 +197,9 @@ class SetScreen(ToolScreen[Cell]):
         title = f"{run.title.rpartition('.')[0] or run.title} results"
         self.app.push_screen(
             ExportDialog(
-                title, REPORTS, lambda name: report(run, summarise(run, board), name), run.on_thread
+                title,
+                FORMATS,
+                lambda name: render(SetReport(run, summarise(run, board)), name),
+                run.on_thread,
             )
         )

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from playground.reports.formats import Block, Report
-from playground.runs.eval.document import NOT_IN_ROWS, json_list, write_record
+from playground.runs.eval.document import json_list, write_record
 from playground.runs.eval.record import Cell, Result
 from playground.runs.eval.reports.page import write_page
 from playground.runs.eval.reports.tables import (
@@ -45,7 +45,7 @@ def summary_record(run: SetRun, summary: Summary) -> dict[str, Any]:
     for figures, variant in zip(plain["variants"], run.variants, strict=True):
         figures |= settings_record(variant)
     for figures, stated in zip(plain["variants"], run.stated, strict=False):
-        figures |= dict.fromkeys(NOT_IN_ROWS) | stated
+        figures |= stated
     return plain
 
 

@@ -13,7 +13,6 @@ from playground.core.secrets import mask_keys
 from playground.reports.details import format_dollars
 from playground.reports.quantities import format_count, format_interval, percent
 from playground.reports.tables import Table, tables_view
-from playground.runs.eval.document import with_stated_figures
 from playground.runs.eval.record import NoVerdict
 from playground.runs.eval.reports.text import (
     NO_VERDICT_WORDS,
@@ -76,7 +75,6 @@ _VOTES: Mapping[str, _Figure] = {
 
 def summary_tables(run: SetRun, summary: Summary) -> Iterator[Table]:
     """Yield the tables that have something to say, the accuracy first."""
-    summary = with_stated_figures(run, summary)
     names = [f"{at} {variant.name}" for at, variant in enumerate(run.variants, 1)]
     yield _by_variant("", names, summary, _ACCURACY)
     if summary.comparisons:
@@ -103,7 +101,6 @@ def summary_view(run: SetRun, summary: Summary) -> Group:
 
 def findings(run: SetRun, summary: Summary) -> Iterator[str]:
     """Yield a sentence for each thing that bears on how the figures are to be read."""
-    summary = with_stated_figures(run, summary)
     first, *others = (variant.notices for variant in summary.variants)
     of_all = [notice for notice in first if others and all(notice in each for each in others)]
     yield from (f"Every variant: {notice}" for notice in of_all)

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from playground.reports.formats import is_formula as is_formula
