@@ -8,7 +8,6 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from playground.core.errors import UsageError
-from playground.reports.formats import FORMATS, render
 from playground.reports.quantities import format_count
 from playground.runs.eval.record import Cell
 from playground.runs.eval.reports.records import SetReport
@@ -196,10 +195,5 @@ class SetScreen(ToolScreen[Cell]):
         run, board = self._set.run, self._set.run.board.snapshot()
         title = f"{run.title.rpartition('.')[0] or run.title} results"
         self.app.push_screen(
-            ExportDialog(
-                title,
-                FORMATS,
-                lambda name: render(SetReport(run, summarise(run, board)), name),
-                run.on_thread,
-            )
+            ExportDialog(title, lambda: SetReport(run, summarise(run, board)), run.on_thread)
         )
