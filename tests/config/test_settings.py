@@ -73,7 +73,7 @@ def test_a_file_saved_on_windows(encoding, home):
         ('[providers.transformers]\ntrust_remote_code = "no"', "true or false"),
         ('[keys]\ncancle = "k"', 'Did you mean "cancel"'),
         ('[keys]\ncancel = "ctrl+escpe"', "no key"),
-        ('[keys]\ncancel = "d"', "which duplicate has"),
+        ('[keys]\ncancel = "d"\nduplicate = "d"', "which duplicate has"),
     ],
 )
 def test_a_fault_names_the_file_and_the_cure(text, words, home):

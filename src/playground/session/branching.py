@@ -61,11 +61,12 @@ def check_can_resume(pane: Pane, turn: Turn, place: TokenPlace) -> None:
         raise UsageError(_MARKERS_HIDDEN)
 
 
-def continue_reply(workbench: Workbench, pane: Pane, turn: Turn) -> Turn:
+def check_can_continue(pane: Pane, turn: Turn) -> TokenPlace:
+    """Return the place from which a reply would continue, or raise to say why it cannot."""
     _check_asked(turn)
     reply = turn.reply
     if reply.running:
-        raise UsageError("This reply is still being written.")
+        raise UsageError("This reply is still being written. Wait for it to stop.")
     if not can_continue(reply):
         why = "The model ended this reply itself" if reply.parts else "This reply has no text"
         raise UsageError(f"{why}, so there is nothing to continue.")
@@ -74,7 +75,12 @@ def continue_reply(workbench: Workbench, pane: Pane, turn: Turn) -> Turn:
         section, end = REASONING, len(reply.reasoning)
     # The limit may have fallen inside a character, which is then written again, whole.
     end -= "".join(section_tokens(reply, section).texts[-1:]).endswith("\ufffd")
-    return _resume(workbench, pane, turn, TokenPlace(section, end), Origin.CONTINUED, None)
+    check_can_resume(pane, turn, place := TokenPlace(section, end))
+    return place
+
+
+def continue_reply(workbench: Workbench, pane: Pane, turn: Turn) -> Turn:
+    return _resume(workbench, pane, turn, check_can_continue(pane, turn), Origin.CONTINUED, None)
 
 
 def branch(
@@ -106,36 +112,45 @@ def branch(
     return _resume(workbench, pane, turn, place, Origin.BRANCHED, forced)
 
 
-def ban(workbench: Workbench, pane: Pane, turn: Turn, place: TokenPlace) -> None:
-    """Ban a token in this pane and continue from just before it, or regenerate if that fails."""
+def check_can_ban(pane: Pane, turn: Turn, place: TokenPlace) -> tuple[str, int | str]:
+    """Return the parameter that would ban a token, and the token's key in it, or raise."""
     _check_asked(turn)
     if turn.shown is not turn.reply or turn.reply.model != pane.model:
         raise UsageError("This token is another model's. Ban one that this pane's model wrote.")
-    token, params = token_at(turn.reply, place), workbench.params_for(pane)
+    token = token_at(turn.reply, place)
     taken = pane.capabilities.params if pane.capabilities else PARAMS
     if token.id is not None and "logit_bias" in taken:
-        name, banned = "logit_bias", {token.id: _BAN}
-    elif "bias_text" in taken and token.as_written:
-        name, banned = "bias_text", {token.as_written: _BAN}  # type: ignore[dict-item]
-    elif "logit_bias" in taken:
+        return "logit_bias", token.id
+    if "bias_text" in taken and token.as_written:
+        return "bias_text", token.as_written
+    if "logit_bias" in taken:
         raise UsageError("This provider takes a bias only by id, and does not say this token's.")
-    else:
-        raise UsageError("This model takes no logit bias, so it cannot ban a token.")
-    pane.overrides[name] = {**cast(Mapping[Any, float], params.get(name, {})), **banned}
+    raise UsageError("This model takes no logit bias, so it cannot ban a token. A local one can.")
+
+
+def ban(workbench: Workbench, pane: Pane, turn: Turn, place: TokenPlace) -> None:
+    """Ban a token in this pane and continue from just before it, or regenerate if that fails."""
+    name, key = check_can_ban(pane, turn, place)
+    biases = cast(Mapping[Any, float], workbench.params_for(pane).get(name, {}))
+    pane.overrides[name] = {**biases, key: _BAN}
     try:
         _resume(workbench, pane, turn, place, Origin.BRANCHED, None)
     except UsageError:
         retry(workbench, pane, turn)
 
 
-def fork(workbench: Workbench, source: Pane, turn: Turn, place: TokenPlace) -> None:
-    """Have every enabled pane continue from the text before a token, in the same conversation."""
+def check_can_fork(turn: Turn, place: TokenPlace) -> None:
     _check_asked(turn)
     if place.section != ANSWER:
         raise UsageError(
             "Each model writes reasoning and tool calls in its own form, so a fork starts in the "
             "answer. You can branch here."
         )
+
+
+def fork(workbench: Workbench, source: Pane, turn: Turn, place: TokenPlace) -> None:
+    """Have every enabled pane continue from the text before a token, in the same conversation."""
+    check_can_fork(turn, place)
     prefix = "".join(turn.shown.tokens.texts[: place.at])
     for pane in workbench.enabled:
         pane.cancel()

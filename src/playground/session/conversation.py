@@ -52,9 +52,13 @@ def run_again(workbench: Workbench, panes: Iterable[Pane] | None = None) -> None
             ask_alike(workbench, [pane], latest)
 
 
-def retry(workbench: Workbench, pane: Pane, turn: Turn) -> None:
+def check_can_retry(turn: Turn) -> None:
     if turn.origin is Origin.SCORED:
         raise UsageError("This text was scored, not asked for. There is nothing to run again.")
+
+
+def retry(workbench: Workbench, pane: Pane, turn: Turn) -> None:
+    check_can_retry(turn)
     ask(workbench, pane, turn.messages, turn.parent, turn.reply.request, turn.muted)
 
 
@@ -118,10 +122,14 @@ def _score_again(workbench: Workbench, pane: Pane, turn: Turn, messages: Sequenc
         pane.fill(score)
 
 
-def adopt(workbench: Workbench, source: Pane, turn: Turn) -> None:
-    """Copy the conversation up to `turn` into every enabled pane. Their own stay as attempts."""
+def check_finished(turn: Turn) -> None:
     if turn.reply.running:
         raise UsageError("This reply is still being written. Wait for it, or cancel it.")
+
+
+def adopt(workbench: Workbench, source: Pane, turn: Turn) -> None:
+    """Copy the conversation up to `turn` into every enabled pane. Their own stay as attempts."""
+    check_finished(turn)
     for pane in workbench.enabled:
         if pane is not source:
             pane.cancel()

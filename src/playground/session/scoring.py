@@ -8,7 +8,7 @@ from playground.core.events import Status
 from playground.core.limits import LONGEST_SCORED, check_length
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode, ModelRef, ScoreRequest
-from playground.session.conversation import new_reply, take_prompt
+from playground.session.conversation import check_finished, new_reply, take_prompt
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
@@ -43,12 +43,15 @@ async def local_models(workbench: Workbench) -> list[ModelRef]:
     return [model for model in models if await workbench.client.is_local(model)]
 
 
-def cross_score(workbench: Workbench, pane: Pane, turn: Turn, scorer: Pane) -> Reply:
-    """Score the reply of `turn`, in the conversation that it had, under the model of `scorer`."""
-    if turn.reply.running:
-        raise UsageError("This reply is still being written. Wait for it, or cancel it.")
+def check_can_score(turn: Turn) -> None:
+    check_finished(turn)
     if not (turn.reply.tokens or turn.reply.tool_calls):
         raise UsageError("This reply has no text to score.")
+
+
+def cross_score(workbench: Workbench, pane: Pane, turn: Turn, scorer: Pane) -> Reply:
+    """Score the reply of `turn`, in the conversation that it had, under the model of `scorer`."""
+    check_can_score(turn)
     if scorer.capabilities and not scorer.capabilities.scores:
         raise UsageError(CANNOT_SCORE)
     score = turn.scores.get(scorer.model)

@@ -9,17 +9,16 @@ from playground.core.errors import UsageError
 from playground.core.events import Token
 from playground.core.sweep import Sweep
 from playground.core.text import spell_out, well_formed
-from playground.core.token_place import TokenPlace
 from playground.runs.options import OptionReader
 from playground.session import branching, scoring
 from playground.session.conversation import ask_alike, latest_turn
-from playground.session.lens import SHAPING, why_no_lens
+from playground.session.lens import SHAPING
 from playground.session.pane import Pane
+from playground.tui.commands.availability import chosen_token, other_scorers, reply_place
 from playground.tui.commands.turns import selected_turn
 from playground.tui.dialogs.chooser import Chooser, Item, Menu
 from playground.tui.dialogs.sweep import SweepDialog
 from playground.tui.screens.main import MainScreen
-from playground.tui.transcript.layout import TokenPosition
 from playground.tui.widgets.reports import Disagreement, Matrix
 
 
@@ -59,46 +58,30 @@ class ScorerChooser(Menu[Pane | bool]):
     """Chooses the pane whose model colours a reply, or False for the reply's own colours."""
 
 
-def _cursor(screen: MainScreen) -> TokenPosition:
-    body = screen.grid.current.body
-    if (position := body.cursor or body.inspected) is None:
-        raise UsageError("Choose a token first: click one, or press the arrows in a pane.")
-    return position
-
-
-def _place(position: TokenPosition) -> TokenPlace:
-    if not position.is_current:
-        raise UsageError("That token has turned out to be reasoning. Choose it again there.")
-    if position.place is None:
-        raise UsageError("This token is in the prompt. To change it, edit the conversation.")
-    return position.place
-
-
 def branch(screen: MainScreen) -> None:
-    position, pane = _cursor(screen), screen.grid.current.pane
+    position, pane = chosen_token(screen), screen.grid.current.pane
     turn = position.block.turn
-    branching.check_can_resume(pane, turn, _place(position))
 
     def chosen(choice: int | str) -> None:
-        branching.branch(screen.state.workbench, pane, turn, _place(position), choice)
+        branching.branch(screen.state.workbench, pane, turn, reply_place(position), choice)
 
     screen.ask(BranchChooser(position.token), chosen)
 
 
 def branch_to(screen: MainScreen, row: int) -> None:
     """Branch to the alternative on this row of the inspector's card."""
-    position, pane = _cursor(screen), screen.grid.current.pane
-    branching.branch(screen.state.workbench, pane, position.block.turn, _place(position), row)
+    position, pane = chosen_token(screen), screen.grid.current.pane
+    branching.branch(screen.state.workbench, pane, position.block.turn, reply_place(position), row)
 
 
 def fork(screen: MainScreen) -> None:
-    position, pane = _cursor(screen), screen.grid.current.pane
-    branching.fork(screen.state.workbench, pane, position.block.turn, _place(position))
+    position, pane = chosen_token(screen), screen.grid.current.pane
+    branching.fork(screen.state.workbench, pane, position.block.turn, reply_place(position))
 
 
 def ban(screen: MainScreen) -> None:
-    position, pane = _cursor(screen), screen.grid.current.pane
-    branching.ban(screen.state.workbench, pane, position.block.turn, _place(position))
+    position, pane = chosen_token(screen), screen.grid.current.pane
+    branching.ban(screen.state.workbench, pane, position.block.turn, reply_place(position))
     key, name = screen.state.keymap.label("tune"), spell_out(position.token.as_written)
     screen.notify(
         f"{name} is banned in this pane. Its parameters ({key}) have the bias.", timeout=4
@@ -111,11 +94,7 @@ def lens(screen: MainScreen) -> None:
         state.lens = False
         screen.show_sidebar(None)
         return
-    position = _cursor(screen)
-    if position.place is None:
-        raise UsageError("A token of the prompt was not sampled, so it has no lens.")
-    if why := why_no_lens(position.block.reply, position.token):
-        raise UsageError(why)
+    position = chosen_token(screen)
     view.body.move_cursor(position)
     state.lens = True
     # If the pane overrides a sampling parameter, changing the shared value would show nothing.
@@ -134,15 +113,12 @@ def score(screen: MainScreen) -> None:
 
 def cross_score(screen: MainScreen) -> None:
     workbench, pane, turn = screen.state.workbench, screen.grid.current.pane, selected_turn(screen)
-    scorers = [
-        s for s in scoring.scorers(workbench) if s.model not in (turn.reply.model, turn.shown.model)
-    ]
     options: list[tuple[Item, Pane | bool]] = [
         (
             Item(workbench.title_of(scorer.model), f"pane {workbench.panes.index(scorer) + 1}"),
             scorer,
         )
-        for scorer in scorers
+        for scorer in other_scorers(screen)
     ]
     if turn.tint:
         options.insert(0, (Item("Its own colours"), False))
@@ -152,8 +128,6 @@ def cross_score(screen: MainScreen) -> None:
             scoring.cross_score(workbench, pane, turn, scorer)
         turn.tinted_by = scorer.model if isinstance(scorer, Pane) else None
 
-    if not options:
-        raise UsageError(f"No other pane's model can score. {scoring.ADD_A_SCORER}")
     if len(options) == 1:
         recolour(options[0][1])
     else:

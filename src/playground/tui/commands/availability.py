@@ -4,20 +4,39 @@ An action's key runs its check first, and the token's menu runs the same one to 
 """
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
-from copy import copy
 
 from playground.core.conversation_tree import Origin
 from playground.core.errors import UsageError
+from playground.core.token_place import TokenPlace
 from playground.reports.fields import least_sure_first
 from playground.session import branching, conversation, scoring
 from playground.session.lens import why_no_lens
+from playground.session.pane import Pane
 from playground.session.tool_results import waiting_calls
-from playground.tui.commands.analysis import _cursor as chosen_token  # temporary
-from playground.tui.commands.analysis import _place as reply_place  # temporary
 from playground.tui.commands.turns import selected_turn
 from playground.tui.screens.main import MainScreen
+from playground.tui.transcript.layout import TokenPosition
+
+
+def chosen_token(screen: MainScreen) -> TokenPosition:
+    body = screen.grid.current.body
+    if (position := body.cursor or body.inspected) is None:
+        raise UsageError("Choose a token first: click one, or press the arrows in a pane.")
+    return position
+
+
+def reply_place(position: TokenPosition) -> TokenPlace:
+    if not position.is_current:
+        raise UsageError("That token has turned out to be reasoning. Choose it again there.")
+    if position.place is None:
+        raise UsageError("This token is in the prompt. To change it, edit the conversation.")
+    return position.place
+
+
+def other_scorers(screen: MainScreen) -> list[Pane]:
+    """Return the panes whose models could give the selected reply other colours."""
+    turn, scorers = selected_turn(screen), scoring.scorers(screen.state.workbench)
+    return [pane for pane in scorers if pane.model not in (turn.reply.model, turn.shown.model)]
 
 
 def branch(screen: MainScreen) -> None:
@@ -27,25 +46,25 @@ def branch(screen: MainScreen) -> None:
 
 def fork(screen: MainScreen) -> None:
     position = chosen_token(screen)
-    _rehearse(screen, branching.fork, position.block.turn, reply_place(position))
+    branching.check_can_fork(position.block.turn, reply_place(position))
 
 
 def ban(screen: MainScreen) -> None:
     position = chosen_token(screen)
-    _rehearse(screen, branching.ban, position.block.turn, reply_place(position))
+    branching.check_can_ban(screen.grid.current.pane, position.block.turn, reply_place(position))
 
 
 def continue_reply(screen: MainScreen) -> None:
-    _rehearse(screen, branching.continue_reply, selected_turn(screen))
+    branching.check_can_continue(screen.grid.current.pane, selected_turn(screen))
 
 
 def adopt(screen: MainScreen) -> None:
-    _rehearse(screen, conversation.adopt, selected_turn(screen))
+    conversation.check_finished(selected_turn(screen))
 
 
 def regenerate(screen: MainScreen) -> None:
     if turn := screen.grid.current.body.chosen_turn:
-        _rehearse(screen, conversation.retry, turn)
+        conversation.check_can_retry(turn)
 
 
 def lens(screen: MainScreen) -> None:
@@ -73,10 +92,9 @@ def cross_score(screen: MainScreen) -> None:
     turn = selected_turn(screen)
     if turn.tint:
         return  # its own colours can always be brought back
-    others = [s for s in scoring.scorers(screen.state.workbench) if s.model != turn.reply.model]
-    if not others:
+    if not other_scorers(screen):
         raise UsageError(f"No other pane's model can score. {scoring.ADD_A_SCORER}")
-    _rehearse(screen, scoring.cross_score, turn, others[0])
+    scoring.check_can_score(turn)
 
 
 def sample(screen: MainScreen) -> None:
@@ -97,30 +115,3 @@ async def fields(screen: MainScreen) -> None:
 def tool_result(screen: MainScreen) -> None:
     if not waiting_calls(screen.state.workbench):
         raise UsageError("No enabled pane ends with a tool call, so none is waiting for a result.")
-
-
-class _ChecksPassedError(Exception):  # temporary
-    pass
-
-
-def _stop(*_: object) -> object:  # temporary
-    raise _ChecksPassedError
-
-
-class _IdleWorkbench:  # temporary
-    """Stands in for the workbench, and stops an operation when it is about to change anything."""
-
-    def __init__(self, screen: MainScreen) -> None:
-        self.params_for = screen.state.workbench.params_for
-
-    def __getattr__(self, name: str) -> object:
-        return _stop()
-
-
-def _rehearse(screen: MainScreen, operation: Callable[..., object], *arguments: object) -> None:
-    """Run only the checks at the start of one of the session's operations."""
-    # temporary, until `session` has these checks as functions of their own
-    pane = copy(screen.grid.current.pane)
-    vars(pane).update(overrides=pane.overrides.copy(), cancel=_stop, run=_stop, fill=_stop)
-    with suppress(_ChecksPassedError):
-        operation(_IdleWorkbench(screen), pane, *arguments)

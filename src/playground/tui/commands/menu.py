@@ -11,7 +11,7 @@ from textual.geometry import Offset, Size
 from playground.core.errors import UsageError
 from playground.core.text import one_line, spell_out
 from playground.tui.actions import ACTIONS
-from playground.tui.commands.analysis import _cursor as chosen_token  # temporary
+from playground.tui.commands.availability import chosen_token
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.inspector.card import place
 from playground.tui.keymap import key_label

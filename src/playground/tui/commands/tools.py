@@ -7,7 +7,6 @@ from pathlib import Path
 
 import msgspec
 
-from playground.core.errors import UsageError
 from playground.core.settings import NO_SCHEMA, Settings
 from playground.core.text import excerpt
 from playground.core.tools import TOOL_CHOICES, OutputSchema, Tool, named_tool
@@ -73,8 +72,6 @@ def give_results(screen: MainScreen) -> None:
     """Ask for the result of each different call, the current pane's first."""
     workbench, current = screen.state.workbench, screen.grid.current.pane
     waiting = tool_results.waiting_calls(workbench)
-    if not waiting:
-        raise UsageError("No enabled pane ends with a tool call.")
     calls = sorted(waiting, key=lambda key: current not in waiting[key])
     results, typed = dict[CallKey, str](), screen.state.typed_results
 

@@ -314,6 +314,8 @@ async def _import_command(name: str) -> Callable[..., object]:
 
 async def _import_ahead() -> None:
     """Import what keys need while the user is still reading, so that none waits for an import."""
-    commands = (f"{_COMMANDS}.{name}" for name in ("history", "menu", "prompt", "requests"))
+    commands = (
+        f"{_COMMANDS}.{name}" for name in ("history", "analysis", "menu", "prompt", "requests")
+    )
     for name in ("playground.client.call", *commands):
         await asyncio.to_thread(pkgutil.resolve_name, name)
