@@ -177,7 +177,7 @@ async def test_a_set_is_found_by_its_number(open_app):
         await choose_file(user)
         await run_it(user)
         await user.press("o", "1")
-        await until(lambda: user.find("1  rows") < user.find("Run a file"))
+        await until(lambda: user.find("1  rows")[1] < user.find("Run a file")[1])
 
 
 async def test_the_prompt_can_be_added_to_a_set(open_app, home):
