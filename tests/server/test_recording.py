@@ -49,7 +49,8 @@ def test_each_call_is_listed_with_its_figures_and_exports_as_a_comparison(serve,
     assert exported["lineup"]["params"]["temperature"] == 0.3
     assert exported["results"][0]["request"]["tools"][0]["name"] == "tide"
     assert b"sk-the-clients" not in history_path().read_bytes()
-    assert (run("history").stdout, "Hello" in run("history", "--kind", "call").stdout) == ("", True)
+    assert run("history").stdout.startswith("3 served calls not shown.")
+    assert "Hello" in run("history", "--kind", "call").stdout
     with closing((history := History(history_path())).database):
         assert history.prompts() == []
     run("history", "--kind", "call", "--prune", "0")
