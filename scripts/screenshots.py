@@ -20,7 +20,7 @@ from huggingface_hub import snapshot_download
 import playground
 from playground.cli.options import build_registry
 from playground.client.model_client import ModelClient
-from playground.config.settings import Config
+from playground.config.loading import Config
 from playground.config.validation import Section
 from playground.providers.local.names import STARTER_MODELS
 from playground.session.workbench import Workbench

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from playground.config.loading import load_config
 from playground.config.presets import lineups_of, presets_of
 from playground.config.providers import ServerConfig
-from playground.config.settings import load_config
 from playground.core.embedding import Embedded
 from playground.core.params import PARAMS, Kind
 from playground.core.request import ModelRef

@@ -19,7 +19,7 @@ from playground.importers.data import DataFile, reading
 from playground.importers.data.columns import DataError
 from playground.importers.data.python_rows import given_rows
 from playground.runs.eval import spool
-from playground.runs.eval.appending import append_row
+from playground.runs.eval.authoring import append_row
 from tests.support.requests import TIDE
 from tests.support.sets import cases_of
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from playground.core.errors import UsageError
 from playground.history.entries import History, history_path
-from playground.importers.entries import choose_entry
+from playground.importers.request import choose_entry
 from playground.reports.formats import FORMATS, render
 from playground.runs import list_runs, open_export, read_export
 from playground.runs.compare.requests import saved_requests

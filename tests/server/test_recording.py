@@ -10,7 +10,7 @@ import pytest
 from playground.history.database import Database
 from playground.history.entries import History, history_path
 from playground.runs.calls.store import list_calls, load_call
-from playground.runs.eval.from_replies import row_of
+from playground.runs.eval.authoring import row_of
 from tests.cli.test_lost_work import Obstacle, read_until
 from tests.cli.test_run import run
 from tests.history.test_erasing import KEY, on_disk, stored_values

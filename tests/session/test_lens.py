@@ -10,10 +10,10 @@ from playground.core.errors import UsageError
 from playground.core.events import Alternative, Token
 from playground.core.request import Mode
 from playground.core.token_place import ANSWER, TokenPlace
-from playground.providers.local.decoding.backend import never
 from playground.providers.local.decoding.generate import decode
 from playground.providers.local.decoding.kv_cache import KVCachePool
 from playground.providers.local.demo.backend import DemoLoader
+from playground.providers.local.interface import never
 from playground.sampling.lens import estimated_at, left_out, sample_shares
 from playground.sampling.sampler import Sampler
 from playground.session import branching

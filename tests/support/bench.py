@@ -7,7 +7,7 @@ import psutil
 
 from playground.client.model_client import ModelClient
 from playground.config.credentials import Credentials
-from playground.config.settings import Config
+from playground.config.loading import Config
 from playground.config.validation import Location, Section
 from playground.core.messages import Message
 from playground.core.reply import Reply

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from playground.cli.config import main as show_config
+from playground.config.loading import load_config
 from playground.config.saved_theme import note_config_edit, save_theme, saved_theme_path
-from playground.config.settings import load_config
 from playground.core.errors import UsageError
 from playground.tui.themes import Themes
 from tests.support.bench import config_of

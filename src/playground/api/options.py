@@ -17,9 +17,8 @@ from playground.core.reply import Reply
 from playground.core.request import AnyRequest, BaseRequest, Mode, ModelRef, ScoreRequest
 from playground.core.settings import Settings
 from playground.importers.draft import Draft, DraftMessage
-from playground.importers.entries import as_request, choose_entry
 from playground.importers.reading import looks_like_request, open_requests, read_requests
-from playground.importers.request import LoggedRequest
+from playground.importers.request import LoggedRequest, as_request, choose_entry
 from playground.runs.options import OptionReader, read_text
 from playground.wire.images import open_image
 

@@ -9,8 +9,8 @@ from playground.api.reply import Reply, as_message
 from playground.core.errors import UsageError
 from playground.core.messages import Message
 from playground.core.text import well_formed
-from playground.wire.chat_message import MESSAGE_FIELDS, read_message
-from playground.wire.conversation import check_conversation
+from playground.wire.chat.messages import MESSAGE_FIELDS, read_message
+from playground.wire.messages import check_conversation
 from playground.wire.source import other_fields
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any] | Reply]

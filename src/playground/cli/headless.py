@@ -103,7 +103,7 @@ async def until_interrupted(work: Coroutine[Any, Any, Result]) -> asyncio.Task[R
 def _open_request(arguments: argparse.Namespace, workbench: Workbench) -> "Draft":
     from playground.cli.request_options import logged_requests
     from playground.importers.draft import Draft
-    from playground.importers.entries import choose_entry
+    from playground.importers.request import choose_entry
     from playground.session.drafts import use_settings
 
     if arguments.request == "-" and (arguments.stdin or arguments.text == "-"):

@@ -4,9 +4,8 @@ import argparse
 from pathlib import Path
 
 from playground.cli.standard_input import read_standard_input
-from playground.importers.entries import choose_entry
 from playground.importers.reading import open_requests, read_requests
-from playground.importers.request import LoggedRequest
+from playground.importers.request import LoggedRequest, choose_entry
 
 
 def logged_requests(arguments: argparse.Namespace) -> list[LoggedRequest]:

@@ -63,7 +63,8 @@ def main(argv: Sequence[str]) -> int:
         raise UsageError("The variable that --api-key-env names is empty. Put a key in it.")
 
     from playground.server.listening import Server
-    from playground.server.names import ServedModel, ServedModels
+    from playground.server.names import ServedModels
+    from playground.wire.served import ServedModel
 
     config = load_config(arguments.config)
     workbench = build_workbench(arguments, config)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import InitVar, dataclass, field
+from dataclasses import dataclass, field
 
 from playground.core.conversation_tree import ConversationTree, Turn
 from playground.core.params import Value
@@ -24,11 +24,6 @@ class PaneSetup(Settings):
     closed: bool = False
     """Whether the pane was closed. Its replies are kept all the same."""
     label: str = ""
-    overrides: InitVar[Mapping[str, Value | None] | None] = None  # temporary
-
-    def __post_init__(self, overrides: Mapping[str, Value | None] | None) -> None:  # temporary
-        if overrides is not None:
-            object.__setattr__(self, "params", overrides)
 
 
 @dataclass(frozen=True)

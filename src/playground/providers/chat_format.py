@@ -14,8 +14,8 @@ from playground.core.markers import KNOWN_MARKERS
 from playground.core.messages import Message, Part, PartKind, ReasoningPart, TextPart, ToolCallPart
 from playground.core.params import EFFORT
 from playground.core.request import BaseRequest, Mode, ScoreRequest
-from playground.providers.chat_answer import ANSWER as ANSWER  # moved
 from playground.providers.chat_answer import (
+    ANSWER,
     THOUGHT,
     Headers,
     answer_place,

@@ -24,7 +24,8 @@ from playground.providers.chat_answer import ANSWER, THOUGHT, Headers, header_be
 from playground.providers.tool_calls.learning import STAND_IN_TOOLS, learn_format, writes_calls
 from playground.providers.tool_calls.patterns import shared_start
 from playground.providers.tool_calls.prompting import Form, tool_definition
-from playground.wire.chat_messages import chat_message, parsed_arguments, reasoning_of
+from playground.wire.chat.messages import chat_message
+from playground.wire.messages import parsed_arguments, reasoning_of
 
 Template: TypeAlias = Callable[..., str]
 """Takes the messages, then `add_generation_prompt` and any variables of its own as keywords."""

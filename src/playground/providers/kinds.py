@@ -27,8 +27,12 @@ from playground.providers.catalog import catalog
 from playground.providers.extras import EXTRAS, require_extra
 from playground.providers.local.core_share import CoreShare
 from playground.providers.local.names import demo_models, gguf_models, hub_models
-from playground.providers.remote.addresses import Address, built_in_address, first_listening
-from playground.providers.remote.endpoint import Endpoint
+from playground.providers.remote.endpoint import (
+    Address,
+    Endpoint,
+    built_in_address,
+    first_listening,
+)
 
 _LOCAL, _PROTOCOLS = "playground.providers.local", "playground.providers.remote.protocols"
 _HEADERS_WITHHELD = "The config's headers were not sent, since only {} gives the address."

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from playground.core.errors import UsageError
 from playground.core.text import excerpt
-from playground.wire.served import ApiError
-from playground.wire.served import ServedModel as ServedModel  # moved
+from playground.wire.served import ApiError, ServedModel
 
 
 class ServedModels:

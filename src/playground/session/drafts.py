@@ -5,8 +5,7 @@ from playground.core.messages import Message
 from playground.core.request import BaseRequest
 from playground.core.settings import Settings
 from playground.importers.draft import Draft, DraftMessage
-from playground.importers.entries import as_request
-from playground.importers.request import LoggedRequest
+from playground.importers.request import LoggedRequest, as_request
 from playground.session import conversation
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench

@@ -12,8 +12,8 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.theme import Theme
 
+from playground.config.loading import Config
 from playground.config.saved_theme import note_config_edit, save_theme
-from playground.config.settings import Config
 from playground.core.errors import UsageError
 from playground.core.text import printable
 from playground.session.workbench import Workbench

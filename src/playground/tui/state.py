@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from playground.analysis.confidence import Measure
-from playground.config.settings import Config
+from playground.config.loading import Config
 from playground.core.limits import DEFAULT_PORT
 from playground.core.reply import Reply
 from playground.session.recorder import Recorder

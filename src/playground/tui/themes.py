@@ -9,8 +9,8 @@ from textual.theme import BUILTIN_THEMES
 from textual.theme import Theme as TextualTheme
 
 from playground.config.files import bundled
+from playground.config.loading import Config
 from playground.config.saved_theme import configured_theme, read_saved_theme
-from playground.config.settings import Config
 from playground.config.themes import (
     DEFAULT_THEME,
     Theme,

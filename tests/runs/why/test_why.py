@@ -9,7 +9,7 @@ from playground.analysis.sources import sources_of
 from playground.core.attribution import ScoredToken, Unit
 from playground.core.errors import UsageError
 from playground.runs.why.work import Attributor, attribution_for
-from playground.session.reruns import rerun_without
+from playground.session.conversation import rerun_without
 from playground.tui.why.selection import Excerpt
 from tests.cli.test_run import run
 from tests.support.bench import SMOL, ask

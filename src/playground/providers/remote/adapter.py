@@ -20,7 +20,7 @@ from playground.core.request import HOW_TO_TRUNCATE, Api, BaseRequest, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.providers.chat_format import render
-from playground.providers.chat_template import make_template
+from playground.providers.chat_renderer import make_template
 from playground.providers.remote.assemble import assemble, marked_forced, shows_forcing
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import ServerError

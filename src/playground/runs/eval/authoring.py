@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from playground.checks.expected_calls import format_calls
+from playground.config.files import encoding_of
 from playground.core.errors import UsageError, reason
 from playground.core.events import FinishReason, Status, Token
 from playground.core.reply import Reply
@@ -19,14 +20,13 @@ from playground.core.tools import named_tool
 from playground.importers.data import DataFile
 from playground.importers.data.columns import DataError, find_column, header_merit, variable_name
 from playground.importers.data.delimited import SAMPLED_LINES, find_dialect, read_records
-from playground.importers.data.lines import encoding_of, read_lines
-from playground.importers.data.reading import TABLE_ENDINGS, read_rows
+from playground.importers.data.reading import TABLE_ENDINGS, read_lines, read_rows
 from playground.providers.thinking import ThinkSplitter
 from playground.reports.formats import is_formula
 from playground.runs.eval.record import Task
 from playground.runs.eval.spool import located
 from playground.runs.eval.templates import RowTemplate, cell_text, escaped, is_template
-from playground.wire.chat_messages import chat_message, chat_tool, response_format
+from playground.wire.chat.messages import chat_message, chat_tool, response_format
 
 Cells = Mapping[str, Any]
 _SAMPLED_ROWS, _MOST_LABELS = 200, 30

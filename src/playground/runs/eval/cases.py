@@ -13,9 +13,8 @@ from msgspec.structs import replace
 
 from playground.checks import Check
 from playground.checks.expected_calls import call_of, format_calls
-from playground.checks.plain_text import plain
+from playground.checks.text import LETTER, plain
 from playground.checks.verdicts import folded, why_unusable
-from playground.checks.whole_words import LETTER
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_CHOICES, MOST_JOBS
@@ -34,8 +33,8 @@ from playground.importers.data.columns import (
 from playground.runs.eval.record import Case, Task
 from playground.runs.eval.templates import RowTemplate, cell_text
 from playground.runs.options import PlainOptions, with_options
-from playground.wire.chat_message import MESSAGE_FIELDS, read_message
-from playground.wire.conversation import check_conversation
+from playground.wire.chat.messages import MESSAGE_FIELDS, read_message
+from playground.wire.messages import check_conversation
 from playground.wire.source import other_fields
 from playground.wire.tools import read_schema, read_tool_choice, read_tools
 

@@ -7,10 +7,9 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from playground.checks import Check
-from playground.checks.plain_text import caseless, plain
+from playground.checks.text import caseless, continues_word, plain
 from playground.checks.verdicts import UncheckedError, folded, passes
-from playground.checks.whole_words import continues_word
-from playground.client.ending import default_limit_notice
+from playground.client.retries import default_limit_notice
 from playground.core.errors import ErrorKind
 from playground.core.events import EndCause, FinishReason, Token
 from playground.core.reply import Reply

@@ -23,12 +23,11 @@ from playground.core.reply import Reply
 from playground.history.database import Database, TemporaryDatabase
 from playground.history.entries import history_path
 from playground.importers.data.reading import PIPE
-from playground.runs.eval.baseline import counterpart, earlier_scores, sure_changes
 from playground.runs.eval.record import Case, Cell, Result, SetOutline
 from playground.runs.eval.scoreboard import RowFilter, Scoreboard
 from playground.runs.eval.spool import Spool
 from playground.runs.eval.store import SetStore
-from playground.runs.eval.variants import variants_of
+from playground.runs.eval.variants import counterpart, earlier_scores, sure_changes, variants_of
 
 Value = TypeVar("Value")
 

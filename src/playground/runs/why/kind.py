@@ -110,7 +110,7 @@ def _own_settings(own: Comparison, first: Comparison) -> PaneSetup:
     params = dict.fromkeys(shared.params) | dict(lineup.params)
     return replace(
         lineup.panes[0],
-        overrides={name: each for name, each in params.items() if each != shared.params.get(name)},
+        params={name: each for name, each in params.items() if each != shared.params.get(name)},
         system=None if lineup.system == shared.system else lineup.system,
         prefill=None if lineup.prefill == shared.prefill else lineup.prefill,
     )

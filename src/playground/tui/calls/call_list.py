@@ -81,7 +81,8 @@ class CallList:
     async def _make_server(self, workbench: Workbench, port: int) -> "Server":
         await asyncio.to_thread(pkgutil.resolve_name, "playground.server.listening")
         from playground.server.listening import Server
-        from playground.server.names import ServedModel, ServedModels
+        from playground.server.names import ServedModels
+        from playground.wire.served import ServedModel
 
         if not (panes := workbench.enabled):
             raise UsageError("Every pane is disabled, so there is no model to serve. Enable one.")

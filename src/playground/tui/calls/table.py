@@ -13,9 +13,8 @@ from playground.runs.calls.report import format_call_cost, format_call_status, f
 from playground.runs.calls.store import ListedCall
 from playground.tui.calls.call_list import CallList
 from playground.tui.state import AppState
-from playground.tui.widgets.bar import Span, clip, padded
+from playground.tui.widgets.bar import Span, SpanRows, clip, padded
 from playground.tui.widgets.reports import note_lines
-from playground.tui.widgets.span_rows import SpanRows
 
 _HEADINGS = ("when", "model", "status", "took", "tokens", "cost")
 _HEADING_ROWS, _DETAIL_ROWS, _LEAST_ROWS, _WHEEL_ROWS = 2, 4, 4, 3
@@ -42,7 +41,7 @@ class CallTable(SpanRows, can_focus=True):
 
     def draw(self) -> None:
         chosen = None if self.problem else self._list.chosen
-        self._show_lines(self._table(chosen) if chosen else self._advice())
+        self.show_lines(self._table(chosen) if chosen else self._advice())
 
     def action_step(self, rows: int) -> None:
         self._list.choose(self._list.place + rows)

@@ -10,8 +10,7 @@ from playground.core.text import excerpt
 from playground.importers.data import DataFile
 from playground.reports.quantities import format_count
 from playground.reports.summary import format_message
-from playground.runs.eval.appending import append_row
-from playground.runs.eval.from_replies import EXPECTED, flags_for, row_of
+from playground.runs.eval.authoring import EXPECTED, append_row, flags_for, row_of
 from playground.tui.dialogs.form import Field, Form
 from playground.tui.state import AppState
 

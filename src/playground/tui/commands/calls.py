@@ -12,7 +12,7 @@ from playground.core.limits import MOST_PANES
 from playground.core.reply import Reply
 from playground.core.shell import command_line
 from playground.runs import SavedRun
-from playground.runs.eval.from_replies import can_be_row, flags_for
+from playground.runs.eval.authoring import can_be_row, flags_for
 from playground.tui.calls.call_list import CallList
 from playground.tui.calls.screen import CallsScreen
 from playground.tui.calls.to_set import CallsForm

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from playground.core.errors import UsageError
 from playground.core.request import ModelRef
 from playground.core.text import format_bytes, well_formed
-from playground.providers.local.placement import DTYPES, split_placement
+from playground.providers.local.names import DTYPES, split_placement
 from playground.tui.dialogs.chooser import Chooser, Item, Menu, filter_items
 from playground.tui.screens.main import MainScreen
 

@@ -11,8 +11,7 @@ from playground.core.reply import Reply
 from playground.core.samples import Samples, answer_text
 from playground.core.text import excerpt
 from playground.reports.answer_counts import branches, findings, format_samples, format_share
-from playground.session.conversation import new_reply
-from playground.session.reruns import open_answer
+from playground.session.conversation import new_reply, open_answer
 from playground.tui.background import REQUESTS
 from playground.tui.commands.turns import selected_turn
 from playground.tui.dialogs.chooser import Chooser, Item

@@ -4,13 +4,12 @@ import asyncio
 
 from playground.core.attribution import Source, Unit
 from playground.core.conversation_tree import Turn
-from playground.core.errors import UsageError
 from playground.core.request import ModelRef
 from playground.runs import SavedRun
 from playground.runs.why.work import attribution_for
+from playground.session.conversation import rerun_without
 from playground.session.pane import Pane
-from playground.session.reruns import rerun_without
-from playground.session.scoring import ADD_A_SCORER, local_models, scorers
+from playground.session.scoring import local_models, scorers
 from playground.tui.commands.turns import selected_turn
 from playground.tui.screens.main import MainScreen
 from playground.tui.why.screen import WhyScreen
@@ -22,8 +21,7 @@ async def explain(screen: MainScreen) -> None:
     if selected := view.body.selected_tokens:
         block, span = selected
         turn = block.turn
-        if block.start is None or block.start.at:
-            raise UsageError("Only a reply's own words can be explained. Choose there.")
+        assert block.start, "`availability.why` lets no other text through"
         texts = [token.text if block.is_answer else token.as_written for token in block.tokens]
         wanted = Excerpt.of(block.start.section, texts, span)
     await _show(screen, view.pane, turn, wanted)
@@ -58,6 +56,4 @@ async def _view_to_show(screen: MainScreen, turn: Turn) -> tuple[ModelRef, Unit]
     models = [pane.model for pane in scorers(workbench)]
     local = await local_models(workbench)
     own = [turn.shown.model] if turn.shown.model in (*models, *local) else []
-    if not (models or local):
-        raise UsageError(f"Why needs a model that can score. {ADD_A_SCORER}")
     return [*own, *local, *models][0], Unit.SENTENCE

@@ -41,8 +41,7 @@ from playground.tui.screens.tool_screen import (
     progress_spans,
     screen_bindings,
 )
-from playground.tui.widgets.bar import Span, clip, spread, width_of
-from playground.tui.widgets.lines import Lines
+from playground.tui.widgets.bar import Lines, Span, clip, spread, width_of
 from playground.tui.widgets.reports import note_lines
 from playground.tui.widgets.tinted_text import TintedText
 

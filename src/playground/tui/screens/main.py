@@ -25,9 +25,8 @@ from playground.tui.errors import logged, warn
 from playground.tui.inspector.card import Inspector
 from playground.tui.keymap import bindings
 from playground.tui.screens.chrome import Hints, TopBar
-from playground.tui.sidebar.controls import Adjusted
+from playground.tui.sidebar.controls import Adjusted, Slider
 from playground.tui.sidebar.panel import Sidebar
-from playground.tui.sidebar.slider import Slider
 from playground.tui.state import AppState
 from playground.tui.transcript.token_view import TokenView
 from playground.tui.widgets.drawer import Drawer

@@ -14,8 +14,7 @@ from playground.tui.errors import logged
 from playground.tui.sets import drawing
 from playground.tui.sets.open_set import OpenSet
 from playground.tui.state import AppState
-from playground.tui.widgets.bar import Span
-from playground.tui.widgets.span_rows import SpanRows
+from playground.tui.widgets.bar import Span, SpanRows
 
 _WHEEL_ROWS, _DETAIL_ROWS, _LEAST_ROWS = 3, 3, 4
 _MOVES = {
@@ -77,7 +76,7 @@ class SetGrid(SpanRows, can_focus=True):
             lines += [[] for _ in range(self._first_line + room - len(lines))]
             lines.append(drawing.detail_rule(run, selection.variant, width, styles))
             lines += drawing.detail(run, read, selection.variant, width, styles)
-        self._show_lines(lines)
+        self.show_lines(lines)
         if not self._is_reading and self._has_reading_to_do():
             self._is_reading = True
             self.run_worker(self._catch_up())

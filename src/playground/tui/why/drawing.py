@@ -12,7 +12,7 @@ from playground.runs.why.report import (
     format_overlap,
 )
 from playground.tui.state import AppState
-from playground.tui.styles import Styles
+from playground.tui.themes import Styles
 from playground.tui.why.selection import Selection
 from playground.tui.widgets.bar import Span, clip
 from playground.tui.widgets.reports import note_lines

@@ -45,8 +45,7 @@ from playground.tui.screens.tool_screen import (
 )
 from playground.tui.why import drawing
 from playground.tui.why.selection import Excerpt, Selection
-from playground.tui.widgets.bar import Span, clip, spread, width_of
-from playground.tui.widgets.lines import Lines
+from playground.tui.widgets.bar import Lines, Span, clip, spread, width_of
 from playground.tui.widgets.tinted_text import TintedText
 
 _FRAME_S = 0.05

@@ -152,8 +152,6 @@ class SpanRows(Canvas):
             self._lines = lines
             self.refresh()
 
-    _show_lines = show_lines  # temporary
-
 
 class Lines(SpanRows):
     """Clickable rows from a function of the screen's width. The widget is as tall as they are."""

@@ -8,7 +8,7 @@ from rich.style import Style
 from textual.app import ComposeResult
 from textual.containers import Vertical
 
-from playground.analysis.peaks import Peaks
+from playground.analysis.confidence import Peaks
 from playground.core.errors import ErrorKind
 from playground.core.events import Status
 from playground.core.pane_names import own_settings

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from playground.providers.local.thread_tuner import ThreadTuner
+from playground.providers.local.worker import ThreadTuner
 from playground.providers.windows import windows
 from playground.session import scoring
 from tests.support.bench import ask

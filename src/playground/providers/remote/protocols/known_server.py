@@ -9,11 +9,10 @@ from playground.core.events import Notice, Token
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Request
 from playground.core.request_record import OnSend
-from playground.providers.bias_notices import bias_notices
-from playground.providers.detokenizer import Detokenizer
 from playground.providers.remote.profile import ModelProfile
 from playground.providers.remote.protocols.openai_stream import post_and_read
 from playground.providers.remote.transport import Transport
+from playground.providers.tokens import Detokenizer, bias_notices
 from playground.sampling.bias import biases_by_id
 from playground.wire.chat.requests import PATHS
 from playground.wire.chunks import Chunk

@@ -12,14 +12,13 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Alternative, Event, Finish, Progress, Status, Token, Usage
 from playground.core.request import Mode, ScoreRequest
 from playground.core.request_record import OnSend
-from playground.providers.detokenizer import Detokenizer
 from playground.providers.remote.protocols.known_server import KnownServer, Piece
 from playground.providers.remote.protocols.openai_scoring import (
     chat_fields,
     prompt_before_answer,
     scored_pieces,
 )
-from playground.providers.tokens import NO_CONTEXT, is_whole_text, piece_text
+from playground.providers.tokens import NO_CONTEXT, Detokenizer, is_whole_text, piece_text
 from playground.providers.windows import windows, windows_notice
 from playground.wire.logprobs import joint_logprob
 

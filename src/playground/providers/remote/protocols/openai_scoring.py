@@ -11,7 +11,7 @@ from playground.core.markers import KNOWN_MARKERS
 from playground.core.request import HOW_TO_TRUNCATE, Mode, ScoreRequest
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
-from playground.providers.chat_format import ANSWER
+from playground.providers.chat_answer import ANSWER
 from playground.providers.remote.adapter import plain_prompt
 from playground.providers.remote.align import Aligner
 from playground.providers.remote.errors import ServerError

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from playground.providers.tokens import bias_notices as bias_notices

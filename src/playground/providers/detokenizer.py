@@ -1,3 +1,0 @@
-"""Moved."""
-
-from playground.providers.tokens import Detokenizer as Detokenizer

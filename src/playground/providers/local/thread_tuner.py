@@ -1,3 +1,0 @@
-"""Moved."""
-
-from playground.providers.local.worker import ThreadTuner as ThreadTuner

@@ -1,3 +1,0 @@
-"""Moved."""
-
-# temporary: an import contract in pyproject.toml still names this module

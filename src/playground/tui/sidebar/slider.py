@@ -1,3 +1,0 @@
-"""Moved."""
-
-from playground.tui.sidebar.controls import Slider as Slider

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from playground.tui.themes import Styles as Styles

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from playground.tui.widgets.bar import SpanRows as SpanRows

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from playground.wire.messages import check_conversation as check_conversation
