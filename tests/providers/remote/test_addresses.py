@@ -4,9 +4,10 @@ import pytest
 
 from playground.core.errors import UsageError
 from playground.providers.catalog import catalog
-from playground.reports.exports import FORMATS, render
+from playground.reports.formats import FORMATS
 from tests.cli.test_run import run
 from tests.support.bench import ask, make_client
+from tests.support.comparisons import render
 from tests.support.server import chat_answer, json_answer
 
 
