@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from playground.core.params import PARAMS
-from playground.providers.changes import _OFF
 from playground.providers.local.interface import sampler_support
 from playground.sampling import sampler
 from playground.sampling.lens import estimate_distribution, left_out, sample_shares
@@ -17,7 +16,9 @@ def test_local_models_take_their_defaults_from_the_stages():
 
 
 def test_the_values_that_need_no_notice_are_those_at_which_a_stage_is_off():
-    assert _OFF.items() <= sampler.DEFAULTS.items()
+    off = {name: param.off for name, param in PARAMS.items() if param.off is not None}
+    assert off
+    assert off.items() <= sampler.DEFAULTS.items()
     assert not any(stage.is_on(sampler.DEFAULTS) for stage in sampler.STAGES if stage.defaults)
 
 

@@ -18,8 +18,8 @@ from playground.core.request import ModelRef
 _MOST_BYTES = 300_000
 _MOST_NAMED = 10
 _SHORTEST_CONTEXT = 64
-_CANNOT_EMBED = (
-    "This provider gives no embeddings. OpenAI and compatible servers do, and so do Cohere, Ollama "
+_WHO_EMBEDS = (
+    "OpenAI and compatible servers do, and so do Cohere, Ollama "
     "and transformers with a sentence-transformers checkpoint."
 )
 
@@ -43,7 +43,9 @@ class Embedder:
         try:
             async with self._client.limiter.admit(self._model, self.on_event) as adapter:
                 if not isinstance(adapter, Embeds):
-                    raise ModelError(ErrorKind.INVALID_REQUEST, _CANNOT_EMBED)
+                    raise ModelError(
+                        ErrorKind.INVALID_REQUEST, "This provider gives no embeddings.", _WHO_EMBEDS
+                    )
                 for batch in _batches(self._request.texts, adapter.embedding_batch):
                     await self._add(adapter, batch)
         except Exception as error:  # whatever an adapter does, it fails this request alone
@@ -68,9 +70,12 @@ class Embedder:
                 raise
             number = len(self._embedded.rows) + 1
             if len(texts) == 1 and not (self._request.truncate or self.averages):
-                cause = error.message.rpartition(". ")[0]  # drop the advice at its end
-                problem = f"Text {number:,} is too long ({cause}). Split it, or ask to truncate."
-                raise ModelError(error.kind, problem) from None
+                cause = error.cause.removesuffix(".")
+                raise ModelError(
+                    error.kind,
+                    f"Text {number:,} is too long ({cause}).",
+                    "Split it, or ask to truncate.",
+                ) from None
         if len(texts) == 1:
             self._cut.append(number)
             if self.averages:
@@ -117,7 +122,8 @@ class Embedder:
         if len(more.rows) != len(texts):
             raise ModelError(
                 ErrorKind.PROTOCOL,
-                f"{len(more.rows):,} embeddings came for {len(texts):,} texts. Check the server.",
+                f"{len(more.rows):,} embeddings came for {len(texts):,} texts.",
+                "Check the server.",
             )
         if not truncate:
             _check_all_was_read(texts, more.tokens)
@@ -126,18 +132,24 @@ class Embedder:
     def _check_widths(self) -> None:
         widths, asked = {len(row) for row in self._embedded.rows}, self._request.dimensions
         if len(widths) > 1 or 0 in widths:
-            problem = "The embeddings are empty, or differ in length. Check the server."
-            raise ModelError(ErrorKind.PROTOCOL, problem)
+            raise ModelError(
+                ErrorKind.PROTOCOL,
+                "The embeddings are empty, or differ in length.",
+                "Check the server.",
+            )
         if asked and widths != {asked}:
-            problem = f"This model gave {min(widths):,} dimensions, not {asked:,}. Leave that out."
-            raise ModelError(ErrorKind.INVALID_REQUEST, problem)
+            raise ModelError(
+                ErrorKind.INVALID_REQUEST,
+                f"This model gave {min(widths):,} dimensions, not {asked:,}.",
+                "Leave that out.",
+            )
 
 
 def _check_all_was_read(texts: Sequence[Input], tokens: int | None) -> None:
     """Raise if the server counted fewer tokens than there are words, and so truncated a text."""
     words = [len(text.split() if isinstance(text, str) else text) for text in texts]
     if tokens and max(words) > _SHORTEST_CONTEXT <= tokens < sum(words):
-        problem = f"it has {sum(words):,} words, and the server read {tokens:,} tokens. Split it."
+        problem = f"it has {sum(words):,} words, and the server read {tokens:,} tokens."
         raise ModelError(ErrorKind.CONTEXT_LENGTH, problem)
 
 

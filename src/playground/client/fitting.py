@@ -6,13 +6,14 @@ from typing import Any, TypeVar, cast
 
 from playground.client.abilities import CANNOT_SCORE, why_no_probabilities, why_no_resuming, why_not
 from playground.core.capabilities import NAMED_TOOL, Capabilities, Support
-from playground.core.errors import ErrorKind, ModelError, suggest
+from playground.core.errors import suggest
 from playground.core.messages import Message, Part, PartKind
 from playground.core.params import DEFAULT_TOP_N, EFFORT, PARAMS, Params
 from playground.core.request import BaseRequest, Mode, Request, ScoreRequest
 from playground.core.tools import named_tool
 from playground.providers.changes import NO_TOOLS, check_may_change, left_out
 from playground.wire.losses import replay_notices, translate
+from playground.wire.messages import refusal
 from playground.wire.replay import Replay
 
 SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
@@ -24,43 +25,38 @@ def fit_tools(request: SomeRequest, capabilities: Capabilities) -> tuple[SomeReq
     If the model lacks one of them, this raises, since dropping it would change the question.
     """
     if request.schema and not (capabilities.schemas or isinstance(request, ScoreRequest)):
-        raise _refusal("This model takes no schema. Leave it out, or choose another model.")
+        raise refusal("This model takes no schema.", "Leave it out, or choose another model.")
     if not request.tools:
         if request.tool_choice in ("", "auto", "none") or request.logged:
             return request if request.logged else replace(request, tool_choice=""), []
-        raise _refusal(f'The tool choice is "{request.tool_choice}", but there are no tools.')
+        raise refusal(f'The tool choice is "{request.tool_choice}", but there are no tools.')
     if request.mode is Mode.COMPLETION:
         if "tools" in request.exact:
-            raise _refusal("Completion mode has no tools. Leave them out, or use chat mode.")
+            raise refusal("Completion mode has no tools.", "Leave them out, or use chat mode.")
         notice = "The tools were left out: completion mode has none."
         return replace(request, tools=(), tool_choice=""), [notice]
     if not capabilities.tools:
-        raise _refusal(NO_TOOLS)
+        raise refusal(*NO_TOOLS)
     return _fit_choice(request, capabilities), []
 
 
 def _fit_choice(request: SomeRequest, capabilities: Capabilities) -> SomeRequest:
     choice, names = request.tool_choice, [tool.name for tool in request.tools]
     if (name := named_tool(choice)) and name not in names:
-        raise _refusal(f'The tool choice "{name}" is none of the tools. {suggest(name, names)}')
+        raise refusal(f'The tool choice "{name}" is none of the tools.', suggest(name, names))
     taken = (NAMED_TOOL if name else choice) in capabilities.tool_choices
     if taken or not choice or isinstance(request, ScoreRequest):
         return request
     if choice == "auto":  # every model does this by default
         return replace(request, tool_choice="")
-    raise _refusal(
-        f'This model does not take the tool choice "{choice}". Leave it unset, or choose another '
-        "model."
+    raise refusal(
+        f'This model does not take the tool choice "{choice}".',
+        "Leave it unset, or choose another model.",
     )
-
-
-def _refusal(message: str) -> ModelError:
-    return ModelError(ErrorKind.INVALID_REQUEST, message)
 
 
 _REASONING_LEFT_OUT = "The reasoning of earlier replies was left out: this model does not take it."
 _NO_SYSTEM = "The system prompt was left out: completion mode has none."
-_NO_PREFILL = "This model takes no prefill. Leave it out, or choose another model."
 _PREFILL_AS_LOGGED = (
     "The assistant's last message was sent as logged, but this model takes no prefill, and may "
     "start a reply of its own."
@@ -113,7 +109,7 @@ def fit_scoring(
 ) -> tuple[ScoreRequest, list[str]]:
     """Fit a request to score. Nothing is sampled, so only the number of alternatives matters."""
     if not capabilities.scores:
-        raise ModelError(ErrorKind.INVALID_REQUEST, CANNOT_SCORE)
+        raise refusal(CANNOT_SCORE)
     request, lost = translate(request)
     request, notices = _fit_content(request, capabilities)
     notices = lost + notices
@@ -142,10 +138,9 @@ def _never_reasons(capabilities: Capabilities) -> bool:
 
 def _without_system(request: BaseRequest) -> list[str]:
     if request.system and "system" in request.exact:
-        raise ModelError(
-            ErrorKind.INVALID_REQUEST,
-            "Completion mode has no system prompt. Put its words into the prompt, or use chat "
-            "mode.",
+        raise refusal(
+            "Completion mode has no system prompt.",
+            "Put its words into the prompt, or use chat mode.",
         )
     return [_NO_SYSTEM] if request.system else []
 
@@ -153,11 +148,9 @@ def _without_system(request: BaseRequest) -> list[str]:
 def _check_mode(request: Request, capabilities: Capabilities) -> None:
     if request.mode not in capabilities.modes:
         other = Mode.CHAT if request.mode is Mode.COMPLETION else Mode.COMPLETION
-        raise ModelError(
-            ErrorKind.INVALID_REQUEST, f"This model has no {request.mode} mode. Use {other} mode."
-        )
+        raise refusal(f"This model has no {request.mode} mode.", f"Use {other} mode.")
     if request.continuation and (why := why_no_resuming(request, capabilities)):
-        raise ModelError(ErrorKind.INVALID_REQUEST, why)
+        raise refusal(why)
 
 
 def _fit_replay(replay: Replay, capabilities: Capabilities) -> tuple[Request, list[str]]:
@@ -187,7 +180,7 @@ def _fit_prompt(
         request = replace(request, messages=request.messages[1:])
     if request.prefill and request.mode is Mode.CHAT and not capabilities.prefill:
         if not keeps_prefill:
-            raise ModelError(ErrorKind.INVALID_REQUEST, _NO_PREFILL)
+            raise refusal("This model takes no prefill.", "Leave it out, or choose another model.")
         notices.append(_PREFILL_AS_LOGGED)
     if not request.continuation and (part := _ending_in_space(request, capabilities)):
         notices.append(_TRAILING_SPACE.format(part))
@@ -238,11 +231,12 @@ def _fit_parts(
     messages = request.messages
     kinds = {part.kind for message in messages for part in message.parts}
     if PartKind.IMAGE in kinds and capabilities.why_no_images:
-        raise ModelError(ErrorKind.INVALID_REQUEST, capabilities.why_no_images)
+        raise refusal(capabilities.why_no_images)
     for kind, noun in _NOUNS.items():
         if kind in kinds and kind not in capabilities.parts:
-            problem = f"This model takes no {noun}. Leave them out, or choose another model."
-            raise ModelError(ErrorKind.INVALID_REQUEST, problem)
+            raise refusal(
+                f"This model takes no {noun}.", "Leave them out, or choose another model."
+            )
 
     def is_accepted(part: Part) -> bool:
         if part.kind is not PartKind.REASONING:

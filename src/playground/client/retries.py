@@ -178,7 +178,7 @@ class RetryLoop:
                 self._apply(Notice(cut_notice(reply.request, self._cuts[-1])))
         if finish is None:
             raise ModelError(
-                ErrorKind.PROTOCOL, "The stream ended before the reply did. Run again."
+                ErrorKind.PROTOCOL, "The stream ended before the reply did.", "Run again."
             )
         if reply.request.params.get("top_n") and reply.tokens and reply.perplexity is None:
             self._apply(Notice(_NO_LOGPROBS if reply.is_score else _NONE_SENT))
@@ -223,7 +223,7 @@ class RetryLoop:
 
     async def _release_refused(self, replay: Replay, error: ModelError) -> None:
         """Fit a logged parameter to the model, now that the server has refused it as logged."""
-        label, said = PARAMS[error.refused].label, error.message.rpartition(". ")[0]
+        label, said = PARAMS[error.refused].label, error.cause.removesuffix(".")
         self._apply(Notice(f"The logged {label} was fitted to this model, after {said}."))
         self._asked = replace(self._asked, logged=replay.releasing(error.refused))
         await self._fit()
@@ -237,7 +237,7 @@ class RetryLoop:
                 self._apply(Notice(f"The server gives at most {top_n} alternatives."))
             return
         label = PARAMS[name].label if name in PARAMS else name
-        said = error.message.rpartition(". ")[0]  # drop the advice at its end
+        said = error.cause.removesuffix(".")
         check_may_change(self._asked, name, said)
         self._apply(Notice(f"{label} was left out on a second try, after {said}."))
         params: dict[str, Any] = {n: v for n, v in self._asked.params.items() if n != name}

@@ -24,8 +24,11 @@ class EmbeddingRequest:
         """Return the texts for a provider that takes no token ids."""
         texts = [text for text in self.texts if isinstance(text, str)]
         if len(texts) < len(self.texts):
-            problem = "This provider embeds text, and not token ids. Send the text."
-            raise ModelError(ErrorKind.INVALID_REQUEST, problem)
+            raise ModelError(
+                ErrorKind.INVALID_REQUEST,
+                "This provider embeds text, and not token ids.",
+                "Send the text.",
+            )
         return texts
 
     def check(self) -> "EmbeddingRequest":

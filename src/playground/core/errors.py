@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from playground.core.secrets import redact_all
 
+HOW_TO_TRUNCATE = "Shorten it, or have its start cut off with --truncate (truncate=True in Python)."
+
 
 class ErrorKind(StrEnum):
     AUTH = "auth"
@@ -38,13 +40,18 @@ class UsageError(ValueError):
 
 
 class ModelError(Exception):
-    """One model could not answer. It fails that request and no other."""
+    """One model could not answer. It fails that request and no other.
 
-    def __init__(self, kind: ErrorKind, message: str) -> None:
-        message = redact_all(str(message))
-        super().__init__(kind, message)  # both, so that it survives the trip from a worker
-        self.kind = kind
-        self.message = message
+    It is given what went wrong, which it keeps as `cause`, and what to do about that, `hint`.
+    """
+
+    def __init__(
+        self, kind: ErrorKind, message: str, hint: str = "", *, can_truncate: bool = False
+    ) -> None:
+        self.kind, self.cause, self.hint = kind, redact_all(str(message)), redact_all(hint)
+        super().__init__(kind, self.cause)  # pickle passes these to the constructor again
+        self.can_truncate = can_truncate
+        """Whether cutting the prompt's start would cure it. Each front end has its own way."""
         self.retry: Retry | None = None
         """Set where the same request may succeed later."""
         self.refused = ""
@@ -54,6 +61,18 @@ class ModelError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+    @property
+    def message(self) -> str:
+        """The cause, and then every cure."""
+        truncate = HOW_TO_TRUNCATE if self.can_truncate else ""
+        return " ".join(filter(None, [self.cause, truncate, self.hint]))
+
+    def copy(self, how_to_truncate: str | None = None) -> "ModelError":
+        """Return a plain error that can be pickled, in which a front end may give its own cure."""
+        if how_to_truncate is None or not self.can_truncate:
+            return ModelError(self.kind, self.cause, self.hint, can_truncate=self.can_truncate)
+        return ModelError(self.kind, self.cause, f"{how_to_truncate} {self.hint}".strip())
 
     @classmethod
     def wrap(cls, error: Exception, kind: ErrorKind = ErrorKind.INTERNAL) -> "ModelError":
@@ -78,10 +97,15 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 def suggest(wrong: str, choices: Iterable[str]) -> str:
     """Return a sentence that offers the nearest right spelling, or else every choice."""
     names = sorted(choices)
+    return did_you_mean(wrong, names) or f"Choose from: {', '.join(names)}."
+
+
+def did_you_mean(wrong: str, choices: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest right spelling, or "" if none is near."""
+    names = sorted(choices)
     begun = [name for name in names if len(wrong) > 2 and name.startswith(wrong.lower())]
-    if nearest := begun or get_close_matches(wrong.lower(), names, n=1):
-        return f'Did you mean "{nearest[0]}"?'
-    return f"Choose from: {', '.join(names)}."
+    nearest = begun or get_close_matches(wrong.lower(), names, n=1)
+    return f'Did you mean "{nearest[0]}"?' if nearest else ""
 
 
 def reason(error: Exception) -> str:

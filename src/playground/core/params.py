@@ -107,6 +107,8 @@ class Param:
     high: float = math.inf
     slider: SliderRange | None = None
     choices: tuple[str, ...] = ()
+    off: float | None = None
+    """The value at which it does nothing, and so can be left out without a notice."""
     rare: bool = False
     """Whether few servers take it. A provider opts into it, and the sidebar tucks it away."""
 
@@ -246,42 +248,42 @@ _TABLE = (
     Param(
         "temperature", "temperature", Kind.FLOAT,
         "Divides the logits. 0 always takes the likeliest token; higher takes more risks.",
-        0, 5, SliderRange(0, 2, start=1, step=0.05),
+        0, 5, SliderRange(0, 2, start=1, step=0.05), off=1,
     ),
     Param(
         "top_p", "top-p", Kind.FLOAT,
         "Keeps the fewest likely tokens whose probabilities add up to this.",
-        0, 1, SliderRange(0, 1, start=1, step=0.01),
+        0, 1, SliderRange(0, 1, start=1, step=0.01), off=1,
     ),
     Param(
         "top_k", "top-k", Kind.INT,
         "Keeps this many of the likeliest tokens. 0 keeps all.",
-        0, 1_000_000, SliderRange(0, 500, start=40),
+        0, 1_000_000, SliderRange(0, 500, start=40), off=0,
     ),
     Param(
         "min_p", "min-p", Kind.FLOAT,
         "Drops tokens less likely than this fraction of the likeliest.",
-        0, 1, SliderRange(0, 1, start=0, step=0.01),
+        0, 1, SliderRange(0, 1, start=0, step=0.01), off=0,
     ),
     Param(
         "typical_p", "typical-p", Kind.FLOAT,
         "Keeps the tokens whose surprise is nearest the average, up to this mass.",
-        0, 1, SliderRange(0, 1, start=1, step=0.01),
+        0, 1, SliderRange(0, 1, start=1, step=0.01), off=1,
     ),
     Param(
         "repetition_penalty", "repetition", Kind.FLOAT,
         "Scales down tokens already in the prompt or reply. 1 is off.",
-        0.01, 10, SliderRange(0.5, 2, start=1, step=0.01),
+        0.01, 10, SliderRange(0.5, 2, start=1, step=0.01), off=1,
     ),
     Param(
         "presence_penalty", "presence", Kind.FLOAT,
         "Subtracted once from the logit of each token already in the reply.",
-        -2, 2, SliderRange(-2, 2, start=0, step=0.05),
+        -2, 2, SliderRange(-2, 2, start=0, step=0.05), off=0,
     ),
     Param(
         "frequency_penalty", "frequency", Kind.FLOAT,
         "Subtracted from a token's logit for each time it is in the reply.",
-        -2, 2, SliderRange(-2, 2, start=0, step=0.05),
+        -2, 2, SliderRange(-2, 2, start=0, step=0.05), off=0,
     ),
     Param(
         "max_tokens", "max tokens", Kind.INT,
@@ -317,12 +319,12 @@ _TABLE = (
     Param(
         "top_n_sigma", "top-nσ", Kind.FLOAT,
         "Keeps tokens within this many standard deviations of the highest logit. 0 is off.",
-        -1, 100, SliderRange(0, 5, start=1, step=0.05), rare=True,
+        -1, 100, SliderRange(0, 5, start=1, step=0.05), rare=True, off=0,
     ),
     Param(
         "xtc_probability", "XTC chance", Kind.FLOAT,
         "How often XTC drops the likeliest tokens, all but the last above its threshold. 0 is off.",
-        0, 1, SliderRange(0, 1, start=0.5, step=0.05), rare=True,
+        0, 1, SliderRange(0, 1, start=0.5, step=0.05), rare=True, off=0,
     ),
     Param(
         "xtc_threshold", "XTC above", Kind.FLOAT,
@@ -332,7 +334,7 @@ _TABLE = (
     Param(
         "dry_multiplier", "DRY", Kind.FLOAT,
         "Penalises a token that would extend a repeated sequence, by this much at first. 0 is off.",
-        0, 100, SliderRange(0, 3, start=0.8, step=0.05), rare=True,
+        0, 100, SliderRange(0, 3, start=0.8, step=0.05), rare=True, off=0,
     ),
     Param(
         "dry_base", "DRY base", Kind.FLOAT,

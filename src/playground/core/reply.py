@@ -34,10 +34,6 @@ from playground.core.token_list import TokenList
 _ENDED = frozenset({Status.COMPLETED, Status.CANCELLED, Status.FAILED})
 _IN_SHARED_LISTS = (PartKind.TEXT, PartKind.REASONING)
 _LARGEST_EXPONENT = 700
-_TOO_LONG = (
-    f"The reply passed the limit of {MOST_TOKENS:,} tokens or {LONGEST_REPLY:,} characters, and "
-    "was cut off there. Set max tokens."
-)
 
 
 class Timing(NamedTuple):
@@ -178,7 +174,7 @@ class Reply:
 
     def fail(self, error: ModelError) -> None:
         if self.running:
-            self.error = ModelError(error.kind, error.message)  # plain, so that it can be pickled
+            self.error = error.copy()
             self.progress = Progress(Status.FAILED)
 
     @property
@@ -342,7 +338,14 @@ class Reply:
         """Count one more piece of output. Past the limits, fail the reply and return False."""
         self._deltas, self._size = self._deltas + 1, self._size + size
         if self._deltas > MOST_TOKENS or self._size > LONGEST_REPLY:
-            self.fail(ModelError(ErrorKind.CONTEXT_LENGTH, _TOO_LONG))
+            self.fail(
+                ModelError(
+                    ErrorKind.CONTEXT_LENGTH,
+                    f"The reply passed the limit of {MOST_TOKENS:,} tokens or {LONGEST_REPLY:,} "
+                    f"characters, and was cut off there.",
+                    "Set max tokens.",
+                )
+            )
             return False
         self._counted = None if span is None or self._counted is None else self._counted + span
         self._note_arrival(now)

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeAlias
 from msgspec import Struct
 
 from playground.core.call_format import prefill_without
+from playground.core.errors import HOW_TO_TRUNCATE as HOW_TO_TRUNCATE  # moved
 from playground.core.errors import UsageError
 from playground.core.limits import LONGEST_SCORED, check_length
 from playground.core.messages import Message, ReasoningPart, ToolCallPart
@@ -15,7 +16,6 @@ from playground.core.request_record import PromptCut
 from playground.core.text import well_formed
 from playground.core.tools import OutputSchema, Tool
 
-HOW_TO_TRUNCATE = "Shorten it, or have its start cut off with --truncate (truncate=True in Python)."
 """The cure for a prompt that does not fit a model's context."""
 
 

@@ -74,6 +74,10 @@ _BETWEEN = re.compile(r"[\s,]*")
 _LIST_HOLDERS = ("data", "requests", "logs", "records", "entries", "results")
 
 
+class _UnrelatedError(NoRequestError):
+    """A record is nothing like a request, so any other problem of its file tells more."""
+
+
 def open_requests(path: Path) -> list[LoggedRequest]:
     return read_requests(decode_text(read_bytes(path, LARGEST_LOG), str(path)), str(path))
 
@@ -83,7 +87,7 @@ def read_requests(text: str, source: str) -> list[LoggedRequest]:
     if len(text) > LARGEST_LOG:
         raise UsageError(f"{source} is larger than the limit of {LARGEST_LOG >> 20} MiB.")
     requests: list[LoggedRequest] = []
-    problems: list[tuple[int, str]] = []
+    problems: list[tuple[int, UnreadableError]] = []
     unreadable: dict[int, str] = {}
     try:
         for line, found in _find_all(unwrapped(text)):
@@ -95,13 +99,13 @@ def read_requests(text: str, source: str) -> list[LoggedRequest]:
                     raise found
                 requests.append(_read_request(found, line, number))
             except UnreadableError as error:
-                problems.append((line, str(error)))
+                problems.append((line, error))
                 if not isinstance(error, NoRequestError):
                     unreadable[number] = redact_all(f"Cannot read {source}, line {line}: {error}.")
     except UnreadableError as error:
         raise UsageError(f"Cannot read {source}: {error}.") from None
     if not requests:
-        telling = (each for each in problems if each[1] != _NO_REQUEST)
+        telling = (each for each in problems if not isinstance(each[1], _UnrelatedError))
         line, problem = next(telling, (0, f"{_NO_REQUEST}. {_CURE}"))
         where = f"{source}, line {line}" if line and len(problems) > 1 else source
         raise UsageError(f"Cannot read {where}: {problem}.")
@@ -158,7 +162,7 @@ def _find_in_records(text: str) -> Iterator[tuple[int, Found | UnreadableError]]
         found = record if isinstance(record, UnreadableError) else find_request(record)
         answers = found is None and is_response(record)
         if found is None and not answers:
-            yield line, NoRequestError(_NO_REQUEST)
+            yield line, _UnrelatedError(_NO_REQUEST)
             continue
         if held:
             yield held[0], replace(held[1], response=record) if answers else held[1]
@@ -270,7 +274,7 @@ def _check_results(body: ParsedBody, messages: tuple[Message, ...]) -> None:
         raise UnreadableError(problem)
 
 
-def _skipped(problems: list[tuple[int, str]], source: str) -> tuple[str, ...]:
+def _skipped(problems: list[tuple[int, UnreadableError]], source: str) -> tuple[str, ...]:
     notices = [
         redact_all(f"Line {line} of {source} was skipped: {problem}.")
         for line, problem in problems[:_MOST_REPORTED]

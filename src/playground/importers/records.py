@@ -18,7 +18,7 @@ from playground.importers.formats.conversion import (
     is_foreign_message,
 )
 from playground.wire import anthropic, responses
-from playground.wire.chat import messages as chat
+from playground.wire import chat_messages as chat
 from playground.wire.detection import (
     ANTHROPIC_FIELDS,
     CHAT_FIELDS,

@@ -7,13 +7,9 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.params import PARAMS, SWITCHES
 from playground.core.request import BaseRequest
 
-NO_TOOLS = "This model takes no tools. Leave them out, or choose another model."
+NO_TOOLS = "This model takes no tools.", "Leave them out, or choose another model."
+"""The cause and the hint of an error."""
 
-_OFF: Mapping[str, object] = {
-    "temperature": 1, "top_p": 1, "top_k": 0, "min_p": 0, "typical_p": 1, "repetition_penalty": 1,
-    "presence_penalty": 0, "frequency_penalty": 0, "top_n_sigma": 0, "xtc_probability": 0,
-    "dry_multiplier": 0,
-}  # fmt: skip
 _OPTIONAL = ("top_n", "seed")
 """Dropping these does not change the distribution that a reply is drawn from."""
 
@@ -34,8 +30,8 @@ def check_may_change(request: BaseRequest, name: str, reason: str) -> None:
         param = PARAMS[name]
         raise ModelError(
             ErrorKind.INVALID_REQUEST,
-            f"{param.label} cannot be {param.format(params[name])}: {reason}. Change it, or unset "
-            f"it for this model ({param.flag} unset).",
+            f"{param.label} cannot be {param.format(params[name])}: {reason}.",
+            f"Change it, or unset it for this model ({param.flag} unset).",
         )
 
 
@@ -43,4 +39,4 @@ def _is_off(name: str, params: Mapping[str, Any]) -> bool:
     """Return whether a parameter has the value at which it does nothing."""
     if name in SWITCHES:
         return params.get(SWITCHES[name]) == 0
-    return name in _OFF and params[name] == _OFF[name]
+    return PARAMS[name].off is not None and params[name] == PARAMS[name].off

@@ -24,7 +24,7 @@ from playground.providers.chat_answer import ANSWER, THOUGHT, Headers, header_be
 from playground.providers.tool_calls.learning import STAND_IN_TOOLS, learn_format, writes_calls
 from playground.providers.tool_calls.patterns import shared_start
 from playground.providers.tool_calls.prompting import Form, tool_definition
-from playground.wire.chat.messages import chat_message
+from playground.wire.chat_messages import chat_message
 from playground.wire.messages import parsed_arguments, reasoning_of
 
 Template: TypeAlias = Callable[..., str]
@@ -83,10 +83,7 @@ _REASONING_TAG = re.compile(r"[<\[](?![/|]).*(think|thought|reason).*", re.IGNOR
 _MOVED_SYSTEM = "The chat template takes no system prompt, so it was put before the first message."
 _MOVED = "The chat template moves one of the {} messages from its place in the conversation."
 _CHANGED = 'The chat template leaves out or changes some of the {} message "{}".'
-_CUT = (
-    'The chat template cuts words out of the {} message "{}", so the model would not read them. '
-    "Shorten the message, or use another template."
-)
+_CUT = 'The chat template cuts words out of the {} message "{}", so the model would not read them.'
 _REASONING_LEFT_OUT = "The chat template leaves out the reasoning of earlier replies."
 
 
@@ -220,7 +217,11 @@ class Renderer:
         for message in changed:
             if message["role"] != "assistant" and _lacks_words(text, message["content"]):
                 problem = _CUT.format(message["role"], excerpt(message["content"], 40))
-                raise ModelError(ErrorKind.INVALID_REQUEST, problem)
+                raise ModelError(
+                    ErrorKind.INVALID_REQUEST,
+                    problem,
+                    "Shorten the message, or use another template.",
+                )
         if changed:
             yield _CHANGED.format(changed[0]["role"], excerpt(changed[0]["content"], 40))
 
@@ -269,7 +270,8 @@ class Renderer:
 
             failure = ModelError(
                 ErrorKind.INVALID_REQUEST,
-                f"The model's chat template failed: {error}. Completion mode needs no template.",
+                f"The model's chat template failed: {error}.",
+                "Completion mode needs no template.",
             )
             self._over_limit = failure if isinstance(error, TemplateLimitError) else None
             raise failure from None
@@ -278,7 +280,7 @@ class Renderer:
 def no_place_for(what: str) -> ModelError:
     problem = f"This model has no chat template with a place for {what}."
     return ModelError(
-        ErrorKind.INVALID_REQUEST, f"{problem} Leave them out, or choose another model."
+        ErrorKind.INVALID_REQUEST, problem, "Leave them out, or choose another model."
     )
 
 

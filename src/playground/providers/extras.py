@@ -20,8 +20,8 @@ def require_extra(extra: str) -> None:
     if not is_installed(extra):
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
-            f'This needs the "{extra}" extra, which is not installed. Install it, then start '
-            f"again:\n{install_command(extra)}",
+            f'This needs the "{extra}" extra, which is not installed.',
+            f"Install it, then start again:\n{install_command(extra)}",
         )
 
 
@@ -29,8 +29,8 @@ def require_package(name: str, needed_by: str) -> None:
     if importlib.util.find_spec(name) is None:
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
-            f"{needed_by} needs {name}, which is not installed. Install it, then start again:\n"
-            f"{package_command([name])}",
+            f"{needed_by} needs {name}, which is not installed.",
+            f"Install it, then start again:\n{package_command([name])}",
         )
 
 

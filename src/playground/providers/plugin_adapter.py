@@ -148,8 +148,8 @@ def _plugin_errors(name: str, secret: str, what: str) -> Iterator[None]:
     try:
         yield
     except ModelError as error:
-        raise ModelError(ErrorKind(error.kind), redact(error.message, [secret])) from None
+        cause, hint = redact(error.cause, [secret]), redact(error.hint, [secret])
+        raise ModelError(ErrorKind(error.kind), cause, hint) from None
     except (Exception, SystemExit) as error:
-        cause = f"{type(error).__name__}: {error}"
-        message = f"The {name} plugin {what} ({cause}). Upgrade it, or tell its author."
-        raise ModelError(ErrorKind.INTERNAL, redact(message, [secret])) from None
+        cause = redact(f"The {name} plugin {what} ({type(error).__name__}: {error}).", [secret])
+        raise ModelError(ErrorKind.INTERNAL, cause, "Upgrade it, or tell its author.") from None

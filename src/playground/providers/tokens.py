@@ -26,6 +26,7 @@ from playground.providers.thinking import ThinkSplitter
 from playground.providers.tool_calls.patterns import undecided_from
 from playground.providers.tool_calls.scanner import CallScanner, Span
 from playground.sampling.bias import BiasTarget, Spell, bias_target
+from playground.wire.logprobs import piece_text as piece_text  # moved
 
 RESPELT = "This model's tokenizer cannot spell the given text exactly. Its own spelling was used."
 NO_CONTEXT = "Nothing comes before this token, so the model gives it no probability."
@@ -70,11 +71,6 @@ def join_tokens(parts: Sequence[Token]) -> Token:
         forced=any(part.forced for part in parts),
         more_ids=tuple(token for part in parts for token in part.ids)[1:],
     )
-
-
-def piece_text(piece: bytes) -> str:
-    """Return an alternative's text. The bytes of part of a character are spelt as \\xNN."""
-    return piece.decode("utf-8", "backslashreplace")
 
 
 def is_whole_text(data: bytes) -> bool:
@@ -301,13 +297,13 @@ def _target_notices(text: str, target: BiasTarget, piece: Callable[[int], bytes]
     if len(target.spelling) > 1:
         names = [_quoted(piece_text(piece(t))) for t in target.spelling]
         listed = " ".join(names[:_MOST_NAMED]) + (" …" if len(names) > _MOST_NAMED else "")
-        yield f"{bias} falls on {names[0]}, wherever that comes: it is the first of {listed}."
+        yield f"{bias} applies to every {names[0]}, the first of its tokens: {listed}."
     if target.takes_spaced and target.spelling:
-        yield f"{bias} falls on {spaced} too, the word after a space. {spaced}=0 prevents that."
+        yield f"{bias} also applies to {spaced}, with a leading space. {spaced}=0 prevents that."
     elif target.takes_spaced:
-        yield f"{bias} falls on {spaced}, since this model has the word only after a space."
+        yield f"{bias} applies to {spaced}: this model has the word only with a leading space."
     elif target.spaced is not None:
-        yield f"{bias} does not fall on {spaced}, the word after a space, which is another token."
+        yield f"{bias} does not apply to {spaced}, with a leading space, which is another token."
 
 
 def _quoted(text: str) -> str:

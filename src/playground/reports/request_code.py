@@ -15,7 +15,7 @@ from playground.core.request import BaseRequest, Mode
 from playground.core.request_record import Header, HttpRequestRecord
 from playground.core.secrets import redact_all
 from playground.core.tools import named_tool
-from playground.wire.chat.messages import chat_message, chat_messages
+from playground.wire.chat_messages import chat_message, chat_messages
 
 _ANY_SERVER = "http://localhost:8000/v1"
 _JSON = Header("content-type", "application/json")

@@ -91,8 +91,8 @@ class Sampler:
         if len(ids) == 0:
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
-                "Every token that may come next is banned or suppressed. Lift a ban, or loosen "
-                "the schema if there is one.",
+                "Every token that may come next is banned or suppressed.",
+                "Lift a ban, or loosen the schema if there is one.",
             )
         if len(ids) == 1:
             token = int(ids[0])

@@ -89,7 +89,7 @@ class Server:
             try:
                 await self.client.prepare(served.model, on_event)
             except ModelError as error:
-                raise ModelError(error.kind, f"{served.model}: {error.message}") from None
+                raise ModelError(error.kind, f"{served.model}: {error.cause}", error.hint) from None
             await self.client.price(served.model, Usage(), 0)  # which imports the list of prices
 
     def start(self) -> None:

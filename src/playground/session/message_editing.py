@@ -15,7 +15,7 @@ from playground.core.messages import (
     ToolResultPart,
 )
 from playground.core.tools import Tool
-from playground.wire.chat.messages import chat_message, read_message
+from playground.wire.chat_messages import chat_message, read_message
 from playground.wire.tools import parse_json
 
 

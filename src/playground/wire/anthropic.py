@@ -54,10 +54,6 @@ _BLOCK_FIELDS = frozenset(
 
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 
-_NOT_HELD_TO_THE_SCHEMA = (
-    "Anthropic could not hold this reply to its schema (schema_enforcement_failed), so neither its "
-    "text nor its tool calls can be relied on. Run again, or simplify the schema."
-)
 _PROMPT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _CACHE_COUNTS = (*_PROMPT_COUNTS[1:], "ephemeral_1h_input_tokens")
 
@@ -160,7 +156,7 @@ def _tool_and_schema_fields(request: Request) -> dict[str, Any]:
             fields["tool_choice"] = {"type": _CHOICES[request.tool_choice]}
     if request.schema:
         if request.schema.schema is None:
-            raise refusal("Anthropic cannot be asked for any JSON object. Give it a schema.")
+            raise refusal("Anthropic cannot be asked for any JSON object.", "Give it a schema.")
         output = {"type": "json_schema", "schema": enforceable(request.schema.schema)}
         fields["output_config"] = {"format": output}
     return fields
@@ -236,7 +232,12 @@ def read_event(event: Mapping[str, Any], counts: dict[str, int]) -> Iterator[Chu
         if explanation := (event["delta"].get("stop_details") or {}).get("explanation"):
             yield part_delta(PartKind.REFUSAL, explanation)
         if (reason := event["delta"].get("stop_reason")) == "schema_enforcement_failed":
-            raise ModelError(ErrorKind.SERVER, _NOT_HELD_TO_THE_SCHEMA)
+            raise ModelError(
+                ErrorKind.SERVER,
+                "Anthropic could not hold this reply to its schema (schema_enforcement_failed), so "
+                "neither its text nor its tool calls can be relied on.",
+                "Run again, or simplify the schema.",
+            )
         if reason:
             stop = event["delta"].get("stop_sequence")
             token = Token(well_formed(stop)) if stop else None
@@ -304,7 +305,8 @@ def _close(schema: dict[str, Any], place: str) -> None:
     if "patternProperties" in schema or (others is not False and not schema.get("properties")):
         raise refusal(
             f"Anthropic writes only the keys that a schema lists, and {place} is an object of any "
-            'keys. List them under "properties", or choose another model.'
+            "keys.",
+            'List them under "properties", or choose another model.',
         )
     schema["additionalProperties"] = False
 

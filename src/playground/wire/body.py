@@ -11,7 +11,7 @@ from playground.core.params import PARAMS, Params
 from playground.core.request import Api, LoggedBody, Mode
 from playground.core.tools import Tool
 from playground.wire import anthropic, ollama, responses
-from playground.wire.chat import messages as chat
+from playground.wire import chat_messages as chat
 from playground.wire.detection import apis_of
 from playground.wire.settings import read_settings
 from playground.wire.source import OUTSIDE, MessageSource, Setting, ToolSource, UnreadableError

@@ -85,13 +85,15 @@ def finish_chunks(
     elif is_filtered(name):
         yield Finish(FinishReason.CONTENT_FILTER)
     elif _ABANDONED.search(name.lower()):
-        problem = f'The server gave up on this reply ("{name[:80]}"). Run again.'
-        raise ModelError(ErrorKind.SERVER, problem)
+        raise ModelError(
+            ErrorKind.SERVER, f'The server gave up on this reply ("{name[:80]}").', "Run again."
+        )
     else:
         raise ModelError(
             ErrorKind.SERVER,
             f'The server ended the reply for a reason of its own ("{name[:80]}"), so it may not '
-            "be whole. Run again, or look at the server's log.",
+            "be whole.",
+            "Run again, or look at the server's log.",
         )
 
 

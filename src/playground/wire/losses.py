@@ -132,5 +132,4 @@ def _named(things: Iterable[str]) -> str:
 
 
 def _refusal(problem: str, cure: str = "edit the conversation") -> ModelError:
-    cure = f"Choose a model that speaks the request's protocol, or {cure}."
-    return refusal(f"{problem} {cure}")
+    return refusal(problem, f"Choose a model that speaks the request's protocol, or {cure}.")

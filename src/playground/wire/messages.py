@@ -67,7 +67,8 @@ def parsed_arguments(call: ToolCallPart) -> dict[str, Any]:
     if not isinstance(arguments, dict):
         raise refusal(
             f"The arguments of the call to {call.name} are not a JSON object, which this model "
-            "needs them to be. Fix them, or leave the call out.",
+            "needs them to be.",
+            "Fix them, or leave the call out.",
         )
     return arguments
 
@@ -126,5 +127,5 @@ def cannot_read(what: str, names: Iterable[object]) -> UnreadableError:
     return UnreadableError(f"it has {what} that no model here can be sent ({named}). Take it out")
 
 
-def refusal(problem: str) -> ModelError:
-    return ModelError(ErrorKind.INVALID_REQUEST, problem)
+def refusal(cause: str, hint: str = "") -> ModelError:
+    return ModelError(ErrorKind.INVALID_REQUEST, cause, hint)

@@ -10,7 +10,7 @@ from playground.core.events import EndCause, Finish, FinishReason
 from playground.core.messages import ImagePart, Message, PartKind, ToolCallPart, ToolResultPart
 from playground.core.request import Mode, Request
 from playground.core.text import well_formed
-from playground.wire.chat.messages import chat_tool, read_message
+from playground.wire.chat_messages import chat_tool, read_message
 from playground.wire.chunks import Chunk, Text, finish_chunks, part_delta, usage_of
 from playground.wire.images import inline_image, media_type_of
 from playground.wire.json_text import Json, without
@@ -110,8 +110,7 @@ def _write_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
 def _base64_of(image: ImagePart) -> str:
     if inline := inline_image(image):
         return inline[1]
-    problem = "Ollama cannot fetch an image from an address. Give it as a base64 data URL."
-    raise refusal(problem)
+    raise refusal("Ollama cannot fetch an image from an address.", "Give it as a base64 data URL.")
 
 
 def read_line(line: Mapping[str, Any], calls: list[object], most: int | None) -> Iterator[Chunk]:

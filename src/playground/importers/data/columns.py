@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeAlias
 
-from playground.core.errors import suggest
+from playground.core.errors import did_you_mean, suggest
 from playground.core.text import excerpt
 
 LOOK_AHEAD = 50
@@ -77,7 +77,7 @@ def no_column(name: str, columns: Iterable[str]) -> str:
     """Describe a missing column, and list the columns that exist."""
     names = [excerpt(each, 30) for each in map(variable_name, columns) if each][:_MOST_NAMED]
     hint = suggest(name, names) if names else "It has none."
-    if hint.startswith("Did"):
+    if did_you_mean(name, names):
         hint += f" The columns are: {', '.join(names)}."
     if name == "prompt" and names:
         example = f"--prompt '{{{{ {names[0]} }}}}'"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from playground.wire.chat.messages import Turn, schema_format
+from playground.wire.chat_messages import Turn, schema_format
 from playground.wire.json_text import (
     Json,
     as_text,

@@ -1,6 +1,6 @@
 """Cohere's chat. Its second version is nearly OpenAI's, and its first has one `message`."""
 
-from playground.wire.chat.messages import Turn
+from playground.wire.chat_messages import Turn
 from playground.wire.json_text import Json, as_text, objects, without
 from playground.wire.messages import cannot_read
 

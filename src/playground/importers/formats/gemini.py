@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from playground.wire.chat.messages import Turn, schema_format
+from playground.wire.chat_messages import Turn, schema_format
 from playground.wire.json_text import Json, object_at, objects, snake_case, snake_keys, without
 from playground.wire.messages import cannot_read
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from playground.wire.chat.messages import Turn
+from playground.wire.chat_messages import Turn
 from playground.wire.json_text import Json, object_at, objects
 
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from playground.wire.chat.messages import Turn
+from playground.wire.chat_messages import Turn
 from playground.wire.json_text import Json, decoded, objects
 from playground.wire.messages import cannot_read
 from playground.wire.source import UnreadableError

@@ -157,9 +157,11 @@ class WorkerProcess:
         try:
             cause = await self._run_process()
         except OSError as error:
-            cause = f"could not be started: {error}"
+            cause = f"could not be started: {error}."
         self.close()
-        failure = ModelError(ErrorKind.LOCAL_MODEL, f"The model's process {cause}")
+        failure = ModelError(
+            ErrorKind.LOCAL_MODEL, f"The model's process {cause}", "Run again to reload the model."
+        )
         for outcomes in self._jobs.values():
             outcomes.put_nowait(failure)
 
@@ -231,13 +233,12 @@ class WorkerProcess:
 
 
 def _explain_exit(code: int, stderr: bytes) -> str:
-    again = "Run again to reload the model."
     if code < 0 and -code == getattr(signal, "SIGKILL", None):
-        return f"was killed, perhaps for lack of memory. {again}"
+        return "was killed, perhaps for lack of memory."
     if code < 0:
-        return f"was ended by a signal ({signal.strsignal(-code)}). {again}"
+        return f"was ended by a signal ({signal.strsignal(-code)})."
     last_line = stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    return f"ended with status {code}{f' ({last_line})' if last_line else ''}. {again}"
+    return f"ended with status {code}{f' ({last_line})' if last_line else ''}."
 
 
 class LocalAdapter:

@@ -104,33 +104,35 @@ def _plain_errors(repo: str, revision: str) -> Iterator[None]:
     except errors.GatedRepoError:
         raise ModelError(
             ErrorKind.PERMISSION,
-            f"{repo} is gated. Accept its terms at huggingface.co/{repo}, then set HF_TOKEN.",
+            f"{repo} is gated.",
+            f"Accept its terms at huggingface.co/{repo}, then set HF_TOKEN.",
         ) from None
     except errors.RevisionNotFoundError:
         raise ModelError(
             ErrorKind.INVALID_REQUEST,
-            f'{repo} has no revision "{revision}". Name one of its branches, tags or commits.',
+            f'{repo} has no revision "{revision}".',
+            "Name one of its branches, tags or commits.",
         ) from None
     except errors.HfHubHTTPError as error:
         status = error.response.status_code
         if status in (401, 403, 404):
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
-                f'The Hugging Face Hub offers no model "{name}" (HTTP {status}). '
+                f'The Hugging Face Hub offers no model "{name}" (HTTP {status}).',
                 "Check the spelling, or set HF_TOKEN if it is private.",
             ) from None
         raise ModelError(
-            ErrorKind.SERVER, f"The Hugging Face Hub answered HTTP {status}. Try again later."
+            ErrorKind.SERVER, f"The Hugging Face Hub answered HTTP {status}.", "Try again later."
         ) from None
     except errors.OfflineModeIsEnabled:
         raise ModelError(
             ErrorKind.CONNECTION,
-            f"{name} is not in the Hugging Face cache, or lacks a file there. Unset HF_HUB_OFFLINE "
-            "to download it.",
+            f"{name} is not in the Hugging Face cache, or lacks a file there.",
+            "Unset HF_HUB_OFFLINE to download it.",
         ) from None
     except (httpx2.TransportError, errors.LocalEntryNotFoundError):
         raise ModelError(
             ErrorKind.CONNECTION,
-            f"{name} has to be downloaded, and the Hugging Face Hub cannot be reached. "
+            f"{name} has to be downloaded, and the Hugging Face Hub cannot be reached.",
             "Check the network and run again.",
         ) from None

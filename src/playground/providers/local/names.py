@@ -147,8 +147,11 @@ def read_placement(
         _refuse_unknown_option(base.rpartition(",")[2].strip(), choices)
     context = options.get("context", str(_CONTEXTS[0]))
     if not (re.fullmatch("[0-9]{1,10}", context) and int(context) in _CONTEXTS):
-        problem = f'context cannot be "{context}". Give a number of tokens, such as context=8192.'
-        raise ModelError(ErrorKind.INVALID_REQUEST, problem)
+        raise ModelError(
+            ErrorKind.INVALID_REQUEST,
+            f'context cannot be "{context}".',
+            "Give a number of tokens, such as context=8192.",
+        )
     for option, value in options.items():
         if option not in choices:
             continue  # the loader knows why it has no such option
@@ -156,7 +159,7 @@ def read_placement(
         if (numbered[1] if numbered else value) not in choices[option]:
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
-                f'{option} cannot be "{value}" for this model. '
+                f'{option} cannot be "{value}" for this model.',
                 f"Choose from: {', '.join(choices[option])}.",
             )
     return Placement(base, options)
@@ -173,5 +176,6 @@ def _refuse_unknown_option(item: str, choices: Mapping[str, Collection[str]]) ->
         raise ModelError(
             ErrorKind.INVALID_REQUEST,
             f'A model\'s name takes no option "{match[1]}", and nothing on disk has the whole '
-            f"name. {suggest(match[1], [*choices, 'context'])} Other settings go in the config.",
+            f"name.",
+            f"{suggest(match[1], [*choices, 'context'])} Other settings go in the config.",
         )

@@ -60,10 +60,6 @@ _TRIAL_BUDGET = 0.02
 _REQUIRED_SPEEDUP = 0.85
 _CLEAN_UP_S = 0.5
 _MOST_UNREAD = 6
-_NO_EMBEDDER = (
-    "This model gives no embeddings. Name a sentence-transformers checkpoint, such as "
-    "transformers:sentence-transformers/all-MiniLM-L6-v2."
-)
 
 
 class ThreadTuner:
@@ -218,7 +214,12 @@ class Worker:
         elif embedder:
             self._send(Report(job.job, embedder.embed(job.request)))
         else:
-            raise ModelError(ErrorKind.INVALID_REQUEST, _NO_EMBEDDER)
+            raise ModelError(
+                ErrorKind.INVALID_REQUEST,
+                "This model gives no embeddings.",
+                "Name a sentence-transformers checkpoint, such as "
+                "transformers:sentence-transformers/all-MiniLM-L6-v2.",
+            )
 
     def _load_embedder(self) -> Embedder | None:
         if not (self._embedder or self._pool) and isinstance(self._loader, LoadsEmbedders):

@@ -16,7 +16,7 @@ from playground.core.embedding import Embedded
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Cost, Event, Notice, Progress, Status, Usage
 from playground.core.messages import PartKind
-from playground.core.request import HOW_TO_TRUNCATE, Api, BaseRequest, Request
+from playground.core.request import Api, BaseRequest, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.providers.chat_format import render
@@ -61,9 +61,7 @@ class RemoteAdapter(ABC):
         self, endpoint: Endpoint, built_in: Sequence[ServerConfig], config: ServerConfig
     ) -> None:
         if endpoint.needs_key and endpoint.key is None:
-            raise ModelError(
-                ErrorKind.AUTH, f"{endpoint.provider} needs a key. {endpoint.key_cure}"
-            )
+            raise ModelError(ErrorKind.AUTH, f"{endpoint.provider} needs a key.", endpoint.key_cure)
         self.endpoint = endpoint
         self.transport = Transport(endpoint)
         self.built_in = list(built_in)
@@ -87,9 +85,10 @@ class RemoteAdapter(ABC):
         """Return the protocols in which a logged request can be sent to this model unchanged."""
         return frozenset()
 
-    def too_long_cure(self, request: Request) -> str:
+    def explain_too_long(self, error: ServerError, request: Request) -> None:
         beside = " beside max tokens" if "max_tokens" in request.params else ""
-        return f"The prompt does not fit{beside}. {HOW_TO_TRUNCATE}"
+        error.cause += f" The prompt does not fit{beside}."
+        error.advise("")
 
     async def capabilities(self, model: str) -> Capabilities:
         async with self._listing_lock:
@@ -177,7 +176,8 @@ class RemoteAdapter(ABC):
                         yield chunk
         except ServerError as error:
             if error.kind is ErrorKind.CONTEXT_LENGTH and not request.may_be_cut:
-                error.advise(self.too_long_cure(request))
+                error.can_truncate = True
+                self.explain_too_long(error, request)
             self.limits[request.model].learn(error, request, profile)
             if replay:
                 forget_logged_refusal(error, replay, profile, self.limits[request.model])
@@ -230,6 +230,9 @@ def read_rows(rows: Iterable[Iterable[float]], tokens: object, unused_type: str 
     notices = ["The input type was left out: this provider takes none."] if unused_type else []
     embedded = Embedded([array("d", row) for row in rows], count(tokens), notices)
     if not all(math.isfinite(sum(array("f", row))) for row in embedded.rows):  # as base64 holds it
-        problem = "The server sent an embedding that is not all numbers. Look at its log."
-        raise ModelError(ErrorKind.PROTOCOL, problem)
+        raise ModelError(
+            ErrorKind.PROTOCOL,
+            "The server sent an embedding that is not all numbers.",
+            "Look at its log.",
+        )
     return embedded

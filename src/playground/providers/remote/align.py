@@ -13,8 +13,8 @@ from itertools import accumulate
 
 from playground.core.events import Alternative, Token
 from playground.core.markers import KNOWN_MARKERS
-from playground.providers.tokens import is_whole_text, join_tokens, piece_text, vocabulary_bytes
-from playground.wire.logprobs import Entry, within_top
+from playground.providers.tokens import is_whole_text, join_tokens, vocabulary_bytes
+from playground.wire.logprobs import Entry, piece_text, within_top
 
 _CLOSINGS = [closing for markers in KNOWN_MARKERS for closing in markers.closings]
 _LOST = "\ufffd"

@@ -15,9 +15,11 @@ from playground.providers.remote.endpoint import Endpoint
 
 _LONGEST_QUOTE = 400
 _LONGEST_WAIT_S = 120
-_CHECK_THE_REQUEST = "Check the model's name and the parameters."
-_SEE_THE_LOG = "Run again, or look at the server's log."
-_SHORTEN = "Shorten the prompt, or lower max tokens."
+_GENERAL_HINTS = {
+    ErrorKind.INVALID_REQUEST: "Check the model's name and the parameters.",
+    ErrorKind.SERVER: "Run again, or look at the server's log.",
+    ErrorKind.CONTEXT_LENGTH: "Shorten the prompt, or lower max tokens.",
+}
 _LOADING_POLL_S, _LOADING_POLLS = 2, 300
 _ABOUT_CONTEXT = re.compile(
     r"context[ _](length|size|window)|too many tokens|prompt is too long"
@@ -41,17 +43,21 @@ _STATUS_BY_TYPE = {
 class ServerError(ModelError):
     """The server answered with an error."""
 
-    def __init__(self, kind: ErrorKind, message: str, status: int | None, said: str) -> None:
-        super().__init__(kind, message)
+    def __init__(
+        self, kind: ErrorKind, cause: str, hint: str, status: int | None, said: str
+    ) -> None:
+        super().__init__(kind, cause, hint)
         self.status = status
         self.said = said
+        self.is_about_the_request = False
+        """Whether what was sent may be at fault, and not the key, the address or a quota."""
         self.code = ""
         """The server's own name for the failure, by which a program may tell it from others."""
 
-    def advise(self, cure: str) -> None:
+    def advise(self, hint: str) -> None:
         """Replace the general cure for a refused request with one that fits what was sent."""
-        for general in (_CHECK_THE_REQUEST, _SEE_THE_LOG, _SHORTEN):
-            self.message = self.message.replace(general, cure)
+        if self.is_about_the_request:
+            self.hint = hint
         self.retry = None
 
 
@@ -131,7 +137,10 @@ def server_error(
             retry = Retry(reason, _LOADING_POLLS, after or _LOADING_POLL_S, loading=True)
         elif _ABOUT_WAITING.search(said) or not _ABOUT_MONEY.search(str(body)):
             retry = Retry(what, endpoint.retries, after)
-    error = ServerError(kind, f"{what}{f': {said}' if said else ''}. {cure}", status, said)
+    error = ServerError(
+        kind, f"{what}{f': {said}' if said else ''}.", cure or _GENERAL_HINTS[kind], status, said
+    )
+    error.is_about_the_request = not cure
     error.retry, error.code = retry, _code(_parsed(body))
     return error
 
@@ -172,6 +181,7 @@ def _embedded_status(body: Any) -> int:
 
 
 def _diagnose(endpoint: Endpoint, status: int, said: str) -> tuple[ErrorKind, str]:
+    """Return an error's kind, and its cure unless that depends on what was sent."""
     if status in (401, 498):
         return ErrorKind.AUTH, endpoint.key_cure
     if status in (402, 403):
@@ -181,9 +191,9 @@ def _diagnose(endpoint: Endpoint, status: int, said: str) -> tuple[ErrorKind, st
     if status in (408, 504):
         return ErrorKind.TIMEOUT, "Run again."
     if status in (413, 429) or _ABOUT_CONTEXT.search(said):
-        return ErrorKind.CONTEXT_LENGTH, _SHORTEN
+        return ErrorKind.CONTEXT_LENGTH, ""
     if status >= 500:
-        return ErrorKind.SERVER, _SEE_THE_LOG
+        return ErrorKind.SERVER, ""
     if status in (404, 405) or status < 400:
         return ErrorKind.INVALID_REQUEST, f"Check the model's name, and {endpoint.base_url}."
-    return ErrorKind.INVALID_REQUEST, _CHECK_THE_REQUEST
+    return ErrorKind.INVALID_REQUEST, ""

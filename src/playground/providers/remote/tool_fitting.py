@@ -63,15 +63,15 @@ def fit_schema(request: SomeRequest, profile: ModelProfile) -> tuple[SomeRequest
         if request.logged:  # send it unchanged: this may be the fault that the user is debugging
             return request, ignored_in_schema(schema, profile)
         raise refusal(
-            f"This server would ignore {ignored} of the schema. Take it out, or choose another "
-            "model."
+            f"This server would ignore {ignored} of the schema.",
+            "Take it out, or choose another model.",
         )
     if profile.schemas == "enforced":
         return request, []
     if profile.schemas == "json":
         raise refusal(
-            "This model can be asked for JSON, but takes no schema. Put the schema in the "
-            "prompt, or choose another model."
+            "This model can be asked for JSON, but takes no schema.",
+            "Put the schema in the prompt, or choose another model.",
         )
     if schema.strict is not None:
         return request, [] if schema.strict else [_NOT_ENFORCED.format("strict is false")]

@@ -99,7 +99,7 @@ class Transport:
         self._tags = map(str, itertools.count())
         remember_secrets(*endpoint.secrets)
         if not (endpoint.authorization.isascii() and endpoint.authorization.isprintable()):
-            raise ModelError(ErrorKind.AUTH, f"No key has such characters. {endpoint.key_cure}")
+            raise ModelError(ErrorKind.AUTH, "No key has such characters.", endpoint.key_cure)
         # anyio would otherwise import this during the first request, on the event loop.
         with suppress(ImportError):
             importlib.import_module("anyio._backends._asyncio")
@@ -115,7 +115,7 @@ class Transport:
         except (ValueError, ImportError, httpx2.InvalidURL):
             raise ModelError(
                 ErrorKind.CONNECTION,
-                "HTTP_PROXY, HTTPS_PROXY or ALL_PROXY holds a proxy that cannot be used. "
+                "HTTP_PROXY, HTTPS_PROXY or ALL_PROXY holds a proxy that cannot be used.",
                 "Give it an http:// URL, or unset it.",
             ) from None
 
@@ -193,7 +193,8 @@ class Transport:
             raise ModelError(
                 ErrorKind.PROTOCOL,
                 f"{self.endpoint.provider} sent something of a shape that its protocol does not "
-                f"have ({type(error).__name__}). Check the provider's kind in the config.",
+                f"have ({type(error).__name__}).",
+                "Check the provider's kind in the config.",
             ) from None
 
     async def _read_to_end(self, events: AsyncIterator[ServerEvent]) -> None:
@@ -255,14 +256,15 @@ class Transport:
         except OSError:
             raise ModelError(
                 ErrorKind.CONNECTION,
-                f"Cannot read certificates from {self.endpoint.ca_file}. Check ca_file.",
+                f"Cannot read certificates from {self.endpoint.ca_file}.",
+                "Check ca_file.",
             ) from None
 
     def _unreadable(self, what: str, body: str | bytes) -> ModelError:
         said = quote_server(body, self.endpoint)
         return ModelError(
             ErrorKind.PROTOCOL,
-            f"{self.endpoint.provider} sent {what}{f' ({said})' if said else ''}. "
+            f"{self.endpoint.provider} sent {what}{f' ({said})' if said else ''}.",
             f"Check that {self.endpoint.base_url} is the address of its API.",
         )
 
@@ -273,20 +275,22 @@ class Transport:
             check = "If the server has a certificate of its own, name it in ca_file."
         match error:
             case httpx2.ConnectTimeout():
-                return ModelError(ErrorKind.TIMEOUT, f"Cannot reach {where} in time. {check}")
+                return ModelError(ErrorKind.TIMEOUT, f"Cannot reach {where} in time.", check)
             case StalledError():
                 cure = "Run again, or raise idle_timeout."
-                return ModelError(ErrorKind.TIMEOUT, f"{where} made no progress. {cure}")
+                return ModelError(ErrorKind.TIMEOUT, f"{where} made no progress.", cure)
             case httpx2.TimeoutException():
                 cure = "Run again, or raise idle_timeout."
-                return ModelError(ErrorKind.TIMEOUT, f"{where} went silent. {cure}")
+                return ModelError(ErrorKind.TIMEOUT, f"{where} went silent.", cure)
             case httpx2.ProxyError():
                 return ModelError(ErrorKind.CONNECTION, f"The proxy will not reach {where}: {why}.")
             case httpx2.ConnectError():
-                return ModelError(ErrorKind.CONNECTION, f"Cannot reach {where}: {why}. {check}")
+                return ModelError(ErrorKind.CONNECTION, f"Cannot reach {where}: {why}.", check)
             case httpx2.DecodingError():
                 return ModelError(ErrorKind.PROTOCOL, f"{where} sent a bad stream: {why}.")
-        return ModelError(ErrorKind.CONNECTION, f"The connection to {where} was lost. Run again.")
+        return ModelError(
+            ErrorKind.CONNECTION, f"The connection to {where} was lost.", "Run again."
+        )
 
 
 def _load_json(data: bytes) -> Any:

@@ -11,7 +11,7 @@ from playground.core.conversation_tree import Turn
 from playground.core.events import EndCause, Status, Token
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.reply import Reply
-from playground.core.request import HOW_TO_TRUNCATE, Mode
+from playground.core.request import Mode
 from playground.core.text import excerpt, format_bytes, one_line
 from playground.core.token_place import REASONING, TokenPlace
 from playground.reports.summary import (
@@ -270,14 +270,12 @@ class TurnLayout:
             yield Paragraph()
         yield from (Paragraph(notice, "warning", "! ") for notice in reply.notices)
         if reply.error:
-            # The advice about a flag is for the command line. Here a key does the same.
-            cause = reply.error.message.replace(f" {HOW_TO_TRUNCATE}", "")
-            yield Paragraph(cause, "error", "✗ ")
+            yield Paragraph(reply.error.copy(how_to_truncate="").message, "error", "✗ ")
             if reply is self.turn.reply and can_truncate(reply):
                 key = self._state.keymap.label("truncate")
                 cure = f"Press {key} in this pane to cut the prompt's start and run it again."
                 yield Paragraph(cure, "text", "  ")
-            elif cause != reply.error.message:
+            elif reply.error.can_truncate:
                 yield Paragraph("Shorten the prompt, and run it again.", "text", "  ")
 
     def _bar(self, share: float) -> Paragraph:

@@ -27,8 +27,8 @@ from playground.core.request import Api, Mode
 from playground.core.text import SurrogateJoiner
 from playground.wire.anthropic import write_block
 from playground.wire.chat.calls import CallReader
-from playground.wire.chat.messages import chat_call
 from playground.wire.chat.requests import read_chat, read_completion
+from playground.wire.chat_messages import chat_call
 from playground.wire.chunks import (
     Chunk,
     Text,

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from playground.core.limits import MOST_QUEUED
 from playground.core.params import PARAMS
 from playground.core.request import Api, Mode, Request
-from playground.wire.chat.messages import chat_messages, response_format, tool_fields
+from playground.wire.chat_messages import chat_messages, response_format, tool_fields
 from playground.wire.json_text import Json
 from playground.wire.messages import check_conversation
 from playground.wire.served import (

@@ -33,13 +33,15 @@ def settled(backend, by_text, **params):
     [
         ({" Paris": -100}, {" Paris": -100}, ""),
         ({"<|im_end|>": 3, "<|im_start|>": -9}, {"<|im_end|>": 3, "<|im_start|>": -9}, ""),
-        ({"The": -100}, {"The": -100, " The": -100}, 'falls on " The" too'),
+        ({"The": -100}, {"The": -100, " The": -100}, 'also applies to " The"'),
         ({"The": -100, " The": 0}, {"The": -100, " The": 0}, ""),
-        ({"The": 5}, {"The": 5}, 'does not fall on " The"'),
-        ({" New York": -2}, {" New": -2}, 'the first of " New" " York"'),
+        ({"The": 5}, {"The": 5}, 'does not apply to " The"'),
+        ({" New York": -2}, {" New": -2}, 'its tokens: " New" " York"'),
     ],
 )
-def test_a_text_falls_on_its_token_and_a_notice_tells_of_any_other(by_text, biases, words, backend):
+def test_a_bias_applies_to_its_token_and_a_notice_names_any_other(
+    by_text, biases, words, backend
+):
     found, notices = settled(backend, by_text)
     assert found == biases
     assert words in notices if words else not notices
@@ -58,7 +60,7 @@ async def test_a_reply_obeys_and_says_what_was_left_out(bench):
     assert reply.text == "keeper keeper keeper"
     assert reply.notices == [
         "DRY base does nothing until DRY is set.",
-        'The text bias on "keeper" falls on " keeper", since this model has the word only after a '
-        "space.",
+        'The text bias on "keeper" applies to " keeper": this model has the word only with a '
+        "leading space.",
         'The text bias on "zebra" was left out, since this model has no token that begins it.',
     ]

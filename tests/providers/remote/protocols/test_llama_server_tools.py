@@ -153,7 +153,7 @@ def test_bias_by_text_and_the_other_samplers(generate):
     banned = generate(QUESTION, bias_text={"Paris": -100}, max_tokens=7)
     assert banned.text.startswith(CAPITAL)
     assert " Paris" not in [token.text for token in banned.tokens]
-    assert 'falls on " Paris" too' in banned.notices[0]
+    assert 'also applies to " Paris"' in banned.notices[0]
     loop = {"prompt": "cat dog cat dog cat dog cat", "mode": "completion", "max_tokens": 4}
     plain = generate(**loop).text
     assert generate(**loop, dry_multiplier=9, dry_sequence_breakers="none").text != plain

@@ -68,7 +68,8 @@ class Constraint:
                 raise ModelError(
                     ErrorKind.INVALID_REQUEST,
                     f"{self.subject} cannot be enforced: the next item could only repeat an "
-                    'earlier one. Allow more values, or leave out "uniqueItems".',
+                    "earlier one.",
+                    'Allow more values, or leave out "uniqueItems".',
                 )
         return allowed
 
@@ -96,14 +97,12 @@ class Constraint:
             if matcher.is_error():
                 reason = matcher.get_error().partition("\n")[0]
                 if matcher.stop_reason() == "NoExtensionBias" or "NoExtension" in reason:
-                    advice = (
-                        "no token of this model fits what must come next. Check for bounds that "
-                        "leave few values, or a $ref with no end"
-                    )
+                    why = "no token of this model fits what must come next"
+                    hint = "Check for bounds that leave few values, or a $ref with no end."
                 else:
-                    advice = f"llguidance gave up ({reason}). Try a simpler schema"
+                    why, hint = f"llguidance gave up ({reason})", "Try a simpler schema."
                 raise ModelError(
-                    ErrorKind.INVALID_REQUEST, f"{self.subject} cannot be enforced: {advice}."
+                    ErrorKind.INVALID_REQUEST, f"{self.subject} cannot be enforced: {why}.", hint
                 )
 
 
@@ -118,10 +117,6 @@ Setup: TypeAlias = Generator[list[Event], object, Constraint | None]
 
 _LAST_NEWLINE = r'"\n"?'  # some tokenizers join it to the closing brace
 _QUOTED_BEFORE = 24
-_NO_FORM = (
-    "A tool call cannot be forced, since this model's chat template shows no form of call that "
-    'can be read. Set the tool choice to "auto".'
-)
 _NOT_STRICT = (
     "A local model enforces a strict tool's schema only if the call is forced. Its arguments "
     "are checked afterwards."
@@ -132,7 +127,12 @@ def make_constraint(backend: Backend, request: Request, prepared: PreparedPrompt
     """Return the reply's constraint, if it has one, moved past the prefill and the kept tokens."""
     forces, forbids = _forces_call(request), request.tool_choice == "none"
     if forces and not prepared.prompt.calls:
-        raise ModelError(ErrorKind.INVALID_REQUEST, _NO_FORM)
+        raise ModelError(
+            ErrorKind.INVALID_REQUEST,
+            "A tool call cannot be forced, since this model's chat template shows no form of call "
+            "that can be read.",
+            'Set the tool choice to "auto".',
+        )
     if not (request.schema or forces or (forbids and prepared.prompt.calls)):
         if not forbids and any(tool.strict for tool in request.tools):
             yield [Notice(_NOT_STRICT)]
@@ -209,7 +209,7 @@ def _ruled_out(
     shown = before if len(before) <= _QUOTED_BEFORE else f"…{before[-_QUOTED_BEFORE:]}"
     where = f"after {literal(shown)}" if before else "at the start"
     return ModelError(
-        ErrorKind.INVALID_REQUEST, f"{subject} rules out {literal(text)} {where}{what}. {cure}"
+        ErrorKind.INVALID_REQUEST, f"{subject} rules out {literal(text)} {where}{what}.", cure
     )
 
 

@@ -75,7 +75,7 @@ def check_schema(schema: Schema, subject: str) -> list[str]:
         reason = _reason(messages[0])
         raise ModelError(
             ErrorKind.INVALID_REQUEST,
-            f"{subject} cannot be enforced{fault and f', because of {fault}'}: {reason}. "
+            f"{subject} cannot be enforced{fault and f', because of {fault}'}: {reason}.",
             "Change that, or leave it out.",
         )
     notices = [f"{subject} is not enforced in full: {_one_line(each)}." for each in messages]

@@ -22,8 +22,11 @@ _TIMED_STEPS = 12
 
 def vocabulary(backend: Backend) -> Vocabulary:
     if backend.encode(ScoreRequest.without_prompt("", "", {}), False).encoder_ids:
-        problem = "This model has an encoder, and only causal models can be compared. Use score."
-        raise ModelError(ErrorKind.INVALID_REQUEST, problem)
+        raise ModelError(
+            ErrorKind.INVALID_REQUEST,
+            "This model has an encoder, and only causal models can be compared.",
+            "Use score.",
+        )
     tokens = range(backend.size)
     special = {token: backend.piece(token, False) for token in tokens if backend.is_special(token)}
     pieces = [b"" if token in special else backend.piece(token, False) for token in tokens]

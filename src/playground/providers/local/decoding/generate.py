@@ -33,11 +33,11 @@ from playground.providers.tokens import (
     Detokenizer,
     StopMatcher,
     bias_notices,
-    piece_text,
 )
 from playground.sampling.bias import biases_by_id
 from playground.sampling.distribution import measure
 from playground.sampling.sampler import Logits, Mask, Sampler
+from playground.wire.logprobs import piece_text
 
 Outcome = TypeVar("Outcome")
 Steps: TypeAlias = Generator[list[Event] | Step, Any, Outcome]
@@ -118,7 +118,7 @@ def _prepare(backend: Backend, request: Request, params: Params) -> PreparedProm
         backend, request, request.continuation or Continuation(), params["max_tokens"]
     )
     if not prepared.ids:
-        raise ModelError(ErrorKind.INVALID_REQUEST, "The prompt has no tokens. Type some text.")
+        raise ModelError(ErrorKind.INVALID_REQUEST, "The prompt has no tokens.", "Type some text.")
     return prepared
 
 
@@ -212,7 +212,8 @@ def _fit_max_tokens(
             what, cure = "The reply so far", "Branch from an earlier token, or start a new chat."
         raise ModelError(
             ErrorKind.CONTEXT_LENGTH,
-            f"{what} fills this model's context of {context_length} tokens. {cure}",
+            f"{what} fills this model's context of {context_length} tokens.",
+            cure,
         )
     if wanted <= room:
         return wanted, []
@@ -225,7 +226,8 @@ def check_logits(logits: Logits) -> None:
     if not np.isfinite(logits.max()):
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
-            'The model gave logits that are not numbers. Try dtype = "float32" for its provider.',
+            "The model gave logits that are not numbers.",
+            'Try dtype = "float32" for its provider.',
         )
 
 

@@ -13,7 +13,7 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Notice
 from playground.core.messages import Message
 from playground.core.params import Params
-from playground.core.request import HOW_TO_TRUNCATE, BaseRequest, Continuation, Mode, ScoreRequest
+from playground.core.request import BaseRequest, Continuation, Mode, ScoreRequest
 from playground.core.request_record import LocalPromptRecord, PromptCut
 from playground.providers.chat_format import still_open
 from playground.providers.local.interface import (
@@ -102,7 +102,7 @@ def _prepare_ids(backend: Backend, request: BaseRequest) -> PreparedPrompt:
         problem = (
             f"The prompt has token {wrong[0]}, but this model's ids end at {backend.size - 1}."
         )
-        raise ModelError(ErrorKind.INVALID_REQUEST, f"{problem} Use its own tokenizer.")
+        raise ModelError(ErrorKind.INVALID_REQUEST, problem, "Use its own tokenizer.")
     if len(ids) > backend.context_length:
         raise too_long(len(ids), backend.context_length)
     pieces, scored = spell(backend, ids, False), isinstance(request, ScoreRequest)
@@ -171,7 +171,7 @@ def too_long(length: int, context_length: int, what: str = "The prompt has") -> 
     problem = f"{what} {length:,} tokens, and this model's context holds {context_length:,}"
     if length == context_length:
         problem += ", which leaves none for the reply"
-    return ModelError(ErrorKind.CONTEXT_LENGTH, f"{problem}. {HOW_TO_TRUNCATE}")
+    return ModelError(ErrorKind.CONTEXT_LENGTH, f"{problem}.", can_truncate=True)
 
 
 def fit_prompt(
@@ -219,13 +219,14 @@ def _find_cut(
     last = max((at for at, each in enumerate(messages) if each.role != "system"), default=0)
     if messages[last].role != "user":  # the end of a tool's result means nothing without its call
         problem = f"The last turn does not fit this model's context of {context_length:,} tokens."
-        raise ModelError(ErrorKind.CONTEXT_LENGTH, f"{problem} Shorten it.")
+        raise ModelError(ErrorKind.CONTEXT_LENGTH, problem, "Shorten it.")
     counts = range(len(messages[last].text) - 1, 0, -1)
     if (count := _last_true(lambda count: fits(PromptCut(last, count)), counts)) is None:
         raise ModelError(
             ErrorKind.CONTEXT_LENGTH,
             "The system prompt, tools and prefill leave no room in this model's context of "
-            f"{context_length:,} tokens. Shorten them.",
+            f"{context_length:,} tokens.",
+            "Shorten them.",
         )
     return PromptCut(last, count)
 

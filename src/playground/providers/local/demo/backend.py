@@ -41,13 +41,14 @@ class DemoLoader:
         if split_placement(self._model)[1]:
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
-                "A demo model only counts words, so it takes no device, dtype or context. Leave "
-                "them out.",
+                "A demo model only counts words, so it takes no device, dtype or context.",
+                "Leave them out.",
             )
         if self._model not in DEMO_ORDERS:
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
-                f'There is no demo model "{self._model}". {suggest(self._model, DEMO_ORDERS)}',
+                f'There is no demo model "{self._model}".',
+                suggest(self._model, DEMO_ORDERS),
             )
         summary = (
             "A toy that chains words from a short story. Its probabilities are real, but it "

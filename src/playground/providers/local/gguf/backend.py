@@ -91,7 +91,8 @@ def require_gpu() -> None:
     if not llama.llama_supports_gpu_offload():
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
-            "llama.cpp can use no GPU here. Use device=cpu, or build llama-cpp-python for one.",
+            "llama.cpp can use no GPU here.",
+            "Use device=cpu, or build llama-cpp-python for one.",
         )
 
 
@@ -121,7 +122,8 @@ class LlamaBackend:
         if llama.llama_model_has_encoder(self._model):
             raise ModelError(
                 ErrorKind.LOCAL_MODEL,
-                f"{path.name} has an encoder. Run such a model with the transformers provider.",
+                f"{path.name} has an encoder.",
+                "Run such a model with the transformers provider.",
             )
         self._vocabulary: Any = llama.llama_model_get_vocab(self._model)
         self.size: int = llama.llama_vocab_n_tokens(self._vocabulary)
@@ -250,7 +252,8 @@ def _load(path: Path, vocab_only: bool = False, gpu_layers: int = 0) -> Any:
         why = re.sub(r"^\w+: (error loading model: )?", "", _errors[0]) if _errors else ""
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
-            f"llama.cpp cannot load {path.name}{why and f' ({why})'}. If it is cut short, fetch it "
+            f"llama.cpp cannot load {path.name}{why and f' ({why})'}.",
+            "If it is cut short, fetch it "
             "again; if its architecture is new, upgrade llama-cpp-python.",
         )
     return model

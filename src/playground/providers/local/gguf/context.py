@@ -153,7 +153,7 @@ class Context:
             raise Abandoned
         if code:
             raise ModelError(
-                ErrorKind.LOCAL_MODEL, f"llama.cpp failed with code {code}. Run again."
+                ErrorKind.LOCAL_MODEL, f"llama.cpp failed with code {code}.", "Run again."
             )
         if not (rows := sum(wanted)):
             return np.empty((0, self._width), np.float32)
@@ -220,7 +220,7 @@ class Context:
     def _restore(self, sequence: LlamaSequence) -> None:
         slot, data = next(_unused(self._slots.values())), sequence.parked
         if data and not llama.llama_state_seq_set_data(self._handle, data, len(data), slot):
-            raise ModelError(ErrorKind.LOCAL_MODEL, "llama.cpp lost its cache. Run again.")
+            raise ModelError(ErrorKind.LOCAL_MODEL, "llama.cpp lost its cache.", "Run again.")
         self._slots[sequence], sequence.parked = slot, None
 
     def _check_room(self, cells: int) -> None:
@@ -251,7 +251,8 @@ class Context:
         if (handle := llama.llama_init_from_model(self._model, params)) is None:
             raise ModelError(
                 ErrorKind.LOCAL_MODEL,
-                f"llama.cpp has no room for a cache of {params.n_ctx:,} tokens. Shorten the "
+                f"llama.cpp has no room for a cache of {params.n_ctx:,} tokens.",
+                "Shorten the "
                 "prompt, run fewer replies at once, or lower gpu_layers for this provider.",
             )
         self._handle, self._cells, self._slot_count = handle, params.n_ctx, params.n_seq_max

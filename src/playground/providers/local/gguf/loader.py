@@ -70,8 +70,8 @@ class LlamaLoader:
         if "dtype" in placement.options:
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
-                "A GGUF model takes no dtype, since its precision is its file's. Leave dtype out, "
-                "and name a file of the quantisation that you want.",
+                "A GGUF model takes no dtype, since its precision is its file's.",
+                "Leave dtype out, and name a file of the quantisation that you want.",
             )
         return placement
 
@@ -119,7 +119,8 @@ class LlamaLoader:
         alias = f" {suggest(self._source, self._aliases)}" if self._aliases else ""
         raise ModelError(
             ErrorKind.INVALID_REQUEST,
-            f"There is no file {self._source}. Name a GGUF file, an alias of the config, or "
+            f"There is no file {self._source}.",
+            f"Name a GGUF file, an alias of the config, or "
             f"OWNER/REPO/FILE.gguf on the Hugging Face Hub.{alias}",
         )
 
@@ -131,7 +132,7 @@ class LlamaLoader:
         if not set(_shards(name)) <= set(sizes):
             cure = suggest(name, sizes) if sizes else "It has no GGUF files."
             what = f'has no file "{name}"' if name else "is a repository: add /FILE.gguf"
-            raise ModelError(ErrorKind.INVALID_REQUEST, f"{repo} {what}. {cure}")
+            raise ModelError(ErrorKind.INVALID_REQUEST, f"{repo} {what}.", cure)
         return {part: sizes[part] for part in _shards(name) if not hub.find_cached(repo, part)}
 
 

@@ -24,13 +24,14 @@ class Adapter:
         if self._config.task_type not in _WRITING_TASKS:
             raise ModelError(
                 ErrorKind.LOCAL_MODEL,
-                f"This adapter was trained for {self._config.task_type}, and cannot write. "
+                f"This adapter was trained for {self._config.task_type}, and cannot write.",
                 "Choose one for CAUSAL_LM or SEQ_2_SEQ_LM.",
             )
         if adapter_weights(folder) is None:  # PEFT would look for them on the Hub
             raise ModelError(
                 ErrorKind.LOCAL_MODEL,
-                f"{folder} has no adapter_model.safetensors. Save or fetch the adapter again.",
+                f"{folder} has no adapter_model.safetensors.",
+                "Save or fetch the adapter again.",
             )
         self._shapes: Mapping[str, tuple[int, ...]] = {
             name: tuple(weight.shape)
@@ -49,7 +50,8 @@ class Adapter:
             raise ModelError(
                 ErrorKind.LOCAL_MODEL,
                 f"The base model is too large for {device}, and this adapter changes weights that "
-                "would not stay there. Merge it with merge_and_unload, and name the result.",
+                "would not stay there.",
+                "Merge it with merge_and_unload, and name the result.",
             )
         self._grow_vocabulary(model)
         self._config.inference_mode = True
@@ -95,7 +97,7 @@ class Adapter:
     def _mismatch_error(self, how: str) -> ModelError:
         return ModelError(
             ErrorKind.LOCAL_MODEL,
-            f"This adapter does not fit its base model: {how}. "
+            f"This adapter does not fit its base model: {how}.",
             f"Check base_model_name_or_path in {Path(self._folder) / ADAPTER_CONFIG}.",
         )
 

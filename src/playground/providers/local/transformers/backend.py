@@ -438,7 +438,8 @@ class TransformersBackend:
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
                 f"The tokenizer gave token {highest}, but this model's ids end at "
-                f"{self._readable - 1}. Use the tokenizer that the model was trained with.",
+                f"{self._readable - 1}.",
+                "Use the tokenizer that the model was trained with.",
             )
 
     def _stop_if_abandoned(self, *_: object) -> None:

@@ -63,11 +63,14 @@ class Source:
         if (folder / CONFIG).is_file() or (folder / ADAPTER_CONFIG).is_file():
             return folder
         if folder.is_file() and folder.suffix.lower() == ".gguf":
-            raise ModelError(ErrorKind.INVALID_REQUEST, f"This is a GGUF. Name llama:{self.name}.")
+            raise ModelError(
+                ErrorKind.INVALID_REQUEST, "This is a GGUF.", f"Name llama:{self.name}."
+            )
         if folder.exists() or self.name.startswith((".", "/", "~")):
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
-                f"There is no {folder / CONFIG}. Name the folder that save_pretrained wrote.",
+                f"There is no {folder / CONFIG}.",
+                "Name the folder that save_pretrained wrote.",
             )
         cached = self._snapshot()
         return cached if cached and self._is_whole(cached) else None
@@ -93,7 +96,7 @@ class Source:
         if folder := self._snapshot():
             return folder
         raise ModelError(
-            ErrorKind.LOCAL_MODEL, f"{self.name} changed while it was downloaded. Run again."
+            ErrorKind.LOCAL_MODEL, f"{self.name} changed while it was downloaded.", "Run again."
         )
 
     def fetch_modules(self, folder: Path, emit: OnEvent) -> None:
@@ -117,7 +120,8 @@ class Source:
         if at and not revision:
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
-                f'"{self.name}" names no revision. Put a branch, a tag or a commit after the @.',
+                f'"{self.name}" names no revision.',
+                "Put a branch, a tag or a commit after the @.",
             )
         return repo, revision or "main"
 
@@ -143,7 +147,7 @@ class Source:
         except ModelError as error:
             whole = [name for name, at in cached_snapshots(repo).items() if self._is_whole(at)]
             if error.kind is ErrorKind.CONNECTION and whole:
-                raise ModelError(error.kind, f"{error} The cache has {', '.join(whole)}.") from None
+                error.hint += f" The cache has {', '.join(whole)}."
             raise
 
     def _weights_among(self, names: Collection[str]) -> list[str]:
@@ -157,10 +161,11 @@ class Source:
             return adapter[:1]
         cure = ""
         if any(name.endswith(".gguf") for name in names):
-            cure = f" For its GGUF files, name llama:{self._on_hub[0]}/FILE.gguf."
+            cure = f"For its GGUF files, name llama:{self._on_hub[0]}/FILE.gguf."
         raise ModelError(
             ErrorKind.INVALID_REQUEST,
-            f"{self.name} has no {CONFIG} and weights that transformers can load.{cure}",
+            f"{self.name} has no {CONFIG} and weights that transformers can load.",
+            cure,
         )
 
     def _is_whole(self, folder: Path) -> bool:
@@ -183,14 +188,14 @@ def base_of(adapter: Path, with_code: bool) -> Source:
     name, revision = config.get("base_model_name_or_path"), config.get("revision")
     cure = f"Set base_model_name_or_path in {adapter / ADAPTER_CONFIG} to a folder or a Hub name."
     if not name or not isinstance(name, str):
-        raise ModelError(ErrorKind.INVALID_REQUEST, f"This adapter names no base model. {cure}")
+        raise ModelError(ErrorKind.INVALID_REQUEST, "This adapter names no base model.", cure)
     # A relative path dates from where the adapter was trained, which is often just above it.
     for folder in (Path(name).expanduser(), adapter / name, adapter.parent / name):
         if (folder / CONFIG).is_file():
             return Source(str(folder), with_code)
     if name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(name).exists():
         raise ModelError(
-            ErrorKind.INVALID_REQUEST, f"This adapter's base model is not at {name}. {cure}"
+            ErrorKind.INVALID_REQUEST, f"This adapter's base model is not at {name}.", cure
         )
     return Source(f"{name}@{revision}" if revision else name, with_code)
 
@@ -220,7 +225,7 @@ def read_json(path: Path) -> dict[str, Any]:
         return {}
     except (ValueError, TypeError) as error:
         raise ModelError(
-            ErrorKind.LOCAL_MODEL, f"{path} is damaged ({error}). Fetch the model again."
+            ErrorKind.LOCAL_MODEL, f"{path} is damaged ({error}).", "Fetch the model again."
         ) from None
 
 

@@ -26,8 +26,8 @@ def choose_device(device: str) -> str:
     except (RuntimeError, AssertionError, ImportError):
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
-            f'torch cannot use the device "{device}" here. Set device = "auto" for this provider, '
-            "or end the model's name with ,device=auto.",
+            f'torch cannot use the device "{device}" here.',
+            'Set device = "auto" for this provider, or end the model\'s name with ,device=auto.',
         ) from None
     return device
 
@@ -75,7 +75,8 @@ def is_out_of_memory(error: Exception) -> bool:
 def out_of_memory(device: str) -> ModelError:
     return ModelError(
         ErrorKind.LOCAL_MODEL,
-        f"{device} ran out of memory. Close other models' panes, or choose a smaller model.",
+        f"{device} ran out of memory.",
+        "Close other models' panes, or choose a smaller model.",
     )
 
 

@@ -39,8 +39,11 @@ class SentenceEmbedder:
         ids = model.tokenizer([prompt + text for text in texts], verbose=False)["input_ids"]
         longest, most = max(map(len, ids)), model.max_seq_length
         if longest > most and not request.truncate:
-            problem = f"it has {longest:,} tokens, and this model reads {most:,}. Split it."
-            raise ModelError(ErrorKind.CONTEXT_LENGTH, problem)
+            raise ModelError(
+                ErrorKind.CONTEXT_LENGTH,
+                f"it has {longest:,} tokens, and this model reads {most:,}.",
+                "Split it.",
+            )
         rows = model.encode(texts, prompt_name=name, truncate_dim=request.dimensions)
         tokens = sum(min(len(each), most) for each in ids)
         return Embedded([array("f", row.tolist()) for row in rows], tokens, notices)

@@ -80,8 +80,9 @@ class TransformersLoader:
         if not ((folder := source.fetch(emit)) / MODULES).is_file():
             return None
         if self._placement.context:
-            problem = "An embedding model takes no context. Leave it out."
-            raise ModelError(ErrorKind.INVALID_REQUEST, problem)
+            raise ModelError(
+                ErrorKind.INVALID_REQUEST, "An embedding model takes no context.", "Leave it out."
+            )
         require_package("sentence_transformers", "An embedding model")
         source.fetch_modules(folder, emit)
         emit(Progress(Status.LOADING))
@@ -110,8 +111,11 @@ class TransformersLoader:
     def _context(self, config: Mapping[str, Any]) -> int | None:
         own, asked = _context_length(config), self._placement.context
         if own and asked and asked > own:
-            problem = f"This model has positions for only {own:,} tokens. Set a lower context."
-            raise ModelError(ErrorKind.INVALID_REQUEST, problem)
+            raise ModelError(
+                ErrorKind.INVALID_REQUEST,
+                f"This model has positions for only {own:,} tokens.",
+                "Set a lower context.",
+            )
         return asked or own
 
     def _fetch(self, emit: OnEvent) -> Checkpoint:
@@ -122,7 +126,8 @@ class TransformersLoader:
         if is_adapter(base := source.fetch(emit)):
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
-                f"This adapter's base, {source.name}, is itself an adapter. Merge that one into "
+                f"This adapter's base, {source.name}, is itself an adapter.",
+                "Merge that one into "
                 "its own base with merge_and_unload, and name the result as this one's base.",
             )
         return Checkpoint(base, folder)

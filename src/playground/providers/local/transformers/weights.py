@@ -99,7 +99,8 @@ def _load_whole(
     raise ModelError(
         ErrorKind.LOCAL_MODEL,
         "The checkpoint lacks weights that generating needs, such as "
-        f"{min(report['missing_keys'])}. Choose a model that was trained to write text.",
+        f"{min(report['missing_keys'])}.",
+        "Choose a model that was trained to write text.",
     )
 
 
@@ -137,7 +138,8 @@ def _load_tokenizer(checkpoint: Checkpoint, config: Any, trust: bool) -> Any:
     if tokenizer is None or not _has_vocabulary(tokenizer):
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
-            f"{folder} has no tokenizer. Save the model's there, with tokenizer.save_pretrained.",
+            f"{folder} has no tokenizer.",
+            "Save the model's there, with tokenizer.save_pretrained.",
         )
     if tokenizer.chat_template is None:
         tokenizer.chat_template = checkpoint.chat_template() or None
@@ -156,7 +158,7 @@ def _model_classes(config: Any, whole_wrapper: bool) -> list[Any]:
     if architecture.endswith("ForMaskedLM"):
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
-            f"This is a {architecture}, which fills gaps and cannot write. "
+            f"This is a {architecture}, which fills gaps and cannot write.",
             "Choose a causal or an encoder-decoder model.",
         )
     if config.is_encoder_decoder:
@@ -170,7 +172,7 @@ def _model_classes(config: Any, whole_wrapper: bool) -> list[Any]:
         return [named]
     raise ModelError(
         ErrorKind.LOCAL_MODEL,
-        f'transformers has no class that writes text with a "{config.model_type}" model. '
+        f'transformers has no class that writes text with a "{config.model_type}" model.',
         "Choose a causal or an encoder-decoder model.",
     )
 
@@ -200,7 +202,8 @@ def _quantisation(config: Any) -> str:
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
             f"This checkpoint is quantised by {method or 'an unnamed method'}, which transformers "
-            "cannot read. Choose the original model, or a GGUF of it with the llama provider.",
+            "cannot read.",
+            "Choose the original model, or a GGUF of it with the llama provider.",
         )
     return str(method)
 
@@ -222,22 +225,20 @@ def _placing(size: int, device: str, quantised: bool) -> dict[str, Any]:
 def explain_load_failure(error: Exception) -> ModelError:
     text = str(error).strip()
     if "trust_remote_code" in text:
-        message = (
-            "This model needs to run Python code of its own. If you trust its author, set "
-            "trust_remote_code = true for its provider in the config."
+        cause = "This model needs to run Python code of its own."
+        hint = (
+            "If you trust its author, set trust_remote_code = true for its provider in the config."
         )
     elif unknown := re.search(r"model type `(\S+)` but Transformers does not recognize", text):
         version = importlib.metadata.version("transformers")
-        message = (
-            f'transformers {version} does not know the architecture "{unknown[1]}". '
-            f"A later one may:\n{package_command([f'transformers>{version}'])}"
-        )
+        cause = f'transformers {version} does not know the architecture "{unknown[1]}".'
+        hint = f"A later one may:\n{package_command([f'transformers>{version}'])}"
     else:
         reason = text.partition("\n")[0].rstrip(".") or type(error).__name__
-        message = f"transformers could not load this model: {reason}."
+        cause, hint = f"transformers could not load this model: {reason}.", ""
         if package := _wanted_package(error):
-            message += f" Install {package}, then run again:\n{package_command([package])}"
-    return ModelError(ErrorKind.LOCAL_MODEL, message)
+            hint = f"Install {package}, then run again:\n{package_command([package])}"
+    return ModelError(ErrorKind.LOCAL_MODEL, cause, hint)
 
 
 def _wanted_package(error: Exception) -> str | None:

@@ -25,7 +25,7 @@ from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import server_error
 from playground.providers.remote.profile import ModelProfile
 from playground.providers.remote.transport import DONE
-from playground.wire.chat.messages import chat_message, chat_tool
+from playground.wire.chat_messages import chat_message, chat_tool
 from playground.wire.chunks import Chunk, Text, finish_chunks, part_delta, usage_of
 from playground.wire.json_text import merge
 from playground.wire.logprobs import Entry, encode, entry, joint_logprob

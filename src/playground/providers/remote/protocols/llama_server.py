@@ -32,10 +32,7 @@ _IMAGES_NOT_SHOWN = (
     "so the count is too low and there are no probabilities."
 )
 _SCHEMA_BARS_CALLS = "llama-server holds the whole reply to the schema, so no tool can be called."
-_CANNOT_CONTINUE = (
-    "This llama-server, or its template, cannot continue from inside reasoning. A newer build may, "
-    "and a local model can."
-)
+_CANNOT_CONTINUE = "This llama-server, or its template, cannot continue from inside reasoning."
 
 _DEPTH = 200
 _NO_RIVAL = math.log(1000)
@@ -57,7 +54,7 @@ class LlamaServer(KnownServer):
             body["dry_penalty_last_n"] = self.context_length or _USUAL_CONTEXT
         if request.tools and request.schema and request.tool_choice != "none":
             if not request.logged:  # a logged request is sent unchanged, for debugging
-                raise refusal(f"{_SCHEMA_BARS_CALLS} Leave out the schema or the tools.")
+                raise refusal(_SCHEMA_BARS_CALLS, "Leave out the schema or the tools.")
             yield Notice(_SCHEMA_BARS_CALLS)
         if begun := request.continuation:  # any but one inside reasoning has become a prefill
             body = await self._continuing_reasoning(begun.kept + begun.forced, body)
@@ -108,8 +105,10 @@ class LlamaServer(KnownServer):
             raise ModelError(
                 ErrorKind.CONTEXT_LENGTH,
                 f"The prompt and the reply have {read + written:,} tokens, and the context holds "
-                f"{most:,}, so llama-server dropped the prompt's start as it wrote. Start it with "
-                "a larger --ctx-size or without --context-shift, or allow this with --truncate.",
+                f"{most:,}, so llama-server dropped the prompt's start as it wrote.",
+                "To keep it all, start the server with a larger --ctx-size or without "
+                "--context-shift.",
+                can_truncate=True,
             )
 
     async def _finish(
@@ -140,7 +139,7 @@ class LlamaServer(KnownServer):
         begun = {"role": "assistant", "content": "", _THOUGHT: reasoning}
         body = {**body, "messages": [*body["messages"], begun]}
         if not (await self._prompt(body)).endswith(reasoning):
-            raise refusal(_CANNOT_CONTINUE)
+            raise refusal(_CANNOT_CONTINUE, "A newer build may, and a local model can.")
         return body
 
     async def _prompt(self, body: Mapping[str, Any]) -> str:

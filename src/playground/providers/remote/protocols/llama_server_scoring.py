@@ -18,19 +18,16 @@ from playground.providers.remote.protocols.openai_scoring import (
     prompt_before_answer,
     scored_pieces,
 )
-from playground.providers.tokens import NO_CONTEXT, Detokenizer, is_whole_text, piece_text
+from playground.providers.tokens import NO_CONTEXT, Detokenizer, is_whole_text
 from playground.providers.windows import windows, windows_notice
-from playground.wire.logprobs import joint_logprob
+from playground.wire.logprobs import joint_logprob, piece_text
 
 # Enough to outweigh any logit. It is not capped at 100, as OpenAI's is.
 _FORCING_BIAS = 1000
 # The longer list is about 10 MB, near the most that one answer may be.
 _SEARCH_DEPTHS = (2000, 100_000)
 _UNREPORTED = "llama-server gave no probability for part of this character."
-_NO_TOTAL = (
-    "llama-server did not report a very unlikely token, so this text has no score there. The same "
-    "model can be scored on this machine."
-)
+_NO_TOTAL = "llama-server did not report a very unlikely token, so this text has no score there."
 
 
 async def score_text(
@@ -46,8 +43,10 @@ async def score_text(
         yield Usage(len(ids))
         scorer = ForcingScorer(server, request.params.get("top_n", 1), on_send)
         async for event in scorer.score(ids, pieces):
-            if isinstance(event, Token) and event.note == _UNREPORTED:
-                raise ModelError(ErrorKind.SERVER, _NO_TOTAL)
+            if scorer.missed_a_token:
+                raise ModelError(
+                    ErrorKind.SERVER, _NO_TOTAL, "The same model can be scored on this machine."
+                )
             yield event
     yield Usage(len(ids), len(pieces))
     yield Finish(None)
@@ -58,6 +57,8 @@ class ForcingScorer:
         self._server = server
         self._top_n = top_n
         self._on_send = on_send
+        self.missed_a_token = False
+        """Whether the server has failed to report the probability of a token."""
 
     async def score(
         self, prompt: list[int], pieces: Sequence[Piece]
@@ -83,6 +84,7 @@ class ForcingScorer:
                     measured = await self._measure(before, ids[at], ids[at], self._top_n)
                 else:
                     measured = await self._search(before, ids[at], letter)
+                self.missed_a_token |= measured.logprob is None
                 for token in detokenizer.push(data, measured):
                     yield token
         for token in detokenizer.flush():

@@ -7,7 +7,7 @@ from typing import Any
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ErrorKind
 from playground.core.events import Notice, OnEvent
-from playground.core.request import HOW_TO_TRUNCATE, Api, Request
+from playground.core.request import Api, Request
 from playground.core.request_record import OnSend
 from playground.providers.remote.adapter import (
     Listing,
@@ -43,8 +43,9 @@ class OllamaAdapter(RemoteAdapter):
     def apis(self, profile: ModelProfile) -> frozenset[Api]:
         return frozenset({Api.OLLAMA})
 
-    def too_long_cure(self, request: Request) -> str:
-        return f"The prompt does not fit. {HOW_TO_TRUNCATE} {_RAISE_THE_CONTEXT}"
+    def explain_too_long(self, error: ServerError, request: Request) -> None:
+        error.cause += " The prompt does not fit."
+        error.advise(_RAISE_THE_CONTEXT)
 
     async def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend

@@ -113,7 +113,7 @@ class OpenAICompatibleAdapter(RemoteAdapter):
             yield await self.capabilities(request.model)
             profile = self._profile(request.model)
             if request.tools and not (profile.tools or request.logged):
-                raise refusal(NO_TOOLS)
+                raise refusal(*NO_TOOLS)
             yield Progress(Status.WAITING)  # so that loading is not timed
         if server := self._server(request.model):
             request, notices = await server.with_bias_by_id(request)

@@ -8,7 +8,7 @@ from typing import Any
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Finish, Notice, Progress, Status, Token
 from playground.core.markers import KNOWN_MARKERS
-from playground.core.request import HOW_TO_TRUNCATE, Mode, ScoreRequest
+from playground.core.request import Mode, ScoreRequest
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
 from playground.providers.chat_answer import ANSWER
@@ -21,8 +21,8 @@ from playground.providers.remote.protocols.known_server import KnownServer, Piec
 from playground.providers.remote.transport import Transport
 from playground.providers.tokens import NO_CONTEXT, RESPELT
 from playground.providers.windows import windows_notice
-from playground.wire.chat.messages import chat_messages, tool_fields
 from playground.wire.chat.requests import PATHS
+from playground.wire.chat_messages import chat_messages, tool_fields
 from playground.wire.json_text import merge
 from playground.wire.logprobs import Entry, encode, entry, read_logprobs
 from playground.wire.messages import refusal
@@ -155,8 +155,7 @@ class Scorer:
 
     def _cannot(self, why: str, cure: str) -> ModelError:
         provider = self._transport.endpoint.provider
-        message = f"{provider} {why}. {cure}The same model can be scored on this machine."
-        return refusal(message)
+        return refusal(f"{provider} {why}.", f"{cure}The same model can be scored on this machine.")
 
 
 def read_prompt_logprobs(answer: Mapping[str, Any]) -> Iterator[Entry]:
@@ -241,6 +240,7 @@ async def scored_pieces(
         raise ModelError(
             ErrorKind.CONTEXT_LENGTH,
             f"The prompt and the text have {length:,} tokens, and this server scores at most "
-            f"{most - 1:,}. {HOW_TO_TRUNCATE}",
+            f"{most - 1:,}.",
+            can_truncate=True,
         )
     return before, pieces, [] if spelt.strip() == text.strip() else [Notice(RESPELT)]

@@ -66,7 +66,7 @@ class TGIAdapter(RemoteAdapter):
         if profile.template:
             yield Notice(f"The server's own template was used: {_NEEDS_MESSAGES}.")
         if request.tools and request.schema:
-            raise refusal("TGI takes tools or a schema, but not both. Leave one out.")
+            raise refusal("TGI takes tools or a schema, but not both.", "Leave one out.")
         params = {n: v for n, v in request.params.items() if n in _TAKEN_WITH_MESSAGES}
         params = {name: value for name, value in params.items() if _OFF.get(name) != value}
         asked = replace(request, params=cast(Params, params), schema=None)
