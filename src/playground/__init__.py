@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from playground.api.client import AsyncClient, Client
     from playground.api.evaluation import Evaluation
     from playground.api.reply import Part, Reply
+    from playground.api.results import Diff, Embeddings, Explanation
     from playground.api.stream import AsyncStream, Stream
-    from playground.api.study_results import Diff, Embeddings, Explanation
     from playground.core.errors import ModelError, UsageError
     from playground.core.events import Alternative, Token
 
@@ -36,10 +36,10 @@ _MODULES = {
     "AsyncClient": "api.client",
     "AsyncStream": "api.stream",
     "Client": "api.client",
-    "Diff": "api.study_results",
-    "Embeddings": "api.study_results",
+    "Diff": "api.results",
+    "Embeddings": "api.results",
     "Evaluation": "api.evaluation",
-    "Explanation": "api.study_results",
+    "Explanation": "api.results",
     "ModelError": "core.errors",
     "Part": "api.reply",
     "Reply": "api.reply",

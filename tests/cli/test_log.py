@@ -6,7 +6,7 @@ import stat
 import pytest
 
 import playground
-from playground.cli.main import COMMANDS
+from playground.cli.main import commands
 from tests.cli.test_run import run
 from tests.support.server import Answer, json_answer
 
@@ -42,7 +42,7 @@ def test_the_log_has_requests_retries_workers_and_tracebacks_but_no_key(server, 
     assert stat.S_IMODE((home / "debug.log").stat().st_mode) == 0o600
 
 
-@pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)])
+@pytest.mark.parametrize("command", [[], *([name] for name in commands())])
 def test_every_command_logs_the_traceback_behind_bad_usage(command, home):
     (home / "debug.log").write_text("earlier\n")
     flags = ["--no-such-flag", "--api-key=sk-mistaken", "--log", "debug.log"]

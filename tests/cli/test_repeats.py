@@ -1,11 +1,10 @@
 """An option applies to the model before it, or to all, or is refused. None is dropped."""
 
 import argparse
-import importlib
 
 import pytest
 
-from playground.cli.main import COMMANDS, main
+from playground.cli.main import command_function, commands, main
 from playground.cli.options import apply_settings, build_workbench
 from playground.cli.run import build_parser
 from playground.config.loading import load_config
@@ -31,7 +30,7 @@ def panes(home):
     (home / "c.toml").write_text(CONFIG)
 
     def settings(line):
-        arguments, config = build_parser().parse_args(line.split()), load_config(home / "c.toml")
+        arguments, config = build_parser().read(line.split()), load_config(home / "c.toml")
         workbench = build_workbench(arguments, config)
         apply_settings(arguments, config, workbench)
         texts = {"system": workbench.system_for, "prefill": workbench.prefill_for}
@@ -100,9 +99,9 @@ def test_what_would_be_dropped_or_misread_is_refused(panes, line, words):
         panes(line)
 
 
-@pytest.mark.parametrize("command", ["app", *COMMANDS])
+@pytest.mark.parametrize("command", ["app", *commands()])
 def test_no_option_keeps_only_its_last_value(command):
-    parser = importlib.import_module(f"playground.cli.{command}").build_parser()
+    parser = command_function(command, "build_parser")()
     assert [a.dest for a in parser._actions if type(a) is argparse._StoreAction] == []
 
 

@@ -48,7 +48,7 @@ async def test_each_deleted_word_is_gone_and_every_other_is_still_found(bench, h
     for number, (prompt, answer, name) in words.items():
         say(workbench, f"{prompt} " * dice.choice([1, 40, 900]), answer)
         await recorder.rename(number, name)
-        workbench.start_afresh()
+        workbench.start_new_chat()
     await recorder.save()
     for number in dice.sample(sorted(words), 30):
         assert all(on_disk(word) and titles(word) for word in words[number])
@@ -82,7 +82,7 @@ async def test_a_saved_session_lets_go_of_what_is_deleted(bench, history, is_ope
     workbench.system, recorder.draft = "archaeopteryx", lambda: "quetzalcoatlus"
     await ask(workbench, "quetzalcoatlus")
     if not is_open:
-        workbench.start_afresh()
+        workbench.start_new_chat()
     await recorder.aclose()
     history.delete(1)
     assert (on_disk("archaeopteryx"), on_disk("quetzalcoatlus")) == (False, False)

@@ -82,7 +82,7 @@ async def test_search_takes_word_starts_across_turns_and_any_script(bench):
     recorder = recording(workbench)
     say(workbench, "Café menu", "Soup of the day")
     say(workbench, "Pudding?", "東京の天気")
-    workbench.start_afresh()
+    workbench.start_new_chat()
     say(workbench, "Other", "soup_spoon NOT here")
     await recorder.aclose()
     assert titles("sou") == ["Other", "Café menu"]
@@ -116,7 +116,7 @@ async def test_one_damaged_reply_does_not_stop_a_search(bench):
     workbench = bench("lab:m")
     recorder = recording(workbench)
     say(workbench, "Broken", "soup")
-    workbench.start_afresh()
+    workbench.start_new_chat()
     say(workbench, "Whole", "soup")
     await recorder.aclose()
     with closing(sqlite3.connect(history_path())) as db, db:
@@ -219,7 +219,7 @@ async def test_a_full_disk_warns_once_and_nothing_is_lost_when_there_is_room_aga
     try:
         say(workbench, "Second", "long " * 2**18)
         await recorder.save()
-        workbench.start_afresh()
+        workbench.start_new_chat()
         say(workbench, "Third", "c")
         await recorder.save()
     finally:
@@ -297,7 +297,7 @@ async def test_a_message_goes_with_the_last_run_that_holds_it(bench):
     recorder = recording(workbench)
     for answer in ("first", "second"):
         say(workbench, "Shared secret", answer)
-        workbench.start_afresh()
+        workbench.start_new_chat()
     await recorder.delete(1)
     assert [reply.request.messages for reply in load(2).replies()] == [
         (Message.of("user", "Shared secret"),)

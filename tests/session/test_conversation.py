@@ -40,7 +40,7 @@ async def test_each_pane_has_its_own_history_and_system_prompt(talk, server):
     await say(talk, "one", "two")
     assert sent(server, "a") == ["Shared", "one", "a1 and so", "two"]
     assert sent(server, "b") == ["Own", "one", "b1 and so", "two"]
-    talk.start_afresh()
+    talk.start_new_chat()
     await say(talk, "three")
     assert sent(server, "a") == ["Shared", "three"]
 

@@ -3,35 +3,38 @@
 import asyncio
 import os
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
-from playground.api.eval_options import Data, EvalOptions
-from playground.api.options import Options, check_names, to_generate, to_score
-from playground.api.prompts import Prompt
-from playground.api.reply import Reply
-from playground.api.runner import Job, Runner
-from playground.api.stream import AsyncStream, Stream
-from playground.api.study_options import (
+from playground.api.options import (
+    Data,
     DiffOptions,
     EmbedOptions,
+    EvalOptions,
+    Options,
     Unit,
-    to_compare,
+    check_names,
     to_embed,
-    to_explain,
+    to_generate,
+    to_score,
 )
+from playground.api.prompts import Prompt
+from playground.api.reply import Reply
+from playground.api.runner import PendingReply, Runner
+from playground.api.stream import AsyncStream, Stream
 from playground.client.repeated_sampling import check_samples
 from playground.config.loading import load_config
 from playground.core.errors import UsageError
 from playground.core.request import ModelRef
+from playground.runs.options import check_name
 
 if TYPE_CHECKING:
-    from playground.api.eval_call import EvalCall
+    from playground.api.driver import Running
     from playground.api.evaluation import Evaluation
-    from playground.api.study_results import Diff, Embeddings, Explanation
+    from playground.api.results import Diff, Embeddings, Explanation
 
 Result = TypeVar("Result")
 
@@ -53,7 +56,7 @@ class _BaseClient:
         """
         path = None if config is None else Path(config)
         self._runner = Runner(load_config(path), history, sequential)
-        self._evals: list[EvalCall] = []
+        self._evals: list[Running] = []
         weakref.finalize(self, self._runner.close)  # when it is dropped, or else at exit
 
     @property
@@ -61,81 +64,48 @@ class _BaseClient:
         """What came of the latest `eval`, even if it was interrupted, cancelled or raised."""
         return next(filter(None, (call.outcome() for call in reversed(self._evals))), None)
 
-    def _generate(self, model: str, prompt: Prompt, options: Options) -> Job:
-        runner = self._runner
-        return runner.start(
-            to_generate(self._resolve(model, options), prompt, options, runner.config)
-        )
+    def _generate(self, model: str, prompt: Prompt, options: Options) -> PendingReply:
+        reply = to_generate(self._resolve(model, options), prompt, options, self._runner.config)
+        return self._runner.start(reply, options.get("name") or "")
 
-    def _score(self, model: str, text: str, prompt: Prompt, options: Options) -> Job:
-        runner = self._runner
-        return runner.start(
-            to_score(self._resolve(model, options), text, prompt, options, runner.config)
-        )
-
-    def _eval(
-        self, model: str | Sequence[str], data: Data | None, options: EvalOptions
-    ) -> "EvalCall":
-        from playground.api.eval_call import EvalCall
-
-        check_names(options, EvalOptions)
-        names = [model] if isinstance(model, str) else model
-        models = [self._resolve(name, options, EvalOptions) for name in names]
-        call = EvalCall(self._runner, models, data, options)
-        self._evals = [*(each for each in self._evals if each.is_running), call]
-        return call
+    def _score(self, model: str, text: str, prompt: Prompt, options: Options) -> PendingReply:
+        reply = to_score(self._resolve(model, options), text, prompt, options, self._runner.config)
+        return self._runner.start(reply, options.get("name") or "")
 
     def _sample(self, model: str, prompt: Prompt, count: int, options: Options) -> Future[Reply]:
-        from playground.api.studies import sample
+        runner, name = self._runner, options.get("name") or ""
+        reply = to_generate(self._resolve(model, options), prompt, options, runner.config)
+        return runner.submit(partial(runner.sample, reply, check_samples(count), name))
 
-        reply = to_generate(self._resolve(model, options), prompt, options, self._runner.config)
-        return self._runner.submit(partial(sample, self._runner, reply, check_samples(count)))
+    def _start(
+        self, command: str, model: str | Sequence[str], given: object, options: Mapping[str, object]
+    ) -> "Running":
+        from playground.api.driver import Running
 
-    def _why(
-        self,
-        model: str,
-        prompt: Prompt,
-        reply: str | Reply | None,
-        by: Unit,
-        exhaustive: bool,
-        options: Options,
-    ) -> "Future[Explanation]":
-        from playground.api.studies import explain
-
-        scorer = self._resolve(model, options)
-        subject = to_explain(scorer, reply, prompt, options, self._runner.config)
-        return self._runner.submit(partial(explain, self._runner, scorer, subject, by, exhaustive))
-
-    def _diff(
-        self, reference: str, model: str | Sequence[str], text: str, options: DiffOptions
-    ) -> "Future[Diff]":
-        from playground.api.studies import compare
-
-        check_names(options, DiffOptions)
-        names = [reference, *([model] if isinstance(model, str) else model)]
-        models, request = [self._resolve(name, {}) for name in names], to_compare(text, options)
-        return self._runner.submit(
-            partial(compare, self._runner, models, request, options.get("window"))
-        )
+        running = Running(self._runner, command, _listed(model), given, {**options})
+        if command == "eval":
+            self._evals = [*(each for each in self._evals if each.is_running), running]
+        return running
 
     def _embed(
         self, model: str, texts: str | Iterable[str], options: EmbedOptions
     ) -> "Future[Embeddings]":
-        from playground.api.studies import embed
+        from playground.api.results import Embeddings
+        from playground.client.embedding import Embedder
 
-        check_names(options, EmbedOptions)
-        placed = self._resolve(
-            model, Options(device=options.get("device"), dtype=options.get("dtype"))
-        )
-        return self._runner.submit(partial(embed, self._runner, placed, to_embed(texts, options)))
+        check_names(options, EmbedOptions.__annotations__)
+        runner = self._runner
+        placed, request = runner.resolve(model, options), to_embed(texts, options)
 
-    def _resolve(self, model: str, options: Options, kind: type = Options) -> ModelRef:
-        check_names(options, kind)
-        if not isinstance(model, str):
-            raise TypeError(f'A model is named by text, such as "demo:trigram", not by {model!r}.')
-        registry = self._runner.client.registry
-        placement = {"device": options.get("device"), "dtype": options.get("dtype")}
-        return registry.placed(registry.resolve(model), **{k: v for k, v in placement.items() if v})
+        async def embed() -> Embeddings:
+            return Embeddings(placed, await Embedder(runner.client, placed, request).run())
+
+        return runner.submit(embed)
+
+    def _resolve(self, model: str, options: Options) -> ModelRef:
+        check_names(options, Options.__annotations__)
+        check_name(options.get("name"), saves=self._runner.history is not None)
+        return self._runner.resolve(model, options)
 
 
 class Client(_BaseClient):
@@ -175,7 +145,7 @@ class Client(_BaseClient):
         **options: Unpack[EvalOptions],
     ) -> "Evaluation":
         """Run every row of `data` under each model, with the flags of `playground eval`."""
-        return self._eval(model, data, options).wait()
+        return cast("Evaluation", self._start("eval", model, data, options).wait())
 
     def why(
         self,
@@ -188,7 +158,12 @@ class Client(_BaseClient):
         **options: Unpack[Options],
     ) -> "Explanation":
         """Return how much each source of the prompt raised the logprob of a reply."""
-        return _result(self._why(model, prompt, reply, by, exhaustive, options))
+        return cast(
+            "Explanation",
+            self._start(
+                "why", model, prompt, dict(options, reply=reply, by=by, exhaustive=exhaustive)
+            ).wait(),
+        )
 
     def diff(
         self,
@@ -198,7 +173,13 @@ class Client(_BaseClient):
         **options: Unpack[DiffOptions],
     ) -> "Diff":
         """Return each model's KL divergence from the reference, over the tokens of a text."""
-        return _result(self._diff(reference, model, text, options))
+        return cast("Diff", self._start("diff", [reference, *_listed(model)], text, options).wait())
+
+    def run(
+        self, command: str, model: str | Sequence[str], given: object = "", **options: object
+    ) -> Any:
+        """Run any kind by its command, such as "diff". `given` is its text, rows or prompt."""
+        return self._start(command, model, given, options).wait()
 
     def embed(
         self, model: str, texts: str | Iterable[str], **options: Unpack[EmbedOptions]
@@ -250,7 +231,7 @@ class AsyncClient(_BaseClient):
         **options: Unpack[EvalOptions],
     ) -> "Evaluation":
         """Run every row of `data` under each model, with the flags of `playground eval`."""
-        return await self._eval(model, data, options).result()
+        return cast("Evaluation", await self._start("eval", model, data, options).result())
 
     async def why(
         self,
@@ -263,7 +244,12 @@ class AsyncClient(_BaseClient):
         **options: Unpack[Options],
     ) -> "Explanation":
         """Return how much each source of the prompt raised the logprob of a reply."""
-        return await asyncio.wrap_future(self._why(model, prompt, reply, by, exhaustive, options))
+        return cast(
+            "Explanation",
+            await self._start(
+                "why", model, prompt, dict(options, reply=reply, by=by, exhaustive=exhaustive)
+            ).result(),
+        )
 
     async def diff(
         self,
@@ -273,7 +259,15 @@ class AsyncClient(_BaseClient):
         **options: Unpack[DiffOptions],
     ) -> "Diff":
         """Return each model's KL divergence from the reference, over the tokens of a text."""
-        return await asyncio.wrap_future(self._diff(reference, model, text, options))
+        return cast(
+            "Diff", await self._start("diff", [reference, *_listed(model)], text, options).result()
+        )
+
+    async def run(
+        self, command: str, model: str | Sequence[str], given: object = "", **options: object
+    ) -> Any:
+        """Run any kind by its command, such as "diff". `given` is its text, rows or prompt."""
+        return await self._start(command, model, given, options).result()
 
     async def embed(
         self, model: str, texts: str | Iterable[str], **options: Unpack[EmbedOptions]
@@ -292,6 +286,10 @@ class AsyncClient(_BaseClient):
         await self.aclose()
 
 
+def _listed(model: str | Sequence[str]) -> Sequence[str]:
+    return [model] if isinstance(model, str) else model
+
+
 def _result(running: Future[Result]) -> Result:
     try:
         return running.result()
@@ -301,7 +299,7 @@ def _result(running: Future[Result]) -> Result:
         running.cancel()  # after Ctrl+C
 
 
-def _wait(job: Job) -> Reply:
+def _wait(job: PendingReply) -> Reply:
     try:
         job.done.result()
     finally:
@@ -309,7 +307,7 @@ def _wait(job: Job) -> Reply:
     return job.result()
 
 
-async def _await(job: Job) -> Reply:
+async def _await(job: PendingReply) -> Reply:
     try:
         await asyncio.wrap_future(job.done)
     finally:

@@ -13,12 +13,12 @@ from rich.jupyter import JupyterMixin
 from playground.api.reply import Reply
 from playground.core.text import printable
 from playground.reports.formats import write_report
+from playground.runs.eval.job import SetJob
 from playground.runs.eval.record import Cell
 from playground.runs.eval.reports.records import SetReport, result_records, summary_record
 from playground.runs.eval.reports.text import format_range
 from playground.runs.eval.runner import format_halt
-from playground.runs.eval.set_run import SetRun
-from playground.runs.eval.summary import VariantSummary, summarise
+from playground.runs.eval.summary import VariantSummary
 
 if TYPE_CHECKING:
     from rich.console import Group
@@ -27,11 +27,10 @@ if TYPE_CHECKING:
 class Evaluation(JupyterMixin):
     """A prompt set that has been run. Its rows stay on disk until they are asked for."""
 
-    def __init__(self, run: SetRun, fail_under: float | None) -> None:
-        self._run, self._summary = run, summarise(run)
-        self._fail_under = fail_under
+    def __init__(self, job: SetJob) -> None:
+        self._run, self._summary, self._fail_under = job.set_run, job.summary, job.threshold
         self._using = threading.Lock()
-        weakref.finalize(self, run.close)
+        weakref.finalize(self, job.close)
 
     @property
     def id(self) -> int | None:

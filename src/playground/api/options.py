@@ -1,14 +1,16 @@
-"""From the keyword arguments of a call, which are named like the flags of `run`, to a request."""
+"""The keyword arguments of each call, which are named like its flags, and their requests."""
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypedDict
 
+from playground.api import reply as public
 from playground.api.prompts import Prompt, read_prompt
 from playground.config.loading import Config
+from playground.core.embedding import EmbeddingRequest
 from playground.core.errors import UsageError, suggest
 from playground.core.limits import LONGEST_SCORED, check_length
 from playground.core.messages import Message, TextPart
@@ -16,14 +18,18 @@ from playground.core.params import ParamKeywords
 from playground.core.reply import Reply
 from playground.core.request import AnyRequest, BaseRequest, Mode, ModelRef, ScoreRequest
 from playground.core.settings import Settings
+from playground.core.text import well_formed
 from playground.importers.draft import Draft, DraftMessage
-from playground.importers.reading import looks_like_request, open_requests, read_requests
+from playground.importers.reading import looks_like_request, read_requests
 from playground.importers.request import LoggedRequest, as_request, choose_entry
 from playground.runs.options import OptionReader, read_text
 from playground.wire.images import open_image
 
 Json: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any]
 """A value as JSON would give it, or the path of a file that holds it."""
+Data: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any] | str]
+"""The path of a file of rows, the rows themselves, or a data frame."""
+Unit: TypeAlias = Literal["sentence", "line", "paragraph", "message"]
 
 
 class Options(ParamKeywords, total=False):
@@ -38,12 +44,84 @@ class Options(ParamKeywords, total=False):
     device: str | None
     dtype: str | None
     system_file: str | os.PathLike[str] | None
-    request: Json | None
+    name: str | None
+    request: Json | int | None
     entry: int | None
     tools: Json | None
     tool_choice: str | Mapping[str, Any] | None
     schema: Json | None
     image: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
+
+
+class EvalOptions(Options, total=False):
+    prompt: str | None
+    expect: str | None
+    expect_index: str | None
+    check: Literal["equals", "contains", "regex", "number", "json"] | None
+    exact: bool | None
+    choice: Sequence[str] | None
+    choices: str | None
+    target: str | None
+    repeat: int | None
+    limit: int | None
+    data_format: str | None
+    encoding: str | None
+    sheet: str | None
+    jobs: int | None
+    resume: int | None
+    baseline: int | None
+    fail_under: float | None
+    lineup: str | None
+    sweep: str | Sequence[str] | Mapping[str, Sequence[object]] | None
+
+
+class DiffOptions(TypedDict, total=False):
+    file: str | os.PathLike[str] | None
+    window: int | None
+    prompt: str | None
+    system: str | None
+    name: str | None
+
+
+class EmbedOptions(TypedDict, total=False):
+    dimensions: int | None
+    input_type: str | None
+    truncate: bool
+    device: str | None
+    dtype: str | None
+
+
+def to_embed(texts: str | Iterable[str], options: EmbedOptions) -> EmbeddingRequest:
+    listed = [texts] if isinstance(texts, str) else list(texts)
+    if not all(isinstance(text, str) for text in listed):
+        raise TypeError("texts must be a text, or a list of them.")
+    return EmbeddingRequest(
+        [*map(well_formed, listed)],
+        options.get("dimensions"),
+        options.get("input_type") or "",
+        bool(options.get("truncate")),
+    ).check()
+
+
+def to_explain(
+    model: ModelRef,
+    reply: str | public.Reply | None,
+    prompt: Prompt,
+    options: Options,
+    config: Config,
+) -> Reply:
+    """Return a reply that has ended, or an empty one that is to be written or scored."""
+    if reply is None:
+        return to_generate(model, prompt, options, config)
+    if not isinstance(reply, public.Reply):
+        return to_score(model, reply, prompt, options, config)
+    if prompt or options.keys() - {"device", "dtype", "name"}:
+        raise UsageError(
+            "A Reply brings its own prompt and settings. Leave them out, or give its text."
+        )
+    if (ended := public.as_core(reply)).running:
+        raise UsageError("This reply is still being written. Wait for it, or cancel it.")
+    return ended
 
 
 def to_generate(model: ModelRef, prompt: Prompt, options: Options, config: Config) -> Reply:
@@ -73,10 +151,10 @@ def to_score(model: ModelRef, text: str, prompt: Prompt, options: Options, confi
     return _empty_reply(model, alone, [], options)
 
 
-def check_names(options: Mapping[str, object], kind: type = Options) -> None:
+def check_names(options: Mapping[str, object], known: Collection[str]) -> None:
     for name in options:
-        if name not in kind.__annotations__:
-            raise TypeError(f'There is no option "{name}". {suggest(name, kind.__annotations__)}')
+        if name not in known:
+            raise TypeError(f'There is no option "{name}". {suggest(name, known)}')
 
 
 def _base_request(
@@ -127,10 +205,12 @@ def _read_logged(options: Options) -> LoggedRequest | None:
         if options.get("entry") is not None:
             raise UsageError("entry chooses from the log that request names. Add request.")
         return None
-    if isinstance(request, os.PathLike) or (
+    if isinstance(request, int | os.PathLike) or (
         isinstance(request, str) and not looks_like_request(request)
     ):
-        requests = open_requests(Path(request))
+        from playground.runs.compare.requests import find_requests
+
+        requests = find_requests(request if isinstance(request, int | str) else Path(request))
     else:
         text = request if isinstance(request, str) else json.dumps(request)
         requests = read_requests(text, "the request")

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from playground.core import reply as core
+from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import ModelError
 from playground.core.events import Alternative, Token, Usage
 from playground.core.messages import Message
@@ -238,3 +239,7 @@ def _public_part(part: ReplyPart) -> Part:
     return Part(
         part.kind.value, text, tokens, part.id or None, part.name or None, data, part.problems
     )
+
+
+def as_turn(reply: core.Reply) -> Turn:
+    return Turn(reply, origin=Origin.SCORED if reply.is_score else Origin.ASKED)

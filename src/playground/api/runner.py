@@ -4,24 +4,31 @@ import asyncio
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from playground.api import reply as public
 from playground.api.background import BackgroundLoop
-from playground.api.history import CallHistory
 from playground.client.call import Call
 from playground.client.model_client import ModelClient
+from playground.client.repeated_sampling import draw_samples
 from playground.config.credentials import Credentials
 from playground.config.loading import Config
-from playground.core.conversation_tree import Origin, Turn
+from playground.core.comparison import comparison_of
+from playground.core.conversation_tree import Turn
 from playground.core.errors import UsageError
 from playground.core.events import Event, Status, Token
 from playground.core.reply import Reply
+from playground.core.request import ModelRef
+from playground.core.samples import Samples
 from playground.core.token_list import TokenList
+from playground.history.entries import History, history_path
 from playground.providers.registry import Registry
+from playground.runs.saving import HistoryWriter, save_comparison
 
 Result = TypeVar("Result")
 _CLOSED = "This client is closed, or was made in another process. Make a new one."
@@ -34,18 +41,18 @@ class Runner:
         self.config = config
         self.client = ModelClient(Registry(config.providers, Credentials()))
         self.client.limiter.sequential = sequential
-        self.history = CallHistory() if history else None
+        self.history = HistoryWriter(History(history_path())) if history else None
         self.loop = BackgroundLoop("playground")
         self.closed = False
-        self.jobs: set[Job] = set()
+        self.jobs: set[PendingReply] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closing = threading.Lock()
 
-    def start(self, reply: Reply) -> "Job":
+    def start(self, reply: Reply, name: str) -> "PendingReply":
         with self._closing:  # so that no job reaches the loop after it has stopped
             if self.closed or not self.loop.running:
                 raise UsageError(_CLOSED)
-            return Job(self, reply)
+            return PendingReply(self, reply, name)
 
     def submit(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Future[Result]:
         """Start work that makes many requests. Closing the client cancels it."""
@@ -59,6 +66,35 @@ class Runner:
             if self.closed or not self.loop.running:
                 raise UsageError(_CLOSED)
             return self.loop.submit(tracked())
+
+    def resolve(self, model: str, options: Mapping[str, Any]) -> ModelRef:
+        if not isinstance(model, str):
+            raise TypeError(f'A model is named by text, such as "demo:trigram", not by {model!r}.')
+        registry = self.client.registry
+        placement = {key: options[key] for key in ("device", "dtype") if options.get(key)}
+        return registry.placed(registry.resolve(model), **placement)
+
+    async def finish(self, reply: Reply) -> None:
+        """Send a reply's request and wait for its end. A failure is raised with what had come."""
+        shown = public.Reply(await self.client.start(reply).wait())
+        if error := shown.error:
+            error.reply = shown
+            raise error
+
+    async def sample(self, reply: Reply, count: int, name: str) -> public.Reply:
+        await self.finish(reply)
+        await draw_samples(self.client, reply, count, samples := Samples())
+        if warning := await self.save(Turn(reply, samples=samples), name):
+            warnings.warn(warning, RuntimeWarning, stacklevel=1)
+        return public.Reply(reply, samples)
+
+    async def save(self, turn: Turn, name: str) -> str:
+        """Save a turn as a comparison with one pane, and return any warning for the caller."""
+        said: list[str] = []
+        if self.history:
+            write = partial(save_comparison, replace(comparison_of([turn]), name=name))
+            await asyncio.shield(self.history.save("reply", said.append, write))
+        return " ".join(said)
 
     def close(self) -> None:
         """Cancel every call and end every worker, and return once that is done."""
@@ -79,10 +115,10 @@ class Runner:
             await self.history.aclose()
 
 
-class Job:
+class PendingReply:
     """One call, which any thread may read from, wait for or cancel."""
 
-    def __init__(self, runner: Runner, reply: Reply) -> None:
+    def __init__(self, runner: Runner, reply: Reply, name: str) -> None:
         self.reply = public.Reply(reply)
         self.cancelled = False
         """Whether the caller cancelled it, and so expects no more of it."""
@@ -90,7 +126,7 @@ class Job:
         """Set once the reply has ended and is saved."""
         self._ended = threading.Event()
         self._runner = runner
-        self._reply = reply
+        self._reply, self._name = reply, name
         self._call: Call | None = None
         self._waiters: deque[Future[None]] = deque()
         self._warning = ""
@@ -141,9 +177,7 @@ class Job:
                 self._call = runner.client.start(self._reply, self._note_event)
                 await self._call.wait()
                 self._ended.set()
-                if runner.history:
-                    origin = Origin.SCORED if self._reply.is_score else Origin.ASKED
-                    _, self._warning = await runner.history.save(Turn(self._reply, origin=origin))
+                self._warning = await runner.save(public.as_turn(self._reply), self._name)
         finally:
             self._reply.cancel()
             self._ended.set()

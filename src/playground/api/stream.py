@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Itera
 from typing import Any, Self
 
 from playground.api.reply import Reply
-from playground.api.runner import Job
+from playground.api.runner import PendingReply
 from playground.core.events import Token
 
 
 class _BaseStream:
-    def __init__(self, job: Job, client: object) -> None:
+    def __init__(self, job: PendingReply, client: object) -> None:
         self._job = job
         self._client = client  # which would close if nothing held it
         self._ready: deque[Token] = deque()

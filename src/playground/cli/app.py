@@ -1,6 +1,5 @@
 """`playground`: the app."""
 
-import argparse
 import gc
 import sys
 from collections.abc import Sequence
@@ -10,13 +9,14 @@ from typing import TYPE_CHECKING
 
 from playground import __version__
 from playground.cli.gc_tuning import collect_rarely
-from playground.cli.main import COMMANDS, FAILED, REQUESTS_SCREEN, print_error
+from playground.cli.main import FAILED, REQUESTS_SCREEN, commands, print_error
 from playground.cli.options import (
     add_shared_options,
     apply_settings,
     build_workbench,
+    saves_history,
 )
-from playground.cli.parser import Parser
+from playground.cli.parser import Flags, Parser
 from playground.core.errors import UsageError
 from playground.core.limits import DEFAULT_PORT
 from playground.core.log import get_logger
@@ -37,7 +37,7 @@ def build_parser() -> Parser:
         prog="playground",
         usage="playground [-m MODEL]... [OPTIONS]\n       playground COMMAND [OPTIONS]",
         description="Ask several models the same thing, and see how sure each was of every token."
-        "\n\ncommands:\n" + "\n".join(f"  {name:9}{what}" for name, what in COMMANDS.items()),
+        "\n\ncommands:\n" + "\n".join(f"  {name:9}{what}" for name, what in commands().items()),
         epilog="examples:\n"
         "  playground                                     two small local models\n"
         "  playground -m openai:gpt-5.4 -m ollama:qwen3:4b\n"
@@ -61,17 +61,13 @@ def build_parser() -> Parser:
 
 def main(argv: Sequence[str]) -> int:
     parser = build_parser()
-    arguments, extra = parser.parse_known_args(argv)
-    if command := next((word for word in extra if word in COMMANDS), None):
-        raise UsageError(f"Options follow the command: playground {command} [OPTIONS].")
-    if extra:
-        parser.error(f"unrecognized arguments: {' '.join(extra)}")
-    if arguments.entry is not None and arguments.request is None:
-        parser.error("--entry chooses from the log that --request names")
-    if arguments.completion:
+    known, extra = parser.parse_known_args(argv)
+    flags = vars(known)
+    _check_flags(parser, flags, extra)
+    if flags["completion"]:
         from playground.cli.completion import completion_script
 
-        print(completion_script(parser, arguments.completion))
+        print(completion_script(parser, flags["completion"]))
         return 0
 
     gc.disable()  # starting makes no garbage, and each collection would look through all of it
@@ -81,24 +77,24 @@ def main(argv: Sequence[str]) -> int:
     from playground.tui.app import PlaygroundApp
     from playground.tui.errors import short_traceback
 
-    config = load_config(arguments.config)
-    workbench = build_workbench(arguments, config)
+    config = load_config(flags["config"])
+    workbench = build_workbench(flags, config)
     app = PlaygroundApp(workbench, config)
-    prompt = read_prompt(arguments.file) if arguments.file else ""
-    requests = [] if arguments.request is None else _logged_requests(arguments)
+    prompt = read_prompt(flags["file"]) if flags["file"] else ""
+    requests = [] if flags["request"] is None else _logged_requests(flags)
     if not sys.stdin.isatty():
         raise UsageError("The app needs a terminal. In a script, use playground run.")
-    recorder, startup = resume(arguments, workbench, config.history and not arguments.no_history)
+    recorder, startup = resume(flags, workbench, saves_history(flags, config))
     if not workbench.panes:
         startup.has_starters = True
         for model in workbench.registry.starters():
             workbench.add(model)
-    startup.apply_flags = apply_settings(arguments, config, workbench)
+    startup.apply_flags = apply_settings(flags, config, workbench)
     if prompt:  # the draft is then one press of ↑ away
         startup.earlier, startup.draft = startup.draft, prompt
-    startup.requests = requests
+    startup.requests, workbench.name = requests, flags["name"] or workbench.name
     app.state.recorder, app.state.startup = recorder, startup
-    _apply_own_flags(arguments, app)
+    _apply_own_flags(flags, app)
     collect_rarely()
     crash = _run(app)
     if crash:
@@ -112,22 +108,33 @@ def main(argv: Sequence[str]) -> int:
     return FAILED if crash else app.return_code or 0
 
 
-def _apply_own_flags(arguments: argparse.Namespace, app: "PlaygroundApp") -> None:
+def _check_flags(parser: Parser, flags: Flags, extra: Sequence[str]) -> None:
+    if command := next((word for word in extra if word in commands()), None):
+        raise UsageError(f"Options follow the command: playground {command} [OPTIONS].")
+    if extra:
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    if flags["entry"] is not None and flags["request"] is None:
+        parser.error("--entry chooses from the log that --request names")
+    if flags["name"] is not None and flags["open"] is not None:
+        parser.error("--name is for a new conversation. To rename an entry, use history --rename")
+
+
+def _apply_own_flags(flags: Flags, app: "PlaygroundApp") -> None:
     state = app.state
-    if arguments.serve is not None:
-        state.startup.port, state.startup.command = arguments.serve, ("calls:show_serving", [])
-    elif arguments.open == REQUESTS_SCREEN:
+    if flags["serve"] is not None:
+        state.startup.port, state.startup.command = flags["serve"], ("calls:show_serving", [])
+    elif flags["open"] == REQUESTS_SCREEN:
         state.startup.command = "calls:show", []
-    if name := arguments.embedding_model or state.config.embedding_model:
+    if name := flags["embedding_model"] or state.config.embedding_model:
         state.embedding_model = str(state.workbench.registry.resolve(name))
 
 
-def _logged_requests(arguments: argparse.Namespace) -> "list[LoggedRequest]":
+def _logged_requests(flags: Flags) -> "list[LoggedRequest]":
     from playground.cli.request_options import logged_requests
     from playground.cli.standard_input import read_keys_from_terminal
 
-    requests = logged_requests(arguments)
-    if arguments.request == "-":
+    requests = logged_requests(flags)
+    if flags["request"] == "-":
         read_keys_from_terminal()
     return requests
 

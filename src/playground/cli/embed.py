@@ -1,6 +1,5 @@
 """`playground embed`: a row of numbers for each text."""
 
-import argparse
 import asyncio
 import json
 import sys
@@ -11,7 +10,7 @@ from pathlib import Path
 from playground.cli.headless import EXIT_STATUSES, until_interrupted
 from playground.cli.main import FAILED, INTERRUPTED, print_error
 from playground.cli.options import add_model_options, build_workbench
-from playground.cli.parser import Parser
+from playground.cli.parser import Flags, Parser
 from playground.cli.standard_input import read_standard_input, warn_if_unread
 from playground.cli.views import ProgressLine
 from playground.client.embedding import Embedder
@@ -46,13 +45,13 @@ def build_parser() -> Parser:
 
 def main(argv: Sequence[str]) -> int:
     parser = build_parser()
-    arguments = parser.parse_intermixed_args(argv)
-    if not arguments.model:
+    flags = parser.read(argv, intermixed=True)
+    if not flags["model"]:
         parser.error("Name a model with -m, such as -m openai:text-embedding-3-small")
-    workbench = build_workbench(arguments, load_config(arguments.config))
-    workbench.limiter.sequential = arguments.sequential
-    options = arguments.dimensions, arguments.input_type, arguments.truncate
-    texts, lines = _texts(arguments)
+    workbench = build_workbench(flags, load_config(flags["config"]))
+    workbench.limiter.sequential = flags["sequential"]
+    options = flags["dimensions"], flags["input_type"], flags["truncate"]
+    texts, lines = _texts(flags)
     outcomes = asyncio.run(_run(workbench, EmbeddingRequest(texts, *options).check()))
     if not outcomes:
         return INTERRUPTED
@@ -67,17 +66,17 @@ def main(argv: Sequence[str]) -> int:
     return FAILED if any(isinstance(outcome, ModelError) for outcome in outcomes) else 0
 
 
-def _texts(arguments: argparse.Namespace) -> tuple[list[str], list[int] | None]:
+def _texts(flags: Flags) -> tuple[list[str], list[int] | None]:
     """Return the texts, and the number of each one's line if they were read as lines."""
-    if arguments.texts and arguments.file:
+    if flags["texts"] and flags["file"]:
         raise UsageError("Give the texts as arguments or with --file, not both.")
-    if arguments.file or arguments.texts not in ([], ["-"]):
+    if flags["file"] or flags["texts"] not in ([], ["-"]):
         warn_if_unread("To embed its lines, give no other text.")
-    if arguments.texts not in ([], ["-"]):
-        return list(arguments.texts), None
-    if not (arguments.file or arguments.texts) and (not sys.stdin or sys.stdin.isatty()):
-        raise UsageError("There is no text. Give some as arguments, with --file, or in a pipe.")
-    lines = (read_prompt(arguments.file) if arguments.file else read_standard_input()).split("\n")
+    if flags["texts"] not in ([], ["-"]):
+        return list(flags["texts"]), None
+    if not (flags["file"] or flags["texts"]) and (not sys.stdin or sys.stdin.isatty()):
+        raise UsageError("There is no text. Give some as flags, with --file, or in a pipe.")
+    lines = (read_prompt(flags["file"]) if flags["file"] else read_standard_input()).split("\n")
     texts = {number: text for number, line in enumerate(lines, 1) if (text := line.strip())}
     if max(texts, default=0) > len(texts):
         print_error('Empty lines were left out. "lines" has the number of each row\'s line.')

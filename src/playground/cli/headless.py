@@ -1,6 +1,5 @@
 """What `run` and `score` share: reading the text, running every pane, and the exit status."""
 
-import argparse
 import asyncio
 import os
 import signal
@@ -13,11 +12,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from playground.cli.history import open_history
 from playground.cli.main import FAILED, INTERRUPTED, print_error
-from playground.cli.options import apply_settings, build_workbench
-from playground.cli.parser import Parser
+from playground.cli.options import apply_settings, build_workbench, saves_history
+from playground.cli.parser import Flags, Parser
 from playground.cli.printers import FORMATS, Printer, make_printer
 from playground.cli.progress import ProgressLog
 from playground.cli.standard_input import read_standard_input, warn_if_unread
+from playground.client.model_client import ModelClient
 from playground.config.files import read_prompt
 from playground.config.loading import Config, load_config
 from playground.core.errors import UsageError
@@ -49,41 +49,50 @@ def add_text_options(parser: Parser, noun: str, formats: Sequence[str] = FORMATS
     add("text", nargs="?", metavar=noun.upper(), help="or --file, or standard input")
     add("--file", type=Path, metavar="FILE", help=f"read the {noun} from this file")
     add("--stdin", action="store_true", help=f"put standard input after the {noun}")
-    add("--format", choices=formats, default="text", help="default: text")
+    if formats:
+        add("--format", choices=formats, default="text", help="default: text")
 
 
 def run_headless(
     parser: Parser,
-    arguments: argparse.Namespace,
+    flags: Flags,
     noun: str,
     start: Callable[[Workbench, str, "Draft | None"], None],
     afterwards: Afterwards | None = None,
-    make_printer: Callable[[str, Workbench, Config], Printer] = make_printer,
 ) -> int:
     """Run every pane. `start` is given the text, and the conversation of any logged request."""
-    if not arguments.model and arguments.lineup is None:
+    if not flags["model"] and flags["lineup"] is None:
         parser.error("Name a model with -m, such as -m demo:trigram")
-    if arguments.entry is not None and arguments.request is None:
-        parser.error("--entry chooses from the log that --request names")
-    config = load_config(arguments.config)
-    workbench = build_workbench(arguments, config)
-    draft = None if arguments.request is None else _open_request(arguments, workbench)
-    apply_settings(arguments, config, workbench)
-    workbench.panes = workbench.enabled
-    if not workbench.panes:
-        raise UsageError("Every pane of this line-up is disabled. Enable one, or add one with -m.")
-    optional = draft or (arguments.image and noun == "prompt")
-    if arguments.text and _names_a_model(arguments.text, workbench):
-        raise UsageError(
-            f'"{arguments.text}" names a model, so put -m before it. To use those very words as '
-            f"the {noun}, pipe them in."
-        )
-    text = read_text(arguments, noun, required=not optional)
-    printer = make_printer(arguments.format, workbench, config)
-    saves = config.history and not arguments.no_history
+    config = load_config(flags["config"])
+    saves = saves_history(flags, config)
+    workbench, text, draft = set_up(parser, flags, noun, config)
+    workbench.name = flags["name"] or ""
+    printer = make_printer(flags["format"], workbench, config)
     recorder = Recorder(workbench, open_history()) if saves else None
     begin = partial(start, workbench, text, draft)
     return asyncio.run(_run(workbench, begin, afterwards, printer, recorder))
+
+
+def set_up(
+    parser: Parser, flags: Flags, noun: str, config: Config, client: ModelClient | None = None
+) -> tuple[Workbench, str, "Draft | None"]:
+    """Return the panes that the flags describe, the text, and any logged conversation."""
+    if flags["entry"] is not None and flags["request"] is None:
+        parser.error("--entry chooses from the log that --request names")
+    workbench = build_workbench(flags, config, client)
+    draft = None if flags["request"] is None else _open_request(flags, workbench)
+    apply_settings(flags, config, workbench)
+    workbench.panes = workbench.enabled
+    if not workbench.panes:
+        raise UsageError("Every pane of this line-up is disabled. Enable one, or add one with -m.")
+    optional = draft or (flags["image"] and noun == "prompt")
+    if flags["text"] and _names_a_model(flags["text"], workbench):
+        raise UsageError(
+            f'"{flags["text"]}" names a model, so put -m before it. To use those very words as '
+            f"the {noun}, pipe them in."
+        )
+    text = read_text(flags, noun, required=not optional)
+    return workbench, text, draft
 
 
 def on_interrupt(stop: Callable[[], object]) -> None:
@@ -100,15 +109,15 @@ async def until_interrupted(work: Coroutine[Any, Any, Result]) -> asyncio.Task[R
     return task
 
 
-def _open_request(arguments: argparse.Namespace, workbench: Workbench) -> "Draft":
+def _open_request(flags: Flags, workbench: Workbench) -> "Draft":
     from playground.cli.request_options import logged_requests
     from playground.importers.draft import Draft
     from playground.importers.request import choose_entry
     from playground.session.drafts import use_settings
 
-    if arguments.request == "-" and (arguments.stdin or arguments.text == "-"):
+    if flags["request"] == "-" and (flags["stdin"] or flags["text"] == "-"):
         raise UsageError("Standard input can give the request or the text, but not both.")
-    request = choose_entry(logged_requests(arguments), None, "--entry N")
+    request = choose_entry(logged_requests(flags), None, "--entry N")
     use_settings(workbench, request)
     return Draft.of_logged(request)
 
@@ -119,40 +128,40 @@ def _names_a_model(text: str, workbench: Workbench) -> bool:
     return bool(looks_like_one) and provider.lower() in workbench.registry.names()
 
 
-def read_text(arguments: argparse.Namespace, noun: str, required: bool) -> str:
-    if arguments.file and arguments.text is not None:
+def read_text(flags: Flags, noun: str, required: bool) -> str:
+    if flags["file"] and flags["text"] is not None:
         raise UsageError(f"Give the {noun} as an argument or with --file, not both.")
     piped = sys.stdin and not sys.stdin.isatty()
-    if arguments.text not in (None, "-") or arguments.file:
-        text = read_prompt(arguments.file) if arguments.file else well_formed(arguments.text)
-        if not arguments.file and Path(text).suffix and os.path.isfile(text):  # noqa: PTH113
+    if flags["text"] not in (None, "-") or flags["file"]:
+        text = read_prompt(flags["file"]) if flags["file"] else well_formed(flags["text"])
+        if not flags["file"] and Path(text).suffix and os.path.isfile(text):  # noqa: PTH113
             raise UsageError(
                 f'"{text}" names a file, so put --file before it. To use the name itself as the '
                 f"{noun}, pipe it in."
             )
-        if arguments.stdin:
+        if flags["stdin"]:
             text = "\n\n".join(filter(None, (text, read_standard_input())))
             check_length(len(text))
-        elif arguments.request != "-":
+        elif flags["request"] != "-":
             warn_if_unread(f"Add --stdin to put it after the {noun}.")
-    elif arguments.text == "-" or arguments.stdin or (piped and arguments.request is None):
+    elif flags["text"] == "-" or flags["stdin"] or (piped and flags["request"] is None):
         text = read_standard_input()
     else:
         text = ""
-        if arguments.request not in (None, "-"):
+        if flags["request"] not in (None, "-"):
             warn_if_unread("Add --stdin to send it after the request's messages.")
     if required and not text.strip():
         raise UsageError(f"There is no {noun}. Give one as an argument, with --file, or in a pipe.")
     return text
 
 
-async def _run(
+async def run_panes(
     workbench: Workbench,
     start: Callable[[], None],
-    afterwards: Afterwards | None,
     printer: Printer,
-    recorder: Recorder | None,
+    afterwards: Afterwards | None = None,
 ) -> int:
+    """Start the panes, print them as they change, and return the exit status."""
     log = ProgressLog(workbench, printer)
     write_failures: list[OSError] = []
 
@@ -173,27 +182,37 @@ async def _run(
 
     statuses = set[Status]()
     workbench.listeners.append(show)
+    on_interrupt(workbench.cancel_all)
+    start()
+    await workbench.wait()
+    if afterwards and all(pane.status is not Status.CANCELLED for pane in workbench.panes):
+        more = await until_interrupted(afterwards(workbench, report))
+        if more.cancelled() or more.result():
+            statuses.add(Status.CANCELLED if more.cancelled() else Status.FAILED)
+        log.clear_ticker()
+    if write_failures:
+        raise write_failures[0]
+    statuses |= {pane.status for pane in workbench.panes}
+    if Status.CANCELLED in statuses:
+        return INTERRUPTED
+    return FAILED if Status.FAILED in statuses else 0
+
+
+async def _run(
+    workbench: Workbench,
+    start: Callable[[], None],
+    afterwards: Afterwards | None,
+    printer: Printer,
+    recorder: Recorder | None,
+) -> int:
     if recorder:
         recorder.warn = print_error
-    on_interrupt(workbench.cancel_all)
     try:
-        start()
-        await workbench.wait()
-        if afterwards and all(pane.status is not Status.CANCELLED for pane in workbench.panes):
-            more = await until_interrupted(afterwards(workbench, report))
-            if more.cancelled() or more.result():
-                statuses.add(Status.CANCELLED if more.cancelled() else Status.FAILED)
-            log.clear_ticker()
+        status = await run_panes(workbench, start, printer, afterwards)
     finally:
         await workbench.aclose()
         if recorder:
             on_interrupt(recorder.stop_waiting)
             await recorder.aclose()
-        if write_failures:
-            raise write_failures[0]
-        if any(pane.reply for pane in workbench.panes):  # or else it could not start
-            printer.finish(recorder.number if recorder else None)
-    statuses |= {pane.status for pane in workbench.panes}
-    if Status.CANCELLED in statuses:
-        return INTERRUPTED
-    return FAILED if Status.FAILED in statuses else 0
+    printer.finish(recorder.number if recorder else None)
+    return status

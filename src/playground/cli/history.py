@@ -4,15 +4,13 @@ import json
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
 
 from playground.cli.main import print_error
 from playground.cli.parser import Parser
 from playground.core.errors import UsageError
 from playground.core.text import excerpt, one_line, well_formed
-from playground.history.database import Database
 from playground.history.entries import FOLDED_KIND, Entry, History, history_path
 from playground.reports.quantities import format_count
 from playground.runs import DEFAULT_KIND, KINDS, list_runs
@@ -61,17 +59,6 @@ def saved_history() -> Iterator[History]:
     history = open_history()
     with closing(history.database):
         yield history
-
-
-def save_patiently(save: Callable[[Database], int]) -> int:
-    """Add an entry, waiting a while for a lock or for room. Ctrl+C raises as a failure does."""
-    from playground.history.patience import wait_out_blocking
-
-    with saved_history() as history:
-        try:
-            return wait_out_blocking(partial(save, history.database), print_error)
-        except KeyboardInterrupt:
-            raise UsageError("The wait for history was interrupted.") from None
 
 
 def main(argv: Sequence[str]) -> int:

@@ -1,24 +1,26 @@
 """Picks the command, and turns errors into exit statuses."""
 
-import importlib
 import io
 import os
+import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from playground.cli.parser import Parser
 from playground.core.errors import UsageError, suggest
 from playground.core.log import get_logger
 from playground.core.text import printable
+from playground.runs import job_commands
 
-COMMANDS = {
+_STREAMING = {
     "run": "print the replies to one prompt, with no interface",
     "score": "print how likely each model finds a given text",
-    "eval": "run every row of a file under each model, and judge the answers",
-    "why": "measure how much each part of a prompt caused the reply",
-    "diff": "measure where a quantisation or a fine-tune parts from its original",
+}
+_OTHERS = {
     "serve": "answer any OpenAI client, and keep its calls to inspect",
     "embed": "print the embedding of each text",
     "history": "list and search saved comparisons, sets, diffs and calls",
@@ -32,6 +34,18 @@ REQUESTS_SCREEN = "requests"
 """What --open takes for the list of served calls."""
 FAILED, BAD_USAGE, TOO_LOW, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 130, 141
 _log = get_logger(__name__)
+
+
+def commands() -> dict[str, str]:
+    """Return the summary of each command, including those of the registered kinds of run."""
+    return _STREAMING | {name: each.summary for name, each in job_commands().items()} | _OTHERS
+
+
+def command_function(command: str, name: str) -> Callable[..., Any]:
+    """Import and return a command's `main` or `build_parser`."""
+    if command in job_commands():
+        return partial(pkgutil.resolve_name(f"playground.cli.driver:{name}"), command)
+    return partial(pkgutil.resolve_name(f"playground.cli.{command}:{name}"))
 
 
 def print_error(text: str) -> None:
@@ -58,10 +72,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = "app"
         if arguments and not arguments[0].startswith("-"):
             command = arguments.pop(0)
-            if command not in COMMANDS:
-                raise UsageError(f'There is no command "{command}". {suggest(command, COMMANDS)}')
+            if command not in commands():
+                raise UsageError(f'There is no command "{command}". {suggest(command, commands())}')
         _start_log_if_asked(arguments, command)
-        status: int = importlib.import_module(f"playground.cli.{command}").main(arguments)
+        status: int = command_function(command, "main")(arguments)
         sys.stdout.flush()
     except UsageError as error:
         _log.error("bad usage", exc_info=error)

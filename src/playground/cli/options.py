@@ -1,4 +1,4 @@
-"""The options that the app and `run` share, and the workbench that they describe."""
+"""The options that commands share, and the workbench that they describe."""
 
 import argparse
 from collections.abc import Callable, Collection, Mapping
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from playground.cli.main import print_error
-from playground.cli.parser import Parser
+from playground.cli.parser import Flags, Parser
 from playground.cli.repeats import (
     PLACEMENT,
     ListSetting,
@@ -21,10 +21,10 @@ from playground.core.request import Mode
 from playground.core.text import well_formed
 
 if TYPE_CHECKING:
+    from playground.client.model_client import ModelClient
     from playground.config.loading import Config
     from playground.core.comparison import PaneSetup
     from playground.providers.registry import Registry
-    from playground.runs.options import OptionReader
     from playground.session.workbench import Workbench
 
 
@@ -45,10 +45,24 @@ def add_model_options(parser: Parser) -> None:
     add_config_option(parser)
 
 
+def add_name_option(parser: Parser, noun: str = "the run") -> None:
+    parser.add_argument("--name", type=well_formed, metavar="TEXT", help=f"for {noun}, in history")
+
+
+def saves_history(flags: Flags, config: "Config") -> bool:
+    """Return whether the command saves its run, and refuse --name if it does not."""
+    from playground.runs.options import check_name
+
+    saves = config.history and not flags["no_history"]
+    check_name(flags["name"], saves)
+    return saves
+
+
 def add_shared_options(
     parser: Parser, explained: Collection[str] = PARAMS, one_request: bool = True
 ) -> None:
     add_model_options(parser)
+    add_name_option(parser)
     add = parser.add_argument
     add("--lineup", metavar="NAME", help="a saved line-up of panes, with its settings")
     add("--preset", action=Setting, metavar="NAME", help="a saved set of parameters")
@@ -67,8 +81,8 @@ def add_shared_options(
     add = parser.add_argument_group("a real request").add_argument
     if one_request:
         add("--request", metavar="FILE",
-            help="replay a logged body, messages, curl or JSONL log; - reads stdin")  # fmt: skip
-        add("--entry", type=int, metavar="N", help="which request of a log, from 1; -1 is the last")
+            help="replay a body, messages, curl, a log or a saved ID; - reads stdin")  # fmt: skip
+        add("--entry", type=int, metavar="N", help="which request or turn, from 1; -1 is the last")
         add("--image", action=SharedList, metavar="FILE",
             help="send this file or URL with the prompt; repeatable")  # fmt: skip
     parser.set_defaults(image=[])
@@ -116,61 +130,58 @@ def build_registry(config: "Config") -> "Registry":
     return Registry(config.providers, Credentials())
 
 
-def plain_options(arguments: argparse.Namespace) -> dict[str, Any]:
+def plain_options(flags: Flags) -> dict[str, Any]:
     """Return the flags that all models share, as the same options that Python's keywords are."""
-    return _as_keywords(vars(arguments)) | {"truncate": arguments.truncate or None}
+    return _as_keywords(flags) | {"truncate": flags.get("truncate") or None}
 
 
-def option_reader(
-    arguments: argparse.Namespace, config: "Config", for_set: bool = False
-) -> "OptionReader":
-    from playground.runs.options import OptionReader
-
-    places = range(len(arguments.model) if arguments.own else 0)
-    own = [_as_keywords(arguments.own.get(place, {})) for place in places]
-    reader = OptionReader(config, plain_options(arguments), own, for_set)
-    for notice in reader.notices:
-        print_error(notice)
-    return reader
+def own_options(flags: Flags) -> list[dict[str, Any]]:
+    """Return the options that each named model has to itself, or nothing if none has any."""
+    places = range(len(flags["model"]) if flags["own"] else 0)
+    return [_as_keywords(flags["own"].get(place, {})) for place in places]
 
 
-def named_panes(arguments: argparse.Namespace, registry: "Registry") -> "list[PaneSetup]":
+def named_panes(flags: Flags, registry: "Registry") -> "list[PaneSetup]":
     """Return a pane for each -m, with its label, device and precision."""
     from playground.core.comparison import PaneSetup
 
     panes = []
-    for place, name in enumerate(arguments.model):
-        own = {key: (getattr(arguments, key) or {}).get(place, "") for key in ("label", *PLACEMENT)}
+    for place, name in enumerate(flags["model"]):
+        own = {key: (flags[key] or {}).get(place, "") for key in ("label", *PLACEMENT)}
         placement = {key: own[key] for key in PLACEMENT if own[key]}
         model = registry.placed(registry.resolve(name), **placement)
         panes.append(PaneSetup(model, label=own["label"].strip()))
     return panes
 
 
-def build_workbench(arguments: argparse.Namespace, config: "Config") -> "Workbench":
+def build_workbench(
+    flags: Flags, config: "Config", client: "ModelClient | None" = None
+) -> "Workbench":
     """Make a workbench with the panes that the options name. `apply_settings` does the rest."""
     from playground.client.model_client import ModelClient
     from playground.runs.options import base_lineup
     from playground.session.workbench import Workbench
 
-    workbench = Workbench(ModelClient(build_registry(config)))
-    panes = named_panes(arguments, workbench.registry)
-    workbench.line_up(base_lineup(config, arguments.lineup, panes))
+    workbench = Workbench(client or ModelClient(build_registry(config)))
+    panes = named_panes(flags, workbench.registry)
+    workbench.line_up(base_lineup(config, flags["lineup"], panes))
     return workbench
 
 
-def apply_settings(
-    arguments: argparse.Namespace, config: "Config", workbench: "Workbench"
-) -> Callable[[], None]:
+def apply_settings(flags: Flags, config: "Config", workbench: "Workbench") -> Callable[[], None]:
     """Apply the options to the panes, which keep their conversations.
 
     Return a function that applies the shared ones again, over a logged request opened later.
     """
-    reader, images = option_reader(arguments, config), []
-    if arguments.image:
+    from playground.runs.options import OptionReader
+
+    reader, images = OptionReader(config, plain_options(flags), own_options(flags)), []
+    for notice in reader.notices:
+        print_error(notice)
+    if flags["image"]:
         from playground.wire.images import open_image
 
-        images = [open_image(place) for place in arguments.image]
+        images = [open_image(place) for place in flags["image"]]
 
     def share() -> None:
         workbench.share(reader.share(workbench.lineup))

@@ -2,11 +2,14 @@
 
 import argparse
 import re
-from typing import Any, NoReturn
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 from playground.cli.repeats import Once, assign_settings
 from playground.core.errors import UsageError
 
+Flags: TypeAlias = Mapping[str, Any]
+"""The values of a command's flags, by name. One that was not given is None."""
 _SECRET_FLAG = re.compile(r"(--\S*(?:key|token|password|secret|auth|header)[ =])(?:(?! --).)+")
 
 
@@ -21,6 +24,9 @@ class Parser(argparse.ArgumentParser):
         self.register("action", None, Once)
         if self.add_help:  # a parser without help only borrows another's options
             self.add_argument("--log", metavar="FILE", help="append a debug log, with no keys")
+
+    def read(self, argv: Sequence[str], intermixed: bool = False) -> dict[str, Any]:
+        return vars((self.parse_intermixed_args if intermixed else self.parse_args)(argv))
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
         arguments, extra = super().parse_known_args(args, namespace)

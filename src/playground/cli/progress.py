@@ -4,13 +4,12 @@ import sys
 from collections import Counter
 
 from playground.cli.printers import Printer, pane_name
+from playground.cli.views import CLEAR_LINE
 from playground.core.events import Status
 from playground.core.text import format_bytes, printable
 from playground.reports.summary import call_lines
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
-
-CLEAR_LINE = "\r\x1b[K"
 
 
 class ProgressLog:

@@ -1,9 +1,8 @@
 """What the app starts with: the run that `--open` names, or the last session."""
 
-import argparse
-
 from playground.cli.history import open_history
 from playground.cli.main import REQUESTS_SCREEN
+from playground.cli.parser import Flags
 from playground.core.errors import UsageError
 from playground.history.sessions import SessionSlot
 from playground.session.recorder import Recorder
@@ -11,9 +10,7 @@ from playground.session.workbench import Workbench
 from playground.tui.state import Startup
 
 
-def resume(
-    arguments: argparse.Namespace, workbench: Workbench, saves: bool
-) -> tuple[Recorder | None, Startup]:
+def resume(flags: Flags, workbench: Workbench, saves: bool) -> tuple[Recorder | None, Startup]:
     history, startup = open_history(), Startup()
     slot = SessionSlot(history.database)
     recorder = Recorder(workbench, history, slot) if saves else None
@@ -24,12 +21,12 @@ def resume(
         if recorder:
             recorder.tracker = tracker
 
-    if arguments.open not in (None, REQUESTS_SCREEN):
+    if flags["open"] not in (None, REQUESTS_SCREEN):
         from playground.runs import find_run
 
         if workbench.panes:
             raise UsageError("--open brings its own panes. Leave out -m and --lineup.")
-        run = find_run(arguments.open, history)
+        run = find_run(flags["open"], history)
         if run.kind.opens_in_panes:
             reopen(run.number) if run.number else workbench.open(run.record)
         if run.kind.screen:
@@ -38,16 +35,17 @@ def resume(
         if not saves or (saved := slot.take()) is None:
             return recorder, startup
         startup.draft, named = saved.draft, [pane.model for pane in workbench.panes]
-        startup.stale = saved.clean_exit and bool(saved.draft) and not arguments.file
+        startup.stale = saved.clean_exit and bool(saved.draft) and not flags["file"]
         before = [pane.model for pane in saved.lineup.panes] if saved.lineup else []
-        same = set(named) <= set(before) if arguments.lineup is None else named == before
-        interrupted = not saved.clean_exit and arguments.open is None and same
-        if saved.lineup and (interrupted or not named) and not (arguments.sweep or arguments.own):
+        same = set(named) <= set(before) if flags["lineup"] is None else named == before
+        interrupted = not saved.clean_exit and flags["open"] is None and same
+        interrupted = interrupted and not flags["name"]
+        if saved.lineup and (interrupted or not named) and not (flags["sweep"] or flags["own"]):
             workbench.line_up(saved.lineup)
             if interrupted and saved.comparison:
                 reopen(saved.comparison)
                 startup.news = "playground was cut off last time. This is where you were."
-        elif not saved.clean_exit and saved.comparison and arguments.open is None:
+        elif not saved.clean_exit and saved.comparison and flags["open"] is None:
             startup.news = (
                 f"The conversation that was cut off is entry {saved.comparison} of history."
             )

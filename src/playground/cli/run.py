@@ -37,10 +37,10 @@ def build_parser() -> Parser:
 
 def main(argv: Sequence[str]) -> int:
     parser = build_parser()
-    arguments, afterwards = parser.parse_args(argv), None
-    if arguments.samples is not None:
-        afterwards = partial(_draw_samples, check_samples(arguments.samples))
-    return run_headless(parser, arguments, "prompt", ask, afterwards)
+    flags, afterwards = parser.read(argv), None
+    if flags["samples"] is not None:
+        afterwards = partial(_draw_samples, check_samples(flags["samples"]))
+    return run_headless(parser, flags, "prompt", ask, afterwards)
 
 
 async def _draw_samples(count: int, workbench: Workbench, report: Report) -> bool:

@@ -40,16 +40,16 @@ def build_parser() -> Parser:
 
 def main(argv: Sequence[str]) -> int:
     parser = build_parser()
-    arguments = parser.parse_args(argv)
-    if not arguments.prompt and arguments.request is None:
-        given = [vars(arguments), *arguments.own.values()]
+    flags = parser.read(argv)
+    if not flags["prompt"] and flags["request"] is None:
+        given = [flags, *flags["own"].values()]
         swept = {Sweep.parse(text).name for each in given for text in each.get("sweep", ())}
         given.append(dict.fromkeys(swept, "chat"))
         if any(g.get("mode") == "chat" or g.get("system") or g.get("prefill") for g in given):
             parser.error("--system, --system-file, --prefill and --mode chat need --prompt")
-        if arguments.image or any(g.get("tools") or g.get("schema") for g in given):
+        if flags["image"] or any(g.get("tools") or g.get("schema") for g in given):
             parser.error("--tools, --schema and --image need --prompt or --request")
-    return run_headless(parser, arguments, "text", partial(score, prompt=arguments.prompt))
+    return run_headless(parser, flags, "text", partial(score, prompt=flags["prompt"]))
 
 
 def score(workbench: Workbench, text: str, draft: "Draft | None", prompt: str) -> None:

@@ -12,7 +12,12 @@ from playground.cli.gc_tuning import collect_rarely
 from playground.cli.headless import on_interrupt, until_interrupted
 from playground.cli.history import open_history
 from playground.cli.main import FAILED, print_error
-from playground.cli.options import add_model_options, build_workbench
+from playground.cli.options import (
+    add_model_options,
+    add_name_option,
+    build_workbench,
+    saves_history,
+)
 from playground.cli.parser import Parser
 from playground.cli.views import ProgressLine
 from playground.config.loading import load_config
@@ -49,37 +54,40 @@ def build_parser() -> Parser:
     add("--api-key-env", metavar="VARIABLE", help="holds a key that clients must send")
     add("--truncate", action="store_true", help="cut the start off a prompt that does not fit")
     add_model_options(parser)
+    add_name_option(parser, "each call")
     parser.set_defaults(lineup=None)
     return parser
 
 
 def main(argv: Sequence[str]) -> int:
     parser = build_parser()
-    arguments = parser.parse_args(argv)
-    if not arguments.model:
+    flags = parser.read(argv)
+    if not flags["model"]:
         parser.error("Name a model with -m, such as -m demo:trigram")
-    key = os.environ.get(arguments.api_key_env or "", "").strip()
-    if arguments.api_key_env is not None and not key:
+    key = os.environ.get(flags["api_key_env"] or "", "").strip()
+    if flags["api_key_env"] is not None and not key:
         raise UsageError("The variable that --api-key-env names is empty. Put a key in it.")
 
     from playground.server.listening import Server
     from playground.server.names import ServedModels
     from playground.wire.served import ServedModel
 
-    config = load_config(arguments.config)
-    workbench = build_workbench(arguments, config)
+    config = load_config(flags["config"])
+    workbench = build_workbench(flags, config)
     models = ServedModels([ServedModel(pane.model, pane.label) for pane in workbench.panes])
-    database = open_history().database if config.history and not arguments.no_history else None
+    database = open_history().database if saves_history(flags, config) else None
+    if database:
+        database.call_name = flags["name"] or ""
     server = Server(
         workbench.registry,
         models,
         database,
-        arguments.port,
-        arguments.host,
+        flags["port"],
+        flags["host"],
         key,
-        arguments.truncate,
+        flags["truncate"],
     )
-    server.client.limiter.sequential = arguments.sequential
+    server.client.limiter.sequential = flags["sequential"]
     server.on_end, server.warn = _CallLog().show, print_error
     try:
         all_saved = asyncio.run(_serve(server, saves=database is not None))

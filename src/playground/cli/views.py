@@ -4,19 +4,23 @@ import shutil
 import sys
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from rich.console import Console, RenderableType
-
-from playground.cli.progress import CLEAR_LINE
 from playground.core.events import Event, Progress, Status
 from playground.core.text import one_line
 
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+CLEAR_LINE = "\r\x1b[K"
 _BAR_CELLS = 20
 _LOGGED_EVERY_S = 10
 _WIDTH_IN_A_PIPE = 160
 
 
-def print_view(view: RenderableType) -> None:
+def print_view(view: "RenderableType") -> None:
+    from rich.console import Console  # `run` seldom needs it, and it is slow to import
+
     console = Console(width=None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE)
     with console.capture() as captured:  # Rich would exit by itself on a closed pipe
         console.print(view)

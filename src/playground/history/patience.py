@@ -4,11 +4,9 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TypeVar
 
 from playground.history.database import UnavailableError
 
-Value = TypeVar("Value")
 RETRY_S = 0.5
 BRIEF_PATIENCE_S = 3
 """How long each try waits for a lock, for a writer that tries again by itself."""
@@ -30,21 +28,6 @@ async def wait_out(
         with suppress(TimeoutError):
             await asyncio.wait_for(given_up.wait(), RETRY_S)
     return error
-
-
-def wait_out_blocking(save: Callable[[], Value], warn: Callable[[str], None]) -> Value:
-    """Call `save` until it works or the wait runs out, without an event loop."""
-    began, is_told = time.monotonic(), False
-    while True:
-        try:
-            return save()
-        except UnavailableError as error:
-            if time.monotonic() - began >= error.patience_s:
-                raise
-            if not is_told:
-                is_told = True
-                warn(f"{error} {_format_wait(error)}")
-        time.sleep(RETRY_S)
 
 
 def _format_wait(error: UnavailableError) -> str:

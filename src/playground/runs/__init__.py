@@ -1,7 +1,8 @@
 """The kinds of run, and how to find a run of any kind in history or in a JSON export.
 
-To add a kind, give it a package whose `kind` module defines `KIND`, and a line in `KINDS`. A
-package is imported only when a run of its kind is used, so that listing history stays quick.
+To add a kind, give it a package whose `kind` module defines `KIND` and whose `job` module defines
+`JOB`, and a line in `KINDS`. A package is imported only when a run of its kind is used, so that
+listing history stays quick.
 """
 
 import pkgutil
@@ -10,11 +11,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from playground.core.errors import UsageError
+from playground.core.errors import UsageError, suggest
 from playground.history.entries import Entry, History, history_path
 
 if TYPE_CHECKING:
     from playground.reports.formats import Report
+    from playground.runs.job import Job
 
 Record = TypeVar("Record")
 EXPORT_VERSION = 1
@@ -58,14 +60,32 @@ class Registration(NamedTuple):
     package: str
     export_key: str = ""
     """A key at the top of its JSON export, which no kind before it in `KINDS` has."""
+    command: str = ""
+    """The command that runs its job. A live conversation and a served call have no job."""
+    summary: str = ""
 
 
 KINDS = {
-    "comparison": Registration("compare", "lineup"),
-    "set": Registration("eval", "variants"),
-    "diff": Registration("diff", "reference"),
-    "why": Registration("why", "results"),
-    "call": Registration("calls"),
+    "comparison": Registration("playground.runs.compare", "lineup"),
+    "set": Registration(
+        "playground.runs.eval",
+        "variants",
+        "eval",
+        "run every row of a file under each model, and judge the answers",
+    ),
+    "diff": Registration(
+        "playground.runs.diff",
+        "reference",
+        "diff",
+        "measure where a quantisation or a fine-tune parts from its original",
+    ),
+    "why": Registration(
+        "playground.runs.why",
+        "results",
+        "why",
+        "measure how much each part of a prompt caused the reply",
+    ),
+    "call": Registration("playground.runs.calls"),
 }
 
 
@@ -86,8 +106,19 @@ class SavedRun(NamedTuple):
 def kind_named(name: str) -> Kind[Any]:
     if name not in KINDS:
         raise UsageError(f'This version has no kind of run called "{name}". Upgrade playground.')
-    kind: Kind[Any] = pkgutil.resolve_name(f"{__name__}.{KINDS[name].package}.kind:KIND")
+    kind: Kind[Any] = pkgutil.resolve_name(f"{KINDS[name].package}.kind:KIND")
     return kind
+
+
+def job_commands() -> dict[str, Registration]:
+    return {each.command: each for each in KINDS.values() if each.command}
+
+
+def job_class(command: str) -> "type[Job]":
+    if command not in (known := job_commands()):
+        raise UsageError(f'There is no kind of run "{command}". {suggest(command, known)}')
+    job: type[Job] = pkgutil.resolve_name(f"{known[command].package}.job:JOB")
+    return job
 
 
 def entry_number(source: str, history: History) -> int | None:

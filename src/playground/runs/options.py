@@ -225,6 +225,19 @@ def read_text(name: str, value: object) -> str:
     return well_formed(value)
 
 
+def check_name(name: object, saves: bool) -> None:
+    """Refuse a name for a run that will not be saved."""
+    if name is None:
+        return
+    if not (isinstance(name, str) and name.strip() and name == well_formed(name)):
+        raise UsageError("A run's name must be some text. Fill it in, or leave it out.")
+    if not saves:
+        raise UsageError(
+            "A name is for an entry of history, and nothing is being saved. Leave the name out, "
+            "or turn history on."
+        )
+
+
 def _given(options: PlainOptions) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 

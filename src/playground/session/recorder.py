@@ -88,7 +88,7 @@ class Recorder:
 
     async def delete(self, number: int) -> None:
         if number == self.number:
-            self._workbench.start_afresh()
+            self._workbench.start_new_chat()
         await self.query(lambda history: history.delete(number))
         self.on_delete()
 

@@ -116,7 +116,7 @@ class Workbench:
     def line_up(self, lineup: Lineup) -> None:
         self.open(Comparison(lineup, [ConversationTree() for _ in lineup.panes]))
 
-    def start_afresh(self) -> None:
+    def start_new_chat(self) -> None:
         self._leave()
         self.closed, self.name, self.created = [], "", time.time()
         for pane in self.panes:

@@ -55,7 +55,14 @@ class ListedCall(NamedTuple):
 def save_calls(database: Database, updates: Sequence[CallUpdate]) -> list[RunVersion | None]:
     """Write updates in one transaction. A call that has been deleted meanwhile gets None."""
     with database.transaction(write=True) as db:
-        return [_save(db, update) for update in updates]
+        return [_save(db, _named(update, database.call_name)) for update in updates]
+
+
+def _named(update: CallUpdate, name: str) -> CallUpdate:
+    if update.version or not name:
+        return update
+    replies = update.replies and replace(update.replies, run=update.replies.run._replace(name=name))
+    return update._replace(name=name, replies=replies)
 
 
 def list_calls(

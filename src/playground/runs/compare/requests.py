@@ -1,15 +1,26 @@
 """The request of a saved turn or served call, as a logged request that can be sent again."""
 
+from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
 from playground.core.reply import Reply
-from playground.history.entries import History
-from playground.importers.reading import read_requests
+from playground.history.entries import History, history_path
+from playground.importers.reading import open_requests, read_requests
 from playground.importers.request import LoggedRequest
 from playground.reports.request_code import openai_body
 from playground.runs import find_run
+
+
+def find_requests(source: int | str | Path) -> list[LoggedRequest]:
+    """Return the requests of a file or a saved run. A number is an ID unless it names a file."""
+    is_number = isinstance(source, str) and source.isdecimal() and len(source) < 19
+    if isinstance(source, int) or (is_number and not Path(source).is_file()):
+        with closing((history := History(history_path())).database):
+            return saved_requests(history, int(str(source)))
+    return open_requests(Path(source))
 
 
 def saved_requests(history: History, number: int) -> list[LoggedRequest]:

@@ -42,11 +42,12 @@ async def start_run(
     saves: bool,
     baseline: SetRun | None = None,
     fail_under: float | None = None,
+    name: str = "",
 ) -> SetRun:
     """Return a new run of a line-up's enabled panes, with no results yet. It closes `spool`."""
     with closing(spool):
         await _check_variants(client, variants_of(running_part(lineup)), spool.task)
-        create = partial(SetRun.create, lineup, spool, saves, baseline, fail_under)
+        create = partial(SetRun.create, lineup, spool, saves, baseline, fail_under, name)
         return await (baseline.on_thread(create) if baseline else asyncio.to_thread(create))
 
 

@@ -10,7 +10,8 @@ from playground.core.messages import Message
 from playground.core.request import Mode, ModelRef, ScoreRequest
 from playground.core.text import shared_length, well_formed
 from playground.runs import SavedRun
-from playground.runs.diff.work import Differ, diff_request
+from playground.runs.diff.job import DiffJob
+from playground.runs.diff.work import diff_request
 from playground.session.conversation import follow_up
 from playground.session.scoring import local_models
 from playground.tui.commands.history import browse
@@ -51,8 +52,8 @@ async def open_saved(screen: MainScreen, run: SavedRun) -> None:
     _show(screen, await asyncio.to_thread(run.load), run.number)
 
 
-def _show(screen: MainScreen, source: Diff | Differ, number: int | None = None) -> None:
-    diff = source.diff if isinstance(source, Differ) else source
+def _show(screen: MainScreen, source: Diff | DiffJob, number: int | None = None) -> None:
+    diff = source.diff if isinstance(source, DiffJob) else source
 
     async def continue_from(texts: list[str]) -> None:
         # Panes share their prompt, so whatever differs goes into each one's prefill.

@@ -124,7 +124,7 @@ def _choose(
 
         def finish(outcome: Outcome) -> None:
             _check_enabled(screen)
-            workbench.start_afresh()
+            workbench.start_new_chat()
             workbench.share(settings)
             workbench.system = draft.system
             screen.drawer.show(None)

@@ -38,7 +38,7 @@ def new_conversation(screen: MainScreen) -> None:
     """Start a new conversation in every pane."""
     state = screen.state
     had_replies = any(state.workbench.comparison.replies())
-    state.workbench.start_afresh()
+    state.workbench.start_new_chat()
     screen.drawer.show(None)
     screen.action_to_prompt()
     if had_replies and state.recorder and not state.recorder.problem:

@@ -4,10 +4,13 @@ import asyncio
 from pathlib import Path
 
 from playground.config.files import read_prompt
+from playground.core.comparison import PaneSetup
 from playground.core.errors import UsageError
 from playground.core.request import ModelRef, ScoreRequest
 from playground.core.text import excerpt
-from playground.runs.diff.work import Differ, diff_request
+from playground.runs.diff.job import DiffJob
+from playground.runs.diff.work import diff_request
+from playground.runs.job import Context, Spec
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.edit import EditDialog
 from playground.tui.dialogs.file_chooser import FileChooser
@@ -17,7 +20,7 @@ from playground.tui.state import AppState
 _A_FILE = "a file"
 
 
-class DiffForm(Form[Differ]):
+class DiffForm(Form[DiffJob]):
     def __init__(
         self, state: AppState, models: dict[ModelRef, str], texts: dict[str, ScoreRequest]
     ) -> None:
@@ -48,13 +51,18 @@ class DiffForm(Form[Differ]):
             Field("Window", window, self._edit_window),
         ]
 
-    async def submit(self) -> Differ:
+    async def submit(self) -> DiffJob:
         if not self._source:
             raise UsageError("Choose a text to compare the models on.")
         request = self._texts.get(self._source) or diff_request(
             await asyncio.to_thread(read_prompt, Path(self._source))
         )
-        return Differ(self.state.workbench.client, self._models, request, self._window)
+        state, panes = self.state, [PaneSetup(model, label=label) for model, label in self._models]
+        save = state.recorder.add if state.recorder else None
+        context = Context(state.workbench.client, state.config, save)
+        job = DiffJob(Spec(panes, {"window": self._window}), context)
+        job.prepare(request)
+        return job
 
     def _next_reference(self) -> None:
         self._models.append(self._models.pop(0))

@@ -14,6 +14,7 @@ from textual.binding import Binding, BindingType
 from playground.core.diff import Compared, Diff
 from playground.core.errors import UsageError
 from playground.core.text import spell_out
+from playground.runs.diff.job import DiffJob
 from playground.runs.diff.kl import floats, token_spans, worst_first
 from playground.runs.diff.report import (
     findings,
@@ -23,9 +24,7 @@ from playground.runs.diff.report import (
     kl_step,
     prompt_of,
 )
-from playground.runs.diff.store import save_diff
 from playground.runs.diff.views import DiffReport, diff_view
-from playground.runs.diff.work import Differ
 from playground.tui.actions import Task, Where
 from playground.tui.background import REQUESTS
 from playground.tui.dialogs.export import ExportDialog
@@ -58,11 +57,11 @@ class DiffScreen(ToolScreen[list[str]]):
         Binding("pagedown", "page(1)", priority=True),
     ]
 
-    def __init__(self, main: MainScreen, source: Diff | Differ, number: int | None = None) -> None:
+    def __init__(self, main: MainScreen, source: Diff | DiffJob, number: int | None = None) -> None:
         super().__init__(main)
-        self._differ = source if isinstance(source, Differ) else None
-        self._diff = source.diff if isinstance(source, Differ) else source
-        self._number, self._is_saved = number, self._differ is None
+        self._job = self._active_job = source if isinstance(source, DiffJob) else None
+        self._diff = source.diff if isinstance(source, DiffJob) else source
+        self._number = number
         self._place, self._refusal = 0, ""
         self._shown_prompt: str | None = None
         self._cursor: int | None = None
@@ -92,8 +91,8 @@ class DiffScreen(ToolScreen[list[str]]):
         yield from (self._bars[0], self._figures, self._text, self._distributions, self._bars[1])
 
     def on_mount(self) -> None:
-        if self._differ:
-            self.run_worker(self._run(self._differ), group=REQUESTS)
+        if self._active_job:
+            self.run_worker(self._run(self._active_job), group=REQUESTS)
             self._frames = self.set_interval(_FRAME_S, self.sync)
         self.sync()
 
@@ -152,7 +151,7 @@ class DiffScreen(ToolScreen[list[str]]):
         await self._end()
 
     def action_export(self) -> None:
-        if self._differ:
+        if self._active_job:
             self.warn(
                 f"Wait for it to end, or stop it with {self.state.keymap.label('stop_diff')}."
             )
@@ -160,27 +159,24 @@ class DiffScreen(ToolScreen[list[str]]):
             report = partial(DiffReport, self._diff, self._number)
             self.app.push_screen(ExportDialog("diff", report))
 
-    async def _run(self, differ: Differ) -> None:
+    async def _run(self, job: DiffJob) -> None:
         try:
-            await differ.run()
+            await job.run()
         except UsageError as error:
             self._refusal = logged(error)
         await self._end()
 
     async def _end(self) -> None:
-        if self._differ:
-            self._differ = None
+        if self._active_job:
+            self._active_job = None
             self._frames.stop()
             self.sync()
             await self._save()
 
     async def _save(self) -> None:
-        if self._is_saved or not (
-            self._diff.reference.logprobs and (recorder := self.state.recorder)
-        ):
-            return
-        self._is_saved = True
-        self._number = await recorder.add(lambda history: save_diff(history.database, self._diff))
+        if self._job:
+            await self._job.keep()
+            self._number = self._job.number
 
     def _read_figures(self) -> None:
         self._kl, self._ranking = floats(self._model.kl), worst_first(self._model)
@@ -229,7 +225,7 @@ class DiffScreen(ToolScreen[list[str]]):
             return [[Span(f" {line[0].text}", styles.warning)] for line in islice(lines, most)]
 
         differences = input_differences(self._diff, [self._model]) or input_differences(self._diff)
-        later = [self._refusal, *([] if self._differ else findings(self._diff))]
+        later = [self._refusal, *([] if self._active_job else findings(self._diff))]
         return [
             *notes(differences, _MOST_DIFFERENCE_ROWS),
             *drawing.figures(self._diff, self._place, rows, width, styles),
@@ -246,9 +242,9 @@ class DiffScreen(ToolScreen[list[str]]):
     def _draw_top(self, width: int) -> list[Span]:
         styles, right = self.state.styles, list[Span]()
         left = [product_name(self.state), Span(" diff ", styles.selected)]
-        if differ := self._differ:
-            right = [Span(f"{differ.progress_text} ", styles.text)]
-            right += [*progress_spans(self.state, differ.share_done), Span(" ", styles.text)]
+        if job := self._active_job:
+            right = [Span(f"{job.progress.text} ", styles.text)]
+            right += [*progress_spans(self.state, job.progress.share), Span(" ", styles.text)]
         words = clip(format_diff(self._diff), width - width_of([*left, *right]) - 2)
         return spread(
             [*left, Span(f" {words}", styles.muted)], Span(" ", styles.text), right, width
@@ -256,7 +252,7 @@ class DiffScreen(ToolScreen[list[str]]):
 
     def _draw_hints(self, width: int) -> list[Span]:
         hints = {
-            ("stop_diff", "stop"): self._differ,
+            ("stop_diff", "stop"): self._active_job,
             ("next_worst", "next worst"): True,
             ("diff_left diff_right", "token"): True,
             ("diff_model", "model"): len(self._diff.models) > 1,

@@ -30,6 +30,8 @@ class _Cell(NamedTuple):
     why: str
     """Why it has no verdict, if it has none."""
     replies: list[Reply]
+    prompt: str
+    """The prompt that this variant sent, if it is not the one that the row shows."""
 
 
 class _Row(NamedTuple):
@@ -95,4 +97,6 @@ def _cell(run: SetRun, read: RowResults, variant: int, opened: bool) -> _Cell:
     replies = [reply for cell in cells for reply in run.replies(cell, read.case)]
     mark = "" if state is State.UNJUDGED else MARKS[state]
     change, why = run.change(read.row, variant), format_no_verdict(results)
-    return _Cell(state.name.lower(), mark, answer, figure, change, why, replies)
+    prompt = run.variants[variant].prompt(read.case)
+    own = "" if prompt == read.case.prompt else prompt
+    return _Cell(state.name.lower(), mark, answer, figure, change, why, replies, own)

@@ -108,7 +108,7 @@ def _record(run: SetRun, read: RowResults, cell: Cell) -> dict[str, Any]:
         "label": variant.label or str(variant.model),
         "model": str(variant.model),
         "line": case.line,
-        "prompt": case.prompt,
+        "prompt": variant.prompt(case),
         "expected": case.expected,
         "accepted": list(case.answers),
         "status": status,

@@ -203,6 +203,7 @@ def settings_record(variant: Variant) -> dict[str, Any]:
         "schema": request.schema,
         "edits": edits_record(variant.edits),
         "truncate": request.may_be_cut or None,
+        "mode": request.mode,
     }
     record: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(settings))
     return record
@@ -213,6 +214,8 @@ def listed_settings(run: SetRun) -> Iterator[Setting]:
     records = [settings_record(variant) for variant in run.variants]
     for variant, record in zip(run.variants, records, strict=True):
         record |= record.pop("params")
+        if variant.settings.mode is run.lineup.mode:
+            del record["mode"]
         if variant.title != str(variant.model):
             record["model"] = str(variant.model)
     for name in dict.fromkeys(["model", *(name for record in records for name in record)]):

@@ -1,22 +1,24 @@
-"""What `Client.why`, `Client.diff` and `Client.embed` return."""
+"""What the client returns for a run, or for embeddings."""
 
+import json
 import os
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from rich.jupyter import JupyterMixin
 
-from playground.core import diff as core
-from playground.core.conversation_tree import Turn
 from playground.core.embedding import Embedded
 from playground.core.request import ModelRef
 from playground.core.text import excerpt
 from playground.reports.embeddings import embedding_json
 from playground.reports.formats import write_report
 from playground.reports.tables import tables_view
+from playground.runs.diff.job import DiffJob
 from playground.runs.diff.report import diff_json, format_diff
-from playground.runs.diff.views import DiffReport, diff_view
+from playground.runs.diff.views import diff_view
+from playground.runs.job import Job
+from playground.runs.why.job import WhyJob
 from playground.runs.why.report import ranking_table, why_json
 
 if TYPE_CHECKING:
@@ -34,12 +36,28 @@ class _JsonFields:
         def __getattr__(self, name: str) -> Any: ...
 
 
-class Explanation(_JsonFields, JupyterMixin):
+class RunResult(_JsonFields):
+    """A run of any kind, with the fields of its JSON as attributes."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        super().__init__(self.to_dict())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what its command prints with `--format json`."""
+        return dict(json.loads("".join(self._job.report().document())))
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write a report, in place of any file there. The path's ending chooses the format."""
+        write_report(self._job.report(), Path(path), True)
+
+
+class Explanation(RunResult, JupyterMixin):
     """The effect of each source of a prompt on a reply."""
 
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-        super().__init__(self.to_dict())
+    def __init__(self, job: WhyJob) -> None:
+        (self._turn,) = job.turns
+        super().__init__(job)
 
     def to_dict(self) -> dict[str, Any]:
         """Return one result of `playground why --format json`."""
@@ -52,20 +70,16 @@ class Explanation(_JsonFields, JupyterMixin):
         return tables_view([ranking_table(self._turn.reply, self._turn.attributions[-1])])
 
 
-class Diff(_JsonFields, JupyterMixin):
+class Diff(RunResult, JupyterMixin):
     """The divergence of some models from a reference."""
 
-    def __init__(self, diff: core.Diff, number: int | None) -> None:
-        self._diff, self._number = diff, number
-        super().__init__(self.to_dict())
+    def __init__(self, job: DiffJob) -> None:
+        self._diff = job.diff
+        super().__init__(job)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `playground diff --format json` prints, without its `record`."""
-        return diff_json(self._diff, self._number)
-
-    def write(self, path: str | os.PathLike[str]) -> None:
-        """Write a report, in place of any file there. The path's ending chooses the format."""
-        write_report(DiffReport(self._diff, self._number), Path(path), True)
+        return diff_json(self._diff, self._job.number)
 
     def __repr__(self) -> str:
         return f"<Diff: {format_diff(self._diff)}>"
@@ -88,6 +102,15 @@ class Embeddings(_JsonFields):
 
     def __repr__(self) -> str:
         return f"<Embeddings: {len(self.embeddings):,} of {self.dimensions:,} dimensions>"
+
+
+def result_of(command: str, job: Job) -> object:
+    """Return a job's results in the class that its kind has, or else as a `RunResult`."""
+    if command == "eval":
+        from playground.api.evaluation import Evaluation
+
+        return Evaluation(cast(Any, job))
+    return {"why": Explanation, "diff": Diff}.get(command, RunResult)(job)
 
 
 def _with_attributes(value: Any) -> Any:
