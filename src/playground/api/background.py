@@ -72,7 +72,9 @@ class BackgroundLoop:
     def _run(self) -> None:
         try:
             self._loop.run_forever()
-            while tasks := asyncio.all_tasks(self._loop):  # they only have an answer to hand over
+            while tasks := asyncio.all_tasks(
+                self._loop
+            ):  # these only have a result to deliver
                 self._loop.run_until_complete(asyncio.wait(tasks))
             self._loop.run_until_complete(self._loop.shutdown_asyncgens())
         finally:

@@ -299,17 +299,17 @@ def _result(running: Future[Result]) -> Result:
         running.cancel()  # after Ctrl+C
 
 
-def _wait(job: PendingReply) -> Reply:
+def _wait(pending: PendingReply) -> Reply:
     try:
-        job.done.result()
+        pending.done.result()
     finally:
-        job.cancel()  # after Ctrl+C, the model stops and stays loaded
-    return job.result()
+        pending.cancel()  # after Ctrl+C, the model stops and stays loaded
+    return pending.result()
 
 
-async def _await(job: PendingReply) -> Reply:
+async def _await(pending: PendingReply) -> Reply:
     try:
-        await asyncio.wrap_future(job.done)
+        await asyncio.wrap_future(pending.done)
     finally:
-        job.cancel()
-    return job.result()
+        pending.cancel()
+    return pending.result()

@@ -44,12 +44,12 @@ class Runner:
         self.history = HistoryWriter(History(history_path())) if history else None
         self.loop = BackgroundLoop("playground")
         self.closed = False
-        self.jobs: set[PendingReply] = set()
+        self.pending: set[PendingReply] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._closing = threading.Lock()
 
     def start(self, reply: Reply, name: str) -> "PendingReply":
-        with self._closing:  # so that no job reaches the loop after it has stopped
+        with self._closing:  # so that no call reaches the loop after it has stopped
             if self.closed or not self.loop.running:
                 raise UsageError(_CLOSED)
             return PendingReply(self, reply, name)
@@ -110,7 +110,7 @@ class Runner:
                 task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.client.aclose()
-        await asyncio.gather(*(asyncio.wrap_future(job.done) for job in self.jobs))
+        await asyncio.gather(*(asyncio.wrap_future(pending.done) for pending in self.pending))
         if self.history:
             await self.history.aclose()
 
@@ -171,7 +171,7 @@ class PendingReply:
 
     async def _run(self) -> None:
         runner = self._runner
-        runner.jobs.add(self)
+        runner.pending.add(self)
         try:
             if not (runner.closed or self.cancelled):
                 self._call = runner.client.start(self._reply, self._note_event)
@@ -181,7 +181,7 @@ class PendingReply:
         finally:
             self._reply.cancel()
             self._ended.set()
-            runner.jobs.discard(self)
+            runner.pending.discard(self)
             self.done.set_result(None)
             self._wake_waiters()
 

@@ -12,23 +12,23 @@ from playground.core.events import Token
 
 
 class _BaseStream:
-    def __init__(self, job: PendingReply, client: object) -> None:
-        self._job = job
+    def __init__(self, pending: PendingReply, client: object) -> None:
+        self._pending = pending
         self._client = client  # which would close if nothing held it
         self._ready: deque[Token] = deque()
-        self._answer, self._taken = job.answer, 0
-        weakref.finalize(self, job.cancel).atexit = False
+        self._answer, self._taken = pending.answer, 0
+        weakref.finalize(self, pending.cancel).atexit = False
 
     @property
     def reply(self) -> Reply:
         """The reply so far, and the whole result once the stream has ended."""
-        self._job.wait_for_end()
-        return self._job.reply
+        self._pending.wait_for_end()
+        return self._pending.reply
 
     def _has_token(self) -> bool:
         if not self._ready:
-            if self._job.answer is not self._answer:
-                self._answer, self._taken = self._job.answer, 0
+            if self._pending.answer is not self._answer:
+                self._answer, self._taken = self._pending.answer, 0
             self._ready += self._answer.between(self._taken, len(self._answer))
             self._taken += len(self._ready)
         return bool(self._ready)
@@ -42,24 +42,24 @@ class Stream(_BaseStream):
             while (token := next(self, None)) is not None:
                 yield token
         finally:
-            self._job.cancel()
+            self._pending.cancel()
 
     def __next__(self) -> Token:
         try:
-            while not (self._has_token() or self._job.done.done()):
-                self._job.more_than(self._answer, self._taken).result()
+            while not (self._has_token() or self._pending.done.done()):
+                self._pending.more_than(self._answer, self._taken).result()
         except KeyboardInterrupt:
-            self._job.cancel()
+            self._pending.cancel()
             raise
         if self._has_token():
             return self._ready.popleft()
-        self._job.result()
+        self._pending.result()
         raise StopIteration
 
     def close(self) -> None:
         """Cancel the rest of the reply. `reply` keeps what had come."""
-        self._job.cancel()
-        self._job.wait_for_end()
+        self._pending.cancel()
+        self._pending.wait_for_end()
 
     def __enter__(self) -> Self:
         return self
@@ -74,19 +74,19 @@ class AsyncStream(_BaseStream):
     def __aiter__(self) -> AsyncIterator[Token]:
         # Not an async generator: Python closes one only some time after the loop is left.
         loop = _AsyncLoop(self.__anext__)
-        weakref.finalize(loop, self._job.cancel).atexit = False
+        weakref.finalize(loop, self._pending.cancel).atexit = False
         return loop
 
     async def __anext__(self) -> Token:
         try:
-            while not (self._has_token() or self._job.done.done()):
-                await asyncio.wrap_future(self._job.more_than(self._answer, self._taken))
+            while not (self._has_token() or self._pending.done.done()):
+                await asyncio.wrap_future(self._pending.more_than(self._answer, self._taken))
         except asyncio.CancelledError:
-            self._job.cancel()
+            self._pending.cancel()
             raise
         if self._has_token():
             return self._ready.popleft()
-        self._job.result()
+        self._pending.result()
         raise StopAsyncIteration
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -95,9 +95,9 @@ class AsyncStream(_BaseStream):
 
     async def aclose(self) -> None:
         """Cancel the rest of the reply. `reply` keeps what had come."""
-        self._job.cancel()
-        if self._job.cancelled:
-            await asyncio.wrap_future(self._job.done)
+        self._pending.cancel()
+        if self._pending.cancelled:
+            await asyncio.wrap_future(self._pending.done)
 
     async def __aenter__(self) -> Self:
         return self

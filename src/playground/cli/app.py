@@ -70,7 +70,7 @@ def main(argv: Sequence[str]) -> int:
         print(completion_script(parser, flags["completion"]))
         return 0
 
-    gc.disable()  # starting makes no garbage, and each collection would look through all of it
+    gc.disable()  # launching makes little garbage, so a collection would only slow it down
     from playground.cli.resume import resume
     from playground.config.files import read_prompt
     from playground.config.loading import load_config

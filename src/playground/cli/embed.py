@@ -84,7 +84,7 @@ def _texts(flags: Flags) -> tuple[list[str], list[int] | None]:
 
 
 async def _run(workbench: Workbench, request: EmbeddingRequest) -> list[Embedded | ModelError]:
-    """Return each model's outcome, as far as they came before the user stopped it."""
+    """Return the outcome of each model that ended before any interruption."""
     outcomes, total = list[Embedded | ModelError](), len(request.texts)
 
     async def embed_all(progress: ProgressLine) -> None:

@@ -2,7 +2,7 @@
 
 import gc
 
-# At Python's 700, each painted row or open request lives to be looked through three times.
+# At Python's default of 700, short-lived objects survive into all three generations.
 _ALLOCATIONS_PER_COLLECTION = 5000
 
 

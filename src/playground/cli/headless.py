@@ -38,10 +38,10 @@ EXIT_STATUSES = (
 _SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
 
 
-Report: TypeAlias = Callable[[Pane, str], None]
-"""Says that something has changed in a pane, with a few words of progress."""
-Afterwards: TypeAlias = Callable[[Workbench, Report], Coroutine[Any, Any, bool]]
-"""More work on replies that have ended. It returns whether any of it failed."""
+OnProgress: TypeAlias = Callable[[Pane, str], None]
+"""Reports a change in a pane, with a short text of progress."""
+Afterwards: TypeAlias = Callable[[Workbench, OnProgress], Coroutine[Any, Any, bool]]
+"""Work that follows the replies, such as sampling. It returns whether any of it failed."""
 
 
 def add_text_options(parser: Parser, noun: str, formats: Sequence[str] = FORMATS) -> None:
@@ -172,7 +172,7 @@ async def run_panes(
             log.clear_ticker()
             printer.update(pane)
             log.update(pane)
-        except OSError as error:  # nobody is reading any more, which is no fault of the model's
+        except OSError as error:  # the pipe has closed, which must not count as a model's failure
             write_failures.append(error)
             workbench.cancel_all()
 

@@ -152,7 +152,7 @@ class TextPrinter(Printer):
         step = 0 if logprob is None else ramp_step(logprob)
         if not step or not self._escapes:
             return printable(text)
-        # Each line on its own, or the tint would run to the edge of the screen.
+        # Tint each line separately, or the tint would run to the edge of the screen.
         lines = printable(text).split("\n")
         return "\n".join(line and f"\x1b[{self._escapes[step - 1]}m{line}\x1b[0m" for line in lines)
 

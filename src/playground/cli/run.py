@@ -6,7 +6,7 @@ from functools import partial
 from itertools import starmap
 from typing import TYPE_CHECKING
 
-from playground.cli.headless import EXIT_STATUSES, Report, add_text_options, run_headless
+from playground.cli.headless import EXIT_STATUSES, OnProgress, add_text_options, run_headless
 from playground.cli.options import add_shared_options
 from playground.cli.parser import Parser
 from playground.client.repeated_sampling import check_samples, draw_samples
@@ -43,7 +43,7 @@ def main(argv: Sequence[str]) -> int:
     return run_headless(parser, flags, "prompt", ask, afterwards)
 
 
-async def _draw_samples(count: int, workbench: Workbench, report: Report) -> bool:
+async def _draw_samples(count: int, workbench: Workbench, report: OnProgress) -> bool:
     async def draw(pane: Pane, turn: Turn) -> bool:
         samples = turn.samples = Samples()
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from playground.server.calls import ServedCall
     from playground.server.listening import Server
 
-# A pipe that nobody reads would stop the server once it is full, so a log gets only so much.
+# A pipe that nobody reads would stop the server once it is full, so notices are limited.
 _MOST_NOTICES, _LONGEST_NOTICE = 50, 400
 
 

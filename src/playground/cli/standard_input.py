@@ -26,14 +26,14 @@ def read_keys_from_terminal() -> None:
 
 
 def warn_if_unread(cure: str) -> None:
-    """Refuse to leave out input that is plainly ours, and give a notice for any that may be."""
-    if (waiting := _input_is_waiting()) and _is_ours_alone():
+    """Refuse unread input that was piped to this command, and warn of any that may have been."""
+    if (waiting := _input_is_waiting()) and _is_piped_to_this_command():
         raise UsageError(f"There is text on standard input, which would be left out. {cure}")
     if waiting is not False:
         print_error(f"Standard input was not read. {cure}")
 
 
-def _is_ours_alone() -> bool:
+def _is_piped_to_this_command() -> bool:
     """Return whether the input was piped to this command, and not to a loop or script around it."""
     with suppress(OSError):  # only Linux can tell
         parents = Path(f"/proc/{os.getppid()}/fd/0").stat()
@@ -42,7 +42,7 @@ def _is_ours_alone() -> bool:
 
 
 def _input_is_waiting() -> bool | None:
-    """Return whether a pipe or a file has input, or None if it may yet have. It never blocks.
+    """Return whether a pipe or a file has input, or None if some may still come. It never blocks.
 
     Nothing is consumed, because a shell loop around this command may be reading the same input.
     """
