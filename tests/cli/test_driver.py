@@ -1,6 +1,7 @@
 """What every kind of run shares: names, saved requests, formats and reports."""
 
 import json
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
@@ -8,6 +9,7 @@ from playground import Client, UsageError
 from playground.api.driver import keywords_of
 from playground.api.options import DiffOptions, EvalOptions
 from playground.reports.formats import FORMATS
+from tests.cli.test_lost_work import started
 from tests.cli.test_run import run
 
 pytestmark = pytest.mark.slow
@@ -69,3 +71,18 @@ def test_each_template_has_its_own_prompt_in_an_export_that_opens_again(home):
 @pytest.mark.parametrize(("command", "typed"), [("eval", EvalOptions), ("diff", DiffOptions)])
 def test_the_typed_keywords_are_those_that_the_kind_declares(command, typed):
     assert {*keywords_of(command)} == {*typed.__annotations__}
+
+
+def test_a_server_names_each_call_and_one_can_be_sent_again():
+    with started("serve", "-m", "demo:trigram", "--port", "0", "--name", "Trial") as process:
+        url = next(line for line in process.stderr if line.startswith("Serving")).split()[-1]
+        messages = [{"role": "user", "content": "The keeper"}]
+        body = {"model": "demo:trigram", "messages": messages, "max_tokens": 3, "seed": 1}
+        headers = {"Content-Type": "application/json"}
+        request = Request(f"{url}/chat/completions", json.dumps(body).encode(), headers)
+        with build_opener(ProxyHandler({})).open(request) as response:
+            answer = json.load(response)["choices"][0]["message"]["content"]
+        process.terminate()
+        assert process.wait() == 0
+    assert "Trial" in run("history", "--kind", "call").stdout
+    assert run("run", "-m", "demo:trigram", "--request", "1").stdout == answer + "\n"
