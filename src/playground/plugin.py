@@ -5,11 +5,10 @@ from playground.core.events import (
     Alternative,
     Finish,
     FinishReason,
-    Notice,
     Token,
     Usage,
 )
-from playground.providers.plugin_types import Message, Reasoning, Request
+from playground.providers.plugin_types import Message, Notice, Reasoning, Request
 
 __all__ = [
     "Alternative",

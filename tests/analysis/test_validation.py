@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from playground.analysis import patterns, validation
-from playground.analysis.validation import MAX_PROBLEMS, is_unchecked, schema_problems
+from playground.analysis.validation import MAX_PROBLEMS, UncheckedError, schema_problems
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 TIDE = {
@@ -86,16 +86,17 @@ def test_problems_are_few_and_short():
     ],
 )
 def test_a_check_that_cannot_be_made_says_why(text, schema, cause):
-    [problem] = schema_problems(text, schema)
-    assert problem.startswith("Not checked")
-    assert cause in problem
+    with pytest.raises(UncheckedError, match=r"^Not checked") as caught:
+        schema_problems(text, schema)
+    assert cause in str(caught.value)
 
 
 def test_a_remote_reference_is_never_fetched():
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.setblocking(False)
         address = f"http://127.0.0.1:{server.getsockname()[1]}/schema.json"
-        assert address in schema_problems("{}", {"$ref": address})[0]
+        with pytest.raises(UncheckedError, match=address):
+            schema_problems("{}", {"$ref": address})
         with pytest.raises(BlockingIOError):
             server.accept()
 
@@ -133,7 +134,8 @@ def little_time(monkeypatch):
     ],
 )
 def test_a_check_that_would_not_end_is_neither_a_pass_nor_a_fail(little_time, schema):
-    assert is_unchecked(schema_problems(json.dumps({KEY: 1}), schema))
+    with pytest.raises(UncheckedError):
+        schema_problems(json.dumps({KEY: 1}), schema)
 
 
 def test_a_problem_that_was_found_in_time_stands(little_time):
@@ -167,9 +169,7 @@ def test_a_long_key_that_misses_a_nested_repeat_gets_its_verdict():
 )
 def test_a_keyword_means_what_it_does_in_the_standard(schema, right, wrong):
     assert schema_problems(json.dumps(right), schema) == []
-    problems = schema_problems(json.dumps(wrong), schema)
-    assert problems
-    assert not is_unchecked(problems)
+    assert schema_problems(json.dumps(wrong), schema)
 
 
 KEYS = st.sampled_from(["a", "b", "ab"])

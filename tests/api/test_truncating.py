@@ -17,7 +17,9 @@ def test_a_call_is_refused_with_both_sizes_unless_it_asks_for_a_cut(call, python
     with pytest.raises(ModelError, match=r"has 5,001 tokens.*holds 4,096.*truncate=True") as error:
         CALLS[call](client)
     assert error.value.kind == "context_length"
-    assert "were left out" in CALLS[call](client, truncate=True).notices[0]
+    reply = CALLS[call](client, truncate=True)
+    assert "were left out" in reply.notices[0]
+    assert reply.notice_codes[0] == reply.to_dict()["notice_codes"][0] == "prompt_truncated"
 
 
 def test_a_score_does_not_lose_its_prompt_to_a_long_text(python_client):
@@ -40,5 +42,6 @@ def test_a_rows_choices_all_follow_the_same_cut_prompt(python_client, sentences)
     )
     ran = python_client().eval(DEMO, rows, mode="completion", choice=choices, truncate=True)
     assert ran.rows[0].status == "completed"
+    assert ran.rows[0].notice_codes == ["prompt_truncated"]
     (notice,) = ran.rows[0].notices
     assert "were left out" in notice

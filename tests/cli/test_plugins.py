@@ -118,7 +118,7 @@ def test_a_request_reaches_a_plugin_in_the_shape_that_was_released():
 def test_every_documented_name_works():
     (full,) = results("-m", "full:big", "--top-p", "0.5", "--prefill", "So", "P")
     assert (full["reasoning"], full["finish_reason"]) == ("Hm.", "length")
-    assert "chat So 0.5" in full["notices"]
+    assert full["notice_codes"][full["notices"].index("chat So 0.5")] == "plugin"
     assert [(token["text"], token["logprob"]) for token in full["tokens"]] == [("Yes", -0.5)]
     assert full["usage"]["prompt_tokens"] == 7
     assert "big" in run("models", "full").stdout

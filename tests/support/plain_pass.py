@@ -10,8 +10,9 @@ import numpy as np
 import torch
 import transformers
 
-from playground.core.events import ForcedToken, Notice, Token, Usage
+from playground.core.events import ForcedToken, Token, Usage
 from playground.core.messages import Message
+from playground.core.notices import Notice
 from playground.core.request import Continuation, Mode, Request
 from playground.providers.local.decoding.generate import decode
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step

@@ -2,10 +2,11 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
+from playground.core.reply_part import NOT_CHECKED, ReplyPart
 from playground.core.text import well_formed
 
 if TYPE_CHECKING:
@@ -13,13 +14,19 @@ if TYPE_CHECKING:
 
 MAX_PROBLEMS = 5
 _MAX_QUOTE = 80
-_NOT_CHECKED = "Not checked:"
-"""The prefix of a problem that says the check could not run. History stores it, so it is fixed."""
-_SLOWNESS = "the schema took too long. Simplify its patterns, or how its references nest."
-TOO_SLOW = f"{_NOT_CHECKED} {_SLOWNESS}"
+TOO_SLOW = "the schema took too long. Simplify its patterns, or how its references nest."
 _LONGEST_CHECK_S = 2
 _CHARACTERS_A_SECOND = 50_000
 """A check gets one more second for each this many characters of text."""
+
+
+class UncheckedError(Exception):
+    """A check could not be finished, so the reply is neither right nor wrong."""
+
+
+class SchemaCheckError(UncheckedError):
+    def __str__(self) -> str:
+        return f"{NOT_CHECKED} {self.args[0]}"
 
 
 class InvalidSchemaError(ValueError):
@@ -31,7 +38,7 @@ class InvalidSchemaError(ValueError):
 def schema_problems(text: str, schema: dict[str, Any] | None) -> list[str]:
     """Return a sentence for each way in which `text` violates `schema`, or an empty list.
 
-    With no schema, any JSON object passes. If the check cannot run, one sentence says why. The
+    With no schema, any JSON object passes. A check that cannot run raises `SchemaCheckError`. The
     first call is slow, because it imports jsonschema.
     """
     try:
@@ -39,30 +46,26 @@ def schema_problems(text: str, schema: dict[str, Any] | None) -> list[str]:
     except ValueError as error:
         return [f"Not JSON: {_why_not_json(text, error)}."]
     except RecursionError:
-        return [f"{_NOT_CHECKED} the JSON is nested too deeply."]
+        raise SchemaCheckError("the JSON is nested too deeply.") from None
     try:
         seconds = check_seconds(len(text))
         return _problems(value, {"type": "object"} if schema is None else schema, seconds)
     except RecursionError:
-        return [
-            f"{_NOT_CHECKED} the schema refers to itself without end, or the nesting is too deep."
-        ]
+        cause = "the schema refers to itself without end, or the nesting is too deep."
+    except SchemaCheckError:
+        raise
     except Exception as error:  # a faulty schema can make jsonschema raise anything
-        return [f"{_NOT_CHECKED} the schema cannot be applied ({_short(str(error))})."]
+        cause = f"the schema cannot be applied ({_short(str(error))})."
+    raise SchemaCheckError(cause)
 
 
 def check_seconds(characters: int) -> float:
     return _LONGEST_CHECK_S + characters / _CHARACTERS_A_SECOND
 
 
-def is_unchecked(problems: Sequence[str]) -> bool:
-    """Return whether the problems say only that the check could not be made."""
-    return bool(problems) and problems[0].startswith(_NOT_CHECKED)
-
-
-def marked_problems(problems: Sequence[str] | None) -> list[str]:
-    """Return each problem after a cross, or after a question mark if the check was not made."""
-    return [f"{'?' if is_unchecked([each]) else '✗'} {each}" for each in problems or ()]
+def marked_problems(call: ReplyPart) -> list[str]:
+    """Return a call's problems, each after a cross, or a question mark if it is unchecked."""
+    return [f"{'?' if call.unchecked else '✗'} {each}" for each in call.problems or ()]
 
 
 def draft_of(schema: dict[str, Any]) -> Any:
@@ -108,12 +111,14 @@ def _problems(value: object, schema: dict[str, Any], seconds: float) -> list[str
     except regex.error as error:
         cause = f"a pattern of the schema cannot be read ({_short(str(error))})."
     except TimeoutError:
-        cause = _SLOWNESS
+        cause = TOO_SLOW
     except Unresolvable as error:
         cause = f"the schema refers to {_quote(error.ref)}, which it does not hold."
     else:
         return problems[:MAX_PROBLEMS] + ["There are more problems."] * len(problems[MAX_PROBLEMS:])
-    return problems or [f"{_NOT_CHECKED} {cause}"]  # one problem is enough to fail
+    if not problems:  # one problem is enough to fail
+        raise SchemaCheckError(cause)
+    return problems
 
 
 def _sentence(error: "ValidationError") -> str:

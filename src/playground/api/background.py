@@ -72,9 +72,7 @@ class BackgroundLoop:
     def _run(self) -> None:
         try:
             self._loop.run_forever()
-            while tasks := asyncio.all_tasks(
-                self._loop
-            ):  # these only have a result to deliver
+            while tasks := asyncio.all_tasks(self._loop):  # these only have a result to deliver
                 self._loop.run_until_complete(asyncio.wait(tasks))
             self._loop.run_until_complete(self._loop.shutdown_asyncgens())
         finally:

@@ -14,6 +14,7 @@ from playground.core.embedding import EmbeddingRequest
 from playground.core.errors import UsageError, suggest
 from playground.core.limits import LONGEST_SCORED, check_length
 from playground.core.messages import Message, TextPart
+from playground.core.notices import Notice
 from playground.core.params import ParamKeywords
 from playground.core.reply import Reply
 from playground.core.request import AnyRequest, BaseRequest, Mode, ModelRef, ScoreRequest
@@ -159,7 +160,7 @@ def check_names(options: Mapping[str, object], known: Collection[str]) -> None:
 
 def _base_request(
     model: ModelRef, prompt: Prompt, options: Options, config: Config, logged: LoggedRequest | None
-) -> tuple[BaseRequest, list[str]]:
+) -> tuple[BaseRequest, list[Notice]]:
     """Return the request that the options describe. They outrank a logged request's settings."""
     reader = OptionReader(config, options)
     messages, notices = _read_messages(prompt, options, logged, reader.shared.system)
@@ -177,7 +178,7 @@ def _base_request(
 
 def _read_messages(
     prompt: Prompt, options: Options, logged: LoggedRequest | None, system: str | None
-) -> tuple[list[Message], list[str]]:
+) -> tuple[list[Message], list[Notice]]:
     messages, notices = ([], []) if logged and not prompt else read_prompt(prompt)
     draft = Draft.of_logged(logged) if logged else Draft()
     for message in messages:
@@ -218,7 +219,7 @@ def _read_logged(options: Options) -> LoggedRequest | None:
 
 
 def _empty_reply(
-    model: ModelRef, request: AnyRequest, notices: list[str], options: Options
+    model: ModelRef, request: AnyRequest, notices: list[Notice], options: Options
 ) -> Reply:
     reply = Reply(model, request)
     reply.label = read_text("label", options.get("label") or "")

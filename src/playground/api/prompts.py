@@ -8,15 +8,16 @@ import msgspec
 from playground.api.reply import Reply, as_message
 from playground.core.errors import UsageError
 from playground.core.messages import Message
+from playground.core.notices import Code, Notice
 from playground.core.text import well_formed
-from playground.wire.chat.messages import MESSAGE_FIELDS, read_message
+from playground.wire.chat_messages import MESSAGE_FIELDS, read_message
 from playground.wire.messages import check_conversation
 from playground.wire.source import other_fields
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any] | Reply]
 
 
-def read_prompt(prompt: Prompt) -> tuple[list[Message], list[str]]:
+def read_prompt(prompt: Prompt) -> tuple[list[Message], list[Notice]]:
     """Return a prompt's messages, and a notice for whatever of them is not sent as it was."""
     if isinstance(prompt, str):
         return [Message.of("user", well_formed(prompt))], []
@@ -33,9 +34,12 @@ def read_prompt(prompt: Prompt) -> tuple[list[Message], list[str]]:
         except (ValueError, TypeError, msgspec.ValidationError) as error:
             raise UsageError(f"Message {number} is not an OpenAI chat message: {error}.") from None
         if given["role"] == "developer":
-            notices.append("A developer message was sent as a system message.")
+            notices.append(
+                Notice(Code.MESSAGE_CHANGED, "A developer message was sent as a system message.")
+            )
         notices += (
-            f'The "{key}" of a message was left out.' for key in other_fields(given, MESSAGE_FIELDS)
+            Notice(Code.FIELD_LEFT_OUT, f'The "{key}" of a message was left out.')
+            for key in other_fields(given, MESSAGE_FIELDS)
         )
     check_conversation(messages, lambda index: f"Message {index}")
     return messages, list(dict.fromkeys(notices))

@@ -10,6 +10,7 @@ from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import ModelError
 from playground.core.events import Alternative, Token, Usage
 from playground.core.messages import Message
+from playground.core.notices import codes_of, texts_of
 from playground.core.params import plain_params
 from playground.core.reply_part import ReplyPart
 from playground.core.samples import Samples
@@ -127,7 +128,11 @@ class Reply:
     def error(self) -> ModelError | None:
         """Why it failed, with a `kind` and a `message`."""
         error = self._reply.error
-        return ModelError(error.kind, error.message) if error else None
+        return (
+            error.copy("Shorten it, or have its start cut off with truncate=True.")
+            if error
+            else None
+        )
 
     @property
     def text(self) -> str:
@@ -186,7 +191,12 @@ class Reply:
     @property
     def notices(self) -> list[str]:
         """A sentence for each thing that was changed or left out."""
-        return list(self._reply.notices)
+        return texts_of(self._reply.notices)
+
+    @property
+    def notice_codes(self) -> list[str]:
+        """The code of each of the `notices`, such as "prompt_truncated", for a program to test."""
+        return codes_of(self._reply.notices)
 
     @property
     def answers(self) -> list[Answer]:

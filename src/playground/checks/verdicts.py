@@ -11,7 +11,7 @@ from typing import Any
 import regex
 
 from playground.analysis.patterns import compile_pattern, is_found
-from playground.analysis.validation import is_unchecked, schema_problems
+from playground.analysis.validation import UncheckedError, schema_problems
 from playground.checks import Check
 from playground.checks.expected_calls import ExpectedCall, call_of, parse_calls
 from playground.checks.numbers import (
@@ -31,6 +31,7 @@ from playground.checks.text import (
     unwrapped_forms,
 )
 from playground.core.reply import Reply
+from playground.core.reply_part import ReplyPart
 from playground.core.samples import answer_text
 
 _FENCED = re.compile(r"```\w*+[^\S\n]*+\n(.*?)```", re.DOTALL)
@@ -38,10 +39,6 @@ _AMID_PROSE = re.compile(r"\A[^{\[]*+(.*[}\]])", re.DOTALL)
 _NAMES_A_CASE = re.compile(r"\[[^\]]*?(?:[A-Za-z]-[A-Za-z]|:upper:|:lower:)|\\[pP]\{L[lu]")
 _SLOW_PATTERN = "The expected pattern took too long on this reply. Simplify it."
 _NOT_JSON = object()
-
-
-class UncheckedError(Exception):
-    """The check could not run, so the reply is neither right nor wrong."""
 
 
 def folded(text: str, exact: bool = False) -> str:
@@ -134,9 +131,7 @@ def _passes_json(reply: Reply, expected: str | None, exact: bool) -> bool | None
     values = [(text, value) for text in texts if (value := _json_value(text)) is not _NOT_JSON]
     if expected is None:
         schema = reply.request.schema and reply.request.schema.schema
-        verdicts = {
-            _has_none(schema_problems(text, schema) if schema else ()) for text, _ in values
-        }
+        verdicts = {not (schema and schema_problems(text, schema)) for text, _ in values}
     else:
         verdicts = {_same(value, _json_value(expected), exact) for _, value in values}
     return None if len(verdicts) > 1 else any(verdicts)
@@ -147,7 +142,7 @@ def _calls_pass_json(reply: Reply, expected: str | None, exact: bool) -> bool:
     if any(_json_value(call.text or "{}") is _NOT_JSON for call in reply.tool_calls):
         return False
     if expected is None:
-        return all(_has_none(call.problems or ()) for call in reply.tool_calls)
+        return all(_is_valid(call) for call in reply.tool_calls)
     made, value = [*map(call_of, reply.tool_calls)], _json_value(expected)
     if len(made) == 1 and _same(made[0].arguments, value, exact):
         return True
@@ -157,10 +152,10 @@ def _calls_pass_json(reply: Reply, expected: str | None, exact: bool) -> bool:
     return _same_calls(made, [(each["name"], each["arguments"]) for each in calls], exact)
 
 
-def _has_none(problems: Sequence[str]) -> bool:
-    if problems and is_unchecked(problems):
-        raise UncheckedError(*problems)
-    return not problems
+def _is_valid(call: ReplyPart) -> bool:
+    if call.unchecked:
+        raise UncheckedError(*call.problems or ())
+    return not call.problems
 
 
 def _json_value(text: str) -> Any:

@@ -6,10 +6,13 @@ from collections import Counter
 from playground.cli.printers import Printer, pane_name
 from playground.cli.views import CLEAR_LINE
 from playground.core.events import Status
+from playground.core.notices import texts_of
 from playground.core.text import format_bytes, printable
 from playground.reports.summary import call_lines
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
+
+_HOW_TO_TRUNCATE = "Shorten it, or have its start cut off with --truncate."
 
 
 class ProgressLog:
@@ -30,7 +33,7 @@ class ProgressLog:
     def update(self, pane: Pane) -> None:
         if (reply := pane.reply) is None:
             return
-        news = reply.notices[self._noticed[pane] :]
+        news = texts_of(reply.notices[self._noticed[pane] :])
         self._noticed[pane] = len(reply.notices)
         if (pane, reply.status) not in self._announced:
             self._announced.add((pane, reply.status))
@@ -41,7 +44,7 @@ class ProgressLog:
                 if reply.refusal:
                     news.append(f"Refused: {reply.refusal}")
                 if reply.error:
-                    news.append(reply.error.message)
+                    news.append(reply.error.copy(_HOW_TO_TRUNCATE).message)
         self._queued += [f"{pane_name(self._workbench, pane)}: {printable(text)}" for text in news]
         if self._printer.mid_line:
             return

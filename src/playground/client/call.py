@@ -12,8 +12,9 @@ from playground.client.splitting import ReplySplitter
 from playground.core.adapter import Scored, ScoresBatches
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ModelError
-from playground.core.events import Event, Notice, OnEvent, Token
+from playground.core.events import Event, OnEvent, Token
 from playground.core.log import get_logger
+from playground.core.notices import Notice
 from playground.core.reply import Reply
 from playground.core.request import ScoreRequest
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord
@@ -84,8 +85,8 @@ class Call:
         match event:
             case Token():  # first, since nearly every event is one
                 pass
-            case Notice(text):
-                _log.info("request %d: %s", self._number, text)
+            case Notice():
+                _log.info("request %d: %s", self._number, event)
             case HttpRequestRecord(url, _, body):
                 _log.debug("request %d: POST %s, %d characters", self._number, url, len(body))
             case LocalPromptRecord(_, placement, length):
@@ -147,7 +148,7 @@ def _fit(reply: Reply, capabilities: Capabilities) -> ScoreRequest:
     reply.request, notices = fit_scoring(reply.request, capabilities)
     reply.apply(capabilities, 0)
     for notice in notices:
-        reply.apply(Notice(notice), 0)
+        reply.apply(notice, 0)
     return reply.request
 
 

@@ -12,6 +12,7 @@ from playground.core.adapter import Embeds
 from playground.core.embedding import Embedded, EmbeddingRequest, Input
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import OnEvent
+from playground.core.notices import Code, Notice
 from playground.core.request import ModelRef
 
 # OpenAI accepts this many tokens in a request, and no token is shorter than a byte.
@@ -56,8 +57,11 @@ class Embedder:
             more = len(self._cut[_MOST_NAMED:])
             how = "as the mean of its pieces" if self.averages else "without the end"
             self._embedded.notices.append(
-                f"Too long for this model, and so embedded {how}: text {named}"
-                + (f" and {more:,} more." if more else ".")
+                Notice(
+                    Code.PROMPT_TRUNCATED,
+                    f"Too long for this model, and so embedded {how}: text {named}"
+                    + (f" and {more:,} more." if more else "."),
+                )
             )
         return self._embedded
 

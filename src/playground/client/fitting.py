@@ -8,6 +8,7 @@ from playground.client.abilities import CANNOT_SCORE, why_no_probabilities, why_
 from playground.core.capabilities import NAMED_TOOL, Capabilities, Support
 from playground.core.errors import suggest
 from playground.core.messages import Message, Part, PartKind
+from playground.core.notices import Code, Notice
 from playground.core.params import DEFAULT_TOP_N, EFFORT, PARAMS, Params
 from playground.core.request import BaseRequest, Mode, Request, ScoreRequest
 from playground.core.tools import named_tool
@@ -19,7 +20,7 @@ from playground.wire.replay import Replay
 SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
 
 
-def fit_tools(request: SomeRequest, capabilities: Capabilities) -> tuple[SomeRequest, list[str]]:
+def fit_tools(request: SomeRequest, capabilities: Capabilities) -> tuple[SomeRequest, list[Notice]]:
     """Adapt a request's tools, tool choice and schema to the model, and return any notices.
 
     If the model lacks one of them, this raises, since dropping it would change the question.
@@ -33,7 +34,7 @@ def fit_tools(request: SomeRequest, capabilities: Capabilities) -> tuple[SomeReq
     if request.mode is Mode.COMPLETION:
         if "tools" in request.exact:
             raise refusal("Completion mode has no tools.", "Leave them out, or use chat mode.")
-        notice = "The tools were left out: completion mode has none."
+        notice = Notice(Code.TOOLS_CHANGED, "The tools were left out: completion mode has none.")
         return replace(request, tools=(), tool_choice=""), [notice]
     if not capabilities.tools:
         raise refusal(*NO_TOOLS)
@@ -55,11 +56,17 @@ def _fit_choice(request: SomeRequest, capabilities: Capabilities) -> SomeRequest
     )
 
 
-_REASONING_LEFT_OUT = "The reasoning of earlier replies was left out: this model does not take it."
-_NO_SYSTEM = "The system prompt was left out: completion mode has none."
-_PREFILL_AS_LOGGED = (
+_REASONING_LEFT_OUT = Notice(
+    Code.REASONING_LEFT_OUT,
+    "The reasoning of earlier replies was left out: this model does not take it.",
+)
+_NO_SYSTEM = Notice(
+    Code.MESSAGE_LEFT_OUT, "The system prompt was left out: completion mode has none."
+)
+_PREFILL_AS_LOGGED = Notice(
+    Code.SENT_AS_LOGGED,
     "The assistant's last message was sent as logged, but this model takes no prefill, and may "
-    "start a reply of its own."
+    "start a reply of its own.",
 )
 _NOT_TAKEN = "This model takes no {0}, so it may never see the {0} that the request was sent with."
 _TRAILING_SPACE = (
@@ -74,7 +81,7 @@ _NOUNS = {
 }
 
 
-def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, list[str]]:
+def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, list[Notice]]:
     """Return the request as the model supports it, with a notice for each change."""
     _check_mode(request, capabilities)
     if replay := Replay.of(request, capabilities.apis):
@@ -98,7 +105,8 @@ def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, 
             params[name], about_limit = _clamp(request, name, value, capabilities.params[name])
             notices += about_limit
         elif name == "top_n":
-            notices += filter(None, [why_no_probabilities(asked, capabilities)])
+            if why := why_no_probabilities(asked, capabilities):
+                notices.append(Notice(Code.NO_PROBABILITIES, why))
         elif not (name == EFFORT and value == "none" and _never_reasons(capabilities)):
             notices += left_out(request, name, reason)
     return replace(request, params=cast(Params, params)), notices
@@ -106,7 +114,7 @@ def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, 
 
 def fit_scoring(
     request: ScoreRequest, capabilities: Capabilities
-) -> tuple[ScoreRequest, list[str]]:
+) -> tuple[ScoreRequest, list[Notice]]:
     """Fit a request to score. Nothing is sampled, so only the number of alternatives matters."""
     if not capabilities.scores:
         raise refusal(CANNOT_SCORE)
@@ -136,7 +144,7 @@ def _never_reasons(capabilities: Capabilities) -> bool:
     return EFFORT not in capabilities.params and EFFORT not in capabilities.refusals
 
 
-def _without_system(request: BaseRequest) -> list[str]:
+def _without_system(request: BaseRequest) -> list[Notice]:
     if request.system and "system" in request.exact:
         raise refusal(
             "Completion mode has no system prompt.",
@@ -153,7 +161,7 @@ def _check_mode(request: Request, capabilities: Capabilities) -> None:
         raise refusal(why)
 
 
-def _fit_replay(replay: Replay, capabilities: Capabilities) -> tuple[Request, list[str]]:
+def _fit_replay(replay: Replay, capabilities: Capabilities) -> tuple[Request, list[Notice]]:
     """Fit only what the user changed in a logged request. The rest is sent exactly as logged."""
     changes, notices = _fit_content(replay.changes, capabilities)
     request = replace(replay.with_changes(changes), params=replay.request.params)
@@ -161,11 +169,17 @@ def _fit_replay(replay: Replay, capabilities: Capabilities) -> tuple[Request, li
         "tools": request.tools and not (changes.tools or capabilities.tools),
         "schema": request.schema and not (changes.schema or capabilities.schemas),
     }
-    notices += (_NOT_TAKEN.format(what) for what, is_untaken in kept.items() if is_untaken)
+    notices += (
+        Notice(Code.SENT_AS_LOGGED, _NOT_TAKEN.format(what))
+        for what, is_untaken in kept.items()
+        if is_untaken
+    )
     return request, replay_notices(replay) + notices
 
 
-def _fit_content(request: SomeRequest, capabilities: Capabilities) -> tuple[SomeRequest, list[str]]:
+def _fit_content(
+    request: SomeRequest, capabilities: Capabilities
+) -> tuple[SomeRequest, list[Notice]]:
     messages, notices = _fit_parts(request, capabilities)
     request, about_tools = fit_tools(replace(request, messages=messages), capabilities)
     return request, notices + about_tools
@@ -173,7 +187,7 @@ def _fit_content(request: SomeRequest, capabilities: Capabilities) -> tuple[Some
 
 def _fit_prompt(
     request: Request, capabilities: Capabilities, keeps_prefill: bool
-) -> tuple[Request, list[str]]:
+) -> tuple[Request, list[Notice]]:
     notices = []
     if request.mode is Mode.COMPLETION and request.messages[0].role == "system":
         notices += _without_system(request)
@@ -183,11 +197,16 @@ def _fit_prompt(
             raise refusal("This model takes no prefill.", "Leave it out, or choose another model.")
         notices.append(_PREFILL_AS_LOGGED)
     if not request.continuation and (part := _ending_in_space(request, capabilities)):
-        notices.append(_TRAILING_SPACE.format(part))
+        notices.append(Notice(Code.TOKENIZATION, _TRAILING_SPACE.format(part)))
     if capabilities.hidden_template and request.mode is Mode.CHAT:
         typed = (_CONTROL_TOKEN.search(message.text) for message in request.messages)
         if found := next(filter(None, typed), None):
-            notices.append(f"The server may read {found[0]} as a control token, and not as text.")
+            notices.append(
+                Notice(
+                    Code.TOKENIZATION,
+                    f"The server may read {found[0]} as a control token, and not as text.",
+                )
+            )
     return request, notices
 
 
@@ -201,7 +220,7 @@ def _ending_in_space(request: BaseRequest, capabilities: Capabilities) -> str:
 
 def _move_trailing_space(
     request: ScoreRequest, capabilities: Capabilities
-) -> tuple[ScoreRequest, list[str]]:
+) -> tuple[ScoreRequest, list[Notice]]:
     """Move a prompt's last spaces to the scored text, since a word's token includes its space."""
     if not (part := _ending_in_space(request, capabilities)):
         return request, []
@@ -212,21 +231,36 @@ def _move_trailing_space(
         request = replace(request, prefill=kept)
     else:
         request = replace(request, messages=(*request.messages[:-1], Message.of("user", kept)))
-    return request, [f"The space that ends the {part} was moved to the start of the scored text."]
+    return request, [
+        Notice(
+            Code.TOKENIZATION,
+            f"The space that ends the {part} was moved to the start of the scored text.",
+        )
+    ]
 
 
-def _unused_in_scoring(params: Params) -> list[str]:
+def _unused_in_scoring(params: Params) -> list[Notice]:
     notices = []
     if unused := [PARAMS[name].label for name in params if name not in ("top_n", EFFORT)]:
-        notices.append(f"A score is of raw probabilities, so it ignores {', '.join(unused)}.")
+        notices.append(
+            Notice(
+                Code.PARAMETER_LEFT_OUT,
+                f"A score is of raw probabilities, so it ignores {', '.join(unused)}.",
+            )
+        )
     if params.get("top_n") == 0:
-        notices.append("top-N 0 would ask for no probabilities, so the default was used.")
+        notices.append(
+            Notice(
+                Code.PARAMETER_CHANGED,
+                "top-N 0 would ask for no probabilities, so the default was used.",
+            )
+        )
     return notices
 
 
 def _fit_parts(
     request: BaseRequest, capabilities: Capabilities
-) -> tuple[tuple[Message, ...], list[str]]:
+) -> tuple[tuple[Message, ...], list[Notice]]:
     """Drop earlier reasoning that the model does not accept. Raise for other unsupported parts."""
     messages = request.messages
     kinds = {part.kind for message in messages for part in message.parts}
@@ -253,13 +287,19 @@ def _fit_parts(
     return fitted, [_REASONING_LEFT_OUT] if is_a_loss else []
 
 
-def _clamp(request: BaseRequest, name: str, value: Any, support: Support) -> tuple[Any, list[str]]:
+def _clamp(
+    request: BaseRequest, name: str, value: Any, support: Support
+) -> tuple[Any, list[Notice]]:
     if not isinstance(value, int | float) or support.low <= value <= support.high:
         return value, []
     param, fitted = PARAMS[name], type(value)(min(max(value, support.low), support.high))
     if name != "max_tokens":  # lowering it to the limit cannot change the reply
         check_may_change(request, name, f"this model's limit is {param.format(fitted)}")
+    code = Code.FEWER_ALTERNATIVES if name == "top_n" else Code.PARAMETER_CHANGED
     return fitted, [
-        f"{param.label} was {'lowered' if fitted < value else 'raised'} from "
-        f"{param.format(value)} to {param.format(fitted)}, this model's limit."
+        Notice(
+            code,
+            f"{param.label} was {'lowered' if fitted < value else 'raised'} from "
+            f"{param.format(value)} to {param.format(fitted)}, this model's limit.",
+        )
     ]

@@ -10,6 +10,7 @@ from playground.client.model_client import ModelClient
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.events import EndCause, FinishReason
 from playground.core.limits import MOST_SAMPLES
+from playground.core.notices import Code, Notice
 from playground.core.params import nth_params
 from playground.core.reply import Reply
 from playground.core.samples import Answer, Samples, answer_text
@@ -19,9 +20,15 @@ _PERMANENT_ERRORS = (
     ErrorKind.AUTH, ErrorKind.PERMISSION, ErrorKind.INVALID_REQUEST, ErrorKind.CONNECTION,
     ErrorKind.CONTEXT_LENGTH,
 )  # fmt: skip
-_GREEDY = "It decodes greedily, so its samples will not differ. Raise the temperature."
+_GREEDY = Notice(
+    Code.SAMPLES_IDENTICAL,
+    "It decodes greedily, so its samples will not differ. Raise the temperature.",
+)
 _UNSENT = "The other {:,} were not sent, since they would most likely fail in the same way."
-_CUT_OFF = "Some replies were cut off by max tokens, and are counted as far as they got."
+_CUT_OFF = Notice(
+    Code.REPLY_INCOMPLETE,
+    "Some replies were cut off by max tokens, and are counted as far as they got.",
+)
 
 
 def check_samples(count: int) -> int:
@@ -64,7 +71,7 @@ async def draw_samples(
             samples.failed, samples.error = samples.failed + 1, reply.error.message
             is_hopeless = reply.error.kind in _PERMANENT_ERRORS and not samples.answers
             if is_hopeless and (unsent := sum(1 for _ in numbers)):
-                samples.notices.append(_UNSENT.format(unsent))
+                samples.notices.append(Notice(Code.NOT_RUN, _UNSENT.format(unsent)))
         elif reason := _why_unfinished(reply):
             samples.failed, samples.error = samples.failed + 1, reason
         elif answer := found.get(text := answer_text(reply).strip()):

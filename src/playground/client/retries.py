@@ -9,7 +9,12 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Any, cast
 
-from playground.analysis.validation import TOO_SLOW, check_seconds, is_unchecked, schema_problems
+from playground.analysis.validation import (
+    TOO_SLOW,
+    SchemaCheckError,
+    check_seconds,
+    schema_problems,
+)
 from playground.client.abilities import CANNOT_SCORE
 from playground.client.fitting import fit_request, fit_scoring
 from playground.client.splitting import ReplySplitter
@@ -22,7 +27,6 @@ from playground.core.events import (
     Finish,
     FinishReason,
     ForcedToken,
-    Notice,
     OnEvent,
     PartDelta,
     Progress,
@@ -31,12 +35,13 @@ from playground.core.events import (
 )
 from playground.core.log import get_logger
 from playground.core.messages import Message, PartKind
+from playground.core.notices import Code, Notice
 from playground.core.params import PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.reply_part import ReplyPart
 from playground.core.request import BaseRequest, Continuation, ScoreRequest
 from playground.core.request_record import PromptCut
-from playground.providers.changes import check_may_change
+from playground.providers.changes import check_may_change, left_out_code
 from playground.providers.remote.errors import ServerError
 from playground.wire.body import QUICKLY_READ, parsed
 from playground.wire.replay import Replay
@@ -45,8 +50,13 @@ _log = get_logger(__name__)
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 30
 _MOST_CUTS = 8
-_NONE_SENT = "The server sent no probabilities, so the text is plain."
-_NO_LOGPROBS = "No token of this text has a probability, so it has no score. Try a longer one."
+_NONE_SENT = Notice(
+    Code.NO_PROBABILITIES, "The server sent no probabilities, so the text is plain."
+)
+_NO_LOGPROBS = Notice(
+    Code.NO_PROBABILITIES,
+    "No token of this text has a probability, so it has no score. Try a longer one.",
+)
 _FORCED_HAS_NO_LOGPROB = "This text was forced, and the provider gives no probability for it."
 _SIZE = re.compile(r"\d[\d,]*\d")
 _LEAST_SHARE, _USUAL_SHARE = 0.01, 0.5
@@ -109,14 +119,19 @@ class RetryLoop:
             self._reply.request, notices = fit_request(self._asked, capabilities)
         self._apply(capabilities)
         for notice in notices:
-            self._apply(Notice(notice))
+            self._apply(notice)
 
     def _add_forced_text(self, continuation: Continuation) -> None:
         """Add the forced text to the reply. It is sent as a prefill, which is not echoed."""
         if continuation.forced:
             self._apply(ForcedToken(self._forced_token(continuation)))
         if self._reply.has_reasoning:
-            self._apply(Notice("The model continues the answer without its earlier reasoning."))
+            self._apply(
+                Notice(
+                    Code.REASONING_LEFT_OUT,
+                    "The model continues the answer without its earlier reasoning.",
+                )
+            )
 
     def _forced_token(self, continuation: Continuation) -> Token:
         token = self._reply.forced_token or Token(continuation.forced)
@@ -175,13 +190,13 @@ class RetryLoop:
             for part in splitter.flush():
                 self._apply(part)
             if self._cuts and (finish or reply.has_output):
-                self._apply(Notice(cut_notice(reply.request, self._cuts[-1])))
+                self._apply(cut_notice(reply.request, self._cuts[-1]))
         if finish is None:
             raise ModelError(
                 ErrorKind.PROTOCOL, "The stream ended before the reply did.", "Run again."
             )
         if reply.request.params.get("top_n") and reply.tokens and reply.perplexity is None:
-            self._apply(Notice(_NO_LOGPROBS if reply.is_score else _NONE_SENT))
+            self._apply(_NO_LOGPROBS if reply.is_score else _NONE_SENT)
         finish = with_cause(splitter.finish(finish), reply)
         for notice in await check_reply(reply, finish):
             self._apply(notice)
@@ -224,7 +239,12 @@ class RetryLoop:
     async def _release_refused(self, replay: Replay, error: ModelError) -> None:
         """Fit a logged parameter to the model, now that the server has refused it as logged."""
         label, said = PARAMS[error.refused].label, error.cause.removesuffix(".")
-        self._apply(Notice(f"The logged {label} was fitted to this model, after {said}."))
+        self._apply(
+            Notice(
+                Code.PARAMETER_CHANGED,
+                f"The logged {label} was fitted to this model, after {said}.",
+            )
+        )
         self._asked = replace(self._asked, logged=replay.releasing(error.refused))
         await self._fit()
 
@@ -234,12 +254,18 @@ class RetryLoop:
         await self._fit()
         if self._reply.request != before:
             if name == "top_n" and (top_n := self._reply.request.params.get("top_n")):
-                self._apply(Notice(f"The server gives at most {top_n} alternatives."))
+                self._apply(
+                    Notice(
+                        Code.FEWER_ALTERNATIVES, f"The server gives at most {top_n} alternatives."
+                    )
+                )
             return
         label = PARAMS[name].label if name in PARAMS else name
         said = error.cause.removesuffix(".")
         check_may_change(self._asked, name, said)
-        self._apply(Notice(f"{label} was left out on a second try, after {said}."))
+        self._apply(
+            Notice(left_out_code(name), f"{label} was left out on a second try, after {said}.")
+        )
         params: dict[str, Any] = {n: v for n, v in self._asked.params.items() if n != name}
         if name == "top_n":
             params["top_n"] = 0  # unset, it would be the default again
@@ -254,7 +280,7 @@ class RetryLoop:
         again = (
             "waiting for it" if retry.loading else f"retry {tries} of {retry.most} in {wait:.3g} s"
         )
-        self._apply(Notice(f"{retry.reason}; {again}."))
+        self._apply(Notice(Code.RETRIED, f"{retry.reason}; {again}."))
         await asyncio.sleep(wait)
 
 
@@ -281,11 +307,12 @@ def deeper_cut(request: BaseRequest, cut: PromptCut | None, said: str) -> Prompt
     return PromptCut(last) if from_here[last] < _length(request.without(cut)) else None
 
 
-def cut_notice(request: BaseRequest, cut: PromptCut) -> str:
+def cut_notice(request: BaseRequest, cut: PromptCut) -> Notice:
     whole = _length(request)
-    return (
+    return Notice(
+        Code.PROMPT_TRUNCATED,
         f"The prompt does not fit this model's context, so the oldest "
-        f"{whole - _length(request.without(cut)):,} of its {whole:,} characters were left out."
+        f"{whole - _length(request.without(cut)):,} of its {whole:,} characters were left out.",
     )
 
 
@@ -318,26 +345,25 @@ def with_cause(finish: Finish, reply: Reply) -> Finish:
     return finish
 
 
-def default_limit_notice(reply: Reply) -> Notice:
-    after = f" after {reply.written} tokens" if reply.written else ""
-    return Notice(
-        f"The reply was cut off{after}, at a default limit. Set max tokens to choose another."
-    )
-
-
 async def check_reply(reply: Reply, finish: Finish) -> list[Notice]:
     """Validate the tool calls and the answer against their schemas, and return any notices."""
     request, notices = reply.request, []
     cut_off = finish.reason is FinishReason.LENGTH
     if cut_off and "max_tokens" not in request.params and finish.cause is not EndCause.CONTEXT:
-        notices.append(default_limit_notice(reply))
+        after = f" after {reply.written} tokens" if reply.written else ""
+        text = f"The reply was cut off{after}, at a default limit."
+        notices.append(Notice(Code.DEFAULT_LIMIT, f"{text} Set max tokens to choose another."))
     if reply.tool_calls:
         await asyncio.to_thread(_check_calls, reply.tool_calls, request)
     if request.schema and reply.tokens and not (cut_off or reply.tool_calls):
         answer = request.prefill + reply.text
-        if problems := await asyncio.to_thread(schema_problems, answer, request.schema.schema):
-            verdict = "may not" if is_unchecked(problems) else "does not"
-            notices.append(Notice(f"The answer {verdict} follow the schema. {' '.join(problems)}"))
+        try:
+            if problems := await asyncio.to_thread(schema_problems, answer, request.schema.schema):
+                text = f"The answer does not follow the schema. {' '.join(problems)}"
+                notices.append(Notice(Code.SCHEMA_VIOLATED, text))
+        except SchemaCheckError as error:
+            text = f"The answer may not follow the schema. {error}"
+            notices.append(Notice(Code.SCHEMA_NOT_CHECKED, text))
     return notices
 
 
@@ -345,8 +371,12 @@ def _check_calls(calls: Sequence[ReplyPart], request: BaseRequest) -> None:
     """Validate each call. The calls share one time limit."""
     deadline = time.thread_time() + 2 * check_seconds(sum(len(call.text) for call in calls))
     for call in calls:
-        is_late = time.thread_time() > deadline
-        call.problems = (TOO_SLOW,) if is_late else _call_problems(call, request)
+        try:
+            if time.thread_time() > deadline:
+                raise SchemaCheckError(TOO_SLOW)
+            call.problems = _call_problems(call, request)
+        except SchemaCheckError as error:
+            call.unchecked, call.problems = True, (str(error),)
 
 
 def _call_problems(call: ReplyPart, request: BaseRequest) -> tuple[str, ...] | None:

@@ -12,12 +12,12 @@ from playground.core.events import (
     Finish,
     FinishReason,
     ForcedToken,
-    Notice,
     PartDelta,
     ReasoningFormat,
     Token,
 )
 from playground.core.messages import Message, PartKind, ToolCallPart
+from playground.core.notices import Code, Notice
 from playground.core.reply import Reply
 from playground.core.request import AnyRequest, Continuation, Mode, ScoreRequest
 from playground.providers.thinking import ThinkSplitter
@@ -115,7 +115,7 @@ class CallSplitter:
         events = self._release()
         answer, calls = divide(self._all_spans, self._scanner.names)
         if (tag := TAG.search(self._form.opening)) and tag[0] in answer:
-            events.append(Notice(_UNREAD.format(tag[0])))
+            events.append(Notice(Code.CALL_NOT_READ, _UNREAD.format(tag[0])))
         if calls and self._form.in_content:
             written = "".join(span.written for span in self._all_spans if span.call is not None)
             usual = written_calls([ToolCallPart(text, name) for name, text in calls], self._form)

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from playground.core.errors import ErrorKind, ModelError, UsageError, suggest
 from playground.core.limits import MOST_EMBEDDED, check_length
+from playground.core.notices import Notice
 
 INPUT_TYPES = ("search_document", "search_query", "classification", "clustering")
 Input: TypeAlias = str | Sequence[int]
@@ -52,7 +53,7 @@ class EmbeddingRequest:
 class Embedded:
     rows: list[Sequence[float]] = field(default_factory=list)
     tokens: int | None = 0
-    notices: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
 
     def extend(self, more: "Embedded") -> None:
         self.rows += more.rows

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from playground.core.secrets import redact_all
 
-HOW_TO_TRUNCATE = "Shorten it, or have its start cut off with --truncate (truncate=True in Python)."
+_HOW_TO_TRUNCATE = (
+    "Shorten it, or have its start cut off with --truncate (truncate=True in Python)."
+)
 
 
 class ErrorKind(StrEnum):
@@ -65,7 +67,7 @@ class ModelError(Exception):
     @property
     def message(self) -> str:
         """The cause, and then every cure."""
-        truncate = HOW_TO_TRUNCATE if self.can_truncate else ""
+        truncate = _HOW_TO_TRUNCATE if self.can_truncate else ""
         return " ".join(filter(None, [self.cause, truncate, self.hint]))
 
     def copy(self, how_to_truncate: str | None = None) -> "ModelError":

@@ -9,6 +9,7 @@ from playground.core.call_format import CallFormat
 from playground.core.capabilities import Capabilities
 from playground.core.markers import Markers
 from playground.core.messages import PartKind
+from playground.core.notices import Notice
 from playground.core.request_record import RequestRecord
 
 
@@ -149,13 +150,6 @@ class Progress:
     status: Status
     done: int = 0
     total: int = 0
-
-
-@dataclass(frozen=True, slots=True)
-class Notice:
-    """Something was changed or left out, and the user should know."""
-
-    text: str
 
 
 @dataclass(frozen=True, slots=True)

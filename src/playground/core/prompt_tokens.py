@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from playground.core.events import Token
+from playground.core.notices import Notice
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,7 +14,7 @@ class PromptTokens:
     special: frozenset[int]
     """The indices in `tokens` of the special tokens."""
     context_length: int | None
-    notices: Sequence[str] = ()
+    notices: Sequence[Notice] = ()
     measured: bool = False
     """Whether logprobs were asked for. The client sets it."""
 

@@ -16,7 +16,6 @@ from playground.core.events import (
     Finish,
     FinishReason,
     ForcedToken,
-    Notice,
     PartDelta,
     Progress,
     Status,
@@ -25,10 +24,10 @@ from playground.core.events import (
 )
 from playground.core.limits import LONGEST_REPLY, MOST_TOKENS
 from playground.core.messages import Message, PartKind, ToolCallPart
+from playground.core.notices import Notice
 from playground.core.reply_part import ReplyPart
 from playground.core.request import AnyRequest, Continuation, ModelRef, ScoreRequest
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord, RequestRecord
-from playground.core.secrets import redact_all
 from playground.core.token_list import TokenList
 
 _ENDED = frozenset({Status.COMPLETED, Status.CANCELLED, Status.FAILED})
@@ -61,7 +60,7 @@ class Reply:
         self.has_reasoning = False
         self.revision = 0
         """Goes up when the answer turns out to be reasoning. Otherwise a reply only grows."""
-        self.notices: list[str] = []
+        self.notices: list[Notice] = []
         self.usage = Usage()
         self.billing: Billing | None = None
         self.probabilities = Probabilities.UNSTATED
@@ -115,8 +114,8 @@ class Reply:
             case Progress(status):
                 self.progress, self.retry_at = event, None
                 self.sent_at = now if status is Status.WAITING else None
-            case Notice(text) if redact_all(text) not in self.notices:
-                self.notices.append(redact_all(text))
+            case Notice() if event.redacted() not in self.notices:
+                self.notices.append(event.redacted())
             case Usage():
                 self.usage = event
             case Billing():

@@ -14,6 +14,9 @@ from playground.core.messages import (
 )
 from playground.core.token_list import Columns, TokenList
 
+NOT_CHECKED = "Not checked:"
+"""Starts the problem of a call that is unchecked. Stored records mark it so, so it is fixed."""
+
 
 class ReplyPart:
     """A run of consecutive tokens in a `TokenList`.
@@ -27,6 +30,8 @@ class ReplyPart:
         self.id = ""
         self.name = ""
         self.provider_data: dict[str, Any] = {}
+        self.unchecked = False
+        """Whether a call could not be checked, in which case its one problem says why."""
         self.problems: tuple[str, ...] | None = None
         """What is wrong with a tool call, by its tool's schema. None until it has been checked."""
         self.token_list = tokens

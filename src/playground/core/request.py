@@ -7,7 +7,6 @@ from typing import Any, Self, TypeAlias
 from msgspec import Struct
 
 from playground.core.call_format import prefill_without
-from playground.core.errors import HOW_TO_TRUNCATE as HOW_TO_TRUNCATE  # moved
 from playground.core.errors import UsageError
 from playground.core.limits import LONGEST_SCORED, check_length
 from playground.core.messages import Message, ReasoningPart, ToolCallPart

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from playground.core.notices import Notice
 from playground.core.reply import Reply
 
 
@@ -18,7 +19,7 @@ class Samples:
     failed: int = 0
     error: str = ""
     """The message of the last failure."""
-    notices: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
 
     @property
     def count(self) -> int:

@@ -15,6 +15,7 @@ from playground.config.validation import Location, Section
 from playground.core.attribution import Attribution
 from playground.core.comparison import Comparison
 from playground.core.conversation_tree import ConversationTree, MutedMessage, Origin, Turn
+from playground.core.notices import codes_of, read_notices, texts_of
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
 from playground.core.samples import Answer, Samples
@@ -31,6 +32,7 @@ class _Samples(Struct):
     failed: Count
     error: str
     notices: list[str]
+    notice_codes: list[str] = []
 
 
 class _Turn(Struct, omit_defaults=True):
@@ -107,7 +109,8 @@ def _saved_samples(samples: Samples, numbers: Mapping[Reply, int]) -> _Samples:
     answers = [
         (numbers[each.reply], each.count) for each in samples.answers if each.reply in numbers
     ]
-    return _Samples(answers, samples.failed, samples.error, samples.notices)
+    notices = list(samples.notices)
+    return _Samples(answers, samples.failed, samples.error, texts_of(notices), codes_of(notices))
 
 
 def read_comparison(
@@ -140,7 +143,8 @@ def _read_tree(saved_tree: _Tree, replies: Sequence[Reply]) -> ConversationTree:
         turn.attributions = saved.attributions
         if drawn := saved.samples:
             answers = [Answer(_pick(replies, at), count) for at, count in drawn.answers]
-            turn.samples = Samples(answers, drawn.failed, drawn.error, drawn.notices)
+            notices = read_notices(drawn.notices, drawn.notice_codes)
+            turn.samples = Samples(answers, drawn.failed, drawn.error, notices)
         tree.add(turn, show=False)
     if saved_tree.shown is not None:
         tree.end_at(_pick(tree.turns, saved_tree.shown))

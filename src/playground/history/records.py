@@ -16,9 +16,10 @@ from playground.core.capabilities import Probabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Billing, EndCause, FinishReason, Progress, Status, Token, Usage
 from playground.core.messages import Message, PartKind, ToolCallPart
+from playground.core.notices import Code, Notice, codes_of, read_notices, texts_of
 from playground.core.params import Params, plain_params
 from playground.core.reply import Reply, Timing
-from playground.core.reply_part import ReplyPart
+from playground.core.reply_part import NOT_CHECKED, ReplyPart
 from playground.core.request import (
     AnyRequest,
     BaseRequest,
@@ -29,13 +30,18 @@ from playground.core.request import (
     ScoreRequest,
 )
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord
-from playground.core.secrets import redact_all
 from playground.core.tools import OutputSchema, Tool
 
 Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**31)]
 Moment: TypeAlias = Annotated[float, Meta(ge=0, lt=2**35)]
 
-_UNFINISHED = "This reply was still being written when it was last saved."
+_OLD_HOW_TO_TRUNCATE = (
+    " Shorten it, or have its start cut off with --truncate (truncate=True in Python)."
+)
+"""How an error that was saved without its `cause` offered to truncate the prompt."""
+_UNFINISHED = Notice(
+    Code.REPLY_INCOMPLETE, "This reply was still being written when it was last saved."
+)
 
 
 class SavedStart(Struct):
@@ -89,9 +95,22 @@ class SavedCall(Struct):
     arguments: str
 
 
-class _Error(Struct):
+class _Error(Struct, omit_defaults=True):
     kind: ErrorKind
     message: str
+    cause: str | None = None
+    hint: str = ""
+    can_truncate: bool = False
+
+    @classmethod
+    def of(cls, error: ModelError) -> "_Error":
+        return cls(error.kind, error.message, error.cause, error.hint, error.can_truncate)
+
+    def read(self) -> ModelError:
+        if self.cause is not None:
+            return ModelError(self.kind, self.cause, self.hint, can_truncate=self.can_truncate)
+        cause, offer, hint = self.message.partition(_OLD_HOW_TO_TRUNCATE)
+        return ModelError(self.kind, cause, hint.strip(), can_truncate=bool(offer))
 
 
 class _Timing(Struct):
@@ -104,6 +123,7 @@ class _Added(Struct, kw_only=True):
     label: str | None = None
     end_cause: EndCause | None = None
     end_token: Token | None = None
+    notice_codes: list[str] = []
 
 
 class Outcome(_Added):
@@ -145,22 +165,24 @@ def request_of(reply: Reply) -> SavedRequest:
 
 
 def outcome_of(reply: Reply) -> Outcome:
+    notices = list(reply.notices)  # they may be growing
     return Outcome(
         str(reply.model),
         plain_params(reply.request.params),
         reply.status,
         reply.finish_reason,
-        _Error(reply.error.kind, reply.error.message) if reply.error else None,
+        _Error.of(reply.error) if reply.error else None,
         reply.probabilities,
         reply.usage,
         _Timing(reply.ttft_s, reply.tokens_per_s),
-        list(reply.notices),
+        texts_of(notices),
         reply.written,
         reply.given,
         billing=reply.billing,
         label=reply.label or None,
         end_cause=reply.end_cause,
         end_token=reply.end_token,
+        notice_codes=codes_of(notices),
     )
 
 
@@ -200,17 +222,18 @@ def read_reply(
         part = reply.add_part(PartKind(header.kind))
         part.id, part.name, part.provider_data = header.id or "", header.name, header.provider_data
         part.problems = header.problems
+        part.unchecked = any(each.startswith(NOT_CHECKED) for each in header.problems or ())
         for token in tokens:
             reply.add_token(part, token)
     timing = Timing(outcome.timing.ttft_s, outcome.timing.tokens_per_s)
     reply.restore(outcome.written_tokens, outcome.given_tokens, timing)
     reply.created, reply.request_record = saved.created, saved.sent or saved.fed
-    reply.notices = [*map(redact_all, outcome.notices)]
+    reply.notices = read_notices(outcome.notices, outcome.notice_codes)
     reply.usage, reply.billing = outcome.usage, outcome.billing
     reply.probabilities, reply.label = outcome.probabilities, outcome.label or ""
     reply.end_cause, reply.end_token = outcome.end_cause, outcome.end_token
     reply.progress, reply.finish_reason = Progress(outcome.status), outcome.finish_reason
-    reply.error = ModelError(outcome.error.kind, outcome.error.message) if outcome.error else None
+    reply.error = outcome.error.read() if outcome.error else None
     if reply.running:
         reply.notices.append(_UNFINISHED)
         reply.cancel()

@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
+from playground.core.notices import Code, Notice
 from playground.importers.keys import KEY_DROPPED, without_key
 from playground.importers.records import Found, find_request
 from playground.wire.json_text import explain, loads, position, without
@@ -100,7 +101,7 @@ class _Call:
     url: str = ""
     data: list[tuple[Word, int]] = field(default_factory=list)
     """Each word that holds the body, and where in it the body starts."""
-    notices: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
 
 
 def is_curl(text: str) -> bool:
@@ -163,8 +164,11 @@ def _read_options(words: list[Word]) -> _Call:
             call.notices.append(KEY_DROPPED)
         elif option in _HEADER and (beta := _BETA_HEADER.match(value)):
             call.notices.append(
-                f"The {beta[0].lower()} header was left out. Add it to the provider's headers in "
-                "the config."
+                Notice(
+                    Code.FIELD_LEFT_OUT,
+                    f"The {beta[0].lower()} header was left out. Add it to the provider's headers "
+                    f"in the config.",
+                )
             )
         elif option not in _HEADER and "/" in value and "://" not in call.url:
             call.url = value

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from playground.core.errors import UsageError
 from playground.core.limits import check_length
 from playground.core.messages import ImagePart, Message, ToolCallPart
+from playground.core.notices import Notice
 from playground.core.request import LoggedBody
 from playground.importers.request import LoggedRequest
 from playground.wire.body import parsed
@@ -25,7 +26,7 @@ class DraftMessage:
 class Draft:
     rows: list[DraftMessage] = field(default_factory=list)
     logged: LoggedBody | None = None
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
     @classmethod
     def of_logged(cls, request: LoggedRequest) -> "Draft":

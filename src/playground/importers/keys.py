@@ -6,9 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from playground.core.key_shapes import is_random
+from playground.core.notices import Code, Notice
 from playground.core.secrets import is_key, keys_in
 
-KEY_DROPPED = "The key in the request was dropped. Each model is sent its own."
+KEY_DROPPED = Notice(
+    Code.SECRET_WITHHELD, "The key in the request was dropped. Each model is sent its own."
+)
 
 _SECRET = re.compile(
     r"(?i)(api[_-]?keys?|(secret|access|private)[_-]?key(s|_id)?|secrets?|password|authorization"

@@ -13,6 +13,7 @@ from playground.config.files import decode_text, read_bytes
 from playground.core.errors import UsageError
 from playground.core.limits import LARGEST_LOG, LARGEST_REQUEST, MOST_LOGGED
 from playground.core.messages import ImagePart, Message, ToolCallPart
+from playground.core.notices import Code, Notice
 from playground.core.request import Api, LoggedBody
 from playground.core.secrets import redact_all
 from playground.core.text import excerpt, well_formed
@@ -51,7 +52,9 @@ _CURE = (
 _NOT_CONTENT = ("role", "name", "id", "type", "status", "phase", "audio")
 # What LiteLLM and Langfuse log in place of a text or an image.
 _WITHHELD = re.compile(r"^redacted-by-litellm$|\(litellm_truncated |^@@@langfuseMedia:")
-_LAST_IS_REPLY = "The assistant's last message was taken as the logged reply, and is not sent."
+_LAST_IS_REPLY = Notice(
+    Code.GUESSED, "The assistant's last message was taken as the logged reply, and is not sent."
+)
 _MOST_REPORTED = 3
 _PREVIEW_LENGTH = 2**18
 _Q = r"""[\\^]*["'\u201c\u201d]"""
@@ -196,7 +199,12 @@ def _read_request(found: Found, line: int, number: int) -> LoggedRequest:
     if (mended := well_formed(text)) != text:
         fields, text = json.loads(mended), mended
         if "\ufffd" in mended:  # and not only pairs that a shell's escapes had left apart
-            notices.append("Half of a surrogate pair, which cannot be sent, became U+FFFD.")
+            notices.append(
+                Notice(
+                    Code.MESSAGE_CHANGED,
+                    "Half of a surrogate pair, which cannot be sent, became U+FFFD.",
+                )
+            )
     body, reply = parse_body(fields, api), read_reply(found.response)
     if found.response is None and (split := _split_reply(body, api, found)):
         body, reply = split
@@ -274,13 +282,15 @@ def _check_results(body: ParsedBody, messages: tuple[Message, ...]) -> None:
         raise UnreadableError(problem)
 
 
-def _skipped(problems: list[tuple[int, UnreadableError]], source: str) -> tuple[str, ...]:
+def _skipped(problems: list[tuple[int, UnreadableError]], source: str) -> tuple[Notice, ...]:
     notices = [
-        redact_all(f"Line {line} of {source} was skipped: {problem}.")
+        Notice(Code.RECORD_SKIPPED, f"Line {line} of {source} was skipped: {problem}.").redacted()
         for line, problem in problems[:_MOST_REPORTED]
     ]
     if more := len(problems[_MOST_REPORTED:]):
-        notices.append(f"{more:,} more of its records could not be read.")
+        notices.append(
+            Notice(Code.RECORD_SKIPPED, f"{more:,} more of its records could not be read.")
+        )
     return tuple(notices)
 
 

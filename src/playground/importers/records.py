@@ -10,6 +10,7 @@ from typing import Any, TypeGuard
 
 from playground.config.files import decode_text
 from playground.core.messages import Message
+from playground.core.notices import Code, Notice
 from playground.importers.formats import bedrock, otel, tracers
 from playground.importers.formats.conversion import (
     chat_messages,
@@ -93,7 +94,7 @@ class Found:
     url: str = ""
     response: Any = None
     is_bare_list: bool = False
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     is_converted: bool = False
     """Whether it was in another format, and the body is our own chat body for it."""
     is_row: bool = False
@@ -341,7 +342,7 @@ def _is_record(given: Json) -> bool:
     )
 
 
-def _request_fields(record: Json) -> tuple[Json, tuple[str, ...]]:
+def _request_fields(record: Json) -> tuple[Json, tuple[Notice, ...]]:
     """Return a record's fields that belong to the request, and a notice of the others."""
     metadata = object_at(record, "metadata")
     given = _parameters(metadata) if "model" in metadata else {}  # as Braintrust keeps them
@@ -358,7 +359,9 @@ def _request_fields(record: Json) -> tuple[Json, tuple[str, ...]]:
     quiet = (*body, *_REPLY_HOLDERS, *PARAMETER_HOLDERS, *_UNSENT_FIELDS, "error")
     others = [key for key in given if key not in quiet]
     names = ", ".join(others[:_MOST_NAMED]) + (", …" if others[_MOST_NAMED:] else "")
-    return body, (f"Taken to be the log's own fields, and not sent: {names}.",) if names else ()
+    return body, (
+        Notice(Code.FIELD_LEFT_OUT, f"Taken to be the log's own fields, and not sent: {names}."),
+    ) if names else ()
 
 
 def _from_arguments(given: Json) -> Json:
@@ -370,9 +373,12 @@ def _from_arguments(given: Json) -> Json:
     return {_as_sent(key): value for key, value in body.items()}
 
 
-def _without_client_options(body: Json) -> tuple[Json, tuple[str, ...]]:
+def _without_client_options(body: Json) -> tuple[Json, tuple[Notice, ...]]:
     options = [key for key in body if key in _CLIENT_OPTIONS]
-    notice = f"Taken to be the client's own options, and not sent: {', '.join(options)}."
+    notice = Notice(
+        Code.FIELD_LEFT_OUT,
+        f"Taken to be the client's own options, and not sent: {', '.join(options)}.",
+    )
     return without(body, *options), (notice,) if options else ()
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from playground.core.errors import UsageError
 from playground.core.messages import Message
+from playground.core.notices import Notice
 from playground.core.params import Params
 from playground.core.request import BaseRequest, LoggedBody, Mode
 from playground.core.tools import OutputSchema, Tool
@@ -26,7 +27,7 @@ class LoggedRequest:
     body: LoggedBody
     reply: Message | None
     """The reply that the log holds."""
-    notices: tuple[str, ...]
+    notices: tuple[Notice, ...]
     """What was changed or skipped during reading. These apply to every model."""
     line: int
     """The line on which its record begins, from 1."""

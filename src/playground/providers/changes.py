@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from playground.core.errors import ErrorKind, ModelError
+from playground.core.notices import Code, Notice
 from playground.core.params import PARAMS, SWITCHES
 from playground.core.request import BaseRequest
 
@@ -14,12 +15,16 @@ _OPTIONAL = ("top_n", "seed")
 """Dropping these does not change the distribution that a reply is drawn from."""
 
 
-def left_out(request: BaseRequest, name: str, reason: str) -> list[str]:
+def left_out(request: BaseRequest, name: str, reason: str) -> list[Notice]:
     """Return the notice for dropping a parameter, or raise if the request must keep it."""
     if _is_off(name, request.params):
         return []
     check_may_change(request, name, reason)
-    return [f"{PARAMS[name].label} was left out: {reason}."]
+    return [Notice(left_out_code(name), f"{PARAMS[name].label} was left out: {reason}.")]
+
+
+def left_out_code(name: str) -> Code:
+    return Code.NO_PROBABILITIES if name == "top_n" else Code.PARAMETER_LEFT_OUT
 
 
 def check_may_change(request: BaseRequest, name: str, reason: str) -> None:

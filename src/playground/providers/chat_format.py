@@ -12,6 +12,7 @@ from playground.core.errors import ModelError
 from playground.core.events import ReasoningFormat
 from playground.core.markers import KNOWN_MARKERS
 from playground.core.messages import Message, Part, PartKind, ReasoningPart, TextPart, ToolCallPart
+from playground.core.notices import Code, Notice
 from playground.core.params import EFFORT
 from playground.core.request import BaseRequest, Mode, ScoreRequest
 from playground.providers.chat_answer import (
@@ -39,19 +40,33 @@ TEMPLATE_PARTS = frozenset(PartKind) - {PartKind.IMAGE}
 """The kinds of part that a chat template can be given."""
 
 _THINKING_SWITCH, _LEVELS = "enable_thinking", ("low", "medium", "high")
-_SAME_AT_EVERY_LEVEL = "The chat template writes the same prompt for a low, medium or high effort."
-_NO_TEMPLATE = "This model has no chat template, so it was given the plain text."
-_DESCRIBED = (
+_SAME_AT_EVERY_LEVEL = Notice(
+    Code.PARAMETER_LEFT_OUT,
+    "The chat template writes the same prompt for a low, medium or high effort.",
+)
+_NO_TEMPLATE = Notice(
+    Code.TEMPLATE, "This model has no chat template, so it was given the plain text."
+)
+_DESCRIBED = Notice(
+    Code.TOOLS_CHANGED,
     "This model has no chat template with a place for tools, so they were described in the "
-    "system prompt. It may not have been trained to call them."
+    "system prompt. It may not have been trained to call them.",
 )
-_NO_PLACE_FOR_REASONING = (
-    "This model's prompt has no place for reasoning, so the answer was scored without it."
+_NO_PLACE_FOR_REASONING = Notice(
+    Code.REASONING_LEFT_OUT,
+    "This model's prompt has no place for reasoning, so the answer was scored without it.",
 )
-_UNREADABLE = "The chat template's tool call format is not recognised, so calls stay as text."
-_IMITATED = "The chat template cannot write this reply's tool calls, so their format was guessed."
-_AFTER_TEXT = (
-    "The chat template takes no text beside a tool call, so the calls follow on a new line."
+_UNREADABLE = Notice(
+    Code.CALL_NOT_READ,
+    "The chat template's tool call format is not recognised, so calls stay as text.",
+)
+_IMITATED = Notice(
+    Code.GUESSED,
+    "The chat template cannot write this reply's tool calls, so their format was guessed.",
+)
+_AFTER_TEXT = Notice(
+    Code.TOOLS_CHANGED,
+    "The chat template takes no text beside a tool call, so the calls follow on a new line.",
 )
 
 
@@ -60,7 +75,7 @@ class Rendered(NamedTuple):
     """The prompt, without the prefill."""
     templated: bool
     """Whether a template wrote it, with its special tokens, so that the tokenizer must add none."""
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     reasoning: ReasoningFormat = ReasoningFormat()
     calls: CallFormat | None = None
     """The format of the reply's tool calls, if there are tools and it is known."""
@@ -132,7 +147,7 @@ def _effort_variables(effort: str | None) -> dict[str, Any]:
     return switch | {EFFORT: effort} if effort in _LEVELS else switch
 
 
-def _effort_notices(template: Template, effort: str | None) -> list[str]:
+def _effort_notices(template: Template, effort: str | None) -> list[Notice]:
     """Return a notice if the template renders low, medium and high effort identically."""
     if effort not in _LEVELS:
         return []
@@ -146,7 +161,7 @@ def _effort_notices(template: Template, effort: str | None) -> list[str]:
 
 def _fit(
     request: BaseRequest, renderer: Renderer
-) -> tuple[list[dict[str, Any]], tuple[str, ...], CallFormat | None]:
+) -> tuple[list[dict[str, Any]], tuple[Notice, ...], CallFormat | None]:
     """Return the messages for the template, the notices, and the form of the reply's calls."""
     messages, tools = list(request.messages), request.tools
     reads_calls = bool(tools or _to_score(request))
@@ -159,7 +174,7 @@ def _fit(
     fallback = replace(COMMON_FORMAT, in_content=not native)
     if not native:
         form = asked_for or (fallback if described or _to_score(request) else None)
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     if tools and described:
         form = form or fallback
         messages, notices = with_tools_described(messages, tools, form), (_DESCRIBED,)
@@ -174,7 +189,7 @@ def _fit(
 def _without_template(request: BaseRequest) -> Rendered:
     messages, calls = list(request.messages), _to_score(request)
     form = replace(COMMON_FORMAT, tools=request.tools)
-    notices: tuple[str, ...] = (_NO_TEMPLATE,)
+    notices: tuple[Notice, ...] = (_NO_TEMPLATE,)
     if isinstance(request, ScoreRequest) and request.reasoning:
         notices += (_NO_PLACE_FOR_REASONING,)
     if request.tools:
@@ -204,7 +219,7 @@ class ScoredCalls(NamedTuple):
     form: CallFormat | None
     headers: Headers | None = None
     """The headers to use if the reply has calls and no text before them."""
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
 
 def scored_calls(request: ScoreRequest, renderer: Renderer, form: CallFormat | None) -> ScoredCalls:
@@ -215,7 +230,7 @@ def scored_calls(request: ScoreRequest, renderer: Renderer, form: CallFormat | N
     if said and (text := _by_template(renderer, calls, form, [TextPart(ANSWER)], ANSWER)):
         return ScoredCalls(text, form)
     head = before_calls(renderer.write)
-    notices: tuple[str, ...] = (_AFTER_TEXT,) if said else ()
+    notices: tuple[Notice, ...] = (_AFTER_TEXT,) if said else ()
     if not (text := _by_template(renderer, calls, form, [], head)):
         form = form if form and not form.tags else COMMON_FORMAT
         text, notices = written_calls(calls, form), (_IMITATED,)

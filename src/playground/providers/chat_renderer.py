@@ -18,6 +18,7 @@ from playground.core.call_format import CallFormat
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.markers import KNOWN_MARKERS, Markers
 from playground.core.messages import Message, Part, ToolCallPart
+from playground.core.notices import Code, Notice
 from playground.core.text import excerpt
 from playground.core.tools import Tool
 from playground.providers.chat_answer import ANSWER, THOUGHT, Headers, header_between, last_tag
@@ -80,11 +81,16 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 # Templates take a switch such as /no_think, or a tag, out of a message and act on it.
 _SWITCH_OR_WORD = re.compile(r"(?<!\S)/\w+|<[^<>\s]{1,40}>|(\w+)")
 _REASONING_TAG = re.compile(r"[<\[](?![/|]).*(think|thought|reason).*", re.IGNORECASE)
-_MOVED_SYSTEM = "The chat template takes no system prompt, so it was put before the first message."
+_MOVED_SYSTEM = Notice(
+    Code.MESSAGE_CHANGED,
+    "The chat template takes no system prompt, so it was put before the first message.",
+)
 _MOVED = "The chat template moves one of the {} messages from its place in the conversation."
 _CHANGED = 'The chat template leaves out or changes some of the {} message "{}".'
 _CUT = 'The chat template cuts words out of the {} message "{}", so the model would not read them.'
-_REASONING_LEFT_OUT = "The chat template leaves out the reasoning of earlier replies."
+_REASONING_LEFT_OUT = Notice(
+    Code.REASONING_LEFT_OUT, "The chat template leaves out the reasoning of earlier replies."
+)
 
 
 class _CallShape(NamedTuple):
@@ -113,7 +119,7 @@ class Renderer:
         self._over_limit: ModelError | None = None
         """The error of a template that ran out of time or memory. It is not tried again."""
 
-    def fit(self, forms: Iterable[Form]) -> tuple[list[dict[str, Any]], tuple[str, ...]]:
+    def fit(self, forms: Iterable[Form]) -> tuple[list[dict[str, Any]], tuple[Notice, ...]]:
         """Return the first form of the messages in which the template shows them all, or raise."""
         failure = None
         for messages, notices in _with_system_moved(forms):
@@ -195,7 +201,7 @@ class Renderer:
         )
         return Headers(*(header_between(asking, text) for text in answering))
 
-    def changes(self, chat: list[dict[str, Any]], text: str) -> Iterator[str]:
+    def changes(self, chat: list[dict[str, Any]], text: str) -> Iterator[Notice]:
         """Yield a notice for each way in which `text` does not have the messages as they are.
 
         Raise `ModelError` if it lacks words that the model did not write itself.
@@ -207,8 +213,11 @@ class Renderer:
         said = [message for message in stand_ins if message["content"]]
         for pair in pairwise(said):
             if places[pair[0]["content"]] > places[pair[1]["content"]]:
-                yield _MOVED.format(
-                    next((m for m in pair if m["role"] == "system"), pair[0])["role"]
+                yield Notice(
+                    Code.MESSAGE_CHANGED,
+                    _MOVED.format(
+                        next((m for m in pair if m["role"] == "system"), pair[0])["role"]
+                    ),
                 )
                 break
         if any(m.get("reasoning") and m["reasoning"] not in places for m in stand_ins):
@@ -223,7 +232,10 @@ class Renderer:
                     "Shorten the message, or use another template.",
                 )
         if changed:
-            yield _CHANGED.format(changed[0]["role"], excerpt(changed[0]["content"], 40))
+            yield Notice(
+                Code.MESSAGE_CHANGED,
+                _CHANGED.format(changed[0]["role"], excerpt(changed[0]["content"], 40)),
+            )
 
     def own_markers(self) -> tuple[Markers, ...]:
         """Return the template's markers for reasoning and answers, unless they are well known."""

@@ -22,6 +22,7 @@ from playground.config.providers import (
 from playground.config.validation import Section
 from playground.core.adapter import Adapter
 from playground.core.limits import MOST_PANES
+from playground.core.notices import Code, Notice
 from playground.core.secrets import Key, KeySlot
 from playground.providers.catalog import catalog
 from playground.providers.extras import EXTRAS, require_extra
@@ -140,7 +141,9 @@ def _remote(adapter: str, spec: ProviderSpec, ends_in_v1: bool = False) -> Provi
     hosted = server.base_url == built_in.base_url and not server.is_loopback
     server = replace(server, needs_key=hosted and not server.headers, env_file=address.env_file)
     if withheld:
-        server = replace(server, notice=_HEADERS_WITHHELD.format(address.env_file))
+        server = replace(
+            server, notice=Notice(Code.SECRET_WITHHELD, _HEADERS_WITHHELD.format(address.env_file))
+        )
     # A key that was saved for the older port is the same server's.
     slot = replace(server, base_url=moved).slot if moved else server.slot
     layers = [catalog()[name] for name in dict.fromkeys([spec.kind, like])]

@@ -22,6 +22,7 @@ from playground.core.events import (
     Usage,
 )
 from playground.core.messages import PartKind
+from playground.core.notices import Code, Notice
 from playground.core.params import PARAMS
 from playground.core.request import Request
 from playground.core.request_record import OnSend
@@ -123,6 +124,8 @@ def _checked(event: Any) -> Event:
     """Validate what a plugin yielded, and return it as an event."""
     if isinstance(event, plugin_types.Reasoning):
         return PartDelta(PartKind.REASONING, Token(well_formed(event.text)), span=None)
+    if isinstance(event, plugin_types.Notice):
+        return Notice(Code.PLUGIN, well_formed(event.text))
     if not isinstance(event, get_args(Event)):
         raise TypeError(f"stream yielded a {type(event).__name__}, not text or an event")
     if isinstance(event, Usage):  # history could not read anything else back

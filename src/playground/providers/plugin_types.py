@@ -1,4 +1,4 @@
-"""The request and the reasoning event of `playground.plugin`.
+"""The request and the events of `playground.plugin`.
 
 They are separate from those of `core`, so that `core` can change without breaking plugins.
 """
@@ -30,4 +30,11 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Reasoning:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something was changed or left out, and the user should know."""
+
     text: str

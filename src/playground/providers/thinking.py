@@ -7,13 +7,13 @@ from enum import Enum, auto
 from playground.core.events import (
     AnswerWasReasoning,
     Event,
-    Notice,
     PartDelta,
     ReasoningFormat,
     Token,
 )
 from playground.core.markers import KNOWN_MARKERS, Markers
 from playground.core.messages import PartKind
+from playground.core.notices import Code, Notice
 from playground.providers.tool_calls.patterns import undecided_from
 
 _MOST_HELD = 64
@@ -27,7 +27,10 @@ _LATE_CLOSING = re.compile(
     rf"(?<![`'\"( ])(?:{_ANY_CLOSING})|(?<= )(?:{_ANY_CLOSING})(?=\n)|(?P<bare>{_BARE_CLOSING})"
 )
 _LOOK_BACK = 64
-_MOVED = "The reply began with reasoning that the server did not mark, so it was moved there."
+_MOVED = Notice(
+    Code.REASONING_MOVED,
+    "The reply began with reasoning that the server did not mark, so it was moved there.",
+)
 
 
 class _State(Enum):
@@ -166,8 +169,8 @@ class ThinkSplitter:
         self._held = [token.with_text(token.text[max(0, start - len(so_far)) :])]
         rest = self._close(len(thought) - max(start, len(so_far)), recent[match.end() :])
         if not so_far:
-            return [Notice(_MOVED), *rest] if thought else rest
-        return [AnswerWasReasoning(start, len(thought)), Notice(_MOVED), *rest]
+            return [_MOVED, *rest] if thought else rest
+        return [AnswerWasReasoning(start, len(thought)), _MOVED, *rest]
 
     def _close(self, length: int, after: str) -> list[Event]:
         """Release the first `length` characters as reasoning. `after` follows the last marker."""

@@ -21,14 +21,18 @@ from playground.core.events import (
     Token,
 )
 from playground.core.markers import KNOWN_MARKERS
+from playground.core.notices import Code, Notice
 from playground.core.request import Mode, Request
 from playground.providers.thinking import ThinkSplitter
 from playground.providers.tool_calls.patterns import undecided_from
 from playground.providers.tool_calls.scanner import CallScanner, Span
 from playground.sampling.bias import BiasTarget, Spell, bias_target
-from playground.wire.logprobs import piece_text as piece_text  # moved
+from playground.wire.logprobs import piece_text
 
-RESPELT = "This model's tokenizer cannot spell the given text exactly. Its own spelling was used."
+RESPELT = Notice(
+    Code.TOKENIZATION,
+    "This model's tokenizer cannot spell the given text exactly. Its own spelling was used.",
+)
 NO_CONTEXT = "Nothing comes before this token, so the model gives it no probability."
 _STOP_INSIDE_A_TOKEN = "This stop sequence begins or ends inside a token, so it has no probability."
 _BYTE_FALLBACK = re.compile(r"<0x([0-9A-Fa-f]{2})>")
@@ -285,25 +289,41 @@ class Detokenizer:
 
 def bias_notices(
     biases: Mapping[str, float], spell: Spell, piece: Callable[[int], bytes]
-) -> Iterator[str]:
+) -> Iterator[Notice]:
     for text in biases:
         yield from _target_notices(text, bias_target(text, biases, spell), piece)
 
 
-def _target_notices(text: str, target: BiasTarget, piece: Callable[[int], bytes]) -> Iterator[str]:
+def _target_notices(
+    text: str, target: BiasTarget, piece: Callable[[int], bytes]
+) -> Iterator[Notice]:
     bias, spaced = f"The text bias on {_quoted(text)}", _quoted(f" {text}")
     if not target.ids:
-        yield f"{bias} was left out, since this model has no token that begins it."
+        yield Notice(
+            Code.TEXT_BIAS, f"{bias} was left out, since this model has no token that begins it."
+        )
     if len(target.spelling) > 1:
         names = [_quoted(piece_text(piece(t))) for t in target.spelling]
         listed = " ".join(names[:_MOST_NAMED]) + (" …" if len(names) > _MOST_NAMED else "")
-        yield f"{bias} applies to every {names[0]}, the first of its tokens: {listed}."
+        yield Notice(
+            Code.TEXT_BIAS,
+            f"{bias} applies to every {names[0]}, the first of its tokens: {listed}.",
+        )
     if target.takes_spaced and target.spelling:
-        yield f"{bias} also applies to {spaced}, with a leading space. {spaced}=0 prevents that."
+        yield Notice(
+            Code.TEXT_BIAS,
+            f"{bias} also applies to {spaced}, with a leading space. {spaced}=0 prevents that.",
+        )
     elif target.takes_spaced:
-        yield f"{bias} applies to {spaced}: this model has the word only with a leading space."
+        yield Notice(
+            Code.TEXT_BIAS,
+            f"{bias} applies to {spaced}: this model has the word only with a leading space.",
+        )
     elif target.spaced is not None:
-        yield f"{bias} does not apply to {spaced}, with a leading space, which is another token."
+        yield Notice(
+            Code.TEXT_BIAS,
+            f"{bias} does not apply to {spaced}, with a leading space, which is another token.",
+        )
 
 
 def _quoted(text: str) -> str:

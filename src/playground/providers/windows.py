@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from playground.core.events import Notice
+from playground.core.notices import Code, Notice
 from playground.core.request import Mode, ScoreRequest
 
 WIDEST_WINDOW = 8192
@@ -27,6 +27,7 @@ def windows(first: int, length: int, width: int) -> Iterator[tuple[int, int, int
 
 def windows_notice(width: int, unit: str = "tokens") -> Notice:
     return Notice(
+        Code.SCORED_IN_WINDOWS,
         f"The text was read in windows of {width} {unit}. Past the first, each token had at least "
-        f"the {width // 2} before it."
+        f"the {width // 2} before it.",
     )

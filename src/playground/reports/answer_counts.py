@@ -5,6 +5,7 @@ from typing import Any
 
 from playground.analysis.answer_tree import Branch, answer_tree
 from playground.analysis.statistics import wilson_interval
+from playground.core.notices import Code, Notice, notice_fields
 from playground.core.samples import Samples, answer_text
 from playground.core.text import excerpt
 from playground.reports.quantities import EMPTY_ANSWER, format_count, format_interval, percent
@@ -28,7 +29,7 @@ def answers_json(samples: Samples) -> list[dict[str, Any]]:
 
 def samples_json(samples: Samples) -> dict[str, Any]:
     """Return the fields that sampling adds to a result."""
-    figures = {"count": samples.count, "failed": samples.failed, "notices": findings(samples)}
+    figures = {"count": samples.count, "failed": samples.failed, **notice_fields(findings(samples))}
     return {"answers": answers_json(samples), "samples": figures}
 
 
@@ -38,9 +39,9 @@ def format_samples(samples: Samples) -> str:
     return f"{distinct} in {format_count(samples.count, 'sample')}{failed}"
 
 
-def findings(samples: Samples) -> list[str]:
-    failed = [f"{format_count(samples.failed, 'sample')} failed. {samples.error}"]
-    return [*(failed if samples.failed else ()), *samples.notices]
+def findings(samples: Samples) -> list[Notice]:
+    failed = f"{format_count(samples.failed, 'sample')} failed. {samples.error}"
+    return ([Notice(Code.SAMPLES_FAILED, failed)] if samples.failed else []) + samples.notices
 
 
 def format_share(count: int, total: int) -> tuple[str, str]:

@@ -5,6 +5,7 @@ from typing import Any
 from playground.core.embedding import Embedded
 from playground.core.errors import ModelError
 from playground.core.events import Status
+from playground.core.notices import notice_fields
 from playground.core.request import ModelRef
 
 
@@ -19,6 +20,6 @@ def embedding_json(model: ModelRef, label: str, outcome: Embedded | ModelError) 
         "error": error and {"kind": error.kind.value, "message": error.message},
         "dimensions": len(embedded.rows[0]) if embedded.rows else None,
         "usage": {"prompt_tokens": embedded.tokens},
-        "notices": list(embedded.notices),
+        **notice_fields(embedded.notices),
         "embeddings": [list(row) for row in embedded.rows],
     }

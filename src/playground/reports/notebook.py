@@ -34,7 +34,7 @@ def reply_html(reply: Reply) -> str:
     for call in reply.tool_calls:
         name = f'<span style="color:{colours["primary"]}">→ {_text(call.name)}</span>'
         blocks.append(f"<div>{name} {_tinted(call.token_list, theme)}</div>")
-    problems = (each for call in reply.tool_calls for each in marked_problems(call.problems))
+    problems = (each for call in reply.tool_calls for each in marked_problems(call))
     lines = [*problems, *warnings(reply)]
     warning = f"color:{colours['warning']}"
     blocks += (f'<div style="{warning};{small}">{_text(line)}</div>' for line in lines)

@@ -7,6 +7,7 @@ from typing import Any
 
 from playground.core.events import Token, Usage
 from playground.core.messages import PartKind
+from playground.core.notices import notice_fields
 from playground.core.params import plain_params
 from playground.core.reply import Reply
 from playground.core.reply_part import ReplyPart
@@ -110,5 +111,5 @@ def outcome_json(reply: Reply) -> dict[str, Any]:
             "completion_tokens": usage.completion_tokens,
         },
         "timing": {"ttft_s": reply.ttft_s, "tokens_per_s": reply.tokens_per_s},
-        "notices": list(reply.notices),
+        **notice_fields(reply.notices),
     }

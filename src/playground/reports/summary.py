@@ -139,7 +139,7 @@ def remarks(reply: Reply) -> list[str]:
 
 def call_lines(reply: Reply) -> list[str]:
     return [
-        " ".join([f"Tool call: {format_call(call)}", *marked_problems(call.problems)])
+        " ".join([f"Tool call: {format_call(call)}", *marked_problems(call)])
         for call in reply.tool_calls
     ]
 

@@ -19,6 +19,7 @@ from playground.core.comparison import Lineup, PaneSetup
 from playground.core.conversation_edits import ConversationEdits
 from playground.core.errors import UsageError, suggest
 from playground.core.limits import MOST_PANES
+from playground.core.notices import Notice
 from playground.core.params import NO_BREAKERS, PARAMS, UNSET, Value
 from playground.core.request import Mode
 from playground.core.settings import NO_SCHEMA, Settings
@@ -46,7 +47,7 @@ class OptionReader:
         for_set: bool = False,
     ) -> None:
         """`own` has the options of a line-up's last panes. Only a set has a prompt template."""
-        self.notices: list[str] = []
+        self.notices: list[Notice] = []
         self._config, self._for_set = config, for_set
         shared = _given(shared)
         self._has_preset, self._sequential = "preset" in shared, bool(shared.get("sequential"))

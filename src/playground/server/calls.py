@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from playground.core.events import Status
+from playground.core.notices import Notice
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
 from playground.core.samples import answer_text
@@ -34,7 +35,7 @@ class ServedCall:
     replies: list[Reply] = field(default_factory=list)
     answer: str = ""
     """What to list as its answer, if it has no replies."""
-    notices: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     body_size: int = 0
     error: ApiError | None = None
     status: Status = Status.STREAMING

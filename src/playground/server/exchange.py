@@ -18,6 +18,7 @@ from playground.core.events import Status, Usage
 from playground.core.key_shapes import is_random
 from playground.core.limits import MOST_QUEUED
 from playground.core.log import get_logger
+from playground.core.notices import Code, Notice
 from playground.core.reply import Reply
 from playground.core.request import Api
 from playground.core.secrets import remember_secrets
@@ -168,7 +169,12 @@ class Exchange:
                 self._keep_refused(fields, str(error))
                 raise
             if keys:
-                asked.notices.append(f"Taken to hold a key, which is never sent on: {keys}.")
+                asked.notices.append(
+                    Notice(
+                        Code.SECRET_WITHHELD,
+                        f"Taken to hold a key, which is never sent on: {keys}.",
+                    )
+                )
             return asked
 
         return await run_by_size(len(body), parse)

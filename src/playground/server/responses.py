@@ -1,7 +1,6 @@
 """Running the replies to one request, and sending them to the client in its protocol."""
 
 import asyncio
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -13,6 +12,7 @@ from playground.core.capabilities import Capabilities, Support
 from playground.core.events import Status, Usage
 from playground.core.limits import LONGEST_SCORED, check_length
 from playground.core.messages import Message
+from playground.core.notices import Code, Notice
 from playground.core.params import DEFAULT_TOP_N, Params, nth_params
 from playground.core.reply import Reply
 from playground.core.request import Mode, Request, ScoreRequest
@@ -25,11 +25,14 @@ _STREAM_HEADERS = [
     (b"cache-control", b"no-cache"),
 ]
 _WRITE_TIMEOUT_S = 300
-_ABOUT_PROBABILITIES = re.compile(
-    r"\b(no|most \d+) (probabilit|alternatives)|^top-N", re.IGNORECASE
+_ABOUT_PROBABILITIES = (Code.NO_PROBABILITIES, Code.FEWER_ALTERNATIVES)
+_SOME_UNRATED = Notice(
+    Code.NO_PROBABILITIES,
+    "Some tokens have no logprob, so the entries of logprobs are not the whole content.",
 )
-_SOME_UNRATED = "Some tokens have no logprob, so the entries of logprobs are not the whole content."
-_NO_FINISH_REASON = "The model gave no finish reason that the protocol has, so that is a guess."
+_NO_FINISH_REASON = Notice(
+    Code.GUESSED, "The model gave no finish reason that the protocol has, so that is a guess."
+)
 
 
 class Generation:
@@ -55,12 +58,12 @@ class Generation:
             reply.cancel()
 
     @property
-    def notices(self) -> list[str]:
+    def notices(self) -> list[Notice]:
         """What was changed or left out. Notices on logprobs stay only if the client asked."""
         asked = self._asked
-        notices = [*asked.notices, *(text for reply in self._replies for text in reply.notices)]
+        notices = [*asked.notices, *(each for reply in self._replies for each in reply.notices)]
         if asked.top_logprobs is None:
-            notices = [text for text in notices if not _ABOUT_PROBABILITIES.search(text)]
+            notices = [each for each in notices if each.code not in _ABOUT_PROBABILITIES]
         elif asked.mode is Mode.CHAT and any(0 < reply.coverage < 1 for reply in self._replies):
             notices.append(_SOME_UNRATED)
         written = (choice.written for choice in asked.choices if choice.written)

@@ -10,16 +10,21 @@ from playground.core.conversation_tree import MutedMessage, Origin, Turn
 from playground.core.errors import ErrorKind, UsageError
 from playground.core.limits import check_length
 from playground.core.messages import Message, PartKind, TextPart
+from playground.core.notices import Code, Notice
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode, ScoreRequest
 from playground.core.text import excerpt
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
 
-_CHOICE_RELAXED = (
-    "The tool choice is auto now that the call has its result, so the model can answer."
+_CHOICE_RELAXED = Notice(
+    Code.TOOLS_CHANGED,
+    "The tool choice is auto now that the call has its result, so the model can answer.",
 )
-_LEFT_OUT = "An emptied message was left out, since servers refuse one. It was measured in place."
+_LEFT_OUT = Notice(
+    Code.MESSAGE_LEFT_OUT,
+    "An emptied message was left out, since servers refuse one. It was measured in place.",
+)
 
 
 def follow_up(workbench: Workbench, prompt: str) -> None:
@@ -218,7 +223,7 @@ def new_reply(
 
 def conversation_of(
     turns: Sequence[Turn], then: Sequence[Message]
-) -> tuple[list[Message], list[str]]:
+) -> tuple[list[Message], list[Notice]]:
     """Return the messages of `turns` and their replies, followed by `then`, and any notices."""
     messages: list[Message] = []
     notices = []
@@ -229,13 +234,20 @@ def conversation_of(
             # Providers want reasoning back only with a call, and refuse a call with no result.
             answer = answer.without(PartKind.REASONING, PartKind.TOOL_CALL)
             if turn.reply.tool_calls:
-                notices.append(f"The tool call of turn {number} has no result, so it was left out.")
+                notices.append(
+                    Notice(
+                        Code.MESSAGE_LEFT_OUT,
+                        f"The tool call of turn {number} has no result, so it was left out.",
+                    )
+                )
         if answer.text.strip() or after[0].role == "tool":
             messages += [*turn.messages, answer]
         elif turn.message.role == "user":
             # Templates and APIs refuse an empty message, and two of the user's in a row.
             messages += turn.earlier_messages
-            notices.append(f"Turn {number} has no reply, so it was left out.")
+            notices.append(
+                Notice(Code.MESSAGE_LEFT_OUT, f"Turn {number} has no reply, so it was left out.")
+            )
         else:
             messages += turn.messages
     return [*messages, *then], notices
@@ -255,7 +267,7 @@ def rerun_without(workbench: Workbench, pane: Pane, turn: Turn, spans: Sequence[
         setup = replace(setup, system=request.system)
     twin = workbench.add(setup, after=pane)
     reply = workbench.empty_reply(twin, request)
-    reply.notices.append(f"Asked without: {gone}")
+    reply.notices.append(Notice(Code.MESSAGE_LEFT_OUT, f"Asked without: {gone}"))
     if len(request.messages) < len(cut.messages):
         reply.notices.append(_LEFT_OUT)
     twin.run(Turn(reply))

@@ -10,12 +10,12 @@ from playground.core.events import (
     Event,
     Finish,
     FinishReason,
-    Notice,
     PartDelta,
     Token,
     Usage,
 )
 from playground.core.messages import PartKind
+from playground.core.notices import Code, Notice
 from playground.core.text import well_formed
 from playground.wire.logprobs import Entry
 
@@ -112,7 +112,7 @@ def part_delta(
 
 
 def left_out(what: str) -> Notice:
-    return Notice(f"The reply also has {what}, which playground leaves out.")
+    return Notice(Code.REPLY_INCOMPLETE, f"The reply also has {what}, which playground leaves out.")
 
 
 def usage_of(counts: Mapping[str, Any] | None, prompt: str, completion: str) -> Usage:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from playground.core.errors import ModelError
+from playground.core.notices import Code, Notice
 from playground.core.request import Api, BaseRequest
 from playground.core.text import excerpt
 from playground.wire.body import PREFILL_FIELDS, SERVER_STATE, ParsedBody, parsed
@@ -28,7 +29,7 @@ _DEFAULTS = {"n": 1, "parallel_tool_calls": True, "background": False, "echo": F
 _MOST_NAMED, _LONGEST_NAME = 30, 80
 
 
-def translate(request: SomeRequest) -> tuple[SomeRequest, list[str]]:
+def translate(request: SomeRequest) -> tuple[SomeRequest, list[Notice]]:
     """Return a request for a model that cannot be sent its logged body, and what that loses."""
     if request.logged is None:
         return request, []
@@ -39,7 +40,9 @@ def translate(request: SomeRequest) -> tuple[SomeRequest, list[str]]:
     _check_whole(request, body)
     notices = []
     if DEVELOPER_ROLE in lost:
-        notices.append("A developer message was sent as a system message.")
+        notices.append(
+            Notice(Code.MESSAGE_CHANGED, "A developer message was sent as a system message.")
+        )
     lost = [*_lost_settings(request, body), *_lost_tools(request, body), *lost]
     messages = tuple(message for message in request.messages if message.parts)
     if len(messages) < len(request.messages):  # which APIs refuse
@@ -50,17 +53,28 @@ def translate(request: SomeRequest) -> tuple[SomeRequest, list[str]]:
     return replace(request, messages=messages), notices
 
 
-def replay_notices(replay: Replay) -> list[str]:
+def replay_notices(replay: Replay) -> list[Notice]:
     """Return the notices for a logged request that is sent in its own protocol."""
     request, body, notices = replay.request, replay.body, []
     if type(count := body.fields.get("n")) is int and count > 1:
         notices.append(
-            f"The request asks for {count} replies. The first is shown, and the usage is of all."
+            Notice(
+                Code.SENT_AS_LOGGED,
+                f"The request asks for {count} replies. The first is shown, and the usage is of "
+                f"all.",
+            )
         )
     if replay.api is Api.RESPONSES and body.fields.get("background"):
-        notices.append("background was left out: it needs the reply to be stored.")
+        notices.append(
+            Notice(Code.FIELD_LEFT_OUT, "background was left out: it needs the reply to be stored.")
+        )
     if replay.api is Api.RESPONSES and body.fields.get("conversation"):
-        notices.append("The request names a conversation, to which the server may add this turn.")
+        notices.append(
+            Notice(
+                Code.SENT_AS_LOGGED,
+                "The request names a conversation, to which the server may add this turn.",
+            )
+        )
     pairs = zip(origins_of(request.messages, body.messages), replay.sources, strict=True)
     lost = [extra for origin, source in pairs if origin and not source for extra in origin.extras]
     notices += _left_out("of an edited message", lost)
@@ -119,9 +133,9 @@ def _lost_tools(request: BaseRequest, body: ParsedBody) -> Iterator[str]:
             yield from source.extras
 
 
-def _left_out(where: str, lost: Iterable[str]) -> list[str]:
+def _left_out(where: str, lost: Iterable[str]) -> list[Notice]:
     names = _named(name for name in lost if name != DEVELOPER_ROLE)
-    return [f"Left out {where}: {names}."] if names else []
+    return [Notice(Code.FIELD_LEFT_OUT, f"Left out {where}: {names}.")] if names else []
 
 
 def _named(things: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -11,6 +11,7 @@ import msgspec
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.events import Usage
 from playground.core.limits import check_length
+from playground.core.notices import Notice
 from playground.core.params import EFFORT, PARAMS
 from playground.core.reply import Reply
 from playground.core.request import Api, LoggedBody, Mode, ModelRef, Request
@@ -98,7 +99,7 @@ class ServedRequest:
     """How many alternatives the client wants, or None if it wants no logprobs."""
     echo: bool = False
     writes: bool = True
-    notices: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     choices: list[Choice] = field(default_factory=list)
 
     @property
@@ -178,12 +179,12 @@ FindModel: TypeAlias = Callable[[str], ServedModel]
 class ReplyWriter(Protocol):
     """Writes the replies to one request in a protocol, whole or as a stream."""
 
-    def whole(self, usage: Usage | None, notices: list[str]) -> Json: ...
+    def whole(self, usage: Usage | None, notices: Sequence[Notice]) -> Json: ...
 
     def events(self) -> list[Json]:
         """Return the events for whatever the replies have gained since the last call."""
 
-    def last_events(self, usage: Usage | None, notices: list[str]) -> list[Any]:
+    def last_events(self, usage: Usage | None, notices: Sequence[Notice]) -> list[Any]:
         """Return the remaining events, once every reply is complete."""
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from playground.analysis.validation import InvalidSchemaError, draft_of
 from playground.config.files import read_text
 from playground.core.errors import UsageError, suggest
+from playground.core.notices import Code, Notice
 from playground.core.text import excerpt
 from playground.core.tools import TOOL_CHOICES, OutputSchema, Tool, named_tool
 from playground.wire.json_text import explain, loads, sendable, unwrapped
@@ -30,11 +31,11 @@ def parse_json(text: str, source: str) -> Any:
         return sendable(loads(unwrapped(text)))
 
 
-def open_tools(path: Path) -> tuple[tuple[Tool, ...], list[str]]:
+def open_tools(path: Path) -> tuple[tuple[Tool, ...], list[Notice]]:
     return read_tools(parse_json(read_text(path), str(path)), str(path))
 
 
-def read_tools(value: object, source: str = "the tools") -> tuple[tuple[Tool, ...], list[str]]:
+def read_tools(value: object, source: str = "the tools") -> tuple[tuple[Tool, ...], list[Notice]]:
     """Return the tools of a list, of one tool or of {"tools": [...]}, and what they lost."""
     with _errors_about(source):
         return _read_tools(sendable(value))
@@ -129,7 +130,7 @@ def _tool_source(item: object) -> ToolSource:
     return ToolSource(tool, item, tuple(extras_of(item | function, _TOOL_FIELDS, "a tool")))
 
 
-def _read_tools(value: object) -> tuple[tuple[Tool, ...], list[str]]:
+def _read_tools(value: object) -> tuple[tuple[Tool, ...], list[Notice]]:
     if isinstance(value, dict) and isinstance(value.get("result"), dict):  # MCP's tools/list
         value = value["result"]
     if isinstance(value, dict):
@@ -144,7 +145,10 @@ def _read_tools(value: object) -> tuple[tuple[Tool, ...], list[str]]:
     for tool in tools:
         _check_schema(tool.parameters, f'the schema of "{tool.name}"')
     extras = ", ".join(dict.fromkeys(extra for source in sources for extra in source.extras))
-    notice = f"Left out, since a tool is only a name, a description and a schema here: {extras}."
+    notice = Notice(
+        Code.FIELD_LEFT_OUT,
+        f"Left out, since a tool is only a name, a description and a schema here: {extras}.",
+    )
     return tools, [notice] if extras else []
 
 

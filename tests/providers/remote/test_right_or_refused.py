@@ -164,7 +164,7 @@ def holds(most):
 
 def test_a_prompt_that_does_not_fit_is_refused_with_its_sizes_and_the_cure(server, python_client):
     server.script("m", holds(100))
-    with pytest.raises(ModelError, match=r"500 tokens.*100 tokens.*--truncate"):
+    with pytest.raises(ModelError, match=r"500 tokens.*100 tokens.*with truncate=True"):
         python_client().generate("lab:m", "word " * 100)
     assert len(server.posts) == 1
 

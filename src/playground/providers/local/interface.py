@@ -9,6 +9,7 @@ from playground.core.call_format import CallFormat
 from playground.core.capabilities import NAMED_TOOL, Capabilities, Probabilities, Support
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.events import Event, OnEvent, ReasoningFormat
+from playground.core.notices import Notice
 from playground.core.params import PARAMS
 from playground.core.request import BaseRequest
 from playground.core.text import shared_length
@@ -42,7 +43,7 @@ class Prompt:
     """Whether the reply starts a new text, so that its first token may drop a leading space."""
     encoder_ids: Sequence[int] = ()
     """The prompt of an encoder-decoder, which has a context apart from the reply's."""
-    notices: Sequence[str] = ()
+    notices: Sequence[Notice] = ()
     reasoning: ReasoningFormat = field(default_factory=ReasoningFormat)
     text: str = ""
     gap: str = ""

@@ -14,8 +14,9 @@ from playground.config.providers import ProfileConfig, ServerConfig
 from playground.core.capabilities import Capabilities, ModelInfo, Support
 from playground.core.embedding import Embedded
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Cost, Event, Notice, Progress, Status, Usage
+from playground.core.events import Cost, Event, Progress, Status, Usage
 from playground.core.messages import PartKind
+from playground.core.notices import Code, Notice
 from playground.core.request import Api, BaseRequest, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
@@ -167,7 +168,7 @@ class RemoteAdapter(ABC):
             request, about_schema = fit_schema(request, profile)
             notices += about_schema
         for notice in filter(None, (self.endpoint.notice, *notices)):
-            yield Notice(notice)
+            yield notice
         yield Progress(Status.WAITING)
         try:
             with self.transport.plain_errors():
@@ -211,7 +212,7 @@ def plain_prompt(
     """Render the prompt as one text for a protocol without messages, and return any notices."""
     template = make_template(profile.template) if profile.template else None
     rendered = render(request, template, answering)
-    return rendered.text + request.prefill, [*map(Notice, rendered.notices), rendered.reasoning]
+    return rendered.text + request.prefill, [*rendered.notices, rendered.reasoning]
 
 
 def max_tokens_override(value: Any) -> dict[str, Any]:
@@ -227,7 +228,11 @@ async def post_for_embeddings(transport: Transport, path: str, body: Mapping[str
 
 
 def read_rows(rows: Iterable[Iterable[float]], tokens: object, unused_type: str = "") -> Embedded:
-    notices = ["The input type was left out: this provider takes none."] if unused_type else []
+    notices = (
+        [Notice(Code.PARAMETER_LEFT_OUT, "The input type was left out: this provider takes none.")]
+        if unused_type
+        else []
+    )
     embedded = Embedded([array("d", row) for row in rows], count(tokens), notices)
     if not all(math.isfinite(sum(array("f", row))) for row in embedded.rows):  # as base64 holds it
         raise ModelError(

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from playground.config.credentials import find_in_dotenv
 from playground.config.providers import ServerConfig
 from playground.config.validation import Location
+from playground.core.notices import Code, Notice
 from playground.core.secrets import Key, KeySlot
 from playground.providers.catalog import CatalogEntry
 
@@ -22,7 +23,10 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _NEVER_SENT = re.compile(r"(?<=://):?(?:(?<=://:)[^/?#]*)?@|#.*", re.DOTALL)
 """A password with no user, and a fragment. Either may be a key, and neither reaches a server."""
 _ROUTES = re.compile(r"/(chat/completions|completions|messages|generate_stream|generate)$")
-_LEFT_OUT = "The password or fragment in base_url is not sent. Put a key in api_key_env."
+_LEFT_OUT = Notice(
+    Code.SECRET_WITHHELD,
+    "The password or fragment in base_url is not sent. Put a key in api_key_env.",
+)
 
 _CONNECT_S = 0.5
 
@@ -42,7 +46,7 @@ class Endpoint:
     header_variables: Mapping[str, str]
     needs_key: bool = False
     key: Key | None = None
-    notice: str = ""
+    notice: Notice | None = None
     """What every reply from this endpoint should say of how it is set up."""
     env_file: Path | None = None
     """The .env file that gave the address, if nothing else did."""
@@ -72,7 +76,7 @@ class Endpoint:
             config.idle_timeout,
             config.retries,
             {name: "".join(variables[:1]) for name, variables in config.headers_env.items()},
-            notice=_LEFT_OUT if _NEVER_SENT.search(config.base_url or "") else "",
+            notice=_LEFT_OUT if _NEVER_SENT.search(config.base_url or "") else None,
         )
 
     @property

@@ -10,6 +10,7 @@ from msgspec import structs
 
 from playground.core.capabilities import NAMED_TOOL
 from playground.core.messages import Message, Part, ToolCallPart, ToolResultPart
+from playground.core.notices import Code, Notice
 from playground.core.params import Params
 from playground.core.request import Api, BaseRequest, Request
 from playground.core.tools import OutputSchema, named_tool
@@ -38,7 +39,7 @@ def tool_choices_of(profile: ModelProfile) -> frozenset[str]:
 
 def fit_tools(
     request: SomeRequest, profile: ModelProfile, unique_ids: bool = False
-) -> tuple[SomeRequest, list[str]]:
+) -> tuple[SomeRequest, list[Notice]]:
     """Return the request as this server takes it, and a notice for each change."""
     messages, notices = _fit_call_ids(request.messages, profile.call_ids, unique_ids)
     request = replace(request, messages=messages)
@@ -47,14 +48,17 @@ def fit_tools(
         only = tuple(tool for tool in request.tools if tool.name == name)
         if len(only) < len(request.tools):
             notices.append(
-                f"This server cannot be told which tool to call, so it was given only {name}, "
-                "and a call was required. The model did not see the other tools."
+                Notice(
+                    Code.TOOLS_CHANGED,
+                    f"This server cannot be told which tool to call, so it was given only {name}, "
+                    "and a call was required. The model did not see the other tools.",
+                )
             )
         request = replace(request, tools=only, tool_choice="required")
     return request, notices
 
 
-def fit_schema(request: SomeRequest, profile: ModelProfile) -> tuple[SomeRequest, list[str]]:
+def fit_schema(request: SomeRequest, profile: ModelProfile) -> tuple[SomeRequest, list[Notice]]:
     """Return the request with `strict` set where that is needed and safe, and any notices."""
     schema = request.schema
     if schema is None or schema.schema is None:
@@ -74,21 +78,32 @@ def fit_schema(request: SomeRequest, profile: ModelProfile) -> tuple[SomeRequest
             "Put the schema in the prompt, or choose another model.",
         )
     if schema.strict is not None:
-        return request, [] if schema.strict else [_NOT_ENFORCED.format("strict is false")]
+        return request, [] if schema.strict else [
+            Notice(Code.SCHEMA_NOT_ENFORCED, _NOT_ENFORCED.format("strict is false"))
+        ]
     if fault := why_not_strict(schema.schema):
-        return request, [_NOT_ENFORCED.format(f"it was sent without strict, because {fault}")]
+        return request, [
+            Notice(
+                Code.SCHEMA_NOT_ENFORCED,
+                _NOT_ENFORCED.format(f"it was sent without strict, because {fault}"),
+            )
+        ]
     return replace(request, schema=OutputSchema(schema.schema, schema.name, strict=True)), []
 
 
-def ignored_in_schema(schema: OutputSchema, profile: ModelProfile) -> list[str]:
+def ignored_in_schema(schema: OutputSchema, profile: ModelProfile) -> list[Notice]:
     """Return a notice if the server passes over a keyword that the schema uses."""
     ignored = schema.schema and first_use(schema.schema, profile.ignored_keywords)
-    return [f"This server ignores {ignored} of the schema."] if ignored else []
+    return (
+        [Notice(Code.SCHEMA_NOT_ENFORCED, f"This server ignores {ignored} of the schema.")]
+        if ignored
+        else []
+    )
 
 
 def _fit_call_ids(
     messages: Sequence[Message], pattern: str, unique: bool
-) -> tuple[tuple[Message, ...], list[str]]:
+) -> tuple[tuple[Message, ...], list[Notice]]:
     """Give a new id to each call that has none or one that is refused, and to its result."""
     used: set[str] = set()
     unanswered: list[tuple[str, str]] = []
@@ -118,9 +133,19 @@ def _fit_call_ids(
         fitted.append(Message(message.role, tuple(map(fit, message.parts))))
     notices = []
     if "" in replaced:
-        notices.append("Tool calls without an id were given one, and paired with results in order.")
+        notices.append(
+            Notice(
+                Code.TOOLS_CHANGED,
+                "Tool calls without an id were given one, and paired with results in order.",
+            )
+        )
     if refused := next(filter(None, replaced), ""):
-        notices.append(f'Call ids that this provider refuses, such as "{refused}", were replaced.')
+        notices.append(
+            Notice(
+                Code.TOOLS_CHANGED,
+                f'Call ids that this provider refuses, such as "{refused}", were replaced.',
+            )
+        )
     return tuple(fitted), notices
 
 
@@ -136,14 +161,19 @@ def body_of(request: Request, api: Api, profile: ModelProfile, build: BuildBody)
 
 def fit_replay(
     replay: Replay, profile: ModelProfile, unique_ids: bool
-) -> tuple[Request, list[str]]:
+) -> tuple[Request, list[Notice]]:
     """Return the request with what differs from the log fitted to the server, and any notices."""
     changes, notices = fit_tools(replay.changes, profile, unique_ids)
     changes, about_schema = fit_schema(changes, profile)
     request = replay.with_changes(changes)
     choice = NAMED_TOOL if named_tool(request.tool_choice) else request.tool_choice
     if choice not in ("", "auto", *profile.tool_choices):
-        notices.append("The tool choice was sent as logged, but this model may not obey it.")
+        notices.append(
+            Notice(
+                Code.SENT_AS_LOGGED,
+                "The tool choice was sent as logged, but this model may not obey it.",
+            )
+        )
     if request.schema and not changes.schema:
         notices += ignored_in_schema(request.schema, profile)
     return request, notices + about_schema

@@ -10,19 +10,35 @@ from msgspec.structs import replace
 
 from playground.core.call_format import COMMON_FORMAT, ID, NAME, CallFormat
 from playground.core.messages import Message, Part, PartKind, TextPart, ToolCallPart, ToolResultPart
+from playground.core.notices import Code, Notice
 from playground.core.tools import Tool
 from playground.providers.tool_calls.scanner import read_calls
 
 AS_WRITTEN = "as_written"
 """The key of provider data for the text of a reply's calls, where it is not in the usual form."""
-Form = tuple[Sequence[Message], tuple[str, ...]]
+Form = tuple[Sequence[Message], tuple[Notice, ...]]
 """Messages, and the notices that say how they were changed."""
 
-_NEW_IDS = "The chat template refuses the ids of the earlier tool calls, so it was given others."
-_ONE_BY_ONE = "The chat template takes one tool call in a message, so each was given its own."
-_TEXT_APART = "The chat template takes no text beside a tool call, so that has its own message."
-_CALLS_AS_TEXT = "The chat template has no place for these tool calls, so they were given as text."
-_RESULTS_AS_TEXT = "The chat template has no place for tool results, so they went as user text."
+_NEW_IDS = Notice(
+    Code.TOOLS_CHANGED,
+    "The chat template refuses the ids of the earlier tool calls, so it was given others.",
+)
+_ONE_BY_ONE = Notice(
+    Code.TOOLS_CHANGED,
+    "The chat template takes one tool call in a message, so each was given its own.",
+)
+_TEXT_APART = Notice(
+    Code.TOOLS_CHANGED,
+    "The chat template takes no text beside a tool call, so that has its own message.",
+)
+_CALLS_AS_TEXT = Notice(
+    Code.TOOLS_CHANGED,
+    "The chat template has no place for these tool calls, so they were given as text.",
+)
+_RESULTS_AS_TEXT = Notice(
+    Code.TOOLS_CHANGED,
+    "The chat template has no place for tool results, so they went as user text.",
+)
 
 
 def call_id(seed: str) -> str:

@@ -52,7 +52,7 @@ def _studies(turn: Turn) -> Iterator[Study]:
     if turn.samples:
         first, *others = samples.samples_tables(turn.samples)
         tables = [first._replace(title=""), *others]
-        yield Study(f"Samples: {first.title}", tables, samples.findings(turn.samples), [])
+        yield Study(f"Samples: {first.title}", tables, [*samples.findings(turn.samples)], [])
 
 
 def _tinted_prompt(turn: Turn, attribution: Attribution) -> Iterator[tuple[str, int | None, str]]:

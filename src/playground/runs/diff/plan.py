@@ -164,7 +164,7 @@ def plan_reading(reference: TokenizedText, own: Reader, plan: Plan) -> Reading:
 
 def _nothing_shared() -> ModelError:
     problem = "It predicts no token at a place where the reference does."
-    return ModelError(ErrorKind.INVALID_REQUEST, f"{problem} Give a longer text.")
+    return ModelError(ErrorKind.INVALID_REQUEST, problem, "Give a longer text.")
 
 
 def _own_places(
@@ -177,7 +177,7 @@ def _own_places(
         return places, at_boundary
     if b"".join(reference.pieces) != b"".join(own.pieces):
         problem = "Its tokenizer spells the text differently, so no KL divergence is defined."
-        raise ModelError(ErrorKind.INVALID_REQUEST, f"{problem} {USE_SCORE}")
+        raise ModelError(ErrorKind.INVALID_REQUEST, problem, USE_SCORE)
     theirs, ours = (np.cumsum([0, *map(len, each.pieces[:-1])]) for each in (reference, own))
     found = np.searchsorted(ours, theirs, "right") - 1
     places[reference.first :] = found + own.first

@@ -15,9 +15,9 @@ from playground.core.errors import ModelError, UsageError
 from playground.core.events import Event, Progress, Status
 from playground.core.limits import LONGEST_SCORED, MOST_PANES, check_length
 from playground.core.messages import Message
+from playground.core.notices import texts_of
 from playground.core.params import Params
-from playground.core.request import HOW_TO_TRUNCATE, ModelRef, ScoreRequest
-from playground.providers.tokens import piece_text
+from playground.core.request import ModelRef, ScoreRequest
 from playground.providers.windows import has_prompt
 from playground.runs.diff.kl import FLOATS, RunningComparison, character_spans, measure_blocks
 from playground.runs.diff.plan import (
@@ -32,6 +32,7 @@ from playground.runs.diff.plan import (
     plan_windows,
     too_long,
 )
+from playground.wire.logprobs import piece_text
 
 _LOGITS_IN_A_BLOCK = 2**21
 _SHORTEN = "Shorten it, since a diff cuts no prompt."
@@ -169,10 +170,10 @@ class Differ:
         try:
             text = await self._sources[compared.model].tokenize(request)
         except ModelError as error:  # a diff cuts no prompt, so --truncate is no help
-            raise ModelError(error.kind, error.message.replace(HOW_TO_TRUNCATE, _SHORTEN)) from None
+            raise error.copy(how_to_truncate=_SHORTEN) from None
         if has_prompt(request) and len(text.ids) > vocabulary.context_length + 1:
             raise too_long(len(text.ids), vocabulary.context_length)
-        return Reader(vocabulary, text._replace(notices=[*notices, *text.notices]))
+        return Reader(vocabulary, text._replace(notices=texts_of([*notices, *text.notices])))
 
     async def _shortest_context(self, reference: Vocabulary) -> int:
         """Return the context that all have. It needs no weights, since some may load later."""

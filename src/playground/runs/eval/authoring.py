@@ -26,7 +26,7 @@ from playground.reports.formats import is_formula
 from playground.runs.eval.record import Task
 from playground.runs.eval.spool import located
 from playground.runs.eval.templates import RowTemplate, cell_text, escaped, is_template
-from playground.wire.chat.messages import chat_message, chat_tool, response_format
+from playground.wire.chat_messages import chat_message, chat_tool, response_format
 
 Cells = Mapping[str, Any]
 _SAMPLED_ROWS, _MOST_LABELS = 200, 30

@@ -19,6 +19,7 @@ from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_CHOICES, MOST_JOBS
 from playground.core.messages import Message, ToolCallPart
+from playground.core.notices import texts_of
 from playground.core.request import Mode
 from playground.core.text import excerpt
 from playground.core.tools import OutputSchema, Tool
@@ -33,7 +34,7 @@ from playground.importers.data.columns import (
 from playground.runs.eval.record import Case, Task
 from playground.runs.eval.templates import RowTemplate, cell_text
 from playground.runs.options import PlainOptions, with_options
-from playground.wire.chat.messages import MESSAGE_FIELDS, read_message
+from playground.wire.chat_messages import MESSAGE_FIELDS, read_message
 from playground.wire.messages import check_conversation
 from playground.wire.source import other_fields
 from playground.wire.tools import read_schema, read_tool_choice, read_tools
@@ -305,7 +306,7 @@ class CaseMaker:
             tools, notices = read_tools(_as_list(given, "tools"))
         except UsageError as error:
             raise DataError(str(error)) from None
-        self.notices |= dict.fromkeys(notices)
+        self.notices |= dict.fromkeys(texts_of(notices))
         return tools
 
     def _read_tool_choice(self, cells: Mapping[str, Any], tools: tuple[Tool, ...]) -> str:

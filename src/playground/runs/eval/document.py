@@ -81,6 +81,7 @@ class _Row(Struct):
     data: dict[str, Any]
     accepted: tuple[str, ...] = ()
     no_verdict: NoVerdict | None = None
+    notice_codes: tuple[str, ...] = ()
 
 
 class _Document(Struct):

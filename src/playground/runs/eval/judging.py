@@ -6,12 +6,13 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
+from playground.analysis.validation import UncheckedError
 from playground.checks import Check
 from playground.checks.text import caseless, continues_word, plain
-from playground.checks.verdicts import UncheckedError, folded, passes
-from playground.client.retries import default_limit_notice
+from playground.checks.verdicts import folded, passes
 from playground.core.errors import ErrorKind
 from playground.core.events import EndCause, FinishReason, Token
+from playground.core.notices import Code, codes_of, texts_of
 from playground.core.reply import Reply
 from playground.core.samples import answer_text
 from playground.core.text import excerpt
@@ -122,14 +123,15 @@ class Judge:
         else:
             result = self._check(case, replies[0])
         usages = [final_usage(reply) for reply in replies]
-        notices = dict.fromkeys(notice for reply in replies for notice in reply.notices)
+        notices = [*dict.fromkeys(notice for reply in replies for notice in reply.notices)]
         if result.no_verdict is NoVerdict.DEFAULT_LIMIT:  # which the summary says once for all
-            notices.pop(default_limit_notice(replies[0]).text, None)
+            notices = [notice for notice in notices if notice.code is not Code.DEFAULT_LIMIT]
         return replace(
             result,
             prompt_tokens=_sum(usage.prompt_tokens for usage in usages),
             completion_tokens=_sum(usage.completion_tokens for usage in usages),
-            notices=tuple(notices),
+            notices=tuple(texts_of(notices)),
+            notice_codes=tuple(codes_of(notices)),
             expects_nothing=bool(result.error) and not self._expects(case),
         )
 

@@ -14,6 +14,7 @@ from playground.core.conversation_tree import ConversationTree, Origin, Turn
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_PANES
 from playground.core.messages import ImagePart, Message, PartKind
+from playground.core.notices import Code, Notice
 from playground.core.reply import Reply
 from playground.core.request import Mode
 from playground.core.settings import NO_SCHEMA
@@ -37,9 +38,11 @@ from playground.runs.eval.templates import (
 )
 from playground.runs.eval.variants import edited_messages, variants_of
 
-_NOT_RUN = "This pane was not in the set's run. Run it to see its answer."
-_EDITS_NOT_RUN = "These turns were not in the set's run, whose reply is the attempt before this."
-PROMPT_NOT_TAKEN = (
+_NOT_RUN = Notice(Code.NOT_RUN, "This pane was not in the set's run. Run it to see its answer.")
+_EDITS_NOT_RUN = Notice(
+    Code.NOT_RUN, "These turns were not in the set's run, whose reply is the attempt before this."
+)
+_PROMPT_NOT_TAKEN = (
     "The edited prompt no longer holds the row's cells as they are, so it cannot be made a "
     "template. Change the template here, or choose the variants of this run."
 )
@@ -137,8 +140,8 @@ def _turns(replies: list[Reply], case: Case, result: Result) -> list[tuple[Turn,
     turns = []
     for at, reply in enumerate(replies):
         chosen = bool(result.logprobs) and case.choices[at] == result.answer
-        if not result.error:
-            reply.notices[:0] = filter(None, [_verdict(case, result, at)])
+        if not result.error and (verdict := _verdict(case, result, at)):
+            reply.notices.insert(0, Notice(Code.VERDICT, verdict))
         origin = Origin.SCORED if reply.is_score else Origin.ASKED
         turns.append((Turn(reply, origin=origin), chosen if case.choices else not result.correct))
     return turns
@@ -154,6 +157,10 @@ def _verdict(case: Case, result: Result, at: int) -> str:
     share = math.exp(result.logprobs[at] - result.logprob) * result.confidence
     chosen = f"{mark}Chosen" if case.choices[at] == result.answer else "Not chosen"
     return f"{chosen}, with {percent(share)} among the choices. {expected}".strip()
+
+
+class PromptProblem(str):
+    """A problem with the edited prompt, which a change of the template cures."""
 
 
 class PaneVariants(NamedTuple):
@@ -384,7 +391,7 @@ class _RowReader:
                 return at, template
         if not places or (not self._task.prompt and len(self._own) > 1):
             raise _NotTakenError(_TURNS_NOT_TAKEN)
-        self._problems.append(PROMPT_NOT_TAKEN)
+        self._problems.append(PromptProblem(_PROMPT_NOT_TAKEN))
         return places[0], known.prompt
 
     def _as_typed(self, messages: Sequence[Message]) -> tuple[Message, ...]:

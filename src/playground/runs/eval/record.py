@@ -130,6 +130,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
     expects_nothing: bool = False
     """Whether a request that failed would not have been judged in any case."""
     target_tokens: int | None = None
+    notice_codes: tuple[str, ...] = ()
 
 
 class SetOutline(Struct, frozen=True, omit_defaults=True):

@@ -19,6 +19,7 @@ from playground.core.errors import ModelError, UsageError
 from playground.core.events import Progress, Status, Token
 from playground.core.limits import MOST_CELLS
 from playground.core.messages import PartKind
+from playground.core.notices import Code, Notice
 from playground.core.reply import Reply
 from playground.history.database import Database, TemporaryDatabase
 from playground.history.entries import history_path
@@ -32,8 +33,13 @@ from playground.runs.eval.variants import counterpart, earlier_scores, sure_chan
 Value = TypeVar("Value")
 
 _ROWS_AT_ONCE = 256
-_NO_TOKENS = "The file did not hold this reply's tokens, so their probabilities are not known."
-_ONLY_THE_PROMPT = f"{_NO_TOKENS} Nor are any messages before its prompt."
+_NO_TOKENS = Notice(
+    Code.REPLY_INCOMPLETE,
+    "The file did not hold this reply's tokens, so their probabilities are not known.",
+)
+_ONLY_THE_PROMPT = Notice(
+    Code.REPLY_INCOMPLETE, f"{_NO_TOKENS} Nor are any messages before its prompt."
+)
 
 
 class RowResults(NamedTuple):

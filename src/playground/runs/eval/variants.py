@@ -19,7 +19,7 @@ from playground.core.request import BaseRequest, Mode, ModelRef
 from playground.runs.eval.judging import with_ends
 from playground.runs.eval.record import Case
 from playground.runs.eval.templates import ROWS_SYSTEM, filled, own_system
-from playground.wire.chat.messages import chat_message
+from playground.wire.chat_messages import chat_message
 
 # Scripts from Thai onwards in Unicode's order, such as Chinese, mostly have no spaces.
 _ENDS_A_WORD = re.compile(r"(?=[^\W_])[\0-\u0dff\u1e00-\u1fff]\Z")

@@ -13,6 +13,7 @@ from playground.core.conversation_tree import Origin, Turn
 from playground.core.events import Progress, Status, Token
 from playground.core.limits import MOST_PANES
 from playground.core.messages import Message, PartKind
+from playground.core.notices import Code, Notice
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode, ModelRef
 from playground.core.text import excerpt
@@ -143,7 +144,7 @@ def _partial_reply(result: _Result) -> Reply:
         part = reply.add_part(PartKind.TOOL_CALL)
         part.name = call.name
         reply.add_token(part, Token(call.arguments))
-    reply.label, reply.notices = result.label or "", [_ONLY_SOURCES]
+    reply.label, reply.notices = result.label or "", [Notice(Code.MESSAGE_LEFT_OUT, _ONLY_SOURCES)]
     reply.progress = Progress(Status.COMPLETED)
     return reply
 

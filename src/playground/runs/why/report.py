@@ -14,6 +14,7 @@ from playground.core.attribution import Attribution, Cut, Source, Unit
 from playground.core.conversation_tree import Turn
 from playground.core.events import Status
 from playground.core.messages import ToolCallPart
+from playground.core.notices import texts_of
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode
 from playground.core.secrets import mask_keys
@@ -61,7 +62,7 @@ def why_json(turn: Turn) -> dict[str, Any]:
             {"sources": sorted({places[at] for at in cut}), "effect": effects.get(cut)}
             for cut in own.together
         ],
-        "notices": list(dict.fromkeys([*reply.notices, *own.notices])),
+        "notices": texts_of(dict.fromkeys([*reply.notices, *own.notices])),
         "record": {
             "reply": json.loads(mask_keys(compact_reply_json(reply))),
             "attribution": json.loads(msgspec.json.encode(found)),

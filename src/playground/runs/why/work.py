@@ -17,9 +17,10 @@ from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.events import Event, Progress, Status
 from playground.core.limits import MOST_SOURCES
 from playground.core.messages import PartKind
+from playground.core.notices import texts_of
 from playground.core.params import EFFORT, Params
 from playground.core.reply import Reply
-from playground.core.request import HOW_TO_TRUNCATE, BaseRequest, Mode, ModelRef
+from playground.core.request import BaseRequest, Mode, ModelRef
 from playground.core.token_place import ANSWER, REASONING, section_tokens
 from playground.runs.why.search import first_groups, most_cuts, rounds
 
@@ -129,14 +130,13 @@ class Attributor:
         attribution = self.attribution
         score = await self._client.start(self._empty_score(()), self._note_event).wait()
         if score.error and self._was_to_cut:
-            problem = score.error.message.replace(HOW_TO_TRUNCATE, _READS_ALL)
-            raise ModelError(score.error.kind, problem)
+            raise score.error.copy(how_to_truncate=_READS_ALL)
         if score.error:
             raise score.error
         if not (tokens := _tokens_of(score)):
             raise ModelError(ErrorKind.INVALID_REQUEST, "This model scored none of the reply.")
         unrated = [_UNRATED] if any(token.logprob is None for token in tokens) else []
-        attribution.notices += [*score.notices, *unrated]
+        attribution.notices += [*texts_of(score.notices), *unrated]
         attribution.tokens, attribution.fields = tokens, _fields_of(score, tokens)
 
     async def _in_batches(self, cuts: Sequence[Cut]) -> None:

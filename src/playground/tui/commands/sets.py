@@ -17,8 +17,8 @@ from playground.importers.data.columns import variable_name
 from playground.runs import SavedRun
 from playground.runs.eval.authoring import check_appendable, guess_task, prompt_column, sample_rows
 from playground.runs.eval.panes import (
-    PROMPT_NOT_TAKEN,
     PaneVariants,
+    PromptProblem,
     as_sent,
     lineup_to_keep,
     open_row,
@@ -75,7 +75,9 @@ def new(screen: MainScreen) -> None:
         if first and first[0].reply.request.logged and prompt_column(sample) == "messages":
             lineups = dict(reversed(lineups.items()))  # its turns are a row's, and no examples
         draft = SetDraft(guess_task(sample), data, sample, lineups)
-        draft.problems = {_PANES: [each for each in problems if each != PROMPT_NOT_TAKEN]}
+        draft.problems = {
+            _PANES: [each for each in problems if not isinstance(each, PromptProblem)]
+        }
         _ask_to_run(screen, f"Run {Path(path).name}", draft, note)
 
     screen.ask(FileChooser("Run a file of prompts"), draft_from)

@@ -1,7 +1,7 @@
 """Commands that set the tools, the schema and the images, and answer tool calls."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -110,7 +110,7 @@ def _change(screen: MainScreen, layer: Settings) -> None:
 
 
 def _edit_tools(screen: MainScreen) -> None:
-    def read(text: str) -> tuple[tuple[Tool, ...], list[str]]:
+    def read(text: str) -> tuple[tuple[Tool, ...], Sequence[str]]:
         return read_tools(parse_json(text, "the tools")) if text.strip() else ((), [])
 
     text = _json(_settings(screen).tools)
@@ -125,7 +125,7 @@ def _open_tools(screen: MainScreen) -> None:
     screen.ask(FileChooser("Open tools"), read)
 
 
-def _set_tools(screen: MainScreen, read: tuple[tuple[Tool, ...], list[str]]) -> None:
+def _set_tools(screen: MainScreen, read: tuple[tuple[Tool, ...], Sequence[str]]) -> None:
     (tools, notices), choice = read, _settings(screen).tool_choice or ""
     forced = named_tool(choice)
     if choice and (not tools or (forced and all(tool.name != forced for tool in tools))):

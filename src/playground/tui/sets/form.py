@@ -21,7 +21,7 @@ from playground.importers.data import DataFile
 from playground.importers.data.columns import DataError, Row
 from playground.runs.eval.authoring import Cells, column_names, guess_task, labels_in, sample_rows
 from playground.runs.eval.cases import check_jobs, with_first_prompt
-from playground.runs.eval.panes import PROMPT_NOT_TAKEN
+from playground.runs.eval.panes import PromptProblem
 from playground.runs.eval.preflight import start_run
 from playground.runs.eval.record import Task
 from playground.runs.eval.runner import DEFAULT_JOBS
@@ -107,7 +107,7 @@ class SetForm(Form[SetRun]):
         lineup, old = next(iter(draft.lineups.values())), draft.baseline
         check_jobs(draft.jobs)
         for problem in draft.problems.get(next(iter(draft.lineups)), ()):
-            if problem != PROMPT_NOT_TAKEN or draft.task.prompt == self._first_prompt:
+            if not isinstance(problem, PromptProblem) or draft.task.prompt == self._first_prompt:
                 raise UsageError(problem)
         if draft.task.prompt != self._first_prompt and all(p.edits.prompt for p in lineup.panes):
             raise UsageError(_PROMPT_UNUSED)
@@ -245,7 +245,7 @@ class SetForm(Form[SetRun]):
         self.ask(Menu("Judging", options, list(_WAYS).index(self._way)), chosen)
 
 
-def _swept(config: Config, lineup: Lineup, sweep: Sweep) -> tuple[Lineup, list[str]]:
+def _swept(config: Config, lineup: Lineup, sweep: Sweep) -> tuple[Lineup, Sequence[str]]:
     """Return a line-up with a variant for each value, and any notices about the files it read."""
     reader = OptionReader(config, {"sweep": {sweep.name: sweep.values}}, for_set=True)
     panes: list[PaneSetup] = []

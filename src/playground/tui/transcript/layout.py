@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain, zip_longest
 from typing import NamedTuple, TypeAlias
 
-from playground.analysis.validation import is_unchecked
 from playground.client.abilities import why_no_probabilities
 from playground.core.conversation_tree import Turn
 from playground.core.events import EndCause, Status, Token
@@ -218,7 +217,7 @@ class TurnLayout:
             if call.token_count:
                 yield self._token_blocks.call(reply, section, self._width)
             for problem in call.problems or ():
-                if is_unchecked([problem]):
+                if call.unchecked:
                     yield Paragraph(problem, "warning", "? ")
                 else:
                     yield Paragraph(problem, "error", "✗ ")

@@ -8,11 +8,15 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from playground.core.embedding import Embedded, EmbeddingRequest, Input
+from playground.core.notices import Code, Notice, notice_fields
 from playground.wire.json_text import Json
 from playground.wire.served import ApiError, FindModel, ServedModel, convert
 from playground.wire.source import other_fields
 
-_NO_COUNT = "The provider did not count the tokens. usage has 0, since the protocol needs a number."
+_NO_COUNT = Notice(
+    Code.GUESSED,
+    "The provider did not count the tokens. usage has 0, since the protocol needs a number.",
+)
 
 
 class _EmbeddingFields(Struct):
@@ -29,7 +33,7 @@ class ServedEmbeddings(NamedTuple):
     served: ServedModel
     request: EmbeddingRequest
     as_base64: bool
-    notices: list[str]
+    notices: list[Notice]
 
 
 def read_embeddings(fields: dict[str, Any], find: FindModel) -> ServedEmbeddings:
@@ -44,7 +48,7 @@ def read_embeddings(fields: dict[str, Any], find: FindModel) -> ServedEmbeddings
         texts = [ids]
     request = EmbeddingRequest(texts, own.dimensions, own.input_type or "", bool(own.truncate))
     unused = other_fields(fields, _EmbeddingFields.__struct_fields__)
-    notices = [f"Left out: {', '.join(unused)}."] if unused else []
+    notices = [Notice(Code.FIELD_LEFT_OUT, f"Left out: {', '.join(unused)}.")] if unused else []
     as_base64 = own.encoding_format == "base64"
     return ServedEmbeddings(own.model, find(own.model), request.check(), as_base64, notices)
 
@@ -60,7 +64,7 @@ def write_embeddings(asked: ServedEmbeddings, embedded: Embedded) -> dict[str, A
             {"object": "embedding", "index": at, "embedding": encode(row)} for at, row in rows
         ],
         "usage": dict.fromkeys(("prompt_tokens", "total_tokens"), embedded.tokens or 0),
-        **({"notices": notices} if notices else {}),
+        **(notice_fields(notices) if notices else {}),
     }
 
 

@@ -20,6 +20,7 @@ from playground.core.events import (
     Usage,
 )
 from playground.core.messages import PartKind, ToolCallPart
+from playground.core.notices import Notice, notice_fields
 from playground.core.params import Params
 from playground.core.reply import Reply
 from playground.core.reply_part import ReplyPart
@@ -221,20 +222,20 @@ class ChoicesWriter:
             "model": asked.name,
         }
 
-    def whole(self, usage: Usage | None, notices: list[str]) -> Json:
+    def whole(self, usage: Usage | None, notices: Sequence[Notice]) -> Json:
         choices = [choice.whole() for choice in self._choices]
         response = {**self._head, "choices": choices, "usage": _write_usage(usage)}
-        return response | {"notices": notices} if notices else response
+        return response | notice_fields(notices) if notices else response
 
     def events(self) -> list[Json]:
         return [{**self._head, "choices": [d]} for each in self._choices for d in each.deltas()]
 
-    def last_events(self, usage: Usage | None, notices: list[str]) -> list[Any]:
+    def last_events(self, usage: Usage | None, notices: Sequence[Notice]) -> list[Any]:
         events = self.events()
         if self._streams_usage:
             events.append({**self._head, "choices": [], "usage": _write_usage(usage)})
         if events and notices:
-            events[-1]["notices"] = notices
+            events[-1] |= notice_fields(notices)
         return [*events, msgspec.Raw(b"[DONE]")]
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeAlias
 from msgspec import Meta, Struct
 
 from playground.core.limits import MOST_QUEUED
+from playground.core.notices import Code, Notice
 from playground.core.params import PARAMS
 from playground.core.request import Api, Mode, Request
 from playground.wire.chat_messages import chat_messages, response_format, tool_fields
@@ -25,7 +26,9 @@ from playground.wire.settings import STREAM_OPTIONS
 PATHS = {Mode.CHAT: "/chat/completions", Mode.COMPLETION: "/completions"}
 
 _Count: TypeAlias = Annotated[int, Meta(ge=0, le=int(PARAMS["top_n"].high))]
-_NOT_STORED = "store was turned off, as it is for any replayed request without metadata."
+_NOT_STORED = Notice(
+    Code.FIELD_LEFT_OUT, "store was turned off, as it is for any replayed request without metadata."
+)
 
 
 def write_request(

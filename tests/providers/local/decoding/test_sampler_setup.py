@@ -39,9 +39,7 @@ def settled(backend, by_text, **params):
         ({" New York": -2}, {" New": -2}, 'its tokens: " New" " York"'),
     ],
 )
-def test_a_bias_applies_to_its_token_and_a_notice_names_any_other(
-    by_text, biases, words, backend
-):
+def test_a_bias_applies_to_its_token_and_a_notice_names_any_other(by_text, biases, words, backend):
     found, notices = settled(backend, by_text)
     assert found == biases
     assert words in notices if words else not notices

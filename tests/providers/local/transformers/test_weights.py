@@ -12,8 +12,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from playground.core.errors import ModelError
-from playground.core.events import Notice, Token
+from playground.core.events import Token
 from playground.core.messages import Message
+from playground.core.notices import Notice
 from playground.core.request import Mode, Request
 from playground.providers.local.decoding.generate import decode
 from playground.providers.local.decoding.kv_cache import KVCachePool

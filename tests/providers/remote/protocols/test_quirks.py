@@ -278,7 +278,7 @@ def test_ollama_cuts_the_prompt_only_when_asked(server, python_client):
     too_long = no("the input length exceeds the context length")
     server.script("/api/chat", too_long, too_long, whole)
     client = python_client(ollama={"base_url": server.url})
-    with pytest.raises(ModelError, match=r"--truncate.*num_ctx"):
+    with pytest.raises(ModelError, match=r"truncate=True.*num_ctx"):
         client.generate("ollama:m", "Hi")
     reply = client.generate("ollama:m", "Hi", truncate=True)
     sent = [(seen.body.get("truncate"), seen.body["shift"]) for seen in server.posts]

@@ -8,7 +8,8 @@ import numpy as np
 from llguidance import LLMatcher, LLParserLimits
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Notice, Token
+from playground.core.events import Event, Token
+from playground.core.notices import Code, Notice
 from playground.core.request import Request
 from playground.core.tools import named_tool
 from playground.providers.local.constraints.grammar import (
@@ -117,9 +118,10 @@ Setup: TypeAlias = Generator[list[Event], object, Constraint | None]
 
 _LAST_NEWLINE = r'"\n"?'  # some tokenizers join it to the closing brace
 _QUOTED_BEFORE = 24
-_NOT_STRICT = (
+_NOT_STRICT = Notice(
+    Code.SCHEMA_NOT_ENFORCED,
     "A local model enforces a strict tool's schema only if the call is forced. Its arguments "
-    "are checked afterwards."
+    "are checked afterwards.",
 )
 
 
@@ -135,7 +137,7 @@ def make_constraint(backend: Backend, request: Request, prepared: PreparedPrompt
         )
     if not (request.schema or forces or (forbids and prepared.prompt.calls)):
         if not forbids and any(tool.strict for tool in request.tools):
-            yield [Notice(_NOT_STRICT)]
+            yield [_NOT_STRICT]
         return None
 
     vocabulary = vocabulary_of(backend)
@@ -144,7 +146,7 @@ def make_constraint(backend: Backend, request: Request, prepared: PreparedPrompt
     begun = [*prefill, *prepared.kept]
     given = [*begun, *(piece.id for piece in prepared.forced)]
     constraint, notices = _build(vocabulary, request, prepared.prompt, _text_of(backend, given))
-    yield [*map(Notice, notices)]
+    yield [*notices]
 
     if (count := constraint.count_allowed(given)) < len(given):
         what, cure = "", "Choose another token, or run without it."
@@ -167,7 +169,7 @@ def _forces_call(request: Request) -> bool:
 
 def _build(
     vocabulary: Vocabulary, request: Request, prompt: Prompt, given: str
-) -> tuple[Constraint, list[str]]:
+) -> tuple[Constraint, list[Notice]]:
     form, forces = prompt.calls, _forces_call(request)
     if form and request.tool_choice == "none" and not request.schema:
         grammar = Grammar(vocabulary)

@@ -9,6 +9,7 @@ from llguidance import regex_to_lark
 
 from playground.core.call_format import ID, NAME, ArgumentTags, CallFormat
 from playground.core.markers import KNOWN_MARKERS, Markers
+from playground.core.notices import Code, Notice
 from playground.core.request import BaseRequest, Mode
 from playground.core.tools import Tool
 from playground.providers.local.constraints.narrowing import (
@@ -182,15 +183,18 @@ def _knows(grammar: Grammar, markers: Markers, text: str) -> bool:
     return opening in text or (bool(TAG.match(opening)) and grammar.has_tokens_for(opening))
 
 
-def check_tools(form: CallFormat, tools: Sequence[Tool]) -> Iterator[str]:
+def check_tools(form: CallFormat, tools: Sequence[Tool]) -> Iterator[Notice]:
     """Raise if a tool's schema cannot be enforced. Yield notices about ignored keywords."""
     for tool in tools:
         subject = f'The schema of the tool "{tool.name}"'
         yield from check_schema(_parameters(tool), subject)
         if form.tags and (loose := [*_unenforced_keywords(_tagged_root(tool))]):
             yield (
-                f"{subject} is not enforced in full, since this model does not write arguments as "
-                f"JSON. These are only checked afterwards: {listed(loose)}."
+                Notice(
+                    Code.SCHEMA_NOT_ENFORCED,
+                    f"{subject} is not enforced in full, since this model does not write arguments "
+                    f"as JSON. These are only checked afterwards: {listed(loose)}.",
+                )
             )
 
 

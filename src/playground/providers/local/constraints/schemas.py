@@ -12,6 +12,7 @@ from llguidance import LLMatcher
 
 from playground.analysis.validation import InvalidSchemaError, draft_of
 from playground.core.errors import ErrorKind, ModelError
+from playground.core.notices import Code, Notice
 from playground.providers.local.constraints.narrowing import (
     ANNOTATIONS,
     ANY_TEXT_FORMATS,
@@ -56,7 +57,7 @@ def json_rule(schema: Schema) -> str:
     return f"%json {json.dumps(_with_options(narrowed(schema)))}"
 
 
-def check_schema(schema: Schema, subject: str) -> list[str]:
+def check_schema(schema: Schema, subject: str) -> list[Notice]:
     """Raise if a schema cannot be enforced. Return notices about keywords that are ignored."""
     try:
         draft_of(schema)
@@ -78,7 +79,10 @@ def check_schema(schema: Schema, subject: str) -> list[str]:
             f"{subject} cannot be enforced{fault and f', because of {fault}'}: {reason}.",
             "Change that, or leave it out.",
         )
-    notices = [f"{subject} is not enforced in full: {_one_line(each)}." for each in messages]
+    notices = [
+        Notice(Code.SCHEMA_NOT_ENFORCED, f"{subject} is not enforced in full: {_one_line(each)}.")
+        for each in messages
+    ]
     unknown = [
         _place([keyword], pointer)
         for pointer, node in subschemas(schema)
@@ -86,7 +90,12 @@ def check_schema(schema: Schema, subject: str) -> list[str]:
         if not _is_known(keyword, node) and not any(f'"{keyword}"' in each for each in messages)
     ]
     if unknown:
-        notices.append(f"{subject} has unknown keywords, which are ignored: {listed(unknown)}.")
+        notices.append(
+            Notice(
+                Code.SCHEMA_NOT_ENFORCED,
+                f"{subject} has unknown keywords, which are ignored: {listed(unknown)}.",
+            )
+        )
     return notices
 
 

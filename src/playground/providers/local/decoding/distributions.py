@@ -9,7 +9,7 @@ import numpy as np
 
 from playground.core.diff import TokenizedText, Vocabulary, Window
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Notice
+from playground.core.notices import Notice
 from playground.core.request import ScoreRequest
 from playground.providers.local.decoding.generate import check_logits
 from playground.providers.local.decoding.kv_cache import KVCachePool
@@ -40,7 +40,7 @@ def tokenize(backend: Backend, request: ScoreRequest) -> TokenizedText:
         array("i", [*prepared.ids, *(piece.id for piece in prepared.forced)]),
         len(prepared.ids),
         [piece.data for piece in prepared.forced],
-        [event.text for event in prepared.events if isinstance(event, Notice)],
+        [event for event in prepared.events if isinstance(event, Notice)],
     )
 
 

@@ -16,11 +16,11 @@ from playground.core.events import (
     Finish,
     FinishReason,
     ForcedToken,
-    Notice,
     Token,
     Usage,
 )
 from playground.core.messages import Message
+from playground.core.notices import Code, Notice
 from playground.core.params import PARAMS, SWITCHES, Params
 from playground.core.request import Continuation, Mode, Request
 from playground.core.sampler_inputs import SamplerInputs
@@ -42,13 +42,15 @@ from playground.wire.logprobs import piece_text
 Outcome = TypeVar("Outcome")
 Steps: TypeAlias = Generator[list[Event] | Step, Any, Outcome]
 """A job that yields events to let other jobs run. If it yields a `Step`, it is sent the logits."""
-_NO_TEXT = (
+_NO_TEXT = Notice(
+    Code.MODEL_QUIRK,
     "The model wrote tokens that have no text in its tokenizer. Each is joined to the next that "
-    "has, and any at the very end are not shown."
+    "has, and any at the very end are not shown.",
 )
-_SUPPRESSED = (
+_SUPPRESSED = Notice(
+    Code.MODEL_QUIRK,
     "The model's generation config suppresses its likeliest token here, so that could not be "
-    "chosen. The probabilities are the model's own, from before that."
+    "chosen. The probabilities are the model's own, from before that.",
 )
 _RULED_OUT = "This model cannot write this at all, so it has no probability."
 
@@ -180,14 +182,14 @@ def _write(
         logits = yield Step(cache, last, events)
         check_logits(logits)
         if not told and (told := sampler.suppresses_likeliest(logits)):
-            yield [Notice(_SUPPRESSED)]
+            yield [_SUPPRESSED]
         allowed = allowed_among(logits)
         last, events = sampler.sample(logits, allowed), []
         scored = take(last, logits, allowed)
         if last in backend.end_ids:
             finish = _at_end_token(backend, last, scored)
             break
-        events += [] if backend.piece(last, False) else [Notice(_NO_TEXT)]
+        events += [] if backend.piece(last, False) else [_NO_TEXT]
         for whole in detokenizer.push(backend.piece(last, opening), scored):
             events += stops.push(whole)
         count, opening = count + 1, False
@@ -218,7 +220,10 @@ def _fit_max_tokens(
     if wanted <= room:
         return wanted, []
     return room, [
-        Notice(f"max tokens was lowered from {wanted} to the {room} left in the context.")
+        Notice(
+            Code.PARAMETER_CHANGED,
+            f"max tokens was lowered from {wanted} to the {room} left in the context.",
+        )
     ]
 
 
@@ -268,7 +273,7 @@ def settle_params(params: Params, backend: Backend) -> tuple[Params, list[Notice
         spell = cache(partial(_spelling, backend))
         settled["logit_bias"] = biases_by_id(params, spell)
         notices += bias_notices(by_text, spell, lambda token: backend.piece(token, False))
-    return settled, [*map(Notice, notices)]
+    return settled, [*notices]
 
 
 def with_defaults(params: Params, backend: Backend) -> Params:
@@ -320,10 +325,13 @@ def _spelling(backend: Backend, text: str) -> list[int]:
     return ids if first and data.startswith(first) else []
 
 
-def _idle_notices(params: Params) -> Iterator[str]:
+def _idle_notices(params: Params) -> Iterator[Notice]:
     for name, switch in SWITCHES.items():
         if name in params and switch not in params:
-            yield f"{PARAMS[name].label} does nothing until {PARAMS[switch].label} is set."
+            yield Notice(
+                Code.PARAMETER_LEFT_OUT,
+                f"{PARAMS[name].label} does nothing until {PARAMS[switch].label} is set.",
+            )
 
 
 def _check_biases(params: Params, size: int) -> None:

@@ -10,8 +10,9 @@ from typing import TypeVar
 import msgspec
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Notice
+from playground.core.events import Event
 from playground.core.messages import Message
+from playground.core.notices import Code, Notice
 from playground.core.params import Params
 from playground.core.request import BaseRequest, Continuation, Mode, ScoreRequest
 from playground.core.request_record import LocalPromptRecord, PromptCut
@@ -50,7 +51,7 @@ def prepare_prompt(
     answering |= isinstance(request, ScoreRequest) and bool(request.calls)
     encode = partial(backend.encode, answering=answering)
     prompt, cut = fit_prompt(request, encode, backend.context_length, room)
-    events: list[Event] = [*map(Notice, prompt.notices)]
+    events: list[Event] = [*prompt.notices]
     events += _control_token_notices(backend, request, "" if own_tokens else continuation.forced)
 
     def split(text: str, first: bool) -> list[TokenPiece]:
@@ -60,7 +61,7 @@ def prepare_prompt(
         if pieces:
             pieces[0] = pieces[0]._replace(data=pieces[0].data.removeprefix(gap.encode()))
         if _text_of(pieces) != text:
-            events.append(Notice(RESPELT))
+            events.append(RESPELT)
         return pieces
 
     kept = (
@@ -117,7 +118,12 @@ def _control_token_notices(backend: Backend, request: BaseRequest, forced: str) 
     texts += [msgspec.json.encode(request.tools).decode(), request.prefill, forced]
     if found := backend.control_tokens("\n".join(texts)):
         tokens = ", ".join(sorted(found)[:_MOST_NAMED])
-        return [Notice(f"The model reads {tokens} here as a control token, and not as text.")]
+        return [
+            Notice(
+                Code.TOKENIZATION,
+                f"The model reads {tokens} here as a control token, and not as text.",
+            )
+        ]
     return []
 
 
@@ -204,7 +210,7 @@ def fit_prompt(
     )
     if any(message.role == "system" for message in request.messages):
         notice += " The system prompt was kept."
-    return replace(prompt, notices=(*prompt.notices, notice)), cut
+    return replace(prompt, notices=(*prompt.notices, Notice(Code.PROMPT_TRUNCATED, notice))), cut
 
 
 def _find_cut(

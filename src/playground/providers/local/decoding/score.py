@@ -7,7 +7,8 @@ from itertools import count
 
 from playground.core.adapter import Scored
 from playground.core.errors import ModelError
-from playground.core.events import Event, Finish, Notice, Token, Usage
+from playground.core.events import Event, Finish, Token, Usage
+from playground.core.notices import Code, Notice
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Continuation, Request, ScoreRequest
 from playground.core.text import shared_length
@@ -31,18 +32,22 @@ from playground.providers.tokens import NO_CONTEXT, Detokenizer
 from playground.providers.windows import WIDEST_WINDOW, has_prompt, windows, windows_notice
 from playground.sampling.sampler import Logits
 
-_SEES_AHEAD = (
+_SEES_AHEAD = Notice(
+    Code.MODEL_QUIRK,
     "This model attends to later tokens too, so each token was scored in a pass of its own, "
-    "over only those before it."
+    "over only those before it.",
 )
 _TOKENS_PER_REPORT = 512
 # A model that cannot read in chunks holds the logits of all that it is given at once.
 _LONGEST_PASS = 8192
-_ENCODER_HAS_NO_LOGPROBS = (
+_ENCODER_HAS_NO_LOGPROBS = Notice(
+    Code.NO_PROBABILITIES,
     "This model's encoder reads the whole prompt at once and predicts none of it, so these tokens "
-    "have no probabilities."
+    "have no probabilities.",
 )
-_PREFILL_IS_APART = "The prefill is not shown, since the decoder reads it apart from the prompt."
+_PREFILL_IS_APART = Notice(
+    Code.MODEL_QUIRK, "The prefill is not shown, since the decoder reads it apart from the prompt."
+)
 
 
 def score(pool: KVCachePool, request: ScoreRequest, abandoned: Callable[[], bool]) -> Steps[None]:
@@ -103,7 +108,7 @@ class Scoring:
                 yield []
             with pool.lend(prepared.prompt, before[:-1], abandoned, reuses_any, sharing) as cache:
                 if cache.sees_ahead and begin == max(1, first):
-                    yield [Notice(_SEES_AHEAD)]
+                    yield [_SEES_AHEAD]
                 if sharing is Sharing.EXACT:
                     yield from pool.read(cache, before[:-1], sharing)
                 else:
@@ -204,7 +209,7 @@ def prompt_tokens(
     backend = pool.backend
     prepared = _prepare(backend, request)
     prompt = prepared.prompt
-    notices = [event.text for event in prepared.events if isinstance(event, Notice)]
+    notices = [event for event in prepared.events if isinstance(event, Notice)]
     if prompt.encoder_ids and measured:
         notices.append(_ENCODER_HAS_NO_LOGPROBS)
     if prompt.encoder_ids and request.prefill:

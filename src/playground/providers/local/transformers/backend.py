@@ -15,6 +15,7 @@ from playground.analysis.sandbox import TemplateLimitError
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import ReasoningFormat
+from playground.core.notices import Code, Notice
 from playground.core.request import BaseRequest, ScoreRequest
 from playground.providers.chat_format import render
 from playground.providers.chat_renderer import make_template
@@ -136,9 +137,10 @@ _NOT_APPLIED = {
     "sequence_bias": None, "bad_words_ids": None, "stop_strings": None, "epsilon_cutoff": 0,
     "eta_cutoff": 0,
 }  # fmt: skip
-_ROUNDS_BY_PASS = (
+_ROUNDS_BY_PASS = Notice(
+    Code.MODEL_QUIRK,
     "8-bit bitsandbytes rounds by all the tokens that it reads together, so a reply's logprobs "
-    "can differ a little from a score of the same text."
+    "can differ a little from a score of the same text.",
 )
 _bounded_template = lru_cache(make_template)
 
@@ -475,10 +477,14 @@ class TransformersBackend:
         return [token for token in ids if token is not None]
 
 
-def _unapplied_settings_notices(generation: object) -> tuple[str, ...]:
+def _unapplied_settings_notices(generation: object) -> tuple[Notice, ...]:
     values = {name: getattr(generation, name, None) for name in _NOT_APPLIED}
     names = ", ".join(name for name, on in values.items() if on not in (None, _NOT_APPLIED[name]))
-    return (f"Ignored in the model's generation config: {names}.",) if names else ()
+    return (
+        (Notice(Code.PARAMETER_LEFT_OUT, f"Ignored in the model's generation config: {names}."),)
+        if names
+        else ()
+    )
 
 
 class TokenBytes:

@@ -9,6 +9,7 @@ from sentence_transformers import SentenceTransformer
 
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ErrorKind, ModelError
+from playground.core.notices import Code, Notice
 from playground.providers.local.transformers import devices
 from playground.providers.local.transformers.checkpoint import CONFIG, read_json
 from playground.providers.local.transformers.weights import explain_load_failure
@@ -34,7 +35,11 @@ class SentenceEmbedder:
         model, texts, kind = self._model, request.only_texts(), request.input_type
         names = (name for name in _PROMPT_NAMES.get(kind, (kind,)) if model.prompts.get(name))
         name = next(names, None)
-        notices = [f"This model has no prompt for {kind}."] if kind and not name else []
+        notices = (
+            [Notice(Code.PARAMETER_LEFT_OUT, f"This model has no prompt for {kind}.")]
+            if kind and not name
+            else []
+        )
         prompt = model.prompts.get(name or model.default_prompt_name) or ""
         ids = model.tokenizer([prompt + text for text in texts], verbose=False)["input_ids"]
         longest, most = max(map(len, ids)), model.max_seq_length

@@ -12,6 +12,7 @@ import transformers
 from huggingface_hub import constants
 
 from playground.core.errors import ErrorKind, ModelError
+from playground.core.notices import Code, Notice
 from playground.providers.extras import package_command, require_package
 from playground.providers.local.memory import check_room
 from playground.providers.local.transformers import devices
@@ -34,7 +35,7 @@ class Loaded(NamedTuple):
     placement: str
     dispatched: bool
     """Whether accelerate placed the weights, and so may have hooks on any layer."""
-    notices: tuple[str, ...]
+    notices: tuple[Notice, ...]
 
 
 def load_weights(
@@ -88,7 +89,7 @@ def _load(
 
 def _load_whole(
     classes: Sequence[Any], folder: Path, options: dict[str, Any]
-) -> tuple[Any, tuple[str, ...]]:
+) -> tuple[Any, tuple[Notice, ...]]:
     """Return the model as the first of `classes` that finds all of its weights, and any notice."""
     for model_class in classes:
         model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
@@ -104,7 +105,7 @@ def _load_whole(
     )
 
 
-def _unused_weights_notices(model: Any, unused: Iterable[str]) -> tuple[str, ...]:
+def _unused_weights_notices(model: Any, unused: Iterable[str]) -> tuple[Notice, ...]:
     """Return a notice if the checkpoint has unused layers. A vision tower's do not count."""
     stacks = tuple(
         f"{name}." for name, each in model.named_modules() if isinstance(each, torch.nn.ModuleList)
@@ -112,8 +113,11 @@ def _unused_weights_notices(model: Any, unused: Iterable[str]) -> tuple[str, ...
     if not (own := [name for name in unused if name.startswith(stacks) and "inv_freq" not in name]):
         return ()
     return (
-        f"The checkpoint has weights that its config.json gives the model no place for, such as "
-        f"{min(own)}. They are not used, so this may not be the model that was trained.",
+        Notice(
+            Code.MODEL_QUIRK,
+            f"The checkpoint has weights that its config.json gives the model no place for, such "
+            f"as {min(own)}. They are not used, so this may not be the model that was trained.",
+        ),
     )
 
 

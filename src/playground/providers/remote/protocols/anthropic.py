@@ -9,7 +9,7 @@ import anthropic
 
 from playground.config.providers import ServerConfig
 from playground.core.capabilities import Capabilities
-from playground.core.events import Notice
+from playground.core.notices import Code, Notice
 from playground.core.params import EFFORT
 from playground.core.request import Api, Request
 from playground.core.request_record import OnSend
@@ -34,7 +34,10 @@ from playground.wire.replay import Replay
 # The SDK's own version of the API refuses sampling parameters.
 _VERSION_WITH_SAMPLING = {"anthropic-version": "2023-06-01"}
 _LEAST_BUDGET = 1024
-_SYSTEM_AS_USER = "A later system message was sent as the user's: this model refused it there."
+_SYSTEM_AS_USER = Notice(
+    Code.MESSAGE_CHANGED,
+    "A later system message was sent as the user's: this model refused it there.",
+)
 
 
 class AnthropicAdapter(RemoteAdapter):
@@ -76,13 +79,16 @@ class AnthropicAdapter(RemoteAdapter):
     ) -> AsyncGenerator[Chunk, None]:
         prefill = request.prefill.rstrip()
         if trimmed := request.prefill[len(prefill) :]:
-            yield Notice("The white space that ends the prefill was not sent: the API refuses it.")
+            yield Notice(
+                Code.MESSAGE_CHANGED,
+                "The white space that ends the prefill was not sent: the API refuses it.",
+            )
         body = body_of(replace(request, prefill=prefill), Api.ANTHROPIC, profile, _build_body)
         longest = min((profile.defaults["max_tokens"], *profile.ranges.get("max_tokens", ())[1:]))
         as_logged = _as_logged(request, "max_tokens", EFFORT)
         if not as_logged:
             for notice in _fit_thinking(request, body, body.get("max_tokens", longest)):
-                yield Notice(notice)
+                yield notice
         body.setdefault("max_tokens", longest)
         while True:
             try:
@@ -95,7 +101,7 @@ class AnthropicAdapter(RemoteAdapter):
             except ServerError as error:
                 if not _refuses_system_role(error, body["messages"]):
                     raise
-            yield Notice(_SYSTEM_AS_USER)
+            yield _SYSTEM_AS_USER
             body["messages"] = [
                 each | {"role": "user"} if each["role"] == "system" else each
                 for each in body["messages"]
@@ -150,7 +156,7 @@ def _as_logged(request: Request, *names: str) -> bool:
     return replay is not None and all(map(replay.keeps, names))
 
 
-def _fit_thinking(request: Request, body: dict[str, Any], max_tokens: int) -> list[str]:
+def _fit_thinking(request: Request, body: dict[str, Any], max_tokens: int) -> list[Notice]:
     """Bring a thinking budget under max tokens, as the API needs, and return what was done."""
     thinking = body.get("thinking")
     budget = count(thinking.get("budget_tokens")) if isinstance(thinking, Mapping) else None
@@ -160,10 +166,15 @@ def _fit_thinking(request: Request, body: dict[str, Any], max_tokens: int) -> li
         reason = f"it needs max tokens above {_LEAST_BUDGET}"
         check_may_change(request, EFFORT, reason)
         del body["thinking"]
-        return [f"Thinking was left out: {reason}."]
+        return [Notice(Code.PARAMETER_LEFT_OUT, f"Thinking was left out: {reason}.")]
     lowered = max(_LEAST_BUDGET, max_tokens // 2)
     body["thinking"] = {**body["thinking"], "budget_tokens": lowered}
-    return [f"The thinking budget was lowered from {budget} to {lowered}, to be under max tokens."]
+    return [
+        Notice(
+            Code.PARAMETER_CHANGED,
+            f"The thinking budget was lowered from {budget} to {lowered}, to be under max tokens.",
+        )
+    ]
 
 
 def _listed_profile(model: Mapping[str, Any]) -> dict[str, Any]:

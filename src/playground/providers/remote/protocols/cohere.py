@@ -8,8 +8,9 @@ import cohere
 
 from playground.config.providers import ServerConfig
 from playground.core.embedding import Embedded, EmbeddingRequest
-from playground.core.events import Billing, Notice, OnEvent
+from playground.core.events import Billing, OnEvent
 from playground.core.messages import Message, PartKind, ReasoningPart
+from playground.core.notices import Code, Notice
 from playground.core.request import Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
@@ -59,7 +60,10 @@ class CohereAdapter(RemoteAdapter):
             {"logprobs": True} if request.params.get("top_n") else {}
         )
         if len({bool(tool.strict) for tool in request.tools}) > 1:
-            yield Notice("strict was left out of the tools: Cohere takes it for all or for none.")
+            yield Notice(
+                Code.SCHEMA_NOT_ENFORCED,
+                "strict was left out of the tools: Cohere takes it for all or for none.",
+            )
         body = merge(body | _tool_and_schema_fields(request), profile.body)
         sent = (each for each in with_prefill(request) if each.text or each.role != "system")
         messages = [*map(_write_message, sent)]

@@ -5,7 +5,8 @@ from collections.abc import AsyncGenerator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from playground.core.events import Notice, Token
+from playground.core.events import Token
+from playground.core.notices import Notice
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Request
 from playground.core.request_record import OnSend
@@ -66,7 +67,7 @@ class KnownServer(ABC):
         if by_id := biases_by_id(request.params, spellings.__getitem__):
             params["logit_bias"] = by_id
         notices = bias_notices(by_text, spellings.__getitem__, pieces.__getitem__)
-        return replace(request, params=params), [*map(Notice, notices)]
+        return replace(request, params=params), [*notices]
 
     async def split(self, text: str, opening: bool = False) -> list[Piece]:
         """Tokenize `text` without the space that SentencePiece puts before any text."""

@@ -9,8 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Alternative, EndCause, Finish, FinishReason, Notice, Token, Usage
+from playground.core.events import Alternative, EndCause, Finish, FinishReason, Token, Usage
 from playground.core.messages import PartKind
+from playground.core.notices import Code, Notice
 from playground.core.params import Params
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Mode, Request
@@ -27,11 +28,15 @@ END_TOKEN_WAIT_S = 3.0
 _USUAL_CONTEXT = 2**17
 _THOUGHT = "reasoning_content"
 _MAY_BE_SPECIAL = re.compile(r"\s*[<\[].+[>\]]\s*", re.DOTALL)
-_IMAGES_NOT_SHOWN = (
+_IMAGES_NOT_SHOWN = Notice(
+    Code.NO_PROBABILITIES,
     "An image stands here as llama-server's placeholder, not as the tokens that the model reads, "
-    "so the count is too low and there are no probabilities."
+    "so the count is too low and there are no probabilities.",
 )
-_SCHEMA_BARS_CALLS = "llama-server holds the whole reply to the schema, so no tool can be called."
+_SCHEMA_BARS_CALLS = Notice(
+    Code.TOOLS_CHANGED,
+    "llama-server holds the whole reply to the schema, so no tool can be called.",
+)
 _CANNOT_CONTINUE = "This llama-server, or its template, cannot continue from inside reasoning."
 
 _DEPTH = 200
@@ -55,7 +60,7 @@ class LlamaServer(KnownServer):
         if request.tools and request.schema and request.tool_choice != "none":
             if not request.logged:  # a logged request is sent unchanged, for debugging
                 raise refusal(_SCHEMA_BARS_CALLS, "Leave out the schema or the tools.")
-            yield Notice(_SCHEMA_BARS_CALLS)
+            yield _SCHEMA_BARS_CALLS
         if begun := request.continuation:  # any but one inside reasoning has become a prefill
             body = await self._continuing_reasoning(begun.kept + begun.forced, body)
         written: list[Token] = []
@@ -89,7 +94,7 @@ class LlamaServer(KnownServer):
             scorer = ForcingScorer(self, request.params.get("top_n") or 1)
             events = [event async for event in scorer.score([], pieces)]
             tokens = [event for event in events if isinstance(event, Token)]
-            notices += dict.fromkeys(event.text for event in events if isinstance(event, Notice))
+            notices += dict.fromkeys(event for event in events if isinstance(event, Notice))
         else:
             tokens = spelt_tokens(pieces)
         names = {text for text in {token.text for token in tokens} if await self._is_special(text)}

@@ -6,7 +6,8 @@ from typing import Any
 
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ErrorKind
-from playground.core.events import Notice, OnEvent
+from playground.core.events import OnEvent
+from playground.core.notices import Code, Notice
 from playground.core.request import Api, Request
 from playground.core.request_record import OnSend
 from playground.providers.remote.adapter import (
@@ -30,9 +31,10 @@ from playground.wire.ollama import (
 
 _CUTTING = ("truncate", "shift")
 _RAISE_THE_CONTEXT = "To keep it all, raise options.num_ctx in this provider's body."
-_TRUNCATED = (
+_TRUNCATED = Notice(
+    Code.PROMPT_TRUNCATED,
     "The prompt does not fit Ollama's context, so Ollama left out its oldest part. "
-    + _RAISE_THE_CONTEXT
+    + _RAISE_THE_CONTEXT,
 )
 
 
@@ -51,7 +53,10 @@ class OllamaAdapter(RemoteAdapter):
         self, request: Request, profile: ModelProfile, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
         if any(tool.strict for tool in request.tools):
-            yield Notice("strict was left out of the tools: Ollama does not enforce their schemas.")
+            yield Notice(
+                Code.SCHEMA_NOT_ENFORCED,
+                "strict was left out of the tools: Ollama does not enforce their schemas.",
+            )
         body = body_of(request, Api.OLLAMA, profile, _build_body)
         path = PATHS[request.mode]
         # Left to itself, Ollama drops a long prompt's oldest turns, and then more of it to make
@@ -67,7 +72,7 @@ class OllamaAdapter(RemoteAdapter):
                     aclosing(self.transport.lines(response)) as lines,
                 ):
                     if not truncation:
-                        yield Notice(_TRUNCATED)
+                        yield _TRUNCATED
                     async for line in lines:
                         for chunk in read_line(line, calls, request.params.get("max_tokens")):
                             yield chunk

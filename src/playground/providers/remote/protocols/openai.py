@@ -13,8 +13,8 @@ import openai
 
 from playground.config.providers import ServerConfig
 from playground.core.capabilities import Capabilities
-from playground.core.events import Notice
 from playground.core.messages import ReasoningPart
+from playground.core.notices import Code, Notice
 from playground.core.params import EFFORT, Params
 from playground.core.request import Api, Mode, Request
 from playground.core.request_record import OnSend
@@ -94,7 +94,10 @@ class OpenAIAdapter(OpenAICompatibleAdapter):
     ) -> AsyncGenerator[Chunk, None]:
         body = self._body(request, profile)
         if _has_reasoning(replay.changes if replay else request):
-            yield Notice("Earlier reasoning was left out: these parameters need the chat API.")
+            yield Notice(
+                Code.REASONING_LEFT_OUT,
+                "Earlier reasoning was left out: these parameters need the chat API.",
+            )
         required = {key: body.pop(key) for key in ("model", "stream", "messages")}
         with self.transport.watch(on_send) as headers:
             async with (
@@ -112,7 +115,7 @@ class OpenAIAdapter(OpenAICompatibleAdapter):
         needer = "the logged request needs" if replay else "tools need"
         for name in (name for name in request.params if name not in taken):
             for notice in left_out(request, name, f"{needer} the Responses API here"):
-                yield Notice(notice)
+                yield notice
         request = replace(request, params=cast(Params, taken))
         build = partial(_responses_body, limits=self.limits[request.model])
         body = body_of(request, Api.RESPONSES, profile, build)

@@ -10,7 +10,8 @@ from playground.config.providers import ProfileConfig
 from playground.core.capabilities import Capabilities
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ModelError
-from playground.core.events import Event, Notice, OnEvent, Progress, Status
+from playground.core.events import Event, OnEvent, Progress, Status
+from playground.core.notices import Code, Notice
 from playground.core.params import EFFORT, PARAMS
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Api, BaseRequest, Mode, Request, ScoreRequest
@@ -49,7 +50,9 @@ _MAY_NOT_CONTINUE = (
     "It may not continue a started reply. If it does so unasked, set prefill = true for this "
     "provider. Otherwise leave the prefill out, or use completion mode."
 )
-_CALLS_NOT_SCORED = "The reply's tool calls were not scored: a server scores only its text."
+_CALLS_NOT_SCORED = Notice(
+    Code.NO_PROBABILITIES, "The reply's tool calls were not scored: a server scores only its text."
+)
 
 
 class OpenAICompatibleAdapter(RemoteAdapter):
@@ -83,7 +86,7 @@ class OpenAICompatibleAdapter(RemoteAdapter):
         profile, server = self._profile(request.model), self._server(request.model)
         request, notices = fit_tools(request, profile)
         for notice in (*notices, _CALLS_NOT_SCORED) if request.calls else notices:
-            yield Notice(notice)
+            yield notice
         if isinstance(server, LlamaServer):
             events = score_text(server, request, on_send)
         elif isinstance(server, Vllm) and is_in_chat(request, profile) and not has_images(request):

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Event, Finish, Notice, Progress, Status, Token
+from playground.core.events import Event, Finish, Progress, Status, Token
 from playground.core.markers import KNOWN_MARKERS
+from playground.core.notices import Notice
 from playground.core.request import Mode, ScoreRequest
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
@@ -243,4 +244,4 @@ async def scored_pieces(
             f"{most - 1:,}.",
             can_truncate=True,
         )
-    return before, pieces, [] if spelt.strip() == text.strip() else [Notice(RESPELT)]
+    return before, pieces, [] if spelt.strip() == text.strip() else [RESPELT]

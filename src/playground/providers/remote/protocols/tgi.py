@@ -5,7 +5,8 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, cast
 
-from playground.core.events import Event, Notice, Token, Usage
+from playground.core.events import Event, Token, Usage
+from playground.core.notices import Code, Notice
 from playground.core.params import Params
 from playground.core.request import Mode, Request
 from playground.core.request_record import OnSend
@@ -62,9 +63,9 @@ class TGIAdapter(RemoteAdapter):
         """Ask TGI's Messages API, which alone takes tools and images."""
         for name in (name for name in request.params if name not in _TAKEN_WITH_MESSAGES):
             for notice in left_out(request, name, _NEEDS_MESSAGES):
-                yield Notice(notice)
+                yield notice
         if profile.template:
-            yield Notice(f"The server's own template was used: {_NEEDS_MESSAGES}.")
+            yield Notice(Code.TEMPLATE, f"The server's own template was used: {_NEEDS_MESSAGES}.")
         if request.tools and request.schema:
             raise refusal("TGI takes tools or a schema, but not both.", "Leave one out.")
         params = {n: v for n, v in request.params.items() if n in _TAKEN_WITH_MESSAGES}

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from playground.core.events import Event, Finish, Progress, Status, Token, Usage
+from playground.core.notices import Code, Notice
 from playground.core.params import EFFORT
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Request, ScoreRequest
@@ -27,8 +28,12 @@ _PROMPT_FIELDS = (
     "add_generation_prompt", "continue_final_message", EFFORT,
 )  # fmt: skip
 _LOOKS_SPECIAL = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]{3,}\]")
-_MARKED_BY_SHAPE = "vLLM does not say which tokens are special, so those spelt like one are marked."
-_NO_FIGURES_WITH_IMAGES = "A prompt with an image has no probabilities here."
+_MARKED_BY_SHAPE = Notice(
+    Code.GUESSED, "vLLM does not say which tokens are special, so those spelt like one are marked."
+)
+_NO_FIGURES_WITH_IMAGES = Notice(
+    Code.NO_PROBABILITIES, "A prompt with an image has no probabilities here."
+)
 
 
 class Vllm(KnownServer):

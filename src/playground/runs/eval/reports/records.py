@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from playground.core.notices import notice_fields, read_notices
 from playground.reports.formats import Block, Report
 from playground.runs.eval.document import json_list, write_record
 from playground.runs.eval.record import Cell, Result
@@ -129,7 +130,7 @@ def _record(run: SetRun, read: RowResults, cell: Cell) -> dict[str, Any]:
         "dollars": result.dollars,
         "error": result.error
         and {"kind": result.error.kind.value, "message": result.error.message},
-        "notices": list(result.notices),
+        **notice_fields(read_notices(result.notices, result.notice_codes)),
         "data": case.cells,
     }
 
