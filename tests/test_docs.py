@@ -10,10 +10,12 @@ from playground.config.loading import load_config
 from playground.config.presets import lineups_of, presets_of
 from playground.config.providers import ServerConfig
 from playground.core.embedding import Embedded
+from playground.core.notices import Code
 from playground.core.params import PARAMS, Kind
 from playground.core.request import ModelRef
 from playground.providers.catalog import catalog
 from playground.reports.embeddings import embedding_json
+from playground.reports.formats import FORMATS
 from playground.reports.results import result_json
 from playground.tui.actions import ACTIONS, Where
 from playground.tui.keymap import key_label
@@ -54,12 +56,33 @@ async def test_the_json_example_has_the_real_fields(bench):
     assert set(example["tokens"][0]) == set(real["tokens"][0])
 
 
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)$", path.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize(
-    "path", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+    "path", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda p: p.name
 )
 def test_links_lead_somewhere(path):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", path.read_text(encoding="utf-8"))
-    assert [link for link in links if not (path.parent / link).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", path.read_text(encoding="utf-8"))
+    for name, anchor in links:
+        target = path.parent / name if name else path
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_every_notice_code_and_export_format_is_listed():
+    assert [code for code in Code if f"`{code}`" not in page("command-line.md")] == []
+    assert [name for name in FORMATS if f"| `{name}` |" not in page("history.md")] == []
+
+
+def test_the_files_that_the_architecture_names_exist():
+    names = re.findall(r"`(\w+/[\w/]+\.\w+)`", page("architecture.md"))
+    roots = (ROOT, ROOT / "src/playground")
+    missing = [name for name in names if not any((root / name).exists() for root in roots)]
+    assert names
+    assert [name for name in missing if "NAME" not in name] == []
 
 
 def test_every_provider_and_key_of_a_server_is_listed():
