@@ -74,10 +74,12 @@ def let_loose(server, bench, home, monkeypatch):
         assert [r.error for r in replies if r.error and r.error.kind == "internal"] == []
         assert (app._driver.escapes, unhandled, app.state.recorder.problem) == ([], [], "")
 
-    world.fence_in(home, monkeypatch)
     monkeypatch.setattr(compat, "_LONGEST_KEY_DELAY_S", 60)  # so that a deadlock is a failure
-    yield let_loose
-    catalog.cache_clear()
+    try:
+        world.fence_in(home, monkeypatch)
+        yield let_loose
+    finally:
+        catalog.cache_clear()
 
 
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))

@@ -150,12 +150,12 @@ def fence_in(home, monkeypatch):
 
         monkeypatch.setattr(module, name, confined)
 
-    confine(export, "write_file", lambda path, pieces, replace: path)
+    confine(export, "write_report", lambda report, path, replace, name: path)
     confine(choosers, "append_row", lambda data, cells: data.path)
     confine(to_set, "append_row", lambda data, cells: data.path)
     confine(sets, "sample_rows", lambda data: data.path)
     confine(diff_form, "read_prompt", lambda path: path)
-    confine(history, "open_document", lambda path: path)
+    confine(history, "find_run", lambda source, saved: source)
     confine(file_chooser, "_listing", lambda typed: typed)
     monkeypatch.setenv("EDITOR", "true")
     monkeypatch.setattr(clipboard, "_PROGRAMS", ())
