@@ -14,7 +14,7 @@ from playground.history.entries import history_path
 from tests.cli.test_run import run
 from tests.support.bench import until
 from tests.support.comparisons import find, titles
-from tests.support.server import HANG, Answer, chat_answer, json_answer
+from tests.support.server import HANG, Answer, chat_answer, chat_chunk, json_answer
 from tests.support.sets import answering, numbers, parity, write_rows
 from tests.support.terminal import COMMAND
 
@@ -162,3 +162,11 @@ def test_a_history_that_others_could_read_becomes_the_owners_alone():
         assert find("Hi")
         modes = [path.stat().st_mode & 0o777 for path in history_path().parent.glob("history.db*")]
     assert modes == [0o600] * 3
+
+
+async def test_a_why_that_is_killed_keeps_the_reply_so_far(server, lab_config):
+    server.script("m", Answer([chat_chunk("Herons"), HANG]))
+    with started("why", "-m", "lab:m", "--config", lab_config, "Which bird?") as process:
+        await until(lambda: history_path().exists() and find("herons"))
+        process.kill()
+    assert titles() == ["Which bird?"]

@@ -39,6 +39,7 @@ from playground.reports.formats import FORMATS, check_output, render, write_repo
 from playground.runs import job_class
 from playground.runs.job import Context, Input, Job, Option, Outcome, Progress, Spec
 from playground.runs.saving import HistoryWriter
+from playground.session.recorder import Recorder
 
 _EVERY_S = 0.2
 _STATUSES = {
@@ -143,6 +144,9 @@ def _make_job(
     start = partial(ask, workbench, prompt, draft)
     if flags["reply"] or flags["logged_reply"]:
         start = partial(score, workbench, flags["reply"] or "", draft, prompt)
+    if context.save:  # from the first token on, so that a kill loses nothing
+        workbench.name, recorder = flags["name"] or "", Recorder(workbench, open_history())
+        recorder.warn, context = context.notify, context._replace(recorder=recorder)
     loop.run(headless.run_panes(workbench, start, Printer(workbench)))
     job = kind(Spec(workbench.setups, options, comparison=workbench.comparison), context)
     job.cancelled = any(pane.status is Status.CANCELLED for pane in workbench.panes)
@@ -179,11 +183,11 @@ class _JobProgress(ProgressLine):
 async def _run(job: Job, writer: HistoryWriter, line: _JobProgress) -> None:
     """Run the job. A signal stops its work, or else its wait for history."""
     collect_rarely()
-    task = asyncio.create_task(job.run())
+    task, recorder = asyncio.create_task(job.run()), job.context.recorder
 
     def interrupt() -> None:
         if job.is_saving:
-            writer.stop_waiting()
+            (recorder or writer).stop_waiting()
         elif not task.cancelling():
             task.cancel()
 
@@ -192,6 +196,8 @@ async def _run(job: Job, writer: HistoryWriter, line: _JobProgress) -> None:
         while not task.done():
             await asyncio.wait([task], timeout=_EVERY_S)
             line.update(job.progress)
+            if recorder:
+                recorder.touch()
     if not task.cancelled():
         task.result()
 

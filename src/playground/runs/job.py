@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from playground.client.model_client import ModelClient
 from playground.config.loading import Config
@@ -69,6 +69,19 @@ class Spec:
         return self.options.get("name") or ""
 
 
+class Recording(Protocol):
+    """A comparison that is being saved to history as it changes."""
+
+    @property
+    def number(self) -> int | None: ...
+
+    def touch(self) -> None: ...
+
+    def stop_waiting(self) -> None: ...
+
+    async def aclose(self) -> None: ...
+
+
 class Context(NamedTuple):
     """What a front end lends to a job."""
 
@@ -77,6 +90,8 @@ class Context(NamedTuple):
     save: Callable[[Write], Awaitable[int | None]] | None = None
     """Adds an entry, and returns its ID unless that failed. It is None if history is off."""
     notify: Callable[[str], None] = lambda _: None
+    recorder: Recording | None = None
+    """Saves the spec's comparison as it changes, where the front end has panes for it."""
 
 
 class Progress(NamedTuple):

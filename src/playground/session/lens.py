@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from playground.core.capabilities import Probabilities
 from playground.core.events import Token
-from playground.core.params import SWITCHES, Params
+from playground.core.params import EFFORT, PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import Continuation, Request
 from playground.core.request_record import LocalPromptRecord
@@ -18,11 +18,8 @@ from playground.session.workbench import Workbench
 if TYPE_CHECKING:
     from playground.sampling.lens import Distribution
 
-SHAPING = (
-    "temperature", "top_k", "top_p", "min_p", "typical_p", "top_n_sigma", "xtc_probability",
-    "repetition_penalty", "presence_penalty", "frequency_penalty", "dry_multiplier",
-    *SWITCHES, "logit_bias", "bias_text",
-)  # fmt: skip
+_NOT_IN_THE_SAMPLER = ("max_tokens", "top_n", EFFORT, "seed", "stop")
+SHAPING = tuple(name for name in PARAMS if name not in _NOT_IN_THE_SAMPLER)
 
 
 def why_no_lens(reply: Reply, token: Token) -> str:

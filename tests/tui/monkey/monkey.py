@@ -42,6 +42,7 @@ _ERRANDS = [
     [*_ASK, *_ASK, "f9"],
     [*_ASK, "f9", "enter"],
     ["tab", "left", "b"],
+    [*_LINE_UP_DEMOS, *_ASK_MORE, _UNTIL_DONE, "tab", "left", "enter"],
     ["tab", "left", "left", "b", "enter", "h"],
     ["tab", "left", "f"],
     ["tab", "M"],

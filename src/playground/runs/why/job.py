@@ -102,7 +102,11 @@ class WhyJob(Job):
             found.error += f" {_ADD_A_MODEL}"
 
     async def save(self) -> None:
-        await self.add_entry(partial(save_comparison, self._comparison))
+        if recorder := self.context.recorder:
+            await recorder.aclose()
+            self.number = recorder.number
+        else:
+            await self.add_entry(partial(save_comparison, self._comparison))
 
     @property
     def progress(self) -> Progress:

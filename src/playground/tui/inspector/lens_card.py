@@ -19,10 +19,6 @@ from playground.tui.themes import Styles
 from playground.tui.widgets.bar import Span, clip
 
 _FIGURE_CELLS, _BAR_CELLS = 7, 7
-_OFF = {
-    "top_k": 0, "top_p": 1, "min_p": 0, "typical_p": 1, "top_n_sigma": 0, "xtc_probability": 0,
-    "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0, "dry_multiplier": 0,
-}  # fmt: skip
 _BIASES = ("logit_bias", "bias_text")
 
 
@@ -103,7 +99,7 @@ def _settings(params: Params) -> list[str]:
     shown = {
         name: value
         for name, value in params.items()
-        if _OFF.get(name) != value and name not in SWITCHES and name not in _BIASES
+        if PARAMS[name].off != value and name not in SWITCHES and name not in _BIASES
     }
     biases = [PARAMS[name].label for name in _BIASES if params.get(name)]
     return [*describe_params({"temperature": 1, **shown}), *biases]
