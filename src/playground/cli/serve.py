@@ -76,8 +76,6 @@ def main(argv: Sequence[str]) -> int:
     workbench = build_workbench(flags, config)
     models = ServedModels([ServedModel(pane.model, pane.label) for pane in workbench.panes])
     database = open_history().database if saves_history(flags, config) else None
-    if database:
-        database.call_name = flags["name"] or ""
     server = Server(
         workbench.registry,
         models,
@@ -86,6 +84,7 @@ def main(argv: Sequence[str]) -> int:
         flags["host"],
         key,
         flags["truncate"],
+        flags["name"] or "",
     )
     server.client.limiter.sequential = flags["sequential"]
     server.on_end, server.warn = _CallLog().show, print_error

@@ -61,7 +61,6 @@ class Database:
         """Called before an older file is migrated, which can take seconds."""
         self.on_wait: Callable[[str], None] = lambda _: None
         """Called with a message once a wait for a lock has lasted long enough to notice."""
-        self.call_name = ""  # temporary: until the server's recorder takes a name
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
 

@@ -48,7 +48,9 @@ class Server:
         host: str = "127.0.0.1",
         key: str = "",
         truncates: bool = False,
+        name: str = "",
     ) -> None:
+        """Each call is saved in `database` under `name`."""
         if not (key or is_loopback(host)):
             raise UsageError(
                 f"On {host}, anyone who can reach this machine could spend your keys. Put a key "
@@ -64,9 +66,7 @@ class Server:
         self.url = (
             f"http://{f'[{host}]' if ':' in host else host}:{self._socket.getsockname()[1]}/v1"
         )
-        recorder = (
-            CallRecorder(database, self.client, lambda text: self.warn(text)) if database else None
-        )
+        recorder = database and CallRecorder(database, self.client, lambda t: self.warn(t), name)
         self._service = Service(self.client, models, recorder, lambda call: self.on_end(call))
         self._service.truncates = truncates
         config = uvicorn.Config(

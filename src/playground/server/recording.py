@@ -28,9 +28,9 @@ class CallRecorder:
     """Keeps every call until it is saved. When it has too many, new requests wait."""
 
     def __init__(
-        self, database: Database, client: ModelClient, warn: Callable[[str], None]
+        self, database: Database, client: ModelClient, warn: Callable[[str], None], name: str
     ) -> None:
-        self._database, self._client, self._warn = database, client, warn
+        self._database, self._client, self._warn, self._name = database, client, warn, name
         database.patience_s, database.on_wait = BRIEF_PATIENCE_S, lambda _: None
         self._trackers: dict[ServedCall, SaveTracker] = {}
         self._has_failed = self._is_full = False
@@ -109,11 +109,10 @@ class CallRecorder:
             if call.ended:
                 ended.add(call)
                 call.dollars = await self._cost(call)
-            run = Run(
-                KIND, "", call.title, [str(call.model)], call.created, call.replies, lambda _: ""
-            )
+            name, models = self._name, [str(call.model)]
+            run = Run(KIND, name, call.title, models, call.created, call.replies, lambda _: "")
             updates[call] = CallUpdate(
-                tracker.version, call.title, call.summary(), tracker.unsaved(run)
+                tracker.version, call.title, call.summary(), tracker.unsaved(run), name
             )
             await asyncio.sleep(0)  # streams go first
         versions = await asyncio.get_running_loop().run_in_executor(

@@ -41,8 +41,7 @@ class CallUpdate(NamedTuple):
     title: str
     summary: CallSummary
     replies: RunUpdate | None
-    name: str = ""
-    """The name for a call without replies. One that has some takes the name of their run."""
+    name: str
 
 
 class ListedCall(NamedTuple):
@@ -55,14 +54,7 @@ class ListedCall(NamedTuple):
 def save_calls(database: Database, updates: Sequence[CallUpdate]) -> list[RunVersion | None]:
     """Write updates in one transaction. A call that has been deleted meanwhile gets None."""
     with database.transaction(write=True) as db:
-        return [_save(db, _named(update, database.call_name)) for update in updates]
-
-
-def _named(update: CallUpdate, name: str) -> CallUpdate:
-    if update.version or not name:
-        return update
-    replies = update.replies and replace(update.replies, run=update.replies.run._replace(name=name))
-    return update._replace(name=name, replies=replies)
+        return [_save(db, update) for update in updates]
 
 
 def list_calls(
