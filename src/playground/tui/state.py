@@ -16,8 +16,8 @@ from playground.tui.themes import Styles
 if TYPE_CHECKING:
     from playground.importers.request import LoggedRequest
     from playground.session.tool_results import CallKey
-    from playground.tui.calls.call_list import CallList
-    from playground.tui.sets.open_set import OpenSet
+    from playground.tui.call_list import CallList
+    from playground.tui.open_set import OpenSet
 
 
 @dataclass

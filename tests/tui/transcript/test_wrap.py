@@ -9,10 +9,10 @@ from textual.geometry import Region, Size
 
 from playground.core.conversation_tree import Turn
 from playground.core.events import Token
-from playground.tui.inspector.card import place
+from playground.tui.inspector.widget import place
+from playground.tui.screens.pane_grid import grid_columns
 from playground.tui.transcript.blocks import TokenBlock, TokenSource
 from playground.tui.transcript.wrap import Wrapped, glyphs
-from playground.tui.widgets.pane_grid import grid_columns
 from tests.support.bench import reply_of
 
 AWKWARD = [*"ab \n\t\x1b日。😀\u0301\u200d\ufe0f❤", "🇦", "🇺", "word", "  ", "👩\u200d💻"]

@@ -11,7 +11,8 @@ from playground.core.errors import UsageError
 from playground.core.text import well_formed
 from playground.reports.quantities import format_count
 from playground.tui.actions import Task, Where
-from playground.tui.calls.call_list import MOST_LISTED, CallList
+from playground.tui.bar import Span, clip, spread, width_of
+from playground.tui.call_list import MOST_LISTED, CallList
 from playground.tui.calls.table import CallTable
 from playground.tui.dialogs.chooser import Chooser, Item
 from playground.tui.errors import logged
@@ -23,7 +24,6 @@ from playground.tui.screens.tool_screen import (
     own_tab,
     screen_bindings,
 )
-from playground.tui.widgets.bar import Span, clip, spread, width_of
 
 _SHARED = {"requests": "dismiss", "help": "help", "palette": "palette"}
 _POLL_S = 0.5

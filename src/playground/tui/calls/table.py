@@ -11,9 +11,9 @@ from textual.binding import Binding, BindingType
 from playground.core.events import Status
 from playground.runs.calls.report import format_call_cost, format_call_status, format_token_counts
 from playground.runs.calls.store import ListedCall
-from playground.tui.calls.call_list import CallList
+from playground.tui.bar import Span, SpanRows, clip, padded
+from playground.tui.call_list import CallList
 from playground.tui.state import AppState
-from playground.tui.widgets.bar import Span, SpanRows, clip, padded
 from playground.tui.widgets.reports import note_lines
 
 _HEADINGS = ("when", "model", "status", "took", "tokens", "cost")

@@ -13,7 +13,7 @@ from playground.core.reply import Reply
 from playground.core.shell import command_line
 from playground.runs import SavedRun
 from playground.runs.eval.authoring import can_be_row, flags_for
-from playground.tui.calls.call_list import CallList
+from playground.tui.call_list import CallList
 from playground.tui.calls.screen import CallsScreen
 from playground.tui.calls.to_set import CallsForm
 from playground.tui.screens.main import MainScreen

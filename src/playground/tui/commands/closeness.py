@@ -10,10 +10,10 @@ from playground.core.errors import ModelError
 from playground.core.events import Event, Progress, Status
 from playground.core.request import ModelRef
 from playground.core.samples import answer_text
+from playground.tui.bar import Span
 from playground.tui.dialogs.chooser import Chooser, Item, filter_items
 from playground.tui.screens.main import MainScreen
 from playground.tui.state import AppState
-from playground.tui.widgets.bar import Span
 from playground.tui.widgets.reports import note_lines, pane_label, table
 
 _OFFERED = {

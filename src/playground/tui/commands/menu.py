@@ -11,12 +11,12 @@ from textual.geometry import Offset, Size
 from playground.core.errors import UsageError
 from playground.core.text import one_line, spell_out
 from playground.tui.actions import ACTIONS
+from playground.tui.bar import Span, SpanRows, border, clip, framed, spread
 from playground.tui.commands.availability import chosen_token
 from playground.tui.dialogs.dialog import Dialog
-from playground.tui.inspector.card import place
+from playground.tui.inspector.widget import place
 from playground.tui.keymap import key_label
 from playground.tui.screens.main import MainScreen
-from playground.tui.widgets.bar import Span, SpanRows, border, clip, framed, spread
 
 _WIDTH = 44
 _FRAME_ROWS = 3

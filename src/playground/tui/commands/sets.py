@@ -32,10 +32,10 @@ from playground.tui.commands.history import browse
 from playground.tui.dialogs.chooser import Item
 from playground.tui.dialogs.file_chooser import FileChooser
 from playground.tui.errors import logged
+from playground.tui.open_set import OpenSet
 from playground.tui.screens.main import MainScreen
 from playground.tui.sets.choosers import RowForm, SetFileChooser
 from playground.tui.sets.form import SetDraft, SetForm
-from playground.tui.sets.open_set import OpenSet
 from playground.tui.sets.screen import SetScreen
 
 _PANES, _AS_BEFORE = "the panes as they are now", "those of this run"

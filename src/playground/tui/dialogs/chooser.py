@@ -12,10 +12,10 @@ from textual.widgets.option_list import Option
 
 from playground.core.errors import UsageError
 from playground.tui.background import start_latest
+from playground.tui.bar import clip
 from playground.tui.compat import PatchedOptionList, wait_for_workers
 from playground.tui.dialogs.dialog import Dialog, Note, frame
 from playground.tui.errors import logged
-from playground.tui.widgets.bar import clip
 from playground.tui.widgets.text_input import text_input
 
 Result = TypeVar("Result")

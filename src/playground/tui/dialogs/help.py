@@ -18,8 +18,8 @@ from textual.widgets import Input, Static
 from playground.tui.actions import ACTIONS, Action, Task, Where
 from playground.tui.dialogs.dialog import Dialog, frame
 from playground.tui.keymap import Keymap, binding, key_label
-from playground.tui.screens.chrome import legend
 from playground.tui.state import AppState
+from playground.tui.widgets.legend import legend
 from playground.tui.widgets.text_input import text_input
 
 _INTRODUCTION = (

@@ -7,8 +7,8 @@ from rich.cells import set_cell_size
 from playground.core.diff import Compared, Diff
 from playground.core.text import spell_out
 from playground.runs.diff.report import KL_FLOORS, figures_table, format_chance, name_of
+from playground.tui.bar import Span, clip
 from playground.tui.themes import Styles
-from playground.tui.widgets.bar import Span, clip
 from playground.tui.widgets.reports import table
 
 _NAME_CELLS, _FIGURE_CELLS, _WIDEST_BAR = 16, 8, 40

@@ -27,6 +27,7 @@ from playground.runs.diff.report import (
 from playground.runs.diff.views import DiffReport, diff_view
 from playground.tui.actions import Task, Where
 from playground.tui.background import REQUESTS
+from playground.tui.bar import Lines, Span, clip, spread, width_of
 from playground.tui.dialogs.export import ExportDialog
 from playground.tui.dialogs.summary import SummaryDialog
 from playground.tui.diff import drawing
@@ -40,7 +41,6 @@ from playground.tui.screens.tool_screen import (
     progress_spans,
     screen_bindings,
 )
-from playground.tui.widgets.bar import Lines, Span, clip, spread, width_of
 from playground.tui.widgets.reports import note_lines
 from playground.tui.widgets.tinted_text import TintedText
 

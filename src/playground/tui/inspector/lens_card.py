@@ -14,9 +14,9 @@ from playground.core.reply import Reply
 from playground.core.text import spell_out
 from playground.core.tools import named_tool
 from playground.sampling.lens import Distribution, left_out, sample_shares
+from playground.tui.bar import Span, clip
 from playground.tui.inspector.card import Card, share_bar
 from playground.tui.themes import Styles
-from playground.tui.widgets.bar import Span, clip
 
 _FIGURE_CELLS, _BAR_CELLS = 7, 7
 _BIASES = ("logit_bias", "bias_text")

@@ -1,7 +1,6 @@
 """The rows around the panes: the top bar with the legend, and the hints under the prompt."""
 
 from collections.abc import Callable
-from itertools import pairwise
 
 from rich.cells import cell_len
 from rich.style import Style
@@ -12,30 +11,10 @@ from playground.core.text import one_line
 from playground.reports.summary import format_tool
 from playground.session.conversation import latest_turn
 from playground.tui.actions import Where
+from playground.tui.bar import Bar, Span, clip, spread, width_of
 from playground.tui.state import AppState
 from playground.tui.transcript.token_view import TokenView
-from playground.tui.widgets.bar import Bar, Span, clip, spread, width_of
-
-_OPPOSITES = str.maketrans("≥≤", "<>")
-
-
-def legend(state: AppState) -> list[Span]:
-    """Return the swatches that explain the token colours. Steps that look alike share one."""
-    styles = state.styles
-    if not state.coloured:
-        return [Span("colours off", styles.muted, "screen.colours")]
-    ramp, labels = styles.ramp, state.measure.labels
-    swatches = [
-        (label, style)
-        for label, (style, following) in zip(labels, pairwise(ramp), strict=False)
-        if style != following
-    ]
-    rest = swatches[-1][0].translate(_OPPOSITES) if swatches else "any"
-    spans = []
-    for label, style in [*swatches, (rest, ramp[-1])]:
-        margin = Span(" ", styles.text if style.underline else style)  # or underlines would join
-        spans += [margin, Span(label, style), margin]
-    return [span._replace(action="screen.colours") for span in spans]
+from playground.tui.widgets.legend import legend
 
 
 def tabs(state: AppState) -> list[Span]:

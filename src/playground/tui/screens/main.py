@@ -22,15 +22,15 @@ from playground.tui.actions import ACTIONS, Where
 from playground.tui.background import start_latest
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.errors import logged, warn
-from playground.tui.inspector.card import Inspector
+from playground.tui.inspector.widget import Inspector
 from playground.tui.keymap import bindings
 from playground.tui.screens.chrome import Hints, TopBar
+from playground.tui.screens.pane_grid import PaneGrid
 from playground.tui.sidebar.controls import Adjusted, Slider
 from playground.tui.sidebar.panel import Sidebar
 from playground.tui.state import AppState
 from playground.tui.transcript.token_view import TokenView
 from playground.tui.widgets.drawer import Drawer
-from playground.tui.widgets.pane_grid import PaneGrid
 from playground.tui.widgets.prompt import Prompt
 
 Answer = TypeVar("Answer")

@@ -7,6 +7,7 @@ from rich.style import Style
 from textual.binding import BindingType
 
 from playground.tui.actions import ACTIONS, Task, Where
+from playground.tui.bar import Bar, Span, spread, width_of
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.dialogs.help import HelpScreen
 from playground.tui.dialogs.palette import Palette
@@ -15,7 +16,6 @@ from playground.tui.keymap import binding, bindings
 from playground.tui.screens.chrome import hint_spans
 from playground.tui.screens.main import MainScreen
 from playground.tui.state import AppState
-from playground.tui.widgets.bar import Bar, Span, spread, width_of
 
 Result = TypeVar("Result")
 SHARED = {"help": "help", "palette": "palette", "export": "export"}

@@ -23,8 +23,8 @@ from playground.runs.eval.reports.text import (
 from playground.runs.eval.scoreboard import State
 from playground.runs.eval.set_run import RowResults, SetRun
 from playground.runs.eval.summary import Summary
+from playground.tui.bar import Span, clip, padded
 from playground.tui.themes import Styles
-from playground.tui.widgets.bar import Span, clip, padded
 
 _NARROWEST_CELL, _NARROWEST_PROMPT, _GAP = 18, 20, 2
 _LABEL_LINES = 3

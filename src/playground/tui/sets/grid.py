@@ -10,11 +10,11 @@ from textual.binding import Binding, BindingType
 from playground.core.errors import UsageError
 from playground.runs.eval.set_run import RowResults, SetRun
 from playground.runs.eval.summary import Summary, summarise
+from playground.tui.bar import Span, SpanRows
 from playground.tui.errors import logged
+from playground.tui.open_set import OpenSet
 from playground.tui.sets import drawing
-from playground.tui.sets.open_set import OpenSet
 from playground.tui.state import AppState
-from playground.tui.widgets.bar import Span, SpanRows
 
 _WHEEL_ROWS, _DETAIL_ROWS, _LEAST_ROWS = 3, 3, 4
 _MOVES = {

@@ -17,9 +17,11 @@ from playground.runs.eval.scoreboard import RowFilter
 from playground.runs.eval.summary import summarise
 from playground.tui.actions import Task, Where
 from playground.tui.background import start_latest
+from playground.tui.bar import Bar, Span, clip, spread, width_of
 from playground.tui.dialogs.export import ExportDialog
 from playground.tui.dialogs.summary import SummaryDialog
 from playground.tui.errors import logged
+from playground.tui.open_set import OpenSet
 from playground.tui.screens.main import MainScreen
 from playground.tui.screens.tool_screen import (
     SHARED,
@@ -31,10 +33,8 @@ from playground.tui.screens.tool_screen import (
 )
 from playground.tui.sets.choosers import SearchDialog
 from playground.tui.sets.grid import SetGrid
-from playground.tui.sets.open_set import OpenSet
 from playground.tui.sets.votes import VoteDialog, rows_to_vote_on
 from playground.tui.state import AppState
-from playground.tui.widgets.bar import Bar, Span, clip, spread, width_of
 
 _SHARED = {"sets": "dismiss", **SHARED}
 

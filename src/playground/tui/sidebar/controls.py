@@ -19,10 +19,10 @@ from playground.core.errors import UsageError
 from playground.core.params import Kind, Param, SliderRange
 from playground.session.parameter_scope import ParameterScope
 from playground.tui.actions import Where
+from playground.tui.bar import Bar, Span, width_of
 from playground.tui.errors import logged
 from playground.tui.keymap import bindings
 from playground.tui.state import AppState
-from playground.tui.widgets.bar import Bar, Span, width_of
 from playground.tui.widgets.text_input import text_input
 
 LABEL_CELLS = 12

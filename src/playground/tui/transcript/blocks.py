@@ -20,9 +20,9 @@ from playground.core.text import escape_invisible
 from playground.core.token_list import TokenList
 from playground.core.token_place import ANSWER, REASONING, TokenPlace, end_place, section_tokens
 from playground.reports.token_card import marker_text
+from playground.tui.bar import Span
 from playground.tui.themes import Styles
 from playground.tui.transcript.wrap import Glyphs, Wrapped, glyphs
-from playground.tui.widgets.bar import Span
 
 Tone: TypeAlias = Literal["text", "strong", "muted", "reasoning", "primary", "warning", "error"]
 """The name of a style of `Styles`."""

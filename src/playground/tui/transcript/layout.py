@@ -25,6 +25,7 @@ from playground.reports.summary import (
 )
 from playground.session.conversation import can_truncate
 from playground.session.pane import Pane
+from playground.tui.bar import Span, clip, width_of
 from playground.tui.state import AppState
 from playground.tui.transcript.blocks import (
     END_MARKER,
@@ -34,7 +35,6 @@ from playground.tui.transcript.blocks import (
     TokenBlocks,
     Tone,
 )
-from playground.tui.widgets.bar import Span, clip, width_of
 
 _ECHO_CHARACTERS, _ECHO_LINES, _ECHO_MESSAGES = 240, 4, 3
 _BAR_CELLS = 40

@@ -11,9 +11,9 @@ from rich.syntax import ANSISyntaxTheme
 from rich.theme import Theme
 
 from playground.core.text import printable
+from playground.tui.bar import Span
 from playground.tui.themes import Styles
 from playground.tui.transcript.blocks import StyledBlock
-from playground.tui.widgets.bar import Span
 
 
 class _CodeTheme(ANSISyntaxTheme):

@@ -20,12 +20,12 @@ from playground.session import branching
 from playground.session.pane import Pane
 from playground.tui.actions import Where
 from playground.tui.background import start_latest
+from playground.tui.bar import Canvas
 from playground.tui.clipboard import copy
 from playground.tui.keymap import bindings
 from playground.tui.state import AppState
 from playground.tui.transcript.blocks import Block, Mark, StyledBlock, TokenBlock, paint_row
 from playground.tui.transcript.layout import Point, TokenPosition, Transcript
-from playground.tui.widgets.bar import Canvas
 
 MARGIN = 2
 """The cells on each side of the text: the border and one blank."""

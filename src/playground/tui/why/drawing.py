@@ -11,10 +11,10 @@ from playground.runs.why.report import (
     format_effect,
     format_overlap,
 )
+from playground.tui.bar import Span, clip
 from playground.tui.state import AppState
 from playground.tui.themes import Styles
 from playground.tui.why.selection import Selection
-from playground.tui.widgets.bar import Span, clip
 from playground.tui.widgets.reports import note_lines
 
 _MOST_NOTE_ROWS = 3

@@ -32,6 +32,7 @@ from playground.runs.why.work import NEEDS_THE_PROMPT, Attributor, attribution_f
 from playground.session.scoring import local_models, scorers
 from playground.tui.actions import Task, Where
 from playground.tui.background import REQUESTS, start_latest
+from playground.tui.bar import Lines, Span, clip, spread, width_of
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.errors import logged
 from playground.tui.screens.main import MainScreen
@@ -45,7 +46,6 @@ from playground.tui.screens.tool_screen import (
 )
 from playground.tui.why import drawing
 from playground.tui.why.selection import Excerpt, Selection
-from playground.tui.widgets.bar import Lines, Span, clip, spread, width_of
 from playground.tui.widgets.tinted_text import TintedText
 
 _FRAME_S = 0.05

@@ -2,14 +2,14 @@
 
 from typing import Protocol
 
-from playground.tui.state import AppState
-from playground.tui.widgets.bar import (
+from playground.tui.bar import (
     Lines,
     Span,
     border,
     clip,
     framed,
 )
+from playground.tui.state import AppState
 
 
 class Report(Protocol):

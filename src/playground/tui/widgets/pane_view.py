@@ -16,9 +16,9 @@ from playground.reports.summary import figures
 from playground.session.conversation import can_truncate
 from playground.session.pane import Pane
 from playground.session.tool_results import open_calls
+from playground.tui.bar import Bar, Span, clip, framed, spread, width_of
 from playground.tui.state import AppState
 from playground.tui.transcript.token_view import MARGIN, TokenView
-from playground.tui.widgets.bar import Bar, Span, clip, framed, spread, width_of
 
 _FIGURES_S = 0.2
 _BARS = "▁▂▃▄▅▆▇█"

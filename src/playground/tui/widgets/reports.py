@@ -15,8 +15,8 @@ from playground.core.reply import Reply
 from playground.core.text import one_line, spell_out
 from playground.reports.summary import MIN_SCORE_COVERAGE, format_status
 from playground.session.pane import Pane
+from playground.tui.bar import Span, clip
 from playground.tui.state import AppState
-from playground.tui.widgets.bar import Span, clip
 
 
 def table(rows: Sequence[Sequence[Span]], width: int) -> list[list[Span]]:

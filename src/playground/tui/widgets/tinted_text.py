@@ -9,9 +9,9 @@ from rich.style import Style
 from textual import events
 from textual.strip import Strip
 
+from playground.tui.bar import Canvas, Span, border, clip, framed, to_strip, width_of
 from playground.tui.state import AppState
 from playground.tui.transcript.wrap import Wrapped, glyphs
-from playground.tui.widgets.bar import Canvas, Span, border, clip, framed, to_strip, width_of
 
 _FRAME_CELLS, _FRAME_ROWS, _WHEEL_ROWS = 4, 2, 2
 
