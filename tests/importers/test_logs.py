@@ -175,7 +175,7 @@ def test_an_entry_is_chosen_from_either_end():
     requests = read_all(lines(*map(asking, "abc")))
     assert [choose_entry(requests, n, "--entry").line for n in (1, 3, -1, -3)] == [1, 3, 3, 1]
     for entry in (None, 0, 4, -4):
-        with pytest.raises(UsageError, match=r"has 3 requests. Choose one with --entry"):
+        with pytest.raises(UsageError, match=r"are 3 requests. Choose one with --entry"):
             choose_entry(requests, entry, "--entry")
 
 

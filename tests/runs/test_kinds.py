@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from playground.core.errors import UsageError
 from playground.history.entries import History, history_path
+from playground.history.outline import listed_as
 from playground.importers.request import choose_entry
 from playground.reports.formats import FORMATS, render
 from playground.runs import list_runs, open_export, read_export
@@ -119,7 +120,7 @@ def test_history_lists_every_kind_and_keeps_what_scripts_rely_on():
     assert "accuracy" in run("history").stdout
 
 
-def test_calls_are_folded_unless_asked_for_named_or_found(history):
+def test_calls_are_folded_unless_asked_for_or_found(history):
     install("history-4.db")
     assert run("history").stdout.startswith("4 served calls not shown.")
     calls = list_runs(history, "", 9, "call")
@@ -129,7 +130,21 @@ def test_calls_are_folded_unless_asked_for_named_or_found(history):
     ]
     assert 1 in [each.id for each in list_runs(history, calls[-1].title, 9)]
     history.rename(2, "kept")
-    assert ([each.id for each in list_runs(history, "", 9)], history.count_folded()) == ([2], 3)
+    assert (list_runs(history, "", 9), history.count_folded()) == ([], 4)
+    (named,) = list_runs(history, "kept", 9)
+    assert named.title == "kept"
+    assert named.headline.endswith(next(call.title for call in calls if call.id == 2))
+
+
+def test_a_search_lists_calls_after_the_other_kinds(history):
+    install("history-4.db")
+    title = list_runs(history, "", 9, "call")[-1].title
+    run("run", "-m", "demo:bigram", "--max-tokens", "2", title)
+    with history.database.transaction(write=True) as db:
+        db.execute("UPDATE runs SET updated = 1 WHERE kind = 'comparison'")
+    for limit, kinds in ((1, ["comparison"]), (2, ["comparison", "call"])):
+        assert [each.kind for each in list_runs(history, title, limit)] == kinds
+    assert list_runs(history, title, -1)[1].kind == "call"
 
 
 def test_a_headline_follows_its_run(history):
@@ -155,3 +170,11 @@ def test_the_request_of_a_served_call(history):
     (request,) = saved_requests(history, 1)
     (result,) = sample("export-1-call")["results"][:1]
     assert request.body.text == result["request"]["logged"]["text"]
+
+
+def test_a_chat_is_listed_as_a_why_only_once_it_is_measured():
+    comparison = open_export(SAMPLES / "why-1-record.json").record
+    assert listed_as(comparison) == "why"
+    for turn in (turn for tree in comparison.trees for turn in tree.turns):
+        turn.attributions[-1].tokens = []
+    assert listed_as(comparison) == ""

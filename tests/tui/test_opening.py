@@ -60,3 +60,14 @@ async def test_a_row_of_an_earlier_export_opens_with_unknown_probabilities(open_
         await user.see("67%")
         await user.press("enter")
         await user.see("did not hold")
+
+
+async def test_a_saved_call_opens_as_a_request_by_its_id(open_app):
+    install("history-4.db")
+    async with open_app("demo:bigram", history=True) as user:
+        await user.main.action_command("requests:open_request")
+        await user.see("Open a request")
+        await user.press("1")
+        await user.see("Entry 1")
+        await user.press("enter")
+        await user.see("OpenAI chat request")

@@ -136,7 +136,7 @@ def to_score(model: ModelRef, text: str, prompt: Prompt, options: Options, confi
     text, logged = read_text("text", text), _read_logged(options)
     check_length(len(text), LONGEST_SCORED)
     if not text and logged and logged.reply and not prompt:
-        request, notices = _base_request(model, prompt, options, config, logged)
+        request, notices = _base_request(model, None, options, config, logged)
         return _empty_reply(model, request.scoring_reply(logged.reply), notices, options)
     if not text:
         raise UsageError("There is no text to score.")
@@ -159,7 +159,11 @@ def check_names(options: Mapping[str, object], known: Collection[str]) -> None:
 
 
 def _base_request(
-    model: ModelRef, prompt: Prompt, options: Options, config: Config, logged: LoggedRequest | None
+    model: ModelRef,
+    prompt: Prompt | None,
+    options: Options,
+    config: Config,
+    logged: LoggedRequest | None,
 ) -> tuple[BaseRequest, list[Notice]]:
     """Return the request that the options describe. They outrank a logged request's settings."""
     reader = OptionReader(config, options)
@@ -177,9 +181,10 @@ def _base_request(
 
 
 def _read_messages(
-    prompt: Prompt, options: Options, logged: LoggedRequest | None, system: str | None
+    prompt: Prompt | None, options: Options, logged: LoggedRequest | None, system: str | None
 ) -> tuple[list[Message], list[Notice]]:
-    messages, notices = ([], []) if logged and not prompt else read_prompt(prompt)
+    """`prompt` is None to score a log's own reply, which needs no prompt before it."""
+    messages, notices = ([], []) if logged and not prompt else read_prompt(prompt or "")
     draft = Draft.of_logged(logged) if logged else Draft()
     for message in messages:
         if logged:
@@ -190,8 +195,8 @@ def _read_messages(
         places = [image] if isinstance(image, str | os.PathLike) else image
         draft.add(Message("user", tuple(open_image(os.fspath(place)) for place in places)))
     messages = draft.sent
-    if not any(message.text or not message.is_plain for message in messages):
-        raise UsageError("There is no prompt. Give some text, or a list of messages.")
+    if prompt is not None:
+        draft.check_has_prompt()
     if system is None:
         return messages, notices
     if messages[0].role == "system" and logged:

@@ -80,7 +80,7 @@ def add_shared_options(
         help="cut the start off a prompt that does not fit, instead of refusing it")  # fmt: skip
     add = parser.add_argument_group("a real request").add_argument
     if one_request:
-        add("--request", metavar="FILE",
+        add("--request", metavar="FILE|ID",
             help="replay a body, messages, curl, a log or a saved ID; - reads stdin")  # fmt: skip
         add("--entry", type=int, metavar="N", help="which request or turn, from 1; -1 is the last")
         add("--image", action=SharedList, metavar="FILE",

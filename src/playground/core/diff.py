@@ -115,6 +115,8 @@ class Diff(Struct, omit_defaults=True):
     version: int = 1
     positions: list[int] | None = None
     """Where each token was in the whole text, if `text` holds only the worst tokens of that."""
+    name: str = ""
+    """The name that the user gave it. In history, the entry's row holds it instead."""
 
     @property
     def count(self) -> int:

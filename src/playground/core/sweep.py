@@ -60,7 +60,8 @@ def _json_list(text: str, strict: bool) -> list[object] | None:
 
 def _read_item(name: str, item: object) -> object:
     if item is None or name not in _TEXTS:
-        return PARAMS[name].read(item) if item is not None and name in PARAMS else item
+        value = PARAMS[name].read(item) if item is not None and name in PARAMS else item
+        return None if name == "stop" and not value else value
     if not isinstance(item, str):
         raise UsageError(f"Each {name} of a sweep must be text in quotes, or null.")
     return well_formed(item)

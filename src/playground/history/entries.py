@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from playground.config.folders import data_folder
 from playground.core.errors import UsageError
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from playground.history.save_tracker import RunUpdate, RunVersion, SaveTracker
 
 FOLDED_KIND = "call"
-"""A server saves thousands of these, so a plain listing leaves out those that have no name."""
-_UNFOLDED = "(kind != 'call' OR name != '')"  # word for word as in the index `unfolded`
+"""A server saves thousands, so these are left out of a listing and come last in a search."""
+_UNFOLDED = "kind != 'call'"  # word for word as in the index `unfolded`
 _STATE = "updated || ' ' || revision"
 _RECALLED = 500
 
@@ -91,14 +91,17 @@ class History:
                 is_stored = db.execute("SELECT 1 FROM runs WHERE kind = ?", (kind,)).fetchone()
                 condition += " AND kind = ?" if is_stored else " AND listed_as = ?"
                 arguments.append(kind)
-            elif not words and number is None:
-                condition = _UNFOLDED
-            rows = db.execute(
-                "SELECT id, updated, iif(name = '', title, name), models, ifnull(listed_as, kind),"
-                f" iif(headline_state = {_STATE}, headline, NULL), {_STATE}"
-                f" FROM runs WHERE {condition} ORDER BY updated DESC LIMIT ?",
-                (*arguments, limit),
-            ).fetchall()
+            is_narrowed = kind or number is not None
+            groups = ["1"] if is_narrowed else [_UNFOLDED, "kind = 'call'"][: 1 + bool(words)]
+            rows: list[Any] = []
+            for group in groups:
+                rows += db.execute(
+                    "SELECT id, updated, iif(name = '', title, name), models,"
+                    f" ifnull(listed_as, kind), iif(headline_state = {_STATE}, headline, NULL),"
+                    f" {_STATE} FROM runs WHERE {group} AND {condition}"
+                    " ORDER BY updated DESC LIMIT ?",
+                    (*arguments, limit - len(rows)),
+                )
             return [
                 Entry(run, when, title, models.split("\n"), search.excerpt(db, run, words), *rest)
                 for run, when, title, models, *rest in rows

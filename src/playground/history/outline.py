@@ -76,8 +76,8 @@ def as_run(comparison: Comparison) -> Run:
 def listed_as(comparison: Comparison) -> str:
     """Return "why" if no pane has more than one turn, and one of those has been explained."""
     turns = [tree.turns for tree in comparison.trees if tree.turns]
-    is_why = all(len(own) == 1 for own in turns) and any(own[0].attributions for own in turns)
-    return "why" if is_why else ""
+    is_explained = any(each.tokens for own in turns for each in own[0].attributions)
+    return "why" if is_explained and all(len(own) == 1 for own in turns) else ""
 
 
 def outline_of(comparison: Comparison, numbers: Mapping[Reply, int]) -> Outline:

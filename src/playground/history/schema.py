@@ -89,7 +89,7 @@ _VERSION_5 = (
     "ALTER TABLE runs ADD COLUMN headline TEXT",
     "ALTER TABLE runs ADD COLUMN headline_state TEXT",
     "CREATE INDEX newest_listed_as ON runs (listed_as, updated) WHERE listed_as IS NOT NULL",
-    "CREATE INDEX unfolded ON runs (updated) WHERE kind != 'call' OR name != ''",
+    "CREATE INDEX unfolded ON runs (updated) WHERE kind != 'call'",
 )
 
 

@@ -70,6 +70,14 @@ class Draft:
                 row.muted = False
         self.rows.append(DraftMessage(message))
 
+    def check_has_prompt(self) -> None:
+        """Raise `UsageError` if there is no prompt, as in the request of a text scored alone."""
+        if not any(message.text or not message.is_plain for message in self.sent):
+            cure = "Give some text, or a list of messages."
+            if self.reply:
+                cure = "This request's text stands alone, so it can only be scored."
+            raise UsageError(f"There is no prompt. {cure}")
+
     def check(self) -> None:
         """Raise `UsageError` if no model could be sent this."""
         if all(message.role == "system" for message in self.sent):

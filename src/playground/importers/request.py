@@ -46,9 +46,11 @@ def choose_entry(
     if entry is None and count == 1:
         return requests[0]
     if entry is None or not 1 <= abs(entry) <= count:
+        how = f"Choose one with {option}: 1 is the first, and -1 the last."
         raise UsageError(
-            f"This log has {count:,} request{'s' * (count > 1)}. Choose one with {option}: "
-            f"1 is the first, and -1 the last."
+            f"There are {count:,} requests. {how}"
+            if count > 1
+            else f"There is only one request, so leave out {option}."
         )
     number = entry if entry > 0 else count + 1 + entry
     if number in unreadable:

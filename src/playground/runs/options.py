@@ -50,13 +50,17 @@ class OptionReader:
         self.notices: list[Notice] = []
         self._config, self._for_set = config, for_set
         shared = _given(shared)
-        self._has_preset, self._sequential = "preset" in shared, bool(shared.get("sequential"))
+        self._sequential = bool(shared.get("sequential"))
+        # A preset replaces saved parameters, but a logged request keeps those that it leaves alone.
+        self._clears_params = "preset" in shared and "request" not in shared
         self.shared = self._read(shared)
         sweeps = self._read_sweeps(shared)
-        self._for_all = self._multiply(Settings(), sweeps, shared)
+        # A row's own tools and schema outrank an empty shared setting, so each variant unsets them.
+        unset = self._read({n: UNSET for n in _JSON if for_set and shared.get(n) == UNSET})
+        self._for_all = self._multiply(unset, sweeps, shared)
         self._for_each = [
             self._multiply(
-                self._read(_with_shared(options, shared)),
+                unset.merge(self._read(_with_shared(options, shared))),
                 [*sweeps, *self._read_sweeps(options)],
                 shared | options,
             )
@@ -113,9 +117,8 @@ class OptionReader:
         return replace(pane, tool_choice=checked.tool_choice) if layer.tool_choice else pane
 
     def _over(self, settings: Settings) -> Settings:
-        # A preset is a whole set of parameters. The shared prompt template belongs to the task.
-        base = replace(settings, params={}) if self._has_preset else settings
-        return base.merge(self.shared.without(["prompt"]))
+        base = replace(settings, params={}) if self._clears_params else settings
+        return base.merge(self.shared.without(["prompt"]))  # a shared template belongs to the task
 
     def _checked(self, given: Settings, resolved: Settings) -> Settings:
         if resolved.mode is Mode.COMPLETION and given.system:

@@ -66,7 +66,9 @@ class Server:
         self.url = (
             f"http://{f'[{host}]' if ':' in host else host}:{self._socket.getsockname()[1]}/v1"
         )
-        recorder = database and CallRecorder(database, self.client, lambda t: self.warn(t), name)
+        recorder = None
+        if database:
+            recorder = CallRecorder(database, self.client, lambda text: self.warn(text), name)
         self._service = Service(self.client, models, recorder, lambda call: self.on_end(call))
         self._service.truncates = truncates
         config = uvicorn.Config(

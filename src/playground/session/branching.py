@@ -124,7 +124,7 @@ def check_can_ban(pane: Pane, turn: Turn, place: TokenPlace) -> tuple[str, int |
     if "bias_text" in taken and token.as_written:
         return "bias_text", token.as_written
     if "logit_bias" in taken:
-        raise UsageError("This provider takes a bias only by id, and does not say this token's.")
+        raise UsageError("This provider bans a token by its id, and did not send this one's id.")
     raise UsageError("This model takes no logit bias, so it cannot ban a token. A local one can.")
 
 

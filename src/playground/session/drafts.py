@@ -45,6 +45,7 @@ def add_prompt(workbench: Workbench, draft: Draft, prompt: str) -> None:
 def send(workbench: Workbench, draft: Draft) -> None:
     """Send a draft as a first turn in every enabled pane, each with its own system prompt."""
     draft.check()
+    draft.check_has_prompt()
     messages, basis = _split(draft)
     for pane in workbench.enabled:
         reply = conversation.ask(workbench, pane, messages, None, basis, _muted(draft))

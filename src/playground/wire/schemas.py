@@ -49,7 +49,7 @@ def why_not_strict(schema: Mapping[str, Any]) -> str:
     properties = values = 0
     for place, depth, each in subschemas(schema):
         if fault := _fault_in(each):
-            return f"{place} {fault}"
+            return f"{'its root' if place == '#' else place} {fault}"
         properties += len(each.get("properties", ()))
         values += len(each.get("enum", ()))
         if depth > _MOST_LEVELS or properties > _MOST_PROPERTIES or values > _MOST_ENUM_VALUES:

@@ -214,3 +214,26 @@ def test_a_row_made_from_a_call_asks_the_same_and_expects_its_whole_list(
     ran = client.eval("lab:m", [row] * 2, expect="{{ expected }}", check=check, jobs=1)
     assert [each.correct for each in ran.rows] == [True, False]
     assert server.posts[1].body == server.posts[0].body
+
+
+@pytest.mark.parametrize(
+    ("options", "sent"),
+    [
+        ({}, {"tools", "tool_choice", "response_format"}),
+        ({"tools": "unset"}, {"response_format"}),
+        ({"sweep": "tools=unset"}, {"response_format"}),
+        ({"sweep": "tool_choice=unset"}, {"tools", "response_format"}),
+        ({"schema": "unset"}, {"tools", "tool_choice"}),
+        ({"sweep": "schema=unset"}, {"tools", "tool_choice"}),
+    ],
+)
+def test_unset_leaves_out_what_a_row_brings(options, sent, server, python_client):
+    server.script("good", chat_answer("{}"))
+    schema = {"type": "object", "properties": {}, "additionalProperties": False}
+    brought = {
+        "tools": [{"type": "function", "function": {"name": "tide", "parameters": schema}}],
+        "tool_choice": "auto",
+        "response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema": schema}},
+    }
+    python_client().eval("lab:good", [{"prompt": "Hi", **brought}], **options)
+    assert server.posts[-1].body.keys() & brought.keys() == sent

@@ -63,7 +63,7 @@ def list_calls(
     """Return the latest calls that have all the words, with the newest last."""
     condition, arguments = search.condition(words)
     query = (
-        "SELECT created, updated, iif(name = '', title, name), calls.*"
+        "SELECT created, updated, iif(name = '', title, name || ' · ' || title), calls.*"
         f" FROM calls CROSS JOIN runs ON id = run WHERE {condition}"
         " AND (NOT ? OR status = 'failed') ORDER BY run DESC LIMIT ?"
     )

@@ -17,6 +17,8 @@ from playground.runs import find_run
 def find_requests(source: int | str | Path) -> list[LoggedRequest]:
     """Return the requests of a file or a saved run. A number is an ID unless it names a file."""
     is_number = isinstance(source, str) and source.isdecimal() and len(source) < 19
+    if isinstance(source, bool):
+        raise TypeError("request must be a request, a path or an ID, not bool.")
     if isinstance(source, int) or (is_number and not Path(source).is_file()):
         with closing((history := History(history_path())).database):
             return saved_requests(history, int(str(source)))
@@ -29,11 +31,20 @@ def saved_requests(history: History, number: int) -> list[LoggedRequest]:
     if not isinstance(record, Comparison):
         kind = history.kinds_of(number)[0]
         raise UsageError(f"Entry {number} is a {kind}. Give the ID of a call or a comparison.")
-    replies = dict.fromkeys(turn.reply for _, tree in record.open_panes() for turn in tree.path)
-    if not replies:
-        raise UsageError(f"Entry {number} has no turn in an open pane.")
     is_served = "call" in history.kinds_of(number)
+    shown = (turn.reply for _, tree in record.open_panes() for turn in tree.path)
+    if not (replies := _for_each_prompt(record) if is_served else [*dict.fromkeys(shown)]):
+        raise UsageError(f"Entry {number} has no turn in an open pane.")
     return [_as_logged(reply, at, is_served) for at, reply in enumerate(replies, 1)]
+
+
+def _for_each_prompt(call: Comparison) -> list[Reply]:
+    """Return the first reply to each of a served call's prompts, or else its echoed prompts."""
+    replies, first = [*call.replies()], dict[object, Reply]()
+    for reply in replies:
+        if not reply.is_score:
+            first.setdefault(tuple(each.text for each in reply.request.messages), reply)
+    return [*first.values()] or replies
 
 
 def _as_logged(reply: Reply, number: int, is_served: bool) -> LoggedRequest:

@@ -49,6 +49,7 @@ class DiffJob(Job):
         models = [(pane.model, pane.label) for pane in self.spec.panes]
         self._differ = Differ(self.context.client, models, request, options.get("window"))
         self.diff = self._differ.diff
+        self.diff.name = self.spec.name
 
     async def work(self) -> None:
         await self._differ.run()
@@ -57,7 +58,7 @@ class DiffJob(Job):
 
     async def save(self) -> None:
         if self.diff.reference.logprobs:
-            await self.add_entry(lambda to: save_diff(to.database, self.diff, self.spec.name))
+            await self.add_entry(lambda to: save_diff(to.database, self.diff))
 
     @property
     def progress(self) -> Progress:

@@ -106,7 +106,8 @@ def format_diff(diff: Diff) -> str:
     stated = [model.figures.tokens for model in diff.models if model.figures]
     tokens = max(stated, default=diff.count)
     count = f" · {format_count(tokens, 'token')}{window}" if tokens else ""
-    return f"Divergence from {name_of(diff, diff.reference)}{count}"
+    title = f"Divergence from {name_of(diff, diff.reference)}{count}"
+    return f"{diff.name} · {title}" if diff.name else title
 
 
 def figures_table(diff: Diff) -> Table:

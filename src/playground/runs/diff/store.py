@@ -3,6 +3,7 @@
 import zlib
 
 import msgspec
+from msgspec.structs import replace
 
 from playground.core.diff import Diff
 from playground.core.text import excerpt
@@ -13,8 +14,8 @@ from playground.history.run_rows import add_run
 _TITLE_LENGTH, _SEARCHED = 80, 10_000
 
 
-def save_diff(database: Database, diff: Diff, name: str = "") -> int:
-    diff = diff.masked()
+def save_diff(database: Database, diff: Diff) -> int:
+    name, diff = diff.name, replace(diff.masked(), name="")  # or renaming could not erase it
     models = [each.model for each in (diff.reference, *diff.models)]
     record = zlib.compress(msgspec.msgpack.encode(diff))
     with database.transaction(write=True) as db:
@@ -24,9 +25,9 @@ def save_diff(database: Database, diff: Diff, name: str = "") -> int:
 
 def load_diff(database: Database, number: int) -> Diff:
     with database.transaction() as db:
-        query = "SELECT outline FROM runs WHERE id = ? AND kind = 'diff'"
+        query = "SELECT outline, name FROM runs WHERE id = ? AND kind = 'diff'"
         found = db.execute(query, (number,)).fetchone()
     if not found:
         raise no_entry(number, "diff")
     with decoding(number):
-        return msgspec.msgpack.decode(zlib.decompress(found[0]), type=Diff)
+        return replace(msgspec.msgpack.decode(zlib.decompress(found[0]), type=Diff), name=found[1])

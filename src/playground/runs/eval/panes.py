@@ -17,7 +17,6 @@ from playground.core.messages import ImagePart, Message, PartKind
 from playground.core.notices import Code, Notice
 from playground.core.reply import Reply
 from playground.core.request import Mode
-from playground.core.settings import NO_SCHEMA
 from playground.core.text import excerpt
 from playground.importers.data.columns import DataError
 from playground.reports.quantities import percent
@@ -116,10 +115,7 @@ def _as_the_row_has_it(lineup: Lineup, case: Case) -> Lineup:
             pane,
             system=None if pane.system is None else system(pane.system),
             prefill=pane.prefill and filled(case, "prefill", pane.prefill),
-            # A variant that has none of these sends the row's own.
-            tools=case.tools if pane.tools == () else pane.tools,
-            tool_choice=case.tool_choice if pane.tool_choice == "" else pane.tool_choice,
-            schema=(case.schema or NO_SCHEMA) if pane.schema == NO_SCHEMA else pane.schema,
+            tool_choice="" if pane.tools == () and case.tool_choice else pane.tool_choice,
             edits=NO_EDITS,  # they are in its conversation
         )
         for pane in lineup.panes

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from playground.core.pane_names import full_name, label_of
 from playground.core.params import nth_params
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode, ModelRef
+from playground.core.settings import NO_SCHEMA, Settings
 from playground.runs.eval.judging import with_ends
 from playground.runs.eval.record import Case
 from playground.runs.eval.templates import ROWS_SYSTEM, filled, own_system
@@ -43,6 +44,8 @@ class Variant:
     edits: ConversationEdits = NO_EDITS
     first_prompt: str = ""
     """The prompt that it sends for the first row, whether its template is its own or the task's."""
+    own: Settings = field(default_factory=Settings)
+    """Its own layer of settings, which can also unset a row's tools, tool choice or schema."""
 
     def asked(self, case: Case) -> BaseRequest:
         """Return a row's request. The variant's own settings replace the row's."""
@@ -50,13 +53,15 @@ class Variant:
         if self.system:
             text = filled(case, "system prompt", self.system)
             system = (Message.of("system", text),) if text else ()
+        tools = self.own.tools if self.own.tools is not None else settings.tools or case.tools
+        takes_choice = tools and self.own.tool_choice is None
         return replace(
             settings,
             messages=(*system, *edited_messages(case, self.edits)),
             prefill=filled(case, "prefill", settings.prefill),
-            tools=settings.tools or case.tools,
-            tool_choice=settings.tool_choice or case.tool_choice,
-            schema=settings.schema or case.schema,
+            tools=tools,
+            tool_choice=settings.tool_choice or (case.tool_choice if takes_choice else ""),
+            schema=None if self.own.schema == NO_SCHEMA else settings.schema or case.schema,
         )
 
     def prompt(self, case: Case) -> str:
@@ -96,7 +101,7 @@ def variants_of(lineup: Lineup, sample: Sequence[Case] = ()) -> list[Variant]:
         system = resolved.system or ""
         title = _title(pane.model, lineup)
         label, name = label_of(own, named), full_name(own, named, title)
-        variant = Variant(pane.model, title, label, name, system, settings, pane.edits)
+        variant = Variant(pane.model, title, label, name, system, settings, pane.edits, own=pane)
         variants.append(replace(variant, first_prompt=variant.prompt(sample[0]) if sample else ""))
     return variants
 

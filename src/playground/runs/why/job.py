@@ -37,7 +37,8 @@ class WhyReport(ComparisonReport):
 
     def document(self) -> list[str]:
         fields = {"version": VERSION, "id": self._number, "results": [*map(why_json, self._turns)]}
-        return [json.dumps(fields, allow_nan=False, ensure_ascii=False) + "\n"]
+        name = {"name": self._comparison.name} if self._comparison.name else {}
+        return [json.dumps({**fields, **name}, allow_nan=False, ensure_ascii=False) + "\n"]
 
 
 class WhyJob(Job):

@@ -74,6 +74,7 @@ class _Result(Struct):
 
 class _Document(Struct):
     results: Annotated[list[_Result], Meta(min_length=1, max_length=MOST_PANES)]
+    name: str = ""
 
 
 class WhyKind(ComparisonKind):
@@ -82,15 +83,16 @@ class WhyKind(ComparisonKind):
 
     def read(self, text: str) -> Comparison:
         try:
-            results = msgspec.json.decode(text, type=_Document).results
+            document = msgspec.json.decode(text, type=_Document)
         except msgspec.ValidationError as error:  # as for the output of `run` or `score`
             cure = "Open a file that playground export, eval, diff or why wrote"
             raise ValueError(f"it is not an export ({error}). {cure}") from None
-        panes = [comparison_of([_turn(result)]) for result in results]
+        panes = [comparison_of([_turn(result)]) for result in document.results]
         return replace(
             panes[0],
             lineup=replace(panes[0].lineup, panes=[_own_settings(c, panes[0]) for c in panes]),
             trees=[each.trees[0] for each in panes],
+            name=document.name,
         )
 
     def headline(self, history: History, number: int) -> str:

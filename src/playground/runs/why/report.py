@@ -174,9 +174,10 @@ def format_cut(request: BaseRequest, attribution: Attribution, cut: Cut) -> tupl
 
 def format_view(reply: Reply, attribution: Attribution) -> str:
     """Name the model that scored the reply, and the one that wrote it if that is another."""
+    label = f" · {reply.label}" if reply.label else ""
     if reply.is_score or attribution.model == str(reply.model):
-        return attribution.model
-    return f"{attribution.model}'s view of a reply by {reply.model}"
+        return attribution.model + label
+    return f"{attribution.model}'s view of a reply by {reply.model}{label}"
 
 
 def format_overlap(attribution: Attribution, span: range | None = None) -> str:

@@ -2,16 +2,17 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from contextlib import suppress
 
 from playground.core.errors import UsageError
 from playground.core.params import describe_params
 from playground.core.request import Api
 from playground.core.text import excerpt
 from playground.importers.draft import Draft
-from playground.importers.reading import open_requests, read_requests
+from playground.importers.reading import read_requests
 from playground.importers.request import LoggedRequest
 from playground.reports.summary import format_message, format_tool
+from playground.runs.compare.requests import find_requests
 from playground.session import drafts
 from playground.tui.dialogs.chooser import Finder, Item
 from playground.tui.dialogs.conversation import ConversationDialog, Outcome
@@ -61,11 +62,26 @@ class LogChooser(Finder[LoggedRequest]):
         return found
 
 
-def open_request(screen: MainScreen) -> None:
-    async def read(path: str) -> None:
-        _choose(screen, await asyncio.to_thread(open_requests, Path(path)))
+class RequestChooser(FileChooser):
+    """Chooses a file of requests, or an entry of history by its ID."""
 
-    screen.ask(FileChooser("Open a request", "Type a path, or close this and paste one"), read)
+    def __init__(self) -> None:
+        super().__init__("Open a request", "Type a path or an ID, or close this and paste one")
+
+    async def find(self, query: str) -> Mapping[str, Item]:
+        if not query.isdecimal():
+            return await super().find(query)
+        files: Mapping[str, Item] = {}
+        with suppress(UsageError):
+            files = await super().find(query)
+        return {query: Item(f"Entry {query}", "from history"), **files}
+
+
+def open_request(screen: MainScreen) -> None:
+    async def read(source: str) -> None:
+        _choose(screen, await asyncio.to_thread(find_requests, source))
+
+    screen.ask(RequestChooser(), read)
 
 
 async def open_pasted(screen: MainScreen, text: str) -> None:

@@ -186,7 +186,9 @@ class Inspector(Canvas):
             card.scorer = state.workbench.title_of(reply.model)
         if position == view.cursor:
             card.can_branch = position.place is not None and not position.block.turn.reply.is_score
-            buttons = {"branch": "branch", "lens": "sampler"} if card.can_branch else {}
+            buttons = {"branch": "branch"} if card.can_branch else {}
+            if card.can_branch and not why_no_lens(reply, token):
+                buttons["lens"] = "sampler"
             buttons["token_menu"] = "menu"
             if view.keeps_cursor:
                 buttons = {"leave_parameters": "back to the reply"}

@@ -187,7 +187,7 @@ def test_tgi_takes_a_schema_as_a_grammar_and_an_image_through_its_messages(serve
 @pytest.mark.parametrize(
     ("change", "fault"),
     [
-        ({"additionalProperties": True}, '# lacks "additionalProperties": false'),
+        ({"additionalProperties": True}, 'its root lacks "additionalProperties": false'),
         ({"required": []}, '"required", by port'),
         (
             {"properties": {"port": {"type": "array", "uniqueItems": True}}},
