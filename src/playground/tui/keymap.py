@@ -74,8 +74,8 @@ class Keymap:
             if len(places) > 1 and not places.isdisjoint(OWN_SCREENS):
                 meet = not _ON_EVERY_SCREEN.isdisjoint({action.id, other.id})
             clashing = set(self.keys(action.id)) & set(self.keys(other.id))
-            # Two defaults share a key on purpose: enter opens the menu only on a token.
-            clashing -= set(action.keys.split(",")) & set(other.keys.split(","))
+            if other.id in self._rebound:  # a config may repeat two defaults that share enter
+                clashing -= set(action.keys.split(",")) & set(other.keys.split(","))
             if other is action or not (meet and clashing):
                 continue
             if other.id in self._rebound:
