@@ -121,8 +121,10 @@ def fit_scoring(
     request, lost = translate(request)
     request, notices = _fit_content(request, capabilities)
     notices = lost + notices
+    # Scoring each text by itself is several times slower, so only a seed asks for it.
+    request = replace(request, repeatable=request.repeatable and "seed" in request.params)
     if not request.of_a_reply:
-        notices += _unused_in_scoring(request.params)
+        notices += _unused_in_scoring(request)
         request, moved = _move_trailing_space(request, capabilities)
         notices += moved
     if request.mode is Mode.COMPLETION and request.system:
@@ -239,9 +241,10 @@ def _move_trailing_space(
     ]
 
 
-def _unused_in_scoring(params: Params) -> list[Notice]:
-    notices = []
-    if unused := [PARAMS[name].label for name in params if name not in ("top_n", EFFORT)]:
+def _unused_in_scoring(request: ScoreRequest) -> list[Notice]:
+    notices, params = [], request.params
+    used = ("top_n", EFFORT, "seed") if request.repeatable else ("top_n", EFFORT)
+    if unused := [PARAMS[name].label for name in params if name not in used]:
         notices.append(
             Notice(
                 Code.PARAMETER_LEFT_OUT,

@@ -8,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playground.checks.expected_calls import format_calls, parse_calls
+from playground.client.fitting import fit_scoring
+from playground.core.capabilities import Capabilities
 from playground.core.comparison import Lineup, PaneSetup
 from playground.core.errors import UsageError
 from playground.core.messages import Message, ToolCallPart
@@ -237,3 +239,12 @@ def test_unset_leaves_out_what_a_row_brings(options, sent, server, python_client
     }
     python_client().eval("lab:good", [{"prompt": "Hi", **brought}], **options)
     assert server.posts[-1].body.keys() & brought.keys() == sent
+
+
+@pytest.mark.parametrize("params", [{}, {"seed": 1}])
+def test_choices_give_up_batching_only_for_a_seed(params):
+    (variant,) = variants_of(Lineup([DEMO], params))
+    case = Case(1, {}, (Message.of("user", "Hi"),), choices=("a", "b"))
+    for reply in variant.empty_replies(case, 0):
+        fitted, notices = fit_scoring(reply.request, Capabilities({}, scores=True))
+        assert (fitted.repeatable, notices) == (bool(params), [])
