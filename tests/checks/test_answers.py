@@ -233,7 +233,7 @@ def test_the_other_labels_of_a_set_are_told_from_the_expected_one():
         assert [contains_answer(reply, each, ["yes", "no"]) for each in ("yes", "no")] == [None] * 2
     assert contains_answer("It is billing, not account.", "billing", ["billing", "account"]) is True
     reply = "Billing. On balance it is for account."
-    assert [is_answer(reply, "billing", each) for each in ([], ["account"])] == [True, None]
+    assert [is_answer(reply, "billing", each) for each in ((), ("account",))] == [True, None]
 
 
 @settings(derandomize=True)

@@ -78,7 +78,7 @@ def passes(
         case Check.EQUALS if _is_a_call(expected, reply):
             return False  # writing a call as text is not calling the tool
         case Check.EQUALS:
-            return answer == expected if exact else is_answer(answer, expected, labels)
+            return answer == expected if exact else is_answer(answer, expected, tuple(labels))
         case Check.CONTAINS if reply.tool_calls and (calls := parse_calls(expected)):
             made = [[*call_of(call)] for call in reply.tool_calls]
             return all(any(_same(each, [*call], True) for each in made) for call in calls)
@@ -201,7 +201,8 @@ _BOLD_MARK = regex.compile(r"(?<!\w)\*\*(?=\w)|(?<=\w)\*\*(?!\w)")
 _THOUSANDS = regex.compile(r"(?<=\d),(?=\d{3}\b)")
 
 
-def is_answer(reply: str, expected: str, labels: Collection[str] = ()) -> bool | None:
+@lru_cache(64)  # the rows of a classification task repeat a few pairs
+def is_answer(reply: str, expected: str, labels: tuple[str, ...] = ()) -> bool | None:
     """Return whether a reply gives the expected answer and no other, or None if it is ambiguous.
 
     `labels` are all the answers that the set expects.

@@ -188,9 +188,14 @@ class RemoteAdapter(ABC):
         listed = self._listed(model, self._listing or {})
         known = self._profiles.get(model)
         if known is None or known[0] != (self.built_in, listed):
-            profile = profile_for(model, [*self.built_in, ProfileConfig(**listed), self._config])
+            stated = ProfileConfig(**listed | self._assumed(model))
+            profile = profile_for(model, [*self.built_in, stated, self._config])
             known = self._profiles[model] = (self.built_in.copy(), listed), profile
         return known[1]
+
+    def _assumed(self, model: str) -> dict[str, Any]:
+        """Return what to take as true of a model that neither the catalog nor the config covers."""
+        return {}
 
     def _listed(self, model: str, listing: Listing) -> dict[str, Any]:
         """Return what the list says of a model. A server with one model answers to any name."""

@@ -157,13 +157,12 @@ class OpenAICompatibleAdapter(RemoteAdapter):
             if model.get("type") not in _NOT_TEXT
         }
 
-    def _listed(self, model: str, listing: Listing) -> dict[str, Any]:
-        listed = super()._listed(model, listing)
+    def _assumed(self, model: str) -> dict[str, Any]:
         is_unknown = self.built_in == [catalog()["openai-compatible"]]
         own = profile_for(model, [ProfileConfig(prefill=False), self._config])
         if is_unknown and not (own.prefill or own.prefill_body):  # the config says neither
-            return {**listed, "prefill_body": _ASK_TO_CONTINUE}
-        return listed
+            return {"prefill_body": _ASK_TO_CONTINUE}
+        return {}
 
     def _body(self, request: Request, profile: ModelProfile) -> dict[str, Any]:
         build = partial(build_body, limits=self.limits[request.model])
