@@ -155,7 +155,10 @@ def cache(rig):
                 times.append((afresh, following, first_token_s("\r")))
         afresh, following, branching = map(median, zip(*times, strict=True))
         for what, own in (("Follow up", following), ("Branch", branching)):
-            figure, beside = f"{own:.2f} s ({afresh / own:.0f}×)", f"afresh {afresh:.2f} s"
+            figure, beside = (
+                f"{own:.2f} s ({afresh / own:.0f}×)",
+                f"without the cache {afresh:.2f} s",
+            )
             yield f"{what} after 1,000 tokens, {name}", figure, beside, "10×", afresh >= 10 * own
 
 

@@ -32,7 +32,7 @@ def why(rig):
                 client.score(model, case.fact, f"{number} {rest}")
             times.append((between - began, time.perf_counter() - between))
     own, afresh = map(median, zip(*times, strict=True))
-    figure, beside = f"{own:.1f} s ({afresh / own:.2f}×)", f"30 scorings afresh {afresh:.1f} s"
+    figure, beside = f"{own:.1f} s ({afresh / own:.2f}×)", f"30 separate scorings {afresh:.1f} s"
     yield "`why` on 30 sources", figure, beside, "1.7×", afresh >= 1.7 * own
 
 
