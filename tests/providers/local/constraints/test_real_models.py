@@ -68,7 +68,7 @@ def test_over_200_seeds_every_finished_reply_is_valid(client, model):
 
 
 def test_figures_stay_raw_and_show_where_the_schema_fought_the_model(generate):
-    free, held = generate(max_tokens=1), generate(schema=PORT)
+    free, held = generate(max_tokens=1, seed=1), generate(schema=PORT, seed=1)
     assert json.loads(held.text) == {"port": "Dover"}
     first = held.tokens[0]
     assert (first.top, first.entropy) == (free.tokens[0].top, free.tokens[0].entropy)

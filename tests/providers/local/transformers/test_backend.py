@@ -85,9 +85,10 @@ async def test_greedy_tokens_and_logprobs_are_transformers_own(name, mode, promp
 
 
 async def test_figures_are_raw_whatever_the_sampler_does(using):
-    greedy = (await ask(using(SMOL, temperature=0, max_tokens=1))).tokens[0]
+    exact = {"seed": 1, "max_tokens": 1}  # without a seed, the cache and the threads round it
+    greedy = (await ask(using(SMOL, temperature=0, **exact))).tokens[0]
     banned = {greedy.id: -100.0}
-    sampled = (await ask(using(SMOL, temperature=2, logit_bias=banned, max_tokens=1))).tokens[0]
+    sampled = (await ask(using(SMOL, temperature=2, logit_bias=banned, **exact))).tokens[0]
     assert sampled.id != greedy.id
     assert sampled.top == greedy.top
 
