@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from playground.api.client import AsyncClient, Client
     from playground.api.evaluation import Evaluation
-    from playground.api.reply import Part, Reply
     from playground.api.results import Diff, Embeddings, Explanation
     from playground.api.stream import AsyncStream, Stream
     from playground.core.errors import ModelError, UsageError
     from playground.core.events import Alternative, Token
+    from playground.reports.public_reply import Part, Reply
 
 __version__ = "0.1.0"
 __all__ = [
@@ -41,8 +41,8 @@ _MODULES = {
     "Evaluation": "api.evaluation",
     "Explanation": "api.results",
     "ModelError": "core.errors",
-    "Part": "api.reply",
-    "Reply": "api.reply",
+    "Part": "reports.public_reply",
+    "Reply": "reports.public_reply",
     "Stream": "api.stream",
     "Token": "core.events",
     "UsageError": "core.errors",

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from playground.checks import Check
+from playground.checks import Match
 from playground.core.errors import UsageError
 from playground.importers.data import DataFile, reading
 from playground.importers.data.columns import DataError
@@ -179,7 +179,7 @@ def test_a_workbook_gives_the_text_that_its_cells_show(home):
         ({"prompt": ""}, "Give a template"),
         ({"expect": "{{ id }}", "choice": ("a", "b")}, 'line 2: "007" is none of the choices'),
         ({"expect_index": "{{ id }}", "choice": ("a", "b")}, "is no place among 2 choices"),
-        ({"expect": "{{ id }}", "check": Check.NUMBER}, 'line 4: "NA" is not a number'),
+        ({"expect": "{{ id }}", "check": Match.NUMBER}, 'line 4: "NA" is not a number'),
         ({"choices": "text"}, "must hold a JSON list"),
         ({"choice": ("a", "b"), "target": "c"}, "Judge in one way"),
     ],

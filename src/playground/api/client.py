@@ -22,13 +22,13 @@ from playground.api.options import (
     to_score,
 )
 from playground.api.prompts import Prompt
-from playground.api.reply import Reply
 from playground.api.runner import PendingReply, Runner
 from playground.api.stream import AsyncStream, Stream
 from playground.client.repeated_sampling import check_samples
 from playground.config.loading import load_config
 from playground.core.errors import UsageError
 from playground.core.request import ModelRef
+from playground.reports.public_reply import Reply
 from playground.runs.options import check_name
 
 if TYPE_CHECKING:

@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from playground.api import reply as public
 from playground.api.options import Options, check_names, to_explain
 from playground.api.results import result_of
 from playground.api.runner import Runner
@@ -20,6 +19,7 @@ from playground.config.files import read_prompt
 from playground.core.comparison import PaneSetup, comparison_of
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.text import well_formed
+from playground.reports import public_reply as public
 from playground.runs import job_class
 from playground.runs.job import Context, Input, Job, Spec
 from playground.runs.options import check_name

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from rich.jupyter import JupyterMixin
 
-from playground.api.reply import Reply
 from playground.core.text import printable
 from playground.reports.formats import write_report
+from playground.reports.public_reply import Reply
 from playground.runs.eval.job import SetJob
 from playground.runs.eval.record import Cell
 from playground.runs.eval.reports.records import SetReport, result_records, summary_record

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypedDict
 
-from playground.api import reply as public
 from playground.api.prompts import Prompt, read_prompt
 from playground.config.loading import Config
 from playground.core.embedding import EmbeddingRequest
@@ -23,6 +22,7 @@ from playground.core.text import well_formed
 from playground.importers.draft import Draft, DraftMessage
 from playground.importers.reading import looks_like_request, read_requests
 from playground.importers.request import LoggedRequest, as_request, choose_entry
+from playground.reports import public_reply as public
 from playground.runs.options import OptionReader, read_text
 from playground.wire.images import open_image
 

@@ -5,11 +5,11 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from playground.api.reply import Reply, as_message
 from playground.core.errors import UsageError
 from playground.core.messages import Message
 from playground.core.notices import Code, Notice
 from playground.core.text import well_formed
+from playground.reports.public_reply import Reply, as_message
 from playground.wire.chat_messages import MESSAGE_FIELDS, read_message
 from playground.wire.messages import check_conversation
 from playground.wire.source import other_fields

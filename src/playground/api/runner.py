@@ -11,7 +11,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from playground.api import reply as public
 from playground.api.background import BackgroundLoop
 from playground.client.call import Call
 from playground.client.model_client import ModelClient
@@ -28,6 +27,7 @@ from playground.core.samples import Samples
 from playground.core.token_list import TokenList
 from playground.history.entries import History, history_path
 from playground.providers.registry import Registry
+from playground.reports import public_reply as public
 from playground.runs.saving import HistoryWriter, save_comparison
 
 Result = TypeVar("Result")

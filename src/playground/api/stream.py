@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
 from typing import Any, Self
 
-from playground.api.reply import Reply
 from playground.api.runner import PendingReply
 from playground.core.events import Token
+from playground.reports.public_reply import Reply
 
 
 class _BaseStream:

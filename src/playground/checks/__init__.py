@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 
-class Check(StrEnum):
+class Match(StrEnum):
     EQUALS = "equals"
     CONTAINS = "contains"
     REGEX = "regex"

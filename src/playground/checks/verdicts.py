@@ -12,7 +12,7 @@ import regex
 
 from playground.analysis.patterns import compile_pattern, is_found
 from playground.analysis.validation import UncheckedError, schema_problems
-from playground.checks import Check
+from playground.checks import Match
 from playground.checks.expected_calls import ExpectedCall, call_of, parse_calls
 from playground.checks.numbers import (
     ends_with_number,
@@ -46,15 +46,15 @@ def folded(text: str, exact: bool = False) -> str:
     return text if exact else unicodedata.normalize("NFC", text.strip().casefold())
 
 
-def why_unusable(check: Check, expected: str) -> str:
+def why_unusable(check: Match, expected: str) -> str:
     """Return a clause that says why `expected` is invalid for this check, or "" if it is valid."""
-    if check is Check.NUMBER and (
+    if check is Match.NUMBER and (
         not read_number(expected) or re.search(r",\d\d?\b(?!,)", expected)
     ):
         return "is not a number. Write it like 1234.5"
-    if check is Check.JSON and _json_value(expected) is _NOT_JSON:
+    if check is Match.JSON and _json_value(expected) is _NOT_JSON:
         return "is not JSON"
-    if check is Check.REGEX:
+    if check is Match.REGEX:
         try:
             compile_pattern(expected)
         except (regex.error, RecursionError) as error:
@@ -63,30 +63,30 @@ def why_unusable(check: Check, expected: str) -> str:
 
 
 def passes(
-    check: Check, reply: Reply, expected: str | None, exact: bool, labels: Collection[str] = ()
+    check: Match, reply: Reply, expected: str | None, exact: bool, labels: Collection[str] = ()
 ) -> bool | None:
     """Return whether a reply passes, or None if it is ambiguous. This may raise `UncheckedError`.
 
     `labels` are the answers that recur in the set, such as the classes of a classification task.
     """
-    if expected is None or check is Check.JSON:
+    if expected is None or check is Match.JSON:
         return _passes_json(reply, expected, exact)
     answer = answer_text(reply)
     match check:
-        case Check.EQUALS if reply.tool_calls:
+        case Match.EQUALS if reply.tool_calls:
             return _makes_calls(reply, expected, exact)
-        case Check.EQUALS if _is_a_call(expected, reply):
+        case Match.EQUALS if _is_a_call(expected, reply):
             return False  # writing a call as text is not calling the tool
-        case Check.EQUALS:
+        case Match.EQUALS:
             return answer == expected if exact else is_answer(answer, expected, tuple(labels))
-        case Check.CONTAINS if reply.tool_calls and (calls := parse_calls(expected)):
+        case Match.CONTAINS if reply.tool_calls and (calls := parse_calls(expected)):
             made = [[*call_of(call)] for call in reply.tool_calls]
             return all(any(_same(each, [*call], True) for each in made) for call in calls)
-        case Check.CONTAINS if parse_calls(expected) and _is_a_call(expected, reply):
+        case Match.CONTAINS if parse_calls(expected) and _is_a_call(expected, reply):
             return False
-        case Check.CONTAINS:
+        case Match.CONTAINS:
             return contains_answer(answer, expected, labels, exact)
-        case Check.NUMBER:
+        case Match.NUMBER:
             number = read_number(expected)
             assert number, "`why_unusable` lets no other row through"
             return (ends_with_number if exact else states_number)(answer, number)

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import playground
-from playground.checks import Check
+from playground.checks import Match
 from playground.checks.verdicts import passes
 from playground.core.events import Token
 from playground.importers.data import DataFile
@@ -58,7 +58,7 @@ def test_a_check_forgives_how_an_answer_is_written_unless_it_is_exact(
     check, answer, expected, forgiving, exact
 ):
     reply = reply_of(Token(answer))
-    assert [passes(Check(check), reply, expected, e) for e in (False, True)] == [forgiving, exact]
+    assert [passes(Match(check), reply, expected, e) for e in (False, True)] == [forgiving, exact]
 
 
 def test_choices_are_ranked_by_the_logprobs_that_score_gives(python_client):

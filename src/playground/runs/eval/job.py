@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from playground.checks import Check
+from playground.checks import Match
 from playground.core.comparison import Lineup
 from playground.core.errors import ErrorKind, UsageError
 from playground.core.limits import MOST_PANES
@@ -65,7 +65,7 @@ exit status: 0 all answered, 1 a request failed or no reply got a verdict, 2 bad
         Option("sheet", "of a workbook", "NAME"),
         Option("expect", "the right answer, or a list of them", "TEMPLATE"),
         Option("expect_index", "the right choice's place, from 0", "TEMPLATE"),
-        Option("check", "how a reply is checked; default: equals", choices=[*map(str, Check)]),
+        Option("check", "how a reply is checked; default: equals", choices=[*map(str, Match)]),
         Option("exact", "forgive nothing, not even case", type=bool),
         Option("choice", "answers to rank by logprob; repeatable", "TEXT", list),
         Option("choices", "holds each row's list of them", "COLUMN"),

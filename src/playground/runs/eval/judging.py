@@ -7,7 +7,7 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from playground.analysis.validation import UncheckedError
-from playground.checks import Check
+from playground.checks import Match
 from playground.checks.text import caseless, continues_word, plain
 from playground.checks.verdicts import folded, passes
 from playground.core.errors import ErrorKind
@@ -105,7 +105,7 @@ class Judge:
     def is_slow(self, replies: Sequence[Reply]) -> bool:
         """Return whether judging these could hold up the event loop."""
         is_long = any(reply.characters > _LONGEST_QUICK_REPLY for reply in replies)
-        return is_long or self._task.check in (Check.REGEX, Check.JSON)
+        return is_long or self._task.check in (Match.REGEX, Match.JSON)
 
     def result(self, case: Case, replies: Sequence[Reply]) -> Result:
         """Judge replies that have ended: one that was written, or the scores of the given texts."""
@@ -137,7 +137,7 @@ class Judge:
 
     def _expects(self, case: Case) -> bool:
         task = self._task
-        return case.expected is not None or (task.check is Check.JSON and not task.expect)
+        return case.expected is not None or (task.check is Match.JSON and not task.expect)
 
     def _rank(self, case: Case, logprobs: list[float]) -> Result:
         distinct = dict(zip(case.choices, logprobs, strict=True))
@@ -181,7 +181,7 @@ class Judge:
 
     def _passes(self, reply: Reply, expected: str | None) -> bool | None:
         task = self._task
-        return passes(task.check or Check.EQUALS, reply, expected, task.exact, self._labels)
+        return passes(task.check or Match.EQUALS, reply, expected, task.exact, self._labels)
 
     def _label(self, reply: Reply) -> str | None:
         """Return the one label for which a reply would have been right, if there is one."""

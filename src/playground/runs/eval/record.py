@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from playground.checks import Check
+from playground.checks import Match
 from playground.core.errors import ErrorKind
 from playground.core.messages import Message
 from playground.core.tools import OutputSchema, Tool
@@ -39,7 +39,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
     """A template, or nothing for the column `prompt` or `messages`."""
     expect: str = ""
     expect_index: str = ""
-    check: Check | None = None
+    check: Match | None = None
     exact: bool = False
     """Whether texts are compared as written, including their case and formatting."""
     choice: tuple[str, ...] = ()

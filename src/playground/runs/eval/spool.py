@@ -10,7 +10,7 @@ from itertools import islice
 
 import msgspec
 
-from playground.checks import Check
+from playground.checks import Match
 from playground.checks.expected_calls import parse_calls
 from playground.checks.verdicts import folded
 from playground.core.comparison import Lineup
@@ -97,7 +97,7 @@ class Spool:
     def labels(self) -> tuple[str, ...]:
         """The answers to tabulate, if the rows expect few that recur."""
         task, labels = self.task, tuple(self._labels.values())
-        suits = task.ranks or (task.expect and task.check in (None, Check.EQUALS, Check.CONTAINS))
+        suits = task.ranks or (task.expect and task.check in (None, Match.EQUALS, Match.CONTAINS))
         recur = len(labels) <= max(self.count // 2, len(task.choice))
         short = all(len(label) < _LONGEST_LABEL for label in labels)
         return labels if suits and recur and short and 2 <= len(labels) <= _MOST_LABELS else ()

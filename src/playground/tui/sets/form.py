@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from playground.checks import Check
+from playground.checks import Match
 from playground.config.loading import Config
 from playground.core.comparison import Lineup, PaneSetup
 from playground.core.errors import UsageError
@@ -42,11 +42,11 @@ _PROMPT_UNUSED = (
     "sweep prompt to give them others."
 )
 _WAYS = {
-    Check.EQUALS: Item("The reply equals what is expected"),
-    Check.CONTAINS: Item("The reply contains it"),
-    Check.REGEX: Item("The reply matches it, as a pattern"),
-    Check.NUMBER: Item("The reply gives that number"),
-    Check.JSON: Item("The reply is the same JSON, or valid JSON"),
+    Match.EQUALS: Item("The reply equals what is expected"),
+    Match.CONTAINS: Item("The reply contains it"),
+    Match.REGEX: Item("The reply matches it, as a pattern"),
+    Match.NUMBER: Item("The reply gives that number"),
+    Match.JSON: Item("The reply is the same JSON, or valid JSON"),
     "choice": Item("Rank the same choices for every row", "by logprob"),
     "choices": Item("Rank the choices in a column", "by logprob"),
     "target": Item("Score a target", "by logprob"),
@@ -73,7 +73,7 @@ class SetForm(Form[SetRun]):
         self._draft, task = draft, draft.task
         self._first_prompt = task.prompt
         ways = {"choice": task.choice, "choices": task.choices, "target": task.target}
-        checked = (task.check or Check.EQUALS) if task.judges else "collect"
+        checked = (task.check or Match.EQUALS) if task.judges else "collect"
         self._way: str = next((way for way, given in ways.items() if given), checked)
 
     def fields(self) -> list[Field]:
@@ -122,7 +122,7 @@ class SetForm(Form[SetRun]):
             raise UsageError("Give what is to be scored, or judge in another way.")
         task = replace(
             task,
-            check=Check(way) if way in list(Check) else None,
+            check=Match(way) if way in list(Match) else None,
             choice=task.choice if way == "choice" else (),
             choices=task.choices.strip() if way == "choices" else "",
             target=task.target if way == "target" else "",
@@ -195,7 +195,7 @@ class SetForm(Form[SetRun]):
             else:
                 if was_unread and draft.task == Task():
                     draft.task = guess_task(draft.sample)
-                    self._way = Check.EQUALS if draft.task.expect else self._way
+                    self._way = Match.EQUALS if draft.task.expect else self._way
             self.refill()
 
         self._set_data(**{name: value})

@@ -1,4 +1,4 @@
-"""A reply as Python callers see it."""
+"""A reply as Python callers and Python checks see it."""
 
 from copy import deepcopy
 from dataclasses import dataclass, field

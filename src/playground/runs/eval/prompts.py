@@ -1,0 +1,159 @@
+"""Reading what a row asks: its messages, tools and schema, and any reply that it holds."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+
+from playground.core.errors import UsageError
+from playground.core.messages import Message
+from playground.core.notices import texts_of
+from playground.core.request import Mode
+from playground.core.tools import OutputSchema, Tool
+from playground.importers.data.cells import as_list, cell_of, listed
+from playground.importers.data.columns import DataError, find_column, no_column
+from playground.runs.eval.templates import RowTemplate, cell_text
+from playground.wire.chat_messages import MESSAGE_FIELDS, read_message
+from playground.wire.messages import check_conversation
+from playground.wire.source import other_fields
+from playground.wire.tools import read_schema, read_tool_choice, read_tools
+
+PROMPT_COLUMNS = ("prompt", "messages")
+"""The columns of which a row needs one, unless there is a prompt template."""
+_SYSTEM_COLUMNS = ("system", "system_prompt")
+_NO_SYSTEM = (
+    "it has a system prompt, and completion mode has none. Use chat mode, or put it into --prompt"
+)
+_TWO_SYSTEMS = (
+    'it has two system prompts among its messages, "system" and "system_prompt". Remove one'
+)
+_TWO_PROMPTS = (
+    'its "prompt" and its "messages" ask different things. Remove one of the columns, or add '
+    "--prompt '{{ prompt }}'"
+)
+
+
+class RowPrompt(NamedTuple):
+    messages: tuple[Message, ...]
+    reference: Message | None = None
+    """The reply that a training file has after these messages. It is not sent."""
+    targets: tuple[str, ...] = ()
+    """The answers that another tool's test file expects, of which any is right."""
+    tools: tuple[Tool, ...] = ()
+    tool_choice: str = ""
+    schema: OutputSchema | None = None
+
+
+class PromptReader:
+    """Reads each row's prompt. An invalid row raises `DataError`."""
+
+    def __init__(self, template: RowTemplate | None, mode: Mode, columns: Collection[str]) -> None:
+        """`columns` are those that templates use, which have no meaning of their own."""
+        self.notices: dict[str, None] = {}
+        self._template, self._mode, self._columns = template, mode, columns
+
+    def read(self, cells: Mapping[str, Any]) -> RowPrompt:
+        messages, reference, tools = self._conversation(cells)
+        return RowPrompt(
+            self._with_system(messages, cells),
+            reference,
+            tools=tools,
+            tool_choice=self._read_tool_choice(cells, tools),
+            schema=self._read_schema(cells),
+        )
+
+    def _conversation(
+        self, cells: Mapping[str, Any]
+    ) -> tuple[tuple[Message, ...], Message | None, tuple[Tool, ...]]:
+        """Return a row's messages, the reply that it holds to them if any, and its tools."""
+        prompt = self._template.render(cells) if self._template else cell_of(cells, "prompt")
+        given = None if self._template else prompt or cell_of(cells, "messages")
+        if given and (isinstance(given, list) or not prompt):
+            return *self._read_messages(as_list(given, "messages")), self._read_tools(cells)
+        if cell_text(prompt).strip():
+            if not self._template and (also := listed(cell_of(cells, "messages"))):
+                messages, reference = self._read_messages(also)
+                if messages != (Message.of("user", cell_text(prompt)),):
+                    raise DataError(_TWO_PROMPTS)
+                return messages, reference, self._read_tools(cells)
+            is_tools = re.match(r"\s*\[\s*\{", cell_text(cell_of(cells, "tools")))
+            tools = self._read_tools(cells) if is_tools and "tools" not in self._columns else ()
+            return (Message.of("user", cell_text(prompt)),), None, tools
+        if self._template or find_column("prompt", cells) or find_column("messages", cells):
+            raise DataError("the prompt is empty. Fill the row in, or remove it")
+        raise DataError(no_column("prompt", cells))
+
+    def _with_system(
+        self, messages: tuple[Message, ...], cells: Mapping[str, Any]
+    ) -> tuple[Message, ...]:
+        """Put the row's system prompt first, unless a template has another use for its column."""
+        given = (cell_of(cells, name) for name in _SYSTEM_COLUMNS if name not in self._columns)
+        for system in filter(str.strip, map(_system_text, given)):
+            if messages[0].role != "system":
+                messages = (Message.of("system", system), *messages)
+            elif messages[0].text != system:
+                raise DataError(_TWO_SYSTEMS)
+        if self._mode is Mode.COMPLETION and messages[0].role == "system" and messages[0].text:
+            raise DataError(_NO_SYSTEM)
+        return messages
+
+    def _read_messages(self, items: list[Any]) -> tuple[tuple[Message, ...], Message | None]:
+        messages, reference = [], None
+        try:
+            for item in items:
+                messages.append(read_message(item))
+                for key in other_fields(item, MESSAGE_FIELDS):
+                    self.notices[f'The "{key}" of a message was left out.'] = None
+            check_conversation(messages)
+        except UsageError as error:
+            raise DataError(str(error)) from None
+        except (ValueError, TypeError, msgspec.ValidationError) as error:
+            problem = f"message {len(messages) + 1} is not an OpenAI chat message: {error}"
+            raise DataError(problem) from None
+        if messages and messages[-1].role == "assistant":
+            reference = messages.pop()
+        spoken = [message for message in messages if message.role != "system"]
+        if not spoken:
+            raise DataError("its messages have nothing to answer. Add one from the user")
+        if self._mode is Mode.COMPLETION and (len(spoken) > 1 or not spoken[0].is_plain):
+            raise DataError("completion mode continues one text. For messages, use chat mode")
+        return tuple(messages), reference
+
+    def _read_tools(self, cells: Mapping[str, Any]) -> tuple[Tool, ...]:
+        if not (given := cell_of(cells, "tools")):
+            return ()
+        try:
+            tools, notices = read_tools(as_list(given, "tools"))
+        except UsageError as error:
+            raise DataError(str(error)) from None
+        self.notices |= dict.fromkeys(texts_of(notices))
+        return tools
+
+    def _read_tool_choice(self, cells: Mapping[str, Any], tools: tuple[Tool, ...]) -> str:
+        given = None if "tool_choice" in self._columns else cell_of(cells, "tool_choice")
+        try:
+            return read_tool_choice(given, tools) if tools else ""
+        except UsageError as error:
+            raise DataError(str(error)) from None
+
+    def _read_schema(self, cells: Mapping[str, Any]) -> OutputSchema | None:
+        """Return the schema of a row that has OpenAI's `response_format`, and not just words."""
+        given = None if "response_format" in self._columns else cell_of(cells, "response_format")
+        if isinstance(given, str) and given.lstrip().startswith("{"):
+            with suppress(ValueError, RecursionError):
+                given = json.loads(given)
+        try:
+            is_asked_for = isinstance(given, dict) and given.get("type") != "text"
+            return read_schema(given) if is_asked_for else None
+        except UsageError as error:
+            raise DataError(str(error)) from None
+
+
+def _system_text(cell: object) -> str:
+    """Return a system prompt. Anthropic's logs have it as a list of text blocks."""
+    if isinstance(cell, list) and all(isinstance(each, dict) and "text" in each for each in cell):
+        return "\n\n".join(cell_text(block["text"]) for block in cell)
+    return cell_text(cell)
