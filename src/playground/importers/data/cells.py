@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from playground.importers.data.columns import DataError, find_column
+from playground.wire.source import is_set
 
 _PYTHON_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 
@@ -16,6 +17,12 @@ def cell_of(cells: Mapping[str, Any], name: str) -> Any:
     """Return the cell of the column that `name` means, or None if there is no such column."""
     column = find_column(name, cells)
     return None if column is None else cells[column]
+
+
+def filled_cell(cells: Mapping[str, Any], *names: str) -> Any:
+    """Return the first cell of these columns that is not blank, or None."""
+    given = (cell_of(cells, name) for name in names)
+    return next((c for c in given if is_set(c.strip() if isinstance(c, str) else c)), None)
 
 
 def as_list(value: object, name: str) -> list[Any]:

@@ -14,6 +14,11 @@ LOOK_AHEAD = 50
 """How many rows may stand above the header."""
 _MOST_NAMED, _MOST_TITLES = 20, 3
 
+CONVERSATION_COLUMNS = ("messages", "conversations", "conversation")
+PROMPT_COLUMNS = ("prompt", *CONVERSATION_COLUMNS, "instruction", "input")
+"""The columns of which a row needs one, unless there is a template. The first that it has wins."""
+_READ_UNASKED = re.compile(r"__\w+|target|ideal|output|choices|history|system|tools")
+
 Wanted: TypeAlias = Sequence[tuple[str, ...]]
 """The columns that the templates use. Each is a tuple of names, of which any one will do."""
 
@@ -39,6 +44,12 @@ class Row(NamedTuple):
     cells: dict[str, Any]
     in_full: Mapping[str, str] = {}
     """The numbers that a workbook shows rounded, with all their digits."""
+    class_labels: tuple[str, ...] = ()
+    """The columns whose numbers stand for the names of classes."""
+
+
+class TableCells(dict[str, Any]):
+    """The cells of a table's row. They are all text, so a list has to be written as text."""
 
 
 class Record(NamedTuple):
@@ -54,8 +65,13 @@ class Record(NamedTuple):
 
 @lru_cache(4096)
 def variable_name(column: str) -> str:
-    """Return the name that a template knows a column by: ticket_text for " Ticket Text"."""
+    """Return the name that a template knows a column by: ticket_text for " Ticket Text".
+
+    Two leading underscores are kept, so that promptfoo's `__expected` is not `expected`.
+    """
     name = re.sub(r"\W+", "_", unicodedata.normalize("NFKC", column).casefold()).strip("_")
+    if name and column.lstrip().startswith("__"):
+        return f"__{name}"
     return f"_{name}" if name[:1].isdigit() else name
 
 
@@ -81,7 +97,11 @@ def no_column(name: str, columns: Iterable[str]) -> str:
         hint += f" The columns are: {', '.join(names)}."
     if name == "prompt" and names:
         example = f"--prompt '{{{{ {names[0]} }}}}'"
-        hint = f"The columns are: {', '.join(names)}. Give a template, as in {example}"
+        others = ", ".join(PROMPT_COLUMNS[1:-1])
+        hint = (
+            f"Nor is there one of {others} or {PROMPT_COLUMNS[-1]}. The columns are: "
+            f"{', '.join(names)}. Give a template, as in {example}"
+        )
     return f'there is no column "{name}". {hint.removesuffix(".")}'
 
 
@@ -116,7 +136,7 @@ def with_header(records: Iterable[Record], wanted: Wanted, notices: list[str]) -
     if missing := lacking(wanted, header.values):
         raise DataError(no_column(missing[0], header.values), header.line)
     try:
-        for name in chain(*wanted):
+        for name in chain(*wanted, filter(_READ_UNASKED.fullmatch, map(str.strip, header.values))):
             find_column(name, header.values)
     except DataError as error:
         raise DataError(str(error), header.line) from None
@@ -147,4 +167,5 @@ def with_header(records: Iterable[Record], wanted: Wanted, notices: list[str]) -
             problem = "this row has a cell past the header's last name. Name that column"
             raise DataError(f"{problem}, or put quotes around a cell with the separator", line)
         else:
-            yield Row(line, {n: v for n, v in zip(names, values, strict=False) if n.strip()})
+            named = zip(names, values, strict=False)
+            yield Row(line, TableCells({name: value for name, value in named if name.strip()}))

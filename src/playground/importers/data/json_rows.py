@@ -5,7 +5,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from playground.importers.data.columns import DataError, Row, Wanted, first_line, lacking
+from playground.importers.data.columns import (
+    PROMPT_COLUMNS,
+    DataError,
+    Row,
+    Wanted,
+    first_line,
+    lacking,
+)
 from playground.wire.json_text import explain, loads, sendable
 from playground.wire.source import UnreadableError
 
@@ -79,11 +86,16 @@ def _rows_in(value: object, wanted: Wanted) -> list[object]:
     if isinstance(value, dict):
         if rows := _transposed(value):
             return rows
-        key = next((key for key in ("data", "rows", "examples") if key in value), "")
-        inside = value.get(key)
-        if not (inside and isinstance(inside, list) and all(isinstance(v, dict) for v in inside)):
-            return []
-        wanted = wanted or [("prompt", "messages")]
+        wanted = wanted or [PROMPT_COLUMNS]
+        lists = {
+            key: items
+            for key, items in value.items()
+            if items and isinstance(items, list) and all(isinstance(v, dict) for v in items)
+        }
+        if not (key := next((key for key in ("data", "rows", "examples") if key in lists), "")):
+            fitting = [items for items in lists.values() if not lacking(wanted, items[0])]
+            return fitting[0] if len(fitting) == 1 and lacking(wanted, value) else []
+        inside = lists[key]
         is_a_row = not lacking(wanted, value) and (key == "examples" or lacking(wanted, inside[0]))
         return [] if is_a_row else inside
     return value if isinstance(value, list) else []

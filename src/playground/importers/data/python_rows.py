@@ -1,4 +1,4 @@
-"""Rows that were given in Python: a list of mappings, or a data frame."""
+"""Rows that were given in Python: a list of mappings, a data frame or a Hugging Face data set."""
 
 import datetime
 from collections.abc import Generator, Mapping, Sized
@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from playground.importers.data.columns import DataError, Row
+from playground.importers.data.columns import DataError, Row, Wanted
+from playground.importers.data.huggingface import leave_out, media_columns, with_label_names
 from playground.importers.data.json_rows import as_row
 
 _ROWS = (Mapping, list, tuple, str)
@@ -18,11 +19,43 @@ class GivenRows:
     """A spool's source of rows, which knows how many there are if they have a length."""
 
     def __init__(self, data: Any) -> None:
+        if isinstance(data, Mapping):
+            if data and all(map(_is_dataset, data.values())):
+                names = ", ".join(f'"{name}"' for name in data)
+                raise TypeError(
+                    f'The data has the splits {names}. Give one, as in data["{[*data][-1]}"].'
+                )
+            raise TypeError("The rows are a list, with a mapping of columns for each.")
         self._data = data
         self.count = len(data) if isinstance(data, Sized) else 0
 
-    def __call__(self, *_: object) -> Generator[Row, None, None]:
+    def __call__(self, wanted: Wanted, notices: list[str]) -> Generator[Row, None, None]:
+        if _is_dataset(self._data):
+            return _dataset_rows(self._data, wanted, notices)
         return given_rows(self._data)
+
+
+def _is_dataset(data: object) -> bool:
+    return hasattr(type(data), "features") and hasattr(data, "with_format")
+
+
+def _dataset_rows(data: Any, wanted: Wanted, notices: list[str]) -> Generator[Row, None, None]:
+    """Yield the rows of a `datasets.Dataset` or `IterableDataset`, whatever its format is."""
+    features = data.features.to_dict() if data.features else {}
+    for column in (media := media_columns(features)):
+        leave_out(column, wanted, notices)
+    data = data.remove_columns(media) if media else data
+    if getattr(data, "format", {}).get("type") != "custom":  # a transform makes the rows
+        data = data.with_format(None)
+    yield from with_label_names(given_rows(map(without_absent_keys, data)), features)
+
+
+def without_absent_keys(value: Any, in_list: bool = False) -> Any:
+    """Drop the nulls of objects in a list, where Arrow adds each key that any other one has."""
+    if isinstance(value, dict):
+        kept = ((key, item) for key, item in value.items() if item is not None or not in_list)
+        return {key: without_absent_keys(item, in_list) for key, item in kept}
+    return [without_absent_keys(item, True) for item in value] if isinstance(value, list) else value
 
 
 def given_rows(data: Any) -> Generator[Row, None, None]:
@@ -36,11 +69,15 @@ def given_rows(data: Any) -> Generator[Row, None, None]:
         columns, records = data.columns, data.convert_dtypes().itertuples(index=False, name=None)
         data = (dict(zip(columns, record, strict=True)) for record in records)
     for number, value in enumerate(data, 1):
-        try:
-            plain = _plain(value) if isinstance(value, _ROWS) or is_dataclass(value) else None
-        except RecursionError:
-            raise DataError("this row is nested too deeply", number) from None
-        yield as_row(number, plain)
+        yield plain_row(number, value)
+
+
+def plain_row(number: int, value: object) -> Row:
+    try:
+        plain = _plain(value) if isinstance(value, _ROWS) or is_dataclass(value) else None
+    except RecursionError:
+        raise DataError("this row is nested too deeply", number) from None
+    return as_row(number, plain)
 
 
 def _plain(value: Any) -> object:

@@ -1,13 +1,16 @@
 """Opening a data file with the reader that its ending or its given format names."""
 
+import gzip
 import io
 import os
 import sys
 import tempfile
+import zlib
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
@@ -15,6 +18,7 @@ from typing import TypeAlias
 from playground.config.files import NotTextError, decode_lines
 from playground.core.errors import UsageError, reason, suggest
 from playground.core.limits import LARGEST_DATA, LARGEST_REQUEST
+from playground.core.shell import command_line
 from playground.importers.data import DataFile
 from playground.importers.data.columns import DataError, Row, TooManyRowsError, Wanted, first_line
 from playground.importers.data.delimited import read_delimited
@@ -22,7 +26,7 @@ from playground.importers.data.json_rows import Values, as_row, read_json
 
 PIPE = "-"
 _CHUNK = 2**20
-_ZIP = b"PK\x03\x04"
+_ZIP, _PARQUET, _GZIP = b"PK\x03\x04", b"PAR1\x15", b"\x1f\x8b"
 
 _Parser: TypeAlias = Callable[[Iterator[str], Wanted, list[str]], Iterator[Row] | Values]
 _Reader: TypeAlias = Callable[
@@ -31,7 +35,8 @@ _Reader: TypeAlias = Callable[
 
 TABLE_ENDINGS = (".csv", ".tsv", ".tab")
 _TOO_LARGE = f"it is over the limit of {LARGEST_DATA >> 20} MiB. Use less of it"
-_UNREADABLE = {"xls": "an old Excel file", "parquet": "Parquet", "gz": "compressed", "pdf": "a PDF"}
+_NO_SHEETS = "--sheet is for a workbook, and this file is not one"
+_UNREADABLE = {"xls": "an old Excel file", "pdf": "a PDF"}
 
 
 def read_rows(
@@ -45,20 +50,33 @@ def read_rows(
         is_pipe = data.path == PIPE
         source = os.dup(sys.stdin.fileno()) if is_pipe else Path(data.path).expanduser()
         with open(source, "rb") as given, ExitStack() as stack:  # noqa: PTH123
-            file = given if given.seekable() or not most else stack.enter_context(_copy_of(given))
+            file = given
+            if given.peek(2).startswith(_GZIP):
+                file = stack.enter_context(
+                    _copy_of(partial(_unpacked, gzip.GzipFile(fileobj=given)))
+                )
+            elif most and not given.seekable():
+                file = stack.enter_context(_copy_of(given.read))
             yield from _read(file, data, wanted, notices, most)
     except (OSError, RuntimeError) as error:
         raise DataError(f"it cannot be read: {reason(error)}") from None
 
 
+def _unpacked(file: gzip.GzipFile, size: int) -> bytes:
+    try:
+        return file.read(size)
+    except (OSError, EOFError, zlib.error):
+        raise DataError("it is compressed, and damaged or cut short. Download it again") from None
+
+
 @contextmanager
-def _copy_of(pipe: io.BufferedReader) -> Iterator[io.BufferedReader]:
-    """Keep what a pipe gives, up to just past the limit on size, so that it can be read twice."""
+def _copy_of(read: Callable[[int], bytes]) -> Iterator[io.BufferedReader]:
+    """Keep what a stream gives, to just past the limit on size, so that it can be read twice."""
     with ExitStack() as stack:
         with temporary_room():
             copy = stack.enter_context(tempfile.TemporaryFile(buffering=0))
             with open(copy.fileno(), "wb", closefd=False) as writer:
-                while writer.tell() <= LARGEST_DATA and (chunk := pipe.read(_CHUNK)):
+                while writer.tell() <= LARGEST_DATA and (chunk := read(_CHUNK)):
                     writer.write(chunk)
         copy.seek(0)
         yield io.BufferedReader(copy)
@@ -82,7 +100,8 @@ def _read(
 ) -> Iterator[Row]:
     if os.fstat(file.fileno()).st_size > LARGEST_DATA:
         raise DataError(_TOO_LARGE)
-    name = (data.data_format or Path(data.path).suffix).lower().removeprefix(".")
+    ending = Path(data.path.lower().removesuffix(".gz")).suffix
+    name = (data.data_format or ending).lower().removeprefix(".")
     if name in _UNREADABLE:
         raise DataError(f"it is {_UNREADABLE[name]}. Save it as CSV, JSONL or xlsx")
     if data.data_format and name not in READERS:
@@ -98,6 +117,19 @@ def _read_workbook(
     return read_workbook(file, data.sheet, wanted, notices, most)
 
 
+def _read_parquet(
+    file: io.BufferedReader, data: DataFile, wanted: Wanted, notices: list[str], most: int | None
+) -> Iterator[Row]:
+    if data.sheet:
+        raise DataError(_NO_SHEETS)
+    if find_spec("pyarrow") is None:
+        command = command_line([sys.executable, "-m", "pip", "install", "pyarrow"])
+        raise DataError(f'Parquet needs the "parquet" extra. Run `{command}`')
+    from playground.importers.data.parquet import read_parquet
+
+    return read_parquet(file, wanted, notices, most)
+
+
 def _read_text(
     parse: _Parser,
     file: io.BufferedReader,
@@ -107,7 +139,7 @@ def _read_text(
     most: int | None,
 ) -> Iterator[Row]:
     if data.sheet:
-        raise DataError("--sheet is for a workbook, and this file is not one")
+        raise DataError(_NO_SHEETS)
     if most and _may_have_more_rows(file, most):
         start = file.tell()
         # Decoding closes its file, so the rows are counted in a second one.
@@ -125,6 +157,8 @@ def _read_unnamed(
     file: io.BufferedReader, data: DataFile, wanted: Wanted, notices: list[str], most: int | None
 ) -> Iterator[Row]:
     """Read a pipe, or a file with an unknown ending, for which no format was given."""
+    if file.peek(len(_PARQUET)).startswith(_PARQUET):
+        return _read_parquet(file, data, wanted, notices, most)
     read = _read_workbook if file.peek(4).startswith(_ZIP) else partial(_read_text, _json_or_table)
     return read(file, data, wanted, notices, most)
 
@@ -170,5 +204,6 @@ READERS: dict[str, _Reader] = {
     **dict.fromkeys(("csv", "tsv", "tab"), partial(_read_text, read_delimited)),
     **dict.fromkeys(("jsonl", "ndjson", "json"), partial(_read_text, read_json)),
     **dict.fromkeys(("xlsx", "xlsm"), _read_workbook),
+    "parquet": _read_parquet,
 }
 """The reader for each format, by the name that a file's ending or `--data-format` gives."""

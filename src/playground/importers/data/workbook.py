@@ -25,6 +25,7 @@ from playground.importers.data.columns import (
     DataError,
     Record,
     Row,
+    TableCells,
     TooManyRowsError,
     Wanted,
     lacking,
@@ -129,7 +130,8 @@ def _without_errors(row: Row, wanted: Wanted) -> Row:
 
 def _with_full_numbers(row: Row) -> Row:
     in_full = {name: text.in_full for name, text in row.cells.items() if isinstance(text, Rounded)}
-    return Row(row.line, {name: str(text) for name, text in row.cells.items()}, in_full)
+    cells = TableCells({name: str(text) for name, text in row.cells.items()})
+    return Row(row.line, cells, in_full)
 
 
 def _rows_above(sheet: Any, line: int) -> int:

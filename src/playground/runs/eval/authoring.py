@@ -18,11 +18,19 @@ from playground.core.reply import Reply
 from playground.core.request import Mode
 from playground.core.tools import named_tool
 from playground.importers.data import DataFile
-from playground.importers.data.columns import DataError, find_column, header_merit, variable_name
+from playground.importers.data.columns import (
+    PROMPT_COLUMNS,
+    DataError,
+    find_column,
+    header_merit,
+    variable_name,
+)
 from playground.importers.data.delimited import SAMPLED_LINES, find_dialect, read_records
+from playground.importers.data.promptfoo import is_assertion_column
 from playground.importers.data.reading import TABLE_ENDINGS, read_lines, read_rows
 from playground.providers.thinking import ThinkSplitter
 from playground.reports.formats import is_formula
+from playground.runs.eval.prompts import PromptReader
 from playground.runs.eval.record import Task
 from playground.runs.eval.spool import located
 from playground.runs.eval.templates import RowTemplate, cell_text, escaped, is_template
@@ -49,19 +57,27 @@ def column_names(sample: Sequence[Cells]) -> list[str]:
 
 def prompt_column(sample: Sequence[Cells]) -> str:
     """Return the column named for the prompt, or else the one with the most text."""
-    names = column_names(sample) or ["prompt"]
-    named = (name for name in ("prompt", "messages") if name in names)
+    names = [name for name in column_names(sample) if not name.startswith("__")] or ["prompt"]
+    named = (name for name in PROMPT_COLUMNS if name in names)
     return next(named, None) or max(names, key=lambda name: len("".join(_values(sample, name))))
 
 
 def guess_task(sample: Sequence[Cells]) -> Task:
     names, prompt = column_names(sample), prompt_column(sample)
-    others = [name for name in names if name != prompt]
+    others = [name for name in names if name != prompt and not name.startswith("__")]
     recurring = (name for name in others if labels_in(sample, _placeholder(name)))
     expected = next((name for name in _EXPECTED if name in others), None) or next(recurring, "")
+    if f"{expected}_name" in others:  # a class label is a number, and a reply gives its name
+        expected += "_name"
+    needs_template, has_answers = prompt not in ("prompt", "messages"), False
+    if needs_template:
+        with suppress(DataError):
+            read = PromptReader(None, Mode.CHAT, {expected} - {"choices"}).read(sample[0])
+            needs_template, has_answers = False, bool(read.targets or read.reference)
+    has_answers |= any(map(is_assertion_column, names))
     return Task(
-        prompt="" if prompt in ("prompt", "messages") else _placeholder(prompt),
-        expect=_placeholder(expected) if expected else "",
+        prompt=_placeholder(prompt) if needs_template else "",
+        expect=_placeholder(expected) if expected and not has_answers else "",
     )
 
 

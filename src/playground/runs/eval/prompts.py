@@ -14,15 +14,19 @@ from playground.core.notices import texts_of
 from playground.core.request import Mode
 from playground.core.tools import OutputSchema, Tool
 from playground.importers.data.cells import as_list, cell_of, listed
-from playground.importers.data.columns import DataError, find_column, no_column
+from playground.importers.data.columns import PROMPT_COLUMNS as PROMPT_COLUMNS
+from playground.importers.data.columns import DataError
+from playground.importers.data.conversations import chat_messages
+from playground.importers.data.llama_factory import standard_tool
+from playground.importers.data.promptfoo import check_affixes
+from playground.importers.data.samples import check_media, prompt_column, read_sample
 from playground.runs.eval.templates import RowTemplate, cell_text
 from playground.wire.chat_messages import MESSAGE_FIELDS, read_message
 from playground.wire.messages import check_conversation
 from playground.wire.source import other_fields
 from playground.wire.tools import read_schema, read_tool_choice, read_tools
 
-PROMPT_COLUMNS = ("prompt", "messages")
-"""The columns of which a row needs one, unless there is a prompt template."""
+_THOUGHT = re.compile(r"\s*<think>.*?</think>\s*", re.DOTALL)
 _SYSTEM_COLUMNS = ("system", "system_prompt")
 _NO_SYSTEM = (
     "it has a system prompt, and completion mode has none. Use chat mode, or put it into --prompt"
@@ -56,35 +60,47 @@ class PromptReader:
         self._template, self._mode, self._columns = template, mode, columns
 
     def read(self, cells: Mapping[str, Any]) -> RowPrompt:
-        messages, reference, tools = self._conversation(cells)
-        return RowPrompt(
-            self._with_system(messages, cells),
-            reference,
-            tools=tools,
-            tool_choice=self._read_tool_choice(cells, tools),
+        check_affixes(cells, self._columns)
+        if self._template or prompt_column(cells) in ("prompt", "messages"):
+            read = self._own_format(cells)
+        else:
+            read = self._other_format(cells)
+        return read._replace(
+            messages=self._with_system(read.messages, cells),
+            tool_choice=self._read_tool_choice(cells, read.tools),
             schema=self._read_schema(cells),
         )
 
-    def _conversation(
-        self, cells: Mapping[str, Any]
-    ) -> tuple[tuple[Message, ...], Message | None, tuple[Tool, ...]]:
-        """Return a row's messages, the reply that it holds to them if any, and its tools."""
+    def _own_format(self, cells: Mapping[str, Any]) -> RowPrompt:
+        """Read a row by the template, or by its column `prompt` or `messages`."""
         prompt = self._template.render(cells) if self._template else cell_of(cells, "prompt")
         given = None if self._template else prompt or cell_of(cells, "messages")
         if given and (isinstance(given, list) or not prompt):
-            return *self._read_messages(as_list(given, "messages")), self._read_tools(cells)
-        if cell_text(prompt).strip():
-            if not self._template and (also := listed(cell_of(cells, "messages"))):
-                messages, reference = self._read_messages(also)
-                if messages != (Message.of("user", cell_text(prompt)),):
-                    raise DataError(_TWO_PROMPTS)
-                return messages, reference, self._read_tools(cells)
-            is_tools = re.match(r"\s*\[\s*\{", cell_text(cell_of(cells, "tools")))
-            tools = self._read_tools(cells) if is_tools and "tools" not in self._columns else ()
-            return (Message.of("user", cell_text(prompt)),), None, tools
-        if self._template or find_column("prompt", cells) or find_column("messages", cells):
+            return self._conversation(as_list(given, "messages"), cells)
+        if not cell_text(prompt).strip():
             raise DataError("the prompt is empty. Fill the row in, or remove it")
-        raise DataError(no_column("prompt", cells))
+        asked = (Message.of("user", cell_text(prompt)),)
+        if self._template or not (also := listed(cell_of(cells, "messages"))):
+            return RowPrompt(asked, tools=self._tools_unless_words(cells))
+        read = self._conversation(also, cells)
+        if read.messages != asked:
+            raise DataError(_TWO_PROMPTS)
+        return read
+
+    def _other_format(self, cells: Mapping[str, Any]) -> RowPrompt:
+        items, targets = read_sample(cells, self._columns)
+        return self._conversation(items, cells)._replace(targets=targets)
+
+    def _conversation(self, items: list[Any], cells: Mapping[str, Any]) -> RowPrompt:
+        tools = self._read_tools(cells)
+        messages, reference = self._read_messages(chat_messages(items, bool(tools)))
+        for message in messages:
+            check_media(cells, message.text)
+        if reference and cell_text(cell_of(cells, "kto_tag")).lower() == "false":
+            reference = None  # the file marks it as a bad reply
+        if reference and self._mode is Mode.CHAT:
+            reference = _without_thought(reference)
+        return RowPrompt(messages, reference, tools=tools)
 
     def _with_system(
         self, messages: tuple[Message, ...], cells: Mapping[str, Any]
@@ -122,11 +138,15 @@ class PromptReader:
             raise DataError("completion mode continues one text. For messages, use chat mode")
         return tuple(messages), reference
 
+    def _tools_unless_words(self, cells: Mapping[str, Any]) -> tuple[Tool, ...]:
+        is_tools = re.match(r"\s*\[\s*\{", cell_text(cell_of(cells, "tools")))
+        return self._read_tools(cells) if is_tools and "tools" not in self._columns else ()
+
     def _read_tools(self, cells: Mapping[str, Any]) -> tuple[Tool, ...]:
         if not (given := cell_of(cells, "tools")):
             return ()
         try:
-            tools, notices = read_tools(as_list(given, "tools"))
+            tools, notices = read_tools([*map(standard_tool, as_list(given, "tools"))])
         except UsageError as error:
             raise DataError(str(error)) from None
         self.notices |= dict.fromkeys(texts_of(notices))
@@ -150,6 +170,12 @@ class PromptReader:
             return read_schema(given) if is_asked_for else None
         except UsageError as error:
             raise DataError(str(error)) from None
+
+
+def _without_thought(reply: Message) -> Message:
+    """Return a reply without its <think> block, since a model's own is not judged either."""
+    thought = _THOUGHT.match(reply.text)
+    return reply.reworded(reply.text[thought.end() :]) if thought else reply
 
 
 def _system_text(cell: object) -> str:

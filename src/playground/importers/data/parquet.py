@@ -1,0 +1,87 @@
+"""A Parquet file, read a batch at a time. This needs pyarrow, which is in an extra."""
+
+import io
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow.parquet import ParquetFile
+
+from playground.core.limits import LARGEST_DATA
+from playground.importers.data.columns import DataError, Row, TooManyRowsError, Wanted
+from playground.importers.data.huggingface import leave_out, media_columns, with_label_names
+from playground.importers.data.python_rows import plain_row, without_absent_keys
+from playground.wire.json_text import decoded
+
+_BATCH_ROWS, _BUFFER = 128, 2**20
+
+
+def read_parquet(
+    file: io.BufferedReader, wanted: Wanted, notices: list[str], most: int | None
+) -> Iterator[Row]:
+    """Yield the rows, numbered from 1."""
+    try:
+        source = file if file.seekable() else io.BytesIO(file.read(LARGEST_DATA))
+        table = ParquetFile(source, buffer_size=_BUFFER, pre_buffer=False)
+        if most and table.metadata.num_rows > most:
+            raise TooManyRowsError
+        names, features = table.schema_arrow.names, _features(table.schema_arrow)
+        if len(set(names)) < len(names):
+            raise DataError("two of its columns have the same name. Rename one")
+        for column in media_columns(features):
+            leave_out(column, wanted, notices)
+        columns = [name for name in names if name not in media_columns(features)]
+        yield from with_label_names(_rows(table, columns, wanted, notices), features)
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        problem = f"it is no Parquet file that can be read ({str(error).strip().rstrip('.')})"
+        raise DataError(f"{problem}. Download it again, or save it as JSONL") from None
+
+
+def _features(schema: Any) -> dict[str, Any]:
+    """Return what Hugging Face's `datasets` wrote about the columns that the file still has."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {name: each for name, each in features.items() if name in schema.names}
+    return {}
+
+
+def _rows(table: Any, columns: list[str], wanted: Wanted, notices: list[str]) -> Iterator[Row]:
+    number = size = 0
+    for batch in table.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
+        if (size := size + batch.nbytes) > LARGEST_DATA:
+            raise DataError(f"unpacked, it is over the limit of {LARGEST_DATA >> 20} MiB")
+        kinds = dict(zip(batch.schema.names, batch.schema.types, strict=True))
+        for record in batch.to_pylist():
+            cells = {}
+            for name, value in record.items():
+                try:
+                    cells[name] = _value(value, kinds[name])
+                except UnicodeDecodeError:
+                    leave_out(name, wanted, notices)
+            yield plain_row(number := number + 1, without_absent_keys(cells))
+
+
+def _value(value: Any, kind: Any) -> object:
+    """Return a value as a text file would have it. `kind` is its Arrow type."""
+    match value:
+        case float() if value != value:
+            return None
+        case float() if pa.types.is_float32(kind):
+            return np.float32(value)
+        case Decimal():
+            return f"{value:f}"
+        case bytes():
+            return value.decode()
+        case str() if getattr(kind, "extension_name", "") == "arrow.json":
+            return decoded(value)
+        case list() if pa.types.is_map(kind):
+            return {_value(key, kind.key_type): _value(item, kind.item_type) for key, item in value}
+        case list() if hasattr(kind, "value_type"):
+            return [_value(item, kind.value_type) for item in value]
+        case dict() if pa.types.is_struct(kind):
+            return {field.name: _value(value[field.name], field.type) for field in kind}
+    return value
