@@ -64,7 +64,7 @@ FORMATS = {
                 "input": [{"role": "system", "content": "Be brief."}, USER],
                 "target": ["high", "up"],
             },
-            {"id": "b", "input": [USER | {"source": "input"}], "target": ["low"]},
+            {"id": "b", "input": [USER | {"role": "User", "source": "input"}], "target": ["low"]},
         ],
         [(ASKED, ("high", "up")), (ASKED[1:], ("low",))],
     ),

@@ -33,6 +33,8 @@ def _chat_message(item: object, has_tools: bool) -> Json:
         raise ValueError('it must be an object, such as {"role": "user", "content": "Hi"}')
     # A table gives null for each key that only other messages have.
     message = {key: value for key, value in item.items() if value is not None}
+    if isinstance(role := message.get("role"), str):
+        message["role"] = role.strip().lower()
     if "tool_calls" in message:
         message["tool_calls"] = objects(decoded(message["tool_calls"]))
     if sharegpt.is_turn(message):

@@ -51,7 +51,7 @@ def with_label_names(rows: Iterable[Row], features: Mapping[str, Any]) -> Iterat
         for column, names in labels.items():
             if isinstance(number := row.cells.get(column), int) and number < 0:
                 row.cells[column] = None  # a test split hides its labels as -1
-            if find_column(f"{column}_name", row.cells) is None:
+            if column in row.cells and find_column(f"{column}_name", row.cells) is None:
                 row.cells[f"{column}_name"] = names.get(number) if isinstance(number, int) else None
         yield row._replace(class_labels=named)
 

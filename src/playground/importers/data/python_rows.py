@@ -47,7 +47,14 @@ def _dataset_rows(data: Any, wanted: Wanted, notices: list[str]) -> Generator[Ro
     data = data.remove_columns(media) if media else data
     if getattr(data, "format", {}).get("type") != "custom":  # a transform makes the rows
         data = data.with_format(None)
-    yield from with_label_names(given_rows(map(without_absent_keys, data)), features)
+    narrow = [
+        name for name, each in features.items() if "dtype" in each and each["dtype"] == "float32"
+    ]
+    rows = (
+        row | {name: np.float32(row[name]) for name in narrow if isinstance(row.get(name), float)}
+        for row in map(without_absent_keys, data)
+    )
+    yield from with_label_names(given_rows(rows), features)
 
 
 def without_absent_keys(value: Any, in_list: bool = False) -> Any:
