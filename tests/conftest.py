@@ -132,7 +132,7 @@ def smol_gguf(smol, tmp_path_factory):
 @pytest.fixture(scope="session")
 def exact_gguf(smol, tmp_path_factory):
     """SmolLM2 in float32, where no quantisation adds noise, for tests of the llama backend."""
-    from playground.providers.extras import is_installed
+    from playground.core.extras import is_installed
     from tests.support.gguf_file import write_gguf
 
     need(is_installed("llama"), "llama-cpp-python is not installed (make llama)")

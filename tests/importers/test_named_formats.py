@@ -128,7 +128,7 @@ def test_a_format_gives_the_same_prompts_in_any_file(home, name, file):
     sample = [row.cells for row in rows_of(save(home / file, rows))]
     prompts = [*map(read, sample)]
     assert [(said(each), each.targets or each.reference.text) for each in prompts] == expected
-    assert guess_task(sample) == Task()
+    assert guess_task(sample) == Task(rows_have_checks=bool(prompts[0].targets))
     assert len(cases_of(home / file)[0]) == len(rows)
 
 
@@ -340,8 +340,8 @@ def test_a_packed_file_that_cannot_be_read_is_refused(home, monkeypatch):
             patch.setattr(module, "LARGEST_DATA", 10_000)
             with pytest.raises(DataError, match="over the limit"):
                 rows_of(whole)
-    monkeypatch.setattr(reading, "find_spec", lambda _: None)
-    with pytest.raises(UsageError, match="pip install pyarrow"):
+    monkeypatch.setattr(reading, "is_installed", lambda _: False)
+    with pytest.raises(UsageError, match="pip install .*pyarrow"):
         cases_of(path)
 
 

@@ -140,4 +140,4 @@ def test_special_columns_have_names_of_their_own(home):
 
 def test_the_form_takes_no_assertion_for_a_prompt_or_an_answer():
     sample = [{"body": "Hi", "__expected": f"icontains:{word}"} for word in "abab"]
-    assert guess_task(sample) == Task("{{ body }}")
+    assert guess_task(sample) == Task("{{ body }}", rows_have_checks=True)

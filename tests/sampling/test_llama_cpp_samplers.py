@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from playground.providers.extras import is_installed
+from playground.core.extras import is_installed
 from playground.sampling.dry import RepeatPenalty
 from playground.sampling.sampler import Sampler
 from tests.conftest import need

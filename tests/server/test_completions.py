@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from playground.providers.extras import is_installed
+from playground.core.extras import is_installed
 from tests.cli.test_run import run
 from tests.conftest import need
 from tests.support.bench import workers

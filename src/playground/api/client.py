@@ -87,6 +87,15 @@ class _BaseClient:
             self._evals = [*(each for each in self._evals if each.is_running), running]
         return running
 
+    def _eval(
+        self, model: str | Sequence[str] | os.PathLike[str], data: Data | None, options: EvalOptions
+    ) -> "Running":
+        from playground.runs.eval.suite import is_suite
+
+        if isinstance(model, os.PathLike) or is_suite(model):
+            return self._start("eval", (), data, {"suite": model, **options})
+        return self._start("eval", model, data, options)
+
     def _embed(
         self, model: str, texts: str | Iterable[str], options: EmbedOptions
     ) -> "Future[Embeddings]":
@@ -140,12 +149,17 @@ class Client(_BaseClient):
 
     def eval(
         self,
-        model: str | Sequence[str] = (),
+        model: str | Sequence[str] | os.PathLike[str] = (),
         data: Data | None = None,
         **options: Unpack[EvalOptions],
     ) -> "Evaluation":
-        """Run every row of `data` under each model, with the flags of `playground eval`."""
-        return cast("Evaluation", self._start("eval", model, data, options).wait())
+        """Run every row of `data` under each model, with the flags of `playground eval`.
+
+        The path of a suite can stand in place of the models, or of the data.
+        """
+        from playground.api.evaluation import warn_of_tracebacks
+
+        return warn_of_tracebacks(self._eval(model, data, options).wait())
 
     def why(
         self,
@@ -226,12 +240,17 @@ class AsyncClient(_BaseClient):
 
     async def eval(
         self,
-        model: str | Sequence[str] = (),
+        model: str | Sequence[str] | os.PathLike[str] = (),
         data: Data | None = None,
         **options: Unpack[EvalOptions],
     ) -> "Evaluation":
-        """Run every row of `data` under each model, with the flags of `playground eval`."""
-        return cast("Evaluation", await self._start("eval", model, data, options).result())
+        """Run every row of `data` under each model, with the flags of `playground eval`.
+
+        The path of a suite can stand in place of the models, or of the data.
+        """
+        from playground.api.evaluation import warn_of_tracebacks
+
+        return warn_of_tracebacks(await self._eval(model, data, options).result())
 
     async def why(
         self,

@@ -113,6 +113,10 @@ class Running:
                 if options.get(name) is not None:
                     cure = 'Give each row a column "messages".'
                     raise UsageError(f"{self._command} takes no {name}. {cure}")
+            from playground.api.evaluation import set_run_of
+
+            earlier = {n: set_run_of(options[n]) for n in ("reuse", "baseline") if n in options}
+            spec = replace(spec, options=(options := {**options, **earlier}))
             if isinstance(given, str | os.PathLike):
                 return replace(spec, options={**options, "path": os.fspath(given)})
             return replace(spec, rows=given)

@@ -2,10 +2,10 @@
 
 import json
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Union
 
 from playground.api.prompts import Prompt, read_prompt
 from playground.config.loading import Config
@@ -26,10 +26,17 @@ from playground.reports import public_reply as public
 from playground.runs.options import OptionReader, read_text
 from playground.wire.images import open_image
 
+if TYPE_CHECKING:
+    from playground.api.evaluation import Evaluation
+
 Json: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any]
 """A value as JSON would give it, or the path of a file that holds it."""
 Data: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any] | str]
 """The path of a file of rows, the rows themselves, or a data frame."""
+Check: TypeAlias = str | Callable[[public.Reply, dict[str, Any]], object]
+"""A check as `--check` takes it, or a function of the reply and the row."""
+Earlier: TypeAlias = Union[int, str, os.PathLike[str], "Evaluation"]
+"""A set that has been run: its ID, the path of its JSON report, or what `eval` returned."""
 Unit: TypeAlias = Literal["sentence", "line", "paragraph", "message"]
 
 
@@ -58,7 +65,15 @@ class EvalOptions(Options, total=False):
     prompt: str | None
     expect: str | None
     expect_index: str | None
-    check: Literal["equals", "contains", "regex", "number", "json"] | None
+    check: Check | Sequence[Check] | None
+    judge: str | None
+    judge_labels: str | Sequence[str] | None
+    labelled_reply: str | None
+    suite: str | os.PathLike[str] | None
+    examples: str | os.PathLike[str] | None
+    example_count: int | None
+    example_reply: str | None
+    example_seed: int | None
     exact: bool | None
     choice: Sequence[str] | None
     choices: str | None
@@ -70,7 +85,9 @@ class EvalOptions(Options, total=False):
     sheet: str | None
     jobs: int | None
     resume: int | None
-    baseline: int | None
+    reuse: Earlier | None
+    baseline: Earlier | None
+    fail_on_regression: bool | None
     fail_under: float | None
     lineup: str | None
     sweep: str | Sequence[str] | Mapping[str, Sequence[object]] | None

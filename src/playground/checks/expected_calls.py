@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from playground.core.messages import ToolCallPart
 from playground.core.reply_part import ReplyPart
 
-_OPENING = re.compile(r"\s*([\w.:/-]+)\(\s*")
+_NAME = r"\s*([\w.:/-]+)"
+_OPENING = re.compile(rf"{_NAME}\(\s*")
 _CLOSING = re.compile(r"\s*\)\s*")
 _DECODER = json.JSONDecoder()
 
@@ -31,6 +32,10 @@ def format_calls(calls: Iterable[ToolCallPart | ReplyPart]) -> str:
         f"{name}({json.dumps(arguments, ensure_ascii=False)})"
         for name, arguments in map(call_of, calls)
     )
+
+
+def is_tool_name(text: str) -> bool:
+    return bool(re.fullmatch(rf"{_NAME}\s*", text))
 
 
 def parse_calls(text: str) -> list[ExpectedCall] | None:

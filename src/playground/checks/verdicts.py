@@ -80,8 +80,7 @@ def passes(
         case Match.EQUALS:
             return answer == expected if exact else is_answer(answer, expected, tuple(labels))
         case Match.CONTAINS if reply.tool_calls and (calls := parse_calls(expected)):
-            made = [[*call_of(call)] for call in reply.tool_calls]
-            return all(any(_same(each, [*call], True) for each in made) for call in calls)
+            return all(makes_call([*map(call_of, reply.tool_calls)], call) for call in calls)
         case Match.CONTAINS if parse_calls(expected) and _is_a_call(expected, reply):
             return False
         case Match.CONTAINS:
@@ -90,11 +89,18 @@ def passes(
             number = read_number(expected)
             assert number, "`why_unusable` lets no other row through"
             return (ends_with_number if exact else states_number)(answer, number)
-    ignores_case = not (exact or _NAMES_A_CASE.search(expected))
+    return has_pattern(answer if exact else answer.strip(), expected, exact)
+
+
+def has_pattern(text: str, pattern: str, exact: bool) -> bool:
     try:
-        return is_found(expected, answer if exact else answer.strip(), ignores_case)
+        return is_found(pattern, text, not (exact or _NAMES_A_CASE.search(pattern)))
     except TimeoutError:
         raise UncheckedError(_SLOW_PATTERN) from None
+
+
+def makes_call(made: Sequence[ExpectedCall], call: ExpectedCall) -> bool:
+    return any(_same([*each], [*call], exact=True) for each in made)
 
 
 def _is_a_call(expected: str, reply: Reply) -> bool:

@@ -50,7 +50,7 @@ def build_parser() -> Parser:
         help="print a script that completes these commands",
     )
     add = parser.add_argument
-    add("--open", metavar="ID", help="from history, or last, or a JSON export; or requests")
+    add("--open", metavar="ID", help="from history, or last, a JSON export or a suite; or requests")
     add("--serve", type=int, nargs="?", const=DEFAULT_PORT, metavar="PORT",
         help=f"serve the panes' models, and list the calls; default: {DEFAULT_PORT}")  # fmt: skip
     add("--embedding-model", metavar="MODEL", help="tells how close the replies are in meaning")

@@ -12,9 +12,9 @@ from playground.client.probes import Finding, probe
 from playground.config.loading import Config, load_config
 from playground.config.themes import read_theme, theme_files
 from playground.core.errors import UsageError
+from playground.core.extras import EXTRAS, install_command, is_installed
 from playground.core.request import ModelRef
 from playground.core.text import printable
-from playground.providers.extras import EXTRAS, install_command, is_installed
 from playground.providers.registry import Registry
 from playground.tui.keymap import Keymap
 from playground.tui.themes import Themes

@@ -4,7 +4,7 @@ import asyncio
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ from playground.config.loading import load_config
 from playground.core.errors import UsageError
 from playground.core.events import Status
 from playground.core.text import one_line, printable, well_formed
-from playground.reports.formats import FORMATS, check_output, render, write_report
+from playground.reports.formats import check_output, render, write_report
 from playground.runs import job_class
 from playground.runs.job import Context, Input, Job, Option, Outcome, Progress, Spec
 from playground.runs.saving import HistoryWriter
@@ -62,7 +62,7 @@ def build_parser(command: str) -> Parser:
         epilog=job.EPILOG or headless.EXIT_STATUSES,
     )
     if job.INPUT is Input.ROWS:
-        about = "CSV, TSV, JSONL, JSON or xlsx; - reads stdin"
+        about = "CSV, TSV, JSONL, JSON, xlsx or Parquet, or a suite's TOML; - reads stdin"
         parser.add_argument("path", nargs="?", metavar="DATA", help=about)
     else:
         headless.add_text_options(parser, job.INPUT.value, formats=())
@@ -74,7 +74,7 @@ def build_parser(command: str) -> Parser:
     for option in job.OPTIONS:
         add(f"--{option.name.replace('_', '-')}", help=option.help, **_flag_settings(option))
     add = parser.add_argument_group("output").add_argument
-    add("--format", choices=("text", *FORMATS), default="text", help="of stdout; default: text")
+    add("--format", choices=("text", *job.FORMATS), default="text", help="of stdout; default: text")
     add("-o", "--output", type=Path, action="append", default=[], metavar="FILE",
         help="write a report too, in the format of its ending; repeatable")  # fmt: skip
     add("--force", action="store_true", help="replace a report that is there")
@@ -93,6 +93,8 @@ def _flag_settings(option: Option) -> dict[str, Any]:
     settings = {"type": option.type, "metavar": option.metavar, "choices": option.choices}
     if option.type is list:
         return {**settings, "type": well_formed, "action": "extend", "nargs": "+"}
+    if option.repeatable:
+        return {**settings, "action": "append"}
     return {**settings, "action": UsuallyShared if option.per_model else None}
 
 
@@ -103,7 +105,8 @@ def main(command: str, argv: Sequence[str]) -> int:
         kind.check_flags(flags)
     except UsageError as error:
         parser.error(str(error))
-    reports = {p: check_output(p, flags["force"], flags.get("path") or "") for p in flags["output"]}
+    check = partial(check_output, replace=flags["force"], formats=kind.FORMATS)
+    reports = {path: check(path, input_path=flags.get("path") or "") for path in flags["output"]}
     config = load_config(flags["config"])
     saves, writer = saves_history(flags, config), HistoryWriter(open_history(), interactive=True)
     line = _JobProgress()
@@ -112,13 +115,14 @@ def main(command: str, argv: Sequence[str]) -> int:
         context = Context(ModelClient(build_registry(config)), config, save, line.notify)
         try:
             job = _make_job(kind, parser, flags, context, loop)
-            job.prepare()
-            for path in reports:
-                check_output(path, flags["force"], job.input_path)
-            if saves and job.SAVES_AS_IT_GOES:
-                _wait_for_history()
-            context.client.limiter.sequential |= job.sequential
-            loop.run(_run(job, writer, line))
+            with redirect_stdout(sys.stderr):  # the user's own code may print
+                job.prepare()
+                for path in reports:
+                    check(path, input_path=job.input_path)
+                if saves and job.SAVES_AS_IT_GOES:
+                    _wait_for_history()
+                context.client.limiter.sequential |= job.sequential
+                loop.run(_run(job, writer, line))
         finally:
             loop.run(context.client.aclose())
             loop.run(writer.aclose())

@@ -1,9 +1,13 @@
 """What the app starts with: the run that `--open` names, or the last session."""
 
+from collections.abc import Callable
+from typing import Any
+
 from playground.cli.history import open_history
 from playground.cli.main import REQUESTS_SCREEN
 from playground.cli.parser import Flags
 from playground.core.errors import UsageError
+from playground.history.entries import History
 from playground.history.sessions import SessionSlot
 from playground.session.recorder import Recorder
 from playground.session.workbench import Workbench
@@ -22,15 +26,9 @@ def resume(flags: Flags, workbench: Workbench, saves: bool) -> tuple[Recorder | 
             recorder.tracker = tracker
 
     if flags["open"] not in (None, REQUESTS_SCREEN):
-        from playground.runs import find_run
-
         if workbench.panes:
             raise UsageError("--open brings its own panes. Leave out -m and --lineup.")
-        run = find_run(flags["open"], history)
-        if run.kind.opens_in_panes:
-            reopen(run.number) if run.number else workbench.open(run.record)
-        if run.kind.screen:
-            startup.command = run.kind.screen, [run]
+        startup.command = _open(flags["open"], history, workbench, reopen)
     try:
         if not saves or (saved := slot.take()) is None:
             return recorder, startup
@@ -52,3 +50,17 @@ def resume(flags: Flags, workbench: Workbench, saves: bool) -> tuple[Recorder | 
     except UsageError as error:
         startup.warning = str(error)
     return recorder, startup
+
+
+def _open(
+    source: str, history: History, workbench: Workbench, reopen: Callable[[int], None]
+) -> tuple[str, list[Any]] | None:
+    """Open a run's panes, if it has any, and return the command that shows the rest."""
+    from playground.runs import find_run
+
+    if source.lower().endswith(".toml"):
+        return "sets:open_suite", [source]
+    run = find_run(source, history)
+    if run.kind.opens_in_panes:
+        reopen(run.number) if run.number else workbench.open(run.record)
+    return (run.kind.screen, [run]) if run.kind.screen else None

@@ -14,9 +14,9 @@ from playground.config.folders import cache_folder
 from playground.core.adapter import ListsModels
 from playground.core.capabilities import ModelInfo
 from playground.core.errors import ModelError, UsageError
+from playground.core.extras import is_installed
 from playground.core.log import get_logger
 from playground.core.text import well_formed
-from playground.providers.extras import is_installed
 from playground.providers.registry import Registry
 
 _log = get_logger(__name__)

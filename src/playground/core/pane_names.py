@@ -3,12 +3,14 @@
 import zlib
 from collections.abc import Sequence
 from functools import lru_cache
+from pathlib import PurePath
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from playground.core.comparison import PaneSetup
-from playground.core.conversation_edits import ConversationEdits
+from playground.core.conversation_edits import ConversationEdits, Examples
 from playground.core.limits import MOST_PANES
 from playground.core.params import PARAMS
 from playground.core.settings import NO_SCHEMA
@@ -54,16 +56,20 @@ def own_settings(pane: PaneSetup, panes: Sequence[PaneSetup]) -> list[Setting]:
             if any(rival is not None and _summary(rival) == words for rival in rivals):
                 words += f" #{zlib.crc32(msgspec.json.encode(value)):08x}"
             settings.append(Setting(name.replace("_", " "), words, bool(rivals)))
-    if (prompt := pane.edits.prompt) and pane.edits == ConversationEdits(prompt=prompt):
-        prompts = frozenset(twin.edits.prompt for twin in twins if twin.edits != pane.edits)
+    if examples := pane.edits.examples:
+        rivals = [twin.edits.examples for twin in twins if twin.edits.examples != examples]
+        settings.append(Setting("examples", _format_examples(examples, rivals), bool(rivals)))
+    edits, *of_twins = (replace(each.edits, examples=None) for each in (pane, *twins))
+    if (prompt := edits.prompt) and edits == ConversationEdits(prompt=prompt):
+        prompts = frozenset(each.prompt for each in of_twins if each != edits)
         settings.append(
             Setting(
                 "prompt", _distinguishing_excerpt(prompt, prompts - {"", prompt}), bool(prompts)
             )
         )
-    elif pane.edits:
-        others = {_edited_text(twin.edits) for twin in twins if twin.edits != pane.edits}
-        settings.append(Setting("with", _format_edits(pane.edits, others), bool(others)))
+    elif edits:
+        others = {_edited_text(each) for each in of_twins if each != edits}
+        settings.append(Setting("with", _format_edits(edits, others), bool(others)))
     return settings
 
 
@@ -92,6 +98,18 @@ def _summary(value: str | tuple[Tool, ...] | OutputSchema) -> str:
     listed = ", ".join(properties) if isinstance(properties, dict) else ""
     title = schema.get("title") if value.name == OutputSchema().name else value.name
     return excerpt(str(title or listed or schema.get("type") or "JSON"), _EXCERPT_LENGTH)
+
+
+def _format_examples(examples: Examples, rivals: Sequence[Examples | None]) -> str:
+    """Count a pane's examples, and name whatever else tells them from its twins'."""
+    words, others = [str(examples.count or len(examples.shots) or "all")], [*filter(None, rivals)]
+    if any(each.data != examples.data for each in others):
+        words.append(f"of {PurePath(examples.data).name}")
+    if any(each.seed != examples.seed for each in others):
+        words.append("first" if examples.seed is None else f"by seed {examples.seed}")
+    if any(each.reply != examples.reply for each in others):
+        words.append(f'as "{excerpt(examples.reply, _EXCERPT_LENGTH)}"')
+    return " ".join(words)
 
 
 def _format_edits(edits: ConversationEdits, others: set[str]) -> str:

@@ -182,8 +182,8 @@ def no_entry(number: int, kind: str = "entry") -> UsageError:
 
 
 @contextmanager
-def decoding(number: int) -> Iterator[None]:
-    """Turn a failure to decode an entry's rows into a `UsageError` that says it is damaged."""
+def decoding(source: int | str) -> Iterator[None]:
+    """Turn a failure to decode an entry, or a named file, into an error that says it is damaged."""
     import msgspec
 
     try:
@@ -191,7 +191,8 @@ def decoding(number: int) -> Iterator[None]:
     except UsageError:
         raise
     except (msgspec.DecodeError, zlib.error, ValueError, LookupError, TypeError) as error:
-        raise UsageError(f"Entry {number} of history is damaged ({error}).") from None
+        name = source if isinstance(source, str) else f"Entry {source} of history"
+        raise UsageError(f"{name} is damaged ({error}).") from None
 
 
 def _check_exists(db: sqlite3.Connection, number: int, among: str = "runs") -> None:

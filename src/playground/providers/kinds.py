@@ -21,11 +21,11 @@ from playground.config.providers import (
 )
 from playground.config.validation import Section
 from playground.core.adapter import Adapter
+from playground.core.extras import EXTRAS, require_extra
 from playground.core.limits import MOST_PANES
 from playground.core.notices import Code, Notice
 from playground.core.secrets import Key, KeySlot
 from playground.providers.catalog import catalog
-from playground.providers.extras import EXTRAS, require_extra
 from playground.providers.local.core_share import CoreShare
 from playground.providers.local.names import demo_models, gguf_models, hub_models
 from playground.providers.remote.endpoint import (

@@ -8,10 +8,10 @@ from playground.config.providers import ProviderHeader
 from playground.config.validation import Section
 from playground.core.adapter import Adapter, HoldsModels
 from playground.core.errors import ErrorKind, ModelError, UsageError, suggest
+from playground.core.extras import is_installed
 from playground.core.request import ModelRef
 from playground.core.secrets import Key, remember_secrets, secrets_in
 from playground.providers.catalog import catalog
-from playground.providers.extras import is_installed
 from playground.providers.kinds import (
     KINDS,
     LOCAL_KINDS,

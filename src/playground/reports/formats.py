@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from playground.config.files import write_privately
-from playground.core.errors import UsageError, reason
+from playground.core.errors import UsageError, reason, suggest
 from playground.core.secrets import mask_keys
 from playground.core.text import one_line, printable
 from playground.reports.tables import Table
@@ -49,6 +49,11 @@ class Report(ABC):
     input_path: str = ""
     """The file that the run read, which no report may replace."""
 
+    @property
+    def formats(self) -> "Mapping[str, Format]":
+        """The formats that it can be written in, if it has more than every kind of run does."""
+        return FORMATS
+
     @abstractmethod
     def document(self) -> Iterable[str]:
         """Yield the pieces of the run's JSON, from which it can be opened again."""
@@ -77,7 +82,8 @@ class Report(ABC):
 class Format(NamedTuple):
     endings: tuple[str, ...]
     summary: str
-    write: Callable[[Report], Iterable[str]]
+    write: Callable[[Any], Iterable[str]]
+    """Takes the `Report`."""
 
 
 class PathTakenError(UsageError):
@@ -158,41 +164,58 @@ FORMATS = {
 }
 
 
-def format_of(path: Path) -> str | None:
+def format_of(path: Path, formats: Mapping[str, Format] = FORMATS) -> str | None:
     """Return the format that a path's ending names, if it names one."""
-    return next((name for name, f in FORMATS.items() if path.suffix.lower() in f.endings), None)
+    return next((name for name, f in formats.items() if path.suffix.lower() in f.endings), None)
 
 
 def render(report: Report, name: str) -> Iterator[str]:
     """Yield a report's text in pieces, with any keys masked."""
-    return map(mask_keys, FORMATS[name].write(report))
+    return map(mask_keys, _format(report, name).write(report))
 
 
-def check_output(path: Path, replace: bool, input_path: str = "", name: str | None = None) -> str:
+def _format(report: Report, name: str) -> Format:
+    if name not in report.formats:
+        raise UsageError(f"This run has no {name} report. {suggest(name, report.formats)}")
+    return report.formats[name]
+
+
+def check_output(
+    path: Path,
+    replace: bool,
+    input_path: str = "",
+    name: str | None = None,
+    formats: Mapping[str, Format] = FORMATS,
+) -> str:
     """Return the format to write to `path`, or raise `UsageError` if it could not be written now.
 
     A command calls this before its work, so that a long run is not lost to a mistyped `-o`.
     """
-    if not (name := name or format_of(path)):
-        endings = ", ".join(form.endings[0] for form in FORMATS.values())
+    if not (name := name or format_of(path, formats)):
+        endings = ", ".join(form.endings[0] for form in formats.values())
         raise UsageError(f"The ending of {path} names no report format. Use one of {endings}.")
     with suppress(OSError, RuntimeError):  # either file may not exist
         if input_path and path.expanduser().samefile(Path(input_path).expanduser()):
             raise UsageError(f"{path} holds the set's rows. Give the report another name.")
-    _check_writable(path, replace)
+    check_writable(path, replace)
     return name
 
 
 def write_report(report: Report, path: Path, replace: bool, name: str | None = None) -> Path:
     """Write a report in the format that `name` or else the path's ending gives. Return its path."""
-    name = check_output(path, replace, report.input_path, name)
+    name = check_output(path, replace, report.input_path, name, report.formats)
+    return write_file(path, render(report, name), replace)
+
+
+def write_file(path: Path, pieces: Iterable[str], replace: bool) -> Path:
+    check_writable(path, replace)
     path = path.expanduser().resolve()
     with _as_usage_error(path):
-        write_privately(path, render(report, name))
+        write_privately(path, pieces)
     return path
 
 
-def _check_writable(path: Path, replace: bool) -> None:
+def check_writable(path: Path, replace: bool) -> None:
     with _as_usage_error(path):
         path = path.expanduser().resolve()
         if path.exists() and not path.is_file():

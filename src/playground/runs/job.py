@@ -14,7 +14,7 @@ from playground.core.comparison import Comparison, PaneSetup
 from playground.core.errors import UsageError, suggest
 from playground.core.text import well_formed
 from playground.history.entries import History
-from playground.reports.formats import Report
+from playground.reports.formats import FORMATS, Format, Report
 from playground.runs.options import PlainOptions
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ class Option(NamedTuple):
     """Reads the flag's value. `bool` makes a switch, and `list` a flag with several values."""
     choices: Sequence[str] | None = None
     per_model: bool = False
+    repeatable: bool = False
+    """Whether the flag may come several times, with one value each time."""
 
     def check(self, value: object) -> None:
         if self.choices and value is not None and value not in self.choices:
@@ -121,6 +123,8 @@ class Job(ABC):
     OPEN_HINT: ClassVar[str] = "To see it token by token"
     NEEDS_SCORES: ClassVar[bool] = False
     SAVES_AS_IT_GOES: ClassVar[bool] = False
+    FORMATS: ClassVar[Mapping[str, Format]] = FORMATS
+    """Those of its `Report`."""
 
     def __init__(self, spec: Spec, context: Context) -> None:
         self.spec, self.context = spec, context

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from playground.checks.functions import Functions
 from playground.client.model_client import ModelClient
 from playground.core.errors import UsageError
 from playground.runs.eval.panes import OpenedRow
@@ -74,12 +76,19 @@ class OpenSet:
         self.run = run
         self.selection = Selection(run)
         self.jobs: int | None = None
+        self.functions: Functions | None = None
+        """The code of its Python checks, if the user has named that since the app started."""
+        self.code_folder: Path | None = None
+        """Where the paths of those checks start."""
+        self.reused: SetRun | None = None
+        """The run whose replies it takes, which it closes when it has no more use for it."""
         self.runner: SetRunner | None = None
         """The runner, for as long as it runs."""
         self.opened: OpenedRow | None = None
         """The row that was last opened in the panes."""
         self.on_tick: Callable[[], None] = lambda: None
         self.on_end: Callable[[list[Exception]], None] = lambda halts: None
+        self.on_notice: Callable[[str], None] = lambda text: None
         self._client = client
         self._sending: asyncio.Task[None] | None = None
         self._watching: asyncio.Task[None] | None = None
@@ -98,7 +107,8 @@ class OpenSet:
     def start(self) -> None:
         if self.runner or not self.lacking:
             raise UsageError("It is running." if self.runner else "Every request has its answer.")
-        self.runner = SetRunner(self.run, self._client, self.jobs)
+        self.runner = SetRunner(self.run, self._client, self.jobs, self.functions, self.reused)
+        self.runner.on_notice = self.on_notice
         self._sending = asyncio.create_task(self.runner.run())
         self._watching = asyncio.create_task(self._watch(self.runner, self._sending))
 
@@ -109,15 +119,27 @@ class OpenSet:
                 self._sending.cancel()
             await asyncio.shield(self._watching)
 
-    async def aclose(self) -> None:
+    async def aclose(self, keeps_run: bool = False) -> None:
+        """Stop and close. If it `keeps_run`, that is left open for another set to reuse."""
         self.on_tick, self.on_end = lambda: None, lambda halts: None
         await self.stop()
-        await asyncio.to_thread(self.run.close)
+        await self._close_reused()
+        if self.functions:
+            self.functions.close()
+        if not keeps_run:
+            await asyncio.to_thread(self.run.close)
+
+    async def _close_reused(self) -> None:
+        reused, self.reused = self.reused, None
+        if reused:
+            await asyncio.to_thread(reused.close)
 
     async def _watch(self, runner: SetRunner, sending: asyncio.Task[None]) -> None:
         while not sending.done():
             self.on_tick()
             await asyncio.wait([sending], timeout=_TICK_S)
+        if not self.lacking:
+            await self._close_reused()
         self.runner = None
         if not sending.cancelled() and isinstance(error := sending.exception(), Exception):
             runner.halts.append(error)

@@ -5,7 +5,7 @@ import hashlib
 import pytest
 import transformers
 
-from playground.providers.extras import is_installed
+from playground.core.extras import is_installed
 from playground.providers.local.names import gguf_models
 from tests.conftest import need
 from tests.support.bench import ask, start, until, workers

@@ -5,7 +5,7 @@ import os
 import psutil
 import pytest
 
-from playground.providers.extras import is_installed
+from playground.core.extras import is_installed
 from tests.conftest import need
 from tests.support.bench import ask
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playground.core.errors import ModelError, UsageError
-from playground.providers.extras import is_installed
+from playground.core.extras import is_installed
 from playground.providers.local.demo.backend import DemoLoader
 from playground.providers.local.gguf.loader import LlamaLoader
 from playground.providers.local.names import DTYPES, split_placement, with_placement

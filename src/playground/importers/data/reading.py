@@ -10,15 +10,14 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
 from playground.config.files import NotTextError, decode_lines
 from playground.core.errors import UsageError, reason, suggest
+from playground.core.extras import install_command, is_installed
 from playground.core.limits import LARGEST_DATA, LARGEST_REQUEST
-from playground.core.shell import command_line
 from playground.importers.data import DataFile
 from playground.importers.data.columns import DataError, Row, TooManyRowsError, Wanted, first_line
 from playground.importers.data.delimited import read_delimited
@@ -67,6 +66,15 @@ def _unpacked(file: gzip.GzipFile, size: int) -> bytes:
         return file.read(size)
     except (OSError, EOFError, zlib.error):
         raise DataError("it is compressed, and damaged or cut short. Download it again") from None
+
+
+def located(error: DataError, data: DataFile, line: int | None) -> str:
+    """Return a sentence that names the file and the line at which rows cannot be used."""
+    source = {PIPE: "standard input", "": "the data"}.get(data.path, data.path)
+    has_lines = data.path and "parquet" not in (data.data_format or Path(data.path).suffix).lower()
+    place = f", {'line' if has_lines else 'row'} {line}" if line else ""
+    problem = str(error)
+    return f"Cannot use {source}{place}: {problem}{'' if problem.endswith(('.', '?')) else '.'}"
 
 
 @contextmanager
@@ -122,9 +130,8 @@ def _read_parquet(
 ) -> Iterator[Row]:
     if data.sheet:
         raise DataError(_NO_SHEETS)
-    if find_spec("pyarrow") is None:
-        command = command_line([sys.executable, "-m", "pip", "install", "pyarrow"])
-        raise DataError(f'Parquet needs the "parquet" extra. Run `{command}`')
+    if not is_installed("parquet"):
+        raise DataError(f'Parquet needs the "parquet" extra. Run `{install_command("parquet")}`')
     from playground.importers.data.parquet import read_parquet
 
     return read_parquet(file, wanted, notices, most)

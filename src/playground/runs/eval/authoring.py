@@ -27,12 +27,11 @@ from playground.importers.data.columns import (
 )
 from playground.importers.data.delimited import SAMPLED_LINES, find_dialect, read_records
 from playground.importers.data.promptfoo import is_assertion_column
-from playground.importers.data.reading import TABLE_ENDINGS, read_lines, read_rows
+from playground.importers.data.reading import TABLE_ENDINGS, located, read_lines, read_rows
 from playground.providers.thinking import ThinkSplitter
 from playground.reports.formats import is_formula
 from playground.runs.eval.prompts import PromptReader
 from playground.runs.eval.record import Task
-from playground.runs.eval.spool import located
 from playground.runs.eval.templates import RowTemplate, cell_text, escaped, is_template
 from playground.wire.chat_messages import chat_message, chat_tool, response_format
 
@@ -69,15 +68,22 @@ def guess_task(sample: Sequence[Cells]) -> Task:
     expected = next((name for name in _EXPECTED if name in others), None) or next(recurring, "")
     if f"{expected}_name" in others:  # a class label is a number, and a reply gives its name
         expected += "_name"
-    needs_template, has_answers = prompt not in ("prompt", "messages"), False
+    needs_template = prompt not in ("prompt", "messages")
+    has_answers = has_targets = False
     if needs_template:
         with suppress(DataError):
             read = PromptReader(None, Mode.CHAT, {expected} - {"choices"}).read(sample[0])
-            needs_template, has_answers = False, bool(read.targets or read.reference)
-    has_answers |= any(map(is_assertion_column, names))
+            needs_template, has_answers, has_targets = (
+                False,
+                bool(read.reference),
+                bool(read.targets),
+            )
+    has_checks = has_targets or "checks" in others or any(map(is_assertion_column, names))
+    has_answers |= has_checks
     return Task(
         prompt=_placeholder(prompt) if needs_template else "",
         expect=_placeholder(expected) if expected and not has_answers else "",
+        rows_have_checks=has_checks,
     )
 
 

@@ -9,16 +9,17 @@ from msgspec.structs import replace
 
 from playground.checks import Match
 from playground.checks.expected_calls import call_of, format_calls
-from playground.checks.text import LETTER, plain
-from playground.checks.verdicts import folded, why_unusable
+from playground.checks.text import LETTER
+from playground.checks.verdicts import folded
 from playground.core.comparison import Lineup
 from playground.core.errors import UsageError
-from playground.core.limits import MOST_CHOICES, MOST_JOBS
+from playground.core.limits import MOST_CHOICES, MOST_JOBS, MOST_REPEATS
 from playground.core.messages import Message, ToolCallPart
 from playground.core.request import Mode
 from playground.core.text import excerpt
-from playground.importers.data.cells import as_list, cell_of, listed
+from playground.importers.data.cells import as_list, cell_of
 from playground.importers.data.columns import (
+    PROMPT_COLUMNS,
     DataError,
     Row,
     Wanted,
@@ -26,12 +27,13 @@ from playground.importers.data.columns import (
     no_column,
     variable_name,
 )
-from playground.runs.eval.prompts import PROMPT_COLUMNS, PromptReader
+from playground.importers.data.huggingface import check_expected
+from playground.runs.eval.prompts import PromptReader, RowPrompt
 from playground.runs.eval.record import Case, Task
+from playground.runs.eval.row_checks import CheckReader, Expected, main_check, with_checks
 from playground.runs.eval.templates import RowTemplate, cell_text
 from playground.runs.options import PlainOptions, with_options
 
-_MOST_REPEATS = 1000
 _JINJA = re.compile(r"\{% *raw.*?endraw *%\}|\{[{%].*?[%}]\}", re.DOTALL)
 _TYPED_ESCAPE = (
     r"--prompt has \n as two characters. For a line break, write $'…\n…' in the shell or "
@@ -44,7 +46,6 @@ _NO_GAP = (
     "the target would run into the prompt's last word. Begin --target with a space, or add --exact "
     "to join them as they are"
 )
-_UNQUOTED_LIST = re.compile(r"\[([^][{}\"',]+(?:,[^][{}\"',]+)+)\]")
 _WORD_AFTER_WORD = regex.compile(
     rf"[[{LETTER}\d.,:;?!]--\p{{Hangul}}]{LETTER}|[{LETTER}:?]\d", regex.V1
 )
@@ -53,7 +54,9 @@ _NAME_IN_BRACES = re.compile(r"\{\s*(\w[\w ]*)\}|\$(\w+)")
 
 def task_for(lineup: Lineup, options: PlainOptions, resumed: Task | None = None) -> Task:
     """Return the task that the options describe, over that of any run that is resumed."""
-    task = with_options(resumed or Task(), options)
+    task = with_options(resumed or Task(), {**options, "check": None})
+    if options.get("check") is not None:
+        task = with_checks(task, options["check"])
     for pane in lineup.panes:
         check_task(replace(task, prompt=pane.edits.prompt or task.prompt))
     return task if resumed else with_first_prompt(task, lineup)
@@ -69,7 +72,7 @@ def with_first_prompt(task: Task, lineup: Lineup) -> Task:
 
 
 def check_task(task: Task) -> None:
-    ways = [bool(task.check), task.ranks, bool(task.target)]
+    ways = [bool(task.written_checks), task.ranks, bool(task.target)]
     problems = {
         "Judge in one way: --check, --choice or --choices, or --target.": sum(ways) > 1,
         "Give the choices with --choice or --choices, not both.": task.choice and task.choices,
@@ -78,14 +81,15 @@ def check_task(task: Task) -> None:
             task.expect_index and not task.ranks
         ),
         "--target is what is expected, so leave out --expect.": task.target and task.expect,
-        "--exact is about how texts are compared. Add --expect, or leave it out.": (
-            task.exact and not (task.expect or task.check or task.target)
+        "--judge-labels measures a judge. Add --judge MODEL.": task.judge_labels and not task.judge,
+        "--labelled-reply needs its labels. Add --judge-labels COLUMN.": (
+            task.labelled_reply and not task.judge_labels
         ),
         _TYPED_ESCAPE: "\\n" in _JINJA.sub("", task.prompt) and "\n" not in task.prompt,
         f"Give --choice for each answer, from 2 to {MOST_CHOICES} times.": (
             task.choice and not 2 <= len(task.choice) <= MOST_CHOICES
         ),
-        f"--repeat takes a count from 1 to {_MOST_REPEATS}.": not 1 <= task.repeat <= _MOST_REPEATS,
+        f"--repeat takes a count from 1 to {MOST_REPEATS}.": not 1 <= task.repeat <= MOST_REPEATS,
     }
     for problem, applies in problems.items():
         if applies:
@@ -101,14 +105,19 @@ def check_threshold(fail_under: float | None, task: Task) -> None:
     if fail_under is not None and not 0 <= fail_under <= 1:
         raise UsageError("--fail-under takes an accuracy from 0 to 1, such as 0.8.")
     if fail_under is not None and not task.judges:
-        raise UsageError("--fail-under needs an accuracy, so add --expect or --target.")
+        raise UsageError("--fail-under needs an accuracy, so add --expect, --check or --target.")
 
 
 class CaseMaker:
     """Fills a task's templates in for each row. An invalid row raises `DataError`."""
 
-    def __init__(self, task: Task, mode: Mode, own_prompts: Sequence[str] = ()) -> None:
-        """`own_prompts` are the templates that some variants have in place of the task's."""
+    def __init__(
+        self, task: Task, mode: Mode, own_prompts: Sequence[str] = (), is_example: bool = False
+    ) -> None:
+        """`own_prompts` are the templates that some variants have in place of the task's.
+
+        An example is not judged, so its own checks are not read, and it need not expect anything.
+        """
         check_task(task)
         self._task = task
         self._mode = mode
@@ -118,6 +127,7 @@ class CaseMaker:
         self._expect = RowTemplate(flag, task.expect or task.expect_index)
         self._choices = [RowTemplate("--choice", text) for text in task.choice]
         self._target = RowTemplate("--target", task.target)
+        self.checks, self._main = CheckReader(task, is_example), main_check(task).name
         self._columns = {variable_name(name) for names in self.wanted for name in names}
         self._reader = PromptReader(self._prompt if task.prompt else None, mode, self._columns)
         self.notices = self._reader.notices
@@ -125,13 +135,14 @@ class CaseMaker:
             self.notices[_SAME_PROMPT] = None
         texts = [("--prompt", text) for text in (task.prompt, *own_prompts)]
         texts += [(flag, task.expect or task.expect_index), ("--target", task.target)]
+        texts += self.checks.plain_texts
         self._plain_texts = [(f, t) for f, t in texts if t and not re.search(r"\{[{%]", t)]
 
     @property
     def wanted(self) -> Wanted:
         templates = (self._prompt, *self._own_prompts, self._expect, self._target, *self._choices)
         names = [name for template in templates for name in template.columns]
-        names += filter(None, [self._task.choices])
+        names += filter(None, [self._task.choices, *self.checks.columns])
         default = [] if self._task.prompt else [PROMPT_COLUMNS]
         return [*default, *((name,) for name in dict.fromkeys(names))]
 
@@ -139,47 +150,37 @@ class CaseMaker:
         task, cells = self._task, row.cells
         self._check_plain_texts(cells)
         prompt = self._reader.read(cells)
-        messages, reference = prompt.messages, ""
-        if prompt.reference:
-            reference = self._reference(prompt.reference)
-            if task.expect or not task.check:
-                self.notices[_LAST_IS_REPLY] = None
-        expected = self._expect.render(cells) if task.expect or task.expect_index else ""
-        if task.check and not task.expect:
-            expected = reference
-            if not reference and task.check is not Match.JSON:
-                raise DataError(f"--check {task.check} needs something to expect. Add --expect")
-        choices, target, index = self._choices_of(cells), self._target.render(cells), None
+        messages, choices = prompt.messages, self._choices_of(cells)
+        target, index = self._target.render(cells), None
         if task.target and not target:
             raise DataError("the target is empty")
         self._check_gap(messages[-1].text, target)
-        answers = [reference] if expected == reference != "" else self._answers(expected, choices)
-        if row.in_full and len(answers) == 1 and task.expect and not choices:
-            answers = [*dict.fromkeys([*answers, self._expect.render({**cells, **row.in_full})])]
-        if answers and choices:
-            places = [self._place_among(choices, each) for each in answers]
-            answers, index = [*dict.fromkeys(choices[at] for at in places)], places[0]
-        for answer in answers if task.check else ():
-            if why := why_unusable(task.check or Match.EQUALS, answer):
-                raise DataError(f'"{excerpt(answer, 40)}" {why}')
-        if len(answers) < 2 or choices:
-            expected = target or (cell_text(answers) if len(answers) > 1 else "".join(answers))
-        accepted = tuple(answers) if len(answers) > 1 else ()
+        expected = self._expected(row, prompt, choices)
+        if expected.answers and choices:
+            places = [self._place_among(choices, each) for each in expected.answers]
+            index, chosen = places[0], [*dict.fromkeys(choices[at] for at in places)]
+            expected = Expected.any_of(chosen)
+        checks = self.checks.read(row, expected, bool(prompt.targets), self._columns)
+        if main := next((check for check in checks if check.name == self._main), None):
+            expected = Expected(main.as_list or "".join(main.texts), main.texts)
         used = [cell_text(cell_of(cells, name)) for name in self._prompt.columns]
         gist = excerpt(max(used, key=len, default="") or messages[-1].text, _GIST_LENGTH)
         return Case(
             row.line,
             cells,
             messages,
-            expected or None,
+            target or expected.text or None,
             choices,
             index,
             target,
             prompt.tools,
             gist,
-            accepted,
+            expected.answers if len(expected.answers) > 1 else (),
             tool_choice=prompt.tool_choice,
             schema=prompt.schema,
+            checks=checks,
+            judge_labels=self.checks.judge_labels(cells, checks),
+            labelled_reply=self.checks.labelled_reply(cells),
         )
 
     def check_own_prompt(self, prompt: str, case: Case) -> None:
@@ -205,16 +206,18 @@ class CaseMaker:
                     "{% raw %} and {% endraw %}"
                 )
 
-    def _answers(self, expected: str, choices: tuple[str, ...]) -> list[str]:
-        """Return the answers that a row accepts: its one text, or the items of its list."""
-        check = self._task.check
-        is_list = expected.lstrip().startswith(("[", "{")) and expected not in choices
-        items = _accepted(expected, check) if is_list else None
-        # As a pattern, [1, 2] is a class of characters.
-        kinds = str if check is Match.REGEX else str | int | float | None
-        if items is None or not all(isinstance(item, kinds) for item in items):
-            items = [expected]
-        return [text for text in map(cell_text, items) if text.strip()]
+    def _expected(self, row: Row, prompt: RowPrompt, choices: tuple[str, ...]) -> Expected:
+        """Return the answers that a row accepts: those of the task's template, or else its own."""
+        task = self._task
+        if prompt.reference and (task.expect or not task.written_checks):
+            self.notices[_LAST_IS_REPLY] = None
+        if task.expect or task.expect_index:
+            check_expected(task.expect, row)
+            return Expected.for_row(self._expect, row, task.check, choices)
+        if prompt.targets and not task.target:
+            return Expected.any_of(prompt.targets)
+        reference = self._reference(prompt.reference) if prompt.reference and task.check else ""
+        return Expected.any_of([reference] if reference else [])
 
     def _reference(self, reply: Message) -> str:
         """Return a row's own reply in the form that the check compares."""
@@ -256,16 +259,3 @@ class CaseMaker:
         raise DataError(
             f'"{shown}" is none of the choices: {excerpt(", ".join(choices), 80)}. {cure}'
         )
-
-
-def _accepted(text: str, check: Match | None) -> list[Any] | None:
-    """Return the answers in a cell's list, which people also type with curly quotes or none."""
-    items = listed(text)
-    if check is Match.JSON:  # a list is the answer, unless it only wraps the text of one
-        is_wrapper = items and len(items) == 1 and isinstance(items[0], str) and listed(items[0])
-        return items if is_wrapper else None
-    if items is not None or check is Match.REGEX:
-        return items
-    if unquoted := _UNQUOTED_LIST.fullmatch(text.strip()):
-        return [item.strip() for item in plain(unquoted[1]).replace('"', "").split(",")]
-    return None

@@ -3,7 +3,11 @@
 Users keep these files, so add fields with defaults and change none.
 """
 
+import math
+import os
+from array import array
 from collections.abc import Iterable, Iterator
+from itertools import starmap
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,23 +15,32 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct, structs
 
+from playground.checks import NoVerdict
+from playground.config.files import decode_lines
 from playground.config.lineups import read_lineup
 from playground.config.validation import Location, Section
-from playground.core.limits import MOST_CELLS, MOST_PANES
+from playground.core.errors import UsageError, reason
+from playground.core.limits import LARGEST_IMPORT, MOST_CELLS, MOST_PANES
 from playground.core.messages import Message
 from playground.core.text import excerpt
 from playground.history.database import TemporaryDatabase
 from playground.history.records import Count
 from playground.importers.data import DataFile
-from playground.runs.compare.document import ReplyJson, compact_reply_json, read_reply_json
-from playground.runs.eval.record import Case, Cell, Failure, NoVerdict, Result, SetOutline, Task
+from playground.importers.large_json import encode, read_large_json
+from playground.runs import EXPORT_VERSION
+from playground.runs.compare.document import ReplyJson, read_reply_json
+from playground.runs.eval.baseline import pack_scores
+from playground.runs.eval.packing import holds_a_key, pack
+from playground.runs.eval.record import Case, Cell, Failure, Result, SetOutline, Task
 from playground.runs.eval.scoreboard import RowFilter
 from playground.runs.eval.set_run import SetRun
-from playground.runs.eval.store import Answered, SavedCase, SetStore
+from playground.runs.eval.store import SavedCase, SetStore
 from playground.runs.eval.summary import StatedFigures
 from playground.runs.eval.variants import variants_of
 
-_MOST_REPLY_CHARACTERS = 16 * 2**20
+_MOST_REPLY_BYTES = LARGEST_IMPORT // 4
+_LISTS = ("rows", "record.cases", "record.results", "record.replies", "record.packed")
+_DO_NOT_FIT = "its results do not fit its rows and variants"
 _NO_RECORD = "This file is from an earlier release, so it has no tokens and no row's votes."
 # Scores in a baseline that make a row count as fixed, or as broken.
 _BEFORE: dict[str | None, tuple[float | None, float | None]] = {
@@ -37,13 +50,19 @@ _BEFORE: dict[str | None, tuple[float | None, float | None]] = {
 }
 
 
+_SavedCase = tuple[Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)], Case]
+"""A row, after the hash that finds it in another run."""
+
+
 class _Record(Struct):
+    """All of a record but its long lists, which are read an item at a time.
+
+    Those are `cases`, `results` and `packed`. An earlier release had `replies` for `packed`,
+    and kept `before` here, outside the outline.
+    """
+
     title: str
     outline: SetOutline
-    cases: list[tuple[Annotated[int, Meta(ge=-(2**63))], Case]]
-    """Each row, after the hash that finds it in another run."""
-    results: list[tuple[Cell, Result]]
-    replies: list[tuple[Cell, msgspec.Raw]] = []
     votes: dict[Count, Count | None] = {}
     before: list[list[tuple[float | None, float | None]]] | None = None
     names_before: dict[Count, str] = {}
@@ -91,7 +110,6 @@ class _Document(Struct):
     task: Task
     notices: tuple[str, ...]
     variants: Annotated[list[dict[str, Any]], Meta(min_length=1, max_length=MOST_PANES)]
-    rows: Annotated[list[msgspec.Raw], Meta(min_length=1, max_length=MOST_CELLS)]
     record: _Record | None = None
 
 
@@ -104,96 +122,142 @@ def json_list(items: Iterable[str]) -> Iterator[str]:
 
 def write_record(run: SetRun) -> Iterator[str]:
     """Yield the JSON of a `_Record` in pieces, so that a large set is never all in memory."""
-    head = {
-        "title": run.title,
-        "outline": structs.replace(run.outline, identities={}),
-        "votes": run.votes,
-        "before": None if run.before is None else run.before.tolist(),
-        "names_before": run.names_before,
-        "stated": run.stated,
-    }
-    store, keys = run.store, list(run.store.keys())
-    cases = (case for rows in run.pages() for case in store.cases(rows))
+    scores = b"" if run.before is None else pack_scores(run.before)
+    outline = structs.replace(run.outline, before=scores, names_before=run.names_before)
+    head = {"title": run.title, "outline": outline, "votes": run.votes, "stated": run.stated}
+    store, keys = run.store, np.fromiter(run.store.keys(), np.int64)
     yield _json(head).removesuffix("}") + ', "cases": '
-    yield from json_list(map(_json, zip(keys, cases, strict=False)))
+    yield from json_list(map(_json, zip(map(int, keys), run.cases(), strict=False)))
     yield ', "results": '
     yield from json_list(_json(each) for rows in run.pages() for each in store.results(rows))
-    yield ', "replies": '
-    yield from json_list(_replies(run))
+    yield ', "packed": '
+    yield from json_list(map(_json, _packed(run)))
     yield "}"
 
 
-def _replies(run: SetRun) -> Iterator[str]:
+def _packed(run: SetRun) -> Iterator[tuple[Cell, bytes]]:
     """Yield the replies of as many rows as fit, the wrong ones before the others."""
-    room = _MOST_REPLY_CHARACTERS
-    for row in np.argsort(~run.rows_where(RowFilter.WRONG), kind="stable").tolist():
-        for read in run.read(range(row, row + 1)):
-            for cell in read.results:
-                replies = run.store.replies(cell, run.variants[cell.variant].asked(read.case))
-                text = f"[{_json(cell)},[{','.join(map(compact_reply_json, replies))}]]"
-                if (room := room - len(text)) < 0:
-                    return
-                if replies:
-                    yield text
+    room, wrong = _MOST_REPLY_BYTES, run.rows_where(RowFilter.WRONG)
+    for chosen in (wrong, ~wrong):
+        for rows in (rows for rows in run.pages() if chosen[rows.start : rows.stop].any()):
+            for cell, replies in run.store.packed(rows).items():
+                if chosen[cell.row] and not holds_a_key(replies):
+                    if (room := room - len(replies)) < 0:
+                        return
+                    yield cell, replies
 
 
 def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def read_set(text: str) -> SetRun:
+def open_set(source: int | str | os.PathLike[str]) -> SetRun:
+    """Open the set that an ID of history or the path of a JSON report names."""
+    if isinstance(source, int) or (isinstance(source, str) and source.isdecimal()):
+        return SetRun.open(int(str(source)[:20]))
+    path = Path(source)
+    try:
+        with path.expanduser().open("rb") as file:
+            return read_set(decode_lines(file, longest=2**16), path.name)
+    except UsageError:
+        raise
+    except (OSError, RuntimeError) as error:
+        cure = "Write it first, with -o" if isinstance(error, FileNotFoundError) else "Name another"
+        problem = "it is nested too deeply" if isinstance(error, RecursionError) else reason(error)
+        raise UsageError(f"Cannot open {path}: {problem}. {cure}.") from None
+    except (ValueError, OverflowError, msgspec.DecodeError) as error:
+        raise UsageError(
+            f"Cannot open {path}: {str(error).rstrip('.')}. Name a report that eval wrote with "
+            "-o FILE.json."
+        ) from None
+
+
+def read_set(pieces: Iterable[str], name: str) -> SetRun:
     """Open an export as a run in a temporary file, or raise `ValueError` if it is not whole."""
-    document = msgspec.json.decode(text, type=_Document)
-    record = document.record or _record_from_rows(document)
-    _check(record, len(document.rows))
-    cases = (SavedCase(key, msgspec.json.encode(case)) for key, case in record.cases)
-    store = SetStore.create(TemporaryDatabase(), record.title, [], record.outline, cases)
-    store.is_from_file = True
-    variants, saved_replies = SetRun(store, saved=False).variants, dict(record.replies)
-
-    def answers() -> Iterator[Answered]:
-        for cell, result in record.results:
-            case = record.cases[cell.row][1]
-            saved = msgspec.json.decode(saved_replies.get(cell, b"[]"), type=list[ReplyJson])
-            if len(saved) > max(1, len(case.choices)):
-                raise ValueError("a result has more replies than its row has choices")
-            replies = [*map(read_reply_json, saved)]
-            yield Answered(cell, result, replies, variants[cell.variant].asked(case))
-
-    store.save(answers())
-    for row, winner in record.votes.items():
-        store.vote(row, winner)
+    with read_large_json(pieces, _LISTS) as (outer, lists):
+        if not isinstance(outer, dict) or "variants" not in outer:
+            raise ValueError("it is not the JSON of a set")
+        if msgspec.convert(outer.get("version"), int) > EXPORT_VERSION:
+            raise ValueError("a newer version wrote it. Upgrade playground to read it")
+        document = msgspec.json.decode(encode(outer), type=_Document)
+        if not 0 < (cells := len(lists["rows"])) <= MOST_CELLS:
+            raise ValueError(_DO_NOT_FIT)
+        if record := document.record:
+            cases = lists["record.cases"].read(_SavedCase)
+            results = lists["record.results"].read(tuple[Cell, Result])
+        else:
+            record, cases, results = _record_from_rows(document, lists["rows"].read(_Row))
+        store = _store(record, cells, cases, results, name)
+        store.restore((), lists["record.packed"].read(tuple[Cell, bytes]))
+        if older := lists["record.replies"]:
+            store.restore((), _repacked(store, older.read(tuple[Cell, list[ReplyJson]])))
     run = SetRun(store, saved=False)
-    run.stated, run.names_before = record.stated, record.names_before
+    run.stated, run.names_before = record.stated, record.names_before or run.names_before
     if record.before is not None:
         run.before = np.array(record.before, np.float64).reshape(*run.board.states.shape[:2], 2)
     return run
 
 
-def _check(record: _Record, cells: int) -> None:
+def _store(
+    record: _Record,
+    cells: int,
+    cases: Iterable[tuple[int, Case]],
+    results: Iterable[tuple[Cell, Result]],
+    name: str,
+) -> SetStore:
     """Raise `ValueError` unless the parts fit. Each cell has a row, which bounds the memory."""
-    outline, cases = record.outline, [case for _, case in record.cases]
+    outline, choices = record.outline, array("q")
     variants = len(read_lineup(Section(outline.lineup, Location("its line-up"))).panes)
     shape, labels = (outline.rows, variants, outline.task.repeat), len(outline.labels)
-    if not (
-        len(cases) == outline.rows
-        and outline.rows * variants * outline.task.repeat == cells
-        and all(case.messages for case in cases)
-        and len(msgspec.convert(record.stated, list[StatedFigures])) in (0, variants)
-        and all(row < len(cases) and (won or 0) < variants for row, won in record.votes.items())
-        and all(
-            all(0 <= place < size for place, size in zip(cell, shape, strict=True))
-            and len(result.logprobs) in (0, len(cases[cell.row].choices))
-            and all(-1 <= label < labels > 0 for label in result.labels or ())
-            for cell, result in record.results
-        )
-    ):
-        raise ValueError("its results do not fit its rows and variants")
+
+    def saved(key: int, case: Case) -> SavedCase:
+        _check(bool(case.messages))
+        choices.append(len(case.choices))
+        return SavedCase(key, msgspec.json.encode(case))
+
+    def checked(cell: Cell, result: Result) -> tuple[Cell, Result]:
+        _check(all(0 <= place < size for place, size in zip(cell, shape, strict=True)))
+        _check(len(result.logprobs) in (0, choices[cell.row]))
+        _check(all(-1 <= label < labels > 0 for label in result.labels or ()))
+        return cell, result
+
+    _check(math.prod(shape) == cells and outline.task.repeat > 0)
+    _check(len(msgspec.convert(record.stated, list[StatedFigures])) in (0, variants))
+    _check(all(row < outline.rows and (won or 0) < variants for row, won in record.votes.items()))
+    store = SetStore.create(TemporaryDatabase(), record.title, [], outline, starmap(saved, cases))
+    _check(len(choices) == outline.rows)
+    store.file = name
+    store.restore(starmap(checked, results), ())
+    for row, winner in record.votes.items():
+        store.vote(row, winner)
+    return store
 
 
-def _record_from_rows(document: _Document) -> _Record:
+def _check(fits: bool) -> None:
+    if not fits:
+        raise ValueError(_DO_NOT_FIT)
+
+
+def _repacked(
+    store: SetStore, replies: Iterable[tuple[Cell, list[ReplyJson]]]
+) -> list[tuple[Cell, bytes]]:
+    """Pack the replies of an earlier release's export, which had few enough to hold at once."""
+    run, packed = SetRun(store, saved=False), []
+    for cell, saved in replies:
+        _check(0 <= cell.row < run.outline.rows and 0 <= cell.variant < len(run.variants))
+        (case,) = store.cases(range(cell.row, cell.row + 1))
+        if len(saved) > max(1, len(case.choices)):
+            raise ValueError("a result has more replies than its row has choices")
+        asked = run.variants[cell.variant].asked(case)
+        packed.append((cell, pack([*map(read_reply_json, saved)], asked)))
+    return packed
+
+
+def _record_from_rows(
+    document: _Document, rows: Iterable[_Row]
+) -> tuple[_Record, Iterator[tuple[int, Case]], Iterator[tuple[Cell, Result]]]:
     cases, results, changes = dict[int, Case](), [], {}
-    for row in (msgspec.json.decode(raw, type=_Row) for raw in document.rows):
+    for row in rows:
         cases[row.row] = Case(
             row.line,
             row.data,
@@ -229,14 +293,13 @@ def _record_from_rows(document: _Document) -> _Record:
         notices=(*document.notices, _NO_RECORD),
         baseline=document.baseline,
     )
-    return _Record(
+    record = _Record(
         Path(document.data or "").name or f"{len(cases):,} rows",
         outline,
-        sorted(cases.items()),
-        results,
         before=before if any(each.changes for each in stated) else None,
         stated=document.variants,
     )
+    return record, iter(sorted(cases.items())), iter(results)
 
 
 def _result(row: _Row) -> Result:

@@ -2,45 +2,53 @@
 
 import asyncio
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from rich.console import RenderableType
 
-from playground.checks import Match
-from playground.core.comparison import Lineup
+from playground.checks.table import KINDS
 from playground.core.errors import ErrorKind, UsageError
-from playground.core.limits import MOST_PANES
 from playground.core.shell import command_line
 from playground.core.text import one_line
-from playground.importers.data import DataFile
 from playground.importers.data.python_rows import GivenRows
 from playground.importers.data.reading import READERS
 from playground.reports.quantities import format_count
-from playground.runs.eval.cases import check_jobs, check_threshold, task_for
+from playground.reports.tables import tables_view
+from playground.runs.eval.checking import check_named
+from playground.runs.eval.document import open_set
+from playground.runs.eval.plan import read_plan
 from playground.runs.eval.preflight import check_unchanged, start_run
-from playground.runs.eval.reports.records import SetReport
+from playground.runs.eval.reports.failures import broken_rows, format_regressions, shortfalls
+from playground.runs.eval.reports.records import FORMATS, SetReport
 from playground.runs.eval.reports.tables import findings, summary_view
-from playground.runs.eval.reports.text import format_activity, format_run, format_shortfall
+from playground.runs.eval.reports.text import format_activity, format_run
+from playground.runs.eval.row_checks import functions_of
 from playground.runs.eval.runner import GivenUpError, SetRunner, format_halt
 from playground.runs.eval.scoreboard import State
-from playground.runs.eval.set_run import SetRun
+from playground.runs.eval.set_run import SetRun, Start
 from playground.runs.eval.spool import Spool
+from playground.runs.eval.suite import is_suite
 from playground.runs.eval.summary import summarise
 from playground.runs.job import Context, Input, Job, Option, Outcome, Progress, Spec
-from playground.runs.options import OptionReader, base_lineup, with_options
 
 _REFUSED_KEY = (ErrorKind.AUTH, ErrorKind.PERMISSION)
+_MAY_BE_EMPTY = ("sheet", "encoding")
 
 
 class SetJob(Job):
     INPUT, SAVES_AS_IT_GOES, OPEN_HINT = Input.ROWS, True, "To see its rows and tokens"
+    FORMATS = FORMATS
     DESCRIPTION = (
         "Run every row of a file under each model, judge the answers, and sum them up.\n"
         "Templates name a row's columns, as in '{{ text }}'. Without --expect, --check, --choice\n"
-        "or --target, the replies are only collected."
+        "or --target, the replies are only collected. A suite keeps all of this in one file.\n\n"
+        f"checks: {', '.join(kind.form for kind in KINDS.values())}, not:CHECK".replace(
+            ", calls", ",\n  calls"
+        )
     )
     EPILOG = """\
 examples:
@@ -48,32 +56,43 @@ examples:
     --check contains --expect '{{ team }}' -o report.html
   playground eval -m llama:./model.gguf tickets.csv --prompt 'Which team? {{ text }}' \\
     --choice billing --choice account --choice technical --expect '{{ team }}'
+  playground eval suite.toml --reuse report.json --baseline report.json --fail-on-regression
   playground eval --resume 7
 
 exit status: 0 all answered, 1 a request failed or no reply got a verdict, 2 bad usage or data,
-3 not sure to reach --fail-under, 130 interrupted"""
+3 not sure to reach --fail-under or to have no regression, 130 interrupted"""
     OPTIONS = (
         Option(
             "prompt",
-            "default: the column prompt, or messages; may differ by model",
+            "default: a column such as prompt or messages; may differ by model",
             "TEMPLATE",
             per_model=True,
         ),
+        Option("suite", "a suite to run, on DATA in place of its own", "FILE"),
         Option("limit", "only the first rows", "N", int),
         Option("data_format", "default: by the file's ending", choices=[*READERS]),
         Option("encoding", "of a file that is not UTF-8, such as windows-1252", "NAME"),
         Option("sheet", "of a workbook", "NAME"),
         Option("expect", "the right answer, or a list of them", "TEMPLATE"),
         Option("expect_index", "the right choice's place, from 0", "TEMPLATE"),
-        Option("check", "how a reply is checked; default: equals", choices=[*map(str, Match)]),
+        Option("check", "what a reply must do; repeatable; default: equals", repeatable=True),
+        Option("judge", "answers the questions of judge: checks", "MODEL"),
+        Option("judge_labels", "has the right answers, to measure it", "COLUMN", repeatable=True),
+        Option("labelled_reply", "has the replies that those labels are about", "COLUMN"),
         Option("exact", "forgive nothing, not even case", type=bool),
         Option("choice", "answers to rank by logprob; repeatable", "TEXT", list),
         Option("choices", "holds each row's list of them", "COLUMN"),
         Option("target", "a continuation to score", "TEMPLATE"),
+        Option("examples", "rows to show the model first", "FILE"),
+        Option("example_count", "how many of them; default: all", "N", int),
+        Option("example_reply", "default: what the row expects", "TEMPLATE"),
+        Option("example_seed", "draw them by this; default: the first", "N", int),
         Option("repeat", "ask each row so many times", "N", int),
         Option("jobs", "the most requests in flight; default: 8", "N", int),
         Option("resume", "send only what that run lacks", "ID", int),
-        Option("baseline", "show what was fixed or broke since that run", "ID", int),
+        Option("reuse", "take the replies to identical requests from that run", "ID|FILE"),
+        Option("baseline", "show what was fixed or broke since that run", "ID|FILE"),
+        Option("fail_on_regression", "exit with 3 if any row broke", type=bool),
         Option("fail_under", "exit with 3 below it, such as 0.8", "ACCURACY", float),
     )
     set_run: SetRun
@@ -92,14 +111,15 @@ exit status: 0 all answered, 1 a request failed or no reply got a verdict, 2 bad
             if last == "-" or Path(last).suffix or os.path.lexists(last):
                 flags["path"] = flags["choice"].pop()
         # A shell variable that is not set gives an empty text.
-        for name in ("prompt", "expect", "expect_index", "choices", "target"):
+        for name in (option.name for option in cls.OPTIONS if option.name not in _MAY_BE_EMPTY):
             if any(each.get(name) == "" for each in (flags, *flags["own"].values())):
                 raise UsageError(
                     f"--{name.replace('_', '-')} is empty. Fill it in, or leave it out"
                 )
         if flags["resume"] is None:
-            super().check_flags(flags)
-            if not flags["path"]:
+            if not (flags["suite"] or is_suite(flags["path"])):
+                super().check_flags(flags)
+            if not (flags["path"] or flags["suite"]):
                 raise UsageError("Name the file of rows, before any --choice")
         elif flags["baseline"] is not None:
             raise UsageError("A resumed run keeps its own baseline, so leave out --baseline")
@@ -107,62 +127,52 @@ exit status: 0 all answered, 1 a request failed or no reply got a verdict, 2 bad
             raise UsageError("--resume adds to a run in history, so leave out --no-history")
 
     def prepare(self) -> None:
-        options, given = self.spec.options, self.spec.rows
-        resume, baseline = options.get("resume"), options.get("baseline")
-        check_jobs(options.get("jobs"))
-        if resume is not None and baseline is not None:
+        spec, resume = self.spec, self.spec.options.get("resume")
+        if resume is not None and spec.options.get("baseline") is not None:
             raise UsageError("A resumed run keeps its own baseline, so leave out baseline.")
-        if resume is not None and self.spec.name:
+        if resume is not None and spec.name:
             raise UsageError("A resumed run keeps its name. Change it with history --rename.")
-        if resume is None and given is None and options.get("path") is None:
-            raise UsageError("There are no rows. Give the path of a file, or a list of them.")
-        if isinstance(given, Mapping):
-            raise TypeError("The rows are a list, with a mapping of columns for each.")
-        earlier = baseline if resume is None else resume
-        self._earlier = None if earlier is None else self._closing(SetRun.open(earlier))
-        resumed = None if resume is None else self._earlier
-        self._lineup = lineup = self._line_up(resumed)
-        task = task_for(lineup, options, resumed.outline.task if resumed else None)
-        data = with_options(resumed.outline.data if resumed else DataFile(), options)
-        if given is not None and (data.sheet or data.encoding or data.data_format):
-            raise UsageError(
-                "data_format, sheet and encoding are for a file. Leave them out, or give its path."
-            )
-        check_threshold(options.get("fail_under"), task)
-        rows = None if given is None else GivenRows(given)
-        self.input_path, self.sequential = data.path, lineup.sequential
+        rows = None if spec.rows is None else GivenRows(spec.rows)
+        resumed = None if resume is None else self._closing(SetRun.open(resume))
+        plan = self._plan = read_plan(spec, self.context, resumed)
+        self._files.callback(plan.functions.close)
+        self.input_path, self.sequential = plan.data.path, plan.lineup.sequential
+        baseline, reuse = (
+            None if resumed else plan.options.get("baseline"),
+            plan.options.get("reuse"),
+        )
+        self._baseline = self._earlier(baseline)
+        self._reused = self._baseline if reuse == baseline else self._earlier(reuse)
         if resumed:
-            check_unchanged(resumed, lineup, task, data, rows)
+            check_named(plan.task, plan.functions)
+            check_unchanged(resumed, plan.lineup, plan.task, plan.data, rows)
             self.set_run = resumed
         else:
-            self._spool = self._files.enter_context(closing(Spool(task, lineup, data, rows)))
+            spool = Spool(plan.task, plan.lineup, plan.data, rows)
+            self._spool = self._files.enter_context(closing(spool))
 
-    def _line_up(self, resumed: SetRun | None) -> Lineup:
-        """Return the variants that the spec names. A resumed run supplies what it leaves out."""
-        spec, config, saved = self.spec, self.context.config, self.spec.options.get("lineup")
-        if resumed and spec.options.get("sweep") and not spec.panes and saved is None:
-            raise UsageError("Leave out --sweep, or give the run's models with -m too.")
-        base = base_lineup(config, saved, spec.panes, resumed.lineup if resumed else None)
-        if not 1 <= len(base.panes) <= MOST_PANES:
-            raise UsageError(f"Name 1 to {MOST_PANES} variants, such as demo:bigram.")
-        reader = OptionReader(config, spec.options, spec.own, for_set=True)
-        for notice in reader.notices:
-            self.context.notify(notice)
-        return reader.lineup(base)
+    def _earlier(self, source: SetRun | int | str | os.PathLike[str] | None) -> SetRun | None:
+        return source if isinstance(source, SetRun | None) else self._closing(open_set(source))
 
     def _closing(self, run: SetRun) -> SetRun:
         return self._files.enter_context(closing(run))
 
     async def work(self) -> None:
-        client, options, saves = self.context.client, self.spec.options, bool(self.context.save)
+        client, options = self.context.client, self._plan.options
+        goals = options.get("fail_under"), bool(options.get("fail_on_regression"))
         if spool := self._spool:
-            how = saves, self._earlier, options.get("fail_under"), self.spec.name
-            self.set_run = self._closing(await start_run(client, self._lineup, spool, *how))
+            saves = bool(self.context.save)
+            start = Start(saves, self.spec.name, self._baseline, self._reused, *goals)
+            self.set_run = self._closing(await start_run(client, spool, start))
+        else:
+            await self.set_run.on_thread(partial(self.set_run.hold_to, *goals))
         run = self.set_run
-        self.number, self.threshold = run.number, run.threshold(options.get("fail_under"))
+        self.number = run.number
         for notice in run.outline.notices:
             self.context.notify(notice)
-        self._runner = SetRunner(run, client, options.get("jobs"))
+        functions, jobs = self._plan.functions, options.get("jobs")
+        self._runner = SetRunner(run, client, jobs, functions, self._reused)
+        self._runner.on_notice = self.context.notify
         try:
             await self._runner.run()
         except UsageError:
@@ -217,7 +227,7 @@ exit status: 0 all answered, 1 a request failed or no reply got a verdict, 2 bad
     def outcome(self) -> Outcome:
         if not self._is_whole:
             return Outcome.CANCELLED if self.cancelled else Outcome.FAILED
-        if self.summary.under(self.threshold):
+        if any(shortfalls(self.set_run, self.summary)):
             return Outcome.TOO_LOW
         return Outcome.FAILED if self.summary.lacks_an_accuracy else Outcome.COMPLETED
 
@@ -233,24 +243,37 @@ exit status: 0 all answered, 1 a request failed or no reply got a verdict, 2 bad
                     yield one_line(f"── {read.row} · {read.case.gist[:60]}{name} ──")
                     yield result.answer + "\n"
         yield summary_view(run, self.summary)
+        if (broken := broken_rows(run)).rows:
+            yield from ("", tables_view([broken]))
 
     def findings(self, with_view: bool) -> Iterator[str]:
         yield from map(format_halt, self.set_run.halts)
         yield from findings(self.set_run, self.summary)
         if self.number and (unsaved := self._unsaved_answers):
             yield f"History could not take {format_count(unsaved, 'answer')} of these."
-        for variant in self.summary.under(self.threshold) if self._is_whole else ():
-            yield format_shortfall(variant, self.threshold or 0)
+        if self.set_run.outline.fail_on_regression and not with_view:
+            yield from format_regressions(self.set_run)
+        yield from shortfalls(self.set_run, self.summary) if self._is_whole else ()
 
     def next_step(self, reports: Sequence[Path]) -> str:
         if self._is_whole or not self.number:
             return ""
         board = self.set_run.board
         lacking = board.states.size - board.answered + self._unsaved_answers
-        words = ["playground", "eval", "--resume", str(self.number)]
+        words = ["playground", "eval", *self._words_for_code(), "--resume", str(self.number)]
+        words += ["--reuse", str(reuse)] if (reuse := self._plan.options.get("reuse")) else []
         words += ["--force"] if any(path.expanduser().exists() for path in reports) else []
         words += [word for path in reports for word in ("-o", str(path))]
         return f"To send the {lacking:,} that it lacks: {one_line(command_line(words))}"
+
+    def _words_for_code(self) -> list[str]:
+        """Return the words that name the Python checks again, since history never runs them."""
+        task, suite = self._plan.task, self._plan.suite
+        if not functions_of(task):
+            return []
+        if suite and self.spec.options.get("check") is None:
+            return ["--suite", suite]
+        return [word for check in task.checks for word in ("--check", check)]
 
 
 JOB = SetJob

@@ -1,29 +1,34 @@
 """Judging a cell: checking a written reply, or ranking choices and targets by logprob."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from msgspec.structs import replace
 
 from playground.analysis.validation import UncheckedError
-from playground.checks import Match
+from playground.checks import Check, Match, NoVerdict, Opinion, Verdict
+from playground.checks.functions import Functions
+from playground.checks.judge import Question
+from playground.checks.table import ERROR, JUDGE, Subject, logprobs_of, verdict_of, why_unfinished
 from playground.checks.text import caseless, continues_word, plain
 from playground.checks.verdicts import folded, passes
 from playground.core.errors import ErrorKind
-from playground.core.events import EndCause, FinishReason, Token
+from playground.core.events import FinishReason, Token
 from playground.core.notices import Code, codes_of, texts_of
 from playground.core.reply import Reply
 from playground.core.samples import answer_text
 from playground.core.text import excerpt
 from playground.reports.results import final_usage
-from playground.runs.eval.record import Case, Failure, NoVerdict, Result, Task
+from playground.runs.eval.record import Case, Cell, Failure, Labelled, Result, Task
+from playground.runs.eval.row_checks import checks_of, main_check
 
 _LINE_BREAK = "\n"
 # A float32 logprob cannot tell a smaller share from none.
 _LEAST_SHARE = 1e-7
 OTHER_LABEL = -1
 _LONGEST_QUICK_REPLY = 2000
+_MAY_BE_SLOW = (Match.REGEX, Match.JSON, ERROR)
 _CUT_APART = (
     "The prompt had to be cut differently for each choice, so they cannot be ranked. Shorten it."
 )
@@ -96,21 +101,37 @@ def _logprob(tokens: Sequence[Token]) -> float:
     return sum(token.logprob or 0.0 for token in tokens)
 
 
-class Judge:
-    def __init__(self, task: Task, labels: Sequence[str]) -> None:
-        self._task = task
-        self._labels = labels
+class Grader:
+    """Gives each cell its result. It sends nothing: the judge's opinions are passed to it."""
+
+    def __init__(self, task: Task, labels: Sequence[str], functions: Functions | None) -> None:
+        self._task, self._labels, self._functions = task, labels, functions
+        self._main = main_check(task).name
         self._places = {folded(label, task.exact): at for at, label in enumerate(labels)}
 
-    def is_slow(self, replies: Sequence[Reply]) -> bool:
+    def is_slow(self, case: Case, replies: Sequence[Reply]) -> bool:
         """Return whether judging these could hold up the event loop."""
         is_long = any(reply.characters > _LONGEST_QUICK_REPLY for reply in replies)
-        return is_long or self._task.check in (Match.REGEX, Match.JSON)
+        return is_long or any(each.kind in _MAY_BE_SLOW for each in checks_of(case, self._task))
 
-    def result(self, case: Case, replies: Sequence[Reply]) -> Result:
-        """Judge replies that have ended: one that was written, or the scores of the given texts."""
+    def questions(self, cell: Cell, case: Case, replies: Sequence[Reply]) -> list[Question]:
+        """Return all that the judge must answer before a cell has its result."""
+        if not self._task.judge or replies[0].error:
+            return []
+        labelled = (question for _, _, question in _labelled(cell, case, replies[0]))
+        return [*dict.fromkeys([*_questions(case, replies[0]).values(), *labelled])]
+
+    def result(
+        self, cell: Cell, case: Case, replies: Sequence[Reply], opinions: Mapping[int, Opinion]
+    ) -> Result:
+        """Judge replies that have ended: one that was written, or the scores of the given texts.
+
+        `opinions` has the answer to each of the cell's `questions`, by its key.
+        """
         if error := next((reply.error for reply in replies if reply.error), None):
-            result = Result(error=Failure(error.kind, error.message))
+            result = self._check_failure(case, replies[0]) or Result(
+                error=Failure(error.kind, error.message)
+            )
         elif self._task.scores and (why := _why_unrated(case, replies)):
             result = Result(error=Failure(ErrorKind.INVALID_REQUEST, why))
         elif case.choices and not _read_alike(replies):
@@ -121,7 +142,7 @@ class Judge:
         elif case.target:
             result = _judge_target(replies[0])
         else:
-            result = self._check(case, replies[0])
+            result = self._check(cell, case, replies[0], opinions)
         usages = [final_usage(reply) for reply in replies]
         notices = [*dict.fromkeys(notice for reply in replies for notice in reply.notices)]
         if result.no_verdict is NoVerdict.DEFAULT_LIMIT:  # which the summary says once for all
@@ -136,8 +157,7 @@ class Judge:
         )
 
     def _expects(self, case: Case) -> bool:
-        task = self._task
-        return case.expected is not None or (task.check is Match.JSON and not task.expect)
+        return case.expected is not None or bool(checks_of(case, self._task))
 
     def _rank(self, case: Case, logprobs: list[float]) -> Result:
         distinct = dict(zip(case.choices, logprobs, strict=True))
@@ -156,38 +176,52 @@ class Judge:
             no_verdict=NoVerdict.TIE if len(verdicts) > 1 else None,
         )
 
-    def _check(self, case: Case, reply: Reply) -> Result:
+    def _check(
+        self, cell: Cell, case: Case, reply: Reply, opinions: Mapping[int, Opinion]
+    ) -> Result:
         logprobs = _logprobs(reply)
         result = Result(
             answer_text(reply),
             logprob=sum(logprobs) if logprobs else None,
             confidence=math.exp(min(logprobs)) if logprobs else None,
             cut_off=reply.finish_reason is FinishReason.LENGTH,
+            labelled=tuple(
+                Labelled(check.name, label, opinions[question.key])
+                for check, label, question in _labelled(cell, case, reply)
+            ),
         )
-        if not self._expects(case):
-            return result
-        if why := _why_unfinished(reply):
-            return replace(result, no_verdict=why)
+        checks = checks_of(case, self._task)
+        said = {text: opinions[each.key] for text, each in _questions(case, reply).items()}
+        subject = Subject(reply, case.cells, (), self._functions, said)
+        main = next((check for check in checks if check.name == self._main), None)
+        # A label that another check asks for is not a rival answer.
+        wanted = {folded(text) for each in checks if each is not main for text in each.texts}
+        labels = [each for each in self._labels if not wanted or folded(each) not in wanted]
         try:
-            verdicts = {self._passes(reply, each) for each in case.answers or [None]}
+            verdicts = {
+                check: verdict_of(check, subject._replace(labels=labels if check is main else ()))
+                for check in checks
+            }
         except UncheckedError as error:
-            return Result(result.answer, Failure(ErrorKind.INVALID_REQUEST, str(error)))
-        # A row that lists what a model is to list, such as [1, 2, 3], is answered by that text.
-        if True in verdicts or (case.accepted and result.answer.strip() == case.expected):
-            return replace(result, correct=True, labels=self._confusion(case, case.expected))
-        if None in verdicts:
-            return replace(result, no_verdict=NoVerdict.AMBIGUOUS)
-        return replace(result, correct=False, labels=self._confusion(case, self._label(reply)))
+            failure = Failure(ErrorKind.INVALID_REQUEST, str(error))
+            return Result(result.answer, failure, unchecked=True)
+        if main and self._labels and (passed := verdicts[main].passed) is not None:
+            given = case.expected if passed else self._label(main, reply)
+            result = replace(result, labels=self._confusion(case, given))
+        return _with_verdicts(result, [*verdicts.values()])
 
-    def _passes(self, reply: Reply, expected: str | None) -> bool | None:
-        task = self._task
-        return passes(task.check or Match.EQUALS, reply, expected, task.exact, self._labels)
+    def _check_failure(self, case: Case, reply: Reply) -> Result | None:
+        """Judge a request that failed, if a check is about that and has a verdict on it."""
+        verdicts = [verdict_of(check, Subject(reply)) for check in case.checks]
+        if not reply.error or all(verdict.passed is None for verdict in verdicts):
+            return None
+        return _with_verdicts(Result(reply.error.message, request_failed=True), verdicts)
 
-    def _label(self, reply: Reply) -> str | None:
+    def _label(self, main: Check, reply: Reply) -> str | None:
         """Return the one label for which a reply would have been right, if there is one."""
-        text = caseless(plain(answer_text(reply))) if self._labels else ""
+        text, match = caseless(plain(answer_text(reply))), Match(main.kind)
         likely = (label for label in self._labels if caseless(plain(label)).rstrip(".") in text)
-        given = [label for label in likely if self._passes(reply, label)]
+        given = [each for each in likely if passes(match, reply, each, main.exact, self._labels)]
         return given[0] if len(given) == 1 else None
 
     def _confusion(self, case: Case, given: str | None) -> tuple[int, int] | None:
@@ -197,21 +231,37 @@ class Judge:
         return None if place(case.expected) == OTHER_LABEL else (place(case.expected), place(given))
 
 
-def _why_unfinished(reply: Reply) -> NoVerdict | None:
-    """Return why a reply was cut short, unless the user's own token limit did it."""
-    if reply.finish_reason is FinishReason.CONTENT_FILTER:
-        return NoVerdict.CONTENT_FILTER
-    if reply.finish_reason is not FinishReason.LENGTH:
-        return None
-    if reply.end_cause is EndCause.CONTEXT:
-        return NoVerdict.CONTEXT
-    limit, written = reply.request.params.get("max_tokens"), reply.usage.completion_tokens
-    if limit is None:
-        return NoVerdict.DEFAULT_LIMIT
-    if written is not None and written < limit:
-        return NoVerdict.MODEL_LIMIT
-    has_thought = reply.has_reasoning or reply.usage.reasoning_tokens
-    return NoVerdict.STILL_REASONING if has_thought and not answer_text(reply).strip() else None
+def _with_verdicts(result: Result, verdicts: Sequence[Verdict]) -> Result:
+    """A reply is wrong if any check fails, and right if all hold."""
+    result = replace(result, checks=tuple(verdicts))
+    if any(verdict.passed is False for verdict in verdicts):
+        return replace(result, correct=False)
+    if why := next((verdict.no_verdict for verdict in verdicts if verdict.no_verdict), None):
+        return replace(result, no_verdict=why)
+    return replace(result, correct=True) if verdicts else result
+
+
+def judged_text(reply: Reply) -> str:
+    return reply.request.prefill + answer_text(reply)
+
+
+def _questions(case: Case, reply: Reply) -> dict[str, Question]:
+    """Return the judge's questions about a reply, by their texts. An unfinished one has none."""
+    texts = [check.texts[0] for check in case.checks if check.kind == JUDGE]
+    if not texts or why_unfinished(reply):
+        return {}
+    return {text: Question.about(case.messages, judged_text(reply), text) for text in texts}
+
+
+def _labelled(cell: Cell, case: Case, reply: Reply) -> Iterator[tuple[Check, bool, Question]]:
+    """Yield the questions that a row has labels for. They count once, with its first cell."""
+    if cell.variant or cell.repeat or (case.labelled_reply is None and why_unfinished(reply)):
+        return
+    checks = (check for check in case.checks if check.kind == JUDGE)
+    for check, label in zip(checks, case.judge_labels, strict=False):
+        if label is not None:
+            text = judged_text(reply) if case.labelled_reply is None else case.labelled_reply
+            yield check, label, Question.about(case.messages, text, check.texts[0])
 
 
 def _read_alike(replies: Sequence[Reply]) -> bool:
@@ -260,8 +310,7 @@ def _is_likeliest(token: Token) -> bool | None:
 
 def _logprobs(reply: Reply) -> list[float]:
     """Return the logprob of each token of the answer and its calls, or none if any is unknown."""
-    lists = (reply.tokens, *(call.token_list for call in reply.tool_calls))
-    found = [tokens.logprob(at) for tokens in lists for at in range(len(tokens))]
+    found = logprobs_of(reply)
     known = [logprob for logprob in found if logprob is not None]
     return known if len(known) == len(found) else []
 

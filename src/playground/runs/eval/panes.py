@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from playground.core.comparison import Comparison, Lineup, PaneSetup
+from playground.core.comparison import Comparison, Lineup, PaneSetup, comparison_of
 from playground.core.conversation_edits import NO_EDITS, ConversationEdits, Replacement
 from playground.core.conversation_tree import ConversationTree, Origin, Turn
 from playground.core.errors import UsageError
@@ -21,7 +21,8 @@ from playground.core.text import excerpt
 from playground.importers.data.columns import DataError
 from playground.reports.quantities import percent
 from playground.runs.eval.record import Case, Cell, Result
-from playground.runs.eval.reports.text import format_no_verdict
+from playground.runs.eval.reports.text import format_no_verdict, format_verdict, lists_checks
+from playground.runs.eval.scoreboard import State, state_of
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.templates import (
     NO_SYSTEM,
@@ -57,6 +58,10 @@ _TURNS_NOT_TAKEN = (
     "A pane's changes to this row's messages cannot be made to the other rows. Make them in the "
     "file, or choose the variants of this run."
 )
+_EXAMPLES_NOT_TAKEN = (
+    "A pane changes the examples, or puts something before them. Change them in their file, or "
+    "choose the variants of this run."
+)
 _TOOLS_NOT_TAKEN = "Each row brings its own tools. To do without them, set the tool choice to none."
 
 
@@ -82,7 +87,8 @@ def open_row(run: SetRun, row: int, lineup: Lineup) -> OpenedRow:
             [] if is_added else read.repeats(at, run.outline.task.repeat)
         ):
             if result:
-                turns += _turns(run.replies(Cell(row, at, repeat), read.case), case, result)
+                replies = run.replies(Cell(row, at, repeat), read.case)
+                turns += _turns(replies, case, result, lists_checks(run.outline.task))
         for turn, _ in turns:
             tree.add(turn)
         if turns:
@@ -95,11 +101,21 @@ def open_row(run: SetRun, row: int, lineup: Lineup) -> OpenedRow:
     return OpenedRow(case, Comparison(_as_the_row_has_it(lineup, case), trees), lineup)
 
 
+def open_judge(run: SetRun, cell: Cell) -> Comparison:
+    """Return a pane of the judge, whose attempts are its replies about a row under one variant."""
+    (read,) = run.read(range(cell.row, cell.row + 1))
+    cells = (each for each in read.results if each.variant == cell.variant)
+    replies = [reply for each in cells for reply in run.kept(each, read.case).judge_replies]
+    if not replies:
+        raise UsageError("The judge has no reply about this cell.")
+    return comparison_of([*map(Turn, replies)])
+
+
 def _filled_for(lineup: Lineup, case: Case, run: SetRun) -> Case:
     """Return a row with the templates that are new since its run filled in too."""
     if lineup == run.lineup:
         return case
-    texts = Filler(lineup, run.outline.task).fill(case).filled
+    texts = Filler.of(lineup, run.outline.task).fill(case).filled
     return structs.replace(case, filled=texts | case.filled)
 
 
@@ -131,13 +147,16 @@ def _as_the_row_has_it(lineup: Lineup, case: Case) -> Lineup:
     )
 
 
-def _turns(replies: list[Reply], case: Case, result: Result) -> list[tuple[Turn, bool]]:
+def _turns(
+    replies: list[Reply], case: Case, result: Result, by_check: bool
+) -> list[tuple[Turn, bool]]:
     """Return a turn for each reply, and whether to show it: the chosen one, or a wrong one."""
     turns = []
     for at, reply in enumerate(replies):
         chosen = bool(result.logprobs) and case.choices[at] == result.answer
-        if not result.error and (verdict := _verdict(case, result, at)):
-            reply.notices.insert(0, Notice(Code.VERDICT, verdict))
+        verdicts = map(format_verdict, result.checks) if by_check else [_verdict(case, result, at)]
+        if state_of(result) > State.FAILED:
+            reply.notices[:0] = (Notice(Code.VERDICT, text) for text in verdicts if text)
         origin = Origin.SCORED if reply.is_score else Origin.ASKED
         turns.append((Turn(reply, origin=origin), chosen if case.choices else not result.correct))
     return turns
@@ -179,7 +198,8 @@ def variants_of_panes(
     own = []
     for pane, tree in pairs:
         added = _added_to(_first(tree, latest), lineup)
-        own.append(replace(pane, edits=structs.replace(added, prompt=pane.edits.prompt)))
+        kept = structs.replace(added, prompt=pane.edits.prompt, examples=pane.edits.examples)
+        own.append(replace(pane, edits=kept))
     return PaneVariants(replace(lineup, panes=own), [])
 
 
@@ -314,19 +334,18 @@ class _RowReader:
         return source
 
     def _rows_share_their_system(self) -> bool:
-        cases = (case for rows in self._run.pages() for case in self._run.store.cases(rows))
-        return all(own_system(case) == own_system(self._case) for case in cases)
+        return all(own_system(case) == own_system(self._case) for case in self._run.cases())
 
     def _edits(
         self, turn: Turn | None, known: ConversationEdits, trees: Sequence[ConversationTree]
     ) -> ConversationEdits:
         if turn is None:
             return known
-        sent = self._with_last_spaces(turn, known)
-        if sent == edited_messages(self._case, known):
+        sent, mode = self._with_last_spaces(turn, known), turn.reply.request.mode
+        if sent == edited_messages(self._case, known, mode):
             return known
         try:
-            edits = self._compare(sent, known)
+            edits = self._compare(self._without_examples(sent, known, mode), known)
         except _NotTakenError as error:
             self._problems.append(str(error))
             return known
@@ -338,11 +357,26 @@ class _RowReader:
 
     def _with_last_spaces(self, turn: Turn, known: ConversationEdits) -> tuple[Message, ...]:
         """Return what a turn sends, with the spaces that were moved to its scored text."""
-        request, prompt = turn.reply.request, edited_messages(self._case, known)[-1].text
-        if not (self._task.scores and request.mode is Mode.COMPLETION):
+        if not (self._task.scores and turn.reply.request.mode is Mode.COMPLETION):
             return turn.messages
+        prompt = edited_messages(self._case, known, Mode.COMPLETION)[-1].text
         moved = prompt[len(prompt.rstrip()) :]
         return (Message.of("user", turn.prompt.removesuffix(moved) + moved),)
+
+    def _without_examples(
+        self, sent: tuple[Message, ...], known: ConversationEdits, mode: Mode
+    ) -> tuple[Message, ...]:
+        if not known.examples:
+            return sent
+        whole = edited_messages(self._case, known, mode)
+        rest = edited_messages(self._case, structs.replace(known, examples=None), mode)
+        if mode is Mode.COMPLETION:
+            examples = whole[-1].text.removesuffix(rest[-1].text)
+            if sent[-1].text.startswith(examples):
+                return (Message.of("user", sent[-1].text.removeprefix(examples)),)
+        elif sent[: (count := len(whole) - len(rest))] == whole[:count] and sent[count:]:
+            return sent[count:]
+        raise _NotTakenError(_EXAMPLES_NOT_TAKEN)
 
     def _compare(self, sent: tuple[Message, ...], known: ConversationEdits) -> ConversationEdits:
         *earlier, last = self._own
@@ -366,7 +400,9 @@ class _RowReader:
         if any(earlier.count(each.old) > 1 for each in replaced):
             raise _NotTakenError(_TURNS_NOT_TAKEN)
         after = self._as_typed(sent[at + 1 :])
-        return ConversationEdits(before, tuple(replaced), before_prompt, prompt, images, after)
+        return ConversationEdits(
+            before, tuple(replaced), before_prompt, prompt, images, after, known.examples
+        )
 
     def _find_prompt(self, sent: Sequence[Message], known: ConversationEdits) -> tuple[int, str]:
         """Return which message is the row's last, and its template if its text was changed."""

@@ -26,33 +26,59 @@ from playground.core.request_record import HttpRequestRecord
 from playground.importers.data import DataFile
 from playground.providers.identity import ADDRESS, SERVED, WEIGHTS, Identity, differences, identify
 from playground.providers.registry import Registry
+from playground.runs.eval.cases import check_threshold
+from playground.runs.eval.examples import with_examples
 from playground.runs.eval.record import Case, Cell, Task
 from playground.runs.eval.scoreboard import State
-from playground.runs.eval.set_run import SetRun, running_part
+from playground.runs.eval.set_run import SetRun, Start, running_part
 from playground.runs.eval.spool import RowSource, Spool
 from playground.runs.eval.variants import Variant, variants_of
 
 _PROBE = Case(0, {}, (Message.of("user", "Is the sea salty?"),), target=" Yes")
 
 
-async def start_run(
-    client: ModelClient,
-    lineup: Lineup,
-    spool: Spool,
-    saves: bool,
-    baseline: SetRun | None = None,
-    fail_under: float | None = None,
-    name: str = "",
-) -> SetRun:
-    """Return a new run of a line-up's enabled panes, with no results yet. It closes `spool`."""
+async def start_run(client: ModelClient, spool: Spool, start: Start) -> SetRun:
+    """Return a new run of a spool's variants, with no results yet. It closes `spool`."""
     with closing(spool):
-        await _check_variants(client, variants_of(running_part(lineup)), spool.task)
-        create = partial(SetRun.create, lineup, spool, saves, baseline, fail_under, name)
+        task, reused, baseline = spool.task, start.reused, start.baseline
+        check_threshold(start.fail_under, task)
+        if start.fail_on_regression and not (baseline and task.judges):
+            raise UsageError(
+                "--fail-on-regression compares verdicts with an earlier run's. Add "
+                + ("--expect, --check or --target." if baseline else "--baseline ID|FILE.")
+            )
+        has_scored = reused.variants if reused and reused.outline.task.scores else ()
+        await _check_variants(
+            client, variants_of(spool.lineup), task, {v.model for v in has_scored}
+        )
+        if task.judge:
+            await _check_judge(client, ModelRef.parse(task.judge), may_be_unasked=bool(reused))
+        create = partial(SetRun.create, spool, start)
         return await (baseline.on_thread(create) if baseline else asyncio.to_thread(create))
 
 
-async def _check_variants(client: ModelClient, variants: Sequence[Variant], task: Task) -> None:
-    """Raise `UsageError` if a variant cannot do the task, or not with its settings."""
+def models_of(run: SetRun) -> list[ModelRef]:
+    """Return the models of a run's variants, and then its judge."""
+    judge = [ModelRef.parse(run.outline.task.judge)] if run.outline.task.judge else []
+    return [*dict.fromkeys([*(variant.model for variant in run.variants), *judge])]
+
+
+async def _check_judge(client: ModelClient, judge: ModelRef, may_be_unasked: bool) -> None:
+    try:
+        if Mode.CHAT not in (await client.capabilities(judge)).modes:
+            raise UsageError(f"{judge} cannot judge: it has no chat mode. Choose another model.")
+    except ModelError as error:
+        if not may_be_unasked:
+            raise UsageError(f"{judge} cannot judge. {error.message}") from None
+
+
+async def _check_variants(
+    client: ModelClient, variants: Sequence[Variant], task: Task, probed: set[ModelRef]
+) -> None:
+    """Raise `UsageError` if a variant cannot do the task, or not with its settings.
+
+    The models in `probed` are known to score, and are sent no probe.
+    """
     if task.repeat > 1 and task.scores:
         raise UsageError(
             "A score is not sampled, so its repeats cannot differ. Leave out --repeat."
@@ -64,7 +90,6 @@ async def _check_variants(client: ModelClient, variants: Sequence[Variant], task
         )
     models = [*dict.fromkeys(variant.model for variant in variants)]
     answers = await asyncio.gather(*map(client.capabilities, models), return_exceptions=True)
-    probed = set[ModelRef]()
     for variant in variants:
         able = answers[models.index(variant.model)]
         if isinstance(able, ModelError):
@@ -135,7 +160,7 @@ def check_unchanged(
 
     Truncation may be turned on, since it is the cure for rows that failed, and changes no others.
     """
-    outline, table = run.outline, lineup_table(running_part(lineup))
+    outline, table = run.outline, lineup_table(with_examples(running_part(lineup), task, data))
     now = msgspec.json.decode(msgspec.json.encode(table)) | msgspec.to_builtins(task)
     then = outline.lineup | msgspec.to_builtins(outline.task)
     free = {"sequential", "truncate"} if lineup.truncate else {"sequential"}
@@ -145,7 +170,7 @@ def check_unchanged(
         what = ", ".join(names.get(name, name.replace("_", "-")) for name in differing)
         raise _refusal(run, f"the settings have changed ({what})")
     if rows or data.path != outline.data.path or (data.path and Path(data.path).is_file()):
-        with closing(Spool(task, Lineup(mode=run.variants[0].settings.mode), data, rows)) as spool:
+        with closing(Spool(task, run.lineup, data, rows)) as spool:
             if spool.digest != outline.digest:
                 raise _refusal(run, f"the rows of {data.path or 'the data'} have changed")
     elif data.limit != outline.data.limit:
@@ -157,8 +182,9 @@ def check_unchanged(
 async def check_models(run: SetRun, registry: Registry) -> None:
     """Refuse to go on if a model's name stands for something else than when it last answered."""
     identities = dict(run.outline.identities)
-    for model in dict.fromkeys(variant.model for variant in run.variants):
-        states = run.board.states[:, [variant.model == model for variant in run.variants]]
+    for model in models_of(run):
+        is_judge = str(model) == run.outline.task.judge
+        states = run.board.states[:, [is_judge or each.model == model for each in run.variants]]
         if (states > State.FAILED).all():
             continue
         now = await identify(registry, model)
@@ -166,28 +192,28 @@ async def check_models(run: SetRun, registry: Registry) -> None:
             if then := identities.get(str(model)):
                 changed = differences(then, now)
             else:
-                then = await run.on_thread(partial(_recorded_address, run, model, registry))
+                then = await run.on_thread(partial(recorded_address, run, model, registry))
                 changed = [ADDRESS] if then else []
             if changed:
-                raise _refusal(run, _format_change(model, changed, then, now))
+                raise _refusal(run, format_change(model, changed, then, now))
             now = then | now
         identities[str(model)] = now
-    await _keep(run, identities)
+    await keep_identities(run, identities)
 
 
 async def note_downloads(run: SetRun, registry: Registry, model: ModelRef) -> None:
     """Complete the identity of a local model whose files were not here when the run began."""
     if WEIGHTS not in run.outline.identities.get(str(model), {}):
         identity = await identify(registry, model)
-        await _keep(run, run.outline.identities | {str(model): identity})
+        await keep_identities(run, run.outline.identities | {str(model): identity})
 
 
-async def _keep(run: SetRun, identities: dict[str, Identity]) -> None:
+async def keep_identities(run: SetRun, identities: dict[str, Identity]) -> None:
     if identities != run.outline.identities:
         await run.on_thread(partial(run.change_outline, identities=identities))
 
 
-def _recorded_address(run: SetRun, model: ModelRef, registry: Registry) -> Identity:
+def recorded_address(run: SetRun, model: ModelRef, registry: Registry) -> Identity:
     """For a run that has no identities, return where its answers came from, if not from here."""
     own = np.array([variant.model == model for variant in run.variants])
     answered = (run.board.states > State.FAILED) & own[:, None]
@@ -205,7 +231,7 @@ def _recorded_address(run: SetRun, model: ModelRef, registry: Registry) -> Ident
     return {}
 
 
-def _format_change(model: ModelRef, changed: list[str], then: Identity, now: Identity) -> str:
+def format_change(model: ModelRef, changed: list[str], then: Identity, now: Identity) -> str:
     if ADDRESS in changed:
         at = now.get(ADDRESS, "this machine")
         return f"the address of {model} has changed, from {then[ADDRESS]} to {at}"

@@ -3,33 +3,15 @@
 History stores these as they are: add fields with defaults, and change none.
 """
 
-from enum import StrEnum
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from playground.checks import Match
+from playground.checks import Check, Match, NoVerdict, Opinion, Verdict
 from playground.core.errors import ErrorKind
 from playground.core.messages import Message
 from playground.core.tools import OutputSchema, Tool
 from playground.importers.data import DataFile
-
-
-class NoVerdict(StrEnum):
-    """Why a reply that came is neither right nor wrong."""
-
-    CONTENT_FILTER = "content_filter"
-    DEFAULT_LIMIT = "default_limit"
-    """A limit on its length that the user did not set cut it off."""
-    CONTEXT = "context"
-    MODEL_LIMIT = "model_limit"
-    """It was cut off short of the limit that the user set."""
-    STILL_REASONING = "still_reasoning"
-    """The user's limit on its length cut it off before its answer began."""
-    AMBIGUOUS = "ambiguous"
-    """It can be read as the expected answer, and as another."""
-    TIE = "tie"
-    """An expected choice and another are exactly as likely."""
 
 
 class Task(Struct, frozen=True, omit_defaults=True):
@@ -40,6 +22,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
     expect: str = ""
     expect_index: str = ""
     check: Match | None = None
+    """The first of its checks that has no text of its own, and so takes the expected answer."""
     exact: bool = False
     """Whether texts are compared as written, including their case and formatting."""
     choice: tuple[str, ...] = ()
@@ -47,6 +30,19 @@ class Task(Struct, frozen=True, omit_defaults=True):
     """The column that lists each row's choices."""
     target: str = ""
     repeat: int = 1
+    checks: tuple[str, ...] = ()
+    """All of its checks as they were written, unless `check` is the only one."""
+    judge: str = ""
+    judge_labels: tuple[str, ...] = ()
+    """For each of the judge's questions, the column that has the right answer."""
+    labelled_reply: str = ""
+    """The column of the replies that those labels are about, unless they are the variant's."""
+    rows_have_checks: bool = False
+    """Whether some rows bring checks or answers of their own."""
+
+    @property
+    def written_checks(self) -> tuple[str, ...]:
+        return self.checks or ((self.check.value,) if self.check else ())
 
     @property
     def ranks(self) -> bool:
@@ -59,7 +55,8 @@ class Task(Struct, frozen=True, omit_defaults=True):
 
     @property
     def judges(self) -> bool:
-        return bool(self.expect or self.expect_index or self.check or self.target)
+        is_checked = self.written_checks or self.rows_have_checks
+        return bool(self.expect or self.expect_index or self.target or is_checked)
 
 
 class Case(Struct, frozen=True, omit_defaults=True):
@@ -81,6 +78,11 @@ class Case(Struct, frozen=True, omit_defaults=True):
     """The variants' own templates, such as a system prompt, as this row fills them in."""
     tool_choice: str = ""
     schema: OutputSchema | None = None
+    checks: tuple[Check, ...] = ()
+    """All that a written reply must pass. A row of an earlier release has only `expected`."""
+    judge_labels: tuple[bool | None, ...] = ()
+    """The right answer to each of the judge's questions, where a column gives one."""
+    labelled_reply: str | None = None
 
     @property
     def prompt(self) -> str:
@@ -103,6 +105,14 @@ class Cell(NamedTuple):
 class Failure(Struct, frozen=True):
     kind: ErrorKind
     message: str
+
+
+class Labelled(Struct, frozen=True):
+    """The judge's answer to a question whose right answer is known."""
+
+    check: str
+    label: bool
+    opinion: Opinion
 
 
 class Result(Struct, frozen=True, omit_defaults=True):
@@ -131,6 +141,14 @@ class Result(Struct, frozen=True, omit_defaults=True):
     """Whether a request that failed would not have been judged in any case."""
     target_tokens: int | None = None
     notice_codes: tuple[str, ...] = ()
+    checks: tuple[Verdict, ...] = ()
+    labelled: tuple[Labelled, ...] = ()
+    unchecked: bool = False
+    """Whether the reply is kept, and only its checks are still to be done."""
+    request_failed: bool = False
+    """Whether the request failed, and an `error` check gave that failure a verdict."""
+    reused: bool = False
+    judge_dollars: float | None = None
 
 
 class SetOutline(Struct, frozen=True, omit_defaults=True):
@@ -151,3 +169,16 @@ class SetOutline(Struct, frozen=True, omit_defaults=True):
     """The accuracy that it was to reach, which holds when it is resumed."""
     identities: dict[str, dict[str, str]] = {}
     """For each model, what its name stood for when it answered: its address, weights and so on."""
+    fail_on_regression: bool = False
+    baseline_file: str = ""
+    """The name of the report that this run is compared with, if that is not a run in history."""
+    before: bytes = b""
+    """What the baseline scored on each of these rows, as `baseline.pack_scores` writes it."""
+    names_before: dict[int, str] = {}
+    """The name of the baseline's variant with which each of these is compared."""
+    checks: tuple[str, ...] = ()
+    """The checks that have a pass rate of their own. Others are counted by their kind."""
+    marks: dict[int, bool] = {}
+    """The user's answers to some of the judge's questions, by their keys."""
+    tracebacks: dict[str, str] = {}
+    """The first traceback of each Python check that has raised."""

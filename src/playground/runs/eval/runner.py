@@ -1,12 +1,12 @@
 """Sending a set's requests, a limited number at a time, and saving each result as it ends.
 
-`Throttle` slows down after a 429, `CircuitBreaker` gives up on a model that answers nothing, and
-`Saver` writes the results. `SetRunner` drives all three, and never sends a request twice.
+`Throttle` slows down after a 429, and `Saver` writes the results. `SetRunner` drives both, has each
+reply checked, and never sends a request twice.
 """
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -16,27 +16,28 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from playground.client.call import Call
+from playground.checks.functions import Functions
+from playground.checks.table import JUDGE
 from playground.client.model_client import ModelClient
 from playground.core.errors import ErrorKind, ModelError, UsageError
-from playground.core.events import Event, PartDelta, Progress, Status, Token
+from playground.core.events import Event, Progress, Status
 from playground.core.log import get_logger
-from playground.core.messages import Message
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
 from playground.history.database import HistoryError, UnavailableError
 from playground.history.patience import RETRY_S
+from playground.reports.quantities import format_count
+from playground.runs.eval.breaker import PROBE, CircuitBreaker
 from playground.runs.eval.cases import check_jobs
-from playground.runs.eval.judging import Judge
-from playground.runs.eval.preflight import check_models, note_downloads
-from playground.runs.eval.record import Case, Cell, Failure, Result
-from playground.runs.eval.scoreboard import State
+from playground.runs.eval.checking import Checked, Checker, Replied, unchecked
+from playground.runs.eval.preflight import check_models, keep_identities, note_downloads
+from playground.runs.eval.record import Case, Cell, Result
+from playground.runs.eval.reuse import Reuse
+from playground.runs.eval.scoreboard import State, state_of
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.store import Answered
 from playground.runs.eval.variants import Variant
 
-_FAILURES_BEFORE_A_PROBE = 100
-_SOONER = {ErrorKind.AUTH: 1, ErrorKind.RATE_LIMIT: 1, ErrorKind.PERMISSION: 10}
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 30
 # Requests that start together end together, and then each waits while all the others are read.
 _SPREAD, _LONGEST_GAP_S = 0.85, 0.003
@@ -47,55 +48,7 @@ _LONGEST_THROTTLED_S = 600
 # A row that gets this many 429s, or gets them for this long, may be too large for the limit.
 _MOST_REFUSALS, _LONGEST_REFUSED_S = 20, 120
 _FAIL_A_WHOLE_BATCH = (ErrorKind.LOCAL_MODEL, ErrorKind.INTERNAL)
-_PROBE = (Message.of("user", "Say OK."),)
 _log = get_logger(__name__)
-
-
-class CircuitBreaker:
-    """Trips when a harmless probe fails just as the requests before it did.
-
-    Failures alone never trip it, since any number of bad requests may lie side by side.
-    """
-
-    def __init__(self, client: ModelClient, make_probe: Callable[[], Reply], requests: int) -> None:
-        self.error: ModelError | None = None
-        """The error that tripped the breaker, or None while requests may be sent."""
-        self._client, self._make_probe = client, make_probe
-        self._requests = requests
-        self._failures = 0
-        self._sooner = dict(_SOONER)
-        self._probing = asyncio.Lock()
-
-    async def allows(self) -> bool:
-        async with self._probing:
-            return self.error is None
-
-    def succeeded(self) -> None:
-        """Record a success. It resets the breaker, even if it was sent before that tripped."""
-        self.error, self._failures = None, 0
-
-    async def failed(self, error: ModelError) -> None:
-        async with self._probing:
-            self._failures += 1
-            sooner = self._sooner.get(error.kind)
-            due = min(sooner, self._requests) if sooner else _FAILURES_BEFORE_A_PROBE
-            if self.error or self._failures < due:
-                return
-            if (refusal := await self.probe()) and refusal.kind is error.kind:
-                self.error = refusal
-            else:
-                self._failures = 0
-                self._sooner.pop(error.kind, None)  # or each such request would cost a probe
-
-    async def probe(self) -> ModelError | None:
-        """Send a probe, stop it at its first token, and return its error if it failed."""
-
-        def stop_early(event: Event) -> None:
-            if isinstance(event, Token | PartDelta):
-                asyncio.get_running_loop().call_soon(call.cancel)
-
-        call: Call = self._client.start(self._make_probe(), stop_early, waits_out_rate_limits=False)
-        return (await call.wait()).error
 
 
 class Throttle:
@@ -163,9 +116,9 @@ class Saver:
         self._turn = asyncio.Lock()
         self._given_up = asyncio.Event()
 
-    async def save(self, answered: Answered) -> None:
-        """Return once the result is on disk, or is held in memory since waiting was given up."""
-        self._waiting.append(answered)
+    async def save(self, *answered: Answered) -> None:
+        """Return once the results are on disk, or are held in memory since waiting was given up."""
+        self._waiting += answered
         if self._next is None:
             self._next = asyncio.create_task(self._write_waiting())
         await asyncio.shield(self._next)
@@ -220,8 +173,17 @@ class GivenUpError(ModelError):
 class SetRunner:
     """Sends the cells of a run that have no answer yet. Cancelling `run` keeps finished results."""
 
-    def __init__(self, run: SetRun, client: ModelClient, jobs: int | None = None) -> None:
+    def __init__(
+        self,
+        run: SetRun,
+        client: ModelClient,
+        jobs: int | None = None,
+        functions: Functions | None = None,
+        reused: SetRun | None = None,
+    ) -> None:
+        """`reused` is a run whose replies are taken for identical requests. It must stay open."""
         check_jobs(jobs)
+        self.on_notice: Callable[[str], None] = lambda _: None
         self.on_result: Callable[[Answered], None] = lambda _: None
         """Called once a result is saved and on the scoreboard."""
         self.halts: list[Exception] = []
@@ -234,9 +196,15 @@ class SetRunner:
         self._slots = asyncio.Semaphore(self._jobs)
         self._throttles: dict[str, Throttle] = defaultdict(partial(Throttle, self._jobs))
         self._breakers = [self._breaker(at) for at in range(len(run.variants))]
-        self._judge = Judge(run.outline.task, run.outline.labels)
+        self._reuse = Reuse(reused) if reused else None
+        self._checker = Checker(run, client, functions, self._reuse)
+        if judge := self._checker.judge:
+            self._checker.on_event = partial(self._note_progress, judge.model)
         self._saver = Saver(run, self._note_result)
-        self._unsent = run.board.states <= State.FAILED
+        self._unsent = (run.board.states <= State.FAILED) & ~run.board.unchecked
+        self._to_check = run.board.unchecked.copy()
+        self._checking: set[asyncio.Task[Checked]] = set()
+        self._is_stopping = False
         self._keeping: set[asyncio.Task[None]] = set()
         self._identified: set[ModelRef] = set()
         self._done = 0
@@ -268,11 +236,14 @@ class SetRunner:
             await check_models(self._run, self._client.registry)
             try:
                 await self._saver.catch_up()
+                if self._reuse:
+                    await self._take_replies(self._reuse)
                 async with asyncio.TaskGroup() as group:
                     for model in models:
                         lane = group.create_task(self._run_model(model))
                         if self._run.lineup.sequential:
                             await lane
+                await self._check_kept()
             except* Exception as errors:  # whatever went wrong, what came is still reported
                 _log.error("a set was stopped", exc_info=errors)
                 error = _first(errors)
@@ -280,9 +251,52 @@ class SetRunner:
                     error if isinstance(error, UsageError) else ModelError.wrap(error)
                 )
             finally:
+                self._stop_checking()
                 self._saver.stop_waiting()
                 await asyncio.gather(*self._keeping, return_exceptions=True)
                 self._note_given_up()
+
+    async def _take_replies(self, reuse: Reuse) -> None:
+        """Judge afresh every reply that an earlier run has, and say what is left to send."""
+        run, wanted, questions = self._run, int(self._unsent.sum()), 0
+        await keep_identities(run, await reuse.open(run, self._client.registry))
+        async for batch in self._batches(self._unsent.copy(), _REPLIES_IN_A_BATCH):
+            asked = [(run.variants[cell.variant], case, cell.repeat) for cell, case in batch]
+            found = zip(
+                batch, await reuse.source.on_thread(partial(reuse.take, asked)), strict=True
+            )
+            replied, earlier = [], []
+            for work, taken in found:
+                if taken:
+                    replied.append(Replied(*work, taken.replies))
+                    earlier.append(structs.replace(taken.result, reused=True))
+                else:
+                    questions += _most_questions(work)
+            checked = await self._checker.check_offline(replied)
+            for each, outcome in zip(replied, checked, strict=True):
+                self._unsent[each.cell], self._to_check[each.cell] = False, bool(outcome.unasked)
+                questions += outcome.unasked
+            await self._save(*map(self._answered, replied, checked, earlier))
+        self._done, self._first = 0, None
+        self._to_do = run.board.states.size - run.board.answered
+        for notice in reuse.refusals:
+            self.on_notice(notice)
+        self.on_notice(_format_reuse(int(self._unsent.sum()), wanted, questions, reuse.source.name))
+
+    async def _check_kept(self) -> None:
+        """Check the replies that were kept without their verdicts."""
+        run, room = self._run, asyncio.Semaphore(self._jobs)
+
+        async def check(work: _Work) -> None:
+            asked = run.variants[work.cell.variant].asked(work.case)
+            read = await run.on_thread(partial(run.store.read_cells, [(work.cell, asked)]))
+            earlier, kept = read[work.cell]
+            await self._shielded(self._keep(Replied(*work, *kept), earlier, asks=True))
+
+        async with asyncio.TaskGroup() as group:
+            async for (work,) in self._batches(self._to_check, 1, even_if_given_up=True):
+                await room.acquire()
+                group.create_task(check(work)).add_done_callback(lambda _: room.release())
 
     async def _run_model(self, model: ModelRef) -> None:
         may_batch = self._run.outline.task.scores and self._jobs > 1
@@ -308,11 +322,14 @@ class SetRunner:
     def _not_given_up(self) -> NDArray[np.bool_]:
         return np.array([breaker.error is None for breaker in self._breakers])
 
-    async def _batches(self, wanted: NDArray[np.bool_], size: int) -> AsyncIterator[list[_Work]]:
+    async def _batches(
+        self, wanted: NDArray[np.bool_], size: int, even_if_given_up: bool = False
+    ) -> AsyncIterator[list[_Work]]:
         """Yield the wanted cells in the order of the rows, with `size` replies or so."""
         run, batch, count = self._run, list[_Work](), 0
         for rows in run.pages():
-            places = np.argwhere(wanted[rows.start : rows.stop] & self._not_given_up()[:, None])
+            is_open = self._not_given_up() | even_if_given_up
+            places = np.argwhere(wanted[rows.start : rows.stop] & is_open[:, None])
             if not len(places):
                 continue
             if not (cases := await run.on_thread(partial(run.store.cases, rows))):
@@ -383,36 +400,75 @@ class SetRunner:
 
     async def _finish(self, work: _Work, replies: list[Reply], seconds: float | None) -> None:
         self._unsent[work.cell] = False
-        self._keeping.add(keeping := asyncio.create_task(self._keep(work, replies, seconds)))
-        keeping.add_done_callback(self._keeping.discard)
+        keeping = self._shielded(self._keep_new(Replied(*work, replies), seconds))
         breaker = self._breakers[work.cell.variant]
         if error := next((reply.error for reply in replies if reply.error), None):
             await breaker.failed(error)
         else:
             breaker.succeeded()
-        await asyncio.shield(keeping)  # what has been paid for is kept, even if the run is stopped
+        await keeping
 
-    async def _keep(self, work: _Work, replies: list[Reply], seconds: float | None) -> None:
-        variant = self._run.variants[work.cell.variant]
-        result = await self._judged(work.case, replies)
-        costs = [await self._client.cost(reply) for reply in replies if not result.error]
+    def _shielded(self, work: Coroutine[None, None, None]) -> asyncio.Future[None]:
+        """Start work that keeps what has been paid for, and goes on even if the run is stopped."""
+        self._keeping.add(keeping := asyncio.create_task(work))
+        keeping.add_done_callback(self._keeping.discard)
+        return asyncio.shield(keeping)
+
+    async def _keep_new(self, replied: Replied, seconds: float | None) -> None:
+        is_whole = not any(reply.error for reply in replied.replies)
+        costs = [await self._client.cost(reply) for reply in replied.replies if is_whole]
         dollars = sum(cost.dollars for cost in costs if cost) if costs and all(costs) else None
-        result = structs.replace(result, seconds=seconds, dollars=dollars)
-        if not result.error and variant.model not in self._identified:
-            self._identified.add(variant.model)
-            if await self._client.is_local(variant.model):
-                await note_downloads(self._run, self._client.registry, variant.model)
-        await self._saver.save(Answered(work.cell, result, replies, variant.asked(work.case)))
+        if is_whole:
+            await self._identify(replied.replies[0].model)
+        # One model at a time stays loaded, so the judge waits for all the others.
+        asks = not self._run.lineup.sequential
+        await self._keep(replied, Result(seconds=seconds, dollars=dollars), asks)
 
-    async def _judged(self, case: Case, replies: list[Reply]) -> Result:
-        try:
-            if self._judge.is_slow(replies):
-                return await asyncio.to_thread(self._judge.result, case, replies)
-            return self._judge.result(case, replies)
-        except Exception as error:  # it fails this row, and no other
-            _log.error("a reply could not be judged", exc_info=error)
-            problem = f"The reply could not be judged. {ModelError.wrap(error)}"
-            return Result(error=Failure(ErrorKind.INTERNAL, problem))
+    async def _keep(self, replied: Replied, earlier: Result, asks: bool) -> None:
+        checked = await self._checked(replied, asks)
+        self._to_check[replied.cell] = bool(checked.unasked) and not asks
+        if checked.judge_replies and self._checker.judge:
+            await self._identify(self._checker.judge.model)
+        await self._save(self._answered(replied, checked, earlier))
+
+    async def _checked(self, replied: Replied, asks: bool) -> Checked:
+        """Return a cell's result, or if the run is stopped first, one that keeps its reply."""
+        if not self._checker.may_wait or any(reply.error for reply in replied.replies):
+            return await self._checker.check(replied)
+        if not self._is_stopping:
+            self._checking.add(checking := asyncio.create_task(self._checker.check(replied, asks)))
+            checking.add_done_callback(self._checking.discard)
+            with suppress(asyncio.CancelledError):
+                return await checking
+        return Checked(unchecked(replied), replied.judge_replies)
+
+    def _stop_checking(self) -> None:
+        self._is_stopping = True
+        self._checker.stop()
+        for checking in self._checking:
+            checking.cancel()
+
+    def _answered(self, replied: Replied, checked: Checked, earlier: Result) -> Answered:
+        """Join a cell's verdicts with what was measured when its reply came."""
+        cell, case, replies, _ = replied
+        result = structs.replace(
+            checked.result, seconds=earlier.seconds, dollars=earlier.dollars, reused=earlier.reused
+        )
+        asked = self._run.variants[cell.variant].asked(case)
+        return Answered(cell, result, replies, asked, checked.judge_replies)
+
+    async def _save(self, *answered: Answered) -> None:
+        run, raised = self._run, self._checker.tracebacks
+        if raised.keys() - run.outline.tracebacks.keys():
+            tracebacks = raised | run.outline.tracebacks
+            await run.on_thread(partial(run.change_outline, tracebacks=tracebacks))
+        await self._saver.save(*answered)
+
+    async def _identify(self, model: ModelRef) -> None:
+        if model not in self._identified:
+            self._identified.add(model)
+            if await self._client.is_local(model):
+                await note_downloads(self._run, self._client.registry, model)
 
     def _breaker(self, at: int) -> CircuitBreaker:
         run, states = self._run, self._run.board.states[:, at]
@@ -430,6 +486,9 @@ class SetRunner:
             is_whole = len(given_up) == sum(variant.model == model for variant in variants)
             names = str(model) if is_whole else ", ".join(variant.name for variant in given_up)
             self.halts.append(GivenUpError(kind, f"{names} was given up. {message}"))
+        if (judge := self._checker.judge) and (error := self._checker.breaker.error):
+            problem = f"The judge {judge.model} was given up, and the replies are kept."
+            self.halts.append(GivenUpError(error.kind, f"{problem} {error.message}"))
 
     def _note_progress(self, model: ModelRef, event: Event) -> None:
         if isinstance(event, Progress):
@@ -440,7 +499,7 @@ class SetRunner:
 
     def _note_result(self, answered: Answered) -> None:
         self._run.board.add(answered.cell, answered.result)
-        self._done += 1
+        self._done += state_of(answered.result) is not State.PENDING
         self._first = self._first or (self._client.clock(), self._done)
         self.on_result(answered)
 
@@ -450,9 +509,21 @@ def format_halt(halt: Exception) -> str:
     return str(halt) if isinstance(halt, GivenUpError) else f"The run was stopped. {halt}"
 
 
+def _format_reuse(unsent: int, wanted: int, questions: int, source: str) -> str:
+    sent = f"Sending {unsent:,} of {format_count(wanted, 'request')}"
+    asked = f" The judge gets at most {format_count(questions, 'question')}." if questions else ""
+    return f"{sent}, and reusing {wanted - unsent:,} from {source}.{asked}"
+
+
+def _most_questions(work: _Work) -> int:
+    is_first = not (work.cell.variant or work.cell.repeat) and work.case.labelled_reply is not None
+    labelled = sum(label is not None for label in work.case.judge_labels) if is_first else 0
+    return labelled + sum(check.kind == JUDGE for check in work.case.checks)
+
+
 def _probe(variant: Variant, scores: bool) -> Reply:
     """Return a request with a variant's parameters, and with nothing in it that a row supplies."""
-    asked = replace(variant.settings, messages=_PROBE, prefill="")
+    asked = replace(variant.settings, messages=PROBE, prefill="")
     return Reply(variant.model, asked.scoring(" OK") if scores else asked.continuing(None))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -12,6 +13,7 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
+from playground.checks import Verdict
 from playground.config.lineups import lineup_table, read_lineup
 from playground.config.validation import Location, Section
 from playground.core.comparison import Lineup
@@ -22,17 +24,28 @@ from playground.core.messages import PartKind
 from playground.core.notices import Code, Notice
 from playground.core.reply import Reply
 from playground.history.database import Database, TemporaryDatabase
-from playground.history.entries import history_path
+from playground.history.entries import decoding, history_path
 from playground.importers.data.reading import PIPE
+from playground.runs.eval.baseline import (
+    Side,
+    earlier_scores,
+    pack_scores,
+    regressions,
+    sure_changes,
+    unpack_scores,
+)
+from playground.runs.eval.cases import check_threshold
+from playground.runs.eval.packing import Kept
 from playground.runs.eval.record import Case, Cell, Result, SetOutline
 from playground.runs.eval.scoreboard import RowFilter, Scoreboard
 from playground.runs.eval.spool import Spool
 from playground.runs.eval.store import SetStore
-from playground.runs.eval.variants import counterpart, earlier_scores, sure_changes, variants_of
+from playground.runs.eval.variants import variants_of
 
 Value = TypeVar("Value")
 
 _ROWS_AT_ONCE = 256
+_LAST_RUN = "the last run"
 _NO_TOKENS = Notice(
     Code.REPLY_INCOMPLETE,
     "The file did not hold this reply's tokens, so their probabilities are not known.",
@@ -52,6 +65,18 @@ class RowResults(NamedTuple):
         return [self.results.get(Cell(self.row, variant, repeat)) for repeat in range(count)]
 
 
+class Start(NamedTuple):
+    """How a new run is kept, and what it is held against."""
+
+    saves: bool
+    """Whether it goes in history. Otherwise its file is temporary."""
+    name: str = ""
+    baseline: "SetRun | None" = None
+    reused: "SetRun | None" = None
+    fail_under: float | None = None
+    fail_on_regression: bool = False
+
+
 class SetRun:
     """Its methods read the disk, and only one thread at a time may use them: see `on_thread`."""
 
@@ -62,14 +87,19 @@ class SetRun:
         self.title, self.outline = store.outline()
         self.lineup = read_lineup(Section(self.outline.lineup, Location("its line-up")))
         self.variants = variants_of(self.lineup, store.cases(range(1)))
-        self.board = Scoreboard(self.outline.rows, len(self.variants), self.outline.task.repeat)
+        outline, count = self.outline, len(self.variants)
+        shape = outline.rows, count, outline.task.repeat
+        self.board = Scoreboard(shape, outline.checks, outline.marks)
         for rows in self.pages():
             for cell, result in store.results(rows):
                 self.board.add(cell, result)
         self.votes = store.votes()
         self.before: NDArray[np.float64] | None = None
         """The baseline's `row_ranges`, for this run's rows and variants."""
-        self.names_before: dict[int, str] = {}
+        with decoding(store.file or store.number):
+            if outline.before:
+                self.before = unpack_scores(outline.before, outline.rows, count)
+        self.names_before = outline.names_before
         """The name of the baseline's variant with which each of these is compared."""
         self.stated: list[dict[str, Any]] = []
         """Each variant's figures as a file stated them, if it lacks what some of them came from."""
@@ -79,21 +109,13 @@ class SetRun:
         self._closed = False
 
     @classmethod
-    def create(
-        cls,
-        lineup: Lineup,
-        spool: Spool,
-        saves: bool,
-        baseline: Self | None = None,
-        fail_under: float | None = None,
-        name: str = "",
-    ) -> Self:
-        """Begin a run of a line-up's enabled panes. Unless it `saves`, its file is temporary."""
-        lineup = running_part(lineup)
+    def create(cls, spool: Spool, start: Start) -> Self:
+        """Begin a run of a spool's variants, or raise `UsageError`."""
+        lineup, data, baseline = spool.lineup, spool.data, start.baseline
         if (cells := spool.count * len(lineup.panes) * spool.task.repeat) > MOST_CELLS:
             raise UsageError(f"That is {cells:,} requests, and a run has at most {MOST_CELLS:,}.")
-        data = spool.data
         path = "" if data.path in ("", PIPE) else str(Path(data.path).expanduser().absolute())
+        earlier = filter(None, [start.reused, baseline])
         outline = SetOutline(
             lineup_table(lineup),
             spool.task,
@@ -102,25 +124,31 @@ class SetRun:
             spool.digest,
             spool.labels,
             spool.notices,
-            baseline.number if baseline else None,
-            fail_under,
+            fail_under=start.fail_under,
+            fail_on_regression=start.fail_on_regression,
+            checks=spool.checks,
+            marks={key: mark for run in earlier for key, mark in run.outline.marks.items()},
         )
-        database = Database(history_path()) if saves else TemporaryDatabase()
+        if baseline:
+            outline = _with_baseline(outline, spool, baseline)
+        database = Database(history_path()) if start.saves else TemporaryDatabase()
         title = Path(path).name or (baseline.title if baseline else f"{spool.count:,} rows")
         models = [*dict.fromkeys(str(pane.model) for pane in lineup.panes)]
-        run = cls(SetStore.create(database, title, models, outline, spool, name), saves)
-        if baseline:
-            run.compare_with(baseline)
-        return run
+        return cls(
+            SetStore.create(database, title, models, outline, spool, start.name), start.saves
+        )
 
     @classmethod
     def open(cls, number: int, database: Database | None = None) -> Self:
-        """Open a run from history, with its baseline if that is still there."""
+        """Open a run from history, with its baseline's scores."""
         run = cls(SetStore(database or Database(history_path()), number))
-        if run.outline.baseline:
+        if run.outline.baseline and run.before is None:  # an earlier release kept only its ID
             store = SetStore(Database(history_path()), run.outline.baseline)
             with suppress(UsageError), closing(store.database):
-                run.compare_with(cls(store))
+                old = cls(store)
+                run.before, run.names_before = earlier_scores(
+                    run.side, old.side, old.board.row_ranges()
+                )
         return run
 
     async def on_thread(self, work: Callable[[], Value]) -> Value:
@@ -144,18 +172,49 @@ class SetRun:
         self.variants = variants_of(self.lineup, self.store.cases(range(1)))
         self.change_outline(lineup=lineup_table(self.lineup))
 
-    def threshold(self, given: float | None) -> float | None:
-        """Return the accuracy to reach: the one given now, or else the one that it began with."""
-        return self.outline.fail_under if given is None else given
+    def hold_to(self, fail_under: float | None, fail_on_regression: bool) -> None:
+        """Give a resumed run these thresholds. It keeps any of its own that they leave out."""
+        if fail_on_regression and self.before is None:
+            raise UsageError("This run has no baseline, so leave out --fail-on-regression.")
+        check_threshold(fail_under, self.outline.task)
+        self.change_outline(
+            fail_under=self.outline.fail_under if fail_under is None else fail_under,
+            fail_on_regression=fail_on_regression or self.outline.fail_on_regression,
+        )
 
-    def compare_with(self, baseline: "SetRun") -> None:
-        keys, old_keys = (np.fromiter(run.store.keys(), np.int64) for run in (self, baseline))
-        earlier = baseline.variants
-        places = [counterpart(at, self.variants, earlier) for at in range(len(self.variants))]
-        self.before = earlier_scores(keys, old_keys, places, baseline.board.row_ranges())
-        self.names_before = {
-            at: earlier[old].name for at, old in enumerate(places) if old is not None
+    def mark(self, verdict: Verdict, yes: bool | None) -> None:
+        """Save the user's own answer to one of the judge's questions, or withdraw it."""
+        assert verdict.opinion
+        marks = {
+            key: mark for key, mark in self.outline.marks.items() if key != verdict.opinion.key
         }
+        marks |= {} if yes is None else {verdict.opinion.key: yes}
+        self.change_outline(marks=marks)
+        self.store.save([])
+        self.board.judge.marks = marks
+        self.board.judge.add(self.board.counted_as(verdict.check), verdict.opinion)
+
+    @property
+    def name(self) -> str:
+        """What another run calls this one."""
+        return self.store.file or (f"set {self.number}" if self.number else _LAST_RUN)
+
+    @property
+    def baseline_name(self) -> str:
+        outline = self.outline
+        return outline.baseline_file or (
+            f"set {outline.baseline}" if outline.baseline else _LAST_RUN
+        )
+
+    @property
+    def side(self) -> Side:
+        keys = np.fromiter(self.store.keys(), np.int64)
+        return Side(self.outline.task, self.variants, keys, self.cases)
+
+    def regressed(self) -> NDArray[np.bool_]:
+        """Return whether each row broke under each variant, or may have."""
+        now = self.board.row_ranges()
+        return regressions(now, now if self.before is None else self.before)
 
     def change(self, row: int, variant: int) -> str:
         """Return "fixed" or "broke" if a variant is sure to have done better or worse on a row."""
@@ -183,6 +242,10 @@ class SetRun:
                 read[cell.row - rows.start].results[cell] = result
         return read
 
+    def cases(self) -> Iterator[Case]:
+        for rows in self.pages():
+            yield from self.store.cases(rows)
+
     def rows(self) -> Iterator[RowResults]:
         """Yield every row, holding only a few at a time."""
         for rows in self.pages():
@@ -190,10 +253,16 @@ class SetRun:
 
     def replies(self, cell: Cell, case: Case) -> list[Reply]:
         """Return a cell's reply with its tokens, or the score of each of its choices."""
-        replies = self.store.replies(cell, self.variants[cell.variant].asked(case))
-        return (
-            self._without_tokens(cell, case) if self.store.is_from_file and not replies else replies
-        )
+        return self.kept(cell, case).replies
+
+    def kept(self, cell: Cell, case: Case) -> Kept:
+        """Return a cell's replies, and the judge's replies about them."""
+        kept = self.store.kept(cell, self.variants[cell.variant].asked(case))
+        if len(kept.replies) > max(1, len(case.choices)):
+            raise UsageError(f"Row {cell.row} of {self.name} is damaged: it has too many replies.")
+        if self.store.file and not kept.replies:
+            return Kept(self._without_tokens(cell, case), [])
+        return kept
 
     def _without_tokens(self, cell: Cell, case: Case) -> list[Reply]:
         """Return the replies of a cell whose export had only its result. They have no figures."""
@@ -208,6 +277,26 @@ class SetRun:
                 reply.add_token(reply.add_part(PartKind.TEXT), Token(text))
                 reply.progress = Progress(Status.COMPLETED)
         return replies
+
+
+def _with_baseline(outline: SetOutline, spool: Spool, baseline: SetRun) -> SetOutline:
+    keys = np.fromiter((saved.key for saved in spool), np.int64)
+    variants = variants_of(spool.lineup, [*islice(spool.cases(), 1)])
+    now = Side(spool.task, variants, keys, spool.cases)
+    before, names = earlier_scores(now, baseline.side, baseline.board.row_ranges())
+    if outline.fail_on_regression and not (before[..., 1] - before[..., 0] < 1).any():
+        raise UsageError(
+            f"No regression could be found: {baseline.name} has no verdict on any of these rows "
+            "under these variants. Name another baseline, give the rows an id column, or give "
+            "the variants the labels that they had."
+        )
+    return structs.replace(
+        outline,
+        baseline=baseline.number,
+        baseline_file=baseline.store.file,
+        before=pack_scores(before),
+        names_before=names,
+    )
 
 
 def running_part(lineup: Lineup) -> Lineup:

@@ -9,12 +9,14 @@ from functools import partial
 from itertools import islice
 
 import msgspec
+from msgspec import structs
 
 from playground.checks import Match
 from playground.checks.expected_calls import parse_calls
+from playground.checks.table import CALLS, JUDGE
 from playground.checks.verdicts import folded
 from playground.core.comparison import Lineup
-from playground.core.errors import UsageError
+from playground.core.errors import UsageError, suggest
 from playground.core.limits import LARGEST_DATA, MOST_CELLS, MOST_ROWS
 from playground.core.request import Mode
 from playground.importers.data import DataFile
@@ -26,9 +28,11 @@ from playground.importers.data.columns import (
     variable_name,
 )
 from playground.importers.data.python_rows import GivenRows
-from playground.importers.data.reading import PIPE, read_rows, temporary_room
+from playground.importers.data.reading import located, read_rows, temporary_room
 from playground.runs.eval.cases import CaseMaker
+from playground.runs.eval.examples import with_examples
 from playground.runs.eval.record import Case, Task
+from playground.runs.eval.row_checks import main_check
 from playground.runs.eval.store import SavedCase
 from playground.runs.eval.templates import Filler, filled
 
@@ -37,6 +41,7 @@ RowSource = Callable[[Wanted, list[str]], Generator[Row, None, None]]
 
 _LARGEST_FILLED = 4 * LARGEST_DATA
 _MOST_LABELS, _LONGEST_LABEL, _MOST_NOTICES = 200, 80, 20
+_MOST_OWN_CHECKS, _MOST_TOOLS = 20, 10_000
 
 
 class Spool:
@@ -47,17 +52,25 @@ class Spool:
     ) -> None:
         if data.limit is not None and data.limit < 1:
             raise UsageError("--limit takes a count of rows, from 1.")
-        self.task, self.data, self.count = task, data, 0
+        self.data, self.count = data, 0
         self._hash = hashlib.sha256()
         self._labels: dict[str, str] = {}
         self._unjudged = self._size = 0
+        self._own_checks: dict[str, None] = {}
+        self._asks_the_judge = False
+        self._called: dict[str, None] = {}
         running = [pane for pane in lineup.panes if pane.enabled and not pane.closed]
+        self._tools = {t.name for pane in running for t in lineup.settings_for(pane).tools or ()}
         # The rows have to suit every variant, and completion mode is the stricter.
         modes = {pane.mode or lineup.mode for pane in running} or {lineup.mode}
         mode = Mode.COMPLETION if Mode.COMPLETION in modes else Mode.CHAT
         prompts = [*dict.fromkeys(pane.edits.prompt for pane in running if pane.edits.prompt)]
         maker, notices, line = CaseMaker(task, mode, prompts), list[str](), None
-        filler = Filler(replace(lineup, panes=running), task)
+        self._task_checks = maker.checks.names
+        self.task = structs.replace(task, rows_have_checks=False)
+        self.lineup = with_examples(replace(lineup, panes=running), task, data)
+        """The variants that run, each with its examples."""
+        filler = Filler.of(self.lineup, task)
         self._most = min(MOST_ROWS, MOST_CELLS // (max(1, len(running)) * task.repeat))
         most = None if data.limit and data.limit <= self._most else self._most
         if most and isinstance(rows, GivenRows) and rows.count > most:
@@ -82,11 +95,17 @@ class Spool:
                 raise UsageError(located(self._too_many(), data, None)) from None
             except DataError as error:
                 raise UsageError(located(error, data, error.line or line)) from None
+            self._check_whole(len(running))
             with temporary_room():
                 self._file.flush()
             unless_it_ends.pop_all()
-        if self._unjudged:
+        if self._unjudged and self.task.judges:
             notices.append(f"{self._unjudged:,} of the rows expect nothing, and are not judged.")
+        for name, count in maker.checks.blanks.items():
+            if count > self._unjudged:
+                notices.append(
+                    f'The check "{name}" is blank for {count:,} of the rows, and skipped.'
+                )
         self.notices = (*maker.notices, *notices)[:_MOST_NOTICES]
 
     @property
@@ -97,10 +116,21 @@ class Spool:
     def labels(self) -> tuple[str, ...]:
         """The answers to tabulate, if the rows expect few that recur."""
         task, labels = self.task, tuple(self._labels.values())
-        suits = task.ranks or (task.expect and task.check in (None, Match.EQUALS, Match.CONTAINS))
+        main = main_check(task)
+        is_named = task.expect or main.texts or task.rows_have_checks
+        suits = task.ranks or (is_named and main.kind in (Match.EQUALS, Match.CONTAINS))
         recur = len(labels) <= max(self.count // 2, len(task.choice))
         short = all(len(label) < _LONGEST_LABEL for label in labels)
         return labels if suits and recur and short and 2 <= len(labels) <= _MOST_LABELS else ()
+
+    @property
+    def checks(self) -> tuple[str, ...]:
+        """The checks that get a pass rate of their own: the task's, and the rows' if few."""
+        is_few = len(self._own_checks) <= _MOST_OWN_CHECKS
+        return (*self._task_checks, *(self._own_checks if is_few else ()))
+
+    def cases(self) -> Iterator[Case]:
+        return (msgspec.json.decode(saved.record, type=Case) for saved in self)
 
     def __iter__(self) -> Iterator[SavedCase]:
         self._file.seek(0)
@@ -111,6 +141,41 @@ class Spool:
     def close(self) -> None:
         with suppress(OSError):  # on a full disk, what is left of it cannot be written
             self._file.close()
+
+    def _check_whole(self, variants: int) -> None:
+        """Refuse options that none of the rows has turned out to suit."""
+        task = self.task
+        if task.exact and (task.expect_index or not task.judges):
+            raise UsageError(
+                "--exact is about how texts are compared. Add --expect, or leave it out."
+            )
+        if task.judge and not self._asks_the_judge:
+            raise UsageError("--judge has nothing to answer. Add --check 'judge:QUESTION'.")
+        if task.judge_labels and not task.labelled_reply and variants * task.repeat > 1:
+            raise UsageError(
+                "A label is about one reply, and each row gets several. Name the column of the "
+                "replies that were labelled, with --labelled-reply COLUMN."
+            )
+        if self._tools and len(self._tools) <= _MOST_TOOLS:
+            for name in self._called.keys() - self._tools:
+                raise UsageError(
+                    f'A check is about calls to "{name}", which is none of the tools. '
+                    + suggest(name, sorted(self._tools)[:_MOST_NOTICES])
+                )
+
+    def _note_checks(self, case: Case) -> None:
+        own = [check.name for check in case.checks if check.name not in self._task_checks]
+        has_targets = case.answers and case.choices and not self.task.judges
+        if (own or has_targets) and not self.task.rows_have_checks:
+            self.task = structs.replace(self.task, rows_have_checks=True)
+        if len(self._own_checks) <= _MOST_OWN_CHECKS:
+            self._own_checks |= dict.fromkeys(own)
+        self._unjudged += case.expected is None and not case.checks
+        self._asks_the_judge |= any(check.kind == JUDGE for check in case.checks)
+        if len(self._tools) <= _MOST_TOOLS and len(self._called) <= _MOST_TOOLS:
+            self._tools.update(tool.name for tool in case.tools)
+            calls = (check.texts[0] for check in case.checks if check.kind == CALLS)
+            self._called |= dict.fromkeys(text.partition("(")[0].strip() for text in calls)
 
     def _too_many(self) -> DataError:
         why = f", and a run has at most {MOST_CELLS:,} requests" if self._most < MOST_ROWS else ""
@@ -132,16 +197,9 @@ class Spool:
         with temporary_room():
             self._file.write(record)
         self.count += 1
-        self._unjudged += case.expected is None and bool(self.task.expect or self.task.expect_index)
+        self._note_checks(case)
         expected = None if parse_calls(case.expected or "") else case.expected  # a call is no label
         for label in case.choices or filter(None, [expected]):
             if len(self._labels) <= _MOST_LABELS:
                 short = label[:_LONGEST_LABEL]
                 self._labels.setdefault(folded(short, self.task.exact), short.strip())
-
-
-def located(error: DataError, data: DataFile, line: int | None) -> str:
-    source = {PIPE: "standard input", "": "the data"}.get(data.path, data.path)
-    place = f", {'line' if data.path else 'row'} {line}" if line else ""
-    problem = str(error)
-    return f"Cannot use {source}{place}: {problem}{'' if problem.endswith(('.', '?')) else '.'}"

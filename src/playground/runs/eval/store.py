@@ -2,28 +2,22 @@
 
 import sqlite3
 import time
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import NamedTuple, Self
 
 import msgspec
-from msgspec import Struct
+from msgspec.structs import replace
 
 from playground.core.errors import UsageError
-from playground.core.messages import Message
 from playground.core.reply import Reply
-from playground.core.reply_part import ReplyPart
 from playground.core.request import BaseRequest
-from playground.core.secrets import keys_in, mask_keys
-from playground.core.token_list import Columns
-from playground.history import records, search
+from playground.core.secrets import mask_keys
+from playground.history import search
 from playground.history.database import Database, HistoryError, try_lock
 from playground.history.entries import decoding, no_entry
-from playground.history.masking import mask_tokens
-from playground.history.quoting import QuotedText, Source, quote, unquote
 from playground.history.run_rows import add_run
+from playground.runs.eval.packing import NO_REPLIES, Kept, pack, unpack
 from playground.runs.eval.record import Case, Cell, Result, SetOutline
 
 _CASES, _RESULTS = msgspec.json.Decoder(Case), msgspec.msgpack.Decoder(Result)
@@ -41,6 +35,7 @@ class Answered(NamedTuple):
     result: Result
     replies: Sequence[Reply]
     asked: BaseRequest
+    judge_replies: Sequence[Reply] = ()
 
 
 class SetStore:
@@ -49,7 +44,8 @@ class SetStore:
         self.number = number
         self.unsaved: dict[Cell, tuple[bytes, bytes]] = {}
         """Results and replies that could not be written. They are read like the rest."""
-        self.is_from_file = False
+        self.file = ""
+        """The name of the export that it was read from, if it is not in history."""
         self._new_outline: SetOutline | None = None
 
     @classmethod
@@ -84,7 +80,7 @@ class SetStore:
 
     def lock(self) -> sqlite3.Connection:
         """Claim the right to send this run's requests, until the result is closed."""
-        if self.is_from_file:
+        if self.file:
             raise UsageError("A set that was opened from a file cannot be resumed. Run it again.")
         if lock := try_lock(self.database, f"set-{self.number}"):
             return lock
@@ -112,20 +108,54 @@ class SetStore:
             results |= {cell: held[0] for cell, held in self.unsaved.items() if cell.row in rows}
             return [(cell, _RESULTS.decode(results[cell])) for cell in sorted(results)]
 
-    def replies(self, cell: Cell, asked: BaseRequest) -> list[Reply]:
-        """Return a cell's reply, or one for each choice, or none if it has no result yet."""
-        if held := self.unsaved.get(cell):
-            return _unpack(held[1], asked)
-        query = "SELECT replies FROM set_results WHERE (run, row, variant, repeat) = (?, ?, ?, ?)"
+    def kept(self, cell: Cell, asked: BaseRequest) -> Kept:
+        return self.read_cells([(cell, asked)]).get(cell, (None, Kept([], [])))[1]
+
+    def read_cells(
+        self, cells: Iterable[tuple[Cell, BaseRequest]]
+    ) -> dict[Cell, tuple[Result, Kept]]:
+        """Return what each cell that has a result holds, given the request that it was asked."""
+        query = (
+            "SELECT result, replies FROM set_results"
+            " WHERE (run, row, variant, repeat) = (?, ?, ?, ?)"
+        )
+        read = {}
         with self._reading() as db:
-            found = db.execute(query, (self.number, *cell)).fetchone()
-            return _unpack(found[0], asked) if found else []
+            for cell, asked in cells:
+                found = self.unsaved.get(cell) or db.execute(query, (self.number, *cell)).fetchone()
+                if found:
+                    read[cell] = _RESULTS.decode(found[0]), unpack(found[1], asked)
+        return read
+
+    def packed(self, rows: range) -> dict[Cell, bytes]:
+        """Return the replies of some rows as they are stored, for the cells that have any."""
+        query = (
+            "SELECT row, variant, repeat, replies FROM set_results"
+            " WHERE run = ? AND row >= ? AND row < ?"
+        )
+        with self._reading() as db:
+            found = db.execute(query, (self.number, rows.start, rows.stop))
+            packed = {Cell(*cell): replies for *cell, replies in found}
+        packed |= {cell: held[1] for cell, held in self.unsaved.items() if cell.row in rows}
+        return {cell: replies for cell, replies in sorted(packed.items()) if replies != NO_REPLIES}
+
+    def restore(
+        self, results: Iterable[tuple[Cell, Result]], packed: Iterable[tuple[Cell, bytes]]
+    ) -> None:
+        """Write the results of an export, and then the replies that it has for any of them."""
+        rows = ((self.number, *c, msgspec.msgpack.encode(r), NO_REPLIES) for c, r in results)
+        query = (
+            "UPDATE set_results SET replies = ? WHERE (run, row, variant, repeat) = (?, ?, ?, ?)"
+        )
+        with self._writing() as db:
+            db.executemany("REPLACE INTO set_results VALUES (?, ?, ?, ?, ?, ?)", rows)
+            db.executemany(query, ((replies, self.number, *cell) for cell, replies in packed))
 
     def save(self, answers: Iterable[Answered], patience_s: float | None = None) -> None:
         """Write these results and any that are `unsaved`, which they join if that fails."""
-        for cell, result, replies, asked in answers:
-            masked = msgspec.structs.replace(result, answer=mask_keys(result.answer))
-            self.unsaved[cell] = msgspec.msgpack.encode(masked), _pack(replies, asked)
+        for cell, result, replies, asked, judge_replies in answers:
+            packed = pack(replies, asked, judge_replies)
+            self.unsaved[cell] = msgspec.msgpack.encode(_masked(result)), packed
         rows = ((self.number, *cell, *held) for cell, held in self.unsaved.items())
         with self._writing(patience_s) as db:
             db.executemany("REPLACE INTO set_results VALUES (?, ?, ?, ?, ?, ?)", rows)
@@ -154,7 +184,7 @@ class SetStore:
 
     @contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection]:
-        with self.database.transaction() as db, decoding(self.number):
+        with self.database.transaction() as db, decoding(self.file or self.number):
             yield db
 
     @contextmanager
@@ -166,66 +196,6 @@ class SetStore:
             yield db
 
 
-_FASTEST_LEVEL = 1
-
-
-class _Packed(Struct):
-    """A reply without its row's prompt. History stores it: only add fields, with defaults."""
-
-    request: records.SavedRequest
-    """The request, with the texts of `sent` and `fed` left empty."""
-    messages: list[int | Message]
-    """Each message, or its place among those that were asked."""
-    text: QuotedText
-    has_asked_tools: bool
-    outcome: records.Outcome
-    parts: list[tuple[records.PartHeader, Columns]]
-
-
-_DECODER = msgspec.msgpack.Decoder(list[_Packed])
-
-
-def _pack(replies: Sequence[Reply], asked: BaseRequest) -> bytes:
-    """Pack replies that have ended. `asked` is their prompt, which `_unpack` must be given too."""
-    packed = [_pack_one(reply, asked) for reply in replies]
-    return zlib.compress(msgspec.msgpack.encode(packed), _FASTEST_LEVEL)
-
-
-def _unpack(data: bytes, asked: BaseRequest) -> list[Reply]:
-    return [_unpack_one(each, asked) for each in _DECODER.decode(zlib.decompress(data))]
-
-
-def _pack_one(reply: Reply, asked: BaseRequest) -> _Packed:
-    request, text = records.request_of(reply), ""
-    if sent := request.sent:
-        text, request.sent = sent.body, replace(sent, body="")
-    elif fed := request.fed:
-        text, request.fed = fed.prompt, replace(fed, prompt="")
-    if has_asked_tools := request.tools == asked.tools:
-        request.tools = ()
-    sources = (Source(at, 0, message.text) for at, message in enumerate(asked.messages))
-    known = asked.messages
-    return _Packed(
-        request,
-        [known.index(each) if each in known else each for each in reply.request.messages],
-        quote(text, sources, in_json=bool(sent)),
-        has_asked_tools,
-        records.outcome_of(reply),
-        [(records.header_of(part), _masked_columns(part)) for part in reply.parts],
-    )
-
-
-def _masked_columns(part: ReplyPart) -> Columns:
-    columns = part.columns(0, part.token_count)
-    return mask_tokens([columns])[0] if keys_in(part.text) else columns
-
-
-def _unpack_one(packed: _Packed, asked: BaseRequest) -> Reply:
-    request, text = packed.request, unquote(packed.text, lambda at, _: asked.messages[at].text)
-    request.sent = replace(request.sent, body=text) if request.sent else None
-    request.fed = replace(request.fed, prompt=text) if request.fed else None
-    if packed.has_asked_tools:
-        request.tools = asked.tools
-    messages = [asked.messages[each] if isinstance(each, int) else each for each in packed.messages]
-    parts = ((header, columns.tokens()) for header, columns in packed.parts)
-    return records.read_reply(request, messages, packed.outcome, parts)
+def _masked(result: Result) -> Result:
+    checks = (replace(c, reason=mask_keys(c.reason)) if c.reason else c for c in result.checks)
+    return replace(result, answer=mask_keys(result.answer), checks=tuple(checks))

@@ -16,12 +16,12 @@ from playground.analysis.statistics import (
     sign_test,
     wilson_interval,
 )
+from playground.checks import NoVerdict
 from playground.core.params import plain_params
+from playground.runs.eval.baseline import regressions, sure_changes
 from playground.runs.eval.judging import OTHER_LABEL
-from playground.runs.eval.record import NoVerdict
-from playground.runs.eval.scoreboard import Scoreboard, State, Totals
+from playground.runs.eval.scoreboard import CheckTotals, Scoreboard, State, Totals
 from playground.runs.eval.set_run import SetRun
-from playground.runs.eval.variants import sure_changes
 
 _LARGEST_EXPONENT = 700
 
@@ -55,6 +55,43 @@ class Changes(Struct):
     """The rows of both runs that lack a verdict in either."""
     settled: bool
     """Whether `p` stays on the same side of 0.05 whatever the unjudged rows' verdicts are."""
+    may_have_broken: int
+    """The rows that were right, and now lack a verdict."""
+
+
+class Agreement(Struct):
+    """How often the judge gave the answer that a label or a mark says is right."""
+
+    agreed: int
+    labelled: int
+    rate: float
+    interval: Interval
+
+
+class JudgeSummary(Struct):
+    model: str
+    agreement: Agreement | None
+    """That of the check on which it agrees least, or None unless every check has labels."""
+    checks: dict[str, Agreement | None]
+    dollars: float | None
+
+
+class RowReason(Struct):
+    row: int
+    reason: str
+
+
+class CheckSummary(Struct):
+    check: str
+    pass_rate: float | None
+    interval: Interval | None
+    passed: int
+    judged: int
+    no_verdict: int
+    unsure: int
+    """How many of its verdicts are a judge's, and unsure."""
+    agreement: Agreement | None
+    first_failure: RowReason | None
 
 
 class Votes(Struct):
@@ -73,6 +110,7 @@ class _StatedChanges(Struct):
     rows: int | None = None
     unjudged: int | None = None
     settled: bool = True
+    may_have_broken: int = 0
 
 
 class StatedFigures(Struct):
@@ -118,6 +156,9 @@ class VariantSummary(Struct):
     no_verdict: int
     no_verdict_reasons: dict[NoVerdict, int]
     token_perplexity: float | None
+    checks: list[CheckSummary]
+    reused: int
+    judge_agreement: Agreement | None
 
     @property
     def is_open(self) -> bool:
@@ -146,6 +187,7 @@ class PairedTest(Struct):
 class Summary(Struct):
     variants: list[VariantSummary]
     comparisons: list[PairedTest]
+    judge: JudgeSummary | None
 
     def under(self, accuracy: float | None) -> list[VariantSummary]:
         """Return the variants that are not sure to reach an accuracy, if one is given."""
@@ -153,8 +195,10 @@ class Summary(Struct):
 
     @property
     def lacks_an_accuracy(self) -> bool:
-        """Whether some variant's replies came, and none of them got a verdict."""
-        return any(each.no_verdict and not each.judged for each in self.variants)
+        """Whether some variant's replies came, and none got a verdict, or none from one check."""
+        figures: list[VariantSummary | CheckSummary] = [*self.variants]
+        figures += (check for variant in self.variants for check in variant.checks)
+        return any(each.no_verdict and not each.judged for each in figures)
 
     def beaten_by(self, variant: int) -> list[int]:
         """Return the variants that this one is significantly better than."""
@@ -173,9 +217,44 @@ def summarise(run: SetRun, board: Scoreboard | None = None) -> Summary:
         )
         for at in range(len(run.variants))
     ]
+    judge = _summarise_judge(run.outline.task.judge, board) if run.outline.task.judge else None
+    for variant in variants:
+        variant.judge_agreement = judge.agreement if judge else None
     for at, stated in enumerate(convert(run.stated, list[StatedFigures])):
         variants[at] = structs.replace(variants[at], **structs.asdict(stated))
-    return Summary(variants, _paired_tests(scores, ranges))
+    return Summary(variants, _paired_tests(scores, ranges), judge)
+
+
+def _summarise_judge(model: str, board: Scoreboard) -> JudgeSummary:
+    checks = {name: _agreement(board, name) for name in board.judge.labelled}
+    measured = [each for each in checks.values() if each]
+    weakest = min(measured, key=lambda each: each.rate, default=None)
+    dollars = board.judge.dollars if checks else None
+    return JudgeSummary(model, weakest if len(measured) == len(checks) else None, checks, dollars)
+
+
+def _agreement(board: Scoreboard, check: str) -> Agreement | None:
+    counts = board.judge.agreement(check) if check in board.judge.labelled else None
+    if not counts:
+        return None
+    rate = counts[True] / counts.total()
+    return Agreement(counts[True], counts.total(), rate, wilson_interval(rate, counts.total()))
+
+
+def _summarise_check(board: Scoreboard, name: str, totals: CheckTotals) -> CheckSummary:
+    passed, judged = totals.verdicts[True], totals.verdicts[True] + totals.verdicts[False]
+    rows = math.ceil(judged / board.states.shape[2])  # a row's repeats are not independent
+    return CheckSummary(
+        name,
+        passed / judged if judged else None,
+        wilson_interval(passed / judged, rows) if judged else None,
+        passed,
+        judged,
+        totals.verdicts[None],
+        totals.unsure,
+        _agreement(board, name),
+        RowReason(*totals.first_failure) if totals.first_failure else None,
+    )
 
 
 def _summarise_variant(
@@ -232,6 +311,13 @@ def _summarise_variant(
         no_verdict=totals.no_verdicts.total(),
         no_verdict_reasons=dict(totals.no_verdicts),
         token_perplexity=perplexity(total("target_tokens")),
+        checks=[
+            _summarise_check(board, name, totals.checks[name])
+            for name in dict.fromkeys([*board.checks, *sorted(totals.checks)])
+            if name in totals.checks
+        ],
+        reused=totals.reused,
+        judge_agreement=None,
     )
 
 
@@ -264,7 +350,8 @@ def _changes(now: NDArray[np.float64], before: NDArray[np.float64]) -> Changes |
     fixed, broke = int((changes > 0).sum()), int((changes < 0).sum())
     rows, unjudged = int((widths < 1).all(axis=0).sum()), int(widths.any(axis=0).sum())
     outcomes = {lead.side * (lead.p < SIGNIFICANCE) for lead in _extremes(now, before)}
-    return Changes(fixed, broke, sign_test(fixed, broke), rows, unjudged, len(outcomes) == 1)
+    p, doubtful = sign_test(fixed, broke), int(regressions(now, before).sum()) - broke
+    return Changes(fixed, broke, p, rows, unjudged, len(outcomes) == 1, doubtful)
 
 
 def _votes(votes: dict[int, int | None], answers: NDArray[np.uint32], variant: int) -> Votes:

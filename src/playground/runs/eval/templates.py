@@ -7,7 +7,7 @@ import hashlib
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
@@ -22,6 +22,7 @@ from playground.core.limits import LONGEST_PROMPT
 from playground.core.messages import Message
 from playground.core.text import excerpt, shared_length, well_formed
 from playground.importers.data.columns import DataError, find_column, no_column, variable_name
+from playground.importers.data.samples import prompt_column
 from playground.runs.eval.record import Case, Task
 
 _BEGINS_CODE = re.compile(r"""\{\{[-+]?[\s(\[]*+(?:[^\W\d]|['"][{}])|\{%[-+]?\s*+[a-z]""")
@@ -50,7 +51,7 @@ _ENVIRONMENT = BoundedEnvironment(
 class RowTemplate:
     def __init__(self, name: str, source: str, cure: str = "") -> None:
         """`cure` is advice to add to an error, for text that was not meant as a template."""
-        self._name, self._source, self._cure = name, source, cure and f". {cure}"
+        self._name, self.source, self._cure = name, source, cure and f". {cure}"
         self._spare_s = _SPARE_S
         try:
             tree = _with_columns_first(_ENVIRONMENT.parse(source))
@@ -64,7 +65,7 @@ class RowTemplate:
 
     def render(self, cells: Mapping[str, Any]) -> str:
         """Fill the template in. What a cell holds is never a template itself."""
-        if not self._source:
+        if not self.source:
             return ""
         found = {name: find_column(name, cells) for name in self.columns}
         values = {name: cells[column] for name, column in found.items() if column is not None}
@@ -88,7 +89,7 @@ class RowTemplate:
     def pieces(self, cells: Mapping[str, Any]) -> list[tuple[str, str]] | None:
         """Return each piece of the text, with the {{ }} that gave it if any. None after a {% %}."""
         pieces, code = [], ""
-        for _, kind, text in _ENVIRONMENT.lex(self._source):
+        for _, kind, text in _ENVIRONMENT.lex(self.source):
             if kind == "block_begin":
                 return None
             if kind == "data":
@@ -211,7 +212,8 @@ def own_system(case: Case) -> tuple[Message, ...]:
 def variables_of(case: Case, task: Task) -> Mapping[str, Any]:
     """Return a row's cells, with its `system` and its `prompt` where no column gives them."""
     cells = dict(case.cells)
-    is_conversation = own_system(case) or find_column("messages", cells)
+    is_another_format = not task.prompt and prompt_column(cells) != "prompt"
+    is_conversation = own_system(case) or is_another_format or find_column("messages", cells)
     if is_conversation and find_column("system", cells) is None:
         cells["system"] = "".join(message.text for message in own_system(case))
     if not task.prompt:
@@ -222,17 +224,20 @@ def variables_of(case: Case, task: Task) -> Mapping[str, Any]:
 class Filler:
     """Renders the variants' templates for each row. An invalid row raises `DataError`."""
 
-    def __init__(self, lineup: Lineup, task: Task) -> None:
-        self._task = task
-        texts = [*dict.fromkeys(texts_of(lineup))]
+    def __init__(
+        self, texts: Iterable[tuple[Kind, str]], task: Task, edited: Sequence[Message] = ()
+    ) -> None:
+        """`edited` are the messages that a variant changes, which every row must have."""
+        self._task, self._edited = task, edited
+        texts = [*dict.fromkeys(texts)]
         self._templates = {
             key_of(kind, text): RowTemplate(f"the {kind}", text, _AS_TEXT)
             for kind, text in texts
             if is_template(text) or (kind == "prompt" and text)
         }
-        self._edited = [each.old for pane in lineup.panes for each in pane.edits.replaced]
         # "Reply as {answer}" shows a format where that column is what the task expects.
-        used = variable_name(f"{task.prompt} {task.expect} {task.expect_index} {task.target}")
+        named = (task.prompt, task.expect, task.expect_index, task.target, *task.checks)
+        used = variable_name(" ".join(named))
         self._single_braced = {
             name: kind
             for kind, text in texts
@@ -240,6 +245,11 @@ class Filler:
             for name in _IN_SINGLE_BRACES.findall(text)
             if f"_{variable_name(name)}_" not in f"_{used}_"
         }
+
+    @classmethod
+    def of(cls, lineup: Lineup, task: Task) -> "Filler":
+        edited = [each.old for pane in lineup.panes for each in pane.edits.replaced]
+        return cls(texts_of(lineup), task, edited)
 
     def fill(self, case: Case) -> Case:
         for name, kind in self._single_braced.items():

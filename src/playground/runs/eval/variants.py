@@ -1,22 +1,23 @@
-"""The variants of a set: their requests, and their counterparts in a baseline run."""
+"""The variants of a set: their settings, and the requests that they make of each row."""
 
+import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
+import msgspec
 from msgspec import structs
-from numpy.typing import NDArray
 
-from playground.core.comparison import Lineup
+from playground.core.comparison import Lineup, PaneSetup
 from playground.core.conversation_edits import NO_EDITS, ConversationEdits
 from playground.core.messages import Message
 from playground.core.pane_names import full_name, label_of
-from playground.core.params import nth_params
+from playground.core.params import nth_params, plain_params
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode, ModelRef
-from playground.core.settings import NO_SCHEMA, Settings
+from playground.core.settings import NO_SCHEMA
+from playground.runs.eval.examples import after_examples
 from playground.runs.eval.judging import with_ends
 from playground.runs.eval.record import Case
 from playground.runs.eval.templates import ROWS_SYSTEM, filled, own_system
@@ -41,11 +42,11 @@ class Variant:
     """Its system prompt as it was typed, which may be a template."""
     settings: BaseRequest
     """Its request, with no messages."""
+    own: PaneSetup
+    """Its own layer of settings, which can also unset a row's tools, tool choice or schema."""
     edits: ConversationEdits = NO_EDITS
     first_prompt: str = ""
     """The prompt that it sends for the first row, whether its template is its own or the task's."""
-    own: Settings = field(default_factory=Settings)
-    """Its own layer of settings, which can also unset a row's tools, tool choice or schema."""
 
     def asked(self, case: Case) -> BaseRequest:
         """Return a row's request. The variant's own settings replace the row's."""
@@ -57,11 +58,21 @@ class Variant:
         takes_choice = tools and self.own.tool_choice is None
         return replace(
             settings,
-            messages=(*system, *edited_messages(case, self.edits)),
+            messages=(*system, *edited_messages(case, self.edits, settings.mode)),
             prefill=filled(case, "prefill", settings.prefill),
             tools=tools,
             tool_choice=settings.tool_choice or (case.tool_choice if takes_choice else ""),
             schema=None if self.own.schema == NO_SCHEMA else settings.schema or case.schema,
+        )
+
+    def request_key(self, case: Case, repeat: int) -> int:
+        """Hash all that a cell sends to its model. Nothing else in its row changes this."""
+        asked = self.asked(case)
+        params = sorted(plain_params(asked.params).items())
+        prompt = asked.mode, asked.messages, asked.prefill, asked.tools, asked.tool_choice
+        request = prompt, asked.schema, params, case.choices, case.target, repeat
+        return int.from_bytes(
+            hashlib.sha256(msgspec.json.encode(request)).digest()[:8], signed=True
         )
 
     def prompt(self, case: Case) -> str:
@@ -101,12 +112,12 @@ def variants_of(lineup: Lineup, sample: Sequence[Case] = ()) -> list[Variant]:
         system = resolved.system or ""
         title = _title(pane.model, lineup)
         label, name = label_of(own, named), full_name(own, named, title)
-        variant = Variant(pane.model, title, label, name, system, settings, pane.edits, own=pane)
+        variant = Variant(pane.model, title, label, name, system, settings, pane, pane.edits)
         variants.append(replace(variant, first_prompt=variant.prompt(sample[0]) if sample else ""))
     return variants
 
 
-def edited_messages(case: Case, edits: ConversationEdits) -> tuple[Message, ...]:
+def edited_messages(case: Case, edits: ConversationEdits, mode: Mode) -> tuple[Message, ...]:
     """Return the messages that a row sends after its system prompt."""
     own = case.messages[len(own_system(case)) :]
     if not edits:
@@ -118,8 +129,9 @@ def edited_messages(case: Case, edits: ConversationEdits) -> tuple[Message, ...]
     instead = {each.old: fill(each.new) for each in edits.replaced}
     earlier = [new for old in own[:-1] for new in instead.get(old, [old])]
     last = own[-1].reworded(filled(case, "prompt", edits.prompt)) if edits.prompt else own[-1]
-    last = Message(last.role, (*last.parts, *edits.images))
-    return (*fill(edits.before), *earlier, *fill(edits.before_prompt), last, *fill(edits.after))
+    shown = Message(last.role, (*last.parts, *edits.images))
+    sent = (*fill(edits.before), *earlier, *fill(edits.before_prompt), shown, *fill(edits.after))
+    return after_examples(edits.examples, (*own[:-1], last), mode, sent) if edits.examples else sent
 
 
 def edits_record(edits: ConversationEdits) -> dict[str, Any] | None:
@@ -136,6 +148,13 @@ def edits_record(edits: ConversationEdits) -> dict[str, Any] | None:
         "after": [*map(chat_message, edits.after)],
     }
     return {name: value for name, value in record.items() if value} or None
+
+
+def examples_record(edits: ConversationEdits) -> dict[str, Any] | None:
+    """Return where a variant's examples came from, for a report."""
+    examples = edits.examples and structs.replace(edits.examples, shots=())
+    record: dict[str, Any] | None = msgspec.to_builtins(examples)
+    return record
 
 
 def _title(model: ModelRef, lineup: Lineup) -> str:
@@ -174,55 +193,3 @@ def _without_last_spaces(asked: BaseRequest) -> tuple[BaseRequest, str]:
     text = asked.messages[-1].text
     kept = Message.of("user", text.rstrip())
     return replace(asked, messages=(*asked.messages[:-1], kept)), text[len(kept.text) :]
-
-
-def earlier_scores(
-    keys: NDArray[np.int64],
-    old_keys: NDArray[np.int64],
-    places: Sequence[int | None],
-    old_scores: NDArray[np.float64],
-) -> NDArray[np.float64]:
-    """Return what each row and variant scored before, or NaN. Rows are matched by their cells."""
-    if np.array_equal(keys, old_keys):
-        rows = np.arange(len(keys))
-    else:
-        order = np.argsort(old_keys, kind="stable")
-        rows = order[np.minimum(np.searchsorted(old_keys[order], keys), len(order) - 1)]
-    scores = np.full((len(keys), len(places), *old_scores.shape[2:]), np.nan)
-    matched = old_keys[rows] == keys
-    for at, old in enumerate(places):
-        if old is not None:
-            scores[matched, at] = old_scores[rows[matched], old]
-    return scores
-
-
-def sure_changes(now: NDArray[np.float64], before: NDArray[np.float64]) -> NDArray[np.int8]:
-    """Return 1 for fixed, -1 for broke, or else 0, from two `row_ranges` of the same shape.
-
-    A change counts only if no repeat that lacks a verdict could undo it.
-    """
-    fixed, broke = now[..., 0] > before[..., 1], now[..., 1] < before[..., 0]
-    return np.asarray(fixed.astype(np.int8) - broke, np.int8)
-
-
-def counterpart(at: int, variants: Sequence[Variant], earlier: Sequence[Variant]) -> int | None:
-    """Return the earlier variant with the same name, or else settings, model or place."""
-    own = variants[at]
-    named = [place for place, other in enumerate(earlier) if other.name == own.name]
-    alike = [place for place, other in enumerate(earlier) if other.model == own.model]
-    same = [place for place in alike if _sent_by(earlier[place]) == _sent_by(own)]
-    if fitting := [place for place in named if place in same] or named or same or alike:
-        asked_alike = [each for each in fitting if _asks_alike(earlier[each], own)]
-        fitting = asked_alike or fitting
-        return at if at in fitting else fitting[0]
-    return at if len(variants) == len(earlier) else None
-
-
-def _sent_by(variant: Variant) -> tuple[object, ...]:
-    return variant.system, variant.settings, structs.replace(variant.edits, prompt="")
-
-
-def _asks_alike(one: Variant, other: Variant) -> bool:
-    if one.edits.prompt and other.edits.prompt:
-        return one.edits.prompt == other.edits.prompt
-    return one.first_prompt == other.first_prompt

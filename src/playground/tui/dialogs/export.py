@@ -9,6 +9,7 @@ from typing import Any
 from playground.core.errors import UsageError
 from playground.reports.formats import (
     FORMATS,
+    Format,
     PathTakenError,
     Report,
     format_of,
@@ -30,21 +31,22 @@ class ExportDialog(Finder[None]):
         title: str,
         report: Callable[[], Report],
         on_thread: Callable[[Callable[[], Any]], Awaitable[Any]] = asyncio.to_thread,
+        formats: Mapping[str, Format] = FORMATS,
     ) -> None:
         """`report` may read the disk, so it is called only through `on_thread`."""
         self._stem = "-".join(re.findall(r"\w+", title.lower())[:5])[:50] or "playground"
         super().__init__("Export", f"A name or a path, in place of {self._stem}")
-        self._report, self._on_thread = report, on_thread
+        self._report, self._on_thread, self._formats = report, on_thread, formats
         self._existing_path: Path | None = None
         self._paths: dict[str, Path] = {}
 
     async def find(self, query: str) -> Mapping[str, Item]:
         stem = query + self._stem if query.endswith("/") else query or self._stem
-        if named := format_of(Path(stem)):
+        if named := format_of(Path(stem), formats := self._formats):
             self._paths = {named: Path(stem)}
         else:
-            self._paths = {name: Path(stem + form.endings[0]) for name, form in FORMATS.items()}
-        items = {name: Item(str(path), FORMATS[name].summary) for name, path in self._paths.items()}
+            self._paths = {name: Path(stem + form.endings[0]) for name, form in formats.items()}
+        items = {name: Item(str(path), formats[name].summary) for name, path in self._paths.items()}
         return items | {_COPY: Item("Copy as Markdown")}
 
     def accept(self, chosen: str | None, query: str) -> None:

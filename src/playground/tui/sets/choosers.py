@@ -1,7 +1,7 @@
-"""Small dialogs of sets: searching one, and adding a row to one."""
+"""Small dialogs of sets: searching one, saving one as a suite, and adding a row to one."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,11 +10,14 @@ from typing import Any
 from playground.core.errors import UsageError
 from playground.core.text import well_formed
 from playground.importers.data import DataFile
+from playground.reports.formats import PathTakenError, write_file
 from playground.runs.eval.authoring import append_row, check_appendable
+from playground.runs.eval.suite import ENDING, is_suite
 from playground.runs.eval.templates import cell_text
 from playground.tui.dialogs.chooser import Chooser, Item
 from playground.tui.dialogs.file_chooser import FileChooser
 from playground.tui.dialogs.form import Field, Form
+from playground.tui.errors import logged
 from playground.tui.state import AppState
 
 
@@ -33,6 +36,39 @@ class SearchDialog(Chooser[int | str]):
 
     def accept(self, chosen: str | None, query: str) -> None:
         self.dismiss(int(query) if chosen == "row" else well_formed(query.strip()))
+
+
+class SuiteDialog(Chooser[None]):
+    """Asks for a path, and writes a suite there."""
+
+    def __init__(self, stem: str, text_for: Callable[[Path], str]) -> None:
+        self._stem, self._text_for = stem, text_for
+        self._existing_path: Path | None = None
+        super().__init__("Save as a suite", f"A name or a path, in place of {stem}")
+
+    def items(self, query: str) -> Mapping[str, Item]:
+        name = query + self._stem if query.endswith("/") else query or self._stem
+        name += "" if is_suite(name) else ENDING
+        return {name: Item(name, "run it with playground eval")}
+
+    def accept(self, chosen: str | None, query: str) -> None:
+        if chosen:
+            self.run_worker(self._save(Path(chosen)), group="writing", exclusive=True)
+
+    async def _save(self, path: Path) -> None:
+        def write() -> None:
+            write_file(path, [self._text_for(path)], replace=path == self._existing_path)
+
+        try:
+            await asyncio.to_thread(write)
+        except PathTakenError:
+            self._existing_path = path
+            self.show_error(f"{path} is there already. Accept again to replace it.")
+        except UsageError as error:
+            self.show_error(logged(error))
+        else:
+            self.app.notify(f"Wrote {path}.")
+            self.dismiss()
 
 
 class SetFileChooser(FileChooser):

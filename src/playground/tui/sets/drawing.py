@@ -3,31 +3,37 @@
 import math
 from collections.abc import Iterator
 from itertools import zip_longest
+from string import ascii_lowercase
 from typing import NamedTuple
 
 from rich.cells import cell_len
 from rich.style import Style
 
 from playground.analysis.confidence import ramp_step
+from playground.checks import Verdict
 from playground.core.text import excerpt
 from playground.reports.quantities import percent
 from playground.runs.eval.record import Result
 from playground.runs.eval.reports.text import (
     MARKS,
     format_accuracy,
+    format_agreement,
     format_cell,
     format_no_verdict,
     format_range,
+    format_verdict,
+    lists_checks,
     verdict,
 )
-from playground.runs.eval.scoreboard import State
+from playground.runs.eval.scoreboard import State, state_of
 from playground.runs.eval.set_run import RowResults, SetRun
 from playground.runs.eval.summary import Summary
 from playground.tui.bar import Span, clip, padded
 from playground.tui.themes import Styles
 
 _NARROWEST_CELL, _NARROWEST_PROMPT, _GAP = 18, 20, 2
-_LABEL_LINES = 3
+_LABEL_LINES, _CHECK_LINES = 3, 2
+_MOST_RATES, _MOST_LETTERS = 4, 3
 
 
 class Columns(NamedTuple):
@@ -74,17 +80,19 @@ def heading(
         ("", [f"  {models[at]}" if v.label else "" for at, v in enumerate(variants)], styles.muted),
     ]
     if summary:
-        each, since = summary.variants, f"since set {run.outline.baseline}"
+        each = summary.variants
         changes = [f"{c.fixed} fixed {c.broke} broke" if (c := v.changes) else "" for v in each]
         unjudged = [v.changes.unjudged if v.changes else 0 for v in each]
         rates = [v.votes.rate if v.votes else None for v in each]
         lines += [
             ("accuracy (95% interval)", [*map(format_accuracy, each)], styles.strong),
+            ("judge agrees with labels", _agreement(summary), styles.text),
             ("with unjudged rows", [format_range(v, 0) for v in each], styles.text),
+            *((*line, styles.text) for line in _pass_rates(run, summary)),
             ("", _counts([v.failed for v in each], "failed"), styles.warning),
             ("", _counts([v.no_verdict for v in each], "no verdict"), styles.warning),
             ("paired test", [verdict(summary, at) for at in range(len(each))], styles.success),
-            (since if run.outline.baseline else "since the last run", changes, styles.text),
+            (f"since {run.baseline_name}", changes, styles.text),
             ("", _counts(unjudged, "unjudged"), styles.muted),
             (
                 "votes won",
@@ -117,7 +125,8 @@ def grid_row(
     ]
     for at in columns.variants if read else ():
         results = read.repeats(at, run.outline.task.repeat) if read else []
-        cell = _cell(results, run.change(row, at), columns.cell - _GAP, styles)
+        flags = _flags(run, min(results, key=state_of))
+        cell = _cell(results, run.change(row, at), flags, columns.cell - _GAP, styles)
         spans += (span._replace(style=styles.selected) if at == chosen else span for span in cell)
         spans.append(Span(" " * _GAP, styles.text))
     return spans
@@ -132,7 +141,7 @@ def detail_rule(run: SetRun, variant: int, width: int, styles: Styles) -> list[S
 def detail(
     run: SetRun, read: RowResults, variant: int, width: int, styles: Styles
 ) -> list[list[Span]]:
-    """Return three lines on the chosen cell: its prompt, the expected answer, and the answer."""
+    """Return `detail_height` lines on the chosen cell: its prompt, its answer and its checks."""
     case, results = read.case, read.repeats(variant, run.outline.task.repeat)
     state, answer, _ = format_cell(results)
     first = results[0]
@@ -146,16 +155,64 @@ def detail(
     own = run.variants[variant]
     prompt = own.prompt(case) if own.edits.prompt else case.gist
     lines = [("prompt", excerpt(prompt, 4 * width)), ("expected", case.expected or "")]
-    if state is State.NO_VERDICT:
+    by_check = lists_checks(run.outline.task)
+    if state is State.NO_VERDICT and not by_check:
         answer = f"{format_no_verdict(results)} {answer}"
     captions = {State.FAILED: "failed", State.NO_VERDICT: "unjudged"}
     lines.append((captions.get(state, "answer"), answer))
+    if by_check:
+        worst = min(results, key=state_of)
+        verdicts = sorted(worst.checks if worst else (), key=_interest)[: _CHECK_LINES + 1]
+        texts = [*map(format_verdict, verdicts), *[""] * _CHECK_LINES]
+        texts[_CHECK_LINES - 1 :] = ["  ".join(texts[_CHECK_LINES - 1 :]).strip()]
+        lines = [line for line in lines if line[0] != "expected"]
+        lines += zip(["checks", *[""] * (_CHECK_LINES - 1)], texts, strict=True)
     return [
         [Span(f" {name:9}", styles.muted), Span(clip(text[: 4 * width], width - 11), styles.text)]
         if text
         else []
         for name, text in lines
     ]
+
+
+def detail_height(run: SetRun) -> int:
+    return 2 + _CHECK_LINES if lists_checks(run.outline.task) else 3
+
+
+def _interest(verdict: Verdict) -> tuple[bool, bool, bool]:
+    """Order verdicts: those that failed, those that are open, and those that have a reason."""
+    return verdict.passed is not False, verdict.passed is True, not verdict.reason
+
+
+def _letter(run: SetRun, check: str) -> str:
+    """Return the letter by which the grid names a check, if a row can have several."""
+    names = run.board.checks[: len(ascii_lowercase)]
+    return ascii_lowercase[names.index(check)] if check in names and len(names) > 1 else ""
+
+
+def _flags(run: SetRun, result: Result | None) -> str:
+    """Return the letters of the checks that a result failed, and ~ if its judge is unsure."""
+    verdicts = result.checks if result else ()
+    failed = "".join(_letter(run, each.check) for each in verdicts if each.passed is False)
+    return failed[:_MOST_LETTERS] + "~" * any(v.opinion and v.opinion.unsure for v in verdicts)
+
+
+def _agreement(summary: Summary) -> list[str]:
+    said = (
+        format_agreement(summary.judge.agreement).removeprefix("agrees ") if summary.judge else ""
+    )
+    return [said] * len(summary.variants)
+
+
+def _pass_rates(run: SetRun, summary: Summary) -> Iterator[tuple[str, list[str]]]:
+    """Yield each check with its pass rates, or if there are many, those that pass least."""
+    rates = [{each.check: each.pass_rate for each in v.checks} for v in summary.variants]
+    names = [*dict.fromkeys(name for own in rates for name in own)]
+    worst = sorted(names, key=lambda name: min(own.get(name) or 0 for own in rates))[:_MOST_RATES]
+    for name in names if len(names) > 1 else ():
+        if name in worst:
+            cells = ["" if (rate := own.get(name)) is None else percent(rate, 0) for own in rates]
+            yield excerpt(f"{_letter(run, name)} {name}", 200), cells
 
 
 def _counts(counts: list[int], what: str) -> list[str]:
@@ -170,14 +227,16 @@ def _with_its_number(setting: str, width: int) -> str:
     return setting
 
 
-def _cell(results: list[Result | None], change: str, width: int, styles: Styles) -> list[Span]:
+def _cell(
+    results: list[Result | None], change: str, flags: str, width: int, styles: Styles
+) -> list[Span]:
     state, answer, figure = format_cell(results)
     colours = {State.RIGHT: styles.success, State.WRONG: styles.error, State.PENDING: styles.muted}
     colour = colours.get(state, styles.warning)
     mark = (
         ""
         if state is State.UNJUDGED
-        else f"{MARKS[state]}{ {'fixed': '↑', 'broke': '↓'}.get(change, '') } "
+        else f"{MARKS[state]}{ {'fixed': '↑', 'broke': '↓'}.get(change, '') }{flags} "
     )
     room = width - cell_len(mark) - len(figure)
     return [

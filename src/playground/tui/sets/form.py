@@ -3,17 +3,20 @@
 import asyncio
 import dataclasses
 from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from playground.checks import Match
+from playground.checks.functions import Functions
+from playground.checks.table import JUDGE, KINDS, parse_check
 from playground.config.loading import Config
 from playground.core.comparison import Lineup, PaneSetup
+from playground.core.conversation_edits import ConversationEdits, Examples
 from playground.core.errors import UsageError
 from playground.core.sweep import Sweep
 from playground.core.text import excerpt
@@ -21,11 +24,14 @@ from playground.importers.data import DataFile
 from playground.importers.data.columns import DataError, Row
 from playground.runs.eval.authoring import Cells, column_names, guess_task, labels_in, sample_rows
 from playground.runs.eval.cases import check_jobs, with_first_prompt
-from playground.runs.eval.panes import PromptProblem
+from playground.runs.eval.document import open_set
+from playground.runs.eval.panes import PromptProblem, with_edits
 from playground.runs.eval.preflight import start_run
 from playground.runs.eval.record import Task
+from playground.runs.eval.reports.text import lists_checks
+from playground.runs.eval.row_checks import CheckReader, functions_of, with_checks
 from playground.runs.eval.runner import DEFAULT_JOBS
-from playground.runs.eval.set_run import SetRun, running_part
+from playground.runs.eval.set_run import SetRun, Start, running_part
 from playground.runs.eval.spool import Spool
 from playground.runs.eval.templates import RowTemplate
 from playground.runs.eval.variants import variants_of
@@ -41,12 +47,18 @@ _PROMPT_UNUSED = (
     "Every variant has its own prompt template, so this one would not be sent. Change it back, and "
     "sweep prompt to give them others."
 )
+_CODE_NOT_NAMED = (
+    'The check "python:{}" runs code, and a saved set never starts that by itself. Open Checks '
+    "and keep it, or open the set's suite."
+)
+_CHECKS_HELP = f"One on each line: {', '.join(kind.form for kind in KINDS.values())}, not:CHECK."
 _WAYS = {
     Match.EQUALS: Item("The reply equals what is expected"),
     Match.CONTAINS: Item("The reply contains it"),
     Match.REGEX: Item("The reply matches it, as a pattern"),
     Match.NUMBER: Item("The reply gives that number"),
     Match.JSON: Item("The reply is the same JSON, or valid JSON"),
+    "checks": Item("Several checks, your own code, or a judge"),
     "choice": Item("Rank the same choices for every row", "by logprob"),
     "choices": Item("Rank the choices in a column", "by logprob"),
     "target": Item("Score a target", "by logprob"),
@@ -65,16 +77,25 @@ class SetDraft:
     jobs: int | None = None
     problems: dict[str, list[str]] = field(default_factory=dict)
     """For each line-up, the panes' changes that it cannot include. Any of them blocks the run."""
+    code_folder: Path | None = None
+    """Where the paths of Python checks start. It is None while only a saved set names them."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Its thresholds, and the files of any baseline and of replies to reuse, as in a suite."""
 
 
-class SetForm(Form[SetRun]):
+class Started(NamedTuple):
+    run: SetRun
+    functions: Functions
+    reused: SetRun | None
+
+
+class SetForm(Form[Started]):
     def __init__(self, state: AppState, title: str, draft: SetDraft) -> None:
         super().__init__(state, title, "Run")
         self._draft, task = draft, draft.task
         self._first_prompt = task.prompt
-        ways = {"choice": task.choice, "choices": task.choices, "target": task.target}
-        checked = (task.check or Match.EQUALS) if task.judges else "collect"
-        self._way: str = next((way for way, given in ways.items() if given), checked)
+        self._way = _way_of(task)
+        self._reuses = True
 
     def fields(self) -> list[Field]:
         draft, task, way = self._draft, self._draft.task, self._way
@@ -92,6 +113,8 @@ class SetForm(Form[SetRun]):
             )
         elif way in ("choices", "target"):
             fields.append(self._template("Column" if way == "choices" else "Target", way, "unset"))
+        elif way == "checks":
+            fields += self._check_fields()
         if way not in ("target", "collect"):
             fields.append(self._template("Expected", "expect", "nothing"))
             forgiven = "count" if task.exact else "are forgiven"
@@ -100,9 +123,9 @@ class SetForm(Form[SetRun]):
             )
         if way in ("choice", "choices"):
             fields.append(self._template("Or its place, from 0", "expect_index", "nothing"))
-        return [*fields, *self._run_fields()]
+        return [*fields, *self._run_fields(), *self._example_fields(lineup), *self._goal_fields()]
 
-    async def submit(self) -> SetRun:
+    async def submit(self) -> Started:
         draft, state = self._draft, self.state
         lineup, old = next(iter(draft.lineups.values())), draft.baseline
         check_jobs(draft.jobs)
@@ -111,18 +134,46 @@ class SetForm(Form[SetRun]):
                 raise UsageError(problem)
         if draft.task.prompt != self._first_prompt and all(p.edits.prompt for p in lineup.panes):
             raise UsageError(_PROMPT_UNUSED)
-        spool = await (old.on_thread if old else asyncio.to_thread)(partial(self._spool, lineup))
-        saves = state.recorder is not None
-        return await start_run(state.workbench.client, lineup, spool, saves, old)
+        options, functions = draft.options, Functions()
+        with ExitStack() as files, ExitStack() as unless_it_starts:
+            unless_it_starts.callback(functions.close)
+            spool = await (old.on_thread if old else asyncio.to_thread)(
+                partial(self._spool, lineup)
+            )
+            files.enter_context(closing(spool))
+            if (names := functions_of(spool.task)) and draft.code_folder is None:
+                raise UsageError(_CODE_NOT_NAMED.format(names[0]))
+            await asyncio.to_thread(functions.load, names, draft.code_folder or Path())
+            baseline, reused = old, old if self._reuses else None
+            if "baseline" in options:
+                opened = await asyncio.to_thread(open_set, options["baseline"])
+                baseline = files.enter_context(closing(opened))
+            if "reuse" in options and self._reuses:
+                opened = await asyncio.to_thread(open_set, options["reuse"])
+                reused = unless_it_starts.enter_context(closing(opened))
+            goals = options.get("fail_under"), bool(options.get("fail_on_regression"))
+            goals = goals if spool.task.judges else (None, False)
+            start = Start(state.recorder is not None, "", baseline, reused, *goals)
+            started = Started(
+                await start_run(state.workbench.client, spool, start), functions, reused
+            )
+            unless_it_starts.pop_all()
+            return started
 
     def _spool(self, lineup: Lineup) -> Spool:
         draft, task, way = self._draft, self._draft.task, self._way
         expects, ranks = way not in ("target", "collect"), way in ("choice", "choices")
         if way in ("choice", "choices", "target") and not getattr(task, way):
             raise UsageError("Give what is to be scored, or judge in another way.")
+        if way != "checks":
+            task = replace(task, judge="", judge_labels=(), labelled_reply="")
+            task = with_checks(task, [way] if way in list(Match) else [])
+        elif task.judge:
+            task = replace(task, judge=str(self.state.workbench.registry.resolve(task.judge)))
+        # The examples are read afresh, since their file or the prompt may have changed.
+        lineup = with_edits(lineup, partial(_with_examples, {}))
         task = replace(
             task,
-            check=Match(way) if way in list(Match) else None,
             choice=task.choice if way == "choice" else (),
             choices=task.choices.strip() if way == "choices" else "",
             target=task.target if way == "target" else "",
@@ -133,6 +184,91 @@ class SetForm(Form[SetRun]):
         if draft.baseline and not (draft.data.path and Path(draft.data.path).is_file()):
             return Spool(task, lineup, draft.data, partial(_saved_rows, draft.baseline))
         return Spool(task, lineup, draft.data)
+
+    def _check_fields(self) -> list[Field]:
+        task = self._draft.task
+
+        def keep(checks: Sequence[str]) -> None:
+            self._draft.task = with_checks(self._draft.task, checks)
+            self._draft.code_folder = self._draft.code_folder or Path()
+
+        def edit() -> None:
+            text = "\n".join(task.written_checks)
+            self.ask(
+                EditDialog(self.state, "Checks", text, _read_checks, "keep", _CHECKS_HELP), keep
+            )
+
+        own = "the rows' own" if task.rows_have_checks else "none"
+        fields = [Field("Checks", " · ".join(task.written_checks) or own, edit)]
+        asks = any(parse_check(check).kind == JUDGE for check in task.written_checks)
+        if asks or task.judge or not task.written_checks or task.rows_have_checks:
+            fields.append(self._word("Judge", "judge", "none", "A model, such as ollama:qwen3:4b."))
+        if task.judge:
+            labels = "\n".join(task.judge_labels)
+            about = "The column of right answers, yes or no, for each of the judge's checks."
+            edit_labels = partial(
+                self.edit, "Labels", labels, lambda t: self._set(judge_labels=_lines(t)), about
+            )
+            fields.append(Field("Labels", ", ".join(task.judge_labels) or "none", edit_labels))
+        if task.judge_labels:
+            about = "The column of the replies that were labelled."
+            fields.append(self._word("Labelled reply", "labelled_reply", "the variant's", about))
+        return fields
+
+    def _word(self, title: str, name: str, unset: str, about: str) -> Field:
+        text = getattr(self._draft.task, name)
+        edit = partial(
+            self.edit, title, text, lambda typed: self._set(**{name: typed.strip()}), about
+        )
+        return Field(title, text or unset, edit)
+
+    def _example_fields(self, lineup: Lineup) -> list[Field]:
+        every = [pane.edits.examples for pane in lineup.panes]
+        shown = next(filter(None, every), Examples())
+
+        def keep(**fields: Any) -> None:
+            change = partial(_with_examples, fields)
+            self._draft.lineups = {
+                n: with_edits(old, change) for n, old in self._draft.lineups.items()
+            }
+
+        about = "The path of a file of solved rows, with the same columns. Leave it empty for none."
+        edit = partial(self.edit, "Examples", shown.data, lambda t: keep(data=t.strip()), about)
+        is_shared = all(
+            each and replace(each, shots=()) == replace(shown, shots=()) for each in every
+        )
+        name = Path(shown.data).name + ("" if is_shared else ", not the same in every variant")
+        if not shown.data:
+            return [Field("Examples", "none", edit)]
+        reply = partial(self.edit, "Their reply", shown.reply, lambda text: keep(reply=text))
+        return [
+            Field("Examples", name, edit),
+            self._count("  How many", shown.count, "all", lambda count: keep(count=count)),
+            self._count("  Drawn by seed", shown.seed, "no: the first", lambda n: keep(seed=n)),
+            Field("  Their reply", shown.reply or "what each expects", reply),
+        ]
+
+    def _goal_fields(self) -> list[Field]:
+        options, fields = self._draft.options, []
+
+        def edit() -> None:
+            about = "The accuracy that a suite of this set must reach, from 0 to 1."
+            text = str(options.get("fail_under") or "")
+            dialog = EditDialog(self.state, "Fail under", text, _read_accuracy, "keep", about)
+            self.ask(dialog, lambda accuracy: options.update(fail_under=accuracy or None))
+
+        def switch() -> None:
+            self._reuses = not self._reuses
+            self.refill()
+
+        if self._way != "collect":
+            fields.append(
+                Field("Fail under", str(options.get("fail_under") or "no threshold"), edit)
+            )
+        if self._draft.baseline or "reuse" in options:
+            how = "are reused for identical requests" if self._reuses else "are asked for again"
+            fields.append(Field("Earlier replies", how, switch))
+        return fields
 
     def _run_fields(self) -> list[Field]:
         draft, data = self._draft, self._draft.data
@@ -180,7 +316,7 @@ class SetForm(Form[SetRun]):
         self._draft.data = replace(self._draft.data, **fields)
 
     def _set_choices(self, text: str) -> None:
-        self._set(choice=tuple(filter(None, map(str.strip, text.split("\n")))))
+        self._set(choice=_lines(text))
 
     def _reread(self, name: str, value: str) -> None:
         async def reread() -> None:
@@ -195,7 +331,7 @@ class SetForm(Form[SetRun]):
             else:
                 if was_unread and draft.task == Task():
                     draft.task = guess_task(draft.sample)
-                    self._way = Match.EQUALS if draft.task.expect else self._way
+                    self._way = _way_of(draft.task)
             self.refill()
 
         self._set_data(**{name: value})
@@ -245,6 +381,34 @@ class SetForm(Form[SetRun]):
         self.ask(Menu("Judging", options, list(_WAYS).index(self._way)), chosen)
 
 
+def _way_of(task: Task) -> str:
+    ways = {"choice": task.choice, "choices": task.choices, "target": task.target}
+    checked = (task.check or Match.EQUALS) if task.judges else "collect"
+    return next((way for way in ways if ways[way]), "checks" if lists_checks(task) else checked)
+
+
+def _lines(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split("\n"))))
+
+
+def _read_checks(text: str) -> tuple[str, ...]:
+    CheckReader(with_checks(Task(), checks := _lines(text)))
+    return checks
+
+
+def _read_accuracy(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (accuracy := float(text.strip() or 0)) <= 1:
+            return accuracy
+    raise UsageError("Type an accuracy from 0 to 1, such as 0.8, or nothing for no threshold.")
+
+
+def _with_examples(fields: dict[str, Any], edits: ConversationEdits) -> ConversationEdits:
+    """Change some settings of a variant's examples, which are then still to be read."""
+    examples = replace(edits.examples or Examples(), **fields, shots=())
+    return replace(edits, examples=examples if examples.data else None)
+
+
 def _swept(config: Config, lineup: Lineup, sweep: Sweep) -> tuple[Lineup, Sequence[str]]:
     """Return a line-up with a variant for each value, and any notices about the files it read."""
     reader = OptionReader(config, {"sweep": {sweep.name: sweep.values}}, for_set=True)
@@ -256,5 +420,4 @@ def _swept(config: Config, lineup: Lineup, sweep: Sweep) -> tuple[Lineup, Sequen
 
 
 def _saved_rows(run: SetRun, *_: object) -> Generator[Row, None, None]:
-    for rows in run.pages():
-        yield from (Row(case.line, case.cells) for case in run.store.cases(rows))
+    yield from (Row(case.line, case.cells) for case in run.cases())

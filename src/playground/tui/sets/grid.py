@@ -16,7 +16,7 @@ from playground.tui.open_set import OpenSet
 from playground.tui.sets import drawing
 from playground.tui.state import AppState
 
-_WHEEL_ROWS, _DETAIL_ROWS, _LEAST_ROWS = 3, 3, 4
+_WHEEL_ROWS, _LEAST_ROWS = 3, 4
 _MOVES = {
     "up": "step(-1)", "down": "step(1)", "pageup": "page(-1)", "pagedown": "page(1)",
     "home": "jump(False)", "end": "jump(True)", "left": "across(-1)", "right": "across(1)",
@@ -60,8 +60,8 @@ class SetGrid(SpanRows, can_focus=True):
         rule = [Span("─" * width, styles.border)]
         lines = [*drawing.heading(run, self._summary, columns, styles), rule]
         self._first_line, room = len(lines), max(1, height - len(lines))
-        has_detail = room > _LEAST_ROWS + _DETAIL_ROWS
-        room -= _DETAIL_ROWS + 1 if has_detail else 0
+        has_detail = room > _LEAST_ROWS + (detail_rows := drawing.detail_height(run))
+        room -= detail_rows + 1 if has_detail else 0
         top = min(max(self._in_view.start, selection.place - room + 1), selection.place)
         top = max(0, min(top, len(selection.rows) - room))
         self._in_view = range(top, top + room)

@@ -2,15 +2,17 @@
 
 import asyncio
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
+from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
 from playground.reports.quantities import format_count
+from playground.runs.eval.panes import open_judge
 from playground.runs.eval.record import Cell
-from playground.runs.eval.reports.records import SetReport
+from playground.runs.eval.reports.records import FORMATS, SetReport
 from playground.runs.eval.reports.tables import findings, summary_view
 from playground.runs.eval.reports.text import format_activity
 from playground.runs.eval.scoreboard import RowFilter
@@ -33,6 +35,7 @@ from playground.tui.screens.tool_screen import (
 )
 from playground.tui.sets.choosers import SearchDialog
 from playground.tui.sets.grid import SetGrid
+from playground.tui.sets.marks import MarkDialog
 from playground.tui.sets.votes import VoteDialog, rows_to_vote_on
 from playground.tui.state import AppState
 
@@ -79,6 +82,8 @@ class SetHints(Bar):
             ("changed_rows", "changed"): run.before is not None,
             ("wrong_rows", "wrong"): task.judges,
             ("failed_rows", "failed"): run.board.failed,
+            ("judge_reply", "judge"): task.judge,
+            ("mark", "mark"): task.judge,
             ("unsure_rows", "unsure"): True,
             ("disagreeing_rows", "disagree"): run.board.states[0].size > 1,
             ("set_summary", "summary"): True,
@@ -92,7 +97,13 @@ class SetHints(Bar):
         return hints_row(self.state, hints, width)
 
 
-class SetScreen(ToolScreen[Cell]):
+class Opening(NamedTuple):
+    cell: Cell
+    of_judge: Comparison | None = None
+    """The judge's replies about the cell, if those are to be opened in place of its row."""
+
+
+class SetScreen(ToolScreen[Opening]):
     """Shows the open set. Its result is the cell to open in the panes."""
 
     WHERE, TASK, SHARED = Where.SET, Task.SETS, _SHARED
@@ -134,9 +145,37 @@ class SetScreen(ToolScreen[Cell]):
     def action_open_row(self) -> None:
         selection = self._set.selection
         if selection.row is not None and self._set.run.board.states[selection.row].any():
-            self.dismiss(Cell(selection.row, selection.variant))
+            self.dismiss(Opening(Cell(selection.row, selection.variant)))
         else:
             self.warn("There is no result to open here yet.")
+
+    async def action_judge_reply(self) -> None:
+        run, selection = self._set.run, self._set.selection
+        cell = Cell(selection.row or 0, selection.variant)
+        try:
+            self._check_has_judge()
+            if selection.row is not None:
+                self.dismiss(Opening(cell, await run.on_thread(partial(open_judge, run, cell))))
+        except UsageError as error:
+            self.warn(logged(error))
+
+    def action_mark(self) -> None:
+        async def marked(_: None) -> None:
+            self.sync()
+            if run.outline.marks != before:
+                await self.action_set_summary()
+
+        run, before = self._set.run, self._set.run.outline.marks
+        try:
+            self._check_has_judge()
+            self.app.push_screen(MarkDialog(run), marked)
+        except UsageError as error:
+            self.warn(logged(error))
+
+    def _check_has_judge(self) -> None:
+        if not self._set.run.outline.task.judge:
+            key = self.state.keymap.label("edit_set")
+            raise UsageError(f"This set has no judge. Press {key}, and add a judge: check.")
 
     def action_sift(self, kind: str) -> None:
         selection = self._set.selection
@@ -195,5 +234,7 @@ class SetScreen(ToolScreen[Cell]):
         run, board = self._set.run, self._set.run.board.snapshot()
         title = f"{run.title.rpartition('.')[0] or run.title} results"
         self.app.push_screen(
-            ExportDialog(title, lambda: SetReport(run, summarise(run, board)), run.on_thread)
+            ExportDialog(
+                title, lambda: SetReport(run, summarise(run, board)), run.on_thread, FORMATS
+            )
         )

@@ -121,11 +121,11 @@ class VoteDialog(Dialog[None]):
             text = "\n".join(f"{name}: {cell_text(cell)}" for name, cell in read.case.cells.items())
         else:
             text = "\n\n".join(map(format_message, read.case.messages))
-        self._prompt.update(_shown(text))
+        self._prompt.update(shown(text))
         for box, variant in zip(self._replies, self._order, strict=True):
-            box.update(_shown(read.results[Cell(row, variant)].answer))
+            box.update(shown(read.results[Cell(row, variant)].answer))
         self._page.scroll_home(animate=False)
 
 
-def _shown(text: str) -> Content:
+def shown(text: str) -> Content:
     return Content(printable(text[:_LONGEST_SHOWN]) + "…" * (len(text) > _LONGEST_SHOWN))

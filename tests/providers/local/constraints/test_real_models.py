@@ -6,9 +6,9 @@ import jsonschema
 import pytest
 
 import playground
+from playground.core.extras import is_installed
 from playground.core.token_place import TokenPlace, end_place
 from playground.core.tools import OutputSchema, Tool
-from playground.providers.extras import is_installed
 from playground.session import branching
 from tests.conftest import need
 from tests.support.bench import ask

@@ -6,9 +6,9 @@ from functools import partial
 import pytest
 
 from playground.core.events import Token, Usage
+from playground.core.extras import is_installed
 from playground.core.messages import Message
 from playground.core.request import Continuation, Mode, Request
-from playground.providers.extras import is_installed
 from playground.providers.local.decoding.generate import decode, next_logits
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.gguf.loader import LlamaLoader

@@ -2,7 +2,7 @@
 
 import pytest
 
-from playground.providers.extras import is_installed
+from playground.core.extras import is_installed
 from playground.providers.local.decoding.generate import settle_params
 from playground.providers.local.demo.backend import DemoLoader
 from playground.providers.local.gguf.loader import LlamaLoader

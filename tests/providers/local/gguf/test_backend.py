@@ -4,8 +4,8 @@ import httpx2
 import pytest
 
 from playground.client.directory import models_of
+from playground.core.extras import is_installed
 from playground.core.request import Mode
-from playground.providers.extras import is_installed
 from tests.conftest import llama_server_program, need, serving
 from tests.providers.local.test_hub import serve
 from tests.support.bench import ask, start, until

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from playground.core.errors import ModelError
+from playground.core.extras import is_installed
 from playground.core.request import Mode
-from playground.providers.extras import is_installed
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.gguf.loader import LlamaLoader
 from playground.providers.local.interface import Abandoned, PrefixTree, Prompt, never

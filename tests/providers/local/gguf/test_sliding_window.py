@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from playground.providers.extras import is_installed
+from playground.core.extras import is_installed
 from playground.providers.local.decoding.kv_cache import KVCachePool
 from playground.providers.local.gguf.loader import LlamaLoader
 from playground.providers.local.interface import Prompt, never

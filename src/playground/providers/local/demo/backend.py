@@ -11,8 +11,8 @@ import numpy as np
 from playground.core.capabilities import TEXT_PARTS, Capabilities
 from playground.core.errors import ErrorKind, ModelError, suggest
 from playground.core.events import OnEvent
+from playground.core.extras import install_command, is_installed
 from playground.core.request import BaseRequest, Mode
-from playground.providers.extras import install_command, is_installed
 from playground.providers.local.interface import (
     Prompt,
     TokenPiece,

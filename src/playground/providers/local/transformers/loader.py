@@ -9,7 +9,7 @@ from typing import Any
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import OnEvent, Progress, Status
-from playground.providers.extras import require_package
+from playground.core.extras import require_package
 from playground.providers.local.interface import (
     Backend,
     Embedder,

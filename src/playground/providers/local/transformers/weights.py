@@ -12,8 +12,8 @@ import transformers
 from huggingface_hub import constants
 
 from playground.core.errors import ErrorKind, ModelError
+from playground.core.extras import package_command, require_package
 from playground.core.notices import Code, Notice
-from playground.providers.extras import package_command, require_package
 from playground.providers.local.memory import check_room
 from playground.providers.local.transformers import devices
 from playground.providers.local.transformers.checkpoint import (

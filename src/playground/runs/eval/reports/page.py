@@ -12,8 +12,15 @@ from playground.core.reply import Reply
 from playground.reports.page import fill_page
 from playground.runs.eval.record import Case, Cell
 from playground.runs.eval.reports.tables import Setting, findings, listed_settings, summary_tables
-from playground.runs.eval.reports.text import MARKS, format_cell, format_no_verdict, format_run
-from playground.runs.eval.scoreboard import RowFilter, State
+from playground.runs.eval.reports.text import (
+    MARKS,
+    format_cell,
+    format_no_verdict,
+    format_run,
+    format_verdict,
+    lists_checks,
+)
+from playground.runs.eval.scoreboard import RowFilter, State, state_of
 from playground.runs.eval.set_run import RowResults, SetRun
 from playground.runs.eval.summary import Summary
 
@@ -29,6 +36,7 @@ class _Cell(NamedTuple):
     change: str
     why: str
     """Why it has no verdict, if it has none."""
+    checks: list[str]
     replies: list[Reply]
     prompt: str
     """The prompt that this variant sent, if it is not the one that the row shows."""
@@ -97,6 +105,10 @@ def _cell(run: SetRun, read: RowResults, variant: int, opened: bool) -> _Cell:
     replies = [reply for cell in cells for reply in run.replies(cell, read.case)]
     mark = "" if state is State.UNJUDGED else MARKS[state]
     change, why = run.change(read.row, variant), format_no_verdict(results)
+    worst = min(results, key=state_of)
+    checks = (
+        [*map(format_verdict, worst.checks)] if worst and lists_checks(run.outline.task) else []
+    )
     prompt = run.variants[variant].prompt(read.case)
     own = "" if prompt == read.case.prompt else prompt
-    return _Cell(state.name.lower(), mark, answer, figure, change, why, replies, own)
+    return _Cell(state.name.lower(), mark, answer, figure, change, why, checks, replies, own)

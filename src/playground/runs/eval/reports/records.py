@@ -1,15 +1,20 @@
 """A set's report and its JSON. Scripts depend on these fields: add to them, but change none."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
+from playground.checks import Verdict
 from playground.core.notices import notice_fields, read_notices
-from playground.reports.formats import Block, Report
+from playground.reports import formats
+from playground.reports.formats import Block, Format, Report
+from playground.reports.quantities import format_count
 from playground.runs.eval.document import json_list, write_record
 from playground.runs.eval.record import Cell, Result
+from playground.runs.eval.reports.failures import broken_rows, shortfalls, wrong_rows
+from playground.runs.eval.reports.junit import write_junit
 from playground.runs.eval.reports.page import write_page
 from playground.runs.eval.reports.tables import (
     findings,
@@ -17,7 +22,8 @@ from playground.runs.eval.reports.tables import (
     settings_table,
     summary_tables,
 )
-from playground.runs.eval.reports.text import format_run
+from playground.runs.eval.reports.text import NO_VERDICT_WORDS, format_run
+from playground.runs.eval.scoreboard import State, state_of
 from playground.runs.eval.set_run import RowResults, SetRun
 from playground.runs.eval.summary import Summary
 
@@ -27,6 +33,13 @@ _COLUMNS = (
     "correct", "logprob", "confidence", "choices", "change", "cut_off", "seconds", "prompt_tokens",
     "completion_tokens", "dollars", "error", "no_verdict",
 )  # fmt: skip
+# These come after the settings and the data, so that the columns before them keep their places.
+_LAST_COLUMNS = ("examples", "checks", "reused")
+_STATUSES = {State.PENDING: "pending", State.FAILED: "failed"}
+FORMATS = {
+    **formats.FORMATS,
+    "junit": Format((".xml",), "a test case for each result", lambda report: report.junit()),
+}
 
 
 def summary_record(run: SetRun, summary: Summary) -> dict[str, Any]:
@@ -36,10 +49,12 @@ def summary_record(run: SetRun, summary: Summary) -> dict[str, Any]:
         "version": VERSION,
         "id": run.number,
         "baseline": outline.baseline,
+        "baseline_file": outline.baseline_file or None,
         "data": outline.data.path or None,
         "mode": run.lineup.mode,
         "task": outline.task,
         "notices": outline.notices,
+        "tracebacks": outline.tracebacks,
         **msgspec.structs.asdict(summary),
     }
     plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(record))
@@ -66,6 +81,13 @@ class SetReport(Report):
         self._run, self._summary = run, summary
         self._settings = [*map(settings_record, run.variants)]
 
+    @property
+    def formats(self) -> Mapping[str, Format]:
+        return FORMATS
+
+    def junit(self) -> Iterator[str]:
+        return write_junit(self._run, self._summary)
+
     def document(self) -> Iterator[str]:
         yield _json(summary_record(self._run, self._summary)).removesuffix("}") + ', "rows": '
         yield from json_list(map(_json, result_records(self._run)))
@@ -78,14 +100,16 @@ class SetReport(Report):
 
     def blocks(self) -> Iterator[Block]:
         run, summary = self._run, self._summary
-        yield from summary_tables(run, summary)
-        yield from (table for table in [settings_table(run)] if table.rows)
+        yield from _outcome(run, summary)
+        accuracy, *others = summary_tables(run, summary)
+        tables = accuracy, broken_rows(run), *others, wrong_rows(run), settings_table(run)
+        yield from (table for table in tables if table.rows)
         yield [*run.outline.notices, *findings(run, summary)]
 
     def columns(self) -> list[str]:
-        cases = (case for rows in self._run.pages() for case in self._run.store.cases(rows))
-        own = dict.fromkeys(f"data.{name}" for case in cases for name in case.cells)
-        return [*_COLUMNS, *self._settings[0], *own]
+        own = dict.fromkeys(f"data.{name}" for case in self._run.cases() for name in case.cells)
+        settings = (name for name in self._settings[0] if name not in _LAST_COLUMNS)
+        return [*_COLUMNS, *settings, *own, *_LAST_COLUMNS]
 
     def records(self) -> Iterator[dict[str, Any]]:
         for record in result_records(self._run):
@@ -96,13 +120,14 @@ class SetReport(Report):
         for record in self.records():
             record["error"] = record["error"] and record["error"]["message"]
             record["choices"] = record["choices"] or None
+            record["checks"] = record["checks"] or None
             yield record | {f"data.{name}": value for name, value in record["data"].items()}
 
 
 def _record(run: SetRun, read: RowResults, cell: Cell) -> dict[str, Any]:
     found, case, variant = read.results.get(cell), read.case, run.variants[cell.variant]
     result = found or Result()
-    status = "pending" if found is None else "failed" if result.error else "completed"
+    status = _STATUSES.get(state_of(found), "completed")
     logprobs = result.logprobs or [None] * len(case.choices)
     return {
         **cell._asdict(),
@@ -116,6 +141,8 @@ def _record(run: SetRun, read: RowResults, cell: Cell) -> dict[str, Any]:
         "answer": result.answer if status == "completed" else None,
         "correct": result.correct,
         "no_verdict": result.no_verdict and result.no_verdict.value,
+        "checks": [*map(_verdict_record, result.checks)],
+        "reused": result.reused,
         "logprob": result.logprob,
         "confidence": result.confidence,
         "choices": [
@@ -133,6 +160,27 @@ def _record(run: SetRun, read: RowResults, cell: Cell) -> dict[str, Any]:
         **notice_fields(read_notices(result.notices, result.notice_codes)),
         "data": case.cells,
     }
+
+
+def _verdict_record(verdict: Verdict) -> dict[str, Any]:
+    cause = NO_VERDICT_WORDS[verdict.no_verdict].cause if verdict.no_verdict else None
+    record = {"check": verdict.check, "passed": verdict.passed, "reason": verdict.reason or cause}
+    if opinion := verdict.opinion:
+        return {**record, "share": opinion.share, "unsure": opinion.unsure}
+    return record
+
+
+def _outcome(run: SetRun, summary: Summary) -> Iterator[Block]:
+    """Yield whether a run meets its thresholds, if it has any."""
+    outline, board = run.outline, run.board
+    if outline.fail_under is None and not outline.fail_on_regression:
+        return
+    problems = [*shortfalls(run, summary)]
+    if lacking := board.states.size - board.answered:
+        problems.append(f"It lacks {format_count(lacking, 'result')}.")
+    if summary.lacks_an_accuracy:
+        problems.append("A variant or a check has no verdict at all.")
+    yield from ("Failed:", problems) if problems else ("Passed.",)
 
 
 def _json(value: object) -> str:

@@ -8,32 +8,43 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 from rich.console import Group
 
+from playground.checks import NoVerdict
 from playground.core.params import plain_params
 from playground.core.secrets import mask_keys
+from playground.core.text import excerpt
 from playground.reports.details import format_dollars
 from playground.reports.quantities import format_count, format_interval, percent
 from playground.reports.tables import Table, tables_view
-from playground.runs.eval.record import NoVerdict
 from playground.runs.eval.reports.text import (
     NO_VERDICT_WORDS,
+    format_agreement,
     format_p_value,
     format_range,
     format_run,
+    format_tracebacks,
+    lists_checks,
     verdict,
+    with_agreement,
 )
 from playground.runs.eval.set_run import SetRun
-from playground.runs.eval.summary import PairedTest, Summary, VariantSummary
-from playground.runs.eval.variants import Variant, edits_record
+from playground.runs.eval.summary import Agreement, PairedTest, Summary, VariantSummary
+from playground.runs.eval.variants import Variant, edits_record, examples_record
 
 _Figure: TypeAlias = Callable[[VariantSummary], object]
 _MOST_IN_A_MATRIX, _MOST_CONFUSIONS, _MOST_PAIRS = 8, 12, 28
+_MOST_FAILURES, _LONGEST_CHECK = 24, 80
 _OTHER = "(other)"
 _UNSETTLED = "depends on unjudged rows"
 _LIMITS = (
     NoVerdict.DEFAULT_LIMIT, NoVerdict.CONTEXT, NoVerdict.MODEL_LIMIT, NoVerdict.STILL_REASONING
 )  # fmt: skip
 _NOTHING_COMPARED = (
-    "No row could be compared with the earlier run. One is matched if all its cells are the same."
+    "No row could be compared with the earlier run. Rows match by their cells, request or id."
+)
+
+_NOT_MEASURED = (
+    "The judge has not been measured, and these figures rest on it. Mark a few replies with m in "
+    "the app, or name a column of right answers with --judge-labels."
 )
 
 _ACCURACY: Mapping[str, _Figure] = {
@@ -52,6 +63,7 @@ _ACCURACY: Mapping[str, _Figure] = {
 _SPEED: Mapping[str, _Figure] = {
     "median": lambda v: v.latency and f"{v.latency.median_s:.2f} s",
     "p95": lambda v: v.latency and f"{v.latency.p95_s:.2f} s",
+    "reused": lambda v: v.reused or None,
     "tokens in": lambda v: v.prompt_tokens,
     "tokens out": lambda v: v.completion_tokens,
     "cost": lambda v: None if v.dollars is None else format_dollars(v.dollars),
@@ -60,6 +72,7 @@ _CHANGES: Mapping[str, _Figure] = {
     "rows in both": lambda v: v.changes and v.changes.rows,
     "fixed": lambda v: v.changes and v.changes.fixed,
     "broke": lambda v: v.changes and v.changes.broke,
+    "may have broken": lambda v: v.changes and (v.changes.may_have_broken or None),
     "unjudged": lambda v: v.changes and (v.changes.unjudged or None),
     "p-value": lambda v: (
         v.changes and (format_p_value(v.changes.p) if v.changes.settled else _UNSETTLED)
@@ -77,12 +90,14 @@ def summary_tables(run: SetRun, summary: Summary) -> Iterator[Table]:
     """Yield the tables that have something to say, the accuracy first."""
     names = [f"{at} {variant.name}" for at, variant in enumerate(run.variants, 1)]
     yield _by_variant("", names, summary, _ACCURACY)
+    if lists_checks(run.outline.task) and any(each.checks for each in summary.variants):
+        yield from _check_tables(summary)
     if summary.comparisons:
         tests = sorted(summary.comparisons, key=lambda test: test.p)[:_MOST_PAIRS]
         header = ["pair", "difference", "rows won", "p-value", "the rows show"]
         rows = [_pair(test) for test in sorted(tests, key=lambda test: test.variants)]
-        yield Table("Paired test", header, rows, (0, 4))
-    since = f"Since set {run.outline.baseline}" if run.outline.baseline else "Since the last run"
+        yield Table(with_agreement("Paired test", summary), header, rows, (0, 4))
+    since = with_agreement(f"Since {run.baseline_name}", summary)
     for title, figures in ((since, _CHANGES), ("Blind votes", _VOTES), ("Speed and cost", _SPEED)):
         if len((table := _by_variant(title, names, summary, figures)).header) > 1:
             yield table
@@ -104,6 +119,9 @@ def findings(run: SetRun, summary: Summary) -> Iterator[str]:
     first, *others = (variant.notices for variant in summary.variants)
     of_all = [notice for notice in first if others and all(notice in each for each in others)]
     yield from (f"Every variant: {notice}" for notice in of_all)
+    yield from format_tracebacks(run)
+    if summary.judge and summary.judge.checks and not summary.judge.agreement:
+        yield _NOT_MEASURED
     for at, variant in enumerate(summary.variants):
         name = run.variants[at].name
         if variant.error:
@@ -131,10 +149,61 @@ def _by_variant(
         values = [figure(variant) for variant in summary.variants]
         if any(value is not None for value in values):
             columns[heading] = [f"{v:,}" if isinstance(v, int) else str(v or "–") for v in values]
+    if figures is _ACCURACY and summary.judge:
+        columns["judge"] = [format_agreement(summary.judge.agreement)] * len(names)
     if figures is _ACCURACY and any(said := [verdict(summary, at) for at in range(len(names))]):
         columns[""] = said
     words = (0, len(columns) - 1) if "" in columns else (0,)
     return Table(title, [*columns], [[*row] for row in zip(*columns.values(), strict=True)], words)
+
+
+def _check_tables(summary: Summary) -> Iterator[Table]:
+    """Yield each check's pass rates, then a failure of each, and then the judge's measure."""
+    names = dict.fromkeys(each.check for variant in summary.variants for each in variant.checks)
+    found = [(at, each) for at, v in enumerate(summary.variants, 1) for each in v.checks]
+    found.sort(key=lambda pair: [*names].index(pair[1].check))
+    judge = summary.judge
+    columns: dict[str, list[str]] = {
+        "check": [excerpt(each.check, _LONGEST_CHECK) for _, each in found],
+        "variant": [str(at) * (len(summary.variants) > 1) for at, _ in found],
+        "pass rate": ["–" if c.pass_rate is None else percent(c.pass_rate) for _, c in found],
+        "95% interval": [format_interval(each.interval or ()) for _, each in found],
+        "passed": [f"{each.passed:,} of {each.judged:,}" for _, each in found],
+        "no verdict": [f"{each.no_verdict:,}" * bool(each.no_verdict) for _, each in found],
+        "unsure": [f"{each.unsure:,}" * bool(each.unsure) for _, each in found],
+        "judge": [
+            format_agreement(each.agreement) if judge and each.check in judge.checks else ""
+            for _, each in found
+        ],
+    }
+    columns = {heading: cells for heading, cells in columns.items() if any(cells)}
+    yield Table("Checks", [*columns], [[*row] for row in zip(*columns.values(), strict=True)])
+    failures = [
+        [
+            excerpt(c.check, _LONGEST_CHECK),
+            str(at),
+            str(first.row),
+            excerpt(first.reason, 200) or "–",
+        ]
+        for at, c in found
+        if (first := c.first_failure)
+    ]
+    if failures:
+        header = ["check", "variant", "row", "why"]
+        yield Table("First failures", header, failures[:_MOST_FAILURES], (0, 3))
+    if judge and judge.checks:
+        rows = [_measure(name, agreement) for name, agreement in judge.checks.items()]
+        cost = "" if judge.dollars is None else f" · {format_dollars(judge.dollars)}"
+        header = ["check", "agreement", "95% interval", "labels matched"]
+        yield Table(f"Judge · {judge.model}{cost}", header, rows)
+
+
+def _measure(check: str, agreement: Agreement | None) -> list[str]:
+    if agreement is None:
+        return [excerpt(check, _LONGEST_CHECK), format_agreement(None), "–", "–"]
+    matched = f"{agreement.agreed:,} of {agreement.labelled:,}"
+    figures = percent(agreement.rate), format_interval(agreement.interval), matched
+    return [excerpt(check, _LONGEST_CHECK), *figures]
 
 
 def _pair(test: PairedTest) -> list[str]:
@@ -202,6 +271,7 @@ def settings_record(variant: Variant) -> dict[str, Any]:
         "tool_choice": request.tool_choice or None,
         "schema": request.schema,
         "edits": edits_record(variant.edits),
+        "examples": examples_record(variant.edits),
         "truncate": request.may_be_cut or None,
         "mode": request.mode,
     }

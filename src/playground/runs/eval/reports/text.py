@@ -1,16 +1,18 @@
 """A run's figures in a few words, the same in the app, on the command line and on the page."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from playground.checks import NoVerdict, Verdict
 from playground.core.text import excerpt
 from playground.reports.quantities import EMPTY_ANSWER, format_count, format_interval, percent
-from playground.runs.eval.record import NoVerdict, Result, Task
+from playground.runs.eval.record import Case, Result, Task
+from playground.runs.eval.row_checks import task_checks
 from playground.runs.eval.runner import SetRunner
 from playground.runs.eval.scoreboard import State, state_of
 from playground.runs.eval.set_run import SetRun
-from playground.runs.eval.summary import Summary, VariantSummary
+from playground.runs.eval.summary import Agreement, Summary, VariantSummary
 
 MARKS = {
     State.PENDING: "·",
@@ -55,6 +57,22 @@ NO_VERDICT_WORDS = {
     NoVerdict.TIE: Reason(
         "The expected choice is exactly as likely as another.",
         "Use choices that the model can tell apart.",
+    ),
+    NoVerdict.NO_PROBABILITIES: Reason(
+        "The model gave no raw probabilities, which an unsure: check needs.",
+        "Use a model that gives them, or leave that check out.",
+    ),
+    NoVerdict.NO_REPLY: Reason(
+        "The request failed, so the other checks have no reply to read.",
+        "Give a row that should fail only its error check.",
+    ),
+    NoVerdict.CHECK_RAISED: Reason(
+        "A Python check raised an exception, or returned no verdict.",
+        "Mend it, and judge these replies again with --reuse.",
+    ),
+    NoVerdict.JUDGE_UNCLEAR: Reason(
+        "The judge answered neither yes nor no.",
+        "Ask a question that has one of those answers, or use another judge.",
     ),
 }
 
@@ -102,15 +120,70 @@ def format_shortfall(variant: VariantSummary, threshold: float) -> str:
         accuracy = (
             f"{'no accuracy' if variant.accuracy is None else percent(variant.accuracy)}, under"
         )
-    return f"{variant.label} has {accuracy} {percent(threshold)}."
+    return f"{variant.label} has {accuracy} {percent(threshold)}"
 
 
 def format_task(task: Task) -> str:
     if task.scores:
         way = "choices ranked by logprob" if task.ranks else "the target's logprob"
     else:
-        way = f"check: {task.check or 'equals'}" if task.judges else "replies collected"
+        way = _format_checks(task) if task.judges else "replies collected"
     return way + (f" · {task.repeat} repeats" if task.repeat > 1 else "")
+
+
+def _format_checks(task: Task) -> str:
+    names = [check.name for check in task_checks(task)]
+    if task.rows_have_checks:
+        return (
+            f"{format_count(len(names), 'check')} and the rows' own"
+            if names
+            else "the rows' own checks"
+        )
+    return f"check: {excerpt(names[0], 40)}" if len(names) == 1 else f"{len(names)} checks"
+
+
+def lists_checks(task: Task) -> bool:
+    """Return whether a set's checks say more than its accuracy and its expected answers do."""
+    return bool(task.checks) or (task.rows_have_checks and not task.scores)
+
+
+def format_agreement(agreement: Agreement | None) -> str:
+    if agreement is None:
+        return "not measured"
+    interval = format_interval(agreement.interval, 0)
+    return f"agrees {percent(agreement.rate, 0)} ({interval})"
+
+
+def with_agreement(text: str, summary: Summary) -> str:
+    """Return a figure with the judge's agreement beside it, if it rests on a judge."""
+    return f"{text} · judge {format_agreement(summary.judge.agreement)}" if summary.judge else text
+
+
+def format_tracebacks(run: SetRun) -> Iterator[str]:
+    for name, text in run.outline.tracebacks.items():
+        yield f"The check {name} raised an exception. The first:\n{text}"
+
+
+def format_verdict(verdict: Verdict) -> str:
+    """Return a check's name and its reason, after its mark."""
+    mark = {True: "✓", False: "✗", None: "?"}[verdict.passed]
+    cause = NO_VERDICT_WORDS[verdict.no_verdict].cause if verdict.no_verdict else ""
+    reason = verdict.reason or cause
+    return f"{mark} {excerpt(verdict.check, 80)}{' — ' * bool(reason)}{reason}"
+
+
+def format_why(case: Case, results: Sequence[Result | None]) -> str:
+    """Return why the worst of a row's repeats is not right, or nothing if it is."""
+    worst = min(results, key=state_of)
+    if worst is None or state_of(worst) is State.PENDING:
+        return "It has not been run to its end."
+    if worst.error:
+        return worst.error.message
+    if unmet := [verdict for verdict in worst.checks if not verdict.passed]:
+        return " ".join(map(format_verdict, sorted(unmet, key=lambda each: each.passed is None)))
+    if worst.correct is False:
+        return f'Expected "{excerpt(case.expected or "", 80)}".'
+    return "" if worst.correct else format_no_verdict([worst]) or "The row expects nothing."
 
 
 def format_run(run: SetRun) -> str:

@@ -1,4 +1,4 @@
-"""Checks for an optional backend, and tells the user how to install it."""
+"""Checks for an optional extra, and tells the user how to install it."""
 
 import importlib.util
 import re
@@ -9,7 +9,11 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.shell import command_line
 
 _DISTRIBUTION = "playground-tui"
-EXTRAS = {"transformers": ("torch", "transformers"), "llama": ("llama_cpp", "huggingface_hub")}
+EXTRAS = {
+    "transformers": ("torch", "transformers"),
+    "llama": ("llama_cpp", "huggingface_hub"),
+    "parquet": ("pyarrow",),
+}
 
 
 def is_installed(extra: str) -> bool:
