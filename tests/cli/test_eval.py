@@ -16,7 +16,7 @@ from tests.conftest import need
 from tests.support.bench import until
 from tests.support.comparisons import HOSTILE
 from tests.support.server import HANG, Answer, chat_answer, json_answer
-from tests.support.sets import TICKETS, answering, last_words, numbers, parity, write_rows
+from tests.support.sets import TICKETS, answering, judging, last_words, numbers, parity, write_rows
 from tests.support.terminal import COMMAND, Terminal
 from tests.test_docs import page
 
@@ -211,9 +211,47 @@ def test_a_relabelled_variant_is_compared_with_its_own_model(flags, server):
 
 def test_a_baseline_with_no_row_in_common_gives_no_figures(flags, home):
     run(*flags)
-    for rows, compared in ((numbers(5), 5), ([row | {"id": 1} for row in numbers(5)], None)):
+    for rows, compared in ((numbers(5), 5), (numbers(35)[30:], None)):
         write_rows(home / "rows.jsonl", rows)
         done = run(*flags, "--baseline", "1", "--format", "json")
         changes = json.loads(done.stdout)["variants"][0]["changes"]
         assert (changes and changes["rows"]) == compared
         assert ("No row could be compared" in done.stderr) == (compared is None)
+
+
+def test_a_committed_suite_sends_only_a_new_row_and_fails_on_a_broken_prompt(
+    home, server, lab_config
+):
+    server.script("m", answering(lambda prompt: "even" if "Guess" in prompt else parity(prompt)))
+    server.script("judge", judging(bool))
+    (home / "checks.py").write_text("print('hi')\ndef f(reply, row):\n    print('x'); return True")
+    (home / "s.toml").write_text(
+        'data = "rows.jsonl"\njudge = "lab:judge"\nvariants = ["lab:m"]\n'
+        'checks = ["equals:{{ expected }}", "python:checks.py:f", "judge:Is it brief?"]'
+    )
+    write_rows(home / "rows.jsonl", numbers(4))
+    command = ["eval", "s.toml", "--config", lab_config, "--no-history"]
+    assert run(*command, "-o", "base.json").returncode == 0
+
+    write_rows(home / "rows.jsonl", numbers(5))
+    server.seen.clear()
+    command += ["--reuse", "base.json", "--baseline", "base.json", "--fail-on-regression"]
+    done = run(*command, "--format", "json")
+    said = (
+        "Sending 1 of 5 requests, and reusing 4 from base.json. The judge gets at most 1 question."
+    )
+    assert (done.returncode, said in done.stderr, len(server.posts)) == (0, True, 2)
+    assert json.loads(done.stdout)["variants"][0]["reused"] == 4
+
+    for form, stream in (("text", "stdout"), ("junit", "stderr")):
+        done = run(*command, "--prompt", "Guess: {{ prompt }}", "--format", form)
+        listed = getattr(done, stream).partition("Rows that broke since base.json")[2]
+        assert (done.returncode, re.findall(r"Number (\d)", listed)) == (3, ["1", "3"])
+        assert "lab:m: 2 rows broke since base.json · judge not measured." in done.stderr
+
+
+def test_only_a_set_has_a_junit_report(flags):
+    assert run(*flags).returncode == run("export", "1", "-o", "r.xml").returncode == 0
+    run("run", "-m", "demo:bigram", "--max-tokens", "1", "Hi")
+    done = run("export", "2", "--format", "junit")
+    assert (done.returncode, "no junit report" in done.stderr) == (2, True)

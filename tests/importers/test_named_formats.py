@@ -341,7 +341,7 @@ def test_a_packed_file_that_cannot_be_read_is_refused(home, monkeypatch):
             with pytest.raises(DataError, match="over the limit"):
                 rows_of(whole)
     monkeypatch.setattr(reading, "is_installed", lambda _: False)
-    with pytest.raises(UsageError, match="pip install .*pyarrow"):
+    with pytest.raises(UsageError, match=r"pip install .*pyarrow"):
         cases_of(path)
 
 

@@ -1,6 +1,7 @@
 """A scripted model for prompt sets, and short ways to read rows."""
 
 import json
+import re
 from pathlib import Path
 
 import msgspec
@@ -10,7 +11,7 @@ from playground.core.request import Mode
 from playground.importers.data import DataFile
 from playground.runs.eval.record import Case, Task
 from playground.runs.eval.spool import Spool
-from tests.support.server import chat_answer
+from tests.support.server import Answer, chat_answer, chat_chunk, chat_end
 
 TICKETS = str(Path(__file__).parents[2] / "examples" / "tickets.csv")
 
@@ -44,3 +45,18 @@ def cases_of(path, mode=Mode.CHAT, data=None, **task):
         return [msgspec.json.decode(saved.record, type=Case) for saved in spool], spool.notices
     finally:
         spool.close()
+
+
+def judging(verdict, share=0.9):
+    """Script a judge whose answer is `verdict` of the judged reply, with that share."""
+
+    def answer(seen):
+        reply = re.search(r"<reply-\w+>\n(.*)\n</reply-", last_words(seen), re.DOTALL)[1]
+        word, other = ("Yes", "No") if verdict(reply) else ("No", "Yes")
+        return Answer([chat_chunk(word, share, [(other, 1 - share)]), chat_end()])
+
+    return answer
+
+
+def sent_to(server, model):
+    return [seen for seen in server.posts if seen.body["model"] == model]

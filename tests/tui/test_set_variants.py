@@ -35,14 +35,20 @@ def texts_of(post):
 
 
 async def submit(user, server):
-    """Run the form, and return the texts of each request."""
-    before, old = len(server.posts), user.app.state.open_set
+    """Run the form, and return the texts of each cell's request, whether new or reused."""
+    old = user.app.state.open_set
     await user.see("▸ Run")
     await user.press("pageup", "enter")
     await until(lambda: user.app.state.open_set is not old)
     await user.see("enter open")
     await until(lambda: user.app.state.open_set.runner is None)
-    return sorted(map(texts_of, server.posts[before:]))
+    ran = user.app.state.open_set.run
+    replies = await ran.on_thread(
+        lambda: [ran.replies(cell, read.case)[0] for read in ran.rows() for cell in read.results]
+    )
+    bodies = [json.loads(reply.request_record.body) for reply in replies]
+    assert all(body in [post.body for post in server.posts] for body in bodies)
+    return sorted([message["content"] for message in body["messages"]] for body in bodies)
 
 
 async def open_first_row(user, server):

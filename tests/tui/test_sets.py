@@ -1,6 +1,8 @@
 """A prompt set in the app: from the panes to the grid, from a cell to its tokens, and back."""
 
+import asyncio
 import json
+import tomllib
 
 import pytest
 
@@ -9,7 +11,7 @@ from tests.cli.test_run import run
 from tests.support.bench import until
 from tests.support.comparisons import titles
 from tests.support.server import HANG, Answer, chat_answer
-from tests.support.sets import answering, last_words, numbers, parity, write_rows
+from tests.support.sets import answering, judging, last_words, numbers, parity, sent_to, write_rows
 
 pytestmark = pytest.mark.slow
 
@@ -224,3 +226,91 @@ async def test_narrow_headings_keep_the_values_that_tell_variants_apart(open_app
         await user.see("3 temperat… 0.70")
         await user.press("right")
         await user.see('─ 2 lab:good · temperature 0.20 · system "Think hard."')
+
+
+SUITE = """
+data = "rows.jsonl"
+checks = ["equals:{{ expected }}", "python:checks.py:is_brief", "judge:Is it odd?"]
+judge = "lab:judge"
+examples = { data = "rows.jsonl", count = 2 }
+fail_under = 0.5
+variants = ["lab:good", "lab:lazy"]
+"""
+
+
+@pytest.fixture
+def suite(home, server):
+    server.script("judge", judging("odd".__eq__, 0.7))
+    code = "def is_brief(reply, row): return len(reply.text) < 4 or 'Long.'"
+    (home / "checks.py").write_text(f"open('loads', 'a').write('x')\n{code}")
+    (home / "suite.toml").write_text(SUITE)
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 48)])
+async def test_a_suite_is_opened_measured_rerun_and_saved(open_app, server, home, suite, size):
+    async with open_app("demo:bigram", size=size, history=True) as user:
+        await choose_file(user, "suite.toml")
+        assert not (home / "loads").exists()
+        await run_it(user)
+        await user.see("✗ python:checks.py:is_brief — Long.")
+        assert all(text in user.text for text in ("✗bc~ even", "c judge:Is it", "not measured"))
+
+        await user.press("m")
+        await user.see("0 marked")
+        assert "The judge says" not in user.text
+        await user.press("y", "n", "u", "y", "s", "escape")
+        await user.see("judge agrees")
+        await user.press("escape", "j")
+        await user.see("<conversation-")
+        assert (user.panes[0].tree.current.reply.text, len(user.panes)) == ("No", 1)
+
+        server.seen.clear()
+        await user.press("f10", "r")
+        await user.see("those of this run")
+        await run_it(user)
+        await user.see("reusing 24 from set 1")
+        assert (server.posts, "not measured" in user.text) == ([], False)
+        await user.type_ahead("S", *"saved", "enter")
+        await user.see("Wrote saved.toml")
+    assert tomllib.loads((home / "saved.toml").read_text()) == tomllib.loads(SUITE) | {
+        "version": 1,
+        "variants": [{"model": "lab:good"}, {"model": "lab:lazy"}],
+    }
+
+
+async def test_an_edited_prompt_rewords_the_examples_too(open_app, server, suite):
+    async with open_app("demo:bigram") as user:
+        await choose_file(user, "suite.toml")
+        await run_it(user)
+        await user.press("enter")
+        await user.see("✓ equals")
+        await user.press("f9", "home")
+        await user.type_ahead(*"Think. ", "enter")
+        await user.wait_for_replies()
+        await user.press("f10", "r")
+        await user.see("Think. {{ prompt }}")
+        server.seen.clear()
+        await run_it(user)
+        sent = [[m["content"] for m in each.body["messages"]] for each in sent_to(server, "good")]
+        assert ["Think. Number 1", "odd", "Think. Number 2", "even", "Think. Number 0"] in sent
+
+
+async def test_a_saved_set_runs_its_code_only_once_the_user_keeps_it(
+    open_app, python_client, home, suite
+):
+    await asyncio.to_thread(python_client(history=True).eval, "suite.toml")
+    async with open_app("demo:bigram", history=True) as user:
+        await user.press("f10", "down", "enter")
+        await user.see("accuracy")
+        await user.press("r")
+        await user.see("▸ Run")
+        await user.press("enter")
+        await user.see("runs code")
+        assert (home / "loads").read_text() == "x"
+        await user.press(*["down"] * 4, "enter")
+        await user.see("One on each line")
+        await user.press("enter")
+        await user.see("▸ Run")
+        await user.press("pageup")
+        await run_it(user)
+        assert (home / "loads").read_text() == "xx"

@@ -49,6 +49,7 @@ _NO_GAP = (
 _WORD_AFTER_WORD = regex.compile(
     rf"[[{LETTER}\d.,:;?!]--\p{{Hangul}}]{LETTER}|[{LETTER}:?]\d", regex.V1
 )
+_CODE = re.compile(r"\{[{%]")
 _NAME_IN_BRACES = re.compile(r"\{\s*(\w[\w ]*)\}|\$(\w+)")
 
 
@@ -108,6 +109,17 @@ def check_threshold(fail_under: float | None, task: Task) -> None:
         raise UsageError("--fail-under needs an accuracy, so add --expect, --check or --target.")
 
 
+def check_plain_text(flag: str, text: str, cells: Mapping[str, Any]) -> None:
+    """Refuse a template that names a column in another syntax, as `--expect team` does."""
+    names = [text, *(one or other for one, other in _NAME_IN_BRACES.findall(text))]
+    if not _CODE.search(text) and (name := next((name for name in names if name in cells), None)):
+        raise DataError(
+            f'{flag} names the column "{name}", but would be the same text for every row. '
+            f"Write {{{{ {variable_name(name)} }}}}, or for the text itself put it between "
+            "{% raw %} and {% endraw %}"
+        )
+
+
 class CaseMaker:
     """Fills a task's templates in for each row. An invalid row raises `DataError`."""
 
@@ -136,7 +148,7 @@ class CaseMaker:
         texts = [("--prompt", text) for text in (task.prompt, *own_prompts)]
         texts += [(flag, task.expect or task.expect_index), ("--target", task.target)]
         texts += self.checks.plain_texts
-        self._plain_texts = [(f, t) for f, t in texts if t and not re.search(r"\{[{%]", t)]
+        self._plain_texts = [(f, t) for f, t in texts if t and not _CODE.search(t)]
 
     @property
     def wanted(self) -> Wanted:
@@ -148,7 +160,8 @@ class CaseMaker:
 
     def case(self, row: Row) -> Case:
         task, cells = self._task, row.cells
-        self._check_plain_texts(cells)
+        for flag, text in self._plain_texts:
+            check_plain_text(flag, text, cells)
         prompt = self._reader.read(cells)
         messages, choices = prompt.messages, self._choices_of(cells)
         target, index = self._target.render(cells), None
@@ -194,17 +207,6 @@ class CaseMaker:
         is_joined = _WORD_AFTER_WORD.match(prompt[-1:] + target[:1])
         if is_joined and self._mode is Mode.COMPLETION and not self._task.exact:
             raise DataError(_NO_GAP)
-
-    def _check_plain_texts(self, cells: Mapping[str, Any]) -> None:
-        """Refuse a template that names a column in another syntax, as `--expect team` does."""
-        for flag, text in self._plain_texts:
-            names = [text, *(one or other for one, other in _NAME_IN_BRACES.findall(text))]
-            if name := next((name for name in names if name in cells), None):
-                raise DataError(
-                    f'{flag} names the column "{name}", but would be the same text for every row. '
-                    f"Write {{{{ {variable_name(name)} }}}}, or for the text itself put it between "
-                    "{% raw %} and {% endraw %}"
-                )
 
     def _expected(self, row: Row, prompt: RowPrompt, choices: tuple[str, ...]) -> Expected:
         """Return the answers that a row accepts: those of the task's template, or else its own."""

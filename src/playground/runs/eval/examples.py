@@ -25,7 +25,7 @@ from playground.core.request import Mode
 from playground.importers.data import DataFile
 from playground.importers.data.columns import DataError, Row, variable_name
 from playground.importers.data.reading import PIPE, located, read_rows
-from playground.runs.eval.cases import CaseMaker
+from playground.runs.eval.cases import CaseMaker, check_plain_text
 from playground.runs.eval.record import Case, Task
 from playground.runs.eval.row_checks import main_check, with_checks
 from playground.runs.eval.templates import Filler, RowTemplate, cell_text, filled, own_system
@@ -120,6 +120,7 @@ class _ShotMaker:
 
     def _given(self, case: Case, row: Row) -> str:
         if self._reply.source:
+            check_plain_text("--example-reply", self._reply.source, row.cells)
             return self._reply.render(row.cells)
         if parse_calls(reply := next(iter(case.answers), "")) and case.tools:
             raise DataError("its reply is a tool call, and an example's reply is a text. Remove it")

@@ -1,6 +1,7 @@
 """Writing a set as a suite, with its paths starting at the suite's folder."""
 
 import os
+import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -113,9 +114,9 @@ def _settings_table(settings: Settings) -> dict[str, Any]:
         "mode": settings.mode and settings.mode.value,
         "system": settings.system,
         "prefill": settings.prefill,
-        "tools": tools and _json([*map(chat_tool, tools)]),
+        "tools": tools and _value([*map(chat_tool, tools)]),
         "tool_choice": choice and (named_tool(choice) or choice),
-        "schema": schema and (UNSET if schema == NO_SCHEMA else _json(response_format(schema))),
+        "schema": schema and (UNSET if schema == NO_SCHEMA else _value(response_format(schema))),
         "truncate": settings.truncate,
         "edits": _json(added) if added else None,
     }
@@ -123,6 +124,14 @@ def _settings_table(settings: Settings) -> dict[str, Any]:
     table |= {name: [] if PARAMS[name].repeatable else UNSET for name in settings.params}
     table |= plain_params(settings.sent_params)
     return {key: value for key, value in table.items() if value is not None}
+
+
+def _value(value: object) -> object:
+    """Return a JSON value as it is, or as text if TOML would refuse it or reorder its keys."""
+    with suppress(TypeError, tomllib.TOMLDecodeError):
+        if _json(tomllib.loads(tomli_w.dumps({"value": value}))["value"]) == _json(value):
+            return value
+    return _json(value)
 
 
 def _json(value: object) -> str:

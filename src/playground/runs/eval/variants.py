@@ -70,7 +70,9 @@ class Variant:
         asked = self.asked(case)
         params = sorted(plain_params(asked.params).items())
         prompt = asked.mode, asked.messages, asked.prefill, asked.tools, asked.tool_choice
-        request = prompt, asked.schema, params, case.choices, case.target, repeat
+        # As a struct, its default name would be encoded or not, depending on how it was read.
+        schema = asked.schema and structs.astuple(asked.schema)
+        request = prompt, schema, params, case.choices, case.target, repeat
         return int.from_bytes(
             hashlib.sha256(msgspec.json.encode(request)).digest()[:8], signed=True
         )

@@ -123,7 +123,7 @@ class SetForm(Form[Started]):
             )
         if way in ("choice", "choices"):
             fields.append(self._template("Or its place, from 0", "expect_index", "nothing"))
-        return [*fields, *self._run_fields(), *self._example_fields(lineup), *self._goal_fields()]
+        return [*fields, *self._example_fields(lineup), *self._goal_fields(), *self._run_fields()]
 
     async def submit(self) -> Started:
         draft, state = self._draft, self.state

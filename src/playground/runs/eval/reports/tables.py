@@ -20,6 +20,7 @@ from playground.runs.eval.reports.text import (
     format_agreement,
     format_p_value,
     format_range,
+    format_rate,
     format_run,
     format_tracebacks,
     lists_checks,
@@ -89,7 +90,8 @@ _VOTES: Mapping[str, _Figure] = {
 def summary_tables(run: SetRun, summary: Summary) -> Iterator[Table]:
     """Yield the tables that have something to say, the accuracy first."""
     names = [f"{at} {variant.name}" for at, variant in enumerate(run.variants, 1)]
-    yield _by_variant("", names, summary, _ACCURACY)
+    title = with_agreement("Accuracy", summary) if summary.judge else ""
+    yield _by_variant(title, names, summary, _ACCURACY)
     if lists_checks(run.outline.task) and any(each.checks for each in summary.variants):
         yield from _check_tables(summary)
     if summary.comparisons:
@@ -111,7 +113,9 @@ def summary_tables(run: SetRun, summary: Summary) -> Iterator[Table]:
 def summary_view(run: SetRun, summary: Summary) -> Group:
     accuracy, *others = summary_tables(run, summary)
     settings = [table for table in [settings_table(run)] if table.rows]
-    return tables_view([accuracy._replace(title=format_run(run)), *others, *settings])
+    return tables_view(
+        [accuracy._replace(title=with_agreement(format_run(run), summary)), *others, *settings]
+    )
 
 
 def findings(run: SetRun, summary: Summary) -> Iterator[str]:
@@ -149,8 +153,6 @@ def _by_variant(
         values = [figure(variant) for variant in summary.variants]
         if any(value is not None for value in values):
             columns[heading] = [f"{v:,}" if isinstance(v, int) else str(v or "–") for v in values]
-    if figures is _ACCURACY and summary.judge:
-        columns["judge"] = [format_agreement(summary.judge.agreement)] * len(names)
     if figures is _ACCURACY and any(said := [verdict(summary, at) for at in range(len(names))]):
         columns[""] = said
     words = (0, len(columns) - 1) if "" in columns else (0,)
@@ -166,18 +168,14 @@ def _check_tables(summary: Summary) -> Iterator[Table]:
     columns: dict[str, list[str]] = {
         "check": [excerpt(each.check, _LONGEST_CHECK) for _, each in found],
         "variant": [str(at) * (len(summary.variants) > 1) for at, _ in found],
-        "pass rate": ["–" if c.pass_rate is None else percent(c.pass_rate) for _, c in found],
-        "95% interval": [format_interval(each.interval or ()) for _, each in found],
+        "pass rate (95%)": [format_rate(each.pass_rate, each.interval) or "–" for _, each in found],
         "passed": [f"{each.passed:,} of {each.judged:,}" for _, each in found],
         "no verdict": [f"{each.no_verdict:,}" * bool(each.no_verdict) for _, each in found],
         "unsure": [f"{each.unsure:,}" * bool(each.unsure) for _, each in found],
-        "judge": [
-            format_agreement(each.agreement) if judge and each.check in judge.checks else ""
-            for _, each in found
-        ],
     }
     columns = {heading: cells for heading, cells in columns.items() if any(cells)}
-    yield Table("Checks", [*columns], [[*row] for row in zip(*columns.values(), strict=True)])
+    rates = [[*row] for row in zip(*columns.values(), strict=True)]
+    yield Table(with_agreement("Checks", summary), [*columns], rates)
     failures = [
         [
             excerpt(c.check, _LONGEST_CHECK),

@@ -97,10 +97,14 @@ def verdict(summary: Summary, variant: int) -> str:
     return f"better than {', '.join(str(at + 1) for at in sorted(beaten))}" if beaten else ""
 
 
-def format_accuracy(variant: VariantSummary) -> str:
-    if variant.accuracy is None or variant.interval is None:
+def format_rate(rate: float | None, interval: Sequence[float] | None) -> str:
+    if rate is None or interval is None:
         return ""
-    return f"{percent(variant.accuracy, 0)} ({format_interval(variant.interval, 0)})"
+    return f"{percent(rate, 0)} ({format_interval(interval, 0)})"
+
+
+def format_accuracy(variant: VariantSummary) -> str:
+    return format_rate(variant.accuracy, variant.interval)
 
 
 def format_range(variant: VariantSummary, decimals: int = 1) -> str:
@@ -150,8 +154,7 @@ def lists_checks(task: Task) -> bool:
 def format_agreement(agreement: Agreement | None) -> str:
     if agreement is None:
         return "not measured"
-    interval = format_interval(agreement.interval, 0)
-    return f"agrees {percent(agreement.rate, 0)} ({interval})"
+    return f"agrees {format_rate(agreement.rate, agreement.interval)}"
 
 
 def with_agreement(text: str, summary: Summary) -> str:
