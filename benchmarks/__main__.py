@@ -25,6 +25,8 @@ ALL = {
     "two": local.two_models,
     "cache": local.cache,
     "harness": sets.harness,
+    "examples": sets.few_shot,
+    "reuse": sets.judging_afresh,
     "jobs": sets.jobs,
     "rows": sets.many_rows,
     "why": studies.why,

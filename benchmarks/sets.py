@@ -11,11 +11,13 @@ from statistics import median
 import playground
 from benchmarks.local import folder_of
 from benchmarks.rig import command, harness_python, ms, p95, peak_mb, slow_server
+from playground.runs.eval.runner import DEFAULT_JOBS
 from tests.support.bench import SMOL
 from tests.support.server import chat_answer
 from tests.support.sets import numbers, write_rows
 
 BATCH_SIZES, ROWS = (4, 8, 16), 100
+FEW_SHOT_ROWS, SHOTS = 25, 5
 CHOICES = {
     "prompt": "{{ query|trim }}\nAnswer:",
     "choices": "choices",
@@ -44,6 +46,51 @@ def harness(rig):
             theirs >= target * own,
         )
         yield "… largest gap in a logprob", f"{gap:.4f}", "", "0.01", gap <= 0.01
+
+
+def few_shot(rig):
+    """Five examples, which are the rows after those that are scored, in the files of choices."""
+    for path in rig.data:
+        with path.open(encoding="utf-8") as file:
+            rows = [json.loads(line) for line in islice(file, FEW_SHOT_ROWS + SHOTS)]
+        if "text" in rows[0]:
+            continue
+        rows, shots = rows[:-SHOTS], rows[-SHOTS:]
+        task = CHOICES | {"examples": write_rows(rig.folder / "shots.jsonl", shots)}
+        before = "".join("".join(_pairs(shot)[shot["gold"]]) + "\n\n" for shot in shots)
+        own, (theirs, size), gap = _beside_the_harness(rig, folder_of(SMOL), rows, task, before)
+        name = f"{len(rows)} rows of {path.name}, {SHOTS} examples"
+        figure = f"{own:.1f} s ({theirs / own:.1f}×)"
+        yield name, figure, f"lm-eval, batch {size}: {theirs:.1f} s", "2×", theirs >= 2 * own
+        yield "… largest gap in a logprob", f"{gap:.4f}", "", "0.01", gap <= 0.01
+
+
+def judging_afresh(rig):
+    """Judge a report again with three other checks, beside the run that wrote it."""
+    reply_s, at_once, peaks, seconds = 0.1, 32, [], []
+    (code := rig.folder / "checks.py").write_text(
+        "def brief(reply, row): return len(reply.text) < 9"
+    )
+    checks = ["equals:{{ expected }}", "not:contains:sorry", f"python:{code}:brief"]
+    for count in (5000, 50_000):
+        rows = write_rows(rig.folder / "numbers.jsonl", numbers(count))
+        report = str(rig.folder / f"{count}.json")
+        with slow_server(rig, reply_s, count) as (_, _, config):
+            line = ["eval", "-m", "lab:slow", rows, "--jobs", str(at_once), "--config", config]
+            again = [*line, "--reuse", report, "--baseline", report]
+            again += (word for check in checks for word in ("--check", check))
+            for words in ([*line, "--expect", "{{ expected }}", "-o", report], again):
+                began = time.perf_counter()
+                peaks.append(peak_mb(rig.home(), words))
+                seconds.append(time.perf_counter() - began)
+    *_, sent_s, again_s = seconds
+    at_default_s = count * reply_s / DEFAULT_JOBS
+    figure = f"{again_s:.1f} s ({again_s / at_default_s:.2f}×; {again_s / sent_s:.2f}×)"
+    beside = f"100 ms a reply: at least {at_default_s:.0f} s at 8 jobs; {sent_s:.0f} s at {at_once}"
+    yield "50,000 rows judged afresh from a report", figure, beside, "0.1×", again_s < sent_s / 10
+    _, few, _, many = peaks
+    figure, beside = f"{many:.0f} MB ({many / few:.2f}×)", f"5,000 rows: {few:.0f} MB"
+    yield "… peak memory", figure, beside, "1.2×", many <= 1.2 * few
 
 
 def jobs(rig):
@@ -100,10 +147,10 @@ def _pairs(row):
     return [(f"{row['query'].strip()}\nAnswer:", f" {choice}") for choice in row["choices"]]
 
 
-def _beside_the_harness(rig, model, rows, task):
+def _beside_the_harness(rig, model, rows, task, examples=""):
     """Return our seconds, its seconds and best batch size, and the largest gap in a logprob."""
     (pairs := rig.folder / "pairs.json").write_text(
-        json.dumps([p for r in rows for p in _pairs(r)])
+        json.dumps([(examples + prompt, text) for row in rows for prompt, text in _pairs(row)])
     )
     (config := rig.folder / "empty.toml").touch()
     line = [harness_python(), Path(__file__).with_name("peers_harness.py"), model, pairs]

@@ -268,7 +268,7 @@ async def test_a_suite_is_opened_measured_rerun_and_saved(open_app, server, home
         await user.press("f10", "r")
         await user.see("those of this run")
         await run_it(user)
-        await user.see("reusing 24 from set 1")
+        await user.see("24 reused")
         assert (server.posts, "not measured" in user.text) == ([], False)
         await user.type_ahead("S", *"saved", "enter")
         await user.see("Wrote saved.toml")

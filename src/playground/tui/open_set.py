@@ -88,7 +88,7 @@ class OpenSet:
         """The row that was last opened in the panes."""
         self.on_tick: Callable[[], None] = lambda: None
         self.on_end: Callable[[list[Exception]], None] = lambda halts: None
-        self.on_notice: Callable[[str], None] = lambda text: None
+        self.on_notice: Callable[[str], object] = lambda text: None
         self._client = client
         self._sending: asyncio.Task[None] | None = None
         self._watching: asyncio.Task[None] | None = None

@@ -1,6 +1,7 @@
 """A row's several checks, from flags and from its cells, and a judge that is measured."""
 
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -198,7 +199,9 @@ def test_marks_measure_the_judge_of_every_later_run(python_client, server):
     run.close()
     server.script("lax", judging(bool))
     ran = client.eval("lab:m", numbers(4), check=ODD, judge="lab:lax", reuse=run.number)
-    assert (ran.judge.agreement["agreed"], ran.judge.agreement["labelled"]) == (1, 3)
+    assert (ran.judge.agreement["agreed"], ran.judge.agreement["false_yes"]) == (1, 2)
+    ran.write("report.md")
+    assert "always said no would agree" in Path("report.md").read_text()
 
 
 def test_a_judge_that_fails_costs_no_reply(python_client, server):

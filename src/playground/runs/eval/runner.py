@@ -183,7 +183,7 @@ class SetRunner:
     ) -> None:
         """`reused` is a run whose replies are taken for identical requests. It must stay open."""
         check_jobs(jobs)
-        self.on_notice: Callable[[str], None] = lambda _: None
+        self.on_notice: Callable[[str], object] = lambda _: None
         self.on_result: Callable[[Answered], None] = lambda _: None
         """Called once a result is saved and on the scoreboard."""
         self.halts: list[Exception] = []

@@ -67,8 +67,8 @@ class JudgeTotals:
 
     def __init__(self, marks: Mapping[int, bool]) -> None:
         self.marks = dict(marks)
-        self.labelled: dict[str, Counter[bool]] = {}
-        """For each of the judge's checks, how many labels it agreed with and how many not."""
+        self.labelled: dict[str, Counter[tuple[bool, bool]]] = {}
+        """For each of the judge's checks, how often it met each label with each answer."""
         self.marked: dict[int, tuple[str, bool]] = {}
         """The check and the judge's answer for each question that has a mark, by its key."""
         self.dollars: float | None = 0.0
@@ -76,14 +76,15 @@ class JudgeTotals:
     def add(self, check: str, opinion: Opinion, label: bool | None = None) -> None:
         counts = self.labelled.setdefault(check, Counter())
         if opinion.yes is not None and label is not None:
-            counts[opinion.yes == label] += 1
+            counts[label, opinion.yes] += 1
         elif opinion.yes is not None and opinion.key in self.marks:
             self.marked[opinion.key] = check, opinion.yes
 
-    def agreement(self, check: str) -> Counter[bool]:
-        marked = ((key, yes) for key, (name, yes) in self.marked.items() if name == check)
-        agreed = (yes == self.marks[key] for key, yes in marked if key in self.marks)
-        return self.labelled[check] + Counter(agreed)
+    def answers(self, check: str) -> Counter[tuple[bool, bool]]:
+        """Return how often the judge met each label or mark with each answer."""
+        own = ((key, yes) for key, (name, yes) in self.marked.items() if name == check)
+        marked = Counter((self.marks[key], yes) for key, yes in own if key in self.marks)
+        return marked + self.labelled.get(check, Counter())
 
 
 class Totals:

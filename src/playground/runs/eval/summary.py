@@ -66,6 +66,15 @@ class Agreement(Struct):
     labelled: int
     rate: float
     interval: Interval
+    labelled_yes: int
+    false_yes: int
+    """How often it said yes where the right answer is no."""
+    false_no: int
+
+    @property
+    def beats_a_constant(self) -> bool:
+        """Whether it agrees more often than a judge would that always gave one answer."""
+        return self.agreed > max(self.labelled_yes, self.labelled - self.labelled_yes)
 
 
 class JudgeSummary(Struct):
@@ -234,11 +243,13 @@ def _summarise_judge(model: str, board: Scoreboard) -> JudgeSummary:
 
 
 def _agreement(board: Scoreboard, check: str) -> Agreement | None:
-    counts = board.judge.agreement(check) if check in board.judge.labelled else None
-    if not counts:
+    if not (counts := board.judge.answers(check)):
         return None
-    rate = counts[True] / counts.total()
-    return Agreement(counts[True], counts.total(), rate, wilson_interval(rate, counts.total()))
+    total, false_yes, false_no = counts.total(), counts[False, True], counts[True, False]
+    agreed = total - false_yes - false_no
+    interval = wilson_interval(agreed / total, total)
+    labelled_yes = counts[True, True] + false_no
+    return Agreement(agreed, total, agreed / total, interval, labelled_yes, false_yes, false_no)
 
 
 def _summarise_check(board: Scoreboard, name: str, totals: CheckTotals) -> CheckSummary:

@@ -254,7 +254,8 @@ async def _adopt(screen: MainScreen, run: SetRun, reused: SetRun | None = None) 
             workbench.registry.release(model)
 
     open_set.on_tick, open_set.on_end = tick, ended
-    open_set.on_notice, open_set.reused = partial(screen.notify, timeout=8), reused
+    open_set.on_notice = partial(screen.app.call_after_refresh, screen.notify, timeout=8)
+    open_set.reused = reused
     old, state.open_set = state.open_set, open_set
     tick()
     if old:

@@ -66,6 +66,8 @@ class SetBar(Bar):
             right = [Span(f"stopped at {done:,}/{total:,} ", styles.warning)]
         else:
             right = [Span(f"{format_count(run.outline.rows, 'row')} ", styles.muted)]
+        if reused := sum(totals.reused for totals in board.totals):
+            right.insert(0, Span(f"{reused:,} reused · ", styles.muted))
         name = f"set {run.number} · {run.title} ·" if run.number else f"{run.title} ·"
         title = Span(clip(name, width - width_of([*left, *right]) - 3) + " ", styles.muted)
         return spread(left, Span(" ", styles.text), [title, *right], width)

@@ -126,6 +126,12 @@ def findings(run: SetRun, summary: Summary) -> Iterator[str]:
     yield from format_tracebacks(run)
     if summary.judge and summary.judge.checks and not summary.judge.agreement:
         yield _NOT_MEASURED
+    for check, agreement in summary.judge.checks.items() if summary.judge else ():
+        if agreement and not agreement.beats_a_constant:
+            word = "yes" if 2 * agreement.labelled_yes >= agreement.labelled else "no"
+            cure = "Label replies of both kinds" if agreement.rate == 1 else "Try another judge"
+            name = excerpt(check, _LONGEST_CHECK)
+            yield f"{name}: a judge that always said {word} would agree at least as often. {cure}."
     for at, variant in enumerate(summary.variants):
         name = run.variants[at].name
         if variant.error:
@@ -192,16 +198,19 @@ def _check_tables(summary: Summary) -> Iterator[Table]:
     if judge and judge.checks:
         rows = [_measure(name, agreement) for name, agreement in judge.checks.items()]
         cost = "" if judge.dollars is None else f" · {format_dollars(judge.dollars)}"
-        header = ["check", "agreement", "95% interval", "labels matched"]
+        header = ["check", "agreement (95%)", "labels", "false yes", "false no"]
         yield Table(f"Judge · {judge.model}{cost}", header, rows)
 
 
 def _measure(check: str, agreement: Agreement | None) -> list[str]:
     if agreement is None:
-        return [excerpt(check, _LONGEST_CHECK), format_agreement(None), "–", "–"]
-    matched = f"{agreement.agreed:,} of {agreement.labelled:,}"
-    figures = percent(agreement.rate), format_interval(agreement.interval), matched
-    return [excerpt(check, _LONGEST_CHECK), *figures]
+        return [excerpt(check, _LONGEST_CHECK), format_agreement(None), "0", "–", "–"]
+    counts = (f"{n:,}" for n in (agreement.labelled, agreement.false_yes, agreement.false_no))
+    return [
+        excerpt(check, _LONGEST_CHECK),
+        format_rate(agreement.rate, agreement.interval),
+        *counts,
+    ]
 
 
 def _pair(test: PairedTest) -> list[str]:
