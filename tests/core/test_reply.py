@@ -35,6 +35,16 @@ def test_the_columns_give_back_what_was_put_in(originals):
     assert list(stored) == originals
 
 
+@given(st.lists(st.lists(tokens, max_size=4), max_size=3))
+def test_columns_are_added_at_once_as_their_tokens_would_be(chunks):
+    at_once, one_by_one = TokenList(), TokenList(token for chunk in chunks for token in chunk)
+    for chunk in chunks:
+        at_once.extend(columns := TokenList(chunk).columns(0, len(chunk)))
+        with pytest.raises(ValueError, match="do not fit"):
+            at_once.extend(columns._replace(ranks=[*columns.ranks, 1]))
+    assert list(at_once) == list(one_by_one)
+
+
 def test_timing_leaves_out_loading_and_the_prompt():
     reply = reply_after(
         (0, Progress(Status.LOADING)),

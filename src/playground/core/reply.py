@@ -28,7 +28,7 @@ from playground.core.notices import Notice
 from playground.core.reply_part import ReplyPart
 from playground.core.request import AnyRequest, Continuation, ModelRef, ScoreRequest
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord, RequestRecord
-from playground.core.token_list import TokenList
+from playground.core.token_list import Columns, TokenList
 
 _ENDED = frozenset({Status.COMPLETED, Status.CANCELLED, Status.FAILED})
 _IN_SHARED_LISTS = (PartKind.TEXT, PartKind.REASONING)
@@ -157,14 +157,23 @@ class Reply:
     def add_token(self, part: ReplyPart, token: Token) -> None:
         """Add a token to a part without timing it. Only the answer's count towards perplexity."""
         part.append(token)
-        if part.kind is PartKind.TEXT:
-            self.characters += len(token.text)
-            if token.logprob is not None:
-                self._scored += token.span or 1
-                self._scored_bytes += len(token.text.encode())
-                self._scored_characters += len(token.text)
-                self._logprob_sum += token.logprob
-        elif part.kind is PartKind.REASONING and token.text:
+        self._count(part.kind, token.text, token.logprob, token.span)
+
+    def add_columns(self, part: ReplyPart, columns: Columns) -> None:
+        """Add saved tokens to a part, as `add_token` would."""
+        part.extend(columns)
+        for text, logprob, span in zip(columns.texts, columns.logprobs, columns.spans, strict=True):
+            self._count(part.kind, text, None if math.isnan(logprob) else logprob, max(span, 0))
+
+    def _count(self, kind: PartKind, text: str, logprob: float | None, span: int | None) -> None:
+        if kind is PartKind.TEXT:
+            self.characters += len(text)
+            if logprob is not None:
+                self._scored += span or 1
+                self._scored_bytes += len(text.encode())
+                self._scored_characters += len(text)
+                self._logprob_sum += logprob
+        elif kind is PartKind.REASONING and text:
             self.has_reasoning = True
 
     def cancel(self) -> None:

@@ -41,6 +41,10 @@ class ReplyPart:
         self.token_list.append(token)
         self._end += 1
 
+    def extend(self, columns: Columns) -> None:
+        self.token_list.extend(columns)
+        self._end += len(columns.texts)
+
     @property
     def token_count(self) -> int:
         return self._end - self._start

@@ -99,6 +99,33 @@ class TokenList:
         self._top_bounds.append(len(self._top_texts))
         self.texts.append(share(token.text, token.text))  # last: other threads count these
 
+    def extend(self, columns: Columns) -> None:
+        """Add saved tokens, far quicker than one by one. Raise `ValueError` if they do not fit."""
+        figures = columns.logprobs, columns.entropies, columns.ranks, columns.ids, columns.spans
+        bounds, start, first = columns.top_bounds, len(self), self._top_bounds[-1]
+        if not (
+            all(len(each) == len(columns.texts) for each in (*figures, bounds[1:]))
+            and bounds[0] == 0
+            and bounds == sorted(bounds)
+            and len(columns.top_ids) <= bounds[-1]
+            and len(columns.top_texts) == len(columns.top_logprobs) == bounds[-1]
+        ):
+            raise ValueError("the columns of its tokens do not fit each other")
+        self._logprobs.fromlist(columns.logprobs)
+        self._entropies.fromlist(columns.entropies)
+        self._ranks.fromlist(columns.ranks)
+        self._ids.fromlist(columns.ids)
+        self._spans.fromlist(columns.spans)
+        self._notes |= {start + at: note for at, note in columns.notes.items()}
+        self._more_ids |= {start + at: ids for at, ids in columns.more_ids.items()}
+        self._marks |= {start + at: marks for at, marks in columns.marks.items()}
+        if columns.top_ids:
+            self._top_ids.extend([_UNKNOWN] * (first - len(self._top_ids)) + columns.top_ids)
+        self._top_texts += columns.top_texts
+        self._top_logprobs.fromlist(columns.top_logprobs)
+        self._top_bounds.extend(first + bound for bound in bounds[1:])
+        self.texts += columns.texts
+
     def logprob(self, index: int) -> float | None:
         return _known_float(self._logprobs[index])
 

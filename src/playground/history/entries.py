@@ -190,7 +190,14 @@ def decoding(source: int | str) -> Iterator[None]:
         yield
     except UsageError:
         raise
-    except (msgspec.DecodeError, zlib.error, ValueError, LookupError, TypeError) as error:
+    except (
+        msgspec.DecodeError,
+        zlib.error,
+        ValueError,
+        LookupError,
+        TypeError,
+        OverflowError,
+    ) as error:
         name = source if isinstance(source, str) else f"Entry {source} of history"
         raise UsageError(f"{name} is damaged ({error}).") from None
 

@@ -30,6 +30,7 @@ from playground.core.request import (
     ScoreRequest,
 )
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord
+from playground.core.token_list import Columns
 from playground.core.tools import OutputSchema, Tool
 
 Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**31)]
@@ -210,7 +211,10 @@ def parts_of_version_1(
 
 
 def read_reply(
-    saved: SavedRequest, messages: Sequence[Message], outcome: Outcome, parts: Iterable[SavedPart]
+    saved: SavedRequest,
+    messages: Sequence[Message],
+    outcome: Outcome,
+    parts: Iterable[SavedPart | tuple[PartHeader, Columns]],
 ) -> Reply:
     model = ModelRef.parse(outcome.model)
     params = cast(Params, read_params(Section(outcome.params, Location("a result", "params"))))
@@ -223,8 +227,11 @@ def read_reply(
         part.id, part.name, part.provider_data = header.id or "", header.name, header.provider_data
         part.problems = header.problems
         part.unchecked = any(each.startswith(NOT_CHECKED) for each in header.problems or ())
-        for token in tokens:
-            reply.add_token(part, token)
+        if isinstance(tokens, Columns):
+            reply.add_columns(part, tokens)
+        else:
+            for token in tokens:
+                reply.add_token(part, token)
     timing = Timing(outcome.timing.ttft_s, outcome.timing.tokens_per_s)
     reply.restore(outcome.written_tokens, outcome.given_tokens, timing)
     reply.created, reply.request_record = saved.created, saved.sent or saved.fed

@@ -28,6 +28,7 @@ class Kept(NamedTuple):
     replies: list[Reply]
     """Its reply, or one for each choice, or none if it has no result yet."""
     judge_replies: list[Reply]
+    packed: bytes = b""
 
 
 class _Packed(Struct):
@@ -59,7 +60,7 @@ def pack(
 
 
 def unpack(data: bytes, asked: BaseRequest) -> Kept:
-    kept = Kept([], [])
+    kept = Kept([], [], data)
     for each in _DECODER.decode(_inflated(data)):
         (kept.judge_replies if each.of_judge else kept.replies).append(_unpack_one(each, asked))
     return kept
@@ -108,7 +109,6 @@ def _unpack_one(packed: _Packed, asked: BaseRequest) -> Reply:
     if packed.has_asked_tools:
         request.tools = asked.tools
     messages = [asked.messages[each] if isinstance(each, int) else each for each in packed.messages]
-    parts = ((header, columns.tokens()) for header, columns in packed.parts)
-    reply = records.read_reply(request, messages, packed.outcome, parts)
+    reply = records.read_reply(request, messages, packed.outcome, packed.parts)
     reply.all_likeliest = packed.all_likeliest
     return reply

@@ -25,7 +25,7 @@ from playground.runs.eval.variants import Variant
 class Taken(NamedTuple):
     result: Result
     """The earlier result, whose time and cost still describe the reply."""
-    replies: list[Reply]
+    kept: Kept
 
 
 class _Index:
@@ -90,11 +90,11 @@ class Reuse:
         read = self.source.store.read_cells(asked)
         taken: list[Taken | None] = []
         for cell, (variant, case, repeat) in zip(cells, wanted, strict=True):
-            result, (replies, _) = read.get(cell, _NOTHING) if cell else _NOTHING
-            for reply in replies:
+            result, kept = read.get(cell, _NOTHING) if cell else _NOTHING
+            is_usable = kept.replies and _were_asked_so(kept.replies, variant, case, repeat)
+            for reply in kept.replies:
                 reply.label = variant.label
-            is_usable = replies and _were_asked_so(replies, variant, case, repeat)
-            taken.append(Taken(result, replies) if is_usable else None)
+            taken.append(Taken(result, kept) if is_usable else None)
         return taken
 
     def judge_replies(self, questions: Iterable[Question]) -> list[Reply]:

@@ -268,15 +268,18 @@ class SetRunner:
             replied, earlier = [], []
             for work, taken in found:
                 if taken:
-                    replied.append(Replied(*work, taken.replies))
-                    earlier.append(structs.replace(taken.result, reused=True))
+                    replied.append(Replied(*work, taken.kept.replies))
+                    earlier.append(taken)
                 else:
                     questions += _most_questions(work)
-            checked = await self._checker.check_offline(replied)
-            for each, outcome in zip(replied, checked, strict=True):
-                self._unsent[each.cell], self._to_check[each.cell] = False, bool(outcome.unasked)
-                questions += outcome.unasked
-            await self._save(*map(self._answered, replied, checked, earlier))
+            answered, outcomes = [], await self._checker.check_offline(replied)
+            for each, checked, (result, kept) in zip(replied, outcomes, earlier, strict=True):
+                self._unsent[each.cell], self._to_check[each.cell] = False, bool(checked.unasked)
+                questions += checked.unasked
+                packed = b"" if kept.judge_replies or checked.judge_replies else kept.packed
+                reused = self._answered(each, checked, structs.replace(result, reused=True))
+                answered.append(reused._replace(packed=packed))
+            await self._save(*answered)
         self._done, self._first = 0, None
         self._to_do = run.board.states.size - run.board.answered
         for notice in reuse.refusals:
@@ -291,7 +294,9 @@ class SetRunner:
             asked = run.variants[work.cell.variant].asked(work.case)
             read = await run.on_thread(partial(run.store.read_cells, [(work.cell, asked)]))
             earlier, kept = read[work.cell]
-            await self._shielded(self._keep(Replied(*work, *kept), earlier, asks=True))
+            await self._shielded(
+                self._keep(Replied(*work, kept.replies, kept.judge_replies), earlier, asks=True)
+            )
 
         async with asyncio.TaskGroup() as group:
             async for (work,) in self._batches(self._to_check, 1, even_if_given_up=True):

@@ -260,6 +260,8 @@ class SetRun:
         kept = self.store.kept(cell, self.variants[cell.variant].asked(case))
         if len(kept.replies) > max(1, len(case.choices)):
             raise UsageError(f"Row {cell.row} of {self.name} is damaged: it has too many replies.")
+        for reply in kept.replies:  # a reused reply has the label of its first variant
+            reply.label = self.variants[cell.variant].label
         if self.store.file and not kept.replies:
             return Kept(self._without_tokens(cell, case), [])
         return kept

@@ -36,6 +36,8 @@ class Answered(NamedTuple):
     replies: Sequence[Reply]
     asked: BaseRequest
     judge_replies: Sequence[Reply] = ()
+    packed: bytes = b""
+    """All of those replies, if they are packed already."""
 
 
 class SetStore:
@@ -153,8 +155,8 @@ class SetStore:
 
     def save(self, answers: Iterable[Answered], patience_s: float | None = None) -> None:
         """Write these results and any that are `unsaved`, which they join if that fails."""
-        for cell, result, replies, asked, judge_replies in answers:
-            packed = pack(replies, asked, judge_replies)
+        for cell, result, replies, asked, judge_replies, known in answers:
+            packed = known or pack(replies, asked, judge_replies)
             self.unsaved[cell] = msgspec.msgpack.encode(_masked(result)), packed
         rows = ((self.number, *cell, *held) for cell, held in self.unsaved.items())
         with self._writing(patience_s) as db:
