@@ -84,10 +84,13 @@ def judging_afresh(rig):
                 peaks.append(peak_mb(rig.home(), words))
                 seconds.append(time.perf_counter() - began)
     *_, sent_s, again_s = seconds
-    at_default_s = count * reply_s / DEFAULT_JOBS
-    figure = f"{again_s:.1f} s ({again_s / at_default_s:.2f}×; {again_s / sent_s:.2f}×)"
-    beside = f"100 ms a reply: at least {at_default_s:.0f} s at 8 jobs; {sent_s:.0f} s at {at_once}"
-    yield "50,000 rows judged afresh from a report", figure, beside, "0.1×", again_s < sent_s / 10
+    least_s = count * reply_s / DEFAULT_JOBS
+    for name, run_s, beside in (
+        ("50,000 rows judged afresh", least_s, f"100 ms a reply, {DEFAULT_JOBS} jobs: at least"),
+        (f"… beside {at_once} jobs", sent_s, "the run:"),
+    ):
+        figure = f"{again_s:.0f} s ({again_s / run_s:.2f}×)"
+        yield name, figure, f"{beside} {run_s:.0f} s", "0.1×", again_s < run_s / 10
     _, few, _, many = peaks
     figure, beside = f"{many:.0f} MB ({many / few:.2f}×)", f"5,000 rows: {few:.0f} MB"
     yield "… peak memory", figure, beside, "1.2×", many <= 1.2 * few

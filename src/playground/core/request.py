@@ -111,6 +111,11 @@ class BaseRequest:
     """Whether a greedy reply must not depend on what else runs. A seeded one never does."""
     may_be_split: bool = field(default=True, compare=False)
     """Whether text between reasoning markers is moved out of the answer."""
+    alike: tuple[Message, ...] = field(default=(), compare=False)
+    """Messages that begin as this prompt and many others do, such as with a set's examples.
+
+    A local model keeps that start for the next request.
+    """
     token_ids: tuple[int, ...] = ()
     """What a local model reads in place of a completion's text, or of a text scored alone."""
 

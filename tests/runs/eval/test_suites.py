@@ -1,16 +1,19 @@
 """Suites and their examples: what they send, what they refuse, and writing one."""
 
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 import playground
+from playground.core.extras import is_installed
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.suite_writer import write_suite
+from tests.conftest import need
 from tests.support.bench import make_client
 from tests.support.server import Answer, sse
-from tests.support.sets import answering, judging, parity, sent_to
+from tests.support.sets import TICKETS, answering, judging, parity, sent_to
 
 SAMPLE = Path(__file__).parents[2] / "formats" / "suite-1.toml"
 ROWS = "text,team\n" + "".join(f"Number {n},{parity(str(n))}\n" for n in range(6))
@@ -183,3 +186,44 @@ def test_examples_that_cannot_be_shown_are_refused(python_client, server, option
     with pytest.raises(playground.UsageError, match=cause):
         shown(python_client(), server, **options)
     assert server.posts == []
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("mode", ["chat", "completion"])
+@pytest.mark.parametrize("provider", ["llama", "transformers"])
+def test_a_local_model_reads_examples_once_and_still_repeats(
+    python_client, request, provider, mode
+):
+    need(is_installed(provider), f"the {provider} extra is not installed")
+    path = request.getfixturevalue("smol_gguf" if provider == "llama" else "smol")
+    rows = [{"text": f"{word} is missing"} for word in ("My card", "A file", "The map")]
+    task = {"prompt": "{{ text }}\nTeam:", "mode": mode, "seed": 1, "max_tokens": 2}
+    task |= {"examples": TICKETS, "example_count": 3, "example_reply": "{{ team }}"}
+    client = python_client()
+    forwards, backwards = (client.eval(f"{provider}:{path}", rows[::by], **task) for by in (1, -1))
+    replies = [forwards.replies(row)[0] for row in range(3)]
+    first, *later = sorted(replies, key=lambda reply: reply.usage.cached_tokens)
+    assert first.usage.cached_tokens == 0
+    assert all(each.usage.prompt_tokens - each.usage.cached_tokens < 16 for each in later)
+    assert [each.tokens for each in replies] == [
+        backwards.replies(row)[0].tokens for row in (2, 1, 0)
+    ]
+
+
+@pytest.mark.models
+def test_the_example_suite_runs_on_a_real_model_and_reuses_it_from_another_folder(
+    python_client, smol_gguf, home
+):
+    need(is_installed("llama"), "the llama extra is not installed")
+    for name in ("one", "other"):
+        shutil.copytree(Path(TICKETS).parent, home / name)
+        (home / name / "m.gguf").symlink_to(smol_gguf)
+        path = home / name / "tickets.toml"
+        path.write_text(re.sub(r"transformers:[^\"]+", "llama:./m.gguf", path.read_text()))
+    client = python_client()
+    first = client.eval("one/tickets.toml", limit=2)
+    first.write("base.json")
+    assert all(0 < row.checks[2]["share"] < 1 for row in first.rows)
+    again = client.eval("other/tickets.toml", limit=3, reuse="base.json", baseline="base.json")
+    assert [(v.answered, v.reused, v.changes["rows"]) for v in again.variants] == [(3, 2, 2)] * 2
+    assert [row.checks for row in again.rows[:4]] == [row.checks for row in first.rows]

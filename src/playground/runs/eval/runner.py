@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -304,13 +305,18 @@ class SetRunner:
                 group.create_task(check(work)).add_done_callback(lambda _: room.release())
 
     async def _run_model(self, model: ModelRef) -> None:
-        may_batch = self._run.outline.task.scores and self._jobs > 1
-        in_batches = may_batch and await self._client.is_local(model)
+        is_local, variants = await self._client.is_local(model), self._run.variants
+        in_batches = is_local and self._run.outline.task.scores and self._jobs > 1
+        groups = [np.array([variant.model == model for variant in variants])]
+        if is_local and any(each.edits.examples for each in variants if each.model == model):
+            # Variants that took turns would each push the others' examples out of the cache.
+            groups = [*np.eye(len(variants), dtype=np.bool_)[groups[0]]]
         size = _REPLIES_IN_A_BATCH if in_batches else 1
         room = asyncio.Semaphore(1 if in_batches else self._jobs)
         try:
-            for state in (State.PENDING, State.FAILED):  # so that every resume gets further
-                while (wanted := self._wanted(model, state)).any():
+            # The pending cells come first, so that every resume gets further.
+            for state, own in product((State.PENDING, State.FAILED), groups):
+                while (wanted := self._wanted(own, state)).any():
                     async with asyncio.TaskGroup() as group:
                         async for batch in self._batches(wanted, size):
                             await room.acquire()
@@ -319,8 +325,7 @@ class SetRunner:
         finally:
             self.loading.pop(model, None)
 
-    def _wanted(self, model: ModelRef, state: State) -> NDArray[np.bool_]:
-        own = np.array([variant.model == model for variant in self._run.variants])
+    def _wanted(self, own: NDArray[np.bool_], state: State) -> NDArray[np.bool_]:
         is_open = own & self._not_given_up()
         return np.asarray(self._unsent & (self._run.board.states == state) & is_open[:, None])
 

@@ -27,6 +27,7 @@ from playground.wire.chat_messages import chat_message
 _ENDS_A_WORD = re.compile(r"(?=[^\W_])[\0-\u0dff\u1e00-\u1fff]\Z")
 _ENDS_A_CLAUSE = re.compile(r"[:;,.!?]\Z")
 _FOLLOWS_CLOSELY = re.compile(r"""\s|[.,;:!?)\]}']""")
+_ANY_ROW = (Message.of("user", "¿"),)
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,9 @@ class Variant:
     def empty_replies(self, case: Case, repeat: int) -> list[Reply]:
         """Return the reply to write for a row, or a score for its target or for each choice."""
         asked = self.asked(case)
+        if examples := self.edits.examples:
+            shown = after_examples(examples, _own_messages(case, self.edits), asked.mode, _ANY_ROW)
+            asked = replace(asked, alike=(*asked.messages[: bool(asked.system)], *shown))
         if case.target or case.choices:
             asked, moved = _without_last_spaces(asked)
             texts = _scored_texts(case, asked, moved)
@@ -121,7 +125,7 @@ def variants_of(lineup: Lineup, sample: Sequence[Case] = ()) -> list[Variant]:
 
 def edited_messages(case: Case, edits: ConversationEdits, mode: Mode) -> tuple[Message, ...]:
     """Return the messages that a row sends after its system prompt."""
-    own = case.messages[len(own_system(case)) :]
+    own = _own_messages(case, edits)
     if not edits:
         return own
 
@@ -130,10 +134,17 @@ def edited_messages(case: Case, edits: ConversationEdits, mode: Mode) -> tuple[M
 
     instead = {each.old: fill(each.new) for each in edits.replaced}
     earlier = [new for old in own[:-1] for new in instead.get(old, [old])]
-    last = own[-1].reworded(filled(case, "prompt", edits.prompt)) if edits.prompt else own[-1]
-    shown = Message(last.role, (*last.parts, *edits.images))
+    shown = Message(own[-1].role, (*own[-1].parts, *edits.images))
     sent = (*fill(edits.before), *earlier, *fill(edits.before_prompt), shown, *fill(edits.after))
-    return after_examples(edits.examples, (*own[:-1], last), mode, sent) if edits.examples else sent
+    return after_examples(edits.examples, own, mode, sent) if edits.examples else sent
+
+
+def _own_messages(case: Case, edits: ConversationEdits) -> tuple[Message, ...]:
+    """Return a row's messages after its system prompt, with the last as a variant words it."""
+    own = case.messages[len(own_system(case)) :]
+    if not edits.prompt:
+        return own
+    return (*own[:-1], own[-1].reworded(filled(case, "prompt", edits.prompt)))
 
 
 def edits_record(edits: ConversationEdits) -> dict[str, Any] | None:

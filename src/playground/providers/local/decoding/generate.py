@@ -26,7 +26,7 @@ from playground.core.request import Continuation, Mode, Request
 from playground.core.sampler_inputs import SamplerInputs
 from playground.providers.local.constraints.constraint import Constraint, make_constraint, mark
 from playground.providers.local.decoding.kv_cache import KVCache, KVCachePool, Sharing, Step
-from playground.providers.local.decoding.prompt import prepare_prompt
+from playground.providers.local.decoding.prompt import common_start, prepare_prompt
 from playground.providers.local.interface import Backend, PreparedPrompt
 from playground.providers.tokens import (
     AnswerFinder,
@@ -66,11 +66,12 @@ def decode(pool: KVCachePool, request: Request, abandoned: Callable[[], bool]) -
     constraint = yield from make_constraint(backend, request, prepared)
 
     sharing = _sharing(backend, request, params)
-    while not pool.has_room(sharing):
+    ids, common = prepared.ids[:-1], common_start(backend, request, prepared.prompt)
+    while not pool.has_room(sharing, common):
         yield []
-    with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned, sharing=sharing) as cache:
+    with pool.lend(prepared.prompt, ids, abandoned, sharing=sharing, common=common) as cache:
         cached = len(cache.ids)
-        yield from pool.read(cache, prepared.ids[:-1], sharing)
+        yield from pool.read(cache, ids, sharing)
         stops = StopMatcher(params.get("stop", ()), _answer_finder(request, prepared))
         count, finish = yield from _write(
             backend, cache, prepared, params, constraint, stops, limit

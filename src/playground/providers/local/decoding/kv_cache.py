@@ -73,6 +73,8 @@ class KVCache:
         self.isolated = isolated
         self.exact = 0
         """The length of the prompt that it read in whole chunks from the start, if it did."""
+        self.common: Sequence[int] = ()
+        """The start that its prompt shares with others. A chunk ends there, for them to reuse."""
         self.ids: list[int] = []
         self.whole = True
         """Whether every layer holds the same tokens. This is False after an interrupted pass."""
@@ -87,10 +89,19 @@ class KVCache:
     def sees_ahead(self) -> bool:
         return isinstance(self.sequence, WholeReader) and self.sequence.sees_ahead
 
-    def exactly_held(self, ids: Sequence[int]) -> int:
-        """Return how much of a prompt it holds exactly as a new cache would have computed it."""
+    @property
+    def cut(self) -> int:
+        return len(self.common)
+
+    def exactly_held(self, ids: Sequence[int], cut: int) -> int:
+        """Return how much of a prompt it holds exactly as a new cache with that cut would."""
         length = min(shared_length(self.ids, ids), self.exact)
-        return length if length == self.exact == len(ids) else length - length % self._chunk_size
+        if cut != self.cut:
+            length = min(filter(None, [cut, self.cut, length])) if length else 0
+            return length - length % self._chunk_size
+        if length == self.exact == len(ids):
+            return length
+        return length - (length - cut if length >= cut else length) % self._chunk_size
 
     def catch_up(self, ids: Sequence[int]) -> Generator[list[Event], object, None]:
         """Read the rest of `ids`, giving other replies their turn between chunks."""
@@ -99,7 +110,8 @@ class KVCache:
             yield []
 
     def read_chunk(self, ids: Sequence[int]) -> None:
-        self.feed(ids[len(self.ids) : len(self.ids) + self._chunk_size], every=False)
+        start, end = len(self.ids), len(self.ids) + self._chunk_size
+        self.feed(ids[start : self.cut if start < self.cut < end else end], every=False)
 
     def rows(self, ids: Sequence[int], after: Sequence[int] = ()) -> Iterator[Logits]:
         """Read `ids`, and give the logits after each, a bounded number at a time.
@@ -151,12 +163,18 @@ class KVCachePool:
         abandoned: Callable[[], bool],
         reuses_any: bool = False,
         sharing: Sharing = Sharing.BATCHED,
+        common: Sequence[int] = (),
     ) -> Iterator[KVCache]:
-        """Lend a cache that holds a prefix of `ids`, which may be empty, and nothing else."""
+        """Lend a cache that holds a prefix of `ids`, which may be empty, and nothing else.
+
+        `common` is a start of them that many other prompts have too.
+        """
         backend, isolated = self.backend, sharing is not Sharing.BATCHED
-        reused = self._reuse(ids, 0 if reuses_any else _LEAST_WORTH_REUSING, sharing)
+        least = 0 if reuses_any else min(len(common) or _LEAST_WORTH_REUSING, _LEAST_WORTH_REUSING)
+        common = common if sharing is Sharing.EXACT else ()
+        reused = self._reuse(ids, least, sharing, len(common))
         cache = reused or KVCache(backend.open(prompt, isolated), backend.chunk_size, isolated)
-        cache.abandoned = abandoned
+        cache.abandoned, cache.common = abandoned, common
         self._lent.add(cache)
         together = [each for each in self._lent if not each.isolated]
         for each in together:  # even in turn, their places in llama.cpp's context interleave
@@ -174,11 +192,17 @@ class KVCachePool:
             else:
                 cache.sequence.close()
 
-    def has_room(self, sharing: Sharing) -> bool:
-        """Return whether a cache can be lent now, or else the request has to wait its turn."""
-        if sharing is Sharing.BATCHED or not self.backend.rounds_by_batch:
+    def has_room(self, sharing: Sharing, common: Sequence[int] = ()) -> bool:
+        """Return whether a cache can be lent now, or else the request has to wait its turn.
+
+        It waits for any cache that has its `common` start, rather than read that again.
+        """
+        if sharing is Sharing.BATCHED:
             return True
-        return sum(cache.isolated for cache in self._lent) < _MOST_ISOLATED
+        if common and any(cache.common == common for cache in self._lent):
+            return False
+        is_full = sum(cache.isolated for cache in self._lent) >= _MOST_ISOLATED
+        return not (is_full and self.backend.rounds_by_batch)
 
     def most_held(self, ids: Sequence[int]) -> int:
         """Return the length of the longest start of `ids` that an idle cache holds."""
@@ -238,13 +262,13 @@ class KVCachePool:
             cache.ids, cache.batched = list(self._reading[cache][: len(path)]), True
         return True
 
-    def _reuse(self, ids: Sequence[int], least: int, sharing: Sharing) -> KVCache | None:
+    def _reuse(self, ids: Sequence[int], least: int, sharing: Sharing, cut: int) -> KVCache | None:
         """Take an idle cache, and return it if it can be wound back to a start of `ids`."""
         if not self._idle:
             return None
         isolated = sharing is not Sharing.BATCHED
         alike = [cache for cache in self._idle if cache.isolated == isolated]
-        held = {cache: self._reusable(cache, ids, least, sharing) for cache in alike}
+        held = {cache: self._reusable(cache, ids, least, sharing, cut) for cache in alike}
         cache = max(held, key=held.__getitem__, default=self._idle[0])  # or else the oldest
         self._idle.remove(cache)
         length = held.get(cache, 0)
@@ -252,15 +276,17 @@ class KVCachePool:
         if is_new or not cache.sequence.rewind(length):
             cache.sequence.close()
             return None
-        cache.exact = cache.exactly_held(cache.ids[: min(length, cache.exact)])
+        cache.exact = cache.exactly_held(cache.ids[: min(length, cache.exact)], cut)
         del cache.ids[length:]
         cache.batched &= length > 0
         cache.fed = min(cache.fed, length)
         return cache
 
-    def _reusable(self, cache: KVCache, ids: Sequence[int], least: int, sharing: Sharing) -> int:
+    def _reusable(
+        self, cache: KVCache, ids: Sequence[int], least: int, sharing: Sharing, cut: int
+    ) -> int:
         if sharing is Sharing.EXACT:
-            return cache.exactly_held(ids)
+            return cache.exactly_held(ids, cut)
         length = shared_length(cache.ids, ids)
         rounded = self.backend.rounds_by_batch and (cache.batched or length < cache.fed)
         return length if length >= (least if rounded else min(len(ids), least)) else 0

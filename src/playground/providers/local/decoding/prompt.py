@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TypeVar
@@ -16,6 +16,7 @@ from playground.core.notices import Code, Notice
 from playground.core.params import Params
 from playground.core.request import BaseRequest, Continuation, Mode, ScoreRequest
 from playground.core.request_record import LocalPromptRecord, PromptCut
+from playground.core.text import shared_length
 from playground.providers.chat_format import still_open
 from playground.providers.local.interface import (
     Backend,
@@ -249,3 +250,12 @@ def _last_true(holds: Callable[[Choice], bool], choices: Sequence[Choice]) -> Ch
         choices, True, low, min(high - 1, len(choices)), key=lambda choice: not holds(choice)
     )
     return choices[end - 1] if end else None
+
+
+def common_start(backend: Backend, request: BaseRequest, prompt: Prompt) -> Sequence[int]:
+    """Return the tokens with which a prompt begins as many others do."""
+    with suppress(ModelError):
+        if request.alike:
+            other = backend.encode(replace(request, messages=request.alike), answering=True)
+            return prompt.ids[: shared_length(prompt.ids, other.ids)]
+    return ()

@@ -19,7 +19,12 @@ from playground.providers.local.decoding.generate import (
     with_defaults,
 )
 from playground.providers.local.decoding.kv_cache import MOST_ROWS, KVCachePool, Sharing
-from playground.providers.local.decoding.prompt import prepare_prompt, prepare_text, too_long
+from playground.providers.local.decoding.prompt import (
+    common_start,
+    prepare_prompt,
+    prepare_text,
+    too_long,
+)
 from playground.providers.local.interface import (
     Backend,
     PrefixTree,
@@ -71,7 +76,7 @@ class Scoring:
             self.width = min(self.width, WIDEST_WINDOW)
         is_exact = request.repeatable and backend.rounds_by_batch
         self.sharing = Sharing.EXACT if is_exact else Sharing.BATCHED
-        self._backend = backend
+        self._backend, self._request = backend, request
         self._top_n = request.params.get("top_n", 1)
         self._detokenizer = Detokenizer(request.joins_characters)
         self._all_likeliest = True
@@ -101,12 +106,14 @@ class Scoring:
         if not first and ids:
             unrated = Token("", id=ids[0], span=1, note=NO_CONTEXT)
             yield [*self._detokenizer.push(prepared.forced[0].data, unrated)]
+        common = common_start(self._backend, self._request, prepared.prompt)
         for start, begin, end in windows(max(1, first), len(ids), self.width):
             # Each window starts with the BOS token, if there is one, since models rely on it.
             before = [ids[0] if first else ids[start], *ids[start + 1 : begin]]
-            while not pool.has_room(sharing):
+            while not pool.has_room(sharing, common):
                 yield []
-            with pool.lend(prepared.prompt, before[:-1], abandoned, reuses_any, sharing) as cache:
+            how = reuses_any, sharing, common
+            with pool.lend(prepared.prompt, before[:-1], abandoned, *how) as cache:
                 if cache.sees_ahead and begin == max(1, first):
                     yield [_SEES_AHEAD]
                 if sharing is Sharing.EXACT:
