@@ -104,8 +104,14 @@ def open_row(run: SetRun, row: int, lineup: Lineup) -> OpenedRow:
 def open_judge(run: SetRun, cell: Cell) -> Comparison:
     """Return a pane of the judge, whose attempts are its replies about a row under one variant."""
     (read,) = run.read(range(cell.row, cell.row + 1))
-    cells = (each for each in read.results if each.variant == cell.variant)
-    replies = [reply for each in cells for reply in run.kept(each, read.case).judge_replies]
+    replies: list[Reply] = []
+    for own, result in read.results.items():
+        judged = run.kept(own, read.case).judge_replies if own.variant == cell.variant else []
+        # Any replies after those are about a labelled reply from the data.
+        for reply, verdict in zip(judged, (v for v in result.checks if v.opinion), strict=False):
+            about = f'{format_verdict(verdict)} The reply was "{excerpt(result.answer, 200)}".'
+            reply.notices.insert(0, Notice(Code.VERDICT, about))
+        replies += judged
     if not replies:
         raise UsageError("The judge has no reply about this cell.")
     return comparison_of([*map(Turn, replies)])

@@ -32,7 +32,7 @@ from playground.tui.bar import Span, clip, padded
 from playground.tui.themes import Styles
 
 _NARROWEST_CELL, _NARROWEST_PROMPT, _GAP = 18, 20, 2
-_LABEL_LINES, _CHECK_LINES = 3, 2
+_LABEL_LINES, _MOST_CHECK_LINES = 3, 3
 _MOST_RATES, _MOST_LETTERS = 4, 3
 
 
@@ -162,11 +162,14 @@ def detail(
     lines.append((captions.get(state, "answer"), answer))
     if by_check:
         worst = min(results, key=state_of)
-        verdicts = sorted(worst.checks if worst else (), key=_interest)[: _CHECK_LINES + 1]
-        texts = [*map(format_verdict, verdicts), *[""] * _CHECK_LINES]
-        texts[_CHECK_LINES - 1 :] = ["  ".join(texts[_CHECK_LINES - 1 :]).strip()]
+        count, verdicts = (
+            detail_height(run) - 2,
+            sorted(worst.checks if worst else (), key=_interest),
+        )
+        texts = [*map(format_verdict, verdicts), *[""] * count]
+        texts[count - 1 :] = ["  ".join(texts[count - 1 :]).strip()]
         lines = [line for line in lines if line[0] != "expected"]
-        lines += zip(["checks", *[""] * (_CHECK_LINES - 1)], texts, strict=True)
+        lines += zip(["checks", *[""] * (count - 1)], texts, strict=True)
     return [
         [Span(f" {name:9}", styles.muted), Span(clip(text[: 4 * width], width - 11), styles.text)]
         if text
@@ -176,7 +179,8 @@ def detail(
 
 
 def detail_height(run: SetRun) -> int:
-    return 2 + _CHECK_LINES if lists_checks(run.outline.task) else 3
+    checks = min(len(run.board.checks) or _MOST_CHECK_LINES, _MOST_CHECK_LINES)
+    return 2 + checks if lists_checks(run.outline.task) else 3
 
 
 def _interest(verdict: Verdict) -> tuple[bool, bool, bool]:
