@@ -296,9 +296,12 @@ async def test_an_edited_prompt_rewords_the_examples_too(open_app, server, suite
 
 
 async def test_a_saved_set_runs_its_code_only_once_the_user_keeps_it(
-    open_app, python_client, home, suite
+    open_app, python_client, home, suite, monkeypatch
 ):
     await asyncio.to_thread(python_client(history=True).eval, "suite.toml")
+    (elsewhere := home / "elsewhere").mkdir()
+    (elsewhere / "checks.py").write_text("raise SystemExit")
+    monkeypatch.chdir(elsewhere)
     async with open_app("demo:bigram", history=True) as user:
         await user.press("f10", "down", "enter")
         await user.see("accuracy")
@@ -306,11 +309,11 @@ async def test_a_saved_set_runs_its_code_only_once_the_user_keeps_it(
         await user.see("▸ Run")
         await user.press("enter")
         await user.see("runs code")
-        assert (home / "loads").read_text() == "x"
+        assert not (elsewhere / "loads").exists()
         await user.press(*["down"] * 4, "enter")
-        await user.see("One on each line")
+        await user.see("Python files are run from")
         await user.press("enter")
         await user.see("▸ Run")
         await user.press("pageup")
         await run_it(user)
-        assert (home / "loads").read_text() == "xx"
+        assert (elsewhere / "loads").read_text() == "x"

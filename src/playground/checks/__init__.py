@@ -39,6 +39,8 @@ class NoVerdict(StrEnum):
     CHECK_RAISED = "check_raised"
     """A Python check raised an exception, or returned something that is not a verdict."""
     JUDGE_UNCLEAR = "judge_unclear"
+    BLANK = "blank"
+    """The row leaves blank a cell that one of its checks needs."""
 
 
 class Check(Struct, frozen=True, omit_defaults=True):

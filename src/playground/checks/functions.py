@@ -25,6 +25,7 @@ from playground.core.errors import UsageError, reason, suggest
 from playground.core.reply import Reply
 from playground.core.secrets import redact_all
 from playground.core.text import excerpt, well_formed
+from playground.importers.data.columns import find_column
 from playground.reports import public_reply as public
 
 Function: TypeAlias = Callable[[public.Reply, dict[str, Any]], object]
@@ -35,6 +36,21 @@ _RETURN = "Return True or False, a reason why it fails, or both as a pair."
 
 class NoVerdictError(Exception):
     """A function raised an exception, or returned something that is not a verdict."""
+
+
+class _Row(dict[str, Any]):
+    """A row's cells, which are also found by the names that templates know them by."""
+
+    def __missing__(self, name: str) -> Any:
+        if isinstance(name, str) and (column := find_column(name, self)) is not None:
+            return self[column]
+        raise KeyError(name)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and find_column(name, self) is not None
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
 
 
 class Functions:
@@ -49,6 +65,8 @@ class Functions:
         """The first traceback of each function that has raised."""
         self.files: dict[str, Path] = {}
         """The file of each function that was loaded from one."""
+        self.folder: Path | None = None
+        """Where the paths of those files start."""
         self._functions = dict(given or {})
         self._work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
@@ -61,6 +79,7 @@ class Functions:
     def load(self, names: Iterable[str], folder: Path) -> None:
         """Load each FILE.py:FUNCTION, or raise `UsageError`. Its path starts at `folder`."""
         if wanted := [name for name in names if name not in self]:
+            self.folder = folder
             self.submit(partial(self._load, wanted, folder)).result()
 
     def submit(self, work: Callable[[], Value]) -> Future[Value]:
@@ -86,7 +105,7 @@ class Functions:
     def call(self, name: str, reply: Reply, row: Mapping[str, Any]) -> tuple[bool, str]:
         """Return a function's verdict and its reason, or raise `NoVerdictError`."""
         try:
-            value = self._functions[name](public.Reply(reply), deepcopy(dict(row)))
+            value = self._functions[name](public.Reply(reply), _Row(deepcopy(dict(row))))
             if inspect.iscoroutine(value):
                 value = asyncio.run(value)
         except BaseException as error:  # pytest.fail() and sys.exit() raise no `Exception`

@@ -21,6 +21,8 @@ from playground.core.text import excerpt
 from playground.reports.quantities import percent
 
 CALLS, ERROR, JUDGE, PYTHON = "calls", "error", "judge", "python"
+BLANK = "blank"
+"""The kind of a check whose text a row leaves blank. It cannot be written, and has no verdict."""
 _NOT = "not"
 _LONGEST_QUOTED, _LONGEST_REASON = 60, 2000
 # These tell nothing about the request: any other would have failed too.
@@ -76,6 +78,8 @@ def parse_check(written: str, exact: bool = False) -> Check:
 
 def verdict_of(check: Check, subject: Subject) -> Verdict:
     """Return a check's verdict. This may block, and may raise `UncheckedError`."""
+    if check.kind == BLANK:
+        return Verdict(check.name, None, no_verdict=NoVerdict.BLANK)
     if check.kind != ERROR and (why := why_unfinished(subject.reply)):
         return Verdict(check.name, None, no_verdict=why)
     test = KINDS[check.kind].test

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,8 +77,6 @@ class OpenSet:
         self.jobs: int | None = None
         self.functions: Functions | None = None
         """The code of its Python checks, if the user has named that since the app started."""
-        self.code_folder: Path | None = None
-        """Where the paths of those checks start."""
         self.reused: SetRun | None = None
         """The run whose replies it takes, which it closes when it has no more use for it."""
         self.runner: SetRunner | None = None

@@ -54,7 +54,6 @@ def test_a_row_is_right_if_all_hold_and_each_check_has_its_rate(python_client):
         ({"expect": "{{ x }}", "check": ["json", "contains"]}, {"x": "a"}, [False, True]),
         ({"check": "equals:{{ x }}"}, {"x": '["c", "a"]'}, [True]),
         ({"check": "equals:{{ x }}"}, {"x": "[1, 2]", "prompt": "[1, 2]"}, [True]),
-        ({"check": ["contains:{{ x }}", "regex:a"]}, {"x": " "}, [True]),
         ({"check": "equals:{{ x }}"}, {"x": "{{ 7*7 }}", "prompt": "49"}, [False]),
         ({"check": "equals:{{ x }}"}, {"x": "python:c.py:f"}, [False]),
         ({}, {"checks": "contains:a\r\n\r\nnot:regex:^a$"}, [True, False]),
@@ -94,9 +93,13 @@ def test_another_tools_targets_are_judged_with_no_flags(python_client):
         ({"check": "not:calls:refnd", "tools": [{"name": "refund"}]}, {}, 'mean "refund"'),
         ({"check": "json", "choice": ["a", "b"]}, {}, "Judge in one way"),
         ({"judge": "lab:judge"}, {}, "--judge has nothing to answer"),
-        ({"check": ODD, "judge": "lab:judge", "judge_labels": "x"}, {"x": "3"}, "Write yes or no"),
         (
-            {"check": ODD, "judge": "lab:judge", "judge_labels": "x", "repeat": 2},
+            {"check": ODD, "judge": "lab:judge", "judge_labels": "x", "labelled_reply": "x"},
+            {"x": "3"},
+            "Write yes or no",
+        ),
+        (
+            {"check": ODD, "judge": "lab:judge", "judge_labels": "x"},
             {},
             "--labelled-reply COLUMN",
         ),
@@ -173,22 +176,48 @@ def test_a_judge_that_reasons_is_given_room(python_client, server):
     assert (verdicts(ran), len(sent_to(server, "judge"))) == ([[True]] * 3, 4)
 
 
-@pytest.mark.parametrize("own_replies", [True, False])
-def test_a_judge_is_measured_by_a_column(python_client, own_replies):
-    labels = ["no", "YES", "1", "", "false"]
-    rows = [row | {"ok": ok, "logged": "odd"} for row, ok in zip(numbers(5), labels, strict=True)]
-    models, options = (
-        ("lab:m", {}) if own_replies else (["lab:m"] * 2, {"labelled_reply": "logged"})
-    )
-    ran = python_client().eval(
-        models, rows, check=f"not:{ODD}", judge="lab:judge", judge_labels="ok", **options
-    )
+def test_a_judge_is_measured_by_labelled_replies(python_client):
+    labelled = [("even", "no"), ("odd", "YES"), ("even", "1"), ("", ""), ("even", "false")]
+    rows = [{"prompt": f"Number {n}", "logged": a, "ok": ok} for n, (a, ok) in enumerate(labelled)]
+    options = {"judge": "lab:judge", "judge_labels": "ok", "labelled_reply": "logged"}
+    ran = python_client().eval(["lab:m"] * 2, rows, check=f"not:{ODD}", **options)
     agreement = ran.judge.agreement
-    assert (agreement["agreed"], agreement["labelled"]) == (3 if own_replies else 2, 4)
-    assert agreement["interval"] == pytest.approx(
-        [0.301, 0.954] if own_replies else [0.15, 0.85], abs=1e-3
-    )
+    assert (agreement["agreed"], agreement["labelled"], agreement["false_no"]) == (3, 4, 1)
+    assert agreement["interval"] == pytest.approx([0.301, 0.954], abs=1e-3)
     assert agreement == ran.variants[-1].judge_agreement == ran.variants[0].checks[0]["agreement"]
+
+
+@pytest.mark.parametrize(
+    ("checks", "correct", "why"),
+    [
+        (["equals:{{ x }}", "regex:a"], None, "blank"),
+        (["contains:{{ x }}", "regex:a"], None, "blank"),
+        (["equals:{{ x }}", "regex:b"], False, None),
+        (["equals:a", "judge:Is it {{ x }}?"], None, "blank"),
+        (["equals:a", "contains:{{ x }}", "not:regex:^{{ x }}"], True, None),
+        (["equals:a{{ x or '' }}"], True, None),
+        (["equals:Team {{ x }}"], None, None),
+    ],
+)
+def test_a_blank_cell_never_makes_a_row_right(python_client, checks, correct, why):
+    rows = [{"prompt": "a", "x": " "[: "or" not in checks[0]]}, {"prompt": "a", "x": "a"}]
+    judge = "lab:judge" if "judge" in checks[-1] else None
+    first = python_client().eval("lab:echo", rows, check=checks, judge=judge).rows[0]
+    assert (first.correct, first.no_verdict) == (correct, why)
+
+
+def test_a_reply_that_names_every_label_is_right_for_none(python_client):
+    rows = [{"input": "red or blue or green", "target": each} for each in ("red", "blue", "green")]
+    ran = python_client().eval("lab:echo", [*rows, rows[0]], check="contains")
+    assert [row.no_verdict for row in ran.rows] == ["ambiguous"] * 4
+
+
+def test_a_function_finds_a_column_as_a_template_does(python_client):
+    def finds(reply, row):
+        return (row["team_name"], row.get("team_name"), "other" in row) == ("a", "a", False)
+
+    rows = [{"prompt": "a", "Team Name": "a"}]
+    assert verdicts(python_client().eval("lab:echo", rows, check=finds)) == [[True]]
 
 
 def test_marks_measure_the_judge_of_every_later_run(python_client, server):

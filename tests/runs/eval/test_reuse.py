@@ -160,6 +160,15 @@ def test_rows_match_after_the_changes_that_a_file_goes_through(python_client, pr
     assert (broke, ran.variants[0].changes["rows"]) == ({"1", "3", "5"}, 6)
 
 
+def test_rows_that_are_matched_loosely_or_not_at_all_are_counted(python_client):
+    client, task = python_client(), {"prompt": "{{ text }}", **EXPECT}
+    first = client.eval("lab:m", tickets(3), **task)
+    rows = [*tickets(2, text="The number {}".format), tickets(9)[8]]
+    by_id, gone = client.eval("lab:m", rows, **task, baseline=first).to_dict()["notices"]
+    assert by_id.startswith("2 of the rows match the baseline's by their id")
+    assert gone.startswith("1 of the rows are new, and 1 of the baseline's are gone")
+
+
 def test_rows_that_share_only_a_label_do_not_match(python_client, server):
     client = python_client()
     first = client.eval("lab:m", numbers(4), **EXPECT)
@@ -200,10 +209,28 @@ def test_a_regression_fails_and_the_reports_name_its_rows(python_client, server,
     assert suite.find("testcase/failure").get("message").startswith("It broke. ✗ equals")
 
 
+def test_a_committed_report_with_checks_and_marks_is_reused_whole(python_client):
+    sample = FORMATS / "set-1-checks.json"
+    report, options = json.loads(sample.read_text()), {"temperature": 0, "max_tokens": 2}
+    rows = [row["data"] for row in report["rows"]]
+    ran = python_client().eval(
+        "demo:trigram", rows, **options, check="regex:\\w", reuse=sample, baseline=sample
+    )
+    assert [(row.answer, row.reused) for row in ran.rows] == [
+        (row["answer"], True) for row in report["rows"]
+    ]
+    assert ran.variants[0].changes["fixed"] == sum(not row["correct"] for row in report["rows"]) > 0
+    assert all(token.top for token in ran.replies(0)[0].tokens)
+
+
 def test_a_report_of_the_last_release_is_a_baseline(python_client):
     report = json.loads((FORMATS / "set-1-replies.json").read_text())
     rows = [row["data"] for row in report["rows"] if not (row["variant"] or row["repeat"])]
     ran = python_client().eval(
-        "lab:lazy", rows, **report["task"] | {"repeat": 1}, baseline=FORMATS / "set-1-replies.json"
+        ["lab:lazy"] * len(report["variants"]),
+        rows,
+        **report["task"] | {"repeat": 1},
+        baseline=FORMATS / "set-1-replies.json",
     )
     assert ran.to_dict()["baseline_file"] == "set-1-replies.json"
+    assert ran.variants[0].changes["rows"] == len(rows)

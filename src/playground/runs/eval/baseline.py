@@ -42,17 +42,32 @@ class Side(NamedTuple):
         return {variable_name(n) for text in prompts for n in RowTemplate("", text).columns}
 
 
-def earlier_scores(
-    now: Side, then: Side, old_scores: NDArray[np.float64]
-) -> tuple[NDArray[np.float64], dict[int, str]]:
-    """Return what each row and variant scored before, or NaN, and each variant's earlier name."""
-    rows = _match_rows(now, then)
+class Earlier(NamedTuple):
+    scores: NDArray[np.float64]
+    """What each row and variant scored before, or NaN."""
+    names: dict[int, str]
+    """The earlier name of each variant that had one."""
+    notices: list[str]
+
+
+def earlier_scores(now: Side, then: Side, old_scores: NDArray[np.float64]) -> Earlier:
+    rows, by_id = _match_rows(now, then)
     scores = np.full((len(rows), len(now.variants), *old_scores.shape[2:]), np.nan)
-    matched, names = rows != _UNMATCHED, {}
+    matched, names, notices = rows != _UNMATCHED, {}, []
     for at in range(len(now.variants)):
         if (old := _counterpart(at, now.variants, then.variants)) is not None:
             scores[matched, at], names[at] = old_scores[rows[matched], old], then.variants[old].name
-    return scores, names
+    if by_id:
+        notices.append(
+            f"{by_id:,} of the rows match the baseline's by their id, but not their text."
+        )
+    gone, new = len(old_scores) - int(matched.sum()), int((~matched).sum())
+    if gone and new:
+        notices.append(
+            f"{new:,} of the rows are new, and {gone:,} of the baseline's are gone, so those are "
+            "not compared. To keep a reworded row matched, give the rows an id column."
+        )
+    return Earlier(scores, names, notices)
 
 
 def sure_changes(now: NDArray[np.float64], before: NDArray[np.float64]) -> NDArray[np.int8]:
@@ -79,10 +94,13 @@ def unpack_scores(data: bytes, rows: int, variants: int) -> NDArray[np.float64]:
     return np.frombuffer(inflated, "<f8").reshape(rows, variants, 2)
 
 
-def _match_rows(now: Side, then: Side) -> NDArray[np.intp]:
-    """Return each row's place in the earlier run. The surest way of matching is tried first."""
+def _match_rows(now: Side, then: Side) -> tuple[NDArray[np.intp], int]:
+    """Return each row's place in the earlier run, and how many only their id matched.
+
+    The surest way of matching is tried first.
+    """
     if np.array_equal(now.keys, then.keys):
-        return np.arange(len(now.keys))
+        return np.arange(len(now.keys)), 0
     ours, theirs = now.columns(), then.columns()
     shared = ours & theirs
     inputs = next(
@@ -100,7 +118,7 @@ def _match_rows(now: Side, then: Side) -> NDArray[np.intp]:
         old_left = np.flatnonzero(is_free & _usable(old, must_be_unique))
         _, here, there = np.intersect1d(_numbered(own[left]), _numbered(old[old_left]), True, True)
         rows[left[here]], is_free[old_left[there]] = old_left[there], False
-    return rows
+    return rows, len(here)
 
 
 def _keys(case: Case, shared: Collection[str], inputs: Collection[str]) -> list[int]:

@@ -83,6 +83,9 @@ def check_task(task: Task) -> None:
         ),
         "--target is what is expected, so leave out --expect.": task.target and task.expect,
         "--judge-labels measures a judge. Add --judge MODEL.": task.judge_labels and not task.judge,
+        "A label is about one reply. Name the column of those with --labelled-reply COLUMN.": (
+            task.judge_labels and not task.labelled_reply
+        ),
         "--labelled-reply needs its labels. Add --judge-labels COLUMN.": (
             task.labelled_reply and not task.judge_labels
         ),

@@ -32,6 +32,7 @@ from playground.runs.compare.document import ReplyJson, read_reply_json
 from playground.runs.eval.baseline import pack_scores
 from playground.runs.eval.packing import holds_a_key, pack
 from playground.runs.eval.record import Case, Cell, Failure, Result, SetOutline, Task
+from playground.runs.eval.row_checks import task_checks
 from playground.runs.eval.scoreboard import RowFilter
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.store import SavedCase, SetStore
@@ -221,6 +222,10 @@ def _store(
         _check(all(-1 <= label < labels > 0 for label in result.labels or ()))
         return cell, result
 
+    try:
+        task_checks(outline.task)
+    except UsageError as error:
+        raise ValueError(str(error)) from None
     _check(math.prod(shape) == cells and outline.task.repeat > 0)
     _check(len(msgspec.convert(record.stated, list[StatedFigures])) in (0, variants))
     _check(all(row < outline.rows and (won or 0) < variants for row, won in record.votes.items()))

@@ -162,7 +162,14 @@ exit status: 0 all answered, 1 a request failed or no reply got a verdict, 2 bad
         goals = options.get("fail_under"), bool(options.get("fail_on_regression"))
         if spool := self._spool:
             saves = bool(self.context.save)
-            start = Start(saves, self.spec.name, self._baseline, self._reused, *goals)
+            start = Start(
+                saves,
+                self.spec.name,
+                self._baseline,
+                self._reused,
+                *goals,
+                self._plan.functions.folder,
+            )
             self.set_run = self._closing(await start_run(client, spool, start))
         else:
             await self.set_run.on_thread(partial(self.set_run.hold_to, *goals))
@@ -207,7 +214,9 @@ exit status: 0 all answered, 1 a request failed or no reply got a verdict, 2 bad
     @property
     def has_results(self) -> bool:
         board = self.set_run.board
-        return bool(board.answered or (board.failed and not self.cancelled))
+        return bool(
+            board.answered or board.unchecked.any() or (board.failed and not self.cancelled)
+        )
 
     @property
     def is_in_history(self) -> bool:

@@ -118,7 +118,7 @@ class Grader:
         """Return all that the judge must answer before a cell has its result."""
         if not self._task.judge or replies[0].error:
             return []
-        labelled = (question for _, _, question in _labelled(cell, case, replies[0]))
+        labelled = (question for _, _, question in _labelled(cell, case))
         return [*dict.fromkeys([*_questions(case, replies[0]).values(), *labelled])]
 
     def result(
@@ -187,7 +187,7 @@ class Grader:
             cut_off=reply.finish_reason is FinishReason.LENGTH,
             labelled=tuple(
                 Labelled(check.name, label, opinions[question.key])
-                for check, label, question in _labelled(cell, case, reply)
+                for check, label, question in _labelled(cell, case)
             ),
         )
         checks = checks_of(case, self._task)
@@ -241,27 +241,21 @@ def _with_verdicts(result: Result, verdicts: Sequence[Verdict]) -> Result:
     return replace(result, correct=True) if verdicts else result
 
 
-def judged_text(reply: Reply) -> str:
-    return reply.request.prefill + answer_text(reply)
-
-
 def _questions(case: Case, reply: Reply) -> dict[str, Question]:
     """Return the judge's questions about a reply, by their texts. An unfinished one has none."""
     texts = [check.texts[0] for check in case.checks if check.kind == JUDGE]
     if not texts or why_unfinished(reply):
         return {}
-    return {text: Question.about(case.messages, judged_text(reply), text) for text in texts}
+    judged = reply.request.prefill + answer_text(reply)
+    return {text: Question.about(case.messages, judged, text) for text in texts}
 
 
-def _labelled(cell: Cell, case: Case, reply: Reply) -> Iterator[tuple[Check, bool, Question]]:
+def _labelled(cell: Cell, case: Case) -> Iterator[tuple[Check, bool, Question]]:
     """Yield the questions that a row has labels for. They count once, with its first cell."""
-    if cell.variant or cell.repeat or (case.labelled_reply is None and why_unfinished(reply)):
-        return
     checks = (check for check in case.checks if check.kind == JUDGE)
     for check, label in zip(checks, case.judge_labels, strict=False):
-        if label is not None:
-            text = judged_text(reply) if case.labelled_reply is None else case.labelled_reply
-            yield check, label, Question.about(case.messages, text, check.texts[0])
+        if label is not None and not (cell.variant or cell.repeat):
+            yield check, label, Question.about(case.messages, case.labelled_reply, check.texts[0])
 
 
 def _read_alike(replies: Sequence[Reply]) -> bool:

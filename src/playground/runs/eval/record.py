@@ -36,7 +36,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
     judge_labels: tuple[str, ...] = ()
     """For each of the judge's questions, the column that has the right answer."""
     labelled_reply: str = ""
-    """The column of the replies that those labels are about, unless they are the variant's."""
+    """The column of the replies that those labels are about."""
     rows_have_checks: bool = False
     """Whether some rows bring checks or answers of their own."""
 
@@ -82,7 +82,7 @@ class Case(Struct, frozen=True, omit_defaults=True):
     """All that a written reply must pass. A row of an earlier release has only `expected`."""
     judge_labels: tuple[bool | None, ...] = ()
     """The right answer to each of the judge's questions, where a column gives one."""
-    labelled_reply: str | None = None
+    labelled_reply: str = ""
 
     @property
     def prompt(self) -> str:
@@ -180,5 +180,7 @@ class SetOutline(Struct, frozen=True, omit_defaults=True):
     """The checks that have a pass rate of their own. Others are counted by their kind."""
     marks: dict[int, bool] = {}
     """The user's answers to some of the judge's questions, by their keys."""
+    code_folder: str = ""
+    """Where the paths of its Python checks started. It only saves the user from typing that."""
     tracebacks: dict[str, str] = {}
     """The first traceback of each Python check that has raised."""

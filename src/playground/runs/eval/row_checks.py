@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from playground.checks import Check, Match
-from playground.checks.table import JUDGE, KINDS, PYTHON, parse_check
+from playground.checks.table import BLANK, JUDGE, KINDS, PYTHON, parse_check
 from playground.checks.text import plain
 from playground.core.errors import UsageError
 from playground.core.text import excerpt
@@ -105,9 +105,8 @@ class CheckReader:
     def __init__(self, task: Task, is_example: bool = False) -> None:
         self._task, self._is_example = task, is_example
         self._checks = [*map(_with_its_list, task_checks(task))]
+        self._main = main_check(task).name
         self.names = [check.name for check in self._checks]
-        self.blanks = dict.fromkeys(self.names, 0)
-        """For each of the task's checks, how many rows have left its text blank."""
         self._templates = {
             check.name: RowTemplate(_flag(check), check.texts[0])
             for check in self._checks
@@ -143,8 +142,15 @@ class CheckReader:
             return ()
         if has_targets and not self._checks and not any(map(_is_bare, own)):
             own.insert(0, parse_check(Match.EQUALS.value, self._task.exact))
-        checks = [*filter(None, (self._filled(each, row, expected) for each in self._checks))]
-        checks += filter(None, (self._with_answers(each, expected) for each in own))
+        filled = [(each, self._filled(each, row, expected)) for each in self._checks]
+        filled += ((each, self._with_answers(each, expected)) for each in own)
+        if not any(check for _, check in filled):
+            return ()
+        checks = [
+            check or Check(written.name, BLANK)
+            for written, check in filled
+            if check or not self._is_optional(written)
+        ]
         for check in checks:
             if why := _why_unusable(check):
                 raise DataError(why if ":" not in check.name else f"in {_flag(check)}, {why}")
@@ -163,27 +169,37 @@ class CheckReader:
                 f"the judge has {count} of its checks, and --judge-labels names {len(labels)} of "
                 "its columns. Give a column for each of the judge's checks, in their order"
             )
-        if self._task.labelled_reply and not (self.labelled_reply(cells) or "").strip():
+        if not self.labelled_reply(cells).strip():
             raise DataError("it has a label, and no reply that the label is about. Fill one in")
         return labels
 
-    def labelled_reply(self, cells: Mapping[str, Any]) -> str | None:
+    def labelled_reply(self, cells: Mapping[str, Any]) -> str:
         column = self._task.labelled_reply
-        return cell_text(cell_of(cells, column)) if column else None
+        return cell_text(cell_of(cells, column)) if column else ""
 
     def _filled(self, check: Check, row: Row, expected: Expected) -> Check | None:
         """Return one of the task's checks for a row, or None if the row leaves its text blank."""
         if not (template := self._templates.get(check.name)):
-            filled = self._with_answers(check, expected)
-        elif check.kind in _MATCHES:
-            check_expected(check.texts[0], row)
-            own = Expected.for_row(template, row, check.kind)
-            filled = own.given_to(check) if own.answers else None
-        else:
-            text = template.render(row.cells)
-            filled = replace(check, texts=(text,)) if text.strip() else None
-        self.blanks[check.name] += filled is None
-        return filled
+            return self._with_answers(check, expected)
+        check_expected(check.texts[0] if check.kind in _MATCHES else "", row)
+        text = template.render(row.cells)
+        named = _PLAIN_COLUMN.findall(template.source) if "{%" not in template.source else []
+        cells = (cell_of(row.cells, name) for name in named if name in template.columns)
+        if not all(cell_text(each).strip() for each in (text, *cells)):
+            return None
+        if check.kind not in _MATCHES:
+            return replace(check, texts=(text,))
+        own = (
+            Expected.for_row(template, row, check.kind)
+            if row.in_full
+            else Expected.of(text, check.kind)
+        )
+        return own.given_to(check) if own.answers else None
+
+    def _is_optional(self, check: Check) -> bool:
+        """Return whether a check asks nothing of a row that leaves its text blank."""
+        is_search = check.kind in (Match.CONTAINS, Match.REGEX) and check.name != self._main
+        return is_search or (check.negated and check.kind != JUDGE)
 
     def _with_answers(self, check: Check, expected: Expected) -> Check | None:
         """Give the expected answers to a check with no text. `json` can do without them."""

@@ -526,7 +526,7 @@ def _format_reuse(unsent: int, wanted: int, questions: int, source: str) -> str:
 
 
 def _most_questions(work: _Work) -> int:
-    is_first = not (work.cell.variant or work.cell.repeat) and work.case.labelled_reply is not None
+    is_first = not (work.cell.variant or work.cell.repeat)
     labelled = sum(label is not None for label in work.case.judge_labels) if is_first else 0
     return labelled + sum(check.kind == JUDGE for check in work.case.checks)
 

@@ -75,6 +75,7 @@ class Start(NamedTuple):
     reused: "SetRun | None" = None
     fail_under: float | None = None
     fail_on_regression: bool = False
+    code_folder: Path | None = None
 
 
 class SetRun:
@@ -127,6 +128,7 @@ class SetRun:
             fail_under=start.fail_under,
             fail_on_regression=start.fail_on_regression,
             checks=spool.checks,
+            code_folder=str(start.code_folder.absolute()) if start.code_folder else "",
             marks={key: mark for run in earlier for key, mark in run.outline.marks.items()},
         )
         if baseline:
@@ -146,7 +148,7 @@ class SetRun:
             store = SetStore(Database(history_path()), run.outline.baseline)
             with suppress(UsageError), closing(store.database):
                 old = cls(store)
-                run.before, run.names_before = earlier_scores(
+                run.before, run.names_before, _ = earlier_scores(
                     run.side, old.side, old.board.row_ranges()
                 )
         return run
@@ -285,7 +287,7 @@ def _with_baseline(outline: SetOutline, spool: Spool, baseline: SetRun) -> SetOu
     keys = np.fromiter((saved.key for saved in spool), np.int64)
     variants = variants_of(spool.lineup, [*islice(spool.cases(), 1)])
     now = Side(spool.task, variants, keys, spool.cases)
-    before, names = earlier_scores(now, baseline.side, baseline.board.row_ranges())
+    before, names, notices = earlier_scores(now, baseline.side, baseline.board.row_ranges())
     if outline.fail_on_regression and not (before[..., 1] - before[..., 0] < 1).any():
         raise UsageError(
             f"No regression could be found: {baseline.name} has no verdict on any of these rows "
@@ -298,6 +300,7 @@ def _with_baseline(outline: SetOutline, spool: Spool, baseline: SetRun) -> SetOu
         baseline_file=baseline.store.file,
         before=pack_scores(before),
         names_before=names,
+        notices=(*outline.notices, *notices),
     )
 
 

@@ -41,6 +41,7 @@ RowSource = Callable[[Wanted, list[str]], Generator[Row, None, None]]
 
 _LARGEST_FILLED = 4 * LARGEST_DATA
 _MOST_LABELS, _LONGEST_LABEL, _MOST_NOTICES = 200, 80, 20
+_FEW_LABELS = 5
 _MOST_OWN_CHECKS, _MOST_TOOLS = 20, 10_000
 
 
@@ -95,17 +96,12 @@ class Spool:
                 raise UsageError(located(self._too_many(), data, None)) from None
             except DataError as error:
                 raise UsageError(located(error, data, error.line or line)) from None
-            self._check_whole(len(running))
+            self._check_whole()
             with temporary_room():
                 self._file.flush()
             unless_it_ends.pop_all()
         if self._unjudged and self.task.judges:
             notices.append(f"{self._unjudged:,} of the rows expect nothing, and are not judged.")
-        for name, count in maker.checks.blanks.items():
-            if count > self._unjudged:
-                notices.append(
-                    f'The check "{name}" is blank for {count:,} of the rows, and skipped.'
-                )
         self.notices = (*maker.notices, *notices)[:_MOST_NOTICES]
 
     @property
@@ -116,10 +112,11 @@ class Spool:
     def labels(self) -> tuple[str, ...]:
         """The answers to tabulate, if the rows expect few that recur."""
         task, labels = self.task, tuple(self._labels.values())
-        main = main_check(task)
-        is_named = task.expect or main.texts or task.rows_have_checks
-        suits = task.ranks or (is_named and main.kind in (Match.EQUALS, Match.CONTAINS))
-        recur = len(labels) <= max(self.count // 2, len(task.choice))
+        suits = task.ranks or (
+            not task.target and main_check(task).kind in (Match.EQUALS, Match.CONTAINS)
+        )
+        few = max(self.count // 2, min(self.count - 1, _FEW_LABELS), len(task.choice))
+        recur = len(labels) <= few
         short = all(len(label) < _LONGEST_LABEL for label in labels)
         return labels if suits and recur and short and 2 <= len(labels) <= _MOST_LABELS else ()
 
@@ -142,7 +139,7 @@ class Spool:
         with suppress(OSError):  # on a full disk, what is left of it cannot be written
             self._file.close()
 
-    def _check_whole(self, variants: int) -> None:
+    def _check_whole(self) -> None:
         """Refuse options that none of the rows has turned out to suit."""
         task = self.task
         if task.exact and (task.expect_index or not task.judges):
@@ -151,11 +148,6 @@ class Spool:
             )
         if task.judge and not self._asks_the_judge:
             raise UsageError("--judge has nothing to answer. Add --check 'judge:QUESTION'.")
-        if task.judge_labels and not task.labelled_reply and variants * task.repeat > 1:
-            raise UsageError(
-                "A label is about one reply, and each row gets several. Name the column of the "
-                "replies that were labelled, with --labelled-reply COLUMN."
-            )
         if self._tools and len(self._tools) <= _MOST_TOOLS:
             for name in self._called.keys() - self._tools:
                 raise UsageError(

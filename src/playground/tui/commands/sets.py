@@ -119,7 +119,7 @@ async def open_suite(screen: MainScreen, path: str) -> None:
     task = task_for(lineup, options)
     task = replace(task, rows_have_checks=guess_task(sample).rows_have_checks and not task.expect)
     draft = SetDraft(task, data, sample, {_OF_SUITE: lineup}, jobs=options.get("jobs"))
-    draft.code_folder = suite.folder
+    draft.code_folder, draft.may_run_code = suite.folder, True
     draft.options = {name: options[name] for name in _GOALS if name in options}
     _ask_to_run(screen, f"Run {Path(path).name}", draft, note)
 
@@ -162,7 +162,8 @@ async def rerun(screen: MainScreen) -> None:
         own = _choices(panes)
         lineups = own | lineups if opened or not _set_screen(screen) else lineups | own
     draft = SetDraft(task, run.outline.data, sample, lineups, run, open_set.jobs)
-    draft.code_folder, draft.options = open_set.code_folder, {"fail_under": run.outline.fail_under}
+    draft.code_folder, draft.may_run_code = Path(run.outline.code_folder), bool(open_set.functions)
+    draft.options = {"fail_under": run.outline.fail_under}
     draft.problems = {name: problems for name in lineups if name != _AS_BEFORE}
     _ask_to_run(screen, f"Run {run.title} again", draft, " ".join(problems))
 
@@ -223,7 +224,6 @@ def _ask_to_run(screen: MainScreen, title: str, draft: SetDraft, note: str) -> N
         run, functions, reused = started
         open_set = await _adopt(screen, run, reused)
         open_set.jobs, open_set.functions = draft.jobs, functions
-        open_set.code_folder = draft.code_folder
         open_set.start()
         show(screen)
         for notice in run.outline.notices[:3]:

@@ -77,8 +77,10 @@ class SetDraft:
     jobs: int | None = None
     problems: dict[str, list[str]] = field(default_factory=dict)
     """For each line-up, the panes' changes that it cannot include. Any of them blocks the run."""
-    code_folder: Path | None = None
-    """Where the paths of Python checks start. It is None while only a saved set names them."""
+    code_folder: Path = Path()
+    """Where the paths of Python checks start."""
+    may_run_code: bool = False
+    """Whether the user has named those checks, and not only a saved set."""
     options: dict[str, Any] = field(default_factory=dict)
     """Its thresholds, and the files of any baseline and of replies to reuse, as in a suite."""
 
@@ -141,9 +143,9 @@ class SetForm(Form[Started]):
                 partial(self._spool, lineup)
             )
             files.enter_context(closing(spool))
-            if (names := functions_of(spool.task)) and draft.code_folder is None:
+            if (names := functions_of(spool.task)) and not draft.may_run_code:
                 raise UsageError(_CODE_NOT_NAMED.format(names[0]))
-            await asyncio.to_thread(functions.load, names, draft.code_folder or Path())
+            await asyncio.to_thread(functions.load, names, draft.code_folder)
             baseline, reused = old, old if self._reuses else None
             if "baseline" in options:
                 opened = await asyncio.to_thread(open_set, options["baseline"])
@@ -153,7 +155,9 @@ class SetForm(Form[Started]):
                 reused = unless_it_starts.enter_context(closing(opened))
             goals = options.get("fail_under"), bool(options.get("fail_on_regression"))
             goals = goals if spool.task.judges else (None, False)
-            start = Start(state.recorder is not None, "", baseline, reused, *goals)
+            start = Start(
+                state.recorder is not None, "", baseline, reused, *goals, functions.folder
+            )
             started = Started(
                 await start_run(state.workbench.client, spool, start), functions, reused
             )
@@ -190,13 +194,14 @@ class SetForm(Form[Started]):
 
         def keep(checks: Sequence[str]) -> None:
             self._draft.task = with_checks(self._draft.task, checks)
-            self._draft.code_folder = self._draft.code_folder or Path()
+            self._draft.may_run_code = True
 
         def edit() -> None:
             text = "\n".join(task.written_checks)
-            self.ask(
-                EditDialog(self.state, "Checks", text, _read_checks, "keep", _CHECKS_HELP), keep
+            about = (
+                f"Python files are run from {self._draft.code_folder.absolute()}. {_CHECKS_HELP}"
             )
+            self.ask(EditDialog(self.state, "Checks", text, _read_checks, "keep", about), keep)
 
         own = "the rows' own" if task.rows_have_checks else "none"
         fields = [Field("Checks", " · ".join(task.written_checks) or own, edit)]
@@ -212,7 +217,7 @@ class SetForm(Form[Started]):
             fields.append(Field("Labels", ", ".join(task.judge_labels) or "none", edit_labels))
         if task.judge_labels:
             about = "The column of the replies that were labelled."
-            fields.append(self._word("Labelled reply", "labelled_reply", "the variant's", about))
+            fields.append(self._word("Labelled reply", "labelled_reply", "unset", about))
         return fields
 
     def _word(self, title: str, name: str, unset: str, about: str) -> Field:

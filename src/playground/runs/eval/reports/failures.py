@@ -18,7 +18,7 @@ from playground.runs.eval.scoreboard import State
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.summary import Summary
 
-# With these, a report stays under the 65,536 characters that a pull request's comment can have.
+# A pull request's comment can have only 65,536 characters.
 _MOST_BROKEN, _MOST_WRONG = 50, 20
 _LONGEST_TEXT, _LONGEST_WHY = 80, 200
 

@@ -43,6 +43,7 @@ _NOTHING_COMPARED = (
     "No row could be compared with the earlier run. Rows match by their cells, request or id."
 )
 
+_NEW_VARIANT = "The baseline has no such variant, so it is not compared."
 _NOT_MEASURED = (
     "The judge has not been measured, and these figures rest on it. Mark a few replies with m in "
     "the app, or name a column of right answers with --judge-labels."
@@ -138,7 +139,8 @@ def findings(run: SetRun, summary: Summary) -> Iterator[str]:
             last = ". The last:" if variant.failed > 1 else "."
             yield f"{name}: {format_count(variant.failed, 'request')} failed{last} {variant.error}"
         if run.before is not None and variant.judged and not variant.changes:
-            yield f"{name}: {_NOTHING_COMPARED}"
+            is_new = run.names_before and at not in run.names_before
+            yield f"{name}: {_NEW_VARIANT if is_new else _NOTHING_COMPARED}"
         if variant.changes and (old := run.names_before.get(at, name)) != name:
             yield f"{name}: compared with the baseline's {old}."
         for reason, count in variant.no_verdict_reasons.items():
@@ -197,7 +199,7 @@ def _check_tables(summary: Summary) -> Iterator[Table]:
         yield Table("First failures", header, failures[:_MOST_FAILURES], (0, 3))
     if judge and judge.checks:
         rows = [_measure(name, agreement) for name, agreement in judge.checks.items()]
-        cost = "" if judge.dollars is None else f" · {format_dollars(judge.dollars)}"
+        cost = f" · {format_dollars(judge.dollars)}" if judge.dollars else ""
         header = ["check", "agreement (95%)", "labels", "false yes", "false no"]
         yield Table(f"Judge · {judge.model}{cost}", header, rows)
 

@@ -74,6 +74,10 @@ NO_VERDICT_WORDS = {
         "The judge answered neither yes nor no.",
         "Ask a question that has one of those answers, or use another judge.",
     ),
+    NoVerdict.BLANK: Reason(
+        "A cell that the check needs is blank.",
+        'Fill it in, or put checks that only some rows have in a column named "checks".',
+    ),
 }
 
 
