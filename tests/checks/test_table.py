@@ -102,7 +102,7 @@ def test_a_faulty_check_names_its_cure(written, cure):
 
 
 @settings(max_examples=200, derandomize=True)
-@given(st.integers(0, 3), st.sampled_from([*KINDS]), st.text().filter(str.strip))
+@given(st.integers(0, 3), st.sampled_from([*KINDS]), st.from_regex(r"(?s)\S.*", fullmatch=True))
 def test_the_text_after_the_colon_is_kept_whatever_it_holds(nots, kind, text):
     check = parse_check(f"{'not:' * nots}{kind}:{text}", exact=True)
     assert (check.negated, check.kind, check.texts) == (nots % 2 == 1, kind, (text,))

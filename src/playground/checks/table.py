@@ -70,10 +70,9 @@ def parse_check(written: str, exact: bool = False) -> Check:
         raise UsageError(f'There is no check "{shown}". {suggest(kind, [*KINDS, "not:CHECK"])}')
     if not text.strip() and (colon or KINDS[kind].needs_text):
         raise UsageError(f'The check "{shown}" lacks its text. Write it as {KINDS[kind].form}.')
-    # A space after the colon is habit, unless every character is to count.
-    return Check(
-        written, kind, (text if exact else text.lstrip(" "),) * bool(colon), negated, exact
-    )
+    if not (exact and kind in [*Match]):
+        text = text.lstrip(" ")  # a space after the colon is only habit
+    return Check(written, kind, (text,) * bool(colon), negated, exact)
 
 
 def verdict_of(check: Check, subject: Subject) -> Verdict:
