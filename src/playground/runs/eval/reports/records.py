@@ -180,7 +180,7 @@ def _outcome(run: SetRun, summary: Summary) -> Iterator[Block]:
         problems.append(f"It lacks {format_count(lacking, 'result')}.")
     if summary.lacks_an_accuracy:
         problems.append("A variant or a check has no verdict at all.")
-    yield from ("Failed:", problems) if problems else ("Passed.",)
+    yield from ("Failed.", problems) if problems else ("Passed.",)
 
 
 def _json(value: object) -> str:
