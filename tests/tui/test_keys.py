@@ -38,7 +38,7 @@ def test_a_search_by_key_name_or_word(query, names):
 def test_a_search_that_finds_several():
     assert {"history", "unset"} <= set(found("delete"))
     assert {"run_again", "new_line", "copy"} <= set(found("ctrl+"))
-    assert {"change_model", "matrix", "why_model", "diff_model"} == set(found("m"))
+    assert {"change_model", "matrix", "why_model", "diff_model", "mark"} == set(found("m"))
     assert found("arrange") == [name for name, a in ACTIONS.items() if a.task is Task.PANES]
 
 

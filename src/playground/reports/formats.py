@@ -162,6 +162,10 @@ FORMATS = {
     "csv": Format((".csv",), "a row for each token or result", _csv),
     "jsonl": Format((".jsonl", ".ndjson"), "a line for each token or result", _jsonl),
 }
+VERDICT_FORMATS = FORMATS | {
+    "junit": Format((".xml",), "a test case for each result of a set", lambda r: r.junit())
+}
+"""The formats of a report that has verdicts, and so a `junit` method."""
 
 
 def format_of(path: Path, formats: Mapping[str, Format] = FORMATS) -> str | None:

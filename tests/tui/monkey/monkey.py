@@ -30,6 +30,7 @@ _HEIGHTS = (*range(1, 11), 14, *[24, 30] * 6, 55)
 # Chance alone seldom gets this far. A step is a key, or text to paste after a "+".
 _ASK = ["+the sea", "enter"]
 _RUN_A_SET = ["ctrl+p", "+file of prompts", "enter", "+rows.jsonl", "enter", "enter"]
+_RUN_A_SUITE = ["ctrl+p", "+open a suite", "enter", "+suite.toml", "enter", "enter"]
 _LINE_UP_A_PAIR = ["f5", "+sure pair", "enter"]
 _LINE_UP_DEMOS = ["f5", "+two demos", "enter"]
 _ASK_MORE = [f"+The sea. {HOSTILE}. The boats.", "enter"]
@@ -85,6 +86,10 @@ _ERRANDS = [
     [*_LINE_UP_A_PAIR, *_RUN_A_SET, _UNTIL_DONE, "v"],
     ["f10", "r", "down", "down", "down", "enter"],
     ["f10", "o"],
+    [*_RUN_A_SUITE, _UNTIL_DONE, "m", "y"],
+    [*_RUN_A_SUITE, _UNTIL_DONE, "j"],
+    [*_RUN_A_SUITE, "S", "enter"],
+    [*_RUN_A_SUITE, "r", "enter"],
     ["tab", "question_mark"],
     [
         *_LINE_UP_DEMOS,

@@ -109,6 +109,13 @@ def furnish(home):
     shutil.copy(Path(__file__).parents[2] / "formats" / "history-4.db", history_path())
     (home / "dot.png").write_bytes(PIXEL)
     write_rows(home / "rows.jsonl", [{"prompt": text, "expected": HOSTILE} for text in TEXTS[:3]])
+    suite = {"data": "rows.jsonl", "max_tokens": 5}
+    suite |= {
+        "checks": ["contains:{{ expected }}", f"judge:{HOSTILE}"],
+        "variants": ["demo:bigram"],
+    }
+    suite |= {"examples": {"data": "rows.jsonl", "count": 1}, "judge": f"lab:{SURE_MODELS[0]}"}
+    (home / "suite.toml").write_text(tomli_w.dumps(suite))
     name = HOSTILE.replace("/", "")
     for path in (home / f"{name}.txt", home / "notes" / "a.txt", home / "broken.json"):
         path.write_text(HOSTILE)

@@ -16,6 +16,7 @@ from playground.core.shell import command_line
 from playground.core.text import one_line
 from playground.importers.data.python_rows import GivenRows
 from playground.importers.data.reading import READERS
+from playground.reports.formats import VERDICT_FORMATS
 from playground.reports.quantities import format_count
 from playground.reports.tables import tables_view
 from playground.runs.eval.checking import check_named
@@ -23,7 +24,7 @@ from playground.runs.eval.document import open_set
 from playground.runs.eval.plan import read_plan
 from playground.runs.eval.preflight import check_unchanged, start_run
 from playground.runs.eval.reports.failures import broken_rows, format_regressions, shortfalls
-from playground.runs.eval.reports.records import FORMATS, SetReport
+from playground.runs.eval.reports.records import SetReport
 from playground.runs.eval.reports.tables import findings, summary_view
 from playground.runs.eval.reports.text import format_activity, format_run
 from playground.runs.eval.row_checks import functions_of
@@ -41,7 +42,7 @@ _MAY_BE_EMPTY = ("sheet", "encoding")
 
 class SetJob(Job):
     INPUT, SAVES_AS_IT_GOES, OPEN_HINT = Input.ROWS, True, "To see its rows and tokens"
-    FORMATS = FORMATS
+    FORMATS = VERDICT_FORMATS
     DESCRIPTION = (
         "Run every row of a file under each model, judge the answers, and sum them up.\n"
         "Templates name a row's columns, as in '{{ text }}'. Without --expect, --check, --choice\n"

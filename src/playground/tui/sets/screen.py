@@ -9,10 +9,11 @@ from textual.binding import Binding, BindingType
 
 from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
+from playground.reports.formats import VERDICT_FORMATS
 from playground.reports.quantities import format_count
 from playground.runs.eval.panes import open_judge
 from playground.runs.eval.record import Cell
-from playground.runs.eval.reports.records import FORMATS, SetReport
+from playground.runs.eval.reports.records import SetReport
 from playground.runs.eval.reports.tables import findings, summary_view
 from playground.runs.eval.reports.text import format_activity
 from playground.runs.eval.scoreboard import RowFilter
@@ -237,6 +238,6 @@ class SetScreen(ToolScreen[Opening]):
         title = f"{run.title.rpartition('.')[0] or run.title} results"
         self.app.push_screen(
             ExportDialog(
-                title, lambda: SetReport(run, summarise(run, board)), run.on_thread, FORMATS
+                title, lambda: SetReport(run, summarise(run, board)), run.on_thread, VERDICT_FORMATS
             )
         )

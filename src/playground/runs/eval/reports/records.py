@@ -8,8 +8,7 @@ import msgspec
 
 from playground.checks import Verdict
 from playground.core.notices import notice_fields, read_notices
-from playground.reports import formats
-from playground.reports.formats import Block, Format, Report
+from playground.reports.formats import VERDICT_FORMATS, Block, Format, Report
 from playground.reports.quantities import format_count
 from playground.runs.eval.document import json_list, write_record
 from playground.runs.eval.record import Cell, Result
@@ -36,10 +35,6 @@ _COLUMNS = (
 # These come after the settings and the data, so that the columns before them keep their places.
 _LAST_COLUMNS = ("examples", "checks", "reused")
 _STATUSES = {State.PENDING: "pending", State.FAILED: "failed"}
-FORMATS = {
-    **formats.FORMATS,
-    "junit": Format((".xml",), "a test case for each result", lambda report: report.junit()),
-}
 
 
 def summary_record(run: SetRun, summary: Summary) -> dict[str, Any]:
@@ -83,7 +78,7 @@ class SetReport(Report):
 
     @property
     def formats(self) -> Mapping[str, Format]:
-        return FORMATS
+        return VERDICT_FORMATS
 
     def junit(self) -> Iterator[str]:
         return write_junit(self._run, self._summary)
