@@ -1,13 +1,9 @@
-"""Sending a set's requests, a limited number at a time, and saving each result as it ends.
-
-`Throttle` slows down after a 429, and `Saver` writes the results. `SetRunner` drives both, has each
-reply checked, and never sends a request twice.
-"""
+"""Sending a set's requests, a limited number at a time, and saving each result as it ends."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -25,8 +21,6 @@ from playground.core.events import Event, Progress, Status
 from playground.core.log import get_logger
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
-from playground.history.database import HistoryError, UnavailableError
-from playground.history.patience import RETRY_S
 from playground.reports.quantities import format_count
 from playground.runs.eval.breaker import PROBE, CircuitBreaker
 from playground.runs.eval.cases import check_jobs
@@ -34,15 +28,13 @@ from playground.runs.eval.checking import Checked, Checker, Replied, unchecked
 from playground.runs.eval.preflight import check_models, keep_identities, note_downloads
 from playground.runs.eval.record import Case, Cell, Result
 from playground.runs.eval.reuse import Reuse
+from playground.runs.eval.saver import Saver
 from playground.runs.eval.scoreboard import State, state_of
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.store import Answered
+from playground.runs.eval.throttle import Throttle
 from playground.runs.eval.variants import Variant
 
-_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 30
-# Requests that start together end together, and then each waits while all the others are read.
-_SPREAD, _LONGEST_GAP_S = 0.85, 0.003
-_LOCK_PATIENCE_S = 1
 DEFAULT_JOBS = 8
 _REPLIES_IN_A_BATCH = 256
 _LONGEST_THROTTLED_S = 600
@@ -50,116 +42,6 @@ _LONGEST_THROTTLED_S = 600
 _MOST_REFUSALS, _LONGEST_REFUSED_S = 20, 120
 _FAIL_A_WHOLE_BATCH = (ErrorKind.LOCAL_MODEL, ErrorKind.INTERNAL)
 _log = get_logger(__name__)
-
-
-class Throttle:
-    """A window of requests in flight, which a refusal halves and each success widens a little."""
-
-    def __init__(self, most: int) -> None:
-        self.waited_s = 0.0
-        """How long it has paused since the last success."""
-        self._most = most
-        self._window = float(most)
-        self._in_flight = 0
-        self._round = 0
-        self._resume_at = self._latest_start = self._gap_s = 0.0
-        self._gate = asyncio.Lock()
-        self._freed = asyncio.Event()
-
-    @property
-    def paused_s(self) -> float:
-        """The time until requests go out again."""
-        return max(0.0, self._resume_at - asyncio.get_running_loop().time())
-
-    @asynccontextmanager
-    async def admit(self) -> AsyncIterator[int]:
-        """Wait for a free slot, and yield the round's number, which `refused` needs."""
-        async with self._gate:
-            while self.paused_s or self._in_flight >= int(self._window):
-                self._freed.clear()
-                await (asyncio.sleep(self.paused_s) if self.paused_s else self._freed.wait())
-            self._in_flight += 1
-        clock = asyncio.get_running_loop().time
-        self._latest_start = began = max(clock(), self._latest_start + self._gap_s)
-        try:
-            await asyncio.sleep(began - clock())
-            yield self._round
-            self._gap_s = min(_LONGEST_GAP_S, _SPREAD * (clock() - began) / self._most)
-        finally:
-            self._in_flight -= 1
-            self._freed.set()
-
-    def succeeded(self) -> None:
-        self.waited_s = 0
-        self._window = min(self._most, self._window + 1 / self._window)
-
-    def refused(self, round_sent: int, after_s: float | None) -> None:
-        """Pause. Requests that went out together count as one refusal."""
-        if round_sent == self._round:
-            self._round += 1
-            self._window = max(1, self._window / 2)
-            # With no word from the server, each wait is as long as all those before it.
-            after_s = after_s or min(_LONGEST_WAIT_S, max(_FIRST_WAIT_S, self.waited_s))
-            self.waited_s += after_s
-        self._resume_at = max(self._resume_at, asyncio.get_running_loop().time() + (after_s or 0))
-
-
-class Saver:
-    """Saves results in batches. While history is locked or full it waits, and then catches up."""
-
-    def __init__(self, run: SetRun, on_result: Callable[[Answered], None]) -> None:
-        self.problem = ""
-        """Why saving is blocked, or an empty text if it is not."""
-        self._run = run
-        self._on_result = on_result
-        self._waiting: list[Answered] = []
-        self._next: asyncio.Task[None] | None = None
-        self._turn = asyncio.Lock()
-        self._given_up = asyncio.Event()
-
-    async def save(self, *answered: Answered) -> None:
-        """Return once the results are on disk, or are held in memory since waiting was given up."""
-        self._waiting += answered
-        if self._next is None:
-            self._next = asyncio.create_task(self._write_waiting())
-        await asyncio.shield(self._next)
-
-    async def catch_up(self) -> None:
-        """Write the results that an earlier attempt could not save."""
-        if self._run.store.unsaved:
-            async with self._turn:
-                await self._write([])
-
-    def stop_waiting(self) -> None:
-        self._given_up.set()
-
-    async def _write_waiting(self) -> None:
-        async with self._turn:
-            batch, self._waiting, self._next = self._waiting, [], None
-            try:
-                await self._write(batch)
-            except HistoryError:  # the store holds them, so they are results all the same
-                self._announce(batch)
-                raise
-        self._announce(batch)
-
-    def _announce(self, batch: Sequence[Answered]) -> None:
-        for answered in batch:
-            self._on_result(answered)
-
-    async def _write(self, batch: Sequence[Answered]) -> None:
-        while True:
-            try:
-                await self._run.on_thread(partial(self._run.store.save, batch, _LOCK_PATIENCE_S))
-            except UnavailableError as error:
-                self.problem, batch = str(error), []
-                if self._given_up.is_set():
-                    return
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._given_up.wait(), RETRY_S)
-            else:
-                self.problem = ""
-                return
 
 
 class _Work(NamedTuple):
