@@ -160,13 +160,29 @@ def test_rows_match_after_the_changes_that_a_file_goes_through(python_client, pr
     assert (broke, ran.variants[0].changes["rows"]) == ({"1", "3", "5"}, 6)
 
 
-def test_rows_that_are_matched_loosely_or_not_at_all_are_counted(python_client):
+def test_rows_that_only_their_id_matches_are_counted(python_client):
     client, task = python_client(), {"prompt": "{{ text }}", **EXPECT}
     first = client.eval("lab:m", tickets(3), **task)
-    rows = [*tickets(2, text="The number {}".format), tickets(9)[8]]
-    by_id, gone = client.eval("lab:m", rows, **task, baseline=first).to_dict()["notices"]
-    assert by_id.startswith("2 of the rows match the baseline's by their id")
-    assert gone.startswith("1 of the rows are new, and 1 of the baseline's are gone")
+    ran = client.eval("lab:m", tickets(2, text="The number {}".format), **task, baseline=first)
+    (notice,) = ran.to_dict()["notices"]
+    assert notice.startswith("2 of the rows match the baseline's by their id")
+
+
+@pytest.mark.parametrize(
+    ("kept_rows", "new", "has_ids", "doubts"),
+    [(2, 3, False, 1), (2, 4, False, 0), (3, 3, False, 0), (2, 3, True, 0)],
+)
+def test_a_wrong_row_that_may_be_a_right_one_reworded_fails_the_gate(
+    python_client, kept_rows, new, has_ids, doubts
+):
+    rows = [
+        {"id" if has_ids else "n": n, "prompt": f"Row {n}", "expected": "even"} for n in range(5)
+    ]
+    rows[3]["expected"] = "odd"
+    client = python_client()
+    goals = {"baseline": client.eval("lab:lazy", rows[:3], **EXPECT), "fail_on_regression": True}
+    ran = client.eval("lab:lazy", [*rows[:kept_rows], rows[new]], **EXPECT, **goals)
+    assert (ran.variants[0].changes["may_have_broken"], ran.passed) == (doubts, not doubts)
 
 
 def test_rows_that_share_only_a_label_do_not_match(python_client, server):
@@ -199,7 +215,7 @@ def test_a_regression_fails_and_the_reports_name_its_rows(python_client, server,
 
     ran.write(home / "r.md")
     markdown = (home / "r.md").read_text()
-    assert "1 row broke, and 1 row lost a verdict" in markdown.partition("|")[0]
+    assert "1 row broke, and 1 row may have broken" in markdown.partition("|")[0]
     assert [f"Number {n}" in markdown for n in range(4)] == [False, True, True, False]
     ran.write(home / "r.xml")
     (suite,) = ElementTree.parse(home / "r.xml").getroot()

@@ -48,26 +48,25 @@ class Earlier(NamedTuple):
     names: dict[int, str]
     """The earlier name of each variant that had one."""
     notices: list[str]
+    doubtful: tuple[int, ...]
+    """The variants for which a new row may be one that was right, reworded."""
 
 
 def earlier_scores(now: Side, then: Side, old_scores: NDArray[np.float64]) -> Earlier:
     rows, by_id = _match_rows(now, then)
     scores = np.full((len(rows), len(now.variants), *old_scores.shape[2:]), np.nan)
     matched, names, notices = rows != _UNMATCHED, {}, []
+    doubtful, gone = [], np.delete(old_scores, rows[matched], axis=0)
+    has_ids = _ID in now.columns() and _ID in then.columns()
     for at in range(len(now.variants)):
         if (old := _counterpart(at, now.variants, then.variants)) is not None:
             scores[matched, at], names[at] = old_scores[rows[matched], old], then.variants[old].name
+            doubtful += [at] if not has_ids and (gone[:, old, 0] > 0).any() else []
     if by_id:
         notices.append(
             f"{by_id:,} of the rows match the baseline's by their id, but not their text."
         )
-    gone, new = len(old_scores) - int(matched.sum()), int((~matched).sum())
-    if gone and new:
-        notices.append(
-            f"{new:,} of the rows are new, and {gone:,} of the baseline's are gone, so those are "
-            "not compared. To keep a reworded row matched, give the rows an id column."
-        )
-    return Earlier(scores, names, notices)
+    return Earlier(scores, names, notices, tuple(doubtful))
 
 
 def sure_changes(now: NDArray[np.float64], before: NDArray[np.float64]) -> NDArray[np.int8]:
@@ -79,9 +78,16 @@ def sure_changes(now: NDArray[np.float64], before: NDArray[np.float64]) -> NDArr
     return np.asarray(fixed.astype(np.int8) - broke, np.int8)
 
 
-def regressions(now: NDArray[np.float64], before: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Return where a row broke, or was right and now lacks the verdicts to show that it is."""
-    return np.asarray(now[..., 0] < before[..., 0])
+def regressions(
+    now: NDArray[np.float64], before: NDArray[np.float64], doubtful: Sequence[int]
+) -> NDArray[np.bool_]:
+    """Return where a row broke, or may have.
+
+    It may have if it was right and now lacks a verdict, or if it is new and not right under a
+    `doubtful` variant.
+    """
+    least, is_doubtful = before[..., 0], np.isin(np.arange(before.shape[1]), doubtful)
+    return np.asarray(now[..., 0] < np.where(np.isnan(least) & is_doubtful, 1, least))
 
 
 def pack_scores(scores: NDArray[np.float64]) -> bytes:

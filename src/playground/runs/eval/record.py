@@ -176,6 +176,8 @@ class SetOutline(Struct, frozen=True, omit_defaults=True):
     """What the baseline scored on each of these rows, as `baseline.pack_scores` writes it."""
     names_before: dict[int, str] = {}
     """The name of the baseline's variant with which each of these is compared."""
+    doubtful: tuple[int, ...] = ()
+    """The variants for which a new row may be one of the baseline's right rows, reworded."""
     checks: tuple[str, ...] = ()
     """The checks that have a pass rate of their own. Others are counted by their kind."""
     marks: dict[int, bool] = {}

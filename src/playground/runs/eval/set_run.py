@@ -148,7 +148,7 @@ class SetRun:
             store = SetStore(Database(history_path()), run.outline.baseline)
             with suppress(UsageError), closing(store.database):
                 old = cls(store)
-                run.before, run.names_before, _ = earlier_scores(
+                run.before, run.names_before, *_ = earlier_scores(
                     run.side, old.side, old.board.row_ranges()
                 )
         return run
@@ -213,10 +213,10 @@ class SetRun:
         keys = np.fromiter(self.store.keys(), np.int64)
         return Side(self.outline.task, self.variants, keys, self.cases)
 
-    def regressed(self) -> NDArray[np.bool_]:
+    def regressed(self, board: Scoreboard | None = None) -> NDArray[np.bool_]:
         """Return whether each row broke under each variant, or may have."""
-        now = self.board.row_ranges()
-        return regressions(now, now if self.before is None else self.before)
+        now = (board or self.board).row_ranges()
+        return regressions(now, now if self.before is None else self.before, self.outline.doubtful)
 
     def change(self, row: int, variant: int) -> str:
         """Return "fixed" or "broke" if a variant is sure to have done better or worse on a row."""
@@ -287,7 +287,9 @@ def _with_baseline(outline: SetOutline, spool: Spool, baseline: SetRun) -> SetOu
     keys = np.fromiter((saved.key for saved in spool), np.int64)
     variants = variants_of(spool.lineup, [*islice(spool.cases(), 1)])
     now = Side(spool.task, variants, keys, spool.cases)
-    before, names, notices = earlier_scores(now, baseline.side, baseline.board.row_ranges())
+    before, names, notices, doubtful = earlier_scores(
+        now, baseline.side, baseline.board.row_ranges()
+    )
     if outline.fail_on_regression and not (before[..., 1] - before[..., 0] < 1).any():
         raise UsageError(
             f"No regression could be found: {baseline.name} has no verdict on any of these rows "
@@ -300,6 +302,7 @@ def _with_baseline(outline: SetOutline, spool: Spool, baseline: SetRun) -> SetOu
         baseline_file=baseline.store.file,
         before=pack_scores(before),
         names_before=names,
+        doubtful=doubtful,
         notices=(*outline.notices, *notices),
     )
 

@@ -18,7 +18,7 @@ from playground.analysis.statistics import (
 )
 from playground.checks import NoVerdict
 from playground.core.params import plain_params
-from playground.runs.eval.baseline import regressions, sure_changes
+from playground.runs.eval.baseline import sure_changes
 from playground.runs.eval.judging import OTHER_LABEL
 from playground.runs.eval.scoreboard import CheckTotals, Scoreboard, State, Totals
 from playground.runs.eval.set_run import SetRun
@@ -56,7 +56,7 @@ class Changes(Struct):
     settled: bool
     """Whether `p` stays on the same side of 0.05 whatever the unjudged rows' verdicts are."""
     may_have_broken: int
-    """The rows that were right, and now lack a verdict."""
+    """The rows that were right and now lack a verdict, or that may be a right row, reworded."""
 
 
 class Agreement(Struct):
@@ -220,9 +220,16 @@ def summarise(run: SetRun, board: Scoreboard | None = None) -> Summary:
     board = board or run.board
     scores, ranges = board.row_scores(), board.row_ranges()
     normed = board.row_scores(by_character=True) if run.outline.task.ranks else None
+    regressed = run.regressed(board).sum(axis=0).tolist()
     variants = [
         _summarise_variant(
-            run, board, at, scores[:, at], ranges[:, at], None if normed is None else normed[:, at]
+            run,
+            board,
+            at,
+            scores[:, at],
+            ranges[:, at],
+            None if normed is None else normed[:, at],
+            regressed[at],
         )
         for at in range(len(run.variants))
     ]
@@ -275,6 +282,7 @@ def _summarise_variant(
     scores: NDArray[np.float64],
     ranges: NDArray[np.float64],
     normed: NDArray[np.float64] | None,
+    regressed: int,
 ) -> VariantSummary:
     variant, task = run.variants[at], run.outline.task
     states, totals, judged = board.states[:, at], board.totals[at], ~np.isnan(scores)
@@ -314,7 +322,7 @@ def _summarise_variant(
         if task.ranks and count
         else None,
         confusion=_confusion(totals, run.outline.labels),
-        changes=None if run.before is None else _changes(ranges, run.before[:, at]),
+        changes=None if run.before is None else _changes(ranges, run.before[:, at], regressed),
         votes=_votes(dict(run.votes), board.answers[:, :, 0], at) if run.votes else None,
         notices=list(totals.notices),
         error=board.last_errors[at] if failed else None,
@@ -351,7 +359,9 @@ def _confusion(totals: Totals, labels: tuple[str, ...]) -> list[Confusion]:
     ]
 
 
-def _changes(now: NDArray[np.float64], before: NDArray[np.float64]) -> Changes | None:
+def _changes(
+    now: NDArray[np.float64], before: NDArray[np.float64], regressed: int
+) -> Changes | None:
     """Compare two `row_ranges` of one variant."""
     matched = ~np.isnan(now - before)[:, 0]
     if not matched.any():
@@ -361,8 +371,8 @@ def _changes(now: NDArray[np.float64], before: NDArray[np.float64]) -> Changes |
     fixed, broke = int((changes > 0).sum()), int((changes < 0).sum())
     rows, unjudged = int((widths < 1).all(axis=0).sum()), int(widths.any(axis=0).sum())
     outcomes = {lead.side * (lead.p < SIGNIFICANCE) for lead in _extremes(now, before)}
-    p, doubtful = sign_test(fixed, broke), int(regressions(now, before).sum()) - broke
-    return Changes(fixed, broke, p, rows, unjudged, len(outcomes) == 1, doubtful)
+    p, is_settled = sign_test(fixed, broke), len(outcomes) == 1
+    return Changes(fixed, broke, p, rows, unjudged, is_settled, regressed - broke)
 
 
 def _votes(votes: dict[int, int | None], answers: NDArray[np.uint32], variant: int) -> Votes:

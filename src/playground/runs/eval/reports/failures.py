@@ -21,6 +21,10 @@ from playground.runs.eval.summary import Summary
 # A pull request's comment can have only 65,536 characters.
 _MOST_BROKEN, _MOST_WRONG = 50, 20
 _LONGEST_TEXT, _LONGEST_WHY = 80, 200
+_REWORDED = (
+    "Some of the baseline's right rows are gone, so a new row that is not right may be one of "
+    "them, reworded. Give the rows an id column, and write the baseline again."
+)
 
 
 def shortfalls(run: SetRun, summary: Summary) -> Iterator[str]:
@@ -32,7 +36,7 @@ def shortfalls(run: SetRun, summary: Summary) -> Iterator[str]:
         if (changes := variant.changes) and (changes.broke or changes.may_have_broken):
             counts = {
                 "broke": changes.broke,
-                "lost a verdict and may have broken": changes.may_have_broken,
+                "may have broken": changes.may_have_broken,
             }
             what = ", and ".join(
                 f"{format_count(n, 'row')} {verb}" for verb, n in counts.items() if n
@@ -40,6 +44,12 @@ def shortfalls(run: SetRun, summary: Summary) -> Iterator[str]:
             yield (
                 with_agreement(f"{variant.label}: {what} since {run.baseline_name}", summary) + "."
             )
+    if outline.fail_on_regression and (run.regressed() & _is_new(run)).any():
+        yield _REWORDED
+
+
+def _is_new(run: SetRun) -> NDArray[np.bool_] | bool:
+    return run.before is not None and np.isnan(run.before[..., 0])
 
 
 def broken_rows(run: SetRun) -> Table:
