@@ -154,7 +154,7 @@ def test_a_huge_paste_a_huge_word_and_bad_bytes_in_a_tiny_terminal(server, lab_c
     server.script("m", chat_answer("w" * 100_000, " End"))
     paste = "some words on a line\r" * 45_000 + "x" * 100_000
     with Terminal("-m", "lab:m", "--config", lab_config, size=(20, 5)) as terminal:
-        terminal.wait_for("lab:m")
+        terminal.wait_for("Type a prompt")  # the pane's title scrolls out of so small a screen
         terminal.type(b"\x1b[200~caf\xe9 " + paste.encode() + b"\x1b[201~\r")
         terminal.wait_until(lambda: server.posts)
         assert server.posts[0].body["messages"][0]["content"] == "caf\ufffd " + paste.replace(
