@@ -72,6 +72,15 @@ def lab_config(lab, home):
 
 
 @pytest.fixture
+def native_config(lab_config, server):
+    """The same config, in which the scripted server is also "claude" and "gpt", in their APIs."""
+    with Path(lab_config).open("a") as config:
+        config.write(f'\n[providers.claude]\nkind="anthropic"\nbase_url="{server.url}"')
+        config.write(f'\n[providers.gpt]\nkind="openai"\nbase_url="{server.url}/v1"')
+    return lab_config
+
+
+@pytest.fixture
 def refusing_url():
     """A port that is ours, and that nothing listens on."""
     with socket.socket() as held:

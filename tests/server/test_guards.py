@@ -40,7 +40,11 @@ WRONG = [
     ({"route": "completions", "prompt": [1, 2]}, 400, "prompt"),
     ({"route": "completions", "prompt": "a", "best_of": 3}, 400, "best_of"),
     ({"route": "embeddings", "input": []}, 400, None),
-    ({"route": "responses"}, 404, None),
+    ({"route": "responses"}, 400, "input"),
+    ({"route": "responses", "input": "a", "temperature": "hot"}, 400, "temperature"),
+    ({"route": "responses", "input": "a", "background": True}, 400, "background"),
+    ({"route": "responses", "input": "a", "model": "transformers:./secret"}, 404, "model"),
+    ({"route": "moderations"}, 404, None),
 ]
 VALUES = st.recursive(
     st.none()

@@ -1,9 +1,10 @@
-"""`playground serve` as a process, and the official client of it."""
+"""`playground serve` as a process, and the official clients of it."""
 
 import re
 import subprocess
 from contextlib import contextmanager
 
+import anthropic
 import httpx2
 import openai
 
@@ -18,6 +19,12 @@ class Served:
         self.http = httpx2.Client(base_url=url, timeout=120, trust_env=False)
         self.openai = openai.OpenAI(
             base_url=url,
+            api_key="sk-the-clients-own",
+            max_retries=0,
+            _strict_response_validation=True,
+        )
+        self.anthropic = anthropic.Anthropic(
+            base_url=url.removesuffix("/v1"),
             api_key="sk-the-clients-own",
             max_retries=0,
             _strict_response_validation=True,
@@ -47,7 +54,7 @@ def serving_models(*arguments, env=None):
                 assert line, said
                 said += line
             served = Served(process, found[1])
-            with served.http, served.openai:
+            with served.http, served.openai, served.anthropic:
                 yield served
         finally:
             process.kill()

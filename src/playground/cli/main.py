@@ -21,7 +21,7 @@ _STREAMING = {
     "score": "print how likely each model finds a given text",
 }
 _OTHERS = {
-    "serve": "answer any OpenAI client, and keep its calls to inspect",
+    "serve": "answer any OpenAI or Anthropic client, and keep its calls",
     "embed": "print the embedding of each text",
     "history": "list and search saved comparisons, sets, diffs and calls",
     "export": "write one as HTML, JSON, Markdown or CSV",

@@ -1,4 +1,4 @@
-"""`playground serve`: an OpenAI endpoint for any models, which keeps each call to inspect."""
+"""`playground serve`: OpenAI's and Anthropic's APIs for any models, with each call kept."""
 
 import asyncio
 import os
@@ -38,8 +38,9 @@ def build_parser() -> Parser:
     parser = Parser(
         prog="playground serve",
         usage="playground serve -m MODEL... [OPTIONS]",
-        description="Answer any OpenAI client with these models, and keep each call in history.\n"
-        "A request names a model as after -m, without its provider, or by its --label.",
+        description="Answer any OpenAI or Anthropic client, and keep each call in history.\n"
+        "A request names a model as after -m, without its provider, or by its --label.\n"
+        "-m 'openai:*' passes on any name, and --label '*' gives every name to one model.",
         epilog="exit status: 0 stopped by a signal, 1 a model is unusable or calls were not saved,"
         "\n2 bad usage or config",
     )
@@ -104,7 +105,7 @@ async def _serve(server: "Server", saves: bool) -> bool:
             await server.prepare(progress.show_loading)
         collect_rarely()
         server.start()
-        names = ", ".join(each.name for each in server.models.listed)
+        names = ", ".join(server.models.names)
         print(f"Serving {one_line(names)} at {server.url}", file=sys.stderr)
         if saves:
             print("To see the calls: playground --open requests", file=sys.stderr)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from playground.client.limiter import ConcurrencyLimiter
 from playground.core.adapter import (
+    CountsTokens,
     HasPrices,
     HoldsModels,
     ScoresBatches,
@@ -120,6 +121,16 @@ class ModelClient:
             _log.error("the prompt of %s could not be read", reply.model, exc_info=error)
             raise ModelError.wrap(error) from None
         return None
+
+    async def count_tokens(self, model: ModelRef, request: Request) -> int | None:
+        """Return the length of a request's prompt, or None if only a reply would tell it."""
+        from playground.client.fitting import fit_request
+
+        request, _ = fit_request(request, await self.capabilities(model))
+        if isinstance(adapter := await self.registry.adapter(model.provider), CountsTokens):
+            return await adapter.count_tokens(request)
+        prompt = await self.prompt_tokens(Reply(model, request), False)
+        return prompt.count if prompt else None
 
     async def cost(self, reply: Reply) -> Cost | None:
         """Return what a server's reply cost, if its price is known."""

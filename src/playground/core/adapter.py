@@ -81,6 +81,12 @@ class ShowsPrompt(Protocol):
 
 
 @runtime_checkable
+class CountsTokens(Protocol):
+    async def count_tokens(self, request: Request) -> int | None:
+        """Return the length of the prompt, by a request that costs nothing."""
+
+
+@runtime_checkable
 class Embeds(Protocol):
     embedding_batch: int
     """The most texts in one request."""

@@ -193,9 +193,15 @@ class Finish:
     """Whether every token of a scored text was the likeliest, even those inside a character."""
 
 
+class NativeEvent(NamedTuple):
+    """One event of a provider's own stream, for a request that is relayed."""
+
+    fields: dict[str, Any]
+
+
 Event: TypeAlias = (
     Token | ForcedToken | PartDelta | ReasoningFormat | AnswerWasReasoning | Progress | Notice
-    | Usage | Billing | Finish | Capabilities | RequestRecord | CallFormat
+    | Usage | Billing | Finish | Capabilities | RequestRecord | CallFormat | NativeEvent
 )  # fmt: skip
 """`Capabilities` in a stream replace the earlier ones: a run can teach an adapter more."""
 OnEvent: TypeAlias = Callable[[Event], None]

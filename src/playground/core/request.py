@@ -1,5 +1,6 @@
 """Requests: what a model is asked to generate or to score."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any, Self, TypeAlias
@@ -14,8 +15,6 @@ from playground.core.params import Params
 from playground.core.request_record import PromptCut
 from playground.core.text import well_formed
 from playground.core.tools import OutputSchema, Tool
-
-"""The cure for a prompt that does not fit a model's context."""
 
 
 class Mode(StrEnum):
@@ -34,12 +33,22 @@ class Api(StrEnum):
     """Another format, such as Gemini's, rewritten as a chat body. It is never sent as it is."""
 
 
-class LoggedBody(Struct, frozen=True):
+class LoggedBody(Struct, frozen=True, omit_defaults=True):
     """The body of a logged request. History stores it: add fields with defaults, change none."""
 
     api: Api
     text: str
     """The body's JSON, which holds no key."""
+    headers: tuple[tuple[str, str], ...] = ()
+    """The headers that change what the body means, such as those that turn on a beta."""
+
+
+@dataclass(frozen=True, slots=True)
+class Relay:
+    """Marks a program's own request, which a provider of its protocol gets and answers as it is."""
+
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """What to send in place of the logged fields, where the provider holds the earlier turns."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +170,7 @@ class Request(BaseRequest):
 
     continuation: Continuation | None = None
     """Reaches only an adapter that `resumes`, unless `in_reasoning`. Else it is in `prefill`."""
+    relay: Relay | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,6 @@ from msgspec import Struct
 from playground.core.events import Token
 from playground.core.messages import ImagePart, Message, Part
 from playground.core.reply import Reply
-from playground.core.request import LoggedBody
 from playground.core.secrets import keys_in, mask_keys
 from playground.core.token_list import Columns
 from playground.history import records, search
@@ -231,7 +230,7 @@ def write_request(
     record = _RequestRow(request, ids, quoted)
     if logged := request.logged:
         record.logged_text = quote(mask_keys(logged.text), messages.sources(ids), in_json=True)
-        request.logged = LoggedBody(logged.api, "")
+        request.logged = msgspec.structs.replace(logged, text="")
     prompt = conversation[-1]
     typed = by_a_person and prompt.role == "user" and not request.start
     in_prompt_history = typed and 0 < len(prompt.text) <= _LONGEST_RECALLED
@@ -355,7 +354,7 @@ def _read_reply(db: sqlite3.Connection, messages: MessageRows, row: int) -> Repl
     request.fed = replace(request.fed, prompt=text) if request.fed else None
     if request.logged and stored.logged_text:
         logged_text = unquote(stored.logged_text, messages.content_of)
-        request.logged = LoggedBody(request.logged.api, logged_text)
+        request.logged = msgspec.structs.replace(request.logged, text=logged_text)
     conversation = [messages.get(message_id) for message_id in stored.messages]
     parts = ((header, tokens_of(number)) for number, header in enumerate(reply.parts))
     return records.read_reply(request, conversation, reply.outcome, parts)

@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 import time
+from collections.abc import Callable
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -15,14 +16,16 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from playground.server.exchange import Exchange, Service
-from playground.server.http import EMBEDDINGS, ROUTES, error_response, json_response
+from playground.server.http import COUNT_TOKENS, EMBEDDINGS, ROUTES, error_response, json_response
 from playground.wire.chat.replies import write_model, write_models
 from playground.wire.served import ApiError
 
-_POSTED = (*ROUTES, EMBEDDINGS)
+_POSTED = (*ROUTES, COUNT_TOKENS, EMBEDDINGS)
+# Anthropic's SDK adds /v1 to ANTHROPIC_BASE_URL, and the Vercel AI SDK expects it to be there.
+_ALSO_BARE = ("messages", COUNT_TOKENS)
 
 
-def make_app(service: Service) -> Starlette:
+def make_app(service: Service, exchange: Callable[[Service, str], Exchange]) -> Starlette:
     started = int(time.time())
 
     async def models(_: Request) -> Response:
@@ -35,10 +38,11 @@ def make_app(service: Service) -> Starlette:
         return json_response({"status": "ok"})
 
     async def post(route: str, _: Request) -> Exchange:
-        return Exchange(service, route)
+        return exchange(service, route)
 
     routes = [
         *(Route(f"/v1/{route}", partial(post, route), methods=["POST"]) for route in _POSTED),
+        *(Route(f"/{route}", partial(post, route), methods=["POST"]) for route in _ALSO_BARE),
         Route("/v1/models", models),
         Route("/v1/models/{name:path}", model),
         Route("/health", health),
@@ -52,7 +56,10 @@ async def _refuse(request: Request, error: Exception) -> Response:
     posted = ", ".join(f"/v1/{route}" for route in _POSTED)
     problem = f"There is no {request.method} {request.scope['path'][:100]}."
     status = error.status_code if isinstance(error, HTTPException) else 404
-    return error_response(ApiError(status, f"{problem} POST to {posted}, or GET /v1/models."), "")
+    cure = f"POST to {posted}, or GET /v1/models."
+    if request.scope["path"].startswith("/v1/v1/"):
+        cure = "This client adds /v1 itself, so leave that out of its base URL."
+    return error_response(ApiError(status, f"{problem} {cure}"), request.scope["path"])
 
 
 def is_loopback(host: str) -> bool:
@@ -65,8 +72,8 @@ def is_loopback(host: str) -> bool:
 class Guard:
     """Refuses a web page, and a client without the key if there is one."""
 
-    def __init__(self, app: ASGIApp, host: str, key: str) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, host: str, key: str, key_source: str) -> None:
+        self._app, self._key_source = app, key_source
         self._key = key.encode()
         # On a network the server's host names are unknown, so only the key keeps web pages out.
         self._checks_host = is_loopback(host)
@@ -84,9 +91,13 @@ class Guard:
         if origin is not None and origin != f"http://{host}":
             return ApiError(403, "This server takes no requests from web pages.")
         scheme, _, given = headers.get("authorization", "").encode("latin-1").partition(b" ")
-        has_key = scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), self._key)
+        keys = (
+            given * (scheme.lower() == b"bearer"),
+            headers.get("x-api-key", "").encode("latin-1"),
+        )
+        has_key = any(hmac.compare_digest(each.strip(), self._key) for each in keys)
         if self._key and not has_key and path != "/health":
-            problem = "The key is wrong or missing. Send the one that --api-key-env names."
+            problem = f"The key is wrong or missing. Send the one {self._key_source}."
             return ApiError(401, problem, code="invalid_api_key")
         return None
 

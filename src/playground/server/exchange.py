@@ -2,12 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
+from msgspec import structs
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
@@ -20,12 +22,13 @@ from playground.core.limits import MOST_QUEUED
 from playground.core.log import get_logger
 from playground.core.notices import Code, Notice
 from playground.core.reply import Reply
-from playground.core.request import Api
-from playground.core.secrets import remember_secrets
+from playground.core.request import Api, Relay
+from playground.core.secrets import keys_in, remember_secrets
 from playground.importers.keys import drop_keys
 from playground.reports.quantities import format_count
 from playground.reports.summary import format_message
 from playground.server.calls import ServedCall, masked_excerpt
+from playground.server.event_stream import EventStream
 from playground.server.http import (
     EMBEDDINGS,
     ROUTES,
@@ -33,19 +36,22 @@ from playground.server.http import (
     error_response,
     json_response,
     parse_fields,
+    protocol_of,
     queue_full,
     run_by_size,
 )
 from playground.server.names import ServedModels
 from playground.server.recording import CallRecorder
 from playground.server.responses import Generation, make_choices, total_usage
+from playground.server.stored_responses import Expanded, StoredResponses
 from playground.wire.chat.embeddings import ServedEmbeddings, read_embeddings, write_embeddings
 from playground.wire.json_text import Json
-from playground.wire.served import ApiError, FindModel, ServedRequest, read_as_logged
+from playground.wire.served import ApiError, FindModel, ServedRequest, check_carried, read_as_logged
 
 Read = TypeVar("Read", ServedRequest, ServedEmbeddings)
 _TITLE_LENGTH = 200
 _MOST_CLIENT_KEYS = 100
+_LONGEST_HEADER = 4000
 _log = get_logger(__name__)
 
 
@@ -58,6 +64,7 @@ class Service:
     recorder: CallRecorder | None
     on_end: Callable[[ServedCall], None]
     bodies: BodyReader = field(default_factory=BodyReader)
+    responses: StoredResponses = field(default_factory=StoredResponses)
     working: set[asyncio.Task[None]] = field(default_factory=set)
     truncates: bool = False
     """Whether a prompt that does not fit loses its start. Otherwise it is refused."""
@@ -94,13 +101,14 @@ class Exchange:
     """An ASGI application that answers one request."""
 
     def __init__(self, service: Service, route: str) -> None:
-        self._service = service
+        self._service, self._protocol = service, protocol_of(route)
         self._call = ServedCall(route)
-        self._generation: Generation | None = None
+        self._headers: tuple[tuple[str, str], ...] = ()
         self._is_recorded = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call, service = self._call, self._service
+        self._stream = EventStream(send, self._protocol)
         work = asyncio.create_task(self._work(Request(scope, receive), send))
         service.working.add(work)
         try:
@@ -110,14 +118,17 @@ class Exchange:
             work.cancel()
             call.status, call.error = self._outcome(work)
             call.ended = time.time()
-            if call.error and call.error.code != "queue_full":
-                self._record()
-            service.on_end(call)
+            self._end()
         with suppress(TimeoutError):
-            if call.error and self._generation and self._generation.is_streaming:
-                await self._generation.end_stream(send, call.error)
+            if call.error and self._stream.is_open:
+                await self._stream.fail(call.error)
             elif call.error:
                 await error_response(call.error, call.route)(scope, receive, send)
+
+    def _end(self) -> None:
+        if self._call.error and self._call.error.code != "queue_full":
+            self._record()
+        self._service.on_end(self._call)
 
     def _outcome(self, work: asyncio.Task[None]) -> tuple[Status, ApiError | None]:
         if not work.done() or work.cancelled():
@@ -143,84 +154,129 @@ class Exchange:
         async with self._service.bodies.read(request) as body:
             self._call.body_size = len(body)
             self._service.note_client_key(request.headers)
+            self._headers = _passed_headers(request.headers, self._protocol.passed_headers)
             if self._service.recorder:
                 await self._service.recorder.keep_up()
             if self._service.stopping:
                 raise asyncio.CancelledError
-            answer: dict[str, Any] | list[Any]
             with _until_hung_up(request.receive):  # sending the response looks like a hang-up
-                embeds = self._call.route == EMBEDDINGS
-                answer = await (self._embed(body) if embeds else self._generate(body, send))
-            if isinstance(answer, list) and self._generation:
-                await self._generation.end_stream(send, answer)
+                answer = await self._answer(
+                    await run_by_size(len(body), partial(self._parse, body))
+                )
+            if isinstance(answer, list):
+                await self._stream.send(answer, more=False)
             else:
                 await json_response(answer)(request.scope, request.receive, send)
 
-    async def _read(self, body: bytearray, read: Callable[[Json, FindModel], Read]) -> Read:
+    def _parse(self, body: bytearray) -> Json:
+        call, fields = self._call, parse_fields(body)
+        call.name = (
+            masked_excerpt(name, 100) if isinstance(name := fields.get("model"), str) else ""
+        )
+        if keys := masked_excerpt(", ".join(drop_keys(fields)), _TITLE_LENGTH):
+            text = f"Taken to hold a key, which is never sent on: {keys}."
+            call.notices.append(Notice(Code.SECRET_WITHHELD, text))
+        return fields
+
+    async def _answer(self, fields: Json) -> Json | list[Any]:
+        """Return the whole response, or the last events of its stream."""
+        request = self._expand(fields)
+        if self._call.route not in ROUTES:
+            return await self._answer_without_reply(fields)
+        async with self._generating(request) as (asked, generation):
+            last = await generation.stream(self._stream) if asked.stream else None
+            if last and self._protocol.api is not Api.RESPONSES:
+                return last
+            self._keep(request, response := await generation.whole(), asked)
+            return last or response
+
+    async def _answer_without_reply(self, fields: Json) -> Json:
+        return await (self._embed if self._call.route == EMBEDDINGS else self._count)(fields)
+
+    def _expand(self, fields: Json) -> Expanded:
+        names_turns = self._protocol.api is Api.RESPONSES
+        return self._service.responses.expand(fields) if names_turns else Expanded(fields, fields)
+
+    def _keep(self, request: Expanded, response: Json, asked: ServedRequest | None) -> None:
+        """Keep a response for any later request that names it. `asked` is what it answers."""
+        if self._protocol.api is Api.RESPONSES:
+            holder = asked.served.model.provider if asked and asked.relayed else ""
+            self._service.responses.keep(request, response, holder)
+
+    async def _read(self, fields: Json, read: Callable[[Json, FindModel], Read]) -> Read:
         def parse() -> Read:
-            fields = parse_fields(body)
-            self._call.name = (
-                masked_excerpt(name, 100) if isinstance(name := fields.get("model"), str) else ""
-            )
-            keys = masked_excerpt(", ".join(drop_keys(fields)), _TITLE_LENGTH)
             try:
-                asked = read(fields, self._service.models.find)
+                return read(fields, partial(self._service.models.find, api=self._protocol.api))
             except (ApiError, UsageError) as error:
                 self._keep_refused(fields, str(error))
                 raise
-            if keys:
-                asked.notices.append(
-                    Notice(
-                        Code.SECRET_WITHHELD,
-                        f"Taken to hold a key, which is never sent on: {keys}.",
-                    )
-                )
-            return asked
 
-        return await run_by_size(len(body), parse)
+        asked = await run_by_size(self._call.body_size, parse)
+        asked.notices.extend(self._call.notices)
+        return asked
 
-    def _keep_refused(self, fields: dict[str, Any], problem: str) -> None:
+    async def _read_request(self, fields: Json) -> ServedRequest:
+        asked = await self._read(fields, self._protocol.read_request)
+        asked.requests = [
+            replace(
+                each,
+                may_be_cut=self._service.truncates,
+                logged=each.logged and structs.replace(each.logged, headers=self._headers),
+            )
+            for each in asked.requests
+        ]
+        return asked
+
+    def _keep_refused(self, fields: Json, problem: str) -> None:
         """Keep as much of a refused call as can be read, so that it can be found and opened."""
         call, models = self._call, self._service.models
-        api = ROUTES[call.route].api if call.route in ROUTES else Api.CHAT
         with suppress(ApiError, UsageError):
-            request, _ = read_as_logged(fields, api, "")
+            request, _ = read_as_logged(fields, self._protocol.api, "")
             call.title = masked_excerpt(format_message(request.messages[-1]), _TITLE_LENGTH)
             try:
-                model, label = models.find(call.name)
+                model, label = models.find(call.name, self._protocol.api)
             except ApiError:
+                if not models.listed:
+                    return
                 model, label = models.listed[0]
             reply = Reply(model, replace(request, model=model.name))
             reply.label = label
             reply.fail(ModelError(ErrorKind.INVALID_REQUEST, problem))
             call.model, call.replies = model, [reply]
 
-    async def _generate(self, body: bytearray, send: Send) -> dict[str, Any] | list[Any]:
-        """Return the whole response, or the last events of its stream."""
+    @asynccontextmanager
+    async def _generating(
+        self, request: Expanded
+    ) -> AsyncIterator[tuple[ServedRequest, Generation]]:
         call, service = self._call, self._service
-        protocol = ROUTES[call.route]
-        asked = await self._read(body, protocol.read_request)
-        if service.truncates:
-            asked.requests = [replace(each, may_be_cut=True) for each in asked.requests]
+        asked = await self._read_request(request.fields)
         with service.places(len(asked.requests) * asked.n):
-            await make_choices(asked, service.client)
+            relay = Relay(request.short_fields(asked.served.model.provider))
+            try:
+                await make_choices(asked, service.client, relay)
+            except ApiError as error:
+                self._keep_refused(request.fields, error.message)
+                raise
             last = asked.choices[0].echo or format_message(asked.requests[0].messages[-1])
             call.title, call.model = masked_excerpt(last, _TITLE_LENGTH), asked.served.model
             call.replies = asked.replies
-            self._record()
+            self._begin(asked)
+            generation = Generation(asked, self._protocol, service.client)
             try:
-                async with Generation(asked, protocol, service.client) as self._generation:
-                    if asked.stream:
-                        return await self._generation.stream(send)
-                    return await self._generation.whole()
+                async with generation:
+                    yield asked, generation
             finally:
                 usage = total_usage(asked) or Usage()
                 call.prompt_tokens = usage.prompt_tokens
                 call.completion_tokens = usage.completion_tokens
-                call.notices = self._generation.notices if self._generation else []
+                call.notices = generation.notices
 
-    async def _embed(self, body: bytearray) -> dict[str, Any]:
-        call, asked = self._call, await self._read(body, read_embeddings)
+    def _begin(self, asked: ServedRequest) -> None:
+        """Act on a request whose replies are about to be written."""
+        self._record()
+
+    async def _embed(self, fields: Json) -> Json:
+        call, asked = self._call, await self._read(fields, read_embeddings)
         with self._service.places(1):
             texts = asked.request.texts
             call.title, call.model = (
@@ -236,10 +292,33 @@ class Exchange:
             size = len(embedded.rows) * len(embedded.rows[0])
             return await run_by_size(size, partial(write_embeddings, asked, embedded))
 
+    async def _count(self, fields: Json) -> Json:
+        client, asked = self._service.client, await self._read_request(fields)
+        model = self._call.model = asked.served.model
+        with self._service.places(1):
+            check_carried(asked, (await client.capabilities(model)).apis)
+            if (count := await client.count_tokens(model, asked.requests[0])) is None:
+                raise ApiError(
+                    400,
+                    f"{model} tells a prompt's length only in the usage of a reply. Send the "
+                    "request with max_tokens 1, and read it there.",
+                )
+        self._call.answer = format_count(count, "token")
+        return {"input_tokens": count}
+
     def _record(self) -> None:
         if self._service.recorder and not self._is_recorded:
             self._is_recorded = True
             self._service.recorder.add(self._call)
+
+
+def _passed_headers(headers: Headers, names: Sequence[str]) -> tuple[tuple[str, str], ...]:
+    passed = {name: ",".join(headers.getlist(name)) for name in names if headers.get(name)}
+    for name, value in passed.items():
+        is_plain = value.isascii() and value.isprintable() and len(value) <= _LONGEST_HEADER
+        if not is_plain or keys_in(value):
+            raise ApiError(400, f"The header {name} must be a short list of names, with no key.")
+    return tuple(passed.items())
 
 
 @contextmanager

@@ -11,19 +11,23 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from playground.core.limits import DEEPEST_NESTING, LARGEST_REQUEST
+from playground.wire.anthropic_server import MESSAGES
 from playground.wire.body import QUICKLY_READ
 from playground.wire.chat import replies as chat
 from playground.wire.json_text import sendable
-from playground.wire.served import ApiError
+from playground.wire.responses_server import RESPONSES
+from playground.wire.served import ApiError, ServedProtocol
 
 Result = TypeVar("Result")
 
 ROUTES = {
     "chat/completions": chat.CHAT,
     "completions": chat.COMPLETIONS,
+    "responses": RESPONSES,
+    "messages": MESSAGES,
 }
 """The protocol of each route under /v1 that generates text."""
-EMBEDDINGS = "embeddings"
+EMBEDDINGS, COUNT_TOKENS = "embeddings", "messages/count_tokens"
 
 _MOST_HELD = 8 * LARGEST_REQUEST
 _READ_TIMEOUT_S = 60
@@ -35,10 +39,14 @@ def json_response(
     return Response(msgspec.json.encode(value), status, headers, "application/json")
 
 
+def protocol_of(path: str) -> ServedProtocol:
+    """Return the protocol of a route or of anything under it, or else OpenAI's chat."""
+    route = path.removeprefix("/v1").removeprefix("/")
+    return ROUTES.get(route) or ROUTES.get(route.partition("/")[0], chat.CHAT)
+
+
 def error_response(error: ApiError, path: str) -> Response:
-    """Word an error in the protocol of the path, or in OpenAI's if the path has none."""
-    protocol = ROUTES.get(path.removeprefix("/v1/"), chat.CHAT)
-    return json_response(protocol.write_error(error), error.status, error.headers)
+    return json_response(protocol_of(path).write_error(error), error.status, error.headers)
 
 
 def queue_full(what: str) -> ApiError:

@@ -12,13 +12,14 @@ import uvicorn
 from playground.client.model_client import ModelClient
 from playground.core.errors import ModelError, UsageError, reason
 from playground.core.events import OnEvent, Usage
+from playground.core.request import ModelRef
 from playground.core.secrets import remember_secrets
 from playground.history.database import Database
 from playground.providers.registry import Registry
 from playground.server.app import Guard, is_loopback, make_app
 from playground.server.calls import ServedCall
-from playground.server.exchange import Service
-from playground.server.names import ServedModels
+from playground.server.exchange import Exchange, Service
+from playground.server.names import ANY, ServedModels
 from playground.server.recording import CallRecorder
 
 _AT_ONCE_ON_A_SERVER = 100
@@ -39,6 +40,8 @@ class _Uvicorn(uvicorn.Server):
 class Server:
     """Binds its port when it is created, and answers requests from `start` until `aclose`."""
 
+    KEY_SOURCE = "that --api-key-env names"
+
     def __init__(
         self,
         registry: Registry,
@@ -56,6 +59,7 @@ class Server:
                 f"On {host}, anyone who can reach this machine could spend your keys. Put a key "
                 "of your choice in a variable, and name that with --api-key-env."
             )
+        models.check(registry)
         remember_secrets(key)
         self.models = models
         self.client = ModelClient(registry)
@@ -72,7 +76,7 @@ class Server:
         self._service = Service(self.client, models, recorder, lambda call: self.on_end(call))
         self._service.truncates = truncates
         config = uvicorn.Config(
-            Guard(make_app(self._service), host, key),
+            Guard(make_app(self._service, self.exchange), host, key, self.KEY_SOURCE),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -87,12 +91,18 @@ class Server:
 
     async def prepare(self, on_event: OnEvent) -> None:
         """Download and load the models, so that no request has to. Raise if any is unusable."""
-        for served in self.models.listed:
+        wildcards = [ModelRef(provider, ANY) for provider in self.models.providers]
+        for model in (*(each.model for each in self.models.listed), *wildcards):
             try:
-                await self.client.prepare(served.model, on_event)
+                await self.client.prepare(model, on_event)
             except ModelError as error:
-                raise ModelError(error.kind, f"{served.model}: {error.cause}", error.hint) from None
-            await self.client.price(served.model, Usage(), 0)  # which imports the list of prices
+                raise ModelError(error.kind, f"{model}: {error.cause}", error.hint) from None
+            await self.client.price(model, Usage(), 0)  # which imports the list of prices
+        for model in wildcards:
+            self.models.providers[model.provider] = (await self.client.capabilities(model)).apis
+
+    def exchange(self, service: Service, route: str) -> Exchange:
+        return Exchange(service, route)
 
     def start(self) -> None:
         self._serving = asyncio.create_task(self._uvicorn.serve([self._socket]))

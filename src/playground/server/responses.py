@@ -5,26 +5,27 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from starlette.types import Send
-
 from playground.client.model_client import ModelClient
 from playground.core.capabilities import Capabilities, Support
-from playground.core.events import Status, Usage
+from playground.core.events import Event, NativeEvent, Progress, Status, Usage
 from playground.core.limits import LONGEST_SCORED, check_length
 from playground.core.messages import Message
 from playground.core.notices import Code, Notice
 from playground.core.params import DEFAULT_TOP_N, Params, nth_params
 from playground.core.reply import Reply
-from playground.core.request import Mode, Request, ScoreRequest
+from playground.core.request import Api, Mode, Relay, Request, ScoreRequest
 from playground.reports.results import final_usage
+from playground.server.event_stream import EventStream
 from playground.wire.json_text import Json
-from playground.wire.served import ApiError, Choice, ServedModel, ServedProtocol, ServedRequest
+from playground.wire.served import (
+    ApiError,
+    Choice,
+    ServedModel,
+    ServedProtocol,
+    ServedRequest,
+    check_carried,
+)
 
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
-]
-_WRITE_TIMEOUT_S = 300
 _ABOUT_PROBABILITIES = (Code.NO_PROBABILITIES, Code.FEWER_ALTERNATIVES)
 _SOME_UNRATED = Notice(
     Code.NO_PROBABILITIES,
@@ -39,12 +40,10 @@ class Generation:
     """Runs a request's replies. Leaving its `async with` block cancels any that are unfinished."""
 
     def __init__(self, asked: ServedRequest, protocol: ServedProtocol, client: ModelClient) -> None:
-        self.is_streaming = False
-        """Whether the head of a stream has been sent, so that a failure has to be an event."""
         self._asked, self._client, self._replies = asked, client, asked.replies
         self._changed = asyncio.Event()
         self._failure: ApiError | None = None
-        self._protocol, self._writer = protocol, protocol.writer(asked)
+        self._writer = protocol.writer(asked)
 
     async def __aenter__(self) -> "Generation":
         self._tasks = [asyncio.create_task(self._fill(each)) for each in self._asked.by_prompt()]
@@ -62,6 +61,8 @@ class Generation:
         """What was changed or left out. Notices on logprobs stay only if the client asked."""
         asked = self._asked
         notices = [*asked.notices, *(each for reply in self._replies for each in reply.notices)]
+        if asked.relayed:  # the client gets what our own reply lacks
+            notices = [each for each in notices if each.code is not Code.REPLY_INCOMPLETE]
         if asked.top_logprobs is None:
             notices = [each for each in notices if each.code not in _ABOUT_PROBABILITIES]
         elif asked.mode is Mode.CHAT and any(0 < reply.coverage < 1 for reply in self._replies):
@@ -75,33 +76,23 @@ class Generation:
         await self._until(self._has_ended)
         return self._writer.whole(total_usage(self._asked), self.notices)
 
-    async def stream(self, send: Send) -> list[Any]:
-        """Send the events, and return the last ones, which end the response."""
-        # The head waits for the first output, so that a failure has its status.
+    async def first_output(self) -> None:
         await self._until(lambda: self._has_ended() or any(r.has_output for r in self._replies))
-        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        self.is_streaming = True
+
+    async def stream(self, stream: EventStream) -> list[Any]:
+        """Send the events, and return the last ones, which end the response."""
+        await self.first_output()  # the head waits for it, so that a failure has its status
         while True:
             self._changed.clear()
             if self._has_ended():
                 break
             failure = self._failure
             if events := self._writer.events():
-                await self._send(send, events)
+                await stream.send(events)
             if failure:
                 raise failure
             await self._changed.wait()
         return self._writer.last_events(total_usage(self._asked), self.notices)
-
-    async def end_stream(self, send: Send, last: list[Any] | ApiError) -> None:
-        events = [self._protocol.write_error(last)] if isinstance(last, ApiError) else last
-        await self._send(send, events, more=False)
-
-    async def _send(self, send: Send, events: list[Any], more: bool = True) -> None:
-        """Send events, and raise `TimeoutError` if the client has stopped reading."""
-        body = self._protocol.encode_events(events)
-        async with asyncio.timeout(_WRITE_TIMEOUT_S):
-            await send({"type": "http.response.body", "body": body, "more_body": more})
 
     def _has_ended(self) -> bool:
         return all(reply.status is Status.COMPLETED for reply in self._replies)
@@ -121,7 +112,11 @@ class Generation:
             await asyncio.gather(*(self._run(each.written) for each in choices if each.written))
 
     async def _run(self, reply: Reply) -> None:
-        def note(_: object) -> None:
+        def note(event: Event) -> None:
+            if isinstance(event, NativeEvent):
+                self._asked.relayed.append(event.fields)
+            elif isinstance(event, Progress) and event.status is Status.WAITING:  # as on a retry
+                self._asked.relayed.clear()
             if reply.status is Status.FAILED and (error := call.error or reply.error):
                 self._failure = self._failure or ApiError.of(error)
             self._changed.set()
@@ -148,13 +143,18 @@ def total_usage(asked: ServedRequest) -> Usage | None:
         sum(filter(None, written)),
         sum(each.reasoning_tokens or 0 for each in usages),
         sum(each.cached_tokens or 0 for each in usages[:: asked.n]),
+        sum(each.cache_write_tokens or 0 for each in usages[:: asked.n]),
     )
 
 
-async def make_choices(asked: ServedRequest, client: ModelClient) -> None:
+async def make_choices(asked: ServedRequest, client: ModelClient, relay: Relay) -> None:
     """Create a request's empty replies, which record probabilities if the model offers them."""
     model, wants = asked.served.model, asked.top_logprobs
     capabilities = await client.capabilities(model)
+    check_carried(asked, capabilities.apis)
+    logged = asked.requests[0].logged
+    if logged and logged.api is not Api.CHAT and logged.api in capabilities.apis:
+        asked.requests = [replace(each, relay=relay) for each in asked.requests]
     usual = min(DEFAULT_TOP_N, capabilities.params.get("top_n", Support()).high)
     watching = Params(top_n=wants) if wants and wants > usual else Params()
     scores = asked.echo and wants is not None

@@ -23,6 +23,7 @@ from playground.core.messages import (
 from playground.core.request import Request
 from playground.core.text import well_formed
 from playground.core.tools import Tool, named_tool
+from playground.wire.carried import unpack, unpack_call_id
 from playground.wire.chunks import Chunk, Text, count, finish_chunks, left_out, part_delta, usage_of
 from playground.wire.images import inline_image
 from playground.wire.json_text import Json
@@ -103,7 +104,7 @@ def _read_result(block: dict[str, Any], extras: list[str]) -> ToolResultPart:
     known = ("type", "tool_use_id", "content", *(() if block.get("is_error") else ("is_error",)))
     extras += extras_of(block, known, "a tool result")
     text = result_text(_read_blocks(typed_blocks(block.get("content")), extras), extras)
-    return ToolResultPart(text, text_at(block, "tool_use_id"))
+    return ToolResultPart(text, unpack_call_id(text_at(block, "tool_use_id"))[0])
 
 
 def _read_blocks(blocks: list[dict[str, Any]], extras: list[str]) -> tuple[Part, ...]:
@@ -123,15 +124,18 @@ def _read_block(block: dict[str, Any]) -> Part | None:
             return TextPart(text_at(block, "text"))
         case {"type": "thinking"}:
             signed = {SIGNATURE: block[SIGNATURE]} if block.get(SIGNATURE) else {}
-            return ReasoningPart(text_at(block, "thinking", ""), provider_data=signed)
+            carried = unpack(block.get(SIGNATURE))
+            data = signed if carried is None else carried
+            return ReasoningPart(text_at(block, "thinking", ""), provider_data=data)
         case {"type": "redacted_thinking"}:
             return ReasoningPart("", provider_data={REDACTED: text_at(block, "data")})
         case {"type": "tool_use"}:
             arguments = json.dumps(block.get("input", {}), ensure_ascii=False)
-            return ToolCallPart(arguments, text_at(block, "name"), text_at(block, "id"))
+            call_id, data = unpack_call_id(text_at(block, "id"))
+            return ToolCallPart(arguments, text_at(block, "name"), call_id, provider_data=data)
         case {"type": "image", "source": {"type": "base64"} as source}:
-            media_type, data = text_at(source, "media_type"), text_at(source, "data")
-            return ImagePart(f"data:{media_type};base64,{data}")
+            media_type, content = text_at(source, "media_type"), text_at(source, "data")
+            return ImagePart(f"data:{media_type};base64,{content}")
         case {"type": "image", "source": {"type": "url"} as source}:
             return ImagePart(text_at(source, "url"))
     return None

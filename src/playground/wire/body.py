@@ -21,7 +21,8 @@ PREFILL_FIELDS = ("continue_final_message", "add_generation_prompt", "continue_"
 """The fields with which some servers are told to continue the last message."""
 QUICKLY_READ = 2**15
 """The longest body that is parsed on the event loop. Longer ones are parsed on a thread."""
-SERVER_STATE = ("previous_response_id", "conversation")
+PREVIOUS = "previous_response_id"
+SERVER_STATE = (PREVIOUS, "conversation")
 """The fields that name earlier turns, which the server holds."""
 
 

@@ -21,6 +21,7 @@ _HANDLED_HERE = (
     "stream",
     "stream_options",
     "store",
+    "include",
     "anthropic_version",
     "keep_alive",
     "raw",

@@ -12,7 +12,8 @@ from playground.core.params import EFFORT, Params, plain_params
 from playground.core.request import Api, LoggedBody, Mode, Request
 from playground.core.tools import Tool
 from playground.wire.body import PREFILL_FIELDS, ParsedBody, parsed
-from playground.wire.json_text import Json, dumps, merge, nested
+from playground.wire.carried import without_own
+from playground.wire.json_text import Json, dumps, merge, nested, without
 from playground.wire.responses import INCLUDE_LOGPROBS
 from playground.wire.settings import SCHEMA, STREAM_OPTIONS, TOOL_CHOICE, remove_field, settings_of
 from playground.wire.source import OUTSIDE, MessageSource
@@ -52,6 +53,10 @@ class Replay:
     def keeps(self, name: str) -> bool:
         """Return whether a parameter, `TOOL_CHOICE` or `SCHEMA` is as logged, set or unset."""
         return name != "top_n" and settings_of(self.request).get(name) == self.body.value(name)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return dict(self.request.logged.headers if self.request.logged else ())
 
     @property
     def keeps_tools(self) -> bool:
@@ -95,7 +100,7 @@ class Replay:
         fields = json.loads(logged.text)
         for path in self.body.settings[name].paths:
             remove_field(fields, path)
-        return LoggedBody(logged.api, dumps(fields))
+        return LoggedBody(logged.api, dumps(fields), logged.headers)
 
     @property
     def _changes_tool_use(self) -> bool:
@@ -116,6 +121,11 @@ def write_replay(replay: Replay, write: _Write, prefill_body: Mapping[str, Any])
     if not replay.keeps_prefill:
         logged = {key: value for key, value in logged.items() if key not in PREFILL_FIELDS}
         logged |= prefill_body if request.prefill and request.mode is Mode.CHAT else {}
+    if request.relay and replay.api is Api.RESPONSES:  # its program may name this response later
+        stored = {key: replay.body.fields[key] for key in replay.body.fields.keys() & {"store"}}
+        logged = without(logged, "store") | stored | dict(request.relay.fields)
+    if isinstance(items := logged.get(replay.body.messages_field), list):
+        logged[replay.body.messages_field] = without_own(items, replay.api)
     return _unstored(logged, replay.api)
 
 

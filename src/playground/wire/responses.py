@@ -20,6 +20,7 @@ from playground.core.params import EFFORT
 from playground.core.request import Request
 from playground.core.text import well_formed
 from playground.core.tools import named_tool
+from playground.wire.carried import is_own_id, unpack, unpack_call_id
 from playground.wire.chunks import Chunk, Text, finish_chunks, left_out, part_delta, usage_of
 from playground.wire.json_text import Json, as_text
 from playground.wire.logprobs import read_logprobs
@@ -102,16 +103,19 @@ def _read_item(item: dict[str, Any], extras: list[str]) -> Message:
         case "reasoning":
             steps = typed_blocks(item.get("summary") or item.get("content"))
             text = "\n\n".join(text_at(step, "text", "") for step in steps)
-            data = {REASONING_ITEM: item}
+            carried = unpack(item.get("encrypted_content"))
+            is_ours = carried is not None or is_own_id(item.get("id"))
+            data = carried or {} if is_ours else {REASONING_ITEM: item}
             return Message("assistant", (ReasoningPart(text, provider_data=data),))
         case "function_call" | "custom_tool_call":
             text = as_text(item.get("arguments", item.get("input", "")))
-            name, call_id = text_at(item, "name"), text_at(item, "call_id")
-            marks = {CUSTOM_CALL: True} if kind == "custom_tool_call" else {}
+            name, (call_id, marks) = text_at(item, "name"), unpack_call_id(text_at(item, "call_id"))
+            marks |= {CUSTOM_CALL: True} if kind == "custom_tool_call" else {}
             return Message("assistant", (ToolCallPart(text, name, call_id, provider_data=marks),))
         case "function_call_output" | "custom_tool_call_output":
             text = result_text(_read_content(item.get("output"), extras), extras)
-            return Message("tool", (ToolResultPart(text, text_at(item, "call_id")),))
+            call_id, _ = unpack_call_id(text_at(item, "call_id"))
+            return Message("tool", (ToolResultPart(text, call_id),))
     words = f'an item of type "{"item_reference" if kind == "id" else kind}"'
     extras.append(Unseen(words) if kind in ("id", "item_reference", "compaction") else words)
     # The program's answer to a provider's own tool is its turn, and the model's is next.

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import secrets
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -16,8 +17,9 @@ from playground.core.params import EFFORT, PARAMS
 from playground.core.reply import Reply
 from playground.core.request import Api, LoggedBody, Mode, ModelRef, Request
 from playground.core.secrets import redact_all
-from playground.core.text import well_formed
-from playground.wire.body import ParsedBody, parsed
+from playground.core.text import excerpt, one_line, well_formed
+from playground.wire.body import PREVIOUS, ParsedBody, parsed
+from playground.wire.chunks import Chunk
 from playground.wire.json_text import Json, dumps
 from playground.wire.settings import SCHEMA, TOOL_CHOICE
 from playground.wire.source import UnreadableError
@@ -101,6 +103,12 @@ class ServedRequest:
     writes: bool = True
     notices: list[Notice] = field(default_factory=list)
     choices: list[Choice] = field(default_factory=list)
+    fields: Json = field(default_factory=dict)
+    """The body, for a protocol whose response repeats some of it."""
+    unique: str = field(default_factory=lambda: secrets.token_hex(12))
+    """The text from which the ids in its response are made."""
+    relayed: list[Json] = field(default_factory=list)
+    """The provider's own events so far, if it speaks the client's protocol."""
 
     @property
     def replies(self) -> list[Reply]:
@@ -195,4 +203,46 @@ class ServedProtocol(NamedTuple):
     read_request: Callable[[Json, FindModel], ServedRequest]
     writer: Callable[[ServedRequest], ReplyWriter]
     write_error: Callable[[ApiError], Json]
+    error_events: Callable[[ApiError, int], list[Json]]
+    """Ends a stream with a failure, given how many events have been sent."""
     encode_events: Callable[[Iterable[Any]], bytes]
+    events_of: Callable[[Json, Json], list[Any]]
+    """Turns a whole response into a stream, given the request's body."""
+    read_response: Callable[[Json], Iterable[Chunk]]
+    head: Callable[[Json], Json]
+    """Gives the fields of a response that follow from the time and from the request's body."""
+    passed_headers: tuple[str, ...] = ()
+    """The client's headers that go on to a provider of this protocol."""
+
+
+def encode_named_events(events: Iterable[Any]) -> bytes:
+    """Return server-sent events that are each named after their type."""
+    return b"".join(
+        b"event: %b\ndata: %b\n\n"
+        % (one_line(str(each.get("type"))).encode(), msgspec.json.encode(each))
+        for each in events
+    )
+
+
+def check_carried(asked: ServedRequest, apis: Collection[Api]) -> None:
+    """Refuse what only a provider of the request's own protocol has: its tools and its turns."""
+    logged = asked.requests[0].logged
+    if logged is None or logged.api in apis or logged.api is Api.CHAT:
+        return
+    body, model = parsed(logged), asked.served.model
+    if others := [extra for each in body.tools if not each.tool for extra in each.extras]:
+        raise ApiError(
+            400,
+            f"{model} takes only functions as tools, so it cannot be given "
+            f"{excerpt(', '.join(others), 300)}. Take that out, or serve a model that has it.",
+            "tools",
+            "unsupported_tool",
+        )
+    if previous := body.fields.get(PREVIOUS):
+        raise ApiError(
+            400,
+            f"playground holds no response {excerpt(str(previous), 80)}. It keeps the latest in "
+            "memory, unless store is false. Send the earlier turns in input.",
+            PREVIOUS,
+            "previous_response_not_found",
+        )

@@ -7,6 +7,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
@@ -127,7 +128,7 @@ class RemoteAdapter(ABC):
             return self.events(request, on_send)
         return stopped_in_the_answer(
             partial(self.events, on_send=on_send),
-            request,
+            replace(request, relay=None),  # the provider's own events would go on past the stop
             self.sendable_stops(request, profile),
             limits if self.stops_in_reasoning else None,
         )

@@ -94,11 +94,18 @@ def _feed(chunk: Text, aligner: Aligner, parts: PartAligner) -> list[Event]:
     events: list[Event] = []
     for delta in chunk.parts:
         aligner.forget_early_entries()
+        events += _before(delta, aligner)
         events += parts.align(delta, chunk.whole_calls and delta.kind is PartKind.TOOL_CALL)
     if chunk.text:
         closing, entries = parts.before_answer(chunk.text)
         events += [*closing, *aligner.feed(chunk.text, entries)]
     return events
+
+
+def _before(event: Event, aligner: Aligner) -> list[Token]:
+    """Return any text that still waits for its logprobs, if a tool call would overtake it."""
+    is_call = isinstance(event, PartDelta) and event.kind is PartKind.TOOL_CALL
+    return aligner.release() if is_call else []
 
 
 async def _aligned(
@@ -120,7 +127,11 @@ async def _aligned(
                 return
             if isinstance(chunk, PartDelta) and chunk.token:
                 aligner.forget_early_entries()
-            for event in _feed(chunk, aligner, parts) if isinstance(chunk, Text) else [chunk]:
+            for event in (
+                _feed(chunk, aligner, parts)
+                if isinstance(chunk, Text)
+                else [*_before(chunk, aligner), chunk]
+            ):
                 yield event
     finally:
         if coming is not None:

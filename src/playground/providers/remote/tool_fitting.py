@@ -2,13 +2,14 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias, TypeVar, cast
 
 from msgspec import structs
 
 from playground.core.capabilities import NAMED_TOOL
+from playground.core.events import NativeEvent
 from playground.core.messages import Message, Part, ToolCallPart, ToolResultPart
 from playground.core.notices import Code, Notice
 from playground.core.params import Params
@@ -17,6 +18,7 @@ from playground.core.tools import OutputSchema, named_tool
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.learned_limits import SUMMARY, LearnedLimits
 from playground.providers.remote.profile import ModelProfile
+from playground.wire.chunks import Chunk
 from playground.wire.json_text import Json, merge
 from playground.wire.messages import refusal
 from playground.wire.replay import Replay, write_replay
@@ -157,6 +159,11 @@ def body_of(request: Request, api: Api, profile: ModelProfile, build: BuildBody)
     return merge(
         profile.body, write_replay(replay, lambda part: build(part, plain), profile.prefill_body)
     )
+
+
+def relaying(replay: Replay | None, event: Json, chunks: Iterable[Chunk]) -> list[Chunk]:
+    """Return an event's chunks, after the event itself if the request is relayed."""
+    return [NativeEvent(event), *chunks] if replay and replay.request.relay else [*chunks]
 
 
 def fit_replay(

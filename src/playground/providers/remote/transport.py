@@ -95,7 +95,7 @@ class Transport:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self._watchers: dict[str, OnSend | None] = {}
+        self._watchers: dict[str, tuple[OnSend | None, Mapping[str, str]]] = {}
         self._tags = map(str, itertools.count())
         remember_secrets(*endpoint.secrets)
         if not (endpoint.authorization.isascii() and endpoint.authorization.isprintable()):
@@ -142,12 +142,14 @@ class Transport:
                 yield response
 
     @contextmanager
-    def watch(self, on_send: OnSend | None) -> Iterator[dict[str, str]]:
-        """Yield a marker header. A request with it goes to `on_send`, and is sent without it.
+    def watch(
+        self, on_send: OnSend | None, headers: Mapping[str, str] | None = None
+    ) -> Iterator[dict[str, str]]:
+        """Yield a marker header. A request with it goes to `on_send`, and gets `headers` instead.
 
         An SDK builds the request itself, and a header is all that each of them lets through.
         """
-        self._watchers[tag := next(self._tags)] = on_send
+        self._watchers[tag := next(self._tags)] = on_send, headers or {}
         try:
             yield {_TAG: tag}
         finally:
@@ -211,14 +213,18 @@ class Transport:
         return path if "://" in path else self.endpoint.base_url + path
 
     async def _prepare(self, request: httpx2.Request) -> None:
-        endpoint, on_send = self.endpoint, self._watchers.get(request.headers.get(_TAG, ""))
+        endpoint = self.endpoint
+        on_send, own = self._watchers.get(request.headers.get(_TAG, ""), (None, {}))
         for name in [name for name in request.headers if not name.startswith(_OWN_HEADERS)]:
             del request.headers[name]
         if endpoint.authorization:
             request.headers["Authorization"] = endpoint.authorization
+        request.headers.update(own)
         request.headers.update(endpoint.headers)
+        for name in (name for name in own if name.endswith("-beta")):  # the config's add to them
+            request.headers[name] = ",".join(dict.fromkeys([own[name], request.headers[name]]))
         if on_send:
-            on_send(_request_record(request, endpoint))
+            on_send(_request_record(request, endpoint, own))
         idle = endpoint.idle_timeout_s
         if request.method == "GET" and not request.extensions.get(_SLOW):
             idle = min(idle, _LOOKUP_TIMEOUT_S)
@@ -316,10 +322,11 @@ def _root_cause(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-def _request_record(request: httpx2.Request, endpoint: Endpoint) -> HttpRequestRecord:
-    headers = [
-        Header(name, request.headers[name]) for name in _RECORDED_HEADERS if name in request.headers
-    ]
+def _request_record(
+    request: httpx2.Request, endpoint: Endpoint, logged: Mapping[str, str]
+) -> HttpRequestRecord:
+    usual = {name: request.headers[name] for name in _RECORDED_HEADERS if name in request.headers}
+    headers = [Header(name, value) for name, value in (usual | dict(logged)).items()]
     if key := endpoint.key:
         own = [name for name in endpoint.key_variables if name in key.source]
         variable = next(iter([*own, *endpoint.key_variables]), f"{endpoint.provider}_key".upper())

@@ -125,16 +125,17 @@ class CallTable(SpanRows, can_focus=True):
         if self.problem or calls.query or calls.only_failed:
             texts = [self.problem or "No call is of this kind. Press esc to see them all."]
         elif server := calls.server:
-            names = ", ".join(each.name for each in server.models.listed)
+            names = ", ".join(server.models.names)
             texts = [
                 "Run your program with",
                 f"OPENAI_BASE_URL={server.url}",
+                f"or ANTHROPIC_BASE_URL={server.url.removesuffix('/v1')}",
                 f"It may ask for: {names}",
             ]
         else:
             texts = [
-                "The calls of any program that uses OpenAI's protocol can be caught here, and "
-                "opened in the panes.",
+                "The calls of any program that uses OpenAI's or Anthropic's API can be caught "
+                "here, and opened in the panes.",
                 f"Press {key} to serve the panes' models, or run playground serve -m MODEL.",
             ]
         indent, width = Span("  ", self._state.styles.text), self.size.width - 4

@@ -1,7 +1,6 @@
 """Reading and writing the replies and stream events of OpenAI's chat and completions."""
 
 import math
-import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -39,7 +38,7 @@ from playground.wire.chunks import (
     part_delta,
     usage_of,
 )
-from playground.wire.json_text import Json
+from playground.wire.json_text import Json, object_at, without
 from playground.wire.logprobs import (
     Entry,
     chat_logprobs,
@@ -68,6 +67,7 @@ _FIELDS = {
     PartKind.REFUSAL: "refusal",
 }
 
+_DONE = msgspec.Raw(b"[DONE]")
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -210,21 +210,23 @@ class ChoicesWriter:
     def __init__(self, asked: ServedRequest) -> None:
         self._streams_usage = asked.streams_usage
         is_chat = asked.mode is Mode.CHAT
-        kind = ChatChoice if is_chat else CompletionChoice
-        self._choices = [
-            kind(at, each, asked.top_logprobs) for at, each in enumerate(asked.choices)
+        self._choices: list[ChatChoice | CompletionChoice] = [
+            ChatChoice(at, each, asked.top_logprobs, asked.unique)
+            if is_chat
+            else CompletionChoice(at, each, asked.top_logprobs)
+            for at, each in enumerate(asked.choices)
         ]
-        chat_object = "chat.completion.chunk" if asked.stream else "chat.completion"
-        self._head = {
-            "id": f"{'chatcmpl' if is_chat else 'cmpl'}-{secrets.token_hex(12)}",
-            "object": chat_object if is_chat else "text_completion",
-            "created": int(time.time()),
+        self._whole_head = {
+            "id": f"{'chatcmpl' if is_chat else 'cmpl'}-{asked.unique}",
+            "object": "chat.completion" if is_chat else "text_completion",
+            **head({}),
             "model": asked.name,
         }
+        self._head = _stream_head(self._whole_head)
 
     def whole(self, usage: Usage | None, notices: Sequence[Notice]) -> Json:
         choices = [choice.whole() for choice in self._choices]
-        response = {**self._head, "choices": choices, "usage": _write_usage(usage)}
+        response = {**self._whole_head, "choices": choices, "usage": _write_usage(usage)}
         return response | notice_fields(notices) if notices else response
 
     def events(self) -> list[Json]:
@@ -236,12 +238,13 @@ class ChoicesWriter:
             events.append({**self._head, "choices": [], "usage": _write_usage(usage)})
         if events and notices:
             events[-1] |= notice_fields(notices)
-        return [*events, msgspec.Raw(b"[DONE]")]
+        return [*events, _DONE]
 
 
 class ChatChoice:
-    def __init__(self, index: int, choice: Choice, top_logprobs: int | None) -> None:
+    def __init__(self, index: int, choice: Choice, top_logprobs: int | None, unique: str) -> None:
         assert choice.written
+        self._unique = f"{unique}{index}"
         self._index, self._reply, self._top = index, choice.written, top_logprobs
         self._sent: dict[ReplyPart, int] = {}
         self._begun = self._ended = False
@@ -256,7 +259,7 @@ class ChatChoice:
         message |= self._reasoning_state()
         if calls := reply.tool_calls:
             message["tool_calls"] = [
-                _tool_call(call, call.text or self._no_arguments(call)) for call in calls
+                self._tool_call(call, call.text or self._no_arguments(call)) for call in calls
             ]
         return {
             "index": self._index,
@@ -299,10 +302,16 @@ class ChatChoice:
             is_last = call is self._reply.parts[-1]
             if self._reply.running and (not call.name or (is_last and not call.token_count)):
                 return  # more of its name may come
-            yield self._delta({"tool_calls": [{"index": index, **_tool_call(call, "")}]})
+            yield self._delta({"tool_calls": [{"index": index, **self._tool_call(call, "")}]})
         start, self._sent[call] = self._sent.get(call, 0), call.token_count
         for text in filter(None, call.columns(start, call.token_count).texts):
             yield self._delta(_arguments(index, call, text))
+
+    def _tool_call(self, call: ReplyPart, arguments: str) -> Json:
+        if not call.id:  # its result has to name it
+            call.id = f"call_{self._unique}_{self._reply.tool_calls.index(call)}"
+        part = ToolCallPart(arguments, call.name, call.id, provider_data=call.provider_data)
+        return chat_call(part, "")
 
     def _reasoning_parts(self) -> list[ReplyPart]:
         return [part for part in self._reply.parts if part.kind is PartKind.REASONING]
@@ -394,13 +403,6 @@ def _field_of(part: ReplyPart) -> str:
     return str(part.provider_data.get(REASONING_FIELD) or _FIELDS[part.kind])
 
 
-def _tool_call(call: ReplyPart, arguments: str) -> Json:
-    call.id = call.id or f"call_{secrets.token_hex(12)}"  # its result has to name it
-    return chat_call(
-        ToolCallPart(arguments, call.name, call.id, provider_data=call.provider_data), ""
-    )
-
-
 def _arguments(index: int, call: ReplyPart, text: str) -> Json:
     is_custom = CUSTOM_CALL in call.provider_data
     piece = {"custom": {"input": text}} if is_custom else {"function": {"arguments": text}}
@@ -442,5 +444,54 @@ def encode_events(events: Iterable[Any]) -> bytes:
     return b"".join(b"data: %b\n\n" % msgspec.json.encode(event) for event in events)
 
 
-CHAT = ServedProtocol(Api.CHAT, read_chat, ChoicesWriter, write_error, encode_events)
+def head(fields: Json) -> Json:
+    return {"created": int(time.time())}
+
+
+def _stream_head(response: Json) -> Json:
+    kept = without(response, "choices", "usage", "notices", "notice_codes")
+    return kept | {"object": "chat.completion.chunk"} if "chat" in kept["object"] else kept
+
+
+def events_of(response: Json, fields: Json) -> list[Any]:
+    """Return the stream that adds up to a whole response."""
+    start = _stream_head(response)
+    events = [
+        start | {"choices": [delta]} for each in response["choices"] for delta in _deltas_of(each)
+    ]
+    if object_at(fields, "stream_options").get("include_usage"):
+        events.append(start | {"choices": [], "usage": response.get("usage")})
+    return [*events, _DONE]
+
+
+def _deltas_of(choice: Json) -> list[Json]:
+    if "message" not in choice:
+        return [choice]
+    message = {key: value for key, value in choice["message"].items() if value}
+    if calls := message.get("tool_calls"):
+        message["tool_calls"] = [{"index": at, **call} for at, call in enumerate(calls)]
+    rest = without(choice, "message")
+    return [
+        rest | {"delta": {"content": "", **message}, "finish_reason": None},
+        rest | {"delta": {}, "logprobs": None},
+    ]
+
+
+def read_response(response: Json) -> Iterator[Chunk]:
+    reader, (*events, _) = StreamReader({}, None), events_of(response, {})
+    for event in (*events, {"usage": response.get("usage")}):
+        yield from reader.read(event)
+
+
+CHAT = ServedProtocol(
+    Api.CHAT,
+    read_chat,
+    ChoicesWriter,
+    write_error,
+    lambda error, _: [write_error(error)],
+    encode_events,
+    events_of,
+    read_response,
+    head,
+)
 COMPLETIONS = CHAT._replace(read_request=read_completion)

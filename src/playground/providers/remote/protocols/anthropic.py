@@ -23,7 +23,7 @@ from playground.providers.remote.adapter import (
 from playground.providers.remote.endpoint import Endpoint
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.profile import ModelProfile
-from playground.providers.remote.tool_fitting import body_of
+from playground.providers.remote.tool_fitting import body_of, relaying
 from playground.providers.remote.transport import DONE
 from playground.wire.anthropic import read_event, write_request
 from playground.wire.chunks import Chunk, Text, count
@@ -33,6 +33,7 @@ from playground.wire.replay import Replay
 
 # The SDK's own version of the API refuses sampling parameters.
 _VERSION_WITH_SAMPLING = {"anthropic-version": "2023-06-01"}
+_SAMPLING = ("temperature", "top_p", "top_k")
 _LEAST_BUDGET = 1024
 _SYSTEM_AS_USER = Notice(
     Code.MESSAGE_CHANGED,
@@ -58,6 +59,7 @@ class AnthropicAdapter(RemoteAdapter):
             timeout=endpoint.idle_timeout_s,  # or it sets one of its own on the stream
         )
         self._create: Any = sdk.messages.with_streaming_response.create
+        self._count: Any = sdk.messages.with_streaming_response.count_tokens
         self._list: Any = sdk.models.with_streaming_response.list
 
     def apis(self, profile: ModelProfile) -> frozenset[Api]:
@@ -90,9 +92,10 @@ class AnthropicAdapter(RemoteAdapter):
             for notice in _fit_thinking(request, body, body.get("max_tokens", longest)):
                 yield notice
         body.setdefault("max_tokens", longest)
+        replay = Replay.of(request, [Api.ANTHROPIC])
         while True:
             try:
-                async with aclosing(self._post_and_read(dict(body), on_send)) as chunks:
+                async with aclosing(self._post_and_read(dict(body), replay, on_send)) as chunks:
                     async for chunk in chunks:
                         if trimmed and isinstance(chunk, Text):  # the model writes it again
                             chunk, trimmed = Text(chunk.text.removeprefix(trimmed)), ""
@@ -108,11 +111,15 @@ class AnthropicAdapter(RemoteAdapter):
             ]
 
     async def _post_and_read(
-        self, body: dict[str, Any], on_send: OnSend
+        self, body: dict[str, Any], replay: Replay | None, on_send: OnSend
     ) -> AsyncGenerator[Chunk, None]:
-        samples = body.keys() & {"temperature", "top_p", "top_k"}
+        samples = body.keys() & _SAMPLING
         counts: dict[str, int] = {}
-        with self.transport.plain_errors(), self.transport.watch(on_send) as headers:
+        logged_headers = replay.headers if replay else {}
+        with (
+            self.transport.plain_errors(),
+            self.transport.watch(on_send, logged_headers) as headers,
+        ):
             async with (
                 self._create(
                     model=body.pop("model"),
@@ -125,8 +132,21 @@ class AnthropicAdapter(RemoteAdapter):
                 aclosing(self.transport.events(response.http_response)) as events,
             ):
                 async for event in events:
-                    for chunk in read_event(event, counts) if event is not DONE else ():
-                        yield chunk
+                    if event is not DONE:
+                        for chunk in relaying(replay, event, read_event(event, counts)):
+                            yield chunk
+
+    async def count_tokens(self, request: Request) -> int | None:
+        body = body_of(request, Api.ANTHROPIC, self._profile(request.model), _build_body)
+        counted = without(body, "stream", "max_tokens", *_SAMPLING, "stop_sequences", "metadata")
+        replay = Replay.of(request, [Api.ANTHROPIC])
+        with (
+            self.transport.plain_errors(),
+            self.transport.watch(None, replay.headers if replay else {}) as headers,
+        ):
+            required = {key: counted.pop(key) for key in ("model", "messages")}
+            async with self._count(**required, extra_body=counted, extra_headers=headers) as raw:
+                return count((await self.transport.json(raw.http_response))["input_tokens"])
 
     async def fetch_listing(self) -> Listing:
         listing: Listing = {}

@@ -25,11 +25,11 @@ from playground.providers.remote.learned_limits import SUMMARY, LearnedLimits
 from playground.providers.remote.profile import ModelProfile
 from playground.providers.remote.protocols.openai_compatible import OpenAICompatibleAdapter
 from playground.providers.remote.protocols.openai_stream import read_stream
-from playground.providers.remote.tool_fitting import body_of
+from playground.providers.remote.tool_fitting import body_of, relaying
 from playground.providers.remote.transport import DONE
 from playground.wire import responses
-from playground.wire.chunks import Chunk
-from playground.wire.json_text import Json, merge
+from playground.wire.chunks import Chunk, count
+from playground.wire.json_text import Json, merge, without
 from playground.wire.messages import REASONING_ITEM
 from playground.wire.replay import Replay
 
@@ -121,14 +121,23 @@ class OpenAIAdapter(OpenAICompatibleAdapter):
         body = body_of(request, Api.RESPONSES, profile, build)
         required = {key: body.pop(key) for key in ("model", "stream", "input")}
         fail = partial(server_error, self.endpoint)
-        with self.transport.watch(on_send) as headers:
+        with self.transport.watch(on_send, replay.headers if replay else {}) as headers:
             async with (
                 self._respond(**required, extra_body=body, extra_headers=headers) as raw,
                 aclosing(self.transport.events(raw.http_response)) as events,
             ):
                 async for event in events:
-                    for chunk in () if event is DONE else responses.read_event(event, fail):
-                        yield chunk
+                    if event is not DONE:
+                        for chunk in relaying(replay, event, responses.read_event(event, fail)):
+                            yield chunk
+
+    async def count_tokens(self, request: Request) -> int | None:
+        body = without(
+            responses.write_request(request), "stream", "store", "include", "top_logprobs"
+        )
+        with self.transport.plain_errors():
+            async with self.transport.post("/responses/input_tokens", body, None) as response:
+                return count((await self.transport.json(response))["input_tokens"])
 
 
 def _responses_body(request: Request, profile: ModelProfile, limits: LearnedLimits) -> Json:
