@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from playground.api.evaluation import Evaluation
     from playground.api.results import Diff, Embeddings, Explanation
     from playground.api.stream import AsyncStream, Stream
+    from playground.api.tracing import NotRecordedError, Trace, trace
     from playground.core.errors import ModelError, UsageError
     from playground.core.events import Alternative, Token
     from playground.reports.public_reply import Part, Reply
@@ -23,11 +24,14 @@ __all__ = [
     "Evaluation",
     "Explanation",
     "ModelError",
+    "NotRecordedError",
     "Part",
     "Reply",
     "Stream",
     "Token",
+    "Trace",
     "UsageError",
+    "trace",
 ]
 
 # Every command and every worker imports this package, so a name is imported at its first use.
@@ -41,11 +45,14 @@ _MODULES = {
     "Evaluation": "api.evaluation",
     "Explanation": "api.results",
     "ModelError": "core.errors",
+    "NotRecordedError": "api.tracing",
     "Part": "reports.public_reply",
     "Reply": "reports.public_reply",
     "Stream": "api.stream",
     "Token": "core.events",
+    "Trace": "api.tracing",
     "UsageError": "core.errors",
+    "trace": "api.tracing",
 }
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these

@@ -14,10 +14,9 @@ from hypothesis import strategies as st
 from playground.core.errors import UsageError
 from playground.history.entries import History, history_path
 from playground.history.outline import listed_as
-from playground.importers.request import choose_entry
 from playground.reports.formats import FORMATS, render
 from playground.runs import list_runs, open_export, read_export
-from playground.runs.compare.requests import saved_requests
+from playground.runs.compare.requests import find_requests
 from playground.runs.eval.record import Cell
 from playground.runs.why.report import why_json
 from tests.cli.test_run import run
@@ -162,7 +161,7 @@ def test_a_headline_follows_its_run(history):
 
 def test_the_request_of_a_saved_turn(history):
     install("history-1.db")
-    first, second = (choose_entry(saved_requests(history, 1), at, "--entry") for at in (1, -1))
+    first, second = (find_requests(1, at)[0] for at in (1, -1))
     assert first.messages[-1].text == "<i>the keeper</i> `x`"
     assert (first.messages[0].text, first.reply.role) == ("Be brief.", "assistant")
     assert second.number > 1
@@ -170,7 +169,7 @@ def test_the_request_of_a_saved_turn(history):
 
 def test_the_request_of_a_served_call(history):
     install("history-4.db")
-    (request,) = saved_requests(history, 1)
+    (request,) = find_requests(1)
     (result,) = sample("export-1-call")["results"][:1]
     assert request.body.text == result["request"]["logged"]["text"]
 

@@ -44,6 +44,14 @@ def is_found(pattern: str, text: str, ignore_case: bool = False) -> bool:
         raise TimeoutError from None
 
 
+def replaced(pattern: str, text: str, replacement: str) -> str:
+    """Return a text with each match of a pattern replaced, or raise `TimeoutError`."""
+    try:
+        return compile_pattern(pattern).sub(lambda _: replacement, text, timeout=_LONGEST_SEARCH_S)
+    except MemoryError:
+        raise TimeoutError from None
+
+
 @lru_cache(maxsize=256)
 def from_ecmascript(pattern: str, end: str = r"\Z") -> str:
     r"""Translate an ECMAScript pattern: `\d` matches only ASCII digits, and `$` becomes `end`."""

@@ -233,7 +233,10 @@ def _read_logged(options: Options) -> LoggedRequest | None:
     ):
         from playground.runs.compare.requests import find_requests
 
-        requests = find_requests(request if isinstance(request, int | str) else Path(request))
+        source = request if isinstance(request, int | str) else Path(request)
+        requests = find_requests(source, options.get("entry"), "entry=N")
+        if options.get("entry") is not None:
+            return requests[0]
     else:
         text = request if isinstance(request, str) else json.dumps(request)
         requests = read_requests(text, "the request")

@@ -22,8 +22,9 @@ _STREAMING = {
 }
 _OTHERS = {
     "serve": "answer any OpenAI or Anthropic client, and keep its calls",
+    "trace": "run a program, and stop, change, record or replay its calls",
     "embed": "print the embedding of each text",
-    "history": "list and search saved comparisons, sets, diffs and calls",
+    "history": "list and search saved comparisons, sets, diffs, calls and traces",
     "export": "write one as HTML, JSON, Markdown or CSV",
     "models": "list the providers' models",
     "doctor": "check the set-up, or find out what a model's numbers are",
@@ -57,7 +58,8 @@ def _start_log_if_asked(arguments: Sequence[str], command: str) -> None:
     """Look for --log before the command reads its options, so that a fault in them is logged."""
     parser = Parser(prog="playground", add_help=False)
     parser.add_argument("--log", type=Path)
-    if path := parser.parse_known_args(arguments)[0].log:
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    if path := parser.parse_known_args(own)[0].log:
         from playground.cli.log_file import start_log
 
         start_log(path, f"playground {command}")

@@ -9,10 +9,9 @@ from playground.runs.compare.requests import find_requests
 
 def logged_requests(flags: Flags) -> list[LoggedRequest]:
     """Return the requests that --request gives, or the one of them that --entry chooses."""
-    if flags["request"] == "-":
-        requests = read_requests(read_standard_input(), "standard input")
-    else:
-        requests = find_requests(flags["request"])
+    if flags["request"] != "-":
+        return find_requests(flags["request"], flags["entry"])
+    requests = read_requests(read_standard_input(), "standard input")
     if (entry := flags["entry"]) is None:
         return requests
     return [choose_entry(requests, entry, "--entry")]

@@ -41,6 +41,7 @@ from playground.core.reply import Reply
 from playground.core.reply_part import ReplyPart
 from playground.core.request import BaseRequest, Continuation, ScoreRequest
 from playground.core.request_record import PromptCut
+from playground.core.tools import Tool
 from playground.providers.changes import check_may_change, left_out_code
 from playground.providers.remote.errors import ServerError
 from playground.wire.body import QUICKLY_READ, parsed
@@ -354,7 +355,7 @@ async def check_reply(reply: Reply, finish: Finish) -> list[Notice]:
         text = f"The reply was cut off{after}, at a default limit."
         notices.append(Notice(Code.DEFAULT_LIMIT, f"{text} Set max tokens to choose another."))
     if reply.tool_calls:
-        await asyncio.to_thread(_check_calls, reply.tool_calls, request)
+        await asyncio.to_thread(check_calls, reply.tool_calls, request.tools, _lists_all(request))
     if request.schema and reply.tokens and not (cut_off or reply.tool_calls):
         answer = request.prefill + reply.text
         try:
@@ -367,24 +368,26 @@ async def check_reply(reply: Reply, finish: Finish) -> list[Notice]:
     return notices
 
 
-def _check_calls(calls: Sequence[ReplyPart], request: BaseRequest) -> None:
-    """Validate each call. The calls share one time limit."""
+def _lists_all(request: BaseRequest) -> bool:
+    """A logged request may have tools that are not functions, which we cannot check."""
+    return not request.logged or bool(request.tools and parsed(request.logged).has_only_functions)
+
+
+def check_calls(calls: Sequence[ReplyPart], tools: Sequence[Tool], lists_all: bool) -> None:
+    """Validate each call, within one time limit. `lists_all` says that there is no other tool."""
     deadline = time.thread_time() + 2 * check_seconds(sum(len(call.text) for call in calls))
     for call in calls:
         try:
             if time.thread_time() > deadline:
                 raise SchemaCheckError(TOO_SLOW)
-            call.problems = _call_problems(call, request)
+            call.problems = _call_problems(call, tools, lists_all)
         except SchemaCheckError as error:
             call.unchecked, call.problems = True, (str(error),)
 
 
-def _call_problems(call: ReplyPart, request: BaseRequest) -> tuple[str, ...] | None:
-    tool = next((tool for tool in request.tools if tool.name == call.name), None)
-    if tool is None:
-        # A logged request may have tools that are not functions, which we cannot check.
-        logged = parsed(request.logged).tools if request.logged else None
-        if logged is not None and not (request.tools and all(each.tool for each in logged)):
-            return None
-        return (f'The request has no tool "{call.name}".',)
+def _call_problems(
+    call: ReplyPart, tools: Sequence[Tool], lists_all: bool
+) -> tuple[str, ...] | None:
+    if (tool := next((tool for tool in tools if tool.name == call.name), None)) is None:
+        return (f'The request has no tool "{call.name}".',) if lists_all else None
     return tuple(schema_problems(call.text or "{}", tool.parameters or None))

@@ -22,6 +22,7 @@ class Origin(StrEnum):
     BRANCHED = "branched"
     FORKED = "forked"
     """The reply was made to begin with another pane's text."""
+    EDITED = "edited"
     SCORED = "scored"
     """The reply is the score of a text, which is no part of the conversation."""
 
@@ -53,6 +54,13 @@ class Turn:
     muted: tuple[MutedMessage, ...] = ()
     attributions: list[Attribution] = field(default_factory=list)
     samples: Samples | None = None
+
+    @classmethod
+    def of(cls, reply: Reply) -> "Turn":
+        """Return a first turn for a reply that was saved without one."""
+        if reply.is_score:
+            return cls(reply, origin=Origin.SCORED)
+        return cls(reply, origin=Origin.EDITED if reply.is_edited else Origin.ASKED)
 
     @property
     def message(self) -> Message:

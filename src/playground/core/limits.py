@@ -33,6 +33,8 @@ MOST_JOBS = 1024
 MOST_SOURCES = 20_000
 MOST_SAMPLES = 1000
 MOST_EMBEDDED = 200_000
+MOST_STEPS = 100_000
+"""The most requests in a trace."""
 MOST_QUEUED = 512
 """The most replies that a server has running or waiting."""
 

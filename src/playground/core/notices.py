@@ -54,6 +54,8 @@ class Code(StrEnum):
     NOT_RUN = auto()
     VERDICT = auto()
     """How a row of a set was judged."""
+    EDITED = auto()
+    """The user wrote some of the reply, and no model did."""
 
     @classmethod
     def _missing_(cls, value: object) -> "Code":

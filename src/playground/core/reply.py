@@ -24,7 +24,7 @@ from playground.core.events import (
 )
 from playground.core.limits import LONGEST_REPLY, MOST_TOKENS
 from playground.core.messages import Message, PartKind, ToolCallPart
-from playground.core.notices import Notice
+from playground.core.notices import Code, Notice
 from playground.core.reply_part import ReplyPart
 from playground.core.request import AnyRequest, Continuation, ModelRef, ScoreRequest
 from playground.core.request_record import HttpRequestRecord, LocalPromptRecord, RequestRecord
@@ -196,6 +196,10 @@ class Reply:
     @property
     def is_score(self) -> bool:
         return isinstance(self.request, ScoreRequest)
+
+    @property
+    def is_edited(self) -> bool:
+        return any(notice.code is Code.EDITED for notice in self.notices)
 
     @property
     def continuation(self) -> Continuation | None:

@@ -149,7 +149,11 @@ class History:
 
     def prune(self, kind: str, before: float) -> int:
         """Delete the runs of a kind that have no name, and were last changed before a time."""
-        query = "SELECT id FROM runs WHERE ? IN (kind, listed_as) AND name = '' AND updated < ?"
+        query = (
+            "SELECT id FROM runs WHERE ? IN (kind, listed_as) AND name = '' AND updated < ?"
+            " AND id NOT IN (SELECT call FROM steps JOIN runs ON id = run"
+            " WHERE call IS NOT NULL AND name != '')"
+        )
         with self.database.erasing() as db:
             numbers = [number for (number,) in db.execute(query, (kind, before))]
             _delete(db, numbers)
@@ -212,13 +216,15 @@ def _delete(db: sqlite3.Connection, numbers: list[int]) -> None:
     from playground.history.sessions import SessionTexts
 
     sessions = SessionTexts(db)
-    for number in numbers:
+    query = "SELECT run FROM steps WHERE call = ?"  # a trace of served calls needs them all
+    traces = {run for number in numbers for (run,) in db.execute(query, (number,))}
+    for number in (*numbers, *traces):
         sessions.forget_run(number)
         db.execute("DELETE FROM runs WHERE id = ?", (number,))
         db.execute("DELETE FROM token_chunks WHERE reply BETWEEN ? AND ?", span_of(number))
         for table in ("replies", "requests", "words"):
             db.execute(f"DELETE FROM {table} WHERE rowid BETWEEN ? AND ?", span_of(number))
-        for table in ("set_rows", "set_results", "set_votes", "calls"):
+        for table in ("set_rows", "set_results", "set_votes", "calls", "steps"):
             db.execute(f"DELETE FROM {table} WHERE run = ?", (number,))
         query = "DELETE FROM run_messages WHERE run = ? RETURNING message"
         for (message,) in db.execute(query, (number,)).fetchall():

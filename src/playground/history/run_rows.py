@@ -246,10 +246,14 @@ def write_request(
 
 
 def write_outcome(
-    db: sqlite3.Connection, row: int, outcome: records.Outcome, parts: list[records.PartHeader]
+    db: sqlite3.Connection,
+    row: int,
+    outcome: records.Outcome,
+    parts: list[records.PartHeader],
+    indexed: bool = False,
 ) -> None:
     record = _masked_json(_ReplyRow(outcome, parts))
-    db.execute("REPLACE INTO replies VALUES (?, 0, ?)", (row, record))
+    db.execute("REPLACE INTO replies VALUES (?, ?, ?)", (row, indexed, record))
 
 
 def write_tokens(db: sqlite3.Connection, row: int, part: int, tokens: Columns) -> None:
@@ -276,6 +280,15 @@ def read(db: sqlite3.Connection, number: int, with_outline: bool = True) -> Stor
     pieces = msgspec.json.decode(quoted, type=QuotedText) if with_outline else []
     outline = unquote(pieces, messages.content_of)
     return StoredRun(RunVersion(number, revision), name, created, outline, replies)
+
+
+def read_outcome_and_parts(
+    db: sqlite3.Connection, row: int
+) -> tuple[records.Outcome, list[tuple[records.PartHeader, Columns]]]:
+    """Return a reply that was saved without its request, with each part in one chunk."""
+    reply = _read_outcome(db, row)
+    chunks = (chunk for at in range(len(reply.parts)) for chunk in _chunks(db, row, at, TokenChunk))
+    return reply.outcome, [*zip(reply.parts, (chunk.tokens for chunk in chunks), strict=True)]
 
 
 def _write_update(

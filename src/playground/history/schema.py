@@ -92,6 +92,14 @@ _VERSION_5 = (
     "CREATE INDEX unfolded ON runs (updated) WHERE kind != 'call'",
 )
 
+_VERSION_6 = (
+    # A step has a record of its own, or else is the entry of a served call.
+    """CREATE TABLE steps (
+        run INTEGER NOT NULL, step INTEGER NOT NULL, call INTEGER, record BLOB,
+        UNIQUE (run, step))""",
+    "CREATE INDEX steps_by_call ON steps (call) WHERE call IS NOT NULL",
+)
+
 
 def _convert_version_1(db: sqlite3.Connection) -> None:
     if db.execute("SELECT 1 FROM runs").fetchone():
@@ -123,6 +131,7 @@ MIGRATIONS: tuple[Sequence[str | Callable[[sqlite3.Connection], None]], ...] = (
     _VERSION_3,
     (_VERSION_4, "CREATE INDEX newest_of_kind ON runs (kind, updated)"),
     (*_VERSION_5, _mark_runs_of_why, _index_sets),
+    _VERSION_6,
 )
 """For each version, the SQL statements and the functions that lead to it, in order."""
 VERSION = len(MIGRATIONS)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -20,6 +21,7 @@ from playground.core.text import excerpt, well_formed
 from playground.importers.curl import curl_commands, is_curl, read_command
 from playground.importers.formats.tracers import calls_in
 from playground.importers.keys import KEY_DROPPED, drop_keys
+from playground.importers.observed import Observed
 from playground.importers.records import (
     Found,
     find_request,
@@ -93,7 +95,7 @@ def read_requests(text: str, source: str) -> list[LoggedRequest]:
     problems: list[tuple[int, UnreadableError]] = []
     unreadable: dict[int, str] = {}
     try:
-        for line, found in _find_all(unwrapped(text)):
+        for line, found in _in_order_of_time(_find_all(unwrapped(text))):
             if len(requests) + len(problems) == MOST_LOGGED:
                 raise UnreadableError(f"it has over {MOST_LOGGED:,} records. Use fewer of them")
             number = len(requests) + len(unreadable) + 1
@@ -139,6 +141,21 @@ def looks_like_request(text: str) -> bool:
         or (_CHAT.search(head) and _CONTENT.search(head))
         or (_MODEL.search(head) and _PROMPT.search(head) and "/embeddings" not in head)
     )
+
+
+def _in_order_of_time(
+    records: Iterator[tuple[int, Found | UnreadableError]],
+) -> Iterator[tuple[int, Found | UnreadableError]]:
+    """Sort a tracer's calls by their start. It lists them as they ended, or the latest first."""
+    timed: list[tuple[float, tuple[int, Found | UnreadableError]]] = []
+    for record in islice(records, MOST_LOGGED):
+        if isinstance(found := record[1], UnreadableError):  # it stays after the one before it
+            timed.append((timed[-1][0] if timed else 0, record))
+        elif found.observed and found.observed.started:
+            timed.append((found.observed.started, record))
+        else:
+            return chain((each for _, each in timed), [record], records)
+    return chain((each for _, each in sorted(timed, key=lambda pair: pair[0])), records)
 
 
 def _find_all(text: str) -> Iterator[tuple[int, Found | UnreadableError]]:
@@ -227,6 +244,7 @@ def _read_request(found: Found, line: int, number: int) -> LoggedRequest:
         notices=tuple(dict.fromkeys(notices)),
         line=line,
         number=number,
+        observed=found.observed or Observed(),
     )
 
 

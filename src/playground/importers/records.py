@@ -18,6 +18,7 @@ from playground.importers.formats.conversion import (
     is_foreign_body,
     is_foreign_message,
 )
+from playground.importers.observed import Observed
 from playground.wire import anthropic, responses
 from playground.wire import chat_messages as chat
 from playground.wire.detection import (
@@ -101,6 +102,7 @@ class Found:
     """Whether it is a data set's row, in which `model` may be only a column."""
     problem: str = ""
     """Why it cannot be read, though it is a request."""
+    observed: Observed | None = None
 
 
 def is_conversation(value: object) -> bool:
@@ -134,11 +136,14 @@ def is_response(record: object) -> bool:
 def find_request(record: object, depth: int = 0, url: str = "") -> Found | None:
     """Return the request that a record is or holds. `url` is where it was sent, if known."""
     try:
-        return _find_request(decoded(record), depth, url)
+        found = _find_request(record := decoded(record), depth, url)
     except UnreadableError as error:
-        return Found({}, problem=str(error))
+        found = Found({}, problem=str(error))
     except RecursionError:
         return Found({}, problem="it is nested too deeply. Flatten it")
+    if found and isinstance(record, dict) and (observed := tracers.observed(record)):
+        return replace(found, observed=observed)
+    return found
 
 
 def _find_request(record: object, depth: int, url: str) -> Found | None:

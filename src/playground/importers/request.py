@@ -9,6 +9,7 @@ from playground.core.notices import Notice
 from playground.core.params import Params
 from playground.core.request import BaseRequest, LoggedBody, Mode
 from playground.core.tools import OutputSchema, Tool
+from playground.importers.observed import Observed
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,7 @@ class LoggedRequest:
     """Its place among the log's requests, from 1. Those that cannot be read count too."""
     unreadable: Mapping[int, str] = field(default_factory=dict)
     """The error for each unreadable request in the same log, by its number."""
+    observed: Observed = field(default_factory=Observed)
 
 
 def choose_entry(

@@ -65,6 +65,7 @@ class Provider:
     max_concurrency: int = MOST_PANES
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Its table of the config, with the defaults filled in."""
+    header_variables: tuple[str, ...] = ()
 
 
 def _demo(spec: ProviderSpec) -> Provider:
@@ -161,6 +162,7 @@ def _remote(adapter: str, spec: ProviderSpec, ends_in_v1: bool = False) -> Provi
         server.needs_key,
         max_concurrency=config.max_concurrency,
         settings={"kind": spec.kind, **spec.section.normalised(), **server.settings},
+        header_variables=tuple(name for each in config.headers_env.values() for name in each),
     )
 
 

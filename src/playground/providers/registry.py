@@ -43,6 +43,7 @@ class Registry:
         self._providers: dict[str, Provider] = {}
         self._building: dict[str, asyncio.Future[Adapter]] = {}
         self._retired: list[asyncio.Future[Adapter]] = []
+        self.keys_found: set[str] = set()
         self.configured = list(self._sections)
         for name, section in self._sections.items():
             if not re.fullmatch(r"[\w.-]+", name):
@@ -121,7 +122,16 @@ class Registry:
         slot = self.provider(name).slot
         if key := self._credentials.find(slot) if slot else None:
             remember_secrets(key.secret)
+            self.keys_found.add(key.secret)
         return key
+
+    def key_variables(self) -> set[str]:
+        """Return every variable that a built-in or a configured provider signs in with."""
+        names = {name for entry in catalog().values() for name in entry.api_key_env or ()}
+        for provider in map(self.provider, self.configured):
+            names.update(provider.slot.variables if provider.slot else ())
+            names.update(provider.header_variables)
+        return names
 
     async def save_key(self, name: str, secret: str) -> str:
         """Save the provider's key, and return a sentence that says where it went."""

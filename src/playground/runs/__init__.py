@@ -6,8 +6,9 @@ listing history stays quick.
 """
 
 import pkgutil
+import re
 from abc import ABC, abstractmethod
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -15,6 +16,7 @@ from playground.core.errors import UsageError, suggest
 from playground.history.entries import Entry, History, history_path
 
 if TYPE_CHECKING:
+    from playground.core.reply import Reply
     from playground.reports.formats import Report
     from playground.runs.job import Job
 
@@ -22,6 +24,7 @@ Record = TypeVar("Record")
 EXPORT_VERSION = 1
 DEFAULT_KIND = "comparison"
 """The kind that `last` and `--prune` mean when none is named."""
+_OF_A_TRACER = r'gen_ai\.|"GENERATION"|"run_type"|openinference\.span'
 _NOT_AN_EXPORT = "it is not an export. Open a file that playground export wrote"
 
 
@@ -50,6 +53,10 @@ class Kind(ABC, Generic[Record]):
     @abstractmethod
     def report(self, record: Record, number: int | None) -> "Report":
         """Return the report that every export format is written from."""
+
+    def served_replies(self, record: Record, entry: int | None) -> "dict[int, Reply]":
+        """Return a program's replies by number, or the one at `entry`, with whole requests."""
+        return {}
 
     def listed_as(self, record: Record) -> str:
         """Return the name of a narrower kind that this record belongs to, if there is one."""
@@ -86,6 +93,7 @@ KINDS = {
         "measure how much each part of a prompt caused the reply",
     ),
     "call": Registration("playground.runs.calls"),
+    "trace": Registration("playground.runs.trace", "steps"),
 }
 
 
@@ -144,6 +152,18 @@ def open_export(path: Path) -> SavedRun:
     return read_export(read_bytes(path, LARGEST_IMPORT), str(path))
 
 
+def declared_kind(text: str) -> object:
+    """Return the `kind` at the top of a JSON file, which a trace and a recording have."""
+    import msgspec
+
+    with suppress(KeyError, RecursionError, msgspec.DecodeError):
+        if '"kind"' in text:
+            return msgspec.json.decode(
+                msgspec.json.decode(text, type=dict[str, msgspec.Raw])["kind"]
+            )
+    return None
+
+
 def read_export(data: bytes, source: str) -> SavedRun:
     """Return the run in a JSON export of any kind. `source` names it in errors."""
     import msgspec
@@ -151,6 +171,9 @@ def read_export(data: bytes, source: str) -> SavedRun:
     from playground.config.files import decode_text
 
     text = decode_text(data, source)
+    if re.search(_OF_A_TRACER, text) and not _is_ours(text):
+        read_log = pkgutil.resolve_name(f"{KINDS['trace'].package}.imported:read_log")
+        return SavedRun(kind_named("trace"), None, read_log(text, source))
     try:
         keys = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
         if "version" not in keys:
@@ -167,6 +190,15 @@ def read_export(data: bytes, source: str) -> SavedRun:
     except (ValueError, OverflowError, msgspec.DecodeError) as error:
         problem = str(error).rstrip(".")
     raise UsageError(f"Cannot open {source}: {problem}.")
+
+
+def _is_ours(text: str) -> bool:
+    import msgspec
+
+    with suppress(RecursionError, msgspec.DecodeError):
+        keys = msgspec.json.decode(text, type=dict[str, msgspec.Raw]).keys()
+        return "version" in keys and any(each.export_key in keys for each in KINDS.values())
+    return False
 
 
 def list_runs(

@@ -16,8 +16,9 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from playground.server.exchange import Exchange, Service
-from playground.server.http import COUNT_TOKENS, EMBEDDINGS, ROUTES, error_response, json_response
+from playground.server.http import error_response, json_response
 from playground.wire.chat.replies import write_model, write_models
+from playground.wire.routes import COUNT_TOKENS, EMBEDDINGS, ROUTES
 from playground.wire.served import ApiError
 
 _POSTED = (*ROUTES, COUNT_TOKENS, EMBEDDINGS)

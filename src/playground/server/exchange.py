@@ -30,13 +30,10 @@ from playground.reports.summary import format_message
 from playground.server.calls import ServedCall, masked_excerpt
 from playground.server.event_stream import EventStream
 from playground.server.http import (
-    EMBEDDINGS,
-    ROUTES,
     BodyReader,
     error_response,
     json_response,
     parse_fields,
-    protocol_of,
     queue_full,
     run_by_size,
 )
@@ -46,6 +43,7 @@ from playground.server.responses import Generation, make_choices, total_usage
 from playground.server.stored_responses import Expanded, StoredResponses
 from playground.wire.chat.embeddings import ServedEmbeddings, read_embeddings, write_embeddings
 from playground.wire.json_text import Json
+from playground.wire.routes import EMBEDDINGS, ROUTES, protocol_of
 from playground.wire.served import ApiError, FindModel, ServedRequest, check_carried, read_as_logged
 
 Read = TypeVar("Read", ServedRequest, ServedEmbeddings)
@@ -139,12 +137,8 @@ class Exchange:
                 return Status.COMPLETED, None
             case ClientDisconnect() | TimeoutError():
                 return Status.CANCELLED, None
-            case ApiError():
-                return Status.FAILED, error.with_traceback(None)  # which holds the body
-            case UsageError():
-                return Status.FAILED, ApiError(400, str(error))
-            case ModelError():
-                return Status.FAILED, ApiError.of(error)
+            case ApiError() | UsageError() | ModelError():
+                return Status.FAILED, as_api_error(error)
         _log.error("a call could not be answered", exc_info=error)
         return Status.FAILED, ApiError(
             500, f"playground has a bug ({type(error).__name__}). See --log."
@@ -310,6 +304,12 @@ class Exchange:
         if self._service.recorder and not self._is_recorded:
             self._is_recorded = True
             self._service.recorder.add(self._call)
+
+
+def as_api_error(error: ApiError | UsageError | ModelError) -> ApiError:
+    if isinstance(error, ApiError):
+        return error.with_traceback(None)  # which holds the body
+    return ApiError.of(error) if isinstance(error, ModelError) else ApiError(400, str(error))
 
 
 def _passed_headers(headers: Headers, names: Sequence[str]) -> tuple[tuple[str, str], ...]:

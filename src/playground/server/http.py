@@ -1,4 +1,4 @@
-"""The table of routes, reading request bodies within limits, and JSON responses."""
+"""Reading request bodies within limits, and JSON responses."""
 
 import asyncio
 import json
@@ -11,23 +11,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from playground.core.limits import DEEPEST_NESTING, LARGEST_REQUEST
-from playground.wire.anthropic_server import MESSAGES
 from playground.wire.body import QUICKLY_READ
-from playground.wire.chat import replies as chat
 from playground.wire.json_text import sendable
-from playground.wire.responses_server import RESPONSES
-from playground.wire.served import ApiError, ServedProtocol
+from playground.wire.routes import protocol_of
+from playground.wire.served import ApiError
 
 Result = TypeVar("Result")
-
-ROUTES = {
-    "chat/completions": chat.CHAT,
-    "completions": chat.COMPLETIONS,
-    "responses": RESPONSES,
-    "messages": MESSAGES,
-}
-"""The protocol of each route under /v1 that generates text."""
-EMBEDDINGS, COUNT_TOKENS = "embeddings", "messages/count_tokens"
 
 _MOST_HELD = 8 * LARGEST_REQUEST
 _READ_TIMEOUT_S = 60
@@ -37,12 +26,6 @@ def json_response(
     value: object, status: int = 200, headers: dict[str, str] | None = None
 ) -> Response:
     return Response(msgspec.json.encode(value), status, headers, "application/json")
-
-
-def protocol_of(path: str) -> ServedProtocol:
-    """Return the protocol of a route or of anything under it, or else OpenAI's chat."""
-    route = path.removeprefix("/v1").removeprefix("/")
-    return ROUTES.get(route) or ROUTES.get(route.partition("/")[0], chat.CHAT)
 
 
 def error_response(error: ApiError, path: str) -> Response:

@@ -16,6 +16,7 @@ from playground.history.save_tracker import Run, SaveTracker
 from playground.reports.quantities import format_count
 from playground.runs.calls.store import KIND, CallUpdate, save_calls
 from playground.server.calls import ServedCall
+from playground.server.grouping import CallGrouper
 
 MOST_HELD = 512 * 2**20
 """The most bytes of calls that are held in memory while history cannot be written."""
@@ -33,6 +34,7 @@ class CallRecorder:
         self._database, self._client, self._warn, self._name = database, client, warn, name
         database.patience_s, database.on_wait = BRIEF_PATIENCE_S, lambda _: None
         self._trackers: dict[ServedCall, SaveTracker] = {}
+        self._grouper = CallGrouper(name)
         self._has_failed = self._is_full = False
         self._thread = ThreadPoolExecutor(1, "calls")
         self._closing, self._saved = asyncio.Event(), asyncio.Event()
@@ -61,13 +63,14 @@ class CallRecorder:
         if self._task:
             await self._task
         if error := await wait_out(self._save, self._warn, self._given_up):
-            self._warn(f"History lacks {format_count(len(self._trackers), 'call')}. {error}")
+            lacking = format_count(len(self._trackers), "call") if self._trackers else "a trace"
+            self._warn(f"History lacks {lacking}. {error}")
         await asyncio.get_running_loop().run_in_executor(self._thread, self._database.close)
         self._thread.shutdown()
         return error is None
 
     async def _save_while_needed(self) -> None:
-        while self._trackers and not self._closing.is_set():
+        while (self._trackers or self._grouper.unsaved) and not self._closing.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(
                     self._closing.wait(), _RETRY_S if self._has_failed else _EVERY_S
@@ -81,6 +84,9 @@ class CallRecorder:
         try:
             while some := list(islice(calls, _MOST_UNSAVED)):
                 await self._write(some)
+            if self._grouper.unsaved:
+                loop = asyncio.get_running_loop()
+                await loop.run_in_executor(self._thread, self._grouper.save, self._database)
         except Exception as error:  # a failure to save must not fail the call
             self._note_failure(error)
             return error
@@ -93,6 +99,7 @@ class CallRecorder:
         if isinstance(error, DamageError):
             for tracker in self._trackers.values():
                 tracker.forget()
+            self._grouper.forget()
         if not self._has_failed:
             _log.error("calls could not be saved", exc_info=error)
             self._warn(f"Calls are not being saved, and are held until they can be. {error}")
@@ -119,6 +126,8 @@ class CallRecorder:
             self._thread, save_calls, self._database, [*updates.values()]
         )
         for (call, update), version in zip(updates.items(), versions, strict=True):
+            if version and call in ended:
+                self._grouper.add(call, version.id)
             if version is None or call in ended:
                 del self._trackers[call]
             elif update.replies:

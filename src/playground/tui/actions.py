@@ -18,9 +18,10 @@ class Where(StrEnum):
     WHY = "Why"
     DIFF = "Diff"
     CALLS = "Requests"
+    TRACE = "Trace"
 
 
-OWN_SCREENS = (Where.SET, Where.WHY, Where.DIFF, Where.CALLS)
+OWN_SCREENS = (Where.SET, Where.WHY, Where.DIFF, Where.CALLS, Where.TRACE)
 """The places that are separate screens, where the panes' keys do not work."""
 
 
@@ -36,6 +37,7 @@ class Task(StrEnum):
     DIFF = "Measure a quantisation or fine-tune"
     SETS = "Run a prompt set"
     CALLS = "Catch a program's calls"
+    TRACE = "Debug an agent"
     TUNE = "Set parameters"
     PANES = "Arrange panes"
     KEEP = "Copy, save and export"
@@ -134,6 +136,9 @@ _TABLE = (
     *_group(Where.ANYWHERE, Task.CALLS,
         Action("requests", "f12", "Go to a program's requests, or back", "calls:show",
                "serve server proxy endpoint api calls agent openai traffic")),
+    *_group(Where.ANYWHERE, Task.TRACE,
+        Action("trace", "ctrl+f", "Go to an agent's trace, or back", "traces:show",
+               "steps breakpoint debugger run recording")),
     *_group(Where.ANYWHERE, Task.APP,
         Action("next_area", "tab", "Go to the next pane or area", "cycle(1)", "focus switch"),
         Action("previous_area", "shift+tab", "Go to the previous pane or area", "cycle(-1)",
@@ -239,11 +244,16 @@ _TABLE = (
                "resume more truncated length", "Continue", "availability:continue_reply"),
         Action("adopt", "a", "Adopt this conversation in all panes", "turns:adopt", "sync share",
                "Adopt in every pane", "availability:adopt"),
+        Action("edit_reply", "I", "Edit this reply: its text, or a call's arguments",
+               "replies:edit", "rewrite change tool", "Edit this reply", "availability:edit_reply"),
         Action("earlier_attempt", "left_square_bracket", "Show the previous attempt or branch",
                "turns:earlier", "version back"),
         Action("later_attempt", "right_square_bracket", "Show the next attempt or branch",
                "turns:later", "version forward"),
         Action("tree", "h", "See the tree of turns and branches", "turns:show_tree")),
+    *_group(Where.PANE, Task.TRACE,
+        Action("release", "R", "Release this reply to the stopped program", "traces:release",
+               "breakpoint continue resume agent")),
     *_group(Where.PANE, Task.DIFF,
         Action("diff", "D", "Diff: other models' KL divergence from this one", "diffs:new",
                "quantisation quantization fine-tune lora checkpoint compare")),
@@ -344,12 +354,25 @@ _TABLE = (
 
     *_group(Where.CALLS, Task.CALLS,
         Action("open_call", "enter", "Open this call in the panes", words="tokens inspect replay"),
+        Action("call_trace", "t", "Open the trace that this call is a step of", words="agent"),
         Action("mark_call", "space", "Mark or unmark this call", words="select"),
         Action("mark_calls", "A", "Mark all the listed calls, or none", words="select"),
         Action("calls_to_set", "a", "Add the marked calls to a prompt set", words="eval dataset"),
         Action("failed_calls", "f", "Show only the calls that failed", words="errors filter"),
         Action("search_calls", "slash", "Search the calls", words="find"),
         Action("serve", "s", "Start or stop serving the panes' models", words="server port")),
+
+    *_group(Where.TRACE, Task.TRACE,
+        Action("open_step", "enter", "Open this step in the panes", "traces:open_step", "tokens"),
+        Action("continue_program", "c", "Release the held reply, and continue",
+               "traces:continue_program", "resume run"),
+        Action("next_step", "n", "Release the held reply, and stop at the next step",
+               "traces:next_step"),
+        Action("edit_step", "e", "Edit the held reply", "traces:edit", "arguments change"),
+        Action("why_step", "question_mark", "Why: what in the prompt caused this step?",
+               "traces:why"),
+        Action("suspect_step", "s", "Go to the next suspect step",
+               words="repeat loop cache schema error")),
 )  # fmt: skip
 
 ACTIONS = {action.id: action for action in _TABLE}

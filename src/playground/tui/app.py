@@ -59,7 +59,7 @@ class PlaygroundApp(PatchedApp, inherit_bindings=False):
         if notice := self._first_theme.notice:
             self.notify(notice, severity="warning", timeout=10)
         self.run_worker(asyncio.to_thread(note_config_edit, self.state.config))
-        if not self.is_headless:
+        if not self.is_headless and self.state.startup.takes_signals:
             for name in ("SIGINT", "SIGTERM", "SIGHUP"):
                 with suppress(NotImplementedError, AttributeError):  # not on Windows
                     loop, number = asyncio.get_running_loop(), getattr(signal, name)

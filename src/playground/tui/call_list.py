@@ -11,10 +11,11 @@ from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
 from playground.history.database import Database, TemporaryDatabase
 from playground.history.entries import history_path
-from playground.runs.calls.store import ListedCall, list_calls, load_call
+from playground.runs.calls.store import ListedCall, list_calls, load_call, trace_of_call
 from playground.session.workbench import Workbench
 
 if TYPE_CHECKING:
+    from playground.runs.trace.steps import Trace
     from playground.server.listening import Server
 
 Result = TypeVar("Result")
@@ -59,6 +60,16 @@ class CallList:
 
     async def load(self, number: int) -> Comparison:
         return await self._on_thread(partial(load_call, number=number))
+
+    async def load_trace(self, number: int) -> "Trace":
+        """Return the trace that a call is a step of, or raise `UsageError`."""
+
+        def read(database: Database) -> "Trace":
+            from playground.runs.trace.store import load_trace
+
+            return load_trace(database, trace_of_call(database, number))
+
+        return await self._on_thread(read)
 
     async def serve(self, workbench: Workbench, port: int, warn: Callable[[str], None]) -> None:
         """Start a server of the enabled panes' models, or stop the one that is running."""

@@ -11,7 +11,7 @@ from playground.config.values import Texts
 from playground.core.errors import suggest
 from playground.tui.actions import ACTIONS, OWN_SCREENS, Action, Where
 
-_ON_EVERY_SCREEN = frozenset({"help", "palette", "export", "sets", "requests", "quit"})
+_ON_EVERY_SCREEN = frozenset({"help", "palette", "export", "sets", "requests", "trace", "quit"})
 _KeysTable: TypeAlias = Annotated[dict[str, Texts], OwnKeys(tuple(ACTIONS))]
 
 _SHORT_NAMES = {"escape": "esc", "slash": "/", "left": "←", "right": "→", "up": "↑", "down": "↓"}

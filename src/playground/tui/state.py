@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from playground.session.tool_results import CallKey
     from playground.tui.call_list import CallList
     from playground.tui.open_set import OpenSet
+    from playground.tui.open_trace import OpenTrace
 
 
 @dataclass
@@ -38,6 +39,8 @@ class Startup:
     port: int = DEFAULT_PORT
     has_starters: bool = False
     """Whether the panes have the default models, because none was named."""
+    takes_signals: bool = True
+    """Whether a signal ends the app. Otherwise it is for the program that is being traced."""
     apply_flags: Callable[[], None] = lambda: None
     """Applies the flags again, since they outrank the settings of such a request."""
 
@@ -53,6 +56,7 @@ class AppState:
     recorder: Recorder | None = None
     startup: Startup = field(default_factory=Startup)
     open_set: "OpenSet | None" = None
+    trace: "OpenTrace | None" = None
     calls: "CallList | None" = None
     embedding_model: str = ""
     coloured: bool = True

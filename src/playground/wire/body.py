@@ -52,6 +52,10 @@ class ParsedBody:
         return tuple(source.tool for source in self.tools if source.tool)
 
     @property
+    def has_only_functions(self) -> bool:
+        return all(source.tool for source in self.tools)
+
+    @property
     def content_fields(self) -> tuple[str, ...]:
         return self.system_field, self.messages_field, self.tools_field
 
@@ -80,7 +84,7 @@ def parsed(logged: LoggedBody) -> ParsedBody:
 def parse_body(fields: dict[str, Any], api: Api) -> ParsedBody:
     field = "input" if api is Api.RESPONSES else "messages" if "messages" in fields else "prompt"
     system_field = "instructions" if api is Api.RESPONSES else "system"
-    messages = list(_conversation(fields.get(field), field, api))
+    messages = list(read_conversation(fields.get(field), field, api))
     if system := fields.get(system_field):
         messages.insert(0, anthropic.read_system(system, system_field))
     last = messages[-1].message if messages else None
@@ -105,7 +109,7 @@ def parse_body(fields: dict[str, Any], api: Api) -> ParsedBody:
     )
 
 
-def _conversation(given: object, field: str, api: Api) -> Iterator[MessageSource]:
+def read_conversation(given: object, field: str, api: Api) -> Iterator[MessageSource]:
     if field == "prompt":
         text = given[0] if isinstance(given, list) and len(given) == 1 else given
         if not isinstance(text, str):

@@ -131,11 +131,14 @@ def read_as_logged(fields: Json, api: Api, model: str) -> tuple[Request, ParsedB
         body = parsed(logged)
     except UnreadableError as error:
         raise ApiError(400, f"The request is wrong: {error}.") from None
-    messages = body.conversation
-    check_length(sum(len(part.text) for message in messages for part in message.parts))
-    request = Request(
+    check_length(sum(len(part.text) for message in body.conversation for part in message.parts))
+    return request_of(body, model, logged), body
+
+
+def request_of(body: ParsedBody, model: str, logged: LoggedBody | None = None) -> Request:
+    return Request(
         model,
-        messages,
+        body.conversation,
         body.mode,
         body.prefill_text,
         body.params,
@@ -145,7 +148,6 @@ def read_as_logged(fields: Json, api: Api, model: str) -> tuple[Request, ParsedB
         logged=logged,
         may_be_cut=False,
     )
-    return request, body
 
 
 def check_settings(body: ParsedBody) -> None:

@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from playground.core.events import Usage
+from playground.importers.observed import Observed, first_number, read_times
 from playground.wire.chat_messages import Turn
-from playground.wire.json_text import Json, decoded, objects
+from playground.wire.chunks import count
+from playground.wire.json_text import Json, decoded, object_at, objects
 from playground.wire.messages import cannot_read
 from playground.wire.source import UnreadableError
 
@@ -13,6 +16,14 @@ _NESTING = (
     ("resourceLogs", "scopeLogs", "logRecords"),
 )
 _INPUT, _REQUEST = "gen_ai.input.messages", "gen_ai.request."
+_COUNTS = (
+    ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
+    ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
+    ("gen_ai.usage.reasoning.output_tokens",),
+    ("gen_ai.usage.cache_read.input_tokens", "llm.token_count.prompt_details.cache_read"),
+)
+"""The attributes that may hold each of the first fields of `Usage`."""
+_FAILED = ("2", "STATUS_CODE_ERROR", "ERROR")
 _MODEL_CALLS = ("chat", "generate_content", "text_completion")
 
 
@@ -23,7 +34,7 @@ def spans_in(record: Json) -> list[Json] | None:
     level = [record]
     for key in path:
         level = [inner for each in level for inner in objects(each.get(key))]
-    spans = ({"attributes": _attributes(span)} for span in level)
+    spans = (span | {"attributes": _attributes(span)} for span in level)
     return [span for span in spans if is_span(span) or openinference_call(span)]
 
 
@@ -57,6 +68,20 @@ def read_span(record: Json) -> Json:
         "messages": [{"role": "system", "parts": parts}, *messages] if parts else messages,
         "response": replies[0] if isinstance(replies, list) and replies else None,
     }
+
+
+def observed(span: Json) -> Observed:
+    found, status = _attributes(span), object_at(span, "status")
+    start = span.get("startTimeUnixNano") or span.get("start_time") or span.get("timeUnixNano")
+    usage = Usage(*(count(first_number(found, *names)) for names in _COUNTS))
+    has_failed = str(status.get("code", status.get("status_code"))) in _FAILED
+    error = status.get("message") or status.get("description") or found.get("error.type")
+    return Observed(
+        *read_times(start, span.get("endTimeUnixNano") or span.get("end_time")),
+        usage,
+        first_number(found, "gen_ai.usage.cost", "operation.cost", "llm.cost.total"),
+        str(error or "The call failed.") if has_failed or "error.type" in found else "",
+    )
 
 
 def is_message(item: Json) -> bool:

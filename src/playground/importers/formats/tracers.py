@@ -4,8 +4,11 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from playground.core.events import Usage
 from playground.importers.formats import otel
-from playground.wire.json_text import Json, decoded, object_at, objects, without
+from playground.importers.observed import Observed, first_number, read_times
+from playground.wire.chunks import count
+from playground.wire.json_text import Json, decoded, object_at, objects, snake_keys, without
 
 _STEPS = ("observations", "child_runs", "runs")
 _LANGSMITH_FIELDS = (
@@ -62,6 +65,38 @@ def read_call(record: Json) -> Json:
         "output": _unquoted(record.get("output")),
         "error": record.get("level") == "ERROR",
     }
+
+
+def observed(record: Json) -> Observed | None:
+    """Return what a tracer saw of a call, or None if the record is no tracer's."""
+    if otel.is_span(record) or otel.openinference_call(record):
+        return otel.observed(record)
+    if not is_call(record):
+        return None
+    own = snake_keys(record)
+    times = read_times(own.get("start_time"), own.get("end_time"))
+    has_failed = own.get("level") == "ERROR" or own.get("error")
+    error = own.get("status_message") or own.get("error") or "The call failed."
+    costs = {**object_at(own, "cost_details"), **own}
+    dollars = first_number(costs, "total_cost", "calculated_total_cost", "total") or None
+    return Observed(*times, _usage(own), dollars, str(error) if has_failed else "")
+
+
+def _usage(record: Json) -> Usage:
+    """Langfuse counts cached tokens and the like apart from `input` and `output`."""
+    details = object_at(record, "usage_details") or object_at(record, "usage")
+
+    def total(word: str, *others: str) -> int | None:
+        counts = [count(first_number(details, name)) for name in details if word in name.lower()]
+        known = [each for each in counts if each is not None]
+        return sum(known) if known else count(first_number(record, *others))
+
+    cached = first_number(
+        details, "input_cache_read", "input_cached_tokens", "cache_read_input_tokens"
+    )
+    return Usage(
+        total("input", "prompt_tokens"), total("output", "completion_tokens"), None, count(cached)
+    )
 
 
 def _is_step(record: Json) -> bool:

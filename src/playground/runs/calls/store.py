@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from playground.core.comparison import Comparison, comparison_of
-from playground.core.conversation_tree import Origin, Turn
+from playground.core.conversation_tree import Turn
 from playground.core.errors import UsageError
 from playground.core.events import Status
 from playground.history import run_rows, search
@@ -96,14 +96,25 @@ def load_call(database: Database, number: int) -> Comparison:
         run = run_rows.read(db, number, with_outline=False)
     if not run.replies:
         raise UsageError(f"Call {number} has no tokens to open. {summary.answer}")
-    turns = [Turn(r, origin=Origin.SCORED if r.is_score else Origin.ASKED) for r in run.replies]
+    return replace(call_comparison([*map(Turn.of, run.replies)]), name=run.name)
+
+
+def trace_of_call(database: Database, number: int) -> int:
+    with database.transaction() as db:
+        found = db.execute("SELECT run FROM steps WHERE call = ?", (number,)).fetchone()
+    if not found:
+        raise UsageError(f"Call {number} shares no history with another, so it is in no trace.")
+    return int(found[0])
+
+
+def call_comparison(turns: Sequence[Turn]) -> Comparison:
     comparison = comparison_of(turns)
     if logged := turns[-1].reply.request.logged:  # another model may take what this one left out
         body = parsed(logged)
         params = {**body.params, **comparison.lineup.params}
         lineup = replace(comparison.lineup, params=params, tools=body.functions)  # type: ignore[arg-type]
         comparison = replace(comparison, lineup=lineup)
-    return replace(comparison, name=run.name)
+    return comparison
 
 
 def _save(db: sqlite3.Connection, update: CallUpdate) -> RunVersion | None:

@@ -52,7 +52,7 @@ class _Request(records.SavedRequest):
     messages: Annotated[list[_Message], Meta(min_length=1)]
 
 
-class _Part(records.PartHeader, kw_only=True):
+class PartJson(records.PartHeader, kw_only=True):
     tokens: list[msgspec.Raw]
 
 
@@ -64,7 +64,7 @@ class ReplyJson(records.Outcome, kw_only=True):
     reasoning_ids: list[Count]
     tokens: list[msgspec.Raw]
     """The answer's tokens. Decoded all at once, they would take several times the file's size."""
-    parts: list[_Part] | None = None
+    parts: list[PartJson] | None = None
     end_token: _Token | None = None  # type: ignore[assignment]
 
 
@@ -96,7 +96,7 @@ def read_document(text: str) -> Comparison:
 
 def reply_json(reply: Reply) -> dict[str, Any]:
     """Return a reply with its request and its tokens, as `ReplyJson` reads it."""
-    parts = [part_json(part, _token) for part in list(reply.parts)]  # first: it may be growing
+    parts = parts_json(reply)  # first: it may be growing
     answer = [part for part in parts if part["kind"] == "text"]
     messages = [_Message(each.role, each.text, each.parts) for each in reply.request.messages]
     return {
@@ -110,6 +110,14 @@ def reply_json(reply: Reply) -> dict[str, Any]:
         "tokens": [token for part in answer for token in part["tokens"]],
         "parts": parts,
     }
+
+
+def parts_json(reply: Reply) -> list[dict[str, Any]]:
+    return [part_json(part, _token) for part in list(reply.parts)]
+
+
+def read_parts(parts: Iterable[PartJson]) -> Iterable[records.SavedPart]:
+    return ((part, map(_read_token, part.tokens)) for part in parts)
 
 
 def _token(token: Token) -> msgspec.Raw:
@@ -135,7 +143,7 @@ def read_reply_json(result: ReplyJson) -> Reply:
             result.reasoning, result.reasoning_ids, answer, result.tool_calls, result.refusal
         )
     else:
-        parts = ((part, map(_read_token, part.tokens)) for part in result.parts)
+        parts = read_parts(result.parts)
     reply = records.read_reply(result.request, messages, result, parts)
     reply.end_token = _checked_token(result.end_token) if result.end_token else None
     return reply

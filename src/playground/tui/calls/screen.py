@@ -10,6 +10,7 @@ from playground.core.comparison import Comparison
 from playground.core.errors import UsageError
 from playground.core.text import well_formed
 from playground.reports.quantities import format_count
+from playground.runs import SavedRun, kind_named
 from playground.tui.actions import Task, Where
 from playground.tui.bar import Span, clip, spread, width_of
 from playground.tui.call_list import MOST_LISTED, CallList
@@ -79,6 +80,17 @@ class CallsScreen(ToolScreen[Comparison]):
             except UsageError as error:
                 self.warn(logged(error))
 
+    async def action_call_trace(self) -> None:
+        if call := self._list.chosen:
+            try:
+                trace = await self._list.load_trace(call.id)
+            except UsageError as error:
+                self.warn(logged(error))
+                return
+            self.dismiss()
+            run = SavedRun(kind_named("trace"), None, trace)
+            self.main.call_later(self.main.action_command, "traces:open_saved", [run])
+
     def action_mark_call(self) -> None:
         if call := self._list.chosen:
             self._list.marked ^= {call.id}
@@ -141,6 +153,7 @@ class CallsScreen(ToolScreen[Comparison]):
             ("open_call", "open"): calls.calls,
             ("mark_call", "mark"): calls.calls,
             ("calls_to_set", "add to a set"): calls.calls,
+            ("call_trace", "trace"): calls.calls,
             ("serve", "stop" if calls.server else "serve"): True,
             ("search_calls", "search"): calls.calls,
             ("failed_calls", "failed"): calls.calls,

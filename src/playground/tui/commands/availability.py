@@ -9,7 +9,7 @@ from playground.core.conversation_tree import Origin
 from playground.core.errors import UsageError
 from playground.core.token_place import TokenPlace
 from playground.reports.fields import least_sure_first
-from playground.session import branching, conversation, scoring
+from playground.session import branching, conversation, reply_editing, scoring
 from playground.session.lens import why_no_lens
 from playground.session.pane import Pane
 from playground.session.tool_results import waiting_calls
@@ -60,6 +60,10 @@ def continue_reply(screen: MainScreen) -> None:
 
 def adopt(screen: MainScreen) -> None:
     conversation.check_finished(selected_turn(screen))
+
+
+def edit_reply(screen: MainScreen) -> None:
+    reply_editing.check_can_edit(selected_turn(screen))
 
 
 def regenerate(screen: MainScreen) -> None:

@@ -21,7 +21,7 @@ from playground.tui.sets.choosers import SetFileChooser
 
 
 def show(screen: MainScreen) -> None:
-    screen.ask(CallsScreen(screen, _calls(screen)), partial(_open_in_panes, screen))
+    screen.ask(CallsScreen(screen, _calls(screen)), partial(open_in_panes, screen))
 
 
 async def show_serving(screen: MainScreen) -> None:
@@ -37,7 +37,7 @@ async def serve(screen: MainScreen) -> None:
 
 
 async def open_saved(screen: MainScreen, run: SavedRun) -> None:
-    await _open_in_panes(screen, await asyncio.to_thread(run.load))
+    await open_in_panes(screen, await asyncio.to_thread(run.load))
 
 
 async def add_to_set(screen: MainScreen) -> None:
@@ -78,7 +78,7 @@ def _calls(screen: MainScreen) -> CallList:
     return state.calls
 
 
-async def _open_in_panes(screen: MainScreen, call: Comparison) -> None:
+async def open_in_panes(screen: MainScreen, call: Comparison) -> None:
     """Open a call in the first pane. The panes of other models stay, to replay it in."""
     state, workbench, (own,) = screen.state, screen.state.workbench, call.lineup.panes
     unwanted = workbench.registry.starters() if state.startup.has_starters else []

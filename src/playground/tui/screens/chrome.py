@@ -18,12 +18,14 @@ from playground.tui.widgets.legend import legend
 
 
 def tabs(state: AppState) -> list[Span]:
-    """Return the tabs that lead to the set and to the requests, if either is open."""
+    """Return the tabs that lead to the set, the requests and the trace, if any is open."""
     others = {}
     if state.open_set:
         others["sets"] = f"set {state.open_set.tab_text}"
     if state.calls:
         others["requests"] = "requests ●" if state.calls.server else "requests"
+    if state.trace:
+        others["trace"] = f"trace {state.trace.tab_text}"
     spans = [
         Span(
             f" {state.keymap.label(name)} {words.rstrip()} ",
@@ -150,6 +152,9 @@ class Hints(Bar):
             hints.insert(0, ("token_menu", "token menu"))
         elif self.body and self.body.can_continue and self.where is Where.PANE:
             hints.insert(0, ("continue", "continue"))
+        trace = self.state.trace
+        if self.where is Where.PANE and trace and trace.stop_in(self.state.workbench):
+            hints[:0] = [("release", "release"), ("edit_reply", "edit"), ("trace", "trace")]
         if self.cancellable and self.where is Where.PANE:
             hints.insert(0, ("cancel", "cancel"))
         elif self.cancellable and self.where is Where.PROMPT:

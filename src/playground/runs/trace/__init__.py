@@ -1,0 +1,1 @@
+"""A program's calls as the steps of one run, which can be stopped, changed and replayed."""

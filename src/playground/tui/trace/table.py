@@ -1,0 +1,135 @@
+"""The table of a trace's steps, with the chosen one in full under it."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from rich.cells import cell_len
+from textual import events
+from textual.binding import Binding, BindingType
+
+from playground.runs.calls.report import format_call_cost, format_token_counts
+from playground.runs.trace.steps import Origin, Step
+from playground.runs.trace.summary import (
+    faults,
+    format_action,
+    format_agent,
+    format_probability,
+    format_seconds,
+    marks,
+)
+from playground.tui.bar import Span, SpanRows, padded
+from playground.tui.open_trace import OpenTrace
+from playground.tui.state import AppState
+from playground.tui.trace.detail import detail_lines
+
+_WHEEL_ROWS, _LEAST_ROWS, _WIDE = 3, 3, 110
+_MOVES = {
+    "up": "step(-1)", "down": "step(1)", "pageup": "page(-1)", "pagedown": "page(1)",
+    "home": "jump(-1)", "end": "jump(1)",
+}  # fmt: skip
+
+
+class StepTable(SpanRows, can_focus=True):
+    """It draws only the rows that are in view, so its cost does not grow with the trace."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(key, action, priority=True) for key, action in _MOVES.items()
+    ]
+
+    def __init__(self, state: AppState, shown: OpenTrace) -> None:
+        super().__init__(state)
+        self._shown = shown
+        self._in_view = range(0)
+
+    def on_resize(self) -> None:
+        self.draw()
+
+    def draw(self) -> None:
+        (width, height), shown = self.size, self._shown
+        steps, chosen = shown.trace.steps, shown.chosen
+        if chosen is None:
+            self.show_lines([[], [Span("  This trace has no steps.", self._state.styles.muted)]])
+            return
+        room = max(1, min(len(steps), max(_LEAST_ROWS, height // 2 - 1), height))
+        top = min(max(self._in_view.start, shown.place - room + 1), shown.place, len(steps) - room)
+        self._in_view = range(top, top + room)
+        detail = detail_lines(self._state, shown, chosen, width, height - room - 1)
+        rule = [Span("─" * width, self._state.styles.border)]
+        self.show_lines([*self._rows(steps[top : top + room]), rule, *detail])
+
+    def action_step(self, rows: int) -> None:
+        self._shown.choose(self._shown.place + rows)
+        self.draw()
+
+    def action_page(self, pages: int) -> None:
+        self.action_step(pages * len(self._in_view))
+
+    def action_jump(self, direction: int) -> None:
+        self.action_step(direction * len(self._shown.trace.steps))
+
+    def on_mouse_scroll_up(self) -> None:
+        self.action_step(-_WHEEL_ROWS)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.action_step(_WHEEL_ROWS)
+
+    async def on_click(self, event: events.Click) -> None:
+        if (place := self._in_view.start + event.y) in self._in_view:
+            self._shown.choose(place)
+            self.draw()
+            if event.chain == 2:
+                await self.run_action("screen.perform('open_step')")
+
+    def _rows(self, steps: Sequence[Step]) -> list[list[Span]]:
+        styles, shown, width = self._state.styles, self._shown, self.size.width
+        digits = len(str(shown.trace.steps[-1].number))
+        agents = _column([format_agent(step) * (shown.trace.agents > 1) for step in steps])
+        chances = _column([format_probability(step.calls) for step in steps])
+        figures = [
+            _column(own) for own in zip(*map(_figures, steps), strict=True) if width >= _WIDE
+        ]
+        room = width - digits - 4 - sum(cell_len(each[0]) for each in (agents, chances, *figures))
+        actions, outcomes = [*map(format_action, steps)], [*map(self._outcome, steps)]
+        wanted = max(cell_len(span.text) for span in outcomes)
+        share = min(max(map(cell_len, actions)) + 2, max(room // 2, room - wanted - 1))
+        rows = []
+        for at, step in enumerate(steps):
+            lead = "●" if shown.stop_at(step) else "▸" if step is shown.chosen else " "
+            outcome = outcomes[at]
+            spans = [
+                Span(f"{lead} {step.number:>{digits}}  ", styles.primary),
+                Span(agents[at], styles.muted),
+                Span(padded(actions[at], share), styles.error if step.reply.error else styles.text),
+                Span(chances[at], styles.text),
+                outcome._replace(text=padded(outcome.text, room - share, 1)),
+                *(Span(column[at], styles.muted) for column in figures),
+            ]
+            is_chosen = step is shown.chosen
+            rows.append(
+                [span._replace(style=styles.selected) for span in spans] if is_chosen else spans
+            )
+        return rows
+
+    def _outcome(self, step: Step) -> Span:
+        """Return what is suspect or unusual about a step, and then the result that came back."""
+        styles = self._state.styles
+        own = [mark for mark in marks(step, self._shown.trace) if mark != Origin.REPLAYED]
+        flags = [f"! {fault}" for fault in faults(step)] + own
+        results = [" ".join(text[:300].split()) for _, text in sorted(step.results.items())]
+        words = [*flags, f"← {', '.join(results)}"] if results else flags
+        return Span(" · ".join(words), styles.warning if flags else styles.muted)
+
+
+def _figures(step: Step) -> tuple[str, str, str]:
+    usage, is_replayed = step.usage, step.origin is Origin.REPLAYED
+    return (
+        format_token_counts(usage.prompt_tokens, usage.completion_tokens),
+        "replayed" if is_replayed else format_seconds(step.seconds),
+        format_call_cost(step.dollars),
+    )
+
+
+def _column(cells: Sequence[str]) -> list[str]:
+    """Return cells of one width, aligned to the right. An empty column takes no room."""
+    width = max(map(cell_len, cells))
+    return [f"{cell:>{width}}  " if width else "" for cell in cells]
