@@ -380,3 +380,53 @@ def test_a_wildcard_passes_any_name_on_and_a_label_takes_any_name(native_config,
 def test_a_wildcard_can_load_nothing():
     with pytest.raises(AssertionError, match="could load a file"), serving_models("-m", "demo:*"):
         pass
+
+
+@both_ways
+def test_a_thread_keeps_its_turns_system_prompt_and_tools(stream, serve, server):
+    server.script("m", chat_answer("1"), chat_answer("2"))
+    served = serve()
+    thread = served.anthropic.beta.messages.thread(
+        model="m", max_tokens=9, system="S", tools=[TOOL]
+    )
+    for text in ("Hello", "More"):
+        turn = {"role": "user", "content": text}
+        if stream:
+            with thread.stream(turn) as events:
+                events.until_done()
+        else:
+            thread.send(turn)
+    assert [text for _, text in said(server.posts[1])] == ["S", "Hello", "1", "More"]
+    assert server.posts[1].body["tools"] == server.posts[0].body["tools"]
+    lost = {"type": "continue", "previous_message_id": "msg_0"}
+    answer = served.post("messages", messages=HELLO, thread=lost)
+    assert answer.json()["error"]["details"] == {"error_code": "thread_not_found"}
+
+
+def test_anthropic_holds_its_own_threads(native_config, serve, server):
+    gone = {
+        "type": "not_found_error",
+        "message": "gone",
+        "details": {"error_code": "thread_not_found"},
+    }
+    answer = native.stream_of(native.claude_events())
+    server.script(
+        "/v1/messages", answer, json_answer({"type": "error", "error": gone}, 404), answer
+    )
+    client = serve("-m", "claude:m").anthropic
+    thread = client.beta.messages.thread(model="m", max_tokens=9, system="S", tools=[TOOL])
+    thread.send(*HELLO)
+    result = {"type": "tool_result", "tool_use_id": "toolu_1", "content": "noon"}
+    thread.send(turn := {"role": "user", "content": [result]})
+    first, second, again = (post.body for post in server.posts)
+    assert (first["thread"], again["thread"], len(again["messages"])) == (
+        *[{"type": "create"}] * 2,
+        3,
+    )
+    assert second == {
+        "model": "m",
+        "max_tokens": 9,
+        "stream": True,
+        "messages": [turn],
+        "thread": {"type": "continue", "previous_message_id": "msg_1"},
+    }

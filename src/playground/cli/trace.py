@@ -41,7 +41,8 @@ def build_parser() -> Parser:
         prog="playground trace",
         usage="playground trace [-m MODEL]... [OPTIONS] -- COMMAND...",
         description="Run a program that uses OpenAI's or Anthropic's API, and keep its calls as "
-        "the steps of\none trace. One model answers to every name; -m 'openai:*' passes the names on.",
+        "the\nsteps of one trace. A single model answers to every name that the program asks "
+        "for;\n-m 'openai:*' passes the names on.",
         epilog="examples:\n"
         "  playground trace -m 'openai:*' --break calls:issue_refund -- python agent.py\n"
         "  playground trace -m 'openai:*' --record run.json -- python agent.py\n"

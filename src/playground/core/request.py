@@ -48,7 +48,7 @@ class Relay:
     """Marks a program's own request, which a provider of its protocol gets and answers as it is."""
 
     fields: Mapping[str, Any] = field(default_factory=dict)
-    """What to send in place of the logged fields, where the provider holds the earlier turns."""
+    """What to send in place of logged fields, for a provider that holds turns. None removes one."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,13 +22,14 @@ from playground.core.limits import MOST_QUEUED
 from playground.core.log import get_logger
 from playground.core.notices import Code, Notice
 from playground.core.reply import Reply
-from playground.core.request import Api, Relay
+from playground.core.request import Relay
 from playground.core.secrets import keys_in, remember_secrets
 from playground.importers.keys import drop_keys
 from playground.reports.quantities import format_count
 from playground.reports.summary import format_message
 from playground.server.calls import ServedCall, masked_excerpt
 from playground.server.event_stream import EventStream
+from playground.server.held_turns import Expanded, HeldTurns
 from playground.server.http import (
     BodyReader,
     error_response,
@@ -40,7 +41,6 @@ from playground.server.http import (
 from playground.server.names import ServedModels
 from playground.server.recording import CallRecorder
 from playground.server.responses import Generation, make_choices, total_usage
-from playground.server.stored_responses import Expanded, StoredResponses
 from playground.wire.chat.embeddings import ServedEmbeddings, read_embeddings, write_embeddings
 from playground.wire.json_text import Json
 from playground.wire.routes import EMBEDDINGS, ROUTES, protocol_of
@@ -62,7 +62,7 @@ class Service:
     recorder: CallRecorder | None
     on_end: Callable[[ServedCall], None]
     bodies: BodyReader = field(default_factory=BodyReader)
-    responses: StoredResponses = field(default_factory=StoredResponses)
+    turns: HeldTurns = field(default_factory=HeldTurns)
     working: set[asyncio.Task[None]] = field(default_factory=set)
     truncates: bool = False
     """Whether a prompt that does not fit loses its start. Otherwise it is refused."""
@@ -176,10 +176,10 @@ class Exchange:
         """Return the whole response, or the last events of its stream."""
         request = self._expand(fields)
         if self._call.route not in ROUTES:
-            return await self._answer_without_reply(fields)
+            return await self._answer_without_reply(request.fields)
         async with self._generating(request) as (asked, generation):
             last = await generation.stream(self._stream) if asked.stream else None
-            if last and self._protocol.api is not Api.RESPONSES:
+            if last and not request.is_kept:
                 return last
             self._keep(request, response := await generation.whole(), asked)
             return last or response
@@ -188,14 +188,13 @@ class Exchange:
         return await (self._embed if self._call.route == EMBEDDINGS else self._count)(fields)
 
     def _expand(self, fields: Json) -> Expanded:
-        names_turns = self._protocol.api is Api.RESPONSES
-        return self._service.responses.expand(fields) if names_turns else Expanded(fields, fields)
+        return self._service.turns.expand(fields, self._protocol.api)
 
     def _keep(self, request: Expanded, response: Json, asked: ServedRequest | None) -> None:
         """Keep a response for any later request that names it. `asked` is what it answers."""
-        if self._protocol.api is Api.RESPONSES:
+        if request.is_kept and self._call.route in ROUTES:
             holder = asked.served.model.provider if asked and asked.relayed else ""
-            self._service.responses.keep(request, response, holder)
+            self._service.turns.keep(request, response, holder)
 
     async def _read(self, fields: Json, read: Callable[[Json, FindModel], Read]) -> Read:
         def parse() -> Read:
@@ -245,7 +244,7 @@ class Exchange:
         call, service = self._call, self._service
         asked = await self._read_request(request.fields)
         with service.places(len(asked.requests) * asked.n):
-            relay = Relay(request.short_fields(asked.served.model.provider))
+            relay = Relay(request.for_provider(asked.served.model.provider))
             try:
                 await make_choices(asked, service.client, relay)
             except ApiError as error:

@@ -24,10 +24,10 @@ from playground.runs.trace.playback import NotRecordedError, Playback
 from playground.runs.trace.saver import TraceSaver
 from playground.runs.trace.steps import Failure, Origin, Step, Trace
 from playground.server.exchange import Exchange, Service, as_api_error
+from playground.server.held_turns import Expanded
 from playground.server.http import run_by_size
 from playground.server.listening import Server
 from playground.server.names import ServedModels
-from playground.server.stored_responses import Expanded
 from playground.wire.json_text import Json
 from playground.wire.routes import COUNT_TOKENS, ROUTES
 from playground.wire.served import ApiError, ServedRequest

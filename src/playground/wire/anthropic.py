@@ -219,6 +219,19 @@ def write_block(part: Part) -> dict[str, Any]:
     return {"type": "text", "text": part.text}
 
 
+def without_cache_marks(value: Any) -> Any:
+    """Return a message or a tool without `cache_control`, which clients move on with each turn."""
+    if isinstance(value, list | tuple):
+        return [*map(without_cache_marks, value)]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: without_cache_marks(item) if key == "content" else item
+        for key, item in value.items()
+        if key != "cache_control"
+    }
+
+
 def read_reply(response: Json) -> Iterator[MessageSource]:
     return read_messages([{"role": "assistant", "content": response["content"]}])
 

@@ -64,7 +64,8 @@ def read_request(fields: Json, find: FindModel) -> ServedRequest:
     served = find(own.model)
     request, body = read_as_logged(fields, Api.ANTHROPIC, served.model.name)
     check_settings(body)
-    check_conversation(request.messages)
+    if not body.server_state:  # which holds the calls
+        check_conversation(request.messages)
     return ServedRequest(own.model, served, Mode.CHAT, [request], 1, bool(own.stream), True, None)
 
 
@@ -185,7 +186,8 @@ def read_response(response: Json) -> Iterator[Chunk]:
 def write_error(error: ApiError) -> Json:
     usual = "api_error" if error.status >= 500 else "invalid_request_error"
     fields = {"type": _TYPES.get(error.status, usual), "message": error.message}
-    return {"type": "error", "error": fields, "request_id": None}
+    details = {"details": {"error_code": error.code}} if error.code else {}
+    return {"type": "error", "error": {**fields, **details}, "request_id": None}
 
 
 def _first_event(response: Json) -> Json:

@@ -21,8 +21,8 @@ PREFILL_FIELDS = ("continue_final_message", "add_generation_prompt", "continue_"
 """The fields with which some servers are told to continue the last message."""
 QUICKLY_READ = 2**15
 """The longest body that is parsed on the event loop. Longer ones are parsed on a thread."""
-PREVIOUS = "previous_response_id"
-SERVER_STATE = (PREVIOUS, "conversation")
+PREVIOUS, THREAD = "previous_response_id", "thread"
+SERVER_STATE = (PREVIOUS, "conversation", THREAD)
 """The fields that name earlier turns, which the server holds."""
 
 
@@ -62,7 +62,8 @@ class ParsedBody:
     @property
     def server_state(self) -> str:
         """The field that names earlier turns on the server, if the body has one."""
-        return next((field for field in SERVER_STATE if self.fields.get(field)), "")
+        named = (name for name in SERVER_STATE if self.fields.get(name))
+        return next((name for name in named if self.fields[name] != {"type": "create"}), "")
 
     @property
     def conversation(self) -> tuple[Message, ...]:

@@ -89,8 +89,8 @@ def _check_whole(request: BaseRequest, body: ParsedBody) -> None:
     """Refuse a request if the model would answer it without a part of the prompt."""
     if field := body.server_state:
         raise _refusal(
-            f"The earlier turns that {field} names are on OpenAI's server, so this model would "
-            "not see them.",
+            f"The earlier turns that {field} names are on their provider's server, so this model "
+            "would not see them.",
             "put them in the request",
         )
     # An edited message is not checked, because the user has seen it and chosen what to keep.

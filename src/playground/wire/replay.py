@@ -121,9 +121,9 @@ def write_replay(replay: Replay, write: _Write, prefill_body: Mapping[str, Any])
     if not replay.keeps_prefill:
         logged = {key: value for key, value in logged.items() if key not in PREFILL_FIELDS}
         logged |= prefill_body if request.prefill and request.mode is Mode.CHAT else {}
-    if request.relay and replay.api is Api.RESPONSES:  # its program may name this response later
-        stored = {key: replay.body.fields[key] for key in replay.body.fields.keys() & {"store"}}
-        logged = without(logged, "store") | stored | dict(request.relay.fields)
+    if request.relay:  # its program may name this response later, so `store` is as it came
+        own = {"store": replay.body.fields.get("store"), **request.relay.fields}
+        logged = without(logged | own, *(name for name in own if own[name] is None))
     if isinstance(items := logged.get(replay.body.messages_field), list):
         logged[replay.body.messages_field] = without_own(items, replay.api)
     return _unstored(logged, replay.api)

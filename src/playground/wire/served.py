@@ -18,7 +18,7 @@ from playground.core.reply import Reply
 from playground.core.request import Api, LoggedBody, Mode, ModelRef, Request
 from playground.core.secrets import redact_all
 from playground.core.text import excerpt, one_line, well_formed
-from playground.wire.body import PREVIOUS, ParsedBody, parsed
+from playground.wire.body import PREVIOUS, THREAD, ParsedBody, parsed
 from playground.wire.chunks import Chunk
 from playground.wire.json_text import Json, dumps
 from playground.wire.settings import SCHEMA, TOOL_CHOICE
@@ -240,6 +240,9 @@ def check_carried(asked: ServedRequest, apis: Collection[Api]) -> None:
             "tools",
             "unsupported_tool",
         )
+    if body.server_state == THREAD:  # at which the SDK sends the whole conversation again
+        problem = "playground holds no such thread. Send the whole conversation."
+        raise ApiError(404, problem, THREAD, "thread_not_found")
     if previous := body.fields.get(PREVIOUS):
         raise ApiError(
             400,

@@ -168,7 +168,10 @@ def _error_fields(body: Any) -> dict[str, Any]:
 
 
 def _code(body: Any) -> str:
-    code = _error_fields(body).get("code")
+    error = _error_fields(body)
+    details = error.get("details")
+    code = details.get("error_code") if isinstance(details, dict) else None  # Anthropic's
+    code = code or error.get("code")
     return code if isinstance(code, str) and re.fullmatch(r"[a-z_]{1,60}", code) else ""
 
 

@@ -16,7 +16,7 @@ from playground.core.messages import ImagePart, Message, Part
 from playground.core.request import Api, LoggedBody, Request
 from playground.core.secrets import mask_keys
 from playground.core.text import shared_length
-from playground.wire.anthropic import read_system
+from playground.wire.anthropic import read_system, without_cache_marks
 from playground.wire.body import ParsedBody, parse_body, read_conversation
 from playground.wire.json_text import Json
 from playground.wire.routes import EMBEDDINGS
@@ -79,19 +79,6 @@ def _entry_of(source: MessageSource) -> Entry:
     return Entry.of(
         source.message, "" if is_whole else json.dumps(without_cache_marks(source.items))
     )
-
-
-def without_cache_marks(value: Any) -> Any:
-    """Return a message or a tool without `cache_control`, which clients move on with each turn."""
-    if isinstance(value, list | tuple):
-        return [*map(without_cache_marks, value)]
-    if not isinstance(value, dict):
-        return value
-    return {
-        key: without_cache_marks(item) if key == "content" else item
-        for key, item in value.items()
-        if key != "cache_control"
-    }
 
 
 Field: TypeAlias = Item | tuple[Item, ...]

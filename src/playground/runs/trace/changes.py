@@ -9,7 +9,8 @@ from playground.core.messages import Message
 from playground.core.text import shared_length
 from playground.reports.quantities import format_count
 from playground.reports.summary import format_message
-from playground.runs.trace.bodies import Body, Entry, without_cache_marks
+from playground.runs.trace.bodies import Body, Entry
+from playground.wire.anthropic import without_cache_marks
 
 Where: TypeAlias = Literal["model", "tools", "system", "messages"]
 _BEFORE, _SHOWN = 20, 60

@@ -11,8 +11,9 @@ import regex
 from playground.analysis.patterns import compile_pattern, replaced
 from playground.core.errors import UsageError
 from playground.core.text import excerpt, one_line
-from playground.runs.trace.bodies import Body, Field, Item, without_cache_marks
+from playground.runs.trace.bodies import Body, Field, Item
 from playground.runs.trace.changes import around_difference
+from playground.wire.anthropic import without_cache_marks
 from playground.wire.source import is_set
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:[a-z]{0,6}|\.)"
