@@ -5,16 +5,20 @@ import sqlite3
 import time
 from contextlib import closing
 
+import openai
 import pytest
 
+import playground
 from playground.history.database import Database
 from playground.history.entries import History, history_path
 from playground.runs.calls.store import list_calls, load_call
 from playground.runs.eval.authoring import row_of
+from playground.runs.trace.store import load_trace
 from tests.cli.test_lost_work import Obstacle, read_until
 from tests.cli.test_run import run
 from tests.history.test_erasing import KEY, on_disk, stored_values
 from tests.server.test_chat import USAGE
+from tests.support import agents
 from tests.support.requests import TIDE
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, json_answer
 from tests.support.serving import HELLO
@@ -161,3 +165,32 @@ def test_a_key_in_a_message_is_sent_on_and_is_not_kept(serve, server):
     assert answer["choices"][0]["message"]["content"] == f"It is {KEY}"
     kept = " ".join([*stored_values(), run("export", "1").stdout]).lower()
     assert (KEY[-12:].lower() in kept, own in kept) == (False, False)
+
+
+def test_calls_that_share_their_history_are_grouped_into_a_trace(serve, server):
+    server.script("m", agents.refunding())
+    served, tools = serve(), [{"type": "function", "function": {"name": "issue_refund"}}]
+    conversations = [[{"role": "user", "content": name}] for name in ("Ann", "Bob", "Cy")]
+    for messages in conversations:
+        messages.append(served.chat(messages=messages, tools=tools).choices[0].message)
+    for messages in conversations[:2]:
+        result = {"role": "tool", "tool_call_id": "call_1", "content": messages[0]["content"]}
+        served.chat(messages=[*messages, result], tools=tools)
+    served.stop()
+    with closing((history := History(history_path())).database):
+        entries = sorted(history.find(kind="trace"))
+        traces = [load_trace(history.database, entry.id) for entry in entries]
+        assert [(t.title, len(t.steps), t.steps[0].results) for t in traces] == [
+            ("Ann", 2, {0: "Ann"}),
+            ("Bob", 2, {0: "Bob"}),
+        ]
+        history.rename(entries[0].id, "kept")
+        assert history.prune("call", time.time() + 1) == 3
+        assert [entry.title for entry in history.find(kind="trace")] == ["kept"]
+    with playground.trace(replay=entries[0].id) as trace:
+        client = openai.OpenAI(base_url=trace.base_url)
+        call = client.chat.completions.create(model="m", messages=conversations[0][:1], tools=tools)
+        result = {"role": "tool", "tool_call_id": "call_1", "content": "Ann"}
+        messages = [conversations[0][0], call.choices[0].message, result]
+        last = client.chat.completions.create(model="m", messages=messages, tools=tools)
+    assert last.choices[0].message.content == "Refunded."
