@@ -430,3 +430,25 @@ def test_anthropic_holds_its_own_threads(native_config, serve, server):
         "messages": [turn],
         "thread": {"type": "continue", "previous_message_id": "msg_1"},
     }
+
+
+@both_ways
+def test_grouped_and_free_text_tools_reach_any_model_as_functions(stream, serve, server):
+    run = {"type": "custom", "name": "run", "format": {"type": "text"}}
+    groups = [
+        {"type": "namespace", "name": name, "description": "", "tools": tools}
+        for name, tools in (("functions", [run]), ("sea", [FUNCTION]))
+    ]
+    start = [{"type": "additional_tools", "role": "developer", "tools": groups}, *HELLO]
+    server.script(
+        "m", call_answer('{"input": "1 + 1"}', name="run"), call_answer(HULL, name="sea__tide")
+    )
+    served = serve()
+    (first,) = respond(served, stream, input=start).output
+    assert (first.type, first.name, first.input) == ("custom_tool_call", "run", "1 + 1")
+    result = {"type": "custom_tool_call_output", "call_id": first.call_id, "output": "2"}
+    (second,) = respond(served, stream, input=[*start, *plain([first]), result]).output
+    assert (second.namespace, second.name, second.arguments) == ("sea", "tide", HULL)
+    sent = server.posts[1].body
+    assert [tool["function"]["name"] for tool in sent["tools"]] == ["run", "sea__tide"]
+    assert sent["messages"][1]["tool_calls"][0]["function"]["arguments"] == '{"input": "1 + 1"}'

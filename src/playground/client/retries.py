@@ -45,6 +45,7 @@ from playground.core.tools import Tool
 from playground.providers.changes import check_may_change, left_out_code
 from playground.providers.remote.errors import ServerError
 from playground.wire.body import QUICKLY_READ, parsed
+from playground.wire.messages import CUSTOM_CALL
 from playground.wire.replay import Replay
 
 _log = get_logger(__name__)
@@ -388,6 +389,8 @@ def check_calls(calls: Sequence[ReplyPart], tools: Sequence[Tool], lists_all: bo
 def _call_problems(
     call: ReplyPart, tools: Sequence[Tool], lists_all: bool
 ) -> tuple[str, ...] | None:
+    if CUSTOM_CALL in call.provider_data:  # its tool takes any text
+        return None
     if (tool := next((tool for tool in tools if tool.name == call.name), None)) is None:
         return (f'The request has no tool "{call.name}".',) if lists_all else None
     return tuple(schema_problems(call.text or "{}", tool.parameters or None))

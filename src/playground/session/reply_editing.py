@@ -9,9 +9,10 @@ from playground.core.errors import UsageError
 from playground.core.messages import Message, PartKind, ToolCallPart
 from playground.core.reply import Reply
 from playground.core.written_reply import edited_reply
+from playground.providers.tool_calls.prompting import AS_WRITTEN
 from playground.session.pane import Pane
-from playground.wire.json_text import decoded
-from playground.wire.messages import CUSTOM_CALL, EXTRA_CONTENT
+from playground.wire.json_text import decoded, without
+from playground.wire.messages import CUSTOM_CALL
 from playground.wire.tools import parse_json
 
 
@@ -41,11 +42,7 @@ def with_arguments(message: Message, call: ToolCallPart, text: str) -> Message:
         text = call.text if is_unchanged else json.dumps(arguments, ensure_ascii=False)
     if text == call.text:
         return message
-    # Only a signature is kept: the rest says how the model spelt the old arguments.
-    data = {
-        key: call.provider_data[key]
-        for key in call.provider_data.keys() & {CUSTOM_CALL, EXTRA_CONTENT}
-    }
+    data = without(call.provider_data, AS_WRITTEN)  # how the model spelt the old arguments
     changed = structs.replace(call, text=text, provider_data=data)
     return Message(message.role, tuple(changed if part is call else part for part in message.parts))
 

@@ -70,6 +70,10 @@ class BlockWriter(ABC):
     def joined(self, events: Sequence[Json]) -> Json:
         """Return the response that a provider's events add up to."""
 
+    def streams(self, part: ReplyPart) -> bool:
+        """Return whether a part's tokens are sent as they come, and not at once as it closes."""
+        return True
+
     def relayed(self, event: Json) -> Json:
         """Return a provider's event as the client gets it."""
         return event
@@ -119,7 +123,7 @@ class BlockWriter(ABC):
             if self._open is None and self._has_content(part, is_over):
                 self._open, self._sent = part, 0
                 yield from self.block_events(self.block_of(part, False)).opening
-            if self._open is part:
+            if self._open is part and self.streams(part):
                 yield from self._deltas(part)
             if not is_over:
                 return
@@ -139,7 +143,7 @@ class BlockWriter(ABC):
         if self._open is part:
             block, self._open = self.block_of(part, True), None
             events = self.block_events(block)
-            yield from () if part.text else events.deltas  # which stand for no arguments
+            yield from () if part.text and self.streams(part) else events.deltas
             yield from events.closing
             self.blocks.append(block)
 

@@ -13,6 +13,7 @@ from playground.core.tools import Tool
 from playground.wire import anthropic, ollama, responses
 from playground.wire import chat_messages as chat
 from playground.wire.detection import apis_of
+from playground.wire.responses_tools import read_tools
 from playground.wire.settings import read_settings
 from playground.wire.source import OUTSIDE, MessageSource, Setting, ToolSource, UnreadableError
 from playground.wire.tools import tool_sources
@@ -95,7 +96,8 @@ def parse_body(fields: dict[str, Any], api: Api) -> ParsedBody:
     tools_field = "functions" if fields.get("functions") and not fields.get("tools") else "tools"
     if not isinstance(listed := fields.get(tools_field) or [], list):
         raise UnreadableError(f"`{tools_field}` is not a list")
-    tools = tuple(tool_sources(listed))
+    is_responses = api is Api.RESPONSES
+    tools = tuple(read_tools(listed, fields.get(field)) if is_responses else tool_sources(listed))
     return ParsedBody(
         fields,
         apis_of(fields, api),

@@ -11,6 +11,7 @@ from playground.core.text import excerpt
 from playground.wire.body import PREFILL_FIELDS, SERVER_STATE, ParsedBody, parsed
 from playground.wire.messages import refusal
 from playground.wire.replay import Replay, origins_of
+from playground.wire.responses_tools import as_function_calls
 from playground.wire.settings import MODEL_INPUTS, SCHEMA, TOOL_CHOICE, remove_field, settings_of
 from playground.wire.source import DEVELOPER_ROLE, Unseen, is_set
 
@@ -46,6 +47,8 @@ def translate(request: SomeRequest) -> tuple[SomeRequest, list[Notice]]:
         )
     lost = [*_lost_settings(request, body), *_lost_tools(request, body), *lost]
     messages = tuple(message for message in request.messages if message.parts)
+    if body.messages_field == "input":
+        messages = tuple(map(as_function_calls, messages))
     if len(messages) < len(request.messages):  # which APIs refuse
         lost.append("a message with nothing else in it")
     notices += _left_out("of the logged request, which was translated for this model", lost)

@@ -15,6 +15,7 @@ from playground.wire.body import PREFILL_FIELDS, ParsedBody, parsed
 from playground.wire.carried import without_own
 from playground.wire.json_text import Json, dumps, merge, nested, without
 from playground.wire.responses import INCLUDE_LOGPROBS
+from playground.wire.responses_tools import adds_tools
 from playground.wire.settings import SCHEMA, STREAM_OPTIONS, TOOL_CHOICE, remove_field, settings_of
 from playground.wire.source import OUTSIDE, MessageSource
 
@@ -125,7 +126,8 @@ def write_replay(replay: Replay, write: _Write, prefill_body: Mapping[str, Any])
         own = {"store": replay.body.fields.get("store"), **request.relay.fields}
         logged = without(logged | own, *(name for name in own if own[name] is None))
     if isinstance(items := logged.get(replay.body.messages_field), list):
-        logged[replay.body.messages_field] = without_own(items, replay.api)
+        kept = items if replay.keeps_tools else [each for each in items if not adds_tools(each)]
+        logged[replay.body.messages_field] = without_own(kept, replay.api)
     return _unstored(logged, replay.api)
 
 
@@ -171,7 +173,7 @@ def _override_tools(body: Json, replay: Replay, write: _Write) -> None:
             body.pop(key, None)
         if TOOL_CHOICE in written:
             body[TOOL_CHOICE] = written[TOOL_CHOICE]
-    if not body.get("tools"):  # the APIs refuse these without tools
+    if not (body.get("tools") or request.tools):  # the APIs refuse these without tools
         for key in ("tools", TOOL_CHOICE, "parallel_tool_calls"):
             body.pop(key, None)
 

@@ -31,6 +31,7 @@ from playground.wire.messages import (
     schema_fields,
     with_prefill,
 )
+from playground.wire.responses_tools import NAMESPACE, adds_tools, call_data, call_fields, full_name
 from playground.wire.source import (
     DEVELOPER_ROLE,
     MessageSource,
@@ -54,6 +55,7 @@ _BLOCK_FIELDS = frozenset({"type", "text", "refusal", "image_url", "detail", "lo
 
 PARAM_NAMES = {"max_tokens": "max_output_tokens", EFFORT: "reasoning.effort"}
 PARAMS_TAKEN = frozenset({"temperature", "top_p", "top_n", *PARAM_NAMES})
+_OF_BUILT_IN_TOOLS = ("_call", "_output", "_tools", "_request", "_response")
 _CALLS = ("function_call", "custom_tool_call")
 # What the model wrote, in a call of a function, of a custom tool, or of one of OpenAI's own.
 _CALL_INPUTS = ("arguments", "input", "action", "actions", "operation", "queries", "code")
@@ -109,15 +111,18 @@ def _read_item(item: dict[str, Any], extras: list[str]) -> Message:
             return Message("assistant", (ReasoningPart(text, provider_data=data),))
         case "function_call" | "custom_tool_call":
             text = as_text(item.get("arguments", item.get("input", "")))
-            name, (call_id, marks) = text_at(item, "name"), unpack_call_id(text_at(item, "call_id"))
-            marks |= {CUSTOM_CALL: True} if kind == "custom_tool_call" else {}
+            name = full_name(text_at(item, "name"), item.get(NAMESPACE))
+            call_id, marks = unpack_call_id(text_at(item, "call_id"))
+            marks |= call_data(item)
             return Message("assistant", (ToolCallPart(text, name, call_id, provider_data=marks),))
         case "function_call_output" | "custom_tool_call_output":
             text = result_text(_read_content(item.get("output"), extras), extras)
             call_id, _ = unpack_call_id(text_at(item, "call_id"))
             return Message("tool", (ToolResultPart(text, call_id),))
+    if adds_tools(item):  # which are read with the other tools
+        return Message("assistant", ())
     words = f'an item of type "{"item_reference" if kind == "id" else kind}"'
-    extras.append(Unseen(words) if kind in ("id", "item_reference", "compaction") else words)
+    extras.append(words if str(kind).endswith(_OF_BUILT_IN_TOOLS) else Unseen(words))
     # The program's answer to a provider's own tool is its turn, and the model's is next.
     return Message("user" if str(kind).endswith(("_output", "_response")) else "assistant", ())
 
@@ -217,11 +222,11 @@ def _write_item(part: Part) -> dict[str, Any]:
         case ReasoningPart():
             return dict(part.provider_data[REASONING_ITEM])
         case ToolCallPart() if CUSTOM_CALL in part.provider_data:
-            call = {"call_id": part.id, "name": part.name, "input": part.text}
-            return {"type": "custom_tool_call", **call}
+            call = {"call_id": part.id, **call_fields(part.name, part.provider_data)}
+            return {"type": "custom_tool_call", **call, "input": part.text}
         case ToolCallPart():
-            call = {"call_id": part.id, "name": part.name, "arguments": part.text or "{}"}
-            return {"type": "function_call", **call}
+            call = {"call_id": part.id, **call_fields(part.name, part.provider_data)}
+            return {"type": "function_call", **call, "arguments": part.text or "{}"}
         case ToolResultPart():
             return {"type": "function_call_output", "call_id": part.call_id, "output": part.text}
     phase = {"phase": part.provider_data["phase"]} if "phase" in part.provider_data else {}
@@ -261,8 +266,8 @@ def _read_done_item(item: Mapping[str, Any], index: int) -> Iterator[Chunk]:
             as_text(given),
             index=index,
             call_id=item.get("call_id") or "",
-            name=item.get("name") or kind,
-            provider_data={CUSTOM_CALL: True} if kind == "custom_tool_call" else None,
+            name=full_name(item.get("name") or kind, item.get(NAMESPACE)),
+            provider_data=call_data(item) or None,
         )
     elif kind == "reasoning" and item.get("encrypted_content"):
         data = {REASONING_ITEM: item}

@@ -12,6 +12,7 @@ from playground.core.params import PARAMS
 from playground.core.reply_part import ReplyPart
 from playground.core.request import Api, Mode
 from playground.wire.blocks import BlockEvents, BlockWriter
+from playground.wire.body import parsed
 from playground.wire.carried import own_id, pack
 from playground.wire.chat.replies import write_error
 from playground.wire.chunks import Chunk
@@ -19,6 +20,7 @@ from playground.wire.json_text import Json, without
 from playground.wire.logprobs import chat_logprobs
 from playground.wire.messages import CUSTOM_CALL, REASONING_ITEM, check_conversation
 from playground.wire.responses import INCLUDE_LOGPROBS, read_event
+from playground.wire.responses_tools import call_fields, free_text
 from playground.wire.served import (
     ApiError,
     FindModel,
@@ -93,6 +95,13 @@ class ResponseWriter(BlockWriter):
         super().__init__(asked)
         self._head = head(asked.fields) | {"id": own_id("resp", asked.unique), "model": asked.name}
         self._count = 0
+        logged = asked.requests[0].logged
+        tools = parsed(logged).tools if logged else ()
+        self._call_data = {each.tool.name: each.call_data for each in tools if each.tool}
+
+    def streams(self, part: ReplyPart) -> bool:
+        """A free-text tool's input can be taken out of the model's JSON only once that is whole."""
+        return CUSTOM_CALL not in self._call_data.get(part.name, ())
 
     def block_of(self, part: ReplyPart, is_whole: bool) -> Json:
         text, data = part.text if is_whole else "", part.provider_data
@@ -106,10 +115,11 @@ class ResponseWriter(BlockWriter):
                 return {**item, **data[REASONING_ITEM], "summary": summary, "content": None}
             return item | {"encrypted_content": pack(data)} if data else item
         if part.kind is PartKind.TOOL_CALL:
-            call = {"call_id": self.call_id(part, "call"), "name": part.name, **status}
-            if CUSTOM_CALL in data:
+            own = {**self._call_data.get(part.name, {}), **data}
+            call = {"call_id": self.call_id(part, "call"), **call_fields(part.name, own), **status}
+            if CUSTOM_CALL in own:
                 kind = {"id": own_id("ctc", unique), "type": "custom_tool_call"}
-                return kind | call | {"input": text}
+                return kind | call | {"input": text if CUSTOM_CALL in data else free_text(text)}
             kind = {"id": own_id("fc", unique), "type": "function_call"}
             return kind | call | {"arguments": text or ("" if is_cut else "{}")}
         content: Json = {"type": "refusal", "refusal": text}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from playground.core.messages import ImagePart, Message, Part, TextPart
@@ -48,6 +48,8 @@ class ToolSource:
     """None for a tool that is not a function, such as a provider's own web search."""
     item: Any
     extras: tuple[str, ...] = ()
+    call_data: Mapping[str, Any] = field(default_factory=dict)
+    """The provider data that a call of it has in the body's own protocol."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,7 @@ from playground.core.text import shared_length
 from playground.wire.anthropic import read_system, without_cache_marks
 from playground.wire.body import ParsedBody, parse_body, read_conversation
 from playground.wire.json_text import Json
+from playground.wire.responses_tools import ADDITIONAL_TOOLS, adds_tools
 from playground.wire.routes import EMBEDDINGS
 from playground.wire.served import read_as_logged, request_of
 from playground.wire.source import MessageSource, UnreadableError, Unseen
@@ -51,6 +52,7 @@ class Item:
 
     def __init__(self, text: str) -> None:
         self.text = text
+        self.adds_tools = f'"{ADDITIONAL_TOOLS}"' in text and adds_tools(self.value)
         self._entries: dict[tuple[str, Api], tuple[Entry, ...]] = {}
 
     @property
@@ -126,8 +128,11 @@ class Body:
         skipped = (*_LISTS, "prompt", "system", "instructions")
         others = {n: f for n, f in self.fields.items() if n not in skipped and isinstance(f, Item)}
         field = self._messages_field
-        if (key := (self.api, field, *others.items())) not in self._settings:
-            prompt = [{"role": "user", "content": "-"}] if field == "messages" else "-"
+        items = self.fields.get("input") if self.api is Api.RESPONSES else ()
+        tools = [item for item in items if item.adds_tools] if isinstance(items, tuple) else []
+        if (key := (self.api, field, *others.items(), *tools)) not in self._settings:
+            turns = [*(item.value for item in tools), {"role": "user", "content": "-"}]
+            prompt = "-" if field == "prompt" else turns
             fields = {name: item.value for name, item in others.items()} | {field: prompt}
             try:
                 self._settings[key] = parse_body(fields, self.api)
@@ -143,7 +148,7 @@ class Body:
 
     def short_request(self, model: str) -> Request:
         """Return the request with only its system prompt and its last message, which is cheap."""
-        messages = [entry.message for entry in self.entries]
+        messages = [entry.message for entry in self.entries if entry.message.parts]
         is_prefilled = messages[1:] and messages[-1].role == "assistant" and messages[-1].is_plain
         prefill = messages.pop().text if is_prefilled else ""
         system = [each for each in messages[:-1][:1] if each.role == "system"]

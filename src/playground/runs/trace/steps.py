@@ -138,7 +138,7 @@ class Step:
     def new_messages(self) -> list[Message]:
         """Return the messages that the step it follows did not have, without that one's reply."""
         entries = _new_entries(self.body.entries, self.follows.body.entries if self.follows else ())
-        messages = [entry.message for entry in entries]
+        messages = [entry.message for entry in entries if entry.message.parts]
         said = [at for at, each in enumerate(messages) if each.role == "assistant"]
         start = said[0] if said and self.follows else len(messages)
         end = next((at for at in range(start, len(messages)) if at not in said), len(messages))

@@ -77,8 +77,9 @@ class TraceScreen(ToolScreen[None]):
                 Span(" ■ ended " if program.exited.done() else " ● running ", styles.muted)
             )
         room, headline = width - width_of([*left, *right]) - 2, format_headline(trace)
-        title = clip(trace.name or trace.title, max(_LEAST_TITLE, room - len(headline) - 3))
-        left.append(Span(f"  {clip(f'{title} · {headline}', room)}", styles.text))
+        if (spare := room - len(headline) - 3) >= _LEAST_TITLE:
+            headline = f"{clip(trace.name or trace.title, spare)} · {headline}"
+        left.append(Span(f"  {clip(headline, room)}", styles.text))
         return spread(left, Span(" ", styles.text), right, width)
 
     def _draw_hints(self, width: int) -> list[Span]:

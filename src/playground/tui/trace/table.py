@@ -47,6 +47,8 @@ class StepTable(SpanRows, can_focus=True):
     def draw(self) -> None:
         (width, height), shown = self.size, self._shown
         steps, chosen = shown.trace.steps, shown.chosen
+        if not width:
+            return
         if chosen is None:
             self.show_lines([[], [Span("  This trace has no steps.", self._state.styles.muted)]])
             return
