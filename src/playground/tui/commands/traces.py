@@ -9,7 +9,6 @@ from textual.app import SuspendNotSupported
 from playground.core.conversation_tree import Turn
 from playground.core.errors import UsageError
 from playground.core.reply import Reply
-from playground.core.text import excerpt
 from playground.runs import SavedRun
 from playground.runs.calls.store import call_comparison
 from playground.runs.trace.answers import as_released
@@ -141,16 +140,13 @@ async def _choose_and_go_on(screen: MainScreen, stops_next: bool) -> None:
     if not others:
         await _go_on(screen, stop, stops_next, meant)
         return
-    options = [(_item(stop.step.reply, "as it came"), stop.step.reply)]
-    options += (
-        (_item(each, "edited" * each.is_edited), each) for each in filter(None, [meant, *others])
-    )
+    remarks = {stop.step.reply: "as it came"} | {
+        each: "edited" if each.is_edited else workbench.title_of(each.model)
+        for each in filter(None, [meant, *others])
+    }
+    options = [(Item(format_reply(each), remark), each) for each, remark in remarks.items()]
     menu = Menu(f"Release which reply to step {stop.step.number}?", options, int(bool(meant)))
     screen.ask(menu, partial(_go_on, screen, stop, stops_next))
-
-
-def _item(reply: Reply, remark: str) -> Item:
-    return Item(excerpt(format_reply(reply), 200), remark or excerpt(reply.model.name, 30))
 
 
 async def _go_on(screen: MainScreen, stop: Stop, stops_next: bool, reply: Reply | None) -> None:
