@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import history, interface, local, serving, sets, studies
+from benchmarks import history, interface, local, serving, sets, studies, tracing
 from benchmarks.rig import Rig
 
 ALL = {
@@ -33,11 +33,13 @@ ALL = {
     "gguf-studies": studies.on_a_gguf,
     "diff": studies.diff,
     "diff-memory": studies.diff_memory,
-    "serve": serving.latency,
+    "routes": tracing.latency,
     "serve-memory": serving.many_calls,
     "serve-streams": serving.streams,
     "serve-local": serving.local,
     "serve-harness": serving.harness,
+    "replay": tracing.replay,
+    "long-trace": tracing.long_trace,
 }
 
 

@@ -11,29 +11,13 @@ import httpx2
 import psutil
 
 from benchmarks.local import folder_of, medians, q8_gguf
-from benchmarks.rig import command, harness_python, llama_tools, ms, p95, slow_server
+from benchmarks.rig import command, harness_python, llama_tools, slow_server
 from tests.conftest import serving
 from tests.support.bench import SMOL
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end
 from tests.support.serving import HELLO, serving_models
 
 STREAMS, RATE, SECONDS = 64, 100, 5
-
-
-def latency(rig):
-    with _before_a_quick_server(rig) as (served, url), httpx2.Client(trust_env=False) as http:
-
-        def first_token_s(base):
-            time.sleep(0.01)
-            began, body = time.perf_counter(), {"model": "m", "messages": HELLO, "stream": True}
-            with http.stream("POST", f"{base}/chat/completions", json=body) as response:
-                times = [time.perf_counter() for line in response.iter_lines() if "even" in line]
-            return times[0] - began
-
-        pairs = [(first_token_s(served.url), first_token_s(f"{url}/v1")) for _ in range(500)]
-    own, direct = (p95(each) for each in zip(*pairs, strict=True))
-    figure, beside = f"{ms(own)} (+{ms(own - direct)})", f"direct {ms(direct)}"
-    yield "First token through `serve`, p95", figure, beside, "+10 ms", own - direct <= 0.01
 
 
 def many_calls(rig):
