@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress, count
+from operator import ne
 
 # Each maps one character to one, so that offsets into the original text still hold.
 _CONTROLS = {code: 0x2400 + code for code in range(0x20)} | {0x7F: ord("␡")}
@@ -56,8 +58,7 @@ def excerpt(text: str, length: int) -> str:
 
 def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
     """Return the length of the start that two texts, or two lists of token ids, share."""
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
+    return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))
 
 
 def well_formed(text: str) -> str:

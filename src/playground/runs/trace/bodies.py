@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -109,8 +110,8 @@ class Body:
         name = self.value("model")
         return name if isinstance(name, str) else ""
 
-    @property
-    def entries(self) -> list[Entry]:
+    @cached_property
+    def entries(self) -> Sequence[Entry]:
         """The conversation, with a system prompt first wherever the protocol keeps it."""
         entries: list[Entry] = []
         system = "instructions" if self.api is Api.RESPONSES else "system"
@@ -148,7 +149,10 @@ class Body:
 
     def short_request(self, model: str) -> Request:
         """Return the request with only its system prompt and its last message, which is cheap."""
-        messages = [entry.message for entry in self.entries if entry.message.parts]
+        entries = self.entries
+        said = (at for at in reversed(range(len(entries))) if entries[at].message.parts)
+        first = next(([at] for at, entry in enumerate(entries) if entry.message.parts), [])
+        messages = [entries[at].message for at in sorted({*first, *islice(said, 2)})]
         is_prefilled = messages[1:] and messages[-1].role == "assistant" and messages[-1].is_plain
         prefill = messages.pop().text if is_prefilled else ""
         system = [each for each in messages[:-1][:1] if each.role == "system"]

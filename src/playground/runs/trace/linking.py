@@ -5,7 +5,7 @@ an earlier step's reply. Only hashes and a few short texts are kept, so a server
 """
 
 from array import array
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
@@ -130,21 +130,26 @@ def _answered_by(new: Footprint[Owner], older: list[Footprint[Owner]]) -> Footpr
     """Return the step whose reply is the last one in a conversation."""
     if new.answered_at < 0:
         return None
-    before, ranked = set(new.turns[: new.answered_at]), []
-    for order, old in enumerate(older):
+    start = new.turns[: new.answered_at]
+    before, by_evidence = set(start), defaultdict[tuple[bool, ...], list[Footprint[Owner]]](list)
+    for old in older:
         if old.said is None or not old.turns:
             continue
         is_strong = not old.said.strong.isdisjoint(new.answered.strong)
-        if not (is_strong or old.turns[-1] in before):
-            continue
         is_weak = not old.said.weak.isdisjoint(new.answered.weak)
-        is_start = old.turns == new.turns[: new.answered_at]
-        if is_start or is_weak:
-            shared = len(old.turns) if is_start else shared_length(old.turns, new.turns)
-            if shared <= new.answered_at:  # or else it is an example that both were given
-                evidence = (is_strong, is_weak, is_start, shared, old.system == new.system)
-                ranked.append((*evidence, not old.has_failed, not old.is_followed, order))
-    return older[max(ranked)[-1]] if ranked else None
+        if (is_strong or old.turns[-1] in before) and ((is_start := old.turns == start) or is_weak):
+            by_evidence[is_strong, is_weak, is_start].append(old)
+    # Histories are long, so they are compared only among the steps with the best evidence.
+    for _, alike in sorted(by_evidence.items(), reverse=True):
+        ranked = [
+            (shared, old.system == new.system, not old.has_failed, not old.is_followed, order)
+            for order, old in enumerate(alike)
+            # With more in common, the reply is an example that both were given.
+            if (shared := shared_length(old.turns, new.turns)) <= new.answered_at
+        ]
+        if ranked:
+            return alike[max(ranked)[-1]]
+    return None
 
 
 def _tried_before(new: Footprint[Owner], older: list[Footprint[Owner]]) -> Footprint[Owner] | None:

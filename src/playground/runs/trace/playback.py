@@ -65,7 +65,9 @@ class Playback:
                 return same[-1] if same else None
             raise NotRecordedError("A request to count tokens was not recorded. Record it again.")
         if unused := [each for each in same if each in self._unused]:
-            old = max(unused[:_MOST_WEIGHED], key=lambda each: _shared(each.body, step.body))
+            old, *others = unused[:_MOST_WEIGHED]
+            if others:
+                old = max(old, *others, key=lambda each: _shared(each.body, step.body))
             del self._unused[old]
             self._counterparts[step] = old
             return None if self._is_live(old.number) else old

@@ -200,7 +200,8 @@ class Trace:
             self._join_agent(step)
             if earlier := step.follows:
                 step.change = first_change(earlier.body, step.body)
-                self._note_results(earlier, entries)
+                if earlier.reply.tool_calls:
+                    self._note_results(earlier, entries)
         return step
 
     def note_reply(self, step: Step) -> None:
