@@ -230,6 +230,23 @@ def test_the_runs_of_version_5_open_whole():
             assert saved == opened
 
 
+def test_the_traces_of_version_6_open_whole():
+    install("history-6.db")
+    expected = json.loads((FORMATS / "trace-1.json").read_bytes())
+    with closing((history := History(history_path())).database):
+        kind = find_run("1", history).kind
+        saved, served = kind.load(history, 1), kind.load(history, 5)
+    for trace in (saved, open_export(FORMATS / "trace-1.json").record):
+        exported = json.loads("".join(render(kind.report(trace, 1), "json")))
+        assert with_fields_of(expected, exported) == expected
+    assert [step.change and step.change.where for step in served.steps] == [None, "system"]
+    recorded = open_export(FORMATS / "recording-1.json").record
+    assert recorded.ignored == ["dates"]
+    assert [(s.body.text, s.answer, s.reply.is_edited) for s in recorded.steps] == [
+        (s.body.text, s.answer, s.reply.is_edited) for s in saved.steps
+    ]
+
+
 def test_a_new_file_has_the_tables_of_an_upgraded_one():
     def tables():
         with closing(History(history_path()).database) as database, database.transaction() as db:

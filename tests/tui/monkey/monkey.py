@@ -111,6 +111,7 @@ _ERRANDS = [
     [*_LINE_UP_A_PAIR, *_ASK, _UNTIL_DONE, "tab", "tilde", "+lab:embeds", "enter"],
     [*_LINE_UP_DEMOS, *_ASK, _UNTIL_DONE, "ctrl+p", "+loaded models", "enter"],
     ["f12", "s"],
+    ["ctrl+o", "+trace.json", "enter", "down", "s", "enter", "tab", "I"],
     ["f12", "slash"],
     ["f12", "up", "enter"],
     ["f12", "A", "a", "enter"],

@@ -107,6 +107,10 @@ def furnish(home):
     (home / "notes").mkdir()
     history_path().parent.mkdir(parents=True)
     shutil.copy(Path(__file__).parents[2] / "formats" / "history-4.db", history_path())
+    trace = (Path(__file__).parents[2] / "formats" / "trace-1.json").read_text()
+    for plain in ("lookup_order", "Refunded.", "came broken"):
+        trace = trace.replace(plain, json.dumps(HOSTILE)[1:-1])
+    (home / "trace.json").write_text(trace)
     (home / "dot.png").write_bytes(PIXEL)
     write_rows(home / "rows.jsonl", [{"prompt": text, "expected": HOSTILE} for text in TEXTS[:3]])
     suite = {"data": "rows.jsonl", "max_tokens": 5}
