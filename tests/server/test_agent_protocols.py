@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import threading
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import anthropic
 import openai
 import pytest
 
-from tests.history.test_erasing import KEY
+import playground
+from tests.history.test_erasing import KEY, stored_values
 from tests.support import native
 from tests.support.requests import PIXEL, PORT, call_answer, said
 from tests.support.server import Answer, chat_answer, chat_chunk, chat_end, json_answer, sse
@@ -452,3 +454,49 @@ def test_grouped_and_free_text_tools_reach_any_model_as_functions(stream, serve,
     sent = server.posts[1].body
     assert [tool["function"]["name"] for tool in sent["tools"]] == ["run", "sea__tide"]
     assert sent["messages"][1]["tool_calls"][0]["function"]["arguments"] == '{"input": "1 + 1"}'
+
+
+def test_a_plain_messages_body_is_still_translated_for_a_chat_server(serve, server):
+    server.script("m", chat_answer("}"))
+    message(serve("-m", "lab:m"), False, messages=[*HELLO, {"role": "assistant", "content": "{"}])
+    assert server.posts[0].body["continue_final_message"]
+
+
+@pytest.mark.parametrize("reason", ["pause_turn", "server_timeout", "schema_enforcement_failed"])
+def test_anthropics_own_stop_reasons_are_passed_on_and_replayed(reason, native_config, server):
+    events = native.claude_events()
+    events[-2]["delta"]["stop_reason"] = reason
+    server.script("c", native.stream_of(events))
+    for options in ({"model": "claude:c", "record": "run.json"}, {"replay": "run.json"}):
+        with playground.trace(config=native_config, **options), anthropic.Anthropic() as client:
+            assert client.base_url.host == "127.0.0.1"
+            got = client.messages.create(model="c", max_tokens=9, messages=HELLO)
+        assert (got.stop_reason, got.content[-1].name) == (reason, "tide")
+    assert len(server.posts) == 1
+
+
+def test_an_mcp_servers_token_reaches_its_provider_and_is_not_saved(native_config, serve, server):
+    token = "x7Kq2mVb9Zr4Tn8Lw3Pd6Hs1"
+    server.script("c", native.stream_of(native.claude_events()))
+    served = serve("-m", "claude:c")
+    listed = [{"type": "url", "url": server.url, "name": "s", "authorization_token": token}]
+    served.post("messages", model="c", messages=HELLO, max_tokens=9, mcp_servers=listed)
+    served.stop()
+    assert server.posts[0].body["mcp_servers"] == listed
+    saved = "".join(stored_values())
+    assert ("mcp_servers" in saved, token in saved) == (True, False)
+
+
+def test_calls_get_ids_that_differ_and_that_any_provider_takes(serve, server):
+    function = {"name": "tide", "arguments": "{}"}
+    calls = [{"index": at, "id": "functions.tide:0", "function": function} for at in range(2)]
+    chunk = sse({"choices": [{"delta": {"tool_calls": calls}}]})
+    server.script("m", Answer([chunk, chat_end("tool_calls")]))
+    served = serve("-m", "lab:m")
+    blocks = message(served, False).content
+    assert len({each.id for each in blocks if re.fullmatch(r"[\w-]+", each.id)}) == 2
+    results = [{"type": "tool_result", "tool_use_id": b.id, "content": "noon"} for b in blocks]
+    turns = [{"role": "assistant", "content": blocks}, {"role": "user", "content": results}]
+    message(served, False, messages=[*HELLO, *turns])
+    assert server.posts[1].body["messages"][2]["tool_call_id"] == "functions.tide:0"
+    assert [each.display_name for each in served.anthropic.models.list()] == ["lab:m"]

@@ -1,7 +1,5 @@
 """Traces that have ended, in the app. tests/runs/trace stops running ones."""
 
-from pathlib import Path
-
 import pytest
 
 from tests.history.test_migration import FORMATS, install
@@ -45,8 +43,8 @@ async def test_a_served_call_leads_to_its_trace_and_to_what_changed(open_app):
         assert "the system prompt changed" in user.text
 
 
-async def test_a_logged_step_runs_again_on_another_model(open_app, server):
-    Path("log.json").write_text(LOGS["OTLP"])
+async def test_a_logged_step_runs_again_on_another_model(open_app, server, home):
+    (home / "log.json").write_text(LOGS["OTLP"])
     async with open_app("demo:bigram", "lab:m", size=(80, 24), history=True) as user:
         await open_file(user, "log.json")
         await user.see('tide(port="Hull")')

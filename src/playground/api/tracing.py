@@ -97,8 +97,7 @@ def trace(
     loop.submit(tracer.aclose()).result()
     loop.stop_after(tracer.client.aclose())
     loop.join()
-    is_interrupted = not isinstance(failure, Exception | None)
-    remarks += conclude(tracer, spec, is_interrupted) if tracer.trace.steps else ()
+    remarks += conclude(tracer, spec, failure is not None) if tracer.trace.steps else ()
     if tracer.misses and not isinstance(failure, KeyboardInterrupt):
         raise NotRecordedError("\n".join(tracer.misses[:_MOST_SHOWN])) from None
     if failure:

@@ -183,7 +183,7 @@ def _report(tracer: "Tracer", spec: "TraceSpec", is_interrupted: bool) -> bool:
     if tracer.breakpoints and trace.steps and not is_interrupted:
         lines += tracer.breakpoints.unmet(trace)
     try:
-        lines += conclude(tracer, spec, is_interrupted)
+        lines += conclude(tracer, spec, is_interrupted or bool(trace.exit_status))
     except UsageError as error:
         lines.append(str(error))
         is_recorded = False

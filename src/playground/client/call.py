@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import aclosing
 
 from playground.client.fitting import fit_scoring
@@ -11,7 +11,7 @@ from playground.client.retries import RetryLoop
 from playground.client.splitting import ReplySplitter
 from playground.core.adapter import Scored, ScoresBatches
 from playground.core.capabilities import Capabilities
-from playground.core.errors import ModelError
+from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, OnEvent, Token
 from playground.core.log import get_logger
 from playground.core.notices import Notice
@@ -32,12 +32,12 @@ class Call:
         limiter: ConcurrencyLimiter,
         on_event: OnEvent,
         clock: Callable[[], float],
-        waits_out_rate_limits: bool,
+        not_retried: Collection[ErrorKind],
     ) -> None:
         self.reply = reply
         self.error: ModelError | None = None
         """The error that ended the call, if any. It says whether a retry could succeed."""
-        self._waits_out_rate_limits = waits_out_rate_limits
+        self._not_retried = not_retried
         self._number = next(_numbers)
         self._on_event = on_event
         self._clock = clock
@@ -71,7 +71,7 @@ class Call:
         try:
             async with limiter.admit(reply.model, self._apply) as adapter:
                 tries = RetryLoop(adapter, reply, self._apply, self._clock, self._number)
-                await tries.run(self._waits_out_rate_limits)
+                await tries.run(self._not_retried)
         except Exception as error:  # whatever an adapter does, it fails this request alone
             # Not as an error: the caller is told, and a plain logging set-up would print it.
             _log.info("request %d failed", self._number, exc_info=error)

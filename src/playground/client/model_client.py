@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ from playground.core.adapter import (
     ShowsPrompt,
 )
 from playground.core.capabilities import Capabilities
-from playground.core.errors import ModelError
+from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Billing, Cost, OnEvent, Usage
 from playground.core.log import get_logger
 from playground.core.prompt_tokens import PromptTokens
@@ -48,12 +48,15 @@ class ModelClient:
         self._priced: set[object] = set()
 
     def start(
-        self, reply: Reply, on_event: OnEvent = lambda _: None, waits_out_rate_limits: bool = True
+        self,
+        reply: Reply,
+        on_event: OnEvent = lambda _: None,
+        not_retried: Collection[ErrorKind] = (),
     ) -> "Call":
         """Send the reply's request, and fill the reply in. `on_event` gets every change."""
         from playground.client.call import Call
 
-        call = Call(reply, self.limiter, on_event, self.clock, waits_out_rate_limits)
+        call = Call(reply, self.limiter, on_event, self.clock, not_retried)
         self._calls.add(call)
         call.task.add_done_callback(lambda _: self._calls.discard(call))
         return call

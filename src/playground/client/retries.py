@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from itertools import accumulate
@@ -96,7 +96,7 @@ class RetryLoop:
         self._tries = {False: 0, True: 0}
         """The retries so far. Polls of a model that is loading are counted apart, under True."""
 
-    async def run(self, waits_out_rate_limits: bool) -> None:
+    async def run(self, not_retried: Collection[ErrorKind]) -> None:
         await self._fit()
         continuation = self._reply.continuation
         if continuation and not (self._capabilities.resumes or continuation.verbatim):
@@ -105,7 +105,7 @@ class RetryLoop:
             try:
                 return await self._stream()
             except ModelError as error:
-                if error.kind is ErrorKind.RATE_LIMIT and not waits_out_rate_limits:
+                if error.kind in not_retried:
                     raise
                 # After the first token a retry would be another reply, not the rest of this one.
                 if self._reply.has_output or not await self._recover(error):
@@ -207,6 +207,8 @@ class RetryLoop:
     async def _recover(self, error: ModelError) -> bool:
         """Prepare a retry, and return False if there should be none."""
         if error.refused and (replay := self._replay_keeping(error.refused)):
+            if error.refused in self._asked.exact:
+                return False
             await self._release_refused(replay, error)
         elif error.refused and error.refused not in self._refused:
             self._refused.add(error.refused)

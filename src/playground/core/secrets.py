@@ -11,6 +11,7 @@ from typing import Any
 from playground.core.key_shapes import is_random, shaped_keys
 
 _SHORTEST_REDACTED = 4
+MASK = "[key]"
 _SHORTEST_GUESSED = 8
 _HIDDEN = "[hidden]"
 _URL = re.compile(r"://[^\s\"'<>]*[^\s\"'<>.,:;)]")
@@ -121,5 +122,5 @@ def is_key(text: str) -> bool:
 def mask_keys(text: str) -> str:
     """Overwrite the keys in a prompt or a reply. Its length stays, so offsets into it hold."""
     for key in sorted(keys_in(text), key=len, reverse=True):
-        text = text.replace(key, "[key]".ljust(len(key), "*"))
+        text = text.replace(key, MASK.ljust(len(key), "*"))
     return text

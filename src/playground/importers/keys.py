@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 from playground.core.key_shapes import is_random
@@ -81,3 +82,26 @@ def _is_key_under(name: str, value: object) -> bool:
     if not isinstance(value, str):
         return False
     return bool(keys_in(value)) or (bool(_MAYBE_SECRET.search(name)) and is_random(value))
+
+
+def mcp_fields(body: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Return a copy of the fields that sign a provider in to MCP servers, and their secrets."""
+    fields, secrets = dict[str, Any](), list[str]()
+    for name in ("tools", "mcp_servers"):
+        listed = body[name] if isinstance(body.get(name), list) else []
+        for server in (
+            e for e in listed if isinstance(e, dict) and e.get("type") in ("mcp", "url")
+        ):
+            headers = server["headers"] if isinstance(server.get("headers"), dict) else {}
+            given = (
+                server.get("authorization"),
+                server.get("authorization_token"),
+                *headers.values(),
+            )
+            own = [each.rpartition(" ")[2] for each in given if isinstance(each, str)]
+            # A secret that history could not recognise, and so mask, is never sent on.
+            if own and all(map(is_random, own)):
+                fields[name], secrets = fields.get(name) or deepcopy(listed), secrets + own
+            elif own:
+                return {}, []
+    return fields, secrets

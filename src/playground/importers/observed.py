@@ -4,11 +4,13 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any, NamedTuple
 
 from playground.core.events import Usage
+from playground.wire.json_text import decoded
 
-_LATEST = 2**35
+_LATEST, _MOST_SEARCHED = 2**35, 20
 
 
 class Observed(NamedTuple):
@@ -17,6 +19,7 @@ class Observed(NamedTuple):
     usage: Usage = Usage()
     dollars: float | None = None
     error: str = ""
+    finish_reason: str = ""
 
 
 def read_times(start: object, end: object) -> tuple[float | None, float | None]:
@@ -33,6 +36,18 @@ def first_number(given: Mapping[str, Any], *names: str) -> Any:
             if not isinstance(given.get(name), bool) and 0 <= float(given.get(name, "")) < math.inf:
                 return float(given[name])
     return None
+
+
+def finish_reason_in(output: object) -> str:
+    """Return the first reason for a reply's end that a logged output names, in any protocol."""
+    waiting = [decoded(output)]
+    for each in islice(waiting, _MOST_SEARCHED):
+        if isinstance(each, dict):
+            if isinstance(found := each.get("finish_reason") or each.get("stop_reason"), str):
+                return found
+            waiting += (each.get(name) for name in ("choices", "response_metadata"))
+        waiting += each[:1] if isinstance(each, list) else ()
+    return ""
 
 
 def _moment(given: object) -> float | None:

@@ -1,5 +1,6 @@
 """Attaching to a program, the same for the command and for Python: the tracer and its variables."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -9,6 +10,7 @@ from pathlib import Path
 from playground.core.errors import UsageError
 from playground.core.events import Status
 from playground.core.key_shapes import is_random
+from playground.core.secrets import MASK, mask_keys
 from playground.history.entries import History, history_path
 from playground.providers.registry import Registry
 from playground.reports.quantities import format_count
@@ -16,7 +18,7 @@ from playground.runs import find_run, open_export
 from playground.runs.trace.matching import checked_pattern
 from playground.runs.trace.playback import Playback
 from playground.runs.trace.recording import check_target, write_recording
-from playground.runs.trace.steps import Trace
+from playground.runs.trace.steps import Origin, Trace
 from playground.server.names import ANY, ServedModels
 from playground.server.tracing import Tracer
 from playground.wire.served import ServedModel
@@ -28,6 +30,7 @@ NO_CALLS = (
 # What else the SDKs of these vendors sign in with, or would take another address from.
 _OF_A_VENDOR = re.compile(
     r"(?i)(AZURE_)?(OPENAI|ANTHROPIC|CLAUDE_CODE|CODEX)_(\w*_)?(KEY|TOKEN|CUSTOM_HEADERS)(_?\d+)?"
+    r"|HUGGING_?FACE_?(HUB_)?(API_)?(TOKEN|KEY)"
 )
 
 
@@ -98,21 +101,32 @@ def environment(tracer: Tracer, given: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def conclude(tracer: Tracer, spec: TraceSpec, is_interrupted: bool) -> Iterator[str]:
+def conclude(tracer: Tracer, spec: TraceSpec, has_failed: bool) -> Iterator[str]:
     """Write any recording of a tracer that has closed, and yield what the user should know."""
     steps, playback = tracer.trace.steps, tracer.playback
     if playback and not tracer.misses and (unused := playback.unused):
         count = format_count(len(unused), "recorded step")
         yield f"The program never asked for {count}, from step {unused[0].number} on."
+    kept = (step for step in steps if spec.record or step.origin is Origin.REPLAYED)
+    if masked := next((s for s in kept if MASK in mask_keys(json.dumps(s.saved_response))), None):
+        yield f"The reply of step {masked.number} has a key, which a replay gives as {MASK}***."
     if spec.record is None:
         return
     if tracer.misses or not any(step.reply.status is Status.COMPLETED for step in steps):
         why = "a request was not recorded" if tracer.misses else "no step has a reply"
         yield f"{spec.record} was not written, since {why}."
-    elif is_interrupted and spec.record.expanduser().exists():
-        yield f"{spec.record} was left as it is, since the program was interrupted."
+    elif spec.record.expanduser().exists() and (why := _why_partial(tracer, has_failed)):
+        yield f"{spec.record} was left as it is, since {why}. To replace it, delete it first."
     else:
         write_recording(tracer.trace, spec.record)
+
+
+def _why_partial(tracer: Tracer, has_failed: bool) -> str:
+    if has_failed:
+        return "the program failed or was interrupted"
+    if tracer.trace.steps[-1].reply.error:
+        return "the last request failed"
+    return "the run stopped short of the old one" * bool(tracer.playback and tracer.playback.unused)
 
 
 def _open_trace(source: str | Path) -> Trace:

@@ -24,7 +24,7 @@ from playground.core.notices import Code, Notice
 from playground.core.reply import Reply
 from playground.core.request import Relay
 from playground.core.secrets import keys_in, remember_secrets
-from playground.importers.keys import drop_keys
+from playground.importers.keys import drop_keys, mcp_fields
 from playground.reports.quantities import format_count
 from playground.reports.summary import format_message
 from playground.server.calls import ServedCall, masked_excerpt
@@ -73,10 +73,14 @@ class Service:
     def note_client_key(self, headers: Mapping[str, str]) -> None:
         """Remember the key that a client signs in with, so that it is known in a body too."""
         for name in ("authorization", "api-key", "x-api-key"):
-            key = headers.get(name, "").rpartition(" ")[2]
-            if is_random(key) and len(self.client_keys) < _MOST_CLIENT_KEYS:
-                self.client_keys.add(key)
-                remember_secrets(key)
+            self.note_key(headers.get(name, "").rpartition(" ")[2])
+
+    def note_key(self, key: str) -> bool:
+        """Remember a key, so that it is masked wherever it turns up. Return whether it is known."""
+        if is_random(key) and len(self.client_keys) < _MOST_CLIENT_KEYS:
+            self.client_keys.add(key)
+            remember_secrets(key)
+        return key in self.client_keys
 
     def stop(self) -> None:
         self.stopping = True
@@ -102,6 +106,8 @@ class Exchange:
         self._service, self._protocol = service, protocol_of(route)
         self._call = ServedCall(route)
         self._headers: tuple[tuple[str, str], ...] = ()
+        self._for_mcp: Json = {}
+        """The fields with MCP servers' credentials, which go only to a provider that uses them."""
         self._is_recorded = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -167,8 +173,11 @@ class Exchange:
         call.name = (
             masked_excerpt(name, 100) if isinstance(name := fields.get("model"), str) else ""
         )
+        signed, secrets = mcp_fields(fields)
+        self._for_mcp = signed if all([*map(self._service.note_key, secrets)]) else {}
         if keys := masked_excerpt(", ".join(drop_keys(fields)), _TITLE_LENGTH):
-            text = f"Taken to hold a key, which is never sent on: {keys}."
+            fate = "saved" if self._for_mcp else "sent on"
+            text = f"Taken to hold a key, which is never {fate}: {keys}."
             call.notices.append(Notice(Code.SECRET_WITHHELD, text))
         return fields
 
@@ -244,7 +253,7 @@ class Exchange:
         call, service = self._call, self._service
         asked = await self._read_request(request.fields)
         with service.places(len(asked.requests) * asked.n):
-            relay = Relay(request.for_provider(asked.served.model.provider))
+            relay = Relay(request.for_provider(asked.served.model.provider) | self._for_mcp)
             try:
                 await make_choices(asked, service.client, relay)
             except ApiError as error:

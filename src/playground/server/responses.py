@@ -7,6 +7,7 @@ from typing import Any
 
 from playground.client.model_client import ModelClient
 from playground.core.capabilities import Capabilities, Support
+from playground.core.errors import ErrorKind
 from playground.core.events import Event, NativeEvent, Progress, Status, Usage
 from playground.core.limits import LONGEST_SCORED, check_length
 from playground.core.messages import Message
@@ -68,7 +69,10 @@ class Generation:
         elif asked.mode is Mode.CHAT and any(0 < reply.coverage < 1 for reply in self._replies):
             notices.append(_SOME_UNRATED)
         written = (choice.written for choice in asked.choices if choice.written)
-        if any(each.status is Status.COMPLETED and not each.finish_reason for each in written):
+        is_guessed = any(
+            each.status is Status.COMPLETED and not each.finish_reason for each in written
+        )
+        if is_guessed and not asked.relayed:
             notices.append(_NO_FINISH_REASON)
         return list(dict.fromkeys(notices))
 
@@ -121,7 +125,7 @@ class Generation:
                 self._failure = self._failure or ApiError.of(error)
             self._changed.set()
 
-        call = self._client.start(reply, note, waits_out_rate_limits=False)
+        call = self._client.start(reply, note, not_retried=[ErrorKind.RATE_LIMIT])
         await call.wait()
 
 

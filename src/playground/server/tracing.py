@@ -28,6 +28,7 @@ from playground.server.held_turns import Expanded
 from playground.server.http import run_by_size
 from playground.server.listening import Server
 from playground.server.names import ServedModels
+from playground.server.responses import total_usage
 from playground.wire.json_text import Json
 from playground.wire.routes import COUNT_TOKENS, ROUTES
 from playground.wire.served import ApiError, ServedRequest
@@ -226,6 +227,8 @@ class _TracedExchange(Exchange):
             costs = [await client.cost(reply) for reply in call.replies]
             new = [each for each in asked.notices if each not in step.reply.notices]
             step.reply.notices += new
+            if len(asked.choices) > 1:  # the step keeps one reply, which stands for all
+                step.reply.usage = total_usage(asked) or Usage()
         else:
             response = await self._answer_without_reply(request.fields)
             assert call.model

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import groupby, takewhile
 from typing import Any
 
-from playground.core.errors import ErrorKind, ModelError
+from playground.core.errors import ErrorKind
 from playground.core.events import Finish, Token, Usage
 from playground.core.messages import (
     ImagePart,
@@ -24,7 +24,16 @@ from playground.core.request import Request
 from playground.core.text import well_formed
 from playground.core.tools import Tool, named_tool
 from playground.wire.carried import unpack, unpack_call_id
-from playground.wire.chunks import Chunk, Text, count, finish_chunks, left_out, part_delta, usage_of
+from playground.wire.chunks import (
+    Chunk,
+    EndingError,
+    Text,
+    count,
+    finish_chunks,
+    left_out,
+    part_delta,
+    usage_of,
+)
 from playground.wire.images import inline_image
 from playground.wire.json_text import Json
 from playground.wire.messages import (
@@ -249,7 +258,7 @@ def read_event(event: Mapping[str, Any], counts: dict[str, int]) -> Iterator[Chu
         if explanation := (event["delta"].get("stop_details") or {}).get("explanation"):
             yield part_delta(PartKind.REFUSAL, explanation)
         if (reason := event["delta"].get("stop_reason")) == "schema_enforcement_failed":
-            raise ModelError(
+            raise EndingError(
                 ErrorKind.SERVER,
                 "Anthropic could not hold this reply to its schema (schema_enforcement_failed), so "
                 "neither its text nor its tool calls can be relied on.",

@@ -17,7 +17,7 @@ from playground.core.text import excerpt
 from playground.wire.anthropic import read_event
 from playground.wire.blocks import BlockEvents, BlockWriter
 from playground.wire.carried import own_id, pack
-from playground.wire.chunks import Chunk
+from playground.wire.chunks import Chunk, however_ended
 from playground.wire.json_text import Json, dumps, without
 from playground.wire.messages import REDACTED, SIGNATURE, check_conversation, parsed_arguments
 from playground.wire.served import (
@@ -39,6 +39,7 @@ _TYPES = {
     413: "request_too_large",
     429: "rate_limit_error",
     504: "timeout_error",
+    529: "overloaded_error",
 }
 _DELTAS = {
     "text": ("text_delta", "text"),
@@ -50,6 +51,10 @@ _ENDING = ("stop_reason", "stop_sequence", "stop_details")
 _NO_COUNT = Notice(
     Code.GUESSED,
     "The provider did not count the tokens. usage has 0, since the protocol needs a number.",
+)
+
+_NO_CAUSE = Notice(
+    Code.GUESSED, "The provider does not say whether a stop sequence ended the reply."
 )
 
 
@@ -73,10 +78,10 @@ class MessageWriter(BlockWriter):
     LAST_EVENTS = ("message_delta", "message_stop")
 
     def whole(self, usage: Usage | None, notices: Sequence[Notice]) -> Json:
-        return super().whole(usage, self._with_count_notice(usage, notices))
+        return super().whole(usage, self._with_guesses(usage, notices))
 
     def last_events(self, usage: Usage | None, notices: Sequence[Notice]) -> list[Any]:
-        return super().last_events(usage, self._with_count_notice(usage, notices))
+        return super().last_events(usage, self._with_guesses(usage, notices))
 
     def block_of(self, part: ReplyPart, is_whole: bool) -> Json:
         text, data = part.text if is_whole else "", part.provider_data
@@ -167,8 +172,11 @@ class MessageWriter(BlockWriter):
             return "stop_sequence", next(stops, None)
         return "end_turn", None
 
-    def _with_count_notice(self, usage: Usage | None, notices: Sequence[Notice]) -> list[Notice]:
-        return [*notices] if usage or self.asked.relayed else [*notices, _NO_COUNT]
+    def _with_guesses(self, usage: Usage | None, notices: Sequence[Notice]) -> list[Notice]:
+        reply = self.reply
+        is_open = reply.finish_reason is FinishReason.STOP and not reply.end_cause
+        guesses = {_NO_COUNT: not usage, _NO_CAUSE: is_open and reply.request.params.get("stop")}
+        return [*notices, *(each for each in guesses if guesses[each] and not self.asked.relayed)]
 
 
 def events_of(response: Json, fields: Json) -> list[Any]:
@@ -180,7 +188,8 @@ def events_of(response: Json, fields: Json) -> list[Any]:
 
 def read_response(response: Json) -> Iterator[Chunk]:
     counts: dict[str, int] = {}
-    return (chunk for event in events_of(response, {}) for chunk in read_event(event, counts))
+    events = events_of(response, {})
+    return however_ended(chunk for event in events for chunk in read_event(event, counts))
 
 
 def write_error(error: ApiError) -> Json:

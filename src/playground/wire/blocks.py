@@ -42,6 +42,7 @@ class BlockWriter(ABC):
         """The blocks that have been closed."""
         self._closed: dict[ReplyPart, dict[str, Any]] = {}
         """The provider data that each part had when its block was closed."""
+        self._calls: dict[str, ReplyPart] = {}
         self._open: ReplyPart | None = None
         self._sent = self._relayed = 0
         self._begun = False
@@ -109,7 +110,8 @@ class BlockWriter(ABC):
         return events
 
     def call_id(self, call: ReplyPart, prefix: str) -> str:
-        call.id = call.id or f"{prefix}_{self.asked.unique}{len(self.blocks)}"
+        if not call.id or self._calls.setdefault(call.id, call) is not call:
+            call.id = f"{prefix}_{self.asked.unique}{len(self.blocks)}"
         return pack_call_id(call.id, call.provider_data)
 
     def _advance(self) -> Iterator[Json]:

@@ -6,6 +6,7 @@ or a call's id.
 """
 
 import base64
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -34,15 +35,17 @@ def unpack(text: object) -> Json | None:
 
 
 def pack_call_id(call_id: str, data: Mapping[str, Any]) -> str:
-    if EXTRA_CONTENT not in data:
-        return call_id
-    return f"{call_id}__{pack({EXTRA_CONTENT: data[EXTRA_CONTENT]})}"
+    """Return an id that every provider takes, and that has any signature of the call in it."""
+    carried = {EXTRA_CONTENT: data[EXTRA_CONTENT]} if EXTRA_CONTENT in data else {}
+    if (plain := re.sub(r"[^\w-]", "_", call_id, flags=re.ASCII)) != call_id:
+        carried["id"] = call_id
+    return f"{plain}__{pack(carried)}" if carried else call_id
 
 
 def unpack_call_id(text: str) -> tuple[str, Json]:
     call_id, marker, packed = text.partition(_IN_ID)
     data = unpack(_PACKED + packed) if marker else None
-    return (text, {}) if data is None else (call_id, data)
+    return (text, {}) if data is None else (str(data.pop("id", call_id)), data)
 
 
 def own_id(prefix: str, unique: str) -> str:
@@ -65,6 +68,13 @@ def without_own(items: list[Any], api: Api) -> list[Any]:
     if api is Api.ANTHROPIC:
         return [*map(_without_own_thinking, items)]
     return items
+
+
+def has_own_reasoning(items: list[Any], api: Api) -> bool:
+    """Return whether `without_own` leaves out another provider's reasoning."""
+    if api is Api.RESPONSES:
+        return len(without_own(items, api)) < len(items)
+    return without_own(items, api) != items
 
 
 def _without_own_thinking(message: Json) -> Json:

@@ -1,7 +1,7 @@
 """The chunks into which every protocol's stream is read: text, parts, usage and the finish."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from playground.core.errors import ErrorKind, ModelError
@@ -71,6 +71,18 @@ class Text(NamedTuple):
 Chunk: TypeAlias = Text | Event
 
 
+class EndingError(ModelError):
+    """A reply ended for a reason that does not show it to be whole."""
+
+
+def however_ended(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Yield the chunks of a reply whose own client is told how it ended, and can act on that."""
+    try:
+        yield from chunks
+    except EndingError as error:
+        yield from (Notice(Code.REPLY_INCOMPLETE, error.cause), Finish(None))
+
+
 def is_filtered(reason: object) -> bool:
     return isinstance(reason, str) and bool(_FILTERED.search(reason))
 
@@ -85,11 +97,11 @@ def finish_chunks(
     elif is_filtered(name):
         yield Finish(FinishReason.CONTENT_FILTER)
     elif _ABANDONED.search(name.lower()):
-        raise ModelError(
+        raise EndingError(
             ErrorKind.SERVER, f'The server gave up on this reply ("{name[:80]}").', "Run again."
         )
     else:
-        raise ModelError(
+        raise EndingError(
             ErrorKind.SERVER,
             f'The server ended the reply for a reason of its own ("{name[:80]}"), so it may not '
             "be whole.",

@@ -58,7 +58,7 @@ def apis_of(body: Mapping[str, Any], api: Api) -> frozenset[Api]:
     """Return the protocols in which a body is valid as it stands, and means the same."""
     temperature = body.get("temperature", 0)
     shared = (
-        api in (Api.CHAT, Api.ANTHROPIC)
+        api is Api.CHAT  # which is also what a body with no mark of either is taken for
         and "messages" in body
         and body.keys() <= _SHARED_FIELDS
         and ("max_tokens" in body or body.keys() <= {"model", "messages", "stream"})

@@ -9,6 +9,7 @@ from playground.core.notices import Code, Notice
 from playground.core.request import Api, BaseRequest
 from playground.core.text import excerpt
 from playground.wire.body import PREFILL_FIELDS, SERVER_STATE, ParsedBody, parsed
+from playground.wire.carried import has_own_reasoning
 from playground.wire.messages import refusal
 from playground.wire.replay import Replay, origins_of
 from playground.wire.responses_tools import as_function_calls
@@ -51,7 +52,7 @@ def translate(request: SomeRequest) -> tuple[SomeRequest, list[Notice]]:
         messages = tuple(map(as_function_calls, messages))
     if len(messages) < len(request.messages):  # which APIs refuse
         lost.append("a message with nothing else in it")
-    notices += _left_out("of the logged request, which was translated for this model", lost)
+    notices += _left_out("of the request, which was translated for this model", lost)
     if all(message.role == "system" for message in messages):
         raise _refusal("The logged messages hold nothing that this model can be sent.")
     return replace(request, messages=messages), notices
@@ -78,6 +79,12 @@ def replay_notices(replay: Replay) -> list[Notice]:
                 Code.SENT_AS_LOGGED,
                 "The request names a conversation, to which the server may add this turn.",
             )
+        )
+    if isinstance(items := body.fields.get(body.messages_field), list) and has_own_reasoning(
+        items, replay.api
+    ):
+        notices.append(
+            Notice(Code.REASONING_LEFT_OUT, "Another provider's earlier reasoning was left out.")
         )
     pairs = zip(origins_of(request.messages, body.messages), replay.sources, strict=True)
     lost = [extra for origin, source in pairs if origin and not source for extra in origin.extras]
@@ -117,7 +124,7 @@ def _lost_settings(request: BaseRequest, body: ParsedBody) -> Iterator[str]:
     given = settings_of(request)
     read = (*_HANDLED_HERE, *PREFILL_FIELDS, *SERVER_STATE, *body.content_fields)
     others: dict[str, Any] = {key: value for key, value in body.fields.items() if key not in read}
-    holders: set[str] = set()
+    holders = {"text"} if isinstance(others.get("text"), dict) else set[str]()
     for name, setting in body.settings.items():
         if given.get(name) == setting.value:  # or else a flag has replaced it
             yield from setting.extras

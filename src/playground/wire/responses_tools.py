@@ -31,7 +31,9 @@ def read_tools(listed: list[Any], conversation: object) -> Iterator[ToolSource]:
     for given in (*listed, *(tool for item in items for tool in _tools_in(item))):
         is_group = isinstance(given, dict) and given.get("type") == NAMESPACE
         for tool in _tools_in(given) if is_group else [given]:
-            yield _source(tool, given.get("name") if is_group else None)
+            source = _source(tool, given.get("name") if is_group else None)
+            lost = ["the description of a namespace"] * bool(is_group and given.get("description"))
+            yield replace(source, extras=(*source.extras, *lost))
 
 
 def full_name(name: str, namespace: object) -> str:

@@ -35,7 +35,7 @@ _STATUSES = {
     ErrorKind.SERVER: 502,
     ErrorKind.PROTOCOL: 502,
 }
-_PASSED_ON = (402, 404, 422, 503)
+_PASSED_ON = (402, 404, 422, 503, 529)
 _CODES = {
     ErrorKind.CONTEXT_LENGTH: "context_length_exceeded",
     ErrorKind.RATE_LIMIT: "rate_limit_exceeded",

@@ -168,3 +168,13 @@ def test_a_breakpoint_that_never_holds_is_reported(debug):
         assert terminal.wait_for_exit() == 0
     assert b'No request had a tool "issue_refnd". Did you mean "issue_refund"?' in terminal.output
     assert b"No reply met the breakpoint python:checks.py:is_late." in terminal.output
+
+
+def test_a_check_is_tried_on_every_choice_and_all_are_counted(debug, server):
+    server.script("m", lambda seen: agents.saying(seen, f"Number {seen.body['seed']}"))
+    code = IMPATIENT.replace('"model": "x"', '"model": "x", "n": 3, "seed": 1').replace("1.5", "60")
+    with debug("--break", "contains:3", command=[sys.executable, "-c", code, "whole", "0"]) as app:
+        app.wait_for("contains:3 (choice 3)")
+        app.type("c")
+        assert app.wait_for_exit() == 0
+    assert exported(1)["steps"][0]["result"]["usage"]["completion_tokens"] == 15

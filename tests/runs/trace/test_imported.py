@@ -20,7 +20,11 @@ PARTS = [
         "parts": [{"type": "tool_call", "id": "a", "name": "tide", "arguments": {"port": "Hull"}}],
     },
     {"role": "tool", "parts": [{"type": "tool_call_response", "id": "a", "response": "noon"}]},
-    {"role": "assistant", "parts": [{"type": "text", "content": "At noon."}]},
+    {
+        "role": "assistant",
+        "parts": [{"type": "text", "content": "At noon."}],
+        "finish_reason": "length",
+    },
 ]
 
 
@@ -32,7 +36,7 @@ def generation(at):
         "startTime": f"2027-01-04T09:30:0{at}.000Z",
         "endTime": f"2027-01-04T09:30:0{at}.500Z",
         "input": TURNS[:at],
-        "output": TURNS[at],
+        "output": TURNS[at] | {"finish_reason": "length"},
         "usageDetails": {"input": 10, "input_cache_read": 90, "output": 5, "total": 105},
         "costDetails": {"total": 0.25},
     }
@@ -78,6 +82,7 @@ def test_a_log_opens_as_steps_in_the_order_of_time(name):
         ("tide", "noon", None)
     ]
     assert (second["follows"], second["changed"], second["seconds"]) == (1, None, 0.5)
+    assert trace.steps[1].reply.finish_reason == "length"
     usage = trace.steps[1].usage
     assert (usage.prompt_tokens, usage.completion_tokens, second["dollars"]) == (100, 5, 0.25)
     (taken,) = find_requests("log.json", 2)

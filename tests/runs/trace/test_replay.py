@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from playground.runs.trace.store import load_trace
 from tests.history.test_erasing import KEY, stored_values
 from tests.server.test_agent_protocols import FUNCTION, TOOL
 from tests.support import agents, native
-from tests.support.server import Answer, chat_chunk, json_answer, sse
+from tests.support.server import Answer, chat_chunk, chat_end, json_answer, sse
 from tests.support.serving import HELLO
 
 
@@ -123,8 +123,8 @@ def test_a_block_that_makes_no_call_fails(live):
 )  # fmt: skip
 def test_dates_are_ignored_in_their_usual_spellings_and_other_numbers_are_not(moment):
     hide = Matcher(["dates"])._without_ignored
-    assert hide(f"Now: {moment}. Pay 49.99 for 2027 of order 12-34.") == (
-        "Now: [ignored]. Pay 49.99 for 2027 of order 12-34."
+    assert hide(f"Now: {moment}. Pay 49.99 for 2027 of order 1234-56-78, 1:10.") == (
+        "Now: [ignored]. Pay 49.99 for 2027 of order 1234-56-78, 1:10."
     )
 
 
@@ -260,3 +260,50 @@ def test_a_damaged_recording_says_what_is_wrong(damage, problem, live):
     Path("run.json").write_text(json.dumps(file))
     with pytest.raises(playground.UsageError, match=problem):
         open_export(Path("run.json"))
+
+
+def schema_with(*names):
+    schema = {"type": "object", "properties": {name: {} for name in names}}
+    return {
+        "response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema": schema}}
+    }
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "matches"),
+    [
+        ({"temperature": 1}, {"temperature": 1.0}, True),
+        (
+            {"extra_body": {"model": "g-2024-05-13"}},
+            {"extra_body": {"model": "g-2024-11-20"}},
+            False,
+        ),
+        (schema_with("why", "answer"), schema_with("answer", "why"), False),
+    ],
+)
+def test_a_request_matches_if_a_model_would_read_the_same(old, new, matches, live):
+    with live("lab:m", record="run.json", ignore="dates"):
+        ask("Hello", **old)
+    outcome = nullcontext() if matches else pytest.raises(playground.NotRecordedError)
+    with outcome, live(replay="run.json"):
+        assert ask("Hello", **new) == "Re: Hello"
+
+
+def test_a_run_that_fails_leaves_the_old_recording(live):
+    with live("lab:m", record="run.json"):
+        [ask(text) for text in ("One", "Two")]
+    before = Path("run.json").read_bytes()
+    with suppress(KeyError), live("lab:m", record="run.json"):
+        raise KeyError(ask("One"))
+    with pytest.warns(UserWarning, match="recorded step|stopped short"):  # noqa: SIM117
+        with live(replay="run.json", record="run.json"):
+            ask("One")
+    assert Path("run.json").read_bytes() == before
+
+
+def test_a_key_is_not_left_in_the_logprobs_and_its_masking_is_said(live, server):
+    halves = [KEY[:9], KEY[9:]]
+    server.script("m", Answer([*(chat_chunk(half, 0.5) for half in halves), chat_end()]))
+    with pytest.warns(UserWarning, match="has a key"), live("lab:m", record="r.json", history=True):
+        assert ask("Hello", logprobs=True) == KEY
+    assert KEY[9:] not in Path("r.json").read_text() + "".join(stored_values())

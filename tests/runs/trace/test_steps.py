@@ -110,6 +110,14 @@ def test_a_loss_of_cache_is_measured_where_it_can_be_and_else_estimated():
     assert (5 < losses[1][0] < 20, losses[1][1]) == (True, False)
 
 
+def test_a_count_of_no_cached_tokens_is_a_measure_once_the_provider_has_shown_a_cache():
+    add(trace := Trace(), START, NEXT[0], 500)
+    change = add(trace, [*START[:3], result("a", "cut"), START[4], *NEXT], said("Done"), 0)[
+        "changed"
+    ]
+    assert (change["cache_tokens_lost"], change["cache_loss_measured"]) == (1000, True)
+
+
 def test_a_moved_cache_mark_or_another_setting_is_no_change():
     marked = {"role": "user", "content": [{"type": "text", "text": "More", "cache_control": {}}]}
     add(trace := Trace(), [*START[:4], marked], NEXT[0])
@@ -140,6 +148,19 @@ def test_a_nested_agent_is_known_by_its_task_or_by_its_answer(task):
     add(trace, [*START[:2], call, result("a", "High tide is at noon.")], said("Done"))
     links = [(s["agent"], s["follows"], s["called_by"]) for s in map(step_summary, trace.steps)]
     assert links == [(1, None, None), (2, None, 1), (2, 2, 1), (1, 1, None)]
+
+
+def test_agents_that_are_given_the_same_task_are_known_by_their_answers():
+    trace, bosses = Trace(), [[START[0], user(port)] for port in ("Hull", "Leith")]
+    calls = [called(name, "wind", question="the tides of today") for name in "ab"]
+    answers = ["High tide is at noon.", "High tide is at one."]
+    for boss, call in zip(bosses, calls, strict=True):
+        add(trace, boss, call)
+    for answer in answers:
+        add(trace, [system("You research."), user("the tides of today")], said(answer))
+    for boss, call, name, answer in zip(bosses, calls, "ab", answers, strict=True):
+        add(trace, [*boss, call, result(name, answer)], said("Done"))
+    assert [step_summary(step)["called_by"] for step in trace.steps[2:4]] == [1, 2]
 
 
 def test_requests_that_share_only_their_examples_are_not_one_conversation():

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from playground.core.events import Usage
-from playground.importers.observed import Observed, first_number, read_times
+from playground.importers.observed import Observed, finish_reason_in, first_number, read_times
 from playground.wire.chat_messages import Turn
 from playground.wire.chunks import count
 from playground.wire.json_text import Json, decoded, object_at, objects
@@ -76,11 +76,14 @@ def observed(span: Json) -> Observed:
     usage = Usage(*(count(first_number(found, *names)) for names in _COUNTS))
     has_failed = str(status.get("code", status.get("status_code"))) in _FAILED
     error = status.get("message") or status.get("description") or found.get("error.type")
+    reasons = decoded(found.get("gen_ai.response.finish_reasons"))
     return Observed(
         *read_times(start, span.get("endTimeUnixNano") or span.get("end_time")),
         usage,
         first_number(found, "gen_ai.usage.cost", "operation.cost", "llm.cost.total"),
         str(error or "The call failed.") if has_failed or "error.type" in found else "",
+        finish_reason_in(found.get("gen_ai.output.messages"))
+        or (str(reasons[0]) if isinstance(reasons, list) and reasons else ""),
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from playground.core.events import Usage
 from playground.importers.formats import otel
-from playground.importers.observed import Observed, first_number, read_times
+from playground.importers.observed import Observed, finish_reason_in, first_number, read_times
 from playground.wire.chunks import count
 from playground.wire.json_text import Json, decoded, object_at, objects, snake_keys, without
 
@@ -79,7 +79,8 @@ def observed(record: Json) -> Observed | None:
     error = own.get("status_message") or own.get("error") or "The call failed."
     costs = {**object_at(own, "cost_details"), **own}
     dollars = first_number(costs, "total_cost", "calculated_total_cost", "total") or None
-    return Observed(*times, _usage(own), dollars, str(error) if has_failed else "")
+    ending = finish_reason_in(own.get("output") or own.get("outputs"))
+    return Observed(*times, _usage(own), dollars, str(error) if has_failed else "", ending)
 
 
 def _usage(record: Json) -> Usage:

@@ -18,7 +18,7 @@ from playground.core.tools import OutputSchema, named_tool
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.learned_limits import SUMMARY, LearnedLimits
 from playground.providers.remote.profile import ModelProfile
-from playground.wire.chunks import Chunk
+from playground.wire.chunks import Chunk, however_ended
 from playground.wire.json_text import Json, merge
 from playground.wire.messages import refusal
 from playground.wire.replay import Replay, write_replay
@@ -163,7 +163,8 @@ def body_of(request: Request, api: Api, profile: ModelProfile, build: BuildBody)
 
 def relaying(replay: Replay | None, event: Json, chunks: Iterable[Chunk]) -> list[Chunk]:
     """Return an event's chunks, after the event itself if the request is relayed."""
-    return [NativeEvent(event), *chunks] if replay and replay.request.relay else [*chunks]
+    is_relayed = replay and replay.request.relay
+    return [NativeEvent(event), *however_ended(chunks)] if is_relayed else [*chunks]
 
 
 def fit_replay(

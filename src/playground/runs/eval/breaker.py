@@ -58,5 +58,7 @@ class CircuitBreaker:
             if isinstance(event, Token | PartDelta):
                 asyncio.get_running_loop().call_soon(call.cancel)
 
-        call: Call = self._client.start(self._make_probe(), stop_early, waits_out_rate_limits=False)
+        call: Call = self._client.start(
+            self._make_probe(), stop_early, not_retried=[ErrorKind.RATE_LIMIT]
+        )
         return (await call.wait()).error

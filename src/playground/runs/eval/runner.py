@@ -245,7 +245,7 @@ class SetRunner:
                     return
                 began, reply = self._client.clock(), replies[at]
                 on_event = partial(self._note_progress, reply.model)
-                call = self._client.start(reply, on_event, waits_out_rate_limits=False)
+                call = self._client.start(reply, on_event, not_retried=[ErrorKind.RATE_LIMIT])
                 await call.wait()
                 error = call.error
                 if error and error.kind is ErrorKind.RATE_LIMIT and error.retry and not others_pass:

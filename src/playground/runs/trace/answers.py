@@ -128,6 +128,13 @@ def read_answer(answer: Json | Failure, body: Body, model: ModelRef) -> Reply:
     return reply
 
 
+def other_choices(step: Step) -> list[Reply]:
+    """Return the replies after the first, for a request that asked for several."""
+    answer = step.answer if isinstance(step.answer, dict) else {}
+    alone = (answer | {"choices": [each | {"index": 0}]} for each in answer.get("choices", [])[1:])
+    return [read_answer(each, step.body, step.reply.model) for each in alone]
+
+
 def check_arguments(reply: Reply, body: Body) -> None:
     """Validate the calls that no model's client has validated. This may block."""
     unchecked = [call for call in reply.tool_calls if call.problems is None]

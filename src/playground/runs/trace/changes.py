@@ -62,7 +62,9 @@ def cache_loss(change: Change, earlier: Usage, later: Usage) -> CacheLoss | None
     """Return how much of the earlier prompt had to be read again, if its length is known."""
     if earlier.prompt_tokens is None:
         return None
-    if later.cached_tokens:  # none may also mean that the provider has no cache
+    # A count of 0 may also mean that the provider has no cache.
+    has_cache = later.cached_tokens or earlier.cached_tokens or earlier.cache_write_tokens
+    if has_cache and later.cached_tokens is not None:
         return CacheLoss(max(0, earlier.prompt_tokens - later.cached_tokens), True)
     return CacheLoss(round(earlier.prompt_tokens * change.share_lost), False)
 

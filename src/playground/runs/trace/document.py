@@ -97,7 +97,7 @@ def _step_json(step: Step) -> Json:
         "withheld": step.withheld and _result_json(step.withheld),
         **StepRecord.fields_of(step),
         "request": step.body.delta(base.body if base else None),
-        "response": step.answer if isinstance(step.answer, dict) else None,
+        "response": step.saved_response,
         "outcomes": [*map(records.outcome_of, replies)],
     }
 

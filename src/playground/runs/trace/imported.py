@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Progress, Status
+from playground.core.events import Finish, Progress, Status
 from playground.core.messages import Message
 from playground.core.notices import Code, Notice
 from playground.core.request import Api, Mode, ModelRef
@@ -13,6 +13,7 @@ from playground.importers.reading import read_requests
 from playground.importers.request import LoggedRequest
 from playground.runs.trace.answers import check_arguments
 from playground.runs.trace.steps import Origin, Step, Trace
+from playground.wire.chunks import finish_chunks, however_ended
 
 PROVIDER = "logged"
 """Stands for the provider of a logged model, which the log does not name."""
@@ -38,6 +39,8 @@ def _step_of(logged: LoggedRequest, trace: Trace) -> Step:
     said = logged.reply or Message("assistant", ())
     reply = written_reply(model, body.short_request(model.name), said)
     reply.usage = seen.usage
+    for ending in however_ended(finish_chunks(seen.finish_reason)):
+        reply.finish_reason = ending.reason if isinstance(ending, Finish) else None
     check_arguments(reply, body)
     if seen.error:
         reply.error = ModelError(ErrorKind.SERVER, seen.error)

@@ -91,8 +91,8 @@ class Linker(Generic[Owner]):
             earlier.is_followed = True
             self._waiting.pop(earlier, None)
             return Link(new, earlier.owner, None, earlier.turns == new.turns)
-        callers = (each.owner for each in reversed(self._waiting) if _sets_task(each, new))
-        return Link(new, None, next(callers, None))
+        callers = [each.owner for each in self._waiting if _sets_task(each, new)]
+        return Link(new, None, callers[0] if len(callers) == 1 else None)
 
     def note_reply(self, step: Footprint[Owner], reply: Message, has_failed: bool) -> None:
         calls = reply.parts_of(ToolCallPart)

@@ -19,10 +19,12 @@ from playground.wire.source import is_set
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:[a-z]{0,6}|\.)"
 _WEEKDAY = r"(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
-_TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|GMT|[+-]\d\d:?\d\d))?"
+_CLOCK = r"(?:[01]\d|2[0-3]|\d(?=:\d\d(?::| ?[AaPp][Mm]))):[0-5]\d(?::[0-6]\d(?:[.,]\d+)?)?"
+_TIME = rf"{_CLOCK}(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|GMT|[+-]\d\d:?\d\d))?"
+_YEAR, _SMALL = r"(?:19|2[01])\d\d", r"(?:3[01]|[12]\d|0?[1-9])"
 _DATE = (
-    rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d"
-    rf"|{_MONTH} +{_DAY}(?: {_TIME})?,? \d{{4}}|{_DAY} {_MONTH},? \d{{4}}"
+    rf"{_YEAR}[-/.]{_SMALL}[-/.]{_SMALL}|{_SMALL}[-/.]{_SMALL}[-/.]{_YEAR}|{_SMALL}/{_SMALL}/\d\d"
+    rf"|{_MONTH} +{_DAY}(?: {_TIME})?,? {_YEAR}|{_DAY} {_MONTH},? {_YEAR}"
 )
 _MOMENT = rf"(?:{_WEEKDAY},? )?(?:{_DATE})(?:(?:T|,? (?:at )?){_TIME})?|{_TIME}"
 NAMED_PATTERNS = {
@@ -103,10 +105,12 @@ class Matcher:
         }
 
     def _fields(self, body: Body) -> dict[str, list[_Compared]]:
-        fields = {n: self._items(f) for n, f in body.fields.items() if n not in _NOT_COMPARED}
+        fields = {n: self._items(n, f) for n, f in body.fields.items() if n not in _NOT_COMPARED}
         return {name: own for name, own in fields.items() if own and own[0].value is not None}
 
-    def _items(self, field: Field) -> list[_Compared]:
+    def _items(self, name: str, field: Field) -> list[_Compared]:
+        if name == "model" and isinstance(field, Item):  # whose date names another model
+            return [_Compared(self._number_of(field.value), field.value, ())]
         is_message, known = isinstance(field, tuple), self._compared
         items = field if isinstance(field, tuple) else (field,)
         return [known.get((item, is_message)) or self._compare(item, is_message) for item in items]
@@ -115,9 +119,12 @@ class Matcher:
         ids: list[str] = []
         value = without_cache_marks(item.value)
         value = self._without_ignored(_bare(value, ids) if is_message else value)
-        number = self._numbers.setdefault(json.dumps(value, sort_keys=True), len(self._numbers))
-        self._compared[item, is_message] = compared = _Compared(number, value, tuple(ids))
-        return compared
+        value = _canonical(value)
+        compared = _Compared(self._number_of(value), value, tuple(ids))
+        return self._compared.setdefault((item, is_message), compared)
+
+    def _number_of(self, value: Any) -> int:
+        return self._numbers.setdefault(json.dumps(value, sort_keys=True), len(self._numbers))
 
     def _without_ignored(self, value: Any) -> Any:
         if not self._patterns:
@@ -150,6 +157,17 @@ def checked_pattern(given: str) -> str:
     raise UsageError(
         f'The pattern to ignore, "{excerpt(given, 60)}", {problem}. Mend it, or give {names}.'
     )
+
+
+def _canonical(value: Any) -> Any:
+    """Spell whole numbers alike, and name the order of a schema's properties, which models heed."""
+    if isinstance(value, dict):
+        properties = value.get("properties")
+        order = {"order of properties": [*properties]} if isinstance(properties, dict) else {}
+        return {key: _canonical(each) for key, each in value.items()} | order
+    if isinstance(value, list):
+        return [*map(_canonical, value)]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _bare(message: Any, ids: list[str]) -> Any:

@@ -92,7 +92,7 @@ def read_recording(text: str, title: str) -> Trace:
 
 
 def _recorded(step: Step) -> _Recorded:
-    answer, base = answer_of(step), step.base
+    answer, base = step.saved_response or answer_of(step), step.base
     return _Recorded(
         step=step.number,
         api=step.api,  # type: ignore[arg-type]

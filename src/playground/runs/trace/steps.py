@@ -1,5 +1,6 @@
 """A trace and its steps, with what follows from their order: agents, changes and repeats."""
 
+import json
 import math
 import time
 from collections import Counter
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from playground.analysis.json_identity import identity
@@ -19,6 +21,7 @@ from playground.core.messages import Message, ToolCallPart, ToolResultPart
 from playground.core.notices import Notice
 from playground.core.reply import Reply
 from playground.core.reply_part import ReplyPart
+from playground.core.secrets import keys_in
 from playground.reports.results import final_usage
 from playground.runs.trace.bodies import Bodies, Body, Entry
 from playground.runs.trace.changes import CacheLoss, Change, cache_loss, first_change
@@ -112,6 +115,15 @@ class Step:
     @property
     def api(self) -> str:
         return API_NAMES[self.body.route]
+
+    @property
+    def saved_response(self) -> Json | None:
+        """Its response for a file, without any logprobs, if their tokens would spell a key."""
+        if not isinstance(self.answer, dict):
+            return None
+        text = msgspec.json.encode(self.answer).decode()
+        has_both = '"logprobs"' in text and keys_in(text)
+        return json.loads(text, object_hook=_without_logprobs) if has_both else self.answer
 
     @property
     def base(self) -> "Step | None":
@@ -278,6 +290,11 @@ class Trace:
             if is_returned and lineage[-1].number > caller.number:
                 for step in lineage:
                     step.called_by = caller
+
+
+def _without_logprobs(fields: Json) -> Json:
+    given = fields.get("logprobs")
+    return fields | {"logprobs": [] if isinstance(given, list) else None} if given else fields
 
 
 def _had_ended(earlier: Step, later: Step) -> bool:

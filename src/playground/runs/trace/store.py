@@ -68,7 +68,7 @@ class StepUpdate(NamedTuple):
             StepRecord.fields_of(step),
             step.body,
             step.base.body if step.base else None,
-            step.answer if isinstance(step.answer, dict) else None,
+            step.saved_response,
             [*map(_ReplyUpdate.of, replies)],
             [step.reply.message] if step.reply.parts and not step.reply.running else [],
         )

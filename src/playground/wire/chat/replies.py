@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -433,11 +434,20 @@ def write_model(served: ServedModel, created: int) -> Json:
         "object": "model",
         "created": created,
         "owned_by": served.model.provider,
+        # Anthropic's client asks at the same route, and needs these.
+        "type": "model",
+        "lifecycle": "active",
+        "display_name": served.name,
+        "created_at": datetime.fromtimestamp(created, UTC).isoformat(),
     }
 
 
 def write_models(models: Iterable[ServedModel], created: int) -> Json:
-    return {"object": "list", "data": [write_model(each, created) for each in models]}
+    return {
+        "object": "list",
+        "data": [write_model(each, created) for each in models],
+        "has_more": False,
+    }
 
 
 def encode_events(events: Iterable[Any]) -> bytes:
