@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import history, interface, local, serving, sets, studies, tracing
+from benchmarks import history, interface, local, serving, sets, shrinking, studies, tracing
 from benchmarks.rig import Rig
 
 ALL = {
@@ -33,6 +33,8 @@ ALL = {
     "gguf-studies": studies.on_a_gguf,
     "diff": studies.diff,
     "diff-memory": studies.diff_memory,
+    "shrink": shrinking.requests,
+    "shrink-noise": shrinking.noise,
     "routes": tracing.latency,
     "serve-memory": serving.many_calls,
     "serve-streams": serving.streams,

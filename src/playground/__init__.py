@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from playground.api.client import AsyncClient, Client
     from playground.api.evaluation import Evaluation
-    from playground.api.results import Diff, Embeddings, Explanation
+    from playground.api.results import Diff, Embeddings, Explanation, Shrunk
     from playground.api.stream import AsyncStream, Stream
     from playground.api.tracing import NotRecordedError, Trace, trace
     from playground.core.errors import ModelError, UsageError
@@ -27,6 +27,7 @@ __all__ = [
     "NotRecordedError",
     "Part",
     "Reply",
+    "Shrunk",
     "Stream",
     "Token",
     "Trace",
@@ -44,6 +45,7 @@ _MODULES = {
     "Embeddings": "api.results",
     "Evaluation": "api.evaluation",
     "Explanation": "api.results",
+    "Shrunk": "api.results",
     "ModelError": "core.errors",
     "NotRecordedError": "api.tracing",
     "Part": "reports.public_reply",

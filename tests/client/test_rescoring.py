@@ -71,7 +71,7 @@ async def test_its_writer_scores_its_own_tokens_with_their_reasoning(smol, home,
     assert (score.text, score.reasoning_text) == (reply.text, reply.reasoning_text)
     assert all_logprobs(score) == pytest.approx(all_logprobs(reply), abs=1e-3)
 
-    why = attribution_for(turn, pane.model, Unit.SENTENCE)
+    why = await attribution_for(workbench.client, turn, pane.model, Unit.SENTENCE)
     await Attributor(workbench.client, reply, why).run()
     assert why.logprob() == pytest.approx(sum(all_logprobs(reply)), abs=0.01)
     assert None not in why.effects().values()

@@ -1,7 +1,8 @@
-"""Splits a text into sentences, lines or paragraphs."""
+"""Splits a text into tokens, words, sentences, lines or paragraphs."""
 
 import re
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
 import sentencex
@@ -12,6 +13,8 @@ _FENCED = re.compile(
     r"^[ \t]*(`{3,}+|~{3,}+)[^`\n]*\n.*?(?:^[ \t]*\1[`~]*[ \t\r]*$\n?|\Z)", re.M | re.S
 )
 _LINE = re.compile(r"[^\n]+\n?")
+# Chinese and Japanese put no space between words, so each of their characters counts as one.
+_WORD = re.compile(r"(?:[\u3040-\u30ff\u3400-\u9fff]|[^\s\u3040-\u30ff\u3400-\u9fff]+)[^\S\n]*")
 _PARAGRAPH = re.compile(r"(?:^[^\S\n]*+\S[^\n]*+\n?)++", re.M)
 _LIST_MARK = re.compile(r"\s*(?:[-*+•>#]+|\(?(?:\d{1,3}(?:\.\d{1,3})*|[a-zA-Z]|[ivx]{1,4})[.)])\s")
 _LABEL = re.compile(r"\s*\w[\w ]{0,20}:\s")
@@ -40,8 +43,8 @@ def segments(text: str, unit: Unit) -> list[tuple[int, int]]:
     """Return the start and the end of each segment. Together they cover all but the whitespace."""
     if unit is Unit.MESSAGE:
         spans = [(0, len(text))]
-    elif unit is Unit.LINE:
-        spans = [line.span() for line in _LINE.finditer(text)]
+    elif unit in (Unit.LINE, Unit.WORD):
+        spans = [each.span() for each in (_LINE if unit is Unit.LINE else _WORD).finditer(text)]
     else:
         spans, at = [], 0
         for start, end in [*(code.span() for code in _FENCED.finditer(text)), (len(text),) * 2]:
@@ -50,6 +53,24 @@ def segments(text: str, unit: Unit) -> list[tuple[int, int]]:
             spans += [*((at + first, at + last) for first, last in found), (start, end)]
             at = end
     return [(start, end) for start, end in spans if text[start:end].strip()]
+
+
+class TokenFinder:
+    """Finds a prompt's texts among its tokens, one after another."""
+
+    def __init__(self, tokens: Sequence[str]) -> None:
+        self._text, self._at = "".join(tokens), 0
+        self._ends = [*accumulate(map(len, tokens))]
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Return where a text's tokens are in it, or its words if the template rewrites it."""
+        start = self._text.find(bare := text.strip(), self._at)
+        if start < 0 or not bare:
+            return segments(text, Unit.WORD)
+        self._at, shift = start + len(bare), text.index(bare) - start
+        inner = self._ends[bisect_right(self._ends, start) : bisect_left(self._ends, self._at)]
+        spans = pairwise(edge + shift for edge in (start, *inner, self._at))
+        return [(first, last) for first, last in spans if text[first:last].strip()]
 
 
 def _paragraphs(text: str) -> Iterator[tuple[int, int]]:

@@ -1,11 +1,13 @@
 """Divides a prompt into the sources that `why` tests, and removes some of them.
 
-A source is a sentence, line, paragraph or message of the prompt, or one of its tools.
+A source is a token, word, sentence, line, paragraph or message of the prompt, or one of its tools.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import structs
@@ -20,20 +22,32 @@ SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
 _CUTTABLE = (TextPart, ToolResultPart, RefusalPart)
 
 
-def sources_of(request: BaseRequest, unit: Unit) -> list[Source]:
-    """Return the sources in the prompt's order, where the tools follow the system prompt."""
-    from playground.analysis.segmenting import segments
+def sources_of(request: BaseRequest, unit: Unit, tokens: Sequence[str] = ()) -> list[Source]:
+    """Return the sources in the prompt's order, where the tools follow the system prompt.
 
+    To split by token, `tokens` has the texts of those of the whole prompt, with its template.
+    """
+    from playground.analysis.segmenting import TokenFinder, segments
+
+    split = TokenFinder(tokens).spans if unit is Unit.TOKEN else partial(segments, unit=unit)
     sources = [
         Source(number, place, *span)
         for number, message in enumerate(request.messages)
         for place, part in enumerate(message.parts)
         if isinstance(part, _CUTTABLE)
-        for span in segments(part.text, unit)
+        for span in split(part.text)
     ]
     opening = sum(source.message == 0 for source in sources) if request.system else 0
     sources[opening:opening] = (Source(tool=tool.name) for tool in request.tools)
     return sources
+
+
+def sentence_starts(request: BaseRequest, sources: Sequence[Source]) -> list[int]:
+    """Return the number of the first of some finer sources in each sentence."""
+    begun = sorted((s.message, s.part, s.start) for s in sources_of(request, Unit.SENTENCE))
+    # A token may begin with the space that ends the sentence before.
+    own = [s.tool or bisect_right(begun, (s.message, s.part, s.end - 1)) for s in sources]
+    return [at for at in range(len(own)) if not at or own[at] != own[at - 1]]
 
 
 def still_read(request: BaseRequest, sources: Iterable[Source], cut: PromptCut) -> Iterator[Source]:

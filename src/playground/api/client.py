@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
 from playground.api.options import (
+    Check,
     Data,
     DiffOptions,
     EmbedOptions,
     EvalOptions,
     Options,
+    ShrinkOptions,
     Unit,
     check_names,
     to_embed,
@@ -34,7 +36,7 @@ from playground.runs.options import check_name
 if TYPE_CHECKING:
     from playground.api.driver import Running
     from playground.api.evaluation import Evaluation
-    from playground.api.results import Diff, Embeddings, Explanation
+    from playground.api.results import Diff, Embeddings, Explanation, Shrunk
 
 Result = TypeVar("Result")
 
@@ -169,15 +171,34 @@ class Client(_BaseClient):
         reply: str | Reply | None = None,
         by: Unit = "sentence",
         exhaustive: bool = False,
+        select: str | None = None,
+        versus: str | None = None,
         **options: Unpack[Options],
     ) -> "Explanation":
         """Return how much each source of the prompt raised the logprob of a reply."""
         return cast(
             "Explanation",
             self._start(
-                "why", model, prompt, dict(options, reply=reply, by=by, exhaustive=exhaustive)
+                "why",
+                model,
+                prompt,
+                dict(
+                    options, reply=reply, by=by, exhaustive=exhaustive, select=select, versus=versus
+                ),
             ).wait(),
         )
+
+    def shrink(
+        self,
+        model: str,
+        prompt: Prompt = "",
+        *,
+        check: Check | Sequence[Check],
+        **options: Unpack[ShrinkOptions],
+    ) -> "Shrunk":
+        """Return the smallest request whose reply still passes `check`, which is `--while`."""
+        running = self._start("shrink", model, prompt, {**options, "while": check})
+        return cast("Shrunk", running.wait())
 
     def diff(
         self,
@@ -260,15 +281,34 @@ class AsyncClient(_BaseClient):
         reply: str | Reply | None = None,
         by: Unit = "sentence",
         exhaustive: bool = False,
+        select: str | None = None,
+        versus: str | None = None,
         **options: Unpack[Options],
     ) -> "Explanation":
         """Return how much each source of the prompt raised the logprob of a reply."""
         return cast(
             "Explanation",
             await self._start(
-                "why", model, prompt, dict(options, reply=reply, by=by, exhaustive=exhaustive)
+                "why",
+                model,
+                prompt,
+                dict(
+                    options, reply=reply, by=by, exhaustive=exhaustive, select=select, versus=versus
+                ),
             ).result(),
         )
+
+    async def shrink(
+        self,
+        model: str,
+        prompt: Prompt = "",
+        *,
+        check: Check | Sequence[Check],
+        **options: Unpack[ShrinkOptions],
+    ) -> "Shrunk":
+        """Return the smallest request whose reply still passes `check`, which is `--while`."""
+        running = self._start("shrink", model, prompt, {**options, "while": check})
+        return cast("Shrunk", await running.result())
 
     async def diff(
         self,

@@ -28,6 +28,7 @@ _SHARED_KEYWORDS = {
     Input.TEXT: ["file", "name"],
     Input.ROWS: [*Options.__annotations__, "lineup", "sweep"],
     Input.REPLIES: [*Options.__annotations__, "reply"],
+    Input.REQUEST: [*Options.__annotations__],
 }
 
 
@@ -92,7 +93,9 @@ class Running:
             raise
 
     def _point_to_outcome(self, error: BaseException) -> None:
-        if self._command == "eval":
+        if self._command == "shrink":
+            vars(error)["shrunk"] = self.outcome()
+        elif self._command == "eval":
             vars(error)["evaluation"] = evaluation = self.outcome()
             if evaluation:
                 resume = f" Go on with resume={evaluation.id}." if evaluation.id else ""
@@ -129,7 +132,7 @@ class Running:
 
     async def _run(self, spec: Spec) -> Any:
         runner = self._runner
-        if spec.comparison:
+        if self._kind.INPUT is Input.REPLIES:
             await self._finish_reply(spec)
         warn = partial(warnings.warn, category=RuntimeWarning)
         save = partial(runner.history.save, self._command, warn) if runner.history else None

@@ -37,7 +37,7 @@ Check: TypeAlias = str | Callable[[public.Reply, dict[str, Any]], object]
 """A check as `--check` takes it, or a function of the reply and the row."""
 Earlier: TypeAlias = Union[int, str, os.PathLike[str], "Evaluation"]
 """A set that has been run: its ID, the path of its JSON report, or what `eval` returned."""
-Unit: TypeAlias = Literal["sentence", "line", "paragraph", "message"]
+Unit: TypeAlias = Literal["sentence", "line", "paragraph", "message", "word", "token"]
 
 
 class Options(ParamKeywords, total=False):
@@ -91,6 +91,16 @@ class EvalOptions(Options, total=False):
     fail_under: float | None
     lineup: str | None
     sweep: str | Sequence[str] | Mapping[str, Sequence[object]] | None
+
+
+class ShrinkOptions(Options, total=False):
+    budget: int | None
+    keep: str | Sequence[str] | None
+    keep_question: bool | None
+    works: Json | int | None
+    by: Literal["sentence", "word"] | None
+    judge: str | None
+    exact: bool | None
 
 
 class DiffOptions(TypedDict, total=False):

@@ -18,6 +18,8 @@ from playground.runs.diff.job import DiffJob
 from playground.runs.diff.report import diff_json, format_diff
 from playground.runs.diff.views import diff_view
 from playground.runs.job import Job
+from playground.runs.shrink.job import ShrinkJob
+from playground.runs.shrink.report import shrink_json
 from playground.runs.why.job import WhyJob
 from playground.runs.why.report import ranking_table, why_json
 
@@ -88,6 +90,24 @@ class Diff(RunResult, JupyterMixin):
         return diff_view(self._diff)
 
 
+class Shrunk(RunResult):
+    """The smallest request that still goes wrong, and its cause."""
+
+    def __init__(self, job: ShrinkJob) -> None:
+        self._shrink = job.shrink
+        super().__init__(job)
+        bodies = self.to_dict()
+        self.request: dict[str, Any] = bodies["request"]
+        self.rest: dict[str, Any] | None = bodies["rest"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `playground shrink --format json` prints, without its `record`."""
+        return shrink_json(self._shrink, self._job.number)
+
+    def __repr__(self) -> str:
+        return f"<Shrunk: {self.finding}>"
+
+
 class Embeddings(_JsonFields):
     """The embedding of each of some texts."""
 
@@ -110,7 +130,7 @@ def result_of(command: str, job: Job) -> object:
         from playground.api.evaluation import Evaluation
 
         return Evaluation(cast(Any, job))
-    return {"why": Explanation, "diff": Diff}.get(command, RunResult)(job)
+    return {"why": Explanation, "diff": Diff, "shrink": Shrunk}.get(command, RunResult)(job)
 
 
 def _with_attributes(value: Any) -> Any:

@@ -13,6 +13,7 @@ from playground.checks.table import ERROR, JUDGE, KINDS, PYTHON, Subject, parse_
 from playground.core.errors import UsageError
 from playground.core.reply import Reply
 from playground.core.samples import answer_text
+from playground.core.text import well_formed
 
 
 class Checklist:
@@ -21,9 +22,10 @@ class Checklist:
         written: Sequence[str],
         judge: Judge | None,
         functions: Mapping[str, Function] | None = None,
+        exact: bool = False,
     ) -> None:
         """Read each check, and load any Python check, or raise `UsageError`. This may block."""
-        self.checks = [*map(read_check, written)]
+        self.checks = [read_check(each, exact) for each in written]
         self.functions = Functions(functions)
         self.on_judged: Callable[[Reply], Awaitable[None]] | None = None
         """Is given each reply of the judge's, to count its cost."""
@@ -52,9 +54,9 @@ class Checklist:
         return opinion_of(question, answer)
 
 
-def read_check(written: str) -> Check:
+def read_check(written: str, exact: bool = False) -> Check:
     """Read a check that has no row to take its text from."""
-    check = parse_check(written)
+    check = parse_check(written, exact)
     if not check.texts and check.kind not in (ERROR, Match.JSON):
         raise UsageError(
             f'The check "{written}" lacks its text. Write it as {KINDS[check.kind].form}.'
@@ -62,3 +64,17 @@ def read_check(written: str) -> Check:
     if check.texts and (why := KINDS[check.kind].why_unusable(check.texts[0])):
         raise UsageError(f'The text of the check "{written}" {why}.')
     return check
+
+
+def written_checks(given: Any, functions: dict[str, Function]) -> list[str]:
+    """Return some checks as text. A function is added to `functions`, under a name of its own."""
+    written = []
+    for check in [given] if isinstance(given, str) or callable(given) else given:
+        if callable(check):
+            name = getattr(check, "__name__", type(check).__name__)
+            name += f" #{len(functions) + 1}" if name in functions else ""
+            functions[name], check = check, f"{PYTHON}:{name}"
+        if not isinstance(check, str):
+            raise TypeError(f"A check must be text, or a function, not {type(check).__name__}.")
+        written.append(well_formed(check))
+    return written

@@ -32,6 +32,8 @@ from playground.cli.score import score
 from playground.cli.views import ProgressLine, print_view
 from playground.client.model_client import ModelClient
 from playground.config.loading import load_config
+from playground.core.comparison import comparison_of
+from playground.core.conversation_tree import Turn
 from playground.core.errors import UsageError
 from playground.core.events import Status
 from playground.core.text import one_line, printable, well_formed
@@ -39,6 +41,7 @@ from playground.reports.formats import check_output, render, write_report
 from playground.runs import job_class
 from playground.runs.job import Context, Input, Job, Option, Outcome, Progress, Spec
 from playground.runs.saving import HistoryWriter
+from playground.session import drafts
 from playground.session.recorder import Recorder
 
 _EVERY_S = 0.2
@@ -52,9 +55,8 @@ _STATUSES = {
 
 def build_parser(command: str) -> Parser:
     job = job_class(command)
-    takes = (
-        "DATA [OPTIONS]" if job.INPUT is Input.ROWS else f"[OPTIONS] [{job.INPUT.value.upper()}]"
-    )
+    noun = Input.REPLIES.value if job.INPUT is Input.REQUEST else job.INPUT.value
+    takes = "DATA [OPTIONS]" if job.INPUT is Input.ROWS else f"[OPTIONS] [{noun.upper()}]"
     parser = Parser(
         prog=f"playground {command}",
         usage=f"playground {command} -m MODEL... {takes}",
@@ -65,7 +67,7 @@ def build_parser(command: str) -> Parser:
         about = "CSV, TSV, JSONL, JSON, xlsx or Parquet, or a suite's TOML; - reads stdin"
         parser.add_argument("path", nargs="?", metavar="DATA", help=about)
     else:
-        headless.add_text_options(parser, job.INPUT.value, formats=())
+        headless.add_text_options(parser, noun, formats=())
     if job.INPUT is Input.REPLIES:
         given = parser.add_mutually_exclusive_group().add_argument
         given("--reply", type=well_formed, metavar="TEXT", help="default: the model writes one")
@@ -83,7 +85,7 @@ def build_parser(command: str) -> Parser:
         add_name_option(parser)
         parser.set_defaults(lineup=None, request=None)
     else:
-        add_shared_options(parser, one_request=job.INPUT is Input.REPLIES)
+        add_shared_options(parser, one_request=job.INPUT is not Input.ROWS)
     return parser
 
 
@@ -140,11 +142,14 @@ def _make_job(
 ) -> Job:
     """Read the input that the kind takes. Replies are written first, as `run` would write them."""
     options, client = plain_options(flags), context.client
-    if kind.INPUT is not Input.REPLIES:
+    if kind.INPUT in (Input.TEXT, Input.ROWS):
         panes = named_panes(flags, client.registry)
         text = headless.read_text(flags, "text", True) if kind.INPUT is Input.TEXT else ""
         return kind(Spec(panes, options, own_options(flags), text), context)
     workbench, prompt, draft = headless.set_up(parser, flags, "prompt", context.config, client)
+    if kind.INPUT is Input.REQUEST:
+        unsent = comparison_of([*map(Turn.of, drafts.unsent(workbench, draft, prompt))])
+        return kind(Spec(workbench.setups, options, comparison=unsent), context)
     start = partial(ask, workbench, prompt, draft)
     if flags["reply"] or flags["logged_reply"]:
         start = partial(score, workbench, flags["reply"] or "", draft, prompt)
@@ -211,7 +216,7 @@ def _write_reports(job: Job, reports: Mapping[Path, str], flags: Flags) -> bool:
     failed = 0
     for path, name in reports.items():
         try:
-            write_report(job.report(), path, flags["force"], name)
+            write_report(job.output(), path, flags["force"], name)
         except UsageError as error:
             print_error(str(error))
             failed += 1

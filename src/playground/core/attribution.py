@@ -20,6 +20,13 @@ class Unit(StrEnum):
     LINE = "line"
     PARAGRAPH = "paragraph"
     MESSAGE = "message"
+    WORD = "word"
+    TOKEN = "token"
+
+    @property
+    def is_fine(self) -> bool:
+        """Whether it is a part of a sentence."""
+        return self in (Unit.WORD, Unit.TOKEN)
 
 
 class Source(Struct, frozen=True, omit_defaults=True):
@@ -39,10 +46,21 @@ class ScoredToken(Struct, frozen=True, array_like=True):
     section: int
 
 
-class Ablation(Struct, frozen=True):
+class Ablation(Struct, frozen=True, omit_defaults=True):
     cut: Cut
     logprobs: list[float | None]
     """The logprob of each of the reply's tokens without those sources."""
+    rival: float | None = None
+    """The logprob of the attribution's rival without them."""
+
+
+class Rival(Struct):
+    """A text that the model might have written in place of some tokens."""
+
+    text: str
+    tokens: tuple[int, int] | None = None
+    """Their start and end, once the reply has been scored."""
+    logprob: float | None = None
 
 
 class Attribution(Struct, omit_defaults=True):
@@ -67,6 +85,24 @@ class Attribution(Struct, omit_defaults=True):
     """Whether it was read from a file that has the sources' texts, but not the whole prompt."""
     totals: list[tuple[Cut, float | None]] = field(default_factory=list)
     """The cuts for which such a file has the effect on the whole reply, but not on each token."""
+    sentences: list[int] = field(default_factory=list)
+    """Where the sources are words or tokens, the number of the first in each sentence."""
+    selected: tuple[int, int] | None = None
+    """The start and the end of the tokens that are explained, unless that is the whole reply."""
+    rival: Rival | None = None
+    """If there is one, an effect on its tokens is on their gap to it."""
+
+    @property
+    def span(self) -> range | None:
+        return range(*self.selected) if self.selected else None
+
+    def rival_at(self, span: range | None) -> Rival | None:
+        is_there = self.rival and span and self.rival.tokens == (span.start, span.stop)
+        return self.rival if is_there else None
+
+    def gap(self, span: range | None) -> float | None:
+        """Return how much likelier some tokens are than their rival, in nats."""
+        return _less(self.logprob(span), rival.logprob) if (rival := self.rival_at(span)) else None
 
     @property
     def unit(self) -> str:
@@ -80,6 +116,9 @@ class Attribution(Struct, omit_defaults=True):
     def effects(self, span: range | None = None) -> dict[Cut, float | None]:
         """Return how much each cut lowers the logprob of some tokens, or of the whole reply."""
         whole, own = self.logprob(span), slice(span.start, span.stop) if span else slice(None)
+        if self.rival_at(span):
+            gaps = ((e.cut, _less(_total(e.logprobs[own]), e.rival)) for e in self.ablations)
+            return {cut: _less(self.gap(span), gap) for cut, gap in gaps}
         totals = ((each.cut, _total(each.logprobs[own])) for each in self.ablations)
         return ({} if span else dict(self.totals)) | {
             cut: None if whole is None or rest is None else whole - rest for cut, rest in totals
@@ -88,15 +127,22 @@ class Attribution(Struct, omit_defaults=True):
     def check(self) -> None:
         """Raise `ValueError` unless the parts of one that was read from a file fit together."""
         every = range(len(self.sources))
+        chosen = filter(None, [self.selected, self.rival.tokens if self.rival else None])
+        spans = [*(each[1:] for each in self.fields), *chosen]
         cuts: Sequence[Cut] = [*self.groups, *self.together, *(each.cut for each in self.ablations)]
         if (
             [at for group in self.groups for at in group] != list(every)
             or not all(cut and all(at in every for at in cut) for cut in cuts)
             or not all(at in every for cut, _ in self.totals for at in cut)
             or any(len(each.logprobs) != len(self.tokens) for each in self.ablations)
-            or not all(0 <= start < end <= len(self.tokens) for _, start, end in self.fields)
+            or not all(0 <= start < end <= len(self.tokens) for start, end in spans)
+            or not all(at in every for at in self.sentences)
         ):
             raise ValueError("an attribution does not fit its sources and tokens")
+
+
+def _less(one: float | None, other: float | None) -> float | None:
+    return None if one is None or other is None else one - other
 
 
 def _total(logprobs: Iterable[float | None]) -> float | None:

@@ -92,6 +92,12 @@ KINDS = {
         "why",
         "measure how much each part of a prompt caused the reply",
     ),
+    "shrink": Registration(
+        "playground.runs.shrink",
+        "minimal",
+        "shrink",
+        "find the smallest request that still goes wrong, and the cause",
+    ),
     "call": Registration("playground.runs.calls"),
     "trace": Registration("playground.runs.trace", "steps"),
 }

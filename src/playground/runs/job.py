@@ -31,6 +31,8 @@ class Input(Enum):
     ROWS = "rows"
     REPLIES = "prompt"
     """Each model's reply to a prompt, or its score of `reply`. The front end gets these first."""
+    REQUEST = "request"
+    """A request for each model, which is not sent. Each is held by an empty reply."""
 
 
 class Option(NamedTuple):
@@ -64,7 +66,7 @@ class Spec:
     rows: Iterable[Mapping[str, Any] | str] | None = None
     """Rows that were given as values. A file of them is the option `path`."""
     comparison: Comparison | None = None
-    """For `Input.REPLIES`, the replies, which have all ended."""
+    """For `Input.REPLIES`, the replies, which have all ended. For `Input.REQUEST`, empty ones."""
 
     @property
     def name(self) -> str:
@@ -158,6 +160,10 @@ class Job(ABC):
     @abstractmethod
     def report(self) -> Report:
         """Return the report of what came."""
+
+    def output(self) -> Report:
+        """Return the report that -o writes."""
+        return self.report()
 
     async def run(self) -> None:
         """Work and then save. Cancelling this stops the work, but never the saving."""

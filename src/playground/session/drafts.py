@@ -2,6 +2,7 @@
 
 from playground.core.conversation_tree import MutedMessage, Origin, Turn
 from playground.core.messages import Message
+from playground.core.reply import Reply
 from playground.core.request import BaseRequest
 from playground.core.settings import Settings
 from playground.importers.draft import Draft, DraftMessage
@@ -50,6 +51,17 @@ def send(workbench: Workbench, draft: Draft) -> None:
     for pane in workbench.enabled:
         reply = conversation.ask(workbench, pane, messages, None, basis, _muted(draft))
         reply.notices += draft.notices
+
+
+def unsent(workbench: Workbench, draft: Draft | None, prompt: str) -> list[Reply]:
+    """Return an empty reply for each enabled pane, with the request that it would send."""
+    draft = draft or Draft()
+    add_prompt(workbench, draft, prompt)
+    draft.check()
+    draft.check_has_prompt()
+    messages, basis = _split(draft)
+    conversation.check_mode(workbench, messages)
+    return [conversation.new_reply(workbench, p, messages, None, basis) for p in workbench.enabled]
 
 
 def score(workbench: Workbench, draft: Draft, reply: Message) -> None:

@@ -19,9 +19,10 @@ class Where(StrEnum):
     DIFF = "Diff"
     CALLS = "Requests"
     TRACE = "Trace"
+    SHRINK = "Shrink"
 
 
-OWN_SCREENS = (Where.SET, Where.WHY, Where.DIFF, Where.CALLS, Where.TRACE)
+OWN_SCREENS = (Where.SET, Where.WHY, Where.DIFF, Where.CALLS, Where.TRACE, Where.SHRINK)
 """The places that are separate screens, where the panes' keys do not work."""
 
 
@@ -34,6 +35,7 @@ class Task(StrEnum):
     CONVERSE = "Edit and branch"
     COMPARE = "Compare and score"
     WHY = "Ask why"
+    SHRINK = "Shrink a failure"
     DIFF = "Measure a quantisation or fine-tune"
     SETS = "Run a prompt set"
     CALLS = "Catch a program's calls"
@@ -177,6 +179,11 @@ _TABLE = (
         Action("why", "question_mark", "Why: which part of the prompt caused this?", "why:explain",
                "attribution explain blame cite source ablation context",
                "Why this token?", "availability:why"),
+        Action("why_not", "V", "Why this token, and not an alternative?", "why:explain_choice",
+               "versus contrast gap instead", "Why this, and not…", "availability:why_not"),
+        Action("shrink", "Z", "Shrink: find the smallest request that still does this",
+               "shrinks:of_reply", "minimise reduce cause bisect", "Shrink to the cause",
+               "availability:shrink"),
         Action("samples", "A", "Sample many replies, to see how stable the answer is",
                "samples:sample", "answers stability consistency confidence distribution repeat",
                "Sample many replies", "availability:sample")),
@@ -309,6 +316,8 @@ _TABLE = (
         Action("set_summary", "s", "Summary: tests, confusion, calibration, cost",
                words="statistics accuracy latency"),
         Action("vote", "v", "Vote blind on the replies", words="preference win rate arena"),
+        Action("shrink_row", "z", "Shrink this wrong row to the cause", "shrinks:of_row",
+               "minimise"),
         Action("judge_reply", "j", "Open the judge's reply in the panes", words="grader tokens"),
         Action("mark", "m", "Mark replies, to measure the judge", words="label agreement"),
         Action("edit_set", "r", "Change the set, and run it again", "sets:rerun", "rerun"),
@@ -324,6 +333,7 @@ _TABLE = (
         Action("why_more_right", "shift+right", "Select more to the right", "step(1, True)",
                "span"),
         Action("why_all", "a", "Explain the whole reply"),
+        Action("why_versus", "v", "Weigh the selection against another text", words="not gap"),
         Action("why_field", "F", "Explain a field of the JSON"),
         Action("stronger_source", "up", "Go to the next stronger source", "rank(-1)"),
         Action("weaker_source", "down", "Go to the next weaker source", "rank(1)"),
@@ -333,7 +343,7 @@ _TABLE = (
         Action("cut_together", "t", "Remove the marked sources, or find redundant ones",
                words="joint overlap twice"),
         Action("finer", "f", "Measure this group of sources more finely", words="split refine"),
-        Action("why_unit", "b", "Split by sentence, line, paragraph or message"),
+        Action("why_unit", "b", "Split by sentence, word, token or another unit"),
         Action("why_model", "m", "Measure with another model"),
         Action("stop_why", "x", "Stop measuring", words="cancel"),
         Action("resume_why", "g", "Resume measuring", words="retry")),
@@ -372,7 +382,19 @@ _TABLE = (
         Action("why_step", "question_mark", "Why: what in the prompt caused this step?",
                "traces:why"),
         Action("suspect_step", "s", "Go to the next suspect step",
-               words="repeat loop cache schema error")),
+               words="repeat loop cache schema error"),
+        Action("shrink_step", "z", "Shrink this step to the cause", "shrinks:of_step", "minimise")),
+
+    *_group(Where.SHRINK, Task.SHRINK,
+        Action("open_shrunk", "enter", "Open the smallest request in the panes",
+               "shrinks:open_result"),
+        Action("copy_shrunk", "y", "Copy the smallest request as curl", "shrinks:copy_result"),
+        Action("shrunk_to_set", "a", "Add the smallest request to a prompt set",
+               "shrinks:add_to_set", "suite row test"),
+        Action("shrink_further", "g", "Go on, or look for a second cause", "shrinks:further"),
+        Action("hide_cuts", "h", "Hide or show what is cut"),
+        Action("next_kept", "n", "Go to the next part that is kept"),
+        Action("stop_shrink", "x,ctrl+c", "Stop, and keep the best so far", words="cancel")),
 )  # fmt: skip
 
 ACTIONS = {action.id: action for action in _TABLE}

@@ -8,9 +8,9 @@ import playground
 from playground.analysis.sources import sources_of
 from playground.core.attribution import ScoredToken, Unit
 from playground.core.errors import UsageError
+from playground.runs.why.focus import Excerpt
 from playground.runs.why.work import Attributor, attribution_for
 from playground.session.conversation import rerun_without
-from playground.tui.why.selection import Excerpt
 from tests.cli.test_run import run
 from tests.support.bench import SMOL, ask
 from tests.support.comparisons import HOSTILE, everything, load, read_document, recording, render
@@ -176,7 +176,9 @@ def test_with_no_model_that_can_score_it_says_what_to_add(server, lab_config):
 async def explained(bench, prompt=STORY):
     workbench = bench("demo:trigram", max_tokens=6, seed=1)
     reply, turn = await ask(workbench, prompt), workbench.panes[0].tree.current
-    turn.attributions.append(attribution_for(turn, reply.model, Unit.SENTENCE))
+    turn.attributions.append(
+        await attribution_for(workbench.client, turn, reply.model, Unit.SENTENCE)
+    )
     await Attributor(workbench.client, reply, turn.attributions[0]).run()
     return workbench, turn
 

@@ -48,7 +48,8 @@ def _studies(turn: Turn) -> Iterator[Study]:
     for each in turn.attributions:
         table = why.ranking_table(turn.reply, each)
         prompt = list(_tinted_prompt(turn, each))
-        yield Study(f"Why: {table.title}", [table._replace(title="")], why.findings(each), prompt)
+        notes = [*filter(None, [why.format_finding(turn.reply.request, each)]), *why.findings(each)]
+        yield Study(f"Why: {table.title}", [table._replace(title="")], notes, prompt)
     if turn.samples:
         first, *others = samples.samples_tables(turn.samples)
         tables = [first._replace(title=""), *others]
@@ -56,7 +57,10 @@ def _studies(turn: Turn) -> Iterator[Study]:
 
 
 def _tinted_prompt(turn: Turn, attribution: Attribution) -> Iterator[tuple[str, int | None, str]]:
-    (text, spans), effects = why.lay_out(turn.reply.request, attribution), attribution.effects()
+    (text, spans), effects = (
+        why.lay_out(turn.reply.request, attribution),
+        attribution.effects(attribution.span),
+    )
     floors, done = why.step_floors(attribution, effects), 0
     for group in attribution.groups:
         start, end, effect = spans[group[0]][0], spans[group[-1]][1], effects.get(group)

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from playground.checks.checklist import written_checks
 from playground.checks.functions import Function, Functions
-from playground.checks.table import JUDGE, PYTHON, parse_check
+from playground.checks.table import JUDGE, parse_check
 from playground.core.comparison import Lineup
 from playground.core.conversation_edits import Examples
 from playground.core.errors import UsageError
@@ -46,7 +47,7 @@ def read_plan(spec: Spec, context: Context, resumed: SetRun | None) -> Plan:
     suite = read_suite(Path(path), context.config, registry) if path else None
     given: dict[str, Function] = {}
     if "check" in flags:
-        flags["check"] = _written_checks(flags["check"], given)
+        flags["check"] = written_checks(flags["check"], given)
     if "judge" in flags:
         flags["judge"] = str(registry.resolve(read_text("judge", flags["judge"])))
     if isinstance(flags.get("judge_labels"), str):
@@ -74,18 +75,6 @@ def read_plan(spec: Spec, context: Context, resumed: SetRun | None) -> Plan:
             functions_of(task), suite.folder if suite and "check" not in flags else Path()
         )
     return Plan(lineup, task, data, functions, options, path)
-
-
-def _written_checks(given: Any, functions: dict[str, Function]) -> list[str]:
-    """Return some checks as text. A function is added to `functions`, under a name of its own."""
-    written = []
-    for check in [given] if isinstance(given, str) or callable(given) else given:
-        if callable(check):
-            name = getattr(check, "__name__", type(check).__name__)
-            name += f" #{len(functions) + 1}" if name in functions else ""
-            functions[name], check = check, f"{PYTHON}:{name}"
-        written.append(read_text("A check", check))
-    return written
 
 
 def _left_by(flags: Mapping[str, Any], keys: Mapping[str, Any], spec: Spec) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """`why` as a job: how much each part of a prompt caused each model's reply."""
 
-import asyncio
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from playground.core.attribution import Attribution, Unit
+from playground.core.attribution import Attribution, Rival, Unit
 from playground.core.comparison import Comparison
 from playground.core.conversation_tree import Turn
 from playground.core.errors import ModelError, UsageError
@@ -21,7 +20,7 @@ from playground.reports.tables import tables_view
 from playground.runs.compare.report import ComparisonReport
 from playground.runs.job import Input, Job, Option, Outcome, Progress
 from playground.runs.saving import save_comparison
-from playground.runs.why.report import VERSION, findings, ranking_table, why_json
+from playground.runs.why.report import VERSION, findings, format_finding, ranking_table, why_json
 from playground.runs.why.work import Attributor, attribution_for
 
 _ADD_A_MODEL = "Add a local model with -m, and the reply is examined under it."
@@ -50,6 +49,10 @@ class WhyJob(Job):
     OPTIONS = (
         Option("by", "default: sentence", choices=[unit.value for unit in Unit]),
         Option("exhaustive", "measure every source of a long prompt alone", type=bool),
+        Option(
+            "select", "explain only this text of the reply; default: a tool's name, or all", "TEXT"
+        ),
+        Option("versus", "explain why it is the selected text, and not this", "TEXT"),
     )
     _attributor: Attributor | None = None
 
@@ -87,18 +90,21 @@ class WhyJob(Job):
         by, exhaustive = Unit(options.get("by") or Unit.SENTENCE), bool(options.get("exhaustive"))
         for model in dict.fromkeys(models):  # only its answer shows whether a server can score
             try:
-                found = await asyncio.to_thread(attribution_for, turn, model, by, exhaustive)
+                rival = Rival(options["versus"]) if options.get("versus") else None
+                found = await attribution_for(client, turn, model, by, exhaustive, rival)
             except UsageError as error:
                 turn.attributions, self.error = [_failed(model, str(error))], error
                 return
             turn.attributions = [found]
-            self._attributor = attributor = Attributor(client, turn.reply, found)
+            self._attributor = attributor = Attributor(
+                client, turn.reply, found, options.get("select")
+            )
             if not await attributor.is_free():
                 count = attributor.most_requests
                 self.context.notify(f"{model}: This takes up to {count:,} requests to score.")
             await attributor.run()
             self.error = attributor.error
-            if found.tokens or model in local:
+            if found.tokens or model in local or isinstance(self.error, UsageError):
                 return
             found.error += f" {_ADD_A_MODEL}"
 
@@ -127,6 +133,9 @@ class WhyJob(Job):
         for turn in self.turns:
             for each in filter(lambda each: each.tokens, turn.attributions):
                 yield answer_text(turn.reply) + "\n"
+                yield from (
+                    f"{text}\n" for text in [format_finding(turn.reply.request, each)] if text
+                )
                 yield tables_view([ranking_table(turn.reply, each)])
                 yield ""
 

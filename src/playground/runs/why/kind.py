@@ -98,7 +98,7 @@ class WhyKind(ComparisonKind):
     def headline(self, history: History, number: int) -> str:
         turns = (turn for tree in self.load(history, number).trees for turn in tree.turns)
         for turn, found in ((t, each) for t in turns for each in reversed(t.attributions)):
-            effects = found.effects()
+            effects = found.effects(found.span)
             sources = set(found.groups)
             for cut in ranked(found, effects):
                 if cut in sources and effects.get(cut) is not None:

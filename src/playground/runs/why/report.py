@@ -18,13 +18,13 @@ from playground.core.notices import texts_of
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode
 from playground.core.secrets import mask_keys
-from playground.core.text import excerpt
+from playground.core.text import excerpt, spell_out
 from playground.core.token_place import ANSWER
 from playground.reports.quantities import format_count
 from playground.reports.summary import format_call
 from playground.reports.tables import Table
 from playground.runs.compare.document import compact_reply_json
-from playground.runs.why.search import context_of, overlap
+from playground.runs.why.search import SLIGHT, context_of, overlap
 
 VERSION = 1
 Effects = Mapping[Cut, float | None]
@@ -43,7 +43,11 @@ def why_json(turn: Turn) -> dict[str, Any]:
     reply = turn.reply
     found = turn.attributions[-1] if turn.attributions else None
     own = found or Attribution(str(reply.model), Unit.SENTENCE, [], [], status=reply.status)
-    effects, places = own.effects(), {at: n for n, group in enumerate(own.groups) for at in group}
+    effects, places = (
+        own.effects(own.span),
+        {at: n for n, group in enumerate(own.groups) for at in group},
+    )
+    rival = own.rival_at(own.span)
     error = reply.error.message if reply.error else own.error
     return {
         "model": own.model,
@@ -53,11 +57,14 @@ def why_json(turn: Turn) -> dict[str, Any]:
         "error": error or None,
         "text": reply.text,
         "tool_calls": [{"name": call.name, "arguments": call.text} for call in reply.tool_calls],
-        "logprob": own.logprob(),
+        "finding": format_finding(reply.request, own) or None,
+        "selected": own.span and {"start": own.span.start, "end": own.span.stop},
+        "versus": rival and {"text": rival.text, "logprob": rival.logprob},
+        "logprob": own.logprob(own.span),
         "tokens": [{"text": token.text, "logprob": token.logprob} for token in own.tokens],
         "sources": list(_sources_json(reply.request, own, effects)),
         "context_effect": effects.get(context_of(own)),
-        "overlap": overlap(own) is not None,
+        "overlap": overlap(own, own.span) is not None,
         "together": [
             {"sources": sorted({places[at] for at in cut}), "effect": effects.get(cut)}
             for cut in own.together
@@ -159,6 +166,49 @@ def format_chance(logprob: float | None, effect: float | None = 0) -> str:
     return format_percent(max(math.exp(min(0, logprob - effect)), math.ulp(0)))
 
 
+def format_without(attribution: Attribution, span: range | None, effect: float | None) -> str:
+    """Return what is left without a source: the gap to any rival, or else the probability."""
+    if attribution.rival_at(span):
+        gap = attribution.gap(span)
+        return format_effect(None if gap is None or effect is None else gap - effect)
+    return format_chance(attribution.logprob(span), effect)
+
+
+def format_selection(attribution: Attribution, span: range | None) -> str:
+    if span is None:
+        return "the reply"
+    own = "".join(attribution.tokens[at].text for at in span)
+    texts = [own, *(rival.text for rival in [attribution.rival_at(span)] if rival)]
+    return " over ".join(f'"{excerpt(text, 40) or spell_out(text)}"' for text in texts)
+
+
+def format_finding(request: BaseRequest, attribution: Attribution) -> str:
+    """Return the source that does most for the selection, or nothing until all are measured."""
+    span = attribution.span
+    effects, what = attribution.effects(span), format_selection(attribution, span)
+    known = {cut: effect for cut in attribution.groups if (effect := effects.get(cut)) is not None}
+    if len(known) < len(attribution.groups) or attribution.status is not Status.COMPLETED:
+        return ""
+    best = max(known, key=known.__getitem__)
+    # That a reply depends on its question is no news, so the next is named if there is one.
+    is_question = best == attribution.groups[-1] and not attribution.by.is_fine
+    is_question &= request.messages[attribution.sources[-1].message].role == "user"
+    others = {cut: effect for cut, effect in known.items() if cut != best and effect > SLIGHT}
+    opening = "Apart from the question, " if is_question and others else ""
+    best = max(others, key=others.__getitem__) if opening else best
+    verb = "favours" if attribution.rival_at(span) else "raises"
+    if known[best] <= SLIGHT:
+        return f"No one {attribution.unit} of the prompt {verb} {what} by more than {SLIGHT} nats."
+    first, (_, text) = attribution.sources[best[0]], format_cut(request, attribution, best)
+    source = f"the tool {first.tool}" if first.tool and len(best) == 1 else f'"{excerpt(text, 80)}"'
+    figure = "the gap" if attribution.rival_at(span) else "its probability"
+    now, then = (format_without(attribution, span, effect) for effect in (0, known[best]))
+    sentence = (
+        f"{opening}{source} {verb} {what} most: without it, {figure} falls from {now} to {then}."
+    )
+    return sentence[0].upper() + sentence[1:]
+
+
 def format_cut(request: BaseRequest, attribution: Attribution, cut: Cut) -> tuple[str, str]:
     """Return where a cut is, and its first words."""
     spans = spans_of(attribution.sources, cut)
@@ -195,16 +245,21 @@ def format_overlap(attribution: Attribution, span: range | None = None) -> str:
 def findings(attribution: Attribution) -> list[str]:
     stopped = attribution.status is Status.CANCELLED
     unfinished = "It was stopped before everything was measured." if stopped else attribution.error
-    return [*filter(None, [unfinished, format_overlap(attribution), *attribution.notices])]
+    return [
+        *filter(
+            None, [unfinished, format_overlap(attribution, attribution.span), *attribution.notices]
+        )
+    ]
 
 
 def ranking_table(reply: Reply, attribution: Attribution) -> Table:
-    effects, logprob = attribution.effects(), attribution.logprob()
+    span = attribution.span
+    effects, logprob = attribution.effects(span), attribution.logprob(span)
     cuts = ranked(attribution, effects)
     rows = [
         [
             format_effect(effects.get(cut)),
-            format_chance(logprob, effects.get(cut)),
+            format_without(attribution, span, effects.get(cut)),
             *format_cut(reply.request, attribution, cut),
         ]
         for cut in cuts[:_MOST_LISTED]
@@ -212,6 +267,9 @@ def ranking_table(reply: Reply, attribution: Attribution) -> Table:
     if rest := cuts[_MOST_LISTED:]:
         rows.append(["", "", "", f"and {format_count(len(rest), 'weaker source')}"])
     figure = "" if logprob is None else f" · logprob {logprob:.2f} ({format_chance(logprob)})"
-    title = format_view(reply, attribution) + figure
+    if (gap := attribution.gap(span)) is not None:
+        figure = f" · gap {format_effect(gap)}"
+    chosen = f" · {format_selection(attribution, span)}" if span else ""
+    title = format_view(reply, attribution) + chosen + figure
     source = "source" if attribution.partial else f"source, by {attribution.by}"
     return Table(title, ["effect", "without it", "in", source], rows, (2, 3))

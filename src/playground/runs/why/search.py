@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from playground.analysis.sources import in_one_part
@@ -14,7 +14,7 @@ _FIRST_GROUPS, _SPLIT_INTO, _REFINED = 16, 6, 3
 _MOST_REFINING = 96
 _MOST_TOGETHER, _MOST_SEARCHED = 4, 256
 # In nats: an effect too small to look into, and a gap too large to be the model's noise.
-_SLIGHT, _TELLING = 0.1, 3.0
+SLIGHT, _TELLING = 0.1, 3.0
 
 
 class Overlap(NamedTuple):
@@ -35,6 +35,13 @@ def first_groups(sources: Sequence[Source], exhaustive: bool) -> list[Cut]:
     return groups
 
 
+def first_fine_groups(sources: Sequence[Source], sentences: Sequence[int]) -> list[Cut]:
+    """Return the runs of words or tokens that make up sentences, or runs of sentences."""
+    edges = [*sentences, len(sources)]
+    groups = first_groups([sources[at] for at in sentences], False)
+    return [tuple(range(edges[group[0]], edges[group[-1] + 1])) for group in groups]
+
+
 def _runs(
     sources: Sequence[Source], size: float, may_join: Callable[[Source, Source], bool]
 ) -> list[Cut]:
@@ -48,14 +55,18 @@ def _runs(
 
 
 def split_group(attribution: Attribution, group: Cut) -> None:
-    size = math.ceil(len(group) / _SPLIT_INTO)
+    """Split a group between its sentences, if it has several, or else between its sources."""
+    starts = [at - group[0] for at in attribution.sentences if group[0] < at <= group[-1]]
+    edges = [0, *starts] if starts else [*range(len(group))]
+    edges = [*edges[:: math.ceil(len(edges) / _SPLIT_INTO)], len(group)]
     at = attribution.groups.index(group)
-    attribution.groups[at : at + 1] = (group[n : n + size] for n in range(0, len(group), size))
+    attribution.groups[at : at + 1] = (group[start:end] for start, end in pairwise(edges))
 
 
 def context_of(attribution: Attribution) -> Cut:
     """Return every source but the last, which is usually the question, if there are several."""
-    return tuple(range(len(attribution.sources) - 1)) if len(attribution.sources) > 2 else ()
+    has_context = len(attribution.sources) > 2 and not attribution.by.is_fine
+    return tuple(range(len(attribution.sources) - 1)) if has_context else ()
 
 
 def unmeasured(attribution: Attribution, cuts: Sequence[Cut]) -> list[Cut]:
@@ -70,7 +81,7 @@ def most_cuts(attribution: Attribution) -> int:
 
 
 def can_search(attribution: Attribution) -> bool:
-    return 2 < len(attribution.groups) <= _MOST_SEARCHED
+    return 2 < len(attribution.groups) <= _MOST_SEARCHED and not attribution.by.is_fine
 
 
 def most_searched(attribution: Attribution) -> int:
@@ -86,8 +97,8 @@ def rounds(attribution: Attribution, searches: bool) -> Iterator[list[Cut]]:
         for group in coarse:
             split_group(attribution, group)
         yield unmeasured(attribution, attribution.groups)
-    if searches and can_search(attribution) and overlap(attribution):
-        yield from search(attribution)
+    if searches and can_search(attribution) and overlap(attribution, attribution.span):
+        yield from search(attribution, attribution.span)
 
 
 def search(attribution: Attribution, span: range | None = None) -> Iterator[list[Cut]]:
@@ -123,13 +134,14 @@ def overlap(attribution: Attribution, span: range | None = None) -> Overlap | No
 
 
 def _strongest(attribution: Attribution) -> list[Cut]:
-    """Return the groups that move the whole reply, or any one token of it, the most."""
-    strengths = {}
-    for each in attribution.ablations:
+    """Return the groups that move the selection most, or else the reply or any one token of it."""
+    span = attribution.span
+    strengths = {cut: abs(effect or 0) for cut, effect in attribution.effects(span).items()}
+    for each in () if span else attribution.ablations:
         pairs = zip(attribution.tokens, each.logprobs, strict=True)
         drops = [
             t.logprob - rest for t, rest in pairs if t.logprob is not None and rest is not None
         ]
         strengths[each.cut] = max([abs(sum(drops)), *map(abs, drops)])
-    telling = [group for group in attribution.groups if strengths.get(group, 0) > _SLIGHT]
+    telling = [group for group in attribution.groups if strengths.get(group, 0) > SLIGHT]
     return sorted(telling, key=strengths.__getitem__, reverse=True)[:_REFINED]

@@ -8,10 +8,10 @@ from itertools import accumulate
 from typing import cast
 
 from playground.analysis.fields import fields_of
-from playground.analysis.sources import sources_of, spans_of, still_read, without
+from playground.analysis.sources import sentence_starts, sources_of, spans_of, still_read, without
 from playground.client.model_client import ModelClient
 from playground.client.rescoring import prompt_cut, request_to_score
-from playground.core.attribution import Ablation, Attribution, Cut, ScoredToken, Unit
+from playground.core.attribution import Ablation, Attribution, Cut, Rival, ScoredToken, Unit
 from playground.core.conversation_tree import Turn
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.events import Event, Progress, Status
@@ -20,12 +20,13 @@ from playground.core.messages import PartKind
 from playground.core.notices import texts_of
 from playground.core.params import EFFORT, Params
 from playground.core.reply import Reply
-from playground.core.request import BaseRequest, Mode, ModelRef
+from playground.core.request import BaseRequest, Mode, ModelRef, ScoreRequest
 from playground.core.token_place import ANSWER, REASONING, section_tokens
-from playground.runs.why.search import first_groups, most_cuts, rounds
+from playground.runs.why.focus import Excerpt, find_text, rival_logprob, rival_request, tool_name_in
+from playground.runs.why.search import first_fine_groups, first_groups, most_cuts, rounds
 
 NEEDS_THE_PROMPT = "That needs the whole prompt, which this file did not hold. Run why again."
-_IN_A_BATCH, _AT_ONCE = 64, 4
+_IN_A_BATCH, _AT_ONCE, _MOST_FINE_AT_ONCE = 64, 4, 32
 _NO_REASONING = "The answer is scored without the reasoning that came before it."
 _AFTER_REASONING = (
     "The reasoning is explained with the answer, and can carry a source's effect on it. If nothing "
@@ -35,19 +36,51 @@ _READS_ALL = "Shorten the prompt or the reply, or use a model with a longer cont
 _UNRATED = "The model gives no probability for some of the reply, so its total is not known."
 
 
-def attribution_for(turn: Turn, model: ModelRef, by: Unit, exhaustive: bool = False) -> Attribution:
-    """Return the turn's attribution under this model and unit, or else a new one. It blocks."""
+async def attribution_for(
+    client: ModelClient,
+    turn: Turn,
+    model: ModelRef,
+    by: Unit,
+    exhaustive: bool = False,
+    rival: Rival | None = None,
+) -> Attribution:
+    """Return the turn's attribution under this model and unit, or else a new one.
+
+    One with a rival is always new, since each cut has to be measured for that too.
+    """
     reply = turn.reply
     if reply.running:
         raise UsageError("This reply is still being written. Wait for it, or cancel it.")
     if not (reply.tokens or reply.tool_calls):
         raise UsageError("This reply has no answer to explain.")
     own = (each for each in turn.attributions if (each.model, each.by) == (str(model), by))
-    if found := next((each for each in own if each.sources), None):
+    if not rival and (
+        found := next((each for each in own if each.sources and not each.rival), None)
+    ):
         return found
     if any(each.partial for each in turn.attributions):
         raise UsageError(NEEDS_THE_PROMPT)
-    sources = sources_of(reply.request, by)
+    tokens = await _prompt_tokens(client, reply, model) if by is Unit.TOKEN else ()
+    found = await asyncio.to_thread(_new_attribution, reply, model, by, exhaustive, tokens)
+    found.rival = rival
+    return found
+
+
+async def _prompt_tokens(client: ModelClient, reply: Reply, model: ModelRef) -> list[str]:
+    request = replace(reply.request.continuing(None), model=model.name)
+    try:
+        prompt = await client.prompt_tokens(Reply(model, request), False)
+    except ModelError as error:
+        raise UsageError(error.message) from None
+    if prompt is None:
+        raise UsageError(f"{model} does not show a prompt's tokens. Split it by word.")
+    return [token.text for token in prompt.tokens]
+
+
+def _new_attribution(
+    reply: Reply, model: ModelRef, by: Unit, exhaustive: bool, tokens: Sequence[str]
+) -> Attribution:
+    sources = sources_of(reply.request, by, tokens)
     if cut := prompt_cut(reply):
         sources = [*still_read(reply.request, sources, cut)]
     if not sources:
@@ -60,17 +93,29 @@ def attribution_for(turn: Turn, model: ModelRef, by: Unit, exhaustive: bool = Fa
     request = request_to_score(reply, model)
     about_reasoning = _AFTER_REASONING if request.written else _NO_REASONING
     notices = [about_reasoning] if request.reasoning else []
-    groups = first_groups(sources, exhaustive)
-    return Attribution(str(model), by, sources, groups, notices=notices)
+    sentences = sentence_starts(reply.request, sources) if by.is_fine else []
+    is_coarse = sentences and not exhaustive and len(sources) > _MOST_FINE_AT_ONCE
+    groups = (
+        first_fine_groups(sources, sentences) if is_coarse else first_groups(sources, exhaustive)
+    )
+    return Attribution(str(model), by, sources, groups, notices=notices, sentences=sentences)
 
 
 class Attributor:
     """Measures what an attribution lacks. Cancelling it keeps what has been measured."""
 
-    def __init__(self, client: ModelClient, reply: Reply, attribution: Attribution) -> None:
+    def __init__(
+        self,
+        client: ModelClient,
+        reply: Reply,
+        attribution: Attribution,
+        wanted: Excerpt | str | None = None,
+    ) -> None:
+        """`wanted` is what to select once the reply is scored. An empty text is all of it."""
+        self._reply, self._wanted = reply, wanted
         self.attribution = attribution
         self.on_change: Callable[[], object] = lambda: None
-        self.error: ModelError | None = None
+        self.error: ModelError | UsageError | None = None
         self.done = self.total = 0
         self.loading: Status | None = None
         self._client = client
@@ -97,7 +142,8 @@ class Attributor:
     @property
     def most_requests(self) -> int:
         """The most requests that `run` sends to a server by itself."""
-        return most_cuts(self.attribution) + (0 if self.attribution.tokens else 1)
+        count = most_cuts(self.attribution) + (0 if self.attribution.tokens else 1)
+        return count * (2 if self.attribution.rival else 1)
 
     @property
     def progress_text(self) -> str:
@@ -119,32 +165,69 @@ class Attributor:
                 self.on_change()
                 await (self._in_batches(cuts) if is_free else self._one_by_one(cuts))
             attribution.status = Status.CANCELLED if before is Status.FAILED else before
-        except* ModelError as errors:
-            self.error = ModelError.wrap(errors.exceptions[0])
-            attribution.status, attribution.error = Status.FAILED, self.error.message
+        except* (ModelError, UsageError) as errors:
+            self.error = cast(ModelError | UsageError, errors.exceptions[0])
+            attribution.status, attribution.error = Status.FAILED, str(self.error)
         finally:
             self.loading = None
             self.on_change()
 
     async def _score_whole_prompt(self) -> None:
         attribution = self.attribution
-        score = await self._client.start(self._empty_score(()), self._note_event).wait()
+        score = await self._client.start(
+            self._empty_score((), self._request), self._note_event
+        ).wait()
         if score.error and self._was_to_cut:
             raise score.error.copy(how_to_truncate=_READS_ALL)
         if score.error:
             raise score.error
         if not (tokens := _tokens_of(score)):
             raise ModelError(ErrorKind.INVALID_REQUEST, "This model scored none of the reply.")
+        span = self._selection(tokens)
+        if attribution.rival:
+            attribution.rival = await self._placed(attribution.rival, tokens, span)
+        attribution.selected = (span.start, span.stop) if span else None
         unrated = [_UNRATED] if any(token.logprob is None for token in tokens) else []
         attribution.notices += [*texts_of(score.notices), *unrated]
         attribution.tokens, attribution.fields = tokens, _fields_of(score, tokens)
 
+    def _selection(self, tokens: Sequence[ScoredToken]) -> range | None:
+        if self._wanted is None:
+            return tool_name_in(self._reply, tokens)
+        if isinstance(self._wanted, Excerpt):
+            return self._wanted.among(tokens)
+        return find_text(self._wanted, tokens) if self._wanted else None
+
+    async def _placed(
+        self, rival: Rival, tokens: Sequence[ScoredToken], span: range | None
+    ) -> Rival:
+        """Return a rival with its place, and with its logprob after the whole prompt."""
+        if span is None:
+            raise UsageError(f'Select the text that "{rival.text}" would take the place of.')
+        own = "".join(tokens[at].text for at in span)
+        text = rival.text if rival.text[0].isspace() else own[: -len(own.lstrip())] + rival.text
+        if text == own:
+            raise UsageError(
+                f'"{own.strip()}" is what the reply has. Weigh it against another text.'
+            )
+        request = rival_request(self._request, tokens, span.start, text)
+        score = await self._client.start(self._empty_score((), request)).wait()
+        if score.error:
+            raise score.error
+        if (logprob := rival_logprob(_tokens_of(score), tokens, span.start, text)) is None:
+            raise UsageError(
+                f'"{rival.text}" would share a token with the text around it, so the two cannot be '
+                "weighed. Select whole words."
+            )
+        return Rival(text, (span.start, span.stop), logprob)
+
     async def _in_batches(self, cuts: Sequence[Cut]) -> None:
         for at in range(0, len(cuts), _IN_A_BATCH):
-            scores = {self._empty_score(cut): cut for cut in cuts[at : at + _IN_A_BATCH]}
+            own = {cut: self._empty_scores(cut) for cut in cuts[at : at + _IN_A_BATCH]}
+            scores = {score: (cut, pair) for cut, pair in own.items() for score in pair}
 
-            def ended(score: Reply, scores: dict[Reply, Cut] = scores) -> None:
-                self._note_score(scores[score], score)
+            def ended(score: Reply, of: dict[Reply, tuple[Cut, list[Reply]]] = scores) -> None:
+                self._note_scores(*of[score])
 
             await self._client.score_batch(list(scores), ended, self._note_event)
             if error := next((score.error for score in scores if score.error), None):
@@ -155,26 +238,38 @@ class Attributor:
 
         async def send() -> None:
             for cut in waiting:
-                self._note_score(
-                    cut, score := await self._client.start(self._empty_score(cut)).wait()
-                )
-                if score.error:
-                    raise score.error
+                for score in (scores := self._empty_scores(cut)):
+                    if error := (await self._client.start(score).wait()).error:
+                        raise error
+                self._note_scores(cut, scores)
 
         async with asyncio.TaskGroup() as group:
             for _ in range(_AT_ONCE):
                 group.create_task(send())
 
-    def _empty_score(self, cut: Cut) -> Reply:
-        request = without(self._request, spans_of(self.attribution.sources, cut)).without(self._cut)
+    def _empty_scores(self, cut: Cut) -> list[Reply]:
+        """Return the score of the reply, and then that of any rival."""
+        rival, requests = self.attribution.rival, [self._request]
+        if rival and rival.tokens:
+            tokens = self.attribution.tokens
+            requests.append(rival_request(self._request, tokens, rival.tokens[0], rival.text))
+        return [self._empty_score(cut, request) for request in requests]
+
+    def _empty_score(self, cut: Cut, whole: ScoreRequest) -> Reply:
+        request = without(whole, spans_of(self.attribution.sources, cut)).without(self._cut)
         if _ends_in_space(request) and not request.of_a_reply:
             request = replace(request, written=None)  # that space is scored with the text
         return Reply(self._model, request)
 
-    def _note_score(self, cut: Cut, score: Reply) -> None:
-        if score.status is Status.COMPLETED:
-            logprobs = _aligned(_tokens_of(score), self.attribution.tokens)
-            self.attribution.ablations.append(Ablation(cut, logprobs))
+    def _note_scores(self, cut: Cut, scores: Sequence[Reply]) -> None:
+        if all(score.status is Status.COMPLETED for score in scores):
+            tokens, rival, (own, *others) = self.attribution.tokens, self.attribution.rival, scores
+            theirs = None
+            if rival and rival.tokens:
+                theirs = rival_logprob(_tokens_of(others[0]), tokens, rival.tokens[0], rival.text)
+            self.attribution.ablations.append(
+                Ablation(cut, _aligned(_tokens_of(own), tokens), theirs)
+            )
             self.done += 1
             self.on_change()
 

@@ -25,10 +25,8 @@ from playground.tui.widgets.reports import Disagreement, Matrix
 class BranchChooser(Chooser[int | str]):
     """Chooses a token's replacement: the index of an alternative, or typed text."""
 
-    def __init__(self, token: Token) -> None:
-        super().__init__(
-            f"In place of {spell_out(token.as_written)}", "Choose, or type your own text"
-        )
+    def __init__(self, token: Token, title: str = "In place of {}") -> None:
+        super().__init__(title.format(spell_out(token.as_written)), "Choose, or type your own text")
         self._rows = listed_rows(token)
         self._space = " " if token.as_written.startswith(" ") else ""
         self._first = next(

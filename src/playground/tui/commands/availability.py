@@ -92,6 +92,18 @@ async def why(screen: MainScreen) -> None:
         raise UsageError(f"Why needs a model that can score. {scoring.ADD_A_SCORER}")
 
 
+async def why_not(screen: MainScreen) -> None:
+    reply_place(chosen_token(screen))
+    await why(screen)
+
+
+def shrink(screen: MainScreen) -> None:
+    turn = selected_turn(screen)
+    if turn.origin is Origin.SCORED:
+        raise UsageError("This text was scored, not generated. Run a prompt, and shrink that.")
+    conversation.check_finished(turn)
+
+
 def cross_score(screen: MainScreen) -> None:
     turn = selected_turn(screen)
     if turn.tint:

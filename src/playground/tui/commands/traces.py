@@ -50,7 +50,7 @@ def show_stop(screen: MainScreen) -> None:
 
 
 async def open_step(screen: MainScreen) -> None:
-    await _open(screen, _chosen(screen))
+    await _open(screen, chosen_step(screen))
     await _leave_trace(screen)
 
 
@@ -93,7 +93,7 @@ def _shown(screen: MainScreen) -> OpenTrace:
     return screen.state.trace
 
 
-def _chosen(screen: MainScreen) -> Step:
+def chosen_step(screen: MainScreen) -> Step:
     if (step := _shown(screen).chosen) is None:
         raise UsageError("This trace has no steps.")
     return step

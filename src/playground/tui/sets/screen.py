@@ -84,6 +84,7 @@ class SetHints(Bar):
             ("open_row", "open"): True,
             ("changed_rows", "changed"): run.before is not None,
             ("wrong_rows", "wrong"): task.judges,
+            ("shrink_row", "shrink"): task.judges and not task.scores,
             ("failed_rows", "failed"): run.board.failed,
             ("judge_reply", "judge"): task.judge,
             ("mark", "mark"): task.judge,

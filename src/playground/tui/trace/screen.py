@@ -90,6 +90,7 @@ class TraceScreen(ToolScreen[None]):
             ("next_step", "next step"): stops,
             ("edit_step", "edit"): stops,
             ("why_step", "why"): steps,
+            ("shrink_step", "shrink"): steps,
             ("suspect_step", "next suspect"): steps,
             ("export", "export"): steps,
             ("trace", "panes"): True,

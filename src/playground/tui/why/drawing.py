@@ -6,10 +6,10 @@ from playground.core.events import Status
 from playground.core.request import BaseRequest
 from playground.runs.why.report import (
     effect_step,
-    format_chance,
     format_cut,
     format_effect,
     format_overlap,
+    format_without,
 )
 from playground.tui.bar import Span, clip
 from playground.tui.state import AppState
@@ -47,7 +47,7 @@ def ranking(
 ) -> list[list[Span]]:
     """Return a heading, and the rows of the ranking around the chosen one."""
     attribution, place = selection.attribution, selection.ranking.index(selection.chosen)
-    top, logprob = max(0, place - rows + 1), attribution.logprob(selection.span)
+    top = max(0, place - rows + 1)
     position = f"{attribution.unit} {place + 1:,} of {len(selection.ranking):,}"
     heading = f"   effect  without it  {position}, strongest first"
     lines = [[Span(heading, styles.muted)]]
@@ -63,7 +63,11 @@ def ranking(
                     effect_style(effect, selection.floors, styles),
                     click,
                 ),
-                Span(f"{format_chance(logprob, effect):>12}  {where}: ", styles.muted, click),
+                Span(
+                    f"{format_without(attribution, selection.span, effect):>12}  {where}: ",
+                    styles.muted,
+                    click,
+                ),
                 Span(
                     clip(text, width - len(where) - 26),
                     styles.strong if at == place else styles.text,

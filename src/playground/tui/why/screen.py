@@ -1,6 +1,5 @@
 """The why screen: the prompt, tinted by each source's effect on the reply's selected tokens."""
 
-import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
@@ -9,17 +8,25 @@ from typing import ClassVar
 from rich.style import Style
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
+from textual.containers import Vertical
 
 from playground.analysis.confidence import ramp_step
 from playground.analysis.sources import spans_of
-from playground.core.attribution import Attribution, Cut, Source, Unit
+from playground.core.attribution import Attribution, Cut, Rival, Source, Unit
 from playground.core.conversation_tree import Turn
 from playground.core.errors import UsageError
 from playground.core.events import Status
 from playground.core.request import ModelRef
 from playground.core.text import excerpt
 from playground.reports.quantities import format_count
-from playground.runs.why.report import format_chance, lay_out
+from playground.runs.why.focus import Excerpt
+from playground.runs.why.report import (
+    format_chance,
+    format_effect,
+    format_finding,
+    format_selection,
+    lay_out,
+)
 from playground.runs.why.search import (
     can_search,
     most_searched,
@@ -34,6 +41,7 @@ from playground.tui.actions import Task, Where
 from playground.tui.background import REQUESTS, start_latest
 from playground.tui.bar import Lines, Span, clip, spread, width_of
 from playground.tui.dialogs.chooser import Item, Menu
+from playground.tui.dialogs.edit import EditDialog
 from playground.tui.errors import logged
 from playground.tui.screens.main import MainScreen
 from playground.tui.screens.tool_screen import (
@@ -45,10 +53,11 @@ from playground.tui.screens.tool_screen import (
     screen_bindings,
 )
 from playground.tui.why import drawing
-from playground.tui.why.selection import Excerpt, Selection
+from playground.tui.why.selection import Selection
+from playground.tui.widgets.reports import note_lines
 from playground.tui.widgets.tinted_text import TintedText
 
-_FRAME_S = 0.05
+_FRAME_S, _WIDE, _FINDING_ROWS = 0.05, 140, 2
 
 
 class WhyScreen(ToolScreen[list[Source]]):
@@ -71,7 +80,8 @@ class WhyScreen(ToolScreen[list[Source]]):
     ) -> None:
         """Without `measures`, an unfinished attribution waits until the user resumes it."""
         super().__init__(main)
-        self._turn, self._wanted, self._measures = turn, wanted, measures
+        self._turn, self._measures = turn, measures
+        self._wanted: Excerpt | str | None = wanted
         self._selection = Selection(attribution)
         self._attributor: Attributor | None = None
         """The attributor that is measuring now, if any."""
@@ -79,12 +89,15 @@ class WhyScreen(ToolScreen[list[Source]]):
         self._followed: Cut = ()
         self._prompt = TintedText(self.state, self._source_style, self._point_at_source)
         self._reply = TintedText(self.state, self._token_style, self._point_at_token)
+        self._finding = Lines(self.state, self._draw_finding)
         self._ranking = Lines(self.state, self._draw_ranking)
         self._bars = DrawnBar(self.state, self._draw_top), DrawnBar(self.state, self._draw_hints)
         self._prompt.id = "prompt"
 
     def compose(self) -> ComposeResult:
-        yield from (self._bars[0], self._prompt, self._reply, self._ranking, self._bars[1])
+        figures = Vertical(self._reply, self._ranking, id="figures")
+        yield from (self._bars[0], self._finding)
+        yield from (Vertical(self._prompt, figures, id="findings"), self._bars[1])
 
     async def on_mount(self) -> None:
         await self._show(self._selection.attribution, self._measures)
@@ -97,7 +110,11 @@ class WhyScreen(ToolScreen[list[Source]]):
         if attribution.tokens and not self._has_tokens:
             self._has_tokens, texts = True, [token.text for token in attribution.tokens]
             self._reply.show("".join(texts), [*pairwise(accumulate(map(len, texts), initial=0))])
-            selection.select(self._wanted.among(attribution.tokens) if self._wanted else None)
+            selection.select(
+                self._wanted.among(attribution.tokens)
+                if isinstance(self._wanted, Excerpt)
+                else attribution.span
+            )
             self._reply.reveal(selection.cursor)
         selection.update()
         self._is_stale, span = False, selection.span
@@ -115,13 +132,16 @@ class WhyScreen(ToolScreen[list[Source]]):
         )
         logprob = attribution.logprob(span)
         figures = "" if logprob is None else f" · {format_chance(logprob)} · logprob {logprob:.2f}"
+        if (gap := attribution.gap(span)) is not None:
+            what, figures = format_selection(attribution, span), f" · gap {format_effect(gap)} nats"
         self._reply.heading = what + figures
+        self.set_class(self.size.width >= _WIDE, "wide")
         self._reply.styles.height = 2 + min(
             len(self._reply.wrapped.rows), max(1, self.size.height // 6)
         )
         for part in (self._prompt, self._reply):
             part.refresh()
-        for drawn in (self._ranking, *self._bars):
+        for drawn in (self._finding, self._ranking, *self._bars):
             drawn.sync()
 
     def action_step(self, by: int, extends: bool = False) -> None:
@@ -131,6 +151,19 @@ class WhyScreen(ToolScreen[list[Source]]):
 
     def action_why_all(self) -> None:
         self._select(None)
+
+    def action_why_versus(self) -> None:
+        own = self._selection.attribution
+
+        async def weigh(text: str) -> None:
+            if text.strip():
+                await self._change(ModelRef.parse(own.model), own.by, Rival(text))
+
+        if own.span is None or not self._has_tokens:
+            self.warn("Select some of the reply first, to weigh another text against it.")
+        elif self._has_prompt():
+            title = f"Why {format_selection(own, own.span).partition(' over ')[0]}, and not"
+            self.main.ask(EditDialog(self.state, title, "", str, "measure"), weigh)
 
     def action_why_field(self) -> None:
         attribution = self._selection.attribution
@@ -216,13 +249,16 @@ class WhyScreen(ToolScreen[list[Source]]):
     async def action_export(self) -> None:
         await self.action_command("history:export")
 
-    async def _change(self, model: ModelRef, by: Unit) -> None:
+    async def _change(self, model: ModelRef, by: Unit, rival: Rival | None = None) -> None:
+        own, client = self._selection.attribution, self.state.workbench.client
+        if kept := own.rival_at(own.span) if self._has_tokens else own.rival:
+            rival = rival or Rival(kept.text)
         try:
-            attribution = await asyncio.to_thread(attribution_for, self._turn, model, by)
+            attribution = await attribution_for(client, self._turn, model, by, rival=rival)
         except UsageError as error:
             self.warn(logged(error))
             return
-        self._wanted = self._selection.excerpt if self._has_tokens else self._wanted
+        self._wanted = (self._selection.excerpt or "") if self._has_tokens else self._wanted
         await self._show(attribution)
 
     async def _show(self, attribution: Attribution, measures: bool = True) -> None:
@@ -250,7 +286,7 @@ class WhyScreen(ToolScreen[list[Source]]):
     async def _measure(self, steps: Iterable[Sequence[Cut]] | None, requests: int) -> None:
         """Measure some rounds of cuts, or all. Ask first if that sends requests to a server."""
         client, attribution = self.state.workbench.client, self._selection.attribution
-        attributor = Attributor(client, self._turn.reply, attribution)
+        attributor = Attributor(client, self._turn.reply, attribution, self._wanted)
         requests = attributor.most_requests if steps is None else requests
 
         async def run() -> None:
@@ -310,10 +346,30 @@ class WhyScreen(ToolScreen[list[Source]]):
         logprob = selection.attribution.tokens[at].logprob
         return styles.reasoning if logprob is None else styles.ramp[ramp_step(logprob)]
 
+    def _finding_lines(self, width: int) -> list[str]:
+        finding = format_finding(self._turn.reply.request, self._selection.attribution)
+        lines = [line[0].text for line in note_lines(self.state, finding, width - 2)]
+        rows = _FINDING_ROWS - (width >= _WIDE and len(lines) < 2)  # fixed, so that nothing jumps
+        return [*[*lines, ""][: rows - 1], clip(" ".join(lines[rows - 1 :]), width - 2)]
+
+    def _draw_finding(self, width: int) -> list[list[Span]]:
+        return [[Span(f" {line}", self.state.styles.strong)] for line in self._finding_lines(width)]
+
     def _draw_ranking(self, width: int) -> list[list[Span]]:
-        rows, request = max(1, self.size.height // 6), self._turn.reply.request
-        lines = drawing.ranking(request, self._selection, rows, width, self.state.styles)
-        return lines + drawing.notes(self.state, self._selection, bool(self._attributor), width)
+        """The ranking has all the height beside the prompt, or what a short one leaves under it."""
+        is_wide, height = width >= _WIDE, self.size.height
+        taken = (
+            len(self._finding_lines(width))
+            + 3
+            + 2
+            + min(len(self._reply.wrapped.rows), max(1, height // 6))
+        )
+        taken += 0 if is_wide else len(self._prompt.wrapped.rows) + 2
+        width //= 2 if is_wide else 1
+        notes = drawing.notes(self.state, self._selection, bool(self._attributor), width)
+        rows = max(1, height // 6, height - taken - len(notes))
+        request, styles = self._turn.reply.request, self.state.styles
+        return drawing.ranking(request, self._selection, rows, width, styles) + notes
 
     def _draw_top(self, width: int) -> list[Span]:
         styles, reply, title_of = self.state.styles, self._turn.reply, self.state.workbench.title_of
@@ -349,6 +405,7 @@ class WhyScreen(ToolScreen[list[Source]]):
             ("cut_together", "cut together"): selection.marked,
             ("mark_source", "mark"): True,
             ("why_all", "all"): selection.span,
+            ("why_versus", "versus"): selection.span and not attribution.partial,
             ("why_field", "field"): attribution.fields,
             ("why_unit", f"by {attribution.by}"): not attribution.partial,
             ("why_model", "model"): True,

@@ -1,0 +1,1 @@
+"""`shrink`: the smallest request that still goes wrong, and whether that is the cause."""

@@ -1,0 +1,68 @@
+"""Shrinks as a kind of run."""
+
+import json
+
+import msgspec
+from msgspec import Struct
+
+from playground.core.errors import UsageError
+from playground.core.reply import Reply
+from playground.core.request import LoggedBody, ModelRef
+from playground.history.entries import History
+from playground.runs import Kind
+from playground.runs.shrink.record import Shrink, load_shrink
+from playground.runs.shrink.report import ShrinkReport
+from playground.runs.shrink.wording import format_headline
+from playground.wire.body import parsed
+from playground.wire.json_text import dumps
+from playground.wire.served import request_of
+
+SMALLEST, REST = 1, 2
+"""The numbers by which `--entry` chooses between a shrink's requests."""
+
+
+class _Document(Struct):
+    record: Shrink
+
+
+class ShrinkKind(Kind[Shrink]):
+    screen = "shrinks:open_saved"
+
+    def load(self, history: History, number: int) -> Shrink:
+        return load_shrink(history.database, number)
+
+    def read(self, text: str) -> Shrink:
+        shrink = msgspec.json.decode(text, type=_Document).record
+        for entry in (SMALLEST, REST)[: 1 + bool(shrink.rest)]:
+            unsent_reply(shrink, entry)
+        shrink.example  # noqa: B018 - it raises if it is damaged
+        return shrink
+
+    def headline(self, history: History, number: int) -> str:
+        return format_headline(self.load(history, number))
+
+    def report(self, record: Shrink, number: int | None) -> ShrinkReport:
+        return ShrinkReport(record, number)
+
+    def served_replies(self, record: Shrink, entry: int | None) -> dict[int, Reply]:
+        if entry not in (None, SMALLEST) and not (entry in (REST, -1) and record.rest):
+            raise UsageError(
+                f"A shrink has its smallest request as entry {SMALLEST}, and once it has found a "
+                f"cause, the request without that as entry {REST}."
+            )
+        number = SMALLEST if entry in (None, SMALLEST) else REST
+        return {number: unsent_reply(record, number)}
+
+
+def unsent_reply(shrink: Shrink, entry: int) -> Reply:
+    """Return an empty reply that holds one of a shrink's requests, or raise `ValueError`."""
+    if not isinstance(fields := json.loads(shrink.rest if entry == REST else shrink.request), dict):
+        raise ValueError("its request is not a JSON object")
+    model, logged = (
+        ModelRef.parse(shrink.model),
+        LoggedBody(shrink.api, dumps(fields), shrink.headers),
+    )
+    return Reply(model, request_of(parsed(logged), model.name, logged))
+
+
+KIND = ShrinkKind()

@@ -1,0 +1,127 @@
+"""What a shrink found. History and the JSON export store it: add fields, and change none."""
+
+import re
+import zlib
+from enum import StrEnum
+
+import msgspec
+from msgspec import Struct, field, structs
+
+from playground.core.events import Status
+from playground.core.reply import Reply
+from playground.core.request import Api
+from playground.core.secrets import mask_keys
+from playground.core.text import excerpt
+from playground.history.database import Database
+from playground.history.entries import decoding, no_entry
+from playground.history.run_rows import add_run
+from playground.runs.compare.document import ReplyJson, read_reply_json
+from playground.runs.shrink.evidence import Tally
+
+KIND = "shrink"
+_TITLE_LENGTH, _SEARCHED = 80, 10_000
+
+
+class Mark(StrEnum):
+    FRAME = "frame"
+    """A label, or text that cannot be cut."""
+    KEPT = "kept"
+    PINNED = "pinned"
+    CUT = "cut"
+
+
+class Stretch(Struct, frozen=True, array_like=True):
+    text: str
+    mark: Mark
+
+
+class Cause(Struct, frozen=True):
+    kind: str
+    """Such as "sentence", "tool" or "parameter"."""
+    where: str
+    text: str
+
+
+class Shrink(Struct, kw_only=True):
+    model: str
+    label: str = ""
+    name: str = ""
+    checks: list[str]
+    behaviour: str
+    """What the checks ask, as the end of a sentence that begins "3 of 3 replies"."""
+    exact: bool = False
+    judge: str = ""
+    keep: list[str] = []
+    keep_question: bool = False
+    api: Api
+    headers: tuple[tuple[str, str], ...] = ()
+    request: str
+    """The JSON of the smallest body that has shown the behaviour."""
+    rest: str = ""
+    """The JSON of the whole body without the causes."""
+    characters: tuple[int, int]
+    layout: list[Stretch] = []
+    budget: int
+    requests: int = 0
+    dollars: float | None = None
+    status: Status = Status.CANCELLED
+    error: str = ""
+    is_out_of_budget: bool = False
+    whole: Tally = field(default_factory=Tally)
+    works: Tally | None = None
+    """The replies to the request that works, if one was given."""
+    reproduced: Tally = field(default_factory=Tally)
+    without: Tally = field(default_factory=Tally)
+    causes: list[Cause] | None = None
+    """None until the search has ended."""
+    minimal: bool = False
+    cured: bool | None = None
+    reply: str = ""
+    """The JSON of a reply to `request` that shows the behaviour."""
+    notices: list[str] = []
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether there was anything to shrink."""
+        return self.whole.shown > 0 and not (self.works and self.works.shown)
+
+    @property
+    def example(self) -> Reply | None:
+        return (
+            read_reply_json(msgspec.json.decode(self.reply, type=ReplyJson)) if self.reply else None
+        )
+
+    @property
+    def what_is_left(self) -> list[Stretch]:
+        """The layout without what is cut, and without the lines that this leaves empty."""
+        left, is_at_start = [], True
+        for each in (each for each in self.layout if each.mark is not Mark.CUT):
+            text = re.sub(r"\n\s*\n", "\n", each.text.lstrip() if is_at_start else each.text)
+            if text:
+                left.append(Stretch(text, each.mark))
+                is_at_start = text.endswith("\n")
+        return left
+
+    @property
+    def kept_text(self) -> str:
+        return " ".join(each.text for each in self.layout if each.mark is Mark.KEPT)
+
+
+def save_shrink(database: Database, shrink: Shrink) -> int:
+    text = mask_keys(msgspec.json.encode(structs.replace(shrink, name="")).decode())
+    title = excerpt(mask_keys(" and ".join(shrink.checks)), _TITLE_LENGTH)
+    words = mask_keys(shrink.kept_text)[:_SEARCHED]
+    with database.transaction(write=True) as db:
+        outline = zlib.compress(text.encode())
+        return add_run(db, KIND, title, [shrink.model], outline, words, shrink.name)
+
+
+def load_shrink(database: Database, number: int) -> Shrink:
+    with database.transaction() as db:
+        query = "SELECT outline, name FROM runs WHERE id = ? AND kind = ?"
+        found = db.execute(query, (number, KIND)).fetchone()
+    if not found:
+        raise no_entry(number, KIND)
+    with decoding(number):
+        shrink = msgspec.json.decode(zlib.decompress(found[0]), type=Shrink)
+        return structs.replace(shrink, name=found[1])

@@ -1,0 +1,111 @@
+"""What a shrink found, in sentences."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from playground.checks import Check, Match
+from playground.checks.table import CALLS, ERROR
+from playground.core.events import Status
+from playground.core.text import excerpt
+from playground.reports.details import format_dollars
+from playground.reports.quantities import format_count
+from playground.runs.shrink.evidence import Tally
+from playground.runs.shrink.record import Cause, Shrink
+
+_VERBS: dict[str, str] = {
+    CALLS: "call {}",
+    ERROR: 'fail with "{}"',
+    Match.CONTAINS: 'contain "{}"',
+    Match.EQUALS: 'equal "{}"',
+    Match.REGEX: 'match "{}"',
+    Match.NUMBER: "give {}",
+}
+_NUMBERS = dict(enumerate(("two", "three", "four", "five", "six", "seven", "eight", "nine"), 2))
+_PLURALS = {"property": "properties"}
+
+
+def format_behaviour(checks: Sequence[Check]) -> str:
+    return " and ".join(map(_format_check, checks))
+
+
+def _format_check(check: Check) -> str:
+    if check.kind == ERROR and not check.texts:
+        return "succeed" if check.negated else "fail with this error"
+    if check.kind in _VERBS:
+        return "do not " * check.negated + _VERBS[check.kind].format(excerpt(check.texts[0], 60))
+    return f"meet {excerpt(check.name, 80)}"
+
+
+def format_finding(shrink: Shrink) -> str:
+    """Return the verdict, or why there is none."""
+    whole, causes = shrink.whole, shrink.causes
+    if shrink.status is Status.FAILED and not whole.shown:
+        return shrink.error
+    if shrink.status is Status.COMPLETED and not (shrink.is_shown or shrink.is_out_of_budget):
+        if whole.shown and shrink.works:
+            return f"The request that works shows it too: {_count(shrink.works, shrink)}."
+        return f"The whole request does not show it: {_count(whole, shrink)}."
+    if causes is None:
+        why = shrink.error or "It was stopped."
+        if shrink.is_out_of_budget and shrink.status is Status.COMPLETED:
+            why = f"The budget of {format_count(shrink.budget, 'request')} ran out."
+        return f"{why} The cause is not known yet."
+    if not causes:
+        if shrink.keep or shrink.keep_question:
+            return f"What you kept is enough by itself: {_count(shrink.reproduced, shrink)}."
+        return (
+            f"With nothing in the request, {_count(shrink.reproduced, shrink)}, so no part of it "
+            "is the cause. Keep the question, or give a narrower check."
+        )
+    subject = f"Without {format_causes(causes)}"
+    if shrink.cured:
+        return f"{subject}, {_count(shrink.without, shrink)}."
+    if shrink.cured is False:
+        return f"{subject}, {_count(shrink.without, shrink, 'still ')}, so there is a second cause."
+    why = "the request fails in another way" if shrink.without.refused else "too few were judged"
+    return f"{subject}, it is not known whether replies {shrink.behaviour}: {why}."
+
+
+def format_causes(causes: Sequence[Cause]) -> str:
+    """Return a phrase such as "these two sentences" or "this tool and this parameter"."""
+    counts = Counter(each.kind for each in causes)
+    if len(counts) > 2:
+        counts = Counter(piece=len(causes))
+    return " and ".join(
+        f"this {kind}"
+        if count == 1
+        else f"these {_NUMBERS.get(count, count)} {_PLURALS.get(kind, kind + 's')}"
+        for kind, count in counts.items()
+    )
+
+
+def format_rates(shrink: Shrink) -> list[str]:
+    """Return how often the whole request and the smallest one showed the behaviour."""
+    if not shrink.is_shown:
+        return []
+    before, after = shrink.characters
+    lines = [f"With the whole request, of {before:,} characters, {_count(shrink.whole, shrink)}."]
+    least = "smallest request" if shrink.minimal else "smallest so far"
+    if shrink.reproduced.sent:
+        fresh = _count(shrink.reproduced, shrink).replace(" repl", " fresh repl", 1)
+        lines.append(f"With the {least}, of {after:,} characters, {fresh}.")
+    elif shrink.status is not Status.COMPLETED or shrink.is_out_of_budget:
+        lines.append(f"The {least} has {after:,} characters, and was not checked again.")
+    return lines
+
+
+def format_spent(shrink: Shrink) -> str:
+    cost = "" if shrink.dollars is None else f" · {format_dollars(shrink.dollars)}"
+    return format_count(shrink.requests, "request") + cost
+
+
+def format_headline(shrink: Shrink) -> str:
+    before, after = shrink.characters
+    size = f"{before:,} → {after:,} characters" if shrink.is_shown else "not reproduced"
+    return f"{size} · {format_spent(shrink)}"
+
+
+def _count(tally: Tally, shrink: Shrink, adverb: str = "") -> str:
+    unjudged = f", and {tally.unclear:,} got no verdict" if tally.unclear else ""
+    total = tally.sent - tally.unclear
+    return f"{tally.shown:,} of {total:,} replies {adverb}{shrink.behaviour}{unjudged}"

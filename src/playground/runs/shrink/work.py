@@ -1,0 +1,264 @@
+"""A shrink from start to end: measure the request, cut it down, check the result, try the cure."""
+
+import asyncio
+import json
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from playground.checks import Check
+from playground.checks.checklist import Checklist
+from playground.checks.expected_calls import parse_calls
+from playground.checks.table import CALLS, ERROR
+from playground.client.model_client import ModelClient
+from playground.core.errors import ModelError, UsageError, did_you_mean
+from playground.core.events import Status, Usage
+from playground.core.limits import MOST_SOURCES
+from playground.core.notices import texts_of
+from playground.core.request import Api, BaseRequest, ModelRef, Request
+from playground.reports.details import format_dollars
+from playground.runs.compare.document import compact_reply_json
+from playground.runs.shrink.bodies import Bodies, characters
+from playground.runs.shrink.causes import all_but, causes_among, described, pinned_by, question_of
+from playground.runs.shrink.evidence import Evidence, Tally, UnsteadyError
+from playground.runs.shrink.layout import lay_out
+from playground.runs.shrink.pieces import Piece
+from playground.runs.shrink.ranking import ranked
+from playground.runs.shrink.record import Shrink
+from playground.runs.shrink.search import Search
+from playground.runs.shrink.structure import PARAMETER, Structure
+from playground.runs.shrink.trials import OutOfBudgetError, Trials
+from playground.runs.shrink.wording import format_behaviour
+
+DEFAULT_BUDGET = 300
+_WORTH_RANKING = 24
+_CHARACTERS_PER_TOKEN, _USUAL_REPLY = 4, 200
+
+
+class Goal(NamedTuple):
+    """What to shrink, and how far."""
+
+    model: ModelRef
+    request: BaseRequest
+    checklist: Checklist
+    works: BaseRequest | None = None
+    keep: Sequence[str] = ()
+    keep_question: bool = False
+    budget: int = DEFAULT_BUDGET
+    splits_sentences: bool = True
+
+
+class Shrinker:
+    """Fills in a `Shrink`, which has the best request so far however the work ends."""
+
+    def __init__(self, client: ModelClient, goal: Goal) -> None:
+        """Divide the request into pieces, or raise `UsageError`. This blocks."""
+        self.stage = "measuring"
+        self._client, self._goal = client, goal
+        self._bodies = Bodies(goal.request)
+        self._structure = structure = _structure_of(self._bodies, goal)
+        self._pinned, self._pieces = _pins_and_pieces(structure, goal)
+        self._whole = self._text(self._pieces)
+        size = characters(self._bodies.request(self._whole))
+        self.shrink = Shrink(
+            model=str(goal.model),
+            checks=[check.name for check in goal.checklist.checks],
+            behaviour=format_behaviour(goal.checklist.checks),
+            keep=[*goal.keep],
+            keep_question=goal.keep_question,
+            api=self._bodies.api,
+            headers=self._bodies.headers,
+            request=self._whole,
+            characters=(size, size),
+            budget=goal.budget,
+        )
+        self._trials = Trials(client, self._bodies, goal.checklist, self.shrink)
+        self._evidence = Evidence(self._trials.ask)
+        self._order: list[Piece] | None = None
+        self._show(self._pieces)
+
+    async def run(self) -> None:
+        """Raise `ModelError` if the model cannot be asked, or `UsageError` if not judged."""
+        shrink = self.shrink
+        try:
+            with suppress(OutOfBudgetError):
+                if await self._measure():
+                    await self._search_and_check()
+            shrink.status = Status.COMPLETED
+        except (ModelError, UsageError) as error:
+            shrink.status, shrink.error = Status.FAILED, str(error)
+            raise
+        finally:
+            if example := self._trials.examples.get(shrink.request):
+                shrink.reply = compact_reply_json(example)
+                shrink.notices = texts_of(example.notices)
+
+    async def shows(self, kept: Sequence[Piece], is_final: bool = False) -> bool:
+        return await self._evidence.shows(self._text(kept), is_final)
+
+    async def check_steady(self, kept: Sequence[Piece]) -> None:
+        await self._evidence.check_steady(self._text(kept))
+
+    def keep(self, kept: Sequence[Piece]) -> None:
+        if (text := self._text(kept)) != self.shrink.request:
+            after = characters(self._bodies.request(text))
+            self.shrink.request, self.shrink.characters = text, (self.shrink.characters[0], after)
+        self._show(kept)
+
+    def _show(self, kept: Sequence[Piece]) -> None:
+        self._kept = kept
+        self.shrink.layout = lay_out(self._structure.root, kept, self._pinned)
+
+    def _text(self, kept: Sequence[Piece]) -> str:
+        return json.dumps(self._structure.body([*self._pinned, *kept]), ensure_ascii=False)
+
+    async def _measure(self) -> bool:
+        """Return whether the whole request shows the behaviour, and any that works does not."""
+        shrink, evidence, trials = self.shrink, self._evidence, self._trials
+        shrink.is_out_of_budget = True
+        await evidence.measure(self._whole, shrink.whole)
+        if not shrink.whole.judged:
+            if trials.error:
+                raise trials.error
+            raise UsageError(
+                f"No reply to the whole request got a verdict ({trials.why_unclear.rstrip('.')}). "
+                "Change the check, or the limit on the reply's length."
+            )
+        if self._structure.is_difference and shrink.whole.shown:
+            shrink.works = Tally()
+            await evidence.sample(self._text([]), evidence.fresh_count, shrink.works)
+        shrink.is_out_of_budget = False
+        return shrink.is_shown
+
+    async def _search_and_check(self) -> None:
+        shrink, evidence, trials = self.shrink, self._evidence, self._trials
+        try:
+            while not await self._search_once():
+                self.keep(self._pieces)
+                shrink.reproduced = Tally()
+                if evidence.rate is None:
+                    self.stage = "measuring"
+                    await evidence.measure(self._whole, shrink.whole, is_steady=False)
+                else:
+                    evidence.demand_more()
+        except OutOfBudgetError:
+            shrink.is_out_of_budget, trials.reserve, self.stage = True, 0, "checking"
+            count = evidence.fresh_count - shrink.reproduced.sent
+            await evidence.sample(shrink.request, count, shrink.reproduced)
+            return
+        await self._try_cure()
+
+    async def _search_once(self) -> bool:
+        """Return whether fresh replies bear the result out. If not, a reply has misled us."""
+        shrink, evidence = self.shrink, self._evidence
+        self._trials.reserve = min(2 * evidence.fresh_count, shrink.budget // 4)
+        if self._order is None:
+            self._order = await self._ranked() or []
+        self.stage = "cutting"
+        search = Search(self, self._goal.splits_sentences)
+        try:
+            self.keep(await search.run(self._order or self._pieces, bool(self._order)))
+        except UnsteadyError:
+            return False
+        self._trials.reserve, self.stage = 0, "checking"
+        await evidence.sample(shrink.request, evidence.fresh_count, shrink.reproduced)
+        return evidence.is_typical(shrink.reproduced)
+
+    async def _ranked(self) -> list[Piece] | None:
+        failing = self._trials.examples[self._whole]
+        is_free = await self._client.is_local(self._goal.model)
+        if failing.error or not (is_free and failing.parts) or len(self._pieces) < _WORTH_RANKING:
+            return None
+        self.stage = "ranking"
+        question = self._structure.question[-1:]
+        first = [each for each in self._pieces if each.noun == PARAMETER or each in question]
+
+        def request_with(group: Sequence[Piece]) -> Request:
+            return self._bodies.request(self._text([*first, *group]))
+
+        others = [each for each in self._pieces if each not in first]
+        order = await ranked(self._client, failing, others, request_with) if others else None
+        return order and [*first, *order]
+
+    async def _try_cure(self) -> None:
+        shrink, structure, evidence, kept = self.shrink, self._structure, self._evidence, self._kept
+        rests = (self._text([each for each in kept if each is not piece]) for piece in kept)
+        tallies = [evidence.tallies[text] for text in rests]
+        shrink.minimal = all(not each.shown and each.absent + each.refused for each in tallies)
+        causes = causes_among(kept, structure)
+        shrink.causes = [described(each, structure.is_difference) for each in causes]
+        if not causes:
+            return
+        self.stage, without = "trying the cure", shrink.without
+        shrink.rest = await asyncio.to_thread(self._text, all_but(structure, causes))
+        with suppress(OutOfBudgetError):
+            await evidence.sample(shrink.rest, evidence.fresh_count, without)
+        if without.shown or without.absent == evidence.fresh_count:
+            shrink.cured = not without.shown
+
+
+async def format_cost(
+    client: ModelClient, model: ModelRef, request: BaseRequest, budget: int
+) -> str:
+    """Return what a shrink may cost, or nothing if the model runs here."""
+    if await client.is_local(model):
+        return ""
+    count = f"This sends at most {budget:,} requests{', and usually 25 to 100' * (budget > 100)}."
+    written = min(request.params.get("max_tokens", _USUAL_REPLY), _USUAL_REPLY)
+    usage = Usage(characters(request) // _CHARACTERS_PER_TOKEN, written)
+    if not (price := await client.price(model, usage, time.time())):
+        return f"{count} Their price is not known."
+    each, most = (format_dollars(price.dollars * n) for n in (1, budget))
+    return f"{count} The whole request costs about {each}, so the most is about {most}."
+
+
+def _structure_of(bodies: Bodies, goal: Goal) -> Structure:
+    whole, works = bodies.whole, Bodies(goal.works).whole if goal.works else None
+    if works and (works.messages_field != whole.messages_field or not works.apis & whole.apis):
+        raise UsageError(
+            "The request that works and the one that fails are in different protocols. Give both "
+            "in one."
+        )
+    # Without these, replies would grow long or begin to vary. Only an error may depend on them.
+    is_error = any(check.kind == ERROR for check in goal.checklist.checks)
+    names = ["max_tokens"] * (not is_error or bodies.api is Api.ANTHROPIC)
+    names += ["temperature"] * (not is_error and whole.value("temperature") == 0)
+    kept = [path for name in names if name in whole.settings for path in whole.settings[name].paths]
+    structure = Structure(whole, works, kept)
+    if len(structure.pieces) > MOST_SOURCES:
+        raise UsageError(
+            f"The request has {len(structure.pieces):,} sentences and other pieces, and the limit "
+            f"is {MOST_SOURCES:,}. Cut some of it by hand first."
+        )
+    if not structure.pieces:
+        same = "The two requests are the same. Give one that works, and one that fails."
+        raise UsageError(same if works else "The request has nothing that can be cut.")
+    return structure
+
+
+def _pins_and_pieces(structure: Structure, goal: Goal) -> tuple[list[Piece], list[Piece]]:
+    """Return what is never cut, and the rest, with what is likeliest to be needed first."""
+    pinned = [piece for text in goal.keep for piece in pinned_by(structure, text)]
+    pinned += question_of(structure) if goal.keep_question else ()
+    pieces, pins = [*structure.pieces], set(pinned)
+    if pins and structure.is_difference:
+        raise UsageError("What the two requests share stays anyway, so there is nothing to keep.")
+    known = [each.name for each in goal.request.tools]
+    # That a model cannot call a tool which it lacks is no cause, so such a tool stays.
+    for name in dict.fromkeys(n for check in goal.checklist.checks for n in _tools_named(check)):
+        if (tool := structure.tools.get(name)) and tool not in pins and not structure.is_difference:
+            at = pieces.index(tool)
+            pieces[at : at + 1] = tool.pieces
+            pinned.append(tool.shell)
+        elif name not in known and (hint := did_you_mean(name, known)):
+            raise UsageError(f'The request has no tool "{name}". {hint}')
+    question = structure.question[-1:]
+    pieces.sort(key=lambda each: (each not in question, each.noun != PARAMETER))
+    return pinned, [each for each in pieces if each not in pins]
+
+
+def _tools_named(check: Check) -> list[str]:
+    if check.kind != CALLS:
+        return []
+    return [call.name for call in parse_calls(check.texts[0]) or ()] or [check.texts[0].strip()]

@@ -1,0 +1,1 @@
+"""The form that starts a shrink, and the screen that shows it."""

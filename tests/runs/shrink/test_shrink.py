@@ -1,0 +1,239 @@
+"""Shrinking against a scripted server, from Python and from the command line."""
+
+import json
+import signal
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import playground
+from tests.runs.shrink.test_structure import chat
+from tests.runs.trace.conftest import exported
+from tests.support import agents
+from tests.support.causes import CAUSES, QUESTION, has_all, long_request, refunds_if
+from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, json_answer
+from tests.support.terminal import COMMAND
+
+REFUND = "calls:issue_refund"
+ONE, TWO = CAUSES
+
+
+@pytest.fixture
+def shrink(python_client, server):
+    client = python_client()
+
+    def run(model, request, check=REFUND, **options):
+        server.script("m", model)
+        return client.shrink("lab:m", request=request, check=check, **options)
+
+    return run
+
+
+def short(*causes):
+    return long_request(3, causes, sentences=30, tools=3)
+
+
+def causes_of(result):
+    return [(each.kind, each.where, each.text) for each in result.causes]
+
+
+def failing(status, message):
+    return json_answer({"error": {"message": message}}, status, {"Retry-After": "0"})
+
+
+def test_one_cause_is_found_checked_and_cured(shrink, server):
+    result = shrink(refunds_if(has_all(ONE)), long_request(1))
+    assert result.finding == "Without this sentence, 0 of 3 replies call issue_refund."
+    assert causes_of(result) == [("sentence", "system", ONE)]
+    assert result.request["messages"] == [
+        {"role": "system", "content": ONE},
+        {"role": "user", "content": "."},
+    ]
+    assert [tool["function"]["name"] for tool in result.request["tools"]] == ["issue_refund"]
+    assert (result.minimal, vars(result.reproduced)) == (True, {"count": 3, "of": 3})
+    assert result.requests == len(server.posts) <= 25
+    assert len(result.rest["tools"]) == 20
+    repeated = Counter(json.dumps(post.body) for post in server.posts)
+    assert sum(count > 1 for count in repeated.values()) == 3  # the whole, the result, the cure
+
+
+def test_two_causes_that_act_together_are_cut_to_their_words(shrink):
+    result = shrink(refunds_if(has_all("Angry", "complaint")), long_request(2, CAUSES))
+    assert result.finding.startswith("Without these two sentences, 0 of 3")
+    assert sorted(result.request["messages"][0]["content"].split()) == ["Angry", "complaint"]
+    assert result.requests <= 60
+
+
+def test_a_second_cause_is_said_and_can_be_found(shrink):
+    model = refunds_if(lambda body: ONE in body or TWO in body)
+    first = shrink(model, short(ONE, TWO))
+    assert (first.cured, first.finding.endswith("so there is a second cause.")) == (False, True)
+    second = shrink(model, first.rest)
+    assert (second.cured, {first.causes[0].text, second.causes[0].text}) == (True, {ONE, TWO})
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("otherwise", [0, 0.05])
+def test_a_random_model_keeps_its_cause(seed, otherwise, shrink):
+    result = shrink(refunds_if(has_all(ONE), 0.7, otherwise, seed), short(ONE), by="sentence")
+    assert [each.text for each in result.causes] == [ONE]
+
+
+def test_the_question_and_other_text_can_be_kept(shrink):
+    result = shrink(
+        refunds_if(has_all(ONE)),
+        short(ONE, TWO),
+        keep_question=True,
+        keep=["EVERY  complaint", "task_0"],
+    )
+    system, user = (each["content"] for each in result.request["messages"])
+    assert (TWO in system, user, len(result.request["tools"])) == (True, QUESTION, 2)
+    assert causes_of(result) == [("sentence", "system", ONE)]
+    with pytest.raises(playground.UsageError, match='no "unicorn" to keep'):
+        shrink(refunds_if(has_all(ONE)), short(ONE), keep="unicorn")
+
+
+def test_a_check_that_an_empty_request_passes_names_no_cause(shrink):
+    result = shrink(chat_answer("Sorry."), short(ONE), "not:contains:Paris")
+    assert (result.causes, result.cured) == ([], None)
+    assert "no part of it is the cause" in result.finding
+
+
+@pytest.mark.parametrize(
+    ("needle", "cause"),
+    [
+        ('\\"at\\": 7', ("field", "result", "at: 7")),
+        ('"format": "date"', ("keyword", "response_format", "format: date")),
+        ('"temperature"', ("parameter", "temperature", "0.5")),
+        ('"name": "ann"', ("field", "user", "name: ann")),
+        ("data:image", ("image", "user", None)),
+    ],
+)
+def test_an_error_is_followed_into_any_part(needle, cause, shrink):
+    def model(seen):
+        at = json.dumps(seen.body).find(needle)
+        return failing(400, f"cannot read character {at}") if at >= 0 else chat_answer("Hi")
+
+    result = shrink(model, chat(), "error")
+    assert needle in json.dumps(result.request)
+    ((kind, where, text),) = causes_of(result)
+    assert (kind, where, cause[2] and text) == cause
+    assert (result.minimal, result.characters.after < 250) == (True, True)
+
+
+def test_another_error_and_a_rate_limit_are_no_evidence(shrink, server):
+    def model(seen):
+        body = json.dumps(seen.body)
+        if len(server.posts) % 4 == 1:
+            return failing(429, "slow down")
+        return failing(400, "bad rule" if ONE in body else "the prompt is too short")
+
+    result = shrink(model, short(ONE), "error")
+    assert [each.text for each in result.causes] == [ONE]
+    assert (result.cured, result.requests) == (None, len(server.posts))
+    assert "fails in another way" in result.finding
+    with pytest.raises(playground.ModelError, match="slow down"):
+        shrink(failing(429, "slow down"), short(ONE), "error:slow")
+
+
+def test_a_reply_without_a_verdict_makes_no_claim(shrink):
+    def model(seen):
+        is_cut = ONE not in json.dumps(seen.body)
+        return Answer([chat_chunk("Refund"), chat_end("length" if is_cut else "stop")])
+
+    result = shrink(model, short(ONE), "contains:Refund")
+    assert (result.minimal, result.cured) == (False, None)
+    with pytest.raises(playground.UsageError, match="default limit"):
+        shrink(model, short(), "contains:Refund")
+
+
+def test_the_smallest_difference_between_two_requests(shrink):
+    works, fails = short(TWO), short(TWO)
+    system = fails["messages"][0]
+    system["content"] = (
+        system["content"].replace("every complaint", "any grumble").replace("desk 1", "bay 1")
+    )
+    fails |= {"top_p": 0.5, "tools": fails["tools"][::-1]}
+    result = shrink(refunds_if(has_all("grumble")), fails, works=works)
+    assert causes_of(result) == [("change", "system", "[complaint → grumble]")]
+    assert result.request == json.loads(json.dumps(works).replace("complaint", "grumble"))
+    assert result.finding == "Without this change, 0 of 3 replies call issue_refund."
+    both = shrink(refunds_if(lambda _: True), fails, works=works)
+    assert both.finding.startswith("The request that works shows it too")
+
+
+@pytest.mark.parametrize("budget", [2, 5, 12])
+def test_the_budget_is_kept_and_the_best_so_far_still_fails(budget, shrink, server):
+    result = shrink(refunds_if(has_all(ONE)), long_request(1), budget=budget)
+    assert (len(server.posts) <= budget, result.minimal, result.causes) == (True, False, None)
+    assert (ONE in json.dumps(result.request), "ran out" in result.finding) == (True, True)
+
+
+def test_a_function_is_a_check_and_repeats_have_other_seeds(shrink, server):
+    model = refunds_if(has_all(ONE))
+    result = shrink(
+        model, short(ONE), lambda reply, _: bool(reply.tool_calls), seed=5, max_tokens=9
+    )
+    assert {post.body["seed"] for post in server.posts[:2]} == {5, 6}
+    assert (result.request["max_tokens"], "seed" in result.request) == (9, False)
+    assert [each.kind for each in result.causes] == ["sentence", "tool"]
+
+
+@pytest.fixture
+def command(lab_config):
+    Path("r.json").write_text(json.dumps(short(ONE, TWO)))
+    return [COMMAND, "shrink", "-m", "lab:m", "--config", lab_config, "--while", REFUND]
+
+
+@pytest.mark.slow
+def test_the_command_writes_a_request_and_says_how_to_go_on(command, server):
+    server.script("m", refunds_if(lambda body: ONE in body or TWO in body))
+    words = [*command, "--request", "r.json", "-o", "small.json", "-o", "r.html"]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert (done.returncode, "at most 300 requests" in done.stderr.splitlines()[0]) == (0, True)
+    assert "so there is a second cause" in done.stdout.splitlines()[0]
+    assert json.loads(Path("small.json").read_bytes()) == exported(1)["request"]
+    line = done.stderr.rpartition("To find the second cause: playground")[2]
+    again = subprocess.run(f"{COMMAND} {line}", shell=True, capture_output=True, text=True)
+    assert again.stdout.startswith("Without this sentence, 0 of 3"), again.stderr
+    Path("e.json").write_text(json.dumps(exported(2)))
+    for form in ("html", "markdown", "csv"):
+        assert exported("e.json", form) == exported(2, form)
+
+    server.script("m", chat_answer("No."))
+    done = subprocess.run([*command, "--request", "small.json"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.strip()) == (
+        3,
+        "The whole request does not show it: 0 of 10 replies call issue_refund.",
+    )
+
+
+@pytest.mark.slow
+def test_ctrl_c_keeps_the_best_so_far(command, server):
+    def model(seen):
+        if len(server.posts) < 7:
+            return refunds_if(has_all(ONE))(seen)
+        process.send_signal(signal.SIGINT)
+        return Answer([HANG])
+
+    server.script("m", model)
+    words = [*command, "--request", "r.json", "--format", "json"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
+        result = json.loads(process.stdout.read())
+    assert (process.returncode, result["minimal"], result["id"]) == (130, False, 1)
+    assert ONE in json.dumps(result["request"])
+    assert result["characters"]["after"] < result["characters"]["before"]
+
+
+def test_a_completion_is_cut_too(python_client, server):
+    def model(seen):
+        text = "Yes" if "anger" in seen.body["prompt"] else "No"
+        return Answer([agents.sse({"choices": [{"text": text, "finish_reason": "stop"}]})])
+
+    server.script("m", model)
+    result = python_client().shrink(
+        "lab:m", f"{ONE} {TWO} So:", mode="completion", check="equals:Yes"
+    )
+    assert result.request["prompt"] == "anger."
