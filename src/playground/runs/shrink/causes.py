@@ -11,7 +11,8 @@ from playground.runs.shrink.pieces import SENTENCE, WORD, Piece, Selection, Text
 from playground.runs.shrink.record import Cause
 from playground.runs.shrink.structure import Structure, place_of
 
-_LONGEST_QUESTION = 500
+_LONGEST_QUESTION = 3
+"""In sentences."""
 
 
 def pinned_by(structure: Structure, text: str) -> list[Piece]:
@@ -36,11 +37,10 @@ def pinned_by(structure: Structure, text: str) -> list[Piece]:
 
 
 def question_of(structure: Structure) -> list[Piece]:
-    """Return the user's last message or, if that is long, its last paragraph or sentence."""
+    """Return the user's last message or, if that is long, its last line or its last sentence."""
     said = structure.question
-    paragraph = [each for each in said if each.parent is said[-1].parent]
-    short = (own for own in (said, paragraph) if sum(len(p.new) for p in own) <= _LONGEST_QUESTION)
-    return next(short, said[-1:])
+    start = max((at for at, each in enumerate(said[:-1], 1) if "\n" in each.new[-2:]), default=0)
+    return next((own for own in (said, said[start:]) if len(own) <= _LONGEST_QUESTION), said[-1:])
 
 
 def causes_among(kept: Sequence[Piece], structure: Structure) -> list[Piece]:

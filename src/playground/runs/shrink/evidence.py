@@ -9,6 +9,8 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from playground.analysis.statistics import wilson_interval
+
 Result = TypeVar("Result")
 
 _FIRST, _FRESH_IF_STEADY, _FRESH = 2, 3, 10
@@ -59,28 +61,36 @@ class Evidence:
     sequential probability ratio test.
     """
 
-    def __init__(self, ask: Callable[[str, int], Awaitable[Seen]]) -> None:
-        """`ask` sends a body, and is told how often that was sent before."""
+    def __init__(self, ask: Callable[[str, int], Awaitable[tuple[Seen, str]]]) -> None:
+        """`ask` sends a body, given how often it was sent before, and returns the answer too."""
         self.tallies = defaultdict[str, Tally](Tally)
         self.rate: float | None = None
         """How often the whole request shows the behaviour, unless it always seems to."""
+        self.replies_vary = False
+        """Whether one request has had two different replies, so that a few alike prove little."""
         self._ask, self._odds = ask, _ODDS
+        self._answers: dict[str, int] = {}
         self._begun = defaultdict[str, int](int)
 
     @property
     def fresh_count(self) -> int:
         """How many new replies it takes to check a result."""
-        if self.rate is None:
-            return _FRESH_IF_STEADY
-        return max(_FRESH, math.ceil(-_ODDS / math.log(1 - self.rate)))
+        return _FRESH if self.rate or self.replies_vary else _FRESH_IF_STEADY
 
-    async def measure(self, body: str, tally: Tally, is_steady: bool = True) -> None:
+    def count_for_absence(self, whole: Tally) -> int:
+        """Return how many replies without the behaviour show that it has gone, not just hidden."""
+        if self.rate is None:
+            return self.fresh_count
+        least = wilson_interval(whole.shown / whole.sent, whole.sent).low
+        return min(_MOST_TRIES, max(_FRESH, math.ceil(-_ODDS / math.log(1 - least))))
+
+    async def measure(self, body: str, tally: Tally, is_greedy: bool) -> None:
         """Count in `tally` how often the whole request shows the behaviour."""
-        if is_steady:
-            await self.sample(body, _FIRST, tally)
-            if tally.shown == tally.sent or not tally.judged:
-                return
-        self.rate = 0.5
+        await self.sample(body, _FIRST, tally)
+        if tally.judged and tally.shown < tally.sent and (tally.shown or not is_greedy):
+            await self.measure_rate(body, tally)
+
+    async def measure_rate(self, body: str, tally: Tally) -> None:
         await self.sample(body, _FRESH - tally.sent, tally)
         if 0 < tally.shown < _LEAST_MEASURED_HITS:
             await self.sample(body, _FRESH, tally)
@@ -92,7 +102,8 @@ class Evidence:
 
         async def ask() -> None:
             self._begun[body] += 1
-            seen = await self._ask(body, self._begun[body] - 1)
+            seen, answer = await self._ask(body, self._begun[body] - 1)
+            self.replies_vary |= self._answers.setdefault(body, hash(answer)) != hash(answer)
             fresh.add(seen)
             self.tallies[body].add(seen)
 

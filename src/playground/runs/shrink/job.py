@@ -138,7 +138,7 @@ class ShrinkJob(Job):
         yield from [tables_view([causes_table(shrink)])] * bool(shrink.causes)
         if shrink.is_shown:
             if shrink.causes is not None and shrink.works is None:
-                yield from ("", "".join(each.text for each in shrink.what_is_left))
+                yield from ("", "".join(each.text for each in shrink.what_is_left).rstrip())
             yield from ("", *format_rates(shrink), f"It took {format_spent(shrink)}.")
 
     def findings(self, with_view: bool) -> Iterator[str]:

@@ -12,6 +12,7 @@ from playground.client.retries import wait_before
 from playground.core.errors import ErrorKind, ModelError, Retry
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
+from playground.core.samples import answer_text
 from playground.runs.shrink.bodies import Bodies
 from playground.runs.shrink.evidence import Seen
 from playground.runs.shrink.record import Shrink
@@ -56,7 +57,7 @@ class Trials:
     def seeks_error(self) -> bool:
         return bool(self._of_errors)
 
-    async def ask(self, body: str, attempt: int) -> Seen:
+    async def ask(self, body: str, attempt: int) -> tuple[Seen, str]:
         """Raise `ModelError` if the model cannot be reached, since then nothing can be learnt."""
         request = await asyncio.to_thread(self._bodies.request, body, attempt)
         if self.seeks_error:  # a parameter that the server refuses must not be dropped for it
@@ -69,7 +70,7 @@ class Trials:
                 if (seen := await self._judge(reply, error)) is Seen.SHOWN:
                     self.examples[body] = reply
                 if error is None or seen is Seen.SHOWN:
-                    return seen
+                    return seen, answer_text(reply)
                 self.error = error
                 if tries >= _MOST_TRIES.get(error.kind, 1):
                     break
@@ -77,7 +78,7 @@ class Trials:
         assert error
         if _is_of_the_service(error) and error.kind is not ErrorKind.TIMEOUT:
             raise error
-        return seen
+        return seen, ""
 
     async def _send(self, reply: Reply) -> ModelError | None:
         if self._shrink.requests >= self._shrink.budget - self.reserve:

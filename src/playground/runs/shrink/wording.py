@@ -84,13 +84,13 @@ def format_rates(shrink: Shrink) -> list[str]:
     if not shrink.is_shown:
         return []
     before, after = shrink.characters
-    lines = [f"With the whole request, of {before:,} characters, {_count(shrink.whole, shrink)}."]
-    least = "smallest request" if shrink.minimal else "smallest so far"
+    lines = [f"The whole request has {before:,} characters, and {_count(shrink.whole, shrink)}."]
+    least = "smallest" if shrink.minimal else "smallest so far"
     if shrink.reproduced.sent:
         fresh = _count(shrink.reproduced, shrink).replace(" repl", " fresh repl", 1)
-        lines.append(f"With the {least}, of {after:,} characters, {fresh}.")
+        lines.append(f"The {least} has {after:,}, and {fresh}.")
     elif shrink.status is not Status.COMPLETED or shrink.is_out_of_budget:
-        lines.append(f"The {least} has {after:,} characters, and was not checked again.")
+        lines.append(f"The {least} has {after:,}, and was not checked again.")
     return lines
 
 

@@ -117,7 +117,9 @@ class Shrinker:
         """Return whether the whole request shows the behaviour, and any that works does not."""
         shrink, evidence, trials = self.shrink, self._evidence, self._trials
         shrink.is_out_of_budget = True
-        await evidence.measure(self._whole, shrink.whole)
+        await evidence.measure(
+            self._whole, shrink.whole, self._goal.request.params.get("temperature") == 0
+        )
         if not shrink.whole.judged:
             if trials.error:
                 raise trials.error
@@ -139,7 +141,7 @@ class Shrinker:
                 shrink.reproduced = Tally()
                 if evidence.rate is None:
                     self.stage = "measuring"
-                    await evidence.measure(self._whole, shrink.whole, is_steady=False)
+                    await evidence.measure_rate(self._whole, shrink.whole)
                 else:
                     evidence.demand_more()
         except OutOfBudgetError:
@@ -152,7 +154,9 @@ class Shrinker:
     async def _search_once(self) -> bool:
         """Return whether fresh replies bear the result out. If not, a reply has misled us."""
         shrink, evidence = self.shrink, self._evidence
-        self._trials.reserve = min(2 * evidence.fresh_count, shrink.budget // 4)
+        self._trials.reserve = min(
+            evidence.fresh_count + evidence.count_for_absence(shrink.whole), shrink.budget // 4
+        )
         if self._order is None:
             self._order = await self._ranked() or []
         self.stage = "cutting"
@@ -192,9 +196,13 @@ class Shrinker:
             return
         self.stage, without = "trying the cure", shrink.without
         shrink.rest = await asyncio.to_thread(self._text, all_but(structure, causes))
+        count = evidence.count_for_absence(shrink.whole)
         with suppress(OutOfBudgetError):
             await evidence.sample(shrink.rest, evidence.fresh_count, without)
-        if without.shown or without.absent == evidence.fresh_count:
+            await evidence.sample(
+                shrink.rest, 0 if without.shown else count - without.sent, without
+            )
+        if without.shown or without.absent == count:
             shrink.cured = not without.shown
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ from playground.runs.why.search import SLIGHT, context_of, overlap
 VERSION = 1
 Effects = Mapping[Cut, float | None]
 _SHARES_OF_THE_LARGEST = (0.05, 0.15, 0.3, 0.5, 0.75)
+_AROUND = 24
 _MOST_LISTED, _EXCERPT, _EXCERPT_OF_SEVERAL = 12, 100, 24
 
 
@@ -218,8 +220,21 @@ def format_cut(request: BaseRequest, attribution: Attribution, cut: Cut) -> tupl
         return f"{len(cut):,} together", text
     if attribution.partial:
         return "prompt", text
+    if attribution.by.is_fine and not spans[0].tool:
+        text = _in_context(request, spans[0])
     role = "tool" if spans[0].tool else request.messages[spans[0].message].role
     return "result" if role == "tool" and not spans[0].tool else role, text
+
+
+def _in_context(request: BaseRequest, source: Source) -> str:
+    """Return a word or a token in brackets, between the words around it."""
+    whole = request.messages[source.message].parts[source.part].text
+    own = whole[source.start : source.end]
+    start = source.start + len(own) - len(own.lstrip())
+    end = start + len(own.strip())
+    before = re.search(r"(\S+[^\S\n]*){0,3}\Z", whole[max(0, start - _AROUND) : start])
+    after = re.match(r"([^\S\n]*\S+){0,2}", whole[end : end + _AROUND])
+    return f"{before[0] if before else ''}[{excerpt(own, _EXCERPT)}]{after[0] if after else ''}"
 
 
 def format_view(reply: Reply, attribution: Attribution) -> str:

@@ -8,6 +8,7 @@ from rich.style import Style
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
+from playground.core.request import ModelRef
 from playground.runs.shrink.job import ShrinkJob
 from playground.runs.shrink.record import Mark, Shrink, Stretch
 from playground.runs.shrink.report import ShrinkReport
@@ -161,7 +162,8 @@ class ShrinkScreen(ToolScreen[None]):
             where = Span(f"   {clip(cause.where, width // 3)}: ", styles.muted)
             rows.append([where, Span(clip(cause.text, width - width_of([where]) - 1), styles.text)])
         rates = format_rates(shrink)[: 1 if self.is_working else None]
-        return rows + [[Span(f" {clip(line, width - 2)}", styles.muted)] for line in rates]
+        lines = (line for text in rates for line in note_lines(self.state, text, width - 2)[:2])
+        return rows + [[Span(" ", styles.text), *line] for line in lines]
 
     def _draw_top(self, width: int) -> list[Span]:
         styles, spent = self.state.styles, format_spent(self.record)
@@ -170,7 +172,8 @@ class ShrinkScreen(ToolScreen[None]):
         if job := self._running_job:
             right[:0] = [Span(f"{job.shrinker.stage} · ", styles.muted)]
             right += [*progress_spans(self.state, job.progress.share), Span(" ", styles.text)]
-        model = clip(self.record.label or self.record.model, width - width_of([*left, *right]) - 2)
+        name = self.record.label or self.state.workbench.title_of(ModelRef.parse(self.record.model))
+        model = clip(name, width - width_of([*left, *right]) - 2)
         return spread(
             [*left, Span(f" {model}", styles.muted)], Span(" ", styles.text), right, width
         )
