@@ -1,4 +1,4 @@
-"""Takes the pictures in docs/images from the real app, running real models.
+"""Takes the pictures in docs/images from the real app, running real models, but for the trace's.
 
 Needs Chromium on PATH, to turn Textual's SVG into a PNG that looks the same everywhere.
 """
@@ -11,11 +11,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import httpx2
 from huggingface_hub import snapshot_download
+from textual.events import Paste
 
 import playground
 from playground.cli.options import build_registry
@@ -23,11 +24,17 @@ from playground.client.model_client import ModelClient
 from playground.config.loading import Config
 from playground.config.validation import Section
 from playground.providers.local.names import STARTER_MODELS
+from playground.runs.trace.breakpoints import Breakpoints
+from playground.server.attaching import TraceSpec, environment, make_tracer
 from playground.session.workbench import Workbench
 from playground.tui.app import PlaygroundApp
 from playground.tui.commands.history import open_run
+from playground.tui.open_trace import OpenTrace, Program
+from playground.wire.served import ServedModel
+from tests.support import agents
 from tests.support.bench import SMOL
 from tests.support.gguf_file import write_gguf
+from tests.support.server import Server
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -166,6 +173,42 @@ async def requests(scratch):
         return {"requests": pilot.app.export_screenshot()}
 
 
+async def shrink():
+    async with visit([f"transformers:{SMOL}"], (100, 28)) as pilot:
+        pilot.app.post_message(Paste((EXAMPLES / "ferry.json").read_text()))
+        await finish(pilot)
+        await press(pilot, "enter")
+        await press(pilot, "tab", "Z", "down", "enter", "f7", *"contains:north", "enter")
+        await press(pilot, "down", "enter", "up", "up", "enter")
+        await finish(pilot)
+        return {"shrink": pilot.app.export_screenshot()}
+
+
+async def trace():
+    with closing(Server()) as server:
+        server.script("scripted", agents.refunding())
+        lab = {"kind": "openai-compatible", "base_url": f"{server.url}/v1"}
+        registry = build_registry(Section({"providers": {"lab": lab}}).read(Config))
+        model = ServedModel(registry.resolve("lab:scripted"))
+        tracer = make_tracer(TraceSpec("python examples/refund.py", [model]), registry)
+        tracer.breakpoints, stopped = Breakpoints(["calls:issue_refund"], None), asyncio.Event()
+        tracer.on_stop = stopped.set
+        await tracer.prepare(lambda _: None)
+        tracer.start()
+        env = environment(tracer, os.environ)
+        agent = await asyncio.create_subprocess_exec(sys.executable, agents.REFUND, env=env)
+        await stopped.wait()
+        async with visit(["demo:bigram"], (110, 13)) as pilot:
+            program = Program(tracer, agent.wait, asyncio.Future())
+            pilot.app.state.trace = OpenTrace(tracer.trace, program=program)
+            await pilot.app.screen.action_command("traces:show_stop")
+            await finish(pilot)
+            picture = pilot.app.export_screenshot()
+        agent.terminate()
+        await asyncio.gather(agent.wait(), tracer.aclose())
+    return {"trace": picture}
+
+
 def write_png(svg, target):
     browser = shutil.which("chromium") or shutil.which("google-chrome")
     if browser is None:
@@ -192,6 +235,6 @@ if __name__ == "__main__":
         write_gguf(Path(snapshot_download(SMOL, allow_patterns=["config.json"])), path)
         pictures |= asyncio.run(study(path)) | asyncio.run(prompt_set(scratch))
         pictures |= asyncio.run(why_and_samples()) | asyncio.run(diff())
-        pictures |= asyncio.run(requests(scratch))
+        pictures |= asyncio.run(requests(scratch)) | asyncio.run(shrink()) | asyncio.run(trace())
         for name, picture in pictures.items():
             write_png(picture, IMAGES / f"{name}.png")

@@ -113,6 +113,11 @@ def test_the_example_of_embed_has_the_real_fields():
     assert set(json_example("embeddings.md")["results"][0]) == set(real)
 
 
+def test_the_example_of_shrink_has_the_real_fields(python_client):
+    real = python_client().shrink("demo:bigram", "The keeper", check="regex:.", max_tokens=2)
+    assert set(json_example("shrink.md")) == set(real.to_dict())
+
+
 def test_the_examples_of_why_and_diff_have_the_real_fields(python_client):
     client, text = python_client(), "The keeper of the boats."
     why, example = client.why("demo:bigram", text, reply="The").to_dict(), json_example("why.md")

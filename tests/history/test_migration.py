@@ -247,6 +247,18 @@ def test_the_traces_of_version_6_open_whole():
     ]
 
 
+def test_a_shrink_and_a_why_with_a_rival_open_whole():
+    install("history-6-studies.db")
+    with closing((history := History(history_path())).database):
+        for number, name in ((1, "shrink-1.json"), (2, "why-1-versus.json")):
+            kind = find_run(str(number), history).kind
+            runs = kind.load(history, number), open_export(FORMATS / name).record
+            saved, opened = ("".join(render(kind.report(run, None), "markdown")) for run in runs)
+            expected = json.loads((FORMATS / name).read_bytes())
+            finding = expected.get("finding") or expected["results"][0]["finding"]
+            assert (finding in saved, finding in opened) == (True, True)
+
+
 def test_a_new_file_has_the_tables_of_an_upgraded_one():
     def tables():
         with closing(History(history_path()).database) as database, database.transaction() as db:

@@ -36,7 +36,7 @@ async def test_why_follows_the_selection_and_reruns_without_a_source(open_app, s
         await user.see("demo:trigram's view of a reply by lab:m")
         assert "1 token of the reply" in user.text
         assert "The storm came" in chosen_line(user)
-        assert user.style_at("storm came").bgcolor != user.style_at("bell rang").bgcolor
+        assert user.style_at("night. The cat").bgcolor != user.style_at("bell rang").bgcolor
 
         measured = len(turn.attributions[-1].ablations)
         await user.press("right", "right", "right")

@@ -12,6 +12,7 @@ import playground
 from tests.runs.shrink.test_structure import chat
 from tests.runs.trace.conftest import exported
 from tests.support import agents
+from tests.support.bench import SMOL
 from tests.support.causes import CAUSES, QUESTION, has_all, long_request, refunds_if
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, json_answer
 from tests.support.terminal import COMMAND
@@ -237,3 +238,12 @@ def test_a_completion_is_cut_too(python_client, server):
         "lab:m", f"{ONE} {TWO} So:", mode="completion", check="equals:Yes"
     )
     assert result.request["prompt"] == "anger."
+
+
+@pytest.mark.models
+def test_the_example_of_the_docs_on_a_real_model(smol, python_client):
+    request = Path(__file__).parents[3] / "examples" / "ferry.json"
+    options = {"check": "contains:north", "keep_question": True, "by": "sentence"}
+    result = python_client().shrink(f"transformers:{SMOL}", request=request, **options)
+    assert [each.text[:10] for each in result.causes] == ["Until 2019"]
+    assert (result.cured, result.requests <= 12) == (True, True)  # since it is tried first

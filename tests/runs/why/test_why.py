@@ -8,7 +8,7 @@ import playground
 from playground.analysis.sources import sources_of
 from playground.core.attribution import ScoredToken, Unit
 from playground.core.errors import UsageError
-from playground.runs.why.focus import Excerpt
+from playground.runs.why.focus import Excerpt, find_text
 from playground.runs.why.work import Attributor, attribution_for
 from playground.session.conversation import rerun_without
 from tests.cli.test_run import run
@@ -239,3 +239,49 @@ def test_a_prompt_that_does_not_fit_is_explained_only_as_the_user_had_it_cut(rep
     if reply:
         kept = client.why("demo:trigram", LONG[start:], reply=reply)
         assert [each.effect for each in why.sources] == [each.effect for each in kept.sources]
+
+
+NOTES = (
+    "Until 2019 the ferry left from the north pier. It rains. It now leaves from the south pier."
+)
+SOUTH = "It leaves from the south pier."
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("reply", [SOUTH, None])
+def test_an_effect_on_a_gap_is_the_difference_between_two_gaps(reply, smol_client):
+    prompt, options = f"{NOTES} Where does it leave from?", {"temperature": 0, "max_tokens": 12}
+    why = smol_client.why(MODEL, prompt, reply=reply, select="pier", versus="quay side", **options)
+    start = why.text[: why.text.index(" pier")]
+
+    def gap(text):
+        own, other = (
+            smol_client.score(MODEL, start + end, text) for end in (" pier", " quay side")
+        )
+        return total(own) - total(other)
+
+    assert why.logprob - why.versus.logprob == pytest.approx(whole := gap(prompt), abs=0.002)
+    for source in why.sources:
+        assert source.effect == pytest.approx(whole - gap(cut(prompt, source)), abs=0.004)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("by", ["word", "token"])
+def test_only_the_strongest_sentences_are_split_into_words_and_tokens(by, smol_client):
+    prompt = f"{' '.join(DISTRACTORS)} Kofi's cat is called Ziggurat.\n\nWhat is Kofi's cat called?"
+    why = smol_client.why(MODEL, prompt, reply="It is Ziggurat.", select="Ziggurat", by=by)
+    best = max(why.sources, key=lambda source: source.effect)
+    assert (best.count, best.text.strip(" .") in "Ziggurat") == (1, True)
+    assert (best.text.strip() == "Ziggurat.") == (by == "word")
+    assert len(why.sources) < len(prompt.split()) / 2
+    assert f"[{best.text.strip()}]" in why.finding
+    selected = slice(why.selected.start, why.selected.end)
+    rest = smol_client.score(MODEL, "It is Ziggurat.", cut(prompt, best)).tokens[selected]
+    assert best.effect == pytest.approx(why.logprob - sum(t.logprob for t in rest), abs=0.002)
+
+
+def test_a_selection_is_found_as_a_word_or_refused():
+    tokens = [ScoredToken(text, -1, 0) for text in ("I", " know", ",", " no")]
+    assert (find_text("no", tokens), find_text("kno", tokens)) == (range(3, 4), range(1, 2))
+    with pytest.raises(UsageError, match='no "yes" to select'):
+        find_text("yes", tokens)

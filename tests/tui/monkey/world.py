@@ -13,10 +13,11 @@ from playground.config.folders import config_folder
 from playground.core.errors import UsageError
 from playground.history.entries import history_path
 from playground.providers.catalog import catalog
+from playground.runs.shrink import job as shrink_job
 from playground.tui import clipboard
 from playground.tui.app import PlaygroundApp
 from playground.tui.calls import to_set
-from playground.tui.commands import history, sets
+from playground.tui.commands import history, sets, shrinks
 from playground.tui.dialogs import export, file_chooser
 from playground.tui.diff import form as diff_form
 from playground.tui.sets import choosers
@@ -107,10 +108,18 @@ def furnish(home):
     (home / "notes").mkdir()
     history_path().parent.mkdir(parents=True)
     shutil.copy(Path(__file__).parents[2] / "formats" / "history-4.db", history_path())
-    trace = (Path(__file__).parents[2] / "formats" / "trace-1.json").read_text()
+    formats = Path(__file__).parents[2] / "formats"
+    trace = (formats / "trace-1.json").read_text()
     for plain in ("lookup_order", "Refunded.", "came broken"):
         trace = trace.replace(plain, json.dumps(HOSTILE)[1:-1])
     (home / "trace.json").write_text(trace)
+    shrink = json.loads((formats / "shrink-1.json").read_bytes())
+    shrink["record"]["layout"].append([HOSTILE, "kept"])
+    shrink["record"] |= {
+        "behaviour": HOSTILE,
+        "causes": [dict.fromkeys(("kind", "where", "text"), HOSTILE)],
+    }
+    (home / "shrink.json").write_text(json.dumps(shrink))
     (home / "dot.png").write_bytes(PIXEL)
     write_rows(home / "rows.jsonl", [{"prompt": text, "expected": HOSTILE} for text in TEXTS[:3]])
     suite = {"data": "rows.jsonl", "max_tokens": 5}
@@ -164,6 +173,8 @@ def fence_in(home, monkeypatch):
     confine(export, "write_report", lambda report, path, replace, name: path)
     confine(choosers, "append_row", lambda data, cells: data.path)
     confine(to_set, "append_row", lambda data, cells: data.path)
+    confine(shrinks, "append_row", lambda data, cells: data.path)
+    confine(shrink_job, "find_requests", lambda source: source)
     confine(sets, "sample_rows", lambda data: data.path)
     confine(diff_form, "read_prompt", lambda path: path)
     confine(history, "find_run", lambda source, saved: source)

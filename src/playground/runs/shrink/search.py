@@ -28,20 +28,18 @@ class Search:
     def __init__(self, oracle: Oracle, splits_sentences: bool) -> None:
         self._oracle, self._splits_sentences = oracle, splits_sentences
 
-    async def run(self, pieces: Sequence[Piece], is_ranked: bool) -> list[Piece]:
-        """Return pieces of which none can go. Those likeliest to be needed are to come first."""
-        kept, whole = await self._needed(pieces, [], is_ranked), set[Piece]()
+    async def run(self, pieces: Sequence[Piece], guesses: Sequence[int] = ()) -> list[Piece]:
+        """Return pieces of which none can go. `guesses` are starts of the list to try first."""
+        kept, whole = await self._needed(pieces, [], guesses), set[Piece]()
+        if len(kept) > 1:  # a real model may need less now than it did on the way here
+            kept = await self._without_spare(kept, False)
         while coarse := [each for each in kept if each not in whole and self._can_split(each)]:
             piece = min(coarse, key=lambda each: each.noun == SENTENCE)
             others = [each for each in kept if each is not piece]
             found = await self._needed(piece.pieces, [*others, piece.shell], sentence=piece)
             whole |= {piece}
             self._oracle.keep(kept := [*others, *(found or [piece.shell])])
-        while spare := await self._spare(kept):
-            rest = [each for each in kept if each not in spare]
-            kept = rest if await self._try(rest) else [p for p in kept if p is not spare[0]]
-            self._oracle.keep(kept)
-        return kept
+        return await self._without_spare(kept, True)
 
     def _can_split(self, piece: Piece) -> bool:
         return bool(piece.pieces) and (self._splits_sentences or piece.noun != SENTENCE)
@@ -50,7 +48,7 @@ class Search:
         self,
         pieces: Sequence[Piece],
         context: list[Piece],
-        is_ranked: bool = False,
+        guesses: Sequence[int] = (),
         sentence: Piece | None = None,
     ) -> list[Piece]:
         """Return those of some pieces that are needed beside the context, which shows it with all.
@@ -61,8 +59,8 @@ class Search:
         left, is_dense = [*pieces], False
         while left:
             last = len(left) - 1
-            guesses = [last] if is_dense else [0, last > _WORTH_A_GUESS, last] if found else []
-            length = await self._shortest(left, [*context, *found], guesses, is_ranked)
+            guesses = [last] if is_dense else [0, last > _WORTH_A_GUESS, last] if found else guesses
+            length = await self._shortest(left, [*context, *found], guesses)
             if not length:
                 break
             is_last = length == len(left)
@@ -76,12 +74,11 @@ class Search:
         return found[::-1]
 
     async def _shortest(
-        self, pieces: list[Piece], context: list[Piece], guesses: list[int], is_ranked: bool
+        self, pieces: list[Piece], context: list[Piece], guesses: Sequence[int]
     ) -> int:
         low, high = 0, len(pieces)
         while low < high:
-            usual = high // 8 if is_ranked and not low else _middle(pieces, low, high)
-            length = next((each for each in guesses if low <= each < high), usual)
+            length = next((n for n in guesses if low <= n < high), _middle(pieces, low, high))
             if await self._try([*context, *pieces[:length]]):
                 high = length
             else:
@@ -93,11 +90,17 @@ class Search:
         is_sentence = piece.noun == SENTENCE and len(piece.pieces) == len(piece.slots) > 2
         return is_sentence and not await self._oracle.shows([*context, *piece.pieces[1:]])
 
-    async def _spare(self, kept: list[Piece]) -> list[Piece]:
-        """Return the pieces that can each be taken out alone."""
-        rests = ([each for each in kept if each is not piece] for piece in kept)
-        shown = await side_by_side(self._oracle.shows(rest, len(kept) > 1) for rest in rests)
-        return [piece for piece, is_shown in zip(kept, shown, strict=True) if is_shown]
+    async def _without_spare(self, kept: list[Piece], is_final: bool) -> list[Piece]:
+        """Take out each piece that can go alone, until none can."""
+        while True:
+            rests = [[each for each in kept if each is not piece] for piece in kept]
+            is_firm = is_final and len(kept) > 1
+            shown = await side_by_side(self._oracle.shows(rest, is_firm) for rest in rests)
+            if not any(shown):
+                return kept
+            needed = [piece for piece, is_spare in zip(kept, shown, strict=True) if not is_spare]
+            kept = needed if await self._oracle.shows(needed) else rests[shown.index(True)]
+            self._oracle.keep(kept)
 
     async def _try(self, kept: list[Piece]) -> bool:
         if is_shown := await self._oracle.shows(kept):

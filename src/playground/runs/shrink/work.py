@@ -32,7 +32,7 @@ from playground.runs.shrink.trials import OutOfBudgetError, Trials
 from playground.runs.shrink.wording import format_behaviour
 
 DEFAULT_BUDGET = 300
-_WORTH_RANKING = 24
+_WORTH_RANKING = 16
 _CHARACTERS_PER_TOKEN, _USUAL_REPLY = 4, 200
 
 
@@ -75,7 +75,7 @@ class Shrinker:
         )
         self._trials = Trials(client, self._bodies, goal.checklist, self.shrink)
         self._evidence = Evidence(self._trials.ask)
-        self._order: list[Piece] | None = None
+        self._order: tuple[list[Piece], list[int]] | None = None
         self._show(self._pieces)
 
     async def run(self) -> None:
@@ -158,18 +158,19 @@ class Shrinker:
             evidence.fresh_count + evidence.count_for_absence(shrink.whole), shrink.budget // 4
         )
         if self._order is None:
-            self._order = await self._ranked() or []
+            self._order = await self._ranked() or (self._pieces, [])
         self.stage = "cutting"
         search = Search(self, self._goal.splits_sentences)
         try:
-            self.keep(await search.run(self._order or self._pieces, bool(self._order)))
+            self.keep(await search.run(*self._order))
         except UnsteadyError:
             return False
         self._trials.reserve, self.stage = 0, "checking"
         await evidence.sample(shrink.request, evidence.fresh_count, shrink.reproduced)
         return evidence.is_typical(shrink.reproduced)
 
-    async def _ranked(self) -> list[Piece] | None:
+    async def _ranked(self) -> tuple[list[Piece], list[int]] | None:
+        """Return the pieces with the likeliest first, and how many of them to try at a time."""
         failing = self._trials.examples[self._whole]
         is_free = await self._client.is_local(self._goal.model)
         if failing.error or not (is_free and failing.parts) or len(self._pieces) < _WORTH_RANKING:
@@ -183,7 +184,7 @@ class Shrinker:
 
         others = [each for each in self._pieces if each not in first]
         order = await ranked(self._client, failing, others, request_with) if others else None
-        return order and [*first, *order]
+        return ([*first, *order], [len(first) + n for n in (1, 2, 4, 12)]) if order else None
 
     async def _try_cure(self) -> None:
         shrink, structure, evidence, kept = self.shrink, self._structure, self._evidence, self._kept
