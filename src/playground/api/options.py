@@ -98,6 +98,7 @@ class ShrinkOptions(Options, total=False):
     keep: str | Sequence[str] | None
     keep_question: bool | None
     works: Json | int | None
+    reuse: int | str | os.PathLike[str] | None
     by: Literal["sentence", "word"] | None
     judge: str | None
     exact: bool | None

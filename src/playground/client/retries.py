@@ -207,8 +207,6 @@ class RetryLoop:
     async def _recover(self, error: ModelError) -> bool:
         """Prepare a retry, and return False if there should be none."""
         if error.refused and (replay := self._replay_keeping(error.refused)):
-            if error.refused in self._asked.exact:
-                return False
             await self._release_refused(replay, error)
         elif error.refused and error.refused not in self._refused:
             self._refused.add(error.refused)

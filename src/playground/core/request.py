@@ -118,6 +118,8 @@ class BaseRequest:
     """The parameters, "system" and "tools" that must reach the model as they are, or it fails."""
     repeatable: bool = field(default=False, compare=False)
     """Whether a greedy reply must not depend on what else runs. A seeded one never does."""
+    seeks_refusal: bool = field(default=False, compare=False)
+    """Whether a server's refusal of a parameter is the result, and so is not worked around."""
     may_be_split: bool = field(default=True, compare=False)
     """Whether text between reasoning markers is moved out of the answer."""
     alike: tuple[Message, ...] = field(default=(), compare=False)

@@ -99,7 +99,7 @@ def test_the_question_and_other_text_can_be_kept(shrink):
 def test_a_check_that_an_empty_request_passes_names_no_cause(shrink):
     result = shrink(chat_answer("Sorry."), short(ONE), "not:contains:Paris")
     assert (result.causes, result.cured) == ([], None)
-    assert "no part of it is the cause" in result.finding
+    assert "no text of it is the cause" in result.finding
 
 
 @pytest.mark.parametrize(
@@ -139,6 +139,40 @@ def test_another_error_and_a_rate_limit_are_no_evidence(shrink, server):
         shrink(failing(429, "slow down"), short(ONE), "error:slow")
 
 
+@pytest.mark.parametrize("check", ["error", "error:cannot both"])
+def test_a_refused_parameter_is_sent_every_time(check, shrink, server):
+    def model(seen):
+        has_both = {"temperature", "top_p"} <= seen.body.keys()
+        return (
+            failing(400, "temperature and top_p cannot both be set")
+            if has_both
+            else chat_answer("Hi")
+        )
+
+    result = shrink(model, short() | {"temperature": 0.5}, check, top_p=0.9)
+    assert [each.where for each in result.causes] == ["temperature", "top_p"]
+    assert (result.cured, result.requests) == (True, len(server.posts))
+
+
+def test_a_request_that_is_too_long_has_no_other_cause(shrink):
+    refusal = failing(400, "This model's maximum context length is 100 tokens.")
+    with pytest.raises(playground.UsageError, match="The cause is the request's length"):
+        shrink(refusal, short(), "error")
+
+
+def test_a_call_is_not_blamed_for_the_tool_or_the_definition_that_it_brings(shrink):
+    def model(holds):
+        return lambda seen: chat_answer(
+            "Yes" if holds(json.dumps(seen.body.get("tools"))) else "No"
+        )
+
+    result = shrink(model(has_all('"tide"')), chat(), "equals:Yes")
+    assert ([each.where for each in result.causes], result.cured) == (["tool tide"], True)
+    assert "tool_calls" not in json.dumps(result.request)
+    result = shrink(model(has_all('"name": {')), chat(), "equals:Yes")
+    assert [each.text for each in result.causes] == ['name: {"type": "string"}']
+
+
 def test_a_reply_without_a_verdict_makes_no_claim(shrink):
     def model(seen):
         is_cut = ONE not in json.dumps(seen.body)
@@ -169,7 +203,10 @@ def test_the_smallest_difference_between_two_requests(shrink):
 def test_the_budget_is_kept_and_the_best_so_far_still_fails(budget, shrink, server):
     result = shrink(refunds_if(has_all(ONE)), long_request(1), budget=budget)
     assert (len(server.posts) <= budget, result.minimal, result.causes) == (True, False, None)
-    assert (ONE in json.dumps(result.request), "ran out" in result.finding) == (True, True)
+    assert (ONE in json.dumps(result.request), "too small to finish" in result.finding) == (
+        True,
+        True,
+    )
 
 
 def test_a_function_is_a_check_and_repeats_have_other_seeds(shrink, server):
@@ -226,6 +263,19 @@ def test_ctrl_c_keeps_the_best_so_far(command, server):
     assert (process.returncode, result["minimal"], result["id"]) == (130, False, 1)
     assert ONE in json.dumps(result["request"])
     assert result["characters"]["after"] < result["characters"]["before"]
+
+
+@pytest.mark.slow
+def test_going_on_pays_nothing_twice_and_tries_the_cure_on_the_whole_request(command, server):
+    server.script("m", refunds_if(lambda body: ONE in body or TWO in body))
+    words = [*command, "--request", "r.json", "--budget", "10", "--top-p", "0.5"]
+    line = subprocess.run(words, capture_output=True, text=True).stderr.rpartition(": playground")[
+        2
+    ]
+    earlier = [post.body for post in server.posts]
+    again = subprocess.run(f"{COMMAND} {line}", shell=True, capture_output=True, text=True)
+    assert "so there is a second cause" in again.stdout, again.stderr
+    assert sum(post.body in earlier for post in server.posts[len(earlier) :]) == 2
 
 
 def test_a_completion_is_cut_too(python_client, server):

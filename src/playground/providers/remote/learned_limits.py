@@ -53,6 +53,8 @@ class LearnedLimits:
         names = [SUMMARY, STREAM_OPTIONS, *(n for n, v in sent.items() if n != "top_n" or v)]
         if error.kind is ErrorKind.PERMISSION:  # a filter's 403 may quote any word of the prompt
             names = [name for name in names if name in (SUMMARY, "top_n")]
+        if request.seeks_refusal:  # but for what we add ourselves
+            names = [name for name in names if name in (SUMMARY, STREAM_OPTIONS, "top_n")]
         found = {
             name: match.start()
             for name in names

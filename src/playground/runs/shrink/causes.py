@@ -1,5 +1,6 @@
 """Choosing the pieces that are pinned, and taking those that are left out of the whole request."""
 
+import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
@@ -9,7 +10,7 @@ from playground.core.text import excerpt
 from playground.runs.shrink.layout import text_of
 from playground.runs.shrink.pieces import SENTENCE, WORD, Piece, Selection, Text
 from playground.runs.shrink.record import Cause
-from playground.runs.shrink.structure import Structure, place_of
+from playground.runs.shrink.structure import DEFINITIONS, Structure, place_of
 
 _LONGEST_QUESTION = 3
 """In sentences."""
@@ -47,7 +48,8 @@ def causes_among(kept: Sequence[Piece], structure: Structure) -> list[Piece]:
     """Return what to take out of the whole request for each kept piece, in the request's order."""
     causes = {_cause_of(piece, structure.is_difference) for piece in kept}
     outermost = [each for each in causes if causes.isdisjoint(each.lineage[:-1])]
-    return sorted(outermost, key=_position)
+    ways = {each for each in outermost if _only_leads_to(each, outermost)}
+    return sorted(set(outermost) - ways or ways, key=_position)
 
 
 def described(cause: Piece, is_difference: bool) -> Cause:
@@ -80,6 +82,16 @@ def _cause_of(piece: Piece, is_difference: bool) -> Piece:
             )
         return piece.parent
     return piece.parent if piece.noun == WORD and piece.parent and not is_difference else piece
+
+
+def _only_leads_to(piece: Piece, causes: Sequence[Piece]) -> bool:
+    """Return whether a property is just the way to a cause in one of its schema's definitions."""
+    if piece.noun != "property" or '"$ref"' not in json.dumps(piece.new):
+        return False
+    holders = (
+        p for each in causes if each is not piece for p in each.lineage if p.key in DEFINITIONS
+    )
+    return any(holder.parent in piece.lineage for holder in holders)
 
 
 def _position(piece: Piece) -> list[int]:

@@ -1,6 +1,7 @@
 """Deciding whether a request shows a behaviour, with as few replies as a random model allows."""
 
 import asyncio
+import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
@@ -61,9 +62,14 @@ class Evidence:
     sequential probability ratio test.
     """
 
-    def __init__(self, ask: Callable[[str, int], Awaitable[tuple[Seen, str]]]) -> None:
-        """`ask` sends a body, given how often it was sent before, and returns the answer too."""
-        self.tallies = defaultdict[str, Tally](Tally)
+    def __init__(
+        self, ask: Callable[[str, int], Awaitable[tuple[Seen, str]]], tallies: dict[str, Tally]
+    ) -> None:
+        """`ask` sends a body, given how often it was sent before, and returns the answer too.
+
+        `tallies` is filled in, by each body's hash, and may have an earlier run's.
+        """
+        self._tallies = tallies
         self.rate: float | None = None
         """How often the whole request shows the behaviour, unless it always seems to."""
         self.replies_vary = False
@@ -76,6 +82,9 @@ class Evidence:
     def fresh_count(self) -> int:
         """How many new replies it takes to check a result."""
         return _FRESH if self.rate or self.replies_vary else _FRESH_IF_STEADY
+
+    def tally(self, body: str) -> Tally:
+        return self._tallies.setdefault(hashlib.sha256(body.encode()).hexdigest()[:16], Tally())
 
     def count_for_absence(self, whole: Tally) -> int:
         """Return how many replies without the behaviour show that it has gone, not just hidden."""
@@ -105,14 +114,14 @@ class Evidence:
             seen, answer = await self._ask(body, self._begun[body] - 1)
             self.replies_vary |= self._answers.setdefault(body, hash(answer)) != hash(answer)
             fresh.add(seen)
-            self.tallies[body].add(seen)
+            self.tally(body).add(seen)
 
         await side_by_side(ask() for _ in range(count))
         return fresh
 
     async def shows(self, body: str, is_final: bool = False) -> bool:
         """A final "no" names a piece as a cause, so it takes more evidence than one on the way."""
-        tally = self.tallies[body]
+        tally = self.tally(body)
         while count := self._still_needed(tally, is_final):
             await self.sample(body, count)
         if self.rate is None and tally.shown and tally.absent:

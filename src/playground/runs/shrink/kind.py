@@ -17,7 +17,7 @@ from playground.wire.body import parsed
 from playground.wire.json_text import dumps
 from playground.wire.served import request_of
 
-SMALLEST, REST = 1, 2
+SMALLEST, REST, WHOLE, WORKING = 1, 2, 3, 4
 """The numbers by which `--entry` chooses between a shrink's requests."""
 
 
@@ -33,7 +33,7 @@ class ShrinkKind(Kind[Shrink]):
 
     def read(self, text: str) -> Shrink:
         shrink = msgspec.json.decode(text, type=_Document).record
-        for entry in (SMALLEST, REST)[: 1 + bool(shrink.rest)]:
+        for entry in {SMALLEST, *_bodies(shrink)}:
             unsent_reply(shrink, entry)
         shrink.example  # noqa: B018 - it raises if it is damaged
         return shrink
@@ -45,18 +45,22 @@ class ShrinkKind(Kind[Shrink]):
         return ShrinkReport(record, number)
 
     def served_replies(self, record: Shrink, entry: int | None) -> dict[int, Reply]:
-        if entry not in (None, SMALLEST) and not (entry in (REST, -1) and record.rest):
+        if (number := SMALLEST if entry is None else entry) not in _bodies(record):
             raise UsageError(
-                f"A shrink has its smallest request as entry {SMALLEST}, and once it has found a "
-                f"cause, the request without that as entry {REST}."
+                f"A shrink has its smallest request as entry {SMALLEST}, the whole one as {WHOLE}, "
+                f"and once it has found a cause, the request without that as {REST}."
             )
-        number = SMALLEST if entry in (None, SMALLEST) else REST
         return {number: unsent_reply(record, number)}
+
+
+def _bodies(shrink: Shrink) -> dict[int, str]:
+    texts = (shrink.request, shrink.rest, shrink.original, shrink.working)
+    return {number: text for number, text in enumerate(texts, SMALLEST) if text}
 
 
 def unsent_reply(shrink: Shrink, entry: int) -> Reply:
     """Return an empty reply that holds one of a shrink's requests, or raise `ValueError`."""
-    if not isinstance(fields := json.loads(shrink.rest if entry == REST else shrink.request), dict):
+    if not isinstance(fields := json.loads(_bodies(shrink).get(entry, "")), dict):
         raise ValueError("its request is not a JSON object")
     model, logged = (
         ModelRef.parse(shrink.model),

@@ -7,11 +7,13 @@ from typing import Any
 
 from playground.core.text import excerpt
 from playground.runs.shrink.pieces import ABSENT, TEXT, Encoded, Object, Piece, Selection, Text
-from playground.runs.shrink.record import Mark, Stretch
-from playground.runs.shrink.structure import TOOL
+from playground.runs.shrink.record import Mark, Shrink, Stretch
+from playground.runs.shrink.structure import TOOL, Structure
+from playground.wire.body import parse_body
 
 _LONGEST_ATOM = 300
 _NOT_SHOWN = ("type", "id", "call_id", "tool_call_id", "tool_use_id", "status", "role", "model")
+_FIRST = ("system", "instructions")
 _NOT_NAMED = ("", "content", "text", "output", "arguments", "input", "name", "description")
 
 
@@ -21,15 +23,18 @@ class _Layout:
         self._marks = dict.fromkeys(kept, Mark.KEPT) | dict.fromkeys(pinned, Mark.PINNED)
 
     def walk(self, piece: Piece, given: Mark | None, as_json: bool) -> Iterator[Stretch]:
-        """`given` is the mark of a piece that holds this one, and that is kept whole."""
+        """`given` is the mark of a piece that holds this one, and that is all kept or all cut."""
         given = given or self._marks.get(piece)
         is_open = piece in self._selection.opened
-        is_there = is_open or piece.is_fixed
+        is_there = is_open or piece.is_fixed or (piece.is_required and piece.old is ABSENT)
+        is_there |= piece.old is not ABSENT and bool(piece.slots) and piece.is_group
         frame = given or self._marks.get(piece.shell) or (Mark.FRAME if is_there else Mark.CUT)
-        if piece.label:
+        given = given or (None if is_there else Mark.CUT)
+        wrapped = [*self._wrapped(piece, given)] if piece.is_wrapping else []
+        if piece.label and not (wrapped and wrapped[0].text == "\n"):  # as a message of only calls
             yield from (Stretch("\n", Mark.FRAME), Stretch(f"{piece.label}: ", frame))
         if piece.is_wrapping and piece.slots:
-            yield from self._wrapped(piece, given)
+            yield from wrapped
         elif not (piece.slots and (is_open or (piece.is_group and piece.old is not ABSENT))):
             yield Stretch(_spelt(piece, as_json), frame)
         elif isinstance(piece, Text | Encoded):
@@ -46,7 +51,8 @@ class _Layout:
 
     def _wrapped(self, piece: Piece, given: Mark | None) -> Iterator[Stretch]:
         """Yield what a model reads of a protocol's object, without its brackets and its ids."""
-        for at, each in enumerate(filter(_is_shown, piece.slots)):
+        shown = sorted(filter(_is_shown, piece.slots), key=lambda each: each.key not in _FIRST)
+        for at, each in enumerate(shown):
             inner = [*self.walk(each, given, not isinstance(each.new, str))]
             if inner and inner[0].text != "\n":
                 is_named = each.key not in _NOT_NAMED and not each.is_wrapping
@@ -60,6 +66,12 @@ def lay_out(root: Piece, kept: Collection[Piece], pinned: Collection[Piece]) -> 
         Stretch("".join(each.text for each in run), mark)
         for mark, run in groupby(stretches[1:], lambda each: each.mark)
     ]
+
+
+def what_is_left(shrink: Shrink) -> list[Stretch]:
+    """Return the smallest request alone, as it is sent."""
+    structure = Structure(parse_body(json.loads(shrink.request), shrink.api), None, ())
+    return lay_out(structure.root, structure.pieces, ())
 
 
 def text_of(piece: Piece) -> str:

@@ -1,6 +1,5 @@
 """What a shrink found. History and the JSON export store it: add fields, and change none."""
 
-import re
 import zlib
 from enum import StrEnum
 
@@ -59,6 +58,14 @@ class Shrink(Struct, kw_only=True):
     """The JSON of the smallest body that has shown the behaviour."""
     rest: str = ""
     """The JSON of the whole body without the causes."""
+    original: str = ""
+    working: str = ""
+    """The JSON of the whole body, and of any that works."""
+    tallies: dict[str, Tally] = {}
+    """What the replies to each candidate did, for a run that goes on from this one."""
+    by: str = "word"
+    fixed: list[str] = []
+    """The parameters that were not cut, since the replies would have changed without them."""
     characters: tuple[int, int]
     layout: list[Stretch] = []
     budget: int
@@ -76,6 +83,8 @@ class Shrink(Struct, kw_only=True):
     """None until the search has ended."""
     minimal: bool = False
     cured: bool | None = None
+    is_main_cause: bool = False
+    """Whether the behaviour is much rarer without the causes, though it has not gone."""
     reply: str = ""
     """The JSON of a reply to `request` that shows the behaviour."""
     notices: list[str] = []
@@ -90,17 +99,6 @@ class Shrink(Struct, kw_only=True):
         return (
             read_reply_json(msgspec.json.decode(self.reply, type=ReplyJson)) if self.reply else None
         )
-
-    @property
-    def what_is_left(self) -> list[Stretch]:
-        """The layout without what is cut, and without the lines that this leaves empty."""
-        left, is_at_start = [], True
-        for each in (each for each in self.layout if each.mark is not Mark.CUT):
-            text = re.sub(r"\n\s*\n", "\n", each.text.lstrip() if is_at_start else each.text)
-            if text:
-                left.append(Stretch(text, each.mark))
-                is_at_start = text.endswith("\n")
-        return left
 
     @property
     def kept_text(self) -> str:

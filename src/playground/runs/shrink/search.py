@@ -5,7 +5,7 @@ from typing import Protocol
 
 from playground.core.text import shared_length
 from playground.runs.shrink.evidence import side_by_side
-from playground.runs.shrink.pieces import SENTENCE, Piece
+from playground.runs.shrink.pieces import SENTENCE, Piece, Selection
 
 _WORTH_A_GUESS = 8
 # A cut may miss the middle by this share of the range, to fall between two turns or paragraphs.
@@ -33,6 +33,7 @@ class Search:
         kept, whole = await self._needed(pieces, [], guesses), set[Piece]()
         if len(kept) > 1:  # a real model may need less now than it did on the way here
             kept = await self._without_spare(kept, False)
+        kept = await self._weakened(kept)
         while coarse := [each for each in kept if each not in whole and self._can_split(each)]:
             piece = min(coarse, key=lambda each: each.noun == SENTENCE)
             others = [each for each in kept if each is not piece]
@@ -101,6 +102,18 @@ class Search:
             needed = [piece for piece, is_spare in zip(kept, shown, strict=True) if not is_spare]
             kept = needed if await self._oracle.shows(needed) else rests[shown.index(True)]
             self._oracle.keep(kept)
+
+    async def _weakened(self, kept: list[Piece]) -> list[Piece]:
+        """Put in a piece's place what it only brought along, if that is enough: a call's tool."""
+        for piece in [*kept]:
+            brought = Selection([piece]).opened - set(piece.lineage)
+            for other in sorted(brought, key=lambda each: each.label):
+                is_one_way = other.label and piece not in Selection([other]).opened
+                rest = [each for each in kept if each is not piece]
+                if is_one_way and not other.is_group and await self._try([*rest, other.shell]):
+                    kept = [*rest, other.shell]
+                    break
+        return kept
 
     async def _try(self, kept: list[Piece]) -> bool:
         if is_shown := await self._oracle.shows(kept):

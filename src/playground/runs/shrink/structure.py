@@ -42,7 +42,7 @@ _OF_THE_TRANSPORT = (
 _NAMING = ("role", "type", "id", "call_id", "tool_call_id", "tool_use_id", "tool_name", "namespace")
 _OF_A_REPLY = ("status", "annotations", "extra_content", "reasoning_details", "thinking_blocks")
 _SCHEMAS = ("schema", "parameters", "input_schema", "inputSchema")
-_DEFINITIONS = ("$defs", "definitions")
+DEFINITIONS = ("$defs", "definitions")
 _REFERENCE = re.compile(r'"\$ref": "([^"]*)"')
 _PLAIN_REFERENCE = re.compile(r"#|#/(\$defs|definitions)/[\w.-]+")
 
@@ -374,7 +374,7 @@ def _keyword(key: str, new: Any, old: Any) -> Piece:
         return text(new, old)
     if key == "properties":
         piece: Piece = Object(new, old, "field", lambda _, v, o: _subschema(v, o, "property"))
-    elif key in _DEFINITIONS:
+    elif key in DEFINITIONS:
         piece = Object(new, old, "field", lambda _, *values: skeleton(*values))
     elif key in ("anyOf", "oneOf", "allOf"):
         piece = Array(new, old, "field", skeleton)
@@ -390,7 +390,7 @@ def _finish_schema(new: Json, old: Any, schema: Json) -> Json:
         had = [name for each in originals for name in object_at(each, "properties")]
         left = [*object_at(schema, "properties")]
         schema["required"] = [name for name in required if name in left or name not in had]
-    for holder in _DEFINITIONS:
+    for holder in DEFINITIONS:
         known = {n: v for each in (*originals, schema) for n, v in object_at(each, holder).items()}
         used, waiting = {}, [without(schema, holder)] if known else []
         for each in waiting:

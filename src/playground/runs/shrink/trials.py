@@ -53,15 +53,10 @@ class Trials:
         self._slots = asyncio.Semaphore(_AT_ONCE)
         checklist.on_judged = self._count_cost
 
-    @property
-    def seeks_error(self) -> bool:
-        return bool(self._of_errors)
-
     async def ask(self, body: str, attempt: int) -> tuple[Seen, str]:
         """Raise `ModelError` if the model cannot be reached, since then nothing can be learnt."""
         request = await asyncio.to_thread(self._bodies.request, body, attempt)
-        if self.seeks_error:  # a parameter that the server refuses must not be dropped for it
-            request = replace(request, exact=frozenset(request.params) - {"top_n"})
+        request = replace(request, seeks_refusal=bool(self._of_errors))
         async with self._slots:
             for tries in range(1, max(_MOST_TRIES.values()) + 1):
                 reply = Reply(self._model, request)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from playground.checks import Check, Match
-from playground.checks.table import CALLS, ERROR
+from playground.checks.table import CALLS, ERROR, JUDGE
 from playground.core.events import Status
 from playground.core.text import excerpt
 from playground.reports.details import format_dollars
@@ -31,6 +31,10 @@ def format_behaviour(checks: Sequence[Check]) -> str:
 def _format_check(check: Check) -> str:
     if check.kind == ERROR and not check.texts:
         return "succeed" if check.negated else "fail with this error"
+    if check.kind == JUDGE:
+        return 'get "{}" to "{}"'.format(
+            "no" if check.negated else "yes", excerpt(check.texts[0], 80)
+        )
     if check.kind in _VERBS:
         return "do not " * check.negated + _VERBS[check.kind].format(excerpt(check.texts[0], 60))
     return f"meet {excerpt(check.name, 80)}"
@@ -39,7 +43,7 @@ def _format_check(check: Check) -> str:
 def format_finding(shrink: Shrink) -> str:
     """Return the verdict, or why there is none."""
     whole, causes = shrink.whole, shrink.causes
-    if shrink.status is Status.FAILED and not whole.shown:
+    if shrink.status is Status.FAILED and shrink.request == shrink.original:
         return shrink.error
     if shrink.status is Status.COMPLETED and not (shrink.is_shown or shrink.is_out_of_budget):
         if whole.shown and shrink.works:
@@ -48,18 +52,25 @@ def format_finding(shrink: Shrink) -> str:
     if causes is None:
         why = shrink.error or "It was stopped."
         if shrink.is_out_of_budget and shrink.status is Status.COMPLETED:
-            why = f"The budget of {format_count(shrink.budget, 'request')} ran out."
+            why = f"A budget of {format_count(shrink.budget, 'request')} is too small to finish."
         return f"{why} The cause is not known yet."
     if not causes:
+        fresh = _count(shrink.reproduced, shrink)
+        also = f" It still had {' and '.join(shrink.fixed)}, which may be the cause." * bool(
+            shrink.fixed
+        )
         if shrink.keep or shrink.keep_question:
-            return f"What you kept is enough by itself: {_count(shrink.reproduced, shrink)}."
+            return f"What you kept is enough by itself: {fresh}.{also}"
+        advice = "Keep the question, or give a narrower check."
         return (
-            f"With nothing in the request, {_count(shrink.reproduced, shrink)}, so no part of it "
-            "is the cause. Keep the question, or give a narrower check."
+            f"With nothing in the request, {fresh}, so no text of it is the cause.{also} {advice}"
         )
     subject = f"Without {format_causes(causes)}"
     if shrink.cured:
         return f"{subject}, {_count(shrink.without, shrink)}."
+    if shrink.is_main_cause:
+        without = _count(shrink.without, shrink, "still ")
+        return f"{subject}, only {without}, so that is the main cause, and there is a rarer one."
     if shrink.cured is False:
         return f"{subject}, {_count(shrink.without, shrink, 'still ')}, so there is a second cause."
     why = "the request fails in another way" if shrink.without.refused else "too few were judged"

@@ -3,8 +3,9 @@
 import asyncio
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from typing import NamedTuple
 
 from playground.checks import Check
@@ -12,7 +13,7 @@ from playground.checks.checklist import Checklist
 from playground.checks.expected_calls import parse_calls
 from playground.checks.table import CALLS, ERROR
 from playground.client.model_client import ModelClient
-from playground.core.errors import ModelError, UsageError, did_you_mean
+from playground.core.errors import ErrorKind, ModelError, UsageError, did_you_mean
 from playground.core.events import Status, Usage
 from playground.core.limits import MOST_SOURCES
 from playground.core.notices import texts_of
@@ -47,6 +48,8 @@ class Goal(NamedTuple):
     keep_question: bool = False
     budget: int = DEFAULT_BUDGET
     splits_sentences: bool = True
+    tallies: Mapping[str, Tally] = {}
+    """What an earlier run of the same checks on the same model has seen."""
 
 
 class Shrinker:
@@ -72,9 +75,18 @@ class Shrinker:
             request=self._whole,
             characters=(size, size),
             budget=goal.budget,
+            original=self._whole,
+            working=self._text([]) if structure.is_difference else "",
+            tallies={key: copy(each) for key, each in goal.tallies.items()},
+            by="word" if goal.splits_sentences else "sentence",
+            fixed=[
+                p.label
+                for p in structure.root.slots
+                if p.label and p.is_fixed and p.noun == PARAMETER
+            ],
         )
         self._trials = Trials(client, self._bodies, goal.checklist, self.shrink)
-        self._evidence = Evidence(self._trials.ask)
+        self._evidence = Evidence(self._trials.ask, self.shrink.tallies)
         self._order: tuple[list[Piece], list[int]] | None = None
         self._show(self._pieces)
 
@@ -126,6 +138,11 @@ class Shrinker:
             raise UsageError(
                 f"No reply to the whole request got a verdict ({trials.why_unclear.rstrip('.')}). "
                 "Change the check, or the limit on the reply's length."
+            )
+        failing = trials.examples.get(self._whole)
+        if failing and failing.error and failing.error.kind is ErrorKind.CONTEXT_LENGTH:
+            raise UsageError(
+                f"The cause is the request's length, and no one part of it. {failing.error.cause}"
             )
         if self._structure.is_difference and shrink.whole.shown:
             shrink.works = Tally()
@@ -189,7 +206,7 @@ class Shrinker:
     async def _try_cure(self) -> None:
         shrink, structure, evidence, kept = self.shrink, self._structure, self._evidence, self._kept
         rests = (self._text([each for each in kept if each is not piece]) for piece in kept)
-        tallies = [evidence.tallies[text] for text in rests]
+        tallies = [evidence.tally(text) for text in rests]
         shrink.minimal = all(not each.shown and each.absent + each.refused for each in tallies)
         causes = causes_among(kept, structure)
         shrink.causes = [described(each, structure.is_difference) for each in causes]
@@ -205,6 +222,9 @@ class Shrinker:
             )
         if without.shown or without.absent == count:
             shrink.cured = not without.shown
+            shrink.is_main_cause = bool(
+                without.shown and evidence.rate
+            ) and not evidence.is_typical(without)
 
 
 async def format_cost(
@@ -248,11 +268,11 @@ def _structure_of(bodies: Bodies, goal: Goal) -> Structure:
 
 def _pins_and_pieces(structure: Structure, goal: Goal) -> tuple[list[Piece], list[Piece]]:
     """Return what is never cut, and the rest, with what is likeliest to be needed first."""
+    if structure.is_difference and (goal.keep or goal.keep_question):
+        raise UsageError("What the two requests share stays anyway. Leave out what is to be kept.")
     pinned = [piece for text in goal.keep for piece in pinned_by(structure, text)]
     pinned += question_of(structure) if goal.keep_question else ()
     pieces, pins = [*structure.pieces], set(pinned)
-    if pins and structure.is_difference:
-        raise UsageError("What the two requests share stays anyway, so there is nothing to keep.")
     known = [each.name for each in goal.request.tools]
     # That a model cannot call a tool which it lacks is no cause, so such a tool stays.
     for name in dict.fromkeys(n for check in goal.checklist.checks for n in _tools_named(check)):

@@ -16,7 +16,7 @@ from playground.runs.calls.store import call_comparison
 from playground.runs.eval.authoring import EXPECTED, append_row, row_of
 from playground.runs.eval.row_checks import checks_of
 from playground.runs.shrink.job import ShrinkJob
-from playground.runs.shrink.kind import REST, SMALLEST, unsent_reply
+from playground.runs.shrink.kind import REST, WHOLE, unsent_reply
 from playground.runs.shrink.proposals import checks_for_reply, opposite_of
 from playground.runs.shrink.record import Shrink
 from playground.tui.clipboard import copy
@@ -79,8 +79,14 @@ async def open_saved(screen: MainScreen, run: SavedRun) -> None:
 
 async def further(screen: MainScreen) -> None:
     shrink = _result(screen)
-    reply = await asyncio.to_thread(unsent_reply, shrink, REST if shrink.rest else SMALLEST)
-    options = {name: getattr(shrink, name) for name in ("keep", "keep_question", "exact", "judge")}
+    is_over = shrink.causes is not None
+    if is_over and not (shrink.cured is False and shrink.works is None):
+        raise UsageError("This shrink has ended, and shows no second cause to look for.")
+    reply = await asyncio.to_thread(unsent_reply, shrink, REST if is_over else WHOLE)
+    names = ("keep", "keep_question", "exact", "judge", "by")
+    options = {name: getattr(shrink, name) for name in names} | {
+        "reuse": None if is_over else shrink
+    }
     await _propose(screen, reply, {"while": shrink.checks, **options})
 
 

@@ -10,6 +10,7 @@ from textual.binding import Binding, BindingType
 
 from playground.core.request import ModelRef
 from playground.runs.shrink.job import ShrinkJob
+from playground.runs.shrink.layout import what_is_left
 from playground.runs.shrink.record import Mark, Shrink, Stretch
 from playground.runs.shrink.report import ShrinkReport
 from playground.runs.shrink.wording import format_finding, format_rates, format_spent
@@ -77,7 +78,7 @@ class ShrinkScreen(ToolScreen[None]):
         styles, layout = self.state.styles, self.record.layout
         if self._laid_out != (layout, self._hides_cuts):
             self._laid_out = layout, self._hides_cuts
-            self._shown = self.record.what_is_left if self._hides_cuts else layout
+            self._shown = what_is_left(self.record) if self._hides_cuts else layout
             texts = [each.text for each in self._shown]
             self._text.show("".join(texts), [*pairwise(accumulate(map(len, texts), initial=0))])
             self._place = -1
@@ -184,7 +185,7 @@ class ShrinkScreen(ToolScreen[None]):
         hints = {
             ("stop_shrink", "stop"): self.is_working,
             ("shrink_further", "second cause" if shrink.rest else "go on"): has_result
-            and (shrink.cured is False or shrink.causes is None),
+            and (shrink.causes is None or (shrink.cured is False and shrink.works is None)),
             ("open_shrunk", "open in panes"): has_result,
             ("copy_shrunk", "curl"): has_result,
             ("shrunk_to_set", "add to a set"): has_result,
