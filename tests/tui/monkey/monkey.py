@@ -48,6 +48,7 @@ _ERRANDS = [
     ["tab", "left", "f"],
     ["tab", "M"],
     ["tab", "s"],
+    [*_LINE_UP_DEMOS, "ctrl+n", "+lab:text", "enter", "i", *_ASK, _UNTIL_DONE, "tab", "3", "s"],
     ["tab", "S"],
     ["tab", "y"],
     ["tab", "k"],

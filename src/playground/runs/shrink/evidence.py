@@ -14,7 +14,7 @@ from playground.analysis.statistics import wilson_interval
 
 Result = TypeVar("Result")
 
-_FIRST, _FRESH_IF_STEADY, _FRESH = 2, 3, 10
+_FIRST, _FRESH_IF_STEADY, _FINAL_IF_STEADY, _FRESH = 2, 3, 5, 10
 _LEAST_MEASURED_HITS = 3
 # A candidate is taken to show the behaviour either as often as the whole request, or this rarely.
 _RARELY = 0.2
@@ -155,12 +155,12 @@ class Evidence:
     def _still_needed(self, tally: Tally, is_final: bool) -> int:
         """Return the fewest further replies that could decide."""
         if self.rate is None:
-            least = _FRESH_IF_STEADY if is_final and tally.absent and not tally.shown else 1
+            least = _FINAL_IF_STEADY if is_final and tally.absent and not tally.shown else 1
             return max(0, least - tally.sent)
         if tally.sent >= _MOST_TRIES or (tally.refused and not tally.judged):
             return 0
         (hit, miss), odds = self._weights(), self._log_odds(tally)
-        against = self._odds + _ODDS * is_final
+        against = self._odds + 2 * _ODDS * is_final
         return max(0, math.ceil(min((self._odds - odds) / hit, (against + odds) / -miss)))
 
 
