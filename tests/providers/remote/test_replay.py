@@ -282,7 +282,7 @@ async def test_turns_that_the_server_holds_reach_only_that_server(rig):
     for body in (logged, logged | {"input": "Go on"}):
         drafts.send(rig.open("anthropic", body), rig.draft)
         await rig.workbench.wait()
-        assert "previous_response_id names are on OpenAI's server" in rig.reply.error.message
+        assert "previous_response_id names are on their provider's" in rig.reply.error.message
 
 
 async def test_an_answer_to_a_built_in_tool_ends_a_request(rig):
