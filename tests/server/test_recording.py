@@ -94,9 +94,10 @@ def test_an_agents_calls_store_each_message_once(serve, server):
     served.stop()
     with closing(sqlite3.connect(history_path())) as db:
         assert db.execute("SELECT count(*) FROM messages").fetchone() == (61,)
+        (last,) = db.execute("SELECT max(run) FROM calls").fetchone()  # their trace has an ID too
     assert history_path().stat().st_size < 6 * len(json.dumps(messages))
     with closing(Database(history_path())) as database:
-        (reply,) = load_call(database, 60).replies()
+        (reply,) = load_call(database, last).replies()
     assert json.loads(reply.request_record.body)["messages"] == messages[:-1]
 
 

@@ -18,7 +18,7 @@ def found(query, **keys):
     ("query", "names"),
     [
         *((key, ["run_again"]) for key in ("ctrl+r", "Ctrl-R", "ctrl r", "^r", "control + r")),
-        ("x", ["cancel", "stop_set", "stop_why", "stop_diff"]),
+        ("x", ["cancel", "stop_set", "stop_why", "stop_diff", "stop_shrink"]),
         ("[", ["earlier_attempt"]),
         ("F7", ["select_all"]),
         ("shift+left", ["select_left", "decrease_more", "why_more_left"]),

@@ -108,7 +108,7 @@ def _read_arguments(argv: Sequence[str]) -> tuple[Flags, list[str]]:
     parser, end = build_parser(), argv.index("--") if "--" in argv else len(argv)
     known, extra = parser.parse_known_args(argv[:end])
     flags, command = vars(known), [*argv[end + 1 :]]
-    if not command:
+    if not (command or (extra and extra[0].startswith("-"))):
         parser.error(
             "Put the command last, after --, as in: playground trace -m MODEL -- python agent.py"
         )

@@ -67,9 +67,9 @@ async def test_the_mouse_opens_scrolls_and_chooses(server, open_app):
     async with open_app("lab:m", size=(80, 24)) as user:
         await user.ask()
         await user.click("two", button=3)
-        await user.hover("JSON fields")
-        await user.see("has no fields")
-        await user.click("JSON fields")
+        await user.hover("Show or fold the reasoning")
+        await user.see("has no reasoning")
+        await user.click("Show or fold the reasoning")
         assert is_open(user)
         await user.click("Branch from here")
         await user.see("In place of ·two")
