@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from playground.api.client import AsyncClient, Client
     from playground.api.evaluation import Evaluation
-    from playground.api.results import Diff, Embeddings, Explanation, Shrunk
+    from playground.api.results import Diff, Embeddings, Explanation, Shrunk, Verification
     from playground.api.stream import AsyncStream, Stream
     from playground.api.tracing import NotRecordedError, Trace, trace
     from playground.core.errors import ModelError, UsageError
@@ -32,6 +32,7 @@ __all__ = [
     "Token",
     "Trace",
     "UsageError",
+    "Verification",
     "trace",
 ]
 
@@ -46,6 +47,7 @@ _MODULES = {
     "Evaluation": "api.evaluation",
     "Explanation": "api.results",
     "Shrunk": "api.results",
+    "Verification": "api.results",
     "ModelError": "core.errors",
     "NotRecordedError": "api.tracing",
     "Part": "reports.public_reply",

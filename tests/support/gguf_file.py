@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 _WIDTH = 64
 
 
-def write_gguf(checkpoint: Path, target: Path, quantise=True):
+def write_gguf(checkpoint: Path, target: Path, quantise=True, edit=None, permute=True):
+    """`edit` may change the writer's keys and tensors before they are written."""
     config = json.loads((checkpoint / "config.json").read_bytes())
     layers = config["num_hidden_layers"]
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
@@ -29,7 +30,7 @@ def write_gguf(checkpoint: Path, target: Path, quantise=True):
     q8 = gguf.GGMLQuantizationType.Q8_0
     for name, tensor in load_file(checkpoint / "model.safetensors").items():
         values = tensor.float().numpy()
-        if count := heads.get(name.split(".")[-2]):
+        if permute and (count := heads.get(name.split(".")[-2])):
             # llama.cpp rotates neighbouring pairs; transformers rotates the two halves of a head.
             halves = values.reshape(count, 2, -1, values.shape[1])
             values = halves.swapaxes(1, 2).reshape(values.shape)
@@ -38,6 +39,8 @@ def write_gguf(checkpoint: Path, target: Path, quantise=True):
             writer.add_tensor(name, gguf.quantize(values, q8), raw_dtype=q8)
         else:
             writer.add_tensor(name, values)
+    if edit:
+        edit(writer)
     _write(writer)
 
 

@@ -36,7 +36,7 @@ from playground.runs.options import check_name
 if TYPE_CHECKING:
     from playground.api.driver import Running
     from playground.api.evaluation import Evaluation
-    from playground.api.results import Diff, Embeddings, Explanation, Shrunk
+    from playground.api.results import Diff, Embeddings, Explanation, Shrunk, Verification
 
 Result = TypeVar("Result")
 
@@ -210,6 +210,17 @@ class Client(_BaseClient):
         """Return each model's KL divergence from the reference, over the tokens of a text."""
         return cast("Diff", self._start("diff", [reference, *_listed(model)], text, options).wait())
 
+    def verify(
+        self,
+        reference: str,
+        model: str | Sequence[str],
+        prompt: Prompt = "",
+        **options: Unpack[Options],
+    ) -> "Verification":
+        """Return the cause of each model's difference from the reference, if it has any."""
+        running = self._start("verify", [reference, *_listed(model)], prompt, options)
+        return cast("Verification", running.wait())
+
     def run(
         self, command: str, model: str | Sequence[str], given: object = "", **options: object
     ) -> Any:
@@ -321,6 +332,17 @@ class AsyncClient(_BaseClient):
         return cast(
             "Diff", await self._start("diff", [reference, *_listed(model)], text, options).result()
         )
+
+    async def verify(
+        self,
+        reference: str,
+        model: str | Sequence[str],
+        prompt: Prompt = "",
+        **options: Unpack[Options],
+    ) -> "Verification":
+        """Return the cause of each model's difference from the reference, if it has any."""
+        running = self._start("verify", [reference, *_listed(model)], prompt, options)
+        return cast("Verification", await running.result())
 
     async def run(
         self, command: str, model: str | Sequence[str], given: object = "", **options: object

@@ -123,12 +123,14 @@ class Running:
             if isinstance(given, str | os.PathLike):
                 return replace(spec, options={**options, "path": os.fspath(given)})
             return replace(spec, rows=given)
-        if len(spec.panes) != 1:
+        if len(spec.panes) != 1 and self._kind.INPUT is Input.REPLIES:
             raise UsageError(f"{self._command} takes one model.")
+        if not (given or options.get("request") is not None):
+            given = self._kind.USUAL_PROMPT or given
         shared = cast(Options, {k: v for k, v in options.items() if k in Options.__annotations__})
-        model, config = spec.panes[0].model, self._runner.config
-        reply = to_explain(model, options.get("reply"), given, shared, config)
-        return replace(spec, comparison=comparison_of([public.as_turn(reply)]))
+        config, text = self._runner.config, options.get("reply")
+        replies = [to_explain(pane.model, text, given, shared, config) for pane in spec.panes]
+        return replace(spec, comparison=comparison_of([*map(public.as_turn, replies)]))
 
     async def _run(self, spec: Spec) -> Any:
         runner = self._runner

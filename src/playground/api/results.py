@@ -20,6 +20,9 @@ from playground.runs.diff.views import diff_view
 from playground.runs.job import Job
 from playground.runs.shrink.job import ShrinkJob
 from playground.runs.shrink.report import shrink_json
+from playground.runs.verify.job import VerifyJob
+from playground.runs.verify.report import verify_json, verify_view
+from playground.runs.verify.wording import format_headline
 from playground.runs.why.job import WhyJob
 from playground.runs.why.report import ranking_table, why_json
 
@@ -108,6 +111,24 @@ class Shrunk(RunResult):
         return f"<Shrunk: {self.finding}>"
 
 
+class Verification(RunResult, JupyterMixin):
+    """Whether some models are the same as a reference, and if not, why."""
+
+    def __init__(self, job: VerifyJob) -> None:
+        self._record = job.verification
+        super().__init__(job)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `playground verify --format json` prints, without its `record`."""
+        return verify_json(self._record, self._job.number)
+
+    def __repr__(self) -> str:
+        return f"<Verification: {format_headline(self._record)}>"
+
+    def __rich__(self) -> "Group":
+        return verify_view(self._record)
+
+
 class Embeddings(_JsonFields):
     """The embedding of each of some texts."""
 
@@ -130,7 +151,8 @@ def result_of(command: str, job: Job) -> object:
         from playground.api.evaluation import Evaluation
 
         return Evaluation(cast(Any, job))
-    return {"why": Explanation, "diff": Diff, "shrink": Shrunk}.get(command, RunResult)(job)
+    classes = {"why": Explanation, "diff": Diff, "shrink": Shrunk, "verify": Verification}
+    return classes.get(command, RunResult)(job)
 
 
 def _with_attributes(value: Any) -> Any:

@@ -45,6 +45,7 @@ from playground.session import drafts
 from playground.session.recorder import Recorder
 
 _EVERY_S = 0.2
+_GIVE_A_PROMPT = ("text", "file", "stdin", "request")
 _STATUSES = {
     Outcome.COMPLETED: 0,
     Outcome.FAILED: FAILED,
@@ -146,6 +147,8 @@ def _make_job(
         panes = named_panes(flags, client.registry)
         text = headless.read_text(flags, "text", True) if kind.INPUT is Input.TEXT else ""
         return kind(Spec(panes, options, own_options(flags), text), context)
+    if kind.USUAL_PROMPT and not any(flags[name] for name in _GIVE_A_PROMPT):
+        flags = {**flags, "text": kind.USUAL_PROMPT}
     workbench, prompt, draft = headless.set_up(parser, flags, "prompt", context.config, client)
     if kind.INPUT is Input.REQUEST:
         unsent = comparison_of([*map(Turn.of, drafts.unsent(workbench, draft, prompt))])

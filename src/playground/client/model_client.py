@@ -13,6 +13,7 @@ from playground.core.adapter import (
     CountsTokens,
     HasPrices,
     HoldsModels,
+    Inspects,
     ScoresBatches,
     ShowsDistributions,
     ShowsLogits,
@@ -21,6 +22,7 @@ from playground.core.adapter import (
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Billing, Cost, OnEvent, Usage
+from playground.core.inspection import Inspector
 from playground.core.log import get_logger
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.reply import Reply
@@ -71,6 +73,12 @@ class ModelClient:
         """Return what gives a model's whole distributions, or None if it gives only a top N."""
         adapter = await self.registry.adapter(model.provider)
         return adapter if isinstance(adapter, ShowsDistributions) else None
+
+    async def inspect(self, model: ModelRef, on_event: OnEvent) -> Inspector:
+        """Load a model, and return what reveals its stages, or raise `ModelError`."""
+        if not isinstance(adapter := await self.registry.adapter(model.provider), Inspects):
+            raise ModelError(ErrorKind.INVALID_REQUEST, "A plugin's model cannot be verified.")
+        return await adapter.inspect(model.name, on_event)
 
     async def score_batch(
         self, replies: Sequence[Reply], on_end: Callable[[Reply], None], on_event: OnEvent

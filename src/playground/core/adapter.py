@@ -8,6 +8,7 @@ from playground.core.diff import LogitBlock, TokenizedText, Vocabulary, Window
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ModelError
 from playground.core.events import Cost, Event, OnEvent, Usage
+from playground.core.inspection import Inspector
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
 from playground.core.request_record import OnSend
@@ -78,6 +79,12 @@ class ShowsDistributions(Protocol):
 class ShowsPrompt(Protocol):
     async def prompt_tokens(self, request: BaseRequest, measured: bool) -> PromptTokens | None:
         """Return the prompt's tokens, with logprobs if `measured`, or None if they are hidden."""
+
+
+@runtime_checkable
+class Inspects(Protocol):
+    async def inspect(self, model: str, on_event: OnEvent) -> Inspector:
+        """Load the model, and return what reveals its stages. `on_event` gets the progress."""
 
 
 @runtime_checkable

@@ -8,6 +8,7 @@ listing history stays quick.
 import pkgutil
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
@@ -16,6 +17,8 @@ from playground.core.errors import UsageError, suggest
 from playground.history.entries import Entry, History, history_path
 
 if TYPE_CHECKING:
+    import msgspec
+
     from playground.core.reply import Reply
     from playground.reports.formats import Report
     from playground.runs.job import Job
@@ -66,7 +69,8 @@ class Kind(ABC, Generic[Record]):
 class Registration(NamedTuple):
     package: str
     export_key: str = ""
-    """A key at the top of its JSON export, which no kind before it in `KINDS` has."""
+    """A key at the top of its JSON export, which no kind before it in `KINDS` has. A
+    kind whose export has a `kind` needs none."""
     command: str = ""
     """The command that runs its job. A live conversation and a served call have no job."""
     summary: str = ""
@@ -85,6 +89,11 @@ KINDS = {
         "reference",
         "diff",
         "measure where a quantisation or a fine-tune parts from its original",
+    ),
+    "verify": Registration(
+        "playground.runs.verify",
+        command="verify",
+        summary="say why the same model answers differently after export, or on a server",
     ),
     "why": Registration(
         "playground.runs.why",
@@ -186,7 +195,7 @@ def read_export(data: bytes, source: str) -> SavedRun:
             raise ValueError(_NOT_AN_EXPORT)
         if msgspec.json.decode(keys["version"], type=int) > EXPORT_VERSION:
             raise ValueError("a newer version wrote it. Upgrade playground to read it")
-        if not (names := [name for name, each in KINDS.items() if each.export_key in keys]):
+        if not (names := _kinds_of(keys)):
             raise ValueError(_NOT_AN_EXPORT)
         kind = kind_named(names[0])
         record = kind.read(text)
@@ -198,12 +207,20 @@ def read_export(data: bytes, source: str) -> SavedRun:
     raise UsageError(f"Cannot open {source}: {problem}.")
 
 
+def _kinds_of(keys: "Mapping[str, msgspec.Raw]") -> list[str]:
+    """Return the kinds that an export with these top-level keys may be, the likeliest first."""
+    declared = [name for name in KINDS if bytes(keys.get("kind", b"")) == f'"{name}"'.encode()]
+    return declared or [
+        name for name, each in KINDS.items() if each.export_key in keys.keys() - {""}
+    ]
+
+
 def _is_ours(text: str) -> bool:
     import msgspec
 
     with suppress(RecursionError, msgspec.DecodeError):
-        keys = msgspec.json.decode(text, type=dict[str, msgspec.Raw]).keys()
-        return "version" in keys and any(each.export_key in keys for each in KINDS.values())
+        keys = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        return "version" in keys and bool(_kinds_of(keys))
     return False
 
 

@@ -118,6 +118,8 @@ class Job(ABC):
     """One run. A front end calls `prepare`, awaits `run` while it reads `progress`, and reports."""
 
     INPUT: ClassVar[Input] = Input.TEXT
+    USUAL_PROMPT: ClassVar[str] = ""
+    """What stands for the prompt if none is given, in a kind that can do without."""
     OPTIONS: ClassVar[Sequence[Option]] = ()
     DESCRIPTION: ClassVar[str] = ""
     EPILOG: ClassVar[str] = ""

@@ -20,9 +20,18 @@ class Where(StrEnum):
     CALLS = "Requests"
     TRACE = "Trace"
     SHRINK = "Shrink"
+    VERIFY = "Verify"
 
 
-OWN_SCREENS = (Where.SET, Where.WHY, Where.DIFF, Where.CALLS, Where.TRACE, Where.SHRINK)
+OWN_SCREENS = (
+    Where.SET,
+    Where.WHY,
+    Where.DIFF,
+    Where.CALLS,
+    Where.TRACE,
+    Where.SHRINK,
+    Where.VERIFY,
+)
 """The places that are separate screens, where the panes' keys do not work."""
 
 
@@ -37,6 +46,7 @@ class Task(StrEnum):
     WHY = "Ask why"
     SHRINK = "Shrink a failure"
     DIFF = "Measure a quantisation or fine-tune"
+    VERIFY = "Verify an export or a server"
     SETS = "Run a prompt set"
     CALLS = "Catch a program's calls"
     TRACE = "Debug an agent"
@@ -264,6 +274,10 @@ _TABLE = (
     *_group(Where.PANE, Task.DIFF,
         Action("diff", "D", "Diff: other models' KL divergence from this one", "diffs:new",
                "quantisation quantization fine-tune lora checkpoint compare")),
+    *_group(Where.PANE, Task.VERIFY,
+        Action("verify", "X", "Why do these differ? Verify the other panes against this one",
+               "verifications:of_panes", "export gguf ollama template tokenizer worse",
+               "Why do these differ?", "availability:verify")),
     *_group(Where.PANE, Task.TUNE,
         Action("tune", "p", "Set parameters for this pane alone", "screen.tune",
                "settings override temperature"),
@@ -360,7 +374,7 @@ _TABLE = (
                words="branch"),
         Action("diff_summary", "s", "Summary: size and speed against divergence",
                words="plot table"),
-        Action("stop_diff", "x", "Stop the diff", words="cancel")),
+        Action("stop_diff", "x", "Stop the diff", "stop_job", words="cancel")),
 
     *_group(Where.CALLS, Task.CALLS,
         Action("open_call", "enter", "Open this call in the panes", words="tokens inspect replay"),
@@ -394,7 +408,17 @@ _TABLE = (
         Action("shrink_further", "g", "Go on, or look for a second cause", "shrinks:further"),
         Action("hide_cuts", "h", "Hide or show what is cut"),
         Action("next_kept", "n", "Go to the next part that is kept"),
-        Action("stop_shrink", "x,ctrl+c", "Stop, and keep the best so far", words="cancel")),
+        Action("stop_shrink", "x,ctrl+c", "Stop, and keep the best so far", "stop_job",
+               "cancel")),
+
+    *_group(Where.VERIFY, Task.VERIFY,
+        Action("previous_stage", "up", "Go to the stage above", "move(-1)"),
+        Action("next_stage", "down", "Go to the stage below", "move(1)"),
+        Action("verify_model", "m,tab", "Show the next model"),
+        Action("worst_token", "n", "Go to the next worst token"),
+        Action("open_probe", "enter", "Run the finding's request on both models, in the panes",
+               "verifications:open_probe"),
+        Action("stop_verify", "x", "Stop verifying", "stop_job", "cancel")),
 )  # fmt: skip
 
 ACTIONS = {action.id: action for action in _TABLE}

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from playground.core.adapter import Scored
@@ -18,6 +19,7 @@ from playground.core.diff import LogitBlock, TokenizedText, Vocabulary, Window
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, OnEvent, Progress, Status, Token
+from playground.core.inspection import Facts, Inspector
 from playground.core.log import get_logger
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
@@ -42,6 +44,7 @@ from playground.providers.local.ipc import (
     ScoreBatch,
     Setup,
     ShareCores,
+    ShowFacts,
     ShowPrompt,
     ShowVocabulary,
     TimeDecoding,
@@ -302,6 +305,12 @@ class LocalAdapter:
             async for answer in answers:
                 if isinstance(answer, LogitBlock):
                     yield answer
+
+    async def inspect(self, model: str, on_event: OnEvent) -> Inspector:
+        from playground.providers.local.inspector import LocalInspector
+
+        facts = await self._answer(model, ShowFacts, Facts, on_event)
+        return LocalInspector(facts, partial(self._answer, model), partial(self._run, model))
 
     async def embed(self, model: str, request: EmbeddingRequest, on_event: OnEvent) -> Embedded:
         return await self._answer(model, lambda job: Embed(job, request), Embedded, on_event)

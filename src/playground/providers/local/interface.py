@@ -9,6 +9,7 @@ from playground.core.call_format import CallFormat
 from playground.core.capabilities import NAMED_TOOL, Capabilities, Probabilities, Support
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.events import Event, OnEvent, ReasoningFormat
+from playground.core.inspection import Piece
 from playground.core.notices import Notice
 from playground.core.params import PARAMS
 from playground.core.request import BaseRequest
@@ -66,17 +67,12 @@ class Prompt:
         return len(self.encoder_ids or self.ids)
 
 
-class TokenPiece(NamedTuple):
-    id: int
-    data: bytes
-
-
 class PreparedPrompt(NamedTuple):
     """A prompt, the tokens that its reply starts with, and the events that describe them."""
 
     prompt: Prompt
     kept: list[int]
-    forced: list[TokenPiece]
+    forced: list[Piece]
     events: list[Event]
 
     @property
@@ -128,7 +124,7 @@ class Backend(Hashable, Protocol):
     def is_special(self, token: int) -> bool:
         """Return whether a token is a control token, such as the end token."""
 
-    def split(self, text: str, opening: bool) -> list[TokenPiece]:
+    def split(self, text: str, opening: bool) -> list[Piece]:
         """Tokenize `text` as part of a reply. A lossy tokenizer's pieces spell something else."""
 
     def piece(self, token: int, opening: bool) -> bytes:
@@ -184,15 +180,13 @@ def step_in_turn(sequences: Sequence[SequenceState], tokens: Sequence[int]) -> l
     return [sequence.feed([token], never, every=False)[0] for sequence, token in pairs]
 
 
-def spell(backend: Backend, ids: Sequence[int], opening: bool) -> list[TokenPiece]:
-    return [
-        TokenPiece(token, backend.piece(token, opening and not at)) for at, token in enumerate(ids)
-    ]
+def spell(backend: Backend, ids: Sequence[int], opening: bool) -> list[Piece]:
+    return [Piece(token, backend.piece(token, opening and not at)) for at, token in enumerate(ids)]
 
 
 def split_exactly(
     backend: Backend, tokenize: Callable[[str], list[int]], text: str, opening: bool
-) -> list[TokenPiece]:
+) -> list[Piece]:
     """Tokenize `text` without the space that SentencePiece puts before the start of any text."""
     for lead in ("", "\n", "="):
         ids = tokenize(lead + text)[len(tokenize(lead)) :]

@@ -12,6 +12,7 @@ from playground.core.diff import LogitBlock, TokenizedText, Vocabulary, Window
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ModelError
 from playground.core.events import Event
+from playground.core.inspection import Alteration, Facts, Rendering, Tokenization, Weights
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
 from playground.core.sampler_inputs import SamplerInputs
@@ -69,23 +70,51 @@ class ShowPrompt(Job):
     measured: bool
 
 
-class ShowVocabulary(Job):
+class Study(Job):
+    """A question to a loaded model, which writes no reply."""
+
+
+class ShowVocabulary(Study):
     """Asks for the bytes of every token."""
 
 
-class Tokenize(Job):
+class Tokenize(Study):
     request: ScoreRequest
 
 
-class TimeDecoding(Job):
+class TimeDecoding(Study):
     ids: Sequence[int]
 
 
-class ReadLogits(Job):
+class ReadLogits(Study):
     """Asks for full logits. To bound memory, the worker stays within a few blocks of `Proceed`."""
 
     windows: Sequence[Window]
     rows: int
+
+
+class ShowFacts(Study):
+    """Asks for what the model's files state."""
+
+
+class Render(Study):
+    request: Request
+
+
+class Split(Study):
+    text: str
+
+
+class SampleWeights(Study):
+    alteration: Alteration
+
+
+class ReadAltered(Study):
+    """Asks for an altered model's logits before the tokens at some places."""
+
+    ids: Sequence[int]
+    places: Sequence[int]
+    alteration: Alteration
 
 
 class Proceed(msgspec.Struct):
@@ -105,7 +134,7 @@ class ShareCores(msgspec.Struct):
 Command: TypeAlias = Setup | Job | Proceed | Cancel | ShareCores
 Outcome: TypeAlias = (
     list[Event] | list[Scored] | SamplerInputs | PromptTokens | Vocabulary | TokenizedText
-    | LogitBlock | Embedded | float | ModelError | None
+    | LogitBlock | Embedded | Facts | Rendering | Tokenization | Weights | float | ModelError | None
 )  # fmt: skip
 """A job's events, whatever else it asked for, its failure, or None for its end."""
 

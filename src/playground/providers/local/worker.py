@@ -19,10 +19,10 @@ from playground.core.diff import LogitBlock
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Progress, Status
 from playground.core.log import full_traceback
-from playground.providers.local.decoding import distributions
 from playground.providers.local.decoding.generate import Steps, decode, next_logits, warm_up
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.decoding.score import prompt_tokens, score, score_batch
+from playground.providers.local.decoding.studies import answers_to
 from playground.providers.local.interface import (
     Abandoned,
     Embedder,
@@ -40,16 +40,13 @@ from playground.providers.local.ipc import (
     Load,
     NextLogits,
     Proceed,
-    ReadLogits,
     Report,
     Score,
     ScoreBatch,
     Setup,
     ShareCores,
     ShowPrompt,
-    ShowVocabulary,
-    TimeDecoding,
-    Tokenize,
+    Study,
     frame,
 )
 from playground.sampling.sampler import Logits
@@ -201,10 +198,10 @@ class Worker:
                     yield from score(pool, job.request, abandoned)
                 else:
                     yield from decode(pool, job.request, abandoned)
-            case ShowVocabulary() | Tokenize() | TimeDecoding() | ReadLogits():
-                yield from self._diff_steps(job, self._load(), abandoned)
             case Load() | Embed():
                 self._load_or_embed(job, abandoned)
+            case Study():
+                yield from self._study(job, self._load(), abandoned)
 
     def _load_or_embed(self, job: Load | Embed, abandoned: Callable[[], bool]) -> None:
         embedder = self._load_embedder() if isinstance(job, Embed) or job.may_embed else None
@@ -228,23 +225,13 @@ class Worker:
                 self._report_loading(Progress(Status.WAITING))
         return self._embedder
 
-    def _diff_steps(
-        self, job: Job, pool: KVCachePool, abandoned: Callable[[], bool]
-    ) -> Steps[None]:
-        match job:
-            case ShowVocabulary():
-                self._send(Report(job.job, distributions.vocabulary(pool.backend)))
-            case Tokenize(_, request):
-                self._send(Report(job.job, distributions.tokenize(pool.backend, request)))
-            case TimeDecoding(_, ids):
-                pool.backend.share_cores(self._busy_workers)
-                self._send(Report(job.job, distributions.decoding_rate(pool, ids, abandoned)))
-            case ReadLogits(_, windows, rows):
-                for block in distributions.logit_blocks(pool, windows, rows, abandoned):
-                    if block is not None:
-                        self._unread[job.job] += 1
-                        self._send(Report(job.job, LogitBlock(block.tobytes(), block.shape[1])))
-                    yield []
+    def _study(self, job: Study, pool: KVCachePool, abandoned: Callable[[], bool]) -> Steps[None]:
+        pool.backend.share_cores(self._busy_workers)
+        for answer in answers_to(job, pool, abandoned):
+            if answer is not None:
+                self._unread[job.job] += isinstance(answer, LogitBlock)
+                self._send(Report(job.job, answer))
+            yield []
 
     def _load(self, to_write: bool = False) -> KVCachePool:
         if self._embedder:

@@ -9,13 +9,14 @@ from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from playground.config.providers import ProfileConfig, ServerConfig
 from playground.core.capabilities import Capabilities, ModelInfo, Support
 from playground.core.embedding import Embedded
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import Cost, Event, Progress, Status, Usage
+from playground.core.events import Cost, Event, OnEvent, Progress, Status, Usage
+from playground.core.inspection import Inspector
 from playground.core.messages import PartKind
 from playground.core.notices import Code, Notice
 from playground.core.request import Api, BaseRequest, Request
@@ -39,6 +40,9 @@ from playground.providers.remote.tool_fitting import (
 from playground.providers.remote.transport import Transport
 from playground.wire.chunks import Chunk, count
 from playground.wire.replay import Replay
+
+if TYPE_CHECKING:
+    from playground.providers.remote.inspection import ServerInspector
 
 Listing: TypeAlias = dict[str, dict[str, Any]]
 """Each model's name, and the layer of its profile that the server's list gives."""
@@ -144,6 +148,18 @@ class RemoteAdapter(ABC):
         events = assemble(self._guarded_chunks(request, on_send), request.params)
         forcing = shows_forcing(request, self._profile(request.model))
         return marked_forced(events) if forcing else events
+
+    async def inspect(self, model: str, on_event: OnEvent) -> Inspector:
+        from playground.providers.remote.plain_inspector import PlainInspector
+
+        return await self.loaded(PlainInspector(self, model, await self.capabilities(model)))
+
+    async def loaded(self, inspector: "ServerInspector") -> Inspector:
+        from playground.providers.remote.inspection import GuardedInspector
+
+        with self.transport.plain_errors():
+            await inspector.load()
+        return GuardedInspector(inspector, self.transport)
 
     def cost(self, model: str, usage: Usage, when: float) -> Cost | None:
         from playground.providers.remote.prices import cost_of

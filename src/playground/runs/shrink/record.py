@@ -1,24 +1,19 @@
 """What a shrink found. History and the JSON export store it: add fields, and change none."""
 
-import zlib
 from enum import StrEnum
 
 import msgspec
-from msgspec import Struct, field, structs
+from msgspec import Struct, field
 
 from playground.core.events import Status
 from playground.core.reply import Reply
 from playground.core.request import Api
-from playground.core.secrets import mask_keys
-from playground.core.text import excerpt
 from playground.history.database import Database
-from playground.history.entries import decoding, no_entry
-from playground.history.run_rows import add_run
 from playground.runs.compare.document import ReplyJson, read_reply_json
+from playground.runs.outlines import load_record, save_record
 from playground.runs.shrink.evidence import Tally
 
 KIND = "shrink"
-_TITLE_LENGTH, _SEARCHED = 80, 10_000
 
 
 class Mark(StrEnum):
@@ -106,20 +101,9 @@ class Shrink(Struct, kw_only=True):
 
 
 def save_shrink(database: Database, shrink: Shrink) -> int:
-    text = mask_keys(msgspec.json.encode(structs.replace(shrink, name="")).decode())
-    title = excerpt(mask_keys(" and ".join(shrink.checks)), _TITLE_LENGTH)
-    words = mask_keys(shrink.kept_text)[:_SEARCHED]
-    with database.transaction(write=True) as db:
-        outline = zlib.compress(text.encode())
-        return add_run(db, KIND, title, [shrink.model], outline, words, shrink.name)
+    title = " and ".join(shrink.checks)
+    return save_record(database, KIND, shrink, title, [shrink.model], shrink.kept_text)
 
 
 def load_shrink(database: Database, number: int) -> Shrink:
-    with database.transaction() as db:
-        query = "SELECT outline, name FROM runs WHERE id = ? AND kind = ?"
-        found = db.execute(query, (number, KIND)).fetchone()
-    if not found:
-        raise no_entry(number, KIND)
-    with decoding(number):
-        shrink = msgspec.json.decode(zlib.decompress(found[0]), type=Shrink)
-        return structs.replace(shrink, name=found[1])
+    return load_record(database, KIND, number, Shrink)

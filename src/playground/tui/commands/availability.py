@@ -104,6 +104,12 @@ def shrink(screen: MainScreen) -> None:
     conversation.check_finished(turn)
 
 
+def verify(screen: MainScreen) -> None:
+    current = screen.grid.current.pane
+    if all(each is current for each in screen.state.workbench.enabled):
+        raise UsageError("This needs two panes. Add one with the export, or with the server.")
+
+
 def cross_score(screen: MainScreen) -> None:
     turn = selected_turn(screen)
     if turn.tint:

@@ -144,8 +144,7 @@ def _result(screen: MainScreen) -> Shrink:
     shown = screen.app.screen
     assert isinstance(shown, ShrinkScreen)
     if shown.is_working:
-        key = screen.state.keymap.label("stop_shrink")
-        raise UsageError(f"Wait for it to end, or stop it with {key}.")
+        raise UsageError(shown.still_working)
     if not shown.record.is_shown:
         raise UsageError("No reply showed what was sought, so there is no result.")
     return shown.record

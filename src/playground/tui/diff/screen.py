@@ -1,7 +1,7 @@
 """The diff screen: a text tinted by divergence, with both distributions at the chosen token."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
 from typing import ClassVar
@@ -12,8 +12,8 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from playground.core.diff import Compared, Diff
-from playground.core.errors import UsageError
 from playground.core.text import spell_out
+from playground.reports.formats import Report
 from playground.runs.diff.job import DiffJob
 from playground.runs.diff.kl import floats, token_spans, worst_first
 from playground.runs.diff.report import (
@@ -26,31 +26,26 @@ from playground.runs.diff.report import (
 )
 from playground.runs.diff.views import DiffReport, diff_view
 from playground.tui.actions import Task, Where
-from playground.tui.background import REQUESTS
-from playground.tui.bar import Lines, Span, clip, spread, width_of
-from playground.tui.dialogs.export import ExportDialog
+from playground.tui.bar import Lines, Span
 from playground.tui.dialogs.summary import SummaryDialog
 from playground.tui.diff import drawing
-from playground.tui.errors import logged
+from playground.tui.screens.job_screen import JobScreen
 from playground.tui.screens.main import MainScreen
 from playground.tui.screens.tool_screen import (
     DrawnBar,
-    ToolScreen,
     hints_row,
-    product_name,
-    progress_spans,
     screen_bindings,
 )
 from playground.tui.widgets.reports import note_lines
 from playground.tui.widgets.tinted_text import TintedText
 
-_FRAME_S, _MOST_NOTE_ROWS, _MOST_DIFFERENCE_ROWS = 0.25, 3, 4
+_MOST_NOTE_ROWS, _MOST_DIFFERENCE_ROWS = 3, 4
 
 
-class DiffScreen(ToolScreen[list[str]]):
+class DiffScreen(JobScreen[list[str]]):
     """Its result is what each model had read before the chosen token, the reference first."""
 
-    WHERE, TASK = Where.DIFF, Task.DIFF
+    WHERE, TASK, KIND, STOP = Where.DIFF, Task.DIFF, "diff", "stop_diff"
     BINDINGS: ClassVar[list[BindingType]] = [
         *screen_bindings(Where.DIFF),
         Binding("pageup", "page(-1)", priority=True),
@@ -58,11 +53,9 @@ class DiffScreen(ToolScreen[list[str]]):
     ]
 
     def __init__(self, main: MainScreen, source: Diff | DiffJob, number: int | None = None) -> None:
-        super().__init__(main)
-        self._job = self._active_job = source if isinstance(source, DiffJob) else None
+        super().__init__(main, source if isinstance(source, DiffJob) else None, number)
         self._diff = source.diff if isinstance(source, DiffJob) else source
-        self._number = number
-        self._place, self._refusal = 0, ""
+        self._place = 0
         self._shown_prompt: str | None = None
         self._cursor: int | None = None
         """The token that the user moved to. Until they move, the worst token is chosen."""
@@ -90,17 +83,8 @@ class DiffScreen(ToolScreen[list[str]]):
     def compose(self) -> ComposeResult:
         yield from (self._bars[0], self._figures, self._text, self._distributions, self._bars[1])
 
-    def on_mount(self) -> None:
-        if self._active_job:
-            self.run_worker(self._run(self._active_job), group=REQUESTS)
-            self._frames = self.set_interval(_FRAME_S, self.sync)
-        self.sync()
-
-    async def on_unmount(self) -> None:
-        await self._save()
-
-    def on_resize(self) -> None:
-        self.sync()
+    def reporter(self) -> Callable[[], Report]:
+        return partial(DiffReport, self._diff, self.number)
 
     def sync(self) -> None:
         diff, before = self._diff, self._token
@@ -145,38 +129,6 @@ class DiffScreen(ToolScreen[list[str]]):
 
     def action_diff_summary(self) -> None:
         self.app.push_screen(SummaryDialog(diff_view(self._diff), [*findings(self._diff)]))
-
-    async def action_stop_diff(self) -> None:
-        self.workers.cancel_group(self, REQUESTS)
-        await self._end()
-
-    def action_export(self) -> None:
-        if self._active_job:
-            self.warn(
-                f"Wait for it to end, or stop it with {self.state.keymap.label('stop_diff')}."
-            )
-        else:
-            report = partial(DiffReport, self._diff, self._number)
-            self.app.push_screen(ExportDialog("diff", report))
-
-    async def _run(self, job: DiffJob) -> None:
-        try:
-            await job.run()
-        except UsageError as error:
-            self._refusal = logged(error)
-        await self._end()
-
-    async def _end(self) -> None:
-        if self._active_job:
-            self._active_job = None
-            self._frames.stop()
-            self.sync()
-            await self._save()
-
-    async def _save(self) -> None:
-        if self._job:
-            await self._job.keep()
-            self._number = self._job.number
 
     def _read_figures(self) -> None:
         self._kl, self._ranking = floats(self._model.kl), worst_first(self._model)
@@ -225,7 +177,7 @@ class DiffScreen(ToolScreen[list[str]]):
             return [[Span(f" {line[0].text}", styles.warning)] for line in islice(lines, most)]
 
         differences = input_differences(self._diff, [self._model]) or input_differences(self._diff)
-        later = [self._refusal, *([] if self._active_job else findings(self._diff))]
+        later = [self.refusal, *([] if self.is_working else findings(self._diff))]
         return [
             *notes(differences, _MOST_DIFFERENCE_ROWS),
             *drawing.figures(self._diff, self._place, rows, width, styles),
@@ -240,19 +192,11 @@ class DiffScreen(ToolScreen[list[str]]):
         return drawing.distributions(diff, model, at, logprobs, rows, width, self.state.styles)
 
     def _draw_top(self, width: int) -> list[Span]:
-        styles, right = self.state.styles, list[Span]()
-        left = [product_name(self.state), Span(" diff ", styles.selected)]
-        if job := self._active_job:
-            right = [Span(f"{job.progress.text} ", styles.text)]
-            right += [*progress_spans(self.state, job.progress.share), Span(" ", styles.text)]
-        words = clip(format_diff(self._diff), width - width_of([*left, *right]) - 2)
-        return spread(
-            [*left, Span(f" {words}", styles.muted)], Span(" ", styles.text), right, width
-        )
+        return self.top_bar(format_diff(self._diff), width)
 
     def _draw_hints(self, width: int) -> list[Span]:
         hints = {
-            ("stop_diff", "stop"): self._active_job,
+            ("stop_diff", "stop"): self.is_working,
             ("next_worst", "next worst"): True,
             ("diff_left diff_right", "token"): True,
             ("diff_model", "model"): len(self._diff.models) > 1,

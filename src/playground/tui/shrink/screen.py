@@ -1,5 +1,6 @@
 """The shrink screen: the request, whose cut parts fade as the search goes on, and the finding."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import ClassVar
@@ -9,19 +10,18 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from playground.core.request import ModelRef
+from playground.reports.formats import Report
 from playground.runs.shrink.job import ShrinkJob
 from playground.runs.shrink.layout import what_is_left
 from playground.runs.shrink.record import Mark, Shrink, Stretch
 from playground.runs.shrink.report import ShrinkReport
 from playground.runs.shrink.wording import format_finding, format_rates, format_spent
 from playground.tui.actions import Task, Where
-from playground.tui.background import REQUESTS
 from playground.tui.bar import Lines, Span, clip, spread, width_of
-from playground.tui.dialogs.export import ExportDialog
+from playground.tui.screens.job_screen import JobScreen
 from playground.tui.screens.main import MainScreen
 from playground.tui.screens.tool_screen import (
     DrawnBar,
-    ToolScreen,
     hints_row,
     product_name,
     progress_spans,
@@ -30,11 +30,11 @@ from playground.tui.screens.tool_screen import (
 from playground.tui.widgets.reports import note_lines
 from playground.tui.widgets.tinted_text import TintedText
 
-_FRAME_S, _MOST_FINDING_ROWS = 0.1, 4
+_MOST_FINDING_ROWS = 4
 
 
-class ShrinkScreen(ToolScreen[None]):
-    WHERE, TASK = Where.SHRINK, Task.SHRINK
+class ShrinkScreen(JobScreen[None]):
+    WHERE, TASK, KIND, STOP, FRAME_S = Where.SHRINK, Task.SHRINK, "shrink", "stop_shrink", 0.1
     BINDINGS: ClassVar[list[BindingType]] = [
         *screen_bindings(Where.SHRINK),
         Binding("up", "scroll_text(-1)", priority=True),
@@ -44,10 +44,8 @@ class ShrinkScreen(ToolScreen[None]):
     ]
 
     def __init__(self, main: MainScreen, source: Shrink | ShrinkJob, number: int | None) -> None:
-        super().__init__(main)
-        self.job = self._running_job = source if isinstance(source, ShrinkJob) else None
+        super().__init__(main, source if isinstance(source, ShrinkJob) else None, number)
         self.record = source.shrink if isinstance(source, ShrinkJob) else source
-        self._number = number
         self._shown: list[Stretch] = []
         self._laid_out: tuple[object, bool] | None = None
         self._hides_cuts, self._place = False, 0
@@ -55,24 +53,11 @@ class ShrinkScreen(ToolScreen[None]):
         self._finding = Lines(self.state, self._draw_finding)
         self._bars = DrawnBar(self.state, self._draw_top), DrawnBar(self.state, self._draw_hints)
 
-    @property
-    def is_working(self) -> bool:
-        return self._running_job is not None
-
     def compose(self) -> ComposeResult:
         yield from (self._bars[0], self._finding, self._text, self._bars[1])
 
-    def on_mount(self) -> None:
-        if self.job:
-            self.run_worker(self._run(self.job), group=REQUESTS)
-            self._frames = self.set_interval(_FRAME_S, self.sync)
-        self.sync()
-
-    async def on_unmount(self) -> None:
-        await self._save()
-
-    def on_resize(self) -> None:
-        self.sync()
+    def reporter(self) -> Callable[[], Report]:
+        return partial(ShrinkReport, self.record, self.number)
 
     def sync(self) -> None:
         styles, layout = self.state.styles, self.record.layout
@@ -108,34 +93,6 @@ class ShrinkScreen(ToolScreen[None]):
         self._hides_cuts = not self._hides_cuts
         self.sync()
 
-    async def action_stop_shrink(self) -> None:
-        self.workers.cancel_group(self, REQUESTS)
-        await self._end()
-
-    def action_export(self) -> None:
-        if self.is_working:
-            key = self.state.keymap.label("stop_shrink")
-            self.warn(f"Wait for it to end, or stop it with {key}.")
-        else:
-            report = partial(ShrinkReport, self.record, self._number)
-            self.app.push_screen(ExportDialog("shrink", report))
-
-    async def _run(self, job: ShrinkJob) -> None:
-        await job.run()
-        await self._end()
-
-    async def _end(self) -> None:
-        if self._running_job:
-            await self._save()
-            self._running_job = None
-            self._frames.stop()
-            self.sync()
-
-    async def _save(self) -> None:
-        if self.job:
-            await self.job.keep()
-            self._number = self.job.number
-
     def _style_of(self, at: int) -> Style:
         return self._style_for(self._shown[at].mark)
 
@@ -170,7 +127,7 @@ class ShrinkScreen(ToolScreen[None]):
         styles, spent = self.state.styles, format_spent(self.record)
         left = [product_name(self.state), Span(" shrink ", styles.selected)]
         right = [Span(f"{spent} ", styles.text)]
-        if job := self._running_job:
+        if isinstance(job := self.running_job, ShrinkJob):
             right[:0] = [Span(f"{job.shrinker.stage} · ", styles.muted)]
             right += [*progress_spans(self.state, job.progress.share), Span(" ", styles.text)]
         name = self.record.label or self.state.workbench.title_of(ModelRef.parse(self.record.model))

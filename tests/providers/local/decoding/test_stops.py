@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from playground.client.splitting import ReplySplitter
 from playground.core.events import Finish, Token
+from playground.core.inspection import Piece
 from playground.core.messages import Message
 from playground.core.reply import Reply
 from playground.core.request import Continuation, Mode, ModelRef, Request
@@ -17,7 +18,6 @@ from playground.providers.local.decoding import generate
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.interface import (
     Prompt,
-    TokenPiece,
     local_capabilities,
     never,
     sampler_support,
@@ -54,7 +54,7 @@ class Scripted:
         return []
 
     def split(self, text, opening):
-        return [TokenPiece(byte, bytes([byte])) for byte in text.encode()]
+        return [Piece(byte, bytes([byte])) for byte in text.encode()]
 
     def piece(self, token, opening):
         return self._pieces[token]

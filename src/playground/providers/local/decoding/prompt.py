@@ -11,6 +11,7 @@ import msgspec
 
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event
+from playground.core.inspection import Piece
 from playground.core.messages import Message
 from playground.core.notices import Code, Notice
 from playground.core.params import Params
@@ -22,7 +23,6 @@ from playground.providers.local.interface import (
     Backend,
     PreparedPrompt,
     Prompt,
-    TokenPiece,
     never,
     spell,
 )
@@ -55,7 +55,7 @@ def prepare_prompt(
     events: list[Event] = [*prompt.notices]
     events += _control_token_notices(backend, request, "" if own_tokens else continuation.forced)
 
-    def split(text: str, first: bool) -> list[TokenPiece]:
+    def split(text: str, first: bool) -> list[Piece]:
         gap = prompt.gap if first and not text.startswith(" ") else ""
         opening = prompt.opens_text and first and not prompt.gap
         pieces = backend.split(gap + text, opening) if text else []
@@ -135,7 +135,7 @@ def _ids_end_with(backend: Backend, ids: Sequence[int], text: str, errors: str =
     return _text_of(spell(backend, ids, False), errors).endswith(text)
 
 
-def _text_of(pieces: Iterable[TokenPiece], errors: str = "replace") -> str:
+def _text_of(pieces: Iterable[Piece], errors: str = "replace") -> str:
     return b"".join(piece.data for piece in pieces).decode(errors=errors)
 
 

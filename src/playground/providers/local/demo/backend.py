@@ -12,10 +12,10 @@ from playground.core.capabilities import TEXT_PARTS, Capabilities
 from playground.core.errors import ErrorKind, ModelError, suggest
 from playground.core.events import OnEvent
 from playground.core.extras import install_command, is_installed
+from playground.core.inspection import Piece
 from playground.core.request import BaseRequest, Mode
 from playground.providers.local.interface import (
     Prompt,
-    TokenPiece,
     local_capabilities,
     sampler_support,
     step_in_turn,
@@ -103,13 +103,13 @@ class DemoBackend:
     def is_special(self, token: int) -> bool:
         return token in (_END, _UNKNOWN)
 
-    def split(self, text: str, opening: bool) -> list[TokenPiece]:
+    def split(self, text: str, opening: bool) -> list[Piece]:
         words = _WORD_OR_SPACE.findall(text)
         spellings = (
             [" " + words[0], *words[1:]] if opening and _WORD.fullmatch(f" {words[0]}") else words
         )
         pairs = zip(spellings, words, strict=True)
-        return [TokenPiece(self._ids.get(known, _UNKNOWN), word.encode()) for known, word in pairs]
+        return [Piece(self._ids.get(known, _UNKNOWN), word.encode()) for known, word in pairs]
 
     def piece(self, token: int, opening: bool) -> bytes:
         word = self._words[token]

@@ -20,9 +20,11 @@ import llama_cpp as llama
 
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
+from playground.core.inspection import Alteration, Facts, Piece, Quantity, Runtime, Weights
 from playground.core.request import BaseRequest
 from playground.providers.chat_format import render
 from playground.providers.chat_renderer import make_template
+from playground.providers.gguf_file import architecture_of, own_metadata, read_weights
 from playground.providers.local.gguf.context import (
     PASS_SIZE,
     Context,
@@ -33,7 +35,6 @@ from playground.providers.local.gguf.context import (
 )
 from playground.providers.local.interface import (
     Prompt,
-    TokenPiece,
     local_capabilities,
     sampler_support,
     split_exactly,
@@ -53,6 +54,7 @@ _ALWAYS_LONG_ROPE = ("phi3", "phimoe", "minicpm3")
 _FIRST_SHARD = re.compile(r"-00001-of-")
 _SENTENCEPIECE = (llama.LLAMA_VOCAB_TYPE_SPM, llama.LLAMA_VOCAB_TYPE_UGM)
 _SPECIAL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+_ADDED = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED
 _NO_DEVICES = (ctypes.c_void_p * 1)()
 _errors: list[str] = []
 _ALWAYS_TOGETHER, _TRIALS = 6, 3
@@ -73,11 +75,7 @@ def describe(path: Path, title: str, context: int | None, template: str) -> Capa
     try:
         template = template or _own_template(model)
         trained = _metadata(model, f"{_metadata(model, 'general.architecture')}.context_length")
-        defaults = {"temperature": _DEFAULT_TEMPERATURE}
-        for key, name in _SAMPLING_KEYS.items():
-            with suppress(ValueError):
-                value = float(_metadata(model, f"general.sampling.{key}"))
-                defaults[name] = int(value) if name == "top_k" else round(value, 4)
+        defaults = {"temperature": _DEFAULT_TEMPERATURE} | _stated_defaults(model)
     finally:
         llama.llama_model_free(model)
     length = context or int(trained or 0) or _ASSUMED_CONTEXT
@@ -116,7 +114,7 @@ class LlamaBackend:
         if check_memory:
             shards = path.parent.glob(_FIRST_SHARD.sub("-?????-of-", glob.escape(path.name)))
             check_room(sum(each.stat().st_size for each in shards), "choose a smaller quantisation")
-        self.capabilities = capabilities
+        self.capabilities, self._path = capabilities, path
         self.context_length = context or int(capabilities.params["max_tokens"].high)
         self._model = _load(path, gpu_layers=gpu_layers)
         if llama.llama_model_has_encoder(self._model):
@@ -157,7 +155,7 @@ class LlamaBackend:
         template = self._tool_template if request.tools else self._template
         rendered = render(request, template, answering)
         text, gap = split_gap(rendered, request, answering)
-        ids = self._tokenize(text, special=True)
+        ids = self.tokenize(text, special=True)
         if ids[:2] == [llama.llama_vocab_bos(self._vocabulary)] * 2:  # the text has one too
             del ids[0]
         if llama.llama_vocab_get_add_eos(self._vocabulary) and ids[-1:] == [self._eos]:
@@ -167,9 +165,7 @@ class LlamaBackend:
 
     def control_tokens(self, text: str) -> list[str]:
         found = (
-            t
-            for t in set(self._tokenize(text))
-            if llama.llama_vocab_is_control(self._vocabulary, t)
+            t for t in set(self.tokenize(text)) if llama.llama_vocab_is_control(self._vocabulary, t)
         )
         spellings = (self.piece(token, False).decode(errors="replace") for token in found)
         return [spelling for spelling in spellings if spelling in text]
@@ -177,8 +173,8 @@ class LlamaBackend:
     def is_special(self, token: int) -> bool:
         return bool(llama.llama_vocab_get_attr(self._vocabulary, token) & _SPECIAL)
 
-    def split(self, text: str, opening: bool) -> list[TokenPiece]:
-        return split_exactly(self, self._tokenize, text, opening)
+    def split(self, text: str, opening: bool) -> list[Piece]:
+        return split_exactly(self, self.tokenize, text, opening)
 
     def piece(self, token: int, opening: bool) -> bytes:
         if token not in self._pieces:
@@ -233,7 +229,41 @@ class LlamaBackend:
     def share_cores(self, busy_workers: int) -> None:
         self.threads = max(1, self._all_threads // busy_workers)
 
-    def _tokenize(self, text: str, special: bool = False) -> list[int]:
+    def facts(self) -> Facts:
+        metadata, vocabulary = _all_metadata(self._model), self._vocabulary
+        pieces = [Piece(token, self.piece(token, False)) for token in range(self.size)]
+        bos, stated = llama.llama_vocab_bos(vocabulary), _stated_defaults(self._model)
+        context_key = f"{metadata['general.architecture']}.context_length"
+        return Facts(
+            Runtime.GGUF,
+            self.context_length,
+            context_key if metadata.get(context_key) == self.context_length else "",
+            self._template is not None,
+            pieces[bos] if bos >= 0 else None,
+            pieces[self._eos] if self._eos >= 0 else None,
+            int(llama.llama_vocab_get_add_bos(vocabulary)),
+            [pieces[token] for token in self.end_ids],
+            vocabulary=[piece.data for piece in pieces],
+            added=[p for p in pieces if llama.llama_vocab_get_attr(vocabulary, p.id) & _ADDED],
+            pre_tokenizer=str(metadata.get("tokenizer.ggml.pre", "")),
+            architecture=architecture_of(metadata),
+            metadata=own_metadata(metadata),
+            bits=8 * (self.weight_bytes or 0) // llama.llama_model_n_params(self._model),
+            defaults={"temperature": _DEFAULT_TEMPERATURE} | stated,
+            chosen=frozenset(stated),
+        )
+
+    def weights(self, alteration: Alteration) -> Weights | None:
+        return read_weights(self._path)
+
+    def open_altered(self, alteration: Alteration) -> LlamaSequence:
+        own = architecture_of(_all_metadata(self._model))
+        base, factor = (own[each].value for each in (Quantity.ROPE_BASE, Quantity.ROPE_FACTOR))
+        scale = 0 if alteration.rope_scale == 1 else alteration.rope_scale / factor
+        setup = self._setup._replace(rope_base=base * alteration.rope_base, rope_scale=scale)
+        return LlamaSequence(Context(setup, private=True))
+
+    def tokenize(self, text: str, special: bool = False) -> list[int]:
         data = text.encode()
         buffer = (llama.llama_token * (len(data) + 8))()
         count = llama.llama_tokenize(
@@ -290,6 +320,28 @@ def _metadata(model: Any, key: str) -> str:
     buffer = ctypes.create_string_buffer(256)
     llama.llama_model_meta_val_str(model, key.encode(), buffer, len(buffer))
     return buffer.value.decode(errors="replace")
+
+
+def _all_metadata(model: Any) -> dict[str, object]:
+    """Return every key that has one value. llama.cpp gives a number with only six decimals."""
+    metadata: dict[str, object] = {}
+    for index in range(llama.llama_model_meta_count(model)):
+        key = ctypes.create_string_buffer(256)
+        llama.llama_model_meta_key_by_index(model, index, key, len(key))
+        name = key.value.decode(errors="replace")
+        metadata[name] = text = _metadata(model, name)
+        with suppress(ValueError):
+            metadata[name] = int(text) if text.isdecimal() else float(text)
+    return metadata
+
+
+def _stated_defaults(model: Any) -> dict[str, float]:
+    defaults = {}
+    for key, name in _SAMPLING_KEYS.items():
+        with suppress(ValueError):
+            value = float(_metadata(model, f"general.sampling.{key}"))
+            defaults[name] = int(value) if name == "top_k" else round(value, 4)
+    return defaults
 
 
 def _usable_cores() -> int:

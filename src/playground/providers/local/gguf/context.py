@@ -44,6 +44,9 @@ class ContextSetup(NamedTuple):
     check_memory: bool
     original_context: int
     """With LongRoPE, the length past which every position is rescaled. Otherwise 0."""
+    rope_base: float = 0
+    rope_scale: float = 0
+    """What to use in place of the file's RoPE settings, unless it is 0."""
 
 
 class LlamaSequence:
@@ -237,6 +240,9 @@ class Context:
         params.n_seq_max = max(self._slot_count, 1 << (slots - 1).bit_length())
         params.n_batch = params.n_ubatch = PASS_SIZE
         params.kv_unified = True
+        params.rope_freq_base, params.rope_freq_scale = self.setup.rope_base, self.setup.rope_scale
+        if self.setup.rope_scale:  # which llama.cpp would ignore for a file that has no scaling
+            params.rope_scaling_type = llama.LLAMA_ROPE_SCALING_TYPE_LINEAR
         # As in llama-server, a sliding layer keeps little more than its window, to save memory.
         params.swa_full = False
         params.op_offload = params.offload_kqv = self.setup.on_gpu

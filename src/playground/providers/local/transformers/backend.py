@@ -15,6 +15,7 @@ from playground.analysis.sandbox import TemplateLimitError
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import ReasoningFormat
+from playground.core.inspection import Alteration, Facts, Piece, Runtime, Weights
 from playground.core.notices import Code, Notice
 from playground.core.request import BaseRequest, ScoreRequest
 from playground.providers.chat_format import render
@@ -24,14 +25,13 @@ from playground.providers.local.interface import (
     Node,
     PrefixTree,
     Prompt,
-    TokenPiece,
     follow,
     never,
     split_exactly,
     split_gap,
     step_in_turn,
 )
-from playground.providers.local.transformers import devices
+from playground.providers.local.transformers import devices, inspection
 from playground.providers.local.transformers.batch import (
     Batch,
     TreePass,
@@ -226,13 +226,13 @@ class TransformersBackend:
         template = self._template if has_template else None
         if self._model.config.is_encoder_decoder:
             rendered = render(replace(request, prefill=""), template)
-            ids = [*self._decoder_start(), *self._tokenize(request.prefill)]
-            encoder_ids = self._tokenize(rendered.text, special=not rendered.templated)
+            ids = [*self._decoder_start(), *self.tokenize(request.prefill)]
+            encoder_ids = self.tokenize(rendered.text, special=not rendered.templated)
             prompt = Prompt.of(rendered, ids, not request.prefill, rendered.text)
             return replace(prompt, encoder_ids=encoder_ids, reasoning=ReasoningFormat())
         rendered = render(request, template, answering)
         text, gap = split_gap(rendered, request, answering)
-        ids = self._tokenize(text)
+        ids = self.tokenize(text)
         if not rendered.templated:
             opening = self._opening_ids()
             ids = ids if ids[: len(opening)] == opening else [*opening, *ids]
@@ -246,13 +246,55 @@ class TransformersBackend:
     def is_special(self, token: int) -> bool:
         return token in self._bytes.special_ids
 
-    def split(self, text: str, opening: bool) -> list[TokenPiece]:
-        pieces = split_exactly(self, self._tokenize, text, opening)
+    def split(self, text: str, opening: bool) -> list[Piece]:
+        pieces = split_exactly(self, self.tokenize, text, opening)
         self._check_readable([piece.id for piece in pieces])
         return pieces
 
     def piece(self, token: int, opening: bool) -> bytes:
         return self._bytes.piece(token, opening)
+
+    def tokenize(self, text: str, special: bool = False) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=special, verbose=False))
+
+    def facts(self) -> Facts:
+        tokenizer, config = self._tokenizer, self._model.config.get_text_config(decoder=True)
+        if self._model.config.is_encoder_decoder:
+            problem = "This model has an encoder, and only causal models can be verified."
+            raise ModelError(ErrorKind.INVALID_REQUEST, problem, "Use score.")
+        pieces = [Piece(token, self.piece(token, False)) for token in range(len(tokenizer))]
+        marks = (tokenizer.bos_token_id, tokenizer.eos_token_id)
+        bos, eos = (None if token is None else pieces[token] for token in marks)
+        # `generate` goes by the generation config alone, whatever the tokenizer's end token is.
+        stated = self._model.generation_config.eos_token_id
+        ends = self.end_ids if stated is None else stated if isinstance(stated, list) else [stated]
+        defaults, chosen = inspection.generation_defaults(vars(self._model.generation_config))
+        is_own = getattr(config, "max_position_embeddings", None) == self.context_length
+        return Facts(
+            Runtime.CHECKPOINT,
+            self.context_length,
+            "max_position_embeddings" if is_own else "",
+            tokenizer.chat_template is not None,
+            bos,
+            eos,
+            len(self._opening_ids()),
+            [Piece(token, self.piece(token, False)) for token in ends],
+            vocabulary=[piece.data for piece in pieces],
+            added=[pieces[token] for token in tokenizer.added_tokens_decoder],
+            architecture=inspection.architecture_of(config),
+            metadata=inspection.own_metadata(config),
+            precision=self.placement.partition(", ")[2],
+            bits=inspection.bits_of(self._model),
+            adapters=[*getattr(self._model, "peft_config", ())],
+            defaults=defaults,
+            chosen=chosen,
+        )
+
+    def weights(self, alteration: Alteration) -> Weights | None:
+        return inspection.sample_weights(self._model, not alteration.without_adapter)
+
+    def open_altered(self, alteration: Alteration) -> inspection.AlteredSequence:
+        return inspection.AlteredSequence(TransformersSequence(self, ()), self._model, alteration)
 
     def open(self, prompt: Prompt, isolated: bool = False) -> TransformersSequence:
         return TransformersSequence(self, prompt.encoder_ids, isolated)
@@ -378,7 +420,7 @@ class TransformersBackend:
         """Whether later tokens change earlier logits, as they do through a bidirectional layer."""
         if self.shortcuts.level >= Level.STEPS:
             return False
-        ids = [token % self.size for token in self._tokenize(_PROBE)][: self.context_length]
+        ids = [token % self.size for token in self.tokenize(_PROBE)][: self.context_length]
         half = len(ids) // 2
         encoder_ids = ids if self._model.config.is_encoder_decoder else ()
         first, second = (
@@ -392,7 +434,7 @@ class TransformersBackend:
     @cached_property
     def _supports_tree_mask(self) -> bool:
         """Whether the model takes the mask and the positions that it is given. ALiBi does not."""
-        ids = [token % self.size for token in self._tokenize(_PROBE)][:16]
+        ids = [token % self.size for token in self.tokenize(_PROBE)][:16]
         tree, branch = PrefixTree(), [*ids[:2], *ids[:-4:-1]]
         tree.add(ids)
         rows, alone = tree.add(branch), TransformersSequence(self, ())
@@ -461,12 +503,9 @@ class TransformersBackend:
             pass
         return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **variables))
 
-    def _tokenize(self, text: str, special: bool = False) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=special, verbose=False))
-
     def _opening_ids(self) -> list[int]:
         """Return the tokens that the tokenizer puts before any text, such as BOS."""
-        bare, whole = self._tokenize("a"), self._tokenize("a", special=True)
+        bare, whole = self.tokenize("a"), self.tokenize("a", special=True)
         start = next((at for at in range(len(whole)) if whole[at : at + len(bare)] == bare), 0)
         return whole[:start]
 

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from playground.core.events import Token
+from playground.core.inspection import Piece
 from playground.core.notices import Notice
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Request
@@ -17,11 +18,6 @@ from playground.providers.tokens import Detokenizer, bias_notices
 from playground.sampling.bias import biases_by_id
 from playground.wire.chat.requests import PATHS
 from playground.wire.chunks import Chunk
-
-
-class Piece(NamedTuple):
-    id: int
-    data: bytes
 
 
 class KnownServer(ABC):

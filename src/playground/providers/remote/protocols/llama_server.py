@@ -10,13 +10,14 @@ from typing import Any
 
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Alternative, EndCause, Finish, FinishReason, Token, Usage
+from playground.core.inspection import Piece
 from playground.core.messages import PartKind
 from playground.core.notices import Code, Notice
 from playground.core.params import Params
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Mode, Request
 from playground.core.request_record import OnSend
-from playground.providers.remote.protocols.known_server import KnownServer, Piece, spelt_tokens
+from playground.providers.remote.protocols.known_server import KnownServer, spelt_tokens
 from playground.providers.remote.protocols.llama_server_scoring import ForcingScorer
 from playground.wire.chunks import Chunk, Text, part_delta
 from playground.wire.logprobs import entry, read_top, within_top
@@ -88,7 +89,7 @@ class LlamaServer(KnownServer):
     async def prompt_tokens(
         self, request: Request, body: dict[str, Any], measured: bool
     ) -> PromptTokens:
-        pieces = await self._prompt_pieces(body)
+        pieces = await self.prompt_pieces(body)
         notices = [_IMAGES_NOT_SHOWN] if has_images(request) else []
         if measured and not notices:
             scorer = ForcingScorer(self, request.params.get("top_n") or 1)
@@ -132,7 +133,7 @@ class LlamaServer(KnownServer):
             return Finish(FinishReason.STOP, EndCause.STOP_SEQUENCE, own) if stops else None
         if len(ids) + 1 != usage.completion_tokens or has_images(request):
             return None  # some token is unknown, so any figure would be of another text
-        prompt = [piece.id for piece in await self._prompt_pieces(body)]
+        prompt = [piece.id for piece in await self.prompt_pieces(body)]
         if len(prompt) != usage.prompt_tokens:
             return None
         return await _end_after(self, prompt + ids, request.params)
@@ -143,17 +144,17 @@ class LlamaServer(KnownServer):
             return body
         begun = {"role": "assistant", "content": "", _THOUGHT: reasoning}
         body = {**body, "messages": [*body["messages"], begun]}
-        if not (await self._prompt(body)).endswith(reasoning):
+        if not (await self.prompt(body)).endswith(reasoning):
             raise refusal(_CANNOT_CONTINUE, "A newer build may, and a local model can.")
         return body
 
-    async def _prompt(self, body: Mapping[str, Any]) -> str:
+    async def prompt(self, body: Mapping[str, Any]) -> str:
         if "messages" in body:
             body = await self.post("/apply-template", {**body, "stream": False})
         return str(body["prompt"])
 
-    async def _prompt_pieces(self, body: Mapping[str, Any]) -> list[Piece]:
-        return await self.tokenize(await self._prompt(body), add_special=True)
+    async def prompt_pieces(self, body: Mapping[str, Any]) -> list[Piece]:
+        return await self.tokenize(await self.prompt(body), add_special=True)
 
     async def _is_special(self, text: str) -> bool:
         """Return whether a text names a special token, which it cannot as plain text."""

@@ -10,9 +10,10 @@ from typing import Any
 
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Alternative, Event, Finish, Progress, Status, Token, Usage
+from playground.core.inspection import Piece
 from playground.core.request import Mode, ScoreRequest
 from playground.core.request_record import OnSend
-from playground.providers.remote.protocols.known_server import KnownServer, Piece
+from playground.providers.remote.protocols.known_server import KnownServer
 from playground.providers.remote.protocols.openai_scoring import (
     chat_fields,
     prompt_before_answer,

@@ -2,11 +2,13 @@
 
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ErrorKind
 from playground.core.events import OnEvent
+from playground.core.inspection import Inspector
 from playground.core.notices import Code, Notice
 from playground.core.request import Api, Request
 from playground.core.request_record import OnSend
@@ -81,6 +83,13 @@ class OllamaAdapter(RemoteAdapter):
                 too_long = error.status and error.kind is ErrorKind.CONTEXT_LENGTH
                 if not (too_long and truncation and request.may_be_cut) or "truncate" in own:
                     raise
+
+    async def inspect(self, model: str, on_event: OnEvent) -> Inspector:
+        from playground.providers.remote.protocols.ollama_inspector import OllamaInspector
+
+        capabilities = await self.capabilities(model)
+        body_of = partial(_build_body, profile=self._profile(model))
+        return await self.loaded(OllamaInspector(self, model, capabilities, body_of))
 
     async def embed(self, model: str, request: EmbeddingRequest, on_event: OnEvent) -> Embedded:
         body = write_embedding_request(model, request)

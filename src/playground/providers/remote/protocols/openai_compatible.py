@@ -11,6 +11,7 @@ from playground.core.capabilities import Capabilities
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ModelError
 from playground.core.events import Event, OnEvent, Progress, Status
+from playground.core.inspection import Inspector
 from playground.core.notices import Code, Notice
 from playground.core.params import EFFORT, PARAMS
 from playground.core.prompt_tokens import PromptTokens
@@ -108,6 +109,22 @@ class OpenAICompatibleAdapter(RemoteAdapter):
         body = self._body(asked, server.profile)
         with self.transport.plain_errors():
             return await server.prompt_tokens(asked, body, measured)
+
+    async def inspect(self, model: str, on_event: OnEvent) -> Inspector:
+        from playground.providers.remote.protocols.llama_server_inspector import (
+            LlamaServerInspector,
+        )
+        from playground.providers.remote.protocols.vllm_inspector import VllmInspector
+
+        await self.capabilities(model)  # which recognises the server
+        await self._describe_routed(model, load=True)
+        body_of = partial(self._body, profile=self._profile(model))
+        match self._server(model):
+            case LlamaServer() as llama_server:
+                return await self.loaded(LlamaServerInspector(llama_server, body_of))
+            case Vllm() as vllm:
+                return await self.loaded(VllmInspector(vllm, body_of))
+        return await super().inspect(model, on_event)
 
     async def chunks(
         self, request: Request, profile: ModelProfile, on_send: OnSend

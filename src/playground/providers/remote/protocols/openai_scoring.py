@@ -7,6 +7,7 @@ from typing import Any
 
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event, Finish, Progress, Status, Token
+from playground.core.inspection import Piece
 from playground.core.markers import KNOWN_MARKERS
 from playground.core.notices import Notice
 from playground.core.request import Mode, ScoreRequest
@@ -18,7 +19,7 @@ from playground.providers.remote.align import Aligner
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.learned_limits import LearnedLimits
 from playground.providers.remote.profile import ModelProfile
-from playground.providers.remote.protocols.known_server import KnownServer, Piece
+from playground.providers.remote.protocols.known_server import KnownServer
 from playground.providers.remote.transport import Transport
 from playground.providers.tokens import NO_CONTEXT, RESPELT
 from playground.providers.windows import windows_notice

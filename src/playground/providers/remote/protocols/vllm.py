@@ -1,17 +1,18 @@
 """vLLM's tokenizer, and the prompt as it gives it to the model."""
 
 import re
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from playground.core.events import Event, Finish, Progress, Status, Token, Usage
+from playground.core.inspection import Piece
 from playground.core.notices import Code, Notice
 from playground.core.params import EFFORT
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import Request, ScoreRequest
 from playground.core.request_record import OnSend
-from playground.providers.remote.protocols.known_server import KnownServer, Piece, spelt_tokens
+from playground.providers.remote.protocols.known_server import KnownServer, spelt_tokens
 from playground.providers.remote.protocols.openai_scoring import (
     chat_fields,
     prompt_before_answer,
@@ -43,12 +44,12 @@ class Vllm(KnownServer):
     async def prompt_tokens(
         self, request: Request, body: dict[str, Any], measured: bool
     ) -> PromptTokens:
-        pieces = await self._prompt_pieces(body)
+        pieces = await self.prompt_pieces(body)
         notices, figures = [_MARKED_BY_SHAPE], None
         if measured and has_images(request):
             notices.append(_NO_FIGURES_WITH_IMAGES)
         elif measured and pieces:
-            figures = await self._figures(pieces, request.params.get("top_n") or 1)
+            figures = await self.figures(pieces, request.params.get("top_n") or 1)
         tokens = spelt_tokens(pieces, figures)
         special = (at for at, token in enumerate(tokens) if _LOOKS_SPECIAL.fullmatch(token.text))
         return PromptTokens(tokens, frozenset(special), self.context_length, notices)
@@ -60,7 +61,7 @@ class Vllm(KnownServer):
         rendered: dict[str, list[Piece]] = {}
 
         async def render(asked: ScoreRequest) -> str:
-            pieces = await self._prompt_pieces(chat_fields(asked, self.profile))
+            pieces = await self.prompt_pieces(chat_fields(asked, self.profile))
             text = b"".join(data for _, data in pieces).decode(errors="replace")
             rendered[text] = pieces
             return text
@@ -71,20 +72,20 @@ class Vllm(KnownServer):
             before, pieces, notices = await scored_pieces(self, request, prompt, add_special=False)
             if prompt in rendered and not prompt.endswith(" "):  # the very ids that a reply follows
                 before = rendered[prompt]
-            figures = await self._figures(before + pieces, request.params["top_n"], on_send)
+            figures = await self.figures(before + pieces, request.params["top_n"], on_send)
             tokens = spelt_tokens(pieces, figures[len(before) :])
         events: list[Event] = [*notices, *tokens, Usage(len(before), len(pieces)), Finish(None)]
         for event in events:
             yield event
 
-    async def _prompt_pieces(self, body: Mapping[str, Any]) -> list[Piece]:
+    async def prompt_pieces(self, body: Mapping[str, Any]) -> list[Piece]:
         fields = {key: body[key] for key in _PROMPT_FIELDS if key in body}
         if EFFORT in fields:  # older builds ignore it here, but pass these on as a chat does
             fields = merge(fields, {"chat_template_kwargs": {EFFORT: fields[EFFORT]}})
         return await self._tokenize(fields)
 
-    async def _figures(
-        self, pieces: list[Piece], top_n: int, on_send: OnSend | None = None
+    async def figures(
+        self, pieces: Sequence[Piece], top_n: int, on_send: OnSend | None = None
     ) -> list[Token]:
         ids = [piece.id for piece in pieces]
         fields = {"prompt": ids, "max_tokens": 1, "prompt_logprobs": top_n}
