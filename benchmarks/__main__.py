@@ -4,7 +4,17 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import history, interface, local, serving, sets, shrinking, studies, tracing
+from benchmarks import (
+    history,
+    interface,
+    local,
+    serving,
+    sets,
+    shrinking,
+    studies,
+    tracing,
+    verifying,
+)
 from benchmarks.rig import Rig
 
 ALL = {
@@ -35,6 +45,7 @@ ALL = {
     "diff-memory": studies.diff_memory,
     "shrink": shrinking.requests,
     "shrink-noise": shrinking.noise,
+    "verify": verifying.faults,
     "routes": tracing.latency,
     "serve-memory": serving.many_calls,
     "serve-streams": serving.streams,

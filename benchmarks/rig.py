@@ -20,7 +20,7 @@ from tests.support.terminal import COMMAND, Terminal
 
 SIZE = (160, 48)
 LAST = "FINIS"
-PEERS = {"oterm": "oterm==0.26.1", "elia": "elia-chat==1.10.0"}
+PEERS = {"oterm": "oterm==0.26.1", "elia": "elia-chat==1.10.0", "ggufdoctor": "ggufdoctor==0.3.0"}
 WORDS = "a lamp burned all night above the harbour and small boats came home through fog".split()  # noqa: SIM905
 
 HARNESS = "lm-eval[api]==0.4.13"

@@ -33,6 +33,7 @@ from playground.tui.open_trace import OpenTrace, Program
 from playground.wire.served import ServedModel
 from tests.support import agents
 from tests.support.bench import SMOL
+from tests.support.faults import CHATML
 from tests.support.gguf_file import write_gguf
 from tests.support.server import Server
 
@@ -184,6 +185,22 @@ async def shrink():
         return {"shrink": pilot.app.export_screenshot()}
 
 
+async def verify(scratch):
+    def lose_the_default_system_prompt(writer):
+        writer.kv_data[0]["tokenizer.chat_template"].value = CHATML
+
+    path = Path(scratch, "exported.gguf")
+    write_gguf(
+        Path(snapshot_download(SMOL, allow_patterns=["config.json"])),
+        path,
+        edit=lose_the_default_system_prompt,
+    )
+    async with visit([f"transformers:{SMOL}", f"llama:{path}"], (110, 26)) as pilot:
+        await press(pilot, "tab", "X")
+        await finish(pilot)
+        return {"verify": pilot.app.export_screenshot()}
+
+
 async def trace():
     with closing(Server()) as server:
         server.script("scripted", agents.refunding())
@@ -236,5 +253,6 @@ if __name__ == "__main__":
         pictures |= asyncio.run(study(path)) | asyncio.run(prompt_set(scratch))
         pictures |= asyncio.run(why_and_samples()) | asyncio.run(diff())
         pictures |= asyncio.run(requests(scratch)) | asyncio.run(shrink()) | asyncio.run(trace())
+        pictures |= asyncio.run(verify(scratch))
         for name, picture in pictures.items():
             write_png(picture, IMAGES / f"{name}.png")

@@ -3,12 +3,9 @@ import re
 import shutil
 import signal
 import socket
-import subprocess
-import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import httpx2
 import pytest
 import tomli_w
 from huggingface_hub import snapshot_download  # now, while the Hub is not switched off
@@ -173,21 +170,11 @@ def llama_server(request):
 
 @contextmanager
 def serving(program, model, *options):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    from tests.support.faults import free_port, running
+
+    port = free_port()
     log = model.with_suffix(f".{port}.log")
     command = [program, "-m", model, "--host", "127.0.0.1", "--port", str(port), "-c", "1024"]
-    with log.open("wb") as output:
-        process = subprocess.Popen([*command, "-np", "1", *options], stdout=output, stderr=output)
     url = f"http://127.0.0.1:{port}"
-    try:
-        deadline = time.monotonic() + 120
-        while b"listening" not in log.read_bytes() or httpx2.get(f"{url}/health").is_error:
-            assert process.poll() is None, log.read_text()
-            assert time.monotonic() < deadline, log.read_text()
-            time.sleep(0.1)
+    with running([*command, "-np", "1", *options], log, f"{url}/health"):
         yield url
-    finally:
-        process.kill()
-        process.wait()

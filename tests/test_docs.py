@@ -17,10 +17,14 @@ from playground.providers.catalog import catalog
 from playground.reports.embeddings import embedding_json
 from playground.reports.formats import FORMATS
 from playground.reports.results import result_json
+from playground.runs import open_export
+from playground.runs.verify.report import verify_json
 from playground.tui.actions import ACTIONS, Where
 from playground.tui.keymap import key_label
 from tests.config.test_settings import load_all
+from tests.history.test_migration import FORMATS
 from tests.support.bench import ask
+from tests.support.faults import MODELFILE
 
 ROOT = Path(__file__).parents[1]
 
@@ -116,6 +120,17 @@ def test_the_example_of_embed_has_the_real_fields():
 def test_the_example_of_shrink_has_the_real_fields(python_client):
     real = python_client().shrink("demo:bigram", "The keeper", check="regex:.", max_tokens=2)
     assert set(json_example("shrink.md")) == set(real.to_dict())
+
+
+def test_the_example_of_verify_has_the_real_fields():
+    saved, example = open_export(FORMATS / "verify-1.json"), json_example("verify.md")
+    real = verify_json(saved.record, None)
+    for path in (lambda x: x, lambda x: x["results"][0], lambda x: x["results"][0]["findings"][0]):
+        assert set(path(example)) == set(path(real))
+
+
+def test_the_modelfile_in_the_docs_is_the_one_that_is_tested():
+    assert "".join(f"{key} {value}\n" for key, value in MODELFILE.items()) in page("verify.md")
 
 
 def test_the_examples_of_why_and_diff_have_the_real_fields(python_client):

@@ -70,12 +70,12 @@ class Workshop(ExitStack):
         super().__init__()
         self.original, self.folder = original, folder
         self._llama_server, self._ollama = llama_server, ollama
-        self._providers, self._count = {}, 0
+        self.providers, self._count = {}, 0
 
     @property
     def config(self):
         path = self.folder / "config.toml"
-        path.write_text(tomli_w.dumps({"providers": self._providers}))
+        path.write_text(tomli_w.dumps({"providers": self.providers}))
         return path
 
     def checkpoint(self, weights=None, **files):
@@ -136,7 +136,7 @@ class Workshop(ExitStack):
         command = [self._llama_server, "-m", path, "--host", "127.0.0.1", "--port", str(port)]
         url = f"http://127.0.0.1:{port}"
         self.enter_context(running([*command, *flags], self._new(".log"), f"{url}/health"))
-        self._providers[f"s{port}"] = {"like": "llama-server", "base_url": f"{url}/v1"}
+        self.providers[f"s{port}"] = {"like": "llama-server", "base_url": f"{url}/v1"}
         return f"s{port}:smol"
 
     def ollama(self, changes=None, file=None):
@@ -154,7 +154,7 @@ class Workshop(ExitStack):
         env = {k: v for k, v in os.environ.items() if not k.startswith("OLLAMA")} | own
         url = f"http://{host}"
         self.enter_context(running([self._ollama, "serve"], self._new(".log"), url, env))
-        self._providers["ollama"] = {"base_url": url}
+        self.providers["ollama"] = {"base_url": url}
         return env
 
     def _new(self, ending=""):
@@ -247,67 +247,109 @@ HEALTHY = {
     "llama-server": Case("", "", lambda s: s.llama_server()),
     "llama-server with Q4_0": Case("", "", lambda s: s.llama_server(file=s.gguf(kind="Q4_0"))),
     "llama-server with tools": Case("", "", _with_tools),
-    "llama-server against its "
-    "file": Case("", "", lambda s: (f := s.gguf(kind="Q4_0"), s.llama_server(file=f))),
+    "llama-server against its file": Case(
+        "", "", lambda s: (f := s.gguf(kind="Q4_0"), s.llama_server(file=f))
+    ),
     "Ollama": Case("", "", lambda s: s.ollama()),
-}  # fmt: skip
+}
 FILES = {
-    "no default system prompt": Case("template", "leaves out the default system "
-    "prompt", lambda s: s.gguf({_TEMPLATE: CHATML})),
+    "no default system prompt": Case(
+        "template", "leaves out the default system prompt", lambda s: s.gguf({_TEMPLATE: CHATML})
+    ),
     "no template": Case("template", "no chat template", lambda s: s.gguf({_TEMPLATE: None})),
-    "a lost "
-    "newline": Case("template", 'leaves out "↵"', lambda s: s.gguf({_TEMPLATE: CHATML.replace("assistant\n", "assistant")})),
-    "another "
-    "pre-tokenizer": Case("tokens", "tokenizer.ggml.pre", lambda s: s.gguf({"tokenizer.ggml.pre": "llama-bpe"})),
+    "a lost newline": Case(
+        "template",
+        'leaves out "↵"',
+        lambda s: s.gguf({_TEMPLATE: CHATML.replace("assistant\n", "assistant")}),
+    ),
+    "another pre-tokenizer": Case(
+        "tokens", "tokenizer.ggml.pre", lambda s: s.gguf({"tokenizer.ggml.pre": "llama-bpe"})
+    ),
     "an added BOS": Case("tokens", "add_bos_token", lambda s: s.gguf(_ADD_BOS)),
     "a missing BOS": Case("tokens", "puts no BOS", lambda s: (_with_bos(s), s.gguf())),
-    "a special token as text": Case("tokens", 'splits the special token '
-    '"<|im_start|>"', lambda s: s.gguf(edit=_as_text(1))),
-    "a lost added token": Case("tokens", "has lost the added "
-    "token", lambda s: s.gguf(edit=_lose_token)),
+    "a special token as text": Case(
+        "tokens", 'splits the special token "<|im_start|>"', lambda s: s.gguf(edit=_as_text(1))
+    ),
+    "a lost added token": Case(
+        "tokens", "has lost the added token", lambda s: s.gguf(edit=_lose_token)
+    ),
     "a full stop as the end token": Case("stop", "end early", lambda s: s.gguf({_EOS: 30})),
-    "an end token that generate "
-    "ignores": Case("stop", "runs on", lambda s: s.checkpoint(generation_config={"eos_token_id": 0})),
+    "an end token that generate ignores": Case(
+        "stop", "runs on", lambda s: s.checkpoint(generation_config={"eos_token_id": 0})
+    ),
     "a short context": Case("context", "2,048", lambda s: s.gguf({"llama.context_length": 2048})),
-    "a RoPE base": Case("numbers", "RoPE base is 10,000 and the checkpoint's is "
-    "100,000", lambda s: s.gguf({_ROPE: 1e4})),
+    "a RoPE base": Case(
+        "numbers",
+        "RoPE base is 10,000 and the checkpoint's is 100,000",
+        lambda s: s.gguf({_ROPE: 1e4}),
+    ),
     "no RoPE base": Case("numbers", "RoPE base were about 10,000", lambda s: s.gguf({_ROPE: None})),
-    "an epsilon": Case("numbers", "epsilon", lambda s: s.gguf({"llama.attention.layer_norm_rms_epsilon": 1e-6})),
-    "an "
-    "activation": Case("numbers", "hidden_act", lambda s: s.checkpoint(config={"hidden_act": "gelu"})),
-    "an adapter that was not "
-    "merged": Case("numbers", "was not merged", lambda s: (s.adapter()[0], s.gguf(kind="Q4_0"))),
-    "another fine-tune in "
-    "Q4_0": Case("numbers", "other weights", lambda s: s.gguf(source=s.checkpoint(_tune), kind="Q4_0")),
+    "an epsilon": Case(
+        "numbers", "epsilon", lambda s: s.gguf({"llama.attention.layer_norm_rms_epsilon": 1e-6})
+    ),
+    "an activation": Case(
+        "numbers", "hidden_act", lambda s: s.checkpoint(config={"hidden_act": "gelu"})
+    ),
+    "an adapter that was not merged": Case(
+        "numbers", "was not merged", lambda s: (s.adapter()[0], s.gguf(kind="Q4_0"))
+    ),
+    "another fine-tune in Q4_0": Case(
+        "numbers", "other weights", lambda s: s.gguf(source=s.checkpoint(_tune), kind="Q4_0")
+    ),
     "unpermuted heads": Case("numbers", "query and key", lambda s: s.gguf(permute=False)),
     "swapped tensors": Case("numbers", "blk.20.ffn_up", lambda s: s.gguf(edit=_swap_tensors)),
-    "lost sampling "
-    "defaults": Case("sampler", "temperature 0.8", lambda s: (s.checkpoint(generation_config=_SAMPLED), s.gguf())),
-}  # fmt: skip
+    "lost sampling defaults": Case(
+        "sampler", "temperature 0.8", lambda s: (s.checkpoint(generation_config=_SAMPLED), s.gguf())
+    ),
+}
 SERVERS = {
-    "--chat-template": Case("template", "default system "
-    "prompt", lambda s: s.llama_server("--chat-template", "chatml")),
+    "--chat-template": Case(
+        "template", "default system prompt", lambda s: s.llama_server("--chat-template", "chatml")
+    ),
     "--ignore-eos": Case("stop", "--ignore-eos", lambda s: s.llama_server("--ignore-eos")),
-    "--override-kv": Case("stop", "early", lambda s: s.llama_server("--override-kv", "tokenizer.ggml.eot_token_id=int:30")),
+    "--override-kv": Case(
+        "stop",
+        "early",
+        lambda s: s.llama_server("--override-kv", "tokenizer.ggml.eot_token_id=int:30"),
+    ),
     "--ctx-size": Case("context", "512", lambda s: s.llama_server("-c", "512", "--context-shift")),
-    "--rope-freq-base in Q4_0": Case("numbers", "RoPE base were about "
-    "10,000", lambda s: s.llama_server("--rope-freq-base", "10000", file=s.gguf(kind="Q4_0"))),
-    "--rope-scale": Case("numbers", "scaled by about "
-    "2", lambda s: s.llama_server("--rope-scaling", "linear", "--rope-scale", "2")),
-    "--cache-type-k": Case("numbers", "--cache-type-k", lambda s: s.llama_server("--cache-type-k", "q4_0")),
-    "--repeat-penalty": Case("sampler", "repetition_penalty "
-    "1.3", lambda s: s.llama_server("--repeat-penalty", "1.3")),
-    "--samplers": Case("sampler", "ignores top_k", lambda s: s.llama_server("--samplers", "penalties;top_p;min_p;temperature")),
-    "--skip-chat-parsing": Case("tools", "in the reply's text", lambda s: _with_tools(s, "--skip-chat-parsing")),
-    "--cache-reuse": Case("repeatability", "--cache-reuse", lambda s: s.llama_server("--cache-reuse", "8")),
+    "--rope-freq-base in Q4_0": Case(
+        "numbers",
+        "RoPE base were about 10,000",
+        lambda s: s.llama_server("--rope-freq-base", "10000", file=s.gguf(kind="Q4_0")),
+    ),
+    "--rope-scale": Case(
+        "numbers",
+        "scaled by about 2",
+        lambda s: s.llama_server("--rope-scaling", "linear", "--rope-scale", "2"),
+    ),
+    "--cache-type-k": Case(
+        "numbers", "--cache-type-k", lambda s: s.llama_server("--cache-type-k", "q4_0")
+    ),
+    "--repeat-penalty": Case(
+        "sampler", "repetition_penalty 1.3", lambda s: s.llama_server("--repeat-penalty", "1.3")
+    ),
+    "--samplers": Case(
+        "sampler",
+        "ignores top_k",
+        lambda s: s.llama_server("--samplers", "penalties;top_p;min_p;temperature"),
+    ),
+    "--skip-chat-parsing": Case(
+        "tools", "in the reply's text", lambda s: _with_tools(s, "--skip-chat-parsing")
+    ),
+    "--cache-reuse": Case(
+        "repeatability", "--cache-reuse", lambda s: s.llama_server("--cache-reuse", "8")
+    ),
     "no SYSTEM": Case("template", "`SYSTEM`", lambda s: s.ollama({"SYSTEM": None})),
     "a doubled BOS": Case("tokens", "doubles the BOS", lambda s: s.ollama(file=s.gguf(_ADD_BOS))),
     "PARAMETER stop": Case("stop", "stop sequence", lambda s: s.ollama({"PARAMETER stop": '"."'})),
-    "no num_ctx": Case("context", "silently drops", lambda s: s.ollama({"PARAMETER "
-    "num_ctx": None})),
-    "no repeat_penalty": Case("sampler", "repeat_penalty 1", lambda s: s.ollama({"PARAMETER "
-    "repeat_penalty": None})),
-}  # fmt: skip
+    "no num_ctx": Case(
+        "context", "silently drops", lambda s: s.ollama({"PARAMETER num_ctx": None})
+    ),
+    "no repeat_penalty": Case(
+        "sampler", "repeat_penalty 1", lambda s: s.ollama({"PARAMETER repeat_penalty": None})
+    ),
+}
 CASES = HEALTHY | FILES | SERVERS
 
 

@@ -107,6 +107,8 @@ class Tokenization(NamedTuple):
 
     pieces: Sequence[Piece] | None
     length: int
+    by_its_file: Sequence[int] | None = None
+    """The ids by a checkpoint's tokenizer.json, parts of which transformers may replace."""
 
 
 class TensorSample(NamedTuple):

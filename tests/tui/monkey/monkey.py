@@ -126,6 +126,7 @@ _ERRANDS = [
         "up",
         "enter",
     ],
+    ["ctrl+o", "+verify.json", "enter", "n", "m", "down"],
     ["ctrl+o", "+shrink.json", "enter", "h", "y", "enter"],
     [*_LINE_UP_DEMOS, *_ASK_MORE, _UNTIL_DONE, "tab", "left", "V", "enter"],
     ["ctrl+o", "+trace.json", "enter", "down", "s", "enter", "tab", "I"],

@@ -120,6 +120,12 @@ def furnish(home):
         "causes": [dict.fromkeys(("kind", "where", "text"), HOSTILE)],
     }
     (home / "shrink.json").write_text(json.dumps(shrink))
+    verification = (formats / "verify-1.json").read_text()
+    (home / "verify.json").write_text(
+        verification.replace("lighthouse", json.dumps(HOSTILE)[1:-1]).replace(
+            "RoPE", json.dumps(HOSTILE)[1:-1]
+        )
+    )
     (home / "dot.png").write_bytes(PIXEL)
     write_rows(home / "rows.jsonl", [{"prompt": text, "expected": HOSTILE} for text in TEXTS[:3]])
     suite = {"data": "rows.jsonl", "max_tokens": 5}

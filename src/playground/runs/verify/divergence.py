@@ -16,7 +16,7 @@ from playground.runs.verify.evidence import quote, table
 from playground.runs.verify.record import Divergence, Exhibit, Mark, Stretch
 from playground.runs.verify.subject import CannotCheckError, Pair
 
-_MOST_REQUESTS = {Runtime.LLAMA_SERVER: 96, Runtime.OLLAMA: 72, Runtime.OTHER: 48}
+_MOST_REQUESTS = {Runtime.LLAMA_SERVER: 64, Runtime.OLLAMA: 64, Runtime.OTHER: 48}
 _BY_TEXT = (Runtime.OLLAMA, Runtime.OTHER)
 _FEWEST, _PARTS, _WORST = 8, 4, 5
 _ALL_THE_MASS = 1 - 1e-4

@@ -123,9 +123,9 @@ lantern swinging close to the rocks that the fishermen called the Seven Widows.
 
 She knew what to do, because the old keeper had left her a list:
 
-1. Ring the bell three times, and wait for an answer.
-2. Light the blue flare that is kept under the stairs.
-3. Take the long rope down to the landing, and tie it to the iron ring.
+- Ring the bell three times, and wait for an answer.
+- Light the blue flare that is kept under the stairs.
+- Take the long rope down to the landing, and tie it to the iron ring.
 
 She rang the bell three times, but there was no answer. She lit the blue flare, and by its light \
 she read the name on the bow. It was the Halcyon. So she took the long rope down to the landing \

@@ -184,10 +184,14 @@ class VerifyScreen(JobScreen[None]):
                 sign, words = Span("…" if is_current else "·", styles.muted), ""
             is_chosen, action = stage.stage is self.stage.stage, f"screen.choose({at})"
             name = f" {stage.stage:<{_NAME_CELLS}}"
+            words, tone = (
+                clip(words, width - len(name) - 5),
+                styles.text if stage.findings else styles.muted,
+            )
             rows.append([
                 Span(" ▸ " if is_chosen else "   ", styles.primary), sign,
                 Span(name, styles.strong if is_chosen else styles.text, action),
-                Span(clip(words, width - len(name) - 5), styles.text if stage.findings else styles.muted, action),
+                Span(words, tone, action),
             ])  # fmt: skip
         return rows
 

@@ -25,6 +25,11 @@ class Inspectable(Backend, Protocol):
         """Start a sequence on which the model is altered. No other sequence is affected."""
 
 
+@runtime_checkable
+class HasTokenizerFile(Protocol):
+    def tokenize_by_file(self, text: str) -> list[int] | None: ...
+
+
 def inspectable(backend: Backend) -> Inspectable:
     if not isinstance(backend, Inspectable):
         raise ModelError(
@@ -45,7 +50,8 @@ def render(backend: Inspectable, request: Request) -> Rendering:
 
 def tokenize(backend: Inspectable, text: str) -> Tokenization:
     pieces = [Piece(token, backend.piece(token, False)) for token in backend.tokenize(text)]
-    return Tokenization(pieces, len(pieces))
+    by_file = backend.tokenize_by_file(text) if isinstance(backend, HasTokenizerFile) else None
+    return Tokenization(pieces, len(pieces), by_file)
 
 
 def altered_logits(

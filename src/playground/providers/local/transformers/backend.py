@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -257,13 +258,16 @@ class TransformersBackend:
     def tokenize(self, text: str, special: bool = False) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=special, verbose=False))
 
+    def tokenize_by_file(self, text: str) -> list[int] | None:
+        return inspection.tokenize_by_file(Path(self._tokenizer.name_or_path), text)
+
     def facts(self) -> Facts:
         tokenizer, config = self._tokenizer, self._model.config.get_text_config(decoder=True)
         if self._model.config.is_encoder_decoder:
             problem = "This model has an encoder, and only causal models can be verified."
             raise ModelError(ErrorKind.INVALID_REQUEST, problem, "Use score.")
         pieces = [Piece(token, self.piece(token, False)) for token in range(len(tokenizer))]
-        marks = (tokenizer.bos_token_id, tokenizer.eos_token_id)
+        marks = (next(iter(self._opening_ids()), tokenizer.bos_token_id), tokenizer.eos_token_id)
         bos, eos = (None if token is None else pieces[token] for token in marks)
         # `generate` goes by the generation config alone, whatever the tokenizer's end token is.
         stated = self._model.generation_config.eos_token_id

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
+from tokenizers import Tokenizer
 
 from playground.core.inspection import (
     Alteration,
@@ -70,6 +73,20 @@ def generation_defaults(stated: Mapping[str, Any]) -> tuple[dict[str, object], f
     if stated.get("do_sample"):
         chosen.setdefault("temperature", _SAMPLING["temperature"])
     return {"temperature": 0, **usual, **chosen}, frozenset(chosen)
+
+
+def tokenize_by_file(folder: Path, text: str) -> list[int] | None:
+    if not (file := folder / "tokenizer.json").is_file():
+        return None
+    return list(_read_tokenizer(file).encode(text, add_special_tokens=False).ids)
+
+
+@cache
+def _read_tokenizer(file: Path) -> Any:
+    tokenizer = Tokenizer.from_file(str(file))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
 
 
 def bits_of(model: Any) -> float:

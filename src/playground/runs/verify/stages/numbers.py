@@ -198,7 +198,7 @@ def most_rounding(bits: float | None) -> float:
 async def _explain(
     pair: Pair, reading: Reading, measure: Measure, weights: WeightComparison | None
 ) -> None:
-    """Decide what the divergence is due to, once the metadata and the weights have shown nothing."""
+    """Decide what the divergence is due to, if the metadata and the weights show nothing."""
     reference, facts = pair.reference.facts, pair.model.facts
     most = most_rounding(_bits(pair, weights))
     is_large, kl = measure.mean > most, format_kl(measure.mean)

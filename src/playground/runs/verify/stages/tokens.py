@@ -42,7 +42,16 @@ async def check(pair: Pair) -> None:
         pair.on_progress(at / len(texts))
         if (both := await _tokens(pair, text)) is None or _ids(both[0]) == _ids(both[1]):
             continue
-        if missing := [each for each in both[0] if each in added and each.id not in _ids(both[1])]:
+        if _ids(both[1]) == (await pair.reference.tokenize(text)).by_its_file:
+            start, end, _ = differing_tokens(*both)
+            spelt = quote(b"".join(each.data for each in both[0][start:end]))
+            pair.note(
+                f"In {name}, {pair.it} tokenizes {spelt} as the reference's tokenizer.json does, "
+                "and this version of transformers does not."
+            )
+        elif missing := [
+            each for each in both[0] if each in added and each.id not in _ids(both[1])
+        ]:
             lost |= dict.fromkeys(missing)
         else:
             others[name] = text, both

@@ -1,0 +1,63 @@
+"""`verify` on planted faults and healthy pairs, beside ggufdoctor on those that are GGUF files."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from collections import Counter
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+import playground
+from benchmarks.rig import _peer
+from tests.support.bench import SMOL
+from tests.support.faults import CASES, HEALTHY, pair_of, workshop
+
+
+def faults(rig):
+    original = Path(snapshot_download(SMOL, allow_patterns=["config.json"]))
+    programs = [
+        os.environ.get(n.upper().replace("-", "_")) or shutil.which(n)
+        for n in ("llama-server", "ollama")
+    ]
+    doctor, counts, longest = _peer("ggufdoctor"), Counter(), 0
+    for name, case in CASES.items():
+        with workshop(original, rig.folder / "faults", *programs) as shop:
+            reference, model = pair_of(case, shop)
+            with playground.Client(shop.config) as client:
+                for each in (reference, model):
+                    client.generate(each, "Hi", max_tokens=1)
+                began = time.monotonic()
+                (result,) = client.verify(reference, model).results
+                longest = max(longest, time.monotonic() - began)
+            stages = [each.stage for each in result.findings]
+            is_right = result.verdict == "same" if name in HEALTHY else stages[:1] == [case.stage]
+            groups = [name in HEALTHY]
+            if model.startswith("llama:"):
+                groups.append(("file", name in HEALTHY))
+                counts["peer", name in HEALTHY] += _alarms(doctor, model, rig.folder) != (
+                    name in HEALTHY
+                )
+            for group in groups:
+                counts[group, "of"] += 1
+                counts[group, "right"] += is_right
+    for is_healthy, words, least in (
+        (False, "Faults with the right first finding", 15),
+        (True, "Healthy pairs that are `same`", 6),
+    ):
+        right, total = counts[is_healthy, "right"], counts[is_healthy, "of"]
+        yield words, f"{right} of {total}", "", f"all, of {least} or more", right == total >= least
+        right, total = (counts[("file", is_healthy), key] for key in ("right", "of"))
+        peer = f"ggufdoctor {counts['peer', is_healthy]} of {total}"
+        yield "… of those that are GGUF files", f"{right} of {total}", peer, "all", right == total
+    yield "The slowest pair, loading aside", f"{longest:.0f} s", "", "60 s", longest < 60
+
+
+def _alarms(doctor, model, folder):
+    """Return whether ggufdoctor has any warning or error for a file, beside the original's template."""
+    report = folder / "doctor.json"
+    command = [doctor, model.partition(":")[2], "--compare-upstream", SMOL, "--require-upstream"]
+    subprocess.run([*command, "--json", report], capture_output=True, check=False)
+    return any(each["severity"] != "info" for each in json.loads(report.read_bytes())["findings"])
