@@ -56,7 +56,7 @@ def faults(rig):
 
 
 def _alarms(doctor, model, folder):
-    """Return whether ggufdoctor has any warning or error for a file, beside the original's template."""
+    """Return whether ggufdoctor has a warning or an error for a file, beside the original."""
     report = folder / "doctor.json"
     command = [doctor, model.partition(":")[2], "--compare-upstream", SMOL, "--require-upstream"]
     subprocess.run([*command, "--json", report], capture_output=True, check=False)

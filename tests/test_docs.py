@@ -22,7 +22,7 @@ from playground.runs.verify.report import verify_json
 from playground.tui.actions import ACTIONS, Where
 from playground.tui.keymap import key_label
 from tests.config.test_settings import load_all
-from tests.history.test_migration import FORMATS
+from tests.history.test_migration import FORMATS as SAMPLES
 from tests.support.bench import ask
 from tests.support.faults import MODELFILE
 
@@ -123,7 +123,7 @@ def test_the_example_of_shrink_has_the_real_fields(python_client):
 
 
 def test_the_example_of_verify_has_the_real_fields():
-    saved, example = open_export(FORMATS / "verify-1.json"), json_example("verify.md")
+    saved, example = open_export(SAMPLES / "verify-1.json"), json_example("verify.md")
     real = verify_json(saved.record, None)
     for path in (lambda x: x, lambda x: x["results"][0], lambda x: x["results"][0]["findings"][0]):
         assert set(path(example)) == set(path(real))

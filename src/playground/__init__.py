@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from playground.api.client import AsyncClient, Client
     from playground.api.evaluation import Evaluation
-    from playground.api.results import Diff, Embeddings, Explanation, Shrunk, Verification
+    from playground.api.models import without_adapter
+    from playground.api.results import Diff, Embeddings, Explanation, Loss, Shrunk, Verification
     from playground.api.stream import AsyncStream, Stream
     from playground.api.tracing import NotRecordedError, Trace, trace
     from playground.core.errors import ModelError, UsageError
@@ -23,6 +24,7 @@ __all__ = [
     "Embeddings",
     "Evaluation",
     "Explanation",
+    "Loss",
     "ModelError",
     "NotRecordedError",
     "Part",
@@ -34,6 +36,7 @@ __all__ = [
     "UsageError",
     "Verification",
     "trace",
+    "without_adapter",
 ]
 
 # Every command and every worker imports this package, so a name is imported at its first use.
@@ -46,6 +49,8 @@ _MODULES = {
     "Embeddings": "api.results",
     "Evaluation": "api.evaluation",
     "Explanation": "api.results",
+    "Loss": "api.results",
+    "without_adapter": "api.models",
     "Shrunk": "api.results",
     "Verification": "api.results",
     "ModelError": "core.errors",

@@ -17,6 +17,7 @@ from playground.session import conversation
 from playground.session.workbench import Workbench
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOL_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 def config_of(**values):

@@ -306,6 +306,9 @@ SERVERS = {
     "--chat-template": Case(
         "template", "default system prompt", lambda s: s.llama_server("--chat-template", "chatml")
     ),
+    "--no-prefill-assistant": Case(
+        "template", "--no-prefill-assistant", lambda s: s.llama_server("--no-prefill-assistant")
+    ),
     "--ignore-eos": Case("stop", "--ignore-eos", lambda s: s.llama_server("--ignore-eos")),
     "--override-kv": Case(
         "stop",

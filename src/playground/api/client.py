@@ -9,12 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
+from playground.api.models import Model, Models, listed
 from playground.api.options import (
     Check,
     Data,
     DiffOptions,
     EmbedOptions,
     EvalOptions,
+    LossOptions,
     Options,
     ShrinkOptions,
     Unit,
@@ -36,7 +38,7 @@ from playground.runs.options import check_name
 if TYPE_CHECKING:
     from playground.api.driver import Running
     from playground.api.evaluation import Evaluation
-    from playground.api.results import Diff, Embeddings, Explanation, Shrunk, Verification
+    from playground.api.results import Diff, Embeddings, Explanation, Loss, Shrunk, Verification
 
 Result = TypeVar("Result")
 
@@ -66,31 +68,31 @@ class _BaseClient:
         """What came of the latest `eval`, even if it was interrupted, cancelled or raised."""
         return next(filter(None, (call.outcome() for call in reversed(self._evals))), None)
 
-    def _generate(self, model: str, prompt: Prompt, options: Options) -> PendingReply:
+    def _generate(self, model: Model, prompt: Prompt, options: Options) -> PendingReply:
         reply = to_generate(self._resolve(model, options), prompt, options, self._runner.config)
         return self._runner.start(reply, options.get("name") or "")
 
-    def _score(self, model: str, text: str, prompt: Prompt, options: Options) -> PendingReply:
+    def _score(self, model: Model, text: str, prompt: Prompt, options: Options) -> PendingReply:
         reply = to_score(self._resolve(model, options), text, prompt, options, self._runner.config)
         return self._runner.start(reply, options.get("name") or "")
 
-    def _sample(self, model: str, prompt: Prompt, count: int, options: Options) -> Future[Reply]:
+    def _sample(self, model: Model, prompt: Prompt, count: int, options: Options) -> Future[Reply]:
         runner, name = self._runner, options.get("name") or ""
         reply = to_generate(self._resolve(model, options), prompt, options, runner.config)
         return runner.submit(partial(runner.sample, reply, check_samples(count), name))
 
     def _start(
-        self, command: str, model: str | Sequence[str], given: object, options: Mapping[str, object]
+        self, command: str, model: Models, given: object, options: Mapping[str, object]
     ) -> "Running":
         from playground.api.driver import Running
 
-        running = Running(self._runner, command, _listed(model), given, {**options})
+        running = Running(self._runner, command, listed(model), given, {**options})
         if command == "eval":
             self._evals = [*(each for each in self._evals if each.is_running), running]
         return running
 
     def _eval(
-        self, model: str | Sequence[str] | os.PathLike[str], data: Data | None, options: EvalOptions
+        self, model: Models | os.PathLike[str], data: Data | None, options: EvalOptions
     ) -> "Running":
         from playground.runs.eval.suite import is_suite
 
@@ -99,7 +101,7 @@ class _BaseClient:
         return self._start("eval", model, data, options)
 
     def _embed(
-        self, model: str, texts: str | Iterable[str], options: EmbedOptions
+        self, model: Model, texts: str | Iterable[str], options: EmbedOptions
     ) -> "Future[Embeddings]":
         from playground.api.results import Embeddings
         from playground.client.embedding import Embedder
@@ -113,7 +115,7 @@ class _BaseClient:
 
         return runner.submit(embed)
 
-    def _resolve(self, model: str, options: Options) -> ModelRef:
+    def _resolve(self, model: Model, options: Options) -> ModelRef:
         check_names(options, Options.__annotations__)
         check_name(options.get("name"), saves=self._runner.history is not None)
         return self._runner.resolve(model, options)
@@ -128,7 +130,7 @@ class Client(_BaseClient):
 
     def generate(
         self,
-        model: str,
+        model: Model,
         prompt: Prompt = "",
         *,
         samples: int | None = None,
@@ -139,19 +141,19 @@ class Client(_BaseClient):
             return _result(self._sample(model, prompt, samples, options))
         return _wait(self._generate(model, prompt, options))
 
-    def stream(self, model: str, prompt: Prompt = "", **options: Unpack[Options]) -> Stream:
+    def stream(self, model: Model, prompt: Prompt = "", **options: Unpack[Options]) -> Stream:
         """Start a reply, and return a stream of its answer's tokens."""
         return Stream(self._generate(model, prompt, options), self)
 
     def score(
-        self, model: str, text: str = "", prompt: Prompt = "", **options: Unpack[Options]
+        self, model: Model, text: str = "", prompt: Prompt = "", **options: Unpack[Options]
     ) -> Reply:
         """Return the model's probabilities for `text`, as the reply to `prompt` or alone."""
         return _wait(self._score(model, text, prompt, options))
 
     def eval(
         self,
-        model: str | Sequence[str] | os.PathLike[str] = (),
+        model: Models | os.PathLike[str] = (),
         data: Data | None = None,
         **options: Unpack[EvalOptions],
     ) -> "Evaluation":
@@ -165,7 +167,7 @@ class Client(_BaseClient):
 
     def why(
         self,
-        model: str,
+        model: Model,
         prompt: Prompt = "",
         *,
         reply: str | Reply | None = None,
@@ -190,7 +192,7 @@ class Client(_BaseClient):
 
     def shrink(
         self,
-        model: str,
+        model: Model,
         prompt: Prompt = "",
         *,
         check: Check | Sequence[Check],
@@ -202,33 +204,35 @@ class Client(_BaseClient):
 
     def diff(
         self,
-        reference: str,
-        model: str | Sequence[str],
+        reference: Model,
+        model: Models,
         text: str = "",
         **options: Unpack[DiffOptions],
     ) -> "Diff":
         """Return each model's KL divergence from the reference, over the tokens of a text."""
-        return cast("Diff", self._start("diff", [reference, *_listed(model)], text, options).wait())
+        return cast("Diff", self._start("diff", [reference, *listed(model)], text, options).wait())
 
     def verify(
         self,
-        reference: str,
-        model: str | Sequence[str],
+        reference: Model,
+        model: Models,
         prompt: Prompt = "",
         **options: Unpack[Options],
     ) -> "Verification":
         """Return the cause of each model's difference from the reference, if it has any."""
-        running = self._start("verify", [reference, *_listed(model)], prompt, options)
+        running = self._start("verify", [reference, *listed(model)], prompt, options)
         return cast("Verification", running.wait())
 
-    def run(
-        self, command: str, model: str | Sequence[str], given: object = "", **options: object
-    ) -> Any:
+    def loss(self, model: Models, data: Data, **options: Unpack[LossOptions]) -> "Loss":
+        """Return each row's loss under each model, and what is wrong with a training file."""
+        return cast("Loss", self._start("loss", model, data, options).wait())
+
+    def run(self, command: str, model: Models, given: object = "", **options: object) -> Any:
         """Run any kind by its command, such as "diff". `given` is its text, rows or prompt."""
         return self._start(command, model, given, options).wait()
 
     def embed(
-        self, model: str, texts: str | Iterable[str], **options: Unpack[EmbedOptions]
+        self, model: Model, texts: str | Iterable[str], **options: Unpack[EmbedOptions]
     ) -> "Embeddings":
         """Return the model's embedding of each text."""
         return _result(self._embed(model, texts, options))
@@ -249,7 +253,7 @@ class AsyncClient(_BaseClient):
 
     async def generate(
         self,
-        model: str,
+        model: Model,
         prompt: Prompt = "",
         *,
         samples: int | None = None,
@@ -260,19 +264,19 @@ class AsyncClient(_BaseClient):
             return await asyncio.wrap_future(self._sample(model, prompt, samples, options))
         return await _await(self._generate(model, prompt, options))
 
-    def stream(self, model: str, prompt: Prompt = "", **options: Unpack[Options]) -> AsyncStream:
+    def stream(self, model: Model, prompt: Prompt = "", **options: Unpack[Options]) -> AsyncStream:
         """Start a reply, and return a stream of its answer's tokens."""
         return AsyncStream(self._generate(model, prompt, options), self)
 
     async def score(
-        self, model: str, text: str = "", prompt: Prompt = "", **options: Unpack[Options]
+        self, model: Model, text: str = "", prompt: Prompt = "", **options: Unpack[Options]
     ) -> Reply:
         """Return the model's probabilities for `text`, as the reply to `prompt` or alone."""
         return await _await(self._score(model, text, prompt, options))
 
     async def eval(
         self,
-        model: str | Sequence[str] | os.PathLike[str] = (),
+        model: Models | os.PathLike[str] = (),
         data: Data | None = None,
         **options: Unpack[EvalOptions],
     ) -> "Evaluation":
@@ -286,7 +290,7 @@ class AsyncClient(_BaseClient):
 
     async def why(
         self,
-        model: str,
+        model: Model,
         prompt: Prompt = "",
         *,
         reply: str | Reply | None = None,
@@ -311,7 +315,7 @@ class AsyncClient(_BaseClient):
 
     async def shrink(
         self,
-        model: str,
+        model: Model,
         prompt: Prompt = "",
         *,
         check: Check | Sequence[Check],
@@ -323,35 +327,37 @@ class AsyncClient(_BaseClient):
 
     async def diff(
         self,
-        reference: str,
-        model: str | Sequence[str],
+        reference: Model,
+        model: Models,
         text: str = "",
         **options: Unpack[DiffOptions],
     ) -> "Diff":
         """Return each model's KL divergence from the reference, over the tokens of a text."""
         return cast(
-            "Diff", await self._start("diff", [reference, *_listed(model)], text, options).result()
+            "Diff", await self._start("diff", [reference, *listed(model)], text, options).result()
         )
 
     async def verify(
         self,
-        reference: str,
-        model: str | Sequence[str],
+        reference: Model,
+        model: Models,
         prompt: Prompt = "",
         **options: Unpack[Options],
     ) -> "Verification":
         """Return the cause of each model's difference from the reference, if it has any."""
-        running = self._start("verify", [reference, *_listed(model)], prompt, options)
+        running = self._start("verify", [reference, *listed(model)], prompt, options)
         return cast("Verification", await running.result())
 
-    async def run(
-        self, command: str, model: str | Sequence[str], given: object = "", **options: object
-    ) -> Any:
+    async def loss(self, model: Models, data: Data, **options: Unpack[LossOptions]) -> "Loss":
+        """Return each row's loss under each model, and what is wrong with a training file."""
+        return cast("Loss", await self._start("loss", model, data, options).result())
+
+    async def run(self, command: str, model: Models, given: object = "", **options: object) -> Any:
         """Run any kind by its command, such as "diff". `given` is its text, rows or prompt."""
         return await self._start(command, model, given, options).result()
 
     async def embed(
-        self, model: str, texts: str | Iterable[str], **options: Unpack[EmbedOptions]
+        self, model: Model, texts: str | Iterable[str], **options: Unpack[EmbedOptions]
     ) -> "Embeddings":
         """Return the model's embedding of each text."""
         return await asyncio.wrap_future(self._embed(model, texts, options))
@@ -365,10 +371,6 @@ class AsyncClient(_BaseClient):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
-
-
-def _listed(model: str | Sequence[str]) -> Sequence[str]:
-    return [model] if isinstance(model, str) else model
 
 
 def _result(running: Future[Result]) -> Result:
@@ -385,6 +387,7 @@ def _wait(pending: PendingReply) -> Reply:
         pending.done.result()
     finally:
         pending.cancel()  # after Ctrl+C, the model stops and stays loaded
+        pending.wait_for_end()
     return pending.result()
 
 

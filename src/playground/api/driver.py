@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+from playground.api.models import Model, is_in_memory
 from playground.api.options import Options, check_names, to_explain
 from playground.api.results import result_of
 from playground.api.runner import Runner
@@ -34,7 +35,8 @@ _SHARED_KEYWORDS = {
 
 def keywords_of(command: str) -> list[str]:
     job = job_class(command)
-    return [*_SHARED_KEYWORDS[job.INPUT], *(option.name for option in job.OPTIONS)]
+    shared = _SHARED_KEYWORDS[job.INPUT] if job.TAKES_SETTINGS else ["name", "device", "dtype"]
+    return [*shared, *(option.name for option in job.OPTIONS)]
 
 
 class Running:
@@ -44,7 +46,7 @@ class Running:
         self,
         runner: Runner,
         command: str,
-        models: Sequence[str],
+        models: Sequence[Model],
         given: Any,
         options: dict[str, Any],
     ) -> None:
@@ -54,6 +56,8 @@ class Running:
         check_name(options.get("name"), saves=runner.history is not None)
         for option in self._kind.OPTIONS:
             option.check(options.get(option.name))
+        if is_in_memory(options.get("judge")):
+            options["judge"] = str(runner.resolve(options["judge"], {}))
         label = options.get("label") or ""
         panes = [PaneSetup(runner.resolve(name, options), label=label) for name in models]
         spec = self._with_input(Spec(panes, options), given)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Union
 
+from playground.api.models import Model
 from playground.api.prompts import Prompt, read_prompt
 from playground.config.loading import Config
 from playground.core.embedding import EmbeddingRequest
@@ -37,7 +38,7 @@ Check: TypeAlias = str | Callable[[public.Reply, dict[str, Any]], object]
 """A check as `--check` takes it, or a function of the reply and the row."""
 Earlier: TypeAlias = Union[int, str, os.PathLike[str], "Evaluation"]
 """A set that has been run: its ID, the path of its JSON report, or what `eval` returned."""
-Unit: TypeAlias = Literal["sentence", "line", "paragraph", "message", "word", "token"]
+Unit: TypeAlias = Literal["sentence", "line", "paragraph", "message", "word", "token", "region"]
 
 
 class Options(ParamKeywords, total=False):
@@ -66,7 +67,8 @@ class EvalOptions(Options, total=False):
     expect: str | None
     expect_index: str | None
     check: Check | Sequence[Check] | None
-    judge: str | None
+    judge: Model | None
+    image_column: str | None
     judge_labels: str | Sequence[str] | None
     labelled_reply: str | None
     suite: str | os.PathLike[str] | None
@@ -100,7 +102,7 @@ class ShrinkOptions(Options, total=False):
     works: Json | int | None
     reuse: int | str | os.PathLike[str] | None
     by: Literal["sentence", "word"] | None
-    judge: str | None
+    judge: Model | None
     exact: bool | None
 
 
@@ -109,6 +111,24 @@ class DiffOptions(TypedDict, total=False):
     window: int | None
     prompt: str | None
     system: str | None
+    name: str | None
+
+
+class LossOptions(TypedDict, total=False):
+    train_on: Literal["assistant", "last", "all"] | None
+    max_length: int | None
+    template: str | os.PathLike[str] | None
+    system: str | None
+    prompt: str | None
+    expect: str | None
+    write: str | os.PathLike[str] | None
+    where: str | Sequence[str] | None
+    limit: int | None
+    data_format: str | None
+    encoding: str | None
+    sheet: str | None
+    device: str | None
+    dtype: str | None
     name: str | None
 
 

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from playground.api.background import BackgroundLoop
+from playground.api.models import Model, is_base, is_in_memory
 from playground.client.call import Call
 from playground.client.model_client import ModelClient
 from playground.client.repeated_sampling import draw_samples
@@ -67,11 +68,18 @@ class Runner:
                 raise UsageError(_CLOSED)
             return self.loop.submit(tracked())
 
-    def resolve(self, model: str, options: Mapping[str, Any]) -> ModelRef:
-        if not isinstance(model, str):
-            raise TypeError(f'A model is named by text, such as "demo:trigram", not by {model!r}.')
+    def resolve(self, model: Model, options: Mapping[str, Any]) -> ModelRef:
         registry = self.client.registry
         placement = {key: options[key] for key in ("device", "dtype") if options.get(key)}
+        if is_in_memory(model):
+            if placement:
+                raise UsageError("A model in memory runs where it is. Move it with model.to().")
+            return registry.lend(model[0], model[1], is_base(model))
+        if not isinstance(model, str):
+            raise TypeError(
+                'A model is named by text, such as "demo:trigram", or is a pair (model, '
+                f"tokenizer), and not a {type(model).__name__}."
+            )
         return registry.placed(registry.resolve(model), **placement)
 
     async def finish(self, reply: Reply) -> None:

@@ -65,7 +65,10 @@ def build_parser(command: str) -> Parser:
         epilog=job.EPILOG or headless.EXIT_STATUSES,
     )
     if job.INPUT is Input.ROWS:
-        about = "CSV, TSV, JSONL, JSON, xlsx or Parquet, or a suite's TOML; - reads stdin"
+        about = (
+            "CSV, TSV, JSONL, JSON, xlsx or Parquet" + ", or a suite's TOML" * job.TAKES_SETTINGS
+        )
+        about += "; - reads stdin"
         parser.add_argument("path", nargs="?", metavar="DATA", help=about)
     else:
         headless.add_text_options(parser, noun, formats=())
@@ -81,7 +84,7 @@ def build_parser(command: str) -> Parser:
     add("-o", "--output", type=Path, action="append", default=[], metavar="FILE",
         help="write a report too, in the format of its ending; repeatable")  # fmt: skip
     add("--force", action="store_true", help="replace a report that is there")
-    if job.INPUT is Input.TEXT:
+    if job.INPUT is Input.TEXT or not job.TAKES_SETTINGS:
         add_model_options(parser)
         add_name_option(parser)
         parser.set_defaults(lineup=None, request=None)

@@ -14,6 +14,7 @@ from playground.core.adapter import (
     HasPrices,
     HoldsModels,
     Inspects,
+    MeasuresLoss,
     ScoresBatches,
     ShowsDistributions,
     ShowsLogits,
@@ -37,6 +38,7 @@ if TYPE_CHECKING:  # what only a request needs is imported after the first scree
 _log = get_logger(__name__)
 
 LogitSource: TypeAlias = ShowsDistributions
+LossSource: TypeAlias = MeasuresLoss
 
 
 class ModelClient:
@@ -73,6 +75,11 @@ class ModelClient:
         """Return what gives a model's whole distributions, or None if it gives only a top N."""
         adapter = await self.registry.adapter(model.provider)
         return adapter if isinstance(adapter, ShowsDistributions) else None
+
+    async def loss_source(self, model: ModelRef) -> LossSource | None:
+        """Return what reads rows as a trainer does, or None if the model is on a server."""
+        adapter = await self.registry.adapter(model.provider)
+        return adapter if isinstance(adapter, MeasuresLoss) else None
 
     async def inspect(self, model: ModelRef, on_event: OnEvent) -> Inspector:
         """Load a model, and return what reveals its stages, or raise `ModelError`."""

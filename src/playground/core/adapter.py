@@ -13,6 +13,7 @@ from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
 from playground.core.request_record import OnSend
 from playground.core.sampler_inputs import SamplerInputs
+from playground.core.training import Example, MaskedRow, Recipe
 
 
 class Adapter(Protocol):
@@ -73,6 +74,22 @@ class ShowsDistributions(Protocol):
         self, model: str, windows: Sequence[Window], rows: int
     ) -> AsyncGenerator[LogitBlock, None]:
         """Yield the logits before each wanted token. Every block but the last has `rows`."""
+
+
+@runtime_checkable
+class MeasuresLoss(ShowsDistributions, Protocol):
+    async def mask(
+        self, model: str, examples: Sequence[Example], recipe: Recipe
+    ) -> Sequence[MaskedRow]:
+        """Return the tokens that a trainer would make of each row, and which it would train."""
+
+    async def trained_logprobs(self, model: str, rows: Sequence[MaskedRow]) -> list[float]:
+        """Return the logprob of every trained token, row after row."""
+
+    def trained_logits(
+        self, model: str, rows: Sequence[MaskedRow]
+    ) -> AsyncGenerator[LogitBlock, None]:
+        """Yield the logits before every trained token, row after row."""
 
 
 @runtime_checkable

@@ -14,6 +14,12 @@ from playground.core.events import Status
 Cut: TypeAlias = tuple[int, ...]
 """The numbers of some sources, in order, that are cut out together."""
 
+_SIDE = 3
+REGIONS = (
+    "top left", "top", "top right", "left", "centre", "right", "bottom left", "bottom",
+    "bottom right",
+)  # fmt: skip
+
 
 class Unit(StrEnum):
     SENTENCE = "sentence"
@@ -22,6 +28,13 @@ class Unit(StrEnum):
     MESSAGE = "message"
     WORD = "word"
     TOKEN = "token"
+    REGION = "region"
+    """A ninth of an image. The text stays as it is."""
+
+    @property
+    def ends_with_the_question(self) -> bool:
+        """Whether the last source is usually the whole question, and all the others its context."""
+        return not self.is_fine and self is not Unit.REGION
 
     @property
     def is_fine(self) -> bool:
@@ -30,13 +43,22 @@ class Unit(StrEnum):
 
 
 class Source(Struct, frozen=True, omit_defaults=True):
-    """Some characters of one part of a message, or else a tool's definition."""
+    """Some characters of one part of a message, an image or a region of one, or else a tool."""
 
     message: int = -1
     part: int = 0
     start: int = 0
     end: int = 0
     tool: str = ""
+    is_image: bool = False
+    region: int | None = None
+    """A place in `REGIONS`."""
+
+    @property
+    def box(self) -> tuple[float, float, float, float]:
+        """A region's left, top, right and bottom, as shares of its image."""
+        row, column = divmod(self.region or 0, _SIDE)
+        return column / _SIDE, row / _SIDE, (column + 1) / _SIDE, (row + 1) / _SIDE
 
 
 class ScoredToken(Struct, frozen=True, array_like=True):

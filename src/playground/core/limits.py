@@ -21,6 +21,8 @@ MOST_LOGGED = 1_000_000
 LARGEST_REQUEST = 64 * 2**20
 """The longest body of a logged request, in characters, with its images."""
 LARGEST_IMAGE = 20 * 2**20
+MOST_PIXELS = 80_000_000
+"""The most pixels in an image that is decoded here."""
 LARGEST_DATA = 2**30
 """The largest file of rows, in bytes. A workbook counts as unpacked."""
 MOST_ROWS = 1_000_000

@@ -31,11 +31,19 @@ from playground.wire.messages import parsed_arguments, reasoning_of
 Template: TypeAlias = Callable[..., str]
 """Takes the messages, then `add_generation_prompt` and any variables of its own as keywords."""
 
+MARK_START, MARK_END = "\U0010fff0", "\U0010fff1"
 _TRAINING_TAGS = re.compile(r"(\{%[-+]?)\s*(end)?generation\s*([-+]?%\})")
 
 
-def make_template(source: str, bos: str = "", eos: str = "") -> Template:
-    """Compile Jinja as in a tokenizer's config, or plain text with {prompt} and maybe {system}."""
+def has_generation_marks(source: str) -> bool:
+    return bool(_TRAINING_TAGS.search(source))
+
+
+def make_template(source: str, bos: str = "", eos: str = "", marks: bool = False) -> Template:
+    """Compile Jinja as in a tokenizer's config, or plain text with {prompt} and maybe {system}.
+
+    With `marks`, it writes `MARK_START` and `MARK_END` at its `{% generation %}` tags.
+    """
     if not is_jinja(source):
         return partial(_fill_slots, source)
     from playground.analysis.sandbox import BoundedEnvironment  # a model's file is not trusted
@@ -45,15 +53,18 @@ def make_template(source: str, bos: str = "", eos: str = "") -> Template:
     )
     environment.filters["tojson"] = _to_json
     environment.globals |= {"raise_exception": _raise, "strftime_now": time.strftime}
-    compile_once = cache(lambda: environment.from_string(_TRAINING_TAGS.sub(_as_block, source)))
+    plain = _TRAINING_TAGS.sub(partial(_as_block, marks), source)
+    compile_once = cache(lambda: environment.from_string(plain))
     return lambda messages, **variables: compile_once().render(
         {"bos_token": bos, "eos_token": eos, **variables}, messages=messages
     )
 
 
-def _as_block(tag: re.Match[str]) -> str:
+def _as_block(marks: bool, tag: re.Match[str]) -> str:
     """Replace a `{% generation %}` tag, which only training uses, with one that does nothing."""
-    return f"{tag[1]} {'endif' if tag[2] else 'if true'} {tag[3]}"
+    if tag[2]:
+        return f"{tag[1]} endif %}}{MARK_END * marks}{{% if true %}}{{% endif {tag[3]}"
+    return f"{tag[1]} if true %}}{MARK_START * marks}{{% if true %}}{{% endif {tag[3]}"
 
 
 def _fill_slots(

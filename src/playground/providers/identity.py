@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import re
+import secrets
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ from playground.core.errors import ModelError
 from playground.core.request import ModelRef
 from playground.core.secrets import hide_secrets
 from playground.providers.local.names import cached_snapshots, split_placement
-from playground.providers.registry import Registry
+from playground.providers.registry import IN_MEMORY, Registry
 from playground.providers.remote.profile import matches
 
 Identity: TypeAlias = dict[str, str]
@@ -67,6 +68,8 @@ def _from_config(registry: Registry, model: ModelRef) -> Identity:
     }
     if address := provider.address or settings.get(ADDRESS):
         identity[ADDRESS] = str(hide_secrets(address))
+    if model.provider == IN_MEMORY:  # a training step may have changed it since any other run
+        identity[WEIGHTS] = secrets.token_hex(8)
     with suppress(OSError, RuntimeError, ValueError):  # its first request says what is wrong
         kind = settings.get("kind")
         files = _gguf(registry, model.provider, name) if kind == "llama" else []

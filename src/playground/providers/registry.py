@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import threading
 
 from playground.config.credentials import Credentials
 from playground.config.providers import ProviderHeader
@@ -28,6 +29,7 @@ from playground.providers.local.names import (
     with_placement,
 )
 
+IN_MEMORY = "in-memory"
 _PLACEABLE = ("transformers", "llama")
 
 
@@ -39,7 +41,7 @@ class Registry:
         self._location = config.location
         self._sections = config.entries()
         self._credentials = credentials
-        self._cores = CoreShare()
+        self._cores, self._lending = CoreShare(), threading.Lock()
         self._providers: dict[str, Provider] = {}
         self._building: dict[str, asyncio.Future[Adapter]] = {}
         self._retired: list[asyncio.Future[Adapter]] = []
@@ -74,7 +76,7 @@ class Registry:
         return self._sections.get(name) or Section(None, self._location.at(name))
 
     def check_name(self, provider: str) -> None:
-        if provider in self._own_names() or provider in self.names():
+        if provider in (*self._providers, *self._own_names()) or provider in self.names():
             return
         if provider in catalog():
             raise UsageError(
@@ -110,6 +112,20 @@ class Registry:
                 f"Only transformers and llama models have a device or a precision, and not {model}."
             )
         return kind
+
+    def lend(self, model: object, tokenizer: object, without_adapter: bool) -> ModelRef:
+        """Return a name for a model that the program holds, which sees it as it is now."""
+        from playground.providers.local.in_memory import InMemoryAdapter
+
+        with self._lending:
+            if IN_MEMORY not in self._providers:
+                adapter = InMemoryAdapter(self._cores)
+                self._providers[IN_MEMORY] = Provider(
+                    lambda _: adapter, settings={"kind": IN_MEMORY}
+                )
+        lender = self._providers[IN_MEMORY].build(None)
+        assert isinstance(lender, InMemoryAdapter)
+        return ModelRef(IN_MEMORY, lender.lend(model, tokenizer, without_adapter))
 
     def starters(self) -> list[ModelRef]:
         """Return the models to open when the user names no model."""

@@ -1,9 +1,12 @@
-"""A reply as HTML for a notebook.
+"""A reply, or any tinted text, as HTML for a notebook.
 
 Notebooks strip scripts and style sheets, so the tints are inline and the hover is a title.
 """
 
+from collections.abc import Iterable
 from html import escape
+from itertools import islice
+from typing import NamedTuple
 
 from playground.analysis.confidence import RAMP_LABELS, format_percent, ramp_step
 from playground.analysis.validation import marked_problems
@@ -41,6 +44,44 @@ def reply_html(reply: Reply) -> str:
     blocks.append(f'<div style="{muted};{small}">{_text(caption(reply))}</div>')
     if reply.coverage:
         blocks.append(f'<div style="{small}">{_legend(theme)}</div>')
+    return _boxed(blocks, theme)
+
+
+class Tinted(NamedTuple):
+    text: str
+    step: int | None
+    """Its step of the ramp, which is negative for the opposite effect, or None to dim it."""
+    hover: str = ""
+
+
+def passages_html(
+    sentences: Iterable[str], passages: Iterable[tuple[str, Iterable[Tinted]]], legend: str
+) -> str:
+    """Return some findings, and then tinted texts under their headings."""
+    theme, left = bundled_theme("light"), _MOST_TINTED
+    muted = f"color:{theme.colours['muted']}"
+    styles = {None: muted, 0: ""} | {n: f"background:{c}" for n, c in enumerate(theme.ramp, 1)}
+    lowered = f"color:{theme.colours['error']};font-style:italic"
+    blocks = [
+        f"<div>{_text(each)}</div>" if at else f"<div><b>{_text(each)}</b></div>"
+        for at, each in enumerate(sentences)
+    ]
+    for heading, pieces in passages:
+        spans = [
+            f'<span style="{styles.get(step, lowered)}" title="{_text(hover)}">{_text(text)}</span>'
+            for text, step, hover in islice(pieces, left)
+        ]
+        blocks.append(f'<div style="{muted};margin-top:.8em">{_text(heading)}</div>')
+        blocks.append(f'<div dir="auto">{"".join(spans)}</div>')
+        if not (left := left - len(spans)):
+            legend += f" Only the first {_MOST_TINTED:,} tokens are shown."
+            break
+    blocks.append(f'<div style="{muted};font-size:.85em;margin-top:.4em">{_text(legend)}</div>')
+    return _boxed(blocks, theme)
+
+
+def _boxed(blocks: Iterable[str], theme: Theme) -> str:
+    colours = theme.colours
     box = (
         f"background:{colours['background']};color:{colours['foreground']};padding:.6em .8em;"
         "border-radius:.4em;font-family:ui-monospace,monospace;line-height:1.6;"

@@ -1,5 +1,6 @@
 """A reply as Python callers and Python checks see it."""
 
+import math
 from copy import deepcopy
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -216,6 +217,22 @@ class Reply:
     def to_dict(self) -> dict[str, Any]:
         """Return the reply as one result of `playground run --format json`."""
         return result_json(self._reply, self._samples)
+
+    def records(self) -> list[dict[str, Any]]:
+        """Return a record for each token of every part, which `pandas.DataFrame` takes."""
+        tokens = ((part, token) for part in self._reply.parts for token in part.tokens())
+        return [
+            {
+                "at": at,
+                "part": part.kind.value,
+                "text": token.text,
+                "logprob": token.logprob,
+                "probability": None if token.logprob is None else math.exp(token.logprob),
+                **{name: getattr(token, name) for name in ("rank", "entropy", "id")},
+                "top": [*map(tuple, token.top)],
+            }
+            for at, (part, token) in enumerate(tokens)
+        ]
 
     def __str__(self) -> str:
         return self.text

@@ -95,6 +95,11 @@ KINDS = {
         command="verify",
         summary="say why the same model answers differently after export, or on a server",
     ),
+    "loss": Registration(
+        "playground.runs.loss",
+        command="loss",
+        summary="find the bad rows of a training file, and what a fine-tune learnt",
+    ),
     "why": Registration(
         "playground.runs.why",
         "results",

@@ -125,6 +125,8 @@ class Job(ABC):
     EPILOG: ClassVar[str] = ""
     """The end of `--help`, if there is more to say than the usual exit statuses."""
     OPEN_HINT: ClassVar[str] = "To see it token by token"
+    TAKES_SETTINGS: ClassVar[bool] = True
+    """Whether it takes the options that shape a request, unless its input is a text."""
     NEEDS_SCORES: ClassVar[bool] = False
     SAVES_AS_IT_GOES: ClassVar[bool] = False
     FORMATS: ClassVar[Mapping[str, Format]] = FORMATS

@@ -1,7 +1,8 @@
 """History's entry for a kind of run whose whole record is one struct with a `name`."""
 
+import sqlite3
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,14 +19,24 @@ _TITLE_LENGTH, _SEARCHED = 80, 10_000
 
 
 def save_record(
-    database: Database, kind: str, record: Any, title: str, models: Sequence[str], words: str
+    database: Database,
+    kind: str,
+    record: Any,
+    title: str,
+    models: Sequence[str],
+    words: str,
+    add_more: Callable[[sqlite3.Connection, int], None] = lambda *_: None,
 ) -> int:
-    """Add an entry, and return its ID. A search of history finds it by its `words`."""
+    """Add an entry, and return its ID. A search of history finds it by its `words`.
+
+    `add_more` writes the entry's other rows, in the same transaction.
+    """
     text = mask_keys(msgspec.json.encode(structs.replace(record, name="")).decode())
     title, words = excerpt(mask_keys(title), _TITLE_LENGTH), mask_keys(words)[:_SEARCHED]
     with database.transaction(write=True) as db:
         outline = zlib.compress(text.encode())
-        return add_run(db, kind, title, list(models), outline, words, record.name)
+        add_more(db, number := add_run(db, kind, title, [*models], outline, words, record.name))
+        return number
 
 
 def load_record(database: Database, kind: str, number: int, form: type[Record]) -> Record:

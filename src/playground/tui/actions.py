@@ -21,6 +21,7 @@ class Where(StrEnum):
     TRACE = "Trace"
     SHRINK = "Shrink"
     VERIFY = "Verify"
+    LOSS = "Loss"
 
 
 OWN_SCREENS = (
@@ -31,6 +32,7 @@ OWN_SCREENS = (
     Where.TRACE,
     Where.SHRINK,
     Where.VERIFY,
+    Where.LOSS,
 )
 """The places that are separate screens, where the panes' keys do not work."""
 
@@ -47,6 +49,7 @@ class Task(StrEnum):
     SHRINK = "Shrink a failure"
     DIFF = "Measure a quantisation or fine-tune"
     VERIFY = "Verify an export or a server"
+    LOSS = "Check a training file"
     SETS = "Run a prompt set"
     CALLS = "Catch a program's calls"
     TRACE = "Debug an agent"
@@ -145,6 +148,9 @@ _TABLE = (
     *_group(Where.ANYWHERE, Task.DIFF,
         Action("saved_diffs", "", "Open a diff from history", "diffs:choose",
                "kl divergence saved past")),
+    *_group(Where.ANYWHERE, Task.LOSS,
+        Action("loss", "", "Loss: find the bad rows of a training file", "losses:new",
+               "fine-tune sft dataset mask train")),
     *_group(Where.ANYWHERE, Task.CALLS,
         Action("requests", "f12", "Go to a program's requests, or back", "calls:show",
                "serve server proxy endpoint api calls agent openai traffic")),
@@ -336,6 +342,8 @@ _TABLE = (
         Action("mark", "m", "Mark replies, to measure the judge", words="label agreement"),
         Action("edit_set", "r", "Change the set, and run it again", "sets:rerun", "rerun"),
         Action("save_suite", "S", "Save the set as a suite", "sets:save_suite", "write toml"),
+        Action("set_loss", "L", "Measure the loss of this set's file", "losses:of_set",
+               "training"),
         Action("stop_set", "x", "Stop the run", words="cancel pause"),
         Action("resume_set", "g", "Resume: run the missing and failed rows", words="retry"),
         Action("other_set", "o", "Open or start another set", "sets:choose", "new history")),
@@ -419,6 +427,23 @@ _TABLE = (
         Action("open_probe", "enter", "Run the finding's request on both models, in the panes",
                "verifications:open_probe"),
         Action("stop_verify", "x", "Stop verifying", "stop_job", "cancel")),
+
+    *_group(Where.LOSS, Task.LOSS,
+        Action("worse_row", "up", "Go to the row above", "move(-1)"),
+        Action("better_row", "down", "Go to the row below", "move(1)"),
+        Action("loss_left", "left", "Go to the previous token", "step(-1)"),
+        Action("loss_right", "right", "Go to the next token", "step(1)"),
+        Action("worst_loss_token", "n", "Go to the row's next worst token"),
+        Action("open_loss_token", "enter", "Let each model continue from here, in the panes",
+               "losses:open_token"),
+        Action("filter_rows", "f", "Show only the rows with a problem, or that were learnt"),
+        Action("mark_row", "space", "Mark or unmark this row", words="select"),
+        Action("write_rows", "w", "Copy the marked or the listed rows to a new file",
+               words="clean save"),
+        Action("loss_model", "m,tab", "Show the next model"),
+        Action("tint_change", "c", "Tint the tokens by what was learnt, or by their loss"),
+        Action("loss_summary", "s", "Summary: every problem, and what was learnt"),
+        Action("stop_loss", "x", "Stop measuring", "stop_job", "cancel")),
 )  # fmt: skip
 
 ACTIONS = {action.id: action for action in _TABLE}

@@ -1,4 +1,4 @@
-"""Faults planted in real files and real servers each get their one finding, and nothing else does."""
+"""Faults planted in real files and real servers each get one finding. Healthy pairs get none."""
 
 import os
 import shutil

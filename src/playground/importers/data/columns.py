@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple, TypeAlias
 
 from playground.core.errors import did_you_mean, suggest
+from playground.core.messages import ImagePart
 from playground.core.text import excerpt
 
 LOOK_AHEAD = 50
@@ -46,6 +47,7 @@ class Row(NamedTuple):
     """The numbers that a workbook shows rounded, with all their digits."""
     class_labels: tuple[str, ...] = ()
     """The columns whose numbers stand for the names of classes."""
+    images: tuple[ImagePart, ...] = ()
 
 
 class TableCells(dict[str, Any]):

@@ -32,8 +32,9 @@ def leave_out(column: str, wanted: Wanted, notices: list[str]) -> None:
     """Note that a column of media or bytes is not read, or refuse if a prompt may need it."""
     if any(names == PROMPT_COLUMNS or find_column(names[0], [column]) for names in wanted):
         raise DataError(
-            f'the column "{column}" holds media or bytes, which cannot be sent. To run the rows '
-            "without it, give a --prompt that names other columns"
+            f'the column "{column}" holds media or bytes, which is not sent unasked. To send its '
+            "images, add --image-column. To run the rows without it, give a --prompt that names "
+            "other columns"
         )
     if (notice := f'The column "{column}" holds media or bytes, and was left out.') not in notices:
         notices.append(notice)

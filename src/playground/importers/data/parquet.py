@@ -14,6 +14,7 @@ from pyarrow.parquet import ParquetFile
 from playground.core.limits import LARGEST_DATA
 from playground.importers.data.columns import DataError, Row, TooManyRowsError, Wanted
 from playground.importers.data.huggingface import leave_out, media_columns, with_label_names
+from playground.importers.data.images import as_urls, is_image_column
 from playground.importers.data.python_rows import plain_row, without_absent_keys
 from playground.wire.json_text import decoded
 
@@ -32,9 +33,10 @@ def read_parquet(
         names, features = table.schema_arrow.names, _features(table.schema_arrow)
         if len(set(names)) < len(names):
             raise DataError("two of its columns have the same name. Rename one")
-        for column in media_columns(features):
+        media = [each for each in media_columns(features) if not is_image_column(each, wanted)]
+        for column in media:
             leave_out(column, wanted, notices)
-        columns = [name for name in names if name not in media_columns(features)]
+        columns = [name for name in names if name not in media]
         yield from with_label_names(_rows(table, columns, wanted, notices), features)
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         problem = f"it is no Parquet file that can be read ({str(error).strip().rstrip('.')})"
@@ -59,7 +61,8 @@ def _rows(table: Any, columns: list[str], wanted: Wanted, notices: list[str]) ->
             cells = {}
             for name, value in record.items():
                 try:
-                    cells[name] = _value(value, kinds[name])
+                    is_image = is_image_column(name, wanted)
+                    cells[name] = as_urls(value) if is_image else _value(value, kinds[name])
                 except UnicodeDecodeError:
                     leave_out(name, wanted, notices)
             yield plain_row(number := number + 1, without_absent_keys(cells))

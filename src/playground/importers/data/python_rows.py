@@ -10,7 +10,9 @@ import numpy as np
 
 from playground.importers.data.columns import DataError, Row, Wanted
 from playground.importers.data.huggingface import leave_out, media_columns, with_label_names
+from playground.importers.data.images import as_urls, is_image_column
 from playground.importers.data.json_rows import as_row
+from playground.wire.images import media_type_of
 
 _ROWS = (Mapping, list, tuple, str)
 
@@ -42,7 +44,7 @@ def _is_dataset(data: object) -> bool:
 def _dataset_rows(data: Any, wanted: Wanted, notices: list[str]) -> Generator[Row, None, None]:
     """Yield the rows of a `datasets.Dataset` or `IterableDataset`, whatever its format is."""
     features = data.features.to_dict() if data.features else {}
-    for column in (media := media_columns(features)):
+    for column in (media := [c for c in media_columns(features) if not is_image_column(c, wanted)]):
         leave_out(column, wanted, notices)
     data = data.remove_columns(media) if media else data
     if getattr(data, "format", {}).get("type") != "custom":  # a transform makes the rows
@@ -90,6 +92,8 @@ def plain_row(number: int, value: object) -> Row:
 def _plain(value: Any) -> object:
     """Return a value as JSON can hold it. One that it has no type for is as Python prints it."""
     match value:
+        case _ if hasattr(value, "getexif") or (isinstance(value, bytes) and media_type_of(value)):
+            return as_urls(value)
         case np.datetime64():
             return _plain(value.astype("datetime64[us]").item())
         case np.floating():  # as printed: widening 0.1 in 32 bits gives 0.10000000149011612

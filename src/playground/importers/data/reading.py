@@ -25,7 +25,7 @@ from playground.importers.data.json_rows import Values, as_row, read_json
 
 PIPE = "-"
 _CHUNK = 2**20
-_ZIP, _PARQUET, _GZIP = b"PK\x03\x04", b"PAR1\x15", b"\x1f\x8b"
+ZIP, PARQUET, GZIP = b"PK\x03\x04", b"PAR1\x15", b"\x1f\x8b"
 
 _Parser: TypeAlias = Callable[[Iterator[str], Wanted, list[str]], Iterator[Row] | Values]
 _Reader: TypeAlias = Callable[
@@ -50,7 +50,7 @@ def read_rows(
         source = os.dup(sys.stdin.fileno()) if is_pipe else Path(data.path).expanduser()
         with open(source, "rb") as given, ExitStack() as stack:  # noqa: PTH123
             file = given
-            if given.peek(2).startswith(_GZIP):
+            if given.peek(2).startswith(GZIP):
                 file = stack.enter_context(
                     _copy_of(partial(_unpacked, gzip.GzipFile(fileobj=given)))
                 )
@@ -164,9 +164,9 @@ def _read_unnamed(
     file: io.BufferedReader, data: DataFile, wanted: Wanted, notices: list[str], most: int | None
 ) -> Iterator[Row]:
     """Read a pipe, or a file with an unknown ending, for which no format was given."""
-    if file.peek(len(_PARQUET)).startswith(_PARQUET):
+    if file.peek(len(PARQUET)).startswith(PARQUET):
         return _read_parquet(file, data, wanted, notices, most)
-    read = _read_workbook if file.peek(4).startswith(_ZIP) else partial(_read_text, _json_or_table)
+    read = _read_workbook if file.peek(4).startswith(ZIP) else partial(_read_text, _json_or_table)
     return read(file, data, wanted, notices, most)
 
 

@@ -5,17 +5,20 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import closing
 from decimal import ROUND_HALF_UP, Context, Decimal
 from itertools import chain, islice, takewhile
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import openpyxl
+from openpyxl import load_workbook
 from openpyxl.cell.cell import ERROR_CODES
 from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.utils import range_boundaries
 from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._reader import DATA_TAG, FORMULA_TAG, ROW_TAG, WorkSheetParser
+from openpyxl.worksheet.cell_range import CellRange
 from openpyxl.xml.functions import iterparse
 
 from playground.core.errors import suggest
@@ -99,6 +102,27 @@ def read_workbook(
         raise
     except Exception as error:  # a damaged workbook fails in the ways of zip, XML and openpyxl
         raise DataError(f"it is no workbook that can be read ({error}). Save it as xlsx") from None
+
+
+def copy_without(
+    file: IO[bytes], name: str, wanted: Wanted, lines: Collection[int], target: IO[bytes]
+) -> None:
+    """Write a workbook that has been read once, without some lines of its sheet of rows."""
+    with closing(load_workbook(file, read_only=True, data_only=True)) as read:
+        title = _choose_sheet(read.worksheets, name, wanted).title
+    # A formula would point at other rows once these have moved, so its value takes its place.
+    book = load_workbook(file, data_only=True)
+    sheet = book[title]
+    if any(merged.min_row < merged.max_row for merged in sheet.merged_cells.ranges):
+        raise DataError(
+            "some of its rows share merged cells, so none can be copied alone. Unmerge them"
+        )
+    place = 0
+    for line in range(1, (last := sheet.max_row) + 1):
+        if line not in lines and (place := place + 1) < line:
+            sheet.move_range(CellRange(None, 1, line, sheet.max_column, line), place - line)
+    sheet.delete_rows(place + 1, last - place)
+    book.save(target)
 
 
 def _choose_sheet(sheets: list[Any], name: str, wanted: Wanted) -> Any:

@@ -7,6 +7,7 @@ import pickle
 import signal
 import sys
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -25,6 +26,7 @@ from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
 from playground.core.request_record import OnSend
 from playground.core.sampler_inputs import SamplerInputs
+from playground.core.training import Example, Logprobs, MaskedRow, MaskedRows, Recipe
 from playground.providers.local.core_share import CoreShare
 from playground.providers.local.ipc import (
     HEADER,
@@ -35,10 +37,12 @@ from playground.providers.local.ipc import (
     Generate,
     Job,
     Load,
+    MaskRows,
     NextLogits,
     Outcome,
     Proceed,
     ReadLogits,
+    ReadTrained,
     Report,
     Score,
     ScoreBatch,
@@ -78,21 +82,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_close_worker_pipes)
 
 
-class WorkerProcess:
+class WorkerLink(ABC):
     """Starts a worker, sends it jobs, and hands each job its reports."""
 
-    def __init__(self, setup: Setup, cores: CoreShare) -> None:
-        self._model = setup.arguments["model"]
+    def __init__(self, cores: CoreShare) -> None:
         self._cores = cores
         self._jobs: dict[int, _Outcomes] = {}
         self._numbers = itertools.count()
-        self._unsent = [frame(setup)]
-        self._stdin: asyncio.StreamWriter | None = None
         self._loading: Progress | None = None
         self._closing = asyncio.Event()
-        self._retired = False
-        self._stderr = b""
-        self._pid, self._loaded = 0, False
+        self._retired = self._loaded = False
         self.task = asyncio.create_task(self._supervise())
 
     @property
@@ -100,13 +99,7 @@ class WorkerProcess:
         return not self._closing.is_set()
 
     def memory(self) -> int:
-        """Return the bytes of main memory that it holds, or 0 unless it has loaded its model."""
-        import psutil
-
-        with suppress(psutil.Error):
-            return (
-                psutil.Process(self._pid).memory_info().rss if self._loaded and self.usable else 0
-            )
+        """Return the bytes of main memory that it holds for itself."""
         return 0
 
     def close(self) -> None:
@@ -121,11 +114,8 @@ class WorkerProcess:
     def share_cores(self, workers: int) -> None:
         self.send(ShareCores(workers))
 
-    def send(self, command: Command) -> None:
-        if self._stdin is None:
-            self._unsent.append(frame(command))
-        elif not self._stdin.is_closing():
-            self._stdin.write(frame(command))
+    @abstractmethod
+    def send(self, command: Command) -> None: ...
 
     async def run(self, make_job: Callable[[int], Job]) -> AsyncGenerator[Any, None]:
         """Send a job, and yield its events, and any other answer that it gets."""
@@ -148,6 +138,8 @@ class WorkerProcess:
             del self._jobs[number]
             self.send(Cancel(number))
             self._cores.mark(self, busy=bool(self._jobs))
+            if not self._jobs:
+                self._rest()
             self._close_if_unwanted()
 
     def _close_if_unwanted(self) -> None:
@@ -158,7 +150,7 @@ class WorkerProcess:
 
     async def _supervise(self) -> None:
         try:
-            cause = await self._run_process()
+            cause = await self._serve()
         except OSError as error:
             cause = f"could not be started: {error}."
         self.close()
@@ -168,7 +160,52 @@ class WorkerProcess:
         for outcomes in self._jobs.values():
             outcomes.put_nowait(failure)
 
-    async def _run_process(self) -> str:
+    @abstractmethod
+    async def _serve(self) -> str:
+        """Run the worker until it is closed, and return a clause that says how it ended."""
+
+    def _rest(self) -> None:  # noqa: B027
+        """Note that its last job has ended."""
+
+    def _deliver(self, report: Report) -> None:
+        if report.job is not None:
+            if outcomes := self._jobs.get(report.job):
+                outcomes.put_nowait(report.outcome)
+            return
+        match report.outcome:
+            case [Progress(status) as progress]:
+                self._loading = None if status is Status.WAITING else progress
+                self._loaded = status is Status.WAITING
+        for outcomes in self._jobs.values():
+            outcomes.put_nowait(report.outcome)
+        self._close_if_unwanted()
+
+
+class WorkerProcess(WorkerLink):
+    def __init__(self, setup: Setup, cores: CoreShare) -> None:
+        self._model = setup.arguments["model"]
+        self._unsent = [frame(setup)]
+        self._stdin: asyncio.StreamWriter | None = None
+        self._stderr, self._pid = b"", 0
+        super().__init__(cores)
+
+    def memory(self) -> int:
+        """Return the bytes of main memory that it holds, or 0 unless it has loaded its model."""
+        import psutil
+
+        with suppress(psutil.Error):
+            return (
+                psutil.Process(self._pid).memory_info().rss if self._loaded and self.usable else 0
+            )
+        return 0
+
+    def send(self, command: Command) -> None:
+        if self._stdin is None:
+            self._unsent.append(frame(command))
+        elif not self._stdin.is_closing():
+            self._stdin.write(frame(command))
+
+    async def _serve(self) -> str:
         process = await asyncio.create_subprocess_exec(
             sys.executable,
             "-P",  # a torch.py in the user's folder is not torch
@@ -216,19 +253,6 @@ class WorkerProcess:
         finally:
             self.close()
 
-    def _deliver(self, report: Report) -> None:
-        if report.job is not None:
-            if outcomes := self._jobs.get(report.job):
-                outcomes.put_nowait(report.outcome)
-            return
-        match report.outcome:
-            case [Progress(status) as progress]:
-                self._loading = None if status is Status.WAITING else progress
-                self._loaded = status is Status.WAITING
-        for outcomes in self._jobs.values():
-            outcomes.put_nowait(report.outcome)
-        self._close_if_unwanted()
-
     async def _read_stderr(self, pipe: asyncio.StreamReader) -> None:
         while data := await pipe.read(65536):
             _log.debug("worker for %s: %s", self._model, data.decode(errors="replace").rstrip())
@@ -258,8 +282,8 @@ class LocalAdapter:
         self._settings = settings
         self._cores = cores
         self._find_models = find_models
-        self._workers: dict[str, WorkerProcess] = {}
-        self._alive: set[WorkerProcess] = set()
+        self._workers: dict[str, WorkerLink] = {}
+        self._alive: set[WorkerLink] = set()
 
     async def capabilities(self, model: str) -> Capabilities:
         return await self._answer(model, Describe, Capabilities)
@@ -296,15 +320,26 @@ class LocalAdapter:
     async def decoding_rate(self, model: str, ids: Sequence[int]) -> float:
         return await self._answer(model, lambda job: TimeDecoding(job, ids), float)
 
-    async def logits(
+    def logits(
         self, model: str, windows: Sequence[Window], rows: int
     ) -> AsyncGenerator[LogitBlock, None]:
-        async with aclosing(
-            self._run(model, lambda job: ReadLogits(job, windows, rows))
-        ) as answers:
-            async for answer in answers:
-                if isinstance(answer, LogitBlock):
-                    yield answer
+        return self._answers(model, lambda job: ReadLogits(job, windows, rows), LogitBlock)
+
+    async def mask(
+        self, model: str, examples: Sequence[Example], recipe: Recipe
+    ) -> Sequence[MaskedRow]:
+        return (
+            await self._answer(model, lambda job: MaskRows(job, examples, recipe), MaskedRows)
+        ).rows
+
+    async def trained_logprobs(self, model: str, rows: Sequence[MaskedRow]) -> list[float]:
+        answers = self._answers(model, lambda job: ReadTrained(job, rows, False), Logprobs)
+        return [value async for answer in answers for value in answer.values]
+
+    def trained_logits(
+        self, model: str, rows: Sequence[MaskedRow]
+    ) -> AsyncGenerator[LogitBlock, None]:
+        return self._answers(model, lambda job: ReadTrained(job, rows, True), LogitBlock)
 
     async def inspect(self, model: str, on_event: OnEvent) -> Inspector:
         from playground.providers.local.inspector import LocalInspector
@@ -350,22 +385,34 @@ class LocalAdapter:
         on_event: OnEvent = lambda _: None,
     ) -> Answer:
         """Run a job that has one answer. Anything else that comes is the progress of loading."""
-        answers = []
+        (answer,) = [each async for each in self._answers(model, make_job, kind, on_event)]
+        return answer
+
+    async def _answers(
+        self,
+        model: str,
+        make_job: Callable[[int], Job],
+        kind: type[Answer],
+        on_event: OnEvent = lambda _: None,
+    ) -> AsyncGenerator[Answer, None]:
         async with aclosing(self._run(model, make_job)) as outcomes:
             async for outcome in outcomes:
                 if isinstance(outcome, kind):
-                    answers.append(outcome)
+                    yield outcome
                 else:
                     on_event(outcome)
-        return answers[0]
 
     async def _run(self, model: str, make_job: Callable[[int], Job]) -> AsyncGenerator[Any, None]:
-        worker = self._workers.get(model)
-        if worker is None or not worker.usable:
-            setup = Setup(self._loader, {"model": model, **self._settings})
-            worker = self._workers[model] = WorkerProcess(setup, self._cores)
-            self._alive.add(worker)
-            worker.task.add_done_callback(lambda _: self._alive.discard(worker))
-        async with aclosing(worker.run(make_job)) as events:
+        async with aclosing(self._worker_for(model).run(make_job)) as events:
             async for event in events:
                 yield event
+
+    def _worker_for(self, model: str) -> WorkerLink:
+        if (worker := self._workers.get(model)) is None or not worker.usable:
+            worker = self._workers[model] = self._start_worker(model)
+            self._alive.add(worker)
+            worker.task.add_done_callback(lambda _: self._alive.discard(worker))
+        return worker
+
+    def _start_worker(self, model: str) -> WorkerLink:
+        return WorkerProcess(Setup(self._loader, {"model": model, **self._settings}), self._cores)

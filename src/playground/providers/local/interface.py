@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import wraps
 from itertools import count
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from playground.core.call_format import CallFormat
 from playground.core.capabilities import NAMED_TOOL, Capabilities, Probabilities, Support
 from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.events import Event, OnEvent, ReasoningFormat
 from playground.core.inspection import Piece
+from playground.core.messages import PartKind
 from playground.core.notices import Notice
 from playground.core.params import PARAMS
 from playground.core.request import BaseRequest
@@ -19,12 +21,13 @@ from playground.providers.chat_format import TEMPLATE_PARTS, Rendered, efforts_o
 from playground.sampling.sampler import DEFAULTS, Logits
 
 _TEXT_ONLY = (
-    "A local model cannot take images: playground gives it only text, even if it has a vision "
-    "encoder. Leave them out, or use a server that takes them."
+    "This model cannot see here: only a transformers vision model with its processor takes images. "
+    "Leave them out, or choose such a model, or a server that takes them."
 )
 # Small models can loop for ever, and a whole context of that takes minutes on a CPU.
 _DEFAULT_MAX_TOKENS = 1024
 HELD = -1
+Kept = TypeVar("Kept")
 
 
 class Abandoned(BaseException):
@@ -32,6 +35,17 @@ class Abandoned(BaseException):
 
     Not an `Exception`, so that no handler in a model's own code swallows it.
     """
+
+
+class Pictures(NamedTuple):
+    """The images of a prompt, as a model's processor has prepared them."""
+
+    key: bytes
+    """A digest of the images."""
+    end: int
+    """How many tokens there are up to the last of an image's. One pass must read them all."""
+    length: int
+    inputs: Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +66,7 @@ class Prompt:
     calls: CallFormat | None = None
     scored_calls: str = ""
     """The calls of a request to score, as the text that follows its own."""
+    pictures: Pictures | None = None
 
     @classmethod
     def of(
@@ -171,6 +186,19 @@ def split_gap(rendered: Rendered, request: BaseRequest, answering: bool) -> tupl
     return (text[:-1], " ") if has_gap else (text, "")
 
 
+def kept_with_the_model(function: Callable[..., Kept]) -> Callable[..., Kept]:
+    """Cache a function of a backend in that backend, so that the cache keeps no model alive."""
+
+    @wraps(function)
+    def cached(backend: Backend, *arguments: Hashable) -> Kept:
+        kept: dict[Hashable, Kept] = vars(backend).setdefault(f"_kept_{function.__name__}", {})
+        if arguments not in kept:
+            kept[arguments] = function(backend, *arguments)
+        return kept[arguments]
+
+    return cached
+
+
 def never() -> bool:
     return False
 
@@ -196,11 +224,14 @@ def split_exactly(
     return spell(backend, tokenize(text), opening)
 
 
-def local_capabilities(params: Mapping[str, Support], **details: Any) -> Capabilities:
+def local_capabilities(
+    params: Mapping[str, Support], sees: bool = False, **details: Any
+) -> Capabilities:
     return Capabilities(
-        params, Probabilities.RAW, parts=TEMPLATE_PARTS, resumes=True, scores=True, tools=True,
+        params, Probabilities.RAW, parts=frozenset(PartKind) if sees else TEMPLATE_PARTS,
+        resumes=True, scores=True, tools=True,
         tool_choices=frozenset({*TOOL_CHOICES, NAMED_TOOL}), schemas=True,
-        why_no_images=_TEXT_ONLY, **details,
+        why_no_images="" if sees else _TEXT_ONLY, **details,
     )  # fmt: skip
 
 
@@ -265,9 +296,9 @@ class PrefixTree:
         self._ids = held
         self._path = [HELD] * len(held)
 
-    def add(self, ids: Sequence[int]) -> list[int]:
+    def add(self, ids: Sequence[int], most_shared: int | None = None) -> list[int]:
         """Add a text, and return the place in `nodes` of each of its tokens, or else `HELD`."""
-        if (shared := shared_length(self._ids, ids)) < len(ids):
+        if (shared := shared_length(self._ids, ids[:most_shared])) < len(ids):
             self._path[shared:] = range(len(self.nodes), len(self.nodes) + len(ids) - shared)
             self.nodes += map(Node, ids[shared:], count(shared))
             self._ids = ids

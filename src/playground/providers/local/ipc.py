@@ -16,6 +16,7 @@ from playground.core.inspection import Alteration, Facts, Rendering, Tokenizatio
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
 from playground.core.sampler_inputs import SamplerInputs
+from playground.core.training import Example, Logprobs, MaskedRow, MaskedRows, Recipe
 
 HEADER = struct.Struct("!I")
 
@@ -117,6 +118,18 @@ class ReadAltered(Study):
     alteration: Alteration
 
 
+class MaskRows(Study):
+    examples: Sequence[Example]
+    recipe: Recipe
+
+
+class ReadTrained(Study):
+    """Asks for the logprobs of some rows' trained tokens, or for the whole logits before them."""
+
+    rows: Sequence[MaskedRow]
+    as_logits: bool
+
+
 class Proceed(msgspec.Struct):
     job: int
 
@@ -134,7 +147,8 @@ class ShareCores(msgspec.Struct):
 Command: TypeAlias = Setup | Job | Proceed | Cancel | ShareCores
 Outcome: TypeAlias = (
     list[Event] | list[Scored] | SamplerInputs | PromptTokens | Vocabulary | TokenizedText
-    | LogitBlock | Embedded | Facts | Rendering | Tokenization | Weights | float | ModelError | None
+    | LogitBlock | Embedded | Facts | Rendering | Tokenization | Weights
+    | MaskedRows | Logprobs | float | ModelError | None
 )  # fmt: skip
 """A job's events, whatever else it asked for, its failure, or None for its end."""
 

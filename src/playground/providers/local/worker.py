@@ -92,11 +92,12 @@ class ThreadTuner:
 
 
 class Worker:
-    def __init__(self, commands: BinaryIO, reports: BinaryIO) -> None:
-        self._commands = commands
-        self._reports = reports
-        self._writing = threading.Lock()  # downloads report from threads of their own
-        self._inbox: queue.SimpleQueue[Job | Proceed | Cancel] = queue.SimpleQueue()
+    """Runs jobs on one model. `accept` and `stop` are called on another thread than `serve`."""
+
+    def __init__(self, loader: Loader, send: Callable[[Report], None]) -> None:
+        self._loader, self._send = loader, send
+        self._inbox: queue.SimpleQueue[Job | Proceed | Cancel | None] = queue.SimpleQueue()
+        self._in_a_round = threading.Lock()
         self._wanted: set[int] = set()
         self._running: dict[int, Steps[None]] = {}
         self._waiting: dict[int, Step] = {}
@@ -106,27 +107,58 @@ class Worker:
         self._tuner = ThreadTuner()
         self._pool: KVCachePool | None = None
         self._embedder: Embedder | None = None
-        setup = self._read()
-        if not isinstance(setup, Setup):
-            sys.exit()
-        self._loader: Loader = pkgutil.resolve_name(setup.loader)(**setup.arguments)
+
+    @property
+    def has_loaded(self) -> bool:
+        return bool(self._pool or self._embedder)
+
+    def accept(self, command: object) -> None:
+        """Take a command. A cancel is seen at once, even in the middle of a step."""
+        match command:
+            case Cancel(job):
+                self._wanted.discard(job)
+                self._inbox.put(command)  # which wakes a job that is paused
+            case Proceed():
+                self._inbox.put(command)
+            case ShareCores(busy_workers):
+                self._busy_workers = busy_workers
+            case Job():
+                self._wanted.add(command.job)
+                self._inbox.put(command)
+
+    def stop(self) -> None:
+        self._wanted.clear()
+        self._inbox.put(None)
+
+    def wait_for_round(self) -> None:
+        """Return once no job that has been cancelled is running the model."""
+        with self._in_a_round:
+            pass
+
+    def unload(self) -> None:
+        """Let go of the model, once `serve` has returned."""
+        self._running.clear()
+        self._waiting.clear()
+        del self._pool, self._loader
 
     def serve(self) -> None:
-        threading.Thread(target=self._listen, daemon=True).start()
         while True:
             while not (self._inbox.empty() and self._ready()):
                 match job := self._inbox.get():
+                    case None:
+                        return
                     case Cancel():
                         del self._unread[job.job]
                     case Proceed():
                         self._unread -= Counter([job.job])
                     case _:
                         self._running[job.job] = self._steps(job)
-            for number in self._running.keys() - self._wanted.copy():
-                self._end(number)
-            answers = self._step_together()
-            for number in self._ready():
-                self._advance(number, answers.get(number))
+            with self._in_a_round:
+                for number in self._running.keys() - self._wanted.copy():
+                    self._end(number)
+                answers = self._step_together()
+                for number in self._ready():
+                    self._advance(number, answers.get(number))
 
     def _ready(self) -> list[int]:
         return [job for job in self._running if self._unread[job] < _MOST_UNREAD]
@@ -247,38 +279,25 @@ class Worker:
     def _report_loading(self, event: Event) -> None:
         self._send(Report(None, [event]))
 
-    def _listen(self) -> None:
-        """Read commands on a thread, so that a cancel or the app's death is seen in mid-step."""
-        while (command := self._read()) is not None:
-            match command:
-                case Cancel(job):
-                    self._wanted.discard(job)
-                    self._inbox.put(command)  # which wakes a job that is paused
-                case Proceed():
-                    self._inbox.put(command)
-                case ShareCores(busy_workers):
-                    self._busy_workers = busy_workers
-                case Job():
-                    self._wanted.add(command.job)
-                    self._inbox.put(command)
-        if not (self._pool or self._embedder) and sys.platform != "win32":
-            # Unwinding the main thread lets a download remove its partial file.
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
-            time.sleep(_CLEAN_UP_S)
-        os._exit(0)
 
-    def _read(self) -> object:
-        header = self._commands.read(HEADER.size)
-        if len(header) < HEADER.size:
-            return None
-        (size,) = HEADER.unpack(header)
-        data = self._commands.read(size)
-        return pickle.loads(data) if len(data) == size else None
+def _listen(commands: BinaryIO, worker: Worker) -> None:
+    """Read commands on a thread, so that a cancel or the app's death is seen in mid-step."""
+    while (command := _read(commands)) is not None:
+        worker.accept(command)
+    if not worker.has_loaded and sys.platform != "win32":
+        # Unwinding the main thread lets a download remove its partial file.
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+        time.sleep(_CLEAN_UP_S)
+    os._exit(0)
 
-    def _send(self, report: Report) -> None:
-        with self._writing:
-            self._reports.write(frame(report))
-            self._reports.flush()
+
+def _read(commands: BinaryIO) -> object:
+    header = commands.read(HEADER.size)
+    if len(header) < HEADER.size:
+        return None
+    (size,) = HEADER.unpack(header)
+    data = commands.read(size)
+    return pickle.loads(data) if len(data) == size else None
 
 
 def main() -> None:
@@ -287,8 +306,18 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    writing = threading.Lock()  # downloads report from threads of their own
+
+    def send(report: Report) -> None:
+        with writing:
+            reports.write(frame(report))
+            reports.flush()
+
     try:
-        Worker(commands, reports).serve()
+        if isinstance(setup := _read(commands), Setup):
+            worker = Worker(pkgutil.resolve_name(setup.loader)(**setup.arguments), send)
+            threading.Thread(target=_listen, args=(commands, worker), daemon=True).start()
+            worker.serve()
     except (KeyboardInterrupt, BrokenPipeError):
         os._exit(0)
 

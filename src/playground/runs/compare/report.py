@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from playground.core.attribution import Attribution
 from playground.core.comparison import Comparison
 from playground.core.conversation_tree import ConversationTree, Turn
 from playground.core.pane_names import full_name, label_of
@@ -47,28 +46,13 @@ class Study(NamedTuple):
 def _studies(turn: Turn) -> Iterator[Study]:
     for each in turn.attributions:
         table = why.ranking_table(turn.reply, each)
-        prompt = list(_tinted_prompt(turn, each))
+        prompt = list(why.tinted_prompt(turn, each))
         notes = [*filter(None, [why.format_finding(turn.reply.request, each)]), *why.findings(each)]
         yield Study(f"Why: {table.title}", [table._replace(title="")], notes, prompt)
     if turn.samples:
         first, *others = samples.samples_tables(turn.samples)
         tables = [first._replace(title=""), *others]
         yield Study(f"Samples: {first.title}", tables, [*samples.findings(turn.samples)], [])
-
-
-def _tinted_prompt(turn: Turn, attribution: Attribution) -> Iterator[tuple[str, int | None, str]]:
-    (text, spans), effects = (
-        why.lay_out(turn.reply.request, attribution),
-        attribution.effects(attribution.span),
-    )
-    floors, done = why.step_floors(attribution, effects), 0
-    for group in attribution.groups:
-        start, end, effect = spans[group[0]][0], spans[group[-1]][1], effects.get(group)
-        yield text[done:start], None, ""
-        step = None if effect is None else why.effect_step(effect, floors)
-        yield text[start:end], step, why.format_effect(effect)
-        done = end
-    yield text[done:], None, ""
 
 
 class Section(NamedTuple):

@@ -14,6 +14,7 @@ from rich.text import Text
 from playground.core.diff import Compared, Diff
 from playground.core.text import format_bytes, one_line, spell_out
 from playground.reports.formats import Block, Report
+from playground.reports.notebook import Tinted
 from playground.reports.page import fill_page
 from playground.reports.tables import tables_view
 from playground.runs.diff.kl import compared_places, figures_of, finite, floats, token_spans
@@ -144,6 +145,15 @@ class DiffReport(Report):
                 token = positions[at], diff.text[spans[at, 0] : spans[at, 1]]
                 values = (model.model, model.label or None, *token, kl, same_top, *logprobs)
                 yield dict(zip(_FIELDS, values, strict=True))
+
+
+def tinted_text(diff: Diff, model: Compared) -> Iterator[Tinted]:
+    done = 0
+    for (start, end, _), kl in zip(token_spans(diff), map(float, floats(model.kl)), strict=False):
+        yield from [Tinted(diff.text[done:start], None)] * (int(start) > done)
+        step = None if math.isnan(kl) else kl_step(kl)
+        yield Tinted(diff.text[max(done, start) : end], step, f"KL {format_kl(kl)}")
+        done = int(end)
 
 
 def _page(diff: Diff) -> Iterator[str]:

@@ -28,6 +28,7 @@ from playground.importers.data.columns import (
     variable_name,
 )
 from playground.importers.data.huggingface import check_expected
+from playground.importers.data.images import ImageColumn, check_no_images
 from playground.runs.eval.prompts import PromptReader, RowPrompt
 from playground.runs.eval.record import Case, Task
 from playground.runs.eval.row_checks import CheckReader, Expected, main_check, with_checks
@@ -159,13 +160,16 @@ class CaseMaker:
         names = [name for template in templates for name in template.columns]
         names += filter(None, [self._task.choices, *self.checks.columns])
         default = [] if self._task.prompt else [PROMPT_COLUMNS]
-        return [*default, *((name,) for name in dict.fromkeys(names))]
+        images = [ImageColumn([self._task.image_column])] * bool(self._task.image_column)
+        return [*default, *images, *((name,) for name in dict.fromkeys(names))]
 
     def case(self, row: Row) -> Case:
         task, cells = self._task, row.cells
         for flag, text in self._plain_texts:
             check_plain_text(flag, text, cells)
-        prompt = self._reader.read(cells)
+        if not task.image_column and self._columns.isdisjoint(("image", "images")):
+            check_no_images(cells)
+        prompt = self._reader.read(cells, row.images)
         messages, choices = prompt.messages, self._choices_of(cells)
         target, index = self._target.render(cells), None
         if task.target and not target:

@@ -24,6 +24,7 @@ from playground.core.messages import ImagePart, Message
 from playground.core.request import Mode
 from playground.importers.data import DataFile
 from playground.importers.data.columns import DataError, Row, variable_name
+from playground.importers.data.images import with_images
 from playground.importers.data.reading import PIPE, located, read_rows
 from playground.runs.eval.cases import CaseMaker, check_plain_text
 from playground.runs.eval.record import Case, Task
@@ -99,7 +100,11 @@ class _ShotMaker:
     def __init__(self, task: Task, examples: Examples, wording: _Wording) -> None:
         self._task, self._wording = task, wording
         self._reply = RowTemplate("--example-reply", examples.reply)
-        own = Task(task.prompt) if examples.reply else _expecting(task)
+        own = (
+            Task(task.prompt, image_column=task.image_column)
+            if examples.reply
+            else _expecting(task)
+        )
         self._maker = CaseMaker(
             own, wording.mode, [*filter(None, [wording.prompt])], is_example=True
         )
@@ -156,7 +161,8 @@ def _read_examples(task: Task, rows: DataFile, examples: Examples, wording: _Wor
     try:
         with closing(read_rows(data, maker.wanted, [])) as read:
             shots: dict[int, Shot] = {}
-            for row in read if examples.seed is None else _shuffled(read, examples.seed):
+            drawn = read if examples.seed is None else _shuffled(read, examples.seed)
+            for row in with_images(drawn, task.image_column, data):
                 line = row.line
                 if shot := maker.shot(row):
                     shots.setdefault(shot.key, shot)

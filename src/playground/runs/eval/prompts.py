@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 
 from playground.core.errors import UsageError
-from playground.core.messages import Message
+from playground.core.messages import ImagePart, Message
 from playground.core.notices import texts_of
 from playground.core.request import Mode
 from playground.core.tools import OutputSchema, Tool
@@ -59,14 +59,14 @@ class PromptReader:
         self.notices: dict[str, None] = {}
         self._template, self._mode, self._columns = template, mode, columns
 
-    def read(self, cells: Mapping[str, Any]) -> RowPrompt:
+    def read(self, cells: Mapping[str, Any], images: Sequence[ImagePart] = ()) -> RowPrompt:
         check_affixes(cells, self._columns)
         if self._template or prompt_column(cells) in ("prompt", "messages"):
             read = self._own_format(cells)
         else:
             read = self._other_format(cells)
         return read._replace(
-            messages=self._with_system(read.messages, cells),
+            messages=self._with_system(self._with_images(read.messages, images), cells),
             tool_choice=self._read_tool_choice(cells, read.tools),
             schema=self._read_schema(cells),
         )
@@ -101,6 +101,18 @@ class PromptReader:
         if reference and self._mode is Mode.CHAT:
             reference = _without_thought(reference)
         return RowPrompt(messages, reference, tools=tools)
+
+    def _with_images(
+        self, messages: tuple[Message, ...], images: Sequence[ImagePart]
+    ) -> tuple[Message, ...]:
+        """Put images after the text of the last message of the user's."""
+        if not images:
+            return messages
+        asked = [at for at, each in enumerate(messages) if each.role == "user"]
+        if self._mode is Mode.COMPLETION or not asked:
+            raise DataError("an image needs a message of the user's, in chat mode")
+        shown = Message("user", (*messages[asked[-1]].parts, *images))
+        return (*messages[: asked[-1]], shown, *messages[asked[-1] + 1 :])
 
     def _with_system(
         self, messages: tuple[Message, ...], cells: Mapping[str, Any]

@@ -39,6 +39,7 @@ class Task(Struct, frozen=True, omit_defaults=True):
     """The column of the replies that those labels are about."""
     rows_have_checks: bool = False
     """Whether some rows bring checks or answers of their own."""
+    image_column: str = ""
 
     @property
     def written_checks(self) -> tuple[str, ...]:

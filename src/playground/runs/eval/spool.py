@@ -27,6 +27,7 @@ from playground.importers.data.columns import (
     Wanted,
     variable_name,
 )
+from playground.importers.data.images import with_images
 from playground.importers.data.python_rows import GivenRows
 from playground.importers.data.reading import located, read_rows, temporary_room
 from playground.runs.eval.cases import CaseMaker
@@ -83,7 +84,7 @@ class Spool:
             unless_it_ends.callback(self.close)
             try:
                 with closing(source):
-                    for row in islice(source, data.limit):
+                    for row in with_images(islice(source, data.limit), task.image_column, data):
                         line = row.line
                         case = filler.fill(maker.case(row))
                         for prompt in prompts:

@@ -8,10 +8,12 @@ from playground.core.inspection import Runtime
 class Fault(Enum):
     TEMPLATE = auto()
     DEFAULT_SYSTEM = auto()
+    PREFILL = auto()
     TOKENIZER = auto()
     ADDS_BOS = auto()
     END_TOKEN = auto()
     STOP = auto()
+    EARLY_END = auto()
     CONTEXT = auto()
     METADATA = auto()
     ROPE_BASE = auto()
@@ -35,6 +37,9 @@ _CURES: dict[Fault, dict[Runtime | None, str]] = {
         None: "Give the server the reference's chat template",
     },
     Fault.DEFAULT_SYSTEM: {Runtime.OLLAMA: "Make `SYSTEM` in the Modelfile match the reference"},
+    Fault.PREFILL: {
+        Runtime.LLAMA_SERVER: "Start it without `--no-prefill-assistant` and `--skip-chat-parsing`"
+    },
     Fault.TOKENIZER: {
         Runtime.CHECKPOINT: "Save the reference's tokenizer in its folder",
         Runtime.VLLM: "Give it the reference's tokenizer with `--tokenizer`",
@@ -58,6 +63,12 @@ _CURES: dict[Fault, dict[Runtime | None, str]] = {
         Runtime.LLAMA_SERVER: "Start it without that `--reverse-prompt`",
         Runtime.OLLAMA: "Take that `PARAMETER stop` out of the Modelfile",
         None: "Check its stop sequences and its end tokens",
+    },
+    Fault.EARLY_END: {
+        Runtime.VLLM: "Check `eos_token_id` in the generation_config.json that it loads",
+        Runtime.OTHER: "Check its end tokens and its stop sequences",
+        None: "Check the GGUF's `eos_token_id`, `eot_token_id` and `eom_token_id`, and any "
+        "override",
     },
     Fault.CONTEXT: {
         Runtime.CHECKPOINT: "Set `{key}` to {value} in config.json",
@@ -111,7 +122,11 @@ _CURES: dict[Fault, dict[Runtime | None, str]] = {
         None: "Turn off its prompt cache and its batching, to see which is at fault",
     },
 }
-_OTHERWISE = {Fault.DEFAULT_SYSTEM: Fault.TEMPLATE, Fault.ADDS_BOS: Fault.TOKENIZER}
+_OTHERWISE = {
+    Fault.DEFAULT_SYSTEM: Fault.TEMPLATE,
+    Fault.PREFILL: Fault.TEMPLATE,
+    Fault.ADDS_BOS: Fault.TOKENIZER,
+}
 
 
 def cure(fault: Fault, runtime: Runtime, key: str = "", value: object = "") -> str:

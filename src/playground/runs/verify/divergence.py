@@ -38,6 +38,16 @@ class Measure(NamedTuple):
         count = len(self.kl)
         return Divergence(self.mean, count, self.same_top / count, self.is_lower_bound)
 
+    def evidence_for(self, other: "Measure", margin: float) -> float:
+        """Return by how many standard errors `other` is closer, beyond a share of this divergence.
+
+        A few places hold most of a mean KL, so the places are paired and their roots compared.
+        """
+        places = self.kl.keys() & other.kl.keys()
+        own, theirs = (np.array([max(0, each.kl[at]) for at in places]) for each in (self, other))
+        gains = np.sqrt(own * (1 - margin)) - np.sqrt(theirs)
+        return float(gains.mean() * math.sqrt(len(gains)) / max(float(gains.std(ddof=1)), 1e-12))
+
     @property
     def growth(self) -> float:
         """The typical divergence in the last half of the text, over that in its first eighth."""
@@ -51,7 +61,7 @@ class Reading:
 
     def __init__(self, pair: Pair, text: Sequence[Piece], first: int, share: float = 1) -> None:
         """`first` is the first place to measure, and `share` is its part of the requests."""
-        self._pair, self.text = pair, text
+        self._pair, self.text, self._first = pair, text, first
         runtimes = (pair.reference.runtime, pair.model.runtime)
         places = [*range(max(2, first), len(text))]
         if any(each in _BY_TEXT for each in runtimes):  # a text that is cut there keeps its tokens
@@ -61,6 +71,11 @@ class Reading:
         self._served: list[Prediction] | None = None
         if len(self._places) < _FEWEST:
             raise CannotCheckError("The window is too short for a text to compare on.")
+
+    def denser(self) -> "Reading":
+        """Return the same text with more of its places, if a server has left any out."""
+        other = Reading(self._pair, self.text, self._first, share=4)
+        return other if len(other._places) > len(self._places) else self
 
     async def measure(
         self, alteration: Alteration = UNALTERED, on_progress: Callable[[float], None] | None = None
@@ -182,3 +197,12 @@ def _texts_of(pieces: Sequence[Piece]) -> list[str]:
 
 def format_kl(kl: float) -> str:
     return f"{kl:.2g}" if kl >= 1e-4 else "<0.0001"
+
+
+def most_rounding(bits: float | None) -> float:
+    """Return a mean KL that rounding to so many bits does not reach, even in a sensitive model.
+
+    It is about four times what SmolLM2-135M shows, and larger models show far less.
+    """
+    bits = 4 if bits is None else bits
+    return 1e-4 if bits >= 32 else 0.02 * 2.6 ** max(0, 8.5 - bits)

@@ -105,3 +105,7 @@ def passage(title: str, before: str, text: str) -> Exhibit:
     return Exhibit(
         title, [Stretch(before[-_LONGEST_QUOTE:], Mark.MUTED), Stretch(text, Mark.MODEL)]
     )
+
+
+def format_number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1 and value == int(value) else f"{value:g}"

@@ -12,6 +12,7 @@ from playground.core.messages import (
 )
 from playground.core.request import Request
 from playground.core.tools import Tool
+from playground.wire.messages import REASONING_FIELD
 
 SYSTEM = "Answer as the keeper of a lighthouse would."
 QUESTION, ANSWER, FOLLOW_UP = "When is the lamp lit?", "It is lit at dusk.", "And who puts it out?"
@@ -66,7 +67,8 @@ def _booking(number: int, guest: str, nights: int) -> tuple[Message, ...]:
 
 
 _OPENING = conversation(QUESTION).messages
-_THOUGHT_OUT = Message("assistant", (ReasoningPart(THOUGHT), TextPart(ANSWER)))
+_SENT_BACK = ReasoningPart(THOUGHT, provider_data={REASONING_FIELD: "reasoning_content"})
+_THOUGHT_OUT = Message("assistant", (_SENT_BACK, TextPart(ANSWER)))
 CHATS = {
     Probe.SYSTEM: conversation(QUESTION),
     Probe.BARE: Request("", _OPENING[1:]),

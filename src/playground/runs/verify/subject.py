@@ -109,6 +109,12 @@ class Pair:
     def note(self, text: str) -> None:
         self.result.notes.append(sentence(text))
 
+    def demote(self, words: str) -> None:
+        """Turn the earlier findings with these words into notes, since their cause is now known."""
+        for result in self.verified.results:
+            result.notes += (each.message for each in result.findings if words in each.message)
+            result.findings = [each for each in result.findings if words not in each.message]
+
     def has_found(self, *stages: Stage) -> bool:
         return any(each.findings and each.stage in stages for each in self.verified.results)
 

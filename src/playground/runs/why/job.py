@@ -20,6 +20,7 @@ from playground.reports.tables import tables_view
 from playground.runs.compare.report import ComparisonReport
 from playground.runs.job import Input, Job, Option, Outcome, Progress
 from playground.runs.saving import save_comparison
+from playground.runs.why.picture import PictureView, pictures_of
 from playground.runs.why.report import VERSION, findings, format_finding, ranking_table, why_json
 from playground.runs.why.work import Attributor, attribution_for
 
@@ -136,6 +137,8 @@ class WhyJob(Job):
                 yield from (
                     f"{text}\n" for text in [format_finding(turn.reply.request, each)] if text
                 )
+                effects = each.effects(each.span)
+                yield from (PictureView(p, effects) for p in pictures_of(turn.reply.request, each))
                 yield tables_view([ranking_table(turn.reply, each)])
                 yield ""
 

@@ -106,6 +106,9 @@ def _span_json(request: BaseRequest, source: Source) -> dict[str, Any]:
         if len(request.messages[source.message].parts) > 1:
             place["part"] = source.part
         place |= {"start": source.start, "end": source.end}
+    if source.is_image:
+        box = None if source.region is None else [round(each, 4) for each in source.box]
+        place = {"message": source.message, "part": source.part, "image": True, "region": box}
     return place | {"text": text_of(request, source)}
 
 
@@ -129,15 +132,48 @@ def lay_out(request: BaseRequest, attribution: Attribution) -> LaidOutPrompt:
             write_tools()
         if request.mode is Mode.CHAT:
             write("tool result: " if message.role == "tool" else f"{message.role}: ")
+        for each in filter(lambda s: s.is_image and s.message == number, attribution.sources):
+            write(text_of(request, each), each)
+            write("\n")
         for place, part in enumerate(message.parts):
+            if Source(number, place, is_image=True) in starts:
+                continue
             text = format_call(part) if isinstance(part, ToolCallPart) else part.text
             write(text or f"[{part.kind}]", (number, place))
             write("" if text.endswith("\n") else "\n")
     spans = []
     for each in attribution.sources:
-        start = starts[each.tool or (each.message, each.part)] + each.start
+        start = (
+            starts[each if each.is_image else each.tool or (each.message, each.part)] + each.start
+        )
         spans.append((start, start + len(text_of(request, each).rstrip())))
     return LaidOutPrompt("".join(pieces).removesuffix("\n"), spans)
+
+
+def tinted_prompt(turn: Turn, attribution: Attribution) -> Iterator[tuple[str, int | None, str]]:
+    """Yield pieces of the prompt, each with its step of the ramp and its effect, if a source."""
+    (text, spans), effects = (
+        lay_out(turn.reply.request, attribution),
+        attribution.effects(attribution.span),
+    )
+    floors, done = step_floors(attribution, effects), 0
+    for group in attribution.groups:
+        start, end, effect = spans[group[0]][0], spans[group[-1]][1], effects.get(group)
+        yield text[done:start], None, ""
+        step = None if effect is None else effect_step(effect, floors)
+        yield text[start:end], step, format_effect(effect)
+        done = end
+    yield text[done:], None, ""
+
+
+def token_records(turn: Turn, attribution: Attribution) -> Iterator[dict[str, Any]]:
+    """Yield a record for each token of the reply under each source, with its effect on that."""
+    sources = _sources_json(turn.reply.request, attribution, {})
+    for number, source in enumerate(sources):
+        effects = source["token_effects"] or [None] * len(attribution.tokens)
+        for at, (token, effect) in enumerate(zip(attribution.tokens, effects, strict=True)):
+            own = {"at": at, "text": token.text, "logprob": token.logprob}
+            yield own | {"source": number, "source_text": source["text"], "effect": effect}
 
 
 def ranked(attribution: Attribution, effects: Effects) -> list[Cut]:
@@ -193,7 +229,8 @@ def format_finding(request: BaseRequest, attribution: Attribution) -> str:
         return ""
     best = max(known, key=known.__getitem__)
     # That a reply depends on its question is no news, so the next is named if there is one.
-    is_question = best == attribution.groups[-1] and not attribution.by.is_fine
+    is_question = best == attribution.groups[-1] and attribution.by.ends_with_the_question
+    is_question &= not attribution.sources[-1].is_image
     is_question &= request.messages[attribution.sources[-1].message].role == "user"
     others = {cut: effect for cut, effect in known.items() if cut != best and effect > SLIGHT}
     opening = "Apart from the question, " if is_question and others else ""
@@ -203,6 +240,7 @@ def format_finding(request: BaseRequest, attribution: Attribution) -> str:
         return f"No one {attribution.unit} of the prompt {verb} {what} by more than {SLIGHT} nats."
     first, (_, text) = attribution.sources[best[0]], format_cut(request, attribution, best)
     source = f"the tool {first.tool}" if first.tool and len(best) == 1 else f'"{excerpt(text, 80)}"'
+    source = text if first.is_image and len(best) == 1 else source
     figure = "the gap" if attribution.rival_at(span) else "its probability"
     now, then = (format_without(attribution, span, effect) for effect in (0, known[best]))
     sentence = (
@@ -220,7 +258,7 @@ def format_cut(request: BaseRequest, attribution: Attribution, cut: Cut) -> tupl
         return f"{len(cut):,} together", text
     if attribution.partial:
         return "prompt", text
-    if attribution.by.is_fine and not spans[0].tool:
+    if attribution.by.is_fine and not (spans[0].tool or spans[0].is_image):
         text = _in_context(request, spans[0])
     role = "tool" if spans[0].tool else request.messages[spans[0].message].role
     return "result" if role == "tool" and not spans[0].tool else role, text

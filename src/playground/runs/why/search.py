@@ -65,7 +65,7 @@ def split_group(attribution: Attribution, group: Cut) -> None:
 
 def context_of(attribution: Attribution) -> Cut:
     """Return every source but the last, which is usually the question, if there are several."""
-    has_context = len(attribution.sources) > 2 and not attribution.by.is_fine
+    has_context = len(attribution.sources) > 2 and attribution.by.ends_with_the_question
     return tuple(range(len(attribution.sources) - 1)) if has_context else ()
 
 
@@ -81,7 +81,7 @@ def most_cuts(attribution: Attribution) -> int:
 
 
 def can_search(attribution: Attribution) -> bool:
-    return 2 < len(attribution.groups) <= _MOST_SEARCHED and not attribution.by.is_fine
+    return 2 < len(attribution.groups) <= _MOST_SEARCHED and attribution.by.ends_with_the_question
 
 
 def most_searched(attribution: Attribution) -> int:

@@ -83,6 +83,8 @@ def _new_attribution(
     sources = sources_of(reply.request, by, tokens)
     if cut := prompt_cut(reply):
         sources = [*still_read(reply.request, sources, cut)]
+    if not sources and by is Unit.REGION:
+        raise UsageError("This prompt has no image whose regions could be covered.")
     if not sources:
         raise UsageError("This text has no prompt before it, so there is nothing to cut.")
     if len(sources) > MOST_SOURCES:
@@ -96,7 +98,9 @@ def _new_attribution(
     sentences = sentence_starts(reply.request, sources) if by.is_fine else []
     is_coarse = sentences and not exhaustive and len(sources) > _MOST_FINE_AT_ONCE
     groups = (
-        first_fine_groups(sources, sentences) if is_coarse else first_groups(sources, exhaustive)
+        first_fine_groups(sources, sentences)
+        if is_coarse
+        else first_groups(sources, exhaustive or by is Unit.REGION)
     )
     return Attribution(str(model), by, sources, groups, notices=notices, sentences=sentences)
 
@@ -222,8 +226,9 @@ class Attributor:
         return Rival(text, (span.start, span.stop), logprob)
 
     async def _in_batches(self, cuts: Sequence[Cut]) -> None:
-        for at in range(0, len(cuts), _IN_A_BATCH):
-            own = {cut: self._empty_scores(cut) for cut in cuts[at : at + _IN_A_BATCH]}
+        size = 1 if self.attribution.by is Unit.REGION else _IN_A_BATCH  # each has its own image
+        for at in range(0, len(cuts), size):
+            own = {cut: await self._made(cut) for cut in cuts[at : at + size]}
             scores = {score: (cut, pair) for cut, pair in own.items() for score in pair}
 
             def ended(score: Reply, of: dict[Reply, tuple[Cut, list[Reply]]] = scores) -> None:
@@ -238,7 +243,7 @@ class Attributor:
 
         async def send() -> None:
             for cut in waiting:
-                for score in (scores := self._empty_scores(cut)):
+                for score in (scores := await self._made(cut)):
                     if error := (await self._client.start(score).wait()).error:
                         raise error
                 self._note_scores(cut, scores)
@@ -246,6 +251,11 @@ class Attributor:
         async with asyncio.TaskGroup() as group:
             for _ in range(_AT_ONCE):
                 group.create_task(send())
+
+    async def _made(self, cut: Cut) -> list[Reply]:
+        if self.attribution.by is Unit.REGION:  # covering an image takes a moment
+            return await asyncio.to_thread(self._empty_scores, cut)
+        return self._empty_scores(cut)
 
     def _empty_scores(self, cut: Cut) -> list[Reply]:
         """Return the score of the reply, and then that of any rival."""

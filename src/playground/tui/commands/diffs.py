@@ -3,17 +3,17 @@
 import asyncio
 from functools import partial
 
-from playground.core.comparison import Lineup, PaneSetup
+from playground.core.comparison import PaneSetup
 from playground.core.diff import Diff
 from playground.core.errors import UsageError
 from playground.core.messages import Message
-from playground.core.request import Mode, ModelRef, ScoreRequest
+from playground.core.request import ModelRef, ScoreRequest
 from playground.core.text import shared_length, well_formed
 from playground.runs import SavedRun
 from playground.runs.diff.job import DiffJob
 from playground.runs.diff.work import diff_request
-from playground.session.conversation import follow_up
 from playground.session.scoring import local_models
+from playground.tui.commands.continuing import continue_in_panes
 from playground.tui.commands.history import browse
 from playground.tui.dialogs.chooser import Item
 from playground.tui.diff.form import DiffForm
@@ -21,7 +21,6 @@ from playground.tui.diff.screen import DiffScreen
 from playground.tui.screens.main import MainScreen
 
 _NEW = Item("Compare the models of these panes")
-_CONTINUING = {"temperature": 0, "max_tokens": 32}
 
 
 async def new(screen: MainScreen) -> None:
@@ -70,11 +69,6 @@ def _show(screen: MainScreen, source: Diff | DiffJob, number: int | None = None)
             )
             for each, own in zip((diff.reference, *diff.models), texts, strict=True)
         ]
-        workbench = screen.state.workbench
-        workbench.line_up(
-            Lineup(panes, _CONTINUING, Mode.COMPLETION, sequential=workbench.limiter.sequential)
-        )
-        follow_up(workbench, text)
-        await screen.show_other_panes()
+        await continue_in_panes(screen, panes, text)
 
     screen.ask(DiffScreen(screen, source, number), continue_from)

@@ -1,14 +1,13 @@
 """Commands that ask why panes differ, and take a finding's request to the panes."""
 
 import asyncio
-from dataclasses import replace
 
-from playground.core.comparison import Lineup, PaneSetup, comparison_of
+from playground.core.comparison import Lineup, comparison_of
 from playground.core.conversation_tree import Turn
 from playground.core.errors import UsageError
 from playground.core.messages import Message
 from playground.core.reply import Reply
-from playground.core.request import Mode, ModelRef
+from playground.core.settings import Settings
 from playground.importers.draft import Draft
 from playground.importers.reading import read_requests
 from playground.runs import SavedRun
@@ -16,10 +15,9 @@ from playground.runs.job import Context, Spec
 from playground.runs.verify.job import VerifyJob
 from playground.session import conversation, drafts
 from playground.session.pane import Pane
+from playground.tui.commands.continuing import GREEDY, continue_in_panes, panes_of
 from playground.tui.screens.main import MainScreen
 from playground.tui.verify.screen import VerifyScreen
-
-_CONTINUING = {"temperature": 0, "max_tokens": 48}
 
 
 async def of_panes(screen: MainScreen) -> None:
@@ -59,15 +57,13 @@ async def open_probe(screen: MainScreen) -> None:
     if not (text or body):
         raise UsageError("This stage has no request to show. Choose a finding, or a tinted token.")
     named = ((shown.record.reference, shown.record.label), (shown.model.model, shown.model.label))
-    panes = [PaneSetup(ModelRef.parse(model), label=label) for model, label in named]
-    lineup = Lineup(panes, _CONTINUING, sequential=workbench.limiter.sequential)
     if text:
-        workbench.line_up(replace(lineup, mode=Mode.COMPLETION))
-        conversation.follow_up(workbench, text)
+        await continue_in_panes(screen, panes_of(named), text)
     else:
         (request,) = await asyncio.to_thread(read_requests, body, "the finding's request")
-        workbench.line_up(lineup)
+        workbench.line_up(Lineup(panes_of(named), sequential=workbench.limiter.sequential))
         drafts.use_settings(workbench, request)
+        workbench.change(None, Settings(params=GREEDY))
         drafts.send(workbench, Draft.of_logged(request))
-    await screen.show_other_panes()
+        await screen.show_other_panes()
     await shown.dismiss()

@@ -1,5 +1,6 @@
 """The why screen: the prompt, tinted by each source's effect on the reply's selected tokens."""
 
+import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
@@ -20,6 +21,7 @@ from playground.core.request import ModelRef
 from playground.core.text import excerpt
 from playground.reports.quantities import format_count
 from playground.runs.why.focus import Excerpt
+from playground.runs.why.picture import pictures_of
 from playground.runs.why.report import (
     format_chance,
     format_effect,
@@ -53,6 +55,7 @@ from playground.tui.screens.tool_screen import (
     screen_bindings,
 )
 from playground.tui.why import drawing
+from playground.tui.why.picture_view import PictureView
 from playground.tui.why.selection import Selection
 from playground.tui.widgets.reports import note_lines
 from playground.tui.widgets.tinted_text import TintedText
@@ -93,11 +96,12 @@ class WhyScreen(ToolScreen[list[Source]]):
         self._ranking = Lines(self.state, self._draw_ranking)
         self._bars = DrawnBar(self.state, self._draw_top), DrawnBar(self.state, self._draw_hints)
         self._prompt.id = "prompt"
+        self._picture = PictureView(self.state, self._point_at_source)
 
     def compose(self) -> ComposeResult:
         figures = Vertical(self._reply, self._ranking, id="figures")
         yield from (self._bars[0], self._finding)
-        yield from (Vertical(self._prompt, figures, id="findings"), self._bars[1])
+        yield from (Vertical(self._prompt, self._picture, figures, id="findings"), self._bars[1])
 
     async def on_mount(self) -> None:
         await self._show(self._selection.attribution, self._measures)
@@ -139,6 +143,7 @@ class WhyScreen(ToolScreen[list[Source]]):
         self._reply.styles.height = 2 + min(
             len(self._reply.wrapped.rows), max(1, self.size.height // 6)
         )
+        self._picture.show(selection.effects, selection.chosen)
         for part in (self._prompt, self._reply):
             part.refresh()
         for drawn in (self._finding, self._ranking, *self._bars):
@@ -265,6 +270,17 @@ class WhyScreen(ToolScreen[list[Source]]):
         others = [
             each for each in self._turn.attributions if each is not attribution and each.tokens
         ]
+        pictures = []
+        if attribution.by is Unit.REGION:
+            try:
+                pictures = await asyncio.to_thread(
+                    pictures_of, self._turn.reply.request, attribution
+                )
+            except UsageError as error:
+                self.warn(logged(error))
+        self._picture.pictures = pictures
+        self._picture.display = bool(pictures) and self.state.styles.tinted
+        self._prompt.display = not self._picture.display
         self._turn.attributions = [*others, attribution]
         self._selection, self._has_tokens, self._followed = Selection(attribution), False, ()
         self._prompt.show(*lay_out(self._turn.reply.request, attribution))
@@ -364,7 +380,13 @@ class WhyScreen(ToolScreen[list[Source]]):
             + 2
             + min(len(self._reply.wrapped.rows), max(1, height // 6))
         )
-        taken += 0 if is_wide else len(self._prompt.wrapped.rows) + 2
+        taken += (
+            0
+            if is_wide
+            else height
+            if self._picture.display
+            else len(self._prompt.wrapped.rows) + 2
+        )
         width //= 2 if is_wide else 1
         notes = drawing.notes(self.state, self._selection, bool(self._attributor), width)
         rows = max(1, height // 6, height - taken - len(notes))

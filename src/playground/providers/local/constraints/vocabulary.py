@@ -1,12 +1,12 @@
 """Presents a backend's vocabulary to llguidance."""
 
 from collections.abc import Generator, Iterable
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from llguidance import LLTokenizer, TokenizerWrapper
 
 from playground.core.events import Event
-from playground.providers.local.interface import Backend
+from playground.providers.local.interface import Backend, kept_with_the_model
 
 _TOKENS_A_TURN = 2048
 
@@ -72,7 +72,7 @@ class Vocabulary:
         return [token for token in self._controls if self._pieces[token] not in data]
 
 
-@lru_cache(maxsize=1)  # a worker holds one model
+@kept_with_the_model
 def vocabulary_of(backend: Backend) -> Vocabulary:
     return Vocabulary(backend)
 

@@ -49,7 +49,7 @@ def logit_blocks(
 ) -> Iterator[Logits | None]:
     """Yield the logits before each wanted token, `rows` at a time, and None between passes."""
     block, filled = None, 0
-    for logits in _passes(pool, windows, abandoned):
+    for logits in passes(pool, windows, abandoned):
         while logits is not None and len(logits):
             if block is None:
                 block = np.empty((rows, logits.shape[1]), np.float32)
@@ -73,7 +73,7 @@ def decoding_rate(pool: KVCachePool, ids: Sequence[int], abandoned: Callable[[],
     return 1 / median(seconds)
 
 
-def _passes(
+def passes(
     pool: KVCachePool, windows: Sequence[Window], abandoned: Callable[[], bool]
 ) -> Iterator[Logits | None]:
     for window, first, rows in windows:

@@ -16,8 +16,8 @@ from playground.sampling.sampler import Logits
 class Inspectable(Backend, Protocol):
     def facts(self) -> Facts: ...
 
-    def tokenize(self, text: str) -> list[int]:
-        """Return a text's tokens, with none added."""
+    def tokenize(self, text: str, special: bool = False) -> list[int]:
+        """Return a text's tokens. If `special`, add those that the tokenizer adds to any text."""
 
     def weights(self, alteration: Alteration) -> Weights | None: ...
 

@@ -10,6 +10,7 @@ from playground.core.events import Event
 from playground.core.text import shared_length
 from playground.providers.local.interface import (
     Backend,
+    Pictures,
     PrefixTree,
     Prompt,
     ReadsTrees,
@@ -76,6 +77,8 @@ class KVCache:
         self.common: Sequence[int] = ()
         """The start that its prompt shares with others. A chunk ends there, for them to reuse."""
         self.ids: list[int] = []
+        self.pictures: Pictures | None = None
+        """The images that some of those ids stand for."""
         self.whole = True
         """Whether every layer holds the same tokens. This is False after an interrupted pass."""
         self.batched = False
@@ -172,9 +175,9 @@ class KVCachePool:
         backend, isolated = self.backend, sharing is not Sharing.BATCHED
         least = 0 if reuses_any else min(len(common) or _LEAST_WORTH_REUSING, _LEAST_WORTH_REUSING)
         common = common if sharing is Sharing.EXACT else ()
-        reused = self._reuse(ids, least, sharing, len(common))
+        reused = self._reuse(ids, least, sharing, len(common), prompt.pictures)
         cache = reused or KVCache(backend.open(prompt, isolated), backend.chunk_size, isolated)
-        cache.abandoned, cache.common = abandoned, common
+        cache.abandoned, cache.common, cache.pictures = abandoned, common, prompt.pictures
         self._lent.add(cache)
         together = [each for each in self._lent if not each.isolated]
         for each in together:  # even in turn, their places in llama.cpp's context interleave
@@ -206,13 +209,14 @@ class KVCachePool:
 
     def most_held(self, ids: Sequence[int]) -> int:
         """Return the length of the longest start of `ids` that an idle cache holds."""
-        return max((shared_length(c.ids, ids) for c in self._idle if not c.isolated), default=0)
+        plain = (each for each in self._idle if not (each.isolated or each.pictures))
+        return max((shared_length(each.ids, ids) for each in plain), default=0)
 
     def read(
         self, cache: KVCache, ids: Sequence[int], sharing: Sharing = Sharing.BATCHED
     ) -> Generator[list[Event], object, None]:
         """Read the rest of a prompt. Batched prompts that wait together share their passes."""
-        if cache.isolated:
+        if cache.isolated or cache.pictures:
             for nothing in cache.catch_up(ids):
                 cache.exact = len(cache.ids) if sharing is Sharing.EXACT else cache.exact
                 yield nothing
@@ -262,17 +266,25 @@ class KVCachePool:
             cache.ids, cache.batched = list(self._reading[cache][: len(path)]), True
         return True
 
-    def _reuse(self, ids: Sequence[int], least: int, sharing: Sharing, cut: int) -> KVCache | None:
+    def _reuse(
+        self, ids: Sequence[int], least: int, sharing: Sharing, cut: int, pictures: Pictures | None
+    ) -> KVCache | None:
         """Take an idle cache, and return it if it can be wound back to a start of `ids`."""
         if not self._idle:
             return None
         isolated = sharing is not Sharing.BATCHED
         alike = [cache for cache in self._idle if cache.isolated == isolated]
+        # Any two images have the same ids, so a cache serves only those that it has read.
+        alike = [
+            each
+            for each in alike
+            if (each.pictures and each.pictures.key) == (pictures and pictures.key)
+        ]
         held = {cache: self._reusable(cache, ids, least, sharing, cut) for cache in alike}
         cache = max(held, key=held.__getitem__, default=self._idle[0])  # or else the oldest
         self._idle.remove(cache)
         length = held.get(cache, 0)
-        is_new = not length and (isolated or cache.isolated)
+        is_new = not length and (isolated or cache.isolated or pictures or cache.pictures)
         if is_new or not cache.sequence.rewind(length):
             cache.sequence.close()
             return None

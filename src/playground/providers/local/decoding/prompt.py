@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -23,6 +23,7 @@ from playground.providers.local.interface import (
     Backend,
     PreparedPrompt,
     Prompt,
+    kept_with_the_model,
     never,
     spell,
 )
@@ -152,7 +153,7 @@ def prepare_text(backend: Backend, request: ScoreRequest) -> PreparedPrompt:
     return prepare_score(backend, request)
 
 
-@lru_cache(maxsize=8)
+@kept_with_the_model
 def _writes_header(backend: Backend, effort: str | None) -> bool:
     """Return whether the model's likeliest first token begins the header, if there is one."""
     params = Params(reasoning_effort=effort) if effort else Params()

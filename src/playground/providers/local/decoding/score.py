@@ -50,6 +50,9 @@ _ENCODER_HAS_NO_LOGPROBS = Notice(
     "This model's encoder reads the whole prompt at once and predicts none of it, so these tokens "
     "have no probabilities.",
 )
+_IMAGES_HAVE_NO_LOGPROBS = Notice(
+    Code.NO_PROBABILITIES, "A prompt with an image has no probabilities here."
+)
 _PREFILL_IS_APART = Notice(
     Code.MODEL_QUIRK, "The prefill is not shown, since the decoder reads it apart from the prompt."
 )
@@ -157,7 +160,7 @@ def score_batch(
 
 
 def _fits_a_tree(backend: ReadsTrees, scoring: Scoring) -> bool:
-    if scoring.sharing is not Sharing.BATCHED:
+    if scoring.sharing is not Sharing.BATCHED or scoring.prepared.prompt.pictures:
         return False
     length = len(scoring.ids)
     return 0 < scoring.first < length <= scoring.width and backend.can_branch(length)
@@ -222,7 +225,9 @@ def prompt_tokens(
     if prompt.encoder_ids and request.prefill:
         notices.append(_PREFILL_IS_APART)
 
-    if measured and prompt.ids and not prompt.encoder_ids:
+    if prompt.pictures and measured:
+        notices.append(_IMAGES_HAVE_NO_LOGPROBS)
+    if measured and prompt.ids and not (prompt.encoder_ids or prompt.pictures):
         batches = _measured(pool, prompt, request.params.get("top_n") or 1, abandoned)
     else:
         batches = _unmeasured(prompt.encoder_ids or prompt.ids)

@@ -11,7 +11,7 @@ import platform
 import re
 import time
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -150,6 +150,7 @@ class LlamaBackend:
         self._template = make_template(source, bos, eos) if source else None
         for_tools = "" if template else _own_template(self._model, b"tool_use")
         self._tool_template = make_template(for_tools, bos, eos) if for_tools else self._template
+        self._sources = source, for_tools or source
 
     def encode(self, request: BaseRequest, answering: bool) -> Prompt:
         template = self._tool_template if request.tools else self._template
@@ -228,6 +229,20 @@ class LlamaBackend:
 
     def share_cores(self, busy_workers: int) -> None:
         self.threads = max(1, self._all_threads // busy_workers)
+
+    def chat_template(self, has_tools: bool) -> str:
+        return self._sources[has_tools]
+
+    def special_tokens(self) -> Mapping[str, str]:
+        named = {
+            "bos": llama.llama_vocab_bos,
+            "eos": llama.llama_vocab_eos,
+            "pad": llama.llama_vocab_pad,
+        }
+        ids = {f"{name}_token": token(self._vocabulary) for name, token in named.items()}
+        return {
+            name: self.piece(t, False).decode(errors="replace") for name, t in ids.items() if t >= 0
+        }
 
     def facts(self) -> Facts:
         metadata, vocabulary = _all_metadata(self._model), self._vocabulary

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -17,13 +17,15 @@ from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import ReasoningFormat
 from playground.core.inspection import Alteration, Facts, Piece, Runtime, Weights
+from playground.core.messages import ImagePart
 from playground.core.notices import Code, Notice
-from playground.core.request import BaseRequest, ScoreRequest
+from playground.core.request import BaseRequest, Mode, ScoreRequest
 from playground.providers.chat_format import render
 from playground.providers.chat_renderer import make_template
 from playground.providers.local.interface import (
     Abandoned,
     Node,
+    Pictures,
     PrefixTree,
     Prompt,
     follow,
@@ -40,10 +42,15 @@ from playground.providers.local.transformers.batch import (
     can_join,
     longest_to_join,
 )
-from playground.providers.local.transformers.checkpoint import CONFIG, Checkpoint, read_json
 from playground.providers.local.transformers.cpu_kernels import PackedWeights, streamline
 from playground.providers.local.transformers.shortcuts import Level, find_shortcuts
-from playground.providers.local.transformers.weights import load_weights
+from playground.providers.local.transformers.vision import (
+    Vision,
+    images_of,
+    typed_parts,
+    with_images_marked,
+)
+from playground.providers.local.transformers.weights import Loaded
 from playground.providers.tokens import vocabulary_bytes
 from playground.sampling.sampler import Logits
 
@@ -52,12 +59,18 @@ class TransformersSequence:
     """The tokens that a model has read of one text, and their KV cache."""
 
     def __init__(
-        self, backend: "TransformersBackend", encoder_ids: Sequence[int], isolated: bool = False
+        self,
+        backend: "TransformersBackend",
+        encoder_ids: Sequence[int],
+        isolated: bool = False,
+        pictures: Pictures | None = None,
     ) -> None:
         self._backend = backend
         self.isolated = isolated
         self.encoder_ids = encoder_ids
         self.encoded: Any = None
+        self.pictures = pictures
+        self.rope_deltas: Any = None
         self.cache: Any = None
         self.rope_scale = 0
         """The scale that the cache was read at."""
@@ -94,6 +107,8 @@ class TransformersSequence:
         self._backend.leave_batch(self)
         if self._backend.shortcuts.level < Level.CHUNKS or self.cache is None:
             return False
+        if self.pictures and length < self.pictures.end:
+            return False
         if not length or self.encoder_ids or self.rope_scale != self._scale_at(length):
             return False
         if length < len(self.read):
@@ -110,6 +125,8 @@ class TransformersSequence:
     def _read(self, ids: Sequence[int], abandoned: Callable[[], bool], rows: int) -> torch.Tensor:
         self._backend.leave_batch(self)
         self.read += ids
+        if self.pictures and len(self.read) < self.pictures.end:
+            return torch.zeros(rows, 1)  # nothing asks for these, and they are read with the rest
         scale = self._scale_at(len(self.read))
         too_many = len(ids) > 1 and self._backend.shortcuts.level < Level.CHUNKS
         if too_many or scale != self.rope_scale:
@@ -143,6 +160,7 @@ _ROUNDS_BY_PASS = Notice(
     "8-bit bitsandbytes rounds by all the tokens that it reads together, so a reply's logprobs "
     "can differ a little from a score of the same text.",
 )
+_CACHES_AFTER_IMAGES = ("idefics3",)
 _bounded_template = lru_cache(make_template)
 
 
@@ -151,23 +169,23 @@ class TransformersBackend:
 
     def __init__(
         self,
-        checkpoint: Checkpoint,
+        loaded: Loaded,
         capabilities: Capabilities,
         context_length: int | None,
-        device: str,
-        dtype: str,
-        trust_remote_code: bool,
-        check_memory: bool,
+        borrow: Callable[[], AbstractContextManager[None]] | None = None,
     ) -> None:
-        self.capabilities = capabilities
-        self._device = devices.choose_device(device)
-        if dtype == "auto":
-            dtype = devices.best_dtype(self._device, read_json(checkpoint.base / CONFIG))
-        loaded = load_weights(checkpoint, self._device, dtype, trust_remote_code, check_memory)
-        self._tokenizer, self._model, self.placement, dispatched, self._notices = loaded
-        self._noise = _FLOAT32_NOISE if dtype == "float32" and not dispatched else _ROUNDED_NOISE
+        """With `borrow`, the model is another program's. It is run only inside that, unchanged."""
+        self.capabilities, self._is_borrowed, self._hold = (
+            capabilities,
+            bool(borrow),
+            borrow or nullcontext,
+        )
+        self._tokenizer, self._model, self.placement, dispatched, self._notices = loaded[:5]
+        self._processor, self._device = loaded.processor, loaded.device
+        is_exact = self._model.dtype is torch.float32
+        self._noise = _FLOAT32_NOISE if is_exact and (borrow or not dispatched) else _ROUNDED_NOISE
         self.shortcuts = find_shortcuts(self._model)
-        self.rounds_by_batch = dtype != "float32" and self.shortcuts.level >= Level.CHUNKS
+        self.rounds_by_batch = not is_exact and self.shortcuts.level >= Level.CHUNKS
         self._packed = PackedWeights()
         # Our kernels skip the hooks that accelerate relies on.
         if self._device == "cpu" and self.shortcuts.level >= Level.STEPS and not dispatched:
@@ -178,9 +196,10 @@ class TransformersBackend:
         # Some read ids that they never write, such as an image's.
         tables = (each for each in self._model.modules() if isinstance(each, torch.nn.Embedding))
         self._readable = max([self.size, *(table.num_embeddings for table in tables)])
-        # Never left, since this process does nothing else, and caches outlive any one pass.
-        self._inference = torch.inference_mode()
-        self._inference.__enter__()
+        self._with_positions = [
+            each for each in self._model.modules() if "rope_deltas" in vars(each)
+        ]
+        self._caches_after_images: bool | None = None
 
         claimed = self._tokenizer.model_max_length
         self.context_length = context_length or (
@@ -191,8 +210,6 @@ class TransformersBackend:
         if self.shortcuts.level < Level.CHUNKS:
             self.chunk_size = self.context_length
         generation = self._model.generation_config
-        if checkpoint.adapter:
-            vars(generation).update(checkpoint.generation_config())
         self._not_applied = _unapplied_settings_notices(generation)
         self.suppressed_ids: Sequence[int] = generation.suppress_tokens or ()
         self.suppressed_first_ids: Sequence[int] = generation.begin_suppress_tokens or ()
@@ -207,6 +224,11 @@ class TransformersBackend:
         self._members: list[TransformersSequence] = []
         self._cache_name = "state" if "state" in accepted else "cache"  # the first is RWKV's
         self._abandoned: Callable[[], bool] = never
+        if borrow:
+            return
+        # Never left, since this process does nothing else, and caches outlive any one pass.
+        self._inference = torch.inference_mode()
+        self._inference.__enter__()
         for module in self._model.modules():
             if isinstance(module, torch.nn.ModuleList):
                 for layer in module:
@@ -223,6 +245,8 @@ class TransformersBackend:
         return replace(prompt, notices=tuple(notices))
 
     def _encode(self, request: BaseRequest, answering: bool) -> Prompt:
+        if images := images_of(request):
+            return self._encode_with_images(request, images, answering)
         has_template = self._tokenizer.chat_template is not None
         template = self._template if has_template else None
         if self._model.config.is_encoder_decoder:
@@ -239,6 +263,42 @@ class TransformersBackend:
             ids = ids if ids[: len(opening)] == opening else [*opening, *ids]
         opens = (rendered.templated and not request.prefill) or not text
         return Prompt.of(rendered, ids, opens, text, gap)
+
+    def _encode_with_images(
+        self, request: BaseRequest, images: tuple[ImagePart, ...], answering: bool
+    ) -> Prompt:
+        vision = self._vision
+        source = vision.processor.chat_template or self._tokenizer.chat_template
+        if not source or request.mode is not Mode.CHAT:
+            problem = "Only a chat template says where an image goes, and none is in use."
+            raise ModelError(
+                ErrorKind.INVALID_REQUEST, problem, "Use an instruct model, in chat mode."
+            )
+
+        def template(messages: list[dict[str, Any]], **variables: object) -> str:
+            return self._template(typed_parts(messages), chat_template=source, **variables)
+
+        # An image's mark is not in the text, which would be taken for a change to its message.
+        notices = render(with_images_marked(request, ""), template, answering).notices
+        rendered = render(with_images_marked(request), template, answering)._replace(
+            notices=notices
+        )
+        text, gap = split_gap(rendered, request, answering)
+        ids, pictures = vision.read(text, images)
+        return replace(Prompt.of(rendered, ids, not request.prefill, text, gap), pictures=pictures)
+
+    @cached_property
+    def _vision(self) -> Vision:
+        if isinstance(self._processor, ModelError):
+            raise self._processor.copy()
+        if self._processor is None:
+            problem = (
+                "This model cannot see: it was loaded without a vision encoder and its processor."
+            )
+            raise ModelError(
+                ErrorKind.INVALID_REQUEST, problem, "Leave the images out, or choose another model."
+            )
+        return Vision(self._model, self._processor)
 
     def control_tokens(self, text: str) -> list[str]:
         added = self._tokenizer.added_tokens_decoder.values()
@@ -260,6 +320,20 @@ class TransformersBackend:
 
     def tokenize_by_file(self, text: str) -> list[int] | None:
         return inspection.tokenize_by_file(Path(self._tokenizer.name_or_path), text)
+
+    def offsets(self, text: str) -> Sequence[tuple[int, int]] | None:
+        if not self._tokenizer.is_fast:
+            return None
+        options = {"add_special_tokens": False, "return_offsets_mapping": True, "verbose": False}
+        return [*self._tokenizer(text, **options)["offset_mapping"]]
+
+    def chat_template(self, has_tools: bool) -> str:
+        if self._tokenizer.chat_template is None:
+            return ""
+        return str(self._tokenizer.get_chat_template(tools=[{}] if has_tools else None))
+
+    def special_tokens(self) -> Mapping[str, str]:
+        return dict(self._tokenizer.special_tokens_map)
 
     def facts(self) -> Facts:
         tokenizer, config = self._tokenizer, self._model.config.get_text_config(decoder=True)
@@ -289,19 +363,27 @@ class TransformersBackend:
             metadata=inspection.own_metadata(config),
             precision=self.placement.partition(", ")[2],
             bits=inspection.bits_of(self._model),
-            adapters=[*getattr(self._model, "peft_config", ())],
+            adapters=self._adapters(),
             defaults=defaults,
             chosen=chosen,
         )
 
+    def _adapters(self) -> list[str]:
+        with self._hold():
+            is_off = any(vars(each).get("_disable_adapters") for each in self._model.modules())
+        return [] if is_off else [*getattr(self._model, "peft_config", ())]
+
     def weights(self, alteration: Alteration) -> Weights | None:
-        return inspection.sample_weights(self._model, not alteration.without_adapter)
+        with self._hold():
+            return inspection.sample_weights(self._model, not alteration.without_adapter)
 
     def open_altered(self, alteration: Alteration) -> inspection.AlteredSequence:
-        return inspection.AlteredSequence(TransformersSequence(self, ()), self._model, alteration)
+        return inspection.AlteredSequence(
+            TransformersSequence(self, ()), self._model, alteration, self._hold
+        )
 
     def open(self, prompt: Prompt, isolated: bool = False) -> TransformersSequence:
-        return TransformersSequence(self, prompt.encoder_ids, isolated)
+        return TransformersSequence(self, prompt.encoder_ids, isolated, prompt.pictures)
 
     def get_ready_to_write(self) -> None:
         self._packed.pack()
@@ -309,7 +391,9 @@ class TransformersBackend:
     def step(
         self, sequences: Sequence[TransformersSequence], tokens: Sequence[int]
     ) -> list[Logits]:
-        willing = [sequence for sequence in sequences if not sequence.isolated]
+        willing = [
+            sequence for sequence in sequences if not (sequence.isolated or sequence.pictures)
+        ]
         longest = longest_to_join([len(sequence.read) for sequence in willing] or [0])
         apart = dict(zip(sequences, tokens, strict=True))
         joined = {each: apart.pop(each) for each in willing if len(each.read) <= longest}
@@ -370,7 +454,9 @@ class TransformersBackend:
 
     def share_cores(self, busy_workers: int) -> None:
         threads = max(1, self._all_threads // busy_workers)
-        if threads != torch.get_num_threads():
+        if (
+            threads != torch.get_num_threads() and not self._is_borrowed
+        ):  # it is the whole program's
             torch.set_num_threads(threads)
 
     @contextmanager
@@ -385,7 +471,8 @@ class TransformersBackend:
         try:
             yield
         finally:
-            torch.set_num_threads(before)
+            if before != torch.get_num_threads():
+                torch.set_num_threads(before)
 
     def forward(
         self,
@@ -395,8 +482,10 @@ class TransformersBackend:
         rows: int,
     ) -> torch.Tensor:
         """Read `ids` after what the sequence's cache holds, and return the last rows of logits."""
-        cached = self.shortcuts.level >= Level.STEPS
+        cached = self.shortcuts.level >= Level.STEPS and self._may_cache(sequence)
         inputs: dict[str, Any] = {"use_cache": cached}
+        if pictures := sequence.pictures if sequence.cache is None else None:
+            inputs |= self._vision.inputs(pictures, len(ids))
         if cached:
             if sequence.cache is None and self.shortcuts.full_cache:
                 sequence.cache = DynamicCache()
@@ -412,12 +501,50 @@ class TransformersBackend:
             inputs["encoder_outputs"] = BaseModelOutput(sequence.encoded)
         if sequence.encoder_ids:
             inputs["decoder_input_ids"] = self._tensor(ids)
-        output = self._call(inputs, abandoned, rows)
+        with self._hold(), self._positions_of(sequence):
+            output = self._call(inputs, abandoned, rows)
+        if pictures:
+            self._vision.keep(pictures, output)
         if cached:
             sequence.cache = output.get(self._cache_name)
             sequence.encoded = output.get("encoder_last_hidden_state")
         logits: torch.Tensor = output.logits[0, -rows:]
         return logits
+
+    @contextmanager
+    def _positions_of(self, sequence: TransformersSequence) -> Iterator[None]:
+        """Qwen's models keep how far their images have shifted the positions, for one text only."""
+        before = [each.rope_deltas for each in self._with_positions]
+        try:
+            for module in self._with_positions:
+                module.rope_deltas = sequence.rope_deltas
+            yield
+            sequence.rope_deltas = next((each.rope_deltas for each in self._with_positions), None)
+        finally:
+            for module, deltas in zip(self._with_positions, before, strict=True):
+                module.rope_deltas = deltas
+
+    def _may_cache(self, sequence: TransformersSequence) -> bool:
+        """Return whether a cache gives the logits of one pass. After images, that is tried once."""
+        if sequence.pictures is None or self._model.config.model_type in _CACHES_AFTER_IMAGES:
+            return True
+        if self._caches_after_images is None:
+            start, more = sequence.read[: sequence.pictures.end], self.tokenize(_PROBE)[:3]
+            whole, stepped = (
+                TransformersSequence(self, (), False, sequence.pictures) for _ in "ab"
+            )
+            self._caches_after_images = True
+            try:
+                expected = whole.feed([*start, *more], never, False)
+                found = [stepped.feed(ids, never, False) for ids in (start, more[:-1], more[-1:])][
+                    -1
+                ]
+            except BaseException:
+                self._caches_after_images = None
+                raise
+            gap = torch.tensor(expected).log_softmax(-1) - torch.tensor(found).log_softmax(-1)
+            self._caches_after_images = bool(gap.abs().max() <= self._noise)
+        return self._caches_after_images
 
     @cached_property
     def sees_ahead(self) -> bool:
@@ -470,7 +597,8 @@ class TransformersBackend:
         self._abandoned = abandoned
         fewer = {"logits_to_keep": rows} if self._takes_rows else {}
         try:
-            return self._model(**inputs, **fewer)
+            with self._hold():
+                return self._model(**inputs, **fewer)
         except (RuntimeError, MemoryError) as error:
             if devices.is_out_of_memory(error):
                 raise devices.out_of_memory(self._device) from None
@@ -498,7 +626,9 @@ class TransformersBackend:
     def _template(self, messages: list[dict[str, Any]], **variables: object) -> str:
         """Render with transformers, after our sandbox has shown that the template finishes."""
         try:
-            source = self._tokenizer.get_chat_template(tools=variables.get("tools"))
+            source = self._tokenizer.get_chat_template(
+                variables.get("chat_template"), variables.get("tools")
+            )
             marks = (self._tokenizer.bos_token or "", self._tokenizer.eos_token or "")
             _bounded_template(source, *marks)(messages, **variables)
         except TemplateLimitError:

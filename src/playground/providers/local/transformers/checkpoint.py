@@ -35,6 +35,17 @@ class Checkpoint(NamedTuple):
             return self.adapter
         return self.base
 
+    @property
+    def has_processor(self) -> bool:
+        """Whether it is a vision model with what prepares its images."""
+        config = read_json(self.base / CONFIG)
+        files = (self.base / name for name in ("preprocessor_config.json", "processor_config.json"))
+        return (
+            "vision_config" in config
+            and not config.get("is_encoder_decoder")
+            and any(map(Path.is_file, files))
+        )
+
     def generation_config(self) -> dict[str, Any]:
         own = read_json(self.adapter / _GENERATION_CONFIG) if self.adapter else {}
         return own or read_json(self.base / _GENERATION_CONFIG)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -109,10 +109,15 @@ def sample_weights(model: Any, with_adapter: bool) -> Weights | None:
         if ".lora_" in name or not weight.ndim:
             continue
         matrix = weight.reshape(-1, weight.shape[-1])
-        rows = matrix[wanted := sampled_rows(len(matrix))].float()
-        owner, is_adapted, kind = name.partition(".base_layer.")
-        if is_adapted and with_adapter and kind == "weight":
-            layer = modules[owner]
+        rows = matrix.detach()[wanted := sampled_rows(len(matrix))].float()
+        owner, _, kind = name.partition(".base_layer.")
+        layer = modules.get(owner)
+        if (
+            layer
+            and with_adapter
+            and kind == "weight"
+            and not (layer.merged or layer.disable_adapters)
+        ):
             rows = rows + sum(
                 layer.get_delta_weight(each)[wanted] for each in layer.active_adapters
             )
@@ -132,12 +137,19 @@ def _only_adds_products(config: Any) -> bool:
 class AlteredSequence:
     """A sequence whose passes run on an altered model, which is restored after each."""
 
-    def __init__(self, sequence: SequenceState, model: Any, alteration: Alteration) -> None:
+    def __init__(
+        self,
+        sequence: SequenceState,
+        model: Any,
+        alteration: Alteration,
+        hold: Callable[[], AbstractContextManager[None]],
+    ) -> None:
         self._sequence, self._model, self._alteration = sequence, model, alteration
+        self._hold = hold
         self.rewind, self.close = sequence.rewind, sequence.close
 
     def feed(self, ids: Sequence[int], abandoned: Callable[[], bool], every: bool) -> Logits:
-        with ExitStack() as stack:
+        with self._hold(), ExitStack() as stack:
             stack.enter_context(_rope_altered(self._model, self._alteration))
             if self._alteration.without_adapter:
                 stack.enter_context(adapter_disabled(self._model))

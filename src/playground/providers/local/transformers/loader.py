@@ -52,6 +52,7 @@ class TransformersLoader:
             return self._read_capabilities(Checkpoint(folder, adapter))
         return local_capabilities(
             sampler_support(None, {}),
+            sees=True,  # until it has been fetched, and can say
             title=self._title,
             summary=_SUMMARY,
             download_bytes=sum(source.missing_files().values()),
@@ -64,11 +65,12 @@ class TransformersLoader:
         config = read_json(checkpoint.base / CONFIG)
 
         from playground.providers.local.transformers.backend import TransformersBackend
+        from playground.providers.local.transformers.weights import load_weights
 
-        backend = TransformersBackend(
-            checkpoint, capabilities, self._context(config), *self._device_and_dtype,
-            self.trust_remote_code, self.check_memory,
-        )  # fmt: skip
+        loaded = load_weights(
+            checkpoint, *self._device_and_dtype, self.trust_remote_code, self.check_memory
+        )
+        backend = TransformersBackend(loaded, capabilities, self._context(config))
         summary = f"Runs on this machine: {backend.placement}."
         if backend.shortcuts.level is Level.PLAIN:
             summary += _SLOW
@@ -109,7 +111,7 @@ class TransformersLoader:
         return self._placement.titled(Path(repo).name + at + revision)
 
     def _context(self, config: Mapping[str, Any]) -> int | None:
-        own, asked = _context_length(config), self._placement.context
+        own, asked = context_length_of(config), self._placement.context
         if own and asked and asked > own:
             raise ModelError(
                 ErrorKind.INVALID_REQUEST,
@@ -134,20 +136,34 @@ class TransformersLoader:
 
     def _read_capabilities(self, checkpoint: Checkpoint) -> Capabilities:
         config = read_json(checkpoint.base / CONFIG)
-        defaults = _generation_defaults(checkpoint.generation_config())
-        return local_capabilities(
-            sampler_support(self._context(config), defaults, checkpoint.chat_template()),
-            continues_prompt=not config.get("is_encoder_decoder"),
-            title=self._title,
-            summary=_SUMMARY,
+        stated = config, checkpoint.generation_config(), checkpoint.chat_template()
+        return capabilities_of(
+            *stated, self._context(config), checkpoint.has_processor, self._title
         )
+
+
+def capabilities_of(
+    config: Mapping[str, Any],
+    generation: Mapping[str, Any],
+    template: str,
+    context: int | None,
+    sees: bool,
+    title: str,
+) -> Capabilities:
+    return local_capabilities(
+        sampler_support(context, _generation_defaults(generation), template),
+        sees,
+        continues_prompt=not config.get("is_encoder_decoder"),
+        title=title,
+        summary=_SUMMARY,
+    )
 
 
 def _is_folder(name: str) -> bool:
     return Path(name).expanduser().is_dir()
 
 
-def _context_length(config: Mapping[str, Any]) -> int | None:
+def context_length_of(config: Mapping[str, Any]) -> int | None:
     config = config.get("text_config") or config
     length = next((config[k] for k in _CONTEXT_KEYS if isinstance(config.get(k), int)), 0)
     ropes = rope_settings(config.get("rope_parameters") or config.get("rope_scaling"))

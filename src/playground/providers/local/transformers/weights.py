@@ -18,7 +18,9 @@ from playground.providers.local.memory import check_room
 from playground.providers.local.transformers import devices
 from playground.providers.local.transformers.checkpoint import (
     ADAPTER_CONFIG,
+    CONFIG,
     Checkpoint,
+    read_json,
     tokenizer_files,
     weight_files,
 )
@@ -36,12 +38,18 @@ class Loaded(NamedTuple):
     dispatched: bool
     """Whether accelerate placed the weights, and so may have hooks on any layer."""
     notices: tuple[Notice, ...]
+    processor: Any
+    """What prepares images, the `ModelError` that loading it gave, or None."""
+    device: str
 
 
 def load_weights(
     checkpoint: Checkpoint, device: str, dtype: str, trust: bool, check_memory: bool
 ) -> Loaded:
     transformers.logging.disable_progress_bar()
+    device = devices.choose_device(device)
+    if dtype == "auto":
+        dtype = devices.best_dtype(device, read_json(checkpoint.base / CONFIG))
     try:
         return _load(checkpoint, device, dtype, trust, check_memory)
     except ModelError:
@@ -64,7 +72,9 @@ def _load(
 
         adapter = Adapter(checkpoint.adapter)
     config = transformers.AutoConfig.from_pretrained(checkpoint.base, trust_remote_code=trust)
-    classes = _model_classes(config, bool(adapter and adapter.is_for_wrapper))
+    classes = _model_classes(
+        config, adapter.is_for_wrapper if adapter else checkpoint.has_processor
+    )
     tokenizer = _load_tokenizer(checkpoint, config, trust)
     quantisation = _quantisation(config)
     size = sum(file.stat().st_size for file in weight_files(checkpoint.base))
@@ -83,8 +93,19 @@ def _load(
     details = (devices.describe_placement(model, device), dtype, quantisation)
     if adapter:
         model = adapter.apply(model, device)
+        vars(model.generation_config).update(checkpoint.generation_config())
     placement = ", ".join(filter(None, details))
-    return Loaded(tokenizer, model.eval(), placement, bool(placing), notices)
+    sees = checkpoint.has_processor and hasattr(model.config, "vision_config")
+    processor = _load_processor(checkpoint.base, trust) if sees else None
+    return Loaded(tokenizer, model.eval(), placement, bool(placing), notices, processor, device)
+
+
+def _load_processor(folder: Path, trust: bool) -> Any:
+    """Return a processor, or else its error, since the model can still be given text."""
+    try:
+        return transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=trust)
+    except Exception as error:
+        return explain_load_failure(error)
 
 
 def _load_whole(

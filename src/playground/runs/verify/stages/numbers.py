@@ -17,17 +17,15 @@ from playground.core.request import Request
 from playground.reports.quantities import format_count, percent
 from playground.runs.verify import probes
 from playground.runs.verify.cures import Fault, cure
-from playground.runs.verify.divergence import Measure, Reading, format_kl
-from playground.runs.verify.evidence import quote, table
+from playground.runs.verify.divergence import Measure, Reading, format_kl, most_rounding
+from playground.runs.verify.evidence import format_number, quote, table
 from playground.runs.verify.record import Exhibit
 from playground.runs.verify.subject import REFUSALS, CannotCheckError, Pair
+from playground.runs.verify.trials import is_closer, try_other_ropes
 from playground.runs.verify.weights import Match, TensorMatch, WeightComparison, compare_weights
 
 _SHAPE = (Quantity.LAYERS, Quantity.WIDTH)
 _LONGEST, _SPARE, _OWN_TOKENS, _OWN_REPLY = 640, 8, 256, 32
-_USUAL_BASES = (1e4, 5e4, 1e5, 5e5, 1e6, 5e6, 1e7)
-_MOST_STEPS = 7
-_CLOSER = 0.95
 _TOO_SMALL_TO_HIDE_A_FAULT, _GROWING = 0.03, 2
 _MOST_LISTED = 8
 _BASE_ALONE = Alteration(without_adapter=True)
@@ -84,10 +82,6 @@ async def _measure_own(pair: Pair, request: Request) -> None:
     return None
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 1 and value == int(value) else f"{value:g}"
-
-
 def _compare_metadata(pair: Pair) -> None:
     old, new = pair.reference.facts.architecture, pair.model.facts.architecture
     # llama.cpp shows a number with six decimals.
@@ -98,19 +92,19 @@ def _compare_metadata(pair: Pair) -> None:
         if not math.isclose(old[each].value, new[each].value, rel_tol=1e-4, abs_tol=5.1e-7)
     ]
     rows = [
-        (q.value, _number(old[q].value), _number(new[q].value))
+        (q.value, format_number(old[q].value), format_number(new[q].value))
         for q in Quantity
         if q in old and q in new
     ]
     evidence = table("The metadata", [("", "the reference", "this model"), *rows])
     for each in differing:
         what = (
-            f"{pair.it}'s {each} is {_number(new[each].value)} and {pair.original}'s is "
-            f"{_number(old[each].value)}"
+            f"{pair.it}'s {each} is {format_number(new[each].value)} and {pair.original}'s is "
+            f"{format_number(old[each].value)}"
         )
         if each in _SHAPE:
             return pair.find(f"{what}, so it is another model. Check which was exported.", evidence)
-        right = _number(old[each].value).replace(",", "")
+        right = format_number(old[each].value).replace(",", "")
         pair.find(
             f"{what}. {cure(Fault.METADATA, pair.model.runtime, new[each].key, right)}", evidence
         )
@@ -186,15 +180,6 @@ def _listing(title: str, tensors: Sequence[TensorMatch]) -> Exhibit:
     return table(title, [("tensor", "difference"), *rows])
 
 
-def most_rounding(bits: float | None) -> float:
-    """Return a mean KL that rounding to so many bits does not reach, even in a sensitive model.
-
-    It is about four times what SmolLM2-135M shows, and larger models show far less.
-    """
-    bits = 4 if bits is None else bits
-    return 1e-4 if bits >= 32 else 0.02 * 2.6 ** max(0, 8.5 - bits)
-
-
 async def _explain(
     pair: Pair, reading: Reading, measure: Measure, weights: WeightComparison | None
 ) -> None:
@@ -205,15 +190,16 @@ async def _explain(
     may_alter = reference.runtime.is_local
     if may_alter and reference.adapters and not weights:
         base = await reading.measure(_BASE_ALONE)
-        if base.mean < _CLOSER * measure.mean:
+        if await is_closer(reading, measure, _BASE_ALONE, base, "the adapter was not merged"):
             rows = [("with its adapter", kl), ("without it", format_kl(base.mean))]
             return pair.find(
                 _not_merged(pair), table("The mean KL", [("from the reference", ""), *rows])
             )
     has_rope = Quantity.ROPE_BASE in reference.architecture
     is_rope_stated = has_rope and Quantity.ROPE_BASE in facts.architecture
-    if may_alter and has_rope and (is_large or not is_rope_stated):
-        await _try_other_ropes(pair, reading, measure)
+    is_in_the_config = is_large and _other_settings(pair)
+    if may_alter and has_rope and (is_large or not is_rope_stated) and not is_in_the_config:
+        await try_other_ropes(pair, reading, measure)
     if pair.result.findings:
         return None
     is_seen = weights and not weights.having(Match.UNRELATED)
@@ -251,57 +237,10 @@ def _bits(pair: Pair, weights: WeightComparison | None) -> float | None:
     return bits if bits is None or is_exact else min(bits, 16)
 
 
-async def _try_other_ropes(pair: Pair, reading: Reading, measure: Measure) -> None:
-    """Step the reference's RoPE base, and then its scale, for as long as that brings it closer."""
-    base = pair.reference.facts.architecture[Quantity.ROPE_BASE].value
-    tried = {UNALTERED: measure.mean}
-
-    async def mean(alteration: Alteration) -> float:
-        if alteration not in tried:
-            tried[alteration] = (await reading.measure(alteration)).mean
-            pair.on_progress(1 - 0.9 / len(tried) ** 2 - 0.2 / len(tried))
-        return tried[alteration]
-
-    for base_step, scale_step in ((0.5, 1), (2, 1), (1, 0.5)):
-        last = measure.mean
-        for power in range(1, _MOST_STEPS):
-            if (now := await mean(Alteration(base_step**power, scale_step**power))) >= last:
-                break
-            last = now
-    best = min(tried, key=tried.__getitem__)
-    if best.rope_base != 1:
-        await mean(
-            Alteration(
-                min(_USUAL_BASES, key=lambda b: abs(math.log(b / base / best.rope_base))) / base
-            )
-        )
-        best = min(tried, key=tried.__getitem__)
-    if tried[best] >= _CLOSER * measure.mean:
-        return
-    # Any fault flattens a model, as a wrong RoPE does. Only the right one explains most of it.
-    floor = most_rounding(pair.model.facts.bits)
-    if tried[best] > floor and tried[best] > measure.mean / 2:
-        return
-    rows = [
-        (_number(round(base * each.rope_base)), _number(1 / each.rope_scale), format_kl(kl))
-        for each, kl in tried.items()
-    ]
-    evidence = table(
-        "The KL from the reference, with other RoPE settings",
-        [("base", "scaling", "mean KL"), *rows],
-    )
-    if best.rope_base != 1:
-        what = (
-            f"its RoPE base were about {_number(round(base * best.rope_base))}, and "
-            f"{pair.original}'s is {_number(base)}"
-        )
-    else:
-        what = (
-            f"RoPE were scaled by about {_number(1 / best.rope_scale)}, and {pair.original}'s is "
-            "not"
-        )
-    fault = Fault.ROPE_BASE if best.rope_base != 1 else Fault.ROPE_SCALE
-    pair.find(f"{pair.it} behaves as if {what}. {cure(fault, pair.model.runtime)}", evidence)
+def _other_settings(pair: Pair) -> list[str]:
+    """Return the keys of the architecture that differ, if both models are in one format."""
+    old, new = pair.reference.facts.metadata, pair.model.facts.metadata
+    return [key for key, value in old.items() if new.get(key, value) != value]
 
 
 def _report_unexplained(
@@ -312,9 +251,8 @@ def _report_unexplained(
         f"On the same tokens, {pair.it} is further from {pair.original} than rounding explains "
         f"(mean KL {format_kl(measure.mean)})"
     )
-    keys = [key for key, value in old.metadata.items() if new.metadata.get(key, value) != value]
     unrelated = weights.having(Match.UNRELATED) if weights else []
-    if keys:
+    if keys := _other_settings(pair):
         right, own = (quote(str(each.metadata[keys[0]])) for each in (old, new))
         fix = cure(Fault.METADATA, pair.model.runtime, keys[0], right)
         pair.find(f"{what}: its `{keys[0]}` is {own}, and not {right}. {fix}")

@@ -139,7 +139,7 @@ async def _try_early_end(pair: Pair) -> None:
             pair.find(
                 f"{pair.it} ends a reply early, before {quote(rest[len(reply.text) :][:_CUE])}, "
                 "where "
-                f"{pair.original} goes on. {cure(Fault.STOP, pair.model.runtime)}",
+                f"{pair.original} goes on. {cure(Fault.EARLY_END, pair.model.runtime)}",
                 passage("All that it wrote", prompt, reply.text),
                 request=completion(prompt),
             )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.inspection import Rendering
+from playground.core.inspection import Rendering, Runtime
 from playground.core.notices import Code
 from playground.core.request import Mode, Request
 from playground.reports.quantities import format_count
@@ -17,7 +17,7 @@ from playground.runs.verify.probes import Probe
 from playground.runs.verify.subject import REFUSALS, CannotCheckError, Pair
 
 _WITH_TOOLS = (Probe.TOOLS, Probe.CALLS)
-_MAY_BE_REFUSED = (Probe.PREFILL, Probe.OWN)
+_MAY_BE_REFUSED = (Probe.PREFILL, Probe.REASONING, Probe.OWN)
 _SWITCHES = {Probe.THINKING: "on", Probe.NOT_THINKING: "none"}
 _CONTENTS = {
     probes.SYSTEM: "the system prompt",
@@ -121,6 +121,10 @@ def _compare_texts(pair: Pair, prompts: Mapping[Probe, Prompts]) -> None:
             named = f"{pair.it}'s template leaves out the tools.", Fault.TEMPLATE
         if named is None and said:
             continue
+        if named is None and probe is Probe.PREFILL and pair.model.runtime is Runtime.LLAMA_SERVER:
+            # It writes a prefill itself, whatever its template and its flags.
+            pair.note(_edit(pair, probe, old, new).replace("'s template", "", 1))
+            continue
         what, fault = named or (_edit(pair, probe, old, new), Fault.TEMPLATE)
         if what not in said:
             said.add(what)
@@ -166,8 +170,8 @@ def _causes(
             yield f"{its} keeps {name}, which {pair.original}'s leaves out.", Fault.TEMPLATE
     if probe is Probe.PREFILL and not new.endswith(probes.PREFILL):
         yield (
-            f"{its} closes a prefill as a finished turn, so the model does not continue it.",
-            Fault.TEMPLATE,
+            f"{pair.it} closes a prefill as a finished turn, so the model does not continue it.",
+            Fault.PREFILL,
         )
     if probe in _SWITCHES and new == texts.get(Probe.SYSTEM, ("", ""))[1]:
         yield f"{its} ignores the switch that turns reasoning on and off.", Fault.TEMPLATE

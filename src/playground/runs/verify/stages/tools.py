@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
+from playground.core.inspection import Runtime
 from playground.core.notices import Code
 from playground.core.params import Params
 from playground.providers.tool_calls.scanner import read_calls
@@ -41,6 +42,8 @@ async def check(pair: Pair) -> None:
     prompt, written = (await pair.model.render(request)).text or expected.text or "", reply.text
     if is_in_text := _is_wanted(read_calls(expected.calls, written)[1]):
         what = "leaves a well-formed tool call in the reply's text, where no client will run it"
+        if pair.model.runtime is Runtime.LLAMA_SERVER:  # the same flag also ends its prefills
+            pair.demote(cure(Fault.PREFILL, pair.model.runtime))
     else:
         raw = await pair.model.complete(prompt, {**GREEDY, "max_tokens": params["max_tokens"]})
         written = raw.text

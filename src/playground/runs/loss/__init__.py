@@ -1,0 +1,1 @@
+"""`loss`: which tokens of a training file are trained on, and which rows are bad."""

@@ -1,0 +1,23 @@
+"""Takes a text from a study to the panes, where each of its models continues it."""
+
+from collections.abc import Iterable
+
+from playground.core.comparison import Lineup, PaneSetup
+from playground.core.request import Mode, ModelRef
+from playground.session.conversation import follow_up
+from playground.tui.screens.main import MainScreen
+
+GREEDY = {"temperature": 0, "max_tokens": 32}
+
+
+def panes_of(models: Iterable[tuple[str, str]]) -> list[PaneSetup]:
+    return [PaneSetup(ModelRef.parse(model), label=label) for model, label in models]
+
+
+async def continue_in_panes(screen: MainScreen, panes: list[PaneSetup], text: str) -> None:
+    workbench = screen.state.workbench
+    workbench.line_up(
+        Lineup(panes, GREEDY, Mode.COMPLETION, sequential=workbench.limiter.sequential)
+    )
+    follow_up(workbench, text)
+    await screen.show_other_panes()

@@ -1,0 +1,1 @@
+"""The form and the screen of a training file's loss."""
