@@ -13,6 +13,7 @@ from benchmarks import (
     shrinking,
     studies,
     tracing,
+    training,
     verifying,
 )
 from benchmarks.rig import Rig
@@ -46,6 +47,8 @@ ALL = {
     "shrink": shrinking.requests,
     "shrink-noise": shrinking.noise,
     "verify": verifying.faults,
+    "loss": training.speed,
+    "loss-memory": training.memory,
     "routes": tracing.latency,
     "serve-memory": serving.many_calls,
     "serve-streams": serving.streams,

@@ -162,7 +162,7 @@ class Rig:
         return Program(COMMAND, arguments, env, ready)
 
     def oterm(self):
-        program, env = _peer("oterm"), self.home()
+        program, env = peer_program("oterm"), self.home()
         env |= {"OTERM_DATA_DIR": env["HOME"], "OLLAMA_URL": self.server.url}
         servers = {"lab": {"base_url": f"{self.server.url}/v1"}}
         _write(
@@ -179,7 +179,7 @@ class Rig:
             'default_model = "lab"\n[[models]]\nid = "lab"\nname = "openai/m"\n'
             f'api_base = "{self.server.url}/v1"\napi_key = "none"\n',
         )
-        return Program(_peer("elia"), [], env, "History")
+        return Program(peer_program("elia"), [], env, "History")
 
 
 def command(env, *arguments):
@@ -233,7 +233,7 @@ def _write(env, name, text):
     path.write_text(text)
 
 
-def _peer(name):
+def peer_program(name):
     """Each in an environment of its own, since they want other versions of Textual."""
     folder = _PEERS_HOME / PEERS[name].partition("=")[0]
     if not (folder / "bin" / name).exists():

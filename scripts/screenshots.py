@@ -201,6 +201,15 @@ async def verify(scratch):
         return {"verify": pilot.app.export_screenshot()}
 
 
+async def loss():
+    async with visit(["demo:bigram"], (110, 30)) as pilot:
+        await press(pilot, "ctrl+o", *"tests/formats/loss-1.json", "enter")
+        await finish(pilot)
+        await press(pilot, "down", "down", "down", "n")
+        await finish(pilot)
+        return {"loss": pilot.app.export_screenshot()}
+
+
 async def trace():
     with closing(Server()) as server:
         server.script("scripted", agents.refunding())
@@ -253,6 +262,6 @@ if __name__ == "__main__":
         pictures |= asyncio.run(study(path)) | asyncio.run(prompt_set(scratch))
         pictures |= asyncio.run(why_and_samples()) | asyncio.run(diff())
         pictures |= asyncio.run(requests(scratch)) | asyncio.run(shrink()) | asyncio.run(trace())
-        pictures |= asyncio.run(verify(scratch))
+        pictures |= asyncio.run(verify(scratch)) | asyncio.run(loss())
         for name, picture in pictures.items():
             write_png(picture, IMAGES / f"{name}.png")

@@ -295,7 +295,7 @@ def test_bytes_are_left_out_only_if_a_template_says_what_to_send(home):
     assert rows_of(path, [("prompt",)], notices)[0].cells == {"prompt": "Who?"}
     assert notices == ['The column "image" holds media or bytes, and was left out.']
     for wanted in (PROMPT_COLUMNS, ("image",)):
-        with pytest.raises(DataError, match="cannot be sent"):
+        with pytest.raises(DataError, match="not sent unasked"):
             rows_of(path, [wanted])
 
 

@@ -127,6 +127,8 @@ _ERRANDS = [
         "enter",
     ],
     ["ctrl+o", "+verify.json", "enter", "n", "m", "down"],
+    ["ctrl+o", "+loss.json", "enter", "down", "n", "c", "space", "w"],
+    [*_LINE_UP_DEMOS, "ctrl+p", "+bad rows", "enter", "+rows.jsonl", "enter", "enter"],
     ["ctrl+o", "+shrink.json", "enter", "h", "y", "enter"],
     [*_LINE_UP_DEMOS, *_ASK_MORE, _UNTIL_DONE, "tab", "left", "V", "enter"],
     ["ctrl+o", "+trace.json", "enter", "down", "s", "enter", "tab", "I"],

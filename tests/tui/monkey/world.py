@@ -20,6 +20,7 @@ from playground.tui.calls import to_set
 from playground.tui.commands import history, sets, shrinks
 from playground.tui.dialogs import export, file_chooser
 from playground.tui.diff import form as diff_form
+from playground.tui.loss import form as loss_form
 from playground.tui.sets import choosers
 from tests.support.requests import BODY, PIXEL, TIDE, log_line
 from tests.support.server import (
@@ -126,6 +127,8 @@ def furnish(home):
             "RoPE", json.dumps(HOSTILE)[1:-1]
         )
     )
+    loss = (formats / "loss-1.json").read_text()
+    (home / "loss.json").write_text(loss.replace("see row", json.dumps(HOSTILE)[1:-1]))
     (home / "dot.png").write_bytes(PIXEL)
     write_rows(home / "rows.jsonl", [{"prompt": text, "expected": HOSTILE} for text in TEXTS[:3]])
     suite = {"data": "rows.jsonl", "max_tokens": 5}
@@ -183,6 +186,7 @@ def fence_in(home, monkeypatch):
     confine(shrink_job, "find_requests", lambda source: source)
     confine(sets, "sample_rows", lambda data: data.path)
     confine(diff_form, "read_prompt", lambda path: path)
+    confine(loss_form, "write_rows", lambda loss, rows, path, replace: path)
     confine(history, "find_run", lambda source, saved: source)
     confine(file_chooser, "_listing", lambda typed: typed)
     monkeypatch.setenv("EDITOR", "true")

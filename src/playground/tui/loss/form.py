@@ -39,11 +39,8 @@ class LossForm(Form[LossJob]):
     def fields(self) -> list[Field]:
         options, title_of = self._options, self.state.workbench.title_of
         names = " → ".join(each.label or title_of(each.model) for each in self._panes)
-        choose = partial(
-            self.ask, FileChooser("The training file"), partial(options.__setitem__, "path")
-        )
         return [
-            Field("File", options.get("path") or "none yet", choose),
+            Field("File", options.get("path") or "none yet", self._choose_file),
             Field("Models", names, self._rotate, "  The base goes first, and then the fine-tune."),
             Field("Train on", _TRAINED[options["train_on"]], self._next_mask),
             self._count("Max length", "max_length", "no limit", "The trainer's limit, in tokens."),
@@ -60,6 +57,13 @@ class LossForm(Form[LossJob]):
         )
         await asyncio.to_thread(job.prepare)
         return job
+
+    def on_mount(self) -> None:
+        if not self._options.get("path"):
+            self._choose_file()
+
+    def _choose_file(self) -> None:
+        self.ask(FileChooser("The training file"), partial(self._options.__setitem__, "path"))
 
     def _rotate(self) -> None:
         self._panes.append(self._panes.pop(0))

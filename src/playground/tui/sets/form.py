@@ -283,6 +283,7 @@ class SetForm(Form[Started]):
             self._count(
                 "Requests at once", draft.jobs, str(DEFAULT_JOBS), partial(setattr, draft, "jobs")
             ),
+            self._word("Images", "image_column", "none", "The column of each row's image files."),
             Field("Sweep", "a variant for each value of a setting", self._ask_for_sweep),
         ]
         name = "sheet" if data.path.lower().endswith(".xlsx") else "encoding"
