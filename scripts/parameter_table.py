@@ -14,6 +14,7 @@ MORE = {
     "bias_text": "See [Bias](sampling.md#bias).",
     "top_n_sigma": "So is -1.",
     "xtc_probability": "See [XTC](sampling.md#xtc).",
+    "steer": "See [Steering](layers.md#steering).",
     "dry_multiplier": "See [DRY](sampling.md#dry).",
 }
 """What the docs say of a parameter beyond its help."""

@@ -12,7 +12,7 @@ from huggingface_hub import snapshot_download  # now, while the Hub is not switc
 from hypothesis import settings
 
 import playground
-from tests.support.bench import SMOL, SMOL_VLM, make_workbench
+from tests.support.bench import GPT2, SMOL, SMOL_VLM, make_workbench
 from tests.support.server import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -117,7 +117,7 @@ def fetch():
     patterns = ["*.json", "*.txt", "*.model", "model.safetensors"]
     return {
         name: Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
-        for name in (SMOL, SMOL_VLM, "distilbert/distilgpt2", "google/flan-t5-small")
+        for name in (SMOL, SMOL_VLM, "distilbert/distilgpt2", GPT2, "google/flan-t5-small")
     }.__getitem__
 
 

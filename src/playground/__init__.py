@@ -7,7 +7,15 @@ if TYPE_CHECKING:
     from playground.api.client import AsyncClient, Client
     from playground.api.evaluation import Evaluation
     from playground.api.models import without_adapter
-    from playground.api.results import Diff, Embeddings, Explanation, Loss, Shrunk, Verification
+    from playground.api.results import (
+        Diff,
+        Embeddings,
+        Explanation,
+        Layers,
+        Loss,
+        Shrunk,
+        Verification,
+    )
     from playground.api.stream import AsyncStream, Stream
     from playground.api.tracing import NotRecordedError, Trace, trace
     from playground.core.errors import ModelError, UsageError
@@ -24,6 +32,7 @@ __all__ = [
     "Embeddings",
     "Evaluation",
     "Explanation",
+    "Layers",
     "Loss",
     "ModelError",
     "NotRecordedError",
@@ -49,6 +58,7 @@ _MODULES = {
     "Embeddings": "api.results",
     "Evaluation": "api.evaluation",
     "Explanation": "api.results",
+    "Layers": "api.results",
     "Loss": "api.results",
     "without_adapter": "api.models",
     "Shrunk": "api.results",

@@ -119,6 +119,15 @@ def test_an_adapter_is_compared_with_its_own_base(pair, client):
     assert state_of(model) == before
 
 
+@pytest.mark.parametrize("start", ["pissa", "olora"])
+def test_an_adapter_that_took_from_its_base_has_none(start, pair, client):
+    import peft
+
+    model = peft.get_peft_model(pair[0], peft.LoraConfig(r=2, init_lora_weights=start))
+    with pytest.raises(playground.UsageError, match="the base is gone"):
+        client.score(playground.without_adapter(model, pair[1]), TEXT)
+
+
 def test_the_client_does_not_keep_the_model_alive(home, client):
     pair = tiny_pair(home / "tiny")
     client.generate(pair, "Hi", max_tokens=2)

@@ -17,6 +17,7 @@ from playground.session import conversation
 from playground.session.workbench import Workbench
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
 SMOL_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 

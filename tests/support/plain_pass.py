@@ -10,6 +10,8 @@ import numpy as np
 import torch
 import transformers
 
+from playground.core import layers
+from playground.core.errors import ModelError
 from playground.core.events import ForcedToken, Token, Usage
 from playground.core.messages import Message
 from playground.core.notices import Notice
@@ -107,7 +109,61 @@ def compare(backend, plain):
     prompts = ["a", short, short + "b", short + "bc", long, long + "d"]
     runner.score_batch([(p, text) for p in prompts for text in ("x", "xy", "xz<pad>", "w")])
     runner.decode("panes", *(runner.request(prompt, 2) for prompt in prompts))
+    try:
+        runner.comparison.errors["layers"] = compare_layers(backend, plain)
+    except ModelError as error:
+        if "layers cannot be used" not in error.cause:
+            raise
     return runner.comparison
+
+
+def compare_layers(backend, plain):
+    """Return the largest error of the lens and of a patch against plain hooks, or raise."""
+    own, source = ([5 + (7 * n + shift) % 80 for n in range(30)] for shift in (0, 3))
+    source[:9] = own[:9]
+
+    def ask(question):
+        return [each for each in backend.answer(question, never) if each]
+
+    (lens,) = ask(layers.ReadLens(layers.Text(own), 7, None))
+    modules = {module: name for name, module in backend._model.named_modules()}
+    blocks = [plain.model.get_submodule(modules[block]) for block in backend.stream.blocks]
+
+    def hooked(ids, block, change, last=None):
+        """Change the state that enters a block, and return the target's logprob."""
+
+        def before(_, arguments, named):
+            state = arguments[0] if arguments else named["hidden_states"]
+            state = change(state) if state.shape[1] == len(ids) else state
+            if arguments:
+                return (state, *arguments[1:]), named
+            return arguments, named | {"hidden_states": state}
+
+        def after(_, arguments, output):
+            is_bare = isinstance(output, torch.Tensor)
+            if last and (output if is_bare else output[0]).shape[1] == len(ids):
+                return last[0] if is_bare else (last[0], *output[1:])
+            return None
+
+        with block.register_forward_pre_hook(before, with_kwargs=True):  # noqa: SIM117
+            with blocks[-1].register_forward_hook(after):
+                return plain.logprobs(ids)[-1, 7].item()
+
+    errors = [abs(lens.layers[-1].logprob - plain.logprobs(own)[-1, 7].item())]
+    for at, block in enumerate(blocks):
+        kept = []
+        projected = hooked(own, block, lambda s: kept.append(s.clone()) or s, kept)  # noqa: B023
+        errors.append(abs(lens.layers[at].logprob - projected))
+    for length, places in ((30, [29, 9]), (12, [10, 0])):  # outside a window of 24, and inside
+        ids, other = own[:length], source[-length:]
+        (states,) = ask(layers.ReadStates(layers.Text(other), places))
+        for column in ask(layers.Patch(layers.Text(ids), places, states, 7, None)):
+            for block, effect in zip(blocks, column.effects, strict=True):
+                kept, here = [], (torch.arange(length) == column.place)[:, None]
+                hooked(other, block, lambda s: kept.append(s.clone()) or s)  # noqa: B023
+                patched = hooked(ids, block, lambda s: torch.where(here, kept[0], s))  # noqa: B023
+                errors.append(abs(effect - patched))
+    return max(errors)
 
 
 def run_together(pool, jobs):

@@ -16,8 +16,10 @@ from playground.api.options import (
     DiffOptions,
     EmbedOptions,
     EvalOptions,
+    LayersOptions,
     LossOptions,
     Options,
+    Pairs,
     ShrinkOptions,
     Unit,
     check_names,
@@ -38,7 +40,15 @@ from playground.runs.options import check_name
 if TYPE_CHECKING:
     from playground.api.driver import Running
     from playground.api.evaluation import Evaluation
-    from playground.api.results import Diff, Embeddings, Explanation, Loss, Shrunk, Verification
+    from playground.api.results import (
+        Diff,
+        Embeddings,
+        Explanation,
+        Layers,
+        Loss,
+        Shrunk,
+        Verification,
+    )
 
 Result = TypeVar("Result")
 
@@ -114,6 +124,22 @@ class _BaseClient:
             return Embeddings(placed, await Embedder(runner.client, placed, request).run())
 
         return runner.submit(embed)
+
+    def _steer(self, model: Model, pairs: "Pairs", path: Path, layers: str) -> Future[Path]:
+        from playground.importers.data import DataFile
+        from playground.runs.layers import vectors
+
+        runner, named = self._runner, self._runner.resolve(model, {})
+        vectors.check_vector_path(path, replace=True)
+        if isinstance(pairs, str | os.PathLike):
+            pairs = vectors.read_pairs(DataFile(os.fspath(pairs)))
+        checked = vectors.check_pairs(pairs)
+
+        async def make() -> Path:
+            await vectors.make_vector(runner.client, named, checked, path, layers)
+            return path
+
+        return runner.submit(make)
 
     def _resolve(self, model: Model, options: Options) -> ModelRef:
         check_names(options, Options.__annotations__)
@@ -226,6 +252,18 @@ class Client(_BaseClient):
     def loss(self, model: Models, data: Data, **options: Unpack[LossOptions]) -> "Loss":
         """Return each row's loss under each model, and what is wrong with a training file."""
         return cast("Loss", self._start("loss", model, data, options).wait())
+
+    def layers(
+        self, model: Models, prompt: Prompt = "", **options: Unpack[LayersOptions]
+    ) -> "Layers":
+        """Return how the next token forms in each model's layers, and which states carry it."""
+        return cast("Layers", self._start("layers", model, prompt, options).wait())
+
+    def steer(
+        self, model: Model, pairs: "Pairs", path: str | os.PathLike[str], layers: int | str = ""
+    ) -> Path:
+        """Write a control vector made from pairs of contrasting texts, and return its path."""
+        return _result(self._steer(model, pairs, Path(path), str(layers)))
 
     def run(self, command: str, model: Models, given: object = "", **options: object) -> Any:
         """Run any kind by its command, such as "diff". `given` is its text, rows or prompt."""
@@ -351,6 +389,18 @@ class AsyncClient(_BaseClient):
     async def loss(self, model: Models, data: Data, **options: Unpack[LossOptions]) -> "Loss":
         """Return each row's loss under each model, and what is wrong with a training file."""
         return cast("Loss", await self._start("loss", model, data, options).result())
+
+    async def layers(
+        self, model: Models, prompt: Prompt = "", **options: Unpack[LayersOptions]
+    ) -> "Layers":
+        """Return how the next token forms in each model's layers, and which states carry it."""
+        return cast("Layers", await self._start("layers", model, prompt, options).result())
+
+    async def steer(
+        self, model: Model, pairs: "Pairs", path: str | os.PathLike[str], layers: int | str = ""
+    ) -> Path:
+        """Write a control vector made from pairs of contrasting texts, and return its path."""
+        return await asyncio.wrap_future(self._steer(model, pairs, Path(path), str(layers)))
 
     async def run(self, command: str, model: Models, given: object = "", **options: object) -> Any:
         """Run any kind by its command, such as "diff". `given` is its text, rows or prompt."""

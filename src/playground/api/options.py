@@ -28,6 +28,8 @@ from playground.runs.options import OptionReader, read_text
 from playground.wire.images import open_image
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
     from playground.api.evaluation import Evaluation
 
 Json: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any]
@@ -38,6 +40,9 @@ Check: TypeAlias = str | Callable[[public.Reply, dict[str, Any]], object]
 """A check as `--check` takes it, or a function of the reply and the row."""
 Earlier: TypeAlias = Union[int, str, os.PathLike[str], "Evaluation"]
 """A set that has been run: its ID, the path of its JSON report, or what `eval` returned."""
+Picture: TypeAlias = Union[str, os.PathLike[str], "Image"]
+Pairs: TypeAlias = str | os.PathLike[str] | Iterable[Sequence[str]]
+"""Texts to steer towards, each with its opposite, or a file of them."""
 Unit: TypeAlias = Literal["sentence", "line", "paragraph", "message", "word", "token", "region"]
 
 
@@ -59,7 +64,7 @@ class Options(ParamKeywords, total=False):
     tools: Json | None
     tool_choice: str | Mapping[str, Any] | None
     schema: Json | None
-    image: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
+    image: Picture | Sequence[Picture] | None
 
 
 class EvalOptions(Options, total=False):
@@ -112,6 +117,14 @@ class DiffOptions(TypedDict, total=False):
     prompt: str | None
     system: str | None
     name: str | None
+
+
+class LayersOptions(Options, total=False):
+    target: str | None
+    versus: str | None
+    patch_from: str | None
+    patch_from_first: bool | None
+    map: bool | None
 
 
 class LossOptions(TypedDict, total=False):
@@ -240,7 +253,11 @@ def _read_messages(
         elif len(messages) > 1 or message.parts != (TextPart(""),):
             draft.rows.append(DraftMessage(message))
     if image := options.get("image"):
-        places = [image] if isinstance(image, str | os.PathLike) else image
+        from playground.importers.data.images import as_urls
+
+        places = as_urls(
+            [*image] if isinstance(image, Iterable) and not isinstance(image, str) else [image]
+        )
         draft.add(Message("user", tuple(open_image(os.fspath(place)) for place in places)))
     messages = draft.sent
     if prompt is not None:

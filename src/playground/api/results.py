@@ -1,5 +1,6 @@
 """What the client returns for a run, or for embeddings."""
 
+import html
 import json
 import operator
 import os
@@ -34,6 +35,8 @@ from playground.runs.diff.report import (
 from playground.runs.diff.report import findings as diff_findings
 from playground.runs.diff.views import diff_view, tinted_text
 from playground.runs.job import Job
+from playground.runs.layers.job import LayersJob
+from playground.runs.layers.report import layers_json
 from playground.runs.loss import report as loss_report
 from playground.runs.loss import wording as loss_wording
 from playground.runs.loss.filters import select, worst_first, write_rows
@@ -238,6 +241,32 @@ class Loss(RunResult):
         return passages_html(loss_wording.sentences_of(self._run.loss), passages, legend)
 
 
+class Layers(RunResult):
+    """How a token forms in each model's layers, and which states carry it."""
+
+    def __init__(self, job: LayersJob) -> None:
+        self._job, self._record = job, job.record
+        _JsonFields.__init__(self, self.to_dict())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `playground layers --format json` prints, without its `record`."""
+        return layers_json(self._record, self._job.number)
+
+    def records(self) -> list[dict[str, Any]]:
+        """Return a record for each layer of each model."""
+        return [*map(dict, self._job.report().records())]
+
+    def __repr__(self) -> str:
+        return f"<Layers: {self.results[0].finding}>"
+
+    def __rich__(self) -> Group:
+        return Group(*self._job.view())
+
+    def _repr_html_(self) -> str:
+        page = html.escape("".join(self._job.report().page()))
+        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:40em;border:0"></iframe>'
+
+
 class Embeddings(_JsonFields):
     """The embedding of each of some texts."""
 
@@ -266,6 +295,7 @@ def result_of(command: str, job: Job) -> object:
         "shrink": Shrunk,
         "verify": Verification,
         "loss": Loss,
+        "layers": Layers,
     }
     return classes.get(command, RunResult)(job)
 

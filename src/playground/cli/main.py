@@ -23,6 +23,7 @@ _STREAMING = {
 _OTHERS = {
     "serve": "answer any OpenAI or Anthropic client, and keep its calls",
     "trace": "run a program, and stop, change, record or replay its calls",
+    "steer": "make a control vector from pairs of contrasting texts",
     "embed": "print the embedding of each text",
     "history": "list and search saved comparisons, sets, diffs, calls and traces",
     "export": "write one as HTML, JSON, Markdown or CSV",

@@ -117,6 +117,7 @@ def add_shared_options(
                 Kind.STRINGS: "TEXT",
                 Kind.BIASES: "ID=BIAS",
                 Kind.TEXT_BIASES: "TEXT=BIAS",
+                Kind.FILES: "FILE=STRENGTH",
                 Kind.CHOICE: "|".join(param.choices),
             }.get(param.kind, "N"),
             help=words if param.name in explained else argparse.SUPPRESS,
@@ -208,7 +209,9 @@ def _reader(param: Param) -> Callable[[str], object]:
                 raise argparse.ArgumentTypeError("cannot be empty")
             return (well_formed(text),)
         try:
-            if param.kind is Kind.TEXT_BIASES:
+            if param.kind is Kind.FILES and text.strip().lower() in ("", UNSET):
+                return {}
+            if param.kind in (Kind.TEXT_BIASES, Kind.FILES):
                 return dict([param.parse_text_bias(text)])
             is_unset = param.kind is not Kind.BIASES and text.strip().lower() == UNSET
             return UNSET if is_unset else param.parse(text)

@@ -9,8 +9,9 @@ from playground.core.capabilities import NAMED_TOOL, Capabilities, Support
 from playground.core.errors import suggest
 from playground.core.messages import Message, Part, PartKind
 from playground.core.notices import Code, Notice
-from playground.core.params import DEFAULT_TOP_N, EFFORT, PARAMS, Params
+from playground.core.params import DEFAULT_TOP_N, EFFORT, MODEL_PARAMS, PARAMS, Params
 from playground.core.request import BaseRequest, Mode, Request, ScoreRequest
+from playground.core.steering import STEER, steering_notices, vectors_in
 from playground.core.tools import named_tool
 from playground.providers.changes import NO_TOOLS, check_may_change, left_out
 from playground.wire.losses import replay_notices, translate
@@ -109,7 +110,7 @@ def fit_request(request: Request, capabilities: Capabilities) -> tuple[Request, 
                 notices.append(Notice(Code.NO_PROBABILITIES, why))
         elif not (name == EFFORT and value == "none" and _never_reasons(capabilities)):
             notices += left_out(request, name, reason)
-    return replace(request, params=cast(Params, params)), notices
+    return replace(request, params=cast(Params, params)), notices + steering_notices(params)
 
 
 def fit_scoring(
@@ -139,7 +140,11 @@ def fit_scoring(
             params["reasoning_effort"] = effort  # it shapes the template
         elif not (effort == "none" and _never_reasons(capabilities)):
             check_may_change(request, EFFORT, reason)
-    return replace(request, params=params), notices + about_limit
+    if vectors := vectors_in(request.params):
+        if reason := why_not(STEER, request.params, capabilities):
+            check_may_change(request, STEER, reason)
+        params["steer"] = vectors
+    return replace(request, params=params), notices + about_limit + steering_notices(params)
 
 
 def _never_reasons(capabilities: Capabilities) -> bool:
@@ -243,7 +248,7 @@ def _move_trailing_space(
 
 def _unused_in_scoring(request: ScoreRequest) -> list[Notice]:
     notices, params = [], request.params
-    used = ("top_n", EFFORT, "seed") if request.repeatable else ("top_n", EFFORT)
+    used = ("top_n", *MODEL_PARAMS, *["seed"] * request.repeatable)
     if unused := [PARAMS[name].label for name in params if name not in used]:
         notices.append(
             Notice(

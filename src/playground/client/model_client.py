@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable, Collection, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from playground.client.limiter import ConcurrencyLimiter
 from playground.core.adapter import (
+    AnswersAboutLayers,
     CountsTokens,
     HasPrices,
     HoldsModels,
@@ -24,6 +25,7 @@ from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Billing, Cost, OnEvent, Usage
 from playground.core.inspection import Inspector
+from playground.core.layers import NEEDS_TRANSFORMERS, Question
 from playground.core.log import get_logger
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.reply import Reply
@@ -80,6 +82,17 @@ class ModelClient:
         """Return what reads rows as a trainer does, or None if the model is on a server."""
         adapter = await self.registry.adapter(model.provider)
         return adapter if isinstance(adapter, MeasuresLoss) else None
+
+    async def ask_layers(
+        self, model: ModelRef, question: Question, on_event: OnEvent = lambda _: None
+    ) -> AsyncGenerator[Any, None]:
+        """Yield a model's answers about its states, or raise `ModelError`."""
+        adapter = await self.registry.adapter(model.provider)
+        if not isinstance(adapter, AnswersAboutLayers):
+            raise ModelError(ErrorKind.INVALID_REQUEST, NEEDS_TRANSFORMERS)
+        async with aclosing(adapter.ask_layers(model.name, question, on_event)) as answers:
+            async for answer in answers:
+                yield answer
 
     async def inspect(self, model: ModelRef, on_event: OnEvent) -> Inspector:
         """Load a model, and return what reveals its stages, or raise `ModelError`."""

@@ -2,17 +2,28 @@
 
 from dataclasses import replace
 from itertools import pairwise
+from typing import cast
 
 from playground.core.markers import KNOWN_MARKERS
 from playground.core.messages import Message, PartKind
+from playground.core.params import Params
 from playground.core.reply import Reply
 from playground.core.request import Continuation, ModelRef, ScoreRequest
 from playground.core.request_record import LocalPromptRecord, PromptCut
+from playground.core.steering import STEERING
 from playground.providers.chat_answer import begun_by, closes
 
 
 def request_to_score(reply: Reply, model: ModelRef) -> ScoreRequest:
     """Return the request with which `model` scores a reply. The reply's author gets its own ids."""
+    request = _request_to_score(reply, model)
+    if model == reply.model:
+        return request
+    params = {name: value for name, value in request.params.items() if name not in STEERING}
+    return replace(request, params=cast(Params, params))  # a vector is for one model
+
+
+def _request_to_score(reply: Reply, model: ModelRef) -> ScoreRequest:
     if isinstance(reply.request, ScoreRequest):
         return reply.request
     message = Message("assistant", tuple(part.as_message_part() for part in reply.parts))

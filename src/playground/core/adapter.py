@@ -9,6 +9,7 @@ from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ModelError
 from playground.core.events import Cost, Event, OnEvent, Usage
 from playground.core.inspection import Inspector
+from playground.core.layers import Answer, Question
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
 from playground.core.request_record import OnSend
@@ -138,3 +139,10 @@ class HoldsModels(Protocol):
 class HasPrices(Protocol):
     def cost(self, model: str, usage: Usage, when: float) -> Cost | None:
         """Return what a reply cost. The first call is slow, so make it off the event loop."""
+
+
+@runtime_checkable
+class AnswersAboutLayers(Protocol):
+    def ask_layers(
+        self, model: str, question: Question, on_event: OnEvent
+    ) -> AsyncGenerator[Answer, None]: ...

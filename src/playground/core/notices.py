@@ -56,6 +56,7 @@ class Code(StrEnum):
     """How a row of a set was judged."""
     EDITED = auto()
     """The user wrote some of the reply, and no model did."""
+    STEERED = auto()
 
     @classmethod
     def _missing_(cls, value: object) -> "Code":

@@ -6,6 +6,7 @@ test holds to the table. Then run scripts/parameter_table.py.
 
 import json
 import math
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -46,6 +47,8 @@ class Params(TypedDict, total=False):
     dry_allowed_length: int
     dry_penalty_last_n: int
     dry_sequence_breakers: tuple[str, ...]
+    steer: Mapping[str, float]
+    steer_strength: float
 
 
 class ParamKeywords(TypedDict, total=False):
@@ -74,6 +77,8 @@ class ParamKeywords(TypedDict, total=False):
     dry_allowed_length: int | None
     dry_penalty_last_n: int | None
     dry_sequence_breakers: str | Sequence[str] | None
+    steer: str | os.PathLike[str] | Mapping[Any, float] | None
+    steer_strength: float | None
 
 
 class Kind(Enum):
@@ -83,6 +88,11 @@ class Kind(Enum):
     STRINGS = auto()
     BIASES = auto()
     TEXT_BIASES = auto()
+    FILES = auto()
+    """Paths, each with a number that is 1 unless it is given."""
+
+
+_BY_TEXT = (Kind.TEXT_BIASES, Kind.FILES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +129,7 @@ class Param:
     @property
     def repeatable(self) -> bool:
         """Whether its flag may be given several times, with values that add up."""
-        return self.kind in (Kind.STRINGS, Kind.BIASES, Kind.TEXT_BIASES)
+        return self.kind in (Kind.STRINGS, Kind.BIASES, Kind.TEXT_BIASES, Kind.FILES)
 
     def join(self, values: Iterable[Any]) -> Value:
         """Add up the values of a repeatable parameter."""
@@ -128,7 +138,8 @@ class Param:
         biases: dict[Any, float] = {}
         for token, bias in (pair for each in values for pair in each.items()):
             if biases.setdefault(token, bias) != bias:
-                raise UsageError(f'{self.flag} gives "{token}" two biases. Leave one out.')
+                noun = "strengths" if self.kind is Kind.FILES else "biases"
+                raise UsageError(f'{self.flag} gives "{token}" two {noun}. Leave one out.')
         return biases
 
     def parse(self, text: str) -> Value:
@@ -141,7 +152,7 @@ class Param:
             return _parse_strings(text)
         if self.kind is Kind.BIASES:
             return self._parse_biases(text)
-        if self.kind is Kind.TEXT_BIASES:
+        if self.kind in _BY_TEXT:
             return self._parse_text_biases(text)
         return self._parse_number(text)
 
@@ -154,7 +165,9 @@ class Param:
             return tuple(well_formed(str(item)) for item in items)
         if self.kind is Kind.BIASES and isinstance(value, Mapping):
             value = ",".join(f"{token}={bias}" for token, bias in value.items())
-        if self.kind is Kind.TEXT_BIASES and isinstance(value, Mapping):
+        if self.kind is Kind.FILES and isinstance(value, os.PathLike):
+            value = {value: 1}
+        if self.kind in _BY_TEXT and isinstance(value, Mapping):
             value = ",".join(f"{json.dumps(str(text))}={bias}" for text, bias in value.items())
         return self.parse(str(value))
 
@@ -165,7 +178,7 @@ class Param:
         if isinstance(value, tuple):
             return ", ".join(map(_quote_if_needed, value))
         if isinstance(value, Mapping):
-            spell = _quote_if_needed if self.kind is Kind.TEXT_BIASES else str
+            spell = _quote_if_needed if self.kind in _BY_TEXT else str
             biases: Mapping[Any, float] = value
             return ", ".join(f"{spell(token)}={bias:g}" for token, bias in biases.items())
         if self.kind is Kind.INT:
@@ -199,6 +212,8 @@ class Param:
     def parse_text_bias(self, item: str) -> tuple[str, float]:
         """Read one TEXT=BIAS, whose text is taken as it stands, spaces and commas included."""
         text, _, bias = item.rpartition("=")
+        if self.kind is Kind.FILES and (not text or item.lower().endswith(".gguf")):
+            return well_formed(item), 1.0
         if not text:
             raise UsageError(f'{self.label} takes TEXT=BIAS, such as " Paris"=-100, not "{item}".')
         return well_formed(text), self._parse_number(bias)
@@ -355,17 +370,32 @@ _TABLE = (
         "dry_sequence_breakers", "DRY breaks", Kind.STRINGS,
         "Texts across which DRY sees no repeat, or none.", rare=True,
     ),
+    Param(
+        "steer", "steer", Kind.FILES,
+        "A control vector to add to a local model's states, as FILE=STRENGTH.",
+        -1000, 1000, rare=True,
+    ),
+    Param(
+        "steer_strength", "strength", Kind.FLOAT,
+        "Multiplies the strength of each control vector. 0 is the model as it is.",
+        -1000, 1000, SliderRange(-5, 5, start=1, step=0.25), rare=True, off=0,
+    ),
 )  # fmt: skip
 
 PARAMS: Mapping[str, Param] = {param.name: param for param in _TABLE}
 SWITCHES: Mapping[str, str] = {
     "xtc_threshold": "xtc_probability",
+    "steer_strength": "steer",
     **dict.fromkeys(
         ["dry_base", "dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers"],
         "dry_multiplier",
     ),
 }
 """The parameters that only tune another, each with the one that turns it on."""
+
+
+MODEL_PARAMS = (EFFORT, "steer", "steer_strength")
+"""The parameters that change a model's logits, and so a score too. The others only sample."""
 
 
 def plain_params(params: Mapping[str, object]) -> dict[str, object]:

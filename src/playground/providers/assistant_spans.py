@@ -63,7 +63,7 @@ class TurnFinder:
         roles = [message["role"] for message in chat]
         turns = [at for at, role in enumerate(roles) if role == "assistant"]
         if any(not at or roles[at - 1] == "assistant" for at in turns):
-            raise NoMaskError("an assistant's message has nobody else's before it")
+            raise NoMaskError("it begins with the assistant, or has two of its messages in a row")
         # A system prompt stays, since a template may look for switches in it.
         anchors = {at + side for at in turns for side in (-1, 1)} & {*range(len(chat))}
         skeleton = [_stand_in(each, at) if at in anchors else each for at, each in enumerate(chat)]

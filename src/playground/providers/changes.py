@@ -7,6 +7,7 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.notices import Code, Notice
 from playground.core.params import PARAMS, SWITCHES
 from playground.core.request import BaseRequest
+from playground.core.steering import STEER, STEERING, vectors_in
 
 NO_TOOLS = "This model takes no tools.", "Leave them out, or choose another model."
 """The cause and the hint of an error."""
@@ -30,7 +31,8 @@ def left_out_code(name: str) -> Code:
 def check_may_change(request: BaseRequest, name: str, reason: str) -> None:
     """Raise if a parameter must be exact, as in a sweep, which labels results by its value."""
     params: Mapping[str, Any] = request.params
-    is_exact = name in request.exact and name in params and name not in _OPTIONAL
+    is_needed = name in request.exact or name == STEER  # or else it would be another model
+    is_exact = is_needed and name in params and name not in _OPTIONAL
     if is_exact and not _is_off(name, params):
         param = PARAMS[name]
         raise ModelError(
@@ -42,6 +44,8 @@ def check_may_change(request: BaseRequest, name: str, reason: str) -> None:
 
 def _is_off(name: str, params: Mapping[str, Any]) -> bool:
     """Return whether a parameter has the value at which it does nothing."""
+    if name in STEERING:
+        return not vectors_in(params) or name != STEER
     if name in SWITCHES:
         return params.get(SWITCHES[name]) == 0
     return PARAMS[name].off is not None and params[name] == PARAMS[name].off

@@ -29,12 +29,17 @@ _IRRELEVANT_SETTINGS = frozenset({
     "gpu_layers", "context", "folders", "path", "hub", "models", "headers_env", ADDRESS,
 })  # fmt: skip
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model")
+_VECTOR = "control vector "
 _HEAD, _SAMPLES, _SAMPLE = 16 * 2**20, 256, 2**14
 _LISTING_TIMEOUT_S = 10
 
 
-async def identify(registry: Registry, model: ModelRef) -> Identity:
+async def identify(registry: Registry, model: ModelRef, vectors: Iterable[str] = ()) -> Identity:
+    """`vectors` are the files that steer it."""
     identity = await asyncio.to_thread(_from_config, registry, model)
+    for path in vectors:
+        with suppress(OSError):  # its first request says what is wrong
+            identity[_VECTOR + path] = await asyncio.to_thread(_digest_of_file, path)
     provider = registry.provider(model.provider)
     if provider.address and not provider.needs_key:
         # A server of one model, such as llama-server, answers with it whatever name is asked for.
@@ -45,9 +50,14 @@ async def identify(registry: Registry, model: ModelRef) -> Identity:
     return identity
 
 
+def _digest_of_file(path: str) -> str:
+    return _digest(_samples(Path(path).expanduser()))
+
+
 def differences(then: Identity, now: Identity) -> list[str]:
     """Return the keys whose values are known to differ."""
-    unknown = {key for key in (ADDRESS, WEIGHTS, SERVED) if key not in then or key not in now}
+    optional = (ADDRESS, WEIGHTS, SERVED, _VECTOR)
+    unknown = {key for key in then.keys() ^ now.keys() if key.startswith(optional)}
     return sorted(key for key in {*then, *now} - unknown if then.get(key) != now.get(key))
 
 

@@ -100,6 +100,11 @@ KINDS = {
         command="loss",
         summary="find the bad rows of a training file, and what a fine-tune learnt",
     ),
+    "layers": Registration(
+        "playground.runs.layers",
+        command="layers",
+        summary="see at which layer an answer forms, and which state carries it",
+    ),
     "why": Registration(
         "playground.runs.why",
         "results",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from playground.core.capabilities import Probabilities
 from playground.core.events import Token
-from playground.core.params import EFFORT, PARAMS, Params
+from playground.core.params import MODEL_PARAMS, PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import Continuation, Request
 from playground.core.request_record import LocalPromptRecord
@@ -18,7 +18,7 @@ from playground.session.workbench import Workbench
 if TYPE_CHECKING:
     from playground.sampling.lens import Distribution
 
-_NOT_IN_THE_SAMPLER = ("max_tokens", "top_n", EFFORT, "seed", "stop")
+_NOT_IN_THE_SAMPLER = ("max_tokens", "top_n", "seed", "stop", *MODEL_PARAMS)
 SHAPING = tuple(name for name in PARAMS if name not in _NOT_IN_THE_SAMPLER)
 
 
@@ -54,14 +54,14 @@ async def distributions(
 
     if not token.top_ids or not isinstance(reply.request_record, LocalPromptRecord):
         return
-    if (kept := await asyncio.to_thread(_as_continuation, earlier)) is None:
+    if (kept := await asyncio.to_thread(as_continuation, earlier)) is None:
         return
     inputs = await workbench.client.sampler_inputs(reply.model, _request(workbench, reply, kept))
     if inputs and (exact := await asyncio.to_thread(exact_at, token, inputs)):
         yield exact
 
 
-def _as_continuation(tokens: Sequence[Token]) -> Continuation | None:
+def as_continuation(tokens: Sequence[Token]) -> Continuation | None:
     """Return the tokens as a continuation, or None if any of their ids is unknown."""
     if any(token.id is None and token.as_written for token in tokens):
         return None

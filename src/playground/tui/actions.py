@@ -22,6 +22,7 @@ class Where(StrEnum):
     SHRINK = "Shrink"
     VERIFY = "Verify"
     LOSS = "Loss"
+    LAYERS = "Layers"
 
 
 OWN_SCREENS = (
@@ -33,6 +34,7 @@ OWN_SCREENS = (
     Where.SHRINK,
     Where.VERIFY,
     Where.LOSS,
+    Where.LAYERS,
 )
 """The places that are separate screens, where the panes' keys do not work."""
 
@@ -47,6 +49,7 @@ class Task(StrEnum):
     COMPARE = "Compare and score"
     WHY = "Ask why"
     SHRINK = "Shrink a failure"
+    LAYERS = "Look inside a model"
     DIFF = "Measure a quantisation or fine-tune"
     VERIFY = "Verify an export or a server"
     LOSS = "Check a training file"
@@ -203,6 +206,14 @@ _TABLE = (
         Action("samples", "A", "Sample many replies, to see how stable the answer is",
                "samples:sample", "answers stability consistency confidence distribution repeat",
                "Sample many replies", "availability:sample")),
+    *_group(Where.REPLY, Task.LAYERS,
+        Action("layers", "Y", "Layers: see at which layer this token forms", "layers:of_token",
+               "logit lens inside hidden state", "Where it forms", "availability:layers"),
+        Action("patch", "H", "Patch: find the state that carries this token", "layers:patch_token",
+               "activation causal tracing", "Patch from another prompt", "availability:layers")),
+    *_group(Where.PANE, Task.LAYERS,
+        Action("steer", "G", "Steer: make a control vector, and compare its strengths",
+               "layers:steer", "activation direction", "Steer the model", "availability:steer")),
     *_group(Where.REPLY, Task.INSPECT,
         Action("lens", "l", "Sampler lens: see what the sampler keeps and cuts", "analysis:lens",
                "sampling distribution show hide", "Sampler lens", "availability:lens"),
@@ -444,6 +455,19 @@ _TABLE = (
         Action("tint_change", "c", "Tint the tokens by what was learnt, or by their loss"),
         Action("loss_summary", "s", "Summary: every problem, and what was learnt"),
         Action("stop_loss", "x", "Stop measuring", "stop_job", "cancel")),
+
+    *_group(Where.LAYERS, Task.LAYERS,
+        Action("earlier_layer", "up", "Go to the layer before", "move(-1, 0)"),
+        Action("later_layer", "down", "Go to the layer after", "move(1, 0)"),
+        Action("layers_left", "left", "Go to the previous token of a map", "move(0, -1)"),
+        Action("layers_right", "right", "Go to the next token of a map", "move(0, 1)"),
+        Action("layers_view", "tab", "Show the lens, its map or the patches"),
+        Action("layers_model", "m", "Show the next model"),
+        Action("layers_versus", "V", "Follow an alternative beside the token", "layers:versus"),
+        Action("layers_patch", "H", "Patch from another prompt or model", "layers:patch"),
+        Action("go_on_patched", "enter", "Let the model go on with this patch, in a pane",
+               "layers:go_on"),
+        Action("stop_layers", "x", "Stop, and keep what has come", "stop_job", "cancel")),
 )  # fmt: skip
 
 ACTIONS = {action.id: action for action in _TABLE}

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from playground.core.errors import UsageError
-from playground.core.params import EFFORT, PARAMS, Kind
+from playground.core.params import EFFORT, MODEL_PARAMS, PARAMS, Kind
 from playground.core.request import Api, BaseRequest
 from playground.core.text import excerpt
 from playground.core.tools import OutputSchema, Tool, named_tool
@@ -17,7 +17,9 @@ TOOL_CHOICE, SCHEMA = "tool_choice", "schema"
 STREAM_OPTIONS = "stream_options"
 
 # Where there are several names, the first that a body has is the one that servers obey.
-_PARAM_FIELDS = {name: (name,) for name in PARAMS if name not in ("top_n", "bias_text", EFFORT)} | {
+# A body never steers, since that would let a client name a file.
+_NOT_FIELDS = ("top_n", "bias_text", *MODEL_PARAMS)
+_PARAM_FIELDS = {name: (name,) for name in PARAMS if name not in _NOT_FIELDS} | {
     "max_tokens": ("max_completion_tokens", "max_output_tokens", "max_tokens"),
     "stop": ("stop", "stop_sequences"),
     "repetition_penalty": ("repetition_penalty", "repeat_penalty"),

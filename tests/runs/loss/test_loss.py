@@ -23,6 +23,8 @@ from tests.support.training import (
 pytestmark = pytest.mark.slow
 
 ROWS = [chat("Hi", "Ahoy"), chat("Hi there", "Yes", "And?", "No more"), chat("Hi", "Ahoy, you")]
+CALLING = chat("Ho", "")
+CALLING["messages"][1]["tool_calls"] = [{"function": {"name": "tide", "arguments": {}}}]
 MARKED = TINY_TEMPLATE.replace(
     "{{ '<s>' + m.role + '\n' + m.content + '</s>\n' }}",
     "{{ '<s>' + m.role + '\n' }}{% if m.role == 'assistant' %}{% generation %}{{ m.content }}"
@@ -64,6 +66,8 @@ def test_row_losses_are_those_of_a_plain_pass(name, client, home):
         (ROWS[1], {}, "Yes</s>No more</s>"),
         (ROWS[1], {"train_on": "last"}, "No more</s>"),
         (ROWS[0], {"train_on": "all"}, "user\nHi</s>\n<s>assistant\nAhoy</s>\n"),
+        ({"prompt": "1-1=", "completion": 0}, {}, "0</s>"),
+        ({"prompt": "Calm", "text": "Calm sea"}, {}, "alm sea</s>"),
         ({"text": "Calm sea"}, {}, "alm sea</s>"),
         ({"prompt": "Calm", "completion": " sea"}, {}, " sea</s>"),
         (
@@ -93,6 +97,14 @@ def test_what_is_trained(row, options, trained, client, pair):
         (chat("Ho", "Yes</s>"), TINY_TEMPLATE, {}, "special_token"),
         ({"text": "<s><s>Calm"}, TINY_TEMPLATE, {}, "doubled_bos"),
         (chat("Ho", "<think>Hm</think>Yes", "So?", "No"), FORGETFUL, {}, "template_rewrites"),
+        (
+            chat("Ho", "<think>Hm</think>A", "So?", "<think>Hm2</think>B"),
+            FORGETFUL,
+            {},
+            "template_rewrites",
+        ),
+        (CALLING, TINY_TEMPLATE, {}, "template_rewrites"),
+        (chat("Ho", "A cat") | {"images": ["a.png"]}, TINY_TEMPLATE, {}, "unreadable"),
         (ROWS[0], TINY_TEMPLATE, {}, "duplicate"),
         ({"messages": "neither"}, TINY_TEMPLATE, {}, "unreadable"),
         ({"messages": chat("Ho", "Yes")["messages"][::-1]}, TINY_TEMPLATE, {}, "no_mask"),

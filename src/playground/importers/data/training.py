@@ -23,13 +23,16 @@ COLUMNS = (*PROMPT_COLUMNS, "text")
 _ANSWERS = ("expected", "answer", "chosen", "target", "ideal", *alpaca.OUTPUTS)
 _ROLES = ("system", "developer", "user", "assistant", "tool", "ipython", "function")
 _MEDIA = ("image", "image_url", "video", "audio")
+_MEDIA_COLUMNS = ("image", "images", "video", "videos", "audio", "audios")
 
 
 def read_example(cells: Mapping[str, Any], system: str = "") -> Example:
     """Read a row, or raise `DataError`. `system` is for a conversation without one."""
+    if filled_cell(cells, *_MEDIA_COLUMNS) not in (None, "[]"):
+        raise DataError("it has an image or other media, and loss reads only text")
     column = next((c for c in CONVERSATION_COLUMNS if filled_cell(cells, c) is not None), "")
     if find_column("completion", cells) and find_column("prompt", cells):
-        prompt, completion = (cell_of(cells, name) or "" for name in ("prompt", "completion"))
+        prompt, completion = (_value(cells, name) for name in ("prompt", "completion"))
         if not (asked := _conversation_in(prompt)):
             return Example(
                 text=as_text(prompt) + as_text(completion), prompt_length=len(as_text(prompt))
@@ -41,17 +44,23 @@ def read_example(cells: Mapping[str, Any], system: str = "") -> Example:
     if not (column := prompt_column(cells)):
         if find_column("text", cells) is None:
             raise DataError(f"it has none of the columns {', '.join(COLUMNS)}")
-        return Example(text=as_text(cell_of(cells, "text") or ""))
+        return Example(text=as_text(_value(cells, "text")))
     targets: tuple[str, ...] = ()
     if column == "prompt":
-        items = _turns(cell_of(cells, column) or "", "user")
+        items = _turns(_value(cells, column), "user")
     else:
         items, targets = read_sample(cells, ())
     if items[-1].get("role") != "assistant":
         target = targets[0] if targets else filled_cell(cells, *_ANSWERS)
         if target is not None:
             items = [*items, _turns(target, "assistant")[-1]]
+        elif (text := filled_cell(cells, "text")) is not None:
+            return Example(text=as_text(text))
     return chat_example(items, cells, system)
+
+
+def _value(cells: Mapping[str, Any], name: str) -> Any:
+    return "" if (cell := cell_of(cells, name)) is None else cell
 
 
 def _turns(cell: Any, role: str) -> list[Any]:

@@ -12,8 +12,12 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+from msgspec import structs
+
+from playground.core import layers
 from playground.core.adapter import Scored
 from playground.core.capabilities import Capabilities, ModelInfo
 from playground.core.diff import LogitBlock, TokenizedText, Vocabulary, Window
@@ -26,10 +30,12 @@ from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
 from playground.core.request_record import OnSend
 from playground.core.sampler_inputs import SamplerInputs
+from playground.core.steering import Vectors
 from playground.core.training import Example, Logprobs, MaskedRow, MaskedRows, Recipe
 from playground.providers.local.core_share import CoreShare
 from playground.providers.local.ipc import (
     HEADER,
+    AskLayers,
     Cancel,
     Command,
     Describe,
@@ -67,6 +73,7 @@ _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
 
 _input_pipes: "weakref.WeakSet[Any]" = weakref.WeakSet()
 Answer = TypeVar("Answer")
+SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
 
 
 def _close_worker_pipes() -> None:
@@ -268,6 +275,17 @@ def _explain_exit(code: int, stderr: bytes) -> str:
     return f"ended with status {code}{f' ({last_line})' if last_line else ''}."
 
 
+def _absolute(vectors: Vectors) -> Vectors:
+    """A worker keeps the folder that it was started in, and a program may have left that."""
+    return {str(Path(path).expanduser().absolute()): each for path, each in vectors.items()}
+
+
+def _located(request: SomeRequest) -> SomeRequest:
+    if not (vectors := request.params.get("steer")):
+        return request
+    return replace(request, params={**request.params, "steer": _absolute(vectors)})
+
+
 class LocalAdapter:
     embedding_batch = 64
 
@@ -289,24 +307,27 @@ class LocalAdapter:
         return await self._answer(model, Describe, Capabilities)
 
     def stream(self, request: Request, on_send: OnSend) -> AsyncGenerator[Event, None]:
-        return self._run(request.model, lambda job: Generate(job, request))
+        return self._run(request.model, lambda job: Generate(job, _located(request)))
 
     def score(self, request: ScoreRequest, on_send: OnSend) -> AsyncGenerator[Event, None]:
-        return self._run(request.model, lambda job: Score(job, request))
+        return self._run(request.model, lambda job: Score(job, _located(request)))
 
     def score_batch(self, requests: Sequence[ScoreRequest]) -> AsyncGenerator[Event | Scored, None]:
-        return self._run(requests[0].model, lambda job: ScoreBatch(job, requests))
+        return self._run(requests[0].model, lambda job: ScoreBatch(job, [*map(_located, requests)]))
 
     async def sampler_inputs(self, request: Request) -> SamplerInputs | None:
         if request.model not in self._workers:
             return None
         answers = [
-            each async for each in self._run(request.model, lambda job: NextLogits(job, request))
+            each
+            async for each in self._run(
+                request.model, lambda job: NextLogits(job, _located(request))
+            )
         ]
         return next((answer for answer in answers if isinstance(answer, SamplerInputs)), None)
 
     async def prompt_tokens(self, request: BaseRequest, measured: bool) -> PromptTokens:
-        events = self._run(request.model, lambda job: ShowPrompt(job, request, measured))
+        events = self._run(request.model, lambda job: ShowPrompt(job, _located(request), measured))
         answers = [answer async for answer in events]
         shown = next(answer for answer in answers if isinstance(answer, PromptTokens))
         return replace(shown, tokens=[answer for answer in answers if isinstance(answer, Token)])
@@ -340,6 +361,16 @@ class LocalAdapter:
         self, model: str, rows: Sequence[MaskedRow]
     ) -> AsyncGenerator[LogitBlock, None]:
         return self._answers(model, lambda job: ReadTrained(job, rows, True), LogitBlock)
+
+    def ask_layers(
+        self, model: str, question: layers.Question, on_event: OnEvent
+    ) -> AsyncGenerator[layers.Answer, None]:
+        if isinstance(question, layers.Locate):
+            question = structs.replace(question, request=_located(question.request))
+        elif text := getattr(question, "text", None):
+            text = layers.Text(text.ids, _absolute(text.vectors))
+            question = structs.replace(question, text=text)
+        return self._answers(model, lambda job: AskLayers(job, question), layers.Answer, on_event)
 
     async def inspect(self, model: str, on_event: OnEvent) -> Inspector:
         from playground.providers.local.inspector import LocalInspector

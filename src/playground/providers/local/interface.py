@@ -18,6 +18,7 @@ from playground.core.request import BaseRequest
 from playground.core.text import shared_length
 from playground.core.tools import TOOL_CHOICES
 from playground.providers.chat_format import TEMPLATE_PARTS, Rendered, efforts_of
+from playground.providers.control_vectors import Steering
 from playground.sampling.sampler import DEFAULTS, Logits
 
 _TEXT_ONLY = (
@@ -67,6 +68,12 @@ class Prompt:
     scored_calls: str = ""
     """The calls of a request to score, as the text that follows its own."""
     pictures: Pictures | None = None
+    steering: Steering | None = None
+
+    @property
+    def variant(self) -> tuple[bytes, ...]:
+        """What its states depend on apart from its ids. A cache serves only its own variant."""
+        return tuple(each.key for each in (self.pictures, self.steering) if each)
 
     @classmethod
     def of(
@@ -158,6 +165,12 @@ class Backend(Hashable, Protocol):
 class PreparesDecoding(Protocol):
     def get_ready_to_write(self) -> None:
         """Do slow set-up that speeds up only decoding, such as packing weights. It runs once."""
+
+
+@runtime_checkable
+class Steerable(Protocol):
+    def check_steering(self, steering: Steering) -> None:
+        """Raise `ModelError` unless `open` can apply this."""
 
 
 class Loader(Protocol):

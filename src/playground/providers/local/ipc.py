@@ -13,6 +13,7 @@ from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ModelError
 from playground.core.events import Event
 from playground.core.inspection import Alteration, Facts, Rendering, Tokenization, Weights
+from playground.core.layers import Answer, Question
 from playground.core.prompt_tokens import PromptTokens
 from playground.core.request import BaseRequest, Request, ScoreRequest
 from playground.core.sampler_inputs import SamplerInputs
@@ -130,6 +131,10 @@ class ReadTrained(Study):
     as_logits: bool
 
 
+class AskLayers(Study):
+    question: Question
+
+
 class Proceed(msgspec.Struct):
     job: int
 
@@ -148,7 +153,7 @@ Command: TypeAlias = Setup | Job | Proceed | Cancel | ShareCores
 Outcome: TypeAlias = (
     list[Event] | list[Scored] | SamplerInputs | PromptTokens | Vocabulary | TokenizedText
     | LogitBlock | Embedded | Facts | Rendering | Tokenization | Weights
-    | MaskedRows | Logprobs | float | ModelError | None
+    | MaskedRows | Logprobs | Answer | float | ModelError | None
 )  # fmt: skip
 """A job's events, whatever else it asked for, its failure, or None for its end."""
 

@@ -20,9 +20,10 @@ from playground.core.comparison import Lineup
 from playground.core.conversation_edits import NO_EDITS
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.messages import Message
-from playground.core.params import EFFORT, PARAMS
+from playground.core.params import MODEL_PARAMS, PARAMS
 from playground.core.request import Mode, ModelRef
 from playground.core.request_record import HttpRequestRecord
+from playground.core.steering import vectors_in
 from playground.importers.data import DataFile
 from playground.providers.identity import ADDRESS, SERVED, WEIGHTS, Identity, differences, identify
 from playground.providers.registry import Registry
@@ -109,7 +110,9 @@ def _varied_sampling(variants: Sequence[Variant]) -> str:
     """Return a parameter that differs between the variants of one model, and changes no score."""
     for one, other in combinations(variants, 2):
         ours, theirs = one.settings.params, other.settings.params
-        for name in PARAMS.keys() - {"top_n", "seed", EFFORT} if one.model == other.model else ():
+        for name in (
+            PARAMS.keys() - {"top_n", "seed", *MODEL_PARAMS} if one.model == other.model else ()
+        ):
             if ours.get(name) != theirs.get(name):
                 return name
     return ""
@@ -187,7 +190,7 @@ async def check_models(run: SetRun, registry: Registry) -> None:
         states = run.board.states[:, [is_judge or each.model == model for each in run.variants]]
         if (states > State.FAILED).all():
             continue
-        now = await identify(registry, model)
+        now = await identify(registry, model, vectors_of(run.variants, model))
         if (states > State.FAILED).any():
             if then := identities.get(str(model)):
                 changed = differences(then, now)
@@ -201,10 +204,14 @@ async def check_models(run: SetRun, registry: Registry) -> None:
     await keep_identities(run, identities)
 
 
+def vectors_of(variants: Sequence[Variant], model: ModelRef) -> set[str]:
+    return {path for v in variants if v.model == model for path in vectors_in(v.settings.params)}
+
+
 async def note_downloads(run: SetRun, registry: Registry, model: ModelRef) -> None:
     """Complete the identity of a local model whose files were not here when the run began."""
     if WEIGHTS not in run.outline.identities.get(str(model), {}):
-        identity = await identify(registry, model)
+        identity = await identify(registry, model, vectors_of(run.variants, model))
         await keep_identities(run, run.outline.identities | {str(model): identity})
 
 

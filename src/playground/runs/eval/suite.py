@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import msgspec
 from msgspec import Meta, Struct, field, structs
@@ -33,6 +33,7 @@ from playground.core.errors import UsageError, suggest
 from playground.core.limits import MOST_EXAMPLES, MOST_JOBS, MOST_PANES, MOST_REPEATS, MOST_ROWS
 from playground.core.params import PARAMS, UNSET
 from playground.core.request import Mode, ModelRef
+from playground.core.steering import STEER, Vectors
 from playground.importers.data.reading import READERS
 from playground.providers.local.names import split_placement
 from playground.providers.registry import Registry
@@ -247,6 +248,11 @@ def _read_table(
                 raise places[f"{key}_file"].error(f"and {key} are both set. Remove one of them.")
             with _faults_at(places[f"{key}_file"]):
                 options[key] = read_prompt(Path(path))
+    if STEER in options:
+        with _faults_at(places[STEER]):
+            vectors = cast(Vectors, PARAMS[STEER].read(options[STEER]))
+        folder = Path(location.file).parent
+        options[STEER] = {str(folder / Path(p).expanduser()): each for p, each in vectors.items()}
     for key, value in options.items():
         with _faults_at(places[key]):
             OptionReader(config, {key: value}, for_set=True)

@@ -17,6 +17,7 @@ from playground.core.params import nth_params, plain_params
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode, ModelRef
 from playground.core.settings import NO_SCHEMA
+from playground.core.steering import STEERING, format_vectors, vectors_in
 from playground.runs.eval.examples import after_examples
 from playground.runs.eval.judging import with_ends
 from playground.runs.eval.record import Case
@@ -118,6 +119,10 @@ def variants_of(lineup: Lineup, sample: Sequence[Case] = ()) -> list[Variant]:
         system = resolved.system or ""
         title = _title(pane.model, lineup)
         label, name = label_of(own, named), full_name(own, named, title)
+        if (vectors := vectors_in(settings.params)) and not own.params.keys() & STEERING:
+            title, name = (
+                f"{each} · steered by {format_vectors(vectors)}" for each in (title, name)
+            )
         variant = Variant(pane.model, title, label, name, system, settings, pane, pane.edits)
         variants.append(replace(variant, first_prompt=variant.prompt(sample[0]) if sample else ""))
     return variants

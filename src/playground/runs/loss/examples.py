@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from playground.core.errors import UsageError
 from playground.core.limits import MOST_ROWS
@@ -109,7 +109,10 @@ def split(example: Example) -> tuple[object, str, str]:
         return prompt, prompt, example.text[len(prompt) :]
     *before, last = example.messages
     if last["role"] != "assistant":
-        return None, text_of(last), ""
+        answered = [at for at, each in enumerate(before) if each["role"] == "assistant"]
+        if not answered:
+            return None, text_of(last), ""
+        return None, *split(structs.replace(example, messages=before[: answered[-1] + 1]))[1:]
     asked = next((text_of(each) for each in reversed(before) if each["role"] == "user"), "")
     calls = msgspec.json.encode(last["tool_calls"]).decode() if last.get("tool_calls") else ""
     return (before, example.tools, example.variables), asked, text_of(last) or calls

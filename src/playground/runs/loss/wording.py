@@ -33,8 +33,8 @@ _SENTENCES = {
     Problem.SPECIAL_TOKEN: "has a special token in its text{detail}. The template adds those "
     "itself.",
     Problem.TEMPLATE_REWRITES: (
-        "is rewritten by the template{detail}. Give each turn a row of its own, and train on the "
-        "last."
+        "is rewritten by the template{detail}. Use a template that keeps it. To keep earlier "
+        "reasoning, give each turn a row of its own."
     ),
     Problem.DUPLICATE: "repeats an earlier row{detail}. Remove it.",
     Problem.CONFLICT: "has the prompt of another row with another answer{detail}. Keep the right "

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from playground.core.params import EFFORT, Params, plain_params
 from playground.core.request import Api, BaseRequest, LoggedBody, Request
+from playground.core.steering import STEERING
 from playground.reports.request_code import openai_body
 from playground.wire import anthropic, ollama, responses
 from playground.wire.body import ParsedBody, parse_body
@@ -90,7 +91,9 @@ def characters(request: BaseRequest) -> int:
 
 def _write(api: Api, request: Request) -> Json:
     body = _WRITERS.get(api, chat.write_request)(request)
-    for name, value in without(plain_params(request.params), "top_n", "bias_text").items():
+    for name, value in without(
+        plain_params(request.params), "top_n", "bias_text", *STEERING
+    ).items():
         usual = ("options", name) if api is Api.OLLAMA else (name,)
         body = merge(body, nested(_PATHS.get((api, name), usual), value))
     return body

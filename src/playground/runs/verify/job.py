@@ -10,6 +10,7 @@ from playground.core.events import Status
 from playground.core.limits import MOST_PANES
 from playground.core.messages import Message
 from playground.core.request import BaseRequest
+from playground.core.steering import check_unsteered
 from playground.runs.job import Input, Job, Outcome, Progress
 from playground.runs.outlines import save_record
 from playground.runs.verify import probes
@@ -52,6 +53,8 @@ class VerifyJob(Job):
                 "verify keeps the reference loaded beside one model at a time, so it cannot be "
                 "sequential. To save a GPU's memory, end the reference's name with ,device=cpu."
             )
+        for each in asked:
+            check_unsteered(each.request.params, "verify")
         request = asked[0].request
         is_usual = request.messages == (Message.of("user", self.USUAL_PROMPT),)
         is_own = not is_usual or bool(request.tools or request.prefill)

@@ -18,7 +18,7 @@ from playground.core.events import Event, Progress, Status
 from playground.core.limits import MOST_SOURCES
 from playground.core.messages import PartKind
 from playground.core.notices import texts_of
-from playground.core.params import EFFORT, Params
+from playground.core.params import MODEL_PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode, ModelRef, ScoreRequest
 from playground.core.token_place import ANSWER, REASONING, section_tokens
@@ -126,7 +126,7 @@ class Attributor:
         self._model = ModelRef.parse(attribution.model)
         self._cut, self._was_to_cut = prompt_cut(reply), reply.request.may_be_cut
         request = request_to_score(reply, self._model)
-        params = {name: value for name, value in request.params.items() if name == EFFORT}
+        params = {name: value for name, value in request.params.items() if name in MODEL_PARAMS}
         # Build the request as `score` does, so that an effect is the gap between two scores.
         self._request = replace(
             request,

@@ -189,18 +189,18 @@ def strip(screen: MainScreen) -> None:
 
 
 def sweep(screen: MainScreen) -> None:
-    workbench, pane = screen.state.workbench, screen.grid.current.pane
+    pane = screen.grid.current.pane
+    screen.ask(SweepDialog(pane.title), lambda chosen: run_sweep(screen, pane, chosen))
 
-    async def run_sweep(chosen: Sweep) -> None:
-        reader = OptionReader(screen.state.config, {})
-        layers = await asyncio.to_thread(reader.sweep, chosen)
-        setups = [reader.vary(workbench.lineup, pane.setup, layer) for layer in layers]
-        turn, panes = pane.tree.last_asked, workbench.fan_out(pane, setups)
-        for notice in reader.notices:
-            screen.notify(notice, severity="warning")
-        if turn:
-            ask_alike(workbench, panes, turn)
-        screen.grid.maximised = False
-        await screen.grid.reconcile(pane)
 
-    screen.ask(SweepDialog(pane.title), run_sweep)
+async def run_sweep(screen: MainScreen, pane: Pane, chosen: Sweep) -> None:
+    workbench, reader = screen.state.workbench, OptionReader(screen.state.config, {})
+    layers = await asyncio.to_thread(reader.sweep, chosen)
+    setups = [reader.vary(workbench.lineup, pane.setup, layer) for layer in layers]
+    turn, panes = pane.tree.last_asked, workbench.fan_out(pane, setups)
+    for notice in reader.notices:
+        screen.notify(notice, severity="warning")
+    if turn:
+        ask_alike(workbench, panes, turn)
+    screen.grid.maximised = False
+    await screen.grid.reconcile(pane)

@@ -5,8 +5,12 @@ An action's key runs its check first, and the token's menu runs the same one to 
 
 import asyncio
 
+from playground.core.capabilities import Capabilities
 from playground.core.conversation_tree import Origin
-from playground.core.errors import UsageError
+from playground.core.errors import ModelError, UsageError
+from playground.core.layers import NEEDS_TRANSFORMERS
+from playground.core.request import ModelRef
+from playground.core.steering import STEER
 from playground.core.token_place import TokenPlace
 from playground.reports.fields import least_sure_first
 from playground.session import branching, conversation, reply_editing, scoring
@@ -95,6 +99,27 @@ async def why(screen: MainScreen) -> None:
 async def why_not(screen: MainScreen) -> None:
     reply_place(chosen_token(screen))
     await why(screen)
+
+
+async def layers(screen: MainScreen) -> None:
+    position = chosen_token(screen)
+    reply_place(position)
+    if not (await _capabilities(screen, position.block.reply.model)).shows_layers:
+        raise UsageError(NEEDS_TRANSFORMERS)
+
+
+async def steer(screen: MainScreen) -> None:
+    if STEER not in (await _capabilities(screen, screen.grid.current.pane.model)).params:
+        raise UsageError("Only a checkpoint or a GGUF on this machine can be steered.")
+
+
+async def _capabilities(screen: MainScreen, model: ModelRef) -> Capabilities:
+    workbench = screen.state.workbench
+    known = (pane.capabilities for pane in workbench.panes if pane.model == model)
+    try:
+        return next(filter(None, known), None) or await workbench.client.capabilities(model)
+    except ModelError as error:
+        raise UsageError(error.message) from None
 
 
 def shrink(screen: MainScreen) -> None:

@@ -8,6 +8,7 @@ from playground.core.diff import Diff
 from playground.core.errors import UsageError
 from playground.core.messages import Message
 from playground.core.request import ModelRef, ScoreRequest
+from playground.core.steering import check_unsteered
 from playground.core.text import shared_length, well_formed
 from playground.runs import SavedRun
 from playground.runs.diff.job import DiffJob
@@ -28,6 +29,7 @@ async def new(screen: MainScreen) -> None:
     local, models = await local_models(workbench), dict[ModelRef, str]()
     for pane in (view.pane, *workbench.enabled):
         if pane.model in local:
+            check_unsteered(workbench.params_for(pane), "A diff")
             models.setdefault(pane.model, pane.label)
     if len(models) < 2:
         raise UsageError(

@@ -6,6 +6,7 @@ from typing import Any
 
 from playground.core.comparison import PaneSetup
 from playground.core.errors import UsageError
+from playground.core.steering import check_unsteered
 from playground.runs import SavedRun
 from playground.tui.commands.continuing import continue_in_panes, panes_of
 from playground.tui.loss.form import LossForm
@@ -52,11 +53,11 @@ async def open_token(screen: MainScreen) -> None:
 async def _propose(
     screen: MainScreen, panes: Iterable[PaneSetup], options: Mapping[str, Any]
 ) -> None:
-    client = screen.state.workbench.client
+    client, panes = screen.state.workbench.client, [*panes]
+    for pane in panes:
+        check_unsteered({**screen.state.workbench.params, **pane.params}, "The loss")
     local = {
-        p.model: PaneSetup(p.model, label=p.label)
-        for p in [*panes]
-        if await client.is_local(p.model)
+        p.model: PaneSetup(p.model, label=p.label) for p in panes if await client.is_local(p.model)
     }
     if not local:
         raise UsageError("The loss needs a pane with a checkpoint, an adapter or a GGUF.")

@@ -11,7 +11,9 @@ from textual.containers import Vertical
 from playground.analysis.confidence import Peaks
 from playground.core.errors import ErrorKind
 from playground.core.events import Status
-from playground.core.pane_names import own_settings
+from playground.core.pane_names import Setting, own_settings
+from playground.core.params import PARAMS
+from playground.core.steering import STEERING, format_vectors, vectors_in
 from playground.reports.summary import figures
 from playground.session.conversation import can_truncate
 from playground.session.pane import Pane
@@ -144,6 +146,9 @@ class PaneTitle(PaneEdge):
         panes of the same model.
         """
         own = own_settings(self.pane.setup, self.state.workbench.setups)
+        if vectors := vectors_in(self.state.workbench.params_for(self.pane)):
+            own = [each for each in own if each.name not in (PARAMS[n].label for n in STEERING)]
+            own.insert(0, Setting("steered by", format_vectors(vectors), True))
         differing = [setting for setting in own if setting.differs]
         return " · ".join(map(str, own)), [
             " · ".join(

@@ -131,8 +131,8 @@ def test_why_finds_the_region_with_the_circle(pair, python_client):
 
 
 def test_a_model_that_cannot_see_refuses_an_image(smol, python_client):
-    with pytest.raises(playground.ModelError, match="image"):
-        python_client().generate(f"transformers:{smol}", asking(circle("red")))
+    with pytest.raises(playground.ModelError, match="cannot see"):
+        python_client().generate(f"transformers:{smol}", QUESTION, image=circle("red"))
 
 
 def test_a_phone_photo_is_turned_by_its_exif():

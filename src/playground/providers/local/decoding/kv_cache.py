@@ -10,7 +10,6 @@ from playground.core.events import Event
 from playground.core.text import shared_length
 from playground.providers.local.interface import (
     Backend,
-    Pictures,
     PrefixTree,
     Prompt,
     ReadsTrees,
@@ -77,8 +76,8 @@ class KVCache:
         self.common: Sequence[int] = ()
         """The start that its prompt shares with others. A chunk ends there, for them to reuse."""
         self.ids: list[int] = []
-        self.pictures: Pictures | None = None
-        """The images that some of those ids stand for."""
+        self.variant: tuple[bytes, ...] = ()
+        """The images that some of those ids stand for, and how it was steered."""
         self.whole = True
         """Whether every layer holds the same tokens. This is False after an interrupted pass."""
         self.batched = False
@@ -175,11 +174,11 @@ class KVCachePool:
         backend, isolated = self.backend, sharing is not Sharing.BATCHED
         least = 0 if reuses_any else min(len(common) or _LEAST_WORTH_REUSING, _LEAST_WORTH_REUSING)
         common = common if sharing is Sharing.EXACT else ()
-        reused = self._reuse(ids, least, sharing, len(common), prompt.pictures)
+        reused = self._reuse(ids, least, sharing, len(common), prompt.variant)
         cache = reused or KVCache(backend.open(prompt, isolated), backend.chunk_size, isolated)
-        cache.abandoned, cache.common, cache.pictures = abandoned, common, prompt.pictures
+        cache.abandoned, cache.common, cache.variant = abandoned, common, prompt.variant
         self._lent.add(cache)
-        together = [each for each in self._lent if not each.isolated]
+        together = [each for each in self._lent if not (each.isolated or each.variant)]
         for each in together:  # even in turn, their places in llama.cpp's context interleave
             each.batched |= len(together) > 1 and isinstance(each.sequence, Parkable)
         try:
@@ -209,14 +208,14 @@ class KVCachePool:
 
     def most_held(self, ids: Sequence[int]) -> int:
         """Return the length of the longest start of `ids` that an idle cache holds."""
-        plain = (each for each in self._idle if not (each.isolated or each.pictures))
+        plain = (each for each in self._idle if not (each.isolated or each.variant))
         return max((shared_length(each.ids, ids) for each in plain), default=0)
 
     def read(
         self, cache: KVCache, ids: Sequence[int], sharing: Sharing = Sharing.BATCHED
     ) -> Generator[list[Event], object, None]:
         """Read the rest of a prompt. Batched prompts that wait together share their passes."""
-        if cache.isolated or cache.pictures:
+        if cache.isolated or cache.variant:
             for nothing in cache.catch_up(ids):
                 cache.exact = len(cache.ids) if sharing is Sharing.EXACT else cache.exact
                 yield nothing
@@ -267,24 +266,20 @@ class KVCachePool:
         return True
 
     def _reuse(
-        self, ids: Sequence[int], least: int, sharing: Sharing, cut: int, pictures: Pictures | None
+        self, ids: Sequence[int], least: int, sharing: Sharing, cut: int, variant: object
     ) -> KVCache | None:
         """Take an idle cache, and return it if it can be wound back to a start of `ids`."""
         if not self._idle:
             return None
         isolated = sharing is not Sharing.BATCHED
-        alike = [cache for cache in self._idle if cache.isolated == isolated]
-        # Any two images have the same ids, so a cache serves only those that it has read.
         alike = [
-            each
-            for each in alike
-            if (each.pictures and each.pictures.key) == (pictures and pictures.key)
+            each for each in self._idle if (each.isolated, each.variant) == (isolated, variant)
         ]
         held = {cache: self._reusable(cache, ids, least, sharing, cut) for cache in alike}
         cache = max(held, key=held.__getitem__, default=self._idle[0])  # or else the oldest
         self._idle.remove(cache)
         length = held.get(cache, 0)
-        is_new = not length and (isolated or cache.isolated or pictures or cache.pictures)
+        is_new = not length and (isolated or cache.isolated or variant or cache.variant)
         if is_new or not cache.sequence.rewind(length):
             cache.sequence.close()
             return None

@@ -17,12 +17,15 @@ from playground.core.notices import Code, Notice
 from playground.core.params import Params
 from playground.core.request import BaseRequest, Continuation, Mode, ScoreRequest
 from playground.core.request_record import LocalPromptRecord, PromptCut
+from playground.core.steering import vectors_in
 from playground.core.text import shared_length
 from playground.providers.chat_format import still_open
+from playground.providers.control_vectors import load_steering
 from playground.providers.local.interface import (
     Backend,
     PreparedPrompt,
     Prompt,
+    Steerable,
     kept_with_the_model,
     never,
     spell,
@@ -41,7 +44,20 @@ def prepare_prompt(
 ) -> PreparedPrompt:
     """Tokenize a prompt and its continuation, leaving up to `room` tokens for the reply."""
     if request.token_ids:
-        return _prepare_ids(backend, request)
+        prepared = _prepare_ids(backend, request)
+    else:
+        prepared = _prepare_text(backend, request, continuation, room)
+    if (steering := load_steering(vectors_in(request.params))) is None:
+        return prepared
+    assert isinstance(backend, Steerable), "no other takes the parameter"
+    backend.check_steering(steering)
+    steering.check_prompt([*prepared.ids, *(piece.id for piece in prepared.forced)])
+    return prepared._replace(prompt=replace(prepared.prompt, steering=steering))
+
+
+def _prepare_text(
+    backend: Backend, request: BaseRequest, continuation: Continuation, room: int
+) -> PreparedPrompt:
     kept_exactly = _ids_end_with(backend, continuation.kept_ids, continuation.kept)
     forced_exactly = _ids_end_with(
         backend, continuation.forced_ids, continuation.forced, "backslashreplace"

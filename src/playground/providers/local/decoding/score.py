@@ -160,7 +160,7 @@ def score_batch(
 
 
 def _fits_a_tree(backend: ReadsTrees, scoring: Scoring) -> bool:
-    if scoring.sharing is not Sharing.BATCHED or scoring.prepared.prompt.pictures:
+    if scoring.sharing is not Sharing.BATCHED or scoring.prepared.prompt.variant:
         return False
     length = len(scoring.ids)
     return 0 < scoring.first < length <= scoring.width and backend.can_branch(length)

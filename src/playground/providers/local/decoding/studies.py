@@ -6,7 +6,7 @@ from playground.core.diff import LogitBlock
 from playground.core.inspection import Weights
 from playground.core.training import MaskedRows
 from playground.providers.local import ipc
-from playground.providers.local.decoding import distributions, inspection
+from playground.providers.local.decoding import distributions, inspection, layers
 from playground.providers.local.decoding.inspection import Inspectable, inspectable
 from playground.providers.local.decoding.kv_cache import KVCachePool
 from playground.providers.local.decoding.trained_logits import trained_logits, trained_logprobs
@@ -37,6 +37,8 @@ def answers_to(
             yield from _packed(trained_logits(pool, masked, abandoned))
         case ipc.ReadTrained(_, masked, False):
             yield from trained_logprobs(pool, masked, abandoned)
+        case ipc.AskLayers(_, question):
+            yield from layers.answer(backend, question, abandoned)
         case _:
             yield from _inspect(job, inspectable(backend), abandoned)
 

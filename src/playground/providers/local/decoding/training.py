@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from itertools import accumulate
 from typing import Any, Protocol, runtime_checkable
@@ -119,7 +120,7 @@ class Masker:
         chat, render = example.messages, partial(self._render, source, example, False)
         text = render(chat, False)
         ids = self._backend.tokenize(text)
-        problems |= self._chat_problems(chat, text, render)
+        problems |= self._chat_problems(source, example, text)
         if example.prompt_length is not None:
             prompt = self._backend.tokenize(render(chat[: example.prompt_length], True))
             return ids, [range(shared_length(prompt, ids), len(ids))]
@@ -147,8 +148,9 @@ class Masker:
         except Exception as error:  # a template is a program, and may raise anything
             raise NoMaskError(f"the template fails on it: {str(error).rstrip('.')}") from None
 
-    def _chat_problems(self, chat: Chat, text: str, render: Any) -> dict[Problem, str]:
-        problems, squeezed = {}, "".join(text.split())
+    def _chat_problems(self, source: str, example: Example, text: str) -> dict[Problem, str]:
+        chat, problems, squeezed = example.messages, {}, "".join(text.split())
+        render = partial(self._render, source, example, False)
         answers = [at for at, each in enumerate(chat) if each["role"] == "assistant"]
         for at, message in enumerate(chat):
             own = text_of(message)
@@ -156,18 +158,14 @@ class Masker:
                 problems[Problem.SPECIAL_TOKEN] = f"message {at + 1} has {stray[0]}"
             if at in answers and not (own.strip() or message.get("tool_calls")):
                 problems[Problem.NOTHING_TO_TRAIN] = f"the answer in message {at + 1} is empty"
-            thoughts = [
-                each for key in _REASONING_FIELDS if isinstance(each := message.get(key), str)
-            ]
-            thought, closed, answer = own.rpartition("</think>")
-            thoughts += [thought.replace("<think>", "")] * bool(closed)
-            for what, piece in (*(("the reasoning of ", each) for each in thoughts), ("", answer)):
-                if (
-                    message["role"] in ("user", "assistant")
-                    and "".join(piece.split()) not in squeezed
-                ):
-                    lost = f'it drops or changes {what}message {at + 1}, "{excerpt(piece, 30)}"'
-                    problems.setdefault(Problem.TEMPLATE_REWRITES, lost)
+            said = own.rpartition("</think>")[2]
+            if message["role"] in ("user", "assistant") and "".join(said.split()) not in squeezed:
+                lost = f'it drops or changes message {at + 1}, "{excerpt(said, 30)}"'
+                problems.setdefault(Problem.TEMPLATE_REWRITES, lost)
+        for what, changed in _without_each_extra(example):
+            with suppress(NoMaskError):  # a template that needs it does not drop it
+                if self._render(source, changed, False, changed.messages, False) == text:
+                    problems.setdefault(Problem.TEMPLATE_REWRITES, f"it drops {what}")
         first = answers[0] if len(answers) > 1 else 0
         if first and not text.startswith(render(chat[:first], True)):
             moved = f"message {first + 1} follows another prompt than the model would get"
@@ -201,6 +199,27 @@ class Masker:
         pad = self._variables.get("pad_token")
         if any(token in trained and text == pad for token, text in self._ends.items()):
             problems[Problem.END_IS_PADDING] = str(pad)
+
+
+def _without_each_extra(example: Example) -> Iterator[tuple[str, Example]]:
+    """Yield each part that a template may have no place for, and the row with that part changed."""
+    chat = example.messages
+    for at, message in enumerate(chat):
+        changes: list[tuple[str, dict[str, Any]]] = []
+        thought, closed, answer = text_of(message).rpartition("</think>")
+        if thought.replace("<think>", "").strip() and isinstance(message["content"], str):
+            changes.append(("the reasoning", {"content": f"{thought}?{closed}{answer}"}))
+        if fields := [key for key in _REASONING_FIELDS if str(message.get(key, "")).strip()]:
+            changes.append(("the reasoning", dict.fromkeys(fields, "Qx7Thought")))
+        if message.get("tool_calls"):
+            changes.append(("the tool call", {"tool_calls": []}))
+        if message["role"] in ("tool", "system") and text_of(message).strip():
+            changes.append(("the text", {"content": "Qx7Text"}))
+        for what, change in changes:
+            messages = [*chat[:at], message | change, *chat[at + 1 :]]
+            yield f"{what} of message {at + 1}", msgspec.structs.replace(example, messages=messages)
+    if example.tools:
+        yield "the tools", msgspec.structs.replace(example, tools=[])
 
 
 def _ends_in(data: bytes, pieces: Sequence[bytes]) -> list[int]:

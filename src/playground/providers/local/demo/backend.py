@@ -14,6 +14,7 @@ from playground.core.events import OnEvent
 from playground.core.extras import install_command, is_installed
 from playground.core.inspection import Piece
 from playground.core.request import BaseRequest, Mode
+from playground.core.steering import STEERING
 from playground.providers.local.interface import (
     Prompt,
     local_capabilities,
@@ -57,6 +58,7 @@ class DemoLoader:
         if not is_installed("transformers"):
             summary += f"\n\nTo run real models here:\n{install_command('transformers')}"
         support = sampler_support(_CONTEXT_LENGTH, {"temperature": 0.8})
+        support = {name: each for name, each in support.items() if name not in STEERING}
         able = local_capabilities(support, summary=summary)
         # Its words include no braces, so it can write neither JSON nor a call.
         return replace(able, parts=TEXT_PARTS, tools=False, tool_choices=frozenset(), schemas=False)

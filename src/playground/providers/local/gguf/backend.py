@@ -24,6 +24,7 @@ from playground.core.inspection import Alteration, Facts, Piece, Quantity, Runti
 from playground.core.request import BaseRequest
 from playground.providers.chat_format import render
 from playground.providers.chat_renderer import make_template
+from playground.providers.control_vectors import Steering
 from playground.providers.gguf_file import architecture_of, own_metadata, read_weights
 from playground.providers.local.gguf.context import (
     PASS_SIZE,
@@ -187,9 +188,16 @@ class LlamaBackend:
         return piece.removeprefix(b" ") if opening and self._drops_space else piece
 
     def open(self, prompt: Prompt, isolated: bool = False) -> LlamaSequence:
-        if self._shared and not isolated:
+        if self._shared and not (isolated or prompt.steering):  # a vector steers a whole context
             return LlamaSequence(self._shared)
-        return LlamaSequence(Context(self._setup, private=True))
+        setup = self._setup._replace(steering=prompt.steering.after if prompt.steering else None)
+        return LlamaSequence(Context(setup, private=True))
+
+    def check_steering(self, steering: Steering) -> None:
+        model = self._model
+        steering.check_fits(llama.llama_model_n_layer(model), llama.llama_model_n_embd(model))
+        if steering.patches:
+            raise ModelError(ErrorKind.INVALID_REQUEST, "Only a transformers model takes a patch.")
 
     def step(self, sequences: Sequence[LlamaSequence], tokens: Sequence[int]) -> list[Logits]:
         apart = dict(zip(sequences, tokens, strict=True))

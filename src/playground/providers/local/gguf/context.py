@@ -13,6 +13,7 @@ import llama_cpp as llama
 import numpy as np
 
 from playground.core.errors import ErrorKind, ModelError
+from playground.providers.control_vectors import Row
 from playground.providers.local.interface import Abandoned, Node
 from playground.providers.local.memory import check_room
 from playground.sampling.sampler import Logits
@@ -47,6 +48,8 @@ class ContextSetup(NamedTuple):
     rope_base: float = 0
     rope_scale: float = 0
     """What to use in place of the file's RoPE settings, unless it is 0."""
+    steering: Mapping[int, Row] | None = None
+    """What to add to each block's output."""
 
 
 class LlamaSequence:
@@ -262,6 +265,20 @@ class Context:
                 "prompt, run fewer replies at once, or lower gpu_layers for this provider.",
             )
         self._handle, self._cells, self._slot_count = handle, params.n_ctx, params.n_seq_max
+        if self.setup.steering:
+            self._steer(self.setup.steering)
+
+    def _steer(self, steering: Mapping[int, Row]) -> None:
+        blocks, width = (
+            llama.llama_model_n_layer(self._model),
+            llama.llama_model_n_embd(self._model),
+        )
+        rows = np.zeros((blocks, width), np.float32)
+        for block, row in steering.items():
+            rows[block - 1] = row  # the first block has none
+        data = rows.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+        if llama.llama_set_adapter_cvec(self._handle, data, rows.size, width, 1, blocks):
+            raise ModelError(ErrorKind.LOCAL_MODEL, "llama.cpp refused the control vector.")
 
 
 def _unused(slots: Collection[int]) -> Iterator[int]:

@@ -1,6 +1,7 @@
 """Runs a transformers model as a source of logits."""
 
 import inspect
+import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -17,11 +18,13 @@ from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import ReasoningFormat
 from playground.core.inspection import Alteration, Facts, Piece, Runtime, Weights
+from playground.core.layers import Answer, Question
 from playground.core.messages import ImagePart
 from playground.core.notices import Code, Notice
 from playground.core.request import BaseRequest, Mode, ScoreRequest
 from playground.providers.chat_format import render
 from playground.providers.chat_renderer import make_template
+from playground.providers.control_vectors import Steering
 from playground.providers.local.interface import (
     Abandoned,
     Node,
@@ -43,6 +46,8 @@ from playground.providers.local.transformers.batch import (
     longest_to_join,
 )
 from playground.providers.local.transformers.cpu_kernels import PackedWeights, streamline
+from playground.providers.local.transformers.layers import LayerReader
+from playground.providers.local.transformers.residual_stream import ResidualStream
 from playground.providers.local.transformers.shortcuts import Level, find_shortcuts
 from playground.providers.local.transformers.vision import (
     Vision,
@@ -64,12 +69,13 @@ class TransformersSequence:
         encoder_ids: Sequence[int],
         isolated: bool = False,
         pictures: Pictures | None = None,
+        steering: Steering | None = None,
     ) -> None:
         self._backend = backend
         self.isolated = isolated
         self.encoder_ids = encoder_ids
         self.encoded: Any = None
-        self.pictures = pictures
+        self.pictures, self.steering = pictures, steering
         self.rope_deltas: Any = None
         self.cache: Any = None
         self.rope_scale = 0
@@ -183,7 +189,7 @@ class TransformersBackend:
         self._tokenizer, self._model, self.placement, dispatched, self._notices = loaded[:5]
         self._processor, self._device = loaded.processor, loaded.device
         is_exact = self._model.dtype is torch.float32
-        self._noise = _FLOAT32_NOISE if is_exact and (borrow or not dispatched) else _ROUNDED_NOISE
+        self.noise = _FLOAT32_NOISE if is_exact and (borrow or not dispatched) else _ROUNDED_NOISE
         self.shortcuts = find_shortcuts(self._model)
         self.rounds_by_batch = not is_exact and self.shortcuts.level >= Level.CHUNKS
         self._packed = PackedWeights()
@@ -383,7 +389,47 @@ class TransformersBackend:
         )
 
     def open(self, prompt: Prompt, isolated: bool = False) -> TransformersSequence:
-        return TransformersSequence(self, prompt.encoder_ids, isolated, prompt.pictures)
+        return TransformersSequence(
+            self, prompt.encoder_ids, isolated, prompt.pictures, prompt.steering
+        )
+
+    @cached_property
+    def stream(self) -> ResidualStream:
+        own = weakref.proxy(self)  # a cycle would keep a borrowed model alive
+        with self._hold():
+            return ResidualStream(self._model, lambda ids: own.read_uncached(ids, len(ids))[0])
+
+    def check_steering(self, steering: Steering) -> None:
+        self._abandoned = never
+        steering.check_fits(len(self.stream.blocks), self.stream.width)
+
+    def answer(self, question: Question, abandoned: Callable[[], bool]) -> Iterator[Answer | None]:
+        self._abandoned = abandoned
+        with self._hold():
+            steps = self._layers.answer(question)
+        for step in steps:
+            self._abandoned = abandoned
+            with self._hold():
+                answer = step()
+            yield answer
+
+    @cached_property
+    def _layers(self) -> LayerReader:
+        return LayerReader(weakref.proxy(self))
+
+    def read_afresh(self, ids: Sequence[int], rows: int) -> tuple[torch.Tensor, Any]:
+        """Return the last logits of one whole pass, and its cache if it has one."""
+        sequence = TransformersSequence(self, ())
+        sequence.read += ids
+        return self.forward(ids, sequence, self._abandoned, rows), sequence.cache
+
+    def read_uncached(self, ids: Sequence[int], rows: int, cache: Any = None) -> torch.Tensor:
+        """Return the last logits of each row of a batch, in a pass after `cache` or afresh."""
+        inputs = {"input_ids": self._tensor(ids), "use_cache": cache is not None}
+        inputs |= {} if cache is None else {"cache": cache}
+        with self._positions_of(TransformersSequence(self, ())):
+            logits: torch.Tensor = self._call(inputs, self._abandoned, rows).logits
+        return logits[:, -rows:]
 
     def get_ready_to_write(self) -> None:
         self._packed.pack()
@@ -392,7 +438,9 @@ class TransformersBackend:
         self, sequences: Sequence[TransformersSequence], tokens: Sequence[int]
     ) -> list[Logits]:
         willing = [
-            sequence for sequence in sequences if not (sequence.isolated or sequence.pictures)
+            sequence
+            for sequence in sequences
+            if not (sequence.isolated or sequence.pictures or sequence.steering)
         ]
         longest = longest_to_join([len(sequence.read) for sequence in willing] or [0])
         apart = dict(zip(sequences, tokens, strict=True))
@@ -501,7 +549,10 @@ class TransformersBackend:
             inputs["encoder_outputs"] = BaseModelOutput(sequence.encoded)
         if sequence.encoder_ids:
             inputs["decoder_input_ids"] = self._tensor(ids)
-        with self._hold(), self._positions_of(sequence):
+        steered: AbstractContextManager[None] = nullcontext()
+        if sequence.steering:
+            steered = self.stream.steered(sequence.steering, len(sequence.read) - len(ids))
+        with self._hold(), steered, self._positions_of(sequence):
             output = self._call(inputs, abandoned, rows)
         if pictures:
             self._vision.keep(pictures, output)
@@ -543,7 +594,7 @@ class TransformersBackend:
                 self._caches_after_images = None
                 raise
             gap = torch.tensor(expected).log_softmax(-1) - torch.tensor(found).log_softmax(-1)
-            self._caches_after_images = bool(gap.abs().max() <= self._noise)
+            self._caches_after_images = bool(gap.abs().max() <= self.noise)
         return self._caches_after_images
 
     @cached_property
@@ -560,7 +611,7 @@ class TransformersBackend:
             .log_softmax(-1)
             for text in (ids, [*ids[:half], *((token + 1) % self.size for token in ids[half:])])
         )
-        return not torch.allclose(first, second, rtol=0, atol=self._noise)
+        return not torch.allclose(first, second, rtol=0, atol=self.noise)
 
     @cached_property
     def _supports_tree_mask(self) -> bool:
@@ -578,7 +629,7 @@ class TransformersBackend:
         plain = self.forward(branch, TransformersSequence(self, ()), never, len(branch))
         first, second = torch.from_numpy(in_tree), plain.float().cpu()
         return first.shape == second.shape and torch.allclose(
-            first.log_softmax(-1), second.log_softmax(-1), rtol=0, atol=self._noise
+            first.log_softmax(-1), second.log_softmax(-1), rtol=0, atol=self.noise
         )
 
     def _at_one_scale(self, sequences: Sequence[TransformersSequence]) -> bool:

@@ -73,6 +73,7 @@ class BorrowedLoader:
         )
 
 
+_TAKEN_FROM_THE_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 _PARALLEL = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 
 
@@ -80,7 +81,12 @@ def _check_has_a_base(model: Any, adapters: list[Any]) -> None:
     if not adapters:
         raise UsageError("This model has no adapter to leave out. Give the PEFT model, unmerged.")
     is_merged = any(getattr(each, "merged_adapters", None) for each in model.modules())
-    if is_merged or any(getattr(each, "bias", "none") != "none" for each in adapters):
+    starts = (str(getattr(each, "init_lora_weights", "")).lower() for each in adapters)
+    if (
+        is_merged
+        or any(each.startswith(_TAKEN_FROM_THE_BASE) for each in starts)
+        or any(getattr(each, "bias", "none") != "none" for each in adapters)
+    ):
         raise UsageError(
             "This adapter has changed its base's own weights, so the base is gone. Name the "
             "base's checkpoint."

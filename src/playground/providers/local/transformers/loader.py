@@ -52,6 +52,7 @@ class TransformersLoader:
             return self._read_capabilities(Checkpoint(folder, adapter))
         return local_capabilities(
             sampler_support(None, {}),
+            shows_layers=True,
             sees=True,  # until it has been fetched, and can say
             title=self._title,
             summary=_SUMMARY,
@@ -154,6 +155,7 @@ def capabilities_of(
         sampler_support(context, _generation_defaults(generation), template),
         sees,
         continues_prompt=not config.get("is_encoder_decoder"),
+        shows_layers=not config.get("is_encoder_decoder"),
         title=title,
         summary=_SUMMARY,
     )

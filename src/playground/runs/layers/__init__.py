@@ -1,0 +1,1 @@
+"""Looks inside a model: the logit lens, patching, and where two models part."""

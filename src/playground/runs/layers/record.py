@@ -1,0 +1,71 @@
+"""What `layers` found. History and the JSON export store it: add fields, and change none."""
+
+from msgspec import Struct
+
+from playground.core.events import Alternative, Status
+from playground.core.layers import Layer, Text
+
+KIND = "layers"
+LEAST_GAP = 0.1
+"""How far apart the two figures must be, in nats, for a share of the gap to mean anything."""
+
+
+class Patching(Struct):
+    own: float
+    source: float
+    name: str
+    """The second prompt, or the model, that the states come from."""
+    model: str
+    text: Text
+    tokens: list[str]
+    places: list[int | None]
+    """For each token of the prompt, the source's that stands for it, if there is one."""
+    columns: dict[int, list[float]] = {}
+    """For each place that has been measured, the figure with each layer's state put in."""
+
+    def share(self, layer: int, place: int) -> float | None:
+        """Return how much of the way to the source's figure one state takes the model."""
+        if place not in self.columns or abs(gap := self.source - self.own) < LEAST_GAP:
+            return None
+        return (self.columns[place][layer] - self.own) / gap
+
+
+class Lens(Struct):
+    """One model's view of one token."""
+
+    model: str
+    label: str = ""
+    text: Text = Text([])
+    tokens: list[str] = []
+    prompt: str = ""
+    target: str = ""
+    versus: str | None = None
+    layers: list[Layer] = []
+    columns: dict[int, list[Alternative]] = {}
+    """For each place that has been measured, each layer's likeliest next token."""
+    distances: list[float] = []
+    """At each layer, how far its state is from the first model's, as a share of that state."""
+    patching: Patching | None = None
+    notices: list[str] = []
+    error: str = ""
+
+    def __post_init__(self) -> None:
+        patching, count, places = self.patching, len(self.layers), range(len(self.tokens))
+        maps = ((self.columns, count), (patching.columns if patching else {}, count - 1))
+        is_whole = (
+            all(at in places and len(c) == size for own, size in maps for at, c in own.items())
+            and len(self.distances) in (0, count)
+            and all(each.top for each in self.layers)
+            and bool(self.tokens or not count)
+        )
+        if patching:
+            sources = {None, *range(len(patching.tokens))}
+            is_whole &= len(patching.places) == len(places) and {*patching.places} <= sources
+        if not is_whole:
+            raise ValueError("its figures do not fit its tokens and layers")
+
+
+class Layers(Struct):
+    lenses: list[Lens]
+    status: Status = Status.CANCELLED
+    name: str = ""
