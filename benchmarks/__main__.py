@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import (
     history,
     interface,
+    layers,
     local,
     serving,
     sets,
@@ -49,6 +50,7 @@ ALL = {
     "verify": verifying.faults,
     "loss": training.speed,
     "loss-memory": training.memory,
+    "layers": layers.speed,
     "routes": tracing.latency,
     "serve-memory": serving.many_calls,
     "serve-streams": serving.streams,

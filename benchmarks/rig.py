@@ -23,7 +23,7 @@ LAST = "FINIS"
 PEERS = {"oterm": "oterm==0.26.1", "elia": "elia-chat==1.10.0", "ggufdoctor": "ggufdoctor==0.3.0"}
 WORDS = "a lamp burned all night above the harbour and small boats came home through fog".split()  # noqa: SIM905
 
-HARNESS = "lm-eval[api]==0.4.13"
+LIBRARIES = {"lm-eval": "lm-eval[api]==0.4.13", "transformer-lens": "transformer-lens"}
 _PEERS_HOME = Path(__file__).parents[1] / ".tools" / "peers"
 _CYCLE = 240
 _INSTRUCTION_LIMITS = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "FBGEMM_ENABLE_INSTRUCTIONS")
@@ -242,12 +242,13 @@ def peer_program(name):
     return folder / "bin" / name
 
 
-def harness_python():
-    """An environment that has lm-evaluation-harness, and borrows our torch and transformers."""
-    folder = _PEERS_HOME / "lm-eval"
-    if not (folder / "bin" / "lm-eval").exists():
+def python_with(name):
+    """An environment that has a peer's library, and borrows our torch and transformers."""
+    folder = _PEERS_HOME / name
+    if not (done := folder / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         (site,) = folder.glob("lib/python*/site-packages")
         (site / "ours.pth").write_text(sysconfig.get_path("purelib"))
-        subprocess.run([folder / "bin/pip", "install", "--quiet", HARNESS], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", LIBRARIES[name]], check=True)
+        done.touch()
     return folder / "bin" / "python"

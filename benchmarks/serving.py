@@ -11,7 +11,7 @@ import httpx2
 import psutil
 
 from benchmarks.local import folder_of, medians, q8_gguf
-from benchmarks.rig import command, harness_python, llama_tools, slow_server
+from benchmarks.rig import command, llama_tools, python_with, slow_server
 from tests.conftest import serving
 from tests.support.bench import SMOL
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end
@@ -101,7 +101,12 @@ def harness(rig):
     pairs = [(f"The keeper saw {n} boats 🦀 and", f" wrote 語{n} in the book") for n in range(12)]
     pairs.append(("One, two, three,", " four"))
     (path := rig.folder / "pairs.json").write_text(json.dumps(pairs))
-    line = [harness_python(), Path(__file__).with_name("peers_harness.py"), folder_of(SMOL), path]
+    line = [
+        python_with("lm-eval"),
+        Path(__file__).with_name("peers_harness.py"),
+        folder_of(SMOL),
+        path,
+    ]
 
     def logprobs(*url):
         quiet = {"env": rig.home(), "capture_output": True, "check": True}

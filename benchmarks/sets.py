@@ -10,7 +10,7 @@ from statistics import median
 
 import playground
 from benchmarks.local import folder_of
-from benchmarks.rig import command, harness_python, ms, p95, peak_mb, slow_server
+from benchmarks.rig import command, ms, p95, peak_mb, python_with, slow_server
 from playground.runs.eval.runner import DEFAULT_JOBS
 from tests.support.bench import SMOL
 from tests.support.server import chat_answer
@@ -156,7 +156,7 @@ def _beside_the_harness(rig, model, rows, task, examples=""):
         json.dumps([(examples + prompt, text) for row in rows for prompt, text in _pairs(row)])
     )
     (config := rig.folder / "empty.toml").touch()
-    line = [harness_python(), Path(__file__).with_name("peers_harness.py"), model, pairs]
+    line = [python_with("lm-eval"), Path(__file__).with_name("peers_harness.py"), model, pairs]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with (
         subprocess.Popen(line, env=rig.home(), text=True, **pipes) as peer,

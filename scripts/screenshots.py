@@ -210,6 +210,13 @@ async def loss():
         return {"loss": pilot.app.export_screenshot()}
 
 
+async def layers():
+    async with visit(["demo:bigram"], (120, 22)) as pilot:
+        await press(pilot, "ctrl+o", *"tests/formats/layers-1.json", "enter")
+        await finish(pilot)
+        return {"layers": pilot.app.export_screenshot()}
+
+
 async def trace():
     with closing(Server()) as server:
         server.script("scripted", agents.refunding())
@@ -262,6 +269,6 @@ if __name__ == "__main__":
         pictures |= asyncio.run(study(path)) | asyncio.run(prompt_set(scratch))
         pictures |= asyncio.run(why_and_samples()) | asyncio.run(diff())
         pictures |= asyncio.run(requests(scratch)) | asyncio.run(shrink()) | asyncio.run(trace())
-        pictures |= asyncio.run(verify(scratch)) | asyncio.run(loss())
+        pictures |= asyncio.run(verify(scratch)) | asyncio.run(loss()) | asyncio.run(layers())
         for name, picture in pictures.items():
             write_png(picture, IMAGES / f"{name}.png")

@@ -74,15 +74,15 @@ def variants(name):
     return found
 
 
-def check(name, measure):
+def check(name, measure, device):
     try:
-        first = check_case(name, {}, measure)
+        first = check_case(name, {}, measure, device)
     except NotBuiltError as error:
         return Result(name, "not built", str(error))
     results = [first]
     for settings in variants(name):
         try:
-            result = check_case(name, settings, measure)
+            result = check_case(name, settings, measure, device)
         except NotBuiltError:
             continue
         if result.unbatched:  # a window rules a batch out by itself, whatever the table allows
@@ -98,7 +98,7 @@ class NotBuiltError(Exception):
     pass
 
 
-def check_case(name, settings, measure):
+def check_case(name, settings, measure, device):
     with tempfile.TemporaryDirectory() as folder:
         try:
             plain = load_plain(name, save_tiny(name, folder, **settings))
@@ -108,13 +108,13 @@ def check_case(name, settings, measure):
         if effect < _LEAST_CONTEXT_EFFECT:
             raise NotBuiltError(f"its context moves a logprob by only {effect:.1g}")
         if not measure:
-            return check_folder(name, folder, plain)
+            return check_folder(name, folder, plain, device)
         config = plain.model.config
         types = (config.model_type, config.get_text_config(decoder=True).model_type)
         why_not = ""
         for level in reversed(Level):
             with patch.dict(LEVELS, dict.fromkeys(types, level)):
-                result = check_folder(name, folder, plain)
+                result = check_folder(name, folder, plain, device)
             exact = level is Level.PLAIN or result.error < _MOST_ERROR_OF_A_SHORTCUT
             if result.outcome == "agrees" and exact:
                 return result._replace(detail=result.detail + why_not, model_types=types)
@@ -122,9 +122,9 @@ def check_case(name, settings, measure):
         return result
 
 
-def check_folder(name, folder, plain):
+def check_folder(name, folder, plain, device):
     try:
-        with loaded(folder) as backend:
+        with loaded(folder, device=device) as backend:
             found = compare(backend, plain)
     except Exception as error:
         return Result(name, "WRONG", _in_a_line(error))
@@ -160,11 +160,11 @@ def _in_a_line(error):
     return textwrap.shorten(f"{type(error).__name__}: {error}", 150)
 
 
-def _check_apart(name, measure):
+def _check_apart(name, measure, device):
     """Check in a process of its own, since a model that does not shrink can exhaust the memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         try:
-            return pool.submit(check, name, measure).result()
+            return pool.submit(check, name, measure, device).result()
         except Exception as error:
             return Result(name, "WRONG", _in_a_line(error))
 
@@ -173,6 +173,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="classes, such as MambaForCausalLM; default: all")
     parser.add_argument("--measure", action="store_true", help="find the levels afresh")
+    parser.add_argument("--device", default="cpu", help="of our passes; the plain ones use the CPU")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     huggingface_hub.constants.HF_HUB_OFFLINE = True  # some classes look there for kernels
@@ -182,7 +183,7 @@ def main():
 
     results = []
     for name in arguments.names or architectures():
-        results.append(result := _check_apart(name, arguments.measure))
+        results.append(result := _check_apart(name, arguments.measure, arguments.device))
         error = f"{result.error:.0e}" if result.error else ""
         print(f"{name:48} {result.outcome:9} {error:5} {result.detail}", flush=True)
     agreeing = [result for result in results if result.outcome == "agrees"]

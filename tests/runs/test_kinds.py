@@ -28,7 +28,7 @@ pytestmark = pytest.mark.slow
 SAMPLES = Path(__file__).parents[1] / "formats"
 EARLIER = ["set-1-choices", "set-1-replies", "diff-1"]
 NAMES = [*EARLIER, "why-1", "set-1-record", "set-1-checks", "diff-1-record", "why-1-record"]
-NAMES += ["verify-1", "loss-1"]
+NAMES += ["verify-1", "loss-1", "layers-1"]
 
 
 def sample(name):

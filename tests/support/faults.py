@@ -192,6 +192,33 @@ def _lose_token(writer):
     writer.kv_data[0]["tokenizer.ggml.tokens"].value[16] = "[PAD16]"
 
 
+def _keep_last_turns(writer):
+    template = writer.kv_data[0]["tokenizer.chat_template"]
+    template.value = template.value.replace("in messages", "in messages[-6:]")
+
+
+def _lose_merges(writer):
+    del writer.kv_data[0]["tokenizer.ggml.merges"].value[-2000:]
+
+
+def _normalising(shop):
+    generic = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    return shop.checkpoint(tokenizer={"normalizer": {"type": "NFKC"}}, tokenizer_config=generic)
+
+
+def _lose_embedding(tensors):
+    table = tensors["model.embed_tokens.weight"]
+    table[2] = table.mean(0)
+
+
+def _rescale(tensors):
+    for name, tensor in tensors.items():
+        if "post_attention_layernorm" in name:
+            tensor[::2] /= 2
+        elif "gate_proj" in name or "up_proj" in name:
+            tensor[:, ::2] *= 2
+
+
 def _swap_tensors(writer):
     one, other = (writer.tensors[0][f"blk.{layer}.ffn_up.weight"] for layer in (20, 21))
     one.tensor, other.tensor = other.tensor, one.tensor
@@ -240,6 +267,7 @@ _SAMPLED = {"do_sample": True, "temperature": 0.2}
 
 HEALTHY = {
     "bfloat16": Case("", "", lambda s: f"transformers:{s.original},dtype=bfloat16"),
+    "an exact rescaling": Case("", "", lambda s: s.checkpoint(_rescale)),
     "Q8_0": Case("", "", lambda s: s.gguf()),
     "Q4_0": Case("", "", lambda s: s.gguf(kind="Q4_0")),
     "Q2_K": Case("", "", lambda s: s.gguf(kind="Q2_K")),
@@ -257,6 +285,19 @@ FILES = {
         "template", "leaves out the default system prompt", lambda s: s.gguf({_TEMPLATE: CHATML})
     ),
     "no template": Case("template", "no chat template", lambda s: s.gguf({_TEMPLATE: None})),
+    "a template that forgets": Case(
+        "template", "leaves out", lambda s: s.gguf(edit=_keep_last_turns)
+    ),
+    "lost merges": Case("tokens", "its merges differ", lambda s: s.gguf(edit=_lose_merges)),
+    "a normaliser": Case("tokens", "compatibility", _normalising),
+    "a lost embedding": Case(
+        "numbers", "other embeddings", lambda s: s.gguf(source=s.checkpoint(_lose_embedding))
+    ),
+    "a suppressed token": Case(
+        "sampler",
+        "suppress_tokens",
+        lambda s: s.checkpoint(generation_config={"suppress_tokens": [7042]}),
+    ),
     "a lost newline": Case(
         "template",
         'leaves out "↵"',
@@ -332,6 +373,7 @@ SERVERS = {
     "--repeat-penalty": Case(
         "sampler", "repetition_penalty 1.3", lambda s: s.llama_server("--repeat-penalty", "1.3")
     ),
+    "--n-predict": Case("sampler", "max_tokens 128", lambda s: s.llama_server("-n", "128")),
     "--samplers": Case(
         "sampler",
         "ignores top_k",

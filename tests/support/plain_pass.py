@@ -71,9 +71,9 @@ def load_plain(name, folder):
 
 
 @contextmanager
-def loaded(name, trust_remote_code=False, dtype="float32"):
+def loaded(name, trust_remote_code=False, dtype="float32", device="cpu"):
     """Load a backend in this process, as a worker does."""
-    backend = TransformersLoader(str(name), "cpu", dtype, trust_remote_code).load(lambda _: None)
+    backend = TransformersLoader(str(name), device, dtype, trust_remote_code).load(lambda _: None)
     try:
         yield backend
     finally:

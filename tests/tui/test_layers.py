@@ -39,7 +39,7 @@ async def test_a_cell_goes_on_in_a_pane_with_the_figure_of_the_map(open_app, hom
         shown.action_choose(1, 8)
         effect, target = shown.lens.patching.columns[8][1], shown.lens.target
         await user.press("enter")
-        await user.see("patched")
+        await user.see("Steered by patch at layer 1, token 8")
         await user.wait_for_replies()
         plain, patched = (dict(pane.reply.tokens[0].top[::-1]) for pane in user.panes)
         assert plain[target] == pytest.approx(shown.lens.patching.own, abs=1e-4)
@@ -57,6 +57,6 @@ async def test_a_vector_is_made_and_swept_over_three_panes(open_app, home):
         await user.press("tab", "G")
         await user.see("Make the vector")
         await user.press("enter")
-        await user.see("steered by vector-1 +2")
+        await user.see("steered +2")
         await user.wait_for_replies()
         assert len({pane.reply.tokens[0].logprob for pane in user.panes}) == 3

@@ -140,9 +140,17 @@ class Alteration(NamedTuple):
 UNALTERED = Alteration()
 
 
-def sampled_rows(count: int) -> list[int]:
-    """Return the rows that stand for a tensor. They are the same however its end is padded."""
-    return [row for row in (0, *(3**power for power in range(12))) if row < count]
+_MOST_SPECIAL, _FEWEST_TOKENS = 32, 30_000
+
+
+def sampled_rows(count: int, special: Sequence[int] = ()) -> list[int]:
+    """Return the rows that stand for a tensor. They are the same however its end is padded.
+
+    A tensor with a row for each token also gives those of the `special` ones, which are often the
+    only ones that were trained.
+    """
+    own = [*special[:_MOST_SPECIAL], *special[-_MOST_SPECIAL:]] if count >= _FEWEST_TOKENS else []
+    return sorted(row for row in {0, *(3**power for power in range(12)), *own} if row < count)
 
 
 class Inspector(Protocol):

@@ -27,7 +27,7 @@ class Setting(NamedTuple):
     """Whether another pane with the same model and label has something else."""
 
     def __str__(self) -> str:
-        return f"{self.name} {self.value}"
+        return f"{self.name} {self.value}".removeprefix(" ")
 
 
 def own_settings(pane: PaneSetup, panes: Sequence[PaneSetup]) -> list[Setting]:

@@ -55,7 +55,10 @@ def read_weights(path: Path) -> Weights | None:
         layers = reader.fields[f"{name}.block_count"].contents()
         if "split.count" in reader.fields and reader.fields["split.count"].contents() > 1:
             return None
-        tensors = {each.name: _sample(each, name == "llama") for each in reader.tensors}
+        kinds = reader.fields.get("tokenizer.ggml.token_type")
+        added = (gguf.TokenType.CONTROL, gguf.TokenType.USER_DEFINED)
+        special = [at for at, kind in enumerate(kinds.contents() if kinds else ()) if kind in added]
+        tensors = {each.name: _sample(each, name == "llama", special) for each in reader.tensors}
     except (OSError, ValueError, KeyError, NotImplementedError):
         return None
     kind = next((kind for kind, known in gguf.MODEL_ARCH_NAMES.items() if known == name), None)
@@ -66,11 +69,11 @@ def read_weights(path: Path) -> Weights | None:
     return Weights(tensors, aliases)
 
 
-def _sample(tensor: Any, is_llama: bool) -> TensorSample:
+def _sample(tensor: Any, is_llama: bool, special: list[int]) -> TensorSample:
     import gguf
 
     data = tensor.data.reshape(-1, tensor.data.shape[-1])
-    wanted = sampled_rows(len(data))
+    wanted = sampled_rows(len(data), special)
     if may_be_permuted := any(kind in tensor.name for kind in _PERMUTED):
         # Only a head's first row stays in its place. The second shows whether the others moved.
         wanted = wanted[: 2 if is_llama else 1] if tensor.data.ndim > 1 else []

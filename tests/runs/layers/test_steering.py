@@ -19,6 +19,7 @@ MOODS = [
     ("I love this.", "I hate this."),
 ]
 TEXT, GREEDY = "The sea is calm", {"mode": "completion", "temperature": 0, "max_tokens": 6}
+SPELT = dict.fromkeys([2, *range(99, 128)], -100)
 
 
 @pytest.fixture
@@ -44,7 +45,9 @@ def test_a_steered_model_is_a_plain_one_with_a_hook(client, pair, vector):
     import torch
 
     ((block, row),) = load_steering({str(vector): 6}).after.items()
-    reply = client.generate(pair, TEXT, steer={vector: 3}, steer_strength=2, **GREEDY)
+    reply = client.generate(
+        pair, TEXT, steer={vector: 3}, steer_strength=2, logit_bias=SPELT, **GREEDY
+    )
     ids = torch.tensor([[*pair[1](TEXT)["input_ids"], *(token.id for token in reply.tokens)]])
     add = pair[0].model.layers[block].register_forward_hook
     with add(lambda _, given, state: state + torch.tensor(row)), torch.no_grad():
@@ -52,9 +55,9 @@ def test_a_steered_model_is_a_plain_one_with_a_hook(client, pair, vector):
     scored = client.score(pair, TEXT, steer=f"{vector}=6")
     assert [*logprobs(scored), *logprobs(reply)] == pytest.approx(plain.tolist(), abs=1e-4)
     assert logprobs(scored) != pytest.approx(logprobs(client.score(pair, TEXT)), abs=0.01)
-    assert all("Steered by mood +6" in each.notices[-1] for each in (reply, scored))
+    assert all("Steered by mood +6" in " ".join(each.notices) for each in (reply, scored))
     (lens,) = client.layers(pair, TEXT, steer={vector: 6}, mode="completion").results
-    assert lens.layers[-1].logprob == pytest.approx(logprobs(reply)[0], abs=1e-4)
+    assert lens.layers[-1].logprob == pytest.approx(reply.tokens[0].top[0].logprob, abs=1e-4)
 
 
 async def test_a_steered_reply_shares_no_cache_and_moves_no_other(vector, lab_config):
@@ -62,9 +65,10 @@ async def test_a_steered_reply_shares_no_cache_and_moves_no_other(vector, lab_co
 
         async def ask(strength=None):
             steer = {} if strength is None else {"steer": vector, "steer_strength": strength}
-            return logprobs(
-                await client.generate("transformers:tiny", TEXT * 12, **steer, **GREEDY)
+            reply = await client.generate(
+                "transformers:tiny", TEXT * 12, logit_bias=SPELT, **steer, **GREEDY
             )
+            return logprobs(reply)
 
         alone = [await ask(each) for each in (None, 0, 8, -8)]
         together = await asyncio.gather(*map(ask, (None, 0, 8, -8)))

@@ -129,6 +129,7 @@ _ERRANDS = [
     ["ctrl+o", "+verify.json", "enter", "n", "m", "down"],
     ["ctrl+o", "+loss.json", "enter", "down", "n", "c", "space", "w"],
     [*_LINE_UP_DEMOS, "ctrl+p", "+bad rows", "enter", "+rows.jsonl", "enter", "enter"],
+    ["ctrl+o", "+layers.json", "enter", "down", "left", "tab", "tab"],
     ["ctrl+o", "+shrink.json", "enter", "h", "y", "enter"],
     [*_LINE_UP_DEMOS, *_ASK_MORE, _UNTIL_DONE, "tab", "left", "V", "enter"],
     ["ctrl+o", "+trace.json", "enter", "down", "s", "enter", "tab", "I"],

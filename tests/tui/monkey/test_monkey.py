@@ -19,6 +19,8 @@ from playground.tui.commands.panes import PlacementDialog
 from playground.tui.dialogs.chooser import Chooser, Finder
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.dialogs.form import Form
+from playground.tui.layers.steering import SteeringForm
+from playground.tui.screens.job_screen import JobScreen
 from playground.tui.screens.tool_screen import ToolScreen
 from tests.support.bench import config_of
 from tests.support.comparisons import recording
@@ -96,8 +98,16 @@ def dialog_classes(base=Dialog):
 async def test_the_monkey_reaches_every_dialog(let_loose):
     for module in pkgutil.walk_packages(playground.tui.__path__, "playground.tui."):
         importlib.import_module(module.name)
-    # Placement is only for a real local model.
-    unseen = dialog_classes() - {Chooser, Finder, Form, ToolScreen, PlacementDialog}
+    # Placement and steering are only for a real local model.
+    unseen = dialog_classes() - {
+        Chooser,
+        Finder,
+        Form,
+        ToolScreen,
+        JobScreen,
+        PlacementDialog,
+        SteeringForm,
+    }
     async with let_loose(4) as monkey:
         monkey.app.screen_change_signal.subscribe(
             monkey.main, lambda screen: unseen.discard(type(screen)), immediate=True

@@ -129,6 +129,8 @@ def furnish(home):
     )
     loss = (formats / "loss-1.json").read_text()
     (home / "loss.json").write_text(loss.replace("see row", json.dumps(HOSTILE)[1:-1]))
+    layers = (formats / "layers-1.json").read_text()
+    (home / "layers.json").write_text(layers.replace("Mary", json.dumps(HOSTILE)[1:-1]))
     (home / "dot.png").write_bytes(PIXEL)
     write_rows(home / "rows.jsonl", [{"prompt": text, "expected": HOSTILE} for text in TEXTS[:3]])
     suite = {"data": "rows.jsonl", "max_tokens": 5}

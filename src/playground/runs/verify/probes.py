@@ -39,6 +39,7 @@ class Probe(StrEnum):
     SYSTEM = "with a system prompt"
     BARE = "without a system prompt"
     TURNS = "over several turns"
+    LONG = "in a long conversation"
     SPACES = "when a message begins or ends with white space"
     TOOLS = "with tools"
     CALLS = "after a tool call"
@@ -73,6 +74,7 @@ CHATS = {
     Probe.SYSTEM: conversation(QUESTION),
     Probe.BARE: Request("", _OPENING[1:]),
     Probe.TURNS: conversation(QUESTION, ANSWER, FOLLOW_UP),
+    Probe.LONG: conversation(QUESTION, *("Yes.", "Why?") * 12),
     Probe.SPACES: conversation(f" {QUESTION}\n", f"{ANSWER}\n", f"\n{FOLLOW_UP} "),
     Probe.TOOLS: Request("", _OPENING, tools=(TOOL,)),
     Probe.CALLS: Request("", (_OPENING[0], *_booking(1, "Tobias", 2)[:3]), tools=(TOOL,)),
@@ -104,6 +106,7 @@ TEXTS = {
     "punctuation": 'Wait... what?! (See "notes"; a/b, c-d_e) -- http://lamp.test/a?b=1&c=2 <b>',
     "letter case": "lighthouseKeeper LighthouseKeeper LIGHTHOUSE iPhone McAllister x86_64",
     "other scripts": "Été à Zürich, mañana. Маяк горит. 灯台の光。 등대 المنارة 🌊🦙",
+    "compatibility characters": "你好\uff0c x² … ™ ﬁne\u00a0½",
 }
 PLAIN = TEXTS["plain words"]
 

@@ -13,7 +13,7 @@ from playground.core.errors import ErrorKind
 from playground.core.events import Status
 from playground.core.pane_names import Setting, own_settings
 from playground.core.params import PARAMS
-from playground.core.steering import STEERING, format_vectors, vectors_in
+from playground.core.steering import STEERING, vectors_in
 from playground.reports.summary import figures
 from playground.session.conversation import can_truncate
 from playground.session.pane import Pane
@@ -148,7 +148,8 @@ class PaneTitle(PaneEdge):
         own = own_settings(self.pane.setup, self.state.workbench.setups)
         if vectors := vectors_in(self.state.workbench.params_for(self.pane)):
             own = [each for each in own if each.name not in (PARAMS[n].label for n in STEERING)]
-            own.insert(0, Setting("steered by", format_vectors(vectors), True))
+            strengths = " ".join(f"{each:+g}" for each in vectors.values())
+            own.insert(0, Setting("", f"steered {strengths}", True))
         differing = [setting for setting in own if setting.differs]
         return " · ".join(map(str, own)), [
             " · ".join(

@@ -381,7 +381,8 @@ class TransformersBackend:
 
     def weights(self, alteration: Alteration) -> Weights | None:
         with self._hold():
-            return inspection.sample_weights(self._model, not alteration.without_adapter)
+            special = sorted(self._tokenizer.added_tokens_decoder)
+            return inspection.sample_weights(self._model, not alteration.without_adapter, special)
 
     def open_altered(self, alteration: Alteration) -> inspection.AlteredSequence:
         return inspection.AlteredSequence(

@@ -39,6 +39,10 @@ _SAMPLING = {
     "temperature": 1.0, "top_k": 50, "top_p": 1.0, "min_p": 0.0, "typical_p": 1.0,
 }  # fmt: skip
 _ALWAYS = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0, "num_beams": 1}
+_ONLY_IF_SET = (
+    "suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias", "stop_strings",
+    "min_length", "min_new_tokens", "forced_bos_token_id", "forced_eos_token_id",
+)  # fmt: skip
 _QUANTISED_BITS, _BITS_IN_A_BYTE = 4, 8
 
 
@@ -70,6 +74,7 @@ def generation_defaults(stated: Mapping[str, Any]) -> tuple[dict[str, object], f
     stated["max_tokens"] = stated.get("max_new_tokens")
     usual: dict[str, object] = {**_ALWAYS, **(_SAMPLING if stated.get("do_sample") else {})}
     chosen = {name: stated[name] for name in (*usual, "max_tokens") if stated.get(name) is not None}
+    chosen |= {name: stated[name] for name in _ONLY_IF_SET if stated.get(name)}
     if stated.get("do_sample"):
         chosen.setdefault("temperature", _SAMPLING["temperature"])
     return {"temperature": 0, **usual, **chosen}, frozenset(chosen)
@@ -97,7 +102,7 @@ def bits_of(model: Any) -> float:
     return float(fields.get("bits") or (_BITS_IN_A_BYTE if is_a_byte else _QUANTISED_BITS))
 
 
-def sample_weights(model: Any, with_adapter: bool) -> Weights | None:
+def sample_weights(model: Any, with_adapter: bool, special: Sequence[int]) -> Weights | None:
     """Return rows of each weight with its LoRA merged, or None if they are not plain tensors."""
     adapters = getattr(model, "peft_config", {}).values()
     if getattr(model, "is_quantized", False) or not all(map(_only_adds_products, adapters)):
@@ -109,7 +114,7 @@ def sample_weights(model: Any, with_adapter: bool) -> Weights | None:
         if ".lora_" in name or not weight.ndim:
             continue
         matrix = weight.reshape(-1, weight.shape[-1])
-        rows = matrix.detach()[wanted := sampled_rows(len(matrix))].float()
+        rows = matrix.detach()[wanted := sampled_rows(len(matrix), special)].float()
         owner, _, kind = name.partition(".base_layer.")
         layer = modules.get(owner)
         if (

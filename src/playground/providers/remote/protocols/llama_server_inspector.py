@@ -22,7 +22,7 @@ from playground.core.inspection import (
 from playground.core.request import Request
 from playground.providers.gguf_file import read_weights
 from playground.providers.remote.protocols.llama_server import LlamaServer
-from playground.wire.json_text import Json
+from playground.wire.json_text import Json, without
 
 _STOCK: Mapping[str, object] = {
     "temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "typical_p": 1,
@@ -49,7 +49,10 @@ class LlamaServerInspector:
         chosen = {name for name, value in defaults.items() if value != _STOCK[name]}
         if biases := [each for each in settings.get("logit_bias", ()) if each["bias"] is not None]:
             defaults["logit_bias"] = ", ".join(f"{b['token']}: {b['bias']:+g}" for b in biases)
-        if (most := props["default_generation_settings"]["params"].get("n_predict", -1)) > 0:
+        # Only a request that sets no limit shows the server's, so a grammar ends this one at once.
+        unlimited = {**without(fields, "n_predict"), "grammar": 'root ::= "a"+', "stop": ["a"]}
+        limits = (await server.post("/completion", unlimited))["generation_settings"]
+        if (most := limits.get("n_predict", -1)) > 0:
             defaults["max_tokens"] = most
         chosen |= defaults.keys() - _STOCK.keys()
         ours = {"repeat_penalty": "repetition_penalty"}

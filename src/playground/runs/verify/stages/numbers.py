@@ -28,6 +28,7 @@ _SHAPE = (Quantity.LAYERS, Quantity.WIDTH)
 _LONGEST, _SPARE, _OWN_TOKENS, _OWN_REPLY = 640, 8, 256, 32
 _TOO_SMALL_TO_HIDE_A_FAULT, _GROWING = 0.03, 2
 _MOST_LISTED = 8
+_EXACT = 1e-7
 _BASE_ALONE = Alteration(without_adapter=True)
 
 
@@ -41,6 +42,9 @@ async def check(pair: Pair) -> None:
     measure = await reading.measure(on_progress=lambda share: pair.on_progress(share * 0.7))
     pair.verified.divergence = measure.figures
     pair.result.evidence += reading.evidence("the text", measure)
+    if weights and weights.having(Match.CHANGED) and measure.mean < _EXACT:
+        pair.result.findings.clear()
+        pair.note("Its weights differ but compute the same, as after an exact rescaling.")
     if pair.own:
         await _measure_own(pair, pair.own)
     if not pair.result.findings:
@@ -129,7 +133,10 @@ async def _check_weights(pair: Pair) -> WeightComparison | None:
             f"The rows of the query and key weights in {pair.it} are not in the order that "
             "llama.cpp needs for RoPE. Convert it again, with llama.cpp's own "
             "convert_hf_to_gguf.py.",
-            table("The tensors", [("name",), *((each.name,) for each in wrong[:_MOST_LISTED])]),
+            table(
+                f"The first of {len(wrong):,} tensors",
+                [("name",), *((each.name,) for each in wrong[:_MOST_LISTED])],
+            ),
         )
     elif wrong := found.damaged:
         more = f" and {len(wrong) - 1:,} more" if len(wrong) > 1 else ""
@@ -143,7 +150,18 @@ async def _check_weights(pair: Pair) -> WeightComparison | None:
             f"{pair.it} lacks `rope_freqs.weight`, which holds Llama 3's RoPE scaling, so it "
             "reads long texts wrongly. Convert it again, with the newest llama.cpp."
         )
+    elif _scales_rope_alone(rope, own):
+        pair.find(
+            f"{pair.it} scales RoPE by a tensor, `rope_freqs.weight`, and {pair.original} does "
+            "not. Convert it again, from the reference's own config.json."
+        )
     return found
+
+
+def _scales_rope_alone(rope: object, own: Weights) -> bool:
+    factors = own.tensors.get("rope_freqs.weight")
+    is_plain = isinstance(rope, dict) and rope.get("rope_type") == "default"
+    return bool(is_plain and factors and (factors.rows[0] != 1).any())
 
 
 async def _other_weights(pair: Pair, own: Weights, found: WeightComparison) -> str:
@@ -159,6 +177,11 @@ async def _other_weights(pair: Pair, own: Weights, found: WeightComparison) -> s
     if pair.model.facts.adapters:
         return f"{what}, with its adapter applied. Check that it is the adapter that was meant."
     kinds = Counter(each.kind for each in changed)
+    if all(re.search("embd|embed|lm_head|^output$", kind) for kind in kinds):
+        return (
+            f"{pair.it} has other embeddings than {pair.original}, in `{changed[0].name}`, and its "
+            "other weights agree. If tokens were added or trained, export their embeddings too."
+        )
     if not any(re.search("norm|embd|embed|ln_", kind) for kind in kinds):
         return (
             f"{what}, all in {', '.join(sorted(kinds))}. So an adapter was merged into only one of "
@@ -214,9 +237,11 @@ async def _explain(
             "they cannot be seen here. Verify the file itself, and then the server against the "
             "file."
         )
-    seen = "The weights differ only by rounding" if is_seen else "It is within rounding"
+    is_rounded = is_seen and weights and not weights.having(Match.CHANGED)
+    seen = "The weights differ only by rounding" if is_rounded else "It is within rounding"
     if weights and len(weights.having(Match.IDENTICAL)) == len(weights.tensors):
         seen = "The weights are the same"
+    kl = "at least " * measure.is_lower_bound + kl
     pair.result.summary = f"{seen}. The mean KL is {kl}, over {len(measure.kl):,} tokens."
     if not is_seen:
         pair.note("The weights were not compared, so a change smaller than this KL would not show.")
@@ -274,7 +299,8 @@ def _report_unexplained(
         )
     elif weights:
         pair.find(
-            f"{what}, though its weights are right. {cure(Fault.ARITHMETIC, pair.model.runtime)}"
+            f"{what}, though the samples of its weights agree. "
+            f"{cure(Fault.ARITHMETIC, pair.model.runtime)}"
         )
     else:
         pair.find(

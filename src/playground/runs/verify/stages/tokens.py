@@ -1,10 +1,12 @@
 """Whether both models make the same tokens of a text."""
 
+import re
 from collections.abc import Sequence
 from itertools import islice
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.inspection import Piece, Rendering
+from playground.core.inspection import Piece, Rendering, Runtime
+from playground.core.text import shared_length
 from playground.reports.quantities import format_count
 from playground.runs.verify import probes
 from playground.runs.verify.cures import Fault, cure
@@ -15,6 +17,8 @@ from playground.runs.verify.subject import CannotCheckError, Pair, Subject, comp
 
 _ADDED_AT_ONCE, _MOST_ADDED, _MOST_RESPELT = 64, 2048, 32
 _MOST_NAMED = 3
+_VOCABULARY = "the words of the vocabulary"
+_TOKENIZE_FREELY = (Runtime.CHECKPOINT, Runtime.GGUF, Runtime.LLAMA_SERVER)
 
 
 async def is_another_vocabulary(pair: Pair) -> bool:
@@ -42,6 +46,14 @@ async def check(pair: Pair) -> None:
         pair.on_progress(at / len(texts))
         if (both := await _tokens(pair, text)) is None or _ids(both[0]) == _ids(both[1]):
             continue
+        if name == _VOCABULARY:  # the first word that differs is evidence enough
+            text = both[0][shared_length(_ids(both[0][:-1]), _ids(both[1]))].data.decode(
+                errors="replace"
+            )
+            both = await _tokens(pair, text) or both
+            if _ids(both[0]) == _ids(both[1]):
+                pair.note(f"Near {quote(text)}, the words of the vocabulary get other ids.")
+                continue
         if _ids(both[1]) == (await pair.reference.tokenize(text)).by_its_file:
             start, end, _ = differing_tokens(*both)
             spelt = quote(b"".join(each.data for each in both[0][start:end]))
@@ -78,6 +90,11 @@ async def _texts(pair: Pair) -> dict[str, str]:
     respelt = (old for old, new in pairs if old != new and old.isascii() and old.strip())
     if words := b"\n".join(islice(respelt, _MOST_RESPELT)).decode():
         texts["the words whose ids differ"] = words
+    # Ollama has to run the model over a text to show its tokens.
+    if all(each.runtime in _TOKENIZE_FREELY for each in (pair.reference, pair.model)):
+        whole = (each for each in facts.vocabulary if re.fullmatch(rb" [A-Za-z]+", each))
+        if every_word := b"".join(whole).decode():
+            texts[_VOCABULARY] = every_word
     if pair.own:
         try:
             texts["your request"] = await pair.prompt(pair.own)
@@ -193,7 +210,9 @@ def _report_other_ids(
         count = format_count(new_end - start, "token")
         what += f"{quote(spelt or own)} is {count}, and {old_end - start} in {pair.original}."
     fix = cure(Fault.TOKENIZER, pair.model.runtime)
-    if (pre := pair.model.facts.pre_tokenizer) and pre != pair.reference.facts.pre_tokenizer:
+    if name == _VOCABULARY:
+        what += " Its vocabulary or its merges differ."
+    elif (pre := pair.model.facts.pre_tokenizer) and pre != pair.reference.facts.pre_tokenizer:
         fix = f"Its `tokenizer.ggml.pre` is {quote(pre)}: correct that, or convert it again."
     evidence = tokenizations(f"The two tokenizations of {name}", old, new)
     pair.find(f"{what} {fix}", evidence, request=completion(text))
