@@ -23,7 +23,7 @@ LAST = "FINIS"
 PEERS = {"oterm": "oterm==0.26.1", "elia": "elia-chat==1.10.0", "ggufdoctor": "ggufdoctor==0.3.0"}
 WORDS = "a lamp burned all night above the harbour and small boats came home through fog".split()  # noqa: SIM905
 
-LIBRARIES = {"lm-eval": "lm-eval[api]==0.4.13", "transformer-lens": "transformer-lens"}
+LIBRARIES = {"lm-eval": "lm-eval[api]==0.4.13", "transformer-lens": "transformer-lens==4.5.0"}
 _PEERS_HOME = Path(__file__).parents[1] / ".tools" / "peers"
 _CYCLE = 240
 _INSTRUCTION_LIMITS = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "FBGEMM_ENABLE_INSTRUCTIONS")

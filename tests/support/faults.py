@@ -286,7 +286,7 @@ FILES = {
     ),
     "no template": Case("template", "no chat template", lambda s: s.gguf({_TEMPLATE: None})),
     "a template that forgets": Case(
-        "template", "leaves out", lambda s: s.gguf(edit=_keep_last_turns)
+        "template", "over 25 turns", lambda s: s.gguf(edit=_keep_last_turns)
     ),
     "lost merges": Case("tokens", "its merges differ", lambda s: s.gguf(edit=_lose_merges)),
     "a normaliser": Case("tokens", "compatibility", _normalising),

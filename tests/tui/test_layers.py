@@ -48,6 +48,21 @@ async def test_a_cell_goes_on_in_a_pane_with_the_figure_of_the_map(open_app, hom
 
 
 @pytest.mark.slow
+async def test_a_later_token_is_patched_from_a_prompt_with_its_own_reply(open_app, home):
+    tiny_pair(home / "tiny")
+    async with open_app("transformers:tiny") as user:
+        only_letters = dict.fromkeys([*range(5), *range(99, 128)], -100)
+        user.app.state.workbench.params |= {"max_tokens": 3, "logit_bias": only_letters}
+        await user.press(*"big", "enter")
+        await user.wait_for_replies()
+        await user.press("tab", "home", "right", "H", "backspace", "t", "enter")
+        await user.see("Its reply begins")
+        await user.press("backspace", "Q", "enter")
+        await user.see("ctrl+s export")
+        assert "".join(user.app.screen.lens.patching.tokens).endswith("bit</s>\n<s>assistant\nQ")
+
+
+@pytest.mark.slow
 async def test_a_vector_is_made_and_swept_over_three_panes(open_app, home):
     tiny_pair(home / "tiny")
     async with open_app("transformers:tiny", size=(160, 40)) as user:

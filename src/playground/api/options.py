@@ -123,6 +123,7 @@ class LayersOptions(Options, total=False):
     target: str | None
     versus: str | None
     patch_from: str | None
+    patch_prefill: str | None
     patch_from_first: bool | None
     map: bool | None
 

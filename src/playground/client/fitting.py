@@ -11,7 +11,7 @@ from playground.core.messages import Message, Part, PartKind
 from playground.core.notices import Code, Notice
 from playground.core.params import DEFAULT_TOP_N, EFFORT, MODEL_PARAMS, PARAMS, Params
 from playground.core.request import BaseRequest, Mode, Request, ScoreRequest
-from playground.core.steering import STEER, steering_notices, vectors_in
+from playground.core.steering import STEER, STRENGTH, steering_notices, vectors_in
 from playground.core.tools import named_tool
 from playground.providers.changes import NO_TOOLS, check_may_change, left_out
 from playground.wire.losses import replay_notices, translate
@@ -249,6 +249,7 @@ def _move_trailing_space(
 def _unused_in_scoring(request: ScoreRequest) -> list[Notice]:
     notices, params = [], request.params
     used = ("top_n", *MODEL_PARAMS, *["seed"] * request.repeatable)
+    used = tuple(name for name in used if name != STRENGTH or STEER in params)
     if unused := [PARAMS[name].label for name in params if name not in used]:
         notices.append(
             Notice(

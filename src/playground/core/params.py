@@ -77,7 +77,7 @@ class ParamKeywords(TypedDict, total=False):
     dry_allowed_length: int | None
     dry_penalty_last_n: int | None
     dry_sequence_breakers: str | Sequence[str] | None
-    steer: str | os.PathLike[str] | Mapping[Any, float] | None
+    steer: str | os.PathLike[str] | Sequence[str] | Mapping[Any, float] | None
     steer_strength: float | None
 
 
@@ -165,8 +165,9 @@ class Param:
             return tuple(well_formed(str(item)) for item in items)
         if self.kind is Kind.BIASES and isinstance(value, Mapping):
             value = ",".join(f"{token}={bias}" for token, bias in value.items())
-        if self.kind is Kind.FILES and isinstance(value, os.PathLike):
-            value = {value: 1}
+        if self.kind is Kind.FILES and isinstance(value, os.PathLike | list | tuple):
+            items = [value] if isinstance(value, os.PathLike) else value
+            return self.join(dict([self.parse_text_bias(str(each))]) for each in items)
         if self.kind in _BY_TEXT and isinstance(value, Mapping):
             value = ",".join(f"{json.dumps(str(text))}={bias}" for text, bias in value.items())
         return self.parse(str(value))

@@ -44,7 +44,8 @@ class Steering(NamedTuple):
                 raise ModelError(
                     ErrorKind.INVALID_REQUEST,
                     f"The control vector is another model's: it has {len(row):,} numbers for "
-                    f"block {block}, and this model has {blocks} blocks that are {width:,} wide.",
+                    f"block {block}, and this model's blocks are 0 to {blocks - 1}, {width:,} "
+                    "wide.",
                     "Make one for this model with playground steer.",
                 )
 
@@ -139,8 +140,10 @@ def _read(path: Path, version: object) -> Steering:
     rows, key = {}, hashlib.sha256()
     for tensor in reader.tensors:
         direction = _DIRECTION.fullmatch(tensor.name)
-        if not (direction or is_patch) or tensor.data.dtype != np.float32 or tensor.data.ndim != 1:
-            raise ValueError("it is not a control vector")
+        if not (direction or is_patch):
+            raise ValueError(f'it has "{tensor.name}", and a vector has only direction.1 and up')
+        if tensor.data.dtype != np.float32 or tensor.data.ndim != 1:
+            raise ValueError(f"{tensor.name} is not one row of float32")
         if not np.isfinite(tensor.data).all():
             raise ValueError("some of its values are not numbers")
         rows[int(direction[1]) if direction else 0] = np.array(tensor.data)

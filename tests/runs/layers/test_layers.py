@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import playground
+from playground.core.layers import Text
 from playground.runs.layers.alignment import align
+from playground.runs.layers.record import Patching
 from tests.api.test_in_memory import state_of
 from tests.cli.test_run import run
 from tests.support.bench import GPT2
@@ -69,6 +71,22 @@ def test_prompts_of_unequal_length_are_aligned_or_refused(client, pair):
     assert [each is None for each in result.patching.effects[1]].count(True) == 3
     with pytest.raises(playground.ModelError, match='from token 2 on, one has "xy" in 2'):
         client.layers(pair, "a xy", patch_from="a boat", **RAW)
+
+
+def test_a_gap_that_patches_overshoot_names_no_state():
+    patching = Patching(6.1, 6.3, "", "", Text([]), [], [])
+    patching.add(0, [6.3])
+    assert patching.share(0, 0) == pytest.approx(1)
+    patching.add(1, [4.9])
+    assert patching.share(0, 0) is None
+
+
+def test_the_second_prompt_can_have_its_own_prefill(client, pair):
+    found = client.layers(
+        pair, "big", prefill="A big", target="a", patch_from="red", patch_prefill="A red"
+    )
+    (other,) = client.layers(pair, "red", prefill="A red", target="a").results
+    assert found.results[0].patching.source == pytest.approx(other.layers[-1].logprob, abs=1e-5)
 
 
 def test_a_long_prompt_is_patched_in_parts_with_the_same_figures(client, pair, monkeypatch):

@@ -52,7 +52,7 @@ def test_a_steered_model_is_a_plain_one_with_a_hook(client, pair, vector):
     add = pair[0].model.layers[block].register_forward_hook
     with add(lambda _, given, state: state + torch.tensor(row)), torch.no_grad():
         plain = pair[0](ids).logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])[:, 0]
-    scored = client.score(pair, TEXT, steer=f"{vector}=6")
+    scored = client.score(pair, TEXT, steer=[f"{vector}=6"])
     assert [*logprobs(scored), *logprobs(reply)] == pytest.approx(plain.tolist(), abs=1e-4)
     assert logprobs(scored) != pytest.approx(logprobs(client.score(pair, TEXT)), abs=0.01)
     assert all("Steered by mood +6" in " ".join(each.notices) for each in (reply, scored))

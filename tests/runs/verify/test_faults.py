@@ -13,6 +13,13 @@ from tests.support.hidden_servers import as_vllm, disguised, unnamed
 
 pytestmark = pytest.mark.models
 
+# A server's pair takes up to a minute, and other cases cover the stages of these.
+ONLY_IN_THE_BENCHMARK = {
+    "llama-server", "llama-server against its file", "--chat-template", "--no-prefill-assistant",
+    "--override-kv", "--rope-scale", "--cache-type-k", "--repeat-penalty", "a doubled BOS",
+    "PARAMETER stop", "no repeat_penalty", "no SYSTEM",
+}  # fmt: skip
+
 
 @pytest.fixture
 def shop(smol, home):
@@ -30,7 +37,7 @@ def verify(shop, reference, model, *prompt, **options):
         return client.verify(reference, model, *prompt, **options).results[0]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ONLY_IN_THE_BENCHMARK])
 def test_a_fault_is_one_finding_and_a_healthy_pair_has_none(name, shop):
     case = CASES[name]
     result = verify(shop, *pair_of(case, shop))

@@ -28,6 +28,7 @@ class LayersJob(Job):
         Option("target", "the token to follow; default: the likeliest", "TEXT"),
         Option("versus", "another token to follow, and to measure the target against", "TEXT"),
         Option("patch_from", "a second prompt, whose states are put in one by one", "PROMPT"),
+        Option("patch_prefill", "how the second prompt's reply begins; default: --prefill", "TEXT"),
         Option("patch_from_first", "put the first model's states into the others", type=bool),
         Option("map", "add each layer's likeliest token at every position", type=bool),
     )
@@ -97,6 +98,9 @@ class LayersJob(Job):
                     raise UsageError(f"--{name.replace('_', '-')} cannot be empty.")
         target, versus = (Named(texts[n]) if n in texts else None for n in ("target", "versus"))
         source = with_prompt(request, texts["patch_from"]) if "patch_from" in texts else None
+        if options.get("patch_prefill") is not None:
+            prefill = read_text("patch_prefill", options["patch_prefill"])
+            source = replace(source or request.continuing(None), prefill=prefill)
         from_first, has_map = (bool(options.get(name)) for name in ("patch_from_first", "map"))
         return Asked(target, versus, source, from_first, has_map)
 
@@ -106,7 +110,8 @@ def with_prompt(request: BaseRequest, text: str) -> Request:
     *before, last = request.messages
     if last.role != "user":
         raise UsageError("A second prompt replaces the last message, and that is not the user's.")
-    return replace(request, messages=(*before, Message.of("user", text))).continuing(None)
+    start = request.continuation if isinstance(request, Request) else None
+    return replace(request, messages=(*before, Message.of("user", text))).continuing(start)
 
 
 JOB = LayersJob

@@ -6,8 +6,7 @@ from playground.core.events import Alternative, Status
 from playground.core.layers import Layer, Text
 
 KIND = "layers"
-LEAST_GAP = 0.1
-"""How far apart the two figures must be, in nats, for a share of the gap to mean anything."""
+_LEAST_GAP, _MOST_OVERSHOOT = 0.1, 3
 
 
 class Patching(Struct):
@@ -22,12 +21,23 @@ class Patching(Struct):
     """For each token of the prompt, the source's that stands for it, if there is one."""
     columns: dict[int, list[float]] = {}
     """For each place that has been measured, the figure with each layer's state put in."""
+    farthest: float = 0
+    """The most that any of those differs from `own`."""
+
+    @property
+    def has_gap(self) -> bool:
+        """Whether the two figures are far enough apart for a share of that to mean anything."""
+        return abs(self.source - self.own) >= max(_LEAST_GAP, self.farthest / _MOST_OVERSHOOT)
+
+    def add(self, place: int, effects: list[float]) -> None:
+        self.columns[place] = effects
+        self.farthest = max(self.farthest, *(abs(each - self.own) for each in effects))
 
     def share(self, layer: int, place: int) -> float | None:
         """Return how much of the way to the source's figure one state takes the model."""
-        if place not in self.columns or abs(gap := self.source - self.own) < LEAST_GAP:
+        if place not in self.columns or not self.has_gap:
             return None
-        return (self.columns[place][layer] - self.own) / gap
+        return (self.columns[place][layer] - self.own) / (self.source - self.own)
 
 
 class Lens(Struct):

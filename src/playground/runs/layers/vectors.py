@@ -81,7 +81,7 @@ async def make_vector(
     chosen = range(first, int(ends[2] or first) + 1 if layers and ends else first + 1)
     # llama.cpp adds nothing to the first block's output.
     if not (chosen and first >= 2 and chosen[-1] <= last):
-        raise UsageError(f"This model can be steered in layers 2 to {last}.")
+        raise UsageError(f"This model can be steered in layers 2 to {last}. Give the lower first.")
     # The additions build up along the stream, so each layer gets its share.
     after = {layer - 1: gaps[layer] / np.float32(len(chosen)) for layer in chosen}
     await asyncio.to_thread(write_vector, path, after, Path(model.name).name)

@@ -10,7 +10,7 @@ from playground.core.steering import format_vectors
 from playground.core.text import spell_out
 from playground.reports.quantities import percent
 from playground.reports.tables import Table
-from playground.runs.layers.record import LEAST_GAP, Lens, Patching
+from playground.runs.layers.record import Lens, Patching
 
 CAUTION = "Before the last layer, these are projections of the state, and not the model's belief."
 FLOORS = (0.05, 0.15, 0.3, 0.6, 0.85)
@@ -119,8 +119,8 @@ def format_patching(lens: Lens) -> str:
         f"The {format_metric(lens)} is {patching.own:.2f} here, and {patching.source:.2f} in "
         f"{patching.name}."
     )
-    if abs(patching.source - patching.own) < LEAST_GAP:
-        return f"{figures} That is too close for a state to restore anything."
+    if not patching.has_gap:
+        return f"{figures} That is too close to name a state. Patch from a more different answer."
     if not is_whole(patching):
         return f"{figures} The map is not whole."
     strongest = sorted(sorted(carriers(lens), key=lambda each: -each[3])[:3])
@@ -136,7 +136,7 @@ def format_patching(lens: Lens) -> str:
 
 def sentences_of(lens: Lens, first: Lens) -> list[str]:
     said = [format_patching(lens)] if lens.patching else []
-    said += [format_finding(lens), *([format_parting(lens, first)] if lens.distances else [])]
+    said += [*([format_parting(lens, first)] if lens.distances else []), format_finding(lens)]
     return [*said, *[lens.error] * bool(lens.error and lens.layers), *lens.notices]
 
 

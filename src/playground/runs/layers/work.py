@@ -129,7 +129,8 @@ class LayerStudy:
                 async for column in columns:
                     if not np.isfinite(column.effects).all():
                         raise _no_figure()
-                    patching.columns[column.place], self.done = column.effects, self.done + 1
+                    patching.add(column.place, column.effects)
+                    self.done += 1
 
     async def _plan_patching(self, at: int, lens: Lens) -> Patching | None:
         asked, found, first = self._asked, self._found[at], self.record.lenses[0]
@@ -143,7 +144,7 @@ class LayerStudy:
                 raise ModelError(ErrorKind.INVALID_REQUEST, problem, "Name a model and its base.")
             source, name = _figure(first.layers, first.versus), first.label or first.model
             return Patching(own, source, name, first.model, first.text, first.tokens, [*places])
-        request = replace(self._requests[at], messages=asked.source.messages)
+        request = replace(asked.source, params=self._requests[at].params)
         _, located = await self._locate(lens, request, [])
         _check_length(Lens("", tokens=located.texts))
         text, paired = Text(located.ids, lens.text.vectors), align(lens.text.ids, located.ids)

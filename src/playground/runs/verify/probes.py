@@ -39,7 +39,7 @@ class Probe(StrEnum):
     SYSTEM = "with a system prompt"
     BARE = "without a system prompt"
     TURNS = "over several turns"
-    LONG = "in a long conversation"
+    LONG = "over 25 turns"
     SPACES = "when a message begins or ends with white space"
     TOOLS = "with tools"
     CALLS = "after a tool call"

@@ -19,6 +19,7 @@ from playground.core.notices import texts_of
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode
 from playground.core.secrets import mask_keys
+from playground.core.steering import vectors_in
 from playground.core.text import excerpt, spell_out
 from playground.core.token_place import ANSWER
 from playground.reports.quantities import format_count
@@ -323,6 +324,7 @@ def ranking_table(reply: Reply, attribution: Attribution) -> Table:
     if (gap := attribution.gap(span)) is not None:
         figure = f" · gap {format_effect(gap)}"
     chosen = f" · {format_selection(attribution, span)}" if span else ""
-    title = format_view(reply, attribution) + chosen + figure
+    steered = attribution.model == str(reply.model) and bool(vectors_in(reply.request.params))
+    title = format_view(reply, attribution) + " · steered" * steered + chosen + figure
     source = "source" if attribution.partial else f"source, by {attribution.by}"
     return Table(title, ["effect", "without it", "in", source], rows, (2, 3))

@@ -12,7 +12,7 @@ from playground.core.errors import ModelError, UsageError
 from playground.core.events import Token
 from playground.core.layers import Named
 from playground.core.reply import Reply
-from playground.core.request import Continuation, ModelRef
+from playground.core.request import Continuation, ModelRef, Request
 from playground.core.settings import Settings
 from playground.core.steering import STEER, STEERING, STRENGTH, vectors_in
 from playground.core.sweep import Sweep
@@ -127,25 +127,40 @@ def _shown_again(screen: MainScreen) -> tuple[list[Reply], Asked]:
 
 def _ask_for_source(screen: MainScreen, unsent: Sequence[Reply], asked: Asked) -> None:
     request, asked = unsent[0].request, asked._replace(source=None, from_first=False)
+    assert isinstance(request, Request)
+    kept = request.continuation or Continuation()
+    begun = kept.kept + kept.forced
+
+    def edit(title: str, text: str, about: str, then: Callable[[str], object]) -> None:
+        screen.ask(EditDialog(screen.state, title, text, not_blank, "patch", about), then)
 
     def type_one() -> None:
         about = "Change a word or two. Each of its states is put into the first prompt in turn."
-        dialog = EditDialog(
-            screen.state, "Patch from", request.messages[-1].text, not_blank, "patch", about
-        )
-        screen.ask(dialog, lambda text: start(source=with_prompt(request, text)))
+        own = request.messages[-1].text
+        edit("Patch from", own, about, lambda text: go_on_with(with_prompt(request, text), begun))
+
+    async def go_on_with(source: Request, usual: str) -> None:
+        async def answered(text: str) -> None:
+            other = Continuation(forced=text, verbatim=kept.verbatim)
+            await start(source=source if text == begun else source.continuing(other))
+
+        if begun.strip():
+            about = "This is its reply up to the token. Change any word that the prompt changed."
+            edit("Its reply begins", usual, about, answered)
+        else:
+            await start(source=source)
 
     async def start(**changes: object) -> None:
         await _show(screen, unsent, asked._replace(**changes))  # type: ignore[arg-type]
 
     options: list[tuple[Item, Callable[[], object]]] = [(Item("A prompt that I type"), type_one)]
     turns = (pane.tree.last_asked for pane in screen.state.workbench.panes)
-    others = {t.reply.request.messages: t.reply.request for t in turns if t}
-    for messages, other in others.items():
+    for messages, other in {t.reply.request.messages: t.reply for t in turns if t}.items():
         if messages != request.messages:
             differing = next((m for m in messages if m not in request.messages), messages[-1])
             item = Item("Another pane's prompt", excerpt(differing.text, 60))
-            options.append((item, partial(start, source=other.continuing(None))))
+            usual = "".join(other.tokens.texts[: len(kept.kept_ids)]) or begun
+            options.append((item, partial(go_on_with, replace(request, messages=messages), usual)))
     if len(unsent) > 1:
         item = Item("This model's states, into the other panes' models")
         options.append((item, partial(start, from_first=True)))

@@ -69,9 +69,12 @@ async def check(pair: Pair) -> None:
             others[name] = text, both
     if lost:
         await _report_lost(pair, [*lost])
+    # No pre-tokenizer cuts a plain word, so if one is in more pieces, that explains the rest.
+    if (word := others.get(_VOCABULARY)) and len(word[1][1]) > len(word[1][0]):
+        others = {_VOCABULARY: word}
     # Once a special token is in pieces, the texts around it are cut differently too.
     for name, (text, (old, new)) in islice(others.items(), 1):
-        if name in probes.TEXTS or not lost:
+        if name in (*probes.TEXTS, _VOCABULARY) or not lost:
             _report_other_ids(pair, name, text, old, new)
     pair.result.summary = f"{format_count(len(texts), 'text')} gave the same ids"
     pair.result.summary += f", with {format_count(len(added), 'special token')}." if added else "."
@@ -92,7 +95,7 @@ async def _texts(pair: Pair) -> dict[str, str]:
         texts["the words whose ids differ"] = words
     # Ollama has to run the model over a text to show its tokens.
     if all(each.runtime in _TOKENIZE_FREELY for each in (pair.reference, pair.model)):
-        whole = (each for each in facts.vocabulary if re.fullmatch(rb" [A-Za-z]+", each))
+        whole = (each for each in facts.vocabulary if re.fullmatch(rb" [A-Z]?[a-z]+", each))
         if every_word := b"".join(whole).decode():
             texts[_VOCABULARY] = every_word
     if pair.own:
