@@ -126,12 +126,13 @@ def compare_layers(backend, plain):
         return [each for each in backend.answer(question, never) if each]
 
     (lens,) = ask(layers.ReadLens(layers.Text(own), 7, None))
-    # The plain model may have a vision wrapper that ours has not, so names can differ.
+    # The plain model may have a vision wrapper or PEFT's, unlike ours, so names can differ.
     name = next(n for n, each in backend._model.named_modules() if each is backend.stream.blocks[0])
     path = name.rpartition(".")[0]
     lists = dict(plain.model.named_modules())
     wrapped = (path.replace("model.", "model.language_model.", 1), f"language_model.{path}")
-    blocks = next(lists[each] for each in (path, *wrapped) if each in lists)
+    paths = (start + each for each in (path, *wrapped) for start in ("", "base_model.model."))
+    blocks = next(lists[each] for each in paths if each in lists)
 
     def hooked(ids, block, change, last=None):
         """Change the state that enters a block, and return the target's logprob."""

@@ -3,9 +3,12 @@
 import base64
 import binascii
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from playground.core.errors import UsageError
@@ -50,9 +53,37 @@ def encode(image: Image.Image) -> ImagePart:
 
 
 def covered(part: ImagePart, boxes: Iterable[Box]) -> ImagePart:
-    """Return an image with some regions painted grey. It is lossless, so nothing else changes."""
+    """Return an image with some regions painted over from their own edges. Nothing else changes.
+
+    A patch of one colour would be a new object, which a model may then describe.
+    """
     image = decode(part)
-    for box in boxes:
-        left, top, right, bottom = (round(a * b) for a, b in zip(box, image.size * 2, strict=True))
-        image.paste(_GREY, (left, top, right, bottom))
-    return ImagePart(encode(image).url, part.detail)
+    places = [[round(a * b) for a, b in zip(box, image.size * 2, strict=True)] for box in boxes]
+    pixels, kept = np.array(image), np.ones((image.height, image.width), np.bool_)
+    for left, top, right, bottom in places:
+        kept[top:bottom, left:right] = False
+    for left, top, right, bottom in places:
+        beside = (
+            kept[max(0, top - 1) : top, left:right],
+            kept[bottom : bottom + 1, left:right],
+            kept[top:bottom, max(0, left - 1) : left],
+            kept[top:bottom, right : right + 1],
+        )
+        _paint_over(pixels[top:bottom, left:right], [bool(each.any()) for each in beside])
+    return ImagePart(encode(Image.fromarray(pixels)).url, part.detail)
+
+
+def _paint_over(region: NDArray[np.uint8], usable: Sequence[bool]) -> None:
+    """Blend those of its top, bottom, left and right edges that are usable, or else use grey."""
+    rows, columns = (np.arange(1, count + 1, dtype=np.float32) for count in region.shape[:2])
+    every = [
+        (region[:1], rows[:, None, None]),
+        (region[-1:], rows[::-1, None, None]),
+        (region[:, :1], columns[None, :, None]),
+        (region[:, -1:], columns[None, ::-1, None]),
+    ]
+    if edges := [*compress(every, usable)]:
+        colours = sum(edge / distance for edge, distance in edges)
+        region[:] = np.rint(colours / sum(1 / distance for _, distance in edges))
+    else:
+        region[:] = _GREY

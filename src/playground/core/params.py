@@ -379,7 +379,7 @@ _TABLE = (
     Param(
         "steer_strength", "strength", Kind.FLOAT,
         "Multiplies the strength of each control vector. 0 is the model as it is.",
-        -1000, 1000, SliderRange(-5, 5, start=1, step=0.25), rare=True, off=0,
+        -1000, 1000, SliderRange(-5, 5, start=1, step=0.25), rare=True,
     ),
 )  # fmt: skip
 

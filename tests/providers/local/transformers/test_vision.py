@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import playground
-from playground.analysis.pictures import decode
+from playground.analysis.pictures import covered, decode
 from playground.core.messages import ImagePart
 from playground.core.token_place import ANSWER, TokenPlace
 from playground.session.branching import branch
@@ -133,6 +133,14 @@ def test_why_finds_the_region_with_the_circle(pair, python_client):
 def test_a_model_that_cannot_see_refuses_an_image(smol, python_client):
     with pytest.raises(playground.ModelError, match="cannot see"):
         python_client().generate(f"transformers:{smol}", QUESTION, image=circle("red"))
+
+
+def test_covering_takes_a_thing_away_and_adds_none():
+    part, white = ImagePart(url_of(circle("red"))), Image.new("RGB", (300, 300), "white")
+    assert decode(covered(part, [(2 / 3, 0, 1, 1 / 3)])).tobytes() == white.tobytes()
+    assert (
+        decode(covered(part, [(1 / 3, 1 / 3, 2 / 3, 2 / 3)])).tobytes() == circle("red").tobytes()
+    )
 
 
 def test_a_phone_photo_is_turned_by_its_exif():
