@@ -21,7 +21,7 @@ class Patching(Struct):
     """For each token of the prompt, the source's that stands for it, if there is one."""
     columns: dict[int, list[float]] = {}
     """For each place that has been measured, the figure with each layer's state put in."""
-    farthest: float = 0
+    farthest: float = 0.0
     """The most that any of those differs from `own`."""
 
     @property

@@ -14,6 +14,7 @@ from rich.text import Text
 from playground.core.text import one_line, printable
 from playground.reports.formats import Block, Heading, Passage, Report
 from playground.reports.page import fill_page
+from playground.reports.tables import Table
 from playground.runs.diff.report import KL_FLOORS, format_kl, kl_step
 from playground.runs.verify.record import KIND, Exhibit, Mark, StageResult, Verification, Verified
 from playground.runs.verify.wording import (
@@ -140,9 +141,8 @@ class VerifyReport(Report):
         for model in self._verification.models:
             yield Heading(2, f"{model.label or model.model}: {model.verdict}")
             yield from (format_finding(model), model.notes)
-            yield [
-                f"{each.stage} ({state_of(each)}): {format_stage(each)}" for each in model.stages
-            ]
+            rows = [[each.stage, state_of(each), format_stage(each)] for each in model.stages]
+            yield Table("", ["stage", "result", "what was found"], rows, (0, 1, 2))
             yield [note for each in model.stages for note in each.notes]
             for stage in model.stages:
                 exhibits = [each for each in exhibits_of(stage) if not each.is_tinted]
