@@ -22,7 +22,7 @@ from playground.providers.control_vectors import Steering
 from playground.sampling.sampler import DEFAULTS, Logits
 
 _TEXT_ONLY = (
-    "This model cannot see here: only a transformers vision model with its processor takes images. "
+    "This model cannot take images: only a transformers vision model with its processor can. "
     "Leave them out, or choose such a model, or a server that takes them."
 )
 # Small models can loop for ever, and a whole context of that takes minutes on a CPU.

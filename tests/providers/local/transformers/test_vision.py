@@ -131,7 +131,7 @@ def test_why_finds_the_region_with_the_circle(pair, python_client):
 
 
 def test_a_model_that_cannot_see_refuses_an_image(smol, python_client):
-    with pytest.raises(playground.ModelError, match="cannot see"):
+    with pytest.raises(playground.ModelError, match="cannot take images"):
         python_client().generate(f"transformers:{smol}", QUESTION, image=circle("red"))
 
 
