@@ -54,8 +54,10 @@ def disguised(shop, model, disguise):
     """Yield the name of `model` as it is served through `disguise`."""
     url = shop.providers[model.partition(":")[0]]["base_url"].removesuffix("/v1")
 
+    client = httpx2.Client(base_url=url, timeout=120, headers={"Connection": "close"})
+
     def post(path, body):
-        return httpx2.post(url + path, json=body, timeout=120)
+        return client.post(path, json=body)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -73,7 +75,7 @@ def disguised(shop, model, disguise):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:
+    with client, ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:
         Thread(target=proxy.serve_forever, daemon=True).start()
         base_url = f"http://127.0.0.1:{proxy.server_port}/v1"
         shop.providers["hidden"] = {

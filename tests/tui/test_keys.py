@@ -18,7 +18,20 @@ def found(query, **keys):
     ("query", "names"),
     [
         *((key, ["run_again"]) for key in ("ctrl+r", "Ctrl-R", "ctrl r", "^r", "control + r")),
-        ("x", ["cancel", "stop_set", "stop_why", "stop_diff", "stop_shrink"]),
+        (
+            "x",
+            [
+                "cancel",
+                "verify",
+                "stop_set",
+                "stop_why",
+                "stop_diff",
+                "stop_shrink",
+                "stop_verify",
+                "stop_loss",
+                "stop_layers",
+            ],
+        ),
         ("[", ["earlier_attempt"]),
         ("F7", ["select_all"]),
         ("shift+left", ["select_left", "decrease_more", "why_more_left"]),
@@ -38,7 +51,8 @@ def test_a_search_by_key_name_or_word(query, names):
 def test_a_search_that_finds_several():
     assert {"history", "unset"} <= set(found("delete"))
     assert {"run_again", "new_line", "copy"} <= set(found("ctrl+"))
-    assert {"change_model", "matrix", "why_model", "diff_model", "mark"} == set(found("m"))
+    models = {f"{screen}_model" for screen in ("change", "why", "diff", "verify", "loss", "layers")}
+    assert models | {"matrix", "mark"} == set(found("m"))
     assert found("arrange") == [name for name, a in ACTIONS.items() if a.task is Task.PANES]
 
 

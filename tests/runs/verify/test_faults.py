@@ -81,8 +81,12 @@ def test_a_request_of_the_users_is_compared_and_its_parameters_are_no_defaults(s
 def test_a_server_that_hides_things_gets_no_all_clear_for_them(
     disguise, flags, kind, verdict, words, shop
 ):
-    with disguised(shop, shop.llama_server(*flags, file=shop.gguf(kind=kind)), disguise) as model:
-        result = verify(shop, f"transformers:{shop.original}", model)
+    # The stand-in for vLLM needs a request for each token, so its text is kept short.
+    reference = f"transformers:{shop.original}" + ",context=160" * (disguise is as_vllm)
+    server = shop.llama_server("--threads", "1", *flags, file=shop.gguf(kind=kind))
+    with disguised(shop, server, disguise) as model:
+        result = verify(shop, reference, model)
     assert (result.verdict, words in result.summary) == (verdict, True), result.summary
+    stages = [each.stage for each in result.findings]
+    assert stages == ["template", "context"] * bool(flags), result.findings
     assert "sampler" in [each.stage for each in result.unchecked]
-    assert [each.stage for each in result.findings] == ["template", "context"] * bool(flags)

@@ -46,7 +46,7 @@ async def test_opening_it_changes_nothing_and_a_line_acts_on_the_token(open_app)
 
 async def test_a_dimmed_line_gives_the_reason_that_its_key_gives(server, open_app):
     server.script("m", chat_answer("One", " two"))
-    async with open_app("lab:m", size=(120, 40)) as user:
+    async with open_app("lab:m", size=(120, 52)) as user:
         await user.ask()
         await user.press("tab", "right")
         await user.press("e")  # with its only pane disabled, no model can score
@@ -64,7 +64,7 @@ async def test_a_dimmed_line_gives_the_reason_that_its_key_gives(server, open_ap
 
 async def test_the_mouse_opens_scrolls_and_chooses(server, open_app):
     server.script("m", chat_answer("One", " two"))
-    async with open_app("lab:m", size=(80, 24)) as user:
+    async with open_app("lab:m", size=(80, 32)) as user:
         await user.ask()
         await user.click("two", button=3)
         await user.hover("Show or fold the reasoning")
