@@ -88,5 +88,5 @@ def test_a_server_that_hides_things_gets_no_all_clear_for_them(
         result = verify(shop, reference, model)
     assert (result.verdict, words in result.summary) == (verdict, True), result.summary
     stages = [each.stage for each in result.findings]
-    assert stages == ["template", "context"] * bool(flags), result.findings
+    assert stages == ["template", "context"] * bool(flags), [f.message for f in result.findings]
     assert "sampler" in [each.stage for each in result.unchecked]

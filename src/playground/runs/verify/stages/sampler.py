@@ -29,6 +29,7 @@ _WHEN_SAMPLING: Mapping[str, object] = {
 _OFF: Mapping[str, object] = {
     **_WHEN_SAMPLING, **_NO_PENALTY, "dry_multiplier": 0, "no_repeat_ngram_size": 0, "num_beams": 1,
 }  # fmt: skip
+_NOT_OPENAIS = ("top_k", "min_p", "repetition_penalty")
 _OWN_NAMES = {"repetition_penalty": "repeat_penalty"}
 _FLAGS = {"temperature": "temp", "typical_p": "typical", "max_tokens": "n-predict"}
 _TIE, _FEWEST_TOKENS, _LONG_REPLY, _TRIES = 0.02, 12, 64, 3
@@ -167,6 +168,9 @@ async def _try_settings(pair: Pair, prompt: str) -> None:
             if error.kind not in REFUSALS:
                 raise
             pair.note(f"{pair.it} refuses {name}.")
+            continue
+        if reply and name in _NOT_OPENAIS and pair.model.runtime is Runtime.OTHER:
+            pair.note(f"{pair.it} ignores {name}, which it may know by another name.")
             continue
         tried.append(name)
         ignored |= {name: reply} if reply else {}
