@@ -281,7 +281,7 @@ async def test_every_action_can_be_done_from_the_palette(open_app):
             if name != "quit" and action.where not in OWN_SCREENS:
                 assert await user.main.action_perform(name), action
                 await user.wait_until_idle()
-            if user.app.screen is not user.main:
+            for _ in user.app.screen_stack[user.app.screen_stack.index(user.main) + 1 :]:
                 await user.press("escape")
 
 
