@@ -1,9 +1,9 @@
 """Checks every architecture of the installed transformers against a plain forward pass.
 
-Each is built tiny, with random weights, and scored, decoded, branched, run as several panes,
-read through the logit lens and patched.
+Each is built tiny, with random weights, and scored, decoded, branched, guessed, run as several
+panes, read through the logit lens and patched.
 With --measure, each is given every shortcut that it can take exactly, and the table for
-providers/local/transformers/architectures.py is printed.
+providers/local/transformers/shortcuts.py is printed.
 """
 
 import argparse
@@ -136,6 +136,7 @@ def check_folder(name, folder, plain, device):
     level = min(backend.shortcuts.level, shown)
     unbatched = backend.shortcuts.level is Level.BATCH and shown is Level.CHUNKS
     detail = level.name + (", token by token" if found.saw_ahead else "")
+    detail += ", guesses" * found.guessed + ", fused" * found.fused
     detail += "" if "layers" in found.errors else ", layers refused"
     return Result(name, "agrees", detail, level, found.worst, unbatched=unbatched)
 

@@ -35,6 +35,8 @@ class Comparison:
     reused: bool = False
     batched: bool = False
     branched: bool = False
+    guessed: bool = False
+    fused: bool = False
     saw_ahead: bool = False
 
     @property
@@ -90,6 +92,7 @@ def compare(backend, plain):
     if backend.shortcuts.level >= Level.CHUNKS:
         backend.chunk_size = 128  # so that the long texts take two
     runner = _Runner(backend, plain)
+    runner.comparison.fused = backend._fused is not None
     long, short = text_of(140), text_of(9, 1)
     runner.score("", text_of(70, 2) + "<pad>" + text_of(80, 3))
     runner.score(long, text_of(12, 4))
@@ -104,6 +107,13 @@ def compare(backend, plain):
     # These cross the window of 24 and the original context of 64, and end at different times.
     panes = [("a", 3), (text_of(10, 7) + "<pad>" + text_of(11, 8), 5), (text_of(62, 9), 5)]
     runner.decode("panes", *(runner.request(*pane) for pane in [*panes, (text_of(90, 10), 2)]))
+    # Its first reply is guessed, and a ban makes some of those guesses wrong.
+    for prompt in (short, text_of(52, 11)):
+        (first,) = runner.decode("", runner.request(prompt, 18))
+        again = runner.request(prompt, 18)
+        again.params["logit_bias"][first[4].id] = -1e9
+        runner.decode("guesses", again)
+    runner.decode("guesses", again, runner.request(short, 9), runner.request("b", 9))
     # These share starts of every length, and the longest take several passes.
     backend.pass_size = 20
     prompts = ["a", short, short + "b", short + "bc", long, long + "d"]
@@ -236,7 +246,8 @@ class _Runner:
             before = self._backend.encode(request, True)
             ids = [*before.ids, *(request.continuation or Continuation()).kept_ids]
             assert len(_tokens(events)) >= request.params["max_tokens"]
-            for token in _tokens(events):
+            self.comparison.guessed |= any(e.guessed_tokens for e in events if type(e) is Usage)
+            for token in _tokens(events) if kind else ():
                 self._note(kind, token, self._plain.logprobs(ids, before.encoder_ids)[-1])
                 ids.append(token.id)
             if kind == "branch":

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
+from msgspec import structs
+
 from playground.api.models import Model, Models, listed
 from playground.api.options import (
     Check,
@@ -60,6 +62,7 @@ class _BaseClient:
         *,
         history: bool = False,
         sequential: bool = False,
+        keep_loaded: float | None = None,
     ) -> None:
         """Read the config, and get ready to make requests. No model is loaded until it is used.
 
@@ -67,9 +70,12 @@ class _BaseClient:
             config: The config file. The default is the one that the command line reads.
             history: Whether to save each call to history, from where the app can open it.
             sequential: Whether to run one request at a time, unloading the other local models.
+            keep_loaded: How many seconds local models stay loaded after this client has closed.
         """
-        path = None if config is None else Path(config)
-        self._runner = Runner(load_config(path), history, sequential)
+        read = load_config(None if config is None else Path(config))
+        if keep_loaded is not None:
+            read = structs.replace(read, keep_loaded=keep_loaded)
+        self._runner = Runner(read, history, sequential)
         self._evals: list[Running] = []
         weakref.finalize(self, self._runner.close)  # when it is dropped, or else at exit
 

@@ -40,7 +40,7 @@ class Runner:
 
     def __init__(self, config: Config, history: bool, sequential: bool) -> None:
         self.config = config
-        self.client = ModelClient(Registry(config.providers, Credentials()))
+        self.client = ModelClient(Registry(config.providers, Credentials(), config.keep_loaded))
         self.client.limiter.sequential = sequential
         self.history = HistoryWriter(History(history_path())) if history else None
         self.loop = BackgroundLoop("playground")

@@ -72,9 +72,8 @@ def trace(
     `NotRecordedError` as the block ends, even if the program caught its own client's error.
     """
     __tracebackhide__ = True
-    registry = Registry(
-        load_config(None if config is None else Path(config)).providers, Credentials()
-    )
+    read = load_config(None if config is None else Path(config))
+    registry = Registry(read.providers, Credentials(), read.keep_loaded)
     names = [model] if isinstance(model, str) else model
     pairs = names.items() if isinstance(names, Mapping) else (("", name) for name in names)
     spec = TraceSpec(

@@ -50,6 +50,7 @@ def main(argv: Sequence[str]) -> int:
         "version": VERSION,
         "theme": theme.name,
         "history": config.history,
+        "keep_loaded": config.keep_loaded,
         "presets": {name: plain_params(presets.load(name)) for name in presets.names()},
         "lineups": {name: lineup_table(lineups.load(name)) for name in lineups.names()},
         "providers": {

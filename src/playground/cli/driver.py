@@ -118,7 +118,9 @@ def main(command: str, argv: Sequence[str]) -> int:
     line = _JobProgress()
     save = partial(writer.save, "run", line.notify) if saves else None
     with asyncio.Runner() as loop:
-        context = Context(ModelClient(build_registry(config)), config, save, line.notify)
+        context = Context(
+            ModelClient(build_registry(config, flags["keep_loaded"])), config, save, line.notify
+        )
         try:
             job = _make_job(kind, parser, flags, context, loop)
             with redirect_stdout(sys.stderr):  # the user's own code may print

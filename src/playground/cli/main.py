@@ -28,6 +28,7 @@ _OTHERS = {
     "history": "list and search saved comparisons, sets, diffs, calls and traces",
     "export": "write one as HTML, JSON, Markdown or CSV",
     "models": "list the providers' models",
+    "loaded": "list or unload the models that --keep-loaded has left in memory",
     "doctor": "check the set-up, or find out what a model's numbers are",
     "config": "show the config in force, or write a starter file",
 }

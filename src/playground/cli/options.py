@@ -41,6 +41,8 @@ def add_model_options(parser: Parser) -> None:
     add("--dtype", action=OfLastModel, metavar="NAME",
         help="the precision of the transformers model before it, such as bfloat16")  # fmt: skip
     add("--sequential", action="store_true", help="run one model at a time, unloading the others")
+    add("--keep-loaded", type=float, metavar="SECONDS",
+        help="keep local models loaded afterwards, for the next command")  # fmt: skip
     add("--no-history", action="store_true", help="save nothing")
     add_config_option(parser)
 
@@ -124,11 +126,12 @@ def add_shared_options(
         )
 
 
-def build_registry(config: "Config") -> "Registry":
+def build_registry(config: "Config", keep_loaded: float | None = None) -> "Registry":
     from playground.config.credentials import Credentials
     from playground.providers.registry import Registry
 
-    return Registry(config.providers, Credentials())
+    seconds = config.keep_loaded if keep_loaded is None else keep_loaded
+    return Registry(config.providers, Credentials(), seconds)
 
 
 def plain_options(flags: Flags) -> dict[str, Any]:
@@ -163,7 +166,7 @@ def build_workbench(
     from playground.runs.options import base_lineup
     from playground.session.workbench import Workbench
 
-    workbench = Workbench(client or ModelClient(build_registry(config)))
+    workbench = Workbench(client or ModelClient(build_registry(config, flags["keep_loaded"])))
     panes = named_panes(flags, workbench.registry)
     workbench.line_up(base_lineup(config, flags["lineup"], panes))
     return workbench

@@ -74,7 +74,7 @@ def main(argv: Sequence[str]) -> int:
     from playground.wire.served import ServedModel
 
     config = load_config(flags["config"])
-    registry, saves = build_registry(config), saves_history(flags, config)
+    registry, saves = build_registry(config, flags["keep_loaded"]), saves_history(flags, config)
     spec = TraceSpec(
         excerpt(well_formed(command_line(command)), _LONGEST_TITLE),
         [ServedModel(pane.model, pane.label) for pane in named_panes(flags, registry)],

@@ -2,13 +2,15 @@
 
 import os
 from pathlib import Path
+from typing import Annotated
 
 from msgspec import Struct
 
 from playground.config.files import read_toml
 from playground.config.folders import config_folder
 from playground.config.validation import Location, Section
-from playground.config.values import Flag, Text, Version
+from playground.config.values import Flag, Number, Text, Version, between
+from playground.core.limits import LONGEST_KEPT_S
 
 VERSION = 1
 
@@ -22,6 +24,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     lineups: Section
     keys: Section
     history: Flag = True
+    keep_loaded: Annotated[Number, between(0, LONGEST_KEPT_S)] = 0
     embedding_model: Text = ""
     version: Version = VERSION
 

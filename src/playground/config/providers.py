@@ -148,6 +148,7 @@ class LocalConfig(Struct, forbid_unknown_fields=True):
 
     kind: Word = ""
     max_concurrency: _Concurrency = MOST_PANES
+    speculate: Flag = True
 
 
 class TransformersConfig(LocalConfig):
@@ -175,5 +176,6 @@ class GgufAlias(GgufOptions):
 class GgufConfig(GgufOptions):
     kind: Word = ""
     max_concurrency: _Concurrency = MOST_PANES
+    speculate: Flag = True
     folders: Texts = ()
     models: dict[str, GgufAlias] = field(default_factory=dict)

@@ -164,6 +164,8 @@ class Usage:
     """How many prompt tokens were written to a provider's cache, which costs extra."""
     cache_write_1h_tokens: int | None = None
     """How many of those Anthropic keeps for an hour, at a higher price still."""
+    guessed_tokens: int | None = None
+    """How many completion tokens a local model had guessed, and so wrote without a pass."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 from playground.core.errors import UsageError
 
 DEFAULT_PORT = 8321
+LONGEST_KEPT_S = 7 * 24 * 3600
 MOST_PANES = 32
 LONGEST_PROMPT = 16 * 2**20
 """The longest prompt, in characters, or in bytes for a file."""

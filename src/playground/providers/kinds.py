@@ -48,6 +48,8 @@ class ProviderSpec:
     kind: str
     section: Section
     cores: CoreShare
+    keep_loaded: float
+    """How many seconds a local model stays loaded after this program has done with it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,10 +113,16 @@ def _local(
 
     def build(_: Key | None) -> Adapter:
         from playground.providers.local.adapter import LocalAdapter
+        from playground.providers.local.ipc import Setup
+        from playground.providers.local.process import WorkerProcess
+
+        def start(model: str) -> WorkerProcess:
+            setup = Setup(f"{_LOCAL}.{loader}", {"model": model, **options}, config.speculate)
+            return WorkerProcess(setup, f"{spec.name}:{model}", spec.cores, spec.keep_loaded)
 
         if extra:
             require_extra(extra)
-        return LocalAdapter(f"{_LOCAL}.{loader}", options, spec.cores, find_models)
+        return LocalAdapter(start, find_models)
 
     plain = {key: value for key, value in options.items() if isinstance(value, str | bool)}
     settings = {"kind": spec.kind, **spec.section.normalised(), **plain}

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import sys
 import threading
 
 from playground.config.credentials import Credentials
@@ -10,6 +11,7 @@ from playground.config.validation import Section
 from playground.core.adapter import Adapter, HoldsModels
 from playground.core.errors import ErrorKind, ModelError, UsageError, suggest
 from playground.core.extras import is_installed
+from playground.core.limits import LONGEST_KEPT_S
 from playground.core.request import ModelRef
 from playground.core.secrets import Key, remember_secrets, secrets_in
 from playground.providers.catalog import catalog
@@ -36,8 +38,13 @@ _PLACEABLE = ("transformers", "llama")
 class Registry:
     """Finds providers by name, and builds each one's adapter when it is first needed."""
 
-    def __init__(self, config: Section, credentials: Credentials) -> None:
+    def __init__(self, config: Section, credentials: Credentials, keep_loaded: float = 0) -> None:
         """Check every table under [providers], and raise `UsageError` for a fault in any."""
+        if not 0 <= keep_loaded <= LONGEST_KEPT_S:
+            raise UsageError(f"A model can be kept loaded for 0 to {LONGEST_KEPT_S:,} seconds.")
+        if keep_loaded and sys.platform == "win32":
+            raise UsageError("A model cannot be kept loaded on Windows. Use playground serve.")
+        self._keep_loaded = keep_loaded
         self._location = config.location
         self._sections = config.entries()
         self._credentials = credentials
@@ -68,7 +75,9 @@ class Registry:
             remember_secrets(*secrets_in(section.value))
             kind = _kind_of(name, section)
             make = KINDS.get(kind, plugin_provider)
-            self._providers[name] = make(ProviderSpec(name, kind, section, self._cores))
+            self._providers[name] = make(
+                ProviderSpec(name, kind, section, self._cores, self._keep_loaded)
+            )
         return self._providers[name]
 
     def section(self, name: str) -> Section:

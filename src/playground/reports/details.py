@@ -17,6 +17,7 @@ def facts(reply: Reply) -> dict[str, str]:
         (usage.cached_tokens or None, "of them cached"),
         (reply.written if usage.completion_tokens is None else usage.completion_tokens, "written"),
         (usage.reasoning_tokens or None, "of them reasoning"),
+        (usage.guessed_tokens or None, "guessed and checked in blocks"),
     )
     speed = ((reply.ttft_s, "{:.3f} s to the first token"), (reply.tokens_per_s, "{:.1f} tok/s"))
     perplexity = reply.perplexity and f"perplexity {reply.perplexity:.3f} · {format_score(reply)}"

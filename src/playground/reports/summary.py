@@ -189,6 +189,9 @@ def _figures(reply: Reply, precise: bool) -> list[str]:
         parts.append(f"{ttft:.2f} s" if precise else f"{ttft:.{2 if ttft < 1 else 1}f}s")
     if (rate := reply.tokens_per_s) and (reply.token_count or 0) / rate >= _SHORTEST_TIMED_S:
         parts.append(f"{rate:.{1 if rate < 10 else 0}f} tok/s")
+        # The rate is then no measure of the model's own speed.
+        if (share := (reply.usage.guessed_tokens or 0) / (reply.token_count or 1)) >= 0.1:
+            parts[-1] += f" ({share:.0%} guessed)"
     if reply.token_count:
         parts.append(f"{reply.token_count} tok")
     elif reply.tokens:

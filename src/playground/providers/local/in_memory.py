@@ -11,10 +11,11 @@ from itertools import count
 from typing import Any
 
 from playground.core.errors import ErrorKind, ModelError
-from playground.providers.local.adapter import LocalAdapter, WorkerLink
+from playground.providers.local.adapter import LocalAdapter
 from playground.providers.local.core_share import CoreShare
 from playground.providers.local.interface import Loader
 from playground.providers.local.ipc import Command, Report
+from playground.providers.local.link import WorkerLink
 from playground.providers.local.worker import Worker
 
 _IDLE_S = 1.0
@@ -73,7 +74,8 @@ class WorkerThread(WorkerLink):
 
 class InMemoryAdapter(LocalAdapter):
     def __init__(self, cores: CoreShare) -> None:
-        super().__init__("", {}, cores, list)
+        super().__init__(self._start_thread, list)
+        self._cores = cores
         self._loans: dict[str, _Loan] = {}
         self._lending = threading.Lock()
 
@@ -98,7 +100,7 @@ class InMemoryAdapter(LocalAdapter):
             self.release(model)
         return super()._worker_for(model)
 
-    def _start_worker(self, model: str) -> WorkerLink:
+    def _start_thread(self, model: str) -> WorkerLink:
         loan = self._loans.get(model)
         if loan is None or None in (held := [each() for each in loan.references]):
             problem = "This model is no longer in memory."

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import wraps
 from itertools import count
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from playground.core.call_format import CallFormat
@@ -155,10 +156,35 @@ class Backend(Hashable, Protocol):
     def open(self, prompt: Prompt, isolated: bool = False) -> SequenceState:
         """Start a sequence. The logits of an `isolated` one depend on nothing else that runs."""
 
-    def step(self, sequences: Sequence[Any], tokens: Sequence[int]) -> list[Logits]:
-        """Feed one token to each sequence, in one pass if that can be done."""
+    def step(self, sequences: Sequence[Any], tokens: Sequence[Sequence[int]]) -> list[Logits]:
+        """Feed each sequence its tokens, in one pass if possible, and give the logits after all.
+
+        A sequence has one token, followed by any guesses that `ChecksGuesses` has allowed.
+        """
 
     def share_cores(self, busy_workers: int) -> None: ...
+
+
+class GuessTerms(NamedTuple):
+    """How many guesses a step can check, and their cost as a share of a step without any."""
+
+    most: int = 0
+    for_any: float = 0
+    for_each: float = 0
+
+    def cost(self, count: int) -> float:
+        return self.for_any + count * self.for_each if count else 0
+
+
+@runtime_checkable
+class ChecksGuesses(Protocol):
+    """A backend that can read several tokens in a step, and take the wrong ones back."""
+
+    def guess_terms(self, sequence: Any, replies: int) -> GuessTerms:
+        """Return the terms for a sequence's next step, which so many replies will share."""
+
+    def checks_exactly(self, sequence: Any) -> bool:
+        """Return whether guesses leave every logit as single steps give it, to the last bit."""
 
 
 @runtime_checkable
@@ -180,6 +206,12 @@ class Loader(Protocol):
         """Return what can be known of the model quickly, without its weights."""
 
     def load(self, emit: OnEvent) -> Backend: ...
+
+
+@runtime_checkable
+class ReadsFiles(Protocol):
+    def files(self) -> list[Path]:
+        """Return all that `load` would read now, which is nothing before a download."""
 
 
 class Embedder(Protocol):
@@ -216,17 +248,23 @@ def never() -> bool:
     return False
 
 
-def step_in_turn(sequences: Sequence[SequenceState], tokens: Sequence[int]) -> list[Logits]:
+def step_in_turn(
+    sequences: Sequence[SequenceState], tokens: Sequence[Sequence[int]]
+) -> list[Logits]:
     pairs = zip(sequences, tokens, strict=True)
-    return [sequence.feed([token], never, every=False)[0] for sequence, token in pairs]
+    return [sequence.feed(ids, never, every=True) for sequence, ids in pairs]
 
 
-def spell(backend: Backend, ids: Sequence[int], opening: bool) -> list[Piece]:
+class Spells(Protocol):
+    def piece(self, token: int, opening: bool) -> bytes: ...
+
+
+def spell(backend: Spells, ids: Sequence[int], opening: bool) -> list[Piece]:
     return [Piece(token, backend.piece(token, opening and not at)) for at, token in enumerate(ids)]
 
 
 def split_exactly(
-    backend: Backend, tokenize: Callable[[str], list[int]], text: str, opening: bool
+    backend: Spells, tokenize: Callable[[str], list[int]], text: str, opening: bool
 ) -> list[Piece]:
     """Tokenize `text` without the space that SentencePiece puts before the start of any text."""
     for lead in ("", "\n", "="):

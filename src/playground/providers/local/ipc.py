@@ -2,8 +2,9 @@
 
 import pickle
 import struct
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import msgspec
 
@@ -20,6 +21,8 @@ from playground.core.sampler_inputs import SamplerInputs
 from playground.core.training import Example, Logprobs, MaskedRow, MaskedRows, Recipe
 
 HEADER = struct.Struct("!I")
+# NumPy's own thread pool would spin against the model's, and the sampler has no use for it.
+WORKER_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
 
 
 class Setup(msgspec.Struct):
@@ -27,6 +30,7 @@ class Setup(msgspec.Struct):
 
     loader: str
     arguments: Mapping[str, Any]
+    speculate: bool
 
 
 class Job(msgspec.Struct):
@@ -149,7 +153,11 @@ class ShareCores(msgspec.Struct):
     busy_workers: int
 
 
-Command: TypeAlias = Setup | Job | Proceed | Cancel | ShareCores
+class Dismiss(msgspec.Struct):
+    """Asks a kept worker to end with this connection, unless another command is using it."""
+
+
+Command: TypeAlias = Setup | Job | Proceed | Cancel | ShareCores | Dismiss
 Outcome: TypeAlias = (
     list[Event] | list[Scored] | SamplerInputs | PromptTokens | Vocabulary | TokenizedText
     | LogitBlock | Embedded | Facts | Rendering | Tokenization | Weights
@@ -167,3 +175,18 @@ class Report(msgspec.Struct):
 def frame(message: Command | Report) -> bytes:
     data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return HEADER.pack(len(data)) + data
+
+
+def read_message(pipe: BinaryIO) -> object:
+    """Return the next message, or None once the pipe has closed."""
+    header = pipe.read(HEADER.size)
+    if len(header) < HEADER.size:
+        return None
+    (size,) = HEADER.unpack(header)
+    data = pipe.read(size)
+    return pickle.loads(data) if len(data) == size else None
+
+
+def python_module(name: str) -> list[str]:
+    """Return the command that runs a module. With -P, a torch.py in the folder is not torch."""
+    return [sys.executable, "-P", "-m", name]

@@ -19,6 +19,6 @@ def check_room(size: int, cure: str, what: str = "This model") -> None:
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
             f"{what} needs {format_bytes(size)} of memory, and {format_bytes(free)} is free.",
-            f"Unload another model, or {cure}. To try anyway, set check_memory = false for its "
-            "provider.",
+            f"Unload another model, or {cure}. playground loaded lists those that are kept. To try "
+            "anyway, set check_memory = false for its provider.",
         )

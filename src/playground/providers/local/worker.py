@@ -4,7 +4,6 @@ It lives exactly as long as its standard input is open, so it cannot outlast the
 """
 
 import os
-import pickle
 import pkgutil
 import queue
 import signal
@@ -13,7 +12,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
 from playground.core.diff import LogitBlock
 from playground.core.errors import ErrorKind, ModelError
@@ -31,7 +30,6 @@ from playground.providers.local.interface import (
     PreparesDecoding,
 )
 from playground.providers.local.ipc import (
-    HEADER,
     Cancel,
     Describe,
     Embed,
@@ -48,6 +46,7 @@ from playground.providers.local.ipc import (
     ShowPrompt,
     Study,
     frame,
+    read_message,
 )
 from playground.sampling.sampler import Logits
 
@@ -94,8 +93,10 @@ class ThreadTuner:
 class Worker:
     """Runs jobs on one model. `accept` and `stop` are called on another thread than `serve`."""
 
-    def __init__(self, loader: Loader, send: Callable[[Report], None]) -> None:
-        self._loader, self._send = loader, send
+    def __init__(
+        self, loader: Loader, send: Callable[[Report], None], speculates: bool = True
+    ) -> None:
+        self._loader, self._send, self._speculates = loader, send, speculates
         self._inbox: queue.SimpleQueue[Job | Proceed | Cancel | None] = queue.SimpleQueue()
         self._in_a_round = threading.Lock()
         self._wanted: set[int] = set()
@@ -177,7 +178,8 @@ class Worker:
             for job in steps:
                 self._end(job, error)
             return {}
-        self._tuner.note(time.perf_counter() - began, (len(steps), self._busy_workers))
+        if all(len(step.tokens) == 1 for step in steps.values()):
+            self._tuner.note(time.perf_counter() - began, (len(steps), self._busy_workers))
         return dict(zip(steps, logits, strict=True))
 
     def _advance(self, job: int, answer: Logits | None) -> None:
@@ -269,7 +271,9 @@ class Worker:
         if self._embedder:
             raise ModelError(ErrorKind.INVALID_REQUEST, "This model gives embeddings, and no text.")
         is_new = self._pool is None
-        self._pool = self._pool or KVCachePool(self._loader.load(self._report_loading))
+        self._pool = self._pool or KVCachePool(
+            self._loader.load(self._report_loading), self._speculates
+        )
         if to_write and isinstance(self._pool.backend, PreparesDecoding):
             self._pool.backend.get_ready_to_write()
         if is_new:
@@ -282,22 +286,18 @@ class Worker:
 
 def _listen(commands: BinaryIO, worker: Worker) -> None:
     """Read commands on a thread, so that a cancel or the app's death is seen in mid-step."""
-    while (command := _read(commands)) is not None:
+    while (command := read_message(commands)) is not None:
         worker.accept(command)
-    if not worker.has_loaded and sys.platform != "win32":
+    exit_soon(worker.has_loaded)
+
+
+def exit_soon(has_loaded: bool) -> NoReturn:
+    """End the process from another thread than the worker's, whatever that is doing."""
+    if not has_loaded and sys.platform != "win32":
         # Unwinding the main thread lets a download remove its partial file.
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
         time.sleep(_CLEAN_UP_S)
     os._exit(0)
-
-
-def _read(commands: BinaryIO) -> object:
-    header = commands.read(HEADER.size)
-    if len(header) < HEADER.size:
-        return None
-    (size,) = HEADER.unpack(header)
-    data = commands.read(size)
-    return pickle.loads(data) if len(data) == size else None
 
 
 def main() -> None:
@@ -314,8 +314,10 @@ def main() -> None:
             reports.flush()
 
     try:
-        if isinstance(setup := _read(commands), Setup):
-            worker = Worker(pkgutil.resolve_name(setup.loader)(**setup.arguments), send)
+        if isinstance(setup := read_message(commands), Setup):
+            worker = Worker(
+                pkgutil.resolve_name(setup.loader)(**setup.arguments), send, setup.speculate
+            )
             threading.Thread(target=_listen, args=(commands, worker), daemon=True).start()
             worker.serve()
     except (KeyboardInterrupt, BrokenPipeError):

@@ -82,7 +82,8 @@ class Verifier:
                 verified.status = Status.COMPLETED
             except ModelError as error:
                 verified.status, verified.error = Status.FAILED, error.message
-            if model not in {*loaded, self._reference, *self._models[number + 1 :]}:
+            later = self._models[number + 1 :]
+            if later and model not in {*loaded, self._reference, *later}:
                 self._client.registry.release(model)
         self.current, self.share_done = None, 1
 

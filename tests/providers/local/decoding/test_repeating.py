@@ -117,4 +117,4 @@ def test_the_lens_sees_the_logits_that_a_seeded_reply_was_drawn_from(backend):
     start = Continuation(first.text + second.text, (first.id, second.id))
     steps = next_logits(pool, request.continuing(start), never)
     step = next(made for made in steps if isinstance(made, Step))
-    assert measure(pool.step([step])[0], third.id, 1)[0] == third.logprob
+    assert measure(pool.step([step])[0][0], third.id, 1)[0] == third.logprob

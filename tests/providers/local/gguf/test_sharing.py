@@ -64,12 +64,14 @@ def test_sequences_join_and_leave_a_batch_that_outgrows_its_cache(kind, load):
         stack = ExitStack()
         running[lend(stack, pool, dice.integers(100, 40000, length).tolist())] = stack
         for _ in range(3):
-            rows = pool.step([Step(cache, int(dice.integers(100, 40000)), []) for cache in running])
+            rows = pool.step(
+                [Step(cache, [int(dice.integers(100, 40000))], []) for cache in running]
+            )
         for cache, logits in zip(running, rows, strict=True):
-            check(logits, cache.ids)
+            check(logits[0], cache.ids)
         if length == 600:
             running.pop(left := [*running][1]).close()
-            pool.step([Step(cache, 7, []) for cache in running])
+            pool.step([Step(cache, [7], []) for cache in running])
             # It comes back from outside the context, with all that it had read.
             with pool.lend(Prompt(left.ids, False), ids := [*left.ids], never) as again:
                 assert len(again.ids) == len(ids)
@@ -103,7 +105,7 @@ def test_long_rope_rescales_a_text_as_it_passes_the_original_context(load):
     with ExitStack() as stack:
         held = lend(stack, pool, ids.tolist())
         for token in range(500, 504):
-            check(pool.step([Step(held, token, [])])[0], held.ids)
+            check(pool.step([Step(held, [token], [])])[0][0], held.ids)
     with ExitStack() as stack:
         held = lend(stack, pool, ids[:900].tolist())
         check(held.feed([8], every=False)[0], held.ids)

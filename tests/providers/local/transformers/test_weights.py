@@ -196,7 +196,7 @@ def test_short_replies_are_not_padded_to_a_far_longer_one(home):
         for sequence, ids in zip(sequences, texts, strict=True):
             sequence.feed(ids, never, every=False)
         for count in (1, 2):
-            rows = torch.tensor(np.array(backend.step(sequences, [4] * len(texts))))
+            rows = torch.tensor(np.concatenate(backend.step(sequences, [[4]] * len(texts))))
             for row, ids in zip(rows.log_softmax(-1), texts, strict=True):
                 expected = load_plain(LLAMA, folder).logprobs(ids + [4] * count)[-1]
                 assert (row - expected).abs().max() < TOLERANCE

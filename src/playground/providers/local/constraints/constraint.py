@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import TypeAlias
 
 import numpy as np
@@ -47,7 +48,7 @@ class Constraint:
     ) -> None:
         """`banned` tokens are never allowed. `subject` names the constraint in errors."""
         self.subject = subject
-        self._unique = unique
+        self._vocabulary, self._unique = vocabulary, unique
         self._banned = np.array(banned, np.intp)
         self._size = vocabulary.tokenizer.vocab_size
         self._matchers = [
@@ -82,6 +83,20 @@ class Constraint:
         return max(
             each.deep_copy().try_consume_tokens([*tokens[:known]]) for each in self._matchers
         )
+
+    def look_ahead(self, guesses: Sequence[int]) -> tuple[int, list[int]]:
+        """Return how many guesses to keep, and the tokens that spell the text forced after them.
+
+        Guesses are kept up to the first that is ruled out.
+        """
+        if len(self._matchers) > 1:
+            return self.count_allowed(guesses), []
+        (matcher,) = self._matchers
+        count = matcher.validate_tokens([*takewhile(self._size.__gt__, guesses)])
+        if count:
+            (matcher := matcher.deep_copy()).consume_tokens([*guesses[:count]])
+        forced = matcher.compute_ff_bytes()
+        return count, self._vocabulary.tokenizer.tokenize_bytes(forced) if forced else []
 
     def accept(self, token: int) -> None:
         """Move past a token that is allowed."""

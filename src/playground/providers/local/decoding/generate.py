@@ -1,9 +1,10 @@
 """The decode loop that every local backend shares, and the set-up of its sampler."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
+from hashlib import sha256
 from typing import Any, Protocol, TypeAlias, TypeVar, cast, runtime_checkable
 
 import numpy as np
@@ -25,9 +26,11 @@ from playground.core.params import PARAMS, SWITCHES, Params
 from playground.core.request import Continuation, Mode, Request
 from playground.core.sampler_inputs import SamplerInputs
 from playground.providers.local.constraints.constraint import Constraint, make_constraint, mark
+from playground.providers.local.decoding.guesses import Guesser
 from playground.providers.local.decoding.kv_cache import KVCache, KVCachePool, Sharing, Step
 from playground.providers.local.decoding.prompt import common_start, prepare_prompt
-from playground.providers.local.interface import Backend, PreparedPrompt
+from playground.providers.local.decoding.speculation import Speculator
+from playground.providers.local.interface import Backend, ChecksGuesses, PreparedPrompt, Prompt
 from playground.providers.tokens import (
     AnswerFinder,
     Detokenizer,
@@ -52,6 +55,7 @@ _SUPPRESSED = Notice(
     "The model's generation config suppresses its likeliest token here, so that could not be "
     "chosen. The probabilities are the model's own, from before that.",
 )
+_NOT_SHAPING = ("max_tokens", "stop", "top_n")
 _RULED_OUT = "This model cannot write this at all, so it has no probability."
 
 
@@ -73,10 +77,46 @@ def decode(pool: KVCachePool, request: Request, abandoned: Callable[[], bool]) -
         cached = len(cache.ids)
         yield from pool.read(cache, ids, sharing)
         stops = StopMatcher(params.get("stop", ()), _answer_finder(request, prepared))
-        count, finish = yield from _write(
-            backend, cache, prepared, params, constraint, stops, limit
+        sampler = make_sampler(backend, params, prepared.prompt.ids)
+        sampler.accept(*prepared.kept, *(piece.id for piece in prepared.forced))
+        with _guessing(pool, cache, prepared.prompt, sampler, sharing) as guesser:
+            passes = Speculator(pool, cache, guesser, constraint)
+            count, finish = yield from _write(
+                backend, passes, prepared, sampler, constraint, stops, limit
+            )
+    yield [Usage(length, count, cached_tokens=cached, guessed_tokens=passes.guessed), finish]
+
+
+@contextmanager
+def _guessing(
+    pool: KVCachePool, cache: KVCache, prompt: Prompt, sampler: Sampler, sharing: Sharing
+) -> Iterator[Guesser | None]:
+    """Give a guesser with the sources that cannot change this reply, and then remember the reply.
+
+    A pass over several tokens may round differently from a pass for each. If so, a request that
+    must repeat gets no guesses. Where rounding can tip a greedy reply, that reply gets none from
+    earlier replies, since it would then depend on what ran before.
+    """
+    backend, earlier = pool.backend, pool.earlier
+    if earlier is None or not isinstance(backend, ChecksGuesses):
+        yield None
+        return
+    shaping = sorted(pair for pair in sampler.params.items() if pair[0] not in _NOT_SHAPING)
+    key = (
+        [*prompt.encoder_ids, *prompt.ids],
+        sha256(ascii((shaping, prompt.variant)).encode()).digest(),
+    )
+    is_exact = partial(backend.checks_exactly, cache.sequence)
+    recalled = earlier.recall(*key)
+    if recalled and backend.rounds_by_batch and _is_greedy(sampler.params) and not is_exact():
+        recalled = []
+    may_guess = sharing is not Sharing.EXACT or is_exact()
+    try:
+        yield (
+            Guesser(prompt.ids, recalled, sampler.tokens[len(prompt.ids) :]) if may_guess else None
         )
-    yield [Usage(length, count, cached_tokens=cached), finish]
+    finally:
+        earlier.remember(*key, sampler.tokens[len(prompt.ids) :])
 
 
 def next_logits(
@@ -91,7 +131,7 @@ def next_logits(
     sharing = Sharing.BATCHED if was_batched else Sharing.ISOLATED
     with pool.lend(prepared.prompt, prepared.ids[:-1], abandoned, sharing=sharing) as cache:
         yield from cache.catch_up(prepared.ids[:-1])
-        logits: Logits = yield Step(cache, prepared.ids[-1], [])
+        (logits,) = yield Step(cache, prepared.ids[-1:], [])
     inputs = sampler_inputs(
         pool.backend, request.params, prepared.prompt.ids, prepared.kept, logits
     )
@@ -111,9 +151,14 @@ def warm_up(pool: KVCachePool, abandoned: Callable[[], bool]) -> None:
 
 
 def _sharing(backend: Backend, request: Request, params: Params) -> Sharing:
-    is_greedy = params["temperature"] == 0 or params["top_k"] == 1
-    is_exact = "seed" in params or (request.repeatable and is_greedy and backend.rounds_by_batch)
-    return Sharing.EXACT if is_exact else Sharing.BATCHED
+    can_tip = _is_greedy(params) and backend.rounds_by_batch
+    return (
+        Sharing.EXACT if "seed" in params or (request.repeatable and can_tip) else Sharing.BATCHED
+    )
+
+
+def _is_greedy(params: Params) -> bool:
+    return params["temperature"] == 0 or params["top_k"] == 1
 
 
 def _prepare(backend: Backend, request: Request, params: Params) -> PreparedPrompt:
@@ -140,17 +185,15 @@ def _answer_finder(request: Request, prepared: PreparedPrompt) -> AnswerFinder:
 
 def _write(
     backend: Backend,
-    cache: KVCache,
+    passes: Speculator,
     prepared: PreparedPrompt,
-    params: Params,
+    sampler: Sampler,
     constraint: Constraint | None,
     stops: StopMatcher,
     limit: int,
 ) -> Steps[tuple[int, Finish]]:
+    params, detokenizer = sampler.params, Detokenizer()
     top_n, opening, last = params.get("top_n", 0), prepared.opening, prepared.ids[-1]
-    detokenizer = Detokenizer()
-    sampler = make_sampler(backend, params, prepared.prompt.ids)
-    sampler.accept(*prepared.kept, *(piece.id for piece in prepared.forced))
 
     def allowed_among(logits: Logits) -> Mask | None:
         return constraint.allowed(len(logits)) if constraint else None
@@ -164,7 +207,7 @@ def _write(
         return mark(scored, logits, allowed)
 
     forced = iter(prepared.forced)
-    for rows in cache.rows([last, *(piece.id for piece in prepared.forced)][:-1]):
+    for rows in passes.cache.rows([last, *(piece.id for piece in prepared.forced)][:-1]):
         check_logits(rows)
         events: list[Event] = []
         for logits, (last, data) in zip(rows, forced, strict=False):
@@ -180,12 +223,12 @@ def _write(
     count, finish, events = 0, Finish(FinishReason.LENGTH, cause), []
     told = False
     while count < limit and not stops.stopped:
-        logits = yield Step(cache, last, events)
+        logits = yield from passes.logits_after(last, limit - count - 1, events)
         check_logits(logits)
         if not told and (told := sampler.suppresses_likeliest(logits)):
-            yield [_SUPPRESSED]
+            events.append(_SUPPRESSED)
         allowed = allowed_among(logits)
-        last, events = sampler.sample(logits, allowed), []
+        last = sampler.sample(logits, allowed)
         scored = take(last, logits, allowed)
         if last in backend.end_ids:
             finish = _at_end_token(backend, last, scored)

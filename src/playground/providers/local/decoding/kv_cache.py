@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from enum import Enum, auto
 from typing import NamedTuple, Protocol, runtime_checkable
 
+from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Event
 from playground.core.text import shared_length
+from playground.providers.local.decoding.earlier_replies import EarlierReplies
 from playground.providers.local.interface import (
     Backend,
     PrefixTree,
@@ -131,6 +133,18 @@ class KVCache:
         for start in range(0, len(ids), size):
             yield self.feed(ids[start : start + size], every=True)
 
+    def take_back(self, count: int) -> None:
+        """Forget the last tokens, which were wrong guesses."""
+        self.whole = False
+        if not self.sequence.rewind(len(self.ids) - count):
+            raise ModelError(
+                ErrorKind.LOCAL_MODEL,
+                "The model's cache could not take back a wrong guess.",
+                "Set speculate = false for its provider.",
+            )
+        del self.ids[-count:]
+        self.whole = True
+
     def feed(self, ids: Sequence[int], every: bool) -> Logits:
         self.whole = False
         logits = self.sequence.feed(ids, self.abandoned, every)
@@ -140,18 +154,25 @@ class KVCache:
 
 
 class Step(NamedTuple):
-    """A request for the logits after one more token. Those of one round run as a batch."""
+    """A request for the logits after one more token, and after each guess at what follows it.
+
+    Those of one round run as a batch.
+    """
 
     cache: KVCache
-    token: int
+    tokens: Sequence[int]
     events: list[Event]
 
 
 class KVCachePool:
     """Keeps idle caches for reuse. It keeps no more than were in use at once, to bound memory."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, speculates: bool = True) -> None:
         self.backend = backend
+        self.earlier = EarlierReplies() if speculates else None
+        """What the model has written, from which later replies are guessed."""
+        self.batch_size = 1
+        """How many replies shared the latest step."""
         self._idle: list[KVCache] = []
         self._lent: set[KVCache] = set()
         self._reading: dict[KVCache, Sequence[int]] = {}
@@ -194,6 +215,10 @@ class KVCachePool:
             else:
                 cache.sequence.close()
 
+    @property
+    def in_use(self) -> int:
+        return len(self._lent)
+
     def has_room(self, sharing: Sharing, common: Sequence[int] = ()) -> bool:
         """Return whether a cache can be lent now, or else the request has to wait its turn.
 
@@ -231,11 +256,12 @@ class KVCachePool:
             del self._reading[cache]
 
     def step(self, steps: Sequence[Step]) -> list[Logits]:
+        self.batch_size = max(1, sum(not step.cache.isolated for step in steps))
         for step in steps:
             step.cache.whole = False
-        logits = self.backend.step([s.cache.sequence for s in steps], [s.token for s in steps])
+        logits = self.backend.step([s.cache.sequence for s in steps], [s.tokens for s in steps])
         for step in steps:
-            step.cache.ids.append(step.token)
+            step.cache.ids += step.tokens
             step.cache.whole = True
             step.cache.batched |= len(steps) > 1 and not step.cache.isolated
         return logits

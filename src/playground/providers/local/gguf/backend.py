@@ -12,11 +12,14 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import llama_cpp as llama
+import numpy as np
 
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
@@ -35,8 +38,10 @@ from playground.providers.local.gguf.context import (
     read_tree,
 )
 from playground.providers.local.interface import (
+    GuessTerms,
     Prompt,
     local_capabilities,
+    never,
     sampler_support,
     split_exactly,
     split_gap,
@@ -59,6 +64,10 @@ _ADDED = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED
 _NO_DEVICES = (ctypes.c_void_p * 1)()
 _errors: list[str] = []
 _ALWAYS_TOGETHER, _TRIALS = 6, 3
+_MOST_GUESSES = 47  # from 64 tokens on, flash attention has a kernel that rounds differently
+# What a second token adds to a pass, and what each further one does, as shares of a pass with one.
+_PASS_ON_A_CPU, _PASS_ON_A_GPU = (1.2, 0.33), (0.3, 0.05)
+_PROBE = "The keeper of the light counted the boats, and wrote each name in a book."
 
 
 @llama.llama_log_callback  # type: ignore[untyped-decorator]
@@ -199,7 +208,32 @@ class LlamaBackend:
         if steering.patches:
             raise ModelError(ErrorKind.INVALID_REQUEST, "Only a transformers model takes a patch.")
 
-    def step(self, sequences: Sequence[LlamaSequence], tokens: Sequence[int]) -> list[Logits]:
+    def guess_terms(self, sequence: LlamaSequence, replies: int) -> GuessTerms:
+        if not self.can_branch(sequence.length + _MOST_GUESSES + 1):
+            return GuessTerms()
+        first, row = _PASS_ON_A_GPU if self._setup.all_on_gpu else _PASS_ON_A_CPU
+        if replies == 1 or sequence.context is not self._shared:
+            return GuessTerms(_MOST_GUESSES, first, row)
+        return GuessTerms(_MOST_GUESSES, 0, row / (row + (1 + first) / replies))
+
+    def checks_exactly(self, sequence: LlamaSequence) -> bool:
+        # A probe is no proof, so a request that must repeat does not rely on it.
+        return sequence.context is self._shared and self._passes_agree
+
+    @cached_property
+    def _passes_agree(self) -> bool:
+        """Whether one pass gives the very logits of single steps, as it does in Q8_0."""
+        ids, read = self.tokenize(_PROBE)[:8], []
+        for parts in ([[token] for token in ids[3:]], [ids[3:]]):
+            with closing(LlamaSequence(Context(self._setup))) as sequence:
+                sequence.feed(ids[:3], never, every=False)
+                read.append([row for part in parts for row in sequence.feed(part, never, True)])
+            sequence.context.free()
+        return len(ids) == 8 and bool(np.array_equal(read[0], read[1]))
+
+    def step(
+        self, sequences: Sequence[LlamaSequence], tokens: Sequence[Sequence[int]]
+    ) -> list[Logits]:
         apart = dict(zip(sequences, tokens, strict=True))
         joined = {each: apart.pop(each) for each in sequences if each.context is self._shared}
         rows = self._step_shared([*joined], [*joined.values()]) if joined else []
@@ -208,21 +242,23 @@ class LlamaBackend:
         return [logits[sequence] for sequence in sequences]
 
     def _step_shared(
-        self, sequences: Sequence[LlamaSequence], tokens: Sequence[int]
+        self, sequences: Sequence[LlamaSequence], tokens: Sequence[Sequence[int]]
     ) -> list[Logits]:
         assert self._shared
-        slots, load = self._shared.admit(sequences, len(tokens)), (len(tokens), self.threads)
+        slots = self._shared.admit(sequences, sum(map(len, tokens)))
         entries = [
-            Entry(token, sequence.length, [slot], True)
-            for sequence, token, slot in zip(sequences, tokens, slots, strict=True)
+            Entry(token, sequence.length + at, [slot], True)
+            for sequence, ids, slot in zip(sequences, tokens, slots, strict=True)
+            for at, token in enumerate(ids)
         ]
-        together, began = self._chooser.together(len(entries), load), time.perf_counter()
-        passes = [entries] if together else [[entry] for entry in entries]
-        logits = [row for each in passes for row in self._shared.decode(each, None)]
+        load = (len(tokens), len(entries), self.threads)
+        together = len(entries) > len(tokens) or self._chooser.together(len(entries), load)
+        began, passes = time.perf_counter(), [entries] if together else [[each] for each in entries]
+        rows = [self._shared.decode(each, None) for each in passes]
         self._chooser.note(load, together, time.perf_counter() - began)
-        for sequence in sequences:
-            sequence.length += 1
-        return logits
+        for sequence, ids in zip(sequences, tokens, strict=True):
+            sequence.length += len(ids)
+        return np.split(rows[0], [*accumulate(map(len, tokens))][:-1]) if together else rows
 
     @property
     def pass_size(self) -> int:

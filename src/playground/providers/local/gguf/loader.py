@@ -46,6 +46,10 @@ class LlamaLoader:
             download_bytes=sum(self._missing_files().values()),
         )
 
+    def files(self) -> list[Path]:
+        path = self._local_file()
+        return [path.with_name(name) for name in _shards(path.name)] if path else []
+
     def load(self, emit: OnEvent) -> Backend:
         if self._placement.options.get("device") == "gpu":
             from playground.providers.local.gguf.backend import require_gpu

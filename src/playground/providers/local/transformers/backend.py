@@ -1,40 +1,31 @@
 """Runs a transformers model as a source of logits."""
 
 import inspect
+import math
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
-from functools import cached_property, lru_cache
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import torch
 from transformers.cache_utils import DynamicCache
 from transformers.modeling_outputs import BaseModelOutput
 
-from playground.analysis.sandbox import TemplateLimitError
 from playground.core.capabilities import Capabilities
 from playground.core.errors import ErrorKind, ModelError
-from playground.core.events import ReasoningFormat
 from playground.core.inspection import Alteration, Facts, Piece, Runtime, Weights
 from playground.core.layers import Answer, Question
-from playground.core.messages import ImagePart
-from playground.core.notices import Code, Notice
-from playground.core.request import BaseRequest, Mode, ScoreRequest
-from playground.providers.chat_format import render
-from playground.providers.chat_renderer import make_template
 from playground.providers.control_vectors import Steering
 from playground.providers.local.interface import (
     Abandoned,
+    GuessTerms,
     Node,
     Pictures,
     PrefixTree,
     Prompt,
     follow,
     never,
-    split_exactly,
-    split_gap,
     step_in_turn,
 )
 from playground.providers.local.transformers import devices, inspection
@@ -43,20 +34,16 @@ from playground.providers.local.transformers.batch import (
     TreePass,
     can_crop,
     can_join,
+    longest_croppable,
     longest_to_join,
 )
 from playground.providers.local.transformers.cpu_kernels import PackedWeights, streamline
+from playground.providers.local.transformers.fused_llama import FusedLlama, Text
 from playground.providers.local.transformers.layers import LayerReader
 from playground.providers.local.transformers.residual_stream import ResidualStream
 from playground.providers.local.transformers.shortcuts import Level, find_shortcuts
-from playground.providers.local.transformers.vision import (
-    Vision,
-    images_of,
-    typed_parts,
-    with_images_marked,
-)
+from playground.providers.local.transformers.text import TransformersText
 from playground.providers.local.transformers.weights import Loaded
-from playground.providers.tokens import vocabulary_bytes
 from playground.sampling.sampler import Logits
 
 
@@ -155,22 +142,12 @@ _NO_LIMIT = 10**9  # tokenizers without a limit claim a huge one
 _PROBE = "The keeper of the light counted the boats, and wrote each name in a book."
 # How far rounding alone can move a logprob, when the experts of a layer are given other rows.
 _FLOAT32_NOISE, _ROUNDED_NOISE = 1e-3, 0.5
-# The settings of `generate` that change a reply and that our sampler lacks, and when each is off.
-_NOT_APPLIED = {
-    "num_beams": 1, "no_repeat_ngram_size": 0, "min_length": 0, "min_new_tokens": 0,
-    "sequence_bias": None, "bad_words_ids": None, "stop_strings": None, "epsilon_cutoff": 0,
-    "eta_cutoff": 0,
-}  # fmt: skip
-_ROUNDS_BY_PASS = Notice(
-    Code.MODEL_QUIRK,
-    "8-bit bitsandbytes rounds by all the tokens that it reads together, so a reply's logprobs "
-    "can differ a little from a score of the same text.",
-)
+# What one more token adds to a pass, as a share of a pass with one.
+_ROW_ON_A_CPU, _ROW_ON_A_GPU = 0.11, 0.02
 _CACHES_AFTER_IMAGES = ("idefics3",)
-_bounded_template = lru_cache(make_template)
 
 
-class TransformersBackend:
+class TransformersBackend(TransformersText):
     window: int | None = None  # a sequence that has outgrown one is never wound back
 
     def __init__(
@@ -181,27 +158,21 @@ class TransformersBackend:
         borrow: Callable[[], AbstractContextManager[None]] | None = None,
     ) -> None:
         """With `borrow`, the model is another program's. It is run only inside that, unchanged."""
-        self.capabilities, self._is_borrowed, self._hold = (
-            capabilities,
-            bool(borrow),
-            borrow or nullcontext,
-        )
-        self._tokenizer, self._model, self.placement, dispatched, self._notices = loaded[:5]
-        self._processor, self._device = loaded.processor, loaded.device
+        super().__init__(loaded)
+        self.capabilities = capabilities
+        self._is_borrowed, self._hold = bool(borrow), borrow or nullcontext
+        self.placement, dispatched = loaded[2:4]
+        self._device = loaded.device
         is_exact = self._model.dtype is torch.float32
         self.noise = _FLOAT32_NOISE if is_exact and (borrow or not dispatched) else _ROUNDED_NOISE
         self.shortcuts = find_shortcuts(self._model)
         self.rounds_by_batch = not is_exact and self.shortcuts.level >= Level.CHUNKS
         self._packed = PackedWeights()
+        self._fused: FusedLlama | None = None
         # Our kernels skip the hooks that accelerate relies on.
         if self._device == "cpu" and self.shortcuts.level >= Level.STEPS and not dispatched:
             streamline(self._model, self._packed)
         self.weight_bytes: int | None = self._model.get_memory_footprint()
-        self._bytes = TokenBytes(self._tokenizer)
-        self.size: int = self._model.config.get_text_config(decoder=True).vocab_size
-        # Some read ids that they never write, such as an image's.
-        tables = (each for each in self._model.modules() if isinstance(each, torch.nn.Embedding))
-        self._readable = max([self.size, *(table.num_embeddings for table in tables)])
         self._with_positions = [
             each for each in self._model.modules() if "rope_deltas" in vars(each)
         ]
@@ -216,7 +187,6 @@ class TransformersBackend:
         if self.shortcuts.level < Level.CHUNKS:
             self.chunk_size = self.context_length
         generation = self._model.generation_config
-        self._not_applied = _unapplied_settings_notices(generation)
         self.suppressed_ids: Sequence[int] = generation.suppress_tokens or ()
         self.suppressed_first_ids: Sequence[int] = generation.begin_suppress_tokens or ()
         ends = generation.eos_token_id
@@ -239,107 +209,6 @@ class TransformersBackend:
             if isinstance(module, torch.nn.ModuleList):
                 for layer in module:
                     layer.register_forward_pre_hook(self._stop_if_abandoned)
-
-    def encode(self, request: BaseRequest, answering: bool) -> Prompt:
-        prompt = self._encode(request, answering)
-        self._check_readable([*prompt.ids, *prompt.encoder_ids])
-        notices = [*prompt.notices, *self._notices]
-        if getattr(self._model, "is_loaded_in_8bit", False):
-            notices.append(_ROUNDS_BY_PASS)
-        if not isinstance(request, ScoreRequest):
-            notices += self._not_applied
-        return replace(prompt, notices=tuple(notices))
-
-    def _encode(self, request: BaseRequest, answering: bool) -> Prompt:
-        if images := images_of(request):
-            return self._encode_with_images(request, images, answering)
-        has_template = self._tokenizer.chat_template is not None
-        template = self._template if has_template else None
-        if self._model.config.is_encoder_decoder:
-            rendered = render(replace(request, prefill=""), template)
-            ids = [*self._decoder_start(), *self.tokenize(request.prefill)]
-            encoder_ids = self.tokenize(rendered.text, special=not rendered.templated)
-            prompt = Prompt.of(rendered, ids, not request.prefill, rendered.text)
-            return replace(prompt, encoder_ids=encoder_ids, reasoning=ReasoningFormat())
-        rendered = render(request, template, answering)
-        text, gap = split_gap(rendered, request, answering)
-        ids = self.tokenize(text)
-        if not rendered.templated:
-            opening = self._opening_ids()
-            ids = ids if ids[: len(opening)] == opening else [*opening, *ids]
-        opens = (rendered.templated and not request.prefill) or not text
-        return Prompt.of(rendered, ids, opens, text, gap)
-
-    def _encode_with_images(
-        self, request: BaseRequest, images: tuple[ImagePart, ...], answering: bool
-    ) -> Prompt:
-        vision = self._vision
-        source = vision.processor.chat_template or self._tokenizer.chat_template
-        if not source or request.mode is not Mode.CHAT:
-            problem = "Only a chat template says where an image goes, and none is in use."
-            raise ModelError(
-                ErrorKind.INVALID_REQUEST, problem, "Use an instruct model, in chat mode."
-            )
-
-        def template(messages: list[dict[str, Any]], **variables: object) -> str:
-            return self._template(typed_parts(messages), chat_template=source, **variables)
-
-        # An image's mark is not in the text, which would be taken for a change to its message.
-        notices = render(with_images_marked(request, ""), template, answering).notices
-        rendered = render(with_images_marked(request), template, answering)._replace(
-            notices=notices
-        )
-        text, gap = split_gap(rendered, request, answering)
-        ids, pictures = vision.read(text, images)
-        return replace(Prompt.of(rendered, ids, not request.prefill, text, gap), pictures=pictures)
-
-    @cached_property
-    def _vision(self) -> Vision:
-        if isinstance(self._processor, ModelError):
-            raise self._processor.copy()
-        if self._processor is None:
-            problem = (
-                "This model cannot see: it was loaded without a vision encoder and its processor."
-            )
-            raise ModelError(
-                ErrorKind.INVALID_REQUEST, problem, "Leave the images out, or choose another model."
-            )
-        return Vision(self._model, self._processor)
-
-    def control_tokens(self, text: str) -> list[str]:
-        added = self._tokenizer.added_tokens_decoder.values()
-        return [token.content for token in added if token.special and token.content in text]
-
-    def is_special(self, token: int) -> bool:
-        return token in self._bytes.special_ids
-
-    def split(self, text: str, opening: bool) -> list[Piece]:
-        pieces = split_exactly(self, self.tokenize, text, opening)
-        self._check_readable([piece.id for piece in pieces])
-        return pieces
-
-    def piece(self, token: int, opening: bool) -> bytes:
-        return self._bytes.piece(token, opening)
-
-    def tokenize(self, text: str, special: bool = False) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=special, verbose=False))
-
-    def tokenize_by_file(self, text: str) -> list[int] | None:
-        return inspection.tokenize_by_file(Path(self._tokenizer.name_or_path), text)
-
-    def offsets(self, text: str) -> Sequence[tuple[int, int]] | None:
-        if not self._tokenizer.is_fast:
-            return None
-        options = {"add_special_tokens": False, "return_offsets_mapping": True, "verbose": False}
-        return [*self._tokenizer(text, **options)["offset_mapping"]]
-
-    def chat_template(self, has_tools: bool) -> str:
-        if self._tokenizer.chat_template is None:
-            return ""
-        return str(self._tokenizer.get_chat_template(tools=[{}] if has_tools else None))
-
-    def special_tokens(self) -> Mapping[str, str]:
-        return dict(self._tokenizer.special_tokens_map)
 
     def facts(self) -> Facts:
         tokenizer, config = self._tokenizer, self._model.config.get_text_config(decoder=True)
@@ -433,27 +302,94 @@ class TransformersBackend:
         return logits[:, -rows:]
 
     def get_ready_to_write(self) -> None:
+        # With a window or a rescaled RoPE, a text's length would change the arithmetic.
+        if self._packed.layers and self.shortcuts.longest_branch == math.inf:
+            self._fused = self._fuse()
+        if self._fused:
+            self._packed.layers.clear()
         self._packed.pack()
 
+    def _fuse(self) -> FusedLlama | None:
+        """Return the fused step if it has this model's logits, as a later transformers may not."""
+        ids = [token % self.size for token in self.tokenize(_PROBE)][:4]
+        self._abandoned = never
+        try:
+            if len(ids) < 2 or not (fused := FusedLlama.of(self._model)):
+                return None
+            expected, cache = self.read_afresh(ids, len(ids) - 1)
+            cache.crop(1 - len(ids))
+            (found,) = fused.read([Text(cache, ids[1:])])
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+            return None
+        gap = torch.from_numpy(found).log_softmax(-1) - expected.log_softmax(-1)
+        return fused if gap.abs().max() <= self.noise else None
+
+    def guess_terms(self, sequence: TransformersSequence, replies: int) -> GuessTerms:
+        row = _ROW_ON_A_CPU if self._device == "cpu" else _ROW_ON_A_GPU
+        shares = self.shortcuts.level >= Level.BATCH
+        step = row + (1 - row) / (replies if shares else 1)
+        if self._is_fused(sequence):
+            return GuessTerms(self.context_length, 0, row / step)
+        cache = self._batch.cache if self._batch and sequence in self._members else sequence.cache
+        if self.shortcuts.level < Level.CHUNKS or not can_crop(cache):
+            return GuessTerms()
+        length = len(sequence.read) + 1
+        room = (
+            int(
+                min(
+                    longest_croppable(cache),
+                    self.shortcuts.same_scale_until(length),
+                    self.context_length,
+                )
+            )
+            - length
+        )
+        return GuessTerms(room, (1 + row) / step - 1, row / step)  # it leaves the batch
+
+    def checks_exactly(self, sequence: TransformersSequence) -> bool:
+        return self._fused is not None
+
+    def _is_fused(self, sequence: TransformersSequence) -> bool:
+        return self._fused is not None and can_join(sequence.cache) and bool(sequence.read)
+
     def step(
-        self, sequences: Sequence[TransformersSequence], tokens: Sequence[int]
+        self, sequences: Sequence[TransformersSequence], tokens: Sequence[Sequence[int]]
     ) -> list[Logits]:
+        apart = dict(zip(sequences, tokens, strict=True))
+        logits: dict[TransformersSequence, Logits] = {}
+        fused = [*filter(self._is_fused, sequences)]
+        alone = [[each] for each in fused if each.isolated]
+        for group in filter(None, [[each for each in fused if not each.isolated], *alone]):
+            rows = self._step_fused(group, [*map(apart.pop, group)])
+            logits.update(zip(group, rows, strict=True))
         willing = [
-            sequence
-            for sequence in sequences
-            if not (sequence.isolated or sequence.pictures or sequence.steering)
+            each
+            for each, ids in apart.items()
+            if len(ids) == 1
+            and not (self._fused or each.isolated or each.pictures or each.steering)
         ]
         longest = longest_to_join([len(sequence.read) for sequence in willing] or [0])
-        apart = dict(zip(sequences, tokens, strict=True))
         joined = {each: apart.pop(each) for each in willing if len(each.read) <= longest}
         with self._packed.decoding():
             rows = self._step([*joined], [*joined.values()]) if joined else []
             rows += step_in_turn([*apart], [*apart.values()])
-        logits = dict(zip([*joined, *apart], rows, strict=True))
+        logits.update(zip([*joined, *apart], rows, strict=True))
         return [logits[sequence] for sequence in sequences]
 
+    def _step_fused(
+        self, sequences: Sequence[TransformersSequence], tokens: Sequence[Sequence[int]]
+    ) -> list[Logits]:
+        assert self._fused
+        texts = []
+        for sequence, ids in zip(sequences, tokens, strict=True):
+            self._check_readable(ids)
+            sequence.read += ids
+            texts.append(Text(sequence.cache, ids, sequence.steering))
+        with self.fixed_threads() if sequences[0].isolated else nullcontext():
+            return self._fused.read(texts)
+
     def _step(
-        self, sequences: Sequence[TransformersSequence], tokens: Sequence[int]
+        self, sequences: Sequence[TransformersSequence], tokens: Sequence[Sequence[int]]
     ) -> list[Logits]:
         if not self._at_one_scale(sequences):
             return step_in_turn(sequences, tokens)
@@ -467,10 +403,11 @@ class TransformersBackend:
             self._batch, self._members = Batch(caches), list(sequences)
             for sequence in sequences:
                 sequence.cache = None
-        for sequence, token in zip(sequences, tokens, strict=True):
-            sequence.read.append(token)
-        inputs = self._batch.inputs(tokens) | {"cache": self._batch.cache, "use_cache": True}
-        return list(self._call(inputs, never, rows=1).logits[:, -1].float().cpu().numpy())
+        for sequence, ids in zip(sequences, tokens, strict=True):
+            sequence.read += ids
+        inputs: dict[str, Any] = self._batch.inputs([ids[0] for ids in tokens])
+        inputs |= {"cache": self._batch.cache, "use_cache": True}
+        return list(to_numpy(self._call(inputs, never, rows=1).logits[:, -1:]))
 
     def can_branch(self, length: int) -> bool:
         return length <= self.shortcuts.longest_branch and self._supports_tree_mask
@@ -660,85 +597,7 @@ class TransformersBackend:
         self._check_readable(ids)
         return torch.tensor([ids], device=self._device)
 
-    def _check_readable(self, ids: Sequence[int]) -> None:
-        """Refuse an id with no embedding, before it fails the requests that share its pass."""
-        if (highest := max(ids, default=0)) >= self._readable:
-            raise ModelError(
-                ErrorKind.INVALID_REQUEST,
-                f"The tokenizer gave token {highest}, but this model's ids end at "
-                f"{self._readable - 1}.",
-                "Use the tokenizer that the model was trained with.",
-            )
-
     def _stop_if_abandoned(self, *_: object) -> None:
         """Runs before each layer, since reading a long prompt is one step of many seconds."""
         if self._abandoned():
             raise Abandoned
-
-    def _template(self, messages: list[dict[str, Any]], **variables: object) -> str:
-        """Render with transformers, after our sandbox has shown that the template finishes."""
-        try:
-            source = self._tokenizer.get_chat_template(
-                variables.get("chat_template"), variables.get("tools")
-            )
-            marks = (self._tokenizer.bos_token or "", self._tokenizer.eos_token or "")
-            _bounded_template(source, *marks)(messages, **variables)
-        except TemplateLimitError:
-            raise
-        except Exception:  # transformers reports the same error below
-            pass
-        return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **variables))
-
-    def _opening_ids(self) -> list[int]:
-        """Return the tokens that the tokenizer puts before any text, such as BOS."""
-        bare, whole = self.tokenize("a"), self.tokenize("a", special=True)
-        start = next((at for at in range(len(whole)) if whole[at : at + len(bare)] == bare), 0)
-        return whole[:start]
-
-    def _decoder_start(self) -> list[int]:
-        generation = self._model.generation_config
-        start = generation.decoder_start_token_id
-        ids = [generation.bos_token_id if start is None else start, generation.forced_bos_token_id]
-        return [token for token in ids if token is not None]
-
-
-def _unapplied_settings_notices(generation: object) -> tuple[Notice, ...]:
-    values = {name: getattr(generation, name, None) for name in _NOT_APPLIED}
-    names = ", ".join(name for name, on in values.items() if on not in (None, _NOT_APPLIED[name]))
-    return (
-        (Notice(Code.PARAMETER_LEFT_OUT, f"Ignored in the model's generation config: {names}."),)
-        if names
-        else ()
-    )
-
-
-class TokenBytes:
-    """Finds the bytes of each token of a Hugging Face tokenizer, which decodes only to text."""
-
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
-        # Decoded alone, a token can lose its leading space. After another, it keeps it.
-        self._anchor: list[int] = tokenizer.encode("a", add_special_tokens=False)
-        self._anchor_length = len(self._decode(self._anchor))
-        self._known: dict[tuple[int, bool], bytes] = {}
-        added = tokenizer.added_tokens_decoder.items()
-        self.special_ids = {*tokenizer.all_special_ids, *(i for i, each in added if each.special)}
-
-    def piece(self, token: int, opening: bool) -> bytes:
-        if (token, opening) not in self._known:
-            self._known[token, opening] = self._compute_piece(token, opening)
-        return self._known[token, opening]
-
-    def _compute_piece(self, token: int, opening: bool) -> bytes:
-        spelling = self._tokenizer.convert_ids_to_tokens(token)
-        if spelling is None:  # models pad their vocabulary beyond the tokenizer's
-            return b""
-        if opening:
-            text = self._decode([token])
-        else:
-            text = self._decode([*self._anchor, token])[self._anchor_length :]
-        # Part of a character decodes to U+FFFD, so only its spelling tells its bytes.
-        return vocabulary_bytes(spelling) if "\ufffd" in text else text.encode()
-
-    def _decode(self, ids: list[int]) -> str:
-        return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))

@@ -1,5 +1,6 @@
 """Reads several sequences in one forward pass, as a padded batch or as a tree of tokens."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,6 +27,12 @@ def can_crop(cache: Any) -> bool:
         or (type(x) is DynamicSlidingWindowLayer and x.get_seq_length() < x.sliding_window)
         for x in cache.layers
     )
+
+
+def longest_croppable(cache: Any) -> float:
+    """Return the most tokens that a cache can hold before a window drops its first."""
+    windows = (x.sliding_window for x in cache.layers if type(x) is DynamicSlidingWindowLayer)
+    return min(windows, default=math.inf) - 1
 
 
 def longest_to_join(lengths: Sequence[int]) -> int:

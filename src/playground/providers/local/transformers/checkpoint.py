@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -223,6 +224,13 @@ def weight_files(folder: Path) -> list[Path]:
         if all(file.exists() for file in files):
             return files
     return []
+
+
+def model_files(folder: Path) -> list[Path]:
+    """Return the files that a model may be loaded from, with those of its modules and templates."""
+    endings = (*_SMALL_FILES, ".py", *(end for _, end in _WEIGHTS))
+    inner = (folder.glob(pattern) for pattern in ("[0-9]*_*/*", "additional_chat_templates/*"))
+    return [file for file in chain(folder.iterdir(), *inner) if file.name.endswith(endings)]
 
 
 def tokenizer_files(folder: Path) -> list[Path]:

@@ -5,7 +5,7 @@ timing, so a seed gives the same reply in every run.
 """
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -23,6 +23,7 @@ _FLOAT32_ROUNDING = 2**-24
 _SHARE_OF_FREE_MEMORY = 0.5
 _FEW_ROWS, _TOO_FEW_FOR_ONEDNN = 16, 4
 _PLAIN_OPTIONS = {"scaling", "dropout", "position_ids", "sliding_window", "use_cache"}
+_Layer: TypeAlias = tuple[Tensor, Tensor | None]
 _Forward: TypeAlias = Callable[[Tensor], Tensor]
 
 
@@ -34,7 +35,7 @@ class PackedWeights:
     """
 
     def __init__(self) -> None:
-        self.layers: list[tuple[Tensor, Tensor | None]] = []
+        self.layers: list[_Layer] = []
         """The weight and the bias of each layer that has not been tried yet."""
         self.in_use: dict[int, Any] = {}
         """While it decodes, each packed layer by its place in `layers`."""
@@ -43,14 +44,7 @@ class PackedWeights:
     def pack(self) -> None:
         """Make the copies, if this CPU can use them and there is room. It takes seconds, once."""
         layers, self.layers = self.layers, []
-        size = sum(weight.nbytes // 2 for weight, _ in layers)
-        if not size or size > _SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available:
-            return
-        if _can_pack():
-            with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-                largest_first = sorted(enumerate(layers), key=lambda each: -each[1][0].numel())
-                copies = {at: threads.submit(_pack, *layer) for at, layer in largest_first}
-            self._packed = {at: copy.result() for at, copy in copies.items()}
+        self._packed |= enumerate(pack_all([[layer] for layer in layers]))
 
     @contextmanager
     def decoding(self) -> Iterator[None]:
@@ -59,6 +53,25 @@ class PackedWeights:
             yield
         finally:
             self.in_use = {}
+
+
+def pack_all(groups: Sequence[Sequence[_Layer]], all_or_none: bool = False) -> list[Any]:
+    """Pack each group of layers as one, whose outputs are theirs in order.
+
+    The list is empty if this CPU cannot use them, or there is no room.
+    """
+    sizes = [sum(weight.nbytes // 2 for weight, _ in group) for group in groups]
+    if not 0 < sum(sizes) <= _SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available:
+        return []
+    if not _can_pack():
+        return []
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        largest_first = sorted(range(len(groups)), key=lambda at: -sizes[at])
+        copies = {at: threads.submit(_pack, groups[at]) for at in largest_first}
+        if all_or_none and any(copy.result() is None for copy in copies.values()):
+            threads.shutdown(cancel_futures=True)
+            return []
+    return [copies[at].result() for at in range(len(groups))]
 
 
 def packed_product(x: Tensor, packed: Any) -> Tensor:
@@ -73,15 +86,19 @@ def _can_pack() -> bool:
         if torch.backends.quantized.engine not in ("x86", "fbgemm"):
             return False
         row = torch.tensor([[1.0, 2.0]])
-        return torch.equal(packed_product(row, _pack(torch.eye(2), None)), row)
+        return torch.equal(packed_product(row, _pack([(torch.eye(2), None)])), row)
     except (AttributeError, RuntimeError, TypeError):
         return False
 
 
-def _pack(weight: Tensor, bias: Tensor | None) -> Any:
-    """Pack a layer, or return None if 16 bits would lose more than float32's own rounding."""
-    if weight.dtype is not torch.float32:
+def _pack(layers: Sequence[_Layer]) -> Any:
+    """Pack layers, or return None if 16 bits would lose more than float32's own rounding."""
+    weights = [weight.data for weight, _ in layers]
+    if any(type(each) is not Tensor or each.dtype is not torch.float32 for each in weights):
         return None
+    weight = torch.cat(weights) if len(weights) > 1 else weights[0]
+    biases = [bias.data for _, bias in layers if bias is not None]
+    bias = torch.cat(biases) if biases else None
     lost = weight.half().float().sub_(weight).norm()
     if not lost <= _FLOAT32_ROUNDING * weight.norm():
         return None

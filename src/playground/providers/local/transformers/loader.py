@@ -24,6 +24,7 @@ from playground.providers.local.transformers.checkpoint import (
     Source,
     base_of,
     is_adapter,
+    model_files,
     read_json,
 )
 from playground.providers.local.transformers.shortcuts import Level, rope_settings, rope_type
@@ -44,11 +45,8 @@ class TransformersLoader:
     check_memory: bool = True
 
     def describe(self) -> Capabilities:
-        source, adapter = Source(self._placement.name, self.trust_remote_code), None
-        if (folder := source.folder()) and is_adapter(folder):
-            source, adapter = base_of(folder, self.trust_remote_code), folder
-            folder = source.folder()
-        if folder:
+        source, adapter = self._base_and_adapter()
+        if folder := source.folder():
             return self._read_capabilities(Checkpoint(folder, adapter))
         return local_capabilities(
             sampler_support(None, {}),
@@ -58,6 +56,11 @@ class TransformersLoader:
             summary=_SUMMARY,
             download_bytes=sum(source.missing_files().values()),
         )
+
+    def files(self) -> list[Path]:
+        source, adapter = self._base_and_adapter()
+        folders = [each for each in (source.folder(), adapter) if each]
+        return [file for folder in folders for file in model_files(folder)]
 
     def load(self, emit: OnEvent) -> Backend:
         checkpoint = self._fetch(emit)
@@ -110,6 +113,12 @@ class TransformersLoader:
             return self._placement.titled(Path(name).name)
         repo, at, revision = name.partition("@")  # a revision can have slashes: refs/pr/1
         return self._placement.titled(Path(repo).name + at + revision)
+
+    def _base_and_adapter(self) -> tuple[Source, Path | None]:
+        source = Source(self._placement.name, self.trust_remote_code)
+        if (folder := source.folder()) and is_adapter(folder):
+            return base_of(folder, self.trust_remote_code), folder
+        return source, None
 
     def _context(self, config: Mapping[str, Any]) -> int | None:
         own, asked = context_length_of(config), self._placement.context

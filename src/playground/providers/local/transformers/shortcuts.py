@@ -84,6 +84,11 @@ class Shortcuts(NamedTuple):
     def is_dynamic_at(self, length: int) -> bool:
         return self.dynamic_past is not None and length >= self.dynamic_past
 
+    def same_scale_until(self, length: int) -> float:
+        """Return how long a text of this length can grow with its RoPE as it is."""
+        until_long = self.long_past if self.long_past and length <= self.long_past else math.inf
+        return min(until_long, (self.dynamic_past or math.inf) - 1)
+
     def rope_scale(self, length: int) -> int:
         """Return 0 for a length that RoPE does not rescale. A cache is good at one scale only."""
         if self.dynamic_past and length > self.dynamic_past:

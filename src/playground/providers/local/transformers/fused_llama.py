@@ -1,0 +1,218 @@
+"""A decoding step for the Llama family on a CPU, with a fifth of transformers' operations.
+
+Between the matrix products, a small model's step is mostly Python. Here the products that share an
+input are fused, the rest is NumPy, and the cache is written in place.
+
+Each token's arithmetic is the same, to the last bit, whatever other tokens its pass holds. FBGEMM
+sums each row apart, and a token always attends from the same row of a call of the same shape.
+"""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from playground.providers.control_vectors import Steering
+from playground.providers.local.transformers.cpu_kernels import pack_all, packed_product
+
+Array: TypeAlias = NDArray[np.float32]
+_FAMILY = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
+_TILE = 4
+"""How many places attend in one call. Fewer are padded, which costs little, as keys are shared."""
+_CAUSAL = torch.full((_TILE, _TILE), -torch.inf).triu(1)
+_PAGE = 64
+
+
+class Text(NamedTuple):
+    """The tokens to read after a `DynamicCache`, which then holds them too."""
+
+    cache: Any
+    ids: Sequence[int]
+    steering: Steering | None = None
+
+
+class _Norm(NamedTuple):
+    scale: Array
+    epsilon: float
+
+    @classmethod
+    def of(cls, layer: Any) -> "_Norm":
+        return cls(layer.weight.detach().numpy(), layer.variance_epsilon)
+
+    def __call__(self, x: Array) -> Array:
+        squares = np.add.reduce(x * x, -1, keepdims=True)
+        return cast(Array, x / np.sqrt(squares / len(self.scale) + self.epsilon) * self.scale)
+
+
+class _Block(NamedTuple):
+    attention_norm: _Norm
+    mlp_norm: _Norm
+    head_norms: tuple[_Norm, ...]
+    """Those of the queries and the keys, if it has them."""
+    has_rope: bool
+    qkv: Any
+    output: Any
+    gate_and_up: Any
+    down: Any
+
+
+class _Tile(NamedTuple):
+    """Tokens of one text that attend together."""
+
+    rows: slice
+    """Where they are in the pass."""
+    own: slice
+    """Where they are in the tile."""
+    store: torch.Tensor
+    """The text's keys and values, up to the tile's end."""
+    mask: torch.Tensor
+
+
+class FusedLlama:
+    @classmethod
+    def of(cls, model: Any) -> "FusedLlama | None":
+        """Return None for another architecture, an adapter, or weights that cannot be packed."""
+        config = model.config
+        if config.model_type not in _FAMILY or config.hidden_act != "silu":
+            return None
+        if getattr(model, "peft_config", None) or not hasattr(model, "lm_head"):
+            return None
+        groups = [[model.lm_head]]
+        for block in model.model.layers:
+            own, mlp = block.self_attn, block.mlp
+            groups += [[own.q_proj, own.k_proj, own.v_proj], [own.o_proj]]
+            groups += [[mlp.gate_proj, mlp.up_proj], [mlp.down_proj]]
+        packed = pack_all([[(each.weight, each.bias) for each in group] for group in groups], True)
+        return cls(model, packed) if packed else None
+
+    def __init__(self, model: Any, packed: Sequence[Any]) -> None:
+        config, inner = model.config, model.model
+        self._head, self._blocks = packed[0], list[_Block]()
+        for at, block in enumerate(inner.layers):
+            own = block.self_attn
+            norms = _Norm.of(block.input_layernorm), _Norm.of(block.post_attention_layernorm)
+            of_heads = (own.q_norm, own.k_norm) if hasattr(own, "q_norm") else ()
+            traits = tuple(map(_Norm.of, of_heads)), bool(getattr(own, "use_rope", True))
+            self._blocks.append(_Block(*norms, *traits, *packed[1 + 4 * at : 5 + 4 * at]))
+        self._embeddings: Array = inner.embed_tokens.weight.detach().numpy()
+        self._norm, self._rotary = _Norm.of(inner.norm), inner.rotary_emb
+        self._heads, self._key_heads = config.num_attention_heads, config.num_key_value_heads
+        self._width, self._scale = own.head_dim, own.scaling
+        # The heads that share a key are rows of one head. torch aligns this, as MKL's sums need.
+        self._queries = torch.zeros(
+            1, self._key_heads, _TILE * self._heads // self._key_heads, self._width
+        )
+        self._asked: Array = self._queries.numpy().reshape(self._key_heads, _TILE, -1, self._width)
+        self._pages: dict[int, Array] = {}
+
+    def read(self, texts: Sequence[Text]) -> list[Array]:
+        """Return each text's logits after every one of its tokens, from one pass."""
+        tiles, places, bounds, writes = list[_Tile](), list[int](), [0], list[Array]()
+        for cache, ids, _ in texts:
+            own = range(start := cache.get_seq_length(), start + len(ids))
+            store = self._store_of(cache, own.stop + _TILE)
+            writes.append(store.numpy()[:, :, :, start : own.stop])
+            for _, in_tile in groupby(own, lambda place: place // _TILE):
+                tiles.append(self._tile(store, len(places), tile := [*in_tile]))
+                places += tile
+            bounds.append(len(places))
+        rows = [*map(slice, bounds, bounds[1:])]
+        steered = [(own, t.steering) for own, t in zip(rows, texts, strict=True) if t.steering]
+        turns = np.stack([self._page(place // _PAGE)[place % _PAGE] for place in places], 1)
+        state = self._embeddings[[token for text in texts for token in text.ids]]
+        with np.errstate(all="ignore"):  # logits that are not numbers are reported later
+            for layer, block in enumerate(self._blocks):
+                for own_rows, steering in steered:
+                    _patch(state[own_rows], places[own_rows.start], steering, layer)
+                queries, new = self._project(block, state, turns)
+                for own_rows, write in zip(rows, writes, strict=True):
+                    write[layer] = new[:, :, own_rows]
+                state += _product(self._attend(layer, queries, tiles), block.output)
+                both = _product(block.mlp_norm(state), block.gate_and_up)
+                gate, up = both[:, : both.shape[1] // 2], both[:, both.shape[1] // 2 :]
+                state += _product(gate / (np.exp(-gate) + 1) * up, block.down)
+                for own_rows, steering in steered:
+                    state[own_rows] += steering.after.get(layer, 0)
+            logits = _product(self._norm(state), self._head)
+        for text, own_rows in zip(texts, rows, strict=True):
+            _show(text.cache, places[own_rows.stop - 1] + 1)
+        return [logits[own_rows] for own_rows in rows]
+
+    def _project(self, block: _Block, state: Array, turns: Array) -> tuple[Array, Array]:
+        """Return the queries, and the keys with the values, by key head and then by token."""
+        count, heads, shared, width = len(state), self._heads, self._key_heads, self._width
+        mixed = _product(block.attention_norm(state), block.qkv).reshape(count, -1, width)
+        turned = mixed[:, : heads + shared]  # the queries and the keys
+        for norm, own in zip(
+            block.head_norms, (turned[:, :heads], turned[:, heads:]), strict=False
+        ):
+            own[:] = norm(own)
+        if block.has_rope:
+            halves = turned.reshape(count, -1, 2, width // 2)
+            np.add(halves * turns[0], halves[:, :, ::-1] * turns[1], halves)
+        queries = mixed[:, :heads].reshape(count, shared, -1, width).swapaxes(0, 1)
+        return queries, mixed[:, heads:].reshape(count, 2, shared, width).transpose(1, 2, 0, 3)
+
+    def _attend(self, layer: int, queries: Array, tiles: Sequence[_Tile]) -> Array:
+        shared, count, group, width = queries.shape
+        attended, asked = np.empty((count, shared, group, width), np.float32), self._asked
+        for rows, own, store, mask in tiles:
+            asked[:, own] = queries[:, rows]
+            found = torch.nn.functional.scaled_dot_product_attention(
+                self._queries, store[2 * layer], store[2 * layer + 1], mask, scale=self._scale
+            )
+            attended[rows] = found.numpy().reshape(asked.shape)[:, own].swapaxes(0, 1)
+        return attended.reshape(count, -1)
+
+    def _tile(self, store: torch.Tensor, first_row: int, places: Sequence[int]) -> _Tile:
+        start, group = places[0] // _TILE * _TILE, self._heads // self._key_heads
+        mask = torch.zeros(1, 1, _TILE, group, start + _TILE)
+        mask[..., start:] = _CAUSAL[:, None]
+        rows, own = (slice(at, at + len(places)) for at in (first_row, places[0] - start))
+        held = store[:, :, None, :, : start + _TILE].flatten(0, 1)
+        return _Tile(rows, own, held, mask.flatten(2, 3))
+
+    def _page(self, number: int) -> Array:
+        """Return RoPE's cosines and signed sines for a page, from the model's own code."""
+        if number not in self._pages:
+            places = torch.arange(number * _PAGE, (number + 1) * _PAGE)[None]
+            both = torch.stack(self._rotary(torch.empty(0), places), 2)
+            self._pages[number] = page = both.numpy().reshape(_PAGE, 2, 1, 2, -1)
+            page[:, 1, :, 0] *= -1
+        return self._pages[number]
+
+    def _store_of(self, cache: Any, length: int) -> torch.Tensor:
+        """Return the tensor that a cache's layers are views of, with room for `length` tokens."""
+        store: torch.Tensor | None = getattr(cache, "store", None)
+        is_current = store is not None and cache.layers[0].keys.data_ptr() == store.data_ptr()
+        if store is None or not is_current or store.shape[3] < length:
+            room = (length + length // 8) // _PAGE * _PAGE + 2 * _PAGE
+            store = torch.empty(len(self._blocks), 2, self._key_heads, room, self._width)
+            for own, layer in zip(store, cache.layers, strict=True):
+                held = layer.get_seq_length()
+                own[0, :, :held], own[1, :, :held] = layer.keys[0], layer.values[0]
+                own[:, :, held:] = 0  # a masked place must still be a number
+                layer.keys, layer.values = own[:, None, :, :held].unbind()
+            cache.store = store
+        return store
+
+
+def _show(cache: Any, length: int) -> None:
+    """Let transformers see the first tokens of a cache's store."""
+    held = cache.store[:, :, None, :, :length].flatten(0, 1).unbind()
+    for layer, keys, values in zip(cache.layers, held[::2], held[1::2], strict=True):
+        layer.keys, layer.values = keys, values
+
+
+def _patch(state: Array, start: int, steering: Steering, layer: int) -> None:
+    for own_layer, place, _, row in steering.patches:
+        if own_layer == layer and 0 <= place - start < len(state):
+            state[place - start] += row
+
+
+def _product(x: Array, packed: Any) -> Array:
+    product: Array = packed_product(torch.from_numpy(x), packed).numpy()
+    return product
