@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import (
+    asking_again,
     history,
     interface,
     layers,
@@ -36,6 +37,10 @@ ALL = {
     "first-token": local.first_token,
     "two": local.two_models,
     "cache": local.cache,
+    "guesses": asking_again.guesses,
+    "gguf-guesses": asking_again.gguf_guesses,
+    "set-again": asking_again.a_set,
+    "keep-loaded": asking_again.keep_loaded,
     "harness": sets.harness,
     "examples": sets.few_shot,
     "reuse": sets.judging_afresh,

@@ -23,6 +23,8 @@ LAST = "FINIS"
 PEERS = {"oterm": "oterm==0.26.1", "elia": "elia-chat==1.10.0", "ggufdoctor": "ggufdoctor==0.3.0"}
 WORDS = "a lamp burned all night above the harbour and small boats came home through fog".split()  # noqa: SIM905
 
+# A benchmark repeats its request, which would otherwise time guesses and not the model.
+NO_GUESSES = "[providers.transformers]\nspeculate = false\n[providers.llama]\nspeculate = false\n"
 LIBRARIES = {"lm-eval": "lm-eval[api]==0.4.13", "transformer-lens": "transformer-lens==4.5.0"}
 _PEERS_HOME = Path(__file__).parents[1] / ".tools" / "peers"
 _CYCLE = 240
@@ -150,7 +152,8 @@ class Rig:
             env,
             ".config/playground/config.toml",
             f'[providers.lab]\nkind = "openai-compatible"\nbase_url = "{self.server.url}/v1"\n'
-            '[providers.half]\nkind = "transformers"\ndtype = "bfloat16"\n',
+            '[providers.half]\nkind = "transformers"\ndtype = "bfloat16"\nspeculate = false\n'
+            + NO_GUESSES,
         )
         return env
 

@@ -82,7 +82,7 @@ def local(rig):
         return 8 * count / sum(asyncio.run(_stream_all(url, group))[0] for group in groups)
 
     with (
-        serving_models("-m", f"llama:{path}", "--label", "m", env=rig.home()) as served,
+        serving_models("-m", f"llama:{path}", "--label", "m", env=rig.playground_home()) as served,
         serving(llama_tools() / "llama-server", path, "-np", "8", "-c", "4096") as peer,
     ):
         own, theirs, in_turn = medians(

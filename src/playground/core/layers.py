@@ -65,7 +65,7 @@ class Patch(Question):
 
 
 class Contrast(Question):
-    """Asks by how much the states of some texts exceed those of their opposites, on average."""
+    """Asks by how much some texts' states exceed their opposites', and for the mean of both."""
 
     pairs: Sequence[tuple[str, str]]
 

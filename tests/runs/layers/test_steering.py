@@ -1,6 +1,7 @@
 """Control vectors: against plain hooks, between the two backends, and in llama-server."""
 
 import asyncio
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ MOODS = [
     ("What a wonderful, joyful day!", "What a terrible, gloomy day!"),
     ("I love this.", "I hate this."),
 ]
+FORMATS = Path(__file__).parents[2] / "formats"
 TEXT, GREEDY = "The sea is calm", {"mode": "completion", "temperature": 0, "max_tokens": 6}
 SPELT = dict.fromkeys([2, *range(99, 128)], -100)
 
@@ -111,6 +113,17 @@ def test_a_wrong_file_is_refused(content, words, client, pair, home):
         client.generate(pair, TEXT, steer=path)
 
 
+def test_pairs_that_cancel_out_make_no_vector(client, pair, home):
+    with pytest.raises(playground.UsageError, match="cancel out"):
+        client.steer(pair, [MOODS[0], MOODS[0][::-1]], home / "none.gguf")
+
+
+def test_a_saved_patch_still_applies():
+    (patch,) = (steering := load_steering({str(FORMATS / "patch-1.gguf"): 2})).patches
+    assert (patch.layer, patch.place, patch.change.tolist()) == (1, 2, [0, 2, 4, 6])
+    steering.check_prompt([5, 6, 7, 8])
+
+
 @pytest.mark.parametrize("model", ["demo:bigram", "lab:a"])
 def test_a_model_that_cannot_be_steered_refuses(model, client, server):
     with pytest.raises(playground.ModelError, match="steer cannot be"):
@@ -136,6 +149,13 @@ def test_one_vector_steers_a_checkpoint_a_gguf_and_llama_server(
     checkpoint = f"transformers:{smol}"
     low, plain, high = (mood(checkpoint, steer=steer, steer_strength=s) for s in (-1, 0, 1))
     assert low + 1 < plain < high - 1
+    for strength in (-1, 1):  # the app's own panes
+        text = client.generate(
+            checkpoint, "Describe a city in winter.", steer=steer, steer_strength=strength,
+            max_tokens=20,
+        ).text  # fmt: skip
+        assert client.score(checkpoint, text).perplexity < 60
+        assert len({*text.split()}) > 10
     assert mood(f"llama:{exact_gguf}", steer=steer) == pytest.approx(high, abs=0.02)
     assert mood(f"llama:{exact_gguf}") == pytest.approx(plain, abs=0.02)
     expected = client.generate(checkpoint, prompt, steer=steer, **GREEDY)

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import tomli_w
@@ -19,6 +19,7 @@ from playground.core.params import PARAMS, UNSET, plain_params
 from playground.core.request import Mode, ModelRef
 from playground.core.secrets import keys_in
 from playground.core.settings import NO_SCHEMA, Settings
+from playground.core.steering import STEER, Vectors
 from playground.core.tools import named_tool
 from playground.importers.data import DataFile
 from playground.providers.local.names import split_placement
@@ -62,6 +63,12 @@ def write_suite(
             )
         return f"{'not:' * parsed.negated}python:{relative(file)}:{written.rpartition(':')[2]}"
 
+    def settings(layer: Settings) -> dict[str, Any]:
+        table = _settings_table(layer)
+        if vectors := cast(Vectors, layer.sent_params.get(STEER)):
+            table[STEER] = {relative(Path(file).expanduser()): x for file, x in vectors.items()}
+        return table
+
     def examples(given: Examples | None) -> dict[str, Any]:
         if not given:
             return {}
@@ -77,13 +84,13 @@ def write_suite(
     table = {"version": VERSION, "data": relative(data.path), **source}
     table |= msgspec.to_builtins(judging) | {"checks": [*map(check, task.written_checks)]}
     table |= {"judge": task.judge and model(ModelRef.parse(task.judge)), **options}
-    table |= _settings_table(lineup.shared) | {"sequential": lineup.sequential}
+    table |= settings(lineup.shared) | {"sequential": lineup.sequential}
     table["mode"] = None if lineup.mode is Mode.CHAT else lineup.mode.value
     table = {key: value for key, value in table.items() if value not in (None, "", [], UNSET)}
     table = {key: value for key, value in table.items() if value is not False} | shared
     variants = [
         ({"label": pane.label} if pane.label else {})
-        | {"model": model(pane.model), **_settings_table(pane)}
+        | {"model": model(pane.model), **settings(pane)}
         | ({} if shared else examples(pane.edits.examples))
         for pane in lineup.panes
     ]

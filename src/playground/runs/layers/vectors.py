@@ -23,6 +23,9 @@ from playground.providers.control_vectors import write_vector
 from playground.reports.formats import check_writable
 
 MOST_PAIRS = 10_000
+# SmolLM2 and GPT-2 stay fluent up to about 0.3, so this leaves room for a strength of 2.
+_SHARE_OF_A_STATE = 0.125
+_LEAST_GAP = 1e-4
 _COLUMNS = ("positive", "chosen"), ("negative", "rejected")
 Pairs = Sequence[tuple[str, str]]
 
@@ -69,20 +72,24 @@ async def make_vector(
     layers: str = "",
     on_event: OnEvent = lambda _: None,
 ) -> range:
-    """Write the pairs' mean difference, and return the layers to which it is added."""
+    """Write the pairs' mean direction, and return the layers to which it is added."""
     if layers and not (
         ends := re.fullmatch(r"\s*(\d{1,4})(?:\s*(?:-|\.\.)\s*(\d{1,4}))?\s*", layers)
     ):
         raise UsageError(f'The layers are a number or a range, such as 12..16, not "{layers}".')
     (states,) = [each async for each in client.ask_layers(model, Contrast(pairs), on_event)]
-    gaps = np.frombuffer(states.data, np.float32).reshape(states.shape)[:, 0]
+    gaps, means = np.frombuffer(states.data, np.float32).reshape(states.shape).swapaxes(0, 1)
     last = len(gaps) - 1
     first = int(ends[1]) if layers and ends else max(2, last // 2)
     chosen = range(first, int(ends[2] or first) + 1 if layers and ends else first + 1)
     # llama.cpp adds nothing to the first block's output.
     if not (chosen and first >= 2 and chosen[-1] <= last):
         raise UsageError(f"This model can be steered in layers 2 to {last}. Give the lower first.")
+    gap_lengths, lengths = (np.linalg.norm(each, axis=1) for each in (gaps, means))
+    if (gap_lengths[chosen] < _LEAST_GAP * lengths[chosen]).any():
+        raise UsageError("These pairs cancel out. Put the text to steer to first in each of them.")
     # The additions build up along the stream, so each layer gets its share.
-    after = {layer - 1: gaps[layer] / np.float32(len(chosen)) for layer in chosen}
+    share = _SHARE_OF_A_STATE / len(chosen)
+    after = {at - 1: gaps[at] * (share * lengths[at] / gap_lengths[at]) for at in chosen}
     await asyncio.to_thread(write_vector, path, after, Path(model.name).name)
     return chosen

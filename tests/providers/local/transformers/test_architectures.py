@@ -25,10 +25,13 @@ YARN = ROPE | ORIGINAL | {"rope_type": "yarn"}
 
 # The class, its settings, and the shortcuts that it must be seen to take.
 STEPS, REUSE, BATCH, NONE = "stepped", "stepped reused", "stepped reused batched", ""
-ALL = f"{BATCH} branched"
+ALL = f"{BATCH} branched guessed"
+FUSED = f"{REUSE} branched guessed fused"
 FAMILIES = {
-    "llama": ("LlamaForCausalLM", {}, ALL),
-    "yarn": ("Qwen3ForCausalLM", {"rope_parameters": YARN}, ALL),
+    "llama": ("LlamaForCausalLM", {}, FUSED),
+    "yarn": ("Qwen3ForCausalLM", {"rope_parameters": YARN}, FUSED),
+    "biases": ("Qwen2ForCausalLM", {}, FUSED),
+    "layers without rope": ("SmolLM3ForCausalLM", {}, FUSED),
     "longrope": ("Phi3ForCausalLM", {"rope_parameters": LONGROPE, **ORIGINAL}, ALL),
     "rope with two scales": ("PhimoeForCausalLM", {"rope_parameters": YARN | MSCALES}, ALL),
     "dynamic rope": ("LlamaForCausalLM", DYNAMIC, REUSE),
@@ -55,7 +58,7 @@ FAMILIES = {
 
 
 def taken(found):
-    return {name for name in (*ALL.split(), "saw_ahead") if getattr(found, name)}
+    return {name for name in (*ALL.split(), "fused", "saw_ahead") if getattr(found, name)}
 
 
 @pytest.mark.parametrize(("name", "settings", "shortcuts"), FAMILIES.values(), ids=FAMILIES)

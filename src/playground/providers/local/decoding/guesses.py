@@ -27,8 +27,8 @@ class Guesser:
     """Aligns a growing reply with earlier replies, with its prompt, and with its own start.
 
     Each place in those texts has a score: the number of tokens before it that match the reply's
-    end. Where the reply leaves a text, a third of the score is carried to the places nearby, so that
-    one matching token there is enough to find the way back.
+    end. Where the reply leaves a text, a third of the score is carried to the places nearby, so
+    that one matching token there is enough to find the way back.
     """
 
     def __init__(

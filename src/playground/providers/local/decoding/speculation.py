@@ -50,8 +50,9 @@ class Speculator:
 
         If that takes a pass, `events` are sent first, and the list is emptied.
         """
-        for guesser in filter(None, (self._guesser, self._schema)) if self._has_begun else ():
-            guesser.accept(token)
+        for guesser in (self._guesser, self._schema):
+            if guesser and self._has_begun:
+                guesser.accept(token)
         if self._ahead and self._ahead[0][0] == token:
             self.guessed, self._debt = self.guessed + 1, self._debt - 1
             return self._ahead.popleft()[1]

@@ -64,7 +64,7 @@ class LayerReader:
             case layers.Contrast(pairs):
                 gaps: list[Tensor] = []
                 yield from (partial(self._contrast, pair, gaps) for pair in pairs)
-                yield lambda: _packed([*(gaps[0] / len(pairs))[:, None]])
+                yield lambda: _packed([*gaps[0] / len(pairs)])
 
     def _read(
         self, text: Text, places: Sequence[int] | slice, rows: int = 1
@@ -161,7 +161,7 @@ class LayerReader:
         positive, negative = (
             _stacked(self._read(Text(ids), slice(first, None))[0]).float().mean(1) for ids in both
         )
-        gaps[:] = [sum(gaps, positive - negative)]
+        gaps[:] = [sum(gaps, torch.stack([positive - negative, (positive + negative) / 2], 1))]
 
     def _agree(self, one: Tensor, other: Tensor) -> bool:
         first, second = (each.float().log_softmax(-1) for each in (one, other))
