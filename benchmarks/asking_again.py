@@ -50,7 +50,7 @@ CASES = {
     "A reply that quotes its prompt": (None, (f"Fix any typos in this text:\n\n{TEXT}", {}), 2),
     "JSON under a schema": (None, (TICKET, {"schema": SCHEMA}), 2),
     "… whose keys the prompt names": (
-        ("Hi", {}), (f"Bo Wu is glad of order 12. Give {[*FIELDS]} in JSON.", {"schema": SCHEMA}), 2,
+        ("Hi", {}), (f"Bo Wu likes order 12. Give {[*FIELDS]} in JSON.", {"schema": SCHEMA}), 2,
     ),
     "Nothing to guess": (
         ("Tell a story.", {"temperature": 1.2, "seed": 1}),

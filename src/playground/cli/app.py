@@ -20,6 +20,7 @@ from playground.cli.parser import Flags, Parser
 from playground.core.errors import UsageError
 from playground.core.limits import DEFAULT_PORT
 from playground.core.log import get_logger
+from playground.runs import Heading
 
 if TYPE_CHECKING:
     from playground.importers.request import LoggedRequest
@@ -32,12 +33,18 @@ _CRASHED = (
 _log = get_logger(__name__)
 
 
+def _list_commands(heading: Heading) -> str:
+    lines = (f"  {name:9}{what}" for name, what in commands(heading).items())
+    return "\n".join([heading if heading.endswith("?") else f"{heading}:", *lines])
+
+
 def build_parser() -> Parser:
     parser = Parser(
         prog="playground",
         usage="playground [-m MODEL]... [OPTIONS]\n       playground COMMAND [OPTIONS]",
-        description="Ask several models the same thing, and see how sure each was of every token."
-        "\n\ncommands:\n" + "\n".join(f"  {name:9}{what}" for name, what in commands().items()),
+        description="The debugger for language models. With no command, it opens the app, where "
+        "models\nanswer side by side, and each token is tinted by its probability.\n\n"
+        + "\n\n".join(map(_list_commands, Heading)),
         epilog="examples:\n"
         "  playground                                     two small local models\n"
         "  playground -m openai:gpt-5.4 -m ollama:qwen3:4b\n"

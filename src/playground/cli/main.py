@@ -14,23 +14,29 @@ from playground.cli.parser import Parser
 from playground.core.errors import UsageError, suggest
 from playground.core.log import get_logger
 from playground.core.text import printable
-from playground.runs import job_commands
+from playground.runs import Heading, job_commands
 
-_STREAMING = {
-    "run": "print the replies to one prompt, with no interface",
-    "score": "print how likely each model finds a given text",
-}
-_OTHERS = {
-    "serve": "answer any OpenAI or Anthropic client, and keep its calls",
-    "trace": "run a program, and stop, change, record or replay its calls",
-    "steer": "make a control vector from pairs of contrasting texts",
-    "embed": "print the embedding of each text",
-    "history": "list and search saved comparisons, sets, diffs, calls and traces",
-    "export": "write one as HTML, JSON, Markdown or CSV",
-    "models": "list the providers' models",
-    "loaded": "list or unload the models that --keep-loaded has left in memory",
-    "doctor": "check the set-up, or find out what a model's numbers are",
-    "config": "show the config in force, or write a starter file",
+_OWN_COMMANDS = {
+    Heading.ASK: {
+        "run": "print the replies to one prompt, with no interface",
+        "score": "print how likely each model finds a given text",
+        "embed": "print the embedding of each text",
+    },
+    Heading.WRONG_ANSWER: {"steer": "make a control vector from pairs of contrasting texts"},
+    Heading.PROGRAM: {
+        "trace": "run a program, and stop, change, record or replay its calls",
+        "serve": "answer any OpenAI or Anthropic client, and keep its calls",
+    },
+    Heading.KEEP: {
+        "history": "list and search the saved runs",
+        "export": "write one as HTML, JSON, Markdown or CSV",
+    },
+    Heading.SET_UP: {
+        "doctor": "check the set-up, or find out what a model's numbers are",
+        "models": "list the providers' models",
+        "loaded": "list or unload the models that --keep-loaded has left in memory",
+        "config": "show the config in force, or write a starter file",
+    },
 }
 
 REQUESTS_SCREEN = "requests"
@@ -39,9 +45,13 @@ FAILED, BAD_USAGE, TOO_LOW, INTERRUPTED, PIPE_CLOSED = 1, 2, 3, 130, 141
 _log = get_logger(__name__)
 
 
-def commands() -> dict[str, str]:
-    """Return the summary of each command, including those of the registered kinds of run."""
-    return _STREAMING | {name: each.summary for name, each in job_commands().items()} | _OTHERS
+def commands(heading: Heading | None = None) -> dict[str, str]:
+    """Return the summary of each command, or of those under a heading of the help."""
+    found: dict[str, str] = {}
+    for own in [heading] if heading else Heading:
+        found |= {name: job.summary for name, job in job_commands().items() if job.heading is own}
+        found |= _OWN_COMMANDS.get(own, {})
+    return found
 
 
 def command_function(command: str, name: str) -> Callable[..., Any]:

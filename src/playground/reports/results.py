@@ -109,7 +109,7 @@ def outcome_json(reply: Reply) -> dict[str, Any]:
         "usage": {
             "prompt_tokens": usage.prompt_tokens,
             "completion_tokens": usage.completion_tokens,
-            "guessed_tokens": usage.guessed_tokens,
+            **({"guessed_tokens": usage.guessed_tokens} if usage.guessed_tokens else {}),
         },
         "timing": {"ttft_s": reply.ttft_s, "tokens_per_s": reply.tokens_per_s},
         **notice_fields(reply.notices),

@@ -10,6 +10,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -66,6 +67,18 @@ class Kind(ABC, Generic[Record]):
         return ""
 
 
+class Heading(StrEnum):
+    """The symptoms under which --help lists the commands, in its order."""
+
+    ASK = "to ask from a script"
+    WRONG_ANSWER = "an answer is wrong"
+    PROGRAM = "an agent or another program misbehaves"
+    CHOICE = "which model or prompt is best, and did a change break it?"
+    WORSE = "a fine-tune, an export or a quantisation is worse"
+    KEEP = "to find an earlier run"
+    SET_UP = "a model cannot be found, or does not load"
+
+
 class Registration(NamedTuple):
     package: str
     export_key: str = ""
@@ -74,6 +87,7 @@ class Registration(NamedTuple):
     command: str = ""
     """The command that runs its job. A live conversation and a served call have no job."""
     summary: str = ""
+    heading: Heading = Heading.ASK
 
 
 KINDS = {
@@ -83,39 +97,46 @@ KINDS = {
         "variants",
         "eval",
         "run every row of a file under each model, and judge the answers",
+        Heading.CHOICE,
     ),
     "diff": Registration(
         "playground.runs.diff",
         "reference",
         "diff",
-        "measure where a quantisation or a fine-tune parts from its original",
+        "measure where a quantisation or fine-tune parts from its original",
+        Heading.WORSE,
     ),
     "verify": Registration(
         "playground.runs.verify",
         command="verify",
-        summary="say why the same model answers differently after export, or on a server",
+        summary="say why a model answers differently after export, or on a server",
+        heading=Heading.WORSE,
     ),
     "loss": Registration(
         "playground.runs.loss",
         command="loss",
         summary="find the bad rows of a training file, and what a fine-tune learnt",
-    ),
-    "layers": Registration(
-        "playground.runs.layers",
-        command="layers",
-        summary="see at which layer an answer forms, and which state carries it",
+        heading=Heading.WORSE,
     ),
     "why": Registration(
         "playground.runs.why",
         "results",
         "why",
         "measure how much each part of a prompt caused the reply",
+        Heading.WRONG_ANSWER,
     ),
     "shrink": Registration(
         "playground.runs.shrink",
         "minimal",
         "shrink",
         "find the smallest request that still goes wrong, and the cause",
+        Heading.WRONG_ANSWER,
+    ),
+    "layers": Registration(
+        "playground.runs.layers",
+        command="layers",
+        summary="see at which layer an answer forms, and which state carries it",
+        heading=Heading.WRONG_ANSWER,
     ),
     "call": Registration("playground.runs.calls"),
     "trace": Registration("playground.runs.trace", "steps"),

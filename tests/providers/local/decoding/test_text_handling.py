@@ -15,7 +15,7 @@ from playground.core.request import Request
 from playground.providers.chat_format import render
 from playground.providers.local.decoding.prompt import fit_prompt
 from playground.providers.local.interface import Prompt
-from playground.providers.local.transformers.backend import TokenBytes
+from playground.providers.local.transformers.text import TokenBytes
 from playground.providers.tokens import Detokenizer, StopMatcher
 
 short = st.text("ab\n", min_size=1, max_size=4)
