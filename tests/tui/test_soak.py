@@ -14,14 +14,18 @@ import pytest
 from playground.core.reply import Reply
 from playground.core.request import Continuation
 from playground.session.conversation import follow_up
+from playground.tui.screens.tool_screen import ToolScreen
 from playground.tui.widgets.pane_view import PaneView
+from tests.history.test_migration import FORMATS
 from tests.support.bench import until, workers
 from tests.support.server import HANG, RESET, Answer, chat_chunk, chat_end, json_answer
 from tests.support.serving import HELLO
+from tests.tui.test_traces import open_file
 
 pytestmark = pytest.mark.slow
 
 CYCLES = 1000
+SCREENS = ("trace", "shrink", "verify", "loss", "layers")
 
 
 @pytest.fixture
@@ -78,7 +82,7 @@ def count_alive(kind):
         if timer.cancelled():
             timer._context = None
     gc.collect()
-    return sum(type(thing) is kind for thing in gc.get_objects())
+    return sum(issubclass(type(thing), kind) for thing in gc.get_objects())
 
 
 async def memory_at_rest(user, replies_before):
@@ -97,7 +101,10 @@ async def memory_at_rest(user, replies_before):
     assert list(grid.displayed_children) == grid.views  # asking drops Textual's stale copy
     await until(lambda: count_alive(Reply) <= replies_before)
     assert [task for task in asyncio.all_tasks() if "Pane." in repr(task)] == []
-    views, widgets = count_alive(PaneView), len(user.main.query("*")) - len(grid.query("*"))
+    views, widgets = (
+        count_alive(PaneView | ToolScreen),
+        len(user.main.query("*")) - len(grid.query("*")),
+    )
     return psutil.Process().memory_info().rss, views, widgets
 
 
@@ -121,10 +128,28 @@ async def serve_a_call(user, seed):
     workbench.share(before)
 
 
+async def visit_a_saved_run(user, name):
+    """Open one of the other screens, move about in it, and leave it."""
+    await open_file(user, FORMATS / f"{name}-1.json")
+    await until(lambda: isinstance(user.app.screen, ToolScreen))
+    await user.press("down", "tab", "right")
+    while user.app.screen is not user.main:
+        await user.press("escape")
+
+
 async def start_afresh(user):
     await user.main.action_perform("afresh")
     for pane in user.panes:
         pane.enabled = True
+
+
+async def look_around(user, cycle):
+    if cycle % 50 == 49:
+        await serve_a_call(user, cycle)
+    if cycle % 25 == 12:
+        await visit_a_saved_run(user, SCREENS[cycle // 25 % len(SCREENS)])
+    if cycle % 10 == 9:
+        await start_afresh(user)
 
 
 async def test_soak(server, open_app):
@@ -165,10 +190,7 @@ async def test_soak(server, open_app):
             await asyncio.sleep(dice.random() / 50)
             await (resize if cycle % 20 == 0 else dice.choice(steps))()
             check(workbench)
-            if cycle % 50 == 49:
-                await serve_a_call(user, cycle)
-            if cycle % 10 == 9:
-                await start_afresh(user)
+            await look_around(user, cycle)
             if cycle % 250 == 249:
                 memory.append(await memory_at_rest(user, replies_before))
         size, views, widgets = (

@@ -191,7 +191,7 @@ def _figures(reply: Reply, precise: bool) -> list[str]:
         parts.append(f"{rate:.{1 if rate < 10 else 0}f} tok/s")
         # The rate is then no measure of the model's own speed.
         if (share := (reply.usage.guessed_tokens or 0) / (reply.token_count or 1)) >= 0.1:
-            parts[-1] += f" ({share:.0%} guessed)"
+            parts[-1] += f" ({share:.0%} guessed)" if precise else "*"
     if reply.token_count:
         parts.append(f"{reply.token_count} tok")
     elif reply.tokens:

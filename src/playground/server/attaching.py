@@ -107,6 +107,11 @@ def conclude(tracer: Tracer, spec: TraceSpec, has_failed: bool) -> Iterator[str]
     if playback and not tracer.misses and (unused := playback.unused):
         count = format_count(len(unused), "recorded step")
         yield f"The program never asked for {count}, from step {unused[0].number} on."
+    if playback and (early := playback.under_old_prompt):
+        yield (
+            f"The system prompt or the tools have changed, and {format_count(len(early), 'step')} "
+            f"kept the reply to the old ones. To ask again, go live from step {early[0].number}."
+        )
     kept = (step for step in steps if spec.record or step.origin is Origin.REPLAYED)
     if masked := next((s for s in kept if MASK in mask_keys(json.dumps(s.saved_response))), None):
         yield f"The reply of step {masked.number} has a key, which a replay gives as {MASK}***."

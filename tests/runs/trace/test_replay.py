@@ -152,6 +152,29 @@ def test_a_fix_goes_live_without_paying_for_the_start(live, server):
     assert len(server.posts) == 3
 
 
+def test_a_mended_system_prompt_goes_live_at_its_step_and_nowhere_else(live, server):
+    def run(system):
+        told = {"role": "system", "content": system}
+        before = (
+            {"role": "user", "content": "One"},
+            {"role": "assistant", "content": ask("One", told)},
+        )
+        return ask("Two", told, *before)
+
+    with live("lab:m", record="run.json"):
+        run("Be brief.")
+    with (
+        pytest.warns(UserWarning, match="1 step kept the reply to the old ones"),
+        live("lab:m", replay="run.json", live_from=2, record="new.json"),
+    ):
+        run("Be kind.")
+    assert [post.body["messages"][0]["content"] for post in server.posts[2:]] == ["Be kind."]
+    with live(replay="new.json"):
+        assert run("Be kind.") == "Re: Two"
+    with pytest.raises(playground.NotRecordedError), live(replay="run.json"):
+        run("Be kind.")
+
+
 def test_errors_and_retries_are_replayed_as_they_came(live, server):
     def run():
         assert ask("Hello") == "Hi"

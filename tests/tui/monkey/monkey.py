@@ -139,17 +139,29 @@ _ERRANDS = [
     [*_LINE_UP_A_PAIR, *_ASK, _UNTIL_DONE, "tab", "A", "enter", "tab"],
     ["+the sea", "ctrl+p", "+add this prompt", "enter", "ctrl+u", "+rows.jsonl", "enter"],
 ]
+_ASK_TINY = ["f5", "+two tiny", "enter", "+big", "enter", _UNTIL_DONE, "tab", "home"]
+INSIDE_A_MODEL = [
+    [*_ASK_TINY, "Y", "down", "tab", "m"],
+    [*_ASK_TINY, "Y", "V", "enter"],
+    [*_ASK_TINY, "Y", "H", "down", "enter"],
+    [*_ASK_TINY, "H", "enter", "backspace", "t", "enter", "left", "enter"],
+    [*_ASK_TINY, "G"],
+    [*_ASK_TINY, "G", "enter"],
+    [*_ASK_TINY, "X", "down", "x"],
+    [*_ASK_TINY, "r", "ctrl+p", "+device", "enter"],
+    [*_ASK_TINY, "ctrl+p", "+bad rows", "enter", "+rows.jsonl", "enter", "enter"],
+]
 
 
 class Monkey(User):
     """Its seed decides what it does. The streams' timing is the machine's, so runs can differ."""
 
-    def __init__(self, app, seed):
+    def __init__(self, app, seed, errands=_ERRANDS):
         super().__init__(app)
         self.dice = random.Random(seed)
         self.trail = deque(maxlen=40)
         """The latest events, for the report of a failure."""
-        self._errands = []
+        self._all_errands, self._errands = errands, []
         weights = {
             self._key: 30, self._burst: 8, self._paste: 5, self._click: 14, self._double_click: 7,
             self._drag: 6, self._scroll: 5, self._hover: 11, self._resize: 6, self.run_errand: 6,
@@ -171,7 +183,7 @@ class Monkey(User):
 
     async def run_errand(self):
         """Go back to the prompt and take the next of the errands, which come in shuffled rounds."""
-        self._errands = self._errands or self.dice.sample(_ERRANDS, len(_ERRANDS))
+        self._errands = self._errands or self.dice.sample(self._all_errands, len(self._all_errands))
         await self._go_to_the_prompt()
         for step in self._errands.pop():
             if step == _UNTIL_DONE:
@@ -189,7 +201,7 @@ class Monkey(User):
         if open_set and open_set.runner:
             busy += [variant.model for variant in open_set.run.variants]
         return not busy or any(
-            model.name not in (*SURE_MODELS, "bigram", "trigram") for model in busy
+            model.name not in (*SURE_MODELS, "bigram", "trigram", "tiny") for model in busy
         )
 
     async def _go_to_the_prompt(self):

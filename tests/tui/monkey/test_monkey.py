@@ -24,8 +24,9 @@ from playground.tui.screens.job_screen import JobScreen
 from playground.tui.screens.tool_screen import ToolScreen
 from tests.support.bench import config_of
 from tests.support.comparisons import recording
+from tests.support.training import tiny_pair
 from tests.tui.monkey import world
-from tests.tui.monkey.monkey import Monkey
+from tests.tui.monkey.monkey import INSIDE_A_MODEL, Monkey
 from tests.tui.monkey.terminal import WatchedDriver
 
 pytestmark = pytest.mark.slow
@@ -33,6 +34,7 @@ pytestmark = pytest.mark.slow
 LONG_RUNS = os.environ.get("MONKEY_SEEDS")
 """The first and last seed, as in 1-200."""
 FIRST, LAST = map(int, (LONG_RUNS or "1-3").split("-"))
+OF_A_REAL_MODEL = (PlacementDialog, SteeringForm)
 ACTIONS_PER_RUN = 200 if LONG_RUNS else 100
 
 
@@ -51,13 +53,15 @@ def fewer_collections():
 
 
 @pytest.fixture
-def let_loose(server, bench, home, monkeypatch):
+def let_loose(server, bench, home, monkeypatch, request):
+    more = getattr(request, "param", [])
+
     @asynccontextmanager
-    async def let_loose(seed):
+    async def let_loose(seed, *errands):
         world.script(server, seed)
         models = ["lab:late", "demo:bigram", f"lab:{world.MODELS[seed % len(world.MODELS)]}"]
         workbench = bench(*random.Random(seed).sample(models, 3), max_tokens=40)
-        assert workbench.registry.names() == ["lab", "demo"]
+        assert workbench.registry.names() in (["lab", "demo", *more], ["lab", *more, "demo"])
         app = PlaygroundApp(workbench, config_of(**world.furnish(home)))
         app.state.recorder, app.driver_class = recording(workbench, slot=True), WatchedDriver
         app.state.startup.port = 0
@@ -65,7 +69,7 @@ def let_loose(server, bench, home, monkeypatch):
         loop.set_exception_handler(lambda _, context: unhandled.append(context))
         async with app.run_test(headless=False, size=(120, 30), notifications=True):
             loop.remove_signal_handler(signal.SIGINT)  # so that ctrl+c stops the tests
-            monkey = Monkey(app, seed)
+            monkey = Monkey(app, seed, *errands)
             try:
                 await monkey.type_ahead(*"Hi", "enter")
                 yield monkey
@@ -78,7 +82,7 @@ def let_loose(server, bench, home, monkeypatch):
 
     monkeypatch.setattr(compat, "_LONGEST_KEY_DELAY_S", 60)  # so that a deadlock is a failure
     try:
-        world.fence_in(home, monkeypatch)
+        world.fence_in(home, monkeypatch, *more)
         yield let_loose
     finally:
         catalog.cache_clear()
@@ -91,6 +95,24 @@ async def test_random_input_never_crashes_the_app_or_sends_it_an_escape(seed, le
             await monkey.act()
 
 
+@pytest.mark.parametrize("let_loose", [["transformers"]], indirect=True)
+@pytest.mark.parametrize("seed", range(FIRST, LAST + 1, 25))
+async def test_random_input_while_it_looks_inside_a_real_model(seed, let_loose, home):
+    tiny_pair(home / "tiny")
+    unseen = {*OF_A_REAL_MODEL}
+    async with let_loose(seed, INSIDE_A_MODEL) as monkey:
+        monkey.app.screen_change_signal.subscribe(
+            monkey.main, lambda screen: unseen.discard(type(screen)), immediate=True
+        )
+        for count in range(200):
+            await monkey.run_errand()
+            for _ in range(6):
+                await monkey.act()
+            if count >= len(INSIDE_A_MODEL) and not unseen:
+                break
+    assert unseen == set()
+
+
 def dialog_classes(base=Dialog):
     return {each for child in base.__subclasses__() for each in (child, *dialog_classes(child))}
 
@@ -98,16 +120,7 @@ def dialog_classes(base=Dialog):
 async def test_the_monkey_reaches_every_dialog(let_loose):
     for module in pkgutil.walk_packages(playground.tui.__path__, "playground.tui."):
         importlib.import_module(module.name)
-    # Placement and steering are only for a real local model.
-    unseen = dialog_classes() - {
-        Chooser,
-        Finder,
-        Form,
-        ToolScreen,
-        JobScreen,
-        PlacementDialog,
-        SteeringForm,
-    }
+    unseen = dialog_classes() - {Chooser, Finder, Form, ToolScreen, JobScreen, *OF_A_REAL_MODEL}
     async with let_loose(4) as monkey:
         monkey.app.screen_change_signal.subscribe(
             monkey.main, lambda screen: unseen.discard(type(screen)), immediate=True

@@ -20,6 +20,7 @@ from playground.tui.calls import to_set
 from playground.tui.commands import history, sets, shrinks
 from playground.tui.dialogs import export, file_chooser
 from playground.tui.diff import form as diff_form
+from playground.tui.layers import steering
 from playground.tui.loss import form as loss_form
 from playground.tui.sets import choosers
 from tests.support.requests import BODY, PIXEL, TIDE, log_line
@@ -153,6 +154,9 @@ def furnish(home):
         "lineups/two demos": tomli_w.dumps(
             {"panes": ["demo:trigram", "demo:bigram"], "params": {"max_tokens": 20}}
         ),
+        "lineups/two tiny": tomli_w.dumps(
+            {"panes": ["transformers:tiny"] * 2, "params": {"max_tokens": 6}}
+        ),
         "presets/broken": tomli_w.dumps({HOSTILE: HOSTILE}),
     }
     for stem, text in files.items():
@@ -162,12 +166,12 @@ def furnish(home):
     return {"presets": {HOSTILE: {"stop": [HOSTILE], "max_tokens": 30}}}
 
 
-def fence_in(home, monkeypatch):
-    """Leave the app no provider but demo and lab, no path outside `home`, and no way to quit.
+def fence_in(home, monkeypatch, *more):
+    """Leave the app only demo, lab and `more`, no path outside `home`, and no way to quit.
 
     The caller restores the providers with `catalog.cache_clear`.
     """
-    for name in set(catalog()) - {"demo", "openai-compatible"}:
+    for name in set(catalog()) - {"demo", "openai-compatible", *more}:
         del catalog()[name]
 
     def confine(module, name, path_of):
@@ -189,6 +193,7 @@ def fence_in(home, monkeypatch):
     confine(sets, "sample_rows", lambda data: data.path)
     confine(diff_form, "read_prompt", lambda path: path)
     confine(loss_form, "write_rows", lambda loss, rows, path, replace: path)
+    confine(steering, "check_vector_path", lambda path, replace: path)
     confine(history, "find_run", lambda source, saved: source)
     confine(file_chooser, "_listing", lambda typed: typed)
     monkeypatch.setenv("EDITOR", "true")

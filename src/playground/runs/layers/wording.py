@@ -164,7 +164,11 @@ def patch_cell(lens: Lens, layer: int, place: int) -> Cell:
 
 
 def format_top(top: Sequence[Alternative]) -> str:
-    return "  ".join(f"{spell_out(text)} {math.exp(logprob):.0%}" for text, logprob in top)
+    return "  ".join(f"{spell_out(text)} {_roughly(math.exp(logprob))}" for text, logprob in top)
+
+
+def _roughly(share: float) -> str:
+    return "<1%" if share < 0.005 else ">99%" if share >= 0.995 else f"{share:.0%}"
 
 
 def lens_table(lens: Lens, count: int = 3) -> Table:

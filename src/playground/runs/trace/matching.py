@@ -36,6 +36,7 @@ _NOT_COMPARED = frozenset({
     "safety_identifier", "prompt_cache_key", "prompt_cache_retention", "cache_control",
 })  # fmt: skip
 """Fields that change no reply."""
+_INSTRUCTIONS = ("system", "instructions", "tools")
 _CALL_IDS = ("call_id", "tool_call_id", "tool_use_id")
 _REASONING = ("reasoning", "thinking", "redacted_thinking")
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
@@ -77,6 +78,19 @@ class Matcher:
         ids = [call_id for own in fields.values() for each in own for call_id in each.call_ids]
         pairing = tuple([order.setdefault(call_id, len(order)) for call_id in ids])
         return body.route, frozenset(numbers), pairing
+
+    def has_same_conversation(self, old: Body, new: Body) -> bool:
+        """Return whether two bodies differ in nothing but their system prompts and their tools."""
+
+        def rest(body: Body) -> dict[str, list[int]]:
+            fields = self._fields(body).items()
+            return {
+                name: [each.number for each in own if not _instructs(each.value)]
+                for name, own in fields
+                if name not in _INSTRUCTIONS
+            }
+
+        return old.route == new.route and rest(old) == rest(new)
 
     def distance(self, old: Body, new: Body) -> int:
         """Return how many fields and messages only one of two bodies has."""
@@ -157,6 +171,10 @@ def checked_pattern(given: str) -> str:
     raise UsageError(
         f'The pattern to ignore, "{excerpt(given, 60)}", {problem}. Mend it, or give {names}.'
     )
+
+
+def _instructs(message: object) -> bool:
+    return isinstance(message, dict) and message.get("role") in ("system", "developer")
 
 
 def _canonical(value: Any) -> Any:

@@ -38,6 +38,8 @@ class Playback:
             )
         self.live_from = live_from
         self.parting: Parting | None = None
+        self.under_old_prompt: list[Step] = []
+        """The steps that were replayed though their system prompt or their tools have changed."""
         self._matcher = Matcher(ignored)
         self._steps = [step for step in old.steps if step.origin is not Origin.MISSED]
         self._unused = dict.fromkeys(self._steps)
@@ -77,6 +79,15 @@ class Playback:
         if self._is_live(step.number) or self._is_live(nearest.number if nearest else MOST_STEPS):
             self._part(step, nearest, self._describe_request(step, nearest))
             return None
+        # A mended prompt is in every request, and so in those before the step that it mends.
+        if (
+            self.live_from
+            and nearest
+            and self._matcher.has_same_conversation(nearest.body, step.body)
+        ):
+            del self._unused[nearest]
+            self.under_old_prompt.append(step)
+            return nearest
         raise NotRecordedError(self._describe_miss(step, same[-1] if same else nearest, len(same)))
 
     def note_reply(self, step: Step) -> None:

@@ -46,7 +46,7 @@ async def new(screen: MainScreen) -> None:
 
 
 def choose(screen: MainScreen) -> None:
-    browse(screen, "diff", "Diffs", (_NEW, new))
+    browse(screen, "diff", "Diffs", (_NEW, lambda _: new(screen)))
 
 
 async def open_saved(screen: MainScreen, run: SavedRun) -> None:

@@ -12,7 +12,7 @@ from playground.runs import SavedRun, find_run
 from playground.runs.compare.report import ComparisonReport
 from playground.tui.dialogs.chooser import Item
 from playground.tui.dialogs.export import ExportDialog
-from playground.tui.dialogs.history_browser import NEW, HistoryBrowser
+from playground.tui.dialogs.history_browser import HistoryBrowser
 from playground.tui.dialogs.presets import Choice, PresetsDialog
 from playground.tui.screens.main import MainScreen
 
@@ -25,12 +25,15 @@ def browse(
     screen: MainScreen,
     kind: str = "",
     title: str = "History",
-    new: tuple[Item, Callable[[MainScreen], object]] | None = None,
+    new: tuple[Item, Callable[[str], object]] | None = None,
 ) -> None:
-    """Choose a run of one kind or of any, and show it. `new` offers to start one instead."""
+    """Choose a run of one kind or of any, and show it.
+
+    `new` offers to start one instead, and is given what was typed.
+    """
 
     def chosen(source: int | Path | str) -> object:
-        return new[1](screen) if new and source == NEW else open_run(screen, str(source))
+        return new[1](source) if new and isinstance(source, str) else open_run(screen, str(source))
 
     screen.ask(HistoryBrowser(screen.state.recorder, kind, title, new[0] if new else None), chosen)
 

@@ -62,7 +62,7 @@ def show(screen: MainScreen) -> None:
 
 
 def choose(screen: MainScreen) -> None:
-    browse(screen, "set", "Prompt sets", (_NEW, new))
+    browse(screen, "set", "Prompt sets", (_NEW, partial(new, screen)))
 
 
 async def open_saved(screen: MainScreen, run: SavedRun) -> None:
@@ -71,7 +71,7 @@ async def open_saved(screen: MainScreen, run: SavedRun) -> None:
     show(screen)
 
 
-def new(screen: MainScreen) -> None:
+def new(screen: MainScreen, typed: str = "") -> None:
     async def draft_from(path: str) -> None:
         if is_suite(path):
             return await open_suite(screen, path)
@@ -96,7 +96,8 @@ def new(screen: MainScreen) -> None:
         _ask_to_run(screen, f"Run {Path(path).name}", draft, note)
         return None
 
-    screen.ask(FileChooser("Run a file of prompts"), draft_from)
+    (chooser := FileChooser("Run a file of prompts")).search_for(typed)
+    screen.ask(chooser, draft_from)
 
 
 def choose_suite(screen: MainScreen) -> None:

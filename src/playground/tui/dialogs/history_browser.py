@@ -17,7 +17,7 @@ from playground.session.recorder import Recorder
 from playground.tui.background import start_latest
 from playground.tui.dialogs.chooser import Chooser, Finder, Item
 
-NEW, _FILE, _FOLDED = "new", "file", "folded"
+_NEW, _FILE, _FOLDED = "new", "file", "folded"
 _MOST_LISTED = 60
 
 
@@ -46,11 +46,11 @@ class HistoryBrowser(Finder[int | Path | str]):
     def __init__(
         self, recorder: Recorder | None, kind: str, title: str, new: Item | None = None
     ) -> None:
-        """It lists every kind of run unless `kind` names one. `new` is an item that gives `NEW`."""
+        """It lists every kind of run unless `kind` names one. The item `new` gives the query."""
         of_file = "" if kind else ", or type the path of a JSON export"
         super().__init__(title, f"Search by words or by ID{of_file}")
         self._recorder, self._kind, self._takes_files = recorder, kind, not kind
-        self._new = {NEW: new} if new else {}
+        self._new = {_NEW: new} if new else {}
         self._titles: dict[str, str] = {}
 
     async def find(self, query: str) -> Mapping[str, Item]:
@@ -89,7 +89,7 @@ class HistoryBrowser(Finder[int | Path | str]):
         elif chosen == _FILE:
             self.dismiss(Path(query.strip()))
         elif chosen:
-            self.dismiss(NEW if chosen == NEW else int(chosen))
+            self.dismiss(query.strip() if chosen == _NEW else int(chosen))
 
     async def action_rename(self) -> None:
         chosen, recorder = await self.current_choice(), self._recorder

@@ -131,6 +131,10 @@ class LayersScreen(JobScreen[None]):
             del said[0]
         elif lens.patching:
             said.remove(wording.format_finding(lens))
+        for other in self.record.lenses[1:] if self._place == 0 else ():
+            if (at := wording.parts_at(other)) is not None:
+                name = other.label or self.state.workbench.title_of(ModelRef.parse(other.model))
+                said.append(f"{name} parts from it at layer {at}.")
         rows: list[list[Span]] = []
         for at, text in enumerate(said):
             tone = styles.error if text == lens.error else styles.text if at else styles.strong
