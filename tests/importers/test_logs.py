@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from playground.core.errors import UsageError
 from playground.core.messages import ReasoningPart, TextPart, ToolCallPart
-from playground.importers.reading import open_requests
 from playground.importers.request import choose_entry
+from playground.runs.compare.requests import find_requests
 from tests.support.logged import ARGUMENTS, BODIES, CHAT, HELLO, RESPONSES, read, read_all
 
 KEY = "sk-proj-0123456789abcdef"
@@ -168,7 +168,7 @@ def test_records_are_found_however_they_are_laid_out(texts, indent, between):
 def test_a_file_is_read_as_windows_saves_it(home, encoding):
     text = json.dumps(asking("Å"), ensure_ascii=False) + "\r\n"
     (home / "log.jsonl").write_bytes((text * 2).encode(encoding))
-    assert [each.messages[0].text for each in open_requests(home / "log.jsonl")] == ["Å", "Å"]
+    assert [each.messages[0].text for each in find_requests("log.jsonl")] == ["Å", "Å"]
 
 
 def test_an_entry_is_chosen_from_either_end():

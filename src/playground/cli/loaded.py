@@ -44,7 +44,15 @@ def main(argv: Sequence[str]) -> int:
     width = max((len(one_line(note.model)) for note in notes), default=0)
     for note, size, left in rows:
         state = "unloaded" if stops else "in use" if left is None else f"{math.ceil(left):,} s left"
-        print(f"{one_line(note.model):{width}}  {format_bytes(size)}  process {note.pid}  {state}")
+        cells = [
+            f"{one_line(note.model):{width}}",
+            format_bytes(size),
+            f"process {note.pid}",
+            state,
+        ]
+        if sum(each.model == note.model for each in notes) > 1:
+            cells.append(f"started in {one_line(note.started_in)}")
+        print(*cells, sep="  ")
     if not rows:
         print("No model is kept loaded. To keep one, give a command --keep-loaded SECONDS.")
     return 0

@@ -41,7 +41,7 @@ def add_model_options(parser: Parser) -> None:
     add("--dtype", action=OfLastModel, metavar="NAME",
         help="the precision of the transformers model before it, such as bfloat16")  # fmt: skip
     add("--sequential", action="store_true", help="run one model at a time, unloading the others")
-    add("--keep-loaded", type=float, metavar="SECONDS",
+    add("--keep-loaded", type=_seconds, metavar="SECONDS",
         help="keep local models loaded afterwards, for the next command")  # fmt: skip
     add("--no-history", action="store_true", help="save nothing")
     add_config_option(parser)
@@ -203,6 +203,13 @@ def _as_keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
         options["system_file"] = options.pop("system")
     repeated = (param for param in PARAMS.values() if param.repeatable and param.name in options)
     return options | {param.name: param.join(options[param.name]) for param in repeated}
+
+
+def _seconds(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f'give seconds, such as 600, not "{text}"') from None
 
 
 def _reader(param: Param) -> Callable[[str], object]:

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import structs
+
 from playground.cli.history import open_history
 from playground.cli.main import REQUESTS_SCREEN
 from playground.cli.parser import Flags
 from playground.core.errors import UsageError
+from playground.core.request import LOGGED_PROVIDER
 from playground.history.entries import History
 from playground.history.sessions import SessionSlot
 from playground.session.recorder import Recorder
@@ -39,7 +42,8 @@ def resume(flags: Flags, workbench: Workbench, saves: bool) -> tuple[Recorder | 
         interrupted = not saved.clean_exit and flags["open"] is None and same
         interrupted = interrupted and not flags["name"]
         if saved.lineup and (interrupted or not named) and not (flags["sweep"] or flags["own"]):
-            workbench.line_up(saved.lineup)
+            usable = [p for p in saved.lineup.panes if p.model.provider != LOGGED_PROVIDER]
+            workbench.line_up(structs.replace(saved.lineup, panes=tuple(usable)))
             if interrupted and saved.comparison:
                 reopen(saved.comparison)
                 startup.news = "playground was cut off last time. This is where you were."

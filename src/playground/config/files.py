@@ -178,3 +178,8 @@ def _named_encoding(name: str) -> webencodings.Encoding:
         problem = f'There is no encoding "{name}". Try windows-1252, utf-16le or shift_jis.'
         raise UsageError(problem) from None
     return webencodings.lookup(name or "utf-8") or webencodings.Encoding(name, codecs.lookup(name))
+
+
+def stamp_of(found: os.stat_result) -> tuple[int, ...]:
+    """Return what changes with a file. A copy can keep its size and mtime, but not its ctime."""
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

@@ -16,6 +16,9 @@ from playground.core.request_record import PromptCut
 from playground.core.text import well_formed
 from playground.core.tools import OutputSchema, Tool
 
+LOGGED_PROVIDER = "logged"
+"""Stands for the provider of a model in a tracer's log, which names none."""
+
 
 class Mode(StrEnum):
     CHAT = "chat"

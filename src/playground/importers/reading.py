@@ -7,10 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any, TypeAlias
 
-from playground.config.files import decode_text, read_bytes
 from playground.core.errors import UsageError
 from playground.core.limits import LARGEST_LOG, LARGEST_REQUEST, MOST_LOGGED
 from playground.core.messages import ImagePart, Message, ToolCallPart
@@ -81,10 +79,6 @@ _LIST_HOLDERS = ("data", "requests", "logs", "records", "entries", "results")
 
 class _UnrelatedError(NoRequestError):
     """A record is nothing like a request, so any other problem of its file tells more."""
-
-
-def open_requests(path: Path) -> list[LoggedRequest]:
-    return read_requests(decode_text(read_bytes(path, LARGEST_LOG), str(path)), str(path))
 
 
 def read_requests(text: str, source: str) -> list[LoggedRequest]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from playground.config.files import stamp_of
 from playground.core.errors import ErrorKind, ModelError, UsageError, reason
 from playground.core.steering import Vectors
 
@@ -119,7 +120,7 @@ def _read_current(path: Path) -> Steering:
         found = path.stat()
         if not (os.path.isfile(path) and found.st_size <= _LARGEST):  # noqa: PTH113
             raise ValueError(f"it is not a file of at most {_LARGEST // 2**20} MiB")
-        return _read(path, (found.st_ino, found.st_size, found.st_mtime_ns))
+        return _read(path, stamp_of(found))
     except (OSError, ValueError) as error:
         why = reason(error) if isinstance(error, OSError) else str(error)
         cure = "Name a file that playground steer or llama.cpp has made."

@@ -1,6 +1,8 @@
 """Control vectors: against plain hooks, between the two backends, and in llama-server."""
 
 import asyncio
+import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -116,6 +118,17 @@ def test_a_wrong_file_is_refused(content, words, client, pair, home):
 def test_pairs_that_cancel_out_make_no_vector(client, pair, home):
     with pytest.raises(playground.UsageError, match="cancel out"):
         client.steer(pair, [MOODS[0], MOODS[0][::-1]], home / "none.gguf")
+
+
+def test_a_vector_that_is_overwritten_with_its_time_kept_is_read_again(home):
+    for name, value in (("old", 1), ("new", 2)):
+        write_vector(home / name, {1: np.full(4, value, np.float32)}, "m")
+        os.utime(home / name, (1, 1))
+    assert load_steering({"old": 1}).after[1][0] == 1
+    before = (home / "old").stat().st_ctime_ns
+    while (home / "old").stat().st_ctime_ns == before:  # the clock has coarse ticks
+        shutil.copy2(home / "new", home / "old")
+    assert load_steering({"old": 1}).after[1][0] == 2
 
 
 def test_a_saved_patch_still_applies():

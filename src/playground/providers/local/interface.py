@@ -29,6 +29,8 @@ _TEXT_ONLY = (
 # Small models can loop for ever, and a whole context of that takes minutes on a CPU.
 _DEFAULT_MAX_TOKENS = 1024
 HELD = -1
+PROBE = "The keeper of the light counted the boats, and wrote each name in a book."
+"""The text on which a backend tries whether a shortcut is exact."""
 Kept = TypeVar("Kept")
 
 

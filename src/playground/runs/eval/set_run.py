@@ -26,6 +26,7 @@ from playground.core.reply import Reply
 from playground.history.database import Database, TemporaryDatabase
 from playground.history.entries import decoding, history_path
 from playground.importers.data.reading import PIPE
+from playground.reports.quantities import format_count
 from playground.runs.eval.baseline import (
     Side,
     earlier_scores,
@@ -134,7 +135,9 @@ class SetRun:
         if baseline:
             outline = _with_baseline(outline, spool, baseline)
         database = Database(history_path()) if start.saves else TemporaryDatabase()
-        title = Path(path).name or (baseline.title if baseline else f"{spool.count:,} rows")
+        title = Path(path).name or (
+            baseline.title if baseline else format_count(spool.count, "row")
+        )
         models = [*dict.fromkeys(str(pane.model) for pane in lineup.panes)]
         return cls(
             SetStore.create(database, title, models, outline, spool, start.name), start.saves

@@ -7,7 +7,7 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.events import Finish, Progress, Status
 from playground.core.messages import Message
 from playground.core.notices import Code, Notice
-from playground.core.request import Api, Mode, ModelRef
+from playground.core.request import LOGGED_PROVIDER, Api, Mode, ModelRef
 from playground.core.written_reply import written_reply
 from playground.importers.reading import read_requests
 from playground.importers.request import LoggedRequest
@@ -15,8 +15,6 @@ from playground.runs.trace.answers import check_arguments
 from playground.runs.trace.steps import Origin, Step, Trace
 from playground.wire.chunks import finish_chunks, however_ended
 
-PROVIDER = "logged"
-"""Stands for the provider of a logged model, which the log does not name."""
 _ROUTES = {Api.RESPONSES: "responses", Api.ANTHROPIC: "messages"}
 _NO_REPLY = Notice(Code.REPLY_INCOMPLETE, "The log has no reply to this request.")
 
@@ -35,7 +33,7 @@ def _step_of(logged: LoggedRequest, trace: Trace) -> Step:
     usual = "completions" if logged.mode is Mode.COMPLETION else "chat/completions"
     api, seen = logged.body.api, logged.observed
     body = trace.bodies.read(_ROUTES.get(api, usual), api, json.loads(logged.body.text))
-    model = ModelRef(PROVIDER, logged.model.strip() or "unknown")
+    model = ModelRef(LOGGED_PROVIDER, logged.model.strip() or "unknown")
     said = logged.reply or Message("assistant", ())
     reply = written_reply(model, body.short_request(model.name), said)
     reply.usage = seen.usage

@@ -244,9 +244,8 @@ def format_finding(request: BaseRequest, attribution: Attribution) -> str:
     source = text if first.is_image and len(best) == 1 else source
     figure = "the gap" if attribution.rival_at(span) else "its probability"
     now, then = (format_without(attribution, span, effect) for effect in (0, known[best]))
-    sentence = (
-        f"{opening}{source} {verb} {what} most: without it, {figure} falls from {now} to {then}."
-    )
+    fall = f"from {now} to {then}" if now != then else f"by {known[best]:.1f} nats"
+    sentence = f"{opening}{source} {verb} {what} most: without it, {figure} falls {fall}."
     return sentence[0].upper() + sentence[1:]
 
 

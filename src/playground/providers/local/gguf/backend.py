@@ -38,6 +38,7 @@ from playground.providers.local.gguf.context import (
     read_tree,
 )
 from playground.providers.local.interface import (
+    PROBE,
     GuessTerms,
     Prompt,
     local_capabilities,
@@ -67,7 +68,6 @@ _ALWAYS_TOGETHER, _TRIALS = 6, 3
 _MOST_GUESSES = 47  # from 64 tokens on, flash attention has a kernel that rounds differently
 # What a second token adds to a pass, and what each further one does, as shares of a pass with one.
 _PASS_ON_A_CPU, _PASS_ON_A_GPU = (1.2, 0.33), (0.3, 0.05)
-_PROBE = "The keeper of the light counted the boats, and wrote each name in a book."
 
 
 @llama.llama_log_callback  # type: ignore[untyped-decorator]
@@ -223,7 +223,7 @@ class LlamaBackend:
     @cached_property
     def _passes_agree(self) -> bool:
         """Whether one pass gives the very logits of single steps, as it does in Q8_0."""
-        ids, read = self.tokenize(_PROBE)[:8], []
+        ids, read = self.tokenize(PROBE)[:8], []
         for parts in ([[token] for token in ids[3:]], [ids[3:]]):
             with closing(LlamaSequence(Context(self._setup))) as sequence:
                 sequence.feed(ids[:3], never, every=False)

@@ -17,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from msgspec import structs
 
 from playground.providers.local.ipc import WORKER_VARIABLES, Setup, python_module
 from playground.providers.local.kept.notes import Note, is_private, kept_workers, notes_folder
@@ -82,7 +83,7 @@ def _greet(note: Note, seconds: float) -> socket.socket | None:
 
 def _start(model: str, key: str) -> Note:
     """Start a worker on a socket that is already listening, so that there is no need to poll."""
-    unstarted = Note(model, key, 0, 0, tempfile.mkdtemp(prefix="playground-"))
+    unstarted = Note(model, str(Path.cwd()), key, 0, 0, tempfile.mkdtemp(prefix="playground-"))
     with socket.socket(socket.AF_UNIX) as listener, unstarted.log.open("wb") as log:
         listener.bind(str(unstarted.address))
         listener.listen()
@@ -97,5 +98,5 @@ def _start(model: str, key: str) -> Note:
         )
         started = psutil.Process(process.pid).create_time()
     threading.Thread(target=process.wait, daemon=True).start()  # or it would linger as a zombie
-    (note := Note(model, key, process.pid, started, unstarted.folder)).write()
+    (note := structs.replace(unstarted, pid=process.pid, started=started)).write()
     return note

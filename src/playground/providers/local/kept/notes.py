@@ -15,6 +15,7 @@ from playground.config.folders import cache_folder
 
 class Note(msgspec.Struct, frozen=True):
     model: str
+    started_in: str
     key: str
     """A digest of all that decides how the model is loaded."""
     pid: int

@@ -17,6 +17,7 @@ from typing import BinaryIO, TypeAlias
 
 from msgspec import structs
 
+from playground.config.files import stamp_of
 from playground.core.errors import ModelError
 from playground.core.events import Event, Progress, Status
 from playground.providers.local.interface import Loader, ReadsFiles
@@ -174,9 +175,7 @@ class Keeper:
         stamps: _Stamps = dict.fromkeys(files)
         for file in stamps:
             with suppress(OSError):
-                found = (self._folder / file).stat()
-                # A copy can keep a file's size and its mtime, but never its ctime.
-                stamps[file] = found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+                stamps[file] = stamp_of((self._folder / file).stat())
         return stamps
 
     def _note_change(self) -> None:

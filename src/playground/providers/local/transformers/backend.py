@@ -18,6 +18,7 @@ from playground.core.inspection import Alteration, Facts, Piece, Runtime, Weight
 from playground.core.layers import Answer, Question
 from playground.providers.control_vectors import Steering
 from playground.providers.local.interface import (
+    PROBE,
     Abandoned,
     GuessTerms,
     Node,
@@ -139,7 +140,7 @@ def to_numpy(logits: torch.Tensor) -> Logits:
 
 _ASSUMED_CONTEXT = 4096
 _NO_LIMIT = 10**9  # tokenizers without a limit claim a huge one
-_PROBE = "The keeper of the light counted the boats, and wrote each name in a book."
+
 # How far rounding alone can move a logprob, when the experts of a layer are given other rows.
 _FLOAT32_NOISE, _ROUNDED_NOISE = 1e-3, 0.5
 # What one more token adds to a pass, as a share of a pass with one.
@@ -311,7 +312,7 @@ class TransformersBackend(TransformersText):
 
     def _fuse(self) -> FusedLlama | None:
         """Return the fused step if it has this model's logits, as a later transformers may not."""
-        ids = [token % self.size for token in self.tokenize(_PROBE)][:4]
+        ids = [token % self.size for token in self.tokenize(PROBE)][:4]
         self._abandoned = never
         try:
             if len(ids) < 2 or not (fused := FusedLlama.of(self._model)):
@@ -518,7 +519,7 @@ class TransformersBackend(TransformersText):
         if sequence.pictures is None or self._model.config.model_type in _CACHES_AFTER_IMAGES:
             return True
         if self._caches_after_images is None:
-            start, more = sequence.read[: sequence.pictures.end], self.tokenize(_PROBE)[:3]
+            start, more = sequence.read[: sequence.pictures.end], self.tokenize(PROBE)[:3]
             whole, stepped = (
                 TransformersSequence(self, (), False, sequence.pictures) for _ in "ab"
             )
@@ -540,7 +541,7 @@ class TransformersBackend(TransformersText):
         """Whether later tokens change earlier logits, as they do through a bidirectional layer."""
         if self.shortcuts.level >= Level.STEPS:
             return False
-        ids = [token % self.size for token in self.tokenize(_PROBE)][: self.context_length]
+        ids = [token % self.size for token in self.tokenize(PROBE)][: self.context_length]
         half = len(ids) // 2
         encoder_ids = ids if self._model.config.is_encoder_decoder else ()
         first, second = (
@@ -554,7 +555,7 @@ class TransformersBackend(TransformersText):
     @cached_property
     def _supports_tree_mask(self) -> bool:
         """Whether the model takes the mask and the positions that it is given. ALiBi does not."""
-        ids = [token % self.size for token in self.tokenize(_PROBE)][:16]
+        ids = [token % self.size for token in self.tokenize(PROBE)][:16]
         tree, branch = PrefixTree(), [*ids[:2], *ids[:-4:-1]]
         tree.add(ids)
         rows, alone = tree.add(branch), TransformersSequence(self, ())

@@ -194,7 +194,8 @@ def format_why(case: Case, results: Sequence[Result | None]) -> str:
 
 
 def format_run(run: SetRun) -> str:
-    words = [run.title, format_count(run.outline.rows, "row"), format_task(run.outline.task)]
+    named = dict.fromkeys([run.title, format_count(run.outline.rows, "row")])
+    words = [*named, format_task(run.outline.task)]
     return " · ".join([f"Set {run.number}", *words] if run.number else words)
 
 
