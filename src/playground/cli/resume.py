@@ -1,9 +1,8 @@
 """What the app starts with: the run that `--open` names, or the last session."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
-
-from msgspec import structs
 
 from playground.cli.history import open_history
 from playground.cli.main import REQUESTS_SCREEN
@@ -43,7 +42,7 @@ def resume(flags: Flags, workbench: Workbench, saves: bool) -> tuple[Recorder | 
         interrupted = interrupted and not flags["name"]
         if saved.lineup and (interrupted or not named) and not (flags["sweep"] or flags["own"]):
             usable = [p for p in saved.lineup.panes if p.model.provider != LOGGED_PROVIDER]
-            workbench.line_up(structs.replace(saved.lineup, panes=tuple(usable)))
+            workbench.line_up(replace(saved.lineup, panes=tuple(usable)))
             if interrupted and saved.comparison:
                 reopen(saved.comparison)
                 startup.news = "playground was cut off last time. This is where you were."

@@ -53,10 +53,10 @@ def format_finding(lens: Lens) -> str:
         return lens.error or "It was stopped before the lens was read."
     target, last, end = quoted(lens.target), len(lens.layers) - 1, lens.layers[-1]
     if (first := leads_from(lens)) is not None:
-        since = (
+        when = (
             f"from layer {first} of {last}" if first < last else f"only at the last layer, {last}"
         )
-        text = f"{target} leads {since}, and ends at {chance(end.logprob)}."
+        text = f"{target} leads {when}, and ends at {chance(end.logprob)}."
     else:
         led = [at for at, each in enumerate(lens.layers) if each.rank == 1]
         text = (
