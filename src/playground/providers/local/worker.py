@@ -67,6 +67,8 @@ class ThreadTuner:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.halved = False
+        self.is_crowded = False
+        """Whether half of the cores won the last comparison. `halved` is also true in a trial."""
         self._clock = clock
         self._load: object = None
         self._window: list[float] = []
@@ -88,6 +90,8 @@ class ThreadTuner:
             lost_s = 0 if other_s is None else (own_s - other_s) * steps
             self._next_trial_at = now + max(_LEAST_TRIAL_INTERVAL_S, lost_s / _TRIAL_BUDGET)
             self.halved, self._other_s = not self.halved, own_s
+        if other_s is not None:
+            self.is_crowded = self.halved
 
 
 class Worker:
@@ -168,7 +172,9 @@ class Worker:
         steps, self._waiting = self._waiting, {}
         if self._pool is None:
             return {}
-        self._pool.backend.share_cores(self._busy_workers * (1 + self._tuner.halved))
+        # Only single tokens are timed, so a trial leaves prompts and guesses alone.
+        is_timed = bool(steps) and all(len(step.tokens) == 1 for step in steps.values())
+        self._use_cores(self._tuner.halved if is_timed else self._tuner.is_crowded)
         if not steps:
             return {}
         began = time.perf_counter()
@@ -178,9 +184,14 @@ class Worker:
             for job in steps:
                 self._end(job, error)
             return {}
-        if all(len(step.tokens) == 1 for step in steps.values()):
+        if is_timed:
             self._tuner.note(time.perf_counter() - began, (len(steps), self._busy_workers))
+            self._use_cores(self._tuner.is_crowded)
         return dict(zip(steps, logits, strict=True))
+
+    def _use_cores(self, halved: bool) -> None:
+        assert self._pool
+        self._pool.backend.share_cores(self._busy_workers * (1 + halved))
 
     def _advance(self, job: int, answer: Logits | None) -> None:
         try:

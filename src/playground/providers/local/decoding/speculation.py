@@ -80,7 +80,9 @@ class Speculator:
         most = max(0, min(room, terms.most, _MOST_GUESSES, MOST_ROWS // self._pool.in_use - 1))
         copied = self._guesser.guesses(most)
         best, best_gain = list[Guess](), _LEAST_GAIN + max(0, self._debt) * _CAUTION
-        for draft in self._schema.drafts(copied) if self._schema and most else [copied]:
+        # Forced text is only a few tokens long, so it pays only where any guess is cheap.
+        schema = self._schema if most and terms.for_any < 1 else None
+        for draft in schema.drafts(copied) if schema else [copied]:
             chance = tokens = 1.0
             for count, guess in enumerate(draft[:most], 1):
                 chance *= guess.chance

@@ -66,8 +66,8 @@ _NO_DEVICES = (ctypes.c_void_p * 1)()
 _errors: list[str] = []
 _ALWAYS_TOGETHER, _TRIALS = 6, 3
 _MOST_GUESSES = 47  # from 64 tokens on, flash attention has a kernel that rounds differently
-# What a second token adds to a pass, and what each further one does, as shares of a pass with one.
-_PASS_ON_A_CPU, _PASS_ON_A_GPU = (1.2, 0.33), (0.3, 0.05)
+# What guesses add to a pass, for having any and for each one, as shares of a pass with one.
+_PASS_ON_A_CPU, _PASS_ON_A_GPU = (4.0, 0.33), (0.3, 0.05)
 
 
 @llama.llama_log_callback  # type: ignore[untyped-decorator]
@@ -214,7 +214,7 @@ class LlamaBackend:
         first, row = _PASS_ON_A_GPU if self._setup.all_on_gpu else _PASS_ON_A_CPU
         if replies == 1 or sequence.context is not self._shared:
             return GuessTerms(_MOST_GUESSES, first, row)
-        return GuessTerms(_MOST_GUESSES, 0, row / (row + (1 + first) / replies))
+        return GuessTerms(_MOST_GUESSES, 0, row / (row + first / replies))
 
     def checks_exactly(self, sequence: LlamaSequence) -> bool:
         # A probe is no proof, so a request that must repeat does not rely on it.
