@@ -110,6 +110,16 @@ def format_diff(diff: Diff) -> str:
     return f"{diff.name} · {title}" if diff.name else title
 
 
+def format_finding(diff: Diff, model: Compared) -> str:
+    """Return how often a finished model would write something else, if that was measured."""
+    same = kl.figures_of(diff, model).same_top if model.status is Status.COMPLETED else None
+    if same is None:
+        return ""
+    if same == 1:
+        return f"{name_of(diff, model)} has the reference's likeliest token at every place."
+    return f"{name_of(diff, model)} prefers another token at {percent(1 - same)} of the places."
+
+
 def figures_table(diff: Diff) -> Table:
     header = ["model", "mean KL", "±", "p99", "same top", "ppl", "size", "tok/s"]
     rows = []

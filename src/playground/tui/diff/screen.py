@@ -19,6 +19,7 @@ from playground.runs.diff.kl import floats, token_spans, worst_first
 from playground.runs.diff.report import (
     findings,
     format_diff,
+    format_finding,
     format_kl,
     input_differences,
     kl_step,
@@ -178,8 +179,10 @@ class DiffScreen(JobScreen[list[str]]):
 
         differences = input_differences(self._diff, [self._model]) or input_differences(self._diff)
         later = [self.refusal, *([] if self.is_working else findings(self._diff))]
+        finding = "" if differences or self.is_working else format_finding(self._diff, self._model)
         return [
             *notes(differences, _MOST_DIFFERENCE_ROWS),
+            *([[Span(f" {finding}", styles.strong)]] if finding else []),
             *drawing.figures(self._diff, self._place, rows, width, styles),
             *notes(later, _MOST_NOTE_ROWS),
         ]

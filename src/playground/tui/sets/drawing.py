@@ -19,6 +19,7 @@ from playground.runs.eval.reports.text import (
     format_accuracy,
     format_agreement,
     format_cell,
+    format_finding,
     format_no_verdict,
     format_range,
     format_verdict,
@@ -61,8 +62,10 @@ class Columns(NamedTuple):
 def heading(
     run: SetRun, summary: Summary | None, columns: Columns, styles: Styles
 ) -> Iterator[list[Span]]:
-    """Yield the variants' names and their figures, less any line that none of them has."""
+    """Yield the finding, and the variants' names and figures, less any line that none has."""
     shown, variants = columns.variants, run.variants
+    if summary and (finding := format_finding(run, summary)):
+        yield [Span(f" {finding}", styles.strong)]
     models = [variant.title for variant in variants]
     hidden = len(variants) - len(shown)
     # Each setting of a label has a line, since the one that tells two apart may be the last.

@@ -113,6 +113,7 @@ def test_the_pace_settles_on_the_faster_way_and_follows_a_change(full, half):
             pace.note(now[-1] - now[-2], load=1)
         last = [after - before for before, after in pairwise(now[-4000:])]
         assert sum(last) / len(last) < 1.05 * min(costs)
+        assert pace.is_crowded == (costs[1] < costs[0])
 
 
 async def test_a_reply_that_the_template_trims_is_not_mistaken_for_the_prompts_words(server, bench):

@@ -101,6 +101,34 @@ def verdict(summary: Summary, variant: int) -> str:
     return f"better than {', '.join(str(at + 1) for at in sorted(beaten))}" if beaten else ""
 
 
+def format_finding(run: SetRun, summary: Summary) -> str:
+    """Return what a finished run shows, in a sentence or two, or nothing if it judged nothing."""
+    variants, tests = summary.variants, summary.comparisons
+    if any(each.pending for each in variants) or not any(each.judged for each in variants):
+        return ""
+    said, changes = [], [each.changes for each in variants if each.changes]
+    if broke := sum(each.broke for each in changes):
+        noun = "row" if len(variants) == 1 else "answer"
+        said.append(f"{format_count(broke, noun)} broke since {run.baseline_name}.")
+    best = [at for at in range(len(variants)) if len(summary.beaten_by(at)) == len(variants) - 1]
+    if len(variants) == 1:
+        right, judged = (
+            percent(variants[0].accuracy or 0, 0),
+            format_count(variants[0].judged, "row"),
+        )
+        said.append(f"It is right on {right} of the {judged} that could be judged.")
+    elif best:
+        others = "the other" if len(variants) == 2 else "all the others"
+        said.append(f"Variant {best[0] + 1} is better than {others}.")
+    elif len(tests) < math.comb(len(variants), 2) or not all(test.settled for test in tests):
+        said.append("Which variant is best depends on rows that have no verdict.")
+    elif any(test.better is not None for test in tests):
+        said.append("Some variants are better than others, and none is clearly the best.")
+    else:
+        said.append("These rows show no clear difference between the variants.")
+    return " ".join(said)
+
+
 def format_rate(rate: float | None, interval: Sequence[float] | None) -> str:
     if rate is None or interval is None:
         return ""
