@@ -32,7 +32,7 @@ def test_the_log_has_requests_retries_workers_and_tracebacks_but_no_key(server, 
         f"request 1: POST {server.url}/v1/chat/completions",
         "request 1 will be retried: lab answered HTTP 429: [key] [key] [key]",
         "AttributeError: 'int' object has no attribute",  # hidden from the user's message
-        "started for bigram",
+        "started for demo:bigram",
         "request 2: completed",
         "exited with status 0",
         "In the worker process:\nTraceback",

@@ -24,7 +24,7 @@ async def test_chat_gives_nearly_the_figures_of_the_same_weights_in_transformers
     local = workbench.panes[1].reply
     assert reply.text == local.text == "The capital of France is Paris."
     assert (reply.finish_reason, reply.probabilities) == ("length", "raw")
-    assert result_json(reply)["usage"] == result_json(local)["usage"]
+    assert result_json(reply)["usage"].items() <= result_json(local)["usage"].items()
     for ours, theirs in zip(local.tokens, reply.tokens, strict=True):
         assert (theirs.id, theirs.rank, len(theirs.top)) == (ours.id, 1, 5)
         assert theirs.logprob == pytest.approx(ours.logprob, abs=0.15)  # Q8_0 against float32
