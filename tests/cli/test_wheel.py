@@ -47,6 +47,7 @@ def test_a_wheel_works_alone_and_says_how_to_get_an_extra(home):
         "msgspec",
         "numpy",
         "platformdirs",
+        "psutil",
         "regex",
         "tomli_w",
         "webencodings",

@@ -116,3 +116,11 @@ def test_changed_weights_and_another_folders_model_are_loaded_afresh(home, monke
     os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
     changed, now = ask_in("a")
     assert (changed, len(now), now & workers) == (other, 2, set())
+
+
+def test_a_broken_install_fails_the_request_and_does_not_hang(home, monkeypatch):
+    (home / "psutil.py").write_text("raise ImportError('psutil is broken')")
+    monkeypatch.setenv("PYTHONPATH", str(home), prepend=os.pathsep)
+    done = run(*ASK, "demo:trigram")
+    assert done.returncode == 1
+    assert "could not be started: psutil is broken" in done.stdout + done.stderr

@@ -92,7 +92,7 @@ class WorkerLink(ABC):
     async def _supervise(self) -> None:
         try:
             cause = await self._serve()
-        except OSError as error:
+        except Exception as error:  # whatever it is, its jobs must not wait for ever
             cause = f"could not be started: {error}."
         self.close()
         failure = ModelError(
