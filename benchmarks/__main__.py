@@ -40,6 +40,7 @@ ALL = {
     "guesses": asking_again.guesses,
     "gguf-guesses": asking_again.gguf_guesses,
     "set-again": asking_again.a_set,
+    "shrink-again": asking_again.a_shrink,
     "keep-loaded": asking_again.keep_loaded,
     "harness": sets.harness,
     "examples": sets.few_shot,

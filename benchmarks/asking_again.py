@@ -4,6 +4,7 @@ import itertools
 import time
 from collections import defaultdict
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import playground
@@ -12,6 +13,7 @@ from benchmarks.rig import NO_GUESSES, command
 from tests.support.bench import SMOL
 
 ROUNDS = 3
+FERRY = Path(__file__).parents[1] / "examples" / "ferry.json"
 JOBS = (
     "boil an egg", "tie a tie", "fix a flat tyre", "make tea", "plant a tree", "wash wool",
     "learn chess", "paint a door",
@@ -101,6 +103,22 @@ def a_set(rig):
     first, again = map(median, zip(*times, strict=True))
     figure, beside = f"{again:.1f} s ({first / again:.2f}×)", f"its first run {first:.1f} s"
     yield f"A set of {len(rows)} rows again", figure, beside, "4×", first >= 4 * again
+
+
+def a_shrink(rig):
+    model, times = f"transformers:{folder_of(SMOL)}", []
+    configs = {rig.folder / "empty.toml": "", rig.folder / "stepping.toml": NO_GUESSES}
+    for _ in range(ROUNDS):
+        times.append([])
+        for config, text in configs.items():
+            config.write_text(text)
+            with playground.Client(config) as client:
+                client.generate(model, "Hi", max_tokens=1)
+                options = {"request": FERRY, "check": "contains:north", "keep_question": True}
+                times[-1].append(_seconds(partial(client.shrink, model, **options)))
+    own, theirs = map(median, zip(*times, strict=True))
+    figure, beside = f"{own:.1f} s ({theirs / own:.2f}×)", f"no guesses {theirs:.1f} s"
+    yield "A whole `shrink`", figure, beside, "4×", theirs >= 4 * own
 
 
 def keep_loaded(rig):

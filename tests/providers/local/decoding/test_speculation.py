@@ -2,12 +2,14 @@
 
 import random
 from array import array
+from functools import partial
 from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import playground
 from playground.core.events import Usage
 from playground.core.extras import is_installed
 from playground.core.messages import Message
@@ -106,8 +108,28 @@ def test_a_rerun_is_mostly_guessed_and_equals_a_reply_without_guesses(params, ba
     ask(pool, letter.format("Anna"), **params)
     for least in (8, 30):
         found, count = ask(pool, letter.format("Maria"), **params)
-        assert (found, 0) == ask(plain, letter.format("Maria"), **params)
+        expected, none = ask(plain, letter.format("Maria"), **params)
+        assert ([t.id for t in found], none) == ([t.id for t in expected], 0)
+        assert [t.logprob for t in found] == pytest.approx([t.logprob for t in expected], abs=1e-4)
+        assert found == expected or "seed" not in params
         assert count >= least
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("instructions", [None, "AVX2"])
+def test_a_seeded_reply_repeats_to_the_bit_in_blocks_of_any_size(instructions, home, monkeypatch):
+    from tests.support.tiny_models import save_tiny
+
+    if instructions:
+        monkeypatch.setenv("FBGEMM_ENABLE_INSTRUCTIONS", instructions)
+    save_tiny("LlamaForCausalLM", home / "m", 0)
+    with playground.Client() as client:
+        ask = partial(client.generate, f"transformers:{home / 'm'}", "The keeper", seed=1)
+        first = ask(max_tokens=40)
+        for length in range(3, 41):
+            again = ask(max_tokens=length)
+            assert [*again.tokens] == [*first.tokens][: len(again.tokens)]
+    assert again.usage.guessed_tokens > first.usage.guessed_tokens
 
 
 @pytest.mark.models

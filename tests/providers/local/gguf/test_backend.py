@@ -1,5 +1,7 @@
 """GGUF through llama-cpp-python, in the real worker."""
 
+from dataclasses import replace
+
 import httpx2
 import pytest
 
@@ -32,7 +34,7 @@ async def test_logprobs_agree_with_llama_servers(mode, prompt, gguf, llama_serve
     )
     workbench.mode = Mode(mode)
     ours, theirs = await ask(workbench, prompt), workbench.panes[1].reply
-    assert (ours.text, ours.usage) == (theirs.text, theirs.usage)
+    assert (ours.text, replace(ours.usage, guessed_tokens=None)) == (theirs.text, theirs.usage)
     assert [t.logprob for t in ours.tokens] == pytest.approx(
         [t.logprob for t in theirs.tokens], abs=0.1
     )

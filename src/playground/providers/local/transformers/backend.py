@@ -348,7 +348,7 @@ class TransformersBackend(TransformersText):
         return GuessTerms(room, (1 + row) / step - 1, row / step)  # it leaves the batch
 
     def checks_exactly(self, sequence: TransformersSequence) -> bool:
-        return self._fused is not None
+        return bool(self._fused and sequence.isolated and self._fused.exact_multiple)
 
     def _is_fused(self, sequence: TransformersSequence) -> bool:
         return self._fused is not None and can_join(sequence.cache) and bool(sequence.read)
@@ -387,7 +387,7 @@ class TransformersBackend(TransformersText):
             sequence.read += ids
             texts.append(Text(sequence.cache, ids, sequence.steering))
         with self.fixed_threads() if sequences[0].isolated else nullcontext():
-            return self._fused.read(texts)
+            return self._fused.read(texts, exactly=sequences[0].isolated)
 
     def _step(
         self, sequences: Sequence[TransformersSequence], tokens: Sequence[Sequence[int]]

@@ -80,6 +80,22 @@ def packed_product(x: Tensor, packed: Any) -> Tensor:
     return product
 
 
+def exact_multiple(most_rows: int) -> int | None:
+    """Return a number whose every multiple of rows gives each row the very same packed product.
+
+    FBGEMM takes rows in groups. With AVX2, a group of one or two is summed in another order, and
+    a multiple of three has no such group.
+    """
+    rows = torch.arange(64.0 * (most_rows + 2)).sin().reshape(-1, 64)
+    packed = _pack([(rows[:32].half().float(), None)])
+    for size in (1, 3):
+        counts = range(size, len(rows) + 1, size)
+        apart = torch.cat([packed_product(rows[end - size : end], packed) for end in counts])
+        if all(torch.equal(packed_product(rows[:end], packed), apart[:end]) for end in counts):
+            return size
+    return None
+
+
 def _can_pack() -> bool:
     """Try the product once, since torch is retiring these operators and not every CPU has them."""
     try:

@@ -3,11 +3,13 @@
 Between the matrix products, a small model's step is mostly Python. Here the products that share an
 input are fused, the rest is NumPy, and the cache is written in place.
 
-Each token's arithmetic is the same, to the last bit, whatever other tokens its pass holds. FBGEMM
-sums each row apart, and a token always attends from the same row of a call of the same shape.
+On request, each token's arithmetic is the same to the last bit, whatever other tokens its pass
+holds. The pass is padded to a number of rows that FBGEMM sums alike, and a token always attends
+from the same row of a call of the same shape.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -16,7 +18,12 @@ import torch
 from numpy.typing import NDArray
 
 from playground.providers.control_vectors import Steering
-from playground.providers.local.transformers.cpu_kernels import pack_all, packed_product
+from playground.providers.local.decoding.kv_cache import MOST_ROWS
+from playground.providers.local.transformers.cpu_kernels import (
+    exact_multiple,
+    pack_all,
+    packed_product,
+)
 
 Array: TypeAlias = NDArray[np.float32]
 _FAMILY = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
@@ -108,7 +115,12 @@ class FusedLlama:
         self._asked: Array = self._queries.numpy().reshape(self._key_heads, _TILE, -1, self._width)
         self._pages: dict[int, Array] = {}
 
-    def read(self, texts: Sequence[Text]) -> list[Array]:
+    @cached_property
+    def exact_multiple(self) -> int | None:
+        """What a pass's rows are padded to a multiple of, or None if no pass can be exact here."""
+        return exact_multiple(MOST_ROWS)
+
+    def read(self, texts: Sequence[Text], exactly: bool = False) -> list[Array]:
         """Return each text's logits after every one of its tokens, from one pass."""
         tiles, places, bounds, writes = list[_Tile](), list[int](), [0], list[Array]()
         for cache, ids, _ in texts:
@@ -121,8 +133,9 @@ class FusedLlama:
             bounds.append(len(places))
         rows = [*map(slice, bounds, bounds[1:])]
         steered = [(own, t.steering) for own, t in zip(rows, texts, strict=True) if t.steering]
-        turns = np.stack([self._page(place // _PAGE)[place % _PAGE] for place in places], 1)
-        state = self._embeddings[[token for text in texts for token in text.ids]]
+        padding = [0] * (-len(places) % (self.exact_multiple or 1) if exactly else 0)
+        turns = np.stack([self._page(at // _PAGE)[at % _PAGE] for at in places + padding], 1)
+        state = self._embeddings[[token for text in texts for token in text.ids] + padding]
         with np.errstate(all="ignore"):  # logits that are not numbers are reported later
             for layer, block in enumerate(self._blocks):
                 for own_rows, steering in steered:
@@ -158,7 +171,7 @@ class FusedLlama:
 
     def _attend(self, layer: int, queries: Array, tiles: Sequence[_Tile]) -> Array:
         shared, count, group, width = queries.shape
-        attended, asked = np.empty((count, shared, group, width), np.float32), self._asked
+        attended, asked = np.zeros((count, shared, group, width), np.float32), self._asked
         for rows, own, store, mask in tiles:
             asked[:, own] = queries[:, rows]
             found = torch.nn.functional.scaled_dot_product_attention(
