@@ -92,6 +92,7 @@ async def memory_at_rest(user, replies_before):
     recorder = user.app.state.recorder
     await recorder.save()
     user.app.clear_notifications()
+    user.app.state.trace = None  # the last one stays open in its tab
     for widget in user.main.query("*"):
         widget.call_later(lambda: None)  # each keeps its last message, which may lead to a reply
     await user.wait_until_idle()
