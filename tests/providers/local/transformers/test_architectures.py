@@ -48,6 +48,8 @@ FAMILIES = {
     "mamba": ("MambaForCausalLM", {}, STEPS),
     "falcon_mamba": ("FalconMambaForCausalLM", {}, STEPS),
     "jamba": ("JambaForCausalLM", {}, STEPS),
+    "limited time steps": ("Mamba2ForCausalLM", {"time_step_limit": (0.5, 100.0)}, NONE),
+    "zamba2": ("Zamba2ForCausalLM", {"use_mem_rope": True}, NONE),
     "linear attention": ("Qwen3NextForCausalLM", {}, STEPS),
     "no cache": ("OpenAIGPTLMHeadModel", {}, NONE),
     "bidirectional": ("Gemma3ForCausalLM", {"use_bidirectional_attention": True}, "saw_ahead"),

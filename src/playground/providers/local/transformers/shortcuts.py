@@ -60,7 +60,7 @@ _MODEL_TYPES = {
         mimo_v2_flash minicpm_ocr minicpmv4_6 minicpmv4_7 minimax ministral modernbert-decoder mt5
         muse_glimmer muse_glimmer_text mvp nemotron_h olmo3 olmo_hybrid pegasus pegasus_x plbart
         qwen3_5 qwen3_5_moe qwen3_5_moe_text qwen3_5_text qwen3_next rwkv t5 t5gemma2
-        t5gemma2_decoder trocr umt5 vaultgemma xlstm zamba2 zaya
+        t5gemma2_decoder trocr umt5 vaultgemma xlstm zaya
     """,
     Level.STEPS: """
         falcon_mamba jamba mamba unlimited_ocr unlimited_ocr_text zamba
@@ -102,6 +102,8 @@ def find_shortcuts(model: Any) -> Shortcuts:
     config, text = model.config, model.config.get_text_config(decoder=True)
     level = min(LEVELS.get(each.model_type, Level.PLAIN) for each in (config, text))
     if not _is_stock(model) or _is_bidirectional(config) or _is_bidirectional(text):
+        level = Level.PLAIN
+    if _limits_time_steps(model):
         level = Level.PLAIN
     if getattr(model, "is_loaded_in_8bit", False):
         # LLM.int8 picks its outliers from all the rows of a pass, so one pane would move another.
@@ -153,6 +155,12 @@ def is_plain_lora(adapter_config: Any) -> bool:
 def _is_bidirectional(config: Any) -> bool:
     both_ways = getattr(config, "use_bidirectional_attention", None)
     return both_ways not in (None, False, "vision") or not getattr(config, "is_causal", True)
+
+
+def _limits_time_steps(model: Any) -> bool:
+    """Return whether a Mamba-2 layer has a limit, which transformers skips in a single step."""
+    limits = (getattr(layer, "time_step_limit", None) for layer in model.modules())
+    return any(tuple(limit) != (0, math.inf) for limit in limits if limit)
 
 
 def _takes_our_cache(model: Any) -> bool:
