@@ -132,7 +132,8 @@ def check_folder(name, folder, plain, device):
         detail = ", ".join(f"{kind} {error:.1g}" for kind, error in found.errors.items())
         return Result(name, "WRONG", detail, error=found.worst)
     # A shortcut that was never taken has not been shown to be exact.
-    shown = Level.BATCH if found.batched else Level.CHUNKS if found.stepped else Level.PLAIN
+    batched = found.batched or found.fused  # the fused step takes all panes in one pass
+    shown = Level.BATCH if batched else Level.CHUNKS if found.stepped else Level.PLAIN
     level = min(backend.shortcuts.level, shown)
     unbatched = backend.shortcuts.level is Level.BATCH and shown is Level.CHUNKS
     detail = level.name + (", token by token" if found.saw_ahead else "")
