@@ -22,7 +22,12 @@ from playground.core.training import Example, Logprobs, MaskedRow, MaskedRows, R
 
 HEADER = struct.Struct("!I")
 # NumPy's own thread pool would spin against the model's, and the sampler has no use for it.
-WORKER_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+WORKER_VARIABLES = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    # By default a thread spins for milliseconds, on a core that the thread it waits for may need.
+    "GOMP_SPINCOUNT": "10000",
+}
 
 
 class Setup(msgspec.Struct):
