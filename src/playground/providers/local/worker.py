@@ -62,7 +62,7 @@ class ThreadTuner:
     """Times steps with all of a worker's cores and with half of them, and uses the quicker.
 
     A model's threads spin while they wait for each other. If another program pushes one off its
-    core, a step takes twenty times as long, and fewer threads are far faster.
+    core, the others are held up at every operation, and fewer threads are faster.
     """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:

@@ -450,8 +450,8 @@ class TransformersBackend(TransformersText):
     def fixed_threads(self) -> Iterator[None]:
         """Use a fixed number of threads, because torch's rounding depends on that number.
 
-        It is half of the cores: with all, a second model on the same cores would slow both
-        twentyfold.
+        It is half of the cores: with all, its threads and those of a second model would hold each
+        other up.
         """
         before = torch.get_num_threads()
         self.share_cores(2)
