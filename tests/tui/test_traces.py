@@ -57,3 +57,16 @@ async def test_a_logged_step_runs_again_on_another_model(open_app, server, home)
         "assistant",
         "tool",
     ]
+
+
+@pytest.mark.parametrize("clicks", [["enter"], ["lookup_order(id=77)"] * 2], ids=["hint", "double"])
+async def test_the_mouse_opens_a_step_and_so_closes_the_screen_that_it_is_in(clicks, open_app):
+    async with open_app("demo:bigram", history=True) as user:
+        await open_file(user, FORMATS / "trace-1.json")
+        await user.see("lookup_order(id=77)")
+        user.app.CLICK_CHAIN_TIME_THRESHOLD = 600
+        for text in clicks:
+            await user.click(text)
+        await user.see("2 tools")
+        await user.press("ctrl+f")
+        await user.see("3 steps")

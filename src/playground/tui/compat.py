@@ -18,6 +18,7 @@ from rich.segment import Segment
 from textual import events
 from textual._compositor import ChopsUpdate, LayoutUpdate
 from textual.app import App
+from textual.await_complete import AwaitComplete
 from textual.binding import Binding, BindingType
 from textual.driver import Driver
 from textual.geometry import Offset
@@ -121,6 +122,12 @@ class PatchedApp(App[None]):
         # An app that crashes while it is suspended would leave both streams captured.
         with redirect_stdout(sys.stdout), redirect_stderr(sys.stderr):
             return super().run(**options)
+
+    def pop_screen(self) -> AwaitComplete:
+        """Leave a screen. Its own widgets cannot wait for it to go, since it waits for them."""
+        own = {node._task for node in self.screen.walk_children(Widget, with_self=True)}
+        removal = super().pop_screen()
+        return AwaitComplete() if asyncio.current_task() in own else removal
 
     async def on_event(self, event: events.Event) -> None:
         if not event.is_forwarded:
