@@ -12,9 +12,9 @@ from playground.core.errors import ErrorKind, ModelError
 from playground.core.notices import Notice
 from playground.core.request import ScoreRequest
 from playground.providers.local.decoding.generate import check_logits
-from playground.providers.local.decoding.kv_cache import KVCachePool
+from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.decoding.prompt import prepare_text
-from playground.providers.local.interface import Backend, Prompt
+from playground.providers.local.interface import Backend, PreparesDecoding, Prompt
 from playground.sampling.sampler import Logits
 
 _TIMED_STEPS = 12
@@ -63,12 +63,14 @@ def logit_blocks(
 
 
 def decoding_rate(pool: KVCachePool, ids: Sequence[int], abandoned: Callable[[], bool]) -> float:
-    """Return how many tokens a second the model reads when it takes one at a time."""
+    """Return how many tokens a second the model decodes, as a pane does without guesses."""
+    if isinstance(pool.backend, PreparesDecoding):
+        pool.backend.get_ready_to_write()
     ids, seconds = [ids[at % len(ids)] for at in range(_TIMED_STEPS)], []
     with pool.lend(Prompt(ids[:1], False), (), abandoned) as cache:
         for token in ids:
             began = time.perf_counter()
-            cache.feed([token], every=False)
+            pool.step([Step(cache, [token], [])])
             seconds.append(time.perf_counter() - began)
     return 1 / median(seconds)
 
