@@ -1,6 +1,8 @@
 """`why`: every effect is the difference between two scores, and the planted fact comes first."""
 
 import json
+import signal
+import subprocess
 
 import pytest
 
@@ -16,7 +18,8 @@ from tests.support.bench import SMOL, ask
 from tests.support.comparisons import HOSTILE, everything, load, read_document, recording, render
 from tests.support.planted import DISTRACTORS, planted
 from tests.support.requests import TIDE
-from tests.support.server import chat_answer
+from tests.support.server import HANG, Answer, chat_answer
+from tests.support.terminal import COMMAND
 
 MODEL = f"transformers:{SMOL}"
 STORY = "The storm came at night. The cat slept. The bell rang."
@@ -171,6 +174,24 @@ def test_with_no_model_that_can_score_it_says_what_to_add(server, lab_config):
     done = run("why", "-m", "lab:m", "--config", lab_config, STORY)
     assert done.returncode == 1
     assert "Add a local" in done.stderr
+
+
+def test_ctrl_c_leaves_a_reply_that_was_not_reached_as_cancelled(server, lab_config):
+    def answer(seen):
+        if len(server.posts) <= 2:
+            return chat_answer("Hi")
+        process.send_signal(signal.SIGINT)
+        return Answer([HANG])
+
+    for name in "ab":
+        server.script(name, answer)
+    words = [COMMAND, "why", "-m", "lab:a", "-m", "lab:b", "--config", lab_config, STORY]
+    with subprocess.Popen(
+        [*words, "--format", "json"], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+    ) as process:
+        printed = process.stdout.read()
+    assert process.returncode == 130
+    assert [each["status"] for each in json.loads(printed)["results"]] == ["cancelled"] * 2
 
 
 async def explained(bench, prompt=STORY):

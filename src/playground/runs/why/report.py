@@ -45,7 +45,8 @@ def why_json(turn: Turn) -> dict[str, Any]:
     """Return one result of `why`: a turn's last attribution, or the error that prevented it."""
     reply = turn.reply
     found = turn.attributions[-1] if turn.attributions else None
-    own = found or Attribution(str(reply.model), Unit.SENTENCE, [], [], status=reply.status)
+    unmeasured = Status.FAILED if reply.error else Status.CANCELLED
+    own = found or Attribution(str(reply.model), Unit.SENTENCE, [], [], status=unmeasured)
     effects, places = (
         own.effects(own.span),
         {at: n for n, group in enumerate(own.groups) for at in group},
@@ -226,7 +227,7 @@ def format_finding(request: BaseRequest, attribution: Attribution) -> str:
     span = attribution.span
     effects, what = attribution.effects(span), format_selection(attribution, span)
     known = {cut: effect for cut in attribution.groups if (effect := effects.get(cut)) is not None}
-    if len(known) < len(attribution.groups) or attribution.status is not Status.COMPLETED:
+    if not 0 < len(known) == len(attribution.groups) or attribution.status is not Status.COMPLETED:
         return ""
     best = max(known, key=known.__getitem__)
     # That a reply depends on its question is no news, so the next is named if there is one.
