@@ -95,16 +95,14 @@ class Grammar:
     def up_to(self, closing: str) -> str:
         """Match any text, up to and including the first `closing`."""
         self.frames.append(closing)
-        closing = closing.lstrip()
-        head = tag[0] if (tag := TAG.match(closing)) else closing.rstrip()
+        head = _head_of(closing)
         free = self.rule(f"{ANY_TEXT} {literal(head)}", "[lazy]")
-        return f"{free} {self.frame(closing.removeprefix(head))}"
+        return f"{free} {self.frame(closing.lstrip().removeprefix(head))}"
 
     def text_up_to(self, pattern: str, closing: str) -> str:
         """Match a text that is all of `pattern`, and then `closing`, whose tag it does not hold."""
         self.frames.append(closing)
-        start = closing.lstrip()
-        head = tag[0] if (tag := TAG.match(start)) else start.rstrip()
+        head = _head_of(closing)
         gap, _, rest = closing.partition(head)
         value = self.terminal(f"{pattern} & ~({ANY_TEXT} {literal(head)} {ANY_TEXT})")
         return f"{self.rule(f'{value} {literal(gap + head)}', '[lazy]')} {self.frame(rest)}"
@@ -120,6 +118,11 @@ def literal(text: str) -> str:
 
 def either(expressions: Iterable[str]) -> str:
     return f"({' | '.join(dict.fromkeys(expressions))})"
+
+
+def _head_of(closing: str) -> str:
+    """Return the tag that a closing text begins with, or else all of it without its padding."""
+    return tag[0] if (tag := TAG.match(closing.lstrip())) else closing.strip()
 
 
 def _flexible_whitespace(pieces: Iterable[str], name: str) -> str:

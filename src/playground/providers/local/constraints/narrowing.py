@@ -266,7 +266,7 @@ def _rewrite_string_rules(node: Schema) -> None:
     if name not in OWN_FORMATS:
         node.pop("format", None)
     # llguidance's own dates include 30 February.
-    needs_pattern = name in ("date", "date-time") or not (patterns or name in OWN_FORMATS)
+    needs_pattern = name in ("date", "date-time") or name not in OWN_FORMATS
     if needs_pattern and not patterns and (known := format_pattern(name)):
         patterns = [known]
     if str(given).startswith(_PYDANTIC_DECIMAL) and "(?=" in patterns[-1]:

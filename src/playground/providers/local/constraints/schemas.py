@@ -136,19 +136,19 @@ def _locate(schema: Schema, error: str) -> str:
     shared = {key: schema[key] for key in (*DEFINITIONS, OPTIONS, "$schema") if key in schema}
     deadline = time.monotonic() + _LONGEST_SEARCH_S
 
-    def fails_alike(node: Schema, pointer: str) -> bool:
+    def fails_alike(node: Schema) -> bool:
         if time.monotonic() > deadline:
             raise _TooCostlyError
         refers = '"$ref"' in json.dumps(node)
         context = {key: shared[key] for key in shared if refers or key not in DEFINITIONS}
         return _compile(context | node) == (True, [error])
 
-    failing = (each for each in subschemas(schema) if fails_alike(each[1], each[0]))
+    failing = (each for each in subschemas(schema) if fails_alike(each[1]))
     pointer, node = next(failing, ("", schema))
     needed = [
         keyword
         for keyword in node
-        if not fails_alike({key: node[key] for key in node if key != keyword}, pointer)
+        if not fails_alike({key: node[key] for key in node if key != keyword})
     ]
     # A fault often shows only beside the type or the definitions, which are not to blame.
     needed = [keyword for keyword in needed if keyword not in ("type", *DEFINITIONS)] or needed
