@@ -162,7 +162,7 @@ class TransformersBackend(TransformersText):
         super().__init__(loaded)
         self.capabilities = capabilities
         self._is_borrowed, self._hold = bool(borrow), borrow or nullcontext
-        self.placement, dispatched = loaded[2:4]
+        self.placement, dispatched = loaded.placement, loaded.dispatched
         self._device = loaded.device
         is_exact = self._model.dtype is torch.float32
         self.noise = _FLOAT32_NOISE if is_exact and (borrow or not dispatched) else _ROUNDED_NOISE
@@ -312,7 +312,7 @@ class TransformersBackend(TransformersText):
 
     def _fuse(self) -> FusedLlama | None:
         """Return the fused step if it has this model's logits, as a later transformers may not."""
-        ids = [token % self.size for token in self.tokenize(PROBE)][:4]
+        ids = self._probe(4)
         self._abandoned = never
         try:
             if len(ids) < 2 or not (fused := FusedLlama.of(self._model)):
@@ -441,9 +441,8 @@ class TransformersBackend(TransformersText):
 
     def share_cores(self, busy_workers: int) -> None:
         threads = max(1, self._all_threads // busy_workers)
-        if (
-            threads != torch.get_num_threads() and not self._is_borrowed
-        ):  # it is the whole program's
+        # A borrowed model's number of threads is the whole program's.
+        if threads != torch.get_num_threads() and not self._is_borrowed:
             torch.set_num_threads(threads)
 
     @contextmanager
@@ -541,21 +540,19 @@ class TransformersBackend(TransformersText):
         """Whether later tokens change earlier logits, as they do through a bidirectional layer."""
         if self.shortcuts.level >= Level.STEPS:
             return False
-        ids = [token % self.size for token in self.tokenize(PROBE)][: self.context_length]
+        ids = self._probe(self.context_length)
         half = len(ids) // 2
         encoder_ids = ids if self._model.config.is_encoder_decoder else ()
         first, second = (
             self.forward(text, TransformersSequence(self, encoder_ids), never, len(text))[:half]
-            .float()
-            .log_softmax(-1)
             for text in (ids, [*ids[:half], *((token + 1) % self.size for token in ids[half:])])
         )
-        return not torch.allclose(first, second, rtol=0, atol=self.noise)
+        return not self.logits_agree(first, second)
 
     @cached_property
     def _supports_tree_mask(self) -> bool:
         """Whether the model takes the mask and the positions that it is given. ALiBi does not."""
-        ids = [token % self.size for token in self.tokenize(PROBE)][:16]
+        ids = self._probe(16)
         tree, branch = PrefixTree(), [*ids[:2], *ids[:-4:-1]]
         tree.add(ids)
         rows, alone = tree.add(branch), TransformersSequence(self, ())
@@ -566,10 +563,15 @@ class TransformersBackend(TransformersText):
         except Exception:  # each such model fails in a way of its own
             return False
         plain = self.forward(branch, TransformersSequence(self, ()), never, len(branch))
-        first, second = torch.from_numpy(in_tree), plain.float().cpu()
-        return first.shape == second.shape and torch.allclose(
-            first.log_softmax(-1), second.log_softmax(-1), rtol=0, atol=self.noise
-        )
+        return self.logits_agree(torch.from_numpy(in_tree), plain.cpu())
+
+    def logits_agree(self, one: torch.Tensor, other: torch.Tensor) -> bool:
+        """Return whether their logprobs differ by no more than rounding."""
+        first, second = (each.float().log_softmax(-1) for each in (one, other))
+        return one.shape == other.shape and torch.allclose(first, second, rtol=0, atol=self.noise)
+
+    def _probe(self, length: int) -> list[int]:
+        return [token % self.size for token in self.tokenize(PROBE)][:length]
 
     def _at_one_scale(self, sequences: Sequence[TransformersSequence]) -> bool:
         """Return whether all the caches stay good for one more token, at the same RoPE scale."""

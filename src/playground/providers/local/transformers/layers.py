@@ -13,6 +13,7 @@ from playground.core.events import Alternative
 from playground.core.layers import Answer, Layer, Named, States, Text
 from playground.core.text import shared_length
 from playground.providers.control_vectors import load_steering
+from playground.providers.local.decoding.kv_cache import MOST_ROWS
 from playground.providers.local.interface import Backend
 from playground.providers.local.transformers.batch import can_crop
 from playground.providers.local.transformers.patching import Patcher
@@ -20,18 +21,19 @@ from playground.providers.local.transformers.residual_stream import ResidualStre
 from playground.providers.local.transformers.shortcuts import Level, Shortcuts
 from playground.wire.logprobs import piece_text
 
-_TOP, _MOST_ROWS = 5, 256
+_TOP = 5
 _PROBE = Text([11, 5, 23, 8, 17, 9])
 
 
 class Runs(Backend, Protocol):
     shortcuts: Shortcuts
-    noise: float
 
     @property
     def stream(self) -> ResidualStream: ...
 
     def tokenize(self, text: str, special: bool = False) -> list[int]: ...
+
+    def logits_agree(self, one: Tensor, other: Tensor) -> bool: ...
 
     def read_afresh(self, ids: Sequence[int], rows: int) -> tuple[Tensor, Any]: ...
 
@@ -47,7 +49,7 @@ class LayerReader:
             projected = self._stream.project(torch.cat([states[-1]] * 2))[:2]
         except (RuntimeError, TypeError, ValueError, LookupError, AttributeError):
             raise not_shown("its last step needs more than the last block's state") from None
-        if not self._agree(logits, projected):
+        if not backend.logits_agree(logits, projected):
             raise not_shown("its output is not made of the last block's state alone")
 
     def answer(self, question: layers.Question) -> Iterator[Callable[[], Answer | None]]:
@@ -79,7 +81,7 @@ class LayerReader:
         return states[-len(self._stream.blocks) - 1 :], logits, cache
 
     def _logprobs(self, states: Tensor) -> Tensor:
-        size = min(_MOST_ROWS, self._backend.context_length)
+        size = min(MOST_ROWS, self._backend.context_length)
         logits = torch.cat([self._stream.project(each) for each in states.split(size)])  # type: ignore[no-untyped-call]
         return logits.float().log_softmax(-1)
 
@@ -98,7 +100,7 @@ class LayerReader:
     def _map(self, text: Text) -> Iterator[Callable[[], Answer | None]]:
         states: list[Tensor] = []
         yield lambda: states.extend(self._read(text, slice(None))[0])
-        size, best = max(1, _MOST_ROWS // len(states)), dict[int, list[Alternative]]()
+        size, best = max(1, MOST_ROWS // len(states)), dict[int, list[Alternative]]()
 
         def column(place: int) -> Answer:
             if place not in best:
@@ -149,7 +151,8 @@ class LayerReader:
             found = [patcher.together(place, states, own, cache) for place in (0, 3)]
         except (RuntimeError, TypeError, ValueError, LookupError, AttributeError):
             return False  # the model takes the batch's size from its input
-        return all(map(self._agree, found, (patcher.one_by_one(at, states) for at in (0, 3))))
+        plain = (patcher.one_by_one(at, states) for at in (0, 3))
+        return all(map(self._backend.logits_agree, found, plain))
 
     def _contrast(self, pair: tuple[str, str], gaps: list[Tensor]) -> None:
         # A text's first state is far larger than the others, so a line break takes that place.
@@ -162,10 +165,6 @@ class LayerReader:
             _stacked(self._read(Text(ids), slice(first, None))[0]).float().mean(1) for ids in both
         )
         gaps[:] = [sum(gaps, torch.stack([positive - negative, (positive + negative) / 2], 1))]
-
-    def _agree(self, one: Tensor, other: Tensor) -> bool:
-        first, second = (each.float().log_softmax(-1) for each in (one, other))
-        return one.shape == other.shape and torch.allclose(first, second, 0, self._backend.noise)
 
     def _named(self, logprobs: Tensor, ids: Tensor) -> list[Alternative]:
         return [*map(Alternative, map(self._text, ids.tolist()), logprobs.tolist())]

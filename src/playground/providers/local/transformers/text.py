@@ -50,8 +50,8 @@ class TransformersText:
     """The half of a backend that runs no pass."""
 
     def __init__(self, loaded: Loaded) -> None:
-        self._tokenizer, self._model = loaded[:2]
-        self._processor, self._notices = loaded.processor, loaded[4]
+        self._tokenizer, self._model = loaded.tokenizer, loaded.model
+        self._processor, self._notices = loaded.processor, loaded.notices
         self._bytes = TokenBytes(self._tokenizer)
         self._not_applied = _unapplied_settings_notices(self._model.generation_config)
         self.size: int = self._model.config.get_text_config(decoder=True).vocab_size
