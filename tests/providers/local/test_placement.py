@@ -1,4 +1,4 @@
-"""A device and a precision after a local model's name."""
+"""A device, a precision and a context after a local model's name."""
 
 import pytest
 import torch
@@ -32,7 +32,7 @@ LOADERS = {
         ("dtype=float16", "dtype=float16", {}),
     ],
 )
-def test_only_the_two_options_come_off_the_end(name, base, options):
+def test_only_the_known_options_come_off_the_end(name, base, options):
     assert split_placement(name) == (base, options)
 
 

@@ -1,4 +1,4 @@
-"""The interface between the decode loop and a local backend. It is used only in the worker."""
+"""The interface between the decode loop and a local backend."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -294,8 +294,9 @@ def sampler_support(
     """Return the parameters that our sampler takes. `own` holds the model's own defaults."""
     defaults = {**DEFAULTS, "max_tokens": _DEFAULT_MAX_TOKENS, **own}
     support = {name: Support(default=defaults.get(name)) for name in PARAMS}
-    support["reasoning_effort"] = Support(choices=efforts_of(template))
-    if not efforts_of(template):
+    if efforts := efforts_of(template):
+        support["reasoning_effort"] = Support(choices=efforts)
+    else:
         del support["reasoning_effort"]
     if context_length:
         longest = min(defaults["max_tokens"], context_length)

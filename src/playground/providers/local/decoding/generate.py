@@ -317,7 +317,7 @@ def settle_params(params: Params, backend: Backend) -> tuple[Params, list[Notice
         spell = cache(partial(_spelling, backend))
         settled["logit_bias"] = biases_by_id(params, spell)
         notices += bias_notices(by_text, spell, lambda token: backend.piece(token, False))
-    return settled, [*notices]
+    return settled, notices
 
 
 def with_defaults(params: Params, backend: Backend) -> Params:

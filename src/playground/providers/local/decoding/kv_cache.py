@@ -70,7 +70,7 @@ class Sharing(Enum):
 class KVCache:
     """A backend's state for one sequence, with the token ids that it holds."""
 
-    def __init__(self, sequence: SequenceState, chunk_size: int, isolated: bool = False) -> None:
+    def __init__(self, sequence: SequenceState, chunk_size: int, isolated: bool) -> None:
         self.sequence = sequence
         self.isolated = isolated
         self.exact = 0
@@ -219,7 +219,7 @@ class KVCachePool:
     def in_use(self) -> int:
         return len(self._lent)
 
-    def has_room(self, sharing: Sharing, common: Sequence[int] = ()) -> bool:
+    def has_room(self, sharing: Sharing, common: Sequence[int]) -> bool:
         """Return whether a cache can be lent now, or else the request has to wait its turn.
 
         It waits for any cache that has its `common` start, rather than read that again.
@@ -237,7 +237,7 @@ class KVCachePool:
         return max((shared_length(each.ids, ids) for each in plain), default=0)
 
     def read(
-        self, cache: KVCache, ids: Sequence[int], sharing: Sharing = Sharing.BATCHED
+        self, cache: KVCache, ids: Sequence[int], sharing: Sharing
     ) -> Generator[list[Event], object, None]:
         """Read the rest of a prompt. Batched prompts that wait together share their passes."""
         if cache.isolated or cache.variant:

@@ -104,16 +104,6 @@ def _prepare_text(
     return PreparedPrompt(prompt, kept, forced, events)
 
 
-def prepare_score(backend: Backend, request: ScoreRequest) -> PreparedPrompt:
-    """Tokenize a prompt, with the text and the calls that are to be scored as its forced text."""
-    if written := request.written:  # after the very prompt that it was written after
-        return prepare_prompt(backend, request.continuing(None), written, len(written.forced_ids))
-    room = len(request.text) + sum(len(call.name + call.text) for call in request.calls)
-    if request.longest_rival and request.may_be_cut:
-        room = len(backend.split(request.longest_rival, False)) + _SPARE_TOKENS
-    return prepare_prompt(backend, request, Continuation(forced=request.text), room)
-
-
 def _prepare_ids(backend: Backend, request: BaseRequest) -> PreparedPrompt:
     """Take token ids as they are, with nothing put before them and no space dropped."""
     ids = request.token_ids
@@ -162,11 +152,16 @@ def prepare_text(backend: Backend, request: ScoreRequest) -> PreparedPrompt:
     A template can put a header or an empty thought before a finished answer, although its model
     answers straight after the generation prompt. Only the model can tell, so it is asked once.
     """
+    if written := request.written:  # after the very prompt that it was written after
+        return prepare_prompt(backend, request.continuing(None), written, len(written.forced_ids))
     # A reply that had a prefill was written after the header in any case.
-    if request.mode is Mode.CHAT and not (request.prefill or request.written):
+    if request.mode is Mode.CHAT and not request.prefill:
         effort = request.params.get("reasoning_effort")
         request = replace(request, after_header=_writes_header(backend, effort))
-    return prepare_score(backend, request)
+    room = len(request.text) + sum(len(call.name + call.text) for call in request.calls)
+    if request.longest_rival and request.may_be_cut:
+        room = len(backend.split(request.longest_rival, False)) + _SPARE_TOKENS
+    return prepare_prompt(backend, request, Continuation(forced=request.text), room)
 
 
 @kept_with_the_model

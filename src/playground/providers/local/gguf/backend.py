@@ -142,7 +142,7 @@ class LlamaBackend:
         self._pieces: dict[int, bytes] = {}
         self._drops_space = llama.llama_vocab_type(self._vocabulary) in _SENTENCEPIECE
         self._all_threads = self.threads = threads or _usable_cores()
-        self.placement = _placement(self._model, gpu_layers)
+        self.placement = _placement(self._model, gpu_layers, on_gpu)
         self._chooser = BatchChooser()
         self.window: int | None = llama.llama_model_n_swa(self._model) or None
         all_on_gpu = on_gpu and not 0 <= gpu_layers <= llama.llama_model_n_layer(self._model)
@@ -342,17 +342,16 @@ def _load(path: Path, vocab_only: bool = False, gpu_layers: int = 0) -> Any:
         raise ModelError(
             ErrorKind.LOCAL_MODEL,
             f"llama.cpp cannot load {path.name}{why and f' ({why})'}.",
-            "If it is cut short, fetch it "
-            "again; if its architecture is new, upgrade llama-cpp-python.",
+            "If it is cut short, fetch it again; if its architecture is new, upgrade "
+            "llama-cpp-python.",
         )
     return model
 
 
-def _placement(model: Any, gpu_layers: int) -> str:
+def _placement(model: Any, gpu_layers: int, on_gpu: bool) -> str:
     buffer = ctypes.create_string_buffer(256)
     llama.llama_model_desc(model, buffer, len(buffer))
     layers = "all" if gpu_layers < 0 else gpu_layers
-    on_gpu = gpu_layers and llama.llama_supports_gpu_offload()
     device = f"{layers} layers on the GPU" if on_gpu else "cpu"
     return f"{device}, {buffer.value.decode(errors='replace').replace(' (guessed)', '')}"
 
