@@ -12,7 +12,14 @@ from typing import IO, Any
 from playground.config.files import encoding_of
 from playground.importers.data import DataFile
 from playground.importers.data.columns import DataError, Wanted
-from playground.importers.data.reading import GZIP, PARQUET, ZIP, read_rows
+from playground.importers.data.reading import (
+    GZIP,
+    PARQUET,
+    TABLE_ENDINGS,
+    ZIP,
+    format_of,
+    read_rows,
+)
 
 _BEFORE_LIST = re.compile(
     r'\ufeff?\s*(?:\{.*?"(?:data|rows|examples)"\s*:\s*)?\[\s*(?=[{["])', re.DOTALL
@@ -55,7 +62,7 @@ def _copy_text(
     text = io.TextIOWrapper(source, codec, newline="")
     head = [*_up_to_the_first_filled(text)]
     first = head[-1].lstrip("\ufeff \t")
-    is_table = Path(data.path.lower().removesuffix(".gz")).suffix in (".csv", ".tsv", ".tab")
+    is_table = f".{format_of(data)}" in TABLE_ENDINGS
     is_one_value = first.startswith(("[", "{")) and not is_table and not _is_one_row(first, lines)
     whole = chain(head, text)
     for piece in (

@@ -103,14 +103,18 @@ def temporary_room() -> Iterator[None]:
         ) from None
 
 
+def format_of(data: DataFile) -> str:
+    """Return the format that was given, or else the file's ending, without its dot."""
+    ending = Path(data.path.lower().removesuffix(".gz")).suffix
+    return (data.data_format or ending).lower().removeprefix(".")
+
+
 def _read(
     file: io.BufferedReader, data: DataFile, wanted: Wanted, notices: list[str], most: int | None
 ) -> Iterator[Row]:
     if os.fstat(file.fileno()).st_size > LARGEST_DATA:
         raise DataError(_TOO_LARGE)
-    ending = Path(data.path.lower().removesuffix(".gz")).suffix
-    name = (data.data_format or ending).lower().removeprefix(".")
-    if name in _UNREADABLE:
+    if (name := format_of(data)) in _UNREADABLE:
         raise DataError(f"it is {_UNREADABLE[name]}. Save it as CSV, JSONL or xlsx")
     if data.data_format and name not in READERS:
         raise DataError(f'there is no data format "{name}". {suggest(name, [*READERS])}')

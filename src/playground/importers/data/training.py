@@ -26,7 +26,7 @@ _MEDIA = ("image", "image_url", "video", "audio")
 _MEDIA_COLUMNS = ("image", "images", "video", "videos", "audio", "audios")
 
 
-def read_example(cells: Mapping[str, Any], system: str = "") -> Example:
+def read_example(cells: Mapping[str, Any], system: str) -> Example:
     """Read a row, or raise `DataError`. `system` is for a conversation without one."""
     if filled_cell(cells, *_MEDIA_COLUMNS) not in (None, "[]"):
         raise DataError("it has an image or other media, and loss reads only text")
@@ -50,7 +50,7 @@ def read_example(cells: Mapping[str, Any], system: str = "") -> Example:
         items = _turns(_value(cells, column), "user")
     else:
         items, targets = read_sample(cells, ())
-    if items[-1].get("role") != "assistant":
+    if isinstance(items[-1], dict) and items[-1].get("role") != "assistant":
         target = targets[0] if targets else filled_cell(cells, *_ANSWERS)
         if target is not None:
             items = [*items, _turns(target, "assistant")[-1]]
