@@ -1,7 +1,6 @@
 """Reruns, quotations and schemas beside the same replies without guesses, and --keep-loaded."""
 
 import itertools
-import time
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from statistics import median
 
 import playground
 from benchmarks.local import folder_of, medians, q8_gguf
-from benchmarks.rig import NO_GUESSES, command
+from benchmarks.rig import NO_GUESSES, command, seconds
 from tests.support.bench import SMOL
 
 ROUNDS = 3
@@ -72,7 +71,6 @@ def gguf_guesses(rig):
 
 
 def _guesses(rig, model):
-    (default := rig.folder / "empty.toml").touch()
     (stepping := rig.folder / "stepping.toml").write_text(NO_GUESSES)
 
     def rate(client, prompt, options):
@@ -81,7 +79,7 @@ def _guesses(rig, model):
     rates = defaultdict(list)
     with playground.Client(stepping) as plain:
         for _ in range(ROUNDS):
-            with playground.Client(default) as guessing:  # which remembers no earlier round
+            with playground.Client(rig.empty_config) as guessing:  # it remembers no earlier round
                 for words, (before, timed, _) in CASES.items():
                     rate(guessing, *before or ("Hi", {}))
                     rates[words].append((rate(guessing, *timed), rate(plain, *timed)))
@@ -93,30 +91,27 @@ def _guesses(rig, model):
 
 def a_set(rig):
     rows = [{"prompt": f"How do I {job}?"} for job in JOBS]
-    (config := rig.folder / "empty.toml").touch()
     model, times = f"transformers:{folder_of(SMOL)}", []
     for _ in range(ROUNDS):
-        with playground.Client(config) as client:
+        with playground.Client(rig.empty_config) as client:
             client.generate(model, "Hi", max_tokens=1)
-            run = partial(client.eval, model, rows, **GREEDY)
-            times.append([_seconds(run), _seconds(run)])
+            times.append([seconds(client.eval, model, rows, **GREEDY) for _ in range(2)])
     first, again = map(median, zip(*times, strict=True))
     figure, beside = f"{again:.1f} s ({first / again:.2f}×)", f"its first run {first:.1f} s"
     yield f"A set of {len(rows)} rows again", figure, beside, "4×", first >= 4 * again
 
 
 def a_shrink(rig):
-    model, times = f"transformers:{folder_of(SMOL)}", []
-    configs = {rig.folder / "empty.toml": "", rig.folder / "stepping.toml": NO_GUESSES}
-    for _ in range(ROUNDS):
-        times.append([])
-        for config, text in configs.items():
-            config.write_text(text)
-            with playground.Client(config) as client:
-                client.generate(model, "Hi", max_tokens=1)
-                options = {"request": FERRY, "check": "contains:north", "keep_question": True}
-                times[-1].append(_seconds(partial(client.shrink, model, **options)))
-    own, theirs = map(median, zip(*times, strict=True))
+    model = f"transformers:{folder_of(SMOL)}"
+    (stepping := rig.folder / "stepping.toml").write_text(NO_GUESSES)
+
+    def run(config):
+        with playground.Client(config) as client:
+            client.generate(model, "Hi", max_tokens=1)
+            options = {"request": FERRY, "check": "contains:north", "keep_question": True}
+            return seconds(client.shrink, model, **options)
+
+    own, theirs = medians(partial(run, rig.empty_config), partial(run, stepping), rounds=ROUNDS)
     figure, beside = f"{own:.1f} s ({theirs / own:.2f}×)", f"no guesses {theirs:.1f} s"
     yield "A whole `shrink`", figure, beside, "4×", theirs >= 4 * own
 
@@ -126,7 +121,7 @@ def keep_loaded(rig):
 
     def run(env, *more):
         ask = ("-m", f"transformers:{SMOL}", "--max-tokens", "1", f"{next(count)} ships?")
-        return _seconds(partial(command, env, "run", *ask, *more))
+        return seconds(command, env, "run", *ask, *more)
 
     folder_of(SMOL)
     try:
@@ -136,9 +131,3 @@ def keep_loaded(rig):
         command(kept, "loaded", "--stop")
     figure, beside = f"{own:.2f} s ({afresh / own:.1f}×)", f"without {afresh:.1f} s"
     yield "A second command, with `--keep-loaded`", figure, beside, "8×", afresh >= 8 * own
-
-
-def _seconds(work):
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began

@@ -1,12 +1,11 @@
 """History with 10,000 saved runs."""
 
 import random
-import time
 from itertools import accumulate
 from pathlib import Path
 from statistics import median
 
-from benchmarks.rig import command, ms
+from benchmarks.rig import command, ms, seconds
 from playground.core.comparison import Comparison, Lineup, PaneSetup
 from playground.core.conversation_tree import ConversationTree, Turn
 from playground.core.events import Alternative, Finish, FinishReason, Token
@@ -33,11 +32,7 @@ def search(rig):
             program.pause(0.5)
             program.type("\x1b")
             program.pause(0.5)
-    whole = []
-    for query in queries:
-        began = time.monotonic()
-        command(env, "history", query)
-        whole.append(time.monotonic() - began)
+    whole = [seconds(command, env, "history", query) for query in queries]
     for what, taken in (
         ("History of 10,000 runs: the browser opens", opening),
         ("… a search is painted", searching),

@@ -33,8 +33,7 @@ def speed(rig):
     folder, peer = folder_of(GPT2), python_with("transformer-lens")
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    (config := rig.folder / "empty.toml").touch()
-    with playground.Client(config) as client:
+    with playground.Client(rig.empty_config) as client:
 
         def layers(prompt, **more):
             names = {"mode": "completion", "target": " John", "versus": " Mary"}

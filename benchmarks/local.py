@@ -96,9 +96,8 @@ def gguf_batch(rig):
 
 
 def scoring(rig):
-    (config := rig.folder / "empty.toml").touch()
     text, model = " ".join(WORDS[n * 5 % len(WORDS)] for n in range(4200)), folder_of(SMOL)
-    with _peer(rig, "forward", model, text) as bare, playground.Client(config) as client:
+    with _peer(rig, "forward", model, text) as bare, playground.Client(rig.empty_config) as client:
 
         def rate():
             began = time.perf_counter()

@@ -74,7 +74,7 @@ class Program(Terminal):
         self.env = env
         self.launch_s = self.written(ready) - self.started
 
-    def written(self, text, since=0, timeout=90):
+    def written(self, text, since=0):
         """The moment at which `text` reaches the terminal."""
         needle, seen = text.encode(), since
 
@@ -83,7 +83,7 @@ class Program(Terminal):
             start, seen = max(since, seen - len(needle)), len(self.output)
             return self.output.find(needle, start) >= 0
 
-        self.wait_until(arrived, timeout)
+        self.wait_until(arrived, 90)
         return time.monotonic()
 
     def answer_s(self, keys, text):
@@ -92,13 +92,13 @@ class Program(Terminal):
         self.type(keys)
         return self.written(text, since) - began
 
-    def pause(self, seconds):
-        end = time.monotonic() + seconds
+    def pause(self, length_s):
+        end = time.monotonic() + length_s
         while (left := end - time.monotonic()) > 0:
             self.read(left)
 
-    def ask(self, prompt="Hi"):
-        self.type(prompt)
+    def ask(self):
+        self.type("Hi")
         self.pause(0.3)
         self.answer_s("\r", LAST)
 
@@ -116,6 +116,8 @@ class Program(Terminal):
 class Rig:
     def __init__(self, folder, data):
         self.folder, self.data = folder, data
+        self.empty_config = folder / "empty.toml"
+        self.empty_config.touch()
         self.server = Server()
         self.server.script("/v1/models", json_answer({"data": [{"id": "m", "object": "model"}]}))
 
@@ -222,12 +224,18 @@ def peak_mb(env, arguments):
     return peak / 1e6
 
 
+def seconds(work, /, *arguments, **options):
+    began = time.perf_counter()
+    work(*arguments, **options)
+    return time.perf_counter() - began
+
+
 def p95(values):
     return statistics.quantiles(values, n=20, method="inclusive")[-1]
 
 
-def ms(seconds):
-    return f"{seconds * 1000:.{2 if seconds < 0.001 else 1 if seconds < 0.01 else 0}f} ms"
+def ms(time_s):
+    return f"{time_s * 1000:.{2 if time_s < 0.001 else 1 if time_s < 0.01 else 0}f} ms"
 
 
 def _write(env, name, text):

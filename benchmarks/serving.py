@@ -4,7 +4,6 @@ import asyncio
 import json
 import subprocess
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
@@ -33,14 +32,17 @@ def many_calls(rig):
     async def calls(url, count):
         await asyncio.gather(*(call(url, count // 8) for _ in range(8)))
 
-    with _before_a_quick_server(rig) as (served, _):
+    with (
+        slow_server(rig, 0, 10**9) as (_, _, config),
+        serving_models("-m", "lab:m", "--config", config, env=rig.home()) as served,
+    ):
         sizes = []
         for count in (2000, 8000):
             asyncio.run(calls(served.url, count))
             sizes.append(psutil.Process(served.process.pid).memory_info().rss / 1e6)
     few, many = sizes
     figure, beside = f"{many:.0f} MB ({many / few:.2f}×)", f"after 2,000: {few:.0f} MB"
-    yield "… memory after 10,000 calls", figure, beside, "1.1×", many <= 1.1 * few
+    yield "Memory after 10,000 calls", figure, beside, "1.1×", many <= 1.1 * few
 
 
 def streams(rig):
@@ -63,10 +65,10 @@ def streams(rig):
     expected = ["".join(f"{s}.{n} " for n in range(RATE * SECONDS)) for s in range(STREAMS)]
     whole = sum(map(str.__eq__, texts, expected))
     figure, beside = f"{whole} whole, in {seconds:.1f} s", f"sent in {SECONDS} s"
-    yield "… 64 streams at 100 tokens/s", figure, beside, "64 whole", whole == STREAMS
+    yield "64 streams at 100 tokens/s", figure, beside, "64 whole", whole == STREAMS
     (last,) = json.loads(command(env, "export", str(STREAMS + 1)))["results"]
     saved = last["text"] == "Part"
-    yield "… a call in flight at SIGTERM", "saved" if saved else "lost", "", "saved", saved
+    yield "A call in flight at SIGTERM", "saved" if saved else "lost", "", "saved", saved
 
 
 def local(rig):
@@ -122,15 +124,6 @@ def harness(rig):
         "0.01",
         gap <= 0.01,
     )
-
-
-@contextmanager
-def _before_a_quick_server(rig):
-    with (
-        slow_server(rig, 0, 10**9) as (_, url, config),
-        serving_models("-m", "lab:m", "--config", config, env=rig.home()) as served,
-    ):
-        yield served, url
 
 
 async def _stream_all(url, bodies):

@@ -155,12 +155,11 @@ def _beside_the_harness(rig, model, rows, task, examples=""):
     (pairs := rig.folder / "pairs.json").write_text(
         json.dumps([(examples + prompt, text) for row in rows for prompt, text in _pairs(row)])
     )
-    (config := rig.folder / "empty.toml").touch()
     line = [python_with("lm-eval"), Path(__file__).with_name("peers_harness.py"), model, pairs]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with (
         subprocess.Popen(line, env=rig.home(), text=True, **pipes) as peer,
-        playground.Client(config) as client,
+        playground.Client(rig.empty_config) as client,
     ):
 
         def theirs(size):

@@ -7,7 +7,7 @@ from statistics import median
 
 import playground
 from benchmarks.local import folder_of, medians, q8_gguf
-from benchmarks.rig import command, llama_tools, peak_mb
+from benchmarks.rig import command, llama_tools, peak_mb, seconds
 from tests.runs.diff.test_diff import STORY, said_by
 from tests.support.bench import SMOL
 from tests.support.gguf_file import write_gguf
@@ -18,9 +18,8 @@ ROUNDS, WINDOW = 3, 512
 
 
 def why(rig):
-    (config := rig.folder / "empty.toml").touch()
     model, times = f"transformers:{folder_of(SMOL)}", []
-    with playground.Client(config) as client:
+    with playground.Client(rig.empty_config) as client:
         client.score(model, "Hi", "Hi")  # loads the model
         for seed in range(ROUNDS):
             case, began = planted(seed, distractors=28), time.perf_counter()
@@ -37,29 +36,24 @@ def why(rig):
 
 
 def on_a_gguf(rig):
-    (config := rig.folder / "empty.toml").touch()
     model, teams = f"llama:{q8_gguf(rig)}", ["billing", "account", "technical"]
     task = {"prompt": "Which team is this for? {{ text }}", "choice": teams, "limit": 20}
-    with playground.Client(config) as client:
-
-        def seconds(work, *arguments, **options):
-            began = time.perf_counter()
-            work(model, *arguments, **options)
-            return time.perf_counter() - began
+    with playground.Client(rig.empty_config) as client:
 
         def one_at_a_time(case):
             cuts = client.why(model, case.prompt, reply=case.fact).sources
             rests = (case.prompt[: cut.start] + case.prompt[cut.end :] for cut in cuts)
             return sum(
-                seconds(client.score, case.fact, f"{n} {rest}") for n, rest in enumerate(rests)
+                seconds(client.score, model, case.fact, f"{n} {rest}")
+                for n, rest in enumerate(rests)
             )
 
         client.score(model, "Hi", "Hi")  # loads the model
         case = planted(0, distractors=28)
         own, alone, own_why, alone_why = medians(
-            lambda: seconds(client.eval, TICKETS, **task),
-            lambda: seconds(client.eval, TICKETS, jobs=1, **task),
-            lambda: seconds(client.why, case.prompt, reply=case.fact),
+            lambda: seconds(client.eval, model, TICKETS, **task),
+            lambda: seconds(client.eval, model, TICKETS, jobs=1, **task),
+            lambda: seconds(client.why, model, case.prompt, reply=case.fact),
             lambda: one_at_a_time(case),
             rounds=ROUNDS,
         )

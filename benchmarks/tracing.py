@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx2
 
 from benchmarks.local import medians
-from benchmarks.rig import command, ms, p95, slow_server
+from benchmarks.rig import command, ms, p95, seconds, slow_server
 from tests.support.serving import HELLO, serving_models
 from tests.support.terminal import COMMAND
 
@@ -67,14 +67,12 @@ def replay(rig):
             env, "trace", "-m", "lab:m", "--config", config, "--record", recording, "--", *agent
         )
 
-        def seconds(line, **variables):
-            began = time.perf_counter()
+        def run(line, **variables):
             subprocess.run(line, env=env | variables, capture_output=True, check=True)
-            return time.perf_counter() - began
 
         own, direct = medians(
-            lambda: seconds([COMMAND, "trace", "--replay", recording, "--", *agent]),
-            lambda: seconds(agent, OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY="none"),
+            lambda: seconds(run, [COMMAND, "trace", "--replay", recording, "--", *agent]),
+            lambda: seconds(run, agent, OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY="none"),
         )
     figure, beside = f"{own:.1f} s (+{own - direct:.1f} s)", f"the agent alone {direct:.1f} s"
     yield "A replay of 200 steps", figure, beside, "+2 s", own - direct < 2

@@ -8,7 +8,8 @@ from benchmarks.local import folder_of
 from benchmarks.rig import peak_mb
 from tests.support.bench import SMOL
 from tests.support.planted import planted
-from tests.support.training import chat, harbour_rows, plain_loss, tiny_pair, write_jsonl
+from tests.support.sets import write_rows
+from tests.support.training import chat, harbour_rows, plain_loss, tiny_pair
 
 ROUNDS = 3
 
@@ -25,8 +26,7 @@ def speed(rig):
         "long prompts": [chat(case.prompt, case.fact) for case in cases],
         "long answers": [chat(case.fact, case.prompt) for case in cases],
     }
-    (config := rig.folder / "empty.toml").touch()
-    with playground.Client(config) as client:
+    with playground.Client(rig.empty_config) as client:
         client.loss(name := f"transformers:{folder}", [chat("Hi", "Ahoy")])
         for words, rows in files.items():
             times = []
@@ -52,7 +52,7 @@ def memory(rig):
     peaks = []
     for count in (5_000, 50_000):
         rows = (chat(f"Boat {number}?", f"Pier {number % 97}.") for number in range(count))
-        path = write_jsonl(rig.folder / "rows.jsonl", rows)
+        path = write_rows(rig.folder / "rows.jsonl", rows)
         peaks.append(peak_mb(rig.home(), ["loss", "-m", f"transformers:{folder}", path]))
     short, long = peaks
     figure, beside = f"{long:,.0f} MB ({long / short:.2f}×)", f"5,000 rows: {short:,.0f} MB"

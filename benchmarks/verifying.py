@@ -7,19 +7,17 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from pathlib import Path
 from statistics import median
 
-from huggingface_hub import snapshot_download
-
 import playground
+from benchmarks.local import folder_of
 from benchmarks.rig import peer_program
 from tests.support.bench import SMOL
 from tests.support.faults import CASES, HEALTHY, pair_of, workshop
 
 
 def faults(rig):
-    original = Path(snapshot_download(SMOL, allow_patterns=["config.json"]))
+    original = folder_of(SMOL)
     programs = [
         os.environ.get(n.upper().replace("-", "_")) or shutil.which(n)
         for n in ("llama-server", "ollama")

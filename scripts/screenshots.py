@@ -185,16 +185,12 @@ async def shrink():
         return {"shrink": pilot.app.export_screenshot()}
 
 
-async def verify(scratch):
+async def verify(checkpoint, scratch):
     def lose_the_default_system_prompt(writer):
         writer.kv_data[0]["tokenizer.chat_template"].value = CHATML
 
     path = Path(scratch, "exported.gguf")
-    write_gguf(
-        Path(snapshot_download(SMOL, allow_patterns=["config.json"])),
-        path,
-        edit=lose_the_default_system_prompt,
-    )
+    write_gguf(checkpoint, path, edit=lose_the_default_system_prompt)
     async with visit([f"transformers:{SMOL}", f"llama:{path}"], (110, 26)) as pilot:
         await press(pilot, "tab", "X")
         await finish(pilot)
@@ -264,11 +260,12 @@ if __name__ == "__main__":
     IMAGES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         pictures = asyncio.run(overview())  # fetches the model too
-        path = Path(scratch, "smol-q8.gguf")
-        write_gguf(Path(snapshot_download(SMOL, allow_patterns=["config.json"])), path)
+        checkpoint = Path(snapshot_download(SMOL, allow_patterns=["config.json"]))
+        write_gguf(checkpoint, path := Path(scratch, "smol-q8.gguf"))
         pictures |= asyncio.run(study(path)) | asyncio.run(prompt_set(scratch))
         pictures |= asyncio.run(why_and_samples()) | asyncio.run(diff())
         pictures |= asyncio.run(requests(scratch)) | asyncio.run(shrink()) | asyncio.run(trace())
-        pictures |= asyncio.run(verify(scratch)) | asyncio.run(loss()) | asyncio.run(layers())
+        pictures |= asyncio.run(verify(checkpoint, scratch))
+        pictures |= asyncio.run(loss()) | asyncio.run(layers())
         for name, picture in pictures.items():
             write_png(picture, IMAGES / f"{name}.png")
