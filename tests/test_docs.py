@@ -33,6 +33,10 @@ def page(name):
     return (ROOT / "docs" / name).read_text(encoding="utf-8")
 
 
+def json_example(name):
+    return json.loads(re.search(r"```json\n(.*?)```", page(name), re.DOTALL)[1])
+
+
 def test_every_key_is_listed():
     rows = re.findall(r"^\| (`.*`|none) \| `(\w+)` \| (.*) \|$", page("keys.md"), re.MULTILINE)
     assert rows == [
@@ -52,8 +56,7 @@ def test_every_parameter_is_listed_with_its_limits(param):
 
 
 async def test_the_json_example_has_the_real_fields(bench):
-    text = re.search(r"```json\n(.*?)```", page("command-line.md"), re.DOTALL)[1]
-    (example,) = json.loads(text)["results"]
+    (example,) = json_example("command-line.md")["results"]
     real = result_json(await ask(bench("demo:bigram", max_tokens=1, temperature=0)))
     assert set(example) == set(real)
     assert set(example["parts"][0]) == set(real["parts"][0])
@@ -106,10 +109,6 @@ def test_the_config_examples_load(name, home):
         each.load(n) for each in (presets_of(config), lineups_of(config)) for n in each.names()
     ]
     assert registry.configured or keymap.changes or named
-
-
-def json_example(name):
-    return json.loads(re.search(r"```json\n(.*?)```", page(name), re.DOTALL)[1])
 
 
 def test_the_example_of_embed_has_the_real_fields():

@@ -94,7 +94,7 @@ class Workshop(ExitStack):
                 (folder / file.name).symlink_to(file)
         return f"transformers:{folder}"
 
-    def adapter(self, size=0.01):
+    def adapter(self):
         """Return a random LoRA, and a checkpoint with it merged in."""
         import peft
         import torch
@@ -105,7 +105,7 @@ class Workshop(ExitStack):
         model = peft.get_peft_model(base, peft.LoraConfig(task_type="CAUSAL_LM"))
         for name, weight in model.named_parameters():
             if "lora_B" in name:
-                weight.data.normal_(0, size)
+                weight.data.normal_(0, 0.01)
         model.save_pretrained(folder := self._new())
         merged = model.merge_and_unload().state_dict()
         return f"transformers:{folder}", self.checkpoint(
@@ -131,7 +131,7 @@ class Workshop(ExitStack):
             whole.unlink()
         return f"llama:{path}"
 
-    def llama_server(self, *flags, file=None, provider=None):
+    def llama_server(self, *flags, file=None):
         path, port = (file or self.gguf()).partition(":")[2], free_port()
         command = [self._llama_server, "-m", path, "--host", "127.0.0.1", "--port", str(port)]
         url = f"http://127.0.0.1:{port}"

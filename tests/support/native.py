@@ -51,14 +51,14 @@ FUNCTION_CALL = {
 }
 
 
-def gpt_response(output=(REASONING, FUNCTION_CALL), response_id="resp_1"):
+def gpt_response():
     return {
-        "id": response_id,
+        "id": "resp_1",
         "object": "response",
         "created_at": 1,
         "model": "gpt-x",
         "status": "completed",
-        "output": [*output],
+        "output": [REASONING, FUNCTION_CALL],
         "parallel_tool_calls": True,
         "tool_choice": "auto",
         "tools": [],

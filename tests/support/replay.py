@@ -3,10 +3,7 @@
 from playground.core.events import Status
 from playground.importers.draft import Draft
 from playground.session import drafts
-from tests.support.logged import (
-    BODIES,
-    read,
-)
+from tests.support.logged import BODIES, read
 from tests.support.protocols import PROTOCOLS
 
 WATCHING = ("model", "stream", "stream_options", "logprobs", "top_logprobs", "include", "store")

@@ -38,7 +38,7 @@ def write_jsonl(path, rows):
     return path
 
 
-def tiny_pair(folder, seed=0, name="LlamaForCausalLM", template=TINY_TEMPLATE, **settings):
+def tiny_pair(folder, seed=0, name="LlamaForCausalLM", **settings):
     """Save a tiny chat model, and return it with its tokenizer."""
     import transformers
 
@@ -46,7 +46,7 @@ def tiny_pair(folder, seed=0, name="LlamaForCausalLM", template=TINY_TEMPLATE, *
 
     save_tiny(name, folder, seed, **settings)
     tokenizer = make_tokenizer()
-    tokenizer.chat_template = template
+    tokenizer.chat_template = TINY_TEMPLATE
     tokenizer.save_pretrained(folder)
     return getattr(transformers, name).from_pretrained(folder), tokenizer
 
@@ -75,8 +75,8 @@ def plain_loss(model, tokenizer, row):
         return model(**inputs).loss.item()
 
 
-def train_lora(folder, rows, epochs=2):
-    """Return a LoRA that has been trained on some rows, still in training mode."""
+def train_lora(folder, rows):
+    """Return a LoRA that has been trained twice on some rows, still in training mode."""
     import peft
     import torch
     import transformers
@@ -89,7 +89,7 @@ def train_lora(folder, rows, epochs=2):
     collate = transformers.DataCollatorForSeq2Seq(tokenizer)
     examples = [labelled(tokenizer, row) for row in rows]
     model.train()
-    for start in [*range(0, len(rows), 4)] * epochs:
+    for start in [*range(0, len(rows), 4)] * 2:
         model(**collate(examples[start : start + 4])).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
