@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 
-.PHONY: run test test-all llama windows lint format screenshots benchmarks sweep pins
+.PHONY: run test test-all llama windows lint format screenshots benchmarks sweep monkey pins
 
 run: .venv/.run
 	@$(BIN)/playground $(ARGS)
@@ -58,6 +58,5 @@ $(BIN)/pip:
 	@touch $@ .venv/.run
 
 SEEDS ?= 1-200
-.PHONY: monkey
 monkey: .venv/.dev
 	MONKEY_SEEDS=$(SEEDS) $(BIN)/pytest tests/tui/monkey $(ARGS)
