@@ -5,13 +5,15 @@ import subprocess
 import pytest
 
 from playground.config.loading import load_config
+from playground.core.conversation_tree import MutedMessage
 from playground.core.errors import UsageError
+from playground.core.messages import Message
 from playground.core.request import Mode, ModelRef
 from playground.core.sweep import Sweep
 from playground.core.token_place import ANSWER, TokenPlace
 from playground.reports import request_code
 from playground.runs.options import OptionReader
-from playground.session import branching, conversation
+from playground.session import branching, conversation, scoring
 from playground.session.conversation import follow_up
 from tests.support.bench import ask, until, workers
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end, sse
@@ -123,6 +125,29 @@ async def test_a_fork_reaches_every_pane_and_one_that_cannot_says_so(talk, serve
     assert "takes no prefill" in stiff.reply.error.message
     assert local.reply.text.startswith("a2 and")
     assert local.reply.tokens[1].logprob is not None
+
+
+async def test_a_fork_of_an_adopted_reply_keeps_its_muted_messages(talk):
+    await say(talk, "one")
+    first, second = talk.panes
+    muted = first.tree.current.muted = (MutedMessage(0, Message.of("user", "Aside")),)
+    conversation.adopt(talk, first, first.tree.current)
+    branching.fork(talk, second, second.tree.current, TokenPlace(ANSWER, 1))
+    await talk.wait()
+    assert [pane.tree.current.muted for pane in talk.panes] == [muted, muted]
+
+
+async def test_a_score_says_which_turn_its_prompt_lacks(bench):
+    workbench = bench("demo:bigram")
+    (pane,), left_out = workbench.panes, "Turn 1 has no reply, so it was left out."
+    follow_up(workbench, "one")
+    pane.cancel()
+    scoring.score_text(workbench, "The keeper", "two")
+    await workbench.wait()
+    assert left_out in pane.reply.notices
+    conversation.edit(workbench, pane.tree.current, "three")
+    await workbench.wait()
+    assert (pane.tree.current.prompt, left_out in pane.reply.notices) == ("three", True)
 
 
 async def test_a_completion_has_no_history(server, bench):

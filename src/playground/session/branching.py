@@ -202,7 +202,6 @@ def _resume(
         resumed = _resumed(workbench, pane, turn, place.at, origin, forced)
     else:
         resumed = _resumed_verbatim(workbench, pane, turn, place, origin, forced)
-    resumed.muted = turn.muted
     pane.run(resumed)
     return resumed
 
@@ -220,7 +219,7 @@ def _resumed(
     kept = "".join(old.tokens.texts[:at])
     if old.model != pane.model:  # its figures and its ids are another model's
         reply = _empty_reply(workbench, pane, turn, Continuation(forced=kept + text))
-        return Turn(reply, turn.parent, origin)
+        return Turn(reply, turn.parent, origin, muted=turn.muted)
     ids = old.tokens.ids_before(at)
     ids = [] if ids is None else old.reasoning_ids + ids
     continuation = Continuation(kept, tuple(ids), text, forced.ids if forced else ())
@@ -249,7 +248,7 @@ def _resumed_verbatim(
         continuation = replace(continuation, forced=forced.text, forced_ids=forced.ids)
     reply = _empty_reply(workbench, pane, turn, continuation)
     reply.kept_tokens, reply.forced_token = kept, forced
-    return Turn(reply, turn.parent, origin, turn, place.at, section=place.section)
+    return Turn(reply, turn.parent, origin, turn, place.at, section=place.section, muted=turn.muted)
 
 
 def verbatim_before(reply: Reply, place: TokenPlace) -> tuple[Continuation, list[Token]]:

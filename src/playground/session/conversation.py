@@ -106,7 +106,7 @@ def _score_again(workbench: Workbench, pane: Pane, turn: Turn, messages: Sequenc
     """Score a turn's text after other messages, and the texts beside it too, such as choices."""
     check_mode(workbench, messages, pane)
     pane.cancel()
-    prompt = new_reply(workbench, pane, messages, turn.parent, turn.reply.request).request
+    asked = new_reply(workbench, pane, messages, turn.parent, turn.reply.request)
     beside = [each for each in pane.tree.attempts(turn) if each.messages == turn.messages]
     scored = {
         (old.text, old.calls): old
@@ -115,12 +115,13 @@ def _score_again(workbench: Workbench, pane: Pane, turn: Turn, messages: Sequenc
     }
     for old in scored.values():
         request = replace(
-            prompt.scoring(old.text),
+            asked.request.scoring(old.text),
             of_a_reply=old.of_a_reply,
             calls=old.calls,
             reasoning=old.reasoning,
         )
         score = workbench.empty_reply(pane, request)
+        score.notices += asked.notices
         pane.tree.add(
             Turn(score, turn.parent, Origin.SCORED, muted=turn.muted), old is turn.reply.request
         )

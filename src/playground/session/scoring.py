@@ -7,7 +7,7 @@ from playground.core.errors import UsageError
 from playground.core.events import Status
 from playground.core.limits import LONGEST_SCORED, check_length
 from playground.core.reply import Reply
-from playground.core.request import BaseRequest, Mode, ModelRef, ScoreRequest
+from playground.core.request import Mode, ModelRef, ScoreRequest
 from playground.session.conversation import check_finished, new_reply, take_prompt
 from playground.session.pane import Pane
 from playground.session.workbench import Workbench
@@ -21,10 +21,13 @@ def score_text(workbench: Workbench, text: str, prompt: str = "") -> None:
     message = take_prompt(workbench, prompt) if prompt else None
     for pane in workbench.enabled:
         parent = pane.tree.current if workbench.mode_for(pane) is Mode.CHAT else None
-        request: BaseRequest = ScoreRequest.without_prompt(pane.model.name, text, {})
         if message:
-            request = new_reply(workbench, pane, [message], parent).request
-        score = workbench.empty_reply(pane, request.scoring(text))
+            asked = new_reply(workbench, pane, [message], parent)
+            score = workbench.empty_reply(pane, asked.request.scoring(text))
+            score.notices += asked.notices
+        else:
+            alone = ScoreRequest.without_prompt(pane.model.name, text, {})
+            score = workbench.empty_reply(pane, alone)
         pane.run(Turn(score, parent, Origin.SCORED))
 
 
