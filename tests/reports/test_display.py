@@ -1,4 +1,4 @@
-"""A reply in a notebook, and through Rich."""
+"""A reply in a notebook, on a page, and through Rich."""
 
 import io
 from html.parser import HTMLParser
@@ -6,7 +6,13 @@ from html.parser import HTMLParser
 import pytest
 from rich.console import Console
 
+from playground.core.comparison import comparison_of
+from playground.core.conversation_tree import Turn
+from playground.core.events import PartDelta, Token
+from playground.core.messages import PartKind
 from playground.core.text import printable
+from playground.runs.compare.report import ComparisonReport
+from tests.support.bench import reply_of
 from tests.support.comparisons import HOSTILE
 from tests.support.server import Answer, chat_chunk, chat_end, sse
 
@@ -55,6 +61,15 @@ def test_the_html_tints_each_token_and_holds_all_text_as_text(reply):
         "   25.0%  all others",
         "logprob -1.386 · rank 2",
     ]
+
+
+@pytest.mark.parametrize(("unchecked", "mark"), [(True, "?"), (False, "✗")])
+def test_a_page_tells_a_call_that_was_not_checked_from_a_wrong_one(unchecked, mark):
+    reply = reply_of(PartDelta(PartKind.TOOL_CALL, Token("{}"), name="tide"))
+    (call,) = reply.tool_calls
+    call.problems, call.unchecked = ("<b>The reason.",), unchecked
+    page = Page("".join(ComparisonReport(comparison_of([Turn(reply)])).page()))
+    assert f"{mark} <b>The reason." in page.text
 
 
 def test_rich_tints_the_text_and_obeys_none_of_it(reply):

@@ -8,11 +8,8 @@ from pathlib import Path
 
 import jinja2
 
-from playground.analysis.confidence import (
-    RAMP_LABELS,
-    format_percent,
-    ramp_step,
-)
+from playground.analysis.confidence import RAMP_LABELS, format_percent, ramp_step
+from playground.analysis.validation import marked_problems
 from playground.config.themes import bundled_theme
 from playground.core.events import Token
 from playground.core.text import printable
@@ -31,7 +28,12 @@ def fill_page(template: Path, **variables: object) -> Iterator[str]:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"printable": printable, "spans": _spans, "format_end": format_end}
+    environment.filters |= {
+        "printable": printable,
+        "spans": _spans,
+        "format_end": format_end,
+        "marked_problems": marked_problems,
+    }
     script = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
     return environment.get_template(template.name).generate(
         themes={name: bundled_theme(name) for name in ("light", "dark")},
