@@ -44,7 +44,12 @@ from playground.wire.messages import (
     refusal,
     with_prefill,
 )
-from playground.wire.schemas import LOOKAROUND_OR_BACKREFERENCE, STRICT_FORMATS, subschemas
+from playground.wire.schemas import (
+    LOOKAROUND_OR_BACKREFERENCE,
+    STRICT_FORMATS,
+    subschemas,
+    types_of,
+)
 from playground.wire.source import (
     OUTSIDE,
     MessageSource,
@@ -317,8 +322,7 @@ def enforceable(schema: Mapping[str, Any]) -> dict[str, Any]:
             continue
         if "oneOf" in each and "anyOf" not in each:
             each["anyOf"] = each.pop("oneOf")
-        types = each["type"] if isinstance(each.get("type"), list) else [each.get("type")]
-        if "object" in types or "properties" in each:
+        if "object" in types_of(each) or "properties" in each:
             _close(each, place)
         if told := {key: each.pop(key) for key in list(each) if not _is_taken(key, each[key])}:
             lines = (each.get("description"), json.dumps(told, ensure_ascii=False))

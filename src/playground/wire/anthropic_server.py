@@ -19,16 +19,16 @@ from playground.wire.blocks import BlockEvents, BlockWriter
 from playground.wire.carried import own_id, pack
 from playground.wire.chunks import Chunk, however_ended
 from playground.wire.json_text import Json, dumps, without
-from playground.wire.messages import REDACTED, SIGNATURE, check_conversation, parsed_arguments
+from playground.wire.messages import REDACTED, SIGNATURE, parsed_arguments
 from playground.wire.served import (
+    NO_COUNT,
     ApiError,
     FindModel,
     ServedProtocol,
     ServedRequest,
-    check_settings,
     convert,
     encode_named_events,
-    read_as_logged,
+    read_checked,
 )
 
 _TYPES = {
@@ -48,11 +48,6 @@ _DELTAS = {
 }
 """The type of each kind of block's deltas, and their field."""
 _ENDING = ("stop_reason", "stop_sequence", "stop_details")
-_NO_COUNT = Notice(
-    Code.GUESSED,
-    "The provider did not count the tokens. usage has 0, since the protocol needs a number.",
-)
-
 _NO_CAUSE = Notice(
     Code.GUESSED, "The provider does not say whether a stop sequence ended the reply."
 )
@@ -67,10 +62,7 @@ class _Fields(Struct):
 def read_request(fields: Json, find: FindModel) -> ServedRequest:
     own = convert(fields, _Fields)
     served = find(own.model)
-    request, body = read_as_logged(fields, Api.ANTHROPIC, served.model.name)
-    check_settings(body)
-    if not body.server_state:  # which holds the calls
-        check_conversation(request.messages)
+    request = read_checked(fields, Api.ANTHROPIC, served.model.name)
     return ServedRequest(own.model, served, Mode.CHAT, [request], 1, bool(own.stream), True, None)
 
 
@@ -175,7 +167,7 @@ class MessageWriter(BlockWriter):
     def _with_guesses(self, usage: Usage | None, notices: Sequence[Notice]) -> list[Notice]:
         reply = self.reply
         is_open = reply.finish_reason is FinishReason.STOP and not reply.end_cause
-        guesses = {_NO_COUNT: not usage, _NO_CAUSE: is_open and reply.request.params.get("stop")}
+        guesses = {NO_COUNT: not usage, _NO_CAUSE: is_open and reply.request.params.get("stop")}
         return [*notices, *(each for each in guesses if guesses[each] and not self.asked.relayed)]
 
 

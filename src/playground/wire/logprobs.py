@@ -209,7 +209,7 @@ def _top(token: Token, count: int) -> dict[str, float] | None:
 
 
 def _bytes_of(text: str) -> bytes:
-    return _PART_OF_A_CHARACTER.sub(lambda found: bytes([int(found[1], 16)]), text.encode())
+    return _PART_OF_A_CHARACTER.sub(_unspell, text.encode())
 
 
 def _spelling(text: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from playground.core.errors import ModelError
 from playground.core.notices import Code, Notice
@@ -10,6 +10,7 @@ from playground.core.request import Api, BaseRequest
 from playground.core.text import excerpt
 from playground.wire.body import PREFILL_FIELDS, SERVER_STATE, ParsedBody, parsed
 from playground.wire.carried import has_own_reasoning
+from playground.wire.json_text import without
 from playground.wire.messages import refusal
 from playground.wire.replay import Replay, origins_of
 from playground.wire.responses_tools import as_function_calls
@@ -123,7 +124,7 @@ def _check_whole(request: BaseRequest, body: ParsedBody) -> None:
 def _lost_settings(request: BaseRequest, body: ParsedBody) -> Iterator[str]:
     given = settings_of(request)
     read = (*_HANDLED_HERE, *PREFILL_FIELDS, *SERVER_STATE, *body.content_fields)
-    others: dict[str, Any] = {key: value for key, value in body.fields.items() if key not in read}
+    others = without(body.fields, *read)
     holders = {"text"} if isinstance(others.get("text"), dict) else set[str]()
     for name, setting in body.settings.items():
         if given.get(name) == setting.value:  # or else a flag has replaced it

@@ -120,7 +120,7 @@ def write_replay(replay: Replay, write: _Write, prefill_body: Mapping[str, Any])
     elif request.prefill or request.messages != (replay.body.messages[0].message,):
         logged["prompt"] = write(request)["prompt"]
     if not replay.keeps_prefill:
-        logged = {key: value for key, value in logged.items() if key not in PREFILL_FIELDS}
+        logged = without(logged, *PREFILL_FIELDS)
         logged |= prefill_body if request.prefill and request.mode is Mode.CHAT else {}
     if request.relay:  # its program may name this response later, so `store` is as it came
         own = {"store": replay.body.fields.get("store"), **request.relay.fields}

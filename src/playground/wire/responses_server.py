@@ -2,13 +2,12 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from playground.core.events import FinishReason, Token, Usage
 from playground.core.messages import PartKind
-from playground.core.params import PARAMS
 from playground.core.reply_part import ReplyPart
 from playground.core.request import Api, Mode
 from playground.wire.blocks import BlockEvents, BlockWriter
@@ -18,7 +17,7 @@ from playground.wire.chat.replies import write_error
 from playground.wire.chunks import Chunk
 from playground.wire.json_text import Json, without
 from playground.wire.logprobs import chat_logprobs
-from playground.wire.messages import CUSTOM_CALL, REASONING_ITEM, check_conversation
+from playground.wire.messages import CUSTOM_CALL, REASONING_ITEM
 from playground.wire.responses import INCLUDE_LOGPROBS, read_event
 from playground.wire.responses_tools import call_fields, free_text
 from playground.wire.served import (
@@ -26,10 +25,10 @@ from playground.wire.served import (
     FindModel,
     ServedProtocol,
     ServedRequest,
-    check_settings,
+    TopCount,
     convert,
     encode_named_events,
-    read_as_logged,
+    read_checked,
 )
 
 _ECHOED: Json = {
@@ -70,7 +69,7 @@ class _Fields(Struct):
     stream: bool | None = None
     background: bool | None = None
     include: list[str] | None = None
-    top_logprobs: Annotated[int, Meta(ge=0, le=int(PARAMS["top_n"].high))] | None = None
+    top_logprobs: TopCount | None = None
 
 
 def read_request(fields: Json, find: FindModel) -> ServedRequest:
@@ -78,10 +77,7 @@ def read_request(fields: Json, find: FindModel) -> ServedRequest:
     if own.background:
         raise ApiError(400, "playground runs nothing in the background. Stream it.", "background")
     served = find(own.model)
-    request, body = read_as_logged(fields, Api.RESPONSES, served.model.name)
-    check_settings(body)
-    if not body.server_state:  # which holds the calls
-        check_conversation(request.messages)
+    request = read_checked(fields, Api.RESPONSES, served.model.name)
     top = (own.top_logprobs or 0) if INCLUDE_LOGPROBS in (own.include or ()) else None
     asked = ServedRequest(own.model, served, Mode.CHAT, [request], 1, bool(own.stream), True, top)
     asked.fields = fields

@@ -33,6 +33,10 @@ def subschemas(schema: Mapping[str, Any]) -> Iterator[tuple[str, int, Any]]:
                 waiting.append((f"{place}/{keyword}", depth + 1, value))
 
 
+def types_of(schema: Mapping[str, Any]) -> list[Any]:
+    return given if isinstance(given := schema.get("type"), list) else [given]
+
+
 def first_use(schema: Mapping[str, Any], keywords: Sequence[str]) -> str:
     """Return the first of these keywords that a schema uses, with its place, or else nothing."""
     for place, _, each in subschemas(schema) if keywords else ():
@@ -75,7 +79,7 @@ def _fault_in(schema: Any) -> str:
 
 
 def _fault_in_container(schema: Mapping[str, Any]) -> str:
-    types = schema["type"] if isinstance(schema.get("type"), list) else [schema.get("type")]
+    types = types_of(schema)
     if "array" in types and not isinstance(schema.get("items"), Mapping):
         return 'has no schema for its "items"'
     if "object" not in types:

@@ -5,14 +5,14 @@ import re
 import secrets
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Annotated, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import msgspec
 
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.events import Usage
 from playground.core.limits import check_length
-from playground.core.notices import Notice
+from playground.core.notices import Code, Notice
 from playground.core.params import EFFORT, PARAMS
 from playground.core.reply import Reply
 from playground.core.request import Api, LoggedBody, Mode, ModelRef, Request
@@ -21,6 +21,7 @@ from playground.core.text import excerpt, one_line, well_formed
 from playground.wire.body import PREVIOUS, THREAD, ParsedBody, parsed
 from playground.wire.chunks import Chunk
 from playground.wire.json_text import Json, dumps
+from playground.wire.messages import check_conversation
 from playground.wire.settings import SCHEMA, TOOL_CHOICE
 from playground.wire.source import UnreadableError
 
@@ -41,7 +42,13 @@ _CODES = {
     ErrorKind.RATE_LIMIT: "rate_limit_exceeded",
 }
 
+NO_COUNT = Notice(
+    Code.GUESSED,
+    "The provider did not count the tokens. usage has 0, since the protocol needs a number.",
+)
+
 Fields = TypeVar("Fields")
+TopCount: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=int(PARAMS["top_n"].high))]
 
 _HANDLED_HERE = ("n", "best_of", "echo")
 """The fields that playground's server acts on itself, and does not send to a provider."""
@@ -135,6 +142,15 @@ def read_as_logged(fields: Json, api: Api, model: str) -> tuple[Request, ParsedB
     return request_of(body, model, logged), body
 
 
+def read_checked(fields: Json, api: Api, model: str) -> Request:
+    """Read a body as a logged one, and refuse a wrong setting or a result without its call."""
+    request, body = read_as_logged(fields, api, model)
+    _check_settings(body)
+    if api is Api.CHAT or not body.server_state:  # which holds the calls
+        check_conversation(request.messages)
+    return request
+
+
 def request_of(body: ParsedBody, model: str, logged: LoggedBody | None = None) -> Request:
     return Request(
         model,
@@ -150,7 +166,7 @@ def request_of(body: ParsedBody, model: str, logged: LoggedBody | None = None) -
     )
 
 
-def check_settings(body: ParsedBody) -> None:
+def _check_settings(body: ParsedBody) -> None:
     """Refuse invalid values. A value that only some providers know is passed on or reported."""
     for name, setting in body.settings.items():
         if setting.value is not None or not setting.extras or name == EFFORT:

@@ -10,6 +10,7 @@ from playground.core.params import EFFORT, MODEL_PARAMS, PARAMS, Kind
 from playground.core.request import Api, BaseRequest
 from playground.core.text import excerpt
 from playground.core.tools import OutputSchema, Tool, named_tool
+from playground.wire.json_text import without
 from playground.wire.source import FieldPath, Setting, extras_of, is_set
 from playground.wire.tools import choice_in, wrapped_schema
 
@@ -78,7 +79,7 @@ def remove_field(body: dict[str, Any], path: FieldPath) -> None:
     if len(path) == 1:
         body.pop(path[0], None)
     elif isinstance(holder := body.get(path[0]), dict) and path[1] in holder:
-        body[path[0]] = {key: value for key, value in holder.items() if key != path[1]}
+        body[path[0]] = without(holder, path[1])
         if not body[path[0]]:
             del body[path[0]]
 

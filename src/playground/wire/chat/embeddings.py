@@ -10,13 +10,8 @@ from msgspec import Struct
 from playground.core.embedding import Embedded, EmbeddingRequest, Input
 from playground.core.notices import Code, Notice, notice_fields
 from playground.wire.json_text import Json
-from playground.wire.served import ApiError, FindModel, ServedModel, convert
+from playground.wire.served import NO_COUNT, ApiError, FindModel, ServedModel, convert
 from playground.wire.source import other_fields
-
-_NO_COUNT = Notice(
-    Code.GUESSED,
-    "The provider did not count the tokens. usage has 0, since the protocol needs a number.",
-)
 
 
 class _EmbeddingFields(Struct):
@@ -56,7 +51,7 @@ def read_embeddings(fields: dict[str, Any], find: FindModel) -> ServedEmbeddings
 def write_embeddings(asked: ServedEmbeddings, embedded: Embedded) -> dict[str, Any]:
     encode = _base64_of if asked.as_base64 else list
     rows = enumerate(embedded.rows)
-    notices = [*asked.notices, *embedded.notices, *([_NO_COUNT] if embedded.tokens is None else [])]
+    notices = [*asked.notices, *embedded.notices, *([NO_COUNT] if embedded.tokens is None else [])]
     return {
         "object": "list",
         "model": asked.name,

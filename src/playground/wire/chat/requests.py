@@ -1,31 +1,28 @@
 """Writing and reading the requests of OpenAI's chat and completions."""
 
 from dataclasses import replace
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
 from playground.core.limits import MOST_QUEUED
 from playground.core.notices import Code, Notice
-from playground.core.params import PARAMS
 from playground.core.request import Api, Mode, Request
 from playground.wire.chat_messages import chat_messages, response_format, tool_fields
 from playground.wire.json_text import Json
-from playground.wire.messages import check_conversation
 from playground.wire.served import (
     ApiError,
     FindModel,
     ServedModel,
     ServedRequest,
-    check_settings,
+    TopCount,
     convert,
-    read_as_logged,
+    read_checked,
 )
 from playground.wire.settings import STREAM_OPTIONS
 
 PATHS = {Mode.CHAT: "/chat/completions", Mode.COMPLETION: "/completions"}
 
-_Count: TypeAlias = Annotated[int, Meta(ge=0, le=int(PARAMS["top_n"].high))]
 _NOT_STORED = Notice(
     Code.FIELD_LEFT_OUT, "store was turned off, as it is for any replayed request without metadata."
 )
@@ -65,12 +62,12 @@ class _Fields(Struct, kw_only=True):
 class _ChatFields(_Fields):
     messages: Annotated[list[Any], Meta(min_length=1)]
     logprobs: bool | None = None
-    top_logprobs: _Count | None = None
+    top_logprobs: TopCount | None = None
 
 
 class _CompletionFields(_Fields):
     prompt: str | Annotated[list[str | int | list[int]], Meta(min_length=1)]
-    logprobs: _Count | bool | None = None
+    logprobs: TopCount | bool | None = None
     echo: bool | None = None
     best_of: int | None = None
     max_tokens: int | None = None
@@ -134,7 +131,4 @@ def _prompts(given: str | list[str | int | list[int]]) -> list[str | tuple[int, 
 def _request(fields: dict[str, Any], served: ServedModel) -> Request:
     if (fields.get("n") or 1) > 1 and type(seed := fields.get("seed")) is int and seed < -1:
         fields = fields | {"seed": seed % 2**63}  # from which the others can count up; -1 is none
-    request, body = read_as_logged(fields, Api.CHAT, served.model.name)
-    check_settings(body)
-    check_conversation(request.messages)
-    return request
+    return read_checked(fields, Api.CHAT, served.model.name)
