@@ -1,1 +1,1 @@
-"""Reading requests as programs send and log them: bodies, curl commands, logs, tools, schemas."""
+"""Reading requests as programs send and log them, and the rows of data files."""

@@ -116,7 +116,7 @@ def _without_prompts(text: str) -> str:
 
 
 def curl_commands(text: str) -> Iterator[Command]:
-    for command in split_commands(_without_prompts(text), windows=bool(_WINDOWS.search(text))):
+    for command in _Splitter(_without_prompts(text), bool(_WINDOWS.search(text))).commands():
         words = command.words
         start = next((i for i, w in enumerate(words) if not _BEFORE_PROGRAM.fullmatch(w.text)), 0)
         if _PROGRAM.fullmatch(words[start].text):
@@ -203,12 +203,9 @@ def _standard_input(command: Command) -> Word | None:
     return command.stdin
 
 
-def split_commands(text: str, *, windows: bool) -> list[Command]:
-    """Return the commands in a text, quoted as for PowerShell or cmd, or else for a POSIX shell."""
-    return _Splitter(text, windows).commands()
-
-
 class _Splitter:
+    """Finds the commands in a text, quoted as for PowerShell or cmd, or else for a POSIX shell."""
+
     def __init__(self, text: str, windows: bool) -> None:
         self._text, self._at, self._windows = text, 0, windows
         self._commands = [Command()]

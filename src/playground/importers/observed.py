@@ -25,8 +25,7 @@ class Observed(NamedTuple):
 def read_times(start: object, end: object) -> tuple[float | None, float | None]:
     """Return when something began and how long it took. Each is ISO 8601 or Unix nanoseconds."""
     started, ended = _moment(start), _moment(end)
-    is_whole = started is not None and ended is not None and ended >= started
-    return started, round(ended - started, 6) if started and ended and is_whole else None
+    return started, round(ended - started, 6) if started and ended and ended >= started else None
 
 
 def first_number(given: Mapping[str, Any], *names: str) -> Any:

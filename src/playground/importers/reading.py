@@ -221,11 +221,10 @@ def _read_request(found: Found, line: int, number: int) -> LoggedRequest:
         body, reply = split
         text = dumps(body.fields)
         notices.append(_LAST_IS_REPLY)
-    messages = body.conversation
     _check_content(body)
-    _check_results(body, messages)
+    _check_results(body)
     return LoggedRequest(
-        messages=messages,
+        messages=body.conversation,
         prefill=body.prefill_text,
         params=body.params,
         tools=body.functions,
@@ -285,11 +284,12 @@ def _check_content(body: ParsedBody) -> None:
                 )
 
 
-def _check_results(body: ParsedBody, messages: tuple[Message, ...]) -> None:
+def _check_results(body: ParsedBody) -> None:
     if body.server_state:
         return  # the server holds the calls
     if problem := orphan_result(
-        messages, lambda index: message_name(body.messages_field, body.messages[index].place)
+        body.conversation,
+        lambda index: message_name(body.messages_field, body.messages[index].place),
     ):
         raise UnreadableError(problem)
 

@@ -32,11 +32,11 @@ class LoggedRequest:
     """What was changed or skipped during reading. These apply to every model."""
     line: int
     """The line on which its record begins, from 1."""
-    number: int = 1
+    number: int
     """Its place among the log's requests, from 1. Those that cannot be read count too."""
+    observed: Observed
     unreadable: Mapping[int, str] = field(default_factory=dict)
     """The error for each unreadable request in the same log, by its number."""
-    observed: Observed = field(default_factory=Observed)
 
 
 def choose_entry(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from playground.importers.data.cells import cell_of, filled_cell, listed
-from playground.importers.data.columns import DataError
+from playground.importers.data.columns import EMPTY_PROMPT, DataError
 from playground.wire.json_text import Json, as_text
 
 # Dolly has the same rows, with `context` for the input and `response` for the output.
@@ -16,7 +16,7 @@ def read_turns(cells: Mapping[str, Any]) -> list[Json]:
     asked = (filled_cell(cells, name) for name in ("instruction", *INPUTS))
     question = "\n".join(as_text(text) for text in asked if text is not None)
     if not question:
-        raise DataError("the prompt is empty. Fill the row in, or remove it")
+        raise DataError(EMPTY_PROMPT)
     texts = [*_history(cells), question]
     if (output := filled_cell(cells, *OUTPUTS)) is not None:
         texts.append(as_text(output))

@@ -18,6 +18,7 @@ _MOST_NAMED, _MOST_TITLES = 20, 3
 CONVERSATION_COLUMNS = ("messages", "conversations", "conversation")
 PROMPT_COLUMNS = ("prompt", *CONVERSATION_COLUMNS, "instruction", "input")
 """The columns of which a row needs one, unless there is a template. The first that it has wins."""
+EMPTY_PROMPT = "the prompt is empty. Fill the row in, or remove it"
 _READ_UNASKED = re.compile(r"__\w+|target|ideal|output|choices|history|system|tools")
 
 Wanted: TypeAlias = Sequence[tuple[str, ...]]

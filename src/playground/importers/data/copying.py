@@ -20,12 +20,12 @@ from playground.importers.data.reading import (
     format_of,
     read_rows,
 )
+from playground.wire.source import is_set
 
 _BEFORE_LIST = re.compile(
     r'\ufeff?\s*(?:\{.*?"(?:data|rows|examples)"\s*:\s*)?\[\s*(?=[{["])', re.DOTALL
 )
 _BETWEEN = re.compile(r"\s*,?\s*")
-_EMPTY: tuple[object, ...] = (None, {}, [], "")
 
 
 def copy_rows(
@@ -106,7 +106,7 @@ def _items(text: str, count: int, kept: Container[int]) -> Iterator[str]:
     end = at
     while at < len(text) and text[at] != "]":
         value, end = decoder.raw_decode(text, at)
-        spans += [(at, end)] * (value not in _EMPTY)
+        spans += [(at, end)] * is_set(value)
         at = gap.end() if (gap := _BETWEEN.match(text, end)) else end
     if len(spans) != count:
         raise DataError("its rows are not a list, so none can be copied alone. Save it as JSONL")

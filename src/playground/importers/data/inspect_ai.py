@@ -7,7 +7,7 @@ from typing import Any
 
 from playground.core.text import excerpt
 from playground.importers.data.cells import filled_cell, listed
-from playground.importers.data.columns import DataError, TableCells
+from playground.importers.data.columns import EMPTY_PROMPT, DataError, TableCells
 from playground.importers.data.llama_factory import image_address
 from playground.wire.json_text import Json, as_text, without
 
@@ -21,7 +21,7 @@ _NOT_FOR_THE_MODEL = ("id", "source", "model", "metadata", "internal")
 def read_input(cells: Mapping[str, Any]) -> list[Any]:
     """Return a sample's messages. A text is one message from the user."""
     if (given := filled_cell(cells, "input")) is None:
-        raise DataError("the prompt is empty. Fill the row in, or remove it")
+        raise DataError(EMPTY_PROMPT)
     items = listed(given) if isinstance(given, list) or str(given).lstrip()[0] == "[" else None
     if items and isinstance(items[0], dict) and items[0].keys() & {"role", "from"}:
         messages = [_standard_message(each) if isinstance(each, dict) else each for each in items]

@@ -28,7 +28,7 @@ def read_json(lines: Iterator[str], wanted: Wanted, _: list[str]) -> Values:
     line, whole = first_line(lines)
     try:
         is_a_row = not _rows_in(first := loads(line), wanted) or _is_conversation(first)
-    except (ValueError, UnreadableError):
+    except ValueError:
         is_a_row = False
     for number, value in _each_line(whole) if is_a_row else _each_value("".join(whole), wanted):
         if value not in (None, {}, [], ""):

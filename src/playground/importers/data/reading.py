@@ -194,15 +194,15 @@ def _may_have_more_rows(file: io.BufferedReader, most: int) -> bool:
     return (marks[b","] if breaks <= 1 else breaks) >= most  # one line may be a JSON list
 
 
-def read_lines(
-    file: io.BufferedReader, encoding: str, longest: int = LARGEST_REQUEST
-) -> Iterator[str]:
+def read_lines(file: io.BufferedReader, encoding: str) -> Iterator[str]:
     """Yield a file's lines within the limits on size. Only one is in memory at a time."""
     size = 0
     try:
-        for number, line in enumerate(decode_lines(file, encoding, longest + 1), 1):
-            if len(line) > longest:
-                raise DataError(f"this line is over the limit of {longest >> 20} MiB", number)
+        for number, line in enumerate(decode_lines(file, encoding, LARGEST_REQUEST + 1), 1):
+            if len(line) > LARGEST_REQUEST:
+                raise DataError(
+                    f"this line is over the limit of {LARGEST_REQUEST >> 20} MiB", number
+                )
             if (size := size + len(line)) > LARGEST_DATA:
                 raise DataError(_TOO_LARGE)
             yield line.removeprefix("\ufeff")  # on any line, since files get joined

@@ -8,6 +8,7 @@ from playground.importers.data import alpaca, inspect_ai
 from playground.importers.data.cells import as_list, filled_cell
 from playground.importers.data.columns import (
     CONVERSATION_COLUMNS,
+    EMPTY_PROMPT,
     PROMPT_COLUMNS,
     DataError,
     no_column,
@@ -41,7 +42,7 @@ def read_sample(cells: Mapping[str, Any], used: Collection[str]) -> Sample:
         raise DataError(no_column("prompt", cells))
     if column in CONVERSATION_COLUMNS:
         if (turns := filled_cell(cells, column)) is None:
-            raise DataError("the prompt is empty. Fill the row in, or remove it")
+            raise DataError(EMPTY_PROMPT)
         return Sample(as_list(turns, column))
     if column == "instruction":
         _check_whole(cells, column, {*used, *alpaca.INPUTS, "history"})

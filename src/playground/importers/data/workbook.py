@@ -11,7 +11,6 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from itertools import chain, islice, takewhile
 from typing import IO, Any, NamedTuple
 
-import openpyxl
 from openpyxl import load_workbook
 from openpyxl.cell.cell import ERROR_CODES
 from openpyxl.cell.read_only import ReadOnlyCell
@@ -86,7 +85,7 @@ def read_workbook(
         source = file if file.seekable() else io.BytesIO(file.read(LARGEST_DATA))
         check_size(archive := zipfile.ZipFile(source))
         with warnings.catch_warnings(action="ignore"):  # they are about styles and drawings
-            book = openpyxl.load_workbook(source, read_only=True, data_only=True, keep_links=False)
+            book = load_workbook(source, read_only=True, data_only=True, keep_links=False)
         sheet = _choose_sheet(book.worksheets, name, wanted)
         if len(book.worksheets) > 1 and not name:
             notices.append(f'The rows are those of the sheet "{sheet.title}".')
@@ -280,8 +279,6 @@ class Rounded(str):
 
 def _cell_text(cell: Any) -> str:
     match value := cell.value:
-        case None:
-            return ""
         case bool():
             return str(value).upper()
         case int() | float():
