@@ -3,7 +3,8 @@
 import time
 from dataclasses import dataclass, field
 
-from playground.core.events import Status
+from playground.client.model_client import ModelClient
+from playground.core.events import Status, Usage
 from playground.core.notices import Notice
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
@@ -51,6 +52,13 @@ class ServedCall:
         tokens = sum(part.token_count for reply in self.replies for part in reply.parts)
         replies = (len(self.replies) or 1) * (_BYTES_A_REPLY + _COPIES_OF_A_BODY * self.body_size)
         return replies + tokens * _BYTES_A_TOKEN
+
+    async def cost(self, client: ModelClient) -> float | None:
+        """Return what it cost in dollars, or None if any part of that is unknown."""
+        costs = [await client.cost(reply) for reply in self.replies]
+        if self.model and not costs:
+            costs = [await client.price(self.model, Usage(self.prompt_tokens, 0), self.created)]
+        return sum(cost.dollars for cost in costs if cost) if costs and all(costs) else None
 
     def summary(self) -> CallSummary:
         written = next((reply for reply in self.replies if not reply.is_score), None)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import islice
 
 from playground.client.model_client import ModelClient
-from playground.core.events import Usage
 from playground.core.limits import MOST_QUEUED
 from playground.core.log import get_logger
 from playground.history.database import DamageError, Database
@@ -115,7 +114,7 @@ class CallRecorder:
             tracker = self._trackers[call]
             if call.ended:
                 ended.add(call)
-                call.dollars = await self._cost(call)
+                call.dollars = await call.cost(self._client)
             name, models = self._name, [str(call.model)]
             run = Run(KIND, name, call.title, models, call.created, call.replies, lambda _: "")
             updates[call] = CallUpdate(
@@ -134,11 +133,3 @@ class CallRecorder:
                 self._trackers[call].mark_saved(update.replies, version)
             else:
                 self._trackers[call].version = version
-
-    async def _cost(self, call: ServedCall) -> float | None:
-        costs = [await self._client.cost(reply) for reply in call.replies]
-        if call.model and not costs:
-            costs = [
-                await self._client.price(call.model, Usage(call.prompt_tokens, 0), call.created)
-            ]
-        return sum(cost.dollars for cost in costs if cost) if costs and all(costs) else None

@@ -215,7 +215,7 @@ class _TracedExchange(Exchange):
     async def _ask_model(
         self, step: Step, request: Expanded, holds: bool
     ) -> Json | list[Any] | None:
-        call, client, last = self._call, self._service.client, None
+        call, last = self._call, None
         if call.route in ROUTES:
             async with self._generating(request) as (asked, generation):
                 if holds:
@@ -224,7 +224,6 @@ class _TracedExchange(Exchange):
                 elif asked.stream:
                     last = await generation.stream(self._stream)
                 response = await generation.whole()
-            costs = [await client.cost(reply) for reply in call.replies]
             new = [each for each in asked.notices if each not in step.reply.notices]
             step.reply.notices += new
             if len(asked.choices) > 1:  # the step keeps one reply, which stands for all
@@ -234,9 +233,8 @@ class _TracedExchange(Exchange):
             assert call.model
             step.reply.model, step.reply.usage = call.model, Usage(call.prompt_tokens)
             step.reply.progress, step.reply.notices = Progress(Status.COMPLETED), call.notices
-            costs = [await client.price(call.model, Usage(call.prompt_tokens, 0), call.created)]
-        if step.number > 0 and costs and all(costs):
-            step.dollars = sum(cost.dollars for cost in costs if cost)
+        if step.number > 0:
+            step.dollars = await call.cost(self._service.client)
         step.answer = answers.kept_of(response, step.body)
         self._finish(step)
         if holds:
