@@ -15,8 +15,7 @@ from playground.history import records
 from playground.history.outline import Outline, outline_of, read_comparison
 from playground.history.records import Count
 from playground.reports.results import outcome_json, part_json, token_json
-
-VERSION = 1
+from playground.runs import EXPORT_VERSION
 
 _Logprob: TypeAlias = Annotated[float, Meta(le=0)]
 
@@ -78,7 +77,7 @@ def write_document(comparison: Comparison) -> str:
     replies = list(dict.fromkeys(comparison.replies()))
     outline = outline_of(comparison, {reply: at for at, reply in enumerate(replies)})
     document = {
-        "version": VERSION,
+        "version": EXPORT_VERSION,
         "name": comparison.name,
         "created": comparison.created,
         **asdict(outline),

@@ -11,9 +11,9 @@ from playground.core.events import Status
 from playground.core.text import format_bytes, spell_out
 from playground.reports.quantities import format_count, percent
 from playground.reports.tables import Table
+from playground.runs import EXPORT_VERSION
 from playground.runs.diff import kl
 
-VERSION = 1
 KL_FIGURES = ("mean", "error", "median", "p99", "max")
 _ONLY_THE_WORST = "The file held each model's figures and worst tokens. The rest is not known."
 KL_FLOORS = (0.01, 0.03, 0.1, 0.3, 1)
@@ -24,7 +24,7 @@ _WORST_IN_JSON, _WORST_LISTED, _CONTEXT = 20, 5, 30
 def diff_json(diff: Diff, number: int | None) -> dict[str, Any]:
     reference = diff.reference
     return {
-        "version": VERSION,
+        "version": EXPORT_VERSION,
         "id": number,
         "reference": reference.model,
         "reference_bytes": reference.weight_bytes,

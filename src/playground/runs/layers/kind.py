@@ -1,8 +1,5 @@
 """A look at the layers as a kind of run."""
 
-import msgspec
-from msgspec import Struct
-
 from playground.core.text import excerpt
 from playground.history.entries import History
 from playground.runs import Kind
@@ -10,11 +7,7 @@ from playground.runs.layers import record
 from playground.runs.layers.record import Layers
 from playground.runs.layers.report import LayersReport
 from playground.runs.layers.wording import format_finding
-from playground.runs.outlines import load_record
-
-
-class _Document(Struct):
-    record: Layers
+from playground.runs.outlines import load_record, read_record
 
 
 class LayersKind(Kind[Layers]):
@@ -24,7 +17,7 @@ class LayersKind(Kind[Layers]):
         return load_record(history.database, record.KIND, number, Layers)
 
     def read(self, text: str) -> Layers:
-        if not (layers := msgspec.json.decode(text, type=_Document).record).lenses:
+        if not (layers := read_record(text, Layers)).lenses:
             raise ValueError("it has no model")
         return layers
 

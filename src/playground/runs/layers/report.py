@@ -17,18 +17,19 @@ from playground.core.text import one_line, spell_out
 from playground.reports.formats import Block, Heading, Report
 from playground.reports.page import fill_page
 from playground.reports.tables import tables_view
+from playground.runs import EXPORT_VERSION
 from playground.runs.layers import wording
 from playground.runs.layers.record import KIND, Layers, Lens
 from playground.runs.layers.wording import Cell
+from playground.runs.outlines import write_record
 
-VERSION = 1
 Draw = Callable[[Lens, int, int], Cell]
 _MOST_PRINTED, _CELL = 10, 7
 
 
 def layers_json(record: Layers, number: int | None) -> dict[str, Any]:
     results = [_lens_json(each, record.lenses[0]) for each in record.lenses]
-    head = {"version": VERSION, "kind": KIND, "id": number, "status": record.status.value}
+    head = {"version": EXPORT_VERSION, "kind": KIND, "id": number, "status": record.status.value}
     return head | {"results": results}
 
 
@@ -140,8 +141,7 @@ class LayersReport(Report):
         self._record, self._number = record, number
 
     def document(self) -> Iterator[str]:
-        fields = layers_json(self._record, self._number) | {"record": self._record}
-        yield msgspec.json.encode(fields).decode() + "\n"
+        yield write_record(layers_json(self._record, self._number), self._record)
 
     def page(self) -> Iterator[str]:
         return fill_page(

@@ -2,7 +2,6 @@
 
 import zlib
 
-import msgspec
 from msgspec import Struct
 
 from playground.history.entries import History
@@ -12,16 +11,12 @@ from playground.runs.loss.record import Loss, LossRun, RowRecord
 from playground.runs.loss.report import LossReport
 from playground.runs.loss.store import SavedRows, TemporaryRows
 from playground.runs.loss.wording import format_headline
-from playground.runs.outlines import load_record
+from playground.runs.outlines import load_record, read_record
 
 
 class _Record(Struct):
     loss: Loss
     rows: list[bytes]
-
-
-class _Document(Struct):
-    record: _Record
 
 
 class LossKind(Kind[LossRun]):
@@ -31,7 +26,7 @@ class LossKind(Kind[LossRun]):
         return LossRun(load_record(history.database, record.KIND, number, Loss), SavedRows(number))
 
     def read(self, text: str) -> LossRun:
-        saved, store = msgspec.json.decode(text, type=_Document).record, TemporaryRows()
+        saved, store = read_record(text, _Record), TemporaryRows()
         for data in saved.rows:
             try:
                 if len(RowRecord.unpacked(data).readings) != len(saved.loss.variants):

@@ -10,6 +10,7 @@ import msgspec
 from playground.reports.formats import Block, Report
 from playground.reports.notebook import Tinted
 from playground.reports.page import fill_page
+from playground.runs import EXPORT_VERSION
 from playground.runs.loss.filters import OF_A_ROW, worst_first
 from playground.runs.loss.record import KIND, SPECIAL, TRAINED, Loss, LossRun, Reading, problems_in
 from playground.runs.loss.wording import (
@@ -24,13 +25,12 @@ from playground.runs.loss.wording import (
     tables_of,
 )
 
-VERSION = 1
 _MOST_KEPT, _ROWS_ON_A_PAGE = 64 * 2**20, 100
 
 
 def summary_json(loss: Loss, number: int | None) -> dict[str, Any]:
     return {
-        "version": VERSION,
+        "version": EXPORT_VERSION,
         "kind": KIND,
         "id": number,
         "data": loss.data.path or None,

@@ -2,15 +2,14 @@
 
 import json
 
-import msgspec
-from msgspec import Struct
-
 from playground.core.errors import UsageError
 from playground.core.reply import Reply
 from playground.core.request import LoggedBody, ModelRef
 from playground.history.entries import History
 from playground.runs import Kind
-from playground.runs.shrink.record import Shrink, load_shrink
+from playground.runs.outlines import load_record, read_record
+from playground.runs.shrink import record
+from playground.runs.shrink.record import Shrink
 from playground.runs.shrink.report import ShrinkReport
 from playground.runs.shrink.wording import format_headline
 from playground.wire.body import parsed
@@ -21,18 +20,14 @@ SMALLEST, REST, WHOLE, WORKING = 1, 2, 3, 4
 """The numbers by which `--entry` chooses between a shrink's requests."""
 
 
-class _Document(Struct):
-    record: Shrink
-
-
 class ShrinkKind(Kind[Shrink]):
     screen = "shrinks:open_saved"
 
     def load(self, history: History, number: int) -> Shrink:
-        return load_shrink(history.database, number)
+        return load_record(history.database, record.KIND, number, Shrink)
 
     def read(self, text: str) -> Shrink:
-        shrink = msgspec.json.decode(text, type=_Document).record
+        shrink = read_record(text, Shrink)
         for entry in {SMALLEST, *_bodies(shrink)}:
             unsent_reply(shrink, entry)
         shrink.example  # noqa: B018 - it raises if it is damaged

@@ -10,7 +10,7 @@ from playground.core.reply import Reply
 from playground.core.request import Api
 from playground.history.database import Database
 from playground.runs.compare.document import ReplyJson, read_reply_json
-from playground.runs.outlines import load_record, save_record
+from playground.runs.outlines import save_record
 from playground.runs.shrink.evidence import Tally
 
 KIND = "shrink"
@@ -103,7 +103,3 @@ class Shrink(Struct, kw_only=True):
 def save_shrink(database: Database, shrink: Shrink) -> int:
     title = " and ".join(shrink.checks)
     return save_record(database, KIND, shrink, title, [shrink.model], shrink.kept_text)
-
-
-def load_shrink(database: Database, number: int) -> Shrink:
-    return load_record(database, KIND, number, Shrink)

@@ -11,17 +11,17 @@ from playground.core.text import excerpt
 from playground.reports.formats import Block, Passage, Report
 from playground.reports.page import fill_page
 from playground.reports.tables import Table
+from playground.runs import EXPORT_VERSION
+from playground.runs.outlines import write_record
 from playground.runs.shrink.evidence import Tally
 from playground.runs.shrink.record import Mark, Shrink
 from playground.runs.shrink.wording import format_finding, format_headline, format_rates
-
-VERSION = 1
 
 
 def shrink_json(shrink: Shrink, number: int | None) -> dict[str, Any]:
     before, after = shrink.characters
     return {
-        "version": VERSION,
+        "version": EXPORT_VERSION,
         "id": number,
         "model": shrink.model,
         "checks": shrink.checks,
@@ -62,8 +62,7 @@ class ShrinkReport(Report):
         self._shrink, self._number = shrink, number
 
     def document(self) -> Iterator[str]:
-        fields = shrink_json(self._shrink, self._number) | {"record": self._shrink}
-        yield msgspec.json.encode(fields).decode() + "\n"
+        yield write_record(shrink_json(self._shrink, self._number), self._shrink)
 
     def page(self) -> Iterator[str]:
         shrink = self._shrink

@@ -9,13 +9,14 @@ from msgspec import Struct
 from playground.core.reply import Reply
 from playground.history import records
 from playground.reports.results import result_json
+from playground.runs import EXPORT_VERSION
 from playground.runs.compare.document import PartJson, parts_json, read_parts
 from playground.runs.trace.bodies import Body
 from playground.runs.trace.records import StepRecord, TraceRecord, read_step_reply
 from playground.runs.trace.steps import Step, Trace
 from playground.wire.json_text import Json, dumps
 
-KIND, VERSION = "trace", 1
+KIND = "trace"
 
 
 class _Result(Struct):
@@ -66,7 +67,7 @@ def step_summary(step: Step) -> Json:
 
 
 def write_document(trace: Trace, number: int | None) -> Iterator[str]:
-    head = {"version": VERSION, "kind": KIND, "id": number, "name": trace.name}
+    head = {"version": EXPORT_VERSION, "kind": KIND, "id": number, "name": trace.name}
     yield msgspec.json.encode(head | TraceRecord.fields_of(trace)).decode().removesuffix("}")
     for name, steps in (("steps", trace.steps), ("token_counts", trace.counts)):
         yield f',"{name}":['

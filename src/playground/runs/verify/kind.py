@@ -2,20 +2,13 @@
 
 import json
 
-import msgspec
-from msgspec import Struct
-
 from playground.history.entries import History
 from playground.runs import Kind
-from playground.runs.outlines import load_record
+from playground.runs.outlines import load_record, read_record
 from playground.runs.verify import record
 from playground.runs.verify.record import Verification
 from playground.runs.verify.report import VerifyReport
 from playground.runs.verify.wording import format_headline
-
-
-class _Document(Struct):
-    record: Verification
 
 
 class VerifyKind(Kind[Verification]):
@@ -25,7 +18,7 @@ class VerifyKind(Kind[Verification]):
         return load_record(history.database, record.KIND, number, Verification)
 
     def read(self, text: str) -> Verification:
-        verification = msgspec.json.decode(text, type=_Document).record
+        verification = read_record(text, Verification)
         if not verification.models:
             raise ValueError("it has no model")
         for finding in (each for model in verification.models for each in model.findings):

@@ -15,7 +15,9 @@ from playground.core.text import one_line, printable
 from playground.reports.formats import Block, Heading, Passage, Report
 from playground.reports.page import fill_page
 from playground.reports.tables import Table
+from playground.runs import EXPORT_VERSION
 from playground.runs.diff.report import KL_FLOORS, format_kl, kl_step
+from playground.runs.outlines import write_record
 from playground.runs.verify.record import KIND, Exhibit, Mark, StageResult, Verification, Verified
 from playground.runs.verify.wording import (
     SIGNS,
@@ -25,7 +27,6 @@ from playground.runs.verify.wording import (
     state_of,
 )
 
-VERSION = 1
 _COLOURS = {"passed": "green", "differs": "bold red", "unchecked": "yellow"}
 _MARKS = {Mark.MUTED: "dim", Mark.REFERENCE: "green", Mark.MODEL: "red"}
 _INDENT, _MOST_LINES = 4, 16
@@ -33,7 +34,7 @@ _INDENT, _MOST_LINES = 4, 16
 
 def verify_json(verification: Verification, number: int | None) -> dict[str, Any]:
     return {
-        "version": VERSION,
+        "version": EXPORT_VERSION,
         "kind": KIND,
         "id": number,
         "reference": verification.reference,
@@ -118,8 +119,7 @@ class VerifyReport(Report):
         self._verification, self._number = verification, number
 
     def document(self) -> Iterator[str]:
-        fields = verify_json(self._verification, self._number) | {"record": self._verification}
-        yield msgspec.json.encode(fields).decode() + "\n"
+        yield write_record(verify_json(self._verification, self._number), self._verification)
 
     def page(self) -> Iterator[str]:
         return fill_page(

@@ -17,11 +17,12 @@ from playground.core.events import Status
 from playground.core.request import ModelRef
 from playground.core.samples import answer_text
 from playground.reports.tables import tables_view
+from playground.runs import EXPORT_VERSION
 from playground.runs.compare.report import ComparisonReport
 from playground.runs.job import Input, Job, Option, Outcome, Progress
 from playground.runs.saving import save_comparison
 from playground.runs.why.picture import PictureView, pictures_of
-from playground.runs.why.report import VERSION, findings, format_finding, ranking_table, why_json
+from playground.runs.why.report import findings, format_finding, ranking_table, why_json
 from playground.runs.why.work import Attributor, attribution_for
 
 _ADD_A_MODEL = "Add a local model with -m, and the reply is examined under it."
@@ -36,7 +37,11 @@ class WhyReport(ComparisonReport):
         self._turns, self._number = turns, number
 
     def document(self) -> list[str]:
-        fields = {"version": VERSION, "id": self._number, "results": [*map(why_json, self._turns)]}
+        fields = {
+            "version": EXPORT_VERSION,
+            "id": self._number,
+            "results": [*map(why_json, self._turns)],
+        }
         name = {"name": self._comparison.name} if self._comparison.name else {}
         return [json.dumps({**fields, **name}, allow_nan=False, ensure_ascii=False) + "\n"]
 

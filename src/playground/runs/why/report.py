@@ -28,7 +28,6 @@ from playground.reports.tables import Table
 from playground.runs.compare.document import compact_reply_json
 from playground.runs.why.search import SLIGHT, context_of, overlap
 
-VERSION = 1
 Effects = Mapping[Cut, float | None]
 _SHARES_OF_THE_LARGEST = (0.05, 0.15, 0.3, 0.5, 0.75)
 _AROUND = 24
@@ -284,7 +283,7 @@ def format_view(reply: Reply, attribution: Attribution) -> str:
     return f"{attribution.model}'s view of a reply by {reply.model}{label}"
 
 
-def format_overlap(attribution: Attribution, span: range | None = None) -> str:
+def format_overlap(attribution: Attribution, span: range | None) -> str:
     if (found := overlap(attribution, span)) is None:
         return ""
     has_tools = any(source.tool for source in attribution.sources)
