@@ -51,12 +51,12 @@ def _of_steps(replies: Mapping[int, Reply]) -> list[LoggedRequest]:
 
 def _saved_requests(record: object, history: History, number: int) -> list[LoggedRequest]:
     """Return a request for each turn that an entry shows, pane by pane, for `choose_entry`."""
+    kinds = history.kinds_of(number)
     if not isinstance(record, Comparison):
-        kind = history.kinds_of(number)[0]
         raise UsageError(
-            f"Entry {number} is a {kind}. Give the ID of a call, a trace or a comparison."
+            f"Entry {number} is a {kinds[0]}. Give the ID of a call, a trace or a comparison."
         )
-    is_served = "call" in history.kinds_of(number)
+    is_served = "call" in kinds
     shown = (turn.reply for _, tree in record.open_panes() for turn in tree.path)
     if not (replies := _for_each_prompt(record) if is_served else [*dict.fromkeys(shown)]):
         raise UsageError(f"Entry {number} has no turn in an open pane.")

@@ -11,6 +11,7 @@ from playground.core.diff import TokenizedText, Vocabulary, Window
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.text import one_line, shared_length, spell_out
 from playground.providers.windows import WIDEST_WINDOW, windows, windows_notice
+from playground.reports.quantities import format_count
 
 _NARROWEST_WINDOW = 4
 # A fine-tune may give a few spare tokens a use.
@@ -78,7 +79,7 @@ def plan_windows(
         bounds = [(start, start + window // 2 + 1, start + window) for start in starts]
     if not bounds:
         needed = f"--window {window} needs that many" if window else "the first is not predicted"
-        raise UsageError(f"The text has {length:,} token{'s' * (length != 1)}, and {needed}.")
+        raise UsageError(f"The text has {format_count(length, 'token')}, and {needed}.")
     places = np.concatenate([np.arange(first, end) for _, first, end in bounds])
     opened = np.concatenate([np.full(end - first, start) for start, first, end in bounds])
     return Plan([window_of(text, *each) for each in bounds], bounds, places, opened, notices)

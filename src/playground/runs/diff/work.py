@@ -1,7 +1,7 @@
 """Running a diff: the models read a text in step, and each block of logits is used and dropped."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 
@@ -68,7 +68,6 @@ class Differ:
         reference, *others = (Compared(str(model), label) for model, label in models)
         self.diff = Diff(reference, others, request.text, window=window)
         self.activity = "loading"
-        self.on_change: Callable[[], object] = lambda: None
         self._client = client
         effort = request.params.get("reasoning_effort")  # it shapes the template
         params = Params(reasoning_effort=effort) if effort else Params()
@@ -101,7 +100,6 @@ class Differ:
                     _fail(each, f"The reference failed. {error.message}")
         finally:
             self.activity = ""
-            self.on_change()
 
     async def _logit_source(self, model: ModelRef) -> LogitSource | None:
         try:
@@ -114,7 +112,7 @@ class Differ:
         for models in rounds:
             if self._client.limiter.sequential:
                 await self._client.registry.make_room(self._models[diff.reference.model])
-            self._set_activity("loading")
+            self.activity = "loading"
             vocabulary, *loaded = await asyncio.gather(*map(self._load, (diff.reference, *models)))
             if isinstance(vocabulary, ModelError):
                 raise vocabulary
@@ -153,7 +151,7 @@ class Differ:
     async def _load(self, compared: Compared) -> Vocabulary | ModelError:
         def note(event: Event) -> None:
             if isinstance(event, Progress) and event.status is not Status.WAITING:
-                self._set_activity(event.status)
+                self.activity = event.status
 
         try:
             name = self._models[compared.model].name
@@ -208,7 +206,7 @@ class Differ:
                 or f"<token {token}>"
             )
 
-        self._set_activity("comparing")
+        self.activity = "comparing"
         reference, rows = self.diff.reference, max(1, _LOGITS_IN_A_BLOCK // len(vocabulary.pieces))
         async with AsyncExitStack() as stack:
 
@@ -234,23 +232,18 @@ class Differ:
                     reference.logprobs += np.array(logprobs, FLOATS).tobytes()
                 for running, figures in measured.items():
                     running.keep(figures)
-                self.on_change()
         for each in (reference, *(running.compared for running in streams)):
             each.status = Status.COMPLETED
 
     async def _time(self, models: Sequence[Compared], text: TokenizedText) -> None:
         """Time each model alone, so that it has all the cores."""
-        self._set_activity("timing")
+        self.activity = "timing"
         for each in models:
             if each.status is Status.COMPLETED and each.tokens_per_s is None:
                 name = self._models[each.model].name
                 each.tokens_per_s = await self._sources[each.model].decoding_rate(
                     name, text.ids[text.first :][:64]
                 )
-
-    def _set_activity(self, words: str) -> None:
-        self.activity = words
-        self.on_change()
 
 
 async def _next_blocks(

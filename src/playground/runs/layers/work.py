@@ -136,7 +136,7 @@ class LayerStudy:
         asked, found, first = self._asked, self._found[at], self.record.lenses[0]
         if not (asked.source or (asked.from_first and at and 0 in self._found)):
             return None
-        _check_length(lens)
+        _check_length(lens.tokens)
         own, places = _figure(lens.layers, lens.versus), range(len(lens.tokens))
         if asked.source is None:
             if why := self._why_apart(at):
@@ -146,7 +146,7 @@ class LayerStudy:
             return Patching(own, source, name, first.model, first.text, first.tokens, [*places])
         request = replace(asked.source, params=self._requests[at].params)
         _, located = await self._locate(lens, request, [])
-        _check_length(Lens("", tokens=located.texts))
+        _check_length(located.texts)
         text, paired = Text(located.ids, lens.text.vectors), align(lens.text.ids, located.ids)
         _check_alignment(lens, located, paired)
         other = await self._one(lens.model, ask.ReadLens(text, found.target.id, found.versus))
@@ -155,7 +155,7 @@ class LayerStudy:
         return Patching(own, source, name, lens.model, text, located.texts, paired)
 
     async def _map(self, at: int, lens: Lens) -> None:
-        _check_length(lens)
+        _check_length(lens.tokens)
         self.activity, self.done, self.total = "the map", 0, len(lens.tokens)
         async with aclosing(self._ask(lens.model, ask.MapLens(lens.text))) as columns:
             async for column in columns:
@@ -206,9 +206,9 @@ def _no_figure() -> ModelError:
     return ModelError(ErrorKind.INVALID_REQUEST, problem, "Choose another.")
 
 
-def _check_length(lens: Lens) -> None:
-    if len(lens.tokens) > MOST_MAPPED:
-        problem = f"A map has at most {MOST_MAPPED:,} tokens, and this has {len(lens.tokens):,}."
+def _check_length(tokens: Sequence[str]) -> None:
+    if len(tokens) > MOST_MAPPED:
+        problem = f"A map has at most {MOST_MAPPED:,} tokens, and this has {len(tokens):,}."
         raise ModelError(ErrorKind.INVALID_REQUEST, problem, "Cut the prompt with shrink first.")
 
 

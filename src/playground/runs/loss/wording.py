@@ -41,7 +41,7 @@ _SENTENCES = {
     "one.",
 }
 _BARS = " ▁▂▃▄▅▆▇█"
-_MOST_TOKENS, _MOST_ROWS = 6, 10
+_MOST_TOKENS, _MOST_ROWS, _BINS = 6, 10, 24
 
 
 def loss_step(loss: float) -> int:
@@ -58,6 +58,10 @@ def name_of(variant: Variant) -> str:
 
 def count_of(variant: Variant, problem: Problem) -> int:
     return int(np.count_nonzero(variant.table["problems"] & BITS[problem]))
+
+
+def _count_bad(variant: Variant) -> int:
+    return int(np.count_nonzero(variant.table["problems"] & OF_A_ROW))
 
 
 def format_row_problem(problem: Problem, detail: str) -> str:
@@ -100,7 +104,7 @@ def format_problems(loss: Loss) -> list[str]:
 
 def format_finding(loss: Loss, variant: int = -1, is_running: bool = False) -> str:
     own = loss.variants[variant]
-    bad = int(np.count_nonzero(own.table["problems"] & OF_A_ROW))
+    bad = _count_bad(own)
     rows = format_count(loss.count, "row")
     text = (
         f"{bad:,} of {rows} {'has' if bad == 1 else 'have'} a problem."
@@ -140,7 +144,7 @@ def _format_tokens(tokens: Sequence[TokenChange]) -> str:
 
 def format_headline(loss: Loss) -> str:
     figures = " → ".join(format_loss(each.loss) for each in loss.variants)
-    bad = int(np.count_nonzero(loss.variants[-1].table["problems"] & OF_A_ROW))
+    bad = _count_bad(loss.variants[-1])
     return (
         f"loss {figures} · {format_count(loss.count, 'row')}"
         + f" · {bad:,} with problems" * bool(bad)
@@ -161,13 +165,13 @@ def format_histogram(loss: Loss, variant: int, width: int) -> str:
     return f"0 ▕{''.join(bars)}▏ {top}"
 
 
-def models_table(loss: Loss, width: int = 24) -> Table:
+def models_table(loss: Loss) -> Table:
     rows = [
         [
             name_of(each),
             "–" if each.loss is None else f"{each.loss:.3f}",
             f"{each.tokens:,}",
-            format_histogram(loss, at, width),
+            format_histogram(loss, at, _BINS),
         ]
         for at, each in enumerate(loss.variants)
     ]
@@ -181,7 +185,7 @@ def format_codes(bits: int) -> str:
 def rows_table(run: LossRun, title: str, numbers: Sequence[int]) -> Table:
     loss, table = run.loss, run.loss.variants[-1].table
     moved, rows = changes(loss), []
-    for number, record in run.rows(numbers[:_MOST_ROWS]):
+    for number, record in run.rows(numbers):
         change = [format_loss(moved[number], True)] * (len(loss.variants) > 1)
         words = (
             f"{_shortened(record.prompt)} → {_shortened(record.answer)}".removeprefix(" → ")

@@ -28,7 +28,7 @@ class Search:
     def __init__(self, oracle: Oracle, splits_sentences: bool) -> None:
         self._oracle, self._splits_sentences = oracle, splits_sentences
 
-    async def run(self, pieces: Sequence[Piece], guesses: Sequence[int] = ()) -> list[Piece]:
+    async def run(self, pieces: Sequence[Piece], guesses: Sequence[int]) -> list[Piece]:
         """Return pieces of which none can go. `guesses` are starts of the list to try first."""
         kept, whole = await self._needed(pieces, [], guesses), set[Piece]()
         if len(kept) > 1:  # a real model may need less now than it did on the way here

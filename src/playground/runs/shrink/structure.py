@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable
 from copy import deepcopy
 from functools import partial
 from itertools import takewhile
@@ -66,13 +66,13 @@ class Structure:
         new, field = body.fields, body.messages_field
         old = _like(works.fields, new, field) if works else ABSENT
         lists = [objects_in(each.get(field)) for each in (new, old) if each is not ABSENT]
-        self._conversations = Conversations(*([*each] for each in lists))
+        self._conversations = Conversations(*lists)
         self.is_difference = works is not None
         self.root = _Fields(new, old, "request", self._field, self._finish).but(is_required=True)
         self.pieces = self.root.pieces
-        self.tools = {each.label.removeprefix("tool "): each for each in self._listed(TOOL)}
+        self.tools = {p.label.removeprefix("tool "): p for p in self.pieces if p.noun == TOOL}
         if not works:
-            self._link([*lists[0]])
+            self._link(lists[0])
 
     def body(self, kept: Collection[Piece]) -> Json:
         """Return the valid body that has these pieces, and as little else as it can."""
@@ -154,9 +154,6 @@ class Structure:
                 fields = without(fields, "tool_choice", "function_call")
         return fields
 
-    def _listed(self, noun: str) -> Iterator[Piece]:
-        return (each for each in self.pieces if each.noun == noun)
-
     def _link(self, items: list[Json]) -> None:
         """Tie each call to its result and its tool, and reasoning to the items that it led to."""
         piece_of = {id(each.new): each for piece in self.pieces for each in piece.lineage}
@@ -204,7 +201,7 @@ def _like(works: Json, fails: Json, field: str) -> Json:
     works = without(deepcopy(works), *_OF_THE_TRANSPORT)
     works |= {name: fails[name] for name in _OF_THE_TRANSPORT if name in fails}
     own, others = (
-        [pair for pair in conversation.exchanges([*objects_in(each.get(field))]) if all(pair)]
+        [pair for pair in conversation.exchanges(objects_in(each.get(field))) if all(pair)]
         for each in (works, fails)
     )
     for sameness in (_call_with_id, _call_text, tool_name):

@@ -49,6 +49,7 @@ class Trials:
         )
         self._model = ModelRef.parse(shrink.model)
         self._of_errors = [c for c in checklist.checks if c.kind == ERROR and not c.negated]
+        self._is_named = any(check.texts for check in self._of_errors)
         self._sought: object = None
         self._slots = asyncio.Semaphore(_AT_ONCE)
         checklist.on_judged = self._count_cost
@@ -89,10 +90,10 @@ class Trials:
             self._shrink.dollars = (self._shrink.dollars or 0) + cost.dollars
 
     async def _judge(self, reply: Reply, error: ModelError | None) -> Seen:
-        if error and _is_of_the_service(error):
-            is_named = any(check.texts for check in self._of_errors)
-            if error.kind in _NEVER_EVIDENCE or not is_named:
-                return Seen.UNCLEAR
+        if error and (
+            error.kind in _NEVER_EVIDENCE or (_is_of_the_service(error) and not self._is_named)
+        ):
+            return Seen.UNCLEAR
         seen = Seen.SHOWN
         for check in self._checklist.checks:
             try:
@@ -111,8 +112,7 @@ class Trials:
         """Without a pattern, the failure that is sought is the first that the request had."""
         own = error.kind, getattr(error, "status", None), _VARYING.sub("#", error.cause)
         self._sought = self._sought or own
-        is_named = any(check.texts for check in self._of_errors)
-        return Seen.SHOWN if is_named or own == self._sought else Seen.REFUSED
+        return Seen.SHOWN if self._is_named or own == self._sought else Seen.REFUSED
 
 
 def _is_of_the_service(error: ModelError) -> bool:

@@ -43,12 +43,12 @@ class Goal(NamedTuple):
     model: ModelRef
     request: BaseRequest
     checklist: Checklist
-    works: BaseRequest | None = None
-    keep: Sequence[str] = ()
-    keep_question: bool = False
-    budget: int = DEFAULT_BUDGET
-    splits_sentences: bool = True
-    tallies: Mapping[str, Tally] = {}
+    works: BaseRequest | None
+    keep: Sequence[str]
+    keep_question: bool
+    budget: int
+    splits_sentences: bool
+    tallies: Mapping[str, Tally]
     """What an earlier run of the same checks on the same model has seen."""
 
 

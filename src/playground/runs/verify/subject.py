@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from playground.client.model_client import ModelClient
 from playground.core.capabilities import Capabilities
@@ -50,9 +50,8 @@ class Subject:
     async def ask(self, request: Request) -> Reply:
         """Return the reply to a request, or raise its error."""
         reply = Reply(self.model, replace(request, model=self.model.name, may_be_split=False))
-        if (await self._client.start(reply).wait()).error:
-            assert reply.error
-            raise reply.error
+        if error := (await self._client.start(reply).wait()).error:
+            raise error
         return reply
 
     async def complete(self, text: str, params: Params) -> Reply:
@@ -80,7 +79,7 @@ class Pair:
     verified: Verified
     on_progress: Callable[[float], None]
     """Takes how much of the current stage is done."""
-    result: StageResult = field(default_factory=lambda: StageResult(Stage.TEMPLATE))
+    result: StageResult
     """What the current stage has found."""
 
     @property

@@ -52,6 +52,10 @@ class WeightComparison(NamedTuple):
         return [each for each in self.tensors if each.match in matches]
 
     @property
+    def is_identical(self) -> bool:
+        return all(each.match is Match.IDENTICAL for each in self.tensors)
+
+    @property
     def damaged(self) -> list[TensorMatch]:
         """The unrelated tensors whose like in other layers match, so that no layout explains it."""
         kinds = defaultdict(set)

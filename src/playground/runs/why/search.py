@@ -101,7 +101,7 @@ def rounds(attribution: Attribution, searches: bool) -> Iterator[list[Cut]]:
         yield from search(attribution, attribution.span)
 
 
-def search(attribution: Attribution, span: range | None = None) -> Iterator[list[Cut]]:
+def search(attribution: Attribution, span: range | None) -> Iterator[list[Cut]]:
     """Find sources that stand in for each other: keep each alone, then cut the best together."""
     context = context_of(attribution)
     groups = [tuple(at for at in group if at < len(context)) for group in attribution.groups]
@@ -122,7 +122,7 @@ def note_together(attribution: Attribution, cut: Cut) -> None:
         attribution.together.append(cut)
 
 
-def overlap(attribution: Attribution, span: range | None = None) -> Overlap | None:
+def overlap(attribution: Attribution, span: range | None) -> Overlap | None:
     effects, context = attribution.effects(span), context_of(attribution)
     own = [effects.get(group) for group in attribution.groups if group[0] < len(context)]
     if (whole := effects.get(context)) is None or None in own:

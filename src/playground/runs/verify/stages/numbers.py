@@ -88,18 +88,14 @@ async def _measure_own(pair: Pair, request: Request) -> None:
 
 def _compare_metadata(pair: Pair) -> None:
     old, new = pair.reference.facts.architecture, pair.model.facts.architecture
+    shared = [each for each in Quantity if each in old and each in new]
     # llama.cpp shows a number with six decimals.
     differing = [
         each
-        for each in Quantity
-        if each in old and each in new
+        for each in shared
         if not math.isclose(old[each].value, new[each].value, rel_tol=1e-4, abs_tol=5.1e-7)
     ]
-    rows = [
-        (q.value, format_number(old[q].value), format_number(new[q].value))
-        for q in Quantity
-        if q in old and q in new
-    ]
+    rows = [(q.value, format_number(old[q].value), format_number(new[q].value)) for q in shared]
     evidence = table("The metadata", [("", "the reference", "this model"), *rows])
     for each in differing:
         what = (
@@ -239,7 +235,7 @@ async def _explain(
         )
     is_rounded = is_seen and weights and not weights.having(Match.CHANGED)
     seen = "The weights differ only by rounding" if is_rounded else "It is within rounding"
-    if weights and len(weights.having(Match.IDENTICAL)) == len(weights.tensors):
+    if weights and weights.is_identical:
         seen = "The weights are the same"
     kl = "at least " * measure.is_lower_bound + kl
     pair.result.summary = f"{seen}. The mean KL is {kl}, over {len(measure.kl):,} tokens."
@@ -255,8 +251,7 @@ def _bits(pair: Pair, weights: WeightComparison | None) -> float | None:
     if weights is None:
         bits = None if None in stated else min(filter(None, stated))
     else:  # the same quantised weights still round their products differently
-        is_identical = len(weights.having(Match.IDENTICAL)) == len(weights.tensors)
-        bits = max(weights.bits, 8) if is_identical else weights.bits
+        bits = max(weights.bits, 8) if weights.is_identical else weights.bits
     # Every runtime but transformers keeps its cache in 16 bits.
     is_exact = all(each.runtime is Runtime.CHECKPOINT for each in both)
     return bits if bits is None or is_exact else min(bits, 16)

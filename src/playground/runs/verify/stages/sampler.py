@@ -195,10 +195,7 @@ async def _reply_that_ignores(pair: Pair, prompt: str, name: str) -> Reply | Non
 
     if name in _ONLY_THE_TOP:
         reply = await ask(_ONLY_THE_TOP[name])
-        is_left_out = name not in pair.model.capabilities.params or any(
-            notice.code is Code.PARAMETER_LEFT_OUT for notice in reply.notices
-        )
-        return reply if _passed_over(reply) and not is_left_out else None
+        return reply if _passed_over(reply) and not _lacks_a_parameter(reply) else None
     if name == "max_tokens":
         reply = await ask({"temperature": 0, "max_tokens": _TRIES})
         return reply if (reply.usage.completion_tokens or 0) > _TRIES else None
@@ -219,6 +216,10 @@ async def _reply_that_ignores(pair: Pair, prompt: str, name: str) -> Reply | Non
                 {"temperature": 2, "seed": attempt} if name == "temperature" else strong
             )
             is_obeyed = bool(_passed_over(reply)) or len(reply.tokens) < _FEWEST_TOKENS
-        if is_obeyed or any(notice.code is Code.PARAMETER_LEFT_OUT for notice in reply.notices):
+        if is_obeyed or _lacks_a_parameter(reply):
             return None
     return reply
+
+
+def _lacks_a_parameter(reply: Reply) -> bool:
+    return any(notice.code is Code.PARAMETER_LEFT_OUT for notice in reply.notices)
