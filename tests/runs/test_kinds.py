@@ -1,6 +1,5 @@
 """Every kind of run is listed, exported in every format, and opened again from its JSON."""
 
-import copy
 import csv
 import io
 import json
@@ -21,7 +20,7 @@ from playground.runs.eval.record import Cell
 from playground.runs.why.report import why_json
 from tests.cli.test_run import run
 from tests.history.test_migration import install, with_fields_of
-from tests.runs.compare.test_report import ODD, places
+from tests.runs.compare.test_report import ODD, changed, places
 
 pytestmark = pytest.mark.slow
 
@@ -96,15 +95,8 @@ PLACES = [(name, path) for name in NAMES for path in [*places(DOCUMENTS[name])][
 @given(st.sampled_from(PLACES), st.sampled_from(ODD))
 def test_a_changed_file_is_refused_in_words_or_is_fit_for_use(place, value):
     name, path = place
-    document = holder = copy.deepcopy(DOCUMENTS[name])
-    for key in path[:-1]:
-        holder = holder[key]
-    if value == "GONE":
-        del holder[path[-1]]
-    else:
-        holder[path[-1]] = value
     try:
-        saved = read_export(json.dumps(document).encode(), "x.json")
+        saved = read_export(changed(DOCUMENTS[name], path, value), "x.json")
     except UsageError as error:
         message = str(error)
     else:

@@ -83,18 +83,22 @@ def places(value, path=()):
 ODD = [None, -1, 0, 1, 7, 2**70, 1e308, -1e308, "", "x", "\ud800", [], [0], [[]], {}, True, "GONE"]
 
 
-@settings(max_examples=400)
-@given(st.sampled_from([*places(DOCUMENT)][1:]), st.sampled_from(ODD))
-def test_a_changed_file_is_refused_in_words_or_is_fit_for_use(path, value):
-    document = holder = copy.deepcopy(DOCUMENT)
+def changed(document, path, value):
+    document = holder = copy.deepcopy(document)
     for key in path[:-1]:
         holder = holder[key]
     if value == "GONE":
         del holder[path[-1]]
     else:
         holder[path[-1]] = value
+    return json.dumps(document).encode()
+
+
+@settings(max_examples=400)
+@given(st.sampled_from([*places(DOCUMENT)][1:]), st.sampled_from(ODD))
+def test_a_changed_file_is_refused_in_words_or_is_fit_for_use(path, value):
     try:
-        comparison = read_document(json.dumps(document).encode(), "x.json")
+        comparison = read_document(changed(DOCUMENT, path, value), "x.json")
     except UsageError as error:
         message = str(error)
     else:
