@@ -1,5 +1,6 @@
 """Styled spans of text, and the widgets that paint rows of them and run their actions."""
 
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -56,6 +57,15 @@ def clip(text: str, width: int) -> str:
 def padded(text: str, width: int, gap: int = 2) -> str:
     """Return `text` as a column of `width` cells, of which the last `gap` are blank."""
     return set_cell_size(clip(text, width - gap), max(0, width))
+
+
+def wrap_line(text: str, width: int) -> list[str]:
+    return textwrap.wrap(one_line(text), max(1, width))
+
+
+def paragraph(text: str, style: Style, width: int) -> list[list[Span]]:
+    """Return `text` as rows of `width` cells, with a margin of one on each side."""
+    return [[Span(f" {line}", style)] for line in wrap_line(text, width - 2)]
 
 
 def spread(left: Sequence[Span], fill: Span, right: Sequence[Span], width: int) -> list[Span]:

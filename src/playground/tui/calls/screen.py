@@ -19,9 +19,8 @@ from playground.tui.dialogs.chooser import Chooser, Item
 from playground.tui.errors import logged
 from playground.tui.screens.main import MainScreen
 from playground.tui.screens.tool_screen import (
-    DrawnBar,
+    HintTable,
     ToolScreen,
-    hints_row,
     own_tab,
     screen_bindings,
 )
@@ -55,7 +54,6 @@ class CallsScreen(ToolScreen[Comparison]):
         super().__init__(main)
         self._list = calls
         self._table = CallTable(self.state, calls)
-        self._bars = DrawnBar(self.state, self._draw_top), DrawnBar(self.state, self._draw_hints)
 
     def compose(self) -> ComposeResult:
         yield from (self._bars[0], self._table, self._bars[1])
@@ -147,9 +145,9 @@ class CallsScreen(ToolScreen[Comparison]):
             right.insert(0, Span(f"{address}  ", styles.success))
         return spread(left, Span(" ", styles.text), right, width)
 
-    def _draw_hints(self, width: int) -> list[Span]:
+    def _hints(self) -> HintTable:
         calls = self._list
-        hints = {
+        return {
             ("open_call", "open"): calls.calls,
             ("mark_call", "mark"): calls.calls,
             ("calls_to_set", "add to a set"): calls.calls,
@@ -159,4 +157,3 @@ class CallsScreen(ToolScreen[Comparison]):
             ("failed_calls", "failed"): calls.calls,
             ("requests", "panes"): True,
         }
-        return hints_row(self.state, hints, width)

@@ -2,42 +2,30 @@
 
 import time
 from collections.abc import Sequence
-from typing import ClassVar
 
 from rich.cells import cell_len
 from textual import events
-from textual.binding import Binding, BindingType
 
 from playground.core.events import Status
 from playground.runs.calls.report import format_call_cost, format_call_status, format_token_counts
 from playground.runs.calls.store import ListedCall
-from playground.tui.bar import Span, SpanRows, clip, padded
+from playground.tui.bar import Span, clip, padded
 from playground.tui.call_list import CallList
 from playground.tui.state import AppState
 from playground.tui.widgets.reports import note_lines
+from playground.tui.widgets.row_table import RowTable
 
 _HEADINGS = ("when", "model", "status", "took", "tokens", "cost")
-_HEADING_ROWS, _DETAIL_ROWS, _LEAST_ROWS, _WHEEL_ROWS = 2, 4, 4, 3
-_MOVES = {
-    "up": "step(-1)", "down": "step(1)", "pageup": "page(-1)", "pagedown": "page(1)",
-    "home": "jump(-1)", "end": "jump(1)",
-}  # fmt: skip
+_HEADING_ROWS, _DETAIL_ROWS, _LEAST_ROWS = 2, 4, 4
+
 _TONES = {Status.STREAMING: "primary", Status.COMPLETED: "success", Status.FAILED: "error"}
 
 
-class CallTable(SpanRows, can_focus=True):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(key, action, priority=True) for key, action in _MOVES.items()
-    ]
-
+class CallTable(RowTable):
     def __init__(self, state: AppState, calls: CallList) -> None:
         super().__init__(state)
         self.problem = ""
         self._list = calls
-        self._in_view = range(0)
-
-    def on_resize(self) -> None:
-        self.draw()
 
     def draw(self) -> None:
         chosen = None if self.problem else self._list.chosen
@@ -46,18 +34,6 @@ class CallTable(SpanRows, can_focus=True):
     def action_step(self, rows: int) -> None:
         self._list.choose(self._list.place + rows)
         self.draw()
-
-    def action_page(self, pages: int) -> None:
-        self.action_step(pages * len(self._in_view))
-
-    def action_jump(self, direction: int) -> None:
-        self.action_step(direction * len(self._list.calls))
-
-    def on_mouse_scroll_up(self) -> None:
-        self.action_step(-_WHEEL_ROWS)
-
-    def on_mouse_scroll_down(self) -> None:
-        self.action_step(_WHEEL_ROWS)
 
     async def on_click(self, event: events.Click) -> None:
         place = self._in_view.start + event.y - _HEADING_ROWS
@@ -72,8 +48,8 @@ class CallTable(SpanRows, can_focus=True):
         room, place = max(1, height - _HEADING_ROWS), self._list.place
         has_detail = room > _LEAST_ROWS + _DETAIL_ROWS
         room -= _DETAIL_ROWS if has_detail else 0
-        top = max(0, min(max(self._in_view.start, place - room + 1), place, len(calls) - room))
-        self._in_view, shown = range(top, top + room), calls[top : top + room]
+        self._keep_in_view(place, room, len(calls))
+        shown = calls[self._in_view.start : self._in_view.stop]
         cells = [_cells(call, width) for call in shown]
         widths = [
             max(map(cell_len, (heading, *column))) + 2 if any(column) else 0

@@ -19,7 +19,7 @@ from playground.core.sweep import Sweep
 from playground.core.text import excerpt
 from playground.core.token_place import written_before
 from playground.runs import SavedRun
-from playground.runs.job import Context, Spec
+from playground.runs.job import Spec
 from playground.runs.layers.job import LayersJob, with_prompt
 from playground.runs.layers.work import Asked, save_patch
 from playground.session.lens import as_continuation
@@ -30,6 +30,7 @@ from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.edit import EditDialog, not_blank
 from playground.tui.layers.screen import LayersScreen, View
 from playground.tui.layers.steering import SteeringForm
+from playground.tui.screens.job_screen import job_context
 from playground.tui.screens.main import MainScreen
 
 _STRENGTHS = [-2.0, 0.0, 2.0]
@@ -171,10 +172,7 @@ def _ask_for_source(screen: MainScreen, unsent: Sequence[Reply], asked: Asked) -
 
 
 async def _show(screen: MainScreen, unsent: Sequence[Reply], asked: Asked) -> None:
-    state = screen.state
-    context = Context(
-        state.workbench.client, state.config, state.recorder.add if state.recorder else None
-    )
+    context = job_context(screen.state)
     job = LayersJob(Spec([], {}, comparison=comparison_of([*map(Turn, unsent)])), context)
     job.asked = asked
     job.prepare()

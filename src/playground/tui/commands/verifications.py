@@ -11,11 +11,12 @@ from playground.core.settings import Settings
 from playground.importers.draft import Draft
 from playground.importers.reading import read_requests
 from playground.runs import SavedRun
-from playground.runs.job import Context, Spec
+from playground.runs.job import Spec
 from playground.runs.verify.job import VerifyJob
 from playground.session import conversation, drafts
 from playground.session.pane import Pane
 from playground.tui.commands.continuing import GREEDY, continue_in_panes, panes_of
+from playground.tui.screens.job_screen import job_context
 from playground.tui.screens.main import MainScreen
 from playground.tui.verify.screen import VerifyScreen
 
@@ -25,8 +26,7 @@ async def of_panes(screen: MainScreen) -> None:
     state, current = screen.state, screen.grid.current.pane
     panes = [current, *(each for each in state.workbench.enabled if each is not current)]
     unsent = comparison_of([Turn(_unsent(screen, pane)) for pane in panes])
-    save = state.recorder.add if state.recorder else None
-    context = Context(state.workbench.client, state.config, save, screen.app.notify)
+    context = job_context(state)._replace(notify=screen.app.notify)
     job = VerifyJob(Spec([pane.setup for pane in panes], {}, comparison=unsent), context)
     await asyncio.to_thread(job.prepare)
     screen.app.push_screen(VerifyScreen(screen, job, None))

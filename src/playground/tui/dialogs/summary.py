@@ -1,4 +1,4 @@
-"""The summary of a set or a diff, as the command line prints it."""
+"""The summary of a run, as the command line prints it."""
 
 from rich.console import RenderableType
 from textual.app import ComposeResult

@@ -2,13 +2,12 @@
 
 import math
 
-from rich.cells import set_cell_size
-
 from playground.core.diff import Compared, Diff
 from playground.core.text import spell_out
 from playground.runs.diff.report import KL_FLOORS, figures_table, format_chance, name_of
-from playground.tui.bar import Span, clip
+from playground.tui.bar import Span, padded
 from playground.tui.themes import Styles
+from playground.tui.widgets.legend import floor_swatches
 from playground.tui.widgets.reports import table
 
 _NAME_CELLS, _FIGURE_CELLS, _WIDEST_BAR = 16, 8, 40
@@ -33,9 +32,7 @@ def figures(diff: Diff, chosen: int, rows: int, width: int, styles: Styles) -> l
 
 
 def legend(styles: Styles) -> list[Span]:
-    steps = zip(KL_FLOORS, styles.ramp[1:], styles.ramp, strict=False)
-    swatches = [Span(f" ≥{floor} ", style) for floor, style, before in steps if style != before]
-    return [Span(" KL ", styles.muted), *swatches]
+    return [Span(" KL ", styles.muted), *floor_swatches(KL_FLOORS, styles)]
 
 
 def distributions(
@@ -50,14 +47,11 @@ def distributions(
     """Return both distributions at a token. `logprobs` are the two models' for that token."""
     bar = max(1, min(_WIDEST_BAR, (width - _NAME_CELLS - 3) // 2 - _FIGURE_CELLS - 2))
     column = bar + _FIGURE_CELLS + 2
-    names = (
-        set_cell_size(clip(name_of(diff, each), column - 1), column)
-        for each in (diff.reference, model)
-    )
+    names = (padded(name_of(diff, each), column, 1) for each in (diff.reference, model))
     lines = [[Span(" " * (_NAME_CELLS + 3) + "".join(names), styles.muted)]]
 
     def line(name: str, is_next: bool, *figures: float | None) -> list[Span]:
-        label = set_cell_size(clip(name, _NAME_CELLS - 1), _NAME_CELLS)
+        label = padded(name, _NAME_CELLS, 1)
         spans = [
             Span(f" {'▸' if is_next else ' '} {label}", styles.strong if is_next else styles.text)
         ]

@@ -10,11 +10,12 @@ from playground.core.request import ModelRef, ScoreRequest
 from playground.core.text import excerpt
 from playground.runs.diff.job import DiffJob
 from playground.runs.diff.work import diff_request
-from playground.runs.job import Context, Spec
+from playground.runs.job import Spec
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.edit import EditDialog
 from playground.tui.dialogs.file_chooser import FileChooser
 from playground.tui.dialogs.form import Field, Form, read_count
+from playground.tui.screens.job_screen import job_context
 from playground.tui.state import AppState
 
 _A_FILE = "a file"
@@ -57,10 +58,8 @@ class DiffForm(Form[DiffJob]):
         request = self._texts.get(self._source) or diff_request(
             await asyncio.to_thread(read_prompt, Path(self._source))
         )
-        state, panes = self.state, [PaneSetup(model, label=label) for model, label in self._models]
-        save = state.recorder.add if state.recorder else None
-        context = Context(state.workbench.client, state.config, save)
-        job = DiffJob(Spec(panes, {"window": self._window}), context)
+        panes = [PaneSetup(model, label=label) for model, label in self._models]
+        job = DiffJob(Spec(panes, {"window": self._window}), job_context(self.state))
         job.prepare(request)
         return job
 

@@ -1,15 +1,14 @@
 """The diff screen: a text tinted by divergence, with both distributions at the chosen token."""
 
 import math
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 from itertools import islice
 from typing import ClassVar
 
 import numpy as np
 from rich.style import Style
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from playground.core.diff import Compared, Diff
 from playground.core.text import spell_out
@@ -27,17 +26,12 @@ from playground.runs.diff.report import (
 )
 from playground.runs.diff.views import DiffReport, diff_view
 from playground.tui.actions import Task, Where
-from playground.tui.bar import Lines, Span
+from playground.tui.bar import Lines, Span, paragraph
 from playground.tui.dialogs.summary import SummaryDialog
 from playground.tui.diff import drawing
 from playground.tui.screens.job_screen import JobScreen
 from playground.tui.screens.main import MainScreen
-from playground.tui.screens.tool_screen import (
-    DrawnBar,
-    hints_row,
-    screen_bindings,
-)
-from playground.tui.widgets.reports import note_lines
+from playground.tui.screens.tool_screen import PAGING, HintTable, screen_bindings
 from playground.tui.widgets.tinted_text import TintedText
 
 _MOST_NOTE_ROWS, _MOST_DIFFERENCE_ROWS = 3, 4
@@ -47,13 +41,9 @@ class DiffScreen(JobScreen[list[str]]):
     """Its result is what each model had read before the chosen token, the reference first."""
 
     WHERE, TASK, KIND, STOP = Where.DIFF, Task.DIFF, "diff", "stop_diff"
-    BINDINGS: ClassVar[list[BindingType]] = [
-        *screen_bindings(Where.DIFF),
-        Binding("pageup", "page(-1)", priority=True),
-        Binding("pagedown", "page(1)", priority=True),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [*screen_bindings(Where.DIFF), *PAGING]
 
-    def __init__(self, main: MainScreen, source: Diff | DiffJob, number: int | None = None) -> None:
+    def __init__(self, main: MainScreen, source: Diff | DiffJob, number: int | None) -> None:
         super().__init__(main, source if isinstance(source, DiffJob) else None, number)
         self._diff = source.diff if isinstance(source, DiffJob) else source
         self._place = 0
@@ -66,7 +56,6 @@ class DiffScreen(JobScreen[list[str]]):
         self._text = TintedText(self.state, self._token_style, lambda at, _: self._go_to(at))
         self._figures = Lines(self.state, self._draw_figures)
         self._distributions = Lines(self.state, self._draw_distributions)
-        self._bars = DrawnBar(self.state, self._draw_top), DrawnBar(self.state, self._draw_hints)
         self._read_figures()
 
     @property
@@ -84,8 +73,8 @@ class DiffScreen(JobScreen[list[str]]):
     def compose(self) -> ComposeResult:
         yield from (self._bars[0], self._figures, self._text, self._distributions, self._bars[1])
 
-    def reporter(self) -> Callable[[], Report]:
-        return partial(DiffReport, self._diff, self.number)
+    def report(self) -> Report:
+        return DiffReport(self._diff, self.number)
 
     def sync(self) -> None:
         diff, before = self._diff, self._token
@@ -174,8 +163,8 @@ class DiffScreen(JobScreen[list[str]]):
         styles, rows = self.state.styles, max(1, self.size.height // 8)
 
         def notes(texts: Iterable[str], most: int) -> list[list[Span]]:
-            lines = (line for text in texts for line in note_lines(self.state, text, width - 2))
-            return [[Span(f" {line[0].text}", styles.warning)] for line in islice(lines, most)]
+            lines = (line for text in texts for line in paragraph(text, styles.warning, width))
+            return [*islice(lines, most)]
 
         differences = input_differences(self._diff, [self._model]) or input_differences(self._diff)
         later = [self.refusal, *([] if self.is_working else findings(self._diff))]
@@ -197,8 +186,8 @@ class DiffScreen(JobScreen[list[str]]):
     def _draw_top(self, width: int) -> list[Span]:
         return self.top_bar(format_diff(self._diff), width)
 
-    def _draw_hints(self, width: int) -> list[Span]:
-        hints = {
+    def _hints(self) -> HintTable:
+        return {
             ("stop_diff", "stop"): self.is_working,
             ("next_worst", "next worst"): True,
             ("diff_left diff_right", "token"): True,
@@ -207,4 +196,3 @@ class DiffScreen(JobScreen[list[str]]):
             ("open_token", "open in panes"): True,
             ("export", "export"): True,
         }
-        return hints_row(self.state, hints, width)

@@ -1,7 +1,6 @@
 """A token's card, which shows its probability and its alternatives."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
@@ -17,13 +16,14 @@ from playground.analysis.confidence import (
 from playground.core.capabilities import Probabilities
 from playground.core.events import Token
 from playground.core.reply import Reply
-from playground.core.text import one_line, spell_out
+from playground.core.text import spell_out
 from playground.tui.bar import (
     Span,
     border,
     clip,
     framed,
     width_of,
+    wrap_line,
 )
 from playground.tui.themes import Styles
 
@@ -56,7 +56,7 @@ class Card:
         styles, rows = self._styles, listed_rows(self._token, most_alternatives)
         body = self._table(rows) if rows else []
         for remark in (*self._remarks(), self.scorer and f"Scored by {self.scorer}."):
-            wrapped = textwrap.wrap(one_line(remark), max(1, self._width - 4))
+            wrapped = wrap_line(remark, self._width - 4)
             body += [[Span(line, styles.muted)] for line in wrapped]
         if 0 < width_of(self.buttons) < self._width - 2:
             body.append(self.buttons)

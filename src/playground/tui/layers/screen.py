@@ -1,8 +1,6 @@
 """The layers screen: the finding, and then the lens, its map, or the map of patches."""
 
-from collections.abc import Callable
 from enum import StrEnum
-from functools import partial
 from typing import ClassVar
 
 from rich.cells import cell_len
@@ -10,7 +8,6 @@ from rich.style import Style
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from playground.core.request import ModelRef
 from playground.core.steering import format_vectors
 from playground.core.text import spell_out
 from playground.reports.formats import Report
@@ -19,11 +16,10 @@ from playground.runs.layers.job import LayersJob
 from playground.runs.layers.record import KIND, Layers, Lens
 from playground.runs.layers.report import LayersReport, plots_of
 from playground.tui.actions import Task, Where
-from playground.tui.bar import Lines, Span, clip, padded
+from playground.tui.bar import Lines, Span, clip, padded, paragraph
 from playground.tui.screens.job_screen import JobScreen
 from playground.tui.screens.main import MainScreen
-from playground.tui.screens.tool_screen import DrawnBar, hints_row, screen_bindings
-from playground.tui.widgets.reports import note_lines
+from playground.tui.screens.tool_screen import HintTable, screen_bindings
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _LABEL, _NARROWEST, _WIDEST = 7, 6, 14
@@ -59,7 +55,6 @@ class LayersScreen(JobScreen[None]):
         """The layer and the place that the user moved to. Until then, it is the finding's."""
         self._top = self._left = 0
         self._body = Lines(self.state, self._draw_body)
-        self._bars = DrawnBar(self.state, self._draw_top), DrawnBar(self.state, self._draw_hints)
 
     @property
     def lens(self) -> Lens:
@@ -88,8 +83,8 @@ class LayersScreen(JobScreen[None]):
     def compose(self) -> ComposeResult:
         yield from (self._bars[0], self._body, self._bars[1])
 
-    def reporter(self) -> Callable[[], Report]:
-        return partial(LayersReport, self.record, self.number)
+    def report(self) -> Report:
+        return LayersReport(self.record, self.number)
 
     def sync(self) -> None:
         for drawn in (self._body, *self._bars):
@@ -133,13 +128,12 @@ class LayersScreen(JobScreen[None]):
             said.remove(wording.format_finding(lens))
         for other in self.record.lenses[1:] if self._place == 0 else ():
             if (at := wording.parts_at(other)) is not None:
-                name = other.label or self.state.workbench.title_of(ModelRef.parse(other.model))
+                name = self.title_of(other.model, other.label)
                 said.append(f"{name} parts from it at layer {at}.")
         rows: list[list[Span]] = []
         for at, text in enumerate(said):
             tone = styles.error if text == lens.error else styles.text if at else styles.strong
-            lines = note_lines(self.state, text, width - 2)
-            rows += ([Span(f" {line[0].text}", tone)] for line in lines)
+            rows += paragraph(text, tone, width)
         rows = rows[: height // 3]
         if lens.layers:
             tabs = (
@@ -255,14 +249,14 @@ class LayersScreen(JobScreen[None]):
 
     def _draw_top(self, width: int) -> list[Span]:
         lens = self.lens
-        name = lens.label or self.state.workbench.title_of(ModelRef.parse(lens.model))
+        name = self.title_of(lens.model, lens.label)
         steered = f" · steered by {format_vectors(lens.text.vectors)}" * bool(lens.text.vectors)
         before = f" · after …{spell_out(''.join(lens.tokens[-8:]))}" * bool(lens.tokens)
         return self.top_bar(name + steered + before, width)
 
-    def _draw_hints(self, width: int) -> list[Span]:
+    def _hints(self) -> HintTable:
         has_others = len(self.record.lenses) > 1
-        hints = {
+        return {
             ("stop_layers", "stop"): self.is_working,
             ("go_on_patched", "go on with it"): self.view is View.PATCHING,
             ("layers_view", "view"): len(self.views) > 1,
@@ -271,4 +265,3 @@ class LayersScreen(JobScreen[None]):
             ("layers_versus", "versus"): self.source,
             ("export", "export"): not self.is_working,
         }
-        return hints_row(self.state, hints, width)

@@ -11,7 +11,7 @@ from playground.core.errors import UsageError
 from playground.core.training import TrainOn
 from playground.reports.formats import PathTakenError
 from playground.reports.quantities import format_count
-from playground.runs.job import Context, Spec
+from playground.runs.job import Spec
 from playground.runs.loss.filters import write_rows
 from playground.runs.loss.job import LossJob
 from playground.runs.loss.record import Loss
@@ -20,6 +20,7 @@ from playground.tui.dialogs.edit import EditDialog
 from playground.tui.dialogs.file_chooser import FileChooser
 from playground.tui.dialogs.form import Field, Form, read_count
 from playground.tui.errors import logged
+from playground.tui.screens.job_screen import job_context
 from playground.tui.state import AppState
 
 _TRAINED = {
@@ -50,11 +51,7 @@ class LossForm(Form[LossJob]):
     async def submit(self) -> LossJob:
         if not self._options.get("path"):
             raise UsageError("Choose the training file.")
-        state = self.state
-        save = state.recorder.add if state.recorder else None
-        job = LossJob(
-            Spec(self._panes, self._options), Context(state.workbench.client, state.config, save)
-        )
+        job = LossJob(Spec(self._panes, self._options), job_context(self.state))
         await asyncio.to_thread(job.prepare)
         return job
 

@@ -1,8 +1,6 @@
 """The loss screen: what is wrong with the file, its rows by their loss, and one row's tokens."""
 
 import asyncio
-from collections.abc import Callable
-from functools import partial
 from typing import ClassVar
 
 from rich.style import Style
@@ -10,7 +8,6 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from playground.core.errors import UsageError
-from playground.core.request import ModelRef
 from playground.core.text import spell_out
 from playground.core.training import Problem
 from playground.reports.formats import Report
@@ -23,7 +20,7 @@ from playground.runs.loss.record import KIND, SPECIAL, LossRun, Reading, RowReco
 from playground.runs.loss.report import LossReport
 from playground.runs.loss.wording import format_loss, loss_step
 from playground.tui.actions import Task, Where
-from playground.tui.bar import Lines, Span, clip, padded
+from playground.tui.bar import Lines, Span, clip, padded, paragraph
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.summary import SummaryDialog
 from playground.tui.errors import logged
@@ -31,8 +28,12 @@ from playground.tui.loss.form import WriteRowsDialog
 from playground.tui.loss.selection import Selection
 from playground.tui.screens.job_screen import JobScreen
 from playground.tui.screens.main import MainScreen
-from playground.tui.screens.tool_screen import DrawnBar, hints_row, screen_bindings
-from playground.tui.widgets.reports import note_lines
+from playground.tui.screens.tool_screen import (
+    PAGING,
+    HintTable,
+    screen_bindings,
+)
+from playground.tui.widgets.legend import floor_swatches
 from playground.tui.widgets.tinted_text import TintedText
 
 _MOST_BINS, _MOST_KEPT = 60, 400
@@ -42,8 +43,7 @@ class LossScreen(JobScreen[None]):
     WHERE, TASK, KIND, STOP = Where.LOSS, Task.LOSS, KIND, "stop_loss"
     BINDINGS: ClassVar[list[BindingType]] = [
         *screen_bindings(Where.LOSS),
-        Binding("pageup", "page(-1)", priority=True),
-        Binding("pagedown", "page(1)", priority=True),
+        *PAGING,
         Binding("home", "choose(0)", priority=True),
         Binding("end", "choose(1000000000)", priority=True),
     ]
@@ -66,7 +66,6 @@ class LossScreen(JobScreen[None]):
             Lines(self.state, self._draw_grid),
         )
         self._problems = Lines(self.state, self._draw_problems)
-        self._bars = DrawnBar(self.state, self._draw_top), DrawnBar(self.state, self._draw_hints)
 
     def compose(self) -> ComposeResult:
         yield from (
@@ -78,8 +77,8 @@ class LossScreen(JobScreen[None]):
             self._bars[1],
         )
 
-    def reporter(self) -> Callable[[], Report]:
-        return partial(LossReport, self.run, self.number)
+    def report(self) -> Report:
+        return LossReport(self.run, self.number)
 
     def sync(self) -> None:
         if len(self.selection.table) != self.loss.count:
@@ -235,8 +234,7 @@ class LossScreen(JobScreen[None]):
 
     def _legend(self) -> list[Span]:
         styles, is_change = self.state.styles, self._shows_change and self._before
-        steps = zip(wording.LOSS_FLOORS, styles.ramp[1:], styles.ramp, strict=False)
-        swatches = [Span(f" ≥{floor} ", style) for floor, style, before in steps if style != before]
+        swatches = floor_swatches(wording.LOSS_FLOORS, styles)
         last = Span(" forgot ", styles.lowered) if is_change else Span(" untrained ", styles.muted)
         return [Span(" learnt " if is_change else " loss ", styles.muted), *swatches, last]
 
@@ -248,9 +246,7 @@ class LossScreen(JobScreen[None]):
             or (wording.format_finding(loss, variant, self.is_working) if loss.count else "")
         )
         tone = styles.error if self.refusal or loss.error else styles.strong
-        rows = [
-            [Span(f" {line[0].text}", tone)] for line in note_lines(self.state, said, width - 2)[:3]
-        ]
+        rows = paragraph(said, tone, width)[:3]
         own = loss.variants[variant]
         others = [wording.format_learning(loss, variant)] * bool(variant and loss.count)
         others += (wording.format_problem(own, each) for each in Problem if each in own.examples)
@@ -308,16 +304,15 @@ class LossScreen(JobScreen[None]):
             for problem, detail in problems.items()
             if problem is not Problem.END_IS_PADDING
         )
-        lines = note_lines(self.state, said, width - 2)[:2]
-        return [[Span(f" {line[0].text}", self.state.styles.warning)] for line in lines]
+        return paragraph(said, self.state.styles.warning, width)[:2]
 
     def _draw_top(self, width: int) -> list[Span]:
         own = self.loss.variants[self.selection.variant]
-        name = own.label or self.state.workbench.title_of(ModelRef.parse(own.model))
+        name = self.title_of(own.model, own.label)
         return self.top_bar(f"{self.loss.data.path or 'rows'} · {name}", width)
 
-    def _draw_hints(self, width: int) -> list[Span]:
-        hints = {
+    def _hints(self) -> HintTable:
+        return {
             ("stop_loss", "stop"): self.is_working,
             ("filter_rows", "filter"): True,
             ("mark_row", "mark"): True,
@@ -329,4 +324,3 @@ class LossScreen(JobScreen[None]):
             ("loss_summary", "summary"): True,
             ("export", "export"): not self.is_working,
         }
-        return hints_row(self.state, hints, width)

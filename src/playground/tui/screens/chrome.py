@@ -17,6 +17,10 @@ from playground.tui.transcript.token_view import TokenView
 from playground.tui.widgets.legend import legend
 
 
+def product_name(state: AppState) -> Span:
+    return Span(" playground ", state.styles.primary + Style(bold=True))
+
+
 def tabs(state: AppState) -> list[Span]:
     """Return the tabs that lead to the set, the requests and the trace, if any is open."""
     others = {}
@@ -47,7 +51,7 @@ class TopBar(Bar):
     def spans(self, width: int) -> list[Span]:
         styles, workbench = self.state.styles, self.state.workbench
         left = [
-            Span(" playground ", styles.primary + Style(bold=True)),
+            product_name(self.state),
             *tabs(self.state),
             Span(f" {workbench.mode} ", styles.muted),
         ]

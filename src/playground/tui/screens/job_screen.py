@@ -1,17 +1,23 @@
 """The base of a screen that runs a job and shows its results as they come, or shows a saved run."""
 
-from collections.abc import Callable
 from typing import ClassVar
 
 from playground.core.errors import UsageError
+from playground.core.request import ModelRef
 from playground.reports.formats import Report
-from playground.runs.job import Job
+from playground.runs.job import Context, Job
 from playground.tui.background import REQUESTS
-from playground.tui.bar import Span, clip, spread, width_of
+from playground.tui.bar import Span
 from playground.tui.dialogs.export import ExportDialog
 from playground.tui.errors import logged
 from playground.tui.screens.main import MainScreen
-from playground.tui.screens.tool_screen import Result, ToolScreen, product_name, progress_spans
+from playground.tui.screens.tool_screen import Result, ToolScreen, progress_spans, study_bar
+from playground.tui.state import AppState
+
+
+def job_context(state: AppState) -> Context:
+    save = state.recorder.add if state.recorder else None
+    return Context(state.workbench.client, state.config, save)
 
 
 class JobScreen(ToolScreen[Result]):
@@ -36,7 +42,7 @@ class JobScreen(ToolScreen[Result]):
     def sync(self) -> None:
         raise NotImplementedError
 
-    def reporter(self) -> Callable[[], Report]:
+    def report(self) -> Report:
         raise NotImplementedError
 
     def on_mount(self) -> None:
@@ -59,23 +65,22 @@ class JobScreen(ToolScreen[Result]):
         if self.is_working:
             self.warn(self.still_working)
         else:
-            self.app.push_screen(ExportDialog(self.KIND, self.reporter()))
+            self.app.push_screen(ExportDialog(self.KIND, self.report))
 
     @property
     def still_working(self) -> str:
         return f"Wait for it to end, or stop it with {self.state.keymap.label(self.STOP)}."
 
+    def title_of(self, model: str, label: str) -> str:
+        return label or self.state.workbench.title_of(ModelRef.parse(model))
+
     def top_bar(self, words: str, width: int) -> list[Span]:
         """Return the screen's name, then some words, and the job's progress while it runs."""
         styles, right = self.state.styles, list[Span]()
-        left = [product_name(self.state), Span(f" {self.KIND} ", styles.selected)]
         if job := self.running_job:
             right = [Span(f"{job.progress.text} ", styles.text)]
-            right += [*progress_spans(self.state, job.progress.share), Span(" ", styles.text)]
-        words = clip(words, width - width_of([*left, *right]) - 2)
-        return spread(
-            [*left, Span(f" {words}", styles.muted)], Span(" ", styles.text), right, width
-        )
+            right += progress_spans(self.state, job.progress.share)
+        return study_bar(self.state, self.KIND, Span(words, styles.muted), right, width)
 
     async def _run(self, job: Job) -> None:
         try:

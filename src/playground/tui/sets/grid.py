@@ -10,28 +10,24 @@ from textual.binding import Binding, BindingType
 from playground.core.errors import UsageError
 from playground.runs.eval.set_run import RowResults, SetRun
 from playground.runs.eval.summary import Summary, summarise
-from playground.tui.bar import Span, SpanRows
+from playground.tui.bar import Span
 from playground.tui.errors import logged
 from playground.tui.open_set import OpenSet
 from playground.tui.sets import drawing
 from playground.tui.state import AppState
+from playground.tui.widgets.row_table import RowTable
 
-_WHEEL_ROWS, _LEAST_ROWS = 3, 4
-_MOVES = {
-    "up": "step(-1)", "down": "step(1)", "pageup": "page(-1)", "pagedown": "page(1)",
-    "home": "jump(False)", "end": "jump(True)", "left": "across(-1)", "right": "across(1)",
-}  # fmt: skip
+_LEAST_ROWS = 4
 
 
-class SetGrid(SpanRows, can_focus=True):
+class SetGrid(RowTable):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(key, action, priority=True) for key, action in _MOVES.items()
+        Binding("left", "across(-1)", priority=True),
+        Binding("right", "across(1)", priority=True),
     ]
 
     def __init__(self, state: AppState, open_set: OpenSet) -> None:
         super().__init__(state)
-        self._in_view = range(0)
-        """The places in the selection of the rows that are in view."""
         self._first_line = 0
         self._is_reading = False
         self.show(open_set)
@@ -49,9 +45,6 @@ class SetGrid(SpanRows, can_focus=True):
         self._selection.sift()
         self.draw()
 
-    def on_resize(self) -> None:
-        self.draw()
-
     def draw(self) -> None:
         (width, height), styles = self.size, self._state.styles
         run, selection = self._run, self._selection
@@ -62,10 +55,7 @@ class SetGrid(SpanRows, can_focus=True):
         self._first_line, room = len(lines), max(1, height - len(lines))
         has_detail = room > _LEAST_ROWS + (detail_rows := drawing.detail_height(run))
         room -= detail_rows + 1 if has_detail else 0
-        top = min(max(self._in_view.start, selection.place - room + 1), selection.place)
-        top = max(0, min(top, len(selection.rows) - room))
-        self._in_view = range(top, top + room)
-
+        self._keep_in_view(selection.place, room, len(selection.rows))
         for row in self._rows_in_view():
             chosen = selection.variant if row == selection.row else None
             lines.append(drawing.grid_row(run, row, self._read.get(row), columns, styles, chosen))
@@ -85,22 +75,10 @@ class SetGrid(SpanRows, can_focus=True):
         self._selection.choose(self._selection.place + rows)
         self.draw()
 
-    def action_page(self, pages: int) -> None:
-        self._scroll(pages * len(self._in_view))
-
-    def action_jump(self, to_end: bool) -> None:
-        self.action_step(len(self._selection.rows) * (1 if to_end else -1))
-
     def action_across(self, by: int) -> None:
         last = len(self._run.variants) - 1
         self._selection.variant = max(0, min(last, self._selection.variant + by))
         self.draw()
-
-    def on_mouse_scroll_up(self) -> None:
-        self._scroll(-_WHEEL_ROWS)
-
-    def on_mouse_scroll_down(self) -> None:
-        self._scroll(_WHEEL_ROWS)
 
     async def on_click(self, event: events.Click) -> None:
         selection, place = self._selection, self._in_view.start + event.y - self._first_line

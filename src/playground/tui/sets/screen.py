@@ -20,7 +20,7 @@ from playground.runs.eval.scoreboard import RowFilter
 from playground.runs.eval.summary import summarise
 from playground.tui.actions import Task, Where
 from playground.tui.background import start_latest
-from playground.tui.bar import Bar, Span, clip, spread, width_of
+from playground.tui.bar import Span, clip, spread, width_of
 from playground.tui.dialogs.export import ExportDialog
 from playground.tui.dialogs.summary import SummaryDialog
 from playground.tui.errors import logged
@@ -28,8 +28,8 @@ from playground.tui.open_set import OpenSet
 from playground.tui.screens.main import MainScreen
 from playground.tui.screens.tool_screen import (
     SHARED,
+    HintTable,
     ToolScreen,
-    hints_row,
     own_tab,
     progress_spans,
     screen_bindings,
@@ -46,59 +46,6 @@ _SHARED = {"sets": "dismiss", **SHARED}
 def _open_set(state: AppState) -> OpenSet:
     assert state.open_set
     return state.open_set
-
-
-class SetBar(Bar):
-    def spans(self, width: int) -> list[Span]:
-        styles, open_set = self.state.styles, _open_set(self.state)
-        run, board, selection = open_set.run, open_set.run.board, open_set.selection
-        left = own_tab(self.state, "set")
-        if kinds := [*filter(None, [selection.filter, selection.query and f'"{selection.query}"'])]:
-            words = clip(f"{' '.join(kinds)}: {format_count(len(selection.rows), 'row')}", 32)
-            left.append(Span(f"  {words}", styles.warning, "screen.back"))
-        done, total = board.answered + board.failed, board.states.size
-        if runner := open_set.runner:
-            right = [
-                Span(f"{done:,}/{total:,} ", styles.text),
-                *progress_spans(self.state, done / total),
-                Span(f" {clip(format_activity(runner), 30)} ", styles.muted),
-            ]
-        elif done < total:
-            right = [Span(f"stopped at {done:,}/{total:,} ", styles.warning)]
-        else:
-            right = [Span(f"{format_count(run.outline.rows, 'row')} ", styles.muted)]
-        if reused := sum(totals.reused for totals in board.totals):
-            right.insert(0, Span(f"{reused:,} reused · ", styles.muted))
-        name = f"set {run.number} · {run.title} ·" if run.number else f"{run.title} ·"
-        title = Span(clip(name, width - width_of([*left, *right]) - 3) + " ", styles.muted)
-        return spread(left, Span(" ", styles.text), [title, *right], width)
-
-
-class SetHints(Bar):
-    def spans(self, width: int) -> list[Span]:
-        open_set = _open_set(self.state)
-        run, task = open_set.run, open_set.run.outline.task
-        hints = {
-            ("stop_set", "stop"): open_set.runner,
-            ("resume_set", "go on"): open_set.lacking and not open_set.runner,
-            ("open_row", "open"): True,
-            ("changed_rows", "changed"): run.before is not None,
-            ("wrong_rows", "wrong"): task.judges,
-            ("shrink_row", "shrink"): task.judges and not task.scores,
-            ("failed_rows", "failed"): run.board.failed,
-            ("judge_reply", "judge"): task.judge,
-            ("mark", "mark"): task.judge,
-            ("unsure_rows", "unsure"): True,
-            ("disagreeing_rows", "disagree"): run.board.states[0].size > 1,
-            ("set_summary", "summary"): True,
-            ("edit_set", "rerun"): True,
-            ("vote", "vote"): len(run.variants) > 1 and not task.scores,
-            ("search_rows", "search"): True,
-            ("export", "export"): True,
-            ("other_set", "other sets"): True,
-            ("sets", "panes"): True,
-        }
-        return hints_row(self.state, hints, width)
 
 
 class Opening(NamedTuple):
@@ -119,7 +66,6 @@ class SetScreen(ToolScreen[Opening]):
     def __init__(self, main: MainScreen) -> None:
         super().__init__(main)
         self._set = _open_set(main.state)
-        self._bars = SetBar(main.state), SetHints(main.state)
         self._grid = SetGrid(main.state, self._set)
 
     def compose(self) -> ComposeResult:
@@ -242,3 +188,51 @@ class SetScreen(ToolScreen[Opening]):
                 title, lambda: SetReport(run, summarise(run, board)), run.on_thread, VERDICT_FORMATS
             )
         )
+
+    def _draw_top(self, width: int) -> list[Span]:
+        styles, open_set = self.state.styles, _open_set(self.state)
+        run, board, selection = open_set.run, open_set.run.board, open_set.selection
+        left = own_tab(self.state, "set")
+        if kinds := [*filter(None, [selection.filter, selection.query and f'"{selection.query}"'])]:
+            words = clip(f"{' '.join(kinds)}: {format_count(len(selection.rows), 'row')}", 32)
+            left.append(Span(f"  {words}", styles.warning, "screen.back"))
+        done, total = board.answered + board.failed, board.states.size
+        if runner := open_set.runner:
+            right = [
+                Span(f"{done:,}/{total:,} ", styles.text),
+                *progress_spans(self.state, done / total),
+                Span(f"{clip(format_activity(runner), 30)} ", styles.muted),
+            ]
+        elif done < total:
+            right = [Span(f"stopped at {done:,}/{total:,} ", styles.warning)]
+        else:
+            right = [Span(f"{format_count(run.outline.rows, 'row')} ", styles.muted)]
+        if reused := sum(totals.reused for totals in board.totals):
+            right.insert(0, Span(f"{reused:,} reused · ", styles.muted))
+        name = f"set {run.number} · {run.title} ·" if run.number else f"{run.title} ·"
+        title = Span(clip(name, width - width_of([*left, *right]) - 3) + " ", styles.muted)
+        return spread(left, Span(" ", styles.text), [title, *right], width)
+
+    def _hints(self) -> HintTable:
+        open_set = _open_set(self.state)
+        run, task = open_set.run, open_set.run.outline.task
+        return {
+            ("stop_set", "stop"): open_set.runner,
+            ("resume_set", "go on"): open_set.lacking and not open_set.runner,
+            ("open_row", "open"): True,
+            ("changed_rows", "changed"): run.before is not None,
+            ("wrong_rows", "wrong"): task.judges,
+            ("shrink_row", "shrink"): task.judges and not task.scores,
+            ("failed_rows", "failed"): run.board.failed,
+            ("judge_reply", "judge"): task.judge,
+            ("mark", "mark"): task.judge,
+            ("unsure_rows", "unsure"): True,
+            ("disagreeing_rows", "disagree"): run.board.states[0].size > 1,
+            ("set_summary", "summary"): True,
+            ("edit_set", "rerun"): True,
+            ("vote", "vote"): len(run.variants) > 1 and not task.scores,
+            ("search_rows", "search"): True,
+            ("export", "export"): True,
+            ("other_set", "other sets"): True,
+            ("sets", "panes"): True,
+        }

@@ -9,11 +9,12 @@ from playground.core.comparison import comparison_of
 from playground.core.conversation_tree import Turn
 from playground.core.errors import UsageError
 from playground.core.reply import Reply
-from playground.runs.job import Context, Spec
+from playground.runs.job import Spec
 from playground.runs.shrink.job import ShrinkJob
 from playground.runs.shrink.work import DEFAULT_BUDGET, format_cost
 from playground.tui.dialogs.edit import EditDialog
 from playground.tui.dialogs.form import Field, Form, read_count
+from playground.tui.screens.job_screen import job_context
 from playground.tui.state import AppState
 
 _CHECKS = "One on each line, such as calls:issue_refund, contains:sorry, not:equals:4 or error."
@@ -46,14 +47,13 @@ class ShrinkForm(Form[ShrinkJob]):
         ]
 
     async def submit(self) -> ShrinkJob:
-        state, failed = self.state, self._failed
+        failed = self._failed
         if not self._options["while"]:
             raise UsageError("Say what goes wrong, under While.")
         unsent = Reply(failed.model, failed.request.continuing(None))
         unsent.label = failed.label
-        save = state.recorder.add if state.recorder else None
         spec = Spec([], self._options, comparison=comparison_of([Turn(unsent)]))
-        job = ShrinkJob(spec, Context(state.workbench.client, state.config, save))
+        job = ShrinkJob(spec, job_context(self.state))
         await asyncio.to_thread(job.prepare)
         return job
 

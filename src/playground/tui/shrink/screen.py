@@ -1,15 +1,11 @@
 """The shrink screen: the request, whose cut parts fade as the search goes on, and the finding."""
 
-from collections.abc import Callable
-from functools import partial
-from itertools import accumulate, pairwise
 from typing import ClassVar
 
 from rich.style import Style
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from playground.core.request import ModelRef
 from playground.reports.formats import Report
 from playground.runs.shrink.job import ShrinkJob
 from playground.runs.shrink.layout import what_is_left
@@ -17,17 +13,16 @@ from playground.runs.shrink.record import Mark, Shrink, Stretch
 from playground.runs.shrink.report import ShrinkReport
 from playground.runs.shrink.wording import format_finding, format_rates, format_spent
 from playground.tui.actions import Task, Where
-from playground.tui.bar import Lines, Span, clip, spread, width_of
+from playground.tui.bar import Lines, Span, clip, paragraph, width_of
 from playground.tui.screens.job_screen import JobScreen
 from playground.tui.screens.main import MainScreen
 from playground.tui.screens.tool_screen import (
-    DrawnBar,
-    hints_row,
-    product_name,
+    PAGING,
+    HintTable,
     progress_spans,
     screen_bindings,
+    study_bar,
 )
-from playground.tui.widgets.reports import note_lines
 from playground.tui.widgets.tinted_text import TintedText
 
 _MOST_FINDING_ROWS = 4
@@ -39,8 +34,7 @@ class ShrinkScreen(JobScreen[None]):
         *screen_bindings(Where.SHRINK),
         Binding("up", "scroll_text(-1)", priority=True),
         Binding("down", "scroll_text(1)", priority=True),
-        Binding("pageup", "page(-1)", priority=True),
-        Binding("pagedown", "page(1)", priority=True),
+        *PAGING,
     ]
 
     def __init__(self, main: MainScreen, source: Shrink | ShrinkJob, number: int | None) -> None:
@@ -51,21 +45,19 @@ class ShrinkScreen(JobScreen[None]):
         self._hides_cuts, self._place = False, 0
         self._text = TintedText(self.state, self._style_of, lambda *_: None)
         self._finding = Lines(self.state, self._draw_finding)
-        self._bars = DrawnBar(self.state, self._draw_top), DrawnBar(self.state, self._draw_hints)
 
     def compose(self) -> ComposeResult:
         yield from (self._bars[0], self._finding, self._text, self._bars[1])
 
-    def reporter(self) -> Callable[[], Report]:
-        return partial(ShrinkReport, self.record, self.number)
+    def report(self) -> Report:
+        return ShrinkReport(self.record, self.number)
 
     def sync(self) -> None:
         styles, layout = self.state.styles, self.record.layout
         if self._laid_out != (layout, self._hides_cuts):
             self._laid_out = layout, self._hides_cuts
             self._shown = what_is_left(self.record) if self._hides_cuts else layout
-            texts = [each.text for each in self._shown]
-            self._text.show("".join(texts), [*pairwise(accumulate(map(len, texts), initial=0))])
+            self._text.show_pieces([each.text for each in self._shown])
             self._place = -1
             self.action_next_kept()
         before, after = self.record.characters
@@ -107,39 +99,32 @@ class ShrinkScreen(JobScreen[None]):
 
     def _draw_finding(self, width: int) -> list[list[Span]]:
         shrink, styles = self.record, self.state.styles
-        said = f"Cutting for as long as replies {shrink.behaviour}."
-        tone = styles.strong if shrink.cured else styles.warning
-        if not self.is_working:
-            said = format_finding(shrink)
-        rows = [
-            [Span(f" {line[0].text}", styles.text if self.is_working else tone)]
-            for line in note_lines(self.state, said, width - 2)[:_MOST_FINDING_ROWS]
-        ]
+        if self.is_working:
+            said, tone = f"Cutting for as long as replies {shrink.behaviour}.", styles.text
+        else:
+            said, tone = format_finding(shrink), styles.strong if shrink.cured else styles.warning
+        rows = paragraph(said, tone, width)[:_MOST_FINDING_ROWS]
         room = max(0, self.size.height // 4 - 2)
         for cause in (shrink.causes or [])[:room]:
             where = Span(f"   {clip(cause.where, width // 3)}: ", styles.muted)
             rows.append([where, Span(clip(cause.text, width - width_of([where]) - 1), styles.text)])
-        rates = format_rates(shrink)[: 1 if self.is_working else None]
-        lines = (line for text in rates for line in note_lines(self.state, text, width - 2)[:2])
-        return rows + [[Span(" ", styles.text), *line] for line in lines]
+        for text in format_rates(shrink)[: 1 if self.is_working else None]:
+            rows += paragraph(text, styles.muted, width)[:2]
+        return rows
 
     def _draw_top(self, width: int) -> list[Span]:
         styles, spent = self.state.styles, format_spent(self.record)
-        left = [product_name(self.state), Span(" shrink ", styles.selected)]
         right = [Span(f"{spent} ", styles.text)]
         if isinstance(job := self.running_job, ShrinkJob):
             right[:0] = [Span(f"{job.shrinker.stage} · ", styles.muted)]
-            right += [*progress_spans(self.state, job.progress.share), Span(" ", styles.text)]
-        name = self.record.label or self.state.workbench.title_of(ModelRef.parse(self.record.model))
-        model = clip(name, width - width_of([*left, *right]) - 2)
-        return spread(
-            [*left, Span(f" {model}", styles.muted)], Span(" ", styles.text), right, width
-        )
+            right += progress_spans(self.state, job.progress.share)
+        name = Span(self.title_of(self.record.model, self.record.label), styles.muted)
+        return study_bar(self.state, self.KIND, name, right, width)
 
-    def _draw_hints(self, width: int) -> list[Span]:
+    def _hints(self) -> HintTable:
         shrink = self.record
         has_result = shrink.is_shown and not self.is_working
-        hints = {
+        return {
             ("stop_shrink", "stop"): self.is_working,
             ("shrink_further", "second cause" if shrink.rest else "go on"): has_result
             and (shrink.causes is None or (shrink.cured is False and shrink.works is None)),
@@ -150,4 +135,3 @@ class ShrinkScreen(JobScreen[None]):
             ("next_kept", "next kept"): True,
             ("export", "export"): has_result,
         }
-        return hints_row(self.state, hints, width)

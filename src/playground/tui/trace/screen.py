@@ -14,9 +14,8 @@ from playground.tui.open_trace import OpenTrace
 from playground.tui.screens.main import MainScreen
 from playground.tui.screens.tool_screen import (
     SHARED,
-    DrawnBar,
+    HintTable,
     ToolScreen,
-    hints_row,
     own_tab,
     screen_bindings,
 )
@@ -35,7 +34,6 @@ class TraceScreen(ToolScreen[None]):
         super().__init__(main)
         self.shown = shown
         self._table = StepTable(self.state, shown)
-        self._bars = DrawnBar(self.state, self._draw_top), DrawnBar(self.state, self._draw_hints)
 
     def compose(self) -> ComposeResult:
         yield from (self._bars[0], self._table, self._bars[1])
@@ -82,9 +80,9 @@ class TraceScreen(ToolScreen[None]):
         left.append(Span(f"  {clip(headline, room)}", styles.text))
         return spread(left, Span(" ", styles.text), right, width)
 
-    def _draw_hints(self, width: int) -> list[Span]:
+    def _hints(self) -> HintTable:
         stops, steps = self.shown.stops, self.shown.trace.steps
-        hints = {
+        return {
             ("open_step", "open in panes"): steps,
             ("continue_program", "continue"): stops,
             ("next_step", "next step"): stops,
@@ -96,4 +94,3 @@ class TraceScreen(ToolScreen[None]):
             ("trace", "panes"): True,
             ("quit", "end the program" if stops else "quit"): True,
         }
-        return hints_row(self.state, hints, width)

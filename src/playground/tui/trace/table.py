@@ -1,11 +1,9 @@
 """The table of a trace's steps, with the chosen one in full under it."""
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 from rich.cells import cell_len
 from textual import events
-from textual.binding import Binding, BindingType
 
 from playground.runs.calls.report import format_call_cost, format_token_counts
 from playground.runs.trace.steps import Origin, Step
@@ -17,32 +15,19 @@ from playground.runs.trace.summary import (
     format_seconds,
     marks,
 )
-from playground.tui.bar import Span, SpanRows, padded
+from playground.tui.bar import Span, padded
 from playground.tui.open_trace import OpenTrace
 from playground.tui.state import AppState
 from playground.tui.trace.detail import detail_lines
+from playground.tui.widgets.row_table import RowTable
 
-_WHEEL_ROWS, _LEAST_ROWS, _WIDE = 3, 3, 110
-_MOVES = {
-    "up": "step(-1)", "down": "step(1)", "pageup": "page(-1)", "pagedown": "page(1)",
-    "home": "jump(-1)", "end": "jump(1)",
-}  # fmt: skip
+_LEAST_ROWS, _WIDE = 3, 110
 
 
-class StepTable(SpanRows, can_focus=True):
-    """It draws only the rows that are in view, so its cost does not grow with the trace."""
-
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(key, action, priority=True) for key, action in _MOVES.items()
-    ]
-
+class StepTable(RowTable):
     def __init__(self, state: AppState, shown: OpenTrace) -> None:
         super().__init__(state)
         self._shown = shown
-        self._in_view = range(0)
-
-    def on_resize(self) -> None:
-        self.draw()
 
     def draw(self) -> None:
         (width, height), shown = self.size, self._shown
@@ -53,27 +38,16 @@ class StepTable(SpanRows, can_focus=True):
             self.show_lines([[], [Span("  This trace has no steps.", self._state.styles.muted)]])
             return
         room = max(1, min(len(steps), max(_LEAST_ROWS, height // 2 - 1), height))
-        top = min(max(self._in_view.start, shown.place - room + 1), shown.place, len(steps) - room)
-        self._in_view = range(top, top + room)
+        self._keep_in_view(shown.place, room, len(steps))
         detail = detail_lines(self._state, shown, chosen, width, height - room - 1)
         rule = [Span("─" * width, self._state.styles.border)]
-        self.show_lines([*self._rows(steps[top : top + room]), rule, *detail])
+        self.show_lines(
+            [*self._rows(steps[self._in_view.start : self._in_view.stop]), rule, *detail]
+        )
 
     def action_step(self, rows: int) -> None:
         self._shown.choose(self._shown.place + rows)
         self.draw()
-
-    def action_page(self, pages: int) -> None:
-        self.action_step(pages * len(self._in_view))
-
-    def action_jump(self, direction: int) -> None:
-        self.action_step(direction * len(self._shown.trace.steps))
-
-    def on_mouse_scroll_up(self) -> None:
-        self.action_step(-_WHEEL_ROWS)
-
-    def on_mouse_scroll_down(self) -> None:
-        self.action_step(_WHEEL_ROWS)
 
     async def on_click(self, event: events.Click) -> None:
         if (place := self._in_view.start + event.y) in self._in_view:

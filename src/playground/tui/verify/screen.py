@@ -1,15 +1,11 @@
 """The verify screen: the cause, the eight stages, and the evidence of the chosen one."""
 
-from collections.abc import Callable
-from functools import partial
-from itertools import accumulate, pairwise
 from typing import ClassVar
 
 from rich.style import Style
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
-from playground.core.request import ModelRef
 from playground.core.text import spell_out
 from playground.reports.formats import Report
 from playground.runs.diff.report import format_kl, kl_step
@@ -27,12 +23,11 @@ from playground.runs.verify.record import (
 from playground.runs.verify.report import VerifyReport, exhibits_of
 from playground.runs.verify.wording import SIGNS, format_finding, format_stage, state_of
 from playground.tui.actions import Task, Where
-from playground.tui.bar import Lines, Span, clip
+from playground.tui.bar import Lines, Span, clip, paragraph
 from playground.tui.diff.drawing import legend
 from playground.tui.screens.job_screen import JobScreen
 from playground.tui.screens.main import MainScreen
-from playground.tui.screens.tool_screen import DrawnBar, hints_row, screen_bindings
-from playground.tui.widgets.reports import note_lines
+from playground.tui.screens.tool_screen import PAGING, HintTable, screen_bindings
 from playground.tui.widgets.tinted_text import TintedText
 
 _MOST_FINDING_ROWS, _NAME_CELLS, _WIDEST_NAME = 4, 14, 32
@@ -40,11 +35,7 @@ _MOST_FINDING_ROWS, _NAME_CELLS, _WIDEST_NAME = 4, 14, 32
 
 class VerifyScreen(JobScreen[None]):
     WHERE, TASK, KIND, STOP = Where.VERIFY, Task.VERIFY, KIND, "stop_verify"
-    BINDINGS: ClassVar[list[BindingType]] = [
-        *screen_bindings(Where.VERIFY),
-        Binding("pageup", "page(-1)", priority=True),
-        Binding("pagedown", "page(1)", priority=True),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [*screen_bindings(Where.VERIFY), *PAGING]
 
     def __init__(
         self, main: MainScreen, source: Verification | VerifyJob, number: int | None
@@ -60,7 +51,6 @@ class VerifyScreen(JobScreen[None]):
         self._token: int | None = None
         self._text = TintedText(self.state, self._style_of, lambda at, _: self._point_at(at))
         self._stages = Lines(self.state, self._draw_stages)
-        self._bars = DrawnBar(self.state, self._draw_top), DrawnBar(self.state, self._draw_hints)
 
     @property
     def model(self) -> Verified:
@@ -78,14 +68,13 @@ class VerifyScreen(JobScreen[None]):
     def compose(self) -> ComposeResult:
         yield from (self._bars[0], self._stages, self._text, self._bars[1])
 
-    def reporter(self) -> Callable[[], Report]:
-        return partial(VerifyReport, self.record, self.number)
+    def report(self) -> Report:
+        return VerifyReport(self.record, self.number)
 
     def sync(self) -> None:
         if (stretches := self._evidence()) != self._stretches:
             self._stretches, self._token = stretches, None
-            texts = [each.text for each in stretches]
-            self._text.show("".join(texts), [*pairwise(accumulate(map(len, texts), initial=0))])
+            self._text.show_pieces([each.text for each in stretches])
         self._text.heading = self.stage.stage.value
         if self._token is not None:
             token = self._stretches[self._token]
@@ -160,9 +149,6 @@ class VerifyScreen(JobScreen[None]):
             Mark.MODEL: styles.error,
         }[stretch.mark]
 
-    def _title_of(self, model: str, label: str) -> str:
-        return label or self.state.workbench.title_of(ModelRef.parse(model))
-
     def _draw_stages(self, width: int) -> list[list[Span]]:
         styles, model = self.state.styles, self.model
         said, tone = format_finding(model), styles.strong
@@ -174,8 +160,7 @@ class VerifyScreen(JobScreen[None]):
             said, tone = "Comparing each stage, with the earlier ones held equal.", styles.muted
         rows = [self._draw_models(width)] * (len(self.record.models) > 1)
         for text, style in ((said, tone), *((note, styles.warning) for note in model.notes)):
-            lines = note_lines(self.state, text, width - 2)[:_MOST_FINDING_ROWS]
-            rows += ([Span(f" {line[0].text}", style)] for line in lines)
+            rows += paragraph(text, style, width)[:_MOST_FINDING_ROWS]
         tones = {"passed": styles.success, "differs": styles.error, "unchecked": styles.warning}
         for at, stage in enumerate(model.stages):
             sign, words = Span(SIGNS[state_of(stage)], tones[state_of(stage)]), format_stage(stage)
@@ -202,20 +187,20 @@ class VerifyScreen(JobScreen[None]):
         first = max(0, self._place - (width - 1) // (room + 4) + 1)
         spans = [Span(" ", styles.text)]
         for at, each in enumerate(models[first:], first):
-            text = f" {signs[each.verdict]} {clip(self._title_of(each.model, each.label), room)} "
+            text = f" {signs[each.verdict]} {clip(self.title_of(each.model, each.label), room)} "
             style = styles.selected if at == self._place else styles.muted
             spans.append(Span(text, style, f"screen.verify_model({at})"))
         return spans
 
     def _draw_top(self, width: int) -> list[Span]:
         model, record = self.model, self.record
-        reference = self._title_of(record.reference, record.label)
-        names = f"{self._title_of(model.model, model.label)} against {reference}"
+        reference = self.title_of(record.reference, record.label)
+        names = f"{self.title_of(model.model, model.label)} against {reference}"
         return self.top_bar(names if self.is_working else f"{model.verdict} · {names}", width)
 
-    def _draw_hints(self, width: int) -> list[Span]:
+    def _hints(self) -> HintTable:
         has_request = self._token is not None or any(each.request for each in self.stage.findings)
-        hints = {
+        return {
             ("stop_verify", "stop"): self.is_working,
             ("previous_stage next_stage", "stage"): True,
             ("verify_model", "model"): len(self.record.models) > 1,
@@ -223,4 +208,3 @@ class VerifyScreen(JobScreen[None]):
             ("open_probe", "open in panes"): has_request and not self.is_working,
             ("export", "export"): not self.is_working,
         }
-        return hints_row(self.state, hints, width)

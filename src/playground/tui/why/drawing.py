@@ -11,11 +11,11 @@ from playground.runs.why.report import (
     format_overlap,
     format_without,
 )
-from playground.tui.bar import Span, clip
+from playground.tui.bar import Span, clip, wrap_line
 from playground.tui.state import AppState
 from playground.tui.themes import Styles
 from playground.tui.why.selection import Selection
-from playground.tui.widgets.reports import note_lines
+from playground.tui.widgets.legend import floor_swatches
 
 _MOST_NOTE_ROWS = 3
 
@@ -28,15 +28,10 @@ def effect_style(effect: float | None, floors: list[float], styles: Styles) -> S
 
 
 def legend(selection: Selection, styles: Styles) -> list[Span]:
-    steps = zip(selection.floors, styles.ramp[1:], styles.ramp, strict=False)
-    raised = [
-        Span(f" ≥{floor:.2g} " if floor < 10 else f" ≥{floor:.0f} ", style)
-        for floor, style, before in steps
-        if style != before
-    ]
+    floors = (f"{floor:.2g}" if floor < 10 else f"{floor:.0f}" for floor in selection.floors)
     return [
         Span(" raised by ", styles.muted),
-        *raised,
+        *floor_swatches(floors, styles),
         Span(" nats ", styles.muted),
         Span(" lowered ", styles.lowered),
     ]
@@ -89,11 +84,7 @@ def notes(state: AppState, selection: Selection, running: bool, width: int) -> l
             overlap if is_found or running else f"{overlap} {label('cut_together')} finds them."
         )
     warning = state.styles.warning
-    lines = [
-        line[0].text
-        for text in (*texts, *attribution.notices)
-        for line in note_lines(state, text, width - 2)
-    ]
+    lines = [line for text in (*texts, *attribution.notices) for line in wrap_line(text, width - 2)]
     if rest := " ".join(lines[_MOST_NOTE_ROWS - 1 :]):
         lines[_MOST_NOTE_ROWS - 1 :] = [clip(rest, width - 2)]
     return [[Span(f" {line}", warning)] for line in lines]

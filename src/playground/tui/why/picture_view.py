@@ -27,7 +27,7 @@ class PictureView(Canvas):
         return next((each for each in self.pictures if chosen and chosen[0] in each.regions), None)
 
     def show(self, effects: Mapping[Cut, float | None], chosen: Cut) -> None:
-        self._shown, picture = (effects, chosen), None
+        self._shown = effects, chosen
         if self.size.area and (picture := self._picture):
             self._rows = [*map(Strip, picture.rows(effects, *self.size, chosen))]
         self.refresh()

@@ -3,12 +3,11 @@
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from itertools import accumulate, pairwise
 from typing import ClassVar
 
 from rich.style import Style
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.containers import Vertical
 
 from playground.analysis.confidence import ramp_step
@@ -41,23 +40,22 @@ from playground.runs.why.work import NEEDS_THE_PROMPT, Attributor, attribution_f
 from playground.session.scoring import local_models, scorers
 from playground.tui.actions import Task, Where
 from playground.tui.background import REQUESTS, start_latest
-from playground.tui.bar import Lines, Span, clip, spread, width_of
+from playground.tui.bar import Lines, Span, clip, wrap_line
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.edit import EditDialog
 from playground.tui.errors import logged
 from playground.tui.screens.main import MainScreen
 from playground.tui.screens.tool_screen import (
-    DrawnBar,
+    PAGING,
+    HintTable,
     ToolScreen,
-    hints_row,
-    product_name,
     progress_spans,
     screen_bindings,
+    study_bar,
 )
 from playground.tui.why import drawing
 from playground.tui.why.picture_view import PictureView
 from playground.tui.why.selection import Selection
-from playground.tui.widgets.reports import note_lines
 from playground.tui.widgets.tinted_text import TintedText
 
 _FRAME_S, _WIDE, _FINDING_ROWS = 0.05, 140, 2
@@ -67,11 +65,7 @@ class WhyScreen(ToolScreen[list[Source]]):
     """Its result is what to cut out of the prompt, for a rerun."""
 
     WHERE, TASK = Where.WHY, Task.WHY
-    BINDINGS: ClassVar[list[BindingType]] = [
-        *screen_bindings(Where.WHY),
-        Binding("pageup", "page(-1)", priority=True),
-        Binding("pagedown", "page(1)", priority=True),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [*screen_bindings(Where.WHY), *PAGING]
 
     def __init__(
         self,
@@ -94,7 +88,6 @@ class WhyScreen(ToolScreen[list[Source]]):
         self._reply = TintedText(self.state, self._token_style, self._point_at_token)
         self._finding = Lines(self.state, self._draw_finding)
         self._ranking = Lines(self.state, self._draw_ranking)
-        self._bars = DrawnBar(self.state, self._draw_top), DrawnBar(self.state, self._draw_hints)
         self._prompt.id = "prompt"
         self._picture = PictureView(self.state, self._point_at_source)
 
@@ -112,8 +105,8 @@ class WhyScreen(ToolScreen[list[Source]]):
     def sync(self) -> None:
         selection, attribution = self._selection, self._selection.attribution
         if attribution.tokens and not self._has_tokens:
-            self._has_tokens, texts = True, [token.text for token in attribution.tokens]
-            self._reply.show("".join(texts), [*pairwise(accumulate(map(len, texts), initial=0))])
+            self._has_tokens = True
+            self._reply.show_pieces([token.text for token in attribution.tokens])
             selection.select(
                 self._wanted.among(attribution.tokens)
                 if isinstance(self._wanted, Excerpt)
@@ -364,7 +357,7 @@ class WhyScreen(ToolScreen[list[Source]]):
 
     def _finding_lines(self, width: int) -> list[str]:
         finding = format_finding(self._turn.reply.request, self._selection.attribution)
-        lines = [line[0].text for line in note_lines(self.state, finding, width - 2)]
+        lines = wrap_line(finding, width - 2)
         rows = _FINDING_ROWS - (width >= _WIDE and len(lines) < 2)  # fixed, so that nothing jumps
         return [*[*lines, ""][: rows - 1], clip(" ".join(lines[rows - 1 :]), width - 2)]
 
@@ -396,28 +389,20 @@ class WhyScreen(ToolScreen[list[Source]]):
     def _draw_top(self, width: int) -> list[Span]:
         styles, reply, title_of = self.state.styles, self._turn.reply, self.state.workbench.title_of
         model = ModelRef.parse(self._selection.attribution.model)
-        left, right = [product_name(self.state), Span(" why ", styles.selected)], []
+        right = []
         if running := self._attributor:
             right = [Span(f"{running.progress_text} ", styles.text)]
-            right += [
-                *progress_spans(self.state, running.done / max(1, running.total)),
-                Span(" ", styles.text),
-            ]
+            right += progress_spans(self.state, running.done / max(1, running.total))
         is_own = reply.is_score or model == reply.model
         words = title_of(model) + (
             "" if is_own else f"'s view of a reply by {title_of(reply.model)}"
         )
-        left.append(
-            Span(
-                f" {clip(words, width - width_of([*left, *right]) - 2)}",
-                styles.muted if is_own else styles.warning,
-            )
-        )
-        return spread(left, Span(" ", styles.text), right, width)
+        tone = styles.muted if is_own else styles.warning
+        return study_bar(self.state, "why", Span(words, tone), right, width)
 
-    def _draw_hints(self, width: int) -> list[Span]:
+    def _hints(self) -> HintTable:
         selection, attribution = self._selection, self._selection.attribution
-        hints = {
+        return {
             ("stop_why", "stop"): self._attributor,
             ("why_left why_right", "token"): True,
             ("stronger_source weaker_source", "source"): True,
@@ -433,7 +418,6 @@ class WhyScreen(ToolScreen[list[Source]]):
             ("why_model", "model"): True,
             ("export", "export"): True,
         }
-        return hints_row(self.state, hints, width)
 
 
 class ConfirmRequests(Menu[ModelRef]):

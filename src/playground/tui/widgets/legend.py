@@ -1,9 +1,11 @@
-"""The legend of the token colours, which the top bar and the help both show."""
+"""The legends of the token colours and of the studies' tints."""
 
+from collections.abc import Iterable
 from itertools import pairwise
 
 from playground.tui.bar import Span
 from playground.tui.state import AppState
+from playground.tui.themes import Styles
 
 _OPPOSITES = str.maketrans("≥≤", "<>")
 
@@ -25,3 +27,9 @@ def legend(state: AppState) -> list[Span]:
         margin = Span(" ", styles.text if style.underline else style)  # or underlines would join
         spans += [margin, Span(label, style), margin]
     return [span._replace(action="screen.colours") for span in spans]
+
+
+def floor_swatches(floors: Iterable[object], styles: Styles) -> list[Span]:
+    """Return a swatch for the floor of each tint that looks unlike the one before it."""
+    steps = zip(floors, styles.ramp[1:], styles.ramp, strict=False)
+    return [Span(f" ≥{floor} ", style) for floor, style, before in steps if style != before]

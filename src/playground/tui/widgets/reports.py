@@ -1,7 +1,6 @@
 """The drawer's tables: the matrix of scores, and the first disagreement."""
 
 import math
-import textwrap
 from collections.abc import Callable, Sequence
 
 from rich.cells import cell_len, set_cell_size
@@ -12,10 +11,10 @@ from playground.core.conversation_tree import Turn
 from playground.core.events import Status
 from playground.core.pane_names import full_name
 from playground.core.reply import Reply
-from playground.core.text import one_line, spell_out
+from playground.core.text import spell_out
 from playground.reports.summary import MIN_SCORE_COVERAGE, format_status
 from playground.session.pane import Pane
-from playground.tui.bar import Span, clip
+from playground.tui.bar import Span, clip, wrap_line
 from playground.tui.state import AppState
 
 
@@ -47,9 +46,7 @@ def _choice(side: Side) -> str:
 
 
 def note_lines(state: AppState, text: str, width: int) -> list[list[Span]]:
-    return [
-        [Span(line, state.styles.muted)] for line in textwrap.wrap(one_line(text), max(1, width))
-    ]
+    return [[Span(line, state.styles.muted)] for line in wrap_line(text, width)]
 
 
 class Matrix:

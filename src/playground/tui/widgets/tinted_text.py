@@ -1,7 +1,7 @@
 """A framed text whose spans are tinted and can be pointed at. It paints only the rows in view."""
 
-from collections.abc import Callable
-from itertools import groupby
+from collections.abc import Callable, Sequence
+from itertools import accumulate, groupby, pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,7 @@ _FRAME_CELLS, _FRAME_ROWS, _WHEEL_ROWS = 4, 2, 2
 
 
 class TintedText(Canvas):
-    """The long text on the screens of why and of a diff."""
+    """The long text on a study's screen."""
 
     def __init__(
         self,
@@ -39,6 +39,10 @@ class TintedText(Canvas):
         self._text, self._top, self._revealed = text, 0, None
         self._wrapped: Wrapped | None = None
         self.refresh()
+
+    def show_pieces(self, texts: Sequence[str]) -> None:
+        """Show texts one after another, each as a span."""
+        self.show("".join(texts), [*pairwise(accumulate(map(len, texts), initial=0))])
 
     @property
     def wrapped(self) -> Wrapped:
