@@ -18,6 +18,7 @@ from playground.core.secrets import hide_secrets
 from playground.providers.local.names import cached_snapshots, split_placement
 from playground.providers.registry import IN_MEMORY, Registry
 from playground.providers.remote.profile import matches
+from playground.wire.json_text import merge
 
 Identity: TypeAlias = dict[str, str]
 ADDRESS, WEIGHTS, SERVED = "base_url", "weights", "served model"
@@ -67,7 +68,7 @@ def _from_config(registry: Registry, model: ModelRef) -> Identity:
     if isinstance(tables := settings.get("models"), Mapping):
         for pattern, own in tables.items():
             if isinstance(own, Mapping) and matches(name, pattern.split("|")):
-                settings |= own
+                settings = merge(settings, own)
     if isinstance(headers := settings.pop("headers", None), Mapping):  # a gateway routes by these
         settings |= {f"headers.{header}": value for header, value in headers.items()}
     # Only digests are kept. A key is hidden first, so that a new one changes nothing.
