@@ -142,6 +142,16 @@ def test_a_value_without_quotes_takes_its_type_from_the_tool():
     assert call.text == '{"port": "7", "days": 7}'
 
 
+@pytest.mark.parametrize("reference", ["#/$defs/a~1b", "#/$defs/a%20b", "#/$defs/any/anyOf/0"])
+def test_a_value_without_quotes_takes_its_type_through_any_reference(reference):
+    text = {"type": "string"}
+    definitions = {"a/b": text, "a b": text, "any": {"anyOf": [text]}}
+    tool = Tool("tide", "", {"properties": {"port": {"$ref": reference}}, "$defs": definitions})
+    source = FORMS["nested tags"]
+    (call,) = read(rendered(source, tools=(tool,)), written(source, "", [{"port": "7"}])).tool_calls
+    assert call.text == '{"port": "7"}'
+
+
 def test_a_tag_that_no_call_follows_stays_text_and_is_pointed_out():
     reply = read(rendered(FORMS["tagged json"]), "Write <call>", " first.")
     assert (reply.text, reply.tool_calls) == ("Write <call> first.", [])

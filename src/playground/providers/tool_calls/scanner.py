@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 from warnings import catch_warnings
 
 from playground.core.call_format import ArgumentTags, CallFormat
@@ -157,17 +158,22 @@ def types_of(schema: Any, root: Mapping[str, Any], depth: int = 0) -> set[str]:
     if isinstance(values := [schema["const"]] if "const" in schema else schema.get("enum"), list):
         return {name for value in values for name in _JSON_TYPES.get(type(value), {"string"})}
     if "$ref" in schema:
-        return types_of(referred(schema, root), root, depth + 1)
+        return types_of(target_of(schema["$ref"], root), root, depth + 1)
     options = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
     if not isinstance(options, list):
         return set()
     return {name for option in options for name in types_of(option, root, depth + 1)}
 
 
-def referred(schema: Mapping[str, Any], root: Mapping[str, Any]) -> Any:
-    """Return what a schema's `$ref` points to within `root`, or None."""
+def target_of(reference: object, root: Mapping[str, Any]) -> Any:
+    """Return what a reference points to within `root`, or None."""
+    if not isinstance(reference, str) or (steps := unquote(reference).split("/"))[0] != "#":
+        return None
     target: Any = root
-    for key in str(schema["$ref"]).split("/")[1:]:
+    for step in steps[1:]:
+        if isinstance(target, list):
+            target = {str(index): each for index, each in enumerate(target)}
+        key = step.replace("~1", "/").replace("~0", "~")
         target = target.get(key) if isinstance(target, dict) else None
     return target
 
