@@ -33,7 +33,7 @@ async def probe(client: ModelClient, model: ModelRef) -> AsyncIterator[Finding]:
     except ModelError as error:
         yield Finding("answers", error.message, False)
         return
-    warm = await ask(_OPEN_QUESTION, temperature=_WARM, top_n=PARAMS["top_n"].high)
+    warm = await ask(_OPEN_QUESTION, temperature=_WARM, top_n=int(PARAMS["top_n"].high))
     if warm.error:
         yield Finding("answers", warm.error.message, False)
         return
@@ -89,8 +89,6 @@ async def _ask(
     **values: float,
 ) -> Reply:
     params: dict[str, object] = {"max_tokens": 16, **values}
-    if "top_n" in params:
-        params["top_n"] = int(values["top_n"])
     effort = capabilities.params.get(EFFORT)
     if effort and "none" in effort.choices:  # or the few tokens would all go on thinking
         params[EFFORT] = "none"

@@ -80,7 +80,7 @@ class CallSplitter:
     part gets its share of the text in an entry without a logprob.
     """
 
-    def __init__(self, form: CallFormat, request: AnyRequest, prefill: str, kept: str = "") -> None:
+    def __init__(self, form: CallFormat, request: AnyRequest, prefill: str, kept: str) -> None:
         """`prefill` and `kept` are text that the reply continues. No token events come for them."""
         scored = request if isinstance(request, ScoreRequest) else None
         self._form = form

@@ -34,7 +34,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
         return Path(self.providers.location.file)
 
 
-def config_path(named: Path | None = None) -> Path:
+def config_path(named: Path | None) -> Path:
     from_variable = os.environ.get("PLAYGROUND_CONFIG", "").strip()
     return Path(named or from_variable or config_folder() / "config.toml").expanduser()
 

@@ -22,7 +22,6 @@ from playground.providers.chat_answer import (
     answer_place,
     begun_by,
     closes,
-    header_between,
     opened_by,
 )
 from playground.providers.chat_renderer import Renderer, Template, no_place_for
@@ -119,15 +118,6 @@ def render(request: BaseRequest, template: Template | None, answering: bool = Fa
         notices += (_NO_PLACE_FOR_REASONING,)
     opened = place.opened if request.prefill else None  # a scored text is taken as one answer
     return Rendered(place.text, True, notices, ReasoningFormat(own, opened), calls, written)
-
-
-def before_answer(asking: str, answering: str, start: str = "", reasoning: str = "") -> str:
-    """Return what comes before an answer, for a template that only a server can render.
-
-    `asking` is its generation prompt, and `answering` is a finished turn up to its answer.
-    """
-    headers = Headers(header_between(asking, answering))
-    return answer_place(asking, headers, KNOWN_MARKERS, start, reasoning).text
 
 
 def still_open(reasoning: ReasoningFormat, written: str) -> ReasoningFormat:

@@ -17,14 +17,14 @@ from playground.core.notices import Code, Notice
 from playground.providers.tool_calls.patterns import undecided_from
 
 _MOST_HELD = 64
-_CLOSINGS = [closing for each in KNOWN_MARKERS for closing in each.closings]
-_ANY_CLOSING = "|".join(map(re.escape, _CLOSINGS))
+KNOWN_CLOSINGS = [closing for each in KNOWN_MARKERS for closing in each.closings]
+ANY_CLOSING = "|".join(map(re.escape, KNOWN_CLOSINGS))
 _OPENINGS = "|".join(re.escape(each.opening) for each in KNOWN_MARKERS if each.closings)
 # A server that drops special tokens leaves these of the channels' markers.
 _BARE_OPENING, _BARE_CLOSING = "analysis", "assistantfinal"
 # A marker in quotes, or in the middle of a sentence, is one that the model is writing about.
 _LATE_CLOSING = re.compile(
-    rf"(?<![`'\"( ])(?:{_ANY_CLOSING})|(?<= )(?:{_ANY_CLOSING})(?=\n)|(?P<bare>{_BARE_CLOSING})"
+    rf"(?<![`'\"( ])(?:{ANY_CLOSING})|(?<= )(?:{ANY_CLOSING})(?=\n)|(?P<bare>{_BARE_CLOSING})"
 )
 _LOOK_BACK = 64
 _MOVED = Notice(
@@ -201,6 +201,6 @@ class ThinkSplitter:
 
 def _late_closing(text: str, start: int) -> re.Match[str] | None:
     # This runs for every token, and the pattern alone is many times slower than `in`.
-    if _BARE_CLOSING in text or any(map(text.__contains__, _CLOSINGS)):
+    if _BARE_CLOSING in text or any(map(text.__contains__, KNOWN_CLOSINGS)):
         return _LATE_CLOSING.search(text, start)
     return None

@@ -20,10 +20,9 @@ from playground.core.events import (
     ReasoningFormat,
     Token,
 )
-from playground.core.markers import KNOWN_MARKERS
 from playground.core.notices import Code, Notice
 from playground.core.request import Mode, Request
-from playground.providers.thinking import ThinkSplitter
+from playground.providers.thinking import KNOWN_CLOSINGS, ThinkSplitter
 from playground.providers.tool_calls.patterns import undecided_from
 from playground.providers.tool_calls.scanner import CallScanner, Span
 from playground.sampling.bias import BiasTarget, Spell, bias_target
@@ -95,7 +94,7 @@ class AnswerFinder:
         """The length of each piece of text that may yet be reasoning or the answer."""
         self._given = 0
         """How many of the characters still to be returned came before the reply."""
-        self._closings = [closing for each in KNOWN_MARKERS for closing in each.closings]
+        self._closings = list(KNOWN_CLOSINGS)
         self._in_gap = False
         """Whether the text before the reply closed a thought, and only line breaks have come."""
 

@@ -24,6 +24,7 @@ from tests.support.server import chat_answer, json_answer
         ("box/ollama", "http://box:11434/ollama"),
         (' "box:9" ', "http://box:9"),
         ("https://box/", "https://box"),
+        ("https://box/v1/", "https://box"),
     ],
 )
 def test_ollamas_host_is_read_as_ollama_reads_it(written, address, monkeypatch):

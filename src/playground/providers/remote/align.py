@@ -12,11 +12,10 @@ from dataclasses import replace
 from itertools import accumulate
 
 from playground.core.events import Alternative, Token
-from playground.core.markers import KNOWN_MARKERS
+from playground.providers.thinking import KNOWN_CLOSINGS
 from playground.providers.tokens import is_whole_text, join_tokens, vocabulary_bytes
 from playground.wire.logprobs import Entry, piece_text, within_top
 
-_CLOSINGS = [closing for markers in KNOWN_MARKERS for closing in markers.closings]
 _LOST = "\ufffd"
 _USUALLY_HELD, _MOST_HELD = 4, 64
 _SHORT_WAIT_S, _LONG_WAIT_S = 0.1, 2.0
@@ -118,7 +117,7 @@ class Aligner:
     def _drop_hidden_reasoning(self, text: str, fresh: Sequence[Token]) -> None:
         """Drop the entries of reasoning that a server rated, but sent no text of."""
         spelt = "".join(entry.text for entry in self._entries)
-        ends = [spelt.rfind(mark) + len(mark) for mark in _CLOSINGS if mark in spelt]
+        ends = [spelt.rfind(mark) + len(mark) for mark in KNOWN_CLOSINGS if mark in spelt]
         is_their_text = self._match(0, text) or self._may_match(0, text)
         if ends and (not is_their_text or "".join(token.text for token in fresh) == text):
             lengths = accumulate(len(entry.text) for entry in self._entries)

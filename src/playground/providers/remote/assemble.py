@@ -19,7 +19,7 @@ from playground.core.events import (
     Token,
 )
 from playground.core.messages import PartKind
-from playground.core.params import Params
+from playground.core.params import PARAMS, Params
 from playground.core.request import Request
 from playground.providers.remote.align import Aligner
 from playground.providers.remote.part_aligner import PartAligner
@@ -28,15 +28,11 @@ from playground.providers.tokens import join_tokens
 from playground.wire.chunks import Chunk, Text
 from playground.wire.logprobs import within_top
 
-# What could make a greedy sampler pass over the likeliest token, and the value at which it cannot.
-_NEUTRAL = {
-    "repetition_penalty": 1,
-    "presence_penalty": 0,
-    "frequency_penalty": 0,
-    "typical_p": 1,
-    "dry_multiplier": 0,
-    "xtc_probability": 0,
-}
+# What could make a greedy sampler pass over the likeliest token, unless it is off.
+_REORDERING = (
+    "repetition_penalty", "presence_penalty", "frequency_penalty", "typical_p", "dry_multiplier",
+    "xtc_probability",
+)  # fmt: skip
 
 
 async def assemble(
@@ -152,7 +148,7 @@ def shows_forcing(request: Request, profile: ModelProfile) -> bool:
         bool(request.schema or request.tools)
         and profile.probabilities is Probabilities.RAW
         and (settings.get("temperature") == 0 or settings.get("top_k") == 1)
-        and all(settings.get(n) == off for n, off in _NEUTRAL.items() if n in profile.params)
+        and all(settings.get(n) == PARAMS[n].off for n in _REORDERING if n in profile.params)
         and not (settings.get("logit_bias") or settings.get("bias_text") or profile.body)
     )
 

@@ -91,6 +91,11 @@ class Endpoint:
         }
 
     @property
+    def root_url(self) -> str:
+        """Where a server has the routes that are its own, and not OpenAI's."""
+        return self.base_url.removesuffix("/v1")
+
+    @property
     def slot(self) -> KeySlot:
         parts = urlsplit(self.base_url)
         origin = f"{parts.scheme}://{parts.netloc}"

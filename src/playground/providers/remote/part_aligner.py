@@ -13,13 +13,12 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from playground.core.events import PartDelta, Token
-from playground.core.markers import KNOWN_MARKERS
 from playground.core.messages import PartKind
+from playground.providers.thinking import ANY_CLOSING
 from playground.providers.tokens import is_whole_text, join_tokens
 from playground.wire.logprobs import LOST, Entry, within_top
 
-_CLOSINGS = "|".join(re.escape(closing) for each in KNOWN_MARKERS for closing in each.closings)
-_CLOSING = re.compile(rf"{_CLOSINGS}|</[^<>\s]+>|\[/[^\[\]\s]+\]".encode())
+_CLOSING = re.compile(rf"{ANY_CLOSING}|</[^<>\s]+>|\[/[^\[\]\s]+\]".encode())
 _JSON_LEAF = re.compile(r'"((?:[^"\\]|\\.)*)"|([^\s"{}\[\],:]+)')
 _OBJECT = re.compile(r"\{.*\}", re.DOTALL)
 _MOST_UNMATCHED = 256

@@ -282,12 +282,10 @@ class Transport:
         match error:
             case httpx2.ConnectTimeout():
                 return ModelError(ErrorKind.TIMEOUT, f"Cannot reach {where} in time.", check)
-            case StalledError():
-                cure = "Run again, or raise idle_timeout."
-                return ModelError(ErrorKind.TIMEOUT, f"{where} made no progress.", cure)
             case httpx2.TimeoutException():
+                what = "made no progress" if isinstance(error, StalledError) else "went silent"
                 cure = "Run again, or raise idle_timeout."
-                return ModelError(ErrorKind.TIMEOUT, f"{where} went silent.", cure)
+                return ModelError(ErrorKind.TIMEOUT, f"{where} {what}.", cure)
             case httpx2.ProxyError():
                 return ModelError(ErrorKind.CONNECTION, f"The proxy will not reach {where}: {why}.")
             case httpx2.ConnectError():

@@ -52,7 +52,7 @@ async def test_windows_narrow_until_the_server_takes_them(server, bench):
     assert "windows of 2048 characters" in reply.notices[0]
 
 
-@pytest.mark.parametrize("text", [" new", "a" + "pple"])
+@pytest.mark.parametrize("text", [" new", "apple"])
 async def test_a_server_that_ignores_echo_is_not_trusted(text, server, bench):
     logprobs = {"tokens": [text], "token_logprobs": [-1.0]}
     server.script("m", json_answer({"choices": [{"text": text, "logprobs": logprobs}]}))

@@ -49,19 +49,6 @@ async def test_every_built_in_entry_is_sound_and_needs_at_most_a_key(name, bench
         assert provider.slot.variables[0] in reply.error.message
 
 
-@pytest.mark.parametrize(
-    ("value", "address"),
-    [
-        ("0.0.0.0", "http://127.0.0.1:11434"),
-        ("box:99", "http://box:99"),
-        ("https://box/v1/", "https://box"),
-    ],
-)
-async def test_ollama_host(value, address, bench, monkeypatch):
-    monkeypatch.setenv("OLLAMA_HOST", value)
-    assert bench().registry.provider("ollama").address == address
-
-
 async def test_openai_gives_probabilities_only_without_reasoning(server, built_in):
     script(server, "openai-chat")
     workbench = built_in("openai:gpt-5.5", temperature=0.5)

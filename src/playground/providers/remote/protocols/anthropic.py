@@ -87,12 +87,11 @@ class AnthropicAdapter(RemoteAdapter):
             )
         body = body_of(replace(request, prefill=prefill), Api.ANTHROPIC, profile, _build_body)
         longest = min((profile.defaults["max_tokens"], *profile.ranges.get("max_tokens", ())[1:]))
-        as_logged = _as_logged(request, "max_tokens", EFFORT)
-        if not as_logged:
+        replay = Replay.of(request, [Api.ANTHROPIC])
+        if not (replay and replay.keeps("max_tokens") and replay.keeps(EFFORT)):
             for notice in _fit_thinking(request, body, body.get("max_tokens", longest)):
                 yield notice
         body.setdefault("max_tokens", longest)
-        replay = Replay.of(request, [Api.ANTHROPIC])
         while True:
             try:
                 async with aclosing(self._post_and_read(dict(body), replay, on_send)) as chunks:
@@ -169,11 +168,6 @@ def _refuses_system_role(error: ServerError, messages: Sequence[Mapping[str, Any
     """Only newer models take a system message after the first turn, and only in some places."""
     is_about_it = error.status == 400 and "role" in error.said and "system" in error.said
     return is_about_it and any(each["role"] == "system" for each in messages)
-
-
-def _as_logged(request: Request, *names: str) -> bool:
-    replay = Replay.of(request, [Api.ANTHROPIC])
-    return replay is not None and all(map(replay.keeps, names))
 
 
 def _fit_thinking(request: Request, body: dict[str, Any], max_tokens: int) -> list[Notice]:

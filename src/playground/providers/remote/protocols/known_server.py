@@ -78,7 +78,7 @@ class KnownServer(ABC):
         self, path: str, fields: Mapping[str, Any], on_send: OnSend | None = None
     ) -> Mapping[str, Any]:
         """Ask an endpoint at the server's root, and return its answer."""
-        url = self.transport.endpoint.base_url.removesuffix("/v1") + path
+        url = self.transport.endpoint.root_url + path
         async with self.transport.post(url, {"model": self.model, **fields}, on_send) as response:
             answer: Mapping[str, Any] = await self.transport.json(response)
         return answer

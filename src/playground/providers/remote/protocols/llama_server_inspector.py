@@ -105,8 +105,9 @@ class LlamaServerInspector:
 
     async def _get(self, path: str) -> Any:
         transport = self._server.transport
-        url = transport.endpoint.base_url.removesuffix("/v1") + path
-        return await transport.get(url, {"model": self._server.model})
+        return await transport.get(
+            transport.endpoint.root_url + path, {"model": self._server.model}
+        )
 
     async def _piece(self, text: str | None) -> Piece | None:
         pieces = await self._server.tokenize(text) if text else []

@@ -174,10 +174,14 @@ class OpenAICompatibleAdapter(RemoteAdapter):
             if model.get("type") not in _NOT_TEXT
         }
 
+    @property
+    def _is_generic(self) -> bool:
+        """Whether neither the config nor the server has said which server it is."""
+        return self.built_in == [catalog()["openai-compatible"]]
+
     def _assumed(self, model: str) -> dict[str, Any]:
-        is_unknown = self.built_in == [catalog()["openai-compatible"]]
         own = profile_for(model, [ProfileConfig(prefill=False), self._config])
-        if is_unknown and not (own.prefill or own.prefill_body):  # the config says neither
+        if self._is_generic and not (own.prefill or own.prefill_body):  # the config says neither
             return {"prefill_body": _ASK_TO_CONTINUE}
         return {}
 
@@ -191,9 +195,8 @@ class OpenAICompatibleAdapter(RemoteAdapter):
 
     async def _recognise(self, owner: object) -> dict[str, Any]:
         """Recognise a server by its list's `owned_by`, so that a plain config gets its quirks."""
-        generic = self.built_in == [catalog()["openai-compatible"]]
         for entry in catalog().values():
-            if owner and entry.owned_by == owner and generic:
+            if owner and entry.owned_by == owner and self._is_generic:
                 self.built_in.append(entry)
         self._server_kind = _KNOWN_SERVERS.get(str(owner))
         if self._server_kind is LlamaServer:
@@ -205,7 +208,7 @@ class OpenAICompatibleAdapter(RemoteAdapter):
 
     @property
     def _props_url(self) -> str:
-        return self.endpoint.base_url.removesuffix("/v1") + "/props"
+        return self.endpoint.root_url + "/props"
 
     async def _describe_routed(self, model: str, load: bool) -> bool:
         """Ask a router which parameters a model supports, and return whether it answered."""

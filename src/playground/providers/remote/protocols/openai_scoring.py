@@ -13,7 +13,7 @@ from playground.core.notices import Notice
 from playground.core.request import Mode, ScoreRequest
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
-from playground.providers.chat_answer import ANSWER
+from playground.providers.chat_answer import ANSWER, opened_by
 from playground.providers.remote.adapter import plain_prompt
 from playground.providers.remote.align import Aligner
 from playground.providers.remote.errors import ServerError
@@ -220,8 +220,8 @@ async def prompt_before_answer(
         return answering + request.prefill
     asking = await render(replace(request, prefill=""))
     before = answering if answering.startswith(asking) else asking
-    opened = (m for m in KNOWN_MARKERS if m.closings and before.rstrip().endswith(m.opening))
-    return before + next((f"{m.closings[0]}\n\n" for m in opened), "") + request.prefill
+    opened = opened_by(before, KNOWN_MARKERS)
+    return before + (f"{opened.closings[0]}\n\n" if opened else "") + request.prefill
 
 
 async def scored_pieces(

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from playground.core.events import Event, Token, Usage
 from playground.core.notices import Code, Notice
-from playground.core.params import Params
+from playground.core.params import PARAMS, Params
 from playground.core.request import Mode, Request
 from playground.core.request_record import OnSend
 from playground.core.text import well_formed
@@ -31,7 +31,7 @@ from playground.wire.logprobs import encode, entry
 from playground.wire.messages import has_images, refusal
 
 # TGI refuses these values, which only mean "off".
-_OFF = {"top_p": 1, "top_k": 0, "typical_p": 1}
+_OFF = {name: PARAMS[name].off for name in ("top_p", "top_k", "typical_p")}
 _TAKEN_WITH_MESSAGES = (
     "temperature",
     "top_p",
