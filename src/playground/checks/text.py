@@ -95,7 +95,7 @@ def continues_word(text: str, following: str) -> bool:
 
 def find_words(phrase: str, text: str) -> Iterator[Place]:
     """Yield each place where a phrase is not part of a longer word or number."""
-    if phrase not in text:
+    if not phrase or phrase not in text:
         return
     opens, closes = _IS_WORD.match(phrase[0]), _IS_WORD.match(phrase[-1])
     for found in _pattern(phrase).finditer(text):

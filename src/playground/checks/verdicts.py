@@ -236,7 +236,7 @@ def contains_answer(
 
     The result is None if the reply negates the phrase, or also gives another of the labels.
     """
-    if exact:
+    if exact or not plain(expected):  # nothing is left of a zero-width space, for example
         places = _outside_labels(expected, reply, labels)
         return any(place.stands_alone for place in places) or (None if places else False)
     verdict = _gives(reply, expected, labels)
