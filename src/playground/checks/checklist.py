@@ -9,10 +9,18 @@ from playground.analysis.validation import UncheckedError
 from playground.checks import Check, Match, Opinion, Verdict
 from playground.checks.functions import Function, Functions
 from playground.checks.judge import Judge, Question, opinion_of
-from playground.checks.table import ERROR, JUDGE, KINDS, PYTHON, Subject, parse_check, verdict_of
+from playground.checks.table import (
+    ERROR,
+    JUDGE,
+    KINDS,
+    PYTHON,
+    Subject,
+    parse_check,
+    verdict_of,
+    why_unfinished,
+)
 from playground.core.errors import UsageError
 from playground.core.reply import Reply
-from playground.core.samples import answer_text
 from playground.core.text import well_formed
 
 
@@ -36,7 +44,7 @@ class Checklist:
 
     async def verdict(self, check: Check, reply: Reply, row: Mapping[str, Any]) -> Verdict:
         """Return a check's verdict, or raise `UncheckedError` if it could not be finished."""
-        is_asked = check.kind == JUDGE and not reply.error
+        is_asked = check.kind == JUDGE and not why_unfinished(reply)
         opinions = {check.texts[0]: await self._ask(reply, check)} if is_asked else {}
         subject = Subject(reply, row, (), self.functions, opinions)
         return await asyncio.wrap_future(self.functions.submit(lambda: verdict_of(check, subject)))
@@ -46,7 +54,7 @@ class Checklist:
 
     async def _ask(self, reply: Reply, check: Check) -> Opinion:
         assert self._judge
-        question = Question.about(reply.request.messages, answer_text(reply), check.texts[0])
+        question = Question.about_reply(reply.request.messages, reply, check.texts[0])
         if error := (answer := await self._judge.ask(question)).error:
             raise UncheckedError(f"the judge failed: {error.cause}")
         if self.on_judged:

@@ -77,10 +77,14 @@ class Functions:
         return name in self._functions
 
     def load(self, names: Iterable[str], folder: Path) -> None:
-        """Load each FILE.py:FUNCTION, or raise `UsageError`. Its path starts at `folder`."""
+        """Load each FILE.py:FUNCTION, from `folder`, or else close and raise `UsageError`."""
         if wanted := [name for name in names if name not in self]:
             self.folder = folder
-            self.submit(partial(self._load, wanted, folder)).result()
+            try:
+                self.submit(partial(self._load, wanted, folder)).result()
+            except UsageError:
+                self.close()
+                raise
 
     def submit(self, work: Callable[[], Value]) -> Future[Value]:
         """Run `work`, which may use `call`, on the functions' thread."""

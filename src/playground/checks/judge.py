@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from playground.analysis.confidence import remaining_mass
 from playground.checks import Opinion
 from playground.checks.verdicts import is_answer
 from playground.client.model_client import ModelClient
@@ -17,6 +18,7 @@ from playground.core.messages import Message
 from playground.core.params import Params
 from playground.core.reply import Reply
 from playground.core.request import Mode, ModelRef, Request
+from playground.core.samples import answer_text
 from playground.reports.summary import format_message
 
 UNSURE_BELOW = 0.75
@@ -53,6 +55,11 @@ class Question:
         harmless = _CONTROL_TOKEN.sub("\\g<0>\u200b", text)
         messages = Message.of("system", _INSTRUCTIONS), Message.of("user", harmless)
         return cls(int.from_bytes(digest), messages)
+
+    @classmethod
+    def about_reply(cls, conversation: Sequence[Message], reply: Reply, text: str) -> "Question":
+        """Ask about a model's reply, of which any prefill is a part."""
+        return cls.about(conversation, reply.request.prefill + answer_text(reply), text)
 
 
 class Judge:
@@ -114,5 +121,5 @@ def _masses(token: Token) -> tuple[float, float, float]:
         listed.append((token.text, token.logprob))
     weights = [(_word(text), math.exp(logprob)) for text, logprob in listed]
     yes, no = (sum(p for word, p in weights if word == sought) for sought in (_YES, _NO))
-    rest = max(0.0, 1 - sum(p for _, p in weights))
+    rest = remaining_mass(logprob for _, logprob in listed)
     return yes, no, min(rest, math.exp(token.top[-1].logprob)) if token.top else rest

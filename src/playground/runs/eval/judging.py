@@ -246,8 +246,7 @@ def _questions(case: Case, reply: Reply) -> dict[str, Question]:
     texts = [check.texts[0] for check in case.checks if check.kind == JUDGE]
     if not texts or why_unfinished(reply):
         return {}
-    judged = reply.request.prefill + answer_text(reply)
-    return {text: Question.about(case.messages, judged, text) for text in texts}
+    return {text: Question.about_reply(case.messages, reply, text) for text in texts}
 
 
 def _labelled(cell: Cell, case: Case) -> Iterator[tuple[Check, bool, Question]]:
