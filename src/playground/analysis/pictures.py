@@ -1,7 +1,6 @@
 """Decodes the image of a message, covers parts of it, and shrinks it for a terminal."""
 
 import base64
-import binascii
 import io
 from collections.abc import Iterable, Sequence
 from itertools import compress
@@ -41,7 +40,7 @@ def decode(part: ImagePart) -> Image.Image:
         return Image.alpha_composite(white, turned.convert("RGBA")).convert("RGB")
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise UsageError(f"This image has over {MOST_PIXELS:,} pixels. Scale it down.") from None
-    except (OSError, ValueError, SyntaxError, binascii.Error):
+    except (OSError, ValueError, SyntaxError):
         raise UsageError(
             "This image is damaged or cut short. Save it again as a PNG or a JPEG."
         ) from None

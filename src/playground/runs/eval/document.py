@@ -333,6 +333,6 @@ def _lineup(document: _Document) -> dict[str, Any]:
     # A variant's label ends with how it differs from the others, which is worked out again.
     unlabelled = variants_of(read_lineup(Section(table, Location("its variants"))))
     for pane, stated, variant in zip(table["panes"], document.variants, unlabelled, strict=True):
-        label = str(stated.get("label", "")).removesuffix(variant.label or str(variant.model))
+        label = str(stated.get("label", "")).removesuffix(variant.reported_label)
         pane["label"] = label.removesuffix(" · ")
     return table

@@ -74,7 +74,7 @@ class OpenedRow(NamedTuple):
 
 def open_row(run: SetRun, row: int, lineup: Lineup) -> OpenedRow:
     """Return a row with a pane for each variant. Its repeats or its choices are the attempts."""
-    (read,) = run.read(range(row, row + 1))
+    read = run.read_row(row)
     try:
         case = _filled_for(lineup, read.case, run)
     except (DataError, UsageError):  # what was changed for another row does not suit this one
@@ -103,7 +103,7 @@ def open_row(run: SetRun, row: int, lineup: Lineup) -> OpenedRow:
 
 def open_judge(run: SetRun, cell: Cell) -> Comparison:
     """Return a pane of the judge, whose attempts are its replies about a row under one variant."""
-    (read,) = run.read(range(cell.row, cell.row + 1))
+    read = run.read_row(cell.row)
     replies: list[Reply] = []
     for own, result in read.results.items():
         judged = run.kept(own, read.case).judge_replies if own.variant == cell.variant else []

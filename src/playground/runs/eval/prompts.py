@@ -14,7 +14,6 @@ from playground.core.notices import texts_of
 from playground.core.request import Mode
 from playground.core.tools import OutputSchema, Tool
 from playground.importers.data.cells import as_list, cell_of, listed
-from playground.importers.data.columns import PROMPT_COLUMNS as PROMPT_COLUMNS
 from playground.importers.data.columns import DataError
 from playground.importers.data.conversations import chat_messages
 from playground.importers.data.llama_factory import standard_tool

@@ -114,7 +114,7 @@ class CheckReader:
         }
         for check in self._checks:
             if check.name not in self._templates and (why := _why_unusable(check)):
-                raise UsageError(f'In the check "{excerpt(check.name, 60)}", {why}.')
+                raise UsageError(f"In {_flag(check)}, {why}.")
 
     @property
     def columns(self) -> list[str]:

@@ -23,7 +23,6 @@ from playground.core.reply import Reply
 from playground.core.request import ModelRef
 from playground.reports.quantities import format_count
 from playground.runs.eval.breaker import PROBE, CircuitBreaker
-from playground.runs.eval.cases import check_jobs
 from playground.runs.eval.checking import Checked, Checker, Replied, unchecked
 from playground.runs.eval.preflight import check_models, keep_identities, note_downloads
 from playground.runs.eval.record import Case, Cell, Result
@@ -65,7 +64,6 @@ class SetRunner:
         reused: SetRun | None = None,
     ) -> None:
         """`reused` is a run whose replies are taken for identical requests. It must stay open."""
-        check_jobs(jobs)
         self.on_notice: Callable[[str], object] = lambda _: None
         self.on_result: Callable[[Answered], None] = lambda _: None
         """Called once a result is saved and on the scoreboard."""

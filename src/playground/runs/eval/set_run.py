@@ -247,6 +247,10 @@ class SetRun:
                 read[cell.row - rows.start].results[cell] = result
         return read
 
+    def read_row(self, row: int) -> RowResults:
+        (read,) = self.read(range(row, row + 1))
+        return read
+
     def cases(self) -> Iterator[Case]:
         for rows in self.pages():
             yield from self.store.cases(rows)

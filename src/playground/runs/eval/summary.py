@@ -300,7 +300,7 @@ def _summarise_variant(
         return math.exp(surprisal) if surprisal < _LARGEST_EXPONENT else None
 
     return VariantSummary(
-        label=variant.label or str(variant.model),
+        label=variant.reported_label,
         model=str(variant.model),
         system=variant.system or None,
         params=plain_params(variant.settings.params),

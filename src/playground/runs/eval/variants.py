@@ -50,6 +50,11 @@ class Variant:
     first_prompt: str = ""
     """The prompt that it sends for the first row, whether its template is its own or the task's."""
 
+    @property
+    def reported_label(self) -> str:
+        """Its `label` in the JSON and the other records, which is never empty."""
+        return self.label or str(self.model)
+
     def asked(self, case: Case) -> BaseRequest:
         """Return a row's request. The variant's own settings replace the row's."""
         settings, system = self.settings, own_system(case)

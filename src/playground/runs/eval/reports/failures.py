@@ -75,7 +75,7 @@ def format_regressions(run: SetRun) -> Iterator[str]:
 def _rows(run: SetRun, title: str, chosen: NDArray[np.bool_], most: int) -> Table:
     rows, places = [], np.argwhere(chosen)
     for row, variant in places[:most].tolist():
-        (read,) = run.read(range(row, row + 1))
+        read = run.read_row(row)
         results = read.repeats(variant, run.outline.task.repeat)
         texts = (excerpt(text, _LONGEST_TEXT) for text in (read.case.gist, format_cell(results)[1]))
         why = excerpt(format_why(read.case, results), _LONGEST_WHY)

@@ -53,7 +53,7 @@ def write_page(run: SetRun, summary: Summary) -> Iterator[str]:
     masks = {kind: run.rows_where(kind) for kind in RowFilter}
     wrong_first = np.argsort(~(masks[RowFilter.WRONG] | masks[RowFilter.FAILED]), kind="stable")
     shown = wrong_first[:_MOST_ROWS]
-    tokens = np.cumsum([_token_count(_read(run, row)) for row in shown])
+    tokens = np.cumsum([_token_count(run.read_row(row)) for row in shown])
     opened = set(shown[tokens <= _MOST_TOKENS].tolist())
     notes = [*run.outline.notices, *findings(run, summary)]
     for count, what in ((len(shown), "The grid has"), (len(opened), "Tokens are kept for")):
@@ -62,7 +62,7 @@ def write_page(run: SetRun, summary: Summary) -> Iterator[str]:
 
     def rows() -> Iterator[_Row]:
         for row in sorted(shown.tolist()):
-            read, kinds = _read(run, row), " ".join(k for k, mask in masks.items() if mask[row])
+            read, kinds = run.read_row(row), " ".join(k for k, mask in masks.items() if mask[row])
             cells = [_cell(run, read, at, row in opened) for at in range(len(run.variants))]
             yield _Row(row, kinds, read.case, cells)
 
@@ -87,10 +87,6 @@ def _settings(run: SetRun) -> Iterator[Setting]:
     ):
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         yield Setting(variants, name.replace("_", " "), text)
-
-
-def _read(run: SetRun, row: int) -> RowResults:
-    return run.read(range(row, row + 1))[0]
 
 
 def _token_count(read: RowResults) -> int:

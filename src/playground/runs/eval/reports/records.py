@@ -10,6 +10,7 @@ from playground.checks import Verdict
 from playground.core.notices import notice_fields, read_notices
 from playground.reports.formats import VERDICT_FORMATS, Block, Format, Report
 from playground.reports.quantities import format_count
+from playground.runs import EXPORT_VERSION
 from playground.runs.eval.document import json_list, write_record
 from playground.runs.eval.record import Cell, Result
 from playground.runs.eval.reports.failures import broken_rows, shortfalls, wrong_rows
@@ -21,12 +22,11 @@ from playground.runs.eval.reports.tables import (
     settings_table,
     summary_tables,
 )
-from playground.runs.eval.reports.text import NO_VERDICT_WORDS, format_run
+from playground.runs.eval.reports.text import format_run, reason_of
 from playground.runs.eval.scoreboard import State, state_of
 from playground.runs.eval.set_run import RowResults, SetRun
 from playground.runs.eval.summary import Summary
 
-VERSION = 1
 _COLUMNS = (
     "row", "variant", "repeat", "label", "model", "line", "prompt", "expected", "status", "answer",
     "correct", "logprob", "confidence", "choices", "change", "cut_off", "seconds", "prompt_tokens",
@@ -41,7 +41,7 @@ def summary_record(run: SetRun, summary: Summary) -> dict[str, Any]:
     """Return all of the JSON but its rows."""
     outline = run.outline
     record = {
-        "version": VERSION,
+        "version": EXPORT_VERSION,
         "id": run.number,
         "baseline": outline.baseline,
         "baseline_file": outline.baseline_file or None,
@@ -109,7 +109,7 @@ class SetReport(Report):
     def records(self) -> Iterator[dict[str, Any]]:
         for record in result_records(self._run):
             settings = self._settings[record["variant"]]
-            yield {"version": VERSION, "id": self._run.number, **record, **settings}
+            yield {"version": EXPORT_VERSION, "id": self._run.number, **record, **settings}
 
     def rows(self) -> Iterator[dict[str, Any]]:
         for record in self.records():
@@ -126,7 +126,7 @@ def _record(run: SetRun, read: RowResults, cell: Cell) -> dict[str, Any]:
     logprobs = result.logprobs or [None] * len(case.choices)
     return {
         **cell._asdict(),
-        "label": variant.label or str(variant.model),
+        "label": variant.reported_label,
         "model": str(variant.model),
         "line": case.line,
         "prompt": variant.prompt(case),
@@ -158,8 +158,11 @@ def _record(run: SetRun, read: RowResults, cell: Cell) -> dict[str, Any]:
 
 
 def _verdict_record(verdict: Verdict) -> dict[str, Any]:
-    cause = NO_VERDICT_WORDS[verdict.no_verdict].cause if verdict.no_verdict else None
-    record = {"check": verdict.check, "passed": verdict.passed, "reason": verdict.reason or cause}
+    record = {
+        "check": verdict.check,
+        "passed": verdict.passed,
+        "reason": reason_of(verdict) or None,
+    }
     if opinion := verdict.opinion:
         return {**record, "share": opinion.share, "unsure": opinion.unsure}
     return record

@@ -199,11 +199,16 @@ def format_tracebacks(run: SetRun) -> Iterator[str]:
         yield f"The check {name} raised an exception. The first:\n{text}"
 
 
+def reason_of(verdict: Verdict) -> str:
+    """Return a verdict's own reason, or else the cause of there being no verdict."""
+    cause = NO_VERDICT_WORDS[verdict.no_verdict].cause if verdict.no_verdict else ""
+    return verdict.reason or cause
+
+
 def format_verdict(verdict: Verdict) -> str:
     """Return a check's name and its reason, after its mark."""
     mark = {True: "✓", False: "✗", None: "?"}[verdict.passed]
-    cause = NO_VERDICT_WORDS[verdict.no_verdict].cause if verdict.no_verdict else ""
-    reason = verdict.reason or cause
+    reason = reason_of(verdict)
     return f"{mark} {excerpt(verdict.check, 80)}{' — ' * bool(reason)}{reason}"
 
 
