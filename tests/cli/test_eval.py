@@ -33,13 +33,6 @@ RANKING = [
 ]
 
 
-@pytest.fixture
-def flags(home, server, lab_config):
-    server.script("m", answering(parity))
-    rows = write_rows(home / "rows.jsonl", numbers(30))
-    return ["eval", "-m", "lab:m", "--config", lab_config, rows, "--expect", "{{ expected }}"]
-
-
 def test_the_json_has_the_fields_that_the_manual_shows():
     done = run(
         "eval", "-m", "demo:bigram", "-m", "demo:trigram", TICKETS, *RANKING, "--format=json"

@@ -15,17 +15,10 @@ from tests.cli.test_run import run
 from tests.support.bench import until
 from tests.support.comparisons import find, titles
 from tests.support.server import HANG, Answer, chat_answer, chat_chunk, json_answer
-from tests.support.sets import answering, numbers, parity, write_rows
+from tests.support.sets import numbers, write_rows
 from tests.support.terminal import COMMAND
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def flags(home, server, lab_config):
-    server.script("m", answering(parity))
-    rows = write_rows(home / "rows.jsonl", numbers(30))
-    return ["eval", "-m", "lab:m", "--config", lab_config, rows, "--expect", "{{ expected }}"]
 
 
 @contextmanager

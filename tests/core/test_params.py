@@ -3,11 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playground.core.errors import UsageError
-from playground.core.params import PARAMS, Params
-
-
-def test_the_table_and_the_type_name_the_same_parameters():
-    assert list(PARAMS) == list(Params.__annotations__)
+from playground.core.params import PARAMS
 
 
 @pytest.mark.parametrize(

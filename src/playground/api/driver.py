@@ -18,9 +18,9 @@ from playground.api.runner import Runner
 from playground.client.abilities import CANNOT_SCORE
 from playground.config.files import read_prompt
 from playground.core.comparison import PaneSetup, comparison_of
+from playground.core.conversation_tree import Turn
 from playground.core.errors import ErrorKind, ModelError, UsageError
 from playground.core.text import well_formed
-from playground.reports import public_reply as public
 from playground.runs import job_class
 from playground.runs.job import Context, Input, Job, Spec
 from playground.runs.options import check_name
@@ -134,7 +134,7 @@ class Running:
         shared = cast(Options, {k: v for k, v in options.items() if k in Options.__annotations__})
         config, text = self._runner.config, options.get("reply")
         replies = [to_explain(pane.model, text, given, shared, config) for pane in spec.panes]
-        return replace(spec, comparison=comparison_of([*map(public.as_turn, replies)]))
+        return replace(spec, comparison=comparison_of([*map(Turn.of, replies)]))
 
     async def _run(self, spec: Spec) -> Any:
         runner = self._runner

@@ -9,7 +9,7 @@ from playground.core.errors import UsageError
 from playground.core.messages import Message
 from playground.core.notices import Code, Notice
 from playground.core.text import well_formed
-from playground.reports.public_reply import Reply, as_message
+from playground.reports.public_reply import Reply, as_core
 from playground.wire.chat_messages import MESSAGE_FIELDS, read_message
 from playground.wire.messages import check_conversation
 from playground.wire.source import other_fields
@@ -26,7 +26,7 @@ def read_prompt(prompt: Prompt) -> tuple[list[Message], list[Notice]]:
     messages, notices = [], []
     for number, given in enumerate(prompt):
         if isinstance(given, Reply):
-            messages.append(as_message(given))
+            messages.append(as_core(given).message)
             continue
         try:
             messages.append(read_message(_plain(given)))

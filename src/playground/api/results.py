@@ -48,7 +48,6 @@ from playground.runs.verify.report import verify_json, verify_view
 from playground.runs.verify.wording import format_headline
 from playground.runs.why import report as why
 from playground.runs.why.job import WhyJob
-from playground.runs.why.report import ranking_table, why_json
 
 _ROWS_SHOWN = 10
 
@@ -89,13 +88,13 @@ class Explanation(RunResult):
 
     def to_dict(self) -> dict[str, Any]:
         """Return one result of `playground why --format json`."""
-        return why_json(self._turn)
+        return why.why_json(self._turn)
 
     def __repr__(self) -> str:
         return f"<Explanation of {excerpt(self.text, 40)!r} by {len(self.sources):,} sources>"
 
     def __rich__(self) -> Group:
-        return tables_view([ranking_table(self._turn.reply, self._turn.attributions[-1])])
+        return tables_view([why.ranking_table(self._turn.reply, self._turn.attributions[-1])])
 
     def records(self) -> list[dict[str, Any]]:
         """Return a record for each token of the reply under each source, with its effect."""
@@ -245,8 +244,8 @@ class Layers(RunResult):
     """How a token forms in each model's layers, and which states carry it."""
 
     def __init__(self, job: LayersJob) -> None:
-        self._job, self._record = job, job.record
-        _JsonFields.__init__(self, self.to_dict())
+        self._record = job.record
+        super().__init__(job)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `playground layers --format json` prints, without its `record`."""

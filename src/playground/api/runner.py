@@ -185,7 +185,7 @@ class PendingReply:
                 self._call = runner.client.start(self._reply, self._note_event)
                 await self._call.wait()
                 self._ended.set()
-                self._warning = await runner.save(public.as_turn(self._reply), self._name)
+                self._warning = await runner.save(Turn.of(self._reply), self._name)
         finally:
             self._reply.cancel()
             self._ended.set()

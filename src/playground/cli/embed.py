@@ -75,7 +75,7 @@ def _texts(flags: Flags) -> tuple[list[str], list[int] | None]:
     if flags["texts"] not in ([], ["-"]):
         return list(flags["texts"]), None
     if not (flags["file"] or flags["texts"]) and (not sys.stdin or sys.stdin.isatty()):
-        raise UsageError("There is no text. Give some as flags, with --file, or in a pipe.")
+        raise UsageError("There is no text. Give some as arguments, with --file, or in a pipe.")
     lines = (read_prompt(flags["file"]) if flags["file"] else read_standard_input()).split("\n")
     texts = {number: text for number, line in enumerate(lines, 1) if (text := line.strip())}
     if max(texts, default=0) > len(texts):

@@ -11,6 +11,7 @@ from playground.core.errors import UsageError
 from playground.core.request import LOGGED_PROVIDER
 from playground.history.entries import History
 from playground.history.sessions import SessionSlot
+from playground.runs import find_run
 from playground.session.recorder import Recorder
 from playground.session.workbench import Workbench
 from playground.tui.state import Startup
@@ -59,8 +60,6 @@ def _open(
     source: str, history: History, workbench: Workbench, reopen: Callable[[int], None]
 ) -> tuple[str, list[Any]] | None:
     """Open a run's panes, if it has any, and return the command that shows the rest."""
-    from playground.runs import find_run
-
     if source.lower().endswith(".toml"):
         return "sets:open_suite", [source]
     run = find_run(source, history)

@@ -143,7 +143,7 @@ class Attribution(Struct, omit_defaults=True):
             return {cut: _less(self.gap(span), gap) for cut, gap in gaps}
         totals = ((each.cut, _total(each.logprobs[own])) for each in self.ablations)
         return ({} if span else dict(self.totals)) | {
-            cut: None if whole is None or rest is None else whole - rest for cut, rest in totals
+            cut: _less(whole, rest) for cut, rest in totals
         }
 
     def check(self) -> None:

@@ -64,7 +64,7 @@ def hide_secrets(value: Any, secret: bool = False) -> Any:
 def redact(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_REDACTED:
-            text = text.replace(secret, "[key]")
+            text = text.replace(secret, MASK)
     return text
 
 
@@ -103,7 +103,7 @@ def redact_all(text: str) -> str:
     """
     secrets = {*_known(), *shaped_keys(text)}
     text = redact(text, (secret for secret in secrets if len(secret) >= _SHORTEST_GUESSED))
-    return _URL.sub(lambda url: _IN_URL.sub("[key]", url[0]), text)
+    return _URL.sub(lambda url: _IN_URL.sub(MASK, url[0]), text)
 
 
 def keys_in(text: str) -> set[str]:

@@ -24,7 +24,7 @@ _NO_MARKS: Mapping[int, Marks] = {}
 
 
 class Columns(NamedTuple):
-    """Consecutive tokens, as history stores it. -1 and NaN stand for what is unknown."""
+    """Consecutive tokens, as history stores them. -1 and NaN stand for what is unknown."""
 
     texts: list[str]
     logprobs: list[float]

@@ -55,17 +55,14 @@ def index_set_rows(db: sqlite3.Connection, run: int) -> None:
 
     texts, query = [], "SELECT record FROM set_rows WHERE run = ? AND row < ? ORDER BY row"
     for (record,) in db.execute(query, (run, _SET_ROWS)):
-        with suppress(
-            ValueError, LookupError, TypeError, AttributeError
-        ):  # opening a damaged set will say so
+        # Opening a damaged set will say so.
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
             row = json.loads(record)
             cells = [cell for cell in row["cells"].values() if isinstance(cell, str)]
             if "messages" in row["cells"]:
                 cells.insert(0, row.get("gist", ""))
-            text = " ".join(cells)
-            texts.append(
-                text[: 2 * _SET_ROW_LENGTH]
-            )  # with room for a key that the cut would split
+            # With room for a key that the cut would split.
+            texts.append(" ".join(cells)[: 2 * _SET_ROW_LENGTH])
     lines = mask_keys("\n".join(text.replace("\n", " ") for text in texts)).split("\n")
     index(db, rows_of(run)[2], "\n".join(line[:_SET_ROW_LENGTH] for line in lines))
 

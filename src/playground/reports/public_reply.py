@@ -7,10 +7,8 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from playground.core import reply as core
-from playground.core.conversation_tree import Origin, Turn
 from playground.core.errors import ModelError
 from playground.core.events import Alternative, Token, Usage
-from playground.core.messages import Message
 from playground.core.notices import codes_of, texts_of
 from playground.core.params import plain_params
 from playground.core.reply_part import ReplyPart
@@ -251,11 +249,6 @@ class Reply:
         return reply_html(self._reply)
 
 
-def as_message(reply: Reply) -> Message:
-    """Return a reply as the assistant's message in a later prompt, with its prefill."""
-    return reply._reply.message
-
-
 def as_core(reply: Reply) -> core.Reply:
     return reply._reply
 
@@ -266,7 +259,3 @@ def _public_part(part: ReplyPart) -> Part:
     return Part(
         part.kind.value, text, tokens, part.id or None, part.name or None, data, part.problems
     )
-
-
-def as_turn(reply: core.Reply) -> Turn:
-    return Turn(reply, origin=Origin.SCORED if reply.is_score else Origin.ASKED)

@@ -10,6 +10,7 @@ from playground.core.messages import Message, PartKind, ToolCallPart
 from playground.core.reply import Reply
 from playground.core.written_reply import edited_reply
 from playground.providers.tool_calls.prompting import AS_WRITTEN
+from playground.session.conversation import check_finished
 from playground.session.pane import Pane
 from playground.wire.json_text import decoded, without
 from playground.wire.messages import CUSTOM_CALL
@@ -19,8 +20,7 @@ from playground.wire.tools import parse_json
 def check_can_edit(turn: Turn) -> None:
     if turn.reply.is_score:
         raise UsageError("This text was scored, and is no reply. Edit the prompt instead.")
-    if turn.reply.running:
-        raise UsageError("This reply is still being written. Wait for it, or cancel it.")
+    check_finished(turn)
 
 
 def written_message(reply: Reply) -> Message:
