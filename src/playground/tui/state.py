@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from playground.analysis.confidence import Measure
 from playground.config.loading import Config
+from playground.core.errors import UsageError
 from playground.core.limits import DEFAULT_PORT
 from playground.core.reply import Reply
 from playground.session.recorder import Recorder
@@ -67,6 +68,11 @@ class AppState:
     """The tool results typed so far, which are kept until every waiting call has one."""
     first_differences: dict[Reply, int] = field(default_factory=dict)
     """The index of each reply's first differing token, while the disagreement report is open."""
+
+    def check_enabled(self) -> None:
+        if not self.workbench.enabled:
+            key = self.keymap.label("enable")
+            raise UsageError(f"Every pane is disabled. Press {key} in one to enable it.")
 
     def touch(self) -> None:
         """Schedule a save to history, since something may have changed."""

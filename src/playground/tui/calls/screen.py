@@ -100,9 +100,6 @@ class CallsScreen(ToolScreen[Comparison]):
         self._list.marked = set() if listed <= self._list.marked else listed | self._list.marked
         self._sync()
 
-    async def action_calls_to_set(self) -> None:
-        await self.action_command("calls:add_to_set")
-
     async def action_failed_calls(self) -> None:
         self._list.only_failed = not self._list.only_failed
         await self._reload()

@@ -3,7 +3,6 @@
 import asyncio
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from playground.core.comparison import Comparison
 from playground.core.conversation_tree import ConversationTree
@@ -16,8 +15,9 @@ from playground.runs.eval.authoring import can_be_row, flags_for
 from playground.tui.call_list import CallList
 from playground.tui.calls.screen import CallsScreen
 from playground.tui.calls.to_set import CallsForm
+from playground.tui.commands.continuing import show_in_panes
 from playground.tui.screens.main import MainScreen
-from playground.tui.sets.choosers import SetFileChooser
+from playground.tui.sets.choosers import SetFileChooser, check_holds_messages
 
 
 def show(screen: MainScreen) -> None:
@@ -56,8 +56,7 @@ async def add_to_set(screen: MainScreen) -> None:
         raise UsageError("Only a call that asked a model to write can be a row. Mark such a one.")
 
     def fill_in(path: str) -> None:
-        if Path(path).suffix.lower() not in (".jsonl", ".ndjson"):
-            raise UsageError("A row of messages needs JSONL. Give a name that ends in .jsonl.")
+        check_holds_messages(path)
         form = CallsForm(screen.state, path, replies)
         if left_out:
             form.note += f" Left out, with no prompt to answer: call {', '.join(left_out[:20])}."
@@ -85,10 +84,6 @@ async def open_in_panes(screen: MainScreen, call: Comparison) -> None:
     others = [each for each in workbench.setups if each.model not in (own.model, *unwanted)]
     panes = [own, *others][:MOST_PANES]
     lineup = replace(call.lineup, panes=panes, sequential=workbench.limiter.sequential)
-    if state.recorder:
-        state.recorder.saved_elsewhere.update(call.replies())
     trees = [*call.trees, *(ConversationTree() for _ in panes[1:])]
-    workbench.open(replace(call, lineup=lineup, trees=trees))
     state.startup.has_starters = False
-    await screen.show_other_panes()
-    screen.grid.focus_pane(workbench.panes[0])
+    await show_in_panes(screen, replace(call, lineup=lineup, trees=trees))

@@ -17,10 +17,6 @@ from playground.tui.dialogs.presets import Choice, PresetsDialog
 from playground.tui.screens.main import MainScreen
 
 
-def history(screen: MainScreen) -> None:
-    browse(screen)
-
-
 def browse(
     screen: MainScreen,
     kind: str = "",

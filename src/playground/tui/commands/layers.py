@@ -82,8 +82,7 @@ async def go_on(screen: MainScreen) -> None:
         for label, vectors in (("as it is", own), ("patched", own | {str(path): 1.0}))
     ]
     await continue_in_panes(screen, panes, lens.prompt)
-    while screen.app.screen is not screen:
-        await screen.app.pop_screen()
+    await screen.come_to_front()
 
 
 def steer(screen: MainScreen) -> None:

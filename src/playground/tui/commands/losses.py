@@ -46,8 +46,7 @@ async def open_token(screen: MainScreen) -> None:
     if not (text := reading.text[: reading.spans[at][0]]).strip():
         raise UsageError("Nothing comes before this token. Choose a later one.")
     await continue_in_panes(screen, panes_of((v.model, v.label) for v in shown.loss.variants), text)
-    while screen.app.screen is not screen:
-        await screen.app.pop_screen()
+    await screen.come_to_front()
 
 
 async def _propose(

@@ -11,6 +11,7 @@ from playground.core.text import excerpt
 from playground.importers.draft import Draft
 from playground.importers.reading import read_requests
 from playground.importers.request import LoggedRequest
+from playground.reports.quantities import format_count
 from playground.reports.summary import format_message, format_tool
 from playground.runs.compare.requests import find_requests
 from playground.session import drafts
@@ -107,7 +108,7 @@ def edit_conversation(screen: MainScreen) -> None:
     draft, tools = drafts.draft_of(workbench, pane), workbench.settings_for(pane).tools or ()
 
     def finish(outcome: Outcome) -> None:
-        _check_enabled(screen)
+        screen.state.check_enabled()
         if pane.system is None:
             workbench.system = draft.system
         else:
@@ -139,7 +140,7 @@ def _choose(
         drafts.add_prompt(workbench, draft, "")
 
         def finish(outcome: Outcome) -> None:
-            _check_enabled(screen)
+            screen.state.check_enabled()
             workbench.start_new_chat()
             workbench.share(settings)
             workbench.system = draft.system
@@ -165,12 +166,6 @@ def _choose(
         screen.ask(LogChooser(requests), preview)
 
 
-def _check_enabled(screen: MainScreen) -> None:
-    if not screen.state.workbench.enabled:
-        key = screen.state.keymap.label("enable")
-        raise UsageError(f"Every pane is disabled. Press {key} in one to enable it.")
-
-
 def _start(screen: MainScreen, draft: Draft, outcome: Outcome) -> None:
     if outcome == "score" and draft.reply:
         drafts.score(screen.state.workbench, draft, draft.reply)
@@ -180,7 +175,7 @@ def _start(screen: MainScreen, draft: Draft, outcome: Outcome) -> None:
 
 def _entry(number: int, request: LoggedRequest) -> Item:
     count = len(request.messages)
-    aside = filter(None, [excerpt(request.model, 24), f"{count} message{'s' * (count > 1)}"])
+    aside = filter(None, [excerpt(request.model, 24), format_count(count, "message")])
     return Item(
         f"{number}  {excerpt(format_message(request.messages[-1]), 200)}",
         " · ".join(aside),

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from playground.core.comparison import Comparison, Lineup, PaneSetup
+from playground.core.comparison import Lineup, PaneSetup
 from playground.core.conversation_edits import ConversationEdits
 from playground.core.errors import UsageError
 from playground.core.text import well_formed
@@ -34,6 +34,7 @@ from playground.runs.eval.set_run import SetRun, running_part
 from playground.runs.eval.suite import is_suite, read_suite
 from playground.runs.eval.suite_writer import write_suite
 from playground.runs.options import with_options
+from playground.tui.commands.continuing import show_in_panes
 from playground.tui.commands.history import browse
 from playground.tui.dialogs.chooser import Item
 from playground.tui.dialogs.file_chooser import FileChooser
@@ -273,7 +274,7 @@ async def _open_in_panes(screen: MainScreen, opening: Opening) -> None:
     assert state.open_set
     if opening.of_judge:
         state.open_set.opened = None  # the judge is no variant
-        await _show(screen, opening.of_judge, 0)
+        await show_in_panes(screen, opening.of_judge)
         return
     run, before = state.open_set.run, state.open_set.opened
     kept = None
@@ -281,15 +282,6 @@ async def _open_in_panes(screen: MainScreen, opening: Opening) -> None:
         kept = await run.on_thread(partial(lineup_to_keep, workbench.comparison, before, run))
     lineup = kept or run.lineup
     opened = state.open_set.opened = await run.on_thread(partial(open_row, run, cell.row, lineup))
-    await _show(screen, opened.comparison, cell.variant)
+    await show_in_panes(screen, opened.comparison, cell.variant)
     if before and opened.settings is not kept:
         screen.notify("The panes are this run's own again.")
-
-
-async def _show(screen: MainScreen, comparison: Comparison, pane: int) -> None:
-    state = screen.state
-    if state.recorder:
-        state.recorder.saved_elsewhere.update(comparison.replies())
-    state.workbench.open(comparison)
-    await screen.show_other_panes()
-    screen.grid.focus_pane(state.workbench.panes[pane])

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from playground.checks.table import PYTHON, parse_check
@@ -24,7 +23,7 @@ from playground.tui.commands.calls import open_in_panes
 from playground.tui.commands.traces import chosen_step
 from playground.tui.commands.turns import selected_turn
 from playground.tui.screens.main import MainScreen
-from playground.tui.sets.choosers import SetFileChooser
+from playground.tui.sets.choosers import SetFileChooser, check_holds_messages
 from playground.tui.shrink.form import ShrinkForm
 from playground.tui.shrink.screen import ShrinkScreen
 
@@ -93,8 +92,7 @@ async def further(screen: MainScreen) -> None:
 async def open_result(screen: MainScreen) -> None:
     reply = await asyncio.to_thread(_example, _result(screen))
     await open_in_panes(screen, call_comparison([Turn(reply)]))
-    while screen.app.screen is not screen:
-        await screen.app.pop_screen()
+    await screen.come_to_front()
 
 
 async def copy_result(screen: MainScreen) -> None:
@@ -112,8 +110,7 @@ def add_to_set(screen: MainScreen) -> None:
         )
 
     async def add(path: str) -> None:
-        if Path(path).suffix.lower() not in (".jsonl", ".ndjson"):
-            raise UsageError("A row of messages needs JSONL. Give a name that ends in .jsonl.")
+        check_holds_messages(path)
         row = {key: value for key, value in row_of(_example(shrink)).items() if key != EXPECTED}
         await asyncio.to_thread(append_row, DataFile(path), row | {"checks": checks})
         screen.app.notify(f"Added to {path}, with the check {checks[0]}.")

@@ -17,6 +17,7 @@ from playground.core.messages import Message, Role, ToolCallPart
 from playground.core.text import excerpt, one_line
 from playground.core.tools import Tool
 from playground.importers.draft import Draft, DraftMessage
+from playground.reports.quantities import format_count
 from playground.reports.summary import format_message
 from playground.session.message_editing import blank_call, blank_message, editable_text, edited
 from playground.tui.compat import PatchedOptionList
@@ -122,7 +123,7 @@ class ConversationDialog(Dialog[Outcome]):
     @property
     def _outcomes(self) -> dict[Outcome, str]:
         panes, key = len(self._state.workbench.enabled), self._state.keymap.label("run_again")
-        outcomes: dict[Outcome, str] = {"run": f"Run in {panes} pane{'s' * (panes != 1)} ({key})"}
+        outcomes: dict[Outcome, str] = {"run": f"Run in {format_count(panes, 'pane')} ({key})"}
         if self._draft.reply:
             outcomes["score"] = "Score the reply that it got"
         return outcomes

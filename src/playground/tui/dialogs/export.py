@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,36 @@ from playground.reports.formats import (
     render,
     write_report,
 )
+from playground.tui.background import start_latest
 from playground.tui.clipboard import copy
-from playground.tui.dialogs.chooser import Finder, Item
+from playground.tui.dialogs.chooser import Chooser, Finder, Item
 from playground.tui.errors import logged
 
-_COPY = "clipboard"
+_COPY, _WRITING = "clipboard", "writing"
+
+
+class FileWriter:
+    """Writes a dialog's file and closes it. A file is replaced only if it is accepted twice."""
+
+    def __init__(self, dialog: Chooser[None]) -> None:
+        self._dialog = dialog
+        self._taken: Path | None = None
+
+    def start(self, path: Path, write: Callable[[bool], Awaitable[str]]) -> None:
+        """`write` is told whether it may replace the file, and returns what to tell the user."""
+        start_latest(self._dialog, _WRITING, partial(self._write, path, write))
+
+    async def _write(self, path: Path, write: Callable[[bool], Awaitable[str]]) -> None:
+        try:
+            done = await write(path == self._taken)
+        except PathTakenError:
+            self._taken = path
+            self._dialog.show_error(f"{path} is there already. Accept again to replace it.")
+        except UsageError as error:
+            self._dialog.show_error(logged(error))
+        else:
+            self._dialog.app.notify(done)
+            self._dialog.dismiss()
 
 
 class ExportDialog(Finder[None]):
@@ -37,7 +63,7 @@ class ExportDialog(Finder[None]):
         self._stem = "-".join(re.findall(r"\w+", title.lower())[:5])[:50] or "playground"
         super().__init__("Export", f"A name or a path, in place of {self._stem}")
         self._report, self._on_thread, self._formats = report, on_thread, formats
-        self._existing_path: Path | None = None
+        self._writer = FileWriter(self)
         self._paths: dict[str, Path] = {}
 
     async def find(self, query: str) -> Mapping[str, Item]:
@@ -50,29 +76,17 @@ class ExportDialog(Finder[None]):
         return items | {_COPY: Item("Copy as Markdown")}
 
     def accept(self, chosen: str | None, query: str) -> None:
-        if chosen:
-            self.run_worker(self._write(chosen, self._paths), group="writing", exclusive=True)
+        if chosen == _COPY:
+            start_latest(self, _WRITING, self._copy)
+        elif chosen:
+            path = self._paths[chosen]
+            self._writer.start(path, partial(self._write, path, chosen))
 
-    async def _write(self, name: str, paths: Mapping[str, Path]) -> None:
-        if name == _COPY:
-            copy(
-                self,
-                await self._on_thread(lambda: "".join(render(self._report(), "markdown"))),
-                "as Markdown",
-            )
-        else:
-            path = paths[name]
-            try:
-                overwrite = path == self._existing_path
-                written = await self._on_thread(
-                    lambda: write_report(self._report(), path, overwrite, name)
-                )
-            except PathTakenError:
-                self._existing_path = path
-                self.show_error(f"{path} is there already. Accept again to replace it.")
-                return
-            except UsageError as error:
-                self.show_error(logged(error))
-                return
-            self.app.notify(f"Wrote {written}.")
+    async def _copy(self) -> None:
+        text = await self._on_thread(lambda: "".join(render(self._report(), "markdown")))
+        copy(self, text, "as Markdown")
         self.dismiss()
+
+    async def _write(self, path: Path, name: str, replace: bool) -> str:
+        written = await self._on_thread(lambda: write_report(self._report(), path, replace, name))
+        return f"Wrote {written}."

@@ -1,6 +1,7 @@
 """A dialog that lists some settings, each of which opens a dialog of its own."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from playground.core.errors import UsageError
@@ -74,6 +75,24 @@ class Form(Chooser[Result]):
     def edit(self, title: str, text: str, then: Callable[[str], object], about: str = "") -> None:
         self.ask(EditDialog(self.state, title, text, str, "keep", about), then)
 
+    def edit_count(
+        self, title: str, count: int | None, then: Callable[[int | None], object], about: str = ""
+    ) -> None:
+        """Ask for a whole number. `then` is given None if it is left empty."""
+        dialog = EditDialog(self.state, title, str(count or ""), _read_count, "keep", about)
+        self.ask(dialog, lambda typed: then(typed or None))
+
+    def count_field(
+        self,
+        title: str,
+        count: int | None,
+        unset: str,
+        then: Callable[[int | None], object],
+        about: str = "",
+    ) -> Field:
+        edit = partial(self.edit_count, title, count, then, about)
+        return Field(title, f"{count:,}" if count else unset, edit)
+
     async def _submit(self) -> None:
         self.show_error("One moment…")
         try:
@@ -84,7 +103,7 @@ class Form(Chooser[Result]):
             self._submitting = False
 
 
-def read_count(text: str) -> int:
+def _read_count(text: str) -> int:
     digits = text.strip().replace(",", "")
     if digits and not (digits.isdecimal() and len(digits) < 10 and int(digits)):
         raise UsageError("Type a whole number from 1, or nothing for the default.")

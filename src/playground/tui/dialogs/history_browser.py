@@ -43,9 +43,7 @@ class HistoryBrowser(Finder[int | Path | str]):
         Binding("ctrl+d", "delete", priority=True),
     ]
 
-    def __init__(
-        self, recorder: Recorder | None, kind: str, title: str, new: Item | None = None
-    ) -> None:
+    def __init__(self, recorder: Recorder | None, kind: str, title: str, new: Item | None) -> None:
         """It lists every kind of run unless `kind` names one. The item `new` gives the query."""
         of_file = "" if kind else ", or type the path of a JSON export"
         super().__init__(title, f"Search by words or by ID{of_file}")

@@ -1,6 +1,7 @@
 """The form that starts a diff: its reference, its text and its window."""
 
 import asyncio
+from functools import partial
 from pathlib import Path
 
 from playground.config.files import read_prompt
@@ -12,9 +13,8 @@ from playground.runs.diff.job import DiffJob
 from playground.runs.diff.work import diff_request
 from playground.runs.job import Spec
 from playground.tui.dialogs.chooser import Item, Menu
-from playground.tui.dialogs.edit import EditDialog
 from playground.tui.dialogs.file_chooser import FileChooser
-from playground.tui.dialogs.form import Field, Form, read_count
+from playground.tui.dialogs.form import Field, Form
 from playground.tui.screens.job_screen import job_context
 from playground.tui.state import AppState
 
@@ -80,7 +80,4 @@ class DiffForm(Form[DiffJob]):
 
     def _edit_window(self) -> None:
         about = "A number of tokens, to measure as llama-perplexity does; or nothing."
-        dialog = EditDialog(
-            self.state, "Window", str(self._window or ""), read_count, "keep", about
-        )
-        self.ask(dialog, lambda count: setattr(self, "_window", count or None))
+        self.edit_count("Window", self._window, partial(setattr, self, "_window"), about)

@@ -13,6 +13,7 @@ from playground.core.params import PARAMS, SWITCHES, Params, describe_params
 from playground.core.reply import Reply
 from playground.core.text import spell_out
 from playground.core.tools import named_tool
+from playground.reports.quantities import format_count
 from playground.sampling.lens import Distribution, left_out, sample_shares
 from playground.tui.bar import Span, clip
 from playground.tui.inspector.card import Card, share_bar
@@ -68,8 +69,7 @@ class LensCard(Card):
         if not self._exact:
             remarks.append(f"Only the top {len(self._token.top)} are known.")
         elif not self._masked:
-            count = self._sampled.survivors
-            remarks.append(f"{count:,} {'token' if count == 1 else 'tokens'} can be drawn.")
+            remarks.append(f"{format_count(self._sampled.survivors, 'token')} can be drawn.")
         if self._masked:
             remarks.append("The schema may rule out more than is cut here.")
         if self._left_out:

@@ -9,17 +9,15 @@ from typing import Any
 from playground.core.comparison import PaneSetup
 from playground.core.errors import UsageError
 from playground.core.training import TrainOn
-from playground.reports.formats import PathTakenError
 from playground.reports.quantities import format_count
 from playground.runs.job import Spec
 from playground.runs.loss.filters import write_rows
 from playground.runs.loss.job import LossJob
 from playground.runs.loss.record import Loss
 from playground.tui.dialogs.chooser import Chooser, Item
-from playground.tui.dialogs.edit import EditDialog
+from playground.tui.dialogs.export import FileWriter
 from playground.tui.dialogs.file_chooser import FileChooser
-from playground.tui.dialogs.form import Field, Form, read_count
-from playground.tui.errors import logged
+from playground.tui.dialogs.form import Field, Form
 from playground.tui.screens.job_screen import job_context
 from playground.tui.state import AppState
 
@@ -72,12 +70,8 @@ class LossForm(Form[LossJob]):
         self.refill()
 
     def _count(self, title: str, name: str, unset: str, about: str) -> Field:
-        def edit() -> None:
-            dialog = EditDialog(self.state, title, str(value or ""), read_count, "keep", about)
-            self.ask(dialog, lambda count: self._options.update({name: count or None}))
-
-        value = self._options.get(name)
-        return Field(title, f"{value:,}" if value else unset, edit)
+        keep = partial(self._options.__setitem__, name)
+        return self.count_field(title, self._options.get(name), unset, keep, about)
 
 
 class WriteRowsDialog(Chooser[None]):
@@ -87,7 +81,7 @@ class WriteRowsDialog(Chooser[None]):
         stem, dot, ending = Path(loss.data.path).name.partition(".")
         self._usual = f"{stem}-kept{dot}{ending}"
         super().__init__("Copy rows to a new file", f"A path, in place of {self._usual}")
-        self._loss, self._what, self._taken = loss, what, ""
+        self._loss, self._what, self._writer = loss, what, FileWriter(self)
         self._rows = {"chosen": rows, "others": sorted({*range(loss.count)} - {*rows})}
 
     def items(self, query: str) -> Mapping[str, Item]:
@@ -99,20 +93,9 @@ class WriteRowsDialog(Chooser[None]):
 
     def accept(self, chosen: str | None, query: str) -> None:
         if chosen:
-            self.run_worker(
-                self._write(self._rows[chosen], query or self._usual),
-                group="writing",
-                exclusive=True,
-            )
+            path = Path(query or self._usual)
+            self._writer.start(path, partial(self._write, self._rows[chosen], path))
 
-    async def _write(self, rows: Sequence[int], path: str) -> None:
-        try:
-            await asyncio.to_thread(write_rows, self._loss, rows, Path(path), path == self._taken)
-        except PathTakenError:
-            self._taken = path
-            self.show_error(f"{path} is there already. Accept again to replace it.")
-        except UsageError as error:
-            self.show_error(logged(error))
-        else:
-            self.app.notify(f"Copied {format_count(len(rows), 'row')} to {path}.")
-            self.dismiss()
+    async def _write(self, rows: Sequence[int], path: Path, replace: bool) -> str:
+        await asyncio.to_thread(write_rows, self._loss, rows, path, replace)
+        return f"Copied {format_count(len(rows), 'row')} to {path}."

@@ -8,6 +8,7 @@ from rich.style import Style
 from playground.analysis.confidence import Measure
 from playground.core.params import describe_params
 from playground.core.text import one_line
+from playground.reports.quantities import format_count
 from playground.reports.summary import format_tool
 from playground.session.conversation import latest_turn
 from playground.tui.actions import Where
@@ -59,7 +60,7 @@ class TopBar(Bar):
             left.append(Span(" not saving ", styles.error, "screen.perform('history')"))
         attached = format_tool(workbench.tools, workbench.tool_choice, workbench.schema)
         if count := len(workbench.images):
-            attached.append(f"{count} image{'s' * (count > 1)}")
+            attached.append(format_count(count, "image"))
         if attached:  # the sidebar has no place for these, so they outrank the legend
             left.append(
                 Span(
@@ -88,7 +89,7 @@ class TopBar(Bar):
             room = width - width_of([*left, *right]) - 2
             text = " · ".join(settings)
             if cell_len(text) > room:
-                text = f"{len(settings)} {'settings' if len(settings) > 1 else 'setting'}"
+                text = format_count(len(settings), "setting")
             left.append(Span(f" {clip(text, room)}", styles.text, "screen.parameters"))
         return spread(left, Span(" ", styles.text), right, width)
 

@@ -202,6 +202,11 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.grid.maximised = False
         await self.grid.reconcile()
 
+    async def come_to_front(self) -> None:
+        """Close every screen that covers the panes."""
+        while self.app.screen is not self:
+            await self.app.pop_screen()
+
     def action_close_drawer(self) -> None:
         self.drawer.show(None)
 

@@ -10,14 +10,14 @@ from typing import Any
 from playground.core.errors import UsageError
 from playground.core.text import well_formed
 from playground.importers.data import DataFile
-from playground.reports.formats import PathTakenError, write_file
+from playground.reports.formats import FORMATS, write_file
 from playground.runs.eval.authoring import append_row, check_appendable
 from playground.runs.eval.suite import ENDING, is_suite
 from playground.runs.eval.templates import cell_text
 from playground.tui.dialogs.chooser import Chooser, Item
+from playground.tui.dialogs.export import FileWriter
 from playground.tui.dialogs.file_chooser import FileChooser
 from playground.tui.dialogs.form import Field, Form
-from playground.tui.errors import logged
 from playground.tui.state import AppState
 
 
@@ -43,7 +43,7 @@ class SuiteDialog(Chooser[None]):
 
     def __init__(self, stem: str, text_for: Callable[[Path], str]) -> None:
         self._stem, self._text_for = stem, text_for
-        self._existing_path: Path | None = None
+        self._writer = FileWriter(self)
         super().__init__("Save as a suite", f"A name or a path, in place of {stem}")
 
     def items(self, query: str) -> Mapping[str, Item]:
@@ -53,22 +53,11 @@ class SuiteDialog(Chooser[None]):
 
     def accept(self, chosen: str | None, query: str) -> None:
         if chosen:
-            self.run_worker(self._save(Path(chosen)), group="writing", exclusive=True)
+            self._writer.start(path := Path(chosen), partial(self._save, path))
 
-    async def _save(self, path: Path) -> None:
-        def write() -> None:
-            write_file(path, [self._text_for(path)], replace=path == self._existing_path)
-
-        try:
-            await asyncio.to_thread(write)
-        except PathTakenError:
-            self._existing_path = path
-            self.show_error(f"{path} is there already. Accept again to replace it.")
-        except UsageError as error:
-            self.show_error(logged(error))
-        else:
-            self.app.notify(f"Wrote {path}.")
-            self.dismiss()
+    async def _save(self, path: Path, replace: bool) -> str:
+        await asyncio.to_thread(lambda: write_file(path, [self._text_for(path)], replace))
+        return f"Wrote {path}."
 
 
 class SetFileChooser(FileChooser):
@@ -87,6 +76,11 @@ class SetFileChooser(FileChooser):
         with suppress(UsageError):
             found = await super().find(query)
         return {query: Item(query, "a new file"), **found}
+
+
+def check_holds_messages(path: str) -> None:
+    if Path(path).suffix.lower() not in FORMATS["jsonl"].endings:
+        raise UsageError("A row of messages needs JSONL. Give a name that ends in .jsonl.")
 
 
 class RowForm(Form[DataFile]):

@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -38,7 +38,7 @@ from playground.runs.eval.variants import variants_of
 from playground.runs.options import OptionReader
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.edit import EditDialog
-from playground.tui.dialogs.form import Field, Form, read_count
+from playground.tui.dialogs.form import Field, Form
 from playground.tui.dialogs.sweep import SweepDialog
 from playground.tui.errors import logged
 from playground.tui.state import AppState
@@ -248,8 +248,10 @@ class SetForm(Form[Started]):
         reply = partial(self.edit, "Their reply", shown.reply, lambda text: keep(reply=text))
         return [
             Field("Examples", name, edit),
-            self._count("  How many", shown.count, "all", lambda count: keep(count=count)),
-            self._count("  Drawn by seed", shown.seed, "no: the first", lambda n: keep(seed=n)),
+            self.count_field("  How many", shown.count, "all", lambda count: keep(count=count)),
+            self.count_field(
+                "  Drawn by seed", shown.seed, "no: the first", lambda n: keep(seed=n)
+            ),
             Field("  Their reply", shown.reply or "what each expects", reply),
         ]
 
@@ -278,9 +280,9 @@ class SetForm(Form[Started]):
     def _run_fields(self) -> list[Field]:
         draft, data = self._draft, self._draft.data
         fields = [
-            self._count("Rows", data.limit, "all", lambda count: self._set_data(limit=count)),
-            self._count("Repeats", draft.task.repeat, "1", lambda n: self._set(repeat=n or 1)),
-            self._count(
+            self.count_field("Rows", data.limit, "all", lambda count: self._set_data(limit=count)),
+            self.count_field("Repeats", draft.task.repeat, "1", lambda n: self._set(repeat=n or 1)),
+            self.count_field(
                 "Requests at once", draft.jobs, str(DEFAULT_JOBS), partial(setattr, draft, "jobs")
             ),
             self._word("Images", "image_column", "none", "The column of each row's image files."),
@@ -302,15 +304,6 @@ class SetForm(Form[Started]):
         about = excerpt(f"The columns are {columns}" if columns else "", 280)
         edit = partial(self.edit, title, text, lambda typed: self._set(**{name: typed}), about)
         return Field(title, text or unset, edit, filled and f"  row 0: {filled[:400]}")
-
-    def _count(
-        self, title: str, count: int | None, unset: str, keep: Callable[[int | None], object]
-    ) -> Field:
-        def edit() -> None:
-            dialog = EditDialog(self.state, title, str(count or ""), read_count, "keep")
-            self.ask(dialog, lambda typed: keep(typed or None))
-
-        return Field(title, f"{count:,}" if count else unset, edit)
 
     def _set(self, **fields: Any) -> None:
         other = {"expect": "expect_index", "expect_index": "expect"}

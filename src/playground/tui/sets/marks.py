@@ -17,7 +17,7 @@ from playground.runs.eval.scoreboard import State
 from playground.runs.eval.set_run import SetRun
 from playground.tui.dialogs.dialog import Dialog
 from playground.tui.errors import logged
-from playground.tui.sets.votes import shown
+from playground.tui.sets.votes import shown, stored
 
 
 class _Asked(NamedTuple):
@@ -70,12 +70,8 @@ class MarkDialog(Dialog[None]):
             await self._go_to(self._place - 1)
 
     async def _stored(self, place: int, yes: bool | None) -> bool:
-        try:
-            await self._run.on_thread(partial(self._run.mark, self._asked[place].verdict, yes))
-        except UsageError as error:
-            self.notify(logged(error), severity="warning")
-            return False
-        return True
+        mark = partial(self._run.mark, self._asked[place].verdict, yes)
+        return await stored(self, self._run, mark)
 
     async def _go_to(self, place: int) -> None:
         try:

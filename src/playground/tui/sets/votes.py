@@ -79,7 +79,7 @@ class VoteDialog(Dialog[None]):
                 self._rows[self._place],
                 None if position is None else self._order[position],
             )
-            if await self._stored(partial(self._run.store.vote, row, winner)):
+            if await stored(self, self._run, partial(self._run.store.vote, row, winner)):
                 self._run.votes[row] = winner
                 await self._go_to(self._place + 1)
 
@@ -88,17 +88,10 @@ class VoteDialog(Dialog[None]):
 
     async def action_undo(self) -> None:
         row = self._rows[self._place - 1]
-        if self._place and await self._stored(partial(self._run.store.withdraw_vote, row)):
+        withdraw = partial(self._run.store.withdraw_vote, row)
+        if self._place and await stored(self, self._run, withdraw):
             self._run.votes.pop(row, None)
             await self._go_to(self._place - 1)
-
-    async def _stored(self, change: partial[None]) -> bool:
-        try:
-            await self._run.on_thread(change)
-        except UsageError as error:
-            self.notify(logged(error), severity="warning")
-            return False
-        return True
 
     async def _go_to(self, place: int) -> None:
         self._order, run = [], self._run
@@ -129,3 +122,13 @@ class VoteDialog(Dialog[None]):
 
 def shown(text: str) -> Content:
     return Content(printable(text[:_LONGEST_SHOWN]) + "…" * (len(text) > _LONGEST_SHOWN))
+
+
+async def stored(dialog: Dialog[None], run: SetRun, change: partial[None]) -> bool:
+    """Make a change to a saved set, or warn that it failed. Return whether it was made."""
+    try:
+        await run.on_thread(change)
+    except UsageError as error:
+        dialog.notify(logged(error), severity="warning")
+        return False
+    return True

@@ -12,8 +12,7 @@ from playground.core.reply import Reply
 from playground.runs.job import Spec
 from playground.runs.shrink.job import ShrinkJob
 from playground.runs.shrink.work import DEFAULT_BUDGET, format_cost
-from playground.tui.dialogs.edit import EditDialog
-from playground.tui.dialogs.form import Field, Form, read_count
+from playground.tui.dialogs.form import Field, Form
 from playground.tui.screens.job_screen import job_context
 from playground.tui.state import AppState
 
@@ -81,11 +80,8 @@ class ShrinkForm(Form[ShrinkJob]):
             await self.say_cost()
             self.refill()
 
-        def keep(count: int) -> None:
+        def keep(count: int | None) -> None:
             self._options["budget"] = count or DEFAULT_BUDGET
             self.run_worker(say_cost())
 
-        text = str(self._options["budget"])
-        self.ask(
-            EditDialog(self.state, "The most requests to send", text, read_count, "keep"), keep
-        )
+        self.edit_count("The most requests to send", self._options["budget"], keep)

@@ -13,6 +13,7 @@ from playground.core.reply import Reply
 from playground.core.request import Mode
 from playground.core.text import excerpt, format_bytes, one_line
 from playground.core.token_place import REASONING, TokenPlace
+from playground.reports.quantities import format_count
 from playground.reports.summary import (
     differing_settings,
     format_download,
@@ -181,7 +182,7 @@ class TurnLayout:
     def _prompt(self) -> Iterator[Element]:
         earlier, styles = self.turn.earlier_messages, self._state.styles
         if hidden := len(earlier[:-_ECHO_MESSAGES]):
-            words = f"  {hidden:,} earlier message{'s' * (hidden > 1)} …"
+            words = f"  {format_count(hidden, 'earlier message')} …"
             yield [Span(words, styles.muted, "conversation")]
         for message in earlier[-_ECHO_MESSAGES:]:
             who, marker = ("", "← ") if message.role == "tool" else (f"{message.role}: ", "  ")

@@ -102,11 +102,9 @@ class Prompt(TextBox):
         self._history = [*(other for other in self._history if other != prompt), prompt]
 
     async def action_run(self) -> None:
-        workbench, keymap = self._state.workbench, self._state.keymap
+        workbench = self._state.workbench
         try:
-            if not workbench.enabled:
-                key = keymap.label("enable")
-                raise UsageError(f"Every pane is disabled. Press {key} in one to enable it.")
+            self._state.check_enabled()
             if self.text.strip() or workbench.images:
                 follow_up(workbench, well_formed(self.text))
                 self.remember(self.text)
