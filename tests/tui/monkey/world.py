@@ -187,6 +187,7 @@ def fence_in(home, monkeypatch, *more):
 
     confine(export, "write_report", lambda report, path, replace, name: path)
     confine(choosers, "append_row", lambda data, cells: data.path)
+    confine(choosers, "write_file", lambda path, pieces, replace: path)
     confine(to_set, "append_row", lambda data, cells: data.path)
     confine(shrinks, "append_row", lambda data, cells: data.path)
     confine(shrink_job, "find_requests", lambda source: source)
