@@ -12,10 +12,9 @@ from tests.support.bench import until, workers
 from tests.support.requests import BODY, call_answer
 from tests.support.server import HANG, chat_answer, json_answer
 from tests.support.serving import HELLO, serving_models
+from tests.tui.test_traces import SIZES
 
 pytestmark = pytest.mark.slow
-
-SIZES = pytest.mark.parametrize("size", [(80, 24), (160, 48)])
 
 
 async def start_serving(user):

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from tests.history.test_migration import FORMATS
-from tests.support.training import chat, tiny_pair, write_jsonl
+from tests.support.sets import write_rows
+from tests.support.training import chat, tiny_pair
 from tests.tui.test_traces import SIZES, open_file
 
 
@@ -24,7 +25,7 @@ async def test_a_saved_loss_opens_into_its_rows_and_tokens(size, open_app):
 @pytest.mark.slow
 async def test_a_file_is_measured_and_its_unmarked_rows_are_written(open_app, home):
     tiny_pair(home / "tiny")
-    write_jsonl(home / "train.jsonl", rows := [chat("Hi", "Ahoy"), chat("Ho", "")])
+    write_rows(home / "train.jsonl", rows := [chat("Hi", "Ahoy"), chat("Ho", "")])
     async with open_app("transformers:tiny", history=True) as user:
         await user.press("ctrl+p", *"bad rows", "enter")
         await user.see("The training file")

@@ -12,6 +12,7 @@ from tests.support.bench import until
 from tests.support.comparisons import titles
 from tests.support.server import HANG, Answer, chat_answer
 from tests.support.sets import answering, judging, last_words, numbers, parity, sent_to, write_rows
+from tests.tui.test_traces import SIZES
 
 pytestmark = pytest.mark.slow
 
@@ -45,7 +46,7 @@ def rows_on_show(user):
     return [int(line.split("Number ")[1].split()[0]) for line in user.lines if "✓" in line]
 
 
-@pytest.mark.parametrize("size", [(80, 24), (160, 48)])
+@SIZES
 async def test_from_an_accuracy_to_a_token_and_on_to_a_better_run(open_app, server, size):
     async with open_app("lab:good", "lab:lazy", size=size, history=True) as user:
         await choose_file(user)
@@ -246,7 +247,7 @@ def suite(home, server):
     (home / "suite.toml").write_text(SUITE)
 
 
-@pytest.mark.parametrize("size", [(80, 24), (160, 48)])
+@SIZES
 async def test_a_suite_is_opened_measured_rerun_and_saved(open_app, server, home, suite, size):
     async with open_app("demo:bigram", size=size, history=True) as user:
         await choose_file(user, "suite.toml")

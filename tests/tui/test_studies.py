@@ -6,11 +6,11 @@ import pytest
 
 from tests.support.bench import until
 from tests.support.server import chat_answer
+from tests.tui.test_traces import SIZES
 
 pytestmark = pytest.mark.slow
 
 STORY = "The storm came at night. The cat slept. The bell rang."
-SIZES = pytest.mark.parametrize("size", [(80, 24), (160, 48)])
 
 
 def chosen_line(user):

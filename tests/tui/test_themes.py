@@ -4,7 +4,6 @@ import os
 import shutil
 import tempfile
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -13,11 +12,10 @@ from playground.config.loading import load_config
 from playground.config.saved_theme import note_config_edit, save_theme, saved_theme_path
 from playground.core.errors import UsageError
 from playground.tui.themes import Themes
+from tests.history.test_migration import FORMATS
 from tests.support.bench import config_of
 
 pytestmark = pytest.mark.slow
-
-FORMATS = Path(__file__).parents[1] / "formats"
 
 
 def background(user):
