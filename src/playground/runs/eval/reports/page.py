@@ -15,6 +15,7 @@ from playground.runs.eval.reports.tables import Setting, findings, listed_settin
 from playground.runs.eval.reports.text import (
     MARKS,
     format_cell,
+    format_finding,
     format_no_verdict,
     format_run,
     format_verdict,
@@ -69,6 +70,7 @@ def write_page(run: SetRun, summary: Summary) -> Iterator[str]:
     return fill_page(
         Path(__file__).with_name("report.html"),
         title=format_run(run),
+        finding=format_finding(run, summary),
         tables=summary_tables(run, summary),
         notes=notes,
         settings=_settings(run),

@@ -22,7 +22,7 @@ from playground.runs.eval.reports.tables import (
     settings_table,
     summary_tables,
 )
-from playground.runs.eval.reports.text import format_run, reason_of
+from playground.runs.eval.reports.text import format_finding, format_run, reason_of
 from playground.runs.eval.scoreboard import State, state_of
 from playground.runs.eval.set_run import RowResults, SetRun
 from playground.runs.eval.summary import Summary
@@ -96,6 +96,7 @@ class SetReport(Report):
     def blocks(self) -> Iterator[Block]:
         run, summary = self._run, self._summary
         yield from _outcome(run, summary)
+        yield format_finding(run, summary)
         accuracy, *others = summary_tables(run, summary)
         tables = accuracy, broken_rows(run), *others, wrong_rows(run), settings_table(run)
         yield from (table for table in tables if table.rows)

@@ -7,17 +7,19 @@ from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 from rich.console import Group
+from rich.text import Text
 
 from playground.checks import NoVerdict
 from playground.core.params import plain_params
 from playground.core.secrets import mask_keys
-from playground.core.text import excerpt
+from playground.core.text import excerpt, printable
 from playground.reports.details import format_dollars
 from playground.reports.quantities import format_count, format_interval, percent
 from playground.reports.tables import Table, tables_view
 from playground.runs.eval.reports.text import (
     NO_VERDICT_WORDS,
     format_agreement,
+    format_finding,
     format_p_value,
     format_range,
     format_rate,
@@ -114,9 +116,11 @@ def summary_tables(run: SetRun, summary: Summary) -> Iterator[Table]:
 def summary_view(run: SetRun, summary: Summary) -> Group:
     accuracy, *others = summary_tables(run, summary)
     settings = [table for table in [settings_table(run)] if table.rows]
-    return tables_view(
+    tables = tables_view(
         [accuracy._replace(title=with_agreement(format_run(run), summary)), *others, *settings]
     )
+    finding = format_finding(run, summary)
+    return Group(Text(printable(finding), "bold"), Text(), tables) if finding else tables
 
 
 def findings(run: SetRun, summary: Summary) -> Iterator[str]:

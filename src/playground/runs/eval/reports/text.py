@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from playground.checks import NoVerdict, Verdict
+from playground.checks import Match, NoVerdict, Verdict
 from playground.core.text import excerpt
 from playground.reports.quantities import EMPTY_ANSWER, format_count, format_interval, percent
 from playground.runs.eval.record import Case, Result, Task
@@ -126,7 +126,13 @@ def format_finding(run: SetRun, summary: Summary) -> str:
         said.append("Some variants are better than others, and none is clearly the best.")
     else:
         said.append("These rows show no clear difference between the variants.")
+    if _needs_the_answer_alone(run.outline.task) and not any(each.accuracy for each in variants):
+        said.append("If the replies say more than the answer, ask for it alone, or rank choices.")
     return " ".join(said)
+
+
+def _needs_the_answer_alone(task: Task) -> bool:
+    return not (task.scores or lists_checks(task)) and task.check in (None, Match.EQUALS)
 
 
 def format_rate(rate: float | None, interval: Sequence[float] | None) -> str:
