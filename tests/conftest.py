@@ -138,10 +138,9 @@ def smol_gguf(smol, tmp_path_factory):
 @pytest.fixture(scope="session")
 def exact_gguf(smol, tmp_path_factory):
     """SmolLM2 in float32, where no quantisation adds noise, for tests of the llama backend."""
-    from playground.core.extras import is_installed
     from tests.support.gguf_file import write_gguf
 
-    need(is_installed("llama"), "llama-cpp-python is not installed (make llama)")
+    need_llama()
     write_gguf(smol, path := tmp_path_factory.mktemp("gguf") / "smol-f32.gguf", quantise=False)
     return path
 
@@ -151,6 +150,12 @@ def need(thing, reason):
     if not thing:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     return thing
+
+
+def need_llama():
+    from playground.core.extras import is_installed
+
+    need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
 
 
 def llama_server_program():

@@ -9,10 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from playground.core.extras import is_installed
 from playground.sampling.dry import RepeatPenalty
 from playground.sampling.sampler import Sampler
-from tests.conftest import need
+from tests.conftest import need_llama
 
 pytestmark = pytest.mark.models
 
@@ -69,7 +68,7 @@ class LlamaCpp:
 
 @pytest.fixture(scope="module")
 def llama(request):
-    need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
+    need_llama()
     from playground.providers.local.gguf import backend
 
     model = backend._load(request.getfixturevalue("smol_gguf"), vocab_only=True)

@@ -174,3 +174,7 @@ class Server(ThreadingHTTPServer):
     def close(self):
         self.shutdown()
         self.server_close()
+
+
+def error_answer(message, status=400, **headers):
+    return json_answer({"error": {"message": message}}, status, headers)

@@ -4,12 +4,10 @@ import json
 import re
 from pathlib import Path
 
-import msgspec
-
 from playground.core.comparison import Lineup
 from playground.core.request import Mode
 from playground.importers.data import DataFile
-from playground.runs.eval.record import Case, Task
+from playground.runs.eval.record import Task
 from playground.runs.eval.spool import Spool
 from tests.support.server import Answer, chat_answer, chat_chunk, chat_end
 
@@ -42,7 +40,7 @@ def cases_of(path, mode=Mode.CHAT, data=None, **task):
     """Return a file's cases and its notices."""
     spool = Spool(Task(**task), Lineup(mode=mode), DataFile(str(path), **data or {}))
     try:
-        return [msgspec.json.decode(saved.record, type=Case) for saved in spool], spool.notices
+        return [*spool.cases()], spool.notices
     finally:
         spool.close()
 

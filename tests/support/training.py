@@ -1,7 +1,5 @@
 """A small training file with planted faults, and the plain way to measure and to learn it."""
 
-import json
-
 from tests.support.faults import CHATML
 
 BOATS = {
@@ -31,11 +29,6 @@ def harbour_rows():
     for at, texts in PLANTED.items():
         rows.insert(at, chat(*texts))
     return rows
-
-
-def write_jsonl(path, rows):
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return path
 
 
 def tiny_pair(folder, seed=0, name="LlamaForCausalLM", **settings):

@@ -9,17 +9,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import structs
 
 from playground.core.attribution import REGIONS, Cut, Source, Unit
 from playground.core.messages import ImagePart, Message, RefusalPart, TextPart, ToolResultPart
-from playground.core.request import BaseRequest
+from playground.core.request import BaseRequest, SomeRequest
 from playground.core.request_record import PromptCut
 from playground.core.tools import named_tool
 
-SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
 _GONE = TextPart("")
 _CUTTABLE = (TextPart, ToolResultPart, RefusalPart)
 

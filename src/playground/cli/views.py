@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from playground.core.events import Event, Progress, Status
+from playground.core.events import Event, Progress
 from playground.core.text import one_line
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class ProgressLine:
             self.write(f"{line}\n")
 
     def show_loading(self, event: Event) -> None:
-        if isinstance(event, Progress) and event.status in (Status.DOWNLOADING, Status.LOADING):
+        if isinstance(event, Progress) and event.status.is_loading:
             self.show(event.done / (event.total or 1), event.status)
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from playground.client.abilities import CANNOT_SCORE, why_no_probabilities, why_no_resuming, why_not
 from playground.core.capabilities import NAMED_TOOL, Capabilities, Support
@@ -10,15 +10,13 @@ from playground.core.errors import suggest
 from playground.core.messages import Message, Part, PartKind
 from playground.core.notices import Code, Notice
 from playground.core.params import DEFAULT_TOP_N, EFFORT, MODEL_PARAMS, PARAMS, Params
-from playground.core.request import BaseRequest, Mode, Request, ScoreRequest
+from playground.core.request import BaseRequest, Mode, Request, ScoreRequest, SomeRequest
 from playground.core.steering import STEER, STRENGTH, steering_notices, vectors_in
 from playground.core.tools import named_tool
 from playground.providers.changes import NO_TOOLS, check_may_change, left_out
 from playground.wire.losses import replay_notices, translate
 from playground.wire.messages import refusal
 from playground.wire.replay import Replay
-
-SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
 
 
 def fit_tools(request: SomeRequest, capabilities: Capabilities) -> tuple[SomeRequest, list[Notice]]:

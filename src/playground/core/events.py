@@ -24,6 +24,10 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
     FAILED = "failed"
 
+    @property
+    def is_loading(self) -> bool:
+        return self in (Status.DOWNLOADING, Status.LOADING)
+
 
 class FinishReason(StrEnum):
     STOP = "stop"

@@ -81,7 +81,6 @@ class Facts:
     architecture: Mapping[Quantity, Setting] = field(default_factory=dict)
     metadata: Mapping[str, object] = field(default_factory=dict)
     """Every setting of the architecture, under this format's own names."""
-    precision: str = ""
     bits: float | None = None
     """The bits for each weight, in its coarsest layers."""
     adapters: Sequence[str] = ()

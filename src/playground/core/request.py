@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from enum import StrEnum
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 from msgspec import Struct
 
@@ -208,3 +208,6 @@ class ScoreRequest(BaseRequest):
 
 
 AnyRequest: TypeAlias = Request | ScoreRequest
+
+
+SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)

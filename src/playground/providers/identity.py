@@ -27,7 +27,8 @@ ADDRESS, WEIGHTS, SERVED = "base_url", "weights", "served model"
 _IRRELEVANT_SETTINGS = frozenset({
     "api_key_env", "auth", "username", "ca_file", "connect_timeout", "idle_timeout", "retries",
     "max_concurrency", "price", "hidden", "check_memory", "trust_remote_code", "threads", "device",
-    "gpu_layers", "context", "folders", "path", "hub", "models", "headers_env", ADDRESS,
+    "gpu_layers", "context", "folders", "path", "hub", "models", "headers_env", "speculate",
+    ADDRESS,
 })  # fmt: skip
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model")
 _VECTOR = "control vector "

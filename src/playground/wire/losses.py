@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TypeVar
 
 from playground.core.errors import ModelError
 from playground.core.notices import Code, Notice
-from playground.core.request import Api, BaseRequest
+from playground.core.request import Api, BaseRequest, SomeRequest
 from playground.core.text import excerpt
 from playground.wire.body import PREFILL_FIELDS, SERVER_STATE, ParsedBody, parsed
 from playground.wire.carried import has_own_reasoning
@@ -16,8 +15,6 @@ from playground.wire.replay import Replay, origins_of
 from playground.wire.responses_tools import as_function_calls
 from playground.wire.settings import MODEL_INPUTS, SCHEMA, TOOL_CHOICE, remove_field, settings_of
 from playground.wire.source import DEVELOPER_ROLE, Unseen, is_set
-
-SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
 
 _HANDLED_HERE = (
     "model",

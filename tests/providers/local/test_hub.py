@@ -5,9 +5,8 @@ import hashlib
 import pytest
 import transformers
 
-from playground.core.extras import is_installed
 from playground.providers.local.names import gguf_models
-from tests.conftest import need
+from tests.conftest import need_llama
 from tests.support.bench import ask, start, until, workers
 from tests.support.gguf_file import write_sliding_gguf
 from tests.support.server import HANG, Answer, json_answer
@@ -94,7 +93,7 @@ async def test_a_name_that_is_no_model(name, words, cache, bench):
 
 
 async def test_a_gguf_in_an_earlier_snapshot_is_found_offline(smol, home, bench, monkeypatch):
-    need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
+    need_llama()
     monkeypatch.setenv("HF_HUB_CACHE", str(home / "hub"))
     repo = home / "hub/models--us--tiny"
     for commit, ref, name in (("a", "", "q/old"), ("b", "main", "new"), ("c", "trial", "other")):

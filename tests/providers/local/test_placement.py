@@ -6,12 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from playground.core.errors import ModelError, UsageError
-from playground.core.extras import is_installed
 from playground.providers.local.demo.backend import DemoLoader
 from playground.providers.local.gguf.loader import LlamaLoader
 from playground.providers.local.names import DTYPES, split_placement, with_placement
 from playground.providers.local.transformers.loader import TransformersLoader
-from tests.conftest import need
+from tests.conftest import need_llama
 from tests.support.bench import SMOL, ask, make_client
 
 LOADERS = {
@@ -115,7 +114,7 @@ def test_a_gpu_that_is_not_there_is_not_quietly_a_cpu():
 
 @pytest.mark.models
 def test_a_gguf_takes_a_device_after_its_path_or_its_alias(request, home):
-    need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
+    need_llama()
     from playground.providers.local.gguf.backend import llama
 
     (home / "a,b.gguf").symlink_to(request.getfixturevalue("smol_gguf"))

@@ -29,7 +29,7 @@ from tests.support.logged import (
     read,
 )
 from tests.support.replay import answer, unwatched
-from tests.support.server import json_answer
+from tests.support.server import error_answer
 
 OWN = [
     ("openai", CHAT, "/v1/chat/completions"),
@@ -48,10 +48,6 @@ def without(body, *keys):
 
 def listed(body):
     return body.get("messages") or body["input"]
-
-
-def refusal(message):
-    return json_answer({"error": {"message": message}}, 400)
 
 
 @pytest.mark.parametrize(("provider", "logged", "path"), OWN)
@@ -304,7 +300,7 @@ async def test_an_answer_to_a_built_in_tool_ends_a_request(rig):
     ],
 )
 async def test_a_refused_parameter_is_fitted_on_the_second_try(rig, logged, said, second):
-    rig.server.script("/v1/chat/completions", refusal(said), answer("openai-chat"))
+    rig.server.script("/v1/chat/completions", error_answer(said), answer("openai-chat"))
     rest = unwatched(HELLO) | {"user": "u"}
     assert await rig.replay("openai", rest | logged) == rest | second
     assert [unwatched(post.body) for post in rig.server.posts] == [rest | logged, rest | second]
@@ -312,14 +308,14 @@ async def test_a_refused_parameter_is_fitted_on_the_second_try(rig, logged, said
 
 
 async def test_refused_logprobs_leave_the_rest_as_it_was(rig):
-    rig.server.script("/v1/chat/completions", refusal("no logprobs"), answer("openai-chat"))
+    rig.server.script("/v1/chat/completions", error_answer("no logprobs"), answer("openai-chat"))
     assert await rig.replay("compatible", CHAT | {"logprobs": True}) == unwatched(CHAT)
     assert not rig.body.keys() & {"logprobs", "top_logprobs"}
 
 
 @pytest.mark.parametrize("said", ["Unknown parameter: 'truncation'", "no reasoning summaries"])
 async def test_a_refused_field_that_is_not_ours_fails_in_the_servers_words(rig, said):
-    rig.server.script("/v1/responses", refusal(said))
+    rig.server.script("/v1/responses", error_answer(said))
     drafts.send(rig.open("openai", RESPONSES | {"reasoning": {"summary": "auto"}}), rig.draft)
     await rig.workbench.wait()
     assert said in rig.reply.error.message

@@ -10,11 +10,15 @@ from playground.providers.remote.prices import cost_of
 from playground.wire.anthropic import enforceable
 from tests.support.bench import ask
 from tests.support.protocols import PROTOCOLS, typed
-from tests.support.server import Answer, chat_answer, chat_chunk, chat_end, json_answer, sse
-
-
-def no(said, status=400):
-    return json_answer({"error": {"message": said}}, status)
+from tests.support.server import (
+    Answer,
+    chat_answer,
+    chat_chunk,
+    chat_end,
+    error_answer,
+    json_answer,
+    sse,
+)
 
 
 def whole(name, end=None):
@@ -53,7 +57,7 @@ async def test_values_that_change_no_reply_are_never_refused(claude, bench):
 
 
 async def test_an_own_value_that_the_server_refuses_is_not_dropped(server, bench):
-    server.script("m", no("temperature must be less than 1"), chat_answer("Hi"))
+    server.script("m", error_answer("temperature must be less than 1"), chat_answer("Hi"))
     workbench = bench("lab:m")
     workbench.panes[0].overrides = {"temperature": 1.5}
     assert "must be less than 1" in (await ask(workbench)).error.message
@@ -67,7 +71,9 @@ async def test_an_own_system_prompt_is_refused_in_completion_mode(server, bench)
 
 
 async def test_a_filters_403_teaches_nothing_about_parameters(server, bench):
-    server.script("m", no('Flagged input: "the temperature of..."', 403), chat_answer("Hi"))
+    server.script(
+        "m", error_answer('Flagged input: "the temperature of..."', 403), chat_answer("Hi")
+    )
     workbench = bench("lab:m", temperature=0.5)
     assert (await ask(workbench)).error.kind == "permission"
     await ask(workbench)
@@ -75,7 +81,9 @@ async def test_a_filters_403_teaches_nothing_about_parameters(server, bench):
 
 
 async def test_a_prompt_over_a_minutes_quota_is_not_waited_for(server, bench):
-    server.script("m", no("Request too large for m on tokens per min: Limit 30, Requested 50", 429))
+    server.script(
+        "m", error_answer("Request too large for m on tokens per min: Limit 30, Requested 50", 429)
+    )
     assert ((await ask(bench("lab:m"))).error.kind, len(server.posts)) == ("context_length", 1)
 
 
@@ -101,7 +109,7 @@ async def test_a_prefill_goes_with_the_fields_that_continue_it(
 
 
 async def test_a_server_that_refuses_to_continue_is_not_asked_another_question(server, bench):
-    server.script("m", no("Unrecognized request argument: continue_final_message"))
+    server.script("m", error_answer("Unrecognized request argument: continue_final_message"))
     workbench = bench("lab:m")
     workbench.prefill = "So"
     assert "set prefill = true" in (await ask(workbench)).error.message
@@ -157,7 +165,7 @@ def holds(most):
     def answer(seen):
         length = sum(len(each["content"]) for each in seen.body["messages"])
         said = f"request ({length} tokens) exceeds the available context size ({most} tokens)"
-        return no(said) if length > most else chat_answer("Hi")
+        return error_answer(said) if length > most else chat_answer("Hi")
 
     return answer
 

@@ -10,7 +10,7 @@ import playground
 from playground.core.extras import is_installed
 from playground.runs.eval.set_run import SetRun
 from playground.runs.eval.suite_writer import write_suite
-from tests.conftest import need
+from tests.conftest import need, need_llama
 from tests.support.bench import make_client
 from tests.support.server import Answer, sse
 from tests.support.sets import TICKETS, answering, judging, parity, sent_to
@@ -214,7 +214,7 @@ def test_a_local_model_reads_examples_once_and_still_repeats(
 def test_the_example_suite_runs_on_a_real_model_and_reuses_it_from_another_folder(
     python_client, smol_gguf, home
 ):
-    need(is_installed("llama"), "the llama extra is not installed")
+    need_llama()
     for name in ("one", "other"):
         shutil.copytree(Path(TICKETS).parent, home / name)
         (home / name / "m.gguf").symlink_to(smol_gguf)

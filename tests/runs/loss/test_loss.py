@@ -9,6 +9,7 @@ import pytest
 import playground
 from tests.cli.test_run import run
 from tests.support.comparisons import HOSTILE
+from tests.support.sets import write_rows
 from tests.support.training import (
     PLANTED,
     TINY_TEMPLATE,
@@ -17,7 +18,6 @@ from tests.support.training import (
     plain_loss,
     tiny_pair,
     train_lora,
-    write_jsonl,
 )
 
 pytestmark = pytest.mark.slow
@@ -171,7 +171,7 @@ def test_rows_are_copied_in_each_format(ending, client, pair, home):
 
 
 def test_the_command_saves_reports_and_keeps_text_as_text(pair, home):
-    write_jsonl(home / "train.jsonl", [*ROWS, chat("".join(HOSTILE), "=1+1 <script>x</script>")])
+    write_rows(home / "train.jsonl", [*ROWS, chat("".join(HOSTILE), "=1+1 <script>x</script>")])
     reports = ("-o", "loss.html", "-o", "loss.csv", "-o", "loss.md", "-o", "loss.json")
     done = run("loss", "-m", "transformers:tiny", "train.jsonl", *reports)
     assert (done.returncode, "\x1b" in done.stdout) == (0, False)
@@ -213,7 +213,7 @@ def test_a_lora_puts_the_planted_rows_first_and_shows_what_it_learnt(client, smo
     assert "background" in loss._repr_html_()
 
     model.save_pretrained("lora")
-    write_jsonl(home / "train.jsonl", rows)
+    write_rows(home / "train.jsonl", rows)
     models = ("-m", f"transformers:{smol}", "-m", "transformers:lora")
     out = run("loss", *models, "train.jsonl", "--format", "json").stdout
     from_disk = [row["loss"] for row in json.loads(out)["rows"]]

@@ -6,8 +6,7 @@ import shutil
 import pytest
 
 import playground
-from playground.core.extras import is_installed
-from tests.conftest import llama_server_program, need
+from tests.conftest import llama_server_program, need, need_llama
 from tests.support.faults import CASES, HEALTHY, pair_of, workshop
 from tests.support.hidden_servers import as_vllm, disguised, unnamed
 
@@ -23,7 +22,7 @@ ONLY_IN_THE_BENCHMARK = {
 
 @pytest.fixture
 def shop(smol, home):
-    need(is_installed("llama"), "llama-cpp-python is not installed (make llama)")
+    need_llama()
     ollama = need(
         os.environ.get("OLLAMA") or shutil.which("ollama"),
         "ollama is not on PATH, and OLLAMA does not name it (see docs/development.md)",

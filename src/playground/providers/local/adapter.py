@@ -18,7 +18,7 @@ from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.events import Event, OnEvent, Token
 from playground.core.inspection import Facts, Inspector
 from playground.core.prompt_tokens import PromptTokens
-from playground.core.request import BaseRequest, Request, ScoreRequest
+from playground.core.request import BaseRequest, Request, ScoreRequest, SomeRequest
 from playground.core.request_record import OnSend
 from playground.core.sampler_inputs import SamplerInputs
 from playground.core.steering import Vectors
@@ -45,7 +45,6 @@ from playground.providers.local.ipc import (
 from playground.providers.local.link import WorkerLink
 
 Answer = TypeVar("Answer")
-SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
 
 
 def _absolute(vectors: Vectors) -> Vectors:

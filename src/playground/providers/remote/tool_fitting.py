@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TypeAlias, TypeVar, cast
+from typing import TypeAlias, cast
 
 from msgspec import structs
 
@@ -13,7 +13,7 @@ from playground.core.events import NativeEvent
 from playground.core.messages import Message, Part, ToolCallPart, ToolResultPart
 from playground.core.notices import Code, Notice
 from playground.core.params import Params
-from playground.core.request import Api, BaseRequest, Request
+from playground.core.request import Api, Request, SomeRequest
 from playground.core.tools import OutputSchema, named_tool
 from playground.providers.remote.errors import ServerError
 from playground.providers.remote.learned_limits import SUMMARY, LearnedLimits
@@ -23,8 +23,6 @@ from playground.wire.json_text import Json, merge
 from playground.wire.messages import refusal
 from playground.wire.replay import Replay, write_replay
 from playground.wire.schemas import first_use, why_not_strict
-
-SomeRequest = TypeVar("SomeRequest", bound=BaseRequest)
 
 _ID_LENGTH = 9  # all that Mistral's templates take, and any other protocol takes it too
 _NOT_ENFORCED = "The provider may not enforce the schema: {}."

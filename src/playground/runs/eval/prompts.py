@@ -14,7 +14,7 @@ from playground.core.notices import texts_of
 from playground.core.request import Mode
 from playground.core.tools import OutputSchema, Tool
 from playground.importers.data.cells import as_list, cell_of, listed
-from playground.importers.data.columns import DataError
+from playground.importers.data.columns import EMPTY_PROMPT, DataError
 from playground.importers.data.conversations import chat_messages
 from playground.importers.data.llama_factory import standard_tool
 from playground.importers.data.promptfoo import check_affixes
@@ -77,7 +77,7 @@ class PromptReader:
         if given and (isinstance(given, list) or not prompt):
             return self._conversation(as_list(given, "messages"), cells)
         if not cell_text(prompt).strip():
-            raise DataError("the prompt is empty. Fill the row in, or remove it")
+            raise DataError(EMPTY_PROMPT)
         asked = (Message.of("user", cell_text(prompt)),)
         if self._template or not (also := listed(cell_of(cells, "messages"))):
             return RowPrompt(asked, tools=self._tools_unless_words(cells))

@@ -17,7 +17,7 @@ from playground.checks.functions import Functions
 from playground.checks.table import JUDGE
 from playground.client.model_client import ModelClient
 from playground.core.errors import ErrorKind, ModelError, UsageError
-from playground.core.events import Event, Progress, Status
+from playground.core.events import Event, Progress
 from playground.core.log import get_logger
 from playground.core.reply import Reply
 from playground.core.request import ModelRef
@@ -382,7 +382,7 @@ class SetRunner:
 
     def _note_progress(self, model: ModelRef, event: Event) -> None:
         if isinstance(event, Progress):
-            if event.status in (Status.DOWNLOADING, Status.LOADING):
+            if event.status.is_loading:
                 self.loading[model] = event
             else:
                 self.loading.pop(model, None)

@@ -166,7 +166,7 @@ class LayerStudy:
 
         def show(event: Event) -> None:
             if isinstance(event, Progress):
-                is_loading = event.status in (Status.DOWNLOADING, Status.LOADING)
+                is_loading = event.status.is_loading
                 self.activity = event.status.value if is_loading else activity
 
         return self._client.ask_layers(ModelRef.parse(model), question, show)

@@ -10,7 +10,8 @@ from itertools import islice
 
 import numpy as np
 
-from playground.client.model_client import LossSource, ModelClient
+from playground.client.model_client import ModelClient
+from playground.core.adapter import MeasuresLoss
 from playground.core.diff import Vocabulary
 from playground.core.errors import UsageError
 from playground.core.events import Event, Progress, Status
@@ -50,7 +51,7 @@ class LossMeter:
         self.run = LossRun(loss, self._store)
         self.activity = "loading"
         self._models = [ModelRef.parse(each.model) for each in loss.variants]
-        self._sources: list[LossSource] = []
+        self._sources: list[MeasuresLoss] = []
         self._vocabularies: list[Vocabulary] = []
         self._alike: list[int] = []
         """The models that have the first one's vocabulary, and the first itself."""
@@ -69,7 +70,7 @@ class LossMeter:
 
     async def _load(self) -> None:
         def show(event: Event) -> None:
-            if isinstance(event, Progress) and event.status in (Status.DOWNLOADING, Status.LOADING):
+            if isinstance(event, Progress) and event.status.is_loading:
                 self.activity = event.status.value
 
         for model in self._models:

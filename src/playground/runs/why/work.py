@@ -285,7 +285,7 @@ class Attributor:
 
     def _note_event(self, event: Event) -> None:
         if isinstance(event, Progress):
-            is_loading = event.status in (Status.DOWNLOADING, Status.LOADING)
+            is_loading = event.status.is_loading
             self.loading = event.status if is_loading else None
             self.on_change()
 

@@ -6,11 +6,10 @@ import jsonschema
 import pytest
 
 import playground
-from playground.core.extras import is_installed
 from playground.core.token_place import TokenPlace, end_place
 from playground.core.tools import OutputSchema, Tool
 from playground.session import branching
-from tests.conftest import need
+from tests.conftest import need_llama
 from tests.support.bench import ask
 
 pytestmark = pytest.mark.models
@@ -39,7 +38,7 @@ QUESTION = "Tide at Dover?"
 def model(request, smol):
     if request.param == "transformers":
         return f"transformers:{smol}"
-    need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
+    need_llama()
     return f"llama:{request.getfixturevalue('smol_gguf')}"
 
 

@@ -6,7 +6,6 @@ from functools import partial
 import pytest
 
 from playground.core.events import Token, Usage
-from playground.core.extras import is_installed
 from playground.core.messages import Message
 from playground.core.request import Continuation, Mode, Request
 from playground.providers.local.decoding.generate import decode, next_logits
@@ -14,7 +13,7 @@ from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.gguf.loader import LlamaLoader
 from playground.providers.local.interface import never
 from playground.sampling.distribution import measure
-from tests.conftest import need
+from tests.conftest import need_llama
 from tests.support import gguf_file
 
 pytestmark = pytest.mark.models
@@ -30,7 +29,7 @@ TINY_GGUFS = {
 @pytest.fixture(params=[*TINY_GGUFS, "float32", "bfloat16"])
 def backend(request, smol, home):
     if request.param in TINY_GGUFS:
-        need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
+        need_llama()
         TINY_GGUFS[request.param](smol, path := home / "tiny.gguf")
         yield LlamaLoader(str(path), {"threads": 2}, {}, []).load(lambda _: None)
         return

@@ -2,11 +2,10 @@
 
 import pytest
 
-from playground.core.extras import is_installed
 from playground.providers.local.decoding.generate import settle_params
 from playground.providers.local.demo.backend import DemoLoader
 from playground.providers.local.gguf.loader import LlamaLoader
-from tests.conftest import need
+from tests.conftest import need_llama
 from tests.support.bench import ask
 from tests.support.plain_pass import loaded
 
@@ -14,7 +13,7 @@ from tests.support.plain_pass import loaded
 @pytest.fixture(scope="module", params=["transformers", "llama"])
 def backend(request, smol):
     if request.param == "llama":
-        need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
+        need_llama()
         yield LlamaLoader(str(request.getfixturevalue("smol_gguf")), {}, {}, []).load(print)
     else:
         with loaded(smol) as backend:

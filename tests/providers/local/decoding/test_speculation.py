@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 import playground
 from playground.core.events import Usage
-from playground.core.extras import is_installed
 from playground.core.messages import Message
 from playground.core.request import Request
 from playground.core.tools import OutputSchema
@@ -20,7 +19,7 @@ from playground.providers.local.decoding.earlier_replies import EarlierReplies, 
 from playground.providers.local.decoding.guesses import Guesser
 from playground.providers.local.decoding.kv_cache import KVCachePool
 from playground.providers.local.gguf.loader import LlamaLoader
-from tests.conftest import need
+from tests.conftest import need_llama
 from tests.providers.local.decoding.test_repeating import run, tokens
 
 EARLIER = [*range(100, 160)]
@@ -81,7 +80,7 @@ def test_the_oldest_replies_are_forgotten(monkeypatch):
 def backends(smol, smol_gguf):
     from tests.support.plain_pass import loaded
 
-    need(is_installed("llama"), "llama-cpp-python is not installed (make llama)")
+    need_llama()
     with loaded(smol, dtype="bfloat16") as half, loaded(smol) as exact:
         exact.get_ready_to_write()
         gguf = LlamaLoader(str(smol_gguf), {}, {}, []).load(lambda _: None)

@@ -6,9 +6,8 @@ import httpx2
 import pytest
 
 from playground.client.directory import models_of
-from playground.core.extras import is_installed
 from playground.core.request import Mode
-from tests.conftest import llama_server_program, need, serving
+from tests.conftest import llama_server_program, need_llama, serving
 from tests.providers.local.test_hub import serve
 from tests.support.bench import ask, start, until
 from tests.support.server import json_answer
@@ -20,7 +19,7 @@ QUESTION = "What is the capital of France?"
 
 @pytest.fixture
 def gguf(request):
-    need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
+    need_llama()
     return request.getfixturevalue("smol_gguf")
 
 

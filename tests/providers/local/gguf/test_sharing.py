@@ -9,12 +9,11 @@ import psutil
 import pytest
 
 from playground.core.errors import ModelError
-from playground.core.extras import is_installed
 from playground.core.request import Mode
 from playground.providers.local.decoding.kv_cache import KVCachePool, Step
 from playground.providers.local.gguf.loader import LlamaLoader
 from playground.providers.local.interface import Abandoned, PrefixTree, Prompt, never
-from tests.conftest import need
+from tests.conftest import need_llama
 from tests.support import gguf_file
 from tests.support.bench import ask
 
@@ -30,7 +29,7 @@ KINDS = {
 
 @pytest.fixture
 def load(smol, home):
-    need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
+    need_llama()
     import llama_cpp
 
     def load(kind):
@@ -134,7 +133,7 @@ def llama_cpp_size(context):
 
 
 async def test_a_short_prompt_is_read_afresh_after_a_longer_one_that_began_alike(smol_gguf, bench):
-    need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
+    need_llama()
     workbench, start = bench(f"llama:{smol_gguf}", seed=0, max_tokens=4), "The keeper rose early"
     workbench.mode = Mode.COMPLETION
     prompts = [start, "Unrelated", f"{start} and climbed the long stair", start]

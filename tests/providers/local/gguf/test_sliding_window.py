@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 
-from playground.core.extras import is_installed
 from playground.providers.local.decoding.kv_cache import KVCachePool
 from playground.providers.local.gguf.loader import LlamaLoader
 from playground.providers.local.interface import Prompt, never
-from tests.conftest import need
+from tests.conftest import need_llama
 from tests.support.gguf_file import write_sliding_gguf
 
 pytestmark = pytest.mark.models
@@ -15,7 +14,7 @@ pytestmark = pytest.mark.models
 
 @pytest.mark.parametrize(("length", "reused"), [(1190, True), (300, False)])
 def test_a_cache_is_reused_only_while_it_holds_the_window(length, reused, smol, home):
-    need(is_installed("llama"), "llama-cpp-python is not installed; make llama compiles it")
+    need_llama()
     write_sliding_gguf(smol, path := home / "sliding.gguf", window=32)
     backend = LlamaLoader(str(path), {"threads": 1}, {}, []).load(lambda _: None)
     ids = np.random.default_rng(0).integers(100, 40000, 1200).tolist()

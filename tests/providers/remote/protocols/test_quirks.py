@@ -14,7 +14,15 @@ from playground.providers.catalog import CatalogEntry, catalog
 from playground.reports.results import result_json
 from tests.support.bench import ask
 from tests.support.protocols import PROTOCOLS, line, typed
-from tests.support.server import Answer, chat_answer, chat_chunk, chat_end, json_answer, sse
+from tests.support.server import (
+    Answer,
+    chat_answer,
+    chat_chunk,
+    chat_end,
+    error_answer,
+    json_answer,
+    sse,
+)
 
 CATALOG = tomllib.loads(files("playground.providers").joinpath("catalog.toml").read_text())
 
@@ -256,13 +264,9 @@ async def test_only_what_the_user_has_set_up_counts_as_set_up(bench, monkeypatch
     assert (statuses["openai"].lacks_key, statuses["ollama"].lacks_key) == (True, False)
 
 
-def no(said, status=400, **headers):
-    return json_answer({"error": {"message": said}}, status, headers)
-
-
 def test_ollama_cuts_the_prompt_only_when_asked(server, python_client):
     whole = PROTOCOLS["ollama"].answer("Hi", then=[PROTOCOLS["ollama"].end(False)])
-    too_long = no("the input length exceeds the context length")
+    too_long = error_answer("the input length exceeds the context length")
     server.script("/api/chat", too_long, too_long, whole)
     client = python_client(ollama={"base_url": server.url})
     with pytest.raises(ModelError, match=r"truncate=True.*num_ctx"):
@@ -303,7 +307,7 @@ async def test_every_model_that_the_sdk_has_only_for_responses_goes_there(server
 
 async def test_an_effort_that_was_refused_is_not_advised_again(server, built_in):
     said = "Unsupported value: 'reasoning_effort' does not support 'none' with this model."
-    server.script("/v1/chat/completions", no(said), chat_answer("Hi"))
+    server.script("/v1/chat/completions", error_answer(said), chat_answer("Hi"))
     workbench = built_in("openai:gpt-7", reasoning_effort="none")
     reply = await ask(workbench)
     assert (reply.text, "reasoning_effort" in server.posts[1].body) == ("Hi", False)
@@ -373,7 +377,7 @@ async def test_geminis_thinking_is_counted(server, built_in):
 
 async def test_groqs_short_limit_is_waited_out_though_it_links_to_billing(server, built_in):
     said = "Rate limit reached. Please try again in 1.2s. Upgrade at console.groq.com/billing"
-    server.script("m", no(said, 429, **{"Retry-After": "0"}), chat_answer("Hi"))
+    server.script("m", error_answer(said, 429, **{"Retry-After": "0"}), chat_answer("Hi"))
     assert (await ask(built_in("groq:m"))).text == "Hi"
 
 

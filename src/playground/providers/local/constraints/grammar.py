@@ -20,7 +20,6 @@ from playground.providers.local.constraints.narrowing import (
     applying,
     format_pattern,
     narrowed,
-    target_of,
     with_definitions,
 )
 from playground.providers.local.constraints.schemas import (
@@ -33,7 +32,7 @@ from playground.providers.local.constraints.schemas import (
 from playground.providers.local.constraints.vocabulary import Vocabulary
 from playground.providers.local.interface import Prompt
 from playground.providers.tool_calls.patterns import TAG, atoms, openings
-from playground.providers.tool_calls.scanner import types_of
+from playground.providers.tool_calls.scanner import target_of, types_of
 
 ANY_TEXT = "/(?s:.*)/"
 BLANK = r"/[ \t\r\n]{1,4}/?"

@@ -8,10 +8,10 @@ import copy
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
-from urllib.parse import unquote
 
 from playground.analysis.patterns import LARGEST_PATTERN, from_ecmascript
 from playground.analysis.validation import draft_of
+from playground.providers.tool_calls.scanner import target_of
 
 Schema: TypeAlias = dict[str, Any]
 
@@ -50,19 +50,6 @@ def subschemas(schema: object, pointer: str = "") -> Iterator[tuple[str, Schema]
     for keyword in IN_PLACE:
         yield from subschemas(schema.get(keyword), f"{pointer}/{keyword}")
     yield pointer, schema
-
-
-def target_of(reference: object, root: Schema) -> Any:
-    """Return what a reference points to within `root`, or None."""
-    if not isinstance(reference, str) or (steps := unquote(reference).split("/"))[0] != "#":
-        return None
-    target: Any = root
-    for step in steps[1:]:
-        if isinstance(target, list):
-            target = {str(index): each for index, each in enumerate(target)}
-        key = step.replace("~1", "/").replace("~0", "~")
-        target = target.get(key) if isinstance(target, dict) else None
-    return target
 
 
 def applying(schemas: Iterable[object], root: Schema) -> list[Schema]:

@@ -237,7 +237,6 @@ class TransformersBackend(TransformersText):
             added=[pieces[token] for token in tokenizer.added_tokens_decoder],
             architecture=inspection.architecture_of(config),
             metadata=inspection.own_metadata(config),
-            precision=self.placement.partition(", ")[2],
             bits=inspection.bits_of(self._model),
             adapters=self._adapters(),
             defaults=defaults,

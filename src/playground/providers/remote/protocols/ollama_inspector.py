@@ -84,7 +84,6 @@ class OllamaInspector(PlainInspector):
             pre_tokenizer=metadata.get("tokenizer.ggml.pre") or "",
             architecture=architecture_of(metadata),
             metadata=own_metadata(metadata),
-            precision=max(set(types), key=types.count, default=""),
             bits=min(filter(None, map(_bits_of, types)), default=None),
             adapters=re.findall(r"^ADAPTER (.+)$", self._modelfile, re.MULTILINE),
             defaults=_STOCK | chosen,
