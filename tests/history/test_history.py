@@ -7,7 +7,6 @@ import sqlite3
 import stat
 import subprocess
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -22,6 +21,7 @@ from playground.history import run_rows
 from playground.history.entries import History, history_path
 from playground.history.save_tracker import Run, SaveTracker
 from playground.session.conversation import follow_up, run_again
+from tests.history.test_migration import FORMATS
 from tests.support.bench import ask, reply_of, until
 from tests.support.comparisons import (
     everything,
@@ -36,8 +36,6 @@ from tests.support.server import HANG, Answer, chat_answer, chat_chunk, chat_end
 from tests.support.terminal import COMMAND
 
 pytestmark = pytest.mark.slow
-
-FORMATS = Path(__file__).parents[1] / "formats"
 
 
 def say(workbench, prompt, text):

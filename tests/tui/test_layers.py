@@ -75,3 +75,23 @@ async def test_a_vector_is_made_and_swept_over_three_panes(open_app, home):
         await user.see("steered +2")
         await user.wait_for_replies()
         assert len({pane.reply.tokens[0].logprob for pane in user.panes}) == 3
+
+
+@pytest.mark.slow
+async def test_the_why_screen_leads_to_the_layers_of_its_selection(open_app, home):
+    tiny_pair(home / "tiny")
+    async with open_app("transformers:tiny") as user:
+        only_a = {**dict.fromkeys(range(128), -100), 69: 100}  # so that only its place tells
+        user.app.state.workbench.params |= {"max_tokens": 3, "logit_bias": only_a}
+        await user.press(*"big", "enter")
+        await user.wait_for_replies()
+        await user.press("tab", "home", "question_mark")
+        await user.see("1 token of the reply · ")
+        await user.press("right", "right", "Y")
+        await user.see("not the model's belief")
+        await user.see("ctrl+s export")
+        tokens, end = user.panes[0].reply.tokens, user.app.screen.lens.layers[-1]
+        assert end.logprob == pytest.approx(tokens[2].logprob, abs=1e-4)
+        assert end.logprob != pytest.approx(tokens[0].logprob, abs=1e-3)
+        await user.press("escape", "a", "Y")
+        await user.see("Select a token of the reply first")

@@ -318,3 +318,20 @@ async def test_a_saved_set_runs_its_code_only_once_the_user_keeps_it(
         await user.press("pageup")
         await run_it(user)
         assert (elsewhere / "loads").read_text() == "x"
+
+
+async def test_a_tall_grid_shows_the_whole_answer(open_app, server):
+    server.script("good", chat_answer("word " * 200 + "finally"))
+    async with open_app("lab:good", size=(120, 50)) as user:
+        await choose_file(user)
+        await run_it(user)
+        await user.see("word finally")
+
+
+async def test_a_form_warns_before_it_drops_changes(open_app):
+    async with open_app("lab:good") as user:
+        await choose_file(user)
+        await user.press("down", "down", "enter", *" again", "enter", "escape")
+        await user.see("Press esc again to drop these changes.")
+        await user.press("escape")
+        assert user.app.screen is user.main

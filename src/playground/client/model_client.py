@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from playground.client.limiter import ConcurrencyLimiter
 from playground.core.adapter import (
@@ -39,6 +39,10 @@ if TYPE_CHECKING:  # what only a request needs is imported after the first scree
 
 _log = get_logger(__name__)
 
+# Only the client may import the adapter contract, so runs know these two by name from here.
+LogitSource: TypeAlias = ShowsDistributions
+LossSource: TypeAlias = MeasuresLoss
+
 
 class ModelClient:
     """Makes requests to any of a registry's models, and keeps them loaded until it is closed."""
@@ -70,12 +74,12 @@ class ModelClient:
             return isinstance(await self.registry.adapter(model.provider), ScoresBatches)
         return False
 
-    async def logit_source(self, model: ModelRef) -> ShowsDistributions | None:
+    async def logit_source(self, model: ModelRef) -> LogitSource | None:
         """Return what gives a model's whole distributions, or None if it gives only a top N."""
         adapter = await self.registry.adapter(model.provider)
         return adapter if isinstance(adapter, ShowsDistributions) else None
 
-    async def loss_source(self, model: ModelRef) -> MeasuresLoss | None:
+    async def loss_source(self, model: ModelRef) -> LossSource | None:
         """Return what reads rows as a trainer does, or None if the model is on a server."""
         adapter = await self.registry.adapter(model.provider)
         return adapter if isinstance(adapter, MeasuresLoss) else None

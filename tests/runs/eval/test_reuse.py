@@ -2,18 +2,17 @@
 
 import json
 import random
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 import playground
+from tests.history.test_migration import FORMATS
 from tests.support.comparisons import HOSTILE
 from tests.support.server import Server, chat_answer, json_answer
 from tests.support.sets import answering, judging, numbers, parity, sent_to
 
 EXPECT = {"expect": "{{ expected }}"}
-FORMATS = Path(__file__).parents[2] / "formats"
 
 
 @pytest.fixture(autouse=True)

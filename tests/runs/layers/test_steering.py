@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ import playground
 from playground.providers.control_vectors import load_steering, write_vector
 from tests.cli.test_run import run
 from tests.conftest import llama_server_program, serving
+from tests.history.test_migration import FORMATS
 from tests.support.training import tiny_pair
 
 pytestmark = pytest.mark.slow
@@ -21,7 +21,6 @@ MOODS = [
     ("What a wonderful, joyful day!", "What a terrible, gloomy day!"),
     ("I love this.", "I hate this."),
 ]
-FORMATS = Path(__file__).parents[2] / "formats"
 TEXT, GREEDY = "The sea is calm", {"mode": "completion", "temperature": 0, "max_tokens": 6}
 SPELT = dict.fromkeys([2, *range(99, 128)], -100)
 

@@ -55,7 +55,7 @@ async def test_a_dimmed_line_gives_the_reason_that_its_key_gives(server, open_ap
             await user.press(action.keys)
             (toast,) = user.app._notifications
             await user.press("enter")
-            assert user.style_at(action.menu).color != user.style_at("Regenerate").color
+            assert user.style_at(action.menu).color != user.style_at("Rerun").color
             await user.press(action.keys, "enter")
             assert is_open(user)
             assert toast.message[:25] in user.text

@@ -8,8 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from playground.client.fitting import fit_scoring
-from playground.client.model_client import ModelClient
-from playground.core.adapter import ShowsDistributions
+from playground.client.model_client import LogitSource, ModelClient
 from playground.core.capabilities import Capabilities
 from playground.core.diff import Compared, Diff, LogitBlock, TokenizedText, Vocabulary, Window
 from playground.core.errors import ModelError, UsageError
@@ -73,7 +72,7 @@ class Differ:
         effort = request.params.get("reasoning_effort")  # it shapes the template
         params = Params(reasoning_effort=effort) if effort else Params()
         self._request = replace(request, params=params, may_be_cut=False)
-        self._sources: dict[str, ShowsDistributions] = {}
+        self._sources: dict[str, LogitSource] = {}
         self._models = {str(model): model for model, _ in models}
 
     @property
@@ -102,7 +101,7 @@ class Differ:
         finally:
             self.activity = ""
 
-    async def _logit_source(self, model: ModelRef) -> ShowsDistributions | None:
+    async def _logit_source(self, model: ModelRef) -> LogitSource | None:
         try:
             return await self._client.logit_source(model)
         except ModelError as error:

@@ -10,8 +10,7 @@ from itertools import islice
 
 import numpy as np
 
-from playground.client.model_client import ModelClient
-from playground.core.adapter import MeasuresLoss
+from playground.client.model_client import LossSource, ModelClient
 from playground.core.diff import Vocabulary
 from playground.core.errors import UsageError
 from playground.core.events import Event, Progress, Status
@@ -51,7 +50,7 @@ class LossMeter:
         self.run = LossRun(loss, self._store)
         self.activity = "loading"
         self._models = [ModelRef.parse(each.model) for each in loss.variants]
-        self._sources: list[MeasuresLoss] = []
+        self._sources: list[LossSource] = []
         self._vocabularies: list[Vocabulary] = []
         self._alike: list[int] = []
         """The models that have the first one's vocabulary, and the first itself."""

@@ -14,7 +14,7 @@ from playground.core.errors import UsageError
 from playground.core.reply import Reply
 from playground.core.request import Continuation, ScoreRequest
 from playground.core.text import excerpt
-from playground.core.token_place import ANSWER, REASONING
+from playground.core.token_place import ANSWER, REASONING, TokenPlace, end_place, section_tokens
 
 
 class Excerpt(NamedTuple):
@@ -45,6 +45,14 @@ class Excerpt(NamedTuple):
                 first, last = bisect_right(ends, start), bisect_left(ends, start + len(sought))
                 return range(places[first], places[last] + 1)
         return None
+
+    def start_in(self, reply: Reply) -> TokenPlace | None:
+        """Return the place of the reply's own token in which it starts."""
+        own = [*section_tokens(reply, self.section)]
+        if reply.end_token and end_place(reply).section == self.section:
+            own.append(reply.end_token)
+        span = self.among([ScoredToken(token.as_written, None, self.section) for token in own])
+        return TokenPlace(self.section, span.start) if span else None
 
 
 def find_text(text: str, tokens: Sequence[ScoredToken]) -> range:

@@ -145,7 +145,7 @@ class CallsScreen(ToolScreen[Comparison]):
     def _hints(self) -> HintTable:
         calls = self._list
         return {
-            ("open_call", "open"): calls.calls,
+            ("open_call", "open in panes"): calls.calls,
             ("mark_call", "mark"): calls.calls,
             ("calls_to_set", "add to a set"): calls.calls,
             ("call_trace", "trace"): calls.calls,

@@ -104,7 +104,11 @@ async def why_not(screen: MainScreen) -> None:
 async def layers(screen: MainScreen) -> None:
     position = chosen_token(screen)
     reply_place(position)
-    if not (await _capabilities(screen, position.block.reply.model)).shows_layers:
+    await check_shows_layers(screen, position.block.reply.model)
+
+
+async def check_shows_layers(screen: MainScreen, model: ModelRef) -> None:
+    if not (await _capabilities(screen, model)).shows_layers:
         raise UsageError(NEEDS_TRANSFORMERS)
 
 

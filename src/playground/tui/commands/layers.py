@@ -17,14 +17,14 @@ from playground.core.settings import Settings
 from playground.core.steering import STEER, STEERING, STRENGTH, vectors_in
 from playground.core.sweep import Sweep
 from playground.core.text import excerpt
-from playground.core.token_place import written_before
+from playground.core.token_place import TokenPlace, token_at, written_before
 from playground.runs import SavedRun
 from playground.runs.job import Spec
 from playground.runs.layers.job import LayersJob, with_prompt
 from playground.runs.layers.work import Asked, save_patch
 from playground.session.lens import as_continuation
 from playground.tui.commands.analysis import BranchChooser, run_sweep
-from playground.tui.commands.availability import chosen_token, reply_place
+from playground.tui.commands.availability import check_shows_layers, chosen_token, reply_place
 from playground.tui.commands.continuing import continue_in_panes
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.edit import EditDialog, not_blank
@@ -32,12 +32,21 @@ from playground.tui.layers.screen import LayersScreen, View
 from playground.tui.layers.steering import SteeringForm
 from playground.tui.screens.job_screen import job_context
 from playground.tui.screens.main import MainScreen
+from playground.tui.why.screen import WhyScreen
 
 _STRENGTHS = [-2.0, 0.0, 2.0]
 
 
 async def of_token(screen: MainScreen) -> None:
     await _show(screen, *_at_the_cursor(screen))
+
+
+async def of_selection(screen: MainScreen) -> None:
+    """Look inside the model at the token that the why screen explains."""
+    assert isinstance(screen.app.screen, WhyScreen)
+    reply, place = screen.app.screen.selected_place()
+    await check_shows_layers(screen, reply.model)
+    await _show(screen, *_at(screen, reply, place))
 
 
 def patch_token(screen: MainScreen) -> None:
@@ -96,10 +105,14 @@ def steer(screen: MainScreen) -> None:
 
 
 def _at_the_cursor(screen: MainScreen) -> tuple[list[Reply], Asked]:
-    """Return the request up to the token, for its own model and each other that has layers."""
-    position, workbench = chosen_token(screen), screen.state.workbench
-    reply, token = position.block.reply, position.token
-    earlier = written_before(reply, reply_place(position))
+    position = chosen_token(screen)
+    return _at(screen, position.block.reply, reply_place(position))
+
+
+def _at(screen: MainScreen, reply: Reply, place: TokenPlace) -> tuple[list[Reply], Asked]:
+    """Return the request up to a token, for its own model and each other that has layers."""
+    workbench, token = screen.state.workbench, token_at(reply, place)
+    earlier = written_before(reply, place)
     kept = as_continuation(earlier) or Continuation(forced="".join(t.as_written for t in earlier))
     unsent = [Reply(reply.model, request := reply.request_as_read.continuing(kept))]
     unsent[0].label = reply.label

@@ -15,6 +15,7 @@ Result = TypeVar("Result")
 Answer = TypeVar("Answer")
 _SUBMIT = "submit"
 _LONGEST_SHOWN = 400
+_BORDER_ROWS, _MESSAGE_ROWS = 2, 3
 
 
 class Field(NamedTuple):
@@ -36,7 +37,7 @@ class Form(Chooser[Result]):
         self.state = state
         self.note = ""
         self._verb = verb
-        self._submitting = False
+        self._submitting = self._is_edited = False
 
     def fields(self) -> list[Field]:
         raise NotImplementedError
@@ -54,6 +55,19 @@ class Form(Chooser[Result]):
     def status_message(self, query: str) -> str:
         return self.note
 
+    def refill(self) -> None:
+        super().refill()
+        rows = sum(1 + bool(item.detail) for item in self.items("").values())
+        for box in self.query(".dialog"):
+            box.styles.height = rows + _BORDER_ROWS + _MESSAGE_ROWS
+
+    def action_close(self) -> None:
+        if self._is_edited:
+            self._is_edited = False
+            self.show_error("Press esc again to drop these changes.")
+        else:
+            self.dismiss()
+
     def accept(self, chosen: str | None, query: str) -> None:
         if self._submitting or not chosen:
             return
@@ -66,6 +80,7 @@ class Form(Chooser[Result]):
     def ask(self, dialog: Dialog[Answer], then: Callable[[Answer], object]) -> None:
         def answered(answer: Answer | None) -> None:
             if answer is not None:
+                self._is_edited = True
                 then(answer)
                 self.show_error("")
                 self.refill()

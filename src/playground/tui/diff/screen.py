@@ -189,10 +189,10 @@ class DiffScreen(JobScreen[list[str]]):
     def _hints(self) -> HintTable:
         return {
             ("stop_diff", "stop"): self.is_working,
-            ("next_worst", "next worst"): True,
+            ("next_worst", "worst token"): True,
             ("diff_left diff_right", "token"): True,
             ("diff_model", "model"): len(self._diff.models) > 1,
-            ("diff_summary", "plots" if len(self._diff.models) > 1 else "summary"): True,
+            ("diff_summary", "summary"): True,
             ("open_token", "open in panes"): True,
-            ("export", "export"): True,
+            ("export", "export"): not self.is_working,
         }

@@ -102,9 +102,9 @@ class LossScreen(JobScreen[None]):
             at = min(self._losses, default=0) if self.token is None else self.token + by
             self._point_at(max(0, min(at, len(self.reading.flags) - 1)))
 
-    def action_worst_loss_token(self) -> None:
+    def action_rank(self, by: int) -> None:
         if ranking := sorted(self._losses, key=lambda at: -abs(self._figure(at))):
-            rank = ranking.index(self.token) + 1 if self.token in ranking else 0
+            rank = ranking.index(self.token) + by if self.token in ranking else 0
             self._point_at(ranking[rank % len(ranking)])
 
     def action_loss_model(self) -> None:
@@ -276,7 +276,7 @@ class LossScreen(JobScreen[None]):
             record, click = self._records.get(row), f"screen.choose({place})"
             tone = styles.strong if place == selection.place else styles.text
             marks = ("▸" if place == selection.place else " ") + (
-                "●" if row in selection.marked else " "
+                "◆" if row in selection.marked else " "
             )
             moved = f"{format_loss(selection.changes[row], True):>8}" * bool(change)
             codes = clip(wording.format_codes(bits), width // 3)

@@ -117,11 +117,11 @@ _HINTS = {
     ],
     Where.SLIDER: [
         ("decrease increase", "adjust"), ("", "or type"), ("control_up control_down", "choose"),
-        ("unset", "unset"), ("apply", "run again"), ("leave_parameters", "leave"),
+        ("unset", "unset"), ("apply", "rerun"), ("leave_parameters", "leave"),
         ("parameters", "hide"),
     ],
     Where.SIDEBAR: [
-        ("control_up control_down", "choose"), ("apply", "run again"),
+        ("control_up control_down", "choose"), ("apply", "rerun"),
         ("leave_parameters", "leave"), ("parameters", "hide"),
     ],
 }  # fmt: skip

@@ -29,11 +29,11 @@ from playground.runs.eval.reports.text import (
 from playground.runs.eval.scoreboard import State, state_of
 from playground.runs.eval.set_run import RowResults, SetRun
 from playground.runs.eval.summary import Summary
-from playground.tui.bar import Span, clip, padded
+from playground.tui.bar import Span, clip, padded, paragraph, wrap_line
 from playground.tui.themes import Styles
 
 _NARROWEST_CELL, _NARROWEST_PROMPT, _GAP = 18, 20, 2
-_LABEL_LINES, _MOST_CHECK_LINES = 3, 3
+_LABEL_LINES, _MOST_CHECK_LINES, _CAPTION = 3, 3, 9
 _MOST_RATES, _MOST_LETTERS = 4, 3
 
 
@@ -60,12 +60,12 @@ class Columns(NamedTuple):
 
 
 def heading(
-    run: SetRun, summary: Summary | None, columns: Columns, styles: Styles
+    run: SetRun, summary: Summary | None, columns: Columns, width: int, styles: Styles
 ) -> Iterator[list[Span]]:
     """Yield the finding, and the variants' names and figures, less any line that none has."""
     shown, variants = columns.variants, run.variants
     if summary and (finding := format_finding(run, summary)):
-        yield [Span(f" {finding}", styles.strong)]
+        yield from paragraph(finding, styles.strong, width)
     models = [variant.title for variant in variants]
     hidden = len(variants) - len(shown)
     # Each setting of a label has a line, since the one that tells two apart may be the last.
@@ -142,9 +142,9 @@ def detail_rule(run: SetRun, variant: int, width: int, styles: Styles) -> list[S
 
 
 def detail(
-    run: SetRun, read: RowResults, variant: int, width: int, styles: Styles
+    run: SetRun, read: RowResults, variant: int, width: int, spare: int, styles: Styles
 ) -> list[list[Span]]:
-    """Return `detail_height` lines on the chosen cell: its prompt, its answer and its checks."""
+    """Return `detail_height` lines on the chosen cell, and up to `spare` more for long texts."""
     case, results = read.case, read.repeats(variant, run.outline.task.repeat)
     state, answer, _ = format_cell(results)
     first = results[0]
@@ -157,7 +157,7 @@ def detail(
         )
     own = run.variants[variant]
     prompt = own.prompt(case) if own.edits.prompt else case.gist
-    lines = [("prompt", excerpt(prompt, 4 * width)), ("expected", case.expected or "")]
+    lines = [("prompt", prompt), ("expected", case.expected or "")]
     by_check = lists_checks(run.outline.task)
     if state is State.NO_VERDICT and not by_check:
         answer = f"{format_no_verdict(results)} {answer}"
@@ -173,12 +173,25 @@ def detail(
         texts[count - 1 :] = ["  ".join(texts[count - 1 :]).strip()]
         lines = [line for line in lines if line[0] != "expected"]
         lines += zip(["checks", *[""] * (count - 1)], texts, strict=True)
-    return [
-        [Span(f" {name:9}", styles.muted), Span(clip(text[: 4 * width], width - 11), styles.text)]
-        if text
-        else []
-        for name, text in lines
-    ]
+    room = max(1, width - _CAPTION - 2)
+    wrapped = [wrap_line(text[: 4 * room * (1 + spare)], room) or [""] for _, text in lines]
+    shown = []
+    for (name, _), rows, count in zip(lines, wrapped, _share_rows(wrapped, spare), strict=True):
+        texts = [*rows[: count - 1], clip(" ".join(rows[count - 1 :]), room)]
+        shown += [
+            [Span(f" {caption:{_CAPTION}}", styles.muted), Span(text, styles.text)] if text else []
+            for caption, text in zip_longest([name], texts, fillvalue="")
+        ]
+    return shown
+
+
+def _share_rows(texts: list[list[str]], spare: int) -> list[int]:
+    """Return each text's number of rows. The spare ones go first to the texts that need least."""
+    counts = [1] * len(texts)
+    for done, at in enumerate(sorted(range(len(texts)), key=lambda at: len(texts[at]))):
+        counts[at] += min(len(texts[at]) - 1, spare // (len(texts) - done))
+        spare -= counts[at] - 1
+    return counts
 
 
 def detail_height(run: SetRun) -> int:

@@ -38,6 +38,7 @@ from playground.runs.eval.variants import variants_of
 from playground.runs.options import OptionReader
 from playground.tui.dialogs.chooser import Item, Menu
 from playground.tui.dialogs.edit import EditDialog
+from playground.tui.dialogs.file_chooser import FileChooser
 from playground.tui.dialogs.form import Field, Form
 from playground.tui.dialogs.sweep import SweepDialog
 from playground.tui.errors import logged
@@ -119,12 +120,12 @@ class SetForm(Form[Started]):
             fields += self._check_fields()
         if way not in ("target", "collect"):
             fields.append(self._template("Expected", "expect", "nothing"))
+            if way in ("choice", "choices"):
+                fields.append(self._template("  Or its index, from 0", "expect_index", "nothing"))
             forgiven = "count" if task.exact else "are forgiven"
             fields.append(
                 Field("Case and formatting", forgiven, partial(self._set, exact=not task.exact))
             )
-        if way in ("choice", "choices"):
-            fields.append(self._template("Or its place, from 0", "expect_index", "nothing"))
         return [*fields, *self._example_fields(lineup), *self._goal_fields(), *self._run_fields()]
 
     async def submit(self) -> Started:
@@ -244,7 +245,12 @@ class SetForm(Form[Started]):
         )
         name = Path(shown.data).name + ("" if is_shared else ", not the same in every variant")
         if not shown.data:
-            return [Field("Examples", "none", edit)]
+            title = "Examples: a file of solved rows, with the same columns"
+            return [
+                Field(
+                    "Examples", "none", lambda: self.ask(FileChooser(title), lambda p: keep(data=p))
+                )
+            ]
         reply = partial(self.edit, "Their reply", shown.reply, lambda text: keep(reply=text))
         return [
             Field("Examples", name, edit),

@@ -17,7 +17,7 @@ from playground.tui.sets import drawing
 from playground.tui.state import AppState
 from playground.tui.widgets.row_table import RowTable
 
-_LEAST_ROWS = 4
+_LEAST_ROWS, _ENOUGH_ROWS = 4, 20
 
 
 class SetGrid(RowTable):
@@ -51,10 +51,13 @@ class SetGrid(RowTable):
         first = self._columns.variants.start if self._columns else 0
         columns = self._columns = drawing.Columns.fitting(width, run, first, selection.variant)
         rule = [Span("─" * width, styles.border)]
-        lines = [*drawing.heading(run, self._summary, columns, styles), rule]
+        lines = [*drawing.heading(run, self._summary, columns, width, styles), rule]
         self._first_line, room = len(lines), max(1, height - len(lines))
         has_detail = room > _LEAST_ROWS + (detail_rows := drawing.detail_height(run))
         room -= detail_rows + 1 if has_detail else 0
+        # The chosen cell gets what the rows leave, and a share of a tall screen in any case.
+        spare = max(0, room - run.outline.rows, (room - _ENOUGH_ROWS) // 4) if has_detail else 0
+        room -= spare
         self._keep_in_view(selection.place, room, len(selection.rows))
         for row in self._rows_in_view():
             chosen = selection.variant if row == selection.row else None
@@ -65,7 +68,7 @@ class SetGrid(RowTable):
         elif has_detail and (read := self._read.get(selection.row)):
             lines += [[] for _ in range(self._first_line + room - len(lines))]
             lines.append(drawing.detail_rule(run, selection.variant, width, styles))
-            lines += drawing.detail(run, read, selection.variant, width, styles)
+            lines += drawing.detail(run, read, selection.variant, width, spare, styles)
         self.show_lines(lines)
         if not self._is_reading and self._has_reading_to_do():
             self._is_reading = True

@@ -218,8 +218,8 @@ class SetScreen(ToolScreen[Opening]):
         run, task = open_set.run, open_set.run.outline.task
         return {
             ("stop_set", "stop"): open_set.runner,
-            ("resume_set", "go on"): open_set.lacking and not open_set.runner,
-            ("open_row", "open"): True,
+            ("resume_set", "resume"): open_set.lacking and not open_set.runner,
+            ("open_row", "open in panes"): True,
             ("changed_rows", "changed"): run.before is not None,
             ("wrong_rows", "wrong"): task.judges,
             ("shrink_row", "shrink"): task.judges and not task.scores,
@@ -230,6 +230,7 @@ class SetScreen(ToolScreen[Opening]):
             ("disagreeing_rows", "disagree"): run.board.states[0].size > 1,
             ("set_summary", "summary"): True,
             ("edit_set", "rerun"): True,
+            ("save_suite", "save suite"): True,
             ("vote", "vote"): len(run.variants) > 1 and not task.scores,
             ("search_rows", "search"): True,
             ("export", "export"): True,

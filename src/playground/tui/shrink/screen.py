@@ -126,7 +126,7 @@ class ShrinkScreen(JobScreen[None]):
         has_result = shrink.is_shown and not self.is_working
         return {
             ("stop_shrink", "stop"): self.is_working,
-            ("shrink_further", "second cause" if shrink.rest else "go on"): has_result
+            ("shrink_further", "second cause" if shrink.rest else "resume"): has_result
             and (shrink.causes is None or (shrink.cured is False and shrink.works is None)),
             ("open_shrunk", "open in panes"): has_result,
             ("copy_shrunk", "curl"): has_result,

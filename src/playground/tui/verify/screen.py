@@ -99,9 +99,9 @@ class VerifyScreen(JobScreen[None]):
     def action_page(self, by: int) -> None:
         self._text.scroll_rows(by * self._text.room)
 
-    def action_worst_token(self) -> None:
+    def action_rank(self, by: int) -> None:
         if ranking := sorted(self._measured(), key=lambda at: -(self._stretches[at].kl or 0)):
-            rank = ranking.index(self._token) + 1 if self._token in ranking else 0
+            rank = ranking.index(self._token) + by if self._token in ranking else 0
             self._point_at(ranking[rank % len(ranking)])
             self._text.reveal(ranking[rank % len(ranking)])
 

@@ -49,7 +49,7 @@ def ranking(
     for at, cut in enumerate(selection.ranking[top : top + rows], top):
         effect, click = selection.effects.get(cut), f"screen.choose({at})"
         where, text = format_cut(request, attribution, cut)
-        mark = "✗" if selection.marked.issuperset(cut) else " "
+        mark = "◆" if selection.marked.issuperset(cut) else " "
         lines.append(
             [
                 Span(f"{'▸' if at == place else ' '}{mark}", styles.primary, click),
@@ -77,7 +77,7 @@ def notes(state: AppState, selection: Selection, running: bool, width: int) -> l
     attribution, label = selection.attribution, state.keymap.label
     texts = [attribution.error and f"{attribution.error} {label('why_model')} tries another model."]
     if attribution.status is Status.CANCELLED and not running:
-        texts.append(f"Some sources are not measured yet. {label('resume_why')} continues.")
+        texts.append(f"Some sources are not measured yet. {label('resume_why')} resumes.")
     if overlap := format_overlap(attribution, selection.span):
         is_found = any(selection.effects.get(cut) for cut in attribution.together)
         texts.append(

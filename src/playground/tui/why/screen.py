@@ -16,8 +16,10 @@ from playground.core.attribution import Attribution, Cut, Rival, Source, Unit
 from playground.core.conversation_tree import Turn
 from playground.core.errors import UsageError
 from playground.core.events import Status
+from playground.core.reply import Reply
 from playground.core.request import ModelRef
 from playground.core.text import excerpt
+from playground.core.token_place import TokenPlace
 from playground.reports.quantities import format_count
 from playground.runs.why.focus import Excerpt
 from playground.runs.why.picture import pictures_of
@@ -141,6 +143,15 @@ class WhyScreen(ToolScreen[list[Source]]):
             part.refresh()
         for drawn in (self._finding, self._ranking, *self._bars):
             drawn.sync()
+
+    def selected_place(self) -> tuple[Reply, TokenPlace]:
+        """Return where the selection starts among the tokens of the model that wrote it."""
+        reply, wanted = self._turn.reply, self._selection.excerpt if self._has_tokens else None
+        if self._selection.attribution.partial:
+            raise UsageError(NEEDS_THE_PROMPT)
+        if wanted is None or (place := wanted.start_in(reply)) is None:
+            raise UsageError("Select a token of the reply first, with the arrows.")
+        return reply, place
 
     def action_step(self, by: int, extends: bool = False) -> None:
         selection = self._selection
@@ -413,6 +424,7 @@ class WhyScreen(ToolScreen[list[Source]]):
             ("mark_source", "mark"): True,
             ("why_all", "all"): selection.span,
             ("why_versus", "versus"): selection.span and not attribution.partial,
+            ("why_layers", "layers"): selection.span and not attribution.partial,
             ("why_field", "field"): attribution.fields,
             ("why_unit", f"by {attribution.by}"): not attribution.partial,
             ("why_model", "model"): True,
