@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from playground.core.inspection import TensorSample, Weights
 from playground.runs.verify.evidence import first_edit, prompt_diff
-from playground.runs.verify.weights import Match, compare_weights
+from playground.runs.verify.stages.numbers import describe_changes
+from playground.runs.verify.weights import Match, TensorMatch, WeightComparison, compare_weights
 
 TYPES = [gguf.GGMLQuantizationType[name] for name in ("BF16", "F16", "Q8_0", "Q5_1", "Q4_0")]
 
@@ -48,3 +49,19 @@ def test_any_difference_between_two_prompts_is_named_and_shown(one, other):
     assert bool(removed or added) == (one != other)
     lines = prompt_diff("", one, other).text.split("\n")[2:]
     assert any(line.startswith(("-", "+")) for line in lines) == (one != other)
+
+
+@pytest.mark.parametrize(
+    ("changed", "unrelated", "words"),
+    [
+        ("norm", 7, "7 of 10 tensors bear no likeness, and 1 more differ. It is another model"),
+        ("norm", 2, "1 of 10 tensors differ by more than rounding, and 2 more could not be"),
+        ("token_embd", 2, "and 2 other tensors could not be matched"),
+        ("token_embd", 0, "its other weights agree"),
+    ],
+)
+def test_tensors_that_bear_no_likeness_never_count_as_agreeing(changed, unrelated, words):
+    matches = [Match.UNRELATED] * unrelated + [Match.ROUNDED] * (9 - unrelated)
+    others = [TensorMatch(f"blk.{at}.ffn_up.weight", match, 0) for at, match in enumerate(matches)]
+    found = WeightComparison([TensorMatch(f"{changed}.weight", Match.CHANGED, 1), *others], 8)
+    assert words in describe_changes(found, "It", "the checkpoint", has_adapter=False)

@@ -167,16 +167,30 @@ async def _other_weights(pair: Pair, own: Weights, found: WeightComparison) -> s
         plain = await asyncio.to_thread(compare_weights, base, own)
         if plain and not plain.having(Match.CHANGED):
             return _not_merged(pair)
-    changed = found.having(Match.CHANGED)
-    count = f"{len(changed):,} of {format_count(len(found.tensors), 'tensor')}"
-    what = f"{pair.it} has other weights than {pair.original}: {count} differ by more than rounding"
-    if pair.model.facts.adapters:
+    return describe_changes(found, pair.it, pair.original, bool(pair.model.facts.adapters))
+
+
+def describe_changes(found: WeightComparison, it: str, original: str, has_adapter: bool) -> str:
+    """Return what it means that some tensors were changed, and what to do."""
+    changed, unrelated = found.having(Match.CHANGED), found.having(Match.UNRELATED)
+    of_all = f"of {format_count(len(found.tensors), 'tensor')}"
+    what = f"{it} has other weights than {original}: "
+    if 2 * len(unrelated) > len(found.tensors):
+        return (
+            f"{what}{len(unrelated):,} {of_all} bear no likeness, and {len(changed):,} more "
+            "differ. It is another model, so check which one was exported."
+        )
+    what += f"{len(changed):,} {of_all} differ by more than rounding"
+    what += f", and {len(unrelated):,} more could not be matched" if unrelated else ""
+    if has_adapter:
         return f"{what}, with its adapter applied. Check that it is the adapter that was meant."
     kinds = Counter(each.kind for each in changed)
     if all(re.search("embd|embed|lm_head|^output$", kind) for kind in kinds):
+        rest = f"{len(unrelated):,} other tensors could not be matched"
         return (
-            f"{pair.it} has other embeddings than {pair.original}, in `{changed[0].name}`, and its "
-            "other weights agree. If tokens were added or trained, export their embeddings too."
+            f"{it} has other embeddings than {original}, in `{changed[0].name}`, and "
+            f"{rest if unrelated else 'its other weights agree'}. If tokens were added or trained, "
+            "export their embeddings too."
         )
     if not any(re.search("norm|embd|embed|ln_", kind) for kind in kinds):
         return (
