@@ -131,6 +131,10 @@ class Attribution(Struct, omit_defaults=True):
         """What to call one of its sources."""
         return "source" if self.partial else self.by
 
+    @property
+    def has_image(self) -> bool:
+        return any(source.is_image for source in self.sources)
+
     def logprob(self, span: range | None = None) -> float | None:
         tokens = self.tokens if span is None else self.tokens[span.start : span.stop]
         return _total(token.logprob for token in tokens) if tokens else None

@@ -2,6 +2,7 @@
 
 from rich.style import Style
 
+from playground.core.attribution import Unit
 from playground.core.events import Status
 from playground.core.request import BaseRequest
 from playground.runs.why.report import (
@@ -82,6 +83,12 @@ def notes(state: AppState, selection: Selection, running: bool, width: int) -> l
         is_found = any(selection.effects.get(cut) for cut in attribution.together)
         texts.append(
             overlap if is_found or running else f"{overlap} {label('cut_together')} finds them."
+        )
+    if attribution.has_image and not (
+        attribution.by is Unit.REGION or attribution.partial or running
+    ):
+        texts.append(
+            f"To see which part of the image, press {label('why_unit')} and choose region."
         )
     warning = state.styles.warning
     lines = [line for text in (*texts, *attribution.notices) for line in wrap_line(text, width - 2)]

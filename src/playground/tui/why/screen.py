@@ -424,7 +424,8 @@ class WhyScreen(ToolScreen[list[Source]]):
             ("mark_source", "mark"): True,
             ("why_all", "all"): selection.span,
             ("why_versus", "versus"): selection.span and not attribution.partial,
-            ("why_layers", "layers"): selection.span and not attribution.partial,
+            ("why_layers", "layers"): selection.span
+            and not (attribution.partial or attribution.has_image),
             ("why_field", "field"): attribution.fields,
             ("why_unit", f"by {attribution.by}"): not attribution.partial,
             ("why_model", "model"): True,
