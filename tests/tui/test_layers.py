@@ -93,5 +93,10 @@ async def test_the_why_screen_leads_to_the_layers_of_its_selection(open_app, hom
         tokens, end = user.panes[0].reply.tokens, user.app.screen.lens.layers[-1]
         assert end.logprob == pytest.approx(tokens[2].logprob, abs=1e-4)
         assert end.logprob != pytest.approx(tokens[0].logprob, abs=1e-3)
+        await user.press("escape", "V", "Q", "enter")
+        await user.see("gap")
+        await user.press("Y")
+        await user.see("not the model's belief")
+        assert user.app.screen.lens.versus == "Q"
         await user.press("escape", "a", "Y")
         await user.see("Select a token of the reply first")

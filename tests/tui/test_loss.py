@@ -34,6 +34,8 @@ async def test_a_file_is_measured_and_its_unmarked_rows_are_written(open_app, ho
         await user.press("enter")
         await user.see("1 of 2 rows has a problem")
         await user.see("w write")
-        await user.press("f", *"nothing", "enter", "space", "w", "down", "enter")
+        await user.press("w")
+        await user.see("The clean rows: 1 row")
+        await user.press("escape", "f", *"nothing", "enter", "space", "w", "down", "enter")
         await user.see("Copied 1 row")
     assert json.loads((home / "train-kept.jsonl").read_text()) == rows[0]

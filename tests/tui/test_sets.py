@@ -331,7 +331,7 @@ async def test_a_tall_grid_shows_the_whole_answer(open_app, server):
 async def test_a_form_warns_before_it_drops_changes(open_app):
     async with open_app("lab:good") as user:
         await choose_file(user)
-        await user.press("down", "down", "enter", *" again", "enter", "escape")
+        await user.press("end", "home", "down", "down", "enter", *" again", "enter", "escape")
         await user.see("Press esc again to drop these changes.")
         await user.press("escape")
         assert user.app.screen is user.main

@@ -455,7 +455,7 @@ _TABLE = (
                "losses:open_token"),
         Action("filter_rows", "f", "Show only the rows with a problem, or that were learnt"),
         Action("mark_row", "space", "Mark or unmark this row", words="select"),
-        Action("write_rows", "w", "Copy the marked or the listed rows to a new file",
+        Action("write_rows", "w", "Copy the clean, filtered or marked rows to a new file",
                words="clean save"),
         Action("loss_model", "m,tab", "Show the next model"),
         Action("tint_change", "c", "Tint the tokens by what was learnt, or by their loss"),

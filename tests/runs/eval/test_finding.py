@@ -3,18 +3,18 @@
 import pytest
 from rich.console import Console
 
-from playground.runs.eval.reports.text import format_finding
+from playground.runs.eval.reports.text import format_finding, format_p_value
 from tests.support.server import chat_answer, json_answer
 
 
 @pytest.mark.parametrize(
     ("models", "words"),
     [
-        (["yes"], "It is right on 100% of the 12 rows"),
+        (["yes"], "Its accuracy is 100% on 12 rows."),
         (["no", "yes"], "Variant 2 is better than the other."),
         (["yes", "yes2"], "no clear difference"),
         (["yes", "yes2", "no"], "none is clearly the best"),
-        (["yes", "fails"], "depends on rows that have no verdict"),
+        (["yes", "fails"], "depends on the unjudged rows"),
     ],
 )
 def test_it_claims_only_what_the_rows_show(models, words, server, python_client):
@@ -45,4 +45,20 @@ def test_the_terminal_and_the_reports_say_it_before_the_figures(server, python_c
     for name in ("set.md", "set.html"):
         ran.write(home / name)
     for text in (console.export_text(), *(path.read_text() for path in home.glob("set.*"))):
-        assert text.index("It is right on 100%") < text.index("95% interval")
+        assert text.index("Its accuracy is 100%") < text.index("95% interval")
+
+
+def test_it_leads_with_the_rows_that_are_in_doubt(server, python_client, home):
+    client, rows = python_client(), [{"prompt": f"Is {n} a number?"} for n in range(4)]
+    server.script("m", chat_answer("yes"))
+    client.eval("lab:m", rows, expect="yes").write(home / "base.json")
+    server.script("m", chat_answer("yes"), json_answer({"error": "bad"}, 400))
+    ran = client.eval("lab:m", rows, expect="yes", baseline=home / "base.json", jobs=1)
+    assert format_finding(ran._run, ran._summary) == (
+        "3 rows may have broken since base.json. Its accuracy is 25–100%, since 3 requests failed."
+    )
+
+
+@pytest.mark.parametrize(("p", "shown"), [(0.00195, "0.002"), (0.0499, "0.049"), (0.05, "0.050")])
+def test_a_p_value_is_rounded_on_its_own_side_of_the_threshold(p, shown):
+    assert format_p_value(p) == f"p = {shown}"

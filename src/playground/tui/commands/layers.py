@@ -43,10 +43,12 @@ async def of_token(screen: MainScreen) -> None:
 
 async def of_selection(screen: MainScreen) -> None:
     """Look inside the model at the token that the why screen explains."""
-    assert isinstance(screen.app.screen, WhyScreen)
-    reply, place = screen.app.screen.selected_place()
+    why = screen.app.screen
+    assert isinstance(why, WhyScreen)
+    reply, place = why.selected_place()
     await check_shows_layers(screen, reply.model)
-    await _show(screen, *_at(screen, reply, place))
+    unsent, asked = _at(screen, reply, place)
+    await _show(screen, unsent, asked._replace(versus=Named(why.rival.text) if why.rival else None))
 
 
 def patch_token(screen: MainScreen) -> None:

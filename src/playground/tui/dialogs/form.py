@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
+
+from textual.binding import Binding, BindingType
 
 from playground.core.errors import UsageError
 from playground.tui.dialogs.chooser import Chooser, Item
@@ -31,6 +33,10 @@ class Form(Chooser[Result]):
     """Subclasses define `fields` and `submit`. If `submit` fails, the form stays open as it is."""
 
     HINTS = "↑↓ choose · enter change · esc close"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("home", "list('first')", priority=True),
+        Binding("end", "list('last')", priority=True),
+    ]
 
     def __init__(self, state: AppState, title: str, verb: str) -> None:
         super().__init__(title, "")

@@ -251,7 +251,9 @@ class LayersScreen(JobScreen[None]):
         lens = self.lens
         name = self.title_of(lens.model, lens.label)
         steered = f" · steered by {format_vectors(lens.text.vectors)}" * bool(lens.text.vectors)
-        before = f" · after …{spell_out(''.join(lens.tokens[-8:]))}" * bool(lens.tokens)
+        # The end of the context is what tells two places apart, so its start is cut.
+        room = max(1, width - cell_len(f" playground  {self.KIND}  {name}{steered} · after … "))
+        before = f" · after …{spell_out(''.join(lens.tokens[-8:]))[-room:]}" * bool(lens.tokens)
         return self.top_bar(name + steered + before, width)
 
     def _hints(self) -> HintTable:

@@ -14,7 +14,7 @@ from playground.reports.formats import Report
 from playground.reports.quantities import format_count
 from playground.reports.tables import tables_view
 from playground.runs.loss import wording
-from playground.runs.loss.filters import FILTERS, passing
+from playground.runs.loss.filters import FILTERS, passing, select
 from playground.runs.loss.job import LossJob
 from playground.runs.loss.record import KIND, SPECIAL, LossRun, Reading, RowRecord
 from playground.runs.loss.report import LossReport
@@ -144,10 +144,13 @@ class LossScreen(JobScreen[None]):
             self.app.push_screen(
                 WriteRowsDialog(self.loss, sorted(selection.marked), "marked rows")
             )
-        else:
+        elif selection.filter:
             self.app.push_screen(
                 WriteRowsDialog(self.loss, [*map(int, selection.rows)], "listed rows")
             )
+        else:
+            clean = [*map(int, select(self.loss, ["clean"]))]
+            self.app.push_screen(WriteRowsDialog(self.loss, clean, "clean rows"))
 
     def action_loss_summary(self) -> None:
         models = tables_view([wording.models_table(self.loss)])

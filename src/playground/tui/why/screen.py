@@ -144,6 +144,11 @@ class WhyScreen(ToolScreen[list[Source]]):
         for drawn in (self._finding, self._ranking, *self._bars):
             drawn.sync()
 
+    @property
+    def rival(self) -> Rival | None:
+        """The text that the selection is weighed against."""
+        return self._selection.attribution.rival_at(self._selection.span)
+
     def selected_place(self) -> tuple[Reply, TokenPlace]:
         """Return where the selection starts among the tokens of the model that wrote it."""
         reply, wanted = self._turn.reply, self._selection.excerpt if self._has_tokens else None

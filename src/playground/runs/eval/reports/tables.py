@@ -73,7 +73,7 @@ _SPEED: Mapping[str, _Figure] = {
     "cost": lambda v: None if v.dollars is None else format_dollars(v.dollars),
 }
 _CHANGES: Mapping[str, _Figure] = {
-    "rows in both": lambda v: v.changes and v.changes.rows,
+    "judged in both": lambda v: v.changes and v.changes.rows,
     "fixed": lambda v: v.changes and v.changes.fixed,
     "broke": lambda v: v.changes and v.changes.broke,
     "may have broken": lambda v: v.changes and (v.changes.may_have_broken or None),

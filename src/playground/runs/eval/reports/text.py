@@ -82,8 +82,8 @@ NO_VERDICT_WORDS = {
 
 
 def format_p_value(p: float) -> str:
-    """Return a p-value, rounded down so that one just under 0.05 does not look like 0.05."""
-    return "p < 0.001" if p < 0.001 else f"p = {math.floor(p * 1000 + 1e-6) / 1000:.3f}"
+    """Return a p-value, rounded so that one just under 0.05 does not look like 0.05."""
+    return "p < 0.001" if p < 0.001 else f"p = {min(p, 0.049) if p < 0.05 else p:.3f}"
 
 
 def format_duration(seconds: float) -> str:
@@ -107,28 +107,37 @@ def format_finding(run: SetRun, summary: Summary) -> str:
     if any(each.pending for each in variants) or not any(each.judged for each in variants):
         return ""
     said, changes = [], [each.changes for each in variants if each.changes]
+    noun = "row" if len(variants) == 1 else "answer"
     if broke := sum(each.broke for each in changes):
-        noun = "row" if len(variants) == 1 else "answer"
         said.append(f"{format_count(broke, noun)} broke since {run.baseline_name}.")
+    if doubtful := sum(each.may_have_broken for each in changes):
+        since = "" if broke else f" since {run.baseline_name}"
+        said.append(f"{format_count(doubtful, noun)} may have broken{since}.")
     best = [at for at in range(len(variants)) if len(summary.beaten_by(at)) == len(variants) - 1]
     if len(variants) == 1:
-        right, judged = (
-            percent(variants[0].accuracy or 0, 0),
-            format_count(variants[0].judged, "row"),
-        )
-        said.append(f"It is right on {right} of the {judged} that could be judged.")
+        said.append(_format_own_accuracy(variants[0]))
     elif best:
         others = "the other" if len(variants) == 2 else "all the others"
         said.append(f"Variant {best[0] + 1} is better than {others}.")
     elif len(tests) < math.comb(len(variants), 2) or not all(test.settled for test in tests):
-        said.append("Which variant is best depends on rows that have no verdict.")
+        said.append("Whether one variant is clearly the best depends on the unjudged rows.")
     elif any(test.better is not None for test in tests):
         said.append("Some variants are better than others, and none is clearly the best.")
     else:
         said.append("These rows show no clear difference between the variants.")
-    if _needs_the_answer_alone(run.outline.task) and not any(each.accuracy for each in variants):
+    all_wrong = all(not v.accuracy and v.judged > v.failed + v.no_verdict for v in variants)
+    if all_wrong and _needs_the_answer_alone(run.outline.task):
         said.append("If the replies say more than the answer, ask for it alone, or rank choices.")
     return " ".join(said)
+
+
+def _format_own_accuracy(variant: VariantSummary) -> str:
+    if not variant.is_open:
+        rows = format_count(variant.judged, "row")
+        return f"Its accuracy is {percent(variant.accuracy or 0, 0)} on {rows}."
+    counts = {"failed": variant.failed, "got no verdict": variant.no_verdict}
+    why = " and ".join(f"{format_count(n, 'request')} {what}" for what, n in counts.items() if n)
+    return f"Its accuracy is {format_range(variant, 0)}, since {why or 'some rows are unjudged'}."
 
 
 def _needs_the_answer_alone(task: Task) -> bool:
