@@ -153,11 +153,13 @@ class Shrinker:
     async def _search_and_check(self) -> None:
         shrink, evidence, trials = self.shrink, self._evidence, self._trials
         try:
-            while not await self._search_once():
+            stage = "cutting"
+            while not await self._search_once(stage):
+                stage = "replies vary, so cutting again"
                 self.keep(self._pieces)
                 shrink.reproduced = Tally()
                 if evidence.rate is None:
-                    self.stage = "measuring"
+                    self.stage = "replies vary, so measuring again"
                     await evidence.measure_rate(self._whole, shrink.whole)
                 else:
                     evidence.demand_more()
@@ -168,7 +170,7 @@ class Shrinker:
             return
         await self._try_cure()
 
-    async def _search_once(self) -> bool:
+    async def _search_once(self, stage: str) -> bool:
         """Return whether fresh replies bear the result out. If not, a reply has misled us."""
         shrink, evidence = self.shrink, self._evidence
         self._trials.reserve = min(
@@ -176,7 +178,7 @@ class Shrinker:
         )
         if self._order is None:
             self._order = await self._ranked() or (self._pieces, [])
-        self.stage = "cutting"
+        self.stage = stage
         search = Search(self, self._goal.splits_sentences)
         try:
             self.keep(await search.run(*self._order))
