@@ -1,8 +1,10 @@
 """`why`: every effect is the difference between two scores, and the planted fact comes first."""
 
 import json
+import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -131,6 +133,15 @@ def test_a_fact_that_is_stated_twice_is_found_by_cutting_both(smol_client):
     assert (why.overlap, together.sources) == (True, [1, 4])
     assert together.effect > 5 + why.sources[1].effect + why.sources[4].effect
     assert not smol_client.why(MODEL, twice.replace(fact, "", 1), reply=why.text).overlap
+
+
+@pytest.mark.models
+def test_the_finding_names_the_sentences_that_stand_in_for_each_other(smol_client):
+    notes = (Path(__file__).parents[3] / "examples" / "notes.txt").read_text()
+    why = smol_client.why(
+        MODEL, notes, reply="The ferry leaves from the south pier.", select="pier"
+    )
+    assert re.search(r"but without .*Until 2019.* \+ The ferry now.* together", why._repr_html_())
 
 
 @pytest.mark.models

@@ -238,13 +238,20 @@ def format_finding(request: BaseRequest, attribution: Attribution) -> str:
     best = max(others, key=others.__getitem__) if opening else best
     verb = "favours" if attribution.rival_at(span) else "raises"
     if known[best] <= SLIGHT:
-        return f"No one {attribution.unit} of the prompt {verb} {what} by more than {SLIGHT} nats."
+        joint = {cut: e for cut in attribution.together if (e := effects.get(cut)) and e > SLIGHT}
+        if not joint:
+            unit = attribution.unit
+            return f"No one {unit} of the prompt {verb} {what} by more than {SLIGHT} nats."
+        known, best = joint, max(joint, key=joint.__getitem__)
     first, (_, text) = attribution.sources[best[0]], format_cut(request, attribution, best)
     source = f"the tool {first.tool}" if first.tool and len(best) == 1 else f'"{excerpt(text, 80)}"'
     source = text if first.is_image and len(best) == 1 else source
     figure = "the gap" if attribution.rival_at(span) else "its probability"
     now, then = (format_without(attribution, span, effect) for effect in (0, known[best]))
     fall = f"from {now} to {then}" if now != then else f"by {known[best]:.1f} nats"
+    if best not in attribution.groups:
+        alone = f"No one {attribution.unit} {verb} {what} much"
+        return f"{alone}, but without {source} together, {figure} falls {fall}."
     sentence = f"{opening}{source} {verb} {what} most: without it, {figure} falls {fall}."
     return sentence[0].upper() + sentence[1:]
 
