@@ -55,7 +55,8 @@ def test_it_leads_with_the_rows_that_are_in_doubt(server, python_client, home):
     server.script("m", chat_answer("yes"), json_answer({"error": "bad"}, 400))
     ran = client.eval("lab:m", rows, expect="yes", baseline=home / "base.json", jobs=1)
     assert format_finding(ran._run, ran._summary) == (
-        "3 rows may have broken since base.json. Its accuracy is 25–100%, since 3 requests failed."
+        "3 rows may have broken since base.json. "
+        "Its accuracy is 25–100%, depending on 3 requests that failed."
     )
 
 

@@ -136,8 +136,10 @@ def _format_own_accuracy(variant: VariantSummary) -> str:
         rows = format_count(variant.judged, "row")
         return f"Its accuracy is {percent(variant.accuracy or 0, 0)} on {rows}."
     counts = {"failed": variant.failed, "got no verdict": variant.no_verdict}
-    why = " and ".join(f"{format_count(n, 'request')} {what}" for what, n in counts.items() if n)
-    return f"Its accuracy is {format_range(variant, 0)}, since {why or 'some rows are unjudged'}."
+    why = " and ".join(
+        f"{format_count(n, 'request')} that {what}" for what, n in counts.items() if n
+    )
+    return f"Its accuracy is {format_range(variant, 0)}, depending on {why or 'unjudged rows'}."
 
 
 def _needs_the_answer_alone(task: Task) -> bool:
