@@ -290,13 +290,12 @@ def test_parquets_values_are_those_of_a_text_file(home):
     assert [*rows_of(path)[0].cells.values()] == values
 
 
-def test_bytes_are_left_out_only_if_a_template_says_what_to_send(home):
+def test_bytes_are_left_out_unless_a_template_uses_them(home):
     path, notices = save(home / "a.parquet", [{"prompt": "Who?", "image": b"\x89PNG"}] * 2), []
     assert rows_of(path, [("prompt",)], notices)[0].cells == {"prompt": "Who?"}
     assert notices == ['The column "image" holds media or bytes, and was left out.']
-    for wanted in (PROMPT_COLUMNS, ("image",)):
-        with pytest.raises(DataError, match="not sent unasked"):
-            rows_of(path, [wanted])
+    with pytest.raises(DataError, match="cannot be used as a text"):
+        rows_of(path, [("image",)])
 
 
 FEATURES = {"label": {"names": ["ebb", "flood"], "_type": "ClassLabel"}}

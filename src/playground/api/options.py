@@ -74,6 +74,7 @@ class EvalOptions(Options, total=False):
     check: Check | Sequence[Check] | None
     judge: Model | None
     image_column: str | None
+    skip_media: str | Sequence[str] | None
     judge_labels: str | Sequence[str] | None
     labelled_reply: str | None
     suite: str | os.PathLike[str] | None

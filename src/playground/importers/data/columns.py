@@ -49,6 +49,8 @@ class Row(NamedTuple):
     class_labels: tuple[str, ...] = ()
     """The columns whose numbers stand for the names of classes."""
     images: tuple[ImagePart, ...] = ()
+    unread_media: tuple[str, ...] = ()
+    """The columns that hold images, audio or the like, and so are not among the cells."""
 
 
 class TableCells(dict[str, Any]):

@@ -4,14 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from playground.importers.data.columns import (
-    PROMPT_COLUMNS,
-    DataError,
-    Row,
-    Wanted,
-    find_column,
-    variable_name,
-)
+from playground.importers.data.columns import DataError, Row, Wanted, find_column, variable_name
 
 _MEDIA = ("Image", "Audio", "Video", "Pdf", "Nifti")
 _BARE_COLUMN = re.compile(r"\s*\{\{\s*(\w+)\s*\}\}\s*")
@@ -29,12 +22,11 @@ def _has_media(feature: object) -> bool:
 
 
 def leave_out(column: str, wanted: Wanted, notices: list[str]) -> None:
-    """Note that a column of media or bytes is not read, or refuse if a prompt may need it."""
-    if any(names == PROMPT_COLUMNS or find_column(names[0], [column]) for names in wanted):
+    """Note that a column of media or bytes is not read, or refuse if it is wanted as a text."""
+    if any(find_column(names[0], [column]) for names in wanted):
         raise DataError(
-            f'the column "{column}" holds media or bytes, which is not sent unasked. To send its '
-            "images, add --image-column. To run the rows without it, give a --prompt that names "
-            "other columns"
+            f'the column "{column}" holds media or bytes, and cannot be used as a text. To send '
+            "its images, name it with --image-column alone"
         )
     if (notice := f'The column "{column}" holds media or bytes, and was left out.') not in notices:
         notices.append(notice)

@@ -1,21 +1,32 @@
 """Reads the images of a row, from the column that the user has named."""
 
 import base64
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from playground.core.errors import UsageError
 from playground.core.messages import ImagePart
 from playground.importers.data import DataFile
-from playground.importers.data.cells import cell_of, listed
-from playground.importers.data.columns import DataError, Row, Wanted, find_column, no_column
+from playground.importers.data.cells import listed
+from playground.importers.data.columns import (
+    DataError,
+    Row,
+    Wanted,
+    find_column,
+    no_column,
+    variable_name,
+)
 from playground.wire.images import media_type_of, open_image
 
-_NAMES_AN_IMAGE = re.compile(
-    r"\s*(data:image/|[^\n]{1,2000}\.(png|jpe?g|gif|webp)\s*\Z)", re.IGNORECASE
-)
+_ENDING = r"\.(png|jpe?g|gif|webp|bmp|tiff?|heic|avif)"
+_MENTIONS_AN_IMAGE = re.compile(rf"(?i)data:image/|{_ENDING}")
+_IMAGE_URL = re.compile(rf"(?i)data:image/|https?://[^\s?]{{1,2000}}{_ENDING}(\?\S*)?\Z")
+_IMAGE_FILE = re.compile(rf"(?i)[^\n]{{1,2000}}{_ENDING}\Z")
+_ABOUT_IMAGES = re.compile(r"image|img|photo|picture|screenshot")
 
 
 class ImageColumn(tuple[str, ...]):
@@ -45,37 +56,66 @@ def as_urls(value: Any) -> Any:
     return value
 
 
-def with_images(rows: Iterable[Row], column: str, data: DataFile) -> Iterator[Row]:
-    """Yield the rows with their `images`, if a column is named. A path starts at the data file."""
+def with_images(
+    rows: Iterable[Row], column: str, data: DataFile, skipped: Collection[str]
+) -> Iterator[Row]:
+    """Yield the rows with the `images` of a column, if one is named. Paths start at the data file.
+
+    A row with other media is refused, since it would be judged without them. `skipped` has the
+    variable names of the columns whose media are not meant to be sent.
+    """
     folder = Path(data.path).expanduser().parent
+    known = {*skipped, variable_name(column)} if column else skipped
     for row in rows:
-        if not column:
-            yield row
-            continue
-        if (name := find_column(column, row.cells)) is None:
+        if column and find_column(column, row.cells) is None:
             raise DataError(no_column(column, row.cells), row.line)
-        places = _places(row.cells[name])
-        try:
-            images = tuple(_open(str(each).strip(), folder) for each in places)
-        except UsageError as error:
-            raise DataError(str(error), row.line) from None
-        short = ["(image)" if str(each).startswith("data:") else each for each in places]
-        yield row._replace(
-            cells=type(row.cells)(row.cells | {name: ", ".join(map(str, short))}), images=images
-        )
+        shown = (name for name, cell in row.cells.items() if _has_image(name, cell, folder))
+        for name in chain(row.unread_media, shown):
+            if variable_name(name) not in known:
+                raise DataError(_unsent(name, column), row.line)
+        yield _with_own_images(row, column, folder) if column else row
 
 
-def check_no_images(cells: Mapping[str, Any]) -> None:
-    """Refuse a row that plainly has an image, which would be judged without it."""
-    for name in ("image", "images"):
-        if any(
-            isinstance(each, str) and _NAMES_AN_IMAGE.match(each)
-            for each in _places(cell_of(cells, name))
+def _with_own_images(row: Row, column: str, folder: Path) -> Row:
+    name = find_column(column, row.cells) or column
+    places = _places(row.cells[name])
+    try:
+        images = tuple(_open(str(each).strip(), folder) for each in places)
+    except UsageError as error:
+        raise DataError(str(error), row.line) from None
+    short = ["(image)" if str(each).startswith("data:") else each for each in places]
+    return row._replace(
+        cells=type(row.cells)(row.cells | {name: ", ".join(map(str, short))}), images=images
+    )
+
+
+def _has_image(column: str, cell: object, folder: Path) -> bool:
+    """Return whether a cell gives an image. A mere file's name, as of an attachment, does not."""
+    if isinstance(cell, str) and not _MENTIONS_AN_IMAGE.search(cell):
+        return False
+    for place in (each.strip() for each in _places(cell) if isinstance(each, str)):
+        if _IMAGE_URL.match(place):
+            return True
+        if _IMAGE_FILE.match(place) and (
+            _ABOUT_IMAGES.search(variable_name(column)) or _is_local_file(place, folder)
         ):
-            raise DataError(
-                f'the column "{name}" names an image, which would not be sent. Add --image-column '
-                f"{name}, or rename the column"
-            )
+            return True
+    return False
+
+
+def _is_local_file(place: str, folder: Path) -> bool:
+    # On Windows, even looking for //host/share would connect to that host.
+    is_shared = PureWindowsPath(place).drive.startswith("\\\\")
+    return not is_shared and os.path.isfile(folder / os.path.expanduser(place))  # noqa: PTH111, PTH113
+
+
+def _unsent(column: str, image_column: str) -> str:
+    name = variable_name(column)
+    send = f'list them in "{image_column}" too' if image_column else f"add --image-column {name}"
+    return (
+        f'the column "{column}" has images or other media, which would not be sent. To send '
+        f"images, {send}. To run the rows without them, add --skip-media {name}"
+    )
 
 
 def _places(cell: object) -> list[Any]:

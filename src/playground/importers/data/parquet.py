@@ -16,6 +16,7 @@ from playground.importers.data.columns import DataError, Row, TooManyRowsError, 
 from playground.importers.data.huggingface import leave_out, media_columns, with_label_names
 from playground.importers.data.images import as_urls, is_image_column
 from playground.importers.data.python_rows import plain_row, without_absent_keys
+from playground.wire.images import media_type_of
 from playground.wire.json_text import decoded
 
 _BATCH_ROWS, _BUFFER = 128, 2**20
@@ -36,8 +37,7 @@ def read_parquet(
         media = [each for each in media_columns(features) if not is_image_column(each, wanted)]
         for column in media:
             leave_out(column, wanted, notices)
-        columns = [name for name in names if name not in media]
-        yield from with_label_names(_rows(table, columns, wanted, notices), features)
+        yield from with_label_names(_rows(table, media, wanted, notices), features)
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         problem = f"it is no Parquet file that can be read ({str(error).strip().rstrip('.')})"
         raise DataError(f"{problem}. Download it again, or save it as JSONL") from None
@@ -51,21 +51,33 @@ def _features(schema: Any) -> dict[str, Any]:
     return {}
 
 
-def _rows(table: Any, columns: list[str], wanted: Wanted, notices: list[str]) -> Iterator[Row]:
+def _rows(table: Any, media: list[str], wanted: Wanted, notices: list[str]) -> Iterator[Row]:
+    columns = [name for name in table.schema_arrow.names if name not in media]
     number = size = 0
     for batch in table.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
         if (size := size + batch.nbytes) > LARGEST_DATA:
             raise DataError(f"unpacked, it is over the limit of {LARGEST_DATA >> 20} MiB")
         kinds = dict(zip(batch.schema.names, batch.schema.types, strict=True))
         for record in batch.to_pylist():
-            cells = {}
+            cells, unread = {}, [*media]
             for name, value in record.items():
                 try:
                     is_image = is_image_column(name, wanted)
                     cells[name] = as_urls(value) if is_image else _value(value, kinds[name])
                 except UnicodeDecodeError:
                     leave_out(name, wanted, notices)
-            yield plain_row(number := number + 1, without_absent_keys(cells))
+                    unread += [name] * _is_media(value)
+            row = plain_row(number := number + 1, without_absent_keys(cells))
+            yield row._replace(unread_media=tuple(unread))
+
+
+def _is_media(value: object) -> bool:
+    """Return whether bytes are an image or a file's contents, and not a hash or the like."""
+    if isinstance(value, list):
+        return any(map(_is_media, value))
+    if isinstance(value, dict):
+        return "bytes" in value
+    return isinstance(value, bytes) and bool(media_type_of(value))
 
 
 def _value(value: Any, kind: Any) -> object:

@@ -56,7 +56,8 @@ def _dataset_rows(data: Any, wanted: Wanted, notices: list[str]) -> Generator[Ro
         row | {name: np.float32(row[name]) for name in narrow if isinstance(row.get(name), float)}
         for row in map(without_absent_keys, data)
     )
-    yield from with_label_names(given_rows(rows), features)
+    for row in with_label_names(given_rows(rows), features):
+        yield row._replace(unread_media=tuple(media))
 
 
 def without_absent_keys(value: Any, in_list: bool = False) -> Any:

@@ -28,7 +28,7 @@ from playground.importers.data.columns import (
     variable_name,
 )
 from playground.importers.data.huggingface import check_expected
-from playground.importers.data.images import ImageColumn, check_no_images
+from playground.importers.data.images import ImageColumn
 from playground.runs.eval.prompts import PromptReader, RowPrompt
 from playground.runs.eval.record import Case, Task
 from playground.runs.eval.row_checks import CheckReader, Expected, main_check, with_checks
@@ -163,12 +163,18 @@ class CaseMaker:
         images = [ImageColumn([self._task.image_column])] * bool(self._task.image_column)
         return [*default, *images, *((name,) for name in dict.fromkeys(names))]
 
+    @property
+    def skipped_media(self) -> set[str]:
+        """The columns whose media the model is not to see, as those of the answers are not."""
+        answers = (self._expect, self._target, *self._choices)
+        names = [name for template in answers for name in template.columns]
+        names += [self._task.choices, *self.checks.columns, *self._task.skip_media]
+        return {*map(variable_name, filter(None, names))}
+
     def case(self, row: Row) -> Case:
         task, cells = self._task, row.cells
         for flag, text in self._plain_texts:
             check_plain_text(flag, text, cells)
-        if not task.image_column and self._columns.isdisjoint(("image", "images")):
-            check_no_images(cells)
         prompt = self._reader.read(cells, row.images)
         messages, choices = prompt.messages, self._choices_of(cells)
         target, index = self._target.render(cells), None

@@ -101,7 +101,7 @@ class _ShotMaker:
         self._task, self._wording = task, wording
         self._reply = RowTemplate("--example-reply", examples.reply)
         own = (
-            Task(task.prompt, image_column=task.image_column)
+            Task(task.prompt, image_column=task.image_column, skip_media=task.skip_media)
             if examples.reply
             else _expecting(task)
         )
@@ -110,6 +110,7 @@ class _ShotMaker:
         )
         self._filler = Filler([("prompt", wording.prompt), ("prefill", wording.prefill)], own)
         self.wanted = [*self._maker.wanted, *((name,) for name in self._reply.columns)]
+        self.skipped_media = self._maker.skipped_media
 
     def shot(self, row: Row) -> Shot | None:
         """Return a row as an example, or None if it has no reply."""
@@ -162,7 +163,7 @@ def _read_examples(task: Task, rows: DataFile, examples: Examples, wording: _Wor
         with closing(read_rows(data, maker.wanted, [])) as read:
             shots: dict[int, Shot] = {}
             drawn = read if examples.seed is None else _shuffled(read, examples.seed)
-            for row in with_images(drawn, task.image_column, data):
+            for row in with_images(drawn, task.image_column, data, maker.skipped_media):
                 line = row.line
                 if shot := maker.shot(row):
                     shots.setdefault(shot.key, shot)

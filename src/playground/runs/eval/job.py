@@ -70,6 +70,9 @@ exit status: 0 all answered, 1 a request failed or no reply got a verdict, 2 bad
             per_model=True,
         ),
         Option("image_column", "holds each row's images, or their files", "COLUMN"),
+        Option(
+            "skip_media", "holds images or the like that are not sent", "COLUMN", repeatable=True
+        ),
         Option("suite", "a suite to run, on DATA in place of its own", "FILE"),
         Option("limit", "only the first rows", "N", int),
         Option("data_format", "default: by the file's ending", choices=[*READERS]),

@@ -23,6 +23,7 @@ from playground.runs.job import Context, Spec
 from playground.runs.options import OptionReader, base_lineup, read_text, with_options
 
 _OF_THE_JUDGE = ("judge", "judge_labels", "labelled_reply")
+_ONE_OR_MORE = ("judge_labels", "skip_media")
 _OF_THE_FILE = ("data_format", "sheet", "encoding")
 
 
@@ -50,8 +51,7 @@ def read_plan(spec: Spec, context: Context, resumed: SetRun | None) -> Plan:
         flags["check"] = written_checks(flags["check"], given)
     if "judge" in flags:
         flags["judge"] = str(registry.resolve(read_text("judge", flags["judge"])))
-    if isinstance(flags.get("judge_labels"), str):
-        flags["judge_labels"] = [flags["judge_labels"]]
+    flags |= {name: [flags[name]] for name in _ONE_OR_MORE if isinstance(flags.get(name), str)}
     options = (_left_by(flags, suite.options, spec) if suite else {}) | flags
     check_jobs(options.get("jobs"))
     if not resumed and spec.rows is None and "path" not in options:

@@ -166,7 +166,7 @@ def check_unchanged(
     outline, table = run.outline, lineup_table(with_examples(running_part(lineup), task, data))
     now = msgspec.json.decode(msgspec.json.encode(table)) | msgspec.to_builtins(task)
     then = outline.lineup | msgspec.to_builtins(outline.task)
-    free = {"sequential", "truncate"} if lineup.truncate else {"sequential"}
+    free = {"sequential", "skip_media", *["truncate"] * lineup.truncate}
     differing = sorted(name for name in {*now, *then} - free if now.get(name) != then.get(name))
     if differing:
         names = {"panes": "models", "params": "parameters"}

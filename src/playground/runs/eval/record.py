@@ -40,6 +40,8 @@ class Task(Struct, frozen=True, omit_defaults=True):
     rows_have_checks: bool = False
     """Whether some rows bring checks or answers of their own."""
     image_column: str = ""
+    skip_media: tuple[str, ...] = ()
+    """The columns whose images or other media are knowingly not sent."""
 
     @property
     def written_checks(self) -> tuple[str, ...]:

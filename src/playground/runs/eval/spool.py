@@ -84,7 +84,8 @@ class Spool:
             unless_it_ends.callback(self.close)
             try:
                 with closing(source):
-                    for row in with_images(islice(source, data.limit), task.image_column, data):
+                    first = islice(source, data.limit)
+                    for row in with_images(first, task.image_column, data, maker.skipped_media):
                         line = row.line
                         case = filler.fill(maker.case(row))
                         for prompt in prompts:

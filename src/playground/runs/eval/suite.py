@@ -159,6 +159,7 @@ class _Suite(_Settings):
     judge_labels: Annotated[list[Text], Before(_listed), _TEXTS] | None = None
     labelled_reply: Text | None = None
     image_column: Text | None = None
+    skip_media: Annotated[list[Text], Before(_listed), _TEXTS] | None = None
     repeat: Annotated[Integer, whole_between(1, MOST_REPEATS)] | None = None
     jobs: Annotated[Integer, whole_between(1, MOST_JOBS)] | None = None
     truncate: Flag | None = None

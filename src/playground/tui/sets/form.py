@@ -292,6 +292,7 @@ class SetForm(Form[Started]):
                 "Requests at once", draft.jobs, str(DEFAULT_JOBS), partial(setattr, draft, "jobs")
             ),
             self._word("Images", "image_column", "none", "The column of each row's image files."),
+            self._skipped_media_field(),
             Field("Sweep", "a variant for each value of a setting", self._ask_for_sweep),
         ]
         name = "sheet" if data.path.lower().endswith(".xlsx") else "encoding"
@@ -301,6 +302,14 @@ class SetForm(Form[Started]):
         )
         unset = "the one with these columns" if name == "sheet" else "UTF-8, or as the file marks"
         return [*fields, Field(name.title(), value or unset, edit)] if data.path else fields
+
+    def _skipped_media_field(self) -> Field:
+        title, names = "Skip media", self._draft.task.skip_media
+        about = "The columns whose images or other media are not to be sent, one on each line."
+        edit = partial(
+            self.edit, title, "\n".join(names), lambda t: self._set(skip_media=_lines(t)), about
+        )
+        return Field(title, ", ".join(names) or "none", edit)
 
     def _template(self, title: str, name: str, unset: str) -> Field:
         text, sample, filled = getattr(self._draft.task, name), self._draft.sample, ""

@@ -1,0 +1,116 @@
+"""No row is judged without its pictures, unless the user has said so."""
+
+import base64
+import io
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+import playground
+from tests.support.server import chat_answer
+
+TASK = {"prompt": "{{ question }}", "expect": "{{ answer }}"}
+ASKED = {"question": "Day or night?", "answer": "Day"}
+
+
+def png():
+    Image.new("RGB", (4, 4)).save(data := io.BytesIO(), "PNG")
+    return data.getvalue()
+
+
+@pytest.fixture
+def client(python_client, server, home):
+    server.script("m", lambda _: chat_answer("Day"))
+    (home / "data").mkdir()
+    (home / "data" / "My dog.PNG").write_bytes(png())
+    return python_client(history=True)
+
+
+def saved(home, cells):
+    (path := home / "data" / "rows.jsonl").write_text(json.dumps(ASKED | cells))
+    return path
+
+
+def images_sent(server):
+    return json.dumps([post.body for post in server.posts]).count('"type": "image_url"')
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [
+        ("file", " My dog.PNG"),
+        ("file", ["My dog.PNG"]),
+        ("file", "['My dog.PNG']"),
+        ("file", {"bytes": None, "path": "My dog.PNG"}),
+        ("Photo Path", "moved/cat.jpeg"),
+        ("link", "https://example.invalid/cat.jpg?size=2"),
+        ("x", f"data:image/png;base64,{base64.b64encode(png()).decode()}"),
+    ],
+)
+def test_an_image_in_any_column_is_refused_until_it_is_skipped(client, server, home, column, cell):
+    path = saved(home, {column: cell})
+    with pytest.raises(playground.UsageError, match=f'"{column}" has images.*--skip-media'):
+        client.eval("lab:m", path, **TASK)
+    assert not server.posts
+    assert client.eval("lab:m", path, skip_media=column, **TASK).variants[0].accuracy == 1
+    assert images_sent(server) == 0
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"attachment": "elsewhere.png"},
+        {"note": "See https://example.invalid/a.png for more"},
+        {"image": "python:3.12"},
+        {"answer": "My dog.PNG"},
+        {"file": "//host/share/a.png"},
+        {"file": "a\0" + "b" * 1900 + ".png"},
+    ],
+)
+def test_a_mention_of_an_image_is_only_text(client, home, cells):
+    assert client.eval("lab:m", saved(home, cells), **TASK).variants[0].answered == 1
+
+
+def test_a_prompt_does_not_send_a_files_name_for_its_image(client, home):
+    with pytest.raises(playground.UsageError, match="add --image-column file"):
+        client.eval("lab:m", saved(home, {"file": "My dog.PNG"}), prompt="What is {{ file }}?")
+
+
+def test_a_second_column_of_images_is_not_dropped(client, server, home):
+    path = saved(home, {"left": "My dog.PNG", "right": "My dog.PNG"})
+    with pytest.raises(playground.UsageError, match=r'"right" has images.*list them in "left"'):
+        client.eval("lab:m", path, image_column="left", **TASK)
+    client.eval("lab:m", path, image_column="left", skip_media=["right"], **TASK)
+    assert images_sent(server) == 1
+
+
+@pytest.mark.parametrize("is_declared", [True, False])
+def test_parquets_images_are_sent_or_skipped(client, server, home, is_declared):
+    table = pa.Table.from_pylist([ASKED | {"x": {"bytes": png(), "path": None}, "id": b"\xff"}])
+    about = {"info": {"features": {"x": {"_type": "Image"}} if is_declared else {}}}
+    path = home / "a.parquet"
+    pq.write_table(table.replace_schema_metadata({"huggingface": json.dumps(about)}), path)
+    with pytest.raises(playground.UsageError, match='"x" has images'):
+        client.eval("lab:m", path, **TASK)
+    client.eval("lab:m", path, skip_media="x", **TASK)
+    client.eval("lab:m", path, image_column="x", **TASK)
+    assert (len(server.posts), images_sent(server)) == (2, 1)
+
+
+def test_a_run_can_be_resumed_after_its_files_have_appeared(client, home):
+    ran = client.eval("lab:m", saved(home, {"file": "late.png"}), **TASK)
+    (home / "data" / "late.png").write_bytes(png())
+    assert client.eval(resume=ran.id, skip_media="file").variants[0].accuracy == 1
+
+
+def test_a_suite_skips_media_in_its_rows_and_its_examples(client, home):
+    path = saved(home, {"file": "My dog.PNG"})
+    (home / "data" / "shown.jsonl").write_text(path.read_text().replace("Day or", "Noon or"))
+    (suite := home / "data" / "suite.toml").write_text(
+        'version = 1\ndata = "rows.jsonl"\nskip_media = "file"\nprompt = "{{ question }}"\n'
+        'expect = "{{ answer }}"\nexamples = "shown.jsonl"\nvariants = ["lab:m"]\n'
+    )
+    assert client.eval(suite=suite).variants[0].accuracy == 1
