@@ -9,7 +9,7 @@ import pytest
 from tests.history.test_migration import FORMATS
 from tests.runs.shrink.test_shrink import ONE, TWO, short
 from tests.support.causes import has_all, refunds_if
-from tests.support.server import HANG, Answer, chat_answer, json_answer
+from tests.support.server import HANG, Answer, chat_answer, chat_chunk, json_answer
 from tests.support.sets import write_rows
 from tests.support.terminal import COMMAND
 from tests.tui.test_traces import SIZES, open_file
@@ -130,3 +130,12 @@ async def test_why_this_and_not_that(key, open_app):
         await user.see(f"gap {token.logprob - token.top[1].logprob:+.2f} nats")
         await user.see(" over ")
         assert user.find("strongest first")[0] > 80
+
+
+async def test_a_long_reply_shows_that_it_is_being_written(open_app, server):
+    rambling = Answer([*(chat_chunk(" on") for _ in range(120)), HANG])
+    server.script("m", lambda _: rambling if len(server.posts) > 1 else chat_answer("Lyon"))
+    async with open_app("lab:m") as user:
+        await send(user, short(ONE))
+        await user.press("tab", "Z", "enter")
+        await user.see("a reply has 360 characters")

@@ -81,6 +81,8 @@ class Reply:
         self.kept_tokens: Sequence[Token] = ()
         """The tokens of a verbatim continuation's kept text, which the client splits again."""
         self.characters = 0
+        self.size = 0
+        """The characters that have arrived, with those of its reasoning and its calls."""
         self.given = 0
         """How many of the answer's tokens were kept or forced, and not written by this run."""
         self._latest_parts: dict[tuple[PartKind, int], ReplyPart] = {}
@@ -88,7 +90,7 @@ class Reply:
         self._answer_at: float | None = None
         self._last_at = 0.0
         self._counted: int | None = 0
-        self._deltas = self._size = self._scored = 0
+        self._deltas = self._scored = 0
         self._scored_bytes = self._scored_characters = 0
         self._logprob_sum = 0.0
 
@@ -348,8 +350,8 @@ class Reply:
 
     def _count_output(self, size: int, span: int | None, now: float) -> bool:
         """Count one more piece of output. Past the limits, fail the reply and return False."""
-        self._deltas, self._size = self._deltas + 1, self._size + size
-        if self._deltas > MOST_TOKENS or self._size > LONGEST_REPLY:
+        self._deltas, self.size = self._deltas + 1, self.size + size
+        if self._deltas > MOST_TOKENS or self.size > LONGEST_REPLY:
             self.fail(
                 ModelError(
                     ErrorKind.CONTEXT_LENGTH,

@@ -75,6 +75,47 @@ def test_a_second_cause_is_said_and_can_be_found(shrink):
     assert (second.cured, {first.causes[0].text, second.causes[0].text}) == (True, {ONE, TWO})
 
 
+@pytest.mark.parametrize("keep_question", [True, False])
+@pytest.mark.parametrize("rate", [1, 0.7])
+def test_a_tool_that_is_called_for_want_of_another_hides_no_cause(shrink, keep_question, rate):
+    def holds(body):
+        return QUESTION in body and (ONE in body or "task_1" not in body)
+
+    result = shrink(refunds_if(holds, rate), short(ONE), keep_question=keep_question)
+    assert (causes_of(result), result.cured) == ([("sentence", "system", ONE)], True)
+    assert result.request["messages"][0]["content"] == ONE
+    assert (len(result.request["tools"]), result.minimal) == (3, False)
+
+
+def test_a_description_that_drives_the_model_from_the_right_tool_is_found(shrink):
+    request = short()
+    right = next(t["function"] for t in request["tools"] if t["function"]["name"] == "task_1")
+    right["description"] = "Tracks a parcel. It is out of order."
+    model = refunds_if(lambda body: "task_1" not in body or "out of order" in body)
+    result = shrink(model, request, keep_question=True, by="sentence")
+    assert ([each.text for each in result.causes], result.cured) == (["It is out of order."], True)
+
+
+def test_a_sentence_that_outweighs_the_right_one_is_found(shrink):
+    def model(seen):
+        body = json.dumps(seen.body)
+        return chat_answer("Paris" if "in Paris" in body and "has moved" not in body else "Lyon")
+
+    rules = ["It is in Paris.", *(f"Rule {n} holds." for n in range(20)), "It has moved."]
+    messages = [
+        {"role": "system", "content": " ".join(rules)},
+        {"role": "user", "content": "Where?"},
+    ]
+    result = shrink(model, {"messages": messages}, "not:contains:Paris", keep_question=True)
+    assert ([each.text for each in result.causes], result.cured) == (["It has moved."], True)
+
+
+def test_a_cause_in_the_question_alone_stays_the_cause(shrink):
+    result = shrink(refunds_if(has_all(QUESTION)), long_request(1))
+    assert (causes_of(result), result.minimal) == ([("sentence", "user", QUESTION)], True)
+    assert result.requests <= 25
+
+
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("otherwise", [0, 0.05])
 def test_a_random_model_keeps_its_cause(seed, otherwise, shrink):

@@ -127,7 +127,7 @@ class ShrinkJob(Job):
     @property
     def progress(self) -> Progress:
         before, after = self.shrink.characters
-        text = f"{self.shrinker.stage} · {after:,} characters · {format_spent(self.shrink)}"
+        text = f"{self.shrinker.activity} · {after:,} characters left · {format_spent(self.shrink)}"
         return Progress(1 - after / max(1, before), text)
 
     @property

@@ -77,6 +77,8 @@ class Shrink(Struct, kw_only=True):
     causes: list[Cause] | None = None
     """None until the search has ended."""
     minimal: bool = False
+    has_context: bool = False
+    """Whether most of the request was left uncut, since less of it fails for another reason."""
     cured: bool | None = None
     is_main_cause: bool = False
     """Whether the behaviour is much rarer without the causes, though it has not gone."""

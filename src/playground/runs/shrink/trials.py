@@ -41,6 +41,7 @@ class Trials:
         self.error: ModelError | None = None
         """The latest failure that was not the one sought."""
         self.why_unclear = ""
+        self.running: set[Reply] = set()
         self._client, self._bodies, self._checklist, self._shrink = (
             client,
             bodies,
@@ -81,7 +82,11 @@ class Trials:
             raise OutOfBudgetError
         self._shrink.requests += 1
         call = self._client.start(reply, not_retried=[*_MOST_TRIES])
-        await call.wait()
+        self.running.add(reply)
+        try:
+            await call.wait()
+        finally:
+            self.running.remove(reply)
         await self._count_cost(reply)
         return call.error
 

@@ -21,6 +21,7 @@ _VERBS: dict[str, str] = {
     Match.NUMBER: "give {}",
 }
 _NUMBERS = dict(enumerate(("two", "three", "four", "five", "six", "seven", "eight", "nine"), 2))
+_SLIPPED = "A smaller request shows it for another reason, so the rest was left uncut."
 _PLURALS = {"property": "properties"}
 
 
@@ -96,13 +97,13 @@ def format_rates(shrink: Shrink) -> list[str]:
         return []
     before, after = shrink.characters
     lines = [f"The whole request has {before:,} characters, and {_count(shrink.whole, shrink)}."]
-    least = "smallest" if shrink.minimal else "smallest so far"
+    least = "result" if shrink.has_context else "smallest" + " so far" * (not shrink.minimal)
     if shrink.reproduced.sent:
         fresh = _count(shrink.reproduced, shrink).replace(" repl", " fresh repl", 1)
         lines.append(f"The {least} has {after:,}, and {fresh}.")
     elif shrink.status is not Status.COMPLETED or shrink.is_out_of_budget:
         lines.append(f"The {least} has {after:,}, and was not checked again.")
-    return lines
+    return lines + [_SLIPPED] * shrink.has_context
 
 
 def format_spent(shrink: Shrink) -> str:

@@ -28,12 +28,14 @@ from playground.runs.shrink.pieces import Piece
 from playground.runs.shrink.ranking import ranked
 from playground.runs.shrink.record import Shrink
 from playground.runs.shrink.search import Search
+from playground.runs.shrink.slippage import suspects_among
 from playground.runs.shrink.structure import PARAMETER, Structure
 from playground.runs.shrink.trials import OutOfBudgetError, Trials
 from playground.runs.shrink.wording import format_behaviour
 
 DEFAULT_BUDGET = 300
 _WORTH_RANKING = 16
+_LONG_REPLY = 300  # characters
 _CHARACTERS_PER_TOKEN, _USUAL_REPLY = 4, 200
 
 
@@ -62,6 +64,8 @@ class Shrinker:
         self._bodies = Bodies(goal.request)
         self._structure = structure = _structure_of(self._bodies, goal)
         self._pinned, self._pieces = _pins_and_pieces(structure, goal)
+        self._context: list[Piece] = []
+        """What stays beside the pinned pieces, because the cause shows only against it."""
         self._whole = self._text(self._pieces)
         size = characters(self._bodies.request(self._whole))
         self.shrink = Shrink(
@@ -89,6 +93,12 @@ class Shrinker:
         self._evidence = Evidence(self._trials.ask, self.shrink.tallies)
         self._order: tuple[list[Piece], list[int]] | None = None
         self._show(self._pieces)
+
+    @property
+    def activity(self) -> str:
+        """The stage, or else the length of a reply that keeps it waiting."""
+        longest = max((reply.size for reply in self._trials.running), default=0)
+        return f"a reply has {longest:,} characters" if longest > _LONG_REPLY else self.stage
 
     async def run(self) -> None:
         """Raise `ModelError` if the model cannot be asked, or `UsageError` if not judged."""
@@ -120,10 +130,15 @@ class Shrinker:
 
     def _show(self, kept: Sequence[Piece]) -> None:
         self._kept = kept
-        self.shrink.layout = lay_out(self._structure.root, kept, self._pinned)
+        self.shrink.layout = lay_out(self._structure.root, kept, [*self._pinned, *self._context])
 
     def _text(self, kept: Sequence[Piece]) -> str:
-        return json.dumps(self._structure.body([*self._pinned, *kept]), ensure_ascii=False)
+        body = self._structure.body([*self._pinned, *self._context, *kept])
+        return json.dumps(body, ensure_ascii=False)
+
+    def _start_over(self, pieces: Sequence[Piece], context: list[Piece]) -> None:
+        self._context, self.shrink.has_context = context, bool(context)
+        self.keep(pieces)
 
     async def _measure(self) -> bool:
         """Return whether the whole request shows the behaviour, and any that works does not."""
@@ -156,7 +171,7 @@ class Shrinker:
             stage = "cutting"
             while not await self._search_once(stage):
                 stage = "replies vary, so cutting again"
-                self.keep(self._pieces)
+                self._start_over(self._pieces, [])
                 shrink.reproduced = Tally()
                 if evidence.rate is None:
                     self.stage = "replies vary, so measuring again"
@@ -182,11 +197,27 @@ class Shrinker:
         search = Search(self, self._goal.splits_sentences)
         try:
             self.keep(await search.run(*self._order))
+            if suspects := await self._suspects():
+                self.stage = "a cause was cut, so cutting again"
+                self._start_over(suspects, all_but(self._structure, suspects))
+                self.keep(await search.run(suspects, []))
         except UnsteadyError:
             return False
         self._trials.reserve, self.stage = 0, "checking"
         await evidence.sample(shrink.request, evidence.fresh_count, shrink.reproduced)
         return evidence.is_typical(shrink.reproduced)
+
+    async def _suspects(self) -> list[Piece]:
+        """Return any cut pieces that the whole request needs, though the smallest does not."""
+        structure, checks = self._structure, self._goal.checklist.checks
+        if structure.is_difference:
+            return []
+        is_of_calls = any(check.kind == CALLS for check in checks)
+        for group in suspects_among(structure, self._pinned, self._kept, is_of_calls):
+            rest = await asyncio.to_thread(self._text, all_but(structure, group))
+            if not await self._evidence.shows(rest, True) and self._evidence.tally(rest).absent:
+                return group
+        return []
 
     async def _ranked(self) -> tuple[list[Piece], list[int]] | None:
         """Return the pieces with the likeliest first, and how many of them to try at a time."""
@@ -209,7 +240,8 @@ class Shrinker:
         shrink, structure, evidence, kept = self.shrink, self._structure, self._evidence, self._kept
         rests = (self._text([each for each in kept if each is not piece]) for piece in kept)
         tallies = [evidence.tally(text) for text in rests]
-        shrink.minimal = all(not each.shown and each.absent + each.refused for each in tallies)
+        is_needed = (not each.shown and each.absent + each.refused for each in tallies)
+        shrink.minimal = all(is_needed) and not shrink.has_context
         causes = causes_among(kept, structure)
         shrink.causes = [described(each, structure.is_difference) for each in causes]
         if not causes:

@@ -116,7 +116,7 @@ class ShrinkScreen(JobScreen[None]):
         styles, spent = self.state.styles, format_spent(self.record)
         right = [Span(f"{spent} ", styles.text)]
         if isinstance(job := self.running_job, ShrinkJob):
-            right[:0] = [Span(f"{job.shrinker.stage} · ", styles.muted)]
+            right[:0] = [Span(f"{job.shrinker.activity} · ", styles.muted)]
             right += progress_spans(self.state, job.progress.share)
         name = Span(self.title_of(self.record.model, self.record.label), styles.muted)
         return study_bar(self.state, self.KIND, name, right, width)

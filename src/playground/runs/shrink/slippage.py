@@ -1,0 +1,34 @@
+"""Where a cause may still be hiding, if the smallest request fails for a reason of its own.
+
+A model that is left with one tool calls it, and one that is left with no document guesses. The
+whole request may need a cause to outweigh what was cut, though the smallest needs none.
+"""
+
+from collections.abc import Sequence
+from math import ceil
+
+from playground.runs.shrink.causes import question_of
+from playground.runs.shrink.pieces import Piece, Selection
+from playground.runs.shrink.structure import PARAMETER, TOOL, Structure
+
+_PARTS = 4
+
+
+def suspects_among(
+    structure: Structure, pinned: Sequence[Piece], kept: Sequence[Piece], is_of_calls: bool
+) -> list[list[Piece]]:
+    """Return groups of cut pieces. If the whole request works without one, that holds a cause."""
+    left, question = Selection([*pinned, *kept]), question_of(structure)
+    there = left.whole | left.opened
+    cut = [each for each in structure.pieces if each not in there and each not in question]
+    text = [each for each in cut if each.noun not in (TOOL, PARAMETER)]
+    tools = [each for each in structure.tools.values() if each not in left.whole]
+    definitions = [each for tool in tools for each in tool.pieces if each not in there]
+    groups = []
+    if not kept:
+        size = ceil(len(text) / _PARTS) or 1
+        groups = [text, definitions, *(text[at : at + size] for at in range(0, len(text), size))]
+    elif is_of_calls and any(each.noun == TOOL for each in cut):
+        is_asked_for = all(any(p in question for p in each.lineage) for each in kept)
+        groups = [text, definitions] if is_asked_for else [text]
+    return [*filter(None, groups)]
