@@ -177,3 +177,11 @@ def test_dry_finds_a_breaker_however_the_tokens_split_it():
 def test_a_seed_gives_the_tokens_that_it_always_has(params, drawn):
     sampler = Sampler(params | {"seed": 7})
     assert [sampler.sample(random_logits(step)) for step in range(8)] == drawn
+
+
+@pytest.mark.parametrize(("tail", "least", "most"), [(1e-9, 0, 0), (0.01, 3, 20)])
+def test_the_tail_of_a_large_vocabulary_is_drawn_as_seldom_as_it_should_be(tail, least, most):
+    logits = np.full(2**18, np.log(tail / 2**18), np.float32)
+    logits[0] = np.log(1 - tail)
+    sampler = Sampler({"temperature": 1, "seed": 0})
+    assert least <= sum(sampler.sample(logits) > 0 for _ in range(1000)) <= most

@@ -27,6 +27,7 @@ Ids: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 Function = TypeVar("Function")
 
+_NEAR_ZERO = 2**-14
 # Below this, dividing by the temperature overflows float32, and the outcome is greedy anyway.
 _COLDEST = 1e-6
 
@@ -85,6 +86,7 @@ class Sampler:
         self._suppressed_later = set(suppressed)
         self.suppressed = self._suppressed_later | set(suppressed_first)
         self._random = np.random.default_rng(params.get("seed"))
+        (self._finer,) = self._random.spawn(1)
 
     def sample(self, logits: Logits, allowed: Mask | None = None) -> int:
         ids, weights = self.candidates(logits, allowed)
@@ -99,10 +101,20 @@ class Sampler:
         else:
             # A race of exponentials. Noise belongs to token ids, not to places in a running sum,
             # so that rounding in the logits seldom changes what a seed gives.
-            noise = self._random.standard_exponential(len(logits), dtype=np.float32)
-            token = int(ids[np.argmax(weights / np.maximum(noise[ids], 1e-30))])
+            token = int(ids[np.argmax(weights / self._noise(len(logits))[ids])])
         self.accept(token)
         return token
+
+    def _noise(self, count: int) -> NDArray[np.float32]:
+        """Return exponential draws, of which even the smallest have their true distribution.
+
+        NumPy's float32 draws have 23 bits, so one in 2**23 is zero, and its token would win however
+        unlikely it was. Those near zero are drawn again, where the density is all but flat.
+        """
+        noise = self._random.standard_exponential(count, dtype=np.float32)
+        coarse = np.flatnonzero(noise < _NEAR_ZERO)
+        noise[coarse] = _NEAR_ZERO * (1 - self._finer.random(len(coarse)))
+        return noise
 
     def accept(self, *tokens: int) -> None:
         """Add tokens to the reply's history."""
