@@ -104,6 +104,8 @@ class LensReading(Answer):
     target: Named
     layers: list[Layer]
     states: States
+    rounding: float
+    """The most that lies between one of these logits and the next number of its precision."""
 
 
 class LensColumn(Answer):

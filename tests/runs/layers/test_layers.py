@@ -41,6 +41,20 @@ def test_an_alignment_keeps_the_order_and_the_shared_start(own, source):
 
 
 @pytest.mark.models
+def test_no_state_is_named_from_the_rounding_of_half_precision(client, fetch):
+    def finding(dtype, *prompts, **tokens):
+        model = f"transformers:{fetch(GPT2)},dtype={dtype}"
+        found = client.layers(model, prompts[0], patch_from=prompts[1], **tokens, **RAW)
+        return found.results[0].finding
+
+    close = "She quickly walked to", "She slowly walked to"
+    assert "restored at `·quickly`" in finding("float32", *close, target=" the", versus=" a")
+    assert "Use dtype float32" in finding("bfloat16", *close, target=" the", versus=" a")
+    far = GIVING.format("John"), GIVING.format("Mary")
+    assert "restored at `·John`" in finding("bfloat16", *far, target=" John", versus=" Mary")
+
+
+@pytest.mark.models
 def test_the_published_pair_of_gpt2(client, fetch):
     names = {"target": " John", "versus": " Mary", "patch_from": GIVING.format("Mary")}
     found = client.layers(f"transformers:{fetch(GPT2)}", GIVING.format("John"), **names, **RAW)

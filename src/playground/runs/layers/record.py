@@ -6,7 +6,7 @@ from playground.core.events import Alternative, Status
 from playground.core.layers import Layer, Text
 
 KIND = "layers"
-_LEAST_GAP, _MOST_OVERSHOOT = 0.1, 3
+_LEAST_GAP, _MOST_OVERSHOOT, _LEAST_STEPS = 0.1, 3, 4
 
 
 class Patching(Struct):
@@ -23,11 +23,19 @@ class Patching(Struct):
     """For each place that has been measured, the figure with each layer's state put in."""
     farthest: float = 0.0
     """The most that any of those differs from `own`."""
+    rounding: float = 0.0
+    """The step in which the model's precision rounds a figure."""
+
+    @property
+    def is_blurred(self) -> bool:
+        """Whether rounding alone could move a figure by a good share of the gap."""
+        return max(abs(self.source - self.own), _LEAST_GAP) < _LEAST_STEPS * self.rounding
 
     @property
     def has_gap(self) -> bool:
         """Whether the two figures are far enough apart for a share of that to mean anything."""
-        return abs(self.source - self.own) >= max(_LEAST_GAP, self.farthest / _MOST_OVERSHOOT)
+        least = max(_LEAST_GAP, self.farthest / _MOST_OVERSHOOT)
+        return abs(self.source - self.own) >= least and not self.is_blurred
 
     def add(self, place: int, effects: list[float]) -> None:
         self.columns[place] = effects

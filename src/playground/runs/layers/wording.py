@@ -122,6 +122,8 @@ def format_patching(lens: Lens) -> str:
         f"The {format_metric(lens)} is {patching.own:.2f} here, and {patching.source:.2f} in "
         f"{patching.name}."
     )
+    if patching.is_blurred:
+        return f"{figures} That is too close to name a state in half precision. Use dtype float32."
     if not patching.has_gap:
         return f"{figures} That is too close to name a state. Patch from a more different answer."
     if not is_whole(patching):

@@ -43,6 +43,7 @@ class _Found(NamedTuple):
     target: Named
     versus: int | None
     states: NDArray[np.float32]
+    rounding: float
 
 
 class LayerStudy:
@@ -83,7 +84,7 @@ class LayerStudy:
             raise ModelError(ErrorKind.INVALID_REQUEST, problem, "Put that into --prefill.")
         lens.layers, lens.target = reading.layers, reading.target.text
         lens.versus, states = rival and rival.text, _array(reading.states)[:, 0]
-        self._found[at] = _Found(reading.target, rival and rival.id, states)
+        self._found[at] = _Found(reading.target, rival and rival.id, states, reading.rounding)
         end = lens.layers[-1]
         if end.rank > len(end.top) and f" {lens.target}" in (each.text for each in end.top):
             lens.notices.append(f'With a space before it, " {lens.target}" is likelier.')
@@ -115,6 +116,7 @@ class LayerStudy:
         if (patching := await self._plan_patching(at, lens)) is None:
             return
         lens.patching, found = patching, self._found[at]
+        patching.rounding = found.rounding
         assert found.target.id is not None
         # Before the prompts first differ, one model's states are the same in both.
         same = 0 if self._asked.from_first else shared_length(lens.text.ids, patching.text.ids)

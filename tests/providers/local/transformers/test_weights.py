@@ -4,6 +4,7 @@ import json
 import sys
 from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import peft
@@ -106,7 +107,35 @@ def test_only_a_model_too_large_is_spread_and_only_over_the_gpus_named(monkeypat
     assert devices.spread_over("cuda:1", 5000) == {1: 1800}
 
 
-def test_the_precision_is_that_of_the_gpu_named(monkeypatch):
+def stored(folder, size, **config):
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "model.safetensors").write_bytes(bytes(size))
+    return folder
+
+
+@pytest.fixture
+def gpus_of_800_bytes(monkeypatch):
+    about = SimpleNamespace(total_memory=800)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: about)
+    monkeypatch.setattr(torch.mps, "recommended_max_memory", lambda: 800)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "size", "config", "dtype"),
+    [
+        ("cuda", 50, {"dtype": "bfloat16"}, "float32"),
+        ("mps", 100, {"torch_dtype": "float32"}, "float32"),
+        ("mps", 51, {"dtype": "bfloat16"}, "bfloat16"),
+        ("mps", 10, {"quantization_config": {"quant_method": "fp8"}}, "bfloat16"),
+    ],
+)
+def test_a_model_that_is_small_for_its_gpu_gets_float32(
+    gpu, size, config, dtype, home, gpus_of_800_bytes
+):
+    assert devices.best_dtype(gpu, stored(home, size, **config)) == dtype
+
+
+def test_the_precision_is_that_of_the_gpu_named(monkeypatch, home, gpus_of_800_bytes):
     current = ["cuda:0"]
 
     @contextmanager
@@ -118,7 +147,8 @@ def test_the_precision_is_that_of_the_gpu_named(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device", device)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: current[-1] == "cuda:0")
     for kind, without_bfloat16 in (("llama", "float16"), ("gemma3_text", "float32")):
-        chosen = [devices.best_dtype(gpu, {"model_type": kind}) for gpu in ("cuda:0", "cuda:1")]
+        large = stored(home, 200, model_type=kind)
+        chosen = [devices.best_dtype(gpu, large) for gpu in ("cuda:0", "cuda:1")]
         assert chosen == ["bfloat16", without_bfloat16]
 
 

@@ -1,14 +1,19 @@
 """Chooses the device and the precision for a model's weights."""
 
+import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from playground.core.errors import ErrorKind, ModelError
+from playground.providers.local.transformers.checkpoint import CONFIG, read_json, weight_files
 
 # The rest is for caches and activations.
 _SHARE_FOR_WEIGHTS = 0.9
+# A model within this share of a GPU leaves room for several others, even in float32.
+_SMALL_SHARE = 1 / 8
 # The starts of the model types whose activations float16 cannot hold. vLLM has the same list.
 _OVERFLOW_IN_FLOAT16 = ("gemma2", "gemma3", "glm4", "plamo2")
 
@@ -32,10 +37,11 @@ def choose_device(device: str) -> str:
     return device
 
 
-def best_dtype(device: str, config: Mapping[str, Any]) -> str:
-    """Return the precision for a model on a device, given what its config.json holds."""
-    if device == "cpu":
-        # On most CPUs half precision reads a prompt several times slower, and it blurs logprobs.
+def best_dtype(device: str, folder: Path) -> str:
+    """Return the precision for the model in a folder. Half precision would blur its logprobs."""
+    config = read_json(folder / CONFIG)
+    # On most CPUs half precision also reads a prompt several times slower.
+    if device == "cpu" or _float32_bytes(folder, config) <= _memory_of(device) * _SMALL_SHARE:
         return "float32"
     if device.startswith("cuda"):
         with torch.cuda.device(device):  # torch answers for the current one
@@ -78,6 +84,20 @@ def out_of_memory(device: str) -> ModelError:
         f"{device} ran out of memory.",
         "Close other models' panes, or choose a smaller model.",
     )
+
+
+def _float32_bytes(folder: Path, config: Mapping[str, Any]) -> float:
+    if config.get("quantization_config"):
+        return math.inf  # its kernels are made for half precision
+    stored = sum(file.stat().st_size for file in weight_files(folder))
+    return stored if (config.get("dtype") or config.get("torch_dtype")) == "float32" else 2 * stored
+
+
+def _memory_of(gpu: str) -> int:
+    """Return all its memory and not what is free, so that a model always gets one precision."""
+    if gpu.startswith("mps"):
+        return torch.mps.recommended_max_memory()
+    return int(torch.get_device_module(torch.device(gpu)).get_device_properties(gpu).total_memory)
 
 
 def _room_on(gpu: str) -> int:

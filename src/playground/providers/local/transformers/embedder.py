@@ -11,7 +11,6 @@ from playground.core.embedding import Embedded, EmbeddingRequest
 from playground.core.errors import ErrorKind, ModelError
 from playground.core.notices import Code, Notice
 from playground.providers.local.transformers import devices
-from playground.providers.local.transformers.checkpoint import CONFIG, read_json
 from playground.providers.local.transformers.weights import explain_load_failure
 
 _PROMPT_NAMES = {"search_query": ("query",), "search_document": ("document", "passage", "corpus")}
@@ -20,7 +19,7 @@ _PROMPT_NAMES = {"search_query": ("query",), "search_document": ("document", "pa
 class SentenceEmbedder:
     def __init__(self, folder: Path, device: str, dtype: str, trust_remote_code: bool) -> None:
         device = devices.choose_device(device)
-        dtype = devices.best_dtype(device, read_json(folder / CONFIG)) if dtype == "auto" else dtype
+        dtype = devices.best_dtype(device, folder) if dtype == "auto" else dtype
         try:
             self._model: Any = SentenceTransformer(
                 str(folder),

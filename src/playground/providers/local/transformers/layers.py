@@ -95,7 +95,9 @@ class LayerReader:
             versus = () if question.versus is None else _standing(row, question.versus)
             top = self._named(*row.topk(_TOP))
             read.append(Layer(*_standing(row, target), top, *versus))
-        return layers.LensReading(Named(self._text(target), target), read, _packed(states))
+        sizes = logits[0, [int(rows[-1].argmax()), target, question.versus or target]].abs()
+        step = torch.finfo(logits.dtype).eps * float(sizes.nan_to_num(posinf=0).max())
+        return layers.LensReading(Named(self._text(target), target), read, _packed(states), step)
 
     def _map(self, text: Text) -> Iterator[Callable[[], Answer | None]]:
         states: list[Tensor] = []

@@ -18,9 +18,7 @@ from playground.providers.local.memory import check_room
 from playground.providers.local.transformers import devices
 from playground.providers.local.transformers.checkpoint import (
     ADAPTER_CONFIG,
-    CONFIG,
     Checkpoint,
-    read_json,
     tokenizer_files,
     weight_files,
 )
@@ -49,7 +47,7 @@ def load_weights(
     transformers.logging.disable_progress_bar()
     device = devices.choose_device(device)
     if dtype == "auto":
-        dtype = devices.best_dtype(device, read_json(checkpoint.base / CONFIG))
+        dtype = devices.best_dtype(device, checkpoint.base)
     try:
         return _load(checkpoint, device, dtype, trust, check_memory)
     except ModelError:
