@@ -200,7 +200,8 @@ class Shrinker:
             if suspects := await self._suspects():
                 self.stage = "a cause was cut, so cutting again"
                 self._start_over(suspects, all_but(self._structure, suspects))
-                self.keep(await search.run(suspects, []))
+                # Beside all that stays, a sentence's words are not worth their requests.
+                self.keep(await Search(self, splits_sentences=False).run(suspects, []))
         except UnsteadyError:
             return False
         self._trials.reserve, self.stage = 0, "checking"
