@@ -4,6 +4,8 @@ import base64
 import io
 import json
 
+import openpyxl
+import openpyxl.drawing.image
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -45,6 +47,13 @@ def images_sent(server):
         ("file", ["My dog.PNG"]),
         ("file", "['My dog.PNG']"),
         ("file", {"bytes": None, "path": "My dog.PNG"}),
+        ("file", "other.png; My dog.PNG"),
+        ("file", "..\\data\\My dog.PNG"),
+        ("metadata", {"scan": "My dog.PNG"}),
+        ("x", {"src": "https://example.invalid/cat.jpg"}),
+        ("x", base64.b64encode(png()).decode()),
+        ("image_url", "https://example.invalid/1234"),
+        ("image", [[0, 255], [255, 0]]),
         ("Photo Path", "moved/cat.jpeg"),
         ("link", "https://example.invalid/cat.jpg?size=2"),
         ("x", f"data:image/png;base64,{base64.b64encode(png()).decode()}"),
@@ -114,3 +123,58 @@ def test_a_suite_skips_media_in_its_rows_and_its_examples(client, home):
         'expect = "{{ answer }}"\nexamples = "shown.jsonl"\nvariants = ["lab:m"]\n'
     )
     assert client.eval(suite=suite).variants[0].accuracy == 1
+
+
+@pytest.mark.parametrize("shape", [str, lambda data: {"url": f"data:image/png;base64,{data}"}])
+def test_an_image_in_base64_is_sent(client, server, home, shape):
+    path = saved(home, {"x": shape(base64.b64encode(png()).decode())})
+    client.eval("lab:m", path, image_column="x", **TASK)
+    assert "data:image/png;base64,iVBOR" in json.dumps(server.posts[0].body)
+
+
+@pytest.mark.parametrize(
+    ("column", "first"),
+    [
+        ("conversations", {"from": "human", "value": "<image>\nWhat?"}),
+        (
+            "messages",
+            {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "What?"}]},
+        ),
+    ],
+)
+def test_an_image_takes_the_place_that_a_conversation_has_for_it(
+    client, server, home, column, first
+):
+    turns = [
+        first,
+        {"role": "assistant", "content": "A dog."},
+        {"role": "user", "content": "Sure?"},
+    ]
+    client.eval("lab:m", saved(home, {column: turns, "image": "My dog.PNG"}), image_column="image")
+    asked, _, again = (each["content"] for each in server.posts[0].body["messages"])
+    assert ([part.get("text") for part in asked], again) == ([None, "What?"], "Sure?")
+    with pytest.raises(playground.UsageError, match="places for 1 image, and it has 2"):
+        client.eval(
+            "lab:m", saved(home, {column: turns, "image": ["My dog.PNG"] * 2}), image_column="image"
+        )
+
+
+def test_a_workbooks_own_pictures_are_not_dropped(client, home):
+    book = openpyxl.Workbook()
+    for cells in (["photo", *ASKED], [None, *ASKED.values()]):
+        book.active.append(cells)
+    book.active.add_image(openpyxl.drawing.image.Image(io.BytesIO(png())), "A2")
+    book.save(path := home / "a.xlsx")
+    with pytest.raises(playground.UsageError, match='"photo" has images'):
+        client.eval("lab:m", path, **TASK)
+    with pytest.raises(playground.UsageError, match='no row has an image in "photo"'):
+        client.eval("lab:m", path, image_column="photo", **TASK)
+
+
+def test_skipping_outranks_a_suites_column_of_images(client, server, home):
+    saved(home, {"file": "My dog.PNG"})
+    (suite := home / "data" / "suite.toml").write_text(
+        'version = 1\ndata = "rows.jsonl"\nimage_column = "file"\nprompt = "{{ question }}"\n'
+    )
+    client.eval("lab:m", suite=suite, skip_media="file")
+    assert (len(server.posts), images_sent(server)) == (1, 0)

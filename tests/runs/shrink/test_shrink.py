@@ -1,5 +1,6 @@
 """Shrinking against a scripted server, from Python and from the command line."""
 
+import itertools
 import json
 import signal
 import subprocess
@@ -94,6 +95,25 @@ def test_a_description_that_drives_the_model_from_the_right_tool_is_found(shrink
     model = refunds_if(lambda body: "task_1" not in body or "out of order" in body)
     result = shrink(model, request, keep_question=True, by="sentence")
     assert ([each.text for each in result.causes], result.cured) == (["It is out of order."], True)
+
+
+@pytest.mark.parametrize("keep_question", [True, False])
+def test_a_rule_and_a_description_that_are_each_enough_do_not_hide_each_other(
+    shrink, keep_question
+):
+    def holds(body):
+        return QUESTION in body and ("task_1" not in body or ONE in body or "Runs issue" in body)
+
+    result = shrink(refunds_if(holds), short(ONE), keep_question=keep_question)
+    assert result.causes[0].text in (ONE, "Runs issue_refund.")
+    assert result.finding.endswith("so there is a second cause.")
+
+
+def test_what_fails_more_often_than_the_whole_request_is_not_called_enough(shrink):
+    turns = itertools.cycle([True, False])
+    model = refunds_if(lambda body: "task_" not in body or next(turns))
+    result = shrink(model, short(), keep_question=True)
+    assert (result.causes, result.finding[:19]) == ([], "No cause was found.")
 
 
 def test_a_sentence_that_outweighs_the_right_one_is_found(shrink):

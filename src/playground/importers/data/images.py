@@ -1,11 +1,9 @@
 """Reads the images of a row, from the column that the user has named."""
 
 import base64
-import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import chain
-from pathlib import Path, PureWindowsPath
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from playground.core.errors import UsageError
@@ -20,13 +18,11 @@ from playground.importers.data.columns import (
     no_column,
     variable_name,
 )
+from playground.importers.data.unsent_media import BASE64_IMAGE, media_columns_of
 from playground.wire.images import media_type_of, open_image
+from playground.wire.json_text import Json
 
-_ENDING = r"\.(png|jpe?g|gif|webp|bmp|tiff?|heic|avif)"
-_MENTIONS_AN_IMAGE = re.compile(rf"(?i)data:image/|{_ENDING}")
-_IMAGE_URL = re.compile(rf"(?i)data:image/|https?://[^\s?]{{1,2000}}{_ENDING}(\?\S*)?\Z")
-_IMAGE_FILE = re.compile(rf"(?i)[^\n]{{1,2000}}{_ENDING}\Z")
-_ABOUT_IMAGES = re.compile(r"image|img|photo|picture|screenshot")
+_PLACEHOLDER = re.compile(r"\n?<image>\n?")
 
 
 class ImageColumn(tuple[str, ...]):
@@ -45,6 +41,10 @@ def as_urls(value: Any) -> Any:
         return [*map(as_urls, value)]
     if isinstance(value, Mapping) and {*value} <= {"bytes", "path"}:
         return as_urls(value.get("bytes") or value.get("path"))
+    if isinstance(value, Mapping) and (url := value.get("url") or value.get("src")):
+        return url
+    if isinstance(value, str) and BASE64_IMAGE.match(value):
+        return f"data:{media_type_of(base64.b64decode(value[:24]))};base64,{value}"
     if isinstance(value, bytes):
         return f"data:{media_type_of(value)};base64,{base64.b64encode(value).decode()}"
     if hasattr(value, "getexif"):
@@ -69,8 +69,7 @@ def with_images(
     for row in rows:
         if column and find_column(column, row.cells) is None:
             raise DataError(no_column(column, row.cells), row.line)
-        shown = (name for name, cell in row.cells.items() if _has_image(name, cell, folder))
-        for name in chain(row.unread_media, shown):
+        for name in media_columns_of(row, folder):
             if variable_name(name) not in known:
                 raise DataError(_unsent(name, column), row.line)
         yield _with_own_images(row, column, folder) if column else row
@@ -89,24 +88,34 @@ def _with_own_images(row: Row, column: str, folder: Path) -> Row:
     )
 
 
-def _has_image(column: str, cell: object, folder: Path) -> bool:
-    """Return whether a cell gives an image. A mere file's name, as of an attachment, does not."""
-    if isinstance(cell, str) and not _MENTIONS_AN_IMAGE.search(cell):
-        return False
-    for place in (each.strip() for each in _places(cell) if isinstance(each, str)):
-        if _IMAGE_URL.match(place):
-            return True
-        if _IMAGE_FILE.match(place) and (
-            _ABOUT_IMAGES.search(variable_name(column)) or _is_local_file(place, folder)
-        ):
-            return True
-    return False
+def with_placed_images(messages: list[Json], images: Sequence[ImagePart]) -> list[Json] | None:
+    """Put images where LLaVA's tags or TRL's empty parts stand, or return None if none do."""
+    contents = [[*_with_gaps(message.get("content"))] for message in messages]
+    if not (count := sum(parts.count(None) for parts in contents)):
+        return None
+    if count != len(images):
+        places = f"{count} image{'s' * (count > 1)}"
+        raise DataError(f"its messages have places for {places}, and it has {len(images)}")
+    placed = iter({"type": "image_url", "image_url": {"url": each.url}} for each in images)
+    return [
+        message | {"content": [part or next(placed) for part in parts]}
+        if None in parts
+        else message
+        for message, parts in zip(messages, contents, strict=True)
+    ]
 
 
-def _is_local_file(place: str, folder: Path) -> bool:
-    # On Windows, even looking for //host/share would connect to that host.
-    is_shared = PureWindowsPath(place).drive.startswith("\\\\")
-    return not is_shared and os.path.isfile(folder / os.path.expanduser(place))  # noqa: PTH111, PTH113
+def _with_gaps(content: Any) -> Iterator[Any]:
+    """Yield a message's parts, with None in the place of each image."""
+    for part in content if isinstance(content, list) else [{"type": "text", "text": content}]:
+        match part:
+            case {"type": "text", "text": str(text)} if _PLACEHOLDER.search(text):
+                for at, piece in enumerate(_PLACEHOLDER.split(text)):
+                    yield from [None] * bool(at) + [part | {"text": piece}] * bool(piece)
+            case {"type": "image", **rest} if not any(v for k, v in rest.items() if k != "index"):
+                yield None
+            case _ if part:
+                yield part
 
 
 def _unsent(column: str, image_column: str) -> str:

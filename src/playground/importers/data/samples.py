@@ -55,8 +55,8 @@ def check_media(cells: Mapping[str, Any], text: str) -> None:
     for kind in _MEDIA_TAG.findall(text):
         if filled_cell(cells, f"{kind}s", kind) is not None:
             raise DataError(
-                f"its <{kind}> stands for a file, which is not read. Remove the row, or give an "
-                "image as an image_url part of the message"
+                f"its <{kind}> stands for a file, which is not read. Name a column of images with "
+                "--image-column, or remove the row"
             )
 
 

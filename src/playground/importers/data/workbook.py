@@ -34,6 +34,7 @@ from playground.importers.data.columns import (
     variable_name,
     with_header,
 )
+from playground.importers.data.unsent_media import is_about_images
 
 _LEAST_IN_A_CELL = 16
 """What an empty cell counts for towards the limit on a file's size."""
@@ -92,6 +93,8 @@ def read_workbook(
         path = sheet._worksheet_path
         rows = with_header(_records(_merged_down(sheet, merges_of(archive, path))), wanted, notices)
         rows = (_with_full_numbers(_without_errors(row, wanted)) for row in rows)
+        if any(each.startswith("xl/media/") for each in archive.namelist()):
+            rows = (_with_pictures_noted(row) for row in rows)
         for first in islice(rows, 1):
             if most and has_more_rows(archive, path, most + _rows_above(sheet, first.line)):
                 raise TooManyRowsError
@@ -141,6 +144,12 @@ def _choose_sheet(sheets: list[Any], name: str, wanted: Wanted) -> Any:
 def _has_columns(sheet: Any, wanted: Wanted) -> bool:
     rows = islice(_filled_rows(sheet), LOOK_AHEAD)
     return any(not lacking(wanted, row.texts.values()) for row in rows)
+
+
+def _with_pictures_noted(row: Row) -> Row:
+    """Note the cells that a picture may be in or over, which read as blank or as an error."""
+    blank = (column for column, text in row.cells.items() if not text or text in ERROR_CODES)
+    return row._replace(unread_media=tuple(filter(is_about_images, blank)))
 
 
 def _without_errors(row: Row, wanted: Wanted) -> Row:

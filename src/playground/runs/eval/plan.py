@@ -83,6 +83,8 @@ def _left_by(flags: Mapping[str, Any], keys: Mapping[str, Any], spec: Spec) -> d
     if "check" in flags and all(parse_check(check).kind != JUDGE for check in flags["check"]):
         had_its_own = any(parse_check(check).kind == JUDGE for check in keys.get("check", ()))
         gone += _OF_THE_JUDGE if had_its_own else ()
+    if keys.get("image_column") in flags.get("skip_media", ()):
+        gone.append("image_column")
     if "path" in flags or spec.rows is not None:
         gone += ("path", *_OF_THE_FILE)
     return {name: value for name, value in keys.items() if name not in gone}

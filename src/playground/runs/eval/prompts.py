@@ -16,6 +16,7 @@ from playground.core.tools import OutputSchema, Tool
 from playground.importers.data.cells import as_list, cell_of, listed
 from playground.importers.data.columns import EMPTY_PROMPT, DataError
 from playground.importers.data.conversations import chat_messages
+from playground.importers.data.images import with_placed_images
 from playground.importers.data.llama_factory import standard_tool
 from playground.importers.data.promptfoo import check_affixes
 from playground.importers.data.samples import check_media, prompt_column, read_sample
@@ -61,38 +62,43 @@ class PromptReader:
     def read(self, cells: Mapping[str, Any], images: Sequence[ImagePart] = ()) -> RowPrompt:
         check_affixes(cells, self._columns)
         if self._template or prompt_column(cells) in ("prompt", "messages"):
-            read = self._own_format(cells)
+            read = self._own_format(cells, images)
         else:
-            read = self._other_format(cells)
+            read = self._other_format(cells, images)
         return read._replace(
-            messages=self._with_system(self._with_images(read.messages, images), cells),
+            messages=self._with_system(read.messages, cells),
             tool_choice=self._read_tool_choice(cells, read.tools),
             schema=self._read_schema(cells),
         )
 
-    def _own_format(self, cells: Mapping[str, Any]) -> RowPrompt:
+    def _own_format(self, cells: Mapping[str, Any], images: Sequence[ImagePart]) -> RowPrompt:
         """Read a row by the template, or by its column `prompt` or `messages`."""
         prompt = self._template.render(cells) if self._template else cell_of(cells, "prompt")
         given = None if self._template else prompt or cell_of(cells, "messages")
         if given and (isinstance(given, list) or not prompt):
-            return self._conversation(as_list(given, "messages"), cells)
+            return self._conversation(as_list(given, "messages"), cells, images)
         if not cell_text(prompt).strip():
             raise DataError(EMPTY_PROMPT)
-        asked = (Message.of("user", cell_text(prompt)),)
+        asked = self._with_images((Message.of("user", cell_text(prompt)),), images)
         if self._template or not (also := listed(cell_of(cells, "messages"))):
             return RowPrompt(asked, tools=self._tools_unless_words(cells))
-        read = self._conversation(also, cells)
+        read = self._conversation(also, cells, images)
         if read.messages != asked:
             raise DataError(_TWO_PROMPTS)
         return read
 
-    def _other_format(self, cells: Mapping[str, Any]) -> RowPrompt:
+    def _other_format(self, cells: Mapping[str, Any], images: Sequence[ImagePart]) -> RowPrompt:
         items, targets = read_sample(cells, self._columns)
-        return self._conversation(items, cells)._replace(targets=targets)
+        return self._conversation(items, cells, images)._replace(targets=targets)
 
-    def _conversation(self, items: list[Any], cells: Mapping[str, Any]) -> RowPrompt:
+    def _conversation(
+        self, items: list[Any], cells: Mapping[str, Any], images: Sequence[ImagePart]
+    ) -> RowPrompt:
         tools = self._read_tools(cells)
-        messages, reference = self._read_messages(chat_messages(items, bool(tools)))
+        given = chat_messages(items, bool(tools))
+        placed = with_placed_images(given, images) if images else None
+        messages, reference = self._read_messages(placed or given)
+        messages = messages if placed else self._with_images(messages, images)
         for message in messages:
             check_media(cells, message.text)
         if reference and cell_text(cell_of(cells, "kto_tag")).lower() == "false":

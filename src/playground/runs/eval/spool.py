@@ -80,13 +80,14 @@ class Spool:
         with temporary_room():
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
         source = (rows or partial(read_rows, data, most=most))(maker.wanted, notices)
+        shown = 0
         with ExitStack() as unless_it_ends:
             unless_it_ends.callback(self.close)
             try:
                 with closing(source):
                     first = islice(source, data.limit)
                     for row in with_images(first, task.image_column, data, maker.skipped_media):
-                        line = row.line
+                        line, shown = row.line, shown + bool(row.images)
                         case = filler.fill(maker.case(row))
                         for prompt in prompts:
                             maker.check_own_prompt(filled(case, "prompt", prompt), case)
@@ -94,6 +95,11 @@ class Spool:
                         line = None
                 if not self.count:
                     raise DataError("it has no rows")
+                if task.image_column and not shown:
+                    raise DataError(
+                        f'no row has an image in "{task.image_column}". Give each as a path or a '
+                        "URL, since a workbook's own pictures are not read"
+                    )
             except TooManyRowsError:
                 raise UsageError(located(self._too_many(), data, None)) from None
             except DataError as error:
@@ -102,6 +108,8 @@ class Spool:
             with temporary_room():
                 self._file.flush()
             unless_it_ends.pop_all()
+        if 0 < shown < self.count:
+            notices.append(f"{self.count - shown:,} of the rows have no image, and get none.")
         if self._unjudged and self.task.judges:
             notices.append(f"{self._unjudged:,} of the rows expect nothing, and are not judged.")
         self.notices = (*maker.notices, *notices)[:_MOST_NOTICES]

@@ -24,11 +24,12 @@ def suspects_among(
     text = [each for each in cut if each.noun not in (TOOL, PARAMETER)]
     tools = [each for each in structure.tools.values() if each not in left.whole]
     definitions = [each for tool in tools for each in tool.pieces if each not in there]
-    groups = []
+    # Each of the two may hold a cause that is enough by itself.
+    groups, broad = [], [text, definitions, [*text, *definitions]]
     if not kept:
         size = ceil(len(text) / _PARTS) or 1
-        groups = [text, definitions, *(text[at : at + size] for at in range(0, len(text), size))]
+        groups = [*broad, *(text[at : at + size] for at in range(0, len(text), size))]
     elif is_of_calls and any(each.noun == TOOL for each in cut):
         is_asked_for = all(any(p in question for p in each.lineage) for each in kept)
-        groups = [text, definitions] if is_asked_for else [text]
+        groups = broad if is_asked_for else [text]
     return [*filter(None, groups)]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from playground.analysis.statistics import wilson_interval
 from playground.checks import Check, Match
 from playground.checks.table import CALLS, ERROR, JUDGE
 from playground.core.events import Status
@@ -60,6 +61,12 @@ def format_finding(shrink: Shrink) -> str:
         also = f" It still had {' and '.join(shrink.fixed)}, which may be the cause." * bool(
             shrink.fixed
         )
+        if _is_more_often(shrink.reproduced, whole):
+            return (
+                f"No cause was found. With all cut that can be, {fresh}. That is more often than "
+                "with the whole request, so it may be for another reason. Keep more, such as the "
+                "right tool."
+            )
         if shrink.keep or shrink.keep_question:
             return f"What you kept is enough by itself: {fresh}.{also}"
         advice = "Keep the question, or give a narrower check."
@@ -76,6 +83,14 @@ def format_finding(shrink: Shrink) -> str:
         return f"{subject}, {_count(shrink.without, shrink, 'still ')}, so there is a second cause."
     why = "the request fails in another way" if shrink.without.refused else "too few were judged"
     return f"{subject}, it is not known whether replies {shrink.behaviour}: {why}."
+
+
+def _is_more_often(tally: Tally, other: Tally) -> bool:
+    if not (tally.judged and other.judged):
+        return False
+    return (
+        wilson_interval(tally.shown / tally.judged, tally.judged).low > other.shown / other.judged
+    )
 
 
 def format_causes(causes: Sequence[Cause]) -> str:
@@ -97,13 +112,14 @@ def format_rates(shrink: Shrink) -> list[str]:
         return []
     before, after = shrink.characters
     lines = [f"The whole request has {before:,} characters, and {_count(shrink.whole, shrink)}."]
-    least = "result" if shrink.has_context else "smallest" + " so far" * (not shrink.minimal)
+    has_slipped = shrink.has_context and bool(shrink.causes)
+    least = "result" if has_slipped else "smallest" + " so far" * (not shrink.minimal)
     if shrink.reproduced.sent:
         fresh = _count(shrink.reproduced, shrink).replace(" repl", " fresh repl", 1)
         lines.append(f"The {least} has {after:,}, and {fresh}.")
     elif shrink.status is not Status.COMPLETED or shrink.is_out_of_budget:
         lines.append(f"The {least} has {after:,}, and was not checked again.")
-    return lines + [_SLIPPED] * shrink.has_context
+    return lines + [_SLIPPED] * has_slipped
 
 
 def format_spent(shrink: Shrink) -> str:
