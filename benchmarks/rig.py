@@ -28,7 +28,9 @@ NO_GUESSES = "[providers.transformers]\nspeculate = false\n[providers.llama]\nsp
 LIBRARIES = {"lm-eval": "lm-eval[api]==0.4.13", "transformer-lens": "transformer-lens==4.5.0"}
 _PEERS_HOME = Path(__file__).parents[1] / ".tools" / "peers"
 _CYCLE = 240
-_INSTRUCTION_LIMITS = ("ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "FBGEMM_ENABLE_INSTRUCTIONS")
+_INSTRUCTION_LIMITS = (
+    "ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "FBGEMM_ENABLE_INSTRUCTIONS", "LD_PRELOAD",
+)  # fmt: skip
 _OTERM_CHAT = """
 import asyncio
 from oterm.store.store import Store
