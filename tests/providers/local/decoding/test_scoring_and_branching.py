@@ -163,7 +163,8 @@ async def test_in_a_batch_each_pane_gets_what_it_would_alone(name, using):
     *kept, cancelled = workbench.panes
     for pane, overrides, system in zip(kept, own, systems, strict=True):
         pane.overrides, pane.system = overrides, system
-    cancelled.overrides = {"max_tokens": 500, "seed": 3}  # unseeded, it may end before its cancel
+    ends = [0, 2] if name == SMOL else [50256]  # banned, or it may end before its cancel
+    cancelled.overrides = {"max_tokens": 500, "seed": 3, "logit_bias": dict.fromkeys(ends, -100.0)}
     start(workbench, STORY)
     await until(lambda: len(cancelled.reply.tokens) > 7, timeout=120)
     cancelled.cancel()
