@@ -22,7 +22,7 @@ _VERBS: dict[str, str] = {
     Match.NUMBER: "give {}",
 }
 _NUMBERS = dict(enumerate(("two", "three", "four", "five", "six", "seven", "eight", "nine"), 2))
-_SLIPPED = "A smaller request shows it for another reason, so the rest was left uncut."
+_SLIPPED = "With more cut, it goes wrong for another reason, so the rest was kept."
 _PLURALS = {"property": "properties"}
 
 
@@ -63,7 +63,7 @@ def format_finding(shrink: Shrink) -> str:
         )
         if _is_more_often(shrink.reproduced, whole):
             return (
-                f"No cause was found. With all cut that can be, {fresh}. That is more often than "
+                f"No cause was found. With everything cut, {fresh}. That is more often than "
                 "with the whole request, so it may be for another reason. Keep more, such as the "
                 "right tool."
             )
