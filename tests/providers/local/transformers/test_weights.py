@@ -10,6 +10,7 @@ import numpy as np
 import peft
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 from playground.core.errors import ModelError
@@ -105,6 +106,15 @@ def test_only_a_model_too_large_is_spread_and_only_over_the_gpus_named(monkeypat
     assert devices.spread_over("cuda", 950) == {0: 900, 1: 1800}
     assert devices.spread_over("cuda:1", 950) is None
     assert devices.spread_over("cuda:1", 5000) == {1: 1800}
+
+
+def test_a_model_that_differs_on_a_gpu_goes_there_only_if_asked(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    names = "AXK2 DeepseekV32 DeepseekV4 Doge Dory Dots3Note GlmMoeDsa HYV4 Qwen4Exp Qwen4Moe"
+    for name in names.split():
+        kind = getattr(transformers, f"{name}ForCausalLM").config_class.model_type
+        assert [devices.choose_device(each, kind) for each in ("auto", "gpu")] == ["cpu", "cuda"]
+    assert devices.choose_device("auto", "llama") == "cuda"
 
 
 def stored(folder, size, **config):

@@ -16,9 +16,16 @@ _SHARE_FOR_WEIGHTS = 0.9
 _SMALL_SHARE = 1 / 8
 # The starts of the model types whose activations float16 cannot hold. vLLM has the same list.
 _OVERFLOW_IN_FLOAT16 = ("gemma2", "gemma3", "glm4", "plamo2")
+# The starts of the model types whose logprobs on CUDA were far from the CPU's in the sweep.
+_DIFFER_ON_A_GPU = (
+    "axk2", "deepseek_v32", "deepseek_v4", "doge", "dory", "dots3_note", "glm_moe_dsa", "hy_v4",
+    "qwen4",
+)  # fmt: skip
 
 
-def choose_device(device: str) -> str:
+def choose_device(device: str, model_type: str = "") -> str:
+    if device == "auto" and model_type.startswith(_DIFFER_ON_A_GPU):
+        return "cpu"
     if device in ("auto", "gpu"):
         if torch.cuda.is_available():
             return "cuda"

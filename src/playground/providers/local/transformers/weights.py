@@ -18,7 +18,9 @@ from playground.providers.local.memory import check_room
 from playground.providers.local.transformers import devices
 from playground.providers.local.transformers.checkpoint import (
     ADAPTER_CONFIG,
+    CONFIG,
     Checkpoint,
+    read_json,
     tokenizer_files,
     weight_files,
 )
@@ -45,7 +47,9 @@ def load_weights(
     checkpoint: Checkpoint, device: str, dtype: str, trust: bool, check_memory: bool
 ) -> Loaded:
     transformers.logging.disable_progress_bar()
-    device = devices.choose_device(device)
+    device = devices.choose_device(
+        device, str(read_json(checkpoint.base / CONFIG).get("model_type"))
+    )
     if dtype == "auto":
         dtype = devices.best_dtype(device, checkpoint.base)
     try:
