@@ -109,6 +109,44 @@ def test_a_rule_and_a_description_that_are_each_enough_do_not_hide_each_other(
     assert result.finding.endswith("so there is a second cause.")
 
 
+ROLE = "You serve the customers of a shop."
+
+
+def chooses(is_able, is_misled):
+    """Script a model that calls task_1 unless it is misled or lacks it, or else calls nothing."""
+
+    def reply(seen):
+        body = json.dumps(seen.body)
+        if QUESTION not in body or not is_able(body):
+            return agents.saying(seen, "Sorry.")
+        return agents.calling(seen, "issue_refund" if is_misled(body) else "task_1", id=1)
+
+    return reply
+
+
+@pytest.mark.parametrize("keep_question", [True, False])
+@pytest.mark.parametrize("causes", [[ONE], ["Runs issue_refund."], [ONE, "Runs issue_refund."]])
+def test_a_sentence_that_any_call_needs_is_not_the_cause(shrink, causes, keep_question):
+    model = chooses(
+        has_all(ROLE), lambda body: "task_1" not in body or any(c in body for c in causes)
+    )
+    result = shrink(model, short(ROLE, ONE), keep_question=keep_question)
+    (cause,) = result.causes
+    assert (cause.text in causes, result.cured) == (True, len(causes) == 1)
+
+
+def test_a_sentence_that_is_needed_only_beside_other_tools_hides_no_cause(shrink):
+    model = chooses(lambda body: ROLE in body or "task_1" not in body, has_all(ONE))
+    result = shrink(model, short(ROLE, ONE), keep_question=True)
+    assert ([each.text for each in result.causes], result.cured) == ([ONE], True)
+
+
+def test_two_sentences_that_each_only_stop_the_call_are_both_named(shrink):
+    model = refunds_if(lambda body: ONE in body and (TWO in body or "task_1" not in body))
+    result = shrink(model, short(ONE, TWO))
+    assert ({each.text for each in result.causes}, result.cured) == ({ONE, TWO}, True)
+
+
 def test_what_fails_more_often_than_the_whole_request_is_not_called_enough(shrink):
     turns = itertools.cycle([True, False])
     model = refunds_if(lambda body: "task_" not in body or next(turns))

@@ -5,13 +5,25 @@ whole request may need a cause to outweigh what was cut, though the smallest nee
 """
 
 from collections.abc import Sequence
+from enum import IntEnum, auto
 from math import ceil
 
-from playground.runs.shrink.causes import question_of
+from playground.runs.shrink.causes import causes_among, question_of
 from playground.runs.shrink.pieces import Piece, Selection
 from playground.runs.shrink.structure import PARAMETER, TOOL, Structure
 
 _PARTS = 4
+
+
+class Change(IntEnum):
+    """What the whole request does without some pieces. The higher, the likelier they are a cause.
+
+    A model also stops if it lacks what any call needs, such as the sentence that gives its role.
+    """
+
+    NONE = auto()
+    STOPS = auto()
+    CALLS_ANOTHER = auto()
 
 
 def suspects_among(
@@ -31,5 +43,11 @@ def suspects_among(
         groups = [*broad, *(text[at : at + size] for at in range(0, len(text), size))]
     elif is_of_calls and any(each.noun == TOOL for each in cut):
         is_asked_for = all(any(p in question for p in each.lineage) for each in kept)
-        groups = broad if is_asked_for else [text]
+        groups = broad if is_asked_for else [text, [*text, *definitions] if definitions else []]
     return [*filter(None, groups)]
+
+
+def named_so_far(structure: Structure, kept: Sequence[Piece]) -> list[Piece]:
+    """Return the causes that the smallest request points to, apart from the question."""
+    question = question_of(structure)
+    return [each for each in causes_among(kept, structure) if each not in question]

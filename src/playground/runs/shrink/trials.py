@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import defaultdict
 from dataclasses import replace
 
 from playground.analysis.validation import UncheckedError
@@ -36,6 +37,8 @@ class Trials:
     ) -> None:
         self.examples: dict[str, Reply] = {}
         """For each body, the latest reply that showed the behaviour."""
+        self.other_calls = defaultdict[str, list[bool]](list)
+        """For each body, whether each reply without the behaviour called a tool."""
         self.reserve = 0
         """How many requests of the budget may not be spent yet."""
         self.error: ModelError | None = None
@@ -66,6 +69,8 @@ class Trials:
                 error = await self._send(reply)
                 if (seen := await self._judge(reply, error)) is Seen.SHOWN:
                     self.examples[body] = reply
+                elif seen is Seen.ABSENT:
+                    self.other_calls[body].append(bool(reply.tool_calls))
                 if error is None or seen is Seen.SHOWN:
                     return seen, answer_text(reply)
                 self.error = error

@@ -28,7 +28,7 @@ from playground.runs.shrink.pieces import Piece
 from playground.runs.shrink.ranking import ranked
 from playground.runs.shrink.record import Shrink
 from playground.runs.shrink.search import Search
-from playground.runs.shrink.slippage import suspects_among
+from playground.runs.shrink.slippage import Change, named_so_far, suspects_among
 from playground.runs.shrink.structure import PARAMETER, Structure
 from playground.runs.shrink.trials import OutOfBudgetError, Trials
 from playground.runs.shrink.wording import format_behaviour
@@ -215,10 +215,24 @@ class Shrinker:
             return []
         is_of_calls = any(check.kind == CALLS for check in checks)
         for group in suspects_among(structure, self._pinned, self._kept, is_of_calls):
-            rest = await asyncio.to_thread(self._text, all_but(structure, group))
-            if not await self._evidence.shows(rest, True) and self._evidence.tally(rest).absent:
-                return group
+            if (change := await self._change_without(group)) is Change.NONE:
+                continue
+            named = named_so_far(structure, self._kept)
+            theirs = await self._change_without(named) if named else Change.NONE
+            if theirs > change:
+                return []
+            beside = named if theirs is change else []
+            return [*beside, *(each for each in group if set(beside).isdisjoint(each.lineage))]
         return []
+
+    async def _change_without(self, pieces: Sequence[Piece]) -> Change:
+        rest = await asyncio.to_thread(self._text, all_but(self._structure, pieces))
+        if await self._evidence.shows(rest, True) or not self._evidence.tally(rest).absent:
+            return Change.NONE
+        if rest not in self._trials.other_calls:  # its count came from an earlier run
+            await self._evidence.sample(rest, 1)
+        calls = self._trials.other_calls[rest]
+        return Change.CALLS_ANOTHER if 2 * sum(calls) > len(calls) else Change.STOPS
 
     async def _ranked(self) -> tuple[list[Piece], list[int]] | None:
         """Return the pieces with the likeliest first, and how many of them to try at a time."""
