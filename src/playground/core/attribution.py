@@ -3,6 +3,7 @@
 History and the JSON export store these as they are: add fields with defaults, and change none.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import TypeAlias
@@ -14,6 +15,8 @@ from playground.core.events import Status
 Cut: TypeAlias = tuple[int, ...]
 """The numbers of some sources, in order, that are cut out together."""
 
+# In nats. docs/why.md has the measurements behind it.
+_NOISE_OF_A_TOKEN = 1 / 3
 _SIDE = 3
 REGIONS = (
     "top left", "top", "top right", "left", "centre", "right", "bottom left", "bottom",
@@ -113,6 +116,8 @@ class Attribution(Struct, omit_defaults=True):
     """The start and the end of the tokens that are explained, unless that is the whole reply."""
     rival: Rival | None = None
     """If there is one, an effect on its tokens is on their gap to it."""
+    is_noisy: bool = False
+    """Whether the model may be quantised or in half precision."""
 
     @property
     def span(self) -> range | None:
@@ -138,6 +143,14 @@ class Attribution(Struct, omit_defaults=True):
     def logprob(self, span: range | None = None) -> float | None:
         tokens = self.tokens if span is None else self.tokens[span.start : span.stop]
         return _total(token.logprob for token in tokens) if tokens else None
+
+    def noise(self, span: range | None = None) -> float:
+        """Return how far rounding alone can move an effect. It hardly moves a sure token."""
+        tokens = self.tokens if span is None else self.tokens[span.start : span.stop]
+        logprobs = [token.logprob for token in tokens]
+        logprobs += [rival.logprob] if (rival := self.rival_at(span)) else []
+        doubts = (math.expm1(min(0, each or 0)) for each in logprobs)
+        return _NOISE_OF_A_TOKEN * math.hypot(*doubts) if self.is_noisy else 0.0
 
     def effects(self, span: range | None = None) -> dict[Cut, float | None]:
         """Return how much each cut lowers the logprob of some tokens, or of the whole reply."""

@@ -64,6 +64,8 @@ class Capabilities:
     """Whether it can continue from inside reasoning that its server split off."""
     scores: bool = False
     """Whether it may be able to score a text. For a server, only a request can confirm that."""
+    is_precise: bool = False
+    """Whether it is known to run in float32 or better, so that rounding hardly moves a logprob."""
     shows_layers: bool = False
     """Whether the states between its blocks may be read and patched."""
     continues_prompt: bool = True

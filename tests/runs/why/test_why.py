@@ -1,6 +1,7 @@
 """`why`: every effect is the difference between two scores, and the planted fact comes first."""
 
 import json
+import math
 import re
 import signal
 import subprocess
@@ -10,9 +11,13 @@ import pytest
 
 import playground
 from playground.analysis.sources import sources_of
-from playground.core.attribution import ScoredToken, Unit
+from playground.core.attribution import Ablation, Attribution, ScoredToken, Unit
 from playground.core.errors import UsageError
+from playground.core.events import Status
+from playground.core.messages import Message
+from playground.core.request import Request
 from playground.runs.why.focus import Excerpt, find_text
+from playground.runs.why.report import format_finding
 from playground.runs.why.work import Attributor, attribution_for
 from playground.session.conversation import rerun_without
 from tests.cli.test_run import run
@@ -317,3 +322,42 @@ def test_a_selection_is_found_as_a_word_or_refused():
     assert (find_text("no", tokens), find_text("kno", tokens)) == (range(3, 4), range(1, 2))
     with pytest.raises(UsageError, match='no "yes" to select'):
         find_text("yes", tokens)
+
+
+def finding_of(effects, chances, is_noisy):
+    """Return the finding for three sentences and a question that have these effects."""
+    request = Request("m", (Message.of("user", "Ann came. Bo left. Cy slept. Who came?"),))
+    tokens = [ScoredToken("x", math.log(each), 0) for each in chances]
+    groups, (first, *rest) = [(0,), (1,), (2,), (3,)], [token.logprob for token in tokens]
+    found = Attribution("m", Unit.SENTENCE, sources_of(request, Unit.SENTENCE), groups, tokens)
+    found.ablations = [
+        Ablation(g, [first - e, *rest]) for g, e in zip(groups, effects, strict=True)
+    ]
+    found.status, found.is_noisy = Status.COMPLETED, is_noisy
+    return format_finding(request, found)
+
+
+@pytest.mark.parametrize(
+    ("effects", "chances", "is_noisy", "expected"),
+    [
+        ([0.3, 0, 0, 0], [0.1], False, '"Ann came." raises the reply most'),
+        ([0.3, 0, 0, 0], [0.1], True, "by more than 0.4 nats, which rounding alone can reach."),
+        ([0.3, 0, 0, 0], [0.99], True, '"Ann came." raises the reply most'),
+        ([0.9, 0, 0, 0], [0.1] * 9, True, "by more than 1.0 nats"),
+        ([0.3, 0, 0, 9], [0.1], True, '"Who came?" raises the reply most'),
+        ([2, 2.1, 0, 9], [0.1], False, 'question, "Bo left." raises the reply most'),
+        ([2, 2.1, 0, 9], [0.1], True, '"Bo left." raises the reply about as much as "Ann came."'),
+    ],
+)
+def test_rounding_neither_names_a_source_nor_ranks_two(effects, chances, is_noisy, expected):
+    assert expected in finding_of(effects, chances, is_noisy)
+
+
+@pytest.mark.models
+def test_the_noise_covers_what_half_precision_does_to_an_effect(smol_client):
+    exact, rounded = (
+        smol_client.why(model, STORY, reply=" The dog ran off.", mode="completion")
+        for model in (MODEL, f"{MODEL},dtype=bfloat16")
+    )
+    errors = [abs(a.effect - b.effect) for a, b in zip(exact.sources, rounded.sources, strict=True)]
+    assert exact.noise == 0 < max(errors) < rounded.noise

@@ -69,6 +69,7 @@ class _Result(Struct):
     context_effect: _Effect
     together: list[_Together]
     notices: list[str]
+    noise: float = 0.0
     record: _Record | None = None
 
 
@@ -155,7 +156,7 @@ def _partial_attribution(result: _Result) -> Attribution:
     found = Attribution(result.model, Unit.SENTENCE, [], [], status=result.status, partial=True)
     found.error, found.notices = result.error or "", [_ONLY_SOURCES, *result.notices]
     found.tokens = [ScoredToken(token.text, token.logprob, ANSWER) for token in result.tokens]
-    start = 0
+    found.is_noisy, start = result.noise > 0, 0
     for at, source in enumerate(result.sources):
         found.sources.append(Source(0, 0, start, start + len(source.text)))
         found.groups.append((at,))

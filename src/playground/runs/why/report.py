@@ -67,6 +67,7 @@ def why_json(turn: Turn) -> dict[str, Any]:
         "tokens": [{"text": token.text, "logprob": token.logprob} for token in own.tokens],
         "sources": list(_sources_json(reply.request, own, effects)),
         "context_effect": effects.get(context_of(own)),
+        "noise": own.noise(own.span),
         "overlap": overlap(own, own.span) is not None,
         "together": [
             {"sources": sorted({places[at] for at in cut}), "effect": effects.get(cut)}
@@ -233,27 +234,37 @@ def format_finding(request: BaseRequest, attribution: Attribution) -> str:
     is_question = best == attribution.groups[-1] and attribution.by.ends_with_the_question
     is_question &= not attribution.sources[-1].is_image
     is_question &= request.messages[attribution.sources[-1].message].role == "user"
-    others = {cut: effect for cut, effect in known.items() if cut != best and effect > SLIGHT}
-    opening = "Apart from the question, " if is_question and others else ""
-    best = max(others, key=others.__getitem__) if opening else best
+    least = SLIGHT + (noise := attribution.noise(span))
+    telling = [cut for cut in sorted(known, key=lambda cut: -known[cut]) if known[cut] > least]
+    opening = "Apart from the question, " if is_question and len(telling) > 1 else ""
     verb = "favours" if attribution.rival_at(span) else "raises"
-    if known[best] <= SLIGHT:
-        joint = {cut: e for cut in attribution.together if (e := effects.get(cut)) and e > SLIGHT}
-        if not joint:
-            unit = attribution.unit
-            return f"No one {unit} of the prompt {verb} {what} by more than {SLIGHT} nats."
-        known, best = joint, max(joint, key=joint.__getitem__)
-    first, (_, text) = attribution.sources[best[0]], format_cut(request, attribution, best)
-    source = f"the tool {first.tool}" if first.tool and len(best) == 1 else f'"{excerpt(text, 80)}"'
-    source = text if first.is_image and len(best) == 1 else source
+    if not telling:
+        known = {cut: e for cut in attribution.together if (e := effects.get(cut)) and e > least}
+        if not known:
+            none = f"No one {attribution.unit} of the prompt {verb} {what} by more than {least:.1f}"
+            return f"{none} nats{', which rounding alone can reach' * (noise > SLIGHT)}."
+        telling = [max(known, key=known.__getitem__)]
+    best, *others = telling[bool(opening) :]
+    source = _format_source(request, attribution, best)
     figure = "the gap" if attribution.rival_at(span) else "its probability"
     now, then = (format_without(attribution, span, effect) for effect in (0, known[best]))
     fall = f"from {now} to {then}" if now != then else f"by {known[best]:.1f} nats"
     if best not in attribution.groups:
         alone = f"No one {attribution.unit} {verb} {what} much"
         return f"{alone}, but without {source} together, {figure} falls {fall}."
-    sentence = f"{opening}{source} {verb} {what} most: without it, {figure} falls {fall}."
+    claim = f"{source} {verb} {what} most: without it"
+    if others and known[best] - known[others[0]] < noise:
+        second = _format_source(request, attribution, others[0])
+        claim = f"{source} {verb} {what} about as much as {second} does: without the first"
+    sentence = f"{opening}{claim}, {figure} falls {fall}."
     return sentence[0].upper() + sentence[1:]
+
+
+def _format_source(request: BaseRequest, attribution: Attribution, cut: Cut) -> str:
+    first, (_, text) = attribution.sources[cut[0]], format_cut(request, attribution, cut)
+    if len(cut) == 1 and (first.tool or first.is_image):
+        return text if first.is_image else f"the tool {first.tool}"
+    return f'"{excerpt(text, 80)}"'
 
 
 def format_cut(request: BaseRequest, attribution: Attribution, cut: Cut) -> tuple[str, str]:

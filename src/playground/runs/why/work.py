@@ -187,6 +187,7 @@ class Attributor:
             raise score.error
         if not (tokens := _tokens_of(score)):
             raise ModelError(ErrorKind.INVALID_REQUEST, "This model scored none of the reply.")
+        attribution.is_noisy = not (await self._client.capabilities(self._model)).is_precise
         span = self._selection(tokens)
         if attribution.rival:
             attribution.rival = await self._placed(attribution.rival, tokens, span)

@@ -59,7 +59,7 @@ class DemoLoader:
             summary += f"\n\nTo run real models here:\n{install_command('transformers')}"
         support = sampler_support(_CONTEXT_LENGTH, {"temperature": 0.8})
         support = {name: each for name, each in support.items() if name not in STEERING}
-        able = local_capabilities(support, summary=summary)
+        able = replace(local_capabilities(support, summary=summary), is_precise=True)
         # Its words include no braces, so it can write neither JSON nor a call.
         return replace(able, parts=TEXT_PARTS, tools=False, tool_choices=frozenset(), schemas=False)
 

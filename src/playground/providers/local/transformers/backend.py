@@ -5,6 +5,7 @@ import math
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -160,12 +161,12 @@ class TransformersBackend(TransformersText):
     ) -> None:
         """With `borrow`, the model is another program's. It is run only inside that, unchanged."""
         super().__init__(loaded)
-        self.capabilities = capabilities
         self._is_borrowed, self._hold = bool(borrow), borrow or nullcontext
         self.placement, dispatched = loaded.placement, loaded.dispatched
         self._device = loaded.device
         is_exact = self._model.dtype is torch.float32
         self.noise = _FLOAT32_NOISE if is_exact and (borrow or not dispatched) else _ROUNDED_NOISE
+        self.capabilities = replace(capabilities, is_precise=self.noise == _FLOAT32_NOISE)
         self.shortcuts = find_shortcuts(self._model)
         self.rounds_by_batch = not is_exact and self.shortcuts.level >= Level.CHUNKS
         self._packed = PackedWeights()

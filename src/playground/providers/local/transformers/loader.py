@@ -78,7 +78,7 @@ class TransformersLoader:
         summary = f"Runs on this machine: {backend.placement}."
         if backend.shortcuts.level is Level.PLAIN:
             summary += _SLOW
-        backend.capabilities = replace(capabilities, summary=summary)
+        backend.capabilities = replace(backend.capabilities, summary=summary)
         return backend
 
     def load_embedder(self, emit: OnEvent) -> Embedder | None:
