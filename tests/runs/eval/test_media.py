@@ -44,6 +44,8 @@ def images_sent(server):
     ("column", "cell"),
     [
         ("file", " My dog.PNG"),
+        ("file_name", "elsewhere.png"),
+        ("file", "//host/share/My dog.png"),
         ("file", ["My dog.PNG"]),
         ("file", "['My dog.PNG']"),
         ("file", {"bytes": None, "path": "My dog.PNG"}),
@@ -71,12 +73,12 @@ def test_an_image_in_any_column_is_refused_until_it_is_skipped(client, server, h
 @pytest.mark.parametrize(
     "cells",
     [
-        {"attachment": "elsewhere.png"},
+        {"note": "It will not open logo.png"},
+        {"format": ".png"},
         {"note": "See https://example.invalid/a.png for more"},
         {"image": "python:3.12"},
         {"answer": "My dog.PNG"},
-        {"file": "//host/share/a.png"},
-        {"file": "a\0" + "b" * 1900 + ".png"},
+        {"file": "a \0" + "b" * 1900 + ".png"},
     ],
 )
 def test_a_mention_of_an_image_is_only_text(client, home, cells):
@@ -110,8 +112,8 @@ def test_parquets_images_are_sent_or_skipped(client, server, home, is_declared):
 
 
 def test_a_run_can_be_resumed_after_its_files_have_appeared(client, home):
-    ran = client.eval("lab:m", saved(home, {"file": "late.png"}), **TASK)
-    (home / "data" / "late.png").write_bytes(png())
+    ran = client.eval("lab:m", saved(home, {"file": "a late.png"}), **TASK)
+    (home / "data" / "a late.png").write_bytes(png())
     assert client.eval(resume=ran.id, skip_media="file").variants[0].accuracy == 1
 
 
@@ -178,3 +180,17 @@ def test_skipping_outranks_a_suites_column_of_images(client, server, home):
     )
     client.eval("lab:m", suite=suite, skip_media="file")
     assert (len(server.posts), images_sent(server)) == (1, 0)
+
+
+@pytest.mark.parametrize("header", ["photo", "source"])
+def test_a_workbooks_links_to_pictures_are_not_dropped(client, home, header):
+    book = openpyxl.Workbook()
+    for cells in ([header, *ASKED], ["view", *ASKED.values()]):
+        book.active.append(cells)
+    book.active["A2"].hyperlink = "https://example.invalid/1234"
+    book.save(path := home / "a.xlsx")
+    if header == "photo":
+        with pytest.raises(playground.UsageError, match='"photo" has images'):
+            client.eval("lab:m", path, **TASK)
+    else:
+        assert client.eval("lab:m", path, **TASK).variants[0].answered == 1

@@ -12,6 +12,7 @@ BASE64_IMAGE = re.compile(r"(iVBORw0KGgo|/9j/|R0lGOD|UklGR)[A-Za-z0-9+/]{20}")
 """How a PNG, a JPEG, a GIF and a WebP begin in base64."""
 _ENDING = r"\.(png|jpe?g|jfif|gif|webp|bmp|tiff?|heic|avif)\b"
 _HAS_ENDING = re.compile(_ENDING, re.IGNORECASE)
+_ENDS_AS_AN_IMAGE = re.compile(rf"(?i)\w{_ENDING}\Z")
 _IMAGE_URL = re.compile(rf"(?i)data:image/|(https?|file)://[^\s?]{{1,2000}}{_ENDING}(\?\S*)?\Z")
 _WEB_URL = re.compile(r"(?i)https?://\S+\Z")
 _ABOUT_IMAGES = re.compile(r"image|img|photo|picture|screenshot|(?<![a-z])figure")
@@ -50,19 +51,22 @@ def _has_image(value: object, is_named: bool, folder: Path, depth: int) -> bool:
 
 
 def _is_image(text: str, is_named: bool, folder: Path) -> bool:
-    """Return whether a text gives an image. A mere file's name, as of an attachment, does not."""
     if BASE64_IMAGE.match(text) or _IMAGE_URL.match(text) or (is_named and _WEB_URL.match(text)):
         return True
     if len(text) > _LONGEST_PATHS or not _HAS_ENDING.search(text):
         return False
-    return is_named or any(
+    # With spaces, it may be a sentence that ends in a file's name, so the file must exist.
+    is_one_word = not any(map(str.isspace, text)) and _ENDS_AS_AN_IMAGE.search(text)
+    return bool(is_named or is_one_word) or any(
         _is_image_file(each, folder) for each in {text, *re.split("[;,|]", text)}
     )
 
 
 def _is_image_file(place: str, folder: Path) -> bool:
     path = PureWindowsPath(place.strip())  # which reads either kind of slash
-    # On Windows, even looking for //host/share would connect to that host.
-    if path.drive.startswith("\\\\") or not _HAS_ENDING.fullmatch(path.suffix):
+    if not _HAS_ENDING.fullmatch(path.suffix):
         return False
+    # On Windows, even looking for //host/share would connect to that host.
+    if path.drive.startswith("\\\\"):
+        return True
     return os.path.isfile(folder / os.path.expanduser(path.as_posix()))  # noqa: PTH111, PTH113

@@ -46,6 +46,7 @@ _MOST_TAGS, _TAGS_PER_BYTE = 2_000_000, 20
 _MOST_TAGS_HELD = 1_000_000
 _HELD_WHOLE = re.compile(r"(?:styles|workbook|Types\])\.xml$|\.rels$|^docProps/|/chart")
 _MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+_LINK = re.compile(rb"hyperlinks>|>HYPERLINK\(")
 _VALUE_ENDS = re.compile(rb"[^>]</(?:\w+:)?[vt]>")
 _ROW_ENDS = re.compile(rb"</(?:\w+:)?row>")
 _CURE = "Copy its rows into a new workbook, or save them as CSV"
@@ -93,8 +94,9 @@ def read_workbook(
         path = sheet._worksheet_path
         rows = with_header(_records(_merged_down(sheet, merges_of(archive, path))), wanted, notices)
         rows = (_with_full_numbers(_without_errors(row, wanted)) for row in rows)
-        if any(each.startswith("xl/media/") for each in archive.namelist()):
-            rows = (_with_pictures_noted(row) for row in rows)
+        has_pictures = any(each.startswith("xl/media/") for each in archive.namelist())
+        has_links = any(_LINK.search(chunk) for chunk in _chunks(archive, path))
+        rows = (_with_pictures_noted(row, has_pictures, has_links) for row in rows)
         for first in islice(rows, 1):
             if most and has_more_rows(archive, path, most + _rows_above(sheet, first.line)):
                 raise TooManyRowsError
@@ -146,10 +148,14 @@ def _has_columns(sheet: Any, wanted: Wanted) -> bool:
     return any(not lacking(wanted, row.texts.values()) for row in rows)
 
 
-def _with_pictures_noted(row: Row) -> Row:
-    """Note the cells that a picture may be in or over, which read as blank or as an error."""
-    blank = (column for column, text in row.cells.items() if not text or text in ERROR_CODES)
-    return row._replace(unread_media=tuple(filter(is_about_images, blank)))
+def _with_pictures_noted(row: Row, has_pictures: bool, has_links: bool) -> Row:
+    """Note the cells that may hide a picture, which reads as blank, or a link to one."""
+    hiding = (
+        column
+        for column, text in row.cells.items()
+        if (has_links if text and text not in ERROR_CODES else has_pictures)
+    )
+    return row._replace(unread_media=tuple(filter(is_about_images, hiding)))
 
 
 def _without_errors(row: Row, wanted: Wanted) -> Row:
