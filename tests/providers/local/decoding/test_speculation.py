@@ -123,7 +123,9 @@ def test_a_seeded_reply_repeats_to_the_bit_in_blocks_of_any_size(instructions, h
         monkeypatch.setenv("FBGEMM_ENABLE_INSTRUCTIONS", instructions)
     save_tiny("LlamaForCausalLM", home / "m", 0)
     with playground.Client() as client:
-        ask = partial(client.generate, f"transformers:{home / 'm'}", "The keeper", seed=1)
+        ask = partial(
+            client.generate, f"transformers:{home / 'm'},device=cpu", "The keeper", seed=1
+        )
         first = ask(max_tokens=40)
         for length in range(3, 41):
             again = ask(max_tokens=length)

@@ -10,7 +10,6 @@ from the same row of a call of the same shape.
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -28,8 +27,7 @@ from playground.providers.local.transformers.cpu_kernels import (
 Array: TypeAlias = NDArray[np.float32]
 _FAMILY = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 _TILE = 4
-"""How many places attend in one call. Fewer are padded, which costs little, as keys are shared."""
-_CAUSAL = torch.full((_TILE, _TILE), -torch.inf).triu(1)
+"""How many places attend in one call of an exact pass. Fewer are padded."""
 _PAGE = 64
 
 
@@ -42,16 +40,19 @@ class Text(NamedTuple):
 
 
 class _Norm(NamedTuple):
+    """An RMSNorm, whose mean is folded into its scale and its epsilon."""
+
     scale: Array
     epsilon: float
 
     @classmethod
     def of(cls, layer: Any) -> "_Norm":
-        return cls(layer.weight.detach().numpy(), layer.variance_epsilon)
+        scale = layer.weight.detach().numpy()
+        return cls(scale * len(scale) ** 0.5, layer.variance_epsilon * len(scale))
 
     def __call__(self, x: Array) -> Array:
         squares = np.add.reduce(x * x, -1, keepdims=True)
-        return cast(Array, x / np.sqrt(squares / len(self.scale) + self.epsilon) * self.scale)
+        return cast(Array, x / np.sqrt(squares + self.epsilon) * self.scale)
 
 
 class _Block(NamedTuple):
@@ -73,9 +74,13 @@ class _Tile(NamedTuple):
     """Where they are in the pass."""
     own: slice
     """Where they are in the tile."""
-    store: torch.Tensor
+    queries: torch.Tensor
+    """Room for them, in which the heads that share a key are rows of one head."""
+    asked: Array
+    """The same room, by key head and then by token."""
+    store: Sequence[torch.Tensor]
     """The text's keys and values, up to the tile's end."""
-    mask: torch.Tensor
+    mask: torch.Tensor | None
 
 
 class FusedLlama:
@@ -108,11 +113,6 @@ class FusedLlama:
         self._norm, self._rotary = _Norm.of(inner.norm), inner.rotary_emb
         self._heads, self._key_heads = config.num_attention_heads, config.num_key_value_heads
         self._width, self._scale = own.head_dim, own.scaling
-        # The heads that share a key are rows of one head. torch aligns this, as MKL's sums need.
-        self._queries = torch.zeros(
-            1, self._key_heads, _TILE * self._heads // self._key_heads, self._width
-        )
-        self._asked: Array = self._queries.numpy().reshape(self._key_heads, _TILE, -1, self._width)
         self._pages: dict[int, Array] = {}
 
     @cached_property
@@ -127,9 +127,11 @@ class FusedLlama:
             own = range(start := cache.get_seq_length(), start + len(ids))
             store = self._store_of(cache, own.stop + _TILE)
             writes.append(store.numpy()[:, :, :, start : own.stop])
-            for _, in_tile in groupby(own, lambda place: place // _TILE):
-                tiles.append(self._tile(store, len(places), tile := [*in_tile]))
-                places += tile
+            size, first = (_TILE, start // _TILE * _TILE) if exactly else (len(own), start)
+            for at in range(first, own.stop, size):
+                inside = range(max(at, start), min(at + size, own.stop))
+                tiles.append(self._tile(store, len(places), inside, range(at, at + size)))
+                places += inside
             bounds.append(len(places))
         rows = [*map(slice, bounds, bounds[1:])]
         steered = [(own, t.steering) for own, t in zip(rows, texts, strict=True) if t.steering]
@@ -171,22 +173,26 @@ class FusedLlama:
 
     def _attend(self, layer: int, queries: Array, tiles: Sequence[_Tile]) -> Array:
         shared, count, group, width = queries.shape
-        attended, asked = np.zeros((count, shared, group, width), np.float32), self._asked
-        for rows, own, store, mask in tiles:
+        attended = np.zeros((count, shared, group, width), np.float32)
+        for rows, own, room, asked, store, mask in tiles:
             asked[:, own] = queries[:, rows]
             found = torch.nn.functional.scaled_dot_product_attention(
-                self._queries, store[2 * layer], store[2 * layer + 1], mask, scale=self._scale
+                room, store[2 * layer], store[2 * layer + 1], mask, scale=self._scale
             )
             attended[rows] = found.numpy().reshape(asked.shape)[:, own].swapaxes(0, 1)
         return attended.reshape(count, -1)
 
-    def _tile(self, store: torch.Tensor, first_row: int, places: Sequence[int]) -> _Tile:
-        start, group = places[0] // _TILE * _TILE, self._heads // self._key_heads
-        mask = torch.zeros(1, 1, _TILE, group, start + _TILE)
-        mask[..., start:] = _CAUSAL[:, None]
-        rows, own = (slice(at, at + len(places)) for at in (first_row, places[0] - start))
-        held = store[:, :, None, :, : start + _TILE].flatten(0, 1)
-        return _Tile(rows, own, held, mask.flatten(2, 3))
+    def _tile(self, store: torch.Tensor, first_row: int, places: range, padded: range) -> _Tile:
+        size, shared, group = len(padded), self._key_heads, self._heads // self._key_heads
+        mask = None
+        if size > 1:
+            causal = torch.full((size, padded.stop), -torch.inf).triu_(padded.start + 1)
+            mask = causal.repeat_interleave(group, 0)[None, None]
+        rows, own = (slice(at, at + len(places)) for at in (first_row, places[0] - padded.start))
+        room = torch.zeros(1, shared, size * group, self._width)  # aligned, as MKL's sums need
+        asked = room.numpy().reshape(shared, size, group, self._width)
+        held = store[:, :, None, :, : padded.stop].flatten(0, 1).unbind()
+        return _Tile(rows, own, room, asked, held, mask)
 
     def _page(self, number: int) -> Array:
         """Return RoPE's cosines and signed sines for a page, from the model's own code."""
