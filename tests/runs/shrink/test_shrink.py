@@ -147,6 +147,16 @@ def test_two_sentences_that_each_only_stop_the_call_are_both_named(shrink):
     assert ({each.text for each in result.causes}, result.cured) == ({ONE, TWO}, True)
 
 
+@pytest.mark.parametrize("system", ["/no_think {} Be brief.", "Be brief. {} Smile /nothink\n"])
+def test_the_switch_that_keeps_replies_short_is_in_every_request(system, shrink, server):
+    request = short()
+    request["messages"][0]["content"] = system.format(ONE)
+    result = shrink(refunds_if(has_all(ONE)), request)
+    assert (causes_of(result), result.cured) == ([("sentence", "system", ONE)], True)
+    assert all("think" in post.body["messages"][0]["content"] for post in server.posts)
+    assert "think, which may be the cause" in shrink(refunds_if(has_all("think")), request).finding
+
+
 def test_what_fails_more_often_than_the_whole_request_is_not_called_enough(shrink):
     turns = itertools.cycle([True, False])
     model = refunds_if(lambda body: "task_" not in body or next(turns))

@@ -26,6 +26,8 @@ TEXT, PARAGRAPH, SENTENCE, WORD = "text", "paragraph", "sentence", "word"
 _FINER = {TEXT: Unit.PARAGRAPH, PARAGRAPH: Unit.SENTENCE, SENTENCE: Unit.WORD}
 _FENCED = re.compile(r"(\s*(?:```\w*\s*\n)?)([\[{].*[\]}])(\s*(?:```)?\s*)", re.S)
 _ALIKE = 0.5
+NO_THINKING = re.compile(r"(?<!\S)/no_?think(?:\s+|\Z)")
+"""The switch that turns off the reasoning of Qwen3, SmolLM3, GLM and others."""
 
 Make: TypeAlias = Callable[[Any, Any], "Piece"]
 """Makes a piece of its new and its old value."""
@@ -263,6 +265,9 @@ def _any(_: object) -> None:
 def _partition(whole: str, unit: Unit) -> list[str]:
     """Split a text so that each part has the white space that follows it."""
     starts = [start for start, _ in segments(whole, unit)][1:]
+    if unit is Unit.SENTENCE:
+        edges = (at for switch in NO_THINKING.finditer(whole) for at in switch.span())
+        starts = sorted({*starts, *(at for at in edges if whole[:at].strip())} - {len(whole)})
     return [whole[start:end] for start, end in pairwise([0, *starts, len(whole)])] if whole else []
 
 

@@ -60,7 +60,7 @@ class Shrink(Struct, kw_only=True):
     """What the replies to each candidate did, for a run that goes on from this one."""
     by: str = "word"
     fixed: list[str] = []
-    """The parameters that were not cut, since the replies would have changed without them."""
+    """The parameters and switches that were not cut, since the replies would have changed."""
     characters: tuple[int, int]
     layout: list[Stretch] = []
     budget: int

@@ -24,7 +24,7 @@ from playground.runs.shrink.bodies import Bodies, characters
 from playground.runs.shrink.causes import all_but, causes_among, described, pinned_by, question_of
 from playground.runs.shrink.evidence import Evidence, Tally, UnsteadyError
 from playground.runs.shrink.layout import lay_out
-from playground.runs.shrink.pieces import Piece
+from playground.runs.shrink.pieces import NO_THINKING, Piece
 from playground.runs.shrink.ranking import ranked
 from playground.runs.shrink.record import Shrink
 from playground.runs.shrink.search import Search
@@ -84,9 +84,12 @@ class Shrinker:
             tallies={key: copy(each) for key, each in goal.tallies.items()},
             by="word" if goal.splits_sentences else "sentence",
             fixed=[
-                p.label
-                for p in structure.root.slots
-                if p.label and p.is_fixed and p.noun == PARAMETER
+                *(
+                    p.label
+                    for p in structure.root.slots
+                    if p.label and p.is_fixed and p.noun == PARAMETER
+                ),
+                *dict.fromkeys(each.new.strip() for each in _switches(structure)),
             ],
         )
         self._trials = Trials(client, self._bodies, goal.checklist, self.shrink)
@@ -321,6 +324,7 @@ def _pins_and_pieces(structure: Structure, goal: Goal) -> tuple[list[Piece], lis
         raise UsageError("What the two requests share stays anyway. Leave out what is to be kept.")
     pinned = [piece for text in goal.keep for piece in pinned_by(structure, text)]
     pinned += question_of(structure) if goal.keep_question else ()
+    pinned += _switches(structure)
     pieces, pins = [*structure.pieces], set(pinned)
     known = [each.name for each in goal.request.tools]
     # That a model cannot call a tool which it lacks is no cause, so such a tool stays.
@@ -334,6 +338,13 @@ def _pins_and_pieces(structure: Structure, goal: Goal) -> tuple[list[Piece], lis
     question = structure.question[-1:]
     pieces.sort(key=lambda each: (each not in question, each.noun != PARAMETER))
     return pinned, [each for each in pieces if each not in pins]
+
+
+def _switches(structure: Structure) -> list[Piece]:
+    """Return the pieces without which a model would reason at length before every reply."""
+    texts = (each for each in structure.pieces if isinstance(each.new, str))
+    found = [each for each in texts if NO_THINKING.fullmatch(each.new.lstrip())]
+    return [] if structure.is_difference else found
 
 
 def _tools_named(check: Check) -> list[str]:
