@@ -98,7 +98,7 @@ async def test_a_wrong_row_is_shrunk_while_its_check_fails(open_app, server, hom
         await user.press("z")
         await user.see("not:equals:Hull")
         await user.press("enter")
-        await user.see('replies do not equal "Hull"')
+        await user.see('3 of 3 replies equal "Hull"')
         await user.see("user: Think of Scotland.")
 
 

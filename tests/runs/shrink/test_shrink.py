@@ -176,6 +176,7 @@ def test_a_sentence_that_outweighs_the_right_one_is_found(shrink):
     ]
     result = shrink(model, {"messages": messages}, "not:contains:Paris", keep_question=True)
     assert ([each.text for each in result.causes], result.cured) == (["It has moved."], True)
+    assert result.finding == 'Without this sentence, 3 of 3 replies contain "Paris".'
 
 
 def test_a_cause_in_the_question_alone_stays_the_cause(shrink):

@@ -23,6 +23,7 @@ _VERBS: dict[str, str] = {
 }
 _NUMBERS = dict(enumerate(("two", "three", "four", "five", "six", "seven", "eight", "nine"), 2))
 _SLIPPED = "With more cut, it goes wrong for another reason, so the rest was kept."
+_NOT = "do not "
 _PLURALS = {"property": "properties"}
 
 
@@ -38,7 +39,7 @@ def _format_check(check: Check) -> str:
             "no" if check.negated else "yes", excerpt(check.texts[0], 80)
         )
     if check.kind in _VERBS:
-        return "do not " * check.negated + _VERBS[check.kind].format(excerpt(check.texts[0], 60))
+        return _NOT * check.negated + _VERBS[check.kind].format(excerpt(check.texts[0], 60))
     return f"meet {excerpt(check.name, 80)}"
 
 
@@ -135,5 +136,7 @@ def format_headline(shrink: Shrink) -> str:
 
 def _count(tally: Tally, shrink: Shrink, adverb: str = "") -> str:
     unjudged = f", and {tally.unclear:,} got no verdict" if tally.unclear else ""
-    total = tally.sent - tally.unclear
-    return f"{tally.shown:,} of {total:,} replies {adverb}{shrink.behaviour}{unjudged}"
+    total, count, what = tally.sent - tally.unclear, tally.shown, adverb + shrink.behaviour
+    if 0 < tally.absent == total and len(shrink.checks) == 1 and what.startswith(_NOT):
+        count, what = total, what.removeprefix(_NOT)  # and not "0 of 3 replies do not"
+    return f"{count:,} of {total:,} replies {what}{unjudged}"

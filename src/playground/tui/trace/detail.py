@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rich.cells import chop_cells
 from rich.style import Style
 
 from playground.analysis.confidence import format_percent
@@ -14,6 +13,7 @@ from playground.runs.trace.summary import faults, format_call, format_facts, for
 from playground.tui.bar import Span
 from playground.tui.open_trace import OpenTrace
 from playground.tui.state import AppState
+from playground.tui.transcript.wrap import Wrapped
 
 _LABEL_CELLS = 11
 _MOST_NEW = 6
@@ -30,7 +30,7 @@ def detail_lines(
 ) -> list[list[Span]]:
     """Return at most `height` rows. Long texts share whatever rows the short ones leave."""
     lines, cells = [*_lines(state, shown, step)], max(1, width - _LABEL_CELLS - 2)
-    texts = [chop_cells(one_line(each.text[: cells * height]), cells) or [""] for each in lines]
+    texts = [Wrapped(cells, one_line(each.text[: cells * height])).rows for each in lines]
     most = max(1, height)
     while most > 1 and sum(min(len(rows), most) for rows in texts) > height:
         most -= 1
