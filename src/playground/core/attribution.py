@@ -16,7 +16,7 @@ Cut: TypeAlias = tuple[int, ...]
 """The numbers of some sources, in order, that are cut out together."""
 
 # In nats. docs/why.md has the measurements behind it.
-_NOISE_OF_A_TOKEN = 1 / 3
+_LEAST_NOISE, _NOISE_OF_A_TOKEN = 0.1, 1 / 3
 _SIDE = 3
 REGIONS = (
     "top left", "top", "top right", "left", "centre", "right", "bottom left", "bottom",
@@ -86,6 +86,7 @@ class Rival(Struct):
     tokens: tuple[int, int] | None = None
     """Their start and end, once the reply has been scored."""
     logprob: float | None = None
+    token_logprobs: list[float] = field(default_factory=list)
 
 
 class Attribution(Struct, omit_defaults=True):
@@ -148,9 +149,9 @@ class Attribution(Struct, omit_defaults=True):
         """Return how far rounding alone can move an effect. It hardly moves a sure token."""
         tokens = self.tokens if span is None else self.tokens[span.start : span.stop]
         logprobs = [token.logprob for token in tokens]
-        logprobs += [rival.logprob] if (rival := self.rival_at(span)) else []
+        logprobs += rival.token_logprobs if (rival := self.rival_at(span)) else []
         doubts = (math.expm1(min(0, each or 0)) for each in logprobs)
-        return _NOISE_OF_A_TOKEN * math.hypot(*doubts) if self.is_noisy else 0.0
+        return _LEAST_NOISE + _NOISE_OF_A_TOKEN * math.hypot(*doubts) if self.is_noisy else 0.0
 
     def effects(self, span: range | None = None) -> dict[Cut, float | None]:
         """Return how much each cut lowers the logprob of some tokens, or of the whole reply."""

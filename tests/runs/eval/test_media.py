@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+from contextlib import nullcontext
 
 import openpyxl
 import openpyxl.drawing.image
@@ -45,6 +46,7 @@ def images_sent(server):
     [
         ("file", " My dog.PNG"),
         ("file_name", "elsewhere.png"),
+        ("path", "C:\\Users\\Ann Lee\\cat.jpg"),
         ("file", "//host/share/My dog.png"),
         ("file", ["My dog.PNG"]),
         ("file", "['My dog.PNG']"),
@@ -63,7 +65,9 @@ def images_sent(server):
 )
 def test_an_image_in_any_column_is_refused_until_it_is_skipped(client, server, home, column, cell):
     path = saved(home, {column: cell})
-    with pytest.raises(playground.UsageError, match=f'"{column}" has images.*--skip-media'):
+    with pytest.raises(
+        playground.UsageError, match=f'"{column}" seems to have images.*--skip-media'
+    ):
         client.eval("lab:m", path, **TASK)
     assert not server.posts
     assert client.eval("lab:m", path, skip_media=column, **TASK).variants[0].accuracy == 1
@@ -92,7 +96,9 @@ def test_a_prompt_does_not_send_a_files_name_for_its_image(client, home):
 
 def test_a_second_column_of_images_is_not_dropped(client, server, home):
     path = saved(home, {"left": "My dog.PNG", "right": "My dog.PNG"})
-    with pytest.raises(playground.UsageError, match=r'"right" has images.*list them in "left"'):
+    with pytest.raises(
+        playground.UsageError, match=r'"right" seems to have images.*list them in "left"'
+    ):
         client.eval("lab:m", path, image_column="left", **TASK)
     client.eval("lab:m", path, image_column="left", skip_media=["right"], **TASK)
     assert images_sent(server) == 1
@@ -104,7 +110,7 @@ def test_parquets_images_are_sent_or_skipped(client, server, home, is_declared):
     about = {"info": {"features": {"x": {"_type": "Image"}} if is_declared else {}}}
     path = home / "a.parquet"
     pq.write_table(table.replace_schema_metadata({"huggingface": json.dumps(about)}), path)
-    with pytest.raises(playground.UsageError, match='"x" has images'):
+    with pytest.raises(playground.UsageError, match='"x" seems to have images'):
         client.eval("lab:m", path, **TASK)
     client.eval("lab:m", path, skip_media="x", **TASK)
     client.eval("lab:m", path, image_column="x", **TASK)
@@ -167,7 +173,7 @@ def test_a_workbooks_own_pictures_are_not_dropped(client, home):
         book.active.append(cells)
     book.active.add_image(openpyxl.drawing.image.Image(io.BytesIO(png())), "A2")
     book.save(path := home / "a.xlsx")
-    with pytest.raises(playground.UsageError, match='"photo" has images'):
+    with pytest.raises(playground.UsageError, match='"photo" seems to have images'):
         client.eval("lab:m", path, **TASK)
     with pytest.raises(playground.UsageError, match='no row has an image in "photo"'):
         client.eval("lab:m", path, image_column="photo", **TASK)
@@ -182,15 +188,38 @@ def test_skipping_outranks_a_suites_column_of_images(client, server, home):
     assert (len(server.posts), images_sent(server)) == (1, 0)
 
 
-@pytest.mark.parametrize("header", ["photo", "source"])
-def test_a_workbooks_links_to_pictures_are_not_dropped(client, home, header):
+def workbook(home, header, text="view", link=None):
     book = openpyxl.Workbook()
-    for cells in ([header, *ASKED], ["view", *ASKED.values()]):
+    for cells in ([header, *ASKED], [text, *ASKED.values()]):
         book.active.append(cells)
-    book.active["A2"].hyperlink = "https://example.invalid/1234"
-    book.save(path := home / "a.xlsx")
-    if header == "photo":
-        with pytest.raises(playground.UsageError, match='"photo" has images'):
-            client.eval("lab:m", path, **TASK)
-    else:
-        assert client.eval("lab:m", path, **TASK).variants[0].answered == 1
+    book.active["A2"].hyperlink = link
+    book.save(path := home / "data" / "a.xlsx")
+    return path
+
+
+@pytest.mark.parametrize("form", ["My%20dog.PNG", "file://{}/My%20dog.PNG"])
+def test_a_workbooks_link_to_a_picture_is_refused_or_followed(client, home, server, form):
+    saved(home, {})
+    path = workbook(home, "Exhibit", link=form.format(home / "data"))
+    with pytest.raises(playground.UsageError, match='"Exhibit" seems to have images'):
+        client.eval("lab:m", path, **TASK)
+    client.eval("lab:m", path, image_column="exhibit", **TASK)
+    assert images_sent(server) == 1
+
+
+def test_a_link_to_a_page_counts_only_under_a_name_for_images(client, home):
+    saved(home, {})
+    page = "https://example.invalid/1234"
+    assert client.eval("lab:m", workbook(home, "source", link=page), **TASK).variants[0].answered
+    with pytest.raises(playground.UsageError, match='"photo" seems to have images'):
+        client.eval("lab:m", workbook(home, "photo", link=page), **TASK)
+
+
+@pytest.mark.parametrize(("cell", "is_refused"), [("A2", True), ("A1", False), ("H2", False)])
+def test_a_picture_over_a_row_is_refused_but_a_logo_is_not(client, home, cell, is_refused):
+    saved(home, {})
+    book = openpyxl.load_workbook(path := workbook(home, "Exhibit", None))
+    book.active.add_image(openpyxl.drawing.image.Image(io.BytesIO(png())), cell)
+    book.save(path)
+    with pytest.raises(playground.UsageError, match="Exhibit") if is_refused else nullcontext():
+        assert client.eval("lab:m", path, **TASK).variants[0].answered

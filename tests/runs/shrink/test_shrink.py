@@ -147,7 +147,7 @@ def test_two_sentences_that_each_only_stop_the_call_are_both_named(shrink):
     assert ({each.text for each in result.causes}, result.cured) == ({ONE, TWO}, True)
 
 
-@pytest.mark.parametrize("system", ["/no_think {} Be brief.", "Be brief. {} Smile /nothink\n"])
+@pytest.mark.parametrize("system", ["/no_think {} Be brief.", "Be brief. {} Smile /nothink.\n"])
 def test_the_switch_that_keeps_replies_short_is_in_every_request(system, shrink, server):
     request = short()
     request["messages"][0]["content"] = system.format(ONE)
@@ -155,6 +155,25 @@ def test_the_switch_that_keeps_replies_short_is_in_every_request(system, shrink,
     assert (causes_of(result), result.cured) == ([("sentence", "system", ONE)], True)
     assert all("think" in post.body["messages"][0]["content"] for post in server.posts)
     assert "think, which may be the cause" in shrink(refunds_if(has_all("think")), request).finding
+
+
+@pytest.mark.parametrize("others", [3, 100])
+def test_a_cause_is_found_beside_the_sentence_that_guards_against_it(shrink, others):
+    request, guard = short(), "Look the order up first."
+    rules = [f"Rule {n} holds." for n in range(others)]
+    request["messages"][0]["content"] = " ".join([guard, ONE, *rules * 2])
+    result = shrink(refunds_if(lambda body: ONE in body or guard not in body), request)
+    assert ([each.text for each in result.causes], result.cured) == ([ONE], True)
+
+
+def test_a_role_is_not_named_beside_the_sentence_that_misleads(shrink):
+    result = shrink(chooses(has_all(ROLE), has_all(ONE)), short(ROLE, ONE))
+    assert ([each.text for each in result.causes], result.cured) == ([ONE], True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_coin_has_no_cause(shrink, seed):
+    assert not shrink(refunds_if(has_all(), 0.5, seed=seed), long_request(seed, (), 6, 2)).causes
 
 
 def test_what_fails_more_often_than_the_whole_request_is_not_called_enough(shrink):
@@ -209,7 +228,7 @@ def test_the_question_and_other_text_can_be_kept(shrink):
 def test_a_check_that_an_empty_request_passes_names_no_cause(shrink):
     result = shrink(chat_answer("Sorry."), short(ONE), "not:contains:Paris")
     assert (result.causes, result.cured) == ([], None)
-    assert "no text of it is the cause" in result.finding
+    assert "no cut was found that cures it" in result.finding
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 
 import playground
 from playground.analysis.sources import sources_of
-from playground.core.attribution import Ablation, Attribution, ScoredToken, Unit
+from playground.core.attribution import Ablation, Attribution, Rival, ScoredToken, Unit
 from playground.core.errors import UsageError
 from playground.core.events import Status
 from playground.core.messages import Message
@@ -341,7 +341,7 @@ def finding_of(effects, chances, is_noisy):
     ("effects", "chances", "is_noisy", "expected"),
     [
         ([0.3, 0, 0, 0], [0.1], False, '"Ann came." raises the reply most'),
-        ([0.3, 0, 0, 0], [0.1], True, "by more than 0.4 nats, which rounding alone can reach."),
+        ([0.3, 0, 0, 0], [0.1], True, "by more than 0.4 nats, which rounding can reach."),
         ([0.3, 0, 0, 0], [0.99], True, '"Ann came." raises the reply most'),
         ([0.9, 0, 0, 0], [0.1] * 9, True, "by more than 1.0 nats"),
         ([0.3, 0, 0, 9], [0.1], True, '"Who came?" raises the reply most'),
@@ -361,3 +361,9 @@ def test_the_noise_covers_what_half_precision_does_to_an_effect(smol_client):
     )
     errors = [abs(a.effect - b.effect) for a, b in zip(exact.sources, rounded.sources, strict=True)]
     assert exact.noise == 0 < max(errors) < rounded.noise
+
+
+def test_each_token_of_a_rival_adds_to_the_noise():
+    found = Attribution("m", Unit.SENTENCE, [], [], [ScoredToken("x", 0, 0)], is_noisy=True)
+    found.rival = Rival("y" * 9, (0, 1), -180, [-20] * 9)
+    assert (found.noise(), found.noise(range(1))) == pytest.approx((0.1, 1.1))

@@ -122,8 +122,8 @@ def _unsent(column: str, image_column: str) -> str:
     name = variable_name(column)
     send = f'list them in "{image_column}" too' if image_column else f"add --image-column {name}"
     return (
-        f'the column "{column}" has images or other media, which would not be sent. To send '
-        f"images, {send}. To run the rows without them, add --skip-media {name}"
+        f'the column "{column}" seems to have images or other media, which would not be sent. '
+        f"To send images, {send}. To run the rows as they are, add --skip-media {name}"
     )
 
 

@@ -12,7 +12,7 @@ BASE64_IMAGE = re.compile(r"(iVBORw0KGgo|/9j/|R0lGOD|UklGR)[A-Za-z0-9+/]{20}")
 """How a PNG, a JPEG, a GIF and a WebP begin in base64."""
 _ENDING = r"\.(png|jpe?g|jfif|gif|webp|bmp|tiff?|heic|avif)\b"
 _HAS_ENDING = re.compile(_ENDING, re.IGNORECASE)
-_ENDS_AS_AN_IMAGE = re.compile(rf"(?i)\w{_ENDING}\Z")
+_IMAGE_PATH = re.compile(rf"(?i)(\S+|([a-z]:|[~.]*)[\\/].+){_ENDING}")
 _IMAGE_URL = re.compile(rf"(?i)data:image/|(https?|file)://[^\s?]{{1,2000}}{_ENDING}(\?\S*)?\Z")
 _WEB_URL = re.compile(r"(?i)https?://\S+\Z")
 _ABOUT_IMAGES = re.compile(r"image|img|photo|picture|screenshot|(?<![a-z])figure")
@@ -21,6 +21,10 @@ _LONGEST_PATHS, _DEEPEST = 4000, 3
 
 def is_about_images(column: str) -> bool:
     return bool(_ABOUT_IMAGES.search(variable_name(column)))
+
+
+def is_image_link(link: str, column: str) -> bool:
+    return is_about_images(column) or bool(_HAS_ENDING.search(link))
 
 
 def media_columns_of(row: Row, folder: Path) -> Iterator[str]:
@@ -55,18 +59,15 @@ def _is_image(text: str, is_named: bool, folder: Path) -> bool:
         return True
     if len(text) > _LONGEST_PATHS or not _HAS_ENDING.search(text):
         return False
-    # With spaces, it may be a sentence that ends in a file's name, so the file must exist.
-    is_one_word = not any(map(str.isspace, text)) and _ENDS_AS_AN_IMAGE.search(text)
-    return bool(is_named or is_one_word) or any(
+    # Any other text may be a sentence that ends in a file's name, so that file must exist.
+    return bool(is_named or _IMAGE_PATH.fullmatch(text)) or any(
         _is_image_file(each, folder) for each in {text, *re.split("[;,|]", text)}
     )
 
 
 def _is_image_file(place: str, folder: Path) -> bool:
     path = PureWindowsPath(place.strip())  # which reads either kind of slash
-    if not _HAS_ENDING.fullmatch(path.suffix):
-        return False
     # On Windows, even looking for //host/share would connect to that host.
-    if path.drive.startswith("\\\\"):
-        return True
+    if path.drive.startswith("\\\\") or not _HAS_ENDING.fullmatch(path.suffix):
+        return False
     return os.path.isfile(folder / os.path.expanduser(path.as_posix()))  # noqa: PTH111, PTH113

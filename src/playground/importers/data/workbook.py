@@ -5,7 +5,7 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
 from decimal import ROUND_HALF_UP, Context, Decimal
 from itertools import chain, islice, takewhile
@@ -34,7 +34,7 @@ from playground.importers.data.columns import (
     variable_name,
     with_header,
 )
-from playground.importers.data.unsent_media import is_about_images
+from playground.importers.data.workbook_pictures import overlaid, overlays_of, with_pictures
 
 _LEAST_IN_A_CELL = 16
 """What an empty cell counts for towards the limit on a file's size."""
@@ -46,7 +46,7 @@ _MOST_TAGS, _TAGS_PER_BYTE = 2_000_000, 20
 _MOST_TAGS_HELD = 1_000_000
 _HELD_WHOLE = re.compile(r"(?:styles|workbook|Types\])\.xml$|\.rels$|^docProps/|/chart")
 _MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
-_LINK = re.compile(rb"hyperlinks>|>HYPERLINK\(")
+_LINK_FORMULA = re.compile(r'HYPERLINK\("([^"]+)"')
 _VALUE_ENDS = re.compile(rb"[^>]</(?:\w+:)?[vt]>")
 _ROW_ENDS = re.compile(rb"</(?:\w+:)?row>")
 _CURE = "Copy its rows into a new workbook, or save them as CSV"
@@ -92,11 +92,15 @@ def read_workbook(
         if len(book.worksheets) > 1 and not name:
             notices.append(f'The rows are those of the sheet "{sheet.title}".')
         path = sheet._worksheet_path
-        rows = with_header(_records(_merged_down(sheet, merges_of(archive, path))), wanted, notices)
-        rows = (_with_full_numbers(_without_errors(row, wanted)) for row in rows)
+        records = _records(
+            _merged_down(sheet, merges_of(archive, path)), overlays_of(archive, path)
+        )
         has_pictures = any(each.startswith("xl/media/") for each in archive.namelist())
-        has_links = any(_LINK.search(chunk) for chunk in _chunks(archive, path))
-        rows = (_with_pictures_noted(row, has_pictures, has_links) for row in rows)
+        rows = (
+            with_pictures(each, wanted, has_pictures)
+            for each in with_header(records, wanted, notices)
+        )
+        rows = (_with_full_numbers(_without_errors(row, wanted)) for row in rows)
         for first in islice(rows, 1):
             if most and has_more_rows(archive, path, most + _rows_above(sheet, first.line)):
                 raise TooManyRowsError
@@ -148,16 +152,6 @@ def _has_columns(sheet: Any, wanted: Wanted) -> bool:
     return any(not lacking(wanted, row.texts.values()) for row in rows)
 
 
-def _with_pictures_noted(row: Row, has_pictures: bool, has_links: bool) -> Row:
-    """Note the cells that may hide a picture, which reads as blank, or a link to one."""
-    hiding = (
-        column
-        for column, text in row.cells.items()
-        if (has_links if text and text not in ERROR_CODES else has_pictures)
-    )
-    return row._replace(unread_media=tuple(filter(is_about_images, hiding)))
-
-
 def _without_errors(row: Row, wanted: Wanted) -> Row:
     """Refuse an error such as #N/A in a column that is used, since no reply could match it."""
     for column, text in row.cells.items():
@@ -169,7 +163,7 @@ def _without_errors(row: Row, wanted: Wanted) -> Row:
 def _with_full_numbers(row: Row) -> Row:
     in_full = {name: text.in_full for name, text in row.cells.items() if isinstance(text, Rounded)}
     cells = TableCells({name: str(text) for name, text in row.cells.items()})
-    return Row(row.line, cells, in_full)
+    return row._replace(cells=cells, in_full=in_full)
 
 
 def _rows_above(sheet: Any, line: int) -> int:
@@ -202,7 +196,8 @@ def _read_row(element: Any, parser: Any, sheet: Any) -> _SheetRow:
         if cell["value"] is None:
             lacks_a_value |= cell["data_type"] == "n" and written.find(FORMULA_TAG) is not None
         elif (text := _cell_text(ReadOnlyCell(sheet, **cell))).strip():
-            texts[cell["column"]] = text
+            link = _LINK_FORMULA.match(written.findtext(FORMULA_TAG, ""))
+            texts[cell["column"]] = overlaid(text, link[1] if link else None)
     return _SheetRow(line, texts, lacks_a_value)
 
 
@@ -218,7 +213,9 @@ def _merged_down(sheet: Any, merges: list[Merge]) -> Iterator[_SheetRow]:
         yield row._replace(texts=row.texts | {at: text for at, (text, _) in spanning.items()})
 
 
-def _records(rows: Iterator[_SheetRow]) -> Iterator[Record]:
+def _records(
+    rows: Iterator[_SheetRow], overlays: Mapping[tuple[int, int], str]
+) -> Iterator[Record]:
     """Yield the columns that are in use where the header may be, and one for all past them."""
     first = [*islice(rows, LOOK_AHEAD)]
     columns, size = sorted({column for row in first for column in row.texts}), 0
@@ -231,7 +228,8 @@ def _records(rows: Iterator[_SheetRow]) -> Iterator[Record]:
         if size > LARGEST_DATA:
             raise DataError(f"its cells are over the limit of {LARGEST_DATA >> 20} MiB")
         past = next((text for column, text in texts.items() if column > columns[-1]), "")
-        yield Record(line, [*(texts.get(column, "") for column in columns), past])
+        own = (overlaid(texts.get(at, ""), overlays.get((line, at))) for at in columns)
+        yield Record(line, [*own, past])
 
 
 def check_size(archive: zipfile.ZipFile) -> None:

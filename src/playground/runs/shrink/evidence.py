@@ -18,8 +18,9 @@ _FIRST, _FRESH_IF_STEADY, _FINAL_IF_STEADY, _FRESH = 2, 3, 5, 10
 _LEAST_MEASURED_HITS = 3
 # A candidate is taken to show the behaviour either as often as the whole request, or this rarely.
 _RARELY = 0.2
+_TOO_ALIKE = 0.7
 _ODDS = math.log(20)
-_MOST_TRIES = 60
+_MOST_TRIES, _MOST_COMPARED = 60, 40
 
 
 class Seen(Enum):
@@ -132,6 +133,21 @@ class Evidence:
         """Ask again what was shown once, before more is built on single replies."""
         if self.rate is None and (await self.sample(body, 1)).absent:
             raise UnsteadyError
+
+    async def is_rarer(self, body: str, own: Tally, other_body: str, others: Tally) -> bool:
+        """Return whether one body clearly shows the behaviour less often than another.
+
+        Both are sent again, and counted in their tallies, until that is clear or stays unclear.
+        """
+        for count in range(_FRESH, _MOST_COMPARED + 1, _FRESH):
+            await self.sample(body, count - own.sent, own)
+            await self.sample(other_body, count - others.sent, others)
+            rare, common = (wilson_interval(t.shown / t.sent, t.sent) for t in (own, others))
+            if rare.high < common.low:
+                return True
+            if own.shown / own.sent > others.shown / others.sent * _TOO_ALIKE:
+                break
+        return False
 
     def is_typical(self, tally: Tally) -> bool:
         """Return whether a count is more like the whole request's than like a rare accident."""

@@ -26,7 +26,7 @@ TEXT, PARAGRAPH, SENTENCE, WORD = "text", "paragraph", "sentence", "word"
 _FINER = {TEXT: Unit.PARAGRAPH, PARAGRAPH: Unit.SENTENCE, SENTENCE: Unit.WORD}
 _FENCED = re.compile(r"(\s*(?:```\w*\s*\n)?)([\[{].*[\]}])(\s*(?:```)?\s*)", re.S)
 _ALIKE = 0.5
-NO_THINKING = re.compile(r"(?<!\S)/no_?think(?:\s+|\Z)")
+NO_THINKING = re.compile(r"(?<!\S)/no_?think[.,;:!]?(?:\s+|\Z)")
 """The switch that turns off the reasoning of Qwen3, SmolLM3, GLM and others."""
 
 Make: TypeAlias = Callable[[Any, Any], "Piece"]

@@ -82,6 +82,8 @@ class Shrink(Struct, kw_only=True):
     cured: bool | None = None
     is_main_cause: bool = False
     """Whether the behaviour is much rarer without the causes, though it has not gone."""
+    is_chance: bool = False
+    """Whether the search left something that fresh replies did not show to be a cause."""
     reply: str = ""
     """The JSON of a reply to `request` that shows the behaviour."""
     notices: list[str] = []

@@ -12,7 +12,7 @@ from playground.runs.shrink.causes import causes_among, question_of
 from playground.runs.shrink.pieces import Piece, Selection
 from playground.runs.shrink.structure import PARAMETER, TOOL, Structure
 
-_PARTS = 4
+_PARTS, _MOST_ALONE = 4, 32
 
 
 class Change(IntEnum):
@@ -41,6 +41,7 @@ def suspects_among(
     if not kept:
         size = ceil(len(text) / _PARTS) or 1
         groups = [*broad, *(text[at : at + size] for at in range(0, len(text), size))]
+        groups += _separating([*text, *definitions])
     elif is_of_calls and any(each.noun == TOOL for each in cut):
         is_asked_for = all(any(p in question for p in each.lineage) for each in kept)
         groups = broad if is_asked_for else [text, [*text, *definitions] if definitions else []]
@@ -51,3 +52,14 @@ def named_so_far(structure: Structure, kept: Sequence[Piece]) -> list[Piece]:
     """Return the causes that the smallest request points to, apart from the question."""
     question = question_of(structure)
     return [each for each in causes_among(kept, structure) if each not in question]
+
+
+def _separating(pieces: Sequence[Piece]) -> list[list[Piece]]:
+    """Return groups so that each piece is cut at least once while any given other one stays."""
+    if len(pieces) <= _MOST_ALONE:
+        return [[each] for each in pieces]
+    return [
+        [each for at, each in enumerate(pieces) if at >> bit & 1 == value]
+        for bit in range((len(pieces) - 1).bit_length())
+        for value in (0, 1)
+    ]

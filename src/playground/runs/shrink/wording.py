@@ -58,22 +58,7 @@ def format_finding(shrink: Shrink) -> str:
             why = f"A budget of {format_count(shrink.budget, 'request')} is too small to finish."
         return f"{why} The cause is not known yet."
     if not causes:
-        fresh = _count(shrink.reproduced, shrink)
-        also = f" It still had {' and '.join(shrink.fixed)}, which may be the cause." * bool(
-            shrink.fixed
-        )
-        if _is_more_often(shrink.reproduced, whole):
-            return (
-                f"No cause was found. With everything cut, {fresh}. That is more often than "
-                "with the whole request, so it may be for another reason. Keep more, such as the "
-                "right tool."
-            )
-        if shrink.keep or shrink.keep_question:
-            return f"What you kept is enough by itself: {fresh}.{also}"
-        advice = "Keep the question, or give a narrower check."
-        return (
-            f"With nothing in the request, {fresh}, so no text of it is the cause.{also} {advice}"
-        )
+        return _format_no_cause(shrink)
     subject = f"Without {format_causes(causes)}"
     if shrink.cured:
         return f"{subject}, {_count(shrink.without, shrink)}."
@@ -84,6 +69,28 @@ def format_finding(shrink: Shrink) -> str:
         return f"{subject}, {_count(shrink.without, shrink, 'still ')}, so there is a second cause."
     why = "the request fails in another way" if shrink.without.refused else "too few were judged"
     return f"{subject}, it is not known whether replies {shrink.behaviour}: {why}."
+
+
+def _format_no_cause(shrink: Shrink) -> str:
+    fresh, whole = _count(shrink.reproduced, shrink), shrink.whole
+    against = f"against {whole.shown:,} of {whole.judged:,} with the whole request"
+    if shrink.is_chance:
+        without = _count(shrink.without, shrink)
+        return f"No cause was found. Without what is left, {without}, {against}. It may be chance."
+    if _is_more_often(shrink.reproduced, whole):
+        return (
+            f"No cause was found. With everything cut, {fresh}, {against}. That may be for "
+            "another reason, so keep more, such as the right tool."
+        )
+    also = f" It still had {' and '.join(shrink.fixed)}, which may be the cause." * bool(
+        shrink.fixed
+    )
+    if shrink.keep or shrink.keep_question:
+        return f"What you kept is enough by itself: {fresh}.{also}"
+    return (
+        f"With nothing in the request, {fresh}, and no cut was found that cures it.{also} Keep "
+        "the question, or give a narrower check."
+    )
 
 
 def _is_more_often(tally: Tally, other: Tally) -> bool:

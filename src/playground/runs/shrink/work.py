@@ -61,6 +61,7 @@ class Shrinker:
         """Divide the request into pieces, or raise `UsageError`. This blocks."""
         self.stage = "measuring"
         self._client, self._goal = client, goal
+        self._is_of_calls = any(check.kind == CALLS for check in goal.checklist.checks)
         self._bodies = Bodies(goal.request)
         self._structure = structure = _structure_of(self._bodies, goal)
         self._pinned, self._pieces = _pins_and_pieces(structure, goal)
@@ -89,7 +90,7 @@ class Shrinker:
                     for p in structure.root.slots
                     if p.label and p.is_fixed and p.noun == PARAMETER
                 ),
-                *dict.fromkeys(each.new.strip() for each in _switches(structure)),
+                *dict.fromkeys(each.new.strip().rstrip(".,;:!") for each in _switches(structure)),
             ],
         )
         self._trials = Trials(client, self._bodies, goal.checklist, self.shrink)
@@ -213,11 +214,9 @@ class Shrinker:
 
     async def _suspects(self) -> list[Piece]:
         """Return any cut pieces that the whole request needs, though the smallest does not."""
-        structure, checks = self._structure, self._goal.checklist.checks
-        if structure.is_difference:
+        if (structure := self._structure).is_difference:
             return []
-        is_of_calls = any(check.kind == CALLS for check in checks)
-        for group in suspects_among(structure, self._pinned, self._kept, is_of_calls):
+        for group in suspects_among(structure, self._pinned, self._kept, self._is_of_calls):
             if (change := await self._change_without(group)) is Change.NONE:
                 continue
             named = named_so_far(structure, self._kept)
@@ -228,9 +227,9 @@ class Shrinker:
             return [*beside, *(each for each in group if set(beside).isdisjoint(each.lineage))]
         return []
 
-    async def _change_without(self, pieces: Sequence[Piece]) -> Change:
+    async def _change_without(self, pieces: Sequence[Piece], is_final: bool = True) -> Change:
         rest = await asyncio.to_thread(self._text, all_but(self._structure, pieces))
-        if await self._evidence.shows(rest, True) or not self._evidence.tally(rest).absent:
+        if await self._evidence.shows(rest, is_final) or not self._evidence.tally(rest).absent:
             return Change.NONE
         if rest not in self._trials.other_calls:  # its count came from an earlier run
             await self._evidence.sample(rest, 1)
@@ -260,11 +259,13 @@ class Shrinker:
         tallies = [evidence.tally(text) for text in rests]
         is_needed = (not each.shown and each.absent + each.refused for each in tallies)
         shrink.minimal = all(is_needed) and not shrink.has_context
+        self.stage, without = "trying the cure", shrink.without
         causes = causes_among(kept, structure)
+        with suppress(OutOfBudgetError, UnsteadyError):
+            causes = await self._deciding(causes)
         shrink.causes = [described(each, structure.is_difference) for each in causes]
         if not causes:
             return
-        self.stage, without = "trying the cure", shrink.without
         shrink.rest = await asyncio.to_thread(self._text, all_but(structure, causes))
         count = evidence.count_for_absence(shrink.whole)
         with suppress(OutOfBudgetError):
@@ -272,11 +273,32 @@ class Shrinker:
             await evidence.sample(
                 shrink.rest, 0 if without.shown else count - without.sent, without
             )
-        if without.shown or without.absent == count:
-            shrink.cured = not without.shown
-            shrink.is_main_cause = bool(
-                without.shown and evidence.rate
-            ) and not evidence.is_typical(without)
+            if without.shown and (evidence.rate or without.absent):
+                await self._weigh_against_chance()
+            elif without.shown or without.absent == count:
+                shrink.cured = not without.shown
+
+    async def _deciding(self, causes: list[Piece]) -> list[Piece]:
+        """Return those of several causes that decide which tool is called, if some do."""
+        if len(causes) < 2 or not self._is_of_calls or self._structure.is_difference:
+            return causes
+        changes = [await self._change_without([each], is_final=False) for each in causes]
+        pairs = [*zip(causes, changes, strict=True)]
+        has_others = Change.CALLS_ANOTHER in changes
+        return [each for each, change in pairs if not (has_others and change is Change.STOPS)]
+
+    async def _weigh_against_chance(self) -> None:
+        """Keep causes that do not cure a random model only if fresh replies show that they act."""
+        shrink, is_rarer = self.shrink, self._evidence.is_rarer
+        shrink.is_main_cause = await is_rarer(
+            shrink.rest, shrink.without, self._whole, shrink.whole
+        )
+        if shrink.is_main_cause or await is_rarer(
+            self._text([]), Tally(), shrink.request, shrink.reproduced
+        ):
+            shrink.cured = False
+        else:
+            shrink.causes, shrink.minimal, shrink.is_chance = [], False, True
 
 
 async def format_cost(

@@ -98,17 +98,17 @@ def rival_request(
     return replace(request, calls=(*request.calls[: section - 1], renamed))
 
 
-def rival_logprob(
+def rival_logprobs(
     scored: Sequence[ScoredToken], tokens: Sequence[ScoredToken], start: int, rival: str
-) -> float | None:
-    """Return the rival's logprob, or None unless it has tokens of its own after the same ones."""
+) -> list[float]:
+    """Return the rival's logprobs, or none unless it has tokens of its own after the same ones."""
     if [token.text for token in scored[:start]] != [token.text for token in tokens[:start]]:
-        return None
-    total, text = 0.0, ""
+        return []
+    logprobs, text = [], ""
     for token in scored[start:]:
         if token.logprob is None:
-            return None
-        total, text = total + token.logprob, text + token.text
-        if text == rival:
-            return total
-    return None
+            break
+        logprobs.append(token.logprob)
+        if (text := text + token.text) == rival:
+            return logprobs
+    return []

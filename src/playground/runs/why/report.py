@@ -234,15 +234,15 @@ def format_finding(request: BaseRequest, attribution: Attribution) -> str:
     is_question = best == attribution.groups[-1] and attribution.by.ends_with_the_question
     is_question &= not attribution.sources[-1].is_image
     is_question &= request.messages[attribution.sources[-1].message].role == "user"
-    least = SLIGHT + (noise := attribution.noise(span))
+    least = max(SLIGHT, noise := attribution.noise(span))
     telling = [cut for cut in sorted(known, key=lambda cut: -known[cut]) if known[cut] > least]
     opening = "Apart from the question, " if is_question and len(telling) > 1 else ""
     verb = "favours" if attribution.rival_at(span) else "raises"
     if not telling:
         known = {cut: e for cut in attribution.together if (e := effects.get(cut)) and e > least}
         if not known:
-            none = f"No one {attribution.unit} of the prompt {verb} {what} by more than {least:.1f}"
-            return f"{none} nats{', which rounding alone can reach' * (noise > SLIGHT)}."
+            none = f"No one {attribution.unit} of the prompt {verb} {what} by more than"
+            return f"{none} {round(least, 2)} nats{', which rounding can reach' * bool(noise)}."
         telling = [max(known, key=known.__getitem__)]
     best, *others = telling[bool(opening) :]
     source = _format_source(request, attribution, best)

@@ -22,7 +22,13 @@ from playground.core.params import MODEL_PARAMS, Params
 from playground.core.reply import Reply
 from playground.core.request import BaseRequest, Mode, ModelRef, ScoreRequest
 from playground.core.token_place import ANSWER, REASONING, section_tokens
-from playground.runs.why.focus import Excerpt, find_text, rival_logprob, rival_request, tool_name_in
+from playground.runs.why.focus import (
+    Excerpt,
+    find_text,
+    rival_logprobs,
+    rival_request,
+    tool_name_in,
+)
 from playground.runs.why.search import first_fine_groups, first_groups, most_cuts, rounds
 
 NEEDS_THE_PROMPT = "That needs the whole prompt, which this file did not hold. Run why again."
@@ -219,12 +225,12 @@ class Attributor:
         score = await self._client.start(self._empty_score((), request)).wait()
         if score.error:
             raise score.error
-        if (logprob := rival_logprob(_tokens_of(score), tokens, span.start, text)) is None:
+        if not (logprobs := rival_logprobs(_tokens_of(score), tokens, span.start, text)):
             raise UsageError(
                 f'"{rival.text}" would share a token with the text around it, so the two cannot be '
                 "weighed. Select whole words."
             )
-        return Rival(text, (span.start, span.stop), logprob)
+        return Rival(text, (span.start, span.stop), sum(logprobs), logprobs)
 
     async def _in_batches(self, cuts: Sequence[Cut]) -> None:
         size = 1 if self.attribution.by is Unit.REGION else _IN_A_BATCH  # each has its own image
@@ -277,7 +283,8 @@ class Attributor:
             tokens, rival, (own, *others) = self.attribution.tokens, self.attribution.rival, scores
             theirs = None
             if rival and rival.tokens:
-                theirs = rival_logprob(_tokens_of(others[0]), tokens, rival.tokens[0], rival.text)
+                found = rival_logprobs(_tokens_of(others[0]), tokens, rival.tokens[0], rival.text)
+                theirs = sum(found) if found else None
             self.attribution.ablations.append(
                 Ablation(cut, _aligned(_tokens_of(own), tokens), theirs)
             )
