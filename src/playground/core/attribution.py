@@ -16,7 +16,7 @@ Cut: TypeAlias = tuple[int, ...]
 """The numbers of some sources, in order, that are cut out together."""
 
 # In nats. docs/why.md has the measurements behind it.
-_LEAST_NOISE, _NOISE_OF_A_TOKEN = 0.1, 1 / 3
+_LEAST_NOISE, _NOISE_OF_A_TOKEN = 0.1, 0.5
 _SIDE = 3
 REGIONS = (
     "top left", "top", "top right", "left", "centre", "right", "bottom left", "bottom",

@@ -341,9 +341,9 @@ def finding_of(effects, chances, is_noisy):
     ("effects", "chances", "is_noisy", "expected"),
     [
         ([0.3, 0, 0, 0], [0.1], False, '"Ann came." raises the reply most'),
-        ([0.3, 0, 0, 0], [0.1], True, "by more than 0.4 nats, which rounding can reach."),
+        ([0.3, 0, 0, 0], [0.1], True, "by more than 0.55 nats, which rounding can reach."),
         ([0.3, 0, 0, 0], [0.99], True, '"Ann came." raises the reply most'),
-        ([0.9, 0, 0, 0], [0.1] * 9, True, "by more than 1.0 nats"),
+        ([0.9, 0, 0, 0], [0.1] * 9, True, "by more than 1.45 nats"),
         ([0.3, 0, 0, 9], [0.1], True, '"Who came?" raises the reply most'),
         ([2, 2.1, 0, 9], [0.1], False, 'question, "Bo left." raises the reply most'),
         ([2, 2.1, 0, 9], [0.1], True, '"Bo left." raises the reply about as much as "Ann came."'),
@@ -366,4 +366,4 @@ def test_the_noise_covers_what_half_precision_does_to_an_effect(smol_client):
 def test_each_token_of_a_rival_adds_to_the_noise():
     found = Attribution("m", Unit.SENTENCE, [], [], [ScoredToken("x", 0, 0)], is_noisy=True)
     found.rival = Rival("y" * 9, (0, 1), -180, [-20] * 9)
-    assert (found.noise(), found.noise(range(1))) == pytest.approx((0.1, 1.1))
+    assert (found.noise(), found.noise(range(1))) == pytest.approx((0.1, 1.6))
