@@ -341,7 +341,7 @@ def finding_of(effects, chances, is_noisy):
     ("effects", "chances", "is_noisy", "expected"),
     [
         ([0.3, 0, 0, 0], [0.1], False, '"Ann came." raises the reply most'),
-        ([0.3, 0, 0, 0], [0.1], True, "by more than 0.55 nats, which rounding can reach."),
+        ([0.3, 0, 0, 0], [0.1], True, "by more than 0.55 nats. Less than that may be the model's"),
         ([0.3, 0, 0, 0], [0.99], True, '"Ann came." raises the reply most'),
         ([0.9, 0, 0, 0], [0.1] * 9, True, "by more than 1.45 nats"),
         ([0.3, 0, 0, 9], [0.1], True, '"Who came?" raises the reply most'),

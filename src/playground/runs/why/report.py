@@ -242,7 +242,8 @@ def format_finding(request: BaseRequest, attribution: Attribution) -> str:
         known = {cut: e for cut in attribution.together if (e := effects.get(cut)) and e > least}
         if not known:
             none = f"No one {attribution.unit} of the prompt {verb} {what} by more than"
-            return f"{none} {round(least, 2)} nats{', which rounding can reach' * bool(noise)}."
+            cause = " Less than that may be the model's rounding." * bool(noise)
+            return f"{none} {round(least, 2)} nats.{cause}"
         telling = [max(known, key=known.__getitem__)]
     best, *others = telling[bool(opening) :]
     source = _format_source(request, attribution, best)
